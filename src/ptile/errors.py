@@ -1,0 +1,98 @@
+"""Errors, and the source locations that they point at."""
+
+from __future__ import annotations
+
+import linecache
+import os
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from types import FrameType
+from typing import Literal, Self
+
+Kind = Literal[
+    "race",
+    "block-race",
+    "deadlock",
+    "flag",
+    "out-of-bounds",
+    "uninitialized",
+    "clobber",
+    "capacity",
+    "alignment",
+    "operand",
+    "syntax",
+    "limit",
+]
+
+_PACKAGE = os.path.dirname(__file__) + os.sep
+_DEMOS = _PACKAGE + "demos" + os.sep
+_LONGEST_EXCERPT = 200
+
+
+@dataclass(frozen=True)
+class Location:
+    """A line of the user's source, and the line that called the function which holds it."""
+
+    file: str
+    line: int
+    caller: Location | None = None
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
+
+    @property
+    def text(self) -> str:
+        return linecache.getline(self.file, self.line).strip()[:_LONGEST_EXCERPT]
+
+    def chain(self) -> Iterator[Location]:
+        """This line, then its callers from the inside out."""
+        place: Location | None = self
+        while place:
+            yield place
+            place = place.caller
+
+    def describe(self) -> list[str]:
+        return [
+            f"  {'  called from ' if depth else ''}{place}  {place.text}".rstrip()
+            for depth, place in enumerate(self.chain())
+        ]
+
+
+def is_users(file: str) -> bool:
+    """Whether an error may point into this file. The demos stand for users' code."""
+    return not file.startswith(_PACKAGE) or file.startswith(_DEMOS)
+
+
+def call_site() -> Location | None:
+    """The innermost line on the Python stack that is not ptile's own."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame and not is_users(frame.f_code.co_filename):
+        frame = frame.f_back
+    return Location(frame.f_code.co_filename, frame.f_lineno) if frame else None
+
+
+class PtileError(Exception):
+    """Anything wrong with a kernel or its input. `kind` says which class of fault it is."""
+
+    def __init__(self, kind: Kind, message: str, fix: str = "", location: Location | None = None) -> None:
+        super().__init__(kind, message)
+        self.kind = kind
+        self.message = message
+        self.fix = fix
+        self.location = location
+        self.details: list[str] = []
+
+    def at(self, location: Location | None) -> Self:
+        """Gives the error a place, unless code closer to the fault already has."""
+        self.location = self.location or location
+        return self
+
+    def __str__(self) -> str:
+        lines = [f"error[{self.kind}]: {self.message}"]
+        if self.location:
+            lines += self.location.describe()
+        lines += [f"  {detail}" for detail in self.details]
+        if self.fix:
+            lines.append(f"help: {self.fix}")
+        return "\n".join(lines)

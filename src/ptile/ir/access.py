@@ -1,0 +1,148 @@
+"""A rectangle of elements in memory. One form covers every tile layout and every strided tensor."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from ptile.ir.expr import Value, any_of, ceil_to, minimum, same
+from ptile.ir.tensor import ArrayParam
+from ptile.ir.tile import Tile
+from ptile.machine.dtypes import DType
+from ptile.machine.enums import CompactMode
+from ptile.machine.layouts import TileSpec
+
+
+@dataclass(frozen=True, eq=False)
+class Axis:
+    """`count` positions from `start`. A position is split into digits by `sizes`, innermost first; each digit is
+    multiplied by its stride, in elements. The last stride has no size: it takes what is left.
+
+    `usually_dense` is a hint for speed: a first stride that is a run-time value will most often be 1.
+    """
+
+    count: Value
+    strides: tuple[Value, ...]
+    sizes: tuple[Value, ...] = ()
+    start: Value = 0
+    usually_dense: bool = False
+
+    @staticmethod
+    def merging(count: Value, dimensions: list[tuple[Value, Value]]) -> Axis:
+        """Several (size, stride) dimensions, outermost first, flattened into one."""
+        levels = [level for level in reversed(dimensions) if not same(level[0], 1)] or dimensions[-1:]
+        return Axis(count, tuple(stride for _, stride in levels), tuple(size for size, _ in levels[:-1]))
+
+    def offset(self, position: Value) -> Value:
+        position = position + self.start
+        total: Value = 0
+        for size, stride in zip(self.sizes, self.strides):
+            total, position = total + position % size * stride, position // size
+        return total + position * self.strides[-1]
+
+    def same_as(self, other: Axis) -> bool:
+        """Whether equal positions are certain to have equal offsets."""
+        return same((self.strides, self.sizes, self.start), (other.strides, other.sizes, other.start))
+
+
+@dataclass(frozen=True, eq=False)
+class Access:
+    """Element (r, c) lies `rows.offset(r) + cols.offset(c)` elements past byte `base` of `space`.
+
+    `space` is an on-chip buffer, named by its `TileType`, or an argument. `tile` is the tile that is meant, if any.
+    """
+
+    space: str | ArrayParam
+    dtype: DType
+    base: Value
+    rows: Axis
+    cols: Axis
+    tile: Tile | None = None
+
+    @property
+    def shape(self) -> tuple[Value, Value]:
+        return self.rows.count, self.cols.count
+
+    @property
+    def is_empty(self) -> Value:
+        return any_of(self.rows.count <= 0, self.cols.count <= 0)
+
+    @property
+    def T(self) -> Access:
+        return replace(self, rows=self.cols, cols=self.rows)
+
+    def sized(self, rows: Value, cols: Value) -> Access:
+        return replace(self, rows=replace(self.rows, count=rows), cols=replace(self.cols, count=cols))
+
+    def window(self, row: Value, col: Value, rows: Value, cols: Value) -> Access:
+        """`rows` by `cols` elements from (row, col)."""
+        return self._from_row(row).T._from_row(col).T.sized(rows, cols)
+
+    def _from_row(self, row: Value) -> Access:
+        axis = self.rows
+        whole_boxes = len(axis.sizes) == 1 and same((axis.start, row % axis.sizes[0]), (0, 0))
+        if self.dtype.bits >= 8 and (not axis.sizes or whole_boxes):
+            skipped = replace(axis, start=0).offset(row)
+            return replace(self, base=self.base + skipped * (self.dtype.bits // 8))
+        return replace(self, rows=replace(axis, start=axis.start + row))
+
+    def every_row(self, first: int, period: int, count: Value) -> Access:
+        """Rows `first`, `first + period`, and so on. A fractal's height must be a multiple of the period."""
+        axis = self.rows
+        assert same(axis.start, 0)
+        if axis.sizes and same(axis.sizes[0] % period, 0):
+            sizes = (axis.sizes[0] // period, *axis.sizes[1:])
+            rows = Axis(count, (axis.strides[0] * period, *axis.strides[1:]), sizes)
+        else:
+            assert not axis.sizes
+            rows = Axis(count, (axis.strides[0] * period,))
+        return replace(self, base=self.base + axis.offset(first) * self.dtype.bits // 8, rows=rows)
+
+    def repeat_row(self, rows: Value) -> Access:
+        """The first row, seen `rows` times."""
+        first = self.rows.offset(0)
+        return replace(self, base=self.base + first * self.dtype.bits // 8, rows=Axis(rows, (0,)))
+
+    def repeat_col(self, cols: Value) -> Access:
+        return self.T.repeat_row(cols).T
+
+    def viewed_as(self, dtype: DType) -> Access:
+        """The same elements as another type of the same width."""
+        assert dtype.bits == self.dtype.bits
+        return replace(self, dtype=dtype)
+
+    def end(self) -> Value:
+        """The byte past the last element, for an access whose offsets grow with the position, as a tile's do."""
+        last = self.rows.offset(self.rows.count - 1) + self.cols.offset(self.cols.count - 1)
+        return self.base + ((last + 1) * self.dtype.bits + 7) // 8
+
+    def same_elements(self, other: Access) -> bool:
+        """Whether equal positions are the same bytes, given equal bases."""
+        return self.dtype.bits == other.dtype.bits and self.rows.same_as(other.rows) and self.cols.same_as(other.cols)
+
+
+def flat(space: str | ArrayParam, dtype: DType, base: Value, count: Value, tile: Tile | None = None) -> Access:
+    """One row of adjacent elements."""
+    return Access(space, dtype, base, Axis(1, (0,)), Axis(count, (1,)), tile)
+
+
+def stored_shape(spec: TileSpec, valid: tuple[Value, Value]) -> tuple[Value, Value]:
+    """The rows and columns that set a tile's pitch. A compact tile packs the fractals of its valid region together."""
+    if spec.compact != CompactMode.Normal or not spec.boxed:
+        return spec.stored
+    rows, cols = (minimum(ceil_to(n, unit), limit) for n, unit, limit in zip(valid, spec.box, spec.stored))
+    return rows, cols
+
+
+def tile_access(tile: Tile, addr: Value, valid: tuple[Value, Value]) -> Access:
+    """A tile's valid region."""
+    spec = tile.spec
+    (height, width), (rows, cols) = spec.box, stored_shape(spec, valid)
+    down, across = {
+        "ND": (((cols,), ()), ((1,), ())),
+        "DN": (((1,), ()), ((rows,), ())),
+        "NZ": (((width,), ()), ((1, rows * width), (width,))),
+        "ZN": (((1, cols * height), (height,)), ((height,), ())),
+        "ZZ": (((width, cols * height), (height,)), ((1, height * width), (width,))),
+        "NN": (((1, height * width), (height,)), ((height, rows * width), (width,))),
+    }[spec.layout]
+    return Access(spec.loc, spec.dtype, addr, Axis(valid[0], *down), Axis(valid[1], *across), tile)

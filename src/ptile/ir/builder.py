@@ -1,0 +1,114 @@
+"""Builds a `Program`, statement by statement. The Python front end and the `.pto` reader both use it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+from ptile.errors import Location, PtileError
+from ptile.ir.arrays import HostArray
+from ptile.ir.context import Context, active
+from ptile.ir.expr import Expr, Kind, Value, Var
+from ptile.ir.program import Assign, Call, CoreKind, Declare, Program, Section, Stmt, SyncMode, TileDecl
+from ptile.ir.tensor import ArrayParam, GlobalTensor
+from ptile.ir.tile import Tile
+from ptile.machine.layouts import TileSpec
+from ptile.machine.targets import Target
+
+MAX_NESTING = 100
+MAX_STATEMENTS = 200_000
+
+
+class Builder(Context):
+    """While it is `activated`, tiles and instructions add themselves to it. `locate` gives the current source line."""
+
+    def __init__(self, target: Target, locate: Callable[[], Location | None]) -> None:
+        self.target, self.locate = target, locate
+        self.tiles: list[TileDecl] = []
+        self._open: list[list[Stmt]] = [[]]
+        self._section: CoreKind | None = None
+        self._count = 0
+
+    @contextmanager
+    def activated(self) -> Iterator[None]:
+        token = active.set(self)
+        try:
+            yield
+        finally:
+            active.reset(token)
+
+    @contextmanager
+    def block(self) -> Iterator[list[Stmt]]:
+        """Collects statements for the body of a loop or a branch."""
+        if len(self._open) > MAX_NESTING:
+            message = f"loops and branches nest more than {MAX_NESTING} deep"
+            raise PtileError("limit", message, "flatten the control flow, or end the recursion", self.locate())
+        self._open.append([])
+        try:
+            yield self._open[-1]
+        finally:
+            self._open.pop()
+
+    def emit(self, stmt: Stmt) -> None:
+        self._count += 1
+        if self._count > MAX_STATEMENTS:
+            message = f"the kernel has more than {MAX_STATEMENTS} statements"
+            raise PtileError("limit", message, "use `for ... in range()`, which is not unrolled", stmt.location)
+        self._open[-1].append(stmt)
+
+    def assign(self, targets: Sequence[Var], values: Sequence[Value]) -> None:
+        if targets:
+            self.emit(Assign(tuple(targets), tuple(values), location=self.locate()))
+
+    def hold(self, value: Expr, name: str = "") -> Var:
+        var = Var(name, value.kind, value)
+        self.assign([var], [value])
+        return var
+
+    def declare(self, spec: TileSpec, valid: tuple[Value, Value], addr: Value | None) -> int:
+        location = self.locate()
+        self.emit(Declare(len(self.tiles), valid, addr, location=location))
+        self.tiles.append(TileDecl("", spec, location))
+        return len(self.tiles) - 1
+
+    def name_tile(self, tile: Tile, name: str) -> None:
+        """A tile keeps the first name that it is given."""
+        tile.check_owner(self)
+        if isinstance(tile.which, int) and not self.tiles[tile.which].name:
+            self.tiles[tile.which] = replace(self.tiles[tile.which], name=name)
+
+    def call(self, op: str, form: int, arguments: Mapping[str, Any], result: Kind | None) -> Var | None:
+        for argument in arguments.values():
+            if isinstance(argument, Tile):
+                argument.check_owner(self)
+            elif isinstance(argument, GlobalTensor) and isinstance(argument.view.source, HostArray):
+                message = f"{op} is given an array that is not an argument of the kernel"
+                raise PtileError("operand", message, "add a parameter for it, and pass it to run()")
+        var = Var("", result) if result else None
+        self.emit(Call(op, form, arguments, var, location=self.locate()))
+        return var
+
+    def identity(self, which: Var) -> Value:
+        return which
+
+    @contextmanager
+    def section(self, kind: CoreKind) -> Iterator[None]:
+        location = self.locate()
+        if self._section:
+            message = f"a {kind} section cannot lie inside a {self._section} section"
+            raise PtileError("syntax", message, "put the sections one after the other", location)
+        self._section = kind
+        try:
+            with self.block() as body:
+                yield
+        finally:
+            self._section = None
+        self.emit(Section(kind, tuple(body), location=location))
+
+    def finish(
+        self, name: str, sync: SyncMode, params: Sequence[ArrayParam | Var], location: Location | None
+    ) -> Program:
+        tiles = tuple(replace(tile, name=tile.name or f"tile{k}") for k, tile in enumerate(self.tiles))
+        return Program(name, self.target, sync, tuple(params), tiles, tuple(self._open[0]), location)

@@ -1,0 +1,334 @@
+"""Run-time scalars.
+
+A `Value` is a Python int (or bool) where it is known at compile time and an `Expr` where it is not. Both take Python's
+operators, so the same arithmetic serves either, and what is constant folds by itself. `==` builds an expression too:
+compare structure with `same`.
+"""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Callable, Iterable, Sequence
+from functools import reduce
+from typing import Any, Literal, NoReturn, TypeAlias
+
+import numpy as np
+
+from ptile.errors import PtileError
+from ptile.ir.context import active
+from ptile.ir.scalars import OPERATIONS, fit
+
+Kind = Literal["bool", "int", "float"]
+_KINDS: tuple[Kind, ...] = ("bool", "int", "float")
+_LARGEST_TREE = 400  # nodes; a larger expression is computed into a variable, so that cost stays linear
+_DEEPEST_TREE = 40
+
+
+def _operator(name: str, swap: bool = False) -> Callable[[Expr, Number], Value]:
+    def method(self: Expr, other: Number) -> Value:
+        if not is_number(other):
+            return NotImplemented  # type: ignore[no-any-return]
+        return apply(name, other, self) if swap else apply(name, self, other)
+
+    return method
+
+
+class Expr:
+    """A scalar that is known only when the kernel runs."""
+
+    __slots__ = ("kind",)
+    __array_ufunc__ = None  # makes NumPy scalars defer to the reflected operators
+    __hash__ = object.__hash__
+    kind: Kind
+    size = depth = 1
+
+    __add__, __radd__ = _operator("add"), _operator("add", True)
+    __sub__, __rsub__ = _operator("sub"), _operator("sub", True)
+    __mul__, __rmul__ = _operator("mul"), _operator("mul", True)
+    __floordiv__, __rfloordiv__ = _operator("floordiv"), _operator("floordiv", True)
+    __mod__, __rmod__ = _operator("mod"), _operator("mod", True)
+    __truediv__, __rtruediv__ = _operator("truediv"), _operator("truediv", True)
+    __lshift__, __rlshift__ = _operator("shl"), _operator("shl", True)
+    __rshift__, __rrshift__ = _operator("shr"), _operator("shr", True)
+    __and__, __rand__ = _operator("and"), _operator("and", True)
+    __or__, __ror__ = _operator("or"), _operator("or", True)
+    __xor__, __rxor__ = _operator("xor"), _operator("xor", True)
+    __lt__, __gt__ = _operator("lt"), _operator("lt", True)
+    __le__, __ge__ = _operator("le"), _operator("le", True)
+    __eq__, __ne__ = _operator("eq"), _operator("ne")  # type: ignore[assignment]
+
+    def __pow__(self, exponent: Number) -> Value:
+        if isinstance(exponent, int) and 0 <= exponent <= 64 and self.kind != "float":
+            return product([self] * exponent)
+        return apply("pow", self, exponent)
+
+    def __rpow__(self, base: Number) -> Value:
+        return apply("shl", 1, self) if same(base, 2) and self.kind != "float" else apply("pow", base, self)
+
+    def __neg__(self) -> Value:
+        return apply("neg", self)
+
+    def __pos__(self) -> Value:
+        return self + 0
+
+    def __abs__(self) -> Value:
+        return apply("abs", self)
+
+    def __invert__(self) -> Value:
+        return self ^ -1
+
+    def __divmod__(self, other: Number) -> tuple[Value, Value]:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: Number) -> tuple[Value, Value]:
+        return apply("floordiv", other, self), apply("mod", other, self)
+
+    def __floor__(self) -> Value:
+        return cast(apply("floor", self) if self.kind == "float" else self, "int")
+
+    def __ceil__(self) -> Value:
+        return -cast(apply("floor", -self), "int") if self.kind == "float" else cast(self, "int")
+
+    def __trunc__(self) -> Value:
+        return cast(self, "int")
+
+    def __round__(self) -> Value:
+        return cast(apply("rint", self) if self.kind == "float" else self, "int")
+
+    def __bool__(self) -> NoReturn:
+        message = f"`{self}` is known only at run time, and this code needs its truth at compile time"
+        fix = "test it with `if`, `while`, `and`, `or` or `not` in a function whose source ptile can read"
+        raise PtileError("syntax", message, fix)
+
+    def __index__(self) -> NoReturn:
+        message = f"`{self}` is known only at run time, and this code needs its value at compile time"
+        raise PtileError("syntax", message, "use a constant or a parameter annotated pt.Const, or loop with `for`")
+
+    __float__ = __index__
+
+
+Value: TypeAlias = int | Expr
+Number: TypeAlias = int | float | Expr
+
+
+class Var(Expr):
+    """One with a `definition` is assigned once. Others carry values round loops and out of branches."""
+
+    __slots__ = ("definition", "name")
+
+    def __init__(self, name: str, kind: Kind = "int", definition: Expr | None = None) -> None:
+        self.name, self.kind, self.definition = name, kind, definition
+
+    def __repr__(self) -> str:
+        return self.name or "value"
+
+
+class Float(Expr):
+    __slots__ = ("value",)
+
+    def __init__(self, value: float) -> None:
+        self.value, self.kind = value, "float"
+
+    def __repr__(self) -> str:
+        return repr(self.value)
+
+
+class Op(Expr):
+    """One of `scalars.OPERATIONS`, `select(condition, a, b)` or `pick(index, *options)`."""
+
+    __slots__ = ("args", "depth", "name", "size")
+
+    def __init__(self, name: str, args: tuple[Value, ...], kind: Kind) -> None:
+        self.name, self.args, self.kind = name, args, kind
+        self.size = 1 + sum(arg.size for arg in args if isinstance(arg, Expr))
+        self.depth = 1 + max((arg.depth for arg in args if isinstance(arg, Expr)), default=0)
+
+    def __repr__(self) -> str:
+        if self.name in SYMBOLS:
+            return f" {SYMBOLS[self.name]} ".join(f"({arg})" if isinstance(arg, Op) else f"{arg}" for arg in self.args)
+        return f"{self.name}({', '.join(map(repr, self.args))})"
+
+
+SYMBOLS = {"add": "+", "sub": "-", "mul": "*", "floordiv": "//", "mod": "%", "truediv": "/", "shl": "<<", "shr": ">>"}
+SYMBOLS |= {"and": "&", "or": "|", "xor": "^", "lt": "<", "le": "<=", "eq": "==", "ne": "!="}
+_COMPARISONS = ("lt", "le", "eq", "ne")
+_BITWISE = ("and", "or", "xor")
+
+
+def is_number(value: object) -> bool:
+    if isinstance(value, Expr | numbers.Real | np.bool_):
+        return True
+    return isinstance(value, np.generic) and type(value).__module__ == "ml_dtypes"
+
+
+def lift(value: Any) -> Value:
+    """Any Python or NumPy number as a `Value`."""
+    if isinstance(value, Expr | bool):
+        return value
+    if isinstance(value, np.bool_):
+        return bool(value)
+    return int(value) if isinstance(value, numbers.Integral) else Float(float(value))
+
+
+def integer(value: object, what: str) -> Value:
+    if is_number(value) and kind_of(lifted := lift(value)) != "float":
+        return cast(lifted, "int")
+    raise PtileError("operand", f"{what} must be an integer, not {value!r}", "divide with // or convert with int()")
+
+
+def kind_of(value: Value) -> Kind:
+    return value.kind if isinstance(value, Expr) else "bool" if isinstance(value, bool) else "int"
+
+
+def widest(*kinds: Kind) -> Kind:
+    return max(kinds, key=_KINDS.index)
+
+
+def constant(value: Value) -> int | float | None:
+    return value.value if isinstance(value, Float) else None if isinstance(value, Expr) else value
+
+
+def cast(value: Value, kind: Kind) -> Value:
+    if kind_of(value) == kind:
+        return value
+    return apply("ne", value, 0) if kind == "bool" else _build(kind, (value,), kind)
+
+
+def same(a: object, b: object) -> bool:
+    """Whether two values, or tuples of them, are certain to be equal."""
+    if isinstance(a, Op) and isinstance(b, Op):
+        return a is b or (a.name == b.name and a.size == b.size and same(a.args, b.args))
+    if isinstance(a, Float) and isinstance(b, Float):
+        return a.value.hex() == b.value.hex()
+    if isinstance(a, tuple) and isinstance(b, tuple):
+        return len(a) == len(b) and all(map(same, a, b))
+    return a is b or (not isinstance(a, Expr) and not isinstance(b, Expr) and a == b)
+
+
+def apply(name: str, *operands: Number) -> Value:
+    """An operation of `scalars.OPERATIONS`, with Python's promotion of bool to int to float."""
+    args = tuple(map(lift, operands))
+    kind = widest(*map(kind_of, args))
+    if name in ("truediv", "pow"):
+        kind = "float"
+    elif kind == "float" and name in (*_BITWISE, "shl", "shr"):
+        raise PtileError("operand", f"`{SYMBOLS[name]}` needs integers, not a float", "convert it with int()")
+    elif kind == "bool" and name not in _BITWISE:
+        kind = "int"
+    args = tuple(cast(arg, kind) for arg in args)
+    if kind != "float" and len(args) == 2 and (simpler := _simplify(name, *args)) is not None:
+        return simpler
+    return _build(name, args, "bool" if name in _COMPARISONS else kind)
+
+
+def _build(name: str, args: tuple[Value, ...], kind: Kind) -> Value:
+    known = [constant(arg) for arg in args]
+    if name in OPERATIONS and None not in known:
+        return lift(OPERATIONS[name](*known))
+    node = Op(name, tuple(map(fit, args)), kind)
+    if (node.size > _LARGEST_TREE or node.depth > _DEEPEST_TREE) and (context := active.get()):
+        return context.hold(node)
+    return node
+
+
+def _simplify(name: str, a: Value, b: Value) -> Value | None:
+    if name in ("add", "mul", "and", "or") and not isinstance(a, Expr):
+        a, b = b, a
+    if isinstance(b, bool):
+        return {"and": a if b else False, "or": True if b else a}.get(name)
+    if isinstance(b, int):
+        if (name, b) in (("add", 0), ("sub", 0), ("mul", 1), ("floordiv", 1)):
+            return a
+        return 0 if (name, b) in (("mul", 0), ("mod", 1)) else None
+    if name in (*_COMPARISONS, "min", "max") and same(a, b):
+        return name in ("le", "eq") if name in _COMPARISONS else a
+    return None
+
+
+def negate(condition: Value) -> Value:
+    return _build("not", (cast(condition, "bool"),), "bool")
+
+
+def select(condition: Value, a: Value, b: Value) -> Value:
+    if not isinstance(condition, Expr):
+        return a if condition else b
+    kind = widest(kind_of(a), kind_of(b))
+    a, b = cast(a, kind), cast(b, kind)
+    return a if same(a, b) else _build("select", (cast(condition, "bool"), a, b), kind)
+
+
+def pick(index: Value, options: Sequence[Value]) -> Value:
+    """`options[index]`, where the index is known to lie in range."""
+    if not isinstance(index, Expr):
+        return options[index]
+    kind = widest(*map(kind_of, options))
+    options = [cast(option, kind) for option in options]
+    return options[0] if all(same(options[0], o) for o in options) else _build("pick", (index, *options), kind)
+
+
+def defined(value: Value, assigned: Value) -> Value:
+    """A value that it is an error to use unless `assigned` holds."""
+    return value if assigned is True else Op("defined", (value, assigned), kind_of(value))
+
+
+def minimum(*values: Number) -> Value:
+    return reduce(lambda a, b: apply("min", a, b), map(lift, values))
+
+
+def maximum(*values: Number) -> Value:
+    return reduce(lambda a, b: apply("max", a, b), map(lift, values))
+
+
+def product(values: Iterable[Value]) -> Value:
+    total: Value = 1
+    for value in values:
+        total = total * value
+    return total
+
+
+def all_of(*conditions: Value) -> Value:
+    return reduce(lambda a, b: apply("and", a, b), (True, *conditions))
+
+
+def any_of(*conditions: Value) -> Value:
+    return reduce(lambda a, b: apply("or", a, b), (False, *conditions))
+
+
+def ceil_to(value: Value, unit: int) -> Value:
+    return (value + (unit - 1)) // unit * unit
+
+
+def difference(stop: Value, start: Value) -> Value:
+    """`stop - start` with common terms cancelled, so that `x[r : r + 64]` has a constant size."""
+    for depth in range(4):  # look through ever more names, as in `end = r + 64`
+        terms: list[tuple[Value, int]] = []
+        _add_terms(terms, stop, 1, depth)
+        _add_terms(terms, start, -1, depth)
+        offset = sum(weight for term, weight in terms if not isinstance(term, Expr))
+        left = [term * weight for term, weight in terms if weight and isinstance(term, Expr)]
+        if len(left) <= 1:
+            return sum(left, start=0) + offset
+    return stop - start
+
+
+def _add_terms(terms: list[tuple[Value, int]], value: Value, weight: int, depth: int) -> None:
+    if not isinstance(value, Expr):
+        value, weight = 1, weight * value
+    elif isinstance(value, Var) and value.definition is not None and depth:
+        return _add_terms(terms, value.definition, weight, depth - 1)
+    elif isinstance(value, Op) and value.name in ("add", "sub"):
+        _add_terms(terms, value.args[0], weight, depth)
+        return _add_terms(terms, value.args[1], weight if value.name == "add" else -weight, depth)
+    elif isinstance(value, Op) and value.name == "mul":
+        a, b = sorted(value.args, key=lambda arg: isinstance(arg, Expr))
+        if not isinstance(a, Expr):
+            return _add_terms(terms, b, weight * a, depth)
+        if depth and isinstance(a, Op) and a.name == "add":  # (i + 1) * n
+            for part in a.args:
+                _add_terms(terms, part * b, weight, depth - 1)
+            return None
+    for position, (term, old) in enumerate(terms):
+        if same(term, value):
+            terms[position] = term, old + weight
+            return None
+    return terms.append((value, weight))

@@ -1,0 +1,79 @@
+"""FIFOs between a block's cube core and its vector cores."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from ptile.errors import PtileError, call_site
+from ptile.ir.context import current
+from ptile.ir.expr import Value, integer
+from ptile.ir.tensor import GlobalTensor, as_tensor
+from ptile.ir.tile import Tile
+from ptile.machine.dtypes import u8
+from ptile.machine.enums import Direction
+from ptile.machine.targets import BLOCK
+
+
+@dataclass(eq=False, init=False)
+class Fifo:
+    """PTO's `TPipe`: a ring of `slot_num` slots of `slot_size` bytes for each direction. Declare it outside sections.
+
+    It uses the cross-core flags `flag_id` and the next one, or the next three with both directions. On A2A3, and in
+    the `_GM` directions, the rings lie one after the other in `gm`, which each block needs its own part of; a popped
+    tile is then loaded into one of `local_slot_num` local slots. Otherwise a ring lies in its consumer's buffer.
+    `c2v_addr` and `v2c_addr` place the slots in Vec and Mat; without them, ptile does.
+    """
+
+    flag_id: int
+    direction: Direction
+    slot_size: int
+    slot_num: int
+    local_slot_num: int
+    gm: GlobalTensor | None
+    c2v: Tile | None  # the local slots of each direction, as one row of bytes
+    v2c: Tile | None
+
+    def __init__(
+        self,
+        flag_id: int,
+        direction: Direction | str,
+        slot_size: int,
+        slot_num: int,
+        *,
+        gm: Any = None,
+        local_slot_num: int = 2,
+        c2v_addr: Value | None = None,
+        v2c_addr: Value | None = None,
+    ) -> None:
+        target = current("pt.Fifo").target
+        try:
+            self.direction = Direction.parse(direction)
+            sizes = {"flag_id": flag_id, "slot_size": slot_size, "slot_num": slot_num, "local_slot_num": local_slot_num}
+            self.flag_id, self.slot_size, self.slot_num, local = (int(integer(v, k)) for k, v in sizes.items())
+            needs_gm = target.name == "a2a3" or self.direction.endswith("_GM")
+            self.gm = None if gm is None or (target.is_device and not needs_gm) else as_tensor(gm)
+            self.local_slot_num = self.slot_num if self.gm is None else local
+            self._verify(needs_gm)
+        except PtileError as error:
+            raise error.at(call_site()) from None
+        shape = (1, self.local_slot_num * self.slot_size)
+        plain: dict[str, Any] = {"blayout": "RowMajor", "slayout": "NoneBox"}
+        self.c2v = None if "V2C" in self.direction else Tile(u8, shape, loc="Vec", addr=c2v_addr, **plain)
+        self.v2c = None if "C2V" in self.direction else Tile(u8, shape, loc="Mat", addr=v2c_addr, **plain)
+
+    @property
+    def both_ways(self) -> bool:
+        return "BOTH" in self.direction
+
+    def _verify(self, needs_gm: bool) -> None:
+        last = 12 if self.both_ways else 14
+        if not 0 <= self.flag_id <= last:
+            raise PtileError("flag", f"a FIFO's flags cannot start at {self.flag_id}", f"use 0 to {last}")
+        if min(self.slot_size, self.slot_num, self.local_slot_num) < 1:
+            raise PtileError("operand", "a FIFO has no room", "give it at least one slot, of at least 32 bytes")
+        if self.slot_size % BLOCK:
+            raise PtileError("alignment", f"a FIFO's slots have {self.slot_size} bytes", "use a multiple of 32")
+        if needs_gm and self.gm is None:
+            size = self.slot_size * self.slot_num * (1 + self.both_ways)
+            raise PtileError(
+                "operand", "this FIFO lies in global memory", f"pass gm=, with {size} bytes for each block"
+            )

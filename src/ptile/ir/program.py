@@ -1,0 +1,138 @@
+"""A kernel as structured statements. There are no jumps: the front end turns `break` and `return` into flags."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+from ptile.errors import Location
+from ptile.ir.expr import Value, Var
+from ptile.ir.tensor import ArrayParam
+from ptile.machine.layouts import TileSpec
+from ptile.machine.targets import Target
+
+CoreKind = Literal["cube", "vector"]
+SyncMode = Literal["manual", "auto"]
+
+BLOCK_IDX, BLOCK_NUM = Var("block_idx"), Var("block_num")
+SUBBLOCK_IDX, SUBBLOCK_NUM = Var("subblock_idx"), Var("subblock_num")
+IDENTITY = (BLOCK_IDX, BLOCK_NUM, SUBBLOCK_IDX, SUBBLOCK_NUM)
+
+
+@dataclass(frozen=True, eq=False)
+class Stmt:
+    location: Location | None = field(kw_only=True)
+
+
+Body = tuple[Stmt, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Assign(Stmt):
+    """Computes all the values, then sets all the variables.
+
+    A path may leave a variable unassigned where the program guards every use of it; it then holds any value.
+    """
+
+    targets: tuple[Var, ...]
+    values: tuple[Value, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class If(Stmt):
+    condition: Value
+    body: Body
+    orelse: Body = ()
+
+
+@dataclass(frozen=True, eq=False)
+class For(Stmt):
+    """`for var in range(start, stop, step)`. It ends early if `until` holds after an iteration."""
+
+    var: Var
+    start: Value
+    stop: Value
+    step: Value
+    body: Body
+    until: Value = False
+
+
+@dataclass(frozen=True, eq=False)
+class While(Stmt):
+    """Runs `head`, leaves unless `condition` holds, runs `body`, and starts again."""
+
+    head: Body
+    condition: Value
+    body: Body
+
+
+@dataclass(frozen=True, eq=False)
+class Section(Stmt):
+    """Code that only the cube core, or only the vector cores, of a block run."""
+
+    kind: CoreKind
+    body: Body
+
+
+@dataclass(frozen=True, eq=False)
+class Declare(Stmt):
+    """Gives tile number `tile` its valid size and address. `addr` is None until the tile is placed."""
+
+    tile: int
+    valid: tuple[Value, Value]
+    addr: Value | None
+
+
+@dataclass(frozen=True, eq=False)
+class Call(Stmt):
+    """Form number `form` of the instruction `op`. `arguments` has every parameter of that form, in order."""
+
+    op: str
+    form: int
+    arguments: Mapping[str, Any]
+    result: Var | None = None
+
+
+@dataclass(frozen=True)
+class TileDecl:
+    name: str
+    spec: TileSpec
+    location: Location | None
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    name: str
+    target: Target
+    sync: SyncMode
+    params: tuple[ArrayParam | Var, ...]
+    tiles: tuple[TileDecl, ...]
+    body: Body
+    location: Location | None
+    core: CoreKind | None = None  # set once a program with sections has been split
+
+
+_BODIES: dict[type, tuple[str, ...]] = {If: ("body", "orelse"), For: ("body",), While: ("head", "body")}
+_BODIES[Section] = ("body",)
+
+
+def bodies(stmt: Stmt) -> tuple[Body, ...]:
+    return tuple(getattr(stmt, name) for name in _BODIES.get(type(stmt), ()))
+
+
+def walk(body: Body) -> Iterator[Stmt]:
+    """Every statement, nested ones included, in source order."""
+    for stmt in body:
+        yield stmt
+        for inner in bodies(stmt):
+            yield from walk(inner)
+
+
+def transform(body: Body, function: Callable[[Stmt], Iterable[Stmt]]) -> Body:
+    """Replaces each statement with those that `function` gives for it, from the inside out."""
+    result: list[Stmt] = []
+    for stmt in body:
+        inner: dict[str, Any] = {n: transform(getattr(stmt, n), function) for n in _BODIES.get(type(stmt), ())}
+        result += function(replace(stmt, **inner) if inner else stmt)
+    return tuple(result)

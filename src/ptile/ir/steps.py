@@ -1,0 +1,239 @@
+"""What an instruction does, in the few kinds of step that engines run and observers watch.
+
+`passes.expand` replaces each `Call` of a program with an `Issue`. A step acts as if it read all its sources before it
+wrote anything, however they overlap.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from ptile.errors import Kind, PtileError
+from ptile.ir import lanes
+from ptile.ir.access import Access
+from ptile.ir.expr import Value, Var
+from ptile.ir.lanes import Lane
+from ptile.ir.program import Call, Stmt
+from ptile.ir.tile import Tile
+from ptile.machine.dtypes import DType
+from ptile.machine.enums import Pipe
+
+
+@dataclass(frozen=True, eq=False)
+class Require:
+    """A condition that is tested at run time. `message` takes the values, through `str.format`."""
+
+    condition: Value
+    kind: Kind
+    message: str
+    values: tuple[Value | str, ...]
+    fix: str
+
+    def error(self, values: tuple[Any, ...]) -> PtileError:
+        return PtileError(self.kind, self.message.format(*values), self.fix)
+
+
+class Step:
+    @property
+    def reads(self) -> tuple[Access, ...]:
+        return ()
+
+    @property
+    def writes(self) -> tuple[Access, ...]:
+        return ()
+
+
+@dataclass(frozen=True, eq=False)
+class Map(Step):
+    """`dst[r, c] = value[r, c]`. Every load has the shape of `dst`. No two atomic steps ever run at once."""
+
+    dst: Access
+    value: Lane
+    atomic: bool = False
+
+    @property
+    def reads(self) -> tuple[Access, ...]:
+        return tuple(self.value.loads())
+
+    @property
+    def writes(self) -> tuple[Access, ...]:
+        return (self.dst,)
+
+
+Fold = Literal["sum", "prod", "max", "min"]
+FOLDS: dict[Fold, Callable[[Lane, Lane], Lane]] = {
+    "sum": lambda a, b: a + b,
+    "prod": lambda a, b: a * b,
+    "max": lanes.maximum,
+    "min": lanes.minimum,
+}
+REDUCE_LANES = 32  # fixed, so that sums are the same on every CPU
+
+
+def neutral(fold: Fold, dtype: DType) -> Lane:
+    """The value that a fold starts from."""
+    low, high = (-math.inf, math.inf) if dtype.is_float else (dtype.lowest, dtype.highest)
+    return lanes.const({"sum": -0.0, "prod": 1, "max": low, "min": high}[fold], dtype)
+
+
+@dataclass(frozen=True, eq=False)
+class Reduce(Step):
+    """Folds `length` values along `axis` into the one column (axis 1) or one row (axis 0) of `dst`.
+
+    Along a row, column j goes into running total j mod `REDUCE_LANES`, and then neighbouring totals are folded in
+    pairs. Down a column the order is top to bottom. `result` turns the leaf `total` into what is stored.
+    """
+
+    dst: Access
+    fold: Fold
+    axis: int
+    length: Value
+    value: Lane
+    result: Lane
+
+    @property
+    def reads(self) -> tuple[Access, ...]:
+        return tuple(self.value.loads())
+
+    @property
+    def writes(self) -> tuple[Access, ...]:
+        return (self.dst,)
+
+
+@dataclass(frozen=True, eq=False)
+class Matmul(Step):
+    """`dst = start + a @ b`, in the type of `dst`, which the three formulas already have. `depth` is K.
+
+    `most` bounds M, K and N at compile time.
+    """
+
+    dst: Access
+    a: Lane
+    b: Lane
+    depth: Value
+    most: tuple[int, int, int]
+    start: Lane | None
+
+    @property
+    def reads(self) -> tuple[Access, ...]:
+        return (*self.a.loads(), *self.b.loads(), *(() if self.start is None else self.start.loads()))
+
+    @property
+    def writes(self) -> tuple[Access, ...]:
+        return (self.dst,)
+
+
+@dataclass(frozen=True, eq=False)
+class Read(Step):
+    """Sets a variable from a formula of one element, as f64 or i64."""
+
+    target: Var
+    value: Lane
+
+    @property
+    def reads(self) -> tuple[Access, ...]:
+        return tuple(self.value.loads())
+
+
+@dataclass(frozen=True, eq=False)
+class Scratch(Step):
+    """Bytes that a device overwrites with values of no meaning. The engines leave them alone."""
+
+    area: Access
+
+    @property
+    def writes(self) -> tuple[Access, ...]:
+        return (self.area,)
+
+
+@dataclass(frozen=True, eq=False)
+class Host(Step):
+    """Python code, on either engine: `outputs = function(*inputs, *scalars)`, with 2-D arrays of storage dtypes."""
+
+    function: Callable[..., Any]
+    outputs: tuple[Access, ...]
+    inputs: tuple[Access, ...]
+    scalars: tuple[Value, ...] = ()
+
+    @property
+    def reads(self) -> tuple[Access, ...]:
+        return self.inputs
+
+    @property
+    def writes(self) -> tuple[Access, ...]:
+        return self.outputs
+
+
+@dataclass(frozen=True, eq=False)
+class AvoidGaps(Step):
+    """Refuses an access that falls between the elements of an argument that is not dense."""
+
+    area: Access
+    dense: Value
+
+
+@dataclass(frozen=True, eq=False)
+class Reach(Step):
+    """A tile now lies in `space` up to byte `end`. Engines allocate and clear no more of a buffer than is reached."""
+
+    space: str
+    end: Value
+
+
+@dataclass(frozen=True, eq=False)
+class Order(Step):
+    """Orders the pipes of one core. An engine keeps program order anyway, so only observers act on it.
+
+    The actions on a flag have its source and destination in `pipes`; the others have one pipe.
+    """
+
+    action: Literal["set", "wait", "barrier", "get_buf", "rls_buf"]
+    pipes: tuple[Pipe, ...]
+    id: Value = 0
+
+
+Audience = Literal["peer", "partners", "pair", "kind", "all"]
+SECOND_CORE = 16  # added to an id by which a cube core means its second vector core
+
+
+@dataclass(frozen=True, eq=False)
+class Signal(Step):
+    """Raises a counting flag on other cores, once earlier work on `pipe` is complete.
+
+    A `peer` signal is A5's, from one core of a block to another. The rest share A2A3's 16 flags. With `partners`, a
+    cube core reaches both its vector cores, and it takes both of them to reach the cube core. With `pair`, `kind` and
+    `all`, the flag rises on every core of that group once each has signalled. A FIFO's `credit` may be left unused.
+    """
+
+    audience: Audience
+    pipe: Pipe
+    id: Value
+    when: Value = True
+    credit: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Await(Step):
+    """Takes one count from a flag that other cores raise. It holds up `pipe`; S holds up the whole core."""
+
+    from_peer: bool
+    pipe: Pipe
+    id: Value
+    when: Value = True
+
+
+@dataclass(frozen=True, eq=False)
+class Issue(Stmt):
+    """An instruction with its operands resolved: all the checks are made, then the steps run on `pipe`.
+
+    `disjoint` lists the tiles that it forbids to overlap.
+    """
+
+    call: Call
+    pipe: Pipe
+    checks: tuple[Require, ...]
+    steps: tuple[Step, ...]
+    disjoint: tuple[tuple[Tile, Tile], ...] = ()

@@ -1,0 +1,1 @@
+"""Facts about the hardware, as data: dtypes, layouts, buffers, pipes and targets."""

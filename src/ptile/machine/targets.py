@@ -1,0 +1,54 @@
+"""The devices, and the permissive `generic` target."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from ptile.errors import PtileError
+from ptile.machine.enums import TileType
+
+KIB = 1024
+BLOCK = 32  # bytes: the unit of on-chip addresses and of rows
+SECOND_VEC = "Vec1"  # the second vector core's buffer, as its cube core sees it; `Vec` is then the first's
+EVENT_IDS = 8  # for each ordered pair of pipes
+GENERIC_BUFFER = 256 * KIB * KIB  # a limit of ptile's, not of a device's
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Target:
+    name: str
+    capacity: Mapping[TileType, int]
+    left_layout: str
+    hidden_scratch: range = range(0)  # bytes of the vector buffer that PTO's own library overwrites
+
+    def __repr__(self) -> str:
+        return self.name
+
+    @property
+    def is_device(self) -> bool:
+        return self.name != "generic"
+
+
+def _kib(**sizes: int) -> dict[TileType, int]:
+    return {loc: sizes.get(loc, 0) * KIB for loc in TileType}
+
+
+A2A3 = Target(
+    "a2a3",
+    _kib(Vec=192, Mat=512, Left=64, Right=64, Acc=128, Bias=1, Scaling=2),
+    left_layout="ZZ",
+    hidden_scratch=range(184 * KIB, 192 * KIB),
+)
+A5 = Target(
+    "a5",
+    _kib(Vec=256, Mat=512, Left=64, Right=64, Acc=256, Bias=4, Scaling=4, ScaleLeft=4, ScaleRight=4),
+    left_layout="NZ",
+)
+GENERIC = Target("generic", dict.fromkeys(TileType, GENERIC_BUFFER), left_layout="NZ")
+
+TARGETS = {target.name: target for target in (A2A3, A5, GENERIC)}
+
+
+def parse(name: object) -> Target:
+    if isinstance(name, str) and name in TARGETS:
+        return TARGETS[name]
+    raise PtileError("operand", f"there is no target {name!r}", f"use one of: {', '.join(TARGETS)}")
