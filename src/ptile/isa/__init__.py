@@ -1,0 +1,17 @@
+"""The instructions: one declaration each, and one file for each family. This package exports the public ones."""
+
+from ptile.isa.arithmetic import *
+from ptile.isa.convert import *
+from ptile.isa.cores import *
+from ptile.isa.cube import *
+from ptile.isa.fifo import *
+from ptile.isa.gather import *
+from ptile.isa.memory import *
+from ptile.isa.move import *
+from ptile.isa.padding import *
+from ptile.isa.reduce import *
+from ptile.isa.scalar import *
+from ptile.isa.sync import *
+from ptile.isa.table import declared_in as _declared_in
+
+__all__ = _declared_in(__name__)

@@ -1,0 +1,259 @@
+"""Elementwise instructions on one or two tiles, or on a tile and a scalar."""
+
+from ptile.ir.expr import Number, same
+from ptile.ir.lanes import Lane, maximum, minimum, scalar as run_time, where
+from ptile.ir.tile import Tile
+from ptile.isa.families import binary, unary, with_scalar
+from ptile.isa.formats import rounded, widen
+from ptile.isa.formulas import divide, real, relu, shift
+from ptile.isa.op import Op
+from ptile.isa.table import declared_in, instruction, on, overloaded
+from ptile.machine.dtypes import ARITHMETIC, BYTES, EVERY, FP4, INTS, LONGS, STANDARD, WIDE, F, bf16, i8, i32, u16, u32
+from ptile.machine.enums import Pipe, Precision, TileType
+
+COMMON = on(ARITHMETIC, WIDE)
+PRODUCTS = on(ARITHMETIC, WIDE - BYTES)
+DIVISIBLE = WIDE - BYTES - {bf16}
+BITWISE = on(INTS, generic=LONGS)
+
+
+def _not_in_place(op: Op, dst: Tile, src: Tile, tmp: Tile | None) -> None:
+    """A2A3 fills `dst` with the scalar before it reads `src`."""
+    if op.on_a2a3:
+        op.apart(dst, src)
+
+
+def _xor_rules(op: Op, dst: Tile, *others: Tile | None) -> None:
+    """A2A3 builds the result from `or` in `dst` and `and` in the scratch tile."""
+    *sources, tmp = others
+    if op.on_a2a3:
+        op.apart(dst, *sources)
+        op.scratch(tmp, op.region(dst).end() - op.addr(dst), dst, *filter(None, sources))
+
+
+@binary(COMMON)
+def tadd(a: Lane, b: Lane) -> Lane:
+    """`src0 + src1`. Integers wrap."""
+    return a + b
+
+
+@binary(COMMON)
+def tsub(a: Lane, b: Lane) -> Lane:
+    """`src0 - src1`."""
+    return a - b
+
+
+@binary(PRODUCTS)
+def tmul(a: Lane, b: Lane) -> Lane:
+    """`src0 * src1`."""
+    return a * b
+
+
+@binary(on(F, DIVISIBLE))
+def tdiv(a: Lane, b: Lane) -> Lane:
+    """`src0 / src1`. Integers truncate, and give 0 for a divisor of 0."""
+    return divide(a, b)
+
+
+@binary(COMMON)
+def tmax(a: Lane, b: Lane) -> Lane:
+    """The larger of `src0` and `src1`, or NaN if either is."""
+    return maximum(a, b)
+
+
+@binary(COMMON)
+def tmin(a: Lane, b: Lane) -> Lane:
+    """The smaller of `src0` and `src1`, or NaN if either is."""
+    return minimum(a, b)
+
+
+@binary(BITWISE)
+def tand(a: Lane, b: Lane) -> Lane:
+    """`src0 & src1`."""
+    return a & b
+
+
+@binary(BITWISE)
+def tor(a: Lane, b: Lane) -> Lane:
+    """`src0 | src1`."""
+    return a | b
+
+
+@binary(BITWISE, _xor_rules)
+def txor(a: Lane, b: Lane) -> Lane:
+    """`src0 ^ src1`. On A2A3 it does not work in place, and `tmp` is as large as `dst`."""
+    return a ^ b
+
+
+@binary(on(INTS, INTS | LONGS, LONGS))
+def tshl(a: Lane, b: Lane) -> Lane:
+    """`src0 << src1`. A count outside the width is undefined on a device."""
+    return shift(a, b, left=True)
+
+
+@binary(on(INTS, INTS | LONGS, LONGS))
+def tshr(a: Lane, b: Lane) -> Lane:
+    """`src0 >> src1`, arithmetic if signed. A count outside the width is undefined on a device."""
+    return shift(a, b, left=False)
+
+
+@with_scalar(COMMON)
+def tadds(a: Lane, s: Lane) -> Lane:
+    """`src + scalar`. The scalar is first rounded to the tile's dtype."""
+    return a + s
+
+
+@with_scalar(COMMON)
+def tsubs(a: Lane, s: Lane) -> Lane:
+    """`src - scalar`."""
+    return a - s
+
+
+@with_scalar(PRODUCTS)
+def tmuls(a: Lane, s: Lane) -> Lane:
+    """`src * scalar`."""
+    return a * s
+
+
+@with_scalar(COMMON)
+def tmaxs(a: Lane, s: Lane) -> Lane:
+    """The larger of `src` and `scalar`."""
+    return maximum(a, s)
+
+
+@with_scalar(COMMON)
+def tmins(a: Lane, s: Lane) -> Lane:
+    """The smaller of `src` and `scalar`."""
+    return minimum(a, s)
+
+
+@with_scalar(on(F))
+def tlrelu(a: Lane, s: Lane) -> Lane:
+    """`src` where it is positive, else `src * scalar`."""
+    return where(a > 0, a, a * s)
+
+
+@with_scalar(BITWISE, _not_in_place)
+def tands(a: Lane, s: Lane) -> Lane:
+    """`src & scalar`. On A2A3 it does not work in place."""
+    return a & s
+
+
+@with_scalar(BITWISE, _not_in_place)
+def tors(a: Lane, s: Lane) -> Lane:
+    """`src | scalar`. On A2A3 it does not work in place."""
+    return a | s
+
+
+@with_scalar(BITWISE, _xor_rules)
+def txors(a: Lane, s: Lane) -> Lane:
+    """`src ^ scalar`. On A2A3 it does not work in place, and `tmp` is as large as `dst`."""
+    return a ^ s
+
+
+@with_scalar(on(INTS - BYTES, INTS | LONGS, LONGS))
+def tshls(a: Lane, s: Lane) -> Lane:
+    """`src << scalar`."""
+    return shift(a, s, left=True)
+
+
+@with_scalar(on(INTS - BYTES, INTS | LONGS, LONGS))
+def tshrs(a: Lane, s: Lane) -> Lane:
+    """`src >> scalar`, arithmetic if signed, with no rounding."""
+    return shift(a, s, left=False)
+
+
+@overloaded(pipe=Pipe.V, dtypes=on(ARITHMETIC, DIVISIBLE))
+def tdivs(op: Op, dst: Tile, src: Tile, scalar: Number, *, precision: Precision | str = "DEFAULT") -> None:
+    """`src / scalar`; or, with the scalar first, `scalar / src`. Integers truncate.
+
+    In place on A2A3, floats are multiplied by the rounded reciprocal of the scalar, and `scalar / src` is refused.
+    """
+    dtype = op.vector(dst, src)
+    a, s = op.read(op.like(src, dst)), widen(op.scalar(scalar, dtype))
+    quotient = divide(a, s)
+    in_place = op.on_a2a3 and dtype.is_float and op.addr(dst) == op.addr(src)
+    if not same(in_place, False):
+        product = a * rounded(1 / s, dtype)
+        quotient = product if in_place is True else where(run_time(in_place).ne(0), product, quotient)
+    op.write(op.region(dst), quotient)
+
+
+@tdivs.form()
+def _scalar_over_tile(op: Op, dst: Tile, scalar: Number, src: Tile, *, precision: Precision | str = "DEFAULT") -> None:
+    dtype = op.vector(dst, src)
+    if dtype.is_float:
+        _not_in_place(op, dst, src, None)
+    op.write(op.region(dst), divide(widen(op.scalar(scalar, dtype)), op.read(op.like(src, dst))))
+
+
+@instruction(pipe=None, dtypes=on(STANDARD, WIDE, EVERY - FP4))
+def texpands(op: Op, dst: Tile, scalar: Number) -> None:
+    """Fills the valid region with a scalar. A `Mat` tile is filled whole, on MTE2."""
+    in_l1 = dst.loc == TileType.Mat
+    op.pipe = Pipe.MTE2 if in_l1 else Pipe.V
+    if not in_l1:
+        op.placed(dst, TileType.Vec, "ND", "DN")
+    op.write(op.storage(dst) if in_l1 else op.region(dst), op.scalar(scalar, op.dtype(dst)))
+
+
+@unary(on(F, ARITHMETIC | {i8}))
+def tabs(a: Lane) -> Lane:
+    """The magnitude."""
+    return abs(a)
+
+
+@unary(on(ARITHMETIC, ARITHMETIC | {u16, u32, bf16}))
+def tneg(a: Lane) -> Lane:
+    """`-src`."""
+    return -a
+
+
+@unary(BITWISE)
+def tnot(a: Lane) -> Lane:
+    """`~src`."""
+    return ~a
+
+
+@unary(on(F | {i32}))
+def trelu(a: Lane) -> Lane:
+    """`max(src, 0)`."""
+    return relu(a)
+
+
+@unary(on(F))
+def texp(a: Lane) -> Lane:
+    """`e ** src`."""
+    return real(a).exp()
+
+
+@unary(on(F))
+def tlog(a: Lane) -> Lane:
+    """The natural logarithm."""
+    return real(a).log()
+
+
+@unary(on(F))
+def tsqrt(a: Lane) -> Lane:
+    """The square root."""
+    return real(a).sqrt()
+
+
+@unary(on(F))
+def trsqrt(a: Lane) -> Lane:
+    """`1 / sqrt(src)`. Without `tmp`, A2A3 uses an approximation whose values are not published; ptile is precise."""
+    return 1 / real(a).sqrt()
+
+
+def _recip_rules(op: Op, dst: Tile, src: Tile, tmp: Tile | None) -> None:
+    if dst.spec.dtype.is_float:
+        _not_in_place(op, dst, src, tmp)
+
+
+@unary(on(ARITHMETIC), _recip_rules)
+def trecip(a: Lane) -> Lane:
+    """`1 / src`. On A2A3 it does not work in place."""
+    return divide(a.like(1), a)
+
+
+__all__ = declared_in(__name__)

@@ -1,0 +1,122 @@
+"""Matrix products. M and K are the valid size of the left operand, and N the valid columns of the right."""
+
+from ptile.ir.access import Access, stored_shape
+from ptile.ir.expr import Value, all_of, any_of, ceil_to
+from ptile.ir.lanes import Lane, load
+from ptile.ir.steps import Matmul
+from ptile.ir.tile import Tile
+from ptile.isa.formats import convert
+from ptile.isa.op import Op
+from ptile.isa.table import declared_in, instruction, on, overloaded
+from ptile.machine.dtypes import FLOATS, FP8, DType, f32, f64, i8, i32, i64
+from ptile.machine.enums import Phase, Pipe, TileType
+
+INPUTS = on(FLOATS | {i8}, FLOATS | FP8 | {i8})
+LARGEST = 4095  # of M, K and N on a device
+
+
+def _accumulator_type(op: Op, c: Tile, a: Tile, b: Tile) -> DType:
+    dtype = op.dtype(a)
+    mixes = op.dtype(b).is_float == dtype.is_float and (not op.on_device or {dtype, b.spec.dtype} <= FP8)
+    if not mixes:
+        op.dtype(a, b)
+    wanted = (f32, f64) if dtype.is_float else (i32, i64)
+    return op.dtype(c, among=frozenset(wanted[:1] if op.on_device else wanted))
+
+
+def _check_device(op: Op, c: Tile, a: Tile, b: Tile, m: Value, k: Value, n: Value) -> None:
+    op.placed(c, TileType.Acc, "NZ")
+    op.placed(a, TileType.Left, op.target.left_layout)
+    op.placed(b, TileType.Right, "ZN")
+    if max(*a.shape, *b.shape) > LARGEST:
+        small = all_of(m <= LARGEST, k <= LARGEST, n <= LARGEST)
+        op.require(small, "operand", "M, K, N are {}, {}, {}; the most is {}", m, k, n, LARGEST, fix="split it")
+    written, read = ceil_to(m, 16), stored_shape(c.spec, op.valid(c))[0]
+    message = "with M = {}, {} writes {} with a pitch of {} rows, but it is read with a pitch of {}"
+    fix = 'declare the accumulator with compact="Normal", and give it M valid rows'
+    agree = any_of(written == read, n <= 16, m == 0, c.spec.rows == 1)
+    op.require(agree, "operand", message, m, op.target, c, written, read, fix=fix)
+
+
+def product(op: Op, c: Tile, a: Tile, b: Tile, one_row: bool = False) -> tuple[Access, Access, Access]:
+    """The checked regions of the result and the two operands."""
+    (m, k), (depth, n) = op.valid(a), op.valid(b)
+    if one_row:
+        m, k = 1 if op.on_device else m, depth
+    if op.on_device:
+        _check_device(op, c, a, b, m, k, n)
+    message = "{} has {} valid columns, and {} has only {} valid rows"
+    op.require(k <= depth, "operand", message, a, k, b, depth, fix="give both the same K with pt.set_valid")
+    return op.part(c, m, n), op.part(a, m, k), op.region(b).sized(k, n)
+
+
+def _multiply(
+    op: Op, c: Tile, a: Tile, b: Tile, *, onto: Tile | None = None, bias: Tile | None = None, one_row: bool = False
+) -> None:
+    dtype = _accumulator_type(op, c, a, b)
+    out, left, right = product(op, c, a, b, one_row)
+    factors = convert(load(left), dtype), convert(load(right), dtype)
+    most = (a.spec.rows, a.spec.cols, b.spec.cols)
+    op.steps.append(Matmul(out, *factors, left.cols.count, most, starting_value(op, c, out, onto, bias)))
+
+
+def starting_value(op: Op, c: Tile, out: Access, onto: Tile | None, bias: Tile | None) -> Lane | None:
+    rows, cols = out.shape
+    if bias is not None:
+        op.placed(bias, TileType.Bias)
+        op.dtype(c, bias, among=frozenset({out.dtype}))
+        return load(op.part(bias, 1, cols).repeat_row(rows))
+    if onto is None:
+        return None
+    op.placed(onto, TileType.Acc)
+    op.dtype(c, onto, among=frozenset({out.dtype}))
+    if not op.on_device:
+        return load(op.part(onto, rows, cols))
+    message = "{} ignores {} (at {}) and would add to what {} (at {}) holds"
+    values = (op.target, onto, op.addr(onto), c, op.addr(c))
+    op.require(op.addr(onto) == op.addr(c), "operand", message, *values, fix="pass the same accumulator twice")
+    return load(out)
+
+
+@instruction(pipe=Pipe.M, dtypes=INPUTS)
+def tmatmul(op: Op, c: Tile, a: Tile, b: Tile, *, phase: Phase | str = "Unspecified") -> None:
+    """`c = a @ b`, summed in f32 or i32. If M is 16 or more below the rows of `c`, a device needs `c` compact."""
+    _multiply(op, c, a, b)
+
+
+@overloaded(pipe=Pipe.M, dtypes=INPUTS)
+def tmatmul_acc(op: Op, c_out: Tile, c_in: Tile, a: Tile, b: Tile, *, phase: Phase | str = "Unspecified") -> None:
+    """`c_out = c_in + a @ b`. `c_in` may be left out; on a device it must be `c_out`."""
+    _multiply(op, c_out, a, b, onto=c_in)
+
+
+@tmatmul_acc.form()
+def _in_place(op: Op, c: Tile, a: Tile, b: Tile, *, phase: Phase | str = "Unspecified") -> None:
+    _multiply(op, c, a, b, onto=c)
+
+
+@instruction(pipe=Pipe.M, dtypes=INPUTS)
+def tmatmul_bias(op: Op, c: Tile, a: Tile, b: Tile, bias: Tile, *, phase: Phase | str = "Unspecified") -> None:
+    """`c = a @ b + bias[0]`."""
+    _multiply(op, c, a, b, bias=bias)
+
+
+@instruction(pipe=Pipe.M, dtypes=INPUTS)
+def tgemv(op: Op, c: Tile, a: Tile, b: Tile, *, phase: Phase | str = "Unspecified") -> None:
+    """`tmatmul` for the first row of `a` (on `generic`, for its valid rows). K is the valid rows of `b`."""
+    _multiply(op, c, a, b, one_row=True)
+
+
+@instruction(pipe=Pipe.M, dtypes=INPUTS)
+def tgemv_acc(op: Op, c_out: Tile, c_in: Tile, a: Tile, b: Tile, *, phase: Phase | str = "Unspecified") -> None:
+    """`tmatmul_acc` for the first row of `a`."""
+    _multiply(op, c_out, a, b, onto=c_in, one_row=True)
+
+
+@instruction(pipe=Pipe.M, dtypes=INPUTS)
+def tgemv_bias(op: Op, c: Tile, a: Tile, b: Tile, bias: Tile, *, phase: Phase | str = "Unspecified") -> None:
+    """`tmatmul_bias` for the first row of `a`."""
+    _multiply(op, c, a, b, bias=bias, one_row=True)
+
+
+__all__ = declared_in(__name__)

@@ -1,0 +1,183 @@
+"""Transfers between global memory and tiles."""
+
+from dataclasses import replace
+
+from ptile.ir import lanes
+from ptile.ir.access import Access
+from ptile.ir.expr import Value, all_of, any_of, ceil_to, minimum, product, same
+from ptile.ir.lanes import Lane
+from ptile.ir.steps import Map
+from ptile.ir.tensor import GlobalTensor, View
+from ptile.ir.tile import Tile
+from ptile.isa.fixpipe import column_words, outgoing, scalar_word
+from ptile.isa.formats import convert, widen
+from ptile.isa.op import Op
+from ptile.isa.padding import pad_bits
+from ptile.isa.table import declared_in, instruction, on
+from ptile.isa.views import global_access
+from ptile.machine.dtypes import EVERY, FLOATS, NUMBERS, WIDE, boolean, f32, f64, i8, i16, i32, listed
+from ptile.machine.enums import AtomicType, Layout, PadValue, Phase, Pipe, ReluPreMode, TileType
+
+MOVABLE = on(WIDE | {boolean}, EVERY - {f64}, EVERY)
+_ATOMIC = FLOATS | {i8, i16, i32}
+
+# For each buffer, the (tensor layout, tile layout) pairs that a device transfers.
+_SAME = {("ND", "ND"), ("DN", "DN"), ("NZ", "NZ")}
+_TO_L1 = _SAME | {("ND", "NZ"), ("DN", "ZN")}
+_SCALES = {(tag, layout) for tag in ("ND", "DN") for layout in ("ZZ", "NN")}
+_LOADS = {"a2a3": {"Vec": _SAME, "Mat": _TO_L1}, "a5": {"Vec": _SAME, "Mat": _TO_L1 | {("DN", "NZ")} | _SCALES}}
+_FROM_ACC = {("ND", "NZ"), ("NZ", "NZ")}
+_STORES = {"a2a3": {"Vec": _SAME, "Mat": _SAME, "Acc": _FROM_ACC}, "a5": {"Vec": _SAME, "Acc": _FROM_ACC}}
+
+
+def oriented(view: View, tile: Tile) -> View:
+    """The view as this tile meets it. A single row or column is both ND and DN, and a 1-D view may be either."""
+    spec = tile.spec
+    if len(view.shape) == 1 and spec.cols == 1 and spec.rows > 1:
+        view = GlobalTensor.of(view)[:, None].view
+    shape = view.padded()[0]
+    line = same(shape[:3], (1, 1, 1)) and (1 in (spec.rows, spec.cols) or same(shape[3], 1) or same(shape[4], 1))
+    return replace(view, layout=Layout(spec.layout)) if line and not spec.boxed and view.layout != Layout.NZ else view
+
+
+def transfer(op: Op, tensor: GlobalTensor, tile: Tile, storing: bool, converts: bool = False) -> Access:
+    """The global side of a transfer, which has the tile's valid shape."""
+    view, spec = oriented(tensor.view, tile), tile.spec
+    op.dtype(tile)
+    if view.dtype.bits != spec.dtype.bits and not converts:
+        message = "{} is {} and `{}` is {}, but a transfer needs elements of one size"
+        fix = f"declare the tile as {view.dtype}, and convert with tcvt"
+        op.refuse(message, tile, spec.dtype, view.source.name, view.dtype, fix=fix)
+    by_tile = not spec.boxed and view.layout != Layout.NZ and spec.cols > 1
+    access = global_access(op, view, Layout(spec.layout) if by_tile else view.layout)
+    rows, cols = op.valid(tile)
+    agree = all_of(access.rows.count == rows, access.cols.count == cols)
+    message = "the view of `{}` is {}x{}, and the valid size of {} is {}x{}"
+    fix = "make them equal: slice the tensor, or call pt.set_valid"
+    op.require(agree, "operand", message, view.source.name, *access.shape, tile, rows, cols, fix=fix)
+    if op.on_device:
+        _check_route(op, view, tile, (_STORES if storing else _LOADS)[op.target.name])
+        _check_strides(op, view, access.is_empty)
+        _check_sizes(op, view, tile)
+    return access.sized(rows, cols)
+
+
+def _check_route(op: Op, view: View, tile: Tile, routes: dict[str, set[tuple[str, str]]]) -> None:
+    spec = tile.spec
+    if spec.loc not in routes:
+        fix = f"go through a {' or '.join(routes)} tile, with tmov"
+        op.refuse("{} has no path between global memory and {}, a {} tile", op.target, tile, spec.loc, fix=fix)
+    if (view.layout, spec.layout) not in routes[spec.loc]:
+        pairs = ", ".join(f"{tag} with {layout}" for tag, layout in sorted(routes[spec.loc]))
+        fix = f"pair tensor and tile as: {pairs}; `.T` or GlobalTensor(layout=) makes a DN view"
+        message = "{} cannot move between the {} tensor `{}` and {}, which is {} {}"
+        op.refuse(message, op.target, view.layout, view.source.name, tile, spec.loc, spec.layout, fix=fix)
+
+
+def _check_strides(op: Op, view: View, empty: Value) -> None:
+    """A device copies contiguous bursts, whatever the innermost strides say."""
+    shape, strides = view.padded()
+    dense: dict[int, Value] = {3: 1} if view.layout == Layout.DN else {4: 1}
+    if view.layout == Layout.NZ:
+        dense = {4: 1, 3: shape[4], 2: shape[3] * shape[4]}
+    for axis, stride in dense.items():
+        message = "{} ignores the stride {} of `{}`, and would step by {} as the {} layout implies"
+        fix = 'pass an array that is contiguous along that axis, or use target="generic"'
+        honoured = any_of(strides[axis] == stride, shape[axis] <= 1, empty)
+        op.require(
+            honoured, "operand", message, op.target, strides[axis], view.source.name, stride, view.layout, fix=fix
+        )
+
+
+def _check_sizes(op: Op, view: View, tile: Tile) -> None:
+    (shape, strides), spec = view.padded(), tile.spec
+    limits: list[tuple[str, Value, int]] = []
+    if view.layout != spec.layout:
+        limits.append(("outer dimensions of size", product(shape[:3]), 1))
+    if spec.loc == TileType.Acc:
+        limits.append(("a column count of", op.valid(tile)[1], 4095))
+    elif op.on_a2a3 and (view.layout, spec.layout) == ("ND", "NZ"):
+        limits += [("a row count of", shape[3], 16384), ("a row stride of", strides[3] * (shape[3] > 1), 65535)]
+    elif op.on_a2a3 and not spec.boxed and max(spec.rows, spec.cols) > 4095:
+        limits.append(("a burst count of", shape[3 if view.layout == Layout.ND else 4], 4095))
+    for what, value, most in limits:
+        message = "{} cannot transfer between {} and {} with {} {}; the most is {}"
+        values = (op.target, view.layout, spec.layout, what, value, most)
+        op.require(value <= most, "operand", message, *values, fix="split the transfer")
+
+
+@instruction(pipe=Pipe.MTE2, dtypes=MOVABLE)
+def tload(op: Op, dst: Tile, src: GlobalTensor) -> None:
+    """Copies a view of global memory into the valid region of a tile.
+
+    An ND view's first four dimensions flatten into rows; a DN view's first three and its last flatten into columns.
+    With a pad value, each row is filled up to its next 32-byte boundary, and no further. If the dtypes differ, a
+    device copies bits and `generic` converts values.
+    """
+    region, spec = op.region(dst), dst.spec
+    value = lanes.load(transfer(op, src, dst, storing=False))
+    op.write(region, value.bitcast(spec.dtype) if op.on_device else value)
+    if spec.loc == TileType.Vec and not spec.boxed and spec.pad != PadValue.Null:
+        _fill_last_block(op, dst, pad_bits(spec))
+    elif spec.loc == TileType.Mat and (src.layout, spec.layout) in (("ND", "NZ"), ("DN", "ZN")):
+        _fill_last_block(op, dst, 0)
+
+
+def _fill_last_block(op: Op, tile: Tile, bits: int) -> None:
+    by_column = tile.spec.layout in ("DN", "ZN")
+    lines = op.region(tile).T if by_column else op.region(tile)
+    count, length = lines.shape
+    end = minimum(ceil_to(length, tile.spec.dtype.per_block), op.capacity(tile)[not by_column])
+    op.fill(lines.window(0, length, count, end - length), bits)
+
+
+def store(op: Op, dst: GlobalTensor, src: Tile, word: Lane | None, atomic: str, relu: str) -> None:
+    from_acc = src.loc == TileType.Acc
+    op.pipe = Pipe.FIX if from_acc else Pipe.MTE3
+    out = transfer(op, dst, src, storing=True, converts=from_acc or word is not None)
+    if op.on_device and not from_acc:
+        value = outgoing(op, src, op.region(src), src.spec.dtype, word, relu).bitcast(out.dtype)
+    else:
+        value = outgoing(op, src, op.region(src), out.dtype, word, relu)
+    if atomic == AtomicType.AtomicAdd:
+        addable = _ATOMIC if op.on_device else NUMBERS
+        if out.dtype not in addable:
+            op.refuse("{} cannot add {} atomically", op.target, out.dtype, fix=f"use one of: {listed(addable)}")
+        value = convert(op.read(out) + widen(value), out.dtype)
+    op.steps.append(Map(out, value, atomic=atomic == AtomicType.AtomicAdd))
+
+
+@instruction(pipe=None, dtypes=MOVABLE)
+def tstore(
+    op: Op,
+    dst: GlobalTensor,
+    src: Tile,
+    pre_quant_scalar: Value | None = None,
+    *,
+    atomic: AtomicType | str = "AtomicNone",
+    relu: ReluPreMode | str = "NoRelu",
+    phase: Phase | str = "Unspecified",
+) -> None:
+    """Copies the valid region of a tile to a view of global memory, or adds it there. Shapes are as for `tload`.
+
+    An `Acc` tile goes through FIX, which converts it to the view's dtype and can quantise it and apply ReLU. The
+    quantisation word has an f32 scale in bits 0-31, an offset in bits 37-45, and a 1 in bit 46 for signed bytes.
+    """
+    store(op, dst, src, scalar_word(op, pre_quant_scalar), atomic, relu)
+
+
+@instruction(pipe=None, dtypes=on(frozenset({f32, i32})))
+def tstore_fp(
+    op: Op,
+    dst: GlobalTensor,
+    src: Tile,
+    fp: Tile,
+    *,
+    atomic: AtomicType | str = "AtomicNone",
+    relu: ReluPreMode | str = "NoRelu",
+) -> None:
+    """`tstore` of an accumulator, quantised with the u64 word that the `Scaling` row `fp` has for each column."""
+    store(op, dst, src, column_words(op, fp, op.region(src)), atomic, relu)
+
+
+__all__ = declared_in(__name__)

@@ -1,0 +1,219 @@
+"""Moves from tile to tile, within a buffer and between buffers."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from ptile.ir.access import Access
+from ptile.ir.expr import Value, all_of, minimum
+from ptile.ir.lanes import Lane
+from ptile.ir.tile import Tile
+from ptile.isa.fixpipe import column_words, outgoing, scalar_word
+from ptile.isa.op import Op
+from ptile.isa.table import declared_in, instruction, on, overloaded
+from ptile.machine.dtypes import EVERY, FLOATS, STANDARD, boolean, f32, f64, i8, u64
+from ptile.machine.enums import AccToVecMode, Phase, Pipe, ReluPreMode, TileType
+from ptile.machine.targets import SECOND_VEC
+
+MOVABLE = on(STANDARD | {u64, boolean}, EVERY - {f64}, EVERY)
+
+_A2A3_ROUTES = {
+    ("Vec", "Vec"): Pipe.V,
+    ("Mat", "Left"): Pipe.MTE1,
+    ("Mat", "Right"): Pipe.MTE1,
+    ("Mat", "Bias"): Pipe.MTE1,
+    ("Mat", "Scaling"): Pipe.FIX,
+    ("Acc", "Mat"): Pipe.FIX,
+}
+_A5_ROUTES = _A2A3_ROUTES | {
+    ("Acc", "Vec"): Pipe.FIX,
+    ("Vec", "Mat"): Pipe.MTE3,
+    ("Mat", "ScaleLeft"): Pipe.MTE1,
+    ("Mat", "ScaleRight"): Pipe.MTE1,
+}
+_PIPE_FROM = {TileType.Vec: Pipe.V, TileType.Acc: Pipe.FIX}  # for the routes that only `generic` has
+_OPERANDS = (TileType.Left, TileType.Right)
+
+Words = Callable[[Access], Lane | None]
+
+
+def _route(op: Op, dst: Tile, src: Tile) -> None:
+    routes = _A2A3_ROUTES if op.on_a2a3 else _A5_ROUTES
+    op.pipe = routes.get((src.loc, dst.loc), _PIPE_FROM.get(src.loc, Pipe.MTE1))
+    op.dtype(src)
+    if not op.on_device:
+        return
+    if (src.loc, dst.loc) not in routes:
+        fix = "the routes are " + ", ".join(f"{a} to {b}" for a, b in routes) + "; else go through global memory"
+        op.refuse("{} cannot move {} from {} to {} in {}", op.target, src, src.loc, dst, dst.loc, fix=fix)
+    widens_bias = dst.loc == TileType.Bias and dst.spec.dtype is f32 and src.spec.dtype in FLOATS
+    if src.loc != TileType.Acc and not widens_bias:
+        op.dtype(dst, src)
+    if dst.loc in _OPERANDS:
+        op.placed(src, TileType.Mat, "NZ", "ZN", *(("ND",) if src.spec.rows == 1 else ()))
+        op.placed(dst, dst.loc, op.target.left_layout if dst.loc == TileType.Left else "ZN")
+        if op.on_a2a3:
+            op.dtype(dst, among=FLOATS | {i8})
+    elif dst.loc in (TileType.Bias, TileType.Scaling):
+        _check_row(op, dst)
+    elif src.loc == TileType.Vec and (op.on_a2a3 or src.spec.layout != "ND"):
+        op.placed(dst, dst.loc, src.spec.layout)
+
+
+def _check_row(op: Op, dst: Tile) -> None:
+    unit = 64 if dst.loc == TileType.Bias else 128
+    if dst.spec.rows != 1 or dst.nbytes % unit:
+        fix = f"make it one row of a multiple of {unit} bytes"
+        op.refuse("{} cannot fill {}, which is {}", op.target, dst, dst.spec, fix=fix)
+
+
+def _copy(op: Op, dst: Tile, out: Access, src: Tile, region: Access, words: Words, relu: str) -> None:
+    op.write(out, outgoing(op, src, region, dst.spec.dtype, words(region), relu))
+
+
+def _to_vector_cores(op: Op, dst: Tile, src: Tile, mode: AccToVecMode, words: Words, relu: str) -> None:
+    """A5's accumulator can go to the second vector core, or be shared between the two."""
+    _route(op, dst, src)
+    if (src.loc, dst.loc, op.state.core) != (TileType.Acc, TileType.Vec, "cube"):
+        op.refuse("{} is for a move from Acc to Vec", mode, fix="use it there, inside `with pt.cube():`")
+    region, first = op.region(src), op.region(dst)
+    (rows, cols), parts = region.shape, [(replace(first, space=SECOND_VEC), region)]
+    if mode != AccToVecMode.SingleModeVec1:
+        if op.on_device and (words(region) is not None or dst.spec.layout == "DN"):
+            op.refuse("{} can neither quantise nor write DN", mode, fix="use a single mode")
+        row, col = ((rows + 1) // 2, 0) if mode == AccToVecMode.DualModeSplitM else (0, (cols + 1) // 2)
+        size = (row, cols) if mode == AccToVecMode.DualModeSplitM else (rows, col)
+        parts = [(first, region.sized(*size)), (parts[0][0], region.window(row, col, rows - row, cols - col))]
+    for out, part in parts:
+        size = minimum(out.rows.count, part.rows.count), minimum(out.cols.count, part.cols.count)
+        _copy(op, dst, out.sized(*size), src, part.sized(*size), words, relu)
+
+
+def move(
+    op: Op, dst: Tile, src: Tile, words: Words = lambda _: None, relu: str = "NoRelu", mode: str = "SingleModeVec0"
+) -> None:
+    if mode != AccToVecMode.SingleModeVec0:
+        _to_vector_cores(op, dst, src, AccToVecMode(mode), words, relu)
+        return
+    _route(op, dst, src)
+    if op.on_a2a3 and dst.loc in _OPERANDS and dst.shape != src.shape:
+        op.refuse("{} is {} and {} is {}", dst, dst.shape, src, src.shape, fix="use textract for a part of a tile")
+    # The cube's operands are moved in whole fractals, so the padding of the source comes along.
+    available = op.capacity(src) if dst.loc in _OPERANDS and op.on_device else op.valid(src)
+    rows, cols = map(minimum, op.valid(dst), available)
+    _copy(op, dst, op.region(dst).sized(rows, cols), src, op.region(src).sized(rows, cols), words, relu)
+
+
+@instruction(pipe=None, dtypes=MOVABLE)
+def tmov(
+    op: Op,
+    dst: Tile,
+    src: Tile,
+    pre_quant_scalar: Value | None = None,
+    *,
+    relu: ReluPreMode | str = "NoRelu",
+    phase: Phase | str = "Unspecified",
+    acc_mode: AccToVecMode | str = "SingleModeVec0",
+) -> None:
+    """Copies a tile into another layout or buffer, over the smaller valid size. An `Acc` leaves as in `tstore`."""
+    move(op, dst, src, lambda _: scalar_word(op, pre_quant_scalar), relu, acc_mode)
+
+
+@instruction(pipe=None, dtypes=MOVABLE)
+def tmov_fp(
+    op: Op, dst: Tile, src: Tile, fp: Tile, *, relu: ReluPreMode | str = "NoRelu", phase: Phase | str = "Unspecified"
+) -> None:
+    """`tmov` of an accumulator, quantised with a word of `fp` for each column."""
+    move(op, dst, src, lambda region: column_words(op, fp, region), relu)
+
+
+def _check_offset(op: Op, large: Tile, small: Tile, row: Value, col: Value) -> None:
+    if not op.on_device:
+        return
+    spec = large.spec
+    height, width = spec.box
+    if spec.loc == TileType.Vec and not spec.boxed and op.on_a2a3:
+        width = spec.dtype.per_block
+    elif spec.loc == TileType.Acc or (spec.loc == TileType.Vec and not op.on_a2a3):
+        height = 1
+    message = "the offset ({}, {}) in {} is not a multiple of ({}, {})"
+    aligned = all_of(row % height == 0, col % width == 0)
+    op.require(aligned, "alignment", message, row, col, large, height, width, fix="start at a whole block or fractal")
+    if small.loc in _OPERANDS and small.spec.compact == "Null":
+        op.part(large, *small.shape, row, col)
+
+
+def _extract(op: Op, dst: Tile, src: Tile, row: Value, col: Value, words: Words, relu: str) -> None:
+    _route(op, dst, src)
+    _check_offset(op, src, dst, row, col)
+    _copy(op, dst, op.region(dst), src, op.part(src, *op.valid(dst), row, col), words, relu)
+
+
+def _insert(op: Op, dst: Tile, src: Tile, row: Value, col: Value, words: Words, relu: str) -> None:
+    _route(op, dst, src)
+    if op.on_device and src.loc == TileType.Mat:
+        op.refuse("{} cannot insert from {}, a Mat tile", op.target, src, fix="use textract or tmov")
+    _check_offset(op, dst, src, row, col)
+    _copy(op, dst, op.part(dst, *op.valid(src), row, col), src, op.region(src), words, relu)
+
+
+@overloaded(pipe=None, dtypes=MOVABLE)
+def textract(
+    op: Op, dst: Tile, src: Tile, index_row: Value = 0, index_col: Value = 0, *, relu: ReluPreMode | str = "NoRelu"
+) -> None:
+    """`dst[i, j] = src[index_row + i, index_col + j]`. For an `Acc`, a quantisation word may precede the indices."""
+    _extract(op, dst, src, index_row, index_col, lambda _: None, relu)
+
+
+@textract.form()
+def _extract_quantised(
+    op: Op,
+    dst: Tile,
+    src: Tile,
+    pre_quant_scalar: Value,
+    index_row: Value,
+    index_col: Value,
+    *,
+    relu: ReluPreMode | str = "NoRelu",
+) -> None:
+    _extract(op, dst, src, index_row, index_col, lambda _: scalar_word(op, pre_quant_scalar), relu)
+
+
+@instruction(pipe=None, dtypes=MOVABLE)
+def textract_fp(
+    op: Op, dst: Tile, src: Tile, fp: Tile, index_row: Value, index_col: Value, *, relu: ReluPreMode | str = "NoRelu"
+) -> None:
+    """`textract` from an accumulator, quantised with a word of `fp` for each column of `dst`."""
+    _extract(op, dst, src, index_row, index_col, lambda region: column_words(op, fp, region), relu)
+
+
+@overloaded(pipe=None, dtypes=MOVABLE)
+def tinsert(
+    op: Op, dst: Tile, src: Tile, index_row: Value = 0, index_col: Value = 0, *, relu: ReluPreMode | str = "NoRelu"
+) -> None:
+    """`dst[index_row + i, index_col + j] = src[i, j]`. For an `Acc`, a quantisation word may precede the indices."""
+    _insert(op, dst, src, index_row, index_col, lambda _: None, relu)
+
+
+@tinsert.form()
+def _insert_quantised(
+    op: Op,
+    dst: Tile,
+    src: Tile,
+    pre_quant_scalar: Value,
+    index_row: Value,
+    index_col: Value,
+    *,
+    relu: ReluPreMode | str = "NoRelu",
+) -> None:
+    _insert(op, dst, src, index_row, index_col, lambda _: scalar_word(op, pre_quant_scalar), relu)
+
+
+@instruction(pipe=None, dtypes=MOVABLE)
+def tinsert_fp(
+    op: Op, dst: Tile, src: Tile, fp: Tile, index_row: Value, index_col: Value, *, relu: ReluPreMode | str = "NoRelu"
+) -> None:
+    """`tinsert` from an accumulator, quantised with a word of `fp` for each column of `src`."""
+    _insert(op, dst, src, index_row, index_col, lambda region: column_words(op, fp, region), relu)
+
+
+__all__ = declared_in(__name__)

@@ -1,0 +1,184 @@
+"""Reductions along rows and columns, and the broadcasts that undo them."""
+
+from ptile.ir.expr import select
+from ptile.ir.lanes import Lane, maximum, minimum
+from ptile.ir.steps import Fold
+from ptile.ir.tile import Tile
+from ptile.isa.families import column_broadcast, column_reduction, per_column, per_row, row_broadcast, row_reduction
+from ptile.isa.formulas import divide, real
+from ptile.isa.op import Op
+from ptile.isa.table import declared_in, instruction, on
+from ptile.machine.dtypes import ARITHMETIC, BYTES, EVERY, FP4, LONGS, STANDARD, WIDE, F, bf16, u16, u32
+from ptile.machine.enums import Pipe
+from ptile.machine.targets import BLOCK
+
+REPEAT = 256  # bytes that one A2A3 vector operation covers
+BROADCAST = on(ARITHMETIC, STANDARD)
+
+
+def _row_scratch(op: Op, dst: Tile, src: Tile, tmp: Tile | None) -> None:
+    """A2A3 folds a float row that is longer than one repeat through `tmp`. The size is a lower bound, inferred."""
+    if op.on_a2a3:
+        (rows, cols), dtype = op.valid(src), src.spec.dtype
+        long_rows = dtype.is_float and cols * dtype.bits > REPEAT * 8
+        op.scratch(tmp, select(long_rows, rows * BLOCK, 0 if dtype.is_float else BLOCK), src)
+
+
+def _block_scratch(op: Op, dst: Tile, src: Tile, tmp: Tile | None) -> None:
+    if op.on_a2a3:
+        op.scratch(tmp, BLOCK, src)
+
+
+def _tree_scratch(op: Op, dst: Tile, src: Tile, tmp: Tile | None) -> None:
+    if op.on_device:
+        rows, cols = op.valid(src)
+        op.scratch(tmp, rows // 2 * cols * src.spec.dtype.bits // 8, src)
+
+
+@row_reduction(on(ARITHMETIC, ARITHMETIC | LONGS), _row_scratch)
+def trowsum() -> Fold:
+    """The sum of each valid row of `src`. Floats are summed in f32, and not from left to right."""
+    return "sum"
+
+
+@row_reduction(on(ARITHMETIC), _block_scratch)
+def trowprod() -> Fold:
+    """The product of each valid row of `src`."""
+    return "prod"
+
+
+@row_reduction(on(ARITHMETIC, ARITHMETIC | BYTES | LONGS), _row_scratch)
+def trowmax() -> Fold:
+    """The maximum of each valid row of `src`."""
+    return "max"
+
+
+@row_reduction(on(ARITHMETIC, ARITHMETIC | BYTES | LONGS), _row_scratch)
+def trowmin() -> Fold:
+    """The minimum of each valid row of `src`."""
+    return "min"
+
+
+@column_reduction(on(ARITHMETIC, WIDE), _tree_scratch)
+def tcolsum() -> Fold:
+    """The sum of each valid column. With `is_binary` a device adds in a tree, through `tmp`; ptile adds in order."""
+    return "sum"
+
+
+@column_reduction(on(ARITHMETIC, ARITHMETIC | {u16, u32, bf16}))
+def tcolprod() -> Fold:
+    """The product of each valid column of `src`."""
+    return "prod"
+
+
+@column_reduction(on(ARITHMETIC, WIDE))
+def tcolmax() -> Fold:
+    """The maximum of each valid column of `src`."""
+    return "max"
+
+
+@column_reduction(on(ARITHMETIC, WIDE))
+def tcolmin() -> Fold:
+    """The minimum of each valid column of `src`."""
+    return "min"
+
+
+@instruction(pipe=Pipe.V, dtypes=on(STANDARD, WIDE, EVERY - FP4))
+def trowexpand(op: Op, dst: Tile, src: Tile) -> None:
+    """`dst[i, j] = src[i, 0]`."""
+    op.vector(dst, src)
+    op.copy(op.region(dst), per_row(op, src, dst))
+
+
+@instruction(pipe=Pipe.V, dtypes=on(STANDARD, WIDE, EVERY - FP4))
+def tcolexpand(op: Op, dst: Tile, src: Tile) -> None:
+    """`dst[i, j] = src[0, j]`."""
+    op.vector(dst, src)
+    op.copy(op.region(dst), per_column(op, src, dst))
+
+
+@row_broadcast(BROADCAST)
+def trowexpandadd(a: Lane, b: Lane) -> Lane:
+    """`src0 + src1`, where one source has a value for each row."""
+    return a + b
+
+
+@row_broadcast(BROADCAST)
+def trowexpandsub(a: Lane, b: Lane) -> Lane:
+    """`src0 - src1`, where one source has a value for each row."""
+    return a - b
+
+
+@row_broadcast(BROADCAST)
+def trowexpandmul(a: Lane, b: Lane) -> Lane:
+    """`src0 * src1`, where one source has a value for each row."""
+    return a * b
+
+
+@row_broadcast(on(F, STANDARD))
+def trowexpanddiv(a: Lane, b: Lane) -> Lane:
+    """`src0 / src1`, where one source has a value for each row."""
+    return divide(a, b)
+
+
+@row_broadcast(BROADCAST)
+def trowexpandmax(a: Lane, b: Lane) -> Lane:
+    """The larger of `src0` and `src1`, where one source has a value for each row."""
+    return maximum(a, b)
+
+
+@row_broadcast(BROADCAST)
+def trowexpandmin(a: Lane, b: Lane) -> Lane:
+    """The smaller of `src0` and `src1`, where one source has a value for each row."""
+    return minimum(a, b)
+
+
+@row_broadcast(on(F))
+def trowexpandexpdif(a: Lane, b: Lane) -> Lane:
+    """`exp(src0 - src1)`, where one source has a value for each row."""
+    return (real(a) - real(b)).exp()
+
+
+@column_broadcast(BROADCAST)
+def tcolexpandadd(a: Lane, b: Lane) -> Lane:
+    """`src0 + src1`, where `src1` has a value for each column."""
+    return a + b
+
+
+@column_broadcast(BROADCAST)
+def tcolexpandsub(a: Lane, b: Lane) -> Lane:
+    """`src0 - src1`, where `src1` has a value for each column."""
+    return a - b
+
+
+@column_broadcast(BROADCAST)
+def tcolexpandmul(a: Lane, b: Lane) -> Lane:
+    """`src0 * src1`, where `src1` has a value for each column."""
+    return a * b
+
+
+@column_broadcast(on(F, STANDARD))
+def tcolexpanddiv(a: Lane, b: Lane) -> Lane:
+    """`src0 / src1`, where `src1` has a value for each column."""
+    return divide(a, b)
+
+
+@column_broadcast(BROADCAST)
+def tcolexpandmax(a: Lane, b: Lane) -> Lane:
+    """The larger of `src0` and `src1`, where `src1` has a value for each column."""
+    return maximum(a, b)
+
+
+@column_broadcast(BROADCAST)
+def tcolexpandmin(a: Lane, b: Lane) -> Lane:
+    """The smaller of `src0` and `src1`, where `src1` has a value for each column."""
+    return minimum(a, b)
+
+
+@column_broadcast(on(F))
+def tcolexpandexpdif(a: Lane, b: Lane) -> Lane:
+    """`exp(src0 - src1)`, where `src1` has a value for each column."""
+    return (real(a) - real(b)).exp()
+
+
+__all__ = declared_in(__name__)

@@ -1,0 +1,106 @@
+"""The scalar pipe: a tile's address and valid size, and single elements."""
+
+from ptile.ir.access import Access
+from ptile.ir.expr import Number, Value
+from ptile.ir.lanes import load
+from ptile.ir.steps import Read
+from ptile.ir.tensor import GlobalTensor
+from ptile.ir.tile import Tile
+from ptile.isa.formats import convert
+from ptile.isa.op import Op
+from ptile.isa.table import instruction
+from ptile.isa.views import global_access
+from ptile.machine.dtypes import f64, i64
+from ptile.machine.enums import Pipe, TileType
+
+
+@instruction(pipe=Pipe.S, moves=("tile",))
+def tassign(op: Op, tile: Tile, addr: Value) -> None:
+    """Puts a tile at a byte address in its buffer. No data moves."""
+    op.move(tile, addr)
+
+
+@instruction(pipe=Pipe.S, resizes=("tile",))
+def set_valid(op: Op, tile: Tile, rows: Value, cols: Value) -> None:
+    """Sets the size of a tile's valid region."""
+    op.resize(tile, rows, cols)
+
+
+@instruction(pipe=Pipe.S, moves=("dst",))
+def treshape(op: Op, dst: Tile, src: Tile) -> None:
+    """Makes `dst` another view of the bytes of `src`."""
+    if dst.loc != src.loc or dst.nbytes != src.nbytes or (op.on_device and dst.spec.boxed != src.spec.boxed):
+        fix = "give both the same buffer and size in bytes, and fractals in both or neither"
+        op.refuse("{} ({}) cannot be a view of {} ({})", dst, dst.spec, src, src.spec, fix=fix)
+    op.state.set(dst, "addr", op.addr(src))
+
+
+# The rest are spelled with attributes and subscripts in Python.
+
+
+@instruction(pipe=Pipe.S, result="int")
+def get_valid(op: Op, tile: Tile, axis: int) -> None:
+    """`tile.valid[axis]`."""
+    op.answer = op.valid(tile)[axis]
+
+
+def _read(op: Op, element: Access) -> None:
+    assert op.result is not None
+    op.steps.append(Read(op.result, convert(load(element), f64 if element.dtype.is_float else i64)))
+
+
+def _write(op: Op, element: Access, value: Number) -> None:
+    op.write(element, op.scalar(value, element.dtype))
+
+
+def _element(op: Op, tile: Tile, row: Value, col: Value) -> Access:
+    op.placed(tile, TileType.Vec)
+    return op.part(tile, 1, 1, row, col)
+
+
+@instruction(pipe=Pipe.S)
+def get_value(op: Op, tile: Tile, row: Value, col: Value) -> None:
+    """`tile[row, col]`."""
+    _read(op, _element(op, tile, row, col))
+
+
+@instruction(pipe=Pipe.S)
+def set_value(op: Op, tile: Tile, row: Value, col: Value, value: Number) -> None:
+    """`tile[row, col] = value`."""
+    _write(op, _element(op, tile, row, col), value)
+
+
+@instruction(pipe=Pipe.S)
+def load_scalar(op: Op, src: GlobalTensor) -> None:
+    """`tensor[i, j]`."""
+    _read(op, global_access(op, src.view))
+
+
+@instruction(pipe=Pipe.S)
+def store_scalar(op: Op, dst: GlobalTensor, value: Number) -> None:
+    """`tensor[i, j] = value`."""
+    _write(op, global_access(op, dst.view), value)
+
+
+@instruction(pipe=Pipe.S)
+def check_multiple(op: Op, offset: Value, ratio: int) -> None:
+    """`GlobalTensor(view, dtype=wider)` must start at a whole element."""
+    message = "a view of a {} times wider dtype cannot start at element {}"
+    op.require(offset % ratio == 0, "alignment", message, ratio, offset, fix=f"start at a multiple of {ratio}")
+
+
+@instruction(pipe=Pipe.S)
+def check_index(op: Op, index: Value, length: int) -> None:
+    """`items[index]`, on a list or tuple, with a run-time index."""
+    inside = (index >= -length) & (index < length)
+    op.require(inside, "out-of-bounds", "the index {} is outside a list of {}", index, length, fix=f"use % {length}")
+
+
+@instruction(pipe=Pipe.S)
+def check_that(op: Op, condition: Value, message: str, fix: str) -> None:
+    """`assert condition`, on a run-time value."""
+    op.name = "assert"
+    op.require(condition != 0, "operand", "{}", message, fix=fix)
+
+
+__all__ = ["set_valid", "tassign", "treshape"]

@@ -1,0 +1,163 @@
+"""Replaces each instruction call with its checks and steps, and so verifies it."""
+
+from collections.abc import Hashable, Iterable, Iterator
+from dataclasses import replace
+
+from ptile.errors import PtileError
+from ptile.ir.analysis import TileChoices, variables_in
+from ptile.ir.expr import Value, Var, same, select
+from ptile.ir.program import Assign, Body, Call, Declare, For, If, Program, Stmt, While, bodies, walk
+from ptile.ir.scalars import Overflow
+from ptile.ir.steps import Issue
+from ptile.ir.tile import Tile
+from ptile.isa.op import Op, Slot
+from ptile.isa.table import TABLE
+from ptile.machine.enums import Pipe
+from ptile.passes.cores import check_core
+
+Key = tuple[int, Slot]
+
+
+class Expander:
+    """Follows each tile's address and valid size through the program.
+
+    Each is kept in a variable. Where its value is known at a use, that value stands in, so that checks fold away.
+    """
+
+    def __init__(self, program: Program) -> None:
+        self.program, self.core = program, program.core
+        self.choices = TileChoices(program.body)
+        self.known: dict[Key, Value] = {}
+        self._variables: dict[Key, Var] = {}
+        self._counters: dict[Hashable, Var] = {}
+        self._volatile: dict[Var, None] = {}  # the variables and counters
+        self._updates: dict[Var, Value] = {}
+        self._learned: dict[Key, Value] = {}
+
+    def run(self) -> Program:
+        body = self._body(self.program.body)
+        counters = tuple(self._counters.values())
+        start = (Assign(counters, (0,) * len(counters), location=self.program.location),) if counters else ()
+        return replace(self.program, body=start + body)
+
+    # The `State` that instructions see
+
+    def get(self, tile: Tile, slot: Slot) -> Value:
+        *others, last = self.choices(tile)
+        value = self._value((last, slot))
+        for number in others:
+            value = select(tile.which == number, self._value((number, slot)), value)
+        return value
+
+    def set(self, tile: Tile, slot: Slot, value: Value) -> None:
+        for number in self.choices(tile):
+            key = number, slot
+            new = select(tile.which == number, value, self._value(key))
+            self._updates[self._variable(key)] = new
+            self._learned[key] = new
+
+    def name(self, tile: Tile) -> str:
+        return " or ".join(self.program.tiles[number].name for number in self.choices(tile))
+
+    def count(self, key: Hashable, advance: bool = True) -> Var:
+        counter = self._counters.setdefault(key, Var("count"))
+        self._volatile[counter] = None
+        if advance:
+            self._updates[counter] = counter + 1
+        return counter
+
+    def _variable(self, key: Key) -> Var:
+        if key not in self._variables:
+            self._variables[key] = Var(f"{self.program.tiles[key[0]].name}.{key[1]}")
+            self._volatile[self._variables[key]] = None
+        return self._variables[key]
+
+    def _value(self, key: Key) -> Value:
+        return self.known[key] if key in self.known else self._variable(key)
+
+    # Statements
+
+    def _body(self, body: Body) -> Body:
+        return tuple(new for stmt in body for new in self._statement(stmt))
+
+    def _statement(self, stmt: Stmt) -> Iterator[Stmt]:
+        if isinstance(stmt, Call | Declare):
+            try:
+                yield from self._instruction(stmt)
+            except PtileError as error:
+                raise (error.of_address() if isinstance(error, Overflow) else error).at(stmt.location) from None
+            return
+        if isinstance(stmt, Assign):
+            yield stmt
+            return
+        changed = frozenset(self._changed_by(stmt))
+        if isinstance(stmt, For | While):
+            self._forget(changed)
+        before, after = dict(self.known), []
+        inner = []
+        for body in bodies(stmt):
+            self.known = dict(before) if isinstance(stmt, If) else self.known
+            inner.append(self._body(body))
+            after.append(self.known)
+        self.known = before
+        self._forget(changed)
+        if isinstance(stmt, If):
+            agreed = [key for key in changed if all(isinstance(state.get(key), int) for state in after)]
+            self.known |= {key: after[0][key] for key in agreed if same(after[0][key], after[1][key])}
+            yield replace(stmt, body=inner[0], orelse=inner[1])
+        elif isinstance(stmt, While):
+            yield replace(stmt, head=inner[0], body=inner[1])
+        else:
+            assert isinstance(stmt, For), "sections are split first"
+            yield replace(stmt, body=inner[0])
+
+    def _forget(self, keys: Iterable[Key]) -> None:
+        for key in keys:
+            self.known.pop(key, None)
+
+    def _changed_by(self, stmt: Stmt) -> Iterator[Key]:
+        for inner in walk((stmt,)):
+            if isinstance(inner, Declare):
+                yield from ((inner.tile, "addr"), (inner.tile, "rows"), (inner.tile, "cols"))
+            elif isinstance(inner, Call):
+                instruction = TABLE[inner.op]
+                operands: tuple[tuple[tuple[str, ...], Slot], ...]
+                operands = (instruction.moves, "addr"), (instruction.resizes, "rows"), (instruction.resizes, "cols")
+                for names, slot in operands:
+                    for tile in map(inner.arguments.get, names):
+                        yield from ((n, slot) for n in (self.choices(tile) if isinstance(tile, Tile) else ()))
+
+    def _instruction(self, stmt: Call | Declare) -> Iterator[Stmt]:
+        self._updates, self._learned = {}, {}
+        if isinstance(stmt, Declare):
+            call = Call("Tile", 0, {}, location=stmt.location)
+            op = Op(call.op, self.program.target, self, None)
+            op.pipe, tile = Pipe.S, Tile.numbered(self.program.tiles[stmt.tile].spec, stmt.tile)
+            op.resize(tile, *stmt.valid)
+            op.move(tile, Var("unplaced") if stmt.addr is None else stmt.addr)
+        else:
+            call, form = stmt, TABLE[stmt.op].forms[stmt.form]
+            op = Op(call.op, self.program.target, self, form.dtypes, call.result)
+            op.pipe = form.pipe
+            form.meaning(op, **call.arguments)
+        assert op.pipe is not None
+        if self.core:
+            check_core(op, self.core)
+        if op.checks or op.steps:
+            yield Issue(call, op.pipe, tuple(op.checks), tuple(op.steps), tuple(op.disjoint), location=stmt.location)
+        if call.result is not None and op.answer is not None:
+            self._updates[call.result] = op.answer
+        if self._updates:
+            yield Assign(tuple(self._updates), tuple(self._updates.values()), location=stmt.location)
+        self._learn()
+
+    def _learn(self) -> None:
+        """A value that reads a state variable would go stale with it, so only the variable itself is used then."""
+        for key, value in self._learned.items():
+            self.known[key] = value
+            if any(var in self._volatile for var in variables_in(value)):
+                del self.known[key]
+
+
+def expand(program: Program) -> Program:
+    return Expander(program).run()
