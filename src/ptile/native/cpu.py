@@ -1,0 +1,42 @@
+"""The processor that code is generated for."""
+
+import os
+from dataclasses import dataclass
+from functools import cache
+
+import llvmlite.binding as llvm
+
+
+@dataclass(frozen=True)
+class Cpu:
+    triple: str
+    name: str
+    features: str
+
+    def has(self, feature: str) -> bool:
+        return f"+{feature}" in self.features.split(",")
+
+    @property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86")
+
+    @property
+    def vector_bytes(self) -> int:
+        return 64 if self.has("avx512bw") else 32 if self.has("avx2") else 16
+
+    @property
+    def registers(self) -> int:
+        return 16 if self.is_x86 and not self.has("avx512bw") else 32
+
+    @property
+    def converts_f16(self) -> bool:
+        return not self.is_x86 or self.has("f16c")
+
+
+@cache
+def host() -> Cpu:
+    """With `PTILE_CPU=baseline`, code uses no extension of the architecture."""
+    triple = llvm.get_process_triple()
+    if os.environ.get("PTILE_CPU") == "baseline":
+        return Cpu(triple, "x86-64" if triple.startswith("x86") else "generic", "")
+    return Cpu(triple, llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())

@@ -1,0 +1,191 @@
+"""Launches compiled code: fills in frames, shares blocks among threads, and serves the sites where code stops."""
+
+import ctypes
+from collections.abc import Callable, Hashable
+from concurrent.futures import Future, wait
+from typing import Any
+
+from ptile.errors import PtileError
+from ptile.ir.expr import Var
+from ptile.ir.program import BLOCK_IDX, BLOCK_NUM, SUBBLOCK_IDX, SUBBLOCK_NUM, Program
+from ptile.ir.steps import Await, Issue, Signal
+from ptile.native import frame, jit, pool
+from ptile.native.cpu import host
+from ptile.native.driver import Driver, Site
+from ptile.native.frame import Frame
+from ptile.reference.core import CoreState
+from ptile.reference.interpreter import located
+from ptile.runtime.buffers import Buffers, allocate
+from ptile.runtime.launch import Launch
+from ptile.runtime.scheduler import CoreId, Plan, Request, Running, Scheduler
+
+_FIRST_FUEL = 400_000  # some tens of microseconds: a launch that ends sooner is not worth waking a thread for
+_FUEL = 100_000_000  # some tens of milliseconds
+_ATOMIC_LOCK = (ctypes.c_int64 * 16)()
+
+
+class Worker:
+    """One core's frame and buffers. They serve one launch after another."""
+
+    def __init__(self, code: "NativeCode", buffers: Buffers | None = None) -> None:
+        self.code, self.frame = code, Frame(code.layout)
+        self.counter = ctypes.c_int64()
+        self.buffers = allocate({s: n for s, n in code.sizes.items() if s not in (buffers or ())}) | (buffers or {})
+        for space, memory in self.buffers.items():
+            self.set(space, memory.ctypes.data)
+        self.set(frame.CLEARS, buffers is None)
+        self.set(frame.LOCK, ctypes.addressof(_ATOMIC_LOCK))
+        self.set(SUBBLOCK_NUM, 1)
+
+    def set(self, key: Hashable, value: int) -> None:
+        if (slot := self.frame.slots.get(key)) is not None:
+            self.frame.ints[slot] = value
+
+    def begin(self, launch: Launch, counter: ctypes.c_int64, end: int, fuel: int) -> None:
+        """Prepares to take blocks from `counter` until it reaches `end`."""
+        ints, slots = self.frame.ints, self.frame.slots
+        for position, numbers, slot, field in self.code.inputs:
+            getattr(self.frame, numbers)[slot] = field(launch.arguments[position])
+        ints[slots[frame.NEXT_BLOCK]], ints[slots[frame.END_BLOCK]] = ctypes.addressof(counter), end
+        ints[slots[frame.FUEL]], ints[slots[BLOCK_NUM]] = fuel, launch.blocks
+
+    def serve(self, site: Site, launch: Launch) -> None:
+        if site.stmt is None:
+            self.set(frame.FUEL, _FUEL)
+            return
+        core = CoreState(self.frame, self.buffers, launch.arrays())
+        try:
+            if site.step is not None:
+                core.execute(site.step)
+                return
+            if isinstance(site.stmt, Issue):
+                core.check(site.stmt)
+            for value in site.values:
+                core.value(value)
+        except PtileError as error:
+            raise located(error, site.stmt, core) from None
+        raise AssertionError(f"native code faults where the reference engine does not, at {site.stmt.location}")
+
+
+class NativeCode:
+    def __init__(self, program: Program) -> None:
+        driver = Driver(program, host())
+        self.program, self.layout, self.sites, self.sizes = program, driver.layout, driver.sites, driver.sizes
+        self.function = jit.load(driver.text, host())
+        self.layout[BLOCK_NUM]
+        self.inputs = [
+            (position, "floats" if isinstance(key, Var) and key.kind == "float" else "ints", self.layout[key], field)
+            for position, param in enumerate(program.params)
+            for key, field in _fields(param)
+            if key in self.layout.slots
+        ]
+        self._idle: list[Worker] = []
+
+    def take_worker(self) -> Worker:
+        try:
+            return self._idle.pop()
+        except IndexError:
+            return Worker(self)
+
+    def release(self, worker: Worker) -> None:
+        self._idle.append(worker)
+
+    def run(self, launch: Launch, threads: int | None = None, buffers: Buffers | None = None) -> None:
+        worker = self.take_worker() if buffers is None else Worker(self, buffers)
+        worker.counter.value = 0
+        worker.begin(launch, worker.counter, launch.blocks, _FIRST_FUEL)
+        site = self.function(worker.frame.address, 0)
+        if site:
+            _Team(self, launch, worker.counter, threads).lead(worker, site)
+        if buffers is None:
+            self.release(worker)
+
+
+def _fields(param: Any) -> list[tuple[Hashable, Callable[[Any], Any]]]:
+    """The slots that an argument fills, each with the function that takes its value from the argument."""
+    if isinstance(param, Var):
+        return [(param, lambda number: number)]
+    fields: list[tuple[Hashable, Callable[..., Any]]] = [(param, lambda a: a.address), (param.dense, lambda a: a.dense)]
+    fields += [(param.low, lambda a: a.span[0]), (param.high, lambda a: a.span[1])]
+    fields += [(var, lambda a, k=k: a.shape[k]) for k, var in enumerate(param.shape)]
+    return fields + [(var, lambda a, k=k: a.strides[k]) for k, var in enumerate(param.strides)]
+
+
+class NativeCores:
+    """Cores that wait for one another. Each stops at a signal or a wait, and the scheduler picks the next to run."""
+
+    def __init__(self, programs: tuple[Program, ...]) -> None:
+        self.plan = Plan(programs)
+        self.codes = {program.core: NativeCode(program) for program in programs}
+
+    def run(self, launch: Launch, threads: int | None = None, buffers: Buffers | None = None) -> None:
+        def start(core: CoreId, memory: Buffers) -> Running:
+            code = self.codes[core.kind]
+            worker = Worker(code, memory)
+            worker.counter.value = core.block
+            worker.begin(launch, worker.counter, core.block + 1, _FUEL // 16)
+            worker.set(SUBBLOCK_IDX, core.subblock)
+            worker.set(SUBBLOCK_NUM, core.subblocks)
+            state, number = CoreState(worker.frame, worker.buffers, launch.arrays()), 0
+            while number := code.function(worker.frame.address, number):
+                site = code.sites[number]
+                if isinstance(site.step, Signal | Await):
+                    assert isinstance(site.stmt, Issue)
+                    yield Request(site.step, state.value(site.step.id), site.stmt)
+                else:
+                    worker.serve(site, launch)
+                    if site.kind == "refuel":
+                        yield None
+
+        count = min(threads or pool.cores(), launch.blocks, pool.MAX_THREADS)
+        Scheduler(self.plan, launch.blocks, start).run(pool.helpers(), count)
+
+
+class _Team:
+    """The threads of a launch that has outlasted its first fuel."""
+
+    def __init__(self, code: NativeCode, launch: Launch, counter: ctypes.c_int64, threads: int | None) -> None:
+        self.code, self.launch, self.counter = code, launch, counter
+        self.threads = min(threads or pool.cores(), pool.MAX_THREADS)
+        self.last_wanted = (
+            launch.blocks
+        )  # later blocks are abandoned; earlier ones finish, so the first fault is certain
+        self.faults: dict[int, Exception] = {}
+
+    def lead(self, worker: Worker, site: int) -> None:
+        futures: list[Future[None]] = []
+        try:
+            if self.code.sites[site].kind != "fault":
+                for _ in range(min(self.threads - 1, self.launch.blocks - self.counter.value)):
+                    futures.append(pool.helpers().submit(self._help))
+            self._drive(worker, site)
+            wait([future for future in futures if not future.cancel()])
+        except BaseException:  # Ctrl-C: the arguments must outlive every thread that uses them
+            self._abandon_after(-1)
+            wait(futures)
+            raise
+        for future in futures:
+            if not future.cancelled():
+                future.result()
+        if self.faults:
+            raise self.faults[min(self.faults)]
+
+    def _abandon_after(self, block: int) -> None:
+        self.last_wanted = min(self.last_wanted, block)
+        self.counter.value = self.launch.blocks
+
+    def _help(self) -> None:
+        worker = self.code.take_worker()
+        worker.begin(self.launch, self.counter, self.launch.blocks, _FUEL)
+        self._drive(worker, self.code.function(worker.frame.address, 0))
+        self.code.release(worker)
+
+    def _drive(self, worker: Worker, site: int) -> None:
+        while site and (block := worker.frame[BLOCK_IDX]) <= self.last_wanted:
+            try:
+                worker.serve(self.code.sites[site], self.launch)
+            except Exception as error:
+                self.faults[block] = error
+                self._abandon_after(block)
+                return
+            site = self.code.function(worker.frame.address, site)

@@ -1,0 +1,61 @@
+"""The 64-bit slots that hold all of a core's state, so that native code can stop and be resumed at any site."""
+
+from collections.abc import Hashable, Iterator, MutableMapping
+from typing import Any
+
+import numpy as np
+
+from ptile.ir.expr import Var
+
+# The slots that every frame has
+FUEL = "fuel"  # work left before the code returns to Python, where Ctrl-C is noticed
+NEXT_BLOCK = "next block"  # the address of the counter that threads take blocks from
+END_BLOCK = "end block"
+LOCK = "lock"  # the address of the lock around atomic steps
+CLEARS = "clears"  # whether a block starts with zeroed buffers
+
+
+def reach(space: str) -> Hashable:
+    """The slot for how far the tiles of the last block reached in a buffer. The space itself keys its address."""
+    return "reach", space
+
+
+class Layout:
+    def __init__(self) -> None:
+        self.slots: dict[Hashable, int] = {}
+
+    def __getitem__(self, key: Hashable) -> int:
+        return self.slots.setdefault(key, len(self.slots))
+
+
+class Frame(MutableMapping[Var, Any]):
+    """Seen as a mapping, it gives the reference engine the variables of native code that has stopped."""
+
+    def __init__(self, layout: Layout) -> None:
+        self.slots = layout.slots
+        self._memory = np.zeros(len(self.slots) + 16, np.int64)  # the spare slots keep threads off each other's lines
+        self.address: int = self._memory.ctypes.data
+        self.ints = self._memory.data.cast("B").cast("q")
+        self.floats = self._memory.data.cast("B").cast("d")
+
+    def __getitem__(self, var: Var) -> Any:
+        slot = self.slots[var]
+        return (
+            self.floats[slot]
+            if var.kind == "float"
+            else bool(self.ints[slot])
+            if var.kind == "bool"
+            else self.ints[slot]
+        )
+
+    def __setitem__(self, var: Var, value: Any) -> None:
+        (self.floats if var.kind == "float" else self.ints)[self.slots[var]] = value
+
+    def __delitem__(self, var: Var) -> None:
+        self[var] = 0
+
+    def __iter__(self) -> Iterator[Var]:
+        return (key for key in self.slots if isinstance(key, Var))
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)

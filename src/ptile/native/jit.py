@@ -1,0 +1,55 @@
+"""From LLVM text to a function in this process."""
+
+import ctypes
+import hashlib
+import itertools
+import threading
+from functools import cache, lru_cache
+from typing import Any
+
+import llvmlite.binding as llvm
+
+from ptile.native import cache as disk
+from ptile.native.cpu import Cpu
+
+_SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_int32)  # calls release the GIL
+_LOCK = threading.Lock()
+_NUMBERS = itertools.count()
+
+
+@cache
+def _machine(cpu: Cpu) -> Any:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    return llvm.Target.from_triple(cpu.triple).create_target_machine(
+        cpu.name, cpu.features, 2, "pic", "small", jit=True
+    )
+
+
+@cache
+def _linker(cpu: Cpu) -> Any:
+    """ORC, which reports a missing symbol where MCJIT would crash."""
+    return llvm.create_lljit_compiler(_machine(cpu), suppress_errors=True)
+
+
+def object_code(text: str, cpu: Cpu) -> bytes:
+    key = hashlib.sha256(f"{llvm.llvm_version_info} {cpu}\n{text}".encode()).hexdigest()
+    code = disk.fetch(key)
+    if code is None:
+        module = llvm.parse_assembly(text, llvm.create_context())
+        module.triple, module.data_layout = cpu.triple, str(_machine(cpu).target_data)
+        module.verify()
+        code = bytes(_machine(cpu).emit_object(module))
+        disk.store(key, code)
+    return code
+
+
+@lru_cache(maxsize=512)
+def load(text: str, cpu: Cpu) -> Any:
+    """The module's `run`, which keeps its code mapped for as long as it lives."""
+    with _LOCK:
+        builder = llvm.JITLibraryBuilder().add_object_img(object_code(text, cpu)).add_current_process()
+        library = builder.export_symbol("run").link(_linker(cpu), f"kernel{next(_NUMBERS)}")
+    function: Any = _SIGNATURE(library["run"])
+    function.library = library
+    return function

@@ -1,0 +1,115 @@
+"""The routine of a `Map`: vectors where the geometry allows, and single elements for what is left."""
+
+from ptile.ir.access import Access, Axis
+from ptile.ir.expr import same
+from ptile.ir.lanes import Lane
+from ptile.ir.steps import Map
+from ptile.native import formulas
+from ptile.native.routine import Grid, Routine
+from ptile.native.text import Int
+
+_SHORT_FORMULA = 16  # nodes; a longer one is not repeated for a second, narrower vector
+_GATHERED = 8  # the widest vector that is put together from single elements
+
+
+def _dense(axis: Axis) -> bool:
+    return same(axis.strides[0], 1) or (axis.usually_dense and not isinstance(axis.strides[0], int))
+
+
+def _runs_down(accesses: list[Access]) -> bool:
+    """Whether vectors should lie along the rows' axis. The first access that has a dense axis decides."""
+    dst = accesses[0]
+    if same(dst.rows.count, 1) or same(dst.cols.count, 1):
+        return not same(dst.rows.count, 1)
+    return next((_dense(a.rows) for a in accesses if _dense(a.rows) != _dense(a.cols)), False)
+
+
+class MapWriter:
+    def __init__(self, code: Routine, step: Map) -> None:
+        self.code = code
+        self.transposed = _runs_down([step.dst, *step.reads])
+        self.formula = code.prepared(step.value)
+        self.dst = Grid(code, step.dst, self.transposed)
+        self.sources = {n: Grid(code, n.data, self.transposed) for n in self.formula.nodes if n.op == "load"}
+        self.rows, self.cols = map(code.integer, step.dst.shape[::-1] if self.transposed else step.dst.shape)
+        self.grids = [self.dst, *self.sources.values()]
+        self.width = self._width()
+        self.height, self.across = self._transposition()
+        if any(not (g.dense or g.cols.repeats or g in self.across) for g in self.grids):
+            self.width, self.height, self.across = min(self.width, _GATHERED), 1, []
+
+    def _width(self) -> int:
+        """Two registers of the widest type, unless rows or fractals are shorter."""
+        varying = [node for node in self.formula.nodes if node not in self.code.uniform and node.op != "const"]
+        widest = max(node.dtype.bits for node in (self.formula, *varying))
+        width = min(64, 2 * self.code.cpu.vector_bytes * 8 // max(widest, 8))
+        if isinstance(self.cols, int):
+            width = min(width, 1 << max(self.cols, 1).bit_length() - 1)
+        return min([width, *(grid.cols.longest_run() for grid in self.grids if grid.dense)])
+
+    def _transposition(self) -> tuple[int, list[Grid]]:
+        """The sources that are dense along the other axis, and how many rows of them one block takes."""
+        across = [g for g in self.sources.values() if g.rows.dense and not (g.dense or g.cols.repeats or g.packed)]
+        if not across:
+            return 1, []
+        height = 128 // across[0].dtype.bits
+        width = min([max(self.width, height), self.code.cpu.vector_bytes // 16 * height])
+        width = min([width, *(g.cols.longest_run() for g in self.grids if g.dense or g in across)])
+        fits = all(g.dtype.bits * height == 128 and g.rows.longest_run() >= height for g in across)
+        if not fits or width < height or any(isinstance(n, int) and n < height for n in (self.rows, self.cols)):
+            return 1, []
+        self.width = width
+        return height, across
+
+    def write(self) -> None:
+        code, rows, cols = self.code, self.rows, self.cols
+        conditions = [c for g in self.grids if g.dense for c in g.cols.conditions(self.width, dense=True)]
+        for grid in self.across:
+            conditions += grid.rows.conditions(self.height, dense=True) + grid.cols.conditions(self.width, dense=False)
+        vectorised = code.select(code.all(conditions), cols, 0) if conditions else cols
+        if not self.across:
+            with code.loop(0, rows) as row:
+                self._row(row.index, vectorised)
+            return
+        block_rows, block_cols = code.round_down(rows, self.height), code.round_down(vectorised, self.width)
+        with code.loop(0, block_rows, self.height) as row, code.loop(0, block_cols, self.width) as col:
+            blocks = {g: g.load_across(row.index, col.index, self.height, self.width) for g in self.across}
+            for k in range(self.height):
+                self._vector(code.add(row.index, k), col.index, self.width, {g: v[k] for g, v in blocks.items()})
+        if (block_rows, block_cols) != (rows, cols):
+            with code.loop(code.select(code.compare("eq", block_cols, cols), block_rows, 0), rows) as row:
+                self._span(row.index, code.select(code.compare("slt", row.index, block_rows), block_cols, 0), cols, 1)
+
+    def _row(self, row: Int, vectorised: Int) -> None:
+        for grid in self.grids:  # no pass would move these out of the inner loops
+            self.code.offset(grid.pointer, grid.rows.offset(row), grid.kind)
+        short = len(self.formula.nodes) - len(self.code.uniform) <= _SHORT_FORMULA
+        done: Int = 0
+        for width in [self.width] + [_GATHERED] * (short and self.width > _GATHERED):
+            if width > 1:
+                done = self._span(row, done, self.code.round_down(vectorised, width), width)
+        self._span(row, done, self.cols, 1)
+
+    def _span(self, row: Int, start: Int, stop: Int, width: int) -> Int:
+        if isinstance(start, int) and isinstance(stop, int) and stop - start <= 2 * width:
+            for col in range(start, stop, width):
+                self._vector(row, col, width, {})
+        elif start != stop:
+            with self.code.loop(start, stop, width) as loop:
+                self._vector(row, loop.index, width, {})
+        return stop
+
+    def _vector(self, row: Int, col: Int, width: int, loaded: dict[Grid, str]) -> None:
+        def leaf(node: Lane) -> str:
+            if node.op == "load":
+                grid = self.sources[node]
+                return loaded.get(grid) or grid.load(row, col, width, grid.dense)
+            along = (node.op == "col") != self.transposed
+            return self.code.position(col if along else row, width, along)
+
+        value = formulas.emit(self.code, self.formula, width, leaf, self.code.uniform)
+        self.dst.store(row, col, width, self.dst.dense, value)
+
+
+def write_map(code: Routine, step: Map) -> None:
+    MapWriter(code, step).write()

@@ -1,0 +1,21 @@
+"""The threads that help the calling one, kept from launch to launch."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+
+MAX_THREADS = 1024
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@cache
+def helpers() -> ThreadPoolExecutor:
+    """It starts a thread only when none is idle."""
+    return ThreadPoolExecutor(MAX_THREADS, "ptile")
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=helpers.cache_clear)  # threads do not survive a fork

@@ -1,0 +1,45 @@
+"""The primitives of `ir.lanes`, on NumPy arrays."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ptile.ir.lanes import Lane
+
+Array = NDArray[Any]
+
+
+def _divide(a: Array, b: Array) -> Any:
+    return a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b
+
+
+def _in_f64(function: np.ufunc) -> Callable[[Array], Any]:
+    """NumPy's own f32 functions can be more than 2 ulp out."""
+    return lambda x: function(x, dtype=np.float64).astype(x.dtype)
+
+
+PRIMITIVES: dict[str, Callable[..., Any]] = {
+    **{"add": np.add, "sub": np.subtract, "mul": np.multiply, "div": _divide, "neg": np.negative, "abs": np.abs},
+    **{"lt": np.less, "le": np.less_equal, "eq": np.equal, "ne": np.not_equal, "select": np.where},
+    **{"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor, "shl": np.left_shift, "shr": np.right_shift},
+    **{"floor": np.floor, "ceil": np.ceil, "trunc": np.trunc, "rint": np.rint, "sqrt": np.sqrt},
+    **{"exp": _in_f64(np.exp), "log": _in_f64(np.log)},
+}
+
+
+def evaluate(formula: Lane, leaf: Callable[[Lane], Array]) -> Array:
+    """`leaf` gives the arrays of the leaves other than constants. The result broadcasts to the rectangle."""
+    values: dict[Lane, Array] = {}
+    for node in formula.nodes:
+        args = [values[arg] for arg in node.args]
+        if node.op == "const":
+            values[node] = np.array([[node.data]], node.dtype.storage)
+        elif node.op == "convert":
+            values[node] = args[0].astype(node.dtype.storage)
+        elif node.op == "bitcast":
+            values[node] = args[0].view(node.dtype.storage)
+        else:
+            values[node] = PRIMITIVES[node.op](*args) if args else leaf(node)
+    return values[formula]

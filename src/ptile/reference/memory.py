@@ -1,0 +1,109 @@
+"""An access whose values are known, as a place in a NumPy array of bytes."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ptile.machine.dtypes import DType
+from ptile.reference.formulas import Array
+from ptile.runtime.buffers import Bytes
+
+
+class Line(NamedTuple):
+    """An `Axis` of integers."""
+
+    length: int
+    strides: tuple[int, ...]
+    sizes: tuple[int, ...]
+    start: int
+
+    def offsets(self) -> NDArray[np.int64]:
+        position = np.arange(self.start, self.start + self.length, dtype=np.int64)
+        total = np.zeros_like(position)
+        for size, stride in zip(self.sizes, self.strides):
+            position, digit = np.divmod(position, size)
+            total += digit * stride
+        return total + position * self.strides[-1]
+
+
+class Place(NamedTuple):
+    """`base` is the position in `memory` of the access's base."""
+
+    memory: Bytes
+    dtype: DType
+    base: int
+    rows: Line
+    cols: Line
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return max(self.rows.length, 0), max(self.cols.length, 0)
+
+    def offsets(self) -> NDArray[np.int64]:
+        """Of every element from the base, in elements."""
+        return self.rows.offsets()[:, None] + self.cols.offsets()
+
+    def row(self, index: int) -> "Place":
+        return self._replace(rows=self.rows._replace(length=1, start=self.rows.start + index))
+
+    def _strided(self) -> Array | None:
+        rows, cols, size = self.rows, self.cols, self.dtype.bits // 8
+        if rows.sizes or cols.sizes or not size:
+            return None
+        first = self.base + (rows.start * rows.strides[0] + cols.start * cols.strides[0]) * size
+        strides = [line.strides[0] * size if line.length > 1 else 0 for line in (rows, cols)]
+        return np.ndarray(self.shape, self.dtype.storage, self.memory, first, strides)
+
+    def _indexed(self) -> tuple[Array, NDArray[np.int64]]:
+        size = self.dtype.bits // 8
+        skew = self.base % size
+        typed = np.ndarray((len(self.memory) - skew) // size, self.dtype.storage, self.memory, skew)
+        return typed, self.offsets() + self.base // size
+
+    def _packed(self) -> tuple[NDArray[np.int64], NDArray[np.uint8], int]:
+        """For elements smaller than a byte: the byte of each, its shift there, and their mask."""
+        bits = self.offsets() * self.dtype.bits
+        return self.base + (bits >> 3), (bits & 7).astype(np.uint8), (1 << self.dtype.bits) - 1
+
+    def read(self) -> Array:
+        """May share memory with the place."""
+        if 0 in self.shape:
+            return np.zeros(self.shape, self.dtype.storage)
+        if (view := self._strided()) is not None:
+            return view
+        if self.dtype.bits < 8:
+            index, shift, mask = self._packed()
+            return np.asarray(self.memory[index] >> shift & mask).view(self.dtype.storage)
+        typed, index = self._indexed()
+        return typed.take(index)
+
+    def write(self, values: Array) -> None:
+        if 0 in self.shape:
+            return
+        if np.may_share_memory(values, self.memory):
+            values = values.copy()
+        if not self.overlaps_itself() and (view := self._strided()) is not None:
+            view[...] = values
+        elif self.dtype.bits < 8:
+            index, shift, mask = self._packed()
+            np.bitwise_and.at(self.memory, index, ~(mask << shift))
+            np.bitwise_or.at(self.memory, index, (values.view(np.uint8) & mask) << shift)
+        else:
+            typed, index = self._indexed()
+            typed[index] = values
+
+    def overlaps_itself(self) -> bool:
+        """False only where no two positions share an element."""
+        levels = []
+        for line in (self.rows, self.cols):
+            left = line.start + line.length if line.sizes else line.length
+            for size, stride in zip((*line.sizes, left), line.strides):
+                levels.append((abs(stride), min(size, left)))
+                left = -(-left // size)
+        covered = 1
+        for stride, count in sorted(levels):
+            if count > 1 and stride < covered:
+                return True
+            covered += (count - 1) * stride
+        return False

@@ -1,0 +1,33 @@
+"""One run of a program: its arguments and its number of blocks."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ptile.ir.arrays import HostArray
+from ptile.ir.expr import Var
+from ptile.ir.program import Program
+from ptile.ir.tensor import ArrayParam
+
+
+@dataclass(frozen=True, slots=True)
+class Launch:
+    """`arguments` has a `HostArray` or a number for each parameter of the program."""
+
+    program: Program
+    arguments: Sequence[Any]
+    blocks: int
+
+    def arrays(self) -> dict[ArrayParam, HostArray]:
+        return {p: a for p, a in zip(self.program.params, self.arguments) if isinstance(p, ArrayParam)}
+
+    def variables(self) -> dict[Var, Any]:
+        values: dict[Var, Any] = {}
+        for param, argument in zip(self.program.params, self.arguments):
+            if isinstance(param, Var):
+                values[param] = argument
+            else:
+                values.update(zip(param.shape, argument.shape))
+                values.update(zip(param.strides, argument.strides))
+                values.update({param.low: argument.span[0], param.high: argument.span[1], param.dense: argument.dense})
+        return values

@@ -1,0 +1,258 @@
+"""Runs cores that wait for one another, on any number of threads.
+
+An engine presents each core as a generator. A thread takes a block and runs its cores in turn until none can go on; a
+signal from another block puts it back in the queue. On one thread the order is always the same.
+"""
+
+import threading
+from collections import defaultdict, deque
+from collections.abc import Callable, Generator, Hashable, Iterator
+from concurrent.futures import Executor, wait
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from ptile.errors import PtileError
+from ptile.ir.program import CoreKind, Program, walk
+from ptile.ir.steps import SECOND_CORE, Await, Issue, Signal, Step
+from ptile.machine.enums import TileType
+from ptile.machine.targets import SECOND_VEC
+from ptile.runtime.buffers import Buffers, aligned_zeros, allocate, buffer_sizes
+
+MAX_WAITING_BLOCKS = 4096  # blocks that wait for one another all hold their buffers at once
+_LISTED = 6
+
+
+class CoreId(NamedTuple):
+    """`kind` is None in a kernel without sections."""
+
+    block: int
+    kind: CoreKind | None
+    subblock: int = 0
+
+    @property
+    def subblocks(self) -> int:
+        return 2 if self.kind == "vector" else 1
+
+    def __str__(self) -> str:
+        core = {None: "", "cube": "the cube core (AIC) of ", "vector": f"vector core AIV{self.subblock} of "}[self.kind]
+        return f"{core}block {self.block}"
+
+
+class Request(NamedTuple):
+    """A signal's `token` is handed to the wait that takes it, in a list with those of the signals that it joins."""
+
+    step: Signal | Await
+    id: int
+    issue: Issue
+    token: Any = None
+
+
+Running = Generator[Request | None, list[Any] | None, None]  # None lets the other cores have a turn
+
+
+def _steps(programs: tuple[Program, ...]) -> Iterator[Step]:
+    return (step for p in programs for stmt in walk(p.body) if isinstance(stmt, Issue) for step in stmt.steps)
+
+
+def needs_scheduler(programs: tuple[Program, ...]) -> bool:
+    return len(programs) > 1 or any(isinstance(step, Signal | Await) for step in _steps(programs))
+
+
+class Plan:
+    """What is the same for every block of every launch."""
+
+    def __init__(self, programs: tuple[Program, ...]) -> None:
+        self.mixed = len(programs) > 1
+        self.joins_blocks = any(isinstance(s, Signal) and s.audience in ("kind", "all") for s in _steps(programs))
+        self.sizes: dict[str, int] = {}
+        for program in programs:
+            for space, size in buffer_sizes(program)[0].items():
+                self.sizes[space] = max(self.sizes.get(space, 0), size)
+
+    def cores(self, block: int) -> list[CoreId]:
+        if not self.mixed:
+            return [CoreId(block, None)]
+        return [CoreId(block, "cube"), CoreId(block, "vector", 0), CoreId(block, "vector", 1)]
+
+    def buffers(self) -> list[Buffers]:
+        """Each vector core has its own Vec buffer. All three cores can name the others, for A5's direct paths."""
+        shared = allocate(self.sizes)
+        if not self.mixed:
+            return [shared]
+        second = aligned_zeros(self.sizes.get(TileType.Vec, 0))
+        return [shared | {SECOND_VEC: second}, shared, shared | {TileType.Vec: second}]
+
+
+class Flag(NamedTuple):
+    core: CoreId
+    from_peer: bool
+    id: int
+
+
+class Deadlock(PtileError):
+    """`waits` has every core that cannot go on."""
+
+    def __init__(self, waits: dict[CoreId, Request], finished: list[CoreId]) -> None:
+        (core, first), *others = waits.items()
+        fix = "make each core signal as often as the others wait, and signal before it waits itself"
+        super().__init__("deadlock", f"{_waiting(core, first)}, and nothing will raise it", fix, first.issue.location)
+        self.waits = waits
+        self.details += [f"{_waiting(c, request)}, at {request.issue.location}" for c, request in others[:_LISTED]]
+        self.details += [f"{c} has finished" for c in finished[:_LISTED]]
+
+
+def _waiting(core: CoreId, request: Request) -> str:
+    return f"{core} waits in {request.issue.call.op} (pipe {request.step.pipe}) for cross-core flag {request.id}"
+
+
+@dataclass
+class _Block:
+    number: int
+    running: dict[CoreId, Running]
+    waits: dict[CoreId, Request] = field(default_factory=dict)
+
+
+class Scheduler:
+    """After a run, `flags` has the counts that no wait took, each as the tokens of its signals."""
+
+    def __init__(self, plan: Plan, blocks: int, start: Callable[[CoreId, Buffers], Running]) -> None:
+        if plan.joins_blocks and blocks > MAX_WAITING_BLOCKS:
+            message = f"{blocks} blocks wait for one another, and at most {MAX_WAITING_BLOCKS} may"
+            raise PtileError("limit", message, "use about as many blocks as the device has cores")
+        self.plan, self.blocks, self.start = plan, blocks, start
+        self.flags: dict[Flag, deque[list[Any]]] = {}
+        self._joining: dict[Hashable, dict[CoreId, deque[Any]]] = defaultdict(dict)
+        self._ready: deque[_Block] = deque()
+        self._parked: dict[int, _Block] = {}
+        self._started = self._busy = 0
+        self._last_wanted = blocks
+        self._faults: dict[int, Exception] = {}
+        self._changed = threading.Condition()
+
+    def run(self, helpers: Executor | None = None, threads: int = 1) -> None:
+        futures = [helpers.submit(self._work) for _ in range(threads - 1)] if helpers else []
+        try:
+            self._work()
+        except BaseException:
+            self._abandon_after(-1)
+            raise
+        finally:
+            wait(futures)
+        if self._faults:
+            raise self._faults[min(self._faults)]
+        if self._parked:
+            raise self._deadlock([self._parked[number] for number in sorted(self._parked)])
+
+    def _deadlock(self, blocks: list[_Block]) -> Deadlock:
+        waits = {core: block.waits[core] for block in blocks for core in block.running}
+        numbers = range(self.blocks) if self.plan.joins_blocks else [blocks[0].number]
+        return Deadlock(waits, [core for number in numbers for core in self.plan.cores(number) if core not in waits])
+
+    def _abandon_after(self, block: int) -> None:
+        with self._changed:
+            self._last_wanted = min(self._last_wanted, block)
+            self._changed.notify_all()
+
+    def _work(self) -> None:
+        while block := self._take():
+            try:
+                self._advance(block)
+            except Exception as error:
+                self._faults[block.number] = error
+                self._abandon_after(block.number - 1)
+            finally:
+                with self._changed:
+                    self._busy -= 1
+                    self._changed.notify_all()
+
+    def _take(self) -> _Block | None:
+        with self._changed:
+            while self._last_wanted == self.blocks:
+                if not self._ready and self._started < self.blocks:
+                    cores = zip(self.plan.cores(self._started), self.plan.buffers())
+                    self._ready.append(
+                        _Block(self._started, {core: self.start(core, memory) for core, memory in cores})
+                    )
+                    self._started += 1
+                if self._ready:
+                    self._busy += 1
+                    return self._ready.popleft()
+                if not self._busy:
+                    break
+                self._changed.wait()
+            return None
+
+    def _advance(self, block: _Block) -> None:
+        while block.running and block.number <= self._last_wanted:
+            for core in list(block.running):
+                self._turn(block, core)
+            with self._changed:
+                if block.running and all(self._is_stuck(block, core) for core in block.running):
+                    if not self.plan.joins_blocks:
+                        raise self._deadlock([block])
+                    self._parked[block.number] = block
+                    return
+
+    def _is_stuck(self, block: _Block, core: CoreId) -> bool:
+        return core in block.waits and _awaited(core, block.waits[core]) not in self.flags
+
+    def _turn(self, block: _Block, core: CoreId) -> None:
+        """Runs a core until it signals or has to wait."""
+        while True:
+            tokens = None
+            if core in block.waits:
+                with self._changed:
+                    flag = _awaited(core, block.waits[core])
+                    if flag not in self.flags:
+                        return
+                    tokens = self.flags[flag].popleft()
+                    if not self.flags[flag]:
+                        del self.flags[flag]
+                del block.waits[core]
+            try:
+                request = block.running[core].send(tokens)
+            except StopIteration:
+                del block.running[core]
+                return
+            if request is None:
+                return
+            if isinstance(request.step, Signal):
+                with self._changed:
+                    self._signal(core, request.step, request)
+                return
+            block.waits[core] = request
+
+    def _signal(self, core: CoreId, step: Signal, request: Request) -> None:
+        number, mates = request.id, self.plan.cores(core.block)
+        if step.audience == "peer":
+            if core.kind == "cube":
+                self._raise(Flag(mates[1 + number // SECOND_CORE], True, number % SECOND_CORE), [request.token])
+            elif core.kind:
+                self._raise(Flag(mates[0], True, number + SECOND_CORE * core.subblock), [request.token])
+            return
+        alike = sum(mate.kind == core.kind for mate in mates)
+        group, size = {
+            "partners": ((core.block, core.kind), alike),
+            "pair": ((core.block, core.kind), alike),
+            "kind": (core.kind, alike * self.blocks),
+            "all": (None, len(mates) * self.blocks),
+        }[step.audience]
+        arrived = self._joining[key := (step.audience, group, number)]
+        arrived.setdefault(core, deque()).append(request.token)
+        if len(arrived) < size:
+            return
+        tokens = [queue.popleft() for queue in arrived.values()]
+        self._joining[key] = {sender: queue for sender, queue in arrived.items() if queue}
+        for receiver in [mate for mate in mates if mate.kind != core.kind] if step.audience == "partners" else arrived:
+            self._raise(Flag(receiver, False, number), tokens)
+
+    def _raise(self, flag: Flag, tokens: list[Any]) -> None:
+        self.flags.setdefault(flag, deque()).append(tokens)
+        if block := self._parked.pop(flag.core.block, None):
+            self._ready.append(block)
+            self._changed.notify()
+
+
+def _awaited(core: CoreId, request: Request) -> Flag:
+    assert isinstance(request.step, Await)
+    return Flag(core, request.step.from_peer, request.id)
