@@ -1,0 +1,60 @@
+"""PTO tile kernels for Ascend NPUs: written in Python, and run on a CPU at native speed."""
+
+from typing import Any as _Any
+
+import numpy as _np
+
+from ptile.core import Core as Core
+from ptile.decorator import Const as Const, kernel as kernel
+from ptile.errors import PtileError as PtileError
+from ptile.ir.fifo import Fifo as Fifo
+from ptile.ir.tensor import GlobalTensor as GlobalTensor
+from ptile.ir.tile import Tile as Tile
+from ptile.isa import *
+from ptile.launcher import Kernel as Kernel
+from ptile.machine import dtypes as _dtypes
+from ptile.machine.dtypes import f4e1m2x2 as f4e1m2x2, f4e2m1x2 as f4e2m1x2, hif8 as hif8
+from ptile.machine.enums import (
+    AccToVecMode as AccToVecMode,
+    AtomicType as AtomicType,
+    BLayout as BLayout,
+    CompactMode as CompactMode,
+    Direction as Direction,
+    FillPadMode as FillPadMode,
+    GatherAxis as GatherAxis,
+    Layout as Layout,
+    MaskPattern as MaskPattern,
+    PadValue as PadValue,
+    Phase as Phase,
+    Pipe as Pipe,
+    Precision as Precision,
+    ReluPreMode as ReluPreMode,
+    RoundMode as RoundMode,
+    SaturationMode as SaturationMode,
+    ScatterAxis as ScatterAxis,
+    SLayout as SLayout,
+    SyncCoreType as SyncCoreType,
+    TileSplitAxis as TileSplitAxis,
+    TileType as TileType,
+)
+from ptile.queries import (
+    block_idx as block_idx,
+    block_num as block_num,
+    cube as cube,
+    subblock_idx as subblock_idx,
+    subblock_num as subblock_num,
+    target as target,
+    unroll as unroll,
+    vector as vector,
+)
+
+f16, f32 = _np.float16, _np.float32
+i8, i16, i32, i64 = _np.int8, _np.int16, _np.int32, _np.int64
+u8, u16, u32, u64 = _np.uint8, _np.uint16, _np.uint32, _np.uint64
+
+
+def __getattr__(name: str) -> _Any:
+    """The types of ml_dtypes, which is slow to import, are looked up on first use."""
+    if name in ("bf16", "f8e4m3", "f8e5m2", "f8e8m0"):
+        return _dtypes.BY_NAME[name].array.type
+    raise AttributeError(f"module 'ptile' has no attribute {name!r}")

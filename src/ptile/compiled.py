@@ -1,0 +1,65 @@
+"""A complete program, with the engines that run it."""
+
+import numbers
+from functools import cached_property
+from typing import Protocol
+
+from ptile import passes
+from ptile.errors import PtileError
+from ptile.ir.analysis import written_arrays
+from ptile.ir.program import Program
+from ptile.ir.tensor import ArrayParam
+from ptile.reference.interpreter import Interpreter
+from ptile.runtime.buffers import Buffers
+from ptile.runtime.launch import Launch
+from ptile.runtime.scheduler import needs_scheduler
+
+ENGINES = ("native", "reference")
+MAX_BLOCKS = 1 << 31
+
+
+class Engine(Protocol):
+    def run(self, launch: Launch, threads: int | None = None, buffers: Buffers | None = None) -> None: ...
+
+
+def check_count(name: str, count: object) -> None:
+    if not (type(count) is int or isinstance(count, numbers.Integral)) or int(count) < 1:
+        raise PtileError("operand", f"{name}={count!r} is not a positive integer", f"pass {name}=1 or more")
+    if int(count) > MAX_BLOCKS:
+        raise PtileError("limit", f"{name}={count} is more than {MAX_BLOCKS}", "loop inside the kernel")
+
+
+def check_engine(name: object) -> None:
+    if name not in ENGINES:
+        raise PtileError("operand", f"there is no engine {name!r}", f"use one of: {', '.join(ENGINES)}")
+
+
+class Compiled:
+    """`program` has every address and flag filled in, and `lowered` is its expansion for each kind of core."""
+
+    def __init__(self, program: Program, lowered: tuple[Program, ...] = ()) -> None:
+        self.program, self.lowered = program, lowered or passes.lower(program)
+        written = written_arrays(tuple(stmt for part in self.lowered for stmt in part.body))
+        arrays = [(k, param) for k, param in enumerate(program.params) if isinstance(param, ArrayParam)]
+        self.outputs = [(k, param, written[param]) for k, param in arrays if param in written]
+
+    @cached_property
+    def native(self) -> Engine:
+        from ptile.native.engine import NativeCode, NativeCores  # LLVM is loaded only by those who use it
+
+        return NativeCores(self.lowered) if needs_scheduler(self.lowered) else NativeCode(self.lowered[0])
+
+    @cached_property
+    def reference(self) -> Engine:
+        return Interpreter(self.lowered)
+
+    def check_outputs(self, launch: Launch) -> None:
+        for position, param, location in self.outputs:
+            if not launch.arguments[position].array.flags.writeable:
+                message = f"`{param.name}` is written here, but its array is read-only"
+                raise PtileError("operand", message, "pass a writable array, such as a copy", location)
+
+    def run(self, launch: Launch, engine: str, threads: int | None = None, buffers: Buffers | None = None) -> None:
+        check_engine(engine)
+        self.check_outputs(launch)
+        (self.native if engine == "native" else self.reference).run(launch, threads, buffers)
