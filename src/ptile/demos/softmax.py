@@ -1,0 +1,26 @@
+"""Softmax along rows, with flags left to ptile."""
+
+from typing import Any
+
+import ptile as pt
+
+ROWS = 8
+
+
+@pt.kernel(sync="auto")
+def softmax(out: Any, x: Any, width: pt.Const) -> None:
+    """`width` is the capacity of a tile's rows: at least the columns of `x`, and a multiple of 32 bytes."""
+    rows, cols = x.shape
+    tile, tmp = pt.Tile(x.dtype, (ROWS, width)), pt.Tile(x.dtype, (ROWS, width))
+    column = pt.Tile(x.dtype, (16, 1))
+    for r in range(pt.block_idx() * ROWS, rows, pt.block_num() * ROWS):
+        h = min(ROWS, rows - r)
+        pt.set_valid(tile, h, cols)
+        pt.set_valid(column, h, 1)
+        pt.tload(tile, x[r : r + h])
+        pt.trowmax(column, tile, tmp)
+        pt.trowexpandsub(tile, tile, column)
+        pt.texp(tile, tile)
+        pt.trowsum(column, tile, tmp)
+        pt.trowexpanddiv(tile, tile, column)
+        pt.tstore(out[r : r + h], tile)

@@ -1,0 +1,18 @@
+import os
+import tempfile
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+# Tests leave the user's own cache of compiled code alone.
+os.environ.setdefault("PTILE_CACHE_DIR", os.path.join(tempfile.gettempdir(), f"ptile-test-cache-{os.getuid()}"))
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(params=["reference", "native"])
+def engine(request):
+    return request.param
