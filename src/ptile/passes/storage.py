@@ -1,0 +1,117 @@
+"""Which bytes each tile may stand for: room of its own, an address that the kernel gives, or another tile's."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from ptile.ir.analysis import TileChoices, tiles_of
+from ptile.ir.expr import Value
+from ptile.ir.program import Body, Call, Declare, If, Program, Section, TileDecl, bodies
+from ptile.ir.tile import Tile
+from ptile.isa.table import TABLE
+from ptile.machine.enums import Pipe, TileType
+from ptile.passes.bounds import Bounds
+
+
+@dataclass(eq=False)
+class Storage:
+    """Bytes of one buffer that live and die together: a tile to be placed, or a run of overlapping pinned tiles."""
+
+    tile: TileDecl  # the first that lies there
+    size: int
+    pinned: int | None = None
+    live: list[range] = field(default_factory=list)  # positions in the program of the buffer's core
+    pipes: frozenset[Pipe] = frozenset()
+
+    @property
+    def loc(self) -> TileType:
+        return self.tile.spec.loc
+
+
+class Storages:
+    """`free` has the storage of each tile that is used before anything gives it an address.
+
+    `unknown` names the buffers in which some tile goes to an address that has no bounds.
+    """
+
+    def __init__(self, program: Program) -> None:
+        self._program, self.choices = program, TileChoices(program.body)
+        self.free: dict[int, Storage] = {}
+        self.pinned: list[Storage] = []
+        self.unknown: set[TileType] = set()
+        self._pins: list[tuple[range, int]] = []
+        self._sources: dict[int, set[int]] = {}  # the tiles of which a tile becomes a view
+        self._addressed: set[Value] = set()
+        self._scan(program.body)
+        self.free = dict(sorted(self.free.items()))
+        self._own = {number: {storage: None} for number, storage in self.free.items()}
+        self._merge_pins()
+        self._reached: dict[int, list[Storage]] = {}
+
+    def of(self, tile: Tile) -> list[Storage]:
+        return list({storage: None for number in self.choices(tile) for storage in self._behind(number)})
+
+    def _behind(self, number: int) -> list[Storage]:
+        if number not in self._reached:
+            seen, stack = {number}, [number]
+            while stack:
+                stack += (new := self._sources.get(stack.pop(), set()) - seen)
+                seen |= new
+            self._reached[number] = [storage for source in sorted(seen) for storage in self._own.get(source, ())]
+        return self._reached[number]
+
+    @cached_property
+    def _bounds(self) -> Bounds:
+        return Bounds(self._program)
+
+    def _scan(self, body: Body) -> set[Value]:
+        """Returns the tiles that the body is certain to give an address."""
+        gained: set[Value] = set()
+        for stmt in body:
+            new: Iterable[Value] = ()
+            if isinstance(stmt, Declare) and stmt.addr is not None:
+                self._pin(stmt.tile, stmt.addr)
+                self._addressed.add(stmt.tile)
+            elif isinstance(stmt, Call):
+                new = self._call(stmt)
+            elif inner := [self._scan(part) for part in bodies(stmt)]:
+                new = inner[0] & inner[-1] if isinstance(stmt, If | Section) else ()
+            gained |= (fresh := set(new) - self._addressed)
+            self._addressed |= fresh
+        self._addressed -= gained
+        return gained
+
+    def _call(self, call: Call) -> list[Value]:
+        instruction, operands = TABLE[call.op], list(tiles_of(call))
+        moved = [tile for name, tile in operands if name in instruction.moves]
+        others = [tile for name, tile in operands if name not in instruction.moves + instruction.resizes]
+        for tile in others:
+            for number in self.choices(tile) if tile.which not in self._addressed else ():
+                if number not in self._addressed and number not in self.free:
+                    self.free[number] = Storage(self._program.tiles[number], tile.nbytes)
+        for tile in moved:
+            sources = {number for other in others if other.loc == tile.loc for number in self.choices(other)}
+            for number in self.choices(tile):
+                self._sources.setdefault(number, set()).update(sources)
+                if not sources:
+                    self._pin(number, call.arguments["addr"])
+        return [tile.which for tile in moved]
+
+    def _pin(self, number: int, addr: Value) -> None:
+        spec = self._program.tiles[number].spec
+        low, high = (addr, addr) if isinstance(addr, int) else self._bounds(addr)
+        if isinstance(addr, int) or max(low, 0) <= high <= self._program.target.capacity[spec.loc] - spec.nbytes:
+            self._pins.append((range(int(max(low, 0)), int(high) + spec.nbytes), number))
+        else:
+            self.unknown.add(spec.loc)
+
+    def _merge_pins(self) -> None:
+        last: dict[TileType, tuple[int, Storage]] = {}
+        for area, number in sorted(self._pins, key=lambda pin: pin[0].start):
+            tile = self._program.tiles[number]
+            start, storage = last.get(tile.spec.loc, (0, None))
+            if storage is None or start + storage.size <= area.start:
+                start, storage = last[tile.spec.loc] = area.start, Storage(tile, 0, area.start)
+                self.pinned.append(storage)
+            storage.size = max(storage.size, area.stop - start)
+            self._own.setdefault(number, {})[storage] = None
