@@ -1,14 +1,19 @@
 """The instructions: one declaration each, and one file for each family. This package exports the public ones."""
 
 from ptile.isa.arithmetic import *
+from ptile.isa.compare import *
 from ptile.isa.convert import *
 from ptile.isa.cores import *
 from ptile.isa.cube import *
 from ptile.isa.fifo import *
+from ptile.isa.fused import *
 from ptile.isa.gather import *
+from ptile.isa.generate import *
+from ptile.isa.join import *
 from ptile.isa.memory import *
 from ptile.isa.move import *
 from ptile.isa.padding import *
+from ptile.isa.partial import *
 from ptile.isa.reduce import *
 from ptile.isa.scalar import *
 from ptile.isa.sync import *

@@ -41,7 +41,7 @@ def no_rules(op: Op, *tiles: Tile | None) -> None:
     """Most members have none."""
 
 
-def _declare(formula: Callable[..., Any], meaning: Callable[..., None], dtypes: Support) -> Any:
+def declare_vector(formula: Callable[..., Any], meaning: Callable[..., None], dtypes: Support) -> Any:
     return instruction(pipe=Pipe.V, dtypes=dtypes)(named_after(formula)(meaning))
 
 
@@ -54,7 +54,7 @@ def unary(dtypes: Support, rules: Rules = no_rules) -> Family[Unary]:
             rules(op, dst, src, tmp)
             op.write(op.region(dst), formula(op.read(op.like(src, dst))))
 
-        return _declare(formula, meaning, dtypes)
+        return declare_vector(formula, meaning, dtypes)
 
     return declare
 
@@ -74,7 +74,7 @@ def binary(dtypes: Support, rules: Rules = no_rules) -> Family[Binary]:
             rules(op, dst, src0, src1, tmp)
             op.write(op.region(dst), formula(op.read(op.like(src0, dst)), op.read(op.like(src1, dst))))
 
-        return _declare(formula, meaning, dtypes)
+        return declare_vector(formula, meaning, dtypes)
 
     return declare
 
@@ -94,7 +94,24 @@ def with_scalar(dtypes: Support, rules: Rules = no_rules) -> Family[WithScalar]:
             rules(op, dst, src, tmp)
             op.write(op.region(dst), formula(op.read(op.like(src, dst)), widen(op.scalar(scalar, dtype))))
 
-        return _declare(formula, meaning, dtypes)
+        return declare_vector(formula, meaning, dtypes)
+
+    return declare
+
+
+class Accumulating(Protocol):
+    def __call__(self, dst: Tile, src0: Tile, src1: Tile) -> None: ...
+
+
+def accumulating(dtypes: Support) -> Family[Accumulating]:
+    """The formula takes what `dst` holds, and then the two sources."""
+
+    def declare(formula: Callable[[Lane, Lane, Lane], Lane]) -> Any:
+        def meaning(op: Op, dst: Tile, src0: Tile, src1: Tile) -> None:
+            op.vector(dst, src0, src1)
+            op.write(op.region(dst), formula(*(op.read(op.like(tile, dst)) for tile in (dst, src0, src1))))
+
+        return declare_vector(formula, meaning, dtypes)
 
     return declare
 
@@ -164,7 +181,7 @@ def row_broadcast(dtypes: Support) -> Family[Binary]:
             b = op.read((per_row if column else _block_per_row)(op, spread, dst))
             op.write(op.region(dst), formula(b, a) if swapped else formula(a, b))
 
-        return _declare(formula, meaning, dtypes)
+        return declare_vector(formula, meaning, dtypes)
 
     return declare
 
@@ -177,7 +194,7 @@ def column_broadcast(dtypes: Support) -> Family[Binary]:
             op.vector(dst, src0, src1)
             op.write(op.region(dst), formula(op.read(op.like(src0, dst)), op.read(per_column(op, src1, dst))))
 
-        return _declare(formula, meaning, dtypes)
+        return declare_vector(formula, meaning, dtypes)
 
     return declare
 
@@ -205,7 +222,7 @@ def row_reduction(dtypes: Support, rules: Rules = no_rules) -> Family[Reduction]
             rules(op, dst, src, tmp)
             reduce(op, op.matching(dst, rows, None, src), member(), 1, op.region(src))
 
-        return _declare(member, meaning, dtypes)
+        return declare_vector(member, meaning, dtypes)
 
     return declare
 
@@ -221,6 +238,6 @@ def column_reduction(dtypes: Support, rules: Rules = no_rules) -> Family[Reducti
             out = op.matching(dst, None, cols, src).sized(minimum(rows, 1), cols)
             reduce(op, out, member(), 0, op.region(src))
 
-        return _declare(member, meaning, dtypes)
+        return declare_vector(member, meaning, dtypes)
 
     return declare

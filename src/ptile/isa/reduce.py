@@ -10,9 +10,8 @@ from ptile.isa.op import Op
 from ptile.isa.table import declared_in, instruction, on
 from ptile.machine.dtypes import ARITHMETIC, BYTES, EVERY, FP4, LONGS, STANDARD, WIDE, F, bf16, u16, u32
 from ptile.machine.enums import Pipe
-from ptile.machine.targets import BLOCK
+from ptile.machine.targets import BLOCK, REPEAT
 
-REPEAT = 256  # bytes that one A2A3 vector operation covers
 BROADCAST = on(ARITHMETIC, STANDARD)
 
 

@@ -178,3 +178,50 @@ class MaskPattern(Choice):
     def phase(self) -> int:
         """The first selected position. The digits read from right to left."""
         return self[::-1].index("1")
+
+
+class CmpMode(Choice):
+    EQ = auto()
+    NE = auto()
+    LT = auto()
+    LE = auto()
+    GT = auto()
+    GE = auto()
+
+
+class Coalesce(Choice):
+    Row = auto()
+    Elem = auto()
+
+
+class GatherOOB(Choice):
+    Undefined = auto()
+    Clamp = auto()
+    Wrap = auto()
+    Zero = auto()
+
+
+class ScatterOOB(Choice):
+    Undefined = auto()
+    Skip = auto()
+    Clamp = auto()
+    Wrap = auto()
+
+
+class ScatterAtomicOp(Choice):
+    NONE = "None"
+    Add = auto()
+    Max = auto()
+    Min = auto()
+
+
+class ScatterConflict(Choice):
+    Last = auto()
+    Default = auto()
+
+
+class HistByte(Choice):
+    BYTE_0 = auto()
+    BYTE_1 = auto()
+    BYTE_2 = auto()
+    BYTE_3 = auto()

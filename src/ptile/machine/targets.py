@@ -8,6 +8,7 @@ from ptile.machine.enums import TileType
 
 KIB = 1024
 BLOCK = 32  # bytes: the unit of on-chip addresses and of rows
+REPEAT = 256  # bytes that one vector operation covers
 SECOND_VEC = "Vec1"  # the second vector core's buffer, as its cube core sees it; `Vec` is then the first's
 EVENT_IDS = 8  # for each ordered pair of pipes
 GENERIC_BUFFER = 256 * KIB * KIB  # a limit of ptile's, not of a device's
