@@ -51,7 +51,8 @@ def rewrite(function: ast.FunctionDef | ast.Lambda) -> None:
     body = jumps.function(function)
     parameters = {node.arg for node in ast.walk(function.args) if isinstance(node, ast.arg)}
     own = _assigned(body) - globals_ - nonlocals
-    shared = _declared(ast.walk(function), ast.Nonlocal) & (own | parameters | nonlocals)
+    inner = (part for node in nodes if isinstance(node, SCOPES) for part in ast.walk(node))
+    shared = _declared(inner, ast.Nonlocal) & (own | parameters | nonlocals)
     lines = [f"global {name}" for name in sorted(globals_)] + [f"nonlocal {name}" for name in sorted(nonlocals)]
     lines += [f"{name}: object" for name in sorted(own - parameters)]  # makes it local, without a value
     body = _Rewriter(globals_, shared, jumps.stop_flags).block(body)

@@ -62,6 +62,14 @@ def _nested(code: CodeType) -> Iterator[CodeType]:
             yield from _nested(constant)
 
 
+def _with_inner_lambdas_marked(code: CodeType) -> CodeType:
+    """So that a chain of calls leaves them out, like the other functions that rewriting adds."""
+    constants = [_with_inner_lambdas_marked(c) if isinstance(c, CodeType) else c for c in code.co_consts]
+    is_lambda = [isinstance(c, CodeType) and c.co_name == "<lambda>" for c in constants]
+    marked = (c.replace(co_name="_ptile_lambda") if yes else c for c, yes in zip(constants, is_lambda))
+    return code.replace(co_consts=tuple(marked))
+
+
 @lru_cache(maxsize=1024)
 def rewritten(code: CodeType, file: str, source: str) -> Rewritten | None:
     """None if the source does not hold exactly one such function. `file` is in the key, as code objects ignore it."""
@@ -84,6 +92,7 @@ def rewritten(code: CodeType, file: str, source: str) -> Rewritten | None:
     outer = snippet(f"def _ptile_outer({', '.join((RUNTIME, *code.co_freevars))}): BODY", node, BODY=[inner])
     module = compile(ast.Module(outer, []), file, "exec", dont_inherit=True)
     twin = next(part for part in _nested(module) if part.co_name in ("_ptile_twin", "<lambda>"))
+    twin = _with_inner_lambdas_marked(twin)
     read = {name for part in _nested(twin) for name in part.co_names} & mentioned
     return Rewritten(twin.replace(co_name=code.co_name, co_qualname=code.co_qualname), frozenset(read))
 

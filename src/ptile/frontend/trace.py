@@ -17,6 +17,8 @@ from ptile.ir.program import Program, SyncMode
 from ptile.ir.tensor import ArrayParam
 from ptile.machine.targets import Target
 
+_PARTS_OF_FUNCTIONS = ("_ptile_", "<listcomp>", "<dictcomp>", "<setcomp>", "<genexpr>")
+
 
 @dataclass(frozen=True)
 class Traced:
@@ -39,7 +41,7 @@ def _location(frames: Iterable[tuple[FrameType, int]]) -> Location | None:
     for frame, line in frames:
         code = frame.f_code
         if is_users(code.co_filename):
-            same_function = location and code.co_name.startswith(("_ptile_", "<")) and location.file == code.co_filename
+            same_function = code.co_name.startswith(_PARTS_OF_FUNCTIONS)
             location = Location(code.co_filename, line, location.caller if location and same_function else location)
     return location
 

@@ -6,7 +6,7 @@ from typing import Literal, NoReturn, Protocol
 from ptile.errors import Kind, PtileError
 from ptile.ir import lanes
 from ptile.ir.access import Access, flat, stored_shape, tile_access
-from ptile.ir.expr import Expr, Number, Value, Var, all_of, any_of, apply, constant, kind_of, lift
+from ptile.ir.expr import Expr, Number, Value, Var, all_of, any_of, apply, cast, constant, kind_of, lift
 from ptile.ir.lanes import Lane
 from ptile.ir.program import CoreKind
 from ptile.ir.steps import Map, Reach, Require, Scratch, Step
@@ -99,7 +99,7 @@ class Op:
             message = "the scalar {} is not a whole number, and the tile is {}"
             whole = apply("floor", value) == value
             self.require(whole, "operand", message, value, dtype, fix="round it, or convert the tile with tcvt")
-            value = apply("int", value) if constant(value) is None else int(constant(value) or 0)
+            value = cast(value, "int") if constant(value) is None else int(constant(value) or 0)
         if not dtype.is_float and (dtype.bits < 64 or not isinstance(value, Expr)):
             fits = all_of(value >= -(1 << dtype.bits - 1), value < 1 << dtype.bits)
             self.require(fits, "operand", "the scalar {} does not fit {}", value, dtype, fix="use a wider dtype")
