@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 import ptile as pt
 
 
@@ -16,3 +18,11 @@ def add_scalar(out: Any, x: Any, number: float) -> None:
             pt.tload(tile, x[r : r + h, c : c + w])
             pt.tadds(tile, tile, number)
             pt.tstore(out[r : r + h, c : c + w], tile)
+
+
+if __name__ == "__main__":
+    x = np.random.default_rng(0).standard_normal((1000, 1000)).astype(np.float16)
+    out = np.empty_like(x)
+    add_scalar.run(out, x, 1.5, blocks=4)
+    np.testing.assert_array_equal(out, x + 1.5)
+    print("add_scalar matches NumPy")

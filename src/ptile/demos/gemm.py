@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 import ptile as pt
 
 M, K, N = 128, 64, 128
@@ -52,3 +54,11 @@ def gemm(c: Any, a: Any, b: Any) -> None:
         pt.wait_flag("MTE1", "MTE2", side)
         pt.wait_flag("M", "MTE1", side)
     pt.wait_flag("FIX", "M", 0)
+
+
+if __name__ == "__main__":
+    a, b = (np.random.default_rng(seed).standard_normal((512, 512)).astype(np.float16) for seed in (0, 1))
+    c = np.empty((512, 512), np.float32)
+    gemm.run(c, a, b, blocks=4)
+    np.testing.assert_allclose(c, a.astype(np.float32) @ b.astype(np.float32), atol=1e-3)
+    print("gemm matches NumPy")

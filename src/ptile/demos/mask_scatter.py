@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 import ptile as pt
 
 
@@ -17,3 +19,12 @@ def mask_scatter(out: Any, x: Any, pattern: pt.Const, src_shape: pt.Const, dst_s
         pt.set_wait_flag("V", "MTE3")
         pt.tstore(out[i], dst)
         pt.set_wait_flag("MTE3", "MTE2")
+
+
+if __name__ == "__main__":
+    x = np.random.default_rng(0).standard_normal((3, 16, 64), np.float32)
+    out, expected = np.ones((3, 32, 128), np.float32), np.zeros((3, 32, 128), np.float32)
+    mask_scatter.run(out, x, "P1010", (16, 64), (32, 128))
+    expected[:, 1::2, :64] = x
+    np.testing.assert_array_equal(out, expected)
+    print("mask_scatter matches NumPy")

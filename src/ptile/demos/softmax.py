@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 import ptile as pt
 
 ROWS = 8
@@ -24,3 +26,11 @@ def softmax(out: Any, x: Any, width: pt.Const) -> None:
         pt.trowsum(column, tile, tmp)
         pt.trowexpanddiv(tile, tile, column)
         pt.tstore(out[r : r + h], tile)
+
+
+if __name__ == "__main__":
+    x = np.random.default_rng(0).standard_normal((100, 1000), np.float32)
+    out = np.empty_like(x)
+    softmax.run(out, x, 1024, blocks=4)
+    np.testing.assert_allclose(out, np.exp(x) / np.exp(x).sum(1, keepdims=True), rtol=1e-5)
+    print("softmax matches NumPy")

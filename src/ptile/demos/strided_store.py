@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 import ptile as pt
 
 
@@ -15,3 +17,13 @@ def strided_store(out: Any, x: Any, shape: pt.Const) -> None:
         pt.set_wait_flag("MTE2", "MTE3")
         pt.tstore(out[i * shape[0] : (i + 1) * shape[0]], tile)
         pt.set_wait_flag("MTE3", "MTE2")
+
+
+if __name__ == "__main__":
+    x = np.random.default_rng(0).standard_normal((96, 16), np.float32)
+    whole, expected = np.zeros((2, 4, 3, 5, 6, 20), np.float32)
+    window = np.s_[:, :2, ::2, 1:5, 2:18]
+    strided_store.run(whole[window], x, (2, 2, 3, 4, 16))
+    expected[window] = x.reshape(4, 2, 3, 4, 16)
+    np.testing.assert_array_equal(whole, expected)
+    print("strided_store matches NumPy")

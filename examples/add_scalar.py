@@ -1,0 +1,1 @@
+../src/ptile/demos/add_scalar.py

@@ -1,0 +1,1 @@
+../src/ptile/demos/softmax.py

@@ -1,0 +1,1 @@
+../src/ptile/demos/strided_store.py
