@@ -77,7 +77,10 @@ def short_matmul(x, n):
 
 def too_many_tiles(x, n):
     a, b, c = (tile((128, 160)) for _ in range(3))
-    pt.tadd(a, b, c)
+    for each in (a, b, c):
+        pt.texpands(each, 1)
+    pt.tadd(a, a, b)
+    pt.tadd(a, a, c)
 
 
 MISTAKES = {

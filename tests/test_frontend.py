@@ -175,6 +175,19 @@ def test_an_error_in_a_helper_shows_its_callers(engine):
     assert [place.text for place in caught.value.location.chain()] == ["pt.tload(tile, x[row])", "fetch(tile, x, row)"]
 
 
+def test_a_tile_from_a_helper_takes_the_callers_name():
+    def make():
+        return pt.Tile(pt.f32, (1, 8))
+
+    @pt.kernel
+    def wrong():
+        mine = make()
+        pt.set_valid(mine, 2, 8)
+
+    with refused("out-of-bounds", "`mine`"):
+        wrong.run()
+
+
 def test_endless_recursion_is_refused():
     def down(n):
         return down(n - 1) if n > 0 else 0

@@ -111,6 +111,8 @@ class Control:
 
     def named(self, value: Any, name: str) -> Any:
         """Gives a value the name that the user gave it, for messages and for emitted code."""
+        if name.startswith("_ptile_"):  # a variable that rewriting added: the caller will name the value
+            return self.builder.hold(value) if isinstance(value, Op) else value
         if isinstance(value, Op):
             return self.builder.hold(value, name)
         if isinstance(value, Var) and not value.name:
