@@ -10,6 +10,7 @@ from ptile.errors import PtileError as PtileError
 from ptile.ir.fifo import Fifo as Fifo
 from ptile.ir.tensor import GlobalTensor as GlobalTensor
 from ptile.ir.tile import Tile as Tile
+from ptile.ir.tile_tensor import TileTensor as TileTensor
 from ptile.isa import *
 from ptile.launcher import Kernel as Kernel
 from ptile.machine import dtypes as _dtypes

@@ -20,6 +20,7 @@ from ptile.ir.program import BLOCK_NUM, SUBBLOCK_NUM, Call, CoreKind, Declare, P
 from ptile.ir.steps import Await, Issue
 from ptile.ir.tensor import ArrayParam, GlobalTensor
 from ptile.ir.tile import Tile
+from ptile.ir.tile_tensor import TileTensor
 from ptile.machine import targets
 from ptile.machine.enums import Pipe
 from ptile.machine.layouts import TileSpec
@@ -54,25 +55,30 @@ class Core:
     def __exit__(self, *_: object) -> None:
         active.reset(self._tokens.pop())
 
-    def read(self, tile: Tile) -> NDArray[Any]:
-        """A copy of the tile's whole rows x cols, in logical order."""
+    def read(self, tile: Tile | TileTensor) -> NDArray[Any]:
+        """A copy of the tile's whole rows x cols, in logical order, or of a TileTensor's whole capacity."""
+        if isinstance(tile, TileTensor):
+            return self.read(tile.storage).reshape(tile.shape)
         place = self._context.place(tile)
         values = np.zeros(tile.shape, tile.spec.dtype.storage)
         values[: place.shape[0], : place.shape[1]] = place.read()
         return values.view(tile.spec.dtype.array)
 
-    def write(self, tile: Tile, values: ArrayLike) -> None:
+    def write(self, tile: Tile | TileTensor, values: ArrayLike) -> None:
         """Sets the tile's whole rows x cols, from an array of that shape or from one number."""
-        place, dtype, array = self._context.place(tile), tile.spec.dtype, np.asarray(values)
+        storage = tile.storage if isinstance(tile, TileTensor) else tile
+        place, dtype, array = self._context.place(storage), storage.spec.dtype, np.asarray(values)
         if array.ndim and array.shape != tile.shape:
             message = f"the array has the shape {array.shape}, and the tile {tile.shape}"
             raise PtileError("operand", message, "give the whole tile, whatever its valid size", call_site())
-        stored = np.broadcast_to(array.astype(dtype.array).view(dtype.storage), tile.shape)
+        stored = np.broadcast_to(array.astype(dtype.array).view(dtype.storage), tile.shape).reshape(storage.shape)
         place.write(stored[: place.shape[0], : place.shape[1]])
 
 
 class Immediate(Context):
     """Makes each call a program of its own, which declares the tiles that it uses and runs on lasting buffers."""
+
+    unplaced = 0
 
     def __init__(self, target: targets.Target, engine: str) -> None:
         self.target, self.engine = target, engine
@@ -167,6 +173,15 @@ class Immediate(Context):
 
     def hold(self, value: Expr, name: str = "") -> Value:
         return value
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        count = len(self.tiles)
+        try:
+            with super().scope():
+                yield
+        finally:
+            del self.tiles[count:], self.states[count:]
 
     @contextmanager
     def section(self, kind: CoreKind) -> Iterator[None]:

@@ -16,6 +16,7 @@ from ptile.ir.program import For, Stmt, While
 from ptile.ir.scalars import fit
 from ptile.ir.tensor import GlobalTensor
 from ptile.ir.tile import Tile
+from ptile.ir.tile_tensor import TileTensor
 from ptile.isa.scalar import check_that
 
 _COMPILE_TIME_ITERATIONS = 4096  # of all `while` loops together; further ones happen at run time
@@ -119,7 +120,9 @@ class Control:
             value.name = name
         elif isinstance(value, Tile):
             self.builder.name_tile(value, name)
-        elif isinstance(value, list | tuple) and value and isinstance(value[0], Tile | list | tuple):
+        elif isinstance(value, TileTensor):
+            self.builder.name_tile(value.storage, name)
+        elif isinstance(value, list | tuple) and value and isinstance(value[0], Tile | TileTensor | list | tuple):
             for position, item in enumerate(value):
                 if not isinstance(item, Expr):
                     self.named(item, f"{name}[{position}]")

@@ -7,6 +7,7 @@ from typing import Any
 from ptile.ir.expr import Value, is_number, lift
 from ptile.ir.tensor import GlobalTensor, View
 from ptile.ir.tile import Tile
+from ptile.ir.tile_tensor import TileTensor
 
 Join = Callable[[Value, Value], Value]
 
@@ -23,6 +24,8 @@ def zipped(a: Any, b: Any, join: Join) -> Any:
         return a if merged is first else merged
     if isinstance(a, Tile) and isinstance(b, Tile) and a.spec == b.spec:
         return Tile.numbered(a.spec, join(a.which, b.which))
+    if isinstance(a, TileTensor) and isinstance(b, TileTensor) and a.shape == b.shape:
+        return TileTensor.of(zipped(a.storage, b.storage, join), a.shape, tuple(map(join, a.valid, b.valid)))
     if isinstance(a, GlobalTensor) and isinstance(b, GlobalTensor):
         return GlobalTensor.of(_views(a.view, b.view, join))
     if isinstance(a, tuple | list) and type(a) is type(b) and len(a) == len(b):

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
-from ptile.errors import PtileError, call_site
+from ptile.errors import Kind as Fault, PtileError, call_site
 from ptile.machine.layouts import TileSpec
 from ptile.machine.targets import Target
 
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 class Context(ABC):
     target: Target
+    unplaced: int | None = None  # the address to declare a tile with that is moved before it is used
 
     @abstractmethod
     def declare(self, spec: TileSpec, valid: tuple[Value, Value], addr: Value | None) -> int:
@@ -40,6 +41,14 @@ class Context(ABC):
     def section(self, kind: CoreKind) -> AbstractContextManager[None]:
         """Code for one kind of core."""
 
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        """The tiles that are declared inside are not used afterwards."""
+        try:
+            yield
+        except PtileError as error:
+            raise error.at(call_site()) from None
+
 
 active: ContextVar[Context | None] = ContextVar("ptile_context", default=None)
 
@@ -50,3 +59,15 @@ def current(what: str) -> Context:
         fix = "use it in a @pt.kernel function, or inside `with pt.Core():`"
         raise PtileError("syntax", f"{what} needs a kernel or a core to run on", fix, call_site())
     return context
+
+
+def require(condition: Value, kind: Fault, name: str, message: str, *values: Value, fix: str) -> None:
+    """A library's own check: an error now if it is known to fail, and else a test at run time.
+
+    `message` takes the values, through `str.format`.
+    """
+    if condition is False and all(isinstance(value, int) for value in values):
+        raise PtileError(kind, f"{name}: {message.format(*values)}", fix, call_site())
+    if condition is not True:
+        arguments = {"condition": condition, "message": message, "fix": fix, "kind": kind, "name": name}
+        current(name).call("check_that", 0, {**arguments, "values": values}, None)

@@ -1,7 +1,10 @@
 """The scalar pipe: a tile's address and valid size, and single elements."""
 
+from typing import cast
+
+from ptile.errors import Kind
 from ptile.ir.access import Access
-from ptile.ir.expr import Number, Value
+from ptile.ir.expr import Number, Value, all_of
 from ptile.ir.lanes import load
 from ptile.ir.steps import Read
 from ptile.ir.tensor import GlobalTensor
@@ -11,7 +14,9 @@ from ptile.isa.op import Op
 from ptile.isa.table import instruction
 from ptile.isa.views import global_access
 from ptile.machine.dtypes import f64, i64
-from ptile.machine.enums import Pipe, TileType
+from ptile.machine.enums import BLayout, Pipe, TileType
+
+_SUBVIEW_INDICES = 1 << 16
 
 
 @instruction(pipe=Pipe.S, moves=("tile",))
@@ -33,6 +38,34 @@ def treshape(op: Op, dst: Tile, src: Tile) -> None:
         fix = "give both the same buffer and size in bytes, and fractals in both or neither"
         op.refuse("{} ({}) cannot be a view of {} ({})", dst, dst.spec, src, src.spec, fix=fix)
     op.state.set(dst, "addr", op.addr(src))
+
+
+@instruction(pipe=Pipe.S, moves=("dst",))
+def tsubview(op: Op, dst: Tile, src: Tile, row_idx: Value, col_idx: Value) -> None:
+    """Makes `dst` a view that starts at an element of `src`.
+
+    `dst` keeps its own pitch, so give it the width of `src`, or one row. The offset ignores fractals.
+    """
+    spec = src.spec
+    if dst.loc != src.loc:
+        op.refuse("{} is in {} and {} in {}", dst, dst.loc, src, src.loc, fix="give both the same buffer")
+    inside = all_of(row_idx >= 0, row_idx < spec.rows, col_idx >= 0, col_idx < spec.cols)
+    message, fix = "({}, {}) lies outside {}, which holds {}x{}", "start the view inside the tile"
+    op.require(inside, "out-of-bounds", message, row_idx, col_idx, src, *src.shape, fix=fix)
+    if op.on_device and max(src.shape) > _SUBVIEW_INDICES:
+        message, fix = "({}, {}) does not fit 16-bit indices", "treshape the source into more rows"
+        op.require(
+            all_of(row_idx < _SUBVIEW_INDICES, col_idx < _SUBVIEW_INDICES),
+            "operand",
+            message,
+            row_idx,
+            col_idx,
+            fix=fix,
+        )
+    offset = row_idx * spec.cols + col_idx if spec.blayout == BLayout.RowMajor else col_idx * spec.rows + row_idx
+    if spec.dtype.bits < 8:
+        op.require(offset % 2 == 0, "alignment", "a view cannot start inside a byte", fix="start at an even element")
+    op.move(dst, op.addr(src) + (offset * (spec.dtype.bits // 8) if spec.dtype.bits >= 8 else offset // 2))
 
 
 # The rest are spelled with attributes and subscripts in Python.
@@ -97,10 +130,19 @@ def check_index(op: Op, index: Value, length: int) -> None:
 
 
 @instruction(pipe=Pipe.S)
-def check_that(op: Op, condition: Value, message: str, fix: str) -> None:
-    """`assert condition`, on a run-time value."""
-    op.name = "assert"
-    op.require(condition != 0, "operand", "{}", message, fix=fix)
+def check_that(
+    op: Op,
+    condition: Value,
+    message: str,
+    fix: str,
+    kind: str = "operand",
+    name: str = "assert",
+    values: tuple[Value, ...] | None = None,
+) -> None:
+    """`assert condition`, on a run-time value; or a library's check, whose message takes `values`."""
+    op.name = name
+    text, shown = ("{}", (message,)) if values is None else (message, values)
+    op.require(condition != 0, cast(Kind, kind), text, *shown, fix=fix)
 
 
-__all__ = ["set_valid", "tassign", "treshape"]
+__all__ = ["set_valid", "tassign", "treshape", "tsubview"]
