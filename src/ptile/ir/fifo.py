@@ -20,7 +20,7 @@ class Fifo:
     It uses the cross-core flags `flag_id` and the next one, or the next three with both directions. On A2A3, and in
     the `_GM` directions, the rings lie one after the other in `gm`, which each block needs its own part of; a popped
     tile is then loaded into one of `local_slot_num` local slots. Otherwise a ring lies in its consumer's buffer.
-    `c2v_addr` and `v2c_addr` place the slots in Vec and Mat; without them, ptile does.
+    `c2v_addr` and `v2c_addr` place the slots in Vec and Mat, at an address or in a tile; without them, ptile does.
     """
 
     flag_id: int
@@ -41,8 +41,8 @@ class Fifo:
         *,
         gm: Any = None,
         local_slot_num: int = 2,
-        c2v_addr: Value | None = None,
-        v2c_addr: Value | None = None,
+        c2v_addr: Value | Tile | None = None,
+        v2c_addr: Value | Tile | None = None,
     ) -> None:
         target = current("pt.Fifo").target
         try:
@@ -55,10 +55,17 @@ class Fifo:
             self._verify(needs_gm)
         except PtileError as error:
             raise error.at(call_site()) from None
-        shape = (1, self.local_slot_num * self.slot_size)
-        plain: dict[str, Any] = {"blayout": "RowMajor", "slayout": "NoneBox"}
-        self.c2v = None if "V2C" in self.direction else Tile(u8, shape, loc="Vec", addr=c2v_addr, **plain)
-        self.v2c = None if "C2V" in self.direction else Tile(u8, shape, loc="Mat", addr=v2c_addr, **plain)
+        self.c2v = None if "V2C" in self.direction else self._slots("Vec", c2v_addr)
+        self.v2c = None if "C2V" in self.direction else self._slots("Mat", v2c_addr)
+
+    def _slots(self, loc: str, place: Value | Tile | None) -> Tile:
+        size = self.local_slot_num * self.slot_size
+        if not isinstance(place, Tile):
+            return Tile(u8, (1, size), loc=loc, addr=place, blayout="RowMajor", slayout="NoneBox")
+        if place.loc != loc or place.nbytes < size:
+            message = f"a FIFO's slots take {size} bytes of {loc}, and are given {place.nbytes} bytes of {place.loc}"
+            raise PtileError("operand", message, f"reserve {size} bytes in {loc}", call_site())
+        return place
 
     @property
     def both_ways(self) -> bool:

@@ -3,11 +3,16 @@
 import math
 import operator
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from ptile.errors import PtileError
 
 INT_MIN, INT_MAX = -(1 << 63), (1 << 63) - 1
+
+# `.pto` files compute in narrower types. Each is also an operation, which wraps or rounds a value to that type.
+NARROW_INTS = {"i8": 8, "i16": 16, "i32": 32}
+NARROW_FLOATS = {"f16": (11, 15), "bf16": (8, 127), "f32": (24, 127)}  # significant bits, and the largest exponent
 
 
 class Overflow(PtileError):
@@ -65,6 +70,23 @@ def _rounding(function: Callable[[float], int]) -> Callable[[float], float]:
     return lambda x: math.copysign(function(x), x) if math.isfinite(x) else x
 
 
+def _quotient(a: int, b: int) -> int:
+    return a // b if (a < 0) == (b < 0) else -(-a // b)
+
+
+def _wrapped(bits: int, value: int) -> int:
+    half = 1 << bits - 1
+    return (value + half) % (2 * half) - half
+
+
+def _rounded(digits: int, top: int, value: float) -> float:
+    size = min(abs(value), 2.0 ** (top + 1))
+    if not math.isnan(size):
+        unit = 2.0 ** (max(math.frexp(size)[1], 2 - top) - digits)
+        size = round(size / unit) * unit
+    return math.copysign(math.inf if size >= 2.0 ** (top + 1) else size, value)
+
+
 # `select` and `pick` evaluate only the operand that they choose, so the engines handle those two themselves.
 OPERATIONS: dict[str, Callable[..., Any]] = {
     "add": lambda a, b: fit(a + b),
@@ -72,6 +94,8 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "mul": lambda a, b: fit(a * b),
     "floordiv": _dividing(operator.floordiv),
     "mod": _dividing(operator.mod),
+    "truncdiv": _dividing(_quotient),  # as in C
+    "truncmod": _dividing(lambda a, b: a - _quotient(a, b) * b),
     "truediv": _dividing(operator.truediv),
     "pow": _power,
     "sqrt": lambda a: _power(a, 0.5) if a < 0 else math.sqrt(a),
@@ -94,4 +118,6 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "int": _to_int,
     "float": float,
     "defined": _defined,
+    **{name: partial(_wrapped, bits) for name, bits in NARROW_INTS.items()},
+    **{name: partial(_rounded, *format) for name, format in NARROW_FLOATS.items()},
 }

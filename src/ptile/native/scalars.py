@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from ptile.ir.expr import Float, Op, Value, Var, constant, kind_of
-from ptile.ir.scalars import INT_MIN
+from ptile.ir.scalars import INT_MIN, NARROW_FLOATS, NARROW_INTS
 from ptile.machine.dtypes import f64
 from ptile.native.text import Function, literal
 
@@ -76,8 +76,10 @@ class Scalars:
         if name in ("neg", "abs"):
             negated, fault = self._checked("sub", "0", a)
             return negated if name == "neg" else code.select(code.compare("slt", a, 0), negated, a), fault
-        if name in ("floordiv", "mod"):
+        if name in ("floordiv", "mod", "truncdiv", "truncmod"):
             return self._divide(node, a, b)
+        if name in NARROW_INTS:
+            return code.op(f"sext {name} {code.op(f'trunc i64 {a} to {name}')} to i64"), NEVER
         if name in ("shl", "shr"):
             return self._shift(name, a, b)
         conversion = "uitofp i1" if kind == "i1" else "sitofp i64"
@@ -86,7 +88,8 @@ class Scalars:
 
     def _divide(self, node: Op, a: str, b: str) -> tuple[str, str]:
         code, divisor, fault = self.code, constant(node.args[1]), NEVER
-        if isinstance(divisor, int) and divisor > 0 and divisor.bit_count() == 1:
+        floors = node.name in ("floordiv", "mod")
+        if floors and isinstance(divisor, int) and divisor > 0 and divisor.bit_count() == 1:
             shift = divisor.bit_length() - 1
             return code.op(f"and i64 {a}, {divisor - 1}" if node.name == "mod" else f"ashr i64 {a}, {shift}"), NEVER
         if divisor is None or divisor in (0, -1):  # both would raise SIGFPE
@@ -95,8 +98,10 @@ class Scalars:
                 code.all([code.compare("eq", a, INT_MIN), code.compare("eq", b, -1)]),
             )
             b = code.select(self.either(zero, wraps), 1, b)
-            fault = zero if node.name == "mod" else self.either(zero, wraps)
+            fault = zero if node.name.endswith("mod") else self.either(zero, wraps)
         quotient, rest = code.op(f"sdiv i64 {a}, {b}"), code.op(f"srem i64 {a}, {b}")
+        if not floors:
+            return rest if node.name == "truncmod" else quotient, fault
         down = code.all([code.compare("ne", rest, 0), code.compare("slt", code.op(f"xor i64 {rest}, {b}"), 0)])
         if node.name == "mod":
             return code.select(down, code.add(rest, b), rest), fault
@@ -138,11 +143,25 @@ class Scalars:
         if name == "pow":
             result = self._function("pow", a, b)
             return result, code.all([self._finite(a), self._finite(b), code.op(f"xor i1 {self._finite(result)}, true")])
+        if name in NARROW_FLOATS:
+            return self._narrowed(a, *NARROW_FLOATS[name]), NEVER
         if name == "neg":
             return code.op(f"fneg double {a}"), NEVER
         return self._function({"abs": "fabs"}.get(name, name), a), self._test(
             "olt", a, "0.0"
         ) if name == "sqrt" else NEVER
+
+    def _narrowed(self, a: str, digits: int, top: int) -> str:
+        """Adding a large power of two pushes out the surplus bits. LLVM's own conversions may need a library."""
+        code, limit, smallest = self.code, literal(2.0 ** (top + 1), f64), literal(2.0 ** (1 - top), f64)
+        size = self._function("fabs", a)
+        size = code.select(self._test("ogt", size, limit), limit, size, "double")
+        exponent = code.op(f"and i64 {code.op(f'bitcast double {size} to i64')}, {0x7FF << 52}")
+        power = code.op(f"bitcast i64 {exponent} to double")
+        power = code.select(self._test("olt", power, smallest), smallest, power, "double")
+        large = code.op(f"fmul double {power}, {literal(2.0 ** (53 - digits), f64)}")
+        size = code.op(f"fsub double {code.op(f'fadd double {size}, {large}')}, {large}")
+        return self._function("copysign", code.select(self._test("oge", size, limit), _INFINITY, size, "double"), a)
 
     def _floored(self, a: str, b: str) -> tuple[str, str]:
         """Python's `divmod` of floats."""
