@@ -1,5 +1,7 @@
 """Runs an expanded program, statement by statement."""
 
+from weakref import WeakKeyDictionary
+
 from ptile.errors import PtileError
 from ptile.ir.program import (
     BLOCK_IDX,
@@ -16,6 +18,8 @@ from ptile.ir.program import (
 )
 from ptile.ir.steps import Await, Issue, Signal
 from ptile.reference.core import CoreState
+from ptile.reference.observer import Observe, Observer
+from ptile.reference.scalars import Scalars
 from ptile.runtime.buffers import Buffers
 from ptile.runtime.launch import Launch
 from ptile.runtime.scheduler import CoreId, Plan, Request, Running, Scheduler
@@ -28,35 +32,67 @@ def located(error: PtileError, stmt: Stmt, core: CoreState) -> PtileError:
     return error.at(stmt.location)
 
 
-def run_body(body: Body, core: CoreState) -> Running:
-    value, variables = core.value, core.variables
+_SCALARS: WeakKeyDictionary[Stmt, Scalars] = WeakKeyDictionary()
+
+
+def _scalars(stmt: Issue | Assign) -> Scalars:
+    scalars = _SCALARS.get(stmt)
+    if scalars is None:
+        values = stmt.values if isinstance(stmt, Assign) else [check.condition for check in stmt.checks]
+        scalars = _SCALARS[stmt] = Scalars(values)
+    return scalars
+
+
+def _passes(issue: Issue, core: CoreState) -> bool:
+    try:
+        return all(_scalars(issue)(core))
+    except PtileError:  # a check may rely on those before it
+        return False
+
+
+def run_body(body: Body, core: CoreState, observer: Observer | None = None) -> Running:
+    value, variables, observer = core.value, core.variables, observer or Observer(core)
     for stmt in body:
         try:
+            observer.statement(stmt)
             if isinstance(stmt, Issue):
-                core.check(stmt)
+                if stmt.checks and not _passes(stmt, core):
+                    core.check(stmt)
                 for step in stmt.steps:
-                    if not isinstance(step, Signal | Await):
-                        core.execute(step)
+                    if not isinstance(step, (Signal, Await)):
+                        observer.step(stmt, step)
                     elif value(step.when):
-                        yield Request(step, value(step.id), stmt)
+                        yield from _meet(stmt, step, value(step.id), observer)
             elif isinstance(stmt, Assign):
-                variables.update(zip(stmt.targets, [value(v) for v in stmt.values]))
+                variables.update(zip(stmt.targets, _scalars(stmt)(core)))
             elif isinstance(stmt, If):
-                yield from run_body(stmt.body if value(stmt.condition) else stmt.orelse, core)
+                yield from run_body(stmt.body if value(stmt.condition) else stmt.orelse, core, observer)
             elif isinstance(stmt, For):
                 for index in range(value(stmt.start), value(stmt.stop), value(stmt.step)):
                     variables[stmt.var] = index
-                    yield from run_body(stmt.body, core)
-                    if value(stmt.until):
-                        break
+                    yield from run_body(stmt.body, core, observer)
+                    if stmt.until is not False:
+                        observer.statement(stmt)
+                        if value(stmt.until):
+                            break
             else:
                 assert isinstance(stmt, While)
-                yield from run_body(stmt.head, core)
-                while value(stmt.condition):
-                    yield from run_body(stmt.body + stmt.head, core)
-                    yield None  # the loop may be polling memory that another core of the block writes
+                while True:
+                    yield from run_body(stmt.head, core, observer)
+                    observer.statement(stmt)
+                    if not value(stmt.condition):
+                        break
+                    yield from run_body(stmt.body, core, observer)
+                    yield None  # the loop may be polling memory that another core writes
         except PtileError as error:
             raise located(error, stmt, core) from None
+
+
+def _meet(issue: Issue, step: Signal | Await, number: int, observer: Observer) -> Running:
+    if isinstance(step, Signal):
+        yield Request(step, number, issue, observer.signal(issue, step, number))
+    else:
+        observer.awaited(issue, step, number, (yield Request(step, number, issue)) or [])
 
 
 class Interpreter:
@@ -65,11 +101,20 @@ class Interpreter:
 
     def run(self, launch: Launch, threads: int | None = None, buffers: Buffers | None = None) -> None:
         """On one thread. Each block has fresh buffers, unless some are given."""
+        self.scheduler(launch, lambda _, core: Observer(core), buffers).run()
+
+    def scheduler(self, launch: Launch, observe: Observe, buffers: Buffers | None = None) -> Scheduler:
+        """The launch, ready to run, with `observe` making the observer of each core as its block starts."""
         arrays, given = launch.arrays(), launch.variables()
+
+        def run_core(body: Body, observer: Observer) -> Running:
+            yield from run_body(body, observer.core, observer)
+            observer.finish()
 
         def start(core: CoreId, memory: Buffers) -> Running:
             identity = {BLOCK_IDX: core.block, BLOCK_NUM: launch.blocks}
             identity |= {SUBBLOCK_IDX: core.subblock, SUBBLOCK_NUM: core.subblocks}
-            return run_body(self.programs[core.kind].body, CoreState(given | identity, buffers or memory, arrays))
+            state = CoreState(given | identity, buffers or memory, arrays)
+            return run_core(self.programs[core.kind].body, observe(core, state))
 
-        Scheduler(self.plan, launch.blocks, start).run()
+        return Scheduler(self.plan, launch.blocks, start)

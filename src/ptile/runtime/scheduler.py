@@ -33,6 +33,11 @@ class CoreId(NamedTuple):
     def subblocks(self) -> int:
         return 2 if self.kind == "vector" else 1
 
+    @property
+    def number(self) -> int:
+        """Its place among the cores of its block."""
+        return (self.kind == "vector") + self.subblock
+
     def __str__(self) -> str:
         core = {None: "", "cube": "the cube core (AIC) of ", "vector": f"vector core AIV{self.subblock} of "}[self.kind]
         return f"{core}block {self.block}"
@@ -88,21 +93,24 @@ class Flag(NamedTuple):
     from_peer: bool
     id: int
 
+    def __str__(self) -> str:
+        return f"{'intra-block' if self.from_peer else 'cross-core'} flag {self.id}"
+
 
 class Deadlock(PtileError):
-    """`waits` has every core that cannot go on."""
+    """`waits` has every core that cannot go on, and `notes` says why not."""
 
-    def __init__(self, waits: dict[CoreId, Request], finished: list[CoreId]) -> None:
+    def __init__(self, waits: dict[CoreId, Request], notes: list[str]) -> None:
         (core, first), *others = waits.items()
         fix = "make each core signal as often as the others wait, and signal before it waits itself"
         super().__init__("deadlock", f"{_waiting(core, first)}, and nothing will raise it", fix, first.issue.location)
-        self.waits = waits
+        self.waits, self.notes = waits, notes
         self.details += [f"{_waiting(c, request)}, at {request.issue.location}" for c, request in others[:_LISTED]]
-        self.details += [f"{c} has finished" for c in finished[:_LISTED]]
+        self.details += notes
 
 
 def _waiting(core: CoreId, request: Request) -> str:
-    return f"{core} waits in {request.issue.call.op} (pipe {request.step.pipe}) for cross-core flag {request.id}"
+    return f"{core} waits in {request.issue.call.op} (pipe {request.step.pipe}) for {_awaited(core, request)}"
 
 
 @dataclass
@@ -146,7 +154,14 @@ class Scheduler:
     def _deadlock(self, blocks: list[_Block]) -> Deadlock:
         waits = {core: block.waits[core] for block in blocks for core in block.running}
         numbers = range(self.blocks) if self.plan.joins_blocks else [blocks[0].number]
-        return Deadlock(waits, [core for number in numbers for core in self.plan.cores(number) if core not in waits])
+        finished = [core for number in numbers for core in self.plan.cores(number) if core not in waits]
+        notes = [f"{core} has finished" for core in finished[:_LISTED]]
+        for core, request in waits.items():
+            arrived = self._joining.get(("partners", (core.block, "vector"), request.id))
+            if core.kind == "cube" and arrived and core.block == blocks[0].number:
+                sender = next(iter(arrived)).subblock
+                notes.append(f"flag {request.id} takes both vector cores: AIV{sender} has signalled, and AIV{1 - sender} has not")
+        return Deadlock(waits, notes)
 
     def _abandon_after(self, block: int) -> None:
         with self._changed:

@@ -1,0 +1,179 @@
+"""What each byte holds, in program order: which tile wrote it, and whether its value is defined.
+
+Reading undefined bytes is no fault, as kernels compute on padding all the time. They are followed, element by element,
+until they reach global memory, an index or a branch.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ptile.check.events import Touch, Visit
+from ptile.check.report import Finding, Findings, Label
+from ptile.check.undefined import Mask, Undefined, control_of
+from ptile.ir.analysis import TileChoices, tiles_of, variables_in
+from ptile.ir.expr import Var
+from ptile.ir.program import Assign, Call, Program, walk
+from ptile.ir.steps import Issue, Read, Signal, Step
+from ptile.isa.table import TABLE
+from ptile.machine import dtypes
+from ptile.reference.core import CoreState
+from ptile.reference.memory import Place
+
+_NONE: frozenset[int] = frozenset()
+
+
+class Origin(NamedTuple):
+    """The first read of some undefined bytes. If they had been written, `scratch` is what spoiled them."""
+
+    read: Touch
+    scratch: Touch | None
+
+
+class Content(NamedTuple):
+    """`origin` is set if any of what the write stored is undefined. `displaced` has the tiles that lost these bytes."""
+
+    write: Touch
+    origin: Origin | None
+    displaced: frozenset[int]
+
+
+def families(program: Program) -> dict[int, int]:
+    """Tiles that an instruction makes views of one another get the same number, as their aliasing is meant."""
+    choices, groups = TileChoices(program.body), {number: {number} for number in range(len(program.tiles))}
+    for stmt in walk(program.body):
+        if isinstance(stmt, Call) and TABLE[stmt.op].moves and len(tiles := list(tiles_of(stmt))) > 1:
+            joined = set().union(*(groups[number] for _, tile in tiles for number in choices(tile)))
+            groups |= dict.fromkeys(joined, joined)
+    return {number: min(group) for number, group in groups.items()}
+
+
+class Contents:
+    """For one core. `variables` has those of its scalars that are undefined."""
+
+    def __init__(self, core: CoreState, family: Mapping[int, int], findings: Findings) -> None:
+        self.core, self.family, self.findings = core, family, findings
+        self.variables: dict[Var, Origin] = {}
+
+    def statement(self, visit: Visit) -> None:
+        """Needed only while some variable is undefined."""
+        stmt = visit.site.stmt
+        if isinstance(stmt, Assign):
+            origins = [self._origin(variables_in(value)) for value in stmt.values]
+            for target, origin in zip(stmt.targets, origins):
+                self._assign(target, origin)
+        elif origin := self._origin(control_of(stmt)):
+            self._report(origin, visit, "an address, a size or an index" if isinstance(stmt, Issue) else "a branch")
+
+    def _origin(self, variables: Iterable[Var]) -> Origin | None:
+        return next((self.variables[var] for var in variables if var in self.variables), None)
+
+    def _assign(self, var: Var, origin: Origin | None) -> None:
+        if origin:
+            self.variables[var] = origin
+        else:
+            self.variables.pop(var, None)
+
+    def step(self, step: Step, touches: list[Touch], computed: bool) -> None:
+        """Called before the step runs. Unless it is `computed`, the values that it reads are not the true ones."""
+        suspects = {t: origin for t in touches if t.mode == "read" and t.memory.followed and (origin := self._read(t))}
+        origin = self._origin(variables_in(step)) if self.variables else None
+        masks: list[Mask] | None = None
+        if suspects or origin:
+            loads = {touch.access: mask for touch in suspects if (mask := self._undefined(touch)).any()}
+            origin = next((suspects[touch] for touch in suspects if touch.access in loads), origin)
+            masks = Undefined(self.core, loads, self.variables, computed).results(step) if origin else None
+        if isinstance(step, Read):
+            self._assign(step.target, origin if masks and masks[0].any() else None)
+        for touch in touches:
+            if touch.mode != "read":
+                mask = masks[step.writes.index(touch.access)] if masks else None
+                self._write(touch, *((origin, mask) if mask is not None and mask.any() else (None, None)))
+
+    def _read(self, touch: Touch) -> Origin | None:
+        """Where undefined bytes would come from, if the access may have any."""
+        origin = None
+        for content in touch.memory.contents.get(touch.footprint):
+            if content is None:
+                origin = origin or (Origin(touch, None) if touch.memory.on_chip else None)
+                continue
+            if content.displaced and touch.tile is not None and self.family[touch.tile] in content.displaced:
+                self._report_clobber(content.write, touch)
+            origin = origin or (Origin(touch, content.write) if content.write.scratch else content.origin)
+        return origin
+
+    def _defined_bits(self, touch: Touch) -> Place:
+        access, core = touch.access, self.core
+        dtype = dtypes.unsigned(access.dtype.bits) if access.dtype.bits >= 8 else access.dtype
+        base = touch.origin + core.value(access.base)
+        return Place(touch.memory.defined, dtype, base, core.line(access.rows), core.line(access.cols))
+
+    def _undefined(self, touch: Touch) -> Mask:
+        place = self._defined_bits(touch)
+        bits = place.read()
+        return np.asarray(bits.view(f"u{bits.itemsize}") != (1 << place.dtype.bits) - 1)
+
+    def _write(self, touch: Touch, origin: Origin | None, mask: Mask | None) -> None:
+        memory, footprint = touch.memory, touch.footprint
+        if origin and not memory.on_chip:
+            issue = touch.visit.site.stmt
+            if isinstance(issue, Issue) and any(isinstance(step, Signal) for step in issue.steps):
+                memory.followed = True  # a FIFO's slot is no output, and its consumer may ignore the padding
+            else:
+                self._report(origin, touch.visit, f"global memory ({touch.subject})", touch.label(), mask)
+                origin = mask = None
+        if not memory.followed:
+            return
+        unit = footprint.unit
+        memory.defined.reshape(-1, unit)[footprint.cells(unit)] = 0 if touch.scratch else 0xFF
+        if mask is not None:
+            place = self._defined_bits(touch)
+            unsigned: Any = np.dtype(f"u{place.dtype.storage.itemsize}").type
+            place.write(np.where(mask, unsigned(0), unsigned((1 << place.dtype.bits) - 1)))
+        writer = None if touch.tile is None else self.family[touch.tile]
+
+        def replace(old: Content | None) -> Content:
+            if old is None:
+                return Content(touch, origin, _NONE)
+            loser = None if old.write.tile is None else self.family[old.write.tile]
+            if loser == writer:
+                return Content(touch, origin, old.displaced)
+            return Content(touch, origin, frozenset(n for n in (*old.displaced, loser) if n is not None and n != writer))
+
+        memory.contents.update(footprint, replace)
+
+    def _report(self, origin: Origin, visit: Visit, sink: str, label: Label | None = None, mask: Mask | None = None) -> None:
+        read, scratch = origin
+
+        def describe() -> Finding:
+            how = f"that {scratch.op} used as scratch" if scratch else "that were never written"
+            message = f"bytes of {read.subject} {how} reach {sink}"
+            labels = [label or visit.label("they are used")]
+            labels += [touch.label() for touch in (read, scratch) if touch]
+            notes = []
+            if mask is not None:
+                row, col = np.argwhere(mask)[0]
+                notes.append(f"{mask.sum()} of {mask.size} elements are undefined; the first is ({row}, {col})")
+            fix = f"write all of {read.subject} that is read (tload, texpands, tfillpad), or shrink its valid size"
+            if scratch:
+                fix = f"keep {read.subject} clear of {scratch.subject}, or write it again first"
+            return Finding("uninitialized", message, labels, fix, notes)
+
+        self.findings.add(("uninitialized", visit.site.key, read.visit.site.key), describe, visit)
+
+    def _report_clobber(self, write: Touch, read: Touch) -> None:
+        def describe() -> Finding:
+            message = f"{read.op} reads {read.subject} after {write.op} replaced its bytes through {write.subject}"
+            notes = [f"both touch {read.bytes(*read.footprint.shared_with(write.footprint))}"]
+            labels = [write.label(), read.label()]
+            if write.is_hidden_scratch:
+                area = read.visit.site.program.target.hidden_scratch
+                fix = f"keep tiles below byte {area.start} of Vec, or give {write.op} a scratch tile of its own"
+                return Finding("clobber", message, labels, fix, notes)
+            fix = "give them separate addresses; if they are meant to alias, say so with treshape"
+            return Finding("clobber", message, labels, fix, notes, "warning")
+
+        self.findings.add(("clobber", write.visit.site.key, read.visit.site.key), describe, read.visit)

@@ -1,0 +1,149 @@
+"""Exact sets of bytes, and maps from the bytes of a memory to what is known about them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Generic, NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ptile.reference.memory import Line
+
+Offsets = NDArray[np.int64]
+Cells = slice | Offsets
+T = TypeVar("T")
+
+LARGEST_CELL = 4096
+_FEW = 48  # cells that a Python set takes faster than NumPy does
+
+
+def _merged(starts: Offsets, stops: Offsets) -> tuple[Offsets, Offsets]:
+    """The union of intervals, as ascending ones that do not touch."""
+    order = np.argsort(starts, kind="stable")
+    starts, stops = starts[order], np.maximum.accumulate(stops[order])
+    gaps = np.flatnonzero(starts[1:] > stops[:-1])
+    return starts[np.append(0, gaps + 1)], stops[np.append(gaps, -1)]
+
+
+class Pattern:
+    """Runs of bytes. The first starts `first` bytes past the base of an access, and the rest count from there."""
+
+    def __init__(self, start_bits: Offsets, stop_bits: Offsets) -> None:
+        starts, stops = _merged(start_bits >> 3, stop_bits + 7 >> 3)
+        self.first = int(starts[0])
+        self.starts, self.stops = starts - self.first, stops - self.first
+        self.span, self.size = int(self.stops[-1]), int((stops - starts).sum())
+        self.edges = int(np.bitwise_or.reduce(self.starts | self.stops))  # its low zeros give their alignment
+        self._cells = 0, self.starts
+
+    def cells(self, unit: int) -> Offsets:
+        if self._cells[0] != unit:
+            lengths = (self.stops - self.starts) // unit
+            skipped = self.starts // unit - (np.cumsum(lengths) - lengths)
+            self._cells = unit, np.repeat(skipped, lengths) + np.arange(self.size // unit)
+        return self._cells[1]
+
+
+@lru_cache(maxsize=512)
+def rectangle(bits: int, *lines: int | tuple[int, ...]) -> Pattern | None:
+    """Of elements of this width, along two axes given as the fields of two `Line`s. None if there are none."""
+    rows, cols = Line(*lines[:4]), Line(*lines[4:])  # type: ignore[arg-type]
+    if rows.length <= 0 or cols.length <= 0:
+        return None
+    runs = [_merged(offsets := line.offsets(), offsets + 1) for line in (rows, cols)]
+    if len(runs[0][0]) * cols.length < len(runs[1][0]) * rows.length:
+        (starts, stops), across = runs[0], cols.offsets()[:, None]
+    else:
+        (starts, stops), across = runs[1], rows.offsets()[:, None]
+    return Pattern((across + starts).ravel() * bits, (across + stops).ravel() * bits)
+
+
+class Footprint(NamedTuple):
+    start: int
+    pattern: Pattern
+
+    @property
+    def unit(self) -> int:
+        """The size of the largest cells that it consists of."""
+        edges = self.start | self.pattern.edges | LARGEST_CELL
+        return edges & -edges
+
+    def cells(self, unit: int) -> Cells:
+        start, pattern = self
+        if pattern.size == pattern.span:
+            return slice(start // unit, (start + pattern.span) // unit)
+        return pattern.cells(unit) + start // unit
+
+    def same_as(self, other: Footprint) -> bool:
+        a, b = self.pattern, other.pattern
+        if self.start != other.start or a.size != b.size:
+            return False
+        return a is b or (np.array_equal(a.starts, b.starts) and np.array_equal(a.stops, b.stops))
+
+    def shared_with(self, other: Footprint) -> tuple[int, int, int]:
+        """Of the bytes in both: the first, the one past the last, and how many."""
+        unit = min(self.unit, other.unit)
+        both = np.intersect1d(*(side.pattern.cells(unit) + side.start // unit for side in (self, other)))
+        return int(both[0]) * unit, (int(both[-1]) + 1) * unit, len(both) * unit
+
+
+class ByteMap(Generic[T]):
+    """A value, at first None, for each byte of a memory.
+
+    Bytes are grouped in cells, which are split as soon as an access needs finer ones. So the map is exact, and yet a
+    kernel that moves whole aligned tiles costs a few cells for each.
+    """
+
+    def __init__(self, size: int) -> None:
+        self._unit = LARGEST_CELL
+        self._labels = np.zeros(size // LARGEST_CELL + 1, np.uint32)
+        self._values: dict[int, T | None] = {0: None}
+        self._last = 0
+        self._sweep_at = 1024
+
+    def _locate(self, footprint: Footprint) -> Cells:
+        if (footprint.start | footprint.pattern.edges) & self._unit - 1:
+            unit, used = footprint.unit, np.flatnonzero(self._labels)
+            finer = np.zeros((len(self._labels), self._unit // unit), np.uint32)  # pages come as they are touched
+            finer[used] = self._labels[used, None]
+            self._unit, self._labels = unit, finer.ravel()
+        return footprint.cells(self._unit)
+
+    def _distinct(self, labels: NDArray[np.uint32]) -> list[int]:
+        if len(labels) <= _FEW:
+            return sorted(set(labels.tolist()))
+        return sorted({int(labels[0]), *labels[1:][labels[1:] != labels[:-1]].tolist()})
+
+    def _label(self, value: T) -> int:
+        self._last += 1
+        self._values[self._last] = value
+        return self._last
+
+    def get(self, footprint: Footprint) -> list[T | None]:
+        """The values of these bytes, oldest first."""
+        if not self._last:
+            return [None]
+        cells = self._locate(footprint)
+        return [self._values[label] for label in self._distinct(self._labels[cells])]
+
+    def set(self, footprint: Footprint, value: T | None) -> None:
+        if value is not None or self._last:
+            cells = self._locate(footprint)
+            self._labels[cells] = 0 if value is None else self._label(value)
+            self._sweep()
+
+    def update(self, footprint: Footprint, change: Callable[[T | None], T]) -> None:
+        cells = self._locate(footprint)
+        labels = self._labels[cells]
+        old = self._distinct(labels)
+        new = [self._label(change(self._values[label])) for label in old]
+        self._labels[cells] = new[0] if len(new) == 1 else np.take(new, np.searchsorted(old, labels))
+        self._sweep()
+
+    def _sweep(self) -> None:
+        """Forgets the values that no byte has any more."""
+        if len(self._values) > self._sweep_at:
+            self._values = {label: self._values[label] for label in (0, *self._distinct(self._labels))}
+            self._sweep_at = 2 * len(self._values) + max(1024, len(self._labels) // 1024)

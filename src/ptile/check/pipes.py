@@ -1,0 +1,168 @@
+"""The order that a device is certain to keep: pipes that queue their work and wait for one another, with vector clocks.
+
+The engine runs a core in program order, and a device does not. So a pipe here takes its work at once only while it is
+not waiting. Otherwise the work queues up until the signal arrives, which may be later in the program, or never.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ptile.check.events import Visit
+from ptile.machine.enums import Pipe
+
+SLOTS = len(Pipe)  # of each core in a clock
+_NUMBERS = {pipe: number for number, pipe in enumerate(Pipe)}
+_SCALAR_WRITES = _NUMBERS[Pipe.ALL]  # unlike scalar reads, they may still be under way when later work is issued
+
+
+class Clock(NamedTuple):
+    """For each slot, the tick up to which its work is complete.
+
+    `near` has the slots of the clock's own block. `far` has those of all blocks, once blocks have met.
+    """
+
+    near: list[int]
+    far: NDArray[np.int64] | None = None
+
+    def joined(self, other: Clock) -> Clock:
+        near = [a if a > b else b for a, b in zip(self.near, other.near)]
+        if other.far is None or other.far is self.far:
+            return Clock(near, self.far)
+        if self.far is None or (other.far >= self.far).all():
+            return Clock(near, other.far)
+        return Clock(near, self.far if (self.far >= other.far).all() else np.maximum(self.far, other.far))
+
+    def including(self, slot: int, tick: int) -> Clock:
+        near = self.near.copy()
+        near[slot] = tick
+        return Clock(near, self.far)
+
+
+@dataclass(slots=True, eq=False)
+class Token:
+    """One raising of a flag. It has a clock once the pipe that raises it has come that far."""
+
+    clock: Clock | None = None
+    waiters: list[Queue] = field(default_factory=list)
+
+
+class Wait(NamedTuple):
+    """`what` names the flag, and is only put into words for a deadlock."""
+
+    token: Token
+    visit: Visit
+    what: tuple[Any, ...]
+    joins: bool = True  # False for a token of another block, whose clock has other slots
+
+
+Action = Callable[["Queue", Any], None]
+
+
+class Queue:
+    """One pipe of one core. `first` is the first slot of its block in a `far` clock."""
+
+    def __init__(self, pipe: Pipe, core: int, first: int, clock: Clock, woken: deque[Queue]) -> None:
+        self.pipe, self.first, self.clock = pipe, first, clock
+        self.slot = self.write_slot = core * SLOTS + _NUMBERS[pipe]
+        if pipe == Pipe.S:
+            self.write_slot = core * SLOTS + _SCALAR_WRITES
+        self.tick = 0
+        self.waiting: Wait | None = None
+        self.pending: deque[tuple[Action, Any]] = deque()
+        self.issued_after = clock  # the clock of S when it last handed work to this pipe
+        self._woken = woken
+
+    def take(self, action: Action, argument: Any) -> None:
+        if self.waiting or self.pending:
+            self.pending.append((action, argument))
+        else:
+            action(self, argument)
+
+    def resume(self) -> None:
+        wait, self.waiting = self.waiting, None
+        assert wait
+        self.acquire(wait)
+        while self.pending and not self.waiting:
+            action, argument = self.pending.popleft()
+            action(self, argument)
+
+    def follows(self, slot: int, tick: int) -> bool:
+        """Whether that work is complete before this pipe's next starts. The slot counts over all blocks."""
+        near, far = self.clock
+        if 0 <= slot - self.first < len(near) and near[slot - self.first] >= tick:
+            return True
+        return far is not None and far[slot] >= tick
+
+    def completed(self) -> Clock:
+        """The clock once all of the pipe's work so far is complete."""
+        return self.clock.including(self.write_slot, self.tick)
+
+    def start(self, writes: bool) -> int:
+        """Starts a piece of work, and returns its slot among all blocks'. `tick` is then its tick."""
+        self.tick += 1
+        if self.pipe is Pipe.S and not writes:
+            self.clock = self.clock.including(self.slot, self.tick)
+        return self.first + (self.write_slot if writes else self.slot)
+
+    # Actions
+
+    def release(self, token: Token) -> None:
+        token.clock = self.completed()
+        self._woken.extend(token.waiters)
+
+    def acquire(self, wait: Wait) -> None:
+        if wait.token.clock is None:
+            self.waiting = wait
+            wait.token.waiters.append(self)
+        elif wait.joins:
+            self.join(wait.token.clock)
+
+    def join(self, clock: Clock) -> None:
+        self.clock = self.clock.joined(clock)
+
+    def barrier(self, _: None) -> None:
+        self.clock = self.completed()
+
+    def forward(self, work: tuple[Queue, Action, Any]) -> None:
+        """S hands work to a pipe, which so follows all that S has waited for."""
+        queue, action, argument = work
+        if queue.issued_after is not self.clock:
+            queue.issued_after = self.clock
+            queue.take(Queue.join, self.clock)
+        queue.take(action, argument)
+
+
+class Pipes:
+    """The pipes of core number `core` of a block that has `cores`. All cores share `woken`."""
+
+    def __init__(self, block: int, core: int, cores: int, woken: deque[Queue]) -> None:
+        self._place = core, block * cores * SLOTS, Clock([0] * cores * SLOTS), woken
+        self._woken = woken
+        self.scalar = Queue(Pipe.S, *self._place)
+        self.queues = {Pipe.S: self.scalar}
+
+    def issue(self, pipe: Pipe, action: Action, argument: Any) -> None:
+        if pipe is Pipe.S:
+            self.scalar.take(action, argument)
+        else:
+            if pipe not in self.queues:
+                self.queues[pipe] = Queue(pipe, *self._place)
+            self.scalar.take(Queue.forward, (self.queues[pipe], action, argument))
+        while self._woken:
+            self._woken.popleft().resume()
+
+    def drain(self, visit: Visit) -> None:
+        """A barrier on all pipes."""
+        for pipe in self.queues:
+            self.issue(pipe, Queue.release, token := Token())
+            self.issue(Pipe.S, Queue.acquire, Wait(token, visit, ("pipe {} to drain", pipe)))
+
+    def blocked(self) -> list[Queue]:
+        return [queue for queue in self.queues.values() if queue.waiting]

@@ -1,0 +1,160 @@
+"""Finds accesses to the same bytes that a device might make in either order."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from ptile.check.events import Mode, Touch
+from ptile.check.footprints import ByteMap
+from ptile.check.pipes import Clock, Queue
+from ptile.check.report import Finding, Findings
+from ptile.machine.enums import Phase, Pipe, TileType
+from ptile.machine.targets import Target
+
+# A2A3 needs no barrier between vector instructions that touch the very same 16 or more repeats of 256 bytes: by the
+# time the second starts, the first has finished the bytes that it starts with.
+LONG_VECTOR = 16 * 256
+_CONFLICTS: dict[Mode, tuple[Mode, ...]] = {
+    "read": ("write", "add"),
+    "add": ("write", "read"),
+    "write": ("write", "add", "read"),
+}
+_GERUNDS = {"read": "read", "write": "written", "add": "added to"}
+
+
+class Record(NamedTuple):
+    """An access, before those `earlier` that it does not stand for. One with a unit flag keeps its `clock`."""
+
+    touch: Touch
+    serial: int
+    clock: Clock | None
+    earlier: Record | None = None
+
+
+class History:
+    """For each byte of a memory: its last write, and the reads and the atomic adds since then."""
+
+    def __init__(self, size: int) -> None:
+        self.maps: dict[Mode, ByteMap[Record]] = {mode: ByteMap(size) for mode in _CONFLICTS}
+
+    def conflicts(self, touch: Touch) -> Iterator[Record]:
+        seen = set()
+        for mode in _CONFLICTS[touch.mode]:
+            for record in self.maps[mode].get(touch.footprint):
+                while record and id(record) not in seen:
+                    seen.add(id(record))
+                    yield record
+                    record = record.earlier
+
+    def add(self, record: Record, queue: Queue) -> None:
+        touch, serial, clock, _ = record
+        if touch.mode == "write":
+            for mode, values in self.maps.items():
+                values.set(touch.footprint, record if mode == "write" else None)
+            return
+
+        def push(earlier: Record | None) -> Record:
+            while earlier and (queue.follows((old := earlier.touch).slot, old.tick) or _repeats(touch, old)):
+                earlier = earlier.earlier
+            return Record(touch, serial, clock, earlier)
+
+        self.maps[touch.mode].update(touch.footprint, push)
+
+
+def _repeats(touch: Touch, old: Touch) -> bool:
+    """Whatever follows an access also follows an equal one that came before it on its pipe."""
+    return touch.slot == old.slot and touch.footprint.same_as(old.footprint)
+
+
+class Work(NamedTuple):
+    """The accesses of one step. `serial` counts in the order in which the engine ran them."""
+
+    touches: list[Touch]
+    serial: int
+    free_id: Callable[[str, str], int]
+
+
+class Races:
+    def __init__(self, target: Target, findings: Findings) -> None:
+        self.findings = findings
+        self._in_order = {Pipe.S, Pipe.M} if target.name == "a2a3" else set(Pipe) - {Pipe.MTE2, Pipe.MTE3}
+
+    def run(self, queue: Queue, work: Work) -> None:
+        """A pipe has come to a step."""
+        touches = work.touches
+        slot = queue.start(writes=touches[-1].mode != "read")
+        flagged = touches[0].visit.site.phase != Phase.Unspecified
+        conflicts = [(touch, record) for touch in touches for record in touch.memory.history.conflicts(touch)]
+        for touch, record in conflicts if flagged else ():
+            if record.clock and _unit_flags_meet(record.touch, touch):
+                queue.join(record.clock)
+        for touch, record in conflicts:
+            old = record.touch
+            if not (queue.follows(old.slot, old.tick) or self._needs_no_order(old, touch, queue.pipe)):
+                self._report(record, touch, work)
+            elif record.serial > work.serial:
+                self._report_reversal(old, touch)
+        clock = queue.completed() if flagged else None
+        for touch in touches:
+            touch.slot, touch.tick = slot, queue.tick
+            touch.memory.history.add(Record(touch, work.serial, clock), queue)
+
+    def _needs_no_order(self, old: Touch, new: Touch, pipe: Pipe) -> bool:
+        if old.visit.core != new.visit.core or old.pipe != pipe:
+            return False
+        if pipe in self._in_order or old.visit is new.visit or (old.is_hidden_scratch and new.is_hidden_scratch):
+            return True
+        return pipe is Pipe.V and new.footprint.pattern.size >= LONG_VECTOR and new.footprint.same_as(old.footprint)
+
+    def _report(self, record: Record, new: Touch, work: Work) -> None:
+        first, second = (record.touch, new) if record.serial < work.serial else (new, record.touch)
+        one_core = first.visit.core == second.visit.core
+        key = "race", one_core, first.visit.site.key, second.visit.site.key, first.subject
+        self.findings.add(key, lambda: _race(first, second, work.free_id), new.visit)
+
+    def _report_reversal(self, first: Touch, second: Touch) -> None:
+        def describe() -> Finding:
+            message = f"flags make {second.op} follow {first.op}, though it comes first in the program"
+            note = f"both use {second.subject}, and ptile computes in program order, so a device gives other values"
+            labels, fix = [second.label(), first.label()], "write them in the order in which they are to run"
+            return Finding("race", message, labels, fix, [note], "warning", (second.pipe, first.pipe))
+
+        self.findings.add(("reversed", first.visit.site.key, second.visit.site.key), describe, second.visit)
+
+
+def _unit_flags_meet(old: Touch, new: Touch) -> bool:
+    """A `Final` matmul publishes its accumulator to a read that has a phase, and a `Final` read frees it likewise."""
+    between = new.access.space == TileType.Acc and {old.pipe, new.pipe} == {Pipe.M, Pipe.FIX}
+    return between and old.visit.site.phase == Phase.Final
+
+
+def _race(first: Touch, second: Touch, free_id: Callable[[str, str], int]) -> Finding:
+    one_core = first.visit.core == second.visit.core
+    verb = {"read": "read", "write": "overwrite", "add": "add to"}[second.mode]
+    other = first.op if one_core else f"{first.op} on another core"
+    same = "it" if first.subject == second.subject else f"{first.subject}, which overlaps it"
+    message = f"{second.op} may {verb} {second.subject} before {other} has {_GERUNDS[first.mode]} {same}"
+    shared = second.bytes(*second.footprint.shared_with(first.footprint))
+    if not one_core:
+        why, fix = "nothing orders the two cores here", _fix_between_cores(first, second)
+    elif first.pipe == second.pipe:
+        why = f"instructions on {first.pipe} start in order, but may overlap"
+        fix = f'put pipe_barrier("{first.pipe}") between them'
+    else:
+        why = f"nothing orders {first.pipe} before {second.pipe} here"
+        flag = f'("{first.pipe}", "{second.pipe}", {free_id(first.pipe, second.pipe)})'
+        fix = f"put set_flag{flag} after the {first.op} and wait_flag{flag} before the {second.op}"
+        if Phase.Partial in (first.visit.site.phase, second.visit.site.phase) or second.visit.site.phase == Phase.Final:
+            fix += f', or give the {first.op} phase="Final" and the {second.op} a phase'
+    labels, notes = [first.label(), second.label()], [f"both touch {shared}; {why}"]
+    return Finding("race" if one_core else "block-race", message, labels, fix, notes, pipes=(first.pipe, second.pipe))
+
+
+def _fix_between_cores(first: Touch, second: Touch) -> str:
+    a, b = first.visit.core, second.visit.core
+    if a.block != b.block:
+        return "give each block its own bytes, by pt.block_idx(); or add atomically; or put syncall() between them"
+    if a.kind == b.kind:
+        return "give each vector core its own bytes, by pt.subblock_idx() or a FIFO's split; or let only one of them run it"
+    return f"signal on {first.pipe} after the {first.op} and wait before the {second.op}, with a cross-core flag or a FIFO"

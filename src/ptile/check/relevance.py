@@ -1,0 +1,72 @@
+"""The steps whose values an index or a branch may depend on. `check(values=False)` runs only those."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Mapping
+
+from ptile.check.undefined import control_of
+from ptile.ir.access import Access
+from ptile.ir.analysis import variables_in
+from ptile.ir.expr import Op, Value, Var
+from ptile.ir.program import Assign, Program, walk
+from ptile.ir.steps import Issue, Read, Step
+from ptile.ir.tensor import ArrayParam
+from ptile.machine.enums import TileType
+from ptile.machine.targets import SECOND_VEC
+
+Extent = tuple[Hashable, float, float]  # a memory, and bytes of it that include all that an access may touch
+_ANYWHERE = -float("inf"), float("inf")
+
+
+def _bounds(address: Value) -> tuple[float, float]:
+    if isinstance(address, int):
+        return address, address
+    if isinstance(address, Op) and address.name in ("select", "pick"):
+        lows, highs = zip(*map(_bounds, address.args[1:]))
+        return min(lows), max(highs)
+    return _ANYWHERE
+
+
+def _extent(access: Access, memories: Mapping[ArrayParam, Hashable]) -> Extent:
+    if isinstance(access.space, ArrayParam):
+        return memories[access.space], *_ANYWHERE
+    low, high = _bounds(access.base) if access.tile else _ANYWHERE
+    space = TileType.Vec if access.space == SECOND_VEC else access.space
+    return space, low, high + (access.tile.nbytes if access.tile else 0)
+
+
+def relevant_steps(programs: tuple[Program, ...], memories: Mapping[ArrayParam, Hashable]) -> set[Step]:
+    """`memories` is equal for arguments that overlap."""
+    sources: dict[Var, list[Value | Step]] = defaultdict(list)
+    writers: dict[Extent, list[Step]] = defaultdict(list)
+    pending: list[Value | Step | Access] = []
+    for stmt in (stmt for program in programs for stmt in walk(program.body)):
+        if isinstance(stmt, Assign):
+            for target, value in zip(stmt.targets, stmt.values):
+                sources[target].append(value)
+            continue
+        pending += control_of(stmt)
+        if isinstance(stmt, Issue):
+            pending += [check.condition for check in stmt.checks]
+            for step in stmt.steps:
+                for access in step.writes:
+                    writers[_extent(access, memories)].append(step)
+                if isinstance(step, Read):
+                    sources[step.target].append(step)
+                elif not step.writes:
+                    pending.append(step)
+    pending += [value for values in sources.values() for value in values if isinstance(value, Op)]  # it may fault
+    relevant: set[Step] = set()
+    searched: set[Extent] = set()
+    while pending:
+        item = pending.pop()
+        if isinstance(item, Access):
+            if (extent := _extent(item, memories)) not in searched:
+                searched.add(extent)
+                for other in [w for w in writers if w[0] == extent[0] and w[1] < extent[2] and extent[1] < w[2]]:
+                    pending += writers.pop(other)
+        elif not isinstance(item, Step):
+            pending += [source for var in variables_in(item) for source in sources.pop(var, ())]
+        elif item not in relevant:
+            relevant.add(item)
+            pending += [*item.reads, *variables_in(item)]
+    return relevant

@@ -1,0 +1,132 @@
+"""What the checker found, as objects, as text and as JSON."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+from ptile.errors import Kind, Location, PtileError
+
+Severity = Literal["error", "warning"]
+
+
+class Label(NamedTuple):
+    """A line of source, and its part in a finding."""
+
+    location: Location | None
+    text: str = ""
+
+
+@dataclass
+class Finding:
+    """One fault. The message describes its first occurrence, and `count` says how often it occurred."""
+
+    kind: Kind
+    message: str
+    labels: list[Label]
+    fix: str
+    notes: list[str] = field(default_factory=list)
+    severity: Severity = "error"
+    pipes: tuple[str, ...] = ()
+    count: int = 1
+
+    @staticmethod
+    def of(error: PtileError) -> Finding:
+        return Finding(error.kind, error.message, [Label(error.location)], error.fix, list(error.details))
+
+    @property
+    def locations(self) -> list[Location]:
+        return [label.location for label in self.labels if label.location]
+
+    def body(self) -> list[str]:
+        """The lines between the headline and the help."""
+        lines = []
+        for location, text in self.labels:
+            lines += location.describe() if location else []
+            lines += [f"      {text}"] if text else []
+        repeats = [f"it happens {self.count} times; this is the first"] if self.count > 1 else []
+        return lines + [f"  {note}" for note in self.notes + repeats]
+
+    def __str__(self) -> str:
+        fix = [f"help: {self.fix}"] if self.fix else []
+        return "\n".join([f"{self.severity}[{self.kind}]: {self.message}", *self.body(), *fix])
+
+    def to_dict(self) -> dict[str, Any]:
+        def line(location: Location) -> dict[str, Any]:
+            return {"file": location.file, "line": location.line, "source": location.text}
+
+        locations = [
+            line(location) | {"label": text, "callers": [line(caller) for caller in location.chain()][1:]}
+            for location, text in self.labels
+            if location
+        ]
+        head = {"kind": self.kind, "severity": self.severity, "message": self.message, "count": self.count}
+        return head | {"locations": locations, "pipes": list(self.pipes), "notes": self.notes, "fix": self.fix}
+
+
+class Report:
+    """The result of `Kernel.check`. Print it to read it. Errors come before warnings."""
+
+    def __init__(self, findings: Iterable[Finding]) -> None:
+        self.findings = sorted(findings, key=lambda finding: finding.severity != "error")
+
+    @property
+    def errors(self) -> list[Finding]:
+        return [finding for finding in self.findings if finding.severity == "error"]
+
+    @property
+    def ok(self) -> bool:
+        """Whether there is no error. There may be warnings."""
+        return not self.errors
+
+    def __bool__(self) -> bool:
+        """So that `assert kernel.check(...)` cannot pass by mistake."""
+        return self.ok
+
+    def raise_for_errors(self) -> None:
+        """Raises a `PtileError` of the first error's kind, whose text holds every error."""
+        if self.errors:
+            raise CheckFailed(self)
+
+    def to_json(self) -> str:
+        return json.dumps({"ok": self.ok, "findings": [finding.to_dict() for finding in self.findings]}, indent=2)
+
+    def _summary(self) -> str:
+        counts = {"error": len(self.errors), "warning": len(self.findings) - len(self.errors)}
+        return ", ".join(f"{count or 'no'} {noun}{'s' * (count != 1)}" for noun, count in counts.items())
+
+    def __str__(self) -> str:
+        return "\n\n".join([*map(str, self.findings), self._summary()])
+
+    __repr__ = __str__  # what pytest and a notebook show
+
+
+class CheckFailed(PtileError):
+    def __init__(self, report: Report) -> None:
+        first = report.errors[0]
+        super().__init__(first.kind, first.message, first.fix, next(iter(first.locations), None))
+        self.report = report
+
+    def __str__(self) -> str:
+        return str(Report(self.report.errors))
+
+
+class Findings:
+    """Collects findings. A fault that recurs is counted, and worded only once."""
+
+    def __init__(self) -> None:
+        self._found: dict[Hashable, Finding] = {}
+        self._latest: dict[Hashable, object] = {}
+
+    def add(self, key: Hashable, describe: Callable[[], Finding], occasion: object = None) -> None:
+        """Repeats on one `occasion`, such as for several operands of one instruction, count once."""
+        if key not in self._found:
+            self._found[key] = describe()
+        elif occasion is None or occasion is not self._latest[key]:
+            self._found[key].count += 1
+        self._latest[key] = occasion
+
+    def report(self) -> Report:
+        return Report(self._found.values())

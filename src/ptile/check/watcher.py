@@ -1,0 +1,181 @@
+"""Runs a kernel on the interpreter, and hands what each core does to the parts of the checker."""
+
+from __future__ import annotations
+
+from collections import deque
+from itertools import count
+from typing import Any
+
+from ptile.check.contents import Contents, families
+from ptile.check.events import Operand, Site, Touch, Visit, operands_of, sites_of
+from ptile.check.flags import Flags
+from ptile.check.footprints import Footprint
+from ptile.check.meetings import Counters, Meetings, Sent, awaited_flag, report_deadlock
+from ptile.check.memories import Memory, global_memories
+from ptile.check.pipes import SLOTS, Pipes, Queue, Token, Wait
+from ptile.check.races import Races, Work
+from ptile.check.relevance import relevant_steps
+from ptile.check.report import Finding, Findings, Report
+from ptile.errors import PtileError
+from ptile.ir.analysis import written_arrays
+from ptile.ir.program import Program, Stmt
+from ptile.ir.steps import Await, Issue, Order, Signal, Step
+from ptile.ir.tensor import ArrayParam
+from ptile.machine.enums import TileType
+from ptile.reference.core import CoreState
+from ptile.reference.interpreter import Interpreter
+from ptile.reference.observer import Observer
+from ptile.runtime.launch import Launch
+from ptile.runtime.scheduler import CoreId, Deadlock
+
+MAX_QUEUED = 200_000  # instructions behind a wait; a device's queues are far shorter, so it would stall for good
+
+
+class Stalled(Exception):
+    """Too much work has queued up behind a wait."""
+
+
+class Block:
+    """The watchers of a block's cores, and its buffers."""
+
+    def __init__(self) -> None:
+        self.watchers: list[Watcher] = []
+        self.buffers: dict[int, Memory] = {}
+        self.running = 0
+
+    def blocked(self) -> list[Queue]:
+        return [queue for watcher in self.watchers for queue in watcher.pipes.blocked()]
+
+
+class Checker:
+    """One checked launch. `blocks` has those that are under way, or that ended with a pipe still waiting."""
+
+    def __init__(self, lowered: tuple[Program, ...], launch: Launch, values: bool) -> None:
+        self.launch, self.interpreter, self.findings = launch, Interpreter(lowered), Findings()
+        self.cores = len(self.interpreter.plan.cores(0))
+        self.sites = {p.core: {site.stmt: site for site in sites_of(p, p.body)} for p in lowered}
+        self.operands: dict[Step, list[Operand]] = {}
+        self.arguments = global_memories(launch.arrays())
+        self.written = {self.arguments[param][0] for program in lowered for param in written_arrays(program.body)}
+        self.relevant = None if values else relevant_steps(lowered, {p: m for p, (m, _) in self.arguments.items()})
+        self.family = families(launch.program)
+        self.races = Races(launch.program.target, self.findings)
+        self.meetings = Meetings(launch.blocks * self.cores * SLOTS, self.findings)
+        self.woken: deque[Queue] = deque()
+        self.serials = count()
+        self.blocks: dict[int, Block] = {}
+
+    def run(self) -> Report:
+        scheduler = self.interpreter.scheduler(self.launch, lambda who, core: Watcher(core, who, self))
+        try:
+            scheduler.run()
+        except Deadlock as deadlock:
+            for who, request in deadlock.waits.items():
+                assert isinstance(request.step, Await)
+                self.blocks[who.block].watchers[who.number].wait_forever(request.step, request.id)
+            self._report_blocked(deadlock.notes)
+        except Stalled:
+            self._report_blocked([f"{MAX_QUEUED} instructions were issued behind it, so the check stopped there"])
+        except PtileError as error:
+            finding = Finding.of(error)
+            finding.notes.append("the check stopped here")
+            self.findings.add(error, lambda: finding)
+        else:
+            self._report_blocked([])
+            self.meetings.left_over(scheduler.flags)
+        return self.findings.report()
+
+    def _report_blocked(self, notes: list[str]) -> None:
+        if queues := [queue for block in self.blocks.values() for queue in block.blocked()]:
+            report_deadlock(self.findings, queues, notes)
+
+    def retire(self, number: int) -> None:
+        """A block has ended. Unless blocks meet, a pipe that still waits will do so for ever."""
+        if queues := self.blocks[number].blocked():
+            if self.interpreter.plan.joins_blocks:
+                return
+            report_deadlock(self.findings, queues, [])
+        self.blocks.pop(number).watchers.clear()
+
+
+class Watcher(Observer):
+    def __init__(self, core: CoreState, who: CoreId, checker: Checker) -> None:
+        super().__init__(core)
+        self.who, self.checker, self.sites = who, checker, checker.sites[who.kind]
+        self.block = checker.blocks.setdefault(who.block, Block())
+        self.block.watchers.append(self)
+        self.block.running += 1
+        self.pipes = Pipes(who.block, who.number, checker.cores, checker.woken)
+        self.flags, self.counters = Flags(self.pipes, checker.findings), Counters(checker.findings)
+        self.contents = Contents(core, checker.family, checker.findings)
+        self.memories: dict[str | ArrayParam, tuple[Memory, int]] = dict(checker.arguments.items())
+        self.visit: Visit
+
+    def statement(self, stmt: Stmt) -> None:
+        if type(stmt) is Issue or self.contents.variables:
+            site: Site = self.sites[stmt]
+            variables = self.core.variables
+            self.visit = Visit(site, self.who, [variables[var] for var in site.loops])
+            if self.contents.variables:
+                self.contents.statement(self.visit)
+            if site.program.sync == "auto":  # program order, until flags are inserted
+                self.pipes.drain(self.visit)
+
+    def step(self, issue: Issue, step: Step) -> None:
+        if type(step) is Order:
+            self.flags.order(step, self.core.value(step.id), self.visit)
+            return
+        checker = self.checker
+        computed = checker.relevant is None or step in checker.relevant
+        touches = self._touches(step)
+        if touches:
+            self.contents.step(step, touches, computed)
+        if computed:
+            self.core.execute(step)
+        # Nothing can race on an argument that no core writes.
+        if touches := [touch for touch in touches if touch.memory.on_chip or touch.memory in checker.written]:
+            self.pipes.issue(issue.pipe, checker.races.run, Work(touches, next(checker.serials), self.flags.free_id))
+            if len(self.pipes.scalar.pending) + len(self.pipes.queues[issue.pipe].pending) > MAX_QUEUED:
+                raise Stalled
+
+    def _touches(self, step: Step) -> list[Touch]:
+        operands = self.checker.operands.get(step)
+        if operands is None:
+            operands = self.checker.operands[step] = operands_of(step)
+        touches = []
+        for operand in operands:
+            base, tile, pattern = operand.locate(self.core)
+            if pattern:
+                access = operand.access
+                memory, origin = self.memories.get(access.space) or self._buffer(str(access.space))
+                footprint = Footprint(origin + base + pattern.first, pattern)
+                touches.append(Touch(self.visit, access, operand.mode, operand.scratch, tile, memory, origin, footprint))
+            elif operand.mode != "read" and len(step.writes) == 1:
+                return []  # with nothing to write, nothing is read
+        return touches
+
+    def _buffer(self, space: str) -> tuple[Memory, int]:
+        """Cores that the engine gives the same bytes share a `Memory`."""
+        data, buffers = self.core.buffers[space], self.block.buffers
+        if id(data) not in buffers:
+            hidden = self.checker.launch.program.target.hidden_scratch.stop if space == TileType.Vec else 0
+            buffers[id(data)] = Memory(max(len(data), hidden), on_chip=True)
+        self.memories[space] = buffers[id(data)], 0
+        return self.memories[space]
+
+    def signal(self, issue: Issue, step: Signal, number: int) -> Sent:
+        return self.checker.meetings.send(self.pipes, step, self.visit)
+
+    def awaited(self, issue: Issue, step: Await, number: int, tokens: list[Any]) -> None:
+        self.checker.meetings.receive(self.pipes, step, number, tokens, self.visit)
+        if tokens[0].step.audience in ("peer", "partners") and not tokens[0].step.credit:
+            self.pipes.issue(step.pipe, self.counters.take, (tokens, self.visit, awaited_flag(step, number)))
+
+    def wait_forever(self, step: Await, number: int) -> None:
+        self.pipes.issue(step.pipe, Queue.acquire, Wait(Token(), self.visit, awaited_flag(step, number)))
+
+    def finish(self) -> None:
+        self.flags.finish()
+        self.block.running -= 1
+        if not self.block.running:
+            self.checker.retire(self.who.block)

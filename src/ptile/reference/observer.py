@@ -1,0 +1,39 @@
+"""How a tool watches a run of the interpreter, or takes part in it."""
+
+from collections.abc import Callable
+from typing import Any
+
+from ptile.ir.program import Stmt
+from ptile.ir.steps import Await, Issue, Signal, Step
+from ptile.reference.core import CoreState
+from ptile.runtime.scheduler import CoreId
+
+
+class Observer:
+    """Follows one core, in program order. This base class only runs the steps.
+
+    Time and order on a device are the observer's to model: `Order` steps arrive through `step`, and what one core's
+    `signal` returns is handed to the `awaited` of the cores that it releases.
+    """
+
+    def __init__(self, core: CoreState) -> None:
+        self.core = core
+
+    def statement(self, stmt: Stmt) -> None:
+        """Called before a statement runs, and for a loop again before each test of its condition or its `until`."""
+
+    def step(self, issue: Issue, step: Step) -> None:
+        """Runs a step, or skips it. The instruction's checks have passed."""
+        self.core.execute(step)
+
+    def signal(self, issue: Issue, step: Signal, number: int) -> Any:
+        """Returns the token that the signal carries."""
+
+    def awaited(self, issue: Issue, step: Await, number: int, tokens: list[Any]) -> None:
+        """The wait has ended, by the signals with these tokens."""
+
+    def finish(self) -> None:
+        """The core has run its last statement."""
+
+
+Observe = Callable[[CoreId, CoreState], Observer]
