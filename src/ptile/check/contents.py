@@ -7,6 +7,7 @@ until they reach global memory, an index or a branch.
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +17,7 @@ from ptile.check.report import Finding, Findings, Label
 from ptile.check.undefined import Mask, Undefined, control_of
 from ptile.ir.analysis import TileChoices, tiles_of, variables_in
 from ptile.ir.expr import Var
-from ptile.ir.program import Assign, Call, Program, walk
+from ptile.ir.program import Assign, Call, Program, TileDecl, walk
 from ptile.ir.steps import Issue, Read, Signal, Step
 from ptile.isa.table import TABLE
 from ptile.machine import dtypes
@@ -49,6 +50,11 @@ def families(program: Program) -> dict[int, int]:
             joined = set().union(*(groups[number] for _, tile in tiles for number in choices(tile)))
             groups |= dict.fromkeys(joined, joined)
     return {number: min(group) for number, group in groups.items()}
+
+
+def named_after_roots(tiles: tuple[TileDecl, ...], family: Mapping[int, int]) -> tuple[TileDecl, ...]:
+    """A view without a name of its own goes by that of the first tile of its family."""
+    return tuple(replace(t, name=tiles[family[k]].name) if t.name == f"tile{k}" else t for k, t in enumerate(tiles))
 
 
 class Contents:
@@ -135,7 +141,7 @@ class Contents:
             place.write(np.where(mask, unsigned(0), unsigned((1 << place.dtype.bits) - 1)))
         writer = None if touch.tile is None else self.family[touch.tile]
 
-        def replace(old: Content | None) -> Content:
+        def overwrite(old: Content | None) -> Content:
             if old is None:
                 return Content(touch, origin, _NONE)
             loser = None if old.write.tile is None else self.family[old.write.tile]
@@ -143,7 +149,7 @@ class Contents:
                 return Content(touch, origin, old.displaced)
             return Content(touch, origin, frozenset(n for n in (*old.displaced, loser) if n is not None and n != writer))
 
-        memory.contents.update(footprint, replace)
+        memory.contents.update(footprint, overwrite)
 
     def _report(self, origin: Origin, visit: Visit, sink: str, label: Label | None = None, mask: Mask | None = None) -> None:
         read, scratch = origin

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections import deque
+from dataclasses import replace
 from itertools import count
 from typing import Any
 
-from ptile.check.contents import Contents, families
+from ptile.check.contents import Contents, families, named_after_roots
 from ptile.check.events import Operand, Site, Touch, Visit, operands_of, sites_of
 from ptile.check.flags import Flags
 from ptile.check.footprints import Footprint
@@ -53,12 +54,13 @@ class Checker:
     def __init__(self, lowered: tuple[Program, ...], launch: Launch, values: bool) -> None:
         self.launch, self.interpreter, self.findings = launch, Interpreter(lowered), Findings()
         self.cores = len(self.interpreter.plan.cores(0))
-        self.sites = {p.core: {site.stmt: site for site in sites_of(p, p.body)} for p in lowered}
+        self.family = families(launch.program)
+        named = [replace(program, tiles=named_after_roots(program.tiles, self.family)) for program in lowered]
+        self.sites = {p.core: {site.stmt: site for site in sites_of(p, p.body)} for p in named}
         self.operands: dict[Step, list[Operand]] = {}
         self.arguments = global_memories(launch.arrays())
         self.written = {self.arguments[param][0] for program in lowered for param in written_arrays(program.body)}
         self.relevant = None if values else relevant_steps(lowered, {p: m for p, (m, _) in self.arguments.items()})
-        self.family = families(launch.program)
         self.races = Races(launch.program.target, self.findings)
         self.meetings = Meetings(launch.blocks * self.cores * SLOTS, self.findings)
         self.woken: deque[Queue] = deque()
