@@ -96,8 +96,8 @@ class Contents:
             self._assign(step.target, origin if masks and masks[0].any() else None)
         for touch in touches:
             if touch.mode != "read":
-                mask = masks[step.writes.index(touch.access)] if masks else None
-                self._write(touch, *((origin, mask) if mask is not None and mask.any() else (None, None)))
+                spoiled = masks[step.writes.index(touch.access)] if masks else None
+                self._write(touch, *((origin, spoiled) if spoiled is not None and spoiled.any() else (None, None)))
 
     def _read(self, touch: Touch) -> Origin | None:
         """Where undefined bytes would come from, if the access may have any."""
@@ -147,11 +147,15 @@ class Contents:
             loser = None if old.write.tile is None else self.family[old.write.tile]
             if loser == writer:
                 return Content(touch, origin, old.displaced)
-            return Content(touch, origin, frozenset(n for n in (*old.displaced, loser) if n is not None and n != writer))
+            return Content(
+                touch, origin, frozenset(n for n in (*old.displaced, loser) if n is not None and n != writer)
+            )
 
         memory.contents.update(footprint, overwrite)
 
-    def _report(self, origin: Origin, visit: Visit, sink: str, label: Label | None = None, mask: Mask | None = None) -> None:
+    def _report(
+        self, origin: Origin, visit: Visit, sink: str, label: Label | None = None, mask: Mask | None = None
+    ) -> None:
         read, scratch = origin
 
         def describe() -> Finding:

@@ -91,7 +91,9 @@ class Flags:
     def finish(self) -> None:
         for name, raised in self._raised.items():
             if raised:
-                message = f"{_FLAG.format(*name)} is still set when the kernel ends, so the next kernel would find it set"
+                message = (
+                    f"{_FLAG.format(*name)} is still set when the kernel ends, so the next kernel would find it set"
+                )
                 fix = f"add {_spelled('wait_flag', name)} at the end, or drop the set"
                 self._report(message, fix, name[:2], (raised[-1][1], "last set"))
         for (pipe, number), holder in self._holders.items():

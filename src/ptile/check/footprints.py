@@ -85,7 +85,8 @@ class Footprint(NamedTuple):
     def shared_with(self, other: Footprint) -> tuple[int, int, int]:
         """Of the bytes in both: the first, the one past the last, and how many."""
         unit = min(self.unit, other.unit)
-        both = np.intersect1d(*(side.pattern.cells(unit) + side.start // unit for side in (self, other)))
+        own, others = (side.pattern.cells(unit) + side.start // unit for side in (self, other))
+        both = np.intersect1d(own, others, assume_unique=True)
         return int(both[0]) * unit, (int(both[-1]) + 1) * unit, len(both) * unit
 
 

@@ -114,10 +114,14 @@ def report_deadlock(findings: Findings, queues: Iterable[Queue], notes: list[str
         distinct.setdefault((pipe, wait.visit.core[1:], wait.visit.site.key), (pipe, wait))
 
     def describe() -> Finding:
-        texts = [(wait.visit, f"{pipe} waits for {wait.what[0].format(*wait.what[1:])}") for pipe, wait in distinct.values()]
+        texts = [
+            (wait.visit, f"{pipe} waits for {wait.what[0].format(*wait.what[1:])}") for pipe, wait in distinct.values()
+        ]
         message = f"{texts[0][1]}, and nothing will raise it"
         more = [f"{len(waits) - len(texts)} pipes of other blocks wait at the same lines"] * (len(waits) > len(texts))
-        fix = "give each wait one signal that does not depend on it, on every path; set a loop's backward flags before it"
+        fix = (
+            "give each wait one signal that does not depend on it, on every path; set a loop's backward flags before it"
+        )
         labels = [visit.label(text) for visit, text in texts]
         pipes = tuple(str(pipe) for pipe, _ in distinct.values())
         return Finding("deadlock", message, labels, fix, notes + more, pipes=pipes)

@@ -37,7 +37,7 @@ def global_memories(arrays: Mapping[ArrayParam, HostArray]) -> dict[ArrayParam, 
             groups[-1] = groups[-1][0], max(high, groups[-1][1]), [*groups[-1][2], param]
         else:
             groups.append((low, high, [param]))
-    placed = {}
+    placed: dict[ArrayParam, tuple[Memory, int]] = {}
     for low, high, params in groups:
         memory = Memory(high - low, on_chip=False)
         placed |= {param: (memory, arrays[param].address - low) for param in params}

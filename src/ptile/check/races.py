@@ -156,5 +156,7 @@ def _fix_between_cores(first: Touch, second: Touch) -> str:
     if a.block != b.block:
         return "give each block its own bytes, by pt.block_idx(); or add atomically; or put syncall() between them"
     if a.kind == b.kind:
-        return "give each vector core its own bytes, by pt.subblock_idx() or a FIFO's split; or let only one of them run it"
-    return f"signal on {first.pipe} after the {first.op} and wait before the {second.op}, with a cross-core flag or a FIFO"
+        return "give each vector core its own bytes, by pt.subblock_idx() or a FIFO's split; or let only one run it"
+    return (
+        f"signal on {first.pipe} after the {first.op} and wait before the {second.op}, with a cross-core flag or a FIFO"
+    )

@@ -27,7 +27,9 @@ def control_of(stmt: Stmt) -> Iterator[Var]:
 class Undefined:
     """`loads` has the undefined elements of the accesses that have any. `computed` says that values can be trusted."""
 
-    def __init__(self, core: CoreState, loads: Mapping[Access, Mask], variables: Container[Var], computed: bool) -> None:
+    def __init__(
+        self, core: CoreState, loads: Mapping[Access, Mask], variables: Container[Var], computed: bool
+    ) -> None:
         self.core, self.loads, self.variables, self.computed = core, loads, variables, computed
 
     def results(self, step: Step) -> list[Mask]:

@@ -151,7 +151,9 @@ class Watcher(Observer):
                 access = operand.access
                 memory, origin = self.memories.get(access.space) or self._buffer(str(access.space))
                 footprint = Footprint(origin + base + pattern.first, pattern)
-                touches.append(Touch(self.visit, access, operand.mode, operand.scratch, tile, memory, origin, footprint))
+                touches.append(
+                    Touch(self.visit, access, operand.mode, operand.scratch, tile, memory, origin, footprint)
+                )
             elif operand.mode != "read" and len(step.writes) == 1:
                 return []  # with nothing to write, nothing is read
         return touches

@@ -42,7 +42,9 @@ def _compile(values: tuple[Value, ...]) -> Callable[[Any], list[Any]]:
         if isinstance(value, Var):
             return loaded.setdefault(value, f"v{len(loaded)}")
         if not isinstance(value, Op):
-            return bind(value.value) if isinstance(value, Float) else f"({value:d})" if type(value) is int else bind(value)
+            return (
+                bind(value.value) if isinstance(value, Float) else f"({value:d})" if type(value) is int else bind(value)
+            )
         args = [source(arg) for arg in value.args]
         if value.name == "select":
             return f"({args[1]} if {args[0]} else {args[2]})"

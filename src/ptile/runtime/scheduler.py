@@ -160,7 +160,9 @@ class Scheduler:
             arrived = self._joining.get(("partners", (core.block, "vector"), request.id))
             if core.kind == "cube" and arrived and core.block == blocks[0].number:
                 sender = next(iter(arrived)).subblock
-                notes.append(f"flag {request.id} takes both vector cores: AIV{sender} has signalled, and AIV{1 - sender} has not")
+                notes.append(
+                    f"flag {request.id} takes both vector cores: AIV{sender} has signalled, and AIV{1 - sender} has not"
+                )
         return Deadlock(waits, notes)
 
     def _abandon_after(self, block: int) -> None:
