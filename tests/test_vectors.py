@@ -10,10 +10,8 @@ OPS = sorted(path.stem for path in vectors.HERE.glob("*.json") if hasattr(pt, pa
 
 
 def is_built(case):
-    """The narrow formats are only moved so far, and gathers and scatters take only masks."""
+    """The narrow formats are only moved so far."""
     narrow = any(arg.get("dtype", "").startswith(("f8", "f4", "hif8")) for arg in case["args"])
-    if case["op"] in ("TGATHER", "TSCATTER"):
-        return len(case["args"]) == 2
     return not (narrow and case["op"].startswith(("TCVT", "TMATMUL")))
 
 

@@ -16,8 +16,8 @@ from ptile.ir.arrays import HostArray
 from ptile.ir.context import Context, active
 from ptile.ir.expr import Expr, Float, Kind, Value, Var, minimum
 from ptile.ir.fifo import Fifo
-from ptile.ir.program import BLOCK_NUM, SUBBLOCK_NUM, Call, CoreKind, Declare, Program, Stmt, TileDecl
-from ptile.ir.steps import Await, Issue
+from ptile.ir.program import BLOCK_NUM, SUBBLOCK_NUM, Call, CoreKind, Declare, Program, Stmt, TileDecl, transform
+from ptile.ir.steps import Await, Issue, Read
 from ptile.ir.tensor import ArrayParam, GlobalTensor
 from ptile.ir.tile import Tile
 from ptile.ir.tile_tensor import TileTensor
@@ -73,6 +73,13 @@ class Core:
             raise PtileError("operand", message, "give the whole tile, whatever its valid size", call_site())
         stored = np.broadcast_to(array.astype(dtype.array).view(dtype.storage), tile.shape).reshape(storage.shape)
         place.write(stored[: place.shape[0], : place.shape[1]])
+
+
+def _only_reads(stmt: Stmt) -> Iterator[Stmt]:
+    """What is left to do for a scalar result, once an engine has run the instruction."""
+    if isinstance(stmt, Issue):
+        stmt = replace(stmt, steps=tuple(step for step in stmt.steps if isinstance(step, Read)))
+    yield stmt
 
 
 class Immediate(Context):
@@ -144,7 +151,9 @@ class Immediate(Context):
         issues = [stmt for stmt in lowered.body if isinstance(stmt, Issue) and stmt.call is program.body[-1]]
         if any(issue.pipe != Pipe.S and any(step.writes for step in issue.steps) for issue in issues):
             compiled.run(launch, self.engine, 1, self.buffers)
-            return None
+            if answer is None:
+                return None
+            lowered = replace(lowered, body=transform(lowered.body, _only_reads))
         # Flags and scalar instructions have no vector code to compile.
         compiled.check_outputs(launch)
         core = CoreState(launch.variables(), self.buffers, launch.arrays())

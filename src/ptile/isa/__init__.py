@@ -10,8 +10,10 @@ from ptile.isa.fused import *
 from ptile.isa.gather import *
 from ptile.isa.generate import *
 from ptile.isa.join import *
+from ptile.isa.lookup import *
 from ptile.isa.memory import *
 from ptile.isa.move import *
+from ptile.isa.ordering import *
 from ptile.isa.padding import *
 from ptile.isa.partial import *
 from ptile.isa.reduce import *

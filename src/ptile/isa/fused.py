@@ -114,9 +114,8 @@ def _rectify_and_narrow(op: Op, dst: Tile, src0: Tile, src1: Tile, combine: Call
         value = rounded(combine(a, b), source)
     else:
         value = combine(*(x.convert(i32 if source.bits < 32 else i64) for x in (a, b)))
-    op.write(
-        op.region(dst), relu(value) if value.dtype is dtype else cast(relu(value), dtype, RoundMode.CAST_RINT, True)
-    )
+    value = relu(value)
+    op.write(op.region(dst), value if value.dtype is dtype else cast(value, dtype, RoundMode.CAST_RINT, True))
 
 
 @instruction(pipe=Pipe.V, dtypes=on(frozenset(_NARROWER)))

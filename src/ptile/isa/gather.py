@@ -1,12 +1,19 @@
 """Gathers and scatters within the vector buffer."""
 
 from ptile.ir.access import Access, Axis
-from ptile.ir.expr import Value
+from ptile.ir.expr import Value, ceil_to
+from ptile.ir.irregular import Pack, Scatter
+from ptile.ir.lanes import COL, ROW, Lane, load
+from ptile.ir.steps import Reduce
 from ptile.ir.tile import Tile
+from ptile.isa.compare import PREDICATES
+from ptile.isa.formats import convert, widen
+from ptile.isa.indexing import FIRST_ROW, WORDS, gather, in_blocks, index_tile, verified
 from ptile.isa.op import Op
-from ptile.isa.table import declared_in, on, overloaded
-from ptile.machine.dtypes import EVERY, FP4, FP8, STANDARD, WIDE, sized
-from ptile.machine.enums import GatherAxis, MaskPattern, Pipe, ScatterAxis, TileType
+from ptile.isa.table import declared_in, instruction, on, overloaded
+from ptile.machine.dtypes import BYTES, EVERY, FP4, FP8, INTS, STANDARD, WIDE, F, i32, i64, sized, u8
+from ptile.machine.enums import CmpMode, GatherAxis, MaskPattern, Pipe, ScatterAxis, TileType
+from ptile.machine.targets import BLOCK
 
 
 def _selected(op: Op, tile: Tile, pattern: MaskPattern, by_column: bool, count: Value) -> Access:
@@ -31,6 +38,9 @@ def tscatter(
 
     For a pattern of period p and phase q, `SCATTER_ROW` sets `dst[i, p*j + q]` and `SCATTER_COL` sets
     `dst[p*i + q, j]` from `src[i, j]`. `P1111` is a plain copy, which zeroes nothing.
+
+    With a tile of indices, all of `dst` is zeroed, and then each valid index is the offset in the storage of `dst`
+    to which that element of `src` goes. Of equal indices the last wins.
     """
     op.vector(dst, src)
     pattern, (rows, cols) = MaskPattern(mask_pattern), op.valid(src)
@@ -46,6 +56,27 @@ def tscatter(
     op.copy(_selected(op, dst, pattern, by_column, count).sized(rows, cols), op.region(src))
 
 
+def _offsets(op: Op, indexes: Tile, region: Access, table: Tile) -> Lane:
+    what, fix = (
+        f"`{op.state.name(table)}` has $limit elements",
+        "an index is `row * cols + col`, with the tile's full width",
+    )
+    size = op.storage(table).cols.count
+    return verified(op, load(region), region.shape, size, f"`{op.state.name(indexes)}`", what, fix)
+
+
+@tscatter.form()
+def _scatter_by_index(op: Op, dst: Tile, src: Tile, indexes: Tile) -> None:
+    dtype = op.vector(dst, src)
+    index_tile(op, indexes, INTS & sized(16 if dtype.bits <= 16 else 32))
+    op.apart(dst, src, indexes)
+    region = op.region(indexes)
+    values = load(op.part(src, *region.shape))
+    index = _offsets(op, indexes, region, dst)
+    op.fill(op.storage(dst), 0)
+    op.steps.append(Scatter(op.storage(dst), region.shape, FIRST_ROW, index, values))
+
+
 @overloaded(pipe=Pipe.V, dtypes=on(sized(16, 32), WIDE | FP8, EVERY - FP4))
 def tgather(
     op: Op,
@@ -59,6 +90,11 @@ def tgather(
 
     `GATHER_COL` sets `dst[i, j] = src[p*i + q, j]`. `GATHER_ROW` takes `src[i, p*j + q]`, and packs all rows one after
     another into the storage of `dst`, whatever its own width. Only the element sizes must agree.
+
+    With a tile of indices, each is an offset into the storage of `src`, so it counts the columns past the valid ones.
+
+    With `k_value`, row i of `dst` lists `offset + i * cols + j` for each j where `src[i, j]` is above (`GT`) or equal
+    to (`EQ`) `k_value[i]`, and `counts[i]` says how many there are. `cols` is the capacity of `src`.
     """
     op.vector(src)
     op.placed(dst, TileType.Vec, "ND")
@@ -83,6 +119,79 @@ def tgather(
         fix="use a larger tile",
     )
     op.copy(Access(room.space, room.dtype, room.base, Axis(rows, (cols,)), Axis(cols, (1,)), dst), picked)
+
+
+@tgather.form()
+def _gather_by_index(op: Op, dst: Tile, src: Tile, indexes: Tile, tmp: Tile | None = None) -> None:
+    op.vector(dst, src)
+    index_tile(op, indexes, WORDS if op.on_a2a3 else INTS - BYTES)
+    region = op.part(indexes, *op.valid(dst))
+    if op.on_a2a3:  # it first turns the indices into byte offsets: in `dst` if they fit there, and else in `tmp`
+        op.apart(dst, src)
+        if dst.spec.dtype.bits == 16:
+            op.scratch(tmp, region.rows.count * region.cols.count * 4, dst, src)
+    gather(op, op.region(dst), op.storage(src), FIRST_ROW, _offsets(op, indexes, region, src))
+
+
+@tgather.form(dtypes=on(F | {i32}, F | INTS, STANDARD))
+def _gather_by_comparison(
+    op: Op,
+    dst: Tile,
+    src: Tile,
+    k_value: Tile,
+    counts: Tile,
+    tmp: Tile | None = None,
+    offset: Value = 0,
+    *,
+    cmp_mode: CmpMode | str = "GT",
+) -> None:
+    dtype = op.vector(src)
+    if op.on_device and cmp_mode not in (modes := ("EQ",) if op.on_a2a3 and dtype is i32 else ("GT", "EQ")):
+        op.refuse("{} cannot gather {} by {}", op.target, dtype, cmp_mode, fix=f"use {' or '.join(modes)}")
+    index_tile(op, dst)
+    index_tile(op, counts, WORDS, "ND", "DN")
+    op.placed(k_value, TileType.Vec)
+    op.apart(counts, src, k_value, dst)
+    rows, cols = op.valid(src)
+    if op.on_a2a3:
+        op.scratch(tmp, rows * ((cols + 7) // 8), dst, src)
+    bound = load(_one_for_each_row(op, k_value, rows).repeat_col(cols))
+    keep = PREDICATES[cmp_mode](op.read(op.region(src)), widen(convert(bound, dtype)))
+    totals, room = _one_for_each_row(op, counts, rows), op.part(dst, rows, dst.spec.cols)
+    op.steps.append(Reduce(totals, "sum", 1, cols, keep.convert(i32), Lane("total", i32).convert(totals.dtype)))
+    what = f"a row of `{op.state.name(dst)}` has room for {dst.spec.cols}"
+    verified(op, load(totals), totals.shape, dst.spec.cols + 1, "the count of matches", what, "use a wider tile")
+    position = op.scalar(offset, i32) + ROW * src.spec.cols + COL
+    op.steps.append(Pack(room, (rows, cols), keep, position.convert(room.dtype)))
+
+
+def _one_for_each_row(op: Op, tile: Tile, rows: Value) -> Access:
+    """The first elements of the tile's storage, as a column."""
+    line = op.storage(tile)
+    message = "{} holds {} elements, and one is needed for each of {} rows"
+    op.require(rows <= line.cols.count, "out-of-bounds", message, tile, line.cols.count, rows, fix="use a larger tile")
+    return line.sized(1, rows).T
+
+
+@instruction(pipe=Pipe.V, dtypes=on(sized(8, 16, 32), generic=EVERY - FP4))
+def tgatherb(op: Op, dst: Tile, src: Tile, offset: Tile) -> None:
+    """Fills each 32-byte block of the valid rows of `dst` from the byte of `src` that its entry in `offset` names."""
+    dtype = op.vector(dst)
+    op.placed(src, TileType.Vec)
+    index_tile(op, offset)
+    if dst.spec.layout != "ND":
+        op.refuse("{} is {}, and has no rows of blocks", dst, dst.spec.layout, fix="use a row-major tile")
+    (rows, cols), width = op.valid(dst), dtype.per_block
+    count = ceil_to(cols, width) // width
+    op.part(dst, rows, count * width)
+    offsets, starts = op.part(offset, rows, count), max(src.nbytes - BLOCK + 1, 0)
+    what = f"the last block of `{op.state.name(src)}` starts at byte {starts - 1}"
+    verified(op, load(offsets), offsets.shape, starts, f"`{op.state.name(offset)}`", what, "give offsets in bytes")
+    windows = Access(src.loc, u8, op.addr(src), Axis(starts, (1,)), Axis(BLOCK, (1,)), src)
+    out = Access(dst.loc, u8, op.addr(dst), Axis(rows, (dst.spec.cols * dtype.bits // 8,)), Axis(BLOCK, (1,)), dst)
+    if offset.spec.boxed:
+        op.refuse("{} has fractals", offset, fix="use a row-major tile")
+    gather(op, in_blocks(out, BLOCK, count), windows, load(in_blocks(offsets, 1, count)).convert(i64), None)
 
 
 __all__ = declared_in(__name__)

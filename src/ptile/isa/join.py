@@ -2,10 +2,13 @@
 
 from ptile.ir.access import Access
 from ptile.ir.expr import Value
+from ptile.ir.irregular import Scatter
+from ptile.ir.lanes import COL, ROW, Lane, const, load, minimum, scalar, where
 from ptile.ir.tile import Tile
+from ptile.isa.indexing import index_tile, verified
 from ptile.isa.op import Op
 from ptile.isa.table import declared_in, instruction, on, overloaded
-from ptile.machine.dtypes import EVERY, FP4, NONE, STANDARD, F
+from ptile.machine.dtypes import EVERY, FP4, INTS, LONGS, NONE, STANDARD, F, i64
 from ptile.machine.enums import Pipe
 
 ZIPPABLE = on(NONE, STANDARD, EVERY - FP4)
@@ -13,7 +16,11 @@ ZIPPABLE = on(NONE, STANDARD, EVERY - FP4)
 
 @overloaded(pipe=Pipe.V, dtypes=on(STANDARD, generic=EVERY - FP4))
 def tconcat(op: Op, dst: Tile, src0: Tile, src1: Tile) -> None:
-    """Puts the valid columns of `src1` after those of `src0`."""
+    """Puts the valid columns of `src1` after those of `src0`.
+
+    With index tiles, row i takes `idx[i, 0] / sizeof(idx)` elements from each source, as far as the valid width of
+    `dst` goes. `dst_idx` gets the totals, in the same unit.
+    """
     op.vector(dst, src0, src1)
     op.apart(dst, src1)
     rows = op.valid(dst)[0]
@@ -22,6 +29,46 @@ def tconcat(op: Op, dst: Tile, src0: Tile, src1: Tile) -> None:
         cols = op.valid(src)[1]
         op.copy(op.part(dst, rows, cols, 0, start), op.matching(src, rows, cols, dst))
         start = start + cols
+
+
+@tconcat.form()
+def _by_counts(op: Op, dst: Tile, src0: Tile, src1: Tile, src0_idx: Tile, src1_idx: Tile) -> None:
+    _with_totals(op, dst, src0, src1, None, src0_idx, src1_idx)
+
+
+@tconcat.form()
+def _with_totals(
+    op: Op, dst: Tile, src0: Tile, src1: Tile, dst_idx: Tile | None, src0_idx: Tile, src1_idx: Tile
+) -> None:
+    op.vector(dst, src0, src1)
+    op.apart(dst, src1, src0_idx, src1_idx)
+    (rows, cols), counters = op.valid(dst), [tile for tile in (src0_idx, src1_idx, dst_idx) if tile]
+    for tile in counters:
+        index_tile(op, tile, INTS, "ND", "DN")
+    unit = op.dtype(*counters, among=INTS | LONGS).bits // 8
+
+    def spans(width: Value) -> list[Lane]:
+        """The columns of `dst` at which the part of each source starts and stops."""
+        edges = [const(0, i64)]
+        for tile in (src0_idx, src1_idx):
+            count = load(op.part(tile, rows, 1).repeat_col(width)).convert(i64) / unit
+            edges.append(minimum(edges[-1] + count, scalar(cols)))
+        return edges
+
+    for k, (src, idx) in enumerate(((src0, src0_idx), (src1, src1_idx))):
+        start, stop = spans(1)[k : k + 2]
+        what = f"so asks for more than the {src.spec.cols} columns of `{op.state.name(src)}`"
+        holder = f"`{op.state.name(idx)}`, counted in elements,"
+        verified(op, stop - start, (rows, 1), src.spec.cols + 1, holder, what, "keep each count inside its source")
+    for k, src in enumerate((src0, src1)):
+        region = op.part(src, rows, src.spec.cols)
+        start, stop = spans(src.spec.cols)[k : k + 2]
+        place = start + COL.convert(i64)
+        op.steps.append(
+            Scatter(op.region(dst), region.shape, ROW.convert(i64), where(place < stop, place, -1), load(region))
+        )
+    if dst_idx is not None:
+        op.write(op.part(dst_idx, rows, 1), spans(1)[2] * unit)
 
 
 def _alternate(op: Op, tile: Tile, rows: Value, first: int, count: Value) -> Access:

@@ -5,7 +5,10 @@ import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, update_wrapper
-from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, get_args
+from types import UnionType
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, Union, get_args, get_origin
+
+import numpy as np
 
 from ptile.errors import PtileError, call_site
 from ptile.ir.context import current
@@ -56,7 +59,10 @@ class Form:
 
 
 def _coerce(name: str, value: Any, annotation: Any) -> Any:
-    types = get_args(annotation) or (annotation,)
+    options = get_args(annotation) if get_origin(annotation) in (Union, UnionType) else (annotation,)
+    types = tuple(get_origin(option) or option for option in options)
+    if tuple in types and isinstance(value, list | tuple | np.ndarray):
+        return tuple(integer(item, f"each element of `{name}`") for item in value)
     if (value is None and type(None) in types) or (isinstance(value, Tile) and Tile in types):
         return value
     if is_number(value):

@@ -12,11 +12,12 @@ from ptile.ir import steps
 from ptile.ir.access import Access, flat
 from ptile.ir.analysis import variables_in
 from ptile.ir.expr import Expr, Value, Var, all_of, cast, negate, same, select
+from ptile.ir.irregular import Scatter, Verify
 from ptile.ir.program import BLOCK_IDX, Assign, Body, For, If, Program, Stmt, While
 from ptile.ir.steps import Issue, Step
 from ptile.machine.dtypes import f64, i64
 from ptile.machine.layouts import round_up
-from ptile.native import frame, matmul
+from ptile.native import frame, irregular, matmul
 from ptile.native.cpu import Cpu
 from ptile.native.maps import write_map
 from ptile.native.matmul import TEMP
@@ -32,6 +33,7 @@ _WRITERS: dict[type[Step], Callable[[Routine, Any], None]] = {
     steps.Map: write_map,
     steps.Reduce: write_reduce,
     matmul.Product: matmul.write_product,
+    **irregular.WRITERS,
 }
 
 
@@ -214,6 +216,10 @@ class Driver:
             dtype = f64 if step.target.kind == "float" else i64
             self._call(issue, steps.Map(flat(_FRAME, dtype, self.layout[step.target] * 8, 1), step.value))
             self.code.available.pop(f"load {TYPES[step.target.kind]}, ptr {self._slot(step.target)}", None)
+        elif isinstance(step, Verify):
+            self._call(issue, irregular.Test(step, flat(_FRAME, i64, self.layout[Verify] * 8, 1)))
+            fault = self.code.once(f"load i64, ptr {self._slot(Verify)}")
+            self._stop_if(self.code.compare("ne", fault, 0), Site("step", issue, step=step))
         elif isinstance(step, steps.Reach):
             if isinstance(step.end, Expr):
                 end, old = self._values(issue, [step.end])[0], self._load(frame.reach(step.space))
@@ -241,7 +247,7 @@ class Driver:
                     value = self._set_aside(issue, source, value, clash, temp)
                     self._need_temp(temp := temp + round_up(source.tile.nbytes, 64))
             arguments.append(f"{kind} {value}")
-        atomic = isinstance(step, steps.Map) and step.atomic
+        atomic = isinstance(step, steps.Map | Scatter) and step.atomic
         if atomic:
             self._lock()
         code.do(f"call fastcc void {routine.finish()}({', '.join(arguments)})")
@@ -271,8 +277,8 @@ def _clash(step: Step, source: Access) -> Value:
     """Whether a step's writes may change one of its sources before it is read."""
     if source.tile is None or not any(source is read for read in step.reads):
         return False
-    (dst,) = step.writes
-    if dst.space != source.space:
+    dst = step.writes[0]
+    if dst.space != source.space or (source is dst and isinstance(step, Scatter)):
         return False
     meet = all_of(dst.base < source.end(), source.base < dst.end())
     if dst.tile is not None and isinstance(source.base, int) and isinstance(dst.base, int):

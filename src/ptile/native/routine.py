@@ -8,6 +8,8 @@ from ptile.native import formulas
 from ptile.native.math import legalised
 from ptile.native.text import Function, Int, Module, element_type, vector_type
 
+_LOW_HALVES = f"splat (i16 {0x0F0F})"
+
 
 class Routine(Function):
     """`parameters` has the LLVM type of each parameter, and what the caller passes for it."""
@@ -57,6 +59,7 @@ class Stride:
         self.strides, self.sizes = [*map(code.integer, axis.strides)], [*map(code.integer, axis.sizes)]
         self.repeats = self.strides == [0]
         self.dense = self.strides[0] == 1 or (axis.usually_dense and not isinstance(self.strides[0], int))
+        self.multiples: list[tuple[str, int]] = []  # run-time values, and what must divide each for whole vectors
 
     def offset(self, position: Int) -> Int:
         code = self.code
@@ -76,7 +79,8 @@ class Stride:
         """What must hold at run time for each `run` positions to have one stride between them, or to be adjacent."""
         code = self.code
         unknown = [n for n in (self.sizes[0], self.start) if isinstance(n, str)] if self.sizes else []
-        found = [code.compare("eq", code.divmod(n, run)[1], 0) for n in unknown]
+        multiples = [(n, run) for n in unknown] + self.multiples
+        found = [code.compare("eq", code.divmod(n, unit)[1], 0) for n, unit in multiples]
         return found + ([code.compare("eq", self.strides[0], 1)] if dense and self.strides[0] != 1 else [])
 
 
@@ -89,6 +93,11 @@ class Grid:
         self.kind = element_type(access.dtype)
         axes = Stride(code, access.rows), Stride(code, access.cols)
         self.rows, self.cols = axes[::-1] if transposed else axes
+        self.per_byte = max(8 // self.dtype.bits, 1)
+        if self.packed:  # a vector must start at a whole byte
+            skips = [*self.rows.strides, self.cols.start, *self.cols.strides[1:]]
+            self.cols.dense &= all(n % self.per_byte == 0 for n in skips if isinstance(n, int))
+            self.cols.multiples = [(n, self.per_byte) for n in skips if isinstance(n, str)]
 
     @property
     def packed(self) -> bool:
@@ -97,7 +106,7 @@ class Grid:
     @property
     def dense(self) -> bool:
         """Whether whole vectors can be loaded and stored, given the conditions of the columns."""
-        return self.cols.dense and not self.packed and self.cols.longest_run() > 1
+        return self.cols.dense and self.cols.longest_run() > 1
 
     def address(self, row: Int, col: Int) -> str:
         return self.code.offset(
@@ -110,6 +119,8 @@ class Grid:
             return formulas.splat(code, self.load(row, 0, 1, False), self.dtype, width)
         if not self.packed and (adjacent or width == 1):
             return code.once(f"load {kind}, ptr {self.address(row, col)}, align 1")
+        if adjacent and width >= self.per_byte:
+            return self._load_packed(self._byte(row, col)[0], width)
         vector = "poison"
         for lane in range(width):
             element = self._load_one(row, code.add(col, lane))
@@ -121,8 +132,28 @@ class Grid:
         if not self.packed and (adjacent or width == 1):
             code.do(f"store {kind} {vector}, ptr {self.address(row, col)}, align 1")
             return
+        if adjacent and width >= self.per_byte:
+            self._store_packed(self._byte(row, col)[0], width, vector)
+            return
         for lane in range(width):
             self._store_one(row, code.add(col, lane), code.op(f"extractelement {kind} {vector}, i32 {lane}"))
+
+    def _load_packed(self, address: str, width: int) -> str:
+        code, pairs, octets = self.code, f"<{width // 2} x i16>", f"<{width // 2} x i8>"
+        if self.dtype.bits == 1:
+            return code.op(f"bitcast i{width} {code.once(f'load i{width}, ptr {address}, align 1')} to <{width} x i1>")
+        both = code.op(f"zext {octets} {code.once(f'load {octets}, ptr {address}, align 1')} to {pairs}")
+        spread = code.op(f"or {pairs} {both}, {code.op(f'shl {pairs} {both}, splat (i16 4)')}")
+        return code.op(f"bitcast {pairs} {code.op(f'and {pairs} {spread}, {_LOW_HALVES}')} to <{width} x i8>")
+
+    def _store_packed(self, address: str, width: int, vector: str) -> None:
+        code, pairs, octets = self.code, f"<{width // 2} x i16>", f"<{width // 2} x i8>"
+        if self.dtype.bits == 1:
+            code.do(f"store i{width} {code.op(f'bitcast <{width} x i1> {vector} to i{width}')}, ptr {address}, align 1")
+            return
+        spread = code.op(f"and {pairs} {code.op(f'bitcast <{width} x i8> {vector} to {pairs}')}, {_LOW_HALVES}")
+        both = code.op(f"or {pairs} {spread}, {code.op(f'lshr {pairs} {spread}, splat (i16 4)')}")
+        code.do(f"store {octets} {code.op(f'trunc {pairs} {both} to {octets}')}, ptr {address}, align 1")
 
     def _byte(self, row: Int, col: Int) -> tuple[str, str]:
         """For an element smaller than a byte: the address of that byte, and the element's shift in it."""

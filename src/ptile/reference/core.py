@@ -14,6 +14,7 @@ from ptile.ir.lanes import Lane
 from ptile.ir.scalars import OPERATIONS, Overflow
 from ptile.ir.steps import REDUCE_LANES, Issue, Step
 from ptile.ir.tensor import ArrayParam
+from ptile.reference import irregular
 from ptile.reference.formulas import Array, evaluate
 from ptile.reference.memory import Line, Place
 from ptile.runtime.buffers import Buffers
@@ -164,4 +165,5 @@ _ACTIONS: dict[type[Step], Callable[[CoreState, Any], None]] = {
     steps.Read: _read,
     steps.Host: _host,
     steps.AvoidGaps: _avoid_gaps,
+    **irregular.ACTIONS,
 }

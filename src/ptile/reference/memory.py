@@ -19,7 +19,10 @@ class Line(NamedTuple):
     start: int
 
     def offsets(self) -> NDArray[np.int64]:
-        position = np.arange(self.start, self.start + self.length, dtype=np.int64)
+        return self.offsets_at(np.arange(self.length, dtype=np.int64))
+
+    def offsets_at(self, positions: NDArray[np.int64]) -> NDArray[np.int64]:
+        position = positions + self.start
         total = np.zeros_like(position)
         for size, stride in zip(self.sizes, self.strides):
             position, digit = np.divmod(position, size)
