@@ -1,0 +1,165 @@
+"""Matrix products on the cube core."""
+
+from typing import Any
+
+import numpy as np
+
+import ptile as pt
+from ptile.kernels.operands import (
+    FLOATS,
+    Array,
+    broadcast,
+    common_shape,
+    keep_apart,
+    merged,
+    operand,
+    output,
+    refuse,
+    shaped,
+)
+from ptile.kernels.operation import Operation, Plan, blocks_for
+from ptile.kernels.staging import ceil_div, count, share, unravel
+
+
+class Factor:
+    """The way from global memory, through L1, to one side of the cube.
+
+    A `flipped` operand is contiguous down its columns, which a device loads only into a ZN tile.
+    """
+
+    def __init__(self, dtype: Any, shape: tuple[int, int], loc: str, flipped: bool = False) -> None:
+        layout: dict[str, Any] = {"blayout": "RowMajor", "slayout": "ColMajor"} if flipped else {}
+        if shape[0] == 1:
+            layout = {"blayout": "RowMajor", "slayout": "NoneBox"}
+        self.staged, self.tile = pt.Tile(dtype, shape, loc="Mat", **layout), cube_tile(dtype, shape, loc)
+
+    def load(self, view: Any) -> None:
+        pt.set_valid(self.staged, *view.shape)
+        pt.set_valid(self.tile, *view.shape)
+        pt.tload(self.staged, view)
+        pt.tmov(self.tile, self.staged)
+
+
+def cube_tile(dtype: Any, shape: tuple[int, int], loc: str) -> pt.Tile:
+    """A device's cube takes the pitch of its tiles from their valid sizes, so they must be compact."""
+    return pt.Tile(dtype, shape, loc=loc, compact=pt.target() != "generic" and shape[0] > 1)
+
+
+def multiply(acc: pt.Tile, left: pt.Tile, right: pt.Tile, first: Any = True, bias: pt.Tile | None = None) -> None:
+    """The `first` product of a sum starts from the bias or from zero, and the others from the accumulator."""
+    one_row = left.shape[0] == 1
+    if not first:
+        (pt.tgemv_acc if one_row else pt.tmatmul_acc)(acc, acc, left, right)
+    elif bias is None:
+        (pt.tgemv if one_row else pt.tmatmul)(acc, left, right)
+    else:
+        (pt.tgemv_bias if one_row else pt.tmatmul_bias)(acc, left, right, bias)
+
+
+class _Offsets:
+    """The bias. A2A3's bias table takes no bf16, so there it is added as the product of a column of ones and a row."""
+
+    def __init__(self, bias: Any, acc: pt.Tile) -> None:
+        self.bias, self.acc, (height, width) = bias, acc, acc.shape
+        self.by_product = pt.target() == "a2a3" and bias.dtype.name == "bfloat16"
+        if self.by_product:
+            self.ones, self.row = Factor(bias.dtype, (height, 16), "Left"), Factor(bias.dtype, (16, width), "Right")
+            pt.texpands(self.ones.staged, 1)
+        else:
+            self.staged = pt.Tile(bias.dtype, (1, width), loc="Mat", blayout="RowMajor", slayout="NoneBox")
+            self.table = pt.Tile(acc.dtype, (1, width), loc="Bias")
+
+    def load(self, col: Any) -> pt.Tile | None:
+        """The tile that the first product starts from, or None if the bias is in the accumulator already."""
+        rows, cols = self.acc.valid
+        view = self.bias[None, col : col + cols]
+        if self.by_product:
+            pt.set_valid(self.ones.staged, rows, 1)
+            pt.set_valid(self.ones.tile, rows, 1)
+            pt.tmov(self.ones.tile, self.ones.staged)
+            self.row.load(view)
+            multiply(self.acc, self.ones.tile, self.row.tile)
+            return None
+        pt.set_valid(self.staged, 1, cols)
+        pt.set_valid(self.table, 1, cols)
+        pt.tload(self.staged, view)
+        pt.tmov(self.table, self.staged)
+        return self.table
+
+
+@pt.kernel(target="generic", sync="auto")
+def product(out: Any, a: Any, b: Any, bias: Any, flipped: pt.Const, shape: pt.Const) -> None:
+    """`shape` is a tile's (M, K, N). An operand that is `flipped` is passed as its transpose."""
+    a, b = a.T if flipped[0] else a, b.T if flipped[1] else b
+    (height, depth, width), (*outer, rows, cols), inner = shape, out.shape, a.shape[-1]
+    left = Factor(a.dtype, (height, depth), "Left", flipped[0])
+    right = Factor(b.dtype, (depth, width), "Right", flipped[1])
+    acc = cube_tile(pt.i32 if a.dtype == pt.i8 else pt.f32, (height, width), "Acc")
+    offsets = None if bias is None else _Offsets(bias, acc)
+
+    grid = (*outer, ceil_div(rows, height), ceil_div(cols, width))
+    for item in share(count(grid)):
+        *index, down, across = unravel(item, grid)
+        m, n = down * height, across * width
+        h, w = 1 if height == 1 else min(height, rows - m), min(width, cols - n)
+        pt.set_valid(acc, h, w)
+        start = None if offsets is None else offsets.load(n)
+        for k in range(0, max(inner, 1), depth):
+            d = min(depth, inner - k)
+            left.load(a[*index, m : m + h, k : k + d])
+            right.load(b[*index, k : k + d, n : n + w])
+            multiply(acc, left.tile, right.tile, k == 0 and (offsets is None or start is not None), start)
+        pt.tstore(out[*index, m : m + h, n : n + w], acc)
+
+
+def _is_flipped(array: Array) -> bool:
+    (rows, cols), (down, across) = array.shape[-2:], array.strides[-2:]
+    return rows > 1 and cols > 1 and down == array.itemsize and across != array.itemsize
+
+
+def _tile_shape(rows: int, b: Array, flipped: bool, target: str) -> tuple[int, int, int]:
+    if target != "generic":
+        return 1 if rows == 1 else 128, 256 // b.itemsize, 128
+    if rows == 1:  # nothing is used twice, so what counts is to read long runs of `b`
+        return (1, 4096, 64) if flipped else (1, 64, 1024)
+    return 96 if rows <= 96 else 192, 256, 256
+
+
+@Operation
+def matmul(a: Any, b: Any, bias: Any = None, *, out: Any = None, target: str = "generic") -> Plan:
+    """`a @ b + bias`, with NumPy's rules for shapes. `bias` has a value for each column.
+
+    Floats are summed in f32, and the result has the dtype of `a` unless `out` has another. i8 gives i32, and takes an
+    i32 bias. Either operand may be a transposed view, as in `matmul(x, weight.T)`.
+    """
+    left = operand("a", a, (*FLOATS, "i8"), rank=1)
+    integers = left.dtype == np.int8
+    sums = ("i32",) if integers else FLOATS
+    right = operand("b", b, ("i8",) if integers else FLOATS, rank=1)
+    if left.shape[-1] != right.shape[-min(right.ndim, 2)]:
+        message = f"`a` has the shape {left.shape} and `b` {right.shape}, whose inner dimensions differ"
+        refuse(message, "pass `b` as (K, N); for a weight stored as (N, K), pass `weight.T`")
+    if target != "generic" and left.dtype != right.dtype:
+        refuse(f"`a` is {left.dtype} and `b` is {right.dtype}", 'give both one dtype, or use target="generic"')
+    batch = common_shape(left.shape[:-2], right.shape[:-2])
+    shape = batch + left.shape[-2:-1] + right.shape[1:][-1:]
+    result, into = output(out, a, shape, np.dtype(np.int32) if integers else left.dtype, sums)
+    if right.ndim == 1:
+        right, into = right[:, None], into[..., None]
+    if left.ndim == 1:
+        left, into = left[None], into[..., None, :]
+    offsets = None if bias is None else shaped("bias", bias, right.shape[-1:], sums)
+    keep_apart(into, a=left, b=right, bias=offsets)
+
+    if batch:
+        if right.ndim == 2 and into.flags.c_contiguous and left.flags.c_contiguous:
+            into, left = merged((into, left), keep=1, least=2)
+        else:
+            left, right = broadcast("a", left, batch + left.shape[-2:]), broadcast("b", right, batch + right.shape[-2:])
+            into, left, right = merged((into, left, right), keep=2, least=2)
+    flipped = _is_flipped(left), _is_flipped(right)
+    rows = into.shape[-2]
+    tile = _tile_shape(rows, right, flipped[1], target)
+    blocks = blocks_for(right.nbytes * ceil_div(rows, 16))
+    left, right = left.mT if flipped[0] else left, right.mT if flipped[1] else right
+    return Plan(product, (into, left, right, offsets, flipped, tile), result, blocks)

@@ -1,0 +1,81 @@
+"""Parts that the transformer kernels share: walking over a tensor, and computing in f32 whatever it holds."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import ptile as pt
+
+# Elements in one f32 working tile. A device has room for ten of them; on a CPU they should stay in the first cache.
+DEVICE_TILE, GENERIC_TILE = 4096, 2048
+
+
+def ceil_div(number: Any, unit: Any) -> Any:
+    return (number + (unit - 1)) // unit
+
+
+def fitting(size: int, least: int, most: int) -> int:
+    """A tile's capacity for this size. It is a power of two, so that few sizes need a compilation of their own."""
+    return min(max(1 << (size - 1).bit_length(), least), most)
+
+
+def band_shape(cols: int, target: str, widest: int = 0) -> tuple[int, int]:
+    """The capacity of a working tile for rows of this length. On `generic` one row may be as long as `widest`."""
+    elements = GENERIC_TILE if target == "generic" else DEVICE_TILE
+    width = fitting(cols, 64, max(elements, widest) if target == "generic" else elements)
+    return max(elements // width, 1), width
+
+
+def count(shape: Sequence[Any]) -> Any:
+    total = 1
+    for size in shape:
+        total = total * size
+    return total
+
+
+def unravel(number: Any, shape: Sequence[Any]) -> tuple[Any, ...]:
+    """The index of the element with this number, in row-major order."""
+    if len(shape) <= 1:
+        return (number,) * len(shape)
+    return *unravel(number // shape[-1], shape[:-1]), number % shape[-1]
+
+
+def share(items: Any) -> Any:
+    """This block's part of the items: a run of neighbours, so that it streams through memory."""
+    return range(items * pt.block_idx() // pt.block_num(), items * (pt.block_idx() + 1) // pt.block_num())
+
+
+class Transfer:
+    """Moves f32 tiles from and to a tensor of any float type."""
+
+    def __init__(self, dtype: Any, shape: tuple[int, int]) -> None:
+        self.narrow = None if dtype == pt.f32 else pt.Tile(dtype, shape)
+
+    def load(self, tile: pt.Tile, view: Any) -> None:
+        pt.set_valid(tile, *view.shape)
+        if self.narrow is None:
+            pt.tload(tile, view)
+        else:
+            pt.set_valid(self.narrow, *view.shape)
+            pt.tload(self.narrow, view)
+            pt.tcvt(tile, self.narrow)
+
+    def store(self, view: Any, tile: pt.Tile) -> None:
+        if self.narrow is None:
+            pt.tstore(view, tile)
+        else:
+            pt.set_valid(self.narrow, *view.shape)
+            pt.tcvt(self.narrow, tile, "CAST_RINT", "OFF")
+            pt.tstore(view, self.narrow)
+
+
+class PerRow:
+    """An f32 for each row of a tile. Reductions and broadcasts take the `column`, and arithmetic the `row`."""
+
+    def __init__(self, rows: int) -> None:
+        capacity = ceil_div(rows, 8) * 8
+        self.column, self.row = pt.Tile(pt.f32, (capacity, 1)), pt.Tile(pt.f32, (1, capacity))
+        pt.treshape(self.row, self.column)
+
+    def resize(self, rows: Any) -> None:
+        pt.set_valid(self.column, rows, 1)
+        pt.set_valid(self.row, 1, rows)
