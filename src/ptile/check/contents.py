@@ -8,21 +8,20 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from ptile.check.events import Touch, Visit
+from ptile.check.events import Picks, Touch, Visit
 from ptile.check.report import Finding, Findings, Label
-from ptile.check.undefined import Mask, Undefined, control_of
+from ptile.check.undefined import Bits, Mask, Undefined, control_of
 from ptile.ir.analysis import TileChoices, tiles_of, variables_in
 from ptile.ir.expr import Var
+from ptile.ir.irregular import Indexed
 from ptile.ir.program import Assign, Call, Program, TileDecl, walk
 from ptile.ir.steps import Issue, Read, Signal, Step
 from ptile.isa.table import TABLE
-from ptile.machine import dtypes
 from ptile.reference.core import CoreState
-from ptile.reference.memory import Place
 
 _NONE: frozenset[int] = frozenset()
 
@@ -83,21 +82,44 @@ class Contents:
         else:
             self.variables.pop(var, None)
 
-    def step(self, step: Step, touches: list[Touch], computed: bool) -> None:
+    def step(self, step: Step, visit: Visit, touches: list[Touch], picks: Picks | None, computed: bool) -> None:
         """Called before the step runs. Unless it is `computed`, the values that it reads are not the true ones."""
         suspects = {t: origin for t in touches if t.mode == "read" and t.memory.followed and (origin := self._read(t))}
         origin = self._origin(variables_in(step)) if self.variables else None
-        masks: list[Mask] | None = None
+        masks: list[Mask] = []
         if suspects or origin:
-            loads = {touch.access: mask for touch in suspects if (mask := self._undefined(touch)).any()}
-            origin = next((suspects[touch] for touch in suspects if touch.access in loads), origin)
-            masks = Undefined(self.core, loads, self.variables, computed).results(step) if origin else None
+            found = {touch: mask for touch in suspects if (mask := self._bits(step, touch, picks).undefined()).any()}
+            if origin := next((suspects[touch] for touch in found), origin):
+                undefined = Undefined(self.core, {t.access: m for t, m in found.items()}, self.variables, computed)
+                if undefined.in_index(step):
+                    self._report(origin, visit, "an index")
+                masks = undefined.results(step)
         if isinstance(step, Read):
             self._assign(step.target, origin if masks and masks[0].any() else None)
         for touch in touches:
-            if touch.mode != "read":
-                spoiled = masks[step.writes.index(touch.access)] if masks else None
-                self._write(touch, *((origin, spoiled) if spoiled is not None and spoiled.any() else (None, None)))
+            if touch.mode == "read":
+                continue
+            if origin and masks:
+                bits = self._bits(step, touch, picks)
+                spoiled = masks[step.writes.index(touch.access)] & (bits.picks.chosen if bits.picks else True)
+                if spoiled.any() and not self._is_output(touch, origin, spoiled):
+                    self._write(touch, origin)
+                    bits.spoil(spoiled)
+                    continue
+            if touch.memory.followed:
+                self._write(touch, None)
+
+    def _bits(self, step: Step, touch: Touch, picks: Picks | None) -> Bits:
+        return Bits(self.core, touch, picks if isinstance(step, Indexed) and touch.access is step.table else None)
+
+    def _is_output(self, touch: Touch, origin: Origin, spoiled: Mask) -> bool:
+        """Reports undefined elements in global memory. A FIFO's slot is no output: its consumer may ignore padding."""
+        issue = touch.visit.site.stmt
+        if touch.memory.on_chip or (isinstance(issue, Issue) and any(isinstance(s, Signal) for s in issue.steps)):
+            touch.memory.followed = True
+            return False
+        self._report(origin, touch.visit, f"global memory ({touch.subject})", touch.label(), spoiled)
+        return True
 
     def _read(self, touch: Touch) -> Origin | None:
         """Where undefined bytes would come from, if the access may have any."""
@@ -111,34 +133,10 @@ class Contents:
             origin = origin or (Origin(touch, content.write) if content.write.scratch else content.origin)
         return origin
 
-    def _defined_bits(self, touch: Touch) -> Place:
-        access, core = touch.access, self.core
-        dtype = dtypes.unsigned(access.dtype.bits) if access.dtype.bits >= 8 else access.dtype
-        base = touch.origin + core.value(access.base)
-        return Place(touch.memory.defined, dtype, base, core.line(access.rows), core.line(access.cols))
-
-    def _undefined(self, touch: Touch) -> Mask:
-        place = self._defined_bits(touch)
-        bits = place.read()
-        return np.asarray(bits.view(f"u{bits.itemsize}") != (1 << place.dtype.bits) - 1)
-
-    def _write(self, touch: Touch, origin: Origin | None, mask: Mask | None) -> None:
+    def _write(self, touch: Touch, origin: Origin | None) -> None:
         memory, footprint = touch.memory, touch.footprint
-        if origin and not memory.on_chip:
-            issue = touch.visit.site.stmt
-            if isinstance(issue, Issue) and any(isinstance(step, Signal) for step in issue.steps):
-                memory.followed = True  # a FIFO's slot is no output, and its consumer may ignore the padding
-            else:
-                self._report(origin, touch.visit, f"global memory ({touch.subject})", touch.label(), mask)
-                origin = mask = None
-        if not memory.followed:
-            return
         unit = footprint.unit
         memory.defined.reshape(-1, unit)[footprint.cells(unit)] = 0 if touch.scratch else 0xFF
-        if mask is not None:
-            place = self._defined_bits(touch)
-            unsigned: Any = np.dtype(f"u{place.dtype.storage.itemsize}").type
-            place.write(np.where(mask, unsigned(0), unsigned((1 << place.dtype.bits) - 1)))
         writer = None if touch.tile is None else self.family[touch.tile]
 
         def overwrite(old: Content | None) -> Content:

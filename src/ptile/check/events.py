@@ -5,12 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
-from ptile.check.footprints import Footprint, rectangle
+import numpy as np
+from numpy.typing import NDArray
+
+from ptile.check.footprints import Footprint, Offsets, Pattern, rectangle, scattered
 from ptile.check.report import Label
 from ptile.ir.access import Access
 from ptile.ir.expr import Expr, Value, Var
+from ptile.ir.irregular import Indexed, Scatter
 from ptile.ir.program import Body, For, Program, Stmt, bodies
 from ptile.ir.steps import Issue, Map, Scratch, Step
 from ptile.ir.tensor import ArrayParam
@@ -123,30 +127,46 @@ class Touch:
         return self.visit.label(f"{self.pipe} {_VERBS[self.mode]} {what}")
 
 
+class Picks(NamedTuple):
+    """Of an indexed step: the positions that pick an element of its table, and the offsets of those elements."""
+
+    chosen: NDArray[np.bool_]
+    offsets: Offsets
+
+
 class Operand:
     """One access of a step, prepared for finding its bytes quickly."""
 
     def __init__(self, access: Access, mode: Mode, step: Step) -> None:
         self.access, self.mode, self.scratch = access, mode, isinstance(step, Scratch)
+        self._is_table = isinstance(step, Indexed) and access is step.table
+        self._is_stored = isinstance(step, Indexed) and mode == "read" and access not in step.index_reads
         self._scalars = Scalars((access.base, -1 if access.tile is None else access.tile.which))
         axes = access.rows, access.cols
         shape: list[Value] = [v for axis in axes for v in (axis.count, axis.start, *axis.strides, *axis.sizes)]
         self._shape = Scalars(value for value in shape if isinstance(value, Expr))
-        self._known: tuple[list[int] | None, Any] = None, None
+        self._known: tuple[list[int] | None, Pattern | None] = None, None
 
-    def locate(self, core: CoreState) -> tuple[int, int | None, Any]:
-        """The base, the tile's number, and the `Pattern` if it has any bytes."""
-        shape = self._shape(core)
-        if shape != self._known[0]:
-            access = self.access
-            self._known = shape, rectangle(access.dtype.bits, *core.line(access.rows), *core.line(access.cols))
+    def locate(self, core: CoreState, picks: Picks | None) -> tuple[int, int | None, Pattern | None]:
+        """The base, the tile's number, and the pattern if it has any bytes."""
         base, tile = self._scalars(core)
-        return base, None if tile < 0 else tile, self._known[1]
+        return base, None if tile < 0 else tile, self._pattern(core, picks)
+
+    def _pattern(self, core: CoreState, picks: Picks | None) -> Pattern | None:
+        access = self.access
+        if picks and self._is_table:
+            return scattered(access.dtype.bits, picks.offsets)
+        if picks and self._is_stored:
+            offsets = np.broadcast_to(core.place(access).offsets(), picks.chosen.shape)
+            return scattered(access.dtype.bits, offsets[picks.chosen])
+        if (shape := self._shape(core)) != self._known[0]:
+            self._known = shape, rectangle(access.dtype.bits, *core.line(access.rows), *core.line(access.cols))
+        return self._known[1]
 
 
 def operands_of(step: Step) -> list[Operand]:
     """Reads come first. An atomic step's read of its destination is part of its add."""
-    if isinstance(step, Map) and step.atomic:
-        reads = [Operand(access, "read", step) for access in step.reads if access is not step.dst]
-        return [*reads, Operand(step.dst, "add", step)]
+    if isinstance(step, Map | Scatter) and step.atomic:
+        reads = [Operand(access, "read", step) for access in step.reads if access is not step.writes[0]]
+        return [*reads, Operand(step.writes[0], "add", step)]
     return [Operand(a, "read", step) for a in step.reads] + [Operand(a, "write", step) for a in step.writes]

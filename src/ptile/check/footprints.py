@@ -60,6 +60,11 @@ def rectangle(bits: int, *lines: int | tuple[int, ...]) -> Pattern | None:
     return Pattern((across + starts).ravel() * bits, (across + stops).ravel() * bits)
 
 
+def scattered(bits: int, offsets: Offsets) -> Pattern | None:
+    """Of the elements at these offsets."""
+    return Pattern(offsets * bits, (offsets + 1) * bits) if offsets.size else None
+
+
 class Footprint(NamedTuple):
     start: int
     pattern: Pattern

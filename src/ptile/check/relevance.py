@@ -7,6 +7,7 @@ from ptile.check.undefined import control_of
 from ptile.ir.access import Access
 from ptile.ir.analysis import variables_in
 from ptile.ir.expr import Op, Value, Var
+from ptile.ir.irregular import Indexed
 from ptile.ir.program import Assign, Program, walk
 from ptile.ir.steps import Issue, Read, Step
 from ptile.ir.tensor import ArrayParam
@@ -50,7 +51,9 @@ def relevant_steps(programs: tuple[Program, ...], memories: Mapping[ArrayParam, 
             for step in stmt.steps:
                 for access in step.writes:
                     writers[_extent(access, memories)].append(step)
-                if isinstance(step, Read):
+                if isinstance(step, Indexed):
+                    pending += [*step.index_reads, *variables_in(step.indices)]
+                elif isinstance(step, Read):
                     sources[step.target].append(step)
                 elif not step.writes:
                     pending.append(step)

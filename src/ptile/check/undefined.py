@@ -1,17 +1,23 @@
 """Which elements of a step's results are undefined, given which of its inputs are."""
 
 from collections.abc import Container, Iterator, Mapping
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ptile.check.events import Picks, Touch
+from ptile.check.footprints import Offsets
 from ptile.ir.access import Access
 from ptile.ir.analysis import variables_in
-from ptile.ir.expr import Var
+from ptile.ir.expr import Value, Var
+from ptile.ir.irregular import SORT_GROUP, Gather, Indexed, Pack, Scatter, Sort, Verify
 from ptile.ir.lanes import Lane
 from ptile.ir.program import Stmt
 from ptile.ir.steps import Issue, Map, Matmul, Read, Reduce, Step
+from ptile.machine import dtypes
 from ptile.reference.core import CoreState
+from ptile.reference.memory import Place
 
 Mask = NDArray[np.bool_]
 _DEFINED: Mask = np.zeros((1, 1), np.bool_)
@@ -24,6 +30,43 @@ def control_of(stmt: Stmt) -> Iterator[Var]:
     return variables_in(tuple((*step.reads, *step.writes) or step for step in stmt.steps))
 
 
+class Bits(NamedTuple):
+    """The elements of an access in its memory's map of defined bits. With `picks`, it is an indexed step's table."""
+
+    core: CoreState
+    touch: Touch
+    picks: Picks | None
+
+    def _place(self) -> Place:
+        core, access = self.core, self.touch.access
+        dtype = dtypes.unsigned(access.dtype.bits) if access.dtype.bits >= 8 else access.dtype
+        base = self.touch.origin + core.value(access.base)
+        return Place(self.touch.memory.defined, dtype, base, core.line(access.rows), core.line(access.cols))
+
+    def undefined(self) -> Mask:
+        place = self._place()
+        if self.picks is None:
+            bits = place.read()
+            return np.asarray(bits.view(f"u{bits.itemsize}") != (1 << place.dtype.bits) - 1)
+        mask = self.picks.chosen.copy()
+        mask[self.picks.chosen] = (place.memory[_bytes_at(place, self.picks.offsets)] != 0xFF).any(axis=1)
+        return mask
+
+    def spoil(self, mask: Mask) -> None:
+        """Marks elements, which had just been marked as defined, as undefined."""
+        place = self._place()
+        if self.picks is None:
+            unsigned = np.dtype(f"u{place.dtype.storage.itemsize}").type
+            place.write(np.where(mask, unsigned(0), unsigned((1 << place.dtype.bits) - 1)))
+        else:
+            place.memory[_bytes_at(place, self.picks.offsets[mask[self.picks.chosen]])] = 0
+
+
+def _bytes_at(place: Place, offsets: Offsets) -> Offsets:
+    size = place.dtype.storage.itemsize
+    return place.base + offsets[:, None] * size + np.arange(size)
+
+
 class Undefined:
     """`loads` has the undefined elements of the accesses that have any. `computed` says that values can be trusted."""
 
@@ -33,14 +76,24 @@ class Undefined:
         self.core, self.loads, self.variables, self.computed = core, loads, variables, computed
 
     def results(self, step: Step) -> list[Mask]:
-        """A mask for each access that the step writes, or for the variable that it sets."""
+        """A mask for each access that the step writes, or for the variable that it sets.
+
+        The table of an indexed step has its mask, here as in `loads`, by the positions that pick from it.
+        """
         if isinstance(step, Read):
             return [self.formula(step.value, (1, 1))]
-        shapes = [self._shape(access) for access in step.writes]
+        extents = [step.shape] if isinstance(step, Indexed) else [access.shape for access in step.writes]
+        shapes = list(map(self._shape, extents))
         return [np.broadcast_to(self._result(step, shape), shape) for shape in shapes]
 
-    def _shape(self, access: Access) -> tuple[int, int]:
-        return max(self.core.value(access.rows.count), 0), max(self.core.value(access.cols.count), 0)
+    def in_index(self, step: Step) -> bool:
+        if not isinstance(step, Indexed | Verify):
+            return False
+        indices, shape = step.indices if isinstance(step, Indexed) else (step.index,), self._shape(step.shape)
+        return 0 not in shape and any(self.formula(index, shape).any() for index in indices)
+
+    def _shape(self, extent: tuple[Value, Value]) -> tuple[int, int]:
+        return max(self.core.value(extent[0]), 0), max(self.core.value(extent[1]), 0)
 
     def _result(self, step: Step, shape: tuple[int, int]) -> Mask:
         rows, cols = shape
@@ -55,7 +108,15 @@ class Undefined:
             a, b = self.formula(step.a, (rows, depth)), self.formula(step.b, (depth, cols))
             start = _DEFINED if step.start is None else self.formula(step.start, shape)
             return a.any(1, keepdims=True) | b.any(0, keepdims=True) | start
-        # Nothing is known of what the step computes. An input with the rows of the output is taken to act row by row.
+        if isinstance(step, Gather):
+            return self.loads.get(step.table, _DEFINED)
+        if isinstance(step, Scatter | Pack):
+            return self.formula(step.value, shape) | self.loads.get(step.table, _DEFINED)
+        if isinstance(step, Sort) and cols:
+            mask = np.broadcast_to(self.formula(step.key, shape) | self.formula(step.value, shape), shape)
+            groups = np.logical_or.reduceat(mask, np.arange(0, cols, SORT_GROUP), axis=1)
+            return groups.repeat(SORT_GROUP, axis=1)[:, :cols]
+        # Any element may decide any other. An input with the rows of the output is taken to act row by row.
         result = _DEFINED | (not self.loads)
         for mask in self.loads.values():
             result = result | mask.any(1 if len(mask) == rows else None, keepdims=True)
@@ -80,8 +141,7 @@ class Undefined:
         if a is b or not ((a | b) & ~unsure).any():
             return _either([unsure, a, b])
         if self.computed or not any(condition.loads()):
-            with np.errstate(all="ignore"):
-                return unsure | np.where(self.core.formula(condition, shape), a, b)
+            return unsure | np.where(self.core.formula(condition, shape), a, b)
         return unsure | a & b
 
 

@@ -7,8 +7,10 @@ from dataclasses import replace
 from itertools import count
 from typing import Any
 
+import numpy as np
+
 from ptile.check.contents import Contents, families, named_after_roots
-from ptile.check.events import Operand, Site, Touch, Visit, operands_of, sites_of
+from ptile.check.events import Operand, Picks, Site, Touch, Visit, operands_of, sites_of
 from ptile.check.flags import Flags
 from ptile.check.footprints import Footprint
 from ptile.check.meetings import Counters, Meetings, Sent, awaited_flag, report_deadlock
@@ -19,12 +21,14 @@ from ptile.check.relevance import relevant_steps
 from ptile.check.report import Finding, Findings, Report
 from ptile.errors import PtileError
 from ptile.ir.analysis import written_arrays
+from ptile.ir.irregular import Indexed
 from ptile.ir.program import Program, Stmt
 from ptile.ir.steps import Await, Issue, Order, Signal, Step
 from ptile.ir.tensor import ArrayParam
 from ptile.machine.enums import TileType
 from ptile.reference.core import CoreState
 from ptile.reference.interpreter import Interpreter
+from ptile.reference.irregular import picked
 from ptile.reference.observer import Observer
 from ptile.runtime.launch import Launch
 from ptile.runtime.scheduler import CoreId, Deadlock
@@ -59,7 +63,8 @@ class Checker:
         self.sites = {p.core: {site.stmt: site for site in sites_of(p, p.body)} for p in named}
         self.operands: dict[Step, list[Operand]] = {}
         self.arguments = global_memories(launch.arrays())
-        self.written = {self.arguments[param][0] for program in lowered for param in written_arrays(program.body)}
+        written = {self.arguments[param][0] for program in lowered for param in written_arrays(program.body)}
+        self.constant = {param for param, (memory, _) in self.arguments.items() if memory not in written}
         self.relevant = None if values else relevant_steps(lowered, {p: m for p, (m, _) in self.arguments.items()})
         self.races = Races(launch.program.target, self.findings)
         self.meetings = Meetings(launch.blocks * self.cores * SLOTS, self.findings)
@@ -70,7 +75,8 @@ class Checker:
     def run(self) -> Report:
         scheduler = self.interpreter.scheduler(self.launch, lambda who, core: Watcher(core, who, self))
         try:
-            scheduler.run()
+            with np.errstate(all="ignore"):
+                scheduler.run()
         except Deadlock as deadlock:
             for who, request in deadlock.waits.items():
                 assert isinstance(request.step, Await)
@@ -129,24 +135,25 @@ class Watcher(Observer):
             return
         checker = self.checker
         computed = checker.relevant is None or step in checker.relevant
-        touches = self._touches(step)
-        if touches:
-            self.contents.step(step, touches, computed)
+        picks = Picks(*picked(self.core, step)) if isinstance(step, Indexed) else None
+        touches = self._touches(step, picks)
+        self.contents.step(step, self.visit, touches, picks, computed)
         if computed:
             self.core.execute(step)
-        # Nothing can race on an argument that no core writes.
-        if touches := [touch for touch in touches if touch.memory.on_chip or touch.memory in checker.written]:
+        if touches:
             self.pipes.issue(issue.pipe, checker.races.run, Work(touches, next(checker.serials), self.flags.free_id))
             if len(self.pipes.scalar.pending) + len(self.pipes.queues[issue.pipe].pending) > MAX_QUEUED:
                 raise Stalled
 
-    def _touches(self, step: Step) -> list[Touch]:
+    def _touches(self, step: Step, picks: Picks | None) -> list[Touch]:
         operands = self.checker.operands.get(step)
         if operands is None:
-            operands = self.checker.operands[step] = operands_of(step)
+            # Nothing can race on an argument that no core writes, and all of it is defined.
+            operands = [operand for operand in operands_of(step) if operand.access.space not in self.checker.constant]
+            self.checker.operands[step] = operands
         touches = []
         for operand in operands:
-            base, tile, pattern = operand.locate(self.core)
+            base, tile, pattern = operand.locate(self.core, picks)
             if pattern:
                 access = operand.access
                 memory, origin = self.memories.get(access.space) or self._buffer(str(access.space))
@@ -154,7 +161,7 @@ class Watcher(Observer):
                 touches.append(
                     Touch(self.visit, access, operand.mode, operand.scratch, tile, memory, origin, footprint)
                 )
-            elif operand.mode != "read" and len(step.writes) == 1:
+            elif operand.mode != "read" and not picks and len(step.writes) == 1:
                 return []  # with nothing to write, nothing is read
         return touches
 
