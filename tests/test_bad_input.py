@@ -86,7 +86,7 @@ def too_many_tiles(x, n):
 MISTAKES = {
     "too large": (lambda x, n: tile((256, 256)), "capacity", "262144 bytes", "196608"),
     "past the end": (lambda x, n: tile(addr=196608 - 32), "capacity", "196576"),
-    "too many": (too_many_tiles, "capacity", "81920"),
+    "too many": (too_many_tiles, "capacity", "245760"),
     "moved past the end": (lambda x, n: pt.tassign(tile(), n * 65536), "out-of-bounds", "262144"),
     "address": (lambda x, n: tile(addr=16), "alignment", "16", "32"),
     "run-time address": (lambda x, n: pt.tassign(tile(), n), "alignment", "address 4"),
