@@ -7,4 +7,5 @@ from ptile.kernels.flash import attention as attention, paged_attention as paged
 from ptile.kernels.lookup import embedding as embedding
 from ptile.kernels.pointwise import add as add, gelu as gelu, rope as rope, silu as silu
 from ptile.kernels.products import matmul as matmul
+from ptile.kernels.ranking import topk as topk
 from ptile.kernels.rowwise import layer_norm as layer_norm, rms_norm as rms_norm, softmax as softmax
