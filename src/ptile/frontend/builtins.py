@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import Any, NoReturn
 
 from ptile.errors import PtileError
-from ptile.frontend.merge import Mismatch, zipped
 from ptile.frontend.regions import MERGE_FIX
 from ptile.ir.expr import Expr, Value, all_of, any_of, apply, cast, integer, lift, maximum, minimum, pick
+from ptile.ir.merge import Mismatch, zipped
 from ptile.ir.tensor import GlobalTensor
 from ptile.isa.scalar import check_index
 

@@ -10,9 +10,9 @@ from types import CellType, FunctionType, ModuleType
 from typing import Any
 
 from ptile.errors import PtileError
-from ptile.frontend.merge import Mismatch, zipped
 from ptile.ir.builder import Builder
 from ptile.ir.expr import Expr, Value, Var, any_of, cast, defined, is_number, kind_of, same, select, widest
+from ptile.ir.merge import Mismatch, zipped
 from ptile.ir.program import Assign, Body, If, Stmt
 from ptile.ir.tensor import GlobalTensor
 

@@ -1,4 +1,4 @@
-"""Lines up two Python values, to merge those that two branches or two loop iterations give a variable."""
+"""Lines up two values, to merge those that two branches or two loop iterations give a variable."""
 
 from collections.abc import Callable
 from dataclasses import replace
