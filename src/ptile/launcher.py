@@ -1,5 +1,6 @@
 """The kernel object: what every kernel can do, wherever its program comes from."""
 
+import importlib
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -9,7 +10,10 @@ from ptile.errors import PtileError, call_site
 from ptile.ir.program import SyncMode
 from ptile.machine import targets
 from ptile.machine.targets import Target
+from ptile.passes.export import export
 from ptile.runtime.launch import Launch
+
+_WRITERS = {"cpp": "ptile.cpp"}  # each format's module, which has `write(export)`
 
 
 def parse_sync(sync: object) -> SyncMode:
@@ -30,6 +34,10 @@ class Kernel(ABC):
     @abstractmethod
     def _version(self, args: Sequence[Any], kwargs: Mapping[str, Any], target: Target) -> tuple[Compiled, list[Any]]:
         """The version for these arguments, and a `HostArray` or a number for each of its parameters."""
+
+    def _example(self, args: Sequence[Any], kwargs: Mapping[str, Any], target: Target) -> Compiled:
+        """The version for arguments that are only examples."""
+        return self._version(args, kwargs, target)[0]
 
     def _launch(
         self, args: Sequence[Any], kwargs: Mapping[str, Any], blocks: int, target: str | None
@@ -56,5 +64,20 @@ class Kernel(ABC):
                 check_count("threads", threads)
             compiled, launch = self._launch(args, kwargs, blocks, target)
             compiled.run(launch, engine, threads)
+        except PtileError as error:
+            raise error.at(call_site()) from error.__cause__
+
+    def emit(self, format: str, /, *args: Any, target: str | None = None, **kwargs: Any) -> str:
+        """The kernel as `"pto"` or `"cpp"` text, with its addresses and flags filled in.
+
+        `args` are examples that fix dtypes, ranks and constants. An array becomes a pointer, and each of its sizes and
+        strides that the kernel reads becomes a trailing argument.
+        """
+        try:
+            if not isinstance(format, str) or format not in _WRITERS:
+                fix = f"give the format first, as one of: {', '.join(_WRITERS)}"
+                raise PtileError("operand", f"there is no format {format!r:.40}", fix)
+            compiled = self._example(args, kwargs, self._target if target is None else targets.parse(target))
+            return str(importlib.import_module(_WRITERS[format]).write(export(compiled.program)))
         except PtileError as error:
             raise error.at(call_site()) from error.__cause__

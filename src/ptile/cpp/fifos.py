@@ -1,0 +1,76 @@
+"""A `Fifo` as a `TPipe`, and the instructions that use one."""
+
+from collections.abc import Callable
+
+from ptile.cpp.operands import Operands
+from ptile.cpp.scalars import Binding
+from ptile.cpp.types import without_defaults
+from ptile.ir.fifo import Fifo
+from ptile.ir.program import Call, Declare, Stmt, walk
+from ptile.ir.tensor import GlobalTensor
+from ptile.ir.tile import Tile
+from ptile.machine.enums import TileSplitAxis
+
+
+def fifo_of(stmt: Stmt) -> Fifo | None:
+    operands = stmt.arguments.values() if isinstance(stmt, Call) else ()
+    return next((operand for operand in operands if isinstance(operand, Fifo)), None)
+
+
+class Fifos:
+    """A `TPipe` takes the place of the tiles that hold its local `slots`."""
+
+    def __init__(self, out: Operands) -> None:
+        self.out = out
+        self.slots: dict[int, Fifo] = {}
+        self._split: set[Fifo] = set()
+        self._addresses: dict[int, str] = {}
+        for stmt in walk(out.export.program.body):
+            if isinstance(stmt, Call) and (fifo := fifo_of(stmt)):
+                self.slots |= {int(tile.which): fifo for tile in (fifo.c2v, fifo.v2c) if tile}
+                if stmt.arguments["split"] != TileSplitAxis.TILE_NO_SPLIT:
+                    self._split.add(fifo)
+
+    def _first_core_only(self, fifo: Fifo) -> bool:
+        """On A5, an unsplit FIFO joins the cube core to the first vector core alone."""
+        return fifo not in self._split and (self.out.target.name == "a5" or fifo.gm is None)
+
+    def declare(self, stmt: Declare) -> None:
+        assert stmt.addr is not None
+        out, fifo = self.out, self.slots[stmt.tile]
+        self._addresses[stmt.tile] = out.scalars(stmt.addr)
+        addresses = [self._addresses.get(int(tile.which), "") if tile else "0" for tile in (fifo.c2v, fifo.v2c)]
+        if not all(addresses):
+            return
+        direction = fifo.direction if out.target.name == "a5" else fifo.direction.removesuffix("_GM")
+        local = 2 if fifo.gm is None else fifo.local_slot_num
+        unsplit = str(self._first_core_only(fifo)).lower()
+        values = [fifo.flag_id, f"Direction::{direction}", fifo.slot_size, fifo.slot_num, local, unsplit]
+        name = out.objects[fifo] = out.names.fresh("fifo")
+        ring = "nullptr" if fifo.gm is None else out.pointer(fifo.gm.view).text
+        out.call(f"TPipe<{', '.join(without_defaults(values, [2, 'false']))}> {name}", ring, *addresses)
+
+    def call(self, out: Operands, call: Call) -> Callable[[], str]:
+        """Returns how to spell the result of `talloc` and `tpop`: where the slot lies in the ring, in bytes."""
+        fifo, split = call.arguments["fifo"], call.arguments["split"]
+        pipe = out.objects[fifo]
+        types, arguments = [f"decltype({pipe})"], [pipe]
+        for operand in call.arguments.values():
+            if isinstance(operand, Tile):
+                types.append(out.type_of(operand))
+                arguments.append(out.tile(operand).text)
+            elif isinstance(operand, GlobalTensor):
+                arguments.append(out.tensor(operand.view))
+                types.append(f"decltype({arguments[-1]})")
+        function = f"{call.op.upper()}<{', '.join(types)}, TileSplitAxis::{split}>"
+        if out.core == "vector" and self._first_core_only(fifo):
+            with out.block("if (get_subblockid() == 0)"):
+                out.call(function, *arguments)
+        else:
+            out.call(function, *arguments)
+
+        def offset() -> str:
+            ring = out.pointer(fifo.gm.view).within(Binding.PREFIX)
+            return f"(__gm__ uint8_t*){arguments[-1]}.data() - (__gm__ uint8_t*){ring}"
+
+        return offset

@@ -1,0 +1,103 @@
+"""Prepares a complete program to be written out, as `.pto` or as C++."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ptile.ir.analysis import TileChoices, tiles_of, variables_in, written_arrays
+from ptile.ir.expr import Op, Var
+from ptile.ir.fifo import Fifo
+from ptile.ir.program import Call, Declare, If, Program, Stmt, transform, walk
+from ptile.ir.tensor import ArrayParam, GlobalTensor
+from ptile.ir.tile import Tile
+from ptile.isa.table import TABLE
+from ptile.passes import complete, lower
+from ptile.passes.prune import prune
+from ptile.passes.scratch import settle_scratch
+
+CHECKS = frozenset({"check_index", "check_multiple", "check_that"})  # a device has no way to report a failed one
+
+
+@dataclass(frozen=True)
+class Export:
+    """A program with no checks or dead assignments, and with just the scratch operands that PTO has.
+
+    `sizes` are the sizes and strides of arrays that it reads, which become trailing arguments in this order. `valid`
+    has each tile's valid size by number, or None where that is dynamic. Tiles that stand in for one another agree.
+    """
+
+    program: Program
+    sizes: tuple[Var, ...]
+    valid: tuple[tuple[int, int] | None, ...]
+    written: frozenset[ArrayParam]
+
+
+def export(program: Program) -> Export:
+    program = settle_scratch(program, static_valid_sizes(program))
+    if any(isinstance(stmt, Declare) and stmt.addr is None for stmt in walk(program.body)):
+        program = complete(program)
+    written = written_arrays(tuple(stmt for part in lower(program) for stmt in part.body))
+    program = _without_checks(program)
+    read = {var for stmt in walk(program.body) for var in variables_in(stmt)}
+    arrays = [param for param in program.params if isinstance(param, ArrayParam)]
+    sizes = tuple(var for array in arrays for var in (*array.shape, *array.strides) if var in read)
+    return Export(program, sizes, static_valid_sizes(program), frozenset(written))
+
+
+def static_valid_sizes(program: Program) -> tuple[tuple[int, int] | None, ...]:
+    """PTO makes a valid size part of the tile's type, unless it is marked dynamic. A static one cannot be 0."""
+    sizes: list[tuple[int, int] | None] = [None] * len(program.tiles)
+    declared: set[int] = set()
+    resized: set[int] = set()
+    groups: set[tuple[int, ...]] = set()
+    choices = TileChoices(program.body)
+    for stmt in walk(program.body):
+        if isinstance(stmt, Declare):
+            rows, cols = stmt.valid
+            size = (rows, cols) if isinstance(rows, int) and isinstance(cols, int) and rows and cols else None
+            sizes[stmt.tile] = size if stmt.tile not in declared or sizes[stmt.tile] == size else None
+            declared.add(stmt.tile)
+        elif isinstance(stmt, Call):
+            for name, tile in tiles_of(stmt):
+                groups.add(group := tuple(choices(tile)))
+                resized.update(group if name in TABLE[stmt.op].resizes else ())
+    for number in resized:
+        sizes[number] = None
+    while mixed := [group for group in groups if len({sizes[number] for number in group}) > 1]:
+        for group in mixed:
+            for number in group:
+                sizes[number] = None
+    return tuple(sizes)
+
+
+def _without_checks(program: Program) -> Program:
+    fifos: dict[Fifo, Fifo] = {}
+
+    def bare(item: Any) -> Any:
+        if isinstance(item, Op):
+            return bare(item.args[0]) if item.name == "defined" else Op(item.name, bare(item.args), item.kind)
+        if isinstance(item, tuple):
+            return tuple(map(bare, item))
+        if isinstance(item, Mapping):
+            return {name: bare(value) for name, value in item.items()}
+        if isinstance(item, Tile):
+            return Tile.numbered(item.spec, bare(item.which))
+        if isinstance(item, GlobalTensor):
+            view = item.view
+            offset, shape, strides = bare((view.offset, view.shape, view.strides))
+            return GlobalTensor.of(replace(view, offset=offset, shape=shape, strides=strides, limits=(), raw=True))
+        if isinstance(item, Fifo) and item not in fifos:
+            fifos[item] = object.__new__(Fifo)
+            vars(fifos[item]).update(bare(vars(item)))
+        return fifos[item] if isinstance(item, Fifo) else item
+
+    def strip(stmt: Stmt) -> Iterator[Stmt]:
+        if not (isinstance(stmt, Call) and stmt.op in CHECKS):
+            yield replace(stmt, **bare(vars(stmt)))
+
+    def drop_empty(stmt: Stmt) -> Iterator[Stmt]:
+        if not isinstance(stmt, If) or stmt.body or stmt.orelse:
+            yield stmt
+
+    program = prune(replace(program, body=transform(program.body, strip)))
+    return prune(replace(program, body=transform(program.body, drop_empty)))
