@@ -13,7 +13,9 @@ _KEYWORDS = """
     sizeof static static_assert static_cast struct switch template this thread_local throw true try typedef typeid
     typename typeof union unsigned using virtual void volatile while xor xor_eq
 """
-_MACROS = "alloca assert errno i386 linux major makedev minor offsetof stderr stdin stdout unix aicore block_idx block_num"
+_MACROS = (
+    "alloca assert errno i386 linux major makedev minor offsetof stderr stdin stdout unix aicore block_idx block_num"
+)
 _MENTIONED = """
     main std pto ptile half set_flag wait_flag pipe_barrier get_buf rls_buf get_block_idx get_block_num get_subblockid
     get_subblockdim set_intra_block wait_intra_block wait_flag_dev ffts_cross_core_sync getFFTSMsg set_ffts_base_addr

@@ -97,7 +97,9 @@ class Operands:
         """To the view's first element."""
         assert isinstance(view.source, ArrayParam)
         base, name = self.objects[view.source], element_type(view.dtype)
-        start = Code(base) if name == element_type(view.source.dtype) else Code(f"(__gm__ {name}*){base}", Binding.PREFIX)
+        start = (
+            Code(base) if name == element_type(view.source.dtype) else Code(f"(__gm__ {name}*){base}", Binding.PREFIX)
+        )
         offset = view.offset // 2 if view.dtype.bits == 4 else view.offset  # C++'s fp4 types hold two elements
         if same(offset, 0):
             return start
@@ -109,7 +111,9 @@ class Operands:
         name = self.names.fresh(f"{view.source.name}_view")
         dynamic = [", ".join(self.scalars(n) for n in entries if not is_static(n)) for entries in (shape, strides)]
         lists = [f"{{{entries}}}" for entries in (dynamic if dynamic[1] else filter(None, dynamic))]
-        self.call(f"{tensor_type(view.dtype, shape, strides, layout or view.layout)} {name}", self.pointer(view).text, *lists)
+        self.call(
+            f"{tensor_type(view.dtype, shape, strides, layout or view.layout)} {name}", self.pointer(view).text, *lists
+        )
         return name
 
 
