@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from ptile.check import Report
 from ptile.compiled import Compiled, check_count
 from ptile.errors import PtileError, call_site
 from ptile.ir.program import SyncMode
@@ -64,6 +65,23 @@ class Kernel(ABC):
                 check_count("threads", threads)
             compiled, launch = self._launch(args, kwargs, blocks, target)
             compiled.run(launch, engine, threads)
+        except PtileError as error:
+            raise error.at(call_site()) from error.__cause__
+
+    def check(
+        self, *args: Any, blocks: int = 1, target: str | None = None, values: bool = True, **kwargs: Any
+    ) -> Report:
+        """Runs the kernel under the checker, and reports what would go wrong on the target's device.
+
+        Outputs are written as by `run`. With `values=False` they are not: only the arithmetic that an index or a branch
+        depends on is done, which suits production sizes. What is wrong before anything runs is raised.
+        """
+        from ptile.check.watcher import Checker  # only those who check pay for loading it
+
+        try:
+            compiled, launch = self._launch(args, kwargs, blocks, target)
+            compiled.check_outputs(launch)
+            return Checker(compiled.lowered, launch, bool(values)).run()
         except PtileError as error:
             raise error.at(call_site()) from error.__cause__
 
