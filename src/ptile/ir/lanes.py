@@ -4,7 +4,7 @@ Primitives, by the name in `Lane.op`:
 
 - leaves: `load` (of the `Access` in `data`), `scalar` (a run-time `Value`), `const`, `row` and `col` (the position)
 - f32, f64 and integers: `add` `sub` `mul` `div` `neg`, and `lt` `le` `eq` `ne`, which give `bit`
-- f32 and f64: `abs` `sqrt` `exp` `log` `floor` `ceil` `trunc` `rint`
+- f32 and f64: `abs` `sqrt` `exp` `log` `floor` `ceil` `trunc` `rint`, and `fmod` and `pow` as in C
 - integers and `bit`: `and` `or` `xor`; integers: `shl` `shr`, whose count must be below the width
 - any: `select`, `bitcast`, and `convert`, which rounds to even, wraps integers and needs floats to fit an integer type
 
@@ -135,6 +135,16 @@ def where(condition: Lane, a: Operand, b: Operand) -> Lane:
     model = a if isinstance(a, Lane) else b
     assert isinstance(model, Lane) and condition.dtype is bit
     return Lane("select", model.dtype, (condition, model.like(a), model.like(b)))
+
+
+def fmod(a: Lane, b: Lane) -> Lane:
+    """The exact remainder of floats, with the sign of `a`."""
+    return Lane("fmod", a.dtype, (a, a.like(b)))
+
+
+def power(a: Lane, b: Lane) -> Lane:
+    """Of floats, in f64, so that narrower results are correctly rounded nearly always."""
+    return Lane("pow", f64, (a.convert(f64), b.convert(f64)))
 
 
 def maximum(a: Lane, b: Operand) -> Lane:

@@ -16,9 +16,12 @@ from ptile.isa.move import *
 from ptile.isa.ordering import *
 from ptile.isa.padding import *
 from ptile.isa.partial import *
+from ptile.isa.power import *
 from ptile.isa.reduce import *
+from ptile.isa.remainder import *
 from ptile.isa.scalar import *
 from ptile.isa.sync import *
 from ptile.isa.table import declared_in as _declared_in
+from ptile.isa.transpose import *
 
 __all__ = _declared_in(__name__)

@@ -12,6 +12,7 @@ _BINARY = {
     "sub": ("fsub", "sub", "sub"),
     "mul": ("fmul", "mul", "mul"),
     "div": ("fdiv", "sdiv", "udiv"),
+    "fmod": ("frem", "", ""),
     "and": ("", "and", "and"),
     "or": ("", "or", "or"),
     "xor": ("", "xor", "xor"),

@@ -3,7 +3,7 @@
 import math
 
 from ptile.ir.lanes import Lane, where
-from ptile.machine.dtypes import f16, f32, f64, i32, u16, u32
+from ptile.machine.dtypes import f16, f32, f64, i32, u16, u32, u64
 from ptile.native.cpu import Cpu
 
 # The polynomials' coefficients are those of Cephes' expf and logf (Stephen Moshier).
@@ -49,6 +49,43 @@ def _log(x: Lane) -> Lane:
     return where((x > 0) & (x < math.inf), fma(exponent, _LN2_HIGH, m + tail), special)
 
 
+def _fmod(x: Lane, y: Lane) -> Lane:
+    """Exact and without a loop. With |x| = n * 2**k and |y| = m in units of y's last place, it is n * 2**k mod m,
+    and 2**k mod m comes from three squarings of whole numbers that f64 holds exactly."""
+    (n, high), (m, low) = (_whole_and_exponent(abs(value)) for value in (x, y))
+    k, inverse = high - low, 1 / m
+
+    def reduced(value: Lane) -> Lane:
+        return fma((value * inverse).rint(), -m, value)
+
+    factor = reduced(_two_to(k >> 3))
+    for position in (2, 1, 0):
+        factor = reduced(factor * factor * _two_to(k >> position & 1))
+    rest = reduced(n * factor)
+    size = (abs(where(rest < 0, rest + m, rest)) * _two_to(low)).convert(f32)
+    signed = (size.bitcast(u32) | x.bitcast(u32) & 1 << 31).bitcast(f32)
+    return where(abs(x) < abs(y), x, where((abs(x) < math.inf) & (abs(y) > 0), signed, math.nan))
+
+
+def _whole_and_exponent(x: Lane) -> tuple[Lane, Lane]:
+    """A positive f32 as a whole number of 24 bits, in f64, times two to an exponent."""
+    bits = x.convert(f64).bitcast(u64)
+    return (bits & (1 << 52) - 1 | 1023 + 23 << 52).bitcast(f64), (bits >> 52) - (1023 + 23)
+
+
+def _two_to(exponent: Lane) -> Lane:
+    return (exponent + 1023 << 52).bitcast(f64)
+
+
+def _divide_integers(a: Lane, b: Lane) -> Lane:
+    """No processor divides vectors of integers. One divisor for all becomes a reciprocal, made slightly too large so
+    that whole quotients are reached; the error is far too small to carry any other to the next integer."""
+    exact, excess = (f32, 2.0**-20) if a.dtype.bits <= 16 else (f64, 2.0**-45)
+    if all(node.args or node.op in ("scalar", "const") for node in b.nodes):
+        return (a.convert(exact) * ((1 + excess) / b.convert(exact))).convert(a.dtype)
+    return (a.convert(exact) / b.convert(exact)).convert(a.dtype)
+
+
 def _from_f16(x: Lane) -> Lane:
     bits = x.bitcast(u16).convert(u32)
     size = (bits & 0x7FFF) << 13
@@ -70,8 +107,9 @@ def legalised(formula: Lane, cpu: Cpu) -> Lane:
         if node.op in ("exp", "log") and node.dtype is f32:
             return (_exp if node.op == "exp" else _log)(node.args[0])
         if node.op == "div" and node.dtype.is_integer and node.dtype.bits <= 32:
-            exact = f32 if node.dtype.bits <= 16 else f64  # no processor divides vectors of integers
-            return (node.args[0].convert(exact) / node.args[1].convert(exact)).convert(node.dtype)
+            return _divide_integers(*node.args)
+        if node.op == "fmod" and node.dtype is f32:
+            return _fmod(*node.args)
         if node.op == "convert" and f16 in (node.dtype, node.args[0].dtype) and not cpu.converts_f16:
             return (_to_f16 if node.dtype is f16 else _from_f16)(node.args[0])
         return node

@@ -15,6 +15,11 @@ def _divide(a: Array, b: Array) -> Any:
     return a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b
 
 
+def _power(a: Array, b: Array) -> Any:
+    """NumPy takes a square root for one exponent of 0.5, which differs from C at -0 and at minus infinity."""
+    return np.power(np.where(b == 0.5, np.where(a == -np.inf, np.inf, a + 0.0), a), b)
+
+
 def _in_f64(function: np.ufunc) -> Callable[[Array], Any]:
     """NumPy's own f32 functions can be more than 2 ulp out."""
     return lambda x: function(x, dtype=np.float64).astype(x.dtype)
@@ -25,7 +30,7 @@ PRIMITIVES: dict[str, Callable[..., Any]] = {
     **{"lt": np.less, "le": np.less_equal, "eq": np.equal, "ne": np.not_equal, "select": np.where},
     **{"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor, "shl": np.left_shift, "shr": np.right_shift},
     **{"floor": np.floor, "ceil": np.ceil, "trunc": np.trunc, "rint": np.rint, "sqrt": np.sqrt},
-    **{"exp": _in_f64(np.exp), "log": _in_f64(np.log)},
+    **{"exp": _in_f64(np.exp), "log": _in_f64(np.log), "fmod": np.fmod, "pow": _power},
 }
 
 
