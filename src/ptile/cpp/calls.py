@@ -12,12 +12,13 @@ from ptile.cpp.types import element_type
 from ptile.errors import PtileError
 from ptile.ir.access import tile_access
 from ptile.ir.expr import Expr, Value, Var, constant
+from ptile.ir.irregular import COUNT_BITS
 from ptile.ir.program import Call
 from ptile.ir.tensor import GlobalTensor
 from ptile.ir.tile import Tile
 from ptile.isa.memory import oriented
 from ptile.isa.table import TABLE
-from ptile.machine.dtypes import DType
+from ptile.machine.dtypes import DType, f32
 from ptile.machine.enums import Choice, Layout, Phase, Pipe, Precision
 
 Result = Callable[[], str] | None  # spells the call's scalar result, if that is needed
@@ -32,31 +33,30 @@ def write_call(out: Operands, call: Call) -> Result:
         raise error.at(call.location) from None
 
 
-def regular(out: Operands, call: Call) -> None:
+def regular(out: Operands, call: Call, **spelled: str) -> None:
+    """`spelled` has the text of any operands that the caller has dealt with."""
     parameters = TABLE[call.op].forms[call.form].signature.parameters
-    given = {name: value for name, value in call.arguments.items() if value is not None}
+    given = {name: value for name, value in call.arguments.items() if value is not None or name in spelled}
     if call.op not in spellings.ALGORITHMS:
         given.pop("precision", None)
     if "tmp" not in given:
         given.pop("is_binary", None)
-    texts = {name: _operand(out, call, parameters[name], value) for name, value in given.items()}
-    slots = spellings.TEMPLATES.get(call.op, "").split()
-    options = [
-        name
-        for name, value in given.items()
-        if parameters[name].kind == Parameter.KEYWORD_ONLY or (name in slots and isinstance(value, str))
-    ]
+    texts = {name: spelled.get(name) or _operand(out, call, parameters[name], value) for name, value in given.items()}
+    options = [name for name in given if parameters[name].kind == Parameter.KEYWORD_ONLY or name == "core_type"]
 
     template: list[str] = []
     needed = 0
-    for slot in slots or options:
-        name = slot.rstrip("?")
-        value = given.get(name)
-        if isinstance(value, Tile | GlobalTensor):
-            template.append(out.type_of(value) if isinstance(value, Tile) else f"decltype({texts[name]})")
-        elif name in given and (value != parameters[name].default or name == slot):
-            template.append(texts[name])
-            needed = len(template) if value != parameters[name].default else needed
+    for slot in spellings.TEMPLATES.get(call.op, "").split() or options:
+        name = slot.rstrip("?!")
+        if name in options:
+            matters = given[name] != parameters[name].default or slot.endswith("!")
+            template += [texts[name]] if matters or not slot.endswith("?") else []
+            needed = len(template) if matters else needed
+        elif isinstance(value := given.get(name), Tile):
+            template.append(out.type_of(value))
+        elif name in given:
+            is_tensor = isinstance(value, GlobalTensor)
+            template.append(f"decltype({texts[name]})" if is_tensor else element_type(_scalar_type(call)))
     function = call.op if call.op in spellings.INTRINSICS else call.op.upper()
     arguments = [text for name, text in texts.items() if name not in options]
     out.call(f"{function}<{', '.join(template[:needed])}>" if needed else function, *arguments)
@@ -70,8 +70,8 @@ def _operand(out: Operands, call: Call, parameter: Parameter, value: Any) -> str
         return _tensor(out, call, value)
     if isinstance(value, str):
         return _enumerator(call, types[0], value)
-    if float in types:
-        return out.scalars.element(value, _scalar_type(call))
+    if float in types or name == "start":
+        return out.scalars.element(value, f32 if name == "deq_scale" else _scalar_type(call))
     if name == "event_id":
         return f"event_t({out.scalars(value)})" if isinstance(value, Expr) else f"EVENT_ID{value}"
     if name in spellings.OPERAND_TYPES and (isinstance(value, Expr) or name == "pre_quant_scalar"):
@@ -174,6 +174,22 @@ def _store_scalar(out: Operands, call: Call) -> None:
         text = f"{element_type(view.dtype)}({text})"
     out.scalars.helpers.add("store")
     out.call("ptile::store", out.pointer(view).text, text)
+
+
+@_special
+def _tmrgsort(out: Operands, call: Call) -> Result:
+    """The result packs how many records each list gave. PTO counts them only where a list may run out."""
+    if "executed" not in call.arguments:
+        regular(out, call)
+        return None
+    executed = out.names.fresh("executed")
+    out.line(f"MrgSortExecutedNumList {executed};")
+    regular(out, call, executed=executed)
+    lists = [tile for name, tile in call.arguments.items() if name.startswith("src") and tile]
+    counts = [f"{executed}.mrgSortList{k}" for k in range(len(lists))]
+    if not call.arguments["exhausted"]:
+        counts = [f"{out.tile(t).within(Binding.ATOM)}.GetValidCol() / {64 // t.spec.dtype.bits}" for t in lists]
+    return lambda: " | ".join(f"int64_t({count}) << {COUNT_BITS * k}" for k, count in enumerate(counts))
 
 
 @_special

@@ -5,8 +5,10 @@ from collections.abc import Callable
 from ptile.cpp.operands import Operands
 from ptile.cpp.scalars import Binding
 from ptile.cpp.types import without_defaults
+from ptile.errors import PtileError
+from ptile.ir.analysis import variables_in
 from ptile.ir.fifo import Fifo
-from ptile.ir.program import Call, Declare, Stmt, walk
+from ptile.ir.program import IDENTITY, Call, Stmt, walk
 from ptile.ir.tensor import GlobalTensor
 from ptile.ir.tile import Tile
 from ptile.machine.enums import TileSplitAxis
@@ -18,16 +20,17 @@ def fifo_of(stmt: Stmt) -> Fifo | None:
 
 
 class Fifos:
-    """A `TPipe` takes the place of the tiles that hold its local `slots`."""
+    """`slots` has the address of each tile that holds local slots, from when that tile is declared."""
 
     def __init__(self, out: Operands) -> None:
         self.out = out
-        self.slots: dict[int, Fifo] = {}
+        self.slots: dict[int, str | None] = {}
         self._split: set[Fifo] = set()
-        self._addresses: dict[int, str] = {}
+        self._first_use: dict[Fifo, Call] = {}
         for stmt in walk(out.export.program.body):
             if isinstance(stmt, Call) and (fifo := fifo_of(stmt)):
-                self.slots |= {int(tile.which): fifo for tile in (fifo.c2v, fifo.v2c) if tile}
+                self.slots |= {int(tile.which): None for tile in (fifo.c2v, fifo.v2c) if tile}
+                self._first_use.setdefault(fifo, stmt)
                 if stmt.arguments["split"] != TileSplitAxis.TILE_NO_SPLIT:
                     self._split.add(fifo)
 
@@ -35,13 +38,12 @@ class Fifos:
         """On A5, an unsplit FIFO joins the cube core to the first vector core alone."""
         return fifo not in self._split and (self.out.target.name == "a5" or fifo.gm is None)
 
-    def declare(self, stmt: Declare) -> None:
-        assert stmt.addr is not None
-        out, fifo = self.out, self.slots[stmt.tile]
-        self._addresses[stmt.tile] = out.scalars(stmt.addr)
-        addresses = [self._addresses.get(int(tile.which), "") if tile else "0" for tile in (fifo.c2v, fifo.v2c)]
-        if not all(addresses):
-            return
+    def declare(self, fifo: Fifo) -> None:
+        out = self.out
+        addresses = [self.slots[int(tile.which)] or "" if tile else "0" for tile in (fifo.c2v, fifo.v2c)]
+        if not all(addresses) or not {*variables_in(fifo.gm)} <= {*out.scalars.names, *IDENTITY}:
+            message = "a FIFO that is made inside a loop or a branch has no C++ form"
+            raise PtileError("operand", message, "make it at the top of the kernel", self._first_use[fifo].location)
         direction = fifo.direction if out.target.name == "a5" else fifo.direction.removesuffix("_GM")
         local = 2 if fifo.gm is None else fifo.local_slot_num
         unsplit = str(self._first_core_only(fifo)).lower()

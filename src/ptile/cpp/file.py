@@ -7,6 +7,7 @@ from ptile.cpp.types import element_type
 from ptile.ir.analysis import tiles_of
 from ptile.ir.program import Call, CoreKind, walk
 from ptile.ir.tensor import ArrayParam
+from ptile.machine.dtypes import BY_NAME
 from ptile.machine.enums import TileType
 from ptile.passes.cores import has_sections
 from ptile.passes.export import Export
@@ -50,8 +51,11 @@ def _parameters(out: Operands) -> list[tuple[str, str]]:
             out.objects[param] = name
             parameters.append((f"__gm__ {element_type(param.dtype)}*", name))
         else:
-            out.scalars.names[param] = name
-            parameters.append((out.scalars.type(param.kind), name))
+            usual = out.scalars.type(param.kind)
+            declared = BY_NAME.get(str(getattr(param, "type", "")).replace("ui", "u").removeprefix("s"))
+            kind = element_type(declared) if declared else usual  # a `.pto` file states the width
+            out.scalars.names[param] = name if kind == usual else f"{usual}({name})"
+            parameters.append((kind, name))
     return parameters
 
 

@@ -11,8 +11,8 @@ from ptile.cpp.signs import Signs
 from ptile.cpp.types import element_type
 from ptile.ir.expr import Expr, Float, Kind, Op, Value, Var, constant, kind_of
 from ptile.ir.program import BLOCK_IDX, BLOCK_NUM, SUBBLOCK_IDX, SUBBLOCK_NUM, Program
-from ptile.ir.scalars import INT_MAX, INT_MIN
-from ptile.machine.dtypes import DType, f32, f64
+from ptile.ir.scalars import INT_MAX, INT_MIN, NARROW_FLOATS, NARROW_INTS
+from ptile.machine.dtypes import BY_NAME, DType, f32, f64
 
 
 class Binding(IntEnum):
@@ -33,6 +33,7 @@ class Code(NamedTuple):
 _INFIX = {
     **{"add": ("+", Binding.SUM), "sub": ("-", Binding.SUM), "mul": ("*", Binding.PRODUCT)},
     **{"truediv": ("/", Binding.PRODUCT), "floordiv": ("/", Binding.PRODUCT), "mod": ("%", Binding.PRODUCT)},
+    **{"truncdiv": ("/", Binding.PRODUCT), "truncmod": ("%", Binding.PRODUCT)},
     **{"shl": ("<<", Binding.SHIFT), "shr": (">>", Binding.SHIFT)},
     **{"and": ("&", Binding.BITS), "or": ("|", Binding.BITS), "xor": ("^", Binding.BITS)},
     **{name: (sign, Binding.COMPARISON) for name, sign in {"lt": "<", "le": "<=", "eq": "==", "ne": "!="}.items()},
@@ -109,12 +110,16 @@ class Scalars:
 
     def _operation(self, value: Op) -> Code:
         name, kind, args = value.name, kind_of(value.args[0]), value.args
+        if name == "f32" and self.real == "float":
+            return self.code(args[0])
         if name in ("select", "pick"):
             return self.choice(value, self.code)
         if (plain := self._plain_index(value)) is not value:
             return self.code(plain)
         if name in ("int", "float"):
             return Code(f"{self.type(value.kind)}({self(args[0])})")
+        if name in NARROW_INTS or name in NARROW_FLOATS:
+            return Code(f"{self.type(kind)}({self.element(args[0], BY_NAME[name])})")
         if name in ("neg", "not"):
             operand = self.code(args[0])
             return Code("-!"[name == "not"] + operand.within(Binding.ATOM), Binding.PREFIX, operand.narrow)

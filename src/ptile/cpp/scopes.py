@@ -5,7 +5,8 @@ from collections.abc import Hashable, Iterator
 from ptile.ir.analysis import TileChoices, tiles_of, variables_in
 from ptile.ir.expr import Op, Var
 from ptile.ir.fifo import Fifo
-from ptile.ir.program import Assign, Body, Call, Declare, For, If, Program, Stmt, While, bodies, walk
+from ptile.ir.program import Assign, Body, Call, Declare, For, If, Program, Section, Stmt, While, bodies, walk
+from ptile.ir.tile import Tile
 
 Path = tuple[tuple[int, int], ...]  # from the outside in: which body of the enclosing statement, and where in it
 
@@ -22,8 +23,17 @@ def tile_arrays(program: Program) -> dict[int, tuple[int, ...]]:
     return arrays
 
 
+def _first_in_common_block(paths: list[Path]) -> Path:
+    """In the innermost block that holds all these places, the statement that holds the first."""
+    first, last = min(paths), max(paths)
+    depth = 1
+    while depth < min(len(first), len(last)) and first[:depth] == last[:depth] and first[depth][0] == last[depth][0]:
+        depth += 1
+    return first[:depth]
+
+
 class Scopes:
-    """What needs declaring is a `Var`, a tile's number, or an array's numbers.
+    """What needs declaring is a `Var`, a tile's number, an array's numbers, or a `Fifo`.
 
     `early` has those that are declared, without a value, ahead of a statement. The rest are declared where they are
     first set. `changing` has the variables that are set in more than one place.
@@ -40,6 +50,9 @@ class Scopes:
         for item, paths in self._uses.items():
             if item in self._set:
                 self._place(item, paths)
+        for item, paths in self._uses.items():
+            if isinstance(item, Fifo):
+                self._place_fifo(item, paths)
 
     def is_used(self, item: Hashable) -> bool:
         return len(self._uses.get(item, ())) > 1
@@ -73,22 +86,23 @@ class Scopes:
 
     def _reads(self, stmt: Stmt) -> Iterator[Hashable]:
         if isinstance(stmt, Call):
-            for name, tile in tiles_of(stmt):
-                if not isinstance(stmt.arguments[name], Fifo):
-                    yield from (self._arrays.get(number, number) for number in self._choices(tile))
+            for operand in stmt.arguments.values():
+                if isinstance(operand, Tile):
+                    yield from (self._arrays.get(number, number) for number in self._choices(operand))
+                elif isinstance(operand, Fifo):
+                    yield operand
             yield from variables_in(stmt.arguments)
         else:
             yield from variables_in(stmt.values if isinstance(stmt, Assign) else stmt)
 
+    def _place_fifo(self, fifo: Fifo, paths: list[Path]) -> None:
+        """Both ends must make and drain it once, so it stands outside all loops and branches."""
+        place = _first_in_common_block(paths)
+        in_section = isinstance(self._statements[place[:1]], Section)
+        self.early.setdefault(self._statements[place[: 1 + in_section]], []).append(fifo)
+
     def _place(self, item: Hashable, paths: list[Path]) -> None:
-        first, last = min(paths), max(paths)
-        depth = 1
-        while depth < min(len(first), len(last)) and (first[depth - 1], first[depth][0]) == (
-            last[depth - 1],
-            last[depth][0],
-        ):
-            depth += 1
-        place = first[:depth]
+        depth = len(place := _first_in_common_block(paths))
         stmt = self._statements.get(place)
         if stmt is None or not self._always_sets(stmt, item):  # then it may keep its value from one trip to the next
             loops = (n for n in range(1, depth) if isinstance(self._statements[place[:n]], For | While))

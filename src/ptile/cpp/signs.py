@@ -5,7 +5,7 @@ from ptile.ir.expr import Expr, Op, Value, Var
 from ptile.ir.program import IDENTITY, Assign, Call, For, Program, walk
 from ptile.ir.tensor import ArrayParam
 
-_KEEP_THE_SIGN = ("add", "mul", "floordiv", "min", "or", "xor")
+_KEEP_THE_SIGN = ("add", "mul", "floordiv", "truncdiv", "truncmod", "min", "or", "xor")
 
 
 class Signs:

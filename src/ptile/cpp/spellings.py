@@ -5,7 +5,8 @@ keyword-only parameters, are the leading template arguments. Trailing options ar
 """
 
 # Template arguments that do not follow the rule. An operand stands for its type, and is skipped in a form that lacks
-# it. An option with `?` is left out wherever it is the default, as that selects another overload.
+# it. An option with `?` is left out wherever it is the default, as that selects another overload. One
+# with `!` is always given, as C++ has no default for it.
 TEMPLATES = {
     "tstore": "phase? src dst atomic relu",
     "tstore_fp": "src dst fp atomic relu",
@@ -15,8 +16,12 @@ TEMPLATES = {
     "textract_fp": "dst src fp relu",
     "tinsert": "dst src acc_mode? relu",
     "tinsert_fp": "dst src fp relu",
-    "tgather": "dst src mask_pattern axis",
-    "syncall": "core_type",
+    "tgather": "dst src k_value counts tmp mask_pattern axis cmp_mode!",
+    "tci": "dst tmp start descending!",
+    "ttri": "dst upper!",
+    "tmrgsort": "dst tmp src0 src1 src2 src3 exhausted!",
+    "thistogram": "byte!",
+    "syncall": "core_type!",
 }
 
 # The enumeration of `precision`, less its suffix "Algorithm". Instructions that are not here have no such choice.
@@ -30,6 +35,7 @@ ENUMERATIONS = {"FillPadMode": "TFillPadMode"}
 
 # Operands that are converted, because their types choose among overloads.
 OPERAND_TYPES = {"pre_quant_scalar": "uint64_t", "index_row": "uint16_t", "index_col": "uint16_t"}
+OPERAND_TYPES |= {"row_idx": "uint16_t", "col_idx": "uint16_t", "block_len": "uint32_t"}
 
 # The hardware's own operations keep their lower-case names.
 INTRINSICS = frozenset(

@@ -11,6 +11,7 @@ from ptile.cpp.scopes import Scopes
 from ptile.cpp.types import tile_type
 from ptile.ir.analysis import variables_in
 from ptile.ir.expr import Value, Var, negate, same
+from ptile.ir.fifo import Fifo
 from ptile.ir.program import Assign, Body, Call, CoreKind, Declare, For, If, Section, Stmt, While, bodies, walk
 
 CORE_MACROS: dict[CoreKind, str] = {"cube": "__DAV_CUBE__", "vector": "__DAV_VEC__"}
@@ -59,7 +60,9 @@ class Statements:
         elif isinstance(item, tuple):
             name = out.objects[item] = out.names.fresh(re.sub(r"\[\d+\]$", "", self.program.tiles[item[0]].name))
             out.line(f"{self._tile_type(item[0])} {name}[{len(item)}];")
-        elif isinstance(item, int) and item not in self.fifos.slots:
+        elif isinstance(item, Fifo):
+            self.fifos.declare(item)
+        elif isinstance(item, int):
             name = out.objects[item] = out.names.fresh(self.program.tiles[item].name)
             out.line(f"{self._tile_type(item)} {name};")
 
@@ -68,9 +71,11 @@ class Statements:
 
     def _tile(self, stmt: Declare) -> None:
         out, tile = self.out, self.program.tiles[stmt.tile]
+        assert stmt.addr is not None
         if stmt.tile in self.fifos.slots:
-            self.fifos.declare(stmt)
-            return
+            self.fifos.slots[stmt.tile] = self.scalars(stmt.addr)
+            if not self.scopes.is_used(stmt.tile):
+                return
         size = [] if out.export.valid[stmt.tile] else list(map(self.scalars, stmt.valid))
         if out.arrays.get(stmt.tile, stmt.tile) in out.objects:
             name = out.numbered(stmt.tile)
@@ -80,7 +85,6 @@ class Statements:
             name = out.objects[stmt.tile] = out.names.fresh(tile.name)
             declaration = f"{self._tile_type(stmt.tile)} {name}"
             out.call(declaration, *size) if size else out.line(f"{declaration};")
-        assert stmt.addr is not None
         out.call("TASSIGN", name, self.scalars(stmt.addr))
         if tile.spec.k_aligned:
             out.call(f"{name}.SetKAligned", "true")

@@ -8,7 +8,7 @@ from ptile.ir.analysis import TileChoices, tiles_of, variables_in, written_array
 from ptile.ir.expr import Op, Var
 from ptile.ir.fifo import Fifo
 from ptile.ir.program import Call, Declare, If, Program, Stmt, transform, walk
-from ptile.ir.tensor import ArrayParam, GlobalTensor
+from ptile.ir.tensor import ArrayParam, GlobalTensor, Limit
 from ptile.ir.tile import Tile
 from ptile.isa.table import TABLE
 from ptile.passes import complete, lower
@@ -37,8 +37,8 @@ def export(program: Program) -> Export:
     if any(isinstance(stmt, Declare) and stmt.addr is None for stmt in walk(program.body)):
         program = complete(program)
     written = written_arrays(tuple(stmt for part in lower(program) for stmt in part.body))
-    program = _without_checks(program)
-    read = {var for stmt in walk(program.body) for var in variables_in(stmt)}
+    read = {var for stmt in walk(_without_checks(program, None).body) for var in variables_in(stmt)}
+    program = _without_checks(program, read)
     arrays = [param for param in program.params if isinstance(param, ArrayParam)]
     sizes = tuple(var for array in arrays for var in (*array.shape, *array.strides) if var in read)
     return Export(program, sizes, static_valid_sizes(program), frozenset(written))
@@ -70,7 +70,8 @@ def static_valid_sizes(program: Program) -> tuple[tuple[int, int] | None, ...]:
     return tuple(sizes)
 
 
-def _without_checks(program: Program) -> Program:
+def _without_checks(program: Program, known: set[Var] | None) -> Program:
+    """A view still says what it was sliced from, where that takes only the `known` variables."""
     fifos: dict[Fifo, Fifo] = {}
 
     def bare(item: Any) -> Any:
@@ -85,7 +86,11 @@ def _without_checks(program: Program) -> Program:
         if isinstance(item, GlobalTensor):
             view = item.view
             offset, shape, strides = bare((view.offset, view.shape, view.strides))
-            return GlobalTensor.of(replace(view, offset=offset, shape=shape, strides=strides, limits=(), raw=True))
+            limits = tuple(Limit(*bare(limit)) for limit in view.limits)
+            if known is None or not known.issuperset(variables_in(limits)):
+                limits = ()
+            raw = view.raw or len(limits) < len(view.limits)
+            return GlobalTensor.of(replace(view, offset=offset, shape=shape, strides=strides, limits=limits, raw=raw))
         if isinstance(item, Fifo) and item not in fifos:
             fifos[item] = object.__new__(Fifo)
             vars(fifos[item]).update(bare(vars(item)))

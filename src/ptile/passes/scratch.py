@@ -1,18 +1,16 @@
 """Gives each call the scratch operand that PTO has for it. In ptile, `tmp` may always be given or left out."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any
 
 from ptile.ir.analysis import TileChoices
 from ptile.ir.expr import Var
 from ptile.ir.program import Call, Declare, Program, Stmt, TileDecl, transform
 from ptile.ir.tile import Tile
+from ptile.isa.table import TABLE
 from ptile.machine.dtypes import DType, i32, u8
 from ptile.machine.enums import Pipe
 from ptile.machine.layouts import TileSpec, round_up
-
-Arguments = Mapping[str, Any]
 
 
 def _tile(dtype: DType, rows: int, cols: int) -> TileSpec:
@@ -39,30 +37,50 @@ def _transposed(spec: TileSpec) -> TileSpec:
     return _tile(spec.dtype, spec.cols, round_up(spec.rows, 32 if spec.dtype.bits == 8 else 16))
 
 
-def _each(names: str, position: int, shape: Callable[[TileSpec], TileSpec]) -> dict[str, Any]:
-    return dict.fromkeys(names.split(), (position, shape))
+def _words(spec: TileSpec) -> TileSpec:
+    return _tile(i32, spec.rows, spec.cols)
 
 
-# Where PTO cannot do without `tmp`: which of the other tile operands its type follows, and how.
-REQUIRED: dict[str, tuple[int, Callable[[TileSpec], TileSpec]]] = {
-    **_each("trowsum trowmax trowmin trowargmax trowargmin tcolargmax tcolargmin tgather", -1, _like),
-    **_each("txor txors tpow tpows", 0, _like),
-    **_each("trowprod tsel tsels", 0, _block),
-    **_each("tprelu", 0, _mask_and_a_row),
-    **_each("trem trems", 0, _row_and_masks),
-    **_each("ttrans", 1, _transposed),
-    **_each("tadddeqrelu", 0, lambda spec: _tile(i32, spec.rows, spec.cols)),
+# Where PTO cannot do without `tmp`: the operand that its type follows, and how.
+_REQUIRED: dict[str, tuple[str, Callable[[TileSpec], TileSpec]]] = {
+    **dict.fromkeys(("trowsum", "trowmax", "trowmin", "trowargmax", "trowargmin"), ("src", _like)),
+    **dict.fromkeys(("tcolsum", "tcolargmax", "tcolargmin", "tgather"), ("src", _like)),
+    **dict.fromkeys(("txor", "txors", "tpow", "tpows"), ("dst", _like)),
+    **dict.fromkeys(("trowprod", "tsel", "tsels"), ("dst", _block)),
+    **dict.fromkeys(("trem", "trems"), ("dst", _row_and_masks)),
+    "tprelu": ("dst", _mask_and_a_row),
+    "ttrans": ("src", _transposed),
+    "tadddeqrelu": ("dst", _words),
+    "tmrgsort": ("dst", _like),
 }
 _SAME_VALID_SIZE = frozenset({"txor", "txors", "tpow", "tpows", "tadddeqrelu"})
-# Instructions whose family takes `tmp`, in PTO, as it is given. The other members of those families have none.
-_OPTIONAL = ("trsqrt", "trowexpand")
+_ON_EVERY_TARGET = frozenset({"tcolsum", "tmrgsort"})  # only A2A3 touches the scratch tile of the others
+_OPTIONAL = ("trsqrt", "trowexpand")  # the only other members of the regular families that can take one
 
 
 def _has_none(call: Call) -> bool:
-    regular = {"precision", "is_binary"} & call.arguments.keys()
-    if call.op == "tcolsum":
-        return not call.arguments["is_binary"]
-    return bool(regular) and call.op not in REQUIRED and not call.op.startswith(_OPTIONAL)
+    if "is_binary" in call.arguments:
+        return not (call.op == "tcolsum" and call.arguments["is_binary"])
+    return "precision" in call.arguments and call.op not in _REQUIRED and not call.op.startswith(_OPTIONAL)
+
+
+def _needed(call: Call) -> tuple[Tile, TileSpec]:
+    """The operand that the scratch tile follows, and the scratch tile's type."""
+    operands = call.arguments
+    name, shape = ("indexes", _words) if "indexes" in operands else _REQUIRED[call.op]
+    spec = operands[name].spec
+    if call.op == "tmrgsort":
+        spec = replace(spec, cols=sum(tile.spec.cols for name, tile in operands.items() if "src" in name and tile))
+    return operands[name], shape(spec)
+
+
+def _with_tmp(call: Call) -> Call:
+    """The call in the form that differs from its own only by taking `tmp`, if it needs that one."""
+    for number, form in enumerate(TABLE[call.op].forms if call.op in _REQUIRED else ()):
+        names = form.signature.parameters
+        if "tmp" not in call.arguments and names.keys() == {"tmp", *call.arguments}:
+            return replace(call, form=number, arguments={name: call.arguments.get(name) for name in names})
+    return call
 
 
 class _Supplier:
@@ -75,21 +93,20 @@ class _Supplier:
         self.declarations: dict[object, Declare] = {}
 
     def settle(self, stmt: Stmt) -> Iterator[Stmt]:
+        stmt = _with_tmp(stmt) if isinstance(stmt, Call) else stmt
         if not isinstance(stmt, Call) or "tmp" not in stmt.arguments:
             yield stmt
         elif _has_none(stmt):
             yield replace(stmt, arguments={**stmt.arguments, "tmp": None})
-        elif stmt.arguments["tmp"] is None and stmt.op in (*REQUIRED, "tcolsum"):
+        elif stmt.arguments["tmp"] is None and stmt.op in _REQUIRED:
             yield from self._supplied(stmt)
         else:
             yield stmt
 
     def _supplied(self, call: Call) -> Iterator[Stmt]:
-        position, shape = REQUIRED.get(call.op, (-1, _like))
-        model = [operand for operand in call.arguments.values() if isinstance(operand, Tile)][position]
-        spec, where = shape(model.spec), call.location
+        (model, spec), where = _needed(call), call.location
         on_a2a3 = self.program.target.name == "a2a3"
-        used = on_a2a3 or call.op == "tcolsum"
+        used = on_a2a3 or call.op in _ON_EVERY_TARGET
         whole = spec.rows, spec.cols
         valid = self.valid[self.choices(model)[0]] if call.op in _SAME_VALID_SIZE else whole
         key = spec, valid, used
