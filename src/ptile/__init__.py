@@ -7,11 +7,13 @@ import numpy as _np
 from ptile.core import Core as Core
 from ptile.decorator import Const as Const, kernel as kernel
 from ptile.errors import PtileError as PtileError
+from ptile.ir.conv_tile import ConvTile as ConvTile
 from ptile.ir.fifo import Fifo as Fifo
 from ptile.ir.tensor import GlobalTensor as GlobalTensor
 from ptile.ir.tile import Tile as Tile
 from ptile.ir.tile_tensor import TileTensor as TileTensor
 from ptile.isa import *
+from ptile.isa.events import Event as Event
 from ptile.launcher import Kernel as Kernel
 from ptile.machine import dtypes as _dtypes
 from ptile.machine.dtypes import f4e1m2x2 as f4e1m2x2, f4e2m1x2 as f4e2m1x2, hif8 as hif8
@@ -25,14 +27,19 @@ from ptile.machine.enums import (
     Direction as Direction,
     FillPadMode as FillPadMode,
     GatherAxis as GatherAxis,
+    GatherExec as GatherExec,
     GatherOOB as GatherOOB,
     HistByte as HistByte,
     Layout as Layout,
     MaskPattern as MaskPattern,
+    MxQuantAlg as MxQuantAlg,
     PadValue as PadValue,
     Phase as Phase,
     Pipe as Pipe,
     Precision as Precision,
+    PrintFormat as PrintFormat,
+    QuantScaleAlg as QuantScaleAlg,
+    QuantType as QuantType,
     ReluPreMode as ReluPreMode,
     RoundMode as RoundMode,
     SaturationMode as SaturationMode,
@@ -40,10 +47,13 @@ from ptile.machine.enums import (
     ScatterAxis as ScatterAxis,
     ScatterConflict as ScatterConflict,
     ScatterOOB as ScatterOOB,
+    SetFmatrixMode as SetFmatrixMode,
     SLayout as SLayout,
     SyncCoreType as SyncCoreType,
     TileSplitAxis as TileSplitAxis,
     TileType as TileType,
+    TInsertMode as TInsertMode,
+    VecStoreMode as VecStoreMode,
 )
 from ptile.queries import (
     block_idx as block_idx,

@@ -1,6 +1,6 @@
 """`pt.Core`: instructions that run at once."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import Token
 from dataclasses import replace
@@ -92,6 +92,7 @@ class Immediate(Context):
         self.buffers: Buffers = {}
         self.tiles: list[TileDecl] = []
         self.states: list[Declare] = []
+        self.registers: dict[Hashable, Value] = {}
 
     def declare(self, spec: TileSpec, valid: tuple[Value, Value], addr: Value | None) -> int:
         number, location = len(self.tiles), call_site()
@@ -136,9 +137,10 @@ class Immediate(Context):
         )
         declared = [replace(self.states[number], tile=k) for k, number in enumerate(numbers)]
         program = self._program(tuple(self.tiles[number] for number in numbers), (*declared, call), tuple(given))
-        expander = Expander(program)
+        expander = Expander(program, self.registers)
         lowered = expander.run()
         value = self._run(program, lowered, list(given.values()), answer)
+        self.registers |= {key: value for key, value in expander.latched.items() if isinstance(value, int)}
         for k, number in enumerate(numbers):
             known = expander.known
             self.states[number] = replace(

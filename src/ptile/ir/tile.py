@@ -9,7 +9,7 @@ from ptile.ir.context import Context, active, current
 from ptile.ir.expr import Expr, Number, Value, integer, is_number, lift
 from ptile.machine import dtypes
 from ptile.machine.enums import BLayout, CompactMode, PadValue, SLayout, TileType
-from ptile.machine.layouts import TileSpec, usual_layout
+from ptile.machine.layouts import Convolution, TileSpec, usual_layout
 
 
 class Tile:
@@ -40,6 +40,7 @@ class Tile:
         compact: CompactMode | str | bool = "Null",
         k_aligned: bool = False,
         pad_bits: int | None = None,
+        _conv: Convolution | None = None,
     ) -> None:
         self._context = context = current("pt.Tile")
         try:
@@ -62,6 +63,7 @@ class Tile:
                 int(integer(pad_bits or 0, "pad_bits")),
                 CompactMode.parse(compact),
                 bool(k_aligned),
+                _conv,
             )
             self.spec.verify(context.target)
             valid = (rows, cols) if valid is None else _pair(valid, "a tile's valid size")

@@ -5,10 +5,13 @@ from ptile.isa.compare import *
 from ptile.isa.convert import *
 from ptile.isa.cores import *
 from ptile.isa.cube import *
+from ptile.isa.debug import *
+from ptile.isa.events import *
 from ptile.isa.fifo import *
 from ptile.isa.fused import *
 from ptile.isa.gather import *
 from ptile.isa.generate import *
+from ptile.isa.img2col import *
 from ptile.isa.join import *
 from ptile.isa.lookup import *
 from ptile.isa.memory import *
@@ -17,6 +20,7 @@ from ptile.isa.ordering import *
 from ptile.isa.padding import *
 from ptile.isa.partial import *
 from ptile.isa.power import *
+from ptile.isa.quantise import *
 from ptile.isa.reduce import *
 from ptile.isa.remainder import *
 from ptile.isa.scalar import *

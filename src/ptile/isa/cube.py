@@ -1,17 +1,23 @@
 """Matrix products. M and K are the valid size of the left operand, and N the valid columns of the right."""
 
-from ptile.ir.access import Access, stored_shape
+from collections.abc import Callable
+from dataclasses import replace
+
+from ptile.ir.access import Access, Axis, stored_shape
 from ptile.ir.expr import Value, all_of, any_of, ceil_to
 from ptile.ir.lanes import Lane, load
 from ptile.ir.steps import Matmul
 from ptile.ir.tile import Tile
 from ptile.isa.formats import convert
 from ptile.isa.op import Op
-from ptile.isa.table import declared_in, instruction, on, overloaded
-from ptile.machine.dtypes import FLOATS, FP8, DType, f32, f64, i8, i32, i64
+from ptile.isa.table import Instruction, declared_in, instruction, named_after, on, overloaded
+from ptile.machine.dtypes import EVERY, FLOATS, FP4, FP8, NONE, NUMBERS, DType, f8e8m0, f32, f64, hif8, i8, i32, i64
 from ptile.machine.enums import Phase, Pipe, TileType
+from ptile.machine.layouts import MX_GROUP
 
-INPUTS = on(FLOATS | {i8}, FLOATS | FP8 | {i8})
+INPUTS = on(FLOATS | {i8}, FLOATS | FP8 | {i8}, NUMBERS | FP4)
+_MX_INPUTS = on(NONE, FP4 | FP8 - {hif8}, FP8)
+_SCALE_SHIFT = 4
 LARGEST = 4095  # of M, K and N on a device
 
 
@@ -117,6 +123,96 @@ def tgemv_acc(op: Op, c_out: Tile, c_in: Tile, a: Tile, b: Tile, *, phase: Phase
 def tgemv_bias(op: Op, c: Tile, a: Tile, b: Tile, bias: Tile, *, phase: Phase | str = "Unspecified") -> None:
     """`tmatmul_bias` for the first row of `a`."""
     _multiply(op, c, a, b, bias=bias, one_row=True)
+
+
+def _scaled(op: Op, region: Access, operand: Tile, scale: Tile, loc: TileType) -> Lane:
+    """An operand times its scales. `region` is the left one, or the transpose of the right one."""
+    left = loc == TileType.ScaleLeft
+    op.placed(scale, loc, "ZZ" if left else "NN")
+    op.dtype(scale, among=frozenset({f8e8m0}))
+    if op.on_device:
+        message = "{} reads the scales of {} at a sixteenth of its address {}, and {} is at {}"
+        values = (op.target, operand, op.addr(operand), scale, op.addr(scale))
+        fix = "call pt.tget_scale_addr(scale, operand) before filling the scale tile"
+        op.require(op.addr(scale) == op.addr(operand) >> _SCALE_SHIFT, "operand", message, *values, fix=fix)
+    lines, depth = region.shape
+    groups = ceil_to(depth, MX_GROUP) // MX_GROUP
+    scales = op.part(scale, lines, groups) if left else op.part(scale, groups, lines).T
+    spread = replace(scales, cols=Axis(depth, (0, *scales.cols.strides), (MX_GROUP, *scales.cols.sizes)))
+    return op.read(region if left else region.T) * op.read(spread if left else spread.T)
+
+
+def _multiply_mx(
+    op: Op, c: Tile, operands: tuple[Tile, Tile, Tile, Tile], onto: Tile | None, bias: Tile | None, one_row: bool
+) -> None:
+    a, a_scale, b, b_scale = operands
+    if op.dtype(a).bits != op.dtype(b).bits and op.on_device:
+        op.refuse("{} cannot multiply {} by {}", op.target, a.spec.dtype, b.spec.dtype, fix="use two fp8 or two fp4")
+    op.dtype(c, among=frozenset({f32}))
+    if op.on_device and a.spec.cols % 64:
+        op.refuse("{} has {} columns, and {} needs a multiple of 64", a, a.spec.cols, op.target, fix="widen it")
+    out, left, right = product(op, c, a, b, one_row)
+    factors = _scaled(op, left, a, a_scale, TileType.ScaleLeft), _scaled(op, right.T, b, b_scale, TileType.ScaleRight)
+    most = (a.spec.rows, a.spec.cols, b.spec.cols)
+    op.steps.append(Matmul(out, *factors, left.cols.count, most, starting_value(op, c, out, onto, bias)))
+
+
+def microscaled(member: Callable[[], bool]) -> Instruction[...]:
+    """The member says whether it has one row. Both have a form with a bias, and one that accumulates."""
+
+    def plain(
+        op: Op,
+        c: Tile,
+        a: Tile,
+        a_scale: Tile,
+        b: Tile,
+        b_scale: Tile,
+        bias: Tile | None = None,
+        *,
+        phase: Phase | str = "Unspecified",
+    ) -> None:
+        _multiply_mx(op, c, (a, a_scale, b, b_scale), None, bias, member())
+
+    def accumulating(
+        op: Op,
+        c_out: Tile,
+        c_in: Tile,
+        a: Tile,
+        a_scale: Tile,
+        b: Tile,
+        b_scale: Tile,
+        *,
+        phase: Phase | str = "Unspecified",
+    ) -> None:
+        _multiply_mx(op, c_out, (a, a_scale, b, b_scale), c_in, None, member())
+
+    def is_plain(a: Tile, bias: Tile | None, **_: object) -> bool:
+        return bias is None or a.spec.dtype.bits < 32
+
+    declared = overloaded(pipe=Pipe.M, dtypes=_MX_INPUTS, when=is_plain)(named_after(member)(plain))
+    declared.form()(accumulating)
+    return declared
+
+
+@microscaled
+def tmatmul_mx() -> bool:
+    """`c = a @ b` in f32, where each 32 elements along K share the e8m0 scale `2 ** (code - 127)`.
+
+    `a_scale` is M by K/32, and `b_scale` K/32 by N. A5 ignores their addresses: see `tget_scale_addr`.
+    """
+    return False
+
+
+@microscaled
+def tgemv_mx() -> bool:
+    """`tmatmul_mx` for the first row of `a`."""
+    return True
+
+
+@instruction(pipe=Pipe.S, dtypes=on(NONE, EVERY), moves=("dst",))
+def tget_scale_addr(op: Op, dst: Tile, src: Tile) -> None:
+    """Puts the scale tile `dst` where the cube looks for the scales of the operand `src`: at 1/16 of its address."""
+    op.move(dst, op.addr(src) >> _SCALE_SHIFT)
 
 
 __all__ = declared_in(__name__)

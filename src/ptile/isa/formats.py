@@ -3,14 +3,34 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ptile.errors import PtileError
-from ptile.ir.lanes import Lane, const, where
-from ptile.machine.dtypes import DType, bf16, bit, boolean, f16, f32, f64, i64, u8, u16, u32, u64, unsigned
+from ptile.ir.lanes import Lane, const, maximum, minimum, where
+from ptile.isa.minifloats import HIF8_LARGEST, Minifloat, decode_e8m0, decode_hif8, encode_e8m0, encode_hif8
+from ptile.machine.dtypes import (
+    DType,
+    bf16,
+    bit,
+    boolean,
+    f4e1m2x2,
+    f4e2m1x2,
+    f8e4m3,
+    f8e5m2,
+    f8e8m0,
+    f16,
+    f32,
+    f64,
+    hif8,
+    i64,
+    u8,
+    u16,
+    u32,
+    u64,
+    unsigned,
+)
 from ptile.machine.enums import RoundMode
 
 
 class Codec(NamedTuple):
-    """A float format narrower than f32. `encode` rounds to even; `largest` is the code of the largest finite value."""
+    """A float format narrower than f32. `encode` rounds to nearest, and overflows to the code after `largest`."""
 
     decode: Callable[[Lane], Lane]
     encode: Callable[[Lane], Lane]
@@ -23,22 +43,27 @@ def _to_bf16(x: Lane) -> Lane:
     return (rounded >> 16).convert(u16).bitcast(bf16)
 
 
+_MINIFLOATS = (
+    Minifloat(f8e4m3, fraction=3, bias=7, largest=0x7E, nan=0x7F),
+    Minifloat(f8e5m2, fraction=2, bias=15, largest=0x7B, infinity=0x7C, nan=0x7E),
+    Minifloat(f4e2m1x2, fraction=1, bias=1, largest=7),
+    Minifloat(f4e1m2x2, fraction=2, bias=1, largest=7),
+)
 CODECS = {
     f16: Codec(lambda x: x.convert(f32), lambda x: x.convert(f16), 0x7BFF),
     bf16: Codec(lambda x: (x.bitcast(u16).convert(u32) << 16).bitcast(f32), _to_bf16, 0x7F7F),
+    hif8: Codec(decode_hif8, encode_hif8, HIF8_LARGEST),
+    f8e8m0: Codec(decode_e8m0, encode_e8m0, 0xFE),
+    **{form.dtype: Codec(form.decode, form.encode, form.largest) for form in _MINIFLOATS},
 }
-
-
-def _codec(dtype: DType) -> Codec:
-    if dtype not in CODECS:
-        raise PtileError("operand", f"{dtype} can be moved but not converted", "use f16, bf16 or f32")
-    return CODECS[dtype]
+_ONE_ROUNDING = (hif8, f8e8m0)  # whatever mode is asked for
+_FP4_LIMITS = {f4e2m1x2: 6.0, f4e1m2x2: 1.75}
 
 
 def widen(x: Lane) -> Lane:
     """Exactly, to the type that arithmetic uses: f32 for the narrow floats, and u8 for bool."""
     if x.dtype.is_float and x.dtype.bits < 32:
-        return _codec(x.dtype).decode(x)
+        return CODECS[x.dtype].decode(x)
     return x.bitcast(u8) if x.dtype is boolean else x
 
 
@@ -61,7 +86,7 @@ def convert(x: Lane, dtype: DType) -> Lane:
         return x.convert(dtype)
     if x.dtype.bits > 16 and x.dtype is not f32:  # rounding to odd first keeps the second rounding exact
         x = _narrow(_as_f64(x), f32, RoundMode.CAST_ODD)
-    return _codec(dtype).encode(x.convert(f32))
+    return CODECS[dtype].encode(x.convert(f32))
 
 
 def cast(x: Lane, dtype: DType, mode: RoundMode, saturate: bool) -> Lane:
@@ -74,10 +99,14 @@ def cast(x: Lane, dtype: DType, mode: RoundMode, saturate: bool) -> Lane:
         return convert(whole, dtype) if saturate else convert(whole, i64).convert(dtype)
     if source is dtype:
         return convert(x if mode == RoundMode.CAST_NONE else to_whole(x, mode), dtype)
-    if mode in (RoundMode.CAST_NONE, RoundMode.CAST_RINT) or (x.dtype.is_float and dtype.bits >= x.dtype.bits):
+    nearest = mode in (RoundMode.CAST_NONE, RoundMode.CAST_RINT) or dtype in _ONE_ROUNDING
+    if nearest or (x.dtype.is_float and dtype.bits >= x.dtype.bits):
         result = convert(x, dtype)
     else:
-        result = _narrow(x if x.dtype.is_float else _as_f64(x), dtype, mode)
+        wide = x if x.dtype.is_float else _as_f64(x)
+        if limit := _FP4_LIMITS.get(dtype):  # there is no code to overflow to
+            wide = minimum(maximum(wide, -limit), limit)
+        result = _narrow(wide, dtype, mode)
     return finite(result, x) if saturate and dtype in CODECS else result
 
 
@@ -92,7 +121,7 @@ def finite(result: Lane, x: Lane) -> Lane:
     """Where narrowing a finite `x` overflowed, the largest value of that sign."""
     codes = result.bitcast(unsigned(result.dtype.bits))
     sign, largest = 1 << result.dtype.bits - 1, CODECS[result.dtype].largest
-    overflow = (codes & sign - 1) > largest
+    overflow = (codes & sign - 1).eq(largest + 1)
     if x.dtype.is_float:
         overflow = overflow & (abs(x) < float("inf"))
     return where(overflow, codes & sign | largest, codes).bitcast(result.dtype)

@@ -36,6 +36,7 @@ from ptile.machine.dtypes import (
 )
 from ptile.machine.enums import (
     Coalesce,
+    GatherExec,
     GatherOOB,
     Layout,
     Pipe,
@@ -133,6 +134,7 @@ def mgather(
     *,
     coalesce: Coalesce | str = "Row",
     oob: GatherOOB | str = "Undefined",
+    exec: GatherExec | str = "Scalar",
 ) -> None:
     """Looks up rows or elements of a table in global memory.
 

@@ -19,12 +19,14 @@ from ptile.machine.dtypes import EVERY, FLOATS, NUMBERS, WIDE, boolean, f32, f64
 from ptile.machine.enums import AtomicType, Layout, PadValue, Phase, Pipe, ReluPreMode, TileType
 
 MOVABLE = on(WIDE | {boolean}, EVERY - {f64}, EVERY)
+_PLAIN = (Layout.ND, Layout.DN)
 _ATOMIC = FLOATS | {i8, i16, i32}
 
 # For each buffer, the (tensor layout, tile layout) pairs that a device transfers.
 _SAME = {("ND", "ND"), ("DN", "DN"), ("NZ", "NZ")}
 _TO_L1 = _SAME | {("ND", "NZ"), ("DN", "ZN")}
 _SCALES = {(tag, layout) for tag in ("ND", "DN") for layout in ("ZZ", "NN")}
+_SCALES |= {(tag, "ZZ" if "_A_" in tag else "NN") for tag in Layout if tag.startswith("MX")}
 _LOADS = {"a2a3": {"Vec": _SAME, "Mat": _TO_L1}, "a5": {"Vec": _SAME, "Mat": _TO_L1 | {("DN", "NZ")} | _SCALES}}
 _FROM_ACC = {("ND", "NZ"), ("NZ", "NZ")}
 _STORES = {"a2a3": {"Vec": _SAME, "Mat": _SAME, "Acc": _FROM_ACC}, "a5": {"Vec": _SAME, "Acc": _FROM_ACC}}
@@ -37,7 +39,7 @@ def oriented(view: View, tile: Tile) -> View:
         view = GlobalTensor.of(view)[:, None].view
     shape = view.padded()[0]
     line = same(shape[:3], (1, 1, 1)) and (1 in (spec.rows, spec.cols) or same(shape[3], 1) or same(shape[4], 1))
-    return replace(view, layout=Layout(spec.layout)) if line and not spec.boxed and view.layout != Layout.NZ else view
+    return replace(view, layout=Layout(spec.layout)) if line and not spec.boxed and view.layout in _PLAIN else view
 
 
 def transfer(op: Op, tensor: GlobalTensor, tile: Tile, storing: bool, converts: bool = False) -> Access:
@@ -48,7 +50,7 @@ def transfer(op: Op, tensor: GlobalTensor, tile: Tile, storing: bool, converts: 
         message = "{} is {} and `{}` is {}, but a transfer needs elements of one size"
         fix = f"declare the tile as {view.dtype}, and convert with tcvt"
         op.refuse(message, tile, spec.dtype, view.source.name, view.dtype, fix=fix)
-    by_tile = not spec.boxed and view.layout != Layout.NZ and spec.cols > 1
+    by_tile = not spec.boxed and view.layout in _PLAIN and spec.cols > 1
     access = global_access(op, view, Layout(spec.layout) if by_tile else view.layout)
     rows, cols = op.valid(tile)
     agree = all_of(access.rows.count == rows, access.cols.count == cols)
@@ -92,7 +94,7 @@ def _check_strides(op: Op, view: View, empty: Value) -> None:
 def _check_sizes(op: Op, view: View, tile: Tile) -> None:
     (shape, strides), spec = view.padded(), tile.spec
     limits: list[tuple[str, Value, int]] = []
-    if view.layout != spec.layout:
+    if view.layout != spec.layout and not view.layout.startswith("MX"):
         limits.append(("outer dimensions of size", product(shape[:3]), 1))
     if spec.loc == TileType.Acc:
         limits.append(("a column count of", op.valid(tile)[1], 4095))
@@ -121,6 +123,24 @@ def tload(op: Op, dst: Tile, src: GlobalTensor) -> None:
         _fill_last_block(op, dst, pad_bits(spec))
     elif spec.loc == TileType.Mat and (src.layout, spec.layout) in (("ND", "NZ"), ("DN", "ZN")):
         _fill_last_block(op, dst, 0)
+
+
+@instruction(pipe=Pipe.MTE2, dtypes=MOVABLE)
+def tprefetch(op: Op, dst: Tile, src: GlobalTensor) -> None:
+    """Warms the cache by reading a view. It really copies the bits into the tile, so order it like a `tload`."""
+    region = op.region(dst)
+    op.copy(region, transfer(op, src, dst, storing=False))
+
+
+@instruction(pipe=Pipe.S)
+def tprefetch_async(op: Op, src: GlobalTensor) -> None:
+    """Asks the DMA engine to bring a contiguous view into the L2 cache. No value changes, so nothing need wait."""
+    view = src.view
+    empty = global_access(op, view).is_empty
+    for axis in range(len(view.shape) if op.on_device else 0):
+        adjacent = any_of(view.strides[axis] == product(view.shape[axis + 1 :]), view.shape[axis] == 1, empty)
+        message = "the view of `{}` is not contiguous"
+        op.require(adjacent, "operand", message, view.source.name, fix="prefetch its rows one by one")
 
 
 def _fill_last_block(op: Op, tile: Tile, bits: int) -> None:

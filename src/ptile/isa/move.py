@@ -10,8 +10,8 @@ from ptile.ir.tile import Tile
 from ptile.isa.fixpipe import column_words, outgoing, scalar_word
 from ptile.isa.op import Op
 from ptile.isa.table import declared_in, instruction, on, overloaded
-from ptile.machine.dtypes import EVERY, FLOATS, STANDARD, boolean, f32, f64, i8, u64
-from ptile.machine.enums import AccToVecMode, Phase, Pipe, ReluPreMode, TileType
+from ptile.machine.dtypes import EVERY, FLOATS, LONGS, STANDARD, boolean, f32, f64, i8, i32, u64
+from ptile.machine.enums import AccToVecMode, Phase, Pipe, ReluPreMode, TileType, TInsertMode
 from ptile.machine.targets import SECOND_VEC
 
 MOVABLE = on(STANDARD | {u64, boolean}, EVERY - {f64}, EVERY)
@@ -34,6 +34,7 @@ _PIPE_FROM = {TileType.Vec: Pipe.V, TileType.Acc: Pipe.FIX}  # for the routes th
 _OPERANDS = (TileType.Left, TileType.Right)
 
 Words = Callable[[Access], Lane | None]
+Placing = Callable[[Value, Value], Access]
 
 
 def _route(op: Op, dst: Tile, src: Tile) -> None:
@@ -66,44 +67,44 @@ def _check_row(op: Op, dst: Tile) -> None:
         op.refuse("{} cannot fill {}, which is {}", op.target, dst, dst.spec, fix=fix)
 
 
-def _copy(op: Op, dst: Tile, out: Access, src: Tile, region: Access, words: Words, relu: str) -> None:
-    op.write(out, outgoing(op, src, region, dst.spec.dtype, words(region), relu))
-
-
-def _to_vector_cores(op: Op, dst: Tile, src: Tile, mode: AccToVecMode, words: Words, relu: str) -> None:
-    """A5's accumulator can go to the second vector core, or be shared between the two."""
-    _route(op, dst, src)
-    if (src.loc, dst.loc, op.state.core) != (TileType.Acc, TileType.Vec, "cube"):
-        op.refuse("{} is for a move from Acc to Vec", mode, fix="use it there, inside `with pt.cube():`")
-    region, first = op.region(src), op.region(dst)
-    (rows, cols), parts = region.shape, [(replace(first, space=SECOND_VEC), region)]
-    if mode != AccToVecMode.SingleModeVec1:
+def _deliver(op: Op, dst: Tile, src: Tile, region: Access, place: Placing, words: Words, relu: str, mode: str) -> None:
+    """`place` gives the part of `dst` for so many rows and columns. On A5 an accumulator can go to the second vector
+    core, or be shared between the two."""
+    parts: list[tuple[str, Access]] = [(dst.loc, region)]
+    if mode != AccToVecMode.SingleModeVec0:
+        if (src.loc, dst.loc, op.state.core) != (TileType.Acc, TileType.Vec, "cube"):
+            op.refuse("{} is for a move from Acc to Vec", mode, fix="use it there, inside `with pt.cube():`")
+        parts = [(SECOND_VEC, region)]
+    if mode in (AccToVecMode.DualModeSplitM, AccToVecMode.DualModeSplitN):
         if op.on_device and (words(region) is not None or dst.spec.layout == "DN"):
             op.refuse("{} can neither quantise nor write DN", mode, fix="use a single mode")
+        rows, cols = region.shape
         row, col = ((rows + 1) // 2, 0) if mode == AccToVecMode.DualModeSplitM else (0, (cols + 1) // 2)
-        size = (row, cols) if mode == AccToVecMode.DualModeSplitM else (rows, col)
-        parts = [(first, region.sized(*size)), (parts[0][0], region.window(row, col, rows - row, cols - col))]
-    for out, part in parts:
-        size = minimum(out.rows.count, part.rows.count), minimum(out.cols.count, part.cols.count)
-        _copy(op, dst, out.sized(*size), src, part.sized(*size), words, relu)
+        first = region.sized(row, cols) if mode == AccToVecMode.DualModeSplitM else region.sized(rows, col)
+        parts = [(dst.loc, first), (SECOND_VEC, region.window(row, col, rows - row, cols - col))]
+    for space, part in parts:
+        out = place(*part.shape)
+        part = part.sized(*out.shape)
+        op.write(replace(out, space=space), outgoing(op, src, part, dst.spec.dtype, words(part), relu))
+
+
+def _clipped(op: Op, dst: Tile) -> Placing:
+    height, width = op.valid(dst)
+    return lambda rows, cols: op.region(dst).sized(minimum(rows, height), minimum(cols, width))
 
 
 def move(
     op: Op, dst: Tile, src: Tile, words: Words = lambda _: None, relu: str = "NoRelu", mode: str = "SingleModeVec0"
 ) -> None:
-    if mode != AccToVecMode.SingleModeVec0:
-        _to_vector_cores(op, dst, src, AccToVecMode(mode), words, relu)
-        return
     _route(op, dst, src)
     if op.on_a2a3 and dst.loc in _OPERANDS and dst.shape != src.shape:
         op.refuse("{} is {} and {} is {}", dst, dst.shape, src, src.shape, fix="use textract for a part of a tile")
     # The cube's operands are moved in whole fractals, so the padding of the source comes along.
     available = op.capacity(src) if dst.loc in _OPERANDS and op.on_device else op.valid(src)
-    rows, cols = map(minimum, op.valid(dst), available)
-    _copy(op, dst, op.region(dst).sized(rows, cols), src, op.region(src).sized(rows, cols), words, relu)
+    _deliver(op, dst, src, op.region(src).sized(*available), _clipped(op, dst), words, relu, mode)
 
 
-@instruction(pipe=None, dtypes=MOVABLE)
+@overloaded(pipe=None, dtypes=MOVABLE)
 def tmov(
     op: Op,
     dst: Tile,
@@ -114,16 +115,26 @@ def tmov(
     phase: Phase | str = "Unspecified",
     acc_mode: AccToVecMode | str = "SingleModeVec0",
 ) -> None:
-    """Copies a tile into another layout or buffer, over the smaller valid size. An `Acc` leaves as in `tstore`."""
+    """Copies a tile into another layout or buffer, over the smaller valid size. An `Acc` leaves as in `tstore`.
+
+    With `tmp`, on A5, it repacks the exponents from `tquant` into boxes of 16x2, transposing those of `grp_axis=0`.
+    """
     move(op, dst, src, lambda _: scalar_word(op, pre_quant_scalar), relu, acc_mode)
 
 
 @instruction(pipe=None, dtypes=MOVABLE)
 def tmov_fp(
-    op: Op, dst: Tile, src: Tile, fp: Tile, *, relu: ReluPreMode | str = "NoRelu", phase: Phase | str = "Unspecified"
+    op: Op,
+    dst: Tile,
+    src: Tile,
+    fp: Tile,
+    *,
+    relu: ReluPreMode | str = "NoRelu",
+    phase: Phase | str = "Unspecified",
+    acc_mode: AccToVecMode | str = "SingleModeVec0",
 ) -> None:
     """`tmov` of an accumulator, quantised with a word of `fp` for each column."""
-    move(op, dst, src, lambda region: column_words(op, fp, region), relu)
+    move(op, dst, src, lambda region: column_words(op, fp, region), relu, acc_mode)
 
 
 def _check_offset(op: Op, large: Tile, small: Tile, row: Value, col: Value) -> None:
@@ -142,26 +153,38 @@ def _check_offset(op: Op, large: Tile, small: Tile, row: Value, col: Value) -> N
         op.part(large, *small.shape, row, col)
 
 
-def _extract(op: Op, dst: Tile, src: Tile, row: Value, col: Value, words: Words, relu: str) -> None:
+def _extract(op: Op, dst: Tile, src: Tile, row: Value, col: Value, words: Words, relu: str, mode: str) -> None:
     _route(op, dst, src)
     _check_offset(op, src, dst, row, col)
-    _copy(op, dst, op.region(dst), src, op.part(src, *op.valid(dst), row, col), words, relu)
+    rows, cols = op.valid(dst)  # in a dual mode, each vector core gets that much
+    size = rows * (1 + (mode == AccToVecMode.DualModeSplitM)), cols * (1 + (mode == AccToVecMode.DualModeSplitN))
+    _deliver(op, dst, src, op.part(src, *size, row, col), _clipped(op, dst), words, relu, mode)
 
 
-def _insert(op: Op, dst: Tile, src: Tile, row: Value, col: Value, words: Words, relu: str) -> None:
+def _insert(op: Op, dst: Tile, src: Tile, row: Value, col: Value, words: Words, relu: str, mode: str) -> None:
     _route(op, dst, src)
     if op.on_device and src.loc == TileType.Mat:
         op.refuse("{} cannot insert from {}, a Mat tile", op.target, src, fix="use textract or tmov")
     _check_offset(op, dst, src, row, col)
-    _copy(op, dst, op.part(dst, *op.valid(src), row, col), src, op.region(src), words, relu)
+    _deliver(op, dst, src, op.region(src), lambda rows, cols: op.part(dst, rows, cols, row, col), words, relu, mode)
 
 
 @overloaded(pipe=None, dtypes=MOVABLE)
 def textract(
-    op: Op, dst: Tile, src: Tile, index_row: Value = 0, index_col: Value = 0, *, relu: ReluPreMode | str = "NoRelu"
+    op: Op,
+    dst: Tile,
+    src: Tile,
+    index_row: Value = 0,
+    index_col: Value = 0,
+    *,
+    relu: ReluPreMode | str = "NoRelu",
+    acc_mode: AccToVecMode | str = "SingleModeVec0",
 ) -> None:
-    """`dst[i, j] = src[index_row + i, index_col + j]`. For an `Acc`, a quantisation word may precede the indices."""
-    _extract(op, dst, src, index_row, index_col, lambda _: None, relu)
+    """`dst[i, j] = src[index_row + i, index_col + j]`. For an `Acc`, a quantisation word may precede the indices.
+
+    With two destinations, it cuts two windows of a row-major `Vec` tile into NZ tiles.
+    """
+    _extract(op, dst, src, index_row, index_col, lambda _: None, relu, acc_mode)
 
 
 @textract.form()
@@ -174,24 +197,63 @@ def _extract_quantised(
     index_col: Value,
     *,
     relu: ReluPreMode | str = "NoRelu",
+    acc_mode: AccToVecMode | str = "SingleModeVec0",
 ) -> None:
-    _extract(op, dst, src, index_row, index_col, lambda _: scalar_word(op, pre_quant_scalar), relu)
+    _extract(op, dst, src, index_row, index_col, lambda _: scalar_word(op, pre_quant_scalar), relu, acc_mode)
+
+
+@textract.form(pipe=Pipe.V, dtypes=on(FLOATS | {i8, i32}, EVERY - LONGS - {f64}, EVERY))
+def _extract_two(
+    op: Op,
+    dst0: Tile,
+    dst1: Tile,
+    src: Tile,
+    index_row0: Value = 0,
+    index_col0: Value = 0,
+    index_row1: Value = 0,
+    index_col1: Value = 0,
+) -> None:
+    op.dtype(dst0, dst1, src)
+    op.placed(src, TileType.Vec, "ND")
+    op.apart(dst0, dst1, src)
+    for dst, row, col in ((dst0, index_row0, index_col0), (dst1, index_row1, index_col1)):
+        op.placed(dst, TileType.Vec, "NZ")
+        op.copy(op.region(dst), op.part(src, *op.valid(dst), row, col))
 
 
 @instruction(pipe=None, dtypes=MOVABLE)
 def textract_fp(
-    op: Op, dst: Tile, src: Tile, fp: Tile, index_row: Value, index_col: Value, *, relu: ReluPreMode | str = "NoRelu"
+    op: Op,
+    dst: Tile,
+    src: Tile,
+    fp: Tile,
+    index_row: Value,
+    index_col: Value,
+    *,
+    relu: ReluPreMode | str = "NoRelu",
+    acc_mode: AccToVecMode | str = "SingleModeVec0",
 ) -> None:
     """`textract` from an accumulator, quantised with a word of `fp` for each column of `dst`."""
-    _extract(op, dst, src, index_row, index_col, lambda region: column_words(op, fp, region), relu)
+    _extract(op, dst, src, index_row, index_col, lambda region: column_words(op, fp, region), relu, acc_mode)
 
 
 @overloaded(pipe=None, dtypes=MOVABLE)
 def tinsert(
-    op: Op, dst: Tile, src: Tile, index_row: Value = 0, index_col: Value = 0, *, relu: ReluPreMode | str = "NoRelu"
+    op: Op,
+    dst: Tile,
+    src: Tile,
+    index_row: Value = 0,
+    index_col: Value = 0,
+    *,
+    relu: ReluPreMode | str = "NoRelu",
+    acc_mode: AccToVecMode | str = "SingleModeVec0",
+    mode: TInsertMode | str | None = None,
 ) -> None:
-    """`dst[index_row + i, index_col + j] = src[i, j]`. For an `Acc`, a quantisation word may precede the indices."""
-    _insert(op, dst, src, index_row, index_col, lambda _: None, relu)
+    """`dst[index_row + i, index_col + j] = src[i, j]`. For an `Acc`, a quantisation word may precede the indices.
+
+    `mode` only divides A5's transfer into parts.
+    """
+    _insert(op, dst, src, index_row, index_col, lambda _: None, relu, acc_mode)
 
 
 @tinsert.form()
@@ -204,16 +266,25 @@ def _insert_quantised(
     index_col: Value,
     *,
     relu: ReluPreMode | str = "NoRelu",
+    acc_mode: AccToVecMode | str = "SingleModeVec0",
 ) -> None:
-    _insert(op, dst, src, index_row, index_col, lambda _: scalar_word(op, pre_quant_scalar), relu)
+    _insert(op, dst, src, index_row, index_col, lambda _: scalar_word(op, pre_quant_scalar), relu, acc_mode)
 
 
 @instruction(pipe=None, dtypes=MOVABLE)
 def tinsert_fp(
-    op: Op, dst: Tile, src: Tile, fp: Tile, index_row: Value, index_col: Value, *, relu: ReluPreMode | str = "NoRelu"
+    op: Op,
+    dst: Tile,
+    src: Tile,
+    fp: Tile,
+    index_row: Value,
+    index_col: Value,
+    *,
+    relu: ReluPreMode | str = "NoRelu",
+    acc_mode: AccToVecMode | str = "SingleModeVec0",
 ) -> None:
     """`tinsert` from an accumulator, quantised with a word of `fp` for each column of `src`."""
-    _insert(op, dst, src, index_row, index_col, lambda region: column_words(op, fp, region), relu)
+    _insert(op, dst, src, index_row, index_col, lambda region: column_words(op, fp, region), relu, acc_mode)
 
 
 __all__ = declared_in(__name__)

@@ -6,7 +6,20 @@ from typing import Literal, NoReturn, Protocol
 from ptile.errors import Kind, PtileError
 from ptile.ir import lanes
 from ptile.ir.access import Access, flat, stored_shape, tile_access
-from ptile.ir.expr import Expr, Number, Value, Var, all_of, any_of, apply, cast, constant, kind_of, lift
+from ptile.ir.expr import (
+    Expr,
+    Kind as ScalarKind,
+    Number,
+    Value,
+    Var,
+    all_of,
+    any_of,
+    apply,
+    cast,
+    constant,
+    kind_of,
+    lift,
+)
 from ptile.ir.lanes import Lane
 from ptile.ir.program import CoreKind
 from ptile.ir.steps import Map, Reach, Require, Scratch, Step
@@ -32,6 +45,9 @@ class State(Protocol):
     def name(self, tile: Tile) -> str: ...
     def count(self, key: Hashable, advance: bool = True) -> Var:
         """How often this core has advanced the counter with this key before."""
+
+    def register(self, key: Hashable, value: Value | None = None, kind: ScalarKind = "int") -> Var:
+        """What a configuration register of this core holds, at first 0. A value is latched after the instruction."""
 
 
 class Op:

@@ -2,6 +2,7 @@
 
 import inspect
 import sys
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, update_wrapper
@@ -41,6 +42,7 @@ class Form:
     dtypes: Support | None
     result: Kind | None = None
     returns: Callable[..., Any] | None = None  # makes what the caller gets, from the scalar result and the operands
+    when: Callable[..., bool] | None = None  # given the operands by name, where their types do not tell forms apart
 
     @cached_property
     def signature(self) -> inspect.Signature:
@@ -55,7 +57,17 @@ class Form:
         bound = self.signature.bind(*args, **kwargs)
         bound.apply_defaults()
         parameters = self.signature.parameters
-        return {name: _coerce(name, value, parameters[name].annotation) for name, value in bound.arguments.items()}
+        operands = {name: _coerce(name, value, parameters[name].annotation) for name, value in bound.arguments.items()}
+        if self.when is not None and not self.when(**operands):
+            raise TypeError("these operands do not go with these options")
+        return operands
+
+
+class Awaited(ABC):
+    """What may follow the operands of any instruction, to be waited for before it."""
+
+    @abstractmethod
+    def wait(self) -> None: ...
 
 
 def _coerce(name: str, value: Any, annotation: Any) -> Any:
@@ -101,14 +113,19 @@ class Instruction(Generic[P]):
         return f"<instruction {self.forms[0].spelled(self.name)}>"
 
     def form(
-        self, *, pipe: Pipe | None = None, dtypes: Support | None = None, returns: Callable[..., Any] | None = None
+        self,
+        *,
+        pipe: Pipe | None = None,
+        dtypes: Support | None = None,
+        returns: Callable[..., Any] | None = None,
+        when: Callable[..., bool] | None = None,
     ) -> Callable[[Meaning], Meaning]:
         """Declares another overload. A call takes the first form that its operands fit."""
 
         def add(meaning: Meaning) -> Meaning:
             first = self.forms[0]
             self.forms.append(
-                Form(meaning, pipe or first.pipe, dtypes or first.dtypes, "int" if returns else None, returns)
+                Form(meaning, pipe or first.pipe, dtypes or first.dtypes, "int" if returns else None, returns, when)
             )
             return meaning
 
@@ -117,7 +134,10 @@ class Instruction(Generic[P]):
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Any:
         context = current(f"pt.{self.name}")
         try:
-            number, arguments = self.match(args, kwargs)
+            number, arguments = self.match(tuple(arg for arg in args if not isinstance(arg, Awaited)), kwargs)
+            for event in args:
+                if isinstance(event, Awaited):
+                    event.wait()
             form = self.forms[number]
             result = context.call(self.name, number, arguments, form.result)
             return form.returns(result, **arguments) if form.returns else result
@@ -144,10 +164,11 @@ def instruction(
     resizes: tuple[str, ...] = (),
     result: Kind | None = None,
     returns: Callable[..., Any] | None = None,
+    when: Callable[..., bool] | None = None,
 ) -> Callable[[Callable[Concatenate[Op, P], None]], Instruction[P]]:
     """Declares an instruction from its meaning. With `pipe=None`, the meaning sets `op.pipe` from its operands."""
     return lambda meaning: Instruction(
-        Form(meaning, pipe, dtypes, "int" if returns else result, returns), moves, resizes
+        Form(meaning, pipe, dtypes, "int" if returns else result, returns, when), moves, resizes
     )
 
 

@@ -14,6 +14,13 @@ FLATTENING = {
     Layout.ND: ((0, 1, 2, 3), (4,)),
     Layout.DN: ((3,), (0, 1, 2, 4)),
     Layout.NZ: ((2, 3), (0, 1, 4)),
+    # MX scales. Each keeps two neighbouring groups along K together, in its last dimension.
+    Layout.MX_A_ND: ((0, 1, 2), (3, 4)),
+    Layout.MX_A_DN: ((3,), (0, 1, 2, 4)),
+    Layout.MX_A_ZZ: ((0, 1, 3), (2, 4)),
+    Layout.MX_B_ND: ((0, 1, 2, 4), (3,)),
+    Layout.MX_B_DN: ((3, 4), (0, 1, 2)),
+    Layout.MX_B_NN: ((2, 4), (0, 1, 3)),
 }
 
 

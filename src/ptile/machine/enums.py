@@ -47,6 +47,12 @@ class Layout(Choice):
     ND = auto()
     DN = auto()
     NZ = auto()
+    MX_A_ND = auto()
+    MX_A_DN = auto()
+    MX_A_ZZ = auto()
+    MX_B_ND = auto()
+    MX_B_DN = auto()
+    MX_B_NN = auto()
 
 
 class PadValue(Choice):
@@ -225,3 +231,50 @@ class HistByte(Choice):
     BYTE_1 = auto()
     BYTE_2 = auto()
     BYTE_3 = auto()
+
+
+class QuantType(Choice):
+    MXFP8 = auto()
+    MXFP4_E2M1 = auto()
+    INT8_SYM = auto()
+    INT8_ASYM = auto()
+
+
+class QuantScaleAlg(Choice):
+    OCP = auto()
+    NV = auto()
+
+
+class MxQuantAlg(Choice):
+    OcpMxFp8E4M3 = auto()
+    NvMxFp8E4M3 = auto()
+    OcpMxFp4E2M1 = auto()
+    NvMxFp4E2M1 = auto()
+
+
+class VecStoreMode(Choice):
+    ND = auto()
+    NZ = auto()
+
+
+class PrintFormat(Choice):
+    Width8_Precision4 = auto()
+    Width8_Precision2 = auto()
+    Width10_Precision6 = auto()
+
+
+class SetFmatrixMode(Choice):
+    FMATRIX_A_AUTO = auto()
+    FMATRIX_B_AUTO = auto()
+    FMATRIX_A_MANUAL = auto()
+    FMATRIX_B_MANUAL = auto()
+
+
+class TInsertMode(Choice):
+    SPLIT2 = auto()
+    SPLIT4 = auto()
+
+
+class GatherExec(Choice):
+    Scalar = auto()
+    Simt = auto()

@@ -8,6 +8,7 @@ from ptile.machine.dtypes import DType
 from ptile.machine.enums import BLayout, CompactMode, PadValue, SLayout, TileType
 from ptile.machine.targets import BLOCK, Target
 
+MX_GROUP = 32  # elements that share a scale
 LAYOUTS = {
     "ND": (BLayout.RowMajor, SLayout.NoneBox),
     "DN": (BLayout.ColMajor, SLayout.NoneBox),
@@ -37,6 +38,24 @@ def round_up(number: int, unit: int) -> int:
 
 
 @dataclass(frozen=True)
+class Convolution:
+    """`shape` is (N, C1, H, W), `padding` is (left, right, top, bottom), and the pairs are (height, width)."""
+
+    shape: tuple[int, int, int, int]
+    filter: tuple[int, int]
+    stride: tuple[int, int]
+    dilation: tuple[int, int]
+    padding: tuple[int, int, int, int]
+    pad_value: float
+
+    @property
+    def output(self) -> tuple[int, ...]:
+        padded = self.shape[2] + sum(self.padding[2:]), self.shape[3] + sum(self.padding[:2])
+        axes = zip(padded, self.filter, self.dilation, self.stride)
+        return tuple((size - dilation * (taps - 1) - 1) // stride + 1 for size, taps, dilation, stride in axes)
+
+
+@dataclass(frozen=True)
 class TileSpec:
     dtype: DType
     rows: int
@@ -49,6 +68,7 @@ class TileSpec:
     pad_bits: int = 0
     compact: CompactMode = CompactMode.Null
     k_aligned: bool = False
+    conv: Convolution | None = None
 
     def __str__(self) -> str:
         return f"{self.loc} {self.dtype} {self.rows}x{self.cols} {self.layout}"

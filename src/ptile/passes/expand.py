@@ -1,11 +1,11 @@
 """Replaces each instruction call with its checks and steps, and so verifies it."""
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import replace
 
 from ptile.errors import PtileError
 from ptile.ir.analysis import TileChoices, variables_in
-from ptile.ir.expr import Value, Var, same, select
+from ptile.ir.expr import Kind, Value, Var, same, select
 from ptile.ir.program import Assign, Body, Call, Declare, For, If, Program, Stmt, While, bodies, walk
 from ptile.ir.scalars import Overflow
 from ptile.ir.steps import Issue
@@ -24,8 +24,10 @@ class Expander:
     Each is kept in a variable. Where its value is known at a use, that value stands in, so that checks fold away.
     """
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, registers: Mapping[Hashable, Value] | None = None) -> None:
         self.program, self.core = program, program.core
+        self.latched: dict[Hashable, Value] = {}  # the last value in the text of the program
+        self._initial = registers or {}
         self.choices = TileChoices(program.body)
         self.known: dict[Key, Value] = {}
         self._variables: dict[Key, Var] = {}
@@ -37,7 +39,8 @@ class Expander:
     def run(self) -> Program:
         body = self._body(self.program.body)
         counters = tuple(self._counters.values())
-        start = (Assign(counters, (0,) * len(counters), location=self.program.location),) if counters else ()
+        values = tuple(self._initial.get(key, 0) for key in self._counters)
+        start = (Assign(counters, values, location=self.program.location),) if counters else ()
         return replace(self.program, body=start + body)
 
     # The `State` that instructions see
@@ -65,6 +68,13 @@ class Expander:
         if advance:
             self._updates[counter] = counter + 1
         return counter
+
+    def register(self, key: Hashable, value: Value | None = None, kind: Kind = "int") -> Var:
+        register = self._counters.setdefault(key, Var("register", kind))
+        self._volatile[register] = None
+        if value is not None:
+            self._updates[register] = self.latched[key] = value
+        return register
 
     def _variable(self, key: Key) -> Var:
         if key not in self._variables:

@@ -93,8 +93,10 @@ class Storages:
             sources = {number for other in others if other.loc == tile.loc for number in self.choices(other)}
             for number in self.choices(tile):
                 self._sources.setdefault(number, set()).update(sources)
-                if not sources:
+                if not sources and "addr" in call.arguments:
                     self._pin(number, call.arguments["addr"])
+                elif not sources:  # its address follows that of a tile in another buffer
+                    self.unknown.add(tile.loc)
         return [tile.which for tile in moved]
 
     def _pin(self, number: int, addr: Value) -> None:
