@@ -12,7 +12,6 @@ from ptile.ir.tensor import ArrayParam
 from ptile.reference.interpreter import Interpreter
 from ptile.runtime.buffers import Buffers
 from ptile.runtime.launch import Launch
-from ptile.runtime.scheduler import needs_scheduler
 
 ENGINES = ("native", "reference")
 MAX_BLOCKS = 1 << 31
@@ -45,9 +44,9 @@ class Compiled:
 
     @cached_property
     def native(self) -> Engine:
-        from ptile.native.engine import NativeCode, NativeCores  # LLVM is loaded only by those who use it
+        from ptile.native.versions import Native  # LLVM is loaded only by those who use it
 
-        return NativeCores(self.lowered) if needs_scheduler(self.lowered) else NativeCode(self.lowered[0])
+        return Native(self.lowered)
 
     @cached_property
     def reference(self) -> Engine:

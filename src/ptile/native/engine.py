@@ -1,6 +1,7 @@
 """Launches compiled code: fills in frames, shares blocks among threads, and serves the sites where code stops."""
 
 import ctypes
+import itertools
 from collections.abc import Callable, Hashable
 from concurrent.futures import Future, wait
 from typing import Any
@@ -9,10 +10,12 @@ from ptile.errors import PtileError
 from ptile.ir.expr import Var
 from ptile.ir.program import BLOCK_IDX, BLOCK_NUM, SUBBLOCK_IDX, SUBBLOCK_NUM, Program
 from ptile.ir.steps import Await, Issue, Signal
-from ptile.native import frame, jit, pool
+from ptile.native import frame, jit, pool, shelf
 from ptile.native.cpu import host
-from ptile.native.driver import Driver, Site
+from ptile.native.driver import Driver
+from ptile.native.entry import Site
 from ptile.native.frame import Frame
+from ptile.native.tuning import Tuned
 from ptile.reference.core import CoreState
 from ptile.reference.interpreter import located
 from ptile.runtime.buffers import Buffers, allocate
@@ -22,6 +25,7 @@ from ptile.runtime.scheduler import CoreId, Plan, Request, Running, Scheduler
 _FIRST_FUEL = 400_000  # some tens of microseconds: a launch that ends sooner is not worth waking a thread for
 _FUEL = 100_000_000  # some tens of milliseconds
 _ATOMIC_LOCK = (ctypes.c_int64 * 16)()
+_LAUNCHES = itertools.count(1)
 
 
 class Worker:
@@ -41,13 +45,16 @@ class Worker:
         if (slot := self.frame.slots.get(key)) is not None:
             self.frame.ints[slot] = value
 
-    def begin(self, launch: Launch, counter: ctypes.c_int64, end: int, fuel: int) -> None:
-        """Prepares to take blocks from `counter` until it reaches `end`."""
+    def begin(self, launch: Launch, counter: ctypes.c_int64, end: int, fuel: int, number: int = 0) -> None:
+        """Prepares to take blocks from `counter` until it reaches `end`. Those with one `number` share a shelf."""
         ints, slots = self.frame.ints, self.frame.slots
         for position, numbers, slot, field in self.code.inputs:
             getattr(self.frame, numbers)[slot] = field(launch.arguments[position])
         ints[slots[frame.NEXT_BLOCK]], ints[slots[frame.END_BLOCK]] = ctypes.addressof(counter), end
         ints[slots[frame.FUEL]], ints[slots[BLOCK_NUM]] = fuel, launch.blocks
+        if self.code.packs:
+            self.set(frame.LAUNCH, number or next(_LAUNCHES))
+            self.set(frame.SHELF, shelf.address())
 
     def serve(self, site: Site, launch: Launch) -> None:
         if site.stmt is None:
@@ -68,9 +75,10 @@ class Worker:
 
 
 class NativeCode:
-    def __init__(self, program: Program) -> None:
-        driver = Driver(program, host())
-        self.program, self.layout, self.sites, self.sizes = program, driver.layout, driver.sites, driver.sizes
+    def __init__(self, tuned: Tuned) -> None:
+        driver, program = Driver(tuned, host()), tuned.program
+        self.layout, self.sites, self.sizes = driver.entry.layout, driver.entry.sites, driver.sizes
+        self.packs = frame.SHELF in self.layout.slots
         self.function = jit.load(driver.text, host())
         self.layout[BLOCK_NUM]
         self.inputs = [
@@ -114,16 +122,18 @@ def _fields(param: Any) -> list[tuple[Hashable, Callable[[Any], Any]]]:
 class NativeCores:
     """Cores that wait for one another. Each stops at a signal or a wait, and the scheduler picks the next to run."""
 
-    def __init__(self, programs: tuple[Program, ...]) -> None:
+    def __init__(self, programs: tuple[Program, ...], tuned: list[Tuned]) -> None:
         self.plan = Plan(programs)
-        self.codes = {program.core: NativeCode(program) for program in programs}
+        self.codes = {each.program.core: NativeCode(each) for each in tuned}
 
     def run(self, launch: Launch, threads: int | None = None, buffers: Buffers | None = None) -> None:
+        serial = next(_LAUNCHES)
+
         def start(core: CoreId, memory: Buffers) -> Running:
             code = self.codes[core.kind]
             worker = Worker(code, memory)
             worker.counter.value = core.block
-            worker.begin(launch, worker.counter, core.block + 1, _FUEL // 16)
+            worker.begin(launch, worker.counter, core.block + 1, _FUEL // 16, serial)
             worker.set(SUBBLOCK_IDX, core.subblock)
             worker.set(SUBBLOCK_NUM, core.subblocks)
             state, number = CoreState(worker.frame, worker.buffers, launch.arrays()), 0
@@ -136,6 +146,8 @@ class NativeCores:
                     worker.serve(site, launch)
                     if site.kind == "refuel":
                         yield None
+                if code.packs:  # the core may now be on another thread
+                    worker.set(frame.SHELF, shelf.address())
 
         count = min(threads or pool.cores(), launch.blocks, pool.MAX_THREADS)
         Scheduler(self.plan, launch.blocks, start).run(pool.helpers(), count)

@@ -13,6 +13,8 @@ NEXT_BLOCK = "next block"  # the address of the counter that threads take blocks
 END_BLOCK = "end block"
 LOCK = "lock"  # the address of the lock around atomic steps
 CLEARS = "clears"  # whether a block starts with zeroed buffers
+SHELF = "shelf"  # the address of the running thread's packed operands
+LAUNCH = "launch"  # a number that no other launch has
 
 
 def reach(space: str) -> Hashable:
@@ -26,6 +28,10 @@ class Layout:
 
     def __getitem__(self, key: Hashable) -> int:
         return self.slots.setdefault(key, len(self.slots))
+
+    def reserve(self, count: int) -> int:
+        """The first of some adjacent slots, for a routine's own use."""
+        return min(self[object()] for _ in range(count))
 
 
 class Frame(MutableMapping[Var, Any]):

@@ -1,19 +1,17 @@
 """The routine of a `Map`: vectors where the geometry allows, and single elements for what is left."""
 
-from ptile.ir.access import Access, Axis
+from ptile.ir.access import Access
 from ptile.ir.expr import same
 from ptile.ir.lanes import Lane
 from ptile.ir.steps import Map
 from ptile.native import formulas
-from ptile.native.routine import Grid, Routine
-from ptile.native.text import Int
+from ptile.native.routine import CACHE_LINE, Grid, Routine
+from ptile.native.text import Int, vector_type
+from ptile.native.tuning.steps import is_dense
 
 _SHORT_FORMULA = 16  # nodes; a longer one is not repeated for a second, narrower vector
 _GATHERED = 8  # the widest vector that is put together from single elements
-
-
-def _dense(axis: Axis) -> bool:
-    return same(axis.strides[0], 1) or (axis.usually_dense and not isinstance(axis.strides[0], int))
+_STREAMED_LINES = 16  # a shorter row is streamed only if it is whole cache lines, as a part of a line costs dearly
 
 
 def _runs_down(accesses: list[Access]) -> bool:
@@ -21,7 +19,7 @@ def _runs_down(accesses: list[Access]) -> bool:
     dst = accesses[0]
     if same(dst.rows.count, 1) or same(dst.cols.count, 1):
         return not same(dst.rows.count, 1)
-    return next((_dense(a.rows) for a in accesses if _dense(a.rows) != _dense(a.cols)), False)
+    return next((is_dense(a.rows) for a in accesses if is_dense(a.rows) != is_dense(a.cols)), False)
 
 
 class MapWriter:
@@ -37,6 +35,24 @@ class MapWriter:
         self.height, self.across = self._transposition()
         if any(not (g.dense or g.cols.repeats or g in self.across) for g in self.grids):
             self.width, self.height, self.across = min(self.width, _GATHERED), 1, []
+        self.straight = self.dst.dense and all(
+            (g.dense or g.cols.repeats) and not (g.cols.sizes or g.packed) for g in self.grids
+        )
+        self._join_rows()
+
+    def _join_rows(self) -> None:
+        """Rows that follow one another in memory are one long row."""
+        code, positions = self.code, any(node.op in ("row", "col") for node in self.formula.nodes)
+        if positions or not self.straight or any(g.rows.sizes or g.cols.strides != [1] for g in self.grids):
+            return
+        pitches = [grid.rows.strides[0] for grid in self.grids]
+        if isinstance(self.cols, int) and isinstance(self.rows, int) and all(p == self.cols for p in pitches):
+            self.rows, self.cols = min(self.rows, 1), self.rows * self.cols
+        elif 0 not in pitches and self.rows != 1 and (code.streams is not False or not isinstance(self.cols, int)):
+            adjoining = [code.compare("eq", pitch, self.cols) for pitch in pitches]
+            joined = code.all([*adjoining, code.compare("sgt", self.rows, 0)])
+            self.cols = code.select(joined, code.mul(self.rows, self.cols), self.cols)
+            self.rows = code.select(joined, 1, self.rows)
 
     def _width(self) -> int:
         """Two registers of the widest type, unless rows or fractals are shorter."""
@@ -67,6 +83,10 @@ class MapWriter:
         for grid in self.across:
             conditions += grid.rows.conditions(self.height, dense=True) + grid.cols.conditions(self.width, dense=False)
         vectorised = code.select(code.all(conditions), cols, 0) if conditions else cols
+        line = CACHE_LINE * 8 // self.dst.dtype.bits
+        if code.streams is not False and self.straight and not (isinstance(cols, int) and cols < line):
+            self._streamed(vectorised, line)
+            return
         if not self.across:
             with code.loop(0, rows) as row:
                 self._row(row.index, vectorised)
@@ -80,9 +100,51 @@ class MapWriter:
             with code.loop(code.select(code.compare("eq", block_cols, cols), block_rows, 0), rows) as row:
                 self._span(row.index, code.select(code.compare("slt", row.index, block_rows), block_cols, 0), cols, 1)
 
-    def _row(self, row: Int, vectorised: Int) -> None:
+    def _streamed(self, vectorised: Int, line: int) -> None:
+        """A cache line at a time. The first and last vectors of a row overlap their neighbours, which does no harm, as
+        nothing reads the destination."""
+        code, cols, size = self.code, self.cols, self.dst.dtype.bits // 8
+        wanted, kind = code.parameter("i1", code.streams), vector_type(self.dst.dtype, line)
+
+        def stream(row: Int, col: Int, aligned: str) -> None:
+            value, address = self._value(row, col, line, {}), self.dst.address(row, col)
+            code.either(
+                aligned,
+                lambda: code.do(f"store {kind} {value}, ptr {address}, align {CACHE_LINE}, !nontemporal !0"),
+                lambda: self.dst.store(row, col, line, True, value),
+            )
+
+        def long_rows() -> None:
+            with code.loop(0, self.rows) as row:
+                self._start_row(row.index)
+                skew = code.divmod(code.as_word("ptr", self.dst.address(row.index, 0)), CACHE_LINE)[1]
+                before, odd = code.divmod(skew, size)
+                whole = code.compare("eq", code.add(skew, code.divmod(cols, line)[1]), 0)
+                pays = code.op(f"or i1 {whole}, {code.compare('sge', cols, _STREAMED_LINES * line)}")
+                streams, last = code.all([wanted, pays, code.compare("eq", odd, 0)]), code.sub(cols, line)
+                limit = code.select(streams, code.add(last, 1), 0)
+                with code.loop(code.select(streams, code.sub(0, before), 0), cols, line) as loop:
+                    col = code.minimum(code.select(code.compare("slt", loop.index, 0), 0, loop.index), last)
+                    stream(row.index, col, code.compare("ult", loop.index, limit))
+
+        def short_rows() -> None:
+            self.width = min(self.width, _GATHERED)
+            with code.loop(0, self.rows) as row:
+                self._row(row.index, vectorised)
+
+        if isinstance(vectorised, int):
+            long_rows()
+        else:
+            code.either(code.compare("sge", vectorised, line), long_rows, short_rows)
+
+    def _start_row(self, row: Int) -> None:
         for grid in self.grids:  # no pass would move these out of the inner loops
             self.code.offset(grid.pointer, grid.rows.offset(row), grid.kind)
+            if grid.ahead and grid.dense and grid is not self.dst:  # a row that is not aligned has one more line
+                grid.prefetch(grid.address(row, self.code.sub(self.cols, 1)), 1)
+
+    def _row(self, row: Int, vectorised: Int) -> None:
+        self._start_row(row)
         short = len(self.formula.nodes) - len(self.code.uniform) <= _SHORT_FORMULA
         done: Int = 0
         for width in [self.width] + [_GATHERED] * (short and self.width > _GATHERED):
@@ -100,6 +162,9 @@ class MapWriter:
         return stop
 
     def _vector(self, row: Int, col: Int, width: int, loaded: dict[Grid, str]) -> None:
+        self.dst.store(row, col, width, self.dst.dense, self._value(row, col, width, loaded))
+
+    def _value(self, row: Int, col: Int, width: int, loaded: dict[Grid, str]) -> str:
         def leaf(node: Lane) -> str:
             if node.op == "load":
                 grid = self.sources[node]
@@ -107,8 +172,7 @@ class MapWriter:
             along = (node.op == "col") != self.transposed
             return self.code.position(col if along else row, width, along)
 
-        value = formulas.emit(self.code, self.formula, width, leaf, self.code.uniform)
-        self.dst.store(row, col, width, self.dst.dense, value)
+        return formulas.emit(self.code, self.formula, width, leaf, self.code.uniform)
 
 
 def write_map(code: Routine, step: Map) -> None:

@@ -1,99 +1,101 @@
-"""A `Matmul` as copies that widen and pack its operands, and a register-blocked product of the packed forms."""
+"""A `Matmul` as copies that widen and pack its operands, and a product of the packed forms."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from ptile.ir.access import Access, Axis
-from ptile.ir.expr import Value, same
-from ptile.ir.lanes import load
+from ptile.ir.expr import Value, ceil_to, same
+from ptile.ir.lanes import Lane, const, load
 from ptile.ir.steps import Map, Matmul, Step
+from ptile.machine.dtypes import DType, i8, i16, i32, u8, u32, unsigned
 from ptile.machine.layouts import round_up
-from ptile.native import formulas
-from ptile.native.routine import Grid, Routine
-from ptile.native.text import Int, vector_type
+from ptile.native.cpu import Cpu
+from ptile.native.products import PANEL, SHORT, Product, ThinProduct, suits_thin_product
+from ptile.native.routine import CACHE_LINE
 
 TEMP = "temp"  # the space of the engine's own working memory
-PANEL = 16  # columns: the width of an accumulator's fractals, so that it needs no repacking
+_LEFT, _RIGHT = "packed left", "packed right"  # spaces whose addresses are set for each product
 
 
-@dataclass(frozen=True, eq=False)
-class Product(Step):
-    """`c = a @ b`, or `c += a @ b`, where `a` is row-major and the other two are in panels."""
+class Packing(NamedTuple):
+    """The steps fill `size` bytes of `space`, for which there is room at `home` in the working memory."""
 
-    c: Access
-    a: Access
-    b: Access
-    depth: Value
-    accumulates: bool
+    space: str
+    home: int
+    size: int
+    steps: list[Map]
 
 
-def split(step: Matmul) -> tuple[list[Step], int]:
-    """The steps, and the bytes of working memory that they need."""
-    dst, dtype = step.dst, step.dst.dtype
-    (rows, cols), size = dst.shape, dtype.bits // 8
-    most_rows, most_depth, most_cols = step.most
-    pitch, width = round_up(most_depth, PANEL), round_up(most_cols, PANEL)
-
-    def panels(base: int, count: Value, most: int) -> Access:
-        return Access(TEMP, dtype, base, Axis(count, (PANEL,)), Axis(cols, (1, most * PANEL), (PANEL,)))
-
-    a = Access(TEMP, dtype, 0, Axis(rows, (pitch,)), Axis(step.depth, (1,)))
-    b = panels(used := most_rows * pitch * size, step.depth, most_depth)
-    used += most_depth * width * size
-    form = (dst.rows.strides, dst.rows.start, dst.cols.strides[0], dst.cols.sizes, dst.cols.start)
-    c = dst
-    if not same(form, ((PANEL,), 0, 1, (PANEL,), 0)):
-        c = panels(used, rows, most_rows)
-        used += most_rows * width * size
-
-    steps: list[Step] = [Map(a, step.a), Map(b, step.b)]
-    if step.start is not None and not (step.start.op == "load" and _identical(step.start.data, c)):
-        steps.append(Map(c, step.start))
-    steps.append(Product(c, a, b, step.depth, step.start is not None))
-    return (steps if c is dst else [*steps, Map(dst, load(c))]), used
+def _narrow_type(step: Matmul, cpu: Cpu) -> DType | None:
+    """The type, if any, of which the processor multiplies several pairs at once and adds them to an i32."""
+    if step.dst.dtype is not i32 or step.a.op != "convert" or step.b.op != "convert":
+        return None
+    sources = {step.a.args[0].dtype, step.b.args[0].dtype}
+    if cpu.is_x86:
+        return i16 if sources <= {i8, u8, i16} else None
+    return i8 if sources == {i8} and cpu.has("dotprod") else None
 
 
-def _identical(a: Access, b: Access) -> bool:
-    return a.space == b.space and same(a.base, b.base) and a.same_elements(b)
+class Plan:
+    """`before` runs first and `after` last. Between them come either `packings` and `product`, or else `thin`.
 
+    `size` is the working memory that they need.
+    """
 
-def write_product(code: Routine, step: Product) -> None:
-    a, b, c = (Grid(code, access) for access in (step.a, step.b, step.c))
-    (rows, cols), depth = map(code.integer, step.c.shape), code.integer(step.depth)
-    dtype, kind = c.dtype, vector_type(c.dtype, PANEL)
-    per_row = -(-PANEL * dtype.bits // (8 * code.cpu.vector_bytes))  # registers
-    tallest = max(1, min(14, (code.cpu.registers - per_row - 2) // per_row))
+    def __init__(self, step: Matmul, cpu: Cpu) -> None:
+        self.step, self.size = step, 0
+        dst, dtype, (most_rows, most_depth, most_cols) = step.dst, step.dst.dtype, step.most
+        self._width = round_up(most_cols, PANEL)
+        form = (dst.rows.strides, dst.rows.start, dst.cols.strides[0], dst.cols.sizes, dst.cols.start)
+        shares_a_buffer = any(a.space == dst.space for formula in (step.a, step.b) for a in formula.loads())
+        c = dst
+        if shares_a_buffer or not same(form, ((PANEL,), 0, 1, (PANEL,), 0)):
+            c = self._panels(TEMP, self._take(most_rows * self._width, dtype), dst.rows.count, most_rows)
+        start = step.start
+        in_place = start is not None and start.op == "load" and _same_place(start.data, c)
+        self.before: list[Step] = [] if start is None or in_place else [Map(c, start)]
+        self.after: list[Step] = [] if c is dst else [Map(dst, load(c))]
 
-    def multiply_add(x: str, y: str, total: str) -> str:
-        if dtype.is_float:
-            return code.call(f"llvm.fmuladd.v{PANEL}f{dtype.bits}", kind, (kind, x), (kind, y), (kind, total))
-        return code.op(f"add {kind} {code.op(f'mul {kind} {x}, {y}')}, {total}")
-
-    def block(row: Int, col: Int, height: int) -> None:
-        first = c.address(row, col)
-        addresses = [code.offset(first, k * PANEL, c.kind) for k in range(height)]
-        starts = [
-            code.once(f"load {kind}, ptr {p}, align 1") if step.accumulates else "zeroinitializer" for p in addresses
+        narrow = _narrow_type(step, cpu)
+        group = 32 // narrow.bits if narrow else 1
+        depth, pitch = (step.depth + (group - 1)) // group, round_up(-(-most_depth // group), PANEL)
+        a = Access(_LEFT, dtype, 0, Axis(dst.rows.count, (pitch,)), Axis(depth, (1,)))
+        b = self._panels(_RIGHT, 0, depth, pitch)
+        left, right = self._grouped(a, b, narrow) if narrow else ([Map(a, step.a)], [Map(b, step.b)])
+        counts = (most_rows + SHORT) * pitch, pitch * self._width  # the last block may read rows that it does not use
+        self.packings = [
+            Packing(space, self._take(count, dtype), round_up(count * dtype.bits // 8, CACHE_LINE), steps)
+            for space, count, steps in zip((_LEFT, _RIGHT), counts, (left, right))
         ]
-        left, right = a.address(row, 0), b.address(0, col)
-        with code.loop(0, depth, 1, [(kind, start) for start in starts]) as k:
-            y = code.once(f"load {kind}, ptr {code.offset(right, code.mul(k.index, PANEL), b.kind)}, align 64")
-            for line, total in enumerate(k.values):
-                address = code.offset(code.offset(left, k.index, a.kind), code.mul(line, a.rows.strides[0]), a.kind)
-                x = code.once(f"load {vector_type(dtype, 1)}, ptr {address}, align 1")
-                k.next.append(multiply_add(formulas.splat(code, x, dtype, PANEL), y, total))
-        for address, total in zip(addresses, k.values):
-            if not isinstance(cols, int) or cols % PANEL:  # a last, narrower panel keeps its other columns
-                limit = code.position(cols, PANEL, False)
-                valid = code.op(f"icmp slt <{PANEL} x i32> {code.position(col, PANEL, True)}, {limit}")
-                old = code.once(f"load {kind}, ptr {address}, align 1")
-                total = code.op(f"select <{PANEL} x i1> {valid}, {kind} {total}, {kind} {old}")
-            code.do(f"store {kind} {total}, ptr {address}, align 1")
+        self.product = Product(c, a, b, depth, start is not None, group)
 
-    heights = [tallest, rows % tallest] if isinstance(rows, int) else [tallest, *(h for h in (4, 2, 1) if h < tallest)]
-    done: Int = 0
-    for height in filter(None, heights):
-        stop = code.add(done, code.round_down(code.sub(rows, done), height))
-        if stop != done:
-            with code.loop(done, stop, height) as row, code.loop(0, cols, PANEL) as col:
-                block(row.index, col.index, height)
-        done = stop
+        row = Access(TEMP, dtype, self._take(most_depth, dtype), Axis(dst.rows.count, (0,)), Axis(step.depth, (1,)))
+        thin = [Map(row, step.a), ThinProduct(c, row, step.b, step.depth, start is not None)]
+        self.thin: list[Step] = thin if suits_thin_product(step.b) else []
+
+    def _take(self, count: int, dtype: DType) -> int:
+        start, self.size = self.size, self.size + round_up(count * dtype.bits // 8, CACHE_LINE)
+        return start
+
+    def _panels(self, space: str, base: int, rows: Value, most: int) -> Access:
+        cols = Axis(self.step.dst.cols.count, (1, most * PANEL), (PANEL,))
+        return Access(space, self.step.dst.dtype, base, Axis(rows, (PANEL,)), cols)
+
+    def _grouped(self, a: Access, b: Access, narrow: DType) -> tuple[list[Map], list[Map]]:
+        """Packs neighbours along K into words. Zeros fill up the last words of `b`, so those of `a` may be anything."""
+        step, group = self.step, 32 // narrow.bits
+        depth, cols = step.depth, b.cols.count
+        left = Access(_LEFT, narrow, 0, Axis(a.rows.count, (a.rows.strides[0] * group,)), Axis(depth, (1,)))
+        base = self._take(round_up(step.most[1], group) * self._width, narrow)
+        plain = Access(TEMP, narrow, base, Axis(depth, (self._width,)), Axis(cols, (1,)))
+        right = [Map(plain, step.b.args[0].convert(narrow))]
+        if not same(spare := ceil_to(depth, group) - depth, 0):
+            right.append(Map(plain.window(depth, 0, spare, cols), const(0, narrow)))
+        parts = (load(plain.every_row(k, group, b.rows.count)).bitcast(unsigned(narrow.bits)) for k in range(group))
+        word: Lane = next(parts).convert(u32)
+        for k, part in enumerate(parts, 1):
+            word = word | part.convert(u32) << k * narrow.bits
+        return [Map(left, step.a.args[0].convert(narrow))], [*right, Map(b, word.bitcast(i32))]
+
+
+def _same_place(a: Access, b: Access) -> bool:
+    return a.space == b.space and same(a.base, b.base) and a.same_elements(b)

@@ -1,5 +1,8 @@
 """A routine does one step. Its constant geometry is compiled in; addresses and run-time values are parameters."""
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
 from ptile.ir.access import Access, Axis
 from ptile.ir.expr import Expr, Value, same
 from ptile.ir.lanes import Lane
@@ -7,19 +10,34 @@ from ptile.machine.dtypes import DType, i32
 from ptile.native import formulas
 from ptile.native.math import legalised
 from ptile.native.text import Function, Int, Module, element_type, vector_type
+from ptile.native.tuning.steps import is_dense
 
 _LOW_HALVES = f"splat (i16 {0x0F0F})"
+CACHE_LINE = 64
+_PREFETCHED = 160 << 10  # bytes; the next of a larger access would push this one out of the second-level cache
+_NEAR = 2048  # bytes: how far ahead to prefetch along a long row
+
+
+class Ahead(NamedTuple):
+    """The parameter that says how many bytes further on an access will probably be in the next call."""
+
+    access: Access
 
 
 class Routine(Function):
-    """`parameters` has the LLVM type of each parameter, and what the caller passes for it."""
+    """`parameters` has the LLVM type of each parameter, and what the caller passes for it.
 
-    def __init__(self, module: Module) -> None:
+    `ahead` and `streams` are as in `Hinted`.
+    """
+
+    def __init__(self, module: Module, ahead: Sequence[Access] = (), streams: Value = False) -> None:
         super().__init__(module)
-        self.parameters: list[tuple[str, Value | Access]] = []
+        self.ahead, self.streams = ahead, streams
+        self.lines_at_once = 1  # the rows or columns that the routine goes along together
+        self.parameters: list[tuple[str, Value | Access | Ahead]] = []
         self.uniform: dict[Lane, str] = {}
 
-    def parameter(self, kind: str, source: Value | Access) -> str:
+    def parameter(self, kind: str, source: Value | Access | Ahead) -> str:
         self.parameters.append((kind, source))
         return f"%p{len(self.parameters) - 1}"
 
@@ -98,6 +116,22 @@ class Grid:
             skips = [*self.rows.strides, self.cols.start, *self.cols.strides[1:]]
             self.cols.dense &= all(n % self.per_byte == 0 for n in skips if isinstance(n, int))
             self.cols.multiples = [(n, self.per_byte) for n in skips if isinstance(n, str)]
+        self.ahead = self._distance(access) if access in code.ahead and not self.packed else None
+
+    def _distance(self, access: Access) -> str:
+        """How far ahead to prefetch: to the next call's place, or in a large access some lines further on."""
+        code, size = self.code, self.dtype.bits // 8
+        (rows, cols), following = map(code.integer, access.shape), code.parameter("i64", Ahead(access))
+        length, across = (cols, access.rows) if is_dense(access.cols) else (rows, access.cols)
+        near = code.mul(code.integer(across.strides[0]), size * code.lines_at_once)
+        if code.lines_at_once == 1:
+            near = code.select(code.compare("slt", length, _NEAR // size), code.mul(near, 8), _NEAR)
+        return code.select(code.compare("sgt", code.mul(rows, cols), _PREFETCHED // size), near, following)
+
+    def prefetch(self, address: str, nbytes: int) -> None:
+        for line in range(0, nbytes, CACHE_LINE) if self.ahead else ():
+            target = self.code.offset(self.code.offset(address, self.ahead or 0), line)
+            self.code.effect("llvm.prefetch.p0", ("ptr", target), ("i32", 0), ("i32", 2), ("i32", 1))
 
     @property
     def packed(self) -> bool:
@@ -118,6 +152,7 @@ class Grid:
         if self.cols.repeats and width > 1:
             return formulas.splat(code, self.load(row, 0, 1, False), self.dtype, width)
         if not self.packed and (adjacent or width == 1):
+            self.prefetch(self.address(row, col), width * self.dtype.bits // 8 * (width > 1))
             return code.once(f"load {kind}, ptr {self.address(row, col)}, align 1")
         if adjacent and width >= self.per_byte:
             return self._load_packed(self._byte(row, col)[0], width)
@@ -130,6 +165,7 @@ class Grid:
     def store(self, row: Int, col: Int, width: int, adjacent: bool, vector: str) -> None:
         code, kind = self.code, vector_type(self.dtype, width)
         if not self.packed and (adjacent or width == 1):
+            self.prefetch(self.address(row, col), width * self.dtype.bits // 8 * (width > 1))
             code.do(f"store {kind} {vector}, ptr {self.address(row, col)}, align 1")
             return
         if adjacent and width >= self.per_byte:
@@ -189,6 +225,10 @@ class Grid:
         code, piece = self.code, vector_type(self.dtype, height)
         first = self.address(row, col)
         steps = [code.mul(k, self.cols.strides[0]) for k in range(width)]
+        if self.ahead is not None:  # four blocks share their cache lines, so each takes on a quarter of them
+            turn = code.mul(code.divmod(code.divmod(row, height)[0], 4)[1], self.cols.strides[0])
+            for step in steps[::4]:
+                self.prefetch(code.offset(code.offset(first, turn, self.kind), step, self.kind), 1)
         pieces = [code.once(f"load {piece}, ptr {code.offset(first, step, self.kind)}, align 1") for step in steps]
         vectors = [self._joined(pieces[k::height], height) for k in range(height)]
         kind, half = vector_type(self.dtype, width), height // 2

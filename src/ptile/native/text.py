@@ -2,7 +2,7 @@
 
 import itertools
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -48,7 +48,8 @@ class Module:
     def text(self, entry: str) -> str:
         routines = [f"define internal fastcc void {name}{body}" for body, name in self._routines.items()]
         width = f'"min-legal-vector-width"="{self.cpu.vector_bytes * 8}"'
-        return "\n".join([entry, *routines, *self._declarations, f"attributes #0 = {{ nounwind {width} }}"])
+        ending = f"attributes #0 = {{ nounwind {width} }}\n!0 = !{{i32 1}}"  # the node marks stores that stream
+        return "\n".join([entry, *routines, *self._declarations, ending])
 
 
 @dataclass
@@ -94,6 +95,9 @@ class Function:
     def effect(self, name: str, *arguments: tuple[str, Int]) -> None:
         self.module.declare(name, "void", [kind for kind, _ in arguments])
         self.do(f"call void @{name}({', '.join(f'{kind} {value}' for kind, value in arguments)})")
+
+    def invoke(self, routine: str, *arguments: tuple[str, Int]) -> None:
+        self.do(f"call fastcc void {routine}({', '.join(f'{kind} {value}' for kind, value in arguments)})")
 
     def label(self, name: str) -> None:
         self.lines.append(f"{name}:")
@@ -142,8 +146,23 @@ class Function:
     def select(self, condition: str, a: Int, b: Int, kind: str = "i64") -> str:
         return self.op(f"select i1 {condition}, {kind} {a}, {kind} {b}")
 
+    def minimum(self, a: Int, b: Int) -> Int:
+        return min(a, b) if isinstance(a, int) and isinstance(b, int) else self.select(self.compare("slt", a, b), a, b)
+
     def offset(self, pointer: str, count: Int, kind: str = "i8") -> str:
         return pointer if count == 0 else self.op(f"getelementptr {kind}, ptr {pointer}, i64 {count}")
+
+    def word(self, pointer: str, index: Int, kind: str = "i64") -> str:
+        """Loads one of the 64-bit words that lie at a pointer."""
+        return self.once(f"load {kind}, ptr {self.offset(pointer, index, 'i64')}")
+
+    def set_word(self, pointer: str, index: Int, value: Int, kind: str = "i64") -> None:
+        self.do(f"store {kind} {value}, ptr {self.offset(pointer, index, 'i64')}")
+
+    def as_word(self, kind: str, value: str) -> str:
+        """The bits of a parameter."""
+        conversion = {"ptr": "ptrtoint", "double": "bitcast", "i1": "zext"}.get(kind)
+        return self.op(f"{conversion} {kind} {value} to i64") if conversion else value
 
     def shuffle(self, kind: str, a: str, b: str, indices: Sequence[int]) -> str:
         return self.op(f"shufflevector {kind} {a}, {kind} {b}, {shuffle_mask(indices)}")
@@ -165,6 +184,16 @@ class Function:
         with self.scope():
             yield
         self.jump(after)
+        self.label(after)
+
+    def either(self, condition: str, then: Callable[[], object], otherwise: Callable[[], object]) -> None:
+        labels, after = (self.fresh("then"), self.fresh("else")), self.fresh("after")
+        self.branch(condition, *labels)
+        for label, write in zip(labels, (then, otherwise)):
+            self.label(label)
+            with self.scope():
+                write()
+            self.jump(after)
         self.label(after)
 
     @contextmanager

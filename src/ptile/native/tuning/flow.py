@@ -1,0 +1,218 @@
+"""Which writes to on-chip memory each read can see."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+from ptile.ir import steps
+from ptile.ir.expr import Value, Var, cast
+from ptile.ir.program import Assign, Body, For, If, Program, Stmt, While, bodies, walk
+from ptile.ir.steps import Issue, Step
+from ptile.ir.tensor import ArrayParam
+from ptile.native.tuning.regions import Region, Window
+from ptile.native.tuning.symbols import Sum, Symbols
+
+INERT = (steps.Order, steps.Scratch, steps.Reach, steps.AvoidGaps)  # they move no data in an engine
+COMPUTING = (steps.Map, steps.Reduce, steps.Matmul)  # they write all of their destination, and do nothing else
+
+
+class Use(NamedTuple):
+    """A read that can see a write. With `origin`, it sees nothing else: it is the window at that row and column."""
+
+    reader: Event
+    region: Region
+    origin: tuple[Value, Value] | None = None
+    transposed: bool = False
+
+
+@dataclass(eq=False)
+class Event:
+    """A step, or else an assignment or the edge of a loop. `position` counts events in source order."""
+
+    position: int
+    loops: tuple[Loop, ...]
+    issue: Issue | None = None
+    step: Step | None = None
+    assigns: frozenset[Var] = frozenset()
+    is_edge: bool = False
+    reads: list[Region] = field(default_factory=list)
+    writes: list[Region] = field(default_factory=list)
+    uses: list[Use] = field(default_factory=list)
+    values: dict[Var, Sum] = field(default_factory=dict)
+
+
+class Visible(NamedTuple):
+    """A write that has not been overwritten. The sums of a `stale` one belong to another iteration."""
+
+    event: Event
+    region: Region
+    certain: bool
+    stale: bool = False
+
+
+@dataclass(eq=False)
+class Loop:
+    """It may be left after `head` as well as after `body`."""
+
+    head: list[Item] = field(default_factory=list)
+    body: list[Item] = field(default_factory=list)
+    end: int = 0
+
+    @cached_property
+    def lasting(self) -> list[Visible]:
+        """The writes that can outlast an iteration."""
+        after_head = _follow(self.head, [], None)
+        found = {seen.region: seen.event for seen in after_head + _follow(self.body, after_head, None)}
+        return [Visible(event, region, certain=False, stale=True) for region, event in found.items()]
+
+
+class Branch(NamedTuple):
+    arms: tuple[list[Item], ...]
+
+
+Item = Event | Loop | Branch
+
+
+def _assigned(stmt: Stmt) -> Iterator[Var]:
+    for inner in walk((stmt,)):
+        if isinstance(inner, Issue):
+            yield from (step.target for step in inner.steps if isinstance(step, steps.Read))
+        elif isinstance(inner, Assign | For):
+            yield from inner.targets if isinstance(inner, Assign) else (inner.var,)
+
+
+class Flow:
+    """`unwritten` has the reads that may see a buffer as the block found it."""
+
+    def __init__(self, program: Program) -> None:
+        self.events: list[Event] = []
+        self.unwritten: list[Use] = []
+        self._symbols = Symbols()
+        self._loops: tuple[Loop, ...] = ()
+        _follow(self._items(program.body), [], self)
+
+    def _event(self, assigns: frozenset[Var] = frozenset(), is_edge: bool = False) -> Event:
+        self.events.append(Event(len(self.events), self._loops, assigns=assigns, is_edge=is_edge))
+        return self.events[-1]
+
+    def _items(self, body: Body) -> list[Item]:
+        symbols = self._symbols
+        items: list[Item] = []
+        for stmt in body:
+            if isinstance(stmt, Issue):
+                for check in stmt.checks:
+                    symbols.assume(check.condition)
+                items += [self._step(stmt, step) for step in stmt.steps if not isinstance(step, INERT)]
+            elif isinstance(stmt, Assign):
+                symbols.values |= {t: symbols(cast(v, t.kind)) for t, v in zip(stmt.targets, stmt.values)}
+                self._event(frozenset(stmt.targets))
+            elif isinstance(stmt, If):
+                items.append(self._branch(stmt))
+            else:
+                assert isinstance(stmt, For | While)
+                items.append(self._loop(stmt))
+        return items
+
+    def _step(self, issue: Issue, step: Step) -> Event:
+        symbols, event = self._symbols, self._event()
+        event.issue, event.step = issue, step
+        event.reads, event.writes = ([Region(a, symbols) for a in side] for side in (step.reads, step.writes))
+        event.values = dict(symbols.values)
+        if isinstance(step, steps.Read):
+            event.assigns = frozenset({step.target})
+            symbols.forget(step.target)
+        return event
+
+    def _branch(self, stmt: If) -> Branch:
+        symbols, changed = self._symbols, dict.fromkeys(_assigned(stmt))
+        before, facts = {var: symbols(var) for var in changed}, symbols.facts
+        arms, results = [], []
+        symbols.assume(stmt.condition)
+        for body in bodies(stmt):
+            arms.append(self._items(body))
+            results.append({var: symbols(var) for var in changed})
+            symbols.values |= before
+            symbols.facts = facts
+        for var in changed:
+            symbols.forget(var, tuple(result[var] for result in results))
+        return Branch(tuple(arms))
+
+    def _loop(self, stmt: For | While) -> Loop:
+        symbols, loop, changed = self._symbols, Loop(), dict.fromkeys(_assigned(stmt))
+        limits = [symbols(value) for value in (stmt.start, stmt.stop, stmt.step)] if isinstance(stmt, For) else []
+        facts, outer = symbols.facts, self._loops
+        self._loops = (*outer, loop)
+        self._event(frozenset(changed), is_edge=True)
+        for var in changed:
+            symbols.forget(var)
+        if isinstance(stmt, While):
+            loop.head = self._items(stmt.head)
+            symbols.assume(stmt.condition)
+        elif (step := limits[2].constant or 0) > 0:
+            start, span = limits[0], limits[1] - limits[0] - 1
+            last = start + (span if span.terms else span.offset // step * step)
+            symbols.know(symbols(stmt.var) - start, last - symbols(stmt.var))
+        loop.body = self._items(stmt.body)
+        loop.end = self._event(is_edge=True).position
+        symbols.facts, self._loops = facts, outer
+        for var in changed:
+            symbols.forget(var)
+        return loop
+
+    def look(self, reader: Event, region: Region, visible: list[Visible]) -> None:
+        """Goes from the newest write back to one that covers the read."""
+        facts, alone = region.facts, True
+        for seen in reversed(visible):
+            if not seen.region.may_meet(region):
+                continue
+            window = seen.region.window_of(region, facts) if seen.certain else None
+            if not (window or seen.stale) and _apart(seen.region, region):
+                continue
+            origin = self._origin(reader, window) if window and alone else None
+            seen.event.uses.append(Use(reader, region, origin, bool(window and window.transposed)))
+            if window or (seen.certain and seen.region.fills(region)):
+                return
+            alone = False
+        self.unwritten.append(Use(reader, region))
+
+    def _origin(self, reader: Event, window: Window) -> tuple[Value, Value] | None:
+        """The window's corner, in variables that still have the right values at the reader."""
+        self._symbols.values = reader.values
+        row, col = window.row.value(), window.col.value()
+        return (row, col) if (self._symbols(row), self._symbols(col)) == window[:2] else None
+
+
+def _apart(earlier: Region, later: Region) -> bool:
+    return earlier.lies_beside(later, later.facts) or later.lies_beside(earlier, later.facts)
+
+
+def _hides(region: Region, seen: Visible) -> bool:
+    if not region.may_meet(seen.region):
+        return False
+    return region.fills(seen.region) or (not seen.stale and region.window_of(seen.region, region.facts) is not None)
+
+
+def _follow(items: list[Item], visible: list[Visible], flow: Flow | None) -> list[Visible]:
+    """The writes that are visible afterwards, oldest first. With `flow`, the reads on the way are recorded there."""
+    for item in items:
+        if isinstance(item, Loop):
+            visible = visible + item.lasting
+            if flow:
+                _follow(item.head + item.body, visible, flow)
+        elif isinstance(item, Branch):
+            old, after = set(visible), [seen for arm in item.arms for seen in _follow(arm, visible, flow)]
+            kept = set(after)
+            visible = [s for s in visible if s in kept] + [s._replace(certain=False) for s in after if s not in old]
+        else:
+            for region in item.reads:
+                if flow and not isinstance(region.space, ArrayParam):
+                    flow.look(item, region, visible)
+            for region in item.writes:
+                if not isinstance(region.space, ArrayParam):
+                    certain = isinstance(item.step, COMPUTING) and not region.repeats
+                    visible = [seen for seen in visible if not (certain and _hides(region, seen))]
+                    visible.append(Visible(item, region, certain))
+    return visible

@@ -1,0 +1,179 @@
+"""Removes writes to tiles: those that nothing reads, and those whose readers can compute the values themselves."""
+
+from ptile.ir import steps
+from ptile.ir.access import Access
+from ptile.ir.analysis import variables_in
+from ptile.ir.expr import same
+from ptile.ir.lanes import Lane, load
+from ptile.ir.tensor import ArrayParam
+from ptile.native.tuning.flow import COMPUTING, Event, Use
+from ptile.native.tuning.regions import Region
+from ptile.native.tuning.setting import Sharing
+from ptile.native.tuning.steps import Skipped, is_dense, repeats, with_formulas, without_repeats
+from ptile.native.tuning.switches import Pass, Passes
+
+_LONGEST = 100  # operations in a fused formula; beyond this it runs out of registers and compiles slowly
+_MOST_LOADS = 10
+_CHEAP = 2  # operations that cost less to repeat than to store and load, as widening does
+_MOST_READERS = 4
+_FURTHEST = 500  # events from a write to its reader, so that the cost of the pass stays linear
+_WEIGHTS = {"exp": 20, "log": 30, "bitcast": 0}
+
+
+def operations(formula: Lane) -> int:
+    """About how many vector instructions it takes for each vector."""
+    varying: set[Lane] = set()
+    for node in formula.nodes:
+        if node.op in ("load", "row", "col") or not varying.isdisjoint(node.args):
+            varying.add(node)
+    return sum(_WEIGHTS.get(node.op, 1) for node in varying if node.args)
+
+
+def is_skipped(use: Use) -> bool:
+    return isinstance(use.reader.step, Skipped)
+
+
+def _skip(event: Event) -> None:
+    assert event.step is not None
+    event.step, event.reads, event.writes = Skipped(event.step), [], []
+
+
+def _is_removable(event: Event, sharing: Sharing) -> bool:
+    return isinstance(event.step, COMPUTING) and all(map(sharing.is_private, event.writes))
+
+
+def drop_unread(events: list[Event], sharing: Sharing) -> None:
+    for event in reversed(events):
+        if all(map(is_skipped, event.uses)) and _is_removable(event, sharing):
+            _skip(event)
+
+
+class Forwarder:
+    """Goes through the writes in source order, so that a formula gathers its whole chain."""
+
+    def __init__(self, events: list[Event], sharing: Sharing, passes: Passes) -> None:
+        self.events, self.sharing, self.passes = events, sharing, passes
+
+    def run(self) -> bool:
+        """Whether another round may find more, because a formula's readers have been joined."""
+        for event in self.events:  # from here on, a reader that is skipped has only handed its reads on
+            event.uses = [use for use in event.uses if not is_skipped(use)]
+        shared: list[Event] = []
+        for event in self.events:
+            if isinstance(event.step, COMPUTING):  # all that will move into it has done so by now
+                event.step = without_repeats(event.step)
+            step, uses = event.step, event.uses
+            if type(step) is not steps.Map or not uses or step.dst.dtype.bits == 4:
+                continue
+            exact = all(use.origin and isinstance(use.reader.step, COMPUTING) for use in uses)
+            if not exact or not _is_removable(event, self.sharing):
+                continue
+            if not self._pays(event, step.value, uses):
+                shared.append(event)
+                continue
+            moved = [_moved(step.value, use) for use in uses]
+            if all(self._fits(use, new) and self._is_safe(event, use, new) for use, new in zip(uses, moved)):
+                for use, formula in zip(uses, moved):
+                    _substitute(use, formula, event.reads)
+                _skip(event)
+        return any(sum(not is_skipped(use) for use in event.uses) <= 1 < len(event.uses) for event in shared)
+
+    def _pays(self, event: Event, formula: Lane, uses: list[Use]) -> bool:
+        cost, loads = operations(formula), list(formula.loads())
+        if (Pass.FUSE if cost else Pass.FORWARD) not in self.passes or any(use.region.repeats for use in uses):
+            return False
+        if any(node.op in ("row", "col") for node in formula.nodes) and not all(map(_is_whole, uses)):
+            return False
+        readers = {use.reader for use in uses}
+        looped = any(len(reader.loops) > len(event.loops) for reader in readers)
+        if len(readers) == 1 and not looped and (len(uses) == 1 or all(map(_is_whole, uses))):
+            return True
+        if cost or len(loads) > 1:
+            return (
+                cost <= _CHEAP and len(loads) == 1 and len(uses) <= _MOST_READERS and not looped and _is_plain(loads[0])
+            )
+        # A copy that is used several times is worth keeping if it puts the elements in order, unless a matmul would
+        # put them in its own order anyway.
+        return all(_is_plain(access) for access in loads) or all(map(_feeds_matmul, readers))
+
+    def _fits(self, use: Use, formula: Lane) -> bool:
+        """Whether the reader still runs well with the formula in it, and writes in the same order."""
+        step, loads = use.reader.step, list(formula.loads())
+        assert step is not None
+        if len(loads) + len(step.reads) > _MOST_LOADS or (isinstance(step, steps.Map) and step.atomic):
+            return False
+        if isinstance(step, steps.Matmul):
+            return True
+        assert isinstance(step, steps.Map | steps.Reduce)
+        if (cost := operations(formula)) and cost + operations(step.value) > _LONGEST:
+            return False
+        if isinstance(step, steps.Reduce):
+            return all(_is_plain(access) and not access.cols.sizes for access in loads)
+        if not isinstance(step.dst.space, ArrayParam) and not (operations(formula) and operations(step.value)):
+            return True
+        if not is_dense(step.dst.cols) or same(step.dst.cols.count, 1):
+            return is_dense(step.dst.rows) and all(_is_plain(access.T) for access in loads)
+        return all(map(_is_plain, loads))
+
+    def _is_safe(self, event: Event, use: Use, formula: Lane) -> bool:
+        """Whether the sources and variables of the event are at the reader as they were at the event."""
+        reader, sharing = use.reader, self.sharing
+        inner = reader.loops[len(event.loops) :]
+        stop = inner[0].end if inner else reader.position
+        if stop - event.position > _FURTHEST:
+            return False
+        assert isinstance(event.step, steps.Map)
+        variables = frozenset(variables_in(event.step.value))
+        sources = [region for region in event.reads if not sharing.is_steady(region.access)]
+        exposed = not all(map(sharing.is_private, sources))
+        for between in self.events[event.position + 1 : stop]:
+            if not variables.isdisjoint(between.assigns) or (exposed and not self._is_unseen(between)):
+                return False
+            if any(sharing.may_meet(written, source) for written in between.writes for source in sources):
+                return False
+        in_place = _is_whole(use) and sharing.allows_in_place(reader, formula)
+        pairs = [(written, source) for written in reader.writes for source in sources]
+        return all((in_place and a.same_as(b)) or not sharing.may_meet(a, b) for a, b in pairs)
+
+    def _is_unseen(self, event: Event) -> bool:
+        """Whether it cannot tell another core to go on, or wait for one. Every loop may be doing that."""
+        if event.step is None:
+            return not event.is_edge
+        return isinstance(event.step, (*COMPUTING, Skipped)) and all(map(self.sharing.is_private, event.writes))
+
+
+def _is_whole(use: Use) -> bool:
+    return same(use.origin, (0, 0)) and not use.transposed
+
+
+def _is_plain(access: Access) -> bool:
+    """Whether vectors along its rows are simple loads."""
+    cols = access.cols
+    return access.dtype.bits >= 8 and (same(cols.strides[0], 1) or repeats(cols) or same(cols.count, 1))
+
+
+def _feeds_matmul(event: Event) -> bool:
+    if isinstance(event.step, steps.Map):
+        return bool(event.uses) and all(isinstance(use.reader.step, steps.Matmul) for use in event.uses)
+    return isinstance(event.step, steps.Matmul)
+
+
+def _moved(formula: Lane, use: Use) -> Lane:
+    """The formula over the window that the reader takes."""
+    assert use.origin is not None
+    (row, col), wanted = use.origin, use.region.access
+    rows, cols = wanted.shape[::-1] if use.transposed else wanted.shape
+
+    def move(node: Lane) -> Lane:
+        if node.op != "load":
+            return node
+        part = node.data.sized(rows, cols) if same((row, col), (0, 0)) else node.data.window(row, col, rows, cols)
+        return load(part.T if use.transposed else part)
+
+    return formula.rewritten(move).bitcast(wanted.dtype)
+
+
+def _substitute(use: Use, formula: Lane, sources: list[Region]) -> None:
+    reader, old = use.reader, use.region.access
+    reader.step = with_formulas(reader.step, lambda node: formula if node.op == "load" and node.data is old else node)
+    reader.reads = list(dict.fromkeys([region for region in reader.reads if region is not use.region] + sources))

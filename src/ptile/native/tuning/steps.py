@@ -1,0 +1,73 @@
+"""The steps that passes leave for the driver, and edits of steps."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ptile.ir.access import Access, Axis
+from ptile.ir.expr import Value, same
+from ptile.ir.lanes import Lane, load
+from ptile.ir.steps import Step
+
+
+@dataclass(frozen=True, eq=False)
+class Skipped(Step):
+    """A step whose work is not needed. Its scalars are still computed, as that may be an error."""
+
+    step: Step
+
+
+@dataclass(frozen=True, eq=False)
+class Hinted(Step):
+    """A `Map`, `Reduce` or `Matmul`, with what may make it faster.
+
+    For each access in `ahead`, the place that it will probably have next time is prefetched. If `streams` holds, stores
+    bypass the cache. One that `merges` may be put off until its loop ends, and joined to the next columns. `steady` has
+    the loads whose bytes no one writes during the launch, and `thin` allows a product of one row its own routine.
+    """
+
+    step: Step
+    ahead: tuple[Access, ...] = ()
+    streams: Value = False
+    merges: bool = False
+    steady: tuple[Access, ...] = ()
+    thin: bool = False
+
+
+def with_formulas(step: Any, function: Callable[[Lane], Lane]) -> Any:
+    """The step with `function` of each node of its formulas."""
+    return replace(step, **{name: old.rewritten(function) for name, old in vars(step).items() if isinstance(old, Lane)})
+
+
+def with_accesses(step: Any, function: Callable[[Access], Access]) -> Any:
+    step = with_formulas(step, lambda node: load(function(node.data)) if node.op == "load" else node)
+    return replace(step, dst=function(step.dst))
+
+
+def identical(a: Access, b: Access) -> bool:
+    return (
+        a.space == b.space and a.dtype is b.dtype and same((a.base, a.shape), (b.base, b.shape)) and a.same_elements(b)
+    )
+
+
+def without_repeats(step: Any) -> Any:
+    """The step with each part of its formulas computed once."""
+    known: dict[Hashable, list[Lane]] = {}
+
+    def first(node: Lane) -> Lane:
+        equal = identical if node.op == "load" else same
+        alike = known.setdefault((node.op, node.dtype, node.args, repr(node.data) if node.op == "const" else ""), [])
+        if not (found := [other for other in alike if other.data is node.data or equal(other.data, node.data)]):
+            alike.append(node)
+        return found[0] if found else node
+
+    return with_formulas(step, first)
+
+
+def is_dense(axis: Axis) -> bool:
+    """Whether neighbouring positions are, or will probably be, neighbours in memory."""
+    return same(axis.strides[0], 1) or (axis.usually_dense and not isinstance(axis.strides[0], int))
+
+
+def repeats(axis: Axis) -> bool:
+    return same(axis.strides, (0,))

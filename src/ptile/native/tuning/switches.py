@@ -1,0 +1,29 @@
+"""The passes, by name."""
+
+import os
+from enum import StrEnum
+
+from ptile.errors import PtileError
+
+
+class Pass(StrEnum):
+    DROP = "drop"  # writes that nothing reads, and the clearing of buffers that are written before they are read
+    FORWARD = "forward"  # a copy's readers read its source
+    FUSE = "fuse"  # a formula moves into its reader
+    MERGE = "merge"  # a loop's adjacent column tiles become whole rows
+    PREFETCH = "prefetch"
+    STREAM = "stream"  # large outputs bypass the cache
+    PACK = "pack"  # a matmul operand is widened and packed once in a launch
+    THIN = "thin"  # a product of one row packs nothing
+
+
+Passes = frozenset[Pass]
+
+
+def enabled() -> Passes:
+    """All but those that `PTILE_DISABLE` lists, with commas between them. `all` stands for every one."""
+    names = {name.strip() for name in os.environ.get("PTILE_DISABLE", "").split(",")} - {""}
+    if unknown := sorted(names - {"all", *Pass}):
+        message = f"PTILE_DISABLE names `{unknown[0]}`, which is not a pass"
+        raise PtileError("operand", message, f"use `all`, or some of: {', '.join(Pass)}")
+    return frozenset(each for each in Pass if not names & {"all", each})

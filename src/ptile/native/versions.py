@@ -1,0 +1,71 @@
+"""The native engine: it picks, or compiles, the code that suits a launch's arrays."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ptile.ir.analysis import written_arrays
+from ptile.ir.arrays import HostArray
+from ptile.ir.program import Program
+from ptile.ir.tensor import ArrayParam
+from ptile.native.engine import NativeCode, NativeCores
+from ptile.native.tuning import tune
+from ptile.native.tuning.setting import Setting
+from ptile.native.tuning.switches import enabled
+from ptile.runtime.buffers import Buffers
+from ptile.runtime.launch import Launch
+from ptile.runtime.scheduler import needs_scheduler
+
+Key = tuple[tuple[int, ...], frozenset[int]]  # each array's axis of stride 1, and the positions of those that overlap
+_NONE: frozenset[int] = frozenset()
+
+
+class Native:
+    def __init__(self, programs: tuple[Program, ...]) -> None:
+        self._programs, self._passes = programs, enabled()
+        self._arrays = {k: param for k, param in enumerate(programs[0].params) if isinstance(param, ArrayParam)}
+        written = written_arrays(tuple(stmt for program in programs for stmt in program.body))
+        self._strided = [k for k, param in self._arrays.items() if param.rank]
+        self._written = [k for k, param in self._arrays.items() if param in written]
+        self._pairs = [(a, b) for a in self._written for b in self._arrays if b > a or b not in self._written]
+        self._versions: dict[Key | None, NativeCode | NativeCores] = {}
+
+    def run(self, launch: Launch, threads: int | None = None, buffers: Buffers | None = None) -> None:
+        """Buffers that are given outlive the launch, so every write to them is made."""
+        key = self._key(launch.arguments) if buffers is None else None
+        if (version := self._versions.get(key)) is None:
+            version = self._versions[key] = self._compile(key)
+        version.run(launch, threads, buffers)
+
+    def _key(self, arguments: Sequence[Any]) -> Key:
+        tangled = _NONE
+        for a, b in self._pairs:
+            if np.may_share_memory(arguments[a].array, arguments[b].array):
+                tangled |= {a, b}
+        for k in self._written:
+            if not arguments[k].array.flags.forc and _may_overlap_itself(arguments[k]):
+                tangled |= {k}
+        return tuple([_unit_axis(arguments[k].strides) for k in self._strided]), tangled
+
+    def setting(self, key: Key) -> Setting:
+        ones = frozenset(self._arrays[k].strides[axis] for k, axis in zip(self._strided, key[0]) if axis < 0)
+        return Setting(self._passes, ones, frozenset(self._arrays[k] for k in key[1]))
+
+    def _compile(self, key: Key | None) -> NativeCode | NativeCores:
+        tuned = tune(self._programs, Setting() if key is None else self.setting(key))
+        return NativeCores(self._programs, tuned) if needs_scheduler(self._programs) else NativeCode(tuned[0])
+
+
+def _unit_axis(strides: tuple[int, ...]) -> int:
+    """Counted from the end, or 0 if there is none."""
+    return -1 if strides[-1] == 1 else -1 - strides[::-1].index(1) if 1 in strides else 0
+
+
+def _may_overlap_itself(array: HostArray) -> bool:
+    covered = 1
+    for stride, count in sorted((abs(s), n) for s, n in zip(array.strides, array.shape) if n > 1):
+        if stride < covered:
+            return True
+        covered += (count - 1) * stride
+    return False
