@@ -140,7 +140,7 @@ class MapWriter:
     def _start_row(self, row: Int) -> None:
         for grid in self.grids:  # no pass would move these out of the inner loops
             self.code.offset(grid.pointer, grid.rows.offset(row), grid.kind)
-            if grid.ahead and grid.dense and grid is not self.dst:  # a row that is not aligned has one more line
+            if grid.ahead and grid.dense and not grid.cols.sizes:  # a row that is not aligned has one more line
                 grid.prefetch(grid.address(row, self.code.sub(self.cols, 1)), 1)
 
     def _row(self, row: Int, vectorised: Int) -> None:
