@@ -1,4 +1,4 @@
-"""From program to program: place the tiles, then expand each call into checks and steps."""
+"""From program to program: place the tiles, add flags, then expand each call into checks and steps."""
 
 from ptile.ir.program import Program
 from ptile.passes.cores import check_own_values, settle_syncall, split
@@ -8,8 +8,17 @@ from ptile.passes.prune import prune
 
 
 def complete(program: Program) -> Program:
-    """The program as a device would run it, with every address filled in."""
+    """The program with every address filled in. An engine keeps program order, so it needs no more."""
     return place(settle_syncall(program))
+
+
+def synchronize(program: Program) -> Program:
+    """A complete program as a device would run it: with `sync="auto"`, the missing flags are added."""
+    if program.sync == "manual":
+        return program
+    from ptile.passes.flags import insert_flags  # running a kernel never loads it
+
+    return insert_flags(program)
 
 
 def lower(program: Program) -> tuple[Program, ...]:

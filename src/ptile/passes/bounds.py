@@ -34,7 +34,8 @@ def times(a: Span, b: Span) -> Span:
     return Span(min(corners), max(corners))
 
 
-def _combine(name: str, a: Span, b: Span) -> Span:
+def combine(name: str, a: Span, b: Span) -> Span:
+    """The span of a scalar operation."""
     match name:
         case "add":
             return Span(a.low + b.low, a.high + b.high)
@@ -103,5 +104,5 @@ class Bounds:
             return hull(*map(self, value.args[1:]))
         if value.name in ("defined", "int"):
             return self(value.args[0])
-        span = _combine(value.name, *map(self, value.args)) if len(value.args) == 2 else ANY
+        span = combine(value.name, *map(self, value.args)) if len(value.args) == 2 else ANY
         return Span(span.low if span.low > -(2**63) else -math.inf, span.high if span.high < 2**63 else math.inf)

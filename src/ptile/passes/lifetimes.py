@@ -12,6 +12,7 @@ from ptile.errors import Location
 from ptile.ir.access import Access
 from ptile.ir.analysis import tiles_of, variables_in
 from ptile.ir.expr import Var, same
+from ptile.ir.irregular import Merge, Pack, Scatter
 from ptile.ir.program import Assign, Body, Declare, For, If, Program, Stmt, While, bodies, walk
 from ptile.ir.steps import Issue, Read, Scratch
 from ptile.ir.tensor import ArrayParam
@@ -117,12 +118,14 @@ class Lifetimes:
                 if isinstance(step, Scratch):
                     self.uses_hidden_scratch |= access.tile is None
                 elif not isinstance(access.space, ArrayParam):
-                    self._access(access, writing, self._storages.of(access.tile) if access.tile else list(operands))
+                    storages = self._storages.of(access.tile) if access.tile else list(operands)
+                    self._access(access, writing, isinstance(step, Scatter | Pack | Merge), storages)
 
     def _is_foreign(self, storage: Storage) -> bool:
         return self._core is not None and (storage.loc == TileType.Vec) != (self._core == "vector")
 
-    def _access(self, access: Access, writing: bool, storages: list[Storage]) -> None:
+    def _access(self, access: Access, writing: bool, sparse: bool, storages: list[Storage]) -> None:
+        """A `sparse` write changes only some of the elements that it names."""
         now = len(self.lines) - 1
         for storage in storages:
             if self._is_foreign(storage):
@@ -135,7 +138,8 @@ class Lifetimes:
             rows, cols = access.shape
             known = isinstance(rows, int) and isinstance(cols, int) and len(storages) == 1
             whole = known and int(rows) * int(cols) * access.dtype.bits >= 8 * storage.size
-            self._remember(storage, Write(now, access, whole))
+            if not sparse:
+                self._remember(storage, Write(now, access, whole))
             self._begun[storage] = True
 
     def _remember(self, storage: Storage, write: Write) -> None:

@@ -19,10 +19,13 @@ from ptile.passes.storage import Storage, Storages
 Plan = dict[Storage, int]
 Conflicts = Mapping[Storage, set[Storage]]
 _TILES_SHOWN = 12
+_FRACTAL = 512  # bytes; the cube reads its own buffers in these
 
 
-def _alignment(target: Target) -> int:
-    return BLOCK if target.is_device else 2 * BLOCK  # a cache line of the host
+def _alignment(target: Target, loc: TileType) -> int:
+    if not target.is_device:
+        return 2 * BLOCK  # a cache line of the host
+    return _FRACTAL if loc in (TileType.Left, TileType.Right, TileType.Acc) else BLOCK
 
 
 def _joined(ranges: Iterable[range], unit: int = 1) -> list[range]:
@@ -46,7 +49,7 @@ def _gap(size: int, taken: Iterable[range], unit: int, addr: int = 0) -> int:
 
 def first_gap(tile: TileDecl, taken: list[range], target: Target) -> int:
     spec = tile.spec
-    addr, capacity = _gap(spec.nbytes, taken, _alignment(target)), target.capacity[spec.loc]
+    addr, capacity = _gap(spec.nbytes, taken, _alignment(target, spec.loc)), target.capacity[spec.loc]
     if addr + spec.nbytes > capacity:
         message = f"`{tile.name}` needs {spec.nbytes} bytes of {spec.loc}, and {addr} of its {capacity} are taken"
         raise PtileError("capacity", message, "use smaller tiles, or fewer", tile.location)
@@ -85,7 +88,7 @@ class Buffer:
 
     def find(self, storage: Storage, taken: Iterable[range], start: int = 0) -> int | None:
         """Addresses that are computed at run time mostly count up from 0, so tiles keep far from those."""
-        unit, taken, end = _alignment(self.target), [*taken, *self.reserved], self.capacity
+        unit, taken, end = _alignment(self.target, self.loc), [*taken, *self.reserved], self.capacity
         if self.has_unknown and self.target.is_device:
             size = round_up(storage.size, unit)
             addr = end - size - _gap(size, (range(end - part.stop, end - part.start) for part in taken), unit)
@@ -106,7 +109,7 @@ class Buffer:
             if (addr := self.find(storage, taken)) is None:
                 return None
             plan[storage] = addr
-            taken = _joined([*taken, range(addr, addr + storage.size)], _alignment(self.target))
+            taken = _joined([*taken, range(addr, addr + storage.size)], _alignment(self.target, self.loc))
         return plan
 
     def spread(self, conflicts: Conflicts) -> Plan | None:
@@ -121,7 +124,7 @@ class Buffer:
             addr = next((addr for choice in choices if (addr := self.find(storage, *choice)) is not None), None)
             if addr is None:
                 return None
-            plan[storage], cursor = addr, round_up(addr + storage.size, _alignment(self.target))
+            plan[storage], cursor = addr, round_up(addr + storage.size, _alignment(self.target, self.loc))
             used[storage.pipes] = _joined([*alike, range(addr, cursor)])
         return plan
 

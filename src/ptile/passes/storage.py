@@ -1,6 +1,6 @@
 """Which bytes each tile may stand for: room of its own, an address that the kernel gives, or another tile's."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -42,23 +42,34 @@ class Storages:
         self._pins: list[tuple[range, int]] = []
         self._sources: dict[int, set[int]] = {}  # the tiles of which a tile becomes a view
         self._addressed: set[Value] = set()
+        self._declared: dict[int, Value] = {}  # addresses from declarations that may yet be replaced before any use
+        self._used: set[int] = set()  # where they were declared
+        self._areas: dict[int, dict[range, None]] = {}
         self._scan(program.body)
+        for number in sorted(self._declared.keys() - self._sources.keys()):
+            self._pin(number, self._declared[number])
         self.free = dict(sorted(self.free.items()))
         self._own = {number: {storage: None} for number, storage in self.free.items()}
         self._merge_pins()
-        self._reached: dict[int, list[Storage]] = {}
+        self._reached: dict[int, list[int]] = {}
 
     def of(self, tile: Tile) -> list[Storage]:
-        return list({storage: None for number in self.choices(tile) for storage in self._behind(number)})
+        return list({storage: None for number in self._behind(tile) for storage in self._own.get(number, ())})
 
-    def _behind(self, number: int) -> list[Storage]:
-        if number not in self._reached:
-            seen, stack = {number}, [number]
-            while stack:
-                stack += (new := self._sources.get(stack.pop(), set()) - seen)
-                seen |= new
-            self._reached[number] = [storage for source in sorted(seen) for storage in self._own.get(source, ())]
-        return self._reached[number]
+    def areas(self, tile: Tile) -> list[range]:
+        """In a program that has all its addresses, the bytes that a tile may cover."""
+        return list({area: None for number in self._behind(tile) for area in self._areas.get(number, ())})
+
+    def _behind(self, tile: Tile) -> Iterator[int]:
+        """The tiles that this one may be, or be a view of."""
+        for number in self.choices(tile):
+            if number not in self._reached:
+                seen, stack = {number}, [number]
+                while stack:
+                    stack += (new := self._sources.get(stack.pop(), set()) - seen)
+                    seen |= new
+                self._reached[number] = sorted(seen)
+            yield from self._reached[number]
 
     @cached_property
     def _bounds(self) -> Bounds:
@@ -70,8 +81,7 @@ class Storages:
         for stmt in body:
             new: Iterable[Value] = ()
             if isinstance(stmt, Declare) and stmt.addr is not None:
-                self._pin(stmt.tile, stmt.addr)
-                self._addressed.add(stmt.tile)
+                self._declared[stmt.tile] = stmt.addr
             elif isinstance(stmt, Call):
                 new = self._call(stmt)
             elif inner := [self._scan(part) for part in bodies(stmt)]:
@@ -87,8 +97,12 @@ class Storages:
         others = [tile for name, tile in operands if name not in instruction.moves + instruction.resizes]
         for tile in others:
             for number in self.choices(tile) if tile.which not in self._addressed else ():
-                if number not in self._addressed and number not in self.free:
-                    self.free[number] = Storage(self._program.tiles[number], tile.nbytes)
+                if number not in self._addressed and number not in self._used:
+                    self._used.add(number)
+                    if number in self._declared:
+                        self._pin(number, self._declared.pop(number))
+                    else:
+                        self.free[number] = Storage(self._program.tiles[number], tile.nbytes)
         for tile in moved:
             sources = {number for other in others if other.loc == tile.loc for number in self.choices(other)}
             for number in self.choices(tile):
@@ -102,10 +116,14 @@ class Storages:
     def _pin(self, number: int, addr: Value) -> None:
         spec = self._program.tiles[number].spec
         low, high = (addr, addr) if isinstance(addr, int) else self._bounds(addr)
-        if isinstance(addr, int) or max(low, 0) <= high <= self._program.target.capacity[spec.loc] - spec.nbytes:
-            self._pins.append((range(int(max(low, 0)), int(high) + spec.nbytes), number))
+        capacity = self._program.target.capacity[spec.loc]
+        if isinstance(addr, int) or max(low, 0) <= high <= capacity - spec.nbytes:
+            area = range(int(max(low, 0)), int(high) + spec.nbytes)
+            self._pins.append((area, number))
         else:
+            area = range(capacity)
             self.unknown.add(spec.loc)
+        self._areas.setdefault(number, {})[area] = None
 
     def _merge_pins(self) -> None:
         last: dict[TileType, tuple[int, Storage]] = {}

@@ -1,0 +1,64 @@
+"""Adds the flags and barriers that a kernel with `sync="auto"` lacks.
+
+`flow` finds the accesses that have no order on some path, and `choose` adds flags for some of them, until none is left.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+
+from ptile.ir.program import Body, CoreKind, Program, Section, Stmt, bodies, transform, walk
+from ptile.machine.enums import Pipe
+from ptile.passes.cores import KINDS, has_sections
+from ptile.passes.flags.choose import Chooser
+from ptile.passes.flags.flow import Flow
+from ptile.passes.flags.hazards import Table, extent
+from ptile.passes.flags.ids import Ids
+from ptile.passes.flags.survey import Survey
+from ptile.passes.flags.tree import Node
+
+
+def _flags_of(program: Program, core: CoreKind | None) -> Iterator[tuple[Stmt, Body, Body]]:
+    """Statements, each with the calls that this core needs before it and after it."""
+    survey = Survey(program, core)
+    extents = {touch: {extent(touch): None} for work in survey.works for touch in work.touches}
+    if survey.cases.moduli:
+        Flow(survey, None, extents)
+    # Transfers to and from global memory may finish in any order. On A2A3, so may all but scalar and cube work.
+    in_order = {Pipe.S, Pipe.M} if program.target.name == "a2a3" else set(Pipe) - {Pipe.MTE2, Pipe.MTE3}
+    table = Table(survey.works, extents, in_order)
+    chooser = Chooser(survey, table, extents)
+    while hazards := Flow(survey, table, extents).hazards:
+        chooser.add(hazards)
+
+    ids = Ids(survey.works, chooser.flags)
+    nodes: dict[Node, None] = {node: None for work in survey.works for node in work.ancestry}
+    for node in nodes:
+        yield node.stmt, tuple(ids.calls(node.before, node)), tuple(ids.calls(node.after, node))
+
+
+def _inside_out(body: Body) -> Iterator[Stmt]:
+    """Every statement, in the order in which `transform` meets them."""
+    for stmt in body:
+        for inner in bodies(stmt):
+            yield from _inside_out(inner)
+        yield stmt
+
+
+def insert_flags(program: Program) -> Program:
+    """A program that has all its addresses, with `sync="manual"` and every flag that it needs."""
+    sections = [stmt for stmt in walk(program.body) if isinstance(stmt, Section)]
+    in_section = {stmt for section in sections for stmt in walk(section.body)}
+    added: dict[Stmt, tuple[list[Stmt], list[Stmt]]] = defaultdict(lambda: ([], []))
+    for core in KINDS if has_sections(program) else (None,):
+        for stmt, *sides in _flags_of(program, core):
+            for side, calls in zip(added[stmt], sides):
+                shared = core is not None and stmt not in in_section
+                side += [Section(core, calls, location=stmt.location)] if core and shared and calls else calls
+    originals = _inside_out(program.body)
+
+    def surround(stmt: Stmt) -> list[Stmt]:
+        before, after = added.get(next(originals), ([], []))
+        return [*before, stmt, *after]
+
+    return replace(program, sync="manual", body=transform(program.body, surround))

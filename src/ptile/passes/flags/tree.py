@@ -1,0 +1,126 @@
+"""One core's program as flag insertion sees it: blocks of work that touches memory, in branches and loops."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from ptile.ir.expr import Value
+from ptile.ir.program import Stmt
+from ptile.ir.steps import Order
+from ptile.ir.tensor import ArrayParam
+from ptile.machine.enums import Pipe
+from ptile.passes.flags.boxes import Box
+from ptile.passes.flags.forms import Atom, Form, Nest
+
+# Accesses of the mode `blend` need no order among themselves: atomic adds, and writes to the library's hidden scratch.
+Mode = Literal["read", "write", "blend"]
+Moves = list[tuple[Atom, Form]]  # what the variables that join paths become, all at once
+
+
+class Key(NamedTuple):
+    """A value from 0 to below `slots` that chooses one of several buffers, as `i % 2` does in `tiles[i % 2]`."""
+
+    value: Value
+    form: Form
+    slots: int
+
+
+@dataclass(eq=False)
+class Touch:
+    """An access. It must follow earlier ones of the modes in `follows`; later ones see it as having `mode`.
+
+    A FIFO's signals and waits stand for the other core's accesses. They are `in_step` with their own pipe.
+    """
+
+    work: Work
+    space: str | ArrayParam
+    mode: Mode | None
+    follows: tuple[Mode, ...]
+    box: Box | None = None  # without one, all of `areas`, or of the array
+    areas: list[range] = field(default_factory=list)  # on chip, the bytes that it cannot leave
+    size: int | None = None  # of its tile
+    key: Key | None = None
+    in_step: bool = False
+
+
+@dataclass(eq=False)
+class Flag:
+    """Makes `destination`, from node `waited_before` of the block on, follow `source` up to node `set_after`.
+
+    One that is `carried` is waited for first, and so orders the previous run of the block, or with a `key` the previous
+    run that had the same key. It is raised before the outermost loop and lowered after it. From a pipe to itself, a
+    flag is a barrier.
+    """
+
+    source: Pipe
+    destination: Pipe
+    block: Block
+    set_after: int
+    waited_before: int
+    carried: bool = False
+    key: Key | None = None
+
+    @property
+    def is_adjacent(self) -> bool:
+        """Whether it is set and waited for in one place."""
+        return self.source == self.destination or (not self.carried and self.set_after == self.waited_before - 1)
+
+
+class Mark(NamedTuple):
+    action: Literal["set", "wait", "both", "prime", "drain"]
+    flag: Flag
+
+
+@dataclass(eq=False)
+class Node:
+    """It stands for `stmt` of the unexpanded program, and holds the positions from `start` to `end`."""
+
+    stmt: Stmt
+    block: Block
+    index: int
+    start: int
+    end: int = 0
+    before: list[Mark] = field(default_factory=list)
+    after: list[Mark] = field(default_factory=list)
+
+    @property
+    def ancestry(self) -> list[Node]:
+        """The nodes that hold this one, from the outside in, and then itself."""
+        return [*self.block.owner.ancestry, self] if self.block.owner else [self]
+
+
+@dataclass(eq=False)
+class Block:
+    owner: Node | None
+    nest: Nest
+    nodes: list[Node] = field(default_factory=list)
+    moves: Moves = field(default_factory=list)  # at its end
+
+    @property
+    def outermost_loop(self) -> Node:
+        assert self.owner
+        return next(node for node in self.owner.ancestry if isinstance(node, Loop))
+
+
+@dataclass(eq=False)
+class Work(Node):
+    pipe: Pipe = Pipe.S
+    touches: list[Touch] = field(default_factory=list)
+    orders: list[tuple[Order, Form]] = field(default_factory=list)  # the kernel's own, each with its id
+
+
+@dataclass(eq=False)
+class Branch(Node):
+    arms: list[Block] = field(default_factory=list)
+
+
+@dataclass(eq=False)
+class Loop(Node):
+    """Each trip runs `head`, may leave, and runs `body`."""
+
+    head: Block = field(init=False)
+    body: Block = field(init=False)
+    entering: Moves = field(default_factory=list)
+    leaving: Moves = field(default_factory=list)
+    takes_a_trip: bool = False
