@@ -55,12 +55,12 @@ class Ids:
                 nests[flag.block.outermost_loop].append(flag)
         taken: set[int] = set()
         for group in nests.values():
-            widest = len(free) if sum(flag.key.slots if flag.key else 1 for flag in group) <= len(free) else 2
-            taken |= self._share(group, free, widest)
-        self._share([flag for flag in flags if not flag.carried], [n for n in free if n not in taken], 1)
+            taken |= self._share(group, free)
+        self._share([flag for flag in flags if not flag.carried], [n for n in free if n not in taken])
 
-    def _share(self, flags: list[Flag], free: list[int], widest: int) -> set[int]:
+    def _share(self, flags: list[Flag], free: list[int]) -> set[int]:
         """Each flag takes the ids that have been idle for longest."""
+        widest = len(free) if sum(flag.key.slots if flag.key else 1 for flag in flags) <= len(free) else 2
         idle_from = dict.fromkeys(free, -1)
         for flag in flags:
             start, end = _stretch(flag)
