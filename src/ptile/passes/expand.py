@@ -30,11 +30,13 @@ class Expander:
         self._initial = registers or {}
         self.choices = TileChoices(program.body)
         self.known: dict[Key, Value] = {}
+        self._if_chosen: dict[Key, tuple[Value, Value]] = {}  # a choice of tile, and the value if it falls on this one
         self._variables: dict[Key, Var] = {}
         self._counters: dict[Hashable, Var] = {}
         self._volatile: dict[Var, None] = {}  # the variables and counters
         self._updates: dict[Var, Value] = {}
         self._learned: dict[Key, Value] = {}
+        self._chosen_now: dict[Key, tuple[Value, Value]] = {}
 
     def run(self) -> Program:
         body = self._body(self.program.body)
@@ -47,14 +49,19 @@ class Expander:
 
     def get(self, tile: Tile, slot: Slot) -> Value:
         *others, last = self.choices(tile)
+        entries = [self._if_chosen.get((number, slot)) for number in (last, *others)]
+        if others and entries[0] and all(entry is entries[0] for entry in entries) and same(entries[0][0], tile.which):
+            return entries[0][1]
         value = self._value((last, slot))
         for number in others:
             value = select(tile.which == number, self._value((number, slot)), value)
         return value
 
     def set(self, tile: Tile, slot: Slot, value: Value) -> None:
+        entry = tile.which, value
         for number in self.choices(tile):
             key = number, slot
+            self._chosen_now[key] = entry
             new = select(tile.which == number, value, self._value(key))
             self._updates[self._variable(key)] = new
             self._learned[key] = new
@@ -104,9 +111,10 @@ class Expander:
         if isinstance(stmt, For | While):
             self._forget(changed)
         before, after = dict(self.known), []
-        inner = []
+        inner, chosen = [], dict(self._if_chosen)
         for body in bodies(stmt):
-            self.known = dict(before) if isinstance(stmt, If) else self.known
+            if isinstance(stmt, If):
+                self.known, self._if_chosen = dict(before), dict(chosen)
             inner.append(self._body(body))
             after.append(self.known)
         self.known = before
@@ -124,6 +132,7 @@ class Expander:
     def _forget(self, keys: Iterable[Key]) -> None:
         for key in keys:
             self.known.pop(key, None)
+            self._if_chosen.pop(key, None)
 
     def _changed_by(self, stmt: Stmt) -> Iterator[Key]:
         for inner in walk((stmt,)):
@@ -138,7 +147,7 @@ class Expander:
                         yield from ((n, slot) for n in (self.choices(tile) if isinstance(tile, Tile) else ()))
 
     def _instruction(self, stmt: Call | Declare) -> Iterator[Stmt]:
-        self._updates, self._learned = {}, {}
+        self._updates, self._learned, self._chosen_now = {}, {}, {}
         if isinstance(stmt, Declare):
             call = Call("Tile", 0, {}, location=stmt.location)
             op = Op(call.op, self.program.target, self, None)
@@ -167,6 +176,10 @@ class Expander:
             self.known[key] = value
             if any(var in self._volatile for var in variables_in(value)):
                 del self.known[key]
+        for key, entry in self._chosen_now.items():
+            self._if_chosen[key] = entry
+            if any(var in self._volatile for var in variables_in(entry)):
+                del self._if_chosen[key]
 
 
 def expand(program: Program) -> Program:
