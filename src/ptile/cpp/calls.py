@@ -11,7 +11,7 @@ from ptile.cpp.scalars import Binding
 from ptile.cpp.types import element_type
 from ptile.errors import PtileError
 from ptile.ir.access import tile_access
-from ptile.ir.expr import Expr, Value, Var, constant
+from ptile.ir.expr import Expr, Var
 from ptile.ir.irregular import COUNT_BITS
 from ptile.ir.program import Call
 from ptile.ir.tensor import GlobalTensor
@@ -168,10 +168,7 @@ def _load_scalar(out: Operands, call: Call) -> Result:
 @_special
 def _store_scalar(out: Operands, call: Call) -> None:
     view = call.arguments["dst"].view
-    value: Value = call.arguments["value"]
-    text = out.scalars.element(value, view.dtype)
-    if not view.dtype.is_float and constant(value) is not None and not text.endswith(")"):
-        text = f"{element_type(view.dtype)}({text})"
+    text = out.scalars.element(call.arguments["value"], view.dtype)
     out.scalars.helpers.add("store")
     out.call("ptile::store", out.pointer(view).text, text)
 

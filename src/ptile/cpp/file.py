@@ -1,9 +1,12 @@
 """A whole source file: the helpers that it needs, the kernel, and a launcher for the host."""
 
+from dataclasses import replace
+
 from ptile.cpp import helpers
 from ptile.cpp.operands import INDENT, Operands, wrapped
 from ptile.cpp.statements import CORE_MACROS, Statements
 from ptile.cpp.types import element_type
+from ptile.cpp.variables import joined
 from ptile.ir.analysis import tiles_of
 from ptile.ir.program import Call, CoreKind, walk
 from ptile.ir.tensor import ArrayParam
@@ -17,7 +20,8 @@ _ARCHITECTURES = {"a2a3": "dav-c220", "a5": "dav-c310"}
 
 
 def write(export: Export) -> str:
-    out, program = Operands(export), export.program
+    program = joined(export.program)
+    out = Operands(replace(export, program=program))
     calls = [stmt for stmt in walk(program.body) if isinstance(stmt, Call)]
     name = out.names.fresh(program.name)
     parameters = _parameters(out)

@@ -40,11 +40,11 @@ AICORE inline T load(__gm__ T* place)
 }""",
     "store": """\
 // Writes an element through the scalar unit's cache, and on to global memory.
-template <typename T>
-AICORE inline void store(__gm__ T* place, T value)
+template <typename T, typename Value>
+AICORE inline void store(__gm__ T* place, Value value)
 {
     dcci((__gm__ void*)place, cache_line_t::SINGLE_CACHE_LINE);
-    *(volatile __gm__ T*)place = value;
+    *(volatile __gm__ T*)place = T(value);
     dcci((__gm__ void*)place, cache_line_t::SINGLE_CACHE_LINE);
     dsb(DSB_DDR);
 }""",

@@ -9,10 +9,10 @@ import numpy as np
 
 from ptile.cpp.signs import Signs
 from ptile.cpp.types import element_type
-from ptile.ir.expr import Expr, Float, Kind, Op, Value, Var, constant, kind_of
+from ptile.ir.expr import Expr, Float, Kind, Op, Value, Var, apply, constant, kind_of
 from ptile.ir.program import BLOCK_IDX, BLOCK_NUM, SUBBLOCK_IDX, SUBBLOCK_NUM, Program
 from ptile.ir.scalars import INT_MAX, INT_MIN, NARROW_FLOATS, NARROW_INTS
-from ptile.machine.dtypes import BY_NAME, DType, f32, f64
+from ptile.machine.dtypes import BY_NAME, DType, f32, f64, i64
 
 
 class Binding(IntEnum):
@@ -80,6 +80,8 @@ class Scalars:
         if not dtype.is_float:
             if known is not None and dtype.lowest <= known <= dtype.highest:
                 return _integer(int(known)).text
+            if dtype is i64 and kind_of(value) == "int" and not self.code(value).narrow:
+                return self(value)
             whole = self(value) if kind_of(value) != "float" else f"int64_t({self(value)})"
             return f"{name}({whole})"
         real = "double" if dtype is f64 else "float"
@@ -112,6 +114,10 @@ class Scalars:
         name, kind, args = value.name, kind_of(value.args[0]), value.args
         if name == "f32" and self.real == "float":
             return self.code(args[0])
+        if name == "select" and value.kind == "bool" and (args[1] is True or args[2] is False):
+            return self.code(args[0] | args[2] if args[1] is True else args[0] & args[1])
+        if name == "not" and isinstance(test := args[0], Op) and (opposite := _opposite(test)) is not None:
+            return self.code(opposite)
         if name in ("select", "pick"):
             return self.choice(value, self.code)
         if (plain := self._plain_index(value)) is not value:
@@ -132,8 +138,10 @@ class Scalars:
     def _infix(self, value: Op) -> Code:
         symbol, binding = (_LOGICAL if kind_of(value.args[0]) == "bool" else _INFIX)[value.name]
         a, b = map(self.code, value.args)
+        if binding == Binding.COMPARISON and constant(value.args[0]) is not None:
+            a, b, symbol = b, a, symbol.replace("<", ">")
         count = constant(value.args[1])
-        if binding == Binding.SHIFT and (count is None or count > 63):
+        if value.name == "shr" and (count is None or count > 63):
             b = Code(self.helper("minimum", b.text, "63"))
         if value.kind == "int" and a.narrow and (b.narrow or binding == Binding.SHIFT):
             a = Code(f"int64_t({a.text})")
@@ -143,6 +151,12 @@ class Scalars:
         least = {Binding.COMPARISON: Binding.SUM, Binding.SHIFT: Binding.PREFIX, Binding.BITS: Binding.PREFIX}
         first, second = (code.within(least.get(binding, Binding.COMPARISON)) for code in (a, b))
         return Code(f"{a.text if a.binding == binding <= Binding.AND else first} {symbol} {second}", binding)
+
+
+def _opposite(test: Op) -> Value | None:
+    """Of a comparison. With floats there is NaN to think of."""
+    name = {"lt": "le", "le": "lt", "eq": "ne", "ne": "eq"}.get(test.name)
+    return apply(name, *reversed(test.args)) if name and kind_of(test.args[0]) == "int" else None
 
 
 def _integer(value: int) -> Code:

@@ -25,7 +25,11 @@ class Statements:
 
     def body(self, body: Body) -> None:
         for position, stmt in enumerate(body):
-            if position and any(_stands_apart(neighbour) for neighbour in body[position - 1 : position + 1]):
+            if (
+                position
+                and self.out.lines[-1:] != [""]
+                and any(_stands_apart(neighbour) for neighbour in body[position - 1 : position + 1])
+            ):
                 self.out.line("")
             for item in self.scopes.early.get(stmt, ()):
                 self._declare_early(item)

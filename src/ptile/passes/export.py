@@ -1,19 +1,17 @@
 """Prepares a complete program to be written out, as `.pto` or as C++."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
 
 from ptile.ir.analysis import TileChoices, tiles_of, variables_in, written_arrays
-from ptile.ir.expr import Op, Var
-from ptile.ir.fifo import Fifo
+from ptile.ir.expr import Expr, Op, Value, Var
 from ptile.ir.program import Call, Declare, If, Program, Stmt, transform, walk
-from ptile.ir.tensor import ArrayParam, GlobalTensor, Limit
-from ptile.ir.tile import Tile
+from ptile.ir.tensor import ArrayParam, View
 from ptile.isa.table import TABLE
 from ptile.passes import complete, lower
 from ptile.passes.prune import prune
 from ptile.passes.scratch import settle_scratch
+from ptile.passes.substitute import substitute
 
 CHECKS = frozenset({"check_index", "check_multiple", "check_that"})  # a device has no way to report a failed one
 
@@ -72,37 +70,21 @@ def static_valid_sizes(program: Program) -> tuple[tuple[int, int] | None, ...]:
 
 def _without_checks(program: Program, known: set[Var] | None) -> Program:
     """A view still says what it was sliced from, where that takes only the `known` variables."""
-    fifos: dict[Fifo, Fifo] = {}
 
-    def bare(item: Any) -> Any:
-        if isinstance(item, Op):
-            return bare(item.args[0]) if item.name == "defined" else Op(item.name, bare(item.args), item.kind)
-        if isinstance(item, tuple):
-            return tuple(map(bare, item))
-        if isinstance(item, Mapping):
-            return {name: bare(value) for name, value in item.items()}
-        if isinstance(item, Tile):
-            return Tile.numbered(item.spec, bare(item.which))
-        if isinstance(item, GlobalTensor):
-            view = item.view
-            offset, shape, strides = bare((view.offset, view.shape, view.strides))
-            limits = tuple(Limit(*bare(limit)) for limit in view.limits)
-            if known is None or not known.issuperset(variables_in(limits)):
-                limits = ()
-            raw = view.raw or len(limits) < len(view.limits)
-            return GlobalTensor.of(replace(view, offset=offset, shape=shape, strides=strides, limits=limits, raw=raw))
-        if isinstance(item, Fifo) and item not in fifos:
-            fifos[item] = object.__new__(Fifo)
-            vars(fifos[item]).update(bare(vars(item)))
-        return fifos[item] if isinstance(item, Fifo) else item
+    def unguarded(value: Expr) -> Value:
+        return value.args[0] if isinstance(value, Op) and value.name == "defined" else value
+
+    def bare(view: View) -> View:
+        keeps = known is not None and known.issuperset(variables_in(view.limits))
+        return view if keeps else replace(view, limits=(), raw=True)
 
     def strip(stmt: Stmt) -> Iterator[Stmt]:
         if not (isinstance(stmt, Call) and stmt.op in CHECKS):
-            yield replace(stmt, **bare(vars(stmt)))
+            yield stmt
 
     def drop_empty(stmt: Stmt) -> Iterator[Stmt]:
         if not isinstance(stmt, If) or stmt.body or stmt.orelse:
             yield stmt
 
-    program = prune(replace(program, body=transform(program.body, strip)))
+    program = prune(substitute(replace(program, body=transform(program.body, strip)), unguarded, bare))
     return prune(replace(program, body=transform(program.body, drop_empty)))
