@@ -45,7 +45,7 @@ class Operands:
         self.arrays = tile_arrays(export.program)
         self.core: CoreKind | None = export.program.core
         self.lines: list[str] = []
-        self._choices = TileChoices(export.program.body)
+        self.choices = TileChoices(export.program.body)
         self._indent = INDENT
 
     def line(self, text: str) -> None:
@@ -81,14 +81,14 @@ class Operands:
                 if which.name == "pick" and same(members, which.args[1:]):
                     return Code(f"{self.objects[members]}[{self.scalars(chooser)}]")
                 return self.scalars.choice(which, spell)
-            *others, last = self._choices(Tile.numbered(tile.spec, which))
+            *others, last = self.choices(Tile.numbered(tile.spec, which))
             arms = "".join(f"{self.scalars(which)} == {number} ? {self.numbered(number)} : " for number in others)
             return Code(arms + self.numbered(last), Binding.CHOICE if others else Binding.ATOM)
 
         return spell(tile.which)
 
     def type_of(self, tile: Tile) -> str:
-        number = self._choices(tile)[0]
+        number = self.choices(tile)[0]
         if number in self.arrays:
             return f"std::remove_extent_t<decltype({self.objects[self.arrays[number]]})>"
         return f"decltype({self.objects[number]})"

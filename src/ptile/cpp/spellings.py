@@ -10,17 +10,20 @@ keyword-only parameters, are the leading template arguments. Trailing options ar
 TEMPLATES = {
     "tstore": "phase? src dst atomic relu",
     "tstore_fp": "src dst fp atomic relu",
-    "tmov": "phase? dst src acc_mode? relu",
+    "tmov": "grp_axis? phase? dst src acc_mode? relu",
     "tmov_fp": "phase? dst src fp relu",
     "textract": "dst src acc_mode? relu",
     "textract_fp": "dst src fp relu",
-    "tinsert": "dst src acc_mode? relu",
+    "tinsert": "mode? dst src acc_mode? relu",
     "tinsert_fp": "dst src fp relu",
     "tgather": "dst src k_value counts tmp mask_pattern axis cmp_mode!",
     "tci": "dst tmp start descending!",
     "ttri": "dst upper!",
     "tmrgsort": "dst tmp src0 src1 src2 src3 exhausted!",
     "thistogram": "byte!",
+    "tquant": "grp_axis! mx_alg! interleave? quant_type! store_mode? dst src exp max scaling scale_alg",
+    "timg2col": "dst src mode",
+    **dict.fromkeys(("setfmatrix", "set_img2col_rpt", "set_img2col_padding"), "src mode"),
     "syncall": "core_type!",
 }
 
@@ -34,8 +37,12 @@ ALGORITHMS = {
 ENUMERATIONS = {"FillPadMode": "TFillPadMode"}
 
 # Operands that are converted, because their types choose among overloads.
-OPERAND_TYPES = {"pre_quant_scalar": "uint64_t", "index_row": "uint16_t", "index_col": "uint16_t"}
-OPERAND_TYPES |= {"row_idx": "uint16_t", "col_idx": "uint16_t", "block_len": "uint32_t"}
+OPERAND_TYPES = {
+    "pre_quant_scalar": "uint64_t",
+    "block_len": "uint32_t",
+    **dict.fromkeys(("index_row", "index_col", "index_row0", "index_col0", "index_row1", "index_col1"), "uint16_t"),
+    **dict.fromkeys(("row_idx", "col_idx", "pos_m", "pos_k"), "uint16_t"),
+}
 
 # The hardware's own operations keep their lower-case names.
 INTRINSICS = frozenset(

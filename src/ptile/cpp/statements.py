@@ -4,7 +4,8 @@ import re
 from collections.abc import Hashable
 
 from ptile.cpp import fifos
-from ptile.cpp.calls import write_call
+from ptile.cpp.convolution import configure
+from ptile.cpp.irregular import write_call
 from ptile.cpp.operands import Operands
 from ptile.cpp.scalars import Binding
 from ptile.cpp.scopes import Scopes
@@ -25,11 +26,8 @@ class Statements:
 
     def body(self, body: Body) -> None:
         for position, stmt in enumerate(body):
-            if (
-                position
-                and self.out.lines[-1:] != [""]
-                and any(_stands_apart(neighbour) for neighbour in body[position - 1 : position + 1])
-            ):
+            beside_a_loop = position and (_stands_apart(stmt) or _stands_apart(body[position - 1]))
+            if beside_a_loop and self.out.lines[-1:] != [""]:
                 self.out.line("")
             for item in self.scopes.early.get(stmt, ()):
                 self._declare_early(item)
@@ -90,6 +88,8 @@ class Statements:
             declaration = f"{self._tile_type(stmt.tile)} {name}"
             out.call(declaration, *size) if size else out.line(f"{declaration};")
         out.call("TASSIGN", name, self.scalars(stmt.addr))
+        if tile.spec.conv:
+            configure(out, stmt.tile, name)
         if tile.spec.k_aligned:
             out.call(f"{name}.SetKAligned", "true")
 

@@ -35,6 +35,9 @@ def tile_type(spec: TileSpec, valid: tuple[int, int] | None, target: Target) -> 
     capacity = spec.rows, spec.cols
     size = valid or ("DYNAMIC", "DYNAMIC")
     element = element_type(spec.dtype)
+    if spec.conv:
+        shape = ", ".join(map(str, (*spec.conv.shape, spec.cols)))
+        return f"ConvTile<TileType::Mat, {element}, {spec.nbytes}, Layout::NC1HWC0, ConvTileShape<{shape}>>"
     usual = (spec.blayout, spec.slayout, spec.fractal) == usual_layout(spec.loc, target) and spec.pad == PadValue.Null
     if usual and spec.loc in _ALIASES and spec.compact in (CompactMode.Null, CompactMode.Normal):
         name = _ALIASES[spec.loc] + "Compact" * (spec.compact == CompactMode.Normal)

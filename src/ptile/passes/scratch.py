@@ -45,15 +45,16 @@ def _words(spec: TileSpec) -> TileSpec:
 _REQUIRED: dict[str, tuple[str, Callable[[TileSpec], TileSpec]]] = {
     **dict.fromkeys(("trowsum", "trowmax", "trowmin", "trowargmax", "trowargmin"), ("src", _like)),
     **dict.fromkeys(("tcolsum", "tcolargmax", "tcolargmin", "tgather"), ("src", _like)),
-    **dict.fromkeys(("txor", "txors", "tpow", "tpows"), ("dst", _like)),
+    **dict.fromkeys(("txor", "txors", "tpow", "tpows", "trems"), ("dst", _like)),
     **dict.fromkeys(("trowprod", "tsel", "tsels"), ("dst", _block)),
-    **dict.fromkeys(("trem", "trems"), ("dst", _row_and_masks)),
+    "trem": ("dst", _row_and_masks),
+    "tquant": ("src", _like),
     "tprelu": ("dst", _mask_and_a_row),
     "ttrans": ("src", _transposed),
     "tadddeqrelu": ("dst", _words),
     "tmrgsort": ("dst", _like),
 }
-_SAME_VALID_SIZE = frozenset({"txor", "txors", "tpow", "tpows", "tadddeqrelu"})
+_SAME_VALID_SIZE = frozenset({"txor", "txors", "tpow", "tpows", "trems", "tadddeqrelu", "tquant"})
 _ON_EVERY_TARGET = frozenset({"tcolsum", "tmrgsort"})  # only A2A3 touches the scratch tile of the others
 _OPTIONAL = ("trsqrt", "trowexpand")  # the only other members of the regular families that can take one
 
@@ -93,6 +94,9 @@ class _Supplier:
         self.declarations: dict[object, Declare] = {}
 
     def settle(self, stmt: Stmt) -> Iterator[Stmt]:
+        if isinstance(stmt, Call) and stmt.op == "tquant" and self.program.target.name != "a2a3":
+            yield stmt  # there it has a form without
+            return
         stmt = _with_tmp(stmt) if isinstance(stmt, Call) else stmt
         if not isinstance(stmt, Call) or "tmp" not in stmt.arguments:
             yield stmt

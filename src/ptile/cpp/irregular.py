@@ -1,0 +1,166 @@
+"""The calls that are not a function of the instruction's name, with its operands as they are."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from ptile.cpp.calls import regular
+from ptile.cpp.operands import Operands
+from ptile.cpp.scalars import Binding
+from ptile.errors import PtileError
+from ptile.ir.access import tile_access
+from ptile.ir.expr import Var
+from ptile.ir.irregular import COUNT_BITS
+from ptile.ir.program import Call
+from ptile.machine.dtypes import DType, u32
+
+Result = Callable[[], str] | None  # spells the call's scalar result, if that is needed
+Writer = Callable[[Operands, Call], Result]
+SPECIAL: dict[str, Writer] = {}
+
+
+def write_call(out: Operands, call: Call) -> Result:
+    try:
+        return SPECIAL.get(call.op, regular)(out, call)
+    except PtileError as error:
+        raise error.at(call.location) from None
+
+
+def _special(function: Writer) -> Writer:
+    SPECIAL[function.__name__.lstrip("_")] = function
+    return function
+
+
+def _member(out: Operands, call: Call, name: str) -> str:
+    return f"{out.tile(call.arguments['tile']).within(Binding.ATOM)}.{name}"
+
+
+def _number(out: Operands, call: Call, text: str, dtype: DType) -> str:
+    """An element, as a run-time scalar."""
+    assert call.result is not None
+    return text if dtype.is_integer or dtype.name == "f32" else f"{out.scalars.type(call.result.kind)}({text})"
+
+
+def _position(out: Operands, call: Call) -> str:
+    """Of a tile's element, from the first."""
+    valid = Var("rows"), Var("cols")
+    out.scalars.names |= dict(zip(valid, (f"int64_t({_member(out, call, f'GetValid{a}()')})" for a in ("Row", "Col"))))
+    access = tile_access(call.arguments["tile"], 0, valid)
+    return out.scalars(access.rows.offset(call.arguments["row"]) + access.cols.offset(call.arguments["col"]))
+
+
+@_special
+def _set_valid(out: Operands, call: Call) -> None:
+    out.call(_member(out, call, "SetValidShape"), *(out.scalars(call.arguments[name]) for name in ("rows", "cols")))
+
+
+@_special
+def _get_valid(out: Operands, call: Call) -> Result:
+    return lambda: _member(out, call, "GetValidCol()" if call.arguments["axis"] else "GetValidRow()")
+
+
+@_special
+def _get_value(out: Operands, call: Call) -> Result:
+    dtype = call.arguments["tile"].spec.dtype
+    return lambda: _number(out, call, f"{_member(out, call, 'GetValue')}({_position(out, call)})", dtype)
+
+
+@_special
+def _set_value(out: Operands, call: Call) -> None:
+    value = out.scalars.element(call.arguments["value"], call.arguments["tile"].spec.dtype)
+    out.call(_member(out, call, "SetValue"), _position(out, call), value)
+
+
+@_special
+def _load_scalar(out: Operands, call: Call) -> Result:
+    view = call.arguments["src"].view
+
+    def spell() -> str:
+        if view.source in out.export.written:
+            return _number(out, call, out.scalars.helper("load", out.pointer(view).text), view.dtype)
+        base = out.pointer(replace(view, offset=0)).within(Binding.ATOM)
+        return _number(out, call, f"{base}[{out.scalars(view.offset)}]", view.dtype)
+
+    return spell
+
+
+@_special
+def _store_scalar(out: Operands, call: Call) -> None:
+    view = call.arguments["dst"].view
+    text = out.scalars.element(call.arguments["value"], view.dtype)
+    out.scalars.helpers.add("store")
+    out.call("ptile::store", out.pointer(view).text, text)
+
+
+@_special
+def _tmrgsort(out: Operands, call: Call) -> Result:
+    """The result packs how many records each list gave. PTO counts them only where a list may run out."""
+    if "executed" not in call.arguments:
+        regular(out, call)
+        return None
+    executed = out.names.fresh("executed")
+    out.line(f"MrgSortExecutedNumList {executed};")
+    regular(out, call, executed=executed)
+    lists = [tile for name, tile in call.arguments.items() if name.startswith("src") and tile]
+    counts = [f"{executed}.mrgSortList{k}" for k in range(len(lists))]
+    if not call.arguments["exhausted"]:
+        counts = [f"{out.tile(t).within(Binding.ATOM)}.GetValidCol() / {64 // t.spec.dtype.bits}" for t in lists]
+    return lambda: " | ".join(f"int64_t({count}) << {COUNT_BITS * k}" for k, count in enumerate(counts))
+
+
+@_special
+def _set_wait_flag(out: Operands, call: Call) -> None:
+    for half in ("set_flag", "wait_flag"):
+        regular(out, replace(call, op=half))
+
+
+@_special
+def _set_cross_core_flag(out: Operands, call: Call) -> None:
+    pipe, flag_id, mode = (call.arguments[name] for name in ("pipe", "flag_id", "mode"))
+    out.call("ffts_cross_core_sync", f"PIPE_{pipe}", f"getFFTSMsg({mode}, {out.scalars(flag_id)})")
+
+
+@_special
+def _wait_cross_core_flag(out: Operands, call: Call) -> None:
+    pipe = [] if out.target.name == "a2a3" else [f"PIPE_{call.arguments['pipe']}"]
+    out.call("wait_flag_dev", *pipe, out.scalars(call.arguments["flag_id"]))
+
+
+@_special
+def _tsync(out: Operands, call: Call) -> None:
+    """Its events have become flags already."""
+    if call.arguments["pipe"] is not None:
+        out.call("pipe_barrier", f"PIPE_{call.arguments['pipe']}")
+
+
+@_special
+def _tprefetch_async(out: Operands, call: Call) -> None:
+    array = out.objects[call.arguments["src"].view.source]
+    out.line(f"// TPREFETCH_ASYNC of {array} is left out: it needs a PrefetchAsyncContext, which the host sets up.")
+
+
+@_special
+def _tquant(out: Operands, call: Call) -> None:
+    """Its further results, and its offset, are passed by address."""
+    if call.arguments.get("exp_zz") is not None:
+        if call.arguments["scale_alg"] != "OCP":
+            raise PtileError(
+                "operand", "tquant: PTO's C++ has no `scale_alg` beside `exp_zz`", "use tmov for the boxes"
+            )
+        regular(out, call, "quant_type! store_mode! scale_alg", **_addresses(out, call))
+    else:
+        regular(out, call, **_addresses(out, call))
+
+
+def _addresses(out: Operands, call: Call) -> dict[str, str]:
+    tiles = {name: call.arguments.get(name) for name in ("offset", "exp", "max", "scaling", "exp_zz")}
+    return {name: f"&{out.tile(tile).within(Binding.ATOM)}" for name, tile in tiles.items() if tile}
+
+
+@_special
+def _trandom(out: Operands, call: Call) -> None:
+    names = {}
+    for operand, kind in (("key", "TRandomKey"), ("counter", "TRandomCounter")):
+        names[operand] = out.names.fresh(operand)
+        words = ", ".join(out.scalars.element(word, u32) for word in call.arguments[operand])
+        out.line(f"{kind} {names[operand]} = {{{words}}};")
+    regular(out, call, **names)
