@@ -19,7 +19,7 @@ from ptile.ir.analysis import TileChoices, tiles_of, variables_in
 from ptile.ir.expr import Var
 from ptile.ir.irregular import Indexed
 from ptile.ir.program import Assign, Call, Program, TileDecl, walk
-from ptile.ir.steps import Issue, Read, Signal, Step
+from ptile.ir.steps import Issue, Read, Step
 from ptile.isa.table import TABLE
 from ptile.reference.core import CoreState
 
@@ -114,8 +114,7 @@ class Contents:
 
     def _is_output(self, touch: Touch, origin: Origin, spoiled: Mask) -> bool:
         """Reports undefined elements in global memory. A FIFO's slot is no output: its consumer may ignore padding."""
-        issue = touch.visit.site.stmt
-        if touch.memory.on_chip or (isinstance(issue, Issue) and any(isinstance(s, Signal) for s in issue.steps)):
+        if touch.memory.on_chip or touch.visit.site.is_push:
             touch.memory.followed = True
             return False
         self._report(origin, touch.visit, f"global memory ({touch.subject})", touch.label(), spoiled)

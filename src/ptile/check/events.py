@@ -14,9 +14,10 @@ from ptile.check.footprints import Footprint, Offsets, Pattern, rectangle, scatt
 from ptile.check.report import Label
 from ptile.ir.access import Access
 from ptile.ir.expr import Expr, Value, Var
+from ptile.ir.fifo import Fifo
 from ptile.ir.irregular import Indexed, Scatter
 from ptile.ir.program import Body, For, Program, Stmt, bodies
-from ptile.ir.steps import Issue, Map, Scratch, Step
+from ptile.ir.steps import Issue, Map, Scratch, Signal, Step
 from ptile.ir.tensor import ArrayParam
 from ptile.machine.enums import Phase
 from ptile.reference.core import CoreState
@@ -40,9 +41,16 @@ class Site:
         return " ".join([self.name, *map(str, chain)])
 
     @cached_property
+    def is_push(self) -> bool:
+        """Whether it announces its own writes to other cores, as a push into a FIFO does."""
+        return isinstance(self.stmt, Issue) and any(isinstance(step, Signal) for step in self.stmt.steps)
+
+    @cached_property
     def phase(self) -> str:
         """Its unit flag."""
         arguments = self.stmt.call.arguments if isinstance(self.stmt, Issue) else {}
+        if any(isinstance(operand, Fifo) and operand.unit_flag for operand in arguments.values()):
+            return Phase.Final
         return str(arguments.get("phase", Phase.Unspecified))
 
 
@@ -74,7 +82,8 @@ class Visit:
 class Touch:
     """One access of a visit. `origin` is where its tile's buffer, or its argument, starts in `memory`.
 
-    `slot` and `tick` are its place in the order of events, once its pipe has come to it.
+    `slot` and `tick` are its place in the order of events, once its pipe has come to it. `changes_nothing` is
+    set for a push into a FIFO whose slot already held the same bytes.
     """
 
     visit: Visit
@@ -85,6 +94,7 @@ class Touch:
     memory: Any
     origin: int
     footprint: Footprint
+    changes_nothing: bool = False
     slot: int = -1
     tick: int = 0
 

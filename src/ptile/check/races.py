@@ -110,8 +110,19 @@ class Races:
     def _report(self, record: Record, new: Touch, work: Work) -> None:
         first, second = (record.touch, new) if record.serial < work.serial else (new, record.touch)
         one_core = first.visit.core == second.visit.core
-        key = "race", one_core, first.visit.site.key, second.visit.site.key, first.subject
-        self.findings.add(key, lambda: _race(first, second, work.free_id), new.visit)
+        # On A2A3 both vector cores must push into an unsplit FIFO, and shipped kernels let them push the same item.
+        twins = first.visit.site is second.visit.site and first.visit.core.block == second.visit.core.block
+        harmless = twins and not one_core and second.changes_nothing
+        key = "race", one_core, harmless, first.visit.site.key, second.visit.site.key, first.subject
+
+        def describe() -> Finding:
+            finding = _race(first, second, work.free_id)
+            if harmless:
+                finding.severity = "warning"
+                finding.notes.append("both vector cores push the same bytes here, so the order did not matter")
+            return finding
+
+        self.findings.add(key, describe, new.visit)
 
     def _report_reversal(self, first: Touch, second: Touch) -> None:
         def describe() -> Finding:

@@ -138,12 +138,21 @@ class Watcher(Observer):
         picks = Picks(*picked(self.core, step)) if isinstance(step, Indexed) else None
         touches = self._touches(step, picks)
         self.contents.step(step, self.visit, touches, picks, computed)
-        if computed:
+        if touches and self.who.kind == "vector" and touches[-1].is_global and self.visit.site.is_push:
+            self._push(step, touches[-1], computed)
+        elif computed:
             self.core.execute(step)
         if touches:
             self.pipes.issue(issue.pipe, checker.races.run, Work(touches, next(checker.serials), self.flags.free_id))
             if len(self.pipes.scalar.pending) + len(self.pipes.queues[issue.pipe].pending) > MAX_QUEUED:
                 raise Stalled
+
+    def _push(self, step: Step, touch: Touch, computed: bool) -> None:
+        slot = self.core.place(touch.access)
+        before = slot.read().tobytes()
+        if computed:
+            self.core.execute(step)
+        touch.changes_nothing = touch.mode == "write" and slot.read().tobytes() == before
 
     def _touches(self, step: Step, picks: Picks | None) -> list[Touch]:
         operands = self.checker.operands.get(step)

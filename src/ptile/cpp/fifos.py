@@ -48,9 +48,10 @@ class Fifos:
         local = 2 if fifo.gm is None else fifo.local_slot_num
         unsplit = str(self._first_core_only(fifo)).lower()
         values = [fifo.flag_id, f"Direction::{direction}", fifo.slot_size, fifo.slot_num, local, unsplit]
+        values.append(str(fifo.unit_flag).lower())
         name = out.objects[fifo] = out.names.fresh("fifo")
         ring = "nullptr" if fifo.gm is None else out.pointer(fifo.gm.view).text
-        out.call(f"TPipe<{', '.join(without_defaults(values, [2, 'false']))}> {name}", ring, *addresses)
+        out.call(f"TPipe<{', '.join(without_defaults(values, [2, 'false', 'false']))}> {name}", ring, *addresses)
 
     def call(self, out: Operands, call: Call) -> Callable[[], str]:
         """Returns how to spell the result of `talloc` and `tpop`: where the slot lies in the ring, in bytes."""

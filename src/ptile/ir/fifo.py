@@ -20,7 +20,8 @@ class Fifo:
     It uses the cross-core flags `flag_id` and the next one, or the next three with both directions. On A2A3, and in
     the `_GM` directions, the rings lie one after the other in `gm`, which each block needs its own part of; a popped
     tile is then loaded into one of `local_slot_num` local slots. Otherwise a ring lies in its consumer's buffer.
-    `c2v_addr` and `v2c_addr` place the slots in Vec and Mat, at an address or in a tile; without them, ptile does.
+    `c2v_addr` and `v2c_addr` place the slots in Vec and Mat, at an address or in a tile; without them, ptile does. With `unit_flag`, an
+    accumulator is pushed with `phase="Final"`.
     """
 
     flag_id: int
@@ -28,6 +29,7 @@ class Fifo:
     slot_size: int
     slot_num: int
     local_slot_num: int
+    unit_flag: bool
     gm: GlobalTensor | None
     c2v: Tile | None  # the local slots of each direction, as one row of bytes
     v2c: Tile | None
@@ -43,10 +45,11 @@ class Fifo:
         local_slot_num: int = 2,
         c2v_addr: Value | Tile | None = None,
         v2c_addr: Value | Tile | None = None,
+        unit_flag: bool = False,
     ) -> None:
         target = current("pt.Fifo").target
         try:
-            self.direction = Direction.parse(direction)
+            self.direction, self.unit_flag = Direction.parse(direction), bool(unit_flag)
             sizes = {"flag_id": flag_id, "slot_size": slot_size, "slot_num": slot_num, "local_slot_num": local_slot_num}
             self.flag_id, self.slot_size, self.slot_num, local = (int(integer(v, k)) for k, v in sizes.items())
             needs_gm = target.name == "a2a3" or self.direction.endswith("_GM")

@@ -1,4 +1,7 @@
-"""TPUSH, TPOP, TALLOC and TFREE. The cube core's tile fills a slot; with a split, each vector core has half of it."""
+"""TPUSH, TPOP, TALLOC and TFREE. The cube core's tile fills a slot; with a split, each vector core has half of it.
+
+As on a device, an item is laid out, and split, by the valid sizes of the tiles at its two ends.
+"""
 
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -19,7 +22,7 @@ from ptile.machine.enums import Pipe, TileSplitAxis, TileType
 from ptile.machine.layouts import LAYOUTS, TileSpec
 from ptile.machine.targets import SECOND_VEC
 
-NO_SPLIT, UP_DOWN = TileSplitAxis.TILE_NO_SPLIT, TileSplitAxis.TILE_UP_DOWN
+NO_SPLIT = TileSplitAxis.TILE_NO_SPLIT
 
 
 class End(NamedTuple):
@@ -33,6 +36,15 @@ class End(NamedTuple):
     @property
     def on_cube(self) -> bool:
         return self.op.state.core == "cube"
+
+    @property
+    def by_rows(self) -> bool:
+        return "UP_DOWN" in self.split
+
+    @property
+    def odd(self) -> int:
+        """1 if the first vector core has one row or column more than the second."""
+        return int(self.split.endswith("_ODD"))
 
     @property
     def slots(self) -> Tile:
@@ -91,18 +103,16 @@ class End(NamedTuple):
         """In bytes, from the start of the FIFO's global memory."""
         return (item % self.fifo.slot_num + self.fifo.slot_num * self.second_ring) * self.fifo.slot_size
 
-    def local_slot(self, item: Value) -> Value:
-        return self.op.addr(self.slots) + item % self.fifo.local_slot_num * self.fifo.slot_size
+    def local_slot(self, item: Value, pitch: int | None = None) -> Value:
+        return self.op.addr(self.slots) + item % self.fifo.local_slot_num * (pitch or self.fifo.slot_size)
 
     def whole(self, rows: Value, cols: Value) -> tuple[Value, Value, Value, Value]:
         """For this core's rows and columns: those of the slot, and where this core's start in it."""
         if self.on_cube or self.split == NO_SPLIT:
             return rows, cols, 0, 0
-        return (
-            (2 * rows, cols, SUBBLOCK_IDX * rows, 0)
-            if self.split == UP_DOWN
-            else (rows, 2 * cols, 0, SUBBLOCK_IDX * cols)
-        )
+        own = rows if self.by_rows else cols
+        total, start = 2 * own + (2 * SUBBLOCK_IDX - 1 if self.odd else 0), SUBBLOCK_IDX * (own + self.odd)
+        return (total, cols, start, 0) if self.by_rows else (rows, total, 0, start)
 
     def check_room(self, size: Value) -> None:
         message = "an item of {} bytes does not fit a slot of {}"
@@ -114,7 +124,7 @@ class End(NamedTuple):
 
     def in_global(self, tile: Tile, item: Value) -> Access:
         """This core's part of a slot, which holds the item as a dense row-major matrix."""
-        dtype, (rows, cols, row, col) = tile.spec.dtype, self.whole(*tile.shape)
+        dtype, (rows, cols, row, col) = tile.spec.dtype, self.whole(*self.op.valid(tile))
         self.check_room(rows * cols * dtype.bits // 8)
         shape = self.own(self.op.region(tile)).shape
         view = _slot_view(self.fifo, self.ring_offset(item) + (row * cols + col) * dtype.bits // 8, dtype)
@@ -137,6 +147,9 @@ def _end(op: Op, fifo: Fifo, split: str, producing: bool, needs_gm: bool = False
         op.refuse("the {} core is at the other end of a {} FIFO", op.state.core, fifo.direction, fix='use "DIR_BOTH"')
     if needs_gm and fifo.gm is None:
         op.refuse("this FIFO does not lie in global memory", fix="push and pop tiles, or use a _GM direction")
+    if end.odd and (fifo.gm is None or (op.on_device and not end.to_vector)):
+        fix = "use an even split, and pad the item"
+        op.refuse("{} is only for vector cores that pop from global memory", split, fix=fix)
     return end
 
 
@@ -158,13 +171,14 @@ def _push_to_vector_cores(end: End, tile: Tile, item: Value) -> None:
     if end.split == NO_SPLIT:
         end.op.copy(_local(end, item, tile.spec, rows, cols, "ND").sized(*region.shape), region)
         return
-    by_rows = end.split == UP_DOWN
-    if (rows if by_rows else cols) % 2 or (end.op.on_device and not by_rows and cols % 32):
-        end.op.refuse("{} ({}x{}) cannot be split {}", tile, rows, cols, end.split, fix="use even rows, or 32n columns")
-    half = (rows // 2, cols) if by_rows else (rows, cols // 2)
-    first = _local(end, item, tile.spec, *half, "ND")
+    (height, width), unit = region.shape, 32 if end.op.on_device and not end.by_rows else 2
+    even = (height if end.by_rows else width) % unit == 0
+    message, fix = "{} ({}x{} valid) cannot be split {}", f"make that side a multiple of {unit}"
+    end.op.require(even, "operand", message, tile, height, width, end.split, fix=fix)
+    room, half = ((r // 2, c) if end.by_rows else (r, c // 2) for r, c in (tile.shape, region.shape))
+    first = _local(end, item, tile.spec, *room, "ND").sized(*half)
     end.op.copy(first, region.sized(*half))
-    end.op.copy(replace(first, space=SECOND_VEC), region.window(rows - half[0], cols - half[1], *half))
+    end.op.copy(replace(first, space=SECOND_VEC), region.window(height - half[0], width - half[1], *half))
 
 
 @overloaded(pipe=None)
@@ -184,7 +198,7 @@ def tpush(op: Op, fifo: Fifo, tile: Tile, *, split: TileSplitAxis | str = "TILE_
     elif end.on_cube:
         _push_to_vector_cores(end, tile, item)
     else:
-        rows, cols, row, col = end.whole(*tile.shape)
+        (rows, cols), (row, col) = end.whole(*tile.shape)[:2], end.whole(*op.valid(tile))[2:]
         op.copy(_local(end, item, tile.spec, rows, cols, "NZ").window(row, col, *region.shape), region)
     end.signal(end.ready, op.pipe)
 
@@ -232,7 +246,8 @@ def tpop(op: Op, fifo: Fifo, tile: Tile, *, split: TileSplitAxis | str = "TILE_N
     item = end.item("pop")
     end.check_room(tile.nbytes)
     end.wait(end.ready, op.pipe)
-    op.state.set(tile, "addr", addr := end.local_slot(item))
+    packed = fifo.gm is not None and op.target.name == "a5"  # A5 spaces the copies by the size of the tile
+    op.state.set(tile, "addr", addr := end.local_slot(item, tile.nbytes if packed else None))
     if fifo.gm is not None:
         op.write(end.own(tile_access(tile, addr, op.valid(tile))), load(end.in_global(tile, item)))
         end.give_credit(item, op.pipe)

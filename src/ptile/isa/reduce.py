@@ -1,6 +1,8 @@
 """Reductions along rows and columns, and the broadcasts that undo them."""
 
-from ptile.ir.expr import select
+from functools import partial
+
+from ptile.ir.expr import Value, all_of, any_of, maximum as larger, same, select
 from ptile.ir.lanes import Lane, maximum, minimum
 from ptile.ir.steps import Fold
 from ptile.ir.tile import Tile
@@ -8,19 +10,38 @@ from ptile.isa.families import column_broadcast, column_reduction, per_column, p
 from ptile.isa.formulas import divide, real
 from ptile.isa.op import Op
 from ptile.isa.table import declared_in, instruction, on
-from ptile.machine.dtypes import ARITHMETIC, BYTES, EVERY, FP4, LONGS, STANDARD, WIDE, F, bf16, u16, u32
+from ptile.machine.dtypes import ARITHMETIC, BYTES, EVERY, FP4, LONGS, STANDARD, WIDE, F, bf16, f32, u16, u32
 from ptile.machine.enums import Pipe
 from ptile.machine.targets import BLOCK, REPEAT
 
 BROADCAST = on(ARITHMETIC, STANDARD)
+_PACKED_SHAPES = ((64, 128), (32, 256), (16, 512), (8, 1024))  # A2A3 folds these, in f32, into an eighth of their size
 
 
-def _row_scratch(op: Op, dst: Tile, src: Tile, tmp: Tile | None) -> None:
-    """A2A3 folds a float row that is longer than one repeat through `tmp`. The size is a lower bound, inferred."""
-    if op.on_a2a3:
-        (rows, cols), dtype = op.valid(src), src.spec.dtype
-        long_rows = dtype.is_float and cols * dtype.bits > REPEAT * 8
-        op.scratch(tmp, select(long_rows, rows * BLOCK, 0 if dtype.is_float else BLOCK), src)
+def _scratch_rows(op: Op, src: Tile, tmp: Tile, rows: Value, width: Value) -> None:
+    """The device uses `width` bytes in each of the first `rows` rows of `tmp`."""
+    pitch = tmp.spec.cols * tmp.spec.dtype.bits // 8
+    op.scratch(tmp, select(all_of(rows > 0, width > 0), (rows - 1) * larger(pitch, width) + width, 0), src)
+    message = "the scratch tile {} has rows of {} bytes, and {} needs {}"
+    fits = any_of(rows <= 1, width <= pitch)
+    op.require(fits, "operand", message, tmp, pitch, op.target, width, fix="give it the shape of the source")
+
+
+def _row_scratch(op: Op, dst: Tile, src: Tile, tmp: Tile | None, pairwise: bool = False) -> None:
+    """A2A3 folds integers through one block of `tmp`. A float row longer than a repeat goes through a row of `tmp`:
+    through one repeat of it, or `pairwise` through one for every two whole repeats of the source.
+    """
+    if not op.on_a2a3 or tmp is None:
+        return
+    (rows, cols), dtype = op.valid(src), src.spec.dtype
+    if not dtype.is_float:
+        op.scratch(tmp, BLOCK, src)
+    elif dtype is f32 and dst.spec.layout == "DN" and src.shape in _PACKED_SHAPES and same((rows, cols), src.shape):
+        op.scratch(tmp, src.nbytes // 8, src)
+    else:
+        length = cols * (dtype.bits // 8)
+        repeats = larger(length // REPEAT // 2, 1) if pairwise else 1
+        _scratch_rows(op, src, tmp, rows, select(length > REPEAT, repeats * REPEAT, 0))
 
 
 def _block_scratch(op: Op, dst: Tile, src: Tile, tmp: Tile | None) -> None:
@@ -29,12 +50,12 @@ def _block_scratch(op: Op, dst: Tile, src: Tile, tmp: Tile | None) -> None:
 
 
 def _tree_scratch(op: Op, dst: Tile, src: Tile, tmp: Tile | None) -> None:
-    if op.on_device:
+    if op.on_device and tmp is not None:
         rows, cols = op.valid(src)
-        op.scratch(tmp, rows // 2 * cols * src.spec.dtype.bits // 8, src)
+        _scratch_rows(op, src, tmp, rows // 2, cols * (src.spec.dtype.bits // 8))
 
 
-@row_reduction(on(ARITHMETIC, ARITHMETIC | LONGS), _row_scratch)
+@row_reduction(on(ARITHMETIC, ARITHMETIC | LONGS), partial(_row_scratch, pairwise=True))
 def trowsum() -> Fold:
     """The sum of each valid row of `src`. Floats are summed in f32, and not from left to right."""
     return "sum"
