@@ -149,6 +149,8 @@ class TileSplitAxis(Choice):
     TILE_NO_SPLIT = auto()
     TILE_UP_DOWN = auto()
     TILE_LEFT_RIGHT = auto()
+    TILE_UP_DOWN_ODD = auto()
+    TILE_LEFT_RIGHT_ODD = auto()
 
 
 class FillPadMode(Choice):
