@@ -9,7 +9,8 @@ from ptile.native.routine import CACHE_LINE, Grid, Routine
 from ptile.native.text import Int, vector_type
 from ptile.native.tuning.steps import is_dense
 
-_SHORT_FORMULA = 16  # nodes; a longer one is not repeated for a second, narrower vector
+_SHORT_FORMULA = 80  # nodes; a longer one is not repeated for a second, narrower vector
+_LONG_CHAIN = 6  # of multiply-adds, as in a polynomial: it takes more vectors at once to hide their latency
 _GATHERED = 8  # the widest vector that is put together from single elements
 _STREAMED_LINES = 16  # a shorter row is streamed only if it is whole cache lines, as a part of a line costs dearly
 
@@ -55,10 +56,11 @@ class MapWriter:
             self.rows = code.select(joined, 1, self.rows)
 
     def _width(self) -> int:
-        """Two registers of the widest type, unless rows or fractals are shorter."""
+        """Some registers of the widest type, unless rows or fractals are shorter."""
         varying = [node for node in self.formula.nodes if node not in self.code.uniform and node.op != "const"]
         widest = max(node.dtype.bits for node in (self.formula, *varying))
-        width = min(64, 2 * self.code.cpu.vector_bytes * 8 // max(widest, 8))
+        registers = 4 if sum(node.op == "fma" for node in varying) >= _LONG_CHAIN else 2
+        width = min(64, registers * self.code.cpu.vector_bytes * 8 // max(widest, 8))
         if isinstance(self.cols, int):
             width = min(width, 1 << max(self.cols, 1).bit_length() - 1)
         return min([width, *(grid.cols.longest_run() for grid in self.grids if grid.dense)])
@@ -122,10 +124,13 @@ class MapWriter:
                 whole = code.compare("eq", code.add(skew, code.divmod(cols, line)[1]), 0)
                 pays = code.op(f"or i1 {whole}, {code.compare('sge', cols, _STREAMED_LINES * line)}")
                 streams, last = code.all([wanted, pays, code.compare("eq", odd, 0)]), code.sub(cols, line)
-                limit = code.select(streams, code.add(last, 1), 0)
+                # A line that gets both kinds of store is very slow, so those that the two ends overlap are not streamed.
+                first, ragged = code.select(code.compare("eq", skew, 0), 0, line), code.divmod(code.add(before, cols), line)[1]
+                count = code.sub(code.select(code.compare("eq", ragged, 0), code.add(last, 1), code.sub(last, line)), first)
+                count = code.select(streams, count, 0)
                 with code.loop(code.select(streams, code.sub(0, before), 0), cols, line) as loop:
                     col = code.minimum(code.select(code.compare("slt", loop.index, 0), 0, loop.index), last)
-                    stream(row.index, col, code.compare("ult", loop.index, limit))
+                    stream(row.index, col, code.compare("ult", code.sub(loop.index, first), count))
 
         def short_rows() -> None:
             self.width = min(self.width, _GATHERED)

@@ -11,7 +11,7 @@ _EXP = (1.9875691500e-4, 1.3981999507e-3, 8.3334519073e-3, 4.1665795894e-2, 1.66
 _LOG = (7.0376836292e-2, -1.1514610310e-1, 1.1676998740e-1, -1.2420140846e-1, 1.4249322787e-1, -1.6668057665e-1,
         2.0000714765e-1, -2.4999993993e-1, 3.3333331174e-1)  # fmt: skip
 _LN2_HIGH, _LN2_LOW = 0.693359375, -2.12194440e-4
-_ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in the low bits
+_ROUNDER = 1.5 * 2**23 + 2 * 127  # adding it leaves the nearest integer in the low bits, with two exponents' biases
 
 
 def fma(a: Lane, b: Lane | float, c: Lane | float) -> Lane:
@@ -31,11 +31,11 @@ def _exp(x: Lane) -> Lane:
     shifted = fma(x, 1 / math.log(2), _ROUNDER)
     whole = shifted - _ROUNDER
     rest = fma(whole, -_LN2_LOW, fma(whole, -_LN2_HIGH, x))
-    power = fma(_polynomial(rest, _EXP), rest * rest, rest) + 1
-    exponent = shifted.bitcast(i32) - 0x4B400000
-    half = exponent >> 1  # scaling in two steps gets subnormal and infinite results right
-    scaled = (power.bitcast(i32) + (half << 23)).bitcast(f32) * (exponent - half + 127 << 23).bitcast(f32)
-    return where(vanishes, 0, where(x.ne(x), x, scaled))
+    excess = fma(_polynomial(rest, _EXP), rest * rest, rest)
+    exponents = shifted.bitcast(u32)  # scaling in two steps gets subnormal and infinite results right
+    first = exponents >> 1 << 23
+    scale, again = first.bitcast(f32), ((exponents << 23) - first).bitcast(f32)
+    return where(vanishes, 0, fma(excess, scale, scale) * again)
 
 
 def _log(x: Lane) -> Lane:
