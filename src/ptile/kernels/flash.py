@@ -25,9 +25,9 @@ class _OneCore:
         self.rows = shape[0]
         self.weights = cube_tile(pt.f32, shape[:2], "Left")
 
-    def own_rows(self, height: Any) -> tuple[Any, Any]:
-        """The first of the queries that this vector core has, and their number."""
-        return 0, height
+    def divide(self, queries: Any) -> tuple[Any, Any, Any]:
+        """The rows of the cube's tiles, the first of them that this vector core has, and how many it has."""
+        return queries, 0, queries
 
     def to_vector(self, tile: pt.Tile, acc: pt.Tile) -> None:
         pt.tmov(tile, acc)
@@ -52,9 +52,10 @@ class _ThreeCores:
         self.narrow = None if dtype == pt.f32 else pt.Tile(dtype, (self.rows, keys))
         self.staged, self.weights = pt.Tile(dtype, shape[:2], loc="Mat"), cube_tile(dtype, shape[:2], "Left")
 
-    def own_rows(self, height: Any) -> tuple[Any, Any]:
-        first = pt.subblock_idx() * self.rows
-        return first, max(min(height - first, self.rows), 0)
+    def divide(self, queries: Any) -> tuple[Any, Any, Any]:
+        """A FIFO splits its item in equal halves, so an odd number of queries gains a row that is never stored."""
+        half = ceil_div(queries, 2)
+        return 2 * half, pt.subblock_idx() * half, half
 
     def to_vector(self, tile: pt.Tile, acc: pt.Tile) -> None:
         with pt.cube():
@@ -126,7 +127,9 @@ class _Softmax:
         pt.trowexpandmul(self.sums, self.sums, self.decay.column)
         pt.tadd(self.sums, self.sums, self.update)
 
-    def finish(self) -> pt.Tile:
+    def finish(self, rows: Any) -> pt.Tile:
+        pt.set_valid(self.sums, rows, self.sums.valid[1])
+        self.total.resize(rows)
         pt.trowexpanddiv(self.sums, self.sums, self.total.column)
         return self.sums
 
@@ -159,21 +162,21 @@ def attend(
     for item in range(pt.block_idx(), count(grid), pt.block_num()):
         *batch, which, band = unravel(item, grid)
         top = band * rows
-        height = 1 if rows == 1 else min(rows, tokens - top)
-        first, own = cores.own_rows(height)
+        asking = 1 if rows == 1 else min(rows, tokens - top)
+        height, first, own = cores.divide(asking)
         shared = which // (heads // k.shape[-3 if pages is None else -2])
         length = k.shape[-2] if pages is None else lengths[batch[0]]
         position = length - tokens + top  # of the first query, among the keys
-        end = position + height if causal else length
+        end = position + asking if causal else length
         with cores.cube():
-            queries.load(q[*batch, which, top : top + height])
+            queries.load(q[*batch, which, top : top + asking], height)
         with cores.vector():
             softmax.begin(own, v.shape[-1])
 
         start = 0
         while start < end:
             # The keys that only some queries see get tiles of their own, since hiding scores is extra work.
-            width = min(keys, (position if causal and height > 1 and start < position else end) - start)
+            width = min(keys, (position if causal and asking > 1 and start < position else end) - start)
             if pages is None:
                 where: tuple[Any, ...] = (*batch, shared, slice(start, start + width))
             else:
@@ -205,8 +208,9 @@ def attend(
             start += width
 
         with cores.vector():
-            if own > 0:
-                writer.store(out[*batch, which, top + first : top + first + own], softmax.finish())
+            real = min(own, asking - first)
+            if real > 0:
+                writer.store(out[*batch, which, top + first : top + first + real], softmax.finish(real))
 
 
 def _tile_shape(tokens: int, head: int, itemsize: int, target: str) -> tuple[int, int, int]:

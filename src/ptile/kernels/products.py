@@ -33,9 +33,10 @@ class Factor:
             layout = {"blayout": "RowMajor", "slayout": "NoneBox"}
         self.staged, self.tile = pt.Tile(dtype, shape, loc="Mat", **layout), cube_tile(dtype, shape, loc)
 
-    def load(self, view: Any) -> None:
+    def load(self, view: Any, rows: Any = None) -> None:
+        """The cube may be given more `rows` than the view has. The others hold what was there before."""
         pt.set_valid(self.staged, *view.shape)
-        pt.set_valid(self.tile, *view.shape)
+        pt.set_valid(self.tile, view.shape[0] if rows is None else rows, view.shape[1])
         pt.tload(self.staged, view)
         pt.tmov(self.tile, self.staged)
 
