@@ -34,13 +34,19 @@ def check_engine(name: object) -> None:
 
 
 class Compiled:
-    """`program` has every address and flag filled in, and `lowered` is its expansion for each kind of core."""
+    """`program` has every address filled in, and `lowered` is its expansion for each kind of core."""
 
     def __init__(self, program: Program, lowered: tuple[Program, ...] = ()) -> None:
         self.program, self.lowered = program, lowered or passes.lower(program)
         written = written_arrays(tuple(stmt for part in self.lowered for stmt in part.body))
         arrays = [(k, param) for k, param in enumerate(program.params) if isinstance(param, ArrayParam)]
         self.outputs = [(k, param, written[param]) for k, param in arrays if param in written]
+
+    @cached_property
+    def synced(self) -> "Compiled":
+        """This with every flag, as a device would run it. Running needs none, so they are added only on demand."""
+        program = passes.synchronize(self.program)
+        return self if program is self.program else Compiled(program)
 
     @cached_property
     def native(self) -> Engine:

@@ -8,7 +8,7 @@ from ptile.ir.expr import Expr, Op, Value, Var
 from ptile.ir.program import Call, Declare, If, Program, Stmt, transform, walk
 from ptile.ir.tensor import ArrayParam, View
 from ptile.isa.table import TABLE
-from ptile.passes import complete, lower
+from ptile.passes import complete, lower, synchronize
 from ptile.passes.prune import prune
 from ptile.passes.scratch import settle_scratch
 from ptile.passes.substitute import substitute
@@ -34,6 +34,7 @@ def export(program: Program) -> Export:
     program = settle_scratch(program, static_valid_sizes(program))
     if any(isinstance(stmt, Declare) and stmt.addr is None for stmt in walk(program.body)):
         program = complete(program)
+    program = synchronize(program)
     written = written_arrays(tuple(stmt for part in lower(program) for stmt in part.body))
     read = {var for stmt in walk(_without_checks(program, None).body) for var in variables_in(stmt)}
     program = _without_checks(program, read)

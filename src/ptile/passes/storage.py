@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from ptile.ir.analysis import TileChoices, tiles_of
-from ptile.ir.expr import Value
+from ptile.ir.expr import Value, Var
 from ptile.ir.program import Body, Call, Declare, If, Program, Section, TileDecl, bodies
 from ptile.ir.tile import Tile
 from ptile.isa.table import TABLE
@@ -110,7 +110,7 @@ class Storages:
                 if not sources and "addr" in call.arguments:
                     self._pin(number, call.arguments["addr"])
                 elif not sources:  # its address follows that of a tile in another buffer
-                    self.unknown.add(tile.loc)
+                    self._pin(number, Var("anywhere"))
         return [tile.which for tile in moved]
 
     def _pin(self, number: int, addr: Value) -> None:
