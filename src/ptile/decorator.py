@@ -17,12 +17,14 @@ from ptile.frontend.source import source_of
 from ptile.ir.arrays import host_array
 from ptile.ir.context import active
 from ptile.ir.expr import Var, constant, is_number, lift
-from ptile.ir.program import SyncMode
+from ptile.ir.program import Program, SyncMode
 from ptile.ir.scalars import fit
-from ptile.ir.tensor import MAX_RANK, ArrayParam
+from ptile.ir.tensor import MAX_RANK, ArrayParam, GlobalTensor, View
 from ptile.launcher import Kernel, parse_sync
 from ptile.machine import targets
 from ptile.machine.targets import Target
+from ptile.reference.observer import Observe
+from ptile.runtime.launch import Launch
 
 Const: TypeAlias = Annotated[Any, "compile-time"]
 """Marks a kernel's parameter as a compile-time value. Each new value compiles the kernel again."""
@@ -107,8 +109,8 @@ class PythonKernel(Kernel):
             )
         return parameters, [*bound.args, *bound.kwargs.values()], len(bound.args)
 
-    def _version(self, args: Sequence[Any], kwargs: Mapping[str, Any], target: Target) -> tuple[Compiled, list[Any]]:
-        parameters, values, positional = self._bind(args, kwargs)
+    def _classify(self, parameters: list[tuple[str, bool]], values: list[Any]) -> tuple[list[Any], list[Any]]:
+        """What each value contributes to the choice of a version, and the arguments of the launch."""
         forms, arguments = [], []
         for (name, const), value in zip(parameters, values):
             try:
@@ -118,27 +120,49 @@ class PythonKernel(Kernel):
             forms.append(form)
             if argument is not None:
                 arguments.append(argument)
+        return forms, arguments
+
+    def _version(self, args: Sequence[Any], kwargs: Mapping[str, Any], target: Target) -> tuple[Compiled, list[Any]]:
+        parameters, values, positional = self._bind(args, kwargs)
+        forms, arguments = self._classify(parameters, values)
         key = target, *forms
         version = self._versions.get(key)
         if version is None or not version[0].is_current():
             if len(self._versions) >= _MAX_VERSIONS:
                 self._versions.pop(next(iter(self._versions)), None)
-            traced = self._trace(parameters, values, forms, positional, target)
+            params, call = _caller(parameters, values, forms, positional)
+            traced = trace(self.__wrapped_kernel__, self._source, target, self._sync, params, call)
             version = self._versions[key] = traced, Compiled(passes.complete(traced.program))
         return version[1], arguments
 
-    def _trace(
-        self, parameters: list[tuple[str, bool]], values: list[Any], forms: list[Any], positional: int, target: Target
-    ) -> Traced:
-        params: list[ArrayParam | Var] = []
-        seen = list(values)
-        for position, ((name, const), form) in enumerate(zip(parameters, forms)):
-            if not const and form is not None:
-                params.append(param := ArrayParam(name, *form) if isinstance(form, tuple) else Var(name, form))
-                seen[position] = param.tensor() if isinstance(param, ArrayParam) else param
-        keywords = {name: value for (name, _), value in zip(parameters[positional:], seen[positional:])}
-        function = self.__wrapped_kernel__
-        return trace(function, self._source, target, self._sync, params, lambda f: f(*seen[:positional], **keywords))
+    def _step(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any], target: Target, blocks: int, block: int, observe: Observe
+    ) -> None:
+        from ptile.debug.stepping import step_through
+
+        parameters, values, positional = self._bind(args, kwargs)
+        forms, arguments = self._classify(parameters, values)
+        params, call = _caller(parameters, values, forms, positional, arguments)
+        launch = Launch(Program(self._name, target, self._sync, tuple(params), (), (), None), arguments, blocks)
+        step_through(self.__wrapped_kernel__, self._source, call, launch, block, observe)
+
+
+def _caller(
+    parameters: list[tuple[str, bool]], values: list[Any], forms: list[Any], positional: int, known: Sequence[Any] = ()
+) -> tuple[list[ArrayParam | Var], Callable[[FunctionType], Any]]:
+    """The program's parameters, and how to call its function with them. With `known` arguments, none is symbolic."""
+    params: list[ArrayParam | Var] = []
+    seen = list(values)
+    for position, ((name, const), form) in enumerate(zip(parameters, forms)):
+        if const or form is None:
+            continue
+        params.append(param := ArrayParam(name, *form) if isinstance(form, tuple) else Var(name, form))
+        actual: Any = known[len(params) - 1] if known else param
+        if isinstance(param, ArrayParam):
+            actual = GlobalTensor.of(View(param, param.dtype, 0, actual.shape, actual.strides))
+        seen[position] = actual
+    keywords = {name: value for (name, _), value in zip(parameters[positional:], seen[positional:])}
+    return params, lambda function: function(*seen[:positional], **keywords)
 
 
 @overload

@@ -4,7 +4,7 @@ import os
 import secrets
 from pathlib import Path
 
-from ptile.errors import PtileError
+from ptile.errors import PtileError, call_site
 
 
 def write_whole(path: Path, data: bytes) -> None:
@@ -18,4 +18,4 @@ def write_whole(path: Path, data: bytes) -> None:
             partial.unlink(missing_ok=True)
     except OSError as error:
         fix = "choose a file in a folder that exists and is writable"
-        raise PtileError("operand", f"{path} cannot be written: {error.strerror}", fix) from None
+        raise PtileError("operand", f"{path} cannot be written: {error.strerror}", fix, call_site()) from None

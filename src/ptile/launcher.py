@@ -3,7 +3,7 @@
 import importlib
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ptile.check import Report
 from ptile.compiled import Compiled, check_count
@@ -12,7 +12,14 @@ from ptile.ir.program import SyncMode
 from ptile.machine import targets
 from ptile.machine.targets import Target
 from ptile.passes.export import export
+from ptile.reference.core import CoreState
+from ptile.reference.interpreter import Interpreter
+from ptile.reference.observer import Observe, Observer
 from ptile.runtime.launch import Launch
+
+if TYPE_CHECKING:
+    from ptile.debug.writers import Write
+    from ptile.profile.result import Profile
 
 _WRITERS = {"cpp": "ptile.cpp"}  # each format's module, which has `write(export)`
 
@@ -54,17 +61,84 @@ class Kernel(ABC):
         engine: str = "native",
         threads: int | None = None,
         target: str | None = None,
+        debug: bool = False,
+        debug_block: int = 0,
+        stop_on_nan: bool = False,
         **kwargs: Any,
     ) -> None:
         """Runs `blocks` blocks, on `threads` threads (by default every core). Outputs are written in place.
 
-        `engine="reference"` is the NumPy interpreter.
+        `engine="reference"` is the NumPy interpreter. With it, `debug=True` runs the kernel's own Python, so that
+        `print(tile)` and `breakpoint()` work in block `debug_block`; and `stop_on_nan=True` raises at the first
+        instruction that makes a NaN or an infinity.
         """
         try:
             if threads is not None:
                 check_count("threads", threads)
+            if not (debug or stop_on_nan):
+                compiled, launch = self._launch(args, kwargs, blocks, target)
+                compiled.run(launch, engine, threads)
+            elif engine == "reference":
+                self._debug(args, kwargs, blocks, target, debug_block if debug else None, stop_on_nan)
+            else:
+                raise PtileError("operand", "debugging needs the reference engine", 'add engine="reference"')
+        except PtileError as error:
+            raise error.at(call_site()) from error.__cause__
+
+    def _debug(
+        self,
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+        blocks: int,
+        target: str | None,
+        block: int | None,
+        stop_on_nan: bool,
+    ) -> None:
+        from ptile.debug.nonfinite import NonFinite
+
+        def observe(_: object, core: CoreState) -> Observer:
+            return NonFinite(core) if stop_on_nan else Observer(core)
+
+        if block is None:
             compiled, launch = self._launch(args, kwargs, blocks, target)
-            compiled.run(launch, engine, threads)
+            compiled.check_outputs(launch)
+            Interpreter(compiled.lowered).scheduler(launch, observe).run()
+            return
+        check_count("blocks", blocks)
+        if block not in range(blocks):
+            raise PtileError("operand", f"debug_block={block!r} is not one of the blocks", f"use 0 to {blocks - 1}")
+        self._step(args, kwargs, self._target if target is None else targets.parse(target), blocks, block, observe)
+
+    def _step(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any], target: Target, blocks: int, block: int, observe: Observe
+    ) -> None:
+        raise PtileError("operand", f"`{self._name}` has no Python to step through", "use stop_on_nan=True, or tprint")
+
+    def last_writer(
+        self, *args: Any, output: Any, index: Any, blocks: int = 1, target: str | None = None, **kwargs: Any
+    ) -> "Write | None":
+        """Runs the kernel on the reference engine, and says which instruction last wrote `output[index]`, if any did.
+
+        `output` is one of the arguments.
+        """
+        from ptile.debug.writers import last_writer
+
+        try:
+            compiled, launch = self._launch(args, kwargs, blocks, target)
+            compiled.check_outputs(launch)
+            return last_writer(compiled.lowered, launch, output, index)
+        except PtileError as error:
+            raise error.at(call_site()) from error.__cause__
+
+    def profile(self, *args: Any, blocks: int = 1, target: str | None = None, **kwargs: Any) -> "Profile":
+        """Estimates how the launch would run on a device. As with `check(values=False)`, outputs are not computed."""
+        from ptile.profile.recorder import Recording
+        from ptile.profile.result import Profile
+
+        try:
+            compiled, launch = self._launch(args, kwargs, blocks, target)
+            compiled.check_outputs(launch)
+            return Profile(Recording(compiled.lowered, launch))
         except PtileError as error:
             raise error.at(call_site()) from error.__cause__
 

@@ -5,7 +5,7 @@ import copy
 import inspect
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from types import CellType, CodeType, FunctionType
 from typing import NamedTuple
@@ -17,6 +17,9 @@ from ptile.frontend.rewrite import rewrite
 _STANDARD_LIBRARY = (os.path.dirname(inspect.__file__), "<frozen")
 _LEFT_ALONE = ("numpy", "torch", "ml_dtypes")
 _LIBRARIES = ("ptile.tileop", "ptile.kernels")  # written in the public API, as users' code is
+
+
+Function = ast.FunctionDef | ast.Lambda
 
 
 class Rewritten(NamedTuple):
@@ -36,8 +39,8 @@ def wants_rewriting(function: FunctionType) -> bool:
 
 
 @lru_cache(maxsize=32)
-def _functions(source: str) -> dict[tuple[str, int], list[ast.FunctionDef | ast.Lambda]]:
-    found: dict[tuple[str, int], list[ast.FunctionDef | ast.Lambda]] = {}
+def _functions(source: str) -> dict[tuple[str, int], list[Function]]:
+    found: dict[tuple[str, int], list[Function]] = {}
     for node in ast.walk(ast.parse(source)):
         if isinstance(node, ast.FunctionDef):
             first = node.decorator_list[0] if node.decorator_list else node
@@ -62,6 +65,11 @@ def _nested(code: CodeType) -> Iterator[CodeType]:
             yield from _nested(constant)
 
 
+def names_in(code: CodeType) -> set[str]:
+    """The globals and attributes that a function mentions."""
+    return {name for part in _nested(code) for name in part.co_names}
+
+
 def _with_inner_lambdas_marked(code: CodeType) -> CodeType:
     """So that a chain of calls leaves them out, like the other functions that rewriting adds."""
     constants = [_with_inner_lambdas_marked(c) if isinstance(c, CodeType) else c for c in code.co_consts]
@@ -71,7 +79,7 @@ def _with_inner_lambdas_marked(code: CodeType) -> CodeType:
 
 
 @lru_cache(maxsize=1024)
-def rewritten(code: CodeType, file: str, source: str) -> Rewritten | None:
+def rewritten(code: CodeType, file: str, source: str, change: Callable[[Function], None] = rewrite) -> Rewritten | None:
     """None if the source does not hold exactly one such function. `file` is in the key, as code objects ignore it."""
     try:
         matches = _functions(source).get((code.co_name, code.co_firstlineno), [])
@@ -85,7 +93,7 @@ def rewritten(code: CodeType, file: str, source: str) -> Rewritten | None:
     for argument in ast.walk(node.args):
         if isinstance(argument, ast.arg):
             argument.annotation = None
-    rewrite(node)
+    change(node)
     if isinstance(node, ast.FunctionDef):
         node.name, node.decorator_list, node.returns = "_ptile_twin", [], None
     inner = node if isinstance(node, ast.stmt) else ast.copy_location(ast.Expr(node), node)
@@ -93,7 +101,7 @@ def rewritten(code: CodeType, file: str, source: str) -> Rewritten | None:
     module = compile(ast.Module(outer, []), file, "exec", dont_inherit=True)
     twin = next(part for part in _nested(module) if part.co_name in ("_ptile_twin", "<lambda>"))
     twin = _with_inner_lambdas_marked(twin)
-    read = {name for part in _nested(twin) for name in part.co_names} & mentioned
+    read = names_in(twin) & mentioned
     return Rewritten(twin.replace(co_name=code.co_name, co_qualname=code.co_qualname), frozenset(read))
 
 

@@ -15,6 +15,7 @@ from ptile.machine.targets import Target
 if TYPE_CHECKING:
     from ptile.ir.expr import Expr, Kind, Value, Var
     from ptile.ir.program import CoreKind
+    from ptile.ir.tile import Tile
 
 
 class Context(ABC):
@@ -40,6 +41,10 @@ class Context(ABC):
     @abstractmethod
     def section(self, kind: CoreKind) -> AbstractContextManager[None]:
         """Code for one kind of core."""
+
+    def contents(self, tile: Tile) -> Any:
+        """The values of a tile's valid region, where it has any yet."""
+        return None
 
     @contextmanager
     def scope(self) -> Iterator[None]:

@@ -119,6 +119,10 @@ class Tile:
     def __repr__(self) -> str:
         return f"Tile({self.spec})"
 
+    def __str__(self) -> str:
+        values = self._context.contents(self) if self._context else None
+        return repr(self) if values is None else f"{self!r}, valid {values.shape[0]}x{values.shape[1]}\n{values}"
+
 
 def element(value: object) -> Value:
     if not is_number(value):

@@ -3,11 +3,13 @@
 from ptile.ir.expr import Number, same
 from ptile.ir.lanes import Lane, maximum, minimum, scalar as run_time, where
 from ptile.ir.tile import Tile
+from ptile.isa import costs
+from ptile.isa.costs import Cost
 from ptile.isa.families import binary, unary, with_scalar
 from ptile.isa.formats import rounded, widen
 from ptile.isa.formulas import divide, real, relu, shift
 from ptile.isa.op import Op
-from ptile.isa.table import declared_in, instruction, on, overloaded
+from ptile.isa.table import costing, declared_in, instruction, on, overloaded
 from ptile.machine.dtypes import ARITHMETIC, BYTES, EVERY, FP4, INTS, LONGS, STANDARD, WIDE, F, bf16, i8, i32, u16, u32
 from ptile.machine.enums import Pipe, Precision, TileType
 
@@ -31,48 +33,56 @@ def _xor_rules(op: Op, dst: Tile, *others: Tile | None) -> None:
         op.scratch(tmp, op.region(dst).end() - op.addr(dst), dst, *filter(None, sources))
 
 
+@costing(costs.ADD)
 @binary(COMMON)
 def tadd(a: Lane, b: Lane) -> Lane:
     """`src0 + src1`. Integers wrap."""
     return a + b
 
 
+@costing(costs.ADD)
 @binary(COMMON)
 def tsub(a: Lane, b: Lane) -> Lane:
     """`src0 - src1`."""
     return a - b
 
 
+@costing(costs.MULTIPLY)
 @binary(PRODUCTS)
 def tmul(a: Lane, b: Lane) -> Lane:
     """`src0 * src1`."""
     return a * b
 
 
+@costing(costs.DIVIDE)
 @binary(on(F, DIVISIBLE))
 def tdiv(a: Lane, b: Lane) -> Lane:
     """`src0 / src1`. Integers truncate, and give 0 for a divisor of 0."""
     return divide(a, b)
 
 
+@costing(costs.ADD)
 @binary(COMMON)
 def tmax(a: Lane, b: Lane) -> Lane:
     """The larger of `src0` and `src1`, or NaN if either is."""
     return maximum(a, b)
 
 
+@costing(costs.ADD)
 @binary(COMMON)
 def tmin(a: Lane, b: Lane) -> Lane:
     """The smaller of `src0` and `src1`, or NaN if either is."""
     return minimum(a, b)
 
 
+@costing(costs.LOGIC)
 @binary(BITWISE)
 def tand(a: Lane, b: Lane) -> Lane:
     """`src0 & src1`."""
     return a & b
 
 
+@costing(costs.LOGIC)
 @binary(BITWISE)
 def tor(a: Lane, b: Lane) -> Lane:
     """`src0 | src1`."""
@@ -97,36 +107,42 @@ def tshr(a: Lane, b: Lane) -> Lane:
     return shift(a, b, left=False)
 
 
+@costing(costs.ADD_SCALAR)
 @with_scalar(COMMON)
 def tadds(a: Lane, s: Lane) -> Lane:
     """`src + scalar`. The scalar is first rounded to the tile's dtype."""
     return a + s
 
 
+@costing(costs.ADD_SCALAR)
 @with_scalar(COMMON)
 def tsubs(a: Lane, s: Lane) -> Lane:
     """`src - scalar`."""
     return a - s
 
 
+@costing(Cost(11, 1, 15, a5=1))
 @with_scalar(PRODUCTS)
 def tmuls(a: Lane, s: Lane) -> Lane:
     """`src * scalar`."""
     return a * s
 
 
+@costing(Cost(10, 1, 13, a5=1))
 @with_scalar(COMMON)
 def tmaxs(a: Lane, s: Lane) -> Lane:
     """The larger of `src` and `scalar`."""
     return maximum(a, s)
 
 
+@costing(Cost(14, 1, 16, a5=1))
 @with_scalar(COMMON)
 def tmins(a: Lane, s: Lane) -> Lane:
     """The smaller of `src` and `scalar`."""
     return minimum(a, s)
 
 
+@costing(Cost(11, 1, 15, a5=1))
 @with_scalar(on(F))
 def tlrelu(a: Lane, s: Lane) -> Lane:
     """`src` where it is positive, else `src * scalar`."""
@@ -163,6 +179,7 @@ def tshrs(a: Lane, s: Lane) -> Lane:
     return shift(a, s, left=False)
 
 
+@costing(costs.DIVIDE)
 @overloaded(pipe=Pipe.V, dtypes=on(ARITHMETIC, DIVISIBLE))
 def tdivs(op: Op, dst: Tile, src: Tile, scalar: Number, *, precision: Precision | str = "DEFAULT") -> None:
     """`src / scalar`; or, with the scalar first, `scalar / src`. Integers truncate.
@@ -187,6 +204,7 @@ def _scalar_over_tile(op: Op, dst: Tile, scalar: Number, src: Tile, *, precision
     op.write(op.region(dst), divide(widen(op.scalar(scalar, dtype)), op.read(op.like(src, dst))))
 
 
+@costing(costs.FILL)
 @instruction(pipe=None, dtypes=on(STANDARD, WIDE, EVERY - FP4))
 def texpands(op: Op, dst: Tile, scalar: Number) -> None:
     """Fills the valid region with a scalar. A `Mat` tile is filled whole, on MTE2."""
@@ -197,48 +215,56 @@ def texpands(op: Op, dst: Tile, scalar: Number) -> None:
     op.write(op.storage(dst) if in_l1 else op.region(dst), op.scalar(scalar, op.dtype(dst)))
 
 
+@costing(Cost(13, 1, 16, a5=1))
 @unary(on(F, ARITHMETIC | {i8}))
 def tabs(a: Lane) -> Lane:
     """The magnitude."""
     return abs(a)
 
 
+@costing(Cost(11, 1, 15, a5=1))
 @unary(on(ARITHMETIC, ARITHMETIC | {u16, u32, bf16}))
 def tneg(a: Lane) -> Lane:
     """`-src`."""
     return -a
 
 
+@costing(Cost(8, 2, 12, a5=1))
 @unary(BITWISE)
 def tnot(a: Lane) -> Lane:
     """`~src`."""
     return ~a
 
 
+@costing(Cost(10, 1, 13, a5=1))
 @unary(on(F | {i32}))
 def trelu(a: Lane) -> Lane:
     """`max(src, 0)`."""
     return relu(a)
 
 
+@costing(Cost(13, 2, 18, a5=4))
 @unary(on(F))
 def texp(a: Lane) -> Lane:
     """`e ** src`."""
     return real(a).exp()
 
 
+@costing(Cost(13, 2, 20))
 @unary(on(F))
 def tlog(a: Lane) -> Lane:
     """The natural logarithm."""
     return real(a).log()
 
 
+@costing(costs.SQUARE_ROOT)
 @unary(on(F))
 def tsqrt(a: Lane) -> Lane:
     """The square root."""
     return real(a).sqrt()
 
 
+@costing(Cost(10, 1, 14))
 @unary(on(F))
 def trsqrt(a: Lane) -> Lane:
     """`1 / sqrt(src)`. Without `tmp`, A2A3 uses an approximation whose values are not published; ptile is precise."""
@@ -250,6 +276,7 @@ def _recip_rules(op: Op, dst: Tile, src: Tile, tmp: Tile | None) -> None:
         _not_in_place(op, dst, src, tmp)
 
 
+@costing(costs.DIVIDE)
 @unary(on(ARITHMETIC), _recip_rules)
 def trecip(a: Lane) -> Lane:
     """`1 / src`. On A2A3 it does not work in place."""

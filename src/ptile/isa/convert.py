@@ -2,9 +2,10 @@
 
 from ptile.ir.lanes import load
 from ptile.ir.tile import Tile
+from ptile.isa import costs
 from ptile.isa.formats import cast
 from ptile.isa.op import Op
-from ptile.isa.table import declared_in, on, overloaded
+from ptile.isa.table import costing, declared_in, on, overloaded
 from ptile.machine.dtypes import BY_NAME, EVERY, WIDE, DType, boolean, listed
 from ptile.machine.enums import Pipe, RoundMode, SaturationMode, TileType
 
@@ -28,6 +29,7 @@ _WRAPS_THROUGH_SCRATCH = _pairs(f32="i16", f16="i16 i8")  # on A2A3
 _SMALLEST_SCRATCH = 256
 
 
+@costing(costs.CONVERT)
 @overloaded(pipe=Pipe.V, dtypes=on(WIDE, EVERY - {boolean}, EVERY))
 def tcvt(
     op: Op, dst: Tile, src: Tile, mode: RoundMode | str = "CAST_RINT", sat_mode: SaturationMode | str | None = None

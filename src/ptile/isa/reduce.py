@@ -6,10 +6,11 @@ from ptile.ir.expr import Value, all_of, any_of, maximum as larger, same, select
 from ptile.ir.lanes import Lane, maximum, minimum
 from ptile.ir.steps import Fold
 from ptile.ir.tile import Tile
+from ptile.isa import costs
 from ptile.isa.families import column_broadcast, column_reduction, per_column, per_row, row_broadcast, row_reduction
 from ptile.isa.formulas import divide, real
 from ptile.isa.op import Op
-from ptile.isa.table import declared_in, instruction, on
+from ptile.isa.table import costing, declared_in, instruction, on
 from ptile.machine.dtypes import ARITHMETIC, BYTES, EVERY, FP4, LONGS, STANDARD, WIDE, F, bf16, f32, u16, u32
 from ptile.machine.enums import Pipe
 from ptile.machine.targets import BLOCK, REPEAT
@@ -55,6 +56,7 @@ def _tree_scratch(op: Op, dst: Tile, src: Tile, tmp: Tile | None) -> None:
         _scratch_rows(op, src, tmp, rows // 2, cols * (src.spec.dtype.bits // 8))
 
 
+@costing(costs.ROW_FOLD)
 @row_reduction(on(ARITHMETIC, ARITHMETIC | LONGS), partial(_row_scratch, pairwise=True))
 def trowsum() -> Fold:
     """The sum of each valid row of `src`. Floats are summed in f32, and not from left to right."""
@@ -67,42 +69,49 @@ def trowprod() -> Fold:
     return "prod"
 
 
+@costing(costs.ROW_FOLD)
 @row_reduction(on(ARITHMETIC, ARITHMETIC | BYTES | LONGS), _row_scratch)
 def trowmax() -> Fold:
     """The maximum of each valid row of `src`."""
     return "max"
 
 
+@costing(costs.ROW_FOLD)
 @row_reduction(on(ARITHMETIC, ARITHMETIC | BYTES | LONGS), _row_scratch)
 def trowmin() -> Fold:
     """The minimum of each valid row of `src`."""
     return "min"
 
 
+@costing(costs.COLUMN_FOLD)
 @column_reduction(on(ARITHMETIC, WIDE), _tree_scratch)
 def tcolsum() -> Fold:
     """The sum of each valid column. With `is_binary` a device adds in a tree, through `tmp`; ptile adds in order."""
     return "sum"
 
 
+@costing(costs.COLUMN_FOLD)
 @column_reduction(on(ARITHMETIC, ARITHMETIC | {u16, u32, bf16}))
 def tcolprod() -> Fold:
     """The product of each valid column of `src`."""
     return "prod"
 
 
+@costing(costs.COLUMN_FOLD)
 @column_reduction(on(ARITHMETIC, WIDE))
 def tcolmax() -> Fold:
     """The maximum of each valid column of `src`."""
     return "max"
 
 
+@costing(costs.COLUMN_FOLD)
 @column_reduction(on(ARITHMETIC, WIDE))
 def tcolmin() -> Fold:
     """The minimum of each valid column of `src`."""
     return "min"
 
 
+@costing(costs.FILL)
 @instruction(pipe=Pipe.V, dtypes=on(STANDARD, WIDE, EVERY - FP4))
 def trowexpand(op: Op, dst: Tile, src: Tile) -> None:
     """`dst[i, j] = src[i, 0]`."""
@@ -110,6 +119,7 @@ def trowexpand(op: Op, dst: Tile, src: Tile) -> None:
     op.copy(op.region(dst), per_row(op, src, dst))
 
 
+@costing(costs.FILL)
 @instruction(pipe=Pipe.V, dtypes=on(STANDARD, WIDE, EVERY - FP4))
 def tcolexpand(op: Op, dst: Tile, src: Tile) -> None:
     """`dst[i, j] = src[0, j]`."""
@@ -117,84 +127,98 @@ def tcolexpand(op: Op, dst: Tile, src: Tile) -> None:
     op.copy(op.region(dst), per_column(op, src, dst))
 
 
+@costing(costs.ADD)
 @row_broadcast(BROADCAST)
 def trowexpandadd(a: Lane, b: Lane) -> Lane:
     """`src0 + src1`, where one source has a value for each row."""
     return a + b
 
 
+@costing(costs.ADD)
 @row_broadcast(BROADCAST)
 def trowexpandsub(a: Lane, b: Lane) -> Lane:
     """`src0 - src1`, where one source has a value for each row."""
     return a - b
 
 
+@costing(costs.MULTIPLY)
 @row_broadcast(BROADCAST)
 def trowexpandmul(a: Lane, b: Lane) -> Lane:
     """`src0 * src1`, where one source has a value for each row."""
     return a * b
 
 
+@costing(costs.DIVIDE)
 @row_broadcast(on(F, STANDARD))
 def trowexpanddiv(a: Lane, b: Lane) -> Lane:
     """`src0 / src1`, where one source has a value for each row."""
     return divide(a, b)
 
 
+@costing(costs.ADD)
 @row_broadcast(BROADCAST)
 def trowexpandmax(a: Lane, b: Lane) -> Lane:
     """The larger of `src0` and `src1`, where one source has a value for each row."""
     return maximum(a, b)
 
 
+@costing(costs.ADD)
 @row_broadcast(BROADCAST)
 def trowexpandmin(a: Lane, b: Lane) -> Lane:
     """The smaller of `src0` and `src1`, where one source has a value for each row."""
     return minimum(a, b)
 
 
+@costing(costs.SUBTRACT_AND_EXP)
 @row_broadcast(on(F))
 def trowexpandexpdif(a: Lane, b: Lane) -> Lane:
     """`exp(src0 - src1)`, where one source has a value for each row."""
     return (real(a) - real(b)).exp()
 
 
+@costing(costs.ADD)
 @column_broadcast(BROADCAST)
 def tcolexpandadd(a: Lane, b: Lane) -> Lane:
     """`src0 + src1`, where `src1` has a value for each column."""
     return a + b
 
 
+@costing(costs.ADD)
 @column_broadcast(BROADCAST)
 def tcolexpandsub(a: Lane, b: Lane) -> Lane:
     """`src0 - src1`, where `src1` has a value for each column."""
     return a - b
 
 
+@costing(costs.MULTIPLY)
 @column_broadcast(BROADCAST)
 def tcolexpandmul(a: Lane, b: Lane) -> Lane:
     """`src0 * src1`, where `src1` has a value for each column."""
     return a * b
 
 
+@costing(costs.DIVIDE)
 @column_broadcast(on(F, STANDARD))
 def tcolexpanddiv(a: Lane, b: Lane) -> Lane:
     """`src0 / src1`, where `src1` has a value for each column."""
     return divide(a, b)
 
 
+@costing(costs.ADD)
 @column_broadcast(BROADCAST)
 def tcolexpandmax(a: Lane, b: Lane) -> Lane:
     """The larger of `src0` and `src1`, where `src1` has a value for each column."""
     return maximum(a, b)
 
 
+@costing(costs.ADD)
 @column_broadcast(BROADCAST)
 def tcolexpandmin(a: Lane, b: Lane) -> Lane:
     """The smaller of `src0` and `src1`, where `src1` has a value for each column."""
     return minimum(a, b)
 
 
+@costing(costs.SUBTRACT_AND_EXP)
 @column_broadcast(on(F))
 def tcolexpandexpdif(a: Lane, b: Lane) -> Lane:
     """`exp(src0 - src1)`, where `src1` has a value for each column."""

@@ -16,12 +16,14 @@ from ptile.ir.context import current
 from ptile.ir.expr import Expr, Kind, integer, is_number, lift
 from ptile.ir.tensor import GlobalTensor, as_tensor
 from ptile.ir.tile import Tile
+from ptile.isa.costs import Cost
 from ptile.isa.op import Op
 from ptile.machine.dtypes import NUMBERS, DTypes
 from ptile.machine.enums import Choice, Pipe
 
 P = ParamSpec("P")
 Meaning = TypeVar("Meaning", bound=Callable[..., None])
+Declared = TypeVar("Declared")
 Support = Mapping[str, DTypes]
 
 TABLE: dict[str, "Instruction[...]"] = {}
@@ -97,6 +99,8 @@ def _coerce(name: str, value: Any, annotation: Any) -> Any:
 
 class Instruction(Generic[P]):
     """`moves` and `resizes` name the tile operands whose address or valid size the instruction changes."""
+
+    cost: Cost | None = None  # on the vector pipe
 
     def __init__(self, form: Form, moves: tuple[str, ...], resizes: tuple[str, ...]) -> None:
         update_wrapper(self, form.meaning, ("__module__", "__name__", "__qualname__", "__doc__"))
@@ -175,6 +179,17 @@ def instruction(
 def overloaded(**declaration: Any) -> Callable[[Callable[..., None]], Instruction[...]]:
     """`instruction`, for one that has further forms, which one static signature cannot describe."""
     return instruction(**declaration)
+
+
+def costing(cost: Cost) -> Callable[[Declared], Declared]:
+    """Above a vector instruction's declaration, gives it a cost of its own."""
+
+    def add(declared: Declared) -> Declared:
+        assert isinstance(declared, Instruction)
+        declared.cost = cost
+        return declared
+
+    return add
 
 
 def named_after(formula: Callable[..., Any]) -> Callable[[Meaning], Meaning]:

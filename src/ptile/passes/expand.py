@@ -39,7 +39,7 @@ class Expander:
         self._chosen_now: dict[Key, tuple[Value, Value]] = {}
 
     def run(self) -> Program:
-        body = self._body(self.program.body)
+        body = self.body(self.program.body)
         counters = tuple(self._counters.values())
         values = tuple(self._initial.get(key, 0) for key in self._counters)
         start = (Assign(counters, values, location=self.program.location),) if counters else ()
@@ -94,7 +94,7 @@ class Expander:
 
     # Statements
 
-    def _body(self, body: Body) -> Body:
+    def body(self, body: Body) -> Body:
         return tuple(new for stmt in body for new in self._statement(stmt))
 
     def _statement(self, stmt: Stmt) -> Iterator[Stmt]:
@@ -115,7 +115,7 @@ class Expander:
         for body in bodies(stmt):
             if isinstance(stmt, If):
                 self.known, self._if_chosen = dict(before), dict(chosen)
-            inner.append(self._body(body))
+            inner.append(self.body(body))
             after.append(self.known)
         self.known = before
         self._forget(changed)

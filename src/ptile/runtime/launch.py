@@ -4,10 +4,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from ptile.errors import Location, PtileError
 from ptile.ir.arrays import HostArray
 from ptile.ir.expr import Var
 from ptile.ir.program import Program
 from ptile.ir.tensor import ArrayParam
+
+
+def check_writable(param: ArrayParam, argument: HostArray, written_at: Location | None) -> None:
+    if not argument.array.flags.writeable:
+        message = f"`{param.name}` is written here, but its array is read-only"
+        raise PtileError("operand", message, "pass a writable array, such as a copy", written_at)
 
 
 @dataclass(frozen=True, slots=True)

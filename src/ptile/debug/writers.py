@@ -1,0 +1,90 @@
+"""Finds the instruction that last wrote one element of an argument."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ptile.errors import Location, PtileError
+from ptile.ir.access import Access
+from ptile.ir.arrays import host_array
+from ptile.ir.irregular import Indexed
+from ptile.ir.program import For, Program, Stmt, bodies
+from ptile.ir.steps import Issue, Step
+from ptile.ir.tensor import ArrayParam
+from ptile.reference.core import CoreState
+from ptile.reference.formulas import Array
+from ptile.reference.interpreter import Interpreter
+from ptile.reference.irregular import picked
+from ptile.reference.observer import Observer
+from ptile.runtime.launch import Launch
+from ptile.runtime.scheduler import CoreId
+
+
+@dataclass(frozen=True)
+class Write:
+    """`position` is the row and column within what the instruction moved, and `loops` has the loop variables."""
+
+    instruction: str
+    location: Location | None
+    block: int
+    loops: dict[str, int]
+    position: tuple[int, int] | None
+
+    def __str__(self) -> str:
+        loops = "".join(f", {name} = {value}" for name, value in self.loops.items())
+        source = f", from {self.position} of its tile" if self.position else ""
+        heading = f"last written by {self.instruction} in block {self.block}{loops}{source}"
+        return "\n".join([heading, *(self.location.describe() if self.location else ())])
+
+
+def _loops_around(body: tuple[Stmt, ...], outer: tuple[For, ...], found: dict[Stmt, tuple[For, ...]]) -> None:
+    for stmt in body:
+        found[stmt] = outer
+        for inner in bodies(stmt):
+            _loops_around(inner, (*outer, stmt) if isinstance(stmt, For) else outer, found)
+
+
+def _written(core: CoreState, step: Step) -> Iterator[tuple[Access, Array]]:
+    """The accesses by which a step writes arguments, each with the offsets of its elements."""
+    for access in step.writes:
+        if isinstance(access.space, ArrayParam):
+            yield access, picked(core, step)[1] if isinstance(step, Indexed) else core.place(access).offsets()
+
+
+def last_writer(lowered: tuple[Program, ...], launch: Launch, output: Any, index: Any) -> Write | None:
+    array = host_array(output)
+    try:
+        element = array.array[(*np.atleast_1d(index).tolist(), ...)]
+    except IndexError as error:
+        raise PtileError("out-of-bounds", str(error), f"give an index into the shape {array.shape}") from None
+    if element.ndim:
+        raise PtileError("operand", f"{index} is not one element of the shape {array.shape}", "index every axis")
+    if not any(np.may_share_memory(element, argument.array) for argument in launch.arrays().values()):
+        raise PtileError("operand", "`output` is not one of the arguments", "pass the same array as both")
+    loops: dict[Stmt, tuple[For, ...]] = {}
+    for program in lowered:
+        _loops_around(program.body, (), loops)
+    last = None
+
+    class Watcher(Observer):
+        def __init__(self, who: CoreId, core: CoreState) -> None:
+            super().__init__(core)
+            self.who = who
+
+        def step(self, issue: Issue, step: Step) -> None:
+            nonlocal last
+            for access, offsets in _written(self.core, step):
+                assert isinstance(access.space, ArrayParam)
+                start = self.core.arrays[access.space].address + self.core.value(access.base) - element.ctypes.data
+                bits = start * 8 + offsets * access.dtype.bits
+                hits = np.argwhere((bits > -access.dtype.bits) & (bits < element.itemsize * 8))
+                if len(hits):
+                    variables = {loop.var.name: self.core.value(loop.var) for loop in loops[issue]}
+                    position = (int(hits[-1][0]), int(hits[-1][1])) if offsets.ndim == 2 else None
+                    last = Write(issue.call.op, issue.location, self.who.block, variables, position)
+            self.core.execute(step)
+
+    Interpreter(lowered).scheduler(launch, Watcher).run()
+    return last

@@ -1,0 +1,89 @@
+"""What a core's pipes are given to do, and when they would do it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Literal
+
+from ptile.errors import PtileError
+from ptile.ir.steps import Issue
+from ptile.machine.enums import Pipe
+
+Kind = Literal["work", "set", "wait", "barrier", "edge"]  # an edge is the start or the end of a core's run
+
+
+class Event:
+    """It follows `previous` on its pipe, is issued after the scalar pipe's `gate`, and waits for its `sources`.
+
+    The simulation fills in when it was `ready`, when it could `start`, when its pipe is `free` for the next event,
+    when it is `done`, the `cause` of its start, and the event on its pipe so far that is `latest` to be done.
+    """
+
+    __slots__ = (
+        *("busy", "cause", "done", "free", "gate", "head", "issue", "kind"),
+        *("latest", "pipe", "previous", "ready", "sources", "start", "tail"),
+    )
+    ready: float
+    start: float
+    free: float
+    cause: Event | None
+    latest: Event
+
+    def __init__(self, kind: Kind, pipe: Pipe, issue: Issue | None, previous: Event | None, gate: Event | None) -> None:
+        self.kind, self.pipe, self.issue, self.previous, self.gate = kind, pipe, issue, previous, gate
+        self.head = self.tail = 0.0
+        self.busy = 0.0 if kind in ("work", "edge") else 1.0
+        self.sources: Sequence[Event] | None = None if kind == "wait" else ()  # None until its flag is set
+        self.done = _UNTIMED
+
+    @property
+    def stall(self) -> float:
+        return self.start - self.ready if self.kind in ("wait", "barrier") else 0
+
+
+_UNTIMED, _TIMING = -1.0, -2.0
+
+
+def simulate(events: Iterable[Event]) -> None:
+    for event in events:
+        stack = [event] if event.done == _UNTIMED else []
+        while stack:
+            top = stack[-1]
+            top.done = _TIMING
+            if top.sources is None:
+                raise _deadlock(top)
+            for needed in (top.previous, top.gate, *top.sources):
+                if needed is not None and needed.done < 0:
+                    if needed.done == _TIMING:
+                        raise _deadlock(next(e for e in reversed(stack) if e.kind == "wait"))
+                    stack.append(needed)
+                    break
+            else:
+                _time(stack.pop())
+
+
+def _deadlock(wait: Event) -> PtileError:
+    assert wait.issue is not None
+    message = f"pipe {wait.pipe} would wait here for ever, so the kernel has no running time"
+    return PtileError("deadlock", message, "run check(), which says what each pipe awaits", wait.issue.location)
+
+
+def _time(event: Event) -> None:
+    previous, gate, kind = event.previous, event.gate, event.kind
+    start, cause = (gate.free, gate) if gate else (0.0, None)
+    if previous and previous.free >= start:
+        start, cause = previous.free, previous
+    event.ready = start
+    # A barrier waits for its pipe to drain, and so does the signal of a flag. On V, any flag holds up the pipe.
+    drains = kind != "work" and (kind != "wait" or event.pipe == Pipe.V)
+    if drains and previous and previous.latest.done > start:
+        start, cause = previous.latest.done, previous.latest
+    for source in event.sources or ():
+        awaited = source if kind != "barrier" and kind != "edge" else source.latest
+        if awaited.done > start:
+            start, cause = awaited.done, awaited
+    streaming = previous is not None and previous.kind == "work" and previous.free == start
+    end = start + event.busy + (0 if streaming else event.head)
+    event.start, event.cause, event.done = start, cause, end + event.tail
+    event.free = event.ready + event.busy if kind == "set" and event.pipe != Pipe.V else end
+    event.latest = previous.latest if previous and previous.latest.done > event.done else event

@@ -1,0 +1,78 @@
+"""The cost of one step, from the figures in the instruction table."""
+
+from collections.abc import Callable
+
+from ptile.ir.access import Access
+from ptile.ir.expr import same
+from ptile.ir.irregular import Indexed
+from ptile.ir.steps import Issue, Matmul, Reduce, Step
+from ptile.ir.tensor import ArrayParam
+from ptile.isa import costs
+from ptile.isa.table import TABLE
+from ptile.machine.enums import Pipe, TileType
+from ptile.machine.targets import SECOND_VEC, Target
+from ptile.reference.core import CoreState
+from ptile.reference.scalars import Scalars
+
+Price = tuple[float, float, float]  # head, busy and tail
+
+
+def pricer(issue: Issue, step: Step, target: Target) -> Callable[[CoreState], Price]:
+    """Settles what is fixed about a step, and returns the function that prices each run of it."""
+    if isinstance(step, Matmul):
+        sizes, dtype = Scalars((step.dst.rows.count, step.depth, step.dst.cols.count)), step.reads[0].dtype
+
+        def multiply(core: CoreState) -> Price:
+            m, k, n = sizes(core)
+            return 0, costs.product(m, k, n, dtype), 0
+
+        return multiply
+    accesses = (*step.writes, *step.reads)
+    on_chip = [access for access in accesses if not isinstance(access.space, ArrayParam)]
+    area = step.reads[0] if isinstance(step, Reduce) else (on_chip or accesses)[0]
+    shape = Scalars(step.shape if isinstance(step, Indexed) else area.shape)
+    if issue.pipe == Pipe.V and len(on_chip) == len(accesses):
+        return _vector(issue, step, area, shape, target)
+
+    def elements(core: CoreState) -> int:
+        rows, cols = shape(core)
+        return int(max(rows, 0) * max(cols, 0))
+
+    if issue.pipe == Pipe.S:
+        return lambda core: (0, elements(core), 0)
+    if not step.reads and any(other.reads for other in issue.steps):  # a load pads as it goes
+        return lambda core: (0, 0, 0)
+    sources = [_name(access) for access in step.reads if access.space != TileType.Scaling]
+    destination = _name(step.writes[0]) if step.writes else ""
+    source = costs.GM if costs.GM in sources and destination != costs.GM else next(reversed(sources), "")
+    bits = (step.writes or accesses)[0].dtype.bits
+
+    def move(core: CoreState) -> Price:
+        size = elements(core) * bits // 8
+        return (0, *costs.transfer(source, destination, size)) if size else (0, 0, 0)
+
+    return move
+
+
+def _name(access: Access) -> str:
+    return costs.GM if isinstance(access.space, ArrayParam) else "Vec" if access.space == SECOND_VEC else access.space
+
+
+def _vector(issue: Issue, step: Step, area: Access, shape: Scalars, target: Target) -> Callable[[CoreState], Price]:
+    in_place = any(same(read.base, write.base) for read in step.reads for write in step.writes)
+    cost = (TABLE[issue.call.op].cost or costs.UNCALIBRATED).variant(area.dtype, in_place)
+    bits = max(access.dtype.bits for access in (area, *step.reads))
+    pitch = area.tile.spec.cols if area.tile else None
+
+    def price(core: CoreState) -> Price:
+        rows, cols = shape(core)
+        if rows <= 0 or cols <= 0:
+            return 0, 0, 0
+        row_bytes = -(-cols * bits // 8)
+        merged = cols == pitch and not (cost.row_by_row and row_bytes < costs.REPEAT and target.name != "a5")
+        repeats = -(-rows * row_bytes // costs.REPEAT) if merged else rows * -(-row_bytes // costs.REPEAT)
+        if target.name == "a5":
+            return 0, costs.A5_START + repeats * (cost.a5 or cost.slope), 0
+        return cost.head, repeats * cost.slope + rows * cost.per_row, cost.tail
+
+    return price

@@ -1,0 +1,160 @@
+"""Finds the flags and barriers that order nothing.
+
+Each dependence between two instructions is credited to the cheapest thing that orders it: a barrier on their own pipe,
+else the earliest flags, else a barrier of all pipes. Whatever is never credited can go, all together. Accesses are
+compared by the bounds of their bytes, so a doubtful flag counts as needed.
+"""
+
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Hashable
+from typing import NamedTuple
+
+from ptile.ir.steps import Issue
+from ptile.machine.enums import Pipe
+from ptile.machine.targets import Target
+
+_MOST_REGIONS = 256  # of one memory; further ones stand for all of it
+_EVERYWHERE = -(1 << 63), 1 << 63
+
+Clock = dict[Pipe, int]  # for each pipe, the position in the core's run up to which its work is complete
+
+
+class Verdicts:
+    """For the whole launch. A set and the waits that take it stand or fall together."""
+
+    def __init__(self) -> None:
+        self.partners: dict[Issue, set[Issue]] = defaultdict(set)
+        self.needed: set[Issue] = set()
+
+    def idle(self) -> list[Issue]:
+        needed, pending = set(), list(self.needed)
+        while pending:
+            if (issue := pending.pop()) not in needed:
+                needed.add(issue)
+                pending += self.partners.get(issue, ())
+        return [issue for issue in self.partners if issue not in needed]
+
+
+class Sent(NamedTuple):
+    """What a flag carries: what its own pipe knew to be complete, and what the scalar pipe did."""
+
+    issue: Issue
+    pipe: Pipe
+    position: int
+    known: Clock
+    issued_after: Clock
+
+
+class _Region:
+    __slots__ = ("overlapping", "reads", "writes")
+
+    def __init__(self) -> None:
+        self.overlapping = [self]
+        self.reads: Clock = {}
+        self.writes: Clock = {}
+
+
+class Purposes:
+    """Follows one core, in program order."""
+
+    def __init__(self, target: Target, verdicts: Verdicts) -> None:
+        self.verdicts = verdicts
+        self._in_order = {Pipe.S, Pipe.M} | (set() if target.name == "a2a3" else {Pipe.V, Pipe.MTE1, Pipe.FIX})
+        self._position = 0
+        self._clocks: dict[Pipe, Clock] = {pipe: {} for pipe in Pipe}
+        self._lessons: dict[tuple[Pipe, Pipe], list[tuple[int, Issue, Sent]]] = defaultdict(list)
+        self._regions: dict[Hashable, dict[tuple[int, int], _Region]] = defaultdict(dict)
+        self._barriers: dict[Pipe, tuple[int, Issue]] = {}  # the latest
+        self._awaits: Clock = {}
+        self._worked: Clock = {}
+
+    def advance(self) -> None:
+        self._position += 1
+
+    def set(self, issue: Issue, pipe: Pipe) -> Sent:
+        self.verdicts.partners[issue]
+        return Sent(issue, pipe, self._position, self._clocks[pipe], self._clocks[Pipe.S])
+
+    def wait(self, issue: Issue, pipe: Pipe, sent: Sent | None) -> None:
+        """Without `sent`, the set comes later in the program."""
+        if sent is None:
+            self.verdicts.needed.add(issue)
+            return
+        self.pair(sent.issue, issue)
+        learned = {other: max(sent.known.get(other, 0), sent.issued_after.get(other, 0)) for other in Pipe}
+        learned[sent.pipe], clock = sent.position, self._clocks[pipe]
+        news = {other: position for other, position in learned.items() if position > clock.get(other, 0)}
+        for other, position in news.items():
+            self._lessons[pipe, other].append((position, issue, sent))
+        self._clocks[pipe] = clock | news  # a new one: flags in flight hold the old
+
+    def pair(self, setter: Issue, waiter: Issue) -> None:
+        self.verdicts.partners[setter].add(waiter)
+        self.verdicts.partners[waiter].add(setter)
+
+    def barrier(self, issue: Issue, pipe: Pipe) -> None:
+        self.verdicts.partners[issue]
+        self._barriers[pipe] = self._position, issue
+
+    def signal(self, pipe: Pipe) -> None:
+        """Another core may rely on all that this pipe knows to be complete."""
+        self._depend(pipe, self._worked | self._awaits)
+
+    def awaited(self, pipe: Pipe) -> None:
+        """And any later work may rely on what another core has done."""
+        if pipe != Pipe.S:
+            self._awaits[pipe] = self._position
+
+    def touch(self, pipe: Pipe, memory: Hashable, bounds: tuple[int, int], writes: bool) -> None:
+        region, earlier = self._region(memory, bounds), dict(self._awaits)
+        for other in region.overlapping:
+            for clock in (other.writes, other.reads) if writes else (other.writes,):
+                for source, position in clock.items():
+                    if earlier.get(source, 0) < position < self._position:
+                        earlier[source] = position
+        self._depend(pipe, earlier)
+        self._worked[pipe] = self._position
+        if writes:
+            region.writes[pipe] = self._position
+        elif pipe != Pipe.S:  # a scalar read is complete before anything later is issued
+            region.reads[pipe] = self._position
+
+    def _region(self, memory: Hashable, bounds: tuple[int, int]) -> _Region:
+        regions = self._regions[memory]
+        if bounds not in regions and len(regions) >= _MOST_REGIONS:
+            bounds = _EVERYWHERE
+        if bounds not in regions:
+            new = _Region()
+            for (low, high), other in regions.items():
+                if low < bounds[1] and bounds[0] < high:
+                    new.overlapping.append(other)
+                    other.overlapping.append(new)
+            regions[bounds] = new
+        return regions[bounds]
+
+    def _depend(self, pipe: Pipe, earlier: Clock) -> None:
+        for source, position in earlier.items():
+            if source == pipe and (pipe in self._in_order or self._credit_barrier(pipe, position)):
+                continue
+            if not self._credit(pipe, self._clocks[pipe], self._clocks[Pipe.S], source, position):
+                self._credit_barrier(Pipe.ALL, position)
+
+    def _credit_barrier(self, pipe: Pipe, position: int) -> bool:
+        follows = pipe in self._barriers and self._barriers[pipe][0] > position
+        if follows:
+            self.verdicts.needed.add(self._barriers[pipe][1])
+        return follows
+
+    def _credit(self, pipe: Pipe, known: Clock, issued_after: Clock, source: Pipe, position: int) -> bool:
+        """Credits the chain by which `pipe` first learned that the work of `source` at `position` is complete."""
+        if known.get(source, 0) < position:
+            if issued_after.get(source, 0) < position:
+                return False
+            pipe = Pipe.S
+        lessons = self._lessons[pipe, source]
+        _, issue, sent = lessons[bisect_left(lessons, position, key=lambda lesson: lesson[0])]
+        self.verdicts.needed.add(issue)
+        if sent.pipe != source:
+            self._credit(sent.pipe, sent.known, sent.issued_after, source, position)
+        return True
