@@ -3,14 +3,17 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import wraps
+from numbers import Integral
 from typing import Any, NoReturn, ParamSpec
 
 from ptile.errors import PtileError, call_site
 from ptile.ir.context import current, require
-from ptile.ir.expr import Value, all_of, any_of, integer, is_number
+from ptile.ir.expr import Expr, Value, all_of, any_of, apply, cast, integer, is_number, kind_of, lift, same
 from ptile.ir.tensor import MAX_RANK, GlobalTensor, as_tensor
+from ptile.ir.tile import Tile
 from ptile.ir.tile_tensor import TileTensor
 from ptile.machine.dtypes import DType, DTypes, listed
+from ptile.machine.enums import Precision
 from ptile.machine.targets import Target
 
 P = ParamSpec("P")
@@ -83,6 +86,53 @@ def has_valid(name: str, role: str, tensor: TileTensor, wanted: Sequence[Value],
         require(fits, "operand", name, message, *tensor.valid, *wanted, fix="make them agree with valid= or with_valid")
 
 
+def options(
+    name: str, tmp: object, *operands: TileTensor, precision: str = "DEFAULT", last_use: object = None
+) -> Tile | None:
+    """Checks what most TileOps accept beside their operands, and returns the tile of `tmp`."""
+    Precision.parse(precision)
+    hints = last_use if isinstance(last_use, tuple | list) else () if last_use is None else (last_use,)
+    if not all(isinstance(hint, int) and hint in (0, 1) for hint in hints):
+        refuse(name, f"`last_use` is {last_use!r:.60}", "give a constant truth value, or one for each operand")
+    room = tmp.storage if isinstance(tmp, TileTensor) else tmp
+    if room is None:
+        return None
+    if not isinstance(room, Tile) or (room.loc, room.spec.layout) != ("Vec", "ND"):
+        refuse(name, f"`tmp` is {tmp!r:.80}", "give a TileTensor or a row-major Vec tile, or leave it out")
+    if any(same(room.which, operand.storage.which) for operand in operands):
+        refuse(name, "`tmp` is one of the operands, and would be overwritten", "give it its own bytes, or leave it out")
+    return room
+
+
+def whole_number(name: str, scalar: Any, dtype: DType) -> Value:
+    """The value of a scalar for an integer dtype, which like an instruction's may be spelled signed or unsigned."""
+    value = number(name, scalar)
+    if kind_of(value) == "float":
+        message, fix = f"the scalar {{}} is not a whole number, and the tensor is {dtype}", "round it"
+        require(apply("floor", value) == value, "operand", name, message, value, fix=fix)
+        value = cast(value, "int")
+    if dtype.bits == 64 and isinstance(value, Expr):
+        return value
+    fits = all_of(value >= -(1 << dtype.bits - 1), value < 1 << dtype.bits)
+    require(fits, "operand", name, f"the scalar {{}} does not fit {dtype}", value, fix="use a wider dtype")
+    lowest = -(1 << 63) if dtype.bits == 64 else dtype.lowest
+    return (value - lowest) % (1 << dtype.bits) + lowest
+
+
+def number(name: str, scalar: Any) -> Value:
+    if not is_number(scalar):
+        refuse(name, f"the scalar must be a number, not {scalar!r:.80}", "pass an int or a float")
+    return lift(scalar)
+
+
+def axis_of(name: str, tensor: TileTensor, axis: Any) -> int:
+    """An axis of the tensor, as one of five."""
+    if not isinstance(axis, Integral) or not -tensor.ndim <= int(axis) < tensor.ndim:
+        fix = f"give a constant from {-tensor.ndim} to {tensor.ndim - 1}"
+        refuse(name, f"{axis!r:.60} is not an axis of a tensor of {tensor.ndim} dimensions", fix)
+    return int(axis) % tensor.ndim + MAX_RANK - tensor.ndim
+
+
 def global_tensor(name: str, tensor: Any) -> GlobalTensor:
     if isinstance(tensor, TileTensor):
         refuse(name, "`tensor` must lie in global memory, and a TileTensor does not", "put the destination first")
@@ -108,7 +158,22 @@ def window(name: str, tensor: GlobalTensor, coord: Sequence[Value] | None, exten
     fix = "shorten the valid shape with min(), or move the coordinate"
     fits = any_of(inside, *[count == 0 for count in counts])
     require(fits, "out-of-bounds", name, message, *extents, *shown, *tensor.shape, fix=fix)
-    view = tensor[(None,) * (MAX_RANK - tensor.ndim) + (...,)].view
+    view = five_dimensional(tensor).view
     offset = sum([start * stride for start, stride in zip(starts, view.strides)], start=view.offset)
     limits = [x if x.axis is None else x._replace(start=x.start + starts[x.axis] * x.step) for x in view.limits]
     return GlobalTensor.of(replace(view, offset=offset, shape=counts, limits=tuple(limits)))
+
+
+def restrided(tensor: GlobalTensor, offset: Value, shape: Sequence[Value], strides: Sequence[Value]) -> GlobalTensor:
+    """Another view of some of the tensor's own elements. The caller has checked that they are that."""
+    view = tensor.view
+    ends = [(x, 0) for x in view.limits] + [(x, view.shape[x.axis] - 1) for x in view.limits if x.axis is not None]
+    limits = tuple([x._replace(axis=None, start=x.start + position * x.step) for x, position in ends])
+    return GlobalTensor.of(
+        replace(view, offset=view.offset + offset, shape=tuple(shape), strides=tuple(strides), limits=limits)
+    )
+
+
+def five_dimensional(tensor: GlobalTensor) -> GlobalTensor:
+    lifted: GlobalTensor = tensor[(None,) * (MAX_RANK - tensor.ndim) + (...,)]
+    return lifted

@@ -7,7 +7,7 @@ from typing import Any
 import ptile as pt
 from ptile.ir.expr import Value, product, same
 from ptile.ir.tile_tensor import TileTensor, subview
-from ptile.tileop.loops import for_each
+from ptile.tileop.loops import flat_index, for_each
 from ptile.tileop.operands import global_tensor, local, padded, target, tileop, window
 
 _MOST_BURSTS = 4095  # in one transfer on A2A3
@@ -25,10 +25,8 @@ def each_block(local: TileTensor, part: pt.GlobalTensor, move: Callable[[pt.Tile
     rows = math.prod(shape[first:4])
 
     def block(*index: Value) -> None:
-        number: Value = 0
-        for position, extent in zip(index, shape):
-            number = number * extent + position
-        tile = subview(local.storage, (rows, shape[4]), (product(valid[first:4]), valid[4]), number * rows)
+        size = product(valid[first:4]), valid[4]
+        tile = subview(local.storage, (rows, shape[4]), size, flat_index(index, shape) * rows)
         move(tile, part[index])
 
     for_each(valid[:first], block)

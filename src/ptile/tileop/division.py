@@ -1,0 +1,154 @@
+"""Floor division and greatest common divisors, which no instruction does. A divisor is a tensor or a scalar."""
+
+from typing import Any
+
+import ptile as pt
+from ptile.ir.expr import Value
+from ptile.ir.tile import Tile
+from ptile.ir.tile_tensor import TileTensor
+from ptile.machine.dtypes import DType, f32, i32, u32, unsigned
+from ptile.tileop.conversions import as_i32, as_real, converted, from_i32, narrowed, rounded
+from ptile.tileop.loops import Scratch, barrier, for_each, handoff, sweep
+from ptile.tileop.operands import element, target
+from ptile.tileop.terms import Term, compute, evaluate
+
+OVER_ZERO = 0x7FFF7F7F  # A5's quotient of an i32 that is not negative; that of a negative one is its complement
+
+
+def _sign_mask(x: Term) -> Term:
+    return x >> x.dtype.bits - 1
+
+
+def _over_zero(x: Term) -> Term:
+    return _sign_mask(x) ^ OVER_ZERO if x.dtype is i32 else x.like(0)
+
+
+def _through_floats(x: Term, divisor: Any) -> Term:
+    quotient = as_real(x) / (as_real(divisor) if isinstance(divisor, Term) else divisor)
+    if x.dtype.is_float:
+        return narrowed(rounded(quotient, "CAST_FLOOR"), x.dtype)
+    return converted(quotient, x.dtype, "CAST_FLOOR")
+
+
+def _floored(x: Term, divisor: Term) -> Term:
+    """The truncated quotient, less 1 where there is a remainder whose sign is not the divisor's."""
+    quotient = x / divisor
+    if x.dtype.kind == "unsigned":
+        return quotient
+    rest = x - quotient * divisor
+    quotient = quotient + _sign_mask((rest ^ divisor) & (rest | -rest))
+    nonzero = _sign_mask(divisor | -divisor)
+    return quotient & nonzero | _over_zero(x) & ~nonzero
+
+
+def _floored_by_positive(x: Term, divisor: Value) -> Term:
+    """The complement of a negative number is not negative, and its truncated quotient is that of the floored one."""
+    negative = _sign_mask(x)
+    return (x ^ negative) / divisor ^ negative
+
+
+def _floored_by_negative(x: Term, divisor: Value) -> Term:
+    quotient = x / divisor
+    return quotient + _sign_mask(quotient * divisor - x)
+
+
+def floor_divide(dst: TileTensor, src: TileTensor, divisor: Any, tmp: Tile | None) -> None:
+    dtype = element(dst)
+    in_floats = dtype.is_float or target().name == "a2a3"
+    if isinstance(divisor, TileTensor):
+        compute(dst, _through_floats if in_floats else _floored, src, divisor, tmp=tmp, broadcast=True)
+    elif dtype.bits == 16 and dtype.is_float:  # the scalar is first rounded to the dtype
+        compute(dst, lambda x: _through_floats(x, x.like(divisor)), src, tmp=tmp)
+    elif in_floats:
+        compute(dst, lambda x: _through_floats(x, divisor), src, tmp=tmp)
+    elif dtype.kind == "unsigned":
+        compute(dst, lambda x: x / divisor, src)
+    elif divisor > 0:
+        compute(dst, lambda x: _floored_by_positive(x, divisor), src, tmp=tmp)
+    elif divisor < 0:
+        compute(dst, lambda x: _floored_by_negative(x, divisor), src, tmp=tmp)
+    else:
+        compute(dst, _over_zero, src, tmp=tmp)
+
+
+def _step(instruction: Any, *operands: Any) -> None:
+    instruction(*operands)
+    barrier()
+
+
+def _nearest_euclid(scratch: Scratch, pair: tuple[Tile, Tile], rounds: Value) -> None:
+    """Subtracting any multiple keeps the divisors, so the quotient may be a rounded f32 one: no target needs integer
+    division. Over 0 it is infinite or NaN, and converts to some integer, whose multiple of 0 changes nothing."""
+    reals, ratio, quotient = [scratch(f32) for _ in pair], scratch(f32), scratch(i32)
+    for side in (0, 1):
+        _step(pt.tcvt, reals[side], pair[side])
+    for _ in range(rounds):
+        for side in (0, 1):
+            _step(pt.tdiv, ratio, reals[side], reals[1 - side])
+            _step(pt.tcvt, quotient, ratio, "CAST_RINT")
+            _step(pt.tmul, quotient, quotient, pair[1 - side])
+            _step(pt.tsub, pair[side], pair[side], quotient)
+            _step(pt.tcvt, reals[side], pair[side])
+
+
+def _unsigned_euclid(scratch: Scratch, pair: tuple[Tile, Tile], rounds: Value) -> None:
+    quotient = scratch(pair[0].spec.dtype)
+    for _ in range(rounds):
+        for side in (0, 1):
+            _step(pt.tmaxs, quotient, pair[1 - side], 1)
+            _step(pt.tdiv, quotient, pair[side], quotient)
+            _step(pt.tmul, quotient, quotient, pair[1 - side])
+            _step(pt.tsub, pair[side], pair[side], quotient)
+
+
+def _scalar_euclid(scratch: Scratch, out: Tile, x: Tile, other: Any) -> None:
+    def one(row: Value, col: Value) -> None:
+        a, b = x[row, col], other[row, col] if isinstance(other, Tile) else other
+        while b != 0:
+            a, b = b, a % b
+        out[row, col] = a
+
+    handoff("V", "S")
+    for_each(scratch.valid, one)
+    handoff("S", "V")
+
+
+def _rounds(divisor: Any, dtype: DType, nearest: bool) -> Value:
+    """Enough pairs of steps for any dividend. A pair shrinks the divisor by more than 4 with the nearest quotient,
+    and by 2.6, over a whole run, with the truncated one. The extra pair mends the error of the first f32 quotient."""
+    bound = float(dtype.highest + 1 if isinstance(divisor, TileTensor) else abs(float(divisor)))
+    if dtype.kind == "unsigned" and not isinstance(divisor, TileTensor) and divisor < 0:
+        bound = 2.0**64
+    rounds = 1
+    while bound >= 1:
+        bound, rounds = bound / (4 if nearest else 2.6), rounds + 1
+    return rounds
+
+
+def greatest_common_divisor(dst: TileTensor, src: TileTensor, other: Any, tmp: Tile | None) -> None:
+    dtype = element(dst)
+    tensors, broadcast = ((dst, src, other), True) if isinstance(other, TileTensor) else ((dst, src), False)
+    if dtype is u32 and target().name == "a2a3":  # it has no vector arithmetic on u32
+        sweep(tensors, lambda scratch, *tiles: _scalar_euclid(scratch, *(*tiles, other)[:3]), broadcast=broadcast)
+        return
+    nearest = dtype.bits < 32 or dtype is i32
+    work, rounds = i32 if nearest else unsigned(dtype.bits), _rounds(other, dtype, nearest)
+
+    def enter(x: Term) -> Term:
+        return as_i32(x) if nearest else abs(x).bits_as(work)
+
+    def leave(a: Term, b: Term) -> Term:
+        """One of the two is 0."""
+        return from_i32(abs(a + b), dtype) if nearest else (a + b).bits_as(dtype)
+
+    def part(scratch: Scratch, out: Tile, x: Tile, y: Tile | None = None) -> None:
+        pair = scratch(work), scratch(work)
+        evaluate(scratch, pair[0], enter, x)
+        if y is None:
+            evaluate(scratch, pair[1], lambda: enter(Term(dtype, pt.texpands, (other,))))
+        else:
+            evaluate(scratch, pair[1], enter, y)
+        (_nearest_euclid if nearest else _unsigned_euclid)(scratch, pair, rounds)
+        evaluate(scratch, out, leave, *pair)
+
+    sweep(tensors, part, needs=32 if dtype.bits >= 32 else 64, tmp=tmp, broadcast=broadcast)

@@ -1,0 +1,149 @@
+"""Loads that put the axes of a tensor in another order."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from numbers import Integral
+from typing import Any
+
+import ptile as pt
+from ptile.ir.expr import Value, minimum
+from ptile.ir.tensor import MAX_RANK, GlobalTensor
+from ptile.ir.tile import Tile
+from ptile.ir.tile_tensor import TileTensor, subview
+from ptile.machine.dtypes import DType, boolean, signed, u64
+from ptile.machine.layouts import round_up
+from ptile.tileop.loops import Scratch, barrier, flat_index, for_each, handoff
+from ptile.tileop.operands import (
+    element,
+    global_tensor,
+    local,
+    options,
+    padded,
+    refuse,
+    target,
+    tileop,
+    window,
+)
+from ptile.tileop.transfer import each_block
+
+_SQUARE = 32  # rows and columns that one TTRANS takes
+
+
+def _reordered(name: str, dst: TileTensor, tensor: Any, axes: Sequence[int], coord: Any) -> tuple[GlobalTensor, int]:
+    """The part of the tensor that `dst` is to hold, with its five axes in order; and where its last axis went."""
+    local(name, dst=dst)
+    source, rank = global_tensor(name, tensor), dst.ndim
+    if source.ndim != rank:
+        refuse(name, f"`dst` has {rank} dimensions and the tensor {source.ndim}", "give both the same number")
+    known = isinstance(axes, tuple | list) and all(isinstance(axis, Integral) for axis in axes)
+    if not known or sorted([axis + rank * (axis < 0) for axis in axes]) != list(range(rank)):
+        fix = f"name each of 0 to {rank - 1} once, in a tuple of constants"
+        refuse(name, f"{axes!r:.80} is not a permutation of {rank} axes", fix)
+    order = [int(axis) % rank for axis in axes]
+    part = window(name, source, coord, [dst.valid[order.index(axis)] for axis in tuple(range(rank))])
+    missing = MAX_RANK - rank
+    return part.transpose(*range(missing), *[axis + missing for axis in order]), order.index(rank - 1) + missing
+
+
+def _as_dtype(part: GlobalTensor, dtype: DType) -> GlobalTensor:
+    return GlobalTensor.of(replace(part.view, dtype=dtype))
+
+
+@tileop
+def permute(
+    dst: TileTensor,
+    tensor: Any,
+    axes: Sequence[int],
+    coord: Sequence[Value] | None = None,
+    tmp: TileTensor | Tile | None = None,
+) -> None:
+    """Fills the valid region of `dst` from `tensor.transpose(axes)`, copying bits. `coord` is in the tensor's order.
+
+    To flags it is work on MTE2. A device moves whole rows if the last axis stays last, transposes blocks on V if that
+    axis ends up next to last, and else moves single elements on S.
+    """
+    (part, inner), dtype = _reordered("permute", dst, tensor, axes, coord), element(dst)
+    room = options("permute", tmp, dst)
+    if part.view.dtype.bits != dtype.bits:
+        refuse("permute", f"`dst` is {dtype} and the tensor {part.view.dtype}", "convert with permute_elewise")
+    part = _as_dtype(part, dtype)
+    if inner == 4 or not target().is_device:
+        each_block(dst, part, pt.tload)
+    elif inner == 3 and dtype.bits <= 32:
+        _transpose_blocks(dst, part, room)
+    else:
+        handoff("MTE2", "S")
+        _move_bits(dst, part)
+        handoff("S", "MTE2")
+
+
+def _transpose_blocks(dst: TileTensor, part: GlobalTensor, tmp: Tile | None) -> None:
+    dtype, (*outer, rows, cols) = signed(element(dst).bits), padded(dst.valid)
+    *planes, most_rows, most_cols = padded(dst.shape)
+    height, width = (min(_SQUARE, round_up(n, max(dtype.per_block, 16))) for n in (most_rows, most_cols))
+    part = _as_dtype(part, dtype).transpose(0, 1, 2, 4, 3)
+
+    def block(*index: Value) -> None:
+        row, col = index[3] * height, index[4] * width
+        size = minimum(height, rows - row), minimum(width, cols - col)
+        scratch = Scratch(tmp, (height, width), size)
+        loaded, turned = scratch(dtype, (width, height), size[::-1]), scratch(dtype)
+        pt.tload(loaded, part[index[:3]][col : col + size[1], row : row + size[0]])
+        handoff("MTE2", "V")
+        pt.ttrans(turned, loaded, scratch(dtype))
+        barrier()
+        first = flat_index(index[:3], planes) * most_rows
+        pt.tinsert(subview(dst.storage, (most_rows, most_cols), (rows, cols), first, 0, dtype), turned, row, col)
+        handoff("V", "MTE2")
+
+    handoff("V", "MTE2")  # the scratch may have been another TileOp's
+    for_each((*outer, (rows + height - 1) // height, (cols + width - 1) // width), block)
+
+
+def _move_elements(into: Tile, dst: TileTensor, part: GlobalTensor, convert: Callable[[Any], Any]) -> None:
+    def one(*index: Value) -> None:
+        into[flat_index(index[:4], padded(dst.shape)), index[4]] = convert(part[index])
+
+    for_each(padded(dst.valid), one)
+
+
+def _move_bits(dst: TileTensor, part: GlobalTensor) -> None:
+    bits = signed(element(dst).bits)
+    into = subview(dst.storage, dst.storage.shape, dst.storage.shape, 0, 0, bits)
+    _move_elements(into, dst, _as_dtype(part, bits), lambda value: value)
+
+
+def _by_value(value: Any, source: DType, dtype: DType) -> Any:
+    """A scalar as `dtype` is to hold it. Scalars have 64 bits, so the upper half of u64 is spelled as negative."""
+    if dtype is boolean:
+        return value != 0
+    if dtype.is_float:
+        return (
+            (float(value >> 1 & (1 << 63) - 1 | value & 1) * 2 if value < 0 else float(value))
+            if source is u64
+            else value
+        )
+    if not source.is_float:
+        return value if dtype.bits == 64 else value & (1 << dtype.bits) - 1
+    if value != value:
+        return 0
+    if value >= float(dtype.highest + 1):
+        return -1 if dtype is u64 else dtype.highest
+    return int(value - 2.0**64 if value >= 2.0**63 else max(value, float(dtype.lowest)))
+
+
+@tileop
+def permute_elewise(dst: TileTensor, tensor: Any, axes: Sequence[int], coord: Sequence[Value] | None = None) -> None:
+    """`permute` by single elements, which takes any strides and converts between dtypes by value.
+
+    Floats round to even. Integers wrap; a float truncates and saturates to an integer, and NaN gives 0. It runs on S,
+    after earlier work on MTE2, and later work on MTE2 follows it.
+    """
+    part, _ = _reordered("permute_elewise", dst, tensor, axes, coord)
+    source, dtype = part.view.dtype, element(dst)
+    handoff("MTE2", "S")
+    if source is dtype:
+        _move_bits(dst, part)
+    else:
+        _move_elements(dst.storage, dst, part, lambda value: _by_value(value, source, dtype))
+    handoff("S", "MTE2")
