@@ -131,3 +131,29 @@ def test_a_processor_without_extensions():
     tests = ["tests/test_numerics.py", "-k", "native and (round_once or ulp or saturation or to_an_integer)"]
     done = python("-m", "pytest", "-q", *tests, cwd=ROOT, env=os.environ | {"PTILE_CPU": "baseline"})
     assert done.returncode == 0, done.stdout
+
+
+SCATTERED_PAGES = """
+import ctypes, mmap
+import numpy as np
+from ptile import kernels
+
+x = np.ones(100, np.float32)
+kernels.adds(x, 1)
+libc = ctypes.CDLL(None)
+libc.mmap.restype = ctypes.c_void_p
+libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_long]
+reserve = lambda size: libc.mmap(None, size, 0, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1, 0)
+start = reserve(60 << 30)
+for _ in range(20000):
+    if reserve(mmap.PAGESIZE) < start:
+        break
+for k in range(20):
+    libc.munmap(ctypes.c_void_p(start + k * (3 << 30)), ctypes.c_size_t(mmap.PAGESIZE))
+print(kernels.mods(x, 2)[0], kernels.remainders(x, -2)[0])
+"""
+
+
+def test_code_loads_when_the_free_pages_lie_gigabytes_apart():
+    result = python("-c", SCATTERED_PAGES)
+    assert result.stdout.split() == ["1.0", "-1.0"], result.stderr

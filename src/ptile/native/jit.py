@@ -28,8 +28,12 @@ def _machine(cpu: Cpu) -> Any:
 
 @cache
 def _linker(cpu: Cpu) -> Any:
-    """ORC, which reports a missing symbol where MCJIT would crash."""
-    return llvm.create_lljit_compiler(_machine(cpu), suppress_errors=True)
+    """ORC, which reports a missing symbol where MCJIT would crash.
+
+    JITLink keeps an object's sections together. The older linker maps each alone, and aborts the process when code
+    and constants land more than 2 GiB apart.
+    """
+    return llvm.create_lljit_compiler(_machine(cpu), use_jit_link="windows" not in cpu.triple, suppress_errors=True)
 
 
 def object_code(text: str, cpu: Cpu) -> bytes:

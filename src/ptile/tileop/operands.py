@@ -24,8 +24,11 @@ def tileop(function: Callable[P, None]) -> Callable[P, None]:
 
     @wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> None:
-        with current(f"tileop.{function.__name__}").scope():
-            function(*args, **kwargs)
+        try:
+            with current(f"tileop.{function.__name__}").scope():
+                function(*args, **kwargs)
+        except PtileError as error:
+            raise error.at(call_site()) from None
 
     return call
 
