@@ -189,8 +189,7 @@ class Immediate(Context):
     def scope(self) -> Iterator[None]:
         count = len(self.tiles)
         try:
-            with super().scope():
-                yield
+            yield
         finally:
             del self.tiles[count:], self.states[count:]
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
@@ -46,13 +46,9 @@ class Context(ABC):
         """The values of a tile's valid region, where it has any yet."""
         return None
 
-    @contextmanager
-    def scope(self) -> Iterator[None]:
+    def scope(self) -> AbstractContextManager[None]:
         """The tiles that are declared inside are not used afterwards."""
-        try:
-            yield
-        except PtileError as error:
-            raise error.at(call_site()) from None
+        return nullcontext()
 
 
 active: ContextVar[Context | None] = ContextVar("ptile_context", default=None)
