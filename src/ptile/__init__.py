@@ -15,6 +15,7 @@ from ptile.ir.tile_tensor import TileTensor as TileTensor
 from ptile.isa import *
 from ptile.isa.events import Event as Event
 from ptile.launcher import Kernel as Kernel
+from ptile.loaded import load as load
 from ptile.machine import dtypes as _dtypes
 from ptile.machine.dtypes import f4e1m2x2 as f4e1m2x2, f4e2m1x2 as f4e2m1x2, hif8 as hif8
 from ptile.machine.enums import (

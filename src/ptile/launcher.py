@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from ptile.debug.writers import Write
     from ptile.profile.result import Profile
 
-_WRITERS = {"cpp": "ptile.cpp"}  # each format's module, which has `write(export)`
+_WRITERS = {"pto": "ptile.text.writer", "cpp": "ptile.cpp"}  # each format's module, which has `write(export)`
 
 
 def parse_sync(sync: object) -> SyncMode:

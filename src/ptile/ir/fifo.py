@@ -20,7 +20,8 @@ class Fifo:
     It uses the cross-core flags `flag_id` and the next one, or the next three with both directions. On A2A3, and in
     the `_GM` directions, the rings lie one after the other in `gm`, which each block needs its own part of; a popped
     tile is then loaded into one of `local_slot_num` local slots. Otherwise a ring lies in its consumer's buffer.
-    `c2v_addr` and `v2c_addr` place the slots in Vec and Mat, at an address or in a tile; without them, ptile does. With `unit_flag`, an
+    `c2v_addr` and `v2c_addr` place the slots in Vec and Mat, at an address or in a tile;
+    without them, ptile does. With `unit_flag`, an
     accumulator is pushed with `phase="Final"`.
     """
 

@@ -1,0 +1,68 @@
+"""What the reader and the writer both know about scalars."""
+
+from typing import NamedTuple
+
+from ptile.ir.expr import Kind, Op, Value, Var, apply, cast, constant, kind_of
+from ptile.ir.program import IDENTITY
+from ptile.ir.scalars import NARROW_FLOATS, NARROW_INTS
+
+FLOAT_TYPES = (*NARROW_FLOATS, "f64")
+INTEGER_BITS = {"index": 64} | {f"{sign}{bits}": bits for sign in ("i", "si", "ui") for bits in (8, 16, 32, 64)}
+WIDEST: dict[Kind, str] = {"bool": "i1", "int": "index", "float": "f64"}
+PREDICATES = {"lt": "olt", "le": "ole", "eq": "oeq", "ne": "une"}  # Python's comparisons of floats
+
+
+def kind_of_type(type: object) -> Kind | None:
+    return "bool" if type == "i1" else "float" if type in FLOAT_TYPES else "int" if type in INTEGER_BITS else None
+
+
+def narrowed(value: Value, type: str) -> Value:
+    """The value as a scalar of this type holds it: integers are signed unless their type says otherwise."""
+    if type == "i1":
+        return cast(value & 1, "bool") if kind_of(value) == "int" else value
+    name = type.removeprefix("s")
+    if name in NARROW_INTS or name in NARROW_FLOATS:
+        return apply(name, value)
+    return value & (1 << INTEGER_BITS[type]) - 1 if INTEGER_BITS.get(type, 64) < 64 else value
+
+
+class Size(NamedTuple):
+    """`shape[axis]` or `strides[axis]` of the kernel's array at this position."""
+
+    of: str
+    position: int
+    axis: int
+
+
+class TypedVar(Var):
+    """A parameter, or a value that a loop or branch carries, with the type that its file gave it."""
+
+    __slots__ = ("size_of", "type")
+
+    def __init__(self, name: str, type: str, size_of: Size | None = None) -> None:
+        super().__init__(name, kind_of_type(type) or "int")
+        self.type, self.size_of = type, size_of
+
+
+class Signs:
+    """Knows which integers cannot be negative. For those, C's division is Python's."""
+
+    def __init__(self) -> None:
+        self._known: set[Var] = set(IDENTITY)
+
+    def learn(self, var: Var, *sources: Value) -> None:
+        """The variable is not negative if none of these is."""
+        if all(map(self.holds, sources)):
+            self._known.add(var)
+
+    def holds(self, value: Value) -> bool:
+        if not isinstance(value, Op):
+            number = constant(value)
+            return value in self._known if number is None else number >= 0
+        if value.name in ("add", "mul", "min", "floordiv", "truncdiv", "or", "xor", "shl", "shr"):
+            return all(map(self.holds, value.args))
+        if value.name in ("max", "and"):
+            return any(map(self.holds, value.args))
+        if value.name in ("mod", "select"):
+            return all(map(self.holds, value.args[1:]))
+        return value.name == "truncmod" and self.holds(value.args[0])

@@ -1,0 +1,127 @@
+"""The custom syntax of the operations that are not of the form `ins(...) outs(...)`.
+
+In a format, `%a` is an operand, `%a*` a list of them, and `%a?` a list in which integers may stand too. `:a` is the
+type of each of `a`, `!` the types of the results, and `#a` an attribute. `{}` is an optional dictionary of attributes,
+and `%=` a list of `name = %value : type`. `(? ... )?` is present if its first item is. The rest is literal.
+"""
+
+from typing import TypeAlias
+
+Format: TypeAlias = tuple["str | Format", ...]
+
+_MIXED = "[ %offsets? ] [ %sizes? ] [ %strides? ]"
+_FORMATS = {
+    "arith.addi arith.subi arith.muli arith.shli": "%a , %b (? overflow < ~ > )? {} : !",
+    "arith.divsi arith.divui arith.ceildivsi arith.ceildivui arith.floordivsi arith.remsi arith.remui arith.andi "
+    "arith.ori arith.xori arith.shrsi arith.shrui arith.minsi arith.maxsi arith.minui arith.maxui": "%a , %b {} : !",
+    "arith.addf arith.subf arith.mulf arith.divf arith.remf arith.minimumf arith.maximumf arith.minnumf "
+    "arith.maxnumf math.powf": "%a , %b (? fastmath < ~ > )? {} : !",
+    "arith.negf math.absf math.absi math.floor math.ceil math.roundeven math.sqrt": "%a (? fastmath < ~ > )? {} : !",
+    "arith.index_cast arith.index_castui arith.extsi arith.extui arith.trunci arith.sitofp arith.uitofp arith.fptosi "
+    "arith.fptoui arith.extf arith.truncf arith.bitcast builtin.unrealized_conversion_cast": "%a {} : :a to !",
+    "arith.cmpi arith.cmpf": "#predicate , %a , %b (? fastmath < ~ > )? {} : :a",
+    "arith.select": "%condition , %a , %b {} : !",
+    "scf.yield func.return": "{} (? %values* : :values )?",
+    "scf.condition": "( %condition ) {} (? %values* : :values )?",
+    "memref.alloc memref.alloca": "( ) {} : !",
+    "memref.dealloc pto.set_ffts": "%source {} : :source",
+    "memref.cast": "%source {} : :source to !",
+    "memref.reinterpret_cast": "%source to offset : [ %offsets? ] , sizes : [ %sizes? ] , strides : [ %strides? ] {} "
+    ": :source to !",
+    "memref.subview": f"%source {_MIXED} {{}} : :source to !",
+    "memref.dim": "{} %source , %axis : :source",
+    "memref.load": "%source [ %indices* ] {} : :source",
+    "memref.store": "%value , %source [ %indices* ] {} : :source",
+    "pto.addptr": "%source , %offset {} : :source -> !",
+    "pto.load_scalar": "%source [ %offset ] {} : :source -> !",
+    "pto.store_scalar": "%value , %source [ %offset ] {} : :source , :value",
+    "pto.make_tensor_view": "%source , shape = [ %shape* ] , strides = [ %strides* ] {} : !",
+    "pto.partition_view": "%source , offsets = [ %offsets* ] , sizes = [ %sizes* ] {} : :source -> !",
+    "pto.get_tensor_view_dim": "%source , %axis : :source -> ! {}",
+    "pto.alloc_tile": "(? addr = %addr )? (? valid_row = %rows )? (? valid_col = %cols )? {} : !",
+    "pto.bind_tile": "%source (? , %rows , %cols )? {} : :source -> !",
+    "pto.pointer_cast": "( %addr* ) (? %rows , %cols )? {} : !",
+    "pto.declare_tile pto.declare_tile_memref pto.declare_eventid_array": "{} -> !",
+    "pto.subset": "%source [ %offsets* ] sizes #sizes {} : :source",
+    "pto.set_validshape": "%source , %rows , %cols {} : :source",
+    "pto.bitcast pto.treshape ptile.cast_ptr": "%source {} : :source -> !",
+    "pto.tassign": "%source , %addr {} : :source -> !",
+    "pto.tgetval": "ins ( %source , %offset : :source , :offset ) outs : ! {}",
+    "pto.print": "ins ( #format , %value : :value ) {}",
+    "pto.get_block_idx pto.get_block_num pto.get_subblock_idx pto.get_subblock_num pto.trap pto.tfree_from_aic "
+    "pto.tfree_from_aiv": "{}",
+    "pto.set_flag pto.wait_flag": "[ #src_pipe , #dst_pipe , #event_id ] {}",
+    "pto.set_flag_dyn pto.wait_flag_dyn": "[ #src_pipe , #dst_pipe , %id ] {}",
+    "pto.record_event pto.wait_event": "[ #src_op , #dst_op , #event_id ] {}",
+    "pto.barrier": "#pipe {}",
+    "pto.barrier_sync": "[ #op_type ] {}",
+    "pto.get_buf pto.rls_buf": "[ #op_type , #buf_id ] {}",
+    "pto.sync.set pto.sync.wait": "#pipe , %id? {}",
+    "pto.eventid_array_get": "%source [ %index ] {} : :source",
+    "pto.eventid_array_set": "%source [ %index ] , %value {} : :source",
+    "pto.reserve_buffer pto.import_reserved_buffer": "{} {} -> !",
+    "pto.aic_initialize_pipe pto.aiv_initialize_pipe": "{} ( %= ) {}",
+    "pto.initialize_l2l_pipe": "{} ( %local : :local (? , %peer : :peer )? ) {} -> !",
+    "pto.initialize_l2g2l_pipe": "{} ( %gm : :gm , %local : :local (? , %peer : :peer )? ) {} -> !",
+    "pto.tpush_to_aiv pto.tpush_to_aic": "( %tile : :tile ) {} {}",
+    "pto.tpop_from_aic pto.tpop_from_aiv": "(? ( %rows , %cols ) )? {} {} -> !",
+    "pto.tpush pto.tpop": "( %tile , %pipe : :tile , :pipe ) {} {}",
+    "pto.tfree": "( %pipe : :pipe ) {} {}",
+}
+
+
+def _compiled(text: str) -> Format:
+    groups: list[list[str | Format]] = [[]]
+    for item in text.split():
+        if item == "(?":
+            groups.append([])
+        elif item == ")?":
+            inner = tuple(groups.pop())
+            groups[-1].append(inner)
+        else:
+            groups[-1].append(item)
+    return tuple(groups[0])
+
+
+FORMATS = {name: _compiled(text) for names, text in _FORMATS.items() for name in names.split()}
+
+BY_KEYWORD = _compiled("( %= ) {} (? -> ! )?")
+"""Any instruction, with the parameters of its Python function: for what PTOAS has no spelling of."""
+
+# PTOAS parses these after a load, and its output does not depend on them.
+LOAD_CLAUSES = _compiled(
+    "(? pad_mode = #pad_mode )? (? pad_value = %pad : :pad )? (? left_padding_num = %left : :left )? "
+    "(? init_out_buffer = #init_out_buffer )? (? right_padding_num = %right : :right )? "
+    "(? init_condition = %init : :init )?"
+)
+
+# The operands in MLIR's generic form, where their order is not that of a format.
+_GENERIC = {
+    "pto.store_scalar": "%source %offset %value",
+    "pto.aic_initialize_pipe pto.aiv_initialize_pipe": "%gm_slot_buffer* %c2v_consumer_buf %v2c_consumer_buf",
+    "scf.for": "%start %stop %step %values*",
+    "scf.if": "%condition",
+    "scf.while func.call": "%values*",
+    "builtin.module func.func pto.section.cube pto.section.vector": "",
+    "pto.tsync pto.tprint": "%ins*",
+    "pto.tsetval": "%outs %ins*",
+    "pto.tload": "%ins %outs %pad* %left* %right* %init*",
+    "pto.tstore pto.tcvt pto.trsqrt": "%ins %outs %ins*",
+    "pto.tmov": "%ins %outs %ins* %ins*",
+    "pto.tgather": "%ins %outs %outs* %indices* %tmp* %ins*",
+    "pto.tmrgsort": "%ins* %ins* %outs* %ins* %outs*",
+}
+GENERIC = {name: text.split() for names, text in _GENERIC.items() for name in names.split()}
+
+
+def operand_order(name: str) -> list[str]:
+    """`%a` for each group of exactly one operand, and `%a*` for each other."""
+    if name in GENERIC or name not in FORMATS:
+        return GENERIC.get(name, ["%ins*", "%outs"])
+    order = []
+    for item in FORMATS[name]:
+        optional = not isinstance(item, str)
+        for part in item if optional else (item,):
+            if isinstance(part, str) and part.startswith("%"):
+                order.append(part.rstrip("*?") + "*" * (optional or part[-1] in "*?"))
+    return order
