@@ -116,9 +116,9 @@ class Calls:
                 self._call(issue, part, hints)
 
         def blocked() -> None:
-            for packing in plan.packings:
-                self._pack(issue, packing, hints)
-            call_all([plan.product])
+            shelved = [self._pack(issue, packing, hints) for packing in plan.packings]
+            ahead = (plan.product.a, plan.product.b) if hints.ahead and any(shelved) else ()
+            call_all([plan.product], replace(unhinted, ahead=ahead))
 
         def thin() -> None:
             call_all(plan.thin[:-1])
@@ -133,18 +133,19 @@ class Calls:
         call_all(plan.after)
         self._temp_in_use = 0
 
-    def _pack(self, issue: Issue, packing: matmul.Packing, hints: Hinted) -> None:
+    def _pack(self, issue: Issue, packing: matmul.Packing, hints: Hinted) -> bool:
+        """Whether the operand may be on the shelf."""
         entry, code = self.entry, self.code
         home = code.offset(entry.load(TEMP, "ptr"), packing.home)
         entry.store(packing.space, home, "ptr")
-        callees = [self._callee(step, Hinted(step)) for step in packing.steps]
-        sources = [(kind, source) for callee in callees for kind, source in callee.routine.parameters]
+        callees = [self._callee(step, Hinted(step, hints.ahead)) for step in packing.steps]
+        sources = [each for callee in callees for each in callee.routine.parameters if not isinstance(each[1], Ahead)]
         given = [(k, s) for k, s in sources if not (isinstance(s, Access) and s.space in (TEMP, packing.space))]
         steady = all(any(identical(s, a) for a in hints.steady) for _, s in given if isinstance(s, Access))
         if not (hints.steady and steady and shelf.holds(packing.size, len(given))):
             for callee in callees:
                 self._invoke(callee, self._arguments(issue, callee))
-            return
+            return False
         key = [(kind, value) for (kind, _), value in zip(given, self._evaluated(issue, [s for _, s in given]))]
         number = self._recipes.setdefault(tuple(callee.name for callee in callees), len(self._recipes))
         recipe = 2 * number + (self._core == "vector")  # the cores of a block share a shelf
@@ -153,6 +154,7 @@ class Calls:
         with code.when(missing):
             for callee in callees:
                 self._invoke(callee, self._arguments(issue, callee))
+        return True
 
     def _need_temp(self, size: int) -> None:
         self.sizes[TEMP] = max(self.sizes.get(TEMP, 0), size)

@@ -66,7 +66,7 @@ class Plan:
             Packing(space, self._take(count, dtype), round_up(count * dtype.bits // 8, CACHE_LINE), steps)
             for space, count, steps in zip((_LEFT, _RIGHT), counts, (left, right))
         ]
-        self.product = Product(c, a, b, depth, start is not None, group)
+        self.product = Product(c, a, b, depth, start is not None, group, (most_rows, pitch))
 
         row = Access(TEMP, dtype, self._take(most_depth, dtype), Axis(dst.rows.count, (0,)), Axis(step.depth, (1,)))
         thin = [Map(row, step.a), ThinProduct(c, row, step.b, step.depth, start is not None)]

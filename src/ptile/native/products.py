@@ -8,11 +8,13 @@ from ptile.ir.lanes import Lane
 from ptile.ir.steps import Step
 from ptile.machine.dtypes import DType
 from ptile.native import formulas
-from ptile.native.routine import Grid, Routine
+from ptile.native.routine import CACHE_LINE, PREFETCHED, Grid, Routine
 from ptile.native.text import Int, vector_type
 
 PANEL = 16  # columns: the width of an accumulator's fractals, so that it needs no repacking
 SHORT = 4  # the rows of the block that takes what the tall ones leave; fewer would wait on their own sums
+_UNROLL = 2  # steps along the depth in one turn of a tall block's loop
+_MOST_AHEAD = 1024  # bytes of `b` that one block prefetches
 _THIN_DEPTH = 8  # rows of `b` that a thin product reads side by side
 _PAIR_SUMS = {16: "llvm.x86.sse2.pmadd.wd", 32: "llvm.x86.avx2.pmadd.wd", 64: "llvm.x86.avx512.pmaddw.d.512"}
 
@@ -30,6 +32,7 @@ class Product(Step):
     depth: Value
     accumulates: bool
     group: int
+    most: tuple[int, int]  # rows and depth
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,6 +66,7 @@ class ProductWriter:
 
     def __init__(self, code: Routine, step: Product) -> None:
         self.code, self.step, self.dtype = code, step, step.c.dtype
+        code.own_prefetch = True
         self.a, self.b, self.c = (Grid(code, access) for access in (step.a, step.b, step.c))
         (self.rows, self.cols), self.depth = map(code.integer, step.c.shape), code.integer(step.depth)
         self.lanes = min(PANEL, code.cpu.vector_bytes * 8 // self.dtype.bits)
@@ -107,19 +111,54 @@ class ProductWriter:
             self.a.address(row, 0),
             [code.offset(self.b.address(0, col), lane, element) for col, lane in parts],
         )
-        with code.loop(0, self.depth, 1, [(kind, start) for start in starts]) as k:
-            addresses = [code.offset(right, code.mul(k.index, PANEL), element) for right in rights]
-            ys, totals = [code.once(f"load {kind}, ptr {address}, align 16") for address in addresses], iter(k.values)
-            for line in range(height):
-                address = code.offset(
-                    code.offset(left, k.index, element), code.mul(line, self.a.rows.strides[0]), element
-                )
-                x = code.once(f"load {vector_type(self.dtype, 1)}, ptr {address}, align 1")
-                x = formulas.splat(code, x, self.dtype, self.lanes)
-                k.next += [_multiply_add(code, self.dtype, self.lanes, x, y, next(totals), self.step.group) for y in ys]
+        coming = self._look_ahead(row, panels[-1], height, left) if height == self.tall else left
+        totals, unrolled = starts, code.round_down(self.depth, _UNROLL) if height == self.tall else 0
+        for start, stop, count in ((0, unrolled, _UNROLL), (unrolled, self.depth, 1)):
+            if start != stop:
+                with code.loop(start, stop, count, [(kind, total) for total in totals]) as k:
+                    k.next = k.values
+                    for turn in range(count):
+                        k.next = self._deeper(k.next, left, rights, k.index, turn)
+                    if count > 1 and self.a.ahead:
+                        code.prefetch(code.offset(coming, code.mul(k.index, height), element))
+                totals = k.values
         # From the bottom up, so that the last valid row replaces those past it, which were given its address.
-        for place, total, (col, lane) in reversed(list(zip(places, k.values, parts * height))):
+        for place, total, (col, lane) in reversed(list(zip(places, totals, parts * height))):
             code.do(f"store {kind} {self._valid_part(place, total, code.add(col, lane))}, ptr {place}, align 1")
+
+    def _look_ahead(self, row: Int, col: Int, height: int, left: str) -> str:
+        """Prefetches this block's share of the next panels of `b`, and gives the rows of `a` to prefetch.
+
+        Operands that were packed long ago have left the cache. After the last panel come those of the next product.
+        """
+        code, a, b, (most_rows, most_depth) = self.code, self.a, self.b, self.step.most
+        if not (a.ahead and b.ahead):
+            return left
+        is_last = code.compare("sge", code.add(col, PANEL), self.cols)
+        following = code.select(is_last, code.offset(b.pointer, b.ahead), b.address(0, code.add(col, PANEL)), "ptr")
+        nbytes = self.panels * most_depth * PANEL * self.dtype.bits // 8
+        per_row = min(-(-nbytes // most_rows), _MOST_AHEAD // height)
+        first = code.offset(following, code.mul(row, per_row))
+        for line in range(0, height * per_row, CACHE_LINE):
+            code.prefetch(code.offset(first, line))
+        return code.offset(left, code.select(is_last, a.ahead, 0))
+
+    def _deeper(self, totals: list[str], left: str, rights: list[str], k: Int, turn: int) -> list[str]:
+        """The sums after step `k + turn` along the depth."""
+        code, dtype, lanes = self.code, self.dtype, self.lanes
+
+        def load(pointer: str, index: Int, constant: Int, width: int) -> str:
+            address = code.offset(code.offset(pointer, index, self.c.kind), constant, self.c.kind)
+            return code.once(f"load {vector_type(dtype, width)}, ptr {address}, align 1")
+
+        ys, sums = [load(right, code.mul(k, PANEL), turn * PANEL, lanes) for right in rights], []
+        for line in range(len(totals) // len(ys)):
+            x = formulas.splat(
+                code, load(left, k, code.add(code.mul(line, self.a.rows.strides[0]), turn), 1), dtype, lanes
+            )
+            pairs = zip(ys, totals[line * len(ys) :])
+            sums += [_multiply_add(code, dtype, lanes, x, y, total, self.step.group) for y, total in pairs]
+        return sums
 
     def _valid_part(self, place: str, total: str, col: Int) -> str:
         """A last, narrower panel keeps its other columns."""
@@ -160,7 +199,7 @@ class ThinProductWriter:
     def __init__(self, code: Routine, step: ThinProduct) -> None:
         (access,) = step.b.loads()
         self.code, self.step, self.dtype, self.along_rows = code, step, step.c.dtype, _runs_along_rows(access)
-        code.lines_at_once = _THIN_DEPTH if self.along_rows else 2 * PANEL
+        code.own_prefetch = True
         self.formula = code.prepared(step.b)
         self.a, self.b, self.c = (Grid(code, each) for each in (step.a, access, step.c))
         (self.rows, self.cols), self.depth = map(code.integer, step.c.shape), code.integer(step.depth)
@@ -191,6 +230,25 @@ class ThinProductWriter:
         y = formulas.emit(self.code, self.formula, width, lambda _: loaded, self.code.uniform)
         return _multiply_add(self.code, self.dtype, width, self._factor(k, width), y, total)
 
+    def _prefetch(self, first: str, position: Int, count: int, lines: int) -> None:
+        """For a turn that reads `count` elements at `position` in each of the `lines` that start at `first`.
+
+        Lines that follow one another are prefetched in the order of memory, which is what the hardware is quick at.
+        """
+        code, b, size = self.code, self.b, self.b.dtype.bits // 8
+        if not b.ahead or b.cols.sizes or b.rows.sizes:
+            return
+        length, pitch = (self.cols, b.rows.strides[0]) if self.along_rows else (self.depth, b.cols.strides[0])
+        adjoin, pitch = code.compare("eq", length, pitch), code.mul(pitch, size)
+        sharing = max(CACHE_LINE // (count * size), 1)  # the turns that read one cache line
+        small = code.compare("sle", code.mul(self.cols, self.depth), PREFETCHED // size)
+        apart = code.add(code.select(small, b.ahead, code.mul(pitch, lines)), code.mul(position, size))
+        apart = code.add(apart, code.mul(code.divmod(code.divmod(position, count)[0], sharing)[1], pitch))
+        along = code.mul(code.add(pitch, code.mul(position, size)), lines)
+        start, step = code.select(adjoin, along, apart), code.select(adjoin, CACHE_LINE, code.mul(pitch, sharing))
+        for k in range(lines // sharing):
+            code.prefetch(code.offset(code.offset(first, start), code.mul(step, k)))
+
     def _by_rows(self, cols: Int) -> tuple[Int, Int]:
         code, whole = self.code, self.code.round_down(self.depth, _THIN_DEPTH)
         for start, stop, height in ((0, whole, _THIN_DEPTH), (whole, self.depth, 1)):
@@ -201,6 +259,8 @@ class ThinProductWriter:
                         self._factor(line, PANEL), self.b.address(line, 0)
                     with code.loop(0, cols, PANEL) as col:
                         total = self.c.load(0, col.index, PANEL, True)
+                        if height > 1:
+                            self._prefetch(self.b.address(k.index, 0), col.index, PANEL, height)
                         for line in lines:
                             total = self._add(total, line, self.b.load(line, col.index, PANEL, True), PANEL)
                         self.c.store(0, col.index, PANEL, True, total)
@@ -209,12 +269,12 @@ class ThinProductWriter:
     def _by_columns(self, cols: Int) -> tuple[Int, Int]:
         code, height = self.code, 128 // self.b.dtype.bits
         width = min(PANEL, code.cpu.vector_bytes // 16 * height)
-        whole, last = code.round_down(self.depth, height), code.sub(cols, PANEL)
-        with code.loop(0, cols, 2 * PANEL) as col:  # two panels keep enough sums in flight; an odd one is done twice
-            panels = col.index, code.minimum(code.add(col.index, PANEL), last)
-            parts = [code.add(panel, lane) for panel in panels for lane in range(0, PANEL, width)]
+        whole = code.round_down(self.depth, height)
+        with code.loop(0, cols, PANEL) as col:
+            parts = [code.add(col.index, lane) for lane in range(0, PANEL, width)]
             starts = [(vector_type(self.dtype, width), self.c.load(0, part, width, True)) for part in parts]
             with code.loop(0, whole, height, starts) as k:
+                self._prefetch(self.b.address(0, col.index), k.index, height, PANEL)
                 for part, total in zip(parts, k.values):
                     for line, loaded in enumerate(self.b.load_across(k.index, part, height, width)):
                         total = self._add(total, code.add(k.index, line), loaded, width)

@@ -14,7 +14,7 @@ from ptile.native.tuning.steps import is_dense
 
 _LOW_HALVES = f"splat (i16 {0x0F0F})"
 CACHE_LINE = 64
-_PREFETCHED = 160 << 10  # bytes; the next of a larger access would push this one out of the second-level cache
+PREFETCHED = 160 << 10  # bytes; the next of a larger access would push this one out of the second-level cache
 _NEAR = 2048  # bytes: how far ahead to prefetch along a long row
 
 
@@ -33,7 +33,7 @@ class Routine(Function):
     def __init__(self, module: Module, ahead: Sequence[Access] = (), streams: Value = False) -> None:
         super().__init__(module)
         self.ahead, self.streams = ahead, streams
-        self.lines_at_once = 1  # the rows or columns that the routine goes along together
+        self.own_prefetch = False  # or else each load and store of a vector prefetches
         self.parameters: list[tuple[str, Value | Access | Ahead]] = []
         self.uniform: dict[Lane, str] = {}
 
@@ -63,6 +63,10 @@ class Routine(Function):
         first = self.op(f"bitcast i32 {self.op(f'trunc i64 {index} to i32')} to <1 x i32>")
         lanes = ", ".join(f"i32 {k * counts_up}" for k in range(width))
         return self.op(f"add <{width} x i32> {formulas.splat(self, first, i32, width)}, <{lanes}>")
+
+    def prefetch(self, address: str) -> None:
+        """Into the second-level cache. No address is out of bounds for it."""
+        self.effect("llvm.prefetch.p0", ("ptr", address), ("i32", 0), ("i32", 2), ("i32", 1))
 
     def finish(self) -> str:
         parameters = ", ".join(f"{kind} %p{k}" for k, (kind, _) in enumerate(self.parameters))
@@ -122,16 +126,16 @@ class Grid:
         """How far ahead to prefetch: to the next call's place, or in a large access some lines further on."""
         code, size = self.code, self.dtype.bits // 8
         (rows, cols), following = map(code.integer, access.shape), code.parameter("i64", Ahead(access))
+        if code.own_prefetch:
+            return following
         length, across = (cols, access.rows) if is_dense(access.cols) else (rows, access.cols)
-        near = code.mul(code.integer(across.strides[0]), size * code.lines_at_once)
-        if code.lines_at_once == 1:
-            near = code.select(code.compare("slt", length, _NEAR // size), code.mul(near, 8), _NEAR)
-        return code.select(code.compare("sgt", code.mul(rows, cols), _PREFETCHED // size), near, following)
+        lines = code.mul(code.integer(across.strides[0]), 8 * size)
+        near = code.select(code.compare("slt", length, _NEAR // size), lines, _NEAR)
+        return code.select(code.compare("sgt", code.mul(rows, cols), PREFETCHED // size), near, following)
 
     def prefetch(self, address: str, nbytes: int) -> None:
-        for line in range(0, nbytes, CACHE_LINE) if self.ahead else ():
-            target = self.code.offset(self.code.offset(address, self.ahead or 0), line)
-            self.code.effect("llvm.prefetch.p0", ("ptr", target), ("i32", 0), ("i32", 2), ("i32", 1))
+        for line in range(0, nbytes, CACHE_LINE) if self.ahead and not self.code.own_prefetch else ():
+            self.code.prefetch(self.code.offset(self.code.offset(address, self.ahead or 0), line))
 
     @property
     def packed(self) -> bool:
@@ -225,10 +229,6 @@ class Grid:
         code, piece = self.code, vector_type(self.dtype, height)
         first = self.address(row, col)
         steps = [code.mul(k, self.cols.strides[0]) for k in range(width)]
-        if self.ahead is not None:  # four blocks share their cache lines, so each takes on a quarter of them
-            turn = code.mul(code.divmod(code.divmod(row, height)[0], 4)[1], self.cols.strides[0])
-            for step in steps[::4]:
-                self.prefetch(code.offset(code.offset(first, turn, self.kind), step, self.kind), 1)
         pieces = [code.once(f"load {piece}, ptr {code.offset(first, step, self.kind)}, align 1") for step in steps]
         vectors = [self._joined(pieces[k::height], height) for k in range(height)]
         kind, half = vector_type(self.dtype, width), height // 2

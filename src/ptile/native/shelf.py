@@ -19,7 +19,7 @@ _SMALLEST_TILE = 2 << 10  # packing less is as quick as looking it up
 
 _LAUNCH, _RING, _TOP, _CLOCK = range(4)  # the header: `top` counts the bytes stored, and `clock` those packed
 _STORED_AT, _SEEN_AT, _KEY = range(3)  # an entry
-_ENTRY_WORDS, _TABLE_BITS = 16, 12
+_ENTRY_WORDS, _TABLE_BITS = 16, 14
 _RING_START = (1 + (1 << _TABLE_BITS)) * _ENTRY_WORDS * 8
 _TRUST, _PLACE, _MISSING = _SITE = range(3)  # in the frame. Trust is how many unknown tiles may yet be stored on spec
 _MOST_TRUST = 64
