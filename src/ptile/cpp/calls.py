@@ -42,6 +42,8 @@ def regular(out: Operands, call: Call, slots: str = "", /, **spelled: str) -> No
             is_tensor = isinstance(value, GlobalTensor)
             template.append(f"decltype({texts[name]})" if is_tensor else element_type(_scalar_type(call)))
     function = call.op if call.op in spellings.INTRINSICS else call.op.upper()
+    if call.op.endswith("_fp") and given.get("acc_mode", "SingleModeVec0") != "SingleModeVec0":
+        function = function.removesuffix("_FP")  # PTO has that choice only under the plain name
     arguments = [text for name, text in texts.items() if name not in options]
     out.call(f"{function}<{', '.join(template[:needed])}>" if needed else function, *arguments)
 

@@ -143,9 +143,7 @@ def _tquant(out: Operands, call: Call) -> None:
     """Its further results, and its offset, are passed by address."""
     if call.arguments.get("exp_zz") is not None:
         if call.arguments["scale_alg"] != "OCP":
-            raise PtileError(
-                "operand", "tquant: PTO's C++ has no `scale_alg` beside `exp_zz`", "use tmov for the boxes"
-            )
+            raise PtileError("operand", "tquant: C++ has no `scale_alg` beside `exp_zz`", "use tmov for the boxes")
         regular(out, call, "quant_type! store_mode! scale_alg", **_addresses(out, call))
     else:
         regular(out, call, **_addresses(out, call))

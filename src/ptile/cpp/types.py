@@ -33,7 +33,7 @@ def without_defaults(values: Sequence[object], defaults: Sequence[object]) -> li
 
 def tile_type(spec: TileSpec, valid: tuple[int, int] | None, target: Target) -> str:
     capacity = spec.rows, spec.cols
-    size = valid or ("DYNAMIC", "DYNAMIC")
+    size, whole = ("{}, {}".format(*pair) for pair in (valid or ("DYNAMIC", "DYNAMIC"), capacity))
     element = element_type(spec.dtype)
     if spec.conv:
         shape = ", ".join(map(str, (*spec.conv.shape, spec.cols)))
@@ -41,13 +41,13 @@ def tile_type(spec: TileSpec, valid: tuple[int, int] | None, target: Target) -> 
     usual = (spec.blayout, spec.slayout, spec.fractal) == usual_layout(spec.loc, target) and spec.pad == PadValue.Null
     if usual and spec.loc in _ALIASES and spec.compact in (CompactMode.Null, CompactMode.Normal):
         name = _ALIASES[spec.loc] + "Compact" * (spec.compact == CompactMode.Normal)
-        return f"{name}<{', '.join(without_defaults([element, *capacity, *size], capacity))}>"
+        return f"{name}<{', '.join(without_defaults([element, *capacity, size], [whole]))}>"
     pad = f"PadValue::{spec.pad}"
     if spec.pad == PadValue.Custom:
         pad = f"PadValue({_CUSTOM_PAD | pad_bits(spec) % (1 << min(spec.dtype.bits, 32)):#x})"
-    values = [f"TileType::{spec.loc}", element, *capacity, f"BLayout::{spec.blayout}", *size]
+    values = [f"TileType::{spec.loc}", element, *capacity, f"BLayout::{spec.blayout}", size]
     values += [f"SLayout::{spec.slayout}", spec.fractal, pad, f"CompactMode::{spec.compact}"]
-    defaults = ["BLayout::RowMajor", *capacity, "SLayout::NoneBox", 512, "PadValue::Null", "CompactMode::Null"]
+    defaults = ["BLayout::RowMajor", whole, "SLayout::NoneBox", 512, "PadValue::Null", "CompactMode::Null"]
     return f"Tile<{', '.join(without_defaults(values, defaults))}>"
 
 

@@ -1,0 +1,88 @@
+// fifo for a2a3, written by ptile.
+// Compile it with --cce-aicore-arch=dav-c220.
+#include <cstdint>
+
+#include <pto/pto-inst.hpp>
+
+using namespace pto;
+
+__global__ AICORE void fifo(
+    __gm__ float* out, __gm__ half* a, __gm__ half* b, __gm__ float* ring, int64_t out_stride0, int64_t out_stride1,
+    int64_t a_stride0, int64_t a_stride1, int64_t b_stride0, int64_t b_stride1, uint64_t ffts)
+{
+#ifndef __CPU_SIM
+    set_ffts_base_addr(ffts);
+#endif
+#ifdef __DAV_VEC__
+    set_mask_norm();
+    set_vector_mask(-1, -1);
+#endif
+
+    TPipe<0, Direction::DIR_C2V, 4096, 2> fifo_2(ring, 0, 0);
+#ifdef __DAV_CUBE__
+    {
+        Tile<TileType::Mat, half, 32, 32, BLayout::ColMajor, 32, 32, SLayout::RowMajor> in_l1_0;
+        TASSIGN(in_l1_0, 0);
+        Tile<TileType::Mat, half, 32, 32, BLayout::ColMajor, 32, 32, SLayout::RowMajor> in_l1_1;
+        TASSIGN(in_l1_1, 2048);
+        TileLeft<half, 32, 32> left;
+        TASSIGN(left, 0);
+        TileRight<half, 32, 32> right;
+        TASSIGN(right, 0);
+        TileAcc<float, 32, 32> acc;
+        TASSIGN(acc, 0);
+        GlobalTensor<half, pto::Shape<1, 1, 1, 32, 32>, pto::Stride<1, 1, 1, -1, -1>> a_view(
+            a, {}, {a_stride0, a_stride1});
+        TLOAD(in_l1_0, a_view);
+        GlobalTensor<half, pto::Shape<1, 1, 1, 32, 32>, pto::Stride<1, 1, 1, -1, -1>> b_view(
+            b, {}, {b_stride0, b_stride1});
+        TLOAD(in_l1_1, b_view);
+        set_flag(PIPE_MTE2, PIPE_MTE1, EVENT_ID0);
+        wait_flag(PIPE_MTE2, PIPE_MTE1, EVENT_ID0);
+        TMOV(left, in_l1_0);
+        TMOV(right, in_l1_1);
+        set_flag(PIPE_MTE1, PIPE_M, EVENT_ID0);
+        wait_flag(PIPE_MTE1, PIPE_M, EVENT_ID0);
+        TMATMUL(acc, left, right);
+        set_flag(PIPE_M, PIPE_FIX, EVENT_ID0);
+        wait_flag(PIPE_M, PIPE_FIX, EVENT_ID0);
+        TPUSH<decltype(fifo_2), decltype(acc), TileSplitAxis::TILE_UP_DOWN>(fifo_2, acc);
+    }
+#endif
+
+#ifdef __DAV_VEC__
+    {
+        Tile<TileType::Vec, float, 16, 32> part;
+        TASSIGN(part, 0);
+        TPOP<decltype(fifo_2), decltype(part), TileSplitAxis::TILE_UP_DOWN>(fifo_2, part);
+        const int64_t row = int64_t(get_subblockid()) * 16;
+        set_flag(PIPE_MTE2, PIPE_V, EVENT_ID0);
+        wait_flag(PIPE_MTE2, PIPE_V, EVENT_ID0);
+        TRELU(part, part);
+        set_flag(PIPE_V, PIPE_MTE3, EVENT_ID0);
+        wait_flag(PIPE_V, PIPE_MTE3, EVENT_ID0);
+        GlobalTensor<float, pto::Shape<1, 1, 1, 16, 32>, pto::Stride<1, 1, 1, -1, -1>> out_view(
+            out + row * out_stride0, {}, {out_stride0, out_stride1});
+        TSTORE(out_view, part);
+        set_flag(PIPE_MTE3, PIPE_V, EVENT_ID0);
+        wait_flag(PIPE_MTE3, PIPE_V, EVENT_ID0);
+        TFREE<decltype(fifo_2), TileSplitAxis::TILE_UP_DOWN>(fifo_2);
+    }
+#endif
+}
+
+#ifndef __CPU_SIM
+extern "C" int32_t rtGetC2cCtrlAddr(uint64_t* address, uint32_t* size);
+
+extern "C" void launch_fifo(
+    uint32_t blocks, void* stream, void* out, void* a, void* b, void* ring, int64_t out_stride0, int64_t out_stride1,
+    int64_t a_stride0, int64_t a_stride1, int64_t b_stride0, int64_t b_stride1)
+{
+    uint64_t ffts = 0;
+    uint32_t ffts_size = 0;
+    rtGetC2cCtrlAddr(&ffts, &ffts_size);
+    fifo<<<blocks, nullptr, stream>>>(
+        (__gm__ float*)out, (__gm__ half*)a, (__gm__ half*)b, (__gm__ float*)ring, out_stride0, out_stride1, a_stride0,
+        a_stride1, b_stride0, b_stride1, ffts);
+}
+#endif
