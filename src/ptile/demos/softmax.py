@@ -6,17 +6,16 @@ import numpy as np
 
 import ptile as pt
 
-ROWS = 8
-
 
 @pt.kernel(sync="auto")
 def softmax(out: Any, x: Any, width: pt.Const) -> None:
     """`width` is the capacity of a tile's rows: at least the columns of `x`, and a multiple of 32 bytes."""
     rows, cols = x.shape
-    tile, tmp = pt.Tile(x.dtype, (ROWS, width)), pt.Tile(x.dtype, (ROWS, width))
-    column = pt.Tile(x.dtype, (16, 1))
-    for r in range(pt.block_idx() * ROWS, rows, pt.block_num() * ROWS):
-        h = min(ROWS, rows - r)
+    height = 32 // x.dtype.itemsize  # the shortest column that a tile can be
+    tile, tmp = pt.Tile(x.dtype, (height, width)), pt.Tile(x.dtype, (height, width))
+    column = pt.Tile(x.dtype, (height, 1))
+    for r in range(pt.block_idx() * height, rows, pt.block_num() * height):
+        h = min(height, rows - r)
         pt.set_valid(tile, h, cols)
         pt.set_valid(column, h, 1)
         pt.tload(tile, x[r : r + h])
