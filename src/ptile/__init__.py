@@ -39,6 +39,7 @@ from ptile.machine.enums import (
     Pipe as Pipe,
     Precision as Precision,
     PrintFormat as PrintFormat,
+    QuantMode as QuantMode,
     QuantScaleAlg as QuantScaleAlg,
     QuantType as QuantType,
     ReluPreMode as ReluPreMode,

@@ -3,10 +3,12 @@
 import typer
 
 from ptile.cli.demo import demo
+from ptile.cli.isa import isa
 from ptile.errors import PtileError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.command()(demo)
+app.command()(isa)
 
 
 @app.callback()

@@ -8,6 +8,7 @@ from ptile.isa.cube import *
 from ptile.isa.debug import *
 from ptile.isa.events import *
 from ptile.isa.fifo import *
+from ptile.isa.fixpipe import *
 from ptile.isa.fused import *
 from ptile.isa.gather import *
 from ptile.isa.generate import *

@@ -1,4 +1,4 @@
-"""TCVT."""
+"""Conversion between dtypes."""
 
 from ptile.ir.lanes import load
 from ptile.ir.tile import Tile

@@ -1,4 +1,4 @@
-"""TPRINT."""
+"""Printing."""
 
 import sys
 from functools import partial

@@ -1,4 +1,4 @@
-"""PTO's events, which are flags under another spelling, and TSYNC."""
+"""Events. They are flags under another spelling."""
 
 from collections import Counter
 from typing import Any

@@ -1,4 +1,4 @@
-"""TPUSH, TPOP, TALLOC and TFREE. The cube core's tile fills a slot; with a split, each vector core has half of it.
+"""FIFOs between cores. The cube core's tile fills a slot; with a split, each vector core has half of it.
 
 As on a device, an item is laid out, and split, by the valid sizes of the tiles at its two ends.
 """
@@ -14,11 +14,12 @@ from ptile.ir.program import SUBBLOCK_IDX
 from ptile.ir.steps import SECOND_CORE, Await, Signal
 from ptile.ir.tensor import GlobalTensor, View
 from ptile.ir.tile import Tile
+from ptile.isa.fixpipe import pushed, pushed_type
 from ptile.isa.op import Op
 from ptile.isa.table import declared_in, instruction, overloaded
 from ptile.isa.views import global_access
 from ptile.machine.dtypes import DType
-from ptile.machine.enums import Pipe, TileSplitAxis, TileType
+from ptile.machine.enums import Pipe, QuantMode, ReluPreMode, TileSplitAxis, TileType
 from ptile.machine.layouts import LAYOUTS, TileSpec
 from ptile.machine.targets import SECOND_VEC
 
@@ -122,9 +123,9 @@ class End(NamedTuple):
     def own(self, region: Access) -> Access:
         return region.sized(select(self.active, region.rows.count, 0), region.cols.count)
 
-    def in_global(self, tile: Tile, item: Value) -> Access:
+    def in_global(self, tile: Tile, item: Value, dtype: DType | None = None) -> Access:
         """This core's part of a slot, which holds the item as a dense row-major matrix."""
-        dtype, (rows, cols, row, col) = tile.spec.dtype, self.whole(*self.op.valid(tile))
+        dtype, (rows, cols, row, col) = dtype or tile.spec.dtype, self.whole(*self.op.valid(tile))
         self.check_room(rows * cols * dtype.bits // 8)
         shape = self.own(self.op.region(tile)).shape
         view = _slot_view(self.fifo, self.ring_offset(item) + (row * cols + col) * dtype.bits // 8, dtype)
@@ -166,37 +167,55 @@ def _local(end: End, item: Value, spec: TileSpec, rows: Value, cols: Value, layo
     return replace(tile_access(Tile.numbered(there, 0), end.local_slot(item), (rows, cols)), tile=end.slots)
 
 
-def _push_to_vector_cores(end: End, tile: Tile, item: Value) -> None:
+def _push_to_vector_cores(end: End, tile: Tile, item: Value, quant: str, relu: str) -> None:
     region, (rows, cols) = end.op.region(tile), tile.shape
+    spec = replace(tile.spec, dtype=pushed_type(tile, quant))
     if end.split == NO_SPLIT:
-        end.op.copy(_local(end, item, tile.spec, rows, cols, "ND").sized(*region.shape), region)
+        slot = _local(end, item, spec, rows, cols, "ND").sized(*region.shape)
+        end.op.write(slot, pushed(end.op, tile, region, quant, relu))
         return
     (height, width), unit = region.shape, 32 if end.op.on_device and not end.by_rows else 2
     even = (height if end.by_rows else width) % unit == 0
     message, fix = "{} ({}x{} valid) cannot be split {}", f"make that side a multiple of {unit}"
     end.op.require(even, "operand", message, tile, height, width, end.split, fix=fix)
     room, half = ((r // 2, c) if end.by_rows else (r, c // 2) for r, c in (tile.shape, region.shape))
-    first = _local(end, item, tile.spec, *room, "ND").sized(*half)
-    end.op.copy(first, region.sized(*half))
-    end.op.copy(replace(first, space=SECOND_VEC), region.window(height - half[0], width - half[1], *half))
+    if quant != QuantMode.NoQuant:
+        end.op.refuse(
+            "a tile that is split into the vector cores' buffers cannot take {}", quant, fix="do not split it"
+        )
+    first = _local(end, item, spec, *room, "ND").sized(*half)
+    second = region.window(height - half[0], width - half[1], *half)
+    end.op.write(first, pushed(end.op, tile, region.sized(*half), quant, relu))
+    end.op.write(replace(first, space=SECOND_VEC), pushed(end.op, tile, second, quant, relu))
 
 
 @overloaded(pipe=None)
-def tpush(op: Op, fifo: Fifo, tile: Tile, *, split: TileSplitAxis | str = "TILE_NO_SPLIT") -> None:
+def tpush(
+    op: Op,
+    fifo: Fifo,
+    tile: Tile,
+    *,
+    split: TileSplitAxis | str = "TILE_NO_SPLIT",
+    quant: QuantMode | str = "NoQuant",
+    relu: ReluPreMode | str = "NoRelu",
+) -> None:
     """Waits for space, writes an `Acc` or `Vec` tile into the next slot, and signals the consumer.
 
     It runs on FIX or MTE3, so order the work that fills the tile before it. Given the view from `talloc` instead of a
     tile, it only signals. Without a split, A2A3 needs both vector cores to take part, and A5 uses only the first.
+    An `Acc` can be rectified, converted, and quantised by what `set_quant_scalar` or `set_quant_vector` latched.
     """
     end = _end(op, fifo, split, producing=True)
     op.pipe = Pipe.FIX if end.on_cube else Pipe.MTE3
     _expect(op, tile, *((TileType.Acc, "NZ") if end.on_cube else (TileType.Vec, "ND")))
+    if not end.on_cube and (quant, relu) != (QuantMode.NoQuant, ReluPreMode.NoRelu):
+        op.refuse("only an Acc is quantised or rectified as it is pushed", fix="use tquant or trelu first")
     item, region = end.item("push"), end.own(op.region(tile))
     end.wait_for_space(item, op.pipe)
     if fifo.gm is not None:
-        op.copy(end.in_global(tile, item), region)
+        op.write(end.in_global(tile, item, pushed_type(tile, quant)), pushed(op, tile, region, quant, relu))
     elif end.on_cube:
-        _push_to_vector_cores(end, tile, item)
+        _push_to_vector_cores(end, tile, item, quant, relu)
     else:
         (rows, cols), (row, col) = end.whole(*tile.shape)[:2], end.whole(*op.valid(tile))[2:]
         op.copy(_local(end, item, tile.spec, rows, cols, "NZ").window(row, col, *region.shape), region)

@@ -2,15 +2,17 @@
 
 from ptile.ir import lanes
 from ptile.ir.access import Access
-from ptile.ir.expr import Value
+from ptile.ir.expr import Number, Value, cast, lift
 from ptile.ir.lanes import Lane, maximum, minimum, where
 from ptile.ir.tile import Tile
 from ptile.isa import formulas
 from ptile.isa.formats import CODECS, clamp, convert, finite, widen
 from ptile.isa.op import Op
-from ptile.machine.dtypes import BYTES, FLOATS, DType, bf16, f8e4m3, f16, f32, hif8, i16, i32, listed, u32, u64
-from ptile.machine.enums import ReluPreMode, TileType
+from ptile.isa.table import declared_in, instruction
+from ptile.machine.dtypes import BYTES, FLOATS, DType, bf16, f8e4m3, f16, f32, hif8, i8, i16, i32, listed, u32, u64
+from ptile.machine.enums import Pipe, QuantMode, ReluPreMode, TileType
 
+_SCALE, _FLAGS, _WORDS = "quant scale", "quant flags", "quant words"  # registers; the last two are 0 until set
 _PLAIN = {f32: FLOATS, i32: frozenset({i32})}
 _QUANTISED = {
     "a2a3": {f32: BYTES, i32: BYTES | {f16, i16}},
@@ -28,6 +30,47 @@ def column_words(op: Op, fp: Tile, region: Access) -> Lane:
     op.placed(fp, TileType.Scaling)
     rows, cols = region.shape
     return lanes.load(op.part(fp, 1, cols).repeat_row(rows)) & ~0x1FFF
+
+
+@instruction(pipe=Pipe.S)
+def set_quant_scalar(op: Op, scale: Number, *, signed: bool = True) -> None:
+    """Latches the f32 scale for each later `tpush` that quantises by a scalar. `signed` chooses i8 or u8 for bytes."""
+    op.state.register(_SCALE, cast(lift(scale), "float"), "float")
+    op.state.register(_FLAGS, 1 + (signed << 46))
+
+
+@instruction(pipe=Pipe.S)
+def set_quant_vector(op: Op, fp: Tile) -> None:
+    """Latches a `Scaling` row of u64 words, as for `tstore_fp`, for each later `tpush` that quantises by column."""
+    op.dtype(fp, among=frozenset({u64}))
+    op.placed(fp, TileType.Scaling)
+    op.state.register(_WORDS, op.addr(fp) + 1)
+    op.state.latched[_WORDS, "tile"] = fp
+
+
+def pushed_type(src: Tile, quant: str) -> DType:
+    if quant == QuantMode.NoQuant:
+        return src.spec.dtype
+    return i8 if "8" in quant else bf16 if "BF16" in quant else f16
+
+
+def pushed(op: Op, src: Tile, region: Access, quant: str, relu: str) -> Lane:
+    """The elements of `region`, a part of `src`, as they arrive in a FIFO. Latched registers give the scales."""
+    word: Lane | None = None
+    if (quant, relu) == (QuantMode.NoQuant, ReluPreMode.NoRelu):
+        return lanes.load(region)
+    if quant.startswith("V"):
+        if (fp := op.state.latched.get((_WORDS, "tile"))) is None:
+            op.refuse("{} needs a word for each column", quant, fix="call pt.set_quant_vector first")
+        message = "another tile than {} was latched last"
+        fix = "call pt.set_quant_vector just before"
+        op.require(op.state.register(_WORDS) == op.addr(fp) + 1, "operand", message, fp, fix=fix)
+        word = column_words(op, fp, region)
+    elif quant not in (QuantMode.NoQuant, QuantMode.F322F16, QuantMode.F322BF16):
+        flags, scale = op.state.register(_FLAGS), op.state.register(_SCALE, kind="float")
+        op.require(flags != 0, "operand", "{} needs a scale", quant, fix="call pt.set_quant_scalar first")
+        word = op.scalar(scale, f32).bitcast(u32).convert(u64) | op.scalar(flags - 1, u64)
+    return outgoing(op, src, region, pushed_type(src, quant), word, relu)
 
 
 def outgoing(op: Op, src: Tile, region: Access, dtype: DType, word: Lane | None, relu: ReluPreMode | str) -> Lane:
@@ -68,3 +111,6 @@ def _quantise(x: Lane, word: Lane, dtype: DType) -> Lane:
         lowest = where((high & 1 << 14).ne(0), high.like(-128), 0)
         return minimum(maximum(whole, lowest), lowest + 255)
     return finite(convert(scaled, dtype), scaled) if dtype in CODECS else scaled
+
+
+__all__ = declared_in(__name__)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from ptile.ir.access import Access
-from ptile.ir.expr import Value, all_of, minimum
+from ptile.ir.expr import Value, all_of, any_of, minimum
 from ptile.ir.lanes import Lane
 from ptile.ir.tile import Tile
 from ptile.isa.fixpipe import column_words, outgoing, scalar_word
@@ -148,6 +148,8 @@ def _check_offset(op: Op, large: Tile, small: Tile, row: Value, col: Value) -> N
         height = 1
     message = "the offset ({}, {}) in {} is not a multiple of ({}, {})"
     aligned = all_of(row % height == 0, col % width == 0)
+    if spec.loc == small.loc == TileType.Vec:  # a single element is moved by the scalar unit
+        aligned = any_of(aligned, all_of(*(size == 1 for size in op.valid(small))))
     op.require(aligned, "alignment", message, row, col, large, height, width, fix="start at a whole block or fractal")
     if small.loc in _OPERANDS and small.spec.compact == "Null":
         op.part(large, *small.shape, row, col)

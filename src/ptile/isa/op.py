@@ -1,7 +1,7 @@
 """What the meaning of an instruction is written against: its operands' state, checks on them, and steps."""
 
 from collections.abc import Hashable, Mapping
-from typing import Literal, NoReturn, Protocol
+from typing import Any, Literal, NoReturn, Protocol
 
 from ptile.errors import Kind, PtileError
 from ptile.ir import lanes
@@ -45,6 +45,10 @@ class State(Protocol):
     def name(self, tile: Tile) -> str: ...
     def count(self, key: Hashable, advance: bool = True) -> Var:
         """How often this core has advanced the counter with this key before."""
+
+    @property
+    def latched(self) -> dict[Hashable, Any]:
+        """For each register, what the nearest instruction above this one in the text gave it."""
 
     def register(self, key: Hashable, value: Value | None = None, kind: ScalarKind = "int") -> Var:
         """What a configuration register of this core holds, at first 0. A value is latched after the instruction."""

@@ -1,4 +1,4 @@
-"""TPOW and TPOWS."""
+"""Powers."""
 
 import math
 

@@ -12,7 +12,7 @@ from ptile.isa.formulas import divide, real
 from ptile.isa.op import Op
 from ptile.isa.table import costing, declared_in, instruction, on
 from ptile.machine.dtypes import ARITHMETIC, BYTES, EVERY, FP4, LONGS, STANDARD, WIDE, F, bf16, f32, u16, u32
-from ptile.machine.enums import Pipe
+from ptile.machine.enums import Pipe, TileType
 from ptile.machine.targets import BLOCK, REPEAT
 
 BROADCAST = on(ARITHMETIC, STANDARD)
@@ -114,8 +114,10 @@ def tcolmin() -> Fold:
 @costing(costs.FILL)
 @instruction(pipe=Pipe.V, dtypes=on(STANDARD, WIDE, EVERY - FP4))
 def trowexpand(op: Op, dst: Tile, src: Tile) -> None:
-    """`dst[i, j] = src[i, 0]`."""
-    op.vector(dst, src)
+    """`dst[i, j] = src[i, 0]`. Only A5 takes a column-major `src`."""
+    op.vector(dst)
+    op.dtype(dst, src)
+    op.placed(src, TileType.Vec, *(("ND",) if op.on_a2a3 else ("ND", "DN")))
     op.copy(op.region(dst), per_row(op, src, dst))
 
 

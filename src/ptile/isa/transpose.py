@@ -1,4 +1,4 @@
-"""TTRANS."""
+"""Transposition."""
 
 from ptile.ir.expr import ceil_to
 from ptile.ir.tile import Tile

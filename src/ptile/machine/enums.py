@@ -280,3 +280,21 @@ class TInsertMode(Choice):
 class GatherExec(Choice):
     Scalar = auto()
     Simt = auto()
+
+
+class QuantMode(Choice):
+    """What `tpush` makes of an accumulator. A name with V in front quantises by column; F32 ones only convert."""
+
+    NoQuant = auto()
+    F322F16 = auto()
+    F322BF16 = auto()
+    QF322F16_PRE = auto()
+    QF322BF16_PRE = auto()
+    QF322B8_PRE = auto()
+    VQF322B8_PRE = auto()
+    DEQF16 = auto()
+    VDEQF16 = auto()
+    QS322BF16_PRE = auto()
+    VQS322BF16_PRE = auto()
+    REQ8 = auto()
+    VREQ8 = auto()

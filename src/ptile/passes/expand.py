@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import replace
+from typing import Any
 
 from ptile.errors import PtileError
 from ptile.ir.analysis import TileChoices, variables_in
@@ -26,7 +27,7 @@ class Expander:
 
     def __init__(self, program: Program, registers: Mapping[Hashable, Value] | None = None) -> None:
         self.program, self.core = program, program.core
-        self.latched: dict[Hashable, Value] = {}  # the last value in the text of the program
+        self.latched: dict[Hashable, Any] = {}
         self._initial = registers or {}
         self.choices = TileChoices(program.body)
         self.known: dict[Key, Value] = {}

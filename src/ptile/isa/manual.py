@@ -1,0 +1,102 @@
+"""The instruction reference, as Markdown, from the table."""
+
+import difflib
+import inspect
+import sys
+from collections.abc import Iterator
+from itertools import groupby
+from typing import get_args
+
+from ptile import isa
+from ptile.errors import PtileError
+from ptile.isa.table import TABLE, Form, Instruction
+from ptile.machine.dtypes import listed
+from ptile.machine.enums import Choice
+
+INTERPRETED = ("tprint",)  # the native engine hands these to Python
+
+_BY_ROUTE = "V from Vec to Vec; MTE1 from Mat, but FIX to Scaling; FIX from Acc; MTE3 from Vec to Mat"
+_PIPES = {
+    name: pipes
+    for names, pipes in {
+        "tmov textract tinsert": _BY_ROUTE,
+        "tmov_fp textract_fp tinsert_fp tstore_fp": "FIX",
+        "tstore tpush talloc": "MTE3; FIX from Acc",
+        "tpop tfree": "MTE2 through global memory; else V, or MTE1 on the cube core",
+        "texpands tfillpad tfillpad_inplace tfillpad_expand": "V; MTE2 for Mat",
+        "tci": "S; V with `tmp`",
+        "mgather": "MTE2 on A2A3 and for Mat; else V",
+        "mscatter": "MTE3 on A2A3; else V",
+    }.items()
+    for name in names.split()
+}
+
+_INTRODUCTION = f"""\
+# Instructions
+
+`ptile isa --markdown` writes this page from the table that the engines run. `ptile isa NAME` shows one entry.
+
+- An instruction is PTO's name in lower case, with PTO's operands in PTO's order. Template parameters are keywords.
+- Unless an entry says otherwise, tiles are row-major `Vec` tiles of one dtype, and the work covers the valid region
+  of `dst`. On a device the sources have that valid size; on `generic` they may be larger.
+- `tmp` is scratch. A2A3 overwrites it, and it must not overlap the other operands; A5 and `generic` rarely use it.
+- f16 and bf16 are computed in f32 and rounded once. `precision` changes nothing: ptile is always precise.
+- An index outside its table is an `out-of-bounds` error, raised before the instruction writes anything.
+- `pt.Event`s may follow the operands of any instruction, which then waits for them first.
+- Everything runs as native code except {", ".join(f"`{name}`" for name in INTERPRETED)}, which calls Python.
+- The dtypes, pipes and limits come from reading PTO's headers and tests. None has been tried on an NPU, and a scratch
+  size may be less than a device needs.
+"""
+
+
+def public() -> list[Instruction[...]]:
+    """File by file, in the order of declaration."""
+    return sorted((entry for name, entry in TABLE.items() if name in isa.__all__), key=lambda entry: entry.__module__)
+
+
+def families() -> Iterator[tuple[str, list[Instruction[...]]]]:
+    """Each with the first sentence of its file."""
+    for module, entries in groupby(public(), key=lambda entry: entry.__module__):
+        yield " ".join(str(sys.modules[module].__doc__).split()).partition(". ")[0].rstrip("."), list(entries)
+
+
+def find(name: str) -> Instruction[...]:
+    wanted = name.lower().removeprefix("pto.").removeprefix("pt.")
+    if wanted not in isa.__all__:
+        near = difflib.get_close_matches(wanted[:40], isa.__all__, 4)
+        fix = f"try {' or '.join(near)}" if near else "`ptile isa` lists them all"
+        raise PtileError("operand", f"there is no instruction {name!r:.60}", fix)
+    return TABLE[wanted]
+
+
+def _options(entry: Instruction[...]) -> dict[str, type[Choice]]:
+    parameters = [parameter for form in entry.forms for parameter in form.signature.parameters.values()]
+    pairs = [(parameter.name, kind) for parameter in parameters for kind in get_args(parameter.annotation)]
+    return {name: kind for name, kind in pairs if isinstance(kind, type) and issubclass(kind, Choice)}
+
+
+def _facts(entry: Instruction[...], form: Form) -> dict[str, str]:
+    pipe = form.pipe or _PIPES.get(entry.name, "the one that it names")
+    return {"Pipe": pipe} | {target: listed(dtypes) or "absent" for target, dtypes in (form.dtypes or {}).items()}
+
+
+def entry_text(entry: Instruction[...]) -> str:
+    lines = [f"### {entry.name}", "", "```text", *(form.spelled(entry.name) for form in entry.forms), "```", ""]
+    lines += [inspect.cleandoc(str(entry.__doc__)), ""]
+    first = _facts(entry, entry.forms[0])
+    lines += [f"- {label}: {text}" for label, text in first.items()]
+    for number, form in enumerate(entry.forms[1:], 2):
+        if changes := [f"{label}: {text}" for label, text in _facts(entry, form).items() if text != first.get(label)]:
+            lines.append(f"- Form {number} differs. {'; '.join(changes)}")
+    lines += [f"- `{name}`: {' '.join(choice)}" for name, choice in _options(entry).items()]
+    return "\n".join(lines) + "\n"
+
+
+def reference() -> str:
+    parts = [_INTRODUCTION, "| Family | Instructions |\n|---|---|"]
+    for title, entries in families():
+        parts[-1] += f"\n| {title} | {' '.join(f'[{entry.name}](#{entry.name})' for entry in entries)} |"
+    parts[-1] += "\n"
+    for title, entries in families():
+        parts += [f"## {title}\n", *map(entry_text, entries)]
+    return "\n".join(parts)
