@@ -131,3 +131,10 @@ def test_stepping_through_cores_that_wait_for_one_another(capsys):
     product.run(out, a, b, blocks=2, engine="reference", debug=True, debug_block=1)
     np.testing.assert_array_equal(out, a @ b)
     assert sorted(capsys.readouterr().out.splitlines()) == ["cube 1", "vector 1 0", "vector 1 1"]
+
+
+def test_printing_a_tile_of_a_core():
+    with pt.Core():
+        tile = pt.Tile(pt.i32, (2, 8), valid=(1, 3))
+        pt.texpands(tile, 7)
+        assert str(tile) == "Tile(Vec i32 2x8 ND), valid 1x3\n[[7 7 7]]"

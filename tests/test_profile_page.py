@@ -53,9 +53,9 @@ def test_hover_click_and_zoom(page, tmp_path):
     page.goto((tmp_path / "page.html").as_uri())
     assert f"{profile.cycles:,} cycles" in page.inner_text("h1")
 
-    page.hover("#timeline", position={"x": 200, "y": 30})
+    page.hover("#timeline", position={"x": 200, "y": 38})
     assert page.inner_text("#tip").startswith("tload runs on MTE2")
-    page.click("#timeline", position={"x": 200, "y": 30})
+    page.click("#timeline", position={"x": 200, "y": 38})
     assert page.inner_text(".line.chosen").strip() == f"pt.tload(tile, x)  # {MARKUP}"
     assert page.locator("img").count() == 0
 
@@ -80,7 +80,7 @@ def test_a_long_run(page, tmp_path):
     import_file(ROOT / "benchmarks" / "profiler.py").stream.profile(x.copy(), x).save(tmp_path / "long.html")
     page.goto((tmp_path / "long.html").as_uri())
     assert "Zoom in to see flags" in page.inner_text("#view")
-    page.hover("#timeline", position={"x": 400, "y": 30})
+    page.hover("#timeline", position={"x": 400, "y": 38})
     for _ in range(30):
         page.mouse.wheel(0, -100)
     page.wait_for_function("() => !document.getElementById('view').textContent.includes('Zoom in')")

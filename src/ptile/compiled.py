@@ -11,7 +11,7 @@ from ptile.ir.program import Program
 from ptile.ir.tensor import ArrayParam
 from ptile.reference.interpreter import Interpreter
 from ptile.runtime.buffers import Buffers
-from ptile.runtime.launch import Launch
+from ptile.runtime.launch import Launch, check_writable
 
 ENGINES = ("native", "reference")
 MAX_BLOCKS = 1 << 31
@@ -60,9 +60,7 @@ class Compiled:
 
     def check_outputs(self, launch: Launch) -> None:
         for position, param, location in self.outputs:
-            if not launch.arguments[position].array.flags.writeable:
-                message = f"`{param.name}` is written here, but its array is read-only"
-                raise PtileError("operand", message, "pass a writable array, such as a copy", location)
+            check_writable(param, launch.arguments[position], location)
 
     def run(self, launch: Launch, engine: str, threads: int | None = None, buffers: Buffers | None = None) -> None:
         check_engine(engine)

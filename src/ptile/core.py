@@ -179,6 +179,10 @@ class Immediate(Context):
         rows, cols = map(minimum, stored_shape(tile.spec, state.valid), tile.shape)
         return CoreState({}, self.buffers, {}).place(tile_access(tile, state.addr, state.valid).sized(rows, cols))
 
+    def contents(self, tile: Tile) -> Any:
+        rows, cols = map(int, self.states[int(tile.which)].valid)
+        return self.place(tile).read()[:rows, :cols].view(tile.spec.dtype.array)
+
     def identity(self, which: Var) -> Value:
         return int(which is BLOCK_NUM or which is SUBBLOCK_NUM)
 

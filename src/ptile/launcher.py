@@ -138,7 +138,7 @@ class Kernel(ABC):
         try:
             compiled, launch = self._launch(args, kwargs, blocks, target)
             compiled.check_outputs(launch)
-            return Profile(Recording(compiled.lowered, launch))
+            return Profile(Recording(compiled.synced.lowered, launch))
         except PtileError as error:
             raise error.at(call_site()) from error.__cause__
 
@@ -155,7 +155,7 @@ class Kernel(ABC):
         try:
             compiled, launch = self._launch(args, kwargs, blocks, target)
             compiled.check_outputs(launch)
-            return Checker(compiled.lowered, launch, bool(values)).run()
+            return Checker(compiled.synced.lowered, launch, bool(values)).run()
         except PtileError as error:
             raise error.at(call_site()) from error.__cause__
 

@@ -5,6 +5,7 @@ import copy
 import inspect
 import os
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from functools import lru_cache
 from types import CellType, CodeType, FunctionType
@@ -15,6 +16,7 @@ from ptile.frontend.jumps import RUNTIME, snippet
 from ptile.frontend.rewrite import rewrite
 
 _STANDARD_LIBRARY = (os.path.dirname(inspect.__file__), "<frozen")
+_PARSING = threading.Lock()  # `ast.parse` is not thread-safe in every CPython
 _LEFT_ALONE = ("numpy", "torch", "ml_dtypes")
 _LIBRARIES = ("ptile.tileop", "ptile.kernels")  # written in the public API, as users' code is
 
@@ -81,6 +83,11 @@ def _with_inner_lambdas_marked(code: CodeType) -> CodeType:
 @lru_cache(maxsize=1024)
 def rewritten(code: CodeType, file: str, source: str, change: Callable[[Function], None] = rewrite) -> Rewritten | None:
     """None if the source does not hold exactly one such function. `file` is in the key, as code objects ignore it."""
+    with _PARSING:
+        return _rewritten(code, file, source, change)
+
+
+def _rewritten(code: CodeType, file: str, source: str, change: Callable[[Function], None]) -> Rewritten | None:
     try:
         matches = _functions(source).get((code.co_name, code.co_firstlineno), [])
     except SyntaxError:

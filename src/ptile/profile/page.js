@@ -4,7 +4,7 @@ const byId = (id) => document.getElementById(id);
 const data = JSON.parse(byId("data").textContent);
 const COLOURS = { S: "#667085", MTE2: "#2e7dd1", MTE1: "#13a09b", M: "#e0781f", V: "#3e9b4f", FIX: "#9458c9", MTE3: "#c9508b" };
 const KINDS = ["runs", "sets a flag", "waits", "waits at a barrier"];
-const GUTTER = 104, LANE = 20, BUFFER = 62, MOST_ARROWS = 300, TABLE_ROWS = 8;
+const GUTTER = 104, LANE = 26, BUFFER = 62, MOST_ARROWS = 300, TABLE_ROWS = 8;
 const number = (value) => Math.round(value).toLocaleString("en");
 const total = Math.max(data.cycles, 1);
 let view = { from: 0, to: total }, chosen = new Set(), boxes = [];
@@ -73,12 +73,13 @@ function drawLane(context, lane, width) {
     const works = events[k + 3] % 4 === 0, picked = chosen.has(events[k + 2]);
     const left = Math.max(toX(events[k], width), GUTTER), right = toX(events[k] + events[k + 1], width);
     if (right < GUTTER || (!picked && (right <= painted[+works] || (!works && right - left < 1)))) continue;
-    const size = Math.max(right - left - (right - left > 4), 1), inset = works ? 2 : 7;
+    const size = Math.max(right - left - (right - left > 4), 1), inset = works ? 4 : 10;
     painted[+works] = left + size;
     context.globalAlpha = picked ? 1 : works ? (chosen.size ? 0.45 : 1) : 0.2;
     context.fillStyle = picked && !works ? "#1d2430" : COLOURS[lane.pipe];
     context.fillRect(left, lane.top + inset, size, LANE - 2 * inset);
     context.globalAlpha = 1;
+    if (works && size > 4) context.clearRect(left - 1, lane.top + inset, 1, LANE - 2 * inset);  // transfers overlap
     if (works && events[k + 3] >= 4) {
       context.fillStyle = "#d92d20";
       context.fillRect(left, lane.top + LANE - 3, size, 2);

@@ -14,10 +14,14 @@ from ptile.ir.steps import Issue
 from ptile.machine.enums import Pipe
 from ptile.machine.targets import Target
 
-_MOST_REGIONS = 256  # of one memory; further ones stand for all of it
+_MOST_REGIONS = 256  # of one memory; beyond that, it counts as a single region
 _EVERYWHERE = -(1 << 63), 1 << 63
 
 Clock = dict[Pipe, int]  # for each pipe, the position in the core's run up to which its work is complete
+
+
+def _later(a: Clock, b: Clock) -> Clock:
+    return a | {pipe: position for pipe, position in b.items() if position > a.get(pipe, 0)}
 
 
 class Verdicts:
@@ -82,8 +86,7 @@ class Purposes:
             self.verdicts.needed.add(issue)
             return
         self.pair(sent.issue, issue)
-        learned = {other: max(sent.known.get(other, 0), sent.issued_after.get(other, 0)) for other in Pipe}
-        learned[sent.pipe], clock = sent.position, self._clocks[pipe]
+        learned, clock = _later(sent.known, sent.issued_after) | {sent.pipe: sent.position}, self._clocks[pipe]
         news = {other: position for other, position in learned.items() if position > clock.get(other, 0)}
         for other, position in news.items():
             self._lessons[pipe, other].append((position, issue, sent))
@@ -122,8 +125,13 @@ class Purposes:
 
     def _region(self, memory: Hashable, bounds: tuple[int, int]) -> _Region:
         regions = self._regions[memory]
-        if bounds not in regions and len(regions) >= _MOST_REGIONS:
-            bounds = _EVERYWHERE
+        if len(regions) > _MOST_REGIONS:
+            whole = _Region()
+            for region in regions.values():
+                whole.reads, whole.writes = _later(whole.reads, region.reads), _later(whole.writes, region.writes)
+            regions = self._regions[memory] = {_EVERYWHERE: whole}
+        if _EVERYWHERE in regions:
+            return regions[_EVERYWHERE]
         if bounds not in regions:
             new = _Region()
             for (low, high), other in regions.items():
@@ -153,7 +161,7 @@ class Purposes:
                 return False
             pipe = Pipe.S
         lessons = self._lessons[pipe, source]
-        _, issue, sent = lessons[bisect_left(lessons, position, key=lambda lesson: lesson[0])]
+        _, issue, sent = lessons[bisect_left(lessons, (position,))]
         self.verdicts.needed.add(issue)
         if sent.pipe != source:
             self._credit(sent.pipe, sent.known, sent.issued_after, source, position)
