@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from functools import cached_property
+from functools import cached_property, lru_cache
 from types import SimpleNamespace
 from typing import Any
 
@@ -15,6 +15,32 @@ from ptile.machine import dtypes
 from ptile.machine.dtypes import DType
 
 
+class Geometry:
+    """How an array lies around its first element. `strides` count elements.
+
+    `span` is its first byte and the one past its last. It is `dense` if every byte of that belongs to it, and `crowded`
+    unless its elements are certain to lie apart. `words` has the span, density, shape and strides, for native code.
+    """
+
+    def __init__(self, shape: tuple[int, ...], byte_strides: tuple[int, ...], size: int) -> None:
+        if any(stride % size and count > 1 for stride, count in zip(byte_strides, shape)) and 0 not in shape:
+            message = f"an array's strides {byte_strides} are not whole elements of {size} bytes"
+            raise PtileError("operand", message, "pass np.ascontiguousarray(array)")
+        self.strides = tuple(stride // size for stride in byte_strides)
+        reach = [(count - 1) * stride for count, stride in zip(shape, byte_strides)]
+        self.span = (0, 0) if 0 in shape else (sum(r for r in reach if r < 0), sum(r for r in reach if r > 0) + size)
+        self.dense, self.crowded, covered = True, False, 1
+        for stride, count in sorted((abs(s), n) for s, n in zip(self.strides, shape) if n > 1):
+            self.dense &= stride <= covered
+            self.crowded |= stride < covered
+            covered += (count - 1) * stride
+        self.unit_axis = -1 - self.strides[::-1].index(1) if 1 in self.strides else None  # the last whose stride is 1
+        self.words = np.array([*self.span, self.dense, *shape, *self.strides], np.int64).data.cast("B").cast("q")
+
+
+_geometry = lru_cache(maxsize=1024)(Geometry)  # most launches repeat a shape, and this would be most of their time
+
+
 class HostArray:
     """`array` shares the caller's memory. Its dtype may only have the right width: `dtype` is the true one."""
 
@@ -23,29 +49,8 @@ class HostArray:
     def __init__(self, array: NDArray[Any], dtype: DType) -> None:
         self.array, self.dtype, self.shape = array, dtype, array.shape
         self.address: int = array.ctypes.data
-        size = array.itemsize
-        self.strides = tuple([stride // size for stride in array.strides])
-        if not array.flags.aligned and any(s % size and n > 1 for s, n in zip(array.strides, array.shape)):
-            message = f"an array's strides {array.strides} are not whole elements of {size} bytes"
-            raise PtileError("operand", message, "pass np.ascontiguousarray(array)")
-
-    @cached_property
-    def span(self) -> tuple[int, int]:
-        """The first byte of the array and the one past its last, counted from its first element."""
-        if not self.array.size:
-            return 0, 0
-        reach = [(count - 1) * stride for count, stride in zip(self.shape, self.array.strides)]
-        return sum(r for r in reach if r < 0), sum(r for r in reach if r > 0) + self.array.itemsize
-
-    @cached_property
-    def dense(self) -> bool:
-        """Whether every byte of the span belongs to the array."""
-        covered = 1
-        for stride, count in sorted((abs(s), n) for s, n in zip(self.strides, self.shape) if n > 1):
-            if stride > covered:
-                return False
-            covered += (count - 1) * stride
-        return True
+        self.geometry = geometry = _geometry(self.shape, array.strides, array.itemsize)
+        self.strides, self.span, self.dense = geometry.strides, geometry.span, geometry.dense
 
     @cached_property
     def bytes(self) -> NDArray[np.uint8]:

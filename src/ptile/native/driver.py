@@ -23,7 +23,7 @@ _STATEMENT_COST = 32  # in the unit of fuel, which is about the time to move one
 class Driver:
     def __init__(self, tuned: Tuned, cpu: Cpu) -> None:
         self.module = Module(cpu)
-        self.entry = Entry(self.module, tuned.setting.unit_strides)
+        self.entry = Entry(self.module, frame.Layout(tuned.program.params), tuned.setting.unit_strides)
         self.code, self.calls = self.entry.code, Calls(self.entry, tuned.program)
         sizes, fixed = buffer_sizes(tuned.program)
         self._cleared = {space: n for space, n in fixed.items() if tuned.cleared is None or space in tuned.cleared}

@@ -2,14 +2,14 @@
 
 import ctypes
 import itertools
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from concurrent.futures import Future, wait
-from typing import Any
 
 from ptile.errors import PtileError
 from ptile.ir.expr import Var
 from ptile.ir.program import BLOCK_IDX, BLOCK_NUM, SUBBLOCK_IDX, SUBBLOCK_NUM, Program
 from ptile.ir.steps import Await, Issue, Signal
+from ptile.ir.tensor import ArrayParam
 from ptile.native import frame, jit, pool, shelf
 from ptile.native.cpu import host
 from ptile.native.driver import Driver
@@ -48,8 +48,11 @@ class Worker:
     def begin(self, launch: Launch, counter: ctypes.c_int64, end: int, fuel: int, number: int = 0) -> None:
         """Prepares to take blocks from `counter` until it reaches `end`. Those with one `number` share a shelf."""
         ints, slots = self.frame.ints, self.frame.slots
-        for position, numbers, slot, field in self.code.inputs:
-            getattr(self.frame, numbers)[slot] = field(launch.arguments[position])
+        for position, slot, is_float in self.code.numbers:
+            (self.frame.floats if is_float else ints)[slot] = launch.arguments[position]
+        for position, slot, count in self.code.arrays:
+            array = launch.arguments[position]
+            ints[slot], ints[slot + 1 : slot + 1 + count] = array.address, array.geometry.words[:count]
         ints[slots[frame.NEXT_BLOCK]], ints[slots[frame.END_BLOCK]] = ctypes.addressof(counter), end
         ints[slots[frame.FUEL]], ints[slots[BLOCK_NUM]] = fuel, launch.blocks
         if self.code.packs:
@@ -81,12 +84,9 @@ class NativeCode:
         self.packs = frame.SHELF in self.layout.slots
         self.function = jit.load(driver.text, host())
         self.layout[BLOCK_NUM]
-        self.inputs = [
-            (position, "floats" if isinstance(key, Var) and key.kind == "float" else "ints", self.layout[key], field)
-            for position, param in enumerate(program.params)
-            for key, field in _fields(param)
-            if key in self.layout.slots
-        ]
+        params = [(position, param, self.layout[param]) for position, param in enumerate(program.params)]
+        self.numbers = [(k, slot, p.kind == "float") for k, p, slot in params if isinstance(p, Var)]
+        self.arrays = [(k, slot, len(frame.described(p))) for k, p, slot in params if isinstance(p, ArrayParam)]
         self._idle: list[Worker] = []
 
     def take_worker(self) -> Worker:
@@ -107,16 +107,6 @@ class NativeCode:
             _Team(self, launch, worker.counter, threads).lead(worker, site)
         if buffers is None:
             self.release(worker)
-
-
-def _fields(param: Any) -> list[tuple[Hashable, Callable[[Any], Any]]]:
-    """The slots that an argument fills, each with the function that takes its value from the argument."""
-    if isinstance(param, Var):
-        return [(param, lambda number: number)]
-    fields: list[tuple[Hashable, Callable[..., Any]]] = [(param, lambda a: a.address), (param.dense, lambda a: a.dense)]
-    fields += [(param.low, lambda a: a.span[0]), (param.high, lambda a: a.span[1])]
-    fields += [(var, lambda a, k=k: a.shape[k]) for k, var in enumerate(param.shape)]
-    return fields + [(var, lambda a, k=k: a.strides[k]) for k, var in enumerate(param.strides)]
 
 
 class NativeCores:

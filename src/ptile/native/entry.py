@@ -26,8 +26,8 @@ class Site:
 class Entry:
     """`ones` are variables that are known to be 1. `before_leaving` finishes what has been put off, last to first."""
 
-    def __init__(self, module: Module, ones: frozenset[Var]) -> None:
-        self.code, self.layout, self._ones = Function(module), frame.Layout(), ones
+    def __init__(self, module: Module, layout: frame.Layout, ones: frozenset[Var]) -> None:
+        self.code, self.layout, self._ones = Function(module), layout, ones
         self.scalars = Scalars(self.code, self.read)
         self.sites = [Site("done")]
         self.resumable: list[int] = []
@@ -47,7 +47,6 @@ class Entry:
 
     def read(self, var: Var) -> str:
         if var in self._ones:
-            self.layout[var]  # Python reads it there
             return "1"
         return self.code.compare("ne", self.load(var), 0) if var.kind == "bool" else self.load(var, TYPES[var.kind])
 

@@ -1,11 +1,12 @@
 """The 64-bit slots that hold all of a core's state, so that native code can stop and be resumed at any site."""
 
-from collections.abc import Hashable, Iterator, MutableMapping
+from collections.abc import Hashable, Iterable, Iterator, MutableMapping
 from typing import Any
 
 import numpy as np
 
 from ptile.ir.expr import Var
+from ptile.ir.tensor import ArrayParam
 
 # The slots that every frame has
 FUEL = "fuel"  # work left before the code returns to Python, where Ctrl-C is noticed
@@ -22,9 +23,15 @@ def reach(space: str) -> Hashable:
     return "reach", space
 
 
+def described(array: ArrayParam) -> tuple[Var, ...]:
+    """The variables that follow an array's address, in the order of `Geometry.words`."""
+    return array.low, array.high, array.dense, *array.shape, *array.strides
+
+
 class Layout:
-    def __init__(self) -> None:
-        self.slots: dict[Hashable, int] = {}
+    def __init__(self, params: Iterable[ArrayParam | Var]) -> None:
+        keys = (key for p in params for key in (p, *(described(p) if isinstance(p, ArrayParam) else ())))
+        self.slots: dict[Hashable, int] = {key: slot for slot, key in enumerate(keys)}
 
     def __getitem__(self, key: Hashable) -> int:
         return self.slots.setdefault(key, len(self.slots))

@@ -124,15 +124,11 @@ class MapWriter:
                 whole = code.compare("eq", code.add(skew, code.divmod(cols, line)[1]), 0)
                 pays = code.op(f"or i1 {whole}, {code.compare('sge', cols, _STREAMED_LINES * line)}")
                 streams, last = code.all([wanted, pays, code.compare("eq", odd, 0)]), code.sub(cols, line)
-                # A line that gets both kinds of store is very slow, so those that the two ends overlap are not streamed.
-                first, ragged = (
-                    code.select(code.compare("eq", skew, 0), 0, line),
-                    code.divmod(code.add(before, cols), line)[1],
-                )
-                count = code.sub(
-                    code.select(code.compare("eq", ragged, 0), code.add(last, 1), code.sub(last, line)), first
-                )
-                count = code.select(streams, count, 0)
+                # A line that gets both kinds of store is very slow, so those that the ends overlap are not streamed.
+                first = code.select(code.compare("eq", skew, 0), 0, line)
+                ragged = code.compare("ne", code.divmod(code.add(before, cols), line)[1], 0)
+                stop = code.select(ragged, code.sub(last, line), code.add(last, 1))
+                count = code.select(streams, code.sub(stop, first), 0)
                 with code.loop(code.select(streams, code.sub(0, before), 0), cols, line) as loop:
                     col = code.minimum(code.select(code.compare("slt", loop.index, 0), 0, loop.index), last)
                     stream(row.index, col, code.compare("ult", code.sub(loop.index, first), count))

@@ -3,10 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from ptile.ir.analysis import written_arrays
-from ptile.ir.arrays import HostArray
 from ptile.ir.program import Program
 from ptile.ir.tensor import ArrayParam
 from ptile.native.engine import NativeCode, NativeCores
@@ -17,7 +14,7 @@ from ptile.runtime.buffers import Buffers
 from ptile.runtime.launch import Launch
 from ptile.runtime.scheduler import needs_scheduler
 
-Key = tuple[tuple[int, ...], frozenset[int]]  # each array's axis of stride 1, and the positions of those that overlap
+Key = tuple[tuple[int | None, ...], frozenset[int]]  # each array's axis of stride 1, and the arrays that overlap
 _NONE: frozenset[int] = frozenset()
 
 
@@ -40,32 +37,19 @@ class Native:
 
     def _key(self, arguments: Sequence[Any]) -> Key:
         tangled = _NONE
-        for a, b in self._pairs:
-            if np.may_share_memory(arguments[a].array, arguments[b].array):
-                tangled |= {a, b}
+        for j, k in self._pairs:
+            a, b = arguments[j], arguments[k]
+            if a.span[0] - b.span[1] < b.address - a.address < a.span[1] - b.span[0]:
+                tangled |= {j, k}
         for k in self._written:
-            if not arguments[k].array.flags.forc and _may_overlap_itself(arguments[k]):
+            if arguments[k].geometry.crowded:
                 tangled |= {k}
-        return tuple([_unit_axis(arguments[k].strides) for k in self._strided]), tangled
+        return tuple([arguments[k].geometry.unit_axis for k in self._strided]), tangled
 
-    def setting(self, key: Key) -> Setting:
-        ones = frozenset(self._arrays[k].strides[axis] for k, axis in zip(self._strided, key[0]) if axis < 0)
+    def _setting(self, key: Key) -> Setting:
+        ones = frozenset(self._arrays[k].strides[axis] for k, axis in zip(self._strided, key[0]) if axis)
         return Setting(self._passes, ones, frozenset(self._arrays[k] for k in key[1]))
 
     def _compile(self, key: Key | None) -> NativeCode | NativeCores:
-        tuned = tune(self._programs, Setting() if key is None else self.setting(key))
+        tuned = tune(self._programs, Setting() if key is None else self._setting(key))
         return NativeCores(self._programs, tuned) if needs_scheduler(self._programs) else NativeCode(tuned[0])
-
-
-def _unit_axis(strides: tuple[int, ...]) -> int:
-    """Counted from the end, or 0 if there is none."""
-    return -1 if strides[-1] == 1 else -1 - strides[::-1].index(1) if 1 in strides else 0
-
-
-def _may_overlap_itself(array: HostArray) -> bool:
-    covered = 1
-    for stride, count in sorted((abs(s), n) for s, n in zip(array.strides, array.shape) if n > 1):
-        if stride < covered:
-            return True
-        covered += (count - 1) * stride
-    return False
