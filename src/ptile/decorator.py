@@ -53,7 +53,7 @@ def _argument(value: Any) -> tuple[Hashable, Any]:
     if not isinstance(value, np.ndarray):
         if value is None:
             return None, None
-        if is_number(value):
+        if type(value) in _NUMBER_KINDS or is_number(value):
             number = fit(value if type(value) in _NUMBER_KINDS else constant(lift(value)))
             return _NUMBER_KINDS[type(number)], number
         if isinstance(value, str | tuple | list | type | np.dtype):

@@ -17,7 +17,7 @@ def check_writable(param: ArrayParam, argument: HostArray, written_at: Location 
         raise PtileError("operand", message, "pass a writable array, such as a copy", written_at)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Launch:
     """`arguments` has a `HostArray` or a number for each parameter of the program."""
 
