@@ -62,6 +62,16 @@ class LoadedKernel(Kernel):
         self._versions: dict[Target, tuple[Reading, Compiled]] = {}
         self._read(chosen)
 
+    @property
+    def _reading(self) -> Reading:
+        return self._read(self._target)[0]
+
+    @property
+    def _signature(self) -> str:
+        params = required(self._reading.program.params)
+        types = (f"{p.dtype} array" if isinstance(p, ArrayParam) else getattr(p, "type", "") for p in params)
+        return ", ".join(f"{param.name}: {type}" for param, type in zip(params, types))
+
     def _read(self, target: Target) -> tuple[Reading, Compiled]:
         if target not in self._versions:
             reading = self._module.read(self._entry, target, self._sync)
@@ -79,10 +89,10 @@ class LoadedKernel(Kernel):
         params = compiled.program.params
         arguments: list[Any] = []
         given = dict(zip(params, args)) | {p: kwargs[p.name] for p in params[len(args) :] if p.name in kwargs}
-        needed = [p for p in params if not (isinstance(p, TypedVar) and p.size_of)]
-        if len(given) != len(args) + len(kwargs) or any(param not in given for param in needed):
+        needed = required(params)
+        if len(given) != len(args) + len(kwargs) or not given.keys() >= set(needed):
             message = f"`{self._name}` takes {len(needed)} arguments and got {len(args) + len(kwargs)}"
-            raise PtileError("operand", message, f"pass ({', '.join(map(described, needed))})")
+            raise PtileError("operand", message, f"pass ({self._signature})")
         for param in params:
             try:
                 arguments.append(_argument(param, given, arguments))
@@ -104,8 +114,9 @@ def _argument(param: ArrayParam | Var, given: Mapping[Any, Any], earlier: Sequen
     return sizes[param.size_of.axis]
 
 
-def described(param: ArrayParam | Var) -> str:
-    return f"{param.name}: {param.type}" if isinstance(param, TypedVar) else f"{param.name}: {param.dtype} array"  # type: ignore[union-attr]
+def required(params: Sequence[ArrayParam | Var]) -> list[ArrayParam | Var]:
+    """The sizes that `emit` adds after a kernel's own parameters can be taken from its arrays."""
+    return [param for param in params if not (isinstance(param, TypedVar) and param.size_of)]
 
 
 def load(

@@ -73,6 +73,8 @@ def host_array(value: Any) -> HostArray:
     """A NumPy array, a torch tensor, or anything with DLPack or the buffer protocol."""
     if isinstance(value, np.ndarray):
         return HostArray(value, dtypes.from_numpy(value.dtype))
+    if isinstance(value, HostArray):
+        return value
     torch = sys.modules.get("torch")
     try:
         if torch and isinstance(value, torch.Tensor):

@@ -29,6 +29,7 @@ _ARCHITECTURES = {"a2": "a2a3", "a3": "a2a3"}
 class Reading:
     program: Program
     views: Sequence[View]  # what the file says about the sizes of its arrays
+    unplaced: Location | None  # of the first tile that has no address
 
 
 def _text(path: str) -> str:
@@ -108,7 +109,7 @@ class Module:
     def read(self, entry: Sequence[Function], target: Target, sync: SyncMode) -> Reading:
         reached = self._reached(entry)
         operations = [op for function in reached for op in function.operations]
-        self._check_addresses(operations)
+        unplaced = self._unplaced(operations)
         names = {op.name for op in operations}
         mixed = len({f.kind for f in reached} - {None}) > 1 or any(name.startswith("pto.section") for name in names)
         sectioned = bool(names.intersection(fifos.INITIALIZERS)) or len(entry) > 1 or (mixed and not entry[0].kind)
@@ -123,7 +124,7 @@ class Module:
                     control.invoke(r, function, values)
         except PtileError as error:
             raise error.at(r.location) from None
-        return Reading(r.builder.finish(entry[0].name, sync, params, self.place(entry[0].op)), r.views)
+        return Reading(r.builder.finish(entry[0].name, sync, params, self.place(entry[0].op)), r.views, unplaced)
 
     def _reached(self, entry: Sequence[Function]) -> list[Function]:
         """The functions that run. Refuses recursion, and calls that would nest or multiply past the limits."""
@@ -160,7 +161,7 @@ class Module:
             measure(function.op.regions, (function,), 0)
         return [*entry, *measured]
 
-    def _check_addresses(self, operations: Sequence[Operation]) -> None:
+    def _unplaced(self, operations: Sequence[Operation]) -> Location | None:
         """PTOAS either plans all memory or none of it."""
         free = [
             op for op in operations if op.name in ("pto.alloc_tile", "memref.alloc") and not op.operands.get("addr")
@@ -169,6 +170,7 @@ class Module:
             if op.name == "pto.tassign" or (op.name == "pto.reserve_buffer" and op.attributes.get("auto") is False):
                 message = f"this tile has no address, and `{op.name}` on line {self.place(op).line} sets one"
                 raise PtileError("operand", message, "give every tile an `addr`, or none", self.place(free[0]))
+        return self.place(free[0]) if free else None
 
     def _parameters(self, r: Reader, function: Function) -> tuple[list[ArrayParam | Var], list[Any]]:
         if function.signature.results:

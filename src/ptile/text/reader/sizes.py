@@ -1,13 +1,14 @@
 """How large a kernel's arrays must be, from the views that its file makes of them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from math import prod
 from typing import Any
 
 from ptile.errors import PtileError
 from ptile.ir.expr import Float, Op, Value, Var
-from ptile.ir.program import Call, walk
+from ptile.ir.program import Call, Program, walk
 from ptile.ir.scalars import OPERATIONS
+from ptile.ir.steps import Issue
 from ptile.ir.tensor import ArrayParam, GlobalTensor, View
 from ptile.text.reader.module import Reading
 
@@ -47,6 +48,11 @@ def implied_shape(reading: Reading, param: ArrayParam, scalars: Mapping[Var, Any
         return max((_needed(view, known) for view in views), key=prod)
     except (KeyError, PtileError, RecursionError):
         return None
+
+
+def read_arrays(lowered: Sequence[Program]) -> set[object]:
+    issues = (stmt for part in lowered for stmt in walk(part.body) if isinstance(stmt, Issue))
+    return {access.space for issue in issues for step in issue.steps for access in step.reads}
 
 
 def _used(reading: Reading) -> list[Any]:

@@ -176,12 +176,13 @@ class Function:
             self.values.assign(var, self.values.build("select", condition, a, b))
 
     def _loop(self, stmt: For | While) -> None:
-        if isinstance(stmt, For):
-            if not same(stmt.until, False) or not self.values.signs.holds(self.values.of(stmt.step)):
-                rewritten = _counting_up(stmt) if same(stmt.until, False) else _as_while(stmt)
-                self._reads.update(_reads(rewritten))
-                self._reads.subtract(_reads((stmt,)))
-                return self._body(rewritten)
+        if isinstance(stmt, For) and not (
+            same(stmt.until, False) and self.values.signs.holds(self.values.of(stmt.step))
+        ):
+            rewritten = _counting_up(stmt) if same(stmt.until, False) else _as_while(stmt)
+            self._reads.update(_reads(rewritten))
+            self._reads.subtract(_reads((stmt,)))
+            return self._body(rewritten)
         carried, before = self._carried(stmt), self._snapshot(stmt)
         if isinstance(stmt, While):
             return self._while(stmt, carried, before)

@@ -68,7 +68,7 @@ class Views:
         known = tuple(size if isinstance(size, int) and size > 0 else None for size in map(self.values.of, view.shape))
         type = str(Shaped("!pto.partition_tensor_view", view.dtype, known))
         text = f"pto.partition_view {tensor}, offsets = [{listed(offsets)}], sizes = [{listed(sizes)}]"
-        return self.lines.pure(f"{name}_part", type, f"{text} : {whole} -> {type}", tensor, *offsets, *sizes)
+        return self.lines.pure(f"{name}_part", type, f"{text} : {whole} -> {type}", here=True)
 
 
 class Tiles:

@@ -1,0 +1,72 @@
+"""`ptile emit`."""
+
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ptile.cli import arguments, kernels, options
+from ptile.errors import PtileError
+from ptile.files import write_whole
+from ptile.launcher import Kernel
+from ptile.loaded import LoadedKernel
+
+EXAMPLES = options.examples(
+    "ptile emit add.pto --format cpp -o add.cpp",
+    "ptile emit add.pto --pto-arch=a5 --pto-level=level3 --enable-insert-sync",
+    "ptile emit scale.py:scale zeros:f16:1x1 zeros:f16:1x1 1.0 --format pto",
+)
+_PTOAS = "As in PTOAS"
+_ARCHITECTURES = {"a2": "a2a3", "a3": "a2a3", "a2a3": "a2a3", "a5": "a5"}
+
+
+def _agreed(own: str | None, theirs: str | None, names: str) -> str | None:
+    if own and theirs and own != theirs:
+        raise PtileError("operand", f"{names} disagree", "give only one of them")
+    return own or theirs
+
+
+def _check_level(kernel: Kernel, level: str | None) -> None:
+    if level not in (None, "level1", "level2", "level3"):
+        raise PtileError("operand", f"there is no level `{level}`", "use level1, level2 or level3")
+    if level == "level3" and isinstance(kernel, LoadedKernel) and kernel._reading.unplaced:
+        fix = "give it an `addr`, or leave out --pto-level to have it placed"
+        raise PtileError(
+            "operand", "at level 3 every tile has an address, and this has none", fix, kernel._reading.unplaced
+        )
+
+
+def emit(
+    kernel: options.KernelName,
+    args: options.Arguments = None,
+    format: Annotated[str | None, typer.Option(metavar="cpp|pto", help="By default cpp, unless FILE is .pto.")] = None,
+    output: Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE", help="Not standard output.")] = None,
+    target: options.Target = None,
+    blocks: Annotated[int, typer.Option(min=1, help="No effect: the text is the same for any number.")] = 1,
+    sync: options.Sync = None,
+    pto_arch: Annotated[str | None, typer.Option(metavar="a3|a5", help="--target.", rich_help_panel=_PTOAS)] = None,
+    pto_level: Annotated[
+        str | None, typer.Option(metavar="level2|level3", help="level3 places no tile.", rich_help_panel=_PTOAS)
+    ] = None,
+    insert_sync: Annotated[
+        bool, typer.Option("--enable-insert-sync", help="--sync auto.", rich_help_panel=_PTOAS)
+    ] = False,
+) -> None:
+    """Write a kernel as PTO C++ or as .pto, with its addresses and flags. A Python kernel needs example ARGs."""
+    if pto_arch and pto_arch.lower() not in _ARCHITECTURES:
+        raise PtileError("operand", f"there is no architecture `{pto_arch}`", "use a3 or a5")
+    target = _agreed(target, pto_arch and _ARCHITECTURES[pto_arch.lower()], "--target and --pto-arch")
+    sync = _agreed(sync, "auto" if insert_sync else None, "--sync and --enable-insert-sync")
+    with redirect_stdout(sys.stderr):
+        found = kernels.find(kernel, target, sync)
+        _check_level(found, pto_level)
+        format = format or ("pto" if output and output.suffix == ".pto" else "cpp")
+        text = found.emit(format, *(arguments.parse(found, args) if args else ()))
+    if output is None or str(output) == "-":
+        sys.stdout.write(text)
+    elif output.exists() and any(map(output.samefile, [kernels.split(kernel)[0], *arguments.files(args or ())])):
+        raise PtileError("operand", f"{output} is an input, and would be overwritten", "give -o another file")
+    else:
+        write_whole(output, text.encode())

@@ -1,0 +1,51 @@
+"""Finds the kernel that a command line names."""
+
+import runpy
+import sys
+import traceback
+from pathlib import Path
+
+from ptile.decorator import PythonKernel
+from ptile.errors import Location, PtileError
+from ptile.launcher import Kernel, parse_sync
+from ptile.loaded import load
+from ptile.machine import targets
+
+
+def split(name: str) -> tuple[Path, str | None]:
+    """The file, and the name after a colon."""
+    file, colon, entry = name.rpartition(":")
+    has_entry = colon and Path(file).suffix and not {"/", "\\"} & set(entry) and not entry.endswith((".pto", ".py"))
+    return (Path(file), entry) if has_entry else (Path(name), None)
+
+
+def find(name: str, target: str | None = None, sync: str | None = None) -> Kernel:
+    path, entry = split(name)
+    if path.suffix != ".py":
+        return load(path, entry, target=target, sync=sync)
+    found = {key: value for key, value in _globals(path).items() if isinstance(value, PythonKernel)}
+    names = [entry] if entry in found else [] if entry else list(found)
+    if len(names) != 1:
+        problem = f"no kernel `{entry}`" if entry else "several kernels" if found else "no kernel"
+        fix = f"name one as {path}:NAME, from: {', '.join(found)}" if found else "mark a function with @pt.kernel"
+        raise PtileError("syntax", f"{path} has {problem}", fix)
+    kernel = found[names[0]]
+    chosen = kernel._target if target is None else targets.parse(target)
+    return PythonKernel(kernel.__wrapped_kernel__, chosen, kernel._sync if sync is None else parse_sync(sync))
+
+
+def _globals(path: Path) -> dict[str, object]:
+    """Runs the file as a module beside which its imports lie. Its `__main__` part does not run."""
+    if not path.is_file():
+        raise PtileError("syntax", f"there is no file {path}", "give the path of a .py or .pto file")
+    sys.path.insert(0, str(path.resolve().parent))
+    try:
+        return runpy.run_path(str(path), run_name="ptile_kernel_file")
+    except PtileError:
+        raise
+    except (Exception, SystemExit) as error:
+        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
+        line = lines[-1] if lines else getattr(error, "lineno", None)
+        fix = 'correct it; keep what is only for running it as a script under `if __name__ == "__main__":`'
+        message = f"{path} cannot be imported: {type(error).__name__}: {error}"
+        raise PtileError("syntax", message, fix, Location(str(path), line or 1)) from None

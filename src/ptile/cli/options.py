@@ -1,0 +1,30 @@
+"""The arguments and options that the commands on kernels share."""
+
+from typing import Annotated
+
+import typer
+
+KernelName = Annotated[str, typer.Argument(metavar="KERNEL", help="file.pto, file.pto:entry or file.py:name.")]
+Arguments = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="[ARG]...",
+        help="A .npy or raw .bin file, a number, or a generator such as randn:f16:64x128 (also rand, zeros, ones, "
+        "arange). A .pto kernel's arrays may be left out if its views give their sizes.",
+        show_default=False,
+    ),
+]
+Target = Annotated[str | None, typer.Option(metavar="a2a3|a5|generic", help="Overrides the kernel's own target.")]
+Blocks = Annotated[int, typer.Option(min=1, help="How many blocks to run.")]
+Sync = Annotated[
+    str | None,
+    typer.Option(metavar="manual|auto", help="manual: the kernel's flags are all there are. auto: add the missing."),
+]
+
+TAKES_NUMBERS = {"ignore_unknown_options": True}
+"""Context settings that let an ARG be negative. `arguments.parse` refuses real unknown options."""
+
+
+def examples(*lines: str) -> str:
+    """A command's epilog."""
+    return "\n\n".join(("Examples:", *lines))
