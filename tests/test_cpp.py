@@ -244,7 +244,7 @@ def test_an_unsplit_fifo_on_a5_is_left_to_the_first_vector_core():
             pt.tpop(pipe, pt.Tile(pt.f32, (16, 16), loc="Mat"))
 
     lines = body(kernel.emit("cpp"))
-    assert "TPipe<0, Direction::DIR_V2C, 1024, 2, 2, true> fifo(nullptr, 0, 0);" in lines
+    assert "TPipe<0, Direction::DIR_V2C, 1024, 2, 2, true> pipe(nullptr, 0, 0);" in lines
     assert lines.count("if (get_subblockid() == 0) {") == 1
     assert lines[lines.index("if (get_subblockid() == 0) {") + 1].startswith("TPUSH<")
 
@@ -288,3 +288,34 @@ def test_a_fifo_inside_a_loop_is_refused():
 
     with refused("operand", "inside a loop", at="tpush"):
         kernel.emit("cpp", 1)
+
+
+def test_a_tile_that_is_moved_at_once_gets_no_first_address():
+    @pt.kernel
+    def kernel():
+        column = pt.Tile(pt.f32, (8, 1))
+        row = pt.Tile(pt.f32, (1, 8))
+        pt.treshape(row, column)
+        pt.texpands(row, 1)
+
+    assert body(kernel.emit("cpp"))[-4:-1] == [
+        "TASSIGN(column, 0);",
+        "Tile<TileType::Vec, float, 1, 8> row;",
+        "TRESHAPE(row, column);",
+    ]
+
+
+def test_a_loaded_kernel_needs_no_arguments_and_keeps_its_scalar_types(tmp_path):
+    (tmp_path / "k.pto").write_text("""
+        module {
+          func.func @third(%out: !pto.ptr<i32>, %n: i32) {
+            %c0 = arith.constant 0 : index
+            %c3 = arith.constant 3 : i32
+            %part = arith.divsi %n, %c3 : i32
+            pto.store_scalar %part, %out[%c0] : !pto.ptr<i32>, i32
+            return
+          }
+        }""")
+    text = pt.load(tmp_path / "k.pto").emit("cpp")
+    assert "void third(__gm__ int32_t* out, int32_t n)" in text
+    assert "int64_t(n) / 3" in text

@@ -18,7 +18,7 @@ __global__ AICORE void fifo(
     set_vector_mask(-1, -1);
 #endif
 
-    TPipe<0, Direction::DIR_C2V, 4096, 2> fifo_2(ring, 0, 0);
+    TPipe<0, Direction::DIR_C2V, 4096, 2> pipe(ring, 0, 0);
 #ifdef __DAV_CUBE__
     {
         Tile<TileType::Mat, half, 32, 32, BLayout::ColMajor, 32, 32, SLayout::RowMajor> in_l1_0;
@@ -46,7 +46,7 @@ __global__ AICORE void fifo(
         TMATMUL(acc, left, right);
         set_flag(PIPE_M, PIPE_FIX, EVENT_ID0);
         wait_flag(PIPE_M, PIPE_FIX, EVENT_ID0);
-        TPUSH<decltype(fifo_2), decltype(acc), TileSplitAxis::TILE_UP_DOWN>(fifo_2, acc);
+        TPUSH<decltype(pipe), decltype(acc), TileSplitAxis::TILE_UP_DOWN>(pipe, acc);
     }
 #endif
 
@@ -54,7 +54,7 @@ __global__ AICORE void fifo(
     {
         Tile<TileType::Vec, float, 16, 32> part;
         TASSIGN(part, 0);
-        TPOP<decltype(fifo_2), decltype(part), TileSplitAxis::TILE_UP_DOWN>(fifo_2, part);
+        TPOP<decltype(pipe), decltype(part), TileSplitAxis::TILE_UP_DOWN>(pipe, part);
         const int64_t row = int64_t(get_subblockid()) * 16;
         set_flag(PIPE_MTE2, PIPE_V, EVENT_ID0);
         wait_flag(PIPE_MTE2, PIPE_V, EVENT_ID0);
@@ -66,7 +66,7 @@ __global__ AICORE void fifo(
         TSTORE(out_view, part);
         set_flag(PIPE_MTE3, PIPE_V, EVENT_ID0);
         wait_flag(PIPE_MTE3, PIPE_V, EVENT_ID0);
-        TFREE<decltype(fifo_2), TileSplitAxis::TILE_UP_DOWN>(fifo_2);
+        TFREE<decltype(pipe), TileSplitAxis::TILE_UP_DOWN>(pipe);
     }
 #endif
 }

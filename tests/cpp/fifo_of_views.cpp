@@ -18,11 +18,11 @@ __global__ AICORE void fifo_of_views(
     set_vector_mask(-1, -1);
 #endif
 
-    TPipe<2, Direction::DIR_C2V, 4096, 2> fifo(ring, 0, 0);
+    TPipe<2, Direction::DIR_C2V, 4096, 2> pipe(ring, 0, 0);
 #ifdef __DAV_CUBE__
     {
         GlobalTensor<float, pto::Shape<1, 1, 1, 32, 32>, pto::Stride<1, 1, 1, 32, 1>> ring_view(ring);
-        TALLOC<decltype(fifo), decltype(ring_view), TileSplitAxis::TILE_UP_DOWN>(fifo, ring_view);
+        TALLOC<decltype(pipe), decltype(ring_view), TileSplitAxis::TILE_UP_DOWN>(pipe, ring_view);
         const int64_t value = (__gm__ uint8_t*)ring_view.data() - (__gm__ uint8_t*)ring;
         Tile<TileType::Mat, half, 32, 32, BLayout::ColMajor, 32, 32, SLayout::RowMajor> in_l1_0;
         TASSIGN(in_l1_0, 0);
@@ -54,7 +54,7 @@ __global__ AICORE void fifo_of_views(
         TSTORE(ring_view_2, acc);
         GlobalTensor<float, pto::Shape<1, 1, 1, 32, 32>, pto::Stride<1, 1, 1, 32, 1>> ring_view_3(
             ring + value * 8 / 32);
-        TPUSH<decltype(fifo), decltype(ring_view_3), TileSplitAxis::TILE_UP_DOWN>(fifo, ring_view_3);
+        TPUSH<decltype(pipe), decltype(ring_view_3), TileSplitAxis::TILE_UP_DOWN>(pipe, ring_view_3);
     }
 #endif
 
@@ -63,14 +63,14 @@ __global__ AICORE void fifo_of_views(
         Tile<TileType::Vec, float, 16, 32> part;
         TASSIGN(part, 8192);
         GlobalTensor<float, pto::Shape<1, 1, 1, 16, 32>, pto::Stride<1, 1, 1, 32, 1>> ring_view(ring);
-        TPOP<decltype(fifo), decltype(ring_view), TileSplitAxis::TILE_UP_DOWN>(fifo, ring_view);
+        TPOP<decltype(pipe), decltype(ring_view), TileSplitAxis::TILE_UP_DOWN>(pipe, ring_view);
         const int64_t value = (__gm__ uint8_t*)ring_view.data() - (__gm__ uint8_t*)ring;
         GlobalTensor<float, pto::Shape<1, 1, 1, 16, 32>, pto::Stride<1, 1, 1, 32, 1>> ring_view_2(
             ring + value * 8 / 32);
         TLOAD(part, ring_view_2);
         GlobalTensor<float, pto::Shape<1, 1, 1, 16, 32>, pto::Stride<1, 1, 1, 32, 1>> ring_view_3(
             ring + value * 8 / 32);
-        TFREE<decltype(fifo), decltype(ring_view_3), TileSplitAxis::TILE_UP_DOWN>(fifo, ring_view_3);
+        TFREE<decltype(pipe), decltype(ring_view_3), TileSplitAxis::TILE_UP_DOWN>(pipe, ring_view_3);
         const int64_t row = int64_t(get_subblockid()) * 16;
         set_flag(PIPE_MTE2, PIPE_V, EVENT_ID0);
         wait_flag(PIPE_MTE2, PIPE_V, EVENT_ID0);

@@ -1,5 +1,6 @@
 """A `Fifo` as a `TPipe`, and the instructions that use one."""
 
+import re
 from collections.abc import Callable
 
 from ptile.cpp.operands import Operands
@@ -26,11 +27,14 @@ class Fifos:
         self.out = out
         self.slots: dict[int, str | None] = {}
         self._split: set[Fifo] = set()
+        self._freed: set[Fifo] = set()
         self._first_use: dict[Fifo, Call] = {}
         for stmt in walk(out.export.program.body):
             if isinstance(stmt, Call) and (fifo := fifo_of(stmt)):
                 self.slots |= {int(tile.which): None for tile in (fifo.c2v, fifo.v2c) if tile}
                 self._first_use.setdefault(fifo, stmt)
+                if stmt.op == "tfree":
+                    self._freed.add(fifo)
                 if stmt.arguments["split"] != TileSplitAxis.TILE_NO_SPLIT:
                     self._split.add(fifo)
 
@@ -49,7 +53,8 @@ class Fifos:
         unsplit = str(self._first_core_only(fifo)).lower()
         values = [fifo.flag_id, f"Direction::{direction}", fifo.slot_size, fifo.slot_num, local, unsplit]
         values.append(str(fifo.unit_flag).lower())
-        name = out.objects[fifo] = out.names.fresh("fifo")
+        slots = next(out.export.program.tiles[int(tile.which)] for tile in (fifo.c2v, fifo.v2c) if tile)
+        name = out.objects[fifo] = out.names.fresh(re.sub(r"^tile\d+$", "fifo", slots.name))
         ring = "nullptr" if fifo.gm is None else out.pointer(fifo.gm.view).text
         out.call(f"TPipe<{', '.join(without_defaults(values, [2, 'false', 'false']))}> {name}", ring, *addresses)
 
@@ -71,6 +76,8 @@ class Fifos:
                 out.call(function, *arguments)
         else:
             out.call(function, *arguments)
+        if call.op == "tpop" and call.result is None and out.target.name == "a2a3" and fifo not in self._freed:
+            out.line(f"TFREE<{types[0]}, TileSplitAxis::{split}>({pipe}); // only the CPU simulator needs this")
 
         def offset() -> str:
             ring = out.pointer(fifo.gm.view).within(Binding.PREFIX)

@@ -10,7 +10,7 @@ from ptile.cpp.operands import Operands
 from ptile.cpp.scalars import Binding
 from ptile.cpp.scopes import Scopes
 from ptile.cpp.types import tile_type
-from ptile.ir.analysis import variables_in
+from ptile.ir.analysis import tiles_of, variables_in
 from ptile.ir.expr import Value, Var, negate, same
 from ptile.ir.fifo import Fifo
 from ptile.ir.program import Assign, Body, Call, CoreKind, Declare, For, If, Section, Stmt, While, bodies, walk
@@ -31,15 +31,15 @@ class Statements:
                 self.out.line("")
             for item in self.scopes.early.get(stmt, ()):
                 self._declare_early(item)
-            self._statement(stmt)
+            self._statement(stmt, body[position + 1] if position + 1 < len(body) else None)
 
-    def _statement(self, stmt: Stmt) -> None:
+    def _statement(self, stmt: Stmt, following: Stmt | None) -> None:
         if isinstance(stmt, Call):
             result = (self.fifos.call if fifos.fifo_of(stmt) else write_call)(self.out, stmt)
             if result is not None and stmt.result is not None and self.scopes.is_used(stmt.result):
                 self._set(stmt.result, result())
         elif isinstance(stmt, Declare):
-            self._tile(stmt)
+            self._tile(stmt, following)
         elif isinstance(stmt, Assign):
             self._assign(stmt)
         elif isinstance(stmt, If):
@@ -71,7 +71,7 @@ class Statements:
     def _tile_type(self, number: int) -> str:
         return tile_type(self.program.tiles[number].spec, self.out.export.valid[number], self.out.target)
 
-    def _tile(self, stmt: Declare) -> None:
+    def _tile(self, stmt: Declare, following: Stmt | None) -> None:
         out, tile = self.out, self.program.tiles[stmt.tile]
         assert stmt.addr is not None
         if stmt.tile in self.fifos.slots:
@@ -87,7 +87,8 @@ class Statements:
             name = out.objects[stmt.tile] = out.names.fresh(tile.name)
             declaration = f"{self._tile_type(stmt.tile)} {name}"
             out.call(declaration, *size) if size else out.line(f"{declaration};")
-        out.call("TASSIGN", name, self.scalars(stmt.addr))
+        if not _moves(following, stmt.tile):
+            out.call("TASSIGN", name, self.scalars(stmt.addr))
         if tile.spec.conv:
             configure(out, stmt.tile, name)
         if tile.spec.k_aligned:
@@ -172,6 +173,14 @@ class Statements:
             self.body(stmt.body)
         out.core = outer
         out.line("#endif")
+
+
+def _moves(stmt: Stmt | None, number: int) -> bool:
+    """Whether it gives this tile an address that does not depend on its old one."""
+    if not isinstance(stmt, Call) or stmt.op not in ("tassign", "treshape", "tsubview"):
+        return False
+    moved, *sources = (tile.which for _, tile in tiles_of(stmt))
+    return same(moved, number) and all(isinstance(source, int) and source != number for source in sources)
 
 
 def _stands_apart(stmt: Stmt) -> bool:

@@ -12,6 +12,7 @@ from ptile.frontend.regions import UNSET, Cells, Tracer
 from ptile.frontend.source import rewritten, source_of, twin_of, wants_rewriting
 from ptile.ir.builder import Builder
 from ptile.ir.expr import Expr, Op, Value, Var, any_of, cast, is_number, negate
+from ptile.ir.fifo import Fifo
 from ptile.ir.program import For, Stmt, While
 from ptile.ir.scalars import fit
 from ptile.ir.tensor import GlobalTensor
@@ -122,6 +123,9 @@ class Control:
             self.builder.name_tile(value, name)
         elif isinstance(value, TileTensor):
             self.builder.name_tile(value.storage, name)
+        elif isinstance(value, Fifo):
+            for slots in filter(None, (value.c2v, value.v2c)):
+                self.builder.name_tile(slots, name)
         elif isinstance(value, list | tuple) and value and isinstance(value[0], Tile | TileTensor | list | tuple):
             for position, item in enumerate(value):
                 if not isinstance(item, Expr):
