@@ -154,10 +154,10 @@ def _end(op: Op, fifo: Fifo, split: str, producing: bool, needs_gm: bool = False
     return end
 
 
-def _expect(op: Op, tile: Tile, loc: TileType, layout: str) -> None:
+def _expect(op: Op, tile: Tile, loc: TileType, *layouts: str) -> None:
     if tile.loc != loc:
         op.refuse("{} is a {} tile, and this end of the FIFO takes {}", tile, tile.loc, loc, fix=f'use loc="{loc}"')
-    op.placed(tile, loc, layout)
+    op.placed(tile, loc, *layouts)
 
 
 def _local(end: End, item: Value, spec: TileSpec, rows: Value, cols: Value, layout: str) -> Access:
@@ -207,7 +207,8 @@ def tpush(
     """
     end = _end(op, fifo, split, producing=True)
     op.pipe = Pipe.FIX if end.on_cube else Pipe.MTE3
-    _expect(op, tile, *((TileType.Acc, "NZ") if end.on_cube else (TileType.Vec, "ND")))
+    from_vector = ("ND",) if fifo.gm is not None else ("ND", "NZ")  # straight into Mat, it is a `tinsert`
+    _expect(op, tile, *((TileType.Acc, "NZ") if end.on_cube else (TileType.Vec, *from_vector)))
     if not end.on_cube and (quant, relu) != (QuantMode.NoQuant, ReluPreMode.NoRelu):
         op.refuse("only an Acc is quantised or rectified as it is pushed", fix="use tquant or trelu first")
     item, region = end.item("push"), end.own(op.region(tile))

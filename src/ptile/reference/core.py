@@ -27,7 +27,7 @@ class CoreState:
         self.variables, self.buffers, self.arrays = variables, buffers, arrays
 
     def value(self, value: Value) -> Any:
-        if type(value) is Var:
+        if isinstance(value, Var):
             return self.variables.get(value, 0)
         if type(value) is not Op:
             return value.value if type(value) is Float else value

@@ -162,7 +162,7 @@ def _while(r: Reader, op: Operation) -> tuple[Any, ...]:
 
 
 @contextmanager
-def _on_core(r: Reader, kind: CoreKind | None) -> Iterator[None]:
+def on_core(r: Reader, kind: CoreKind | None) -> Iterator[None]:
     outer = r.core
     if outer and kind and kind != outer:
         message = f"{kind} code cannot run inside {outer} code"
@@ -175,13 +175,13 @@ def _on_core(r: Reader, kind: CoreKind | None) -> Iterator[None]:
 
 @handles("pto.section.cube", "pto.section.vector")
 def _section(r: Reader, op: Operation) -> None:
-    with _on_core(r, "cube" if op.name.endswith("cube") else "vector"):
+    with on_core(r, "cube" if op.name.endswith("cube") else "vector"):
         _yielded(r, _regions(op, ())[0], (), ())
 
 
 def invoke(r: Reader, function: Function, arguments: Sequence[Any]) -> tuple[Any, ...]:
     (body,), results = _regions(function.op, function.signature.inputs), function.signature.results
-    with _on_core(r, function.kind):
+    with on_core(r, function.kind):
         r.frames.append(Frame(function, r.location if r.frames else None))
         returned = r.region(body, arguments, lambda end: r.values_as(end, results), "func.return")
         r.frames.pop()
