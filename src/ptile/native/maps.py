@@ -129,7 +129,7 @@ class MapWriter:
                 ragged = code.compare("ne", code.divmod(code.add(before, cols), line)[1], 0)
                 stop = code.select(ragged, code.sub(last, line), code.add(last, 1))
                 count = code.select(streams, code.sub(stop, first), 0)
-                with code.loop(code.select(streams, code.sub(0, before), 0), cols, line) as loop:
+                with code.loop(code.select(pays, code.sub(0, before), 0), cols, line) as loop:
                     col = code.minimum(code.select(code.compare("slt", loop.index, 0), 0, loop.index), last)
                     stream(row.index, col, code.compare("ult", code.sub(loop.index, first), count))
 

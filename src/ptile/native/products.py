@@ -122,9 +122,18 @@ class ProductWriter:
                     if count > 1 and self.a.ahead:
                         code.prefetch(code.offset(coming, code.mul(k.index, height), element))
                 totals = k.values
-        # From the bottom up, so that the last valid row replaces those past it, which were given its address.
-        for place, total, (col, lane) in reversed(list(zip(places, totals, parts * height))):
-            code.do(f"store {kind} {self._valid_part(place, total, code.add(col, lane))}, ptr {place}, align 1")
+
+        def store(masked: bool) -> None:
+            # From the bottom up, so that the last valid row replaces those past it, which were given its address.
+            for place, total, (col, lane) in reversed(list(zip(places, totals, parts * height))):
+                value = self._valid_part(place, total, code.add(col, lane)) if masked else total
+                code.do(f"store {kind} {value}, ptr {place}, align 1")
+
+        if isinstance(self.cols, int) and self.cols % PANEL == 0:
+            store(False)
+        else:  # masked stores are very slow on some processors
+            is_full = code.compare("sle", code.add(panels[-1], PANEL), self.cols)
+            code.either(is_full, lambda: store(False), lambda: store(True))
 
     def _look_ahead(self, row: Int, col: Int, height: int, left: str) -> str:
         """Prefetches this block's share of the next panels of `b`, and gives the rows of `a` to prefetch.
@@ -163,8 +172,6 @@ class ProductWriter:
     def _valid_part(self, place: str, total: str, col: Int) -> str:
         """A last, narrower panel keeps its other columns."""
         code, lanes, kind = self.code, self.lanes, self.kind
-        if isinstance(self.cols, int) and self.cols % PANEL == 0:
-            return total
         limit = code.position(self.cols, lanes, False)
         valid = code.op(f"icmp slt <{lanes} x i32> {code.position(col, lanes, True)}, {limit}")
         return code.op(

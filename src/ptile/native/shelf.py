@@ -15,7 +15,7 @@ from ptile.runtime.buffers import aligned_zeros
 
 _ALL_SHELVES, _LARGEST_RING, _SMALLEST_RING = 128 << 20, 40 << 20, 1 << 20
 _LARGEST_TILE = 256 << 10
-_SMALLEST_TILE = 2 << 10  # packing less is as quick as looking it up
+_SMALLEST_TILE = 8 << 10  # packing less is as quick as looking it up
 
 _LAUNCH, _RING, _TOP, _CLOCK = range(4)  # the header: `top` counts the bytes stored, and `clock` those packed
 _STORED_AT, _SEEN_AT, _KEY = range(3)  # an entry

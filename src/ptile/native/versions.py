@@ -14,8 +14,8 @@ from ptile.runtime.buffers import Buffers
 from ptile.runtime.launch import Launch
 from ptile.runtime.scheduler import needs_scheduler
 
-Key = tuple[tuple[int | None, ...], frozenset[int]]  # each array's axis of stride 1, and the arrays that overlap
-_NONE: frozenset[int] = frozenset()
+# Each array's axis of stride 1; and the pairs of arrays that overlap, each with whether the two are the same view
+Key = tuple[tuple[int | None, ...], tuple[tuple[int, int, bool], ...]]
 
 
 class Native:
@@ -36,19 +36,22 @@ class Native:
         version.run(launch, threads, buffers)
 
     def _key(self, arguments: Sequence[Any]) -> Key:
-        tangled = _NONE
+        overlaps = [(k, k, False) for k in self._written if arguments[k].geometry.crowded]
         for j, k in self._pairs:
             a, b = arguments[j], arguments[k]
             if a.span[0] - b.span[1] < b.address - a.address < a.span[1] - b.span[0]:
-                tangled |= {j, k}
-        for k in self._written:
-            if arguments[k].geometry.crowded:
-                tangled |= {k}
-        return tuple([arguments[k].geometry.unit_axis for k in self._strided]), tangled
+                alike = (a.address, a.dtype, a.shape, a.strides) == (b.address, b.dtype, b.shape, b.strides)
+                overlaps.append((j, k, alike and self._arrays[j].rank == self._arrays[k].rank))
+        return tuple([arguments[k].geometry.unit_axis for k in self._strided]), tuple(overlaps)
 
     def _setting(self, key: Key) -> Setting:
         ones = frozenset(self._arrays[k].strides[axis] for k, axis in zip(self._strided, key[0]) if axis)
-        return Setting(self._passes, ones, frozenset(self._arrays[k] for k in key[1]))
+        twins: dict[ArrayParam, ArrayParam] = {}
+        for j, k, alike in key[1]:
+            if alike:
+                twins.setdefault(self._arrays[k], twins.get(self._arrays[j], self._arrays[j]))
+        tangled = frozenset(self._arrays[n] for j, k, alike in key[1] if not alike for n in (j, k))
+        return Setting(self._passes, ones, tangled | {twins.get(array, array) for array in tangled}, twins)
 
     def _compile(self, key: Key | None) -> NativeCode | NativeCores:
         tuned = tune(self._programs, Setting() if key is None else self._setting(key))

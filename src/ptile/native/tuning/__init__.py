@@ -47,7 +47,7 @@ def tune(programs: tuple[Program, ...], setting: Setting) -> list[Tuned]:
     if not setting.passes or sum(not isinstance(s, INERT) for issue in issues for s in issue.steps) > MOST_STEPS:
         return [Tuned(program, setting) for program in programs]
     for rounds_left in reversed(range(_ROUNDS)):
-        flows = {program: Flow(program) for program in programs}
+        flows = {program: Flow(program, setting.twins) for program in programs}
         cores = {program: flow.events for program, flow in flows.items()}
         sharings = [Sharing(program, cores, setting) for program in programs]
         cleared, more = zip(*(_trim(flow, sharing, setting.passes) for flow, sharing in zip(flows.values(), sharings)))

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
 from ptile.ir import steps
+from ptile.ir.access import Access
 from ptile.ir.expr import Value, Var, cast
 from ptile.ir.program import Assign, Body, For, If, Program, Stmt, While, bodies, walk
 from ptile.ir.steps import Issue, Step
@@ -87,10 +88,13 @@ def _assigned(stmt: Stmt) -> Iterator[Var]:
 class Flow:
     """`unwritten` has the reads that may see a buffer as the block found it."""
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, twins: Mapping[ArrayParam, ArrayParam]) -> None:
         self.events: list[Event] = []
         self.unwritten: list[Use] = []
-        self._symbols = Symbols()
+        self._symbols, self._twins = Symbols(), twins
+        for twin, array in twins.items():
+            own, model = (*twin.shape, *twin.strides), (*array.shape, *array.strides)
+            self._symbols.values.update(zip(own, [*map(self._symbols, model)]))
         self._loops: tuple[Loop, ...] = ()
         _follow(self._items(program.body), [], self)
 
@@ -119,12 +123,18 @@ class Flow:
     def _step(self, issue: Issue, step: Step) -> Event:
         symbols, event = self._symbols, self._event()
         event.issue, event.step = issue, step
-        event.reads, event.writes = ([Region(a, symbols) for a in side] for side in (step.reads, step.writes))
+        event.reads, event.writes = ([*map(self._region, side)] for side in (step.reads, step.writes))
         event.values = dict(symbols.values)
         if isinstance(step, steps.Read):
             event.assigns = frozenset({step.target})
             symbols.forget(step.target)
         return event
+
+    def _region(self, access: Access) -> Region:
+        region = Region(access, self._symbols)
+        if isinstance(access.space, ArrayParam):
+            region.space = self._twins.get(access.space, access.space)
+        return region
 
     def _branch(self, stmt: If) -> Branch:
         symbols, changed = self._symbols, dict.fromkeys(_assigned(stmt))

@@ -1,11 +1,11 @@
 """What a program's code may take for granted about the memory that it runs on."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from ptile.ir import steps
 from ptile.ir.access import Access, Axis
-from ptile.ir.expr import Expr, Var
+from ptile.ir.expr import Value, Var
 from ptile.ir.lanes import Lane
 from ptile.ir.program import Program
 from ptile.ir.tensor import ArrayParam
@@ -23,25 +23,28 @@ class Setting:
     """Code is compiled for each setting that a kernel meets. Sizes are no part of it.
 
     `unit_strides` are the strides that are 1. A `tangled` array may share bytes with another, where one of the two is
-    written, or with itself.
+    written, or with itself. `twins` gives, for an argument that repeats another exactly, that other one.
     """
 
     passes: Passes = frozenset()
     unit_strides: frozenset[Var] = frozenset()
     tangled: frozenset[ArrayParam] = frozenset()
+    twins: Mapping[ArrayParam, ArrayParam] = field(default_factory=dict)
 
     def specialised(self, access: Access) -> Access:
         """The access, with what is known of its strides."""
         if not isinstance(access.space, ArrayParam):
             return access
-        own = frozenset(access.space.strides)
+        array = self.twins.get(access.space, access.space)
+        renamed: dict[Value, Value] = dict(zip(access.space.strides, array.strides))
 
         def axis(old: Axis) -> Axis:
             strides = tuple(1 if isinstance(s, Var) and s in self.unit_strides else s for s in old.strides)
-            sparse = isinstance(strides[0], Expr) and strides[0] in own
+            sparse = isinstance(strides[0], Var) and strides[0] in renamed
+            strides = tuple(renamed.get(s, s) if isinstance(s, Var) else s for s in strides)
             return replace(old, strides=strides, usually_dense=old.usually_dense and not sparse)
 
-        return replace(access, rows=axis(access.rows), cols=axis(access.cols))
+        return replace(access, space=array, rows=axis(access.rows), cols=axis(access.cols))
 
 
 class Sharing:
