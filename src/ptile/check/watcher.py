@@ -126,8 +126,6 @@ class Watcher(Observer):
             self.visit = Visit(site, self.who, [variables[var] for var in site.loops])
             if self.contents.variables:
                 self.contents.statement(self.visit)
-            if site.program.sync == "auto":  # program order, until flags are inserted
-                self.pipes.drain(self.visit)
 
     def step(self, issue: Issue, step: Step) -> None:
         if type(step) is Order:

@@ -30,6 +30,8 @@ def hull(*spans: Span) -> Span:
 
 
 def times(a: Span, b: Span) -> Span:
+    if a == (1, 1) or b == (1, 1):
+        return b if a == (1, 1) else a
     corners = [x * y if x and y else 0 for x in a for y in b]
     return Span(min(corners), max(corners))
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 from ptile.ir.access import Access, Axis
 from ptile.ir.tensor import ArrayParam
@@ -25,7 +26,7 @@ class Box:
     bits: int
     strides: frozenset[Atom]
 
-    @property
+    @cached_property
     def reach(self) -> Span:
         """The first and the last bit, from `start`."""
         spans = [times(step.span, span) for step, span in self.steps]

@@ -16,6 +16,7 @@ from ptile.passes.flags.survey import Survey
 from ptile.passes.flags.tree import Block, Branch, Flag, Key, Loop, Mark, Node, Touch, Work
 
 Clock = dict[Pipe, int]  # for each pipe, the index of the node up to which its work is complete
+_CAREFUL_ROUNDS = 6  # after which blocks at every depth get their flags at once, so that cost stays linear
 _KEYED_TRIES = 2  # after which an access gets a flag that does not depend on the buffer that is chosen
 
 
@@ -78,6 +79,7 @@ class Chooser:
     def __init__(self, survey: Survey, table: Table, extents: Mapping[Touch, Iterable[range]]) -> None:
         self._survey, self._table, self._extents = survey, table, extents
         self.flags: list[Flag] = []
+        self._rounds: Counter[bool] = Counter()
         self._tries: Counter[tuple[Touch, Pipe, Block]] = Counter()
 
     def add(self, hazards: Iterable[Hazard]) -> None:
@@ -89,8 +91,9 @@ class Chooser:
             block, earlier, later, carried = _meeting(hazard)
             by_block[block].append((hazard, earlier, later, carried))
         outer = {node.block for block in by_block if block.owner for node in block.owner.ancestry}
+        self._rounds[bool(between_pipes)] += 1
         for block, found in by_block.items():
-            if block not in outer:
+            if block not in outer or self._rounds[bool(between_pipes)] > _CAREFUL_ROUNDS:
                 stages = self._stages(block) if between_pipes else [range(k, k + 1) for k in range(len(block.nodes))]
                 for edge in self._fewest(block, [self._edge(block, stages, *each) for each in found]):
                     self._tries[edge.hazard.later, edge.source, block] += 1

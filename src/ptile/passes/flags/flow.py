@@ -15,7 +15,8 @@ from ptile.passes.flags.survey import Survey
 from ptile.passes.flags.tree import Block, Branch, Loop, Mark, Moves, Node, Touch, Work
 
 T = TypeVar("T")
-MAX_CASES = 16  # at one point of the program; past that they are merged, which may cost flags but never safety
+_MAX_CASES = 16  # at one point of the program; past that they are merged, which may cost flags but never safety
+_DEEP = 4  # each loop round a point past this many halves its cases
 _PIPES = tuple(pipe for pipe in Pipe if pipe != Pipe.ALL)
 
 
@@ -61,6 +62,10 @@ class State:
             unfinished[name] &= bits
 
 
+def _room(block: Block) -> int:
+    return max(_MAX_CASES >> max(len(block.nest) - _DEEP, 0), 1)
+
+
 def _worst(unfinished: dict[Hashable, int]) -> int:
     worst = 0
     for pipe in _PIPES:
@@ -72,6 +77,7 @@ def _worst(unfinished: dict[Hashable, int]) -> int:
 class Meeting:
     """The states of the paths that come to one point, one for each case."""
 
+    room: int
     states: dict[frozenset[tuple[Atom, int]], State] = field(default_factory=dict)
     merged: bool = False
 
@@ -79,7 +85,7 @@ class Meeting:
         """Returns the states that changed."""
         changed: dict[Hashable, State] = {}
         for state in arriving:
-            if len(self.states) >= MAX_CASES and frozenset(state.case.items()) not in self.states:
+            if len(self.states) >= self.room and frozenset(state.case.items()) not in self.states:
                 others, self.states, self.merged, changed = self.states.values(), {}, True, {}
                 for other in others:
                     state.absorb(other)
@@ -101,11 +107,12 @@ class Flow:
         self._cases, self._table, self.extents = survey.cases, table, extents
         self.hazards: dict[Hazard, None] = {}
         self._loops: dict[Loop, tuple[Meeting, Meeting]] = {}
+        self._room = _MAX_CASES
         self._block(survey.root, [State({}, dict.fromkeys(_PIPES, 0))])
 
     def _ask(self, states: list[State], question: Callable[[Case], T]) -> Iterator[tuple[State, T | None]]:
         """The answer in each state. `states` grows where that needs more cases."""
-        old, room = states[:], max(MAX_CASES // max(len(states), 1), 1)
+        old, room = states[:], max(self._room // max(len(states), 1), 1)
         states.clear()
         for state in old:
             for case, answer in list(split(state.case, question, room)):
@@ -115,6 +122,7 @@ class Flow:
     # Control flow
 
     def _block(self, block: Block, states: list[State]) -> list[State]:
+        outer_room, self._room = self._room, _room(block)
         for node in block.nodes:
             for mark in node.before:
                 self._mark(mark, states)
@@ -127,7 +135,8 @@ class Flow:
                 states = self._leave(node, self._loop(node, states))
             for mark in node.after:
                 self._mark(mark, states)
-        return self._assign(block.moves, states)
+        states, self._room = self._assign(block.moves, states), outer_room
+        return states
 
     def _assign(self, moves: Moves, states: list[State]) -> list[State]:
         cases = self._cases
@@ -143,7 +152,7 @@ class Flow:
 
     def _leave(self, node: Node, states: list[State]) -> list[State]:
         """Forgets what nothing after a loop or a branch needs."""
-        depth, last, meeting = len(node.block.nest), self._cases.last, Meeting()
+        depth, last, meeting = len(node.block.nest), self._cases.last, Meeting(_room(node.block))
         for state in states:
             state.case = {
                 atom: value
@@ -155,7 +164,7 @@ class Flow:
 
     def _loop(self, loop: Loop, states: list[State]) -> list[State]:
         """What earlier visits found still holds, so nested loops cost no more than their depth times their size."""
-        starts, ends = self._loops.setdefault(loop, (Meeting(), Meeting()))
+        starts, ends = self._loops.setdefault(loop, (Meeting(_room(loop.body)), Meeting(_room(loop.body))))
         depth, inside = len(loop.body.nest), self._table.inside(loop) if self._table else 0
         carried = {atom for atom, _ in loop.entering}
         states, first = self._assign(loop.entering, states), True

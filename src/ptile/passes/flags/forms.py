@@ -120,6 +120,15 @@ class Form:
 
     @cached_property
     def span(self) -> Span:
+        """A minimum is no more than either operand, which bounds sizes such as `min(r + 64, n) - r`."""
+        low, high = self._plain_span()
+        for monomial, factor in self.terms.items():
+            if len(monomial) == 1 and monomial[0].op == "min" and factor > 0:
+                rest = self - Form([(monomial, factor)])
+                high = min(high, *((rest + arg.scaled(factor))._plain_span().high for arg in monomial[0].args))
+        return Span(low, high)
+
+    def _plain_span(self) -> Span:
         spans = [times(span_of(monomial), Span(factor, factor)) for monomial, factor in self.terms.items()]
         return Span(sum(span.low for span in spans), sum(span.high for span in spans))
 
