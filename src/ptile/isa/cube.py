@@ -212,6 +212,7 @@ def tgemv_mx() -> bool:
 @instruction(pipe=Pipe.S, dtypes=on(NONE, EVERY), moves=("dst",))
 def tget_scale_addr(op: Op, dst: Tile, src: Tile) -> None:
     """Puts the scale tile `dst` where the cube looks for the scales of the operand `src`: at 1/16 of its address."""
+    op.placed(dst, TileType.ScaleRight if src.loc == TileType.Right else TileType.ScaleLeft)
     op.move(dst, op.addr(src) >> _SCALE_SHIFT)
 
 

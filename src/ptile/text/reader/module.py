@@ -79,7 +79,10 @@ class Module:
             raise error.at(self.place(op)) from None
 
     def entry(self, name: str | None) -> list[Function]:
-        """The kernel: one function, or a cube and a vector function that take the same arguments."""
+        """The kernel: one function, or a cube and a vector function that signal each other.
+
+        Those two share their arguments if their signatures are equal, and else each has its own.
+        """
         defined = [function for function in self.functions.values() if function.body]
         marked = [f for f in defined if f.op.attributes.keys() & {"pto.entry", "hacc.entry"}]
         called = {
@@ -92,8 +95,8 @@ class Module:
         roots = [function for function in defined if function.name not in called] or defined
         public = [f for f in roots if f.op.attributes.get("sym_visibility") != "private"]
         found = [f for f in defined if f.name == name] if name is not None else marked or public or roots
-        paired = {f.kind for f in found} == {"cube", "vector"} and len({f.signature for f in found}) == 1
-        if len(found) == 1 or (len(found) == 2 and paired and (self._flag_bases or self._signals(found))):
+        paired = {f.kind for f in found} == {"cube", "vector"}
+        if len(found) == 1 or (len(found) == 2 and paired and self._signals(found)):
             return found
         names = ", ".join(f.name for f in found or defined)
         fix = f"choose with entry= or FILE:NAME from: {names:.500}" if defined else "write a `func.func` in it"
@@ -112,16 +115,20 @@ class Module:
         unplaced = self._unplaced(operations)
         names = {op.name for op in operations}
         mixed = len({f.kind for f in reached} - {None}) > 1 or any(name.startswith("pto.section") for name in names)
-        sectioned = bool(names.intersection(fifos.INITIALIZERS)) or len(entry) > 1 or (mixed and not entry[0].kind)
+        # What reaches across to another core needs all three, even where the file has code for only one.
+        shares = any(op.attributes.get("accToVecMode", "single_mode_vec0") != "single_mode_vec0" for op in operations)
+        sectioned = bool(names.intersection(fifos.INITIALIZERS)) or shares or len(entry) > 1 or (mixed and not entry[0].kind)
         r = Reader(self.source, self.functions, target, sectioned)
         r.flag_bases, r.location = self._flag_bases, self.place(entry[0].op)
         try:
             with r.builder.activated():
-                params, values = self._parameters(r, entry[0])
+                params: list[ArrayParam | Var] = []
+                values = {f.signature: self._parameters(r, f, params) for f in entry[: len({f.signature for f in entry})]}
                 fifos.reserve_buffers(r, self.functions, reached)
                 for function in entry:
                     r.location = self.place(function.op)
-                    control.invoke(r, function, values)
+                    with control.on_core(r, "cube" if shares and not any(f.kind for f in reached) and not mixed else None):
+                        control.invoke(r, function, values[function.signature])
         except PtileError as error:
             raise error.at(r.location) from None
         return Reading(r.builder.finish(entry[0].name, sync, params, self.place(entry[0].op)), r.views, unplaced)
@@ -172,12 +179,12 @@ class Module:
                 raise PtileError("operand", message, "give every tile an `addr`, or none", self.place(free[0]))
         return self.place(free[0]) if free else None
 
-    def _parameters(self, r: Reader, function: Function) -> tuple[list[ArrayParam | Var], list[Any]]:
+    def _parameters(self, r: Reader, function: Function, params: list[ArrayParam | Var]) -> list[Any]:
+        """Adds to the kernel's parameters, and returns the function's arguments."""
         if function.signature.results:
             fix = "store its results through a pointer"
             raise PtileError("operand", f"the kernel `@{function.name}` returns a value", fix)
         assert function.body
-        params: list[ArrayParam | Var] = []
         values: list[Any] = []
         attributes = iter(function.op.get("arg_attrs", list, []))
         for name, type in function.body.arguments:
@@ -191,7 +198,7 @@ class Module:
             else:
                 params.append(var := _scalar_parameter(Argument(name, type), marks, params))
                 values.append(var)
-        return params, values
+        return values
 
 
 def _scalar_parameter(argument: Argument, marks: object, earlier: Sequence[ArrayParam | Var]) -> TypedVar:

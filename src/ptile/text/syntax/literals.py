@@ -7,7 +7,7 @@ from typing import Any
 from ptile.errors import PtileError
 from ptile.machine.dtypes import DType
 from ptile.machine.enums import TileType
-from ptile.machine.layouts import TileSpec
+from ptile.machine.layouts import Convolution, TileSpec
 from ptile.text.syntax.scanner import STRING, WORD, Scanner, Source
 from ptile.text.syntax.types import (
     ELEMENTS,
@@ -26,6 +26,7 @@ _TYPE_NAME = re.compile(r"!?[A-Za-z_][\w$.]*+", re.ASCII)
 _FLAT_TYPE = re.compile(r"!pto\.\w++<[^<>]{1,400}+>")
 _DIMENSION = re.compile(r"(?:\?|-1|\d{1,18})\s*+x", re.ASCII)
 _NUMBER = re.compile(r"-?(?:0x[0-9A-Fa-f]{1,32}+|\d{1,300}+(?:\.\d*+)?+(?:[eE][-+]?\d++)?+)(?!\w)", re.ASCII)
+_QUOTED_NUMBER = re.compile(r'"-?(?:inf|nan|\d{1,30}(?:\.\d+)?(?:e[-+]\d+)?)"', re.ASCII)
 _HASHED = re.compile(r"#[A-Za-z_][\w$.]*+", re.ASCII)
 _SYMBOL = re.compile(r"[\w$.-]++", re.ASCII)
 _HANDLES = ("!pto.pipe", "!pto.async_session", "!pto.async_event")
@@ -185,12 +186,30 @@ class Literals(Scanner):
             return self._pair((*self._dimensions(), self._extent()))
         if key in ("fractal", "pad_bits", "k_aligned"):
             return bool(self.integer()) if key == "k_aligned" else self.integer()
+        if key == "conv":
+            return self._convolution()
         if key not in TILE_OPTIONS:
             raise self.source.error(at, f"a tile has no `{key:.60}`", f"use: {', '.join(_LONG_FORM)}, valid, compact")
         try:
             return tile_option(key, self.match(WORD) or self.integer())
         except PtileError as error:
             raise self.source.error(start, error.message, error.fix) from None
+
+    def _convolution(self) -> Convolution:
+        """ptile's own: the shape, filter, stride, dilation and padding of a `ConvTile`, and its pad value."""
+        self.expect("[")
+        start = self.at
+        fields: list[Any] = []
+        for count, least in ((4, 1), (2, 1), (2, 1), (2, 1), (4, 0)):
+            self.expect("[")
+            fields.append(numbers := tuple(self.listed(self.integer, "]")))
+            if len(numbers) != count or not all(least <= number < 1 << 16 for number in numbers):
+                raise self.source.error(start, f"{list(numbers)} does not describe a convolution", "see pt.ConvTile")
+            self.expect(",")
+        fill = self.take(_QUOTED_NUMBER, "a number in quotes").strip('"')
+        fields.append(int(fill) if fill.lstrip("-").isdigit() else float(fill))
+        self.expect("]")
+        return Convolution(*fields)
 
     def symbol(self) -> Symbol:
         self.expect("@")

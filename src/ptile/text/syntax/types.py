@@ -1,6 +1,6 @@
 """The types of values. A scalar's type, or that of a handle such as `!pto.pipe`, is just its name."""
 
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from typing import Any, TypeAlias
 
 from ptile.machine import dtypes
@@ -87,6 +87,9 @@ class TileBuf:
             if value != getattr(plain, key):
                 number = [*words.values()].index(value) if words else int(value)
                 parts.append(f"{key}={[*words][number] if key.endswith('layout') else number}")
+        if spec.conv:
+            *lists, fill = astuple(spec.conv)
+            parts.append(f'conv=[{", ".join(str(list(numbers)) for numbers in lists)}, "{fill!r}"]')
         return f"!pto.tile_buf<{', '.join(parts)}>"
 
 
