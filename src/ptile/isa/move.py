@@ -10,7 +10,7 @@ from ptile.ir.tile import Tile
 from ptile.isa.fixpipe import column_words, outgoing, scalar_word
 from ptile.isa.op import Op
 from ptile.isa.table import declared_in, instruction, on, overloaded
-from ptile.machine.dtypes import EVERY, FLOATS, LONGS, STANDARD, boolean, f32, f64, i8, i32, u64
+from ptile.machine.dtypes import EVERY, FLOATS, LONGS, STANDARD, bf16, boolean, f16, f32, f64, i8, i32, u64
 from ptile.machine.enums import AccToVecMode, Phase, Pipe, ReluPreMode, TileType, TInsertMode
 from ptile.machine.targets import SECOND_VEC
 
@@ -71,6 +71,9 @@ def _deliver(op: Op, dst: Tile, src: Tile, region: Access, place: Placing, words
     """`place` gives the part of `dst` for so many rows and columns. On A5 an accumulator can go to the second vector
     core, or be shared between the two."""
     parts: list[tuple[str, Access]] = [(dst.loc, region)]
+    if op.on_a2a3 and src.loc == TileType.Acc and words(region) is None and dst.spec.dtype not in (f16, bf16):
+        fix = "make it f16 or bf16, or give a quantisation word"
+        op.refuse("{} cannot move the accumulator {} to {}, which is {}", op.target, src, dst, dst.spec.dtype, fix=fix)
     if mode != AccToVecMode.SingleModeVec0:
         if (src.loc, dst.loc, op.state.core) != (TileType.Acc, TileType.Vec, "cube"):
             op.refuse("{} is for a move from Acc to Vec", mode, fix="use it there, inside `with pt.cube():`")

@@ -117,17 +117,23 @@ class Module:
         mixed = len({f.kind for f in reached} - {None}) > 1 or any(name.startswith("pto.section") for name in names)
         # What reaches across to another core needs all three, even where the file has code for only one.
         shares = any(op.attributes.get("accToVecMode", "single_mode_vec0") != "single_mode_vec0" for op in operations)
-        sectioned = bool(names.intersection(fifos.INITIALIZERS)) or shares or len(entry) > 1 or (mixed and not entry[0].kind)
+        sectioned = (
+            bool(names.intersection(fifos.INITIALIZERS)) or shares or len(entry) > 1 or (mixed and not entry[0].kind)
+        )
         r = Reader(self.source, self.functions, target, sectioned)
         r.flag_bases, r.location = self._flag_bases, self.place(entry[0].op)
         try:
             with r.builder.activated():
                 params: list[ArrayParam | Var] = []
-                values = {f.signature: self._parameters(r, f, params) for f in entry[: len({f.signature for f in entry})]}
+                values = {
+                    f.signature: self._parameters(r, f, params) for f in entry[: len({f.signature for f in entry})]
+                }
                 fifos.reserve_buffers(r, self.functions, reached)
                 for function in entry:
                     r.location = self.place(function.op)
-                    with control.on_core(r, "cube" if shares and not any(f.kind for f in reached) and not mixed else None):
+                    with control.on_core(
+                        r, "cube" if shares and not any(f.kind for f in reached) and not mixed else None
+                    ):
                         control.invoke(r, function, values[function.signature])
         except PtileError as error:
             raise error.at(r.location) from None

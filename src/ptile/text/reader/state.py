@@ -37,6 +37,22 @@ def handles(*names: str) -> Callable[[Handler], Handler]:
     return register
 
 
+def _stand_ins(operations: Sequence[Operation], uses: Counter[str]) -> set[str]:
+    """Tiles that are only copied or accumulated into, and that nothing reads.
+
+    PyPTO updates a tile in a loop through a new one of these at its address, which is then just another name for it.
+    """
+    updates: Counter[str] = Counter()
+    for op in operations:
+        if op.name == "pto.tassign":
+            return set()  # equal addresses may not stay so
+        if op.name == "pto.tmov" or op.name.endswith(".acc"):
+            ends = [*op.operands.get("outs", ()), *op.operands.get("ins", ())[: op.name != "pto.tmov"]]
+            names = [use.name for use in ends if isinstance(use, Use)]
+            updates.update(names if len(set(names)) == 1 else ())
+    return {name for name, count in updates.items() if uses[name] == count}
+
+
 class Function:
     def __init__(self, op: Operation) -> None:
         self.op, self.name = op, op.get("sym_name", str)
@@ -45,6 +61,7 @@ class Function:
         self.operations = list(op.walk())[1:]
         uses = (use for inner in self.operations for group in inner.operands.values() for use in group)
         self.uses = Counter(use.name for use in uses if isinstance(use, Use))
+        self.stand_ins = _stand_ins(self.operations, self.uses)
         kind = op.get("pto.kernel_kind", str, "")
         if kind not in ("", "cube", "vector"):
             raise PtileError("syntax", f"there is no kind of kernel `{kind}`", "use cube or vector")
@@ -66,6 +83,7 @@ class Frame:
     function: Function
     caller: Location | None
     values: dict[str, tuple[Any, Type]] = field(default_factory=dict)
+    pinned: dict[tuple[int, Type], list[tuple[str, Tile]]] = field(default_factory=dict)  # by address and type
 
 
 class Reader:

@@ -52,7 +52,21 @@ def declared(r: Reader, op: Operation, addr: Value | None = None) -> Tile:
 @handles("pto.alloc_tile", "pto.declare_tile", "pto.declare_tile_memref", "memref.alloc", "memref.alloca")
 @handles("pto.pointer_cast")
 def _allocate(r: Reader, op: Operation) -> Tile:
-    return declared(r, op, r.scalar(op, "addr") if op.operands.get("addr") else None)
+    addr = r.scalar(op, "addr") if op.operands.get("addr") else None
+    if (
+        not isinstance(addr, int)
+        or not op.results
+        or not isinstance(type := op.types[0] if op.types else None, TileBuf)
+    ):
+        return declared(r, op, addr)
+    frame = r.frames[-1]
+    earlier = frame.pinned.setdefault((addr, type), [])
+    while earlier and frame.values.get(earlier[-1][0], (None,))[0] is not earlier[-1][1]:
+        earlier.pop()  # its region has ended
+    if earlier and None not in type.valid and op.results[0] in frame.function.stand_ins:
+        return earlier[-1][1]
+    earlier.append((op.results[0], declared(r, op, addr)))
+    return earlier[-1][1]
 
 
 @handles("memref.dealloc", "pto.set_ffts")
