@@ -319,3 +319,30 @@ def test_a_loaded_kernel_needs_no_arguments_and_keeps_its_scalar_types(tmp_path)
     text = pt.load(tmp_path / "k.pto").emit("cpp")
     assert "void third(__gm__ int32_t* out, int32_t n)" in text
     assert "int64_t(n) / 3" in text
+
+
+def test_a_tile_with_converted_sizes_is_not_a_function_declaration():
+    @pt.kernel
+    def kernel(rows, cols):
+        tile = pt.Tile(pt.f32, (8, 8), valid=(int(rows), int(cols)))
+        pt.texpands(tile, 1)
+
+    assert "> tile((int64_t(rows)), int64_t(cols));" in kernel.emit("cpp", 1.0, 2.0)
+
+
+def test_a_fifo_in_global_memory_on_a5_also_suits_the_cpu_simulator():
+    @pt.kernel(target="a5")
+    def kernel(ring):
+        pipe = pt.Fifo(0, "DIR_C2V_GM", 1024, 2, gm=ring)
+        with pt.cube():
+            pt.tpush(pipe, pt.Tile(pt.f32, (16, 16), loc="Acc"), split="TILE_UP_DOWN")
+        with pt.vector():
+            pt.tpop(pipe, pt.Tile(pt.f32, (8, 16)), split="TILE_UP_DOWN")
+
+    text = kernel.emit("cpp", X)
+    assert "#ifdef __CPU_SIM\n#define DIR_C2V_GM DIR_C2V\n#endif" in text
+    assert body(text)[-5:-2] == [
+        "#ifdef __CPU_SIM",
+        "TFREE<decltype(pipe), TileSplitAxis::TILE_UP_DOWN>(pipe);",
+        "#endif",
+    ]

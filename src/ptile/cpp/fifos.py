@@ -7,17 +7,28 @@ from ptile.cpp.operands import Operands
 from ptile.cpp.scalars import Binding
 from ptile.cpp.types import without_defaults
 from ptile.errors import PtileError
-from ptile.ir.analysis import variables_in
+from ptile.ir.analysis import tiles_of, variables_in
 from ptile.ir.fifo import Fifo
 from ptile.ir.program import IDENTITY, Call, Stmt, walk
 from ptile.ir.tensor import GlobalTensor
 from ptile.ir.tile import Tile
-from ptile.machine.enums import TileSplitAxis
+from ptile.machine.enums import TileSplitAxis, TileType
 
 
 def fifo_of(stmt: Stmt) -> Fifo | None:
     operands = stmt.arguments.values() if isinstance(stmt, Call) else ()
     return next((operand for operand in operands if isinstance(operand, Fifo)), None)
+
+
+def _conversion(out: Operands, call: Call) -> str | None:
+    """What a push does to an accumulator. It takes the place of the split, which A2A3's cube core has no use for."""
+    quant, relu = call.arguments.get("quant", "NoQuant"), call.arguments.get("relu", "NoRelu")
+    if (quant, relu) == ("NoQuant", "NoRelu"):
+        return None
+    if out.target.name == "a5" and call.arguments["split"] != TileSplitAxis.TILE_NO_SPLIT:
+        message = "tpush: on a5, C++ cannot both split and convert an accumulator"
+        raise PtileError("operand", message, "convert it on the vector cores", call.location)
+    return f"FixpipeParams<LayoutMode_t::NZ2ND, QuantMode_t::{quant}, ReluPreMode::{relu}>"
 
 
 class Fifos:
@@ -29,7 +40,12 @@ class Fifos:
         self._split: set[Fifo] = set()
         self._freed: set[Fifo] = set()
         self._first_use: dict[Fifo, Call] = {}
+        self._first_call: dict[int, Call] = {}
         for stmt in walk(out.export.program.body):
+            for _, tile in tiles_of(stmt) if isinstance(stmt, Call) and stmt.op != "set_valid" else ():
+                assert isinstance(stmt, Call)
+                for number in out.choices(tile):
+                    self._first_call.setdefault(number, stmt)
             if isinstance(stmt, Call) and (fifo := fifo_of(stmt)):
                 self.slots |= {int(tile.which): None for tile in (fifo.c2v, fifo.v2c) if tile}
                 self._first_use.setdefault(fifo, stmt)
@@ -41,6 +57,15 @@ class Fifos:
     def _first_core_only(self, fifo: Fifo) -> bool:
         """On A5, an unsplit FIFO joins the cube core to the first vector core alone."""
         return fifo not in self._split and (self.out.target.name == "a5" or fifo.gm is None)
+
+    def first_slot(self, number: int) -> str | None:
+        """Where a tile whose first use is a pop will lie. It starts there too, as the CPU simulator leaves it put."""
+        call = self._first_call.get(number)
+        if call is None or call.op != "tpop" or number in self.slots:
+            return None
+        fifo, loc = call.arguments["fifo"], self.out.export.program.tiles[number].spec.loc
+        address = self.slots[int((fifo.c2v if loc == TileType.Vec else fifo.v2c).which)]
+        return address if address and address.isdigit() else None
 
     def declare(self, fifo: Fifo) -> None:
         out = self.out
@@ -70,14 +95,16 @@ class Fifos:
             elif isinstance(operand, GlobalTensor):
                 arguments.append(out.tensor(operand.view))
                 types.append(f"decltype({arguments[-1]})")
-        function = f"{call.op.upper()}<{', '.join(types)}, TileSplitAxis::{split}>"
+        function = f"{call.op.upper()}<{', '.join(types)}, {_conversion(out, call) or f'TileSplitAxis::{split}'}>"
         if out.core == "vector" and self._first_core_only(fifo):
             with out.block("if (get_subblockid() == 0)"):
                 out.call(function, *arguments)
         else:
             out.call(function, *arguments)
-        if call.op == "tpop" and call.result is None and out.target.name == "a2a3" and fifo not in self._freed:
-            out.line(f"TFREE<{types[0]}, TileSplitAxis::{split}>({pipe}); // only the CPU simulator needs this")
+        if call.op == "tpop" and call.result is None and fifo.gm is not None and fifo not in self._freed:
+            out.line("#ifdef __CPU_SIM")  # a device frees a slot in global memory as it pops it
+            out.call(f"TFREE<{types[0]}, TileSplitAxis::{split}>", pipe)
+            out.line("#endif")
 
         def offset() -> str:
             ring = out.pointer(fifo.gm.view).within(Binding.PREFIX)

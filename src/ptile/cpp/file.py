@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from ptile.cpp import helpers
+from ptile.cpp.fifos import fifo_of
 from ptile.cpp.operands import INDENT, Operands, wrapped
 from ptile.cpp.statements import CORE_MACROS, Statements
 from ptile.cpp.types import element_type
@@ -12,6 +13,7 @@ from ptile.ir.program import Call, CoreKind, walk
 from ptile.ir.tensor import ArrayParam
 from ptile.machine.dtypes import BY_NAME
 from ptile.machine.enums import TileType
+from ptile.machine.targets import Target
 from ptile.passes.cores import has_sections
 from ptile.passes.export import Export
 
@@ -41,9 +43,21 @@ def write(export: Export) -> str:
     Statements(out).body(program.body)
 
     lines = [*_heading(export, name, kinds), "#include <cstdint>", "", "#include <pto/pto-inst.hpp>", ""]
-    lines += ["using namespace pto;", "", *helpers.definitions(out.scalars.helpers, out.scalars.real)]
+    lines += [
+        "using namespace pto;",
+        "",
+        *_simulator_directions(calls, program.target),
+        *helpers.definitions(out.scalars.helpers, out.scalars.real),
+    ]
     lines += wrapped(f"__global__ AICORE void {name}(", [" ".join(parameter) for parameter in parameters], ")")
     return "\n".join([*lines, "{", *out.lines, "}", "", *launcher, ""])
+
+
+def _simulator_directions(calls: list[Call], target: Target) -> list[str]:
+    """The CPU simulator lacks A5's names for FIFOs in global memory, and tells those by their pointer."""
+    used = {fifo.direction for fifo in map(fifo_of, calls) if fifo and target.name == "a5"}
+    lines = [f"#define {name} {name.removesuffix('_GM')}" for name in sorted(used) if name.endswith("_GM")]
+    return ["#ifdef __CPU_SIM", *lines, "#endif", ""] if lines else []
 
 
 def _parameters(out: Operands) -> list[tuple[str, str]]:

@@ -11,7 +11,7 @@ from ptile.ir.access import tile_access
 from ptile.ir.expr import Var
 from ptile.ir.irregular import COUNT_BITS
 from ptile.ir.program import Call
-from ptile.machine.dtypes import DType, u32
+from ptile.machine.dtypes import DType, f32, u32
 
 Result = Callable[[], str] | None  # spells the call's scalar result, if that is needed
 Writer = Callable[[Operands, Call], Result]
@@ -152,6 +152,12 @@ def _tquant(out: Operands, call: Call) -> None:
 def _addresses(out: Operands, call: Call) -> dict[str, str]:
     tiles = {name: call.arguments.get(name) for name in ("offset", "exp", "max", "scaling", "exp_zz")}
     return {name: f"&{out.tile(tile).within(Binding.ATOM)}" for name, tile in tiles.items() if tile}
+
+
+@_special
+def _set_quant_scalar(out: Operands, call: Call) -> None:
+    kind = "int8_t" if call.arguments["signed"] else "uint8_t"
+    out.call(f"SET_QUANT_SCALAR<{kind}>", out.scalars.element(call.arguments["scale"], f32))
 
 
 @_special

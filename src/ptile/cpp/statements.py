@@ -86,9 +86,11 @@ class Statements:
         else:
             name = out.objects[stmt.tile] = out.names.fresh(tile.name)
             declaration = f"{self._tile_type(stmt.tile)} {name}"
+            if size and all(text.startswith("int64_t(") for text in size):  # C++ would read a function's parameters
+                size[0] = f"({size[0]})"
             out.call(declaration, *size) if size else out.line(f"{declaration};")
         if not _moves(following, stmt.tile):
-            out.call("TASSIGN", name, self.scalars(stmt.addr))
+            out.call("TASSIGN", name, self.fifos.first_slot(stmt.tile) or self.scalars(stmt.addr))
         if tile.spec.conv:
             configure(out, stmt.tile, name)
         if tile.spec.k_aligned:
