@@ -47,6 +47,8 @@ def _as_slots(cache: Array, values: Array, index: Array) -> tuple[Array, Array, 
         _mismatch(cache, values, index, "a cache [pages, block, heads, d], values [b, s, heads, d] and an index [b, s]")
     if len(token) == 1:
         cache, values = cache[..., None, :], values[..., None, :]
+    elif all(x.strides[-2] == x.strides[-1] * token[1] for x in (cache, values)):  # a token is one run of elements
+        cache, values = (x.reshape(*x.shape[:-2], 1, math.prod(token)) for x in (cache, values))
     return cache, values[(None,) * (4 - values.ndim)], math.prod(cache.shape[:-2])
 
 

@@ -41,15 +41,13 @@ def _floored(x: Term, divisor: Term) -> Term:
     return quotient & nonzero | _over_zero(x) & ~nonzero
 
 
-def _floored_by_positive(x: Term, divisor: Value) -> Term:
-    """The complement of a negative number is not negative, and its truncated quotient is that of the floored one."""
-    negative = _sign_mask(x)
-    return (x ^ negative) / divisor ^ negative
-
-
-def _floored_by_negative(x: Term, divisor: Value) -> Term:
+def _floored_by_scalar(x: Term, scalar: Value) -> Term:
+    """Without a branch on the scalar. Over 0 it divides by 1, and the last step makes `_over_zero` of that."""
+    zero = scalar == 0
+    divisor = scalar + zero
     quotient = x / divisor
-    return quotient + _sign_mask(quotient * divisor - x)
+    quotient = quotient + _sign_mask((x - quotient * divisor) * (1 if divisor > 0 else -1))
+    return quotient >> 31 * zero ^ OVER_ZERO * zero if x.dtype is i32 else quotient & zero - 1
 
 
 def floor_divide(dst: TileTensor, src: TileTensor, divisor: Any, tmp: Tile | None) -> None:
@@ -63,12 +61,8 @@ def floor_divide(dst: TileTensor, src: TileTensor, divisor: Any, tmp: Tile | Non
         compute(dst, lambda x: _through_floats(x, divisor), src, tmp=tmp)
     elif dtype.kind == "unsigned":
         compute(dst, lambda x: x / divisor, src)
-    elif divisor > 0:
-        compute(dst, lambda x: _floored_by_positive(x, divisor), src, tmp=tmp)
-    elif divisor < 0:
-        compute(dst, lambda x: _floored_by_negative(x, divisor), src, tmp=tmp)
     else:
-        compute(dst, _over_zero, src, tmp=tmp)
+        compute(dst, lambda x: _floored_by_scalar(x, divisor), src, tmp=tmp)
 
 
 def _step(instruction: Any, *operands: Any) -> None:
