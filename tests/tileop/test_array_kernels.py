@@ -98,6 +98,17 @@ def test_large_arrays_are_shared_between_blocks():
     assert_same(kernels.subs(x, 2), x - 2)
 
 
+@pytest.mark.parametrize("skew", [0, 1, 8, 24])
+def test_a_large_cache_at_any_alignment(skew):
+    """Rows of a large output bypass the processor's cache, in pieces that depend on their address."""
+    whole = np.zeros(4200 * 1048 + 64, np.int16)
+    start = (-whole.ctypes.data % 64) // 2 + skew
+    want, values, index = whole.copy(), random((5, 1048), np.int16), np.array([7, 0, 4199, 8, 2])
+    want[start:][: 4200 * 1048].reshape(4200, 1048)[index] = values
+    kernels.update_kv_cache(whole[start:][: 4200 * 1048].reshape(4200, 1048), values, index)
+    assert np.array_equal(whole, want)
+
+
 def test_torch_bf16_is_used_in_place():
     x = torch.from_numpy(random((5, 2, 40))).bfloat16()
     assert torch.equal(kernels.muls(x, 3), x * 3)

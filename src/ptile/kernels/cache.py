@@ -11,7 +11,7 @@ from ptile.kernels.operation import Operation, Plan, as_numpy
 from ptile.kernels.tiling import Array, as_bits, clear_of, each_tile, power_of_two, row_capacity
 from ptile.machine.targets import BLOCK
 
-TILE_BYTES = 16 * 1024
+_TILE_BYTES = 64 * 1024
 
 
 @pt.kernel(target="generic", sync="auto")
@@ -92,8 +92,8 @@ def update_kv_cache(
     if slots.size and (largest := int(slots.max())) >= room:  # found here, so that nothing is written
         fix = "keep each index below that, or make it negative to skip the token"
         raise PtileError("out-of-bounds", f"the index {largest} is outside a cache of {room} rows", fix)
-    cols = row_capacity(source.shape[3], source.itemsize, TILE_BYTES)
-    rows = TILE_BYTES // (cols * source.itemsize)
+    cols = row_capacity(source.shape[3], source.itemsize, _TILE_BYTES)
+    rows = _TILE_BYTES // (cols * source.itemsize)
     heads = power_of_two(source.shape[2], rows)
     capacity = (1, rows // heads, heads, cols) if cache_mode == 2 else (1, 1, rows, cols)
     slots = clear_of(into, slots)[(None,) * (2 - slots.ndim)]

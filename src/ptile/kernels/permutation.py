@@ -1,6 +1,7 @@
 """Transposes of whole arrays."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from numbers import Integral
 from typing import Any
 
@@ -10,8 +11,9 @@ from ptile.errors import PtileError
 from ptile.kernels.operation import Operation, Plan, as_numpy, blocks_for, result_like
 from ptile.kernels.tiling import as_bits, clear_of, each_tile, power_of_two, row_capacity, simplified
 
-TILE_BYTES = 64 * 1024
-SIDE_BYTES = 512
+_TILE_BYTES = 64 * 1024
+_SIDE_BYTES = 512  # of a row, in a tile that is transposed
+_RUN_BYTES = 2048  # of the result, that are written at a time where whole rows move
 
 
 @pt.kernel(target="generic", sync="auto")
@@ -27,6 +29,25 @@ def permute_kernel(out: Any, x: Any, axes: pt.Const, capacity: pt.Const) -> None
     each_tile(out.shape, capacity, move)
 
 
+@lru_cache(maxsize=256)
+def _tiling(shape: tuple[int, ...], strides: tuple[int, ...], size: int) -> tuple[list[int], tuple[int, ...], bool]:
+    """An order of the axes, a tile in that order, and whether the source runs along the tile's columns.
+
+    `strides` are the source's. A tile spans the inner axes of both arrays, so that each is touched in long runs.
+    """
+    *outer, last = range(len(shape))
+    along = min(outer, key=lambda axis: abs(strides[axis]))
+    turns = shape[along] > 1 and 0 < abs(strides[along]) < abs(strides[last])
+    inner = [along, last] if turns or along == outer[-1] else [along, outer[-1], last]
+    order = [axis for axis in outer if axis not in inner] + inner
+    cols = row_capacity(shape[last], size, _SIDE_BYTES if turns else _TILE_BYTES)
+    rows = power_of_two(shape[order[-2]], (_TILE_BYTES if len(inner) == 2 else _RUN_BYTES) // (cols * size))
+    if turns:
+        cols = row_capacity(shape[last], size, _TILE_BYTES // rows)
+    planes = _TILE_BYTES // (rows * cols * size)
+    return order, (*[1] * len(shape), planes, rows, cols)[-len(shape) :], turns
+
+
 @Operation
 def permute(x: Any, axes: Sequence[int], *, out: Any = None, target: str = "generic") -> Plan:
     """`x.transpose(axes)`, as a new contiguous array or in `out`."""
@@ -40,18 +61,8 @@ def permute(x: Any, axes: Sequence[int], *, out: Any = None, target: str = "gene
     dst = as_numpy(result)
     dst, src = simplified(as_bits(dst), as_bits(clear_of(dst, source)).transpose(axes))
 
-    # A tile spans the last axis of the result and the axis that the source runs along, or next runs along.
-    *outer, last = range(dst.ndim)
-    along = min(outer, key=lambda axis: abs(src.strides[axis]))
-    turns = src.shape[along] > 1 and 0 < abs(src.strides[along]) < abs(src.strides[last])
-    order = [axis for axis in outer if axis != along] + [along, last]
-    dst, src, size = dst.transpose(order), src.transpose(order), dst.itemsize
-    cols = row_capacity(dst.shape[-1], size, SIDE_BYTES if turns else TILE_BYTES)
-    rows = power_of_two(dst.shape[-2], TILE_BYTES // (cols * size))
+    order, capacity, turns = _tiling(dst.shape, src.strides, dst.itemsize)
+    dst, src, swap = dst.transpose(order), src.transpose(order), tuple(range(dst.ndim))
     if turns:
-        cols = row_capacity(dst.shape[-1], size, TILE_BYTES // rows)
-        src, axes = src.swapaxes(-1, -2), (*outer[:-1], last, outer[-1])
-    else:
-        axes = (*outer, last)
-    capacity = (*[1] * dst.ndim, TILE_BYTES // (rows * cols * size), rows, cols)[-dst.ndim :]
-    return Plan(permute_kernel, (dst, src, axes, capacity), result, blocks_for(dst.nbytes))
+        src, swap = src.swapaxes(-1, -2), (*swap[:-2], swap[-1], swap[-2])
+    return Plan(permute_kernel, (dst, src, swap, capacity), result, blocks_for(dst.nbytes))

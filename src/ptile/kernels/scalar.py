@@ -12,7 +12,7 @@ from ptile.ir.expr import is_number
 from ptile.kernels.operation import Operation, Plan, as_numpy, blocks_for, result_like
 from ptile.kernels.tiling import clear_of, each_tile, row_capacity, simplified
 
-TILE_BYTES = 8 * 1024
+_TILE_BYTES = 8 * 1024
 
 
 @pt.kernel(target="generic", sync="auto")
@@ -48,8 +48,8 @@ def _on_arrays(operation: Any) -> Operation:
         in_place = out is not None and (dst.ctypes.data, dst.strides) == (src.ctypes.data, src.strides)
         dst, src = simplified(dst, src if in_place else clear_of(dst, src))
         single_row = dst.shape[-2] == 1
-        cols = row_capacity(TILE_BYTES if single_row else dst.shape[-1], dst.itemsize, TILE_BYTES)
-        capacity = (*[1] * (dst.ndim - 2), TILE_BYTES // (cols * dst.itemsize), cols)
+        cols = row_capacity(_TILE_BYTES if single_row else dst.shape[-1], dst.itemsize, _TILE_BYTES)
+        capacity = (*[1] * (dst.ndim - 2), _TILE_BYTES // (cols * dst.itemsize), cols)
         args = dst, src, _argument(scalar, dst.dtype), operation, capacity, precision
         return Plan(scalar_kernel, args, result, blocks_for(dst.nbytes))
 

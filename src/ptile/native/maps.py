@@ -1,5 +1,7 @@
 """The routine of a `Map`: vectors where the geometry allows, and single elements for what is left."""
 
+from functools import partial
+
 from ptile.ir.access import Access
 from ptile.ir.expr import same
 from ptile.ir.lanes import Lane
@@ -12,6 +14,7 @@ from ptile.native.tuning.steps import is_dense
 _SHORT_FORMULA = 80  # nodes; a longer one is not repeated for a second, narrower vector
 _LONG_CHAIN = 6  # of multiply-adds, as in a polynomial: it takes more vectors at once to hide their latency
 _GATHERED = 8  # the widest vector that is put together from single elements
+_PIECE = 16  # bytes of the narrowest streamed vector
 _STREAMED_LINES = 16  # a shorter row is streamed only if it is whole cache lines, as a part of a line costs dearly
 
 
@@ -116,6 +119,16 @@ class MapWriter:
                 lambda: self.dst.store(row, col, line, True, value),
             )
 
+        def by_lines(row: Int, pays: str, streams: str, before: Int) -> None:
+            # A line that gets both kinds of store is very slow, so those that the ends overlap are not streamed.
+            first, last = code.select(code.compare("eq", before, 0), 0, line), code.sub(cols, line)
+            ragged = code.compare("ne", code.divmod(code.add(before, cols), line)[1], 0)
+            stop = code.select(ragged, code.sub(last, line), code.add(last, 1))
+            count = code.select(streams, code.sub(stop, first), 0)
+            with code.loop(code.select(pays, code.sub(0, before), 0), cols, line) as loop:
+                col = code.minimum(code.select(code.compare("slt", loop.index, 0), 0, loop.index), last)
+                stream(row, col, code.compare("ult", code.sub(loop.index, first), count))
+
         def long_rows() -> None:
             with code.loop(0, self.rows) as row:
                 self._start_row(row.index)
@@ -123,15 +136,15 @@ class MapWriter:
                 before, odd = code.divmod(skew, size)
                 whole = code.compare("eq", code.add(skew, code.divmod(cols, line)[1]), 0)
                 pays = code.op(f"or i1 {whole}, {code.compare('sge', cols, _STREAMED_LINES * line)}")
-                streams, last = code.all([wanted, pays, code.compare("eq", odd, 0)]), code.sub(cols, line)
-                # A line that gets both kinds of store is very slow, so those that the ends overlap are not streamed.
-                first = code.select(code.compare("eq", skew, 0), 0, line)
-                ragged = code.compare("ne", code.divmod(code.add(before, cols), line)[1], 0)
-                stop = code.select(ragged, code.sub(last, line), code.add(last, 1))
-                count = code.select(streams, code.sub(stop, first), 0)
-                with code.loop(code.select(pays, code.sub(0, before), 0), cols, line) as loop:
-                    col = code.minimum(code.select(code.compare("slt", loop.index, 0), 0, loop.index), last)
-                    stream(row.index, col, code.compare("ult", code.sub(loop.index, first), count))
+                streams = code.all([wanted, pays, code.compare("eq", odd, 0)])
+                general = partial(by_lines, row.index, pays, streams, before)
+                if any(node.args and node.op != "bitcast" for node in self.formula.nodes):
+                    general()
+                else:
+                    even = [code.compare("eq", code.divmod(n, _PIECE // size)[1], 0) for n in (before, cols)]
+                    code.either(
+                        code.all([streams, *even]), partial(self._streamed_copy, row.index, before, line), general
+                    )
 
         def short_rows() -> None:
             self.width = min(self.width, _GATHERED)
@@ -142,6 +155,17 @@ class MapWriter:
             long_rows()
         else:
             code.either(code.compare("sge", vectorised, line), long_rows, short_rows)
+
+    def _streamed_copy(self, row: Int, before: Int, line: int) -> None:
+        """Streams the ends of the row too, in small pieces: a plain store there would wait for its line to be read."""
+        code, piece = self.code, line * _PIECE // CACHE_LINE
+        head = code.divmod(code.sub(line, before), line)[1]
+        tail = code.add(head, code.round_down(code.sub(self.cols, head), line))
+        for start, stop, width in ((0, head, piece), (head, tail, line), (tail, self.cols, piece)):
+            kind, alignment = vector_type(self.dst.dtype, width), width * CACHE_LINE // line
+            with code.loop(start, stop, width) as loop:
+                value, address = self._value(row, loop.index, width, {}), self.dst.address(row, loop.index)
+                code.do(f"store {kind} {value}, ptr {address}, align {alignment}, !nontemporal !0")
 
     def _start_row(self, row: Int) -> None:
         for grid in self.grids:  # no pass would move these out of the inner loops

@@ -42,11 +42,13 @@ def _floored(x: Term, divisor: Term) -> Term:
 
 
 def _floored_by_scalar(x: Term, scalar: Value) -> Term:
-    """Without a branch on the scalar. Over 0 it divides by 1, and the last step makes `_over_zero` of that."""
-    zero = scalar == 0
-    divisor = scalar + zero
-    quotient = x / divisor
-    quotient = quotient + _sign_mask((x - quotient * divisor) * (1 if divisor > 0 else -1))
+    """Where the signs differ, the result is 1 below the truncated quotient of the next integer toward 0.
+
+    There is no branch on the scalar: over 0 it divides by 1, and the last step makes `_over_zero` of that.
+    """
+    zero, lowest = scalar == 0, 0 if scalar < 0 else -1
+    step = x.max(lowest).min(lowest + 1)
+    quotient = (x - step) / (scalar + zero) - (step & 1)
     return quotient >> 31 * zero ^ OVER_ZERO * zero if x.dtype is i32 else quotient & zero - 1
 
 

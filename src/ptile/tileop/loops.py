@@ -15,7 +15,7 @@ from ptile.machine.targets import BLOCK
 from ptile.tileop.operands import element, padded, target
 
 EVENT_ID = 7
-OWN_SCRATCH = 16 * 1024  # bytes that a TileOp aims to stay within, where it is given no `tmp`
+_OWN_SCRATCH = 16 * 1024  # bytes that a TileOp aims to stay within on a device, where it is given no `tmp`
 
 
 def barrier() -> None:
@@ -161,7 +161,8 @@ def sweep(
     if tmp is None:  # the caller sizes it for one plane
         operands, valid = _folded(operands, valid)
     needs += sum([element(x).bits // 8 for x, operand in zip(tensors, operands) if any(operand.repeats[-2:])])
-    height, width = _band(operands, (OWN_SCRATCH if tmp is None else tmp.nbytes - reserved) // needs if needs else None)
+    room = _OWN_SCRATCH * (1 if target().is_device else 4) if tmp is None else tmp.nbytes - reserved
+    height, width = _band(operands, room // needs if needs else None)
     whole = height == min([x.shape[-2] for x in operands if not x.repeats[-2]]), width == operands[0].shape[-1]
 
     def part(*index: Value) -> None:
