@@ -11,7 +11,8 @@ def divide(a: Lane, b: Lane) -> Lane:
         return a / b
     if a.dtype.kind == "unsigned":
         return where(b.eq(0), 0, a / where(b.eq(0), 1, b))
-    return where(b.eq(0), 0, where(b.eq(-1), -a, a / where(b.eq(0) | b.eq(-1), 1, b)))
+    special = b.eq(0) | b.eq(-1)  # multiplying by these does it, and a scalar divisor then costs no selection
+    return a / where(special, 1, b) * where(special, b, 1)
 
 
 def real(x: Lane) -> Lane:

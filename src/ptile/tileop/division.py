@@ -44,12 +44,12 @@ def _floored(x: Term, divisor: Term) -> Term:
 def _floored_by_scalar(x: Term, scalar: Value) -> Term:
     """Where the signs differ, the result is 1 below the truncated quotient of the next integer toward 0.
 
-    There is no branch on the scalar: over 0 it divides by 1, and the last step makes `_over_zero` of that.
+    There is no branch on the scalar: for 0 it divides by the lowest integer, which leaves only the sign.
     """
     zero, lowest = scalar == 0, 0 if scalar < 0 else -1
     step = x.max(lowest).min(lowest + 1)
-    quotient = (x - step) / (scalar + zero) - (step & 1)
-    return quotient >> 31 * zero ^ OVER_ZERO * zero if x.dtype is i32 else quotient & zero - 1
+    quotient = (x - step) / (x.dtype.lowest if zero else scalar) - (step & 1)
+    return quotient ^ OVER_ZERO * zero if x.dtype is i32 else quotient & zero - 1
 
 
 def floor_divide(dst: TileTensor, src: TileTensor, divisor: Any, tmp: Tile | None) -> None:
