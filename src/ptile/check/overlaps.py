@@ -1,0 +1,63 @@
+"""Finds a vector instruction that overwrites a source before it has read it.
+
+The engines act as if an instruction read everything first, which would hide the fault. A device is inferred to work
+forwards, row by row and a repeat at a time, so working in place, or towards lower addresses, is sound.
+"""
+
+import numpy as np
+
+from ptile.check.events import Touch
+from ptile.check.footprints import Offsets
+from ptile.check.report import Finding, Findings
+from ptile.ir.steps import Issue, Map, Scratch
+from ptile.reference.core import CoreState
+
+REPEAT = 256  # bytes that one vector operation covers
+
+
+def check_overlaps(core: CoreState, issue: Issue, step: Map, touches: list[Touch], findings: Findings) -> None:
+    *reads, write = touches
+    start, end = write.footprint.start, write.footprint.start + write.footprint.pattern.span
+    for read in reads:
+        other, pattern = read.footprint
+        if read.memory is not write.memory or other >= end or start >= other + pattern.span:
+            continue
+        in_place = read.footprint == write.footprint and read.access.dtype.bits == write.access.dtype.bits
+        if in_place and (core.place(read.access)[2:] == core.place(write.access)[2:]):
+            continue
+        staged = any(isinstance(part, Scratch) for part in issue.steps)  # the device goes through scratch
+        if not staged and _overtakes(core, step, read, write):
+            message = f"{write.op} overwrites {read.subject} through {write.subject} before it has read all of it"
+            note = "ptile reads first, so its result is not the one that a device gives"
+            fix = "give them separate addresses, or the very same address, dtype and pitch"
+            finding = Finding("operand", message, [write.label(), read.label()], fix, [note])
+            findings.add(("overlap", write.visit.site.key), lambda finding=finding: finding, write.visit)  # type: ignore[misc]
+
+
+def _first_bits(core: CoreState, touch: Touch) -> Offsets:
+    place = core.place(touch.access)
+    return place.base * 8 + place.offsets() * place.dtype.bits
+
+
+def _overtakes(core: CoreState, step: Map, read: Touch, write: Touch) -> bool:
+    sources, targets = _first_bits(core, read), _first_bits(core, write)
+    if sources.shape != targets.shape:
+        return False
+    (rows, cols), widths = targets.shape, (read.access.dtype.bits, write.access.dtype.bits)
+    per_repeat = REPEAT * 8 // max(widths)
+    is_copy = all(node.op in ("load", "bitcast") for node in step.value.nodes)
+    changes = sources != targets if is_copy else np.ones(targets.shape, np.bool_)
+    # A value for a whole row is read as the row starts.
+    read_at = np.arange(cols) * (sources[:, :1] != sources).any()
+    # Rows may be worked on one by one, or as one long row. It is a fault only if it goes wrong either way.
+    for pitch in (-(-cols // per_repeat) * per_repeat, cols):
+        row_starts, unit = np.arange(rows)[:, None] * pitch, min(widths)
+        first = min(sources.min(), targets.min())
+        last_read = np.full((max(sources.max(), targets.max()) - first + max(widths)) // unit + 1, -1)
+        for part in range(widths[0] // unit):
+            np.maximum.at(last_read, (sources - first) // unit + part, (row_starts + read_at) // per_repeat)
+        written_at = (row_starts + np.arange(cols)) // per_repeat
+        later = [last_read[(targets - first) // unit + part] > written_at for part in range(widths[1] // unit)]
+        if not (np.any(later, axis=0) & changes).any():
+            return False
+    return True
