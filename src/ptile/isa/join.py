@@ -14,6 +14,11 @@ from ptile.machine.enums import Pipe
 ZIPPABLE = on(NONE, STANDARD, EVERY - FP4)
 
 
+def _with_other_pitch(dst: Tile, src: Tile) -> Tile | None:
+    """Appending to a tile in place is sound. With another pitch, each row would land on later rows of the source."""
+    return src if src.spec.cols != dst.spec.cols else None
+
+
 @overloaded(pipe=Pipe.V, dtypes=on(STANDARD, generic=EVERY - FP4))
 def tconcat(op: Op, dst: Tile, src0: Tile, src1: Tile) -> None:
     """Puts the valid columns of `src1` after those of `src0`.
@@ -22,7 +27,7 @@ def tconcat(op: Op, dst: Tile, src0: Tile, src1: Tile) -> None:
     `dst` goes. `dst_idx` gets the totals, in the same unit.
     """
     op.vector(dst, src0, src1)
-    op.apart(dst, src1)
+    op.apart(dst, src1, _with_other_pitch(dst, src0))
     rows = op.valid(dst)[0]
     start: Value = 0
     for src in (src0, src1):
@@ -41,7 +46,7 @@ def _with_totals(
     op: Op, dst: Tile, src0: Tile, src1: Tile, dst_idx: Tile | None, src0_idx: Tile, src1_idx: Tile
 ) -> None:
     op.vector(dst, src0, src1)
-    op.apart(dst, src1, src0_idx, src1_idx)
+    op.apart(dst, src1, _with_other_pitch(dst, src0), src0_idx, src1_idx)
     (rows, cols), counters = op.valid(dst), [tile for tile in (src0_idx, src1_idx, dst_idx) if tile]
     for tile in counters:
         index_tile(op, tile, INTS, "ND", "DN")
