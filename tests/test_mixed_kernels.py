@@ -251,3 +251,15 @@ def test_flash_attention_matches_torch(engine, target):
     example.flash_attention.run(out, *inputs, blocks=3, threads=2, engine=engine, target=target)
     q, k, v = (torch.from_numpy(x).float()[None] for x in inputs[:3])
     np.testing.assert_allclose(out, torch.nn.functional.scaled_dot_product_attention(q, k, v)[0], atol=1e-3)
+
+
+def test_a_block_may_poll_for_a_later_one():
+    @pt.kernel
+    def relay(marks):
+        while marks[pt.block_idx() + 1] == 0:
+            pass
+        marks[pt.block_idx()] = marks[pt.block_idx() + 1] + 1
+
+    marks = np.int32([0, 0, 0, 1])
+    assert {finding.kind for finding in relay.check(marks, blocks=3).findings} == {"block-race"}
+    assert marks.tolist() == [4, 3, 2, 1]

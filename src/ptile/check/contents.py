@@ -7,7 +7,7 @@ until they reach global memory, an index or a branch.
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -33,7 +33,8 @@ class Origin(NamedTuple):
     scratch: Touch | None
 
 
-class Content(NamedTuple):
+@dataclass(slots=True, eq=False)
+class Content:
     """`origin` is set if any of what the write stored is undefined. `displaced` has the tiles that lost these bytes."""
 
     write: Touch
@@ -134,11 +135,13 @@ class Contents:
 
     def _write(self, touch: Touch, origin: Origin | None) -> None:
         memory, footprint = touch.memory, touch.footprint
-        unit = footprint.unit
-        memory.defined.reshape(-1, unit)[footprint.cells(unit)] = 0 if touch.scratch else 0xFF
         writer = None if touch.tile is None else self.family[touch.tile]
 
+        was_defined = True
+
         def overwrite(old: Content | None) -> Content:
+            nonlocal was_defined
+            was_defined = was_defined and old is not None and not old.origin and not old.write.scratch
             if old is None:
                 return Content(touch, origin, _NONE)
             loser = None if old.write.tile is None else self.family[old.write.tile]
@@ -149,6 +152,9 @@ class Contents:
             )
 
         memory.contents.update(footprint, overwrite)
+        if touch.scratch or not was_defined:
+            unit = footprint.unit
+            memory.defined.reshape(-1, unit)[footprint.cells(unit)] = 0 if touch.scratch else 0xFF
 
     def _report(
         self, origin: Origin, visit: Visit, sink: str, label: Label | None = None, mask: Mask | None = None

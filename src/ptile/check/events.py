@@ -46,12 +46,12 @@ class Site:
         return isinstance(self.stmt, Issue) and any(isinstance(step, Signal) for step in self.stmt.steps)
 
     @cached_property
-    def phase(self) -> str:
-        """Its unit flag."""
+    def phase(self) -> str | None:
+        """Its unit flag, if it has one."""
         arguments = self.stmt.call.arguments if isinstance(self.stmt, Issue) else {}
         if any(isinstance(operand, Fifo) and operand.unit_flag for operand in arguments.values()):
             return Phase.Final
-        return str(arguments.get("phase", Phase.Unspecified))
+        return None if arguments.get("phase") == Phase.Unspecified else arguments.get("phase")
 
 
 def sites_of(program: Program, body: Body, loops: tuple[Var, ...] = ()) -> Iterator[Site]:
@@ -155,6 +155,7 @@ class Operand:
         axes = access.rows, access.cols
         shape: list[Value] = [v for axis in axes for v in (axis.count, axis.start, *axis.strides, *axis.sizes)]
         self._shape = Scalars(value for value in shape if isinstance(value, Expr))
+        self._varies = any(isinstance(value, Expr) for value in shape)
         self._known: tuple[list[int] | None, Pattern | None] = None, None
 
     def locate(self, core: CoreState, picks: Picks | None) -> tuple[int, int | None, Pattern | None]:
@@ -169,7 +170,7 @@ class Operand:
         if picks and self._is_stored:
             offsets = np.broadcast_to(core.place(access).offsets(), picks.chosen.shape)
             return scattered(access.dtype.bits, offsets[picks.chosen])
-        if (shape := self._shape(core)) != self._known[0]:
+        if (shape := self._shape(core) if self._varies else []) != self._known[0]:
             self._known = shape, rectangle(access.dtype.bits, *core.line(access.rows), *core.line(access.cols))
         return self._known[1]
 

@@ -106,6 +106,8 @@ class ByteMap(Generic[T]):
         self._unit = LARGEST_CELL
         self._labels = np.zeros(size // LARGEST_CELL + 1, np.uint32)
         self._values: dict[int, T | None] = {0: None}
+        self._whole: dict[Footprint, int] = {}  # those that are all the cells of a label, and so need no look at cells
+        self._footprints: dict[int, Footprint] = {}
         self._last = 0
         self._sweep_at = 1024
 
@@ -122,34 +124,42 @@ class ByteMap(Generic[T]):
             return sorted(set(labels.tolist()))
         return sorted({int(labels[0]), *labels[1:][labels[1:] != labels[:-1]].tolist()})
 
-    def _label(self, value: T) -> int:
-        self._last += 1
-        self._values[self._last] = value
-        return self._last
-
     def get(self, footprint: Footprint) -> list[T | None]:
-        """The values of these bytes, oldest first."""
+        """The values of these bytes."""
+        if label := self._whole.get(footprint):
+            return [self._values[label]]
         if not self._last:
             return [None]
         cells = self._locate(footprint)
         return [self._values[label] for label in self._distinct(self._labels[cells])]
 
     def set(self, footprint: Footprint, value: T | None) -> None:
-        if value is not None or self._last:
+        if label := self._whole.get(footprint):
+            self._values[label] = value
+        elif value is not None or self._last:
             cells = self._locate(footprint)
-            self._labels[cells] = 0 if value is None else self._label(value)
-            self._sweep()
+            self._relabel(footprint, cells, self._distinct(self._labels[cells]), [value])
 
     def update(self, footprint: Footprint, change: Callable[[T | None], T]) -> None:
-        cells = self._locate(footprint)
-        labels = self._labels[cells]
-        old = self._distinct(labels)
-        new = [self._label(change(self._values[label])) for label in old]
-        self._labels[cells] = new[0] if len(new) == 1 else np.take(new, np.searchsorted(old, labels))
-        self._sweep()
+        if label := self._whole.get(footprint):
+            self._values[label] = change(self._values[label])
+        else:
+            cells = self._locate(footprint)
+            old = self._distinct(self._labels[cells])
+            self._relabel(footprint, cells, old, [change(self._values[label]) for label in old])
 
-    def _sweep(self) -> None:
-        """Forgets the values that no byte has any more."""
-        if len(self._values) > self._sweep_at:
+    def _relabel(self, footprint: Footprint, cells: Cells, old: list[int], values: list[T | None]) -> None:
+        """There is one value for all the cells, or one for each of their old labels."""
+        for label in old:
+            if label in self._footprints:
+                del self._whole[self._footprints.pop(label)]
+        first, self._last = self._last + 1, self._last + len(values)
+        self._values.update(enumerate(values, first))
+        if len(values) == 1:
+            self._labels[cells] = self._whole[footprint] = first
+            self._footprints[first] = footprint
+        else:
+            self._labels[cells] = first + np.searchsorted(old, self._labels[cells])
+        if len(self._values) > self._sweep_at:  # forget the values that no byte has any more
             self._values = {label: self._values[label] for label in (0, *self._distinct(self._labels))}
             self._sweep_at = 2 * len(self._values) + max(1024, len(self._labels) // 1024)

@@ -64,8 +64,8 @@ class Meetings:
             clocks = [(sent.first, sent.token.clock) for sent in signals if sent.token.clock]
             for earlier in {id(clock.far): clock.far for _, clock in clocks if clock.far is not None}.values():
                 np.maximum(far, earlier, out=far)
-            for first, (near, _) in clocks:
-                np.maximum(part := far[first : first + len(near)], near, out=part)
+            for first, clock in clocks:
+                np.maximum(part := far[first : first + len(clock.near)], clock.near, out=part)
             signals[0].meeting = Token(Clock([0] * len(queue.clock.near), far))
         queue.acquire(Wait(signals[0].meeting, visit, what))
 

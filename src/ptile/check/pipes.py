@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,12 +17,18 @@ from numpy.typing import NDArray
 from ptile.check.events import Visit
 from ptile.machine.enums import Pipe
 
+MAX_QUEUED = 200_000  # pieces of work behind a wait; a device's queues are far shorter, so it would stall for good
 SLOTS = len(Pipe)  # of each core in a clock
 _NUMBERS = {pipe: number for number, pipe in enumerate(Pipe)}
 _SCALAR_WRITES = _NUMBERS[Pipe.ALL]  # unlike scalar reads, they may still be under way when later work is issued
 
 
-class Clock(NamedTuple):
+class Stalled(Exception):
+    """Too much work has queued up behind a wait."""
+
+
+@dataclass(slots=True, eq=False)
+class Clock:
     """For each slot, the tick up to which its work is complete.
 
     `near` has the slots of the clock's own block. `far` has those of all blocks, once blocks have met.
@@ -53,7 +59,8 @@ class Token:
     waiters: list[Queue] = field(default_factory=list)
 
 
-class Wait(NamedTuple):
+@dataclass(slots=True, eq=False)
+class Wait:
     """`what` names the flag, and is only put into words for a deadlock."""
 
     token: Token
@@ -82,6 +89,8 @@ class Queue:
     def take(self, action: Action, argument: Any) -> None:
         if self.waiting or self.pending:
             self.pending.append((action, argument))
+            if len(self.pending) > MAX_QUEUED:
+                raise Stalled
         else:
             action(self, argument)
 
@@ -95,7 +104,7 @@ class Queue:
 
     def follows(self, slot: int, tick: int) -> bool:
         """Whether that work is complete before this pipe's next starts. The slot counts over all blocks."""
-        near, far = self.clock
+        near, far = self.clock.near, self.clock.far
         if 0 <= slot - self.first < len(near) and near[slot - self.first] >= tick:
             return True
         return far is not None and far[slot] >= tick
@@ -107,7 +116,7 @@ class Queue:
     def start(self, writes: bool) -> int:
         """Starts a piece of work, and returns its slot among all blocks'. `tick` is then its tick."""
         self.tick += 1
-        if self.pipe is Pipe.S and not writes:
+        if not writes and self.slot != self.write_slot:
             self.clock = self.clock.including(self.slot, self.tick)
         return self.first + (self.write_slot if writes else self.slot)
 
@@ -149,12 +158,11 @@ class Pipes:
         self.queues = {Pipe.S: self.scalar}
 
     def issue(self, pipe: Pipe, action: Action, argument: Any) -> None:
-        if pipe is Pipe.S:
-            self.scalar.take(action, argument)
+        scalar, queue = self.scalar, self.queues.get(pipe) or self.queues.setdefault(pipe, Queue(pipe, *self._place))
+        if queue is scalar or (queue.issued_after is scalar.clock and not scalar.waiting):
+            queue.take(action, argument)
         else:
-            if pipe not in self.queues:
-                self.queues[pipe] = Queue(pipe, *self._place)
-            self.scalar.take(Queue.forward, (self.queues[pipe], action, argument))
+            scalar.take(Queue.forward, (queue, action, argument))
         while self._woken:
             self._woken.popleft().resume()
 

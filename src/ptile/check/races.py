@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 
 from ptile.check.events import Mode, Touch
 from ptile.check.footprints import ByteMap
@@ -23,7 +23,8 @@ _CONFLICTS: dict[Mode, tuple[Mode, ...]] = {
 _GERUNDS = {"read": "read", "write": "written", "add": "added to"}
 
 
-class Record(NamedTuple):
+@dataclass(slots=True, eq=False)
+class Record:
     """An access, before those `earlier` that it does not stand for. One with a unit flag keeps its `clock`."""
 
     touch: Touch
@@ -38,17 +39,17 @@ class History:
     def __init__(self, size: int) -> None:
         self.maps: dict[Mode, ByteMap[Record]] = {mode: ByteMap(size) for mode in _CONFLICTS}
 
-    def conflicts(self, touch: Touch) -> Iterator[Record]:
-        seen = set()
+    def conflicts(self, touch: Touch) -> Iterable[Record]:
+        seen: dict[int, Record] = {}
         for mode in _CONFLICTS[touch.mode]:
             for record in self.maps[mode].get(touch.footprint):
                 while record and id(record) not in seen:
-                    seen.add(id(record))
-                    yield record
+                    seen[id(record)] = record
                     record = record.earlier
+        return seen.values()
 
     def add(self, record: Record, queue: Queue) -> None:
-        touch, serial, clock, _ = record
+        touch = record.touch
         if touch.mode == "write":
             for mode, values in self.maps.items():
                 values.set(touch.footprint, record if mode == "write" else None)
@@ -57,7 +58,7 @@ class History:
         def push(earlier: Record | None) -> Record:
             while earlier and (queue.follows((old := earlier.touch).slot, old.tick) or _repeats(touch, old)):
                 earlier = earlier.earlier
-            return Record(touch, serial, clock, earlier)
+            return Record(touch, record.serial, record.clock, earlier) if earlier else record
 
         self.maps[touch.mode].update(touch.footprint, push)
 
@@ -67,7 +68,8 @@ def _repeats(touch: Touch, old: Touch) -> bool:
     return touch.slot == old.slot and touch.footprint.same_as(old.footprint)
 
 
-class Work(NamedTuple):
+@dataclass(slots=True, eq=False)
+class Work:
     """The accesses of one step. `serial` counts in the order in which the engine ran them."""
 
     touches: list[Touch]
@@ -84,7 +86,7 @@ class Races:
         """A pipe has come to a step."""
         touches = work.touches
         slot = queue.start(writes=touches[-1].mode != "read")
-        flagged = touches[0].visit.site.phase != Phase.Unspecified
+        flagged = touches[0].visit.site.phase is not None
         conflicts = [(touch, record) for touch in touches for record in touch.memory.history.conflicts(touch)]
         for touch, record in conflicts if flagged else ():
             if record.clock and _unit_flags_meet(record.touch, touch):
@@ -156,7 +158,7 @@ def _race(first: Touch, second: Touch, free_id: Callable[[str, str], int]) -> Fi
         why = f"nothing orders {first.pipe} before {second.pipe} here"
         flag = f'("{first.pipe}", "{second.pipe}", {free_id(first.pipe, second.pipe)})'
         fix = f"put set_flag{flag} after the {first.op} and wait_flag{flag} before the {second.op}"
-        if Phase.Partial in (first.visit.site.phase, second.visit.site.phase) or second.visit.site.phase == Phase.Final:
+        if {first.pipe, second.pipe} == {Pipe.M, Pipe.FIX} and (first.visit.site.phase or second.visit.site.phase):
             fix += f', or give the {first.op} phase="Final" and the {second.op} a phase'
     labels, notes = [first.label(), second.label()], [f"both touch {shared}; {why}"]
     return Finding("race" if one_core else "block-race", message, labels, fix, notes, pipes=(first.pipe, second.pipe))

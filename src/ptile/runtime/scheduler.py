@@ -14,12 +14,14 @@ from typing import Any, NamedTuple
 from ptile.errors import PtileError
 from ptile.ir.program import CoreKind, Program, walk
 from ptile.ir.steps import SECOND_CORE, Await, Issue, Signal, Step
-from ptile.machine.enums import TileType
+from ptile.machine.enums import Pipe, TileType
 from ptile.machine.targets import SECOND_VEC
 from ptile.runtime.buffers import Buffers, aligned_zeros, allocate, buffer_sizes
 
 MAX_WAITING_BLOCKS = 4096  # blocks that wait for one another all hold their buffers at once
 _LISTED = 6
+_PATIENCE = 256  # turns of a `while` loop before its block makes way, in case it is polling another block's writes
+_MOST_POLLING = 64  # blocks that take turns for that reason: more than a device holds at once
 
 
 class CoreId(NamedTuple):
@@ -118,6 +120,7 @@ class _Block:
     number: int
     running: dict[CoreId, Running]
     waits: dict[CoreId, Request] = field(default_factory=dict)
+    spins: int = 0
 
 
 class Scheduler:
@@ -163,6 +166,8 @@ class Scheduler:
                 notes.append(
                     f"flag {request.id} takes both vector cores: AIV{sender} has signalled, and AIV{1 - sender} has not"
                 )
+        if any(request.step.pipe != Pipe.S for request in waits.values()):
+            notes.append("ptile holds up a whole core at a wait, where A5 holds up only the pipe that is named")
         return Deadlock(waits, notes)
 
     def _abandon_after(self, block: int) -> None:
@@ -185,12 +190,8 @@ class Scheduler:
     def _take(self) -> _Block | None:
         with self._changed:
             while self._last_wanted == self.blocks:
-                if not self._ready and self._started < self.blocks:
-                    cores = zip(self.plan.cores(self._started), self.plan.buffers())
-                    self._ready.append(
-                        _Block(self._started, {core: self.start(core, memory) for core, memory in cores})
-                    )
-                    self._started += 1
+                if not self._ready:
+                    self._start_next()
                 if self._ready:
                     self._busy += 1
                     return self._ready.popleft()
@@ -198,6 +199,12 @@ class Scheduler:
                     break
                 self._changed.wait()
             return None
+
+    def _start_next(self) -> None:
+        if self._started < self.blocks:
+            cores = zip(self.plan.cores(self._started), self.plan.buffers())
+            self._ready.append(_Block(self._started, {core: self.start(core, memory) for core, memory in cores}))
+            self._started += 1
 
     def _advance(self, block: _Block) -> None:
         while block.running and block.number <= self._last_wanted:
@@ -208,6 +215,12 @@ class Scheduler:
                     if not self.plan.joins_blocks:
                         raise self._deadlock([block])
                     self._parked[block.number] = block
+                    return
+                if block.running and block.spins > _PATIENCE:
+                    if len(self._ready) < _MOST_POLLING:
+                        self._start_next()
+                    block.spins = 0
+                    self._ready.append(block)
                     return
 
     def _is_stuck(self, block: _Block, core: CoreId) -> bool:
@@ -232,6 +245,7 @@ class Scheduler:
                 del block.running[core]
                 return
             if request is None:
+                block.spins += 1
                 return
             if isinstance(request.step, Signal):
                 with self._changed:
