@@ -30,7 +30,7 @@ def found(report, *expected, severity="error"):
                 break
         else:
             raise AssertionError(f"no {kind} at {parts} in\n{report}")
-    assert report.ok == (severity != "error" and not report.errors or not expected), report
+    assert report.ok == (severity != "error" or not expected), report
     return matched[0] if len(matched) == 1 else matched
 
 

@@ -51,7 +51,9 @@ def test_the_next_matmul_overwrites_the_accumulator_during_its_store():
     c, a = zeros(2, 32, 32), ones(2, 32, 32)
     race = found(batched.check(c, a, a, False), ("race", "tstore", "tmatmul"))
     assert race.pipes == ("FIX", "M")
-    assert all(part in str(race) for part in ("item = 0", "item = 1", "`acc`", "[0:4096] of Acc", 'set_flag("FIX", "M"'))
+    assert all(
+        part in str(race) for part in ("item = 0", "item = 1", "`acc`", "[0:4096] of Acc", 'set_flag("FIX", "M"')
+    )
     assert_clean(batched.check(c, a, a, True))
     assert_clean(batched.check(c[:1], a[:1], a[:1], False))
     assert (c == 32).all()
@@ -214,7 +216,9 @@ def test_the_top_of_the_vector_buffer_belongs_to_the_library():
         pt.tstore(out, kept)
 
     out = zeros(16, 64)
-    clobber, _ = found(scale_beside.check(out, 188416), ("clobber", "trowexpandmul", "tstore"), ("uninitialized", "tstore"))
+    clobber, _ = found(
+        scale_beside.check(out, 188416), ("clobber", "trowexpandmul", "tstore"), ("uninitialized", "tstore")
+    )
     assert "hidden scratch" in clobber.message and "`kept`" in clobber.message
     assert_clean(scale_beside.check(out, 188416 - 4096))
     assert_clean(scale_beside.check(out, 188416, True))

@@ -44,7 +44,10 @@ def test_a_report_reads_like_a_compilers():
     data = json.loads(report.to_json())
     (finding,) = data["findings"]
     assert (data["ok"], finding["kind"], finding["severity"], finding["count"]) == (False, "race", "error", 10)
-    assert [(place["file"], place["line"]) for place in finding["locations"]] == [(__file__, line), (__file__, line + 8)]
+    assert [(place["file"], place["line"]) for place in finding["locations"]] == [
+        (__file__, line),
+        (__file__, line + 8),
+    ]
     assert finding["locations"][0]["callers"][0]["line"] == line + 7
     with refused("race", "tstore may read", at="tload"):
         report.raise_for_errors()
@@ -349,7 +352,9 @@ def test_a_scatter_touches_only_the_rows_that_it_picks(values):
     assert_clean(scatter.check(table, rows, blocks=2, values=values))
     assert table[1:].all() == table[1:].any() == values
     rows[1, 3] = rows[0, 2]
-    assert "bytes [160:192] of `table`" in str(found(scatter.check(table, rows, blocks=2, values=values), ("block-race",)))
+    assert "bytes [160:192] of `table`" in str(
+        found(scatter.check(table, rows, blocks=2, values=values), ("block-race",))
+    )
     rows[0, 0] = 16
     found(scatter.check(table, rows, values=values), ("out-of-bounds", "mscatter"))
 
@@ -375,7 +380,9 @@ def test_without_values_a_branch_still_sees_its_own():
     assert not out.any()
 
 
-axes = st.tuples(st.integers(1, 6), st.lists(st.integers(-5, 40), min_size=2, max_size=2), st.integers(0, 3), st.integers(0, 3))
+axes = st.tuples(
+    st.integers(1, 6), st.lists(st.integers(-5, 40), min_size=2, max_size=2), st.integers(0, 3), st.integers(0, 3)
+)
 accesses = st.tuples(st.sampled_from([1, 4, 8, 32]), st.integers(8, 40), axes, axes)
 
 
@@ -389,7 +396,9 @@ def test_a_byte_map_is_exact(accesses):
             lines += (count, (inner, outer), (size,), start) if size else (count, (inner,), (), start)
             positions = range(start, start + count)
             offsets.append([p % size * inner + p // size * outer if size else p * inner for p in positions])
-        touched = {base * 64 + ((r + c) * bits + bit) // 8 for r in offsets[0] for c in offsets[1] for bit in range(bits)}
+        touched = {
+            base * 64 + ((r + c) * bits + bit) // 8 for r in offsets[0] for c in offsets[1] for bit in range(bits)
+        }
         pattern = rectangle(bits, *lines)
         footprint = Footprint(base * 64 + pattern.first, pattern)
         assert pattern.size == len(touched)

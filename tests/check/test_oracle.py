@@ -100,7 +100,9 @@ def precedence(lines, cores):
                 before[issue].add((core, j, "end" if old.pipe == "S" and (holds_up or scalar_read) else "issue"))
                 if old.pipe == line.pipe:
                     before[start].add((core, j, "end" if holds_up else "start"))
-                if line.kind == "drain" or (old.pipe == line.pipe and line.kind in ("set", "barrier", "signal", "rls_buf")):
+                if line.kind == "drain" or (
+                    old.pipe == line.pipe and line.kind in ("set", "barrier", "signal", "rls_buf")
+                ):
                     before[end].add((core, j, "end"))
             nth = sum((old.kind, old.flag) == (line.kind, line.flag) for old in lines[:k])
             partner = {"wait": "set", "meet": "signal", "get_buf": "rls_buf"}.get(line.kind)

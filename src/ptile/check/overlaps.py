@@ -4,34 +4,41 @@ The engines act as if an instruction read everything first, which would hide the
 forwards, row by row and a repeat at a time, so working in place, or towards lower addresses, is sound.
 """
 
+from functools import partial
+
 import numpy as np
 
 from ptile.check.events import Touch
 from ptile.check.footprints import Offsets
 from ptile.check.report import Finding, Findings
 from ptile.ir.steps import Issue, Map, Scratch
+from ptile.machine.targets import REPEAT
 from ptile.reference.core import CoreState
 
-REPEAT = 256  # bytes that one vector operation covers
 
-
-def check_overlaps(core: CoreState, issue: Issue, step: Map, touches: list[Touch], findings: Findings) -> None:
+def check_overlaps(core: CoreState, step: Map, touches: list[Touch], findings: Findings) -> None:
     *reads, write = touches
     start, end = write.footprint.start, write.footprint.start + write.footprint.pattern.span
     for read in reads:
         other, pattern = read.footprint
         if read.memory is not write.memory or other >= end or start >= other + pattern.span:
             continue
-        in_place = read.footprint == write.footprint and read.access.dtype.bits == write.access.dtype.bits
-        if in_place and (core.place(read.access)[2:] == core.place(write.access)[2:]):
-            continue
-        staged = any(isinstance(part, Scratch) for part in issue.steps)  # the device goes through scratch
-        if not staged and _overtakes(core, step, read, write):
-            message = f"{write.op} overwrites {read.subject} through {write.subject} before it has read all of it"
-            note = "ptile reads first, so its result is not the one that a device gives"
-            fix = "give them separate addresses, or the very same address, dtype and pitch"
-            finding = Finding("operand", message, [write.label(), read.label()], fix, [note])
-            findings.add(("overlap", write.visit.site.key), lambda finding=finding: finding, write.visit)  # type: ignore[misc]
+        in_place = read.footprint == write.footprint  # only accesses of one width, shape and strides share a pattern
+        if not in_place and not _is_staged(write) and _overtakes(core, step, read, write):
+            findings.add(("overlap", write.visit.site.key), partial(_describe, read, write), write.visit)
+
+
+def _is_staged(write: Touch) -> bool:
+    """Whether the device goes through scratch."""
+    issue = write.visit.site.stmt
+    return isinstance(issue, Issue) and any(isinstance(step, Scratch) for step in issue.steps)
+
+
+def _describe(read: Touch, write: Touch) -> Finding:
+    message = f"{write.op} overwrites {read.subject} through {write.subject} before it has read all of it"
+    note = "ptile reads first, so its result is not the one that a device gives"
+    fix = "give them separate addresses, or the very same address, dtype and pitch"
+    return Finding("operand", message, [write.label(), read.label()], fix, [note])
 
 
 def _first_bits(core: CoreState, touch: Touch) -> Offsets:

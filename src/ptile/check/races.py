@@ -10,11 +10,11 @@ from ptile.check.footprints import ByteMap
 from ptile.check.pipes import Clock, Queue
 from ptile.check.report import Finding, Findings
 from ptile.machine.enums import Phase, Pipe, TileType
-from ptile.machine.targets import Target
+from ptile.machine.targets import REPEAT, Target
 
 # A2A3 needs no barrier between vector instructions that touch the very same 16 or more repeats of 256 bytes: by the
 # time the second starts, the first has finished the bytes that it starts with.
-LONG_VECTOR = 16 * 256
+LONG_VECTOR = 16 * REPEAT
 _CONFLICTS: dict[Mode, tuple[Mode, ...]] = {
     "read": ("write", "add"),
     "add": ("write", "read"),
@@ -115,7 +115,7 @@ class Races:
         # On A2A3 both vector cores must push into an unsplit FIFO, and shipped kernels let them push the same item.
         twins = first.visit.site is second.visit.site and first.visit.core.block == second.visit.core.block
         harmless = twins and not one_core and second.changes_nothing
-        key = "race", one_core, harmless, first.visit.site.key, second.visit.site.key, first.subject
+        key = "race", one_core, harmless, first.visit.site.key, second.visit.site.key
 
         def describe() -> Finding:
             finding = _race(first, second, work.free_id)

@@ -15,7 +15,8 @@ from ptile.check.flags import Flags
 from ptile.check.footprints import Footprint
 from ptile.check.meetings import Counters, Meetings, Sent, awaited_flag, report_deadlock
 from ptile.check.memories import Memory, global_memories
-from ptile.check.pipes import SLOTS, Pipes, Queue, Token, Wait
+from ptile.check.overlaps import check_overlaps
+from ptile.check.pipes import MAX_QUEUED, SLOTS, Pipes, Queue, Stalled, Token, Wait
 from ptile.check.races import Races, Work
 from ptile.check.relevance import relevant_steps
 from ptile.check.report import Finding, Findings, Report
@@ -23,21 +24,15 @@ from ptile.errors import PtileError
 from ptile.ir.analysis import written_arrays
 from ptile.ir.irregular import Indexed
 from ptile.ir.program import Program, Stmt
-from ptile.ir.steps import Await, Issue, Order, Signal, Step
+from ptile.ir.steps import Await, Issue, Map, Order, Signal, Step
 from ptile.ir.tensor import ArrayParam
-from ptile.machine.enums import TileType
+from ptile.machine.enums import Pipe, TileType
 from ptile.reference.core import CoreState
 from ptile.reference.interpreter import Interpreter
 from ptile.reference.irregular import picked
 from ptile.reference.observer import Observer
 from ptile.runtime.launch import Launch
 from ptile.runtime.scheduler import CoreId, Deadlock
-
-MAX_QUEUED = 200_000  # instructions behind a wait; a device's queues are far shorter, so it would stall for good
-
-
-class Stalled(Exception):
-    """Too much work has queued up behind a wait."""
 
 
 class Block:
@@ -66,6 +61,7 @@ class Checker:
         written = {self.arguments[param][0] for program in lowered for param in written_arrays(program.body)}
         self.constant = {param for param, (memory, _) in self.arguments.items() if memory not in written}
         self.relevant = None if values else relevant_steps(lowered, {p: m for p, (m, _) in self.arguments.items()})
+        self.streaming = Pipe.V if launch.program.target.is_device else None  # it writes while it still reads
         self.races = Races(launch.program.target, self.findings)
         self.meetings = Meetings(launch.blocks * self.cores * SLOTS, self.findings)
         self.woken: deque[Queue] = deque()
@@ -120,7 +116,7 @@ class Watcher(Observer):
         self.visit: Visit
 
     def statement(self, stmt: Stmt) -> None:
-        if type(stmt) is Issue or self.contents.variables:
+        if (type(stmt) is Issue and stmt.steps) or self.contents.variables:
             site: Site = self.sites[stmt]
             variables = self.core.variables
             self.visit = Visit(site, self.who, [variables[var] for var in site.loops])
@@ -136,14 +132,14 @@ class Watcher(Observer):
         picks = Picks(*picked(self.core, step)) if isinstance(step, Indexed) else None
         touches = self._touches(step, picks)
         self.contents.step(step, self.visit, touches, picks, computed)
+        if len(touches) > 1 and type(step) is Map and issue.pipe is checker.streaming:
+            check_overlaps(self.core, step, touches, checker.findings)
         if touches and self.who.kind == "vector" and touches[-1].is_global and self.visit.site.is_push:
             self._push(step, touches[-1], computed)
         elif computed:
             self.core.execute(step)
         if touches:
             self.pipes.issue(issue.pipe, checker.races.run, Work(touches, next(checker.serials), self.flags.free_id))
-            if len(self.pipes.scalar.pending) + len(self.pipes.queues[issue.pipe].pending) > MAX_QUEUED:
-                raise Stalled
 
     def _push(self, step: Step, touch: Touch, computed: bool) -> None:
         slot = self.core.place(touch.access)
