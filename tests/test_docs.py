@@ -6,7 +6,14 @@ import pytest
 from support import ROOT, python
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-RUNNABLE = ["docs/tutorial.md", "docs/kernels.md", "docs/checking.md", "docs/mixed-kernels.md", "docs/cpp.md"]
+RUNNABLE = [
+    "docs/tutorial.md",
+    "docs/transformer.md",
+    "docs/kernels.md",
+    "docs/checking.md",
+    "docs/mixed-kernels.md",
+    "docs/cpp.md",
+]
 
 
 @pytest.mark.parametrize("page", RUNNABLE)

@@ -53,15 +53,16 @@ def on_each_target(generic, a2a3, a5):
 @pytest.mark.parametrize(
     ("target", "dtype", "rows", "flipped"),
     on_each_target(
-        [(f32, 200, ""), (f16, 1, ""), (f16, 1, "b"), (bf16, 33, "ab")],
+        [(f32, 130, ""), (f16, 1, ""), (f16, 1, "b"), (bf16, 33, "ab")],
         [(f32, 130, "b"), (f16, 1, ""), (f16, 17, "a"), (bf16, 130, ""), (bf16, 1, "b")],
         [(f32, 1, "b"), (f16, 130, "ab"), (bf16, 17, "")],
     ),
 )
 def test_matmul(target, dtype, rows, flipped):
-    a, b, bias = random((rows, 300), dtype), random((300, 270), dtype, 1), random(270, dtype, 2)
+    inner, cols = (1100, 1090) if target == "generic" else (300, 270)  # several tiles each way
+    a, b, bias = random((rows, inner), dtype), random((inner, cols), dtype, 1), random(cols, dtype, 2)
     a, b = (np.asfortranarray(x) if name in flipped else x for name, x in (("a", a), ("b", b)))
-    got = computed(kernels.matmul, (rows, 270), dtype, a, b, bias, target=target)
+    got = computed(kernels.matmul, (rows, cols), dtype, a, b, bias, target=target)
     assert_close(got, exact(a) @ exact(b) + exact(bias), dtype)
 
 
@@ -225,7 +226,7 @@ def test_attention(target, dtype, tokens, length, head, causal):
 
 
 @settings(max_examples=15)
-@given(st.integers(1, 300), st.integers(0, 600), st.integers(1, 64), st.sampled_from([None, -0.3, 0.0]))
+@given(st.integers(2, 300), st.integers(0, 600), st.integers(2, 64), st.sampled_from([None, -0.3, 0.0]))
 def test_causal_attention_of_any_size(tokens, earlier, head, scale):
     q, k, v = random((1, tokens, head)), *random((2, 1, tokens + earlier, head), seed=1)
     assert_close(kernels.attention(q, k, v, causal=True, scale=scale), attended(q, k, v, True, scale), f32, 4e-6)

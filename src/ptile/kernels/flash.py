@@ -215,7 +215,7 @@ def attend(
 
 def _tile_shape(tokens: int, head: int, itemsize: int, target: str) -> tuple[int, int, int]:
     if target == "generic":
-        return (1, 256, fitting(head, 64, head * 2)) if tokens == 1 else (96, 256, fitting(head, 64, head * 2))
+        return 1 if tokens == 1 else 96, 192, fitting(head, 64, 2 * head + 64)
     if head > LARGEST_HEAD:
         message = f"a head has {head} elements, and on {target} at most {LARGEST_HEAD}"
         raise pt.PtileError("limit", message, 'use target="generic"')

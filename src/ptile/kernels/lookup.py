@@ -5,14 +5,14 @@ from typing import Any
 import ptile as pt
 from ptile.kernels.operands import FLOATS, INDICES, keep_apart, merged, operand, output, refuse, within
 from ptile.kernels.operation import Operation, Plan, blocks_for
-from ptile.kernels.staging import DEVICE_TILE, Transfer, count, share, unravel
+from ptile.kernels.staging import TILE, Transfer, count, share, unravel
 from ptile.machine.dtypes import from_numpy
 
 
 @pt.kernel(target="generic", sync="auto")
 def gather_rows(out: Any, table: Any, ids: Any) -> None:
     """`ids` has a last axis of size 1."""
-    shape, cols, converts = (1, DEVICE_TILE), table.shape[1], out.dtype != table.dtype
+    shape, cols, converts = (1, TILE), table.shape[1], out.dtype != table.dtype
     tile = pt.Tile(pt.f32 if converts else table.dtype, shape)
     reader, writer = [Transfer(x.dtype if converts else pt.f32, shape) for x in (table, out)]
     for item in share(count(ids.shape)):

@@ -20,6 +20,8 @@ from ptile.kernels.operands import (
 from ptile.kernels.operation import Operation, Plan, blocks_for
 from ptile.kernels.staging import ceil_div, count, share, unravel
 
+_STRIPE = 8  # tiles side by side. Going down one stripe at a time keeps its part of `b` in the cache
+
 
 class Factor:
     """The way from global memory, through L1, to one side of the cube.
@@ -98,9 +100,12 @@ def product(out: Any, a: Any, b: Any, bias: Any, flipped: pt.Const, shape: pt.Co
     acc = cube_tile(pt.i32 if a.dtype == pt.i8 else pt.f32, (height, width), "Acc")
     offsets = None if bias is None else _Offsets(bias, acc)
 
-    grid = (*outer, ceil_div(rows, height), ceil_div(cols, width))
-    for item in share(count(grid)):
-        *index, down, across = unravel(item, grid)
+    bands, columns = ceil_div(rows, height), ceil_div(cols, width)
+    for item in share(count(outer) * bands * columns):
+        *index, number = unravel(item, (*outer, bands * columns))
+        first = number // (bands * _STRIPE) * _STRIPE
+        down, across = unravel(number - first * bands, (bands, min(_STRIPE, columns - first)))
+        across += first
         m, n = down * height, across * width
         h, w = 1 if height == 1 else min(height, rows - m), min(width, cols - n)
         pt.set_valid(acc, h, w)
@@ -118,12 +123,12 @@ def _is_flipped(array: Array) -> bool:
     return rows > 1 and cols > 1 and down == array.itemsize and across != array.itemsize
 
 
-def _tile_shape(rows: int, b: Array, flipped: bool, target: str) -> tuple[int, int, int]:
+def _tile_shape(rows: int, itemsize: int, target: str) -> tuple[int, int, int]:
     if target != "generic":
-        return 1 if rows == 1 else 128, 256 // b.itemsize, 128
-    if rows == 1:  # nothing is used twice, so what counts is to read long runs of `b`
-        return (1, 4096, 64) if flipped else (1, 64, 1024)
-    return 96 if rows <= 96 else 192, 256, 256
+        return 1 if rows == 1 else 128, 256 // itemsize, 128
+    # One row uses nothing twice, so what counts is to read long runs of `b`. For more, deep tiles save trips to the
+    # accumulator, and these two fit a second-level cache together.
+    return (1, 1024, 1024) if rows == 1 else (60, 1024, 64)
 
 
 @Operation
@@ -160,7 +165,7 @@ def matmul(a: Any, b: Any, bias: Any = None, *, out: Any = None, target: str = "
             into, left, right = merged((into, left, right), keep=2, least=2)
     flipped = _is_flipped(left), _is_flipped(right)
     rows = into.shape[-2]
-    tile = _tile_shape(rows, right, flipped[1], target)
+    tile = _tile_shape(rows, right.itemsize, target)
     blocks = blocks_for(right.nbytes * ceil_div(rows, 16))
     left, right = left.mT if flipped[0] else left, right.mT if flipped[1] else right
     return Plan(product, (into, left, right, offsets, flipped, tile), result, blocks)

@@ -5,8 +5,7 @@ from typing import Any
 
 import ptile as pt
 
-# Elements in one f32 working tile. A device has room for ten of them; on a CPU they should stay in the first cache.
-DEVICE_TILE, GENERIC_TILE = 4096, 2048
+TILE = 4096  # elements in an f32 working tile: a device has room for ten of them, and a CPU's first cache for two
 
 
 def ceil_div(number: Any, unit: Any) -> Any:
@@ -18,11 +17,10 @@ def fitting(size: int, least: int, most: int) -> int:
     return min(max(1 << (size - 1).bit_length(), least), most)
 
 
-def band_shape(cols: int, target: str, widest: int = 0) -> tuple[int, int]:
+def band_shape(cols: int, target: str, widest: int = TILE) -> tuple[int, int]:
     """The capacity of a working tile for rows of this length. On `generic` one row may be as long as `widest`."""
-    elements = GENERIC_TILE if target == "generic" else DEVICE_TILE
-    width = fitting(cols, 64, max(elements, widest) if target == "generic" else elements)
-    return max(elements // width, 1), width
+    width = fitting(cols, 64, widest if target == "generic" else TILE)
+    return max(TILE // width, 1), width
 
 
 def count(shape: Sequence[Any]) -> Any:
