@@ -1,7 +1,5 @@
 """The routine of a `Map`: vectors where the geometry allows, and single elements for what is left."""
 
-from functools import partial
-
 from ptile.ir.access import Access
 from ptile.ir.expr import same
 from ptile.ir.lanes import Lane
@@ -14,8 +12,8 @@ from ptile.native.tuning.steps import is_dense
 _SHORT_FORMULA = 80  # nodes; a longer one is not repeated for a second, narrower vector
 _LONG_CHAIN = 6  # of multiply-adds, as in a polynomial: it takes more vectors at once to hide their latency
 _GATHERED = 8  # the widest vector that is put together from single elements
-_PIECE = 16  # bytes of the narrowest streamed vector
-_STREAMED_LINES = 16  # a shorter row is streamed only if it is whole cache lines, as a part of a line costs dearly
+_STREAMED_LINES = 2  # in a shorter row there may be no whole line
+_PIECE = 16  # bytes: the vectors at the ends of a streamed row. Arrays are usually aligned to this
 
 
 def _runs_down(accesses: list[Access]) -> bool:
@@ -106,66 +104,29 @@ class MapWriter:
                 self._span(row.index, code.select(code.compare("slt", row.index, block_rows), block_cols, 0), cols, 1)
 
     def _streamed(self, vectorised: Int, line: int) -> None:
-        """A cache line at a time. The first and last vectors of a row overlap their neighbours, which does no harm, as
-        nothing reads the destination."""
-        code, cols, size = self.code, self.cols, self.dst.dtype.bits // 8
-        wanted, kind = code.parameter("i1", code.streams), vector_type(self.dst.dtype, line)
-
-        def stream(row: Int, col: Int, aligned: str) -> None:
-            value, address = self._value(row, col, line, {}), self.dst.address(row, col)
-            code.either(
-                aligned,
-                lambda: code.do(f"store {kind} {value}, ptr {address}, align {CACHE_LINE}, !nontemporal !0"),
-                lambda: self.dst.store(row, col, line, True, value),
-            )
-
-        def by_lines(row: Int, pays: str, streams: str, before: Int) -> None:
-            # A line that gets both kinds of store is very slow, so those that the ends overlap are not streamed.
-            first, last = code.select(code.compare("eq", before, 0), 0, line), code.sub(cols, line)
-            ragged = code.compare("ne", code.divmod(code.add(before, cols), line)[1], 0)
-            stop = code.select(ragged, code.sub(last, line), code.add(last, 1))
-            count = code.select(streams, code.sub(stop, first), 0)
-            with code.loop(code.select(pays, code.sub(0, before), 0), cols, line) as loop:
-                col = code.minimum(code.select(code.compare("slt", loop.index, 0), 0, loop.index), last)
-                stream(row, col, code.compare("ult", code.sub(loop.index, first), count))
-
-        def long_rows() -> None:
-            with code.loop(0, self.rows) as row:
-                self._start_row(row.index)
-                skew = code.divmod(code.as_word("ptr", self.dst.address(row.index, 0)), CACHE_LINE)[1]
-                before, odd = code.divmod(skew, size)
-                whole = code.compare("eq", code.add(skew, code.divmod(cols, line)[1]), 0)
-                pays = code.op(f"or i1 {whole}, {code.compare('sge', cols, _STREAMED_LINES * line)}")
-                streams = code.all([wanted, pays, code.compare("eq", odd, 0)])
-                general = partial(by_lines, row.index, pays, streams, before)
-                if any(node.args and node.op != "bitcast" for node in self.formula.nodes):
-                    general()
-                else:
-                    even = [code.compare("eq", code.divmod(n, _PIECE // size)[1], 0) for n in (before, cols)]
-                    code.either(
-                        code.all([streams, *even]), partial(self._streamed_copy, row.index, before, line), general
-                    )
-
-        def short_rows() -> None:
-            self.width = min(self.width, _GATHERED)
-            with code.loop(0, self.rows) as row:
-                self._row(row.index, vectorised)
-
-        if isinstance(vectorised, int):
-            long_rows()
-        else:
-            code.either(code.compare("sge", vectorised, line), long_rows, short_rows)
-
-    def _streamed_copy(self, row: Int, before: Int, line: int) -> None:
-        """Streams the ends of the row too, in small pieces: a plain store there would wait for its line to be read."""
-        code, piece = self.code, line * _PIECE // CACHE_LINE
-        head = code.divmod(code.sub(line, before), line)[1]
-        tail = code.add(head, code.round_down(code.sub(self.cols, head), line))
-        for start, stop, width in ((0, head, piece), (head, tail, line), (tail, self.cols, piece)):
-            kind, alignment = vector_type(self.dst.dtype, width), width * CACHE_LINE // line
-            with code.loop(start, stop, width) as loop:
-                value, address = self._value(row, loop.index, width, {}), self.dst.address(row, loop.index)
-                code.do(f"store {kind} {value}, ptr {address}, align {alignment}, !nontemporal !0")
+        """A cache line at a time, and then the ends of the row. A line must not get both kinds of store."""
+        code, cols, dst, size = self.code, self.cols, self.dst, self.dst.dtype.bits // 8
+        kind, piece = vector_type(dst.dtype, line), max(_PIECE // size, 1)
+        wanted = code.all([code.parameter("i1", code.streams), code.compare("sge", vectorised, _STREAMED_LINES * line)])
+        with code.loop(0, self.rows) as row:
+            self._start_row(row.index)
+            first = code.as_word("ptr", dst.address(row.index, 0))
+            gap, odd = code.divmod(code.divmod(code.sub(0, first), CACHE_LINE)[1], size)
+            streams = code.all([wanted, code.compare("eq", odd, 0)])
+            head = code.select(streams, gap, 0)
+            end = code.add(head, code.round_down(code.sub(vectorised, head), line))
+            with code.loop(head, end, line) as col:
+                value, address = self._value(row.index, col.index, line, {}), dst.address(row.index, col.index)
+                code.either(
+                    streams,
+                    lambda: code.do(f"store {kind} {value}, ptr {address}, align {CACHE_LINE}, !nontemporal !0"),
+                    lambda: dst.store(row.index, col.index, line, True, value),
+                )
+            with code.loop(code.select(code.compare("eq", head, 0), 1, 0), 2) as side:
+                is_head = code.compare("eq", side.index, 0)
+                start, stop = code.select(is_head, 0, end), code.select(is_head, head, cols)
+                middle = code.add(start, code.round_down(code.sub(code.minimum(stop, vectorised), start), piece))
+                self._span(row.index, self._span(row.index, start, middle, piece), stop, 1)
 
     def _start_row(self, row: Int) -> None:
         for grid in self.grids:  # no pass would move these out of the inner loops
