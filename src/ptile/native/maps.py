@@ -13,6 +13,7 @@ _SHORT_FORMULA = 80  # nodes; a longer one is not repeated for a second, narrowe
 _LONG_CHAIN = 6  # of multiply-adds, as in a polynomial: it takes more vectors at once to hide their latency
 _GATHERED = 8  # the widest vector that is put together from single elements
 _STREAMED_LINES = 2  # in a shorter row there may be no whole line
+_STREAMED_ENDS = 16  # lines; a lone row of this length streams its ends too, as they are seldom prefetched
 _PIECE = 16  # bytes: the vectors at the ends of a streamed row. Arrays are usually aligned to this
 
 
@@ -106,7 +107,7 @@ class MapWriter:
     def _streamed(self, vectorised: Int, line: int) -> None:
         """A cache line at a time, and then the ends of the row. A line must not get both kinds of store."""
         code, cols, dst, size = self.code, self.cols, self.dst, self.dst.dtype.bits // 8
-        kind, piece = vector_type(dst.dtype, line), max(_PIECE // size, 1)
+        piece = _PIECE // size
         wanted = code.all([code.parameter("i1", code.streams), code.compare("sge", vectorised, _STREAMED_LINES * line)])
         with code.loop(0, self.rows) as row:
             self._start_row(row.index)
@@ -116,17 +117,27 @@ class MapWriter:
             head = code.select(streams, gap, 0)
             end = code.add(head, code.round_down(code.sub(vectorised, head), line))
             with code.loop(head, end, line) as col:
-                value, address = self._value(row.index, col.index, line, {}), dst.address(row.index, col.index)
-                code.either(
-                    streams,
-                    lambda: code.do(f"store {kind} {value}, ptr {address}, align {CACHE_LINE}, !nontemporal !0"),
-                    lambda: dst.store(row.index, col.index, line, True, value),
-                )
+                self._stream_if(streams, row.index, col.index, line)
+            even = [code.compare("eq", code.divmod(n, piece)[1], 0) for n in (head, cols)]
+            alone = code.compare("eq", self.rows, 1), code.compare("sge", cols, _STREAMED_ENDS * line)
+            ends = code.all([streams, *even, *alone])
             with code.loop(code.select(code.compare("eq", head, 0), 1, 0), 2) as side:
                 is_head = code.compare("eq", side.index, 0)
                 start, stop = code.select(is_head, 0, end), code.select(is_head, head, cols)
                 middle = code.add(start, code.round_down(code.sub(code.minimum(stop, vectorised), start), piece))
-                self._span(row.index, self._span(row.index, start, middle, piece), stop, 1)
+                with code.loop(start, middle, piece) as col:
+                    self._stream_if(ends, row.index, col.index, piece)
+                self._span(row.index, middle, stop, 1)
+
+    def _stream_if(self, condition: str, row: Int, col: Int, width: int) -> None:
+        code, dst = self.code, self.dst
+        value, kind, alignment = (
+            self._value(row, col, width, {}),
+            vector_type(dst.dtype, width),
+            width * dst.dtype.bits // 8,
+        )
+        streamed = f"store {kind} {value}, ptr {dst.address(row, col)}, align {alignment}, !nontemporal !0"
+        code.either(condition, lambda: code.do(streamed), lambda: dst.store(row, col, width, True, value))
 
     def _start_row(self, row: Int) -> None:
         for grid in self.grids:  # no pass would move these out of the inner loops
