@@ -60,7 +60,7 @@ class Writer:
             (1, [f"pt.tassign(moving, {index} % 2 * moving.nbytes)"]),
             (1, [f"pt.tsubview(row, {a}, {index} % {ROWS}, 0)", f"pt.tload(row, x[0, :1, :{COLS}])"]),
             (1, [f"pt.set_wait_flag({pipes}, {rng.choice(['0', '1', '7', f'{index} % 8'])})"]),
-            (1, [f"pt.pipe_barrier({rng.choice(['V', 'MTE2', 'MTE3'])!r})"]),
+            (1, [f"pt.pipe_barrier({rng.choice(['V', 'MTE2', 'MTE3', 'ALL'])!r})"]),
             (1, ["pt.tload(mat, square[:16, :16])", f"pt.tmov(lefts[{index} % 2], mat)"]),
             (1, [f"pt.tmatmul(acc, lefts[{index} % 2], right)", "pt.tstore(product[:16, :16], acc)"]),
         ]

@@ -283,6 +283,16 @@ def test_the_ids_that_a_kernel_holds_are_left_alone(held):
     assert "pipe_barrier ALL" not in flags.spelled(inserted(kernel, X, X).body)
 
 
+def test_a_barrier_of_all_pipes_counts_as_order():
+    @auto
+    def kernel(out, x):
+        pt.tload(t := tile(), x[0])
+        pt.pipe_barrier("ALL")
+        pt.tstore(out[0], t)
+
+    assert flags.spelled(inserted(kernel, X, X).body) == ["pipe_barrier ALL"]
+
+
 def test_buffer_tokens_count_as_order():
     @pt.kernel(target="a5", sync="auto")
     def kernel(out, x):

@@ -189,6 +189,8 @@ class Flow:
         for order, form in work.orders:
             for state, number in self._ask(states, lambda case: self._cases.value(form, case)):  # noqa: B023
                 self._order(order, number, state)
+        if not work.touches:
+            return
         chosen = [t for t in work.touches if t.box and isinstance(t.space, str) and t.box.start.constant is None]
 
         def resolve(case: Case) -> dict[Touch, range]:
