@@ -1,8 +1,9 @@
 """What the reader and the writer both know about scalars."""
 
+import math
 from typing import NamedTuple
 
-from ptile.ir.expr import Kind, Op, Value, Var, apply, cast, constant, kind_of
+from ptile.ir.expr import Kind, Op, Value, Var, apply, cast, constant, kind_of, select
 from ptile.ir.program import IDENTITY
 from ptile.ir.scalars import NARROW_FLOATS, NARROW_INTS
 
@@ -24,6 +25,12 @@ def narrowed(value: Value, type: str) -> Value:
     if name in NARROW_INTS or name in NARROW_FLOATS:
         return apply(name, value)
     return value & (1 << INTEGER_BITS[type]) - 1 if INTEGER_BITS.get(type, 64) < 64 else value
+
+
+def ratio(a: Value, b: Value) -> Value:
+    """`arith.divf`: dividing by zero gives an infinity or a NaN."""
+    by_zero, infinite = apply("eq", b, 0), apply("mul", a, math.inf)
+    return infinite if by_zero is True else select(by_zero, infinite, apply("truediv", a, b))
 
 
 class Size(NamedTuple):

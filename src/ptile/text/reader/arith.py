@@ -1,6 +1,5 @@
 """`arith` and `math`, with MLIR's meaning: narrow integers wrap, quotients truncate, and floats round at each step."""
 
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -13,7 +12,7 @@ from ptile.ir.merge import Mismatch, zipped
 from ptile.ir.program import IDENTITY
 from ptile.ir.scalars import INT_MIN
 from ptile.text.reader.state import Inferred, Reader, handles, result_type
-from ptile.text.scalars import INTEGER_BITS, kind_of_type, narrowed
+from ptile.text.scalars import INTEGER_BITS, kind_of_type, narrowed, ratio
 from ptile.text.syntax.literals import Bits
 from ptile.text.syntax.tree import Operation
 from ptile.text.syntax.types import Shaped, agree
@@ -105,17 +104,11 @@ def _remainder(a: Value, b: Value) -> Value:
     return select(a < 0, -size, size)
 
 
-def _ratio(a: Value, b: Value) -> Value:
-    """Dividing by zero gives an infinity or a NaN."""
-    by_zero, infinite = apply("eq", b, 0), apply("mul", a, math.inf)
-    return infinite if by_zero is True else select(by_zero, infinite, apply("truediv", a, b))
-
-
 _FLOAT: dict[str, Callable[..., Value]] = {
     "arith.addf": lambda a, b: a + b,
     "arith.subf": lambda a, b: a - b,
     "arith.mulf": lambda a, b: a * b,
-    "arith.divf": _ratio,
+    "arith.divf": ratio,
     "arith.remf": _remainder,
     "arith.minimumf": lambda a, b: select(_is_nan(b), b, minimum(a, b)),
     "arith.maximumf": lambda a, b: select(_is_nan(b), b, maximum(a, b)),

@@ -84,7 +84,7 @@ class Lines:
 
     @contextmanager
     def inside(self, block: Block) -> Iterator[None]:
-        outer, self.block = self.block, block
+        outer, self.block, block.is_open = self.block, block, True
         yield
         self.block, block.is_open = outer, False
 

@@ -12,7 +12,7 @@ from ptile.errors import PtileError
 from ptile.ir.expr import Expr, Float, Op, Value, Var, apply, cast, constant, kind_of, same, select
 from ptile.ir.program import IDENTITY
 from ptile.ir.scalars import NARROW_FLOATS, NARROW_INTS, OPERATIONS
-from ptile.text.scalars import FLOAT_TYPES, INTEGER_BITS, PREDICATES, WIDEST, Signs, kind_of_type, narrowed
+from ptile.text.scalars import FLOAT_TYPES, INTEGER_BITS, PREDICATES, WIDEST, Signs, kind_of_type, narrowed, ratio
 from ptile.text.writer.lines import Lines, Name
 
 _INTEGER = {"add": "addi", "sub": "subi", "mul": "muli", "and": "andi", "or": "ori", "xor": "xori", "min": "minsi"}
@@ -37,6 +37,8 @@ class Values:
     def __init__(self, lines: Lines) -> None:
         self.lines, self.signs = lines, Signs()
         self.current: dict[Var, Value] = {var: var for var in IDENTITY}  # what each of the program's variables holds
+        self.operands: set[Var] = set()  # what instructions and control flow use
+        self._writing = False
         self._operations: dict[Hashable, Var] = {}
         self._names: dict[Var, Name] = {}
         self._types: dict[Var, str] = {}  # of floats
@@ -49,9 +51,17 @@ class Values:
             return self.current.get(value, cast(0, value.kind))  # on this path, it is never used
         if not isinstance(value, Op):
             return value
+        if value.name == "select" and isinstance(last := value.args[2], Op) and last.name == "truediv":
+            value = last if same(value, ratio(*last.args)) else value
         chooses = value.name in ("select", "pick")
         args = [self.of(arg, guarded or (chooses and position > 0)) for position, arg in enumerate(value.args)]
-        if guarded and value.name in _DIVISIONS and isinstance(args[1], Expr) and not self._is_guard(args[1]):
+        if (
+            guarded
+            and value.name in _DIVISIONS
+            and value.kind == "int"
+            and isinstance(args[1], Expr)
+            and not self._is_guard(args[1])
+        ):
             args[1] = self.build("select", self.build("eq", args[1], 0), 1, args[1])
         return self.build(value.name, *args)
 
@@ -137,14 +147,14 @@ class Values:
     def assign(self, var: Var, value: Value) -> None:
         self.current[var] = value
         if isinstance(value, Var) and not value.name and value not in self._names:
-            value.name = var.name
+            value.name = var.name.removeprefix("_ptile_")
 
     # From those to text
 
     def index(self, value: Value) -> Name:
         return self.named(self.of(value), "index")
 
-    def named(self, value: Value, type: str | None = None) -> Name:
+    def named(self, value: Value, type: str | None = None, is_operand: bool = True) -> Name:
         """A rebuilt value, converted to the type if it has another."""
         type = type or WIDEST[kind_of(value)]
         if (wanted := kind_of_type(type)) != kind_of(value):
@@ -153,6 +163,7 @@ class Values:
             value = self.build(type, value)
         if not isinstance(value, Var):
             return self._constant(narrowed(value, type), type)
+        self.operands.update([value] * (is_operand and not self._writing))
         self._write(value)
         return self._converted(self._names[value], type)
 
@@ -191,7 +202,8 @@ class Values:
             elif missing:
                 stack += reversed(missing)
             else:
-                self._names[stack.pop()] = self._operation(var)
+                outer, self._writing = self._writing, True
+                self._names[stack.pop()], self._writing = self._operation(var), outer
 
     def _narrow_operation(self, node: Op) -> Op | None:
         """What a rounding applies to, if doing that in the narrow type gives the same."""
