@@ -18,7 +18,8 @@ from ptile.text.scalars import WIDEST
 from ptile.text.syntax.scanner import quoted
 from ptile.text.syntax.types import element_name
 from ptile.text.writer.lines import Name, listed, typed
-from ptile.text.writer.operands import Fifos, Tiles, Views
+from ptile.text.writer.operands import Fifos, Views
+from ptile.text.writer.tiles import Tiles
 
 _SPELLINGS: dict[str, list[str]] = {}
 for _name in spelling.INPUTS:
@@ -220,12 +221,6 @@ class Calls:
 
     def _treshape(self, call: Call, **_: Any) -> bool:
         return self.tiles.reshape(call)
-
-    def _get_valid(self, call: Call, tile: Tile, axis: int) -> bool:
-        size = self.tiles.valid[self.tiles.choices(tile)[0]]
-        if size and call.result is not None:
-            self.values.assign(call.result, size[axis])
-        return size is not None
 
     def _offset(self, tile: Tile, row: Value, col: Value) -> Name:
         by_row = tile.spec.layout == "ND"

@@ -13,7 +13,8 @@ from ptile.ir.tensor import ArrayParam
 from ptile.text.scalars import WIDEST, Size, TypedVar
 from ptile.text.writer.calls import Calls
 from ptile.text.writer.lines import Block, Lines, Name, identifier, indented, listed, typed
-from ptile.text.writer.operands import Tiles, Views
+from ptile.text.writer.operands import Views
+from ptile.text.writer.tiles import Tiles
 from ptile.text.writer.values import Values
 
 

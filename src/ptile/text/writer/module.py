@@ -16,6 +16,8 @@ from ptile.text.syntax.types import Pointer
 from ptile.text.writer.calls import scalar_dtype
 from ptile.text.writer.function import Function, Parameter, reads
 from ptile.text.writer.lines import identifier, listed
+from ptile.text.writer.tile_state import followed
+from ptile.text.writer.tiles import TileUses
 
 
 def _parameter_type(var: Var, body: Body) -> str:
@@ -50,6 +52,7 @@ def _kind(program: Program) -> str:
 def _function(export: Export, program: Program, heading: str, attributes: str) -> list[str]:
     """A first draft shows which of the values that loops and branches carry are never used."""
     parameters = list(_signature(export))
+    program = followed(program, set(TileUses(program, export.valid).reshapes.values()))
     draft = Function(program, parameters, export.valid)
     lines, unused = draft.text(heading, attributes), draft.unused()
     return Function(program, parameters, export.valid, unused).text(heading, attributes) if unused else lines

@@ -1,18 +1,16 @@
-"""Tiles, views and FIFOs, as operands."""
+"""Views and FIFOs, as operands."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from ptile.ir.analysis import TileChoices
-from ptile.ir.expr import Expr, Op, Value, Var, same
+from ptile.ir.expr import Expr, Op, Value, same
 from ptile.ir.fifo import Fifo
-from ptile.ir.program import Body, Call, Declare, Program, bodies, walk
+from ptile.ir.program import Call, Program, walk
 from ptile.ir.tensor import ArrayParam, View
-from ptile.ir.tile import Tile
-from ptile.isa.table import TABLE
 from ptile.machine.enums import TileSplitAxis
-from ptile.text.syntax.types import Pointer, Shaped, TileBuf
+from ptile.text.syntax.types import Pointer, Shaped
 from ptile.text.writer.lines import Name, listed
+from ptile.text.writer.tiles import Tiles
 from ptile.text.writer.values import Values
 
 
@@ -69,113 +67,6 @@ class Views:
         type = str(Shaped("!pto.partition_tensor_view", view.dtype, known))
         text = f"pto.partition_view {tensor}, offsets = [{listed(offsets)}], sizes = [{listed(sizes)}]"
         return self.lines.pure(f"{name}_part", type, f"{text} : {whole} -> {type}", here=True)
-
-
-class Tiles:
-    """Each tile is one value, whose address and valid size are changed in place.
-
-    MLIR's values do not outlive their region, so a tile that is used outside the one that declares it is allocated at
-    the top of the function. A tile whose first use makes it a reshape of another is the result of `pto.treshape`.
-    """
-
-    def __init__(self, values: Values, program: Program, valid: tuple[tuple[int, int] | None, ...]) -> None:
-        self.values, self.lines, self.program, self.valid = values, values.lines, program, valid
-        self.choices = TileChoices(program.body)
-        self.declarations: dict[int, list[Declare]] = {}
-        self.reshapes: dict[int, Call] = {}
-        self.moved: set[int] = set()
-        self._used: set[int] = set()
-        self._escaping: set[int] = set()
-        self._names: dict[int, Name] = {}
-        self._survey(program.body, set())
-        self._escaping |= {number for number, found in self.declarations.items() if len(found) > 1}
-        self.reshapes = {number: call for number, call in self.reshapes.items() if number not in self._escaping}
-
-    def _survey(self, body: Body, visible: set[int]) -> None:
-        own = set()
-        for stmt in body:
-            if isinstance(stmt, Declare):
-                self.declarations.setdefault(stmt.tile, []).append(stmt)
-                own.add(stmt.tile)
-                visible.add(stmt.tile)
-            for role, tile in stmt.arguments.items() if isinstance(stmt, Call) else ():
-                assert isinstance(stmt, Call)
-                for number in self.choices(tile) if isinstance(tile, Tile) else ():
-                    fresh = number in own and number not in self._used and same(tile.which, number)
-                    if (stmt.op, role) == ("treshape", "dst") and fresh and self.valid[number]:
-                        self.reshapes[number] = stmt
-                    self._used.add(number)
-                    self.moved |= {number} if role in TABLE[stmt.op].moves else set()
-                    self._escaping |= {number} - visible
-            for inner in bodies(stmt):
-                self._survey(inner, visible)
-        visible -= own
-
-    def _type(self, number: int) -> str:
-        return str(TileBuf(self.program.tiles[number].spec, self.valid[number] or (None, None)))
-
-    def _allocate(self, number: int, valid: tuple[Value, Value], addr: Value) -> None:
-        text = f"pto.alloc_tile addr = {self.values.named(self.values.of(addr), 'i64')}"
-        if self.valid[number] is None:
-            text += f" valid_row = {self.values.index(valid[0])} valid_col = {self.values.index(valid[1])}"
-        type = self._type(number)
-        self._names[number] = self.lines.result(self.program.tiles[number].name, type, f"{text} : {type}")
-
-    def _fixed_address(self, number: int) -> int | None:
-        first, *others = (declaration.addr for declaration in self.declarations[number])
-        return first if isinstance(first, int) and all(same(first, other) for other in others) else None
-
-    def allocate_escaping(self) -> None:
-        for number in self.declarations:
-            if number in self._escaping and number in self._used:
-                spec = self.program.tiles[number].spec
-                self._allocate(number, (spec.rows, spec.cols), self._fixed_address(number) or 0)
-
-    def declare(self, stmt: Declare) -> None:
-        number = stmt.tile
-        if number not in self._used or number in self.reshapes:
-            return
-        assert stmt.addr is not None
-        if number not in self._escaping:
-            self._allocate(number, stmt.valid, stmt.addr)
-            return
-        if number in self.moved or self._fixed_address(number) is None:
-            self.move(self._names[number], stmt.addr)
-        if self.valid[number] is None:
-            self.resize(self._names[number], *stmt.valid)
-
-    def reshape(self, call: Call) -> bool:
-        number = call.arguments["dst"].which
-        if isinstance(number, int) and self.reshapes.get(number) is call:
-            source, type = self.name(call.arguments["src"]), self._type(number)
-            hint = self.program.tiles[number].name
-            self._names[number] = self.lines.result(hint, type, f"pto.treshape {source.typed} -> {type}")
-            return True
-        return False
-
-    def move(self, tile: Name, addr: Value) -> None:
-        address = self.values.named(self.values.of(addr), "i64")
-        self.lines.result("", tile.type, f"pto.tassign {tile}, {address} : {tile.type} -> {tile.type}")
-
-    def resize(self, tile: Name, rows: Value, cols: Value) -> None:
-        self.lines.add(f"pto.set_validshape {tile}, {self.values.index(rows)}, {self.values.index(cols)} : {tile.type}")
-
-    def name(self, tile: Tile) -> Name:
-        return self._chosen(self.values.of(tile.which), self.choices(tile))
-
-    def _chosen(self, which: Value, numbers: list[int]) -> Name:
-        node = which.definition if isinstance(which, Var) else None
-        if isinstance(node, Op) and node.name == "select":
-            return self._either(node.args[0], *(self._chosen(arm, numbers) for arm in node.args[1:]))
-        *others, last = numbers if isinstance(which, Expr) else [which if which in numbers else numbers[0]]
-        name = self._names[last]
-        for number in others:
-            name = self._either(self.values.build("eq", which, number), self._names[number], name)
-        return name
-
-    def _either(self, condition: Value, a: Name, b: Name) -> Name:
-        test = self.values.named(condition)
-        return self.lines.pure("", a.type, f"arith.select {test}, {a}, {b} : {a.type}", test, a, b)
 
 
 class Fifos:

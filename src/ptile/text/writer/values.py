@@ -205,23 +205,23 @@ class Values:
                 outer, self._writing = self._writing, True
                 self._names[stack.pop()], self._writing = self._operation(var), outer
 
-    def _narrow_operation(self, node: Op) -> Op | None:
-        """What a rounding applies to, if doing that in the narrow type gives the same."""
+    def _narrow_operation(self, node: Op) -> Op:
+        """For a rounding, the operation that it applies to, if doing that in the narrow type gives the same."""
         inner = node.args[0].definition if node.name in NARROW_FLOATS and isinstance(node.args[0], Var) else None
         if not isinstance(inner, Op) or inner.name not in (*_FLOAT, "select", "float"):
-            return None
-        return inner if all(kind_of(x) != "float" or self.holds(node.name, x) for x in inner.args) else None
+            return node
+        return inner if all(kind_of(x) != "float" or self.holds(node.name, x) for x in inner.args) else node
 
     def _inputs(self, var: Var) -> tuple[Value, ...]:
         node = var.definition
-        return (self._narrow_operation(node) or node).args if isinstance(node, Op) else ()
+        return self._narrow_operation(node).args if isinstance(node, Op) else ()
 
     def _operation(self, var: Var) -> Name:
         node, type = var.definition, self.type_of(var)
         if not isinstance(node, Op):
             assert var in set(IDENTITY)
             return self.lines.pure("", "i64", f"pto.get_{var.name}")
-        node = self._narrow_operation(node) or node
+        node = self._narrow_operation(node)
         name, first = node.name, node.args[0]
 
         def written(operation: str, *operands: Name, ending: str = "") -> Name:
