@@ -219,3 +219,38 @@ def test_the_operands_of_one_instruction_never_overlap():
             pt.tstore(pt.GlobalTensor(out, (ROWS,), (1,)), column)
 
     assert_same(run(kernel)[0, 0], X.max(axis=1))
+
+
+@pytest.mark.parametrize("sync", ["auto", "manual"])
+def test_scratch_that_only_emitted_code_needs_shares_bytes_only_under_auto_flags(sync):
+    @pt.kernel(sync=sync)
+    def kernel(out, x):
+        for k in pt.unroll(8):
+            source, column = pt.Tile(pt.f32, (ROWS - 8 * k, COLS)), pt.Tile(pt.f32, (ROWS - 8 * k, 1))
+            pt.tload(source, x[: ROWS - 8 * k, :COLS])
+            pt.trowmax(column, source)
+            pt.tstore(out[: ROWS - 8 * k], column)
+
+    if sync == "manual":
+        with refused("capacity", "tmp=", at="pt.trowmax"):
+            kernel.emit("pto", X[0], X)
+    else:
+        assert kernel.emit("pto", X[0], X).count("pto.trowmax") == 8
+
+
+def test_a_tile_that_another_core_writes_is_never_shared():
+    def kernel(out):
+        acc, handed = pt.Tile(pt.f32, (ROWS, COLS), loc="Acc"), big()
+        with pt.cube():
+            pt.tmov(handed, acc)
+            pt.set_intra_block("FIX", 0)
+        with pt.vector():
+            first, second, third, fourth = big(), big(), big(), big()
+            for tile in (first, second, third, fourth):
+                pt.tload(tile, out)
+            if pt.subblock_idx() == 0:
+                pt.wait_intra_block("MTE3", 0)
+                pt.tstore(out, handed)
+
+    placed = addresses(kernel, X, target="a5")
+    assert all(abs(placed["handed"] - placed[name]) >= 65536 for name in ("first", "second", "third", "fourth"))

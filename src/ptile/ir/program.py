@@ -99,6 +99,7 @@ class TileDecl:
     name: str
     spec: TileSpec
     location: Location | None
+    planned: bool = False  # its address is the planner's choice, not the author's
 
 
 @dataclass(frozen=True, eq=False)

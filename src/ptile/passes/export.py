@@ -8,7 +8,8 @@ from ptile.ir.expr import Expr, Op, Value, Var
 from ptile.ir.program import Call, Declare, If, Program, Stmt, transform, walk
 from ptile.ir.tensor import ArrayParam, View
 from ptile.isa.table import TABLE
-from ptile.passes import complete, lower, synchronize
+from ptile.passes import lower, synchronize
+from ptile.passes.place import place_added
 from ptile.passes.prune import prune
 from ptile.passes.scratch import settle_scratch
 from ptile.passes.substitute import substitute
@@ -33,7 +34,7 @@ class Export:
 def export(program: Program) -> Export:
     program = settle_scratch(program, static_valid_sizes(program))
     if any(isinstance(stmt, Declare) and stmt.addr is None for stmt in walk(program.body)):
-        program = complete(program)
+        program = place_added(program)
     program = synchronize(program)
     written = written_arrays(tuple(stmt for part in lower(program) for stmt in part.body))
     read = {var for stmt in walk(_without_checks(program, None).body) for var in variables_in(stmt)}

@@ -136,10 +136,13 @@ class Buffer:
             plan[storage] = addr
         return plan
 
-    def shared(self, lines: list[Location | None]) -> Plan:
+    def shared(self, lines: list[Location | None], may_share: bool) -> Plan:
         self.free = [storage for storage in self.free if storage.live]
         if (plan := self.apart()) is not None:
             return plan
+        if not may_share and (stuck := self.stuck):
+            message = f"{self.loc} has no {stuck.size} unused bytes for the scratch tile that PTO needs here"
+            raise PtileError("capacity", message, 'pass a tile as tmp=, or use sync="auto"', stuck.tile.location)
         for storage in self.free + self.pinned:
             storage.live = _joined(storage.live)
         self._refuse_peak(lines)
@@ -198,7 +201,7 @@ def _areas(plan: Plan, storages: Iterable[Storage]) -> list[range]:
     return [range(plan[storage], plan[storage] + storage.size) for storage in storages if storage in plan]
 
 
-def place(program: Program) -> Program:
+def place(program: Program, may_share: bool = True) -> Program:
     storages, target = Storages(program), program.target
     plan: Plan = {}
     lifetimes: list[Lifetimes] = []
@@ -210,7 +213,7 @@ def place(program: Program) -> Program:
             lifetimes = lifetimes or [Lifetimes(part, storages) for part in split(program)]
             owner = lifetimes[-1 if loc == TileType.Vec else 0]
             buffer.reserved = reserved if owner.uses_hidden_scratch else []
-            addresses = buffer.shared(owner.lines)
+            addresses = buffer.shared(owner.lines, may_share)
         plan |= addresses
 
     def assign(stmt: Stmt) -> Iterator[Stmt]:
@@ -219,4 +222,22 @@ def place(program: Program) -> Program:
             stmt = replace(stmt, addr=plan.get(storage, 0) if storage else 0)
         yield stmt
 
-    return replace(program, body=transform(program.body, assign))
+    tiles = tuple(replace(tile, planned=True) if k in storages.free else tile for k, tile in enumerate(program.tiles))
+    return replace(program, tiles=tiles, body=transform(program.body, assign))
+
+
+def place_added(program: Program) -> Program:
+    """Places scratch tiles that were added after planning, and moves the other tiles only if it must.
+
+    Manual flags cannot order the uses of bytes that the author never saw shared, so there they get bytes of their own.
+    """
+    try:
+        return place(program, may_share=program.sync == "auto")
+    except PtileError as error:
+        if error.kind != "capacity" or program.sync == "manual":
+            raise
+
+    def release(stmt: Stmt) -> Iterator[Stmt]:
+        yield replace(stmt, addr=None) if isinstance(stmt, Declare) and program.tiles[stmt.tile].planned else stmt
+
+    return place(replace(program, body=transform(program.body, release)))
