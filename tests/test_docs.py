@@ -6,7 +6,7 @@ import pytest
 from support import ROOT, python
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-RUNNABLE = [
+RUNNABLE = ["docs/ranks.md", 
     "docs/memory-and-flags.md",
     "docs/tutorial.md",
     "docs/transformer.md",

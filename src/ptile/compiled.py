@@ -12,6 +12,7 @@ from ptile.ir.tensor import ArrayParam
 from ptile.reference.interpreter import Interpreter
 from ptile.runtime.buffers import Buffers
 from ptile.runtime.launch import Launch, check_writable
+from ptile.runtime.scheduler import Scheduler
 
 ENGINES = ("native", "reference")
 MAX_BLOCKS = 1 << 31
@@ -19,6 +20,7 @@ MAX_BLOCKS = 1 << 31
 
 class Engine(Protocol):
     def run(self, launch: Launch, threads: int | None = None, buffers: Buffers | None = None) -> None: ...
+    def scheduler(self, launch: Launch) -> Scheduler: ...
 
 
 def check_count(name: str, count: object) -> None:
@@ -66,3 +68,9 @@ class Compiled:
         check_engine(engine)
         self.check_outputs(launch)
         (self.native if engine == "native" else self.reference).run(launch, threads, buffers)
+
+    def scheduler(self, launch: Launch, engine: str, rank: int) -> Scheduler:
+        """One rank's launch, ready to run."""
+        scheduler = (self.native if engine == "native" else self.reference).scheduler(launch)
+        scheduler.rank = rank
+        return scheduler

@@ -19,7 +19,7 @@ from ptile.ir.irregular import Indexed, Scatter
 from ptile.ir.program import Body, For, Program, Stmt, bodies
 from ptile.ir.steps import Issue, Map, Scratch, Signal, Step
 from ptile.ir.tensor import ArrayParam
-from ptile.machine.enums import Phase
+from ptile.machine.enums import Phase, Pipe
 from ptile.reference.core import CoreState
 from ptile.reference.scalars import Scalars
 from ptile.runtime.scheduler import CoreId
@@ -95,6 +95,8 @@ class Touch:
     origin: int
     footprint: Footprint
     changes_nothing: bool = False
+    own_pipe: Pipe | None = None  # of a step that does not run on its instruction's
+    on_rank: int | None = None
     slot: int = -1
     tick: int = 0
 
@@ -106,7 +108,7 @@ class Touch:
     def pipe(self) -> str:
         issue = self.visit.site.stmt
         assert isinstance(issue, Issue)
-        return str(issue.pipe)
+        return str(self.own_pipe or issue.pipe)
 
     @property
     def is_global(self) -> bool:
@@ -127,6 +129,7 @@ class Touch:
     def bytes(self, start: int, stop: int, count: int) -> str:
         space = self.access.space
         where = f"`{space.name}`" if isinstance(space, ArrayParam) else space
+        where += "" if self.on_rank is None else f" of rank {self.on_rank}"
         some = f"{count} of " if count < stop - start else ""
         return f"{some}bytes [{start - self.origin}:{stop - self.origin}] of {where}"
 

@@ -11,6 +11,7 @@ import numpy as np
 from ptile.check.events import Visit
 from ptile.check.pipes import Clock, Pipes, Queue, Token, Wait
 from ptile.check.report import Finding, Findings
+from ptile.ir.ranks import Poll
 from ptile.ir.steps import Await, Signal
 from ptile.machine.enums import Pipe
 from ptile.runtime.scheduler import Flag
@@ -30,6 +31,8 @@ class Sent:
 
 
 def awaited_flag(step: Await, number: int) -> tuple[str, int]:
+    if isinstance(step, Poll):
+        return str(step), number
     return "intra-block flag {}" if step.from_peer else "cross-core flag {}", number
 
 

@@ -168,7 +168,7 @@ class Pipes:
 
     def drain(self, visit: Visit) -> None:
         """A barrier on all pipes."""
-        for pipe in self.queues:
+        for pipe in [pipe for pipe in self.queues if pipe is not Pipe.SDMA]:
             self.issue(pipe, Queue.release, token := Token())
             self.issue(Pipe.S, Queue.acquire, Wait(token, visit, ("pipe {} to drain", pipe)))
 

@@ -80,7 +80,7 @@ class Work:
 class Races:
     def __init__(self, target: Target, findings: Findings) -> None:
         self.findings = findings
-        self._in_order = {Pipe.S, Pipe.M} if target.name == "a2a3" else set(Pipe) - {Pipe.MTE2, Pipe.MTE3}
+        self._in_order = {Pipe.S, Pipe.M} if target.name == "a2a3" else set(Pipe) - {Pipe.MTE2, Pipe.MTE3, Pipe.SDMA}
 
     def run(self, queue: Queue, work: Work) -> None:
         """A pipe has come to a step."""
@@ -151,6 +151,13 @@ def _race(first: Touch, second: Touch, free_id: Callable[[str, str], int]) -> Fi
     shared = second.bytes(*second.footprint.shared_with(first.footprint))
     if not one_core:
         why, fix = "nothing orders the two cores here", _fix_between_cores(first, second)
+    elif first.pipe == Pipe.SDMA:
+        why, fix = "no flag or barrier waits for an asynchronous copy", "put wait_async_event between them"
+    elif second.pipe == Pipe.SDMA:
+        why, fix = (
+            f"nothing orders {first.pipe} before the copy",
+            f'put set_wait_flag("{first.pipe}", "S") between them',
+        )
     elif first.pipe == second.pipe:
         why = f"instructions on {first.pipe} start in order, but may overlap"
         fix = f'put pipe_barrier("{first.pipe}") between them'
@@ -166,6 +173,9 @@ def _race(first: Touch, second: Touch, free_id: Callable[[str, str], int]) -> Fi
 
 def _fix_between_cores(first: Touch, second: Touch) -> str:
     a, b = first.visit.core, second.visit.core
+    if a.rank != b.rank:
+        wait = "wait_async_event" if first.pipe == Pipe.SDMA else f'set_wait_flag("{first.pipe}", "S")'
+        return f"put {wait} and then tnotify after the {first.op}, and a twait that needs it before the {second.op}"
     if a.block != b.block:
         return "give each block its own bytes, by pt.block_idx(); or add atomically; or put syncall() between them"
     if a.kind == b.kind:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import count
 from typing import Any
@@ -18,12 +19,14 @@ from ptile.check.memories import Memory, global_memories
 from ptile.check.overlaps import check_overlaps
 from ptile.check.pipes import MAX_QUEUED, SLOTS, Pipes, Queue, Stalled, Token, Wait
 from ptile.check.races import Races, Work
+from ptile.check.ranks import Correspondence, Words
 from ptile.check.relevance import relevant_steps
 from ptile.check.report import Finding, Findings, Report
 from ptile.errors import PtileError
 from ptile.ir.analysis import written_arrays
 from ptile.ir.irregular import Indexed
 from ptile.ir.program import Program, Stmt
+from ptile.ir.ranks import Communication, Poll
 from ptile.ir.steps import Await, Issue, Map, Order, Signal, Step
 from ptile.ir.tensor import ArrayParam
 from ptile.machine.enums import Pipe, TileType
@@ -32,7 +35,7 @@ from ptile.reference.interpreter import Interpreter
 from ptile.reference.irregular import picked
 from ptile.reference.observer import Observer
 from ptile.runtime.launch import Launch
-from ptile.runtime.scheduler import CoreId, Deadlock
+from ptile.runtime.scheduler import CoreId, Deadlock, run_together
 
 
 class Block:
@@ -48,35 +51,45 @@ class Block:
 
 
 class Checker:
-    """One checked launch. `blocks` has those that are under way, or that ended with a pipe still waiting."""
+    """One checked launch. `blocks` has those that are under way, or that ended with a pipe still waiting.
 
-    def __init__(self, lowered: tuple[Program, ...], launch: Launch, values: bool) -> None:
+    `ranks` has the launch of each rank, if there is a world. Blocks are numbered through all of them.
+    """
+
+    def __init__(
+        self, lowered: tuple[Program, ...], launch: Launch, values: bool, ranks: Sequence[Launch] = ()
+    ) -> None:
         self.launch, self.interpreter, self.findings = launch, Interpreter(lowered), Findings()
         self.cores = len(self.interpreter.plan.cores(0))
         self.family = families(launch.program)
         named = [replace(program, tiles=named_after_roots(program.tiles, self.family)) for program in lowered]
         self.sites = {p.core: {site.stmt: site for site in sites_of(p, p.body)} for p in named}
         self.operands: dict[Step, list[Operand]] = {}
-        self.arguments = global_memories(launch.arrays())
+        self.ranks: dict[int | None, Launch] = dict(enumerate(ranks)) if ranks else {None: launch}
+        self.memories = {rank: global_memories(each.arrays()) for rank, each in self.ranks.items()}
+        self.arguments, self.words = next(iter(self.memories.values())), Words()
         written = {self.arguments[param][0] for program in lowered for param in written_arrays(program.body)}
         self.constant = {param for param, (memory, _) in self.arguments.items() if memory not in written}
         self.relevant = None if values else relevant_steps(lowered, {p: m for p, (m, _) in self.arguments.items()})
         self.streaming = Pipe.V if launch.program.target.is_device else None  # it writes while it still reads
         self.races = Races(launch.program.target, self.findings)
-        self.meetings = Meetings(launch.blocks * self.cores * SLOTS, self.findings)
+        self.meetings = Meetings(len(self.ranks) * launch.blocks * self.cores * SLOTS, self.findings)
         self.woken: deque[Queue] = deque()
         self.serials = count()
         self.blocks: dict[int, Block] = {}
 
     def run(self) -> Report:
-        scheduler = self.interpreter.scheduler(self.launch, lambda who, core: Watcher(core, who, self))
+        schedulers = []
+        for rank, launch in self.ranks.items():
+            schedulers.append(self.interpreter.scheduler(launch, lambda who, core: Watcher(core, who, self)))
+            schedulers[-1].rank = rank
         try:
             with np.errstate(all="ignore"):
-                scheduler.run()
+                run_together(schedulers)
         except Deadlock as deadlock:
             for who, request in deadlock.waits.items():
                 assert isinstance(request.step, Await)
-                self.blocks[who.block].watchers[who.number].wait_forever(request.step, request.id)
+                self.blocks[self.block_of(who)].watchers[who.number].wait_forever(request.step, request.id)
             self._report_blocked(deadlock.notes)
         except Stalled:
             self._report_blocked([f"{MAX_QUEUED} instructions were issued behind it, so the check stopped there"])
@@ -86,8 +99,12 @@ class Checker:
             self.findings.add(error, lambda: finding)
         else:
             self._report_blocked([])
-            self.meetings.left_over(scheduler.flags)
+            for scheduler in schedulers:
+                self.meetings.left_over(scheduler.flags)
         return self.findings.report()
+
+    def block_of(self, who: CoreId) -> int:
+        return (who.rank or 0) * self.launch.blocks + who.block
 
     def _report_blocked(self, notes: list[str]) -> None:
         if queues := [queue for block in self.blocks.values() for queue in block.blocked()]:
@@ -106,13 +123,14 @@ class Watcher(Observer):
     def __init__(self, core: CoreState, who: CoreId, checker: Checker) -> None:
         super().__init__(core)
         self.who, self.checker, self.sites = who, checker, checker.sites[who.kind]
-        self.block = checker.blocks.setdefault(who.block, Block())
+        self.block = checker.blocks.setdefault(checker.block_of(who), Block())
         self.block.watchers.append(self)
         self.block.running += 1
-        self.pipes = Pipes(who.block, who.number, checker.cores, checker.woken)
+        self.pipes = Pipes(checker.block_of(who), who.number, checker.cores, checker.woken)
         self.flags, self.counters = Flags(self.pipes, checker.findings), Counters(checker.findings)
         self.contents = Contents(core, checker.family, checker.findings)
-        self.memories: dict[str | ArrayParam, tuple[Memory, int]] = dict(checker.arguments.items())
+        self.memories: dict[str | ArrayParam, tuple[Memory, int]] = dict(checker.memories[who.rank].items())
+        self.correspondence = Correspondence(self)
         self.visit: Visit
 
     def statement(self, stmt: Stmt) -> None:
@@ -126,6 +144,9 @@ class Watcher(Observer):
     def step(self, issue: Issue, step: Step) -> None:
         if type(step) is Order:
             self.flags.order(step, self.core.value(step.id), self.visit)
+            return
+        if isinstance(step, Communication):
+            self.correspondence.step(step)
             return
         checker = self.checker
         computed = checker.relevant is None or step in checker.relevant
@@ -159,7 +180,7 @@ class Watcher(Observer):
             base, tile, pattern = operand.locate(self.core, picks)
             if pattern:
                 access = operand.access
-                memory, origin = self.memories.get(access.space) or self._buffer(str(access.space))
+                memory, origin = self.memories.get(access.space) or self.buffer(str(access.space))
                 footprint = Footprint(origin + base + pattern.first, pattern)
                 touches.append(
                     Touch(self.visit, access, operand.mode, operand.scratch, tile, memory, origin, footprint)
@@ -168,7 +189,7 @@ class Watcher(Observer):
                 return []  # with nothing to write, nothing is read
         return touches
 
-    def _buffer(self, space: str) -> tuple[Memory, int]:
+    def buffer(self, space: str) -> tuple[Memory, int]:
         """Cores that the engine gives the same bytes share a `Memory`."""
         data, buffers = self.core.buffers[space], self.block.buffers
         if id(data) not in buffers:
@@ -181,6 +202,9 @@ class Watcher(Observer):
         return self.checker.meetings.send(self.pipes, step, self.visit)
 
     def awaited(self, issue: Issue, step: Await, number: int, tokens: list[Any]) -> None:
+        if isinstance(step, Poll):
+            self.correspondence.polled(step)
+            return
         self.checker.meetings.receive(self.pipes, step, number, tokens, self.visit)
         if tokens[0].step.audience in ("peer", "partners") and not tokens[0].step.credit:
             self.pipes.issue(step.pipe, self.counters.take, (tokens, self.visit, awaited_flag(step, number)))
@@ -192,4 +216,4 @@ class Watcher(Observer):
         self.flags.finish()
         self.block.running -= 1
         if not self.block.running:
-            self.checker.retire(self.who.block)
+            self.checker.retire(self.checker.block_of(self.who))

@@ -1,5 +1,6 @@
 """The instructions: one declaration each, and one file for each family. This package exports the public ones."""
 
+from ptile.isa import comm as comm  # in the table, but exported by `ptile.comm`
 from ptile.isa.arithmetic import *
 from ptile.isa.compare import *
 from ptile.isa.convert import *

@@ -20,7 +20,7 @@ from ptile.machine.enums import AtomicType, Layout, PadValue, Phase, Pipe, ReluP
 
 MOVABLE = on(WIDE | {boolean}, EVERY - {f64}, EVERY)
 _PLAIN = (Layout.ND, Layout.DN)
-_ATOMIC = FLOATS | {i8, i16, i32}
+ATOMIC = FLOATS | {i8, i16, i32}
 
 # For each buffer, the (tensor layout, tile layout) pairs that a device transfers.
 _SAME = {("ND", "ND"), ("DN", "DN"), ("NZ", "NZ")}
@@ -59,7 +59,7 @@ def transfer(op: Op, tensor: GlobalTensor, tile: Tile, storing: bool, converts: 
     op.require(agree, "operand", message, view.source.name, *access.shape, tile, rows, cols, fix=fix)
     if op.on_device:
         _check_route(op, view, tile, (_STORES if storing else _LOADS)[op.target.name])
-        _check_strides(op, view, access.is_empty)
+        check_strides(op, view, access.is_empty)
         _check_sizes(op, view, tile)
     return access.sized(rows, cols)
 
@@ -76,7 +76,7 @@ def _check_route(op: Op, view: View, tile: Tile, routes: dict[str, set[tuple[str
         op.refuse(message, op.target, view.layout, view.source.name, tile, spec.loc, spec.layout, fix=fix)
 
 
-def _check_strides(op: Op, view: View, empty: Value) -> None:
+def check_strides(op: Op, view: View, empty: Value) -> None:
     """A device copies contiguous bursts, whatever the innermost strides say."""
     shape, strides = view.padded()
     dense: dict[int, Value] = {3: 1} if view.layout == Layout.DN else {4: 1}
@@ -160,7 +160,7 @@ def store(op: Op, dst: GlobalTensor, src: Tile, word: Lane | None, atomic: str, 
     else:
         value = outgoing(op, src, op.region(src), out.dtype, word, relu)
     if atomic == AtomicType.AtomicAdd:
-        addable = _ATOMIC if op.on_device else NUMBERS
+        addable = ATOMIC if op.on_device else NUMBERS
         if out.dtype not in addable:
             op.refuse("{} cannot add {} atomically", op.target, out.dtype, fix=f"use one of: {listed(addable)}")
         value = convert(op.read(out) + widen(value), out.dtype)

@@ -18,7 +18,7 @@ def check_id(op: Op, what: str, number: Value, count: int) -> None:
 
 
 def _flag(op: Op, action: Literal["set", "wait"], src: str, dst: str, event_id: Value) -> None:
-    if Pipe.ALL in (src, dst):
+    if {src, dst} & {Pipe.ALL, Pipe.SDMA}:
         op.refuse("a flag joins two single pipes, not {} and {}", src, dst, fix='use pipe_barrier("ALL")')
     check_id(op, "event id", event_id, EVENT_IDS)
     op.pipe = Pipe(src if action == "set" else dst)

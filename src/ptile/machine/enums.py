@@ -78,6 +78,7 @@ class Pipe(Choice):
     MTE2 = auto()
     MTE3 = auto()
     FIX = auto()
+    SDMA = auto()  # the engine of asynchronous copies between ranks, which no flag or barrier reaches
     ALL = auto()
 
 
@@ -151,6 +152,26 @@ class TileSplitAxis(Choice):
     TILE_LEFT_RIGHT = auto()
     TILE_UP_DOWN_ODD = auto()
     TILE_LEFT_RIGHT_ODD = auto()
+
+
+class NotifyOp(Choice):
+    AtomicAdd = auto()
+    Set = auto()
+
+
+class WaitCmp(Choice):
+    EQ = auto()
+    NE = auto()
+    GT = auto()
+    GE = auto()
+    LT = auto()
+    LE = auto()
+
+
+class ReduceOp(Choice):
+    Sum = auto()
+    Max = auto()
+    Min = auto()
 
 
 class FillPadMode(Choice):

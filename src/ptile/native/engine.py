@@ -8,6 +8,7 @@ from concurrent.futures import Future, wait
 from ptile.errors import PtileError
 from ptile.ir.expr import Var
 from ptile.ir.program import BLOCK_IDX, BLOCK_NUM, SUBBLOCK_IDX, SUBBLOCK_NUM, Program
+from ptile.ir.ranks import Deliver
 from ptile.ir.steps import Await, Issue, Signal
 from ptile.ir.tensor import ArrayParam
 from ptile.native import frame, jit, pool, shelf
@@ -17,10 +18,10 @@ from ptile.native.entry import Site
 from ptile.native.frame import Frame
 from ptile.native.tuning import Tuned
 from ptile.reference.core import CoreState
-from ptile.reference.interpreter import located
+from ptile.reference.interpreter import located, waiting
 from ptile.runtime.buffers import Buffers, allocate
 from ptile.runtime.launch import Launch
-from ptile.runtime.scheduler import CoreId, Plan, Request, Running, Scheduler
+from ptile.runtime.scheduler import CoreId, Plan, Request, Running, Scheduler, steps_of
 
 _FIRST_FUEL = 400_000  # some tens of microseconds: a launch that ends sooner is not worth waking a thread for
 _FUEL = 100_000_000  # some tens of milliseconds
@@ -114,9 +115,13 @@ class NativeCores:
 
     def __init__(self, programs: tuple[Program, ...], tuned: list[Tuned]) -> None:
         self.plan = Plan(programs)
+        self._adds_in_python = any(isinstance(step, Deliver) and step.atomic for step in steps_of(programs))
         self.codes = {each.program.core: NativeCode(each) for each in tuned}
 
     def run(self, launch: Launch, threads: int | None = None, buffers: Buffers | None = None) -> None:
+        self.scheduler(launch, threads).run()
+
+    def scheduler(self, launch: Launch, threads: int | None = None) -> Scheduler:
         serial = next(_LAUNCHES)
 
         def start(core: CoreId, memory: Buffers) -> Running:
@@ -131,7 +136,12 @@ class NativeCores:
                 site = code.sites[number]
                 if isinstance(site.step, Signal | Await):
                     assert isinstance(site.stmt, Issue)
-                    yield Request(site.step, state.value(site.step.id), site.stmt)
+                    step, issue = site.step, site.stmt
+                    yield (
+                        waiting(issue, step, state)
+                        if isinstance(step, Await)
+                        else Request(step, state.value(step.id), issue)
+                    )
                 else:
                     worker.serve(site, launch)
                     if site.kind == "refuel":
@@ -139,8 +149,11 @@ class NativeCores:
                 if code.packs:  # the core may now be on another thread
                     worker.set(frame.SHELF, shelf.address())
 
-        count = min(threads or pool.cores(), launch.blocks, pool.MAX_THREADS)
-        Scheduler(self.plan, launch.blocks, start).run(pool.helpers(), count)
+        scheduler = Scheduler(self.plan, launch.blocks, start)
+        if not self._adds_in_python:  # such an add cannot take the lock that native code's atomic steps hold
+            scheduler.helpers = pool.helpers()
+            scheduler.threads = min(threads or pool.cores(), launch.blocks, pool.MAX_THREADS)
+        return scheduler
 
 
 class _Team:

@@ -12,7 +12,7 @@ from ptile.native.tuning.setting import Setting
 from ptile.native.tuning.switches import enabled
 from ptile.runtime.buffers import Buffers
 from ptile.runtime.launch import Launch
-from ptile.runtime.scheduler import needs_scheduler
+from ptile.runtime.scheduler import Scheduler, needs_scheduler
 
 # Each array's axis of stride 1; and the pairs of arrays that overlap, each with whether the two are the same view
 Key = tuple[tuple[int | None, ...], tuple[tuple[int, int, bool], ...]]
@@ -27,6 +27,7 @@ class Native:
         self._written = [k for k, param in self._arrays.items() if param in written]
         self._pairs = [(a, b) for a in self._written for b in self._arrays if b > a or b not in self._written]
         self._versions: dict[Key | None, NativeCode | NativeCores] = {}
+        self._scheduled: dict[Key, NativeCores] = {}
 
     def run(self, launch: Launch, threads: int | None = None, buffers: Buffers | None = None) -> None:
         """Buffers that are given outlive the launch, so every write to them is made."""
@@ -34,6 +35,13 @@ class Native:
         if (version := self._versions.get(key)) is None:
             version = self._versions[key] = self._compile(key)
         version.run(launch, threads, buffers)
+
+    def scheduler(self, launch: Launch) -> Scheduler:
+        """The launch, ready to take turns with those of other ranks."""
+        key = self._key(launch.arguments)
+        if key not in self._scheduled:
+            self._scheduled[key] = NativeCores(self._programs, tune(self._programs, self._setting(key)))
+        return self._scheduled[key].scheduler(launch)
 
     def _key(self, arguments: Sequence[Any]) -> Key:
         overlaps = [(k, k, False) for k in self._written if arguments[k].geometry.crowded]

@@ -7,6 +7,7 @@ from ptile.errors import PtileError
 from ptile.ir.analysis import variables_in
 from ptile.ir.expr import Var
 from ptile.ir.program import IDENTITY, Assign, Call, CoreKind, For, Program, Section, Stmt, transform, walk
+from ptile.ir.ranks import Poll
 from ptile.ir.steps import Issue, Read
 from ptile.isa.op import Op
 from ptile.machine.enums import Pipe, SyncCoreType, TileType
@@ -14,7 +15,7 @@ from ptile.machine.enums import Pipe, SyncCoreType, TileType
 KINDS: tuple[CoreKind, ...] = ("cube", "vector")
 PIPES: dict[CoreKind, frozenset[Pipe]] = {
     "cube": frozenset(Pipe) - {Pipe.V},
-    "vector": frozenset({Pipe.S, Pipe.V, Pipe.MTE2, Pipe.MTE3, Pipe.ALL}),
+    "vector": frozenset({Pipe.S, Pipe.V, Pipe.MTE2, Pipe.MTE3, Pipe.SDMA, Pipe.ALL}),
 }
 
 
@@ -70,7 +71,11 @@ def check_own_values(program: Program) -> None:
         )
     for stmt in walk(program.body):
         known |= {*stmt.targets} if isinstance(stmt, Assign) else {stmt.var} if isinstance(stmt, For) else set()
-        known |= {step.target for step in (stmt.steps if isinstance(stmt, Issue) else ()) if isinstance(step, Read)}
+        known |= {
+            step.target
+            for step in (stmt.steps if isinstance(stmt, Issue) else ())
+            if isinstance(step, Read | Poll) and step.target is not None
+        }
     for stmt in walk(program.body):
         for var in variables_in(stmt):
             if var not in known:

@@ -12,6 +12,7 @@ from ptile.ir.access import Access
 from ptile.ir.expr import Value, maximum, minimum
 from ptile.ir.irregular import Verify
 from ptile.ir.program import Program, Stmt, walk
+from ptile.ir.ranks import Communication, Stage
 from ptile.ir.steps import Await, Issue, Order, Scratch, Signal, Step
 from ptile.ir.tensor import ArrayParam
 from ptile.isa import costs
@@ -93,7 +94,7 @@ class Recording:
             for accesses, writes in ((step.reads, False), (step.writes, True))
             for access in accesses
         ]
-        priced = operands and not isinstance(step, Scratch | Verify)
+        priced = operands and not isinstance(step, Scratch | Verify | Stage)
         self.prepared[step] = _Prepared(pricer(issue, step, self.launch.program.target) if priced else None, operands)
         return self.prepared[step]
 
@@ -135,6 +136,9 @@ class Recorder(Observer):
             return
         recording = self.recording
         price, operands = recording.prepared.get(step) or recording.prepare(issue, step)
+        if isinstance(step, Communication):  # priced as local copies, since no figures for the links are published
+            self._work = self._add("work", step.pipe, issue)
+            recording.verdicts.needed.add(issue)
         if operands:
             event = self._work = self._work or self._add("work", issue.pipe, issue)
             if price:
@@ -156,7 +160,7 @@ class Recorder(Observer):
                 issue.pipe, self.recording.memories[space], (address + low, address + high), operand.writes
             )
             return
-        self._purposes.touch(issue.pipe, space, (low, high), operand.writes)
+        self._purposes.touch(event.pipe, space, (low, high), operand.writes)
         if space == TileType.Acc and issue.call.arguments.get("phase", Phase.Unspecified) != Phase.Unspecified:
             other = self._accumulators.get(low)  # unit flags order the cube and FIX through the accumulator itself
             if other and other.pipe != issue.pipe:

@@ -14,7 +14,7 @@ from ptile.ir.lanes import Lane
 from ptile.ir.scalars import OPERATIONS, Overflow
 from ptile.ir.steps import REDUCE_LANES, Issue, Step
 from ptile.ir.tensor import ArrayParam
-from ptile.reference import irregular
+from ptile.reference import irregular, ranks
 from ptile.reference.formulas import Array, evaluate
 from ptile.reference.memory import Line, Place
 from ptile.runtime.buffers import Buffers
@@ -166,4 +166,5 @@ _ACTIONS: dict[type[Step], Callable[[CoreState, Any], None]] = {
     steps.Host: _host,
     steps.AvoidGaps: _avoid_gaps,
     **irregular.ACTIONS,
+    **ranks.ACTIONS,
 }

@@ -1,5 +1,6 @@
 """Runs an expanded program, statement by statement."""
 
+from functools import partial
 from weakref import WeakKeyDictionary
 
 from ptile.errors import PtileError
@@ -16,9 +17,11 @@ from ptile.ir.program import (
     Stmt,
     While,
 )
+from ptile.ir.ranks import Poll
 from ptile.ir.steps import Await, Issue, Signal
 from ptile.reference.core import CoreState
 from ptile.reference.observer import Observe, Observer
+from ptile.reference.ranks import poll
 from ptile.reference.scalars import Scalars
 from ptile.runtime.buffers import Buffers
 from ptile.runtime.launch import Launch
@@ -88,11 +91,15 @@ def run_body(body: Body, core: CoreState, observer: Observer | None = None) -> R
             raise located(error, stmt, core) from None
 
 
+def waiting(issue: Issue, step: Await, core: CoreState) -> Request:
+    return Request(step, core.value(step.id), issue, partial(poll, core, step) if isinstance(step, Poll) else None)
+
+
 def _meet(issue: Issue, step: Signal | Await, number: int, observer: Observer) -> Running:
     if isinstance(step, Signal):
         yield Request(step, number, issue, observer.signal(issue, step, number))
     else:
-        observer.awaited(issue, step, number, (yield Request(step, number, issue)) or [])
+        observer.awaited(issue, step, number, (yield waiting(issue, step, observer.core)) or [])
 
 
 class Interpreter:
@@ -101,9 +108,11 @@ class Interpreter:
 
     def run(self, launch: Launch, threads: int | None = None, buffers: Buffers | None = None) -> None:
         """On one thread. Each block has fresh buffers, unless some are given."""
-        self.scheduler(launch, lambda _, core: Observer(core), buffers).run()
+        self.scheduler(launch, buffers=buffers).run()
 
-    def scheduler(self, launch: Launch, observe: Observe, buffers: Buffers | None = None) -> Scheduler:
+    def scheduler(
+        self, launch: Launch, observe: Observe = lambda _, core: Observer(core), buffers: Buffers | None = None
+    ) -> Scheduler:
         """The launch, ready to run, with `observe` making the observer of each core as its block starts."""
         arrays, given = launch.arrays(), launch.variables()
 

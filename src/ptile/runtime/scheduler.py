@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from ptile.errors import PtileError
 from ptile.ir.program import CoreKind, Program, walk
+from ptile.ir.ranks import Communication, Poll
 from ptile.ir.steps import SECOND_CORE, Await, Issue, Signal, Step
 from ptile.machine.enums import Pipe, TileType
 from ptile.machine.targets import SECOND_VEC
@@ -25,11 +26,12 @@ _MOST_POLLING = 64  # blocks that take turns for that reason: more than a device
 
 
 class CoreId(NamedTuple):
-    """`kind` is None in a kernel without sections."""
+    """`kind` is None in a kernel without sections, and `rank` outside a world of ranks."""
 
     block: int
     kind: CoreKind | None
     subblock: int = 0
+    rank: int | None = None
 
     @property
     def subblocks(self) -> int:
@@ -42,11 +44,14 @@ class CoreId(NamedTuple):
 
     def __str__(self) -> str:
         core = {None: "", "cube": "the cube core (AIC) of ", "vector": f"vector core AIV{self.subblock} of "}[self.kind]
-        return f"{core}block {self.block}"
+        return f"{core}block {self.block}" + ("" if self.rank is None else f" of rank {self.rank}")
 
 
 class Request(NamedTuple):
-    """A signal's `token` is handed to the wait that takes it, in a list with those of the signals that it joins."""
+    """A signal's `token` is handed to the wait that takes it, in a list with those of the signals that it joins.
+
+    A `Poll`'s is the function that tests it.
+    """
 
     step: Signal | Await
     id: int
@@ -57,12 +62,12 @@ class Request(NamedTuple):
 Running = Generator[Request | None, list[Any] | None, None]  # None lets the other cores have a turn
 
 
-def _steps(programs: tuple[Program, ...]) -> Iterator[Step]:
+def steps_of(programs: tuple[Program, ...]) -> Iterator[Step]:
     return (step for p in programs for stmt in walk(p.body) if isinstance(stmt, Issue) for step in stmt.steps)
 
 
 def needs_scheduler(programs: tuple[Program, ...]) -> bool:
-    return len(programs) > 1 or any(isinstance(step, Signal | Await) for step in _steps(programs))
+    return len(programs) > 1 or any(isinstance(step, Signal | Await | Communication) for step in steps_of(programs))
 
 
 class Plan:
@@ -70,16 +75,18 @@ class Plan:
 
     def __init__(self, programs: tuple[Program, ...]) -> None:
         self.mixed = len(programs) > 1
-        self.joins_blocks = any(isinstance(s, Signal) and s.audience in ("kind", "all") for s in _steps(programs))
+        self.joins_blocks = any(
+            isinstance(s, Poll) or (isinstance(s, Signal) and s.audience in ("kind", "all")) for s in steps_of(programs)
+        )
         self.sizes: dict[str, int] = {}
         for program in programs:
             for space, size in buffer_sizes(program)[0].items():
                 self.sizes[space] = max(self.sizes.get(space, 0), size)
 
-    def cores(self, block: int) -> list[CoreId]:
+    def cores(self, block: int, rank: int | None = None) -> list[CoreId]:
         if not self.mixed:
-            return [CoreId(block, None)]
-        return [CoreId(block, "cube"), CoreId(block, "vector", 0), CoreId(block, "vector", 1)]
+            return [CoreId(block, None, 0, rank)]
+        return [CoreId(block, "cube", 0, rank), CoreId(block, "vector", 0, rank), CoreId(block, "vector", 1, rank)]
 
     def buffers(self) -> list[Buffers]:
         """Each vector core has its own Vec buffer. All three cores can name the others, for A5's direct paths."""
@@ -112,6 +119,8 @@ class Deadlock(PtileError):
 
 
 def _waiting(core: CoreId, request: Request) -> str:
+    if isinstance(request.step, Poll):
+        return f"{core} waits in {request.issue.call.op} for {request.step}"
     return f"{core} waits in {request.issue.call.op} (pipe {request.step.pipe}) for {_awaited(core, request)}"
 
 
@@ -131,6 +140,9 @@ class Scheduler:
             message = f"{blocks} blocks wait for one another, and at most {MAX_WAITING_BLOCKS} may"
             raise PtileError("limit", message, "use about as many blocks as the device has cores")
         self.plan, self.blocks, self.start = plan, blocks, start
+        self.rank: int | None = None
+        self.helpers: Executor | None = None  # with `threads`, set by an engine that can use several
+        self.threads = 1
         self.flags: dict[Flag, deque[list[Any]]] = {}
         self._joining: dict[Hashable, dict[CoreId, deque[Any]]] = defaultdict(dict)
         self._ready: deque[_Block] = deque()
@@ -140,8 +152,12 @@ class Scheduler:
         self._faults: dict[int, Exception] = {}
         self._changed = threading.Condition()
 
-    def run(self, helpers: Executor | None = None, threads: int = 1) -> None:
-        futures = [helpers.submit(self._work) for _ in range(threads - 1)] if helpers else []
+    def run(self) -> None:
+        run_together([self])
+
+    def advance(self) -> None:
+        """Runs until every block has finished or has to wait."""
+        futures = [self.helpers.submit(self._work) for _ in range(self.threads - 1)] if self.helpers else []
         try:
             self._work()
         except BaseException:
@@ -150,14 +166,31 @@ class Scheduler:
         finally:
             wait(futures)
         if self._faults:
-            raise self._faults[min(self._faults)]
-        if self._parked:
-            raise self._deadlock([self._parked[number] for number in sorted(self._parked)])
+            fault = self._faults[min(self._faults)]
+            if self.rank is not None and isinstance(fault, PtileError):
+                fault.details.append(f"on rank {self.rank}")
+            raise fault
+
+    def end_polls(self) -> int:
+        """Lets the cores whose signals in global memory have arrived go on, and returns how many there are."""
+        waits = [wait for block in self._parked.values() for wait in block.waits.items()]
+        ended = [(core, request) for core, request in waits if isinstance(request.step, Poll) and request.token()]
+        with self._changed:
+            for core, request in ended:
+                self._raise(_awaited(core, request), [])
+        return len(ended)
+
+    @property
+    def finished(self) -> bool:
+        return not self._parked
+
+    def deadlock(self) -> Deadlock:
+        return self._deadlock([self._parked[number] for number in sorted(self._parked)])
 
     def _deadlock(self, blocks: list[_Block]) -> Deadlock:
         waits = {core: block.waits[core] for block in blocks for core in block.running}
         numbers = range(self.blocks) if self.plan.joins_blocks else [blocks[0].number]
-        finished = [core for number in numbers for core in self.plan.cores(number) if core not in waits]
+        finished = [core for number in numbers for core in self.plan.cores(number, self.rank) if core not in waits]
         notes = [f"{core} has finished" for core in finished[:_LISTED]]
         for core, request in waits.items():
             arrived = self._joining.get(("partners", (core.block, "vector"), request.id))
@@ -202,7 +235,7 @@ class Scheduler:
 
     def _start_next(self) -> None:
         if self._started < self.blocks:
-            cores = zip(self.plan.cores(self._started), self.plan.buffers())
+            cores = zip(self.plan.cores(self._started, self.rank), self.plan.buffers())
             self._ready.append(_Block(self._started, {core: self.start(core, memory) for core, memory in cores}))
             self._started += 1
 
@@ -254,7 +287,7 @@ class Scheduler:
             block.waits[core] = request
 
     def _signal(self, core: CoreId, step: Signal, request: Request) -> None:
-        number, mates = request.id, self.plan.cores(core.block)
+        number, mates = request.id, self.plan.cores(core.block, self.rank)
         if step.audience == "peer":
             if core.kind == "cube":
                 self._raise(Flag(mates[1 + number // SECOND_CORE], True, number % SECOND_CORE), [request.token])
@@ -282,6 +315,25 @@ class Scheduler:
         if block := self._parked.pop(flag.core.block, None):
             self._ready.append(block)
             self._changed.notify()
+
+
+def run_together(schedulers: list[Scheduler], may_progress: Callable[[int], bool] = lambda _: False) -> None:
+    """The ranks of this process take turns. While none can go on, `may_progress` says whether others may free them."""
+    progress = 0
+    while True:
+        for scheduler in schedulers:
+            scheduler.advance()
+        waiting = [scheduler for scheduler in schedulers if not scheduler.finished]
+        if not waiting:
+            return
+        while not (ended := sum(scheduler.end_polls() for scheduler in waiting)):
+            if not may_progress(progress):
+                deadlocks = [scheduler.deadlock() for scheduler in waiting]
+                notes = [note for deadlock in deadlocks for note in deadlock.notes]
+                notes += [f"rank {scheduler.rank} has finished" for scheduler in schedulers if scheduler.finished]
+                waits = {core: request for deadlock in deadlocks for core, request in deadlock.waits.items()}
+                raise Deadlock(waits, notes[: 2 * _LISTED])
+        progress += ended
 
 
 def _awaited(core: CoreId, request: Request) -> Flag:

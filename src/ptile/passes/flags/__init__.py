@@ -7,7 +7,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ptile.ir.program import Body, CoreKind, Program, Section, Stmt, bodies, transform, walk
+from ptile.ir.program import Body, Call, CoreKind, Program, Section, Stmt, bodies, transform, walk
+from ptile.isa import comm
+from ptile.isa.sync import set_wait_flag
+from ptile.isa.table import TABLE
 from ptile.machine.enums import Pipe
 from ptile.passes.cores import KINDS, has_sections
 from ptile.passes.flags.choose import Chooser
@@ -45,8 +48,20 @@ def _inside_out(body: Body) -> Iterator[Stmt]:
         yield stmt
 
 
+def _completed(stmt: Stmt) -> Iterator[Stmt]:
+    """A transfer between ranks counts as work of the scalar pipe, so that pipe waits for its last store."""
+    yield stmt
+    if (
+        isinstance(stmt, Call)
+        and TABLE[stmt.op].__module__ == comm.__name__
+        and TABLE[stmt.op].forms[0].pipe == Pipe.MTE3
+    ):
+        yield Call(set_wait_flag.name, *set_wait_flag.match((Pipe.MTE3, Pipe.S), {}), location=stmt.location)
+
+
 def insert_flags(program: Program) -> Program:
     """A program that has all its addresses, with `sync="manual"` and every flag that it needs."""
+    program = replace(program, body=transform(program.body, _completed))
     sections = [stmt for stmt in walk(program.body) if isinstance(stmt, Section)]
     in_section = {stmt for section in sections for stmt in walk(section.body)}
     added: dict[Stmt, tuple[list[Stmt], list[Stmt]]] = defaultdict(lambda: ([], []))

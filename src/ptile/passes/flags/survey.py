@@ -10,6 +10,7 @@ from ptile.ir.analysis import parts_of, tiles_of, variables_in
 from ptile.ir.expr import Expr, Op, Value, Var, same
 from ptile.ir.fifo import Fifo
 from ptile.ir.program import Assign, Body, Call, CoreKind, For, If, Program, Section, Stmt, While, bodies, walk
+from ptile.ir.ranks import Communication, Notify
 from ptile.ir.steps import AvoidGaps, Await, Issue, Map, Order, Read, Scratch, Signal, Step
 from ptile.ir.tensor import ArrayParam
 from ptile.machine.enums import Pipe, TileType
@@ -63,6 +64,7 @@ class Survey:
         expanded = expand(part)
         self.target, self.cases, self.root = program.target, Cases(), Block(None, ())
         self.works: list[Work] = []
+        self._arrays = [param for param in program.params if isinstance(param, ArrayParam)]
         self._core, self._storages, self._forms = core, Storages(part), Forms(Bounds(expanded))
         self._compounds, self._position = _compounds(program.body, core), 0
         self._assigned: dict[Var, list[int]] = {}
@@ -175,7 +177,8 @@ class Survey:
         if not any(step.reads or step.writes or isinstance(step, Order | Signal | Await) for step in issue.steps):
             return
         work = self._node(Work, block, issue.call)
-        work.pipe = issue.pipe
+        communicates = any(isinstance(step, Communication) for step in issue.steps)
+        work.pipe = Pipe.S if communicates else issue.pipe  # it spans several pipes, so the core waits before and after
         self.works.append(work)
         raw = {step.area.space for step in issue.steps if isinstance(step, AvoidGaps)}
         for step in issue.steps:
@@ -186,6 +189,8 @@ class Survey:
                     work.touches.append(self._touch(work, access, mode, access.space in raw))
             if isinstance(step, Read):
                 self._assign(step.target, self._forms.unknown(step.target))
+        if any(isinstance(step, Notify) for step in issue.steps):  # it announces every transfer before it
+            work.touches += [Touch(work, array, None, _FOLLOWS["write"], in_step=True) for array in self._arrays]
         if not work.touches:
             work.touches += self._handovers(work, issue)
 

@@ -1,0 +1,134 @@
+"""Communication between ranks: its accesses, and the order that signals and asynchronous copies give."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
+
+from ptile.check.events import Mode, Operand, Touch
+from ptile.check.footprints import Footprint
+from ptile.check.meetings import Sent
+from ptile.check.pipes import Queue, Token, Wait
+from ptile.check.races import Work
+from ptile.ir.ranks import Communication, Deliver, Far, Join, Notify, Poll, Stage
+from ptile.ir.steps import Signal
+from ptile.ir.tensor import ArrayParam
+from ptile.machine.enums import Pipe
+from ptile.reference.ranks import COMPARISONS, resolve
+from ptile.runtime.scheduler import CoreId
+
+if TYPE_CHECKING:
+    from ptile.check.watcher import Watcher
+
+_TO_ANY_CORE = Signal("all", Pipe.S, -1)
+
+
+class _Change(NamedTuple):
+    by: int
+    sent: Sent
+
+
+class Words:
+    """What each core has done to each signal word."""
+
+    def __init__(self) -> None:
+        self._changes: dict[Hashable, dict[CoreId, list[_Change]]] = defaultdict(lambda: defaultdict(list))
+
+    def change(self, word: Hashable, by: int, sent: Sent) -> None:
+        self._changes[word][sent.visit.core].append(_Change(by, sent))
+
+    def needed(self, word: Hashable, value: int, passes: Callable[[int], bool]) -> Iterator[Sent]:
+        """The last signal of each core that the wait could not have passed without.
+
+        A wait for one count of three says nothing of any particular sender, though all three may have run by now.
+        """
+        for changes in self._changes[word].values():
+            without = value
+            for change in reversed(changes):
+                without -= change.by
+                if not passes(without):
+                    yield replace(change.sent)  # a copy: each wait merges its own set of clocks
+                    break
+
+
+class Correspondence:
+    """One core's communication. Signal words are atomic, so accesses to them do not race."""
+
+    def __init__(self, watcher: Watcher) -> None:
+        self.watcher, self.checker, self.core = watcher, watcher.checker, watcher.core
+        self._copies: dict[int, Token] = {}
+
+    def step(self, step: Communication) -> None:
+        watcher = self.watcher
+        if isinstance(step, Notify):
+            self._notify(step)
+        elif isinstance(step, Join):
+            wait = Wait(self._copies[self.core.value(step.event)], watcher.visit, ("an asynchronous copy",))
+            watcher.pipes.issue(Pipe.S, Queue.acquire, wait)
+        elif touches := list(self._touches(step)):
+            work = Work(touches, next(self.checker.serials), watcher.flags.free_id)
+            watcher.pipes.issue(step.pipe, self.checker.races.run, work)
+        if isinstance(step, Deliver):
+            if self.checker.relevant is None or step in self.checker.relevant:
+                self.core.execute(step)
+            if step.pipe == Pipe.SDMA:
+                watcher.pipes.issue(
+                    step.pipe, Queue.release, self._copies.setdefault(self.core.value(step.event), Token())
+                )
+
+    def _touches(self, step: Communication) -> Iterator[Touch]:
+        staged = isinstance(step, Deliver) and step.pipe != Pipe.SDMA  # its sources were read on MTE2
+        writing: Mode = "add" if isinstance(step, Deliver) and step.atomic else "write"
+        ends: list[tuple[Far, Mode]] = [] if staged else [(far, "read") for far in step.sources]
+        for far, mode in ends + [(far, writing) for far in step.destinations]:
+            access, rank = far.access, self._rank(far)
+            base, tile, pattern = Operand(access, mode, step).locate(self.core, None)
+            if not pattern or access.space in self.checker.constant:
+                continue
+            on_chip = not isinstance(access.space, ArrayParam)
+            memory, origin = (
+                self.checker.memories[rank][access.space]
+                if isinstance(access.space, ArrayParam)
+                else self.watcher.buffer(access.space)
+            )
+            footprint = Footprint(origin + base + pattern.first, pattern)
+            touch = Touch(self.watcher.visit, access, mode, on_chip, tile, memory, origin, footprint)
+            touch.own_pipe, touch.on_rank = step.pipe, None if on_chip else rank
+            if on_chip and isinstance(step, Stage):
+                self.watcher.contents.step(step, self.watcher.visit, [touch], None, False)
+            yield touch
+
+    def _rank(self, far: Far) -> int | None:
+        own = self.watcher.who.rank
+        if not isinstance(far.access.space, ArrayParam):
+            return own
+        resolve(self.core, far)  # refuses a rank that does not exist
+        return None if own is None else own + int(self.core.value(far.hop))
+
+    def _word(self, far: Far, offset: int) -> Hashable:
+        assert isinstance(far.access.space, ArrayParam)
+        memory, origin = self.checker.memories[self._rank(far)][far.access.space]
+        return memory, origin + self.core.value(far.access.base) + 4 * offset
+
+    def _notify(self, step: Notify) -> None:
+        window, rank, place = resolve(self.core, step.word)
+        before = window.read(rank, place).item()
+        self.core.execute(step)
+        sent = self.checker.meetings.send(self.watcher.pipes, _TO_ANY_CORE, self.watcher.visit)
+        self.checker.words.change(self._word(step.word, 0), window.read(rank, place).item() - before, sent)
+
+    def polled(self, step: Poll) -> None:
+        if step.target is not None and not self.core.value(step.target):
+            return
+        place, wanted = self.core.place(step.words), self.core.value(step.value)
+
+        def passes(value: int) -> bool:
+            return bool(COMPARISONS[step.comparison](value, wanted))
+
+        words = zip(place.offsets().ravel().tolist(), place.read().ravel().tolist())
+        needed = partial(self.checker.words.needed, passes=passes)
+        if signals := [s for offset, value in words for s in needed(self._word(Far(step.words, 0), offset), value)]:
+            self.checker.meetings.receive(self.watcher.pipes, step, -1, signals, self.watcher.visit)

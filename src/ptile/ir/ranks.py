@@ -1,0 +1,143 @@
+"""Operands and steps that reach other ranks.
+
+Another rank's memory is an ordinary view, a whole number of `RANK_PITCH` bytes away from the same place in this rank's.
+That is far outside the argument, so only the communication instructions can use such a view.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from ptile.errors import PtileError, call_site
+from ptile.ir.access import Access
+from ptile.ir.expr import Value, Var, integer
+from ptile.ir.lanes import Lane
+from ptile.ir.steps import Await, Step
+from ptile.ir.tensor import ArrayParam, GlobalTensor, as_tensor
+from ptile.machine.enums import Pipe, WaitCmp
+
+RANK_PITCH = 1 << 40
+
+
+@dataclass(eq=False, init=False)
+class Group:
+    """PTO's `ParallelGroup`: a view on each rank of a collective, and the position of the root, which calls it."""
+
+    tensors: tuple[GlobalTensor, ...]
+    root: Value
+
+    def __init__(self, tensors: Sequence[Any], root: Value) -> None:
+        try:
+            self.tensors, self.root = tuple(map(as_tensor, tensors)), integer(root, "a group's root")
+            if not self.tensors:
+                raise PtileError("operand", "a group has no ranks", "give it a view for each rank")
+        except PtileError as error:
+            raise error.at(call_site()) from None
+
+
+class Far(NamedTuple):
+    """What `access` would be on this rank, on the one that is `hop` ranks further on."""
+
+    access: Access
+    hop: Value
+
+
+@dataclass(frozen=True, eq=False)
+class Communication(Step):
+    """One instruction's steps may lie on several pipes. `reads` and `writes` leave out which rank is meant."""
+
+    pipe: Pipe
+
+    @property
+    def sources(self) -> tuple[Far, ...]:
+        return ()
+
+    @property
+    def destinations(self) -> tuple[Far, ...]:
+        return ()
+
+    @property
+    def reads(self) -> tuple[Access, ...]:
+        return tuple(far.access for far in self.sources)
+
+    @property
+    def writes(self) -> tuple[Access, ...]:
+        return tuple(far.access for far in self.destinations)
+
+
+@dataclass(frozen=True, eq=False)
+class Stage(Communication):
+    """A device takes the data through these tiles, piece by piece. The engines leave them alone."""
+
+    loaded: tuple[Far, ...]
+    tiles: tuple[Access, ...]
+
+    @property
+    def sources(self) -> tuple[Far, ...]:
+        return self.loaded
+
+    @property
+    def destinations(self) -> tuple[Far, ...]:
+        return tuple(Far(tile, 0) for tile in self.tiles)
+
+
+@dataclass(frozen=True, eq=False)
+class Deliver(Communication):
+    """Sets `dst` from `parts`, folded in turn by `combine`, a formula of the leaves `a` and `b`.
+
+    If `atomic`, what `dst` holds comes first in the fold. On the SDMA pipe it is the core's copy number `event`.
+    """
+
+    dst: Far
+    parts: tuple[Far, ...]
+    combine: Lane | None = None
+    atomic: bool = False
+    event: Value = 0
+
+    @property
+    def sources(self) -> tuple[Far, ...]:
+        return self.parts
+
+    @property
+    def destinations(self) -> tuple[Far, ...]:
+        return (self.dst,)
+
+
+@dataclass(frozen=True, eq=False)
+class Join(Communication):
+    """Holds up the core until its asynchronous copies up to number `event` are complete."""
+
+    event: Value
+
+
+@dataclass(frozen=True, eq=False)
+class Notify(Communication):
+    """Sets one i32 of global memory, or adds to it, atomically."""
+
+    word: Far
+    value: Value
+    adds: bool
+
+    @property
+    def destinations(self) -> tuple[Far, ...]:
+        return (self.word,)
+
+
+@dataclass(frozen=True, eq=False)
+class Poll(Await):
+    """Waits until all the `words` compare so with `value`. With a `target`, it only sets that to whether they do."""
+
+    words: Access = field(kw_only=True)
+    comparison: WaitCmp = field(kw_only=True)
+    value: Value = field(kw_only=True)
+    target: Var | None = field(kw_only=True)
+
+    @property
+    def reads(self) -> tuple[Access, ...]:
+        return (self.words,)
+
+    def __str__(self) -> str:
+        assert isinstance(self.words.space, ArrayParam)
+        return f"a signal in `{self.words.space.name}` ({self.comparison} {self.value})"
