@@ -31,6 +31,7 @@ def assert_fit_for_a_device(operation, *args, **options):
     report = operation.check(*args, **options)
     assert not report.findings, str(report)
     assert "TSTORE" in operation.emit("cpp", *args, **options)
+    assert "pto.tstore" in operation.emit("pto", *args, **options)
 
 
 def computed(operation, shape, dtype, *args, target="generic", **options):
