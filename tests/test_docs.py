@@ -6,7 +6,8 @@ import pytest
 from support import ROOT, python
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-RUNNABLE = ["docs/ranks.md", 
+RUNNABLE = [
+    "docs/ranks.md",
     "docs/memory-and-flags.md",
     "docs/tutorial.md",
     "docs/transformer.md",

@@ -5,7 +5,7 @@ import json
 
 import numpy as np
 import pytest
-from support import ROOT, import_file, refused
+from support import ROOT, import_file, python, refused
 
 import ptile as pt
 from ptile.demos.gemm import gemm
@@ -210,6 +210,15 @@ def test_the_perfetto_trace(tmp_path):
     assert sum(r["name"] in ("tmatmul", "tmatmul_acc") for r in records) == 4 * 16
     assert {r["args"]["name"] for r in records if r["ph"] == "M"} == {"block 0", "block 1", "MTE2", "MTE1", "M", "FIX"}
     assert sum(r["ph"] == "s" for r in records) == sum(r["ph"] == "f" for r in records) > 0
+
+
+def test_the_command(tmp_path):
+    arguments = "zeros:f32:256x256", "zeros:f16:256x1024", "zeros:f16:1024x256"
+    command = "-c", "from ptile.cli import main; main()", "profile", f"{ROOT}/examples/gemm.py:gemm", *arguments
+    done = python(*command, "-o", tmp_path / "trace.html")
+    assert f"about {gemm.profile(*gemm_arguments()).cycles:,} cycles" in done.stdout, done.stderr
+    assert (tmp_path / "trace.html").read_text().startswith("<!doctype html>")
+    assert python(*command, "-o", tmp_path / "trace.png").returncode == 2
 
 
 def test_saving_elsewhere(tmp_path):

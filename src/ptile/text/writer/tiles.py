@@ -1,6 +1,5 @@
 """Tiles as MLIR values."""
 
-
 from ptile.ir.analysis import TileChoices
 from ptile.ir.expr import Expr, Op, Value, Var, same
 from ptile.ir.program import Body, Call, Declare, Program, bodies

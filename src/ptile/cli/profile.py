@@ -1,0 +1,33 @@
+"""`ptile profile`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ptile.cli import arguments, kernels, options
+from ptile.cli.progress import progress
+
+EXAMPLES = options.examples(
+    "ptile profile add.pto -o trace.html",
+    "ptile profile gemm.py:gemm zeros:f32:256x256 zeros:f16:256x256 zeros:f16:256x256 --blocks 4 -o trace.json",
+)
+
+
+def profile(
+    kernel: options.KernelName,
+    args: options.Arguments = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="A page (.html) or a Perfetto trace (.json).")
+    ] = None,
+    target: options.Target = None,
+    blocks: options.Blocks = 1,
+    sync: options.Sync = None,
+) -> None:
+    """Estimate the cycles on the device, and show which pipes and lines they go to."""
+    with progress("profiling"):
+        found = kernels.find(kernel, target, sync)
+        result = found.profile(*arguments.parse(found, args, blocks), blocks=blocks)
+        if output:
+            result.save(output)
+    print(result)
