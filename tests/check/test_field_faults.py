@@ -242,6 +242,7 @@ def test_concatenation_writes_over_its_own_source():
     with refused("operand", "overlaps", "`both`", "`a`", at="tconcat"):
         join.check(out, x, y, 0)
     assert_clean(join.check(out, x, y, 8192))
+    assert_clean(join.check(out, x, y, None))
     assert (out == np.hstack([x, y])).all()
 
 
@@ -329,3 +330,17 @@ def test_a_row_is_summed_in_adjacent_pairs():
     x[0, :4] = 2**24, 1, 1, -(2**24)
     assert_clean(reduce_rows.check(out, x, "trowsum", (8, 64), (8, 64), target="a5"))
     assert out[0, 0] == 1
+
+
+def test_an_accumulator_is_added_to_the_finished_product():
+    """On the reference engine, as the manual states. Seeding a chain of additions with it would give 2**24."""
+
+    @pt.kernel(sync="auto")
+    def onto(out, large, a):
+        acc, right = pt.Tile(pt.f32, (16, 16), loc="Acc"), operand(a[:16, :16], "Right")
+        pt.tmatmul(acc, operand(large[:16, :16], "Left"), right)
+        pt.tmatmul_acc(acc, acc, operand(a[:16, :16], "Left"), right)
+        pt.tstore(out, acc)
+
+    assert_clean(onto.check(out := zeros(16, 16), 2**20 * ones(16, 16), ones(16, 16)))
+    assert (out == 2**24 + 16).all()

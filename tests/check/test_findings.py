@@ -405,3 +405,16 @@ def test_a_byte_map_is_exact(accesses):
         assert set(byte_map.get(footprint)) == {expected.get(byte) for byte in touched}
         byte_map.update(footprint, lambda old, number=number: (number, old))
         expected |= {byte: (number, expected.get(byte)) for byte in touched}
+
+
+def test_a_choice_among_many_tiles():
+    @pt.kernel(target="generic")
+    def many(out):
+        tiles = [pt.Tile(pt.f32, (1, 8)) for _ in range(230)]
+        for i in range(out.shape[0]):
+            pt.texpands(tiles[229 - i], i)
+            pt.set_wait_flag("V", "MTE3")
+            pt.tstore(out[i], tiles[229 - i])
+
+    assert_clean(many.check(out := zeros(20, 8)))
+    assert out[:, 0].tolist() == list(range(20))

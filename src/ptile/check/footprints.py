@@ -108,12 +108,15 @@ class ByteMap(Generic[T]):
         self._values: dict[int, T | None] = {0: None}
         self._whole: dict[Footprint, int] = {}  # those that are all the cells of a label, and so need no look at cells
         self._footprints: dict[int, Footprint] = {}
-        self._last = 0
+        self._last = self._end = 0
         self._sweep_at = 1024
+
+    def _used(self) -> NDArray[np.uint32]:
+        return self._labels[: self._end // self._unit]
 
     def _locate(self, footprint: Footprint) -> Cells:
         if (footprint.start | footprint.pattern.edges) & self._unit - 1:
-            unit, used = footprint.unit, np.flatnonzero(self._labels)
+            unit, used = footprint.unit, np.flatnonzero(self._used())
             finer = np.zeros((len(self._labels), self._unit // unit), np.uint32)  # pages come as they are touched
             finer[used] = self._labels[used, None]
             self._unit, self._labels = unit, finer.ravel()
@@ -153,6 +156,7 @@ class ByteMap(Generic[T]):
         for label in old:
             if label in self._footprints:
                 del self._whole[self._footprints.pop(label)]
+        self._end = max(self._end, footprint.start + footprint.pattern.span)
         first, self._last = self._last + 1, self._last + len(values)
         self._values.update(enumerate(values, first))
         if len(values) == 1:
@@ -161,5 +165,5 @@ class ByteMap(Generic[T]):
         else:
             self._labels[cells] = first + np.searchsorted(old, self._labels[cells])
         if len(self._values) > self._sweep_at:  # forget the values that no byte has any more
-            self._values = {label: self._values[label] for label in (0, *self._distinct(self._labels))}
-            self._sweep_at = 2 * len(self._values) + max(1024, len(self._labels) // 1024)
+            self._values = {label: self._values[label] for label in (0, *self._distinct(self._used()))}
+            self._sweep_at = 2 * len(self._values) + max(1024, len(self._used()) // 1024)

@@ -120,7 +120,7 @@ def report_deadlock(findings: Findings, queues: Iterable[Queue], notes: list[str
         texts = [
             (wait.visit, f"{pipe} waits for {wait.what[0].format(*wait.what[1:])}") for pipe, wait in distinct.values()
         ]
-        message = f"{texts[0][1]}, and nothing will raise it"
+        message = f"on {texts[0][0].core}, {texts[0][1]}, which never comes"
         more = [f"{len(waits) - len(texts)} pipes of other blocks wait at the same lines"] * (len(waits) > len(texts))
         fix = (
             "give each wait one signal that does not depend on it, on every path; set a loop's backward flags before it"

@@ -8,6 +8,7 @@ from ptile.ir.scalars import OPERATIONS
 from ptile.reference.core import CoreState
 
 _HOT = 16  # evaluations that cost about as much as compiling does
+_DEEPEST = 90  # Python's parser takes 200 nested parentheses
 _INFIX = {"lt": "<", "le": "<=", "eq": "==", "ne": "!=", "and": "&", "or": "|", "xor": "^"}  # these cannot fail
 
 
@@ -24,7 +25,7 @@ class Scalars:
         if self._function:
             return self._function(core.variables.get)
         self._uses += 1
-        if self._uses > _HOT:
+        if self._uses == _HOT and all(value.depth <= _DEEPEST for value in self._values if isinstance(value, Op)):
             self._function = _compile(self._values)
         return [core.value(value) for value in self._values]
 
