@@ -140,7 +140,7 @@ def _gather_by_comparison(
     src: Tile,
     k_value: Tile,
     counts: Tile,
-    tmp: Tile | None = None,
+    tmp: Tile | None,
     offset: Value = 0,
     *,
     cmp_mode: CmpMode | str = "GT",
