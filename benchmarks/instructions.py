@@ -80,7 +80,11 @@ CASES: dict[str, tuple[Callable[..., Any], Callable[..., tuple[Any, ...]], Calla
         lambda: RUNS.argsort(kind="stable"),
     ),
     "thistogram": (pt.thistogram, lambda x, i, t: (tile(pt.u32), converted(i, pt.u16), tile(pt.u8)), numpy_histogram),
-    "trandom": (pt.trandom, lambda x, i, t: (tile(pt.u32), (1, 2), (3, 4, 5, 6)), lambda: PHILOX.random_raw(X.size // 2)),
+    "trandom": (
+        pt.trandom,
+        lambda x, i, t: (tile(pt.u32), (1, 2), (3, 4, 5, 6)),
+        lambda: PHILOX.random_raw(X.size // 2),
+    ),
     "tcvt to fp8": (pt.tcvt, lambda x, i, t: (tile(pt.f8e4m3), x), lambda: X.astype(ml_dtypes.float8_e4m3fn)),
     "tquant MXFP8": (
         pt.tquant,

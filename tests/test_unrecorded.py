@@ -234,3 +234,10 @@ def test_a_push_quantises_by_what_was_latched(quant, engine):
     assert pushed_out.check(*arguments, 0.125, quant).ok
     with refused("operand", "set_quant_scalar"):
         pushed_out.run(*arguments, 0.0, "DEQF16", engine=engine)
+
+
+def test_a_block_for_each_row_is_broadcast_onto_itself(bench):
+    x, y = random((4, 16)), random((4, 16), seed=1)
+    blocks, dst = bench.tile(y, valid=(4, 8), addr=0), pt.Tile(pt.f32, (4, 16), valid=(4, 9), addr=0)
+    pt.trowexpandadd(dst, bench.tile(x, valid=(4, 9)), blocks)
+    assert_same(bench.read(dst)[:, :9], (x + np.tile(y[:, :8], 2))[:, :9])

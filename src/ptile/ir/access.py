@@ -39,6 +39,11 @@ class Axis:
             total, position = total + position % size * stride, position // size
         return total + position * self.strides[-1]
 
+    def furthest(self) -> Value:
+        """The largest offset, if offsets grow with the position, as a tile's do, or start again after one block."""
+        repeats = len(self.sizes) == 1 and same(self.strides[1], 0)
+        return self.offset((minimum(self.count, self.sizes[0]) if repeats else self.count) - 1)
+
     def same_as(self, other: Axis) -> bool:
         """Whether equal positions are certain to have equal offsets."""
         return same((self.strides, self.sizes, self.start), (other.strides, other.sizes, other.start))
@@ -111,8 +116,8 @@ class Access:
         return replace(self, dtype=dtype)
 
     def end(self) -> Value:
-        """The byte past the last element, for an access whose offsets grow with the position, as a tile's do."""
-        last = self.rows.offset(self.rows.count - 1) + self.cols.offset(self.cols.count - 1)
+        """The byte past the last element of an access to a tile."""
+        last = self.rows.furthest() + self.cols.furthest()
         return self.base + ((last + 1) * self.dtype.bits + 7) // 8
 
     def same_elements(self, other: Access) -> bool:

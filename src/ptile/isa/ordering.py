@@ -15,16 +15,16 @@ from ptile.isa.op import Op
 from ptile.isa.table import Instruction, Support, declared_in, instruction, named_after, on, overloaded
 from ptile.machine.dtypes import (
     ARITHMETIC,
+    BY_NAME,
     BYTES,
     FLOATS,
     INTS,
     NONE,
-    STANDARD,
     DType,
     F,
-    f32,
     i32,
     i64,
+    signed,
     sized,
     u8,
     u16,
@@ -40,19 +40,18 @@ _RECORD = 8  # bytes: a value, padded to 4, and a u32 index
 _BINS = 256
 
 
-def _rank(x: Lane, falling: bool = False) -> Lane:
-    """An i32 that grows with `x`, or falls with it. Both zeros are equal, and NaN is always the highest."""
+def _rank(x: Lane) -> Lane:
+    """An i32 that grows with a float. Both zeros are equal, and NaN is the highest."""
     x = widen(x)
-    if x.dtype is not f32:
-        rank = x.bitcast(i32) ^ i32.lowest if x.dtype is u32 else x.convert(i32)
-        return ~rank if falling else rank
-    bits = ((-x if falling else x) + 0.0).bitcast(i32)
+    bits = (x + 0.0).bitcast(i32)
     return where(x.ne(x), i32.highest, bits ^ (bits >> 31 & i32.highest))
 
 
-def _key(rank: Lane, index: Lane) -> Lane:
-    """Orders by rank, and then puts the smaller index above."""
-    return rank.convert(i64) << 32 | (~index.convert(u32)).convert(i64)
+def _as_wide_as(dtype: DType, other: DType) -> DType:
+    """A type of the other's width that holds every value of this one."""
+    if dtype.bits == other.bits:
+        return dtype
+    return BY_NAME[f"f{other.bits}"] if dtype.is_float else signed(other.bits)
 
 
 def _arg_reduce(op: Op, fold: Fold, axis: int, value: Tile | None, index: Tile, src: Tile, tmp: Tile | None) -> None:
@@ -69,14 +68,21 @@ def _arg_reduce(op: Op, fold: Fold, axis: int, value: Tile | None, index: Tile, 
     def result(tile: Tile) -> Access:
         return op.matching(tile, rows, None, src) if axis else op.matching(tile, None, cols, src)
 
-    key = _key(_rank(load(op.region(src)), falling=fold == "min"), COL if axis else ROW)
-    winner = (~Lane("total", i64)).convert(u32).convert(index.spec.dtype)
-    op.steps.append(Reduce(result(index), "max", axis, length, key, winner))
+    op.apart(index, src, value)
+    out = result(index)
     if value is not None:
         op.placed(value, TileType.Vec, *layouts)
         op.dtype(value, src)
-        op.apart(index, src, value)
-        reduce(op, result(value), fold, axis, op.region(src))
+        op.apart(value, src)
+    elif out.dtype.bits < dtype.bits:
+        op.refuse("{} is narrower than the {} of {}", index, dtype, src, fix=f"use i{dtype.bits}")
+    # The winning value comes first. Without a tile of its own it waits in that of the indices.
+    best = out.viewed_as(_as_wide_as(dtype, out.dtype)) if value is None else result(value)
+    reduce(op, best, fold, axis, op.region(src))
+    x = op.read(op.region(src))
+    wins = x.eq(op.read(best.repeat_col(cols) if axis else best.repeat_row(rows)).convert(x.dtype))
+    position = where(wins | x.ne(x) if dtype.is_float else wins, COL if axis else ROW, i32.highest)
+    op.steps.append(Reduce(out, "min", axis, length, position, Lane("total", i32).convert(out.dtype)))
 
 
 def arg_reduction(axis: int, dtypes: Support) -> Family[Instruction[...]]:
@@ -96,8 +102,8 @@ def arg_reduction(axis: int, dtypes: Support) -> Family[Instruction[...]]:
     return declare
 
 
-_ALONG_ROWS = on(ARITHMETIC, F | INTS - BYTES, STANDARD)
-_DOWN_COLUMNS = on(F | {u16, u32}, F | INTS, STANDARD)
+_ALONG_ROWS = on(ARITHMETIC, F | INTS - BYTES)
+_DOWN_COLUMNS = on(F | {u16, u32}, F | INTS)
 
 
 @arg_reduction(1, _ALONG_ROWS)
@@ -161,7 +167,8 @@ def tsort32(op: Op, dst: Tile, src: Tile, idx: Tile, tmp: Tile | None = None) ->
     index = load(Access(indices.space, u32, indices.base, down, indices.cols, idx))
     value = load(op.region(src))
     record = index.convert(u64) << 32 | value.bitcast(unsigned(dtype.bits)).convert(u64)
-    op.steps.append(Sort(_records(op, dst, rows, cols), _key(_rank(value), index), record))
+    key = _rank(value).convert(i64) << 32 | (~index).convert(i64)
+    op.steps.append(Sort(_records(op, dst, rows, cols), key, record))
 
 
 def _merge_key(dtype: DType) -> Lane:

@@ -7,9 +7,9 @@ from typing import Any
 
 from ptile.ir.access import Access
 from ptile.ir.irregular import COUNT_BITS, SORT_GROUP, Gather, Lookup, Merge, Pack, Scatter, Sort, Verify
-from ptile.ir.lanes import Lane, scalar
+from ptile.ir.lanes import COL, Lane, scalar
 from ptile.ir.steps import Step
-from ptile.machine.dtypes import i64, u64
+from ptile.machine.dtypes import DType, i32, i64, u64
 from ptile.native import formulas
 from ptile.native.routine import Grid, Routine
 from ptile.native.text import Int, element_type, vector_type
@@ -178,32 +178,69 @@ def _write_pack(code: Routine, step: Pack) -> None:
         col.next = [str(code.add(count, code.op(f"zext i1 {kept} to i64")))]
 
 
-def _write_sort(code: Routine, step: Sort) -> None:
+class SortWriter:
     """An element's place is the number of keys that go before its own, which vectors count without a branch."""
-    dst, key, value = Grid(code, step.dst), Formula(code, step.key), Formula(code, step.value)
-    rows, cols = map(code.integer, step.dst.shape)
-    kind, mask = vector_type(i64, SORT_GROUP), f"i{SORT_GROUP}"
-    keys = code.once(f"alloca {kind}, align 64")
 
-    def compared(predicate: str, all_keys: str, own: str) -> str:
-        return code.op(f"bitcast <{SORT_GROUP} x i1> {code.op(f'icmp {predicate} {kind} {all_keys}, {own}')} to {mask}")
+    def __init__(self, code: Routine, step: Sort) -> None:
+        self.code, self.dst, self.formulas = (
+            code,
+            Grid(code, step.dst),
+            [Formula(code, step.key), Formula(code, step.value)],
+        )
+        self.rows, self.cols = map(code.integer, step.dst.shape)
+        self.keys, self.values, self.places = (
+            code.once(f"alloca {vector_type(dtype, SORT_GROUP)}, align 64") for dtype in (i64, step.value.dtype, i32)
+        )
 
-    with code.loop(0, rows) as row, code.loop(0, cols, SORT_GROUP) as group:
-        length = code.call("llvm.smin.i64", "i64", ("i64", code.sub(cols, group.index)), ("i64", SORT_GROUP))
-        code.do(f"store {kind} {formulas.constant(i64.lowest, i64)}, ptr {keys}")
-        with code.loop(0, length) as k:
-            own = key.element(row.index, code.add(group.index, k.index))
-            code.do(f"store i64 {own}, ptr {code.offset(keys, k.index, 'i64')}")
-        all_keys = code.once(f"load {kind}, ptr {keys}")
-        with code.loop(0, length, 1, [(mask, "0")]) as k:
-            own = code.once(f"load <1 x i64>, ptr {code.offset(keys, k.index, 'i64')}, align 8")
-            own, earlier = formulas.splat(code, own, i64, SORT_GROUP), k.values[0]
-            ties = code.op(f"and {mask} {compared('eq', all_keys, own)}, {earlier}")
-            before = code.op(f"or {mask} {compared('sgt', all_keys, own)}, {ties}")
-            place = code.op(f"zext {mask} {code.call(f'llvm.ctpop.{mask}', mask, (mask, before))} to i64")
-            element = value.vector(row.index, code.add(group.index, k.index), 1)
-            dst.store(row.index, code.add(group.index, place), 1, True, element)
-            k.next = [code.op(f"or {mask} {code.op(f'shl {mask} {earlier}, 1')}, 1")]
+    def write(self) -> None:
+        code, dst, counts = self.code, self.dst, vector_type(i32, SORT_GROUP)
+        with code.loop(0, self.rows) as row, code.loop(0, self.cols, SORT_GROUP) as group:
+            length = code.call("llvm.smin.i64", "i64", ("i64", code.sub(self.cols, group.index)), ("i64", SORT_GROUP))
+            self._stage(row.index, group.index, length)
+            # The high halves of the keys usually differ, and are cheaper. Then the places add up to 0 + 1 + 2 + ...
+            places = self._count(length, i32, lambda own, other, _: other > own)
+            total = code.call(f"llvm.vector.reduce.add.v{SORT_GROUP}i32", "i32", (counts, places))
+            with code.when(code.op(f"icmp ne i32 {total}, {sum(range(SORT_GROUP))}")):
+                self._count(length, i64, lambda own, other, at: (other > own) | (other.eq(own) & (at < COL)))
+            with code.loop(0, length) as k:
+                place = code.once(f"load i32, ptr {code.offset(self.places, k.index, 'i32')}")
+                value = code.once(f"load <1 x {dst.kind}>, ptr {code.offset(self.values, k.index, dst.kind)}, align 1")
+                dst.store(row.index, code.add(group.index, code.op(f"zext i32 {place} to i64")), 1, True, value)
+
+    def _stage(self, row: Int, first: Int, length: Int) -> None:
+        code = self.code
+        code.do(f"store {vector_type(i64, SORT_GROUP)} {formulas.constant(i64.lowest, i64)}, ptr {self.keys}")
+        grids = [grid for formula in self.formulas for grid in formula.grids.values()]
+        for start, stop, width in _spans(code, length, grids, (_WIDTH,)):
+            with code.loop(start, stop, width) as k:
+                for formula, memory in zip(self.formulas, (self.keys, self.values)):
+                    dtype, vector = formula.formula.dtype, formula.vector(row, code.add(first, k.index), width, True)
+                    address = code.offset(memory, k.index, element_type(dtype))
+                    code.do(f"store {vector_type(dtype, width)} {vector}, ptr {address}, align 1")
+
+    def _count(self, length: Int, dtype: DType, precedes: Callable[[Lane, Lane, Lane], Lane]) -> str:
+        """Stores, for every key, how many others precede it, going by as many high bits as `dtype` has.
+
+        `precedes` takes the key, the other, and the other's column.
+        """
+        code, counts = self.code, vector_type(i32, SORT_GROUP)
+        own, other, at, count = Lane("own", dtype), Lane("other", dtype), Lane("at", i32), Lane("count", i32)
+        top = (Lane("key", i64) >> 64 - dtype.bits).convert(dtype)
+        keys = code.once(f"load {vector_type(i64, SORT_GROUP)}, ptr {self.keys}")
+        given = {"own": formulas.emit(code, top, SORT_GROUP, lambda _: keys)}
+        given["col"] = code.position(0, SORT_GROUP, True)
+        with code.loop(0, length, 1, [(counts, "zeroinitializer")]) as k:
+            key = code.once(f"load <1 x i64>, ptr {code.offset(self.keys, k.index, 'i64')}, align 8")
+            given |= {
+                "other": formulas.splat(code, formulas.emit(code, top, 1, lambda _: key), dtype, SORT_GROUP),
+                "count": k.values[0],
+            }
+            given["at"] = code.position(k.index, SORT_GROUP, False)
+            k.next = [
+                formulas.emit(code, count + precedes(own, other, at).convert(i32), SORT_GROUP, lambda n: given[n.op])
+            ]
+        code.do(f"store {counts} {k.values[0]}, ptr {self.places}")
+        return k.values[0]
 
 
 class MergeWriter:
@@ -269,6 +306,6 @@ WRITERS: dict[type[Step], Callable[[Routine, Any], None]] = {
     Gather: lambda code, step: GatherWriter(code, step).write(),
     Scatter: lambda code, step: ScatterWriter(code, step).write(),
     Pack: _write_pack,
-    Sort: _write_sort,
+    Sort: lambda code, step: SortWriter(code, step).write(),
     Merge: lambda code, step: MergeWriter(code, step).write(),
 }
