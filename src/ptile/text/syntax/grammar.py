@@ -102,7 +102,7 @@ _GENERIC = {
     "scf.for": "%start %stop %step %values*",
     "scf.if": "%condition",
     "scf.while func.call": "%values*",
-    "builtin.module func.func pto.section.cube pto.section.vector": "",
+    "arith.constant builtin.module func.func pto.section.cube pto.section.vector": "",
     "pto.tsync pto.tprint": "%ins*",
     "pto.tsetval": "%outs %ins*",
     "pto.tload": "%ins %outs %pad* %left* %right* %init*",
