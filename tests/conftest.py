@@ -16,3 +16,15 @@ settings.load_profile("seeded")
 @pytest.fixture(params=["reference", "native"])
 def engine(request):
     return request.param
+
+
+@pytest.fixture
+def load(tmp_path):
+    """`pt.load`, from the text of a file."""
+    import ptile as pt
+
+    def load(text, *entry, **options):
+        (path := tmp_path / "kernel.pto").write_bytes(text if isinstance(text, bytes) else text.encode())
+        return pt.load(path, *entry, **options)
+
+    return load

@@ -1,10 +1,7 @@
 """Small `.pto` programs for tests."""
 
 import numpy as np
-import pytest
 from support import ROOT, assert_same
-
-import ptile as pt
 
 SAMPLES = ROOT / "tests" / "pto"
 ADD_ROWS = (SAMPLES / "add_rows.pto").read_text()
@@ -20,15 +17,6 @@ def function(body, parameters="%out: !m, %x: !m", target="a2a3"):
     """A file in which `!t` is an 8x8 tile, `!m` an 8x8 array, and `%c0` and a few more are constants."""
     heading = f'module attributes {{pto.target_arch = "{target}"}} {{\nfunc.func @kernel({parameters}) {{\n'
     return f"{PRELUDE}{heading}{CONSTANTS}{body}\nreturn\n}}\n}}\n"
-
-
-@pytest.fixture
-def load(tmp_path):
-    def load(text, *entry, **options):
-        (path := tmp_path / "kernel.pto").write_bytes(text if isinstance(text, bytes) else text.encode())
-        return pt.load(path, *entry, **options)
-
-    return load
 
 
 def assert_round_trip(load, kernel, *args, examples=None, engine="reference", **options):

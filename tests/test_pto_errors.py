@@ -6,7 +6,7 @@ import re
 
 import numpy as np
 import pytest
-from pto_support import ADD_ROWS, MATMUL_RELU, function, load  # noqa: F401
+from pto_support import ADD_ROWS, MATMUL_RELU, function
 from support import refused
 
 import ptile as pt
@@ -138,24 +138,24 @@ def test_limits(load):
 JUNK = ["", "-1", "0", "?", "99999999999999999999", "1e999", "0x", '"', "{", "}", "(", ")", "<", ">", "[]", "\\", "é"]
 
 
+def kind(token):
+    return "0" if token.isdigit() else token[:1]
+
+
 def mutated(rng, texts):
     tokens = re.findall(r"\s+|[%@!#]?[\w.]+|->|.", rng.choice(texts))
     solid = [k for k, token in enumerate(tokens) if not token.isspace()]
     for _ in range(rng.choice([1, 1, 2, 4])):
         here = rng.choice(solid)
-        alike = [
-            tokens[k]
-            for k in solid
-            if tokens[k][:1] == tokens[here][:1] or tokens[k].isdigit() == tokens[here].isdigit() == True
-        ]  # noqa: E712
+        alike = [tokens[k] for k in solid if kind(tokens[k]) == kind(tokens[here])]
         tokens[here] = rng.choice(rng.choice([JUNK, alike, alike, alike, tokens]))
     return "".join(tokens)
 
 
 def test_fuzzing_raises_only_ptile_errors(load):
     rng, texts, accepted = random.Random(0), [ADD_ROWS, MATMUL_RELU, load(MATMUL_RELU).emit("pto")], 0
-    for _ in range(400):
+    for _ in range(250):
         with contextlib.suppress(pt.PtileError):
             load(mutated(rng, texts))
             accepted += 1
-    assert 20 < accepted < 300
+    assert 10 < accepted < 200

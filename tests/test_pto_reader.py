@@ -5,7 +5,7 @@ import re
 import ml_dtypes
 import numpy as np
 import pytest
-from pto_support import ADD_ROWS, MATMUL_RELU, assert_round_trip, function, load  # noqa: F401
+from pto_support import ADD_ROWS, MATMUL_RELU, assert_round_trip, function
 from support import assert_same, random
 
 import ptile as pt
@@ -21,11 +21,16 @@ def test_a_file_runs(load, engine):
     added(load(ADD_ROWS), engine)
 
 
-def long_form(match):
-    return (
-        "!pto.tile_buf<loc=vec, dtype=f32, rows=16, cols=64, v_row=?, v_col=64,\n"
-        "blayout=row_major, slayout=none_box, fractal=512, pad=0>"
-    )
+LONG_FORM = (
+    "!pto.tile_buf<loc=vec, dtype=f32, rows=16, cols=64, v_row=?, v_col=64,\n"
+    "blayout=row_major, slayout=none_box, fractal=512, pad=0>"
+)
+
+
+def with_locations(text):
+    place = 'loc(callsite("f)"("b.py":3:4) at #loc))'
+    text = re.sub(r"(: index|outs\(.*\)|return|^ *})$", rf"\1 {place}", text, flags=re.MULTILINE)
+    return '#loc = loc("a.py":1:2)\n' + text.replace("%rows: i32", "%rows: i32 loc(unknown)") + "#l = loc(fused[#loc])"
 
 
 SPELLINGS = {
@@ -37,15 +42,8 @@ SPELLINGS = {
     "tight": lambda text: re.sub(r" ?([:=,]|->) ?", r"\1", text),
     "comments": lambda text: text.replace("\n", ' // a "comment": %x } größe\n\n'),
     "latin-1 comment": lambda text: ("// größe\n" + text).encode("latin-1"),
-    "locations": lambda text: (
-        '#loc = loc("a.py":1:2)\n'
-        + re.sub(r"(: index|>\)|return|^ *})$", r'\1 loc(callsite("f)"("b.py":3:4) at #loc))', text, flags=re.M)
-        .replace(">) loc", ">)  loc")
-        .replace("%rows: i32", "%rows: i32 loc(unknown)")
-        .replace('>)  loc(callsite("f)"("b.py":3:4) at #loc))\n       ', ">)\n")
-        + "#loc1 = loc(fused[#loc])\n"
-    ),
-    "long types": lambda text: re.sub(r"!pto.tile_buf<[^>]*>", long_form, text),
+    "locations": with_locations,
+    "long types": lambda text: re.sub(r"!pto.tile_buf<[^>]*>", LONG_FORM, text),
     "bare types": lambda text: text.replace("outs(%a : !pto.tile_buf", "outs(%a : ").replace(
         "-> !pto.partition_tensor_view", "-> "
     ),
@@ -96,7 +94,8 @@ def test_the_generic_form(load):
 def elementwise(operations, source, result):
     """A kernel that applies each operation to each pair of elements."""
     body = "".join(
-        f"%r{k} = {text}\n%k{k} = arith.constant {k} : index\nmemref.store %r{k}, %out[%k{k}, %i] : memref<?x?x{result}>\n"
+        f"%r{k} = {text}\n%k{k} = arith.constant {k} : index\n"
+        f"memref.store %r{k}, %out[%k{k}, %i] : memref<?x?x{result}>\n"
         for k, text in enumerate(operations)
     )
     loads = "".join(f"%{x} = memref.load %{x}s[%i] : memref<?x{source}>\n" for x in "ab")
@@ -254,7 +253,8 @@ def test_memref_windows_and_local_memrefs(load):
     body = """%rows = memref.subview %x[1, 0] [4, 8] [2, 1] : !m to memref<4x8xf32, strided<[16, 1], offset: 8>>
     %top = memref.reinterpret_cast %out to offset: [%c8], sizes: [4, 8], strides: [8, 1] : !m to memref<4x8xf32>
     %t = memref.alloc() : memref<4x8xf32, #pto.address_space<vec>>
-    pto.tload ins(%rows : memref<4x8xf32, strided<[16, 1], offset: 8>>) outs(%t : memref<4x8xf32, #pto.address_space<vec>>)
+    pto.tload ins(%rows : memref<4x8xf32, strided<[16, 1], offset: 8>>)
+              outs(%t : memref<4x8xf32, #pto.address_space<vec>>)
     pto.tstore ins(%t : memref<4x8xf32, #pto.address_space<vec>>) outs(%top : memref<4x8xf32>)
     memref.dealloc %t : memref<4x8xf32, #pto.address_space<vec>>"""
     assert_same(result(load, body), np.pad(X[1::2], ((1, 3), (0, 0))))
@@ -299,8 +299,10 @@ pto.tload ins(%x : !m) outs(%t : !t)
 {}
 pto.tstore ins(%t : !t) outs(%out : !m)"""
 ORDERINGS = [
-    "pto.set_flag[<PIPE_MTE2>, <PIPE_MTE3>, <EVENT_ID3>] pto.wait_flag [#pto.pipe<PIPE_MTE2>, <PIPE_MTE3>, #pto.event<EVENT_ID3>]",
-    "pto.record_event[<TLOAD>, <TSTORE_VEC>, <EVENT_ID0>] pto.wait_event[#pto.sync_op_type<TLOAD>, <TSTORE_VEC>, <EVENT_ID0>]",
+    "pto.set_flag[<PIPE_MTE2>, <PIPE_MTE3>, <EVENT_ID3>] "
+    "pto.wait_flag [#pto.pipe<PIPE_MTE2>, <PIPE_MTE3>, #pto.event<EVENT_ID3>]",
+    "pto.record_event[<TLOAD>, <TSTORE_VEC>, <EVENT_ID0>] "
+    "pto.wait_event[#pto.sync_op_type<TLOAD>, <TSTORE_VEC>, <EVENT_ID0>]",
     "pto.barrier <PIPE_ALL>",
     "pto.get_buf[<TLOAD>, 1] pto.rls_buf[<TLOAD>, 1] pto.get_buf[<TSTORE_VEC>, 1] pto.rls_buf[<TSTORE_VEC>, 1]",
     """%ids = pto.declare_eventid_array -> !pto.eventid_array<2>
@@ -343,7 +345,7 @@ def test_a_tile_that_only_stands_in_for_another(load):
 def test_a_trap_stops_only_when_it_is_reached(load, engine):
     kernel = load(function("scf.if %bad {\npto.trap\n}", "%bad: i1"))
     kernel.run(False, engine=engine)
-    with pytest.raises(pt.PtileError, match="pto.trap"):
+    with pytest.raises(pt.PtileError, match=r"pto\.trap"):
         kernel.run(True, engine=engine)
 
 

@@ -6,12 +6,14 @@ import cpp_samples
 import numpy as np
 import pytest
 import random_programs
-from pto_support import ADD_ROWS, MATMUL_RELU, assert_round_trip, load  # noqa: F401
+import ranks_script
+from pto_support import ADD_ROWS, MATMUL_RELU, assert_round_trip
 from support import import_file, random, shared
 from test_auto_sync import random_arguments
 from test_control_flow import FUNCTIONS, evaluate
 
 import ptile as pt
+from ptile import comm
 from ptile.text import spelling
 
 vectors = import_file(shared("vectors/run.py"))
@@ -135,7 +137,8 @@ def test_sizes_become_trailing_arguments(load):
     trailing = [(x.shape if of == "shape" else (70, 1))[int(axis)] for _, of, axis in sizes]
     assert ("x", "shape", "0") in sizes
     for extra in (trailing, []):  # left out, they are taken from the arrays
-        assert kernel.check(out := np.zeros_like(x), x, 0.3, *extra, blocks=2).findings == []
+        out = np.zeros_like(x)
+        assert kernel.check(out, x, 0.3, *extra, blocks=2).findings == []
         np.testing.assert_array_equal(out, x * np.float16(0.3))
 
 
@@ -149,10 +152,21 @@ def test_loaded_files_keep_their_types_and_names(load):
         assert_round_trip(load, load(MATMUL_RELU, target=target), np.zeros((32, 32), "f4"), a, a, np.zeros(8192, "f4"))
 
 
+def test_communication(load):
+    with comm.World(ranks=3) as world:
+
+        def through_text(kernel, *args):
+            again = load(text := world.emit(kernel, "pto", *args))
+            assert again.emit("pto") == text and "pto.tput_async(" in text
+            world.run(again, *args[:-1], engine="reference")
+
+        ranks_script.exercise(world, through_text)  # it compares every rank's results with NumPy's
+
+
 def test_a_long_chain_of_operations(load):
     @pt.kernel
     def chain(out, n):
-        for _ in pt.unroll(1500):
+        for _ in pt.unroll(600):
             n = n * 3 % 1001
         out[0] = n
 

@@ -9,6 +9,8 @@ from ptile.ir.scalars import NARROW_FLOATS, NARROW_INTS
 
 FLOAT_TYPES = (*NARROW_FLOATS, "f64")
 INTEGER_BITS = {"index": 64} | {f"{sign}{bits}": bits for sign in ("i", "si", "ui") for bits in (8, 16, 32, 64)}
+SESSION, EVENT = "!pto.async_session", "!pto.async_event"
+INTEGER_BITS |= {SESSION: 64, EVENT: 64}  # in the IR, these handles are integers
 WIDEST: dict[Kind, str] = {"bool": "i1", "int": "index", "float": "f64"}
 PREDICATES = {"lt": "olt", "le": "ole", "eq": "oeq", "ne": "une"}  # Python's comparisons of floats
 

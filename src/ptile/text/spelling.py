@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, get_args
 from ptile.errors import PtileError
 from ptile.isa.table import TABLE
 from ptile.machine.enums import Choice, Pipe
+from ptile.text.scalars import EVENT, SESSION
 
 EVENT_PIPES = {"TLOAD": Pipe.MTE2, "TSTORE_VEC": Pipe.MTE3, "TSTORE_ACC": Pipe.FIX, "TMOV_M2L": Pipe.MTE1}
 EVENT_PIPES |= {"TMATMUL": Pipe.M, "TVEC": Pipe.V, "TMOV_M2B": Pipe.MTE1, "TMOV_M2S": Pipe.FIX, "TMOV_M2V": Pipe.V}
@@ -36,6 +37,8 @@ _BY_INPUTS = {
     (6,): "trandom",
 }
 INPUTS = {name: counts for counts, names in _BY_INPUTS.items() for name in names.split()}
+ASYNCHRONOUS = {"build_async_session": SESSION, "tput_async": EVENT, "tget_async": EVENT}  # with their results
+ASYNCHRONOUS |= {"wait_async_event": "i1", "test_async_event": "i1"}
 ATTRIBUTES_INSIDE = frozenset({"tci", "ttri", "tcmp", "tcmps", "tcvt", "tcolsum", "trandom", "tmrgsort", "tgather"})
 TYPED_ONE_BY_ONE = frozenset({"tmov", "tstore"})
 

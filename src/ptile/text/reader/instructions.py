@@ -3,13 +3,16 @@
 from typing import Any
 
 from ptile.errors import PtileError
+from ptile.ir.expr import same
+from ptile.ir.ranks import Group
+from ptile.ir.tensor import GlobalTensor
 from ptile.ir.tile import Tile
-from ptile.isa import arithmetic
+from ptile.isa import arithmetic, comm  # noqa: F401  (importing it adds its instructions to the table)
 from ptile.isa.table import TABLE
 from ptile.machine.enums import TileType
 from ptile.machine.layouts import TileSpec, round_up
 from ptile.text import spelling
-from ptile.text.reader.state import HANDLERS, Reader
+from ptile.text.reader.state import HANDLERS, Reader, handles
 from ptile.text.reader.tiles import declare
 from ptile.text.scalars import kind_of_type
 from ptile.text.syntax.grammar import LOAD_CLAUSES
@@ -65,11 +68,25 @@ def _regular(r: Reader, op: Operation) -> None:
     _issue(r, op, instruction, *TABLE[instruction].match(tuple(args), options | keywords))
 
 
+@handles(*(f"pto.{name}" for name in spelling.ASYNCHRONOUS))
+def _asynchronous(r: Reader, op: Operation) -> Any:
+    name, operands = op.name.removeprefix("pto."), tuple(r.value(use) for use in op.operands["ins"])
+    if op.types != [spelling.ASYNCHRONOUS[name]]:
+        raise PtileError("operand", f"`{op.name}` gives {spelling.ASYNCHRONOUS[name]}", "correct its result's type")
+    for tensor in operands if name.endswith("_async") else ():
+        if isinstance(tensor, GlobalTensor) and not all(same(size, 1) for size in tensor.shape[:-1]):
+            message = f"`{op.name}` takes views of one dimension, and this has the shape {list(tensor.shape)}"
+            raise PtileError("operand", message, "view the same elements as one row")
+    return _issue(r, op, name, *TABLE[name].match(operands, {}))
+
+
 def _by_keyword(r: Reader, op: Operation) -> Any:
     given: dict[str, Any] = {}
     for role, uses in op.operands.items():
         values = [r.value(use) for use in uses]
         given[role.removesuffix("[]")] = tuple(values) if role.endswith("[]") else values[0] if values else None
+    if isinstance(given.get("group"), tuple):
+        given["group"] = Group(given["group"], given.pop("root", None))
     name = op.name.removeprefix("ptile.")
     result = _issue(r, op, name, *spelling.by_keyword(name, given | op.attributes))
     if op.types and (result is None or kind_of_type(op.types[0]) != result.kind):

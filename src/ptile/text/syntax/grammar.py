@@ -66,6 +66,8 @@ _FORMATS = {
     "pto.tpush_to_aiv pto.tpush_to_aic": "( %tile : :tile ) {} {}",
     "pto.tpop_from_aic pto.tpop_from_aiv": "(? ( %rows , %cols ) )? {} {} -> !",
     "pto.tpush pto.tpop": "( %tile , %pipe : :tile , :pipe ) {} {}",
+    "pto.build_async_session pto.tput_async pto.tget_async pto.wait_async_event pto.test_async_event": "( %ins* "
+    ": :ins ) {} -> !",
     "pto.tfree": "( %pipe : :pipe ) {} {}",
 }
 

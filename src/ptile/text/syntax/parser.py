@@ -64,7 +64,9 @@ class Parser(Literals):
         op = Operation(_SHORT.get(name, name), start, results)
         if op.name not in self._names:
             close = get_close_matches(name[:60], self._names, 3, 0.8)
-            fix = f"did you mean {' or '.join(close)}?" if close else "`ptile isa` lists the instructions that ptile has"
+            fix = (
+                f"did you mean {' or '.join(close)}?" if close else "`ptile isa` lists the instructions that ptile has"
+            )
             raise self.source.error(at, f"the operation `{name:.60}` is unknown to ptile", fix)
         if generic:
             self._generic(op)

@@ -1,12 +1,14 @@
 """Instruction calls: in PTOAS's spelling where that says all of it, and otherwise as `ptile.NAME`."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any, get_args
 
 from ptile.errors import PtileError
 from ptile.ir.expr import Expr, Op, Value, kind_of, same
 from ptile.ir.fifo import Fifo
 from ptile.ir.program import Call, Program
+from ptile.ir.ranks import Group
 from ptile.ir.steps import SECOND_CORE
 from ptile.ir.tensor import GlobalTensor
 from ptile.ir.tile import Tile
@@ -14,7 +16,7 @@ from ptile.isa.table import TABLE
 from ptile.machine.dtypes import NUMBERS, DType
 from ptile.machine.enums import Pipe, TileSplitAxis
 from ptile.text import spelling
-from ptile.text.scalars import WIDEST
+from ptile.text.scalars import EVENT, SESSION, WIDEST
 from ptile.text.syntax.scanner import quoted
 from ptile.text.syntax.types import element_name
 from ptile.text.writer.lines import Name, listed, typed
@@ -82,7 +84,10 @@ class Calls:
         operands, options = [], []
         for name, parameter in TABLE[call.op].forms[call.form].signature.parameters.items():
             value, run_time = call.arguments[name], Expr in get_args(parameter.annotation)
-            if isinstance(value, tuple):
+            if isinstance(value, Group):
+                members = ", ".join(self._operand(tensor).typed for tensor in value.tensors)
+                operands.append(f"{name} = [{members}], root = {self._operand(value.root).typed}")
+            elif isinstance(value, tuple):
                 operands.append(f"{name} = [{', '.join(self._operand(item).typed for item in value)}]")
             elif isinstance(value, Tile | GlobalTensor | Fifo | Expr) or (run_time and value is not None):
                 operands.append(f"{name} = {self._operand(value).typed}")
@@ -221,6 +226,20 @@ class Calls:
 
     def _treshape(self, call: Call, **_: Any) -> bool:
         return self.tiles.reshape(call)
+
+    def _build_async_session(self, call: Call, **operands: Any) -> bool:
+        names = []
+        for role, value in operands.items():
+            if role in ("dst", "src"):  # they are contiguous, and PTOAS takes them only flat
+                value = GlobalTensor.of(replace(value.view, shape=(value.size,), strides=(1,), limits=()))
+            if role == "workspace":
+                names.append(self.views.pointer(value.view, value.view.offset))
+            else:
+                names.append(self._operand(value, {"session": SESSION, "event": EVENT}.get(role)))
+        type = spelling.ASYNCHRONOUS[call.op]
+        return self._result(call, type, f"pto.{call.op}({typed(names)}) -> {type}")
+
+    _tput_async = _tget_async = _wait_async_event = _test_async_event = _build_async_session
 
     def _offset(self, tile: Tile, row: Value, col: Value) -> Name:
         by_row = tile.spec.layout == "ND"

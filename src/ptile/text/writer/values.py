@@ -12,7 +12,18 @@ from ptile.errors import PtileError
 from ptile.ir.expr import Expr, Float, Op, Value, Var, apply, cast, constant, kind_of, same, select
 from ptile.ir.program import IDENTITY
 from ptile.ir.scalars import NARROW_FLOATS, NARROW_INTS, OPERATIONS
-from ptile.text.scalars import FLOAT_TYPES, INTEGER_BITS, PREDICATES, WIDEST, Signs, kind_of_type, narrowed, ratio
+from ptile.text.scalars import (
+    EVENT,
+    FLOAT_TYPES,
+    INTEGER_BITS,
+    PREDICATES,
+    SESSION,
+    WIDEST,
+    Signs,
+    kind_of_type,
+    narrowed,
+    ratio,
+)
 from ptile.text.writer.lines import Lines, Name
 
 _INTEGER = {"add": "addi", "sub": "subi", "mul": "muli", "and": "andi", "or": "ori", "xor": "xori", "min": "minsi"}
@@ -162,7 +173,8 @@ class Values:
         if type in NARROW_FLOATS or type in NARROW_INTS:
             value = self.build(type, value)
         if not isinstance(value, Var):
-            return self._constant(narrowed(value, type), type)
+            written = "index" if type in (SESSION, EVENT) else type
+            return self._converted(self._constant(narrowed(value, written), written), type)
         self.operands.update([value] * (is_operand and not self._writing))
         self._write(value)
         return self._converted(self._names[value], type)
@@ -181,12 +193,14 @@ class Values:
         if name.type == type:
             return name
         if type in FLOAT_TYPES:
-            operation = "extf"
+            operation = "arith.extf"
+        elif {SESSION, EVENT} & {type, name.type}:  # a handle that a loop or a branch carries
+            operation = "builtin.unrealized_conversion_cast"
         elif "index" in (type, name.type):
-            operation = "index_castui" if name.type[0] == "u" else "index_cast"
+            operation = "arith.index_castui" if name.type[0] == "u" else "arith.index_cast"
         else:
             return self._converted(self._converted(name, "index"), type)
-        return self.lines.pure("", type, f"arith.{operation} {name.typed} to {type}", name)
+        return self.lines.pure("", type, f"{operation} {name.typed} to {type}", name)
 
     def _is_written(self, var: Var) -> bool:
         return var in self._names and self._names[var].block.is_open
