@@ -188,6 +188,26 @@ def test_a_tile_from_a_helper_takes_the_callers_name():
         wrong.run()
 
 
+def test_a_constructor_has_run_time_control_flow_and_names_its_tiles():
+    class Stage:
+        def __init__(self, rows):
+            self.rows, self.staged = min(rows, 2), pt.Tile(pt.f32, (1, 8))
+
+    class Derived(Stage):
+        def __init__(self, rows):
+            super().__init__(rows + 1 if rows > 0 else 0)
+
+    @pt.kernel
+    def resize(count):
+        for rows in range(count):
+            stage = Derived(rows)
+            pt.set_valid(stage.staged, stage.rows, 8)
+
+    resize.run(1)
+    with refused("out-of-bounds", "2x8", "`staged`"):
+        resize.run(2)
+
+
 def test_endless_recursion_is_refused():
     def down(n):
         return down(n - 1) if n > 0 else 0

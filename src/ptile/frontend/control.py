@@ -1,5 +1,6 @@
 """What rewritten code calls. With compile-time operands, each method does what the Python that it replaces would."""
 
+import inspect
 import operator
 from collections.abc import Callable
 from functools import partial
@@ -41,6 +42,12 @@ def _contains(item: Any, items: Any) -> Any:
     if isinstance(item, Expr) or (isinstance(items, tuple | list) and any(isinstance(x, Expr) for x in items)):
         return any_of(*(item == other for other in items))
     return item in items
+
+
+def _construct(kind: type, initialise: Callable[..., None], /, *args: Any, **kwargs: Any) -> object:
+    instance: object = object.__new__(kind)
+    initialise(instance, *args, **kwargs)
+    return instance
 
 
 def _opposite(value: Any) -> Any:
@@ -85,6 +92,10 @@ class Control:
             return partial(self.callee(function.func), *function.args, **function.keywords)
         if isinstance(body := getattr(function, "__wrapped_kernel__", None), FunctionType):
             return self.callee(body)
+        if type(function) is type and function.__new__ is object.__new__:  # type: ignore[comparison-overlap, unused-ignore]
+            initialise = inspect.getattr_static(function, "__init__")
+            if isinstance(initialise, FunctionType) and wants_rewriting(initialise):
+                return partial(_construct, function, self.callee(initialise))
         owner = getattr(function, "__self__", None)
         if isinstance(owner, list | dict | set) and function.__name__ in MUTATORS:
             self.mutated(owner)
@@ -110,6 +121,11 @@ class Control:
 
     def refuse(self, what: str, fix: str) -> NoReturn:
         raise PtileError("syntax", f"a kernel cannot have {what}", fix)
+
+    def name_attribute(self, owner: Any, name: str) -> None:
+        """It looks in the object's own dictionary, so that no property is run."""
+        if isinstance(value := getattr(owner, "__dict__", {}).get(name), Tile | TileTensor | Fifo):
+            self.named(value, name)
 
     def named(self, value: Any, name: str) -> Any:
         """Gives a value the name that the user gave it, for messages and for emitted code."""

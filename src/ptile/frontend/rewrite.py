@@ -160,6 +160,9 @@ class _Rewriter(ast.NodeTransformer):
         parts = [part for target in targets for part in ast.walk(target)]
         names = dict.fromkeys(p.id for p in parts if isinstance(p, ast.Name) and isinstance(p.ctx, ast.Store))
         lines = [f"{name} = {RUNTIME}.named({name}, {name!r})" for name in names]
+        for part in parts:
+            if isinstance(part, ast.Attribute) and isinstance(part.ctx, ast.Store) and isinstance(part.value, ast.Name):
+                lines.append(f"{RUNTIME}.name_attribute({part.value.id}, {part.attr!r})")
         lines += [f"{RUNTIME}.global_assigned({name!r})" for name in names if name in self.globals]
         self.generic_visit(node)
         return [node, *snippet("\n".join(lines), node)]
