@@ -10,7 +10,8 @@ import ptile as pt
 from ptile.kernels.operands import INDICES, Array, keep_apart, merged, number, operand, output, refuse, shaped, within
 from ptile.kernels.operation import Operation, Plan, blocks_for
 from ptile.kernels.products import Factor, cube_tile, multiply
-from ptile.kernels.staging import PerRow, Transfer, ceil_div, count, fitting, unravel
+from ptile.kernels.staging import PerRow, Transfer, ceil_div, fitting
+from ptile.tileop.loops import split_index
 
 LARGEST_HEAD = 512  # on a device, where sixteen f32 queries of twice this size would fill a side of the cube
 _LOWEST = float(np.finfo(np.float32).min)
@@ -159,8 +160,8 @@ def attend(
     *outer, heads, tokens, _ = q.shape
     grid = (*outer, heads, ceil_div(tokens, rows))
     # Later queries see more keys, so blocks take turns and do not each take a run.
-    for item in range(pt.block_idx(), count(grid), pt.block_num()):
-        *batch, which, band = unravel(item, grid)
+    for item in range(pt.block_idx(), math.prod(grid), pt.block_num()):
+        *batch, which, band = split_index(item, grid)
         top = band * rows
         asking = 1 if rows == 1 else min(rows, tokens - top)
         height, first, own = cores.divide(asking)

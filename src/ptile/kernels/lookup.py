@@ -1,12 +1,14 @@
 """Rows of a table, picked by index."""
 
+import math
 from typing import Any
 
 import ptile as pt
 from ptile.kernels.operands import FLOATS, INDICES, keep_apart, merged, operand, output, refuse, within
 from ptile.kernels.operation import Operation, Plan, blocks_for
-from ptile.kernels.staging import TILE, Transfer, count, share, unravel
+from ptile.kernels.staging import TILE, Transfer, share
 from ptile.machine.dtypes import from_numpy
+from ptile.tileop.loops import split_index
 
 
 @pt.kernel(target="generic", sync="auto")
@@ -15,8 +17,8 @@ def gather_rows(out: Any, table: Any, ids: Any) -> None:
     shape, cols, converts = (1, TILE), table.shape[1], out.dtype != table.dtype
     tile = pt.Tile(pt.f32 if converts else table.dtype, shape)
     reader, writer = [Transfer(x.dtype if converts else pt.f32, shape) for x in (table, out)]
-    for item in share(count(ids.shape)):
-        index = unravel(item, ids.shape[:-1])
+    for item in share(math.prod(ids.shape)):
+        index = split_index(item, ids.shape[:-1])
         row = ids[*index, 0]
         for col in range(0, cols, shape[1]):
             stop = col + min(shape[1], cols - col)

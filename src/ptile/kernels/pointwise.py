@@ -9,7 +9,8 @@ import numpy as np
 import ptile as pt
 from ptile.kernels.operands import Array, broadcast, common_shape, keep_apart, merged, operand, output, refuse
 from ptile.kernels.operation import Operation, Plan, blocks_for
-from ptile.kernels.staging import Transfer, band_shape, ceil_div, count, share, unravel
+from ptile.kernels.staging import Transfer, band_shape
+from ptile.kernels.tiling import each_tile
 
 # With t = 1 / (1 + a/4), the normal distribution has P(X > a) = t * exp(polynomial(t) - a*a/2). These coefficients are
 # a least-squares fit at Chebyshev nodes, with a relative error below 4e-8 up to `_FAR`, where P is 0 in f32.
@@ -20,12 +21,12 @@ _FAR = 14.5
 
 def _patches(shape: Sequence[Any], tile: tuple[int, int], work: Callable[[Any, slice, Any, Any], None]) -> None:
     """Calls `work` with the outer index and rows, and the first column and width, of each of this block's tiles."""
-    (*outer, rows, cols), (height, width) = shape, tile
-    grid = (*outer, ceil_div(rows, height), ceil_div(cols, width))
-    for item in share(count(grid)):
-        *index, down, across = unravel(item, grid)
-        row, col = down * height, across * width
-        work(index, slice(row, row + min(height, rows - row)), col, min(width, cols - col))
+
+    def visit(coord: list[Any], valid: list[Any]) -> None:
+        *index, row, col = coord
+        work(index, slice(row, row + valid[-2]), col, valid[-1])
+
+    each_tile(shape, (1,) * (len(shape) - 2) + tile, visit)
 
 
 def _like(model: pt.Tile, number: int) -> list[pt.Tile]:

@@ -1,5 +1,6 @@
 """Matrix products on the cube core."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,8 @@ from ptile.kernels.operands import (
     shaped,
 )
 from ptile.kernels.operation import Operation, Plan, blocks_for
-from ptile.kernels.staging import ceil_div, count, share, unravel
+from ptile.kernels.staging import ceil_div, share
+from ptile.tileop.loops import split_index
 
 _STRIPE = 8  # tiles side by side. Going down one stripe at a time keeps its part of `b` in the cache
 
@@ -101,10 +103,10 @@ def product(out: Any, a: Any, b: Any, bias: Any, flipped: pt.Const, shape: pt.Co
     offsets = None if bias is None else _Offsets(bias, acc)
 
     bands, columns = ceil_div(rows, height), ceil_div(cols, width)
-    for item in share(count(outer) * bands * columns):
-        *index, number = unravel(item, (*outer, bands * columns))
+    for item in share(math.prod(outer) * bands * columns):
+        *index, number = split_index(item, (*outer, bands * columns))
         first = number // (bands * _STRIPE) * _STRIPE
-        down, across = unravel(number - first * bands, (bands, min(_STRIPE, columns - first)))
+        down, across = split_index(number - first * bands, (bands, min(_STRIPE, columns - first)))
         across += first
         m, n = down * height, across * width
         h, w = 1 if height == 1 else min(height, rows - m), min(width, cols - n)

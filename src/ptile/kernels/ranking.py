@@ -1,5 +1,6 @@
 """The largest elements of each row, by sorting pieces of it and merging them into the best so far."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,8 @@ import numpy as np
 import ptile as pt
 from ptile.kernels.operands import keep_apart, merged, operand, output, refuse
 from ptile.kernels.operation import Operation, Plan, blocks_for
-from ptile.kernels.staging import PerRow, Transfer, count, fitting, share, unravel
+from ptile.kernels.staging import PerRow, Transfer, fitting, share
+from ptile.tileop.loops import split_index
 
 LARGEST_K = {"a2a3": 4096, "a5": 4096, "generic": 32767}  # what the vector buffer holds; the longest list of a merge
 _PIECE = 512  # groups of 32, merged four at a time, twice
@@ -42,8 +44,8 @@ def largest(values: Any, indices: Any, x: Any, capacity: pt.Const) -> None:
     piece, reader, peak = pt.Tile(pt.f32, (1, _PIECE)), Transfer(x.dtype, (1, _PIECE)), PerRow(1)
     best, joined, scratch = _records(capacity), _records(capacity), _records(capacity + _PIECE)
     peak.resize(1)
-    for item in share(count(x.shape[:-1])):
-        index = unravel(item, x.shape[:-1])
+    for item in share(math.prod(x.shape[:-1])):
+        index = split_index(item, x.shape[:-1])
         for start in range(0, cols, _PIECE):
             stop = start + min(_PIECE, cols - start)
             reader.load(piece, x[*index, None, start:stop])

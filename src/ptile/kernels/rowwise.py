@@ -6,7 +6,8 @@ from typing import Any
 import ptile as pt
 from ptile.kernels.operands import Array, keep_apart, merged, number, operand, output, shaped
 from ptile.kernels.operation import Operation, Plan, blocks_for
-from ptile.kernels.staging import PerRow, Transfer, band_shape, ceil_div, count, share, unravel
+from ptile.kernels.staging import PerRow, Transfer, band_shape
+from ptile.kernels.tiling import each_tile
 
 _WIDEST = 1 << 16  # the longest row that `generic` keeps in one tile
 
@@ -30,13 +31,11 @@ class _Bands:
         self.partial = PerRow(self.height)
 
     def each(self, work: Callable[["_Band"], None]) -> None:
-        *outer, rows, _ = self.x.shape
-        bands = ceil_div(rows, self.height)
-        for item in share(count(outer) * bands):
-            *index, band = unravel(item, (*outer, bands))
-            first = band * self.height
-            where = (*index, slice(first, first + min(self.height, rows - first)))
+        def visit(coord: list[Any], valid: list[Any]) -> None:
+            where = (*coord[:-1], slice(coord[-1], coord[-1] + valid[-1]))
             work(_Band(self, self.out[where], self.x[where]))
+
+        each_tile(self.x.shape[:-1], (1,) * (self.x.ndim - 2) + (self.height,), visit)
 
 
 class _Band:

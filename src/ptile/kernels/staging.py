@@ -1,9 +1,9 @@
 """Parts that the transformer kernels share: walking over a tensor, and computing in f32 whatever it holds."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import ptile as pt
+from ptile.kernels.tiling import power_of_two
 
 TILE = 4096  # elements in an f32 working tile: a device has room for ten of them, and a CPU's first cache for two
 
@@ -13,28 +13,13 @@ def ceil_div(number: Any, unit: Any) -> Any:
 
 
 def fitting(size: int, least: int, most: int) -> int:
-    """A tile's capacity for this size. It is a power of two, so that few sizes need a compilation of their own."""
-    return min(max(1 << (size - 1).bit_length(), least), most)
+    return max(power_of_two(size, most), least)
 
 
 def band_shape(cols: int, target: str, widest: int = TILE) -> tuple[int, int]:
     """The capacity of a working tile for rows of this length. On `generic` one row may be as long as `widest`."""
     width = fitting(cols, 64, widest if target == "generic" else TILE)
     return max(TILE // width, 1), width
-
-
-def count(shape: Sequence[Any]) -> Any:
-    total = 1
-    for size in shape:
-        total = total * size
-    return total
-
-
-def unravel(number: Any, shape: Sequence[Any]) -> tuple[Any, ...]:
-    """The index of the element with this number, in row-major order."""
-    if len(shape) <= 1:
-        return (number,) * len(shape)
-    return *unravel(number // shape[-1], shape[:-1]), number % shape[-1]
 
 
 def share(items: Any) -> Any:
