@@ -178,6 +178,16 @@ def test_a_load_stays_before_the_signal_that_frees_its_source(engine):
         assert (out[0] == 1).all() and (x[0] == 2).all()
 
 
+def test_mistakes_with_the_world():
+    with comm.World(2) as world:
+        with refused("limit", "(-1,)", at="world.symmetric"):
+            world.symmetric(-1, np.float32)
+        with refused("out-of-bounds", "local_ranks", at="[2]"):
+            world.symmetric(1, np.float32)[2]
+    with refused("syntax", "not open", at="world.symmetric"):
+        world.symmetric(1, np.float32)
+
+
 def staging():
     return pt.Tile(pt.f32, (1, 8))
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import linecache
 import os
 import sys
@@ -26,6 +28,7 @@ Kind = Literal[
 ]
 
 _PACKAGE = os.path.dirname(__file__) + os.sep
+_OURS = (_PACKAGE, contextlib.__file__, functools.__file__)  # those two stand between our frames and the caller's
 _DEMOS = _PACKAGE + "demos" + os.sep
 _LONGEST_EXCERPT = 200
 
@@ -61,7 +64,7 @@ class Location:
 
 def is_users(file: str) -> bool:
     """Whether an error may point into this file. The demos stand for users' code."""
-    return not file.startswith(_PACKAGE) or file.startswith(_DEMOS)
+    return not file.startswith(_OURS) or file.startswith(_DEMOS)
 
 
 def call_site() -> Location | None:
