@@ -84,6 +84,28 @@ def test_blocks_scatter_atomically():
     assert counts.tolist() == np.bincount(words.ravel()).tolist()
 
 
+def embed(out, table, picks, by_hand: pt.Const):
+    rows, index = pt.Tile(pt.f32, (8, 16)), pt.Tile(pt.i32, (1, 8))
+    for k in range(2):
+        pt.tload(index, picks[k])
+        if by_hand:
+            pt.set_wait_flag("MTE2", "V")
+        pt.mgather(rows, table, index)
+        pt.mscatter(out, rows, index, atomic="Add")
+        if by_hand:
+            pt.set_wait_flag("V", "MTE2")
+
+
+@pytest.mark.parametrize("target", ["a2a3", "a5"])
+@pytest.mark.parametrize(("sync", "by_hand"), [("manual", True), ("auto", False), ("manual", False)])
+def test_lookups_are_ordered_as_work_on_v(target, sync, by_hand):
+    table, out = random((16, 16)), np.zeros((16, 16), np.float32)
+    picks = np.random.default_rng(0).permutation(16).astype(np.int32).reshape(2, 8)
+    report = pt.kernel(target=target, sync=sync)(embed).check(out, table, picks, by_hand)
+    assert {finding.kind for finding in report.findings} == (set() if by_hand or sync == "auto" else {"race"})
+    assert_same(out, table)
+
+
 def test_a_gather_onto_its_own_source_and_indices(bench):
     order = np.random.default_rng(0).permutation(64).astype(np.int32)
     tile = bench.tile(order)

@@ -2,12 +2,14 @@
 
 import inspect
 import re
+from operator import attrgetter
 
 import pytest
 from support import ROOT, shared
 from typer.testing import CliRunner
 
 import ptile as pt
+import ptile.comm
 from ptile.cli import app
 from ptile.isa import manual
 
@@ -30,6 +32,14 @@ def test_every_instruction_of_pto_is_in_the_table():
     assert {FORMS_OF.get(name, name.lower()) for name in names} - {entry.name for entry in manual.public()} == set()
 
 
+def test_every_communication_instruction_is_in_the_table():
+    section = shared("facts/instructions.md").read_text(encoding="utf-8").partition("## Communication")[2]
+    names = re.findall(r"^\| (T[A-Z_]+) \|", section, re.MULTILINE)
+    assert len(names) == 11
+    assert all(manual.find(f"comm::{name}") is getattr(ptile.comm, name.lower()) for name in names)
+    assert (manual.find("TPUT"), manual.find("tgather")) == (ptile.comm.tput, pt.tgather)
+
+
 def test_targets_and_pipes_follow_the_list():
     rows = [row for row in fact_rows() if row["name"].isidentifier() and hasattr(pt, row["name"].lower())]
     assert len(rows) > 130
@@ -43,7 +53,7 @@ def test_targets_and_pipes_follow_the_list():
 
 def test_every_instruction_is_exported_and_documented():
     for entry in manual.public():
-        assert getattr(pt, entry.name) is entry
+        assert attrgetter(manual.public_name(entry))(pt) is entry
         assert inspect.getdoc(entry)
 
 
@@ -54,7 +64,7 @@ def test_the_reference_is_current():
 
 def test_the_command_lists_and_describes():
     listing = CliRunner().invoke(app, ["isa"]).output.split()
-    assert all(entry.name in listing for entry in manual.public())
+    assert all(manual.public_name(entry) in listing for entry in manual.public())
     entry = CliRunner().invoke(app, ["isa", "TCMP"]).output
     assert "tcmp(dst, src0, src1, mode)" in entry
     assert "- Pipe: V\n- a2a3: f16 f32 i32\n" in entry

@@ -34,6 +34,7 @@ def takes(form, kind):
 FORMS = {
     f"{entry.name}-{number}": (entry, form)
     for entry in manual.public()
+    if not manual.public_name(entry).startswith("comm.")
     for number, form in enumerate(entry.forms)
     if takes(form, pt.Tile) and not takes(form, pt.Fifo) and form.dtypes and form.pipe != "S"
 }

@@ -21,4 +21,4 @@ def isa(
     else:
         for title, entries in manual.families():
             typer.secho(title, bold=True)
-            typer.echo(textwrap.indent(textwrap.fill(" ".join(entry.name for entry in entries), 100), "  "))
+            typer.echo(textwrap.indent(textwrap.fill(" ".join(map(manual.public_name, entries)), 100), "  "))

@@ -7,7 +7,7 @@ from ptile.ir.access import Access, Axis
 from ptile.ir.expr import all_of, any_of, maximum, product, same
 from ptile.ir.irregular import Scatter
 from ptile.ir.lanes import Lane, load
-from ptile.ir.steps import FOLDS, Fold, Scratch
+from ptile.ir.steps import FOLDS, Fold, Order, Scratch
 from ptile.ir.tensor import GlobalTensor
 from ptile.ir.tile import Tile
 from ptile.isa.formats import convert, widen
@@ -124,6 +124,20 @@ def _picks(
     return (index.convert(i64), None) if by_row else (FIRST_ROW, index.convert(i64))
 
 
+def _handshakes(op: Op, *pairs: tuple[Pipe, Pipe]) -> None:
+    """A2A3 follows indices on S, between flags of its own with id 0. So from outside it acts as an instruction on V."""
+    if op.on_a2a3 and op.pipe == Pipe.V:
+        op.steps += [Order(action, pair) for pair in pairs for action in ("set", "wait")]
+
+
+def _enter(op: Op, *earlier: Pipe) -> None:
+    _handshakes(op, *((pipe, Pipe.S) for pipe in (Pipe.V, *earlier)), (Pipe.S, Pipe.V))
+
+
+def _leave(op: Op) -> None:
+    _handshakes(op, (Pipe.V, Pipe.S), *((Pipe.S, pipe) for pipe in (Pipe.V, Pipe.MTE2, Pipe.MTE3)))
+
+
 @instruction(pipe=None, dtypes=MOVABLE)
 def mgather(
     op: Op,
@@ -141,10 +155,11 @@ def mgather(
     `Row` sets `dst[i] = src[indexes[i]]`, from a row or a column of indices. `Elem` sets each element from its own
     index into the flattened table. An index outside the table is an error, unless `oob` clamps it, wraps it or gives
     zero; a negative index then counts as a very large one. A `Mat` tile takes its indices from global memory, and
-    for `Elem` a device overwrites `scratch` there.
+    for `Elem` a device overwrites `scratch` there. Order a `Vec` tile's gather as work on V, on both devices.
     """
     in_l1, by_row = dst.loc == TileType.Mat, coalesce == Coalesce.Row
-    op.pipe = Pipe.MTE2 if in_l1 or op.on_a2a3 else Pipe.V
+    op.pipe = Pipe.MTE2 if in_l1 else Pipe.V
+    _enter(op, Pipe.MTE3, *(() if by_row else (Pipe.MTE2,)))
     op.placed(dst, *((TileType.Mat, "NZ") if in_l1 else (TileType.Vec, "ND", "DN", "NZ")))
     if op.on_device and in_l1 == isinstance(indexes, Tile):
         wanted = "in global memory" if in_l1 else "in a Vec tile"
@@ -153,9 +168,10 @@ def mgather(
     if op.on_device and scratch is not None:
         op.steps.append(Scratch(global_access(op, scratch.view)))
     gather(op, op.region(dst), table, *_picks(op, src, table, indexes, dst, by_row, oob))
+    _leave(op)
 
 
-@instruction(pipe=None, dtypes=MOVABLE)
+@instruction(pipe=Pipe.V, dtypes=MOVABLE)
 def mscatter(
     op: Op,
     dst: GlobalTensor,
@@ -173,7 +189,7 @@ def mscatter(
     no place. A2A3 has no atomic `Max` or `Min`.
     """
     by_row = coalesce == Coalesce.Row
-    op.pipe = Pipe.MTE3 if op.on_a2a3 else Pipe.V
+    _enter(op, Pipe.MTE2, *(() if by_row else (Pipe.MTE3,)))
     op.placed(src, TileType.Vec, "ND", "DN", "NZ")
     table, combine = _table(op, dst, src, by_row), None
     if atomic in _FOLDS:
@@ -184,6 +200,7 @@ def mscatter(
         combine = convert(FOLDS[_FOLDS[atomic]](old, new), table.dtype)
     row, col = _picks(op, dst, table, indexes, src, by_row, oob)
     op.steps.append(Scatter(table, op.valid(src), row, col, load(op.region(src)), combine, combine is not None))
+    _leave(op)
 
 
 __all__ = declared_in(__name__)

@@ -13,8 +13,6 @@ from ptile.isa.table import TABLE, Form, Instruction
 from ptile.machine.dtypes import listed
 from ptile.machine.enums import Choice
 
-INTERPRETED = ("tprint",)  # the native engine hands these to Python
-
 _BY_ROUTE = "V from Vec to Vec; MTE1 from Mat, but FIX to Scaling; FIX from Acc; MTE3 from Vec to Mat"
 _PIPES = {
     name: pipes
@@ -25,13 +23,12 @@ _PIPES = {
         "tpop tfree": "MTE2 through global memory; else V, or MTE1 on the cube core",
         "texpands tfillpad tfillpad_inplace tfillpad_expand": "V; MTE2 for Mat",
         "tci": "S; V with `tmp`",
-        "mgather": "MTE2 on A2A3 and for Mat; else V",
-        "mscatter": "MTE3 on A2A3; else V",
+        "mgather": "V; MTE2 for Mat",
     }.items()
     for name in names.split()
 }
 
-_INTRODUCTION = f"""\
+_INTRODUCTION = """\
 # Instructions
 
 `ptile isa --markdown` writes this page from the table that the engines run. `ptile isa NAME` shows one entry.
@@ -43,15 +40,26 @@ _INTRODUCTION = f"""\
 - f16 and bf16 are computed in f32 and rounded once. `precision` changes nothing: ptile is always precise.
 - An index outside its table is an `out-of-bounds` error, raised before the instruction writes anything.
 - `pt.Event`s may follow the operands of any instruction, which then waits for them first.
-- Everything runs as native code except {", ".join(f"`{name}`" for name in INTERPRETED)}, which calls Python.
+- Everything runs as native code, except that `tprint` and the communication group call Python.
+- ptile lacks int4, the TF32 and HF32 modes of the cube, and the convolution layouts of `ttrans` and `tstore`.
 - The dtypes, pipes and limits come from reading PTO's headers and tests. None has been tried on an NPU, and a scratch
   size may be less than a device needs.
 """
 
 
+def _communicates(entry: Instruction[...]) -> bool:
+    return entry.__module__ == isa.comm.__name__
+
+
 def public() -> list[Instruction[...]]:
-    """File by file, in the order of declaration."""
-    return sorted((entry for name, entry in TABLE.items() if name in isa.__all__), key=lambda entry: entry.__module__)
+    """File by file, in the order of declaration, with the communication group last."""
+    entries = [entry for name, entry in TABLE.items() if name in isa.__all__ or _communicates(entry)]
+    return sorted(entries, key=lambda entry: (_communicates(entry), entry.__module__))
+
+
+def public_name(entry: Instruction[...]) -> str:
+    """What follows `ptile.` in its full name."""
+    return f"comm.{entry.name.removeprefix('comm_')}" if _communicates(entry) else entry.name
 
 
 def families() -> Iterator[tuple[str, list[Instruction[...]]]]:
@@ -61,12 +69,14 @@ def families() -> Iterator[tuple[str, list[Instruction[...]]]]:
 
 
 def find(name: str) -> Instruction[...]:
-    wanted = name.lower().removeprefix("pto.").removeprefix("pt.")
-    if wanted not in isa.__all__:
-        near = difflib.get_close_matches(wanted[:40], isa.__all__, 4)
-        fix = f"try {' or '.join(near)}" if near else "`ptile isa` lists them all"
-        raise PtileError("operand", f"there is no instruction {name!r:.60}", fix)
-    return TABLE[wanted]
+    """In either case. `comm.` is needed only for the two names that the communication group shares with others."""
+    entries = {public_name(entry): entry for entry in public()}
+    wanted = name.lower().replace("::", ".").removeprefix("pto.").removeprefix("pt.")
+    if found := entries.get(wanted) or entries.get(f"comm.{wanted}"):
+        return found
+    near = difflib.get_close_matches(wanted[:40], entries, 4)
+    fix = f"try {' or '.join(near)}" if near else "`ptile isa` lists them all"
+    raise PtileError("operand", f"there is no instruction {name!r:.60}", fix)
 
 
 def _options(entry: Instruction[...]) -> dict[str, type[Choice]]:
@@ -81,21 +91,23 @@ def _facts(entry: Instruction[...], form: Form) -> dict[str, str]:
 
 
 def entry_text(entry: Instruction[...]) -> str:
-    lines = [f"### {entry.name}", "", "```text", *(form.spelled(entry.name) for form in entry.forms), "```", ""]
+    name = public_name(entry)
+    lines = [f"### {name}", "", "```text", *(form.spelled(name) for form in entry.forms), "```", ""]
     lines += [inspect.cleandoc(str(entry.__doc__)), ""]
     first = _facts(entry, entry.forms[0])
     lines += [f"- {label}: {text}" for label, text in first.items()]
     for number, form in enumerate(entry.forms[1:], 2):
         if changes := [f"{label}: {text}" for label, text in _facts(entry, form).items() if text != first.get(label)]:
             lines.append(f"- Form {number} differs. {'; '.join(changes)}")
-    lines += [f"- `{name}`: {' '.join(choice)}" for name, choice in _options(entry).items()]
+    lines += [f"- `{option}`: {' '.join(choice)}" for option, choice in _options(entry).items()]
     return "\n".join(lines) + "\n"
 
 
 def reference() -> str:
     parts = [_INTRODUCTION, "| Family | Instructions |\n|---|---|"]
     for title, entries in families():
-        parts[-1] += f"\n| {title} | {' '.join(f'[{entry.name}](#{entry.name})' for entry in entries)} |"
+        links = [f"[{name}](#{name.replace('.', '')})" for name in map(public_name, entries)]
+        parts[-1] += f"\n| {title} | {' '.join(links)} |"
     parts[-1] += "\n"
     for title, entries in families():
         parts += [f"## {title}\n", *map(entry_text, entries)]

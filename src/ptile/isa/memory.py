@@ -132,7 +132,7 @@ def tprefetch(op: Op, dst: Tile, src: GlobalTensor) -> None:
     op.copy(region, transfer(op, src, dst, storing=False))
 
 
-@instruction(pipe=Pipe.S)
+@instruction(pipe=Pipe.SDMA)
 def tprefetch_async(op: Op, src: GlobalTensor) -> None:
     """Asks the DMA engine to bring a contiguous view into the L2 cache. No value changes, so nothing need wait."""
     view = src.view
