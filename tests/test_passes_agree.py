@@ -133,7 +133,7 @@ def two_arrays(rng, name, rows, cols):
     return make
 
 
-@pytest.mark.parametrize("seed", range(40 * SEEDS))
+@pytest.mark.parametrize("seed", sorted({*range(40 * SEEDS), 95}))  # 95 stores fractals to rows that overlap
 def test_random_programs(seed):
     rng = random.Random(seed)
     name = rng.choice(["f32", "f32", "f16", "bf16", "i16", "i32"])

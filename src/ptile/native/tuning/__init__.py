@@ -12,7 +12,7 @@ from ptile.native.tuning.setting import Setting, Sharing
 from ptile.native.tuning.steps import with_accesses
 from ptile.native.tuning.switches import Pass, Passes
 
-MOST_STEPS = 2000  # a longer program is compiled as it stands, since the analysis grows faster than its length
+MOST_STEPS = 1000  # a longer program is compiled as it stands, since the analysis grows faster than its length
 _ROUNDS = 4
 
 

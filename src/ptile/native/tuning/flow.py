@@ -18,6 +18,7 @@ from ptile.native.tuning.symbols import Sum, Symbols
 
 INERT = (steps.Order, steps.Scratch, steps.Reach, steps.AvoidGaps)  # they move no data in an engine
 COMPUTING = (steps.Map, steps.Reduce, steps.Matmul)  # they write all of their destination, and do nothing else
+_COMPARED = 6  # of the newest writes that an access may meet; older ones are judged by their constant bounds alone
 
 
 class Use(NamedTuple):
@@ -77,10 +78,15 @@ class Branch(NamedTuple):
 Item = Event | Loop | Branch
 
 
+def _targets(step: Step) -> tuple[Var, ...]:
+    """A step that sets a variable, as a `Read` does, has it in `target`."""
+    return (target,) if isinstance(target := getattr(step, "target", None), Var) else ()
+
+
 def _assigned(stmt: Stmt) -> Iterator[Var]:
     for inner in walk((stmt,)):
         if isinstance(inner, Issue):
-            yield from (step.target for step in inner.steps if isinstance(step, steps.Read))
+            yield from (var for step in inner.steps for var in _targets(step))
         elif isinstance(inner, Assign | For):
             yield from inner.targets if isinstance(inner, Assign) else (inner.var,)
 
@@ -125,9 +131,9 @@ class Flow:
         event.issue, event.step = issue, step
         event.reads, event.writes = ([*map(self._region, side)] for side in (step.reads, step.writes))
         event.values = dict(symbols.values)
-        if isinstance(step, steps.Read):
-            event.assigns = frozenset({step.target})
-            symbols.forget(step.target)
+        event.assigns = frozenset(_targets(step))
+        for var in event.assigns:
+            symbols.forget(var)
         return event
 
     def _region(self, access: Access) -> Region:
@@ -175,11 +181,10 @@ class Flow:
     def look(self, reader: Event, region: Region, visible: list[Visible]) -> None:
         """Goes from the newest write back to one that covers the read."""
         facts, alone = region.facts, True
-        for seen in reversed(visible):
-            if not seen.region.may_meet(region):
-                continue
-            window = seen.region.window_of(region, facts) if seen.certain else None
-            if not (window or seen.stale) and _apart(seen.region, region):
+        for age, seen in enumerate(seen for seen in reversed(visible) if seen.region.may_meet(region)):
+            compared = age < _COMPARED and not seen.stale
+            window = seen.region.window_of(region, facts) if compared and seen.certain else None
+            if compared and not window and _apart(seen.region, region):
                 continue
             origin = self._origin(reader, window) if window and alone else None
             seen.event.uses.append(Use(reader, region, origin, bool(window and window.transposed)))
@@ -199,10 +204,11 @@ def _apart(earlier: Region, later: Region) -> bool:
     return earlier.lies_beside(later, later.facts) or later.lies_beside(earlier, later.facts)
 
 
-def _hides(region: Region, seen: Visible) -> bool:
-    if not region.may_meet(seen.region):
-        return False
-    return region.fills(seen.region) or (not seen.stale and region.window_of(seen.region, region.facts) is not None)
+def _hidden_by(region: Region, visible: list[Visible]) -> Iterator[Visible]:
+    for age, seen in enumerate(seen for seen in reversed(visible) if seen.region.may_meet(region)):
+        compared = age < _COMPARED and not seen.stale
+        if region.fills(seen.region) or (compared and region.window_of(seen.region, region.facts)):
+            yield seen
 
 
 def _follow(items: list[Item], visible: list[Visible], flow: Flow | None) -> list[Visible]:
@@ -223,6 +229,7 @@ def _follow(items: list[Item], visible: list[Visible], flow: Flow | None) -> lis
             for region in item.writes:
                 if not isinstance(region.space, ArrayParam):
                     certain = isinstance(item.step, COMPUTING) and not region.repeats
-                    visible = [seen for seen in visible if not (certain and _hides(region, seen))]
+                    hidden = set(_hidden_by(region, visible)) if certain else set()
+                    visible = [seen for seen in visible if seen not in hidden]
                     visible.append(Visible(item, region, certain))
     return visible

@@ -12,7 +12,7 @@ from ptile.native.tuning.setting import Sharing
 from ptile.native.tuning.steps import Skipped, is_dense, repeats, with_formulas, without_repeats
 from ptile.native.tuning.switches import Pass, Passes
 
-_LONGEST = 100  # operations in a fused formula; beyond this it runs out of registers and compiles slowly
+_LONGEST = 80  # operations in a fused formula; beyond this it runs out of registers and compiles slowly
 _MOST_LOADS = 10
 _CHEAP = 2  # operations that cost less to repeat than to store and load, as widening does
 _MOST_READERS = 4
@@ -109,6 +109,9 @@ class Forwarder:
             return False
         if isinstance(step, steps.Reduce):
             return all(_is_plain(access) and not access.cols.sizes for access in loads)
+        old = use.region.access
+        if self.sharing.may_overlap_itself(use.reader) and not _is_plain(old if is_dense(step.dst.cols) else old.T):
+            return False  # a transposing store takes its rows in another order
         if not isinstance(step.dst.space, ArrayParam) and not (operations(formula) and operations(step.value)):
             return True
         if not is_dense(step.dst.cols) or same(step.dst.cols.count, 1):

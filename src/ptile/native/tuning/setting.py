@@ -81,14 +81,16 @@ class Sharing:
             return a.space is b.space or (a.space in self._tangled and b.space in self._tangled)
         return a.may_meet(b)
 
+    def may_overlap_itself(self, event: Event) -> bool:
+        """Whether it may write a byte twice. A view with strides of its own, which comes with an `AvoidGaps`, may."""
+        assert event.issue is not None
+        own_strides = any(isinstance(step, steps.AvoidGaps) for step in event.issue.steps)
+        return any(isinstance(r.space, ArrayParam) and (own_strides or r.space in self._tangled) for r in event.writes)
+
     def allows_in_place(self, event: Event, formula: Lane) -> bool:
         """Whether the event may compute the formula, given that this reads the very elements that the event writes."""
         step = event.step
-        if not isinstance(step, steps.Map):
+        if not isinstance(step, steps.Map) or self.may_overlap_itself(event):
             return False
-        if not isinstance(step.dst.space, ArrayParam):
-            return True
-        assert event.issue is not None
-        own_strides = any(isinstance(s, steps.AvoidGaps) for s in event.issue.steps)  # such a view may overlap itself
-        alike = all(step.dst.same_elements(access) for access in formula.loads() if access.space is step.dst.space)
-        return alike and not own_strides and step.dst.space not in self._tangled
+        in_argument = [a for a in formula.loads() if isinstance(a.space, ArrayParam) and a.space is step.dst.space]
+        return all(map(step.dst.same_elements, in_argument))

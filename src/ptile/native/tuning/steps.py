@@ -56,7 +56,7 @@ def without_repeats(step: Any) -> Any:
 
     def first(node: Lane) -> Lane:
         equal = identical if node.op == "load" else same
-        alike = known.setdefault((node.op, node.dtype, node.args, repr(node.data) if node.op == "const" else ""), [])
+        alike = known.setdefault((node.op, node.dtype, node.args, "" if node.op == "load" else repr(node.data)), [])
         if not (found := [other for other in alike if other.data is node.data or equal(other.data, node.data)]):
             alike.append(node)
         return found[0] if found else node
