@@ -69,6 +69,7 @@ class Control:
 
     def __init__(self, builder: TentativeBuilder) -> None:
         self.builder, self.tracer = builder, Tracer(builder)
+        builder.callee = self.callee
         self.functions: dict[FunctionType, tuple[FunctionType, frozenset[str]]] = {}
         self._iterations_left = _COMPILE_TIME_ITERATIONS
 

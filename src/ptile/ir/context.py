@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 class Context(ABC):
     target: Target
     unplaced: int | None = None  # the address to declare a tile with that is moved before it is used
+    # Gives the form of a library's function whose loops and branches take run-time values, whoever calls it
+    callee: Callable[[Any], Any] = staticmethod(lambda function: function)
 
     @abstractmethod
     def declare(self, spec: TileSpec, valid: tuple[Value, Value], addr: Value | None) -> int:

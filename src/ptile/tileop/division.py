@@ -8,7 +8,7 @@ from ptile.ir.tile import Tile
 from ptile.ir.tile_tensor import TileTensor
 from ptile.machine.dtypes import DType, f32, i32, u32, unsigned
 from ptile.tileop.conversions import as_i32, as_real, converted, from_i32, narrowed, rounded
-from ptile.tileop.loops import Scratch, barrier, for_each, handoff, sweep
+from ptile.tileop.loops import Scratch, on_scalar_pipe, step, sweep
 from ptile.tileop.operands import element, target
 from ptile.tileop.terms import Term, compute, evaluate
 
@@ -47,8 +47,8 @@ def _floored_by_scalar(x: Term, scalar: Value) -> Term:
     There is no branch on the scalar: for 0 it divides by the lowest integer, which leaves only the sign.
     """
     zero, lowest = scalar == 0, 0 if scalar < 0 else -1
-    step = x.max(lowest).min(lowest + 1)
-    quotient = (x - step) / (x.dtype.lowest if zero else scalar) - (step & 1)
+    toward = x.max(lowest).min(lowest + 1)
+    quotient = (x - toward) / (x.dtype.lowest if zero else scalar) - (toward & 1)
     return quotient ^ OVER_ZERO * zero if x.dtype is i32 else quotient & zero - 1
 
 
@@ -67,34 +67,29 @@ def floor_divide(dst: TileTensor, src: TileTensor, divisor: Any, tmp: Tile | Non
         compute(dst, lambda x: _floored_by_scalar(x, divisor), src, tmp=tmp)
 
 
-def _step(instruction: Any, *operands: Any) -> None:
-    instruction(*operands)
-    barrier()
-
-
 def _nearest_euclid(scratch: Scratch, pair: tuple[Tile, Tile], rounds: Value) -> None:
     """Subtracting any multiple keeps the divisors, so the quotient may be a rounded f32 one: no target needs integer
     division. Over 0 it is infinite or NaN, and converts to some integer, whose multiple of 0 changes nothing."""
     reals, ratio, quotient = [scratch(f32) for _ in pair], scratch(f32), scratch(i32)
     for side in (0, 1):
-        _step(pt.tcvt, reals[side], pair[side])
+        step(pt.tcvt, reals[side], pair[side])
     for _ in range(rounds):
         for side in (0, 1):
-            _step(pt.tdiv, ratio, reals[side], reals[1 - side])
-            _step(pt.tcvt, quotient, ratio, "CAST_RINT")
-            _step(pt.tmul, quotient, quotient, pair[1 - side])
-            _step(pt.tsub, pair[side], pair[side], quotient)
-            _step(pt.tcvt, reals[side], pair[side])
+            step(pt.tdiv, ratio, reals[side], reals[1 - side])
+            step(pt.tcvt, quotient, ratio, "CAST_RINT")
+            step(pt.tmul, quotient, quotient, pair[1 - side])
+            step(pt.tsub, pair[side], pair[side], quotient)
+            step(pt.tcvt, reals[side], pair[side])
 
 
 def _unsigned_euclid(scratch: Scratch, pair: tuple[Tile, Tile], rounds: Value) -> None:
     quotient = scratch(pair[0].spec.dtype)
     for _ in range(rounds):
         for side in (0, 1):
-            _step(pt.tmaxs, quotient, pair[1 - side], 1)
-            _step(pt.tdiv, quotient, pair[side], quotient)
-            _step(pt.tmul, quotient, quotient, pair[1 - side])
-            _step(pt.tsub, pair[side], pair[side], quotient)
+            step(pt.tmaxs, quotient, pair[1 - side], 1)
+            step(pt.tdiv, quotient, pair[side], quotient)
+            step(pt.tmul, quotient, quotient, pair[1 - side])
+            step(pt.tsub, pair[side], pair[side], quotient)
 
 
 def _scalar_euclid(scratch: Scratch, out: Tile, x: Tile, other: Any) -> None:
@@ -104,9 +99,7 @@ def _scalar_euclid(scratch: Scratch, out: Tile, x: Tile, other: Any) -> None:
             a, b = b, a % b
         out[row, col] = a
 
-    handoff("V", "S")
-    for_each(scratch.valid, one)
-    handoff("S", "V")
+    on_scalar_pipe(scratch.valid, one)
 
 
 def _rounds(divisor: Any, dtype: DType, nearest: bool) -> Value:

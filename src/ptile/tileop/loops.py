@@ -9,10 +9,10 @@ from ptile.ir.context import current
 from ptile.ir.expr import Value, minimum, same
 from ptile.ir.tile import Tile
 from ptile.ir.tile_tensor import TileTensor, subview
-from ptile.machine.dtypes import DType, bit, u8
+from ptile.machine.dtypes import DType, bit, signed, u8
 from ptile.machine.layouts import round_up
 from ptile.machine.targets import BLOCK
-from ptile.tileop.operands import element, padded, target
+from ptile.tileop.operands import element, held, padded, target
 
 EVENT_ID = 7
 _OWN_SCRATCH = 16 * 1024  # bytes that a TileOp aims to stay within on a device, where it is given no `tmp`
@@ -22,6 +22,12 @@ def barrier() -> None:
     """Between dependent vector instructions. A5 orders them itself."""
     if target().name == "a2a3":
         pt.pipe_barrier("V")
+
+
+def step(instruction: Callable[..., Any], *operands: Any, **options: Any) -> None:
+    """A vector instruction that later ones depend on."""
+    instruction(*operands, **options)
+    barrier()
 
 
 def handoff(*pipes: str) -> None:
@@ -56,10 +62,40 @@ def split_index(number: Value, extents: Sequence[Value]) -> tuple[Value, ...]:
     return (*split_index(number // extents[-1], extents[:-1]), number % extents[-1])
 
 
-def row_of(tensor: TileTensor, index: Sequence[Value], cols: Value | None = None) -> Tile:
+def on_scalar_pipe(extents: Sequence[Value], body: Callable[..., None]) -> None:
+    """`for_each` over single elements, inside a TileOp that is work on V to flags."""
+    handoff("V", "S")
+    for_each(extents, body)
+    handoff("S", "V")
+
+
+def replaced(index: Sequence[Value], axis: int, value: Value) -> tuple[Value, ...]:
+    return (*index[:axis], value, *index[axis + 1 :])
+
+
+def plane(tensor: TileTensor, index: Sequence[Value], dtype: DType | None = None) -> Tile:
+    """The last two axes, at an index along each of the three outer ones."""
+    *outer, rows, cols = padded(tensor.shape)
+    first = flat_index(index, outer) * rows
+    return subview(tensor.storage, (rows, cols), padded(tensor.valid)[-2:], first, 0, dtype or held(element(tensor)))
+
+
+def row_of(tensor: TileTensor, index: Sequence[Value], cols: Value | None = None, dtype: DType | None = None) -> Tile:
     """One row, at an index along each of the four outer axes."""
-    valid = 1, tensor.valid[-1] if cols is None else cols
-    return subview(tensor.storage, (1, tensor.shape[-1]), valid, flat_index(index, padded(tensor.shape)))
+    valid, row = (1, tensor.valid[-1] if cols is None else cols), flat_index(index, padded(tensor.shape))
+    return subview(tensor.storage, (1, tensor.shape[-1]), valid, row, 0, dtype or held(element(tensor)))
+
+
+def position_of(tensor: TileTensor, index: Sequence[Value]) -> tuple[Value, Value]:
+    """Where an element lies in the tensor's storage. Zeros at the start of the index may be left out."""
+    *outer, col = padded(index, filler=0)
+    return flat_index(outer, padded(tensor.shape)), col
+
+
+def bits_of(tensor: TileTensor) -> Tile:
+    """The storage as integers, through which the scalar pipe moves any element unchanged."""
+    whole = tensor.storage
+    return subview(whole, whole.shape, whole.shape, 0, 0, signed(whole.spec.dtype.bits))
 
 
 class Scratch:
@@ -128,13 +164,11 @@ def _spread(tile: Tile, rows: bool, cols: bool, scratch: Scratch) -> Tile:
     dtype = tile.spec.dtype
     if rows:
         tall = scratch(dtype, (scratch.shape[0], 1), (scratch.valid[0], 1)) if cols else scratch(dtype)
-        pt.tcolexpand(tall, tile)
-        barrier()
+        step(pt.tcolexpand, tall, tile)
         tile = tall
     if cols:
         wide = scratch(dtype)
-        pt.trowexpand(wide, tile)
-        barrier()
+        step(pt.trowexpand, wide, tile)
         tile = wide
     return tile
 
@@ -178,12 +212,12 @@ def sweep(
             one_row, one_col = x.repeats[-2:]
             shape = 1 if one_row else height, x.shape[-1] if whole[1] or one_col else width
             extent = 1 if one_row else size[0], 1 if one_col else size[1]
-            view = subview(x.storage, shape, extent, flat_index(outer, x.shape), first)
+            view = subview(x.storage, shape, extent, flat_index(outer, x.shape), first, held(x.storage.spec.dtype))
             return _spread(view, one_row, one_col, scratch)
 
         body(scratch, *[tile(x) for x in operands])
         if scratch.handed_out:
             barrier()
 
-    counts = [1 if once else (n + step - 1) // step for once, n, step in zip(whole, valid[-2:], (height, width))]
+    counts = [1 if once else (n + unit - 1) // unit for once, n, unit in zip(whole, valid[-2:], (height, width))]
     for_each((*valid[:-2], *counts), part)

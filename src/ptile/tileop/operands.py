@@ -12,7 +12,7 @@ from ptile.ir.expr import Expr, Value, all_of, any_of, apply, cast, integer, is_
 from ptile.ir.tensor import MAX_RANK, GlobalTensor, as_tensor
 from ptile.ir.tile import Tile
 from ptile.ir.tile_tensor import TileTensor
-from ptile.machine.dtypes import DType, DTypes, listed
+from ptile.machine.dtypes import DType, DTypes, boolean, listed, u8
 from ptile.machine.enums import Precision
 from ptile.machine.targets import Target
 
@@ -24,9 +24,10 @@ def tileop(function: Callable[P, None]) -> Callable[P, None]:
 
     @wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> None:
+        context = current(f"tileop.{function.__name__}")
         try:
-            with current(f"tileop.{function.__name__}").scope():
-                function(*args, **kwargs)
+            with context.scope():
+                context.callee(function)(*args, **kwargs)
         except PtileError as error:
             raise error.at(call_site()) from None
 
@@ -45,6 +46,16 @@ def element(tensor: TileTensor) -> DType:
     return tensor.storage.spec.dtype
 
 
+def held(dtype: DType) -> DType:
+    """What vector instructions see the elements as: bool is bytes."""
+    return u8 if dtype is boolean else dtype
+
+
+def wrapped(value: Any, dtype: DType) -> Any:
+    """A scalar result as an element can take it: an integer keeps its low bits."""
+    return value & (1 << dtype.bits) - 1 if dtype.is_integer and dtype.bits < 64 else value
+
+
 def local(name: str, **operands: object) -> None:
     """Each operand is a TileTensor."""
     for role, operand in operands.items():
@@ -52,7 +63,7 @@ def local(name: str, **operands: object) -> None:
             refuse(name, f"`{role}` must be a TileTensor, not {operand!r:.80}", "declare it with pt.TileTensor")
 
 
-def one_dtype(name: str, among: DTypes | None = None, **operands: TileTensor) -> DType:
+def one_dtype(name: str, among: DTypes | None = None, /, **operands: TileTensor) -> DType:
     """The dtype that these TileTensors share."""
     local(name, **operands)
     first, dtype = next(iter(operands)), element(next(iter(operands.values())))
@@ -128,7 +139,7 @@ def number(name: str, scalar: Any) -> Value:
     return lift(scalar)
 
 
-def axis_of(name: str, tensor: TileTensor, axis: Any) -> int:
+def axis_of(name: str, tensor: TileTensor | GlobalTensor, axis: Any) -> int:
     """An axis of the tensor, as one of five."""
     if not isinstance(axis, Integral) or not -tensor.ndim <= int(axis) < tensor.ndim:
         fix = f"give a constant from {-tensor.ndim} to {tensor.ndim - 1}"
@@ -175,6 +186,11 @@ def restrided(tensor: GlobalTensor, offset: Value, shape: Sequence[Value], strid
     return GlobalTensor.of(
         replace(view, offset=view.offset + offset, shape=tuple(shape), strides=tuple(strides), limits=limits)
     )
+
+
+def as_dtype(tensor: GlobalTensor, dtype: DType) -> GlobalTensor:
+    """The same elements as another type of the same width."""
+    return GlobalTensor.of(replace(tensor.view, dtype=dtype))
 
 
 def five_dimensional(tensor: GlobalTensor) -> GlobalTensor:

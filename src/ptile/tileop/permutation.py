@@ -1,7 +1,6 @@
 """Loads that put the axes of a tensor in another order."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
@@ -12,8 +11,10 @@ from ptile.ir.tile import Tile
 from ptile.ir.tile_tensor import TileTensor, subview
 from ptile.machine.dtypes import DType, boolean, signed, u64
 from ptile.machine.layouts import round_up
-from ptile.tileop.loops import Scratch, barrier, flat_index, for_each, handoff
+from ptile.tileop.loops import Scratch, bits_of, flat_index, for_each, handoff, position_of, step
 from ptile.tileop.operands import (
+    as_dtype,
+    axis_of,
     element,
     global_tensor,
     local,
@@ -23,6 +24,7 @@ from ptile.tileop.operands import (
     target,
     tileop,
     window,
+    wrapped,
 )
 from ptile.tileop.transfer import each_block
 
@@ -45,10 +47,6 @@ def _reordered(name: str, dst: TileTensor, tensor: Any, axes: Sequence[int], coo
     return part.transpose(*range(missing), *[axis + missing for axis in order]), order.index(rank - 1) + missing
 
 
-def _as_dtype(part: GlobalTensor, dtype: DType) -> GlobalTensor:
-    return GlobalTensor.of(replace(part.view, dtype=dtype))
-
-
 @tileop
 def permute(
     dst: TileTensor,
@@ -66,7 +64,7 @@ def permute(
     room = options("permute", tmp, dst)
     if part.view.dtype.bits != dtype.bits:
         refuse("permute", f"`dst` is {dtype} and the tensor {part.view.dtype}", "convert with permute_elewise")
-    part = _as_dtype(part, dtype)
+    part = as_dtype(part, dtype)
     if inner == 4 or not target().is_device:
         each_block(dst, part, pt.tload)
     elif inner == 3 and dtype.bits <= 32:
@@ -81,7 +79,7 @@ def _transpose_blocks(dst: TileTensor, part: GlobalTensor, tmp: Tile | None) -> 
     dtype, (*outer, rows, cols) = signed(element(dst).bits), padded(dst.valid)
     *planes, most_rows, most_cols = padded(dst.shape)
     height, width = (min(_SQUARE, round_up(n, max(dtype.per_block, 16))) for n in (most_rows, most_cols))
-    part = _as_dtype(part, dtype).transpose(0, 1, 2, 4, 3)
+    part = as_dtype(part, dtype).transpose(0, 1, 2, 4, 3)
 
     def block(*index: Value) -> None:
         row, col = index[3] * height, index[4] * width
@@ -90,8 +88,7 @@ def _transpose_blocks(dst: TileTensor, part: GlobalTensor, tmp: Tile | None) -> 
         loaded, turned = scratch(dtype, (width, height), size[::-1]), scratch(dtype)
         pt.tload(loaded, part[index[:3]][col : col + size[1], row : row + size[0]])
         handoff("MTE2", "V")
-        pt.ttrans(turned, loaded, scratch(dtype))
-        barrier()
+        step(pt.ttrans, turned, loaded, scratch(dtype))
         first = flat_index(index[:3], planes) * most_rows
         pt.tinsert(subview(dst.storage, (most_rows, most_cols), (rows, cols), first, 0, dtype), turned, row, col)
         handoff("V", "MTE2")
@@ -102,15 +99,13 @@ def _transpose_blocks(dst: TileTensor, part: GlobalTensor, tmp: Tile | None) -> 
 
 def _move_elements(into: Tile, dst: TileTensor, part: GlobalTensor, convert: Callable[[Any], Any]) -> None:
     def one(*index: Value) -> None:
-        into[flat_index(index[:4], padded(dst.shape)), index[4]] = convert(part[index])
+        into[position_of(dst, index)] = convert(part[index])
 
     for_each(padded(dst.valid), one)
 
 
 def _move_bits(dst: TileTensor, part: GlobalTensor) -> None:
-    bits = signed(element(dst).bits)
-    into = subview(dst.storage, dst.storage.shape, dst.storage.shape, 0, 0, bits)
-    _move_elements(into, dst, _as_dtype(part, bits), lambda value: value)
+    _move_elements(bits_of(dst), dst, as_dtype(part, signed(element(dst).bits)), lambda value: value)
 
 
 def _by_value(value: Any, source: DType, dtype: DType) -> Any:
@@ -124,7 +119,7 @@ def _by_value(value: Any, source: DType, dtype: DType) -> Any:
             else value
         )
     if not source.is_float:
-        return value if dtype.bits == 64 else value & (1 << dtype.bits) - 1
+        return wrapped(value, dtype)
     if value != value:
         return 0
     if value >= float(dtype.highest + 1):
@@ -147,3 +142,22 @@ def permute_elewise(dst: TileTensor, tensor: Any, axes: Sequence[int], coord: Se
     else:
         _move_elements(dst.storage, dst, part, lambda value: _by_value(value, source, dtype))
     handoff("S", "MTE2")
+
+
+def _swapped(name: str, tensor: TileTensor, axis0: int, axis1: int) -> list[int]:
+    local(name, **{"the TileTensor": tensor})
+    a, b = (axis_of(name, tensor, axis) - MAX_RANK + tensor.ndim for axis in (axis0, axis1))
+    return [{a: b, b: a}.get(axis, axis) for axis in range(tensor.ndim)]
+
+
+@tileop
+def trans_move_in(dst: TileTensor, tensor: Any, axis0: int, axis1: int, coord: Sequence[Value] | None = None) -> None:
+    """`permute` that swaps two axes."""
+    permute(dst, tensor, _swapped("trans_move_in", dst, axis0, axis1), coord)
+
+
+@tileop
+def trans_move_out(tensor: Any, src: TileTensor, axis0: int, axis1: int, coord: Sequence[Value] | None = None) -> None:
+    """`store` that swaps two axes; `coord` is in the tensor's order. On a device the last axis stays last."""
+    part, _ = _reordered("trans_move_out", src, tensor, _swapped("trans_move_out", src, axis0, axis1), coord)
+    each_block(src, part, lambda tile, view: pt.tstore(view, tile))

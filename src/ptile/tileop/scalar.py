@@ -11,9 +11,10 @@ import ptile as pt
 from ptile.ir.expr import Number
 from ptile.ir.tile import Tile
 from ptile.ir.tile_tensor import TileTensor
-from ptile.isa.table import TABLE, Support, named_after, on
+from ptile.isa.table import Support, named_after, on
 from ptile.machine.dtypes import INTS, LONGS, i32
 from ptile.tileop.division import floor_divide, greatest_common_divisor
+from ptile.tileop.families import Tmp, dtypes_of
 from ptile.tileop.loops import Scratch, barrier, sweep
 from ptile.tileop.operands import (
     element,
@@ -39,17 +40,11 @@ class ScalarOp(Protocol):
         dst: TileTensor,
         src: TileTensor,
         scalar: Number,
-        tmp: TileTensor | Tile | None = None,
+        tmp: Tmp = None,
         *,
         precision: str = "DEFAULT",
         last_use: Any = None,
     ) -> None: ...
-
-
-def dtypes_of(instruction: str) -> Support:
-    support = TABLE[instruction].forms[0].dtypes
-    assert support is not None
-    return support
 
 
 def _scalar_op(dtypes: Support) -> Callable[[Body], ScalarOp]:
@@ -60,7 +55,7 @@ def _scalar_op(dtypes: Support) -> Callable[[Body], ScalarOp]:
             dst: TileTensor,
             src: TileTensor,
             scalar: Number,
-            tmp: TileTensor | Tile | None = None,
+            tmp: Tmp = None,
             *,
             precision: str = "DEFAULT",
             last_use: Any = None,
@@ -88,7 +83,7 @@ def _direct(name: str, instruction: Any, doc: str, uses_tmp: bool = False) -> Sc
 
     body.__name__ = body.__qualname__ = name
     body.__doc__ = doc
-    return _scalar_op(dtypes_of(instruction.name))(body)
+    return _scalar_op(dtypes_of(instruction))(body)
 
 
 adds = _direct("adds", pt.tadds, "`src + scalar`. Integers wrap.")
@@ -113,7 +108,7 @@ def _has_rows(name: str, tmp: Tile | None, rows: int, dst: TileTensor) -> None:
         refuse(name, message, f"give it {rows} rows as wide as `dst`, or leave it out")
 
 
-@_scalar_op(dtypes_of("trem"))
+@_scalar_op(dtypes_of(pt.trem))
 def remainder_rs(dst: TileTensor, src: TileTensor, scalar: Number, tmp: Tile | None, precision: str) -> None:
     """The remainder of `scalar / src` that has the sign of `src`. On A2A3 it destroys an i32 `src`, as `pt.trem` does.
 

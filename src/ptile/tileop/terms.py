@@ -15,7 +15,7 @@ from ptile.ir.tile import Tile
 from ptile.ir.tile_tensor import TileTensor, subview
 from ptile.machine.dtypes import DType, bit
 from ptile.tileop.loops import Scratch, barrier, sweep
-from ptile.tileop.operands import element
+from ptile.tileop.operands import element, held
 
 Issue = Callable[..., None]
 _made = itertools.count()
@@ -146,9 +146,9 @@ def compute(
     broadcast: bool = False,
 ) -> None:
     """`dst = formula(*tensors)`, over the valid region of `dst`."""
-    sources = [Term(element(tensor)) for tensor in tensors]
+    sources = [Term(held(element(tensor))) for tensor in tensors]
     result = formula(*sources)
-    assert result.dtype is element(dst)
+    assert result.dtype is held(element(dst))
     schedule = Schedule(result)
 
     def part(scratch: Scratch, out: Tile, *tiles: Tile) -> None:

@@ -36,16 +36,37 @@ def _fits_one_transfer(rows: int) -> bool:
     return rows <= _MOST_BURSTS or target().name != "a2a3"
 
 
+def _transfer(
+    name: str, operand: Any, tensor: Any, coord: Any, move: Callable[[pt.Tile, pt.GlobalTensor], None]
+) -> None:
+    if not isinstance(operand, pt.Tile):
+        local(name, **{"dst" if name == "load" else "src": operand})
+    part = window(name, global_tensor(name, tensor), coord, operand.valid)
+    if isinstance(operand, pt.Tile):
+        move(operand, part)
+    else:
+        each_block(operand, part, move)
+
+
 @tileop
-def load(dst: TileTensor, tensor: Any, coord: Sequence[Value] | None = None) -> None:
+def load(dst: TileTensor | pt.Tile, tensor: Any, coord: Sequence[Value] | None = None) -> None:
     """Fills the valid region of `dst` from `tensor`, starting at `coord`. It runs on MTE2."""
-    local("load", dst=dst)
-    each_block(dst, window("load", global_tensor("load", tensor), coord, dst.valid), pt.tload)
+    _transfer("load", dst, tensor, coord, pt.tload)
 
 
 @tileop
-def store(tensor: Any, src: TileTensor, coord: Sequence[Value] | None = None, *, atomic: str = "AtomicNone") -> None:
-    """Writes the valid region of `src` to `tensor`, starting at `coord`, or adds it there. It runs on MTE3."""
-    local("store", src=src)
-    part = window("store", global_tensor("store", tensor), coord, src.valid)
-    each_block(src, part, lambda tile, view: pt.tstore(view, tile, atomic=atomic))
+def store(
+    tensor: Any,
+    src: TileTensor | pt.Tile,
+    coord: Sequence[Value] | None = None,
+    *,
+    atomic: str = "AtomicNone",
+    relu: str = "NoRelu",
+    scale: pt.Tile | Value | None = None,
+) -> None:
+    """Writes the valid region of `src` to `tensor`, starting at `coord`, or adds it there. It runs on MTE3.
+
+    An `Acc` tile goes through FIX, with `relu`, and with a quantisation word or a `Scaling` tile of them as `scale`.
+    """
+    instruction: Any = pt.tstore_fp if isinstance(scale, pt.Tile) else pt.tstore
+    _transfer("store", src, tensor, coord, lambda tile, view: instruction(view, tile, scale, atomic=atomic, relu=relu))

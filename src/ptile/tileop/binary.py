@@ -1,0 +1,127 @@
+"""TileOps on two tensors. Several have the names of Python's built-in functions, which this module cannot use."""
+
+from collections.abc import Callable
+from typing import Any
+
+import ptile as pt
+from ptile.ir.expr import Number, minimum, select
+from ptile.ir.tile import Tile
+from ptile.ir.tile_tensor import TileTensor
+from ptile.isa.table import on
+from ptile.machine.dtypes import BYTES, FLOATS, INTS, LONGS, F, f64, i32, signed
+from ptile.tileop import functions
+from ptile.tileop.division import floor_divide, greatest_common_divisor
+from ptile.tileop.families import (
+    REALS,
+    Binary,
+    Tmp,
+    binary,
+    broadcasts,
+    check,
+    dtypes_of,
+    named,
+    of_formula,
+    of_instruction,
+    of_reals,
+)
+from ptile.tileop.loops import sweep
+from ptile.tileop.operands import element, local, number, options, tileop, whole_number
+from ptile.tileop.terms import Term, compute, where
+
+_SHIFTABLE = on(INTS - BYTES, INTS | LONGS, LONGS)
+
+
+def _direct(name: str, instruction: Any) -> Binary:
+    return binary(name, dtypes_of(instruction), of_instruction(instruction), instruction.__doc__)
+
+
+add = _direct("add", pt.tadd)
+sub = _direct("sub", pt.tsub)
+mul = _direct("mul", pt.tmul)
+div = _direct("div", pt.tdiv)
+max = _direct("max", pt.tmax)
+min = _direct("min", pt.tmin)
+bitwise_and = _direct("bitwise_and", pt.tand)
+bitwise_or = _direct("bitwise_or", pt.tor)
+bitwise_xor = _direct("bitwise_xor", pt.txor)
+mod = _direct("mod", pt.tfmod)
+remainder = _direct("remainder", pt.trem)
+pow = _direct("pow", pt.tpow)
+
+
+def _gcd(dst: TileTensor, a: TileTensor, b: TileTensor, tmp: Tile | None, _: str) -> None:
+    greatest_common_divisor(dst, a, b, tmp)
+
+
+def _floor_div(dst: TileTensor, a: TileTensor, b: TileTensor, tmp: Tile | None, _: str) -> None:
+    floor_divide(dst, a, b, tmp)
+
+
+def _exp_dif(a: Term, b: Term) -> Term:
+    return functions.exp(a - b)
+
+
+def _prelu(x: Term, weight: Term) -> Term:
+    return where(x > 0, x, x * weight)
+
+
+gcd = binary("gcd", on(INTS, generic=LONGS), _gcd, "`gcds` of two tensors.")
+floor_div = binary("floor_div", on(FLOATS | {i32}), _floor_div, "`floor_divs` of two tensors. Floats divide in f32.")
+atan2 = binary("atan2", REALS, of_reals(functions.atan2), "The angle of the point (x, y) = (`src1`, `src0`).")
+hypot = binary("hypot", REALS, of_reals(functions.hypot), "`sqrt(src0**2 + src1**2)`, without overflow on the way.")
+copysign = binary(
+    "copysign", on(FLOATS, generic=frozenset({f64})), of_formula(functions.copysign), "`src0` with the sign of `src1`."
+)
+expand_exp_dif = binary("expand_exp_dif", REALS, of_reals(_exp_dif), "`exp(src0 - src1)`.")
+prelu = binary("prelu", on(F, generic=FLOATS), of_formula(_prelu), "`src0` if it is positive, else `src0 * src1`.")
+
+
+@tileop
+def axpy(dst: TileTensor, src: TileTensor, alpha: Number, tmp: Tmp = None) -> None:
+    """`dst += alpha * src`. `src` may be f16 where `dst` is f32."""
+    local("axpy", dst=dst, src=src)
+    broadcasts("axpy", dst, src=src)
+    factor = number("axpy", alpha)
+    sweep((dst, src), lambda _, out, x: pt.taxpy(out, x, factor), tmp=options("axpy", tmp, dst, src), broadcast=True)
+
+
+def _shifted(x: Term, count: Any, left: bool) -> Term:
+    """A count outside the width is undefined for the instruction, so the whole width is shifted in two halves."""
+    bits = x.dtype.bits
+    if isinstance(count, Term):
+        wanted = count.bits_as(signed(bits))
+        total = ((wanted | wanted >> bits - 1) & signed(bits).highest).min(bits)
+        half = total >> 1
+        first, second = half.bits_as(x.dtype), (total - half).bits_as(x.dtype)
+    else:
+        width = select(count < 0, bits, minimum(count, bits))
+        first, second = width // 2, (width + 1) // 2  # type: ignore[assignment]
+    return x << first << second if left else x >> first >> second
+
+
+def _shift(name: str, left: bool) -> Binary:
+    doc = f"`src0 {'<<' if left else '>>'} src1`. A count below 0 or above the width shifts all the bits out."
+    return binary(name, _SHIFTABLE, of_formula(lambda x, count: _shifted(x, count, left)), doc)
+
+
+def _shift_by_scalar(name: str, left: bool) -> Callable[..., None]:
+    def function(dst: TileTensor, src: TileTensor, scalar: Number, tmp: Tmp = None) -> None:
+        check(name, _SHIFTABLE, False, dst, src=src)
+        count = whole_number(name, scalar, signed(64))
+        compute(dst, lambda x: _shifted(x, count, left), src, tmp=options(name, tmp, dst, src), broadcast=True)
+
+    return named(name, f"`{name[:-1]}` by a scalar.", function)
+
+
+def _shift_of_scalar(name: str, left: bool) -> Callable[..., None]:
+    def function(dst: TileTensor, scalar: Number, src: TileTensor, tmp: Tmp = None) -> None:
+        check(name, _SHIFTABLE, False, dst, src=src)
+        value, room = whole_number(name, scalar, element(dst)), options(name, tmp, dst, src)
+        compute(dst, lambda count: _shifted(count.like(value), count, left), src, tmp=room, broadcast=True)
+
+    return named(name, f"`{name[1:]}` of a scalar, by the counts in `src`.", function)
+
+
+bitlshift, bitrshift = _shift("bitlshift", left=True), _shift("bitrshift", left=False)
+bitlshifts, bitrshifts = _shift_by_scalar("bitlshifts", left=True), _shift_by_scalar("bitrshifts", left=False)
+sbitlshift, sbitrshift = _shift_of_scalar("sbitlshift", left=True), _shift_of_scalar("sbitrshift", left=False)

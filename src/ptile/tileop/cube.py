@@ -1,0 +1,121 @@
+"""TileOps for the cube. Its operands are two-dimensional and have fractals, so they are plain tiles.
+
+`load` fills a `Mat` tile and `store` empties an `Acc` tile.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import ptile as pt
+from ptile.ir.context import require
+from ptile.ir.expr import Value
+from ptile.ir.tensor import GlobalTensor
+from ptile.ir.tile import Tile
+from ptile.ir.tile_tensor import view_tile
+from ptile.tileop.indexed import each_paged_row
+from ptile.tileop.operands import refuse, tileop
+
+_TURNED = {"NZ": ("RowMajor", "ColMajor"), "ZN": ("ColMajor", "RowMajor")}  # the same bytes, seen transposed
+
+
+def _placed(name: str, role: str, tile: object, *places: str) -> None:
+    if not isinstance(tile, Tile) or tile.loc not in places:
+        refuse(name, f"`{role}` is {tile!r:.80}", f"give a pt.Tile in {' or '.join(places)}")
+
+
+def _corner(name: str, coord: Sequence[Value]) -> tuple[Value, Value]:
+    if not isinstance(coord, tuple | list) or len(coord) != 2:
+        refuse(name, f"the coordinate is {coord!r:.60}", "give (row, col)")
+    return coord[0], coord[1]
+
+
+@tileop
+def extract_l1_to_l0(dst: Tile, src: Tile, coord: Sequence[Value] = (0, 0), *, transpose: bool = False) -> None:
+    """Fills a `Left` or `Right` tile from a window of a `Mat` tile, or with its transpose. It runs on MTE1.
+
+    `coord` is in the axes of `src`.
+    """
+    _placed("extract_l1_to_l0", "dst", dst, "Left", "Right")
+    _placed("extract_l1_to_l0", "src", src, "Mat")
+    row, col = _corner("extract_l1_to_l0", coord)
+    if not transpose:
+        pt.textract(dst, src, row, col)
+        return
+    if src.spec.layout not in _TURNED:
+        refuse("extract_l1_to_l0", f"`src` is {src.spec.layout}", "transpose from an NZ or ZN tile")
+    blayout, slayout = _TURNED[src.spec.layout]
+    turned = view_tile(src.dtype, src.shape[::-1], loc="Mat", blayout=blayout, slayout=slayout)
+    pt.treshape(turned, src)
+    pt.textract(dst, turned, col, row)
+
+
+def _extract_row(name: str, place: str, dst: Tile, src: Tile, coord: Sequence[Value]) -> None:
+    _placed(name, "dst", dst, place)
+    _placed(name, "src", src, "Mat")
+    (row, col), width = _corner(name, coord), dst.valid[1]
+    if src.spec.layout != "ND":
+        refuse(name, f"`src` is {src.spec.layout}", 'declare it with blayout="RowMajor" and slayout="NoneBox"')
+    message, fix = "{} columns at {} do not lie inside a row of {}", "move the coordinate, or narrow `dst`"
+    require(col + width <= src.shape[1], "out-of-bounds", name, message, width, col, src.shape[1], fix=fix)
+    part = view_tile(src.dtype, dst.shape, (1, width), loc="Mat", slayout="NoneBox")
+    pt.tsubview(part, src, row, col)
+    pt.tmov(dst, part)
+
+
+@tileop
+def extract_l1_to_bt(dst: Tile, src: Tile, coord: Sequence[Value] = (0, 0)) -> None:
+    """Fills a `Bias` tile from a part of a row of an ND `Mat` tile. It runs on MTE1."""
+    _extract_row("extract_l1_to_bt", "Bias", dst, src, coord)
+
+
+@tileop
+def extract_l1_to_fb(dst: Tile, src: Tile, coord: Sequence[Value] = (0, 0)) -> None:
+    """Fills a `Scaling` tile with quantisation words from a part of a row of an ND `Mat` tile. It runs on FIX."""
+    _extract_row("extract_l1_to_fb", "Scaling", dst, src, coord)
+
+
+@tileop
+def extract_mx(dst: Tile, src: Tile, operand: Tile, coord: Sequence[Value] = (0, 0)) -> None:
+    """Puts a scale tile where the cube looks for the scales of `operand`, and fills it from `src`. It runs on MTE1."""
+    _placed("extract_mx", "dst", dst, "ScaleLeft", "ScaleRight")
+    pt.tget_scale_addr(dst, operand)
+    pt.textract(dst, src, *_corner("extract_mx", coord))
+
+
+@tileop
+def gather_in_l1(dst: Tile, tensor: Any, index: Any, block_table: Any, block_size: int) -> None:
+    """`gather_in_ub` into an NZ `Mat` tile. The cube core has no vector buffer, so give it indices in global memory."""
+    _placed("gather_in_l1", "dst", dst, "Mat")
+    if dst.spec.layout != "NZ" or dst.spec.compact != "Null":
+        refuse("gather_in_l1", f"`dst` is {dst.spec}", "give a plain NZ tile")
+    shape, rows = dst.valid, dst.shape[0]
+
+    def load(position: Value, row: GlobalTensor) -> None:
+        start = position * dst.spec.dtype.per_block  # NZ keeps the first blocks of all rows together
+        part = view_tile(dst.dtype, dst.shape, (1, shape[1]), loc="Mat", blayout="ColMajor")
+        pt.tsubview(part, dst, start % rows, start // rows)
+        pt.tload(part, row)
+
+    each_paged_row("gather_in_l1", tensor, index, block_table, block_size, shape, load)
+
+
+@tileop
+def matmul(c: Tile, a: Tile, b: Tile, bias: Tile | None = None, *, accumulate: Value = False) -> None:
+    """`c = a @ b`, plus `bias`; or, if the run-time value `accumulate` is true, `c += a @ b`. It runs on M."""
+    if accumulate:
+        pt.tmatmul_acc(c, c, a, b)
+    elif bias is None:
+        pt.tmatmul(c, a, b)
+    else:
+        pt.tmatmul_bias(c, a, b, bias)
+
+
+@tileop
+def matmul_mx(
+    c: Tile, a: Tile, a_scale: Tile, b: Tile, b_scale: Tile, bias: Tile | None = None, *, accumulate: Value = False
+) -> None:
+    """`matmul` with an e8m0 scale for each 32 elements along K. Not on A2A3."""
+    if accumulate:
+        pt.tmatmul_mx(c, c, a, a_scale, b, b_scale)
+    else:
+        pt.tmatmul_mx(c, a, a_scale, b, b_scale, bias)

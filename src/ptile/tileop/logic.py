@@ -1,0 +1,112 @@
+"""Comparisons, truth values and selection. A truth value is one byte, 0 or 1."""
+
+from typing import Any
+
+import ptile as pt
+from ptile.ir.expr import Number, Value
+from ptile.ir.tile_tensor import TileTensor
+from ptile.isa.table import on
+from ptile.machine.dtypes import BYTES, FLOATS, NUMBERS, WIDE, bit, boolean, f16, f32, i16, i32, sized, u8, u16
+from ptile.machine.enums import CmpMode
+from ptile.tileop import terms
+from ptile.tileop.conversions import as_real, converted
+from ptile.tileop.families import TRUTHS, Tmp, binary, broadcasts, check, of_formula, unary
+from ptile.tileop.loops import Scratch, for_each, plane
+from ptile.tileop.operands import element, has_valid, held, number, one_dtype, options, padded, target, tileop
+from ptile.tileop.terms import Term, compute, evaluate
+
+COMPARABLE = on(FLOATS | BYTES | {i16, u16, i32, boolean}, WIDE | {boolean}, NUMBERS)
+_SELECTABLE = on(WIDE & sized(16, 32), WIDE | {boolean}, NUMBERS)
+
+
+def compared(a: Term, mode: str, b: Any) -> Term:
+    """A mask. A2A3 compares only f16 and f32 in full, and i32 only for equality."""
+    if target().name != "a2a3" or a.dtype in (f16, f32):
+        return Term(bit, pt.tcmp if isinstance(b, Term) else pt.tcmps, (a, b, mode))
+    if a.dtype is not i32:
+        return compared(as_real(a), mode, as_real(a.like(b)))
+    if mode in ("EQ", "NE"):
+        return a.eq(b) if mode == "EQ" else a.ne(b)
+    extreme = a.min(b) if mode in ("LE", "GT") else a.max(b)
+    return extreme.eq(a) if mode in ("LE", "GE") else extreme.ne(a)
+
+
+def truth(mask: Term) -> Term:
+    return converted(terms.where(mask, Term(f16, pt.texpands, (1,)), 0), u8)
+
+
+def nonzero(x: Term) -> Term:
+    return compared(x, "NE", 0)
+
+
+def _compare(name: str, dst: TileTensor, src: TileTensor, other: Any, mode: str, packed: bool, tmp: Tmp) -> None:
+    sources = {"src0": src, "src1": other} if isinstance(other, TileTensor) else {"src": src}
+    one_dtype(name, TRUTHS, dst=dst)
+    one_dtype(name, COMPARABLE[target().name], **sources)
+    room, relation = options(name, tmp, dst, *sources.values()), CmpMode.parse(mode)
+
+    def mask(a: Term, b: Any = other) -> Term:
+        return compared(a, relation, b)
+
+    if not packed:
+        broadcasts(name, dst, **sources)
+        compute(dst, lambda *operands: truth(mask(*operands)), *sources.values(), tmp=room, broadcast=True)
+        return
+    has_valid(name, "dst", dst, (*src.valid[:-1], (src.valid[-1] + 7) // 8))
+    for role, source in sources.items():
+        has_valid(name, role, source, src.valid)
+
+    def one(*index: Value) -> None:
+        scratch = Scratch(room, padded(src.shape)[-2:], padded(src.valid)[-2:])
+        evaluate(scratch, plane(dst, index, u8), mask, *[plane(x, index) for x in sources.values()])
+
+    for_each(padded(src.valid)[:3], one)
+
+
+@tileop
+def compare(
+    dst: TileTensor, src0: TileTensor, src1: TileTensor, mode: str, tmp: Tmp = None, *, packed: bool = False
+) -> None:
+    """Compares by `"EQ"`, `"NE"`, `"LT"`, `"LE"`, `"GT"` or `"GE"`, into truth values.
+
+    With `packed`, a byte of `dst` holds 8 results, the first in its lowest bit, and nothing is broadcast.
+    """
+    one_dtype("compare", src0=src0, src1=src1)
+    _compare("compare", dst, src0, src1, mode, packed, tmp)
+
+
+@tileop
+def compare_scalar(
+    dst: TileTensor, src: TileTensor, scalar: Number, mode: str, tmp: Tmp = None, *, packed: bool = False
+) -> None:
+    """`compare` with a scalar."""
+    _compare("compare_scalar", dst, src, number("compare_scalar", scalar), mode, packed, tmp)
+
+
+@tileop
+def where(
+    dst: TileTensor, condition: TileTensor, a: TileTensor | Number, b: TileTensor | Number, tmp: Tmp = None
+) -> None:
+    """`a` where `condition` is true, and else `b`. Each of the two is a tensor or a scalar."""
+    tensors = {role: x for role, x in (("a", a), ("b", b)) if isinstance(x, TileTensor)}
+    check("where", _SELECTABLE, False, dst, **tensors)
+    one_dtype("where", TRUTHS, condition=condition)
+    broadcasts("where", dst, condition=condition)
+    dtype = held(element(dst))
+
+    def formula(truths: Term, *given: Term) -> Term:
+        sources = dict(zip(tensors, given))
+        choices = [
+            sources[role] if role in sources else Term(dtype, pt.texpands, (number("where", x),))
+            for role, x in (("a", a), ("b", b))
+        ]
+        return terms.where(converted(truths, f16).ne(0), *choices)
+
+    room = options("where", tmp, dst, condition, *tensors.values())
+    compute(dst, formula, condition, *tensors.values(), tmp=room, broadcast=True)
+
+
+_both = of_formula(lambda a, b: truth(nonzero(a)) & truth(nonzero(b)))
+_zero = of_formula(lambda x: truth(compared(x, "EQ", 0)))
+logical_and = binary("logical_and", COMPARABLE, _both, "Whether both are other than 0.", tests=True)
+logical_not = unary("logical_not", COMPARABLE, _zero, "Whether it is 0.", tests=True)

@@ -1,0 +1,173 @@
+"""Sorts along the last axis. They run on V, keep equal values in order, and put NaN first.
+
+A *record* is two f32 elements: a value, and the bits of its u32 position. Records always fall, so for a rising order
+they hold the negated values.
+"""
+
+from collections.abc import Sequence
+
+import ptile as pt
+from ptile.ir.context import require
+from ptile.ir.expr import Value, minimum
+from ptile.ir.tile import Tile
+from ptile.ir.tile_tensor import TileTensor, subview
+from ptile.machine.dtypes import FLOATS, f32, i32, u32
+from ptile.machine.layouts import round_up
+from ptile.tileop.conversions import as_real, narrowed
+from ptile.tileop.families import Tmp
+from ptile.tileop.loops import Scratch, barrier, for_each, row_of, step
+from ptile.tileop.operands import has_valid, one_dtype, options, padded, refuse, tileop
+from ptile.tileop.shaping import SEQUENCE_SCRATCH
+from ptile.tileop.terms import Term, evaluate
+
+_GROUP = 32  # records that TSORT32 puts in order
+_RECORDS = frozenset({f32})
+_POSITIONS = frozenset({i32, u32})
+
+
+def _keys(x: Term, falling: bool) -> Term:
+    return x if falling else (x.bits_as(u32) ^ 1 << 31).bits_as(f32)
+
+
+def _sort_groups(records: Tile, row: Tile, count: Value, first: Value, falling: bool, scratch: Scratch) -> None:
+    shape = 1, round_up(row.shape[1], _GROUP)
+    keys, positions = scratch(f32, shape, (1, count)), scratch(u32, shape, (1, count))
+    spare = scratch(f32, (1, max(shape[1], SEQUENCE_SCRATCH)))
+    evaluate(scratch, keys, lambda x: _keys(as_real(x), falling), row)
+    step(pt.tci, positions, first, spare)
+    step(pt.tsort32, records, keys, positions, spare)
+
+
+def _record_rows(capacity: int, count: Value, scratch: Scratch) -> list[Tile]:
+    """Two rows between which `_merge` goes back and forth."""
+    room = max(1 << (capacity - 1).bit_length(), _GROUP)
+    return [scratch(f32, (1, 2 * room), (1, 2 * count)) for _ in (0, 1)]
+
+
+def _merge(rows: Sequence[Tile], count: Value, run: int = _GROUP) -> Tile:
+    """Merges the sorted runs of the first row in pairs, until they are one. Returns the row that it ends in."""
+    source, out = rows
+    if 2 * run >= source.shape[1]:
+        return source
+
+    def part(row: Tile, start: Value, length: int) -> Tile:
+        return subview(row, (1, 2 * length), (1, 2 * minimum(length, count - start)), 0, 2 * start)
+
+    def pair(number: Value) -> None:
+        start = number * 2 * run
+        if start + run < count:
+            pt.tmrgsort(part(out, start, 2 * run), None, None, part(source, start, run), part(source, start + run, run))
+        else:
+            pt.tmov(part(out, start, run), part(source, start, run))
+        barrier()
+
+    for_each(((count + 2 * run - 1) // (2 * run),), pair)
+    return _merge((out, source), count, 2 * run)
+
+
+def _unpack(out: Tile, records: Tile, count: Value, values: bool, falling: bool, scratch: Scratch) -> None:
+    head = subview(records, records.shape, (1, 2 * count), 0)
+    if not values:
+        step(pt.tgather, out, head, mask_pattern="P1010")
+        return
+    keys = scratch(f32)
+    step(pt.tgather, keys, head, mask_pattern="P0101")
+    evaluate(scratch, out, lambda x: narrowed(_keys(x, falling), out.spec.dtype), keys)
+
+
+def _takes_first(name: str, role: str, dst: TileTensor, src: TileTensor, wanted: Value, have: Value) -> None:
+    has_valid(name, role, dst, (*src.valid[:-1], dst.valid[-1]))
+    message, fix = "the first {} of {} elements are asked for", f"shorten the last valid extent of `{role}`"
+    require(wanted <= have, "operand", name, message, wanted, have, fix=fix)
+
+
+@tileop
+def bit_sort(dst: TileTensor, src: TileTensor, offset: Value = 0, tmp: Tmp = None, *, descending: bool = True) -> None:
+    """Sorts each 32 elements of a row into records, whose positions count from `offset`. `dst` is twice as wide."""
+    one_dtype("bit_sort", FLOATS, src=src)
+    one_dtype("bit_sort", _RECORDS, dst=dst)
+    count, room = src.valid[-1], options("bit_sort", tmp, dst, src)
+    has_valid("bit_sort", "dst", dst, (*src.valid[:-1], 2 * count))
+
+    def row(*at: Value) -> None:
+        scratch = Scratch(room, (1, src.shape[-1]), (1, count))
+        _sort_groups(row_of(dst, at), row_of(src, at), count, offset, descending, scratch)
+
+    for_each(padded(src.valid)[:4], row)
+
+
+@tileop
+def mrg_sort(dst: TileTensor, src: TileTensor, tmp: Tmp = None) -> None:
+    """Merges the groups that `bit_sort` made of each row. `dst` gets the first records, as many as are valid."""
+    one_dtype("mrg_sort", _RECORDS, dst=dst, src=src)
+    count, room = src.valid[-1] // 2, options("mrg_sort", tmp, dst, src)
+    _takes_first("mrg_sort", "dst", dst, src, dst.valid[-1], 2 * count)
+
+    def row(*at: Value) -> None:
+        rows = _record_rows(src.shape[-1] // 2, count, Scratch(room, (1, 1)))
+        step(pt.tmov, rows[0], row_of(src, at))
+        step(pt.tmov, row_of(dst, at), _merge(rows, count))
+
+    for_each(padded(src.valid)[:4], row)
+
+
+@tileop
+def tiled_mrg_sort(dst: TileTensor, *sources: TileTensor) -> None:
+    """Merges two to four tensors whose rows are sorted records. `dst` gets the first, as in `mrg_sort`."""
+    if not 2 <= len(sources) <= 4:
+        refuse("tiled_mrg_sort", f"there are {len(sources)} sources", "give two to four")
+    one_dtype("tiled_mrg_sort", _RECORDS, dst=dst, **{f"src{k}": src for k, src in enumerate(sources)})
+    for src in sources:
+        _takes_first("tiled_mrg_sort", "dst", dst, src, dst.valid[-1], sum([x.valid[-1] for x in sources]))
+
+    def row(*at: Value) -> None:
+        step(pt.tmrgsort, row_of(dst, at), None, None, *[row_of(src, at) for src in sources])
+
+    for_each(padded(dst.valid)[:4], row)
+
+
+@tileop
+def extract(dst: TileTensor, src: TileTensor, tmp: Tmp = None, *, descending: bool = True) -> None:
+    """From the first records of each row: the values if `dst` is a float, and the positions if it is i32 or u32."""
+    one_dtype("extract", _RECORDS, src=src)
+    values = one_dtype("extract", FLOATS | _POSITIONS, dst=dst).is_float
+    count, room = dst.valid[-1], options("extract", tmp, dst, src)
+    _takes_first("extract", "dst", dst, src, count, src.valid[-1] // 2)
+
+    def row(*at: Value) -> None:
+        scratch = Scratch(room, (1, dst.shape[-1]), (1, count))
+        _unpack(row_of(dst, at), row_of(src, at), count, values, descending, scratch)
+
+    for_each(padded(dst.valid)[:4], row)
+
+
+def _select(name: str, value: TileTensor, index: TileTensor, src: TileTensor, falling: bool, tmp: Tmp) -> None:
+    one_dtype(name, FLOATS, value=value, src=src)
+    one_dtype(name, _POSITIONS, index=index)
+    count, wanted, room = src.valid[-1], value.valid[-1], options(name, tmp, value, index, src)
+    _takes_first(name, "value", value, src, wanted, count)
+    has_valid(name, "index", index, value.valid)
+
+    def row(*at: Value) -> None:
+        scratch = Scratch(room, (1, src.shape[-1]), (1, count))
+        rows = _record_rows(src.shape[-1], count, scratch)
+        _sort_groups(rows[0], row_of(src, at), count, 0, falling, scratch)
+        records = _merge(rows, count)
+        for out in (value, index):
+            last = Scratch(None, (1, out.shape[-1]), (1, wanted))
+            _unpack(row_of(out, at), records, wanted, out is value, falling, last)
+
+    if wanted > 0:
+        for_each(padded(src.valid)[:4], row)
+
+
+@tileop
+def top_k(value: TileTensor, index: TileTensor, src: TileTensor, tmp: Tmp = None, *, largest: bool = True) -> None:
+    """The largest or smallest elements of each row, in order, and their positions: as many as are valid in `value`."""
+    _select("top_k", value, index, src, largest, tmp)
+
+
+@tileop
+def sort(value: TileTensor, index: TileTensor, src: TileTensor, tmp: Tmp = None, *, descending: bool = False) -> None:
+    """Each row in order, and the position that each element came from."""
+    _select("sort", value, index, src, descending, tmp)

@@ -1,0 +1,181 @@
+"""Reductions and running totals along any axis. They run on V; a reduction keeps its axis, with the valid extent 1."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import ptile as pt
+from ptile.ir.context import require
+from ptile.ir.expr import Value, any_of
+from ptile.ir.tile_tensor import TileTensor
+from ptile.isa.table import on
+from ptile.machine.dtypes import ARITHMETIC, FLOATS, f64, i32, i64, u32
+from ptile.tileop.families import Tmp, dtypes_of, named
+from ptile.tileop.loops import Scratch, for_each, on_scalar_pipe, plane, position_of, replaced, row_of, step
+from ptile.tileop.operands import axis_of, element, has_valid, one_dtype, options, padded, target, tileop, wrapped
+
+_INDICES = frozenset({i32, u32})
+_CUMULATIVE = on(ARITHMETIC, ARITHMETIC | FLOATS, frozenset({f64, i64}))
+
+
+class Fold(NamedTuple):
+    """The instructions along a row, down a column, and between two planes."""
+
+    word: str
+    along: Any
+    down: Any
+    between: Any
+
+
+_SUM = Fold("sum", pt.trowsum, pt.tcolsum, pt.tpartadd)
+_PROD = Fold("product", pt.trowprod, pt.tcolprod, pt.tpartmul)
+_MAX = Fold("maximum", pt.trowmax, pt.tcolmax, pt.tpartmax)
+_MIN = Fold("minimum", pt.trowmin, pt.tcolmin, pt.tpartmin)
+_ARG_MAX = Fold("maximum", pt.trowargmax, pt.tcolargmax, pt.tpartargmax)
+_ARG_MIN = Fold("minimum", pt.trowargmin, pt.tcolargmin, pt.tpartargmin)
+
+
+def _prepared(
+    name: str, fold: Fold, src: TileTensor, axis: int, **results: TileTensor
+) -> tuple[int, tuple[Value, ...]]:
+    """Checks the operands. Returns the axis as one of five, and the valid shape of a result."""
+    one_dtype(name, src=src)
+    along = axis_of(name, src, axis)
+    one_dtype(name, dtypes_of({4: fold.along, 3: fold.down}.get(along, fold.between))[target().name], src=src)
+    kept = replaced(padded(src.valid), along, 1)
+    for role, result in results.items():
+        one_dtype(name, _INDICES, index=result) if role == "index" else one_dtype(name, src=src, **{role: result})
+        has_valid(name, role, result, kept[-src.ndim :])
+    filled = any_of(padded(src.valid)[along] > 0, *[extent == 0 for extent in kept])
+    require(filled, "operand", name, "the axis has no valid elements to reduce", fix="skip the TileOp for it")
+    return along, kept
+
+
+def _reduce(name: str, fold: Fold, dst: TileTensor, src: TileTensor, axis: int, tmp: Tmp) -> None:
+    along, kept = _prepared(name, fold, src, axis, dst=dst)
+    room = options(name, tmp, dst, src)
+
+    def one(*index: Value) -> None:
+        out = plane(dst, index)
+        if along >= 3:
+            step(*((fold.along, out, plane(src, index), room) if along == 4 else (fold.down, out, plane(src, index))))
+            return
+        step(pt.tmov, out, plane(src, index))
+        for position in range(1, padded(src.valid)[along]):
+            step(fold.between, out, out, plane(src, replaced(index, along, position)))
+
+    if not any_of(*[extent == 0 for extent in kept]):
+        for_each(kept[:3], one)
+
+
+def _single(name: str, fold: Fold) -> Callable[..., None]:
+    def function(dst: TileTensor, src: TileTensor, tmp: Tmp = None) -> None:
+        _reduce(name, fold, dst, src, -1, tmp)
+
+    return named(name, f"The {fold.word} along the last axis.", function)
+
+
+def _line(name: str, fold: Fold) -> Callable[..., None]:
+    def function(dst: TileTensor, src: TileTensor, axis: int, tmp: Tmp = None) -> None:
+        _reduce(name, fold, dst, src, axis, tmp)
+
+    return named(name, f"The {fold.word} along an axis.", function)
+
+
+row_sum_single, row_sum_line = _single("row_sum_single", _SUM), _line("row_sum_line", _SUM)
+row_prod_single, row_prod_line = _single("row_prod_single", _PROD), _line("row_prod_line", _PROD)
+row_max_single, row_max_line = _single("row_max_single", _MAX), _line("row_max_line", _MAX)
+row_min_single, row_min_line = _single("row_min_single", _MIN), _line("row_min_line", _MIN)
+
+
+def _choose(
+    name: str, fold: Fold, value: TileTensor | None, index: TileTensor, src: TileTensor, axis: int, tmp: Tmp
+) -> None:
+    results = {"index": index} if value is None else {"index": index, "value": value}
+    along, kept = _prepared(name, fold, src, axis, **results)
+    room = options(name, tmp, src, *results.values())
+
+    def in_plane(*at: Value) -> None:
+        outputs = [plane(result, at) for result in results.values()][::-1]
+        step(fold.along if along == 4 else fold.down, *outputs, plane(src, at), room)
+
+    def between_rows(*at: Value) -> None:
+        scratch = Scratch(room, (1, src.shape[-1]), (1, src.valid[-1]))
+        best = scratch(element(src)) if value is None else row_of(value, at)
+        winner, candidate = row_of(index, at), scratch(element(index))
+        step(pt.tmov, best, row_of(src, at))
+        step(pt.texpands, winner, 0)
+        for position in range(1, padded(src.valid)[along]):
+            step(pt.texpands, candidate, position)
+            step(fold.between, best, best, row_of(src, replaced(at, along, position)), winner, winner, candidate)
+
+    if not any_of(*[extent == 0 for extent in kept]):
+        for_each(*((kept[:3], in_plane) if along >= 3 else (kept[:4], between_rows)))
+
+
+def _arg_single(name: str, fold: Fold) -> Callable[..., None]:
+    def function(value: TileTensor, index: TileTensor, src: TileTensor, tmp: Tmp = None) -> None:
+        _choose(name, fold, value, index, src, -1, tmp)
+
+    return named(name, f"The {fold.word} along the last axis, and its first position, as i32 or u32.", function)
+
+
+def _arg_line(name: str, fold: Fold) -> Callable[..., None]:
+    def function(value: TileTensor, index: TileTensor, src: TileTensor, axis: int, tmp: Tmp = None) -> None:
+        _choose(name, fold, value, index, src, axis, tmp)
+
+    return named(name, f"The {fold.word} along an axis, and its first position, as i32 or u32.", function)
+
+
+row_arg_max_with_value_single = _arg_single("row_arg_max_with_value_single", _ARG_MAX)
+row_arg_min_with_value_single = _arg_single("row_arg_min_with_value_single", _ARG_MIN)
+row_arg_max_with_value_line = _arg_line("row_arg_max_with_value_line", _ARG_MAX)
+row_arg_min_with_value_line = _arg_line("row_arg_min_with_value_line", _ARG_MIN)
+
+
+@tileop
+def row_arg_max_line(index: TileTensor, src: TileTensor, axis: int, tmp: Tmp = None) -> None:
+    """The first position of the maximum along an axis, as i32 or u32."""
+    _choose("row_arg_max_line", _ARG_MAX, None, index, src, axis, tmp)
+
+
+def _pair(name: str, fold: Fold) -> Callable[..., None]:
+    def function(dst: TileTensor, src0: TileTensor, src1: TileTensor) -> None:
+        one_dtype(name, dtypes_of(fold.between)[target().name], dst=dst, src0=src0, src1=src1)
+        for role, src in (("src0", src0), ("src1", src1)):
+            has_valid(name, role, src, (*dst.valid[:-2], *padded(src.valid)[-2:]))
+        for_each(padded(dst.valid)[:3], lambda *at: fold.between(*[plane(x, at) for x in (dst, src0, src1)]))
+
+    doc = f"The {fold.word} where both are valid, else the one that is. They may differ in the last two axes."
+    return named(name, doc, function)
+
+
+pair_sum, pair_prod = _pair("pair_sum", _SUM), _pair("pair_prod", _PROD)
+pair_max, pair_min = _pair("pair_max", _MAX), _pair("pair_min", _MIN)
+
+
+@tileop
+def cum_operation(dst: TileTensor, src: TileTensor, axis: int, *, product: bool = False) -> None:
+    """The running sum, or product, along an axis, rounded at each step. The last axis is done on the scalar pipe."""
+    dtype = one_dtype("cum_operation", _CUMULATIVE[target().name], dst=dst, src=src)
+    has_valid("cum_operation", "src", src, dst.valid)
+    along, valid = axis_of("cum_operation", src, axis), padded(dst.valid)
+    part = row_of if along == 3 else plane
+
+    def of_tiles(*at: Value) -> None:
+        if at[along] == 0:
+            step(pt.tmov, part(dst, at), part(src, at))
+        else:
+            before = part(dst, replaced(at, along, at[along] - 1))
+            step(pt.tmul if product else pt.tadd, part(dst, at), before, part(src, at))
+
+    def of_elements(*at: Value) -> None:
+        value = src.storage[position_of(src, at)]
+        if at[4] > 0:
+            before = dst.storage[position_of(dst, replaced(at, 4, at[4] - 1))]
+            value = wrapped(before * value if product else before + value, dtype)
+        dst.storage[position_of(dst, at)] = value
+
+    if along < 4:
+        for_each(valid[: 4 if along == 3 else 3], of_tiles)
+    else:
+        on_scalar_pipe(valid, of_elements)

@@ -1,0 +1,133 @@
+"""TileOps that fill, pad and rearrange tensors. They run on V."""
+
+from typing import Any
+
+import numpy as np
+
+import ptile as pt
+from ptile.ir.expr import Number, Value, constant, integer, same
+from ptile.ir.tile_tensor import TileTensor, view_tile
+from ptile.isa.table import on
+from ptile.machine.dtypes import ARITHMETIC, FLOATS, STANDARD, WIDE, boolean, f64, i32, i64, signed, sized, unsigned
+from ptile.tileop.conversions import as_real, converted, narrowed
+from ptile.tileop.families import Tmp, broadcasts, dtypes_of
+from ptile.tileop.loops import Scratch, barrier, flat_index, for_each, plane, row_of, step, sweep
+from ptile.tileop.operands import has_valid, number, one_dtype, options, padded, refuse, target, tileop
+from ptile.tileop.terms import Term, compute, evaluate
+
+_COUNTABLE = on(ARITHMETIC | FLOATS, ARITHMETIC | FLOATS | {i64}, frozenset({f64}))
+SEQUENCE_SCRATCH = 192  # words that A2A3 needs to count on V
+
+
+@tileop
+def vec_dup(dst: TileTensor, scalar: Number) -> None:
+    """Fills the valid region with a scalar."""
+    dtype, value = one_dtype("vec_dup", dst=dst), number("vec_dup", scalar)
+    sweep((dst,), lambda _, out: pt.texpands(out, value != 0 if dtype is boolean else value))
+
+
+@tileop
+def expand(dst: TileTensor, src: TileTensor, tmp: Tmp = None) -> None:
+    """Copies `src`, repeating it along each axis where its valid extent is the constant 1."""
+    one_dtype("expand", dst=dst, src=src)
+    broadcasts("expand", dst, src=src)
+    compute(dst, lambda x: x, src, tmp=options("expand", tmp, dst, src), broadcast=True)
+
+
+@tileop
+def pad(dst: TileTensor, src: TileTensor, value: Number = 0) -> None:
+    """Copies `src` to the corner of `dst`, and fills the rest of the valid region of `dst`, along every axis."""
+    one_dtype("pad", dst=dst, src=src)
+    if same(dst.storage.which, src.storage.which):
+        refuse("pad", "`dst` is `src`", "pad in place with fill_pad")
+    has_valid("pad", "dst", dst, src.valid, at_least=True)
+    vec_dup(dst, value)
+    barrier()
+    compute(dst.with_valid(*padded(src.valid)[-dst.ndim :]), lambda x: x, src)
+
+
+@tileop
+def fill_pad(dst: TileTensor, src: TileTensor, value: int | float = 0) -> None:
+    """Copies each plane of `src`, and fills the rest of the capacity of that plane of `dst`. It works in place."""
+    dtype, known = one_dtype("fill_pad", STANDARD, dst=dst, src=src), constant(number("fill_pad", value))
+    if known is None or not (dtype.is_float or (known % 1 == 0 and dtype.lowest <= known <= dtype.highest)):
+        refuse("fill_pad", f"the value {value} is not a constant of {dtype}", "use pad for a run-time value")
+    has_valid("fill_pad", "dst", dst, (*src.valid[:-2], 1, 1), at_least=True)
+    bits = int(np.array(known).astype(dtype.array).view(unsigned(dtype.bits).array))
+    *planes, rows, cols = padded(dst.shape)
+    mode = "Normal" if padded(src.shape)[-2:] == (rows, cols) else "Expand"
+
+    def one(*at: Value) -> None:
+        out = view_tile(dtype, (rows, cols), pad_bits=bits)
+        pt.tsubview(out, dst.storage, flat_index(at, planes) * rows, 0)
+        pt.tfillpad(out, plane(src, at), mode="InPlace" if same(dst.storage.which, src.storage.which) else mode)
+
+    for_each(padded(src.valid)[:3], one)
+
+
+@tileop
+def range(dst: TileTensor, start: Number = 0, step: Number = 1, tmp: Tmp = None) -> None:
+    """`start + step * j` at position j of the last axis."""
+    dtype = one_dtype("range", _COUNTABLE[target().name], dst=dst)
+    first, stride, room = number("range", start), number("range", step), options("range", tmp, dst)
+
+    def formula(position: Term) -> Term:
+        if dtype is f64 or not dtype.is_float:
+            return converted(position, dtype) * stride + first
+        return narrowed(as_real(position) * stride + first, dtype)
+
+    def row(*at: Value) -> None:
+        scratch = Scratch(room, (1, dst.shape[-1]), (1, dst.valid[-1]))
+        positions = scratch(i32)
+        pt.tci(positions, 0, scratch(i32, (1, SEQUENCE_SCRATCH)))
+        barrier()
+        evaluate(scratch, row_of(dst, at), formula, positions)
+
+    for_each(padded(dst.valid)[:4], row)
+
+
+@tileop
+def tri_ul(dst: TileTensor, src: TileTensor, diagonal: Value = 0, tmp: Tmp = None, *, upper: bool = False) -> None:
+    """Keeps the lower triangle of each plane, or the upper one, as `np.tril` and `np.triu` do, and zeroes the rest."""
+    dtype = one_dtype("tri_ul", WIDE & sized(16, 32) if target().is_device else WIDE | {f64}, dst=dst, src=src)
+    has_valid("tri_ul", "src", src, dst.valid)
+    bits, edge, room = signed(dtype.bits), integer(diagonal, "`diagonal`"), options("tri_ul", tmp, dst, src)
+
+    def row(*at: Value) -> None:
+        scratch = Scratch(room, (1, dst.shape[-1]), (1, dst.valid[-1]))
+        inside = scratch(bits)
+        pt.ttri(inside, edge + at[3], upper=upper)
+        barrier()
+        evaluate(scratch, row_of(dst, at, dtype=bits), lambda x, one: x * one, row_of(src, at, dtype=bits), inside)
+
+    for_each(padded(dst.valid)[:4], row)
+
+
+@tileop
+def trans(dst: TileTensor, src: TileTensor, tmp: Tmp = None) -> None:
+    """Swaps the last two axes."""
+    one_dtype("trans", dtypes_of(pt.ttrans)[target().name], dst=dst, src=src)
+    *outer, rows, cols = padded(src.valid)
+    has_valid("trans", "dst", dst, (*outer, cols, rows)[-max(src.ndim, 2) :])
+    room = options("trans", tmp, dst, src)
+    for_each(outer, lambda *at: step(pt.ttrans, plane(dst, at), plane(src, at), room))
+
+
+def _zip(name: str, instruction: Any, **operands: TileTensor) -> None:
+    one_dtype(name, **operands)
+    dst0, dst1, src0, src1 = operands.values()
+    for role, operand in operands.items():
+        has_valid(name, role, operand, dst0.valid)
+    for_each(padded(dst0.valid)[:3], lambda *at: instruction(*[plane(x, at) for x in (dst1, dst0, src1, src0)]))
+
+
+@tileop
+def interleave(dst0: TileTensor, dst1: TileTensor, src0: TileTensor, src1: TileTensor) -> None:
+    """Zips the last axes of the sources, into `dst0` and on into `dst1`. The width is even. A2A3 does not have it."""
+    _zip("interleave", pt.tinterleave, dst0=dst0, dst1=dst1, src0=src0, src1=src1)
+
+
+@tileop
+def de_interleave(dst0: TileTensor, dst1: TileTensor, src0: TileTensor, src1: TileTensor) -> None:
+    """The inverse of `interleave`."""
+    _zip("de_interleave", pt.tdeinterleave, dst0=dst0, dst1=dst1, src0=src0, src1=src1)

@@ -1,0 +1,137 @@
+"""TileOps on one tensor. Several have the names of Python's built-in functions, which this module cannot use."""
+
+import math
+from numbers import Integral
+from typing import Any
+
+import ptile as pt
+from ptile.ir.tile_tensor import TileTensor
+from ptile.isa.table import on
+from ptile.machine.dtypes import ARITHMETIC, FLOATS, NUMBERS, WIDE, boolean, f64, i32, u8
+from ptile.tileop import functions
+from ptile.tileop.conversions import as_real, converted, from_i32, rounded
+from ptile.tileop.families import (
+    REALS,
+    Tmp,
+    Unary,
+    broadcasts,
+    check,
+    dtypes_of,
+    of_formula,
+    of_instruction,
+    of_reals,
+    unary,
+)
+from ptile.tileop.logic import nonzero, truth
+from ptile.tileop.operands import element, held, local, options, refuse, tileop
+from ptile.tileop.terms import Term, compute, where
+
+_ANY_FLOAT = on(FLOATS, generic=frozenset({f64}))
+_SIGNED = on(ARITHMETIC, generic=frozenset(dtype for dtype in NUMBERS if dtype.kind != "unsigned"))
+
+
+def _direct(name: str, instruction: Any) -> Unary:
+    return unary(name, dtypes_of(instruction), of_instruction(instruction), instruction.__doc__)
+
+
+def _real(name: str, doc: str) -> Unary:
+    return unary(name, REALS, of_reals(getattr(functions, name)), doc)
+
+
+def _whole(name: str, mode: str, doc: str) -> Unary:
+    return unary(name, _ANY_FLOAT, of_reals(lambda x: rounded(x, mode)), doc)
+
+
+abs = _direct("abs", pt.tabs)
+bitwise_not = _direct("bitwise_not", pt.tnot)
+exp = _direct("exp", pt.texp)
+log = _direct("log", pt.tlog)
+reciprocal = _direct("reciprocal", pt.trecip)
+relu = _direct("relu", pt.trelu)
+rsqrt = _direct("rsqrt", pt.trsqrt)
+sqrt = _direct("sqrt", pt.tsqrt)
+
+ceil = _whole("ceil", "CAST_CEIL", "Rounds up to a whole number.")
+floor = _whole("floor", "CAST_FLOOR", "Rounds down to a whole number.")
+trunc = _whole("trunc", "CAST_TRUNC", "Rounds toward 0, to a whole number.")
+
+exp2 = _real("exp2", "`2 ** src`.")
+expm1 = _real("expm1", "`exp(src) - 1`, which is precise near 0.")
+log1p = _real("log1p", "`log(1 + src)`, which is precise near 0.")
+sin = _real("sin", "The sine, for magnitudes up to 100,000.")
+cos = _real("cos", "The cosine, for magnitudes up to 100,000.")
+tan = _real("tan", "The tangent, for magnitudes up to 100,000.")
+asin = _real("asin", "The inverse sine.")
+acos = _real("acos", "The inverse cosine.")
+atan = _real("atan", "The inverse tangent.")
+sinh = _real("sinh", "The hyperbolic sine.")
+cosh = _real("cosh", "The hyperbolic cosine.")
+tanh = _real("tanh", "The hyperbolic tangent.")
+asinh = _real("asinh", "The inverse hyperbolic sine.")
+acosh = _real("acosh", "The inverse hyperbolic cosine.")
+atanh = _real("atanh", "The inverse hyperbolic tangent.")
+erf = _real("erf", "The error function.")
+erfc = _real("erfc", "`1 - erf(src)`, which is precise in the tail.")
+
+
+def _sign(x: Term) -> Term:
+    if not x.dtype.is_float:
+        return x.max(-1).min(1)
+    real = as_real(x)
+    return converted(where(real > 0, 1, where(real < 0, -1, real + 0)), x.dtype)
+
+
+def _is_nan(x: Term) -> Term:
+    real = as_real(x)
+    return truth(real.ne(real))
+
+
+def _is_finite(x: Term) -> Term:
+    return truth(as_real(x).then(pt.tabs) < math.inf)
+
+
+def _signbit(x: Term) -> Term:
+    return from_i32(as_real(x).bits_as(i32) >> 31 & 1, u8)
+
+
+sign = unary("sign", _SIGNED, of_formula(_sign), "-1, 0 or 1; and NaN for NaN.")
+signbit = unary("signbit", on(ARITHMETIC | FLOATS, generic=WIDE), of_formula(_signbit), "The sign bit.", tests=True)
+is_nan = unary("is_nan", _ANY_FLOAT, of_formula(_is_nan), "Whether it is NaN.", tests=True)
+is_finite = unary("is_finite", _ANY_FLOAT, of_formula(_is_finite), "Whether it is finite.", tests=True)
+
+
+@tileop
+def round(dst: TileTensor, src: TileTensor, decimals: int = 0, tmp: Tmp = None) -> None:
+    """Rounds to `decimals` places, with ties to even: it scales by a power of ten, rounds, and scales back."""
+    check("round", _ANY_FLOAT, False, dst, src=src)
+    if not isinstance(decimals, Integral) or not -38 <= decimals <= 38:
+        refuse("round", f"`decimals` is {decimals!r}", "give a constant integer from -38 to 38")
+    scale = 10.0 ** math.fabs(decimals)
+
+    def formula(x: Term) -> Term:
+        if decimals < 0:
+            return rounded(x / scale, "CAST_RINT") * scale
+        scaled = x * scale
+        return where(scaled.then(pt.tabs) < math.inf, rounded(scaled, "CAST_RINT") / scale, x)
+
+    of_reals(formula)(dst, src, options("round", tmp, dst, src), None)
+
+
+@tileop
+def cast(dst: TileTensor, src: TileTensor, mode: str = "CAST_NONE", saturation: str = "OFF", tmp: Tmp = None) -> None:
+    """Converts to the dtype of `dst`, as `pt.tcvt` does. Unlike there, saturation is off unless it is asked for.
+
+    Whatever is not 0 becomes a true bool.
+    """
+    local("cast", dst=dst, src=src)
+    broadcasts("cast", dst, src=src)
+    dtype, rounding, limits = element(dst), pt.RoundMode.parse(mode), pt.SaturationMode.parse(saturation)
+
+    def formula(x: Term) -> Term:
+        if dtype is boolean:
+            return truth(nonzero(x))
+        return converted(
+            as_real(x) if element(src) is boolean and dtype.bits == 32 else x, held(dtype), rounding, limits
+        )
+
+    compute(dst, formula, src, tmp=options("cast", tmp, dst, src), broadcast=True)
