@@ -4,6 +4,7 @@ import numpy as np
 from support import random
 
 import ptile as pt
+from ptile import comm
 from ptile.demos.gemm import gemm
 
 
@@ -173,6 +174,20 @@ def convolution(out, x, weights):
     pt.tstore(pt.GlobalTensor(out, (16, 16), (16, 1)), acc, relu="NormalRelu")
 
 
+@pt.kernel
+def ranks(world, out, x, signal, workspace):
+    acc, received = pt.Tile(pt.f32, (1, 64)), pt.Tile(pt.f32, (1, 64))
+    peer = 1 - comm.rank(world)
+    comm.treduce(comm.group(world, x, 2), out, acc, received, "Max")
+    comm.tput(comm.remote(world, out, peer), x, acc, atomic="AtomicAdd")
+    session = comm.build_async_session(pt.Tile(pt.u8, (1, 256)), workspace)
+    event = comm.tget_async(out, comm.remote(world, x, peer), session)
+    comm.wait_async_event(event, session)
+    comm.tnotify(comm.remote(world, signal, peer), peer + 1, "Set")
+    while not comm.ttest(signal, 1):
+        pass
+
+
 def _mixed(*last):
     return np.zeros((32, 32), np.float32), random((32, 32), np.float16), random((32, 32), np.float16, 1), *last
 
@@ -192,6 +207,7 @@ SAMPLES = {
     "fifo_of_views": (fifo_of_views, "a2a3", _mixed(np.zeros(2048, np.float32))),
     "cross_core_flag": (cross_core_flag, "a2a3", _mixed(np.zeros((32, 32), np.float32))),
     "convolution": (convolution, "a5", (np.zeros(256, np.float32), random(512, np.float16), random(2304, np.float16))),
+    "ranks": (ranks, "a2a3", (np.zeros(4, np.int64), *random((2, 100)), np.zeros(1, np.int32), np.zeros(64, np.uint8))),
     "left_out_scratch": (
         left_out_scratch,
         "a2a3",

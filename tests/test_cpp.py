@@ -12,6 +12,7 @@ from hypothesis import given, strategies as st
 from support import python, refused
 
 import ptile as pt
+from ptile import comm
 from ptile.cpp import write
 from ptile.cpp.names import Names
 from ptile.cpp.spellings import ALGORITHMS, INTRINSICS, TEMPLATES
@@ -60,6 +61,8 @@ def unverified(name, number, **chosen):
                 arguments[key] = tile
             elif pt.GlobalTensor in kinds:
                 arguments[key] = pt.GlobalTensor(array.tensor(), (16, 64), (64, 1))
+            elif comm.Group in kinds:
+                arguments[key] = comm.Group([pt.GlobalTensor(array.tensor(), (16, 64), (64, 1))] * 2, 0)
             elif pt.Fifo in kinds:
                 arguments[key] = pt.Fifo(0, "DIR_C2V_GM", 4096, 2, gm=array.tensor())
             elif parameter.default not in (inspect.Parameter.empty, None):
@@ -83,6 +86,8 @@ OTHER_NAMES = {
     **{"set_valid": "SetValidShape", "get_valid": "GetValidCol", "get_value": "GetValue", "set_value": "SetValue"},
     **{"load_scalar": "array[0]", "store_scalar": "ptile::store", "set_wait_flag": "wait_flag"},
     **{"set_cross_core_flag": "ffts_cross_core_sync", "wait_cross_core_flag": "wait_flag_dev", "tsync": "pipe_barrier"},
+    **{"comm_tgather": "comm::TGATHER", "comm_tscatter": "comm::TSCATTER", "build_async_session": "BuildAsyncSession"},
+    **{"wait_async_event": ".Wait(", "test_async_event": ".Test("},
 }
 FORMS = [(name, number) for name in TABLE if name not in CHECKS for number in range(len(TABLE[name].forms))]
 

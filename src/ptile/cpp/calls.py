@@ -18,6 +18,11 @@ from ptile.machine.enums import Choice, Layout, Phase, Pipe, Precision
 
 
 def regular(out: Operands, call: Call, slots: str = "", /, **spelled: str) -> None:
+    function, arguments = spelled_call(out, call, slots, **spelled)
+    out.call(function, *arguments)
+
+
+def spelled_call(out: Operands, call: Call, slots: str = "", /, **spelled: str) -> tuple[str, list[str]]:
     """`slots` stands in for an entry of `TEMPLATES`, and `spelled` has operands that the caller has dealt with."""
     parameters = TABLE[call.op].forms[call.form].signature.parameters
     given = {name: value for name, value in call.arguments.items() if value is not None or name in spelled}
@@ -45,7 +50,7 @@ def regular(out: Operands, call: Call, slots: str = "", /, **spelled: str) -> No
     if call.op.endswith("_fp") and given.get("acc_mode", "SingleModeVec0") != "SingleModeVec0":
         function = function.removesuffix("_FP")  # PTO has that choice only under the plain name
     arguments = [text for name, text in texts.items() if name not in options]
-    out.call(f"{function}<{', '.join(template[:needed])}>" if needed else function, *arguments)
+    return f"{function}<{', '.join(template[:needed])}>" if needed else function, arguments
 
 
 def _operand(out: Operands, call: Call, parameter: Parameter, value: Any) -> str:

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from ptile.cpp import helpers
+from ptile.cpp.communication import STAGED
 from ptile.cpp.fifos import fifo_of
 from ptile.cpp.operands import INDENT, Operands, wrapped
 from ptile.cpp.statements import CORE_MACROS, Statements
@@ -15,7 +16,7 @@ from ptile.machine.dtypes import BY_NAME
 from ptile.machine.enums import TileType
 from ptile.machine.targets import Target
 from ptile.passes.cores import has_sections
-from ptile.passes.export import Export
+from ptile.passes.export import Export, static_valid_sizes
 
 _BETWEEN_CORES = frozenset({"set_cross_core_flag", "wait_cross_core_flag", "syncall", "tpush", "tpop", "talloc"})
 _ARCHITECTURES = {"a2a3": "dav-c220", "a5": "dav-c310"}
@@ -23,7 +24,7 @@ _ARCHITECTURES = {"a2a3": "dav-c220", "a5": "dav-c310"}
 
 def write(export: Export) -> str:
     program = joined(export.program)
-    out = Operands(replace(export, program=program))
+    out = Operands(replace(export, program=program, valid=static_valid_sizes(program, STAGED)))
     calls = [stmt for stmt in walk(program.body) if isinstance(stmt, Call)]
     name = out.names.fresh(program.name)
     parameters = _parameters(out)

@@ -17,7 +17,8 @@ _MACROS = (
     "alloca assert errno i386 linux major makedev minor offsetof stderr stdin stdout unix aicore block_idx block_num"
 )
 _MENTIONED = """
-    main std pto ptile half set_flag wait_flag pipe_barrier get_buf rls_buf get_block_idx get_block_num get_subblockid
+    main std comm pto ptile half
+    set_flag wait_flag pipe_barrier get_buf rls_buf get_block_idx get_block_num get_subblockid
     get_subblockdim set_intra_block wait_intra_block wait_flag_dev ffts_cross_core_sync getFFTSMsg set_ffts_base_addr
     set_mask_norm set_vector_mask rtGetC2cCtrlAddr Tile GlobalTensor Layout BLayout SLayout TPipe Direction Coalesce
 """

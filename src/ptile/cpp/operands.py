@@ -107,14 +107,17 @@ class Operands:
 
     def tensor(self, view: View, layout: str | None = None) -> str:
         """Declares a `GlobalTensor`, as instructions take theirs by reference, and returns its name."""
-        shape, strides = _five_dimensions(view)
+        kind, arguments = self.tensor_parts(view, layout)
         name = self.names.fresh(f"{view.source.name}_view")
+        self.call(f"{kind} {name}", *arguments)
+        return name
+
+    def tensor_parts(self, view: View, layout: str | None = None) -> tuple[str, list[str]]:
+        """A `GlobalTensor`'s type, and the arguments of its constructor."""
+        shape, strides = _five_dimensions(view)
         dynamic = [", ".join(self.scalars(n) for n in entries if not is_static(n)) for entries in (shape, strides)]
         lists = [f"{{{entries}}}" for entries in (dynamic if dynamic[1] else filter(None, dynamic))]
-        self.call(
-            f"{tensor_type(view.dtype, shape, strides, layout or view.layout)} {name}", self.pointer(view).text, *lists
-        )
-        return name
+        return tensor_type(view.dtype, shape, strides, layout or view.layout), [self.pointer(view).text, *lists]
 
 
 def _five_dimensions(view: View) -> tuple[tuple[Value, ...], tuple[Value, ...]]:

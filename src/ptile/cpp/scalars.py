@@ -154,7 +154,9 @@ class Scalars:
 
 
 def _opposite(test: Op) -> Value | None:
-    """Of a comparison. With floats there is NaN to think of."""
+    """Of a comparison or a negation. With floats there is NaN to think of."""
+    if test.name == "not":
+        return test.args[0]
     name = {"lt": "le", "le": "lt", "eq": "ne", "ne": "eq"}.get(test.name)
     return apply(name, *reversed(test.args)) if name and kind_of(test.args[0]) == "int" else None
 

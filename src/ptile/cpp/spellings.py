@@ -34,7 +34,7 @@ ALGORITHMS = {
     **{"tpows": "Pow", "tfmod": "Fmod", "tfmods": "FmodS", "trem": "Rem", "trems": "RemS"},
 }
 
-ENUMERATIONS = {"FillPadMode": "TFillPadMode"}
+ENUMERATIONS = {"FillPadMode": "TFillPadMode"} | {name: f"comm::{name}" for name in ("NotifyOp", "WaitCmp", "ReduceOp")}
 
 # Operands that are converted, because their types choose among overloads.
 OPERAND_TYPES = {

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Hashable
 
-from ptile.cpp import fifos
+from ptile.cpp import communication, fifos
 from ptile.cpp.convolution import configure
 from ptile.cpp.irregular import write_call
 from ptile.cpp.operands import Operands
@@ -23,6 +23,7 @@ class Statements:
         self.out, self.scalars, self.program = out, out.scalars, out.export.program
         self.scopes = Scopes(self.program, out.arrays)
         self.fifos = fifos.Fifos(out)
+        self.communication = communication.Communication(out, self.scopes.is_used)
 
     def body(self, body: Body) -> None:
         for position, stmt in enumerate(body):
@@ -35,7 +36,8 @@ class Statements:
 
     def _statement(self, stmt: Stmt, following: Stmt | None) -> None:
         if isinstance(stmt, Call):
-            result = (self.fifos.call if fifos.fifo_of(stmt) else write_call)(self.out, stmt)
+            local = self.fifos.call if fifos.fifo_of(stmt) else write_call
+            result = (self.communication.call if stmt.op in communication.INSTRUCTIONS else local)(self.out, stmt)
             if result is not None and stmt.result is not None and self.scopes.is_used(stmt.result):
                 self._set(stmt.result, result())
         elif isinstance(stmt, Declare):

@@ -1,6 +1,6 @@
 """Prepares a complete program to be written out, as `.pto` or as C++."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass, replace
 
 from ptile.ir.analysis import TileChoices, tiles_of, variables_in, written_arrays
@@ -44,8 +44,11 @@ def export(program: Program) -> Export:
     return Export(program, sizes, static_valid_sizes(program), frozenset(written))
 
 
-def static_valid_sizes(program: Program) -> tuple[tuple[int, int] | None, ...]:
-    """PTO makes a valid size part of the tile's type, unless it is marked dynamic. A static one cannot be 0."""
+def static_valid_sizes(program: Program, resizing: Container[str] = ()) -> tuple[tuple[int, int] | None, ...]:
+    """PTO makes a valid size part of the tile's type, unless it is marked dynamic. A static one cannot be 0.
+
+    `resizing` names instructions that count as changing the valid size of all their tiles.
+    """
     sizes: list[tuple[int, int] | None] = [None] * len(program.tiles)
     declared: set[int] = set()
     resized: set[int] = set()
@@ -60,7 +63,7 @@ def static_valid_sizes(program: Program) -> tuple[tuple[int, int] | None, ...]:
         elif isinstance(stmt, Call):
             for name, tile in tiles_of(stmt):
                 groups.add(group := tuple(choices(tile)))
-                resized.update(group if name in TABLE[stmt.op].resizes else ())
+                resized.update(group if name in TABLE[stmt.op].resizes or stmt.op in resizing else ())
     for number in resized:
         sizes[number] = None
     while mixed := [group for group in groups if len({sizes[number] for number in group}) > 1]:

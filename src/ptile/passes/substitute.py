@@ -7,6 +7,7 @@ from typing import Any
 from ptile.ir.expr import Expr, Op, Value
 from ptile.ir.fifo import Fifo
 from ptile.ir.program import Program, transform
+from ptile.ir.ranks import Group
 from ptile.ir.tensor import GlobalTensor, Limit, View
 from ptile.ir.tile import Tile
 
@@ -26,6 +27,8 @@ def substitute(program: Program, value: Callable[[Expr], Value], view: Callable[
             return Tile.numbered(item.spec, rebuilt(item.which))
         if isinstance(item, GlobalTensor):
             return GlobalTensor.of(view(View(**rebuilt(vars(item.view)))))
+        if isinstance(item, Group):
+            return Group(rebuilt(item.tensors), rebuilt(item.root))
         if isinstance(item, Fifo) and item not in fifos:
             fifo = fifos[item] = object.__new__(Fifo)
             start = item.gm and GlobalTensor.of(replace(item.gm.view, shape=(), strides=(), limits=()))
