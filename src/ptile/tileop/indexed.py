@@ -253,7 +253,7 @@ def index_put(tensor: Any, src: TileTensor, indices: Sequence[TileTensor], *, ac
         one_axis("index_put", index=index)
         has_valid("index_put", "index", index, src.valid[:1])
 
-    def move(tile: Tile, view: GlobalTensor) -> None:
+    def move(tile: pt.Tile, view: GlobalTensor) -> None:
         pt.tstore(view, tile, atomic="AtomicAdd" if accumulate else "AtomicNone")
 
     def one(position: Value) -> None:
