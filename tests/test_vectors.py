@@ -1,7 +1,7 @@
 """The recorded results of upstream's tests.
 
 Compiling every case takes a minute, so the native engine gets one for each form and set of options of an instruction,
-and every twelfth. With PTILE_TEST_ROUNDS above 1 it gets them all.
+and every thirtieth. With PTILE_TEST_ROUNDS above 1 it gets them all.
 """
 
 import os
@@ -32,7 +32,7 @@ NOT_ON_THE_DEVICE = {
 
 def sample(cases):
     kinds = {(*(arg["name"] for arg in case["args"]), *case["options"].values()): case for case in cases}
-    return cases if THOROUGH else {case["id"]: case for case in (*kinds.values(), *cases[6::12])}.values()
+    return cases if THOROUGH else {case["id"]: case for case in (*kinds.values(), *cases[15::30])}.values()
 
 
 def check(case, engine):
