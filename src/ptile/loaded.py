@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import gc
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -52,6 +54,18 @@ def _number(param: TypedVar, value: Any) -> Any:
     if isinstance(number, float) or not -(1 << bits - 1) <= number < 1 << min(bits, 63):
         raise PtileError("operand", f"{number} is not a value of {param.type}", f"pass an integer of {bits} bits")
     return narrowed(number, param.type)
+
+
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """Python's collector would search the growing program again and again, so that time outgrew the file."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class LoadedKernel(Kernel):
@@ -132,6 +146,7 @@ def load(
     try:
         if not isinstance(path, str | os.PathLike):
             raise PtileError("operand", f"{path!r:.60} is not a path", "give the path of a .pto file")
-        return LoadedKernel(Module(path), entry, target, sync)
+        with _without_collection():
+            return LoadedKernel(Module(path), entry, target, sync)
     except PtileError as error:
         raise error.at(call_site()) from None

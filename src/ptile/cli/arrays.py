@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from ptile.errors import PtileError
 from ptile.ir.arrays import HostArray
-from ptile.machine.dtypes import DType, bf16, from_numpy
+from ptile.machine.dtypes import DType, bf16, f8e8m0, from_numpy
 
 Array = NDArray[Any]
 Shape = tuple[int, ...]
@@ -101,7 +101,11 @@ def summary(host: HostArray) -> str:
     """Its dtype, its shape and the range of its values."""
     flat, parts = host.array.reshape(-1), []
     for start in range(0, flat.size, _CHUNK):
-        chunk = _decoded(flat[start : start + _CHUNK], host.dtype)
+        stored = flat[start : start + _CHUNK]
+        if host.dtype is not f8e8m0 and not stored.view(np.uint8).max():  # as most of a cache is
+            parts.append((stored.size, 0.0, 0.0, 0.0))
+            continue
+        chunk = _decoded(stored, host.dtype)
         finite = chunk[np.isfinite(chunk)]
         parts.append((finite.size, finite.sum(), finite.min(initial=np.inf), finite.max(initial=-np.inf)))
     counts, sums, lows, highs = zip(*parts) if parts else ((),) * 4
