@@ -12,7 +12,8 @@ from ptile.kernels.staging import PerRow, Transfer, fitting, share
 from ptile.tileop.loops import split_index
 
 LARGEST_K = {"a2a3": 4096, "a5": 4096, "generic": 32767}  # what the vector buffer holds; the longest list of a merge
-_PIECE = 512  # groups of 32, merged four at a time, twice
+_GROUP = 32  # what one instruction sorts
+_PIECE = 16 * _GROUP  # groups are merged four at a time, twice
 
 
 def _records(number: int) -> pt.Tile:
@@ -20,16 +21,44 @@ def _records(number: int) -> pt.Tile:
     return pt.Tile(pt.f32, (1, 2 * number))
 
 
-def _sorted(piece: pt.Tile, start: Any) -> pt.Tile:
-    padded, indices = pt.Tile(pt.f32, piece.shape, pad="Min"), pt.Tile(pt.u32, piece.shape)
-    records, runs = _records(_PIECE), _records(_PIECE)
-    pt.tfillpad(padded, piece)
-    pt.tci(indices, start, runs)
-    pt.tsort32(records, padded, indices)
-    pt.tmrgsort(runs, records, 2 * 32)
-    pt.tmrgsort(records, runs, 2 * 128)
-    pt.set_valid(records, 1, 2 * piece.valid[1])
-    return records
+class _Ranking:
+    """The best `k` of a row so far, and groups of candidates that wait to be sorted into them."""
+
+    def __init__(self, capacity: int, k: Any) -> None:
+        self.k, self.best, self.joined = k, _records(capacity), _records(capacity)
+        self.scratch = _records(capacity + _PIECE)
+        self.waiting, self.places = pt.Tile(pt.f32, (1, _PIECE)), pt.Tile(pt.i32, (1, _PIECE))
+
+    def enter(self, slot: Any, piece: pt.Tile, start: Any, offset: Any) -> None:
+        """The group at `offset` in the piece, which begins at column `start`, waits at `slot`."""
+        values, places = pt.Tile(pt.f32, (1, _GROUP)), pt.Tile(pt.i32, (1, _GROUP))
+        pt.textract(values, piece, 0, offset)
+        pt.tinsert(self.waiting, values, 0, slot)
+        pt.tci(places, start + offset, self.scratch)
+        pt.tinsert(self.places, places, 0, slot)
+
+    def clear(self) -> None:
+        pt.texpands(self.waiting, -math.inf)
+        pt.texpands(self.places, 2**31 - 1)
+
+    def merge(self, ranked: Any, count: Any) -> Any:
+        """Sorts `count` candidates into the `ranked` best, and returns how many of those there are now."""
+        records, runs, total = _records(_PIECE), _records(_PIECE), min(self.k, ranked + count)
+        places = pt.Tile(pt.u32, (1, _PIECE))
+        pt.treshape(places, self.places)
+        pt.tsort32(records, self.waiting, places)
+        pt.tmrgsort(runs, records, 2 * _GROUP)
+        pt.tmrgsort(records, runs, 8 * _GROUP)
+        pt.set_valid(records, 1, 2 * count)
+        pt.set_valid(self.joined, 1, 2 * total)
+        if ranked > 0:
+            pt.tmrgsort(self.joined, None, self.scratch, self.best, records)
+        else:
+            pt.textract(self.joined, records)
+        pt.set_valid(self.best, 1, 2 * total)
+        pt.tmov(self.best, self.joined)
+        self.clear()
+        return total
 
 
 def _unpacked(records: pt.Tile, dtype: Any, pattern: str) -> pt.Tile:
@@ -41,27 +70,30 @@ def _unpacked(records: pt.Tile, dtype: Any, pattern: str) -> pt.Tile:
 @pt.kernel(target="generic", sync="auto")
 def largest(values: Any, indices: Any, x: Any, capacity: pt.Const) -> None:
     cols, k = x.shape[-1], values.shape[-1]
-    piece, reader, peak = pt.Tile(pt.f32, (1, _PIECE)), Transfer(x.dtype, (1, _PIECE)), PerRow(1)
-    best, joined, scratch = _records(capacity), _records(capacity), _records(capacity + _PIECE)
-    peak.resize(1)
+    ranking, reader, peaks = _Ranking(capacity, k), Transfer(x.dtype, (1, _PIECE)), PerRow(_PIECE // _GROUP)
+    piece, padded = pt.Tile(pt.f32, (1, _PIECE)), pt.Tile(pt.f32, (1, _PIECE), pad="Min")
+    groups, best = pt.Tile(pt.f32, (_PIECE // _GROUP, _GROUP)), ranking.best
+    pt.treshape(groups, padded)
+    ranking.clear()
     for item in share(math.prod(x.shape[:-1])):
         index = split_index(item, x.shape[:-1])
+        ranked, waiting, bar = 0, 0, math.nan
         for start in range(0, cols, _PIECE):
-            stop = start + min(_PIECE, cols - start)
-            reader.load(piece, x[*index, None, start:stop])
-            if start >= k:  # in a long row, most pieces have nothing that beats the last of the best
-                pt.trowmax(peak.column, piece, scratch)
-                if peak.column[0, 0] <= best[0, 2 * k - 2]:
+            width = min(_PIECE, cols - start)
+            reader.load(piece, x[*index, None, start : start + width])
+            pt.tfillpad(padded, piece)
+            pt.trowmax(peaks.column, groups, ranking.scratch)
+            for offset in range(0, width, _GROUP):
+                if peaks.column[offset // _GROUP, 0] <= bar:  # in a long row, most groups have nothing that clears it
                     continue
-            newcomers = _sorted(piece, start)
-            if start > 0:
-                pt.set_valid(joined, 1, 2 * min(k, stop))
-                pt.tmrgsort(joined, None, scratch, best, newcomers)
-            pt.set_valid(best, 1, 2 * min(k, stop))
-            if start > 0:
-                pt.tmov(best, joined)
-            else:
-                pt.textract(best, newcomers)
+                ranking.enter(waiting, padded, start, offset)
+                waiting += min(_GROUP, width - offset)
+                if waiting == _PIECE:
+                    ranked, waiting = ranking.merge(ranked, waiting), 0
+                    if ranked == k:
+                        bar = best[0, 2 * k - 2]
+        if waiting > 0:
+            ranking.merge(ranked, waiting)
 
         Transfer(values.dtype, (1, capacity)).store(values[*index, None], _unpacked(best, pt.f32, "P0101"))
         positions = _unpacked(best, pt.i32, "P1010")
