@@ -91,9 +91,9 @@ def busiest_block(code, instruction):
 
 
 MULTIPLIES = {  # the instruction, and how many of them a turn of the main loop has
-    ("f16", AVX2): (r"vfmadd\d+ps\t.*ymm", 2 * 6 * 2),
-    ("f16", AVX512): (r"vfmadd\d+ps\t.*zmm", 2 * 12 * 2),
-    ("f16", NEON): (r"fmla\tv\d+\.4s", 2 * 6 * 4),
+    ("f16", AVX2): (r"vfmadd\d+ps\t.*ymm", 4 * 6 * 2),
+    ("f16", AVX512): (r"vfmadd\d+ps\t.*zmm", 4 * 12 * 2),
+    ("f16", NEON): (r"fmla\tv\d+\.4s", 4 * 6 * 4),
     ("i8", AVX2): (r"vpmaddwd\t.*ymm", 2 * 6 * 2),
     ("i8", AVX512): (r"(?:vpdpwssd|vpmaddwd)\t.*zmm", 2 * 12 * 2),  # LLVM splits some, to shorten chains
     ("i8", NEON): (r"sdot\tv\d+\.4s", 2 * 6 * 4),

@@ -13,7 +13,6 @@ from ptile.native.text import Int, vector_type
 
 PANEL = 16  # columns: the width of an accumulator's fractals, so that it needs no repacking
 SHORT = 4  # the rows of the block that takes what the tall ones leave; fewer would wait on their own sums
-_UNROLL = 2  # steps along the depth in one turn of a tall block's loop
 _MOST_AHEAD = 1024  # bytes of `b` that one block prefetches
 _THIN_DEPTH = 8  # rows of `b` that a thin product reads side by side
 _PAIR_SUMS = {16: "llvm.x86.sse2.pmadd.wd", 32: "llvm.x86.avx2.pmadd.wd", 64: "llvm.x86.avx512.pmaddw.d.512"}
@@ -73,6 +72,7 @@ class ProductWriter:
         self.kind = vector_type(self.dtype, self.lanes)
         self.panels = 2 if self.lanes == PANEL and not (isinstance(self.cols, int) and self.cols <= PANEL) else 1
         per_row = self.panels * PANEL // self.lanes
+        self.unroll = 4 if self.dtype.is_float else 2  # with more, sums of integers are reordered and spill
         self.tall = max(1, min(12, (code.cpu.registers - per_row - 2) // per_row))
 
     def write(self) -> None:
@@ -112,15 +112,16 @@ class ProductWriter:
             [code.offset(self.b.address(0, col), lane, element) for col, lane in parts],
         )
         coming = self._look_ahead(row, panels[-1], height, left) if height == self.tall else left
-        totals, unrolled = starts, code.round_down(self.depth, _UNROLL) if height == self.tall else 0
-        for start, stop, count in ((0, unrolled, _UNROLL), (unrolled, self.depth, 1)):
+        totals, unrolled = starts, code.round_down(self.depth, self.unroll) if height == self.tall else 0
+        for start, stop, count in ((0, unrolled, self.unroll), (unrolled, self.depth, 1)):
             if start != stop:
                 with code.loop(start, stop, count, [(kind, total) for total in totals]) as k:
                     k.next = k.values
                     for turn in range(count):
                         k.next = self._deeper(k.next, left, rights, k.index, turn)
                     if count > 1 and self.a.ahead:
-                        code.prefetch(code.offset(coming, code.mul(k.index, height), element))
+                        for line in range(0, count * height * self.dtype.bits // 8, CACHE_LINE):
+                            code.prefetch(code.offset(code.offset(coming, code.mul(k.index, height), element), line))
                 totals = k.values
 
         def store(masked: bool) -> None:

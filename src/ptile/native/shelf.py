@@ -9,7 +9,7 @@ import threading
 
 from ptile.native import frame, pool
 from ptile.native.entry import Entry
-from ptile.native.routine import Routine
+from ptile.native.routine import CACHE_LINE, Routine
 from ptile.native.text import Int
 from ptile.runtime.buffers import aligned_zeros
 
@@ -18,10 +18,11 @@ _LARGEST_TILE = 256 << 10
 _SMALLEST_TILE = 8 << 10  # packing less is as quick as looking it up
 
 _LAUNCH, _RING, _TOP, _CLOCK = range(4)  # the header: `top` counts the bytes stored, and `clock` those packed
-_STORED_AT, _SEEN_AT, _KEY = range(3)  # an entry
+_FOLLOWER, _STORED_AT, _SEEN_AT, _KEY = range(4)  # an entry. Its follower is the one that was looked up next
 _ENTRY_WORDS, _TABLE_BITS = 16, 14
 _RING_START = (1 + (1 << _TABLE_BITS)) * _ENTRY_WORDS * 8
-_TRUST, _PLACE, _MISSING = _SITE = range(3)  # in the frame. Trust is how many unknown tiles may yet be stored on spec
+# In the frame, for each place in the code. Its trust is how many unknown tiles it may yet store in hope.
+_TRUST, _PLACE, _MISSING, _PREVIOUS = _SITE = range(4)
 _MOST_TRUST = 64
 _MIXER = 0x9E3779B97F4A7C15 - (1 << 64)
 
@@ -62,8 +63,13 @@ def _routine(code: Routine, words: int) -> str:
     mixed: Int = 0
     for word in key[1:]:
         mixed = code.mul(code.add(code.op(f"xor i64 {mixed}, {code.op(f'lshr i64 {mixed}, 29')}"), word), _MIXER)
-    index = code.add(code.op(f"lshr i64 {mixed}, {64 - _TABLE_BITS}"), 1)
-    entry = code.offset(shelf, code.mul(index, _ENTRY_WORDS), "i64")
+    index = code.mul(code.op(f"lshr i64 {mixed}, {64 - _TABLE_BITS}"), _ENTRY_WORDS)
+    table = code.offset(shelf, _ENTRY_WORDS, "i64")
+    entry = code.offset(table, index, "i64")
+    for line in range(0, _ENTRY_WORDS * 8, CACHE_LINE):  # the operands push the table out of the cache
+        code.prefetch(code.offset(code.offset(table, code.word(entry, _FOLLOWER), "i64"), line))
+    code.set_word(code.offset(table, code.word(site, _PREVIOUS), "i64"), _FOLLOWER, index)
+    code.set_word(site, _PREVIOUS, index)
     known = code.all([code.compare("eq", code.word(entry, k), word) for k, word in enumerate(key, _KEY)])
     stored_at = code.word(entry, _STORED_AT)
     found = code.all([known, code.compare("sle", code.sub(top, stored_at), reach)])
@@ -81,7 +87,7 @@ def _routine(code: Routine, words: int) -> str:
     code.set_word(site, _PLACE, code.select(kept, place, home, "ptr"), "ptr")
     code.set_word(site, _MISSING, code.select(found, 0, 1))
     packed = code.select(found, 0, size)
-    for field, value in enumerate((stored_at, clock, *key)):
+    for field, value in enumerate((stored_at, clock, *key), _STORED_AT):
         code.set_word(entry, field, value)
     code.set_word(shelf, _LAUNCH, key[0])
     code.set_word(shelf, _TOP, code.add(top, code.select(kept, packed, 0)))
