@@ -1,6 +1,7 @@
 """Scalar code in a kernel means what it means in Python, which supplies the expected values."""
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 import pytest
@@ -163,6 +164,17 @@ def tables(a, b):
     return [3, 1.5, b][a % 3] + ((1, 2), (3, a))[b % 2][1] + (7, 8, 9)[-(a % 3) - 1]
 
 
+@dataclass(frozen=True)
+class Point:
+    x: int
+    extra: dict
+
+
+def records(a, b):
+    point = [Point(1, {"y": b}), Point(a, {"y": 2.5})][a % 2]
+    return point.x * 10 + point.extra["y"]
+
+
 class Counter:
     def __init__(self, step):
         self.step = step
@@ -181,7 +193,7 @@ def methods(a, b):
 FUNCTIONS = [
     *(arithmetic, division, conversions, logic, extremes, elif_chain, loops, run_time_step, int_becomes_float, collatz),
     *(endless_with_break, swaps, early_returns, variable_after_loop, assigned_on_some_paths, unrolled_with_break),
-    *(closures, tables, methods),
+    *(closures, tables, records, methods),
 ]
 
 
@@ -297,3 +309,18 @@ def test_assert(engine):
     even.run(2, engine=engine)
     with refused("operand", "n must be {even}", at="assert n"):
         even.run(3, engine=engine)
+
+
+def test_raise_and_assert_false_in_a_branch(engine):
+    @pt.kernel
+    def guarded(n):
+        if n < 0:
+            raise ValueError("n is negative")
+        if n > 9:
+            assert pt.target() == "a5", "only A5 takes so many"
+
+    guarded.run(3, engine=engine)
+    with refused("operand", "ValueError: n is negative", at="raise"):
+        guarded.run(-1, engine=engine)
+    with refused("operand", "only A5", at="assert"):
+        guarded.run(10, engine=engine)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-import functools
 import linecache
 import os
 import sys
@@ -28,7 +26,7 @@ Kind = Literal[
 ]
 
 _PACKAGE = os.path.dirname(__file__) + os.sep
-_OURS = (_PACKAGE, contextlib.__file__, functools.__file__)  # those two stand between our frames and the caller's
+_STANDARD_LIBRARY = (os.path.dirname(linecache.__file__) + os.sep, "<frozen")
 _DEMOS = _PACKAGE + "demos" + os.sep
 _LONGEST_EXCERPT = 200
 
@@ -64,7 +62,9 @@ class Location:
 
 def is_users(file: str) -> bool:
     """Whether an error may point into this file. The demos stand for users' code."""
-    return not file.startswith(_OURS) or file.startswith(_DEMOS)
+    if file.startswith(_STANDARD_LIBRARY) and "-packages" not in file:
+        return False
+    return not file.startswith(_PACKAGE) or file.startswith(_DEMOS)
 
 
 def call_site() -> Location | None:

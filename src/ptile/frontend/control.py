@@ -150,11 +150,22 @@ class Control:
         return value
 
     def check(self, condition: Any, message: Callable[[], Any]) -> None:
-        fix = "give the kernel arguments that meet this assertion"
         if isinstance(condition, Expr):
-            check_that(cast(condition, "bool"), str(message()), fix)
+            self._check_at_run_time(cast(condition, "bool"), str(message()))
         elif not condition:
-            check_that(False, str(message()), fix)
+            self._check_at_run_time(False, str(message()))
+
+    def raised(self, error: Any) -> None:
+        """Under a run-time branch or loop, a `raise` happens only if the run comes to it."""
+        if isinstance(error, PtileError) or not self.tracer.regions:
+            raise error
+        instance = error() if isinstance(error, type) else error
+        self._check_at_run_time(False, f"{type(instance).__name__}: {instance}")
+
+    def _check_at_run_time(self, condition: Value, message: str) -> None:
+        if condition is False and self.tracer.regions:  # a constant would be refused at compile time
+            self.builder.assign([condition := Var("reached", "bool")], [False])
+        check_that(condition, message, "give the kernel arguments that pass this test")
 
     # Branches
 

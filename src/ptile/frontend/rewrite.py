@@ -64,6 +64,7 @@ class _Rewriter(ast.NodeTransformer):
 
     def __init__(self, globals_: set[str], shared: set[str], stop_flags: dict[ast.stmt, str]) -> None:
         self.globals, self.shared, self.stop_flags = globals_, shared, stop_flags
+        self.catches = False  # inside a `try`, an exception is compile-time Python
 
     def block(self, body: list[ast.stmt]) -> list[ast.stmt]:
         module = ast.Module(body, [])
@@ -106,6 +107,18 @@ class _Rewriter(ast.NodeTransformer):
     def visit_Assert(self, node: ast.Assert) -> list[ast.stmt]:
         message = self.visit(node.msg or ast.copy_location(ast.Constant(f"`{ast.unparse(node.test)}` is false"), node))
         return snippet(f"{RUNTIME}.check(TEST, lambda: MESSAGE)", node, TEST=self.visit(node.test), MESSAGE=message)
+
+    def visit_Raise(self, node: ast.Raise) -> list[ast.stmt]:
+        self.generic_visit(node)
+        if node.exc is None or node.cause is not None or self.catches:
+            return [node]
+        return snippet(f"{RUNTIME}.raised(ERROR)", node, ERROR=node.exc)
+
+    def visit_Try(self, node: ast.Try) -> ast.AST:
+        outer, self.catches = self.catches, True
+        self.generic_visit(node)
+        self.catches = outer
+        return node
 
     def visit_BoolOp(self, node: ast.BoolOp) -> ast.AST:
         self.generic_visit(node)

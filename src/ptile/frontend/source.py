@@ -3,8 +3,6 @@
 import ast
 import copy
 import inspect
-import os
-import sys
 import threading
 from collections.abc import Callable, Iterator
 from functools import lru_cache
@@ -15,7 +13,6 @@ from ptile.errors import is_users
 from ptile.frontend.jumps import RUNTIME, snippet
 from ptile.frontend.rewrite import rewrite
 
-_STANDARD_LIBRARY = (os.path.dirname(inspect.__file__), "<frozen")
 _PARSING = threading.Lock()  # `ast.parse` is not thread-safe in every CPython
 _LEFT_ALONE = ("numpy", "torch", "ml_dtypes")
 _LIBRARIES = ("ptile.tileop", "ptile.kernels")  # written in the public API, as users' code is
@@ -31,11 +28,7 @@ class Rewritten(NamedTuple):
 
 def wants_rewriting(function: FunctionType) -> bool:
     code, module = function.__code__, function.__globals__.get("__name__") or ""
-    if RUNTIME in code.co_freevars or (
-        code.co_filename.startswith(_STANDARD_LIBRARY) and module.partition(".")[0] in sys.stdlib_module_names
-    ):
-        return False
-    if module.partition(".")[0] in _LEFT_ALONE:
+    if RUNTIME in code.co_freevars or module.partition(".")[0] in _LEFT_ALONE:
         return False
     return is_users(code.co_filename) or module.startswith(_LIBRARIES)
 

@@ -97,7 +97,9 @@ def _explained(error: Exception, dropped: dict[str, str]) -> PtileError:
         fix = f"give it a value before the loop or branch; {MERGE_FIX}"
         return PtileError("syntax", f"{what} has no value here: {dropped[name[1]]}", fix)
     if isinstance(error, RecursionError):
-        return PtileError("limit", "calls nest too deeply", "make the recursion end on a compile-time value")
+        return PtileError(
+            "limit", "calls or branches nest too deeply", "flatten them, or end the recursion at compile time"
+        )
     kind: Kind = "syntax" if isinstance(error, NameError | AttributeError | SyntaxError) else "operand"
     return PtileError(
         kind, f"{type(error).__name__}: {error}", "correct this line, which runs as Python at compile time"

@@ -1,7 +1,8 @@
 """Lines up two values, to merge those that two branches or two loop iterations give a variable."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from copy import copy
+from dataclasses import is_dataclass, replace
 from typing import Any
 
 from ptile.ir.expr import Value, is_number, lift
@@ -31,6 +32,17 @@ def zipped(a: Any, b: Any, join: Join) -> Any:
     if isinstance(a, tuple | list) and type(a) is type(b) and len(a) == len(b):
         items = [zipped(x, y, join) for x, y in zip(a, b)]
         return a._make(items) if hasattr(a, "_make") else type(a)(items)
+    if type(a) is dict and type(b) is dict and a.keys() == b.keys():
+        return {key: zipped(a[key], b[key], join) for key in a}
+    if (
+        type(a) is type(b)
+        and is_dataclass(a)
+        and hasattr(a, "__dict__")
+        and not type(a).__module__.startswith("ptile.")
+    ):
+        record = copy(a)
+        vars(record).update(zipped(vars(a), vars(b), join))
+        return record
     if a is b or (isinstance(a, str) and a == b):
         return a
     raise Mismatch(f"it is {a!r:.80} on one path and {b!r:.80} on another")
