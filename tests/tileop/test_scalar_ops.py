@@ -179,14 +179,19 @@ def test_the_documented_scratch_is_enough_in_a_full_buffer(name, rows, meaning, 
     assert_same(out, meaning(x, -90))
 
 
-def test_scratch_that_is_left_out_is_reused():
-    @pt.kernel(target="a2a3", sync="auto")
+def test_scratch_that_is_left_out_is_reused_and_asks_for_no_flags():
+    @pt.kernel(target="a2a3")
     def kernel(out, x):
         a, b = (pt.TileTensor(pt.i32, (32, 512), valid=x.shape) for _ in range(2))
         tileop.load(a, x)
+        pt.set_wait_flag("MTE2", "V")
         for _ in pt.unroll(12):
             tileop.floor_divs(b, a, 2)
+            pt.pipe_barrier("V")
             tileop.adds(a, b, 1)
+            pt.pipe_barrier("V")
+        tileop.load(pt.TileTensor(pt.i32, (16, 512), valid=x.shape), x)
+        pt.set_wait_flag("V", "MTE3")
         tileop.store(out, a)
 
     x = np.arange(-3000, 3000, dtype=np.int32).reshape(12, 500) * 999
@@ -240,3 +245,16 @@ def test_bad_operands_are_refused():
         }.items():
             with refused("operand", mention, at="lambda: tileop."):
                 call()
+
+
+def test_the_callers_missing_flag_is_reported_in_the_callers_names():
+    @pt.kernel
+    def kernel(x):
+        mine = pt.TileTensor(pt.i32, (2, 4, 8))
+        tileop.load(mine, x)
+        tileop.adds(mine, mine, 1)
+
+    (finding,) = kernel.check(np.zeros((2, 4, 8), np.int32)).findings
+    assert finding.kind == "race"
+    assert "`mine`" in finding.message
+    assert {place.file for place in finding.locations} == {__file__}

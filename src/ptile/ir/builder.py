@@ -29,6 +29,7 @@ class Builder(Context):
         self.tiles: list[TileDecl] = []
         self._open: list[list[Stmt]] = [[]]
         self._section: CoreKind | None = None
+        self._scope: int | None = None
         self._count = 0
 
     @contextmanager
@@ -51,6 +52,15 @@ class Builder(Context):
         finally:
             self._open.pop()
 
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        outer = self._scope
+        self._scope = len(self.tiles) if outer is None else outer
+        try:
+            yield
+        finally:
+            self._scope = outer
+
     def emit(self, stmt: Stmt) -> None:
         self._count += 1
         if self._count > MAX_STATEMENTS:
@@ -70,7 +80,7 @@ class Builder(Context):
     def declare(self, spec: TileSpec, valid: tuple[Value, Value], addr: Value | None) -> int:
         location = self.locate()
         self.emit(Declare(len(self.tiles), valid, addr, location=location))
-        self.tiles.append(TileDecl("", spec, location))
+        self.tiles.append(TileDecl("" if self._scope is None else "scratch", spec, location, scope=self._scope))
         return len(self.tiles) - 1
 
     def name_tile(self, tile: Tile, name: str) -> None:
@@ -79,6 +89,11 @@ class Builder(Context):
         if isinstance(tile.which, int) and not self.tiles[tile.which].name:
             self.tiles[tile.which] = replace(self.tiles[tile.which], name=name)
 
+    def _name_view(self, view: Tile, parent: Tile) -> None:
+        """A TileOp's own view is called what its caller calls the operand."""
+        name = self.tiles[parent.which].name if isinstance(parent.which, int) else ""
+        self.tiles[int(view.which)] = replace(self.tiles[int(view.which)], name=name or "operand")
+
     def call(self, op: str, form: int, arguments: Mapping[str, Any], result: Kind | None) -> Var | None:
         for argument in arguments.values():
             if isinstance(argument, Tile):
@@ -86,6 +101,8 @@ class Builder(Context):
             elif isinstance(argument, GlobalTensor) and isinstance(argument.view.source, HostArray):
                 message = f"{op} is given an array that is not an argument of the kernel"
                 raise PtileError("operand", message, "add a parameter for it, and pass it to run()")
+        if self._scope is not None and op in ("tsubview", "treshape"):
+            self._name_view(arguments["dst"], arguments["src"])
         var = Var("", result) if result else None
         self.emit(Call(op, form, arguments, var, location=self.locate()))
         return var

@@ -100,6 +100,7 @@ class TileDecl:
     spec: TileSpec
     location: Location | None
     planned: bool = False  # its address is the planner's choice, not the author's
+    scope: int | None = None  # the TileOp call that alone uses it. Different calls may share bytes with no flags.
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,6 +4,7 @@ While a buffer has room, its tiles lie one after another. Otherwise those that a
 """
 
 import heapq
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
@@ -104,12 +105,19 @@ class Buffer:
 
     def apart(self) -> Plan | None:
         plan = self._start()
-        taken = _areas(plan, plan)
-        for storage in self.free:
+        taken, unit = _areas(plan, plan), _alignment(self.target, self.loc)
+        offsets: Plan = {}
+        ends: Counter[int | None] = Counter()
+        for storage in self.free:  # the scratch of all TileOps lies in one area
+            if (scope := storage.tile.scope) is not None:
+                offsets[storage] = ends[scope]
+                ends[scope] += round_up(storage.size, unit)
+        area = [Storage(next(iter(offsets)).tile, max(ends.values()))] if offsets else []
+        for storage in [storage for storage in self.free if storage not in offsets] + area:
             if (addr := self.find(storage, taken)) is None:
                 return None
-            plan[storage] = addr
-            taken = _joined([*taken, range(addr, addr + storage.size)], _alignment(self.target, self.loc))
+            plan |= {part: addr + offset for part, offset in offsets.items()} if storage in area else {storage: addr}
+            taken = _joined([*taken, range(addr, addr + storage.size)], unit)
         return plan
 
     def spread(self, conflicts: Conflicts) -> Plan | None:

@@ -90,7 +90,7 @@ def _transpose_blocks(dst: TileTensor, part: GlobalTensor, tmp: Tile | None) -> 
         handoff("MTE2", "V")
         step(pt.ttrans, turned, loaded, scratch(dtype))
         first = flat_index(index[:3], planes) * most_rows
-        pt.tinsert(subview(dst.storage, (most_rows, most_cols), (rows, cols), first, 0, dtype), turned, row, col)
+        step(pt.tinsert, subview(dst.storage, (most_rows, most_cols), (rows, cols), first, 0, dtype), turned, row, col)
         handoff("V", "MTE2")
 
     handoff("V", "MTE2")  # the scratch may have been another TileOp's
