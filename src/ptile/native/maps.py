@@ -131,11 +131,8 @@ class MapWriter:
 
     def _stream_if(self, condition: str, row: Int, col: Int, width: int) -> None:
         code, dst = self.code, self.dst
-        value, kind, alignment = (
-            self._value(row, col, width, {}),
-            vector_type(dst.dtype, width),
-            width * dst.dtype.bits // 8,
-        )
+        value, kind = self._value(row, col, width, {}), vector_type(dst.dtype, width)
+        alignment = width * dst.dtype.bits // 8
         streamed = f"store {kind} {value}, ptr {dst.address(row, col)}, align {alignment}, !nontemporal !0"
         code.either(condition, lambda: code.do(streamed), lambda: dst.store(row, col, width, True, value))
 

@@ -6,6 +6,8 @@ from ptile.native import formulas
 from ptile.native.routine import Grid, Routine
 from ptile.native.text import Int, element_type, vector_type
 
+_PART = 8  # the width of the vectors in the tail of a row
+
 
 class ReduceWriter:
     def __init__(self, code: Routine, step: Reduce) -> None:
@@ -46,9 +48,13 @@ class ReduceWriter:
             total = chunk.values[0]
             if whole != self.length:
                 code.do(f"store {kind} {self.neutral}, ptr {tail}")
-                with code.loop(whole, self.length) as col:
-                    lane = code.offset(tail, code.sub(col.index, whole), element_type(self.dtype))
-                    code.do(f"store {vector_type(self.dtype, 1)} {self._values(row.index, col.index, 1)}, ptr {lane}")
+                middle = code.round_down(self.length, _PART)
+                for start, stop, count in ((whole, middle, _PART), (middle, self.length, 1)):
+                    if start != stop:
+                        with code.loop(start, stop, count) as col:
+                            lane = code.offset(tail, code.sub(col.index, whole), element_type(self.dtype))
+                            values = self._values(row.index, col.index, count)
+                            code.do(f"store {vector_type(self.dtype, count)} {values}, ptr {lane}, align 1")
                 total = self._fold(total, code.once(f"load {kind}, ptr {tail}"), width)
             while width > 1:
                 pairs = [
