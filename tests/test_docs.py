@@ -13,6 +13,7 @@ RUNNABLE = [
     "docs/tutorial.md",
     "docs/transformer.md",
     "docs/kernels.md",
+    "docs/tileops.md",
     "docs/checking.md",
     "docs/mixed-kernels.md",
     "docs/cpp.md",
