@@ -1,5 +1,7 @@
 """The instructions: one declaration each, and one file for each family. This package exports the public ones."""
 
+from typing import TYPE_CHECKING
+
 from ptile.isa import comm as comm  # in the table, but exported by `ptile.comm`
 from ptile.isa.arithmetic import *
 from ptile.isa.compare import *
@@ -30,4 +32,5 @@ from ptile.isa.sync import *
 from ptile.isa.table import declared_in as _declared_in
 from ptile.isa.transpose import *
 
-__all__ = _declared_in(__name__)
+if not TYPE_CHECKING:  # a type checker cannot compute this list, and takes every public name instead
+    __all__ = _declared_in(__name__)

@@ -1,5 +1,7 @@
 """Elementwise instructions on one or two tiles, or on a tile and a scalar."""
 
+from typing import TYPE_CHECKING
+
 from ptile.ir.expr import Number, same
 from ptile.ir.lanes import Lane, maximum, minimum, scalar as run_time, where
 from ptile.ir.tile import Tile
@@ -283,4 +285,5 @@ def trecip(a: Lane) -> Lane:
     return divide(a.like(1), a)
 
 
-__all__ = declared_in(__name__)
+if not TYPE_CHECKING:
+    __all__ = declared_in(__name__)

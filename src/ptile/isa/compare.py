@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from ptile.ir.access import Access, Axis
 from ptile.ir.expr import Number, Value, all_of, any_of, ceil_to, minimum
@@ -122,4 +123,5 @@ def _without_scratch(op: Op, dst: Tile, mask: Tile, src: Tile, scalar: Number) -
     tsels.forms[0].meaning(op, dst, mask, src, None, scalar)
 
 
-__all__ = declared_in(__name__)
+if not TYPE_CHECKING:
+    __all__ = declared_in(__name__)

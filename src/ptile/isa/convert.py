@@ -1,5 +1,7 @@
 """Conversion between dtypes."""
 
+from typing import TYPE_CHECKING
+
 from ptile.ir.lanes import load
 from ptile.ir.tile import Tile
 from ptile.isa import costs
@@ -68,4 +70,5 @@ def _with_scratch(
     op.write(op.region(dst), cast(load(op.like(src, dst)), dtype, RoundMode(mode), saturate))
 
 
-__all__ = declared_in(__name__)
+if not TYPE_CHECKING:
+    __all__ = declared_in(__name__)

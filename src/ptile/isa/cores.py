@@ -1,5 +1,7 @@
 """Ordering between cores."""
 
+from typing import TYPE_CHECKING
+
 from ptile.ir.expr import Value
 from ptile.ir.steps import SECOND_CORE, Audience, Await, Order, Signal
 from ptile.isa.op import Op
@@ -66,4 +68,5 @@ def syncall(op: Op, core_type: SyncCoreType | str | None = None) -> None:
     op.steps += [Order("barrier", (Pipe.ALL,)), signal, Await(False, Pipe.S, signal.id)]
 
 
-__all__ = declared_in(__name__)
+if not TYPE_CHECKING:
+    __all__ = declared_in(__name__)

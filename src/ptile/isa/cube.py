@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from ptile.ir.access import Access, Axis, stored_shape
 from ptile.ir.expr import Value, all_of, any_of, ceil_to
@@ -216,4 +217,5 @@ def tget_scale_addr(op: Op, dst: Tile, src: Tile) -> None:
     op.move(dst, op.addr(src) >> _SCALE_SHIFT)
 
 
-__all__ = declared_in(__name__)
+if not TYPE_CHECKING:
+    __all__ = declared_in(__name__)

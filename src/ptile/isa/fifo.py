@@ -4,7 +4,7 @@ As on a device, an item is laid out, and split, by the valid sizes of the tiles 
 """
 
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ptile.ir.access import Access, tile_access
 from ptile.ir.expr import Value, all_of, select
@@ -292,4 +292,5 @@ def tfree(
         end.give_credit(end.item("free"), op.pipe)
 
 
-__all__ = declared_in(__name__)
+if not TYPE_CHECKING:
+    __all__ = declared_in(__name__)

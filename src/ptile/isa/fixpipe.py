@@ -1,5 +1,7 @@
 """What happens to an accumulator on its way out: conversion, quantisation and ReLU."""
 
+from typing import TYPE_CHECKING
+
 from ptile.ir import lanes
 from ptile.ir.access import Access
 from ptile.ir.expr import Number, Value, cast, lift
@@ -113,4 +115,5 @@ def _quantise(x: Lane, word: Lane, dtype: DType) -> Lane:
     return finite(convert(scaled, dtype), scaled) if dtype in CODECS else scaled
 
 
-__all__ = declared_in(__name__)
+if not TYPE_CHECKING:
+    __all__ = declared_in(__name__)

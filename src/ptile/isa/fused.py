@@ -1,6 +1,7 @@
 """Elementwise instructions that do two operations in one."""
 
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from ptile.ir.expr import Number, ceil_to
 from ptile.ir.lanes import Lane, where
@@ -144,4 +145,5 @@ def tadddeqrelu(op: Op, dst: Tile, src0: Tile, src1: Tile, deq_scale: Number, tm
     op.write(op.region(dst), cast(scaled, f16, RoundMode.CAST_RINT, True))
 
 
-__all__ = declared_in(__name__)
+if not TYPE_CHECKING:
+    __all__ = declared_in(__name__)

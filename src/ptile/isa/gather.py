@@ -1,5 +1,7 @@
 """Gathers and scatters within the vector buffer."""
 
+from typing import TYPE_CHECKING
+
 from ptile.ir.access import Access, Axis
 from ptile.ir.expr import Value, ceil_to
 from ptile.ir.irregular import Pack, Scatter
@@ -194,4 +196,5 @@ def tgatherb(op: Op, dst: Tile, src: Tile, offset: Tile) -> None:
     gather(op, in_blocks(out, BLOCK, count), windows, load(in_blocks(offsets, 1, count)).convert(i64), None)
 
 
-__all__ = declared_in(__name__)
+if not TYPE_CHECKING:
+    __all__ = declared_in(__name__)

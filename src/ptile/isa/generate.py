@@ -1,5 +1,7 @@
 """Instructions that make values out of positions: sequences, triangles and random numbers."""
 
+from typing import TYPE_CHECKING
+
 from ptile.ir import lanes
 from ptile.ir.expr import Value, maximum, minimum
 from ptile.ir.lanes import COL, ROW, Lane
@@ -89,4 +91,5 @@ def trandom(op: Op, dst: Tile, key: tuple[Value, ...], counter: tuple[Value, ...
     op.write(op.region(dst), lanes.where((which & 2).eq(0), low, high))
 
 
-__all__ = declared_in(__name__)
+if not TYPE_CHECKING:
+    __all__ = declared_in(__name__)

@@ -1,5 +1,6 @@
 """Unfolding a feature map into the left operand of a matrix product, and the registers that configure it."""
 
+from typing import TYPE_CHECKING
 from zlib import crc32
 
 from ptile.ir import lanes
@@ -109,4 +110,5 @@ def timg2col(
     gather(op, out, op.whole(src), where(found, index, -1), None, op.scalar(conv.pad_value, dtype))
 
 
-__all__ = declared_in(__name__)
+if not TYPE_CHECKING:
+    __all__ = declared_in(__name__)

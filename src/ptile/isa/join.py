@@ -1,5 +1,7 @@
 """Instructions that join and part the columns of tiles."""
 
+from typing import TYPE_CHECKING
+
 from ptile.ir.access import Access
 from ptile.ir.expr import Value
 from ptile.ir.irregular import Scatter
@@ -135,4 +137,5 @@ def tpairreducesum(op: Op, dst: Tile, src: Tile) -> None:
     op.fill(op.region(dst).window(0, half, rows, cols - half), 0)
 
 
-__all__ = declared_in(__name__)
+if not TYPE_CHECKING:
+    __all__ = declared_in(__name__)

@@ -1,6 +1,7 @@
 """Gathers and scatters between a tile and a table in global memory."""
 
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from ptile.ir import lanes
 from ptile.ir.access import Access, Axis
@@ -203,4 +204,5 @@ def mscatter(
     _leave(op)
 
 
-__all__ = declared_in(__name__)
+if not TYPE_CHECKING:
+    __all__ = declared_in(__name__)

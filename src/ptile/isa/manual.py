@@ -9,7 +9,7 @@ from typing import get_args
 
 from ptile import isa
 from ptile.errors import PtileError
-from ptile.isa.table import TABLE, Form, Instruction
+from ptile.isa.table import TABLE, Form, Instruction, declared_in
 from ptile.machine.dtypes import listed
 from ptile.machine.enums import Choice
 
@@ -53,7 +53,7 @@ def _communicates(entry: Instruction[...]) -> bool:
 
 def public() -> list[Instruction[...]]:
     """File by file, in the order of declaration, with the communication group last."""
-    entries = [entry for name, entry in TABLE.items() if name in isa.__all__ or _communicates(entry)]
+    entries = [entry for name, entry in TABLE.items() if name in declared_in(isa.__name__) or _communicates(entry)]
     return sorted(entries, key=lambda entry: (_communicates(entry), entry.__module__))
 
 

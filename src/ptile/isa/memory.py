@@ -1,6 +1,7 @@
 """Transfers between global memory and tiles."""
 
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from ptile.ir import lanes
 from ptile.ir.access import Access
@@ -200,4 +201,5 @@ def tstore_fp(
     store(op, dst, src, column_words(op, fp, op.region(src)), atomic, relu)
 
 
-__all__ = declared_in(__name__)
+if not TYPE_CHECKING:
+    __all__ = declared_in(__name__)

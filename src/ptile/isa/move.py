@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from ptile.ir.access import Access
 from ptile.ir.expr import Value, all_of, any_of, minimum
@@ -292,4 +293,5 @@ def tinsert_fp(
     _insert(op, dst, src, index_row, index_col, lambda region: column_words(op, fp, region), relu, acc_mode)
 
 
-__all__ = declared_in(__name__)
+if not TYPE_CHECKING:
+    __all__ = declared_in(__name__)

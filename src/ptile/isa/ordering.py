@@ -1,6 +1,6 @@
 """Instructions about rank: arg reductions, sorts, merges and histograms."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ptile.ir.access import Access, Axis, flat
 from ptile.ir.expr import Value, all_of, any_of, maximum, minimum, select
@@ -289,4 +289,5 @@ def thistogram(op: Op, dst: Tile, src: Tile, idx: Tile, *, byte: HistByte | str 
         op.write(later, load(later) + load(bins.sized(rows, _BINS - gap)))
 
 
-__all__ = declared_in(__name__)
+if not TYPE_CHECKING:
+    __all__ = declared_in(__name__)

@@ -1,5 +1,7 @@
 """Pad values, and the instructions that fill a tile with them."""
 
+from typing import TYPE_CHECKING
+
 from ptile.ir.expr import Value, maximum
 from ptile.ir.tile import Tile
 from ptile.isa.op import Op
@@ -74,4 +76,5 @@ def tfillpad_expand(op: Op, dst: Tile, src: Tile) -> None:
     tfillpad.forms[0].meaning(op, dst, src, mode=FillPadMode.Expand)
 
 
-__all__ = declared_in(__name__)
+if not TYPE_CHECKING:
+    __all__ = declared_in(__name__)

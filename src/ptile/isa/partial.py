@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from ptile.ir import lanes
 from ptile.ir.expr import Value, all_of, any_of, minimum
@@ -119,4 +119,5 @@ def tpartargmin(op: Op, dst: Tile, src0: Tile, src1: Tile, dst_idx: Tile, src0_i
     _choose(op, (dst, src0, src1), (dst_idx, src0_idx, src1_idx), operator.lt)
 
 
-__all__ = declared_in(__name__)
+if not TYPE_CHECKING:
+    __all__ = declared_in(__name__)

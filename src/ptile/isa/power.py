@@ -1,6 +1,7 @@
 """Powers."""
 
 import math
+from typing import TYPE_CHECKING
 
 from ptile.ir.expr import Number, constant, lift
 from ptile.ir.lanes import Lane, power, where
@@ -82,4 +83,5 @@ def tpows(
     op.write(op.region(dst), _power(op, dtype, a, b, precision, bits))
 
 
-__all__ = declared_in(__name__)
+if not TYPE_CHECKING:
+    __all__ = declared_in(__name__)

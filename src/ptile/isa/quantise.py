@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from ptile.ir import lanes
 from ptile.ir.access import Access, Axis
@@ -248,4 +249,5 @@ def _scales_to_boxes(op: Op, dst: Tile, src: Tile, tmp: Tile, *, grp_axis: int =
     op.copy(_in_boxes(op, dst, rows, cols), codes)
 
 
-__all__ = declared_in(__name__)
+if not TYPE_CHECKING:
+    __all__ = declared_in(__name__)

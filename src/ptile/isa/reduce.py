@@ -1,6 +1,7 @@
 """Reductions along rows and columns, and the broadcasts that undo them."""
 
 from functools import partial
+from typing import TYPE_CHECKING
 
 from ptile.ir.expr import Value, all_of, any_of, maximum as larger, same, select
 from ptile.ir.lanes import Lane, maximum, minimum
@@ -227,4 +228,5 @@ def tcolexpandexpdif(a: Lane, b: Lane) -> Lane:
     return (real(a) - real(b)).exp()
 
 
-__all__ = declared_in(__name__)
+if not TYPE_CHECKING:
+    __all__ = declared_in(__name__)

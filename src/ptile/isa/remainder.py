@@ -1,5 +1,7 @@
 """Remainders. A device rounds each step of `a - whole(a / b) * b`; `generic` is exact."""
 
+from typing import TYPE_CHECKING
+
 from ptile.ir.expr import Number, Value
 from ptile.ir.lanes import Lane, fmod, where
 from ptile.ir.tile import Tile
@@ -121,4 +123,5 @@ def trems(
         op.write(op.like(src, dst), _through_f32(a))
 
 
-__all__ = declared_in(__name__)
+if not TYPE_CHECKING:
+    __all__ = declared_in(__name__)

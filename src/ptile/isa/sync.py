@@ -1,6 +1,6 @@
 """Ordering between the pipes of one core."""
 
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from ptile.ir.expr import Value, all_of
 from ptile.ir.steps import Order
@@ -69,4 +69,5 @@ def rls_buf(op: Op, pipe: Pipe | str, buf_id: Value, mode: int = 0) -> None:
     _token(op, "rls_buf", pipe, buf_id)
 
 
-__all__ = declared_in(__name__)
+if not TYPE_CHECKING:
+    __all__ = declared_in(__name__)

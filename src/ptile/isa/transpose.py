@@ -1,5 +1,7 @@
 """Transposition."""
 
+from typing import TYPE_CHECKING
+
 from ptile.ir.expr import ceil_to
 from ptile.ir.tile import Tile
 from ptile.isa.op import Op
@@ -27,4 +29,5 @@ def ttrans(op: Op, dst: Tile, src: Tile, tmp: Tile | None = None) -> None:
     op.copy(op.part(dst, cols, rows), op.region(src).T)
 
 
-__all__ = declared_in(__name__)
+if not TYPE_CHECKING:
+    __all__ = declared_in(__name__)
