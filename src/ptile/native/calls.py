@@ -138,8 +138,8 @@ class Calls:
         entry, code = self.entry, self.code
         home = code.offset(entry.load(TEMP, "ptr"), packing.home)
         entry.store(packing.space, home, "ptr")
-        callees = [self._callee(step, Hinted(step, hints.ahead)) for step in packing.steps]
-        sources = [each for callee in callees for each in callee.routine.parameters if not isinstance(each[1], Ahead)]
+        callees = [self._callee(step, Hinted(step, hints.ahead, near=True)) for step in packing.steps]
+        sources = [parameter for callee in callees for parameter in callee.routine.parameters]
         given = [(k, s) for k, s in sources if not (isinstance(s, Access) and s.space in (TEMP, packing.space))]
         steady = all(any(identical(s, a) for a in hints.steady) for _, s in given if isinstance(s, Access))
         if not (hints.steady and steady and shelf.holds(packing.size, len(given))):
@@ -160,7 +160,7 @@ class Calls:
         self.sizes[TEMP] = max(self.sizes.get(TEMP, 0), size)
 
     def _callee(self, step: Step, hints: Hinted) -> Callee:
-        routine = Routine(self.code.module, hints.ahead, hints.streams)
+        routine = Routine(self.code.module, hints)
         _WRITERS[type(step)](routine, step)
         return Callee(step, routine, routine.finish())
 

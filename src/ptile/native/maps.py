@@ -51,7 +51,9 @@ class MapWriter:
         pitches = [grid.rows.strides[0] for grid in self.grids]
         if isinstance(self.cols, int) and isinstance(self.rows, int) and all(p == self.cols for p in pitches):
             self.rows, self.cols = min(self.rows, 1), self.rows * self.cols
-        elif 0 not in pitches and self.rows != 1 and (code.streams is not False or not isinstance(self.cols, int)):
+        elif (
+            0 not in pitches and self.rows != 1 and (code.hints.streams is not False or not isinstance(self.cols, int))
+        ):
             adjoining = [code.compare("eq", pitch, self.cols) for pitch in pitches]
             joined = code.all([*adjoining, code.compare("sgt", self.rows, 0)])
             self.cols = code.select(joined, code.mul(self.rows, self.cols), self.cols)
@@ -88,7 +90,7 @@ class MapWriter:
             conditions += grid.rows.conditions(self.height, dense=True) + grid.cols.conditions(self.width, dense=False)
         vectorised = code.select(code.all(conditions), cols, 0) if conditions else cols
         line = CACHE_LINE * 8 // self.dst.dtype.bits
-        if code.streams is not False and self.straight and not (isinstance(cols, int) and cols < line):
+        if code.hints.streams is not False and self.straight and not (isinstance(cols, int) and cols < line):
             self._streamed(vectorised, line)
             return
         if not self.across:
@@ -108,7 +110,9 @@ class MapWriter:
         """A cache line at a time, and then the ends of the row. A line must not get both kinds of store."""
         code, cols, dst, size = self.code, self.cols, self.dst, self.dst.dtype.bits // 8
         piece = _PIECE // size
-        wanted = code.all([code.parameter("i1", code.streams), code.compare("sge", vectorised, _STREAMED_LINES * line)])
+        wanted = code.all(
+            [code.parameter("i1", code.hints.streams), code.compare("sge", vectorised, _STREAMED_LINES * line)]
+        )
         with code.loop(0, self.rows) as row:
             self._start_row(row.index)
             first = code.as_word("ptr", dst.address(row.index, 0))

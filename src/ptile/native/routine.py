@@ -1,16 +1,16 @@
 """A routine does one step. Its constant geometry is compiled in; addresses and run-time values are parameters."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from ptile.ir.access import Access, Axis
 from ptile.ir.expr import Expr, Value, same
 from ptile.ir.lanes import Lane
+from ptile.ir.steps import Step
 from ptile.machine.dtypes import DType, i32
 from ptile.native import formulas
 from ptile.native.math import legalised
 from ptile.native.text import Function, Int, Module, element_type, vector_type
-from ptile.native.tuning.steps import is_dense
+from ptile.native.tuning.steps import Hinted, is_dense
 
 _LOW_HALVES = f"splat (i16 {0x0F0F})"
 CACHE_LINE = 64
@@ -25,14 +25,11 @@ class Ahead(NamedTuple):
 
 
 class Routine(Function):
-    """`parameters` has the LLVM type of each parameter, and what the caller passes for it.
+    """`parameters` has the LLVM type of each parameter, and what the caller passes for it."""
 
-    `ahead` and `streams` are as in `Hinted`.
-    """
-
-    def __init__(self, module: Module, ahead: Sequence[Access] = (), streams: Value = False) -> None:
+    def __init__(self, module: Module, hints: Hinted | None = None) -> None:
         super().__init__(module)
-        self.ahead, self.streams = ahead, streams
+        self.hints = hints or Hinted(Step())
         self.own_prefetch = False  # or else each load and store of a vector prefetches
         self.parameters: list[tuple[str, Value | Access | Ahead]] = []
         self.uniform: dict[Lane, str] = {}
@@ -120,18 +117,21 @@ class Grid:
             skips = [*self.rows.strides, self.cols.start, *self.cols.strides[1:]]
             self.cols.dense &= all(n % self.per_byte == 0 for n in skips if isinstance(n, int))
             self.cols.multiples = [(n, self.per_byte) for n in skips if isinstance(n, str)]
-        self.ahead = self._distance(access) if access in code.ahead and not self.packed else None
+        self.ahead = self._distance(access) if access in code.hints.ahead and not self.packed else None
 
     def _distance(self, access: Access) -> str:
         """How far ahead to prefetch: to the next call's place, or in a large access some lines further on."""
         code, size = self.code, self.dtype.bits // 8
-        (rows, cols), following = map(code.integer, access.shape), code.parameter("i64", Ahead(access))
         if code.own_prefetch:
-            return following
+            return code.parameter("i64", Ahead(access))
+        rows, cols = map(code.integer, access.shape)
         length, across = (cols, access.rows) if is_dense(access.cols) else (rows, access.cols)
         lines = code.mul(code.integer(across.strides[0]), 8 * size)
         near = code.select(code.compare("slt", length, _NEAR // size), lines, _NEAR)
-        return code.select(code.compare("sgt", code.mul(rows, cols), PREFETCHED // size), near, following)
+        if code.hints.near:
+            return near
+        is_large = code.compare("sgt", code.mul(rows, cols), PREFETCHED // size)
+        return code.select(is_large, near, code.parameter("i64", Ahead(access)))
 
     def prefetch(self, address: str, nbytes: int) -> None:
         for line in range(0, nbytes, CACHE_LINE) if self.ahead and not self.code.own_prefetch else ():

@@ -19,11 +19,15 @@ def add_hints(events: list[Event], sharing: Sharing, passes: Passes) -> None:
     working = [event for event in events if event.step is not None and not isinstance(event.step, Skipped)]
     merging = _merging(events, sharing) if Pass.MERGE in passes else set()
     ahead = _prefetching(working) if Pass.PREFETCH in passes else {}
+    # A product takes so long, and so much of the cache, that what was fetched for the next iteration would be gone.
+    products = [event for event in working if isinstance(event.step, steps.Matmul)]
+    slow = {event.loops[:depth] for event in products for depth in range(len(event.loops) + 1)}
     for event in working:
         if isinstance(step := event.step, COMPUTING):
             event.step = Hinted(
                 step,
                 ahead=tuple(ahead.get(event, ())),
+                near=event.loops in slow,
                 streams=_streams(step, sharing) if Pass.STREAM in passes else False,
                 merges=event in merging,
                 steady=tuple(filter(sharing.is_steady, step.reads)) if Pass.PACK in passes else (),

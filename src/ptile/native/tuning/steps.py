@@ -21,13 +21,15 @@ class Skipped(Step):
 class Hinted(Step):
     """A `Map`, `Reduce` or `Matmul`, with what may make it faster.
 
-    For each access in `ahead`, the place that it will probably have next time is prefetched. If `streams` holds, stores
-    bypass the cache. One that `merges` may be put off until its loop ends, and joined to the next columns. `steady` has
-    the loads whose bytes no one writes during the launch, and `thin` allows a product of one row its own routine.
+    For each access in `ahead`, the place that it will probably have next time is prefetched, or with `near` its own
+    next lines. If `streams` holds, stores bypass the cache. One that `merges` may be put off until its loop ends, and
+    joined to the next columns. `steady` has the loads whose bytes no one writes during the launch, and `thin` allows a
+    product of one row its own routine.
     """
 
     step: Step
     ahead: tuple[Access, ...] = ()
+    near: bool = False
     streams: Value = False
     merges: bool = False
     steady: tuple[Access, ...] = ()
