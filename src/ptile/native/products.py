@@ -14,6 +14,7 @@ from ptile.native.text import Int, vector_type
 PANEL = 16  # columns: the width of an accumulator's fractals, so that it needs no repacking
 SHORT = 4  # the rows of the block that takes what the tall ones leave; fewer would wait on their own sums
 _MOST_AHEAD = 1024  # bytes of `b` that one block prefetches
+_PAGE = 4096
 _THIN_DEPTH = 8  # rows of `b` that a thin product reads side by side
 _PAIR_SUMS = {16: "llvm.x86.sse2.pmadd.wd", 32: "llvm.x86.avx2.pmadd.wd", 64: "llvm.x86.avx512.pmaddw.d.512"}
 
@@ -267,8 +268,9 @@ class ThinProductWriter:
                         self._factor(line, PANEL), self.b.address(line, 0)
                     with code.loop(0, cols, PANEL) as col:
                         total = self.c.load(0, col.index, PANEL, True)
-                        if height > 1:
-                            self._prefetch(self.b.address(k.index, 0), col.index, PANEL, height)
+                        if height > 1 and self.b.ahead:  # the hardware does better alone, where each row has a page
+                            with code.when(code.compare("slt", self.b.rows.strides[0], _PAGE * 8 // self.b.dtype.bits)):
+                                self._prefetch(self.b.address(k.index, 0), col.index, PANEL, height)
                         for line in lines:
                             total = self._add(total, line, self.b.load(line, col.index, PANEL, True), PANEL)
                         self.c.store(0, col.index, PANEL, True, total)
