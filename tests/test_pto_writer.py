@@ -1,5 +1,6 @@
 """Python to `.pto` to run gives the bytes that the Python gives."""
 
+import math
 import re
 
 import cpp_samples
@@ -19,7 +20,7 @@ from ptile.text import spelling
 vectors = import_file(shared("vectors/run.py"))
 
 
-@pytest.mark.parametrize("name", cpp_samples.SAMPLES)
+@pytest.mark.parametrize("name", [name for name in cpp_samples.SAMPLES if name != "ranks"])  # that needs a world
 def test_samples(name, load):
     function, target, args = cpp_samples.SAMPLES[name]
     kernel = function if isinstance(function, pt.Kernel) else pt.kernel(function)
@@ -150,6 +151,20 @@ def test_loaded_files_keep_their_types_and_names(load):
     a = random((32, 32), np.float16)
     for target in ("a2a3", "a5"):
         assert_round_trip(load, load(MATMUL_RELU, target=target), np.zeros((32, 32), "f4"), a, a, np.zeros(8192, "f4"))
+
+
+def test_what_a_condition_guards_cannot_fail(load):
+    @pt.kernel(target="generic")
+    def guarded(out, x, n):
+        if abs(x) < 100 and n != 0:
+            whole, share = int(x), 7 // n
+            result = whole * whole + share * share + (math.sqrt(x) if x > 0 else 0)
+        else:
+            result = -1
+        out[0] = result
+
+    for x, n in ((np.inf, 1), (4.0, 0), (-2.5, 3), (2.25, -2)):
+        assert_round_trip(load, guarded, np.zeros(1), x, n)
 
 
 def test_communication(load):

@@ -8,7 +8,7 @@ KernelName = Annotated[str, typer.Argument(metavar="KERNEL", help="file.pto, fil
 Arguments = Annotated[
     list[str] | None,
     typer.Argument(
-        metavar="[ARG]...",
+        metavar="ARG",
         help="A .npy or raw .bin file, a number, or a generator such as randn:f16:64x128 (also rand, zeros, ones, "
         "arange). A .pto kernel's arrays may be left out if its views give their sizes.",
         show_default=False,

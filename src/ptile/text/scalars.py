@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from ptile.ir.expr import Kind, Op, Value, Var, apply, cast, constant, kind_of, select
+from ptile.ir.expr import Float, Kind, Op, Value, Var, all_of, apply, cast, constant, kind_of, same, select
 from ptile.ir.program import IDENTITY
 from ptile.ir.scalars import NARROW_FLOATS, NARROW_INTS
 
@@ -33,6 +33,29 @@ def ratio(a: Value, b: Value) -> Value:
     """`arith.divf`: dividing by zero gives an infinity or a NaN."""
     by_zero, infinite = apply("eq", b, 0), apply("mul", a, math.inf)
     return infinite if by_zero is True else select(by_zero, infinite, apply("truediv", a, b))
+
+
+def truncated(x: Value) -> Value:
+    """`arith.fptosi`. MLIR computes it even where a `select` drops it, so a float out of range is no error."""
+    return cast(select(all_of(x >= -(2.0**63), x < 2.0**63), x, Float(0.0)), "int")
+
+
+def root(x: Value) -> Value:
+    """`math.sqrt`, which gives NaN for a negative number."""
+    return apply("sqrt", select(apply("lt", x, 0), Float(math.nan), x))
+
+
+def unguarded(node: Op) -> Op:
+    """The plain operation, if this is what `ratio`, `truncated` or `root` makes of one."""
+    inner = node.args[-1]
+    if not isinstance(inner, Op):
+        return node
+    if (node.name, inner.name) == ("select", "truediv"):
+        return inner if same(node, ratio(*inner.args)) else node
+    if inner.name == "select" and node.name in ("int", "sqrt"):
+        operand, guarded = (inner.args[1], truncated) if node.name == "int" else (inner.args[2], root)
+        return Op(node.name, (operand,), node.kind) if same(node, guarded(operand)) else node
+    return node
 
 
 class Size(NamedTuple):

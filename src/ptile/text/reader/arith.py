@@ -12,7 +12,7 @@ from ptile.ir.merge import Mismatch, zipped
 from ptile.ir.program import IDENTITY
 from ptile.ir.scalars import INT_MIN
 from ptile.text.reader.state import Inferred, Reader, handles, result_type
-from ptile.text.scalars import INTEGER_BITS, kind_of_type, narrowed, ratio
+from ptile.text.scalars import INTEGER_BITS, kind_of_type, narrowed, ratio, root, truncated
 from ptile.text.syntax.literals import Bits
 from ptile.text.syntax.tree import Operation
 from ptile.text.syntax.types import Shaped, agree
@@ -119,7 +119,7 @@ _FLOAT: dict[str, Callable[..., Value]] = {
     "math.floor": lambda a: apply("floor", a),
     "math.ceil": lambda a: -apply("floor", -a),
     "math.roundeven": lambda a: apply("rint", a),
-    "math.sqrt": lambda a: apply("sqrt", a),
+    "math.sqrt": root,
     "math.powf": lambda a, b: apply("pow", a, b),
 }
 
@@ -211,7 +211,7 @@ def _to_float(r: Reader, op: Operation) -> Value:
 @handles("arith.fptosi", "arith.fptoui")
 def _to_integer(r: Reader, op: Operation) -> Value:
     value, _, type = _cast_operands(r, op, ("float",), ("int",))
-    return narrowed(cast(value, "int"), type)
+    return narrowed(truncated(value), type)
 
 
 @handles("arith.extf", "arith.truncf")

@@ -22,7 +22,7 @@ from ptile.text.scalars import (
     Signs,
     kind_of_type,
     narrowed,
-    ratio,
+    unguarded,
 )
 from ptile.text.writer.lines import Lines, Name
 
@@ -62,8 +62,7 @@ class Values:
             return self.current.get(value, cast(0, value.kind))  # on this path, it is never used
         if not isinstance(value, Op):
             return value
-        if value.name == "select" and isinstance(last := value.args[2], Op) and last.name == "truediv":
-            value = last if same(value, ratio(*last.args)) else value
+        value = unguarded(value)
         chooses = value.name in ("select", "pick")
         args = [self.of(arg, guarded or (chooses and position > 0)) for position, arg in enumerate(value.args)]
         if (
