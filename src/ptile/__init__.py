@@ -17,7 +17,7 @@ from ptile.isa.events import Event as Event
 from ptile.launcher import Kernel as Kernel
 from ptile.loaded import load as load
 from ptile.machine import dtypes as _dtypes
-from ptile.machine.dtypes import f4e1m2x2 as f4e1m2x2, f4e2m1x2 as f4e2m1x2, hif8 as hif8
+from ptile.machine.dtypes import f4e1m2x2 as f4e1m2x2, f4e2m1x2 as f4e2m1x2, hif8 as hif8, i4 as i4
 from ptile.machine.enums import (
     AccToVecMode as AccToVecMode,
     AtomicType as AtomicType,

@@ -7,6 +7,7 @@ from typing import Any, get_args
 from ptile.cpp import spellings
 from ptile.cpp.operands import Operands
 from ptile.cpp.types import element_type
+from ptile.errors import PtileError
 from ptile.ir.expr import Expr
 from ptile.ir.program import Call
 from ptile.ir.tensor import GlobalTensor
@@ -91,6 +92,9 @@ def _tensor(out: Operands, call: Call, tensor: GlobalTensor) -> str:
     if call.op in ("tload", "tprefetch", "tstore", "tstore_fp"):
         tile = next(operand for operand in call.arguments.values() if isinstance(operand, Tile))
         view = oriented(view, tile)
+        if view.layout == Layout.NC1HWC0 and isinstance(view.shape[-1], Expr) and out.target.is_device:
+            fix = "give pt.GlobalTensor a constant last dimension"
+            raise PtileError("operand", f"{call.op}: C++ needs the C0 of an NC1HWC0 view at compile time", fix)
         if tile.spec.conv:
             return out.tensor(view, "NC1HWC0")
         plain = view.layout in (Layout.ND, Layout.DN)

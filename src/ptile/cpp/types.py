@@ -11,7 +11,7 @@ from ptile.machine.targets import Target
 
 _ELEMENTS = {"f64": "double", "f32": "float", "f16": "half", "bf16": "bfloat16_t", "hif8": "hifloat8_t"}
 _ELEMENTS |= {"f8e4m3": "float8_e4m3_t", "f8e5m2": "float8_e5m2_t", "f8e8m0": "float8_e8m0_t", "bool": "uint8_t"}
-_ELEMENTS |= {"f4e2m1x2": "float4_e2m1x2_t", "f4e1m2x2": "float4_e1m2x2_t"}
+_ELEMENTS |= {"f4e2m1x2": "float4_e2m1x2_t", "f4e1m2x2": "float4_e1m2x2_t", "i4": "int4b_t"}
 
 # These take the usual layout of whichever device, or simulator, the file is compiled for.
 _ALIASES = {TileType.Left: "TileLeft", TileType.Right: "TileRight", TileType.Acc: "TileAcc"}

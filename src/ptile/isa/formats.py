@@ -19,6 +19,8 @@ from ptile.machine.dtypes import (
     f32,
     f64,
     hif8,
+    i4,
+    i8,
     i64,
     u8,
     u16,
@@ -61,7 +63,9 @@ _FP4_LIMITS = {f4e2m1x2: 6.0, f4e1m2x2: 1.75}
 
 
 def widen(x: Lane) -> Lane:
-    """Exactly, to the type that arithmetic uses: f32 for the narrow floats, and u8 for bool."""
+    """Exactly, to the type that arithmetic uses: f32 for the narrow floats, i8 for i4, and u8 for bool."""
+    if x.dtype is i4:
+        return x.bitcast(i8) << 4 >> 4
     if x.dtype.is_float and x.dtype.bits < 32:
         return CODECS[x.dtype].decode(x)
     return x.bitcast(u8) if x.dtype is boolean else x
@@ -77,6 +81,8 @@ def convert(x: Lane, dtype: DType) -> Lane:
     if x.dtype is dtype:
         return x
     x = widen(x)
+    if dtype is i4:
+        return cast(x, i4, RoundMode.CAST_TRUNC, saturate=x.dtype.is_float)
     if dtype.kind == "bool":
         truth = x if x.dtype is bit else x.ne(0)
         return truth if dtype is bit else truth.convert(u8).bitcast(dtype)
@@ -92,6 +98,9 @@ def convert(x: Lane, dtype: DType) -> Lane:
 def cast(x: Lane, dtype: DType, mode: RoundMode, saturate: bool) -> Lane:
     """TCVT's conversion."""
     source, x = x.dtype, widen(x)
+    if dtype is i4:
+        byte = cast(x, i8, mode, saturate)
+        return ((clamp(byte, i4) if saturate else byte) & 15).bitcast(i4)
     if not x.dtype.is_float and not dtype.is_float:
         return (clamp(x, dtype) if saturate else x).convert(dtype)
     if not dtype.is_float:

@@ -41,7 +41,7 @@ _INTRODUCTION = """\
 - An index outside its table is an `out-of-bounds` error, raised before the instruction writes anything.
 - `pt.Event`s may follow the operands of any instruction, which then waits for them first.
 - Everything runs as native code, except that `tprint` and the communication group call Python.
-- ptile lacks int4, the TF32 and HF32 modes of the cube, and the convolution layouts of `ttrans` and `tstore`.
+- ptile lacks the TF32 and HF32 modes of the cube, the convolution layouts of `ttrans`, and `NDC1HWC0` in `tstore`.
 - The dtypes, pipes and limits come from reading PTO's headers and tests. None has been tried on an NPU, and a scratch
   size may be less than a device needs.
 """

@@ -30,12 +30,19 @@ _SCALES = {(tag, layout) for tag in ("ND", "DN") for layout in ("ZZ", "NN")}
 _SCALES |= {(tag, "ZZ" if "_A_" in tag else "NN") for tag in Layout if tag.startswith("MX")}
 _LOADS = {"a2a3": {"Vec": _SAME, "Mat": _TO_L1}, "a5": {"Vec": _SAME, "Mat": _TO_L1 | {("DN", "NZ")} | _SCALES}}
 _FROM_ACC = {("ND", "NZ"), ("NZ", "NZ")}
-_STORES = {"a2a3": {"Vec": _SAME, "Mat": _SAME, "Acc": _FROM_ACC}, "a5": {"Vec": _SAME, "Acc": _FROM_ACC}}
+_STORES = {
+    "a2a3": {"Vec": _SAME, "Mat": _SAME, "Acc": _FROM_ACC | {("NC1HWC0", "NZ")}},
+    "a5": {"Vec": _SAME, "Acc": _FROM_ACC | {(tag, "NZ") for tag in ("NHWC", "NCHW", "NCDHW")}},
+}
+# For each layout of a feature map, the axes along which one transfer does not step.
+_SINGLE = {Layout.NC1HWC0: (0,), Layout.NHWC: (0,), Layout.NCHW: (0, 1), Layout.NCDHW: (0, 2)}
 
 
 def oriented(view: View, tile: Tile) -> View:
     """The view as this tile meets it. A single row or column is both ND and DN, and a 1-D view may be either."""
     spec = tile.spec
+    if spec.conv and view.layout == Layout.NC1HWC0:  # both sides have one order, so nothing is rearranged
+        view = replace(view, layout=Layout.ND)
     if len(view.shape) == 1 and spec.cols == 1 and spec.rows > 1:
         view = GlobalTensor.of(view)[:, None].view
     shape = view.padded()[0]
@@ -81,8 +88,12 @@ def check_strides(op: Op, view: View, empty: Value) -> None:
     """A device copies contiguous bursts, whatever the innermost strides say."""
     shape, strides = view.padded()
     dense: dict[int, Value] = {3: 1} if view.layout == Layout.DN else {4: 1}
-    if view.layout == Layout.NZ:
+    if view.layout in (Layout.NZ, Layout.NC1HWC0):
         dense = {4: 1, 3: shape[4], 2: shape[3] * shape[4]}
+    elif view.layout == Layout.NHWC:
+        dense = {4: 1, 2: shape[3] * strides[3], 1: shape[2] * shape[3] * strides[3]}
+    elif view.layout in (Layout.NCHW, Layout.NCDHW):
+        dense = {4: 1, 3: shape[4]}
     for axis, stride in dense.items():
         message = "{} ignores the stride {} of `{}`, and would step by {} as the {} layout implies"
         fix = 'pass an array that is contiguous along that axis, or use target="generic"'
@@ -95,7 +106,15 @@ def check_strides(op: Op, view: View, empty: Value) -> None:
 def _check_sizes(op: Op, view: View, tile: Tile) -> None:
     (shape, strides), spec = view.padded(), tile.spec
     limits: list[tuple[str, Value, int]] = []
-    if view.layout != spec.layout and not view.layout.startswith("MX"):
+    if view.layout == Layout.NC1HWC0:
+        widths = {f32: (8, 16), i32: (16,)}.get(view.dtype, (view.dtype.per_block,))
+        message, fix = "{} cannot store {} with C0 = {}", f"make the last dimension {' or '.join(map(str, widths))}"
+        op.require(
+            any_of(*(shape[4] == n for n in widths)), "operand", message, op.target, view.dtype, shape[4], fix=fix
+        )
+    if view.layout in _SINGLE:
+        limits.append(("an image count of", product(shape[axis] for axis in _SINGLE[view.layout]), 1))
+    elif view.layout != spec.layout and not view.layout.startswith("MX"):
         limits.append(("outer dimensions of size", product(shape[:3]), 1))
     if spec.loc == TileType.Acc:
         limits.append(("a column count of", op.valid(tile)[1], 4095))
@@ -183,6 +202,9 @@ def tstore(
 
     An `Acc` tile goes through FIX, which converts it to the view's dtype and can quantise it and apply ReLU. The
     quantisation word has an f32 scale in bits 0-31, an offset in bits 37-45, and a 1 in bit 46 for signed bytes.
+
+    A view with the layout `NC1HWC0` (A2A3), or `NHWC`, `NCHW` or `NCDHW` (A5), takes an accumulator that has a row for
+    each position and a column for each channel. Except in `NHWC`, a device stores one image, of depth 1, at a time.
     """
     store(op, dst, src, scalar_word(op, pre_quant_scalar), atomic, relu)
 

@@ -21,6 +21,11 @@ FLATTENING = {
     Layout.MX_B_ND: ((0, 1, 2, 4), (3,)),
     Layout.MX_B_DN: ((3, 4), (0, 1, 2)),
     Layout.MX_B_NN: ((2, 4), (0, 1, 3)),
+    # Feature maps. A row is a position, and a column is a channel.
+    Layout.NC1HWC0: ((0, 2, 3), (1, 4)),
+    Layout.NHWC: ((0, 1, 2, 3), (4,)),
+    Layout.NCHW: ((0, 1, 3, 4), (2,)),
+    Layout.NCDHW: ((0, 2, 3, 4), (1,)),
 }
 
 

@@ -79,6 +79,7 @@ f8e8m0 = DType("f8e8m0", 8, "float", "float8_e8m0fnu")
 hif8 = DType("hif8", 8, "float")
 f4e2m1x2 = DType("f4e2m1x2", 4, "float")
 f4e1m2x2 = DType("f4e1m2x2", 4, "float")
+i4 = DType("i4", 4, "signed")  # only `tcvt` takes it, so it is not in EVERY
 boolean = DType("bool", 8, "bool", "bool")
 bit = DType("bit", 1, "bool", "bool")  # a comparison's result, and one element of a packed mask
 
@@ -98,7 +99,7 @@ FP8 = frozenset({f8e4m3, f8e5m2, hif8})
 FP4 = frozenset({f4e2m1x2, f4e1m2x2})
 EVERY = NUMBERS | FP8 | FP4 | {f8e8m0, boolean}
 
-BY_NAME = {dtype.name: dtype for dtype in EVERY}
+BY_NAME = {dtype.name: dtype for dtype in EVERY | {i4}}
 _BY_NUMPY_NAME = {dtype.numpy_name: dtype for dtype in EVERY if dtype.numpy_name}
 
 

@@ -53,6 +53,10 @@ class Layout(Choice):
     MX_B_ND = auto()
     MX_B_DN = auto()
     MX_B_NN = auto()
+    NC1HWC0 = auto()
+    NHWC = auto()
+    NCHW = auto()
+    NCDHW = auto()
 
 
 class PadValue(Choice):

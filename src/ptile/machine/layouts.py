@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from ptile.errors import PtileError
-from ptile.machine.dtypes import DType
+from ptile.machine.dtypes import DType, i4
 from ptile.machine.enums import BLayout, CompactMode, PadValue, SLayout, TileType
 from ptile.machine.targets import BLOCK, Target
 
@@ -99,6 +99,8 @@ class TileSpec:
         cols = self.cols if self.layout == "ZN" else round_up(self.cols, width)
         if self.compact == CompactMode.RowPlusOne and rows % 16 != 1:
             rows += 1
+        if self.dtype is i4:  # PTO counts a byte for each element of the pitch, and packs a row into the first half
+            cols *= 2
         return rows, cols
 
     @cached_property

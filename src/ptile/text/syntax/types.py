@@ -11,7 +11,7 @@ from ptile.machine.targets import Target
 
 Extent: TypeAlias = int | None  # None is `?`
 
-_SPELLINGS = {dtype: f"ui{dtype.bits}" if dtype.kind == "unsigned" else dtype.name for dtype in dtypes.EVERY}
+_SPELLINGS = {dtype: f"ui{dtype.bits}" if dtype.kind == "unsigned" else dtype.name for dtype in dtypes.BY_NAME.values()}
 _SPELLINGS |= {dtypes.f8e4m3: "f8E4M3FN", dtypes.f8e5m2: "f8E5M2", dtypes.f8e8m0: "f8E8M0FNU", dtypes.boolean: "i1"}
 _SPELLINGS |= {dtypes.hif8: "!pto.hif8", dtypes.f4e2m1x2: "!pto.f4E2M1x2", dtypes.f4e1m2x2: "!pto.f4E1M2x2"}
 ELEMENTS = {name: dtype for dtype, name in _SPELLINGS.items()}
