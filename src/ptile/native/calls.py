@@ -100,7 +100,7 @@ class Calls:
             return
         assert isinstance(hints.step, steps.Map)
         merger = Merger(self.entry, hints.step)
-        callee = self._callee(merger.step, replace(hints, ahead=()))
+        callee = self._callee(merger.step, replace(hints, near=True))
         self._mergers[hints] = callee, merger
         self.entry.before_leaving.append(merger.prepare(callee.routine, callee.name))
         yield
