@@ -150,7 +150,8 @@ def test_loaded_files_keep_their_types_and_names(load):
     assert "%h = arith.minsi %left, %c16" in text and "%a = pto.alloc_tile addr = " in text
     a = random((32, 32), np.float16)
     for target in ("a2a3", "a5"):
-        assert_round_trip(load, load(MATMUL_RELU, target=target), np.zeros((32, 32), "f4"), a, a, np.zeros(8192, "f4"))
+        args = np.zeros((32, 32), np.float32), a, a, np.zeros(8192, np.float32)
+        assert load(assert_round_trip(load, load(MATMUL_RELU, target=target), *args)).check(*args).findings == []
 
 
 def test_what_a_condition_guards_cannot_fail(load):

@@ -61,6 +61,15 @@ class Builder(Context):
         finally:
             self._scope = outer
 
+    @contextmanager
+    def outermost(self) -> Iterator[None]:
+        """Statements go ahead of the loop, branch or section that is being built, outside all of them."""
+        self._open.append(self._open[0])
+        try:
+            yield
+        finally:
+            self._open.pop()
+
     def emit(self, stmt: Stmt) -> None:
         self._count += 1
         if self._count > MAX_STATEMENTS:

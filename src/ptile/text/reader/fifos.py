@@ -5,12 +5,13 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ptile.errors import PtileError
+from ptile.ir.expr import Value
 from ptile.ir.fifo import Fifo
 from ptile.ir.tensor import GlobalTensor
 from ptile.ir.tile import Tile
 from ptile.isa import fifo as instructions
 from ptile.machine.dtypes import u8
-from ptile.machine.enums import TileSplitAxis
+from ptile.machine.enums import TileSplitAxis, TileType
 from ptile.machine.layouts import TileSpec
 from ptile.text.reader.state import Function, Reader, Reserved, handles
 from ptile.text.reader.tiles import declare, declared
@@ -118,21 +119,32 @@ def _buffer(r: Reader, op: Operation) -> Reserved:
     return r.reserved[key]
 
 
+def _slots(r: Reader, op: Operation, role: str | None, loc: TileType, size: int) -> Tile | Value | None:
+    """Where one direction's slots lie. Both ends get the same tile, so that the checker knows them for one."""
+    if role is None:
+        return None
+    given = [r.lookup(use)[0] for use in op.operands.get(role, ())]
+    if given and isinstance(given[0], Reserved):
+        return given[0].tile
+    addr, spec = r.scalar(op, role), TileSpec(u8, 1, size, loc)
+    if not isinstance(addr, int) or size < 1:
+        return addr
+    if (spec, addr) not in r.slots:
+        with r.builder.outermost():
+            r.slots[spec, addr] = declare(r, spec, (1, size), addr)
+    return r.slots[spec, addr]
+
+
 @handles(*INITIALIZERS)
 def _initialize(r: Reader, op: Operation) -> Fifo | None:
-    def place(role: str | None) -> Any:
-        given = [r.lookup(use)[0] for use in op.operands.get(role or "", ())]
-        return None if not role else given[0].tile if given and isinstance(given[0], Reserved) else r.scalar(op, role)
-
-    c2v, v2c = map(place, _address_roles(op))
-    mask, role = op.get("dir_mask", int), "gm_slot_buffer" if op.name in _PER_CORE else "gm"
+    roles, mask = _address_roles(op), op.get("dir_mask", int)
+    role = "gm_slot_buffer" if op.name in _PER_CORE else "gm"
     gm = r.one(op, role, GlobalTensor) if op.operands.get(role) else None
     direction = _DIRECTIONS[mask] + "_GM" * (role == "gm" and gm is not None and r.target.name == "a5")
     slots, flag = op.get("slot_num", int, _SLOTS[mask]), op.get("flag_base", int, r.flag_bases.get(op))
-    local = op.get("local_slot_num", int, slots)
-    fifo = Fifo(
-        flag, direction, op.get("slot_size", int), slots, gm=gm, local_slot_num=local, c2v_addr=c2v, v2c_addr=v2c
-    )
+    size, local = op.get("slot_size", int), op.get("local_slot_num", int, slots) if role == "gm" and gm else slots
+    c2v, v2c = (_slots(r, op, given, loc, size * local) for given, loc in zip(roles, (TileType.Vec, TileType.Mat)))
+    fifo = Fifo(flag, direction, size, slots, gm=gm, local_slot_num=local, c2v_addr=c2v, v2c_addr=v2c)
     if fifo.gm is not None:
         count = fifo.slot_size * slots * (1 + fifo.both_ways) * 8 // fifo.gm.view.dtype.bits
         r.views.append(replace(fifo.gm.view, shape=(count,), strides=(1,)))

@@ -14,6 +14,7 @@ from ptile.ir.fifo import Fifo
 from ptile.ir.program import CoreKind
 from ptile.ir.tensor import GlobalTensor, View
 from ptile.ir.tile import Tile
+from ptile.machine.layouts import TileSpec
 from ptile.machine.targets import Target
 from ptile.text.scalars import Signs, kind_of_type
 from ptile.text.syntax.scanner import Source
@@ -97,6 +98,7 @@ class Reader:
         self.views: list[View] = []  # those that say how large an argument is
         self.reserved: dict[tuple[str, str], Reserved] = {}
         self.flag_bases: Mapping[Operation, int] = {}
+        self.slots: dict[tuple[TileSpec, int], Tile] = {}  # of FIFOs at constant addresses
         self.pipes: dict[CoreKind | None, Fifo] = {}
 
     def place(self, op: Operation) -> Location:
