@@ -175,6 +175,11 @@ def test_where_takes_tensors_and_scalars(target):
         assert_same(run(tileop.where, a, truths, x, y, target=target), want)
 
 
+def test_a_long_row_of_mixed_widths_is_cut_and_broadcast():
+    a, b = random((2, 4001)), random((2, 1), seed=1)
+    assert_same(run(compare("GT"), a < b, a, b, target="a2a3"), a > b)
+
+
 @on_devices
 def test_packed_comparisons(target):
     a, b = edgy((2, 3, 77), np.int32), edgy((2, 3, 77), np.int32, 1)

@@ -207,9 +207,11 @@ def test_scratch_that_is_left_out_is_reused_and_asks_for_no_flags():
             tileop.floor_divs(tensor, tensor, 2)
 
 
-def test_rows_longer_than_the_scratch_are_cut():
-    x = edgy((2, 9001), np.int32)
-    assert_same(run(tileop.floor_divs, np.zeros_like(x), x, -7, target="a5", engine="native"), x // -7)
+@pytest.mark.parametrize("shape", [(2, 9001), (2, 53, 60)])
+def test_planes_larger_than_the_scratch_are_cut(shape):
+    x = edgy(shape, np.int32)
+    for engine in ("native", "check"):
+        assert_same(run(tileop.floor_divs, np.zeros_like(x), x, -7, target="a5", engine=engine), x // -7)
 
 
 def test_only_the_valid_region_changes_and_an_empty_one_is_nothing(engine):
@@ -258,3 +260,8 @@ def test_the_callers_missing_flag_is_reported_in_the_callers_names():
     assert finding.kind == "race"
     assert "`mine`" in finding.message
     assert {place.file for place in finding.locations} == {__file__}
+
+
+@pytest.mark.parametrize("scalar", [2**63, -(2**63)])
+def test_the_top_bit_of_a_u64_scalar_in_either_spelling(scalar):
+    assert immediately(tileop.adds, np.ones(4, np.uint64), scalar, "a5").tolist() == [2**63 + 1] * 4

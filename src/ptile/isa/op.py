@@ -125,7 +125,7 @@ class Op:
             self.require(fits, "operand", "the scalar {} does not fit {}", value, dtype, fix="use a wider dtype")
         if isinstance(value, int) and value > dtypes.i64.highest and not dtype.is_float:
             value -= 1 << 64
-        elif isinstance(value, int) and abs(value) > dtypes.i64.highest:
+        elif isinstance(value, int) and abs(value) > dtypes.i64.highest and dtype.is_float:
             value = lift(float(value))
         return convert(lanes.scalar(value), dtype)
 

@@ -6,7 +6,8 @@ from typing import Any
 import ptile as pt
 from ptile.kernels.operands import FLOATS, INDICES, keep_apart, merged, operand, output, refuse, within
 from ptile.kernels.operation import Operation, Plan, blocks_for
-from ptile.kernels.staging import TILE, Transfer, share
+from ptile.kernels.staging import TILE, Transfer
+from ptile.kernels.tiling import share
 from ptile.machine.dtypes import from_numpy
 from ptile.tileop.loops import split_index
 

@@ -19,7 +19,8 @@ from ptile.kernels.operands import (
     shaped,
 )
 from ptile.kernels.operation import Operation, Plan, blocks_for
-from ptile.kernels.staging import ceil_div, share
+from ptile.kernels.staging import ceil_div
+from ptile.kernels.tiling import share
 from ptile.tileop.loops import split_index
 
 _STRIPE = 8  # tiles side by side. Going down one stripe at a time keeps its part of `b` in the cache

@@ -8,7 +8,8 @@ import numpy as np
 import ptile as pt
 from ptile.kernels.operands import keep_apart, merged, operand, output, refuse
 from ptile.kernels.operation import Operation, Plan, blocks_for
-from ptile.kernels.staging import PerRow, Transfer, fitting, share
+from ptile.kernels.staging import PerRow, Transfer, fitting
+from ptile.kernels.tiling import share
 from ptile.tileop.loops import split_index
 
 LARGEST_K = {"a2a3": 4096, "a5": 4096, "generic": 32767}  # what the vector buffer holds; the longest list of a merge

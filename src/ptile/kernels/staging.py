@@ -22,11 +22,6 @@ def band_shape(cols: int, target: str, widest: int = TILE) -> tuple[int, int]:
     return max(TILE // width, 1), width
 
 
-def share(items: Any) -> Any:
-    """This block's part of the items: a run of neighbours, so that it streams through memory."""
-    return range(items * pt.block_idx() // pt.block_num(), items * (pt.block_idx() + 1) // pt.block_num())
-
-
 class Transfer:
     """Moves f32 tiles from and to a tensor of any float type."""
 

@@ -17,11 +17,15 @@ from ptile.tileop.loops import split_index
 Array = NDArray[Any]
 
 
+def share(items: Any) -> Any:
+    """This block's part of the items: a run of neighbours, so that it streams through memory."""
+    return range(items * pt.block_idx() // pt.block_num(), items * (pt.block_idx() + 1) // pt.block_num())
+
+
 def each_tile(shape: Sequence[Any], capacity: Sequence[int], body: Callable[..., None]) -> None:
     """In a kernel: calls `body(coord, valid)` for this block's share of the tiles that cover `shape`."""
     counts = [(size + step - 1) // step for size, step in zip(shape, capacity)]
-    total, block = product(counts), pt.block_idx()
-    for number in range(total * block // pt.block_num(), total * (block + 1) // pt.block_num()):
+    for number in share(product(counts)):
         coord = [index * step for index, step in zip(split_index(number, counts), capacity)]
         body(coord, [1 if step == 1 else min(step, size - at) for size, step, at in zip(shape, capacity, coord)])
 

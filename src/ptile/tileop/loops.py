@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import ptile as pt
@@ -143,20 +144,39 @@ def _folded(operands: list[_Operand], valid: tuple[Value, ...]) -> tuple[list[_O
     return _folded([_Operand(x.storage, fold(x.shape), x.repeats[:-3] + x.repeats[-2:]) for x in operands], fold(valid))
 
 
-def _largest_divisor(number: int, most: int, unit: int = 1) -> int:
-    multiples = reversed(tuple(range(unit, min(most, number) + 1, unit)))
-    return next((n for n in multiples if number % n == 0), min(unit, number))
+class _Run(NamedTuple):
+    """`pieces` of one `size` along an axis, from `start`. A `whole` one is all of the axis."""
+
+    start: int
+    size: int
+    pieces: int = 1
+    whole: bool = False
+
+    def needed(self, valid: Value) -> Value:
+        return 1 if self.whole else minimum((valid - self.start + self.size - 1) // self.size, self.pieces)
+
+    def extent(self, first: Value, valid: Value) -> Value:
+        return valid if self.whole else 1 if self.size == 1 else minimum(self.size, valid - first)
 
 
-def _band(operands: list[_Operand], elements: int | None) -> tuple[int, int]:
-    """The part of a plane that is taken at once. It divides each operand, so that no view reaches past its tensor."""
-    heights, widths = ([x.shape[axis] for x in operands if not x.repeats[axis]] for axis in (-2, -1))
-    if elements is None or min(heights) * widths[0] <= elements:
-        return min(heights), widths[0]
-    if widths[0] <= elements:
-        return _largest_divisor(math.gcd(*heights), elements // widths[0]), widths[0]
-    unit = max([x.storage.spec.dtype.per_block for x in operands]) if target().is_device else 1
-    return 1, _largest_divisor(math.gcd(*widths), elements, unit)
+def _cut(capacity: int, most: int, unit: int = 1) -> list[_Run]:
+    """A short last piece has its own size, so that no view reaches past its tensor. A large divisor avoids one."""
+    if capacity <= most:
+        return [_Run(0, capacity, whole=True)]
+    size = min(max(most // unit, 1) * unit, capacity)
+    size = next((n for n in range(size, size // 2, -unit) if capacity % n == 0), size)
+    pieces, rest = divmod(capacity, size)
+    return [_Run(0, size, pieces)] + [_Run(pieces * size, rest)] * bool(rest)
+
+
+def _bands(operands: list[_Operand], elements: int | None) -> list[tuple[_Run, _Run]]:
+    """Parts of a plane that have at most so many elements: several rows, or else pieces of one."""
+    height, width = (min(x.shape[axis] for x in operands if not x.repeats[axis]) for axis in (-2, -1))
+    pitch = operands[0].shape[-1]
+    if elements is None or pitch <= elements:
+        return [(rows, _Run(0, pitch, whole=True)) for rows in _cut(height, elements // pitch if elements else height)]
+    unit = max(x.storage.spec.dtype.per_block for x in operands)
+    return [(_cut(height, 1)[0], cols) for cols in _cut(width, elements, unit)]
 
 
 def _spread(tile: Tile, rows: bool, cols: bool, scratch: Scratch) -> Tile:
@@ -195,29 +215,27 @@ def sweep(
     if tmp is None:  # the caller sizes it for one plane
         operands, valid = _folded(operands, valid)
     needs += sum([element(x).bits // 8 for x, operand in zip(tensors, operands) if any(operand.repeats[-2:])])
-    room = _OWN_SCRATCH * (1 if target().is_device else 4) if tmp is None else tmp.nbytes - reserved
-    height, width = _band(operands, room // needs if needs else None)
-    whole = height == min([x.shape[-2] for x in operands if not x.repeats[-2]]), width == operands[0].shape[-1]
+    on_device = target().is_device
+    room = _OWN_SCRATCH * (1 if on_device else 4) if tmp is None else tmp.nbytes - reserved
 
-    def part(*index: Value) -> None:
-        row, col = index[-2] * height, index[-1] * width
-        size = (
-            valid[-2] if whole[0] else 1 if height == 1 else minimum(height, valid[-2] - row),
-            valid[-1] if whole[1] else minimum(width, valid[-1] - col),
-        )
-        scratch = Scratch(tmp, (height, width), size)
+    def part(rows: _Run, cols: _Run, *index: Value) -> None:
+        row, col = rows.start + index[-2] * rows.size, cols.start + index[-1] * cols.size
+        size = rows.extent(row, valid[-2]), cols.extent(col, valid[-1])
+        scratch = Scratch(tmp, (rows.size, cols.size), size)
 
         def tile(x: _Operand) -> Tile:
             *outer, first = [0 if repeat else at for repeat, at in zip(x.repeats, (*index[:-2], row, col))]
-            one_row, one_col = x.repeats[-2:]
-            shape = 1 if one_row else height, x.shape[-1] if whole[1] or one_col else width
+            (one_row, one_col), dtype = x.repeats[-2:], held(x.storage.spec.dtype)
+            width = x.shape[-1] if cols.whole or one_col else round_up(cols.size, dtype.per_block if on_device else 1)
             extent = 1 if one_row else size[0], 1 if one_col else size[1]
-            view = subview(x.storage, shape, extent, flat_index(outer, x.shape), first, held(x.storage.spec.dtype))
+            view = subview(
+                x.storage, (1 if one_row else rows.size, width), extent, flat_index(outer, x.shape), first, dtype
+            )
             return _spread(view, one_row, one_col, scratch)
 
         body(scratch, *[tile(x) for x in operands])
         if scratch.handed_out:
             barrier()
 
-    counts = [1 if once else (n + unit - 1) // unit for once, n, unit in zip(whole, valid[-2:], (height, width))]
-    for_each((*valid[:-2], *counts), part)
+    for rows, cols in _bands(operands, max(room // needs, 1) if needs else None):
+        for_each((*valid[:-2], rows.needed(valid[-2]), cols.needed(valid[-1])), partial(part, rows, cols))
