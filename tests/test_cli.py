@@ -67,6 +67,12 @@ def test_run_on_files(ptile, tmp_path):
     assert code == 2 and "is an input" in error and (tmp_path / "a/b/arg2.npy").read_bytes() == before
 
 
+def test_extensions_in_capitals(ptile, tmp_path):
+    (tmp_path / "OTHER.PY").write_text(KERNELS)
+    np.ones((4, 16), np.float32).tofile("X.BIN")
+    assert "max 2" in ptile("run OTHER.PY:scale zeros:f32:4x16 4 X.BIN:f32:4x16 2")[1]
+
+
 def test_run_a_python_kernel(ptile):
     assert ptile(f"run {SCALE} --out .")[0] == 0
     assert_same(np.load("arg0.npy"), np.arange(64, dtype=np.float32).reshape(4, 16) * np.float32(-2.5))

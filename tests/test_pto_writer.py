@@ -168,6 +168,32 @@ def test_what_a_condition_guards_cannot_fail(load):
         assert_round_trip(load, guarded, np.zeros(1), x, n)
 
 
+def test_the_ends_of_a_fifo_still_share_their_slots(load):
+    @pt.kernel(target="a5", sync="auto")
+    def kernel(out, a):
+        fifo = pt.Fifo(0, "DIR_C2V", 1024, 2)
+        with pt.cube():
+            mat, left, right = (pt.Tile(pt.f16, (16, 16), loc=loc) for loc in ("Mat", "Left", "Right"))
+            acc = pt.Tile(pt.f32, (16, 16), loc="Acc")
+            pt.tload(mat, a)
+            pt.tmov(left, mat)
+            pt.tmov(right, mat)
+            pt.tmatmul(acc, left, right)
+            for _ in range(4):
+                pt.tpush(fifo, acc, split="TILE_UP_DOWN")
+        with pt.vector():
+            part, copy = pt.Tile(pt.f32, (8, 16)), pt.Tile(pt.f32, (8, 16))
+            for turn in range(4):
+                pt.tpop(fifo, part, split="TILE_UP_DOWN")
+                pt.trelu(part, part)
+                pt.tmov(copy, part)
+                pt.tfree(fifo, split="TILE_UP_DOWN")
+                pt.tstore(out[turn, pt.subblock_idx()], copy)
+
+    args = np.zeros((4, 2, 8, 16), np.float32), random((16, 16), np.float16)
+    assert load(assert_round_trip(load, kernel, *args)).check(*args).findings == []
+
+
 def test_communication(load):
     with comm.World(ranks=3) as world:
 

@@ -19,7 +19,7 @@ from ptile.loaded import LoadedKernel, required
 from ptile.machine import dtypes
 from ptile.machine.dtypes import DType
 
-_FILE = re.compile(r"(.+\.(?:npy|bin))(?::([^:]*)(?::([^:]*))?)?", re.DOTALL)
+_FILE = re.compile(r"(.+\.(?:npy|bin))(?::([^:]*)(?::([^:]*))?)?", re.DOTALL | re.IGNORECASE)
 _SHAPE = re.compile(r"\d{1,18}(x\d{1,18}){0,7}", re.ASCII)
 
 

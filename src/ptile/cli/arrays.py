@@ -68,7 +68,7 @@ def generated(name: str, dtype: DType, shape: Shape, seed: int) -> HostArray:
 def from_file(path: Path, dtype: DType | None, shape: Shape | None, expected: DType | None) -> HostArray:
     """A copy, so the file never changes. `dtype` is what the user says, and `expected` what the kernel does."""
     try:
-        array = np.load(path, allow_pickle=False) if path.suffix == ".npy" else np.fromfile(path, "V1")
+        array = np.load(path, allow_pickle=False) if path.suffix.lower() == ".npy" else np.fromfile(path, "V1")
         if not isinstance(array, np.ndarray):
             raise ValueError("it is an archive of arrays")
     except (OSError, ValueError, EOFError) as error:
@@ -81,7 +81,7 @@ def from_file(path: Path, dtype: DType | None, shape: Shape | None, expected: DT
     array = np.asarray(array, array.dtype.newbyteorder("="), order="C")
     dtype = dtype or from_numpy(array.dtype)
     try:
-        if path.suffix == ".npy" and dtype.storage.itemsize != array.itemsize:
+        if path.suffix.lower() == ".npy" and dtype.storage.itemsize != array.itemsize:
             raise ValueError
         array = array.view(dtype.storage)
         return HostArray(array if shape is None else array.reshape(shape), dtype)

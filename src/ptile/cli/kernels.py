@@ -15,13 +15,15 @@ from ptile.machine import targets
 def split(name: str) -> tuple[Path, str | None]:
     """The file, and the name after a colon."""
     file, colon, entry = name.rpartition(":")
-    has_entry = colon and Path(file).suffix and not {"/", "\\"} & set(entry) and not entry.endswith((".pto", ".py"))
+    has_entry = (
+        colon and Path(file).suffix and not {"/", "\\"} & set(entry) and not entry.lower().endswith((".pto", ".py"))
+    )
     return (Path(file), entry) if has_entry else (Path(name), None)
 
 
 def find(name: str, target: str | None = None, sync: str | None = None) -> Kernel:
     path, entry = split(name)
-    if path.suffix != ".py":
+    if path.suffix.lower() != ".py":
         return load(path, entry, target=target, sync=sync)
     found = {key: value for key, value in _globals(path).items() if isinstance(value, PythonKernel)}
     names = [entry] if entry in found else [] if entry else list(found)
