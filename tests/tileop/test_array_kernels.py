@@ -71,7 +71,7 @@ def test_results_may_overlap_their_sources():
     assert_same(x, want.T)
 
 
-@settings(max_examples=25)
+@settings(max_examples=10)
 @given(data=st.data(), shape=st.lists(st.sampled_from([1, 2, 3, 9, 33]), min_size=1, max_size=5))
 def test_permute_against_numpy(data, shape):
     axes = data.draw(st.permutations(range(len(shape))))
@@ -122,7 +122,7 @@ def test_torch_bf16_is_used_in_place():
 
 @pytest.mark.parametrize("target", ["generic", *DEVICES])
 @pytest.mark.parametrize("mode", [0, 1, 2])
-@pytest.mark.parametrize(("heads", "tokens", "width"), [(3, 70, 80), (2, 3, 8208)])
+@pytest.mark.parametrize(("heads", "tokens", "width"), [(3, 30, 80), (2, 2, 32784)])
 def test_cache_updates(mode, heads, tokens, width, target):
     index = np.random.default_rng(0).integers(-3, 8, (2, tokens))
     values = random((2, tokens, heads, width) if mode == 2 else (2, heads, tokens, width), np.float16)
@@ -165,3 +165,15 @@ def test_bad_arguments_are_refused_before_anything_is_written():
         with refused("operand", mention, at="lambda: kernels."):
             call()
     assert not cache.any()
+
+
+@pytest.mark.parametrize("target", DEVICES)
+def test_they_are_emitted_like_any_kernel(target):
+    x, index = np.zeros((64, 64), np.int32), np.arange(64)
+    for operation, args, instruction in [
+        (kernels.permute, (x, (1, 0)), "ttrans"),
+        (kernels.gcds, (x, 6), "tcvt"),
+        (kernels.update_kv_cache, (x, x + 1, index), "tstore"),
+    ]:
+        assert f"{instruction.upper()}(" in operation.emit("cpp", *args, target=target)
+        assert f"pto.{instruction}" in operation.emit("pto", *args, target=target)

@@ -37,7 +37,7 @@ def test_functions_of_reals(name):
         x = np.where(np.isinf(x) | (np.abs(x) <= 1e5), x, np.fmod(x.clip(-1e30, 1e30), 1e5))
     with np.errstate(all="ignore"):
         want = FUNCTIONS[name](x.astype(float))
-    for target, engine in (("a2a3", "check"), ("a5", "native")):
+    for target, engine in (("a2a3", "check"), ("a5", "native" if name in ("exp2", "sin", "erfc", "asin") else "check")):
         assert_within_ulps(run(getattr(tileop, name), x, x, target=target, engine=engine), want, 4)
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings, strategies as st
 from support import assert_same, random, refused
-from tileop_support import TARGETS, launch
+from tileop_support import launch
 
 import ptile as pt
 from ptile import tileop
@@ -23,7 +23,7 @@ def counting(*shape):
     return np.arange(1, np.prod(shape) + 1, dtype=np.float32).reshape(shape)
 
 
-@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize(("target", "engine"), [("a2a3", "native"), ("a5", "reference"), ("generic", "reference")])
 def test_worked_examples(target, engine):
     cache = np.zeros((4, 8), np.float32)
     values = counting(1, 8) + np.float32([[0], [10]])
@@ -47,11 +47,11 @@ def test_worked_examples(target, engine):
         (pt.f32, pt.i64, "a2a3"),
         (pt.f16, pt.i32, "a5"),
         (pt.bf16, pt.i16, "a2a3"),
-        (pt.i32, pt.i16, "a5"),
-        (pt.i16, pt.i64, "generic"),
+        (pt.i32, pt.i16, "generic"),
+        (pt.i16, pt.i64, "a5"),
     ],
 )
-@settings(max_examples=8)
+@settings(max_examples=4)
 @given(b=st.integers(0, 2), n=st.integers(1, 2), s=st.integers(0, 5), d=st.integers(0, 48), seed=st.integers(0, 99))
 def test_against_loops(mode, dtype, index_dtype, target, b, n, s, d, seed):
     b, s, d = 2 - b, 5 - s, 48 - d

@@ -22,7 +22,7 @@ def indices(shape, extent, dtype=np.int32):
 @each_axis
 def test_along_an_axis_in_the_vector_buffer(axis, target):
     x, index = edgy(SHAPE, np.float16), indices(SHAPE, SHAPE[axis], np.int64)
-    got = run(partial(tileop.gather_element, axis=axis), x * 0, x, index, target=target)
+    got = run(partial(tileop.gather_element, axis=axis), np.zeros_like(x), x, index, target=target)
     assert_same(got, np.take_along_axis(x, index, axis))
 
     x, new = random(SHAPE, np.int16), random(SHAPE, np.int16, 1)

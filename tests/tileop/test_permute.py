@@ -21,22 +21,23 @@ def permuted(out, x, operation: pt.Const, axes: pt.Const, capacity: pt.Const, *c
     tileop.store(out, dst)
 
 
-def agrees(operation, axes, sizes, dtype, target, engine):
-    coord = (1, 0, 2, 1, 1)[: len(axes)]
+def source_and_result(axes, sizes, coord, dtype):
     x = random([n + 2 for n in sizes], f"u{np.dtype(dtype).itemsize}")
     x = x > 127 if dtype is np.bool_ else x.view(dtype)
-    want = x[tuple(slice(c, c + n) for c, n in zip(coord, sizes))].transpose(axes)
-    out = np.zeros(want.shape, dtype)
-    launch(permuted, out, x, operation, axes, capacity_for(out, 1), *coord, target=target, engine=engine)
-    assert out.tobytes() == want.tobytes(), (axes, dtype, target)
+    return x, x[tuple(slice(c, c + n) for c, n in zip(coord, sizes))].transpose(axes)
 
 
 @pytest.mark.parametrize("operation", [tileop.permute, tileop.permute_elewise])
 @pytest.mark.parametrize("rank", [2, 3, 4, 5])
 def test_every_permutation(operation, rank):
     forms = itertools.cycle(itertools.product(DTYPES, TARGETS if operation is tileop.permute else DEVICES))
+    sizes, coord = (2, 1, 1, 2, 3)[-rank:], (1, 0, 2, 1, 1)[:rank]
     for axes, (dtype, target) in zip(itertools.permutations(range(rank)), forms):
-        agrees(operation, axes, (2, 1, 3, 2, 3)[-rank:], dtype, target, "reference")
+        x, want = source_and_result(axes, sizes, coord, dtype)
+        with pt.Core(target, "reference") as core:
+            dst = pt.TileTensor(dtype, capacity_for(want, 1), valid=want.shape)
+            operation(dst, x, axes, coord)
+            assert core.read(dst)[tuple(map(slice, want.shape))].tobytes() == want.tobytes(), (axes, dtype, target)
 
 
 @pytest.mark.parametrize("target", DEVICES)
@@ -52,8 +53,12 @@ def test_every_permutation(operation, rank):
     ],
 )
 def test_rows_blocks_and_elements_are_native_and_check_clean(axes, sizes, dtype, target):
+    coord = (1, 0, 2, 1, 1)[: len(axes)]
+    x, want = source_and_result(axes, sizes, coord, dtype)
     for engine in ("native", "check"):
-        agrees(tileop.permute, axes, sizes, dtype, target, engine)
+        out = np.zeros(want.shape, dtype)
+        launch(permuted, out, x, tileop.permute, axes, capacity_for(out, 1), *coord, target=target, engine=engine)
+        assert out.tobytes() == want.tobytes()
 
 
 @pytest.mark.parametrize(
@@ -80,9 +85,9 @@ def test_elements_are_converted_by_value(source, dtype):
     if x.dtype.kind == "f" and want.dtype.kind in "iu":
         low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
         want = np.array([[int(min(max(v, low), high)) if v == v else 0 for v in row] for row in x.T.tolist()], dtype)
-    for engine in ("native", "check"):
+    for engine, target in (("native", "a5"), ("check", "a2a3"), ("check", "a5")):
         out = np.zeros(want.shape, dtype)
-        launch(permuted, out, x, tileop.permute_elewise, (1, 0), capacity_for(out), 0, 0, target="a5", engine=engine)
+        launch(permuted, out, x, tileop.permute_elewise, (1, 0), capacity_for(out), 0, 0, target=target, engine=engine)
         assert_same(out, want)
 
 

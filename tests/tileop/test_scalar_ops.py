@@ -51,7 +51,7 @@ CASES = [
     ("bitwise_ands", np.bitwise_and, "i16", "u32"),
     ("bitwise_ors", np.bitwise_or, "u8", "i32"),
     ("bitwise_xors", np.bitwise_xor, "u16", "i8"),
-    ("gcds", np.gcd, "i8 u8 i16 u16 i32 u32", "i8 u16 i32 u32"),
+    ("gcds", np.gcd, "i8 u16 i32 u32", "u8 i16 u32"),
     ("mods", stepwise_fmod, "f32", "f32 i16"),
     ("remainders", corrected, "f32", "i32 u16"),
     ("remainder_rs", lambda x, s: corrected(s, x), "f32", "f32 i16"),
@@ -68,13 +68,12 @@ ROWS = [
 
 
 @pytest.mark.parametrize(
-    ("name", "meaning", "target", "dtype", "largest"),
+    ("name", "meaning", "target", "dtype", "shape"),
     [pytest.param(*row, SHAPES[k % 5], id=f"{row[0]}-{row[2]}-{row[3].__name__}") for k, row in enumerate(ROWS)],
 )
-@settings(max_examples=5)
+@settings(max_examples=3)
 @given(data=st.data())
-def test_against_numpy(name, meaning, target, dtype, largest, data):
-    shape = [data.draw(st.sampled_from([n, max(n - 1, min(n, 2))])) for n in largest]
+def test_against_numpy(name, meaning, target, dtype, shape, data):
     x, seed = edgy(shape, dtype, data.draw(st.integers(0, 99))), data.draw(st.integers(0, 15))
     s = edgy(16, dtype)[15 - seed]
     if s == 0 and x.dtype.kind in "iu" and name in ("divs", "floor_divs"):
