@@ -87,6 +87,7 @@ OTHER_NAMES = {
     **{"load_scalar": "array[0]", "store_scalar": "ptile::store", "set_wait_flag": "wait_flag"},
     **{"set_cross_core_flag": "ffts_cross_core_sync", "wait_cross_core_flag": "wait_flag_dev", "tsync": "pipe_barrier"},
     **{"comm_tgather": "comm::TGATHER", "comm_tscatter": "comm::TSCATTER", "build_async_session": "BuildAsyncSession"},
+    **{"set_mad_tf32_mode": ".SetMadTF32Mode(RoundMode::CAST_ROUND)", "reset_mad_mode": ".ResetMadMode()"},
     **{"wait_async_event": ".Wait(", "test_async_event": ".Test("},
 }
 FORMS = [(name, number) for name in TABLE if name not in CHECKS for number in range(len(TABLE[name].forms))]

@@ -105,3 +105,115 @@ def test_a_feature_map_is_spelled(load):
     arguments = np.zeros(256, np.float32), random((16, 16)), random((16, 16), seed=1)
     assert_round_trip(load, convolve, *arguments)
     assert "pto::Stride<256, 128, 32, 8, 1>, Layout::NC1HWC0>" in convolve.emit("cpp", *arguments)
+
+
+def shortened(x, bits, mode):
+    fraction, exponent = np.frexp(x.astype(np.float64))
+    scaled = np.ldexp(fraction, bits + 1)
+    whole = np.rint(scaled) if mode == "CAST_RINT" else np.trunc(scaled + np.copysign(0.5, scaled))
+    return np.ldexp(whole, exponent - bits - 1).astype(np.float32)
+
+
+def near_ties():
+    return (random((16, 16)).view(np.uint32) & ~np.uint32(0x3FF)).view(np.float32)
+
+
+def three_modes(out, a, b):
+    """The mode is set below the product in the text, and so holds from the second turn."""
+    acc, left, right = product(a, b)
+    for turn in range(out.shape[0]):
+        pt.tmatmul(acc, left, right)
+        pt.tstore(out[turn], acc)
+        if turn == 0:
+            pt.set_mad_tf32_mode(left)
+        elif turn == 1:
+            pt.set_mad_tf32_mode(left, "CAST_RINT")
+        else:
+            pt.reset_mad_mode(left)
+
+
+@pytest.mark.parametrize(("target", "bits"), [("a2a3", 11), ("a5", 10)])
+def test_tf32_follows_the_order_of_execution(target, bits, engine):
+    x, out = near_ties(), np.zeros((4, 16, 16), np.float32)
+    want = np.stack([x, shortened(x, bits, "CAST_ROUND"), shortened(x, bits, "CAST_RINT"), x])
+    assert (want[1] != want[2]).any()
+    for operands in ((x, np.eye(16, dtype=np.float32)), (np.eye(16, dtype=np.float32), x)):
+        pt.kernel(target=target)(three_modes).run(out, *operands, engine=engine)
+        assert_same(out, want)
+
+
+def test_tf32_lasts_in_a_core_and_keeps_nan():
+    x = near_ties()
+    x.view(np.uint32)[0, 0] = 0x7FFFFFFF
+    with pt.Core("a5", "reference") as core:
+        acc, left, right = product(x, np.eye(16, dtype=np.float32))
+        pt.set_mad_tf32_mode(left)
+        pt.tmatmul(acc, left, right)
+        assert np.isnan(core.read(acc)[0]).all()
+        assert_same(core.read(acc)[1:], shortened(x[1:], 10, "CAST_ROUND"))
+        with refused("operand", "CAST_FLOOR"):
+            pt.set_mad_tf32_mode(left, "CAST_FLOOR")
+
+
+def test_tf32_is_spelled(load):
+    kernel = pt.kernel(target="a5", sync="auto")(three_modes)
+    arguments = np.zeros((4, 16, 16), np.float32), near_ties(), near_ties()
+    assert_round_trip(load, kernel, *arguments)
+    assert ".SetMadTF32Mode(RoundMode::CAST_RINT);" in kernel.emit("cpp", *arguments)
+    assert not kernel.check(*arguments).findings
+
+
+@pt.kernel(target="a2a3", sync="auto")
+def change_layouts(blocked, filters, back, x):
+    nchw = pt.ConvTile(pt.f16, (3, 32, 4, 8), layout="NCHW", loc="Vec")
+    nc1hwc0 = pt.ConvTile(pt.f16, (3, 2, 4, 8, 16), loc="Vec")
+    fractal = pt.ConvTile(pt.f16, (64, 1, 16, 16), layout="FRACTAL_Z", loc="Vec")
+    first, second, third = (pt.Tile(pt.f16, (1, size)) for size in (3072, 3072, 16384))
+    for plain, shaped in ((first, nchw), (second, nc1hwc0), (third, fractal)):
+        pt.treshape(plain, shaped)
+    pt.tload(first, x)
+    pt.ttrans(nc1hwc0, nchw)
+    pt.tstore(blocked, second)
+    pt.texpands(third, 7)
+    pt.ttrans(fractal, nc1hwc0)
+    pt.tstore(filters, third)
+    pt.texpands(first, 0)
+    pt.ttrans(nchw, nc1hwc0)
+    pt.tstore(back, first)
+
+
+def layout_arguments():
+    return *(np.zeros(size, np.float16) for size in (3072, 16384, 3072)), random((3072,), np.float16)
+
+
+def test_ttrans_changes_layouts(engine):
+    blocked, filters, back, x = layout_arguments()
+    change_layouts.run(blocked, filters, back, x, engine=engine)
+    want = x.reshape(3, 2, 16, 4, 8).transpose(0, 1, 3, 4, 2)
+    assert_same(blocked, want.ravel())
+    padded = np.pad(want.reshape(3, 64, 16), [(0, 13), (0, 0), (0, 0)], constant_values=7)
+    assert_same(filters, padded.transpose(1, 0, 2).ravel())
+    assert_same(back, x)
+
+
+def test_changes_of_layout_are_spelled(load):
+    assert_round_trip(load, change_layouts, *layout_arguments())
+    text = change_layouts.emit("cpp", *layout_arguments())
+    assert "ConvTile<TileType::Vec, half, 6144, Layout::NCHW, ConvTileShape<3, 32, 4, 8>> nchw;" in text
+    assert "TASSIGN(first, reinterpret_cast<uintptr_t>(nchw.data()));" in text
+    assert "TTRANS(nc1hwc0, nchw, scratch" in text
+    assert not change_layouts.check(*layout_arguments()).findings
+
+
+def test_bad_changes_of_layout():
+    with pt.Core("a5", "reference"):
+        nchw = pt.ConvTile(pt.f16, (1, 20, 4, 4), layout="NCHW", loc="Vec")
+        blocked = pt.ConvTile(pt.f16, (1, 2, 4, 4, 16), loc="Vec")
+        with refused("operand", "(1, 32, 4, 4)"):
+            pt.ttrans(blocked, nchw)
+        with refused("operand", "no change of layout"):
+            pt.ttrans(nchw, blocked)
+        with refused("operand", "plain tile"):
+            pt.tload(blocked, np.zeros((1, 2, 4, 4, 16), np.float16))
+        with refused("operand", "no NCHW ConvTile in Mat"):
+            pt.ConvTile(pt.f16, (1, 16, 4, 4), layout="NCHW")

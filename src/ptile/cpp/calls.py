@@ -57,6 +57,8 @@ def spelled_call(out: Operands, call: Call, slots: str = "", /, **spelled: str) 
 def _operand(out: Operands, call: Call, parameter: Parameter, value: Any) -> str:
     name, types = parameter.name, get_args(parameter.annotation) or (parameter.annotation,)
     if isinstance(value, Tile):
+        if value.spec.conv and value.loc == "Vec" and call.op not in ("ttrans", "tassign"):
+            raise PtileError("operand", f"{call.op}: C++ takes no Vec ConvTile", "treshape a plain tile onto it")
         return out.tile(value).text
     if isinstance(value, GlobalTensor):
         return _tensor(out, call, value)

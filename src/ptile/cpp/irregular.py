@@ -161,6 +161,34 @@ def _set_quant_scalar(out: Operands, call: Call) -> None:
 
 
 @_special
+def _treshape(out: Operands, call: Call) -> None:
+    """TRESHAPE takes no `ConvTile`."""
+    dst, src = call.arguments["dst"], call.arguments["src"]
+    if dst.spec.conv or src.spec.conv:
+        address = f"reinterpret_cast<uintptr_t>({out.tile(src).within(Binding.ATOM)}.data())"
+        out.call("TASSIGN", out.tile(dst).text, address)
+    else:
+        regular(out, call)
+
+
+@_special
+def _set_mad_tf32_mode(out: Operands, call: Call) -> None:
+    _on_the_cube(out, _member(out, call, "SetMadTF32Mode"), f"RoundMode::{call.arguments['mode']}")
+
+
+@_special
+def _reset_mad_mode(out: Operands, call: Call) -> None:
+    _on_the_cube(out, _member(out, call, "ResetMadMode"))
+
+
+def _on_the_cube(out: Operands, function: str, *arguments: str) -> None:
+    """For members that a tile has only when the file is compiled for a cube core."""
+    out.line("#if defined(__DAV_CUBE__)")
+    out.call(function, *arguments)
+    out.line("#endif")
+
+
+@_special
 def _trandom(out: Operands, call: Call) -> None:
     names = {}
     for operand, kind in (("key", "TRandomKey"), ("counter", "TRandomCounter")):

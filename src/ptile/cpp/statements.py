@@ -93,7 +93,7 @@ class Statements:
             out.call(declaration, *size) if size else out.line(f"{declaration};")
         if not _moves(following, stmt.tile):
             out.call("TASSIGN", name, self.fifos.first_slot(stmt.tile) or self.scalars(stmt.addr))
-        if tile.spec.conv:
+        if tile.spec.conv and tile.spec.loc == "Mat":
             configure(out, stmt.tile, name)
         if tile.spec.k_aligned:
             out.call(f"{name}.SetKAligned", "true")

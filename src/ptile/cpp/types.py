@@ -36,8 +36,9 @@ def tile_type(spec: TileSpec, valid: tuple[int, int] | None, target: Target) -> 
     size, whole = ("{}, {}".format(*pair) for pair in (valid or ("DYNAMIC", "DYNAMIC"), capacity))
     element = element_type(spec.dtype)
     if spec.conv:
-        shape = ", ".join(map(str, (*spec.conv.shape, spec.cols)))
-        return f"ConvTile<TileType::Mat, {element}, {spec.nbytes}, Layout::NC1HWC0, ConvTileShape<{shape}>>"
+        shape = ", ".join(map(str, spec.conv.dimensions(spec.dtype)))
+        layout = f"Layout::{spec.conv.layout}"
+        return f"ConvTile<TileType::{spec.loc}, {element}, {spec.nbytes}, {layout}, ConvTileShape<{shape}>>"
     usual = (spec.blayout, spec.slayout, spec.fractal) == usual_layout(spec.loc, target) and spec.pad == PadValue.Null
     if usual and spec.loc in _ALIASES and spec.compact in (CompactMode.Null, CompactMode.Normal):
         name = _ALIASES[spec.loc] + "Compact" * (spec.compact == CompactMode.Normal)

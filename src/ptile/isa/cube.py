@@ -6,20 +6,38 @@ from typing import TYPE_CHECKING
 
 from ptile.ir.access import Access, Axis, stored_shape
 from ptile.ir.expr import Value, all_of, any_of, ceil_to
-from ptile.ir.lanes import Lane, load
+from ptile.ir.lanes import Lane, load, where
 from ptile.ir.steps import Matmul
 from ptile.ir.tile import Tile
 from ptile.isa.formats import convert
 from ptile.isa.op import Op
 from ptile.isa.table import Instruction, declared_in, instruction, named_after, on, overloaded
-from ptile.machine.dtypes import EVERY, FLOATS, FP4, FP8, NONE, NUMBERS, DType, f8e8m0, f32, f64, hif8, i8, i32, i64
-from ptile.machine.enums import Phase, Pipe, TileType
+from ptile.machine.dtypes import (
+    EVERY,
+    FLOATS,
+    FP4,
+    FP8,
+    NONE,
+    NUMBERS,
+    DType,
+    f8e8m0,
+    f32,
+    f64,
+    hif8,
+    i8,
+    i32,
+    i64,
+    u32,
+)
+from ptile.machine.enums import Phase, Pipe, RoundMode, TileType
 from ptile.machine.layouts import MX_GROUP
 
 INPUTS = on(FLOATS | {i8}, FLOATS | FP8 | {i8}, NUMBERS | FP4)
 _MX_INPUTS = on(NONE, FP4 | FP8 - {hif8}, FP8)
 _SCALE_SHIFT = 4
 LARGEST = 4095  # of M, K and N on a device
+_TF32 = "tf32"  # the register, which holds 0 while the mode is off
+_TF32_ROUNDING: dict[str, int] = {RoundMode.CAST_RINT: 1, RoundMode.CAST_ROUND: 2}
 
 
 def _accumulator_type(op: Op, c: Tile, a: Tile, b: Tile) -> DType:
@@ -57,12 +75,40 @@ def product(op: Op, c: Tile, a: Tile, b: Tile, one_row: bool = False) -> tuple[A
     return op.part(c, m, n), op.part(a, m, k), op.region(b).sized(k, n)
 
 
+@instruction(pipe=Pipe.S)
+def set_mad_tf32_mode(op: Op, tile: Tile, mode: RoundMode | str = "CAST_ROUND") -> None:
+    """Until `reset_mad_mode`, the f32 operands of all this core's products are rounded first, whichever tile is named.
+
+    They keep 11 bits of fraction on A2A3 (HF32), and 10 elsewhere (TF32). Ties go away from zero, or with `CAST_RINT`
+    to even. A launch starts with the mode off, which a device does not promise: reset it before the kernel ends.
+    """
+    if mode not in _TF32_ROUNDING:
+        op.refuse("the cube cannot round by {}", mode, fix="use CAST_ROUND or CAST_RINT")
+    op.state.register(_TF32, _TF32_ROUNDING[mode])
+
+
+@instruction(pipe=Pipe.S)
+def reset_mad_mode(op: Op, tile: Tile) -> None:
+    """Ends `set_mad_tf32_mode`."""
+    op.state.register(_TF32, 0)
+
+
+def _factor(op: Op, region: Access, dtype: DType) -> Lane:
+    x = load(region)
+    if x.dtype is f32 and op.state.may_be_set(_TF32, set_mad_tf32_mode.name):
+        mode, bits, dropped = op.scalar(op.state.register(_TF32), u32), x.bitcast(u32), 12 if op.on_a2a3 else 13
+        tie = where(mode.eq(_TF32_ROUNDING[RoundMode.CAST_ROUND]), 1, bits >> dropped & 1)
+        short = (bits + ((1 << dropped - 1) - 1) + tie) >> dropped << dropped
+        x = where(mode.eq(0) | x.ne(x), x, short.bitcast(f32))
+    return convert(x, dtype)
+
+
 def _multiply(
     op: Op, c: Tile, a: Tile, b: Tile, *, onto: Tile | None = None, bias: Tile | None = None, one_row: bool = False
 ) -> None:
     dtype = _accumulator_type(op, c, a, b)
     out, left, right = product(op, c, a, b, one_row)
-    factors = convert(load(left), dtype), convert(load(right), dtype)
+    factors = _factor(op, left, dtype), _factor(op, right, dtype)
     most = (a.spec.rows, a.spec.cols, b.spec.cols)
     op.steps.append(Matmul(out, *factors, left.cols.count, most, starting_value(op, c, out, onto, bias)))
 

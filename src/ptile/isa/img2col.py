@@ -18,8 +18,8 @@ _REGISTERS = ("setfmatrix", "set_img2col_rpt", "set_img2col_padding")
 
 
 def _convolution(op: Op, tile: Tile) -> Convolution:
-    if tile.spec.conv is None:
-        op.refuse("{} does not describe a feature map", tile, fix="declare it with pt.ConvTile")
+    if tile.spec.conv is None or tile.loc != TileType.Mat or tile.spec.conv.layout != "NC1HWC0":
+        op.refuse("{} does not describe a feature map in Mat", tile, fix="declare it with pt.ConvTile")
     return tile.spec.conv
 
 

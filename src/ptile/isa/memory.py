@@ -74,6 +74,8 @@ def transfer(op: Op, tensor: GlobalTensor, tile: Tile, storing: bool, converts: 
 
 def _check_route(op: Op, view: View, tile: Tile, routes: dict[str, set[tuple[str, str]]]) -> None:
     spec = tile.spec
+    if spec.conv and spec.loc == TileType.Vec:
+        op.refuse("{} cannot transfer {}, a Vec ConvTile", op.target, tile, fix="treshape a plain tile onto it")
     if spec.loc not in routes:
         fix = f"go through a {' or '.join(routes)} tile, with tmov"
         op.refuse("{} has no path between global memory and {}, a {} tile", op.target, tile, spec.loc, fix=fix)

@@ -53,6 +53,9 @@ class State(Protocol):
     def register(self, key: Hashable, value: Value | None = None, kind: ScalarKind = "int") -> Var:
         """What a configuration register of this core holds, at first 0. A value is latched after the instruction."""
 
+    def may_be_set(self, key: Hashable, setter: str) -> bool:
+        """False if a register, which only this instruction sets, is 0 throughout the program."""
+
 
 class Op:
     """One call of an instruction, while its meaning is worked out."""

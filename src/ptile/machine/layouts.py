@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from math import prod
 
 from ptile.errors import PtileError
 from ptile.machine.dtypes import DType, i4
@@ -17,6 +18,7 @@ LAYOUTS = {
     "ZZ": (BLayout.RowMajor, SLayout.RowMajor),
     "NN": (BLayout.ColMajor, SLayout.ColMajor),
 }
+CONV_LAYOUTS = ("NC1HWC0", "NCHW", "FRACTAL_Z")
 _NAMES = {pair: name for name, pair in LAYOUTS.items()}
 _USUAL = {
     TileType.Mat: ("NZ", 512),
@@ -39,7 +41,7 @@ def round_up(number: int, unit: int) -> int:
 
 @dataclass(frozen=True)
 class Convolution:
-    """`shape` is (N, C1, H, W), `padding` is (left, right, top, bottom), and the pairs are (height, width)."""
+    """`padding` is (left, right, top, bottom), and the pairs are (height, width). NC1HWC0's `shape` leaves out C0."""
 
     shape: tuple[int, int, int, int]
     filter: tuple[int, int]
@@ -47,6 +49,15 @@ class Convolution:
     dilation: tuple[int, int]
     padding: tuple[int, int, int, int]
     pad_value: float
+    layout: str = "NC1HWC0"
+
+    def dimensions(self, dtype: DType) -> tuple[int, ...]:
+        return (*self.shape, dtype.per_block) if self.layout == "NC1HWC0" else self.shape
+
+    def matrix(self, dtype: DType) -> tuple[int, int]:
+        """The tile's rows and columns."""
+        sizes, inner = self.dimensions(dtype), -2 if self.layout == "NCHW" else -1
+        return prod(sizes[:inner]), prod(sizes[inner:])
 
     @property
     def output(self) -> tuple[int, ...]:
@@ -111,6 +122,9 @@ class TileSpec:
         """Refuses a tile that cannot exist on the target."""
         if self.fractal not in (32, 512, 1024):
             raise PtileError("operand", f"there is no fractal of {self.fractal} bytes", "use 512, 1024 or 32")
+        if self.conv and (self.layout, self.rows, self.cols) != ("ND", *self.conv.matrix(self.dtype)):
+            message = f"a tile of {self} does not hold the {self.conv.layout} shape {self.conv.dimensions(self.dtype)}"
+            raise PtileError("operand", message, "make it a row-major {}x{}".format(*self.conv.matrix(self.dtype)))
         capacity = target.capacity[self.loc]
         if not capacity:
             raise PtileError("operand", f"{target} has no {self.loc} buffer", 'use target="a5"')

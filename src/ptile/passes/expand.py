@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 from ptile.errors import PtileError
@@ -83,6 +84,13 @@ class Expander:
         if value is not None:
             self._updates[register] = self.latched[key] = value
         return register
+
+    def may_be_set(self, key: Hashable, setter: str) -> bool:
+        return key in self._initial or setter in self._called
+
+    @cached_property
+    def _called(self) -> frozenset[str]:
+        return frozenset(stmt.op for stmt in walk(self.program.body) if isinstance(stmt, Call))
 
     def _variable(self, key: Key) -> Var:
         if key not in self._variables:

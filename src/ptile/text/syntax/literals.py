@@ -7,7 +7,7 @@ from typing import Any
 from ptile.errors import PtileError
 from ptile.machine.dtypes import DType
 from ptile.machine.enums import TileType
-from ptile.machine.layouts import Convolution, TileSpec
+from ptile.machine.layouts import CONV_LAYOUTS, Convolution, TileSpec
 from ptile.text.syntax.scanner import STRING, WORD, Scanner, Source
 from ptile.text.syntax.types import (
     ELEMENTS,
@@ -196,7 +196,7 @@ class Literals(Scanner):
             raise self.source.error(start, error.message, error.fix) from None
 
     def _convolution(self) -> Convolution:
-        """ptile's own: the shape, filter, stride, dilation and padding of a `ConvTile`, and its pad value."""
+        """ptile's own: the shape, filter, stride, dilation and padding of a `ConvTile`, its pad value and layout."""
         self.expect("[")
         start = self.at
         fields: list[Any] = []
@@ -208,6 +208,11 @@ class Literals(Scanner):
             self.expect(",")
         fill = self.take(_QUOTED_NUMBER, "a number in quotes").strip('"')
         fields.append(int(fill) if fill.lstrip("-").isdigit() else float(fill))
+        if self.sees(","):
+            self.expect(",")
+            fields.append(self.string())
+            if fields[-1] not in CONV_LAYOUTS:
+                raise self.source.error(start, "a ConvTile has no such layout", f"use: {', '.join(CONV_LAYOUTS)}")
         self.expect("]")
         return Convolution(*fields)
 

@@ -88,8 +88,9 @@ class TileBuf:
                 number = [*words.values()].index(value) if words else int(value)
                 parts.append(f"{key}={[*words][number] if key.endswith('layout') else number}")
         if spec.conv:
-            *lists, fill = astuple(spec.conv)
-            parts.append(f'conv=[{", ".join(str(list(numbers)) for numbers in lists)}, "{fill!r}"]')
+            *lists, fill, layout = astuple(spec.conv)
+            tag = "" if layout == "NC1HWC0" else f', "{layout}"'
+            parts.append(f'conv=[{", ".join(str(list(numbers)) for numbers in lists)}, "{fill!r}"{tag}]')
         return f"!pto.tile_buf<{', '.join(parts)}>"
 
 
