@@ -31,6 +31,16 @@ def step(instruction: Callable[..., Any], *operands: Any, **options: Any) -> Non
     barrier()
 
 
+def copy(out: Tile, src: Tile) -> None:
+    """Over the valid region of `out`, or of `src` where that is the smaller. A2A3's TMOV needs equal capacities."""
+    if out.shape == src.shape or target().name != "a2a3" or out.spec.dtype.bits > 32:
+        pt.tmov(out, src)
+        return
+    valid = [minimum(a, b) for a, b in zip(out.valid, src.valid)]
+    into, bits = (subview(tile, tile.shape, valid, 0, 0, signed(out.spec.dtype.bits)) for tile in (out, src))
+    pt.tor(into, bits, bits)
+
+
 def handoff(*pipes: str) -> None:
     """Later work on each pipe follows earlier work on the one before it."""
     for earlier, later in zip(pipes, pipes[1:]):  # noqa: RUF007

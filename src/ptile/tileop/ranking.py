@@ -15,7 +15,7 @@ from ptile.machine.dtypes import FLOATS, f32, i32, u32
 from ptile.machine.layouts import round_up
 from ptile.tileop.conversions import as_real, narrowed
 from ptile.tileop.families import Tmp
-from ptile.tileop.loops import Scratch, barrier, for_each, row_of, step
+from ptile.tileop.loops import Scratch, barrier, copy, for_each, row_of, step
 from ptile.tileop.operands import has_valid, one_dtype, options, padded, refuse, tileop
 from ptile.tileop.shaping import SEQUENCE_SCRATCH
 from ptile.tileop.terms import Term, evaluate
@@ -58,7 +58,7 @@ def _merge(rows: Sequence[Tile], count: Value, run: int = _GROUP) -> Tile:
         if start + run < count:
             pt.tmrgsort(part(out, start, 2 * run), None, None, part(source, start, run), part(source, start + run, run))
         else:
-            pt.tmov(part(out, start, run), part(source, start, run))
+            copy(part(out, start, run), part(source, start, run))
         barrier()
 
     for_each(((count + 2 * run - 1) // (2 * run),), pair)
@@ -105,8 +105,8 @@ def mrg_sort(dst: TileTensor, src: TileTensor, tmp: Tmp = None) -> None:
 
     def row(*at: Value) -> None:
         rows = _record_rows(src.shape[-1] // 2, count, Scratch(room, (1, 1)))
-        step(pt.tmov, rows[0], row_of(src, at))
-        step(pt.tmov, row_of(dst, at), _merge(rows, count))
+        step(copy, rows[0], row_of(src, at))
+        step(copy, row_of(dst, at), _merge(rows, count))
 
     for_each(padded(src.valid)[:4], row)
 

@@ -10,7 +10,7 @@ from ptile.ir.tile_tensor import TileTensor
 from ptile.isa.table import on
 from ptile.machine.dtypes import ARITHMETIC, FLOATS, f64, i32, i64, u32
 from ptile.tileop.families import Tmp, dtypes_of, named
-from ptile.tileop.loops import Scratch, for_each, on_scalar_pipe, plane, position_of, replaced, row_of, step
+from ptile.tileop.loops import Scratch, copy, for_each, on_scalar_pipe, plane, position_of, replaced, row_of, step
 from ptile.tileop.operands import axis_of, element, has_valid, one_dtype, options, padded, target, tileop, wrapped
 
 _INDICES = frozenset({i32, u32})
@@ -59,7 +59,7 @@ def _reduce(name: str, fold: Fold, dst: TileTensor, src: TileTensor, axis: int, 
         if along >= 3:
             step(*((fold.along, out, plane(src, index), room) if along == 4 else (fold.down, out, plane(src, index))))
             return
-        step(pt.tmov, out, plane(src, index))
+        step(copy, out, plane(src, index))
         for position in range(1, padded(src.valid)[along]):
             step(fold.between, out, out, plane(src, replaced(index, along, position)))
 
@@ -102,7 +102,7 @@ def _choose(
         scratch = Scratch(room, (1, src.shape[-1]), (1, src.valid[-1]))
         best = scratch(element(src)) if value is None else row_of(value, at)
         winner, candidate = row_of(index, at), scratch(element(index))
-        step(pt.tmov, best, row_of(src, at))
+        step(copy, best, row_of(src, at))
         step(pt.texpands, winner, 0)
         for position in range(1, padded(src.valid)[along]):
             step(pt.texpands, candidate, position)
@@ -163,7 +163,7 @@ def cum_operation(dst: TileTensor, src: TileTensor, axis: int, *, product: bool 
 
     def of_tiles(*at: Value) -> None:
         if at[along] == 0:
-            step(pt.tmov, part(dst, at), part(src, at))
+            step(copy, part(dst, at), part(src, at))
         else:
             before = part(dst, replaced(at, along, at[along] - 1))
             step(pt.tmul if product else pt.tadd, part(dst, at), before, part(src, at))

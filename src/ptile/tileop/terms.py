@@ -14,7 +14,7 @@ import ptile as pt
 from ptile.ir.tile import Tile
 from ptile.ir.tile_tensor import TileTensor, subview
 from ptile.machine.dtypes import DType, bit
-from ptile.tileop.loops import Scratch, barrier, sweep
+from ptile.tileop.loops import Scratch, barrier, copy, sweep
 from ptile.tileop.operands import element, held
 
 Issue = Callable[..., None]
@@ -122,7 +122,7 @@ class Schedule:
             return tile if dtype in (tile.spec.dtype, bit) else subview(tile, tile.shape, scratch.valid, 0, 0, dtype)
 
         if not self.steps:
-            pt.tmov(typed(out, self.result.dtype), sources[self.result])
+            copy(typed(out, self.result.dtype), sources[self.result])
         for position, term in enumerate(self.steps):
             if position:
                 barrier()
