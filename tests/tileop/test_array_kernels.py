@@ -93,7 +93,7 @@ def test_permute_checks_clean(shape, axes, dtype, target):
 
 
 def test_large_arrays_are_shared_between_blocks():
-    x = random((1100, 777))
+    x = random((2100, 2003))
     assert_same(kernels.permute(x, (1, 0)), x.T)
     assert_same(kernels.subs(x, 2), x - 2)
 

@@ -1,5 +1,6 @@
 """Transposes of whole arrays."""
 
+import math
 from collections.abc import Sequence
 from functools import lru_cache
 from numbers import Integral
@@ -13,6 +14,7 @@ from ptile.kernels.tiling import as_bits, clear_of, each_tile, power_of_two, row
 
 _TILE_BYTES = 64 * 1024
 _SIDE_BYTES = 512  # of a row, in a tile that is transposed
+_LARGE_BYTES, _LARGE_SIDE_BYTES = 16 << 20, 64  # past the cache, it pays to read few rows at a time
 _RUN_BYTES = 2048  # of the result, that are written at a time where whole rows move
 
 
@@ -40,7 +42,8 @@ def _tiling(shape: tuple[int, ...], strides: tuple[int, ...], size: int) -> tupl
     turns = shape[along] > 1 and 0 < abs(strides[along]) < abs(strides[last])
     inner = [along, last] if turns or along == outer[-1] else [along, outer[-1], last]
     order = [axis for axis in outer if axis not in inner] + inner
-    cols = row_capacity(shape[last], size, _SIDE_BYTES if turns else _TILE_BYTES)
+    side = _SIDE_BYTES if math.prod(shape) * size < _LARGE_BYTES else _LARGE_SIDE_BYTES
+    cols = row_capacity(shape[last], size, side if turns else _TILE_BYTES)
     rows = power_of_two(shape[order[-2]], (_TILE_BYTES if len(inner) == 2 else _RUN_BYTES) // (cols * size))
     if turns:
         cols = row_capacity(shape[last], size, _TILE_BYTES // rows)

@@ -114,7 +114,7 @@ class MapWriter:
             [code.parameter("i1", code.hints.streams), code.compare("sge", vectorised, _STREAMED_LINES * line)]
         )
         with code.loop(0, self.rows) as row:
-            self._start_row(row.index)
+            self._start_row(row.index, streamed=True)
             first = code.as_word("ptr", dst.address(row.index, 0))
             gap, odd = code.divmod(code.divmod(code.sub(0, first), CACHE_LINE)[1], size)
             streams = code.all([wanted, code.compare("eq", odd, 0)])
@@ -140,9 +140,12 @@ class MapWriter:
         streamed = f"store {kind} {value}, ptr {dst.address(row, col)}, align {alignment}, !nontemporal !0"
         code.either(condition, lambda: code.do(streamed), lambda: dst.store(row, col, width, True, value))
 
-    def _start_row(self, row: Int) -> None:
+    def _start_row(self, row: Int, streamed: bool = False) -> None:
+        """A streamed destination is never read, so a prefetch there would only cost a walk of the page tables."""
         for grid in self.grids:  # no pass would move these out of the inner loops
             self.code.offset(grid.pointer, grid.rows.offset(row), grid.kind)
+            if streamed and grid is self.dst:
+                continue
             if grid.ahead and grid.dense and not grid.cols.sizes:  # a row that is not aligned has one more line
                 grid.prefetch(grid.address(row, self.code.sub(self.cols, 1)), 1)
 
