@@ -7,6 +7,7 @@ from support import ROOT, python
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 RUNNABLE = [
+    "README.md",
     "docs/pto-files.md",
     "docs/ranks.md",
     "docs/memory-and-flags.md",
