@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from ptile.errors import PtileError
 from ptile.kernels.operation import as_numpy
+from ptile.kernels.tiling import merged_sizes
 from ptile.machine.dtypes import from_numpy
 
 Array: TypeAlias = NDArray[Any]
@@ -108,14 +109,7 @@ def merged(arrays: Sequence[Array], keep: int, least: int, most: int = 5) -> lis
     leading = arrays[0].shape[: arrays[0].ndim - keep]
     sizes = [math.prod(leading)]
     if sizes[0] > 1 and not all(array.flags.c_contiguous or not array.size for array in arrays):
-        sizes, previous = [], None
-        for axis in (axis for axis, size in enumerate(leading) if size > 1):
-            size = leading[axis]
-            if previous is not None and all(a.strides[previous] == a.strides[axis] * size for a in arrays):
-                sizes[-1] *= size
-            else:
-                sizes.append(size)
-            previous = axis
+        sizes = merged_sizes(leading, [array.strides for array in arrays], range(len(leading)))
     if len(sizes) + keep > most:
         message = (
             f"the arrays' strides leave {len(sizes) + keep} dimensions that cannot be merged, and the most is {most}"

@@ -39,9 +39,8 @@ def row_capacity(size: int, itemsize: int, most_bytes: int) -> int:
     return max(power_of_two(size, most_bytes // itemsize), BLOCK // itemsize)
 
 
-@lru_cache(maxsize=256)
-def _merged(shape: tuple[int, ...], *strides: tuple[int, ...]) -> tuple[list[int], list[int]]:
-    order = sorted(range(len(shape)), key=lambda axis: -abs(strides[0][axis]))
+def merged_sizes(shape: Sequence[int], strides: Sequence[Sequence[int]], order: Sequence[int]) -> list[int]:
+    """The sizes of the axes in `order`, without those of 1, and with neighbours joined where every array allows it."""
     sizes: list[int] = []
     outer = 0
     for axis in order:
@@ -52,6 +51,13 @@ def _merged(shape: tuple[int, ...], *strides: tuple[int, ...]) -> tuple[list[int
         else:
             sizes.append(shape[axis])
         outer = axis
+    return sizes
+
+
+@lru_cache(maxsize=256)
+def _merged(shape: tuple[int, ...], *strides: tuple[int, ...]) -> tuple[list[int], list[int]]:
+    order = sorted(range(len(shape)), key=lambda axis: -abs(strides[0][axis]))
+    sizes = merged_sizes(shape, strides, order)
     if len(sizes) > MAX_RANK:
         message = f"the arrays have {len(sizes)} axes that cannot be merged, and a tensor has at most {MAX_RANK}"
         raise PtileError("limit", message, "loop over the outer axes")
