@@ -30,6 +30,9 @@ from ptile.tileop.binary import (
 )
 from ptile.tileop.cache import index_outcast as index_outcast
 from ptile.tileop.cube import (
+    copy_l0c_to_ub as copy_l0c_to_ub,
+    copy_ub_to_l1 as copy_ub_to_l1,
+    extract_l0c_to_l1 as extract_l0c_to_l1,
     extract_l1_to_bt as extract_l1_to_bt,
     extract_l1_to_fb as extract_l1_to_fb,
     extract_l1_to_l0 as extract_l1_to_l0,
@@ -37,6 +40,7 @@ from ptile.tileop.cube import (
     gather_in_l1 as gather_in_l1,
     matmul as matmul,
     matmul_mx as matmul_mx,
+    move_nd_to_nz as move_nd_to_nz,
 )
 from ptile.tileop.indexed import (
     gather as gather,
@@ -74,12 +78,16 @@ from ptile.tileop.ranking import (
     bit_sort as bit_sort,
     extract as extract,
     mrg_sort as mrg_sort,
+    radix_select as radix_select,
     sort as sort,
     tiled_mrg_sort as tiled_mrg_sort,
     top_k as top_k,
+    two_tile_mrg_sort as two_tile_mrg_sort,
 )
 from ptile.tileop.reduction import (
     cum_operation as cum_operation,
+    pair_arg_max as pair_arg_max,
+    pair_arg_min as pair_arg_min,
     pair_max as pair_max,
     pair_min as pair_min,
     pair_prod as pair_prod,
@@ -117,17 +125,26 @@ from ptile.tileop.scalar import (
     subs as subs,
 )
 from ptile.tileop.shaping import (
+    brcb as brcb,
     de_interleave as de_interleave,
     expand as expand,
     fill_pad as fill_pad,
     interleave as interleave,
+    pack as pack,
     pad as pad,
     range as range,
     trans as trans,
     tri_ul as tri_ul,
+    un_pack as un_pack,
+    uniform as uniform,
     vec_dup as vec_dup,
 )
-from ptile.tileop.transfer import load as load, store as store
+from ptile.tileop.transfer import (
+    load as load,
+    reshape_load as reshape_load,
+    reshape_store as reshape_store,
+    store as store,
+)
 from ptile.tileop.unary import (
     abs as abs,
     acos as acos,

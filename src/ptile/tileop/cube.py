@@ -11,9 +11,12 @@ from ptile.ir.context import require
 from ptile.ir.expr import Value
 from ptile.ir.tensor import GlobalTensor
 from ptile.ir.tile import Tile
-from ptile.ir.tile_tensor import view_tile
+from ptile.ir.tile_tensor import TileTensor, view_tile
 from ptile.tileop.indexed import each_paged_row
 from ptile.tileop.operands import refuse, tileop
+
+Corner = Sequence[Value] | None
+Scale = Tile | Value | None
 
 _TURNED = {"NZ": ("RowMajor", "ColMajor"), "ZN": ("ColMajor", "RowMajor")}  # the same bytes, seen transposed
 
@@ -80,6 +83,87 @@ def extract_mx(dst: Tile, src: Tile, operand: Tile, coord: Sequence[Value] = (0,
     _placed("extract_mx", "dst", dst, "ScaleLeft", "ScaleRight")
     pt.tget_scale_addr(dst, operand)
     pt.textract(dst, src, *_corner("extract_mx", coord))
+
+
+def _in_ub(name: str, role: str, operand: Tile | TileTensor) -> Tile:
+    tile = operand.tile() if isinstance(operand, TileTensor) and operand.ndim <= 2 else operand
+    _placed(name, role, tile, "Vec")
+    assert isinstance(tile, Tile)
+    return tile
+
+
+def _copy_window(
+    name: str, dst: Tile, src: Tile, dst_coord: Corner, src_coord: Corner, scale: Scale = None, **options: str
+) -> None:
+    """All of `src` goes to `dst_coord`, or all of `dst` comes from `src_coord`."""
+    if dst_coord is not None and src_coord is not None:
+        refuse(name, "both `dst_coord` and `src_coord` are given", "give only that of the larger tile")
+    plain, by_column = (pt.textract, pt.textract_fp) if dst_coord is None else (pt.tinsert, pt.tinsert_fp)
+    instruction: Any = by_column if isinstance(scale, Tile) else plain
+    coord = dst_coord if dst_coord is not None else (0, 0) if src_coord is None else src_coord
+    instruction(dst, src, *([] if scale is None else [scale]), *_corner(name, coord), **options)
+
+
+@tileop
+def extract_l0c_to_l1(
+    dst: Tile,
+    src: Tile,
+    *,
+    dst_coord: Corner = None,
+    src_coord: Corner = None,
+    relu: str = "NoRelu",
+    scale: Scale = None,
+) -> None:
+    """Fills a `Mat` tile from an `Acc` tile at `src_coord`, or puts all of that at `dst_coord`. It runs on FIX.
+
+    `relu` and `scale` are those of `store`.
+    """
+    _placed("extract_l0c_to_l1", "dst", dst, "Mat")
+    _placed("extract_l0c_to_l1", "src", src, "Acc")
+    _copy_window("extract_l0c_to_l1", dst, src, dst_coord, src_coord, scale, relu=relu)
+
+
+@tileop
+def copy_l0c_to_ub(
+    dst: Tile | TileTensor,
+    src: Tile,
+    *,
+    dst_coord: Corner = None,
+    src_coord: Corner = None,
+    relu: str = "NoRelu",
+    scale: Scale = None,
+    acc_mode: str = "SingleModeVec0",
+) -> None:
+    """`extract_l0c_to_l1` into the buffer of the vector core, or both, that `acc_mode` names. Not on A2A3."""
+    _placed("copy_l0c_to_ub", "src", src, "Acc")
+    out = _in_ub("copy_l0c_to_ub", "dst", dst)
+    _copy_window("copy_l0c_to_ub", out, src, dst_coord, src_coord, scale, relu=relu, acc_mode=acc_mode)
+
+
+@tileop
+def move_nd_to_nz(dst: Tile, src: Tile | TileTensor) -> None:
+    """Repacks a row-major matrix as an NZ `Vec` tile, for `copy_ub_to_l1`. It runs on V. Not on A2A3."""
+    _placed("move_nd_to_nz", "dst", dst, "Vec")
+    rows = _in_ub("move_nd_to_nz", "src", src)
+    if (rows.spec.layout, dst.spec.layout) != ("ND", "NZ"):
+        message = f"`src` is {rows.spec.layout} and `dst` is {dst.spec.layout}"
+        refuse(
+            "move_nd_to_nz", message, 'give an ND source, and declare `dst` with blayout="ColMajor", slayout="RowMajor"'
+        )
+    pt.tmov(dst, rows)
+
+
+@tileop
+def copy_ub_to_l1(dst: Tile, src: Tile, *, dst_coord: Corner = None, src_coord: Corner = None) -> None:
+    """Fills a `Mat` tile from an NZ `Vec` tile at `src_coord`, or puts all of that at `dst_coord`.
+
+    It runs on MTE3. Not on A2A3.
+    """
+    _placed("copy_ub_to_l1", "dst", dst, "Mat")
+    _placed("copy_ub_to_l1", "src", src, "Vec")
+    if src.spec.layout != "NZ":
+        refuse("copy_ub_to_l1", f"`src` is {src.spec.layout}", "repack it with move_nd_to_nz")
+    _copy_window("copy_ub_to_l1", dst, src, dst_coord, src_coord)
 
 
 @tileop

@@ -1,22 +1,23 @@
-"""Sorts along the last axis. They run on V, keep equal values in order, and put NaN first.
+"""Sorts along the last axis. They run on V, keep equal values in order, and but for `radix_select` put NaN first.
 
 A *record* is two f32 elements: a value, and the bits of its u32 position. Records always fall, so for a rising order
 they hold the negated values.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from numbers import Integral
 
 import ptile as pt
 from ptile.ir.context import require
 from ptile.ir.expr import Value, minimum
 from ptile.ir.tile import Tile
 from ptile.ir.tile_tensor import TileTensor, subview
-from ptile.machine.dtypes import FLOATS, f32, i32, u32
+from ptile.machine.dtypes import FLOATS, STANDARD, DType, f32, i32, signed, u32
 from ptile.machine.layouts import round_up
-from ptile.tileop.conversions import as_real, narrowed
+from ptile.tileop.conversions import as_i32, as_real, from_i32, narrowed
 from ptile.tileop.families import Tmp
 from ptile.tileop.loops import Scratch, barrier, copy, for_each, row_of, step
-from ptile.tileop.operands import has_valid, one_dtype, options, padded, refuse, tileop
+from ptile.tileop.operands import has_valid, one_dtype, options, padded, refuse, target, tileop
 from ptile.tileop.shaping import SEQUENCE_SCRATCH
 from ptile.tileop.terms import Term, evaluate
 
@@ -127,6 +128,26 @@ def tiled_mrg_sort(dst: TileTensor, *sources: TileTensor) -> None:
 
 
 @tileop
+def two_tile_mrg_sort(dst: TileTensor, src: TileTensor, split: int) -> None:
+    """Merges the two sorted runs of records in each row. The second starts at element `split`, and may be empty."""
+    one_dtype("two_tile_mrg_sort", _RECORDS, dst=dst, src=src)
+    unit, width = f32.per_block if target().is_device else 2, src.valid[-1]
+    if not isinstance(split, Integral) or split <= 0 or split % unit:
+        refuse("two_tile_mrg_sort", f"`split` is {split!r:.60}", f"give a positive constant multiple of {unit}")
+    _takes_first("two_tile_mrg_sort", "dst", dst, src, dst.valid[-1], width)
+
+    def row(*at: Value) -> None:
+        whole = row_of(src, at)
+        if split < src.shape[-1] and width > split:
+            second = subview(whole, (1, src.shape[-1] - split), (1, width - split), 0, split)
+            step(pt.tmrgsort, row_of(dst, at), None, None, row_of(src, at, split), second)
+        else:
+            step(copy, row_of(dst, at), whole)
+
+    for_each(padded(dst.valid)[:4], row)
+
+
+@tileop
 def extract(dst: TileTensor, src: TileTensor, tmp: Tmp = None, *, descending: bool = True) -> None:
     """From the first records of each row: the values if `dst` is a float, and the positions if it is i32 or u32."""
     one_dtype("extract", _RECORDS, src=src)
@@ -171,3 +192,53 @@ def top_k(value: TileTensor, index: TileTensor, src: TileTensor, tmp: Tmp = None
 def sort(value: TileTensor, index: TileTensor, src: TileTensor, tmp: Tmp = None, *, descending: bool = False) -> None:
     """Each row in order, and the position that each element came from."""
     _select("sort", value, index, src, descending, tmp)
+
+
+def _rank(bits: Term, dtype: DType) -> Term:
+    """An i32 that rises with the element whose sign-extended bits these are."""
+    if dtype.is_float:
+        return bits ^ (bits >> 31 & (1 << dtype.bits - 1) - 1)
+    return bits if dtype.kind == "signed" else bits ^ -(1 << 31) if dtype.bits == 32 else bits & dtype.highest
+
+
+@tileop
+def radix_select(
+    value: TileTensor, index: TileTensor, src: TileTensor, tmp: Tmp = None, *, largest: bool = True
+) -> None:
+    """`top_k` by the bits, which also takes integers. -0 is below 0, and a NaN lies beyond the infinity of its sign."""
+    dtype = one_dtype("radix_select", STANDARD, value=value, src=src)
+    one_dtype("radix_select", _POSITIONS, index=index)
+    count, wanted, room = src.valid[-1], value.valid[-1], options("radix_select", tmp, value, index, src)
+    _takes_first("radix_select", "value", value, src, wanted, count)
+    has_valid("radix_select", "index", index, value.valid)
+    raw = signed(dtype.bits)
+
+    def row(*at: Value) -> None:
+        scratch = Scratch(room, (1, src.shape[-1]), (1, count))
+        rows = _record_rows(src.shape[-1], count, scratch)
+        bits, digits, order, spare = (scratch(i32) for _ in (0, 1, 2, 3))
+
+        def sort_digits(out: Tile, formula: Callable[[Term], Term], source: Tile) -> None:
+            evaluate(scratch, digits, lambda x: formula(_rank(x, dtype)), source)
+            _sort_groups(rows[0], digits, count, 0, largest, scratch)
+            _unpack(out, _merge(rows, count), count, False, largest, scratch)
+
+        def head(tile: Tile) -> Tile:
+            return subview(tile, tile.shape, (1, wanted), 0)
+
+        evaluate(scratch, bits, as_i32, row_of(src, at, dtype=raw))
+        if dtype.bits < 32:
+            sort_digits(order, lambda rank: rank, bits)
+        else:  # an f32 key holds only 24 bits, so sort by the low half and then, stably, by the high half
+            first, second = scratch(i32), scratch(i32)
+            sort_digits(first, lambda rank: rank & 0xFFFF, bits)
+            step(pt.tgather, order, bits, first, spare)
+            sort_digits(second, lambda rank: rank >> 16, order)
+            step(pt.tgather, order, first, second, spare)
+        step(copy, row_of(index, at, dtype=i32), head(order))
+        step(pt.tgather, head(digits), bits, head(order), spare)
+        last = Scratch(None, (1, value.shape[-1]), (1, wanted))
+        evaluate(last, row_of(value, at, dtype=raw), lambda x: from_i32(x, raw), head(digits))
+
+    if wanted > 0:
+        for_each(padded(src.valid)[:4], row)

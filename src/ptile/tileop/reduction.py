@@ -138,11 +138,15 @@ def row_arg_max_line(index: TileTensor, src: TileTensor, axis: int, tmp: Tmp = N
     _choose("row_arg_max_line", _ARG_MAX, None, index, src, axis, tmp)
 
 
+def _pairs_up(name: str, fold: Fold, result: str, dst: TileTensor, src0: TileTensor, src1: TileTensor) -> None:
+    one_dtype(name, dtypes_of(fold.between)[target().name], **{result: dst}, src0=src0, src1=src1)
+    for role, src in (("src0", src0), ("src1", src1)):
+        has_valid(name, role, src, (*dst.valid[:-2], *padded(src.valid)[-2:]))
+
+
 def _pair(name: str, fold: Fold) -> Callable[..., None]:
     def function(dst: TileTensor, src0: TileTensor, src1: TileTensor) -> None:
-        one_dtype(name, dtypes_of(fold.between)[target().name], dst=dst, src0=src0, src1=src1)
-        for role, src in (("src0", src0), ("src1", src1)):
-            has_valid(name, role, src, (*dst.valid[:-2], *padded(src.valid)[-2:]))
+        _pairs_up(name, fold, "dst", dst, src0, src1)
         for_each(padded(dst.valid)[:3], lambda *at: fold.between(*[plane(x, at) for x in (dst, src0, src1)]))
 
     doc = f"The {fold.word} where both are valid, else the one that is. They may differ in the last two axes."
@@ -151,6 +155,23 @@ def _pair(name: str, fold: Fold) -> Callable[..., None]:
 
 pair_sum, pair_prod = _pair("pair_sum", _SUM), _pair("pair_prod", _PROD)
 pair_max, pair_min = _pair("pair_max", _MAX), _pair("pair_min", _MIN)
+
+
+def _arg_pair(name: str, fold: Fold) -> Callable[..., None]:
+    def function(
+        value: TileTensor, index: TileTensor, src0: TileTensor, index0: TileTensor, src1: TileTensor, index1: TileTensor
+    ) -> None:
+        _pairs_up(name, fold, "value", value, src0, src1)
+        one_dtype(name, index=index, index0=index0, index1=index1)
+        for role, positions, values in (("index", index, value), ("index0", index0, src0), ("index1", index1, src1)):
+            has_valid(name, role, positions, values.valid)
+        operands = value, src0, src1, index, index0, index1
+        for_each(padded(value.valid)[:3], lambda *at: fold.between(*[plane(x, at) for x in operands]))
+
+    return named(name, f"The {fold.word} of a pair, as in `pair_max`, and its index. A tie goes to `src0`.", function)
+
+
+pair_arg_max, pair_arg_min = _arg_pair("pair_arg_max", _ARG_MAX), _arg_pair("pair_arg_min", _ARG_MIN)
 
 
 @tileop

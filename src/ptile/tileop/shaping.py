@@ -6,13 +6,41 @@ import numpy as np
 
 import ptile as pt
 from ptile.ir.expr import Number, Value, constant, integer, same
-from ptile.ir.tile_tensor import TileTensor, view_tile
+from ptile.ir.tile_tensor import TileTensor, subview, view_tile
 from ptile.isa.table import on
-from ptile.machine.dtypes import ARITHMETIC, FLOATS, STANDARD, WIDE, boolean, f64, i32, i64, signed, sized, unsigned
-from ptile.tileop.conversions import as_real, converted, narrowed
+from ptile.machine.dtypes import (
+    ARITHMETIC,
+    FLOATS,
+    STANDARD,
+    WIDE,
+    boolean,
+    f64,
+    i32,
+    i64,
+    signed,
+    sized,
+    u8,
+    u64,
+    unsigned,
+)
+from ptile.tileop.conversions import as_real, converted, from_i32, narrowed
 from ptile.tileop.families import Tmp, broadcasts, dtypes_of
-from ptile.tileop.loops import Scratch, barrier, flat_index, for_each, plane, row_of, step, sweep
-from ptile.tileop.operands import has_valid, number, one_dtype, options, padded, refuse, target, tileop
+from ptile.tileop.loops import Scratch, barrier, flat_index, for_each, plane, position_of, row_of, step, sweep
+from ptile.tileop.operands import (
+    element,
+    has_valid,
+    held,
+    is_empty,
+    local,
+    number,
+    one_dtype,
+    options,
+    padded,
+    refuse,
+    target,
+    tileop,
+    whole_number,
+)
 from ptile.tileop.terms import Term, compute, evaluate
 
 _COUNTABLE = on(ARITHMETIC | FLOATS, ARITHMETIC | FLOATS | {i64}, frozenset({f64}))
@@ -32,6 +60,57 @@ def expand(dst: TileTensor, src: TileTensor, tmp: Tmp = None) -> None:
     one_dtype("expand", dst=dst, src=src)
     broadcasts("expand", dst, src=src)
     compute(dst, lambda x: x, src, tmp=options("expand", tmp, dst, src), broadcast=True)
+
+
+@tileop
+def brcb(dst: TileTensor, src: TileTensor) -> None:
+    """Fills row i of each plane of `dst`, usually a 32-byte block, with element i of a plane of one row or column."""
+    dtype = held(one_dtype("brcb", dst=dst, src=src))
+    *outer, rows, _ = padded(dst.valid)
+    is_column = src.shape[-1] == 1 or same(src.valid[-1], 1)
+    has_valid("brcb", "src", src, (*outer, rows, 1) if is_column else (*outer, 1, rows))
+
+    def one(*at: Value) -> None:
+        column = plane(src, at)
+        if not is_column and target().name == "a2a3":  # its TROWEXPAND takes no column-major source
+            column = Scratch(None, (padded(dst.shape)[3], 1), (rows, 1))(dtype)
+            step(pt.ttrans, column, plane(src, at), None)
+        elif not is_column:
+            column = view_tile(dtype, (src.shape[-1], 1), (rows, 1), blayout="ColMajor")
+            pt.tsubview(column, src.storage, *position_of(src, (*at, 0, 0)))
+        step(pt.trowexpand, plane(dst, at), column)
+
+    if not is_empty(dst):
+        for_each(outer, one)
+
+
+def _as_bytes(name: str, tensor: TileTensor) -> TileTensor:
+    size = element(tensor).bits // 8
+    if not size:
+        refuse(name, f"an element of {element(tensor)} is less than a byte", "use a dtype of whole bytes")
+    shape = tensor.storage.shape[0], tensor.shape[-1] * size
+    storage = subview(tensor.storage, shape, shape, 0, 0, u8)
+    return TileTensor.of(storage, (*tensor.shape[:-1], shape[1]), (*tensor.valid[:-1], tensor.valid[-1] * size))
+
+
+@tileop
+def pack(dst: TileTensor, src: TileTensor) -> None:
+    """The bytes of each row of `src`, as u8."""
+    local("pack", src=src)
+    one_dtype("pack", frozenset({u8}), dst=dst)
+    octets = _as_bytes("pack", src)
+    has_valid("pack", "dst", dst, octets.valid)
+    compute(dst, lambda x: x, octets)
+
+
+@tileop
+def un_pack(dst: TileTensor, src: TileTensor) -> None:
+    """The inverse of `pack`."""
+    local("un_pack", dst=dst)
+    one_dtype("un_pack", frozenset({u8}), src=src)
+    octets = _as_bytes("un_pack", dst)
+    has_valid("un_pack", "src", src, octets.valid)
+    compute(octets, lambda x: x, src)
 
 
 @tileop
@@ -84,6 +163,27 @@ def range(dst: TileTensor, start: Number = 0, step: Number = 1, tmp: Tmp = None)
         evaluate(scratch, row_of(dst, at), formula, positions)
 
     for_each(padded(dst.valid)[:4], row)
+
+
+@tileop
+def uniform(
+    dst: TileTensor, key: Value, counter0: Value = 0, counter1: Value = 0, tmp: Tmp = None, *, rounds: int = 10
+) -> None:
+    """Fills a tensor of one axis from [0, 1), with the low bits of `pt.trandom`. A2A3 does not have it.
+
+    The key and the two halves of the counter, the low one first, have 64 bits each.
+    """
+    dtype = one_dtype("uniform", FLOATS, dst=dst)
+    if dst.ndim != 1:
+        refuse("uniform", f"`dst` has {dst.ndim} axes", "give it one axis")
+    longs = [whole_number("uniform", value, u64) for value in (key, counter0, counter1)]
+    words = tuple([value >> shift & 0xFFFFFFFF for value in longs for shift in (0, 32)])
+    one = int(np.ones((), dtype.array).view(signed(dtype.bits).array))
+    fraction = (one & -one) - 1  # the bits below the exponent
+    scratch = Scratch(options("uniform", tmp, dst), (1, dst.shape[0]), (1, dst.valid[0]))
+    bits = scratch(i32)
+    step(pt.trandom, bits, words[:2], words[2:], rounds=rounds)
+    evaluate(scratch, row_of(dst, (0, 0, 0, 0)), lambda x: from_i32(x & fraction | one, dtype) - 1, bits)
 
 
 @tileop

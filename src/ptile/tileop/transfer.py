@@ -2,13 +2,16 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import ptile as pt
-from ptile.ir.expr import Value, product, same
+from ptile.ir.context import require
+from ptile.ir.expr import Value, all_of, any_of, integer, is_number, product, same
+from ptile.ir.tensor import MAX_RANK
 from ptile.ir.tile_tensor import TileTensor, subview
 from ptile.tileop.loops import flat_index, for_each
-from ptile.tileop.operands import global_tensor, local, padded, target, tileop, window
+from ptile.tileop.operands import global_tensor, local, padded, refuse, restrided, spelled, target, tileop, window
 
 _MOST_BURSTS = 4095  # in one transfer on A2A3
 
@@ -70,3 +73,49 @@ def store(
     """
     instruction: Any = pt.tstore_fp if isinstance(scale, pt.Tile) else pt.tstore
     _transfer("store", src, tensor, coord, lambda tile, view: instruction(view, tile, scale, atomic=atomic, relu=relu))
+
+
+def _dense_strides(shape: Sequence[Value]) -> list[Value]:
+    return [product(shape[axis + 1 :]) for axis, _ in enumerate(shape)]
+
+
+def _reshaped(name: str, tensor: Any, shape: Sequence[Value]) -> pt.GlobalTensor:
+    """The first elements of a tensor that has no gaps, in another shape."""
+    whole = global_tensor(name, tensor)
+    if not isinstance(shape, tuple | list) or not 1 <= len(shape) <= MAX_RANK or not all(map(is_number, shape)):
+        refuse(name, f"the shape is {shape!r:.80}", f"give a tuple of 1 to {MAX_RANK} integers")
+    if whole.layout != "ND":
+        refuse(name, f"`tensor` is {whole.layout}", "give an ND tensor")
+    axes = zip(whole.shape, whole.stride, _dense_strides(whole.shape))
+    dense = any_of(whole.size == 0, all_of(*[any_of(size == 1, have == want) for size, have, want in axes]))
+    message = f"a tensor of {spelled(whole.shape)} with the strides {spelled(whole.shape)} is not contiguous"
+    require(dense, "operand", name, message, *whole.shape, *whole.stride, fix="pass a contiguous array")
+    extents = [integer(extent, "an extent") for extent in shape]
+    fits = all_of(*[extent >= 0 for extent in extents], product(extents) <= whole.size)
+    message = f"the shape {spelled(extents)} does not fit a tensor of {{}} elements"
+    require(fits, "out-of-bounds", name, message, *extents, whole.size, fix="give a shape with at most that many")
+    view = restrided(whole, 0, extents, _dense_strides(extents)).view
+    return pt.GlobalTensor.of(replace(view, raw=True))  # the product of run-time extents may have wrapped
+
+
+@tileop
+def reshape_load(
+    dst: TileTensor | pt.Tile, tensor: Any, shape: Sequence[Value], coord: Sequence[Value] | None = None
+) -> None:
+    """`load` from the start of a contiguous tensor, seen with `shape`. `coord` is in that shape."""
+    load(dst, _reshaped("reshape_load", tensor, shape), coord)
+
+
+@tileop
+def reshape_store(
+    tensor: Any,
+    src: TileTensor | pt.Tile,
+    shape: Sequence[Value],
+    coord: Sequence[Value] | None = None,
+    *,
+    atomic: str = "AtomicNone",
+    relu: str = "NoRelu",
+    scale: pt.Tile | Value | None = None,
+) -> None:
+    """`store` to the start of a contiguous tensor, seen with `shape`. `coord` is in that shape."""
+    store(_reshaped("reshape_store", tensor, shape), src, coord, atomic=atomic, relu=relu, scale=scale)
