@@ -67,6 +67,14 @@ function drawAxis(width) {
   }
 }
 
+// The pixels of an event that the next piece of work does not cover.
+function roomFor(events, k, left, right, width) {
+  for (k += 4; k < events.length && toX(events[k], width) < right; k += 4) {
+    if (events[k + 3] % 4 === 0) right = toX(events[k], width);
+  }
+  return right - left - 6;
+}
+
 function drawLane(context, lane, width) {
   const events = lane.events, painted = [0, 0];  // work and stalls each skip the pixels that they have covered
   for (let k = 4 * firstAfter(lane, view.from); k < events.length && events[k] <= view.to; k += 4) {
@@ -84,7 +92,7 @@ function drawLane(context, lane, width) {
       context.fillStyle = "#d92d20";
       context.fillRect(left, lane.top + LANE - 3, size, 2);
     }
-    if (works) label(context, data.sites[events[k + 2]][0], left + 4, lane.top + LANE / 2, "#fff", size - 6);
+    if (works) label(context, data.sites[events[k + 2]][0], left + 4, lane.top + LANE / 2, "#fff", roomFor(events, k, left, right, width));
   }
 }
 
