@@ -1,5 +1,6 @@
 """PTO tile kernels for Ascend NPUs: written in Python, and run on a CPU at native speed."""
 
+import importlib as _importlib
 from typing import Any as _Any
 
 import numpy as _np
@@ -74,7 +75,9 @@ u8, u16, u32, u64 = _np.uint8, _np.uint16, _np.uint32, _np.uint64
 
 
 def __getattr__(name: str) -> _Any:
-    """The types of ml_dtypes, which is slow to import, are looked up on first use."""
+    """The libraries, and the types of ml_dtypes, are slow to import, so they are looked up on first use."""
+    if name in ("tileop", "kernels", "comm"):
+        return _importlib.import_module(f"ptile.{name}")
     if name in ("bf16", "f8e4m3", "f8e5m2", "f8e8m0"):
         return _dtypes.BY_NAME[name].array.type
     raise AttributeError(f"module 'ptile' has no attribute {name!r}")
