@@ -141,3 +141,13 @@ def test_a_row_sum_pairs_neighbours(engine):
         core.write(src, [[2**24, 1, 1, -(2**24), 0, 0, 0, 0]])
         pt.trowsum(dst, src)
         assert core.read(dst)[0, 0] == 1
+
+
+@pytest.mark.parametrize("shape", [(1, 16), (16, 1)])
+def test_a2a3_spreads_a_whole_line_over_blocks(shape, engine):
+    x = random(shape)
+    with pt.Core("a2a3", engine) as core:
+        src, dst = pt.Tile(pt.f32, shape), pt.Tile(pt.f32, (16, 8))
+        core.write(src, x)
+        pt.trowexpand(dst, src)
+        assert_same(core.read(dst), np.repeat(x.reshape(16, 1), 8, axis=1))

@@ -115,9 +115,18 @@ def tcolmin() -> Fold:
 @costing(costs.FILL)
 @instruction(pipe=Pipe.V, dtypes=on(STANDARD, WIDE, EVERY - FP4))
 def trowexpand(op: Op, dst: Tile, src: Tile) -> None:
-    """`dst[i, j] = src[i, 0]`. Only A5 takes a column-major `src`."""
+    """`dst[i, j] = src[i, 0]`. Only A5 takes a column-major `src`, with one exception.
+
+    On A2A3, a whole row or column of M 16- or 32-bit values fills a whole `dst` of M rows of 32 bytes.
+    """
     op.vector(dst)
-    op.dtype(dst, src)
+    dtype = op.dtype(dst, src)
+    whole = same((op.valid(dst), op.valid(src)), (dst.shape, src.shape))
+    is_line = (src.spec.layout, src.shape) in (("ND", (1, dst.spec.rows)), ("DN", (dst.spec.rows, 1)))
+    if op.on_a2a3 and whole and is_line and dtype.bits in (16, 32) and dst.spec.cols == dtype.per_block:
+        op.placed(src, TileType.Vec)
+        op.copy(op.region(dst), op.storage(src).T.repeat_col(dst.spec.cols))
+        return
     op.placed(src, TileType.Vec, *(("ND",) if op.on_a2a3 else ("ND", "DN")))
     op.copy(op.region(dst), per_row(op, src, dst))
 
