@@ -6,6 +6,7 @@ import linecache
 import os
 import sys
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from types import FrameType
 from typing import Literal, Self
@@ -99,3 +100,12 @@ class PtileError(Exception):
         if self.fix:
             lines.append(f"help: {self.fix}")
         return "\n".join(lines)
+
+
+@contextmanager
+def at_call_site() -> Iterator[None]:
+    """An error from inside that has no place yet gets the line on which the user called ptile."""
+    try:
+        yield
+    except PtileError as error:
+        raise error.at(call_site()) from error.__cause__

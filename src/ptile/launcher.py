@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from ptile.check import Report
 from ptile.compiled import Compiled, check_count
-from ptile.errors import PtileError, call_site
+from ptile.errors import PtileError, at_call_site, call_site
 from ptile.ir.program import SyncMode
 from ptile.machine import targets
 from ptile.machine.targets import Target
@@ -72,7 +72,7 @@ class Kernel(ABC):
         `print(tile)` and `breakpoint()` work in block `debug_block`; and `stop_on_nan=True` raises at the first
         instruction that makes a NaN or an infinity.
         """
-        try:
+        try:  # not `at_call_site`, whose generator would add a tenth to the launch of a small kernel
             if threads is not None:
                 check_count("threads", threads)
             if not (debug or stop_on_nan):
@@ -123,24 +123,20 @@ class Kernel(ABC):
         """
         from ptile.debug.writers import last_writer
 
-        try:
+        with at_call_site():
             compiled, launch = self._launch(args, kwargs, blocks, target)
             compiled.check_outputs(launch)
             return last_writer(compiled.lowered, launch, output, index)
-        except PtileError as error:
-            raise error.at(call_site()) from error.__cause__
 
     def profile(self, *args: Any, blocks: int = 1, target: str | None = None, **kwargs: Any) -> "Profile":
         """Estimates how the launch would run on a device. As with `check(values=False)`, outputs are not computed."""
         from ptile.profile.recorder import Recording
         from ptile.profile.result import Profile
 
-        try:
+        with at_call_site():
             compiled, launch = self._launch(args, kwargs, blocks, target)
             compiled.check_outputs(launch)
             return Profile(Recording(compiled.synced.lowered, launch))
-        except PtileError as error:
-            raise error.at(call_site()) from error.__cause__
 
     def check(
         self, *args: Any, blocks: int = 1, target: str | None = None, values: bool = True, **kwargs: Any
@@ -152,12 +148,10 @@ class Kernel(ABC):
         """
         from ptile.check.watcher import Checker  # only those who check pay for loading it
 
-        try:
+        with at_call_site():
             compiled, launch = self._launch(args, kwargs, blocks, target)
             compiled.check_outputs(launch)
             return Checker(compiled.synced.lowered, launch, bool(values)).run()
-        except PtileError as error:
-            raise error.at(call_site()) from error.__cause__
 
     def emit(self, format: str, /, *args: Any, target: str | None = None, **kwargs: Any) -> str:
         """The kernel as `"pto"` or `"cpp"` text, with its addresses and flags filled in.
@@ -165,11 +159,9 @@ class Kernel(ABC):
         `args` are examples that fix dtypes, ranks and constants. An array becomes a pointer, and each of its sizes and
         strides that the kernel reads becomes a trailing argument.
         """
-        try:
+        with at_call_site():
             if not isinstance(format, str) or format not in _WRITERS:
                 fix = f"give the format first, as one of: {', '.join(_WRITERS)}"
                 raise PtileError("operand", f"there is no format {format!r:.40}", fix)
             compiled = self._example(args, kwargs, self._target if target is None else targets.parse(target))
             return str(importlib.import_module(_WRITERS[format]).write(export(compiled.program)))
-        except PtileError as error:
-            raise error.at(call_site()) from error.__cause__

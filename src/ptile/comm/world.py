@@ -3,8 +3,7 @@
 import math
 import operator
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from types import TracebackType
 from typing import Any, Self
 
@@ -14,7 +13,7 @@ from ptile.check import Report
 from ptile.comm.addressing import table
 from ptile.comm.fabric import Fabric
 from ptile.compiled import Compiled, check_count, check_engine
-from ptile.errors import PtileError, call_site
+from ptile.errors import PtileError, at_call_site, call_site
 from ptile.ir.ranks import RANK_PITCH
 from ptile.launcher import Kernel
 from ptile.machine import dtypes
@@ -24,14 +23,6 @@ from ptile.runtime.scheduler import run_together
 
 MAX_RANKS = 1024  # in one process
 _LAUNCHER_VARIABLES = ("PMI_RANK", "PMIX_RANK", "OMPI_COMM_WORLD_RANK")  # one of these is set by every mpiexec
-
-
-@contextmanager
-def _at_call_site() -> Iterator[None]:
-    try:
-        yield
-    except PtileError as error:
-        raise error.at(call_site()) from error.__cause__
 
 
 class Symmetric:
@@ -55,7 +46,7 @@ class World:
     """
 
     def __init__(self, ranks: int = 1) -> None:
-        with _at_call_site():
+        with at_call_site():
             check_count("ranks", ranks)
             if ranks > MAX_RANKS:
                 raise PtileError("limit", f"{ranks} ranks are more than {MAX_RANKS}", "use fewer, or mpiexec")
@@ -97,7 +88,7 @@ class World:
 
     def symmetric(self, shape: int | Sequence[int], dtype: Any) -> Symmetric:
         """A zeroed buffer on every rank."""
-        with _at_call_site():
+        with at_call_site():
             element = dtypes.parse(dtype)
             sizes = tuple(map(operator.index, shape if isinstance(shape, Sequence) else (shape,)))
             nbytes = math.prod(sizes) * element.array.itemsize
@@ -142,7 +133,7 @@ class World:
         A rank gets its own copy of each symmetric buffer, and for the world itself the table that `comm.rank`,
         `comm.size` and `comm.remote` read. Other arguments are the same for all, and may not be written.
         """
-        with _at_call_site():
+        with at_call_site():
             check_engine(engine)
             fabric, (compiled, launches) = self._fabric, self._launches(kernel, args, kwargs, blocks, target)
             schedulers = [compiled.scheduler(launch, engine, rank) for rank, launch in launches.items()]
@@ -156,7 +147,7 @@ class World:
         """`Kernel.check`, over all ranks together."""
         from ptile.check.watcher import Checker
 
-        with _at_call_site():
+        with at_call_site():
             if len(self.local_ranks) < self.size:
                 raise PtileError("operand", "a check needs all ranks in one process", "run the script without mpiexec")
             compiled, launches = self._launches(kernel, args, kwargs, blocks, target)
