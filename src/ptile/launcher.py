@@ -47,11 +47,14 @@ class Kernel(ABC):
         """The version for arguments that are only examples."""
         return self._version(args, kwargs, target)[0]
 
+    def _target_for(self, override: str | None) -> Target:
+        return self._target if override is None else targets.parse(override)
+
     def _launch(
         self, args: Sequence[Any], kwargs: Mapping[str, Any], blocks: int, target: str | None
     ) -> tuple[Compiled, Launch]:
         check_count("blocks", blocks)
-        compiled, arguments = self._version(args, kwargs, self._target if target is None else targets.parse(target))
+        compiled, arguments = self._version(args, kwargs, self._target_for(target))
         return compiled, Launch(compiled.program, arguments, int(blocks))
 
     def run(
@@ -107,7 +110,7 @@ class Kernel(ABC):
         check_count("blocks", blocks)
         if block not in range(blocks):
             raise PtileError("operand", f"debug_block={block!r} is not one of the blocks", f"use 0 to {blocks - 1}")
-        self._step(args, kwargs, self._target if target is None else targets.parse(target), blocks, block, observe)
+        self._step(args, kwargs, self._target_for(target), blocks, block, observe)
 
     def _step(
         self, args: Sequence[Any], kwargs: Mapping[str, Any], target: Target, blocks: int, block: int, observe: Observe
@@ -163,5 +166,5 @@ class Kernel(ABC):
             if not isinstance(format, str) or format not in _WRITERS:
                 fix = f"give the format first, as one of: {', '.join(_WRITERS)}"
                 raise PtileError("operand", f"there is no format {format!r:.40}", fix)
-            compiled = self._example(args, kwargs, self._target if target is None else targets.parse(target))
+            compiled = self._example(args, kwargs, self._target_for(target))
             return str(importlib.import_module(_WRITERS[format]).write(export(compiled.program)))

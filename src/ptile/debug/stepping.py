@@ -22,7 +22,7 @@ from ptile.frontend.source import names_in, rewritten, twin_of
 from ptile.ir.analysis import written_arrays
 from ptile.ir.builder import Builder
 from ptile.ir.expr import Kind, Value, Var
-from ptile.ir.program import BLOCK_IDX, BLOCK_NUM, SUBBLOCK_IDX, SUBBLOCK_NUM, CoreKind, Declare, Stmt, TileDecl
+from ptile.ir.program import CoreKind, Declare, Stmt, TileDecl
 from ptile.ir.steps import Await
 from ptile.ir.tile import Tile
 from ptile.isa.op import Op
@@ -193,8 +193,8 @@ def step_through(
     plan.sizes = {loc: GENERIC_BUFFER for loc, size in launch.program.target.capacity.items() if size}
 
     def start(who: CoreId, buffers: Buffers) -> Running:
-        identity = {BLOCK_IDX: who.block, BLOCK_NUM: launch.blocks, SUBBLOCK_IDX: who.subblock}
-        core = CoreState(launch.variables() | identity | {SUBBLOCK_NUM: who.subblocks}, buffers, launch.arrays())
+        identity = launch.identity(who.block, who.subblock, who.subblocks)
+        core = CoreState(launch.variables() | identity, buffers, launch.arrays())
 
         def run(meet: Meet) -> None:
             stepping = Stepping(launch, who, core, observe, meet)

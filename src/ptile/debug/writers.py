@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from ptile.check.events import sites_of
 from ptile.errors import Location, PtileError
 from ptile.ir.access import Access
 from ptile.ir.arrays import host_array
 from ptile.ir.irregular import Indexed
-from ptile.ir.program import For, Program, Stmt, bodies
+from ptile.ir.program import Program
 from ptile.ir.steps import Issue, Step
 from ptile.ir.tensor import ArrayParam
 from ptile.reference.core import CoreState
@@ -39,13 +40,6 @@ class Write:
         return "\n".join([heading, *(self.location.describe() if self.location else ())])
 
 
-def _loops_around(body: tuple[Stmt, ...], outer: tuple[For, ...], found: dict[Stmt, tuple[For, ...]]) -> None:
-    for stmt in body:
-        found[stmt] = outer
-        for inner in bodies(stmt):
-            _loops_around(inner, (*outer, stmt) if isinstance(stmt, For) else outer, found)
-
-
 def _written(core: CoreState, step: Step) -> Iterator[tuple[Access, Array]]:
     """The accesses by which a step writes arguments, each with the offsets of its elements."""
     for access in step.writes:
@@ -63,9 +57,7 @@ def last_writer(lowered: tuple[Program, ...], launch: Launch, output: Any, index
         raise PtileError("operand", f"{index} is not one element of the shape {array.shape}", "index every axis")
     if not any(np.may_share_memory(element, argument.array) for argument in launch.arrays().values()):
         raise PtileError("operand", "`output` is not one of the arguments", "pass the same array as both")
-    loops: dict[Stmt, tuple[For, ...]] = {}
-    for program in lowered:
-        _loops_around(program.body, (), loops)
+    loops = {site.stmt: site.loops for program in lowered for site in sites_of(program, program.body)}
     last = None
 
     class Watcher(Observer):
@@ -81,7 +73,7 @@ def last_writer(lowered: tuple[Program, ...], launch: Launch, output: Any, index
                 bits = start * 8 + offsets * access.dtype.bits
                 hits = np.argwhere((bits > -access.dtype.bits) & (bits < element.itemsize * 8))
                 if len(hits):
-                    variables = {loop.var.name: self.core.value(loop.var) for loop in loops[issue]}
+                    variables = {var.name: self.core.value(var) for var in loops[issue]}
                     position = (int(hits[-1][0]), int(hits[-1][1])) if offsets.ndim == 2 else None
                     last = Write(issue.call.op, issue.location, self.who.block, variables, position)
             self.core.execute(step)

@@ -7,8 +7,6 @@ from ptile.errors import PtileError
 from ptile.ir.program import (
     BLOCK_IDX,
     BLOCK_NUM,
-    SUBBLOCK_IDX,
-    SUBBLOCK_NUM,
     Assign,
     Body,
     For,
@@ -121,8 +119,7 @@ class Interpreter:
             observer.finish()
 
         def start(core: CoreId, memory: Buffers) -> Running:
-            identity = {BLOCK_IDX: core.block, BLOCK_NUM: launch.blocks}
-            identity |= {SUBBLOCK_IDX: core.subblock, SUBBLOCK_NUM: core.subblocks}
+            identity = launch.identity(core.block, core.subblock, core.subblocks)
             state = CoreState(given | identity, buffers or memory, arrays)
             return run_core(self.programs[core.kind].body, observe(core, state))
 

@@ -7,7 +7,7 @@ from typing import Any
 from ptile.errors import Location, PtileError
 from ptile.ir.arrays import HostArray
 from ptile.ir.expr import Var
-from ptile.ir.program import Program
+from ptile.ir.program import BLOCK_IDX, BLOCK_NUM, SUBBLOCK_IDX, SUBBLOCK_NUM, Program
 from ptile.ir.tensor import ArrayParam
 
 
@@ -27,6 +27,10 @@ class Launch:
 
     def arrays(self) -> dict[ArrayParam, HostArray]:
         return {p: a for p, a in zip(self.program.params, self.arguments) if isinstance(p, ArrayParam)}
+
+    def identity(self, block: int, subblock: int, subblocks: int) -> dict[Var, int]:
+        """What one core is told about where it runs."""
+        return {BLOCK_IDX: block, BLOCK_NUM: self.blocks, SUBBLOCK_IDX: subblock, SUBBLOCK_NUM: subblocks}
 
     def variables(self) -> dict[Var, Any]:
         values: dict[Var, Any] = {}
