@@ -8,7 +8,8 @@ import numpy as np
 
 import ptile as pt
 from ptile.machine.dtypes import f32, i32, unsigned
-from ptile.tileop.conversions import converted, rounded
+from ptile.tileop.angles import right_angles
+from ptile.tileop.conversions import as_real, converted, rounded
 from ptile.tileop.terms import Term, where
 
 _ERFC_END = 10.1  # beyond this it is 0 in f32
@@ -63,7 +64,7 @@ def log1p(x: Term) -> Term:
     """What the sum loses is added back, as the first term of a series."""
     total = x + 1
     plain = log(total)
-    return where(abs(x) < 0.5, plain + (x - (total - 1)) / total, plain)
+    return where(abs(x) < 0.5, copysign(plain + (x - (total - 1)) / total, x), plain)
 
 
 def _halves(x: Term) -> tuple[Term, Term]:
@@ -136,43 +137,41 @@ def acos(x: Term) -> Term:
     return atan2(sqrt((1 - x) * (x + 1)), x)
 
 
-def _right_angle() -> list[float]:
-    """As a sum, whose first parts have 8 bits: their multiples by a 16-bit number are exact."""
-    parts = [math.floor(math.pi / 2 % 2.0 ** (1 - 8 * k) * 2 ** (7 + 8 * k)) / 2 ** (7 + 8 * k) for k in range(4)]
-    return [*parts, math.pi / 2 - sum(parts)]
-
-
 def _quadrant(x: Term) -> tuple[Term, Term, Term]:
-    """The nearest number of right angles, and the sine and cosine of what is left."""
-    turns, rest = rounded(x * (2 / math.pi), "CAST_RINT"), x
-    for part in _right_angle():
-        rest = rest - turns * part
-    rest = rest.max(-1).min(1)  # where the reduction fails, the result at least stays in range
+    """The `right_angles`, and the sine and cosine of what is left. Unlike the rest, these take `x` in its own dtype."""
+    turns, rest = right_angles(x)
     square = rest * rest
-    return turns, _polynomial(square, _series(1, 2, 5, -1)) * rest, _polynomial(square, _series(0, 2, 6, -1))
+    sine = _polynomial(square, [-c for c in _series(3, 2, 4, -1)]) * square * rest + rest
+    return turns, sine, _polynomial(square, _series(0, 2, 6, -1))
 
 
-def _fraction(x: Term) -> Term:
-    return x - rounded(x, "CAST_FLOOR")
+def _is_even(turns: Term) -> Term:
+    return (turns & 1 << 30).eq(0)
 
 
-def _sine(turns: Term, sine: Term, cosine: Term) -> Term:
-    value = where(_fraction(turns * 0.5) > 0, cosine, sine)
-    return where(_fraction(turns * 0.25) >= 0.5, -value, value)
+def _flipped(x: Term, word: Term) -> Term:
+    """Negated where the top bit of the word is set."""
+    return (x.bits_as(i32) + (word & i32.lowest)).bits_as(f32)
+
+
+def _odd(value: Term, x: Term) -> Term:
+    return _flipped(value, as_real(x).bits_as(i32))
 
 
 def sin(x: Term) -> Term:
-    return _sine(*_quadrant(x))
+    turns, sine, cosine = _quadrant(x)
+    return _odd(_flipped(where(_is_even(turns), sine, cosine), turns), x)
 
 
 def cos(x: Term) -> Term:
     turns, sine, cosine = _quadrant(x)
-    return _sine(turns + 1, sine, cosine)
+    return _flipped(where(_is_even(turns), cosine, sine), turns + (1 << 30))
 
 
 def tan(x: Term) -> Term:
     turns, sine, cosine = _quadrant(x)
-    return where(_fraction(turns * 0.5) > 0, -cosine / sine, sine / cosine)
+    even = _is_even(turns)
+    return _odd(_flipped(where(even, sine, cosine) / where(even, cosine, sine), turns << 1), x)
 
 
 @cache

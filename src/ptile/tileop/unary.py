@@ -9,7 +9,7 @@ from ptile.ir.tile_tensor import TileTensor
 from ptile.isa.table import on
 from ptile.machine.dtypes import ARITHMETIC, FLOATS, NUMBERS, WIDE, boolean, f64, i32, u8
 from ptile.tileop import functions
-from ptile.tileop.conversions import as_real, converted, from_i32, rounded
+from ptile.tileop.conversions import as_real, converted, from_i32, narrowed, rounded
 from ptile.tileop.families import (
     REALS,
     Tmp,
@@ -38,6 +38,10 @@ def _real(name: str, doc: str) -> Unary:
     return unary(name, REALS, of_reals(getattr(functions, name)), doc)
 
 
+def _periodic(name: str, doc: str) -> Unary:
+    return unary(name, REALS, of_formula(lambda x: narrowed(getattr(functions, name)(x), x.dtype)), doc)
+
+
 def _whole(name: str, mode: str, doc: str) -> Unary:
     return unary(name, _ANY_FLOAT, of_reals(lambda x: rounded(x, mode)), doc)
 
@@ -58,9 +62,9 @@ trunc = _whole("trunc", "CAST_TRUNC", "Rounds toward 0, to a whole number.")
 exp2 = _real("exp2", "`2 ** src`.")
 expm1 = _real("expm1", "`exp(src) - 1`, which is precise near 0.")
 log1p = _real("log1p", "`log(1 + src)`, which is precise near 0.")
-sin = _real("sin", "The sine, for magnitudes up to 100,000.")
-cos = _real("cos", "The cosine, for magnitudes up to 100,000.")
-tan = _real("tan", "The tangent, for magnitudes up to 100,000.")
+sin = _periodic("sin", "The sine.")
+cos = _periodic("cos", "The cosine.")
+tan = _periodic("tan", "The tangent.")
 asin = _real("asin", "The inverse sine.")
 acos = _real("acos", "The inverse cosine.")
 atan = _real("atan", "The inverse tangent.")
