@@ -68,7 +68,7 @@ EXACT_UNARY = [
     (tileop.round, np.round, pt.f32),
     (partial(tileop.round, decimals=2), partial(np.round, decimals=2), pt.f32),
     (partial(tileop.round, decimals=-1), partial(np.round, decimals=-1), pt.f32),
-    (tileop.sign, np.sign, pt.f16),
+    (tileop.sign, lambda x: (x > 0).astype(x.dtype) - (x < 0), pt.f16),
     (tileop.sign, np.sign, pt.i16),
     (tileop.signbit, np.signbit, pt.f16),
     (tileop.is_nan, np.isnan, pt.f32),

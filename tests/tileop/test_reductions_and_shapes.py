@@ -176,7 +176,6 @@ def test_bad_operands_are_refused():
         for mention, call in {
             "(4, 1) is called for": lambda: tileop.row_sum_single(y, x),
             "not an axis": lambda: tileop.row_max_line(y, x, 2),
-            "no valid elements": lambda: tileop.row_max_line(y.with_valid(1, 32), x.with_valid(0, 32), 0),
             "first 32 of 8": lambda: tileop.top_k(y, index, x.with_valid(4, 8)),
             "(32, 4) is called for": lambda: tileop.trans(y, x),
             "fill_pad": lambda: tileop.pad(x, x),

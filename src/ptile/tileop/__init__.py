@@ -42,17 +42,11 @@ from ptile.tileop.cube import (
     matmul_mx as matmul_mx,
     move_nd_to_nz as move_nd_to_nz,
 )
-from ptile.tileop.indexed import (
+from ptile.tileop.gathers import (
     gather as gather,
     gather_element as gather_element,
     gather_in_ub as gather_in_ub,
     gather_mask as gather_mask,
-    index_add as index_add,
-    index_add_ub as index_add_ub,
-    index_put as index_put,
-    one_hot as one_hot,
-    scatter as scatter,
-    scatter_element_s as scatter_element_s,
 )
 from ptile.tileop.logic import (
     compare as compare,
@@ -124,6 +118,14 @@ from ptile.tileop.scalar import (
     remainders as remainders,
     subs as subs,
 )
+from ptile.tileop.scatters import (
+    index_add as index_add,
+    index_add_ub as index_add_ub,
+    index_put as index_put,
+    one_hot as one_hot,
+    scatter as scatter,
+    scatter_element_s as scatter_element_s,
+)
 from ptile.tileop.shaping import (
     brcb as brcb,
     de_interleave as de_interleave,
@@ -181,3 +183,9 @@ from ptile.tileop.unary import (
     tanh as tanh,
     trunc as trunc,
 )
+
+# PyPTO's own names for what is one function here, or is spelled out
+where_tt = where_ts = where_st = where_ss = where
+load_amx = load_bmx = load
+store_vec, extract_single = store, extract
+move_nd2nz, copy_ub2l1, copy_l0c2ub = move_nd_to_nz, copy_ub_to_l1, copy_l0c_to_ub

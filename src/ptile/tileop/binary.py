@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import ptile as pt
-from ptile.ir.expr import Number, minimum, select
+from ptile.ir.expr import Number, Value, minimum, select
 from ptile.ir.tile import Tile
 from ptile.ir.tile_tensor import TileTensor
 from ptile.isa.table import on
@@ -24,11 +24,24 @@ from ptile.tileop.families import (
     of_instruction,
     of_reals,
 )
-from ptile.tileop.loops import sweep
-from ptile.tileop.operands import element, local, number, options, tileop, whole_number
+from ptile.tileop.loops import on_scalar_pipe, plane, row_of, sweep
+from ptile.tileop.operands import (
+    axis_of,
+    element,
+    has_valid,
+    local,
+    number,
+    one_dtype,
+    options,
+    padded,
+    target,
+    tileop,
+    whole_number,
+)
 from ptile.tileop.terms import Term, compute, where
 
 _SHIFTABLE = on(INTS - BYTES, INTS | LONGS, LONGS)
+_SLOPED = on(F, generic=FLOATS)
 
 
 def _direct(name: str, instruction: Any) -> Binary:
@@ -66,14 +79,42 @@ def _prelu(x: Term, weight: Term) -> Term:
 
 
 gcd = binary("gcd", on(INTS, generic=LONGS), _gcd, "`gcds` of two tensors.")
-floor_div = binary("floor_div", on(FLOATS | {i32}), _floor_div, "`floor_divs` of two tensors. Floats divide in f32.")
+floor_div = binary("floor_div", on(FLOATS | BYTES | {i32}), _floor_div, "`floor(src0 / src1)`. Floats divide in f32.")
 atan2 = binary("atan2", REALS, of_reals(functions.atan2), "The angle of the point (x, y) = (`src1`, `src0`).")
 hypot = binary("hypot", REALS, of_reals(functions.hypot), "`sqrt(src0**2 + src1**2)`, without overflow on the way.")
 copysign = binary(
     "copysign", on(FLOATS, generic=frozenset({f64})), of_formula(functions.copysign), "`src0` with the sign of `src1`."
 )
 expand_exp_dif = binary("expand_exp_dif", REALS, of_reals(_exp_dif), "`exp(src0 - src1)`.")
-prelu = binary("prelu", on(F, generic=FLOATS), of_formula(_prelu), "`src0` if it is positive, else `src0 * src1`.")
+
+
+@tileop
+def prelu(
+    dst: TileTensor,
+    src0: TileTensor,
+    src1: TileTensor,
+    tmp: Tmp = None,
+    *,
+    axis: int = -1,
+    precision: str = "DEFAULT",
+    last_use: Any = None,
+) -> None:
+    """`src0` if it is positive, else `src0 * src1`. With `axis`, `src1` has one weight for each position of that."""
+    one_dtype("prelu", _SLOPED[target().name], dst=dst, src0=src0, src1=src1)
+    along = axis_of("prelu", dst, axis)
+    room = options("prelu", tmp, dst, src0, src1, precision=precision, last_use=last_use)
+    if along == 4:
+        broadcasts("prelu", dst, src0=src0, src1=src1)
+        compute(dst, _prelu, src0, src1, tmp=room, broadcast=True)
+        return
+    has_valid("prelu", "src0", src0, dst.valid)
+    has_valid("prelu", "src1", src1, padded(dst.valid)[along : along + 1])
+    part = row_of if along == 3 else plane
+
+    def one(*at: Value) -> None:
+        pt.tlrelu(part(dst, at), part(src0, at), src1.storage[0, at[along]])
+
+    on_scalar_pipe(padded(dst.valid)[: 4 if along == 3 else 3], one)
 
 
 @tileop

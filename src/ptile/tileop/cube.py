@@ -12,7 +12,7 @@ from ptile.ir.expr import Value
 from ptile.ir.tensor import GlobalTensor
 from ptile.ir.tile import Tile
 from ptile.ir.tile_tensor import TileTensor, view_tile
-from ptile.tileop.indexed import each_paged_row
+from ptile.tileop.gathers import each_paged_row
 from ptile.tileop.operands import refuse, tileop
 
 Corner = Sequence[Value] | None
@@ -184,14 +184,24 @@ def gather_in_l1(dst: Tile, tensor: Any, index: Any, block_table: Any, block_siz
 
 
 @tileop
-def matmul(c: Tile, a: Tile, b: Tile, bias: Tile | None = None, *, accumulate: Value = False) -> None:
-    """`c = a @ b`, plus `bias`; or, if the run-time value `accumulate` is true, `c += a @ b`. It runs on M."""
+def matmul(
+    c: Tile, a: Tile, b: Tile, bias: Tile | None = None, *, accumulate: Value = False, tf32: str = "CAST_NONE"
+) -> None:
+    """`c = a @ b`, plus `bias`; or, if the run-time value `accumulate` is true, `c += a @ b`. It runs on M.
+
+    With `tf32` of `"CAST_RINT"` or `"CAST_ROUND"`, f32 operands are first rounded as in `pt.set_mad_tf32_mode`.
+    """
+    shortens = pt.RoundMode.parse(tf32) != "CAST_NONE"
+    if shortens:
+        pt.set_mad_tf32_mode(a, tf32)
     if accumulate:
         pt.tmatmul_acc(c, c, a, b)
     elif bias is None:
         pt.tmatmul(c, a, b)
     else:
         pt.tmatmul_bias(c, a, b, bias)
+    if shortens:
+        pt.reset_mad_mode(a)
 
 
 @tileop

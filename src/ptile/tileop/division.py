@@ -6,11 +6,11 @@ import ptile as pt
 from ptile.ir.expr import Value
 from ptile.ir.tile import Tile
 from ptile.ir.tile_tensor import TileTensor
-from ptile.machine.dtypes import DType, f32, i32, u32, unsigned
+from ptile.machine.dtypes import DType, f16, f32, i32, u32, unsigned
 from ptile.tileop.conversions import as_i32, as_real, converted, from_i32, narrowed, rounded
 from ptile.tileop.loops import Scratch, on_scalar_pipe, step, sweep
 from ptile.tileop.operands import element, target
-from ptile.tileop.terms import Term, compute, evaluate
+from ptile.tileop.terms import Term, compute, evaluate, where
 
 OVER_ZERO = 0x7FFF7F7F  # A5's quotient of an i32 that is not negative; that of a negative one is its complement
 
@@ -30,15 +30,35 @@ def _through_floats(x: Term, divisor: Any) -> Term:
     return converted(quotient, x.dtype, "CAST_FLOOR")
 
 
+def _down_to_floor(quotient: Term, rest: Term, divisor: Term) -> Term:
+    """Less 1 where there is a remainder, smaller than the divisor, whose sign is not the divisor's."""
+    return quotient + _sign_mask((rest ^ divisor) & (rest | -rest))
+
+
 def _floored(x: Term, divisor: Term) -> Term:
-    """The truncated quotient, less 1 where there is a remainder whose sign is not the divisor's."""
     quotient = x / divisor
     if x.dtype.kind == "unsigned":
         return quotient
-    rest = x - quotient * divisor
-    quotient = quotient + _sign_mask((rest ^ divisor) & (rest | -rest))
     nonzero = _sign_mask(divisor | -divisor)
-    return quotient & nonzero | _over_zero(x) & ~nonzero
+    return _down_to_floor(quotient, x - quotient * divisor, divisor) & nonzero | _over_zero(x) & ~nonzero
+
+
+def _refined(x: Term, divisor: Term) -> Term:
+    """Of i32, without integer division: an f32 quotient, and then that of what it leaves. Over 0 it saturates."""
+    real = as_real(divisor)
+    rough = converted(as_real(x) / real, i32)
+    rest = x - rough * divisor
+    more = converted(as_real(rest) / real, i32)
+    return where(divisor.eq(0), rough, _down_to_floor(rough + more, rest - more * divisor, divisor))
+
+
+def _of_tensors(x: Term, divisor: Term) -> Term:
+    if x.dtype.is_float:
+        return _through_floats(x, divisor)
+    if x.dtype.bits == 8 and target().is_device:
+        whole = narrowed(rounded(as_real(x) / as_real(divisor), "CAST_FLOOR"), f16)
+        return converted(whole, x.dtype, saturation="ON")
+    return _refined(x, divisor) if target().name == "a2a3" else _floored(x, divisor)
 
 
 def _floored_by_scalar(x: Term, scalar: Value) -> Term:
@@ -56,7 +76,7 @@ def floor_divide(dst: TileTensor, src: TileTensor, divisor: Any, tmp: Tile | Non
     dtype = element(dst)
     in_floats = dtype.is_float or target().name == "a2a3"
     if isinstance(divisor, TileTensor):
-        compute(dst, _through_floats if in_floats else _floored, src, divisor, tmp=tmp, broadcast=True)
+        compute(dst, _of_tensors, src, divisor, tmp=tmp, broadcast=True)
     elif dtype.bits == 16 and dtype.is_float:  # the scalar is first rounded to the dtype
         compute(dst, lambda x: _through_floats(x, x.like(divisor)), src, tmp=tmp)
     elif in_floats:

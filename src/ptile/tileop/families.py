@@ -11,10 +11,10 @@ from typing import Any, Protocol, TypeVar
 from ptile.ir.tile import Tile
 from ptile.ir.tile_tensor import TileTensor
 from ptile.isa.table import TABLE, Support, on
-from ptile.machine.dtypes import FLOATS, boolean, u8
+from ptile.machine.dtypes import FLOATS, NONE, DTypes, boolean, f32, u8
 from ptile.tileop.conversions import as_real, narrowed
 from ptile.tileop.loops import repeats
-from ptile.tileop.operands import has_valid, one_dtype, options, padded, target, tileop
+from ptile.tileop.operands import element, has_valid, local, one_dtype, options, padded, target, tileop
 from ptile.tileop.terms import Term, compute
 
 Tmp = TileTensor | Tile | None
@@ -71,11 +71,18 @@ def check(name: str, dtypes: Support, tests: bool, dst: TileTensor, **sources: T
     broadcasts(name, dst, **sources)
 
 
-def unary(name: str, dtypes: Support, body: Body, doc: str, tests: bool = False) -> Unary:
+def unary(name: str, dtypes: Support, body: Body, doc: str, tests: bool = False, promoted: DTypes = NONE) -> Unary:
+    """A source of a `promoted` dtype has an f32 result."""
+
     def function(
         dst: TileTensor, src: TileTensor, tmp: Tmp = None, *, precision: str = "DEFAULT", last_use: Any = None
     ) -> None:
-        check(name, dtypes, tests, dst, src=src)
+        local(name, dst=dst, src=src)
+        if element(src) in promoted:
+            one_dtype(name, frozenset({f32}), dst=dst)
+            broadcasts(name, dst, src=src)
+        else:
+            check(name, dtypes, tests, dst, src=src)
         body(dst, src, options(name, tmp, dst, src, precision=precision, last_use=last_use), precision)
 
     return named(name, doc, function)
@@ -106,7 +113,11 @@ def of_formula(formula: Callable[..., Term]) -> Body:
 
 def of_reals(formula: Callable[..., Term]) -> Body:
     """The formula sees f16 and bf16 as f32, and its result is rounded once."""
-    return of_formula(lambda *terms: narrowed(formula(*map(as_real, terms)), terms[0].dtype))
+
+    def body(dst: TileTensor, *rest: Any) -> None:
+        of_formula(lambda *terms: narrowed(formula(*map(as_real, terms)), element(dst)))(dst, *rest)
+
+    return body
 
 
 def of_instruction(instruction: Any) -> Body:

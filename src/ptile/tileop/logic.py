@@ -6,16 +6,16 @@ import ptile as pt
 from ptile.ir.expr import Number, Value
 from ptile.ir.tile_tensor import TileTensor
 from ptile.isa.table import on
-from ptile.machine.dtypes import BYTES, FLOATS, NUMBERS, WIDE, bit, boolean, f16, f32, i16, i32, sized, u8, u16
+from ptile.machine.dtypes import NUMBERS, STANDARD, WIDE, bit, boolean, f16, f32, i32, sized, u8, u32
 from ptile.machine.enums import CmpMode
 from ptile.tileop import terms
 from ptile.tileop.conversions import as_real, converted
-from ptile.tileop.families import TRUTHS, Tmp, binary, broadcasts, check, of_formula, unary
-from ptile.tileop.loops import Scratch, for_each, plane
+from ptile.tileop.families import TRUTHS, Tmp, broadcasts, check, of_formula, unary
+from ptile.tileop.loops import Scratch, for_each, plane, row_of
 from ptile.tileop.operands import element, has_valid, held, number, one_dtype, options, padded, target, tileop
 from ptile.tileop.terms import Term, compute, evaluate
 
-COMPARABLE = on(FLOATS | BYTES | {i16, u16, i32, boolean}, WIDE | {boolean}, NUMBERS)
+COMPARABLE = on(STANDARD | {boolean}, WIDE | {boolean}, NUMBERS)
 _SELECTABLE = on(WIDE & sized(16, 32), WIDE | {boolean}, NUMBERS)
 
 
@@ -23,6 +23,8 @@ def compared(a: Term, mode: str, b: Any) -> Term:
     """A mask. A2A3 compares only f16 and f32 in full, and i32 only for equality."""
     if target().name != "a2a3" or a.dtype in (f16, f32):
         return Term(bit, pt.tcmp if isinstance(b, Term) else pt.tcmps, (a, b, mode))
+    if a.dtype is u32:
+        return compared(a.bits_as(i32) + i32.lowest, mode, a.like(b).bits_as(i32) + i32.lowest)
     if a.dtype is not i32:
         return compared(as_real(a), mode, as_real(a.like(b)))
     if mode in ("EQ", "NE"):
@@ -39,6 +41,15 @@ def nonzero(x: Term) -> Term:
     return compared(x, "NE", 0)
 
 
+def is_zero(x: Term) -> Term:
+    return truth(compared(x, "EQ", 0))
+
+
+def _in_bytes(valid: tuple[Value, ...]) -> tuple[Value, ...]:
+    """The shape that holds a bit for each element."""
+    return (*valid[:-1], (valid[-1] + 7) // 8)
+
+
 def _compare(name: str, dst: TileTensor, src: TileTensor, other: Any, mode: str, packed: bool, tmp: Tmp) -> None:
     sources = {"src0": src, "src1": other} if isinstance(other, TileTensor) else {"src": src}
     one_dtype(name, TRUTHS, dst=dst)
@@ -52,7 +63,7 @@ def _compare(name: str, dst: TileTensor, src: TileTensor, other: Any, mode: str,
         broadcasts(name, dst, **sources)
         compute(dst, lambda *operands: truth(mask(*operands)), *sources.values(), tmp=room, broadcast=True)
         return
-    has_valid(name, "dst", dst, (*src.valid[:-1], (src.valid[-1] + 7) // 8))
+    has_valid(name, "dst", dst, _in_bytes(src.valid))
     for role, source in sources.items():
         has_valid(name, role, source, src.valid)
 
@@ -85,14 +96,22 @@ def compare_scalar(
 
 @tileop
 def where(
-    dst: TileTensor, condition: TileTensor, a: TileTensor | Number, b: TileTensor | Number, tmp: Tmp = None
+    dst: TileTensor,
+    condition: TileTensor,
+    a: TileTensor | Number,
+    b: TileTensor | Number,
+    tmp: Tmp = None,
+    *,
+    packed: bool = False,
 ) -> None:
-    """`a` where `condition` is true, and else `b`. Each of the two is a tensor or a scalar."""
+    """`a` where `condition` is true, and else `b`. Each of the two is a tensor or a scalar.
+
+    With `packed`, `condition` has the bits that `compare` packs, and nothing is broadcast.
+    """
     tensors = {role: x for role, x in (("a", a), ("b", b)) if isinstance(x, TileTensor)}
     check("where", _SELECTABLE, False, dst, **tensors)
     one_dtype("where", TRUTHS, condition=condition)
-    broadcasts("where", dst, condition=condition)
-    dtype = held(element(dst))
+    dtype, room = held(element(dst)), options("where", tmp, dst, condition, *tensors.values())
 
     def formula(truths: Term, *given: Term) -> Term:
         sources = dict(zip(tensors, given))
@@ -100,13 +119,38 @@ def where(
             sources[role] if role in sources else Term(dtype, pt.texpands, (number("where", x),))
             for role, x in (("a", a), ("b", b))
         ]
-        return terms.where(converted(truths, f16).ne(0), *choices)
+        return terms.where(truths if packed else converted(truths, f16).ne(0), *choices)
 
-    room = options("where", tmp, dst, condition, *tensors.values())
-    compute(dst, formula, condition, *tensors.values(), tmp=room, broadcast=True)
+    if not packed:
+        broadcasts("where", dst, condition=condition)
+        compute(dst, formula, condition, *tensors.values(), tmp=room, broadcast=True)
+        return
+    has_valid("where", "condition", condition, _in_bytes(dst.valid))
+    for role, source in tensors.items():
+        has_valid("where", role, source, dst.valid)
+
+    def row(*index: Value) -> None:
+        scratch = Scratch(room, (1, dst.shape[-1]), (1, dst.valid[-1]))
+        evaluate(scratch, row_of(dst, index), formula, *[row_of(x, index) for x in (condition, *tensors.values())])
+
+    for_each(padded(dst.valid)[:4], row)
 
 
-_both = of_formula(lambda a, b: truth(nonzero(a)) & truth(nonzero(b)))
-_zero = of_formula(lambda x: truth(compared(x, "EQ", 0)))
-logical_and = binary("logical_and", COMPARABLE, _both, "Whether both are other than 0.", tests=True)
-logical_not = unary("logical_not", COMPARABLE, _zero, "Whether it is 0.", tests=True)
+@tileop
+def logical_and(
+    dst: TileTensor,
+    src0: TileTensor,
+    src1: TileTensor,
+    tmp: Tmp = None,
+    *,
+    precision: str = "DEFAULT",
+    last_use: Any = None,
+) -> None:
+    """Whether both are other than 0. Their dtypes may differ."""
+    check("logical_and", COMPARABLE, True, dst, src0=src0)
+    check("logical_and", COMPARABLE, True, dst, src1=src1)
+    room = options("logical_and", tmp, dst, src0, src1, precision=precision, last_use=last_use)
+    compute(dst, lambda a, b: truth(nonzero(a)) & truth(nonzero(b)), src0, src1, tmp=room, broadcast=True)
+
+
+logical_not = unary("logical_not", COMPARABLE, of_formula(is_zero), "Whether it is 0.", tests=True)

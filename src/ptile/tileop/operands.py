@@ -92,12 +92,16 @@ def spelled(extents: Sequence[Value]) -> str:
 
 def has_valid(name: str, role: str, tensor: TileTensor, wanted: Sequence[Value], at_least: bool = False) -> None:
     """The operand's valid shape is `wanted`, unless that is empty."""
-    pairs = zip(padded(tensor.valid), padded(wanted))
+    has_shape(name, role, tensor.valid, wanted, at_least)
+
+
+def has_shape(name: str, role: str, valid: Sequence[Value], wanted: Sequence[Value], at_least: bool = False) -> None:
+    pairs = zip(padded(valid), padded(wanted))
     fits = all_of(*[have >= want if at_least else have == want for have, want in pairs])
     if fits is not True:
-        message = f"`{role}` has the valid shape {spelled(tensor.valid)}, where {spelled(wanted)} is called for"
+        message = f"`{role}` has the valid shape {spelled(valid)}, where {spelled(wanted)} is called for"
         fits = any_of(fits, *[extent == 0 for extent in wanted])
-        require(fits, "operand", name, message, *tensor.valid, *wanted, fix="make them agree with valid= or with_valid")
+        require(fits, "operand", name, message, *valid, *wanted, fix="make them agree with valid= or with_valid")
 
 
 def options(

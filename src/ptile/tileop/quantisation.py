@@ -1,28 +1,66 @@
 """Quantisation, and the two steps of an online softmax. They run on V."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import ptile as pt
-from ptile.ir.expr import Number, Value
-from ptile.ir.tile_tensor import TileTensor
+from ptile.ir.expr import Number, Value, same
+from ptile.ir.tile import Tile
+from ptile.ir.tile_tensor import TileTensor, view_tile
 from ptile.machine.dtypes import FLOATS, f4e2m1x2, f32
 from ptile.tileop.conversions import converted
 from ptile.tileop.families import Tmp, broadcasts
 from ptile.tileop.functions import exp
-from ptile.tileop.loops import Scratch, barrier, for_each, plane, step
-from ptile.tileop.operands import element, has_valid, local, number, one_dtype, options, padded, refuse, tileop
+from ptile.tileop.loops import Scratch, barrier, copy, for_each, plane, row_of, step
+from ptile.tileop.operands import (
+    axis_of,
+    element,
+    has_valid,
+    is_empty,
+    local,
+    number,
+    one_dtype,
+    options,
+    padded,
+    refuse,
+    tileop,
+)
 from ptile.tileop.terms import Term, compute, evaluate
 
 _F32 = frozenset({f32})
 _MX_GROUP = 32
 
 
-def _per_row(name: str, dst: TileTensor, src: TileTensor, **parameters: TileTensor) -> None:
-    local(name, dst=dst, src=src)
-    one_dtype(name, _F32, **parameters)
+def _is_list(parameter: TileTensor, src: TileTensor) -> bool:
+    """Whether it is `[..., rows]`, and not `[..., rows, 1]`."""
+    return parameter.ndim == src.ndim - 1 and parameter.shape[-1] > 1 and not same(parameter.valid[-1], 1)
+
+
+def _per_row(name: str, dst: TileTensor, src: TileTensor, **parameters: TileTensor | None) -> list[TileTensor]:
+    """Checks the operands, and returns the parameters that are given."""
+    given = {role: x for role, x in parameters.items() if x is not None or role == "scale"}
+    local(name, dst=dst, src=src, **given)
+    tensors = {role: x for role, x in given.items() if x is not None}
+    one_dtype(name, _F32, **tensors)
     has_valid(name, "src", src, dst.valid)
-    for role, parameter in parameters.items():
-        has_valid(name, role, parameter, (*dst.valid[:-1], 1))
+    for role, parameter in tensors.items():
+        has_valid(name, role, parameter, dst.valid[:-1] + (() if _is_list(parameter, src) else (1,)))
+    return list(tensors.values())
+
+
+def _column(parameter: TileTensor | None, src: TileTensor, at: Sequence[Value]) -> Tile:
+    """The parameters of one plane, or zeros, as the column-major tile that a device reads one value a row from."""
+    rows = padded(src.valid)[3]
+    line = Scratch(None, (1, padded(src.shape)[3]), (1, rows))(f32)
+    if parameter is None:
+        step(pt.texpands, line, 0)
+    elif _is_list(parameter, src):
+        step(copy, line, row_of(parameter, (0, *at)))
+    else:
+        step(pt.ttrans, line, plane(parameter, at), None)
+    column = view_tile(f32, line.shape[::-1], (rows, 1), blayout="ColMajor")
+    pt.tsubview(column, line, 0, 0)
+    return column
 
 
 @tileop
@@ -31,44 +69,67 @@ def quant(
 ) -> None:
     """The i8 `src * scale`, or the u8 `src * scale + offset`, rounded to even and saturated.
 
-    `scale` and `offset` have one value for each row. A2A3 destroys `src`.
+    `scale` and `offset` have one value for each row, as `[..., rows]` or `[..., rows, 1]`. A2A3 destroys `src`.
     """
-    parameters = {"scale": scale} if offset is None else {"scale": scale, "offset": offset}
-    _per_row("quant", dst, src, **parameters)
-    room, kind = options("quant", tmp, dst, src, *parameters.values()), "INT8_SYM" if offset is None else "INT8_ASYM"
+    parameters = _per_row("quant", dst, src, scale=scale, offset=offset)
+    room, kind = options("quant", tmp, dst, src, *parameters), "INT8_SYM" if offset is None else "INT8_ASYM"
 
     def one(*at: Value) -> None:
-        shift = None if offset is None else plane(offset, at)
-        step(pt.tquant, plane(dst, at), plane(src, at), plane(scale, at), room, shift, quant_type=kind)
+        factor, shift = _column(scale, src, at), None if offset is None else _column(offset, src, at)
+        step(pt.tquant, plane(dst, at), plane(src, at), factor, room, shift, quant_type=kind)
 
-    for_each(padded(dst.valid)[:3], one)
+    if not is_empty(dst):
+        for_each(padded(dst.valid)[:3], one)
 
 
 @tileop
-def dequant(dst: TileTensor, src: TileTensor, scale: TileTensor, offset: TileTensor) -> None:
-    """The f32 `(src - offset) * scale`, from i8 or i16, with a scale and an offset for each row."""
+def dequant(dst: TileTensor, src: TileTensor, scale: TileTensor, offset: TileTensor | None = None) -> None:
+    """The f32 `(src - offset) * scale`, from i8 or i16, with parameters as for `quant`."""
     _per_row("dequant", dst, src, scale=scale, offset=offset)
-    for_each(padded(dst.valid)[:3], lambda *at: pt.tdequant(*[plane(x, at) for x in (dst, src, scale, offset)]))
+
+    def one(*at: Value) -> None:
+        step(pt.tdequant, plane(dst, at), plane(src, at), _column(scale, src, at), _column(offset, src, at))
+
+    if not is_empty(dst):
+        for_each(padded(dst.valid)[:3], one)
 
 
 @tileop
 def quant_mx(
-    dst: TileTensor, exponent: TileTensor, src: TileTensor, tmp: Tmp = None, *, scale_alg: str = "OCP"
+    dst: TileTensor, exponent: TileTensor, src: TileTensor, tmp: Tmp = None, *, scale_alg: str = "OCP", axis: int = -1
 ) -> None:
-    """To e4m3 or e2m1, as the dtype of `dst` says, with an e8m0 exponent for each 32 elements of a row. Not on A2A3."""
-    dtype = one_dtype("quant_mx", FLOATS, src=src)
-    local("quant_mx", dst=dst, exponent=exponent)
-    has_valid("quant_mx", "dst", dst, src.valid)
-    has_valid("quant_mx", "exponent", exponent, (*src.valid[:-1], (src.valid[-1] + _MX_GROUP - 1) // _MX_GROUP))
-    room, (rows, cols) = options("quant_mx", tmp, dst, exponent, src), padded(src.shape)[-2:]
-    kind = "MXFP4_E2M1" if element(dst) is f4e2m1x2 else "MXFP8"
+    """To e4m3 or e2m1, as the dtype of `dst` says, with an e8m0 exponent for each 32 elements. Not on A2A3.
+
+    The groups lie along a row; or with `axis=-2` down a column, and then each two rows of exponents are zipped into
+    one: `exponent` is `[..., ceil(rows / 64), 2 * cols]`.
+    """
+    name = "quant_mx"
+    dtype = one_dtype(name, FLOATS, src=src)
+    local(name, dst=dst, exponent=exponent)
+    along, algorithm = axis_of(name, src, axis), pt.QuantScaleAlg.parse(scale_alg)
+    if along < 3:
+        refuse(name, f"the groups cannot lie along axis {axis}", "give one of the last two")
+    (*outer, height, width), (rows, cols) = padded(src.valid), padded(src.shape)[-2:]
+    groups = (height, _parts(width, _MX_GROUP)) if along == 4 else (_parts(height, 2 * _MX_GROUP), 2 * width)
+    has_valid(name, "dst", dst, src.valid)
+    has_valid(name, "exponent", exponent, (*outer, *groups)[-src.ndim :])
+    room, is_fp4 = options(name, tmp, dst, exponent, src), element(dst) is f4e2m1x2
 
     def one(*at: Value) -> None:
-        scratch = Scratch(room, (1, rows * -(-cols // _MX_GROUP)))
-        tiles = plane(dst, at), plane(src, at), plane(exponent, at), scratch(dtype), scratch(dtype)
-        step(pt.tquant, *tiles, quant_type=kind, scale_alg=scale_alg)
+        tiles = plane(dst, at), plane(src, at), plane(exponent, at)
+        if along == 4:
+            scratch, kind = Scratch(room, (1, rows * _parts(cols, _MX_GROUP))), "MXFP4_E2M1" if is_fp4 else "MXFP8"
+            step(pt.tquant, *tiles, scratch(dtype), scratch(dtype), quant_type=kind, scale_alg=algorithm)
+        else:
+            scratch = Scratch(room, (_parts(rows, _MX_GROUP), cols))
+            kind = algorithm.title() + ("MxFp4E2M1" if is_fp4 else "MxFp8E4M3")
+            step(pt.tquant, *tiles, scratch(dtype), scratch(dtype), mx_alg=kind, grp_axis=0, interleave=True)
 
-    for_each(padded(src.valid)[:3], one)
+    for_each(outer, one)
+
+
+def _parts(count: Any, size: int) -> Any:
+    return (count + size - 1) // size
 
 
 @tileop
@@ -97,7 +158,8 @@ def online_softmax(
         step(pt.tcolsum, plane(total, at), scaled)
         evaluate(scratch, plane(weights, at), lambda x: converted(x, dtype, "CAST_ROUND", "OFF"), scaled)
 
-    for_each(outer, one)
+    if not is_empty(scores):
+        for_each(outer, one)
 
 
 @tileop

@@ -39,9 +39,9 @@ def _sort_groups(records: Tile, row: Tile, count: Value, first: Value, falling: 
     step(pt.tsort32, records, keys, positions, spare)
 
 
-def _record_rows(capacity: int, count: Value, scratch: Scratch) -> list[Tile]:
+def _record_rows(capacity: int, count: Value, scratch: Scratch, run: int = _GROUP) -> list[Tile]:
     """Two rows between which `_merge` goes back and forth."""
-    room = max(1 << (capacity - 1).bit_length(), _GROUP)
+    room = run << (max(capacity - 1, 0) // run).bit_length()
     return [scratch(f32, (1, 2 * room), (1, 2 * count)) for _ in (0, 1)]
 
 
@@ -98,16 +98,21 @@ def bit_sort(dst: TileTensor, src: TileTensor, offset: Value = 0, tmp: Tmp = Non
 
 
 @tileop
-def mrg_sort(dst: TileTensor, src: TileTensor, tmp: Tmp = None) -> None:
-    """Merges the groups that `bit_sort` made of each row. `dst` gets the first records, as many as are valid."""
+def mrg_sort(dst: TileTensor, src: TileTensor, tmp: Tmp = None, *, run: int = _GROUP) -> None:
+    """Merges the sorted runs of each row, such as `bit_sort` makes. `dst` gets the first records, as many as are valid.
+
+    `run` counts the records of each but the last, which may be shorter.
+    """
+    if not isinstance(run, Integral) or run <= 0 or run % _GROUP:
+        refuse("mrg_sort", f"`run` is {run!r:.60}", f"give a positive constant multiple of {_GROUP}")
     one_dtype("mrg_sort", _RECORDS, dst=dst, src=src)
     count, room = src.valid[-1] // 2, options("mrg_sort", tmp, dst, src)
     _takes_first("mrg_sort", "dst", dst, src, dst.valid[-1], 2 * count)
 
     def row(*at: Value) -> None:
-        rows = _record_rows(src.shape[-1] // 2, count, Scratch(room, (1, 1)))
+        rows = _record_rows(src.shape[-1] // 2, count, Scratch(room, (1, 1)), run)
         step(copy, rows[0], row_of(src, at))
-        step(copy, row_of(dst, at), _merge(rows, count))
+        step(copy, row_of(dst, at), _merge(rows, count, run))
 
     for_each(padded(src.valid)[:4], row)
 
@@ -121,10 +126,20 @@ def tiled_mrg_sort(dst: TileTensor, *sources: TileTensor) -> None:
     for src in sources:
         _takes_first("tiled_mrg_sort", "dst", dst, src, dst.valid[-1], sum([x.valid[-1] for x in sources]))
 
-    def row(*at: Value) -> None:
-        step(pt.tmrgsort, row_of(dst, at), None, None, *[row_of(src, at) for src in sources])
+    def merge(filled: Sequence[TileTensor], rest: Sequence[TileTensor]) -> None:
+        """A device cannot merge an empty list."""
+        if not rest:
+            for_each(padded(dst.valid)[:4], lambda *at: row(row_of(dst, at), *[row_of(src, at) for src in filled]))
+        elif rest[0].valid[-1] > 0:
+            merge((*filled, rest[0]), rest[1:])
+        else:
+            merge(filled, rest[1:])
 
-    for_each(padded(dst.valid)[:4], row)
+    def row(out: Tile, *lists: Tile) -> None:
+        if lists:
+            step(*((copy, out) if len(lists) == 1 else (pt.tmrgsort, out, None, None)), *lists)
+
+    merge((), sources)
 
 
 @tileop

@@ -1,17 +1,29 @@
 """Reductions and running totals along any axis. They run on V; a reduction keeps its axis, with the valid extent 1."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import ptile as pt
 from ptile.ir.context import require
-from ptile.ir.expr import Value, any_of
-from ptile.ir.tile_tensor import TileTensor
+from ptile.ir.expr import Value, all_of, any_of
+from ptile.ir.tile_tensor import TileTensor, subview
 from ptile.isa.table import on
-from ptile.machine.dtypes import ARITHMETIC, FLOATS, f64, i32, i64, u32
+from ptile.machine.dtypes import ARITHMETIC, FLOATS, NONE, DTypes, f64, i32, i64, u32
 from ptile.tileop.families import Tmp, dtypes_of, named
 from ptile.tileop.loops import Scratch, copy, for_each, on_scalar_pipe, plane, position_of, replaced, row_of, step
-from ptile.tileop.operands import axis_of, element, has_valid, one_dtype, options, padded, target, tileop, wrapped
+from ptile.tileop.operands import (
+    axis_of,
+    element,
+    has_valid,
+    is_empty,
+    one_dtype,
+    options,
+    padded,
+    spelled,
+    target,
+    tileop,
+    wrapped,
+)
 
 _INDICES = frozenset({i32, u32})
 _CUMULATIVE = on(ARITHMETIC, ARITHMETIC | FLOATS, frozenset({f64, i64}))
@@ -40,19 +52,22 @@ def _prepared(
     """Checks the operands. Returns the axis as one of five, and the valid shape of a result."""
     one_dtype(name, src=src)
     along = axis_of(name, src, axis)
-    one_dtype(name, dtypes_of({4: fold.along, 3: fold.down}.get(along, fold.between))[target().name], src=src)
+    one_dtype(name, _dtypes(fold.along) if along == 4 else _dtypes(fold.down, *[fold.between] * (along < 3)), src=src)
     kept = replaced(padded(src.valid), along, 1)
     for role, result in results.items():
         one_dtype(name, _INDICES, index=result) if role == "index" else one_dtype(name, src=src, **{role: result})
-        has_valid(name, role, result, kept[-src.ndim :])
-    filled = any_of(padded(src.valid)[along] > 0, *[extent == 0 for extent in kept])
-    require(filled, "operand", name, "the axis has no valid elements to reduce", fix="skip the TileOp for it")
+        if not is_empty(src):
+            has_valid(name, role, result, kept[-src.ndim :])
     return along, kept
 
 
-def _reduce(name: str, fold: Fold, dst: TileTensor, src: TileTensor, axis: int, tmp: Tmp) -> None:
+def _dtypes(*instructions: Any) -> DTypes:
+    return NONE.union(*[dtypes_of(instruction)[target().name] for instruction in instructions])
+
+
+def _reduce(name: str, fold: Fold, dst: TileTensor, src: TileTensor, axis: int, tmp: Tmp, last_use: Any = None) -> None:
     along, kept = _prepared(name, fold, src, axis, dst=dst)
-    room = options(name, tmp, dst, src)
+    room = options(name, tmp, dst, src, last_use=last_use)
 
     def one(*index: Value) -> None:
         out = plane(dst, index)
@@ -63,13 +78,13 @@ def _reduce(name: str, fold: Fold, dst: TileTensor, src: TileTensor, axis: int, 
         for position in range(1, padded(src.valid)[along]):
             step(fold.between, out, out, plane(src, replaced(index, along, position)))
 
-    if not any_of(*[extent == 0 for extent in kept]):
+    if not is_empty(src):
         for_each(kept[:3], one)
 
 
 def _single(name: str, fold: Fold) -> Callable[..., None]:
-    def function(dst: TileTensor, src: TileTensor, tmp: Tmp = None) -> None:
-        _reduce(name, fold, dst, src, -1, tmp)
+    def function(dst: TileTensor, src: TileTensor, tmp: Tmp = None, *, last_use: Any = None) -> None:
+        _reduce(name, fold, dst, src, -1, tmp, last_use)
 
     return named(name, f"The {fold.word} along the last axis.", function)
 
@@ -88,11 +103,18 @@ row_min_single, row_min_line = _single("row_min_single", _MIN), _line("row_min_l
 
 
 def _choose(
-    name: str, fold: Fold, value: TileTensor | None, index: TileTensor, src: TileTensor, axis: int, tmp: Tmp
+    name: str,
+    fold: Fold,
+    value: TileTensor | None,
+    index: TileTensor,
+    src: TileTensor,
+    axis: int,
+    tmp: Tmp,
+    last_use: Any = None,
 ) -> None:
     results = {"index": index} if value is None else {"index": index, "value": value}
     along, kept = _prepared(name, fold, src, axis, **results)
-    room = options(name, tmp, src, *results.values())
+    room, length = options(name, tmp, src, *results.values(), last_use=last_use), padded(src.valid)[along]
 
     def in_plane(*at: Value) -> None:
         outputs = [plane(result, at) for result in results.values()][::-1]
@@ -104,17 +126,27 @@ def _choose(
         winner, candidate = row_of(index, at), scratch(element(index))
         step(copy, best, row_of(src, at))
         step(pt.texpands, winner, 0)
-        for position in range(1, padded(src.valid)[along]):
+        for position in range(1, length):
             step(pt.texpands, candidate, position)
             step(fold.between, best, best, row_of(src, replaced(at, along, position)), winner, winner, candidate)
 
-    if not any_of(*[extent == 0 for extent in kept]):
-        for_each(*((kept[:3], in_plane) if along >= 3 else (kept[:4], between_rows)))
+    def down_gathered_rows(*at: Value) -> None:
+        rows = Scratch(None, (padded(src.shape)[along], src.shape[-1]), (length, src.valid[-1]))(element(src))
+        for position in range(length):
+            line = subview(rows, (1, rows.shape[1]), (1, src.valid[-1]), position)
+            step(copy, line, row_of(src, replaced(at, along, position)))
+        step(fold.down, *[row_of(result, at) for result in results.values()][::-1], rows, room)
+
+    if not is_empty(src):
+        by_rows = between_rows if element(src) in _dtypes(fold.between) else down_gathered_rows
+        for_each(*((kept[:3], in_plane) if along >= 3 else (kept[:4], by_rows)))
 
 
 def _arg_single(name: str, fold: Fold) -> Callable[..., None]:
-    def function(value: TileTensor, index: TileTensor, src: TileTensor, tmp: Tmp = None) -> None:
-        _choose(name, fold, value, index, src, -1, tmp)
+    def function(
+        value: TileTensor, index: TileTensor, src: TileTensor, tmp: Tmp = None, *, last_use: Any = None
+    ) -> None:
+        _choose(name, fold, value, index, src, -1, tmp, last_use)
 
     return named(name, f"The {fold.word} along the last axis, and its first position, as i32 or u32.", function)
 
@@ -138,18 +170,47 @@ def row_arg_max_line(index: TileTensor, src: TileTensor, axis: int, tmp: Tmp = N
     _choose("row_arg_max_line", _ARG_MAX, None, index, src, axis, tmp)
 
 
-def _pairs_up(name: str, fold: Fold, result: str, dst: TileTensor, src0: TileTensor, src1: TileTensor) -> None:
-    one_dtype(name, dtypes_of(fold.between)[target().name], **{result: dst}, src0=src0, src1=src1)
-    for role, src in (("src0", src0), ("src1", src1)):
-        has_valid(name, role, src, (*dst.valid[:-2], *padded(src.valid)[-2:]))
+def _join(name: str, fold: Fold, *triples: dict[str, TileTensor]) -> None:
+    """A triple is a result and its two sources, by role. The first has the values, and any other their indices."""
+    dst, src0, src1 = triples[0].values()
+    one_dtype(name, _dtypes(fold.between), **triples[0])
+    for triple in triples[1:]:
+        one_dtype(name, **triple)
+        for (role, positions), values in zip(triple.items(), triples[0].values()):
+            has_valid(name, role, positions, values.valid)
+    for src in (src0, src1):
+        has_valid(name, next(iter(triples[0])), dst, src.valid, at_least=True)
+    covered = any_of(*[all_of(*[a == b for a, b in zip(padded(x.valid), padded(dst.valid))]) for x in (src0, src1)])
+    message = f"the valid shape {spelled(dst.valid)} of the result is that of neither source"
+    require(any_of(covered, is_empty(dst)), "operand", name, message, *dst.valid, fix="give it that of the larger")
+
+    def one(*at: Value) -> None:
+        first, second = (_has_plane(src, at) for src in (src0, src1))
+        if all_of(first, second):
+            fold.between(*[plane(x, at) for triple in triples for x in triple.values()])
+        elif first:
+            take(1, at)
+        else:
+            take(2, at)
+
+    def take(side: int, at: Sequence[Value]) -> None:
+        for triple in triples:
+            operands = list(triple.values())
+            copy(plane(operands[0], at), plane(operands[side], at))
+
+    if not is_empty(dst):
+        for_each(padded(dst.valid)[:3], one)
+
+
+def _has_plane(tensor: TileTensor, at: Sequence[Value]) -> Value:
+    return all_of(*[position < extent for position, extent in zip((*at, 0, 0), padded(tensor.valid))])
 
 
 def _pair(name: str, fold: Fold) -> Callable[..., None]:
     def function(dst: TileTensor, src0: TileTensor, src1: TileTensor) -> None:
-        _pairs_up(name, fold, "dst", dst, src0, src1)
-        for_each(padded(dst.valid)[:3], lambda *at: fold.between(*[plane(x, at) for x in (dst, src0, src1)]))
+        _join(name, fold, {"dst": dst, "src0": src0, "src1": src1})
 
-    doc = f"The {fold.word} where both are valid, else the one that is. They may differ in the last two axes."
+    doc = f"The {fold.word} where both are valid, else the one that is. One may be the shorter along any axes."
     return named(name, doc, function)
 
 
@@ -161,12 +222,8 @@ def _arg_pair(name: str, fold: Fold) -> Callable[..., None]:
     def function(
         value: TileTensor, index: TileTensor, src0: TileTensor, index0: TileTensor, src1: TileTensor, index1: TileTensor
     ) -> None:
-        _pairs_up(name, fold, "value", value, src0, src1)
-        one_dtype(name, index=index, index0=index0, index1=index1)
-        for role, positions, values in (("index", index, value), ("index0", index0, src0), ("index1", index1, src1)):
-            has_valid(name, role, positions, values.valid)
-        operands = value, src0, src1, index, index0, index1
-        for_each(padded(value.valid)[:3], lambda *at: fold.between(*[plane(x, at) for x in operands]))
+        values = {"value": value, "src0": src0, "src1": src1}
+        _join(name, fold, values, {"index": index, "index0": index0, "index1": index1})
 
     return named(name, f"The {fold.word} of a pair, as in `pair_max`, and its index. A tie goes to `src0`.", function)
 

@@ -55,17 +55,18 @@ def vec_dup(dst: TileTensor, scalar: Number) -> None:
 
 
 @tileop
-def expand(dst: TileTensor, src: TileTensor, tmp: Tmp = None) -> None:
+def expand(dst: TileTensor, src: TileTensor, tmp: Tmp = None, *, last_use: Any = None) -> None:
     """Copies `src`, repeating it along each axis where its valid extent is the constant 1."""
     one_dtype("expand", dst=dst, src=src)
     broadcasts("expand", dst, src=src)
-    compute(dst, lambda x: x, src, tmp=options("expand", tmp, dst, src), broadcast=True)
+    compute(dst, lambda x: x, src, tmp=options("expand", tmp, dst, src, last_use=last_use), broadcast=True)
 
 
 @tileop
-def brcb(dst: TileTensor, src: TileTensor) -> None:
+def brcb(dst: TileTensor, src: TileTensor, *, last_use: Any = None) -> None:
     """Fills row i of each plane of `dst`, usually a 32-byte block, with element i of a plane of one row or column."""
     dtype = held(one_dtype("brcb", dst=dst, src=src))
+    options("brcb", None, last_use=last_use)
     *outer, rows, _ = padded(dst.valid)
     is_column = src.shape[-1] == 1 or same(src.valid[-1], 1)
     has_valid("brcb", "src", src, (*outer, rows, 1) if is_column else (*outer, 1, rows))
@@ -84,7 +85,7 @@ def brcb(dst: TileTensor, src: TileTensor) -> None:
         for_each(outer, one)
 
 
-def _as_bytes(name: str, tensor: TileTensor) -> TileTensor:
+def as_bytes(name: str, tensor: TileTensor) -> TileTensor:
     size = element(tensor).bits // 8
     if not size:
         refuse(name, f"an element of {element(tensor)} is less than a byte", "use a dtype of whole bytes")
@@ -98,7 +99,7 @@ def pack(dst: TileTensor, src: TileTensor) -> None:
     """The bytes of each row of `src`, as u8."""
     local("pack", src=src)
     one_dtype("pack", frozenset({u8}), dst=dst)
-    octets = _as_bytes("pack", src)
+    octets = as_bytes("pack", src)
     has_valid("pack", "dst", dst, octets.valid)
     compute(dst, lambda x: x, octets)
 
@@ -108,7 +109,7 @@ def un_pack(dst: TileTensor, src: TileTensor) -> None:
     """The inverse of `pack`."""
     local("un_pack", dst=dst)
     one_dtype("un_pack", frozenset({u8}), src=src)
-    octets = _as_bytes("un_pack", dst)
+    octets = as_bytes("un_pack", dst)
     has_valid("un_pack", "src", src, octets.valid)
     compute(octets, lambda x: x, src)
 
@@ -134,12 +135,19 @@ def fill_pad(dst: TileTensor, src: TileTensor, value: int | float = 0) -> None:
     has_valid("fill_pad", "dst", dst, (*src.valid[:-2], 1, 1), at_least=True)
     bits = int(np.array(known).astype(dtype.array).view(unsigned(dtype.bits).array))
     *planes, rows, cols = padded(dst.shape)
-    mode = "Normal" if padded(src.shape)[-2:] == (rows, cols) else "Expand"
+    height, width = padded(src.shape)[-2:]
+    if height > rows or width > cols:  # the instruction cannot shrink a capacity
+        corner = dst.with_valid(*padded(src.valid)[-dst.ndim :])
+        compute(corner, lambda x: x, src)
+        barrier()
+        src = corner
+    in_place = same(dst.storage.which, src.storage.which)
+    mode = "InPlace" if in_place else "Normal" if (height, width) == (rows, cols) else "Expand"
 
     def one(*at: Value) -> None:
         out = view_tile(dtype, (rows, cols), pad_bits=bits)
         pt.tsubview(out, dst.storage, flat_index(at, planes) * rows, 0)
-        pt.tfillpad(out, plane(src, at), mode="InPlace" if same(dst.storage.which, src.storage.which) else mode)
+        pt.tfillpad(out, plane(src, at), mode=mode)
 
     for_each(padded(src.valid)[:3], one)
 
@@ -213,21 +221,22 @@ def trans(dst: TileTensor, src: TileTensor, tmp: Tmp = None) -> None:
     for_each(outer, lambda *at: step(pt.ttrans, plane(dst, at), plane(src, at), room))
 
 
-def _zip(name: str, instruction: Any, **operands: TileTensor) -> None:
-    one_dtype(name, **operands)
-    dst0, dst1, src0, src1 = operands.values()
-    for role, operand in operands.items():
-        has_valid(name, role, operand, dst0.valid)
-    for_each(padded(dst0.valid)[:3], lambda *at: instruction(*[plane(x, at) for x in (dst1, dst0, src1, src0)]))
+def _zip(name: str, instruction: Any, dst0: TileTensor, dst1: TileTensor, **sources: TileTensor) -> None:
+    one_dtype(name, dst0=dst0, dst1=dst1, **sources)
+    has_valid(name, "dst1", dst1, dst0.valid)
+    for role, source in sources.items():
+        has_valid(name, role, source, (*dst0.valid[:-1], dst0.valid[-1] * (2 // len(sources))))
+    operands = dst1, dst0, *reversed(sources.values())
+    for_each(padded(dst0.valid)[:3], lambda *at: instruction(*[plane(x, at) for x in operands]))
 
 
 @tileop
 def interleave(dst0: TileTensor, dst1: TileTensor, src0: TileTensor, src1: TileTensor) -> None:
     """Zips the last axes of the sources, into `dst0` and on into `dst1`. The width is even. A2A3 does not have it."""
-    _zip("interleave", pt.tinterleave, dst0=dst0, dst1=dst1, src0=src0, src1=src1)
+    _zip("interleave", pt.tinterleave, dst0, dst1, src0=src0, src1=src1)
 
 
 @tileop
-def de_interleave(dst0: TileTensor, dst1: TileTensor, src0: TileTensor, src1: TileTensor) -> None:
-    """The inverse of `interleave`."""
-    _zip("de_interleave", pt.tdeinterleave, dst0=dst0, dst1=dst1, src0=src0, src1=src1)
+def de_interleave(dst0: TileTensor, dst1: TileTensor, src0: TileTensor, src1: TileTensor | None = None) -> None:
+    """The inverse of `interleave`. A lone source is twice as wide as the results."""
+    _zip("de_interleave", pt.tdeinterleave, dst0, dst1, src0=src0, **({} if src1 is None else {"src1": src1}))

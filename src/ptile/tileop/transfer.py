@@ -7,13 +7,34 @@ from typing import Any
 
 import ptile as pt
 from ptile.ir.context import require
-from ptile.ir.expr import Value, all_of, any_of, integer, is_number, product, same
+from ptile.ir.expr import Value, all_of, any_of, integer, is_number, maximum, product, same
 from ptile.ir.tensor import MAX_RANK
 from ptile.ir.tile_tensor import TileTensor, subview
 from ptile.tileop.loops import flat_index, for_each
-from ptile.tileop.operands import global_tensor, local, padded, refuse, restrided, spelled, target, tileop, window
+from ptile.tileop.operands import (
+    coordinate,
+    global_tensor,
+    local,
+    padded,
+    refuse,
+    restrided,
+    spelled,
+    target,
+    tileop,
+    window,
+)
 
 _MOST_BURSTS = 4095  # in one transfer on A2A3
+# For the rows and for the columns of a matrix in boxes: the axis that counts boxes, and any that runs inside one
+_BOXES: dict[str, tuple[tuple[int, ...], ...]] = {
+    "NZ": ((2, 3), (1, 4)),
+    "MX_A_ND": ((2,), (3, 4)),
+    "MX_A_DN": ((3,), (2, 4)),
+    "MX_A_ZZ": ((1, 3), (2, 4)),
+    "MX_B_ND": ((2, 4), (3,)),
+    "MX_B_DN": ((3, 4), (2,)),
+    "MX_B_NN": ((2, 4), (1, 3)),
+}
 
 
 def each_block(local: TileTensor, part: pt.GlobalTensor, move: Callable[[pt.Tile, pt.GlobalTensor], None]) -> None:
@@ -39,12 +60,34 @@ def _fits_one_transfer(rows: int) -> bool:
     return rows <= _MOST_BURSTS or target().name != "a2a3"
 
 
+def _boxes(name: str, tensor: pt.GlobalTensor, coord: Any, valid: Sequence[Value]) -> pt.GlobalTensor:
+    """The part at (row, col) of a matrix that is stored in boxes."""
+    extents: list[Value] = [1] * MAX_RANK
+    starts: list[Value] = [0] * MAX_RANK
+    corner, shape = coordinate(name, tensor, coord), padded(tensor.shape)
+    message, fix = "the coordinate in a tensor of boxes is (row, col)", "slice the tensor to choose its matrix"
+    require(all_of(*[start == 0 for start in corner[:-2]]), "operand", name, message, fix=fix)
+    for (outer, *inner), start, count in zip(_BOXES[tensor.layout], corner[-2:], valid):
+        size = maximum(product([shape[axis] for axis in inner]), 1)
+        message = f"{{}} elements from {{}} are not whole boxes of {{}} of the {tensor.layout} tensor"
+        whole = all_of(start % size == 0, count % size == 0)
+        require(whole, "alignment", name, message, count, start, size, fix="round the coordinate and the valid size")
+        starts[outer], extents[outer] = start // size, count // size
+        for axis in inner:
+            extents[axis] = shape[axis]
+    return window(name, tensor, starts, extents)
+
+
 def _transfer(
     name: str, operand: Any, tensor: Any, coord: Any, move: Callable[[pt.Tile, pt.GlobalTensor], None]
 ) -> None:
     if not isinstance(operand, pt.Tile):
         local(name, **{"dst" if name == "load" else "src": operand})
-    part = window(name, global_tensor(name, tensor), coord, operand.valid)
+    whole = global_tensor(name, tensor)
+    if whole.layout in _BOXES and isinstance(operand, pt.Tile):
+        move(operand, _boxes(name, whole, coord, operand.valid))
+        return
+    part = window(name, whole, coord, operand.valid)
     if isinstance(operand, pt.Tile):
         move(operand, part)
     else:

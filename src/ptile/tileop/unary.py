@@ -7,9 +7,24 @@ from typing import Any
 import ptile as pt
 from ptile.ir.tile_tensor import TileTensor
 from ptile.isa.table import on
-from ptile.machine.dtypes import ARITHMETIC, FLOATS, NUMBERS, WIDE, boolean, f64, i32, u8
+from ptile.machine.dtypes import (
+    ARITHMETIC,
+    FLOATS,
+    INTS,
+    NONE,
+    NUMBERS,
+    STANDARD,
+    WIDE,
+    DTypes,
+    boolean,
+    f16,
+    f64,
+    i8,
+    signed,
+    u8,
+)
 from ptile.tileop import functions
-from ptile.tileop.conversions import as_real, converted, from_i32, narrowed, rounded
+from ptile.tileop.conversions import as_real, converted, narrowed, rounded
 from ptile.tileop.families import (
     REALS,
     Tmp,
@@ -22,20 +37,21 @@ from ptile.tileop.families import (
     of_reals,
     unary,
 )
-from ptile.tileop.logic import nonzero, truth
-from ptile.tileop.operands import element, held, local, options, refuse, tileop
+from ptile.tileop.logic import compared, is_zero, nonzero, truth
+from ptile.tileop.operands import element, held, local, options, refuse, target, tileop
 from ptile.tileop.terms import Term, compute, where
 
 _ANY_FLOAT = on(FLOATS, generic=frozenset({f64}))
-_SIGNED = on(ARITHMETIC, generic=frozenset(dtype for dtype in NUMBERS if dtype.kind != "unsigned"))
+_ROUNDABLE = on(ARITHMETIC | FLOATS)
+_SIGNED = on(ARITHMETIC | FLOATS | {i8}, generic=frozenset(dtype for dtype in NUMBERS if dtype.kind != "unsigned"))
 
 
 def _direct(name: str, instruction: Any) -> Unary:
     return unary(name, dtypes_of(instruction), of_instruction(instruction), instruction.__doc__)
 
 
-def _real(name: str, doc: str) -> Unary:
-    return unary(name, REALS, of_reals(getattr(functions, name)), doc)
+def _real(name: str, doc: str, promoted: DTypes = NONE) -> Unary:
+    return unary(name, REALS, of_reals(getattr(functions, name)), doc, promoted=promoted)
 
 
 def _periodic(name: str, doc: str) -> Unary:
@@ -43,11 +59,17 @@ def _periodic(name: str, doc: str) -> Unary:
 
 
 def _whole(name: str, mode: str, doc: str) -> Unary:
-    return unary(name, _ANY_FLOAT, of_reals(lambda x: rounded(x, mode)), doc)
+    def formula(x: Term) -> Term:
+        return narrowed(rounded(as_real(x), mode), x.dtype) if x.dtype.is_float else x
+
+    return unary(name, _ROUNDABLE, of_formula(formula), doc)
+
+
+def _invert(dst: TileTensor, *rest: Any) -> None:
+    (of_formula(is_zero) if element(dst) is boolean else of_instruction(pt.tnot))(dst, *rest)
 
 
 abs = _direct("abs", pt.tabs)
-bitwise_not = _direct("bitwise_not", pt.tnot)
 exp = _direct("exp", pt.texp)
 log = _direct("log", pt.tlog)
 reciprocal = _direct("reciprocal", pt.trecip)
@@ -55,12 +77,15 @@ relu = _direct("relu", pt.trelu)
 rsqrt = _direct("rsqrt", pt.trsqrt)
 sqrt = _direct("sqrt", pt.tsqrt)
 
+_INVERTIBLE = {name: dtypes | {boolean} for name, dtypes in dtypes_of(pt.tnot).items()}
+bitwise_not = unary("bitwise_not", _INVERTIBLE, _invert, "`~src`; and `not src` for bool.")
+
 ceil = _whole("ceil", "CAST_CEIL", "Rounds up to a whole number.")
 floor = _whole("floor", "CAST_FLOOR", "Rounds down to a whole number.")
 trunc = _whole("trunc", "CAST_TRUNC", "Rounds toward 0, to a whole number.")
 
-exp2 = _real("exp2", "`2 ** src`.")
-expm1 = _real("expm1", "`exp(src) - 1`, which is precise near 0.")
+exp2 = _real("exp2", "`2 ** src`. An integer gives an f32.", INTS)
+expm1 = _real("expm1", "`exp(src) - 1`, which is precise near 0. An integer gives an f32.", INTS)
 log1p = _real("log1p", "`log(1 + src)`, which is precise near 0.")
 sin = _periodic("sin", "The sine.")
 cos = _periodic("cos", "The cosine.")
@@ -79,10 +104,12 @@ erfc = _real("erfc", "`1 - erf(src)`, which is precise in the tail.")
 
 
 def _sign(x: Term) -> Term:
+    if x.dtype is i8 and target().name == "a2a3":
+        return converted(converted(x, f16).max(-1).min(1), i8)
     if not x.dtype.is_float:
         return x.max(-1).min(1)
     real = as_real(x)
-    return converted(where(real > 0, 1, where(real < 0, -1, real + 0)), x.dtype)
+    return converted(where(real > 0, 1, where(real < 0, -1, real.like(0))), x.dtype)
 
 
 def _is_nan(x: Term) -> Term:
@@ -91,41 +118,61 @@ def _is_nan(x: Term) -> Term:
 
 
 def _is_finite(x: Term) -> Term:
-    return truth(as_real(x).then(pt.tabs) < math.inf)
+    return truth(as_real(x).then(pt.tabs) < math.inf) if x.dtype.is_float else Term(u8, pt.texpands, (1,))
 
 
 def _signbit(x: Term) -> Term:
-    return from_i32(as_real(x).bits_as(i32) >> 31 & 1, u8)
+    if x.dtype.kind == "unsigned":
+        return Term(u8, pt.texpands, (0,))
+    return truth(compared(x.bits_as(signed(x.dtype.bits)), "LT", 0))
 
 
-sign = unary("sign", _SIGNED, of_formula(_sign), "-1, 0 or 1; and NaN for NaN.")
-signbit = unary("signbit", on(ARITHMETIC | FLOATS, generic=WIDE), of_formula(_signbit), "The sign bit.", tests=True)
+sign = unary("sign", _SIGNED, of_formula(_sign), "-1, 0 or 1. NaN gives 0.")
+signbit = unary("signbit", on(STANDARD | {boolean}), of_formula(_signbit), "The sign bit, also of NaN.", tests=True)
 is_nan = unary("is_nan", _ANY_FLOAT, of_formula(_is_nan), "Whether it is NaN.", tests=True)
-is_finite = unary("is_finite", _ANY_FLOAT, of_formula(_is_finite), "Whether it is finite.", tests=True)
+is_finite = unary("is_finite", on(WIDE), of_formula(_is_finite), "Whether it is finite.", tests=True)
+
+
+def _to_places(x: Term, decimals: int) -> Term:
+    scale = 10.0 ** math.fabs(decimals)
+    if decimals < 0:
+        return rounded(x / scale, "CAST_RINT") * scale
+    scaled: Term = x * scale
+    return where(scaled.then(pt.tabs) < math.inf, rounded(scaled, "CAST_RINT") / scale, x)
 
 
 @tileop
 def round(dst: TileTensor, src: TileTensor, decimals: int = 0, tmp: Tmp = None) -> None:
-    """Rounds to `decimals` places, with ties to even: it scales by a power of ten, rounds, and scales back."""
-    check("round", _ANY_FLOAT, False, dst, src=src)
+    """Rounds to `decimals` places, with ties to even: it scales by a power of ten, rounds, and scales back.
+
+    To tens and above, an integer goes through f32 on a device, and through f64 on `generic`. It saturates.
+    """
+    check("round", _ROUNDABLE, False, dst, src=src)
     if not isinstance(decimals, Integral) or not -38 <= decimals <= 38:
         refuse("round", f"`decimals` is {decimals!r}", "give a constant integer from -38 to 38")
-    scale = 10.0 ** math.fabs(decimals)
 
     def formula(x: Term) -> Term:
-        if decimals < 0:
-            return rounded(x / scale, "CAST_RINT") * scale
-        scaled = x * scale
-        return where(scaled.then(pt.tabs) < math.inf, rounded(scaled, "CAST_RINT") / scale, x)
+        if x.dtype.is_float:
+            return narrowed(_to_places(as_real(x), decimals), x.dtype)
+        real = as_real(x) if target().is_device else converted(x, f64)
+        return x if decimals >= 0 else converted(_to_places(real, decimals), x.dtype, saturation="ON")
 
-    of_reals(formula)(dst, src, options("round", tmp, dst, src), None)
+    compute(dst, formula, src, tmp=options("round", tmp, dst, src), broadcast=True)
 
 
 @tileop
-def cast(dst: TileTensor, src: TileTensor, mode: str = "CAST_NONE", saturation: str = "OFF", tmp: Tmp = None) -> None:
+def cast(
+    dst: TileTensor,
+    src: TileTensor,
+    mode: str = "CAST_NONE",
+    saturation: str = "OFF",
+    tmp: Tmp = None,
+    *,
+    last_use: Any = None,
+) -> None:
     """Converts to the dtype of `dst`, as `pt.tcvt` does. Unlike there, saturation is off unless it is asked for.
 
-    Whatever is not 0 becomes a true bool.
+    Whatever is not 0 becomes a true bool. Within one float dtype, any mode but `CAST_NONE` rounds to a whole number.
     """
     local("cast", dst=dst, src=src)
     broadcasts("cast", dst, src=src)
@@ -134,8 +181,10 @@ def cast(dst: TileTensor, src: TileTensor, mode: str = "CAST_NONE", saturation: 
     def formula(x: Term) -> Term:
         if dtype is boolean:
             return truth(nonzero(x))
+        if dtype is x.dtype and dtype in _ANY_FLOAT["generic"] and rounding != "CAST_NONE":
+            return narrowed(rounded(as_real(x), rounding), dtype)
         return converted(
             as_real(x) if element(src) is boolean and dtype.bits == 32 else x, held(dtype), rounding, limits
         )
 
-    compute(dst, formula, src, tmp=options("cast", tmp, dst, src), broadcast=True)
+    compute(dst, formula, src, tmp=options("cast", tmp, dst, src, last_use=last_use), broadcast=True)
