@@ -45,6 +45,11 @@ def random(shape, dtype=np.float32, seed=0):
     return rng.standard_normal(shape).astype(dtype)
 
 
+def tagged(array, layout):
+    """The array as a view with this layout."""
+    return pt.GlobalTensor(array, array.shape, [n // array.itemsize for n in array.strides], layout=layout)
+
+
 def assert_same(got, want):
     """Bit for bit, except that any NaN equals any other."""
     assert (got.dtype, got.shape) == (want.dtype, want.shape)

@@ -18,6 +18,7 @@ from ptile.cpp.names import Names
 from ptile.cpp.spellings import ALGORITHMS, INTRINSICS, TEMPLATES
 from ptile.demos.softmax import softmax
 from ptile.ir.builder import Builder
+from ptile.ir.expr import Value
 from ptile.ir.tensor import ArrayParam
 from ptile.isa.table import TABLE
 from ptile.machine import dtypes, targets
@@ -56,6 +57,9 @@ def unverified(name, number, **chosen):
             kinds = get_args(parameter.annotation) or (parameter.annotation,)
             if key in chosen:
                 arguments[key] = chosen[key]
+            elif pt.Tile in kinds and (name, key) in (("set_conv", "tile"), ("timg2col", "src")):
+                builder.name_tile(tile := pt.ConvTile(pt.f32, (1, 2, 4, 4, 8)), key)
+                arguments[key] = tile
             elif pt.Tile in kinds:
                 builder.name_tile(tile := pt.Tile(pt.f32, (16, 64)), key)
                 arguments[key] = tile
@@ -63,6 +67,8 @@ def unverified(name, number, **chosen):
                 arguments[key] = pt.GlobalTensor(array.tensor(), (16, 64), (64, 1))
             elif comm.Group in kinds:
                 arguments[key] = comm.Group([pt.GlobalTensor(array.tensor(), (16, 64), (64, 1))] * 2, 0)
+            elif tuple[Value, ...] in kinds:
+                arguments[key] = (1, 2, 4, 4, 8)[: 4 + (key == "shape")]
             elif pt.Fifo in kinds:
                 arguments[key] = pt.Fifo(0, "DIR_C2V_GM", 4096, 2, gm=array.tensor())
             elif parameter.default not in (inspect.Parameter.empty, None):
@@ -88,6 +94,7 @@ OTHER_NAMES = {
     **{"set_cross_core_flag": "ffts_cross_core_sync", "wait_cross_core_flag": "wait_flag_dev", "tsync": "pipe_barrier"},
     **{"comm_tgather": "comm::TGATHER", "comm_tscatter": "comm::TSCATTER", "build_async_session": "BuildAsyncSession"},
     **{"set_mad_tf32_mode": ".SetMadTF32Mode(RoundMode::CAST_ROUND)", "reset_mad_mode": ".ResetMadMode()"},
+    **{"set_conv": "SetPadList"},
     **{"wait_async_event": ".Wait(", "test_async_event": ".Test("},
 }
 FORMS = [(name, number) for name in TABLE if name not in CHECKS for number in range(len(TABLE[name].forms))]

@@ -4,7 +4,6 @@ import ml_dtypes
 import numpy as np
 import pytest
 from isa_support import bench_on
-from numpy.lib.stride_tricks import sliding_window_view
 from support import assert_same, random, refused
 
 import ptile as pt
@@ -26,27 +25,6 @@ def test_philox(a5, word, rounds, want):
     tile, before = pt.Tile(pt.u32, (2, 256)), (word * sum(1 << 32 * k for k in range(4)) - 67) % 2**128
     pt.trandom(tile, [word] * 2, [before >> 32 * k & 2**32 - 1 for k in range(4)], rounds=rounds)
     assert a5.read(tile)[1, 12:16].tolist() == want
-
-
-@pytest.mark.parametrize("target", ["a2a3", "a5"])
-def test_img2col(target, engine):
-    image = random((2, 2, 7, 9, 16), np.float16)
-    padded = np.pad(image, [(0, 0), (0, 0), (2, 0), (1, 3), (0, 0)], constant_values=-1)
-    windows = sliding_window_view(padded, (3, 3), (2, 3))[:, :, ::2, :, :, :, ::2]
-    unfolded = windows.transpose(0, 2, 3, 1, 5, 6, 4).reshape(2 * 4 * 11, 2 * 3 * 2 * 16)
-    with pt.Core(target, engine) as core:
-        options = {"filter": (3, 2), "stride": (2, 1), "dilation": (1, 2), "padding": (1, 3, 2, 0), "pad_value": -1}
-        fmap, left = pt.ConvTile(pt.f16, image.shape, **options), pt.Tile(pt.f16, (80, 160), loc="Left")
-        pt.tload(fmap, image)
-        pt.setfmatrix(pt.ConvTile(pt.f16, image.shape))
-        with refused("operand", "setfmatrix"):
-            pt.timg2col(left, fmap)
-        for latch in (pt.setfmatrix, pt.set_img2col_rpt, pt.set_img2col_padding):
-            latch(fmap)
-        pt.timg2col(left, fmap, 8, 32)
-        assert_same(core.read(left), unfolded[8:, 32:])
-        with refused("operand", "filter is larger"):
-            pt.ConvTile(pt.f16, image.shape, filter=(8, 1))
 
 
 def mx_exponents(x, alg):

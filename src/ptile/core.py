@@ -143,9 +143,9 @@ class Immediate(Context):
         self.registers |= {key: value for key, value in expander.latched.items() if isinstance(value, int)}
         for k, number in enumerate(numbers):
             known = expander.known
-            self.states[number] = replace(
-                self.states[number], valid=(known[k, "rows"], known[k, "cols"]), addr=known[k, "addr"]
-            )
+            settings = tuple((slot, known[k, slot]) for slot in self.tiles[number].spec.adjustable)
+            valid = known[k, "rows"], known[k, "cols"]
+            self.states[number] = replace(self.states[number], valid=valid, addr=known[k, "addr"], settings=settings)
         return value
 
     def _run(self, program: Program, lowered: Program, arguments: list[Any], answer: Var | None) -> Any:

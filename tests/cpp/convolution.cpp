@@ -12,6 +12,7 @@ __global__ AICORE void convolution(__gm__ float* out, __gm__ half* x, __gm__ hal
     TASSIGN(image, 0);
     image.SetFmapH(4);
     image.SetFmapW(8);
+    image.SetChannelSize(16);
     image.SetFilterH(3);
     image.SetFilterW(3);
     image.SetStrideH(1);
@@ -20,9 +21,7 @@ __global__ AICORE void convolution(__gm__ float* out, __gm__ half* x, __gm__ hal
     image.SetPadList(1, 1);
     image.SetPadList(2, 1);
     image.SetPadList(3, 1);
-    image.SetChannelSize(16);
     image.SetPadValue(half(0.5f));
-    image.SetDstStride(1);
     Tile<TileType::Mat, half, 144, 16, BLayout::ColMajor, 144, 16, SLayout::RowMajor> in_l1;
     TASSIGN(in_l1, 1024);
     TileRight<half, 144, 16> right;
@@ -37,6 +36,7 @@ __global__ AICORE void convolution(__gm__ float* out, __gm__ half* x, __gm__ hal
     TLOAD(in_l1, weights_view);
     set_flag(PIPE_MTE2, PIPE_MTE1, EVENT_ID0);
     wait_flag(PIPE_MTE2, PIPE_MTE1, EVENT_ID0);
+    image.SetDstStride(1);
     TIMG2COL<decltype(left), decltype(image), SetFmatrixMode::FMATRIX_A_AUTO>(left, image, 0, 0);
     TMOV(right, in_l1);
     set_flag(PIPE_MTE1, PIPE_M, EVENT_ID0);

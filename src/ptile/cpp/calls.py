@@ -5,6 +5,7 @@ from inspect import Parameter
 from typing import Any, get_args
 
 from ptile.cpp import spellings
+from ptile.cpp.convolution import conv_view
 from ptile.cpp.operands import Operands
 from ptile.cpp.types import element_type
 from ptile.errors import PtileError
@@ -93,12 +94,12 @@ def _tensor(out: Operands, call: Call, tensor: GlobalTensor) -> str:
     view = tensor.view
     if call.op in ("tload", "tprefetch", "tstore", "tstore_fp"):
         tile = next(operand for operand in call.arguments.values() if isinstance(operand, Tile))
+        if tile.spec.conv:
+            return out.tensor(*conv_view(out, call, view, tile))
         view = oriented(view, tile)
         if view.layout == Layout.NC1HWC0 and isinstance(view.shape[-1], Expr) and out.target.is_device:
             fix = "give pt.GlobalTensor a constant last dimension"
             raise PtileError("operand", f"{call.op}: C++ needs the C0 of an NC1HWC0 view at compile time", fix)
-        if tile.spec.conv:
-            return out.tensor(view, "NC1HWC0")
         plain = view.layout in (Layout.ND, Layout.DN)
         if plain and not tile.spec.boxed and tile.spec.cols > 1:
             view = replace(view, layout=Layout(tile.spec.layout))

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 
+from ptile.cpp import convolution
 from ptile.cpp.calls import regular
 from ptile.cpp.operands import Operands
 from ptile.cpp.scalars import Binding
@@ -31,6 +32,9 @@ def _special(function: Writer) -> Writer:
 
 
 def _member(out: Operands, call: Call, name: str) -> str:
+    if call.arguments["tile"].spec.conv:
+        fix = "use pt.set_conv, or treshape a plain tile onto it"
+        raise PtileError("operand", f"{call.op}: in C++, a ConvTile has no valid size and no elements", fix)
     return f"{out.tile(call.arguments['tile']).within(Binding.ATOM)}.{name}"
 
 
@@ -167,6 +171,32 @@ def _treshape(out: Operands, call: Call) -> None:
     if dst.spec.conv or src.spec.conv:
         address = f"reinterpret_cast<uintptr_t>({out.tile(src).within(Binding.ATOM)}.data())"
         out.call("TASSIGN", out.tile(dst).text, address)
+    else:
+        regular(out, call)
+
+
+@_special
+def _set_conv(out: Operands, call: Call) -> None:
+    tile, shape, padding = call.arguments.values()
+    convolution.adjust(out, out.tile(tile).within(Binding.ATOM), tile.spec.conv, shape, padding)
+
+
+@_special
+def _timg2col(out: Operands, call: Call) -> None:
+    if out.target.name == "a5":  # it must be told the pitch of the result, which it keeps with the repeat settings
+        src, mode = call.arguments["src"], call.arguments["mode"]
+        out.call(f"{out.tile(src).within(Binding.ATOM)}.SetDstStride", convolution.result_pitch(out, call))
+        if mode.endswith("MANUAL"):
+            regular(out, Call("set_img2col_rpt", 0, {"src": src, "mode": mode}, location=call.location))
+    regular(out, call)
+
+
+@_special
+def _tmov(out: Operands, call: Call) -> None:
+    """TMOV miscounts the filters of most `ConvTile`s."""
+    dst, src = call.arguments["dst"], call.arguments["src"]
+    if src.spec.conv and dst.loc == "Right":
+        out.call("TEXTRACT", out.tile(dst).text, out.tile(src).text)
     else:
         regular(out, call)
 

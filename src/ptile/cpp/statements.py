@@ -80,7 +80,7 @@ class Statements:
             self.fifos.slots[stmt.tile] = self.scalars(stmt.addr)
             if not self.scopes.is_used(stmt.tile):
                 return
-        size = [] if out.export.valid[stmt.tile] else list(map(self.scalars, stmt.valid))
+        size = [] if out.export.valid[stmt.tile] or tile.spec.conv else list(map(self.scalars, stmt.valid))
         if out.arrays.get(stmt.tile, stmt.tile) in out.objects:
             name = out.numbered(stmt.tile)
             if size:
@@ -93,7 +93,7 @@ class Statements:
             out.call(declaration, *size) if size else out.line(f"{declaration};")
         if not _moves(following, stmt.tile):
             out.call("TASSIGN", name, self.fifos.first_slot(stmt.tile) or self.scalars(stmt.addr))
-        if tile.spec.conv and tile.spec.loc == "Mat":
+        if tile.spec.conv:
             configure(out, stmt.tile, name)
         if tile.spec.k_aligned:
             out.call(f"{name}.SetKAligned", "true")

@@ -36,7 +36,8 @@ def tile_type(spec: TileSpec, valid: tuple[int, int] | None, target: Target) -> 
     size, whole = ("{}, {}".format(*pair) for pair in (valid or ("DYNAMIC", "DYNAMIC"), capacity))
     element = element_type(spec.dtype)
     if spec.conv:
-        shape = ", ".join(map(str, spec.conv.dimensions(spec.dtype)))
+        dynamic = () if valid else spec.adjustable
+        shape = ", ".join("DYNAMIC" if axis in dynamic else str(size) for axis, size in spec.conv.extents.items())
         layout = f"Layout::{spec.conv.layout}"
         return f"ConvTile<TileType::{spec.loc}, {element}, {spec.nbytes}, {layout}, ConvTileShape<{shape}>>"
     usual = (spec.blayout, spec.slayout, spec.fractal) == usual_layout(spec.loc, target) and spec.pad == PadValue.Null

@@ -6,29 +6,20 @@ from ptile.errors import PtileError, call_site
 from ptile.ir.expr import Value
 from ptile.ir.tile import Tile
 from ptile.machine import dtypes
+from ptile.machine.convolution import Convolution
 from ptile.machine.enums import TileType
-from ptile.machine.layouts import CONV_LAYOUTS, Convolution
-
-_LARGEST = 65535
-
-
-def _constants(values: Any, count: int, least: int, what: str) -> Any:
-    fits = isinstance(values, tuple | list) and all(isinstance(n, int) and least <= n <= _LARGEST for n in values)
-    if not fits or len(values) != count:
-        fix = f"give {count} constant integers from {least} to {_LARGEST}"
-        raise PtileError("operand", f"a ConvTile cannot have the {what} {values!r}", fix, call_site())
-    return tuple(values)
 
 
 class ConvTile(Tile):
-    """A feature map (N, C1, H, W, C0) in the `Mat` buffer, with the convolution that `timg2col` unfolds it for.
+    """A feature map or a set of filters, with the convolution that `timg2col` unfolds a feature map for.
 
-    C0 is the elements in 32 bytes. As a tile it has a row of C0 for each (n, c1, h, w), so `tload` takes an array of
-    the same five dimensions. `padding` is (left, right, top, bottom), and the other pairs are (height, width).
+    In `Mat`, `layout` is "NC1HWC0", "NDC1HWC0", "FRACTAL_Z" or "FRACTAL_Z_3D". In `Vec`, where it is an operand of
+    `ttrans`, it may also be "NCHW", "NCDHW", "GNCHW" or "GNC1HWC0". `shape` has the axes that the name spells, and for
+    filters it is (C1 * H * W, N1, 16, C0), or for "FRACTAL_Z" also (C1, H, W, N, C0). As a tile it has a row for each
+    block of C0 channels, or else for each plane of H * W.
 
-    With `loc="Vec"` it is an operand of `ttrans`, and its `layout` may also be "NCHW", which has a row of H * W for
-    each (n, c), or "FRACTAL_Z", whose shape is (C1 * H * W, N1, 16, C0). A device loads and stores those through a
-    plain tile, which `treshape` puts on the same bytes.
+    `padding` is (left, right, top, bottom), and the other pairs are (height, width). `pt.set_conv` changes the shape
+    and the padding at run time. `timg2col` describes the settings from `transpose` on.
     """
 
     __slots__ = ()
@@ -46,29 +37,20 @@ class ConvTile(Tile):
         padding: tuple[int, int, int, int] = (0, 0, 0, 0),
         pad_value: float = 0,
         addr: Value | None = None,
+        transpose: bool = False,
+        repeat_time: int = 1,
+        repeat_stride: int = 0,
+        repeat_mode: int = 0,
+        dst_m_position: int = 0,
     ) -> None:
-        if loc not in ("Mat", "Vec") or layout not in CONV_LAYOUTS[: 1 if loc == "Mat" else None]:
-            fix = f'use NC1HWC0 in "Mat", or one of {", ".join(CONV_LAYOUTS)} with loc="Vec"'
-            raise PtileError("operand", f"there is no {layout} ConvTile in {loc}", fix, call_site())
-        shape = _constants(shape, 5 if layout == "NC1HWC0" else 4, 1, "shape")
+        lists: list[Any] = [shape, filter, stride, dilation, padding]
+        shape, *window, sides = (tuple(entry) if isinstance(entry, list) else entry for entry in lists)
+        repeats = repeat_time, repeat_stride, repeat_mode, dst_m_position
         conv = Convolution(
-            shape[:4],
-            _constants(filter, 2, 1, "filter"),
-            _constants(stride, 2, 1, "stride"),
-            _constants(dilation, 2, 1, "dilation"),
-            _constants(padding, 4, 0, "padding"),
-            pad_value,
-            str(layout),
+            shape, window[0], window[1], window[2], sides, pad_value, str(layout), bool(transpose), *repeats
         )
         try:
-            dtype = dtypes.parse(dtype)
-            if layout != "NCHW" and shape[-1] != dtype.per_block:
-                raise PtileError("operand", f"C0 is {shape[-1]}, which is not 32 bytes", f"make it {dtype.per_block}")
-            if min(conv.output) < 1:
-                raise PtileError("operand", "the filter is larger than the padded feature map", "add padding")
-            if not isinstance(pad_value, int | float):
-                raise PtileError("operand", f"the pad value {pad_value!r} is not a constant", "give a number")
+            conv.verify(dtypes.parse(dtype), loc)
         except PtileError as error:
             raise error.at(call_site()) from None
-        size = conv.matrix(dtype)
-        super().__init__(dtype, size, loc=loc, blayout="RowMajor", slayout="NoneBox", addr=addr, _conv=conv)
+        super().__init__(dtype, conv.matrix, loc=loc, blayout="RowMajor", slayout="NoneBox", addr=addr, _conv=conv)

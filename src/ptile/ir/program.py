@@ -77,11 +77,15 @@ class Section(Stmt):
 
 @dataclass(frozen=True, eq=False)
 class Declare(Stmt):
-    """Gives tile number `tile` its valid size and address. `addr` is None until the tile is placed."""
+    """Gives tile number `tile` its valid size and address. `addr` is None until the tile is placed.
+
+    A `ConvTile` gets its declared shape and padding, but for the `settings` that a `Core` has changed by then.
+    """
 
     tile: int
     valid: tuple[Value, Value]
     addr: Value | None
+    settings: tuple[tuple[str, Value], ...] = ()
 
 
 @dataclass(frozen=True, eq=False)

@@ -75,9 +75,9 @@ class View:
     limits: tuple[Limit, ...] = ()
     raw: bool = False
 
-    def padded(self) -> tuple[tuple[Value, ...], tuple[Value, ...]]:
-        """The shape and strides in five dimensions."""
-        missing = MAX_RANK - len(self.shape)
+    def padded(self, rank: int = MAX_RANK) -> tuple[tuple[Value, ...], tuple[Value, ...]]:
+        """The shape and strides in at least so many dimensions."""
+        missing = rank - len(self.shape)
         return (1,) * missing + self.shape, (0,) * missing + self.strides
 
 

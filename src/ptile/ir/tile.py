@@ -8,8 +8,9 @@ from ptile.errors import PtileError, call_site
 from ptile.ir.context import Context, active, current
 from ptile.ir.expr import Expr, Number, Value, integer, is_number, lift
 from ptile.machine import dtypes
+from ptile.machine.convolution import Convolution
 from ptile.machine.enums import BLayout, CompactMode, PadValue, SLayout, TileType
-from ptile.machine.layouts import Convolution, TileSpec, usual_layout
+from ptile.machine.layouts import TileSpec, usual_layout
 
 
 class Tile:

@@ -41,8 +41,6 @@ _INTRODUCTION = """\
 - An index outside its table is an `out-of-bounds` error, raised before the instruction writes anything.
 - `pt.Event`s may follow the operands of any instruction, which then waits for them first.
 - Everything runs as native code, except that `tprint` and the communication group call Python.
-- ptile lacks the grouped and three-dimensional layouts of `ttrans`, a C0 of 4, `NDC1HWC0` in `tstore`, loads and
-  extracts that change a `ConvTile`'s layout, and the repeat and transpose settings of `timg2col`.
 - The dtypes, pipes and limits come from reading PTO's headers and tests. None has been tried on an NPU, and a scratch
   size may be less than a device needs.
 """

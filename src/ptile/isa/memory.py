@@ -10,12 +10,13 @@ from ptile.ir.lanes import Lane
 from ptile.ir.steps import Map
 from ptile.ir.tensor import GlobalTensor, View
 from ptile.ir.tile import Tile
+from ptile.isa import conv_tiles
 from ptile.isa.fixpipe import column_words, outgoing, scalar_word
 from ptile.isa.formats import convert, widen
 from ptile.isa.op import Op
 from ptile.isa.padding import pad_bits
 from ptile.isa.table import declared_in, instruction, on
-from ptile.isa.views import global_access
+from ptile.isa.views import global_access, require_strides, with_blocks
 from ptile.machine.dtypes import EVERY, FLOATS, NUMBERS, WIDE, boolean, f32, f64, i8, i16, i32, listed
 from ptile.machine.enums import AtomicType, Layout, PadValue, Phase, Pipe, ReluPreMode, TileType
 
@@ -31,18 +32,17 @@ _SCALES |= {(tag, "ZZ" if "_A_" in tag else "NN") for tag in Layout if tag.start
 _LOADS = {"a2a3": {"Vec": _SAME, "Mat": _TO_L1}, "a5": {"Vec": _SAME, "Mat": _TO_L1 | {("DN", "NZ")} | _SCALES}}
 _FROM_ACC = {("ND", "NZ"), ("NZ", "NZ")}
 _STORES = {
-    "a2a3": {"Vec": _SAME, "Mat": _SAME, "Acc": _FROM_ACC | {("NC1HWC0", "NZ")}},
+    "a2a3": {"Vec": _SAME, "Mat": _SAME, "Acc": _FROM_ACC | {("NC1HWC0", "NZ"), ("NDC1HWC0", "NZ")}},
     "a5": {"Vec": _SAME, "Acc": _FROM_ACC | {(tag, "NZ") for tag in ("NHWC", "NCHW", "NCDHW")}},
 }
 # For each layout of a feature map, the axes along which one transfer does not step.
-_SINGLE = {Layout.NC1HWC0: (0,), Layout.NHWC: (0,), Layout.NCHW: (0, 1), Layout.NCDHW: (0, 2)}
+_SINGLE: dict[Layout, tuple[int, ...]] = {Layout.NCHW: (0, 1), Layout.NCDHW: (0, 2)}
+_SINGLE |= dict.fromkeys((Layout.NC1HWC0, Layout.NDC1HWC0, Layout.NHWC), (0,))
 
 
 def oriented(view: View, tile: Tile) -> View:
     """The view as this tile meets it. A single row or column is both ND and DN, and a 1-D view may be either."""
     spec = tile.spec
-    if spec.conv and view.layout == Layout.NC1HWC0:  # both sides have one order, so nothing is rearranged
-        view = replace(view, layout=Layout.ND)
     if len(view.shape) == 1 and spec.cols == 1 and spec.rows > 1:
         view = GlobalTensor.of(view)[:, None].view
     shape = view.padded()[0]
@@ -50,14 +50,20 @@ def oriented(view: View, tile: Tile) -> View:
     return replace(view, layout=Layout(spec.layout)) if line and not spec.boxed and view.layout in _PLAIN else view
 
 
-def transfer(op: Op, tensor: GlobalTensor, tile: Tile, storing: bool, converts: bool = False) -> Access:
-    """The global side of a transfer, which has the tile's valid shape."""
-    view, spec = oriented(tensor.view, tile), tile.spec
+def transfer(op: Op, tensor: GlobalTensor, tile: Tile, storing: bool, converts: bool = False) -> tuple[Access, Access]:
+    """The global side of a transfer and the tile's, which have one shape."""
+    view, spec = tensor.view, tile.spec
     op.dtype(tile)
     if view.dtype.bits != spec.dtype.bits and not converts:
         message = "{} is {} and `{}` is {}, but a transfer needs elements of one size"
         fix = f"declare the tile as {view.dtype}, and convert with tcvt"
         op.refuse(message, tile, spec.dtype, view.source.name, view.dtype, fix=fix)
+    if spec.conv:
+        sides = conv_tiles.sides(op, view, tile, storing)
+        if op.on_device and storing:
+            _check_route(op, replace(view, layout=Layout.ND), tile, _STORES[op.target.name])
+        return sides
+    view = with_blocks(oriented(view, tile), 16 if view.dtype is i32 else view.dtype.per_block)
     by_tile = not spec.boxed and view.layout in _PLAIN and spec.cols > 1
     access = global_access(op, view, Layout(spec.layout) if by_tile else view.layout)
     rows, cols = op.valid(tile)
@@ -69,13 +75,11 @@ def transfer(op: Op, tensor: GlobalTensor, tile: Tile, storing: bool, converts: 
         _check_route(op, view, tile, (_STORES if storing else _LOADS)[op.target.name])
         check_strides(op, view, access.is_empty)
         _check_sizes(op, view, tile)
-    return access.sized(rows, cols)
+    return access.sized(rows, cols), op.region(tile)
 
 
 def _check_route(op: Op, view: View, tile: Tile, routes: dict[str, set[tuple[str, str]]]) -> None:
     spec = tile.spec
-    if spec.conv and spec.loc == TileType.Vec:
-        op.refuse("{} cannot transfer {}, a Vec ConvTile", op.target, tile, fix="treshape a plain tile onto it")
     if spec.loc not in routes:
         fix = f"go through a {' or '.join(routes)} tile, with tmov"
         op.refuse("{} has no path between global memory and {}, a {} tile", op.target, tile, spec.loc, fix=fix)
@@ -92,17 +96,13 @@ def check_strides(op: Op, view: View, empty: Value) -> None:
     dense: dict[int, Value] = {3: 1} if view.layout == Layout.DN else {4: 1}
     if view.layout in (Layout.NZ, Layout.NC1HWC0):
         dense = {4: 1, 3: shape[4], 2: shape[3] * shape[4]}
+    elif view.layout == Layout.NDC1HWC0:
+        dense = {4: shape[5], 3: shape[4] * shape[5], 1: shape[2] * strides[2]}
     elif view.layout == Layout.NHWC:
         dense = {4: 1, 2: shape[3] * strides[3], 1: shape[2] * shape[3] * strides[3]}
     elif view.layout in (Layout.NCHW, Layout.NCDHW):
         dense = {4: 1, 3: shape[4]}
-    for axis, stride in dense.items():
-        message = "{} ignores the stride {} of `{}`, and would step by {} as the {} layout implies"
-        fix = 'pass an array that is contiguous along that axis, or use target="generic"'
-        honoured = any_of(strides[axis] == stride, shape[axis] <= 1, empty)
-        op.require(
-            honoured, "operand", message, op.target, strides[axis], view.source.name, stride, view.layout, fix=fix
-        )
+    require_strides(op, view, dense, empty, view.layout)
 
 
 def _check_sizes(op: Op, view: View, tile: Tile) -> None:
@@ -137,11 +137,19 @@ def tload(op: Op, dst: Tile, src: GlobalTensor) -> None:
     An ND view's first four dimensions flatten into rows; a DN view's first three and its last flatten into columns.
     With a pad value, each row is filled up to its next 32-byte boundary, and no further. If the dtypes differ, a
     device copies bits and `generic` converts values.
+
+    A `pt.ConvTile` takes an array of its own shape, or a view of its own layout; an `NDC1HWC0` view leaves out the C0
+    axis. A5 also puts the channels in blocks as it loads, and fills the last block with zeros: `NHWC` or `NCHW` into
+    NC1HWC0, `NCHW` into FRACTAL_Z, and `NCDHW` into NDC1HWC0 or into FRACTAL_Z_3D, as (C1 * D * H * W, N1, 16, C0).
+    A5 loads those last two in no other way.
     """
-    region, spec = op.region(dst), dst.spec
-    value = lanes.load(transfer(op, src, dst, storing=False))
+    (outside, region), spec = transfer(op, src, dst, storing=False), dst.spec
+    value = lanes.load(outside)
     op.write(region, value.bitcast(spec.dtype) if op.on_device else value)
-    if spec.loc == TileType.Vec and not spec.boxed and spec.pad != PadValue.Null:
+    if spec.conv and conv_tiles.rearranges(src.view, dst):
+        positions, channels = region.shape
+        op.fill(region.window(0, channels, positions, ceil_to(channels, spec.cols) - channels), 0)
+    elif spec.loc == TileType.Vec and not spec.boxed and spec.pad != PadValue.Null:
         _fill_last_block(op, dst, pad_bits(spec))
     elif spec.loc == TileType.Mat and (src.layout, spec.layout) in (("ND", "NZ"), ("DN", "ZN")):
         _fill_last_block(op, dst, 0)
@@ -150,8 +158,8 @@ def tload(op: Op, dst: Tile, src: GlobalTensor) -> None:
 @instruction(pipe=Pipe.MTE2, dtypes=MOVABLE)
 def tprefetch(op: Op, dst: Tile, src: GlobalTensor) -> None:
     """Warms the cache by reading a view. It really copies the bits into the tile, so order it like a `tload`."""
-    region = op.region(dst)
-    op.copy(region, transfer(op, src, dst, storing=False))
+    outside, region = transfer(op, src, dst, storing=False)
+    op.copy(region, outside)
 
 
 @instruction(pipe=Pipe.SDMA)
@@ -176,11 +184,11 @@ def _fill_last_block(op: Op, tile: Tile, bits: int) -> None:
 def store(op: Op, dst: GlobalTensor, src: Tile, word: Lane | None, atomic: str, relu: str) -> None:
     from_acc = src.loc == TileType.Acc
     op.pipe = Pipe.FIX if from_acc else Pipe.MTE3
-    out = transfer(op, dst, src, storing=True, converts=from_acc or word is not None)
+    out, region = transfer(op, dst, src, storing=True, converts=from_acc or word is not None)
     if op.on_device and not from_acc:
-        value = outgoing(op, src, op.region(src), src.spec.dtype, word, relu).bitcast(out.dtype)
+        value = outgoing(op, src, region, src.spec.dtype, word, relu).bitcast(out.dtype)
     else:
-        value = outgoing(op, src, op.region(src), out.dtype, word, relu)
+        value = outgoing(op, src, region, out.dtype, word, relu)
     if atomic == AtomicType.AtomicAdd:
         addable = ATOMIC if op.on_device else NUMBERS
         if out.dtype not in addable:
@@ -205,8 +213,10 @@ def tstore(
     An `Acc` tile goes through FIX, which converts it to the view's dtype and can quantise it and apply ReLU. The
     quantisation word has an f32 scale in bits 0-31, an offset in bits 37-45, and a 1 in bit 46 for signed bytes.
 
-    A view with the layout `NC1HWC0` (A2A3), or `NHWC`, `NCHW` or `NCDHW` (A5), takes an accumulator that has a row for
-    each position and a column for each channel. Except in `NHWC`, a device stores one image, of depth 1, at a time.
+    A view with the layout `NC1HWC0` or `NDC1HWC0` (A2A3), or `NHWC`, `NCHW` or `NCDHW` (A5), takes an accumulator that
+    has a row for each position and a column for each channel. Except in `NHWC`, a device stores one image at a time,
+    and in `NCDHW` one depth. An `NDC1HWC0` view is (N, D, C1, H, W), of blocks of 32 bytes or of 16 i32, and its
+    columns are (d, c1, c0).
     """
     store(op, dst, src, scalar_word(op, pre_quant_scalar), atomic, relu)
 

@@ -8,9 +8,12 @@ from ptile.ir.access import Access
 from ptile.ir.expr import Value, all_of, any_of, minimum
 from ptile.ir.lanes import Lane
 from ptile.ir.tile import Tile
+from ptile.isa.conv_tiles import as_matrix
 from ptile.isa.fixpipe import column_words, outgoing, scalar_word
+from ptile.isa.img2col import borrow_registers
 from ptile.isa.op import Op
 from ptile.isa.table import declared_in, instruction, on, overloaded
+from ptile.machine.convolution import FILTERS
 from ptile.machine.dtypes import EVERY, FLOATS, LONGS, STANDARD, bf16, boolean, f16, f32, f64, i8, i32, u64
 from ptile.machine.enums import AccToVecMode, Phase, Pipe, ReluPreMode, TileType, TInsertMode
 from ptile.machine.targets import SECOND_VEC
@@ -38,6 +41,31 @@ Words = Callable[[Access], Lane | None]
 Placing = Callable[[Value, Value], Access]
 
 
+def _takes_filters(dst: Tile, src: Tile) -> bool:
+    return (src.loc, dst.loc) == ("Mat", "Right") and src.spec.conv is not None and src.spec.conv.layout in FILTERS
+
+
+def _extract_filters(op: Op, dst: Tile, src: Tile, row: Value, col: Value, words: Words, relu: str) -> None:
+    matrix, (rows, cols) = as_matrix(op, src), op.valid(dst)
+    inside = all_of(row >= 0, col >= 0, row + rows <= matrix.rows.count, col + cols <= matrix.cols.count)
+    message, fix = (
+        "{}x{} elements at ({}, {}) do not lie inside {}, whose filters are {}x{}",
+        "use a smaller valid size",
+    )
+    op.require(inside, "out-of-bounds", message, rows, cols, row, col, src, *matrix.shape, fix=fix)
+    if op.on_device:
+        height, width = dst.spec.box
+        message, fix = "the offset ({}, {}) in {} is not a multiple of ({}, {})", "start at a whole fractal"
+        aligned = all_of(row % height == 0, col % width == 0)
+        op.require(aligned, "alignment", message, row, col, src, height, width, fix=fix)
+        message, fix = "{} has {} filters, and {} needs a multiple of {}", "pad it with filters of zeros"
+        op.require(
+            matrix.cols.count % width == 0, "alignment", message, src, matrix.cols.count, op.target, width, fix=fix
+        )
+    window = matrix.window(row, col, rows, cols)
+    op.write(op.region(dst), outgoing(op, src, window, dst.spec.dtype, words(window), relu))
+
+
 def _route(op: Op, dst: Tile, src: Tile) -> None:
     routes = _A2A3_ROUTES if op.on_a2a3 else _A5_ROUTES
     op.pipe = routes.get((src.loc, dst.loc), _PIPE_FROM.get(src.loc, Pipe.MTE1))
@@ -51,10 +79,12 @@ def _route(op: Op, dst: Tile, src: Tile) -> None:
     if src.loc != TileType.Acc and not widens_bias:
         op.dtype(dst, src)
     if dst.loc in _OPERANDS:
-        op.placed(src, TileType.Mat, "NZ", "ZN", *(("ND",) if src.spec.rows == 1 else ()))
+        if not _takes_filters(dst, src):
+            op.placed(src, TileType.Mat, "NZ", "ZN", *(("ND",) if src.spec.rows == 1 else ()))
         op.placed(dst, dst.loc, op.target.left_layout if dst.loc == TileType.Left else "ZN")
         if op.on_a2a3:
             op.dtype(dst, among=FLOATS | {i8})
+            borrow_registers(op, dst, src)
     elif dst.loc in (TileType.Bias, TileType.Scaling):
         _check_row(op, dst)
     elif src.loc == TileType.Vec and (op.on_a2a3 or src.spec.layout != "ND"):
@@ -100,6 +130,9 @@ def _clipped(op: Op, dst: Tile) -> Placing:
 def move(
     op: Op, dst: Tile, src: Tile, words: Words = lambda _: None, relu: str = "NoRelu", mode: str = "SingleModeVec0"
 ) -> None:
+    if _takes_filters(dst, src):
+        _extract(op, dst, src, 0, 0, words, relu, mode)
+        return
     _route(op, dst, src)
     if op.on_a2a3 and dst.loc in _OPERANDS and dst.shape != src.shape:
         op.refuse("{} is {} and {} is {}", dst, dst.shape, src, src.shape, fix="use textract for a part of a tile")
@@ -161,6 +194,9 @@ def _check_offset(op: Op, large: Tile, small: Tile, row: Value, col: Value) -> N
 
 def _extract(op: Op, dst: Tile, src: Tile, row: Value, col: Value, words: Words, relu: str, mode: str) -> None:
     _route(op, dst, src)
+    if _takes_filters(dst, src):
+        _extract_filters(op, dst, src, row, col, words, relu)
+        return
     _check_offset(op, src, dst, row, col)
     rows, cols = op.valid(dst)  # in a dual mode, each vector core gets that much
     size = rows * (1 + (mode == AccToVecMode.DualModeSplitM)), cols * (1 + (mode == AccToVecMode.DualModeSplitN))
@@ -187,6 +223,8 @@ def textract(
     acc_mode: AccToVecMode | str = "SingleModeVec0",
 ) -> None:
     """`dst[i, j] = src[index_row + i, index_col + j]`. For an `Acc`, a quantisation word may precede the indices.
+
+    A `pt.ConvTile` of filters goes to `Right` as a matrix with a column for each filter, here and in `tmov`.
 
     With two destinations, it cuts two windows of a row-major `Vec` tile into NZ tiles.
     """

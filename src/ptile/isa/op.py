@@ -1,7 +1,7 @@
 """What the meaning of an instruction is written against: its operands' state, checks on them, and steps."""
 
 from collections.abc import Hashable, Mapping
-from typing import Any, Literal, NoReturn, Protocol
+from typing import Any, NoReturn, Protocol
 
 from ptile.errors import Kind, PtileError
 from ptile.ir import lanes
@@ -30,7 +30,7 @@ from ptile.machine.dtypes import DType, DTypes
 from ptile.machine.enums import Pipe, TileType
 from ptile.machine.targets import BLOCK, Target
 
-Slot = Literal["addr", "rows", "cols"]
+Slot = str  # "addr", "rows", "cols", or a name in `Convolution.adjustable`
 
 
 class State(Protocol):

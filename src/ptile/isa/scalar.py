@@ -15,6 +15,8 @@ from ptile.isa.table import instruction
 from ptile.isa.views import global_access
 from ptile.machine.dtypes import f64, i64
 from ptile.machine.enums import BLayout, Pipe, TileType
+from ptile.machine.layouts import round_up
+from ptile.machine.targets import BLOCK
 
 _SUBVIEW_INDICES = 1 << 16
 
@@ -34,7 +36,9 @@ def set_valid(op: Op, tile: Tile, rows: Value, cols: Value) -> None:
 @instruction(pipe=Pipe.S, moves=("dst",))
 def treshape(op: Op, dst: Tile, src: Tile) -> None:
     """Makes `dst` another view of the bytes of `src`."""
-    if dst.loc != src.loc or dst.nbytes != src.nbytes or (op.on_device and dst.spec.boxed != src.spec.boxed):
+    unit = BLOCK if dst.spec.conv or src.spec.conv else 1  # a ConvTile may end inside a block
+    same_size = round_up(dst.nbytes, unit) == round_up(src.nbytes, unit)
+    if dst.loc != src.loc or not same_size or (op.on_device and dst.spec.boxed != src.spec.boxed):
         fix = "give both the same buffer and size in bytes, and fractals in both or neither"
         op.refuse("{} ({}) cannot be a view of {} ({})", dst, dst.spec, src, src.spec, fix=fix)
     op.state.set(dst, "addr", op.addr(src))

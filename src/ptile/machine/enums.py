@@ -57,6 +57,9 @@ class Layout(Choice):
     NHWC = auto()
     NCHW = auto()
     NCDHW = auto()
+    NDC1HWC0 = auto()
+    FRACTAL_Z = auto()
+    FRACTAL_Z_3D = auto()
 
 
 class PadValue(Choice):

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from math import prod
 
 from ptile.errors import PtileError
+from ptile.machine.convolution import Convolution
 from ptile.machine.dtypes import DType, i4
 from ptile.machine.enums import BLayout, CompactMode, PadValue, SLayout, TileType
 from ptile.machine.targets import BLOCK, Target
@@ -18,7 +18,6 @@ LAYOUTS = {
     "ZZ": (BLayout.RowMajor, SLayout.RowMajor),
     "NN": (BLayout.ColMajor, SLayout.ColMajor),
 }
-CONV_LAYOUTS = ("NC1HWC0", "NCHW", "FRACTAL_Z")
 _NAMES = {pair: name for name, pair in LAYOUTS.items()}
 _USUAL = {
     TileType.Mat: ("NZ", 512),
@@ -37,33 +36,6 @@ def usual_layout(loc: TileType, target: Target) -> tuple[BLayout, SLayout, int]:
 
 def round_up(number: int, unit: int) -> int:
     return -(-number // unit) * unit
-
-
-@dataclass(frozen=True)
-class Convolution:
-    """`padding` is (left, right, top, bottom), and the pairs are (height, width). NC1HWC0's `shape` leaves out C0."""
-
-    shape: tuple[int, int, int, int]
-    filter: tuple[int, int]
-    stride: tuple[int, int]
-    dilation: tuple[int, int]
-    padding: tuple[int, int, int, int]
-    pad_value: float
-    layout: str = "NC1HWC0"
-
-    def dimensions(self, dtype: DType) -> tuple[int, ...]:
-        return (*self.shape, dtype.per_block) if self.layout == "NC1HWC0" else self.shape
-
-    def matrix(self, dtype: DType) -> tuple[int, int]:
-        """The tile's rows and columns."""
-        sizes, inner = self.dimensions(dtype), -2 if self.layout == "NCHW" else -1
-        return prod(sizes[:inner]), prod(sizes[inner:])
-
-    @property
-    def output(self) -> tuple[int, ...]:
-        padded = self.shape[2] + sum(self.padding[2:]), self.shape[3] + sum(self.padding[:2])
-        axes = zip(padded, self.filter, self.dilation, self.stride)
-        return tuple((size - dilation * (taps - 1) - 1) // stride + 1 for size, taps, dilation, stride in axes)
 
 
 @dataclass(frozen=True)
@@ -91,6 +63,11 @@ class TileSpec:
     @property
     def boxed(self) -> bool:
         return self.slayout != SLayout.NoneBox
+
+    @property
+    def adjustable(self) -> dict[str, int]:
+        """What can change at run time, beside the address and the valid size."""
+        return self.conv.adjustable if self.conv else {}
 
     @cached_property
     def box(self) -> tuple[int, int]:
@@ -122,9 +99,11 @@ class TileSpec:
         """Refuses a tile that cannot exist on the target."""
         if self.fractal not in (32, 512, 1024):
             raise PtileError("operand", f"there is no fractal of {self.fractal} bytes", "use 512, 1024 or 32")
-        if self.conv and (self.layout, self.rows, self.cols) != ("ND", *self.conv.matrix(self.dtype)):
-            message = f"a tile of {self} does not hold the {self.conv.layout} shape {self.conv.dimensions(self.dtype)}"
-            raise PtileError("operand", message, "make it a row-major {}x{}".format(*self.conv.matrix(self.dtype)))
+        if self.conv:
+            self.conv.verify(self.dtype, self.loc)
+        if self.conv and (self.layout, self.rows, self.cols) != ("ND", *self.conv.matrix):
+            message = f"a tile of {self} does not hold the {self.conv.layout} shape {self.conv.shape}"
+            raise PtileError("operand", message, "make it a row-major {}x{}".format(*self.conv.matrix))
         capacity = target.capacity[self.loc]
         if not capacity:
             raise PtileError("operand", f"{target} has no {self.loc} buffer", 'use target="a5"')
@@ -133,7 +112,7 @@ class TileSpec:
                 f"a tile of {self} takes {self.nbytes} bytes, and the {self.loc} buffer of {target} has {capacity}"
             )
             raise PtileError("capacity" if target.is_device else "limit", message, "use a smaller tile and a loop")
-        if not target.is_device:
+        if not target.is_device or self.conv:
             return
         height, width = self.box
         if not self.boxed:

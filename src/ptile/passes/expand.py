@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from ptile.errors import PtileError
-from ptile.ir.analysis import TileChoices, variables_in
+from ptile.ir.analysis import TileChoices, tiles_of, variables_in
 from ptile.ir.expr import Kind, Value, Var, same, select
 from ptile.ir.program import Assign, Body, Call, Declare, For, If, Program, Stmt, While, bodies, walk
 from ptile.ir.scalars import Overflow
@@ -146,14 +146,18 @@ class Expander:
     def _changed_by(self, stmt: Stmt) -> Iterator[Key]:
         for inner in walk((stmt,)):
             if isinstance(inner, Declare):
-                yield from ((inner.tile, "addr"), (inner.tile, "rows"), (inner.tile, "cols"))
+                yield from ((inner.tile, slot) for slot in ("addr", *self._sizes(inner.tile)))
             elif isinstance(inner, Call):
                 instruction = TABLE[inner.op]
-                operands: tuple[tuple[tuple[str, ...], Slot], ...]
-                operands = (instruction.moves, "addr"), (instruction.resizes, "rows"), (instruction.resizes, "cols")
-                for names, slot in operands:
-                    for tile in map(inner.arguments.get, names):
-                        yield from ((n, slot) for n in (self.choices(tile) if isinstance(tile, Tile) else ()))
+                yield from ((number, "addr") for number in self._numbers(inner, instruction.moves))
+                for number in self._numbers(inner, instruction.resizes):
+                    yield from ((number, slot) for slot in self._sizes(number))
+
+    def _numbers(self, call: Call, names: tuple[str, ...]) -> Iterator[int]:
+        return (number for name, tile in tiles_of(call) if name in names for number in self.choices(tile))
+
+    def _sizes(self, number: int) -> tuple[Slot, ...]:
+        return "rows", "cols", *self.program.tiles[number].spec.adjustable
 
     def _instruction(self, stmt: Call | Declare) -> Iterator[Stmt]:
         self._updates, self._learned, self._chosen_now = {}, {}, {}
@@ -162,6 +166,8 @@ class Expander:
             op = Op(call.op, self.program.target, self, None)
             op.pipe, tile = Pipe.S, Tile.numbered(self.program.tiles[stmt.tile].spec, stmt.tile)
             op.resize(tile, *stmt.valid)
+            for slot, value in (*tile.spec.adjustable.items(), *stmt.settings):
+                self.set(tile, slot, value)
             op.move(tile, Var("unplaced") if stmt.addr is None else stmt.addr)
         else:
             call, form = stmt, TABLE[stmt.op].forms[stmt.form]

@@ -8,6 +8,7 @@ from ptile.ir.expr import Var
 from ptile.ir.program import Call, Declare, Program, Stmt, TileDecl, transform
 from ptile.ir.tile import Tile
 from ptile.isa.table import TABLE
+from ptile.isa.transpose import layout_scratch
 from ptile.machine.dtypes import DType, i32, u8
 from ptile.machine.enums import Pipe
 from ptile.machine.layouts import TileSpec, round_up
@@ -72,6 +73,8 @@ def _needed(call: Call) -> tuple[Tile, TileSpec]:
     spec = operands[name].spec
     if call.op == "tmrgsort":
         spec = replace(spec, cols=sum(tile.spec.cols for name, tile in operands.items() if "src" in name and tile))
+    if call.op == "ttrans" and spec.conv:
+        return operands[name], _tile(spec.dtype, 1, layout_scratch(operands["dst"].spec, spec) or 1)
     return operands[name], shape(spec)
 
 

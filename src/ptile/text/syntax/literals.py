@@ -1,13 +1,14 @@
 """Parses types and attributes."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ptile.errors import PtileError
+from ptile.machine.convolution import RARE_SETTINGS, Convolution
 from ptile.machine.dtypes import DType
 from ptile.machine.enums import TileType
-from ptile.machine.layouts import CONV_LAYOUTS, Convolution, TileSpec
+from ptile.machine.layouts import TileSpec
 from ptile.text.syntax.scanner import STRING, WORD, Scanner, Source
 from ptile.text.syntax.types import (
     ELEMENTS,
@@ -166,6 +167,8 @@ class Literals(Scanner):
             raise self.source.error(start, "a tile's shape must be constant and positive", "put `?` in its valid size")
         valid = fields.pop("v_row", fields["rows"]), fields.pop("v_col", fields["cols"])
         valid = fields.pop("valid", valid)
+        if (conv := fields.get("conv")) and (conv.layout, len(conv.shape)) == ("NC1HWC0", 4):  # C0 may be left out
+            fields["conv"] = replace(conv, shape=(*conv.shape, fields["cols"]))
         return TileBuf(TileSpec(**fields), valid)
 
     def _pair(self, extents: tuple[Extent, ...]) -> tuple[Extent, ...]:
@@ -196,25 +199,25 @@ class Literals(Scanner):
             raise self.source.error(start, error.message, error.fix) from None
 
     def _convolution(self) -> Convolution:
-        """ptile's own: the shape, filter, stride, dilation and padding of a `ConvTile`, its pad value and layout."""
+        """ptile's own: a `ConvTile`'s shape, filter, stride, dilation, padding, pad value, layout and rare settings."""
         self.expect("[")
-        start = self.at
         fields: list[Any] = []
-        for count, least in ((4, 1), (2, 1), (2, 1), (2, 1), (4, 0)):
+        for _ in range(5):
             self.expect("[")
-            fields.append(numbers := tuple(self.listed(self.integer, "]")))
-            if len(numbers) != count or not all(least <= number < 1 << 16 for number in numbers):
-                raise self.source.error(start, f"{list(numbers)} does not describe a convolution", "see pt.ConvTile")
+            fields.append(tuple(self.listed(self.integer, "]")))
             self.expect(",")
         fill = self.take(_QUOTED_NUMBER, "a number in quotes").strip('"')
         fields.append(int(fill) if fill.lstrip("-").isdigit() else float(fill))
-        if self.sees(","):
-            self.expect(",")
-            fields.append(self.string())
-            if fields[-1] not in CONV_LAYOUTS:
-                raise self.source.error(start, "a ConvTile has no such layout", f"use: {', '.join(CONV_LAYOUTS)}")
+        fields += [self.string()] if self.accept(",") else []
+        rare: dict[str, Any] = {}
+        while self.accept(","):
+            at, key = self.at, self.word()
+            if key not in RARE_SETTINGS:
+                raise self.source.error(at, f"a ConvTile has no `{key:.60}`", f"use: {', '.join(RARE_SETTINGS)}")
+            self.expect("=")
+            rare[key] = self.integer()
         self.expect("]")
-        return Convolution(*fields)
+        return Convolution(*fields, **rare)
 
     def symbol(self) -> Symbol:
         self.expect("@")

@@ -87,10 +87,10 @@ class TileBuf:
             if value != getattr(plain, key):
                 number = [*words.values()].index(value) if words else int(value)
                 parts.append(f"{key}={[*words][number] if key.endswith('layout') else number}")
-        if spec.conv:
-            *lists, fill, layout = astuple(spec.conv)
-            tag = "" if layout == "NC1HWC0" else f', "{layout}"'
-            parts.append(f'conv=[{", ".join(str(list(numbers)) for numbers in lists)}, "{fill!r}"{tag}]')
+        if conv := spec.conv:
+            entries = [str(list(numbers)) for numbers in astuple(conv)[:5]]
+            entries += [f'"{conv.pad_value!r}"', f'"{conv.layout}"', *(f"{k}={n}" for k, n in conv.rare.items())]
+            parts.append(f"conv=[{', '.join(entries)}]")
         return f"!pto.tile_buf<{', '.join(parts)}>"
 
 

@@ -13,7 +13,7 @@ from ptile.isa.table import TABLE
 from ptile.passes.prune import prune
 
 _VIEWS = ("treshape", "tsubview")
-_FOLLOWED = (*_VIEWS, "tassign", "set_valid", "get_valid", "tget_scale_addr")
+_FOLLOWED = (*_VIEWS, "tassign", "set_valid", "set_conv", "get_valid", "tget_scale_addr")
 
 
 class _Follower:

@@ -1,4 +1,4 @@
-"""int4, the TF32 mode, and the layouts of convolutions, against NumPy."""
+"""int4 and the TF32 mode, against NumPy."""
 
 import numpy as np
 import pytest
@@ -53,39 +53,6 @@ def test_int4_wraps_on_generic_and_is_only_converted():
         pt.tcvt(pt.Tile(pt.i4, (1, 64)), pt.Tile(pt.f16, (1, 64)))
 
 
-def tagged(array, layout):
-    return pt.GlobalTensor(array, array.shape, [n // array.itemsize for n in array.strides], layout=layout)
-
-
-@pytest.mark.parametrize(
-    ("target", "layout", "split", "axes"),
-    [
-        ("a2a3", "NC1HWC0", (1, 4, 8, 4, 8), (0, 3, 1, 2, 4)),
-        ("generic", "NC1HWC0", (2, 2, 8, 2, 16), (0, 3, 1, 2, 4)),
-        ("a5", "NHWC", (2, 2, 8, 32), (0, 1, 2, 3)),
-        ("a5", "NCHW", (1, 4, 8, 32), (0, 3, 1, 2)),
-        ("a5", "NCDHW", (1, 1, 4, 8, 32), (0, 4, 1, 2, 3)),
-    ],
-)
-def test_an_accumulator_is_stored_as_a_feature_map(target, layout, split, axes, engine):
-    values = random((32, 32))
-    want = values.reshape(split).transpose(axes).copy()
-    got = np.zeros_like(want)
-    with pt.Core(target, engine) as core:
-        core.write(acc := pt.Tile(pt.f32, (32, 32), loc="Acc"), values)
-        pt.tstore(tagged(got, layout), acc)
-    assert_same(got, want)
-
-
-@pytest.mark.parametrize(
-    ("target", "shape", "reason"),
-    [("a2a3", (2, 2, 2, 8, 16), "image count"), ("a2a3", (1, 1, 4, 8, 32), "C0"), ("a5", (1, 2, 4, 8, 16), "NC1HWC0")],
-)
-def test_feature_maps_that_a_device_cannot_store(target, shape, reason):
-    with pt.Core(target, "reference"), refused("operand", reason):
-        pt.tstore(tagged(np.zeros(shape, np.float32), "NC1HWC0"), pt.Tile(pt.f32, (32, 32), loc="Acc"))
-
-
 def product(a, b):
     staged = [pt.Tile(pt.f32, (16, 16), loc="Mat") for _ in "ab"]
     left, right, acc = (pt.Tile(pt.f32, (16, 16), loc=loc) for loc in ("Left", "Right", "Acc"))
@@ -93,18 +60,6 @@ def product(a, b):
         pt.tload(tile, array)
         pt.tmov(operand, tile)
     return acc, left, right
-
-
-def test_a_feature_map_is_spelled(load):
-    @pt.kernel(target="a2a3")
-    def convolve(out, a, b):
-        acc, left, right = product(a, b)
-        pt.tmatmul(acc, left, right)
-        pt.tstore(pt.GlobalTensor(out, (1, 2, 4, 4, 8), (256, 128, 32, 8, 1), layout="NC1HWC0"), acc)
-
-    arguments = np.zeros(256, np.float32), random((16, 16)), random((16, 16), seed=1)
-    assert_round_trip(load, convolve, *arguments)
-    assert "pto::Stride<256, 128, 32, 8, 1>, Layout::NC1HWC0>" in convolve.emit("cpp", *arguments)
 
 
 def shortened(x, bits, mode):
@@ -161,59 +116,3 @@ def test_tf32_is_spelled(load):
     assert_round_trip(load, kernel, *arguments)
     assert ".SetMadTF32Mode(RoundMode::CAST_RINT);" in kernel.emit("cpp", *arguments)
     assert not kernel.check(*arguments).findings
-
-
-@pt.kernel(target="a2a3", sync="auto")
-def change_layouts(blocked, filters, back, x):
-    nchw = pt.ConvTile(pt.f16, (3, 32, 4, 8), layout="NCHW", loc="Vec")
-    nc1hwc0 = pt.ConvTile(pt.f16, (3, 2, 4, 8, 16), loc="Vec")
-    fractal = pt.ConvTile(pt.f16, (64, 1, 16, 16), layout="FRACTAL_Z", loc="Vec")
-    first, second, third = (pt.Tile(pt.f16, (1, size)) for size in (3072, 3072, 16384))
-    for plain, shaped in ((first, nchw), (second, nc1hwc0), (third, fractal)):
-        pt.treshape(plain, shaped)
-    pt.tload(first, x)
-    pt.ttrans(nc1hwc0, nchw)
-    pt.tstore(blocked, second)
-    pt.texpands(third, 7)
-    pt.ttrans(fractal, nc1hwc0)
-    pt.tstore(filters, third)
-    pt.texpands(first, 0)
-    pt.ttrans(nchw, nc1hwc0)
-    pt.tstore(back, first)
-
-
-def layout_arguments():
-    return *(np.zeros(size, np.float16) for size in (3072, 16384, 3072)), random((3072,), np.float16)
-
-
-def test_ttrans_changes_layouts(engine):
-    blocked, filters, back, x = layout_arguments()
-    change_layouts.run(blocked, filters, back, x, engine=engine)
-    want = x.reshape(3, 2, 16, 4, 8).transpose(0, 1, 3, 4, 2)
-    assert_same(blocked, want.ravel())
-    padded = np.pad(want.reshape(3, 64, 16), [(0, 13), (0, 0), (0, 0)], constant_values=7)
-    assert_same(filters, padded.transpose(1, 0, 2).ravel())
-    assert_same(back, x)
-
-
-def test_changes_of_layout_are_spelled(load):
-    assert_round_trip(load, change_layouts, *layout_arguments())
-    text = change_layouts.emit("cpp", *layout_arguments())
-    assert "ConvTile<TileType::Vec, half, 6144, Layout::NCHW, ConvTileShape<3, 32, 4, 8>> nchw;" in text
-    assert "TASSIGN(first, reinterpret_cast<uintptr_t>(nchw.data()));" in text
-    assert "TTRANS(nc1hwc0, nchw, scratch" in text
-    assert not change_layouts.check(*layout_arguments()).findings
-
-
-def test_bad_changes_of_layout():
-    with pt.Core("a5", "reference"):
-        nchw = pt.ConvTile(pt.f16, (1, 20, 4, 4), layout="NCHW", loc="Vec")
-        blocked = pt.ConvTile(pt.f16, (1, 2, 4, 4, 16), loc="Vec")
-        with refused("operand", "(1, 32, 4, 4)"):
-            pt.ttrans(blocked, nchw)
-        with refused("operand", "no change of layout"):
-            pt.ttrans(nchw, blocked)
-        with refused("operand", "plain tile"):
-            pt.tload(blocked, np.zeros((1, 2, 4, 4, 16), np.float16))
-        with refused("operand", "no NCHW ConvTile in Mat"):
-            pt.ConvTile(pt.f16, (1, 16, 4, 4), layout="NCHW")
