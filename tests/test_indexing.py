@@ -113,10 +113,10 @@ def test_a_gather_onto_its_own_source_and_indices(bench):
     assert_same(bench.read(tile)[0], order[order])
 
 
-def test_a_gather_by_comparison_counts(a5):
+def test_a_gather_by_comparison_counts(bench):
     x, dst, counts = random((8, 64)), pt.Tile(pt.i32, (8, 64)), pt.Tile(pt.i32, (8, 1))
-    pt.tgather(dst, a5.tile(x, valid=(8, 50)), a5.tile(np.ones((8, 1), np.uint32)), counts, None, 1000)
-    for row, (found, (count,)) in enumerate(zip(a5.read(dst), a5.read(counts))):
+    pt.tgather(dst, bench.tile(x, valid=(8, 50)), bench.tile(np.ones((8, 1), np.uint32)), counts, None, 1000)
+    for row, (found, (count,)) in enumerate(zip(bench.read(dst), bench.read(counts))):
         assert found[:count].tolist() == (1000 + 64 * row + np.flatnonzero(x[row, :50] > 1)).tolist()
 
 

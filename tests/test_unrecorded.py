@@ -35,18 +35,18 @@ def mx_exponents(x, alg):
 
 @pytest.mark.parametrize("alg", ["Ocp", "Nv"])
 @pytest.mark.parametrize(("axis", "interleave"), [(1, False), (0, False), (0, True)])
-def test_mx_quantisation_with_a_short_last_group(a5, axis, interleave, alg):
+def test_mx_quantisation_with_a_short_last_group(bench, axis, interleave, alg):
     x = random((96, 96)) * np.float32(2) ** np.random.default_rng(1).integers(-9, 9, (96, 96)).astype(np.float32)
     dst, exp, work = pt.Tile(pt.f8e4m3, (96, 96)), pt.Tile(pt.u8, (1, 320)), [pt.Tile(pt.f32, (1, 216)) for _ in "ms"]
     pt.tquant(
-        dst, a5.tile(x, valid=(70, 70)), exp, *work, grp_axis=axis, mx_alg=f"{alg}MxFp8E4M3", interleave=interleave
+        dst, bench.tile(x, valid=(70, 70)), exp, *work, grp_axis=axis, mx_alg=f"{alg}MxFp8E4M3", interleave=interleave
     )
     codes = mx_exponents(x[:70, :70], alg) if axis else mx_exponents(x[:70, :70].T, alg).T
     scales = np.repeat(2.0 ** (127 - codes.astype(int)), 32, axis)[:70, :70]
-    assert_same(a5.read(dst)[:70, :70], np.clip(x[:70, :70] * scales, -448, 448).astype(ml_dtypes.float8_e4m3fn))
+    assert_same(bench.read(dst)[:70, :70], np.clip(x[:70, :70] * scales, -448, 448).astype(ml_dtypes.float8_e4m3fn))
     if interleave:
         codes = np.pad(codes, ((0, 1), (0, 0))).reshape(2, 2, 70).transpose(0, 2, 1)
-    assert_same(a5.read(exp)[0, : codes.size], codes.ravel())
+    assert_same(bench.read(exp)[0, : codes.size], codes.ravel())
 
 
 def test_mx_quantisation_of_special_values(a5):
@@ -58,13 +58,16 @@ def test_mx_quantisation_of_special_values(a5):
     assert_same(a5.read(dst)[:, :2].astype(np.float32), np.float32([[0, 0], [np.nan, np.nan], [448, 0]]))
 
 
-def test_exponents_are_repacked_for_the_cube(a5):
-    x, boxed, tmp = random((32, 128)), pt.Tile(pt.u8, (32, 4), **ZZ), pt.Tile(pt.u8, (1, 128))
-    exp, exp_zz, codes = pt.Tile(pt.u8, (1, 128)), pt.Tile(pt.u8, (1, 128)), mx_exponents(x, "Ocp")
+def test_exponents_are_stored_in_boxes(bench):
+    x, exp, exp_zz = random((32, 128)), pt.Tile(pt.u8, (1, 128)), pt.Tile(pt.u8, (1, 128))
     work = [pt.Tile(pt.f32, (1, 128)) for _ in "ms"]
-    pt.tquant(pt.Tile(pt.i8, x.shape), a5.tile(x), exp, *work, exp_zz, quant_type="MXFP8", store_mode="NZ")
-    assert_same(a5.read(exp_zz)[0], codes.reshape(2, 16, 2, 2).transpose(0, 2, 1, 3).ravel())
-    pt.tmov(boxed, exp, tmp)
+    pt.tquant(pt.Tile(pt.i8, x.shape), bench.tile(x), exp, *work, exp_zz, quant_type="MXFP8", store_mode="NZ")
+    assert_same(bench.read(exp_zz)[0], mx_exponents(x, "Ocp").reshape(2, 16, 2, 2).transpose(0, 2, 1, 3).ravel())
+
+
+def test_exponents_are_repacked_for_the_cube(a5):
+    boxed, tmp, codes = pt.Tile(pt.u8, (32, 4), **ZZ), pt.Tile(pt.u8, (1, 128)), random((32, 4), np.uint8)
+    pt.tmov(boxed, a5.tile(codes.ravel()), tmp)
     assert_same(a5.read(boxed), codes)
     pt.tmov(boxed, a5.tile(codes.T[:, ::-1]), tmp, grp_axis=0)
     assert_same(a5.read(boxed), codes[::-1])

@@ -29,9 +29,10 @@ def check_overlaps(core: CoreState, step: Map, touches: list[Touch], findings: F
 
 
 def _is_staged(write: Touch) -> bool:
-    """Whether the device goes through scratch."""
+    """Whether the device goes through scratch. Junk that it leaves beside the result is none."""
     issue = write.visit.site.stmt
-    return isinstance(issue, Issue) and any(isinstance(step, Scratch) for step in issue.steps)
+    steps = issue.steps if isinstance(issue, Issue) else ()
+    return any(isinstance(step, Scratch) and step.area.tile is not write.access.tile for step in steps)
 
 
 def _describe(read: Touch, write: Touch) -> Finding:

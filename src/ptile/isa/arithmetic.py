@@ -8,12 +8,14 @@ from ptile.ir.tile import Tile
 from ptile.isa import costs
 from ptile.isa.costs import Cost
 from ptile.isa.families import binary, unary, with_scalar
+from ptile.isa.footprints import in_pairs, scratch_like
 from ptile.isa.formats import rounded, widen
 from ptile.isa.formulas import divide, real, relu, shift
 from ptile.isa.op import Op
 from ptile.isa.table import costing, declared_in, instruction, on, overloaded
-from ptile.machine.dtypes import ARITHMETIC, BYTES, EVERY, FP4, INTS, LONGS, STANDARD, WIDE, F, bf16, i8, i32, u16, u32
+from ptile.machine.dtypes import ARITHMETIC, BYTES, EVERY, FP4, INTS, LONGS, STANDARD, WIDE, F, bf16, i8, i32
 from ptile.machine.enums import Pipe, Precision, TileType
+from ptile.machine.targets import BLOCK
 
 COMMON = on(ARITHMETIC, WIDE)
 PRODUCTS = on(ARITHMETIC, WIDE - BYTES)
@@ -28,11 +30,11 @@ def _not_in_place(op: Op, dst: Tile, src: Tile, tmp: Tile | None) -> None:
 
 
 def _xor_rules(op: Op, dst: Tile, *others: Tile | None) -> None:
-    """A2A3 builds the result from `or` in `dst` and `and` in the scratch tile."""
+    """A2A3 builds the result from `and` in `dst` and `or` in the scratch tile."""
     *sources, tmp = others
     if op.on_a2a3:
         op.apart(dst, *sources)
-        op.scratch(tmp, op.region(dst).end() - op.addr(dst), dst, *filter(None, sources))
+        scratch_like(op, tmp, dst, dst, *filter(None, sources))
 
 
 @costing(costs.ADD)
@@ -78,20 +80,20 @@ def tmin(a: Lane, b: Lane) -> Lane:
 
 
 @costing(costs.LOGIC)
-@binary(BITWISE)
+@binary(BITWISE, bitwise=True)
 def tand(a: Lane, b: Lane) -> Lane:
     """`src0 & src1`."""
     return a & b
 
 
 @costing(costs.LOGIC)
-@binary(BITWISE)
+@binary(BITWISE, bitwise=True)
 def tor(a: Lane, b: Lane) -> Lane:
     """`src0 | src1`."""
     return a | b
 
 
-@binary(BITWISE, _xor_rules)
+@binary(BITWISE, _xor_rules, bitwise=True)
 def txor(a: Lane, b: Lane) -> Lane:
     """`src0 ^ src1`. On A2A3 it does not work in place, and `tmp` is as large as `dst`."""
     return a ^ b
@@ -151,19 +153,19 @@ def tlrelu(a: Lane, s: Lane) -> Lane:
     return where(a > 0, a, a * s)
 
 
-@with_scalar(BITWISE, _not_in_place)
+@with_scalar(BITWISE, _not_in_place, bitwise=True)
 def tands(a: Lane, s: Lane) -> Lane:
     """`src & scalar`. On A2A3 it does not work in place."""
     return a & s
 
 
-@with_scalar(BITWISE, _not_in_place)
+@with_scalar(BITWISE, _not_in_place, bitwise=True)
 def tors(a: Lane, s: Lane) -> Lane:
     """`src | scalar`. On A2A3 it does not work in place."""
     return a | s
 
 
-@with_scalar(BITWISE, _xor_rules)
+@with_scalar(BITWISE, _xor_rules, bitwise=True)
 def txors(a: Lane, s: Lane) -> Lane:
     """`src ^ scalar`. On A2A3 it does not work in place, and `tmp` is as large as `dst`."""
     return a ^ s
@@ -212,9 +214,12 @@ def texpands(op: Op, dst: Tile, scalar: Number) -> None:
     """Fills the valid region with a scalar. A `Mat` tile is filled whole, on MTE2."""
     in_l1 = dst.loc == TileType.Mat
     op.pipe = Pipe.MTE2 if in_l1 else Pipe.V
-    if not in_l1:
+    if in_l1:
+        region = op.storage(dst)
+    else:
         op.placed(dst, TileType.Vec, "ND", "DN")
-    op.write(op.storage(dst) if in_l1 else op.region(dst), op.scalar(scalar, op.dtype(dst)))
+        region = in_pairs(op, op.region(dst).T).T if dst.spec.layout == "DN" else in_pairs(op, op.region(dst))
+    op.write(region, op.scalar(scalar, op.dtype(dst)))
 
 
 @costing(Cost(13, 1, 16, a5=1))
@@ -225,14 +230,14 @@ def tabs(a: Lane) -> Lane:
 
 
 @costing(Cost(11, 1, 15, a5=1))
-@unary(on(ARITHMETIC, ARITHMETIC | {u16, u32, bf16}))
+@unary(PRODUCTS)
 def tneg(a: Lane) -> Lane:
     """`-src`."""
     return -a
 
 
 @costing(Cost(8, 2, 12, a5=1))
-@unary(BITWISE)
+@unary(BITWISE, bitwise=True)
 def tnot(a: Lane) -> Lane:
     """`~src`."""
     return ~a
@@ -266,10 +271,16 @@ def tsqrt(a: Lane) -> Lane:
     return real(a).sqrt()
 
 
+def _rsqrt_rules(op: Op, dst: Tile, src: Tile, tmp: Tile | None) -> None:
+    """A2A3 divides a block of ones by the root."""
+    if op.on_a2a3:
+        op.scratch(tmp, BLOCK, dst, src)
+
+
 @costing(Cost(10, 1, 14))
-@unary(on(F))
+@unary(on(F), _rsqrt_rules)
 def trsqrt(a: Lane) -> Lane:
-    """`1 / sqrt(src)`. Without `tmp`, A2A3 uses an approximation whose values are not published; ptile is precise."""
+    """`1 / sqrt(src)`. A2A3 uses 32 bytes of `tmp`, and without it approximates; ptile is precise either way."""
     return 1 / real(a).sqrt()
 
 
@@ -279,7 +290,7 @@ def _recip_rules(op: Op, dst: Tile, src: Tile, tmp: Tile | None) -> None:
 
 
 @costing(costs.DIVIDE)
-@unary(on(ARITHMETIC), _recip_rules)
+@unary(on(ARITHMETIC, DIVISIBLE), _recip_rules)
 def trecip(a: Lane) -> Lane:
     """`1 / src`. On A2A3 it does not work in place."""
     return divide(a.like(1), a)

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from ptile.ir.steps import Host, Order
 from ptile.ir.tensor import GlobalTensor
 from ptile.ir.tile import Tile
+from ptile.isa.footprints import stage
 from ptile.isa.op import Op
 from ptile.isa.table import declared_in, instruction, on
 from ptile.isa.views import global_access
@@ -43,7 +44,7 @@ def tprint(
     """Drains every pipe, and prints the valid region of a tile, or a view of global memory.
 
     hif8 and fp4 are shown as their codes. A device prints only in a debug build, takes `Mat` and `Acc` tiles through
-    `tmp`, and on A5 cannot print a `Mat`. ptile leaves `tmp` alone.
+    `tmp`, which has room for the whole tile, and on A5 cannot print a `Mat`.
     """
     if isinstance(src, Tile):
         op.dtype(src)
@@ -57,6 +58,8 @@ def tprint(
         if op.on_device and region.dtype not in F | INTS:
             op.refuse("{} cannot print {}", op.target, region.dtype, fix=f"use one of: {listed(F | INTS)}")
     op.steps.append(Order("barrier", (Pipe.ALL,)))
+    if op.on_device and tmp is not None and isinstance(src, Tile) and src.loc != TileType.Vec:
+        stage(op, tmp, src)
     op.steps.append(Host(partial(_show, title, region.dtype, format), (), (region,)))
 
 

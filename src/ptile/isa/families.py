@@ -8,10 +8,11 @@ from collections.abc import Callable
 from typing import Any, Protocol, TypeVar
 
 from ptile.ir.access import Access, Axis
-from ptile.ir.expr import Number, any_of, ceil_to, minimum, same
+from ptile.ir.expr import Number, Value, any_of, ceil_to, minimum, same, select
 from ptile.ir.lanes import Lane
 from ptile.ir.steps import Fold, Reduce
 from ptile.ir.tile import Tile
+from ptile.isa.footprints import finish_block, in_pairs
 from ptile.isa.formats import convert, widen
 from ptile.isa.op import Op
 from ptile.isa.table import Support, instruction, named_after
@@ -45,21 +46,27 @@ def declare_vector(formula: Callable[..., Any], meaning: Callable[..., None], dt
     return instruction(pipe=Pipe.V, dtypes=dtypes)(named_after(formula)(meaning))
 
 
-def unary(dtypes: Support, rules: Rules = no_rules) -> Family[Unary]:
+def _operands(op: Op, bitwise: bool, dst: Tile, *sources: Tile) -> tuple[Access, list[Lane]]:
+    out = in_pairs(op, op.region(dst)) if bitwise else op.region(dst)
+    return out, [op.read(op.like(src, dst).sized(*out.shape)) for src in sources]
+
+
+def unary(dtypes: Support, rules: Rules = no_rules, *, bitwise: bool = False) -> Family[Unary]:
     def declare(formula: Callable[[Lane], Lane]) -> Any:
         def meaning(
             op: Op, dst: Tile, src: Tile, tmp: Tile | None = None, *, precision: Precision | str = "DEFAULT"
         ) -> None:
             op.vector(dst, src)
             rules(op, dst, src, tmp)
-            op.write(op.region(dst), formula(op.read(op.like(src, dst))))
+            out, values = _operands(op, bitwise, dst, src)
+            op.write(out, formula(*values))
 
         return declare_vector(formula, meaning, dtypes)
 
     return declare
 
 
-def binary(dtypes: Support, rules: Rules = no_rules) -> Family[Binary]:
+def binary(dtypes: Support, rules: Rules = no_rules, *, bitwise: bool = False) -> Family[Binary]:
     def declare(formula: Callable[[Lane, Lane], Lane]) -> Any:
         def meaning(
             op: Op,
@@ -72,14 +79,15 @@ def binary(dtypes: Support, rules: Rules = no_rules) -> Family[Binary]:
         ) -> None:
             op.vector(dst, src0, src1)
             rules(op, dst, src0, src1, tmp)
-            op.write(op.region(dst), formula(op.read(op.like(src0, dst)), op.read(op.like(src1, dst))))
+            out, values = _operands(op, bitwise, dst, src0, src1)
+            op.write(out, formula(*values))
 
         return declare_vector(formula, meaning, dtypes)
 
     return declare
 
 
-def with_scalar(dtypes: Support, rules: Rules = no_rules) -> Family[WithScalar]:
+def with_scalar(dtypes: Support, rules: Rules = no_rules, *, bitwise: bool = False) -> Family[WithScalar]:
     def declare(formula: Callable[[Lane, Lane], Lane]) -> Any:
         def meaning(
             op: Op,
@@ -92,7 +100,8 @@ def with_scalar(dtypes: Support, rules: Rules = no_rules) -> Family[WithScalar]:
         ) -> None:
             dtype = op.vector(dst, src)
             rules(op, dst, src, tmp)
-            op.write(op.region(dst), formula(op.read(op.like(src, dst)), widen(op.scalar(scalar, dtype))))
+            out, (value,) = _operands(op, bitwise, dst, src)
+            op.write(out, formula(value, widen(op.scalar(scalar, dtype))))
 
         return declare_vector(formula, meaning, dtypes)
 
@@ -149,7 +158,15 @@ def _block_per_row(op: Op, tile: Tile, dst: Tile) -> Access:
     if tile.spec.layout != "ND":
         op.refuse("{} is {}, not one column or a row-major block", tile, tile.spec, fix="make it one column wide")
     region = op.matching(tile, rows, block, dst)
+    if op.on_device and tile.spec.cols != block:
+        message = "{} ignores the width {} of {}, and would step by one block"
+        op.require(rows <= 1, "operand", message, op.target, tile.spec.cols, tile, fix=f"give it {block} columns")
     return Access(region.space, region.dtype, region.base, region.rows, Axis(cols, (1, 0), (block,)), tile)
+
+
+def spread_bytes(rows: Value) -> Value:
+    """A2A3 first spreads each row's value over a block, 8 rows at a time; from 256 rows, in rounds of 240."""
+    return select(rows < 256, ceil_to(rows, 8), 240) * BLOCK
 
 
 def row_broadcast(dtypes: Support) -> Family[Binary]:
@@ -171,12 +188,13 @@ def row_broadcast(dtypes: Support) -> Family[Binary]:
             op.dtype(dst, spread)
             op.placed(spread, TileType.Vec, "DN", "ND")
             column = _is_column(op, spread)
-            if column and op.on_a2a3:  # the device first spreads each value over a block, 8 rows at a time
-                needed = ceil_to(op.valid(dst)[0], 8) * BLOCK
-                if tmp is None:
-                    op.hidden_scratch(needed)
-                else:
-                    op.scratch(tmp, minimum(needed, 8 * 1024), dst, full, spread)
+            if op.on_a2a3 and tmp is not None:
+                if not column:
+                    message = "with a scratch tile, {} would read {} as one column"
+                    op.refuse(message, op.target, spread, fix="leave `tmp` out: blocks need none")
+                op.scratch(tmp, spread_bytes(op.valid(dst)[0]), dst, full, spread)
+            elif op.on_a2a3 and column:
+                op.hidden_scratch(spread_bytes(op.valid(dst)[0]))
             a = op.read(op.like(full, dst))
             b = op.read((per_row if column else _block_per_row)(op, spread, dst))
             op.write(op.region(dst), formula(b, a) if swapped else formula(a, b))
@@ -186,13 +204,21 @@ def row_broadcast(dtypes: Support) -> Family[Binary]:
     return declare
 
 
+def _is_row(op: Op, tile: Tile) -> bool:
+    return tile.spec.rows == 1 or same(op.valid(tile)[0], 1)
+
+
 def column_broadcast(dtypes: Support) -> Family[Binary]:
-    """`src1` has one value for each column."""
+    """Either source has the shape of `dst`. The other, which is `src1` in case of doubt, has one row."""
 
     def declare(formula: Callable[[Lane, Lane], Lane]) -> Any:
         def meaning(op: Op, dst: Tile, src0: Tile, src1: Tile, *, precision: Precision | str = "DEFAULT") -> None:
             op.vector(dst, src0, src1)
-            op.write(op.region(dst), formula(op.read(op.like(src0, dst)), op.read(per_column(op, src1, dst))))
+            if _is_row(op, src0) and not _is_row(op, src1) and not _is_row(op, dst):
+                a, b = per_column(op, src0, dst), op.like(src1, dst)
+            else:
+                a, b = op.like(src0, dst), per_column(op, src1, dst)
+            op.write(op.region(dst), formula(op.read(a), op.read(b)))
 
         return declare_vector(formula, meaning, dtypes)
 
@@ -237,6 +263,8 @@ def column_reduction(dtypes: Support, rules: Rules = no_rules) -> Family[Reducti
             rows, cols = op.valid(src)
             out = op.matching(dst, None, cols, src).sized(minimum(rows, 1), cols)
             reduce(op, out, member(), 0, op.region(src))
+            if not is_binary:  # it starts from a copy of the first row
+                finish_block(op, out, op.region(src))
 
         return declare_vector(member, meaning, dtypes)
 

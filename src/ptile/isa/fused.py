@@ -3,17 +3,19 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from ptile.ir.access import flat
 from ptile.ir.expr import Number, ceil_to
 from ptile.ir.lanes import Lane, where
 from ptile.ir.tile import Tile
 from ptile.isa.families import accumulating, binary
+from ptile.isa.footprints import claim, destroy, row_bytes, scratch_like, scratch_rows, spoil
 from ptile.isa.formats import cast, convert, rounded, widen
 from ptile.isa.formulas import relu
 from ptile.isa.op import Op
 from ptile.isa.table import declared_in, instruction, on
-from ptile.machine.dtypes import NONE, NUMBERS, F, f16, f32, i8, i16, i32, i64
+from ptile.machine.dtypes import NONE, NUMBERS, F, f16, f32, i8, i16, i32, i64, u8
 from ptile.machine.enums import Pipe, RoundMode, TileType
-from ptile.machine.targets import BLOCK
+from ptile.machine.targets import REPEAT
 
 SIMULATOR_ONLY = on(NONE)
 _NARROWER = {f32: f16, f16: i8, i16: i8}
@@ -25,10 +27,14 @@ def _sources(op: Op, dst: Tile, *tiles: Tile) -> list[Lane]:
 
 def _prelu_rules(op: Op, dst: Tile, src0: Tile, src1: Tile, tmp: Tile | None) -> None:
     """A2A3 multiplies into `dst`, and then selects by a mask in `tmp`, whose row past the last holds an address."""
-    if op.on_a2a3:
-        op.apart(dst, src0, src1)
-        rows, cols = op.valid(dst)
-        op.scratch(tmp, rows * ceil_to(cols, 8 * BLOCK) // 8 + BLOCK, dst, src0, src1)
+    if not op.on_a2a3:
+        return
+    op.apart(dst, src0, src1)
+    if tmp is not None:
+        (rows, cols), bits = op.valid(dst), dst.spec.dtype.bits
+        scratch_rows(op, tmp, rows, ceil_to(cols, 8 * REPEAT // bits) // 8, dst, src0, src1)
+        claim(op, tmp, rows * row_bytes(tmp) + 256 // bits)
+        spoil(op, flat(tmp.loc, u8, op.addr(tmp) + rows * row_bytes(tmp), 256 // bits, tmp))
 
 
 @binary(on(F), _prelu_rules)
@@ -133,16 +139,20 @@ def tsubreluconv(op: Op, dst: Tile, src0: Tile, src1: Tile) -> None:
 
 @instruction(pipe=Pipe.V, dtypes=on(frozenset({i32}), generic=NONE))
 def tadddeqrelu(op: Op, dst: Tile, src0: Tile, src1: Tile, deq_scale: Number, tmp: Tile | None = None) -> None:
-    """`max((src0 + src1) * deq_scale, 0)`, saturated to the f16 of `dst`. A2A3 keeps the i32 sums in `tmp`."""
+    """`max((src0 + src1) * deq_scale, 0)`, saturated to the f16 of `dst`.
+
+    A2A3 keeps the i32 sums in `tmp`, which has the shape of a source, and **destroys both sources**.
+    """
     op.vector(src0, src1)
     op.placed(dst, TileType.Vec, "ND")
     op.dtype(dst, among=frozenset({f16}))
     if op.on_a2a3:
-        rows, cols = op.valid(dst)
-        op.scratch(tmp, rows * cols * 4, dst)
+        scratch_like(op, tmp, src0, dst, src0)
     a, b = _sources(op, dst, src0, src1)
     scaled = relu(convert(a + b, f32) * op.scalar(deq_scale, f32))
     op.write(op.region(dst), cast(scaled, f16, RoundMode.CAST_RINT, True))
+    for src in (src0, src1) if op.on_a2a3 else ():
+        destroy(op, src, dst)
 
 
 if not TYPE_CHECKING:

@@ -3,19 +3,38 @@
 from typing import TYPE_CHECKING
 
 from ptile.ir.access import Access, Axis
-from ptile.ir.expr import Value, ceil_to
+from ptile.ir.expr import Value, ceil_to, minimum
 from ptile.ir.irregular import Pack, Scatter
 from ptile.ir.lanes import COL, ROW, Lane, load
-from ptile.ir.steps import Reduce
+from ptile.ir.steps import Reduce, Step
 from ptile.ir.tile import Tile
 from ptile.isa.compare import PREDICATES
+from ptile.isa.footprints import overrun, scratch_rows
 from ptile.isa.formats import convert, widen
-from ptile.isa.indexing import FIRST_ROW, WORDS, gather, in_blocks, index_tile, verified
+from ptile.isa.indexing import FIRST_ROW, WORDS, gather, in_blocks, index_tile, one_for_each_row, verified
 from ptile.isa.op import Op
-from ptile.isa.table import declared_in, instruction, on, overloaded
-from ptile.machine.dtypes import BYTES, EVERY, FP4, FP8, INTS, STANDARD, WIDE, F, i32, i64, sized, u8
+from ptile.isa.table import declared_in, instruction, on, overloaded, overrunning
+from ptile.machine.dtypes import (
+    EVERY,
+    FP4,
+    FP8,
+    INTS,
+    STANDARD,
+    WIDE,
+    F,
+    f16,
+    f32,
+    i32,
+    i64,
+    signed,
+    sized,
+    u8,
+    u16,
+    u32,
+    unsigned,
+)
 from ptile.machine.enums import CmpMode, GatherAxis, MaskPattern, Pipe, ScatterAxis, TileType
-from ptile.machine.targets import BLOCK
+from ptile.machine.targets import A2A3, BLOCK, REPEAT, Target
 
 
 def _selected(op: Op, tile: Tile, pattern: MaskPattern, by_column: bool, count: Value) -> Access:
@@ -79,6 +98,20 @@ def _scatter_by_index(op: Op, dst: Tile, src: Tile, indexes: Tile) -> None:
     op.steps.append(Scatter(op.storage(dst), region.shape, FIRST_ROW, index, values))
 
 
+def _indices_and_bounds(src: Tile, rows: Value) -> Value:
+    """To compare, A2A3 numbers every element of `src`, and converts the bounds: those of floats in whole repeats."""
+    spec = src.spec
+    bounds = ceil_to(rows * (spec.dtype.bits // 8), REPEAT) if spec.dtype.is_float else 4 * spec.rows
+    return 4 * spec.rows * spec.cols + bounds
+
+
+def _reach(target: Target, src: Tile, tmp: Tile, k_value: Tile | None = None, **_: object) -> int:
+    if target is not A2A3 or k_value is None:
+        return 0
+    return tmp.spec.rows * tmp.spec.cols + int(_indices_and_bounds(src, src.spec.rows))
+
+
+@overrunning(_reach)
 @overloaded(pipe=Pipe.V, dtypes=on(sized(16, 32), WIDE | FP8, EVERY - FP4))
 def tgather(
     op: Op,
@@ -96,7 +129,11 @@ def tgather(
     With a tile of indices, each is an offset into the storage of `src`, so it counts the columns past the valid ones.
 
     With `k_value`, row i of `dst` lists `offset + i * cols + j` for each j where `src[i, j]` is above (`GT`) or equal
-    to (`EQ`) `k_value[i]`, and `counts[i]` says how many there are. `cols` is the capacity of `src`.
+    to (`EQ`) `k_value[i]`, and `counts[i]` says how many there are. `cols` is the capacity of `src`, and the
+    bounds are integers. A2A3 keeps masks in `tmp`, and **after** it four bytes for each element of `src` and the
+    bounds; the planner leaves room. A5 gives the counts **in bytes**, as `tconcat` takes them. It compares integers as
+    unsigned, and f32 once rounded to one. Its `cols` is the valid width, rounded up to 64 or for bytes to 128, and it
+    compares 8- and 16-bit elements that far.
     """
     op.vector(src)
     op.placed(dst, TileType.Vec, "ND")
@@ -125,14 +162,38 @@ def tgather(
 
 @tgather.form()
 def _gather_by_index(op: Op, dst: Tile, src: Tile, indexes: Tile, tmp: Tile | None = None) -> None:
-    op.vector(dst, src)
-    index_tile(op, indexes, WORDS if op.on_a2a3 else INTS - BYTES)
+    bits = op.vector(dst, src).bits
+    index_tile(op, indexes, WORDS if op.on_a2a3 or bits >= 32 else INTS & sized(16, 2 * bits))
     region = op.part(indexes, *op.valid(dst))
     if op.on_a2a3:  # it first turns the indices into byte offsets: in `dst` if they fit there, and else in `tmp`
         op.apart(dst, src)
-        if dst.spec.dtype.bits == 16:
-            op.scratch(tmp, region.rows.count * region.cols.count * 4, dst, src)
+        if bits == 16:
+            scratch_rows(op, tmp, region.rows.count, region.cols.count * 4, dst, src, pitch=dst.spec.cols * 4)
     gather(op, op.region(dst), op.storage(src), FIRST_ROW, _offsets(op, indexes, region, src))
+
+
+def _masks_and_indices(op: Op, tmp: Tile | None, dst: Tile, src: Tile) -> list[Step]:
+    """A2A3 takes `tmp` for bytes, whatever its dtype. Its other work areas follow that many bytes."""
+    if tmp is None or not op.on_a2a3:
+        return []
+    (rows, cols), size = op.valid(src), src.spec.dtype.bits // 8
+    scratch_rows(op, tmp, rows, ceil_to(cols, REPEAT // size) // 8, dst, src, pitch=tmp.spec.cols)
+    message = "the scratch tile {} has {} rows, and {} needs {}"
+    values = tmp, tmp.spec.rows, op.target, rows
+    op.require(rows <= tmp.spec.rows, "operand", message, *values, fix="give it the rows of the source")
+    return overrun(op, tmp, tmp.spec.rows * tmp.spec.cols, _indices_and_bounds(src, rows))
+
+
+def _comparands(op: Op, region: Access, bounds: Access) -> tuple[Lane, Lane]:
+    dtype, x, bound = region.dtype, load(region), load(bounds)
+    if op.on_device and dtype.is_float and (op.on_a2a3 or dtype is f16):
+        bound = bound.convert(signed(dtype.bits))
+    if not op.on_device or op.on_a2a3:
+        return widen(x), widen(convert(bound, dtype))
+    if dtype is f16:
+        return widen(x), convert(bound, f32)
+    whole = convert(x.rint(), i32) if dtype is f32 else x
+    return whole.bitcast(unsigned(dtype.bits)).convert(u32), bound.convert(u32)
 
 
 @tgather.form(dtypes=on(F | {i32}, F | INTS, STANDARD))
@@ -148,31 +209,33 @@ def _gather_by_comparison(
     cmp_mode: CmpMode | str = "GT",
 ) -> None:
     dtype = op.vector(src)
-    if op.on_device and cmp_mode not in (modes := ("EQ",) if op.on_a2a3 and dtype is i32 else ("GT", "EQ")):
+    if op.on_device and cmp_mode not in (modes := ("EQ",) if dtype is (i32 if op.on_a2a3 else u16) else ("GT", "EQ")):
         op.refuse("{} cannot gather {} by {}", op.target, dtype, cmp_mode, fix=f"use {' or '.join(modes)}")
     index_tile(op, dst)
     index_tile(op, counts, WORDS, "ND", "DN")
     op.placed(k_value, TileType.Vec)
     op.apart(counts, src, k_value, dst)
-    rows, cols = op.valid(src)
-    if op.on_a2a3:
-        op.scratch(tmp, rows * ((cols + 7) // 8), dst, src)
-    bound = load(_one_for_each_row(op, k_value, rows).repeat_col(cols))
-    keep = PREDICATES[cmp_mode](op.read(op.region(src)), widen(convert(bound, dtype)))
-    totals, room = _one_for_each_row(op, counts, rows), op.part(dst, rows, dst.spec.cols)
+    on_a5, (rows, cols) = op.on_device and not op.on_a2a3, op.valid(src)
+    pitch: Value = src.spec.cols
+    if on_a5:
+        op.dtype(k_value, among=frozenset({u16, u32}))
+        pitch = ceil_to(cols, 128 if dtype.bits == 8 else 64)
+        cols = cols if dtype.bits == 32 else minimum(pitch, src.spec.cols)
+    elif op.on_a2a3 and dtype.is_float:
+        op.dtype(k_value, among=INTS & sized(dtype.bits))
+    areas = _masks_and_indices(op, tmp, dst, src)
+    op.steps += areas
+    bounds = one_for_each_row(op, k_value, rows).repeat_col(cols)
+    keep = PREDICATES[cmp_mode](*_comparands(op, op.region(src).sized(rows, cols), bounds))
+    totals, room = one_for_each_row(op, counts, rows), op.part(dst, rows, dst.spec.cols)
     op.steps.append(Reduce(totals, "sum", 1, cols, keep.convert(i32), Lane("total", i32).convert(totals.dtype)))
     what = f"a row of `{op.state.name(dst)}` has room for {dst.spec.cols}"
     verified(op, load(totals), totals.shape, dst.spec.cols + 1, "the count of matches", what, "use a wider tile")
-    position = op.scalar(offset, i32) + ROW * src.spec.cols + COL
+    position = op.scalar(offset, i32) + ROW * op.scalar(pitch, i32) + COL
     op.steps.append(Pack(room, (rows, cols), keep, position.convert(room.dtype)))
-
-
-def _one_for_each_row(op: Op, tile: Tile, rows: Value) -> Access:
-    """The first elements of the tile's storage, as a column."""
-    line = op.storage(tile)
-    message = "{} holds {} elements, and one is needed for each of {} rows"
-    op.require(rows <= line.cols.count, "out-of-bounds", message, tile, line.cols.count, rows, fix="use a larger tile")
-    return line.sized(1, rows).T
+    if on_a5:
+        op.write(totals, load(totals) * 4)
+    op.steps += areas  # past `tmp`, they may spoil the results as well as a source
 
 
 @instruction(pipe=Pipe.V, dtypes=on(sized(8, 16, 32), generic=EVERY - FP4))

@@ -17,15 +17,16 @@ from ptile.machine.enums import Pipe
 def tci(op: Op, dst: Tile, start: Value, tmp: Tile | None = None, *, descending: bool = False) -> None:
     """Fills the first row with `start + j`, or with `start - j`.
 
-    It runs on S without `tmp`, and on V with it, so the flags around it differ. A2A3 needs 768 bytes of `tmp` for a
-    32-bit dtype, and 1792 for a 16-bit one.
+    It runs on S without `tmp`, and on V with it, so the flags around it differ. A2A3 needs up to 768 bytes of `tmp`
+    for a 32-bit dtype, and 1792 for a 16-bit one.
     """
     op.pipe = Pipe.S if tmp is None else Pipe.V
     dtype = op.vector(dst)
     if op.on_device and dst.spec.rows != 1:
         op.refuse("{} has {} rows, and {} needs one", dst, dst.spec.rows, op.target, fix="follow it with tcolexpand")
     if op.on_a2a3:
-        op.scratch(tmp, 768 if dtype.bits == 32 else 1792, dst)
+        narrow = maximum(minimum(op.valid(dst)[1], 64), 8)  # the last of its work areas has up to a repeat of f32
+        op.scratch(tmp, 512 + 4 * narrow if dtype.bits == 32 else 1792, dst)
     first = op.scalar(start, i64 if dtype.is_float else dtype)
     step = COL.convert(first.dtype)
     op.write(op.region(dst).sized(1, op.valid(dst)[1]), first - step if descending else first + step)

@@ -35,6 +35,14 @@ def gather(op: Op, dst: Access, table: Access, row: Lane, col: Lane | None, othe
     op.steps.append(Gather(table.viewed_as(dst.dtype), dst.shape, row, col, dst, otherwise))
 
 
+def one_for_each_row(op: Op, tile: Tile, rows: Value) -> Access:
+    """The first elements of the tile's storage, as a column."""
+    line = op.storage(tile)
+    message = "{} holds {} elements, and one is needed for each of {} rows"
+    op.require(rows <= line.cols.count, "out-of-bounds", message, tile, line.cols.count, rows, fix="use a larger tile")
+    return line.sized(1, rows).T
+
+
 def in_blocks(region: Access, width: int, count: Value) -> Access:
     """The first `count` blocks of `width` adjacent columns in each row, as one row for each block."""
     rows = region.rows

@@ -7,6 +7,7 @@ from ptile.ir.expr import Value
 from ptile.ir.irregular import Scatter
 from ptile.ir.lanes import COL, ROW, Lane, const, load, minimum, scalar, where
 from ptile.ir.tile import Tile
+from ptile.isa.footprints import finish_block
 from ptile.isa.indexing import index_tile, verified
 from ptile.isa.op import Op
 from ptile.isa.table import declared_in, instruction, on, overloaded
@@ -34,7 +35,10 @@ def tconcat(op: Op, dst: Tile, src0: Tile, src1: Tile) -> None:
     start: Value = 0
     for src in (src0, src1):
         cols = op.valid(src)[1]
-        op.copy(op.part(dst, rows, cols, 0, start), op.matching(src, rows, cols, dst))
+        out, region = op.part(dst, rows, cols, 0, start), op.matching(src, rows, cols, dst)
+        op.copy(out, region)
+        aligned = start % dst.spec.dtype.per_block == 0  # A2A3 copies one element at a time otherwise
+        finish_block(op, out.sized(rows * aligned, cols), region)
         start = start + cols
 
 
@@ -128,13 +132,17 @@ def _of_one_source(op: Op, dst1: Tile, dst0: Tile, src: Tile) -> None:
 
 @instruction(pipe=Pipe.V, dtypes=on(F))
 def tpairreducesum(op: Op, dst: Tile, src: Tile) -> None:
-    """`dst[i, k] = src[i, 2k] + src[i, 2k + 1]`, and zeros in the rest of the valid region. An odd last is dropped."""
+    """`dst[i, k] = src[i, 2k] + src[i, 2k + 1]`. An odd last is dropped.
+
+    A device leaves the rest of the valid region as it was. `generic` zeroes it, as PTO's documentation says.
+    """
     op.vector(dst, src)
     rows, cols = op.like(src, dst).shape
     half = cols // 2
     even, odd = (op.read(_alternate(op, src, rows, phase, half)) for phase in (0, 1))
     op.write(op.region(dst).sized(rows, half), even + odd)
-    op.fill(op.region(dst).window(0, half, rows, cols - half), 0)
+    if not op.on_device:
+        op.fill(op.region(dst).window(0, half, rows, cols - half), 0)
 
 
 if not TYPE_CHECKING:

@@ -8,9 +8,10 @@ from ptile.ir.access import Access, Axis
 from ptile.ir.expr import all_of, any_of, maximum, product, same
 from ptile.ir.irregular import Scatter
 from ptile.ir.lanes import Lane, load
-from ptile.ir.steps import FOLDS, Fold, Order, Scratch
+from ptile.ir.steps import FOLDS, Fold, Order
 from ptile.ir.tensor import GlobalTensor
 from ptile.ir.tile import Tile
+from ptile.isa.footprints import stage
 from ptile.isa.formats import convert, widen
 from ptile.isa.indexing import FIRST_ROW, WORDS, gather, index_tile, verified
 from ptile.isa.op import Op
@@ -61,6 +62,9 @@ def _table(op: Op, tensor: GlobalTensor, tile: Tile, by_row: bool) -> Access:
     view, name = tensor.view, tensor.view.source.name
     if view.dtype is not op.dtype(tile):
         op.refuse("{} is {} and `{}` is {}", tile, tile.spec.dtype, name, view.dtype, fix="give them one dtype")
+    if op.on_a2a3 and tile.loc == TileType.Vec and (view.layout != tile.spec.layout or view.layout == Layout.DN):
+        message = "{} cannot look up the {} table `{}` for {}, which is {}"
+        op.refuse(message, op.target, view.layout, name, tile, tile.spec.layout, fix="make both ND, or both NZ")
     (shape, strides), table = view.padded(), global_access(op, view, view.layout)
     if op.on_device and view.layout == Layout.ND:
         for axis in (4,) if by_row and op.on_a2a3 else (3, 4):
@@ -76,6 +80,11 @@ def _table(op: Op, tensor: GlobalTensor, tile: Tile, by_row: bool) -> Access:
         op.require(
             fits, "out-of-bounds", message, name, table.cols.count, tile, cols, fix="narrow it with pt.set_valid"
         )
+        if op.on_device and not op.on_a2a3 and tile.loc == TileType.Vec:
+            message = "{} would step through `{}` by the {} valid columns of {}, and its rows have {}"
+            whole = any_of(cols == table.cols.count, rows == 0, cols == 0)
+            values = op.target, name, cols, tile, table.cols.count
+            op.require(whole, "operand", message, *values, fix='take whole rows, or use coalesce="Elem"')
         return table
     if view.layout == Layout.NZ:  # an index counts the elements of the matrix, and not of its storage
         shape, strides = (tuple(values[axis] for axis in (2, 3, 0, 1, 4)) for values in (shape, strides))
@@ -100,6 +109,9 @@ def _indices(op: Op, indexes: Tile | GlobalTensor, tile: Tile, by_row: bool) -> 
     message = "{} has {}x{} indices, and {} ({}x{}) calls for {}x{}"
     fix = 'give one for each row, or with coalesce="Elem" one for each element'
     op.require(enough, "operand", message, name, *given.shape, tile, rows, cols, *wanted, fix=fix)
+    if op.on_device and by_row and not is_row and isinstance(indexes, Tile) and indexes.spec.layout == "ND":
+        message = "{} would read the indices of {} along its first row"
+        op.require(rows <= 1, "operand", message, op.target, name, fix="put them in one row")
     given = given.sized(*wanted)
     return given.T if by_row and is_row else given, name
 
@@ -156,7 +168,8 @@ def mgather(
     `Row` sets `dst[i] = src[indexes[i]]`, from a row or a column of indices. `Elem` sets each element from its own
     index into the flattened table. An index outside the table is an error, unless `oob` clamps it, wraps it or gives
     zero; a negative index then counts as a very large one. A `Mat` tile takes its indices from global memory, and
-    for `Elem` a device overwrites `scratch` there. Order a `Vec` tile's gather as work on V, on both devices.
+    for `Elem` a device builds the whole tile in `scratch` there, with zeros outside the valid region. Order
+    a `Vec` tile's gather as work on V, on both devices.
     """
     in_l1, by_row = dst.loc == TileType.Mat, coalesce == Coalesce.Row
     op.pipe = Pipe.MTE2 if in_l1 else Pipe.V
@@ -166,9 +179,14 @@ def mgather(
         wanted = "in global memory" if in_l1 else "in a Vec tile"
         op.refuse("{} needs the indices for {} {}", op.target, dst, wanted, fix="pass them from there")
     table = _table(op, src, dst, by_row)
-    if op.on_device and scratch is not None:
-        op.steps.append(Scratch(global_access(op, scratch.view)))
-    gather(op, op.region(dst), table, *_picks(op, src, table, indexes, dst, by_row, oob))
+    picks = _picks(op, src, table, indexes, dst, by_row, oob)
+    if op.on_device and in_l1 and not by_row:
+        if scratch is None:
+            op.refuse("{} gathers elements for {} through global memory", op.target, dst, fix="pass `scratch`")
+        stage(op, scratch, dst)
+    if (op.on_device and in_l1 and not by_row) or (op.on_a2a3 and by_row and oob == "Zero" and dst.spec.boxed):
+        op.fill(op.storage(dst), 0)
+    gather(op, op.region(dst), table, *picks)
     _leave(op)
 
 

@@ -3,16 +3,17 @@
 from typing import TYPE_CHECKING, Any
 
 from ptile.ir.access import Access, Axis, flat
-from ptile.ir.expr import Value, all_of, any_of, maximum, minimum, select
+from ptile.ir.expr import Value, all_of, any_of, ceil_to, maximum, minimum, select
 from ptile.ir.irregular import COUNT_BITS, SORT_GROUP, Merge, Scatter, Sort
 from ptile.ir.lanes import COL, ROW, Lane, const, load, where
-from ptile.ir.steps import Fold, Read, Reduce
+from ptile.ir.steps import Fold, Read, Reduce, Step
 from ptile.ir.tile import Tile
 from ptile.isa.families import Family, reduce
+from ptile.isa.footprints import claim, overrun, scratch_rows, spoil
 from ptile.isa.formats import widen
 from ptile.isa.indexing import WORDS, index_tile
 from ptile.isa.op import Op
-from ptile.isa.table import Instruction, Support, declared_in, instruction, named_after, on, overloaded
+from ptile.isa.table import Instruction, Support, declared_in, instruction, named_after, on, overloaded, overrunning
 from ptile.machine.dtypes import (
     ARITHMETIC,
     BY_NAME,
@@ -33,7 +34,7 @@ from ptile.machine.dtypes import (
     unsigned,
 )
 from ptile.machine.enums import HistByte, Pipe, TileType
-from ptile.machine.targets import BLOCK, REPEAT
+from ptile.machine.targets import REPEAT, Target
 
 SORTABLE = on(F, generic=FLOATS)
 _RECORD = 8  # bytes: a value, padded to 4, and a u32 index
@@ -54,16 +55,44 @@ def _as_wide_as(dtype: DType, other: DType) -> DType:
     return BY_NAME[f"f{other.bits}"] if dtype.is_float else signed(other.bits)
 
 
+def _row_scratch(op: Op, src: Tile, tmp: Tile | None, with_value: bool) -> None:
+    """A2A3 finds a pair of a value and an index for each repeat, and then the best of those, in up to three rounds.
+
+    With one round the pairs of all rows lie together. With more, each row of `tmp` has the indices and the values of
+    each round, and its last pair must stay until all rows are done.
+    """
+    (rows, cols), size, block = op.valid(src), src.spec.dtype.bits // 8, src.spec.dtype.per_block
+    first = -(-cols * size // REPEAT)
+    second = -(-first * size // REPEAT)
+    values = ceil_to(2 * first, block)
+    last = select(second > 1, ceil_to(first, block) + ceil_to(2 * second, block), values)
+    width, kept = (select(first > 1, n * size, 0) for n in (maximum(values + first, last + second), last + 2))
+    scratch_rows(op, tmp, rows, width, src, kept=kept)
+    if with_value:
+        op.scratch(tmp, select(first > 1, 0, rows * 2 * size))
+
+
+def _column_scratch(op: Op, src: Tile, tmp: Tile | None, with_value: bool) -> None:
+    """For a repeat of columns A2A3 keeps the row's number, the best values, and 16-bit indices that it will widen."""
+    dtype = src.spec.dtype
+    width = minimum(ceil_to(op.valid(src)[1], dtype.per_block) * (dtype.bits // 8), REPEAT)
+    op.scratch(tmp, width * (3 if dtype.bits == 16 and not with_value else 2), src)
+
+
 def _arg_reduce(op: Op, fold: Fold, axis: int, value: Tile | None, index: Tile, src: Tile, tmp: Tile | None) -> None:
     dtype, (rows, cols) = op.vector(src), op.valid(src)
     layouts = ("ND", "DN") if axis else ("ND",)
-    index_tile(op, index, WORDS if value is None else INTS & sized(max(dtype.bits, 16), 32), *layouts)
+    if op.on_device and value is not None and dtype.bits == 8:
+        op.refuse(
+            "{} gives no values beside the indices of {}", op.target, dtype, fix="use tcolmax or tcolmin for them"
+        )
+    index_tile(op, index, WORDS if value is None else INTS & sized(dtype.bits, 32 if axis else dtype.bits), *layouts)
     length, others = (cols, rows) if axis else (rows, cols)
     message = "{} has no valid {} to choose from"
     fix = "skip the instruction for an empty tile"
     op.require(any_of(length > 0, others == 0), "operand", message, src, "columns" if axis else "rows", fix=fix)
-    if op.on_a2a3:  # the sizes are lower bounds
-        op.scratch(tmp, (cols * dtype.bits > REPEAT * 8) * rows * BLOCK if axis else BLOCK, src)
+    if op.on_a2a3:
+        (_row_scratch if axis else _column_scratch)(op, src, tmp, value is not None)
 
     def result(tile: Tile) -> Access:
         return op.matching(tile, rows, None, src) if axis else op.matching(tile, None, cols, src)
@@ -77,9 +106,11 @@ def _arg_reduce(op: Op, fold: Fold, axis: int, value: Tile | None, index: Tile, 
     elif out.dtype.bits < dtype.bits:
         op.refuse("{} is narrower than the {} of {}", index, dtype, src, fix=f"use i{dtype.bits}")
     # The winning value comes first. Without a tile of its own it waits in that of the indices.
-    best = out.viewed_as(_as_wide_as(dtype, out.dtype)) if value is None else result(value)
-    reduce(op, best, fold, axis, op.region(src))
-    x = op.read(op.region(src))
+    if op.on_a2a3 and not axis:  # it compares unsigned integers as the floats with the same bits
+        dtype = BY_NAME[f"f{dtype.bits}"]
+    best = out.viewed_as(_as_wide_as(dtype, out.dtype)) if value is None else result(value).viewed_as(dtype)
+    reduce(op, best, fold, axis, op.region(src).viewed_as(dtype))
+    x = op.read(op.region(src).viewed_as(dtype))
     wins = x.eq(op.read(best.repeat_col(cols) if axis else best.repeat_row(rows)).convert(x.dtype))
     position = where(wins | x.ne(x) if dtype.is_float else wins, COL if axis else ROW, i32.highest)
     op.steps.append(Reduce(out, "min", axis, length, position, Lane("total", i32).convert(out.dtype)))
@@ -143,22 +174,43 @@ def _records(op: Op, tile: Tile, rows: Value, count: Value) -> Access:
     return Access(tile.loc, u64, op.addr(tile), Axis(rows, (tile.spec.cols // width,)), Axis(count, (1,)), tile)
 
 
+def _padded_copy(op: Op, tmp: Tile | None, dst: Tile, src: Tile, idx: Tile) -> list[Step]:
+    """A device copies a row that ends in a short group to `tmp`, or only that group of a long row, and pads it there.
+
+    PTO's own tests leave no room for the padding.
+    """
+    if tmp is None or not op.on_device:
+        return []
+    cols, size = op.valid(src)[1], src.spec.dtype.bits // 8
+    is_long = (cols if op.on_a2a3 else cols * size) > 255 * SORT_GROUP
+    count = select(cols % SORT_GROUP == 0, 0, select(is_long, cols % SORT_GROUP, cols))
+    claim(op, tmp, count * size, dst, src, idx)
+    return overrun(op, tmp, 0, ceil_to(count, SORT_GROUP) * size)
+
+
+def _padded_reach(target: Target, src: Tile, tmp: Tile, **_: object) -> int:
+    return int(ceil_to(tmp.nbytes, SORT_GROUP * src.spec.dtype.bits // 8)) if target.is_device else 0
+
+
+@overrunning(_padded_reach)
 @instruction(pipe=Pipe.V, dtypes=SORTABLE)
 def tsort32(op: Op, dst: Tile, src: Tile, idx: Tile, tmp: Tile | None = None) -> None:
     """Sorts each 32 columns of `src` into falling order, as 8-byte records of a value and its u32 from `idx`.
 
     `dst` is twice as wide as `src` for f32, and four times for f16. One row of `idx` serves all rows. A tie goes to
-    the smaller index, and NaN comes first. A device needs `tmp` for a last group of fewer than 32.
+    the smaller index, and NaN comes first. For a last group of fewer than 32 a device needs `tmp`, with room for a
+    row. It pads that to whole groups, if need be past the end of `tmp`, and fills the rest of that group's records
+    with junk.
     """
     dtype = op.vector(dst, src)
     op.placed(idx, TileType.Vec, "ND")
-    op.dtype(idx, among=WORDS)
+    op.dtype(idx, among=frozenset({u32}) if op.on_device else WORDS)
     rows, cols = op.valid(src)
     if op.on_device and tmp is None:
         message = "{} would drop the last {} columns of {}"
         op.require(cols % SORT_GROUP == 0, "operand", message, op.target, cols % SORT_GROUP, src, fix="pass `tmp`")
-    elif op.on_device:  # the size is a lower bound
-        op.scratch(tmp, minimum(cols % SORT_GROUP, 1) * BLOCK, dst, src, idx)
+    copy = _padded_copy(op, tmp, dst, src, idx)
+    op.steps += copy
     shared = op.valid(idx)[0] == 1
     indices = op.part(idx, select(shared, 1, rows), cols)
     down = Axis(rows, (select(shared, 0, indices.rows.offset(1)),))
@@ -168,7 +220,12 @@ def tsort32(op: Op, dst: Tile, src: Tile, idx: Tile, tmp: Tile | None = None) ->
     value = load(op.region(src))
     record = index.convert(u64) << 32 | value.bitcast(unsigned(dtype.bits)).convert(u64)
     key = _rank(value).convert(i64) << 32 | (~index).convert(i64)
-    op.steps.append(Sort(_records(op, dst, rows, cols), key, record))
+    records = _records(op, dst, rows, cols)
+    op.steps.append(Sort(records, key, record))
+    op.steps += copy  # past `tmp`, it may spoil the result as well as a source
+    if copy:  # the padding has records too
+        room = dst.spec.cols // _per_record(dtype)
+        spoil(op, records.window(0, cols, rows, minimum(ceil_to(cols, SORT_GROUP), room) - cols))
 
 
 def _merge_key(dtype: DType) -> Lane:
@@ -245,6 +302,7 @@ def _merge_lists(
     total = sum(records.cols.count for records in lists)
     if op.on_device:
         op.scratch(tmp, total * _RECORD, *sources)
+        spoil(op, out.window(0, total, 1, maximum(out.cols.count - total, 0)))  # all of `dst` is copied from there
     out = out.sized(1, minimum(out.cols.count, total))
     if not exhausted:
         op.steps.append(Merge(out, tuple(lists), _merge_key(dtype)))
@@ -259,12 +317,27 @@ def _merge_lists(
     op.steps.append(Read(op.result, load(taken).convert(i64)))
 
 
+def _histogram_rules(op: Op, dst: Tile, src: Tile, idx: Tile, byte: int) -> None:
+    message = "{} ignores the width {} of {}, and would step by 256"
+    dense = any_of(dst.spec.cols == _BINS, op.valid(src)[0] <= 1)
+    op.require(dense, "operand", message, op.target, dst.spec.cols, dst, fix="give it 256 columns")
+    if src.spec.dtype is u16:
+        layout, shape = "DN", (idx.spec.rows, 1)
+    elif byte < 3:
+        layout, shape = "ND", (3 - byte, src.spec.cols)
+    else:
+        return
+    if (idx.spec.layout, idx.shape) != (layout, shape):
+        op.refuse("{} is {}, and {} needs {}x{} {}", idx, idx.spec, op.target, *shape, layout, fix="declare it so")
+
+
 @instruction(pipe=Pipe.V, dtypes=on(NONE, frozenset({u16, u32}), NONE))
 def thistogram(op: Op, dst: Tile, src: Tile, idx: Tile, *, byte: HistByte | str = "BYTE_1") -> None:
     """For each row, 256 cumulative u32 counts of one byte of its elements: bin b counts those of b or less.
 
     Only elements whose higher bytes equal those in the u8 tile `idx` are counted. For u16, `idx[i, 0]` is the high
-    byte for row i. For u32, `idx[0, 0]` is byte 3, `idx[1, 0]` byte 2 and `idx[2, 0]` byte 1, for every row.
+    byte for row i. For u32, `idx[0, 0]` is byte 3, `idx[1, 0]` byte 2 and `idx[2, 0]` byte 1, for every row;
+    on A5 it has just the rows that are needed, and the width of `src`.
     """
     dtype, which = op.vector(src), list(HistByte).index(HistByte(byte))
     op.placed(dst, TileType.Vec, "ND")
@@ -275,6 +348,8 @@ def thistogram(op: Op, dst: Tile, src: Tile, idx: Tile, *, byte: HistByte | str 
     if which * 8 >= dtype.bits:
         op.refuse("{} is {}, which has no {}", src, dtype, byte, fix="use BYTE_0 or BYTE_1")
     rows, cols = op.valid(src)
+    if op.on_device:
+        _histogram_rules(op, dst, src, idx, which)
     x = load(op.region(src))
     bin_ = (x >> 8 * which).convert(u8).convert(i64)
     for row, higher in enumerate(range(dtype.bits // 8 - 1, which, -1)):

@@ -5,13 +5,13 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Protocol
 
 from ptile.ir import lanes
-from ptile.ir.expr import Value, all_of, any_of, minimum
+from ptile.ir.expr import Value, all_of, any_of, minimum, select
 from ptile.ir.lanes import Lane, load, where
 from ptile.ir.tile import Tile
 from ptile.isa.families import Family, declare_vector
 from ptile.isa.op import Op
 from ptile.isa.table import Support, declared_in, instruction, on
-from ptile.machine.dtypes import ARITHMETIC, BYTES, INTS, LONGS, STANDARD, WIDE, F
+from ptile.machine.dtypes import ARITHMETIC, INTS, LONGS, STANDARD, WIDE, F
 from ptile.machine.enums import Pipe, TileType
 
 Size = tuple[Value, Value]
@@ -40,10 +40,15 @@ def _shared(sizes: tuple[Size, Size]) -> Size:
 
 
 def _copy_the_rest(op: Op, dst: Tile, sources: tuple[Tile, Tile], sizes: tuple[Size, Size]) -> None:
-    rows, cols = _shared(sizes)
+    (rows, cols), (all_rows, all_cols) = _shared(sizes), op.valid(dst)
     for src, (height, width) in zip(sources, sizes):
         for window in ((0, cols, rows, width - cols), (rows, 0, height - rows, width)):
             op.copy(op.region(dst).window(*window), op.region(src).window(*window))
+        if op.on_a2a3:  # it copies the larger source in whole blocks, and between equal pitches in whole rows
+            first = select(width > cols, 0, rows)
+            rest = dst.spec.cols - width if src.spec.cols == dst.spec.cols else -width % dst.spec.dtype.per_block
+            tail = first, width, select(all_of(height >= all_rows, width >= all_cols), height - first, 0), rest
+            op.copy(op.region(dst).window(*tail), op.region(src).window(*tail))
 
 
 def partial(dtypes: Support) -> Family[Partial]:
@@ -104,7 +109,7 @@ def _choose(
         _copy_the_rest(op, dst, (src0, src1), sizes)
 
 
-_COMPARABLE = on(F, F | INTS - BYTES)
+_COMPARABLE = on(F)
 
 
 @instruction(pipe=Pipe.V, dtypes=_COMPARABLE)

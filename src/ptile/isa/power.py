@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from ptile.ir.expr import Number, constant, lift
 from ptile.ir.lanes import Lane, power, where
 from ptile.ir.tile import Tile
+from ptile.isa.footprints import scratch_like
 from ptile.isa.formats import widen
 from ptile.isa.op import Op
 from ptile.isa.table import declared_in, instruction, on
@@ -53,7 +54,7 @@ def _rules(op: Op, dst: Tile, tmp: Tile | None, *sources: Tile) -> DType:
     dtype = op.vector(dst, *sources)
     if op.on_a2a3 and dtype.is_float:
         op.apart(dst, *sources)
-        op.scratch(tmp, op.valid(dst)[0] * op.valid(dst)[1] * 4, dst, *sources)
+        scratch_like(op, tmp, dst, dst, *sources)
     return dtype
 
 

@@ -8,10 +8,12 @@ from ptile.ir import lanes
 from ptile.ir.access import Access, Axis
 from ptile.ir.expr import Value, ceil_to, maximum
 from ptile.ir.lanes import Lane, load, where
-from ptile.ir.steps import Reduce, Scratch
+from ptile.ir.steps import Reduce
 from ptile.ir.tile import Tile
-from ptile.isa.families import per_row
+from ptile.isa.families import per_row, spread_bytes
+from ptile.isa.footprints import destroy, row_bytes, scratch_rows
 from ptile.isa.formats import convert, widen
+from ptile.isa.indexing import one_for_each_row
 from ptile.isa.move import tmov
 from ptile.isa.op import Op
 from ptile.isa.table import declared_in, instruction, on, overloaded
@@ -31,6 +33,16 @@ def _row_parameter(op: Op, tile: Tile, model: Tile) -> Lane:
     return op.read(per_row(op, tile, model))
 
 
+def _listed_parameter(op: Op, tile: Tile, model: Tile) -> Lane:
+    """A device reads the values for the rows one after another, whatever the shape of their tile."""
+    if not op.on_device:
+        return _row_parameter(op, tile, model)
+    op.placed(tile, TileType.Vec)
+    op.dtype(tile, among=frozenset({f32}))
+    rows, cols = op.valid(model)
+    return load(one_for_each_row(op, tile, rows).repeat_col(cols))
+
+
 def _is_to_bytes(quant_type: str, offset: Tile | None, **_: object) -> bool:
     return quant_type == QuantType.INT8_ASYM or (quant_type == QuantType.INT8_SYM and offset is None)
 
@@ -42,12 +54,15 @@ def tquant(
     """Quantises to bytes, or on A5 to an MX format.
 
     `INT8_SYM` gives the i8 `src * scale[i]`, and `INT8_ASYM` the u8 `src * scale[i] + offset[i]`, rounded to even and
-    saturated. Note that it multiplies. A2A3 destroys `src`, and needs a `tmp` of its size.
+    saturated. Note that it multiplies. A device takes `scale[i]` from element i of the tile's storage, so make it one
+    column. A2A3 destroys `src`, and needs a `tmp` of its size, and of 256 bytes for every 8 rows.
 
     `MXFP8` (e4m3) and `MXFP4_E2M1` divide each 32 elements of a row, or with `grp_axis=0` of a column, by a power of
     two, whose e8m0 code goes to `exp`. `OCP` takes it from the exponent of the largest magnitude, and so may clip;
     `NV` rounds it up. An `exp` of one row holds the codes one after another, as `max` and `scaling` always do theirs.
-    `interleave` zips each two rows of the codes of `grp_axis=0`. `exp_zz` gets the codes in boxes of 16x2.
+    `interleave` zips each two rows of the codes of `grp_axis=0`. A5 zeroes the columns of a 16-bit `src` past the
+    valid ones, and in one row of codes leaves room for their groups. `exp_zz` gets the codes in boxes of 16x2, on
+    `generic` only.
     """
     _to_bytes(op, dst, src, scale, None, offset, quant_type=quant_type)
 
@@ -68,14 +83,15 @@ def _to_bytes(
     op.dtype(dst, among=frozenset({i8 if quant_type == QuantType.INT8_SYM else u8}))
     if quant_type == QuantType.INT8_ASYM and offset is None:
         op.refuse("INT8_ASYM needs an offset for each row", fix='pass `offset`, or use "INT8_SYM"')
-    value, (rows, cols) = op.read(op.region(src)) * _row_parameter(op, scale, src), op.valid(src)
+    value, (rows, cols) = op.read(op.region(src)) * _listed_parameter(op, scale, src), op.valid(src)
     if offset is not None:
-        value = value + _row_parameter(op, offset, src)
+        value = value + _listed_parameter(op, offset, src)
     if op.on_a2a3:
-        op.scratch(tmp, rows * cols * 4, src)
+        op.scratch(tmp, spread_bytes(rows), src)
+        scratch_rows(op, tmp, rows, cols * 4, pitch=row_bytes(src))
     op.write(op.like(dst, src), value.rint())
     if op.on_a2a3:
-        op.steps.append(Scratch(op.region(src).sized(rows * (op.overlap(dst, src) ^ True), cols)))
+        destroy(op, src, dst)
 
 
 @instruction(pipe=Pipe.V, dtypes=on(frozenset({i8, i16}), generic=INTS))
@@ -88,20 +104,20 @@ def tdequant(op: Op, dst: Tile, src: Tile, scale: Tile, offset: Tile) -> None:
     op.write(op.region(dst), centred * _row_parameter(op, scale, dst))
 
 
-def _packed(op: Op, tile: Tile, rows: Value, cols: Value) -> Access:
-    """A matrix whose rows follow one another in the tile's storage."""
-    line = op.storage(tile)
-    message = "{} holds {} elements, and {}x{} groups need one each"
-    fits = rows * cols <= line.cols.count
-    op.require(fits, "out-of-bounds", message, tile, line.cols.count, rows, cols, fix="use a larger tile")
-    return replace(line, rows=Axis(rows, (cols,)), cols=Axis(cols, (1,)))
+def _packed(op: Op, tile: Tile, rows: Value, cols: Value, pitch: Value | None = None) -> Access:
+    """A matrix whose rows follow one another in the tile's storage, or start every `pitch` elements."""
+    line, pitch = op.storage(tile), cols if pitch is None else pitch
+    message = "{} holds {} elements, and {}x{} groups need one each, in rows of {}"
+    fits = (rows - 1) * pitch + cols <= line.cols.count
+    op.require(fits, "out-of-bounds", message, tile, line.cols.count, rows, cols, pitch, fix="use a larger tile")
+    return replace(line, rows=Axis(rows, (pitch,)), cols=Axis(cols, (1,)))
 
 
-def _exponents(op: Op, tile: Tile, rows: Value, cols: Value) -> Access:
+def _exponents(op: Op, tile: Tile, rows: Value, cols: Value, pitch: Value | None = None) -> Access:
     op.placed(tile, TileType.Vec)
     op.dtype(tile, among=_EXPONENTS | {hif8})
     flat = 1 in tile.shape or tile.spec.boxed
-    return (_packed(op, tile, rows, cols) if flat else op.part(tile, rows, cols)).viewed_as(u8)
+    return (_packed(op, tile, rows, cols, pitch) if flat else op.part(tile, rows, cols)).viewed_as(u8)
 
 
 def _in_boxes(op: Op, tile: Tile, rows: Value, cols: Value) -> Access:
@@ -163,7 +179,10 @@ def _to_mx(
     size = op.valid(src)[axis]
     whole, count = size // MX_GROUP, ceil_to(size, MX_GROUP) // MX_GROUP
     shape = (op.valid(src)[0], count) if axis else (count, op.valid(src)[1])
-    peaks, out = _packed(op, peak, *shape), op.part(dst, *op.valid(src)).viewed_as(dtype)
+    pitch = shape[1]
+    if op.on_device and (not axis or exp.spec.rows == 1):  # it then has a place for every group of the whole width
+        pitch = -(-src.spec.cols // MX_GROUP) if axis else src.spec.cols
+    peaks, out = _packed(op, peak, *shape, pitch), op.part(dst, *op.valid(src)).viewed_as(dtype)
 
     def parts(region: Access, pitch: int) -> Iterator[Access]:
         """The whole groups, and then the short last ones."""
@@ -178,9 +197,12 @@ def _to_mx(
     for values, totals, results in zip(parts(op.region(src), MX_GROUP), parts(peaks, 1), parts(out, MX_GROUP)):
         scaled = op.read(values) * _reciprocal(_shared_exponent(op.read(totals), quant_type, scale_alg))
         op.write(results, lanes.minimum(lanes.maximum(scaled, -largest), largest))
-    codes = _zipped(op, exp, *shape) if interleave else _exponents(op, exp, *shape)
+    if op.on_device and src.spec.dtype is not f32:
+        rows, cols = op.valid(src)
+        op.fill(op.region(src).window(0, cols, rows, src.spec.cols - cols), 0)
+    codes = _zipped(op, exp, *shape) if interleave else _exponents(op, exp, *shape, pitch)
     op.write(codes, _shared_exponent(op.read(peaks), quant_type, scale_alg))
-    op.write(_packed(op, scaling, *shape), _reciprocal(load(codes)))
+    op.write(_packed(op, scaling, *shape, pitch), _reciprocal(load(codes)))
     return codes
 
 
@@ -206,6 +228,8 @@ def _mx_by_type(
     scale_alg: QuantScaleAlg | str = "OCP",
     store_mode: VecStoreMode | str = "ND",
 ) -> None:
+    if op.on_device and exp_zz is not None:
+        op.refuse("{} has no form with `exp_zz`", op.target, fix="put the exponents in boxes with tmov(dst, exp, tmp)")
     if store_mode == VecStoreMode.NZ and exp_zz is None:
         op.refuse("the store mode NZ needs a tile for the exponents in boxes", fix="pass `exp_zz`")
     codes = _to_mx(op, (dst, src, exp, max, scaling), quant_type, scale_alg)

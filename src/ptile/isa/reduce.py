@@ -3,12 +3,13 @@
 from functools import partial
 from typing import TYPE_CHECKING
 
-from ptile.ir.expr import Value, all_of, any_of, maximum as larger, same, select
+from ptile.ir.expr import maximum as larger, minimum as smaller, same, select
 from ptile.ir.lanes import Lane, maximum, minimum
 from ptile.ir.steps import Fold
 from ptile.ir.tile import Tile
 from ptile.isa import costs
 from ptile.isa.families import column_broadcast, column_reduction, per_column, per_row, row_broadcast, row_reduction
+from ptile.isa.footprints import finish_block, in_pairs, scratch_rows
 from ptile.isa.formulas import divide, real
 from ptile.isa.op import Op
 from ptile.isa.table import costing, declared_in, instruction, on
@@ -18,15 +19,6 @@ from ptile.machine.targets import BLOCK, REPEAT
 
 BROADCAST = on(ARITHMETIC, STANDARD)
 _PACKED_SHAPES = ((64, 128), (32, 256), (16, 512), (8, 1024))  # A2A3 folds these, in f32, into an eighth of their size
-
-
-def _scratch_rows(op: Op, src: Tile, tmp: Tile, rows: Value, width: Value) -> None:
-    """The device uses `width` bytes in each of the first `rows` rows of `tmp`."""
-    pitch = tmp.spec.cols * tmp.spec.dtype.bits // 8
-    op.scratch(tmp, select(all_of(rows > 0, width > 0), (rows - 1) * larger(pitch, width) + width, 0), src)
-    message = "the scratch tile {} has rows of {} bytes, and {} needs {}"
-    fits = any_of(rows <= 1, width <= pitch)
-    op.require(fits, "operand", message, tmp, pitch, op.target, width, fix="give it the shape of the source")
 
 
 def _row_scratch(op: Op, dst: Tile, src: Tile, tmp: Tile | None, pairwise: bool = False) -> None:
@@ -43,7 +35,7 @@ def _row_scratch(op: Op, dst: Tile, src: Tile, tmp: Tile | None, pairwise: bool 
     else:
         length = cols * (dtype.bits // 8)
         repeats = larger(length // REPEAT // 2, 1) if pairwise else 1
-        _scratch_rows(op, src, tmp, rows, select(length > REPEAT, repeats * REPEAT, 0))
+        scratch_rows(op, tmp, rows, select(length > REPEAT, repeats * REPEAT, 0), src)
 
 
 def _block_scratch(op: Op, dst: Tile, src: Tile, tmp: Tile | None) -> None:
@@ -52,9 +44,13 @@ def _block_scratch(op: Op, dst: Tile, src: Tile, tmp: Tile | None) -> None:
 
 
 def _tree_scratch(op: Op, dst: Tile, src: Tile, tmp: Tile | None) -> None:
-    if op.on_device and tmp is not None:
-        rows, cols = op.valid(src)
-        _scratch_rows(op, src, tmp, rows // 2, cols * (src.spec.dtype.bits // 8))
+    """A row of `tmp` holds the sum of two. A5 finishes one register's columns before it starts on the next."""
+    rows, cols = op.valid(src)
+    length = cols * (src.spec.dtype.bits // 8)
+    if op.on_a2a3:
+        scratch_rows(op, tmp, rows // 2, length, src)
+    elif op.on_device:
+        scratch_rows(op, tmp, larger(rows // 2, rows % 2), smaller(length, REPEAT), src)
 
 
 @costing(costs.ROW_FOLD)
@@ -128,15 +124,18 @@ def trowexpand(op: Op, dst: Tile, src: Tile) -> None:
         op.copy(op.region(dst), op.storage(src).T.repeat_col(dst.spec.cols))
         return
     op.placed(src, TileType.Vec, *(("ND",) if op.on_a2a3 else ("ND", "DN")))
-    op.copy(op.region(dst), per_row(op, src, dst))
+    out = in_pairs(op, op.region(dst))
+    op.copy(out, per_row(op, src, dst).sized(*out.shape))
 
 
 @costing(costs.FILL)
 @instruction(pipe=Pipe.V, dtypes=on(STANDARD, WIDE, EVERY - FP4))
 def tcolexpand(op: Op, dst: Tile, src: Tile) -> None:
-    """`dst[i, j] = src[0, j]`."""
+    """`dst[i, j] = src[0, j]`. A2A3 copies on to the end of the last 32-byte block."""
     op.vector(dst, src)
-    op.copy(op.region(dst), per_column(op, src, dst))
+    row = per_column(op, src, dst)
+    op.copy(op.region(dst), row)
+    finish_block(op, op.region(dst), row)
 
 
 @costing(costs.ADD)
@@ -191,49 +190,49 @@ def trowexpandexpdif(a: Lane, b: Lane) -> Lane:
 @costing(costs.ADD)
 @column_broadcast(BROADCAST)
 def tcolexpandadd(a: Lane, b: Lane) -> Lane:
-    """`src0 + src1`, where `src1` has a value for each column."""
+    """`src0 + src1`, where one source has a value for each column."""
     return a + b
 
 
 @costing(costs.ADD)
 @column_broadcast(BROADCAST)
 def tcolexpandsub(a: Lane, b: Lane) -> Lane:
-    """`src0 - src1`, where `src1` has a value for each column."""
+    """`src0 - src1`, where one source has a value for each column."""
     return a - b
 
 
 @costing(costs.MULTIPLY)
 @column_broadcast(BROADCAST)
 def tcolexpandmul(a: Lane, b: Lane) -> Lane:
-    """`src0 * src1`, where `src1` has a value for each column."""
+    """`src0 * src1`, where one source has a value for each column."""
     return a * b
 
 
 @costing(costs.DIVIDE)
 @column_broadcast(on(F, STANDARD))
 def tcolexpanddiv(a: Lane, b: Lane) -> Lane:
-    """`src0 / src1`, where `src1` has a value for each column."""
+    """`src0 / src1`, where one source has a value for each column."""
     return divide(a, b)
 
 
 @costing(costs.ADD)
 @column_broadcast(BROADCAST)
 def tcolexpandmax(a: Lane, b: Lane) -> Lane:
-    """The larger of `src0` and `src1`, where `src1` has a value for each column."""
+    """The larger of `src0` and `src1`, where one source has a value for each column."""
     return maximum(a, b)
 
 
 @costing(costs.ADD)
 @column_broadcast(BROADCAST)
 def tcolexpandmin(a: Lane, b: Lane) -> Lane:
-    """The smaller of `src0` and `src1`, where `src1` has a value for each column."""
+    """The smaller of `src0` and `src1`, where one source has a value for each column."""
     return minimum(a, b)
 
 
 @costing(costs.SUBTRACT_AND_EXP)
 @column_broadcast(on(F))
 def tcolexpandexpdif(a: Lane, b: Lane) -> Lane:
-    """`exp(src0 - src1)`, where `src1` has a value for each column."""
+    """`exp(src0 - src1)`, where one source has a value for each column."""
     return (real(a) - real(b)).exp()
 
 

@@ -2,15 +2,19 @@
 
 from typing import TYPE_CHECKING
 
-from ptile.ir.expr import Number, Value
+from ptile.ir.access import flat
+from ptile.ir.expr import Number, Value, maximum
 from ptile.ir.lanes import Lane, fmod, where
+from ptile.ir.steps import Step
 from ptile.ir.tile import Tile
+from ptile.isa.footprints import claim, overrun, row_bytes, spoil
 from ptile.isa.formats import cast, convert, widen
 from ptile.isa.formulas import divide
 from ptile.isa.op import Op
-from ptile.isa.table import declared_in, instruction, on
-from ptile.machine.dtypes import BYTES, INTS, LONGS, DType, F, f16, f32, i32
+from ptile.isa.table import declared_in, instruction, on, overrunning
+from ptile.machine.dtypes import BYTES, INTS, LONGS, DType, F, f16, f32, i32, u8
 from ptile.machine.enums import Pipe, Precision, RoundMode
+from ptile.machine.targets import A2A3, REPEAT, Target
 
 TRUNCATED = on(frozenset({f32}), F | INTS - BYTES)
 FLOORED = on(frozenset({f32, i32}), F | INTS - BYTES | LONGS)
@@ -83,28 +87,46 @@ def tfmods(op: Op, dst: Tile, src: Tile, scalar: Number, *, precision: Precision
     op.write(op.region(dst), _truncated(op, dtype, a, widen(op.scalar(scalar, dtype)), precision))
 
 
-def _row_scratch(op: Op, tmp: Tile | None, elements: Value, *operands: Tile) -> None:
-    if op.on_a2a3:
-        op.scratch(tmp, elements * 4, *operands)
+def _mask_bytes(dst: Tile, cols: Value) -> Value:
+    """A2A3 first fills the mask's place with an address: for a whole repeat, or for i32 once for each column."""
+    return maximum(cols * 4 if dst.spec.dtype is i32 else REPEAT, 8 * -(-cols // 64))
 
 
+def _reach(target: Target, dst: Tile, **_: object) -> int:
+    return row_bytes(dst) + int(_mask_bytes(dst, dst.spec.cols)) if target is A2A3 else 0
+
+
+def _row_and_mask(op: Op, tmp: Tile | None, dst: Tile, *sources: Tile) -> list[Step]:
+    """A2A3 keeps a row in `tmp`, and a mask after it. PTO asks only for room for the mask's bits."""
+    if tmp is None or not op.on_a2a3:
+        return []
+    cols, pitch = op.valid(dst)[1], row_bytes(dst)
+    claim(op, tmp, pitch + 8 * -(-dst.spec.cols // 64), dst, *sources)
+    spoil(op, flat(tmp.loc, u8, op.addr(tmp), cols * 4, tmp))
+    return overrun(op, tmp, pitch, _mask_bytes(dst, cols))
+
+
+@overrunning(_reach)
 @instruction(pipe=Pipe.V, dtypes=FLOORED)
 def trem(
     op: Op, dst: Tile, src0: Tile, src1: Tile, tmp: Tile | None = None, *, precision: Precision | str = "DEFAULT"
 ) -> None:
     """`src0 - floor(src0 / src1) * src1`, which has the sign of `src1`. Floats round as in `tfmod`.
 
-    A2A3 does not work in place, and `tmp` is a row of `dst` with 2 more elements for every 64. It does i32 in f32,
-    which is exact up to 2**24, and it **rewrites the sources**: `src0` is rounded through f32, and `src1` is left
-    holding f32 bits. A5 gives 64-bit integers the sign of `src0` instead.
+    A2A3 does not work in place, and `tmp` is a row of `dst` with 2 more elements for every 64. It writes on past
+    those, for 256 bytes after the row or for i32 a second row; the planner leaves room. It does i32 in f32, which is
+    exact up to 2**24, and it **rewrites the sources**: `src0` is rounded through f32, and `src1` is left holding f32
+    bits. A5 gives 64-bit integers the sign of `src0` instead.
     """
     dtype, (a, b) = _operands(op, dst, src0, src1)
-    _row_scratch(op, tmp, dst.spec.cols + 2 * -(-dst.spec.cols // 64), dst, src0, src1)
+    mask = _row_and_mask(op, tmp, dst, src0, src1)
+    op.steps += mask
     rewrites = op.on_a2a3 and dtype is i32
     op.write(op.region(dst), _floored(op, dtype, a, _through_f32(b) if rewrites else b, precision, corrected=True))
     if rewrites:
         op.write(op.like(src0, dst), _through_f32(a))
         op.write(op.like(src1, dst), convert(b, f32).bitcast(i32))
+    op.steps += mask  # past `tmp`, it may spoil the result as well as a source
 
 
 @instruction(pipe=Pipe.V, dtypes=FLOORED)
@@ -116,7 +138,8 @@ def trems(
     Where rounding gives a float result the wrong sign, A2A3 adds the divisor, as `trem` does, and A5 does not.
     """
     dtype, (a,) = _operands(op, dst, src)
-    _row_scratch(op, tmp, op.valid(dst)[1], dst, src)
+    if op.on_a2a3:
+        op.scratch(tmp, op.valid(dst)[1] * 4, dst, src)
     b = widen(op.scalar(scalar, dtype))
     op.write(op.region(dst), _floored(op, dtype, a, b, precision, corrected=op.on_a2a3))
     if op.on_a2a3 and dtype is i32:

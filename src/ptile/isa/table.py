@@ -101,6 +101,7 @@ class Instruction(Generic[P]):
     """`moves` and `resizes` name the tile operands whose address or valid size the instruction changes."""
 
     cost: Cost | None = None  # on the vector pipe
+    reach: Callable[..., int] | None = None  # see `overrunning`
 
     def __init__(self, form: Form, moves: tuple[str, ...], resizes: tuple[str, ...]) -> None:
         update_wrapper(self, form.meaning, ("__module__", "__name__", "__qualname__", "__doc__"))
@@ -187,6 +188,20 @@ def costing(cost: Cost) -> Callable[[Declared], Declared]:
     def add(declared: Declared) -> Declared:
         assert isinstance(declared, Instruction)
         declared.cost = cost
+        return declared
+
+    return add
+
+
+def overrunning(reach: Callable[..., int]) -> Callable[[Declared], Declared]:
+    """Above the declaration of an instruction with which a device may write past the end of `tmp`.
+
+    Given the target and the operands by name, `reach` says how many bytes the planner must keep from its start.
+    """
+
+    def add(declared: Declared) -> Declared:
+        assert isinstance(declared, Instruction)
+        declared.reach = reach
         return declared
 
     return add

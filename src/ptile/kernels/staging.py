@@ -42,7 +42,8 @@ class Transfer:
             pt.tstore(view, tile)
         else:
             pt.set_valid(self.narrow, *view.shape)
-            pt.tcvt(self.narrow, tile, "CAST_RINT", "OFF")
+            # A2A3 heeds `OFF` only in the form with scratch, though it does not use it here.
+            pt.tcvt(self.narrow, tile, tile, "CAST_RINT", "OFF")
             pt.tstore(view, self.narrow)
 
 

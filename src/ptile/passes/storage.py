@@ -45,6 +45,7 @@ class Storages:
         self._declared: dict[int, Value] = {}  # addresses from declarations that may yet be replaced before any use
         self._used: set[int] = set()  # where they were declared
         self._areas: dict[int, dict[range, None]] = {}
+        self._overruns: list[tuple[Tile, int]] = []  # scratch tiles, and how far past them the device writes
         self._scan(program.body)
         for number in sorted(self._declared.keys() - self._sources.keys()):
             self._pin(number, self._declared[number])
@@ -52,6 +53,9 @@ class Storages:
         self._own = {number: {storage: None} for number, storage in self.free.items()}
         self._merge_pins()
         self._reached: dict[int, list[int]] = {}
+        sizes = [(storage, storage.size + excess) for tmp, excess in self._overruns for storage in self.of(tmp)]
+        for storage, size in sizes:
+            storage.size = max(storage.size, size)
 
     def of(self, tile: Tile) -> list[Storage]:
         return list({storage: None for number in self._behind(tile) for storage in self._own.get(number, ())})
@@ -95,6 +99,8 @@ class Storages:
         instruction, operands = TABLE[call.op], list(tiles_of(call))
         moved = [tile for name, tile in operands if name in instruction.moves]
         others = [tile for name, tile in operands if name not in instruction.moves + instruction.resizes]
+        if instruction.reach and (tmp := call.arguments.get("tmp")):
+            self._overruns.append((tmp, instruction.reach(self._program.target, **call.arguments) - tmp.nbytes))
         for tile in others:
             for number in self.choices(tile) if tile.which not in self._addressed else ():
                 if number not in self._addressed and number not in self._used:

@@ -19,7 +19,7 @@ EVENT_PIPES |= {"TMOV_V2M": Pipe.FIX, "TVECWAIT_EVENT": Pipe.V}
 
 _BY_INPUTS = {
     (1,): "tload tprefetch tabs tneg tnot trelu texp tlog tsqrt trecip texpands tci ttri tfillpad tfillpad_expand "
-    "tfillpad_inplace trowexpand tcolexpand tcolmax tcolmin tcolprod tget_scale_addr tprint",
+    "tfillpad_inplace trowexpand tcolexpand tcolmax tcolmin tcolprod tget_scale_addr tprint tpack",
     (1, 2): "tstore tcvt trsqrt tcolsum",
     (2,): "tadd tsub tmul tdiv tmax tmin tfmod tand tor tshl tshr tadds tsubs tmuls tdivs tmaxs tmins tfmods tands "
     "tors tshls tshrs tlrelu taxpy tcmp tcmps tconcat ttrans tmatmul tgemv tmov.fp tstore_fp mgather mscatter tgatherb "

@@ -1,8 +1,9 @@
 """Conversions between the dtypes of terms, in the steps that a device has instructions for."""
 
 import ptile as pt
+from ptile.ir.tile import Tile
 from ptile.isa.convert import PAIRS
-from ptile.machine.dtypes import DType, boolean, f16, f32, f64, i16, i32, u8, u16, u32
+from ptile.machine.dtypes import DType, boolean, f16, f32, f64, i8, i16, i32, u8, u16, u32
 from ptile.tileop.operands import target
 from ptile.tileop.terms import Term
 
@@ -11,9 +12,15 @@ def is_direct(source: DType, dtype: DType) -> bool:
     return not target().is_device or (source, dtype) in PAIRS[target().name]
 
 
+def _convert(dst: Tile, src: Tile, mode: str, saturation: str | None) -> None:
+    """A2A3 heeds `OFF` for most dtypes only in the form with scratch, which it uses only for narrow signed results."""
+    needs_form = target().name == "a2a3" and saturation == "OFF" and dst.spec.dtype not in (i8, i16)
+    pt.tcvt(dst, src, *([dst] if needs_form else []), mode, saturation)
+
+
 def converted(x: Term, dtype: DType, mode: str = "CAST_RINT", saturation: str | None = None) -> Term:
     """One TCVT, if the dtypes differ."""
-    return x if x.dtype is dtype else Term(dtype, pt.tcvt, (x, mode, saturation))
+    return x if x.dtype is dtype else Term(dtype, _convert, (x, mode, saturation))
 
 
 def rounded(x: Term, mode: str) -> Term:

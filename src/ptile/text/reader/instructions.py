@@ -9,6 +9,7 @@ from ptile.ir.tensor import GlobalTensor
 from ptile.ir.tile import Tile
 from ptile.isa import arithmetic, comm  # noqa: F401  (importing it adds its instructions to the table)
 from ptile.isa.table import TABLE
+from ptile.machine.dtypes import unsigned
 from ptile.machine.enums import TileType
 from ptile.machine.layouts import TileSpec, round_up
 from ptile.text import spelling
@@ -47,9 +48,10 @@ def _options(op: Operation, name: str, instruction: str) -> dict[str, Any]:
 
 
 def _bounds(r: Reader, src: Tile, bound: Any) -> Tile:
-    """PTOAS compares with one scalar, and PTO with a tile that has a value for each row."""
-    shape = 1, round_up(src.spec.rows, src.spec.dtype.per_block)
-    tile = declare(r, TileSpec(src.spec.dtype, *shape), shape)
+    """PTOAS compares with one scalar, and PTO with a tile that has a value for each row: on a device, an integer."""
+    dtype = unsigned(max(src.spec.dtype.bits, 16)) if r.target.is_device else src.spec.dtype
+    shape = 1, round_up(src.spec.rows, dtype.per_block)
+    tile = declare(r, TileSpec(dtype, *shape), shape)
     arithmetic.texpands(tile, bound)
     return tile
 
