@@ -232,6 +232,9 @@ REFUSED = {
     "a5 tmov": lambda: pt.tquant(
         tile("i8"), tile("f32"), tile("u8"), tile("f32"), tile("f32"), tile("u8"), quant_type="MXFP8"
     ),
+    "a5 one width": lambda: pt.tquant(
+        tile("i8", 8, 128), tile("f32"), tile("u8"), tile("f32"), tile("f32"), quant_type="MXFP8"
+    ),
     "a2a3,a5 scratch tensor": lambda: pt.tprint(tile("f32", 32, 64, loc="Acc"), TABLE),
 }
 
