@@ -163,6 +163,8 @@ class Contents:
 
         def describe() -> Finding:
             how = f"that {scratch.op} used as scratch" if scratch else "that were never written"
+            if scratch and scratch.spills:
+                how = f"that {scratch.op} spoilt, beyond the valid region,"
             message = f"bytes of {read.subject} {how} reach {sink}"
             labels = [label or visit.label("they are used")]
             labels += [touch.label() for touch in (read, scratch) if touch]
@@ -171,7 +173,9 @@ class Contents:
                 row, col = np.argwhere(mask)[0]
                 notes.append(f"{mask.sum()} of {mask.size} elements are undefined; the first is ({row}, {col})")
             fix = f"write all of {read.subject} that is read (tload, texpands, tfillpad), or shrink its valid size"
-            if scratch:
+            if scratch and scratch.spills:
+                fix = f"write those bytes after the {scratch.op}, or give it a valid size in whole blocks"
+            elif scratch:
                 fix = f"keep {read.subject} clear of {scratch.subject}, or write it again first"
             return Finding("uninitialized", message, labels, fix, notes)
 

@@ -115,6 +115,13 @@ class Touch:
         return isinstance(self.access.space, ArrayParam)
 
     @property
+    def spills(self) -> bool:
+        """Whether it is junk that an instruction leaves in its own destination."""
+        issue = self.visit.site.stmt
+        dst = issue.call.arguments.get("dst") if isinstance(issue, Issue) else None
+        return self.scratch and dst is not None and self.access.tile is dst
+
+    @property
     def is_hidden_scratch(self) -> bool:
         return self.scratch and self.tile is None
 

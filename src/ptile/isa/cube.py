@@ -42,7 +42,7 @@ _TF32_ROUNDING: dict[str, int] = {RoundMode.CAST_RINT: 1, RoundMode.CAST_ROUND: 
 
 def _accumulator_type(op: Op, c: Tile, a: Tile, b: Tile) -> DType:
     dtype = op.dtype(a)
-    mixes = op.dtype(b).is_float == dtype.is_float and (not op.on_device or {dtype, b.spec.dtype} <= FP8)
+    mixes = op.dtype(b).is_float == dtype.is_float and (not op.on_device or {dtype, b.spec.dtype} <= FP8 - {hif8})
     if not mixes:
         op.dtype(a, b)
     wanted = (f32, f64) if dtype.is_float else (i32, i64)

@@ -75,6 +75,19 @@ def spoil(op: Op, area: Access) -> None:
         op.steps.append(Scratch(area))
 
 
+def spill(op: Op, written: Access, rows: Value, cols: Value) -> None:
+    """The device goes on beyond what is `written`, up to so many rows and columns."""
+    height, width = written.shape
+    spoil(op, written.window(0, width, height, cols - width))
+    spoil(op, written.window(height, 0, rows - height, cols))
+
+
+def spill_to_block(op: Op, written: Access) -> None:
+    """The device writes these rows in whole blocks of 32 bytes."""
+    rows, cols = written.shape
+    spoil(op, written.window(0, cols, rows, -cols % written.dtype.per_block))
+
+
 def destroy(op: Op, src: Tile, dst: Tile) -> None:
     """The device has worked in the valid region of `src`, unless the result has since taken its place."""
     rows, cols = op.valid(src)

@@ -105,14 +105,29 @@ def check_strides(op: Op, view: View, empty: Value) -> None:
     require_strides(op, view, dense, empty, view.layout)
 
 
+def _check_blocks(op: Op, view: View, tile: Tile) -> None:
+    """The last dimensions of a view in blocks. An accumulator keeps its 16 columns of 32 bits, unless f32 is split."""
+    shape, widths = view.padded()[0], (view.dtype.per_block,)
+    sizes = {f32: (8, 16), i32: (16,)}.get(view.dtype, widths) if tile.spec.box[1] == 16 else widths
+    message, fix = "{} cannot move {} with C0 = {}", f"make the last dimension {' or '.join(map(str, sizes))}"
+    op.require(any_of(*(shape[4] == n for n in sizes)), "operand", message, op.target, view.dtype, shape[4], fix=fix)
+    if view.layout == Layout.NZ:
+        message, fix = "{} cannot move fractals of {} rows", "make the last dimension but one 16"
+        op.require(shape[3] == 16, "operand", message, op.target, shape[3], fix=fix)
+
+
 def _check_sizes(op: Op, view: View, tile: Tile) -> None:
     (shape, strides), spec = view.padded(), tile.spec
     limits: list[tuple[str, Value, int]] = []
-    if view.layout == Layout.NC1HWC0:
-        widths = {f32: (8, 16), i32: (16,)}.get(view.dtype, (view.dtype.per_block,))
-        message, fix = "{} cannot store {} with C0 = {}", f"make the last dimension {' or '.join(map(str, widths))}"
+    if view.layout in (Layout.NC1HWC0, Layout.NZ):
+        _check_blocks(op, view, tile)
+    if spec.dtype.bits == 64 and spec.boxed and (op.on_a2a3 or spec.loc == TileType.Mat):
+        op.refuse("{} moves {} only as ND or DN", op.target, spec.dtype, fix="use a tile without fractals")
+    if op.on_a2a3 and spec.loc == TileType.Mat and not spec.boxed and min(tile.shape) > 1:
+        length = op.valid(tile)[spec.layout == "ND"]
+        message, fix = "{} moves {} in whole blocks of 32 bytes, and has lines of {} {}", "round up the valid size"
         op.require(
-            any_of(*(shape[4] == n for n in widths)), "operand", message, op.target, view.dtype, shape[4], fix=fix
+            length % spec.dtype.per_block == 0, "alignment", message, op.target, tile, length, spec.dtype, fix=fix
         )
     if view.layout in _SINGLE:
         limits.append(("an image count of", product(shape[axis] for axis in _SINGLE[view.layout]), 1))
@@ -120,8 +135,10 @@ def _check_sizes(op: Op, view: View, tile: Tile) -> None:
         limits.append(("outer dimensions of size", product(shape[:3]), 1))
     if spec.loc == TileType.Acc:
         limits.append(("a column count of", op.valid(tile)[1], 4095))
-    elif op.on_a2a3 and (view.layout, spec.layout) == ("ND", "NZ"):
-        limits += [("a row count of", shape[3], 16384), ("a row stride of", strides[3] * (shape[3] > 1), 65535)]
+    elif op.on_a2a3 and (view.layout, spec.layout) in (("ND", "NZ"), ("DN", "ZN")):
+        line, axis = ("row", 3) if view.layout == Layout.ND else ("column", 4)
+        count, stride = shape[axis], strides[axis] * (shape[axis] > 1)
+        limits += [(f"a {line} count of", count, 16384), (f"a {line} stride of", stride, 65535)]
     elif op.on_a2a3 and not spec.boxed and max(spec.rows, spec.cols) > 4095:
         limits.append(("a burst count of", shape[3 if view.layout == Layout.ND else 4], 4095))
     for what, value, most in limits:

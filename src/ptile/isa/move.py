@@ -10,12 +10,13 @@ from ptile.ir.lanes import Lane
 from ptile.ir.tile import Tile
 from ptile.isa.conv_tiles import as_matrix
 from ptile.isa.fixpipe import column_words, outgoing, scalar_word
+from ptile.isa.footprints import spill, spill_to_block
 from ptile.isa.img2col import borrow_registers
 from ptile.isa.op import Op
 from ptile.isa.table import declared_in, instruction, on, overloaded
 from ptile.machine.convolution import FILTERS
 from ptile.machine.dtypes import EVERY, FLOATS, LONGS, STANDARD, bf16, boolean, f16, f32, f64, i8, i32, u64
-from ptile.machine.enums import AccToVecMode, Phase, Pipe, ReluPreMode, TileType, TInsertMode
+from ptile.machine.enums import AccToVecMode, CompactMode, Phase, Pipe, ReluPreMode, TileType, TInsertMode
 from ptile.machine.targets import SECOND_VEC
 
 MOVABLE = on(STANDARD | {u64, boolean}, EVERY - {f64}, EVERY)
@@ -127,6 +128,28 @@ def _clipped(op: Op, dst: Tile) -> Placing:
     return lambda rows, cols: op.region(dst).sized(minimum(rows, height), minimum(cols, width))
 
 
+def _fill_operand(op: Op, dst: Tile, src: Tile, row: Value, col: Value, words: Words, relu: str, mode: str) -> None:
+    """A device fills all of an operand of the cube, whatever its valid size, unless it is compact."""
+    _check_turn(op, dst, src, row, col)
+    whole = op.capacity(dst)
+    _deliver(op, dst, src, op.part(src, *op.valid(dst), row, col), lambda *_: op.region(dst), words, relu, mode)
+    if dst.spec.compact == CompactMode.Null:
+        op.part(src, *whole, row, col)
+    spill(op, op.region(dst), *whole)
+
+
+def _check_turn(op: Op, dst: Tile, src: Tile, row: Value, col: Value) -> None:
+    """A device transposes squares: of 16 elements, or of 32 bytes if that is more."""
+    if not src.spec.boxed or src.spec.slayout == dst.spec.slayout:
+        return
+    side = max(dst.spec.dtype.per_block, 16)
+    sizes = (*src.shape, *(() if dst.spec.compact == CompactMode.Normal or side > 16 else dst.shape))
+    message = "{} turns {} ({}) into {} ({}) in squares of {}, and the shapes and the offset ({}, {}) are no multiples"
+    values = (op.target, src, src.spec, dst, dst.spec, side, row, col)
+    whole = all_of(*(size % side == 0 for size in (*sizes, row, col)))
+    op.require(whole, "alignment", message, *values, fix=f"round them to {side}")
+
+
 def move(
     op: Op, dst: Tile, src: Tile, words: Words = lambda _: None, relu: str = "NoRelu", mode: str = "SingleModeVec0"
 ) -> None:
@@ -134,11 +157,16 @@ def move(
         _extract(op, dst, src, 0, 0, words, relu, mode)
         return
     _route(op, dst, src)
-    if op.on_a2a3 and dst.loc in _OPERANDS and dst.shape != src.shape:
-        op.refuse("{} is {} and {} is {}", dst, dst.shape, src, src.shape, fix="use textract for a part of a tile")
-    # The cube's operands are moved in whole fractals, so the padding of the source comes along.
-    available = op.capacity(src) if dst.loc in _OPERANDS and op.on_device else op.valid(src)
-    _deliver(op, dst, src, op.region(src).sized(*available), _clipped(op, dst), words, relu, mode)
+    plain = words(op.region(src)) is None and relu == ReluPreMode.NoRelu
+    if dst.shape != src.shape and op.on_device and (src.loc == TileType.Mat or (op.on_a2a3 and plain)):
+        message, fix = "{} is {} and {} is {}, and {} needs equal shapes", "use textract or tinsert for part of a tile"
+        op.refuse(message, dst, dst.shape, src, src.shape, op.target, fix=fix)
+    if dst.loc in _OPERANDS and op.on_device:  # it moves whole fractals, so the padding of the source comes along
+        _fill_operand(op, dst, src, 0, 0, words, relu, mode)
+        return
+    _deliver(op, dst, src, op.region(src), _clipped(op, dst), words, relu, mode)
+    if op.on_a2a3 and dst.loc == TileType.Vec and dst.spec.layout == "ND":
+        spill_to_block(op, _clipped(op, dst)(*op.valid(src)))
 
 
 @overloaded(pipe=None, dtypes=MOVABLE)
@@ -153,6 +181,9 @@ def tmov(
     acc_mode: AccToVecMode | str = "SingleModeVec0",
 ) -> None:
     """Copies a tile into another layout or buffer, over the smaller valid size. An `Acc` leaves as in `tstore`.
+
+    The shapes must be equal from `Mat`, and on A2A3 wherever nothing is quantised or rectified. A device spoils the
+    rest of `Left` and `Right`, unless they are compact. Within `Vec`, A2A3 spoils each row to the end of its block.
 
     With `tmp`, on A5, it repacks the exponents from `tquant` into boxes of 16x2, transposing those of `grp_axis=0`.
     """
@@ -188,8 +219,6 @@ def _check_offset(op: Op, large: Tile, small: Tile, row: Value, col: Value) -> N
     if spec.loc == small.loc == TileType.Vec:  # a single element is moved by the scalar unit
         aligned = any_of(aligned, all_of(*(size == 1 for size in op.valid(small))))
     op.require(aligned, "alignment", message, row, col, large, height, width, fix="start at a whole block or fractal")
-    if small.loc in _OPERANDS and small.spec.compact == "Null":
-        op.part(large, *small.shape, row, col)
 
 
 def _extract(op: Op, dst: Tile, src: Tile, row: Value, col: Value, words: Words, relu: str, mode: str) -> None:
@@ -198,6 +227,9 @@ def _extract(op: Op, dst: Tile, src: Tile, row: Value, col: Value, words: Words,
         _extract_filters(op, dst, src, row, col, words, relu)
         return
     _check_offset(op, src, dst, row, col)
+    if dst.loc in _OPERANDS and op.on_device:
+        _fill_operand(op, dst, src, row, col, words, relu, mode)
+        return
     rows, cols = op.valid(dst)  # in a dual mode, each vector core gets that much
     size = rows * (1 + (mode == AccToVecMode.DualModeSplitM)), cols * (1 + (mode == AccToVecMode.DualModeSplitN))
     _deliver(op, dst, src, op.part(src, *size, row, col), _clipped(op, dst), words, relu, mode)
@@ -223,6 +255,9 @@ def textract(
     acc_mode: AccToVecMode | str = "SingleModeVec0",
 ) -> None:
     """`dst[i, j] = src[index_row + i, index_col + j]`. For an `Acc`, a quantisation word may precede the indices.
+
+    On a device, the whole shape of a `Left` or `Right` that is not compact must lie inside `src`. If its fractals run
+    the other way from those of `src`, the shapes and the indices must be multiples of 16, or of 32 for bytes.
 
     A `pt.ConvTile` of filters goes to `Right` as a matrix with a column for each filter, here and in `tmov`.
 

@@ -2,12 +2,12 @@
 
 from typing import TYPE_CHECKING
 
-from ptile.ir.expr import Value, maximum
+from ptile.ir.expr import Value, ceil_to, maximum, minimum
 from ptile.ir.tile import Tile
 from ptile.isa.op import Op
 from ptile.isa.table import declared_in, instruction, on
 from ptile.machine.dtypes import EVERY, bf16, f16, f32, f64, sized
-from ptile.machine.enums import FillPadMode, PadValue, Pipe, TileType
+from ptile.machine.enums import CompactMode, FillPadMode, PadValue, Pipe, TileType
 from ptile.machine.layouts import TileSpec
 
 _INFINITY = {f16: 0x7C00, bf16: 0x7F80, f32: 0x7F80 << 16, f64: 0x7FF << 52}
@@ -32,7 +32,9 @@ def pad_bits(spec: TileSpec) -> int:
 def tfillpad(op: Op, dst: Tile, src: Tile, *, mode: FillPadMode | str = "Normal") -> None:
     """Copies the valid region of `src`, and fills the rest of `dst` with its pad value.
 
-    A2A3 pads rows only as far as the valid rows of `dst`. A `Mat` tile is padded in place, with zeros.
+    A2A3 pads rows only as far as the valid rows of `dst`. A `Mat` tile is padded in place, with zeros, and with
+    `compact="RowAlignedPadding"` only to the end of its valid fractals. In `Mat`, and in place on A2A3 where both tiles
+    have one pad value, a device counts on `tload` to have padded the rest of each row's last 32 bytes.
     """
     in_l1 = dst.loc == TileType.Mat
     op.pipe = Pipe.MTE2 if in_l1 else Pipe.V
@@ -46,6 +48,8 @@ def tfillpad(op: Op, dst: Tile, src: Tile, *, mode: FillPadMode | str = "Normal"
     (rows, cols), (height, width) = op.valid(src), op.capacity(dst)
     op.copy(op.part(dst, rows, cols), op.region(src))
     last: Value = maximum(op.valid(dst)[0], rows) if op.on_a2a3 and not in_l1 else height
+    if in_l1 and dst.spec.compact == CompactMode.RowAlignedPadding:
+        last, width = minimum(ceil_to(rows, 16), height), minimum(ceil_to(cols, dst.spec.box[1]), width)
     op.fill(op.region(dst).window(0, cols, rows, width - cols), pad_bits(dst.spec))
     op.fill(op.region(dst).window(rows, 0, last - rows, width), pad_bits(dst.spec))
 

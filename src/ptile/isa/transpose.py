@@ -4,9 +4,9 @@ from math import prod
 from typing import TYPE_CHECKING
 
 from ptile.ir.expr import ceil_to
-from ptile.ir.steps import Scratch
 from ptile.ir.tile import Tile
 from ptile.isa.conv_tiles import by_channel, convolution
+from ptile.isa.footprints import spill_to_block
 from ptile.isa.op import Op
 from ptile.isa.table import declared_in, instruction, on
 from ptile.machine.convolution import FILTERS
@@ -51,8 +51,8 @@ def ttrans(op: Op, dst: Tile, src: Tile, tmp: Tile | None = None) -> None:
         op.apart(dst, src)
     out = op.part(dst, cols, rows)
     op.copy(out, op.region(src).T)
-    if staged and (spoilt := out.window(0, rows, cols, ceil_to(rows, block) - rows)).is_empty is not True:
-        op.steps.append(Scratch(spoilt))
+    if staged:
+        spill_to_block(op, out)
 
 
 def layout_scratch(dst: TileSpec, src: TileSpec) -> int:

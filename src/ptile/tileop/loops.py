@@ -32,8 +32,8 @@ def step(instruction: Callable[..., Any], *operands: Any, **options: Any) -> Non
 
 
 def copy(out: Tile, src: Tile) -> None:
-    """Over the valid region of `out`, or of `src` where that is the smaller. A2A3's TMOV needs equal capacities."""
-    if out.shape == src.shape or target().name != "a2a3" or out.spec.dtype.bits > 32:
+    """Over the smaller valid region. A2A3's TMOV needs equal capacities, and writes whole blocks."""
+    if target().name != "a2a3" or out.spec.dtype.bits > 32:
         pt.tmov(out, src)
         return
     valid = [minimum(a, b) for a, b in zip(out.valid, src.valid)]
