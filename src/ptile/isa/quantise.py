@@ -176,8 +176,8 @@ def _to_mx(
         op.dtype(tile, among=FLOATS)
     if op.on_device and axis and dst.spec.cols != src.spec.cols:
         message = "{} ignores the width {} of {}, and would step by that of {}"
-        values = op.target, dst.spec.cols, dst, src
-        op.require(op.valid(src)[0] <= 1, "operand", message, *values, fix="give them one width")
+        shown = op.target, dst.spec.cols, dst, src
+        op.require(op.valid(src)[0] <= 1, "operand", message, *shown, fix="give them one width")
     op.apart(peak, src)
     op.apart(exp, src, dst)
     size = op.valid(src)[axis]
