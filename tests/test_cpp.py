@@ -359,3 +359,20 @@ def test_a_fifo_in_global_memory_on_a5_also_suits_the_cpu_simulator():
         "TFREE<decltype(pipe), TileSplitAxis::TILE_UP_DOWN>(pipe);",
         "#endif",
     ]
+
+
+def test_what_the_cpu_simulator_and_the_wrappers_of_pto_lack_is_spelled_otherwise():
+    @pt.kernel(sync="auto")
+    def kernel():
+        wide, narrow, bits = pt.Tile(pt.f32, (2, 256)), pt.Tile(pt.f32, (2, 8)), pt.Tile(pt.i32, (1, 8))
+        mask, tmp = pt.Tile(pt.u8, (2, 32)), pt.Tile(pt.i32, (1, 192))
+        pt.tsubview(bits, wide, 1, 8)
+        pt.tci(bits, 0, tmp)
+        pt.tsel(narrow, mask, narrow, narrow, tmp)
+        pt.tsel(narrow, mask, wide, narrow, tmp)
+
+    lines = body(kernel.emit("cpp"))
+    assert "TASSIGN(bits, reinterpret_cast<uintptr_t>(wide.data() + 264));" in lines
+    assert {"TSEL(narrow, mask, narrow, narrow, tmp);", "TSEL_IMPL(narrow, mask, wide, narrow, tmp);"} <= set(lines)
+    in_simulator, _, on_device = lines[lines.index("#ifdef __CPU_SIM") + 1 :][:3]
+    assert in_simulator.endswith("(bits, 0);") and "(bits, 0, " in on_device

@@ -73,3 +73,12 @@ def edgy(shape, dtype, seed=0):
         values, edges = (rng.standard_normal(shape) * 10).astype(dtype), [0.0, -0.0, np.inf, -np.inf, np.nan, 1, -1]
     values.reshape(-1)[: len(edges)] = np.array(edges, dtype)[: values.size]
     return values
+
+
+def philox(key, counter, rounds):
+    keys, words = [key & 2**32 - 1, key >> 32], [counter >> 32 * k & 2**32 - 1 for k in range(4)]
+    for _ in range(rounds):
+        (high0, low0), (high1, low1) = divmod(words[0] * 0xD2511F53, 2**32), divmod(words[2] * 0xCD9E8D57, 2**32)
+        words = [high1 ^ words[1] ^ keys[0], low1, high0 ^ words[3] ^ keys[1], low0]
+        keys = [(keys[0] + 0x9E3779B9) % 2**32, (keys[1] + 0xBB67AE85) % 2**32]
+    return words

@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 import pytest
 from support import assert_same, random, refused
-from tileop_support import TARGETS, edgy, launch, run
+from tileop_support import TARGETS, edgy, launch, philox, run
 
 import ptile as pt
 from ptile import tileop
@@ -48,15 +48,6 @@ def test_packing_copies_bytes(shape, dtype, how):
     octets = x.view(np.uint8)
     assert_same(run(tileop.pack, np.zeros_like(octets), x, **how), octets)
     assert_same(run(tileop.un_pack, np.zeros_like(x), octets, **how), x)
-
-
-def philox(key, counter, rounds):
-    keys, words = [key & 2**32 - 1, key >> 32], [counter >> 32 * k & 2**32 - 1 for k in range(4)]
-    for _ in range(rounds):
-        (high0, low0), (high1, low1) = divmod(words[0] * 0xD2511F53, 2**32), divmod(words[2] * 0xCD9E8D57, 2**32)
-        words = [high1 ^ words[1] ^ keys[0], low1, high0 ^ words[3] ^ keys[1], low0]
-        keys = [(keys[0] + 0x9E3779B9) % 2**32, (keys[1] + 0xBB67AE85) % 2**32]
-    return words
 
 
 @not_on_a2a3

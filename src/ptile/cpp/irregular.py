@@ -4,12 +4,13 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from ptile.cpp import convolution
-from ptile.cpp.calls import regular
+from ptile.cpp.calls import regular, spelled_call
 from ptile.cpp.operands import Operands
 from ptile.cpp.scalars import Binding
+from ptile.cpp.types import element_type
 from ptile.errors import PtileError
 from ptile.ir.access import tile_access
-from ptile.ir.expr import Var
+from ptile.ir.expr import Var, same
 from ptile.ir.irregular import COUNT_BITS
 from ptile.ir.program import Call
 from ptile.machine.dtypes import DType, f32, u32
@@ -150,7 +151,7 @@ def _tquant(out: Operands, call: Call) -> None:
             raise PtileError("operand", "tquant: C++ has no `scale_alg` beside `exp_zz`", "use tmov for the boxes")
         regular(out, call, "quant_type! store_mode! scale_alg", **_addresses(out, call))
     else:
-        regular(out, call, **_addresses(out, call))
+        _with_scratch_on_devices(out, call, **_addresses(out, call))
 
 
 def _addresses(out: Operands, call: Call) -> dict[str, str]:
@@ -173,6 +174,44 @@ def _treshape(out: Operands, call: Call) -> None:
         out.call("TASSIGN", out.tile(dst).text, address)
     else:
         regular(out, call)
+
+
+@_special
+def _tsubview(out: Operands, call: Call) -> None:
+    """The CPU simulator's TSUBVIEW takes one element type. This is what a device's does."""
+    dst, src, row, col = call.arguments.values()
+    spec = src.spec
+    if element_type(dst.spec.dtype) == element_type(spec.dtype) or spec.layout != "ND" or spec.dtype.bits < 8:
+        regular(out, call)
+        return
+    start, offset = f"{out.tile(src).within(Binding.ATOM)}.data()", row * spec.cols + col
+    if not same(offset, 0):
+        start += f" + {out.scalars.code(offset).within(Binding.SUM)}"
+    out.call("TASSIGN", out.tile(dst).text, f"reinterpret_cast<uintptr_t>({start})")
+
+
+@_special
+def _tsel(out: Operands, call: Call) -> None:
+    """TSEL wants its three tiles of one type. What it calls on a device does not."""
+    tiles = [call.arguments[name] for name in ("dst", "src0", "src1")]
+    types = {(tile.spec, out.export.valid[out.choices(tile)[0]]) for tile in tiles}
+    function, arguments = spelled_call(out, call)
+    out.call(function if len(types) == 1 else f"{function}_IMPL", *arguments)
+
+
+def _with_scratch_on_devices(out: Operands, call: Call, **spelled: str) -> None:
+    """The CPU simulator has only the form without `tmp`."""
+    if call.arguments.get("tmp") is None:
+        regular(out, call, **spelled)
+        return
+    out.line("#ifdef __CPU_SIM")
+    regular(out, replace(call, arguments={**call.arguments, "tmp": None}), **spelled)
+    out.line("#else")
+    regular(out, call, **spelled)
+    out.line("#endif")
+
+
+SPECIAL["tci"] = _with_scratch_on_devices
 
 
 @_special

@@ -63,8 +63,9 @@ class _Ranking:
 
 
 def _unpacked(records: pt.Tile, dtype: Any, pattern: str) -> pt.Tile:
-    tile = pt.Tile(dtype, (1, records.shape[1] // 2), valid=(1, records.valid[1] // 2))
+    tile = pt.Tile(dtype, (1, records.shape[1] // 2))
     pt.tgather(tile, records, mask_pattern=pattern)
+    pt.set_valid(tile, 1, records.valid[1] // 2)
     return tile
 
 

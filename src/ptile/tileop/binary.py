@@ -8,7 +8,7 @@ from ptile.ir.expr import Number, Value, minimum, select
 from ptile.ir.tile import Tile
 from ptile.ir.tile_tensor import TileTensor
 from ptile.isa.table import on
-from ptile.machine.dtypes import BYTES, FLOATS, INTS, LONGS, F, f64, i32, signed
+from ptile.machine.dtypes import BYTES, FLOATS, INTS, LONGS, F, f64, i32, signed, unsigned
 from ptile.tileop import functions
 from ptile.tileop.division import floor_divide, greatest_common_divisor
 from ptile.tileop.families import (
@@ -24,7 +24,7 @@ from ptile.tileop.families import (
     of_instruction,
     of_reals,
 )
-from ptile.tileop.loops import on_scalar_pipe, plane, row_of, sweep
+from ptile.tileop.loops import on_scalar_pipe, plane, repeats, row_of, sweep
 from ptile.tileop.operands import (
     axis_of,
     element,
@@ -58,7 +58,6 @@ bitwise_and = _direct("bitwise_and", pt.tand)
 bitwise_or = _direct("bitwise_or", pt.tor)
 bitwise_xor = _direct("bitwise_xor", pt.txor)
 mod = _direct("mod", pt.tfmod)
-remainder = _direct("remainder", pt.trem)
 pow = _direct("pow", pt.tpow)
 
 
@@ -70,6 +69,13 @@ def _floor_div(dst: TileTensor, a: TileTensor, b: TileTensor, tmp: Tile | None, 
     floor_divide(dst, a, b, tmp)
 
 
+def _remainder(dst: TileTensor, a: TileTensor, b: TileTensor, tmp: Tile | None, precision: str) -> None:
+    """A2A3 spoils i32 sources, so it gets copies if one is to be read again."""
+    spares = target().name == "a2a3" and element(dst) is i32 and any(repeats(a, dst.valid) + repeats(b, dst.valid))
+    body = of_formula(lambda x, y: (x + 0).then(pt.trem, y + 0)) if spares else of_instruction(pt.trem)
+    body(dst, a, b, tmp, precision)
+
+
 def _exp_dif(a: Term, b: Term) -> Term:
     return functions.exp(a - b)
 
@@ -78,6 +84,7 @@ def _prelu(x: Term, weight: Term) -> Term:
     return where(x > 0, x, x * weight)
 
 
+remainder = binary("remainder", dtypes_of(pt.trem), _remainder, "The remainder that has the sign of `src1`.")
 gcd = binary("gcd", on(INTS, generic=LONGS), _gcd, "`gcds` of two tensors.")
 floor_div = binary("floor_div", on(FLOATS | BYTES | {i32}), _floor_div, "`floor(src0 / src1)`. Floats divide in f32.")
 atan2 = binary("atan2", REALS, of_reals(functions.atan2), "The angle of the point (x, y) = (`src1`, `src0`).")
@@ -130,8 +137,11 @@ def _shifted(x: Term, count: Any, left: bool) -> Term:
     """A count outside the width is undefined for the instruction, so the whole width is shifted in two halves."""
     bits = x.dtype.bits
     if isinstance(count, Term):
-        wanted = count.bits_as(signed(bits))
-        total = ((wanted | wanted >> bits - 1) & signed(bits).highest).min(bits)
+        if target().name == "a2a3":  # it has no unsigned minimum
+            wanted = count.bits_as(signed(bits))
+            total = ((wanted | wanted >> bits - 1) & signed(bits).highest).min(bits)
+        else:
+            total = count.bits_as(unsigned(bits)).min(bits)
         half = total >> 1
         first, second = half.bits_as(x.dtype), (total - half).bits_as(x.dtype)
     else:

@@ -15,6 +15,7 @@ from ptile.tileop.indexed import INDICES, await_operands, index_at, part_at, sam
 from ptile.tileop.loops import (
     bits_of,
     for_each,
+    gather_by_mask,
     handoff,
     on_scalar_pipe,
     position_of,
@@ -64,7 +65,7 @@ def gather_mask(dst: TileTensor, src: TileTensor, pattern: str) -> None:
     one_dtype("gather_mask", dst=dst, src=src)
     mask = pt.MaskPattern.parse(pattern)
     has_valid("gather_mask", "dst", dst, (*src.valid[:-1], (src.valid[-1] - mask.phase - 1) // mask.period + 1))
-    for_each(padded(src.valid)[:4], lambda *at: pt.tgather(row_of(dst, at), row_of(src, at), mask_pattern=mask))
+    for_each(padded(src.valid)[:4], lambda *at: gather_by_mask(row_of(dst, at), row_of(src, at), mask))
 
 
 @tileop

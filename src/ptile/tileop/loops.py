@@ -33,12 +33,21 @@ def step(instruction: Callable[..., Any], *operands: Any, **options: Any) -> Non
 
 def copy(out: Tile, src: Tile) -> None:
     """Over the smaller valid region. A2A3's TMOV needs equal capacities, and writes whole blocks."""
-    if target().name != "a2a3" or out.spec.dtype.bits > 32:
+    if not target().is_device:
         pt.tmov(out, src)
         return
-    valid = [minimum(a, b) for a, b in zip(out.valid, src.valid)]
-    into, bits = (subview(tile, tile.shape, valid, 0, 0, signed(out.spec.dtype.bits)) for tile in (out, src))
-    pt.tor(into, bits, bits)
+    valid, dtype = [minimum(a, b) for a, b in zip(out.valid, src.valid)], out.spec.dtype
+    by_or = target().name == "a2a3" and dtype.bits <= 32
+    into, bits = (subview(tile, tile.shape, valid, 0, 0, signed(dtype.bits) if by_or else None) for tile in (out, src))
+    if by_or:
+        pt.tor(into, bits, bits)
+    else:
+        pt.tmov(into, bits)
+
+
+def gather_by_mask(out: Tile, src: Tile, pattern: str) -> None:
+    """Of one row. PTO wants the whole of `out` valid, although it writes only what is chosen."""
+    pt.tgather(subview(out, out.shape, out.shape, 0), src, mask_pattern=pattern)
 
 
 def handoff(*pipes: str) -> None:

@@ -51,11 +51,6 @@ def held(dtype: DType) -> DType:
     return u8 if dtype is boolean else dtype
 
 
-def wrapped(value: Any, dtype: DType) -> Any:
-    """A scalar result as an element can take it: an integer keeps its low bits."""
-    return value & (1 << dtype.bits) - 1 if dtype.is_integer and dtype.bits < 64 else value
-
-
 def local(name: str, **operands: object) -> None:
     """Each operand is a TileTensor."""
     for role, operand in operands.items():

@@ -11,6 +11,7 @@ from ptile.ir.tile import Tile
 from ptile.ir.tile_tensor import TileTensor, subview
 from ptile.machine.dtypes import DType, boolean, signed, u64
 from ptile.machine.layouts import round_up
+from ptile.tileop.elements import wrapped
 from ptile.tileop.loops import Scratch, bits_of, flat_index, for_each, handoff, position_of, step
 from ptile.tileop.operands import (
     as_dtype,
@@ -24,7 +25,6 @@ from ptile.tileop.operands import (
     target,
     tileop,
     window,
-    wrapped,
 )
 from ptile.tileop.transfer import each_block
 

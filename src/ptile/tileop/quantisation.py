@@ -1,6 +1,7 @@
 """Quantisation, and the two steps of an online softmax. They run on V."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import ptile as pt
@@ -8,6 +9,7 @@ from ptile.ir.expr import Number, Value, same
 from ptile.ir.tile import Tile
 from ptile.ir.tile_tensor import TileTensor, view_tile
 from ptile.machine.dtypes import FLOATS, f4e2m1x2, f32
+from ptile.machine.layouts import round_up
 from ptile.tileop.conversions import converted
 from ptile.tileop.families import Tmp, broadcasts
 from ptile.tileop.functions import exp
@@ -115,17 +117,30 @@ def quant_mx(
     has_valid(name, "exponent", exponent, (*outer, *groups)[-src.ndim :])
     room, is_fp4 = options(name, tmp, dst, exponent, src), element(dst) is f4e2m1x2
 
-    def one(*at: Value) -> None:
-        tiles = plane(dst, at), plane(src, at), plane(exponent, at)
-        if along == 4:
-            scratch, kind = Scratch(room, (1, rows * _parts(cols, _MX_GROUP))), "MXFP4_E2M1" if is_fp4 else "MXFP8"
-            step(pt.tquant, *tiles, scratch(dtype), scratch(dtype), quant_type=kind, scale_alg=algorithm)
-        else:
-            scratch = Scratch(room, (_parts(rows, _MX_GROUP), cols))
-            kind = algorithm.title() + ("MxFp4E2M1" if is_fp4 else "MxFp8E4M3")
-            step(pt.tquant, *tiles, scratch(dtype), scratch(dtype), mx_alg=kind, grp_axis=0, interleave=True)
+    def along_rows(part: Callable[..., Tile], *at: Value) -> None:
+        scratch, kind = Scratch(room, (1, rows * _parts(cols, _MX_GROUP))), "MXFP4_E2M1" if is_fp4 else "MXFP8"
+        tiles = [part(x, at) for x in (dst, src, exponent)]
+        step(pt.tquant, *tiles, scratch(dtype), scratch(dtype), quant_type=kind, scale_alg=algorithm)
 
-    for_each(outer, one)
+    def down_columns(*at: Value) -> None:
+        """A device takes the shapes of the other tiles from that of the source."""
+        shape = round_up(rows, 2 * _MX_GROUP), round_up(cols, _MX_GROUP)
+        scratch = Scratch(room, shape, (height, width))
+        values, codes = scratch(dtype), scratch(element(dst))
+        zipped = scratch(element(exponent), (shape[0] // (2 * _MX_GROUP), 2 * shape[1]), groups)
+        spare = [scratch(dtype, (shape[0] // _MX_GROUP, shape[1])) for _ in (0, 1)]
+        kind = algorithm.title() + ("MxFp4E2M1" if is_fp4 else "MxFp8E4M3")
+        step(copy, values, plane(src, at))
+        step(pt.tquant, codes, values, zipped, *spare, mx_alg=kind, grp_axis=0, interleave=True)
+        step(copy, plane(dst, at), codes)
+        step(copy, plane(exponent, at), zipped)
+
+    if along == 3:
+        for_each(outer, down_columns)
+    elif dst.shape[-1] == cols:
+        for_each(outer, partial(along_rows, plane))
+    else:  # a device gives `dst` the pitch of `src`
+        for_each((*outer, height), partial(along_rows, row_of))
 
 
 def _parts(count: Any, size: int) -> Any:

@@ -16,7 +16,7 @@ from ptile.machine.dtypes import FLOATS, STANDARD, DType, f32, i32, signed, u32
 from ptile.machine.layouts import round_up
 from ptile.tileop.conversions import as_i32, as_real, from_i32, narrowed
 from ptile.tileop.families import Tmp
-from ptile.tileop.loops import Scratch, barrier, copy, for_each, row_of, step
+from ptile.tileop.loops import Scratch, barrier, copy, for_each, gather_by_mask, row_of, step
 from ptile.tileop.operands import has_valid, one_dtype, options, padded, refuse, target, tileop
 from ptile.tileop.shaping import SEQUENCE_SCRATCH
 from ptile.tileop.terms import Term, evaluate
@@ -69,10 +69,10 @@ def _merge(rows: Sequence[Tile], count: Value, run: int = _GROUP) -> Tile:
 def _unpack(out: Tile, records: Tile, count: Value, values: bool, falling: bool, scratch: Scratch) -> None:
     head = subview(records, records.shape, (1, 2 * count), 0)
     if not values:
-        step(pt.tgather, out, head, mask_pattern="P1010")
+        step(gather_by_mask, out, head, "P1010")
         return
     keys = scratch(f32)
-    step(pt.tgather, keys, head, mask_pattern="P0101")
+    step(gather_by_mask, keys, head, "P0101")
     evaluate(scratch, out, lambda x: narrowed(_keys(x, falling), out.spec.dtype), keys)
 
 

@@ -9,6 +9,7 @@ from ptile.ir.expr import Value, all_of, any_of
 from ptile.ir.tile_tensor import TileTensor, subview
 from ptile.isa.table import on
 from ptile.machine.dtypes import ARITHMETIC, FLOATS, NONE, DTypes, f64, i32, i64, u32
+from ptile.tileop.elements import plus, times
 from ptile.tileop.families import Tmp, dtypes_of, named
 from ptile.tileop.loops import Scratch, copy, for_each, on_scalar_pipe, plane, position_of, replaced, row_of, step
 from ptile.tileop.operands import (
@@ -22,7 +23,6 @@ from ptile.tileop.operands import (
     spelled,
     target,
     tileop,
-    wrapped,
 )
 
 _INDICES = frozenset({i32, u32})
@@ -118,6 +118,8 @@ def _choose(
 
     def in_plane(*at: Value) -> None:
         outputs = [plane(result, at) for result in results.values()][::-1]
+        if value is None and element(src).bits == 64:  # the winning value has no room in the tile of the indices
+            outputs = [Scratch(None, outputs[0].shape, outputs[0].valid)(element(src)), *outputs]
         step(fold.along if along == 4 else fold.down, *outputs, plane(src, at), room)
 
     def between_rows(*at: Value) -> None:
@@ -250,7 +252,7 @@ def cum_operation(dst: TileTensor, src: TileTensor, axis: int, *, product: bool 
         value = src.storage[position_of(src, at)]
         if at[4] > 0:
             before = dst.storage[position_of(dst, replaced(at, 4, at[4] - 1))]
-            value = wrapped(before * value if product else before + value, dtype)
+            value = (times if product else plus)(before, value, dtype)
         dst.storage[position_of(dst, at)] = value
 
     if along < 4:

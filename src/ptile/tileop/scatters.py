@@ -12,6 +12,7 @@ from ptile.ir.tile import Tile
 from ptile.ir.tile_tensor import TileTensor, subview
 from ptile.machine.dtypes import BYTES, STANDARD, DType, signed, u16, u32
 from ptile.tileop.conversions import as_i32, as_real, from_i32, narrowed
+from ptile.tileop.elements import plus, times
 from ptile.tileop.families import Tmp, dtypes_of
 from ptile.tileop.indexed import INDICES, await_operands, index_at, one_axis, part_at, same_dtype
 from ptile.tileop.loops import (
@@ -40,13 +41,12 @@ from ptile.tileop.operands import (
     tileop,
     whole_number,
     window,
-    wrapped,
 )
 from ptile.tileop.shaping import as_bytes, vec_dup
 from ptile.tileop.terms import Term, evaluate
 from ptile.tileop.transfer import each_block
 
-_COMBINE: dict[str, Callable[[Any, Any], Any]] = {"add": lambda a, b: a + b, "multiply": lambda a, b: a * b}
+_COMBINE = {"add": plus, "multiply": times}
 
 
 def _scatter(name: str, dst: TileTensor, index: TileTensor, value: Any, axis: int, mode: str) -> None:
@@ -62,7 +62,7 @@ def _scatter(name: str, dst: TileTensor, index: TileTensor, value: Any, axis: in
     def one(*at: Value) -> None:
         place = position_of(dst, replaced(at, along, index_at(name, index, at, padded(dst.valid)[along])))
         new = value if source is None else source[position_of(value, at)]
-        out[place] = new if mode == "set" else wrapped(_COMBINE[mode](out[place], new), dtype)
+        out[place] = new if mode == "set" else _COMBINE[mode](out[place], new, dtype)
 
     on_scalar_pipe(valid, one)
 
@@ -191,7 +191,7 @@ def index_add_ub(
 
         def one(col: Value) -> None:
             place = position_of(dst, goal((*at, col)))
-            dst.storage[place] = wrapped(dst.storage[place] + scaled[0, col], dtype)
+            dst.storage[place] = plus(dst.storage[place], scaled[0, col], dtype)
 
         if along == 4:
             on_scalar_pipe(valid[4:], one)

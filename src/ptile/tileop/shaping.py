@@ -25,7 +25,18 @@ from ptile.machine.dtypes import (
 )
 from ptile.tileop.conversions import as_real, converted, from_i32, narrowed
 from ptile.tileop.families import Tmp, broadcasts, dtypes_of
-from ptile.tileop.loops import Scratch, barrier, flat_index, for_each, plane, position_of, row_of, step, sweep
+from ptile.tileop.loops import (
+    Scratch,
+    barrier,
+    flat_index,
+    for_each,
+    on_scalar_pipe,
+    plane,
+    position_of,
+    row_of,
+    step,
+    sweep,
+)
 from ptile.tileop.operands import (
     element,
     has_valid,
@@ -124,6 +135,13 @@ def pad(dst: TileTensor, src: TileTensor, value: Number = 0) -> None:
     vec_dup(dst, value)
     barrier()
     compute(dst.with_valid(*padded(src.valid)[-dst.ndim :]), lambda x: x, src)
+    *rows, width = padded(src.valid)
+
+    def mend(*at: Value) -> None:
+        dst.storage[position_of(dst, (*at, width))] = value != 0 if element(dst) is boolean else value
+
+    if target().name == "a2a3" and element(dst).bits == 8 and width % 2 and width < dst.valid[-1]:
+        on_scalar_pipe(rows, mend)  # it copies bytes in pairs
 
 
 @tileop
@@ -226,8 +244,16 @@ def _zip(name: str, instruction: Any, dst0: TileTensor, dst1: TileTensor, **sour
     has_valid(name, "dst1", dst1, dst0.valid)
     for role, source in sources.items():
         has_valid(name, role, source, (*dst0.valid[:-1], dst0.valid[-1] * (2 // len(sources))))
-    operands = dst1, dst0, *reversed(sources.values())
-    for_each(padded(dst0.valid)[:3], lambda *at: instruction(*[plane(x, at) for x in operands]))
+    groups, valid = ((dst1, dst0), tuple(reversed(sources.values()))), padded(dst0.valid)
+    by_planes = all(len({padded(x.shape)[-2:] for x in group}) == 1 for group in groups)
+
+    def parts(group: tuple[TileTensor, ...], at: tuple[Value, ...]) -> list[pt.Tile]:
+        """The two results need one type, as do two sources. Single rows have one whatever the capacities."""
+        shape = padded(group[0].shape)[-2:] if by_planes else (1, min(x.shape[-1] for x in group))
+        size = valid[3] if by_planes else 1, group[0].valid[-1]
+        return [subview(x.storage, shape, size, flat_index((*at, 0)[:4], padded(x.shape))) for x in group]
+
+    for_each(valid[: 3 if by_planes else 4], lambda *at: instruction(*parts(groups[0], at), *parts(groups[1], at)))
 
 
 @tileop

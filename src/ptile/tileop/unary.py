@@ -136,8 +136,9 @@ is_finite = unary("is_finite", on(WIDE), of_formula(_is_finite), "Whether it is 
 def _to_places(x: Term, decimals: int) -> Term:
     scale = 10.0 ** math.fabs(decimals)
     if decimals < 0:
-        return rounded(x / scale, "CAST_RINT") * scale
-    scaled: Term = x * scale
+        whole: Term = rounded(x / scale, "CAST_RINT") * scale
+        return whole
+    scaled = x * scale
     return where(scaled.then(pt.tabs) < math.inf, rounded(scaled, "CAST_RINT") / scale, x)
 
 
