@@ -50,7 +50,8 @@ def test_the_text_of_each_sample(name):
 
 def unverified(name, number, **chosen):
     """The statements of one call. Operands are made up from the annotations, and no device rule is applied."""
-    array, builder = ArrayParam("array", dtypes.f32, None), Builder(targets.A5, lambda: None)
+    target = targets.GENERIC if "exp_zz" in TABLE[name].forms[number].signature.parameters else targets.A5
+    array, builder = ArrayParam("array", dtypes.f32, None), Builder(target, lambda: None)
     form, arguments = TABLE[name].forms[number], {}
     with builder.activated():
         for key, parameter in form.signature.parameters.items():

@@ -71,22 +71,6 @@ def test_generic_takes_what_a_device_does_not(name):
         call()
 
 
-@pytest.mark.parametrize("instruction", [pt.tmov, pt.ttrans])
-def test_a2a3_spoils_the_rest_of_a_block(instruction):
-    @pt.kernel(sync="auto")
-    def kernel(out, size):
-        dst, src = pt.Tile(pt.f32, (16, 16)), pt.Tile(pt.f32, (16, 16), valid=(size, size))
-        pt.texpands(dst, 0)
-        pt.texpands(src, 1)
-        instruction(dst, src)
-        pt.tstore(out, dst)
-
-    out = np.zeros((16, 16), np.float32)
-    assert not kernel.check(out, 8).findings and not kernel.check(out, 5, target="a5").findings
-    finding = found(kernel.check(out, 5), ("uninitialized", "tstore"))
-    assert "spoilt" in finding.message and "15 of 256 elements" in str(finding)
-
-
 @pytest.mark.parametrize("compact", [False, True])
 def test_a_device_writes_all_of_an_operand_unless_it_is_compact(compact):
     @pt.kernel(target="a2a3")

@@ -1,8 +1,11 @@
 """Where a device's vector instructions differ from `generic`: in values, in bytes past the valid ones, and in rules."""
 
+import re
+
 import ml_dtypes
 import numpy as np
 import pytest
+from checking import assert_clean, found
 from isa_support import Bench, bench_on
 from pto_support import assert_round_trip
 from support import assert_same, random, refused
@@ -104,42 +107,41 @@ def test_a_device_leaves_the_upper_half_of_pair_sums(device, target):
     assert device.read(dst)[0].tolist() == [*(x[0, ::2] + x[0, 1::2]), *[0 if target == "generic" else 7] * 16]
 
 
-@on_devices
-def test_a2a3_takes_one_more_byte_after_an_odd_number(device, target):
-    x, y, stop = random((2, 32), np.uint8), random((2, 32), np.uint8, seed=1), 6 if target == "a2a3" else 5
-    a, b = device.tile(x, valid=(2, 5)), device.tile(y, valid=(2, 5))
-    for issue, want in [
-        (lambda dst: pt.tand(dst, a, b), x & y),
-        (lambda dst: pt.tors(dst, a, 3), x | 3),
-        (lambda dst: pt.tnot(dst, a), ~x),
-        (lambda dst: pt.texpands(dst, 9), np.full_like(x, 9)),
-        (lambda dst: pt.trowexpand(dst, a), np.repeat(x[:, :1], 32, 1)),
-    ]:
-        issue(dst := device.tile(np.zeros_like(x), valid=(2, 5)))
-        assert_same(device.read(dst), want * (np.arange(32) < stop))
+SPILLS = {  # the dtype, the valid size of `dst`, the call, and how many elements A2A3 spoils
+    "tand": (pt.u8, (2, 5), lambda dst, like: pt.tand(dst, like(2, 5), like(2, 5)), 2),
+    "tors": (pt.u8, (2, 5), lambda dst, like: pt.tors(dst, like(2, 5), 3), 2),
+    "tnot": (pt.u8, (2, 5), lambda dst, like: pt.tnot(dst, like(2, 5)), 2),
+    "texpands": (pt.u8, (2, 5), lambda dst, like: pt.texpands(dst, 9), 2),
+    "trowexpand": (pt.u8, (2, 5), lambda dst, like: pt.trowexpand(dst, like(2, 5)), 2),
+    "tcolexpand": (pt.f32, (4, 10), lambda dst, like: pt.tcolexpand(dst, like(1, 10)), 4 * 6),
+    "tcolmax": (pt.f32, (1, 10), lambda dst, like: pt.tcolmax(dst, like(4, 10)), 6),
+    "tconcat": (pt.f32, (4, 18), lambda dst, like: pt.tconcat(dst, like(4, 8), like(4, 10)), 4 * 6),
+    "tpartmax": (pt.f32, (4, 10), lambda dst, like: pt.tpartmax(dst, like(2, 10), like(4, 10)), 2 * 22),
+    "tmov": (pt.f32, (4, 5), lambda dst, like: pt.tmov(dst, like(4, 5)), 4 * 3),
+    "ttrans": (pt.f32, (4, 5), lambda dst, like: pt.ttrans(dst, like(5, 4)), 4 * 3),
+}
 
 
-@on_devices
-def test_a2a3_copies_whole_blocks(device, target):
-    x, whole = random((4, 24)), target == "a2a3"
-    src = device.tile(x, valid=(4, 10))
+@pytest.mark.parametrize("name", SPILLS)
+def test_a2a3_spills_past_the_valid_region(name):
+    dtype, (rows, cols), issue, spoilt = SPILLS[name]
 
-    def result(issue, *sources, valid, shape=x.shape):
-        issue(dst := device.tile(np.zeros(shape, np.float32), valid=valid), *sources)
-        return device.read(dst)
+    def like(*valid):
+        pt.texpands(tile := pt.Tile(dtype, (8, 32)), 1)
+        pt.set_valid(tile, *valid)
+        return tile
 
-    reach = np.arange(24) < (16 if whole else 10)
-    assert_same(result(pt.tcolexpand, src, valid=(4, 10)), np.tile(np.where(reach, x[0], 0), (4, 1)))
-    want = np.where(np.arange(24) < 10, x.max(0), np.where(reach, x[0], 0))
-    assert_same(result(pt.tcolmax, src, valid=(1, 10))[0], want)
-    joined = result(pt.tconcat, device.tile(x[:, :8]), src, valid=(4, 18), shape=(4, 32))
-    assert_same(joined[:, 8:], np.where(reach, x, 0))
-    upper = device.tile(x, valid=(2, 10))
-    assert_same(
-        result(pt.tpartmax, upper, src, valid=(4, 10))[:, 10:], np.where([[0], [0], [whole], [whole]], x, 0)[:, 10:]
-    )
-    wider = result(pt.tpartmax, src, device.tile(x, valid=(4, 3)), valid=(4, 10), shape=(4, 32))
-    assert_same(wider[:, :24], np.where(reach, x, 0))
+    @pt.kernel(sync="auto")
+    def kernel(out):
+        issue(dst := like(rows, cols), like)
+        pt.set_valid(dst, 8, 32)
+        pt.tstore(out, dst)
+
+    out = np.zeros((8, 32), dtype)
+    assert_clean(kernel.check(out, target="a5"))
+    finding = found(kernel.check(out), ("uninitialized", "tstore"))
+    assert f"{name} spoilt" in finding.message and f"{spoilt} of 256 elements" in str(finding)
+    assert (out[rows:] == 1).all() and (out[:, cols:] == 1).all()
 
 
 @pytest.mark.parametrize("dtype", [np.uint16, np.uint32])
@@ -154,11 +156,11 @@ def test_a5_counts_matches_in_the_bytes_that_a_concatenation_takes(a5):
     """As a top-k selection does: the larger values, and then the equal ones."""
     x = np.random.default_rng(0).integers(0, 9, (8, 128)).astype(np.uint32)
     src, bound = a5.tile(x, valid=(8, 50)), a5.tile(np.full((8, 1), 6, np.uint32))
-    found, counts = ([pt.Tile(pt.i32, (8, cols)) for _ in range(3)] for cols in (64, 1))
+    picked, counts = ([pt.Tile(pt.i32, (8, cols)) for _ in range(3)] for cols in (64, 1))
     for k, mode in enumerate(("GT", "EQ")):
-        pt.tgather(found[k], src, bound, counts[k], None, cmp_mode=mode)
-    pt.tconcat(found[2], *found[:2], counts[2], *counts[:2])
-    for row, (got, (count,)) in enumerate(zip(a5.read(found[2]), a5.read(counts[2]))):
+        pt.tgather(picked[k], src, bound, counts[k], None, cmp_mode=mode)
+    pt.tconcat(picked[2], *picked[:2], counts[2], *counts[:2])
+    for row, (got, (count,)) in enumerate(zip(a5.read(picked[2]), a5.read(counts[2]))):
         want = 64 * row + np.concatenate([np.flatnonzero(x[row, :50] > 6), np.flatnonzero(x[row, :50] == 6)])
         assert (count, got[: want.size].tolist()) == (4 * want.size, want.tolist())
 
@@ -182,7 +184,7 @@ def test_how_a5_compares_to_gather(a5, values, valid, want):
 @on_devices
 def test_a_device_reads_scales_one_after_another(device):
     x, scales, dst = random((8, 32)) * 9, random((8, 8), seed=1), pt.Tile(pt.i8, (8, 32))
-    pt.tquant(dst, device.tile(x), device.tile(scales))
+    pt.tquant(dst, device.tile(x), device.tile(scales, valid=(1, 8)))
     assert_same(device.read(dst), np.rint(x * scales[0, :, None]).astype(np.int8))
 
 
@@ -217,7 +219,7 @@ REFUSED = {
     "a2a3,a5 one block": lambda: pt.trowexpandadd(tile("f32"), tile("f32"), tile("f32", 8, 16, **BLOCKS)),
     "a2a3,a5 i16 u16": lambda: pt.tcolargmax(tile("f16", 1), tile("i32", 1), tile("f16"), None),
     "a5 no values": lambda: pt.tcolargmax(tile("i8", 1), tile("i8", 1), tile("i8"), None),
-    "a2a3,a5 f16 f32": lambda: pt.tpartargmax(*(tile("i32") for _ in range(6))),
+    "a2a3 f16 f32": lambda: pt.tpartargmax(*(tile("i32") for _ in range(6))),
     "a2a3,a5 u32": lambda: pt.tsort32(tile("f32", 8, 128), tile("f32"), tile("i32")),
     "a2a3,a5 i32 u32": lambda: pt.tgather(tile("f32"), tile("f32"), tile("i16")),
     "a5 i16 u16": lambda: pt.tgather(tile("i8"), tile("i8"), tile("i32")),
@@ -229,9 +231,7 @@ REFUSED = {
     "a2a3,a5 first row": lambda: pt.mgather(tile("f32"), TABLE, tile("i32", valid=(8, 1))),
     "a2a3 both ND": lambda: pt.mscatter(TABLE, tile("f32", blayout="ColMajor"), tile("i32", 1)),
     "a5 whole rows": lambda: pt.mgather(tile("f32", valid=(8, 40)), TABLE, tile("i32", 1)),
-    "a5 tmov": lambda: pt.tquant(
-        tile("i8"), tile("f32"), tile("u8"), tile("f32"), tile("f32"), tile("u8"), quant_type="MXFP8"
-    ),
+    "a2a3,a5 along its first row": lambda: pt.tquant(tile("i8"), tile("f32"), tile("f32", 8, 8, valid=(8, 1))),
     "a5 one width": lambda: pt.tquant(
         tile("i8", 8, 128), tile("f32"), tile("u8"), tile("f32"), tile("f32"), quant_type="MXFP8"
     ),
@@ -247,3 +247,23 @@ def test_what_only_generic_takes(case):
             REFUSED[case]()
     with pt.Core("generic", "reference"):
         REFUSED[case]()
+
+
+@pytest.mark.parametrize(
+    "issue",
+    [
+        lambda: pt.tpartargmin(*(tile("i32") for _ in range(6))),
+        lambda: pt.tquant(
+            tile("i8"), tile("f32"), tile("u8"), tile("f32"), tile("f32"), tile("u8"), quant_type="MXFP8"
+        ),
+    ],
+)
+def test_what_runs_on_a5_and_has_no_cpp_there(issue):
+    @pt.kernel(target="a5")
+    def kernel():
+        issue()
+
+    kernel.run(engine="reference")
+    assert re.search(r"TPARTARGMIN\(|TQUANT<", kernel.emit("cpp", target="generic"))
+    with refused("operand", "C++"):
+        kernel.emit("cpp")

@@ -195,7 +195,11 @@ def test_engines_agree(name, seed, capsys):
 
     numbers = np.array([*scalars.values(), 0])
     arguments = fresh_arena(), memory, sizes, numbers
-    lowered = kernel._version(arguments, {}, targets.GENERIC)[0].lowered[0]
+    try:
+        lowered = kernel._version(arguments, {}, targets.GENERIC)[0].lowered[0]
+    except pt.PtileError:  # the roles of some operands follow from their valid sizes, which must then be constants
+        at_run_time = False
+        lowered = kernel._version(arguments, {}, targets.GENERIC)[0].lowered[0]
     steps = [step for stmt in walk(lowered.body) if isinstance(stmt, Issue) for step in stmt.steps]
     assert any(isinstance(step, Host) for step in steps) == (entry.name in CALLS_PYTHON)
     capsys.readouterr()

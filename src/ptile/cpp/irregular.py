@@ -147,11 +147,22 @@ def _tprefetch_async(out: Operands, call: Call) -> None:
 def _tquant(out: Operands, call: Call) -> None:
     """Its further results, and its offset, are passed by address."""
     if call.arguments.get("exp_zz") is not None:
-        if call.arguments["scale_alg"] != "OCP":
-            raise PtileError("operand", "tquant: C++ has no `scale_alg` beside `exp_zz`", "use tmov for the boxes")
+        if out.target.is_device or call.arguments["scale_alg"] != "OCP":
+            message = "tquant: C++ has `exp_zz` only in the CPU simulator, and there with no `scale_alg`"
+            raise PtileError("operand", message, "put the exponents in boxes with tmov(dst, exp, tmp)")
         regular(out, call, "quant_type! store_mode! scale_alg", **_addresses(out, call))
     else:
         _with_scratch_on_devices(out, call, **_addresses(out, call))
+
+
+@_special
+def _tpartargmax(out: Operands, call: Call) -> None:
+    if out.target.is_device and not (dtype := call.arguments["dst"].spec.dtype).is_float:
+        raise PtileError("operand", f"{call.op}: C++ takes no {dtype} values on {out.target}", "convert them to f32")
+    regular(out, call)
+
+
+SPECIAL["tpartargmin"] = _tpartargmax
 
 
 def _addresses(out: Operands, call: Call) -> dict[str, str]:

@@ -8,7 +8,7 @@ from ptile.ir.tile import Tile
 from ptile.isa import costs
 from ptile.isa.costs import Cost
 from ptile.isa.families import binary, unary, with_scalar
-from ptile.isa.footprints import in_pairs, scratch_like
+from ptile.isa.footprints import scratch_like, spill_to_pair
 from ptile.isa.formats import rounded, widen
 from ptile.isa.formulas import divide, real, relu, shift
 from ptile.isa.op import Op
@@ -214,12 +214,10 @@ def texpands(op: Op, dst: Tile, scalar: Number) -> None:
     """Fills the valid region with a scalar. A `Mat` tile is filled whole, on MTE2."""
     in_l1 = dst.loc == TileType.Mat
     op.pipe = Pipe.MTE2 if in_l1 else Pipe.V
-    if in_l1:
-        region = op.storage(dst)
-    else:
+    if not in_l1:
         op.placed(dst, TileType.Vec, "ND", "DN")
-        region = in_pairs(op, op.region(dst).T).T if dst.spec.layout == "DN" else in_pairs(op, op.region(dst))
-    op.write(region, op.scalar(scalar, op.dtype(dst)))
+        spill_to_pair(op, op.region(dst).T if dst.spec.layout == "DN" else op.region(dst))
+    op.write(op.storage(dst) if in_l1 else op.region(dst), op.scalar(scalar, op.dtype(dst)))
 
 
 @costing(Cost(13, 1, 16, a5=1))

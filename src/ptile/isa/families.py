@@ -12,7 +12,7 @@ from ptile.ir.expr import Number, Value, any_of, ceil_to, minimum, same, select
 from ptile.ir.lanes import Lane
 from ptile.ir.steps import Fold, Reduce
 from ptile.ir.tile import Tile
-from ptile.isa.footprints import finish_block, in_pairs
+from ptile.isa.footprints import spill_to_block, spill_to_pair
 from ptile.isa.formats import convert, widen
 from ptile.isa.op import Op
 from ptile.isa.table import Support, instruction, named_after
@@ -46,9 +46,10 @@ def declare_vector(formula: Callable[..., Any], meaning: Callable[..., None], dt
     return instruction(pipe=Pipe.V, dtypes=dtypes)(named_after(formula)(meaning))
 
 
-def _operands(op: Op, bitwise: bool, dst: Tile, *sources: Tile) -> tuple[Access, list[Lane]]:
-    out = in_pairs(op, op.region(dst)) if bitwise else op.region(dst)
-    return out, [op.read(op.like(src, dst).sized(*out.shape)) for src in sources]
+def _write(op: Op, dst: Tile, value: Lane, bitwise: bool) -> None:
+    op.write(op.region(dst), value)
+    if bitwise:
+        spill_to_pair(op, op.region(dst))
 
 
 def unary(dtypes: Support, rules: Rules = no_rules, *, bitwise: bool = False) -> Family[Unary]:
@@ -58,8 +59,7 @@ def unary(dtypes: Support, rules: Rules = no_rules, *, bitwise: bool = False) ->
         ) -> None:
             op.vector(dst, src)
             rules(op, dst, src, tmp)
-            out, values = _operands(op, bitwise, dst, src)
-            op.write(out, formula(*values))
+            _write(op, dst, formula(op.read(op.like(src, dst))), bitwise)
 
         return declare_vector(formula, meaning, dtypes)
 
@@ -79,8 +79,7 @@ def binary(dtypes: Support, rules: Rules = no_rules, *, bitwise: bool = False) -
         ) -> None:
             op.vector(dst, src0, src1)
             rules(op, dst, src0, src1, tmp)
-            out, values = _operands(op, bitwise, dst, src0, src1)
-            op.write(out, formula(*values))
+            _write(op, dst, formula(op.read(op.like(src0, dst)), op.read(op.like(src1, dst))), bitwise)
 
         return declare_vector(formula, meaning, dtypes)
 
@@ -100,8 +99,7 @@ def with_scalar(dtypes: Support, rules: Rules = no_rules, *, bitwise: bool = Fal
         ) -> None:
             dtype = op.vector(dst, src)
             rules(op, dst, src, tmp)
-            out, (value,) = _operands(op, bitwise, dst, src)
-            op.write(out, formula(value, widen(op.scalar(scalar, dtype))))
+            _write(op, dst, formula(op.read(op.like(src, dst)), widen(op.scalar(scalar, dtype))), bitwise)
 
         return declare_vector(formula, meaning, dtypes)
 
@@ -264,7 +262,7 @@ def column_reduction(dtypes: Support, rules: Rules = no_rules) -> Family[Reducti
             out = op.matching(dst, None, cols, src).sized(minimum(rows, 1), cols)
             reduce(op, out, member(), 0, op.region(src))
             if not is_binary:  # it starts from a copy of the first row
-                finish_block(op, out, op.region(src))
+                spill_to_block(op, out)
 
         return declare_vector(member, meaning, dtypes)
 

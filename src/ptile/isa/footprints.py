@@ -14,12 +14,6 @@ def row_bytes(tile: Tile) -> int:
     return tile.spec.cols * tile.spec.dtype.bits // 8
 
 
-def claim(op: Op, tmp: Tile, needed: Value, *operands: Tile) -> None:
-    """The checks of `Op.scratch`, for an instruction that does not use every byte up to `needed`."""
-    op.scratch(tmp, needed, *operands)
-    op.steps.pop()
-
-
 def scratch_rows(
     op: Op,
     tmp: Tile | None,
@@ -37,7 +31,7 @@ def scratch_rows(
         return
     pitch, kept = pitch or row_bytes(tmp), width if kept is None else kept
     step = select(kept <= pitch, pitch, width)  # what a large enough tile would have
-    claim(op, tmp, select(all_of(rows > 0, width > 0), (rows - 1) * step + width, 0), *operands)
+    op.reserve(tmp, select(all_of(rows > 0, width > 0), (rows - 1) * step + width, 0), *operands)
     message = "the scratch tile {} has rows of {} bytes, and {} needs {}"
     fits = any_of(rows <= 1, kept <= pitch)
     op.require(fits, "operand", message, tmp, pitch, op.target, kept, fix="give it the shape of the source")
@@ -82,40 +76,23 @@ def spill(op: Op, written: Access, rows: Value, cols: Value) -> None:
     spoil(op, written.window(height, 0, rows - height, cols))
 
 
-def spill_to_block(op: Op, written: Access) -> None:
-    """The device writes these rows in whole blocks of 32 bytes."""
+def spill_to_block(op: Op, written: Access, when: Value = True) -> None:
+    """A2A3 writes these rows in whole blocks of 32 bytes."""
+    _spill_to(op, written, written.dtype.per_block, when)
+
+
+def spill_to_pair(op: Op, written: Access) -> None:
+    """A2A3 handles the bits of bytes as 16-bit units, so it writes one more after an odd number of them."""
+    _spill_to(op, written, 16 // written.dtype.bits, True)
+
+
+def _spill_to(op: Op, written: Access, unit: int, when: Value) -> None:
     rows, cols = written.shape
-    spoil(op, written.window(0, cols, rows, -cols % written.dtype.per_block))
+    if op.on_a2a3 and unit > 1:
+        spoil(op, written.window(0, cols, select(when, rows, 0), -cols % unit))
 
 
 def destroy(op: Op, src: Tile, dst: Tile) -> None:
     """The device has worked in the valid region of `src`, unless the result has since taken its place."""
     rows, cols = op.valid(src)
     spoil(op, op.region(src).sized(rows * (op.overlap(dst, src) ^ True), cols))
-
-
-def _past_the_edge(op: Op, dst: Access, unit: int) -> int:
-    """How many more columns than `dst` has reach a multiple of `unit`, on A2A3.
-
-    Where that depends on a run-time width, they count as junk instead: to compute them would keep the native engine
-    from fusing the instruction with its neighbours.
-    """
-    rows, cols = dst.shape
-    extra = -cols % unit if op.on_a2a3 and unit > 1 else 0
-    if isinstance(extra, int):
-        return extra
-    spoil(op, dst.window(0, cols, rows, extra))
-    return 0
-
-
-def in_pairs(op: Op, dst: Access) -> Access:
-    """A2A3 handles the bits of bytes as 16-bit units, so it writes one more after an odd number of them."""
-    rows, cols = dst.shape
-    return dst.sized(rows, cols + _past_the_edge(op, dst, 16 // dst.dtype.bits))
-
-
-def finish_block(op: Op, dst: Access, src: Access) -> None:
-    """A2A3 copies whole blocks, so what follows each row of `src` in its last block reaches `dst` too."""
-    rows, cols = dst.shape
-    if extra := _past_the_edge(op, dst, dst.dtype.per_block):
-        op.copy(dst.window(0, cols, rows, extra), src.window(0, cols, rows, extra))

@@ -8,7 +8,7 @@ from ptile.ir.expr import Number, ceil_to
 from ptile.ir.lanes import Lane, where
 from ptile.ir.tile import Tile
 from ptile.isa.families import accumulating, binary
-from ptile.isa.footprints import claim, destroy, row_bytes, scratch_like, scratch_rows, spoil
+from ptile.isa.footprints import destroy, row_bytes, scratch_like, scratch_rows, spoil
 from ptile.isa.formats import cast, convert, rounded, widen
 from ptile.isa.formulas import relu
 from ptile.isa.op import Op
@@ -33,7 +33,7 @@ def _prelu_rules(op: Op, dst: Tile, src0: Tile, src1: Tile, tmp: Tile | None) ->
     if tmp is not None:
         (rows, cols), bits = op.valid(dst), dst.spec.dtype.bits
         scratch_rows(op, tmp, rows, ceil_to(cols, 8 * REPEAT // bits) // 8, dst, src0, src1)
-        claim(op, tmp, rows * row_bytes(tmp) + 256 // bits)
+        op.reserve(tmp, rows * row_bytes(tmp) + 256 // bits)
         spoil(op, flat(tmp.loc, u8, op.addr(tmp) + rows * row_bytes(tmp), 256 // bits, tmp))
 
 

@@ -7,7 +7,7 @@ from ptile.ir.expr import Value
 from ptile.ir.irregular import Scatter
 from ptile.ir.lanes import COL, ROW, Lane, const, load, minimum, scalar, where
 from ptile.ir.tile import Tile
-from ptile.isa.footprints import finish_block
+from ptile.isa.footprints import spill_to_block
 from ptile.isa.indexing import index_tile, verified
 from ptile.isa.op import Op
 from ptile.isa.table import declared_in, instruction, on, overloaded
@@ -35,10 +35,8 @@ def tconcat(op: Op, dst: Tile, src0: Tile, src1: Tile) -> None:
     start: Value = 0
     for src in (src0, src1):
         cols = op.valid(src)[1]
-        out, region = op.part(dst, rows, cols, 0, start), op.matching(src, rows, cols, dst)
-        op.copy(out, region)
-        aligned = start % dst.spec.dtype.per_block == 0  # A2A3 copies one element at a time otherwise
-        finish_block(op, out.sized(rows * aligned, cols), region)
+        op.copy(out := op.part(dst, rows, cols, 0, start), op.matching(src, rows, cols, dst))
+        spill_to_block(op, out, start % dst.spec.dtype.per_block == 0)  # A2A3 copies one element at a time otherwise
         start = start + cols
 
 

@@ -41,8 +41,9 @@ _INTRODUCTION = """\
 - An index outside its table is an `out-of-bounds` error, raised before the instruction writes anything.
 - `pt.Event`s may follow the operands of any instruction, which then waits for them first.
 - Everything runs as native code, except that `tprint` and the communication group call Python.
-- The dtypes, pipes and limits come from reading PTO's headers and tests. None has been tried on an NPU, and a scratch
-  size may be less than a device needs.
+- The dtypes, pipes and limits come from reading PTO's headers and tests. None has been tried on an NPU.
+- `check` knows the bytes that a device touches, in `tmp` and [beyond the valid region](quirks.md) too. It counts the
+  gaps inside the scratch of `tci` and the arg reductions as written.
 """
 
 

@@ -165,8 +165,8 @@ def move(
         _fill_operand(op, dst, src, 0, 0, words, relu, mode)
         return
     _deliver(op, dst, src, op.region(src), _clipped(op, dst), words, relu, mode)
-    if op.on_a2a3 and dst.loc == TileType.Vec and dst.spec.layout == "ND":
-        spill_to_block(op, _clipped(op, dst)(*op.valid(src)))
+    if src.loc == TileType.Vec and dst.spec.layout == "ND":
+        spill_to_block(op, _clipped(op, dst)(*op.valid(src)), op.addr(dst) != op.addr(src))
 
 
 @overloaded(pipe=None, dtypes=MOVABLE)

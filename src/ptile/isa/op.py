@@ -257,16 +257,21 @@ class Op:
     def fill(self, dst: Access, bits: int) -> None:
         self.write(dst, lanes.const(bits, dtypes.unsigned(dst.dtype.bits)).bitcast(dst.dtype))
 
-    def scratch(self, tmp: Tile | None, needed: Value, *operands: Tile) -> None:
-        """The device overwrites the first `needed` bytes of `tmp`, which must be clear of the operands."""
-        if tmp is None:
-            return
+    def reserve(self, tmp: Tile, needed: Value, *operands: Tile) -> None:
+        """`tmp` must have `needed` bytes, and be clear of the operands."""
         self.placed(tmp, TileType.Vec)
-        message = "the scratch tile {} has {} bytes, and {} needs {}"
-        values = (tmp, tmp.nbytes, self.target, needed)
-        self.require(needed <= tmp.nbytes, "operand", message, *values, fix="give it the shape of the source")
+        message, fix = (
+            "the scratch tile {} has {} bytes, and {} needs {}",
+            "make it that large; the shape of the source usually is",
+        )
+        self.require(needed <= tmp.nbytes, "operand", message, tmp, tmp.nbytes, self.target, needed, fix=fix)
         self.apart(tmp, *operands)
-        self.steps.append(Scratch(flat(tmp.loc, dtypes.u8, self.addr(tmp), needed, tmp)))
+
+    def scratch(self, tmp: Tile | None, needed: Value, *operands: Tile) -> None:
+        """The device overwrites the first `needed` bytes of `tmp`."""
+        if tmp is not None:
+            self.reserve(tmp, needed, *operands)
+            self.steps.append(Scratch(flat(tmp.loc, dtypes.u8, self.addr(tmp), needed, tmp)))
 
     def hidden_scratch(self, needed: Value) -> None:
         """PTO's library overwrites the top of the vector buffer, whatever lies there."""

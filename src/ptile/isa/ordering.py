@@ -9,7 +9,7 @@ from ptile.ir.lanes import COL, ROW, Lane, const, load, where
 from ptile.ir.steps import Fold, Read, Reduce, Step
 from ptile.ir.tile import Tile
 from ptile.isa.families import Family, reduce
-from ptile.isa.footprints import claim, overrun, scratch_rows, spoil
+from ptile.isa.footprints import overrun, scratch_rows, spoil
 from ptile.isa.formats import widen
 from ptile.isa.indexing import WORDS, index_tile
 from ptile.isa.op import Op
@@ -184,7 +184,7 @@ def _padded_copy(op: Op, tmp: Tile | None, dst: Tile, src: Tile, idx: Tile) -> l
     cols, size = op.valid(src)[1], src.spec.dtype.bits // 8
     is_long = (cols if op.on_a2a3 else cols * size) > 255 * SORT_GROUP
     count = select(cols % SORT_GROUP == 0, 0, select(is_long, cols % SORT_GROUP, cols))
-    claim(op, tmp, count * size, dst, src, idx)
+    op.reserve(tmp, count * size, dst, src, idx)
     return overrun(op, tmp, 0, ceil_to(count, SORT_GROUP) * size)
 
 

@@ -9,9 +9,10 @@ from ptile.ir.expr import Value, all_of, any_of, minimum, select
 from ptile.ir.lanes import Lane, load, where
 from ptile.ir.tile import Tile
 from ptile.isa.families import Family, declare_vector
+from ptile.isa.footprints import spoil
 from ptile.isa.op import Op
 from ptile.isa.table import Support, declared_in, instruction, on
-from ptile.machine.dtypes import ARITHMETIC, INTS, LONGS, STANDARD, WIDE, F
+from ptile.machine.dtypes import ARITHMETIC, BYTES, INTS, LONGS, STANDARD, WIDE, F
 from ptile.machine.enums import Pipe, TileType
 
 Size = tuple[Value, Value]
@@ -47,8 +48,8 @@ def _copy_the_rest(op: Op, dst: Tile, sources: tuple[Tile, Tile], sizes: tuple[S
         if op.on_a2a3:  # it copies the larger source in whole blocks, and between equal pitches in whole rows
             first = select(width > cols, 0, rows)
             rest = dst.spec.cols - width if src.spec.cols == dst.spec.cols else -width % dst.spec.dtype.per_block
-            tail = first, width, select(all_of(height >= all_rows, width >= all_cols), height - first, 0), rest
-            op.copy(op.region(dst).window(*tail), op.region(src).window(*tail))
+            copies = all_of(height >= all_rows, width >= all_cols, op.addr(src) != op.addr(dst))
+            spoil(op, op.region(dst).window(first, width, select(copies, height - first, 0), rest))
 
 
 def partial(dtypes: Support) -> Family[Partial]:
@@ -109,18 +110,24 @@ def _choose(
         _copy_the_rest(op, dst, (src0, src1), sizes)
 
 
-_COMPARABLE = on(F)
+_COMPARABLE = on(F, F | INTS - BYTES)
 
 
 @instruction(pipe=Pipe.V, dtypes=_COMPARABLE)
 def tpartargmax(op: Op, dst: Tile, src0: Tile, src1: Tile, dst_idx: Tile, src0_idx: Tile, src1_idx: Tile) -> None:
-    """`tpartmax`, which also gives each winner's index to `dst_idx`. A tie goes to `src0`."""
+    """`tpartmax`, which also gives each winner's index to `dst_idx`. A tie goes to `src0`.
+
+    On A5, integers run but cannot be emitted as C++, which takes only floats.
+    """
     _choose(op, (dst, src0, src1), (dst_idx, src0_idx, src1_idx), operator.gt)
 
 
 @instruction(pipe=Pipe.V, dtypes=_COMPARABLE)
 def tpartargmin(op: Op, dst: Tile, src0: Tile, src1: Tile, dst_idx: Tile, src0_idx: Tile, src1_idx: Tile) -> None:
-    """`tpartmin`, which also gives each winner's index to `dst_idx`. A tie goes to `src0`."""
+    """`tpartmin`, which also gives each winner's index to `dst_idx`. A tie goes to `src0`.
+
+    On A5, integers run but cannot be emitted as C++, which takes only floats.
+    """
     _choose(op, (dst, src0, src1), (dst_idx, src0_idx, src1_idx), operator.lt)
 
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from ptile.ir import lanes
 from ptile.ir.access import Access, Axis
-from ptile.ir.expr import Value, ceil_to, maximum
+from ptile.ir.expr import Value, any_of, ceil_to, maximum
 from ptile.ir.lanes import Lane, load, where
 from ptile.ir.steps import Reduce
 from ptile.ir.tile import Tile
@@ -40,6 +40,9 @@ def _listed_parameter(op: Op, tile: Tile, model: Tile) -> Lane:
     op.placed(tile, TileType.Vec)
     op.dtype(tile, among=frozenset({f32}))
     rows, cols = op.valid(model)
+    if tile.spec.layout == "ND":
+        message, fix = "{} would read the values of {} along its first row", "make it one column wide"
+        op.require(any_of(op.valid(tile)[0] <= 1, rows <= 1), "operand", message, op.target, tile, fix=fix)
     return load(one_for_each_row(op, tile, rows).repeat_col(cols))
 
 
@@ -54,15 +57,15 @@ def tquant(
     """Quantises to bytes, or on A5 to an MX format.
 
     `INT8_SYM` gives the i8 `src * scale[i]`, and `INT8_ASYM` the u8 `src * scale[i] + offset[i]`, rounded to even and
-    saturated. Note that it multiplies. A device takes `scale[i]` from element i of the tile's storage, so make it one
-    column. A2A3 destroys `src`, and needs a `tmp` of its size, and of 256 bytes for every 8 rows.
+    saturated. Note that it multiplies. On a device, `scale` and `offset` are one column wide, or else one
+    row. A2A3 destroys `src`, and needs a `tmp` of its size, and of 256 bytes for every 8 rows.
 
     `MXFP8` (e4m3) and `MXFP4_E2M1` divide each 32 elements of a row, or with `grp_axis=0` of a column, by a power of
     two, whose e8m0 code goes to `exp`. `OCP` takes it from the exponent of the largest magnitude, and so may clip;
     `NV` rounds it up. An `exp` of one row holds the codes one after another, as `max` and `scaling` always do theirs.
     `interleave` zips each two rows of the codes of `grp_axis=0`. A5 zeroes the columns of a 16-bit `src` past the
-    valid ones, and in one row of codes leaves room for their groups. `exp_zz` gets the codes in boxes of 16x2, on
-    `generic` only.
+    valid ones, and in one row of codes leaves room for their groups. `exp_zz` gets the codes in boxes of 16x2; A5's
+    C++ lacks that form, so a kernel that will be emitted uses `tmov` for them.
     """
     _to_bytes(op, dst, src, scale, None, offset, quant_type=quant_type)
 
@@ -232,8 +235,6 @@ def _mx_by_type(
     scale_alg: QuantScaleAlg | str = "OCP",
     store_mode: VecStoreMode | str = "ND",
 ) -> None:
-    if op.on_device and exp_zz is not None:
-        op.refuse("{} has no form with `exp_zz`", op.target, fix="put the exponents in boxes with tmov(dst, exp, tmp)")
     if store_mode == VecStoreMode.NZ and exp_zz is None:
         op.refuse("the store mode NZ needs a tile for the exponents in boxes", fix="pass `exp_zz`")
     codes = _to_mx(op, (dst, src, exp, max, scaling), quant_type, scale_alg)

@@ -9,7 +9,7 @@ from ptile.ir.steps import Fold
 from ptile.ir.tile import Tile
 from ptile.isa import costs
 from ptile.isa.families import column_broadcast, column_reduction, per_column, per_row, row_broadcast, row_reduction
-from ptile.isa.footprints import finish_block, in_pairs, scratch_rows
+from ptile.isa.footprints import scratch_rows, spill_to_block, spill_to_pair
 from ptile.isa.formulas import divide, real
 from ptile.isa.op import Op
 from ptile.isa.table import costing, declared_in, instruction, on
@@ -124,18 +124,17 @@ def trowexpand(op: Op, dst: Tile, src: Tile) -> None:
         op.copy(op.region(dst), op.storage(src).T.repeat_col(dst.spec.cols))
         return
     op.placed(src, TileType.Vec, *(("ND",) if op.on_a2a3 else ("ND", "DN")))
-    out = in_pairs(op, op.region(dst))
-    op.copy(out, per_row(op, src, dst).sized(*out.shape))
+    op.copy(op.region(dst), per_row(op, src, dst))
+    spill_to_pair(op, op.region(dst))
 
 
 @costing(costs.FILL)
 @instruction(pipe=Pipe.V, dtypes=on(STANDARD, WIDE, EVERY - FP4))
 def tcolexpand(op: Op, dst: Tile, src: Tile) -> None:
-    """`dst[i, j] = src[0, j]`. A2A3 copies on to the end of the last 32-byte block."""
+    """`dst[i, j] = src[0, j]`. A2A3 spoils each row to the end of its block of 32 bytes."""
     op.vector(dst, src)
-    row = per_column(op, src, dst)
-    op.copy(op.region(dst), row)
-    finish_block(op, op.region(dst), row)
+    op.copy(op.region(dst), per_column(op, src, dst))
+    spill_to_block(op, op.region(dst))
 
 
 @costing(costs.ADD)

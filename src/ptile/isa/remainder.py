@@ -7,7 +7,7 @@ from ptile.ir.expr import Number, Value, maximum
 from ptile.ir.lanes import Lane, fmod, where
 from ptile.ir.steps import Step
 from ptile.ir.tile import Tile
-from ptile.isa.footprints import claim, overrun, row_bytes, spoil
+from ptile.isa.footprints import overrun, row_bytes, spoil
 from ptile.isa.formats import cast, convert, widen
 from ptile.isa.formulas import divide
 from ptile.isa.op import Op
@@ -101,7 +101,7 @@ def _row_and_mask(op: Op, tmp: Tile | None, dst: Tile, *sources: Tile) -> list[S
     if tmp is None or not op.on_a2a3:
         return []
     cols, pitch = op.valid(dst)[1], row_bytes(dst)
-    claim(op, tmp, pitch + 8 * -(-dst.spec.cols // 64), dst, *sources)
+    op.reserve(tmp, pitch + 8 * -(-dst.spec.cols // 64), dst, *sources)
     spoil(op, flat(tmp.loc, u8, op.addr(tmp), cols * 4, tmp))
     return overrun(op, tmp, pitch, _mask_bytes(dst, cols))
 
