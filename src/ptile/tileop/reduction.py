@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 import ptile as pt
 from ptile.ir.context import require
 from ptile.ir.expr import Value, all_of, any_of
-from ptile.ir.tile_tensor import TileTensor, subview
+from ptile.ir.tile_tensor import TileTensor
 from ptile.isa.table import on
 from ptile.machine.dtypes import ARITHMETIC, FLOATS, NONE, DTypes, f64, i32, i64, u32
 from ptile.tileop.elements import plus, times
 from ptile.tileop.families import Tmp, dtypes_of, named
+from ptile.tileop.logic import compared
 from ptile.tileop.loops import Scratch, copy, for_each, on_scalar_pipe, plane, position_of, replaced, row_of, step
 from ptile.tileop.operands import (
     axis_of,
@@ -24,6 +25,7 @@ from ptile.tileop.operands import (
     target,
     tileop,
 )
+from ptile.tileop.terms import Term, evaluate, where
 
 _INDICES = frozenset({i32, u32})
 _CUMULATIVE = on(ARITHMETIC, ARITHMETIC | FLOATS, frozenset({f64, i64}))
@@ -116,32 +118,39 @@ def _choose(
     along, kept = _prepared(name, fold, src, axis, **results)
     room, length = options(name, tmp, src, *results.values(), last_use=last_use), padded(src.valid)[along]
 
+    dtype, plain, relation = element(src), *((_MAX, "GT") if fold is _ARG_MAX else (_MIN, "LT"))
+    compares = target().is_device and dtype.is_integer  # the instructions are for floats, but for two on A5
+
     def in_plane(*at: Value) -> None:
         outputs = [plane(result, at) for result in results.values()][::-1]
-        if value is None and element(src).bits == 64:  # the winning value has no room in the tile of the indices
-            outputs = [Scratch(None, outputs[0].shape, outputs[0].valid)(element(src)), *outputs]
+        if value is None and dtype.bits == 64:  # the winning value has no room in the tile of the indices
+            outputs = [Scratch(None, outputs[0].shape, outputs[0].valid)(dtype), *outputs]
+        elif value is not None and along == 3 and dtype.bits < 32:  # beside values, the indices would be as narrow
+            step(plain.down, outputs[0], plane(src, at))
+            outputs = outputs[1:]
         step(fold.along if along == 4 else fold.down, *outputs, plane(src, at), room)
 
     def between_rows(*at: Value) -> None:
         scratch = Scratch(room, (1, src.shape[-1]), (1, src.valid[-1]))
-        best = scratch(element(src)) if value is None else row_of(value, at)
+        best = scratch(dtype) if value is None else row_of(value, at)
         winner, candidate = row_of(index, at), scratch(element(index))
         step(copy, best, row_of(src, at))
         step(pt.texpands, winner, 0)
         for position in range(1, length):
+            row = row_of(src, replaced(at, along, position))
             step(pt.texpands, candidate, position)
-            step(fold.between, best, best, row_of(src, replaced(at, along, position)), winner, winner, candidate)
+            if compares:
+                evaluate(scratch, winner, better, row, best, candidate, winner)
+                evaluate(scratch, best, better, row, best, row, best)
+            else:
+                step(fold.between, best, best, row, winner, winner, candidate)
 
-    def down_gathered_rows(*at: Value) -> None:
-        rows = Scratch(None, (padded(src.shape)[along], src.shape[-1]), (length, src.valid[-1]))(element(src))
-        for position in range(length):
-            line = subview(rows, (1, rows.shape[1]), (1, src.valid[-1]), position)
-            step(copy, line, row_of(src, replaced(at, along, position)))
-        step(fold.down, *[row_of(result, at) for result in results.values()][::-1], rows, room)
+    def better(new: Term, old: Term, if_new: Term, if_old: Term) -> Term:
+        return where(compared(new, relation, old), if_new, if_old)
 
     if not is_empty(src):
-        by_rows = between_rows if element(src) in _dtypes(fold.between) else down_gathered_rows
-        for_each(*((kept[:3], in_plane) if along >= 3 else (kept[:4], by_rows)))
+        by_planes = along == 4 or (along == 3 and not (compares and target().name == "a2a3"))
+        for_each(*((kept[:3], in_plane) if by_planes else (kept[:4], between_rows)))
 
 
 def _arg_single(name: str, fold: Fold) -> Callable[..., None]:
