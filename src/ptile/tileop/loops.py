@@ -36,13 +36,14 @@ def copy(out: Tile, src: Tile) -> None:
     if not target().is_device:
         pt.tmov(out, src)
         return
-    valid, dtype = [minimum(a, b) for a, b in zip(out.valid, src.valid)], out.spec.dtype
-    by_or = target().name == "a2a3" and dtype.bits <= 32
-    into, bits = (subview(tile, tile.shape, valid, 0, 0, signed(dtype.bits) if by_or else None) for tile in (out, src))
+    (rows, cols), bits = [minimum(a, b) for a, b in zip(out.valid, src.valid)], out.spec.dtype.bits
+    words, by_or = 2 if bits == 64 else 1, target().name == "a2a3" and bits >= 8  # neither moves 64 bits at once
+    dtype = signed(bits // words) if by_or or words > 1 else None
+    into, source = (subview(x, (x.shape[0], x.shape[1] * words), (rows, cols * words), 0, 0, dtype) for x in (out, src))
     if by_or:
-        pt.tor(into, bits, bits)
+        pt.tor(into, source, source)
     else:
-        pt.tmov(into, bits)
+        pt.tmov(into, source)
 
 
 def gather_by_mask(out: Tile, src: Tile, pattern: str) -> None:

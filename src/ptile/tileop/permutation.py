@@ -85,12 +85,15 @@ def _transpose_blocks(dst: TileTensor, part: GlobalTensor, tmp: Tile | None) -> 
         row, col = index[3] * height, index[4] * width
         size = minimum(height, rows - row), minimum(width, cols - col)
         scratch = Scratch(tmp, (height, width), size)
-        loaded, turned = scratch(dtype, (width, height), size[::-1]), scratch(dtype)
+        loaded = scratch(dtype, (width, height), size[::-1])
+        turned = scratch(dtype, (height, min(width, most_cols)), size)
         pt.tload(loaded, part[index[:3]][col : col + size[1], row : row + size[0]])
         handoff("MTE2", "V")
         step(pt.ttrans, turned, loaded, scratch(dtype))
         first = flat_index(index[:3], planes) * most_rows
-        step(pt.tinsert, subview(dst.storage, (most_rows, most_cols), (rows, cols), first, 0, dtype), turned, row, col)
+        whole = subview(dst.storage, (most_rows, most_cols), (rows, cols), first, 0, dtype)
+        fitting = subview(turned, (min(height, most_rows), turned.shape[1]), size, 0)  # TINSERT compares capacities
+        step(pt.tinsert, whole, fitting, row, col)
         handoff("V", "MTE2")
 
     handoff("V", "MTE2")  # the scratch may have been another TileOp's

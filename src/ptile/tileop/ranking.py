@@ -35,7 +35,7 @@ def _sort_groups(records: Tile, row: Tile, count: Value, first: Value, falling: 
     keys, positions = scratch(f32, shape, (1, count)), scratch(u32, shape, (1, count))
     spare = scratch(f32, (1, max(shape[1], SEQUENCE_SCRATCH)))
     evaluate(scratch, keys, lambda x: _keys(as_real(x), falling), row)
-    step(pt.tci, positions, first, spare)
+    step(pt.tci, subview(positions, shape, (1, count), 0, 0, i32), first, spare)  # A2A3 cannot count in u32
     step(pt.tsort32, records, keys, positions, spare)
 
 
