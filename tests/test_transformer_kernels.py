@@ -198,6 +198,13 @@ def test_topk_of_any_size(k, more):
     np.testing.assert_array_equal(kernels.topk(x, k)[1], np.argsort(-x, stable=True)[:, :k])
 
 
+@pytest.mark.parametrize("k", [1, 40, 512, 513])
+def test_topk_of_long_rows_with_ties_at_the_kth_value(k):
+    x = random((4, 5000)).round(1)
+    x[1], x[2], x[3, 7::512] = 2, np.sort(x[2]), np.nan
+    np.testing.assert_array_equal(kernels.topk(x, k)[1], exact(x).sort(descending=True, stable=True).indices[:, :k])
+
+
 # Attention
 
 

@@ -12,10 +12,10 @@ from ptile.kernels.operation import Operation, Plan, blocks_for
 from ptile.kernels.staging import Transfer, band_shape
 from ptile.kernels.tiling import each_tile
 
-# With t = 1 / (1 + a/4), the normal distribution has P(X > a) = t * exp(polynomial(t) - a*a/2). These coefficients are
-# a least-squares fit at Chebyshev nodes, with a relative error below 4e-8 up to `_FAR`, where P is 0 in f32.
-_TAIL = (-0.193676816, 0.832374462, -1.25103657, 0.729780344, -0.217207667, 0.0314689892, 0.255435318, 0.422990061,
-         1.00207457, -2.30534991)  # fmt: skip
+# The normal distribution has P(X > a) = exp(-a*a/2) * above(a) / below(a). These polynomials, highest power first, are
+# a fit with a relative error below 1e-8 up to `_FAR`, where P is 0 in f32.
+_ABOVE = (0.398946911, 3.93812959, 17.7589982, 42.4792636, 48.4597837)
+_BELOW = (1, 9.87205186, 45.5006993, 116.545791, 162.289194, 96.9195669)
 _FAR = 14.5
 
 
@@ -58,24 +58,24 @@ def _gelu_tanh(x: pt.Tile) -> None:
 
 def _gelu(x: pt.Tile) -> None:
     """`max(x, 0) - |x| * P(X > |x|)`, which loses no digits to cancellation."""
-    size, t, tail = _like(x, 3)
+    size, above, below, bell = _like(x, 4)
     pt.tabs(size, x)
     pt.tmins(size, size, _FAR)
-    pt.tadds(tail, size, 4)
-    pt.tdivs(t, 4, tail)
-    pt.tmuls(tail, t, _TAIL[0])
-    for coefficient in _TAIL[1:-1]:
-        pt.tadds(tail, tail, coefficient)
-        pt.tmul(tail, tail, t)
-    pt.tadds(tail, tail, _TAIL[-1])
-    pt.tmul(t, t, size)
-    pt.tmul(size, size, size)
-    pt.tmuls(size, size, 0.5)
-    pt.tsub(tail, tail, size)
-    pt.texp(tail, tail)
-    pt.tmul(tail, tail, t)
+    pt.tmuls(bell, size, -0.5)
+    pt.tmul(bell, bell, size)
+    pt.texp(bell, bell)
+    pt.tmuls(above, size, _ABOVE[0])
+    for coefficient in _ABOVE[1:]:  # this ends with the factor |x|
+        pt.tadds(above, above, coefficient)
+        pt.tmul(above, above, size)
+    pt.tadds(below, size, _BELOW[1])
+    for coefficient in _BELOW[2:]:
+        pt.tmul(below, below, size)
+        pt.tadds(below, below, coefficient)
+    pt.tdiv(above, above, below)
+    pt.tmul(above, above, bell)
     pt.tmaxs(x, x, 0)
-    pt.tsub(x, x, tail)
+    pt.tsub(x, x, above)
 
 
 def _add(a: pt.Tile, b: pt.Tile) -> None:

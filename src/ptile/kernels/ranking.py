@@ -15,6 +15,7 @@ from ptile.tileop.loops import split_index
 LARGEST_K = {"a2a3": 4096, "a5": 4096, "generic": 32767}  # what the vector buffer holds; the longest list of a merge
 _GROUP = 32  # what one instruction sorts
 _PIECE = 16 * _GROUP  # groups are merged four at a time, twice
+_LONG = 4 * _PIECE  # from here on, a first pass over the row saves more sorting than it costs
 
 
 def _records(number: int) -> pt.Tile:
@@ -42,15 +43,38 @@ class _Ranking:
         pt.texpands(self.waiting, -math.inf)
         pt.texpands(self.places, 2**31 - 1)
 
+    def sort_waiting(self, records: pt.Tile, count: Any) -> None:
+        """Only as many groups are sorted as the merges of `count` candidates take."""
+        runs, places, quarter = _records(_PIECE), pt.Tile(pt.u32, (1, _PIECE)), _PIECE // 4
+        pt.treshape(places, self.places)
+        if count > quarter:
+            pt.tsort32(records, self.waiting, places)
+            pt.tmrgsort(runs, records, 2 * _GROUP)
+            pt.tmrgsort(records, runs, 8 * _GROUP)
+        else:
+            few, their_places = pt.Tile(pt.f32, (1, quarter)), pt.Tile(pt.u32, (1, quarter))
+            pt.tsubview(few, self.waiting, 0, 0)
+            pt.tsubview(their_places, places, 0, 0)
+            pt.set_valid(runs, 1, 2 * quarter)
+            pt.set_valid(records, 1, 2 * quarter)
+            pt.tsort32(runs, few, their_places)
+            pt.tmrgsort(records, runs, 2 * _GROUP)
+        pt.set_valid(records, 1, 2 * count)
+
+    def floor(self, reader: Transfer, piece: pt.Tile, row: Any) -> Any:
+        """A value that `k` elements reach: the kth of the maxima of each position in the row's whole pieces."""
+        records = _records(_PIECE)
+        for start in range(0, row.shape[1] - _PIECE + 1, _PIECE):
+            reader.load(piece, row[:, start : start + _PIECE])
+            pt.tmax(self.waiting, self.waiting, piece)
+        self.sort_waiting(records, _PIECE)
+        self.clear()
+        return records[0, 2 * self.k - 2]
+
     def merge(self, ranked: Any, count: Any) -> Any:
         """Sorts `count` candidates into the `ranked` best, and returns how many of those there are now."""
-        records, runs, total = _records(_PIECE), _records(_PIECE), min(self.k, ranked + count)
-        places = pt.Tile(pt.u32, (1, _PIECE))
-        pt.treshape(places, self.places)
-        pt.tsort32(records, self.waiting, places)
-        pt.tmrgsort(runs, records, 2 * _GROUP)
-        pt.tmrgsort(records, runs, 8 * _GROUP)
-        pt.set_valid(records, 1, 2 * count)
+        records, total = _records(_PIECE), min(self.k, ranked + count)
+        self.sort_waiting(records, count)
         pt.set_valid(self.joined, 1, 2 * total)
         if ranked > 0:
             pt.tmrgsort(self.joined, None, self.scratch, self.best, records)
@@ -69,6 +93,11 @@ def _unpacked(records: pt.Tile, dtype: Any, pattern: str) -> pt.Tile:
     return tile
 
 
+def _is_out(peak: Any, floor: Any, bar: Any) -> Any:
+    """`bar` is the kth of the earlier elements, which win ties. A NaN on either side rules out nothing."""
+    return peak < floor or peak <= bar
+
+
 @pt.kernel(target="generic", sync="auto")
 def largest(values: Any, indices: Any, x: Any, capacity: pt.Const) -> None:
     cols, k = x.shape[-1], values.shape[-1]
@@ -76,17 +105,24 @@ def largest(values: Any, indices: Any, x: Any, capacity: pt.Const) -> None:
     piece, padded = pt.Tile(pt.f32, (1, _PIECE)), pt.Tile(pt.f32, (1, _PIECE), pad="Min")
     groups, best = pt.Tile(pt.f32, (_PIECE // _GROUP, _GROUP)), ranking.best
     pt.treshape(groups, padded)
+    top = PerRow(1)
+    top.resize(1)
     ranking.clear()
     for item in share(math.prod(x.shape[:-1])):
         index = split_index(item, x.shape[:-1])
-        ranked, waiting, bar = 0, 0, math.nan
+        row, ranked, waiting, floor, bar = x[*index, None], 0, 0, -math.inf, math.nan
+        if k <= _PIECE and cols >= _LONG:
+            floor = ranking.floor(reader, piece, row)
         for start in range(0, cols, _PIECE):
             width = min(_PIECE, cols - start)
-            reader.load(piece, x[*index, None, start : start + width])
+            reader.load(piece, row[:, start : start + width])
+            pt.trowmax(top.column, piece, ranking.scratch)
+            if _is_out(top.column[0, 0], floor, bar):  # in a long row, so are most pieces, and most groups of the rest
+                continue
             pt.tfillpad(padded, piece)
             pt.trowmax(peaks.column, groups, ranking.scratch)
             for offset in range(0, width, _GROUP):
-                if peaks.column[offset // _GROUP, 0] <= bar:  # in a long row, most groups have nothing that clears it
+                if _is_out(peaks.column[offset // _GROUP, 0], floor, bar):
                     continue
                 ranking.enter(waiting, padded, start, offset)
                 waiting += min(_GROUP, width - offset)
