@@ -231,7 +231,7 @@ def test_a_stored_feature_map_is_spelled(layout, shape, strides, load):
 # ttrans
 
 
-CHANGES = {  # the layouts, the shape of the source, and the result
+CHANGES = {  # the layouts, the shape of the source (None is 32 bytes), and the result
     "into blocks": ("NCHW", "NC1HWC0", (2, 32, 2, 16), lambda x: blocked(x, 32 // x.itemsize)),
     "into blocks of 4": ("NCHW", "NC1HWC0", (2, 12, 3, 5), lambda x: blocked(x, 4)),
     "groups into blocks": ("GNCHW", "GNC1HWC0", (3, 2, 32, 2, 16), lambda x: blocked(x, 32 // x.itemsize, 2)),
@@ -245,8 +245,8 @@ NOT_ON_A5 = {
     "groups out of blocks": (
         "GNC1HWC0",
         "GNCHW",
-        (2, 3, 2, 1, 5, 32),
-        lambda x: np.moveaxis(x, -1, 3).reshape(2, 3, 64, 1, 5),
+        (2, 3, 2, 1, 5, None),
+        lambda x: np.moveaxis(x, -1, 3).reshape(2, 3, -1, 1, 5),
     ),
     "3-D": ("NCDHW", "FRACTAL_Z_3D", (17, 13, 3, 2, 3), lambda x: fractal(blocked(x, 32 // x.itemsize).swapaxes(1, 2))),
 }
@@ -258,6 +258,7 @@ ONLY_GENERIC = {
         (2, 2, 3, 4, 8),
         lambda x: np.moveaxis(x, -1, 2).reshape(2, 16, 3, 4)[:, :11],
     ),
+    "groups out of small blocks": ("GNC1HWC0", "GNCHW", (2, 1, 1, 2, 2, 4), lambda x: np.moveaxis(x[:, :, 0], -1, 2)),
     "short groups": ("GNC1HWC0", "FRACTAL_Z", (3, 5, 2, 2, 3, 4), lambda x: fractal(x, 4, axis=1)),
 }
 EVERY_CHANGE = CHANGES | NOT_ON_A5 | ONLY_GENERIC
@@ -265,9 +266,9 @@ EVERY_CHANGE = CHANGES | NOT_ON_A5 | ONLY_GENERIC
 
 def operands(core, name, dtype):
     old, new, shape, change = EVERY_CHANGE[name]
-    x = random(shape, dtype)
+    x = random([size or 32 // np.dtype(dtype).itemsize for size in shape], dtype)
     want = change(x)
-    src, dst = pt.ConvTile(dtype, shape, layout=old, loc="Vec"), pt.ConvTile(dtype, want.shape, layout=new, loc="Vec")
+    src, dst = pt.ConvTile(dtype, x.shape, layout=old, loc="Vec"), pt.ConvTile(dtype, want.shape, layout=new, loc="Vec")
     core.write(src, x.reshape(src.shape))
     core.write(dst, UNTOUCHED)
     return dst, src, want.reshape(dst.shape)
@@ -293,7 +294,7 @@ def test_each_change_of_layout(target, name, dtype, engine):
 def test_changes_that_a_device_would_get_wrong(target, name):
     with pt.Core(target, "reference") as core:
         dst, src, _ = operands(core, name, np.float32)
-        with refused("operand", "no change of layout" if target == "a5" else "would take it to have"):
+        with refused("operand", "no change of layout" if target == "a5" else "would take"):
             pt.ttrans(dst, src)
 
 
@@ -312,7 +313,7 @@ def test_the_scratch_of_a_change(name, elements):
 @pytest.mark.parametrize("name", CHANGES | NOT_ON_A5)
 def test_each_change_in_a_kernel(name, load):
     old, new, shape, change = EVERY_CHANGE[name]
-    x = random(shape, np.float16)
+    x = random(shape := tuple(size or 16 for size in shape), np.float16)
     want = change(x)
 
     @pt.kernel(sync="auto")

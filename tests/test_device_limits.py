@@ -7,7 +7,7 @@ from support import assert_same, random, refused, tagged
 
 import ptile as pt
 
-TILE_LAYOUTS = {"ND": ("RowMajor", "NoneBox"), "ZN": ("RowMajor", "ColMajor")}
+TILE_LAYOUTS = {"ND": ("RowMajor", "NoneBox"), "ZN": ("RowMajor", "ColMajor"), "NZ": ("ColMajor", "RowMajor")}
 
 
 def matrix(dtype, shape, loc, layout=None, **options):
@@ -101,3 +101,31 @@ def test_a2a3_transposes_in_place_through_its_scratch(engine):
         pt.set_valid(tile, 16, 9)
         with refused("operand", "needs 1024"):
             pt.ttrans(tile, tile, pt.Tile(pt.f32, (9, 16)))
+
+
+@pytest.mark.parametrize("target", ["a2a3", "a5"])
+def test_a_load_without_a_pad_value_spoils_the_rest_of_a_block(target):
+    @pt.kernel(target=target, sync="auto")
+    def kernel(out, x, pad: pt.Const):
+        pt.texpands(tile := pt.Tile(pt.f32, (4, 16), pad=pad), 0)
+        pt.set_valid(tile, *x.shape)
+        pt.tload(tile, x)
+        pt.set_valid(tile, 4, 16)
+        pt.tstore(out, tile)
+
+    out = np.zeros((4, 16), np.float32)
+    found(kernel.check(out, random((4, 8)), "Null"))
+    found(kernel.check(out, random((4, 5)), "Zero"))
+    assert "12 of 64" in str(found(kernel.check(out, random((4, 5)), "Null"), ("uninitialized", "tstore")))
+
+
+@pytest.mark.parametrize("cols", [31, 32])
+def test_an_odd_number_of_bytes_is_extracted_through_the_hidden_scratch(cols):
+    @pt.kernel(sync="auto")
+    def kernel(out):
+        pt.texpands(top := pt.Tile(pt.f32, (1, 8), addr=184 * 1024), 7)
+        halves = [matrix(pt.i8, (16, 32), "Vec", "NZ", valid=(16, cols)) for _ in range(2)]
+        pt.textract(*halves, pt.Tile(pt.i8, (32, 32)), 0, 0, 16, 0)
+        pt.tstore(out, top)
+
+    assert ("hidden scratch" in str(kernel.check(np.zeros(8, np.float32)))) == (cols == 31)

@@ -12,6 +12,7 @@ from ptile.ir.tensor import GlobalTensor, View
 from ptile.ir.tile import Tile
 from ptile.isa import conv_tiles
 from ptile.isa.fixpipe import column_words, outgoing, scalar_word
+from ptile.isa.footprints import spoil
 from ptile.isa.formats import convert, widen
 from ptile.isa.op import Op
 from ptile.isa.padding import pad_bits
@@ -152,8 +153,8 @@ def tload(op: Op, dst: Tile, src: GlobalTensor) -> None:
     """Copies a view of global memory into the valid region of a tile.
 
     An ND view's first four dimensions flatten into rows; a DN view's first three and its last flatten into columns.
-    With a pad value, each row is filled up to its next 32-byte boundary, and no further. If the dtypes differ, a
-    device copies bits and `generic` converts values.
+    With a pad value, each row is filled up to its next 32-byte boundary, and no further; without one, a device
+    spoils those bytes. If the dtypes differ, a device copies bits and `generic` converts values.
 
     A `pt.ConvTile` takes an array of its own shape, or a view of its own layout; an `NDC1HWC0` view leaves out the C0
     axis. A5 also puts the channels in blocks as it loads, and fills the last block with zeros: `NHWC` or `NCHW` into
@@ -167,9 +168,11 @@ def tload(op: Op, dst: Tile, src: GlobalTensor) -> None:
         positions, channels = region.shape
         op.fill(region.window(0, channels, positions, ceil_to(channels, spec.cols) - channels), 0)
     elif spec.loc == TileType.Vec and not spec.boxed and spec.pad != PadValue.Null:
-        _fill_last_block(op, dst, pad_bits(spec))
+        op.fill(_rest_of_blocks(op, dst), pad_bits(spec))
+    elif spec.loc == TileType.Vec and not spec.boxed and op.on_device:
+        spoil(op, _rest_of_blocks(op, dst))
     elif spec.loc == TileType.Mat and (src.layout, spec.layout) in (("ND", "NZ"), ("DN", "ZN")):
-        _fill_last_block(op, dst, 0)
+        op.fill(_rest_of_blocks(op, dst), 0)
 
 
 @instruction(pipe=Pipe.MTE2, dtypes=MOVABLE)
@@ -190,12 +193,13 @@ def tprefetch_async(op: Op, src: GlobalTensor) -> None:
         op.require(adjacent, "operand", message, view.source.name, fix="prefetch its rows one by one")
 
 
-def _fill_last_block(op: Op, tile: Tile, bits: int) -> None:
+def _rest_of_blocks(op: Op, tile: Tile) -> Access:
+    """What follows each valid row or column in its last 32 bytes."""
     by_column = tile.spec.layout in ("DN", "ZN")
     lines = op.region(tile).T if by_column else op.region(tile)
     count, length = lines.shape
     end = minimum(ceil_to(length, tile.spec.dtype.per_block), op.capacity(tile)[not by_column])
-    op.fill(lines.window(0, length, count, end - length), bits)
+    return lines.window(0, length, count, end - length)
 
 
 def store(op: Op, dst: GlobalTensor, src: Tile, word: Lane | None, atomic: str, relu: str) -> None:

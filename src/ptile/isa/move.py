@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from ptile.ir.access import Access
-from ptile.ir.expr import Value, all_of, any_of, minimum
+from ptile.ir.expr import Value, all_of, any_of, minimum, select
 from ptile.ir.lanes import Lane
 from ptile.ir.tile import Tile
 from ptile.isa.conv_tiles import as_matrix
@@ -17,7 +17,7 @@ from ptile.isa.table import declared_in, instruction, on, overloaded
 from ptile.machine.convolution import FILTERS
 from ptile.machine.dtypes import EVERY, FLOATS, LONGS, STANDARD, bf16, boolean, f16, f32, f64, i8, i32, u64
 from ptile.machine.enums import AccToVecMode, CompactMode, Phase, Pipe, ReluPreMode, TileType, TInsertMode
-from ptile.machine.targets import SECOND_VEC
+from ptile.machine.targets import BLOCK, SECOND_VEC
 
 MOVABLE = on(STANDARD | {u64, boolean}, EVERY - {f64}, EVERY)
 
@@ -297,7 +297,14 @@ def _extract_two(
     op.apart(dst0, dst1, src)
     for dst, row, col in ((dst0, index_row0, index_col0), (dst1, index_row1, index_col1)):
         op.placed(dst, TileType.Vec, "NZ")
-        op.copy(op.region(dst), op.part(src, *op.valid(dst), row, col))
+        rows, cols = op.valid(dst)
+        op.copy(op.region(dst), op.part(src, rows, cols, row, col))
+        if (
+            op.on_a2a3 and dst.spec.dtype is i8
+        ):  # an odd number of bytes goes through f16, a block of each row at a time
+            widened = all_of(cols % 2 == 1, col % BLOCK == 0, rows * cols > 1)
+            if widened is not False:
+                op.hidden_scratch(select(widened, rows * 2 * BLOCK, 0))
 
 
 @instruction(pipe=None, dtypes=MOVABLE)

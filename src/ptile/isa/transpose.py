@@ -122,6 +122,8 @@ def _check_device(op: Op, dst: Tile, src: Tile, used: dict[str, int], stored: di
         conv, padded = convolution(tile), round_up(used["C"], c0)
         fix = f"give it the shape {tuple((conv.extents | {'C': padded}).values())}"
         op.refuse("{} has {} channels, and {} would take it to have {}", tile, used["C"], op.target, padded, fix=fix)
+    if "G" in used and "C" in stored and c0 != src.spec.dtype.per_block:
+        op.refuse("{} would take the C0 of {} to be 32 bytes", op.target, src, fix="change one group at a time")
     if used.get("G", 1) > 1 and used["N"] != stored["N"]:
         message = "{} has {} filters in a group, and {} would take it to have {}"
         op.refuse(message, src, used["N"], op.target, stored["N"], fix="pad each group with filters of zeros")
