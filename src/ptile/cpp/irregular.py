@@ -222,7 +222,7 @@ def _with_scratch_on_devices(out: Operands, call: Call, **spelled: str) -> None:
     out.line("#endif")
 
 
-SPECIAL["tci"] = _with_scratch_on_devices
+SPECIAL["tci"] = SPECIAL["tcvt"] = _with_scratch_on_devices
 
 
 @_special
