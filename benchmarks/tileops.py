@@ -1,4 +1,4 @@
-"""The cache update, transposes and integer division on one thread, against the faster of NumPy and torch."""
+"""The cache update, transposes, integer division and real functions on one thread, against the faster of NumPy and torch."""
 
 import sys
 from functools import partial
@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 import ptile as pt
-from ptile import kernels
+from ptile import kernels, tileop
 from ptile.demos.workloads import best_times, random
 
 TARGET = 1.0
@@ -47,12 +47,32 @@ def division(operation, in_numpy, in_torch, scalar, size):
     return f"{operation.__name__} of {size >> 20} Mi i32 by {scalar}", ours, *peers, agrees
 
 
+@pt.kernel(sync="auto")
+def apply(out, x, operation: pt.Const):
+    part = pt.TileTensor(x.dtype, (16, 256))
+    for row in range(0, x.shape[0], 16):
+        tileop.load(part, x, (row, 0))
+        operation(part, part)
+        tileop.store(out, part, (row, 0))
+
+
+def function(name, dtype):
+    x = random((4096, 256), dtype) * 10
+    out = np.zeros_like(x)
+    ours = partial(apply.run, out, x, getattr(tileop, name), threads=1)
+    ours()
+    agrees = np.allclose(out, getattr(np, name)(x.astype(float)), rtol=4 * np.finfo(dtype).eps, atol=1e-7)
+    in_torch = partial(getattr(torch, name), torch.from_numpy(x), out=torch.from_numpy(out))
+    return f"{name} of 1 Mi {x.dtype}", ours, partial(getattr(np, name), x, out=out), in_torch, agrees
+
+
 CASES = [
     cache_update,
     partial(permute, "BSND to BNSD 8x2048x32x128 f16", (8, 2048, 32, 128), (0, 2, 1, 3), np.float16),
     partial(permute, "transpose 4096x4096 f32", (4096, 4096), (1, 0), np.float32),
     *(partial(division, kernels.floor_divs, np.floor_divide, torch.floor_divide, s, 16 << 20) for s in (7, -1000)),
     *(partial(division, kernels.gcds, np.gcd, torch.gcd, s, 1 << 20) for s in (12, 360360, 2**31 - 1)),
+    *(partial(function, name, dtype) for name in ("sin", "tanh") for dtype in (np.float32, np.float16)),
 ]
 
 
@@ -64,7 +84,8 @@ def main():
         name, *jobs, agrees = case()
         ours, *peers = times = best_times(*jobs)
         figures = "".join(f"{time * 1e3:7.2f} ms" for time in times)
-        print(f"{name:50}{figures}{min(peers) / ours:7.2f}x{TARGET:7.1f}x{'' if agrees else '  WRONG RESULT'}")
+        target = "" if getattr(case, "func", None) is function else f"{TARGET:7.1f}x"
+        print(f"{name:50}{figures}{min(peers) / ours:7.2f}x{target}{'' if agrees else '  WRONG RESULT'}")
         right &= bool(agrees)
     return 0 if right else 1
 

@@ -74,9 +74,11 @@ def _direct(name: str, instruction: Any, doc: str, uses_tmp: bool = False) -> Sc
     """One instruction for each plane."""
 
     def body(dst: TileTensor, src: TileTensor, scalar: Number, tmp: Tile | None, precision: str) -> None:
-        def plane(_: Scratch, out: Tile, x: Tile) -> None:
-            instruction(out, x, scalar, *[tmp] * uses_tmp, precision=precision)
-            if uses_tmp:
+        def plane(scratch: Scratch, out: Tile, x: Tile) -> None:
+            has_plane = uses_tmp and tmp is not None and tmp.nbytes >= out.nbytes  # a device minds its pitch too
+            room = scratch(out.spec.dtype) if has_plane else tmp
+            instruction(out, x, scalar, *[room] * uses_tmp, precision=precision)
+            if uses_tmp and not has_plane:
                 barrier()
 
         sweep((dst, src), plane, tmp=tmp)
