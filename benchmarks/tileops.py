@@ -1,4 +1,4 @@
-"""The cache update, transposes, integer division and real functions on one thread, against the faster of NumPy and torch."""
+"""The cache update, transposes, integer division and real functions on one thread, against NumPy and torch."""
 
 import sys
 from functools import partial

@@ -178,9 +178,9 @@ def _set_quant_scalar(out: Operands, call: Call) -> None:
 
 @_special
 def _treshape(out: Operands, call: Call) -> None:
-    """TRESHAPE takes no `ConvTile`."""
+    """TRESHAPE takes no `ConvTile`, and in the CPU simulator it does not go between integers and floats."""
     dst, src = call.arguments["dst"], call.arguments["src"]
-    if dst.spec.conv or src.spec.conv:
+    if dst.spec.conv or src.spec.conv or dst.spec.dtype.is_integer != src.spec.dtype.is_integer:
         address = f"reinterpret_cast<uintptr_t>({out.tile(src).within(Binding.ATOM)}.data())"
         out.call("TASSIGN", out.tile(dst).text, address)
     else:
