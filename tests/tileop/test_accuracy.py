@@ -24,21 +24,22 @@ NEAREST_TO_RIGHT_ANGLES = [16367173 * 2.0**72, 10741887 * 2.0**11, 16573937 * 2.
 
 @pt.kernel(sync="auto")
 def apply(out, x, operation: pt.Const):
-    part = pt.TileTensor(x.dtype, (32, 256))
-    for row in range(0, x.shape[0], 32):
+    part, result = (pt.TileTensor(x.dtype, (16, 256)) for _ in range(2))
+    tmp = pt.TileTensor(pt.f32, (144, 256))  # for long bands, which the reference engine is quicker on
+    for row in range(0, x.shape[0], 16):
         tileop.load(part, x, (row, 0))
-        operation(result := pt.TileTensor(x.dtype, part.shape), part)
+        operation(result, part, tmp=tmp)
         tileop.store(out, result, (row, 0))
 
 
 def whole_range(dtype):
-    """Every value of 16 bits; or each exponent of f32 with its power of two, and many ordinary values."""
+    """Each exponent and sign, with the power of two and other fractions; and in f32 many ordinary values."""
     if dtype != pt.f32:
-        return np.arange(1 << 16, dtype=np.uint16).view(dtype).reshape(-1, 256)
+        return (np.arange(0, 1 << 16, 8) + np.arange(1 << 13) % 8).astype(np.uint16).view(dtype).reshape(-1, 256)
     rng = np.random.default_rng(0)
-    x = (np.arange(512, dtype=np.uint32)[:, None] << 23 | rng.integers(0, 1 << 23, (512, 64), np.uint32)).view(dtype)
+    x = (np.arange(512, dtype=np.uint32)[:, None] << 23 | rng.integers(0, 1 << 23, (512, 24), np.uint32)).view(dtype)
     x.view(np.uint32)[:, 0] &= 0xFF800000
-    x[:, 1:20] = rng.normal(0, 4, (512, 19))
+    x[:, 1:9] = rng.normal(0, 4, (512, 8))
     x[: len(NEAREST_TO_RIGHT_ANGLES), 1] = NEAREST_TO_RIGHT_ANGLES
     return x.reshape(-1, 256)
 

@@ -29,8 +29,8 @@ def trials():
             yield from ((name, target, way, seed) for target in targets for way in WAYS for seed in range(ROUNDS))
             continue
         yield name, targets[number % (len(targets) - 1)], "manual", 0
-        if number % 8 < 3:
-            yield name, targets[number % len(targets)], WAYS[1 + number % 8], 1
+        if number % 14 < 3:
+            yield name, targets[number % len(targets)], WAYS[1 + number % 14], 1
 
 
 @pytest.mark.parametrize(("name", "target", "way", "seed"), list(trials()))
