@@ -106,6 +106,27 @@ def test_windows_of_matrices_in_boxes_and_by_columns(target):
             boxed_product.run(out, in_boxes(a), b, row, target=target, engine="reference")
 
 
+@pt.kernel(sync="auto")
+def product_of_quarters(out, a, eye, shift):
+    a_l1, b_l1 = pt.Tile(pt.f16, (32, 32), loc="Mat", valid=(16, 16)), pt.Tile(pt.f16, (32, 32), loc="Mat")
+    boxes = pt.GlobalTensor(a, a.shape, a.stride, layout="NZ")
+    for k in range(4):
+        tileop.load(a_l1, boxes, (0, 16 * k), dst_coord=(k // 2 * 16, k % 2 * 16 + shift))
+    tileop.load(b_l1, eye)
+    tileop.store(out, product(a_l1, b_l1))
+
+
+@on_devices
+@pytest.mark.parametrize("engine", ["check", "native"])
+def test_a_load_lands_at_a_coordinate_of_a_mat_tile(target, engine):
+    a, eye, out = random((16, 64), np.float16), np.eye(32, dtype=np.float16), np.zeros((32, 32), np.float16)
+    launch(product_of_quarters, out, in_boxes(a), eye, 0, target=target, engine=engine)
+    assert_same(out, np.vstack([a[:, :32], a[:, 32:]]))
+    for kind, shift in (("alignment", 8), ("out-of-bounds", 16)):
+        with refused(kind, "dst"):
+            product_of_quarters.run(out, in_boxes(a), eye, shift, target=target)
+
+
 @pytest.mark.parametrize(("target", "fraction"), [("a2a3", 11), ("a5", 10)])
 def test_tf32_rounds_the_operands_of_one_product_only(target, fraction):
     @pt.kernel(sync="auto")

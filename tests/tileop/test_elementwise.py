@@ -1,5 +1,6 @@
 """TileOps on one and two tensors, against NumPy and torch."""
 
+import math
 from functools import partial
 
 import numpy as np
@@ -11,6 +12,15 @@ import ptile as pt
 from ptile import tileop
 
 on_devices = pytest.mark.parametrize("target", DEVICES)
+MAGNITUDES = np.concatenate([np.logspace(-30, 38, 100), np.linspace(0, 11, 353), np.linspace(11, 200, 58), [np.inf]])
+REALS = np.concatenate([MAGNITUDES, -MAGNITUDES]).astype(np.float32).reshape(16, 64)
+REALS[0, 0] = np.nan
+FUNCTIONS = {
+    **{name: getattr(np, name) for name in "exp2 expm1 log1p sin cos tan asin acos atan sinh cosh tanh".split()},  # noqa: SIM905
+    **{"asinh": np.asinh, "acosh": np.acosh, "atanh": np.atanh, "erf": np.vectorize(math.erf)},
+    **{"erfc": np.vectorize(math.erfc), "exp": np.exp, "log": np.log, "sqrt": np.sqrt},
+    **{"rsqrt": lambda x: 1 / np.sqrt(x), "reciprocal": np.reciprocal},
+}
 
 
 def assert_within_ulps(got, want, ulps):
@@ -18,6 +28,14 @@ def assert_within_ulps(got, want, ulps):
         want = want.astype(got.dtype)
     limits = np.finfo(got.dtype)
     np.testing.assert_allclose(got, want, rtol=ulps * limits.eps, atol=2 * limits.smallest_subnormal)
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_functions_of_reals(name):
+    with np.errstate(all="ignore"):
+        want = FUNCTIONS[name](REALS.astype(float))
+    for target, engine in (("a2a3", "check"), ("a5", "native" if name in ("exp2", "sin", "erfc", "asin") else "check")):
+        assert_within_ulps(run(getattr(tileop, name), REALS, REALS, target=target, engine=engine), want, 4)
 
 
 @on_devices

@@ -14,6 +14,7 @@ from ptile.ir.tile import Tile
 from ptile.ir.tile_tensor import TileTensor, view_tile
 from ptile.tileop.gathers import each_paged_row
 from ptile.tileop.operands import refuse, tileop
+from ptile.tileop.transfer import nz_window
 
 Corner = Sequence[Value] | None
 Scale = Tile | Value | None
@@ -172,13 +173,10 @@ def gather_in_l1(dst: Tile, tensor: Any, index: Any, block_table: Any, block_siz
     _placed("gather_in_l1", "dst", dst, "Mat")
     if dst.spec.layout != "NZ" or dst.spec.compact != "Null":
         refuse("gather_in_l1", f"`dst` is {dst.spec}", "give a plain NZ tile")
-    shape, rows = dst.valid, dst.shape[0]
+    shape = dst.valid
 
     def load(position: Value, row: GlobalTensor) -> None:
-        start = position * dst.spec.dtype.per_block  # NZ keeps the first blocks of all rows together
-        part = view_tile(dst.dtype, dst.shape, (1, shape[1]), loc="Mat", blayout="ColMajor")
-        pt.tsubview(part, dst, start % rows, start // rows)
-        pt.tload(part, row)
+        pt.tload(nz_window(dst, position, 0, (1, shape[1])), row)
 
     each_paged_row("gather_in_l1", tensor, index, block_table, block_size, shape, load)
 

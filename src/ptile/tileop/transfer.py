@@ -9,7 +9,7 @@ import ptile as pt
 from ptile.ir.context import require
 from ptile.ir.expr import Value, all_of, any_of, integer, is_number, maximum, product, same
 from ptile.ir.tensor import MAX_RANK
-from ptile.ir.tile_tensor import TileTensor, subview
+from ptile.ir.tile_tensor import TileTensor, subview, view_tile
 from ptile.tileop.loops import flat_index, for_each
 from ptile.tileop.operands import (
     coordinate,
@@ -94,10 +94,42 @@ def _transfer(
         each_block(operand, part, move)
 
 
+def nz_window(tile: pt.Tile, row: Value, col: Value, valid: Sequence[Value]) -> pt.Tile:
+    """A view of a plain NZ `Mat` tile from (row, col), where a block starts."""
+    rows = tile.shape[0]
+    start = col * rows + row * tile.spec.dtype.per_block  # NZ keeps the same block of all rows together
+    part = view_tile(tile.dtype, tile.shape, valid, loc="Mat", blayout="ColMajor")
+    pt.tsubview(part, tile, start % rows, start // rows)
+    return part
+
+
+def _part_at(dst: Any, corner: Any) -> pt.Tile:
+    if not isinstance(dst, pt.Tile) or (dst.loc, dst.spec.layout, dst.spec.compact) != ("Mat", "NZ", "Null"):
+        refuse("load", "`dst_coord` is for a plain NZ Mat tile", "load into a view of the part instead")
+    if not isinstance(corner, tuple | list) or len(corner) != 2 or not all(map(is_number, corner)):
+        refuse("load", f"`dst_coord` is {corner!r:.60}", "give (row, col)")
+    (row, col), (rows, cols), block = (integer(n, "a coordinate") for n in corner), dst.valid, dst.spec.dtype.per_block
+    inside = all_of(row >= 0, col >= 0, row + rows <= dst.shape[0], col + cols <= dst.shape[1])
+    message, fix = "{}x{} elements at ({}, {}) do not lie inside `dst`", "give it the valid size of the part"
+    require(inside, "out-of-bounds", "load", message, rows, cols, row, col, fix=fix)
+    message = "the column {} of `dst_coord` is not a multiple of {}"
+    require(col % block == 0, "alignment", "load", message, col, block, fix="start at a whole block")
+    return nz_window(dst, row, col, (rows, cols))
+
+
 @tileop
-def load(dst: TileTensor | pt.Tile, tensor: Any, coord: Sequence[Value] | None = None) -> None:
-    """Fills the valid region of `dst` from `tensor`, starting at `coord`. It runs on MTE2."""
-    _transfer("load", dst, tensor, coord, pt.tload)
+def load(
+    dst: TileTensor | pt.Tile,
+    tensor: Any,
+    coord: Sequence[Value] | None = None,
+    *,
+    dst_coord: Sequence[Value] | None = None,
+) -> None:
+    """Fills the valid region of `dst` from `tensor`, starting at `coord`. It runs on MTE2.
+
+    With `dst_coord`, as many elements land at that (row, col) of an NZ `Mat` tile.
+    """
+    _transfer("load", dst if dst_coord is None else _part_at(dst, dst_coord), tensor, coord, pt.tload)
 
 
 @tileop
