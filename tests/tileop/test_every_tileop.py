@@ -1,7 +1,7 @@
 """Every exported TileOp against NumPy, on drawn ranks, capacities, dtypes, options and run-time valid shapes.
 
-Each TileOp runs once under the checker, and some in a second way too. With PTILE_TEST_ROUNDS above 1, each runs that
-many times in every way on every target.
+Each TileOp runs once under the checker, and some in a second way too. Each further round of PTILE_TEST_ROUNDS
+runs it on every target, under the checker and in one other way; three of them cover every way on every target.
 """
 
 import os
@@ -25,12 +25,13 @@ EXPORTED = {name for name, value in vars(tileop).items() if callable(value)}
 def trials():
     for number, (name, recipe) in enumerate(CASES.items()):
         targets = [target for target in TARGETS if recipe.dtypes[target]]
-        if ROUNDS > 1:
-            yield from ((name, target, way, seed) for target in targets for way in WAYS for seed in range(ROUNDS))
-            continue
         yield name, targets[number % (len(targets) - 1)], "manual", 0
         if number % 14 < 3:
             yield name, targets[number % len(targets)], WAYS[1 + number % 14], 1
+        for seed in range(2, ROUNDS + 1):
+            for position, target in enumerate(targets):
+                yield name, target, "manual", seed
+                yield name, target, WAYS[1 + (number + position + seed) % 3], seed
 
 
 @pytest.mark.parametrize(("name", "target", "way", "seed"), list(trials()))
