@@ -298,6 +298,20 @@ def test_rare_settings_are_spelled(load):
     assert lines[position + 1 : position + 3] == ["SET_IMG2COL_RPT(fmap);", "TIMG2COL(tile1, fmap, 0, 0);"]
 
 
+def test_every_part_of_a_result_gets_the_pitch_of_the_whole():
+    @pt.kernel(target="a5")
+    def kernel():
+        top = pt.ConvTile(pt.f16, (1, 1, 8, 8, 16))
+        lower = pt.ConvTile(pt.f16, (1, 1, 8, 8, 16), dst_m_position=1)
+        joined = pt.Tile(pt.f16, (64, 16), loc="Left", valid=(16, 16))
+        pt.timg2col(joined, top, **AUTO)
+        pt.timg2col(joined, lower, **AUTO)
+        pt.timg2col(pt.Tile(pt.f16, (64, 16), loc="Left", valid=(16, 16)), top, **AUTO)
+
+    pitches = [line.strip() for line in kernel.emit("cpp").splitlines() if "SetDstStride" in line]
+    assert pitches == ["top.SetDstStride(4);", "lower.SetDstStride(4);", "top.SetDstStride(1);"]
+
+
 def test_only_the_rows_that_are_unfolded_can_race():
     @pt.kernel
     def kernel(x, start):

@@ -7,7 +7,7 @@ from ptile.cpp.operands import Operands
 from ptile.cpp.scalars import Binding
 from ptile.errors import PtileError
 from ptile.ir.expr import Value, lift, product, same
-from ptile.ir.program import Call, walk
+from ptile.ir.program import Call
 from ptile.ir.tensor import MAX_RANK, View
 from ptile.ir.tile import Tile
 from ptile.isa.conv_tiles import convolution, rearranges
@@ -63,10 +63,9 @@ def adjust(
 def result_pitch(out: Operands, call: Call) -> str:
     """The height of the matrix that a `timg2col` writes, in fractals. The cube takes it from M, not the capacity."""
     dst, conv = call.arguments["dst"], convolution(call.arguments["src"])
-    calls = (stmt.arguments for stmt in walk(out.export.program.body) if isinstance(stmt, Call) and stmt.op == call.op)
     numbers = set(out.choices(dst))
-    if any(convolution(use["src"]).dst_m_position and numbers & {*out.choices(use["dst"])} for use in calls):
-        return str(-(-dst.spec.rows // FRACTAL_ROWS))  # it is put together from parts
+    if numbers & out.unfolded_in_parts:
+        return str(-(-dst.spec.rows // FRACTAL_ROWS))
     axis = int(conv.transpose)
     repeats = conv.repeat_time if conv.repeat_mode == axis else 1
     if valid := out.export.valid[min(numbers)]:

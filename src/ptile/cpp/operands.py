@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cached_property
 
 from ptile.cpp.names import Names
 from ptile.cpp.scalars import Binding, Code, Scalars
@@ -10,7 +11,7 @@ from ptile.cpp.scopes import tile_arrays
 from ptile.cpp.types import element_type, is_static, tensor_type
 from ptile.ir.analysis import TileChoices
 from ptile.ir.expr import Op, Value, same
-from ptile.ir.program import CoreKind
+from ptile.ir.program import Call, CoreKind, walk
 from ptile.ir.tensor import MAX_RANK, ArrayParam, View
 from ptile.ir.tile import Tile
 from ptile.machine.enums import Layout
@@ -47,6 +48,13 @@ class Operands:
         self.lines: list[str] = []
         self.choices = TileChoices(export.program.body)
         self._indent = INDENT
+
+    @cached_property
+    def unfolded_in_parts(self) -> set[int]:
+        """The tiles that some `timg2col` writes from a `dst_m_position`."""
+        body = self.export.program.body
+        uses = (stmt.arguments for stmt in walk(body) if isinstance(stmt, Call) and stmt.op == "timg2col")
+        return {number for use in uses if use["src"].spec.conv.dst_m_position for number in self.choices(use["dst"])}
 
     def line(self, text: str) -> None:
         self.lines.append(text if not text or text.startswith("#") else self._indent + text)

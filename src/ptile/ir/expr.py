@@ -294,8 +294,13 @@ def any_of(*conditions: Value) -> Value:
     return reduce(lambda a, b: apply("or", a, b), (False, *conditions))
 
 
+def ceil_div(value: Any, unit: Any) -> Any:
+    return (value + (unit - 1)) // unit
+
+
 def ceil_to(value: Value, unit: int) -> Value:
-    return (value + (unit - 1)) // unit * unit
+    count: Value = ceil_div(value, unit)
+    return count * unit
 
 
 def difference(stop: Value, start: Value) -> Value:

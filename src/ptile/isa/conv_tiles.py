@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from ptile.ir.access import Access, Axis
-from ptile.ir.expr import Value, all_of, any_of, ceil_to, maximum, product
+from ptile.ir.expr import Value, all_of, any_of, ceil_div, maximum, product
 from ptile.ir.tensor import MAX_RANK, View
 from ptile.ir.tile import Tile
-from ptile.isa.op import Op
+from ptile.isa.op import Op, spelled
 from ptile.isa.views import flattened, global_access, require_strides, with_blocks
 from ptile.machine.convolution import FILTERS, FRACTAL_ROWS, Convolution
 from ptile.machine.enums import Layout, TileType
@@ -77,7 +77,7 @@ def sides(op: Op, view: View, tile: Tile, storing: bool) -> tuple[Access, Access
     if view.layout not in (Layout.ND, conv.layout):
         message = "the view of `{}` is {}, and {} is {}"
         op.refuse(message, view.source.name, view.layout, tile, conv.layout, fix="give them the same layout")
-    if op.target.name == "a5" and conv.layout in ("NDC1HWC0", "FRACTAL_Z_3D"):
+    if op.on_a5 and conv.layout in ("NDC1HWC0", "FRACTAL_Z_3D"):
         op.refuse("{} fills a {} tile only from NCDHW", op.target, conv.layout, fix='give the view layout="NCDHW"')
     return _alike(op, with_blocks(view, conv.shape[-1]), tile), op.region(tile)
 
@@ -94,7 +94,7 @@ def _alike(op: Op, view: View, tile: Tile) -> Access:
     if op.on_device:  # it takes the sizes from the tile, and only the strides from the view
         same_axes = all_of(*(a == b for a, b in zip(shape, (1,) * (rank - len(sizes)) + sizes)))
         agree = all_of(agree, any_of(same_axes, rows != product(sizes[:-1])))
-    message = f"the view of `{{}}` has the shape {_braces(view.shape)}, and {{}} has {_braces(sizes)}"
+    message = f"the view of `{{}}` has the shape {spelled(view.shape)}, and {{}} has {spelled(sizes)}"
     fix = "make them equal: slice the tensor, or call pt.set_conv"
     op.require(agree, "operand", message, view.source.name, *view.shape, tile, *sizes, fix=fix)
     if not op.on_device:
@@ -119,7 +119,7 @@ def _rearranged(op: Op, view: View, tile: Tile) -> tuple[Access, Access]:
     conv, stored = convolution(tile), extents(op, tile)
     shape = view.padded()[0]
     used = dict(zip(_UNBLOCKED[view.layout][0], shape))
-    blocks = ceil_to(used["C"], conv.shape[-1]) // conv.shape[-1]
+    blocks = ceil_div(used["C"], conv.shape[-1])
     sizes, fits = tuple(stored.values()), used.get("-", 1) == 1
     if "K1" in stored:
         window = {axis: used[axis] for axis in "DHW" if axis in used}
@@ -130,7 +130,7 @@ def _rearranged(op: Op, view: View, tile: Tile) -> tuple[Access, Access]:
         op.refuse("{} cannot fill the five axes of {} from {}", op.target, tile, view.layout, fix=fix)
     spare = ("N", "D") if conv.layout in FILTERS else ("D",)
     agree = (used[a] <= stored[a] if a in spare else used[a] == stored[a] for a in "NDHW" if a in stored)
-    message = f"the {{}} view of `{{}}` has the shape {_braces(view.shape)}, and {{}} is {{}} {_braces(sizes)}"
+    message = f"the {{}} view of `{{}}` has the shape {spelled(view.shape)}, and {{}} is {{}} {spelled(sizes)}"
     values = (view.layout, view.source.name, *view.shape, tile, conv.layout, *sizes)
     fix = "make the axes agree: slice the tensor, or call pt.set_conv"
     op.require(all_of(fits, blocks <= stored["C1"], *agree), "operand", message, *values, fix=fix)
@@ -141,7 +141,3 @@ def _rearranged(op: Op, view: View, tile: Tile) -> tuple[Access, Access]:
             dense |= {axis: product(shape[axis + 1 :]) for axis in (2, 3)}
         require_strides(op, view, dense, outside.is_empty, view.layout)
     return outside, by_channel(op, tile, stored, used)
-
-
-def _braces(values: tuple[Value, ...]) -> str:
-    return f"({', '.join(['{}'] * len(values))})"

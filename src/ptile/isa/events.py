@@ -62,7 +62,7 @@ def tsync(op: Op, pipe: Pipe | str | None = None) -> None:
     op.pipe = Pipe(pipe or Pipe.S)
     if pipe is None:
         return
-    if op.target.name == "a5" and pipe not in _A5_BARRIERS:
+    if op.on_a5 and pipe not in _A5_BARRIERS:
         op.refuse("{} has no tsync for {}", op.target, pipe, fix="leave it out: only MTE2 and MTE3 need one")
     op.steps.append(Order("barrier", (op.pipe,)))
 

@@ -70,7 +70,7 @@ class End(NamedTuple):
 
     @property
     def point_to_point(self) -> bool:
-        return self.op.target.name == "a5" or self.fifo.gm is None
+        return self.op.on_a5 or self.fifo.gm is None
 
     @property
     def active(self) -> Value:
@@ -266,7 +266,7 @@ def tpop(op: Op, fifo: Fifo, tile: Tile, *, split: TileSplitAxis | str = "TILE_N
     item = end.item("pop")
     end.check_room(tile.nbytes)
     end.wait(end.ready, op.pipe)
-    packed = fifo.gm is not None and op.target.name == "a5"  # A5 spaces the copies by the size of the tile
+    packed = fifo.gm is not None and op.on_a5  # A5 spaces the copies by the size of the tile
     op.state.set(tile, "addr", addr := end.local_slot(item, tile.nbytes if packed else None))
     if fifo.gm is not None:
         op.write(end.own(tile_access(tile, addr, op.valid(tile))), load(end.in_global(tile, item)))

@@ -9,7 +9,7 @@ from ptile.ir.lanes import COL, ROW, Lane, load
 from ptile.ir.steps import Reduce, Step
 from ptile.ir.tile import Tile
 from ptile.isa.compare import PREDICATES
-from ptile.isa.footprints import overrun, scratch_rows
+from ptile.isa.footprints import overrun, row_bytes, scratch_rows
 from ptile.isa.formats import convert, widen
 from ptile.isa.indexing import FIRST_ROW, WORDS, gather, in_blocks, index_tile, one_for_each_row, verified
 from ptile.isa.op import Op
@@ -188,7 +188,7 @@ def _comparands(op: Op, region: Access, bounds: Access) -> tuple[Lane, Lane]:
     dtype, x, bound = region.dtype, load(region), load(bounds)
     if op.on_device and dtype.is_float and (op.on_a2a3 or dtype is f16):
         bound = bound.convert(signed(dtype.bits))
-    if not op.on_device or op.on_a2a3:
+    if not op.on_a5:
         return widen(x), widen(convert(bound, dtype))
     if dtype is f16:
         return widen(x), convert(bound, f32)
@@ -215,9 +215,9 @@ def _gather_by_comparison(
     index_tile(op, counts, WORDS, "ND", "DN")
     op.placed(k_value, TileType.Vec)
     op.apart(counts, src, k_value, dst)
-    on_a5, (rows, cols) = op.on_device and not op.on_a2a3, op.valid(src)
+    rows, cols = op.valid(src)
     pitch: Value = src.spec.cols
-    if on_a5:
+    if op.on_a5:
         op.dtype(k_value, among=frozenset({u16, u32}))
         pitch = ceil_to(cols, 128 if dtype.bits == 8 else 64)
         cols = cols if dtype.bits == 32 else minimum(pitch, src.spec.cols)
@@ -233,7 +233,7 @@ def _gather_by_comparison(
     verified(op, load(totals), totals.shape, dst.spec.cols + 1, "the count of matches", what, "use a wider tile")
     position = op.scalar(offset, i32) + ROW * op.scalar(pitch, i32) + COL
     op.steps.append(Pack(room, (rows, cols), keep, position.convert(room.dtype)))
-    if on_a5:
+    if op.on_a5:
         op.write(totals, load(totals) * 4)
     op.steps += areas  # past `tmp`, they may spoil the results as well as a source
 
@@ -253,7 +253,7 @@ def tgatherb(op: Op, dst: Tile, src: Tile, offset: Tile) -> None:
     what = f"the last block of `{op.state.name(src)}` starts at byte {starts - 1}"
     verified(op, load(offsets), offsets.shape, starts, f"`{op.state.name(offset)}`", what, "give offsets in bytes")
     windows = Access(src.loc, u8, op.addr(src), Axis(starts, (1,)), Axis(BLOCK, (1,)), src)
-    out = Access(dst.loc, u8, op.addr(dst), Axis(rows, (dst.spec.cols * dtype.bits // 8,)), Axis(BLOCK, (1,)), dst)
+    out = Access(dst.loc, u8, op.addr(dst), Axis(rows, (row_bytes(dst),)), Axis(BLOCK, (1,)), dst)
     if offset.spec.boxed:
         op.refuse("{} has fractals", offset, fix="use a row-major tile")
     gather(op, in_blocks(out, BLOCK, count), windows, load(in_blocks(offsets, 1, count)).convert(i64), None)

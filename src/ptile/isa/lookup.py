@@ -80,7 +80,7 @@ def _table(op: Op, tensor: GlobalTensor, tile: Tile, by_row: bool) -> Access:
         op.require(
             fits, "out-of-bounds", message, name, table.cols.count, tile, cols, fix="narrow it with pt.set_valid"
         )
-        if op.on_device and not op.on_a2a3 and tile.loc == TileType.Vec:
+        if op.on_a5 and tile.loc == TileType.Vec:
             message = "{} would step through `{}` by the {} valid columns of {}, and its rows have {}"
             whole = any_of(cols == table.cols.count, rows == 0, cols == 0)
             values = op.target, name, cols, tile, table.cols.count
@@ -180,11 +180,12 @@ def mgather(
         op.refuse("{} needs the indices for {} {}", op.target, dst, wanted, fix="pass them from there")
     table = _table(op, src, dst, by_row)
     picks = _picks(op, src, table, indexes, dst, by_row, oob)
-    if op.on_device and in_l1 and not by_row:
+    staged = op.on_device and in_l1 and not by_row
+    if staged:
         if scratch is None:
             op.refuse("{} gathers elements for {} through global memory", op.target, dst, fix="pass `scratch`")
         stage(op, scratch, dst)
-    if (op.on_device and in_l1 and not by_row) or (op.on_a2a3 and by_row and oob == "Zero" and dst.spec.boxed):
+    if staged or (op.on_a2a3 and by_row and oob == "Zero" and dst.spec.boxed):
         op.fill(op.storage(dst), 0)
     gather(op, op.region(dst), table, *picks)
     _leave(op)

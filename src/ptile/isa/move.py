@@ -139,10 +139,9 @@ def _fill_operand(op: Op, dst: Tile, src: Tile, row: Value, col: Value, words: W
 
 
 def _check_turn(op: Op, dst: Tile, src: Tile, row: Value, col: Value) -> None:
-    """A device transposes squares: of 16 elements, or of 32 bytes if that is more."""
     if not src.spec.boxed or src.spec.slayout == dst.spec.slayout:
         return
-    side = max(dst.spec.dtype.per_block, 16)
+    side = dst.spec.dtype.per_square
     sizes = (*src.shape, *(() if dst.spec.compact == CompactMode.Normal or side > 16 else dst.shape))
     message = "{} turns {} ({}) into {} ({}) in squares of {}, and the shapes and the offset ({}, {}) are no multiples"
     values = (op.target, src, src.spec, dst, dst.spec, side, row, col)
@@ -299,9 +298,8 @@ def _extract_two(
         op.placed(dst, TileType.Vec, "NZ")
         rows, cols = op.valid(dst)
         op.copy(op.region(dst), op.part(src, rows, cols, row, col))
-        if (
-            op.on_a2a3 and dst.spec.dtype is i8
-        ):  # an odd number of bytes goes through f16, a block of each row at a time
+        if op.on_a2a3 and dst.spec.dtype is i8:
+            # An odd number of bytes goes through f16, a block of each row at a time.
             widened = all_of(cols % 2 == 1, col % BLOCK == 0, rows * cols > 1)
             if widened is not False:
                 op.hidden_scratch(select(widened, rows * 2 * BLOCK, 0))

@@ -1,6 +1,6 @@
 """What the meaning of an instruction is written against: its operands' state, checks on them, and steps."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NoReturn, Protocol
 
 from ptile.errors import Kind, PtileError
@@ -80,6 +80,10 @@ class Op:
     @property
     def on_a2a3(self) -> bool:
         return self.target.name == "a2a3"
+
+    @property
+    def on_a5(self) -> bool:
+        return self.target.name == "a5"
 
     # Operands
 
@@ -277,3 +281,8 @@ class Op:
         """PTO's library overwrites the top of the vector buffer, whatever lies there."""
         area = self.target.hidden_scratch
         self.steps.append(Scratch(flat(TileType.Vec, dtypes.u8, area.start, apply("min", needed, len(area)))))
+
+
+def spelled(extents: Sequence[Value]) -> str:
+    """A format string for a shape."""
+    return "(" + ", ".join(["{}"] * len(extents)) + ")"

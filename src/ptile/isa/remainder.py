@@ -21,7 +21,7 @@ FLOORED = on(frozenset({f32, i32}), F | INTS - BYTES | LONGS)
 
 
 def _is_exact(op: Op, dtype: DType, precision: str) -> bool:
-    if not op.on_device or op.on_a2a3:
+    if not op.on_a5:
         return not op.on_device
     return dtype.is_integer or (dtype is f32 and precision == Precision.HIGH_PRECISION)
 

@@ -10,17 +10,13 @@ from ptile.isa.footprints import spill_to_block
 from ptile.isa.op import Op
 from ptile.isa.table import declared_in, instruction, on
 from ptile.machine.convolution import FILTERS
-from ptile.machine.dtypes import EVERY, FP4, DType, sized
+from ptile.machine.dtypes import EVERY, FP4, sized
 from ptile.machine.enums import Pipe
 from ptile.machine.layouts import TileSpec, round_up
 
 _MOST_BLOCKS = 255  # in a row of a ConvTile that A2A3 transposes with vector operations
 _ON_A5 = [("NCHW", "NC1HWC0"), ("GNCHW", "GNC1HWC0"), ("NC1HWC0", "FRACTAL_Z"), ("GNC1HWC0", "FRACTAL_Z")]
 _ELSEWHERE = [*_ON_A5, ("NC1HWC0", "NCHW"), ("GNC1HWC0", "GNCHW"), ("NCDHW", "FRACTAL_Z_3D")]
-
-
-def _rows_at_once(dtype: DType) -> int:
-    return max(dtype.per_block, 16)
 
 
 @instruction(pipe=Pipe.V, dtypes=on(sized(8, 16, 32), generic=EVERY - FP4))
@@ -43,7 +39,7 @@ def ttrans(op: Op, dst: Tile, src: Tile, tmp: Tile | None = None) -> None:
     if dst.spec.conv or src.spec.conv:
         _change_layout(op, dst, src, tmp)
         return
-    unit, block = _rows_at_once(dtype), dtype.per_block
+    unit, block = dtype.per_square, dtype.per_block
     staged = op.on_a2a3 and dst.spec.cols % unit == 0
     if staged:
         op.scratch(tmp, ceil_to(cols, block) * ceil_to(rows, unit) * (dtype.bits // 8), dst, src)
@@ -64,7 +60,7 @@ def layout_scratch(dst: TileSpec, src: TileSpec) -> int:
     area = old["H"] * old["W"]
     rows, cols = (new["C0"], area) if "C" in old else (area, old["C0"])  # of the matrices that it transposes
     by_vector = rows % block == cols % block == 0 and cols // block <= _MOST_BLOCKS
-    staged = cols * round_up(rows, _rows_at_once(src.dtype)) * by_vector
+    staged = cols * round_up(rows, src.dtype.per_square) * by_vector
     if "D" not in old:
         return staged
     plane = old["N"] * round_up(old["C"], new["C0"]) * area  # it copies out one depth at a time
@@ -72,7 +68,7 @@ def layout_scratch(dst: TileSpec, src: TileSpec) -> int:
 
 
 def _change_layout(op: Op, dst: Tile, src: Tile, tmp: Tile | None) -> None:
-    changes = _ON_A5 if op.target.name == "a5" else _ELSEWHERE
+    changes = _ON_A5 if op.on_a5 else _ELSEWHERE
     if not dst.spec.conv or not src.spec.conv or (src.spec.conv.layout, dst.spec.conv.layout) not in changes:
         fix = f"give two ConvTiles: {', '.join(' to '.join(pair) for pair in changes)}"
         op.refuse("{} has no change of layout from {} to {}", op.target, src, dst, fix=fix)

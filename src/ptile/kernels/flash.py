@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 import ptile as pt
+from ptile.ir.expr import ceil_div
 from ptile.kernels.operands import INDICES, Array, keep_apart, merged, number, operand, output, refuse, shaped, within
 from ptile.kernels.operation import Operation, Plan, blocks_for
 from ptile.kernels.products import Factor, cube_tile, multiply
-from ptile.kernels.staging import PerRow, Transfer, ceil_div, fitting
+from ptile.kernels.staging import PerRow, Transfer, fitting
 from ptile.tileop.loops import split_index
 
 LARGEST_HEAD = 512  # on a device, where sixteen f32 queries of twice this size would fill a side of the cube

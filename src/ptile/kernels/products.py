@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 import ptile as pt
+from ptile.ir.expr import ceil_div
 from ptile.kernels.operands import (
     FLOATS,
     Array,
@@ -19,7 +20,6 @@ from ptile.kernels.operands import (
     shaped,
 )
 from ptile.kernels.operation import Operation, Plan, blocks_for
-from ptile.kernels.staging import ceil_div
 from ptile.kernels.tiling import share
 from ptile.tileop.loops import split_index
 

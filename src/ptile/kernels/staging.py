@@ -3,13 +3,10 @@
 from typing import Any
 
 import ptile as pt
+from ptile.ir.expr import ceil_div
 from ptile.kernels.tiling import power_of_two
 
 TILE = 4096  # elements in an f32 working tile: a device has room for ten of them, and a CPU's first cache for two
-
-
-def ceil_div(number: Any, unit: Any) -> Any:
-    return (number + (unit - 1)) // unit
 
 
 def fitting(size: int, least: int, most: int) -> int:

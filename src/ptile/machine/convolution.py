@@ -114,9 +114,9 @@ class Convolution:
         extents = self.extents
         small = [size for size in _SMALL_BLOCKS if size < dtype.per_block and self.layout in FEATURE_MAPS]
         if extents["C0"] != dtype.per_block and (extents["C0"] not in small or extents["C1"] > 1):
-            fix = f"make it {dtype.per_block}" + f"; with C1 = 1, it may be {' or '.join(map(str, small))}" * bool(
-                small
-            )
+            fix = f"make it {dtype.per_block}"
+            if small:
+                fix += f"; with C1 = 1, it may be {' or '.join(map(str, small))}"
             raise PtileError("operand", f"C0 is {extents['C0']}, which is not 32 bytes", fix)
         if extents.get("N0", FRACTAL_ROWS) != FRACTAL_ROWS:
             raise PtileError("operand", f"N0 is {extents['N0']}", f"make it {FRACTAL_ROWS}")

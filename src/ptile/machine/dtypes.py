@@ -45,6 +45,11 @@ class DType:
         """Elements in a 32-byte block: PTO's C0."""
         return 256 // self.bits
 
+    @property
+    def per_square(self) -> int:
+        """The side of the squares that a device transposes: 16 elements, or a block if that is more."""
+        return max(self.per_block, 16)
+
     @cached_property
     def storage(self) -> np.dtype[Any]:
         """What the engines hold an element in. Formats that NumPy itself lacks are held as their bits."""

@@ -47,7 +47,7 @@ def _eight_rows_at_a_time(spec: TileSpec) -> TileSpec:
 
 
 def _transposed(spec: TileSpec) -> TileSpec:
-    return _tile(spec.dtype, spec.cols, round_up(spec.rows, 32 if spec.dtype.bits == 8 else 16))
+    return _tile(spec.dtype, spec.cols, round_up(spec.rows, spec.dtype.per_square))
 
 
 def _words(spec: TileSpec) -> TileSpec:

@@ -12,6 +12,7 @@ from ptile.ir.expr import Expr, Value, all_of, any_of, apply, cast, integer, is_
 from ptile.ir.tensor import MAX_RANK, GlobalTensor, as_tensor
 from ptile.ir.tile import Tile
 from ptile.ir.tile_tensor import TileTensor
+from ptile.isa.op import spelled
 from ptile.machine.dtypes import DType, DTypes, boolean, listed, u8
 from ptile.machine.enums import Precision
 from ptile.machine.targets import Target
@@ -78,11 +79,6 @@ def padded(values: Sequence[Any], rank: int = MAX_RANK, filler: int = 1) -> tupl
 
 def is_empty(tensor: TileTensor) -> Value:
     return any_of(*[extent == 0 for extent in tensor.valid])
-
-
-def spelled(extents: Sequence[Value]) -> str:
-    """A format string for a shape."""
-    return "(" + ", ".join(["{}"] * len(extents)) + ")"
 
 
 def has_valid(name: str, role: str, tensor: TileTensor, wanted: Sequence[Value], at_least: bool = False) -> None:

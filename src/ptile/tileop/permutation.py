@@ -78,7 +78,7 @@ def permute(
 def _transpose_blocks(dst: TileTensor, part: GlobalTensor, tmp: Tile | None) -> None:
     dtype, (*outer, rows, cols) = signed(element(dst).bits), padded(dst.valid)
     *planes, most_rows, most_cols = padded(dst.shape)
-    height, width = (min(_SQUARE, round_up(n, max(dtype.per_block, 16))) for n in (most_rows, most_cols))
+    height, width = (min(_SQUARE, round_up(n, dtype.per_square)) for n in (most_rows, most_cols))
     part = as_dtype(part, dtype).transpose(0, 1, 2, 4, 3)
 
     def block(*index: Value) -> None:

@@ -2,10 +2,9 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
 
 import ptile as pt
-from ptile.ir.expr import Number, Value, same
+from ptile.ir.expr import Number, Value, ceil_div, same
 from ptile.ir.tile import Tile
 from ptile.ir.tile_tensor import TileTensor, view_tile
 from ptile.machine.dtypes import FLOATS, f4e2m1x2, f32
@@ -112,13 +111,13 @@ def quant_mx(
     if along < 3:
         refuse(name, f"the groups cannot lie along axis {axis}", "give one of the last two")
     (*outer, height, width), (rows, cols) = padded(src.valid), padded(src.shape)[-2:]
-    groups = (height, _parts(width, _MX_GROUP)) if along == 4 else (_parts(height, 2 * _MX_GROUP), 2 * width)
+    groups = (height, ceil_div(width, _MX_GROUP)) if along == 4 else (ceil_div(height, 2 * _MX_GROUP), 2 * width)
     has_valid(name, "dst", dst, src.valid)
     has_valid(name, "exponent", exponent, (*outer, *groups)[-src.ndim :])
     room, is_fp4 = options(name, tmp, dst, exponent, src), element(dst) is f4e2m1x2
 
     def along_rows(part: Callable[..., Tile], *at: Value) -> None:
-        scratch, kind = Scratch(room, (1, rows * _parts(cols, _MX_GROUP))), "MXFP4_E2M1" if is_fp4 else "MXFP8"
+        scratch, kind = Scratch(room, (1, rows * ceil_div(cols, _MX_GROUP))), "MXFP4_E2M1" if is_fp4 else "MXFP8"
         tiles = [part(x, at) for x in (dst, src, exponent)]
         step(pt.tquant, *tiles, scratch(dtype), scratch(dtype), quant_type=kind, scale_alg=algorithm)
 
@@ -141,10 +140,6 @@ def quant_mx(
         for_each(outer, partial(along_rows, plane))
     else:  # a device gives `dst` the pitch of `src`
         for_each((*outer, height), partial(along_rows, row_of))
-
-
-def _parts(count: Any, size: int) -> Any:
-    return (count + size - 1) // size
 
 
 @tileop

@@ -7,24 +7,14 @@ import ptile as pt
 from ptile.ir.context import require
 from ptile.ir.expr import Value, all_of, any_of
 from ptile.ir.tile_tensor import TileTensor
+from ptile.isa.op import spelled
 from ptile.isa.table import on
 from ptile.machine.dtypes import ARITHMETIC, FLOATS, NONE, DTypes, f64, i32, i64, u32
 from ptile.tileop.elements import plus, times
 from ptile.tileop.families import Tmp, dtypes_of, named
 from ptile.tileop.logic import compared
 from ptile.tileop.loops import Scratch, copy, for_each, on_scalar_pipe, plane, position_of, replaced, row_of, step
-from ptile.tileop.operands import (
-    axis_of,
-    element,
-    has_valid,
-    is_empty,
-    one_dtype,
-    options,
-    padded,
-    spelled,
-    target,
-    tileop,
-)
+from ptile.tileop.operands import axis_of, element, has_valid, is_empty, one_dtype, options, padded, target, tileop
 from ptile.tileop.terms import Term, evaluate, where
 
 _INDICES = frozenset({i32, u32})
