@@ -5,8 +5,20 @@ from typing import Any as _Any
 
 import numpy as _np
 
-from ptile.core import Core as Core
-from ptile.decorator import Const as Const, kernel as kernel
+from ptile.api.core import Core as Core
+from ptile.api.kernel import Kernel as Kernel
+from ptile.api.pto_kernel import load as load
+from ptile.api.python_kernel import Const as Const, kernel as kernel
+from ptile.api.queries import (
+    block_idx as block_idx,
+    block_num as block_num,
+    cube as cube,
+    subblock_idx as subblock_idx,
+    subblock_num as subblock_num,
+    target as target,
+    unroll as unroll,
+    vector as vector,
+)
 from ptile.errors import PtileError as PtileError
 from ptile.ir.conv_tile import ConvTile as ConvTile
 from ptile.ir.fifo import Fifo as Fifo
@@ -14,9 +26,7 @@ from ptile.ir.tensor import GlobalTensor as GlobalTensor
 from ptile.ir.tile import Tile as Tile
 from ptile.ir.tile_tensor import TileTensor as TileTensor
 from ptile.isa import *
-from ptile.isa.events import Event as Event
-from ptile.launcher import Kernel as Kernel
-from ptile.loaded import load as load
+from ptile.isa.control.events import Event as Event
 from ptile.machine import dtypes as _dtypes
 from ptile.machine.dtypes import f4e1m2x2 as f4e1m2x2, f4e2m1x2 as f4e2m1x2, hif8 as hif8, i4 as i4
 from ptile.machine.enums import (
@@ -57,16 +67,6 @@ from ptile.machine.enums import (
     TileType as TileType,
     TInsertMode as TInsertMode,
     VecStoreMode as VecStoreMode,
-)
-from ptile.queries import (
-    block_idx as block_idx,
-    block_num as block_num,
-    cube as cube,
-    subblock_idx as subblock_idx,
-    subblock_num as subblock_num,
-    target as target,
-    unroll as unroll,
-    vector as vector,
 )
 
 f16, f32 = _np.float16, _np.float32

@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from checking import assert_clean, found, ones, operand, zeros
-from support import refused
 
 import ptile as pt
+from tests.support.checking import assert_clean, found, ones, operand, zeros
+from tests.support.common import refused
 
 
 def divide_after_loop(out, o, total, n):

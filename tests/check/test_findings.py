@@ -4,12 +4,12 @@ import json
 
 import numpy as np
 import pytest
-from checking import assert_clean, found, ones, operand, zeros
 from hypothesis import given, settings, strategies as st
-from support import refused
 
 import ptile as pt
-from ptile.check.footprints import ByteMap, Footprint, rectangle
+from ptile.check.byte_maps import ByteMap, Footprint, rectangle
+from tests.support.checking import assert_clean, found, ones, operand, zeros
+from tests.support.common import refused
 
 
 def load(tile, x):

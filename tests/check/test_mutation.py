@@ -4,11 +4,11 @@ import re
 
 import numpy as np
 import pytest
-from checking import assert_clean, ones, zeros
-from support import ROOT, import_file
 
 import ptile as pt
 from ptile import comm
+from tests.support.checking import assert_clean, ones, zeros
+from tests.support.common import ROOT, import_file
 
 ARGUMENTS = {
     "gemm": lambda _: (zeros(256, 128), ones(256, 256, dtype=np.float16), ones(256, 128, dtype=np.float16)),

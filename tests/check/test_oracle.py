@@ -10,7 +10,8 @@ from graphlib import CycleError, TopologicalSorter
 from itertools import combinations
 
 import numpy as np
-from support import import_file
+
+from tests.support.common import import_file
 
 PROGRAMS = 160
 HEAD = ["import ptile as pt", "@pt.kernel", "def kernel(g):", "    with pt.vector():"]

@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from checking import assert_clean, found, ones, operand, zeros
 
 import ptile as pt
+from tests.support.checking import assert_clean, found, ones, operand, zeros
 
 HALVES = ones(32, 32, dtype=np.float16)
 

@@ -4,10 +4,10 @@ import ml_dtypes
 import numpy as np
 import pytest
 import torch
-from tileop_support import TARGETS
 
 import ptile as pt
 from ptile import tileop
+from tests.support.tileop import TARGETS
 
 # The most error in f32, in units in the last place, as docs/tileops.md states it
 BOUNDS = {

@@ -5,11 +5,11 @@ from functools import partial
 
 import numpy as np
 import pytest
-from support import assert_same, random, refused
-from tileop_support import DEVICES, edgy, run
 
 import ptile as pt
 from ptile import tileop
+from tests.support.common import assert_same, random, refused
+from tests.support.tileop import DEVICES, edgy, run
 
 on_devices = pytest.mark.parametrize("target", DEVICES)
 MAGNITUDES = np.concatenate([np.logspace(-30, 38, 100), np.linspace(0, 11, 353), np.linspace(11, 200, 58), [np.inf]])

@@ -9,13 +9,13 @@ import re
 
 import numpy as np
 import pytest
-from support import refused, shared
-from tileop_cases import CASES
-from tileop_cases.running import Run, drawn, through_pto
-from tileop_support import TARGETS
 
 import ptile as pt
 from ptile import tileop
+from tests.support.common import refused, shared
+from tests.support.tileop import TARGETS
+from tests.support.tileop_cases import CASES
+from tests.support.tileop_cases.running import Run, drawn, through_pto
 
 ROUNDS = int(os.environ.get("PTILE_TEST_ROUNDS", "1"))
 WAYS = ("manual", "native", "auto", "emitted")

@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 from hypothesis import given, settings, strategies as st
-from support import assert_same, random, refused
-from tileop_support import launch
 
 import ptile as pt
 from ptile import tileop
+from tests.support.common import assert_same, random, refused
+from tests.support.tileop import launch
 
 
 @pt.kernel

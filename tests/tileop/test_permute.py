@@ -4,11 +4,11 @@ import itertools
 
 import numpy as np
 import pytest
-from support import assert_same, random, refused
-from tileop_support import DEVICES, TARGETS, capacity_for, edgy, launch
 
 import ptile as pt
 from ptile import tileop
+from tests.support.common import assert_same, random, refused
+from tests.support.tileop import DEVICES, TARGETS, capacity_for, edgy, launch
 
 DTYPES = [np.bool_, np.float16, np.float32, np.int64, np.uint8]
 

@@ -4,11 +4,11 @@ from functools import partial
 
 import numpy as np
 import pytest
-from support import assert_same, random, refused
-from tileop_support import DEVICES, edgy, run
 
 import ptile as pt
 from ptile import tileop
+from tests.support.common import assert_same, random, refused
+from tests.support.tileop import DEVICES, edgy, run
 
 on_devices = pytest.mark.parametrize("target", DEVICES)
 FOLDS = {"sum": np.sum, "prod": np.prod, "max": np.max, "min": np.min}

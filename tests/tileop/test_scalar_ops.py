@@ -5,11 +5,11 @@ from functools import partial
 import numpy as np
 import pytest
 from hypothesis import given, settings, strategies as st
-from support import assert_same, refused
-from tileop_support import DEVICES, TARGETS, edgy, run
 
 import ptile as pt
 from ptile import kernels, tileop
+from tests.support.common import assert_same, refused
+from tests.support.tileop import DEVICES, TARGETS, edgy, run
 
 
 def wide(function):

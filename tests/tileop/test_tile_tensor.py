@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 from hypothesis import given, settings, strategies as st
-from support import assert_same, random, refused
 
 import ptile as pt
 from ptile import tileop
+from tests.support.common import assert_same, random, refused
 
 
 @pt.kernel(sync="auto")

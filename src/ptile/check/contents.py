@@ -12,15 +12,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ptile.check.events import Picks, Touch, Visit
+from ptile.check.accesses import Picks, Touch, Visit
 from ptile.check.report import Finding, Findings, Label
 from ptile.check.undefined import Bits, Mask, Undefined, control_of
 from ptile.ir.analysis import TileChoices, tiles_of, variables_in
 from ptile.ir.expr import Var
-from ptile.ir.irregular import Indexed
+from ptile.ir.indexed_steps import Indexed
 from ptile.ir.program import Assign, Call, Program, TileDecl, walk
 from ptile.ir.steps import Issue, Read, Step
-from ptile.isa.table import TABLE
+from ptile.isa.declare.table import TABLE
 from ptile.reference.core import CoreState
 
 _NONE: frozenset[int] = frozenset()

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict, deque
 from dataclasses import dataclass
 
-from ptile.check.events import Visit
+from ptile.check.accesses import Visit
 from ptile.check.pipes import Pipes, Queue, Token, Wait
 from ptile.check.report import Finding, Findings, Label
 from ptile.ir.steps import Order

@@ -5,8 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
+from ptile.check.byte_maps import LARGEST_CELL, ByteMap
 from ptile.check.contents import Content
-from ptile.check.footprints import LARGEST_CELL, ByteMap
 from ptile.check.races import History
 from ptile.ir.arrays import HostArray
 from ptile.ir.tensor import ArrayParam

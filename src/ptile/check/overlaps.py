@@ -8,8 +8,8 @@ from functools import partial
 
 import numpy as np
 
-from ptile.check.events import Touch
-from ptile.check.footprints import Offsets
+from ptile.check.accesses import Touch
+from ptile.check.byte_maps import Offsets
 from ptile.check.report import Finding, Findings
 from ptile.ir.steps import Issue, Map, Scratch
 from ptile.machine.targets import REPEAT

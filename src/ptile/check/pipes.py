@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ptile.check.events import Visit
+from ptile.check.accesses import Visit
 from ptile.machine.enums import Pipe
 
 MAX_QUEUED = 200_000  # pieces of work behind a wait; a device's queues are far shorter, so it would stall for good

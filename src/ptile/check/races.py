@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from ptile.check.events import Mode, Touch
-from ptile.check.footprints import ByteMap
+from ptile.check.accesses import Mode, Touch
+from ptile.check.byte_maps import ByteMap
 from ptile.check.pipes import Clock, Queue
 from ptile.check.report import Finding, Findings
 from ptile.machine.enums import Phase, Pipe, TileType

@@ -8,9 +8,9 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
-from ptile.check.events import Mode, Operand, Touch
-from ptile.check.footprints import Footprint
-from ptile.check.meetings import Sent
+from ptile.check.accesses import Mode, Operand, Touch
+from ptile.check.byte_maps import Footprint
+from ptile.check.cross_core import Sent
 from ptile.check.pipes import Queue, Token, Wait
 from ptile.check.races import Work
 from ptile.ir.ranks import Communication, Deliver, Far, Join, Notify, Poll, Stage
@@ -21,7 +21,7 @@ from ptile.reference.ranks import COMPARISONS, resolve
 from ptile.runtime.scheduler import CoreId
 
 if TYPE_CHECKING:
-    from ptile.check.watcher import Watcher
+    from ptile.check.checker import Watcher
 
 _TO_ANY_CORE = Signal("all", Pipe.S, -1)
 

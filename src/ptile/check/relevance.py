@@ -7,7 +7,7 @@ from ptile.check.undefined import control_of
 from ptile.ir.access import Access
 from ptile.ir.analysis import variables_in
 from ptile.ir.expr import Op, Value, Var
-from ptile.ir.irregular import Indexed
+from ptile.ir.indexed_steps import Indexed
 from ptile.ir.program import Assign, Program, walk
 from ptile.ir.steps import Issue, Read, Step
 from ptile.ir.tensor import ArrayParam

@@ -6,13 +6,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ptile.check.events import Picks, Touch
-from ptile.check.footprints import Offsets
+from ptile.check.accesses import Picks, Touch
+from ptile.check.byte_maps import Offsets
 from ptile.ir.access import Access
 from ptile.ir.analysis import variables_in
 from ptile.ir.expr import Value, Var
-from ptile.ir.irregular import SORT_GROUP, Gather, Indexed, Pack, Scatter, Sort, Verify
-from ptile.ir.lanes import Lane
+from ptile.ir.formulas import Lane
+from ptile.ir.indexed_steps import SORT_GROUP, Gather, Indexed, Pack, Scatter, Sort, Verify
 from ptile.ir.program import Stmt
 from ptile.ir.steps import Issue, Map, Matmul, Read, Reduce, Step
 from ptile.machine import dtypes

@@ -8,14 +8,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from ptile.api.kernel import Kernel
+from ptile.api.pto_kernel import LoadedKernel, required
+from ptile.api.python_kernel import PythonKernel
 from ptile.cli import arrays
-from ptile.decorator import PythonKernel
 from ptile.errors import PtileError
 from ptile.ir.expr import Var
 from ptile.ir.program import BLOCK_IDX, BLOCK_NUM, SUBBLOCK_IDX, SUBBLOCK_NUM
 from ptile.ir.tensor import ArrayParam
-from ptile.launcher import Kernel
-from ptile.loaded import LoadedKernel, required
 from ptile.machine import dtypes
 from ptile.machine.dtypes import DType
 
@@ -84,7 +84,7 @@ def parse(kernel: Kernel, words: Sequence[str] | None, blocks: int = 1) -> list[
 
 def _inferred(kernel: LoadedKernel, given: dict[Var, Any], blocks: int) -> list[Any]:
     """Arrays of the sizes that the file's views imply. Floats that are read are random; integers may be indices."""
-    from ptile.text.reader.sizes import implied_shape, read_arrays
+    from ptile.pto.reader.sizes import implied_shape, read_arrays
 
     known = given | {BLOCK_IDX: blocks - 1, BLOCK_NUM: blocks, SUBBLOCK_IDX: 1, SUBBLOCK_NUM: 2}
     read, values, words = read_arrays(kernel._example((), {}, kernel._target).lowered), [], []

@@ -7,11 +7,11 @@ from typing import Annotated
 
 import typer
 
+from ptile.api.kernel import Kernel
+from ptile.api.pto_kernel import LoadedKernel
 from ptile.cli import arguments, kernels, options
 from ptile.errors import PtileError
 from ptile.files import write_whole
-from ptile.launcher import Kernel
-from ptile.loaded import LoadedKernel
 
 EXAMPLES = options.examples(
     "ptile emit add.pto --format cpp -o add.cpp",

@@ -5,10 +5,10 @@ import sys
 import traceback
 from pathlib import Path
 
-from ptile.decorator import PythonKernel
+from ptile.api.kernel import Kernel, parse_sync
+from ptile.api.pto_kernel import load
+from ptile.api.python_kernel import PythonKernel
 from ptile.errors import Location, PtileError
-from ptile.launcher import Kernel, parse_sync
-from ptile.loaded import load
 from ptile.machine import targets
 
 

@@ -3,7 +3,7 @@
 from ptile.comm.addressing import group, rank, remote, size
 from ptile.comm.world import Symmetric, World
 from ptile.ir.ranks import Group
-from ptile.isa.comm import (
+from ptile.isa.control.comm import (
     build_async_session,
     comm_tgather as tgather,
     comm_tscatter as tscatter,

@@ -9,13 +9,13 @@ from typing import Any, Self
 
 from numpy.typing import NDArray
 
+from ptile.api.compiled import Compiled, check_count, check_engine
+from ptile.api.kernel import Kernel
 from ptile.check import Report
 from ptile.comm.addressing import table
 from ptile.comm.fabric import Fabric
-from ptile.compiled import Compiled, check_count, check_engine
 from ptile.errors import PtileError, at_call_site, call_site
 from ptile.ir.ranks import RANK_PITCH
-from ptile.launcher import Kernel
 from ptile.machine import dtypes
 from ptile.reference.ranks import SymmetricArray
 from ptile.runtime.launch import Launch
@@ -145,7 +145,7 @@ class World:
         self, kernel: Kernel, *args: Any, blocks: int = 1, target: str | None = None, values: bool = True, **kwargs: Any
     ) -> Report:
         """`Kernel.check`, over all ranks together."""
-        from ptile.check.watcher import Checker
+        from ptile.check.checker import Checker
 
         with at_call_site():
             if len(self.local_ranks) < self.size:

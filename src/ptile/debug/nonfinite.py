@@ -4,10 +4,10 @@ import numpy as np
 
 from ptile.errors import PtileError
 from ptile.ir.access import Access
-from ptile.ir.irregular import Indexed, Merge, Sort
-from ptile.ir.lanes import Lane, load
+from ptile.ir.formulas import Lane, load
+from ptile.ir.indexed_steps import Indexed, Merge, Sort
 from ptile.ir.steps import Issue, Map, Scratch, Step
-from ptile.isa.formats import widen
+from ptile.isa.numerics.formats import widen
 from ptile.reference.formulas import Array
 from ptile.reference.observer import Observer
 

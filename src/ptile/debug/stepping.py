@@ -17,18 +17,18 @@ from typing import Any
 import numpy as np
 
 from ptile.errors import PtileError, call_site
-from ptile.frontend.jumps import RUNTIME, snippet
-from ptile.frontend.source import names_in, rewritten, twin_of
 from ptile.ir.analysis import written_arrays
 from ptile.ir.builder import Builder
 from ptile.ir.expr import Kind, Value, Var
 from ptile.ir.program import CoreKind, Declare, Stmt, TileDecl
 from ptile.ir.steps import Await
 from ptile.ir.tile import Tile
-from ptile.isa.op import Op
+from ptile.isa.declare.context import Op
 from ptile.machine.layouts import TileSpec, round_up
 from ptile.machine.targets import BLOCK, GENERIC_BUFFER
 from ptile.passes.expand import Expander
+from ptile.python.jumps import RUNTIME, snippet
+from ptile.python.source import names_in, rewritten, twin_of
 from ptile.reference.core import CoreState
 from ptile.reference.interpreter import run_body
 from ptile.reference.observer import Observe

@@ -7,7 +7,7 @@ from typing import Any
 from ptile.errors import Location
 from ptile.ir.expr import Expr, Op, Value, Var
 from ptile.ir.fifo import Fifo
-from ptile.ir.lanes import Lane
+from ptile.ir.formulas import Lane
 from ptile.ir.program import Assign, Body, Call, Stmt, walk
 from ptile.ir.steps import Issue
 from ptile.ir.tensor import ArrayParam, GlobalTensor

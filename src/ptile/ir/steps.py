@@ -12,10 +12,10 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from ptile.errors import Kind, PtileError
-from ptile.ir import lanes
+from ptile.ir import formulas
 from ptile.ir.access import Access
 from ptile.ir.expr import Value, Var
-from ptile.ir.lanes import Lane
+from ptile.ir.formulas import Lane
 from ptile.ir.program import Call, Stmt
 from ptile.ir.tile import Tile
 from ptile.machine.dtypes import DType
@@ -67,8 +67,8 @@ Fold = Literal["sum", "prod", "max", "min"]
 FOLDS: dict[Fold, Callable[[Lane, Lane], Lane]] = {
     "sum": lambda a, b: a + b,
     "prod": lambda a, b: a * b,
-    "max": lanes.maximum,
-    "min": lanes.minimum,
+    "max": formulas.maximum,
+    "min": formulas.minimum,
 }
 REDUCE_LANES = 32  # fixed, so that sums are the same on every CPU
 
@@ -76,7 +76,7 @@ REDUCE_LANES = 32  # fixed, so that sums are the same on every CPU
 def neutral(fold: Fold, dtype: DType) -> Lane:
     """The value that a fold starts from."""
     low, high = (-math.inf, math.inf) if dtype.is_float else (dtype.lowest, dtype.highest)
-    return lanes.const({"sum": -0.0, "prod": 1, "max": low, "min": high}[fold], dtype)
+    return formulas.const({"sum": -0.0, "prod": 1, "max": low, "min": high}[fold], dtype)
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,35 +2,35 @@
 
 from typing import TYPE_CHECKING
 
-from ptile.isa import comm as comm  # in the table, but exported by `ptile.comm`
-from ptile.isa.arithmetic import *
-from ptile.isa.compare import *
-from ptile.isa.convert import *
-from ptile.isa.cores import *
-from ptile.isa.cube import *
-from ptile.isa.debug import *
-from ptile.isa.events import *
-from ptile.isa.fifo import *
-from ptile.isa.fixpipe import *
-from ptile.isa.fused import *
-from ptile.isa.gather import *
-from ptile.isa.generate import *
-from ptile.isa.img2col import *
-from ptile.isa.join import *
-from ptile.isa.lookup import *
-from ptile.isa.memory import *
-from ptile.isa.move import *
-from ptile.isa.ordering import *
-from ptile.isa.padding import *
-from ptile.isa.partial import *
-from ptile.isa.power import *
-from ptile.isa.quantise import *
-from ptile.isa.reduce import *
-from ptile.isa.remainder import *
-from ptile.isa.scalar import *
-from ptile.isa.sync import *
-from ptile.isa.table import declared_in as _declared_in
-from ptile.isa.transpose import *
+from ptile.isa.control import comm as comm  # in the table, but exported by `ptile.comm`
+from ptile.isa.control.cores import *
+from ptile.isa.control.debug import *
+from ptile.isa.control.events import *
+from ptile.isa.control.fifo import *
+from ptile.isa.control.scalar import *
+from ptile.isa.control.sync import *
+from ptile.isa.cube.fixpipe import *
+from ptile.isa.cube.img2col import *
+from ptile.isa.cube.matmul import *
+from ptile.isa.declare.table import declared_in as _declared_in
+from ptile.isa.transfer.global_gather import *
+from ptile.isa.transfer.load_store import *
+from ptile.isa.transfer.move import *
+from ptile.isa.vector.arithmetic import *
+from ptile.isa.vector.compare import *
+from ptile.isa.vector.convert import *
+from ptile.isa.vector.fused import *
+from ptile.isa.vector.gather import *
+from ptile.isa.vector.generate import *
+from ptile.isa.vector.join import *
+from ptile.isa.vector.padding import *
+from ptile.isa.vector.partial import *
+from ptile.isa.vector.power import *
+from ptile.isa.vector.quantise import *
+from ptile.isa.vector.reduce import *
+from ptile.isa.vector.remainder import *
+from ptile.isa.vector.sort import *
+from ptile.isa.vector.transpose import *
 
 if not TYPE_CHECKING:  # a type checker cannot compute this list, and takes every public name instead
     __all__ = _declared_in(__name__)

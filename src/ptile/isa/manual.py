@@ -9,7 +9,8 @@ from typing import get_args
 
 from ptile import isa
 from ptile.errors import PtileError
-from ptile.isa.table import TABLE, Form, Instruction, declared_in
+from ptile.isa.control import comm
+from ptile.isa.declare.table import TABLE, Form, Instruction, declared_in
 from ptile.machine.dtypes import listed
 from ptile.machine.enums import Choice
 
@@ -48,13 +49,17 @@ _INTRODUCTION = """\
 
 
 def _communicates(entry: Instruction[...]) -> bool:
-    return entry.__module__ == isa.comm.__name__
+    return entry.__module__ == comm.__name__
+
+
+def _unit(entry: Instruction[...]) -> int:
+    return ("transfer", "vector", "cube", "control").index(entry.__module__.split(".")[2])
 
 
 def public() -> list[Instruction[...]]:
-    """File by file, in the order of declaration, with the communication group last."""
+    """Unit by unit and file by file, in the order of declaration, with the communication group last."""
     entries = [entry for name, entry in TABLE.items() if name in declared_in(isa.__name__) or _communicates(entry)]
-    return sorted(entries, key=lambda entry: (_communicates(entry), entry.__module__))
+    return sorted(entries, key=lambda entry: (_communicates(entry), _unit(entry), entry.__module__))
 
 
 def public_name(entry: Instruction[...]) -> str:

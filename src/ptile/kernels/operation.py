@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ptile.api.kernel import Kernel
 from ptile.errors import PtileError, call_site
 from ptile.ir.arrays import host_array
-from ptile.launcher import Kernel
 
 _BYTES_PER_BLOCK = 1 << 20
 _MOST_BLOCKS = 24  # the cores of the largest device

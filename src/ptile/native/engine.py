@@ -11,10 +11,11 @@ from ptile.ir.program import BLOCK_IDX, BLOCK_NUM, SUBBLOCK_IDX, SUBBLOCK_NUM, P
 from ptile.ir.ranks import Deliver
 from ptile.ir.steps import Await, Issue, Signal
 from ptile.ir.tensor import ArrayParam
-from ptile.native import frame, jit, pool, shelf
+from ptile.native import frame, jit, pool
+from ptile.native.codegen import pack_cache
+from ptile.native.codegen.driver import Driver
+from ptile.native.codegen.entry import Site
 from ptile.native.cpu import host
-from ptile.native.driver import Driver
-from ptile.native.entry import Site
 from ptile.native.frame import Frame
 from ptile.native.tuning import Tuned
 from ptile.reference.core import CoreState
@@ -58,7 +59,7 @@ class Worker:
         ints[slots[frame.FUEL]], ints[slots[BLOCK_NUM]] = fuel, launch.blocks
         if self.code.packs:
             self.set(frame.LAUNCH, number or next(_LAUNCHES))
-            self.set(frame.SHELF, shelf.address())
+            self.set(frame.SHELF, pack_cache.address())
 
     def serve(self, site: Site, launch: Launch) -> None:
         if site.stmt is None:
@@ -147,7 +148,7 @@ class NativeCores:
                     if site.kind == "refuel":
                         yield None
                 if code.packs:  # the core may now be on another thread
-                    worker.set(frame.SHELF, shelf.address())
+                    worker.set(frame.SHELF, pack_cache.address())
 
         scheduler = Scheduler(self.plan, launch.blocks, start)
         if not self._adds_in_python:  # such an add cannot take the lock that native code's atomic steps hold

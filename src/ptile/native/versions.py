@@ -8,7 +8,7 @@ from ptile.ir.program import Program
 from ptile.ir.tensor import ArrayParam
 from ptile.native.engine import NativeCode, NativeCores
 from ptile.native.tuning import tune
-from ptile.native.tuning.setting import Setting
+from ptile.native.tuning.assumptions import Setting
 from ptile.native.tuning.switches import enabled
 from ptile.runtime.buffers import Buffers
 from ptile.runtime.launch import Launch

@@ -3,7 +3,7 @@
 from ptile.ir.program import Program
 from ptile.passes.cores import check_own_values, settle_syncall, split
 from ptile.passes.expand import expand
-from ptile.passes.place import place
+from ptile.passes.memory.place import place
 from ptile.passes.prune import prune
 
 

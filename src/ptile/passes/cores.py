@@ -9,7 +9,7 @@ from ptile.ir.expr import Var
 from ptile.ir.program import IDENTITY, Assign, Call, CoreKind, For, Program, Section, Stmt, transform, walk
 from ptile.ir.ranks import Poll
 from ptile.ir.steps import Issue, Read
-from ptile.isa.op import Op
+from ptile.isa.declare.context import Op
 from ptile.machine.enums import Pipe, SyncCoreType, TileType
 
 KINDS: tuple[CoreKind, ...] = ("cube", "vector")

@@ -12,8 +12,8 @@ from ptile.ir.program import Assign, Body, Call, Declare, For, If, Program, Stmt
 from ptile.ir.scalars import Overflow
 from ptile.ir.steps import Issue
 from ptile.ir.tile import Tile
-from ptile.isa.op import Op, Slot
-from ptile.isa.table import TABLE
+from ptile.isa.declare.context import Op, Slot
+from ptile.isa.declare.table import TABLE
 from ptile.machine.enums import Pipe
 from ptile.passes.cores import check_core
 

@@ -7,12 +7,12 @@ from ptile.ir.analysis import TileChoices, tiles_of, variables_in, written_array
 from ptile.ir.expr import Expr, Op, Value, Var
 from ptile.ir.program import Call, Declare, If, Program, Stmt, transform, walk
 from ptile.ir.tensor import ArrayParam, View
-from ptile.isa.table import TABLE
+from ptile.isa.declare.table import TABLE
 from ptile.passes import lower, synchronize
-from ptile.passes.place import place_added
+from ptile.passes.memory.place import place_added
 from ptile.passes.prune import prune
-from ptile.passes.scratch import settle_scratch
 from ptile.passes.substitute import substitute
+from ptile.passes.supply_scratch import settle_scratch
 
 CHECKS = frozenset({"check_index", "check_multiple", "check_that"})  # a device has no way to report a failed one
 

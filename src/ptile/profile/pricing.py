@@ -4,11 +4,11 @@ from collections.abc import Callable
 
 from ptile.ir.access import Access
 from ptile.ir.expr import same
-from ptile.ir.irregular import Indexed
+from ptile.ir.indexed_steps import Indexed
 from ptile.ir.steps import Issue, Matmul, Reduce, Step
 from ptile.ir.tensor import ArrayParam
 from ptile.isa import costs
-from ptile.isa.table import TABLE
+from ptile.isa.declare.table import TABLE
 from ptile.machine.enums import Pipe, TileType
 from ptile.machine.targets import SECOND_VEC, Target
 from ptile.reference.core import CoreState

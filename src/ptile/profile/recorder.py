@@ -10,7 +10,7 @@ from ptile.check.relevance import relevant_steps
 from ptile.errors import PtileError
 from ptile.ir.access import Access
 from ptile.ir.expr import Value, maximum, minimum
-from ptile.ir.irregular import Verify
+from ptile.ir.indexed_steps import Verify
 from ptile.ir.program import Program, Stmt, walk
 from ptile.ir.ranks import Communication, Stage
 from ptile.ir.steps import Await, Issue, Order, Scratch, Signal, Step
@@ -18,8 +18,8 @@ from ptile.ir.tensor import ArrayParam
 from ptile.isa import costs
 from ptile.machine.enums import Phase, Pipe, TileType
 from ptile.profile.events import Event, Kind, simulate
+from ptile.profile.needless_flags import Purposes, Sent, Verdicts
 from ptile.profile.pricing import Price, pricer
-from ptile.profile.purpose import Purposes, Sent, Verdicts
 from ptile.reference.core import CoreState
 from ptile.reference.interpreter import Interpreter
 from ptile.reference.observer import Observer

@@ -10,11 +10,11 @@ from ptile.ir import steps
 from ptile.ir.access import Access, Axis
 from ptile.ir.arrays import HostArray
 from ptile.ir.expr import Float, Op, Value, Var
-from ptile.ir.lanes import Lane
+from ptile.ir.formulas import Lane
 from ptile.ir.scalars import OPERATIONS, Overflow
 from ptile.ir.steps import REDUCE_LANES, Issue, Step
 from ptile.ir.tensor import ArrayParam
-from ptile.reference import irregular, ranks
+from ptile.reference import indexed_steps, ranks
 from ptile.reference.formulas import Array, evaluate
 from ptile.reference.memory import Line, Place
 from ptile.runtime.buffers import Buffers
@@ -165,6 +165,6 @@ _ACTIONS: dict[type[Step], Callable[[CoreState, Any], None]] = {
     steps.Read: _read,
     steps.Host: _host,
     steps.AvoidGaps: _avoid_gaps,
-    **irregular.ACTIONS,
+    **indexed_steps.ACTIONS,
     **ranks.ACTIONS,
 }

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ptile.ir.lanes import Lane
+from ptile.ir.formulas import Lane
 
 Array = NDArray[Any]
 

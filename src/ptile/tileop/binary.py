@@ -7,7 +7,7 @@ import ptile as pt
 from ptile.ir.expr import Number, Value, minimum, select
 from ptile.ir.tile import Tile
 from ptile.ir.tile_tensor import TileTensor
-from ptile.isa.table import on
+from ptile.isa.declare.table import on
 from ptile.machine.dtypes import BYTES, FLOATS, INTS, LONGS, F, f64, i32, signed, unsigned
 from ptile.tileop import functions
 from ptile.tileop.division import floor_divide, greatest_common_divisor

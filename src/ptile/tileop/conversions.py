@@ -2,7 +2,7 @@
 
 import ptile as pt
 from ptile.ir.tile import Tile
-from ptile.isa.convert import PAIRS
+from ptile.isa.vector.convert import PAIRS
 from ptile.machine.dtypes import DType, boolean, f16, f32, f64, i8, i16, i32, u8, u16, u32
 from ptile.tileop.operands import target
 from ptile.tileop.terms import Term

@@ -10,7 +10,7 @@ from typing import Any, Protocol, TypeVar
 
 from ptile.ir.tile import Tile
 from ptile.ir.tile_tensor import TileTensor
-from ptile.isa.table import TABLE, Support, on
+from ptile.isa.declare.table import TABLE, Support, on
 from ptile.machine.dtypes import FLOATS, NONE, DTypes, boolean, f32, u8
 from ptile.tileop.conversions import as_real, narrowed
 from ptile.tileop.loops import repeats

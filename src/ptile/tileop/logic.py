@@ -5,7 +5,7 @@ from typing import Any
 import ptile as pt
 from ptile.ir.expr import Number, Value
 from ptile.ir.tile_tensor import TileTensor
-from ptile.isa.table import on
+from ptile.isa.declare.table import on
 from ptile.machine.dtypes import NUMBERS, STANDARD, WIDE, bit, boolean, f16, f32, i32, sized, u8, u32
 from ptile.machine.enums import CmpMode
 from ptile.tileop import terms

@@ -12,7 +12,7 @@ from ptile.ir.expr import Expr, Value, all_of, any_of, apply, cast, integer, is_
 from ptile.ir.tensor import MAX_RANK, GlobalTensor, as_tensor
 from ptile.ir.tile import Tile
 from ptile.ir.tile_tensor import TileTensor
-from ptile.isa.op import spelled
+from ptile.isa.declare.context import spelled
 from ptile.machine.dtypes import DType, DTypes, boolean, listed, u8
 from ptile.machine.enums import Precision
 from ptile.machine.targets import Target

@@ -7,8 +7,8 @@ import ptile as pt
 from ptile.ir.context import require
 from ptile.ir.expr import Value, all_of, any_of
 from ptile.ir.tile_tensor import TileTensor
-from ptile.isa.op import spelled
-from ptile.isa.table import on
+from ptile.isa.declare.context import spelled
+from ptile.isa.declare.table import on
 from ptile.machine.dtypes import ARITHMETIC, FLOATS, NONE, DTypes, f64, i32, i64, u32
 from ptile.tileop.elements import plus, times
 from ptile.tileop.families import Tmp, dtypes_of, named

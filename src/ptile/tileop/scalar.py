@@ -11,7 +11,7 @@ import ptile as pt
 from ptile.ir.expr import Number
 from ptile.ir.tile import Tile
 from ptile.ir.tile_tensor import TileTensor
-from ptile.isa.table import Support, named_after, on
+from ptile.isa.declare.table import Support, named_after, on
 from ptile.machine.dtypes import INTS, LONGS, i32
 from ptile.tileop.division import floor_divide, greatest_common_divisor
 from ptile.tileop.families import Tmp, dtypes_of

@@ -7,7 +7,7 @@ import numpy as np
 import ptile as pt
 from ptile.ir.expr import Number, Value, constant, integer, same
 from ptile.ir.tile_tensor import TileTensor, subview, view_tile
-from ptile.isa.table import on
+from ptile.isa.declare.table import on
 from ptile.machine.dtypes import (
     ARITHMETIC,
     FLOATS,

@@ -10,7 +10,7 @@ from ptile.ir.context import require
 from ptile.ir.expr import Value, all_of, any_of, integer, is_number, maximum, product, same
 from ptile.ir.tensor import MAX_RANK
 from ptile.ir.tile_tensor import TileTensor, subview, view_tile
-from ptile.isa.op import spelled
+from ptile.isa.declare.context import spelled
 from ptile.tileop.loops import flat_index, for_each
 from ptile.tileop.operands import coordinate, global_tensor, local, padded, refuse, restrided, target, tileop, window
 

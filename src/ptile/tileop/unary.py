@@ -6,7 +6,7 @@ from typing import Any
 
 import ptile as pt
 from ptile.ir.tile_tensor import TileTensor
-from ptile.isa.table import on
+from ptile.isa.declare.table import on
 from ptile.machine.dtypes import (
     ARITHMETIC,
     FLOATS,

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 
 from ptile.ir.program import Program, Stmt, transform, walk
 from ptile.ir.steps import Issue, Step
+from ptile.native.tuning.assumptions import Setting, Sharing
 from ptile.native.tuning.flow import COMPUTING, INERT, Event, Flow
 from ptile.native.tuning.forward import Forwarder, drop_unread, is_skipped
 from ptile.native.tuning.hints import add_hints
-from ptile.native.tuning.setting import Setting, Sharing
 from ptile.native.tuning.steps import with_accesses
 from ptile.native.tuning.switches import Pass, Passes
 

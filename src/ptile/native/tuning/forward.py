@@ -4,11 +4,11 @@ from ptile.ir import steps
 from ptile.ir.access import Access
 from ptile.ir.analysis import variables_in
 from ptile.ir.expr import same
-from ptile.ir.lanes import Lane, load
+from ptile.ir.formulas import Lane, load
 from ptile.ir.tensor import ArrayParam
+from ptile.native.tuning.assumptions import Sharing
 from ptile.native.tuning.flow import COMPUTING, Event, Use
 from ptile.native.tuning.regions import Region
-from ptile.native.tuning.setting import Sharing
 from ptile.native.tuning.steps import Skipped, is_dense, repeats, with_formulas, without_repeats
 from ptile.native.tuning.switches import Pass, Passes
 

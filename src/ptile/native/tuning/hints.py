@@ -6,9 +6,9 @@ from ptile.ir import steps
 from ptile.ir.access import Access
 from ptile.ir.expr import Value, same
 from ptile.ir.tensor import ArrayParam
+from ptile.native.tuning.assumptions import Sharing
 from ptile.native.tuning.flow import COMPUTING, Event, Loop
 from ptile.native.tuning.forward import operations
-from ptile.native.tuning.setting import Sharing
 from ptile.native.tuning.steps import Hinted, Skipped, repeats
 from ptile.native.tuning.switches import Pass, Passes
 

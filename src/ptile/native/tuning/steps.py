@@ -6,7 +6,7 @@ from typing import Any
 
 from ptile.ir.access import Access, Axis
 from ptile.ir.expr import Value, same
-from ptile.ir.lanes import Lane, load
+from ptile.ir.formulas import Lane, load
 from ptile.ir.steps import Step
 
 

@@ -8,16 +8,16 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ptile.ir.program import Body, Call, CoreKind, Program, Section, Stmt, bodies, transform, walk
-from ptile.isa import comm
-from ptile.isa.sync import set_wait_flag
-from ptile.isa.table import TABLE
+from ptile.isa.control import comm
+from ptile.isa.control.sync import set_wait_flag
+from ptile.isa.declare.table import TABLE
 from ptile.machine.enums import Pipe
 from ptile.passes.cores import KINDS, has_sections
-from ptile.passes.flags.choose import Chooser
+from ptile.passes.flags.build_tree import Survey
 from ptile.passes.flags.flow import Flow
 from ptile.passes.flags.hazards import Table, extent
 from ptile.passes.flags.ids import Ids
-from ptile.passes.flags.survey import Survey
+from ptile.passes.flags.place_flags import Chooser
 from ptile.passes.flags.tree import Node
 
 

@@ -4,9 +4,9 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from typing import TypeVar
 
+from ptile.analysis.intervals import Span, times
 from ptile.errors import PtileError
 from ptile.ir.scalars import OPERATIONS
-from ptile.passes.bounds import Span, times
 from ptile.passes.flags.forms import MAX_MODULUS, Atom, Form, Monomial, span_of
 
 T = TypeVar("T")

@@ -8,10 +8,10 @@ from typing import TypeVar
 
 from ptile.ir.steps import Order
 from ptile.machine.enums import Pipe
+from ptile.passes.flags.build_tree import Survey
 from ptile.passes.flags.cases import Case, split
 from ptile.passes.flags.forms import Atom
 from ptile.passes.flags.hazards import Hazard, Table, extent
-from ptile.passes.flags.survey import Survey
 from ptile.passes.flags.tree import Block, Branch, Loop, Mark, Moves, Node, Touch, Work
 
 T = TypeVar("T")

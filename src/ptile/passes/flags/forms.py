@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from functools import cached_property, reduce
 from itertools import count
 
+from ptile.analysis.intervals import ANY, Bounds, Span, combine, hull, times
 from ptile.ir.expr import Expr, Op, Value, Var
-from ptile.passes.bounds import ANY, Bounds, Span, combine, hull, times
 
 Nest = tuple[int, ...]  # the positions of the loops round a statement, from the outside in
 MAX_MODULUS = 8  # of a remainder that is followed through the program

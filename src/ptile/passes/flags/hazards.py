@@ -11,10 +11,10 @@ from itertools import accumulate
 from operator import or_
 from typing import NamedTuple
 
+from ptile.analysis.intervals import ANY, Span
 from ptile.ir.tensor import ArrayParam
 from ptile.machine.enums import Pipe
-from ptile.passes.bounds import ANY, Span
-from ptile.passes.flags.boxes import are_disjoint
+from ptile.passes.flags.disjoint import are_disjoint
 from ptile.passes.flags.tree import Mode, Node, Touch, Work
 
 _PROOFS_TRIED = 16  # for one access to an array; past them, earlier accesses are taken to overlap it

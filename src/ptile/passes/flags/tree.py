@@ -10,7 +10,7 @@ from ptile.ir.program import Stmt
 from ptile.ir.steps import Order
 from ptile.ir.tensor import ArrayParam
 from ptile.machine.enums import Pipe
-from ptile.passes.flags.boxes import Box
+from ptile.passes.flags.disjoint import Box
 from ptile.passes.flags.forms import Atom, Form, Nest
 
 # Accesses of the mode `blend` need no order among themselves: atomic adds, and writes to the library's hidden scratch.

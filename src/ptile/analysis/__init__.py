@@ -1,0 +1,1 @@
+"""Facts about a program that several layers need. Nothing here changes a program."""

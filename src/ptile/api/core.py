@@ -1,0 +1,202 @@
+"""`pt.Core`: instructions that run at once."""
+
+from collections.abc import Hashable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import Token
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from ptile.api.compiled import Compiled, check_engine
+from ptile.errors import PtileError, call_site
+from ptile.ir.access import stored_shape, tile_access
+from ptile.ir.arrays import HostArray
+from ptile.ir.context import Context, active
+from ptile.ir.expr import Expr, Float, Kind, Value, Var, minimum
+from ptile.ir.fifo import Fifo
+from ptile.ir.program import BLOCK_NUM, SUBBLOCK_NUM, Call, CoreKind, Declare, Program, Stmt, TileDecl, transform
+from ptile.ir.steps import Await, Issue, Read
+from ptile.ir.tensor import ArrayParam, GlobalTensor
+from ptile.ir.tile import Tile
+from ptile.ir.tile_tensor import TileTensor
+from ptile.machine import targets
+from ptile.machine.enums import Pipe
+from ptile.machine.layouts import TileSpec
+from ptile.passes.expand import Expander
+from ptile.passes.memory.place import first_gap
+from ptile.passes.prune import prune
+from ptile.reference.core import CoreState
+from ptile.reference.interpreter import run_body
+from ptile.reference.memory import Place
+from ptile.runtime.buffers import Buffers, aligned_zeros
+from ptile.runtime.launch import Launch
+
+
+class Core:
+    """Inside `with pt.Core():`, tiles are real and each instruction runs as it is called.
+
+    It is for the REPL and for testing one instruction. Arrays stand for global tensors as they are.
+    """
+
+    def __init__(self, target: str = "a2a3", engine: str = "native") -> None:
+        try:
+            check_engine(engine)
+            self._context = Immediate(targets.parse(target), engine)
+        except PtileError as error:
+            raise error.at(call_site()) from None
+        self._tokens: list[Token[Context | None]] = []
+
+    def __enter__(self) -> Self:
+        self._tokens.append(active.set(self._context))
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        active.reset(self._tokens.pop())
+
+    def read(self, tile: Tile | TileTensor) -> NDArray[Any]:
+        """A copy of the tile's whole rows x cols, in logical order, or of a TileTensor's whole capacity."""
+        if isinstance(tile, TileTensor):
+            return self.read(tile.storage).reshape(tile.shape)
+        place = self._context.place(tile)
+        values = np.zeros(tile.shape, tile.spec.dtype.storage)
+        values[: place.shape[0], : place.shape[1]] = place.read()
+        return values.view(tile.spec.dtype.array)
+
+    def write(self, tile: Tile | TileTensor, values: ArrayLike) -> None:
+        """Sets the tile's whole rows x cols, from an array of that shape or from one number."""
+        storage = tile.storage if isinstance(tile, TileTensor) else tile
+        place, dtype, array = self._context.place(storage), storage.spec.dtype, np.asarray(values)
+        if array.ndim and array.shape != tile.shape:
+            message = f"the array has the shape {array.shape}, and the tile {tile.shape}"
+            raise PtileError("operand", message, "give the whole tile, whatever its valid size", call_site())
+        stored = np.broadcast_to(array.astype(dtype.array).view(dtype.storage), tile.shape).reshape(storage.shape)
+        place.write(stored[: place.shape[0], : place.shape[1]])
+
+
+def _only_reads(stmt: Stmt) -> Iterator[Stmt]:
+    """What is left to do for a scalar result, once an engine has run the instruction."""
+    if isinstance(stmt, Issue):
+        stmt = replace(stmt, steps=tuple(step for step in stmt.steps if isinstance(step, Read)))
+    yield stmt
+
+
+class Immediate(Context):
+    """Makes each call a program of its own, which declares the tiles that it uses and runs on lasting buffers."""
+
+    unplaced = 0
+
+    def __init__(self, target: targets.Target, engine: str) -> None:
+        self.target, self.engine = target, engine
+        self.buffers: Buffers = {}
+        self.tiles: list[TileDecl] = []
+        self.states: list[Declare] = []
+        self.registers: dict[Hashable, Value] = {}
+
+    def declare(self, spec: TileSpec, valid: tuple[Value, Value], addr: Value | None) -> int:
+        number, location = len(self.tiles), call_site()
+        tile = TileDecl(f"tile{number}", spec, location)
+        if addr is None:
+            neighbours = [(s.addr, t.spec.nbytes) for t, s in zip(self.tiles, self.states) if t.spec.loc == spec.loc]
+            addr = first_gap(tile, [range(a, a + size) for a, size in neighbours if isinstance(a, int)], self.target)
+        state = Declare(number, valid, addr, location=location)
+        Expander(self._program((tile,), (replace(state, tile=0),))).run()
+        if spec.loc not in self.buffers:
+            self.buffers[spec.loc] = aligned_zeros(self.target.capacity[spec.loc])
+        self.tiles.append(tile)
+        self.states.append(state)
+        return number
+
+    def call(self, op: str, form: int, arguments: Mapping[str, Any], result: Kind | None) -> Any:
+        numbers: list[int] = []
+        given: dict[ArrayParam | Var, Any] = {}
+
+        def operand(name: str, value: Any) -> Any:
+            if isinstance(value, Tile):
+                value.check_owner(self)
+                if value.which not in numbers:
+                    numbers.append(int(value.which))
+                return Tile.numbered(value.spec, numbers.index(int(value.which)))
+            if isinstance(value, GlobalTensor):
+                array = value.view.source
+                if not isinstance(array, HostArray):
+                    raise PtileError("operand", "the tensor belongs to a kernel", "pass an array")
+                given[param := ArrayParam(name, array.dtype, None)] = array
+                return GlobalTensor.of(replace(value.view, source=param))
+            if isinstance(value, Fifo):
+                raise PtileError("syntax", "a FIFO joins several cores, and a Core is one", "use it in a kernel")
+            if isinstance(value, Float):  # as a parameter, so that a new value needs no new code
+                given[var := Var(repr(value), "float")] = value.value
+                return var
+            return value
+
+        answer = Var("result", result) if result else None
+        call = Call(
+            op, form, {name: operand(name, value) for name, value in arguments.items()}, answer, location=call_site()
+        )
+        declared = [replace(self.states[number], tile=k) for k, number in enumerate(numbers)]
+        program = self._program(tuple(self.tiles[number] for number in numbers), (*declared, call), tuple(given))
+        expander = Expander(program, self.registers)
+        lowered = expander.run()
+        value = self._run(program, lowered, list(given.values()), answer)
+        self.registers |= {key: value for key, value in expander.latched.items() if isinstance(value, int)}
+        for k, number in enumerate(numbers):
+            known = expander.known
+            settings = tuple((slot, known[k, slot]) for slot in self.tiles[number].spec.adjustable)
+            valid = known[k, "rows"], known[k, "cols"]
+            self.states[number] = replace(self.states[number], valid=valid, addr=known[k, "addr"], settings=settings)
+        return value
+
+    def _run(self, program: Program, lowered: Program, arguments: list[Any], answer: Var | None) -> Any:
+        compiled, launch = Compiled(program, (prune(lowered),)), Launch(program, arguments, 1)
+        issues = [stmt for stmt in lowered.body if isinstance(stmt, Issue) and stmt.call is program.body[-1]]
+        if any(issue.pipe != Pipe.S and any(step.writes for step in issue.steps) for issue in issues):
+            compiled.run(launch, self.engine, 1, self.buffers)
+            if answer is None:
+                return None
+            lowered = replace(lowered, body=transform(lowered.body, _only_reads))
+        # Flags and scalar instructions have no vector code to compile.
+        compiled.check_outputs(launch)
+        core = CoreState(launch.variables(), self.buffers, launch.arrays())
+        for request in run_body(lowered.body, core):
+            if request and isinstance(request.step, Await):
+                raise PtileError("deadlock", "a Core is alone, so nothing can end this wait", "use it in a kernel")
+        return None if answer is None else core.value(answer)
+
+    def _program(
+        self, tiles: tuple[TileDecl, ...], body: tuple[Stmt, ...], params: tuple[ArrayParam | Var, ...] = ()
+    ) -> Program:
+        return Program("core", self.target, "manual", params, tiles, body, None)
+
+    def place(self, tile: Tile) -> Place:
+        """All of a tile that has storage."""
+        if not isinstance(tile, Tile):
+            raise PtileError("operand", f"{tile!r:.60} is not a tile", "pass a pt.Tile", call_site())
+        tile.check_owner(self)
+        state = self.states[int(tile.which)]
+        assert state.addr is not None
+        rows, cols = map(minimum, stored_shape(tile.spec, state.valid), tile.shape)
+        return CoreState({}, self.buffers, {}).place(tile_access(tile, state.addr, state.valid).sized(rows, cols))
+
+    def contents(self, tile: Tile) -> Any:
+        rows, cols = map(int, self.states[int(tile.which)].valid)
+        return self.place(tile).read()[:rows, :cols].view(tile.spec.dtype.array)
+
+    def identity(self, which: Var) -> Value:
+        return int(which is BLOCK_NUM or which is SUBBLOCK_NUM)
+
+    def hold(self, value: Expr, name: str = "") -> Value:
+        return value
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        count = len(self.tiles)
+        try:
+            yield
+        finally:
+            del self.tiles[count:], self.states[count:]
+
+    @contextmanager
+    def section(self, kind: CoreKind) -> Iterator[None]:
+        yield

@@ -1,0 +1,170 @@
+"""The kernel object: what every kernel can do, wherever its program comes from."""
+
+import importlib
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from ptile.api.compiled import Compiled, check_count
+from ptile.check import Report
+from ptile.errors import PtileError, at_call_site, call_site
+from ptile.ir.program import SyncMode
+from ptile.machine import targets
+from ptile.machine.targets import Target
+from ptile.passes.export import export
+from ptile.reference.core import CoreState
+from ptile.reference.interpreter import Interpreter
+from ptile.reference.observer import Observe, Observer
+from ptile.runtime.launch import Launch
+
+if TYPE_CHECKING:
+    from ptile.debug.writers import Write
+    from ptile.profile.result import Profile
+
+_WRITERS = {"pto": "ptile.pto.writer", "cpp": "ptile.cpp.writer"}  # each format's module, which has `write(export)`
+
+
+def parse_sync(sync: object) -> SyncMode:
+    if sync not in ("manual", "auto"):
+        raise PtileError("operand", f"there is no sync mode {sync!r}", 'use "manual" or "auto"')
+    return "auto" if sync == "auto" else "manual"
+
+
+class Kernel(ABC):
+    """A tile kernel, from `@pt.kernel` or `pt.load`."""
+
+    def __init__(self, name: str, target: Target, sync: SyncMode) -> None:
+        self._name, self._target, self._sync = name, target, sync
+
+    def __repr__(self) -> str:
+        return f"<kernel {self._name} for {self._target}>"
+
+    @abstractmethod
+    def _version(self, args: Sequence[Any], kwargs: Mapping[str, Any], target: Target) -> tuple[Compiled, list[Any]]:
+        """The version for these arguments, and a `HostArray` or a number for each of its parameters."""
+
+    def _example(self, args: Sequence[Any], kwargs: Mapping[str, Any], target: Target) -> Compiled:
+        """The version for arguments that are only examples."""
+        return self._version(args, kwargs, target)[0]
+
+    def _target_for(self, override: str | None) -> Target:
+        return self._target if override is None else targets.parse(override)
+
+    def _launch(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any], blocks: int, target: str | None
+    ) -> tuple[Compiled, Launch]:
+        check_count("blocks", blocks)
+        compiled, arguments = self._version(args, kwargs, self._target_for(target))
+        return compiled, Launch(compiled.program, arguments, int(blocks))
+
+    def run(
+        self,
+        *args: Any,
+        blocks: int = 1,
+        engine: str = "native",
+        threads: int | None = None,
+        target: str | None = None,
+        debug: bool = False,
+        debug_block: int = 0,
+        stop_on_nan: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        """Runs `blocks` blocks, on `threads` threads (by default every core). Outputs are written in place.
+
+        `engine="reference"` is the NumPy interpreter. With it, `debug=True` runs the kernel's own Python, so that
+        `print(tile)` and `breakpoint()` work in block `debug_block`; and `stop_on_nan=True` raises at the first
+        instruction that makes a NaN or an infinity.
+        """
+        try:  # not `at_call_site`, whose generator would add a tenth to the launch of a small kernel
+            if threads is not None:
+                check_count("threads", threads)
+            if not (debug or stop_on_nan):
+                compiled, launch = self._launch(args, kwargs, blocks, target)
+                compiled.run(launch, engine, threads)
+            elif engine == "reference":
+                self._debug(args, kwargs, blocks, target, debug_block if debug else None, stop_on_nan)
+            else:
+                raise PtileError("operand", "debugging needs the reference engine", 'add engine="reference"')
+        except PtileError as error:
+            raise error.at(call_site()) from error.__cause__
+
+    def _debug(
+        self,
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+        blocks: int,
+        target: str | None,
+        block: int | None,
+        stop_on_nan: bool,
+    ) -> None:
+        from ptile.debug.nonfinite import NonFinite
+
+        def observe(_: object, core: CoreState) -> Observer:
+            return NonFinite(core) if stop_on_nan else Observer(core)
+
+        if block is None:
+            compiled, launch = self._launch(args, kwargs, blocks, target)
+            compiled.check_outputs(launch)
+            Interpreter(compiled.lowered).scheduler(launch, observe).run()
+            return
+        check_count("blocks", blocks)
+        if block not in range(blocks):
+            raise PtileError("operand", f"debug_block={block!r} is not one of the blocks", f"use 0 to {blocks - 1}")
+        self._step(args, kwargs, self._target_for(target), blocks, block, observe)
+
+    def _step(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any], target: Target, blocks: int, block: int, observe: Observe
+    ) -> None:
+        raise PtileError("operand", f"`{self._name}` has no Python to step through", "use stop_on_nan=True, or tprint")
+
+    def last_writer(
+        self, *args: Any, output: Any, index: Any, blocks: int = 1, target: str | None = None, **kwargs: Any
+    ) -> "Write | None":
+        """Runs the kernel on the reference engine, and says which instruction last wrote `output[index]`, if any did.
+
+        `output` is one of the arguments.
+        """
+        from ptile.debug.writers import last_writer
+
+        with at_call_site():
+            compiled, launch = self._launch(args, kwargs, blocks, target)
+            compiled.check_outputs(launch)
+            return last_writer(compiled.lowered, launch, output, index)
+
+    def profile(self, *args: Any, blocks: int = 1, target: str | None = None, **kwargs: Any) -> "Profile":
+        """Estimates how the launch would run on a device. As with `check(values=False)`, outputs are not computed."""
+        from ptile.profile.recorder import Recording
+        from ptile.profile.result import Profile
+
+        with at_call_site():
+            compiled, launch = self._launch(args, kwargs, blocks, target)
+            compiled.check_outputs(launch)
+            return Profile(Recording(compiled.synced.lowered, launch))
+
+    def check(
+        self, *args: Any, blocks: int = 1, target: str | None = None, values: bool = True, **kwargs: Any
+    ) -> Report:
+        """Runs the kernel under the checker, and reports what would go wrong on the target's device.
+
+        Outputs are written as by `run`. With `values=False` they are not: only the arithmetic that an index or a branch
+        depends on is done, which suits production sizes. What is wrong before anything runs is raised.
+        """
+        from ptile.check.checker import Checker  # only those who check pay for loading it
+
+        with at_call_site():
+            compiled, launch = self._launch(args, kwargs, blocks, target)
+            compiled.check_outputs(launch)
+            return Checker(compiled.synced.lowered, launch, bool(values)).run()
+
+    def emit(self, format: str, /, *args: Any, target: str | None = None, **kwargs: Any) -> str:
+        """The kernel as `"pto"` or `"cpp"` text, with its addresses and flags filled in.
+
+        `args` are examples that fix dtypes, ranks and constants. An array becomes a pointer, and each of its sizes and
+        strides that the kernel reads becomes a trailing argument.
+        """
+        with at_call_site():
+            if not isinstance(format, str) or format not in _WRITERS:
+                fix = f"give the format first, as one of: {', '.join(_WRITERS)}"
+                raise PtileError("operand", f"there is no format {format!r:.40}", fix)
+            compiled = self._example(args, kwargs, self._target_for(target))
+            return str(importlib.import_module(_WRITERS[format]).write(export(compiled.program)))

@@ -1,0 +1,193 @@
+"""Instructions and their accesses as they happen, and how a report describes them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ptile.check.byte_maps import Footprint, Offsets, Pattern, rectangle, scattered
+from ptile.check.report import Label
+from ptile.ir.access import Access
+from ptile.ir.expr import Expr, Value, Var
+from ptile.ir.fifo import Fifo
+from ptile.ir.indexed_steps import Indexed, Scatter
+from ptile.ir.program import Body, For, Program, Stmt, bodies
+from ptile.ir.steps import Issue, Map, Scratch, Signal, Step
+from ptile.ir.tensor import ArrayParam
+from ptile.machine.enums import Phase, Pipe
+from ptile.reference.core import CoreState
+from ptile.reference.scalars import Scalars
+from ptile.runtime.scheduler import CoreId
+
+Mode = Literal["read", "write", "add"]
+_VERBS = {"read": "reads", "write": "writes", "add": "adds atomically to"}
+
+
+class Site:
+    """A statement, with the variables of the loops around it. Equal `key`s are one place to a reader."""
+
+    def __init__(self, stmt: Stmt, loops: tuple[Var, ...], program: Program) -> None:
+        self.stmt, self.loops, self.program = stmt, loops, program
+        self.name = stmt.call.op if isinstance(stmt, Issue) else ""
+
+    @cached_property
+    def key(self) -> str:
+        chain = self.stmt.location.chain() if self.stmt.location else ()
+        return " ".join([self.name, *map(str, chain)])
+
+    @cached_property
+    def is_push(self) -> bool:
+        """Whether it announces its own writes to other cores, as a push into a FIFO does."""
+        return isinstance(self.stmt, Issue) and any(isinstance(step, Signal) for step in self.stmt.steps)
+
+    @cached_property
+    def phase(self) -> str | None:
+        """Its unit flag, if it has one."""
+        arguments = self.stmt.call.arguments if isinstance(self.stmt, Issue) else {}
+        if any(isinstance(operand, Fifo) and operand.unit_flag for operand in arguments.values()):
+            return Phase.Final
+        return None if arguments.get("phase") == Phase.Unspecified else arguments.get("phase")
+
+
+def sites_of(program: Program, body: Body, loops: tuple[Var, ...] = ()) -> Iterator[Site]:
+    for stmt in body:
+        yield Site(stmt, loops, program)
+        for inner in bodies(stmt):
+            yield from sites_of(program, inner, (*loops, stmt.var) if isinstance(stmt, For) else loops)
+
+
+@dataclass(slots=True, eq=False)
+class Visit:
+    """One execution of a statement."""
+
+    site: Site
+    core: CoreId
+    iteration: list[int]
+
+    @property
+    def where(self) -> str:
+        loops = ", ".join(f"{var} = {index}" for var, index in zip(self.site.loops, self.iteration))
+        return f"on {self.core}" + (f", with {loops}" if loops else "")
+
+    def label(self, text: str) -> Label:
+        return Label(self.site.stmt.location, f"{text} {self.where}")
+
+
+@dataclass(slots=True, eq=False)
+class Touch:
+    """One access of a visit. `origin` is where its tile's buffer, or its argument, starts in `memory`.
+
+    `slot` and `tick` are its place in the order of events, once its pipe has come to it. `changes_nothing` is
+    set for a push into a FIFO whose slot already held the same bytes.
+    """
+
+    visit: Visit
+    access: Access
+    mode: Mode
+    scratch: bool
+    tile: int | None
+    memory: Any
+    origin: int
+    footprint: Footprint
+    changes_nothing: bool = False
+    own_pipe: Pipe | None = None  # of a step that does not run on its instruction's
+    on_rank: int | None = None
+    slot: int = -1
+    tick: int = 0
+
+    @property
+    def op(self) -> str:
+        return self.visit.site.name
+
+    @property
+    def pipe(self) -> str:
+        issue = self.visit.site.stmt
+        assert isinstance(issue, Issue)
+        return str(self.own_pipe or issue.pipe)
+
+    @property
+    def is_global(self) -> bool:
+        return isinstance(self.access.space, ArrayParam)
+
+    @property
+    def spills(self) -> bool:
+        """Whether it is junk that an instruction leaves in its own destination."""
+        issue = self.visit.site.stmt
+        dst = issue.call.arguments.get("dst") if isinstance(issue, Issue) else None
+        return self.scratch and dst is not None and self.access.tile is dst
+
+    @property
+    def is_hidden_scratch(self) -> bool:
+        return self.scratch and self.tile is None
+
+    @property
+    def subject(self) -> str:
+        if isinstance(self.access.space, ArrayParam):
+            return f"`{self.access.space.name}`"
+        if self.tile is None:
+            return "the library's hidden scratch" if self.scratch else f"the {self.access.space} buffer"
+        return f"`{self.visit.site.program.tiles[self.tile].name}`"
+
+    def bytes(self, start: int, stop: int, count: int) -> str:
+        space = self.access.space
+        where = f"`{space.name}`" if isinstance(space, ArrayParam) else space
+        where += "" if self.on_rank is None else f" of rank {self.on_rank}"
+        some = f"{count} of " if count < stop - start else ""
+        return f"{some}bytes [{start - self.origin}:{stop - self.origin}] of {where}"
+
+    def label(self) -> Label:
+        start, pattern = self.footprint
+        extent = self.bytes(start, start + pattern.span, pattern.size)
+        what = extent if self.is_global else f"{self.subject}, {extent},"
+        return self.visit.label(f"{self.pipe} {_VERBS[self.mode]} {what}")
+
+
+class Picks(NamedTuple):
+    """Of an indexed step: the positions that pick an element of its table, and the offsets of those elements."""
+
+    chosen: NDArray[np.bool_]
+    offsets: Offsets
+
+
+class Operand:
+    """One access of a step, prepared for finding its bytes quickly."""
+
+    def __init__(self, access: Access, mode: Mode, step: Step) -> None:
+        self.access, self.mode, self.scratch = access, mode, isinstance(step, Scratch)
+        self._is_table = isinstance(step, Indexed) and access is step.table
+        self._is_stored = isinstance(step, Indexed) and mode == "read" and access not in step.index_reads
+        self._scalars = Scalars((access.base, -1 if access.tile is None else access.tile.which))
+        axes = access.rows, access.cols
+        shape: list[Value] = [v for axis in axes for v in (axis.count, axis.start, *axis.strides, *axis.sizes)]
+        self._shape = Scalars(value for value in shape if isinstance(value, Expr))
+        self._varies = any(isinstance(value, Expr) for value in shape)
+        self._known: tuple[list[int] | None, Pattern | None] = None, None
+
+    def locate(self, core: CoreState, picks: Picks | None) -> tuple[int, int | None, Pattern | None]:
+        """The base, the tile's number, and the pattern if it has any bytes."""
+        base, tile = self._scalars(core)
+        return base, None if tile < 0 else tile, self._pattern(core, picks)
+
+    def _pattern(self, core: CoreState, picks: Picks | None) -> Pattern | None:
+        access = self.access
+        if picks and self._is_table:
+            return scattered(access.dtype.bits, picks.offsets)
+        if picks and self._is_stored:
+            offsets = np.broadcast_to(core.place(access).offsets(), picks.chosen.shape)
+            return scattered(access.dtype.bits, offsets[picks.chosen])
+        if (shape := self._shape(core) if self._varies else []) != self._known[0]:
+            self._known = shape, rectangle(access.dtype.bits, *core.line(access.rows), *core.line(access.cols))
+        return self._known[1]
+
+
+def operands_of(step: Step) -> list[Operand]:
+    """Reads come first. An atomic step's read of its destination is part of its add."""
+    if isinstance(step, Map | Scatter) and step.atomic:
+        reads = [Operand(access, "read", step) for access in step.reads if access is not step.writes[0]]
+        return [*reads, Operand(step.writes[0], "add", step)]
+    return [Operand(a, "read", step) for a in step.reads] + [Operand(a, "write", step) for a in step.writes]

@@ -1,0 +1,219 @@
+"""Runs a kernel on the interpreter, and hands what each core does to the parts of the checker."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import count
+from typing import Any
+
+import numpy as np
+
+from ptile.check.accesses import Operand, Picks, Site, Touch, Visit, operands_of, sites_of
+from ptile.check.byte_maps import Footprint
+from ptile.check.contents import Contents, families, named_after_roots
+from ptile.check.cross_core import Counters, Meetings, Sent, awaited_flag, report_deadlock
+from ptile.check.flags import Flags
+from ptile.check.memories import Memory, global_memories
+from ptile.check.overlaps import check_overlaps
+from ptile.check.pipes import MAX_QUEUED, SLOTS, Pipes, Queue, Stalled, Token, Wait
+from ptile.check.races import Races, Work
+from ptile.check.ranks import Correspondence, Words
+from ptile.check.relevance import relevant_steps
+from ptile.check.report import Finding, Findings, Report
+from ptile.errors import PtileError
+from ptile.ir.analysis import written_arrays
+from ptile.ir.indexed_steps import Indexed
+from ptile.ir.program import Program, Stmt
+from ptile.ir.ranks import Communication, Poll
+from ptile.ir.steps import Await, Issue, Map, Order, Signal, Step
+from ptile.ir.tensor import ArrayParam
+from ptile.machine.enums import Pipe, TileType
+from ptile.reference.core import CoreState
+from ptile.reference.indexed_steps import picked
+from ptile.reference.interpreter import Interpreter
+from ptile.reference.observer import Observer
+from ptile.runtime.launch import Launch
+from ptile.runtime.scheduler import CoreId, Deadlock, run_together
+
+
+class Block:
+    """The watchers of a block's cores, and its buffers."""
+
+    def __init__(self) -> None:
+        self.watchers: list[Watcher] = []
+        self.buffers: dict[int, Memory] = {}
+        self.running = 0
+
+    def blocked(self) -> list[Queue]:
+        return [queue for watcher in self.watchers for queue in watcher.pipes.blocked()]
+
+
+class Checker:
+    """One checked launch. `blocks` has those that are under way, or that ended with a pipe still waiting.
+
+    `ranks` has the launch of each rank, if there is a world. Blocks are numbered through all of them.
+    """
+
+    def __init__(
+        self, lowered: tuple[Program, ...], launch: Launch, values: bool, ranks: Sequence[Launch] = ()
+    ) -> None:
+        self.launch, self.interpreter, self.findings = launch, Interpreter(lowered), Findings()
+        self.cores = len(self.interpreter.plan.cores(0))
+        self.family = families(launch.program)
+        named = [replace(program, tiles=named_after_roots(program.tiles, self.family)) for program in lowered]
+        self.sites = {p.core: {site.stmt: site for site in sites_of(p, p.body)} for p in named}
+        self.operands: dict[Step, list[Operand]] = {}
+        self.ranks: dict[int | None, Launch] = dict(enumerate(ranks)) if ranks else {None: launch}
+        self.memories = {rank: global_memories(each.arrays()) for rank, each in self.ranks.items()}
+        self.arguments, self.words = next(iter(self.memories.values())), Words()
+        written = {self.arguments[param][0] for program in lowered for param in written_arrays(program.body)}
+        self.constant = {param for param, (memory, _) in self.arguments.items() if memory not in written}
+        self.relevant = None if values else relevant_steps(lowered, {p: m for p, (m, _) in self.arguments.items()})
+        self.streaming = Pipe.V if launch.program.target.is_device else None  # it writes while it still reads
+        self.races = Races(launch.program.target, self.findings)
+        self.meetings = Meetings(len(self.ranks) * launch.blocks * self.cores * SLOTS, self.findings)
+        self.woken: deque[Queue] = deque()
+        self.serials = count()
+        self.blocks: dict[int, Block] = {}
+
+    def run(self) -> Report:
+        schedulers = []
+        for rank, launch in self.ranks.items():
+            schedulers.append(self.interpreter.scheduler(launch, lambda who, core: Watcher(core, who, self)))
+            schedulers[-1].rank = rank
+        try:
+            with np.errstate(all="ignore"):
+                run_together(schedulers)
+        except Deadlock as deadlock:
+            for who, request in deadlock.waits.items():
+                assert isinstance(request.step, Await)
+                self.blocks[self.block_of(who)].watchers[who.number].wait_forever(request.step, request.id)
+            self._report_blocked(deadlock.notes)
+        except Stalled:
+            self._report_blocked([f"{MAX_QUEUED} instructions were issued behind it, so the check stopped there"])
+        except PtileError as error:
+            finding = Finding.of(error)
+            finding.notes.append("the check stopped here")
+            self.findings.add(error, lambda: finding)
+        else:
+            self._report_blocked([])
+            for scheduler in schedulers:
+                self.meetings.left_over(scheduler.flags)
+        return self.findings.report()
+
+    def block_of(self, who: CoreId) -> int:
+        return (who.rank or 0) * self.launch.blocks + who.block
+
+    def _report_blocked(self, notes: list[str]) -> None:
+        if queues := [queue for block in self.blocks.values() for queue in block.blocked()]:
+            report_deadlock(self.findings, queues, notes)
+
+    def retire(self, number: int) -> None:
+        """A block has ended. Unless blocks meet, a pipe that still waits will do so for ever."""
+        if queues := self.blocks[number].blocked():
+            if self.interpreter.plan.joins_blocks:
+                return
+            report_deadlock(self.findings, queues, [])
+        self.blocks.pop(number).watchers.clear()
+
+
+class Watcher(Observer):
+    def __init__(self, core: CoreState, who: CoreId, checker: Checker) -> None:
+        super().__init__(core)
+        self.who, self.checker, self.sites = who, checker, checker.sites[who.kind]
+        self.block = checker.blocks.setdefault(checker.block_of(who), Block())
+        self.block.watchers.append(self)
+        self.block.running += 1
+        self.pipes = Pipes(checker.block_of(who), who.number, checker.cores, checker.woken)
+        self.flags, self.counters = Flags(self.pipes, checker.findings), Counters(checker.findings)
+        self.contents = Contents(core, checker.family, checker.findings)
+        self.memories: dict[str | ArrayParam, tuple[Memory, int]] = dict(checker.memories[who.rank].items())
+        self.correspondence = Correspondence(self)
+        self.visit: Visit
+
+    def statement(self, stmt: Stmt) -> None:
+        if (type(stmt) is Issue and stmt.steps) or self.contents.variables:
+            site: Site = self.sites[stmt]
+            variables = self.core.variables
+            self.visit = Visit(site, self.who, [variables[var] for var in site.loops])
+            if self.contents.variables:
+                self.contents.statement(self.visit)
+
+    def step(self, issue: Issue, step: Step) -> None:
+        if type(step) is Order:
+            self.flags.order(step, self.core.value(step.id), self.visit)
+            return
+        if isinstance(step, Communication):
+            self.correspondence.step(step)
+            return
+        checker = self.checker
+        computed = checker.relevant is None or step in checker.relevant
+        picks = Picks(*picked(self.core, step)) if isinstance(step, Indexed) else None
+        touches = self._touches(step, picks)
+        self.contents.step(step, self.visit, touches, picks, computed)
+        if len(touches) > 1 and type(step) is Map and issue.pipe is checker.streaming:
+            check_overlaps(self.core, step, touches, checker.findings)
+        if touches and self.who.kind == "vector" and touches[-1].is_global and self.visit.site.is_push:
+            self._push(step, touches[-1], computed)
+        elif computed:
+            self.core.execute(step)
+        if touches:
+            self.pipes.issue(issue.pipe, checker.races.run, Work(touches, next(checker.serials), self.flags.free_id))
+
+    def _push(self, step: Step, touch: Touch, computed: bool) -> None:
+        slot = self.core.place(touch.access)
+        before = slot.read().tobytes()
+        if computed:
+            self.core.execute(step)
+        touch.changes_nothing = touch.mode == "write" and slot.read().tobytes() == before
+
+    def _touches(self, step: Step, picks: Picks | None) -> list[Touch]:
+        operands = self.checker.operands.get(step)
+        if operands is None:
+            # Nothing can race on an argument that no core writes, and all of it is defined.
+            operands = [operand for operand in operands_of(step) if operand.access.space not in self.checker.constant]
+            self.checker.operands[step] = operands
+        touches = []
+        for operand in operands:
+            base, tile, pattern = operand.locate(self.core, picks)
+            if pattern:
+                access = operand.access
+                memory, origin = self.memories.get(access.space) or self.buffer(str(access.space))
+                footprint = Footprint(origin + base + pattern.first, pattern)
+                touches.append(
+                    Touch(self.visit, access, operand.mode, operand.scratch, tile, memory, origin, footprint)
+                )
+            elif operand.mode != "read" and not picks and len(step.writes) == 1:
+                return []  # with nothing to write, nothing is read
+        return touches
+
+    def buffer(self, space: str) -> tuple[Memory, int]:
+        """Cores that the engine gives the same bytes share a `Memory`."""
+        data, buffers = self.core.buffers[space], self.block.buffers
+        if id(data) not in buffers:
+            hidden = self.checker.launch.program.target.hidden_scratch.stop if space == TileType.Vec else 0
+            buffers[id(data)] = Memory(max(len(data), hidden), on_chip=True)
+        self.memories[space] = buffers[id(data)], 0
+        return self.memories[space]
+
+    def signal(self, issue: Issue, step: Signal, number: int) -> Sent:
+        return self.checker.meetings.send(self.pipes, step, self.visit)
+
+    def awaited(self, issue: Issue, step: Await, number: int, tokens: list[Any]) -> None:
+        if isinstance(step, Poll):
+            self.correspondence.polled(step)
+            return
+        self.checker.meetings.receive(self.pipes, step, number, tokens, self.visit)
+        if tokens[0].step.audience in ("peer", "partners") and not tokens[0].step.credit:
+            self.pipes.issue(step.pipe, self.counters.take, (tokens, self.visit, awaited_flag(step, number)))
+
+    def wait_forever(self, step: Await, number: int) -> None:
+        self.pipes.issue(step.pipe, Queue.acquire, Wait(Token(), self.visit, awaited_flag(step, number)))
+
+    def finish(self) -> None:
+        self.flags.finish()
+        self.block.running -= 1
+        if not self.block.running:
+            self.checker.retire(self.checker.block_of(self.who))

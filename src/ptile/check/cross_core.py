@@ -1,0 +1,132 @@
+"""Signals between cores: the order that they give, flags that overflow or are left over, and deadlocks."""
+
+from __future__ import annotations
+
+from collections import defaultdict, deque
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from ptile.check.accesses import Visit
+from ptile.check.pipes import Clock, Pipes, Queue, Token, Wait
+from ptile.check.report import Finding, Findings
+from ptile.ir.ranks import Poll
+from ptile.ir.steps import Await, Signal
+from ptile.machine.enums import Pipe
+from ptile.runtime.scheduler import Flag
+
+COUNTER_LIMIT = 15  # a cross-core flag is a 4-bit counter
+
+
+@dataclass(slots=True, eq=False)
+class Sent:
+    """One core's signal. `first` is the first slot of its block, and `meeting` is shared by all who wait for it."""
+
+    token: Token
+    visit: Visit
+    step: Signal
+    first: int
+    meeting: Token | None = None
+
+
+def awaited_flag(step: Await, number: int) -> tuple[str, int]:
+    if isinstance(step, Poll):
+        return str(step), number
+    return "intra-block flag {}" if step.from_peer else "cross-core flag {}", number
+
+
+class Meetings:
+    """`slots` is the length of a clock over all blocks."""
+
+    def __init__(self, slots: int, findings: Findings) -> None:
+        self.slots, self.findings = slots, findings
+
+    def send(self, pipes: Pipes, step: Signal, visit: Visit) -> Sent:
+        sent = Sent(Token(), visit, step, pipes.scalar.first)
+        pipes.issue(step.pipe, Queue.release, sent.token)
+        return sent
+
+    def receive(self, pipes: Pipes, step: Await, number: int, signals: list[Sent], visit: Visit) -> None:
+        what = awaited_flag(step, number)
+        if signals[0].step.audience in ("kind", "all"):
+            pipes.issue(step.pipe, self._meet, (signals, visit, what))
+        else:
+            for sent in signals:
+                pipes.issue(step.pipe, Queue.acquire, Wait(sent.token, visit, what))
+
+    def _meet(self, queue: Queue, wait: tuple[list[Sent], Visit, tuple[str, int]]) -> None:
+        """Waits for cores of every block. Their clocks are merged once, so the cost is linear in their number."""
+        signals, visit, what = wait
+        if signals[0].meeting is None:
+            if late := next((sent for sent in signals if sent.token.clock is None), None):
+                queue.pending.appendleft((self._meet, wait))
+                queue.acquire(Wait(late.token, visit, what, joins=False))
+                return
+            far = np.zeros(self.slots, np.int64)
+            clocks = [(sent.first, sent.token.clock) for sent in signals if sent.token.clock]
+            for earlier in {id(clock.far): clock.far for _, clock in clocks if clock.far is not None}.values():
+                np.maximum(far, earlier, out=far)
+            for first, clock in clocks:
+                np.maximum(part := far[first : first + len(clock.near)], clock.near, out=part)
+            signals[0].meeting = Token(Clock([0] * len(queue.clock.near), far))
+        queue.acquire(Wait(signals[0].meeting, visit, what))
+
+    def left_over(self, flags: dict[Flag, deque[list[Sent]]]) -> None:
+        """Shipped kernels leave credits behind, so this is a warning."""
+        for flag, counts in flags.items():
+            if not (sent := counts[-1][-1]).step.credit:
+                self._report_left(flag, len(counts), sent)
+
+    def _report_left(self, flag: Flag, count: int, sent: Sent) -> None:
+        message = f"{flag} of {flag.core} still counts {count} when the kernel ends"
+        fix = "wait as often as the other side signals, or the next kernel will find the flag raised"
+        finding = Finding("flag", message, [sent.visit.label("last signalled")], fix, severity="warning")
+        self.findings.add(("left over", sent.visit.site.key), lambda: finding)
+
+
+class Counters:
+    """Warns when nothing keeps one core's flags from counting past their limit."""
+
+    def __init__(self, findings: Findings) -> None:
+        self.findings = findings
+        self._taken: dict[tuple[str, int], deque[int]] = defaultdict(deque)
+
+    def take(self, queue: Queue, wait: tuple[list[Sent], Visit, tuple[str, int]]) -> None:
+        """Signal n + 15 must follow wait n."""
+        signals, visit, what = wait
+        taken, slot = self._taken[what], queue.start(writes=False) - queue.first
+        taken.append(queue.tick)
+        if len(taken) <= COUNTER_LIMIT:
+            return
+        tick = taken.popleft()
+        if all(sent.token.clock and sent.token.clock.near[slot] < tick for sent in signals):
+            message = f"{what[0].format(what[1])} may count past {COUNTER_LIMIT}, the most that it holds"
+            labels = [signals[0].visit.label("signalled"), visit.label("awaited")]
+            fix = "make the core that signals wait for the other now and then, as a FIFO's credits do"
+            finding = Finding("flag", message, labels, fix, severity="warning")
+            self.findings.add(("overflow", signals[0].visit.site.key, visit.site.key), lambda: finding)
+
+
+def report_deadlock(findings: Findings, queues: Iterable[Queue], notes: list[str]) -> None:
+    """One finding names all these pipes. Those of other blocks that wait at the same lines are only counted."""
+    waits = [(queue.pipe, queue.waiting) for queue in queues if queue.waiting]
+    waits.sort(key=lambda pair: "drain" in pair[1].what[0])  # a barrier is never the cause
+    distinct: dict[object, tuple[Pipe, Wait]] = {}
+    for pipe, wait in waits:
+        distinct.setdefault((pipe, wait.visit.core[1:], wait.visit.site.key), (pipe, wait))
+
+    def describe() -> Finding:
+        texts = [
+            (wait.visit, f"{pipe} waits for {wait.what[0].format(*wait.what[1:])}") for pipe, wait in distinct.values()
+        ]
+        message = f"on {texts[0][0].core}, {texts[0][1]}, which never comes"
+        more = [f"{len(waits) - len(texts)} pipes of other blocks wait at the same lines"] * (len(waits) > len(texts))
+        fix = (
+            "give each wait one signal that does not depend on it, on every path; set a loop's backward flags before it"
+        )
+        labels = [visit.label(text) for visit, text in texts]
+        pipes = tuple(str(pipe) for pipe, _ in distinct.values())
+        return Finding("deadlock", message, labels, fix, notes + more, pipes=pipes)
+
+    findings.add(("deadlock", *distinct), describe)

@@ -1,0 +1,108 @@
+"""Instruction calls. They follow from the instruction table, by the rule in `spelling.py`."""
+
+from dataclasses import replace
+from inspect import Parameter
+from typing import Any, get_args
+
+from ptile.cpp import spelling
+from ptile.cpp.writer.convolution import conv_view
+from ptile.cpp.writer.operands import Operands
+from ptile.cpp.writer.types import element_type
+from ptile.errors import PtileError
+from ptile.ir.expr import Expr
+from ptile.ir.program import Call
+from ptile.ir.tensor import GlobalTensor
+from ptile.ir.tile import Tile
+from ptile.isa.declare.table import TABLE
+from ptile.isa.transfer.load_store import oriented
+from ptile.machine.dtypes import DType, f32
+from ptile.machine.enums import Choice, Layout, Phase, Pipe, Precision
+
+
+def regular(out: Operands, call: Call, slots: str = "", /, **spelled: str) -> None:
+    function, arguments = spelled_call(out, call, slots, **spelled)
+    out.call(function, *arguments)
+
+
+def spelled_call(out: Operands, call: Call, slots: str = "", /, **spelled: str) -> tuple[str, list[str]]:
+    """`slots` stands in for an entry of `TEMPLATES`, and `spelled` has operands that the caller has dealt with."""
+    parameters = TABLE[call.op].forms[call.form].signature.parameters
+    given = {name: value for name, value in call.arguments.items() if value is not None or name in spelled}
+    if call.op not in spelling.ALGORITHMS:
+        given.pop("precision", None)
+    if "tmp" not in given:
+        given.pop("is_binary", None)
+    texts = {name: spelled.get(name) or _operand(out, call, parameters[name], value) for name, value in given.items()}
+    options = [name for name in given if parameters[name].kind == Parameter.KEYWORD_ONLY or name == "core_type"]
+
+    template: list[str] = []
+    needed = 0
+    for slot in (slots or spelling.TEMPLATES.get(call.op, "")).split() or options:
+        name = slot.rstrip("?!")
+        if name in options:
+            matters = given[name] != parameters[name].default or slot.endswith("!")
+            template += [texts[name]] if matters or not slot.endswith("?") else []
+            needed = len(template) if matters else needed
+        elif isinstance(value := given.get(name), Tile):
+            template.append(out.type_of(value))
+        elif name in given:
+            is_tensor = isinstance(value, GlobalTensor)
+            template.append(f"decltype({texts[name]})" if is_tensor else element_type(_scalar_type(call)))
+    function = call.op if call.op in spelling.INTRINSICS else call.op.upper()
+    if call.op.endswith("_fp") and given.get("acc_mode", "SingleModeVec0") != "SingleModeVec0":
+        function = function.removesuffix("_FP")  # PTO has that choice only under the plain name
+    arguments = [text for name, text in texts.items() if name not in options]
+    return f"{function}<{', '.join(template[:needed])}>" if needed else function, arguments
+
+
+def _operand(out: Operands, call: Call, parameter: Parameter, value: Any) -> str:
+    name, types = parameter.name, get_args(parameter.annotation) or (parameter.annotation,)
+    if isinstance(value, Tile):
+        if value.spec.conv and value.loc == "Vec" and call.op not in ("ttrans", "tassign"):
+            raise PtileError("operand", f"{call.op}: C++ takes no Vec ConvTile", "treshape a plain tile onto it")
+        return out.tile(value).text
+    if isinstance(value, GlobalTensor):
+        return _tensor(out, call, value)
+    if isinstance(value, str):
+        return _enumerator(call, types[0], value)
+    if float in types or name == "start":
+        return out.scalars.element(value, f32 if name == "deq_scale" else _scalar_type(call))
+    if name == "event_id":
+        return f"event_t({out.scalars(value)})" if isinstance(value, Expr) else f"EVENT_ID{value}"
+    if name in spelling.OPERAND_TYPES and (isinstance(value, Expr) or name == "pre_quant_scalar"):
+        return f"{spelling.OPERAND_TYPES[name]}({out.scalars(value)})"
+    return out.scalars(value)
+
+
+def _enumerator(call: Call, choice: type[Choice], member: str) -> str:
+    if choice is Pipe:
+        return f"PIPE_{member}"
+    if choice is Precision:
+        return f"{spelling.ALGORITHMS[call.op]}Algorithm::{member}"
+    if choice is Phase:
+        return f"{'Acc' if TABLE[call.op].forms[call.form].pipe == Pipe.M else 'ST'}Phase::{member}"
+    return f"{spelling.ENUMERATIONS.get(choice.__name__, choice.__name__)}::{member}"
+
+
+def _scalar_type(call: Call) -> DType:
+    """A scalar operand has the type of the source."""
+    tiles = {name: value for name, value in call.arguments.items() if isinstance(value, Tile)}
+    return (tiles.get("src") or tiles.get("src0") or next(iter(tiles.values()))).spec.dtype
+
+
+def _tensor(out: Operands, call: Call, tensor: GlobalTensor) -> str:
+    view = tensor.view
+    if call.op in ("tload", "tprefetch", "tstore", "tstore_fp"):
+        tile = next(operand for operand in call.arguments.values() if isinstance(operand, Tile))
+        if tile.spec.conv:
+            return out.tensor(*conv_view(out, call, view, tile))
+        view = oriented(view, tile)
+        if view.layout == Layout.NC1HWC0 and isinstance(view.shape[-1], Expr) and out.target.is_device:
+            fix = "give pt.GlobalTensor a constant last dimension"
+            raise PtileError("operand", f"{call.op}: C++ needs the C0 of an NC1HWC0 view at compile time", fix)
+        plain = view.layout in (Layout.ND, Layout.DN)
+        if plain and not tile.spec.boxed and tile.spec.cols > 1:
+            view = replace(view, layout=Layout(tile.spec.layout))
+        if plain and out.target.is_device and view.layout != tile.spec.layout:  # a converting transfer has one matrix
+            view = replace(view, shape=view.shape[-2:], strides=view.strides[-2:])
+    return out.tensor(view)

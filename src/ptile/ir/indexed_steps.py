@@ -1,0 +1,160 @@
+"""The steps whose addresses depend on data: lookups by index, sorts and merges."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ptile.ir.access import Access
+from ptile.ir.expr import Value
+from ptile.ir.formulas import Lane
+from ptile.ir.steps import Step
+
+SORT_GROUP = 32
+COUNT_BITS = 16  # of each list's count in `Merge.taken`
+
+
+@dataclass(frozen=True, eq=False)
+class Verify(Step):
+    """Raises `out-of-bounds` at the first position where the i64 `index` is not from 0 to below `limit`.
+
+    `message` is a `string.Template` of `$index`, `$position` and `$limit`.
+    """
+
+    shape: tuple[Value, Value]
+    index: Lane
+    limit: Value
+    message: str
+    fix: str
+
+    @property
+    def reads(self) -> tuple[Access, ...]:
+        return tuple(self.index.loads())
+
+
+@dataclass(frozen=True, eq=False)
+class Indexed(Step):
+    """Each position of `shape` picks one element of `table`, or none. `reads` and `writes` name the whole table."""
+
+    table: Access
+    shape: tuple[Value, Value]
+
+    @property
+    def indices(self) -> tuple[Lane, ...]:
+        """The formulas that decide which elements are picked."""
+        raise NotImplementedError
+
+    @property
+    def index_reads(self) -> tuple[Access, ...]:
+        return tuple(access for formula in self.indices for access in formula.loads())
+
+
+@dataclass(frozen=True, eq=False)
+class Lookup(Indexed):
+    """Picks `table[row, col]`, where both are i64 formulas. A pair that lies outside the table picks nothing.
+
+    Without `col`, whole rows are picked: `row` then has one column, and each position keeps its own column.
+    """
+
+    row: Lane
+    col: Lane | None
+
+    @property
+    def indices(self) -> tuple[Lane, ...]:
+        return (self.row,) if self.col is None else (self.row, self.col)
+
+
+@dataclass(frozen=True, eq=False)
+class Gather(Lookup):
+    """Copies the picked elements to `dst`. `otherwise` has no loads, and stands in where nothing is picked."""
+
+    dst: Access
+    otherwise: Lane
+
+    @property
+    def reads(self) -> tuple[Access, ...]:
+        return (*self.index_reads, self.table)
+
+    @property
+    def writes(self) -> tuple[Access, ...]:
+        return (self.dst,)
+
+
+@dataclass(frozen=True, eq=False)
+class Scatter(Lookup):
+    """Stores `value` in the picked elements, position by position in row-major order.
+
+    With `combine`, a formula of the leaves `old` and `new`, that is stored instead. `atomic` is as for a `Map`.
+    """
+
+    value: Lane
+    combine: Lane | None = None
+    atomic: bool = False
+
+    @property
+    def reads(self) -> tuple[Access, ...]:
+        return (*self.index_reads, *self.value.loads(), *(() if self.combine is None else (self.table,)))
+
+    @property
+    def writes(self) -> tuple[Access, ...]:
+        return (self.table,)
+
+
+@dataclass(frozen=True, eq=False)
+class Pack(Indexed):
+    """Stores `value` where `keep` holds, one after another from the start of the same row, as far as there is room."""
+
+    keep: Lane
+    value: Lane
+
+    @property
+    def indices(self) -> tuple[Lane, ...]:
+        return (self.keep,)
+
+    @property
+    def reads(self) -> tuple[Access, ...]:
+        return (*self.index_reads, *self.value.loads())
+
+    @property
+    def writes(self) -> tuple[Access, ...]:
+        return (self.table,)
+
+
+@dataclass(frozen=True, eq=False)
+class Sort(Step):
+    """Stores `value` with each `SORT_GROUP` columns in falling order of the i64 `key`. Ties keep their order."""
+
+    dst: Access
+    key: Lane
+    value: Lane
+
+    @property
+    def reads(self) -> tuple[Access, ...]:
+        return (*self.key.loads(), *self.value.loads())
+
+    @property
+    def writes(self) -> tuple[Access, ...]:
+        return (self.dst,)
+
+
+@dataclass(frozen=True, eq=False)
+class Merge(Step):
+    """In each row, keeps taking the head of the list whose head has the largest `key`; on a tie, of the first such.
+
+    `key` is an i32 formula of the leaf `element`. What does not fit `dst` is dropped. With `stops_early`, it ends as
+    soon as one list is used up. The u64 `taken` gets how many came from each list, in `COUNT_BITS` each.
+    A list has adjacent columns, and there are at most four.
+    """
+
+    dst: Access
+    lists: tuple[Access, ...]
+    key: Lane
+    stops_early: bool = False
+    taken: Access | None = None
+
+    @property
+    def reads(self) -> tuple[Access, ...]:
+        return self.lists
+
+    @property
+    def writes(self) -> tuple[Access, ...]:
+        return (self.dst,) if self.taken is None else (self.dst, self.taken)

@@ -1,0 +1,1 @@
+"""The instructions of the scalar unit: flags, signals, FIFOs and communication."""

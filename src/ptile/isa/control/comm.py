@@ -1,0 +1,260 @@
+"""The communication instructions, which `ptile.comm` exports."""
+
+from dataclasses import replace
+
+from ptile.ir.access import Access
+from ptile.ir.expr import Value, all_of, any_of, pick, same
+from ptile.ir.formulas import Lane
+from ptile.ir.ranks import RANK_PITCH, Deliver, Far, Group, Join, Notify, Poll, Stage
+from ptile.ir.steps import FOLDS, Fold, Order
+from ptile.ir.tensor import GlobalTensor, View
+from ptile.ir.tile import Tile
+from ptile.isa.declare.context import Op
+from ptile.isa.declare.table import instruction, on, overloaded
+from ptile.isa.declare.views import global_access
+from ptile.isa.numerics.formats import convert, widen
+from ptile.isa.transfer.load_store import ATOMIC, check_strides
+from ptile.machine.dtypes import ARITHMETIC, EVERY, FP4, NUMBERS, WIDE, DType, boolean, f64, i32, listed
+from ptile.machine.enums import AtomicType, Layout, NotifyOp, Pipe, ReduceOp, TileType, WaitCmp
+
+MOVABLE = on(WIDE | {boolean}, EVERY - FP4 - {f64}, EVERY - FP4)
+_FOLDS: dict[str, Fold] = {ReduceOp.Sum: "sum", ReduceOp.Max: "max", ReduceOp.Min: "min"}
+
+
+def _far(op: Op, view: View) -> Far:
+    if view.dtype in FP4:
+        op.refuse("`{}` is {}", view.source.name, view.dtype, fix="view it as bytes")
+    pitch = RANK_PITCH * 8 // view.dtype.bits
+    hop = (view.offset + pitch // 2) // pitch if view.raw else 0
+    access = global_access(op, replace(view, offset=view.offset - hop * pitch), view.layout)
+    if op.on_device:
+        check_strides(op, view, access.is_empty)
+    return Far(access, hop)
+
+
+def _local(op: Op, view: View, role: str) -> Far:
+    far = _far(op, view)
+    message = "{} must be on this rank, and `{}` is {} ranks away"
+    op.require(far.hop == 0, "operand", message, role, view.source.name, far.hop, fix="pass the local view")
+    return far
+
+
+def _alike(op: Op, a: View, b: View) -> None:
+    if (a.dtype, a.layout) != (b.dtype, b.layout):
+        values = (a.source.name, a.dtype, a.layout, b.source.name, b.dtype, b.layout)
+        op.refuse("`{}` is {} {} and `{}` is {} {}", *values, fix="give both one dtype and layout")
+    for first, second in zip(a.padded()[0], b.padded()[0]):
+        message = "`{}` has a size of {} where `{}` has {}"
+        op.require(
+            first == second, "operand", message, a.source.name, first, b.source.name, second, fix="slice them alike"
+        )
+
+
+def _combining(fold: Fold, dtype: DType) -> Lane:
+    return convert(FOLDS[fold](widen(Lane("a", dtype)), widen(Lane("b", dtype))), dtype)
+
+
+def _staging(op: Op, model: View, *given: Tile | None) -> tuple[Access, ...]:
+    tiles = [tile for tile in given if tile is not None]
+    op.dtype(*tiles)
+    for position, tile in enumerate(tiles):
+        op.placed(tile, TileType.Vec, model.layout)
+        op.apart(tile, *tiles[position + 1 :])
+        op.require(op.region(tile).is_empty ^ True, "operand", "{} has no valid elements", tile, fix="give it some")
+    if tiles[0].spec.dtype is not model.dtype:
+        values = (tiles[0], tiles[0].spec.dtype, model.source.name, model.dtype)
+        op.refuse("{} is {} and `{}` is {}", *values, fix="give the staging tile the tensor's dtype")
+    return tuple(map(op.region, tiles))
+
+
+def _through(op: Op, tiles: tuple[Access, ...], deliveries: list[Deliver], *between: Pipe) -> None:
+    """Loads on MTE2 and stores on MTE3, which PTO's library orders with its own flags of id 0."""
+    loaded = tuple(dict.fromkeys(part for delivery in deliveries for part in delivery.parts))
+    op.steps.append(Stage(Pipe.MTE2, loaded, tiles))
+    route = (Pipe.MTE2, *between, Pipe.MTE3)
+    for pair in zip(route, route[1:]):  # noqa: RUF007
+        op.steps += [Order("set", pair), Order("wait", pair), Stage(pair[1], (), tiles)]
+    op.steps += [*deliveries, Order("set", (Pipe.MTE3, Pipe.MTE2)), Order("wait", (Pipe.MTE3, Pipe.MTE2))]
+
+
+@instruction(pipe=Pipe.MTE3, dtypes=MOVABLE)
+def tput(
+    op: Op,
+    dst: GlobalTensor,
+    src: GlobalTensor,
+    stage: Tile,
+    pong: Tile | None = None,
+    *,
+    atomic: AtomicType | str = "AtomicNone",
+) -> None:
+    """Copies a local view to one on any rank, or adds it there, through one staging tile or two.
+
+    The views may be larger than the tile. It reads on MTE2 and writes on MTE3.
+    """
+    _alike(op, dst.view, src.view)
+    dtype, adds = dst.view.dtype, atomic == AtomicType.AtomicAdd
+    if adds and dtype not in (addable := ATOMIC if op.on_device else NUMBERS):
+        op.refuse("{} cannot add {} atomically", op.target, dtype, fix=f"use one of: {listed(addable)}")
+    parts, combine = (_local(op, src.view, "the source"),), _combining("sum", dtype) if adds else None
+    _through(op, _staging(op, src.view, stage, pong), [Deliver(Pipe.MTE3, _far(op, dst.view), parts, combine, adds)])
+
+
+@instruction(pipe=Pipe.MTE3, dtypes=MOVABLE)
+def tget(op: Op, dst: GlobalTensor, src: GlobalTensor, stage: Tile, pong: Tile | None = None) -> None:
+    """Copies a view on any rank to a local one, through one staging tile or two."""
+    _alike(op, dst.view, src.view)
+    delivery = Deliver(Pipe.MTE3, _local(op, dst.view, "the destination"), (_far(op, src.view),))
+    _through(op, _staging(op, src.view, stage, pong), [delivery])
+
+
+def _members(op: Op, group: Group) -> list[Far]:
+    members = [_far(op, tensor.view) for tensor in group.tensors]
+    inside = all_of(group.root >= 0, group.root < len(members))
+    fix = "give the position of the calling rank in the group"
+    op.require(inside, "out-of-bounds", "a group of {} has no position {}", len(members), group.root, fix=fix)
+    own = pick(group.root % len(members), [member.hop for member in members])
+    message = "only the root calls a collective, and position {} of the group is on another rank"
+    op.require(own == 0, "operand", message, group.root, fix="call it under `if comm.rank(world) == root:`")
+    return members
+
+
+def _shares(op: Op, whole: GlobalTensor, group: Group) -> list[Far]:
+    """Each rank's rows of a local tensor: along the second last dimension, or along the only one."""
+    first, axis = group.tensors[0].view, -min(whole.ndim, 2)
+    if len(first.shape) != whole.ndim:
+        op.refuse("`{}` and the group's views differ in rank", whole.view.source.name, fix="give them equal ranks")
+    rows, shares = first.shape[axis], []
+    for position, member in enumerate(group.tensors):
+        share = whole[(..., slice(position * rows, (position + 1) * rows), *[slice(None)] * (-axis - 1))].view
+        _alike(op, share, member.view)
+        shares.append(_local(op, share, "the whole tensor"))
+    return shares
+
+
+@instruction(pipe=Pipe.MTE3, dtypes=MOVABLE)
+def tbroadcast(op: Op, group: Group, src: GlobalTensor, stage: Tile, pong: Tile | None = None) -> None:
+    """Copies a local view to every view of the group. Only the root calls a collective, and it signals no one."""
+    for member in group.tensors:
+        _alike(op, member.view, src.view)
+    parts = (_local(op, src.view, "the source"),)
+    _through(op, _staging(op, src.view, stage, pong), [Deliver(Pipe.MTE3, dst, parts) for dst in _members(op, group)])
+
+
+@instruction(pipe=Pipe.MTE3, dtypes=MOVABLE)
+def comm_tgather(op: Op, group: Group, dst: GlobalTensor, stage: Tile, pong: Tile | None = None) -> None:
+    """`comm.tgather`: the H rows of the group's view number r go to the rows of `dst` from r * H."""
+    pairs = zip(_shares(op, dst, group), _members(op, group))
+    _through(op, _staging(op, dst.view, stage, pong), [Deliver(Pipe.MTE3, share, (member,)) for share, member in pairs])
+
+
+@instruction(pipe=Pipe.MTE3, dtypes=MOVABLE)
+def comm_tscatter(op: Op, group: Group, src: GlobalTensor, stage: Tile, pong: Tile | None = None) -> None:
+    """`comm.tscatter`: the inverse of `comm.tgather`."""
+    pairs = zip(_shares(op, src, group), _members(op, group))
+    _through(op, _staging(op, src.view, stage, pong), [Deliver(Pipe.MTE3, member, (share,)) for share, member in pairs])
+
+
+@overloaded(pipe=Pipe.MTE3, dtypes=on(ARITHMETIC, WIDE))
+def treduce(op: Op, group: Group, dst: GlobalTensor, acc: Tile, recv: Tile, reduce_op: ReduceOp | str = "Sum") -> None:
+    """Folds the group's views into a local one, element by element. A second receiving tile may follow `recv`.
+
+    ptile folds in the group's order, and rounds at each step. A device starts from the root's view.
+    """
+    _reduce_with_pong(op, group, dst, acc, recv, None, reduce_op)
+
+
+@treduce.form()
+def _reduce_with_pong(
+    op: Op, group: Group, dst: GlobalTensor, acc: Tile, recv: Tile, pong: Tile | None, reduce_op: ReduceOp | str = "Sum"
+) -> None:
+    for member in group.tensors:
+        _alike(op, member.view, dst.view)
+    tiles = _staging(op, dst.view, acc, recv, pong)
+    combine = _combining(_FOLDS[reduce_op], dst.view.dtype)
+    _through(
+        op, tiles, [Deliver(Pipe.MTE3, _local(op, dst.view, "the result"), (*_members(op, group),), combine)], Pipe.V
+    )
+
+
+@instruction(pipe=Pipe.S, result="int")
+def build_async_session(op: Op, scratch: Tile, workspace: GlobalTensor) -> None:
+    """Returns the session that asynchronous copies need. A device keeps its queue in `scratch` and `workspace`."""
+    op.placed(scratch, TileType.Vec)
+    op.scratch(scratch, scratch.nbytes)
+    op.answer = 0
+
+
+def _start_copy(op: Op, dst: Far, src: Far, *views: View) -> None:
+    _alike(op, *views)
+    for view in views:
+        dense: Value = 1
+        for size, stride in zip(view.shape[::-1], view.strides[::-1]):
+            message = "an asynchronous copy takes contiguous views, and `{}` has a stride of {} for {}"
+            fits = any_of(stride == dense, size <= 1) if view.layout == Layout.ND else same(size, 1)
+            op.require(fits, "operand", message, view.source.name, stride, dense, fix="use tput or tget")
+            dense = dense * size
+    op.answer = event = op.state.count("asynchronous copies")
+    op.steps.append(Deliver(Pipe.SDMA, dst, (src,), event=event))
+
+
+@instruction(pipe=Pipe.SDMA, result="int")
+def tput_async(op: Op, dst: GlobalTensor, src: GlobalTensor, session: Value) -> None:
+    """Starts to copy a contiguous local view to any rank, and returns an event. No flag or barrier waits for it."""
+    _start_copy(op, _far(op, dst.view), _local(op, src.view, "the source"), dst.view, src.view)
+
+
+@instruction(pipe=Pipe.SDMA, result="int")
+def tget_async(op: Op, dst: GlobalTensor, src: GlobalTensor, session: Value) -> None:
+    """Starts to copy a contiguous view on any rank to a local one, and returns an event."""
+    _start_copy(op, _local(op, dst.view, "the destination"), _far(op, src.view), dst.view, src.view)
+
+
+@instruction(pipe=Pipe.S, result="bool")
+def wait_async_event(op: Op, event: Value, session: Value) -> None:
+    """Waits for an asynchronous copy, and for those that the core started before it. Returns True."""
+    started = op.state.count("asynchronous copies", advance=False)
+    fix = "pass what tput_async or tget_async returned"
+    op.require(all_of(event >= 0, event < started), "operand", "{} is no copy's event", event, fix=fix)
+    op.steps.append(Join(Pipe.S, event))
+    op.answer = True
+
+
+@instruction(pipe=Pipe.S, result="bool")
+def test_async_event(op: Op, event: Value, session: Value) -> None:
+    """Whether such a copy is complete. In ptile it always is by then."""
+    wait_async_event.forms[0].meaning(op, event, session)
+
+
+def _check_words(op: Op, signal: GlobalTensor, value: Value) -> None:
+    if signal.view.dtype is not i32:
+        op.refuse("the signal `{}` is {}", signal.view.source.name, signal.view.dtype, fix="make it i32")
+    fits = all_of(value >= i32.lowest, value <= i32.highest)
+    op.require(fits, "operand", "the value {} does not fit i32", value, fix="use a smaller one")
+
+
+@instruction(pipe=Pipe.S)
+def tnotify(op: Op, signal: GlobalTensor, value: Value, notify_op: NotifyOp | str = "AtomicAdd") -> None:
+    """Adds to one i32 on any rank, or sets it. It runs on S, so order the transfers that it announces before it."""
+    _check_words(op, signal, value)
+    word = _far(op, signal.view)
+    message = "the signal has {} elements"
+    op.require(signal.size == 1, "operand", message, signal.size, fix="pass one, as in signals[k : k + 1]")
+    op.steps.append(Notify(Pipe.S, word, value, notify_op == NotifyOp.AtomicAdd))
+
+
+def _poll(op: Op, signal: GlobalTensor, value: Value, cmp: str) -> None:
+    _check_words(op, signal, value)
+    words = _local(op, signal.view, "a signal that is awaited").access
+    op.steps.append(Poll(False, Pipe.S, -1, words=words, comparison=WaitCmp(cmp), value=value, target=op.result))
+
+
+@instruction(pipe=Pipe.S)
+def twait(op: Op, signal: GlobalTensor, value: Value, cmp: WaitCmp | str = "GE") -> None:
+    """Holds up the core until every element of a local i32 view compares so with `value`."""
+    _poll(op, signal, value, cmp)
+
+
+@instruction(pipe=Pipe.S, result="bool")
+def ttest(op: Op, signal: GlobalTensor, value: Value, cmp: WaitCmp | str = "GE") -> None:
+    """The test of `twait`, returned at once."""
+    _poll(op, signal, value, cmp)

@@ -1,0 +1,296 @@
+"""FIFOs between cores. The cube core's tile fills a slot; with a split, each vector core has half of it.
+
+As on a device, an item is laid out, and split, by the valid sizes of the tiles at its two ends.
+"""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from ptile.ir.access import Access, tile_access
+from ptile.ir.expr import Value, all_of, select
+from ptile.ir.fifo import Fifo
+from ptile.ir.formulas import load
+from ptile.ir.program import SUBBLOCK_IDX
+from ptile.ir.steps import SECOND_CORE, Await, Signal
+from ptile.ir.tensor import GlobalTensor, View
+from ptile.ir.tile import Tile
+from ptile.isa.cube.fixpipe import pushed, pushed_type
+from ptile.isa.declare.context import Op
+from ptile.isa.declare.table import declared_in, instruction, overloaded
+from ptile.isa.declare.views import global_access
+from ptile.machine.dtypes import DType
+from ptile.machine.enums import Pipe, QuantMode, ReluPreMode, TileSplitAxis, TileType
+from ptile.machine.layouts import LAYOUTS, TileSpec
+from ptile.machine.targets import SECOND_VEC
+
+NO_SPLIT = TileSplitAxis.TILE_NO_SPLIT
+
+
+class End(NamedTuple):
+    """One core's end of one ring."""
+
+    op: Op
+    fifo: Fifo
+    split: str
+    to_vector: bool
+
+    @property
+    def on_cube(self) -> bool:
+        return self.op.state.core == "cube"
+
+    @property
+    def by_rows(self) -> bool:
+        return "UP_DOWN" in self.split
+
+    @property
+    def odd(self) -> int:
+        """1 if the first vector core has one row or column more than the second."""
+        return int(self.split.endswith("_ODD"))
+
+    @property
+    def slots(self) -> Tile:
+        tile = self.fifo.c2v if self.to_vector else self.fifo.v2c
+        assert tile is not None
+        return tile
+
+    @property
+    def second_ring(self) -> bool:
+        return self.fifo.both_ways and not self.to_vector
+
+    @property
+    def ready(self) -> int:
+        """The flag for data. The next one is for space."""
+        return self.fifo.flag_id + 2 * self.second_ring
+
+    @property
+    def period(self) -> int:
+        """Items for each credit. Half a ring would let an odd ring overrun, so that gets a credit for every item."""
+        count = self.fifo.slot_num
+        return count if count <= 2 else 1 if count % 2 else count // 2
+
+    @property
+    def point_to_point(self) -> bool:
+        return self.op.on_a5 or self.fifo.gm is None
+
+    @property
+    def active(self) -> Value:
+        """On A5, an unsplit FIFO joins the cube core to the first vector core alone."""
+        return SUBBLOCK_IDX == 0 if self.point_to_point and self.split == NO_SPLIT and not self.on_cube else True
+
+    def item(self, role: str, advance: bool = True) -> Value:
+        return self.op.state.count((self.fifo, role), advance)
+
+    def _ids(self, flag: int) -> tuple[int, ...]:
+        both = self.point_to_point and self.on_cube and self.split != NO_SPLIT
+        return (flag, flag + SECOND_CORE) if both else (flag,)
+
+    def signal(self, flag: int, pipe: Pipe, when: Value = True) -> None:
+        when, credit = all_of(when, self.active), flag != self.ready
+        for number in self._ids(flag):
+            self.op.steps.append(Signal("peer" if self.point_to_point else "partners", pipe, number, when, credit))
+
+    def wait(self, flag: int, pipe: Pipe, when: Value = True) -> None:
+        for number in self._ids(flag):
+            held = pipe if self.point_to_point else Pipe.S
+            self.op.steps.append(Await(self.point_to_point, held, number, all_of(when, self.active)))
+
+    def wait_for_space(self, item: Value, pipe: Pipe) -> None:
+        self.wait(self.ready + 1, pipe, all_of(item >= self.fifo.slot_num, item % self.period == 0))
+
+    def give_credit(self, item: Value, pipe: Pipe) -> None:
+        self.signal(self.ready + 1, pipe, (item + 1) % self.period == 0)
+
+    def ring_offset(self, item: Value) -> Value:
+        """In bytes, from the start of the FIFO's global memory."""
+        return (item % self.fifo.slot_num + self.fifo.slot_num * self.second_ring) * self.fifo.slot_size
+
+    def local_slot(self, item: Value, pitch: int | None = None) -> Value:
+        return self.op.addr(self.slots) + item % self.fifo.local_slot_num * (pitch or self.fifo.slot_size)
+
+    def whole(self, rows: Value, cols: Value) -> tuple[Value, Value, Value, Value]:
+        """For this core's rows and columns: those of the slot, and where this core's start in it."""
+        if self.on_cube or self.split == NO_SPLIT:
+            return rows, cols, 0, 0
+        own = rows if self.by_rows else cols
+        total, start = 2 * own + (2 * SUBBLOCK_IDX - 1 if self.odd else 0), SUBBLOCK_IDX * (own + self.odd)
+        return (total, cols, start, 0) if self.by_rows else (rows, total, 0, start)
+
+    def check_room(self, size: Value) -> None:
+        message = "an item of {} bytes does not fit a slot of {}"
+        fix = "make slot_size the size of the cube core's tile"
+        self.op.require(size <= self.fifo.slot_size, "out-of-bounds", message, size, self.fifo.slot_size, fix=fix)
+
+    def own(self, region: Access) -> Access:
+        return region.sized(select(self.active, region.rows.count, 0), region.cols.count)
+
+    def in_global(self, tile: Tile, item: Value, dtype: DType | None = None) -> Access:
+        """This core's part of a slot, which holds the item as a dense row-major matrix."""
+        dtype, (rows, cols, row, col) = dtype or tile.spec.dtype, self.whole(*self.op.valid(tile))
+        self.check_room(rows * cols * dtype.bits // 8)
+        shape = self.own(self.op.region(tile)).shape
+        view = _slot_view(self.fifo, self.ring_offset(item) + (row * cols + col) * dtype.bits // 8, dtype)
+        return global_access(self.op, replace(view, shape=shape, strides=(cols, 1)))
+
+
+def _slot_view(fifo: Fifo, offset: Value, dtype: DType) -> View:
+    assert fifo.gm is not None
+    base = fifo.gm.view
+    return View(base.source, dtype, (base.offset * base.dtype.bits + offset * 8) // dtype.bits, (), (), raw=True)
+
+
+def _end(op: Op, fifo: Fifo, split: str, producing: bool, needs_gm: bool = False) -> End:
+    if op.state.core is None:
+        op.refuse(
+            "a FIFO joins the cube core to the vector cores", fix="use it in `with pt.cube():` and `with pt.vector():`"
+        )
+    end = End(op, fifo, split, (op.state.core == "cube") == producing)
+    if (fifo.c2v if end.to_vector else fifo.v2c) is None:
+        op.refuse("the {} core is at the other end of a {} FIFO", op.state.core, fifo.direction, fix='use "DIR_BOTH"')
+    if needs_gm and fifo.gm is None:
+        op.refuse("this FIFO does not lie in global memory", fix="push and pop tiles, or use a _GM direction")
+    if end.odd and (fifo.gm is None or (op.on_device and not end.to_vector)):
+        fix = "use an even split, and pad the item"
+        op.refuse("{} is only for vector cores that pop from global memory", split, fix=fix)
+    return end
+
+
+def _expect(op: Op, tile: Tile, loc: TileType, *layouts: str) -> None:
+    if tile.loc != loc:
+        op.refuse("{} is a {} tile, and this end of the FIFO takes {}", tile, tile.loc, loc, fix=f'use loc="{loc}"')
+    op.placed(tile, loc, *layouts)
+
+
+def _local(end: End, item: Value, spec: TileSpec, rows: Value, cols: Value, layout: str) -> Access:
+    """A slot in the consumer's buffer, as the tile that will be bound to it."""
+    there = TileSpec(spec.dtype, int(rows), int(cols), end.slots.loc, *LAYOUTS[layout])
+    end.check_room(there.nbytes)
+    return replace(tile_access(Tile.numbered(there, 0), end.local_slot(item), (rows, cols)), tile=end.slots)
+
+
+def _push_to_vector_cores(end: End, tile: Tile, item: Value, quant: str, relu: str) -> None:
+    region, (rows, cols) = end.op.region(tile), tile.shape
+    spec = replace(tile.spec, dtype=pushed_type(tile, quant))
+    if end.split == NO_SPLIT:
+        slot = _local(end, item, spec, rows, cols, "ND").sized(*region.shape)
+        end.op.write(slot, pushed(end.op, tile, region, quant, relu))
+        return
+    (height, width), unit = region.shape, 32 if end.op.on_device and not end.by_rows else 2
+    even = (height if end.by_rows else width) % unit == 0
+    message, fix = "{} ({}x{} valid) cannot be split {}", f"make that side a multiple of {unit}"
+    end.op.require(even, "operand", message, tile, height, width, end.split, fix=fix)
+    room, half = ((r // 2, c) if end.by_rows else (r, c // 2) for r, c in (tile.shape, region.shape))
+    if quant != QuantMode.NoQuant:
+        end.op.refuse(
+            "a tile that is split into the vector cores' buffers cannot take {}", quant, fix="do not split it"
+        )
+    first = _local(end, item, spec, *room, "ND").sized(*half)
+    second = region.window(height - half[0], width - half[1], *half)
+    end.op.write(first, pushed(end.op, tile, region.sized(*half), quant, relu))
+    end.op.write(replace(first, space=SECOND_VEC), pushed(end.op, tile, second, quant, relu))
+
+
+@overloaded(pipe=None)
+def tpush(
+    op: Op,
+    fifo: Fifo,
+    tile: Tile,
+    *,
+    split: TileSplitAxis | str = "TILE_NO_SPLIT",
+    quant: QuantMode | str = "NoQuant",
+    relu: ReluPreMode | str = "NoRelu",
+) -> None:
+    """Waits for space, writes an `Acc` or `Vec` tile into the next slot, and signals the consumer.
+
+    It runs on FIX or MTE3, so order the work that fills the tile before it. Given the view from `talloc` instead of a
+    tile, it only signals. Without a split, A2A3 needs both vector cores to take part, and A5 uses only the first.
+    An `Acc` can be rectified, converted, and quantised by what `set_quant_scalar` or `set_quant_vector` latched.
+    """
+    end = _end(op, fifo, split, producing=True)
+    op.pipe = Pipe.FIX if end.on_cube else Pipe.MTE3
+    from_vector = ("ND",) if fifo.gm is not None else ("ND", "NZ")  # straight into Mat, it is a `tinsert`
+    _expect(op, tile, *((TileType.Acc, "NZ") if end.on_cube else (TileType.Vec, *from_vector)))
+    if not end.on_cube and (quant, relu) != (QuantMode.NoQuant, ReluPreMode.NoRelu):
+        op.refuse("only an Acc is quantised or rectified as it is pushed", fix="use tquant or trelu first")
+    item, region = end.item("push"), end.own(op.region(tile))
+    end.wait_for_space(item, op.pipe)
+    if fifo.gm is not None:
+        op.write(end.in_global(tile, item, pushed_type(tile, quant)), pushed(op, tile, region, quant, relu))
+    elif end.on_cube:
+        _push_to_vector_cores(end, tile, item, quant, relu)
+    else:
+        (rows, cols), (row, col) = end.whole(*tile.shape)[:2], end.whole(*op.valid(tile))[2:]
+        op.copy(_local(end, item, tile.spec, rows, cols, "NZ").window(row, col, *region.shape), region)
+    end.signal(end.ready, op.pipe)
+
+
+@tpush.form()
+def _push_view(op: Op, fifo: Fifo, view: GlobalTensor, *, split: TileSplitAxis | str = "TILE_NO_SPLIT") -> None:
+    end = _end(op, fifo, split, producing=True, needs_gm=True)
+    op.pipe = Pipe.FIX if end.on_cube else Pipe.MTE3
+    end.item("push")
+    end.signal(end.ready, op.pipe)
+
+
+def _rebased(offset: Value, fifo: Fifo, view: GlobalTensor, **_: Any) -> GlobalTensor:
+    model = view.view
+    return GlobalTensor.of(
+        replace(_slot_view(fifo, offset, model.dtype), shape=model.shape, strides=model.strides, layout=model.layout)
+    )
+
+
+def _view_offset(end: End, view: View, item: Value) -> Value:
+    shape, strides = view.padded()
+    _, _, row, col = end.whole(shape[3], shape[4])
+    return end.ring_offset(item) + (row * strides[3] + col * strides[4]) * view.dtype.bits // 8
+
+
+@instruction(pipe=None, returns=_rebased)
+def talloc(op: Op, fifo: Fifo, view: GlobalTensor, *, split: TileSplitAxis | str = "TILE_NO_SPLIT") -> None:
+    """Waits for space, and returns a view of the next slot with the dtype, shape and strides of `view`."""
+    end = _end(op, fifo, split, producing=True, needs_gm=True)
+    op.pipe, item = Pipe.FIX if end.on_cube else Pipe.MTE3, end.item("push", advance=False)
+    end.wait_for_space(item, op.pipe)
+    op.answer = _view_offset(end, view.view, item)
+
+
+@overloaded(pipe=None, moves=("tile",))
+def tpop(op: Op, fifo: Fifo, tile: Tile, *, split: TileSplitAxis | str = "TILE_NO_SPLIT") -> None:
+    """Waits for the next item, and moves a `Vec` or `Mat` tile to the local slot that holds it.
+
+    Through global memory it loads on MTE2, so order later work after it. Given a view instead of a tile, it returns
+    a view of the slot, as `talloc` does.
+    """
+    end = _end(op, fifo, split, producing=False)
+    _expect(op, tile, *((TileType.Mat, "NZ") if end.on_cube else (TileType.Vec, "ND")))
+    op.pipe = Pipe.MTE2 if fifo.gm is not None else Pipe.MTE1 if end.on_cube else Pipe.V
+    item = end.item("pop")
+    end.check_room(tile.nbytes)
+    end.wait(end.ready, op.pipe)
+    packed = fifo.gm is not None and op.on_a5  # A5 spaces the copies by the size of the tile
+    op.state.set(tile, "addr", addr := end.local_slot(item, tile.nbytes if packed else None))
+    if fifo.gm is not None:
+        op.write(end.own(tile_access(tile, addr, op.valid(tile))), load(end.in_global(tile, item)))
+        end.give_credit(item, op.pipe)
+
+
+@tpop.form(returns=_rebased)
+def _pop_view(op: Op, fifo: Fifo, view: GlobalTensor, *, split: TileSplitAxis | str = "TILE_NO_SPLIT") -> None:
+    end = _end(op, fifo, split, producing=False, needs_gm=True)
+    op.pipe = Pipe.MTE2
+    end.wait(end.ready, op.pipe)
+    op.answer = _view_offset(end, view.view, end.item("pop"))
+
+
+@instruction(pipe=None)
+def tfree(
+    op: Op, fifo: Fifo, view: GlobalTensor | None = None, *, split: TileSplitAxis | str = "TILE_NO_SPLIT"
+) -> None:
+    """Returns the oldest popped slot to the producer. Popping a tile from global memory has done so already."""
+    end = _end(op, fifo, split, producing=False, needs_gm=view is not None)
+    op.pipe = Pipe.MTE2 if fifo.gm is not None else Pipe.MTE1 if end.on_cube else Pipe.V
+    if fifo.gm is None or view is not None:
+        end.give_credit(end.item("free"), op.pipe)
+
+
+if not TYPE_CHECKING:
+    __all__ = declared_in(__name__)

@@ -1,0 +1,152 @@
+"""The scalar pipe: a tile's address and valid size, and single elements."""
+
+from typing import cast
+
+from ptile.errors import Kind
+from ptile.ir.access import Access
+from ptile.ir.expr import Number, Value, all_of
+from ptile.ir.formulas import load
+from ptile.ir.steps import Read
+from ptile.ir.tensor import GlobalTensor
+from ptile.ir.tile import Tile
+from ptile.isa.declare.context import Op
+from ptile.isa.declare.table import instruction
+from ptile.isa.declare.views import global_access
+from ptile.isa.numerics.formats import convert
+from ptile.machine.dtypes import f64, i64
+from ptile.machine.enums import BLayout, Pipe, TileType
+from ptile.machine.layouts import round_up
+from ptile.machine.targets import BLOCK
+
+_SUBVIEW_INDICES = 1 << 16
+
+
+@instruction(pipe=Pipe.S, moves=("tile",))
+def tassign(op: Op, tile: Tile, addr: Value) -> None:
+    """Puts a tile at a byte address in its buffer. No data moves."""
+    op.move(tile, addr)
+
+
+@instruction(pipe=Pipe.S, resizes=("tile",))
+def set_valid(op: Op, tile: Tile, rows: Value, cols: Value) -> None:
+    """Sets the size of a tile's valid region."""
+    op.resize(tile, rows, cols)
+
+
+@instruction(pipe=Pipe.S, moves=("dst",))
+def treshape(op: Op, dst: Tile, src: Tile) -> None:
+    """Makes `dst` another view of the bytes of `src`."""
+    unit = BLOCK if dst.spec.conv or src.spec.conv else 1  # a ConvTile may end inside a block
+    same_size = round_up(dst.nbytes, unit) == round_up(src.nbytes, unit)
+    if dst.loc != src.loc or not same_size or (op.on_device and dst.spec.boxed != src.spec.boxed):
+        fix = "give both the same buffer and size in bytes, and fractals in both or neither"
+        op.refuse("{} ({}) cannot be a view of {} ({})", dst, dst.spec, src, src.spec, fix=fix)
+    op.state.set(dst, "addr", op.addr(src))
+
+
+@instruction(pipe=Pipe.S, moves=("dst",))
+def tsubview(op: Op, dst: Tile, src: Tile, row_idx: Value, col_idx: Value) -> None:
+    """Makes `dst` a view that starts at an element of `src`.
+
+    `dst` keeps its own pitch, so give it the width of `src`, or one row. The offset ignores fractals.
+    """
+    spec = src.spec
+    if dst.loc != src.loc:
+        op.refuse("{} is in {} and {} in {}", dst, dst.loc, src, src.loc, fix="give both the same buffer")
+    inside = all_of(row_idx >= 0, row_idx < spec.rows, col_idx >= 0, col_idx < spec.cols)
+    message, fix = "({}, {}) lies outside {}, which holds {}x{}", "start the view inside the tile"
+    op.require(inside, "out-of-bounds", message, row_idx, col_idx, src, *src.shape, fix=fix)
+    if op.on_device and max(src.shape) > _SUBVIEW_INDICES:
+        message, fix = "({}, {}) does not fit 16-bit indices", "treshape the source into more rows"
+        op.require(
+            all_of(row_idx < _SUBVIEW_INDICES, col_idx < _SUBVIEW_INDICES),
+            "operand",
+            message,
+            row_idx,
+            col_idx,
+            fix=fix,
+        )
+    offset = row_idx * spec.cols + col_idx if spec.blayout == BLayout.RowMajor else col_idx * spec.rows + row_idx
+    if spec.dtype.bits < 8:
+        op.require(offset % 2 == 0, "alignment", "a view cannot start inside a byte", fix="start at an even element")
+    op.move(dst, op.addr(src) + (offset * (spec.dtype.bits // 8) if spec.dtype.bits >= 8 else offset // 2))
+
+
+# The rest are spelled with attributes and subscripts in Python.
+
+
+@instruction(pipe=Pipe.S, result="int")
+def get_valid(op: Op, tile: Tile, axis: int) -> None:
+    """`tile.valid[axis]`."""
+    op.answer = op.valid(tile)[axis]
+
+
+def _read(op: Op, element: Access) -> None:
+    assert op.result is not None
+    op.steps.append(Read(op.result, convert(load(element), f64 if element.dtype.is_float else i64)))
+
+
+def _write(op: Op, element: Access, value: Number) -> None:
+    op.write(element, op.scalar(value, element.dtype))
+
+
+def _element(op: Op, tile: Tile, row: Value, col: Value) -> Access:
+    op.placed(tile, TileType.Vec)
+    return op.part(tile, 1, 1, row, col)
+
+
+@instruction(pipe=Pipe.S)
+def get_value(op: Op, tile: Tile, row: Value, col: Value) -> None:
+    """`tile[row, col]`."""
+    _read(op, _element(op, tile, row, col))
+
+
+@instruction(pipe=Pipe.S)
+def set_value(op: Op, tile: Tile, row: Value, col: Value, value: Number) -> None:
+    """`tile[row, col] = value`."""
+    _write(op, _element(op, tile, row, col), value)
+
+
+@instruction(pipe=Pipe.S)
+def load_scalar(op: Op, src: GlobalTensor) -> None:
+    """`tensor[i, j]`."""
+    _read(op, global_access(op, src.view))
+
+
+@instruction(pipe=Pipe.S)
+def store_scalar(op: Op, dst: GlobalTensor, value: Number) -> None:
+    """`tensor[i, j] = value`."""
+    _write(op, global_access(op, dst.view), value)
+
+
+@instruction(pipe=Pipe.S)
+def check_multiple(op: Op, offset: Value, ratio: int) -> None:
+    """`GlobalTensor(view, dtype=wider)` must start at a whole element."""
+    message = "a view of a {} times wider dtype cannot start at element {}"
+    op.require(offset % ratio == 0, "alignment", message, ratio, offset, fix=f"start at a multiple of {ratio}")
+
+
+@instruction(pipe=Pipe.S)
+def check_index(op: Op, index: Value, length: int) -> None:
+    """`items[index]`, on a list or tuple, with a run-time index."""
+    inside = (index >= -length) & (index < length)
+    op.require(inside, "out-of-bounds", "the index {} is outside a list of {}", index, length, fix=f"use % {length}")
+
+
+@instruction(pipe=Pipe.S)
+def check_that(
+    op: Op,
+    condition: Value,
+    message: str,
+    fix: str,
+    kind: str = "operand",
+    name: str = "assert",
+    values: tuple[Value, ...] | None = None,
+) -> None:
+    """`assert condition`, on a run-time value; or a library's check, whose message takes `values`."""
+    op.name = name
+    text, shown = ("{}", (message,)) if values is None else (message, values)
+    op.require(condition != 0, cast(Kind, kind), text, *shown, fix=fix)
+
+
+__all__ = ["set_valid", "tassign", "treshape", "tsubview"]

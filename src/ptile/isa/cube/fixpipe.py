@@ -1,0 +1,119 @@
+"""What happens to an accumulator on its way out: conversion, quantisation and ReLU."""
+
+from typing import TYPE_CHECKING
+
+from ptile.ir import formulas
+from ptile.ir.access import Access
+from ptile.ir.expr import Number, Value, cast, lift
+from ptile.ir.formulas import Lane, maximum, minimum, where
+from ptile.ir.tile import Tile
+from ptile.isa.declare.context import Op
+from ptile.isa.declare.table import declared_in, instruction
+from ptile.isa.numerics import common_formulas
+from ptile.isa.numerics.formats import CODECS, clamp, convert, finite, widen
+from ptile.machine.dtypes import BYTES, FLOATS, DType, bf16, f8e4m3, f16, f32, hif8, i8, i16, i32, listed, u32, u64
+from ptile.machine.enums import Pipe, QuantMode, ReluPreMode, TileType
+
+_SCALE, _FLAGS, _WORDS = "quant scale", "quant flags", "quant words"  # registers; the last two are 0 until set
+_PLAIN = {f32: FLOATS, i32: frozenset({i32})}
+_QUANTISED = {
+    "a2a3": {f32: BYTES, i32: BYTES | {f16, i16}},
+    "a5": {f32: BYTES | FLOATS | {hif8, f8e4m3}, i32: BYTES | {f16, bf16}},
+}
+
+
+def scalar_word(op: Op, word: Value | None) -> Lane | None:
+    return None if word is None else op.scalar(word, u64)
+
+
+def column_words(op: Op, fp: Tile, region: Access) -> Lane:
+    """A `Scaling` row has a word for each column. Only the top 19 bits of their scales count."""
+    op.dtype(fp, among=frozenset({u64}))
+    op.placed(fp, TileType.Scaling)
+    rows, cols = region.shape
+    return formulas.load(op.part(fp, 1, cols).repeat_row(rows)) & ~0x1FFF
+
+
+@instruction(pipe=Pipe.S)
+def set_quant_scalar(op: Op, scale: Number, *, signed: bool = True) -> None:
+    """Latches the f32 scale for each later `tpush` that quantises by a scalar. `signed` chooses i8 or u8 for bytes."""
+    op.state.register(_SCALE, cast(lift(scale), "float"), "float")
+    op.state.register(_FLAGS, 1 + (signed << 46))
+
+
+@instruction(pipe=Pipe.S)
+def set_quant_vector(op: Op, fp: Tile) -> None:
+    """Latches a `Scaling` row of u64 words, as for `tstore_fp`, for each later `tpush` that quantises by column."""
+    op.dtype(fp, among=frozenset({u64}))
+    op.placed(fp, TileType.Scaling)
+    op.state.register(_WORDS, op.addr(fp) + 1)
+    op.state.latched[_WORDS, "tile"] = fp
+
+
+def pushed_type(src: Tile, quant: str) -> DType:
+    if quant == QuantMode.NoQuant:
+        return src.spec.dtype
+    return i8 if "8" in quant else bf16 if "BF16" in quant else f16
+
+
+def pushed(op: Op, src: Tile, region: Access, quant: str, relu: str) -> Lane:
+    """The elements of `region`, a part of `src`, as they arrive in a FIFO. Latched registers give the scales."""
+    word: Lane | None = None
+    if (quant, relu) == (QuantMode.NoQuant, ReluPreMode.NoRelu):
+        return formulas.load(region)
+    if quant.startswith("V"):
+        if (fp := op.state.latched.get((_WORDS, "tile"))) is None:
+            op.refuse("{} needs a word for each column", quant, fix="call pt.set_quant_vector first")
+        message = "another tile than {} was latched last"
+        fix = "call pt.set_quant_vector just before"
+        op.require(op.state.register(_WORDS) == op.addr(fp) + 1, "operand", message, fp, fix=fix)
+        word = column_words(op, fp, region)
+    elif quant not in (QuantMode.NoQuant, QuantMode.F322F16, QuantMode.F322BF16):
+        flags, scale = op.state.register(_FLAGS), op.state.register(_SCALE, kind="float")
+        op.require(flags != 0, "operand", "{} needs a scale", quant, fix="call pt.set_quant_scalar first")
+        word = op.scalar(scale, f32).bitcast(u32).convert(u64) | op.scalar(flags - 1, u64)
+    return outgoing(op, src, region, pushed_type(src, quant), word, relu)
+
+
+def outgoing(op: Op, src: Tile, region: Access, dtype: DType, word: Lane | None, relu: ReluPreMode | str) -> Lane:
+    """The elements of `region`, a part of `src`, as they arrive in a destination of this dtype."""
+    rectify = relu == ReluPreMode.NormalRelu
+    if op.on_device:
+        _check(op, src, dtype, word is not None, rectify)
+    value = formulas.load(region)
+    if word is not None:
+        value = _quantise(widen(value), word, dtype)
+    return convert(common_formulas.relu(widen(value)) if rectify else value, dtype)
+
+
+def _check(op: Op, src: Tile, dtype: DType, quantised: bool, rectify: bool) -> None:
+    if src.loc != TileType.Acc:
+        if quantised or rectify:
+            fix = "use trelu or tquant on a Vec tile"
+            op.refuse("{} is a {} tile, and only an Acc is quantised or rectified as it moves", src, src.loc, fix=fix)
+        return
+    op.placed(src, TileType.Acc, "NZ")
+    table = _QUANTISED[op.target.name] if quantised else _PLAIN
+    allowed = table[op.dtype(src, among=frozenset(table))]
+    if dtype not in allowed:
+        message = "{} cannot turn the {} accumulator {} into {} {} quantisation"
+        how = "with" if quantised else "without"
+        op.refuse(message, op.target, src.spec.dtype, src, dtype, how, fix=f"use one of: {listed(allowed)}")
+
+
+def _quantise(x: Lane, word: Lane, dtype: DType) -> Lane:
+    """A word holds an f32 scale in bits 0-31, a shift in 32-35, an offset in 37-45, and signedness in bit 46."""
+    high = (word >> 32).convert(i32)
+    if dtype is i16 and x.dtype is i32:
+        return clamp(x >> (high & 15) + 1, i16)
+    scaled = convert(x, f32) * word.convert(u32).bitcast(f32)
+    if dtype in BYTES:
+        offset = high << 18 >> 23  # nine bits, signed
+        whole = convert(minimum(maximum(scaled.rint(), -256), 255), i32) + offset
+        lowest = where((high & 1 << 14).ne(0), high.like(-128), 0)
+        return minimum(maximum(whole, lowest), lowest + 255)
+    return finite(convert(scaled, dtype), scaled) if dtype in CODECS else scaled
+
+
+if not TYPE_CHECKING:
+    __all__ = declared_in(__name__)

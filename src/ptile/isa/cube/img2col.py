@@ -1,0 +1,261 @@
+"""Unfolding a feature map into the left operand of a matrix product, and the settings for that."""
+
+import struct
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from ptile.ir import formulas
+from ptile.ir.access import Access, tile_access
+from ptile.ir.expr import Value, all_of, ceil_to, maximum, product
+from ptile.ir.formulas import COL, ROW, Lane, where
+from ptile.ir.tile import Tile
+from ptile.isa.cube.conv_tiles import convolution, extents
+from ptile.isa.declare.context import Op
+from ptile.isa.declare.indexing import gather, in_blocks
+from ptile.isa.declare.table import declared_in, instruction, on
+from ptile.machine.convolution import FEATURE_MAPS, FRACTAL_ROWS, LARGEST, SIDES, Convolution
+from ptile.machine.dtypes import FLOATS, STANDARD, i8, i64
+from ptile.machine.enums import Pipe, SetFmatrixMode, TileType
+
+_FMATRIX, _REPEAT, _PADDING = _REGISTERS = ("setfmatrix", "set_img2col_rpt", "set_img2col_padding")
+_FIELD_BITS = {"H": 15, "W": 15} | dict.fromkeys(SIDES, 8)  # of the register that `setfmatrix` fills
+_MOST = {"filter": 511, "stride": 63, "dilation": 255}
+
+
+@instruction(pipe=Pipe.S, resizes=("tile",))
+def set_conv(
+    op: Op, tile: Tile, shape: tuple[Value, ...] | None = None, padding: tuple[Value, ...] | None = None
+) -> None:
+    """Gives a `ConvTile` in `Mat` another shape or padding, or both. They may be run-time values.
+
+    No axis grows past its declared size, and C0 and N0 stay. No data moves: the elements lie densely in the new shape.
+    """
+    conv = tile.spec.conv
+    if conv is None or tile.loc != TileType.Mat:
+        op.refuse("{} is not a ConvTile in Mat", tile, fix="use pt.set_valid")
+    for name, values, count in (("shape", shape, len(conv.shape)), ("padding", padding, len(SIDES))):
+        if values is not None and len(values) != count:
+            op.refuse("the {} has {} entries", name, len(values), fix=f"give {count}")
+    for axis, size, most in zip(conv.axes, shape or (), conv.shape):
+        least = 1 if axis in conv.adjustable else most
+        message, fix = "{} cannot have {} = {}", f"keep it from {least} to the declared {most}"
+        op.require(all_of(size >= least, size <= most), "out-of-bounds", message, tile, axis, size, fix=fix)
+        if axis in conv.adjustable:
+            op.state.set(tile, axis, size)
+    if shape:
+        op.state.set(tile, "rows", product(shape[:-1]))
+    for side, size in zip(SIDES, padding or ()):
+        message, fix = "the {} padding of {} cannot be {}", f"keep it from 0 to {LARGEST}, with max()"
+        op.require(all_of(size >= 0, size <= LARGEST), "operand", message, side, tile, size, fix=fix)
+        op.state.set(tile, side, size)
+
+
+def _feature_map(op: Op, tile: Tile) -> Convolution:
+    if tile.spec.conv is None or tile.loc != TileType.Mat or tile.spec.conv.layout not in FEATURE_MAPS:
+        fix = f"declare it with pt.ConvTile, as {' or '.join(FEATURE_MAPS)}"
+        op.refuse("{} does not describe a feature map in Mat", tile, fix=fix)
+    return tile.spec.conv
+
+
+# A device's registers
+
+
+def _key(op: Op, register: str, mode: str) -> tuple[str, bool]:
+    """A5 has an A and a B of each. A2A3 has two only of the first."""
+    return register, "_B_" in mode and (register == _FMATRIX or not op.on_a2a3)
+
+
+def _contents(op: Op, register: str, tile: Tile) -> Value:
+    """A number for what the tile puts in a register. It is 0 for what the register holds at first."""
+    conv = convolution(tile)
+    if register == _PADDING:
+        return int.from_bytes(struct.pack("<d", conv.pad_value), "little", signed=True)
+    if register == _REPEAT:
+        if conv.dst_m_position and op.on_a2a3:
+            op.refuse("{} has no dst_m_position", op.target, fix="give each part a Left tile at its own address")
+        repeats = conv.repeat_time != 1 and 1 | conv.repeat_mode << 1 | conv.repeat_time << 2 | conv.repeat_stride << 10
+        return conv.dst_m_position << 32 | repeats << 1 | (not op.on_a2a3)  # A5's also holds the pitch of the result
+    packed: Value = 0
+    for name, bits in _FIELD_BITS.items():
+        value, most = op.state.get(tile, name), (1 << bits) - 1
+        message = "{} cannot take {} = {}; the most is {}"
+        what = f"the {name} padding" if name in SIDES else name
+        op.require(value <= most, "operand", message, op.target, what, value, most, fix="split the feature map")
+        packed = packed * (1 << bits) + value
+    return packed
+
+
+def _latch(op: Op, src: Tile, mode: str) -> None:
+    _feature_map(op, src)
+    if op.on_device and mode.endswith("MANUAL"):
+        op.state.register(_key(op, op.name, mode), _contents(op, op.name, src))
+
+
+@instruction(pipe=Pipe.S)
+def setfmatrix(op: Op, src: Tile, *, mode: SetFmatrixMode | str = "FMATRIX_A_MANUAL") -> None:
+    """Latches the height, width and padding of a `ConvTile` for `timg2col`. An AUTO mode does nothing.
+
+    On A2A3, most moves into `Left` overwrite the A register, and most from an NZ tile into `Right` overwrite B.
+    """
+    _latch(op, src, mode)
+
+
+@instruction(pipe=Pipe.S)
+def set_img2col_rpt(op: Op, src: Tile, *, mode: SetFmatrixMode | str = "FMATRIX_A_MANUAL") -> None:
+    """Latches the repeat settings of a `ConvTile` for `timg2col`.
+
+    A5 always needs it. A2A3 starts with a single repeat, and needs that again before the moves named in `setfmatrix`.
+    """
+    _latch(op, src, mode)
+
+
+@instruction(pipe=Pipe.S)
+def set_img2col_padding(op: Op, src: Tile, *, mode: SetFmatrixMode | str = "FMATRIX_A_MANUAL") -> None:
+    """Latches the pad value of a `ConvTile` for `timg2col`. A launch starts with 0, which a device does not promise."""
+    _latch(op, src, mode)
+
+
+def borrow_registers(op: Op, dst: Tile, src: Tile) -> None:
+    """A2A3 makes most moves from `Mat` to the cube's operands by unfolding for a filter of 1x1."""
+    turns, of_bytes, is_left = dst.spec.slayout != src.spec.slayout, src.spec.dtype.bits == 8, dst.loc == TileType.Left
+    if not src.spec.boxed or (of_bytes if turns else not is_left):
+        return
+
+    def in_use(key: tuple[str, bool]) -> bool:
+        return op.state.may_be_set(key, key[0]) or op.state.may_be_set(key, timg2col.name)
+
+    if in_use(key := (_FMATRIX, not is_left)):
+        op.state.register(key, 0)
+    if in_use(key := (_REPEAT, False)):
+        message = "{} would repeat this move as the last timg2col was repeated"
+        fix = "call pt.set_img2col_rpt first, on a ConvTile with repeat_time=1"
+        op.require(op.state.register(key) == 0, "operand", message, op.target, fix=fix)
+
+
+def _check_device(op: Op, src: Tile, mode: str) -> None:
+    conv = convolution(src)
+    for name, most in _MOST.items():
+        if max(getattr(conv, name)) > most:
+            op.refuse("{} cannot take the {} {}", op.target, name, getattr(conv, name), fix=f"keep it to {most}")
+    if conv.transpose and op.on_a2a3 and src.spec.dtype.bits == 8:
+        op.refuse("{} cannot transpose {} as it unfolds it", op.target, src.spec.dtype, fix="leave out transpose=")
+    for register in _REGISTERS:
+        key, value = _key(op, register, mode), _contents(op, register, src)
+        if mode.endswith("AUTO"):
+            op.state.register(key, value)
+            continue
+        message = "{} would use what {} last latched, which is not the configuration of {}"
+        fix = f'call pt.{register} on the tile first, or use mode="FMATRIX_A_AUTO"'
+        if register == _FMATRIX and op.on_a2a3:
+            fix += "; a tmov or textract into Left or Right may overwrite it"
+        op.require(op.state.register(key) == value, "operand", message, op.target, register, src, fix=fix)
+
+
+# The unfolding
+
+
+def _lane(value: Value) -> int | Lane:
+    return value if isinstance(value, int) else formulas.scalar(value)
+
+
+def _divided(number: Lane, *sizes: Value) -> list[Lane]:
+    """The digits of a number that is not negative, outermost first. The outermost has no size."""
+    digits = []
+    for size in (_lane(maximum(size, 1)) for size in reversed(sizes)):
+        rest = number / size
+        digits.append(number - rest * size)
+        number = rest
+    return [number, *reversed(digits)]
+
+
+def _repeated(position: Lane, length: Value, step: int) -> Lane:
+    """Each run of `length` positions starts `step` after the one before."""
+    repeat, within = _divided(position, length)
+    return repeat * step + within
+
+
+def _destination(op: Op, dst: Tile, conv: Convolution, rows: Value, cols: Value) -> Access:
+    region = op.part(dst, rows, cols, conv.dst_m_position * FRACTAL_ROWS)
+    if not conv.transpose:
+        return region
+    turned = replace(dst.spec, rows=dst.spec.cols, cols=dst.spec.rows)
+    if turned.rows % turned.box[0] or turned.cols % turned.box[1] or turned.nbytes != dst.nbytes:
+        message, fix = "the transpose of {} is not in whole fractals of {}x{}", "round up its rows and columns"
+        op.refuse(message, dst, *turned.box, fix=fix)
+    if conv.dst_m_position:
+        op.refuse("a transposed result cannot have a dst_m_position", fix="leave out one of the two")
+    access = tile_access(Tile.numbered(turned, dst.which), op.addr(dst), (cols, rows))
+    return replace(access, tile=dst).T
+
+
+def _source(op: Op, src: Tile, row: Lane, block: Lane) -> Lane:
+    """The row of `src` that is at a row, and a block of C0 columns, of the unfolded matrix; or -1 in the padding."""
+    conv, sizes = convolution(src), extents(op, src)
+    left, right, top, bottom = (op.state.get(src, side) for side in SIDES)
+    room = sizes["H"] + top + bottom - conv.reach(0), sizes["W"] + left + right - conv.reach(1)
+    message = "the filter is larger than the padded feature map of {}"
+    op.require(all_of(room[0] >= 0, room[1] >= 0), "operand", message, src, fix="add padding")
+    depth, blocks = sizes.get("D", 1), sizes["C1"]
+    image, plane, *output = _divided(row, depth, *(n // stride + 1 for n, stride in zip(room, conv.stride)))
+    channel, *tap = _divided(block, *conv.filter)
+    channel += plane * _lane(blocks)
+    index = image * _lane(depth * blocks) + channel
+    found = (image < _lane(sizes["N"])) & (channel < _lane(depth * blocks))
+    for axis, (size, before) in enumerate(((sizes["H"], top), (sizes["W"], left))):
+        position = output[axis] * conv.stride[axis] + tap[axis] * conv.dilation[axis] - _lane(before)
+        index, found = index * _lane(size) + position, found & (position >= 0) & (position < _lane(size))
+    return where(found, index, -1)
+
+
+@instruction(pipe=Pipe.MTE1, dtypes=on(FLOATS | {i8}, STANDARD))
+def timg2col(
+    op: Op, dst: Tile, src: Tile, pos_m: Value = 0, pos_k: Value = 0, *, mode: SetFmatrixMode | str = "FMATRIX_A_MANUAL"
+) -> None:
+    """Fills a `Left` tile from (`pos_m`, `pos_k`) of the unfolded feature map of a `pt.ConvTile`.
+
+    A row is an output position (n, oh, ow), and a column is (c1, kh, kw, c0). For NDC1HWC0 a row is (n, d, oh, ow),
+    and the columns go on into the following depths. Whatever lies outside the map reads the pad value. Columns are
+    filled to a whole block. In a MANUAL mode, a device uses what `setfmatrix`, `set_img2col_rpt` and
+    `set_img2col_padding` latched. The rest of the tile's settings are inferred from the hardware's manuals:
+
+    - With a `repeat_time` other than 1, the valid size of `dst` is that of one repeat. In `repeat_mode` 0, each starts
+      16 * `repeat_stride` rows after the one before, and lands below it. In mode 1, each starts `repeat_stride` blocks
+      of 32 bytes further along, and lands on its right.
+    - On A5, the result starts at row 16 * `dst_m_position` of `dst`.
+    - With `transpose`, the bytes of `dst` get the transposed result. Unless it is square, read them through a `Left`
+      tile of the swapped shape, with `treshape`.
+    """
+    conv, dtype = _feature_map(op, src), op.dtype(dst, src)
+    op.placed(dst, TileType.Left, op.target.left_layout)
+    width, c0 = dtype.per_block, conv.shape[-1]
+    if dst.spec.layout not in ("ND", "NZ", "ZZ") or dst.spec.box[1] not in (1, width):
+        op.refuse("{} is {}, whose rows are not in blocks", dst, dst.spec, fix="use the usual layout of Left")
+    if op.on_device:
+        _check_device(op, src, mode)
+    message = "the position ({}, {}) is outside 0 to 65535"
+    inside = all_of(pos_m >= 0, pos_k >= 0, pos_m < 1 << 16, pos_k < 1 << 16)
+    op.require(inside, "out-of-bounds", message, pos_m, pos_k, fix="split the feature map")
+    message = "the column {} is not a multiple of {}"
+    op.require(pos_k % width == 0, "alignment", message, pos_k, width, fix="start at a whole block")
+
+    rows, cols = op.valid(dst)
+    cols = ceil_to(cols, width)
+    down, across = (1, conv.repeat_time) if conv.repeat_mode else (conv.repeat_time, 1)
+    rows = ceil_to(rows, FRACTAL_ROWS) if down > 1 else rows
+    out = _destination(op, dst, conv, rows * down, cols * across)
+    within: Lane | None = None
+    if c0 == width and not conv.transpose:  # whole blocks can be copied
+        count = cols * across // width
+        out, (row, block) = in_blocks(out, width, count), _divided(ROW.convert(i64), count)
+    else:
+        row, (block, within) = ROW.convert(i64), _divided(COL.convert(i64), c0)
+    if down > 1:
+        row = _repeated(row, rows, conv.repeat_stride * FRACTAL_ROWS)
+    if across > 1:
+        block = _repeated(block, cols // c0, conv.repeat_stride * width // c0)
+    picked = _source(op, src, row + formulas.scalar(pos_m), block + formulas.scalar(pos_k // c0))
+    gather(op, out, op.whole(src), picked, within, op.scalar(conv.pad_value, dtype))
+
+
+if not TYPE_CHECKING:
+    __all__ = declared_in(__name__)

@@ -1,0 +1,267 @@
+"""Matrix products. M and K are the valid size of the left operand, and N the valid columns of the right."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from ptile.ir.access import Access, Axis, stored_shape
+from ptile.ir.expr import Value, all_of, any_of, ceil_to
+from ptile.ir.formulas import Lane, load, where
+from ptile.ir.steps import Matmul
+from ptile.ir.tile import Tile
+from ptile.isa.declare.context import Op
+from ptile.isa.declare.table import Instruction, declared_in, instruction, named_after, on, overloaded
+from ptile.isa.numerics.formats import convert
+from ptile.machine.dtypes import (
+    EVERY,
+    FLOATS,
+    FP4,
+    FP8,
+    NONE,
+    NUMBERS,
+    DType,
+    f8e8m0,
+    f32,
+    f64,
+    hif8,
+    i8,
+    i32,
+    i64,
+    u32,
+)
+from ptile.machine.enums import Phase, Pipe, RoundMode, TileType
+from ptile.machine.layouts import MX_GROUP
+
+INPUTS = on(FLOATS | {i8}, FLOATS | FP8 | {i8}, NUMBERS | FP4)
+_MX_INPUTS = on(NONE, FP4 | FP8 - {hif8}, FP8)
+_SCALE_SHIFT = 4
+LARGEST = 4095  # of M, K and N on a device
+_TF32 = "tf32"  # the register, which holds 0 while the mode is off
+_TF32_ROUNDING: dict[str, int] = {RoundMode.CAST_RINT: 1, RoundMode.CAST_ROUND: 2}
+
+
+def _accumulator_type(op: Op, c: Tile, a: Tile, b: Tile) -> DType:
+    dtype = op.dtype(a)
+    mixes = op.dtype(b).is_float == dtype.is_float and (not op.on_device or {dtype, b.spec.dtype} <= FP8 - {hif8})
+    if not mixes:
+        op.dtype(a, b)
+    wanted = (f32, f64) if dtype.is_float else (i32, i64)
+    return op.dtype(c, among=frozenset(wanted[:1] if op.on_device else wanted))
+
+
+def _check_device(op: Op, c: Tile, a: Tile, b: Tile, m: Value, k: Value, n: Value) -> None:
+    op.placed(c, TileType.Acc, "NZ")
+    op.placed(a, TileType.Left, op.target.left_layout)
+    op.placed(b, TileType.Right, "ZN")
+    if max(*a.shape, *b.shape) > LARGEST:
+        small = all_of(m <= LARGEST, k <= LARGEST, n <= LARGEST)
+        op.require(small, "operand", "M, K, N are {}, {}, {}; the most is {}", m, k, n, LARGEST, fix="split it")
+    written, read = ceil_to(m, 16), stored_shape(c.spec, op.valid(c))[0]
+    message = "with M = {}, {} writes {} with a pitch of {} rows, but it is read with a pitch of {}"
+    fix = 'declare the accumulator with compact="Normal", and give it M valid rows'
+    agree = any_of(written == read, n <= 16, m == 0, c.spec.rows == 1)
+    op.require(agree, "operand", message, m, op.target, c, written, read, fix=fix)
+
+
+def product(op: Op, c: Tile, a: Tile, b: Tile, one_row: bool = False) -> tuple[Access, Access, Access]:
+    """The checked regions of the result and the two operands."""
+    (m, k), (depth, n) = op.valid(a), op.valid(b)
+    if one_row:
+        m, k = 1 if op.on_device else m, depth
+    if op.on_device:
+        _check_device(op, c, a, b, m, k, n)
+    message = "{} has {} valid columns, and {} has only {} valid rows"
+    op.require(k <= depth, "operand", message, a, k, b, depth, fix="give both the same K with pt.set_valid")
+    return op.part(c, m, n), op.part(a, m, k), op.region(b).sized(k, n)
+
+
+@instruction(pipe=Pipe.S)
+def set_mad_tf32_mode(op: Op, tile: Tile, mode: RoundMode | str = "CAST_ROUND") -> None:
+    """Until `reset_mad_mode`, the f32 operands of all this core's products are rounded first, whichever tile is named.
+
+    They keep 11 bits of fraction on A2A3 (HF32), and 10 elsewhere (TF32). Ties go away from zero, or with `CAST_RINT`
+    to even. A launch starts with the mode off, which a device does not promise: reset it before the kernel ends.
+    """
+    if mode not in _TF32_ROUNDING:
+        op.refuse("the cube cannot round by {}", mode, fix="use CAST_ROUND or CAST_RINT")
+    op.state.register(_TF32, _TF32_ROUNDING[mode])
+
+
+@instruction(pipe=Pipe.S)
+def reset_mad_mode(op: Op, tile: Tile) -> None:
+    """Ends `set_mad_tf32_mode`."""
+    op.state.register(_TF32, 0)
+
+
+def _factor(op: Op, region: Access, dtype: DType) -> Lane:
+    x = load(region)
+    if x.dtype is f32 and op.state.may_be_set(_TF32, set_mad_tf32_mode.name):
+        mode, bits, dropped = op.scalar(op.state.register(_TF32), u32), x.bitcast(u32), 12 if op.on_a2a3 else 13
+        tie = where(mode.eq(_TF32_ROUNDING[RoundMode.CAST_ROUND]), 1, bits >> dropped & 1)
+        short = (bits + ((1 << dropped - 1) - 1) + tie) >> dropped << dropped
+        x = where(mode.eq(0) | x.ne(x), x, short.bitcast(f32))
+    return convert(x, dtype)
+
+
+def _multiply(
+    op: Op, c: Tile, a: Tile, b: Tile, *, onto: Tile | None = None, bias: Tile | None = None, one_row: bool = False
+) -> None:
+    dtype = _accumulator_type(op, c, a, b)
+    out, left, right = product(op, c, a, b, one_row)
+    factors = _factor(op, left, dtype), _factor(op, right, dtype)
+    most = (a.spec.rows, a.spec.cols, b.spec.cols)
+    op.steps.append(Matmul(out, *factors, left.cols.count, most, starting_value(op, c, out, onto, bias)))
+
+
+def starting_value(op: Op, c: Tile, out: Access, onto: Tile | None, bias: Tile | None) -> Lane | None:
+    rows, cols = out.shape
+    if bias is not None:
+        op.placed(bias, TileType.Bias)
+        op.dtype(c, bias, among=frozenset({out.dtype}))
+        return load(op.part(bias, 1, cols).repeat_row(rows))
+    if onto is None:
+        return None
+    op.placed(onto, TileType.Acc)
+    op.dtype(c, onto, among=frozenset({out.dtype}))
+    if not op.on_device:
+        return load(op.part(onto, rows, cols))
+    message = "{} ignores {} (at {}) and would add to what {} (at {}) holds"
+    values = (op.target, onto, op.addr(onto), c, op.addr(c))
+    op.require(op.addr(onto) == op.addr(c), "operand", message, *values, fix="pass the same accumulator twice")
+    return load(out)
+
+
+@instruction(pipe=Pipe.M, dtypes=INPUTS)
+def tmatmul(op: Op, c: Tile, a: Tile, b: Tile, *, phase: Phase | str = "Unspecified") -> None:
+    """`c = a @ b`, summed in f32 or i32. If M is 16 or more below the rows of `c`, a device needs `c` compact."""
+    _multiply(op, c, a, b)
+
+
+@overloaded(pipe=Pipe.M, dtypes=INPUTS)
+def tmatmul_acc(op: Op, c_out: Tile, c_in: Tile, a: Tile, b: Tile, *, phase: Phase | str = "Unspecified") -> None:
+    """`c_out = c_in + a @ b`. `c_in` may be left out; on a device it must be `c_out`."""
+    _multiply(op, c_out, a, b, onto=c_in)
+
+
+@tmatmul_acc.form()
+def _in_place(op: Op, c: Tile, a: Tile, b: Tile, *, phase: Phase | str = "Unspecified") -> None:
+    _multiply(op, c, a, b, onto=c)
+
+
+@instruction(pipe=Pipe.M, dtypes=INPUTS)
+def tmatmul_bias(op: Op, c: Tile, a: Tile, b: Tile, bias: Tile, *, phase: Phase | str = "Unspecified") -> None:
+    """`c = a @ b + bias[0]`."""
+    _multiply(op, c, a, b, bias=bias)
+
+
+@instruction(pipe=Pipe.M, dtypes=INPUTS)
+def tgemv(op: Op, c: Tile, a: Tile, b: Tile, *, phase: Phase | str = "Unspecified") -> None:
+    """`tmatmul` for the first row of `a` (on `generic`, for its valid rows). K is the valid rows of `b`."""
+    _multiply(op, c, a, b, one_row=True)
+
+
+@instruction(pipe=Pipe.M, dtypes=INPUTS)
+def tgemv_acc(op: Op, c_out: Tile, c_in: Tile, a: Tile, b: Tile, *, phase: Phase | str = "Unspecified") -> None:
+    """`tmatmul_acc` for the first row of `a`."""
+    _multiply(op, c_out, a, b, onto=c_in, one_row=True)
+
+
+@instruction(pipe=Pipe.M, dtypes=INPUTS)
+def tgemv_bias(op: Op, c: Tile, a: Tile, b: Tile, bias: Tile, *, phase: Phase | str = "Unspecified") -> None:
+    """`tmatmul_bias` for the first row of `a`."""
+    _multiply(op, c, a, b, bias=bias, one_row=True)
+
+
+def _scaled(op: Op, region: Access, operand: Tile, scale: Tile, loc: TileType) -> Lane:
+    """An operand times its scales. `region` is the left one, or the transpose of the right one."""
+    left = loc == TileType.ScaleLeft
+    op.placed(scale, loc, "ZZ" if left else "NN")
+    op.dtype(scale, among=frozenset({f8e8m0}))
+    if op.on_device:
+        message = "{} reads the scales of {} at a sixteenth of its address {}, and {} is at {}"
+        values = (op.target, operand, op.addr(operand), scale, op.addr(scale))
+        fix = "call pt.tget_scale_addr(scale, operand) before filling the scale tile"
+        op.require(op.addr(scale) == op.addr(operand) >> _SCALE_SHIFT, "operand", message, *values, fix=fix)
+    lines, depth = region.shape
+    groups = ceil_to(depth, MX_GROUP) // MX_GROUP
+    scales = op.part(scale, lines, groups) if left else op.part(scale, groups, lines).T
+    spread = replace(scales, cols=Axis(depth, (0, *scales.cols.strides), (MX_GROUP, *scales.cols.sizes)))
+    return op.read(region if left else region.T) * op.read(spread if left else spread.T)
+
+
+def _multiply_mx(
+    op: Op, c: Tile, operands: tuple[Tile, Tile, Tile, Tile], onto: Tile | None, bias: Tile | None, one_row: bool
+) -> None:
+    a, a_scale, b, b_scale = operands
+    if op.dtype(a).bits != op.dtype(b).bits and op.on_device:
+        op.refuse("{} cannot multiply {} by {}", op.target, a.spec.dtype, b.spec.dtype, fix="use two fp8 or two fp4")
+    op.dtype(c, among=frozenset({f32}))
+    if op.on_device and a.spec.cols % 64:
+        op.refuse("{} has {} columns, and {} needs a multiple of 64", a, a.spec.cols, op.target, fix="widen it")
+    out, left, right = product(op, c, a, b, one_row)
+    factors = _scaled(op, left, a, a_scale, TileType.ScaleLeft), _scaled(op, right.T, b, b_scale, TileType.ScaleRight)
+    most = (a.spec.rows, a.spec.cols, b.spec.cols)
+    op.steps.append(Matmul(out, *factors, left.cols.count, most, starting_value(op, c, out, onto, bias)))
+
+
+def microscaled(member: Callable[[], bool]) -> Instruction[...]:
+    """The member says whether it has one row. Both have a form with a bias, and one that accumulates."""
+
+    def plain(
+        op: Op,
+        c: Tile,
+        a: Tile,
+        a_scale: Tile,
+        b: Tile,
+        b_scale: Tile,
+        bias: Tile | None = None,
+        *,
+        phase: Phase | str = "Unspecified",
+    ) -> None:
+        _multiply_mx(op, c, (a, a_scale, b, b_scale), None, bias, member())
+
+    def accumulating(
+        op: Op,
+        c_out: Tile,
+        c_in: Tile,
+        a: Tile,
+        a_scale: Tile,
+        b: Tile,
+        b_scale: Tile,
+        *,
+        phase: Phase | str = "Unspecified",
+    ) -> None:
+        _multiply_mx(op, c_out, (a, a_scale, b, b_scale), c_in, None, member())
+
+    def is_plain(a: Tile, bias: Tile | None, **_: object) -> bool:
+        return bias is None or a.spec.dtype.bits < 32
+
+    declared = overloaded(pipe=Pipe.M, dtypes=_MX_INPUTS, when=is_plain)(named_after(member)(plain))
+    declared.form()(accumulating)
+    return declared
+
+
+@microscaled
+def tmatmul_mx() -> bool:
+    """`c = a @ b` in f32, where each 32 elements along K share the e8m0 scale `2 ** (code - 127)`.
+
+    `a_scale` is M by K/32, and `b_scale` K/32 by N. A5 ignores their addresses: see `tget_scale_addr`.
+    """
+    return False
+
+
+@microscaled
+def tgemv_mx() -> bool:
+    """`tmatmul_mx` for the first row of `a`."""
+    return True
+
+
+@instruction(pipe=Pipe.S, dtypes=on(NONE, EVERY), moves=("dst",))
+def tget_scale_addr(op: Op, dst: Tile, src: Tile) -> None:
+    """Puts the scale tile `dst` where the cube looks for the scales of the operand `src`: at 1/16 of its address."""
+    op.placed(dst, TileType.ScaleRight if src.loc == TileType.Right else TileType.ScaleLeft)
+    op.move(dst, op.addr(src) >> _SCALE_SHIFT)
+
+
+if not TYPE_CHECKING:
+    __all__ = declared_in(__name__)

@@ -1,0 +1,288 @@
+"""What the meaning of an instruction is written against: its operands' state, checks on them, and steps."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, NoReturn, Protocol
+
+from ptile.errors import Kind, PtileError
+from ptile.ir import formulas
+from ptile.ir.access import Access, flat, stored_shape, tile_access
+from ptile.ir.expr import (
+    Expr,
+    Kind as ScalarKind,
+    Number,
+    Value,
+    Var,
+    all_of,
+    any_of,
+    apply,
+    cast,
+    constant,
+    kind_of,
+    lift,
+)
+from ptile.ir.formulas import Lane
+from ptile.ir.program import CoreKind
+from ptile.ir.steps import Map, Reach, Require, Scratch, Step
+from ptile.ir.tile import Tile
+from ptile.isa.numerics.formats import convert, widen
+from ptile.machine import dtypes
+from ptile.machine.dtypes import DType, DTypes
+from ptile.machine.enums import Pipe, TileType
+from ptile.machine.targets import BLOCK, Target
+
+Slot = str  # "addr", "rows", "cols", or a name in `Convolution.adjustable`
+
+
+class State(Protocol):
+    """The addresses and valid sizes of tiles at one point of a program."""
+
+    @property
+    def core(self) -> CoreKind | None:
+        """None in a kernel without sections."""
+
+    def get(self, tile: Tile, slot: Slot) -> Value: ...
+    def set(self, tile: Tile, slot: Slot, value: Value) -> None: ...
+    def name(self, tile: Tile) -> str: ...
+    def count(self, key: Hashable, advance: bool = True) -> Var:
+        """How often this core has advanced the counter with this key before."""
+
+    @property
+    def latched(self) -> dict[Hashable, Any]:
+        """For each register, what the nearest instruction above this one in the text gave it."""
+
+    def register(self, key: Hashable, value: Value | None = None, kind: ScalarKind = "int") -> Var:
+        """What a configuration register of this core holds, at first 0. A value is latched after the instruction."""
+
+    def may_be_set(self, key: Hashable, setter: str) -> bool:
+        """False if a register, which only this instruction sets, is 0 throughout the program."""
+
+
+class Op:
+    """One call of an instruction, while its meaning is worked out."""
+
+    def __init__(
+        self, name: str, target: Target, state: State, support: Mapping[str, DTypes] | None, result: Var | None = None
+    ) -> None:
+        self.name, self.target, self.state, self.support, self.result = name, target, state, support, result
+        self.pipe: Pipe | None = None
+        self.answer: Value | None = None  # the result, where no step is needed to find it
+        self.checks: list[Require] = []
+        self.steps: list[Step] = []
+        self.disjoint: list[tuple[Tile, Tile]] = []
+        if support is not None and not support[target.name]:
+            others = " or ".join(f'"{name}"' for name in support if support[name])
+            self.refuse("{} does not have this instruction", target, fix=f"use target={others}")
+
+    @property
+    def on_device(self) -> bool:
+        return self.target.is_device
+
+    @property
+    def on_a2a3(self) -> bool:
+        return self.target.name == "a2a3"
+
+    @property
+    def on_a5(self) -> bool:
+        return self.target.name == "a5"
+
+    # Operands
+
+    def addr(self, tile: Tile) -> Value:
+        return self.state.get(tile, "addr")
+
+    def valid(self, tile: Tile) -> tuple[Value, Value]:
+        return self.state.get(tile, "rows"), self.state.get(tile, "cols")
+
+    def region(self, tile: Tile) -> Access:
+        """The valid region."""
+        return tile_access(tile, self.addr(tile), self.valid(tile))
+
+    def capacity(self, tile: Tile) -> tuple[Value, Value]:
+        """The rows and columns that can be addressed, which for a compact tile follow its valid size."""
+        rows, cols = stored_shape(tile.spec, self.valid(tile))
+        return apply("min", rows, tile.spec.rows), apply("min", cols, tile.spec.cols)
+
+    def whole(self, tile: Tile) -> Access:
+        return self.region(tile).sized(*self.capacity(tile))
+
+    def storage(self, tile: Tile) -> Access:
+        """All of the tile's memory, as one row."""
+        spec = tile.spec
+        return flat(spec.loc, spec.dtype, self.addr(tile), spec.stored[0] * spec.stored[1], tile)
+
+    def part(self, tile: Tile, rows: Value, cols: Value, row: Value = 0, col: Value = 0) -> Access:
+        """A window that may leave the valid region, but not the tile."""
+        height, width = self.capacity(tile)
+        inside = all_of(row >= 0, col >= 0, row + rows <= height, col + cols <= width)
+        message = "{}x{} elements at ({}, {}) do not lie inside {}, which holds {}x{}"
+        fix = "use a larger tile, or a smaller size or offset"
+        self.require(inside, "out-of-bounds", message, rows, cols, row, col, tile, height, width, fix=fix)
+        return self.region(tile).window(row, col, rows, cols)
+
+    def scalar(self, value: Number, dtype: DType) -> Lane:
+        """A scalar operand, rounded to the type. An integer may be given in its signed or its unsigned spelling."""
+        value = lift(value)
+        if not dtype.is_float and kind_of(value) == "float":
+            message = "the scalar {} is not a whole number, and the tile is {}"
+            whole = apply("floor", value) == value
+            self.require(whole, "operand", message, value, dtype, fix="round it, or convert the tile with tcvt")
+            value = cast(value, "int") if constant(value) is None else int(constant(value) or 0)
+        if not dtype.is_float and (dtype.bits < 64 or not isinstance(value, Expr)):
+            fits = all_of(value >= -(1 << dtype.bits - 1), value < 1 << dtype.bits)
+            self.require(fits, "operand", "the scalar {} does not fit {}", value, dtype, fix="use a wider dtype")
+        if isinstance(value, int) and value > dtypes.i64.highest and not dtype.is_float:
+            value -= 1 << 64
+        elif isinstance(value, int) and abs(value) > dtypes.i64.highest and dtype.is_float:
+            value = lift(float(value))
+        return convert(formulas.scalar(value), dtype)
+
+    # Checks. A tile among the values of a message is shown by its name.
+
+    def require(self, condition: Value, kind: Kind, message: str, *values: object, fix: str) -> None:
+        """Raises now if the condition is known to fail, and else has it tested at run time."""
+        if condition is True:
+            return
+        shown = tuple(v if isinstance(v, int | Expr) else self._show(v) for v in values)
+        check = Require(condition, kind, f"{self.name}: {message}", shown, fix)
+        if isinstance(condition, Expr):
+            self.checks.append(check)
+        elif not condition:
+            raise check.error(shown)
+
+    def refuse(self, message: str, *values: object, fix: str) -> NoReturn:
+        raise PtileError("operand", f"{self.name}: {message.format(*map(self._show, values))}", fix)
+
+    def _show(self, value: object) -> str:
+        return f"`{self.state.name(value)}`" if isinstance(value, Tile) else str(value)
+
+    def dtype(self, *tiles: Tile, among: DTypes | None = None) -> DType:
+        """The one dtype of these tiles, which the target must have for this instruction."""
+        first, dtype = tiles[0], tiles[0].spec.dtype
+        for tile in tiles:
+            if tile.spec.dtype is not dtype:
+                message = "{} is {} and {} is {}, but they must have the same dtype"
+                self.refuse(message, first, dtype, tile, tile.spec.dtype, fix="convert one of them with tcvt")
+        if among is None:
+            assert self.support is not None
+            among = self.support[self.target.name]
+        if dtype not in among:
+            fix = f"use one of: {dtypes.listed(among)}"
+            self.refuse("{} is {}, which {} does not take here", first, dtype, self.target, fix=fix)
+        return dtype
+
+    def placed(self, tile: Tile, loc: str, *layouts: str) -> None:
+        """On a device, the tile must be in this buffer, in one of these layouts."""
+        spec = tile.spec
+        if self.on_device and (spec.loc != loc or (layouts and spec.layout not in layouts)):
+            wanted = f"{loc} {' or '.join(layouts)}".strip()
+            fix = f'declare it with loc="{loc}"' if spec.loc != loc else "declare it with that blayout and slayout"
+            if spec.layout == "DN" and spec.cols == 1 and "ND" in layouts:
+                fix = f"view the column as a row: treshape a 1x{spec.rows} tile onto it"
+            self.refuse("{} is {} {}, and {} needs {}", tile, spec.loc, spec.layout, self.target, wanted, fix=fix)
+
+    def vector(self, *tiles: Tile) -> DType:
+        """Row-major tiles in the vector buffer, of one dtype."""
+        for tile in tiles:
+            self.placed(tile, TileType.Vec, "ND")
+        return self.dtype(*tiles)
+
+    def matching(self, tile: Tile, rows: Value | None, cols: Value | None, other: Tile) -> Access:
+        """The tile over the size that `other` calls for. A device needs that valid size; `generic` at least that.
+
+        None stands for a single row or column, of which there may be more.
+        """
+        have = self.valid(tile)
+        want = (1 if rows is None else rows, 1 if cols is None else cols)
+        exact = (self.on_device and rows is not None, self.on_device and cols is not None)
+        fits = all_of(*(h == w if e else h >= w for h, w, e in zip(have, want, exact)))
+        if fits is not True:
+            message = "{} has the valid size {}x{}, where {} ({}x{}) calls for {}x{}"
+            values = (tile, *have, other, *self.valid(other), *want)
+            fits = any_of(fits, want[0] == 0, want[1] == 0)
+            self.require(fits, "operand", message, *values, fix="make them agree with valid= or pt.set_valid")
+        return self.region(tile).sized(*want)
+
+    def like(self, tile: Tile, model: Tile) -> Access:
+        return self.matching(tile, *self.valid(model), model)
+
+    def overlap(self, a: Tile, b: Tile) -> Value:
+        if a.spec.loc != b.spec.loc:
+            return False
+        return all_of(self.addr(a) < self.addr(b) + b.nbytes, self.addr(b) < self.addr(a) + a.nbytes)
+
+    def apart(self, first: Tile, *others: Tile | None) -> None:
+        """The instruction would go wrong if `first` shared bytes with one of the others."""
+        for other in filter(None, others):
+            self.disjoint.append((first, other))
+            spans = [x for t in (first, other) for x in (t, self.addr(t), self.addr(t) + t.nbytes)]
+            message = "{} (bytes {} to {}) overlaps {} (bytes {} to {}), which {} does not allow"
+            clear = self.overlap(first, other) ^ True
+            self.require(clear, "operand", message, *spans, self.target, fix="give them separate addresses")
+
+    def fits_buffer(self, tile: Tile, addr: Value) -> None:
+        spec, capacity = tile.spec, self.target.capacity[tile.loc]
+        unit = BLOCK if self.on_device else max(spec.dtype.bits // 8, 1)
+        message = "{} takes {} bytes at address {}, and the {} buffer of {} has {}"
+        inside = all_of(addr >= 0, addr <= capacity - spec.nbytes)
+        kind: Kind = "out-of-bounds" if isinstance(addr, Expr) or addr < 0 else "capacity"
+        fix = f"use an address from 0 to {capacity - spec.nbytes}"
+        self.require(inside, kind, message, tile, spec.nbytes, addr, spec.loc, self.target, capacity, fix=fix)
+        message = "the address {} of {} is not a multiple of {}"
+        self.require(addr % unit == 0, "alignment", message, addr, tile, unit, fix=f"round it up to {unit} bytes")
+
+    # Effects
+
+    def move(self, tile: Tile, addr: Value) -> None:
+        self.fits_buffer(tile, addr)
+        self.steps.append(Reach(tile.loc, addr + tile.nbytes))
+        self.state.set(tile, "addr", addr)
+
+    def resize(self, tile: Tile, rows: Value, cols: Value) -> None:
+        fits = all_of(rows >= 0, rows <= tile.spec.rows, cols >= 0, cols <= tile.spec.cols)
+        message = "the valid size {}x{} does not fit {}, which holds {}x{}"
+        fix = "keep it between 0 and the tile's shape, with min() and max()"
+        self.require(fits, "out-of-bounds", message, rows, cols, tile, *tile.shape, fix=fix)
+        self.state.set(tile, "rows", rows)
+        self.state.set(tile, "cols", cols)
+
+    def read(self, access: Access) -> Lane:
+        """The elements, in the type that arithmetic on them uses."""
+        return widen(formulas.load(access))
+
+    def write(self, dst: Access, value: Lane) -> None:
+        """Stores a formula, rounded to the destination's type."""
+        if dst.is_empty is not True:
+            self.steps.append(Map(dst, convert(value, dst.dtype)))
+
+    def copy(self, dst: Access, src: Access) -> None:
+        """Copies bits."""
+        self.write(dst, formulas.load(src).bitcast(dst.dtype))
+
+    def fill(self, dst: Access, bits: int) -> None:
+        self.write(dst, formulas.const(bits, dtypes.unsigned(dst.dtype.bits)).bitcast(dst.dtype))
+
+    def reserve(self, tmp: Tile, needed: Value, *operands: Tile) -> None:
+        """`tmp` must have `needed` bytes, and be clear of the operands."""
+        self.placed(tmp, TileType.Vec)
+        message, fix = (
+            "the scratch tile {} has {} bytes, and {} needs {}",
+            "make it that large; the shape of the source usually is",
+        )
+        self.require(needed <= tmp.nbytes, "operand", message, tmp, tmp.nbytes, self.target, needed, fix=fix)
+        self.apart(tmp, *operands)
+
+    def scratch(self, tmp: Tile | None, needed: Value, *operands: Tile) -> None:
+        """The device overwrites the first `needed` bytes of `tmp`."""
+        if tmp is not None:
+            self.reserve(tmp, needed, *operands)
+            self.steps.append(Scratch(flat(tmp.loc, dtypes.u8, self.addr(tmp), needed, tmp)))
+
+    def hidden_scratch(self, needed: Value) -> None:
+        """PTO's library overwrites the top of the vector buffer, whatever lies there."""
+        area = self.target.hidden_scratch
+        self.steps.append(Scratch(flat(TileType.Vec, dtypes.u8, area.start, apply("min", needed, len(area)))))
+
+
+def spelled(extents: Sequence[Value]) -> str:
+    """A format string for a shape."""
+    return "(" + ", ".join(["{}"] * len(extents)) + ")"

@@ -1,0 +1,269 @@
+"""The regular families. A member is a formula; its family supplies the operands, the checks and the loop.
+
+Formulas see f16 and bf16 as f32, and their result is rounded once. `rules` holds a member's own device rules: it is
+called with the `Op` and the tile operands, in order.
+"""
+
+from collections.abc import Callable
+from typing import Any, Protocol, TypeVar
+
+from ptile.ir.access import Access, Axis
+from ptile.ir.expr import Number, Value, any_of, ceil_to, minimum, same, select
+from ptile.ir.formulas import Lane
+from ptile.ir.steps import Fold, Reduce
+from ptile.ir.tile import Tile
+from ptile.isa.declare.context import Op
+from ptile.isa.declare.footprints import spill_to_block, spill_to_pair
+from ptile.isa.declare.table import Support, instruction, named_after
+from ptile.isa.numerics.formats import convert, widen
+from ptile.machine.enums import Pipe, Precision, TileType
+from ptile.machine.targets import BLOCK
+
+Rules = Callable[..., None]
+T = TypeVar("T")
+Family = Callable[[Callable[..., Any]], T]
+
+
+class Unary(Protocol):
+    def __call__(self, dst: Tile, src: Tile, tmp: Tile | None = None, *, precision: str = ...) -> None: ...
+
+
+class Binary(Protocol):
+    def __call__(self, dst: Tile, src0: Tile, src1: Tile, tmp: Tile | None = None, *, precision: str = ...) -> None: ...
+
+
+class WithScalar(Protocol):
+    def __call__(
+        self, dst: Tile, src: Tile, scalar: Number, tmp: Tile | None = None, *, precision: str = ...
+    ) -> None: ...
+
+
+def no_rules(op: Op, *tiles: Tile | None) -> None:
+    """Most members have none."""
+
+
+def declare_vector(formula: Callable[..., Any], meaning: Callable[..., None], dtypes: Support) -> Any:
+    return instruction(pipe=Pipe.V, dtypes=dtypes)(named_after(formula)(meaning))
+
+
+def _write(op: Op, dst: Tile, value: Lane, bitwise: bool) -> None:
+    op.write(op.region(dst), value)
+    if bitwise:
+        spill_to_pair(op, op.region(dst))
+
+
+def unary(dtypes: Support, rules: Rules = no_rules, *, bitwise: bool = False) -> Family[Unary]:
+    def declare(formula: Callable[[Lane], Lane]) -> Any:
+        def meaning(
+            op: Op, dst: Tile, src: Tile, tmp: Tile | None = None, *, precision: Precision | str = "DEFAULT"
+        ) -> None:
+            op.vector(dst, src)
+            rules(op, dst, src, tmp)
+            _write(op, dst, formula(op.read(op.like(src, dst))), bitwise)
+
+        return declare_vector(formula, meaning, dtypes)
+
+    return declare
+
+
+def binary(dtypes: Support, rules: Rules = no_rules, *, bitwise: bool = False) -> Family[Binary]:
+    def declare(formula: Callable[[Lane, Lane], Lane]) -> Any:
+        def meaning(
+            op: Op,
+            dst: Tile,
+            src0: Tile,
+            src1: Tile,
+            tmp: Tile | None = None,
+            *,
+            precision: Precision | str = "DEFAULT",
+        ) -> None:
+            op.vector(dst, src0, src1)
+            rules(op, dst, src0, src1, tmp)
+            _write(op, dst, formula(op.read(op.like(src0, dst)), op.read(op.like(src1, dst))), bitwise)
+
+        return declare_vector(formula, meaning, dtypes)
+
+    return declare
+
+
+def with_scalar(dtypes: Support, rules: Rules = no_rules, *, bitwise: bool = False) -> Family[WithScalar]:
+    def declare(formula: Callable[[Lane, Lane], Lane]) -> Any:
+        def meaning(
+            op: Op,
+            dst: Tile,
+            src: Tile,
+            scalar: Number,
+            tmp: Tile | None = None,
+            *,
+            precision: Precision | str = "DEFAULT",
+        ) -> None:
+            dtype = op.vector(dst, src)
+            rules(op, dst, src, tmp)
+            _write(op, dst, formula(op.read(op.like(src, dst)), widen(op.scalar(scalar, dtype))), bitwise)
+
+        return declare_vector(formula, meaning, dtypes)
+
+    return declare
+
+
+class Accumulating(Protocol):
+    def __call__(self, dst: Tile, src0: Tile, src1: Tile) -> None: ...
+
+
+def accumulating(dtypes: Support) -> Family[Accumulating]:
+    """The formula takes what `dst` holds, and then the two sources."""
+
+    def declare(formula: Callable[[Lane, Lane, Lane], Lane]) -> Any:
+        def meaning(op: Op, dst: Tile, src0: Tile, src1: Tile) -> None:
+            op.vector(dst, src0, src1)
+            op.write(op.region(dst), formula(*(op.read(op.like(tile, dst)) for tile in (dst, src0, src1))))
+
+        return declare_vector(formula, meaning, dtypes)
+
+    return declare
+
+
+def per_row(op: Op, tile: Tile, dst: Tile) -> Access:
+    """A tile's first column, spread over the columns of `dst`."""
+    rows, cols = op.valid(dst)
+    return op.matching(tile, rows, None, dst).repeat_col(cols)
+
+
+def per_column(op: Op, tile: Tile, dst: Tile) -> Access:
+    """A tile's first row, spread over the rows of `dst`."""
+    rows, cols = op.valid(dst)
+    return op.matching(tile, None, cols, dst).repeat_row(rows)
+
+
+def _is_column(op: Op, tile: Tile) -> bool:
+    return (
+        tile.spec.cols == 1
+        or (same(op.valid(tile)[1], 1) and not op.on_device)
+        or (op.on_device and tile.spec.layout == "DN")
+    )
+
+
+def _broadcast_comes_first(op: Op, dst: Tile, src0: Tile, src1: Tile) -> bool:
+    if _is_column(op, src0) or _is_column(op, src1):
+        return not _is_column(op, src1)
+    fills = [same(op.valid(src)[1], op.valid(dst)[1]) for src in (src0, src1)]
+    return not fills[0] if any(fills) else src0.spec.cols < min(src1.spec.cols, dst.spec.cols)
+
+
+def _block_per_row(op: Op, tile: Tile, dst: Tile) -> Access:
+    """The 32 bytes at the start of each row, repeated along it."""
+    (rows, cols), block = op.valid(dst), dst.spec.dtype.per_block
+    if tile.spec.layout != "ND":
+        op.refuse("{} is {}, not one column or a row-major block", tile, tile.spec, fix="make it one column wide")
+    region = op.matching(tile, rows, block, dst)
+    if op.on_device and tile.spec.cols != block:
+        message = "{} ignores the width {} of {}, and would step by one block"
+        op.require(rows <= 1, "operand", message, op.target, tile.spec.cols, tile, fix=f"give it {block} columns")
+    return Access(region.space, region.dtype, region.base, region.rows, Axis(cols, (1, 0), (block,)), tile)
+
+
+def spread_bytes(rows: Value) -> Value:
+    """A2A3 first spreads each row's value over a block, 8 rows at a time; from 256 rows, in rounds of 240."""
+    return select(rows < 256, ceil_to(rows, 8), 240) * BLOCK
+
+
+def row_broadcast(dtypes: Support) -> Family[Binary]:
+    """Either source has the shape of `dst`. The other has one value, or one 32-byte block, for each row."""
+
+    def declare(formula: Callable[[Lane, Lane], Lane]) -> Any:
+        def meaning(
+            op: Op,
+            dst: Tile,
+            src0: Tile,
+            src1: Tile,
+            tmp: Tile | None = None,
+            *,
+            precision: Precision | str = "DEFAULT",
+        ) -> None:
+            swapped = _broadcast_comes_first(op, dst, src0, src1)
+            full, spread = (src1, src0) if swapped else (src0, src1)
+            op.vector(dst, full)
+            op.dtype(dst, spread)
+            op.placed(spread, TileType.Vec, "DN", "ND")
+            column = _is_column(op, spread)
+            if op.on_a2a3 and tmp is not None:
+                if not column:
+                    message = "with a scratch tile, {} would read {} as one column"
+                    op.refuse(message, op.target, spread, fix="leave `tmp` out: blocks need none")
+                op.scratch(tmp, spread_bytes(op.valid(dst)[0]), dst, full, spread)
+            elif op.on_a2a3 and column:
+                op.hidden_scratch(spread_bytes(op.valid(dst)[0]))
+            a = op.read(op.like(full, dst))
+            b = op.read((per_row if column else _block_per_row)(op, spread, dst))
+            op.write(op.region(dst), formula(b, a) if swapped else formula(a, b))
+
+        return declare_vector(formula, meaning, dtypes)
+
+    return declare
+
+
+def _is_row(op: Op, tile: Tile) -> bool:
+    return tile.spec.rows == 1 or same(op.valid(tile)[0], 1)
+
+
+def column_broadcast(dtypes: Support) -> Family[Binary]:
+    """Either source has the shape of `dst`. The other, which is `src1` in case of doubt, has one row."""
+
+    def declare(formula: Callable[[Lane, Lane], Lane]) -> Any:
+        def meaning(op: Op, dst: Tile, src0: Tile, src1: Tile, *, precision: Precision | str = "DEFAULT") -> None:
+            op.vector(dst, src0, src1)
+            if _is_row(op, src0) and not _is_row(op, src1) and not _is_row(op, dst):
+                a, b = per_column(op, src0, dst), op.like(src1, dst)
+            else:
+                a, b = op.like(src0, dst), per_column(op, src1, dst)
+            op.write(op.region(dst), formula(op.read(a), op.read(b)))
+
+        return declare_vector(formula, meaning, dtypes)
+
+    return declare
+
+
+class Reduction(Protocol):
+    def __call__(self, dst: Tile, src: Tile, tmp: Tile | None = None, is_binary: bool = False) -> None: ...
+
+
+def reduce(op: Op, dst: Access, fold: Fold, axis: int, src: Access) -> None:
+    value = op.read(src)
+    op.steps.append(Reduce(dst, fold, axis, src.shape[axis], value, convert(Lane("total", value.dtype), dst.dtype)))
+
+
+def row_reduction(dtypes: Support, rules: Rules = no_rules) -> Family[Reduction]:
+    """The member returns its fold. The result goes to the first column of `dst`."""
+
+    def declare(member: Callable[[], Fold]) -> Any:
+        def meaning(op: Op, dst: Tile, src: Tile, tmp: Tile | None = None) -> None:
+            op.vector(src)
+            op.dtype(dst, src)
+            op.placed(dst, TileType.Vec, *(("DN", "ND") if dst.spec.cols == 1 else ("ND",)))
+            rows, cols = op.valid(src)
+            fix = "skip the instruction for an empty row"
+            op.require(any_of(cols > 0, rows == 0), "operand", "{} has no valid columns to reduce", src, fix=fix)
+            rules(op, dst, src, tmp)
+            reduce(op, op.matching(dst, rows, None, src), member(), 1, op.region(src))
+
+        return declare_vector(member, meaning, dtypes)
+
+    return declare
+
+
+def column_reduction(dtypes: Support, rules: Rules = no_rules) -> Family[Reduction]:
+    """The result goes to the first row of `dst`. With no valid rows, nothing happens."""
+
+    def declare(member: Callable[[], Fold]) -> Any:
+        def meaning(op: Op, dst: Tile, src: Tile, tmp: Tile | None = None, is_binary: bool = False) -> None:
+            op.vector(dst, src)
+            rules(op, dst, src, tmp if is_binary else None)
+            rows, cols = op.valid(src)
+            out = op.matching(dst, None, cols, src).sized(minimum(rows, 1), cols)
+            reduce(op, out, member(), 0, op.region(src))
+            if not is_binary:  # it starts from a copy of the first row
+                spill_to_block(op, out)
+
+        return declare_vector(member, meaning, dtypes)
+
+    return declare

@@ -1,0 +1,223 @@
+"""The instruction table. An entry is also the Python function that issues the instruction."""
+
+import inspect
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property, update_wrapper
+from types import UnionType
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, Union, get_args, get_origin
+
+import numpy as np
+
+from ptile.errors import PtileError, call_site
+from ptile.ir.context import current
+from ptile.ir.expr import Expr, Kind, integer, is_number, lift
+from ptile.ir.tensor import GlobalTensor, as_tensor
+from ptile.ir.tile import Tile
+from ptile.isa.costs import Cost
+from ptile.isa.declare.context import Op
+from ptile.machine.dtypes import NUMBERS, DTypes
+from ptile.machine.enums import Choice, Pipe
+
+P = ParamSpec("P")
+Meaning = TypeVar("Meaning", bound=Callable[..., None])
+Declared = TypeVar("Declared")
+Support = Mapping[str, DTypes]
+
+TABLE: dict[str, "Instruction[...]"] = {}
+
+
+def on(a2a3: DTypes, a5: DTypes | None = None, generic: DTypes = NUMBERS) -> Support:
+    """The dtypes on each target. A5's are A2A3's unless given; a target with none lacks the instruction."""
+    a5 = a2a3 if a5 is None else a5
+    return {"a2a3": a2a3, "a5": a5, "generic": generic | a2a3 | a5}
+
+
+@dataclass(frozen=True)
+class Form:
+    """One overload: a function from an `Op` and the operands to checks and steps. Its annotations are the grammar."""
+
+    meaning: Callable[..., None]
+    pipe: Pipe | None
+    dtypes: Support | None
+    result: Kind | None = None
+    returns: Callable[..., Any] | None = None  # makes what the caller gets, from the scalar result and the operands
+    when: Callable[..., bool] | None = None  # given the operands by name, where their types do not tell forms apart
+
+    @cached_property
+    def signature(self) -> inspect.Signature:
+        full = inspect.signature(self.meaning)
+        return full.replace(parameters=list(full.parameters.values())[1:])
+
+    def spelled(self, name: str) -> str:
+        parameters = [p.replace(annotation=p.empty) for p in self.signature.parameters.values()]
+        return f"{name}{inspect.Signature(parameters)}"
+
+    def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        bound = self.signature.bind(*args, **kwargs)
+        bound.apply_defaults()
+        parameters = self.signature.parameters
+        operands = {name: _coerce(name, value, parameters[name].annotation) for name, value in bound.arguments.items()}
+        if self.when is not None and not self.when(**operands):
+            raise TypeError("these operands do not go with these options")
+        return operands
+
+
+class Awaited(ABC):
+    """What may follow the operands of any instruction, to be waited for before it."""
+
+    @abstractmethod
+    def wait(self) -> None: ...
+
+
+def _coerce(name: str, value: Any, annotation: Any) -> Any:
+    options = get_args(annotation) if get_origin(annotation) in (Union, UnionType) else (annotation,)
+    types = tuple(get_origin(option) or option for option in options)
+    if tuple in types and isinstance(value, list | tuple | np.ndarray):
+        return tuple(integer(item, f"each element of `{name}`") for item in value)
+    if (value is None and type(None) in types) or (isinstance(value, Tile) and Tile in types):
+        return value
+    if is_number(value):
+        if float in types:
+            return lift(value)
+        if Expr in types:
+            return integer(value, f"`{name}`")
+        if (int in types or bool in types) and not isinstance(lift(value), Expr):
+            return types[0](value)
+    elif isinstance(value, str) and issubclass(types[0], Choice):
+        return types[0].parse(value)
+    elif GlobalTensor in types and not isinstance(value, Tile | str | None):
+        return as_tensor(value)
+    elif isinstance(value, types):
+        return value
+    wanted = {Expr: "an integer", float: "a number", bool: "a constant", int: "a constant"}
+    expected = next((wanted[t] for t in (float, Expr, bool, int) if t in types), f"a {types[0].__name__}")
+    raise TypeError(f"`{name}` must be {expected}, not {value!r}")
+
+
+class Instruction(Generic[P]):
+    """`moves` and `resizes` name the tile operands whose address or valid size the instruction changes."""
+
+    cost: Cost | None = None  # on the vector pipe
+    reach: Callable[..., int] | None = None  # see `overrunning`
+
+    def __init__(self, form: Form, moves: tuple[str, ...], resizes: tuple[str, ...]) -> None:
+        update_wrapper(self, form.meaning, ("__module__", "__name__", "__qualname__", "__doc__"))
+        self.name = form.meaning.__name__
+        self.forms, self.moves, self.resizes = [form], moves, resizes
+        assert self.name not in TABLE
+        TABLE[self.name] = self
+
+    @property
+    def __signature__(self) -> inspect.Signature:
+        return self.forms[0].signature
+
+    def __repr__(self) -> str:
+        return f"<instruction {self.forms[0].spelled(self.name)}>"
+
+    def form(
+        self,
+        *,
+        pipe: Pipe | None = None,
+        dtypes: Support | None = None,
+        returns: Callable[..., Any] | None = None,
+        when: Callable[..., bool] | None = None,
+    ) -> Callable[[Meaning], Meaning]:
+        """Declares another overload. A call takes the first form that its operands fit."""
+
+        def add(meaning: Meaning) -> Meaning:
+            first = self.forms[0]
+            self.forms.append(
+                Form(meaning, pipe or first.pipe, dtypes or first.dtypes, "int" if returns else None, returns, when)
+            )
+            return meaning
+
+        return add
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Any:
+        context = current(f"pt.{self.name}")
+        try:
+            number, arguments = self.match(tuple(arg for arg in args if not isinstance(arg, Awaited)), kwargs)
+            for event in args:
+                if isinstance(event, Awaited):
+                    event.wait()
+            form = self.forms[number]
+            result = context.call(self.name, number, arguments, form.result)
+            return form.returns(result, **arguments) if form.returns else result
+        except PtileError as error:
+            raise error.at(call_site()) from None
+
+    def match(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[int, dict[str, Any]]:
+        reasons = []
+        for number, form in enumerate(self.forms):
+            try:
+                return number, form.bind(args, kwargs)
+            except TypeError as error:
+                reasons.append(str(error))
+        reason = max(reasons, key=lambda text: text.startswith("`"))  # a wrong type says more than a wrong count
+        spellings = " or ".join(form.spelled(self.name) for form in self.forms)
+        raise PtileError("operand", f"{self.name}: {reason}", f"call it as {spellings}")
+
+
+def instruction(
+    *,
+    pipe: Pipe | None,
+    dtypes: Support | None = None,
+    moves: tuple[str, ...] = (),
+    resizes: tuple[str, ...] = (),
+    result: Kind | None = None,
+    returns: Callable[..., Any] | None = None,
+    when: Callable[..., bool] | None = None,
+) -> Callable[[Callable[Concatenate[Op, P], None]], Instruction[P]]:
+    """Declares an instruction from its meaning. With `pipe=None`, the meaning sets `op.pipe` from its operands."""
+    return lambda meaning: Instruction(
+        Form(meaning, pipe, dtypes, "int" if returns else result, returns, when), moves, resizes
+    )
+
+
+def overloaded(**declaration: Any) -> Callable[[Callable[..., None]], Instruction[...]]:
+    """`instruction`, for one that has further forms, which one static signature cannot describe."""
+    return instruction(**declaration)
+
+
+def costing(cost: Cost) -> Callable[[Declared], Declared]:
+    """Above a vector instruction's declaration, gives it a cost of its own."""
+
+    def add(declared: Declared) -> Declared:
+        assert isinstance(declared, Instruction)
+        declared.cost = cost
+        return declared
+
+    return add
+
+
+def overrunning(reach: Callable[..., int]) -> Callable[[Declared], Declared]:
+    """Above the declaration of an instruction with which a device may write past the end of `tmp`.
+
+    Given the target and the operands by name, `reach` says how many bytes the planner must keep from its start.
+    """
+
+    def add(declared: Declared) -> Declared:
+        assert isinstance(declared, Instruction)
+        declared.reach = reach
+        return declared
+
+    return add
+
+
+def named_after(formula: Callable[..., Any]) -> Callable[[Meaning], Meaning]:
+    """Lets a family give its meaning function the name and documentation of one member's formula."""
+
+    def rename(meaning: Meaning) -> Meaning:
+        for attribute in ("__module__", "__name__", "__qualname__", "__doc__"):
+            setattr(meaning, attribute, getattr(formula, attribute))
+        return meaning
+
+    return rename
+
+
+def declared_in(package: str) -> list[str]:
+    """The instructions that a module holds, for its `__all__`."""
+    return [name for name, value in vars(sys.modules[package]).items() if isinstance(value, Instruction)]

@@ -1,0 +1,1 @@
+"""Number formats and formulas that several instructions share."""

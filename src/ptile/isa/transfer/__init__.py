@@ -1,0 +1,1 @@
+"""The instructions that move data between memories."""

@@ -1,0 +1,227 @@
+"""Gathers and scatters between a tile and a table in global memory."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from ptile.ir import formulas
+from ptile.ir.access import Access, Axis
+from ptile.ir.expr import all_of, any_of, maximum, product, same
+from ptile.ir.formulas import Lane, load
+from ptile.ir.indexed_steps import Scatter
+from ptile.ir.steps import FOLDS, Fold, Order
+from ptile.ir.tensor import GlobalTensor
+from ptile.ir.tile import Tile
+from ptile.isa.declare.context import Op
+from ptile.isa.declare.footprints import stage
+from ptile.isa.declare.indexing import FIRST_ROW, WORDS, gather, index_tile, verified
+from ptile.isa.declare.table import declared_in, instruction, on
+from ptile.isa.declare.views import global_access
+from ptile.isa.numerics.formats import convert, widen
+from ptile.machine.dtypes import (
+    EVERY,
+    FLOATS,
+    FP4,
+    FP8,
+    INTS,
+    LONGS,
+    NONE,
+    NUMBERS,
+    STANDARD,
+    f32,
+    i8,
+    i16,
+    i32,
+    i64,
+    listed,
+    u64,
+    unsigned,
+)
+from ptile.machine.enums import (
+    Coalesce,
+    GatherExec,
+    GatherOOB,
+    Layout,
+    Pipe,
+    ScatterAtomicOp,
+    ScatterConflict,
+    ScatterOOB,
+    TileType,
+)
+
+MOVABLE = on(STANDARD, STANDARD | FP8, EVERY - FP4)
+_FOLDS: dict[str, Fold] = {"Add": "sum", "Max": "max", "Min": "min"}
+_ATOMICS = {
+    "a2a3": {"Add": FLOATS | {i8, i16, i32}, "Max": NONE, "Min": NONE},
+    "a5": {"Add": FLOATS | WORDS, "Max": WORDS | {f32}, "Min": WORDS | {f32}},
+    "generic": dict.fromkeys(_FOLDS, NUMBERS),
+}
+
+
+def _table(op: Op, tensor: GlobalTensor, tile: Tile, by_row: bool) -> Access:
+    """The rows of the table; or, for single elements, all of it as one row."""
+    view, name = tensor.view, tensor.view.source.name
+    if view.dtype is not op.dtype(tile):
+        op.refuse("{} is {} and `{}` is {}", tile, tile.spec.dtype, name, view.dtype, fix="give them one dtype")
+    if op.on_a2a3 and tile.loc == TileType.Vec and (view.layout != tile.spec.layout or view.layout == Layout.DN):
+        message = "{} cannot look up the {} table `{}` for {}, which is {}"
+        op.refuse(message, op.target, view.layout, name, tile, tile.spec.layout, fix="make both ND, or both NZ")
+    (shape, strides), table = view.padded(), global_access(op, view, view.layout)
+    if op.on_device and view.layout == Layout.ND:
+        for axis in (4,) if by_row and op.on_a2a3 else (3, 4):
+            step = product(shape[axis + 1 :])
+            message = "{} ignores the stride {} of `{}`, and would step by {}"
+            fix = 'pass a contiguous table, or use target="generic"'
+            honoured = any_of(strides[axis] == step, shape[axis] <= 1, table.is_empty)
+            op.require(honoured, "operand", message, op.target, strides[axis], name, step, fix=fix)
+    if by_row:
+        rows, cols = op.valid(tile)
+        message = "the rows of `{}` have {} elements, and {} has {} valid columns"
+        fits = any_of(cols <= table.cols.count, rows == 0)
+        op.require(
+            fits, "out-of-bounds", message, name, table.cols.count, tile, cols, fix="narrow it with pt.set_valid"
+        )
+        if op.on_a5 and tile.loc == TileType.Vec:
+            message = "{} would step through `{}` by the {} valid columns of {}, and its rows have {}"
+            whole = any_of(cols == table.cols.count, rows == 0, cols == 0)
+            values = op.target, name, cols, tile, table.cols.count
+            op.require(whole, "operand", message, *values, fix='take whole rows, or use coalesce="Elem"')
+        return table
+    if view.layout == Layout.NZ:  # an index counts the elements of the matrix, and not of its storage
+        shape, strides = (tuple(values[axis] for axis in (2, 3, 0, 1, 4)) for values in (shape, strides))
+    line = Axis.merging(product(shape), list(zip(shape, strides)))
+    return replace(table, rows=Axis(1, (0,)), cols=line)
+
+
+def _indices(op: Op, indexes: Tile | GlobalTensor, tile: Tile, by_row: bool) -> tuple[Access, str]:
+    """A column of one index for each valid row of the tile, or one for each element; and the name of their holder."""
+    if isinstance(indexes, Tile):
+        index_tile(op, indexes, WORDS, *(("ND",) if op.on_a2a3 else ("ND", "DN")))
+        given, name = op.region(indexes), f"`{op.state.name(indexes)}`"
+        is_row = indexes.spec.cols > 1 and (indexes.spec.rows == 1 or not same(given.cols.count, 1))
+    else:
+        given, name = global_access(op, indexes.view), f"`{indexes.view.source.name}`"
+        is_row = not same(given.cols.count, 1)
+        if given.dtype not in (WORDS if op.on_device else INTS | LONGS):
+            op.refuse("the indices in {} are {}", name, given.dtype, fix="use i32 or u32")
+    rows, cols = op.valid(tile)
+    wanted = (rows, cols) if not by_row else (1, rows) if is_row else (rows, 1)
+    enough = any_of(all_of(given.rows.count >= wanted[0], given.cols.count >= wanted[1]), wanted[0] * wanted[1] == 0)
+    message = "{} has {}x{} indices, and {} ({}x{}) calls for {}x{}"
+    fix = 'give one for each row, or with coalesce="Elem" one for each element'
+    op.require(enough, "operand", message, name, *given.shape, tile, rows, cols, *wanted, fix=fix)
+    if op.on_device and by_row and not is_row and isinstance(indexes, Tile) and indexes.spec.layout == "ND":
+        message = "{} would read the indices of {} along its first row"
+        op.require(rows <= 1, "operand", message, op.target, name, fix="put them in one row")
+    given = given.sized(*wanted)
+    return given.T if by_row and is_row else given, name
+
+
+def _picks(
+    op: Op, tensor: GlobalTensor, table: Access, indexes: Tile | GlobalTensor, tile: Tile, by_row: bool, oob: str
+) -> tuple[Lane, Lane | None]:
+    """The row and the column of a lookup. A device reads an index as unsigned, so a negative one is very large."""
+    given, holder = _indices(op, indexes, tile, by_row)
+    index, size, name = load(given), table.shape[not by_row], tensor.view.source.name
+    if oob == "Undefined":
+        what = f"`{name}` has $limit {'rows' if by_row else 'elements'}"
+        fix = 'keep it inside the table, or choose a policy such as oob="Clamp"'
+        verified(op, index, given.shape, size, holder, what, fix)
+    elif oob in ("Clamp", "Wrap"):
+        some = any_of(size > 0, given.is_empty)
+        op.require(some, "out-of-bounds", "`{}` is empty", name, fix="pass a table that has elements")
+        wide, count = (
+            index.bitcast(unsigned(index.dtype.bits)).convert(u64),
+            formulas.scalar(maximum(size, 1)).convert(u64),
+        )
+        index = formulas.minimum(wide, count - 1) if oob == "Clamp" else wide - wide / count * count
+    return (index.convert(i64), None) if by_row else (FIRST_ROW, index.convert(i64))
+
+
+def _handshakes(op: Op, *pairs: tuple[Pipe, Pipe]) -> None:
+    """A2A3 follows indices on S, between flags of its own with id 0. So from outside it acts as an instruction on V."""
+    if op.on_a2a3 and op.pipe == Pipe.V:
+        op.steps += [Order(action, pair) for pair in pairs for action in ("set", "wait")]
+
+
+def _enter(op: Op, *earlier: Pipe) -> None:
+    _handshakes(op, *((pipe, Pipe.S) for pipe in (Pipe.V, *earlier)), (Pipe.S, Pipe.V))
+
+
+def _leave(op: Op) -> None:
+    _handshakes(op, (Pipe.V, Pipe.S), *((Pipe.S, pipe) for pipe in (Pipe.V, Pipe.MTE2, Pipe.MTE3)))
+
+
+@instruction(pipe=None, dtypes=MOVABLE)
+def mgather(
+    op: Op,
+    dst: Tile,
+    src: GlobalTensor,
+    indexes: Tile | GlobalTensor,
+    scratch: GlobalTensor | None = None,
+    *,
+    coalesce: Coalesce | str = "Row",
+    oob: GatherOOB | str = "Undefined",
+    exec: GatherExec | str = "Scalar",
+) -> None:
+    """Looks up rows or elements of a table in global memory.
+
+    `Row` sets `dst[i] = src[indexes[i]]`, from a row or a column of indices. `Elem` sets each element from its own
+    index into the flattened table. An index outside the table is an error, unless `oob` clamps it, wraps it or gives
+    zero; a negative index then counts as a very large one. A `Mat` tile takes its indices from global memory, and
+    for `Elem` a device builds the whole tile in `scratch` there, with zeros outside the valid region. Order
+    a `Vec` tile's gather as work on V, on both devices.
+    """
+    in_l1, by_row = dst.loc == TileType.Mat, coalesce == Coalesce.Row
+    op.pipe = Pipe.MTE2 if in_l1 else Pipe.V
+    _enter(op, Pipe.MTE3, *(() if by_row else (Pipe.MTE2,)))
+    op.placed(dst, *((TileType.Mat, "NZ") if in_l1 else (TileType.Vec, "ND", "DN", "NZ")))
+    if op.on_device and in_l1 == isinstance(indexes, Tile):
+        wanted = "in global memory" if in_l1 else "in a Vec tile"
+        op.refuse("{} needs the indices for {} {}", op.target, dst, wanted, fix="pass them from there")
+    table = _table(op, src, dst, by_row)
+    picks = _picks(op, src, table, indexes, dst, by_row, oob)
+    staged = op.on_device and in_l1 and not by_row
+    if staged:
+        if scratch is None:
+            op.refuse("{} gathers elements for {} through global memory", op.target, dst, fix="pass `scratch`")
+        stage(op, scratch, dst)
+    if staged or (op.on_a2a3 and by_row and oob == "Zero" and dst.spec.boxed):
+        op.fill(op.storage(dst), 0)
+    gather(op, op.region(dst), table, *picks)
+    _leave(op)
+
+
+@instruction(pipe=Pipe.V, dtypes=MOVABLE)
+def mscatter(
+    op: Op,
+    dst: GlobalTensor,
+    src: Tile,
+    indexes: Tile,
+    *,
+    coalesce: Coalesce | str = "Row",
+    atomic: ScatterAtomicOp | str = "None",
+    oob: ScatterOOB | str = "Undefined",
+    conflict: ScatterConflict | str = "Last",
+) -> None:
+    """The inverse of `mgather`: stores rows or elements of a tile at indices of a table, or combines them with it.
+
+    Of equal indices the last wins; with `conflict="Default"`, A5 does not promise that. `oob="Skip"` drops what has
+    no place. A2A3 has no atomic `Max` or `Min`.
+    """
+    by_row = coalesce == Coalesce.Row
+    _enter(op, Pipe.MTE2, *(() if by_row else (Pipe.MTE3,)))
+    op.placed(src, TileType.Vec, "ND", "DN", "NZ")
+    table, combine = _table(op, dst, src, by_row), None
+    if atomic in _FOLDS:
+        if table.dtype not in (able := _ATOMICS[op.target.name][atomic]):
+            fix = f"use one of: {listed(able)}" if able else 'use target="a5"'
+            op.refuse("{} has no atomic {} for {}", op.target, atomic, table.dtype, fix=fix)
+        old, new = (widen(Lane(leaf, table.dtype)) for leaf in ("old", "new"))
+        combine = convert(FOLDS[_FOLDS[atomic]](old, new), table.dtype)
+    row, col = _picks(op, dst, table, indexes, src, by_row, oob)
+    op.steps.append(Scatter(table, op.valid(src), row, col, load(op.region(src)), combine, combine is not None))
+    _leave(op)
+
+
+if not TYPE_CHECKING:
+    __all__ = declared_in(__name__)

@@ -1,0 +1,260 @@
+"""Transfers between global memory and tiles."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from ptile.ir import formulas
+from ptile.ir.access import Access
+from ptile.ir.expr import Value, all_of, any_of, ceil_to, minimum, product, same
+from ptile.ir.formulas import Lane
+from ptile.ir.steps import Map
+from ptile.ir.tensor import GlobalTensor, View
+from ptile.ir.tile import Tile
+from ptile.isa.cube import conv_tiles
+from ptile.isa.cube.fixpipe import column_words, outgoing, scalar_word
+from ptile.isa.declare.context import Op
+from ptile.isa.declare.footprints import spoil
+from ptile.isa.declare.table import declared_in, instruction, on
+from ptile.isa.declare.views import global_access, require_strides, with_blocks
+from ptile.isa.numerics.formats import convert, widen
+from ptile.isa.vector.padding import pad_bits
+from ptile.machine.dtypes import EVERY, FLOATS, NUMBERS, WIDE, boolean, f32, f64, i8, i16, i32, listed
+from ptile.machine.enums import AtomicType, Layout, PadValue, Phase, Pipe, ReluPreMode, TileType
+
+MOVABLE = on(WIDE | {boolean}, EVERY - {f64}, EVERY)
+_PLAIN = (Layout.ND, Layout.DN)
+ATOMIC = FLOATS | {i8, i16, i32}
+
+# For each buffer, the (tensor layout, tile layout) pairs that a device transfers.
+_SAME = {("ND", "ND"), ("DN", "DN"), ("NZ", "NZ")}
+_TO_L1 = _SAME | {("ND", "NZ"), ("DN", "ZN")}
+_SCALES = {(tag, layout) for tag in ("ND", "DN") for layout in ("ZZ", "NN")}
+_SCALES |= {(tag, "ZZ" if "_A_" in tag else "NN") for tag in Layout if tag.startswith("MX")}
+_LOADS = {"a2a3": {"Vec": _SAME, "Mat": _TO_L1}, "a5": {"Vec": _SAME, "Mat": _TO_L1 | {("DN", "NZ")} | _SCALES}}
+_FROM_ACC = {("ND", "NZ"), ("NZ", "NZ")}
+_STORES = {
+    "a2a3": {"Vec": _SAME, "Mat": _SAME, "Acc": _FROM_ACC | {("NC1HWC0", "NZ"), ("NDC1HWC0", "NZ")}},
+    "a5": {"Vec": _SAME, "Acc": _FROM_ACC | {(tag, "NZ") for tag in ("NHWC", "NCHW", "NCDHW")}},
+}
+# For each layout of a feature map, the axes along which one transfer does not step.
+_SINGLE: dict[Layout, tuple[int, ...]] = {Layout.NCHW: (0, 1), Layout.NCDHW: (0, 2)}
+_SINGLE |= dict.fromkeys((Layout.NC1HWC0, Layout.NDC1HWC0, Layout.NHWC), (0,))
+
+
+def oriented(view: View, tile: Tile) -> View:
+    """The view as this tile meets it. A single row or column is both ND and DN, and a 1-D view may be either."""
+    spec = tile.spec
+    if len(view.shape) == 1 and spec.cols == 1 and spec.rows > 1:
+        view = GlobalTensor.of(view)[:, None].view
+    shape = view.padded()[0]
+    line = same(shape[:3], (1, 1, 1)) and (1 in (spec.rows, spec.cols) or same(shape[3], 1) or same(shape[4], 1))
+    return replace(view, layout=Layout(spec.layout)) if line and not spec.boxed and view.layout in _PLAIN else view
+
+
+def transfer(op: Op, tensor: GlobalTensor, tile: Tile, storing: bool, converts: bool = False) -> tuple[Access, Access]:
+    """The global side of a transfer and the tile's, which have one shape."""
+    view, spec = tensor.view, tile.spec
+    op.dtype(tile)
+    if view.dtype.bits != spec.dtype.bits and not converts:
+        message = "{} is {} and `{}` is {}, but a transfer needs elements of one size"
+        fix = f"declare the tile as {view.dtype}, and convert with tcvt"
+        op.refuse(message, tile, spec.dtype, view.source.name, view.dtype, fix=fix)
+    if spec.conv:
+        sides = conv_tiles.sides(op, view, tile, storing)
+        if op.on_device and storing:
+            _check_route(op, replace(view, layout=Layout.ND), tile, _STORES[op.target.name])
+        return sides
+    view = with_blocks(oriented(view, tile), 16 if view.dtype is i32 else view.dtype.per_block)
+    by_tile = not spec.boxed and view.layout in _PLAIN and spec.cols > 1
+    access = global_access(op, view, Layout(spec.layout) if by_tile else view.layout)
+    rows, cols = op.valid(tile)
+    agree = all_of(access.rows.count == rows, access.cols.count == cols)
+    message = "the view of `{}` is {}x{}, and the valid size of {} is {}x{}"
+    fix = "make them equal: slice the tensor, or call pt.set_valid"
+    op.require(agree, "operand", message, view.source.name, *access.shape, tile, rows, cols, fix=fix)
+    if op.on_device:
+        _check_route(op, view, tile, (_STORES if storing else _LOADS)[op.target.name])
+        check_strides(op, view, access.is_empty)
+        _check_sizes(op, view, tile)
+    return access.sized(rows, cols), op.region(tile)
+
+
+def _check_route(op: Op, view: View, tile: Tile, routes: dict[str, set[tuple[str, str]]]) -> None:
+    spec = tile.spec
+    if spec.loc not in routes:
+        fix = f"go through a {' or '.join(routes)} tile, with tmov"
+        op.refuse("{} has no path between global memory and {}, a {} tile", op.target, tile, spec.loc, fix=fix)
+    if (view.layout, spec.layout) not in routes[spec.loc]:
+        pairs = ", ".join(f"{tag} with {layout}" for tag, layout in sorted(routes[spec.loc]))
+        fix = f"pair tensor and tile as: {pairs}; `.T` or GlobalTensor(layout=) makes a DN view"
+        message = "{} cannot move between the {} tensor `{}` and {}, which is {} {}"
+        op.refuse(message, op.target, view.layout, view.source.name, tile, spec.loc, spec.layout, fix=fix)
+
+
+def check_strides(op: Op, view: View, empty: Value) -> None:
+    """A device copies contiguous bursts, whatever the innermost strides say."""
+    shape, strides = view.padded()
+    dense: dict[int, Value] = {3: 1} if view.layout == Layout.DN else {4: 1}
+    if view.layout in (Layout.NZ, Layout.NC1HWC0):
+        dense = {4: 1, 3: shape[4], 2: shape[3] * shape[4]}
+    elif view.layout == Layout.NDC1HWC0:
+        dense = {4: shape[5], 3: shape[4] * shape[5], 1: shape[2] * strides[2]}
+    elif view.layout == Layout.NHWC:
+        dense = {4: 1, 2: shape[3] * strides[3], 1: shape[2] * shape[3] * strides[3]}
+    elif view.layout in (Layout.NCHW, Layout.NCDHW):
+        dense = {4: 1, 3: shape[4]}
+    require_strides(op, view, dense, empty, view.layout)
+
+
+def _check_blocks(op: Op, view: View, tile: Tile) -> None:
+    """The last dimensions of a view in blocks. An accumulator keeps its 16 columns of 32 bits, unless f32 is split."""
+    shape, widths = view.padded()[0], (view.dtype.per_block,)
+    sizes = {f32: (8, 16), i32: (16,)}.get(view.dtype, widths) if tile.spec.box[1] == 16 else widths
+    message, fix = "{} cannot move {} with C0 = {}", f"make the last dimension {' or '.join(map(str, sizes))}"
+    op.require(any_of(*(shape[4] == n for n in sizes)), "operand", message, op.target, view.dtype, shape[4], fix=fix)
+    if view.layout == Layout.NZ:
+        message, fix = "{} cannot move fractals of {} rows", "make the last dimension but one 16"
+        op.require(shape[3] == 16, "operand", message, op.target, shape[3], fix=fix)
+
+
+def _check_sizes(op: Op, view: View, tile: Tile) -> None:
+    (shape, strides), spec = view.padded(), tile.spec
+    limits: list[tuple[str, Value, int]] = []
+    if view.layout in (Layout.NC1HWC0, Layout.NZ):
+        _check_blocks(op, view, tile)
+    if spec.dtype.bits == 64 and spec.boxed and (op.on_a2a3 or spec.loc == TileType.Mat):
+        op.refuse("{} moves {} only as ND or DN", op.target, spec.dtype, fix="use a tile without fractals")
+    if op.on_a2a3 and spec.loc == TileType.Mat and not spec.boxed and min(tile.shape) > 1:
+        length = op.valid(tile)[spec.layout == "ND"]
+        message, fix = "{} moves {} in whole blocks of 32 bytes, and has lines of {} {}", "round up the valid size"
+        op.require(
+            length % spec.dtype.per_block == 0, "alignment", message, op.target, tile, length, spec.dtype, fix=fix
+        )
+    if view.layout in _SINGLE:
+        limits.append(("an image count of", product(shape[axis] for axis in _SINGLE[view.layout]), 1))
+    elif view.layout != spec.layout and not view.layout.startswith("MX"):
+        limits.append(("outer dimensions of size", product(shape[:3]), 1))
+    if spec.loc == TileType.Acc:
+        limits.append(("a column count of", op.valid(tile)[1], 4095))
+    elif op.on_a2a3 and (view.layout, spec.layout) in (("ND", "NZ"), ("DN", "ZN")):
+        line, axis = ("row", 3) if view.layout == Layout.ND else ("column", 4)
+        count, stride = shape[axis], strides[axis] * (shape[axis] > 1)
+        limits += [(f"a {line} count of", count, 16384), (f"a {line} stride of", stride, 65535)]
+    elif op.on_a2a3 and not spec.boxed and max(spec.rows, spec.cols) > 4095:
+        limits.append(("a burst count of", shape[3 if view.layout == Layout.ND else 4], 4095))
+    for what, value, most in limits:
+        message = "{} cannot transfer between {} and {} with {} {}; the most is {}"
+        values = (op.target, view.layout, spec.layout, what, value, most)
+        op.require(value <= most, "operand", message, *values, fix="split the transfer")
+
+
+@instruction(pipe=Pipe.MTE2, dtypes=MOVABLE)
+def tload(op: Op, dst: Tile, src: GlobalTensor) -> None:
+    """Copies a view of global memory into the valid region of a tile.
+
+    An ND view's first four dimensions flatten into rows; a DN view's first three and its last flatten into columns.
+    With a pad value, each row is filled up to its next 32-byte boundary, and no further; without one, a device
+    spoils those bytes. If the dtypes differ, a device copies bits and `generic` converts values.
+
+    A `pt.ConvTile` takes an array of its own shape, or a view of its own layout; an `NDC1HWC0` view leaves out the C0
+    axis. A5 also puts the channels in blocks as it loads, and fills the last block with zeros: `NHWC` or `NCHW` into
+    NC1HWC0, `NCHW` into FRACTAL_Z, and `NCDHW` into NDC1HWC0 or into FRACTAL_Z_3D, as (C1 * D * H * W, N1, 16, C0).
+    A5 loads those last two in no other way.
+    """
+    (outside, region), spec = transfer(op, src, dst, storing=False), dst.spec
+    value = formulas.load(outside)
+    op.write(region, value.bitcast(spec.dtype) if op.on_device else value)
+    if spec.conv and conv_tiles.rearranges(src.view, dst):
+        positions, channels = region.shape
+        op.fill(region.window(0, channels, positions, ceil_to(channels, spec.cols) - channels), 0)
+    elif spec.loc == TileType.Vec and not spec.boxed and spec.pad != PadValue.Null:
+        op.fill(_rest_of_blocks(op, dst), pad_bits(spec))
+    elif spec.loc == TileType.Vec and not spec.boxed and op.on_device:
+        spoil(op, _rest_of_blocks(op, dst))
+    elif spec.loc == TileType.Mat and (src.layout, spec.layout) in (("ND", "NZ"), ("DN", "ZN")):
+        op.fill(_rest_of_blocks(op, dst), 0)
+
+
+@instruction(pipe=Pipe.MTE2, dtypes=MOVABLE)
+def tprefetch(op: Op, dst: Tile, src: GlobalTensor) -> None:
+    """Warms the cache by reading a view. It really copies the bits into the tile, so order it like a `tload`."""
+    outside, region = transfer(op, src, dst, storing=False)
+    op.copy(region, outside)
+
+
+@instruction(pipe=Pipe.SDMA)
+def tprefetch_async(op: Op, src: GlobalTensor) -> None:
+    """Asks the DMA engine to bring a contiguous view into the L2 cache. No value changes, so nothing need wait."""
+    view = src.view
+    empty = global_access(op, view).is_empty
+    for axis in range(len(view.shape) if op.on_device else 0):
+        adjacent = any_of(view.strides[axis] == product(view.shape[axis + 1 :]), view.shape[axis] == 1, empty)
+        message = "the view of `{}` is not contiguous"
+        op.require(adjacent, "operand", message, view.source.name, fix="prefetch its rows one by one")
+
+
+def _rest_of_blocks(op: Op, tile: Tile) -> Access:
+    """What follows each valid row or column in its last 32 bytes."""
+    by_column = tile.spec.layout in ("DN", "ZN")
+    lines = op.region(tile).T if by_column else op.region(tile)
+    count, length = lines.shape
+    end = minimum(ceil_to(length, tile.spec.dtype.per_block), op.capacity(tile)[not by_column])
+    return lines.window(0, length, count, end - length)
+
+
+def store(op: Op, dst: GlobalTensor, src: Tile, word: Lane | None, atomic: str, relu: str) -> None:
+    from_acc = src.loc == TileType.Acc
+    op.pipe = Pipe.FIX if from_acc else Pipe.MTE3
+    out, region = transfer(op, dst, src, storing=True, converts=from_acc or word is not None)
+    if op.on_device and not from_acc:
+        value = outgoing(op, src, region, src.spec.dtype, word, relu).bitcast(out.dtype)
+    else:
+        value = outgoing(op, src, region, out.dtype, word, relu)
+    if atomic == AtomicType.AtomicAdd:
+        addable = ATOMIC if op.on_device else NUMBERS
+        if out.dtype not in addable:
+            op.refuse("{} cannot add {} atomically", op.target, out.dtype, fix=f"use one of: {listed(addable)}")
+        value = convert(op.read(out) + widen(value), out.dtype)
+    op.steps.append(Map(out, value, atomic=atomic == AtomicType.AtomicAdd))
+
+
+@instruction(pipe=None, dtypes=MOVABLE)
+def tstore(
+    op: Op,
+    dst: GlobalTensor,
+    src: Tile,
+    pre_quant_scalar: Value | None = None,
+    *,
+    atomic: AtomicType | str = "AtomicNone",
+    relu: ReluPreMode | str = "NoRelu",
+    phase: Phase | str = "Unspecified",
+) -> None:
+    """Copies the valid region of a tile to a view of global memory, or adds it there. Shapes are as for `tload`.
+
+    An `Acc` tile goes through FIX, which converts it to the view's dtype and can quantise it and apply ReLU. The
+    quantisation word has an f32 scale in bits 0-31, an offset in bits 37-45, and a 1 in bit 46 for signed bytes.
+
+    A view with the layout `NC1HWC0` or `NDC1HWC0` (A2A3), or `NHWC`, `NCHW` or `NCDHW` (A5), takes an accumulator that
+    has a row for each position and a column for each channel. Except in `NHWC`, a device stores one image at a time,
+    and in `NCDHW` one depth. An `NDC1HWC0` view is (N, D, C1, H, W), of blocks of 32 bytes or of 16 i32, and its
+    columns are (d, c1, c0).
+    """
+    store(op, dst, src, scalar_word(op, pre_quant_scalar), atomic, relu)
+
+
+@instruction(pipe=None, dtypes=on(frozenset({f32, i32})))
+def tstore_fp(
+    op: Op,
+    dst: GlobalTensor,
+    src: Tile,
+    fp: Tile,
+    *,
+    atomic: AtomicType | str = "AtomicNone",
+    relu: ReluPreMode | str = "NoRelu",
+) -> None:
+    """`tstore` of an accumulator, quantised with the u64 word that the `Scaling` row `fp` has for each column."""
+    store(op, dst, src, column_words(op, fp, op.region(src)), atomic, relu)
+
+
+if not TYPE_CHECKING:
+    __all__ = declared_in(__name__)

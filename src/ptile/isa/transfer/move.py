@@ -1,0 +1,375 @@
+"""Moves from tile to tile, within a buffer and between buffers."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from ptile.ir.access import Access
+from ptile.ir.expr import Value, all_of, any_of, minimum, select
+from ptile.ir.formulas import Lane
+from ptile.ir.tile import Tile
+from ptile.isa.cube.conv_tiles import as_matrix
+from ptile.isa.cube.fixpipe import column_words, outgoing, scalar_word
+from ptile.isa.cube.img2col import borrow_registers
+from ptile.isa.declare.context import Op
+from ptile.isa.declare.footprints import spill, spill_to_block
+from ptile.isa.declare.table import declared_in, instruction, on, overloaded
+from ptile.machine.convolution import FILTERS
+from ptile.machine.dtypes import EVERY, FLOATS, LONGS, STANDARD, bf16, boolean, f16, f32, f64, i8, i32, u64
+from ptile.machine.enums import AccToVecMode, CompactMode, Phase, Pipe, ReluPreMode, TileType, TInsertMode
+from ptile.machine.targets import BLOCK, SECOND_VEC
+
+MOVABLE = on(STANDARD | {u64, boolean}, EVERY - {f64}, EVERY)
+
+_A2A3_ROUTES = {
+    ("Vec", "Vec"): Pipe.V,
+    ("Mat", "Left"): Pipe.MTE1,
+    ("Mat", "Right"): Pipe.MTE1,
+    ("Mat", "Bias"): Pipe.MTE1,
+    ("Mat", "Scaling"): Pipe.FIX,
+    ("Acc", "Mat"): Pipe.FIX,
+}
+_A5_ROUTES = _A2A3_ROUTES | {
+    ("Acc", "Vec"): Pipe.FIX,
+    ("Vec", "Mat"): Pipe.MTE3,
+    ("Mat", "ScaleLeft"): Pipe.MTE1,
+    ("Mat", "ScaleRight"): Pipe.MTE1,
+}
+_PIPE_FROM = {TileType.Vec: Pipe.V, TileType.Acc: Pipe.FIX}  # for the routes that only `generic` has
+_OPERANDS = (TileType.Left, TileType.Right)
+
+Words = Callable[[Access], Lane | None]
+Placing = Callable[[Value, Value], Access]
+
+
+def _takes_filters(dst: Tile, src: Tile) -> bool:
+    return (src.loc, dst.loc) == ("Mat", "Right") and src.spec.conv is not None and src.spec.conv.layout in FILTERS
+
+
+def _extract_filters(op: Op, dst: Tile, src: Tile, row: Value, col: Value, words: Words, relu: str) -> None:
+    matrix, (rows, cols) = as_matrix(op, src), op.valid(dst)
+    inside = all_of(row >= 0, col >= 0, row + rows <= matrix.rows.count, col + cols <= matrix.cols.count)
+    message, fix = (
+        "{}x{} elements at ({}, {}) do not lie inside {}, whose filters are {}x{}",
+        "use a smaller valid size",
+    )
+    op.require(inside, "out-of-bounds", message, rows, cols, row, col, src, *matrix.shape, fix=fix)
+    if op.on_device:
+        height, width = dst.spec.box
+        message, fix = "the offset ({}, {}) in {} is not a multiple of ({}, {})", "start at a whole fractal"
+        aligned = all_of(row % height == 0, col % width == 0)
+        op.require(aligned, "alignment", message, row, col, src, height, width, fix=fix)
+        message, fix = "{} has {} filters, and {} needs a multiple of {}", "pad it with filters of zeros"
+        op.require(
+            matrix.cols.count % width == 0, "alignment", message, src, matrix.cols.count, op.target, width, fix=fix
+        )
+    window = matrix.window(row, col, rows, cols)
+    op.write(op.region(dst), outgoing(op, src, window, dst.spec.dtype, words(window), relu))
+
+
+def _route(op: Op, dst: Tile, src: Tile) -> None:
+    routes = _A2A3_ROUTES if op.on_a2a3 else _A5_ROUTES
+    op.pipe = routes.get((src.loc, dst.loc), _PIPE_FROM.get(src.loc, Pipe.MTE1))
+    op.dtype(src)
+    if not op.on_device:
+        return
+    if (src.loc, dst.loc) not in routes:
+        fix = "the routes are " + ", ".join(f"{a} to {b}" for a, b in routes) + "; else go through global memory"
+        op.refuse("{} cannot move {} from {} to {} in {}", op.target, src, src.loc, dst, dst.loc, fix=fix)
+    widens_bias = dst.loc == TileType.Bias and dst.spec.dtype is f32 and src.spec.dtype in FLOATS
+    if src.loc != TileType.Acc and not widens_bias:
+        op.dtype(dst, src)
+    if dst.loc in _OPERANDS:
+        if not _takes_filters(dst, src):
+            op.placed(src, TileType.Mat, "NZ", "ZN", *(("ND",) if src.spec.rows == 1 else ()))
+        op.placed(dst, dst.loc, op.target.left_layout if dst.loc == TileType.Left else "ZN")
+        if op.on_a2a3:
+            op.dtype(dst, among=FLOATS | {i8})
+            borrow_registers(op, dst, src)
+    elif dst.loc in (TileType.Bias, TileType.Scaling):
+        _check_row(op, dst)
+    elif src.loc == TileType.Vec and (op.on_a2a3 or src.spec.layout != "ND"):
+        op.placed(dst, dst.loc, src.spec.layout)
+
+
+def _check_row(op: Op, dst: Tile) -> None:
+    unit = 64 if dst.loc == TileType.Bias else 128
+    if dst.spec.rows != 1 or dst.nbytes % unit:
+        fix = f"make it one row of a multiple of {unit} bytes"
+        op.refuse("{} cannot fill {}, which is {}", op.target, dst, dst.spec, fix=fix)
+
+
+def _deliver(op: Op, dst: Tile, src: Tile, region: Access, place: Placing, words: Words, relu: str, mode: str) -> None:
+    """`place` gives the part of `dst` for so many rows and columns. On A5 an accumulator can go to the second vector
+    core, or be shared between the two."""
+    parts: list[tuple[str, Access]] = [(dst.loc, region)]
+    if op.on_a2a3 and src.loc == TileType.Acc and words(region) is None and dst.spec.dtype not in (f16, bf16):
+        fix = "make it f16 or bf16, or give a quantisation word"
+        op.refuse("{} cannot move the accumulator {} to {}, which is {}", op.target, src, dst, dst.spec.dtype, fix=fix)
+    if mode != AccToVecMode.SingleModeVec0:
+        if (src.loc, dst.loc, op.state.core) != (TileType.Acc, TileType.Vec, "cube"):
+            op.refuse("{} is for a move from Acc to Vec", mode, fix="use it there, inside `with pt.cube():`")
+        parts = [(SECOND_VEC, region)]
+    if mode in (AccToVecMode.DualModeSplitM, AccToVecMode.DualModeSplitN):
+        if op.on_device and (words(region) is not None or dst.spec.layout == "DN"):
+            op.refuse("{} can neither quantise nor write DN", mode, fix="use a single mode")
+        rows, cols = region.shape
+        row, col = ((rows + 1) // 2, 0) if mode == AccToVecMode.DualModeSplitM else (0, (cols + 1) // 2)
+        first = region.sized(row, cols) if mode == AccToVecMode.DualModeSplitM else region.sized(rows, col)
+        parts = [(dst.loc, first), (SECOND_VEC, region.window(row, col, rows - row, cols - col))]
+    for space, part in parts:
+        out = place(*part.shape)
+        part = part.sized(*out.shape)
+        op.write(replace(out, space=space), outgoing(op, src, part, dst.spec.dtype, words(part), relu))
+
+
+def _clipped(op: Op, dst: Tile) -> Placing:
+    height, width = op.valid(dst)
+    return lambda rows, cols: op.region(dst).sized(minimum(rows, height), minimum(cols, width))
+
+
+def _fill_operand(op: Op, dst: Tile, src: Tile, row: Value, col: Value, words: Words, relu: str, mode: str) -> None:
+    """A device fills all of an operand of the cube, whatever its valid size, unless it is compact."""
+    _check_turn(op, dst, src, row, col)
+    whole = op.capacity(dst)
+    _deliver(op, dst, src, op.part(src, *op.valid(dst), row, col), lambda *_: op.region(dst), words, relu, mode)
+    if dst.spec.compact == CompactMode.Null:
+        op.part(src, *whole, row, col)
+    spill(op, op.region(dst), *whole)
+
+
+def _check_turn(op: Op, dst: Tile, src: Tile, row: Value, col: Value) -> None:
+    if not src.spec.boxed or src.spec.slayout == dst.spec.slayout:
+        return
+    side = dst.spec.dtype.per_square
+    sizes = (*src.shape, *(() if dst.spec.compact == CompactMode.Normal or side > 16 else dst.shape))
+    message = "{} turns {} ({}) into {} ({}) in squares of {}, and the shapes and the offset ({}, {}) are no multiples"
+    values = (op.target, src, src.spec, dst, dst.spec, side, row, col)
+    whole = all_of(*(size % side == 0 for size in (*sizes, row, col)))
+    op.require(whole, "alignment", message, *values, fix=f"round them to {side}")
+
+
+def move(
+    op: Op, dst: Tile, src: Tile, words: Words = lambda _: None, relu: str = "NoRelu", mode: str = "SingleModeVec0"
+) -> None:
+    if _takes_filters(dst, src):
+        _extract(op, dst, src, 0, 0, words, relu, mode)
+        return
+    _route(op, dst, src)
+    plain = words(op.region(src)) is None and relu == ReluPreMode.NoRelu
+    if dst.shape != src.shape and op.on_device and (src.loc == TileType.Mat or (op.on_a2a3 and plain)):
+        message, fix = "{} is {} and {} is {}, and {} needs equal shapes", "use textract or tinsert for part of a tile"
+        op.refuse(message, dst, dst.shape, src, src.shape, op.target, fix=fix)
+    if dst.loc in _OPERANDS and op.on_device:  # it moves whole fractals, so the padding of the source comes along
+        _fill_operand(op, dst, src, 0, 0, words, relu, mode)
+        return
+    _deliver(op, dst, src, op.region(src), _clipped(op, dst), words, relu, mode)
+    if src.loc == TileType.Vec and dst.spec.layout == "ND":
+        spill_to_block(op, _clipped(op, dst)(*op.valid(src)), op.addr(dst) != op.addr(src))
+
+
+@overloaded(pipe=None, dtypes=MOVABLE)
+def tmov(
+    op: Op,
+    dst: Tile,
+    src: Tile,
+    pre_quant_scalar: Value | None = None,
+    *,
+    relu: ReluPreMode | str = "NoRelu",
+    phase: Phase | str = "Unspecified",
+    acc_mode: AccToVecMode | str = "SingleModeVec0",
+) -> None:
+    """Copies a tile into another layout or buffer, over the smaller valid size. An `Acc` leaves as in `tstore`.
+
+    The shapes must be equal from `Mat`, and on A2A3 wherever nothing is quantised or rectified. A device spoils the
+    rest of `Left` and `Right`, unless they are compact. Within `Vec`, A2A3 spoils each row to the end of its block.
+
+    With `tmp`, on A5, it repacks the exponents from `tquant` into boxes of 16x2, transposing those of `grp_axis=0`.
+    """
+    move(op, dst, src, lambda _: scalar_word(op, pre_quant_scalar), relu, acc_mode)
+
+
+@instruction(pipe=None, dtypes=MOVABLE)
+def tmov_fp(
+    op: Op,
+    dst: Tile,
+    src: Tile,
+    fp: Tile,
+    *,
+    relu: ReluPreMode | str = "NoRelu",
+    phase: Phase | str = "Unspecified",
+    acc_mode: AccToVecMode | str = "SingleModeVec0",
+) -> None:
+    """`tmov` of an accumulator, quantised with a word of `fp` for each column."""
+    move(op, dst, src, lambda region: column_words(op, fp, region), relu, acc_mode)
+
+
+def _check_offset(op: Op, large: Tile, small: Tile, row: Value, col: Value) -> None:
+    if not op.on_device:
+        return
+    spec = large.spec
+    height, width = spec.box
+    if spec.loc == TileType.Vec and not spec.boxed and op.on_a2a3:
+        width = spec.dtype.per_block
+    elif spec.loc == TileType.Acc or (spec.loc == TileType.Vec and not op.on_a2a3):
+        height = 1
+    message = "the offset ({}, {}) in {} is not a multiple of ({}, {})"
+    aligned = all_of(row % height == 0, col % width == 0)
+    if spec.loc == small.loc == TileType.Vec:  # a single element is moved by the scalar unit
+        aligned = any_of(aligned, all_of(*(size == 1 for size in op.valid(small))))
+    op.require(aligned, "alignment", message, row, col, large, height, width, fix="start at a whole block or fractal")
+
+
+def _extract(op: Op, dst: Tile, src: Tile, row: Value, col: Value, words: Words, relu: str, mode: str) -> None:
+    _route(op, dst, src)
+    if _takes_filters(dst, src):
+        _extract_filters(op, dst, src, row, col, words, relu)
+        return
+    _check_offset(op, src, dst, row, col)
+    if dst.loc in _OPERANDS and op.on_device:
+        _fill_operand(op, dst, src, row, col, words, relu, mode)
+        return
+    rows, cols = op.valid(dst)  # in a dual mode, each vector core gets that much
+    size = rows * (1 + (mode == AccToVecMode.DualModeSplitM)), cols * (1 + (mode == AccToVecMode.DualModeSplitN))
+    _deliver(op, dst, src, op.part(src, *size, row, col), _clipped(op, dst), words, relu, mode)
+
+
+def _insert(op: Op, dst: Tile, src: Tile, row: Value, col: Value, words: Words, relu: str, mode: str) -> None:
+    _route(op, dst, src)
+    if op.on_device and src.loc == TileType.Mat:
+        op.refuse("{} cannot insert from {}, a Mat tile", op.target, src, fix="use textract or tmov")
+    _check_offset(op, dst, src, row, col)
+    _deliver(op, dst, src, op.region(src), lambda rows, cols: op.part(dst, rows, cols, row, col), words, relu, mode)
+
+
+@overloaded(pipe=None, dtypes=MOVABLE)
+def textract(
+    op: Op,
+    dst: Tile,
+    src: Tile,
+    index_row: Value = 0,
+    index_col: Value = 0,
+    *,
+    relu: ReluPreMode | str = "NoRelu",
+    acc_mode: AccToVecMode | str = "SingleModeVec0",
+) -> None:
+    """`dst[i, j] = src[index_row + i, index_col + j]`. For an `Acc`, a quantisation word may precede the indices.
+
+    On a device, the whole shape of a `Left` or `Right` that is not compact must lie inside `src`. If its fractals run
+    the other way from those of `src`, the shapes and the indices must be multiples of 16, or of 32 for bytes.
+
+    A `pt.ConvTile` of filters goes to `Right` as a matrix with a column for each filter, here and in `tmov`.
+
+    With two destinations, it cuts two windows of a row-major `Vec` tile into NZ tiles.
+    """
+    _extract(op, dst, src, index_row, index_col, lambda _: None, relu, acc_mode)
+
+
+@textract.form()
+def _extract_quantised(
+    op: Op,
+    dst: Tile,
+    src: Tile,
+    pre_quant_scalar: Value,
+    index_row: Value,
+    index_col: Value,
+    *,
+    relu: ReluPreMode | str = "NoRelu",
+    acc_mode: AccToVecMode | str = "SingleModeVec0",
+) -> None:
+    _extract(op, dst, src, index_row, index_col, lambda _: scalar_word(op, pre_quant_scalar), relu, acc_mode)
+
+
+@textract.form(pipe=Pipe.V, dtypes=on(FLOATS | {i8, i32}, EVERY - LONGS - {f64}, EVERY))
+def _extract_two(
+    op: Op,
+    dst0: Tile,
+    dst1: Tile,
+    src: Tile,
+    index_row0: Value = 0,
+    index_col0: Value = 0,
+    index_row1: Value = 0,
+    index_col1: Value = 0,
+) -> None:
+    op.dtype(dst0, dst1, src)
+    op.placed(src, TileType.Vec, "ND")
+    op.apart(dst0, dst1, src)
+    for dst, row, col in ((dst0, index_row0, index_col0), (dst1, index_row1, index_col1)):
+        op.placed(dst, TileType.Vec, "NZ")
+        rows, cols = op.valid(dst)
+        op.copy(op.region(dst), op.part(src, rows, cols, row, col))
+        if op.on_a2a3 and dst.spec.dtype is i8:
+            # An odd number of bytes goes through f16, a block of each row at a time.
+            widened = all_of(cols % 2 == 1, col % BLOCK == 0, rows * cols > 1)
+            if widened is not False:
+                op.hidden_scratch(select(widened, rows * 2 * BLOCK, 0))
+
+
+@instruction(pipe=None, dtypes=MOVABLE)
+def textract_fp(
+    op: Op,
+    dst: Tile,
+    src: Tile,
+    fp: Tile,
+    index_row: Value,
+    index_col: Value,
+    *,
+    relu: ReluPreMode | str = "NoRelu",
+    acc_mode: AccToVecMode | str = "SingleModeVec0",
+) -> None:
+    """`textract` from an accumulator, quantised with a word of `fp` for each column of `dst`."""
+    _extract(op, dst, src, index_row, index_col, lambda region: column_words(op, fp, region), relu, acc_mode)
+
+
+@overloaded(pipe=None, dtypes=MOVABLE)
+def tinsert(
+    op: Op,
+    dst: Tile,
+    src: Tile,
+    index_row: Value = 0,
+    index_col: Value = 0,
+    *,
+    relu: ReluPreMode | str = "NoRelu",
+    acc_mode: AccToVecMode | str = "SingleModeVec0",
+    mode: TInsertMode | str | None = None,
+) -> None:
+    """`dst[index_row + i, index_col + j] = src[i, j]`. For an `Acc`, a quantisation word may precede the indices.
+
+    `mode` only divides A5's transfer into parts.
+    """
+    _insert(op, dst, src, index_row, index_col, lambda _: None, relu, acc_mode)
+
+
+@tinsert.form()
+def _insert_quantised(
+    op: Op,
+    dst: Tile,
+    src: Tile,
+    pre_quant_scalar: Value,
+    index_row: Value,
+    index_col: Value,
+    *,
+    relu: ReluPreMode | str = "NoRelu",
+    acc_mode: AccToVecMode | str = "SingleModeVec0",
+) -> None:
+    _insert(op, dst, src, index_row, index_col, lambda _: scalar_word(op, pre_quant_scalar), relu, acc_mode)
+
+
+@instruction(pipe=None, dtypes=MOVABLE)
+def tinsert_fp(
+    op: Op,
+    dst: Tile,
+    src: Tile,
+    fp: Tile,
+    index_row: Value,
+    index_col: Value,
+    *,
+    relu: ReluPreMode | str = "NoRelu",
+    acc_mode: AccToVecMode | str = "SingleModeVec0",
+) -> None:
+    """`tinsert` from an accumulator, quantised with a word of `fp` for each column of `src`."""
+    _insert(op, dst, src, index_row, index_col, lambda region: column_words(op, fp, region), relu, acc_mode)
+
+
+if not TYPE_CHECKING:
+    __all__ = declared_in(__name__)

@@ -1,0 +1,127 @@
+"""Comparisons into packed masks, and selection by them."""
+
+import operator
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from ptile.ir.access import Access, Axis
+from ptile.ir.expr import Number, Value, all_of, any_of, ceil_to, minimum
+from ptile.ir.formulas import Lane, const, load, where
+from ptile.ir.steps import Scratch
+from ptile.ir.tile import Tile
+from ptile.isa.declare.context import Op
+from ptile.isa.declare.table import declared_in, on, overloaded
+from ptile.isa.numerics.formats import widen
+from ptile.machine.dtypes import EVERY, FP4, INTS, LONGS, WIDE, F, bit, f16, i16, i32, sized, u8, u16
+from ptile.machine.enums import CmpMode, Pipe, TileType
+from ptile.machine.targets import REPEAT
+
+PREDICATES: dict[str, Callable[[Lane, Lane], Lane]] = {
+    CmpMode.EQ: Lane.eq,
+    CmpMode.NE: Lane.ne,
+    CmpMode.LT: operator.lt,
+    CmpMode.LE: operator.le,
+    CmpMode.GT: operator.gt,
+    CmpMode.GE: operator.ge,
+}
+
+
+def _pitch(mask: Tile) -> int:
+    """In bits."""
+    return mask.spec.cols * mask.spec.dtype.bits
+
+
+def _bits(op: Op, mask: Tile, model: Tile) -> Access:
+    """One bit of the mask for each valid element of `model`. The mask's own valid size plays no part."""
+    spec, (rows, cols) = mask.spec, op.valid(model)
+    op.placed(mask, TileType.Vec, "ND")
+    if spec.boxed or (spec.layout != "ND" and spec.cols > 1) or not spec.dtype.is_integer:
+        op.refuse("the mask {} is {}, not rows of integers", mask, spec, fix="use a row-major u8 tile")
+    fits = any_of(all_of(rows <= spec.rows, cols <= _pitch(mask)), rows == 0, cols == 0)
+    message = "the mask {} holds {}x{} bits, and {} has {}x{} elements"
+    values = (mask, spec.rows, _pitch(mask), model, rows, cols)
+    op.require(fits, "out-of-bounds", message, *values, fix="give it a byte for every 8 columns, in each row")
+    return Access(spec.loc, bit, op.addr(mask), Axis(rows, (_pitch(mask),)), Axis(cols, (1,)), mask)
+
+
+def _compare(op: Op, mask: Tile, src: Tile, a: Lane, b: Lane, mode: str) -> None:
+    if op.on_a2a3 and a.dtype is i32 and mode not in (CmpMode.EQ, CmpMode.NE):
+        fix = "convert to f32 with tcvt, or compare tmax or tmin of the two with one of them for EQ"
+        op.refuse("{} has no {} for i32, and would test for equality instead", op.target, mode, fix=fix)
+    if op.on_a2a3 and a.dtype in (i16, u16):
+        a, b = a.bitcast(f16), b.bitcast(f16)
+    bits = _bits(op, mask, src)
+    rows, cols = bits.shape
+    op.write(bits, PREDICATES[mode](widen(a), widen(b)))
+    op.write(bits.window(0, cols, rows, -cols % 8), const(0, bit))
+    if not op.on_device:
+        return
+    # A device goes on to the end of its last vector of elements.
+    unit = REPEAT * 8 // a.dtype.bits if op.on_a2a3 else 256 if a.dtype.bits == 8 else 128
+    start = ceil_to(cols, 8) // 8
+    stop: Value = _pitch(mask) if op.on_a2a3 and mode == CmpMode.NE else minimum(ceil_to(cols, unit), _pitch(mask))
+    surplus = Access(
+        bits.space, u8, bits.base + start, Axis(rows, (_pitch(mask) // 8,)), Axis(stop // 8 - start, (1,)), mask
+    )
+    if not op.on_a2a3:
+        op.fill(surplus, 0)
+    elif surplus.is_empty is not True:
+        op.steps.append(Scratch(surplus))
+
+
+@overloaded(pipe=Pipe.V, dtypes=on(F | {i32}, WIDE))
+def tcmp(op: Op, dst: Tile, src0: Tile, src1: Tile, mode: CmpMode | str) -> None:
+    """Compares the valid region of `src0` with `src1`. Element (i, j) sets bit `j % 8` of byte `j // 8` in row i.
+
+    A device writes on past the valid bits, to the end of a vector: A5 writes zeros there, and A2A3 leaves junk. A2A3
+    compares i32 only for `EQ` and `NE`.
+    """
+    op.vector(src0, src1)
+    _compare(op, dst, src0, load(op.region(src0)), load(op.like(src1, src0)), mode)
+
+
+@overloaded(pipe=Pipe.V, dtypes=on(F | {i32, i16, u16}, WIDE))
+def tcmps(op: Op, dst: Tile, src0: Tile, src1: Number, mode: CmpMode | str) -> None:
+    """`tcmp` with a scalar, or with the first element of a tile.
+
+    A2A3 compares 16-bit integers as the f16 values with the same bits, which is right only from 0 to 0x7C00.
+    """
+    _compare(op, dst, src0, load(op.region(src0)), op.scalar(src1, op.vector(src0)), mode)
+
+
+@tcmps.form()
+def _with_first_element(op: Op, dst: Tile, src0: Tile, src1: Tile, mode: CmpMode | str) -> None:
+    op.vector(src0)
+    op.dtype(src0, src1)
+    op.placed(src1, TileType.Vec)
+    rows, cols = op.valid(src0)
+    _compare(op, dst, src0, load(op.region(src0)), load(op.part(src1, 1, 1).repeat_row(rows).repeat_col(cols)), mode)
+
+
+@overloaded(pipe=Pipe.V, dtypes=on(sized(16, 32), sized(8, 16, 32, 64), EVERY))
+def tsel(op: Op, dst: Tile, mask: Tile, src0: Tile, src1: Tile, tmp: Tile | None = None) -> None:
+    """`src0` where the bit of a mask from `tcmp` is 1, and `src1` where it is 0. A2A3 overwrites the start of `tmp`."""
+    dtype = op.vector(dst, src0, src1)
+    if op.on_a2a3:
+        op.scratch(tmp, 256 // dtype.bits, dst, mask, src0, src1)
+    sources = (load(op.part(src, *op.valid(dst))) for src in (src0, src1))
+    op.write(op.region(dst), where(load(_bits(op, mask, dst)), *sources))
+
+
+@overloaded(pipe=Pipe.V, dtypes=on(sized(16, 32), F | INTS | LONGS, EVERY - FP4))
+def tsels(op: Op, dst: Tile, mask: Tile, src: Tile, tmp: Tile | None, scalar: Number) -> None:
+    """`src` where the bit of a mask is 1, and `scalar` where it is 0. A2A3 keeps the scalar in `tmp`."""
+    dtype = op.vector(dst, src)
+    if op.on_a2a3:
+        op.scratch(tmp, dtype.bits // 8, dst, mask, src)
+    chosen = where(load(_bits(op, mask, dst)), load(op.part(src, *op.valid(dst))), op.scalar(scalar, dtype))
+    op.write(op.region(dst), chosen)
+
+
+@tsels.form()
+def _without_scratch(op: Op, dst: Tile, mask: Tile, src: Tile, scalar: Number) -> None:
+    tsels.forms[0].meaning(op, dst, mask, src, None, scalar)
+
+
+if not TYPE_CHECKING:
+    __all__ = declared_in(__name__)

@@ -1,0 +1,146 @@
+"""Conversion between dtypes."""
+
+from typing import TYPE_CHECKING
+
+from ptile.ir.expr import minimum, select
+from ptile.ir.formulas import load
+from ptile.ir.tile import Tile
+from ptile.isa import costs
+from ptile.isa.declare.context import Op
+from ptile.isa.declare.footprints import row_bytes, scratch_rows
+from ptile.isa.declare.table import costing, declared_in, instruction, on, overloaded
+from ptile.isa.numerics.formats import cast
+from ptile.machine.dtypes import (
+    BY_NAME,
+    BYTES,
+    EVERY,
+    INTS,
+    LONGS,
+    NONE,
+    WIDE,
+    DType,
+    boolean,
+    f16,
+    f32,
+    i4,
+    i8,
+    i32,
+    listed,
+)
+from ptile.machine.enums import Pipe, RoundMode, SaturationMode, TileType
+from ptile.machine.targets import REPEAT
+
+
+def _pairs(**targets: str) -> set[tuple[DType, DType]]:
+    return {(BY_NAME[source], BY_NAME[name]) for source, names in targets.items() for name in names.split()}
+
+
+_BOTH = _pairs(
+    f32="f32 f16 bf16 i16 i32 i64", f16="f32 i32 i16 i8 u8", bf16="f32 i32", i16="f16 f32", i32="f32 i16 i64"
+) | _pairs(i64="f32 i32", u8="f16", i8="f16")
+PAIRS = {
+    "a2a3": _BOTH | _pairs(i32="f16", f16="i4", i4="f16"),
+    "a5": _BOTH
+    | _pairs(f32="f8e4m3 f8e5m2 hif8", f16="hif8", bf16="f16 f4e2m1x2 f4e1m2x2", i16="u8 u32 i32", i32="u16 u8")
+    | _pairs(u8="u16", i8="i16 i32", u32="u8 u16 i16")
+    | _pairs(f8e4m3="f32", f8e5m2="f32", hif8="f32", f4e2m1x2="bf16", f4e1m2x2="bf16"),
+}
+_WRAPS_BY_DEFAULT = _pairs(f16="i8 u8 i16", f32="i16", i32="i16", i64="i32")
+_WRAPS_THROUGH_I32 = _pairs(f32="i16", f16="i16 i8")
+_MOST_REPEATS = 255
+
+
+@costing(costs.CONVERT)
+@overloaded(pipe=Pipe.V, dtypes=on(WIDE | {i4}, EVERY - {boolean}, EVERY))
+def tcvt(
+    op: Op,
+    dst: Tile,
+    src: Tile,
+    mode: RoundMode | str = "CAST_RINT",
+    sat_mode: SaturationMode | str | None = None,
+    *,
+    need_set_ctrl: bool = True,
+) -> None:
+    """Converts to the dtype of `dst`. A scratch tile may come before `mode`.
+
+    `CAST_NONE` truncates to an integer and rounds to even otherwise. On a device, so does `CAST_ODD`, except from f32
+    to f16. Between equal float types, the value is rounded to a whole number. Saturation is on by default, except
+    from f16 to i8, u8 and i16, from f32 and i32 to i16, and from i64 to i32, which keep the low bits. With it, a
+    finite float that overflows becomes the largest finite value.
+
+    Without `tmp`, A2A3 can switch saturation off only for those six. It uses `tmp` to keep the low bits from f32 to
+    i16, and from f16 to i16 and i8, by way of i32. With `need_set_ctrl=False`, a device leaves its control register
+    alone and so saturates, but for those three on A5.
+
+    An i4 tile has a byte of pitch for each column, and packs a row into the first half of it, low four bits first.
+    Move it as a u8 tile of the same shape and half the valid columns, which `treshape` puts on the same bytes.
+    """
+    _with_scratch(op, dst, src, None, mode, sat_mode, need_set_ctrl=need_set_ctrl)
+
+
+@tcvt.form()
+def _with_scratch(
+    op: Op,
+    dst: Tile,
+    src: Tile,
+    tmp: Tile | None,
+    mode: RoundMode | str = "CAST_RINT",
+    sat_mode: SaturationMode | str | None = None,
+    *,
+    need_set_ctrl: bool = True,
+) -> None:
+    pair = source, dtype = src.spec.dtype, dst.spec.dtype
+    for tile in (dst, src):
+        op.placed(tile, TileType.Vec, "ND")
+    if op.on_device and pair not in PAIRS[op.target.name]:
+        possible = listed(to for start, to in PAIRS[op.target.name] if start is source) or "nothing"
+        fix = f"go in two steps: {source} converts to {possible}"
+        op.refuse("{} cannot convert {} from {} to {}", op.target, src, source, dtype, fix=fix)
+    wraps = pair in _WRAPS_BY_DEFAULT if sat_mode is None else sat_mode == SaturationMode.OFF
+    if op.on_a2a3:
+        wraps = wraps and need_set_ctrl and (tmp is not None or pair in _WRAPS_BY_DEFAULT)
+    elif op.on_device:
+        wraps = wraps and (need_set_ctrl or pair in _WRAPS_THROUGH_I32)
+    value, rounding = load(op.like(src, dst)), _rounding(op, pair, RoundMode(mode))
+    if op.on_a2a3 and wraps and tmp is not None and pair in _WRAPS_THROUGH_I32:
+        _words_in_scratch(op, dst, src, tmp)
+        value = cast(value, i32, rounding, saturate=True)
+    op.write(op.region(dst), cast(value, dtype, rounding, not wraps))
+
+
+def _rounding(op: Op, pair: tuple[DType, DType], mode: RoundMode) -> RoundMode:
+    """A device falls back on its default for a mode that it has no instruction for."""
+    lacking = mode == RoundMode.CAST_NONE or (mode == RoundMode.CAST_ODD and pair != (f32, f16))
+    if not op.on_device or not lacking:
+        return mode
+    return RoundMode.CAST_RINT if pair[1].is_float else RoundMode.CAST_TRUNC
+
+
+def _words_in_scratch(op: Op, dst: Tile, src: Tile, tmp: Tile) -> None:
+    """f16 goes 64 elements at a time, and to i8 by way of f16 in the second half of their room. f32 goes by the whole
+    repeats of one row, and then by the rest of all rows at once, at the pitch of `src`.
+    """
+    rows, cols = op.valid(dst)
+    if src.spec.dtype is f16:
+        count = minimum(cols, 64)
+        op.scratch(tmp, select(count > 0, 128 + 2 * count, 0) if dst.spec.dtype is i8 else 4 * count, dst, src)
+    else:
+        op.scratch(tmp, minimum(cols // 64, _MOST_REPEATS) * REPEAT, dst, src)
+        scratch_rows(op, tmp, minimum(rows, _MOST_REPEATS), cols % 64 * 4, pitch=row_bytes(src))
+
+
+@instruction(pipe=Pipe.V, dtypes=on(NONE, INTS - BYTES, generic=LONGS))
+def tpack(op: Op, dst: Tile, src: Tile) -> None:
+    """The low bits of each integer, in the narrower integer type of `dst`.
+
+    Only PTOAS has it: PTO's C++ library has dropped `TPACK`, so `tcvt` is the way for new kernels. What it does to
+    floats is not documented, so they are refused.
+    """
+    source = op.vector(src)
+    op.placed(dst, TileType.Vec, "ND")
+    narrower = frozenset(dtype for dtype in INTS if dtype.bits < source.bits)
+    op.write(op.region(dst), load(op.like(src, dst)).convert(op.dtype(dst, among=narrower)))
+
+
+if not TYPE_CHECKING:
+    __all__ = declared_in(__name__)

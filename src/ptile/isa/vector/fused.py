@@ -1,0 +1,159 @@
+"""Elementwise instructions that do two operations in one."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from ptile.ir.access import flat
+from ptile.ir.expr import Number, ceil_to
+from ptile.ir.formulas import Lane, where
+from ptile.ir.tile import Tile
+from ptile.isa.declare.context import Op
+from ptile.isa.declare.families import accumulating, binary
+from ptile.isa.declare.footprints import destroy, row_bytes, scratch_like, scratch_rows, spoil
+from ptile.isa.declare.table import declared_in, instruction, on
+from ptile.isa.numerics.common_formulas import relu
+from ptile.isa.numerics.formats import cast, convert, rounded, widen
+from ptile.machine.dtypes import NONE, NUMBERS, F, f16, f32, i8, i16, i32, i64, u8
+from ptile.machine.enums import Pipe, RoundMode, TileType
+from ptile.machine.targets import REPEAT
+
+SIMULATOR_ONLY = on(NONE)
+_NARROWER = {f32: f16, f16: i8, i16: i8}
+
+
+def _sources(op: Op, dst: Tile, *tiles: Tile) -> list[Lane]:
+    return [op.read(op.like(tile, dst)) for tile in tiles]
+
+
+def _prelu_rules(op: Op, dst: Tile, src0: Tile, src1: Tile, tmp: Tile | None) -> None:
+    """A2A3 multiplies into `dst`, and then selects by a mask in `tmp`, whose row past the last holds an address."""
+    if not op.on_a2a3:
+        return
+    op.apart(dst, src0, src1)
+    if tmp is not None:
+        (rows, cols), bits = op.valid(dst), dst.spec.dtype.bits
+        scratch_rows(op, tmp, rows, ceil_to(cols, 8 * REPEAT // bits) // 8, dst, src0, src1)
+        op.reserve(tmp, rows * row_bytes(tmp) + 256 // bits)
+        spoil(op, flat(tmp.loc, u8, op.addr(tmp) + rows * row_bytes(tmp), 256 // bits, tmp))
+
+
+@binary(on(F), _prelu_rules)
+def tprelu(a: Lane, slope: Lane) -> Lane:
+    """`src0` where it is positive, else `src0 * src1`.
+
+    On A2A3 it does not work in place, and `tmp` is a mask with one row more than `dst`.
+    """
+    return where(a > 0, a, a * slope)
+
+
+@binary(on(F))
+def tsubrelu(a: Lane, b: Lane) -> Lane:
+    """`max(src0 - src1, 0)`."""
+    return relu(a - b)
+
+
+@accumulating(on(F))
+def tmuladddst(dst: Lane, a: Lane, b: Lane) -> Lane:
+    """`src0 * src1 + dst`."""
+    return a * b + dst
+
+
+@accumulating(on(F))
+def tfusedmuladd(dst: Lane, a: Lane, b: Lane) -> Lane:
+    """`src0 * dst + src1`."""
+    return a * dst + b
+
+
+@accumulating(on(F))
+def tfusedmuladdrelu(dst: Lane, a: Lane, b: Lane) -> Lane:
+    """`max(src0 * dst + src1, 0)`."""
+    return relu(a * dst + b)
+
+
+@instruction(pipe=Pipe.V, dtypes=on(F))
+def taxpy(op: Op, dst: Tile, src: Tile, scalar: Number) -> None:
+    """`dst + scalar * src`. The scalar is rounded to the dtype of `src`, which may be f16 where `dst` is f32."""
+    dtype = op.vector(src)
+    if (op.vector(dst), dtype) != (f32, f16):
+        op.dtype(dst, src)
+    total, x = _sources(op, dst, dst, src)
+    op.write(op.region(dst), total + widen(op.scalar(scalar, dtype)) * x)
+
+
+@instruction(pipe=Pipe.V, dtypes=SIMULATOR_ONLY)
+def taddc(op: Op, dst: Tile, src0: Tile, src1: Tile, src2: Tile) -> None:
+    """`src0 + src1 + src2`."""
+    op.vector(dst, src0, src1, src2)
+    a, b, c = _sources(op, dst, src0, src1, src2)
+    op.write(op.region(dst), a + b + c)
+
+
+@instruction(pipe=Pipe.V, dtypes=SIMULATOR_ONLY)
+def tsubc(op: Op, dst: Tile, src0: Tile, src1: Tile, src2: Tile) -> None:
+    """`src0 - src1 + src2`."""
+    op.vector(dst, src0, src1, src2)
+    a, b, c = _sources(op, dst, src0, src1, src2)
+    op.write(op.region(dst), a - b + c)
+
+
+@instruction(pipe=Pipe.V, dtypes=SIMULATOR_ONLY)
+def taddsc(op: Op, dst: Tile, src0: Tile, scalar: Number, src1: Tile) -> None:
+    """`src0 + scalar + src1`."""
+    s = widen(op.scalar(scalar, op.vector(dst, src0, src1)))
+    a, b = _sources(op, dst, src0, src1)
+    op.write(op.region(dst), a + s + b)
+
+
+@instruction(pipe=Pipe.V, dtypes=SIMULATOR_ONLY)
+def tsubsc(op: Op, dst: Tile, src0: Tile, scalar: Number, src1: Tile) -> None:
+    """`src0 - scalar + src1`."""
+    s = widen(op.scalar(scalar, op.vector(dst, src0, src1)))
+    a, b = _sources(op, dst, src0, src1)
+    op.write(op.region(dst), a - s + b)
+
+
+def _rectify_and_narrow(op: Op, dst: Tile, src0: Tile, src1: Tile, combine: Callable[[Lane, Lane], Lane]) -> None:
+    source = op.vector(src0, src1)
+    op.placed(dst, TileType.Vec, "ND")
+    dtype = op.dtype(dst, among=frozenset({_NARROWER[source]}) if op.on_device else NUMBERS)
+    a, b = _sources(op, dst, src0, src1)
+    if source.is_float:
+        value = rounded(combine(a, b), source)
+    else:
+        value = combine(*(x.convert(i32 if source.bits < 32 else i64) for x in (a, b)))
+    value = relu(value)
+    op.write(op.region(dst), value if value.dtype is dtype else cast(value, dtype, RoundMode.CAST_RINT, True))
+
+
+@instruction(pipe=Pipe.V, dtypes=on(frozenset(_NARROWER)))
+def taddreluconv(op: Op, dst: Tile, src0: Tile, src1: Tile) -> None:
+    """`max(src0 + src1, 0)`, rounded to even and saturated: from f32 to f16, or from f16 or i16 to i8."""
+    _rectify_and_narrow(op, dst, src0, src1, lambda a, b: a + b)
+
+
+@instruction(pipe=Pipe.V, dtypes=on(frozenset(_NARROWER)))
+def tsubreluconv(op: Op, dst: Tile, src0: Tile, src1: Tile) -> None:
+    """`max(src0 - src1, 0)`, narrowed as by `taddreluconv`."""
+    _rectify_and_narrow(op, dst, src0, src1, lambda a, b: a - b)
+
+
+@instruction(pipe=Pipe.V, dtypes=on(frozenset({i32}), generic=NONE))
+def tadddeqrelu(op: Op, dst: Tile, src0: Tile, src1: Tile, deq_scale: Number, tmp: Tile | None = None) -> None:
+    """`max((src0 + src1) * deq_scale, 0)`, saturated to the f16 of `dst`.
+
+    A2A3 keeps the i32 sums in `tmp`, which has the shape of a source, and **destroys both sources**.
+    """
+    op.vector(src0, src1)
+    op.placed(dst, TileType.Vec, "ND")
+    op.dtype(dst, among=frozenset({f16}))
+    if op.on_a2a3:
+        scratch_like(op, tmp, src0, dst, src0)
+    a, b = _sources(op, dst, src0, src1)
+    scaled = relu(convert(a + b, f32) * op.scalar(deq_scale, f32))
+    op.write(op.region(dst), cast(scaled, f16, RoundMode.CAST_RINT, True))
+    for src in (src0, src1) if op.on_a2a3 else ():
+        destroy(op, src, dst)
+
+
+if not TYPE_CHECKING:
+    __all__ = declared_in(__name__)

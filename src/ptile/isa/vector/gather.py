@@ -1,0 +1,263 @@
+"""Gathers and scatters within the vector buffer."""
+
+from typing import TYPE_CHECKING
+
+from ptile.ir.access import Access, Axis
+from ptile.ir.expr import Value, ceil_to, minimum
+from ptile.ir.formulas import COL, ROW, Lane, load
+from ptile.ir.indexed_steps import Pack, Scatter
+from ptile.ir.steps import Reduce, Step
+from ptile.ir.tile import Tile
+from ptile.isa.declare.context import Op
+from ptile.isa.declare.footprints import overrun, row_bytes, scratch_rows
+from ptile.isa.declare.indexing import FIRST_ROW, WORDS, gather, in_blocks, index_tile, one_for_each_row, verified
+from ptile.isa.declare.table import declared_in, instruction, on, overloaded, overrunning
+from ptile.isa.numerics.formats import convert, widen
+from ptile.isa.vector.compare import PREDICATES
+from ptile.machine.dtypes import (
+    EVERY,
+    FP4,
+    FP8,
+    INTS,
+    STANDARD,
+    WIDE,
+    F,
+    f16,
+    f32,
+    i32,
+    i64,
+    signed,
+    sized,
+    u8,
+    u16,
+    u32,
+    unsigned,
+)
+from ptile.machine.enums import CmpMode, GatherAxis, MaskPattern, Pipe, ScatterAxis, TileType
+from ptile.machine.targets import A2A3, BLOCK, REPEAT, Target
+
+
+def _selected(op: Op, tile: Tile, pattern: MaskPattern, by_column: bool, count: Value) -> Access:
+    """`count` of the rows, or of the columns, that the pattern picks from the tile."""
+    if tile.spec.boxed and tile.spec.box[by_column] % pattern.period and (by_column or tile.spec.layout != "NZ"):
+        op.refuse("{} does not divide the fractals of {}", pattern, tile, fix="use a tile without fractals")
+    region = op.region(tile).T if by_column else op.region(tile)
+    picked = region.every_row(pattern.phase, pattern.period, count)
+    return picked.T if by_column else picked
+
+
+@overloaded(pipe=Pipe.V, dtypes=on(STANDARD, WIDE, EVERY - FP4))
+def tscatter(
+    op: Op,
+    dst: Tile,
+    src: Tile,
+    *,
+    mask_pattern: MaskPattern | str = "P1111",
+    axis: ScatterAxis | str = "SCATTER_ROW",
+) -> None:
+    """Spreads `src` over the positions that a mask pattern selects, and zeroes all the rest of `dst`.
+
+    For a pattern of period p and phase q, `SCATTER_ROW` sets `dst[i, p*j + q]` and `SCATTER_COL` sets
+    `dst[p*i + q, j]` from `src[i, j]`. `P1111` is a plain copy, which zeroes nothing.
+
+    With a tile of indices, all of `dst` is zeroed, and then each valid index is the offset in the storage of `dst`
+    to which that element of `src` goes. Of equal indices the last wins.
+    """
+    op.vector(dst, src)
+    pattern, (rows, cols) = MaskPattern(mask_pattern), op.valid(src)
+    if pattern == MaskPattern.P1111:
+        op.copy(op.like(dst, src), op.region(src))
+        return
+    op.apart(dst, src)
+    by_column = axis == ScatterAxis.SCATTER_ROW
+    count = cols if by_column else rows
+    reach = (count - 1) * pattern.period + pattern.phase + 1
+    op.part(dst, *((rows, reach) if by_column else (reach, cols)))
+    op.fill(op.storage(dst), 0)
+    op.copy(_selected(op, dst, pattern, by_column, count).sized(rows, cols), op.region(src))
+
+
+def _offsets(op: Op, indexes: Tile, region: Access, table: Tile) -> Lane:
+    what, fix = (
+        f"`{op.state.name(table)}` has $limit elements",
+        "an index is `row * cols + col`, with the tile's full width",
+    )
+    size = op.storage(table).cols.count
+    return verified(op, load(region), region.shape, size, f"`{op.state.name(indexes)}`", what, fix)
+
+
+@tscatter.form()
+def _scatter_by_index(op: Op, dst: Tile, src: Tile, indexes: Tile) -> None:
+    dtype = op.vector(dst, src)
+    index_tile(op, indexes, INTS & sized(16 if dtype.bits <= 16 else 32))
+    op.apart(dst, src, indexes)
+    region = op.region(indexes)
+    values = load(op.part(src, *region.shape))
+    index = _offsets(op, indexes, region, dst)
+    op.fill(op.storage(dst), 0)
+    op.steps.append(Scatter(op.storage(dst), region.shape, FIRST_ROW, index, values))
+
+
+def _indices_and_bounds(src: Tile, rows: Value) -> Value:
+    """To compare, A2A3 numbers every element of `src`, and converts the bounds: those of floats in whole repeats."""
+    spec = src.spec
+    bounds = ceil_to(rows * (spec.dtype.bits // 8), REPEAT) if spec.dtype.is_float else 4 * spec.rows
+    return 4 * spec.rows * spec.cols + bounds
+
+
+def _reach(target: Target, src: Tile, tmp: Tile, k_value: Tile | None = None, **_: object) -> int:
+    if target is not A2A3 or k_value is None:
+        return 0
+    return tmp.spec.rows * tmp.spec.cols + int(_indices_and_bounds(src, src.spec.rows))
+
+
+@overrunning(_reach)
+@overloaded(pipe=Pipe.V, dtypes=on(sized(16, 32), WIDE | FP8, EVERY - FP4))
+def tgather(
+    op: Op,
+    dst: Tile,
+    src: Tile,
+    *,
+    mask_pattern: MaskPattern | str = "P1111",
+    axis: GatherAxis | str = "GATHER_ROW",
+) -> None:
+    """Collects the positions of `src` that a mask pattern selects: the inverse of `tscatter`.
+
+    `GATHER_COL` sets `dst[i, j] = src[p*i + q, j]`. `GATHER_ROW` takes `src[i, p*j + q]`, and packs all rows one after
+    another into the storage of `dst`, whatever its own width. Only the element sizes must agree.
+
+    With a tile of indices, each is an offset into the storage of `src`, so it counts the columns past the valid ones.
+
+    With `k_value`, row i of `dst` lists `offset + i * cols + j` for each j where `src[i, j]` is above (`GT`) or equal
+    to (`EQ`) `k_value[i]`, and `counts[i]` says how many there are. `cols` is the capacity of `src`, and the
+    bounds are integers. A2A3 keeps masks in `tmp`, and **after** it four bytes for each element of `src` and the
+    bounds; the planner leaves room. A5 gives the counts **in bytes**, as `tconcat` takes them. It compares integers as
+    unsigned, and f32 once rounded to one. Its `cols` is the valid width, rounded up to 64 or for bytes to 128, and it
+    compares 8- and 16-bit elements that far.
+    """
+    op.vector(src)
+    op.placed(dst, TileType.Vec, "ND")
+    if dst.spec.dtype.bits != src.spec.dtype.bits:
+        op.dtype(dst, src)
+    pattern, by_column = MaskPattern(mask_pattern), axis == GatherAxis.GATHER_ROW
+    count = (op.valid(src)[by_column] + (pattern.period - 1 - pattern.phase)) // pattern.period
+    picked = _selected(op, src, pattern, by_column, count)
+    rows, cols = picked.shape
+    if not by_column:
+        op.copy(op.part(dst, rows, cols), picked)
+        return
+    room = op.storage(dst)
+    message = "{} elements are selected, and {} holds {}"
+    op.require(
+        rows * cols <= room.cols.count,
+        "out-of-bounds",
+        message,
+        rows * cols,
+        dst,
+        room.cols.count,
+        fix="use a larger tile",
+    )
+    op.copy(Access(room.space, room.dtype, room.base, Axis(rows, (cols,)), Axis(cols, (1,)), dst), picked)
+
+
+@tgather.form()
+def _gather_by_index(op: Op, dst: Tile, src: Tile, indexes: Tile, tmp: Tile | None = None) -> None:
+    bits = op.vector(dst, src).bits
+    index_tile(op, indexes, WORDS if op.on_a2a3 or bits >= 32 else INTS & sized(16, 2 * bits))
+    region = op.part(indexes, *op.valid(dst))
+    if op.on_a2a3:  # it first turns the indices into byte offsets: in `dst` if they fit there, and else in `tmp`
+        op.apart(dst, src)
+        if bits == 16:
+            scratch_rows(op, tmp, region.rows.count, region.cols.count * 4, dst, src, pitch=dst.spec.cols * 4)
+    gather(op, op.region(dst), op.storage(src), FIRST_ROW, _offsets(op, indexes, region, src))
+
+
+def _masks_and_indices(op: Op, tmp: Tile | None, dst: Tile, src: Tile) -> list[Step]:
+    """A2A3 takes `tmp` for bytes, whatever its dtype. Its other work areas follow that many bytes."""
+    if tmp is None or not op.on_a2a3:
+        return []
+    (rows, cols), size = op.valid(src), src.spec.dtype.bits // 8
+    scratch_rows(op, tmp, rows, ceil_to(cols, REPEAT // size) // 8, dst, src, pitch=tmp.spec.cols)
+    message = "the scratch tile {} has {} rows, and {} needs {}"
+    values = tmp, tmp.spec.rows, op.target, rows
+    op.require(rows <= tmp.spec.rows, "operand", message, *values, fix="give it the rows of the source")
+    return overrun(op, tmp, tmp.spec.rows * tmp.spec.cols, _indices_and_bounds(src, rows))
+
+
+def _comparands(op: Op, region: Access, bounds: Access) -> tuple[Lane, Lane]:
+    dtype, x, bound = region.dtype, load(region), load(bounds)
+    if op.on_device and dtype.is_float and (op.on_a2a3 or dtype is f16):
+        bound = bound.convert(signed(dtype.bits))
+    if not op.on_a5:
+        return widen(x), widen(convert(bound, dtype))
+    if dtype is f16:
+        return widen(x), convert(bound, f32)
+    whole = convert(x.rint(), i32) if dtype is f32 else x
+    return whole.bitcast(unsigned(dtype.bits)).convert(u32), bound.convert(u32)
+
+
+@tgather.form(dtypes=on(F | {i32}, F | INTS, STANDARD))
+def _gather_by_comparison(
+    op: Op,
+    dst: Tile,
+    src: Tile,
+    k_value: Tile,
+    counts: Tile,
+    tmp: Tile | None,
+    offset: Value = 0,
+    *,
+    cmp_mode: CmpMode | str = "GT",
+) -> None:
+    dtype = op.vector(src)
+    if op.on_device and cmp_mode not in (modes := ("EQ",) if dtype is (i32 if op.on_a2a3 else u16) else ("GT", "EQ")):
+        op.refuse("{} cannot gather {} by {}", op.target, dtype, cmp_mode, fix=f"use {' or '.join(modes)}")
+    index_tile(op, dst)
+    index_tile(op, counts, WORDS, "ND", "DN")
+    op.placed(k_value, TileType.Vec)
+    op.apart(counts, src, k_value, dst)
+    rows, cols = op.valid(src)
+    pitch: Value = src.spec.cols
+    if op.on_a5:
+        op.dtype(k_value, among=frozenset({u16, u32}))
+        pitch = ceil_to(cols, 128 if dtype.bits == 8 else 64)
+        cols = cols if dtype.bits == 32 else minimum(pitch, src.spec.cols)
+    elif op.on_a2a3 and dtype.is_float:
+        op.dtype(k_value, among=INTS & sized(dtype.bits))
+    areas = _masks_and_indices(op, tmp, dst, src)
+    op.steps += areas
+    bounds = one_for_each_row(op, k_value, rows).repeat_col(cols)
+    keep = PREDICATES[cmp_mode](*_comparands(op, op.region(src).sized(rows, cols), bounds))
+    totals, room = one_for_each_row(op, counts, rows), op.part(dst, rows, dst.spec.cols)
+    op.steps.append(Reduce(totals, "sum", 1, cols, keep.convert(i32), Lane("total", i32).convert(totals.dtype)))
+    what = f"a row of `{op.state.name(dst)}` has room for {dst.spec.cols}"
+    verified(op, load(totals), totals.shape, dst.spec.cols + 1, "the count of matches", what, "use a wider tile")
+    position = op.scalar(offset, i32) + ROW * op.scalar(pitch, i32) + COL
+    op.steps.append(Pack(room, (rows, cols), keep, position.convert(room.dtype)))
+    if op.on_a5:
+        op.write(totals, load(totals) * 4)
+    op.steps += areas  # past `tmp`, they may spoil the results as well as a source
+
+
+@instruction(pipe=Pipe.V, dtypes=on(sized(8, 16, 32), generic=EVERY - FP4))
+def tgatherb(op: Op, dst: Tile, src: Tile, offset: Tile) -> None:
+    """Fills each 32-byte block of the valid rows of `dst` from the byte of `src` that its entry in `offset` names."""
+    dtype = op.vector(dst)
+    op.placed(src, TileType.Vec)
+    index_tile(op, offset)
+    if dst.spec.layout != "ND":
+        op.refuse("{} is {}, and has no rows of blocks", dst, dst.spec.layout, fix="use a row-major tile")
+    (rows, cols), width = op.valid(dst), dtype.per_block
+    count = ceil_to(cols, width) // width
+    op.part(dst, rows, count * width)
+    offsets, starts = op.part(offset, rows, count), max(src.nbytes - BLOCK + 1, 0)
+    what = f"the last block of `{op.state.name(src)}` starts at byte {starts - 1}"
+    verified(op, load(offsets), offsets.shape, starts, f"`{op.state.name(offset)}`", what, "give offsets in bytes")
+    windows = Access(src.loc, u8, op.addr(src), Axis(starts, (1,)), Axis(BLOCK, (1,)), src)
+    out = Access(dst.loc, u8, op.addr(dst), Axis(rows, (row_bytes(dst),)), Axis(BLOCK, (1,)), dst)
+    if offset.spec.boxed:
+        op.refuse("{} has fractals", offset, fix="use a row-major tile")
+    gather(op, in_blocks(out, BLOCK, count), windows, load(in_blocks(offsets, 1, count)).convert(i64), None)
+
+
+if not TYPE_CHECKING:
+    __all__ = declared_in(__name__)

@@ -1,0 +1,96 @@
+"""Instructions that make values out of positions: sequences, triangles and random numbers."""
+
+from typing import TYPE_CHECKING
+
+from ptile.ir import formulas
+from ptile.ir.expr import Value, maximum, minimum
+from ptile.ir.formulas import COL, ROW, Lane
+from ptile.ir.tile import Tile
+from ptile.isa.declare.context import Op
+from ptile.isa.declare.table import declared_in, instruction, on
+from ptile.isa.numerics.formats import convert
+from ptile.machine.dtypes import BYTES, INTS, NONE, WIDE, F, i32, i64, sized, u32, u64
+from ptile.machine.enums import Pipe
+
+
+@instruction(pipe=None, dtypes=on(sized(16, 32), INTS - BYTES))
+def tci(op: Op, dst: Tile, start: Value, tmp: Tile | None = None, *, descending: bool = False) -> None:
+    """Fills the first row with `start + j`, or with `start - j`.
+
+    It runs on S without `tmp`, and on V with it, so the flags around it differ. A2A3 needs up to 768 bytes of `tmp`
+    for a 32-bit dtype, and 1792 for a 16-bit one.
+    """
+    op.pipe = Pipe.S if tmp is None else Pipe.V
+    dtype = op.vector(dst)
+    if op.on_device and dst.spec.rows != 1:
+        op.refuse("{} has {} rows, and {} needs one", dst, dst.spec.rows, op.target, fix="follow it with tcolexpand")
+    if op.on_a2a3:
+        narrow = maximum(minimum(op.valid(dst)[1], 64), 8)  # the last of its work areas has up to a repeat of f32
+        op.scratch(tmp, 512 + 4 * narrow if dtype.bits == 32 else 1792, dst)
+    first = op.scalar(start, i64 if dtype.is_float else dtype)
+    step = COL.convert(first.dtype)
+    op.write(op.region(dst).sized(1, op.valid(dst)[1]), first - step if descending else first + step)
+
+
+@instruction(pipe=Pipe.V, dtypes=on(F | INTS - BYTES, WIDE))
+def ttri(op: Op, dst: Tile, diagonal: Value = 0, *, upper: bool = False) -> None:
+    """1 where `j <= i + diagonal`, or with `upper` where `j >= i + diagonal`, and 0 elsewhere."""
+    dtype = op.vector(dst)
+    edge = ROW + formulas.scalar(minimum(maximum(diagonal, -dst.spec.rows), dst.spec.cols)).convert(i32)
+    one, zero = (convert(formulas.const(value, i32), dtype) for value in (1, 0))
+    op.write(op.region(dst), formulas.where(edge <= COL if upper else edge >= COL, one, zero))
+
+
+_PHILOX_FACTORS = (0xD2511F53, 0xCD9E8D57)
+_PHILOX_KEY_STEPS = (0x9E3779B9, 0xBB67AE85)
+
+
+def _philox(words: list[Lane], key: list[Lane], rounds: int) -> list[Lane]:
+    """Philox4x32, of Salmon and others (2011)."""
+    for turn in range(rounds):
+        left, right = (words[2 * k].convert(u64) * factor for k, factor in enumerate(_PHILOX_FACTORS))
+        words = [
+            word
+            for k, product in enumerate((right, left))
+            for word in (
+                (product >> 32).convert(u32) ^ words[2 * k + 1] ^ key[k] + turn * _PHILOX_KEY_STEPS[k],
+                product.convert(u32),
+            )
+        ]
+    return words
+
+
+@instruction(pipe=Pipe.V, dtypes=on(NONE, frozenset({i32, u32}), NONE))
+def trandom(op: Op, dst: Tile, key: tuple[Value, ...], counter: tuple[Value, ...], *, rounds: int = 10) -> None:
+    """Random bits from Philox4x32, with a key of two 32-bit words and a counter of four, least significant first.
+
+    On A5, columns 4n to 4n + 3 come from `counter + n`, and a row of C valid columns advances the counter by
+    `64 * (ceil(C / 256) - 1) + (C - 1) % 64 + 1`. `generic` follows upstream's CPU simulator instead: in each 256
+    columns, `counter + n` fills columns n, 64 + n, 128 + n and 192 + n, and then the counter advances by a quarter
+    of the tile's width. Either way, rows can repeat one another unless the width is a multiple of 256.
+    """
+    op.vector(dst)
+    if (len(key), len(counter)) != (2, 4) or rounds not in (7, 10):
+        message = "the key has {} words, the counter {}, and there are {} rounds"
+        op.refuse(message, len(key), len(counter), rounds, fix="give 2 and 4 words, and 7 or 10 rounds")
+    last = maximum(op.valid(dst)[1] - 1, 0)
+    row, col = ROW.convert(i64), COL.convert(i64)
+    if op.on_device:
+        advance, which = row * formulas.scalar(last // 256 * 64 + last % 64 + 1) + (col >> 2), COL
+    else:
+        advance, which = (
+            (row * formulas.scalar(last // 256 + 1) + (col >> 8)) * (dst.spec.cols // 4) + (col & 63),
+            COL >> 6,
+        )
+    carry, words = advance, []
+    for word in counter:
+        carry = carry + op.scalar(word, u32).convert(i64)
+        words.append(carry.convert(u32))
+        carry = carry >> 32
+    words = _philox(words, [op.scalar(word, u32) for word in key], rounds)
+    low, high = (formulas.where((which & 1).eq(0), *words[k : k + 2]) for k in (0, 2))
+    op.write(op.region(dst), formulas.where((which & 2).eq(0), low, high))
+
+
+if not TYPE_CHECKING:
+    __all__ = declared_in(__name__)

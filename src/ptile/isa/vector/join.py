@@ -1,0 +1,147 @@
+"""Instructions that join and part the columns of tiles."""
+
+from typing import TYPE_CHECKING
+
+from ptile.ir.access import Access
+from ptile.ir.expr import Value
+from ptile.ir.formulas import COL, ROW, Lane, const, load, minimum, scalar, where
+from ptile.ir.indexed_steps import Scatter
+from ptile.ir.tile import Tile
+from ptile.isa.declare.context import Op
+from ptile.isa.declare.footprints import spill_to_block
+from ptile.isa.declare.indexing import index_tile, verified
+from ptile.isa.declare.table import declared_in, instruction, on, overloaded
+from ptile.machine.dtypes import EVERY, FP4, INTS, LONGS, NONE, STANDARD, F, i64
+from ptile.machine.enums import Pipe
+
+ZIPPABLE = on(NONE, STANDARD, EVERY - FP4)
+
+
+def _with_other_pitch(dst: Tile, src: Tile) -> Tile | None:
+    """Appending to a tile in place is sound. With another pitch, each row would land on later rows of the source."""
+    return src if src.spec.cols != dst.spec.cols else None
+
+
+@overloaded(pipe=Pipe.V, dtypes=on(STANDARD, generic=EVERY - FP4))
+def tconcat(op: Op, dst: Tile, src0: Tile, src1: Tile) -> None:
+    """Puts the valid columns of `src1` after those of `src0`.
+
+    With index tiles, row i takes `idx[i, 0] / sizeof(idx)` elements from each source, as far as the valid width of
+    `dst` goes. `dst_idx` gets the totals, in the same unit.
+    """
+    op.vector(dst, src0, src1)
+    op.apart(dst, src1, _with_other_pitch(dst, src0))
+    rows = op.valid(dst)[0]
+    start: Value = 0
+    for src in (src0, src1):
+        cols = op.valid(src)[1]
+        op.copy(out := op.part(dst, rows, cols, 0, start), op.matching(src, rows, cols, dst))
+        spill_to_block(op, out, start % dst.spec.dtype.per_block == 0)  # A2A3 copies one element at a time otherwise
+        start = start + cols
+
+
+@tconcat.form()
+def _by_counts(op: Op, dst: Tile, src0: Tile, src1: Tile, src0_idx: Tile, src1_idx: Tile) -> None:
+    _with_totals(op, dst, src0, src1, None, src0_idx, src1_idx)
+
+
+@tconcat.form()
+def _with_totals(
+    op: Op, dst: Tile, src0: Tile, src1: Tile, dst_idx: Tile | None, src0_idx: Tile, src1_idx: Tile
+) -> None:
+    op.vector(dst, src0, src1)
+    op.apart(dst, src1, _with_other_pitch(dst, src0), src0_idx, src1_idx)
+    (rows, cols), counters = op.valid(dst), [tile for tile in (src0_idx, src1_idx, dst_idx) if tile]
+    for tile in counters:
+        index_tile(op, tile, INTS, "ND", "DN")
+    unit = op.dtype(*counters, among=INTS | LONGS).bits // 8
+
+    def spans(width: Value) -> list[Lane]:
+        """The columns of `dst` at which the part of each source starts and stops."""
+        edges = [const(0, i64)]
+        for tile in (src0_idx, src1_idx):
+            count = load(op.part(tile, rows, 1).repeat_col(width)).convert(i64) / unit
+            edges.append(minimum(edges[-1] + count, scalar(cols)))
+        return edges
+
+    for k, (src, idx) in enumerate(((src0, src0_idx), (src1, src1_idx))):
+        start, stop = spans(1)[k : k + 2]
+        what = f"so asks for more than the {src.spec.cols} columns of `{op.state.name(src)}`"
+        holder = f"`{op.state.name(idx)}`, counted in elements,"
+        verified(op, stop - start, (rows, 1), src.spec.cols + 1, holder, what, "keep each count inside its source")
+    for k, src in enumerate((src0, src1)):
+        region = op.part(src, rows, src.spec.cols)
+        start, stop = spans(src.spec.cols)[k : k + 2]
+        place = start + COL.convert(i64)
+        op.steps.append(
+            Scatter(op.region(dst), region.shape, ROW.convert(i64), where(place < stop, place, -1), load(region))
+        )
+    if dst_idx is not None:
+        op.write(op.part(dst_idx, rows, 1), spans(1)[2] * unit)
+
+
+def _alternate(op: Op, tile: Tile, rows: Value, first: int, count: Value) -> Access:
+    """Every second column."""
+    return op.region(tile).T.every_row(first, 2, count).T.sized(rows, count)
+
+
+def _half_width(op: Op, model: Tile, outputs: tuple[Tile, Tile], sources: tuple[Tile, ...]) -> tuple[Value, Value]:
+    op.vector(*outputs, *sources)
+    op.apart(outputs[0], outputs[1], *sources)
+    op.apart(outputs[1], *sources)
+    rows, cols = op.valid(model)
+    op.require(cols % 2 == 0, "operand", "{} has the odd valid width {}", model, cols, fix="make it even")
+    return rows, cols // 2
+
+
+@instruction(pipe=Pipe.V, dtypes=ZIPPABLE)
+def tinterleave(op: Op, dst1: Tile, dst0: Tile, src1: Tile, src0: Tile) -> None:
+    """Zips each row of `src0` with that of `src1`. The first half of the result goes to `dst0`, the rest to `dst1`.
+
+    Note the order of the operands: 1 comes before 0. The valid width is even.
+    """
+    rows, half = _half_width(op, dst0, (dst0, dst1), (src0, src1))
+    op.like(dst1, dst0)
+    for phase, src in enumerate((src0, src1)):
+        region = op.like(src, dst0)
+        for dst, start in ((dst0, 0), (dst1, half)):
+            op.copy(_alternate(op, dst, rows, phase, half), region.window(0, start, rows, half))
+
+
+@overloaded(pipe=Pipe.V, dtypes=ZIPPABLE)
+def tdeinterleave(op: Op, dst1: Tile, dst0: Tile, src1: Tile, src0: Tile) -> None:
+    """The inverse of `tinterleave`: the even columns of `src0` and then of `src1` go to `dst0`, the odd to `dst1`.
+
+    With one source, the results have half its width.
+    """
+    rows, half = _half_width(op, dst0, (dst0, dst1), (src0, src1))
+    for src, start in ((src0, 0), (src1, half)):
+        op.like(src, dst0)
+        for phase, dst in enumerate((dst0, dst1)):
+            op.copy(op.like(dst, dst0).window(0, start, rows, half), _alternate(op, src, rows, phase, half))
+
+
+@tdeinterleave.form()
+def _of_one_source(op: Op, dst1: Tile, dst0: Tile, src: Tile) -> None:
+    rows, half = _half_width(op, src, (dst0, dst1), (src,))
+    for phase, dst in enumerate((dst0, dst1)):
+        op.copy(op.matching(dst, rows, half, src), _alternate(op, src, rows, phase, half))
+
+
+@instruction(pipe=Pipe.V, dtypes=on(F))
+def tpairreducesum(op: Op, dst: Tile, src: Tile) -> None:
+    """`dst[i, k] = src[i, 2k] + src[i, 2k + 1]`. An odd last is dropped.
+
+    A device leaves the rest of the valid region as it was. `generic` zeroes it, as PTO's documentation says.
+    """
+    op.vector(dst, src)
+    rows, cols = op.like(src, dst).shape
+    half = cols // 2
+    even, odd = (op.read(_alternate(op, src, rows, phase, half)) for phase in (0, 1))
+    op.write(op.region(dst).sized(rows, half), even + odd)
+    if not op.on_device:
+        op.fill(op.region(dst).window(0, half, rows, cols - half), 0)
+
+
+if not TYPE_CHECKING:
+    __all__ = declared_in(__name__)

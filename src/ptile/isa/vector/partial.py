@@ -1,0 +1,135 @@
+"""Elementwise instructions whose sources may have different valid sizes."""
+
+import operator
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Protocol
+
+from ptile.ir import formulas
+from ptile.ir.expr import Value, all_of, any_of, minimum, select
+from ptile.ir.formulas import Lane, load, where
+from ptile.ir.tile import Tile
+from ptile.isa.declare.context import Op
+from ptile.isa.declare.families import Family, declare_vector
+from ptile.isa.declare.footprints import spoil
+from ptile.isa.declare.table import Support, declared_in, instruction, on
+from ptile.machine.dtypes import ARITHMETIC, BYTES, INTS, LONGS, STANDARD, WIDE, F
+from ptile.machine.enums import Pipe, TileType
+
+Size = tuple[Value, Value]
+
+
+class Partial(Protocol):
+    def __call__(self, dst: Tile, src0: Tile, src1: Tile) -> None: ...
+
+
+def _sizes(op: Op, dst: Tile, src0: Tile, src1: Tile) -> tuple[Size, Size]:
+    """The part of `dst` that each source covers. One covers all of it."""
+    (rows, cols), sizes = op.valid(dst), (op.valid(src0), op.valid(src1))
+    covered = any_of(*(all_of(r >= rows, c >= cols) for r, c in sizes))
+    if op.on_device:
+        covered = all_of(covered, *(all_of(r <= rows, c <= cols) for r, c in sizes))
+    message = "{} has the valid size {}x{}, and the sources {}x{} and {}x{}"
+    fix = "give one source the valid size of the destination, and the other no more"
+    values = (dst, rows, cols, *sizes[0], *sizes[1])
+    op.require(any_of(covered, rows == 0, cols == 0), "operand", message, *values, fix=fix)
+    first, second = ((minimum(r, rows), minimum(c, cols)) for r, c in sizes)
+    return first, second
+
+
+def _shared(sizes: tuple[Size, Size]) -> Size:
+    return minimum(sizes[0][0], sizes[1][0]), minimum(sizes[0][1], sizes[1][1])
+
+
+def _copy_the_rest(op: Op, dst: Tile, sources: tuple[Tile, Tile], sizes: tuple[Size, Size]) -> None:
+    (rows, cols), (all_rows, all_cols) = _shared(sizes), op.valid(dst)
+    for src, (height, width) in zip(sources, sizes):
+        for window in ((0, cols, rows, width - cols), (rows, 0, height - rows, width)):
+            op.copy(op.region(dst).window(*window), op.region(src).window(*window))
+        if op.on_a2a3:  # it copies the larger source in whole blocks, and between equal pitches in whole rows
+            first = select(width > cols, 0, rows)
+            rest = dst.spec.cols - width if src.spec.cols == dst.spec.cols else -width % dst.spec.dtype.per_block
+            copies = all_of(height >= all_rows, width >= all_cols, op.addr(src) != op.addr(dst))
+            spoil(op, op.region(dst).window(first, width, select(copies, height - first, 0), rest))
+
+
+def partial(dtypes: Support) -> Family[Partial]:
+    def declare(formula: Callable[[Lane, Lane], Lane]) -> Any:
+        def meaning(op: Op, dst: Tile, src0: Tile, src1: Tile) -> None:
+            op.vector(dst, src0, src1)
+            sizes = _sizes(op, dst, src0, src1)
+            out, a, b = (op.region(tile).sized(*_shared(sizes)) for tile in (dst, src0, src1))
+            op.write(out, formula(op.read(a), op.read(b)))
+            _copy_the_rest(op, dst, (src0, src1), sizes)
+
+        return declare_vector(formula, meaning, dtypes)
+
+    return declare
+
+
+@partial(on(ARITHMETIC, WIDE))
+def tpartadd(a: Lane, b: Lane) -> Lane:
+    """`src0 + src1` where both are valid, and elsewhere the one that is. One has the valid size of `dst`."""
+    return a + b
+
+
+@partial(on(ARITHMETIC, STANDARD))
+def tpartmul(a: Lane, b: Lane) -> Lane:
+    """`src0 * src1` where both are valid, and elsewhere the one that is. One has the valid size of `dst`."""
+    return a * b
+
+
+@partial(on(ARITHMETIC, WIDE))
+def tpartmax(a: Lane, b: Lane) -> Lane:
+    """The larger where both sources are valid, and elsewhere the one that is. One has the valid size of `dst`."""
+    return formulas.maximum(a, b)
+
+
+@partial(on(ARITHMETIC, WIDE))
+def tpartmin(a: Lane, b: Lane) -> Lane:
+    """The smaller where both sources are valid, and elsewhere the one that is. One has the valid size of `dst`."""
+    return formulas.minimum(a, b)
+
+
+def _choose(
+    op: Op, values: tuple[Tile, Tile, Tile], indices: tuple[Tile, Tile, Tile], beats: Callable[[Lane, Lane], Lane]
+) -> None:
+    dtype = op.vector(*values)
+    for tile in indices:
+        op.placed(tile, TileType.Vec, "ND")
+    wide_enough = frozenset(t for t in INTS if t.bits >= dtype.bits)
+    op.dtype(*indices, among=wide_enough if op.on_device else INTS | LONGS)
+    op.apart(indices[0], *values)
+    sizes = _sizes(op, *values)
+    for tile, size in zip(indices, (op.valid(values[0]), *sizes)):
+        op.part(tile, *size)
+    a, b = (op.read(op.region(tile).sized(*_shared(sizes))) for tile in values[1:])
+    second_wins = beats(b, a) | (b.ne(b) & a.eq(a)) if dtype.is_float else beats(b, a)
+    for dst, src0, src1 in (indices, values):  # the values last, as they may be replaced in place
+        out, first, second = (op.region(tile).sized(*_shared(sizes)) for tile in (dst, src0, src1))
+        op.write(out, where(second_wins, load(second), load(first)))
+        _copy_the_rest(op, dst, (src0, src1), sizes)
+
+
+_COMPARABLE = on(F, F | INTS - BYTES)
+
+
+@instruction(pipe=Pipe.V, dtypes=_COMPARABLE)
+def tpartargmax(op: Op, dst: Tile, src0: Tile, src1: Tile, dst_idx: Tile, src0_idx: Tile, src1_idx: Tile) -> None:
+    """`tpartmax`, which also gives each winner's index to `dst_idx`. A tie goes to `src0`.
+
+    On A5, integers run but cannot be emitted as C++, which takes only floats.
+    """
+    _choose(op, (dst, src0, src1), (dst_idx, src0_idx, src1_idx), operator.gt)
+
+
+@instruction(pipe=Pipe.V, dtypes=_COMPARABLE)
+def tpartargmin(op: Op, dst: Tile, src0: Tile, src1: Tile, dst_idx: Tile, src0_idx: Tile, src1_idx: Tile) -> None:
+    """`tpartmin`, which also gives each winner's index to `dst_idx`. A tie goes to `src0`.
+
+    On A5, integers run but cannot be emitted as C++, which takes only floats.
+    """
+    _choose(op, (dst, src0, src1), (dst_idx, src0_idx, src1_idx), operator.lt)
+
+
+if not TYPE_CHECKING:
+    __all__ = declared_in(__name__)

@@ -1,0 +1,88 @@
+"""Powers."""
+
+import math
+from typing import TYPE_CHECKING
+
+from ptile.ir.expr import Number, constant, lift
+from ptile.ir.formulas import Lane, power, where
+from ptile.ir.tile import Tile
+from ptile.isa.declare.context import Op
+from ptile.isa.declare.footprints import scratch_like
+from ptile.isa.declare.table import declared_in, instruction, on
+from ptile.isa.numerics.formats import widen
+from ptile.machine.dtypes import FLOATS, INTS, DType, bf16, f32, i32
+from ptile.machine.enums import Pipe, Precision
+
+POWERS = on(INTS | {f32}, INTS | FLOATS)
+
+
+def _integer_power(base: Lane, exponent: Lane, bits: int) -> Lane:
+    """By squaring, over the low `bits` of the exponent. A negative one gives 0 unless the base is 1 or -1."""
+    result, square = base.like(1), base
+    for position in range(bits):
+        result = where((exponent & 1 << position).ne(0), result * square, result)
+        square = square * square
+    if base.dtype.kind == "unsigned":
+        return result
+    inverse = where(base.eq(-1), where((exponent & 1).ne(0), base, 1), where(base.eq(1), base, 0))
+    return where(exponent < 0, inverse, result)
+
+
+def _through_logarithm(op: Op, base: Lane, exponent: Lane) -> Lane:
+    size = (exponent * abs(base).log()).exp()
+    whole = exponent.floor().eq(exponent)
+    odd = whole & (exponent * 0.5).floor().ne(exponent * 0.5)
+    negative = base < 0 if op.on_a2a3 else base.bitcast(i32) < 0  # A2A3 drops the sign of a zero
+    result = where(negative & odd, -size, size)
+    result = where(whole, result, where(base < 0, math.nan, result))
+    one = exponent.eq(0) | (base.eq(-1) & abs(exponent).eq(math.inf))
+    if op.on_a2a3:
+        return where(one, 1, where(base.eq(0), where(exponent > 0, base.like(0), math.inf), result))
+    return where(one | base.eq(1), 1, result)
+
+
+def _power(op: Op, dtype: DType, base: Lane, exponent: Lane, precision: str, bits: int) -> Lane:
+    precise = not op.on_device or (precision == Precision.HIGH_PRECISION and not op.on_a2a3)
+    if dtype is bf16 and not precise:
+        op.refuse("{} takes bf16 only at high precision", op.target, fix='pass precision="HIGH_PRECISION"')
+    if not dtype.is_float:
+        return _integer_power(base, exponent, bits)
+    return power(base, exponent) if precise else _through_logarithm(op, base, exponent)
+
+
+def _rules(op: Op, dst: Tile, tmp: Tile | None, *sources: Tile) -> DType:
+    dtype = op.vector(dst, *sources)
+    if op.on_a2a3 and dtype.is_float:
+        op.apart(dst, *sources)
+        scratch_like(op, tmp, dst, dst, *sources)
+    return dtype
+
+
+@instruction(pipe=Pipe.V, dtypes=POWERS)
+def tpow(
+    op: Op, dst: Tile, base: Tile, exp: Tile, tmp: Tile | None = None, *, precision: Precision | str = "DEFAULT"
+) -> None:
+    """`base ** exp`. Integers wrap, and a negative exponent gives 0 unless the base is 1 or -1. `x ** 0` is 1.
+
+    A device takes floats through `exp(exp * log(abs(base)))`, which is not exact, but A5 does not with
+    `HIGH_PRECISION`. For floats, A2A3 does not work in place and `tmp` is as large as `dst`; a zero base loses its
+    sign there, and 1 to an infinite or NaN power is NaN.
+    """
+    dtype = _rules(op, dst, tmp, base, exp)
+    a, b = op.read(op.like(base, dst)), op.read(op.like(exp, dst))
+    op.write(op.region(dst), _power(op, dtype, a, b, precision, dtype.bits))
+
+
+@instruction(pipe=Pipe.V, dtypes=POWERS)
+def tpows(
+    op: Op, dst: Tile, base: Tile, exp: Number, tmp: Tile | None = None, *, precision: Precision | str = "DEFAULT"
+) -> None:
+    """`tpow` with a scalar exponent."""
+    dtype, known = _rules(op, dst, tmp, base), constant(lift(exp))
+    bits = min(known.bit_length(), dtype.bits) if isinstance(known, int) and known >= 0 else dtype.bits
+    a, b = op.read(op.like(base, dst)), widen(op.scalar(exp, dtype))
+    op.write(op.region(dst), _power(op, dtype, a, b, precision, bits))
+
+
+if not TYPE_CHECKING:
+    __all__ = declared_in(__name__)

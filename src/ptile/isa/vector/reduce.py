@@ -1,0 +1,246 @@
+"""Reductions along rows and columns, and the broadcasts that undo them."""
+
+from functools import partial
+from typing import TYPE_CHECKING
+
+from ptile.ir.expr import maximum as larger, minimum as smaller, same, select
+from ptile.ir.formulas import Lane, maximum, minimum
+from ptile.ir.steps import Fold
+from ptile.ir.tile import Tile
+from ptile.isa import costs
+from ptile.isa.declare.context import Op
+from ptile.isa.declare.families import (
+    column_broadcast,
+    column_reduction,
+    per_column,
+    per_row,
+    row_broadcast,
+    row_reduction,
+)
+from ptile.isa.declare.footprints import scratch_rows, spill_to_block, spill_to_pair
+from ptile.isa.declare.table import costing, declared_in, instruction, on
+from ptile.isa.numerics.common_formulas import divide, real
+from ptile.machine.dtypes import ARITHMETIC, BYTES, EVERY, FP4, LONGS, STANDARD, WIDE, F, bf16, f32, u16, u32
+from ptile.machine.enums import Pipe, TileType
+from ptile.machine.targets import BLOCK, REPEAT
+
+BROADCAST = on(ARITHMETIC, STANDARD)
+_PACKED_SHAPES = ((64, 128), (32, 256), (16, 512), (8, 1024))  # A2A3 folds these, in f32, into an eighth of their size
+
+
+def _row_scratch(op: Op, dst: Tile, src: Tile, tmp: Tile | None, pairwise: bool = False) -> None:
+    """A2A3 folds integers through one block of `tmp`. A float row longer than a repeat goes through a row of `tmp`:
+    through one repeat of it, or `pairwise` through one for every two whole repeats of the source.
+    """
+    if not op.on_a2a3 or tmp is None:
+        return
+    (rows, cols), dtype = op.valid(src), src.spec.dtype
+    if not dtype.is_float:
+        op.scratch(tmp, BLOCK, src)
+    elif dtype is f32 and dst.spec.layout == "DN" and src.shape in _PACKED_SHAPES and same((rows, cols), src.shape):
+        op.scratch(tmp, src.nbytes // 8, src)
+    else:
+        length = cols * (dtype.bits // 8)
+        repeats = larger(length // REPEAT // 2, 1) if pairwise else 1
+        scratch_rows(op, tmp, rows, select(length > REPEAT, repeats * REPEAT, 0), src)
+
+
+def _block_scratch(op: Op, dst: Tile, src: Tile, tmp: Tile | None) -> None:
+    if op.on_a2a3:
+        op.scratch(tmp, BLOCK, src)
+
+
+def _tree_scratch(op: Op, dst: Tile, src: Tile, tmp: Tile | None) -> None:
+    """A row of `tmp` holds the sum of two. A5 finishes one register's columns before it starts on the next."""
+    rows, cols = op.valid(src)
+    length = cols * (src.spec.dtype.bits // 8)
+    if op.on_a2a3:
+        scratch_rows(op, tmp, rows // 2, length, src)
+    elif op.on_device:
+        scratch_rows(op, tmp, larger(rows // 2, rows % 2), smaller(length, REPEAT), src)
+
+
+@costing(costs.ROW_FOLD)
+@row_reduction(on(ARITHMETIC, ARITHMETIC | LONGS), partial(_row_scratch, pairwise=True))
+def trowsum() -> Fold:
+    """The sum of each valid row of `src`. Floats are summed in f32, and not from left to right."""
+    return "sum"
+
+
+@row_reduction(on(ARITHMETIC), _block_scratch)
+def trowprod() -> Fold:
+    """The product of each valid row of `src`."""
+    return "prod"
+
+
+@costing(costs.ROW_FOLD)
+@row_reduction(on(ARITHMETIC, ARITHMETIC | BYTES | LONGS), _row_scratch)
+def trowmax() -> Fold:
+    """The maximum of each valid row of `src`."""
+    return "max"
+
+
+@costing(costs.ROW_FOLD)
+@row_reduction(on(ARITHMETIC, ARITHMETIC | BYTES | LONGS), _row_scratch)
+def trowmin() -> Fold:
+    """The minimum of each valid row of `src`."""
+    return "min"
+
+
+@costing(costs.COLUMN_FOLD)
+@column_reduction(on(ARITHMETIC, WIDE), _tree_scratch)
+def tcolsum() -> Fold:
+    """The sum of each valid column. With `is_binary` a device adds in a tree, through `tmp`; ptile adds in order."""
+    return "sum"
+
+
+@costing(costs.COLUMN_FOLD)
+@column_reduction(on(ARITHMETIC, ARITHMETIC | {u16, u32, bf16}))
+def tcolprod() -> Fold:
+    """The product of each valid column of `src`."""
+    return "prod"
+
+
+@costing(costs.COLUMN_FOLD)
+@column_reduction(on(ARITHMETIC, WIDE))
+def tcolmax() -> Fold:
+    """The maximum of each valid column of `src`."""
+    return "max"
+
+
+@costing(costs.COLUMN_FOLD)
+@column_reduction(on(ARITHMETIC, WIDE))
+def tcolmin() -> Fold:
+    """The minimum of each valid column of `src`."""
+    return "min"
+
+
+@costing(costs.FILL)
+@instruction(pipe=Pipe.V, dtypes=on(STANDARD, WIDE, EVERY - FP4))
+def trowexpand(op: Op, dst: Tile, src: Tile) -> None:
+    """`dst[i, j] = src[i, 0]`. Only A5 takes a column-major `src`, with one exception.
+
+    On A2A3, a whole row or column of M 16- or 32-bit values fills a whole `dst` of M rows of 32 bytes.
+    """
+    op.vector(dst)
+    dtype = op.dtype(dst, src)
+    whole = same((op.valid(dst), op.valid(src)), (dst.shape, src.shape))
+    is_line = (src.spec.layout, src.shape) in (("ND", (1, dst.spec.rows)), ("DN", (dst.spec.rows, 1)))
+    if op.on_a2a3 and whole and is_line and dtype.bits in (16, 32) and dst.spec.cols == dtype.per_block:
+        op.placed(src, TileType.Vec)
+        op.copy(op.region(dst), op.storage(src).T.repeat_col(dst.spec.cols))
+        return
+    op.placed(src, TileType.Vec, *(("ND",) if op.on_a2a3 else ("ND", "DN")))
+    op.copy(op.region(dst), per_row(op, src, dst))
+    spill_to_pair(op, op.region(dst))
+
+
+@costing(costs.FILL)
+@instruction(pipe=Pipe.V, dtypes=on(STANDARD, WIDE, EVERY - FP4))
+def tcolexpand(op: Op, dst: Tile, src: Tile) -> None:
+    """`dst[i, j] = src[0, j]`. A2A3 spoils each row to the end of its block of 32 bytes."""
+    op.vector(dst, src)
+    op.copy(op.region(dst), per_column(op, src, dst))
+    spill_to_block(op, op.region(dst))
+
+
+@costing(costs.ADD)
+@row_broadcast(BROADCAST)
+def trowexpandadd(a: Lane, b: Lane) -> Lane:
+    """`src0 + src1`, where one source has a value for each row."""
+    return a + b
+
+
+@costing(costs.ADD)
+@row_broadcast(BROADCAST)
+def trowexpandsub(a: Lane, b: Lane) -> Lane:
+    """`src0 - src1`, where one source has a value for each row."""
+    return a - b
+
+
+@costing(costs.MULTIPLY)
+@row_broadcast(BROADCAST)
+def trowexpandmul(a: Lane, b: Lane) -> Lane:
+    """`src0 * src1`, where one source has a value for each row."""
+    return a * b
+
+
+@costing(costs.DIVIDE)
+@row_broadcast(on(F, STANDARD))
+def trowexpanddiv(a: Lane, b: Lane) -> Lane:
+    """`src0 / src1`, where one source has a value for each row."""
+    return divide(a, b)
+
+
+@costing(costs.ADD)
+@row_broadcast(BROADCAST)
+def trowexpandmax(a: Lane, b: Lane) -> Lane:
+    """The larger of `src0` and `src1`, where one source has a value for each row."""
+    return maximum(a, b)
+
+
+@costing(costs.ADD)
+@row_broadcast(BROADCAST)
+def trowexpandmin(a: Lane, b: Lane) -> Lane:
+    """The smaller of `src0` and `src1`, where one source has a value for each row."""
+    return minimum(a, b)
+
+
+@costing(costs.SUBTRACT_AND_EXP)
+@row_broadcast(on(F))
+def trowexpandexpdif(a: Lane, b: Lane) -> Lane:
+    """`exp(src0 - src1)`, where one source has a value for each row."""
+    return (real(a) - real(b)).exp()
+
+
+@costing(costs.ADD)
+@column_broadcast(BROADCAST)
+def tcolexpandadd(a: Lane, b: Lane) -> Lane:
+    """`src0 + src1`, where one source has a value for each column."""
+    return a + b
+
+
+@costing(costs.ADD)
+@column_broadcast(BROADCAST)
+def tcolexpandsub(a: Lane, b: Lane) -> Lane:
+    """`src0 - src1`, where one source has a value for each column."""
+    return a - b
+
+
+@costing(costs.MULTIPLY)
+@column_broadcast(BROADCAST)
+def tcolexpandmul(a: Lane, b: Lane) -> Lane:
+    """`src0 * src1`, where one source has a value for each column."""
+    return a * b
+
+
+@costing(costs.DIVIDE)
+@column_broadcast(on(F, STANDARD))
+def tcolexpanddiv(a: Lane, b: Lane) -> Lane:
+    """`src0 / src1`, where one source has a value for each column."""
+    return divide(a, b)
+
+
+@costing(costs.ADD)
+@column_broadcast(BROADCAST)
+def tcolexpandmax(a: Lane, b: Lane) -> Lane:
+    """The larger of `src0` and `src1`, where one source has a value for each column."""
+    return maximum(a, b)
+
+
+@costing(costs.ADD)
+@column_broadcast(BROADCAST)
+def tcolexpandmin(a: Lane, b: Lane) -> Lane:
+    """The smaller of `src0` and `src1`, where one source has a value for each column."""
+    return minimum(a, b)
+
+
+@costing(costs.SUBTRACT_AND_EXP)
+@column_broadcast(on(F))
+def tcolexpandexpdif(a: Lane, b: Lane) -> Lane:
+    """`exp(src0 - src1)`, where one source has a value for each column."""
+    return (real(a) - real(b)).exp()
+
+
+if not TYPE_CHECKING:
+    __all__ = declared_in(__name__)

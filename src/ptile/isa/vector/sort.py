@@ -1,0 +1,377 @@
+"""Instructions about rank: arg reductions, sorts, merges and histograms."""
+
+from typing import TYPE_CHECKING, Any
+
+from ptile.ir.access import Access, Axis, flat
+from ptile.ir.expr import Value, all_of, any_of, ceil_to, maximum, minimum, select
+from ptile.ir.formulas import COL, ROW, Lane, const, load, where
+from ptile.ir.indexed_steps import COUNT_BITS, SORT_GROUP, Merge, Scatter, Sort
+from ptile.ir.steps import Fold, Read, Reduce, Step
+from ptile.ir.tile import Tile
+from ptile.isa.declare.context import Op
+from ptile.isa.declare.families import Family, reduce
+from ptile.isa.declare.footprints import overrun, scratch_rows, spoil
+from ptile.isa.declare.indexing import WORDS, index_tile
+from ptile.isa.declare.table import (
+    Instruction,
+    Support,
+    declared_in,
+    instruction,
+    named_after,
+    on,
+    overloaded,
+    overrunning,
+)
+from ptile.isa.numerics.formats import widen
+from ptile.machine.dtypes import (
+    ARITHMETIC,
+    BY_NAME,
+    BYTES,
+    FLOATS,
+    INTS,
+    NONE,
+    DType,
+    F,
+    i32,
+    i64,
+    signed,
+    sized,
+    u8,
+    u16,
+    u32,
+    u64,
+    unsigned,
+)
+from ptile.machine.enums import HistByte, Pipe, TileType
+from ptile.machine.targets import REPEAT, Target
+
+SORTABLE = on(F, generic=FLOATS)
+_RECORD = 8  # bytes: a value, padded to 4, and a u32 index
+_BINS = 256
+
+
+def _rank(x: Lane) -> Lane:
+    """An i32 that grows with a float. Both zeros are equal, and NaN is the highest."""
+    x = widen(x)
+    bits = (x + 0.0).bitcast(i32)
+    return where(x.ne(x), i32.highest, bits ^ (bits >> 31 & i32.highest))
+
+
+def _as_wide_as(dtype: DType, other: DType) -> DType:
+    """A type of the other's width that holds every value of this one."""
+    if dtype.bits == other.bits:
+        return dtype
+    return BY_NAME[f"f{other.bits}"] if dtype.is_float else signed(other.bits)
+
+
+def _row_scratch(op: Op, src: Tile, tmp: Tile | None, with_value: bool) -> None:
+    """A2A3 finds a pair of a value and an index for each repeat, and then the best of those, in up to three rounds.
+
+    With one round the pairs of all rows lie together. With more, each row of `tmp` has the indices and the values of
+    each round, and its last pair must stay until all rows are done.
+    """
+    (rows, cols), size, block = op.valid(src), src.spec.dtype.bits // 8, src.spec.dtype.per_block
+    first = -(-cols * size // REPEAT)
+    second = -(-first * size // REPEAT)
+    values = ceil_to(2 * first, block)
+    last = select(second > 1, ceil_to(first, block) + ceil_to(2 * second, block), values)
+    width, kept = (select(first > 1, n * size, 0) for n in (maximum(values + first, last + second), last + 2))
+    scratch_rows(op, tmp, rows, width, src, kept=kept)
+    if with_value:
+        op.scratch(tmp, select(first > 1, 0, rows * 2 * size))
+
+
+def _column_scratch(op: Op, src: Tile, tmp: Tile | None, with_value: bool) -> None:
+    """For a repeat of columns A2A3 keeps the row's number, the best values, and 16-bit indices that it will widen."""
+    dtype = src.spec.dtype
+    width = minimum(ceil_to(op.valid(src)[1], dtype.per_block) * (dtype.bits // 8), REPEAT)
+    op.scratch(tmp, width * (3 if dtype.bits == 16 and not with_value else 2), src)
+
+
+def _arg_reduce(op: Op, fold: Fold, axis: int, value: Tile | None, index: Tile, src: Tile, tmp: Tile | None) -> None:
+    dtype, (rows, cols) = op.vector(src), op.valid(src)
+    layouts = ("ND", "DN") if axis else ("ND",)
+    if op.on_device and value is not None and dtype.bits == 8:
+        op.refuse(
+            "{} gives no values beside the indices of {}", op.target, dtype, fix="use tcolmax or tcolmin for them"
+        )
+    index_tile(op, index, WORDS if value is None else INTS & sized(dtype.bits, 32 if axis else dtype.bits), *layouts)
+    length, others = (cols, rows) if axis else (rows, cols)
+    message = "{} has no valid {} to choose from"
+    fix = "skip the instruction for an empty tile"
+    op.require(any_of(length > 0, others == 0), "operand", message, src, "columns" if axis else "rows", fix=fix)
+    if op.on_a2a3:
+        (_row_scratch if axis else _column_scratch)(op, src, tmp, value is not None)
+
+    def result(tile: Tile) -> Access:
+        return op.matching(tile, rows, None, src) if axis else op.matching(tile, None, cols, src)
+
+    op.apart(index, src, value)
+    out = result(index)
+    if value is not None:
+        op.placed(value, TileType.Vec, *layouts)
+        op.dtype(value, src)
+        op.apart(value, src)
+    elif out.dtype.bits < dtype.bits:
+        op.refuse("{} is narrower than the {} of {}", index, dtype, src, fix=f"use i{dtype.bits}")
+    # The winning value comes first. Without a tile of its own it waits in that of the indices.
+    if op.on_a2a3 and not axis:  # it compares unsigned integers as the floats with the same bits
+        dtype = BY_NAME[f"f{dtype.bits}"]
+    best = out.viewed_as(_as_wide_as(dtype, out.dtype)) if value is None else result(value).viewed_as(dtype)
+    reduce(op, best, fold, axis, op.region(src).viewed_as(dtype))
+    x = op.read(op.region(src).viewed_as(dtype))
+    wins = x.eq(op.read(best.repeat_col(cols) if axis else best.repeat_row(rows)).convert(x.dtype))
+    position = where(wins | x.ne(x) if dtype.is_float else wins, COL if axis else ROW, i32.highest)
+    op.steps.append(Reduce(out, "min", axis, length, position, Lane("total", i32).convert(out.dtype)))
+
+
+def arg_reduction(axis: int, dtypes: Support) -> Family[Instruction[...]]:
+    """The member returns its fold. A second form also gives the winning values."""
+
+    def declare(member: Any) -> Instruction[...]:
+        def index_only(op: Op, dst: Tile, src: Tile, tmp: Tile | None = None) -> None:
+            _arg_reduce(op, member(), axis, None, dst, src, tmp)
+
+        def with_value(op: Op, dst_val: Tile, dst_idx: Tile, src: Tile, tmp: Tile | None) -> None:
+            _arg_reduce(op, member(), axis, dst_val, dst_idx, src, tmp)
+
+        declared = overloaded(pipe=Pipe.V, dtypes=dtypes)(named_after(member)(index_only))
+        declared.form()(with_value)
+        return declared
+
+    return declare
+
+
+_ALONG_ROWS = on(ARITHMETIC, F | INTS - BYTES)
+_DOWN_COLUMNS = on(F | {u16, u32}, F | INTS)
+
+
+@arg_reduction(1, _ALONG_ROWS)
+def trowargmax() -> Fold:
+    """The column of each row's first maximum, or first NaN. The form with `dst_val` needs `tmp`, which may be None."""
+    return "max"
+
+
+@arg_reduction(1, _ALONG_ROWS)
+def trowargmin() -> Fold:
+    """The column of each row's first minimum, or first NaN. The form with `dst_val` needs `tmp`, which may be None."""
+    return "min"
+
+
+@arg_reduction(0, _DOWN_COLUMNS)
+def tcolargmax() -> Fold:
+    """The row of each column's first maximum, or first NaN. The form with `dst_val` needs `tmp`, which may be None."""
+    return "max"
+
+
+@arg_reduction(0, _DOWN_COLUMNS)
+def tcolargmin() -> Fold:
+    """The row of each column's first minimum, or first NaN. The form with `dst_val` needs `tmp`, which may be None."""
+    return "min"
+
+
+def _per_record(dtype: DType) -> int:
+    return _RECORD * 8 // dtype.bits
+
+
+def _records(op: Op, tile: Tile, rows: Value, count: Value) -> Access:
+    """`count` records at the start of each row, as u64."""
+    width = _per_record(tile.spec.dtype)
+    if tile.spec.layout != "ND" or (tile.spec.cols % width and tile.spec.rows > 1):
+        op.refuse("{} is {}, not rows of 8-byte records", tile, tile.spec, fix=f"use rows of {width} elements a record")
+    op.part(tile, rows, count * width)
+    return Access(tile.loc, u64, op.addr(tile), Axis(rows, (tile.spec.cols // width,)), Axis(count, (1,)), tile)
+
+
+def _padded_copy(op: Op, tmp: Tile | None, dst: Tile, src: Tile, idx: Tile) -> list[Step]:
+    """A device copies a row that ends in a short group to `tmp`, or only that group of a long row, and pads it there.
+
+    PTO's own tests leave no room for the padding.
+    """
+    if tmp is None or not op.on_device:
+        return []
+    cols, size = op.valid(src)[1], src.spec.dtype.bits // 8
+    is_long = (cols if op.on_a2a3 else cols * size) > 255 * SORT_GROUP
+    count = select(cols % SORT_GROUP == 0, 0, select(is_long, cols % SORT_GROUP, cols))
+    op.reserve(tmp, count * size, dst, src, idx)
+    return overrun(op, tmp, 0, ceil_to(count, SORT_GROUP) * size)
+
+
+def _padded_reach(target: Target, src: Tile, tmp: Tile, **_: object) -> int:
+    return int(ceil_to(tmp.nbytes, SORT_GROUP * src.spec.dtype.bits // 8)) if target.is_device else 0
+
+
+@overrunning(_padded_reach)
+@instruction(pipe=Pipe.V, dtypes=SORTABLE)
+def tsort32(op: Op, dst: Tile, src: Tile, idx: Tile, tmp: Tile | None = None) -> None:
+    """Sorts each 32 columns of `src` into falling order, as 8-byte records of a value and its u32 from `idx`.
+
+    `dst` is twice as wide as `src` for f32, and four times for f16. One row of `idx` serves all rows. A tie goes to
+    the smaller index, and NaN comes first. For a last group of fewer than 32 a device needs `tmp`, with room for a
+    row. It pads that to whole groups, if need be past the end of `tmp`, and fills the rest of that group's records
+    with junk.
+    """
+    dtype = op.vector(dst, src)
+    op.placed(idx, TileType.Vec, "ND")
+    op.dtype(idx, among=frozenset({u32}) if op.on_device else WORDS)
+    rows, cols = op.valid(src)
+    if op.on_device and tmp is None:
+        message = "{} would drop the last {} columns of {}"
+        op.require(cols % SORT_GROUP == 0, "operand", message, op.target, cols % SORT_GROUP, src, fix="pass `tmp`")
+    copy = _padded_copy(op, tmp, dst, src, idx)
+    op.steps += copy
+    shared = op.valid(idx)[0] == 1
+    indices = op.part(idx, select(shared, 1, rows), cols)
+    down = Axis(rows, (select(shared, 0, indices.rows.offset(1)),))
+    if idx.spec.boxed:
+        op.refuse("{} has fractals", idx, fix="use a row-major tile")
+    index = load(Access(indices.space, u32, indices.base, down, indices.cols, idx))
+    value = load(op.region(src))
+    record = index.convert(u64) << 32 | value.bitcast(unsigned(dtype.bits)).convert(u64)
+    key = _rank(value).convert(i64) << 32 | (~index).convert(i64)
+    records = _records(op, dst, rows, cols)
+    op.steps.append(Sort(records, key, record))
+    op.steps += copy  # past `tmp`, it may spoil the result as well as a source
+    if copy:  # the padding has records too
+        room = dst.spec.cols // _per_record(dtype)
+        spoil(op, records.window(0, cols, rows, minimum(ceil_to(cols, SORT_GROUP), room) - cols))
+
+
+def _merge_key(dtype: DType) -> Lane:
+    return _rank(Lane("element", u64).convert(unsigned(dtype.bits)).bitcast(dtype))
+
+
+def _one_row(op: Op, *tiles: Tile) -> DType:
+    for tile in tiles:
+        if op.on_device and tile.spec.rows != 1:
+            op.refuse(
+                "{} has {} rows, and {} merges one", tile, tile.spec.rows, op.target, fix="view each with tsubview"
+            )
+    return op.vector(*tiles)
+
+
+@overloaded(pipe=Pipe.V, dtypes=SORTABLE)
+def tmrgsort(op: Op, dst: Tile, src: Tile, block_len: Value) -> None:
+    """Merges each four neighbouring sorted runs of records from `tsort32`. `block_len` counts a run's elements.
+
+    The other form merges two to four whole tiles, and gives `dst` as many of the first records as it has room for.
+    With `exhausted`, it stops once a list is used up. It returns how many records it took from each of four lists,
+    and with `exhausted` also puts them in `executed`, unless that is None. Ties go to the earlier list.
+    """
+    dtype = _one_row(op, dst, src)
+    width, (rows, cols) = _per_record(dtype), op.valid(src)
+    unit = 64 if op.on_device else width
+    message = "the run length {} is not a positive multiple of {}"
+    fix = f"count elements, of which a record has {width}"
+    op.require(all_of(block_len > 0, block_len % unit == 0), "operand", message, block_len, unit, fix=fix)
+    group = maximum(4 * block_len, 1)
+    message = "the valid width {} of {} is not a multiple of four runs of {}"
+    op.require(cols % group == 0, "operand", message, cols, src, block_len, fix="merge the rest as separate lists")
+    count = cols // group
+    if op.on_device:
+        op.apart(dst, src)
+        op.require(
+            count <= 255, "operand", "{} cannot merge {} groups of runs", op.target, count, fix="split it at 255"
+        )
+
+    def runs(tile: Tile, first: int, length: int) -> Access:
+        records, run = _records(op, tile, rows, cols // width), block_len // width
+        down = Axis(rows * count, (4 * run, *records.rows.strides), (maximum(count, 1),))
+        return Access(tile.loc, u64, records.base + first * run * _RECORD, down, Axis(length * run, (1,)), tile)
+
+    op.steps.append(Merge(runs(dst, 0, 4), tuple(runs(src, k, 1) for k in range(4)), _merge_key(dtype)))
+
+
+def _counts(taken: Value, executed: Any, exhausted: bool, **_: object) -> tuple[Value, ...]:
+    counts = tuple(taken >> COUNT_BITS * k & (1 << COUNT_BITS) - 1 for k in range(4))
+    if exhausted and executed is not None:
+        executed[:] = counts
+    return counts
+
+
+@tmrgsort.form(returns=_counts)
+def _merge_lists(
+    op: Op,
+    dst: Tile,
+    executed: list[Value] | None,
+    tmp: Tile | None,
+    src0: Tile,
+    src1: Tile,
+    src2: Tile | None = None,
+    src3: Tile | None = None,
+    *,
+    exhausted: bool = False,
+) -> None:
+    sources = [tile for tile in (src0, src1, src2, src3) if tile]
+    dtype = _one_row(op, dst, *sources)
+    out, *lists = (_records(op, tile, 1, op.valid(tile)[1] // _per_record(dtype)) for tile in (dst, *sources))
+    for tile, records in zip(sources, lists):
+        message = "{} has {} records, and a list has at most 32767"
+        op.require(records.cols.count < 1 << COUNT_BITS - 1, "limit", message, tile, records.cols.count, fix="split it")
+    total = sum(records.cols.count for records in lists)
+    if op.on_device:
+        op.scratch(tmp, total * _RECORD, *sources)
+        spoil(op, out.window(0, total, 1, maximum(out.cols.count - total, 0)))  # all of `dst` is copied from there
+    out = out.sized(1, minimum(out.cols.count, total))
+    if not exhausted:
+        op.steps.append(Merge(out, tuple(lists), _merge_key(dtype)))
+        op.answer = sum(records.cols.count << COUNT_BITS * k for k, records in enumerate(lists))
+        return
+    if tmp is None or tmp.nbytes < _RECORD:
+        op.refuse("`exhausted` needs the scratch tile", fix="pass a `tmp` as large as all the lists together")
+    op.apart(tmp, dst, *sources)
+    taken = flat(tmp.loc, u64, op.addr(tmp), 1, tmp)  # stands in for the device's status register
+    op.steps.append(Merge(out, tuple(lists), _merge_key(dtype), stops_early=True, taken=taken))
+    assert op.result is not None
+    op.steps.append(Read(op.result, load(taken).convert(i64)))
+
+
+def _histogram_rules(op: Op, dst: Tile, src: Tile, idx: Tile, byte: int) -> None:
+    message = "{} ignores the width {} of {}, and would step by 256"
+    dense = any_of(dst.spec.cols == _BINS, op.valid(src)[0] <= 1)
+    op.require(dense, "operand", message, op.target, dst.spec.cols, dst, fix="give it 256 columns")
+    if src.spec.dtype is u16:
+        layout, shape = "DN", (idx.spec.rows, 1)
+    elif byte < 3:
+        layout, shape = "ND", (3 - byte, src.spec.cols)
+    else:
+        return
+    if (idx.spec.layout, idx.shape) != (layout, shape):
+        op.refuse("{} is {}, and {} needs {}x{} {}", idx, idx.spec, op.target, *shape, layout, fix="declare it so")
+
+
+@instruction(pipe=Pipe.V, dtypes=on(NONE, frozenset({u16, u32}), NONE))
+def thistogram(op: Op, dst: Tile, src: Tile, idx: Tile, *, byte: HistByte | str = "BYTE_1") -> None:
+    """For each row, 256 cumulative u32 counts of one byte of its elements: bin b counts those of b or less.
+
+    Only elements whose higher bytes equal those in the u8 tile `idx` are counted. For u16, `idx[i, 0]` is the high
+    byte for row i. For u32, `idx[0, 0]` is byte 3, `idx[1, 0]` byte 2 and `idx[2, 0]` byte 1, for every row;
+    on A5 it has just the rows that are needed, and the width of `src`.
+    """
+    dtype, which = op.vector(src), list(HistByte).index(HistByte(byte))
+    op.placed(dst, TileType.Vec, "ND")
+    op.placed(idx, TileType.Vec)
+    op.dtype(dst, among=frozenset({u32}))
+    op.dtype(idx, among=frozenset({u8}))
+    op.apart(dst, src, idx)
+    if which * 8 >= dtype.bits:
+        op.refuse("{} is {}, which has no {}", src, dtype, byte, fix="use BYTE_0 or BYTE_1")
+    rows, cols = op.valid(src)
+    if op.on_device:
+        _histogram_rules(op, dst, src, idx, which)
+    x = load(op.region(src))
+    bin_ = (x >> 8 * which).convert(u8).convert(i64)
+    for row, higher in enumerate(range(dtype.bits // 8 - 1, which, -1)):
+        wanted = op.part(idx, rows, 1) if dtype is u16 else op.part(idx, 1, 1, row, 0).repeat_row(rows)
+        bin_ = where((x >> 8 * higher).convert(u8).eq(load(wanted.repeat_col(cols))), bin_, -1)
+    bins = op.part(dst, rows, _BINS)
+    op.fill(bins, 0)
+    add = Lane("old", u32) + Lane("new", u32)
+    op.steps.append(Scatter(bins, (rows, cols), ROW.convert(i64), bin_, const(1, u32), add))
+    for gap in (1 << k for k in range(8)):  # a running total, by doubling
+        later = bins.window(0, gap, rows, _BINS - gap)
+        op.write(later, load(later) + load(bins.sized(rows, _BINS - gap)))
+
+
+if not TYPE_CHECKING:
+    __all__ = declared_in(__name__)

@@ -1,0 +1,129 @@
+"""Transposition."""
+
+from math import prod
+from typing import TYPE_CHECKING
+
+from ptile.ir.expr import ceil_to
+from ptile.ir.tile import Tile
+from ptile.isa.cube.conv_tiles import by_channel, convolution
+from ptile.isa.declare.context import Op
+from ptile.isa.declare.footprints import spill_to_block
+from ptile.isa.declare.table import declared_in, instruction, on
+from ptile.machine.convolution import FILTERS
+from ptile.machine.dtypes import EVERY, FP4, sized
+from ptile.machine.enums import Pipe
+from ptile.machine.layouts import TileSpec, round_up
+
+_MOST_BLOCKS = 255  # in a row of a ConvTile that A2A3 transposes with vector operations
+_ON_A5 = [("NCHW", "NC1HWC0"), ("GNCHW", "GNC1HWC0"), ("NC1HWC0", "FRACTAL_Z"), ("GNC1HWC0", "FRACTAL_Z")]
+_ELSEWHERE = [*_ON_A5, ("NC1HWC0", "NCHW"), ("GNC1HWC0", "GNCHW"), ("NCDHW", "FRACTAL_Z_3D")]
+
+
+@instruction(pipe=Pipe.V, dtypes=on(sized(8, 16, 32), generic=EVERY - FP4))
+def ttrans(op: Op, dst: Tile, src: Tile, tmp: Tile | None = None) -> None:
+    """`dst[j, i] = src[i, j]`, over the valid region of `src`.
+
+    A2A3 builds the result in `tmp`, for the columns of `src` in whole blocks of 32 bytes and its rows rounded up to 16
+    (32 for bytes). It then spoils each row of `dst` to the end of its block. If the rows of `dst` are no multiple of
+    that 16 or 32, it copies single elements instead and needs no `tmp`. Then, and on A5, it does not work in place.
+
+    Between two `pt.ConvTile`s it changes the layout. C0 and N0 may have any size.
+
+    - NCHW to NC1HWC0, GNCHW to GNC1HWC0, and (not on A5) back. A device needs C to be C1 * C0; `generic` adds zeros.
+    - NC1HWC0 to FRACTAL_Z, which leaves the filters from N up to N1 * N0 as they were.
+    - GNC1HWC0 to FRACTAL_Z, as (G * C1 * H * W, N1, N0, C0), which zeroes them. A device with more than one group needs
+      N to be N1 * N0.
+    - (Not on A5.) NCDHW to FRACTAL_Z_3D, as (D * C1 * H * W, N1, N0, C0), with zeros for missing channels and filters.
+    """
+    dtype, (rows, cols) = op.vector(dst, src), op.valid(src)
+    if dst.spec.conv or src.spec.conv:
+        _change_layout(op, dst, src, tmp)
+        return
+    unit, block = dtype.per_square, dtype.per_block
+    staged = op.on_a2a3 and dst.spec.cols % unit == 0
+    if staged:
+        op.scratch(tmp, ceil_to(cols, block) * ceil_to(rows, unit) * (dtype.bits // 8), dst, src)
+    elif op.on_device:
+        op.apart(dst, src)
+    out = op.part(dst, cols, rows)
+    op.copy(out, op.region(src).T)
+    if staged:
+        spill_to_block(op, out)
+
+
+def layout_scratch(dst: TileSpec, src: TileSpec) -> int:
+    """The elements of `tmp` that A2A3 overwrites in a change of layout."""
+    assert dst.conv and src.conv
+    old, new, block = src.conv.extents, dst.conv.extents, src.dtype.per_block
+    if "C" not in old and "C" not in new:
+        return 0
+    area = old["H"] * old["W"]
+    rows, cols = (new["C0"], area) if "C" in old else (area, old["C0"])  # of the matrices that it transposes
+    by_vector = rows % block == cols % block == 0 and cols // block <= _MOST_BLOCKS
+    staged = cols * round_up(rows, src.dtype.per_square) * by_vector
+    if "D" not in old:
+        return staged
+    plane = old["N"] * round_up(old["C"], new["C0"]) * area  # it copies out one depth at a time
+    return plane + (staged or plane)
+
+
+def _change_layout(op: Op, dst: Tile, src: Tile, tmp: Tile | None) -> None:
+    changes = _ON_A5 if op.on_a5 else _ELSEWHERE
+    if not dst.spec.conv or not src.spec.conv or (src.spec.conv.layout, dst.spec.conv.layout) not in changes:
+        fix = f"give two ConvTiles: {', '.join(' to '.join(pair) for pair in changes)}"
+        op.refuse("{} has no change of layout from {} to {}", op.target, src, dst, fix=fix)
+    old, new = src.spec.conv.extents, dst.spec.conv.extents
+    c0 = old.get("C0") or new["C0"]
+    channels = old.get("C") or new.get("C") or old["C1"] * c0
+    used = {axis: size for axis, size in old.items() if axis in ("G", "N", "D", "H", "W")} | {"C": channels}
+    blocks = old.get("C1") or -(-channels // c0)
+    stored = _result_axes(op, dst, src, used | {"C1": blocks, "C0": c0})
+    if op.on_device:
+        op.apart(dst, src)
+        _check_device(op, dst, src, used, stored)
+    if op.on_a2a3 and (needed := layout_scratch(dst.spec, src.spec)):
+        op.scratch(tmp, needed * src.spec.dtype.bits // 8, dst, src)
+    out = by_channel(op, dst, stored, used)
+    op.copy(out, by_channel(op, src, old, used))
+    if "C0" in stored:
+        op.fill(out.window(0, channels, out.rows.count, blocks * c0 - channels), 0)
+    if "G" in old or "D" in old:
+        spare = used | {"N": stored["N"] - used["N"], "C": blocks * c0}
+        op.fill(by_channel(op, dst, stored, spare, used["N"]), 0)
+
+
+def _result_axes(op: Op, dst: Tile, src: Tile, sizes: dict[str, int]) -> dict[str, int]:
+    """The axes of `dst` as they lie in it, with those that K1 stands for. `sizes` has what the source calls for."""
+    new, c0 = convolution(dst), sizes["C0"]
+    if new.layout in FILTERS:
+        n0 = new.extents.get("N0", 16)
+        stored: dict[str, int] = {axis: sizes[axis] for axis in ("G", "D", "C1", "H", "W") if axis in sizes}
+        wanted: tuple[int, ...] = prod(stored.values()), -(-sizes["N"] // n0), n0, c0
+        stored |= {"N": round_up(sizes["N"], n0), "C0": c0}
+    else:
+        fits = round_up(sizes["C"], c0) == sizes["C1"] * c0
+        stored = {axis: sizes[axis] if axis != "C" or fits else sizes["C1"] * c0 for axis in new.axes}
+        wanted = tuple(stored.values())
+    if new.shape != wanted:
+        fix = f"give the {new.layout} tile the shape {wanted}"
+        op.refuse("{} is {} and {} is {}", src, convolution(src).shape, dst, new.shape, fix=fix)
+    return stored
+
+
+def _check_device(op: Op, dst: Tile, src: Tile, used: dict[str, int], stored: dict[str, int]) -> None:
+    """It steps through both tiles by the sizes of the padded one."""
+    c0 = stored.get("C0") or convolution(src).extents["C0"]
+    if used["C"] % c0 and "D" not in used:
+        tile = dst if "C" in stored else src
+        conv, padded = convolution(tile), round_up(used["C"], c0)
+        fix = f"give it the shape {tuple((conv.extents | {'C': padded}).values())}"
+        op.refuse("{} has {} channels, and {} would take it to have {}", tile, used["C"], op.target, padded, fix=fix)
+    if "G" in used and "C" in stored and c0 != src.spec.dtype.per_block:
+        op.refuse("{} would take the C0 of {} to be 32 bytes", op.target, src, fix="change one group at a time")
+    if used.get("G", 1) > 1 and used["N"] != stored["N"]:
+        message = "{} has {} filters in a group, and {} would take it to have {}"
+        op.refuse(message, src, used["N"], op.target, stored["N"], fix="pad each group with filters of zeros")
+
+
+if not TYPE_CHECKING:
+    __all__ = declared_in(__name__)

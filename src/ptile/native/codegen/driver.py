@@ -1,0 +1,139 @@
+"""The driver: a program's control flow and checks, around calls of shared routines.
+
+It is `i32 run(ptr frame, i32 site)`. Site 0 starts it, and it returns 0 when no block is left. Any other result is a
+site at which it has stopped for Python: to report a fault, to run a step that has no native form, or to refuel.
+"""
+
+from ptile.ir import steps
+from ptile.ir.expr import Expr, Var, cast, select
+from ptile.ir.program import BLOCK_IDX, Assign, Body, For, If, Program, While
+from ptile.ir.steps import Issue
+from ptile.native import frame
+from ptile.native.codegen.calls import Calls
+from ptile.native.codegen.entry import Entry, Site
+from ptile.native.codegen.llvm import Module
+from ptile.native.cpu import Cpu
+from ptile.native.tuning import Tuned
+from ptile.native.tuning.steps import Hinted, Skipped
+from ptile.runtime.buffers import buffer_sizes
+
+_STATEMENT_COST = 32  # in the unit of fuel, which is about the time to move one element
+
+
+class Driver:
+    def __init__(self, tuned: Tuned, cpu: Cpu) -> None:
+        self.module = Module(cpu)
+        self.entry = Entry(self.module, frame.Layout(tuned.program.params), tuned.setting.unit_strides)
+        self.code, self.calls = self.entry.code, Calls(self.entry, tuned.program)
+        sizes, fixed = buffer_sizes(tuned.program)
+        self._cleared = {space: n for space, n in fixed.items() if tuned.cleared is None or space in tuned.cleared}
+        self.text = self._program(tuned.program)
+        self.sizes = sizes | self.calls.sizes
+
+    def _refuel(self, body: Body) -> None:
+        left = self.code.once(f"sub i64 {self.entry.load(frame.FUEL)}, {_cost(body)}")
+        self.entry.store(frame.FUEL, left)
+        self.entry.stop_if(self.code.compare("slt", left, 0), Site("refuel"))
+
+    # Statements
+
+    def _program(self, program: Program) -> str:
+        code = self.code
+        code.do("")  # the switch on the site, once all are known
+        self.entry.enter("start")
+        block = code.once(f"atomicrmw add ptr {self.entry.load(frame.NEXT_BLOCK, 'ptr')}, i64 1 monotonic")
+        self.entry.write(BLOCK_IDX, block)
+        code.branch(code.compare("slt", block, self.entry.load(frame.END_BLOCK)), "block", "done")
+        code.label("block")
+        self._refuel(program.body)
+        with code.when(code.compare("ne", self.entry.load(frame.CLEARS), 0)):
+            for space, fixed in self._cleared.items():  # so that results do not depend on which thread ran what before
+                dirty = self.entry.load(frame.reach(space))
+                code.effect(
+                    "llvm.memset.p0.i64", ("ptr", self.entry.load(space, "ptr")), ("i8", 0), ("i64", dirty), ("i1", 0)
+                )
+                self.entry.store(frame.reach(space), fixed)
+        code.available.clear()
+        self._body(program.body)
+        code.jump("start")
+        code.label("done")
+        self.entry.leave(0)
+        cases = " ".join(f"i32 {number}, label %past{number}" for number in self.entry.resumable)
+        code.lines[1] = f"switch i32 %site, label %start [{cases}]"
+        return self.module.text("define i32 @run(ptr %frame, i32 %site) #0 {\n" + "\n".join(code.lines) + "\n}")
+
+    def _body(self, body: Body) -> None:
+        for stmt in body:
+            if isinstance(stmt, Issue):
+                self.entry.values(stmt, (), [check.condition for check in stmt.checks])
+                for step in stmt.steps:
+                    self.calls.step(stmt, step)
+            elif isinstance(stmt, Assign):
+                values = self.entry.values(stmt, [cast(v, t.kind) for t, v in zip(stmt.targets, stmt.values)])
+                for target, value in zip(stmt.targets, values):
+                    self.entry.write(target, value)
+            elif isinstance(stmt, If):
+                self._if(stmt)
+            elif isinstance(stmt, For):
+                with self.calls.merging(stmt):
+                    self._for(stmt)
+            else:
+                assert isinstance(stmt, While)
+                with self.calls.merging(stmt):
+                    self._while(stmt)
+
+    def _if(self, stmt: If) -> None:
+        code = self.code
+        then, otherwise, after = code.fresh("then"), code.fresh("else"), code.fresh("after")
+        code.branch(self.entry.values(stmt, [stmt.condition])[0], then, otherwise)
+        for label, body in ((then, stmt.body), (otherwise, stmt.orelse)):
+            self.entry.enter(label)
+            self._body(body)
+            code.jump(after)
+        self.entry.enter(after)
+
+    def _for(self, stmt: For) -> None:
+        code, stop, step = self.code, Var("stop"), Var("step") if isinstance(stmt.step, Expr) else stmt.step
+        head, body, after = code.fresh("head"), code.fresh("body"), code.fresh("after")
+        for var, value in zip((stmt.var, stop, step), self.entry.values(stmt, [stmt.start, stmt.stop, stmt.step])):
+            if isinstance(var, Var):
+                self.entry.write(var, value)
+        code.jump(head)
+        self.entry.enter(head)
+        code.branch(self.entry.scalars.emit(select(step > 0, stmt.var < stop, stmt.var > stop))[0], body, after)
+        code.label(body)
+        self._body(stmt.body)
+        self._refuel(stmt.body)
+        until = self.entry.values(stmt, [stmt.until])[0]
+        following, overflow = self.entry.scalars.emit(stmt.var + step)
+        self.entry.write(stmt.var, following)
+        code.branch(self.entry.scalars.either(until, overflow), after, head)
+        self.entry.enter(after)
+
+    def _while(self, stmt: While) -> None:
+        code = self.code
+        head, body, after = code.fresh("head"), code.fresh("body"), code.fresh("after")
+        code.jump(head)
+        self.entry.enter(head)
+        self._body(stmt.head)
+        code.branch(self.entry.values(stmt, [stmt.condition])[0], body, after)
+        code.label(body)
+        self._body(stmt.body)
+        self._refuel(stmt.head + stmt.body)
+        code.jump(head)
+        self.entry.enter(after)
+
+
+def _cost(body: Body) -> int:
+    """Roughly the work of one pass through a body, leaving out the loops in it, which count for themselves."""
+    total = _STATEMENT_COST
+    for stmt in body:
+        if isinstance(stmt, If):
+            total += max(_cost(stmt.body), _cost(stmt.orelse))
+        for step in stmt.steps if isinstance(stmt, Issue) else ():
+            step = step.step if isinstance(step, Hinted | Skipped) else step
+            if isinstance(step, steps.Matmul):
+                total += step.most[0] * step.most[1] * step.most[2] // 8
+            tiles = [] if isinstance(stmt, Issue) and stmt.pipe == "S" else [a.tile for a in step.reads + step.writes]
+            total += sum(tile.spec.rows * tile.spec.cols for tile in tiles if tile is not None)
+    return total

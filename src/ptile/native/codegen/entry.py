@@ -1,0 +1,93 @@
+"""The function that Python calls: its frame, and the sites at which it stops."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from ptile.ir.analysis import variables_in
+from ptile.ir.expr import Value, Var
+from ptile.ir.program import Stmt
+from ptile.ir.steps import Issue, Step
+from ptile.native import frame
+from ptile.native.codegen.llvm import Function, Module
+from ptile.native.codegen.scalars import NEVER, TYPES, Scalars
+
+
+@dataclass(frozen=True)
+class Site:
+    """At a fault, the reference engine evaluates the statement's checks and `values` again, and raises the error."""
+
+    kind: Literal["done", "refuel", "fault", "step"]
+    stmt: Stmt | None = None
+    values: tuple[Value, ...] = ()
+    step: Step | None = None
+
+
+class Entry:
+    """`ones` are variables that are known to be 1. `before_leaving` finishes what has been put off, last to first."""
+
+    def __init__(self, module: Module, layout: frame.Layout, ones: frozenset[Var]) -> None:
+        self.code, self.layout, self._ones = Function(module), layout, ones
+        self.scalars = Scalars(self.code, self.read)
+        self.sites = [Site("done")]
+        self.resumable: list[int] = []
+        self.before_leaving: list[str] = []
+
+    # The frame
+
+    def slot(self, key: Hashable) -> str:
+        return self.code.op(f"getelementptr i64, ptr %frame, i64 {self.layout[key]}")
+
+    def load(self, key: Hashable, kind: str = "i64") -> str:
+        return self.code.op(f"load {kind}, ptr {self.slot(key)}")
+
+    def store(self, key: Hashable, value: object, kind: str = "i64") -> None:
+        self.code.do(f"store {kind} {value}, ptr {self.slot(key)}")
+        self.code.available[f"load {kind}, ptr {self.slot(key)}"] = str(value)
+
+    def read(self, var: Var) -> str:
+        if var in self._ones:
+            return "1"
+        return self.code.compare("ne", self.load(var), 0) if var.kind == "bool" else self.load(var, TYPES[var.kind])
+
+    def write(self, var: Var, value: str) -> None:
+        if var.kind == "bool":
+            self.store(var, self.code.op(f"zext i1 {value} to i64"))
+        else:
+            self.store(var, value, TYPES[var.kind])
+
+    def enter(self, label: str) -> None:
+        """Starts a block that is reached from several places."""
+        self.code.label(label)
+        self.code.available.clear()
+
+    # Sites
+
+    def leave(self, site: int) -> None:
+        for instruction in reversed(self.before_leaving):
+            self.code.do(instruction)
+        self.code.do(f"ret i32 {site}")
+
+    def stop_if(self, condition: str, site: Site) -> None:
+        code, number = self.code, len(self.sites)
+        self.sites.append(site)
+        code.branch(condition, f"stop{number}", f"past{number}")
+        code.label(f"stop{number}")
+        self.leave(number)
+        if site.kind == "fault":
+            code.label(f"past{number}")
+        else:
+            self.resumable.append(number)
+            self.enter(f"past{number}")
+        for var in variables_in((site.stmt.checks if isinstance(site.stmt, Issue) else (), site.step)):
+            self.layout[var]  # Python reads them there, although native code may not
+
+    def values(self, stmt: Stmt, values: Sequence[Value], conditions: Sequence[Value] = ()) -> list[str]:
+        """Evaluates the values. It is a fault if that fails, or if one of the conditions does not hold."""
+        results = [self.scalars.emit(value) for value in (*values, *conditions)]
+        faults = [fault for _, fault in results]
+        if conditions:
+            faults.append(self.code.op(f"xor i1 {self.code.all([r for r, _ in results[len(values) :]])}, true"))
+        if (fault := self.scalars.either(*faults)) != NEVER:
+            self.stop_if(fault, Site("fault", stmt, tuple(values)))
+        return [result for result, _ in results[: len(values)]]

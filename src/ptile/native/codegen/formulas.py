@@ -1,0 +1,91 @@
+"""The primitives of `ir.lanes`, on LLVM vectors. One element is a vector of width 1."""
+
+from collections.abc import Callable, Mapping
+
+from ptile.ir.formulas import Lane
+from ptile.machine.dtypes import DType, bit, f16
+from ptile.native.codegen.llvm import Function, element_type, literal, vector_type
+
+# The opcodes for floats, signed integers and unsigned integers
+_BINARY = {
+    "add": ("fadd", "add", "add"),
+    "sub": ("fsub", "sub", "sub"),
+    "mul": ("fmul", "mul", "mul"),
+    "div": ("fdiv", "sdiv", "udiv"),
+    "fmod": ("frem", "", ""),
+    "and": ("", "and", "and"),
+    "or": ("", "or", "or"),
+    "xor": ("", "xor", "xor"),
+    "shl": ("", "shl", "shl"),
+    "shr": ("", "ashr", "lshr"),
+    "lt": ("fcmp olt", "icmp slt", "icmp ult"),
+    "le": ("fcmp ole", "icmp sle", "icmp ule"),
+    "eq": ("fcmp oeq", "icmp eq", "icmp eq"),
+    "ne": ("fcmp une", "icmp ne", "icmp ne"),
+}
+_INTRINSICS = {"abs": "fabs", "fma": "fmuladd"}  # the rest have LLVM's names
+
+
+def splat(code: Function, value: str, dtype: DType, width: int) -> str:
+    """From a vector of one element."""
+    return value if width == 1 else code.shuffle(vector_type(dtype, 1), value, "poison", [0] * width)
+
+
+def constant(value: int | float, dtype: DType) -> str:
+    return f"splat ({element_type(dtype)} {literal(value, dtype)})"
+
+
+def emit(
+    code: Function, formula: Lane, width: int, leaf: Callable[[Lane], str], ready: Mapping[Lane, str] | None = None
+) -> str:
+    """`leaf` gives the leaves other than constants. `ready` has parts that are computed already, at width 1."""
+    values: dict[Lane, str] = {}
+    ready = ready or {}
+
+    def value(node: Lane) -> str:
+        if node.op == "const":
+            return constant(node.data, node.dtype)
+        return splat(code, ready[node], node.dtype, width) if node in ready else values[node]
+
+    for node in formula.nodes:
+        if node.op != "const" and node not in ready:
+            values[node] = _primitive(code, node, [value(arg) for arg in node.args], width) if node.args else leaf(node)
+    return value(formula)
+
+
+def _primitive(code: Function, node: Lane, args: list[str], width: int) -> str:
+    source = node.args[0].dtype
+    kind, result = vector_type(source, width), vector_type(node.dtype, width)
+    if node.op in _BINARY:
+        opcode = _BINARY[node.op][0 if source.is_float else 1 if source.kind == "signed" else 2]
+        return code.op(f"{opcode} {kind} {args[0]}, {args[1]}")
+    if node.op == "neg":
+        return code.op(f"fneg {kind} {args[0]}" if source.is_float else f"sub {kind} zeroinitializer, {args[0]}")
+    if node.op == "select":
+        return code.op(f"select {kind} {args[0]}, {result} {args[1]}, {result} {args[2]}")
+    if node.op == "bitcast":
+        return args[0] if kind == result else code.op(f"bitcast {kind} {args[0]} to {result}")
+    if node.op == "convert":
+        return _convert(code, args[0], source, node.dtype, width)
+    name = f"llvm.{_INTRINSICS.get(node.op, node.op)}.v{width}f{source.bits}"
+    return code.call(name, result, *((kind, arg) for arg in args))
+
+
+def _convert(code: Function, value: str, source: DType, dtype: DType, width: int) -> str:
+    kind, result, halves = vector_type(source, width), vector_type(dtype, width), f"<{width} x half>"
+    if source is f16:
+        return code.op(f"fpext {halves} {code.op(f'bitcast {kind} {value} to {halves}')} to {result}")
+    if dtype is f16:
+        return code.op(f"bitcast {halves} {code.op(f'fptrunc {kind} {value} to {halves}')} to {result}")
+    if kind == result:
+        return value
+    assert dtype is not bit
+    if source.is_float and dtype.is_float:
+        opcode = "fpext" if dtype.bits > source.bits else "fptrunc"
+    elif source.is_float:
+        opcode = "fptosi" if dtype.kind == "signed" else "fptoui"
+    elif dtype.is_float:
+        opcode = "sitofp" if source.kind == "signed" else "uitofp"
+    else:
+        opcode = "trunc" if dtype.bits < source.bits else "sext" if source.kind == "signed" else "zext"
+    return code.op(f"{opcode} {kind} {value} to {result}")

@@ -1,0 +1,311 @@
+"""The routines of the steps in `ir.irregular`. Each tests the indices that it follows, whatever came before."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any
+
+from ptile.ir.access import Access
+from ptile.ir.formulas import COL, Lane, scalar
+from ptile.ir.indexed_steps import COUNT_BITS, SORT_GROUP, Gather, Lookup, Merge, Pack, Scatter, Sort, Verify
+from ptile.ir.steps import Step
+from ptile.machine.dtypes import DType, i32, i64, u64
+from ptile.native.codegen import formulas
+from ptile.native.codegen.llvm import Int, element_type, vector_type
+from ptile.native.codegen.routine import Grid, Routine
+
+_WIDTH = 8  # of the vectors in which formulas are computed
+
+
+@dataclass(frozen=True, eq=False)
+class Test(Step):
+    """A `Verify` that sets the i64 `fault` to 1 or 0. The reference engine words the error."""
+
+    verify: Verify
+    fault: Access
+
+
+class Formula:
+    """A formula inside a routine, with the grids that it loads."""
+
+    def __init__(self, code: Routine, formula: Lane) -> None:
+        self.code, self.formula = code, code.prepared(formula)
+        self.grids = {node: Grid(code, node.data) for node in self.formula.nodes if node.op == "load"}
+
+    def vector(self, row: Int, col: Int, width: int, adjacent: bool = False, **given: str) -> str:
+        def leaf(node: Lane) -> str:
+            if node.op == "load":
+                return self.grids[node].load(row, col, width, adjacent and self.grids[node].dense)
+            return given.get(node.op) or self.code.position(col if node.op == "col" else row, width, node.op == "col")
+
+        return formulas.emit(self.code, self.formula, width, leaf, self.code.uniform)
+
+    def element(self, row: Int, col: Int, **given: str) -> str:
+        kind = vector_type(self.formula.dtype, 1)
+        return self.code.op(f"extractelement {kind} {self.vector(row, col, 1, False, **given)}, i32 0")
+
+
+def _spans(code: Routine, cols: Int, grids: list[Grid], widths: tuple[int, ...]) -> list[tuple[Int, Int, int]]:
+    """Splits a row into (start, stop, width), with vectors as far as the dense grids allow."""
+    dense = [grid for grid in grids if grid.dense]
+    spans: list[tuple[Int, Int, int]] = []
+    done: Int = 0
+    for width in sorted({min([w, *(grid.cols.longest_run() for grid in dense)]) for w in widths} - {1}, reverse=True):
+        conditions = [c for grid in dense for c in grid.cols.conditions(width, dense=True)]
+        stop = code.round_down(cols, width)
+        stop = code.select(code.all(conditions), stop, done) if conditions else stop
+        spans.append((done, stop, width))
+        done = stop
+    return [span for span in (*spans, (done, cols, 1)) if span[0] != span[1]]
+
+
+def _write_test(code: Routine, step: Test) -> None:
+    verify = step.verify
+    outside = Formula(code, verify.index.convert(u64) >= scalar(verify.limit).convert(u64))
+    fault, (rows, cols) = code.parameter("ptr", step.fault), map(code.integer, verify.shape)
+    spans = _spans(code, cols, [*outside.grids.values()], (_WIDTH,))
+    code.do(f"store i64 0, ptr {fault}")
+    with code.loop(0, rows) as row:
+        for start, stop, width in spans:
+            with code.loop(start, stop, width) as col:
+                found = code.op(
+                    f"bitcast <{width} x i1> {outside.vector(row.index, col.index, width, True)} to i{width}"
+                )
+                with code.when(code.op(f"icmp ne i{width} {found}, 0")):
+                    code.do(f"store i64 1, ptr {fault}")
+
+
+class LookupWriter:
+    """Visits the positions in row-major order. A subclass says what happens where they hit the table, and miss it."""
+
+    def __init__(self, code: Routine, step: Lookup) -> None:
+        self.code, self.table = code, Grid(code, step.table)
+        self.rows, self.cols = map(code.integer, step.shape)
+        self.height, self.width = map(code.integer, step.table.shape)
+        self.row, self.col = Formula(code, step.row), None if step.col is None else Formula(code, step.col)
+        self.grids = [self.table]
+
+    def hit(self, row: Int, col: Int, width: int, address: str) -> None:
+        raise NotImplementedError
+
+    def miss(self, row: Int, col: Int, width: int) -> None:
+        """Nothing, unless there is a destination to fill."""
+
+    def write(self) -> None:
+        code, line = self.code, self.table.cols
+        if self.col is None:
+            self._whole_rows()
+        elif not line.sizes or line.start != 0:
+            self._elements(self.col, line.offset)
+        else:  # the levels of a flattened table usually follow on from each other, and then no division is needed
+            levels = zip(line.sizes, line.strides, line.strides[1:])
+            linear = code.all([code.compare("eq", code.mul(size, stride), outer) for size, stride, outer in levels])
+            with code.when(linear):
+                self._elements(self.col, lambda col: code.mul(col, line.strides[0]))
+            with code.when(_not(code, linear)):
+                self._elements(self.col, line.offset)
+
+    def _whole_rows(self) -> None:
+        code, table = self.code, self.table
+        widths = (code.cpu.vector_bytes * 8 // table.dtype.bits, _WIDTH) if table.dense else ()
+        spans = _spans(code, self.cols, self.grids, widths)
+        with code.loop(0, self.rows) as row:
+            picked = self.row.element(row.index, 0)
+            inside = code.compare("ult", picked, self.height)
+            with code.when(inside):
+                for start, stop, width in spans:
+                    with code.loop(start, stop, width) as col:
+                        self.hit(row.index, col.index, width, table.address(picked, col.index))
+            with code.when(_not(code, inside)):
+                for start, stop, width in spans:
+                    with code.loop(start, stop, width) as col:
+                        self.miss(row.index, col.index, width)
+
+    def _elements(self, column: Formula, along: Callable[[Int], Int]) -> None:
+        code, table = self.code, self.table
+        with code.loop(0, self.rows) as row, code.loop(0, self.cols) as col:
+            i, j = (formula.element(row.index, col.index) for formula in (self.row, column))
+            inside = code.all([code.compare("ult", i, self.height), code.compare("ult", j, self.width)])
+            with code.when(inside):
+                offset = code.add(table.rows.offset(i), along(j))
+                self.hit(row.index, col.index, 1, code.offset(table.pointer, offset, table.kind))
+            with code.when(_not(code, inside)):
+                self.miss(row.index, col.index, 1)
+
+
+def _not(code: Routine, condition: str) -> str:
+    return code.op(f"xor i1 {condition}, true")
+
+
+class GatherWriter(LookupWriter):
+    def __init__(self, code: Routine, step: Gather) -> None:
+        super().__init__(code, step)
+        self.dst, self.otherwise = Grid(code, step.dst), Formula(code, step.otherwise)
+        self.grids.append(self.dst)
+
+    def hit(self, row: Int, col: Int, width: int, address: str) -> None:
+        found = self.code.once(f"load {vector_type(self.dst.dtype, width)}, ptr {address}, align 1")
+        self.dst.store(row, col, width, self.dst.dense, found)
+
+    def miss(self, row: Int, col: Int, width: int) -> None:
+        self.dst.store(row, col, width, self.dst.dense, self.otherwise.vector(row, col, width))
+
+
+class ScatterWriter(LookupWriter):
+    def __init__(self, code: Routine, step: Scatter) -> None:
+        super().__init__(code, step)
+        self.value = Formula(code, step.value)
+        self.combine = None if step.combine is None else Formula(code, step.combine)
+        self.grids += self.value.grids.values()
+
+    def hit(self, row: Int, col: Int, width: int, address: str) -> None:
+        kind, value = vector_type(self.table.dtype, width), self.value.vector(row, col, width, adjacent=True)
+        if self.combine is not None:
+            old = self.code.once(f"load {kind}, ptr {address}, align 1")
+            value = self.combine.vector(row, col, width, old=old, new=value)
+        self.code.do(f"store {kind} {value}, ptr {address}, align 1")
+
+
+def _write_pack(code: Routine, step: Pack) -> None:
+    table, keep, value = Grid(code, step.table), Formula(code, step.keep), Formula(code, step.value)
+    (rows, cols), room = map(code.integer, step.shape), code.integer(step.table.cols.count)
+    spare = code.once(f"alloca {table.kind}")  # takes what is not kept, which spares a branch that cannot be predicted
+    with code.loop(0, rows) as row, code.loop(0, cols, 1, [("i64", "0")]) as col:
+        count = col.values[0]
+        kept = code.all([keep.element(row.index, col.index), code.compare("slt", count, room)])
+        address = code.select(kept, table.address(row.index, count), spare, "ptr")
+        code.do(f"store {table.kind} {value.element(row.index, col.index)}, ptr {address}, align 1")
+        col.next = [str(code.add(count, code.op(f"zext i1 {kept} to i64")))]
+
+
+class SortWriter:
+    """An element's place is the number of keys that go before its own, which vectors count without a branch."""
+
+    def __init__(self, code: Routine, step: Sort) -> None:
+        self.code, self.dst, self.formulas = (
+            code,
+            Grid(code, step.dst),
+            [Formula(code, step.key), Formula(code, step.value)],
+        )
+        self.rows, self.cols = map(code.integer, step.dst.shape)
+        self.keys, self.values, self.places = (
+            code.once(f"alloca {vector_type(dtype, SORT_GROUP)}, align 64") for dtype in (i64, step.value.dtype, i32)
+        )
+
+    def write(self) -> None:
+        code, dst, counts = self.code, self.dst, vector_type(i32, SORT_GROUP)
+        with code.loop(0, self.rows) as row, code.loop(0, self.cols, SORT_GROUP) as group:
+            length = code.call("llvm.smin.i64", "i64", ("i64", code.sub(self.cols, group.index)), ("i64", SORT_GROUP))
+            self._stage(row.index, group.index, length)
+            # The high halves of the keys usually differ, and are cheaper. Then the places add up to 0 + 1 + 2 + ...
+            places = self._count(length, i32, lambda own, other, _: other > own)
+            total = code.call(f"llvm.vector.reduce.add.v{SORT_GROUP}i32", "i32", (counts, places))
+            with code.when(code.op(f"icmp ne i32 {total}, {sum(range(SORT_GROUP))}")):
+                self._count(length, i64, lambda own, other, at: (other > own) | (other.eq(own) & (at < COL)))
+            with code.loop(0, length) as k:
+                place = code.once(f"load i32, ptr {code.offset(self.places, k.index, 'i32')}")
+                value = code.once(f"load <1 x {dst.kind}>, ptr {code.offset(self.values, k.index, dst.kind)}, align 1")
+                dst.store(row.index, code.add(group.index, code.op(f"zext i32 {place} to i64")), 1, True, value)
+
+    def _stage(self, row: Int, first: Int, length: Int) -> None:
+        code = self.code
+        code.do(f"store {vector_type(i64, SORT_GROUP)} {formulas.constant(i64.lowest, i64)}, ptr {self.keys}")
+        grids = [grid for formula in self.formulas for grid in formula.grids.values()]
+        for start, stop, width in _spans(code, length, grids, (_WIDTH,)):
+            with code.loop(start, stop, width) as k:
+                for formula, memory in zip(self.formulas, (self.keys, self.values)):
+                    dtype, vector = formula.formula.dtype, formula.vector(row, code.add(first, k.index), width, True)
+                    address = code.offset(memory, k.index, element_type(dtype))
+                    code.do(f"store {vector_type(dtype, width)} {vector}, ptr {address}, align 1")
+
+    def _count(self, length: Int, dtype: DType, precedes: Callable[[Lane, Lane, Lane], Lane]) -> str:
+        """Stores, for every key, how many others precede it, going by as many high bits as `dtype` has.
+
+        `precedes` takes the key, the other, and the other's column.
+        """
+        code, counts = self.code, vector_type(i32, SORT_GROUP)
+        own, other, at, count = Lane("own", dtype), Lane("other", dtype), Lane("at", i32), Lane("count", i32)
+        top = (Lane("key", i64) >> 64 - dtype.bits).convert(dtype)
+        keys = code.once(f"load {vector_type(i64, SORT_GROUP)}, ptr {self.keys}")
+        given = {"own": formulas.emit(code, top, SORT_GROUP, lambda _: keys)}
+        given["col"] = code.position(0, SORT_GROUP, True)
+        with code.loop(0, length, 1, [(counts, "zeroinitializer")]) as k:
+            key = code.once(f"load <1 x i64>, ptr {code.offset(self.keys, k.index, 'i64')}, align 8")
+            given |= {
+                "other": formulas.splat(code, formulas.emit(code, top, 1, lambda _: key), dtype, SORT_GROUP),
+                "count": k.values[0],
+            }
+            given["at"] = code.position(k.index, SORT_GROUP, False)
+            k.next = [
+                formulas.emit(code, count + precedes(own, other, at).convert(i32), SORT_GROUP, lambda n: given[n.op])
+            ]
+        code.do(f"store {counts} {k.values[0]}, ptr {self.places}")
+        return k.values[0]
+
+
+class MergeWriter:
+    """Carries, for each list, how many it has given and the priority of its head: the key, and then the list."""
+
+    def __init__(self, code: Routine, step: Merge) -> None:
+        self.code, self.step, self.key = code, step, Formula(code, step.key)
+        self.dst, self.lists = Grid(code, step.dst), [Grid(code, access) for access in step.lists]
+        self.lengths = [code.integer(access.cols.count) for access in step.lists]
+        self.rows, self.room = map(code.integer, step.dst.shape)
+        self.taken = None if step.taken is None else code.parameter("ptr", step.taken)
+        self.kind = element_type(step.dst.dtype)
+        self.spare = code.once(f"alloca {self.kind}")  # stands in for an element past the end of a list or of `dst`
+        code.do(f"store {self.kind} zeroinitializer, ptr {self.spare}")
+
+    def _priority(self, address: str, left: str, number: Int) -> str:
+        code = self.code
+        head = code.once(f"load <1 x {self.kind}>, ptr {code.select(left, address, self.spare, 'ptr')}, align 1")
+        key = code.op(f"sext i32 {self.key.element(0, 0, element=head)} to i64")
+        return code.select(left, code.sub(code.mul(key, 4), number), i64.lowest)
+
+    def _chosen(self, wins: list[str], values: list[Any], kind: str = "i64") -> str:
+        result = values[0]
+        for won, value in zip(wins[1:], values[1:]):
+            result = self.code.select(won, value, result, kind)
+        return str(result)
+
+    def write(self) -> None:
+        code, count = self.code, len(self.lists)
+        total = reduce(code.add, self.lengths)
+        with code.loop(0, self.rows) as row:
+            starts = [grid.address(row.index, 0) for grid in self.lists]
+            some = [code.compare("sgt", length, 0) for length in self.lengths]
+            carried = [("i64", "0")] * count + [("i64", p) for p in map(self._priority, starts, some, range(count))]
+            with code.loop(0, total, 1, carried) as turn:
+                turn.next = self._turn(row.index, turn.index, starts, turn.values[:count], turn.values[count:])
+            if self.taken is not None:
+                fields = [code.mul(given, 1 << COUNT_BITS * k) for k, given in enumerate(turn.values[:count])]
+                code.do(f"store i64 {reduce(code.add, fields)}, ptr {self.taken}, align 1")
+
+    def _turn(self, row: Int, turn: Int, starts: list[str], given: list[str], heads: list[str]) -> list[str]:
+        code = self.code
+        best = reduce(lambda a, b: code.call("llvm.smax.i64", "i64", ("i64", a), ("i64", b)), heads)
+        wins = [code.compare("eq", head, best) for head in heads]
+        number, length = self._chosen(wins, [*range(len(wins))]), self._chosen(wins, self.lengths)
+        position = self._chosen(wins, given)
+        address = code.offset(self._chosen(wins, starts, "ptr"), position, self.kind)
+        going = [code.compare("ne", head, i64.lowest) for head in heads] if self.step.stops_early else []
+        stores = code.all([code.compare("slt", turn, self.room), *going])
+        element = code.once(f"load {self.kind}, ptr {address}, align 1")
+        place = code.select(stores, self.dst.address(row, turn), self.spare, "ptr")
+        code.do(f"store {self.kind} {element}, ptr {place}, align 1")
+        following = code.add(position, 1)
+        head = self._priority(code.offset(address, 1, self.kind), code.compare("slt", following, length), number)
+        moves = [code.all([won, *going]) for won in wins]
+        return [code.select(m, following, old) for m, old in zip(moves, given)] + [
+            code.select(m, head, old) for m, old in zip(moves, heads)
+        ]
+
+
+WRITERS: dict[type[Step], Callable[[Routine, Any], None]] = {
+    Test: _write_test,
+    Gather: lambda code, step: GatherWriter(code, step).write(),
+    Scatter: lambda code, step: ScatterWriter(code, step).write(),
+    Pack: _write_pack,
+    Sort: lambda code, step: SortWriter(code, step).write(),
+    Merge: lambda code, step: MergeWriter(code, step).write(),
+}

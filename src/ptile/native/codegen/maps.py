@@ -1,0 +1,185 @@
+"""The routine of a `Map`: vectors where the geometry allows, and single elements for what is left."""
+
+from ptile.ir.access import Access
+from ptile.ir.expr import same
+from ptile.ir.formulas import Lane
+from ptile.ir.steps import Map
+from ptile.native.codegen import formulas
+from ptile.native.codegen.llvm import Int, vector_type
+from ptile.native.codegen.routine import CACHE_LINE, Grid, Routine
+from ptile.native.tuning.steps import is_dense
+
+_SHORT_FORMULA = 80  # nodes; a longer one is not repeated for a second, narrower vector
+_LONG_CHAIN = 6  # of multiply-adds, as in a polynomial: it takes more vectors at once to hide their latency
+_GATHERED = 8  # the widest vector that is put together from single elements
+_STREAMED_LINES = 2  # in a shorter row there may be no whole line
+_STREAMED_ENDS = 16  # lines; a lone row of this length streams its ends too, as they are seldom prefetched
+_PIECE = 16  # bytes: the vectors at the ends of a streamed row. Arrays are usually aligned to this
+
+
+def _runs_down(accesses: list[Access]) -> bool:
+    """Whether vectors should lie along the rows' axis. The first access that has a dense axis decides."""
+    dst = accesses[0]
+    if same(dst.rows.count, 1) or same(dst.cols.count, 1):
+        return not same(dst.rows.count, 1)
+    return next((is_dense(a.rows) for a in accesses if is_dense(a.rows) != is_dense(a.cols)), False)
+
+
+class MapWriter:
+    def __init__(self, code: Routine, step: Map) -> None:
+        self.code = code
+        self.transposed = _runs_down([step.dst, *step.reads])
+        self.formula = code.prepared(step.value)
+        self.dst = Grid(code, step.dst, self.transposed)
+        self.sources = {n: Grid(code, n.data, self.transposed) for n in self.formula.nodes if n.op == "load"}
+        self.rows, self.cols = map(code.integer, step.dst.shape[::-1] if self.transposed else step.dst.shape)
+        self.grids = [self.dst, *self.sources.values()]
+        self.width = self._width()
+        self.height, self.across = self._transposition()
+        if any(not (g.dense or g.cols.repeats or g in self.across) for g in self.grids):
+            self.width, self.height, self.across = min(self.width, _GATHERED), 1, []
+        self.straight = self.dst.dense and all(
+            (g.dense or g.cols.repeats) and not (g.cols.sizes or g.packed) for g in self.grids
+        )
+        self._join_rows()
+
+    def _join_rows(self) -> None:
+        """Rows that follow one another in memory are one long row."""
+        code, positions = self.code, any(node.op in ("row", "col") for node in self.formula.nodes)
+        if positions or not self.straight or any(g.rows.sizes or g.cols.strides != [1] for g in self.grids):
+            return
+        pitches = [grid.rows.strides[0] for grid in self.grids]
+        if isinstance(self.cols, int) and isinstance(self.rows, int) and all(p == self.cols for p in pitches):
+            self.rows, self.cols = min(self.rows, 1), self.rows * self.cols
+        elif (
+            0 not in pitches and self.rows != 1 and (code.hints.streams is not False or not isinstance(self.cols, int))
+        ):
+            adjoining = [code.compare("eq", pitch, self.cols) for pitch in pitches]
+            joined = code.all([*adjoining, code.compare("sgt", self.rows, 0)])
+            self.cols = code.select(joined, code.mul(self.rows, self.cols), self.cols)
+            self.rows = code.select(joined, 1, self.rows)
+
+    def _width(self) -> int:
+        """Some registers of the widest type, unless rows or fractals are shorter."""
+        varying = [node for node in self.formula.nodes if node not in self.code.uniform and node.op != "const"]
+        widest = max(node.dtype.bits for node in (self.formula, *varying))
+        registers = 4 if sum(node.op == "fma" for node in varying) >= _LONG_CHAIN else 2
+        width = min(64, registers * self.code.cpu.vector_bytes * 8 // max(widest, 8))
+        if isinstance(self.cols, int):
+            width = min(width, 1 << max(self.cols, 1).bit_length() - 1)
+        return min([width, *(grid.cols.longest_run() for grid in self.grids if grid.dense)])
+
+    def _transposition(self) -> tuple[int, list[Grid]]:
+        """The sources that are dense along the other axis, and how many rows of them one block takes."""
+        across = [g for g in self.sources.values() if g.rows.dense and not (g.dense or g.cols.repeats or g.packed)]
+        if not across:
+            return 1, []
+        height = 128 // across[0].dtype.bits
+        width = min([max(self.width, height), self.code.cpu.vector_bytes // 16 * height])
+        width = min([width, *(g.cols.longest_run() for g in self.grids if g.dense or g in across)])
+        fits = all(g.dtype.bits * height == 128 and g.rows.longest_run() >= height for g in across)
+        if not fits or width < height or any(isinstance(n, int) and n < height for n in (self.rows, self.cols)):
+            return 1, []
+        self.width = width
+        return height, across
+
+    def write(self) -> None:
+        code, rows, cols = self.code, self.rows, self.cols
+        conditions = [c for g in self.grids if g.dense for c in g.cols.conditions(self.width, dense=True)]
+        for grid in self.across:
+            conditions += grid.rows.conditions(self.height, dense=True) + grid.cols.conditions(self.width, dense=False)
+        vectorised = code.select(code.all(conditions), cols, 0) if conditions else cols
+        line = CACHE_LINE * 8 // self.dst.dtype.bits
+        if code.hints.streams is not False and self.straight and not (isinstance(cols, int) and cols < line):
+            self._streamed(vectorised, line)
+            return
+        if not self.across:
+            with code.loop(0, rows) as row:
+                self._row(row.index, vectorised)
+            return
+        block_rows, block_cols = code.round_down(rows, self.height), code.round_down(vectorised, self.width)
+        with code.loop(0, block_rows, self.height) as row, code.loop(0, block_cols, self.width) as col:
+            blocks = {g: g.load_across(row.index, col.index, self.height, self.width) for g in self.across}
+            for k in range(self.height):
+                self._vector(code.add(row.index, k), col.index, self.width, {g: v[k] for g, v in blocks.items()})
+        if (block_rows, block_cols) != (rows, cols):
+            with code.loop(code.select(code.compare("eq", block_cols, cols), block_rows, 0), rows) as row:
+                self._span(row.index, code.select(code.compare("slt", row.index, block_rows), block_cols, 0), cols, 1)
+
+    def _streamed(self, vectorised: Int, line: int) -> None:
+        """A cache line at a time, and then the ends of the row. A line must not get both kinds of store."""
+        code, cols, dst, size = self.code, self.cols, self.dst, self.dst.dtype.bits // 8
+        piece = _PIECE // size
+        wanted = code.all(
+            [code.parameter("i1", code.hints.streams), code.compare("sge", vectorised, _STREAMED_LINES * line)]
+        )
+        with code.loop(0, self.rows) as row:
+            self._start_row(row.index, streamed=True)
+            first = code.as_word("ptr", dst.address(row.index, 0))
+            gap, odd = code.divmod(code.divmod(code.sub(0, first), CACHE_LINE)[1], size)
+            streams = code.all([wanted, code.compare("eq", odd, 0)])
+            head = code.select(streams, gap, 0)
+            end = code.add(head, code.round_down(code.sub(vectorised, head), line))
+            with code.loop(head, end, line) as col:
+                self._stream_if(streams, row.index, col.index, line)
+            even = [code.compare("eq", code.divmod(n, piece)[1], 0) for n in (head, cols)]
+            alone = code.compare("eq", self.rows, 1), code.compare("sge", cols, _STREAMED_ENDS * line)
+            ends = code.all([streams, *even, *alone])
+            with code.loop(code.select(code.compare("eq", head, 0), 1, 0), 2) as side:
+                is_head = code.compare("eq", side.index, 0)
+                start, stop = code.select(is_head, 0, end), code.select(is_head, head, cols)
+                middle = code.add(start, code.round_down(code.sub(code.minimum(stop, vectorised), start), piece))
+                with code.loop(start, middle, piece) as col:
+                    self._stream_if(ends, row.index, col.index, piece)
+                self._span(row.index, middle, stop, 1)
+
+    def _stream_if(self, condition: str, row: Int, col: Int, width: int) -> None:
+        code, dst = self.code, self.dst
+        value, kind = self._value(row, col, width, {}), vector_type(dst.dtype, width)
+        alignment = width * dst.dtype.bits // 8
+        streamed = f"store {kind} {value}, ptr {dst.address(row, col)}, align {alignment}, !nontemporal !0"
+        code.either(condition, lambda: code.do(streamed), lambda: dst.store(row, col, width, True, value))
+
+    def _start_row(self, row: Int, streamed: bool = False) -> None:
+        """A streamed destination is never read, so a prefetch there would only cost a walk of the page tables."""
+        for grid in self.grids:  # no pass would move these out of the inner loops
+            self.code.offset(grid.pointer, grid.rows.offset(row), grid.kind)
+            if streamed and grid is self.dst:
+                continue
+            if grid.ahead and grid.dense and not grid.cols.sizes:  # a row that is not aligned has one more line
+                grid.prefetch(grid.address(row, self.code.sub(self.cols, 1)), 1)
+
+    def _row(self, row: Int, vectorised: Int) -> None:
+        self._start_row(row)
+        short = len(self.formula.nodes) - len(self.code.uniform) <= _SHORT_FORMULA
+        done: Int = 0
+        for width in [self.width] + [_GATHERED] * (short and self.width > _GATHERED):
+            if width > 1:
+                done = self._span(row, done, self.code.round_down(vectorised, width), width)
+        self._span(row, done, self.cols, 1)
+
+    def _span(self, row: Int, start: Int, stop: Int, width: int) -> Int:
+        if isinstance(start, int) and isinstance(stop, int) and stop - start <= 2 * width:
+            for col in range(start, stop, width):
+                self._vector(row, col, width, {})
+        elif start != stop:
+            with self.code.loop(start, stop, width) as loop:
+                self._vector(row, loop.index, width, {})
+        return stop
+
+    def _vector(self, row: Int, col: Int, width: int, loaded: dict[Grid, str]) -> None:
+        self.dst.store(row, col, width, self.dst.dense, self._value(row, col, width, loaded))
+
+    def _value(self, row: Int, col: Int, width: int, loaded: dict[Grid, str]) -> str:
+        def leaf(node: Lane) -> str:
+            if node.op == "load":
+                grid = self.sources[node]
+                return loaded.get(grid) or grid.load(row, col, width, grid.dense)
+            along = (node.op == "col") != self.transposed
+            return self.code.position(col if along else row, width, along)
+
+        return formulas.emit(self.code, self.formula, width, leaf, self.code.uniform)
+
+
+def write_map(code: Routine, step: Map) -> None:
+    MapWriter(code, step).write()

@@ -1,0 +1,101 @@
+"""A `Matmul` as copies that widen and pack its operands, and a product of the packed forms."""
+
+from typing import NamedTuple
+
+from ptile.ir.access import Access, Axis
+from ptile.ir.expr import Value, ceil_to, same
+from ptile.ir.formulas import Lane, const, load
+from ptile.ir.steps import Map, Matmul, Step
+from ptile.machine.dtypes import DType, i8, i16, i32, u8, u32, unsigned
+from ptile.machine.layouts import round_up
+from ptile.native.codegen.products import PANEL, SHORT, Product, ThinProduct, suits_thin_product
+from ptile.native.codegen.routine import CACHE_LINE
+from ptile.native.cpu import Cpu
+
+TEMP = "temp"  # the space of the engine's own working memory
+_LEFT, _RIGHT = "packed left", "packed right"  # spaces whose addresses are set for each product
+
+
+class Packing(NamedTuple):
+    """The steps fill `size` bytes of `space`, for which there is room at `home` in the working memory."""
+
+    space: str
+    home: int
+    size: int
+    steps: list[Map]
+
+
+def _narrow_type(step: Matmul, cpu: Cpu) -> DType | None:
+    """The type, if any, of which the processor multiplies several pairs at once and adds them to an i32."""
+    if step.dst.dtype is not i32 or step.a.op != "convert" or step.b.op != "convert":
+        return None
+    sources = {step.a.args[0].dtype, step.b.args[0].dtype}
+    if cpu.is_x86:
+        return i16 if sources <= {i8, u8, i16} else None
+    return i8 if sources == {i8} and cpu.has("dotprod") else None
+
+
+class Plan:
+    """`before` runs first and `after` last. Between them come either `packings` and `product`, or else `thin`.
+
+    `size` is the working memory that they need.
+    """
+
+    def __init__(self, step: Matmul, cpu: Cpu) -> None:
+        self.step, self.size = step, 0
+        dst, dtype, (most_rows, most_depth, most_cols) = step.dst, step.dst.dtype, step.most
+        self._width = round_up(most_cols, PANEL)
+        form = (dst.rows.strides, dst.rows.start, dst.cols.strides[0], dst.cols.sizes, dst.cols.start)
+        shares_a_buffer = any(a.space == dst.space for formula in (step.a, step.b) for a in formula.loads())
+        c = dst
+        if shares_a_buffer or not same(form, ((PANEL,), 0, 1, (PANEL,), 0)):
+            c = self._panels(TEMP, self._take(most_rows * self._width, dtype), dst.rows.count, most_rows)
+        start = step.start
+        in_place = start is not None and start.op == "load" and _same_place(start.data, c)
+        self.before: list[Step] = [] if start is None or in_place else [Map(c, start)]
+        self.after: list[Step] = [] if c is dst else [Map(dst, load(c))]
+
+        narrow = _narrow_type(step, cpu)
+        group = 32 // narrow.bits if narrow else 1
+        depth, pitch = (step.depth + (group - 1)) // group, round_up(-(-most_depth // group), PANEL)
+        a = Access(_LEFT, dtype, 0, Axis(dst.rows.count, (pitch,)), Axis(depth, (1,)))
+        b = self._panels(_RIGHT, 0, depth, pitch)
+        left, right = self._grouped(a, b, narrow) if narrow else ([Map(a, step.a)], [Map(b, step.b)])
+        counts = (most_rows + SHORT) * pitch, pitch * self._width  # the last block may read rows that it does not use
+        self.packings = [
+            Packing(space, self._take(count, dtype), round_up(count * dtype.bits // 8, CACHE_LINE), steps)
+            for space, count, steps in zip((_LEFT, _RIGHT), counts, (left, right))
+        ]
+        self.product = Product(c, a, b, depth, start is not None, group, (most_rows, pitch))
+
+        row = Access(TEMP, dtype, self._take(most_depth, dtype), Axis(dst.rows.count, (0,)), Axis(step.depth, (1,)))
+        thin = [Map(row, step.a), ThinProduct(c, row, step.b, step.depth, start is not None)]
+        self.thin: list[Step] = thin if suits_thin_product(step.b) else []
+
+    def _take(self, count: int, dtype: DType) -> int:
+        start, self.size = self.size, self.size + round_up(count * dtype.bits // 8, CACHE_LINE)
+        return start
+
+    def _panels(self, space: str, base: int, rows: Value, most: int) -> Access:
+        cols = Axis(self.step.dst.cols.count, (1, most * PANEL), (PANEL,))
+        return Access(space, self.step.dst.dtype, base, Axis(rows, (PANEL,)), cols)
+
+    def _grouped(self, a: Access, b: Access, narrow: DType) -> tuple[list[Map], list[Map]]:
+        """Packs neighbours along K into words. Zeros fill up the last words of `b`, so those of `a` may be anything."""
+        step, group = self.step, 32 // narrow.bits
+        depth, cols = step.depth, b.cols.count
+        left = Access(_LEFT, narrow, 0, Axis(a.rows.count, (a.rows.strides[0] * group,)), Axis(depth, (1,)))
+        base = self._take(round_up(step.most[1], group) * self._width, narrow)
+        plain = Access(TEMP, narrow, base, Axis(depth, (self._width,)), Axis(cols, (1,)))
+        right = [Map(plain, step.b.args[0].convert(narrow))]
+        if not same(spare := ceil_to(depth, group) - depth, 0):
+            right.append(Map(plain.window(depth, 0, spare, cols), const(0, narrow)))
+        parts = (load(plain.every_row(k, group, b.rows.count)).bitcast(unsigned(narrow.bits)) for k in range(group))
+        word: Lane = next(parts).convert(u32)
+        for k, part in enumerate(parts, 1):
+            word = word | part.convert(u32) << k * narrow.bits
+        return [Map(left, step.a.args[0].convert(narrow))], [*right, Map(b, word.bitcast(i32))]
+
+
+def _same_place(a: Access, b: Access) -> bool:
+    return a.space == b.space and same(a.base, b.base) and a.same_elements(b)

@@ -1,0 +1,33 @@
+"""Guesses where an access will be next time, from where it has been.
+
+Two nested loops move it by a usual step some times over, and then by a jump. A wrong guess only wastes a prefetch.
+"""
+
+from ptile.native.codegen.entry import Entry
+from ptile.native.codegen.routine import Routine
+
+_LAST, _USUAL, _JUMP, _RUN, _PERIOD, _GUESS = _FIELDS = range(6)
+
+
+def predicted(entry: Entry, address: str) -> str:
+    """The distance in bytes."""
+    code, state = entry.code, entry.code.offset("%frame", entry.layout.reserve(len(_FIELDS)), "i64")
+    code.invoke(_routine(Routine(code.module)), ("ptr", state), ("i64", code.as_word("ptr", address)))
+    return code.word(state, _GUESS)
+
+
+def _routine(code: Routine) -> str:
+    state, address = code.parameter("ptr", 0), code.parameter("i64", 0)
+    last, usual, jump, run, period = (code.word(state, field) for field in _FIELDS[:_GUESS])
+    step = code.sub(address, last)
+    jumps = code.all([code.compare("ne", step, usual), code.compare("ne", run, 0)])  # never twice running
+    usual, jump, period = (
+        code.select(jumps, usual, step),
+        code.select(jumps, step, jump),
+        code.select(jumps, run, period),
+    )
+    run = code.select(jumps, 0, code.add(run, 1))
+    guess = code.select(code.compare("eq", run, period), jump, usual)
+    for field, value in zip(_FIELDS, (address, usual, jump, run, period, guess)):
+        code.set_word(state, field, value)
+    return code.finish()

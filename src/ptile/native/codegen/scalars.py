@@ -1,0 +1,176 @@
+"""Run-time scalars in LLVM. Nothing traps: each value comes with a flag that says whether Python would have raised."""
+
+from collections.abc import Callable
+
+from ptile.ir.expr import Float, Op, Value, Var, constant, kind_of
+from ptile.ir.scalars import INT_MIN, NARROW_FLOATS, NARROW_INTS
+from ptile.machine.dtypes import f64
+from ptile.native.codegen.llvm import Function, literal
+
+TYPES = {"bool": "i1", "int": "i64", "float": "double"}
+NEVER = "false"
+_INFINITY = literal(float("inf"), f64)
+_CHECKED = {"add": "sadd", "sub": "ssub", "mul": "smul"}
+_PLAIN_INT = {
+    "lt": "icmp slt",
+    "le": "icmp sle",
+    "eq": "icmp eq",
+    "ne": "icmp ne",
+    "and": "and",
+    "or": "or",
+    "xor": "xor",
+}
+_PLAIN_FLOAT = {"add": "fadd", "sub": "fsub", "mul": "fmul"}
+_PLAIN_FLOAT |= {"lt": "fcmp olt", "le": "fcmp ole", "eq": "fcmp oeq", "ne": "fcmp une"}
+
+
+class Scalars:
+    def __init__(self, code: Function, read: Callable[[Var], str]) -> None:
+        self.code, self.read = code, read
+
+    def either(self, *flags: str) -> str:
+        result = NEVER
+        for flag in dict.fromkeys(flags):
+            result = flag if result == NEVER else result if flag == NEVER else self.code.op(f"or i1 {result}, {flag}")
+        return result
+
+    def emit(self, value: Value) -> tuple[str, str]:
+        """The value and its fault flag."""
+        if isinstance(value, Var):
+            return self.read(value), NEVER
+        if isinstance(value, Float):
+            return literal(value.value, f64), NEVER
+        if not isinstance(value, Op):
+            return (str(value).lower() if isinstance(value, bool) else str(value)), NEVER
+        args, faults = zip(*map(self.emit, value.args))
+        if value.name in ("select", "pick"):
+            fault = NEVER if set(faults[1:]) == {NEVER} else self._choose(value, args[0], faults[1:], "i1")
+            return self._choose(value, args[0], args[1:], TYPES[value.kind]), self.either(faults[0], fault)
+        if value.name == "defined":
+            return args[0], self.either(*faults, self.code.op(f"xor i1 {args[1]}, true"))
+        result, fault = (self._float if kind_of(value.args[0]) == "float" else self._integer)(value, *args)
+        return result, self.either(*faults, fault)
+
+    def _choose(self, node: Op, key: str, options: tuple[str, ...], kind: str) -> str:
+        code = self.code
+        if node.name == "select":
+            return code.select(key, options[0], options[1], kind)
+        result = options[0]
+        for position, option in enumerate(options[1:], 1):
+            result = code.select(code.compare("eq", key, position), option, result, kind)
+        return result
+
+    def _checked(self, name: str, a: str, b: str) -> tuple[str, str]:
+        code = self.code
+        pair = code.call(f"llvm.{_CHECKED[name]}.with.overflow.i64", "{i64, i1}", ("i64", a), ("i64", b))
+        return code.op(f"extractvalue {{i64, i1}} {pair}, 0"), code.op(f"extractvalue {{i64, i1}} {pair}, 1")
+
+    def _integer(self, node: Op, a: str, b: str = "") -> tuple[str, str]:
+        code, name, kind = self.code, node.name, TYPES[kind_of(node.args[0])]
+        if name in _CHECKED:
+            return self._checked(name, a, b)
+        if name in _PLAIN_INT:
+            return code.op(f"{_PLAIN_INT[name]} {kind} {a}, {b}"), NEVER
+        if name in ("min", "max"):
+            return code.select(code.compare("slt" if name == "min" else "sgt", b, a), b, a), NEVER
+        if name in ("neg", "abs"):
+            negated, fault = self._checked("sub", "0", a)
+            return negated if name == "neg" else code.select(code.compare("slt", a, 0), negated, a), fault
+        if name in ("floordiv", "mod", "truncdiv", "truncmod"):
+            return self._divide(node, a, b)
+        if name in NARROW_INTS:
+            return code.op(f"sext {name} {code.op(f'trunc i64 {a} to {name}')} to i64"), NEVER
+        if name in ("shl", "shr"):
+            return self._shift(name, a, b)
+        conversion = "uitofp i1" if kind == "i1" else "sitofp i64"
+        forms = {"not": f"xor i1 {a}, true", "int": f"zext i1 {a} to i64", "float": f"{conversion} {a} to double"}
+        return code.op(forms[name]), NEVER
+
+    def _divide(self, node: Op, a: str, b: str) -> tuple[str, str]:
+        code, divisor, fault = self.code, constant(node.args[1]), NEVER
+        floors = node.name in ("floordiv", "mod")
+        if floors and isinstance(divisor, int) and divisor > 0 and divisor.bit_count() == 1:
+            shift = divisor.bit_length() - 1
+            return code.op(f"and i64 {a}, {divisor - 1}" if node.name == "mod" else f"ashr i64 {a}, {shift}"), NEVER
+        if divisor is None or divisor in (0, -1):  # both would raise SIGFPE
+            zero, wraps = (
+                code.compare("eq", b, 0),
+                code.all([code.compare("eq", a, INT_MIN), code.compare("eq", b, -1)]),
+            )
+            b = code.select(self.either(zero, wraps), 1, b)
+            fault = zero if node.name.endswith("mod") else self.either(zero, wraps)
+        quotient, rest = code.op(f"sdiv i64 {a}, {b}"), code.op(f"srem i64 {a}, {b}")
+        if not floors:
+            return rest if node.name == "truncmod" else quotient, fault
+        down = code.all([code.compare("ne", rest, 0), code.compare("slt", code.op(f"xor i64 {rest}, {b}"), 0)])
+        if node.name == "mod":
+            return code.select(down, code.add(rest, b), rest), fault
+        return code.select(down, code.add(quotient, -1), quotient), fault
+
+    def _shift(self, name: str, a: str, b: str) -> tuple[str, str]:
+        code = self.code
+        negative, long = code.compare("slt", b, 0), code.compare("ugt", b, 63)
+        count = code.select(long, 63, b)
+        if name == "shr":
+            return code.op(f"ashr i64 {a}, {count}"), negative
+        result = code.op(f"shl i64 {a}, {count}")
+        lost = code.compare("ne", code.select(long, 0, code.op(f"ashr i64 {result}, {count}")), a)
+        return result, self.either(negative, lost)
+
+    def _function(self, name: str, *args: str) -> str:
+        return self.code.call(f"llvm.{name}.f64", "double", *(("double", arg) for arg in args))
+
+    def _test(self, predicate: str, a: str, b: str) -> str:
+        return self.code.op(f"fcmp {predicate} double {a}, {b}")
+
+    def _finite(self, a: str) -> str:
+        return self._test("olt", self._function("fabs", a), _INFINITY)
+
+    def _float(self, node: Op, a: str, b: str = "") -> tuple[str, str]:
+        code, name = self.code, node.name
+        if name in _PLAIN_FLOAT:
+            return code.op(f"{_PLAIN_FLOAT[name]} double {a}, {b}"), NEVER
+        if name in ("min", "max"):
+            return code.select(self._test("olt" if name == "min" else "ogt", b, a), b, a, "double"), NEVER
+        if name in ("truediv", "floordiv", "mod"):
+            result = code.op(f"fdiv double {a}, {b}") if name == "truediv" else self._floored(a, b)[name == "mod"]
+            return result, self._test("oeq", b, "0.0")
+        if name == "int":
+            outside = self.either(
+                self._test("ult", a, literal(-(2.0**63), f64)), self._test("oge", a, literal(2.0**63, f64))
+            )
+            return code.op(f"fptosi double {code.select(outside, '0.0', a, 'double')} to i64"), outside
+        if name == "pow":
+            result = self._function("pow", a, b)
+            return result, code.all([self._finite(a), self._finite(b), code.op(f"xor i1 {self._finite(result)}, true")])
+        if name in NARROW_FLOATS:
+            return self._narrowed(a, *NARROW_FLOATS[name]), NEVER
+        if name == "neg":
+            return code.op(f"fneg double {a}"), NEVER
+        return self._function({"abs": "fabs"}.get(name, name), a), self._test(
+            "olt", a, "0.0"
+        ) if name == "sqrt" else NEVER
+
+    def _narrowed(self, a: str, digits: int, top: int) -> str:
+        """Adding a large power of two pushes out the surplus bits. LLVM's own conversions may need a library."""
+        code, limit, smallest = self.code, literal(2.0 ** (top + 1), f64), literal(2.0 ** (1 - top), f64)
+        size = self._function("fabs", a)
+        size = code.select(self._test("ogt", size, limit), limit, size, "double")
+        exponent = code.op(f"and i64 {code.op(f'bitcast double {size} to i64')}, {0x7FF << 52}")
+        power = code.op(f"bitcast i64 {exponent} to double")
+        power = code.select(self._test("olt", power, smallest), smallest, power, "double")
+        large = code.op(f"fmul double {power}, {literal(2.0 ** (53 - digits), f64)}")
+        size = code.op(f"fsub double {code.op(f'fadd double {size}, {large}')}, {large}")
+        return self._function("copysign", code.select(self._test("oge", size, limit), _INFINITY, size, "double"), a)
+
+    def _floored(self, a: str, b: str) -> tuple[str, str]:
+        """Python's `divmod` of floats."""
+        code = self.code
+        rest = code.op(f"frem double {a}, {b}")
+        differ = code.op(f"xor i1 {self._test('olt', rest, '0.0')}, {self._test('olt', b, '0.0')}")
+        down = code.all([self._test("une", rest, "0.0"), differ])
+        quotient = code.op(f"fdiv double {code.op(f'fsub double {a}, {rest}')}, {b}")
+        quotient = code.select(down, code.op(f"fsub double {quotient}, 1.0"), quotient, "double")
+        rest = code.select(down, code.op(f"fadd double {rest}, {b}"), rest, "double")
+        signed = self._function("copysign", self._function("rint", quotient), code.op(f"fdiv double {a}, {b}"))
+        return signed, self._function("copysign", rest, b)

@@ -1,0 +1,96 @@
+"""What a program's code may take for granted about the memory that it runs on."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from ptile.ir import steps
+from ptile.ir.access import Access, Axis
+from ptile.ir.expr import Value, Var
+from ptile.ir.formulas import Lane
+from ptile.ir.program import Program
+from ptile.ir.tensor import ArrayParam
+from ptile.machine.enums import TileType
+from ptile.machine.targets import SECOND_VEC
+from ptile.native.tuning.flow import Event
+from ptile.native.tuning.regions import Region
+from ptile.native.tuning.switches import Passes
+
+_VECTOR_SPACES = (TileType.Vec, SECOND_VEC)  # a vector core calls either of them `Vec`
+
+
+@dataclass(frozen=True)
+class Setting:
+    """Code is compiled for each setting that a kernel meets. Sizes are no part of it.
+
+    `unit_strides` are the strides that are 1. A `tangled` array may share bytes with another, where one of the two is
+    written, or with itself. `twins` gives, for an argument that repeats another exactly, that other one.
+    """
+
+    passes: Passes = frozenset()
+    unit_strides: frozenset[Var] = frozenset()
+    tangled: frozenset[ArrayParam] = frozenset()
+    twins: Mapping[ArrayParam, ArrayParam] = field(default_factory=dict)
+
+    def specialised(self, access: Access) -> Access:
+        """The access, with what is known of its strides."""
+        if not isinstance(access.space, ArrayParam):
+            return access
+        array = self.twins.get(access.space, access.space)
+        renamed: dict[Value, Value] = dict(zip(access.space.strides, array.strides))
+
+        def axis(old: Axis) -> Axis:
+            strides = tuple(1 if isinstance(s, Var) and s in self.unit_strides else s for s in old.strides)
+            sparse = isinstance(strides[0], Var) and strides[0] in renamed
+            strides = tuple(renamed.get(s, s) if isinstance(s, Var) else s for s in strides)
+            return replace(old, strides=strides, usually_dense=old.usually_dense and not sparse)
+
+        return replace(access, space=array, rows=axis(access.rows), cols=axis(access.cols))
+
+
+class Sharing:
+    """Who else can touch the bytes that one core's program does. `cores` has the events of each kind of core."""
+
+    def __init__(self, program: Program, cores: Mapping[Program, Sequence[Event]], setting: Setting) -> None:
+        self._tangled, self._core = setting.tangled, program.core
+        events = [event for own in cores.values() for event in own]
+        self._read = {region.space for event in events for region in event.reads}
+        self._written = {region.space for event in events for region in event.writes}
+        others = [event for core, own in cores.items() if core is not program for event in own]
+        self._foreign = [r for event in others for r in event.reads + event.writes]
+
+    def is_private(self, region: Region) -> bool:
+        """Whether it is on-chip memory that no other core reaches."""
+        if isinstance(region.space, ArrayParam):
+            return False
+        if self._core and (self._core == "vector") != (region.space in _VECTOR_SPACES):
+            return False
+        spaces = _VECTOR_SPACES if region.space in _VECTOR_SPACES else (region.space,)
+        return not any(other.space in spaces and region.shares_addresses(other) for other in self._foreign)
+
+    def is_steady(self, access: Access) -> bool:
+        """Whether it is an argument that stays as it is during the launch."""
+        space = access.space
+        return isinstance(space, ArrayParam) and space not in self._written and space not in self._tangled
+
+    def is_write_only(self, access: Access) -> bool:
+        space = access.space
+        return isinstance(space, ArrayParam) and space not in self._read and space not in self._tangled
+
+    def may_meet(self, a: Region, b: Region) -> bool:
+        if isinstance(a.space, ArrayParam):
+            return a.space is b.space or (a.space in self._tangled and b.space in self._tangled)
+        return a.may_meet(b)
+
+    def may_overlap_itself(self, event: Event) -> bool:
+        """Whether it may write a byte twice. A view with strides of its own, which comes with an `AvoidGaps`, may."""
+        assert event.issue is not None
+        own_strides = any(isinstance(step, steps.AvoidGaps) for step in event.issue.steps)
+        return any(isinstance(r.space, ArrayParam) and (own_strides or r.space in self._tangled) for r in event.writes)
+
+    def allows_in_place(self, event: Event, formula: Lane) -> bool:
+        """Whether the event may compute the formula, given that this reads the very elements that the event writes."""
+        step = event.step
+        if not isinstance(step, steps.Map) or self.may_overlap_itself(event):
+            return False
+        in_argument = [a for a in formula.loads() if isinstance(a.space, ArrayParam) and a.space is step.dst.space]
+        return all(map(step.dst.same_elements, in_argument))

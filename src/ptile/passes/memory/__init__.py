@@ -1,0 +1,1 @@
+"""The memory planner, which gives each tile an address in its buffer."""

@@ -1,0 +1,245 @@
+"""The walk over a function's operations. The other files of this package say what each one does."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from ptile.errors import Location, PtileError
+from ptile.ir.builder import Builder
+from ptile.ir.expr import Expr, Op, Value
+from ptile.ir.fifo import Fifo
+from ptile.ir.program import CoreKind
+from ptile.ir.tensor import GlobalTensor, View
+from ptile.ir.tile import Tile
+from ptile.machine.layouts import TileSpec
+from ptile.machine.targets import Target
+from ptile.pto.scalars import Signs, kind_of_type
+from ptile.pto.syntax.scanner import Source
+from ptile.pto.syntax.tree import Operation, Region, Use
+from ptile.pto.syntax.types import Signature, Type, agree
+
+T = TypeVar("T")
+Handler = Callable[["Reader", Operation], Any]
+"""Returns the operation's result, a tuple of its results, or None."""
+
+HANDLERS: dict[str, Handler] = {}
+TERMINATORS = ("scf.yield", "scf.condition", "func.return")
+_WANTED: dict[type, str] = {Tile: "a tile", GlobalTensor: "a pointer or a view", Fifo: "a FIFO"}
+
+
+def handles(*names: str) -> Callable[[Handler], Handler]:
+    def register(handler: Handler) -> Handler:
+        HANDLERS.update(dict.fromkeys(names, handler))
+        return handler
+
+    return register
+
+
+def _stand_ins(operations: Sequence[Operation], uses: Counter[str]) -> set[str]:
+    """Tiles that are only copied or accumulated into, and that nothing reads.
+
+    PyPTO updates a tile in a loop through a new one of these at its address, which is then just another name for it.
+    """
+    updates: Counter[str] = Counter()
+    for op in operations:
+        if op.name == "pto.tassign":
+            return set()  # equal addresses may not stay so
+        if op.name == "pto.tmov" or op.name.endswith(".acc"):
+            ends = [*op.operands.get("outs", ()), *op.operands.get("ins", ())[: op.name != "pto.tmov"]]
+            names = [use.name for use in ends if isinstance(use, Use)]
+            updates.update(names if len(set(names)) == 1 else ())
+    return {name for name, count in updates.items() if uses[name] == count}
+
+
+class Function:
+    def __init__(self, op: Operation) -> None:
+        self.op, self.name = op, op.get("sym_name", str)
+        self.signature = op.get("function_type", Signature)
+        self.body = op.regions[0] if op.regions and op.regions[0].operations else None
+        self.operations = list(op.walk())[1:]
+        uses = (use for inner in self.operations for group in inner.operands.values() for use in group)
+        self.uses = Counter(use.name for use in uses if isinstance(use, Use))
+        self.stand_ins = _stand_ins(self.operations, self.uses)
+        kind = op.get("pto.kernel_kind", str, "")
+        if kind not in ("", "cube", "vector"):
+            raise PtileError("syntax", f"there is no kind of kernel `{kind}`", "use cube or vector")
+        self.kind: CoreKind | None = "cube" if kind == "cube" else "vector" if kind else None
+
+
+@dataclass(frozen=True)
+class Reserved:
+    """The result of `reserve_buffer`: an address, which is not known yet unless the file gives it."""
+
+    tile: Tile
+    base: int | None
+
+
+@dataclass
+class Frame:
+    """One call of a function."""
+
+    function: Function
+    caller: Location | None
+    values: dict[str, tuple[Any, Type]] = field(default_factory=dict)
+    pinned: dict[tuple[int, Type], list[tuple[str, Tile]]] = field(default_factory=dict)  # by address and type
+
+
+class Reader:
+    def __init__(self, source: Source, functions: Mapping[str, Function], target: Target, sectioned: bool) -> None:
+        self.source, self.functions, self.target, self.sectioned = source, functions, target, sectioned
+        self.builder = Builder(target, lambda: self.location)
+        self.location: Location | None = None
+        self.frames: list[Frame] = []
+        self.core: CoreKind | None = None
+        self.signs = Signs()
+        self.views: list[View] = []  # those that say how large an argument is
+        self.reserved: dict[tuple[str, str], Reserved] = {}
+        self.flag_bases: Mapping[Operation, int] = {}
+        self.slots: dict[tuple[TileSpec, int], Tile] = {}  # of FIFOs at constant addresses
+        self.pipes: dict[CoreKind | None, Fifo] = {}
+
+    def place(self, op: Operation) -> Location:
+        return Location(self.source.file, self.source.line(op.offset), self.frames[-1].caller if self.frames else None)
+
+    # Operands
+
+    def lookup(self, use: Use | int) -> tuple[Any, Type]:
+        if isinstance(use, int):
+            return use, "index"
+        if use.name not in (values := self.frames[-1].values):
+            fix = "define it above, in this region or in one around it"
+            raise self.source.error(use.offset, f"`%{use.name}` is not defined here", fix)
+        value, type = values[use.name]
+        if use.type is not None and not agree(use.type, type):
+            message = f"`%{use.name}` is used as {use.type}, and it is {type}"
+            raise self.source.error(use.offset, message, "write the type that it was defined with", "operand")
+        return value, type
+
+    def value(self, use: Use | int) -> Any:
+        value = self.lookup(use)[0]
+        if not isinstance(value, Reserved):
+            return value
+        if value.base is None:
+            fix = "give the buffer `auto = false` and a `base`"
+            raise PtileError("operand", "only a FIFO can take the address of a buffer that ptile places", fix)
+        return value.base
+
+    def type_of(self, op: Operation, role: str) -> Type:
+        return self.lookup(_only(op, role))[1]
+
+    def one(self, op: Operation, role: str, kind: type[T]) -> T:
+        use = _only(op, role)
+        value = self.value(use)
+        if not isinstance(value, kind):
+            raise self.mismatch(op, use, _WANTED.get(kind, "another type"))
+        return value
+
+    def scalar(self, op: Operation, role: str, *kinds: str) -> Value:
+        return self._scalar(op, _only(op, role), kinds or ("int",))
+
+    def integers(self, op: Operation, role: str) -> tuple[Value, ...]:
+        return tuple(self._scalar(op, use, ("int",)) for use in op.operands.get(role, ()))
+
+    def _scalar(self, op: Operation, use: Use | int, kinds: Sequence[str]) -> Value:
+        if kind_of_type(self.lookup(use)[1]) not in kinds:
+            raise self.mismatch(op, use, {"int": "an integer", "float": "a float", "bool": "an i1"}[kinds[0]])
+        value: Value = self.value(use)
+        return value
+
+    def mismatch(self, op: Operation, use: Use | int, wanted: str) -> PtileError:
+        name = use if isinstance(use, int) else f"%{use.name}"
+        message = f"`{op.name}` needs {wanted}, and `{name}` is {self.lookup(use)[1]}"
+        return PtileError("operand", message, "check the order and the types of its operands")
+
+    def values_as(self, op: Operation, types: Sequence[Type]) -> list[Any]:
+        """The values that an operation hands on, to where these types are expected."""
+        uses = op.operands.get("values", [])
+        if len(uses) != len(types):
+            message = f"`{op.name}` has {len(uses)} values, where {len(types)} are expected"
+            raise PtileError("operand", message, "give one for each result or argument", self.place(op))
+        for use, type in zip(uses, types):
+            if not agree(self.lookup(use)[1], type):
+                raise self.mismatch(op, use, str(type)).at(self.place(op))
+        return [self.lookup(use)[0] for use in uses]
+
+    # Operations
+
+    def region(self, region: Region, arguments: Sequence[Any], end: Callable[[Operation], T], terminator: str) -> T:
+        """Reads the operations. `end` is given the terminator, while the region's values are still in scope."""
+        outer, values = self.location, self.frames[-1].values
+        count, operations = len(values), region.operations
+        for (name, type), value in zip(region.arguments, arguments):
+            self._define(name, value, type)
+        explicit = bool(operations) and operations[-1].name == terminator
+        for op in operations[: len(operations) - explicit]:
+            self.operation(op)
+        line = operations[-1].offset if operations else 0
+        result = end(operations[-1] if explicit else Operation(terminator, line, []))
+        while len(values) > count:
+            values.popitem()
+        self.location = outer
+        return result
+
+    def operation(self, op: Operation) -> None:
+        self.location = place = self.place(op)
+        try:
+            for group in op.operands.values():
+                for use in group:
+                    self.lookup(use)
+            types = list(op.types)
+            results = HANDLERS[op.name](self, op)
+            if isinstance(results, Inferred):
+                results, types = results.value, [results.type]
+            results = results if type(results) is tuple else () if results is None else (results,)
+            if len(results) != len(types) or len(op.results) not in (0, len(results)):
+                message = f"`{op.name}` has {len(results)} results here, with {len(op.results) or len(types)} named"
+                raise PtileError("syntax", message, "name and type each result")
+            for name, value, result_type in zip(op.results, results, types):
+                self._define(name, self._named(value, name), result_type)
+        except PtileError as error:
+            if error.location is None or error.location.file != place.file:
+                error.location = place  # and not the line of Python that called `load`
+            raise
+
+    def _define(self, name: str, value: Any, type: Type) -> None:
+        if name in self.frames[-1].values:
+            raise PtileError("syntax", f"`%{name}` is defined twice", "rename one", self.location)
+        self.frames[-1].values[name] = value, type
+
+    def _named(self, value: Any, name: str) -> Any:
+        """An expression is computed into a variable if it has a real name or several uses."""
+        if isinstance(value, Tile):
+            self.builder.name_tile(value, f"%{name}" if name[0].isdigit() else name)
+        if isinstance(value, Op) and not (name[0].isdigit() and self.frames[-1].function.uses[name] < 2):
+            return self.hold(value, "" if name[0].isdigit() else name)
+        return value
+
+    def hold(self, value: Expr, name: str = "") -> Value:
+        var = self.builder.hold(value, name)
+        self.signs.learn(var, value)
+        return var
+
+
+@dataclass(frozen=True)
+class Inferred:
+    """A result whose type is not written."""
+
+    value: Any
+    type: Type
+
+
+def result_type(op: Operation, kind: type[T]) -> T:
+    if len(op.types) != 1 or not isinstance(op.types[0], kind):
+        message = f"`{op.name}` cannot give {' and '.join(map(str, op.types)) or 'nothing'}"
+        raise PtileError("operand", message, "correct the type of its result")
+    return op.types[0]
+
+
+def _only(op: Operation, role: str) -> Use | int:
+    group = op.operands.get(role, ())
+    if len(group) != 1:
+        raise PtileError("syntax", f"`{op.name}` needs one operand as its `{role}`", "give it exactly one")
+    return group[0]

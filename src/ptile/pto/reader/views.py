@@ -1,0 +1,164 @@
+"""Pointers, views and memrefs of global memory."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from ptile.errors import PtileError
+from ptile.ir.expr import Value, pick, product, same
+from ptile.ir.tensor import MAX_RANK, ArrayParam, GlobalTensor, Limit, View
+from ptile.machine.enums import Layout
+from ptile.pto.reader.state import Inferred, Reader, handles, result_type
+from ptile.pto.scalars import kind_of_type, narrowed
+from ptile.pto.syntax.tree import Operation
+from ptile.pto.syntax.types import Pointer, Shaped, element_name
+
+
+def _implied_layout(shape: Sequence[Value], strides: Sequence[Value]) -> Layout:
+    by_column = len(shape) > 1 and same(strides[-2], 1) and not same(strides[-1], 1) and not same(shape[-2], 1)
+    return Layout.DN if by_column else Layout.ND
+
+
+def _check_rank(rank: int) -> None:
+    if rank > MAX_RANK:
+        raise PtileError("operand", f"a view has {rank} dimensions, and the most is {MAX_RANK}", "merge the outer ones")
+
+
+def argument(r: Reader, name: str, type: Pointer | Shaped) -> tuple[ArrayParam, GlobalTensor]:
+    """A kernel's array. Unless its type leaves sizes open, it is a bare pointer that takes an array of any shape."""
+    if isinstance(type, Pointer):
+        param = ArrayParam(name, type.dtype, None)
+        return param, param.tensor()
+    _check_rank(len(type.shape))
+    shape = tuple(extent for extent in type.shape if extent is not None)
+    if None in (*type.shape, *(type.strides or ())):
+        param = ArrayParam(name, type.dtype, len(type.shape))
+        view = param.tensor().view
+        sizes = tuple(given if fixed is None else fixed for fixed, given in zip(type.shape, view.shape))
+        return param, GlobalTensor.of(replace(view, shape=sizes, raw=bool(shape)))
+    dense = tuple(product(shape[axis + 1 :]) for axis in range(len(shape)))
+    strides = tuple(stride or 0 for stride in type.strides) if type.strides else dense
+    param = ArrayParam(name, type.dtype, None)
+    return param, _declared(r, param.tensor().view, type.offset or 0, shape, strides, None)
+
+
+def _declared(
+    r: Reader, base: View, offset: Value, shape: tuple[Value, ...], strides: tuple[Value, ...], layout: str | None
+) -> GlobalTensor:
+    _check_rank(len(shape))
+    if len(shape) != len(strides):
+        message = f"a view has {len(shape)} sizes and {len(strides)} strides"
+        raise PtileError("operand", message, "give one stride for each dimension")
+    tag = Layout.parse(layout.upper()) if layout else _implied_layout(shape, strides)
+    r.views.append(View(base.source, base.dtype, offset, shape, strides, tag, raw=True))
+    return GlobalTensor.of(r.views[-1])
+
+
+def _checked(op: Operation, tensor: GlobalTensor) -> GlobalTensor:
+    """The view, which must be of the type that is written for it."""
+    type, view = result_type(op, Shaped), tensor.view
+    clash = any(isinstance(size, int) and extent not in (None, size) for extent, size in zip(type.shape, view.shape))
+    if type.loc or type.dtype is not view.dtype or len(type.shape) != len(view.shape) or clash:
+        message = f"`{op.name}` makes a view of {view.dtype} with the shape {list(view.shape)}, which is not {type}"
+        raise PtileError("operand", message, "make the type agree with the operands")
+    return tensor
+
+
+def _source(r: Reader, op: Operation) -> View:
+    return r.one(op, "source", GlobalTensor).view
+
+
+@handles("pto.addptr")
+def _advance(r: Reader, op: Operation) -> GlobalTensor:
+    view = _source(r, op)
+    if result_type(op, Pointer) != r.type_of(op, "source"):
+        raise r.mismatch(op, op.operands["source"][0], str(op.types[0]))
+    return GlobalTensor.of(replace(view, offset=view.offset + r.scalar(op, "offset")))
+
+
+@handles("ptile.cast_ptr")
+def _reinterpret(r: Reader, op: Operation) -> GlobalTensor:
+    view = GlobalTensor(r.one(op, "source", GlobalTensor), (1,), (1,), dtype=result_type(op, Pointer).dtype).view
+    return GlobalTensor.of(replace(view, shape=(), strides=()))
+
+
+@handles("pto.make_tensor_view")
+def _make(r: Reader, op: Operation) -> GlobalTensor:
+    base, layout = _source(r, op), op.get("layout", str, "")
+    return _checked(op, _declared(r, base, base.offset, r.integers(op, "shape"), r.integers(op, "strides"), layout))
+
+
+@handles("memref.reinterpret_cast")
+def _restride(r: Reader, op: Operation) -> GlobalTensor:
+    shape, strides, layout = r.integers(op, "sizes"), r.integers(op, "strides"), op.get("layout", str, "")
+    return _checked(op, _declared(r, _source(r, op), r.scalar(op, "offsets"), shape, strides, layout))
+
+
+def _window(op: Operation, view: View, starts: Sequence[Value], sizes: Sequence[Value], steps: Sequence[Value]) -> View:
+    if not len(starts) == len(sizes) == len(steps) == len(view.shape):
+        message = f"`{op.name}` has {len(starts)} offsets and {len(sizes)} sizes, for {len(view.shape)} dimensions"
+        raise PtileError("operand", message, "give one of each for every dimension")
+    limits, offset = [limit for limit in view.limits if limit.axis is None], view.offset
+    for axis, (start, step) in enumerate(zip(starts, steps)):
+        if not isinstance(step, int) or step < 1:
+            raise PtileError("operand", f"a window's step is {step}", "use a positive constant")
+        offset = offset + start * view.strides[axis]
+        limits.append(Limit(axis, start, step, view.shape[axis], axis))
+        outer = (limit for limit in view.limits if limit.axis == axis)
+        limits += [limit._replace(start=limit.start + start * limit.step, step=limit.step * step) for limit in outer]
+    strides = tuple(stride * step for stride, step in zip(view.strides, steps))
+    return replace(view, offset=offset, shape=tuple(sizes), strides=strides, limits=tuple(limits))
+
+
+@handles("pto.partition_view", "memref.subview")
+def _partition(r: Reader, op: Operation) -> GlobalTensor:
+    starts, sizes = r.integers(op, "offsets"), r.integers(op, "sizes")
+    steps = r.integers(op, "strides") if "strides" in op.operands else [1] * len(starts)
+    return _checked(op, GlobalTensor.of(_window(op, _source(r, op), starts, sizes, steps)))
+
+
+@handles("memref.cast")
+def _retype(r: Reader, op: Operation) -> GlobalTensor:
+    return _checked(op, r.one(op, "source", GlobalTensor))
+
+
+@handles("pto.get_tensor_view_dim", "memref.dim")
+def _dimension(r: Reader, op: Operation) -> Inferred:
+    shape, axis = _source(r, op).shape, r.scalar(op, "axis")
+    if not shape or (isinstance(axis, int) and not 0 <= axis < len(shape)):
+        raise PtileError("out-of-bounds", f"a view of {len(shape)} dimensions has no axis {axis}", "count from 0")
+    r.builder.call("check_index", 0, {"index": axis, "length": len(shape)}, None)
+    return Inferred(pick(axis % len(shape), shape), "index")
+
+
+def _element(r: Reader, op: Operation) -> GlobalTensor:
+    view = _source(r, op)
+    if op.name.startswith("pto."):
+        return GlobalTensor.of(View(view.source, view.dtype, view.offset + r.scalar(op, "offset"), (), (), raw=True))
+    indices = r.integers(op, "indices")
+    window = _window(op, view, indices, [1] * len(indices), [1] * len(indices))
+    limits = tuple(limit._replace(axis=None) for limit in window.limits)
+    return GlobalTensor.of(replace(window, shape=(), strides=(), limits=limits))
+
+
+def element_result(r: Reader, instruction: str, arguments: dict[str, Any], dtype: Any, written: Sequence[Any]) -> Any:
+    """Reads one element. It must be given the element's own type, or a signless one of its width."""
+    name = element_name(dtype)
+    type = written[0] if written else name
+    if kind_of_type(name) is None or type not in (name, name.removeprefix("u")):
+        raise PtileError("operand", f"an element of {name} cannot be read as {type}", "convert the tile with tcvt")
+    value = r.builder.call(instruction, 0, arguments, "float" if dtype.is_float else "int")
+    assert value is not None
+    return Inferred(value if type == name != "i1" else narrowed(value, type), type)
+
+
+@handles("pto.load_scalar", "memref.load")
+def _load(r: Reader, op: Operation) -> Any:
+    element = _element(r, op)
+    return element_result(r, "load_scalar", {"src": element}, element.view.dtype, op.types)
+
+
+@handles("pto.store_scalar", "memref.store")
+def _store(r: Reader, op: Operation) -> None:
+    arguments = {"dst": _element(r, op), "value": r.scalar(op, "value", "int", "float", "bool")}
+    r.builder.call("store_scalar", 0, arguments, None)

@@ -1,0 +1,337 @@
+"""Parses operations, in their custom syntax and in MLIR's generic form."""
+
+import re
+from collections.abc import Callable, Collection
+from difflib import get_close_matches
+from typing import Any
+
+from ptile.pto.syntax.grammar import BY_KEYWORD, FORMATS, LOAD_CLAUSES, Format, operand_order
+from ptile.pto.syntax.literals import Literals, Member, Typed
+from ptile.pto.syntax.scanner import WORD, Source
+from ptile.pto.syntax.tree import Argument, Operation, Region, Use
+from ptile.pto.syntax.types import Signature, Type
+
+_VALUE = re.compile(r"%[\w$.-]++(?:#\d{1,9}+)?", re.ASCII)
+_DEFINES = re.compile(r"%[\w$.-]++(?::\d++)?(?:\s*+,\s*+%[\w$.-]++(?::\d++)?)*+\s*+=", re.ASCII)
+_ALIAS = re.compile(r"[#!][A-Za-z_][\w$.]*+", re.ASCII)
+_LABEL = re.compile(r"\^[\w$.-]++", re.ASCII)
+_FLAGS = re.compile(r"[\w, ]++")
+_SHORT = {"module": "builtin.module", "return": "func.return", "call": "func.call"}
+_SHORT["unrealized_conversion_cast"] = "builtin.unrealized_conversion_cast"
+_MOST_RESULTS = 10_000
+_DYNAMIC = -(1 << 63)  # in the generic form of a memref operation, an operand stands here
+
+
+def parse(source: Source, known: Collection[str]) -> Operation:
+    """The file's module. An operation that is not among the `known` is refused."""
+    return Parser(source, known).file()
+
+
+class Parser(Literals):
+    def __init__(self, source: Source, known: Collection[str]) -> None:
+        super().__init__(source)
+        self._names = known
+        self._custom: dict[str, Callable[[Operation], None]] = {
+            "builtin.module": self._module,
+            "func.func": self._function,
+            "func.call": self._call,
+            "arith.constant": self._constant,
+            "scf.for": self._for,
+            "scf.if": self._if,
+            "scf.while": self._while,
+            "pto.section.cube": self._section,
+            "pto.section.vector": self._section,
+        }
+
+    def file(self) -> Operation:
+        operations = []
+        while not self.done:
+            if alias := self.match(_ALIAS):
+                self.expect("=")
+                self.aliases[alias] = self.attribute() if alias[0] == "#" else self.type()
+            else:
+                operations.append(self._operation())
+        if len(operations) == 1 and operations[0].name == "builtin.module":
+            return operations[0]
+        return Operation("builtin.module", 0, [], regions=[Region([], operations)])
+
+    def _operation(self) -> Operation:
+        start, results = self.at, self._results()
+        at, generic = self.at, self.sees('"')
+        if not generic and not WORD.match(self.text, at):
+            raise self.expected("an operation", "start one here, or check the brackets before it")
+        name = self.string() if generic else self.word()
+        op = Operation(_SHORT.get(name, name), start, results)
+        if op.name not in self._names:
+            close = get_close_matches(name[:60], self._names, 3, 0.8)
+            fix = (
+                f"did you mean {' or '.join(close)}?" if close else "`ptile isa` lists the instructions that ptile has"
+            )
+            raise self.source.error(at, f"the operation `{name:.60}` is unknown to ptile", fix)
+        if generic:
+            self._generic(op)
+        elif op.name in self._custom:
+            self._custom[op.name](op)
+        elif op.name in FORMATS or op.name.startswith("ptile."):
+            self._follow(op, FORMATS.get(op.name, BY_KEYWORD))
+        else:
+            self._instruction(op)
+        self.skip_location()
+        return op
+
+    def _results(self) -> list[str]:
+        names: list[str] = []
+        while self.sees("%") if not names else self.accept(","):
+            start, name = self.at, self._name()
+            count = self.integer() if self.accept(":") else 1
+            if not 1 <= count <= _MOST_RESULTS - len(names):
+                raise self.source.error(start, f"an operation has 1 to {_MOST_RESULTS} results", "use fewer", "limit")
+            names += [name, *(f"{name}#{k}" for k in range(1, count))]
+        if names:
+            self.expect("=")
+        return names
+
+    def _name(self) -> str:
+        return self.take(_VALUE, "a value, such as `%x`")[1:].removesuffix("#0")
+
+    def _use(self) -> Use:
+        start = self.at
+        return Use(self._name(), start)
+
+    def _use_or_integer(self) -> Use | int:
+        return self._use() if self.sees("%") else self.integer()
+
+    def _several(self, item: Callable[[], Use | int]) -> list[Use | int]:
+        found = [] if self.sees("]") or self.sees(")") else [item()]
+        while found and self.accept(","):
+            found.append(item())
+        return found
+
+    def _annotate(self, uses: list[Use | int]) -> None:
+        for position, use in enumerate(uses):
+            if position:
+                self.expect(",")
+            assert isinstance(use, Use)
+            use.type = self.type()
+
+    def _attributes(self, op: Operation) -> None:
+        if self.sees("{"):
+            op.attributes |= self.dictionary()
+
+    def _follow(self, op: Operation, format: Format) -> None:
+        for item in format:
+            if not isinstance(item, str):
+                first = str(item[0])
+                if (self.sees("%") and not _DEFINES.match(self.text, self.at)) if first[0] == "%" else self.sees(first):
+                    self._follow(op, item)
+            elif item == "{}":
+                self._attributes(op)
+            elif item == "!":
+                op.types = [self.type()]
+            elif item == "~":
+                self.take(_FLAGS, "flags")
+            elif item == "%=":
+                self._keywords(op)
+            elif item[0] == "%":
+                reader = self._use_or_integer if item[-1] == "?" else self._use
+                op.operands[item.strip("%*?")] = self._several(reader) if item[-1] in "*?" else [reader()]
+            elif item[0] == ":" and len(item) > 1:
+                self._annotate(op.operands[item[1:]])
+            elif item[0] == "#":
+                word = self.match(WORD)
+                op.attributes[item[1:]] = Member(word) if word else self.attribute()
+            else:
+                self.expect(item)
+
+    def _keywords(self, op: Operation) -> None:
+        def typed() -> Use | int:
+            use = self._use()
+            self.expect(":")
+            use.type = self.type()
+            return use
+
+        while not self.sees(")"):
+            if op.operands:
+                self.expect(",")
+            key = self.word()
+            self.expect("=")
+            several = self.accept("[")
+            op.operands[key + "[]" * several] = self.listed(typed, "]") if several else [typed()]
+
+    def _instruction(self, op: Operation) -> None:
+        """`ins(%a, %b {attributes} : A, B) outs(%c : C)`, in which operands may also be typed one by one."""
+        for role in ("ins", "outs"):
+            uses = op.operands.setdefault(role, [])
+            if role == "outs" and op.name in ("pto.tprint", "pto.tsync"):
+                break
+            self.expect(role, "(")
+            while not self.sees(")") if not uses else self.accept(","):
+                group: list[Use | int] = [self._use()]
+                while self.accept(",") and not self.sees("{"):
+                    group.append(self._use())
+                self._attributes(op)
+                self.expect(":")
+                self._annotate(group)
+                uses += group
+            self.expect(")")
+        self._attributes(op)
+        if op.name == "pto.tload":
+            self._follow(op, LOAD_CLAUSES)
+
+    def _generic(self, op: Operation) -> None:
+        self.expect("(")
+        uses = self.listed(self._use, ")")
+        if self.accept("<"):
+            op.attributes |= self._properties()
+            self.expect(">")
+        if self.accept("("):
+            op.regions = self.listed(self._region, ")")
+        if self.sees("{"):
+            op.attributes |= self._properties()
+        self.expect(":")
+        start, signature = self.at, self.signature()
+        if len(signature.inputs) != len(uses):
+            message = f"there are {len(uses)} operands and {len(signature.inputs)} types"
+            raise self.source.error(start, message, "give each operand a type")
+        for use, type in zip(uses, signature.inputs):
+            use.type = type
+        op.types = list(signature.results)
+        self._distribute(op, uses)
+
+    def _properties(self) -> dict[str, Any]:
+        found = self.dictionary()
+        return {{"autoAlloc": "auto"}.get(key, key): value for key, value in found.items()}
+
+    def _distribute(self, op: Operation, uses: list[Use]) -> None:
+        """Gives the operands of the generic form the roles that they have in the custom one."""
+        order = operand_order(op.name)
+        sizes: Any = op.attributes.pop("operandSegmentSizes", None)
+        if sizes is None or order == ["%ins*", "%outs"]:
+            sizes = [int(role[-1] != "*") for role in order]
+            if 0 in sizes:
+                sizes[sizes.index(0)] = len(uses) - sum(sizes)
+        fits = isinstance(sizes, list) and len(sizes) == len(order) and all(type(n) is int and n >= 0 for n in sizes)
+        if not fits or sum(sizes) != len(uses) or any(n != 1 for n, role in zip(sizes, order) if role[-1] != "*"):
+            message = f"`{op.name}` cannot take these {len(uses)} operands"
+            raise self.source.error(op.offset, message, "check them, and their operandSegmentSizes")
+        rest = iter(uses)
+        for role, size in zip(order, sizes):
+            op.operands.setdefault(role.strip("%*"), []).extend(next(rest) for _ in range(size))
+        if op.name == "pto.tgather":
+            op.operands["ins"] += op.operands.pop("indices") + op.operands.pop("tmp")
+        for role, dynamic in op.operands.items():
+            static, given = op.attributes.get(f"static_{role}"), iter(dynamic)
+            if isinstance(static, list) and all(type(n) is int for n in static):
+                op.operands[role] = [next(given, n) if n == _DYNAMIC else n for n in static]
+
+    # Operations with regions, and others that no format describes
+
+    def _argument(self) -> Argument:
+        name = self._name()
+        self.expect(":")
+        argument = Argument(name, self.type())
+        self.skip_location()
+        return argument
+
+    def _region(self, arguments: list[Argument] | None = None) -> Region:
+        region = Region(arguments or [], [])
+        with self.nested():
+            self.expect("{")
+            if self.match(_LABEL):
+                region.arguments = self.listed(self._argument, ")") if self.accept("(") else region.arguments
+                self.expect(":")
+            while not self.accept("}"):
+                if self.done:
+                    raise self.expected("`}`")
+                region.operations.append(self._operation())
+        return region
+
+    def _module(self, op: Operation) -> None:
+        if self.sees("@"):
+            self.symbol()
+        if self.accept("attributes"):
+            op.attributes = self.dictionary()
+        op.regions = [self._region()]
+
+    def _function(self, op: Operation) -> None:
+        def parameter() -> tuple[Argument, dict[str, Any]]:
+            argument = self._argument() if self.sees("%") else Argument("", self.type())
+            attributes = self.dictionary() if self.sees("{") else {}
+            self.skip_location()
+            return argument, attributes
+
+        visibility = next((word for word in ("public", "private", "nested") if self.accept(word)), "public")
+        name = self.symbol()
+        self.expect("(")
+        parameters = self.listed(parameter, ")")
+        results = self.result_types() if self.accept("->") else []
+        if self.accept("attributes"):
+            op.attributes = self.dictionary()
+        arguments = [argument for argument, _ in parameters]
+        signature = Signature(tuple(argument.type for argument in arguments), tuple(results))
+        op.attributes |= {"sym_name": name, "sym_visibility": visibility, "function_type": signature}
+        op.attributes["arg_attrs"] = [attributes for _, attributes in parameters]
+        op.regions = [self._region(arguments)] if self.sees("{") else []
+
+    def _call(self, op: Operation) -> None:
+        op.attributes["callee"] = self.symbol()
+        self._generic(op)
+
+    def _constant(self, op: Operation) -> None:
+        self._attributes(op)
+        value = self.typed_attribute()
+        if isinstance(value, bool):
+            value = Typed(value, self.type() if self.accept(":") else "i1")
+        if not isinstance(value, Typed):
+            raise self.expected("`:` and the constant's type")
+        op.attributes["value"], op.types = value.value, [value.type]
+
+    def _initial(self, op: Operation) -> list[str]:
+        """`(%a = %first, ...)`."""
+
+        def pair() -> tuple[str, Use]:
+            name = self._name()
+            self.expect("=")
+            return name, self._use()
+
+        pairs = self.listed(pair, ")") if self.accept("(") else []
+        op.operands["values"] = [use for _, use in pairs]
+        return [name for name, _ in pairs]
+
+    def _typed(self, names: list[str], types: Collection[Type]) -> list[Argument]:
+        if len(names) != len(types):
+            raise self.source.error(self.last, f"{len(names)} values have {len(types)} types", "give each one type")
+        return list(map(Argument, names, types))
+
+    def _for(self, op: Operation) -> None:
+        name = self._name()
+        self._follow(op, ("=", "%start", "to", "%stop", "step", "%step"))
+        carried = []
+        if self.accept("iter_args"):
+            names = self._initial(op)
+            self.expect("->")
+            op.types = self.result_types()
+            carried = self._typed(names, op.types)
+        op.regions = [self._region([Argument(name, self.type() if self.accept(":") else "index"), *carried])]
+        self._attributes(op)
+
+    def _if(self, op: Operation) -> None:
+        op.operands["condition"] = [self._use()]
+        op.types = self.result_types() if self.accept("->") else []
+        op.regions = [self._region(), self._region() if self.accept("else") else Region([], [])]
+        self._attributes(op)
+
+    def _while(self, op: Operation) -> None:
+        names = self._initial(op)
+        self.expect(":")
+        signature = self.signature()
+        op.types = list(signature.results)
+        op.regions = [self._region(self._typed(names, signature.inputs))]
+        self.expect("do")
+        op.regions.append(self._region())
+        if self.accept("attributes"):
+            op.attributes = self.dictionary()
+
+    def _section(self, op: Operation) -> None:
+        op.regions = [self._region()]
+        self._attributes(op)

@@ -1,0 +1,62 @@
+"""Operations as they are written."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeVar
+
+from ptile.errors import PtileError
+from ptile.pto.syntax.types import Type
+
+T = TypeVar("T")
+_KINDS = {int: "an integer", bool: "true or false", list: "a list", dict: "a dictionary"}
+
+
+@dataclass(slots=True, eq=False)
+class Use:
+    """`%name`, and the type that is written for it."""
+
+    name: str
+    offset: int
+    type: Type | None = None
+
+
+class Argument(NamedTuple):
+    name: str
+    type: Type
+
+
+@dataclass(slots=True, eq=False)
+class Region:
+    arguments: list[Argument]
+    operations: list[Operation]
+
+
+@dataclass(slots=True, eq=False)
+class Operation:
+    """`operands` are grouped by role. Where the syntax allows it, an integer stands for itself."""
+
+    name: str
+    offset: int
+    results: list[str]
+    types: list[Type] = field(default_factory=list)
+    operands: dict[str, list[Use | int]] = field(default_factory=dict)
+    attributes: dict[str, Any] = field(default_factory=dict)
+    regions: list[Region] = field(default_factory=list)
+
+    def get(self, key: str, kind: type[T], default: T | None = None) -> T:
+        """An attribute, which is required unless it has a default."""
+        value = self.attributes.get(key, default)
+        if not isinstance(value, kind):
+            problem = f"needs the attribute `{key}`" if value is None else f"cannot take `{key} = {value!s:.60}`"
+            raise PtileError("syntax", f"`{self.name}` {problem}", f"give it as {_KINDS.get(kind, 'a name')}")
+        return value
+
+    def walk(self) -> Iterator[Operation]:
+        """This operation and all inside it, in order."""
+        stack = [self]
+        while stack:
+            yield (operation := stack.pop())
+            for region in reversed(operation.regions):
+                stack += reversed(region.operations)

@@ -1,0 +1,3 @@
+"""From a program to `.pto` text."""
+
+from ptile.pto.writer.module import write as write

@@ -1,0 +1,125 @@
+"""Tiles as MLIR values."""
+
+from ptile.ir.analysis import TileChoices
+from ptile.ir.expr import Expr, Op, Value, Var, same
+from ptile.ir.program import Body, Call, Declare, Program, bodies
+from ptile.ir.tile import Tile
+from ptile.isa.declare.table import TABLE
+from ptile.pto.syntax.types import TileBuf
+from ptile.pto.writer.lines import Name
+from ptile.pto.writer.values import Values
+
+
+class TileUses:
+    """Where each tile is declared, and whether it is used, moved, or used outside the region that declares it."""
+
+    def __init__(self, program: Program, valid: tuple[tuple[int, int] | None, ...]) -> None:
+        self.program, self.valid = program, valid
+        self.choices = TileChoices(program.body)
+        self.declarations: dict[int, list[Declare]] = {}
+        self.reshapes: dict[int, Call] = {}
+        self.moved: set[int] = set()
+        self._used: set[int] = set()
+        self._escaping: set[int] = set()
+        self._survey(program.body, set())
+        self._escaping |= {number for number, found in self.declarations.items() if len(found) > 1}
+        self.reshapes = {number: call for number, call in self.reshapes.items() if number not in self._escaping}
+
+    def _survey(self, body: Body, visible: set[int]) -> None:
+        own = set()
+        for stmt in body:
+            if isinstance(stmt, Declare):
+                self.declarations.setdefault(stmt.tile, []).append(stmt)
+                own.add(stmt.tile)
+                visible.add(stmt.tile)
+            for role, tile in stmt.arguments.items() if isinstance(stmt, Call) else ():
+                assert isinstance(stmt, Call)
+                for number in self.choices(tile) if isinstance(tile, Tile) else ():
+                    fresh = number in own and number not in self._used and same(tile.which, number)
+                    if (stmt.op, role) == ("treshape", "dst") and fresh and self.valid[number]:
+                        self.reshapes[number] = stmt
+                    self._used.add(number)
+                    self.moved |= {number} if role in TABLE[stmt.op].moves else set()
+                    self._escaping |= {number} - visible
+            for inner in bodies(stmt):
+                self._survey(inner, visible)
+        visible -= own
+
+
+class Tiles(TileUses):
+    """Each tile is one value, whose address and valid size are changed in place.
+
+    MLIR's values do not outlive their region, so a tile that is used outside the one that declares it is allocated at
+    the top of the function. A tile whose first use makes it a reshape of another is the result of `pto.treshape`.
+    """
+
+    def __init__(self, values: Values, program: Program, valid: tuple[tuple[int, int] | None, ...]) -> None:
+        super().__init__(program, valid)
+        self.values, self.lines = values, values.lines
+        self._names: dict[int, Name] = {}
+
+    def _type(self, number: int) -> str:
+        return str(TileBuf(self.program.tiles[number].spec, self.valid[number] or (None, None)))
+
+    def _allocate(self, number: int, valid: tuple[Value, Value], addr: Value) -> None:
+        text = f"pto.alloc_tile addr = {self.values.named(self.values.of(addr), 'i64')}"
+        if self.valid[number] is None:
+            text += f" valid_row = {self.values.index(valid[0])} valid_col = {self.values.index(valid[1])}"
+        type = self._type(number)
+        self._names[number] = self.lines.result(self.program.tiles[number].name, type, f"{text} : {type}")
+
+    def _fixed_address(self, number: int) -> int | None:
+        first, *others = (declaration.addr for declaration in self.declarations[number])
+        return first if isinstance(first, int) and all(same(first, other) for other in others) else None
+
+    def allocate_escaping(self) -> None:
+        for number in self.declarations:
+            if number in self._escaping and number in self._used:
+                spec = self.program.tiles[number].spec
+                self._allocate(number, (spec.rows, spec.cols), self._fixed_address(number) or 0)
+
+    def declare(self, stmt: Declare) -> None:
+        number = stmt.tile
+        if number not in self._used or number in self.reshapes:
+            return
+        assert stmt.addr is not None
+        if number not in self._escaping:
+            self._allocate(number, stmt.valid, stmt.addr)
+            return
+        if number in self.moved or self._fixed_address(number) is None:
+            self.move(self._names[number], stmt.addr)
+        if self.valid[number] is None:
+            self.resize(self._names[number], *stmt.valid)
+
+    def reshape(self, call: Call) -> bool:
+        number = call.arguments["dst"].which
+        if isinstance(number, int) and self.reshapes.get(number) is call:
+            source, type = self.name(call.arguments["src"]), self._type(number)
+            hint = self.program.tiles[number].name
+            self._names[number] = self.lines.result(hint, type, f"pto.treshape {source.typed} -> {type}")
+            return True
+        return False
+
+    def move(self, tile: Name, addr: Value) -> None:
+        address = self.values.named(self.values.of(addr), "i64")
+        self.lines.result("", tile.type, f"pto.tassign {tile}, {address} : {tile.type} -> {tile.type}")
+
+    def resize(self, tile: Name, rows: Value, cols: Value) -> None:
+        self.lines.add(f"pto.set_validshape {tile}, {self.values.index(rows)}, {self.values.index(cols)} : {tile.type}")
+
+    def name(self, tile: Tile) -> Name:
+        return self._chosen(self.values.of(tile.which), self.choices(tile))
+
+    def _chosen(self, which: Value, numbers: list[int]) -> Name:
+        node = which.definition if isinstance(which, Var) else None
+        if isinstance(node, Op) and node.name == "select":
+            return self._either(node.args[0], *(self._chosen(arm, numbers) for arm in node.args[1:]))
+        *others, last = numbers if isinstance(which, Expr) else [which if which in numbers else numbers[0]]
+        name = self._names[last]
+        for number in others:
+            name = self._either(self.values.build("eq", which, number), self._names[number], name)
+        return name
+
+    def _either(self, condition: Value, a: Name, b: Name) -> Name:
+        test = self.values.named(condition)
+        return self.lines.pure("", a.type, f"arith.select {test}, {a}, {b} : {a.type}", test, a, b)

@@ -1,4 +1,0 @@
-"""For each TileOp, a function that draws operands and works out the results with NumPy or torch."""
-
-from tileop_cases import cube, elementwise, indexed, rearranging  # noqa: F401
-from tileop_cases.drawing import CASES as CASES
