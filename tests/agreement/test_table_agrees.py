@@ -15,7 +15,7 @@ import pytest
 import ptile as pt
 from ptile.ir.expr import Expr, Value
 from ptile.ir.program import walk
-from ptile.ir.steps import Host, Issue, Matmul
+from ptile.ir.steps import ExpandedCall, Host, Matmul
 from ptile.machine import dtypes, targets
 from ptile.machine.convolution import Convolution
 from ptile.machine.layouts import LAYOUTS, TileSpec
@@ -200,7 +200,7 @@ def test_engines_agree(name, seed, capsys):
     except pt.PtileError:  # the roles of some operands follow from their valid sizes, which must then be constants
         at_run_time = False
         lowered = kernel._version(arguments, {}, targets.GENERIC)[0].lowered[0]
-    steps = [step for stmt in walk(lowered.body) if isinstance(stmt, Issue) for step in stmt.steps]
+    steps = [step for stmt in walk(lowered.body) if isinstance(stmt, ExpandedCall) for step in stmt.steps]
     assert any(isinstance(step, Host) for step in steps) == (entry.name in CALLS_PYTHON)
     capsys.readouterr()
     # Other contents, numbers and sizes, down to none. Both engines may refuse some, but not all.

@@ -10,7 +10,7 @@ from ptile.demos.add_scalar import add_scalar
 from ptile.demos.gemm import gemm
 from ptile.demos.softmax import softmax
 from ptile.ir.program import walk
-from ptile.ir.steps import Issue
+from ptile.ir.steps import ExpandedCall
 from ptile.native import pool, versions
 from ptile.native.tuning.steps import Hinted, Skipped
 from tests.support.common import assert_same, random, refused
@@ -24,7 +24,7 @@ def remaining(monkeypatch):
 
     def run(kernel, *arguments, target="a2a3"):
         pt.kernel(getattr(kernel, "__wrapped_kernel__", kernel), target=target).run(*arguments)
-        issues = [stmt for tuned in results[-1] for stmt in walk(tuned.program.body) if isinstance(stmt, Issue)]
+        issues = [stmt for tuned in results[-1] for stmt in walk(tuned.program.body) if isinstance(stmt, ExpandedCall)]
         steps = [(issue.call.op, step) for issue in issues for step in issue.steps if not isinstance(step, Skipped)]
         return [(op, step) for op, step in steps if isinstance(step, Hinted) or step.reads]
 

@@ -17,7 +17,7 @@ from ptile.ir.context import Context, active
 from ptile.ir.expr import Expr, Float, Kind, Value, Var, minimum
 from ptile.ir.fifo import Fifo
 from ptile.ir.program import BLOCK_NUM, SUBBLOCK_NUM, Call, CoreKind, Declare, Program, Stmt, TileDecl, transform
-from ptile.ir.steps import Await, Issue, Read
+from ptile.ir.steps import Await, ExpandedCall, Read
 from ptile.ir.tensor import ArrayParam, GlobalTensor
 from ptile.ir.tile import Tile
 from ptile.ir.tile_tensor import TileTensor
@@ -77,7 +77,7 @@ class Core:
 
 def _only_reads(stmt: Stmt) -> Iterator[Stmt]:
     """What is left to do for a scalar result, once an engine has run the instruction."""
-    if isinstance(stmt, Issue):
+    if isinstance(stmt, ExpandedCall):
         stmt = replace(stmt, steps=tuple(step for step in stmt.steps if isinstance(step, Read)))
     yield stmt
 
@@ -150,7 +150,7 @@ class Immediate(Context):
 
     def _run(self, program: Program, lowered: Program, arguments: list[Any], answer: Var | None) -> Any:
         compiled, launch = Compiled(program, (prune(lowered),)), Launch(program, arguments, 1)
-        issues = [stmt for stmt in lowered.body if isinstance(stmt, Issue) and stmt.call is program.body[-1]]
+        issues = [stmt for stmt in lowered.body if isinstance(stmt, ExpandedCall) and stmt.call is program.body[-1]]
         if any(issue.pipe != Pipe.S and any(step.writes for step in issue.steps) for issue in issues):
             compiled.run(launch, self.engine, 1, self.buffers)
             if answer is None:

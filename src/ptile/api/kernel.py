@@ -18,7 +18,7 @@ from ptile.reference.observer import Observe, Observer
 from ptile.runtime.launch import Launch
 
 if TYPE_CHECKING:
-    from ptile.debug.writers import Write
+    from ptile.debug.writers import LastWrite
     from ptile.profile.result import Profile
 
 _WRITERS = {"pto": "ptile.pto.writer", "cpp": "ptile.cpp.writer"}  # each format's module, which has `write(export)`
@@ -119,7 +119,7 @@ class Kernel(ABC):
 
     def last_writer(
         self, *args: Any, output: Any, index: Any, blocks: int = 1, target: str | None = None, **kwargs: Any
-    ) -> "Write | None":
+    ) -> "LastWrite | None":
         """Runs the kernel on the reference engine, and says which instruction last wrote `output[index]`, if any did.
 
         `output` is one of the arguments.

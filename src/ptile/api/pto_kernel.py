@@ -23,7 +23,7 @@ from ptile.machine.targets import Target
 from ptile.pto.scalars import INTEGER_BITS, TypedVar, narrowed
 
 if TYPE_CHECKING:
-    from ptile.pto.reader import Module, Reading
+    from ptile.pto.reader import ModuleReader, Reading
 
 
 def _array(param: ArrayParam, value: Any) -> HostArray:
@@ -69,7 +69,7 @@ def _without_collection() -> Iterator[None]:
 
 
 class LoadedKernel(Kernel):
-    def __init__(self, module: Module, entry: str | None, target: str | None, sync: str | None) -> None:
+    def __init__(self, module: ModuleReader, entry: str | None, target: str | None, sync: str | None) -> None:
         self._module, self._entry = module, module.entry(entry)
         chosen = module.target if target is None else targets.parse(target)
         super().__init__(self._entry[0].name, chosen, module.sync if sync is None else parse_sync(sync))
@@ -141,12 +141,12 @@ def load(
     `target` overrides the file's. Without `sync`, the file's flags are all there are if it has any sync operation, and
     otherwise ptile inserts them. A pointer takes an array of any shape.
     """
-    from ptile.pto.reader import Module  # only those who read files pay for loading the reader
+    from ptile.pto.reader import ModuleReader  # only those who read files pay for loading the reader
 
     try:
         if not isinstance(path, str | os.PathLike):
             raise PtileError("operand", f"{path!r:.60} is not a path", "give the path of a .pto file")
         with _without_collection():
-            return LoadedKernel(Module(path), entry, target, sync)
+            return LoadedKernel(ModuleReader(path), entry, target, sync)
     except PtileError as error:
         raise error.at(call_site()) from None

@@ -17,11 +17,11 @@ from ptile.ir.expr import Expr, Value, Var
 from ptile.ir.fifo import Fifo
 from ptile.ir.indexed_steps import Indexed, Scatter
 from ptile.ir.program import Body, For, Program, Stmt, bodies
-from ptile.ir.steps import Issue, Map, Scratch, Signal, Step
+from ptile.ir.steps import ExpandedCall, Map, Scratch, Signal, Step
 from ptile.ir.tensor import ArrayParam
 from ptile.machine.enums import Phase, Pipe
 from ptile.reference.core import CoreState
-from ptile.reference.scalars import Scalars
+from ptile.reference.scalars import ScalarEvaluator
 from ptile.runtime.scheduler import CoreId
 
 Mode = Literal["read", "write", "add"]
@@ -33,7 +33,7 @@ class Site:
 
     def __init__(self, stmt: Stmt, loops: tuple[Var, ...], program: Program) -> None:
         self.stmt, self.loops, self.program = stmt, loops, program
-        self.name = stmt.call.op if isinstance(stmt, Issue) else ""
+        self.name = stmt.call.op if isinstance(stmt, ExpandedCall) else ""
 
     @cached_property
     def key(self) -> str:
@@ -43,12 +43,12 @@ class Site:
     @cached_property
     def is_push(self) -> bool:
         """Whether it announces its own writes to other cores, as a push into a FIFO does."""
-        return isinstance(self.stmt, Issue) and any(isinstance(step, Signal) for step in self.stmt.steps)
+        return isinstance(self.stmt, ExpandedCall) and any(isinstance(step, Signal) for step in self.stmt.steps)
 
     @cached_property
     def phase(self) -> str | None:
         """Its unit flag, if it has one."""
-        arguments = self.stmt.call.arguments if isinstance(self.stmt, Issue) else {}
+        arguments = self.stmt.call.arguments if isinstance(self.stmt, ExpandedCall) else {}
         if any(isinstance(operand, Fifo) and operand.unit_flag for operand in arguments.values()):
             return Phase.Final
         return None if arguments.get("phase") == Phase.Unspecified else arguments.get("phase")
@@ -79,7 +79,7 @@ class Visit:
 
 
 @dataclass(slots=True, eq=False)
-class Touch:
+class MemoryAccess:
     """One access of a visit. `origin` is where its tile's buffer, or its argument, starts in `memory`.
 
     `slot` and `tick` are its place in the order of events, once its pipe has come to it. `changes_nothing` is
@@ -107,7 +107,7 @@ class Touch:
     @property
     def pipe(self) -> str:
         issue = self.visit.site.stmt
-        assert isinstance(issue, Issue)
+        assert isinstance(issue, ExpandedCall)
         return str(self.own_pipe or issue.pipe)
 
     @property
@@ -118,7 +118,7 @@ class Touch:
     def spills(self) -> bool:
         """Whether it is junk that an instruction leaves in its own destination."""
         issue = self.visit.site.stmt
-        dst = issue.call.arguments.get("dst") if isinstance(issue, Issue) else None
+        dst = issue.call.arguments.get("dst") if isinstance(issue, ExpandedCall) else None
         return self.scratch and dst is not None and self.access.tile is dst
 
     @property
@@ -161,10 +161,10 @@ class Operand:
         self.access, self.mode, self.scratch = access, mode, isinstance(step, Scratch)
         self._is_table = isinstance(step, Indexed) and access is step.table
         self._is_stored = isinstance(step, Indexed) and mode == "read" and access not in step.index_reads
-        self._scalars = Scalars((access.base, -1 if access.tile is None else access.tile.which))
+        self._scalars = ScalarEvaluator((access.base, -1 if access.tile is None else access.tile.which))
         axes = access.rows, access.cols
         shape: list[Value] = [v for axis in axes for v in (axis.count, axis.start, *axis.strides, *axis.sizes)]
-        self._shape = Scalars(value for value in shape if isinstance(value, Expr))
+        self._shape = ScalarEvaluator(value for value in shape if isinstance(value, Expr))
         self._varies = any(isinstance(value, Expr) for value in shape)
         self._known: tuple[list[int] | None, Pattern | None] = None, None
 

@@ -9,7 +9,7 @@ from typing import Generic, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from ptile.reference.memory import Line
+from ptile.reference.memory import ConcreteAxis
 
 Offsets = NDArray[np.int64]
 Cells = slice | Offsets
@@ -48,8 +48,8 @@ class Pattern:
 
 @lru_cache(maxsize=512)
 def rectangle(bits: int, *lines: int | tuple[int, ...]) -> Pattern | None:
-    """Of elements of this width, along two axes given as the fields of two `Line`s. None if there are none."""
-    rows, cols = Line(*lines[:4]), Line(*lines[4:])  # type: ignore[arg-type]
+    """Of elements of this width, along two axes given as the fields of two `ConcreteAxis`s. None if there are none."""
+    rows, cols = ConcreteAxis(*lines[:4]), ConcreteAxis(*lines[4:])  # type: ignore[arg-type]
     if rows.length <= 0 or cols.length <= 0:
         return None
     runs = [_merged(offsets := line.offsets(), offsets + 1) for line in (rows, cols)]

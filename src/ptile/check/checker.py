@@ -10,16 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from ptile.check.accesses import Operand, Picks, Site, Touch, Visit, operands_of, sites_of
+from ptile.check.accesses import MemoryAccess, Operand, Picks, Site, Visit, operands_of, sites_of
 from ptile.check.byte_maps import Footprint
 from ptile.check.contents import Contents, families, named_after_roots
-from ptile.check.cross_core import Counters, Meetings, Sent, awaited_flag, report_deadlock
+from ptile.check.cross_core import Counters, Meetings, SentSignal, awaited_flag, report_deadlock
 from ptile.check.flags import Flags
 from ptile.check.memories import Memory, global_memories
 from ptile.check.overlaps import check_overlaps
 from ptile.check.pipes import MAX_QUEUED, SLOTS, Pipes, Queue, Stalled, Token, Wait
-from ptile.check.races import Races, Work
-from ptile.check.ranks import Correspondence, Words
+from ptile.check.races import Races, StepAccesses
+from ptile.check.ranks import RankObserver, Words
 from ptile.check.relevance import relevant_steps
 from ptile.check.report import Finding, Findings, Report
 from ptile.errors import PtileError
@@ -27,7 +27,7 @@ from ptile.ir.analysis import written_arrays
 from ptile.ir.indexed_steps import Indexed
 from ptile.ir.program import Program, Stmt
 from ptile.ir.ranks import Communication, Poll
-from ptile.ir.steps import Await, Issue, Map, Order, Signal, Step
+from ptile.ir.steps import Await, ExpandedCall, Map, Order, Signal, Step
 from ptile.ir.tensor import ArrayParam
 from ptile.machine.enums import Pipe, TileType
 from ptile.reference.core import CoreState
@@ -38,7 +38,7 @@ from ptile.runtime.launch import Launch
 from ptile.runtime.scheduler import CoreId, Deadlock, run_together
 
 
-class Block:
+class BlockChecker:
     """The watchers of a block's cores, and its buffers."""
 
     def __init__(self) -> None:
@@ -76,7 +76,7 @@ class Checker:
         self.meetings = Meetings(len(self.ranks) * launch.blocks * self.cores * SLOTS, self.findings)
         self.woken: deque[Queue] = deque()
         self.serials = count()
-        self.blocks: dict[int, Block] = {}
+        self.blocks: dict[int, BlockChecker] = {}
 
     def run(self) -> Report:
         schedulers = []
@@ -123,25 +123,25 @@ class Watcher(Observer):
     def __init__(self, core: CoreState, who: CoreId, checker: Checker) -> None:
         super().__init__(core)
         self.who, self.checker, self.sites = who, checker, checker.sites[who.kind]
-        self.block = checker.blocks.setdefault(checker.block_of(who), Block())
+        self.block = checker.blocks.setdefault(checker.block_of(who), BlockChecker())
         self.block.watchers.append(self)
         self.block.running += 1
         self.pipes = Pipes(checker.block_of(who), who.number, checker.cores, checker.woken)
         self.flags, self.counters = Flags(self.pipes, checker.findings), Counters(checker.findings)
         self.contents = Contents(core, checker.family, checker.findings)
         self.memories: dict[str | ArrayParam, tuple[Memory, int]] = dict(checker.memories[who.rank].items())
-        self.correspondence = Correspondence(self)
+        self.correspondence = RankObserver(self)
         self.visit: Visit
 
     def statement(self, stmt: Stmt) -> None:
-        if (type(stmt) is Issue and stmt.steps) or self.contents.variables:
+        if (type(stmt) is ExpandedCall and stmt.steps) or self.contents.variables:
             site: Site = self.sites[stmt]
             variables = self.core.variables
             self.visit = Visit(site, self.who, [variables[var] for var in site.loops])
             if self.contents.variables:
                 self.contents.statement(self.visit)
 
-    def step(self, issue: Issue, step: Step) -> None:
+    def step(self, issue: ExpandedCall, step: Step) -> None:
         if type(step) is Order:
             self.flags.order(step, self.core.value(step.id), self.visit)
             return
@@ -160,16 +160,18 @@ class Watcher(Observer):
         elif computed:
             self.core.execute(step)
         if touches:
-            self.pipes.issue(issue.pipe, checker.races.run, Work(touches, next(checker.serials), self.flags.free_id))
+            self.pipes.issue(
+                issue.pipe, checker.races.run, StepAccesses(touches, next(checker.serials), self.flags.free_id)
+            )
 
-    def _push(self, step: Step, touch: Touch, computed: bool) -> None:
+    def _push(self, step: Step, touch: MemoryAccess, computed: bool) -> None:
         slot = self.core.place(touch.access)
         before = slot.read().tobytes()
         if computed:
             self.core.execute(step)
         touch.changes_nothing = touch.mode == "write" and slot.read().tobytes() == before
 
-    def _touches(self, step: Step, picks: Picks | None) -> list[Touch]:
+    def _touches(self, step: Step, picks: Picks | None) -> list[MemoryAccess]:
         operands = self.checker.operands.get(step)
         if operands is None:
             # Nothing can race on an argument that no core writes, and all of it is defined.
@@ -183,7 +185,7 @@ class Watcher(Observer):
                 memory, origin = self.memories.get(access.space) or self.buffer(str(access.space))
                 footprint = Footprint(origin + base + pattern.first, pattern)
                 touches.append(
-                    Touch(self.visit, access, operand.mode, operand.scratch, tile, memory, origin, footprint)
+                    MemoryAccess(self.visit, access, operand.mode, operand.scratch, tile, memory, origin, footprint)
                 )
             elif operand.mode != "read" and not picks and len(step.writes) == 1:
                 return []  # with nothing to write, nothing is read
@@ -198,10 +200,10 @@ class Watcher(Observer):
         self.memories[space] = buffers[id(data)], 0
         return self.memories[space]
 
-    def signal(self, issue: Issue, step: Signal, number: int) -> Sent:
+    def signal(self, issue: ExpandedCall, step: Signal, number: int) -> SentSignal:
         return self.checker.meetings.send(self.pipes, step, self.visit)
 
-    def awaited(self, issue: Issue, step: Await, number: int, tokens: list[Any]) -> None:
+    def awaited(self, issue: ExpandedCall, step: Await, number: int, tokens: list[Any]) -> None:
         if isinstance(step, Poll):
             self.correspondence.polled(step)
             return

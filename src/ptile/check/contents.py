@@ -12,14 +12,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ptile.check.accesses import Picks, Touch, Visit
+from ptile.check.accesses import MemoryAccess, Picks, Visit
 from ptile.check.report import Finding, Findings, Label
-from ptile.check.undefined import Bits, Mask, Undefined, control_of
+from ptile.check.undefined import DefinedBits, Mask, Undefined, control_of
 from ptile.ir.analysis import TileChoices, tiles_of, variables_in
 from ptile.ir.expr import Var
 from ptile.ir.indexed_steps import Indexed
 from ptile.ir.program import Assign, Call, Program, TileDecl, walk
-from ptile.ir.steps import Issue, Read, Step
+from ptile.ir.steps import ExpandedCall, Read, Step
 from ptile.isa.declare.table import TABLE
 from ptile.reference.core import CoreState
 
@@ -29,15 +29,15 @@ _NONE: frozenset[int] = frozenset()
 class Origin(NamedTuple):
     """The first read of some undefined bytes. If they had been written, `scratch` is what spoiled them."""
 
-    read: Touch
-    scratch: Touch | None
+    read: MemoryAccess
+    scratch: MemoryAccess | None
 
 
 @dataclass(slots=True, eq=False)
 class Content:
     """`origin` is set if any of what the write stored is undefined. `displaced` has the tiles that lost these bytes."""
 
-    write: Touch
+    write: MemoryAccess
     origin: Origin | None
     displaced: frozenset[int]
 
@@ -72,7 +72,9 @@ class Contents:
             for target, origin in zip(stmt.targets, origins):
                 self._assign(target, origin)
         elif origin := self._origin(control_of(stmt)):
-            self._report(origin, visit, "an address, a size or an index" if isinstance(stmt, Issue) else "a branch")
+            self._report(
+                origin, visit, "an address, a size or an index" if isinstance(stmt, ExpandedCall) else "a branch"
+            )
 
     def _origin(self, variables: Iterable[Var]) -> Origin | None:
         return next((self.variables[var] for var in variables if var in self.variables), None)
@@ -83,7 +85,7 @@ class Contents:
         else:
             self.variables.pop(var, None)
 
-    def step(self, step: Step, visit: Visit, touches: list[Touch], picks: Picks | None, computed: bool) -> None:
+    def step(self, step: Step, visit: Visit, touches: list[MemoryAccess], picks: Picks | None, computed: bool) -> None:
         """Called before the step runs. Unless it is `computed`, the values that it reads are not the true ones."""
         suspects = {t: origin for t in touches if t.mode == "read" and t.memory.followed and (origin := self._read(t))}
         origin = self._origin(variables_in(step)) if self.variables else None
@@ -110,10 +112,12 @@ class Contents:
             if touch.memory.followed:
                 self._write(touch, None)
 
-    def _bits(self, step: Step, touch: Touch, picks: Picks | None) -> Bits:
-        return Bits(self.core, touch, picks if isinstance(step, Indexed) and touch.access is step.table else None)
+    def _bits(self, step: Step, touch: MemoryAccess, picks: Picks | None) -> DefinedBits:
+        return DefinedBits(
+            self.core, touch, picks if isinstance(step, Indexed) and touch.access is step.table else None
+        )
 
-    def _is_output(self, touch: Touch, origin: Origin, spoiled: Mask) -> bool:
+    def _is_output(self, touch: MemoryAccess, origin: Origin, spoiled: Mask) -> bool:
         """Reports undefined elements in global memory. A FIFO's slot is no output: its consumer may ignore padding."""
         if touch.memory.on_chip or touch.visit.site.is_push:
             touch.memory.followed = True
@@ -121,7 +125,7 @@ class Contents:
         self._report(origin, touch.visit, f"global memory ({touch.subject})", touch.label(), spoiled)
         return True
 
-    def _read(self, touch: Touch) -> Origin | None:
+    def _read(self, touch: MemoryAccess) -> Origin | None:
         """Where undefined bytes would come from, if the access may have any."""
         origin = None
         for content in touch.memory.contents.get(touch.footprint):
@@ -133,7 +137,7 @@ class Contents:
             origin = origin or (Origin(touch, content.write) if content.write.scratch else content.origin)
         return origin
 
-    def _write(self, touch: Touch, origin: Origin | None) -> None:
+    def _write(self, touch: MemoryAccess, origin: Origin | None) -> None:
         memory, footprint = touch.memory, touch.footprint
         writer = None if touch.tile is None else self.family[touch.tile]
 
@@ -181,7 +185,7 @@ class Contents:
 
         self.findings.add(("uninitialized", visit.site.key, read.visit.site.key), describe, visit)
 
-    def _report_clobber(self, write: Touch, read: Touch) -> None:
+    def _report_clobber(self, write: MemoryAccess, read: MemoryAccess) -> None:
         def describe() -> Finding:
             message = f"{read.op} reads {read.subject} after {write.op} replaced its bytes through {write.subject}"
             notes = [f"both touch {read.bytes(*read.footprint.shared_with(write.footprint))}"]

@@ -14,13 +14,13 @@ from ptile.check.report import Finding, Findings
 from ptile.ir.ranks import Poll
 from ptile.ir.steps import Await, Signal
 from ptile.machine.enums import Pipe
-from ptile.runtime.scheduler import Flag
+from ptile.runtime.scheduler import CrossCoreFlag
 
 COUNTER_LIMIT = 15  # a cross-core flag is a 4-bit counter
 
 
 @dataclass(slots=True, eq=False)
-class Sent:
+class SentSignal:
     """One core's signal. `first` is the first slot of its block, and `meeting` is shared by all who wait for it."""
 
     token: Token
@@ -42,12 +42,12 @@ class Meetings:
     def __init__(self, slots: int, findings: Findings) -> None:
         self.slots, self.findings = slots, findings
 
-    def send(self, pipes: Pipes, step: Signal, visit: Visit) -> Sent:
-        sent = Sent(Token(), visit, step, pipes.scalar.first)
+    def send(self, pipes: Pipes, step: Signal, visit: Visit) -> SentSignal:
+        sent = SentSignal(Token(), visit, step, pipes.scalar.first)
         pipes.issue(step.pipe, Queue.release, sent.token)
         return sent
 
-    def receive(self, pipes: Pipes, step: Await, number: int, signals: list[Sent], visit: Visit) -> None:
+    def receive(self, pipes: Pipes, step: Await, number: int, signals: list[SentSignal], visit: Visit) -> None:
         what = awaited_flag(step, number)
         if signals[0].step.audience in ("kind", "all"):
             pipes.issue(step.pipe, self._meet, (signals, visit, what))
@@ -55,7 +55,7 @@ class Meetings:
             for sent in signals:
                 pipes.issue(step.pipe, Queue.acquire, Wait(sent.token, visit, what))
 
-    def _meet(self, queue: Queue, wait: tuple[list[Sent], Visit, tuple[str, int]]) -> None:
+    def _meet(self, queue: Queue, wait: tuple[list[SentSignal], Visit, tuple[str, int]]) -> None:
         """Waits for cores of every block. Their clocks are merged once, so the cost is linear in their number."""
         signals, visit, what = wait
         if signals[0].meeting is None:
@@ -72,13 +72,13 @@ class Meetings:
             signals[0].meeting = Token(Clock([0] * len(queue.clock.near), far))
         queue.acquire(Wait(signals[0].meeting, visit, what))
 
-    def left_over(self, flags: dict[Flag, deque[list[Sent]]]) -> None:
+    def left_over(self, flags: dict[CrossCoreFlag, deque[list[SentSignal]]]) -> None:
         """Shipped kernels leave credits behind, so this is a warning."""
         for flag, counts in flags.items():
             if not (sent := counts[-1][-1]).step.credit:
                 self._report_left(flag, len(counts), sent)
 
-    def _report_left(self, flag: Flag, count: int, sent: Sent) -> None:
+    def _report_left(self, flag: CrossCoreFlag, count: int, sent: SentSignal) -> None:
         message = f"{flag} of {flag.core} still counts {count} when the kernel ends"
         fix = "wait as often as the other side signals, or the next kernel will find the flag raised"
         finding = Finding("flag", message, [sent.visit.label("last signalled")], fix, severity="warning")
@@ -92,7 +92,7 @@ class Counters:
         self.findings = findings
         self._taken: dict[tuple[str, int], deque[int]] = defaultdict(deque)
 
-    def take(self, queue: Queue, wait: tuple[list[Sent], Visit, tuple[str, int]]) -> None:
+    def take(self, queue: Queue, wait: tuple[list[SentSignal], Visit, tuple[str, int]]) -> None:
         """Signal n + 15 must follow wait n."""
         signals, visit, what = wait
         taken, slot = self._taken[what], queue.start(writes=False) - queue.first

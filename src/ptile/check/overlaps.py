@@ -8,15 +8,15 @@ from functools import partial
 
 import numpy as np
 
-from ptile.check.accesses import Touch
+from ptile.check.accesses import MemoryAccess
 from ptile.check.byte_maps import Offsets
 from ptile.check.report import Finding, Findings
-from ptile.ir.steps import Issue, Map, Scratch
+from ptile.ir.steps import ExpandedCall, Map, Scratch
 from ptile.machine.targets import REPEAT
 from ptile.reference.core import CoreState
 
 
-def check_overlaps(core: CoreState, step: Map, touches: list[Touch], findings: Findings) -> None:
+def check_overlaps(core: CoreState, step: Map, touches: list[MemoryAccess], findings: Findings) -> None:
     *reads, write = touches
     start, end = write.footprint.start, write.footprint.start + write.footprint.pattern.span
     for read in reads:
@@ -28,26 +28,26 @@ def check_overlaps(core: CoreState, step: Map, touches: list[Touch], findings: F
             findings.add(("overlap", write.visit.site.key), partial(_describe, read, write), write.visit)
 
 
-def _is_staged(write: Touch) -> bool:
+def _is_staged(write: MemoryAccess) -> bool:
     """Whether the device goes through scratch. Junk that it leaves beside the result is none."""
     issue = write.visit.site.stmt
-    steps = issue.steps if isinstance(issue, Issue) else ()
+    steps = issue.steps if isinstance(issue, ExpandedCall) else ()
     return any(isinstance(step, Scratch) and step.area.tile is not write.access.tile for step in steps)
 
 
-def _describe(read: Touch, write: Touch) -> Finding:
+def _describe(read: MemoryAccess, write: MemoryAccess) -> Finding:
     message = f"{write.op} overwrites {read.subject} through {write.subject} before it has read all of it"
     note = "ptile reads first, so its result is not the one that a device gives"
     fix = "give them separate addresses, or the very same address, dtype and pitch"
     return Finding("operand", message, [write.label(), read.label()], fix, [note])
 
 
-def _first_bits(core: CoreState, touch: Touch) -> Offsets:
+def _first_bits(core: CoreState, touch: MemoryAccess) -> Offsets:
     place = core.place(touch.access)
     return place.base * 8 + place.offsets() * place.dtype.bits
 
 
-def _overtakes(core: CoreState, step: Map, read: Touch, write: Touch) -> bool:
+def _overtakes(core: CoreState, step: Map, read: MemoryAccess, write: MemoryAccess) -> bool:
     sources, targets = _first_bits(core, read), _first_bits(core, write)
     if sources.shape != targets.shape:
         return False

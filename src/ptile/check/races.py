@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from ptile.check.accesses import Mode, Touch
+from ptile.check.accesses import MemoryAccess, Mode
 from ptile.check.byte_maps import ByteMap
 from ptile.check.pipes import Clock, Queue
 from ptile.check.report import Finding, Findings
@@ -27,7 +27,7 @@ _GERUNDS = {"read": "read", "write": "written", "add": "added to"}
 class Record:
     """An access, before those `earlier` that it does not stand for. One with a unit flag keeps its `clock`."""
 
-    touch: Touch
+    touch: MemoryAccess
     serial: int
     clock: Clock | None
     earlier: Record | None = None
@@ -39,7 +39,7 @@ class History:
     def __init__(self, size: int) -> None:
         self.maps: dict[Mode, ByteMap[Record]] = {mode: ByteMap(size) for mode in _CONFLICTS}
 
-    def conflicts(self, touch: Touch) -> Iterable[Record]:
+    def conflicts(self, touch: MemoryAccess) -> Iterable[Record]:
         seen: dict[int, Record] = {}
         for mode in _CONFLICTS[touch.mode]:
             for record in self.maps[mode].get(touch.footprint):
@@ -63,16 +63,16 @@ class History:
         self.maps[touch.mode].update(touch.footprint, push)
 
 
-def _repeats(touch: Touch, old: Touch) -> bool:
+def _repeats(touch: MemoryAccess, old: MemoryAccess) -> bool:
     """Whatever follows an access also follows an equal one that came before it on its pipe."""
     return touch.slot == old.slot and touch.footprint.same_as(old.footprint)
 
 
 @dataclass(slots=True, eq=False)
-class Work:
+class StepAccesses:
     """The accesses of one step. `serial` counts in the order in which the engine ran them."""
 
-    touches: list[Touch]
+    touches: list[MemoryAccess]
     serial: int
     free_id: Callable[[str, str], int]
 
@@ -82,7 +82,7 @@ class Races:
         self.findings = findings
         self._in_order = {Pipe.S, Pipe.M} if target.name == "a2a3" else set(Pipe) - {Pipe.MTE2, Pipe.MTE3, Pipe.SDMA}
 
-    def run(self, queue: Queue, work: Work) -> None:
+    def run(self, queue: Queue, work: StepAccesses) -> None:
         """A pipe has come to a step."""
         touches = work.touches
         slot = queue.start(writes=touches[-1].mode != "read")
@@ -102,14 +102,14 @@ class Races:
             touch.slot, touch.tick = slot, queue.tick
             touch.memory.history.add(Record(touch, work.serial, clock), queue)
 
-    def _needs_no_order(self, old: Touch, new: Touch, pipe: Pipe) -> bool:
+    def _needs_no_order(self, old: MemoryAccess, new: MemoryAccess, pipe: Pipe) -> bool:
         if old.visit.core != new.visit.core or old.pipe != pipe:
             return False
         if pipe in self._in_order or old.visit is new.visit or (old.is_hidden_scratch and new.is_hidden_scratch):
             return True
         return pipe is Pipe.V and new.footprint.pattern.size >= LONG_VECTOR and new.footprint.same_as(old.footprint)
 
-    def _report(self, record: Record, new: Touch, work: Work) -> None:
+    def _report(self, record: Record, new: MemoryAccess, work: StepAccesses) -> None:
         first, second = (record.touch, new) if record.serial < work.serial else (new, record.touch)
         one_core = first.visit.core == second.visit.core
         # On A2A3 both vector cores must push into an unsplit FIFO, and shipped kernels let them push the same item.
@@ -126,7 +126,7 @@ class Races:
 
         self.findings.add(key, describe, new.visit)
 
-    def _report_reversal(self, first: Touch, second: Touch) -> None:
+    def _report_reversal(self, first: MemoryAccess, second: MemoryAccess) -> None:
         def describe() -> Finding:
             message = f"flags make {second.op} follow {first.op}, though it comes first in the program"
             note = f"both use {second.subject}, and ptile computes in program order, so a device gives other values"
@@ -136,13 +136,13 @@ class Races:
         self.findings.add(("reversed", first.visit.site.key, second.visit.site.key), describe, second.visit)
 
 
-def _unit_flags_meet(old: Touch, new: Touch) -> bool:
+def _unit_flags_meet(old: MemoryAccess, new: MemoryAccess) -> bool:
     """A `Final` matmul publishes its accumulator to a read that has a phase, and a `Final` read frees it likewise."""
     between = new.access.space == TileType.Acc and {old.pipe, new.pipe} == {Pipe.M, Pipe.FIX}
     return between and old.visit.site.phase == Phase.Final
 
 
-def _race(first: Touch, second: Touch, free_id: Callable[[str, str], int]) -> Finding:
+def _race(first: MemoryAccess, second: MemoryAccess, free_id: Callable[[str, str], int]) -> Finding:
     one_core = first.visit.core == second.visit.core
     verb = {"read": "read", "write": "overwrite", "add": "add to"}[second.mode]
     other = first.op if one_core else f"{first.op} on another core"
@@ -171,7 +171,7 @@ def _race(first: Touch, second: Touch, free_id: Callable[[str, str], int]) -> Fi
     return Finding("race" if one_core else "block-race", message, labels, fix, notes, pipes=(first.pipe, second.pipe))
 
 
-def _fix_between_cores(first: Touch, second: Touch) -> str:
+def _fix_between_cores(first: MemoryAccess, second: MemoryAccess) -> str:
     a, b = first.visit.core, second.visit.core
     if a.rank != b.rank:
         wait = "wait_async_event" if first.pipe == Pipe.SDMA else f'set_wait_flag("{first.pipe}", "S")'

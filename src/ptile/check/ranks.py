@@ -8,11 +8,11 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
-from ptile.check.accesses import Mode, Operand, Touch
+from ptile.check.accesses import MemoryAccess, Mode, Operand
 from ptile.check.byte_maps import Footprint
-from ptile.check.cross_core import Sent
+from ptile.check.cross_core import SentSignal
 from ptile.check.pipes import Queue, Token, Wait
-from ptile.check.races import Work
+from ptile.check.races import StepAccesses
 from ptile.ir.ranks import Communication, Deliver, Far, Join, Notify, Poll, Stage
 from ptile.ir.steps import Signal
 from ptile.ir.tensor import ArrayParam
@@ -28,7 +28,7 @@ _TO_ANY_CORE = Signal("all", Pipe.S, -1)
 
 class _Change(NamedTuple):
     by: int
-    sent: Sent
+    sent: SentSignal
 
 
 class Words:
@@ -37,10 +37,10 @@ class Words:
     def __init__(self) -> None:
         self._changes: dict[Hashable, dict[CoreId, list[_Change]]] = defaultdict(lambda: defaultdict(list))
 
-    def change(self, word: Hashable, by: int, sent: Sent) -> None:
+    def change(self, word: Hashable, by: int, sent: SentSignal) -> None:
         self._changes[word][sent.visit.core].append(_Change(by, sent))
 
-    def needed(self, word: Hashable, value: int, passes: Callable[[int], bool]) -> Iterator[Sent]:
+    def needed(self, word: Hashable, value: int, passes: Callable[[int], bool]) -> Iterator[SentSignal]:
         """The last signal of each core that the wait could not have passed without.
 
         A wait for one count of three says nothing of any particular sender, though all three may have run by now.
@@ -54,7 +54,7 @@ class Words:
                     break
 
 
-class Correspondence:
+class RankObserver:
     """One core's communication. Signal words are atomic, so accesses to them do not race."""
 
     def __init__(self, watcher: Watcher) -> None:
@@ -69,7 +69,7 @@ class Correspondence:
             wait = Wait(self._copies[self.core.value(step.event)], watcher.visit, ("an asynchronous copy",))
             watcher.pipes.issue(Pipe.S, Queue.acquire, wait)
         elif touches := list(self._touches(step)):
-            work = Work(touches, next(self.checker.serials), watcher.flags.free_id)
+            work = StepAccesses(touches, next(self.checker.serials), watcher.flags.free_id)
             watcher.pipes.issue(step.pipe, self.checker.races.run, work)
         if isinstance(step, Deliver):
             if self.checker.relevant is None or step in self.checker.relevant:
@@ -79,7 +79,7 @@ class Correspondence:
                     step.pipe, Queue.release, self._copies.setdefault(self.core.value(step.event), Token())
                 )
 
-    def _touches(self, step: Communication) -> Iterator[Touch]:
+    def _touches(self, step: Communication) -> Iterator[MemoryAccess]:
         staged = isinstance(step, Deliver) and step.pipe != Pipe.SDMA  # its sources were read on MTE2
         writing: Mode = "add" if isinstance(step, Deliver) and step.atomic else "write"
         ends: list[tuple[Far, Mode]] = [] if staged else [(far, "read") for far in step.sources]
@@ -95,7 +95,7 @@ class Correspondence:
                 else self.watcher.buffer(access.space)
             )
             footprint = Footprint(origin + base + pattern.first, pattern)
-            touch = Touch(self.watcher.visit, access, mode, on_chip, tile, memory, origin, footprint)
+            touch = MemoryAccess(self.watcher.visit, access, mode, on_chip, tile, memory, origin, footprint)
             touch.own_pipe, touch.on_rank = step.pipe, None if on_chip else rank
             if on_chip and isinstance(step, Stage):
                 self.watcher.contents.step(step, self.watcher.visit, [touch], None, False)

@@ -9,7 +9,7 @@ from ptile.ir.analysis import variables_in
 from ptile.ir.expr import Op, Value, Var
 from ptile.ir.indexed_steps import Indexed
 from ptile.ir.program import Assign, Program, walk
-from ptile.ir.steps import Issue, Read, Step
+from ptile.ir.steps import ExpandedCall, Read, Step
 from ptile.ir.tensor import ArrayParam
 from ptile.machine.enums import TileType
 from ptile.machine.targets import SECOND_VEC
@@ -46,7 +46,7 @@ def relevant_steps(programs: tuple[Program, ...], memories: Mapping[ArrayParam, 
                 sources[target].append(value)
             continue
         pending += control_of(stmt)
-        if isinstance(stmt, Issue):
+        if isinstance(stmt, ExpandedCall):
             pending += [check.condition for check in stmt.checks]
             for step in stmt.steps:
                 for access in step.writes:

@@ -6,15 +6,15 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ptile.check.accesses import Picks, Touch
+from ptile.check.accesses import MemoryAccess, Picks
 from ptile.check.byte_maps import Offsets
 from ptile.ir.access import Access
 from ptile.ir.analysis import variables_in
 from ptile.ir.expr import Value, Var
-from ptile.ir.formulas import Lane
+from ptile.ir.formulas import Formula
 from ptile.ir.indexed_steps import SORT_GROUP, Gather, Indexed, Pack, Scatter, Sort, Verify
 from ptile.ir.program import Stmt
-from ptile.ir.steps import Issue, Map, Matmul, Read, Reduce, Step
+from ptile.ir.steps import ExpandedCall, Map, Matmul, Read, Reduce, Step
 from ptile.machine import dtypes
 from ptile.reference.core import CoreState
 from ptile.reference.memory import Place
@@ -25,16 +25,16 @@ _DEFINED: Mask = np.zeros((1, 1), np.bool_)
 
 def control_of(stmt: Stmt) -> Iterator[Var]:
     """The variables that decide what a statement does and where, as opposed to the values that it computes with."""
-    if not isinstance(stmt, Issue):
+    if not isinstance(stmt, ExpandedCall):
         return variables_in(stmt)
     return variables_in(tuple((*step.reads, *step.writes) or step for step in stmt.steps))
 
 
-class Bits(NamedTuple):
+class DefinedBits(NamedTuple):
     """The elements of an access in its memory's map of defined bits. With `picks`, it is an indexed step's table."""
 
     core: CoreState
-    touch: Touch
+    touch: MemoryAccess
     picks: Picks | None
 
     def _place(self) -> Place:
@@ -122,8 +122,8 @@ class Undefined:
             result = result | mask.any(1 if len(mask) == rows else None, keepdims=True)
         return result
 
-    def formula(self, formula: Lane, shape: tuple[int, int]) -> Mask:
-        masks: dict[Lane, Mask] = {}
+    def formula(self, formula: Formula, shape: tuple[int, int]) -> Mask:
+        masks: dict[Formula, Mask] = {}
         for node in formula.nodes:
             args = [masks[arg] for arg in node.args]
             if node.op == "load":
@@ -136,7 +136,7 @@ class Undefined:
                 masks[node] = _either(args)
         return masks[formula]
 
-    def _select(self, condition: Lane, shape: tuple[int, int], unsure: Mask, a: Mask, b: Mask) -> Mask:
+    def _select(self, condition: Formula, shape: tuple[int, int], unsure: Mask, a: Mask, b: Mask) -> Mask:
         """Choosing a defined value over an undefined one gives a defined one."""
         if a is b or not ((a | b) & ~unsure).any():
             return _either([unsure, a, b])

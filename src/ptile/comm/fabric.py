@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from types import TracebackType
 
-from ptile.reference.ranks import LocalWindow, Window
+from ptile.reference.ranks import LocalWindow, SymmetricWindow
 from ptile.runtime.buffers import Bytes, aligned_zeros
 
 
@@ -12,7 +12,7 @@ class Fabric:
         self.size = size
         self.local_ranks: Sequence[int] = range(size)
 
-    def allocate(self, nbytes: int) -> tuple[Window, dict[int, Bytes]]:
+    def allocate(self, nbytes: int) -> tuple[SymmetricWindow, dict[int, Bytes]]:
         """A zeroed window, and the copies of it that lie in this process."""
         window = LocalWindow([aligned_zeros(nbytes) for _ in range(self.size)])
         return window, dict(enumerate(window.copies))

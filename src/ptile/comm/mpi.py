@@ -16,7 +16,7 @@ from ptile.comm.fabric import Fabric
 from ptile.errors import PtileError
 from ptile.reference.formulas import Array
 from ptile.reference.memory import Place
-from ptile.reference.ranks import Window, is_contiguous
+from ptile.reference.ranks import SymmetricWindow, is_contiguous
 from ptile.runtime.buffers import Bytes
 
 _LOCK, _PROGRESS, _TESTS = range(3)  # the words of each rank's control window
@@ -50,7 +50,7 @@ def _idle() -> None:
     time.sleep(0)
 
 
-class MpiWindow(Window):
+class MpiWindow(SymmetricWindow):
     def __init__(self, fabric: "MpiFabric", window: MPI.Win) -> None:
         self.fabric, self.window, self.size = fabric, window, fabric.size
 
@@ -131,7 +131,7 @@ class MpiFabric(Fabric):
         for window in self._windows:
             window.Sync()
 
-    def allocate(self, nbytes: int) -> tuple[Window, dict[int, Bytes]]:
+    def allocate(self, nbytes: int) -> tuple[SymmetricWindow, dict[int, Bytes]]:
         window, memory = _open(nbytes)
         self._windows.append(window)
         return MpiWindow(self, window), {self.rank: memory}

@@ -4,9 +4,9 @@ import numpy as np
 
 from ptile.errors import PtileError
 from ptile.ir.access import Access
-from ptile.ir.formulas import Lane, load
+from ptile.ir.formulas import Formula, load
 from ptile.ir.indexed_steps import Indexed, Merge, Sort
-from ptile.ir.steps import Issue, Map, Scratch, Step
+from ptile.ir.steps import ExpandedCall, Map, Scratch, Step
 from ptile.isa.numerics.formats import widen
 from ptile.reference.formulas import Array
 from ptile.reference.observer import Observer
@@ -20,7 +20,7 @@ def _badness(values: Array) -> Array:
 class NonFinite(Observer):
     """A result counts only if it is worse than what it was made from, so a mask of -inf, or a copy, does not."""
 
-    def step(self, issue: Issue, step: Step) -> None:
+    def step(self, issue: ExpandedCall, step: Step) -> None:
         outputs = [access for access in step.writes if access.dtype.is_float]
         if not outputs or not step.reads or isinstance(step, Scratch | Indexed | Merge | Sort):
             self.core.execute(step)
@@ -47,7 +47,7 @@ class NonFinite(Observer):
                     error.message += f"; its operands there are {' and '.join(operands)}"
                 raise error
 
-    def _formula(self, formula: Lane, shape: tuple[int, int]) -> Array:
+    def _formula(self, formula: Formula, shape: tuple[int, int]) -> Array:
         with np.errstate(all="ignore"):
             return self.core.formula(formula, shape)
 

@@ -23,7 +23,7 @@ from ptile.ir.expr import Kind, Value, Var
 from ptile.ir.program import CoreKind, Declare, Stmt, TileDecl
 from ptile.ir.steps import Await
 from ptile.ir.tile import Tile
-from ptile.isa.declare.context import Op
+from ptile.isa.declare.context import CallContext
 from ptile.machine.layouts import TileSpec, round_up
 from ptile.machine.targets import BLOCK, GENERIC_BUFFER
 from ptile.passes.expand import Expander
@@ -34,7 +34,7 @@ from ptile.reference.interpreter import run_body
 from ptile.reference.observer import Observe
 from ptile.runtime.buffers import Buffers
 from ptile.runtime.launch import Launch, check_writable
-from ptile.runtime.scheduler import CoreId, Plan, Request, Running, Scheduler
+from ptile.runtime.scheduler import CoreId, Request, Running, SchedulePlan, Scheduler
 
 _SECTIONS = ("cube", "vector")
 _MEETINGS = {"syncall", "wait_cross_core_flag"}
@@ -89,7 +89,7 @@ class Stepping(Builder):
         return int(self.core.value(which))
 
     def contents(self, tile: Tile) -> Any:
-        region = Op("print", self.target, self._expander, None).region(tile)
+        region = CallContext("print", self.target, self._expander, None).region(tile)
         return np.array(self.core.place(region).read()).view(tile.spec.dtype.array)
 
     def runs(self, kind: str) -> bool:
@@ -188,7 +188,7 @@ def step_through(
     names = names_in(code)
     guarded = rewritten(code, code.co_filename, source, _guard_sections) if names & {*_SECTIONS} else None
     mixed = guarded is not None and RUNTIME in guarded.code.co_freevars
-    plan = Plan((launch.program,))
+    plan = SchedulePlan((launch.program,))
     plan.mixed, plan.joins_blocks = mixed, mixed or bool(names & _MEETINGS)
     plan.sizes = {loc: GENERIC_BUFFER for loc, size in launch.program.target.capacity.items() if size}
 

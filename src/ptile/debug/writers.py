@@ -12,7 +12,7 @@ from ptile.ir.access import Access
 from ptile.ir.arrays import host_array
 from ptile.ir.indexed_steps import Indexed
 from ptile.ir.program import Program
-from ptile.ir.steps import Issue, Step
+from ptile.ir.steps import ExpandedCall, Step
 from ptile.ir.tensor import ArrayParam
 from ptile.reference.core import CoreState
 from ptile.reference.formulas import Array
@@ -24,7 +24,7 @@ from ptile.runtime.scheduler import CoreId
 
 
 @dataclass(frozen=True)
-class Write:
+class LastWrite:
     """`position` is the row and column within what the instruction moved, and `loops` has the loop variables."""
 
     instruction: str
@@ -47,7 +47,7 @@ def _written(core: CoreState, step: Step) -> Iterator[tuple[Access, Array]]:
             yield access, picked(core, step)[1] if isinstance(step, Indexed) else core.place(access).offsets()
 
 
-def last_writer(lowered: tuple[Program, ...], launch: Launch, output: Any, index: Any) -> Write | None:
+def last_writer(lowered: tuple[Program, ...], launch: Launch, output: Any, index: Any) -> LastWrite | None:
     array = host_array(output)
     try:
         element = array.array[(*np.atleast_1d(index).tolist(), ...)]
@@ -65,7 +65,7 @@ def last_writer(lowered: tuple[Program, ...], launch: Launch, output: Any, index
             super().__init__(core)
             self.who = who
 
-        def step(self, issue: Issue, step: Step) -> None:
+        def step(self, issue: ExpandedCall, step: Step) -> None:
             nonlocal last
             for access, offsets in _written(self.core, step):
                 assert isinstance(access.space, ArrayParam)
@@ -75,7 +75,7 @@ def last_writer(lowered: tuple[Program, ...], launch: Launch, output: Any, index
                 if len(hits):
                     variables = {var.name: self.core.value(var) for var in loops[issue]}
                     position = (int(hits[-1][0]), int(hits[-1][1])) if offsets.ndim == 2 else None
-                    last = Write(issue.call.op, issue.location, self.who.block, variables, position)
+                    last = LastWrite(issue.call.op, issue.location, self.who.block, variables, position)
             self.core.execute(step)
 
     Interpreter(lowered).scheduler(launch, Watcher).run()

@@ -7,9 +7,9 @@ from typing import Any
 from ptile.errors import Location
 from ptile.ir.expr import Expr, Op, Value, Var
 from ptile.ir.fifo import Fifo
-from ptile.ir.formulas import Lane
+from ptile.ir.formulas import Formula
 from ptile.ir.program import Assign, Body, Call, Stmt, walk
-from ptile.ir.steps import Issue
+from ptile.ir.steps import ExpandedCall
 from ptile.ir.tensor import ArrayParam, GlobalTensor
 from ptile.ir.tile import Tile
 from ptile.machine.dtypes import DType
@@ -26,7 +26,7 @@ def values_in(node: Any) -> Iterator[Expr]:
             continue
         elif isinstance(item, tuple):
             stack += item
-        elif isinstance(item, Lane):
+        elif isinstance(item, Formula):
             stack += [part.data for part in item.nodes]
         elif isinstance(item, Tile):
             stack.append(item.which)
@@ -55,7 +55,7 @@ def written_arrays(body: Body) -> dict[ArrayParam, Location | None]:
     """The arguments that an expanded program may write, each with the first line that does."""
     written: dict[ArrayParam, Location | None] = {}
     for stmt in walk(body):
-        for step in stmt.steps if isinstance(stmt, Issue) else ():
+        for step in stmt.steps if isinstance(stmt, ExpandedCall) else ():
             for access in step.writes:
                 if isinstance(access.space, ArrayParam):
                     written.setdefault(access.space, stmt.location)

@@ -1,6 +1,6 @@
 """Formulas over the elements of a rectangle. Each engine implements the primitives; a formula is written once.
 
-Primitives, by the name in `Lane.op`:
+Primitives, by the name in `Formula.op`:
 
 - leaves: `load` (of the `Access` in `data`), `scalar` (a run-time `Value`), `const`, `row` and `col` (the position)
 - f32, f64 and integers: `add` `sub` `mul` `div` `neg`, and `lt` `le` `eq` `ne`, which give `bit`
@@ -23,28 +23,28 @@ from ptile.ir.access import Access
 from ptile.ir.expr import Value, cast, kind_of
 from ptile.machine.dtypes import DType, bit, f64, i32, i64
 
-Operand: TypeAlias = "Lane | int | float"
+Operand: TypeAlias = "Formula | int | float"
 
 
-def _operator(op: str, swap: bool = False) -> Callable[[Lane, Operand], Lane]:
-    def method(self: Lane, other: Operand) -> Lane:
+def _operator(op: str, swap: bool = False) -> Callable[[Formula, Operand], Formula]:
+    def method(self: Formula, other: Operand) -> Formula:
         pair = (self, self.like(other))
-        return Lane(op, bit if op in ("lt", "le", "eq", "ne") else self.dtype, pair[::-1] if swap else pair)
+        return Formula(op, bit if op in ("lt", "le", "eq", "ne") else self.dtype, pair[::-1] if swap else pair)
 
     return method
 
 
-def _function(op: str) -> Callable[[Lane], Lane]:
-    return lambda self: Lane(op, self.dtype, (self,))
+def _function(op: str) -> Callable[[Formula], Formula]:
+    return lambda self: Formula(op, self.dtype, (self,))
 
 
 @dataclass(frozen=True, eq=False)
-class Lane:
+class Formula:
     """The value at each position of a rectangle."""
 
     op: str
     dtype: DType
-    args: tuple[Lane, ...] = ()
+    args: tuple[Formula, ...] = ()
     data: Any = None
 
     __add__, __radd__ = _operator("add"), _operator("add", True)
@@ -60,35 +60,35 @@ class Lane:
     sqrt, exp, log = _function("sqrt"), _function("exp"), _function("log")
     floor, ceil, trunc, rint = _function("floor"), _function("ceil"), _function("trunc"), _function("rint")
 
-    def __abs__(self) -> Lane:
+    def __abs__(self) -> Formula:
         if self.dtype.is_float:
-            return Lane("abs", self.dtype, (self,))
+            return Formula("abs", self.dtype, (self,))
         return where(self < 0, -self, self) if self.dtype.kind == "signed" else self
 
-    def __invert__(self) -> Lane:
+    def __invert__(self) -> Formula:
         return self ^ -1
 
     def __bool__(self) -> bool:
         raise TypeError("a formula has no truth value; choose with where()")
 
-    def like(self, value: Operand) -> Lane:
-        if not isinstance(value, Lane):
+    def like(self, value: Operand) -> Formula:
+        if not isinstance(value, Formula):
             return const(value, self.dtype)
         assert value.dtype is self.dtype, (value.dtype, self.dtype)
         return value
 
-    def convert(self, dtype: DType) -> Lane:
-        return self if dtype is self.dtype else Lane("convert", dtype, (self,))
+    def convert(self, dtype: DType) -> Formula:
+        return self if dtype is self.dtype else Formula("convert", dtype, (self,))
 
-    def bitcast(self, dtype: DType) -> Lane:
+    def bitcast(self, dtype: DType) -> Formula:
         """A four-bit format and u8 share a width here: the code is in the low half."""
         assert dtype.storage.itemsize == self.dtype.storage.itemsize
-        return self if dtype is self.dtype else Lane("bitcast", dtype, (self,))
+        return self if dtype is self.dtype else Formula("bitcast", dtype, (self,))
 
     @cached_property
-    def nodes(self) -> tuple[Lane, ...]:
+    def nodes(self) -> tuple[Formula, ...]:
         """Every part of the formula, once, with operands before their users."""
-        order: dict[Lane, None] = {}
+        order: dict[Formula, None] = {}
         stack = [self]
         while stack:
             pending = [arg for arg in stack[-1].args if arg not in order]
@@ -101,58 +101,58 @@ class Lane:
     def loads(self) -> Iterator[Access]:
         return (node.data for node in self.nodes if node.op == "load")
 
-    def rewritten(self, function: Callable[[Lane], Lane]) -> Lane:
+    def rewritten(self, function: Callable[[Formula], Formula]) -> Formula:
         """The formula with each node replaced by `function` of it, from the leaves up."""
-        done: dict[Lane, Lane] = {}
+        done: dict[Formula, Formula] = {}
         for node in self.nodes:
             args = tuple(done[arg] for arg in node.args)
-            done[node] = function(node if args == node.args else Lane(node.op, node.dtype, args, node.data))
+            done[node] = function(node if args == node.args else Formula(node.op, node.dtype, args, node.data))
         return done[self]
 
 
-ROW, COL = Lane("row", i32), Lane("col", i32)
+ROW, COL = Formula("row", i32), Formula("col", i32)
 
 
-def load(access: Access) -> Lane:
-    return Lane("load", access.dtype, data=access)
+def load(access: Access) -> Formula:
+    return Formula("load", access.dtype, data=access)
 
 
-def scalar(value: Value) -> Lane:
+def scalar(value: Value) -> Formula:
     """A run-time scalar, as f64 or i64."""
     if kind_of(value) == "float":
-        return Lane("scalar", f64, data=value)
-    return Lane("scalar", i64, data=cast(value, "int"))
+        return Formula("scalar", f64, data=value)
+    return Formula("scalar", i64, data=cast(value, "int"))
 
 
-def const(value: int | float, dtype: DType) -> Lane:
+def const(value: int | float, dtype: DType) -> Formula:
     """An integer constant wraps to the type."""
     if dtype.is_float:
-        return Lane("const", dtype, data=float(value))
-    return Lane("const", dtype, data=(int(value) - dtype.lowest) % (1 << dtype.bits) + dtype.lowest)
+        return Formula("const", dtype, data=float(value))
+    return Formula("const", dtype, data=(int(value) - dtype.lowest) % (1 << dtype.bits) + dtype.lowest)
 
 
-def where(condition: Lane, a: Operand, b: Operand) -> Lane:
-    model = a if isinstance(a, Lane) else b
-    assert isinstance(model, Lane) and condition.dtype is bit
-    return Lane("select", model.dtype, (condition, model.like(a), model.like(b)))
+def where(condition: Formula, a: Operand, b: Operand) -> Formula:
+    model = a if isinstance(a, Formula) else b
+    assert isinstance(model, Formula) and condition.dtype is bit
+    return Formula("select", model.dtype, (condition, model.like(a), model.like(b)))
 
 
-def fmod(a: Lane, b: Lane) -> Lane:
+def fmod(a: Formula, b: Formula) -> Formula:
     """The exact remainder of floats, with the sign of `a`."""
-    return Lane("fmod", a.dtype, (a, a.like(b)))
+    return Formula("fmod", a.dtype, (a, a.like(b)))
 
 
-def power(a: Lane, b: Lane) -> Lane:
+def power(a: Formula, b: Formula) -> Formula:
     """Of floats, in f64, so that narrower results are correctly rounded nearly always."""
-    return Lane("pow", f64, (a.convert(f64), b.convert(f64)))
+    return Formula("pow", f64, (a.convert(f64), b.convert(f64)))
 
 
-def maximum(a: Lane, b: Operand) -> Lane:
+def maximum(a: Formula, b: Operand) -> Formula:
     """A NaN on either side gives NaN."""
     larger = where(a > b, a, b)
     return where(a.ne(a), a, larger) if a.dtype.is_float else larger
 
 
-def minimum(a: Lane, b: Operand) -> Lane:
+def minimum(a: Formula, b: Operand) -> Formula:
     smaller = where(a < b, a, b)
     return where(a.ne(a), a, smaller) if a.dtype.is_float else smaller

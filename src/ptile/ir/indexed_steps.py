@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from ptile.ir.access import Access
 from ptile.ir.expr import Value
-from ptile.ir.formulas import Lane
+from ptile.ir.formulas import Formula
 from ptile.ir.steps import Step
 
 SORT_GROUP = 32
@@ -21,7 +21,7 @@ class Verify(Step):
     """
 
     shape: tuple[Value, Value]
-    index: Lane
+    index: Formula
     limit: Value
     message: str
     fix: str
@@ -39,7 +39,7 @@ class Indexed(Step):
     shape: tuple[Value, Value]
 
     @property
-    def indices(self) -> tuple[Lane, ...]:
+    def indices(self) -> tuple[Formula, ...]:
         """The formulas that decide which elements are picked."""
         raise NotImplementedError
 
@@ -55,11 +55,11 @@ class Lookup(Indexed):
     Without `col`, whole rows are picked: `row` then has one column, and each position keeps its own column.
     """
 
-    row: Lane
-    col: Lane | None
+    row: Formula
+    col: Formula | None
 
     @property
-    def indices(self) -> tuple[Lane, ...]:
+    def indices(self) -> tuple[Formula, ...]:
         return (self.row,) if self.col is None else (self.row, self.col)
 
 
@@ -68,7 +68,7 @@ class Gather(Lookup):
     """Copies the picked elements to `dst`. `otherwise` has no loads, and stands in where nothing is picked."""
 
     dst: Access
-    otherwise: Lane
+    otherwise: Formula
 
     @property
     def reads(self) -> tuple[Access, ...]:
@@ -86,8 +86,8 @@ class Scatter(Lookup):
     With `combine`, a formula of the leaves `old` and `new`, that is stored instead. `atomic` is as for a `Map`.
     """
 
-    value: Lane
-    combine: Lane | None = None
+    value: Formula
+    combine: Formula | None = None
     atomic: bool = False
 
     @property
@@ -103,11 +103,11 @@ class Scatter(Lookup):
 class Pack(Indexed):
     """Stores `value` where `keep` holds, one after another from the start of the same row, as far as there is room."""
 
-    keep: Lane
-    value: Lane
+    keep: Formula
+    value: Formula
 
     @property
-    def indices(self) -> tuple[Lane, ...]:
+    def indices(self) -> tuple[Formula, ...]:
         return (self.keep,)
 
     @property
@@ -124,8 +124,8 @@ class Sort(Step):
     """Stores `value` with each `SORT_GROUP` columns in falling order of the i64 `key`. Ties keep their order."""
 
     dst: Access
-    key: Lane
-    value: Lane
+    key: Formula
+    value: Formula
 
     @property
     def reads(self) -> tuple[Access, ...]:
@@ -147,7 +147,7 @@ class Merge(Step):
 
     dst: Access
     lists: tuple[Access, ...]
-    key: Lane
+    key: Formula
     stops_early: bool = False
     taken: Access | None = None
 

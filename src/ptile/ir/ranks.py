@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from ptile.errors import PtileError, call_site
 from ptile.ir.access import Access
 from ptile.ir.expr import Value, Var, integer
-from ptile.ir.formulas import Lane
+from ptile.ir.formulas import Formula
 from ptile.ir.steps import Await, Step
 from ptile.ir.tensor import ArrayParam, GlobalTensor, as_tensor
 from ptile.machine.enums import Pipe, WaitCmp
@@ -92,7 +92,7 @@ class Deliver(Communication):
 
     dst: Far
     parts: tuple[Far, ...]
-    combine: Lane | None = None
+    combine: Formula | None = None
     atomic: bool = False
     event: Value = 0
 

@@ -1,7 +1,7 @@
 """What an instruction does, in the few kinds of step that engines run and observers watch.
 
-`passes.expand` replaces each `Call` of a program with an `Issue`. A step acts as if it read all its sources before it
-wrote anything, however they overlap.
+`passes.expand` replaces each `Call` of a program with an `ExpandedCall`. A step acts as if it read all its
+sources before it wrote anything, however they overlap.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from ptile.errors import Kind, PtileError
 from ptile.ir import formulas
 from ptile.ir.access import Access
 from ptile.ir.expr import Value, Var
-from ptile.ir.formulas import Lane
+from ptile.ir.formulas import Formula
 from ptile.ir.program import Call, Stmt
 from ptile.ir.tile import Tile
 from ptile.machine.dtypes import DType
@@ -51,7 +51,7 @@ class Map(Step):
     """`dst[r, c] = value[r, c]`. Every load has the shape of `dst`. No two atomic steps ever run at once."""
 
     dst: Access
-    value: Lane
+    value: Formula
     atomic: bool = False
 
     @property
@@ -64,7 +64,7 @@ class Map(Step):
 
 
 Fold = Literal["sum", "prod", "max", "min"]
-FOLDS: dict[Fold, Callable[[Lane, Lane], Lane]] = {
+FOLDS: dict[Fold, Callable[[Formula, Formula], Formula]] = {
     "sum": lambda a, b: a + b,
     "prod": lambda a, b: a * b,
     "max": formulas.maximum,
@@ -73,7 +73,7 @@ FOLDS: dict[Fold, Callable[[Lane, Lane], Lane]] = {
 REDUCE_LANES = 32  # fixed, so that sums are the same on every CPU
 
 
-def neutral(fold: Fold, dtype: DType) -> Lane:
+def neutral(fold: Fold, dtype: DType) -> Formula:
     """The value that a fold starts from."""
     low, high = (-math.inf, math.inf) if dtype.is_float else (dtype.lowest, dtype.highest)
     return formulas.const({"sum": -0.0, "prod": 1, "max": low, "min": high}[fold], dtype)
@@ -91,8 +91,8 @@ class Reduce(Step):
     fold: Fold
     axis: int
     length: Value
-    value: Lane
-    result: Lane
+    value: Formula
+    result: Formula
 
     @property
     def reads(self) -> tuple[Access, ...]:
@@ -111,11 +111,11 @@ class Matmul(Step):
     """
 
     dst: Access
-    a: Lane
-    b: Lane
+    a: Formula
+    b: Formula
     depth: Value
     most: tuple[int, int, int]
-    start: Lane | None
+    start: Formula | None
 
     @property
     def reads(self) -> tuple[Access, ...]:
@@ -131,7 +131,7 @@ class Read(Step):
     """Sets a variable from a formula of one element, as f64 or i64."""
 
     target: Var
-    value: Lane
+    value: Formula
 
     @property
     def reads(self) -> tuple[Access, ...]:
@@ -226,7 +226,7 @@ class Await(Step):
 
 
 @dataclass(frozen=True, eq=False)
-class Issue(Stmt):
+class ExpandedCall(Stmt):
     """An instruction with its operands resolved: all the checks are made, then the steps run on `pipe`.
 
     `disjoint` lists the tiles that it forbids to overlap.

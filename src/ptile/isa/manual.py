@@ -10,7 +10,7 @@ from typing import get_args
 from ptile import isa
 from ptile.errors import PtileError
 from ptile.isa.control import comm
-from ptile.isa.declare.table import TABLE, Form, Instruction, declared_in
+from ptile.isa.declare.table import TABLE, Instruction, Overload, declared_in
 from ptile.machine.dtypes import listed
 from ptile.machine.enums import Choice
 
@@ -90,7 +90,7 @@ def _options(entry: Instruction[...]) -> dict[str, type[Choice]]:
     return {name: kind for name, kind in pairs if isinstance(kind, type) and issubclass(kind, Choice)}
 
 
-def _facts(entry: Instruction[...], form: Form) -> dict[str, str]:
+def _facts(entry: Instruction[...], form: Overload) -> dict[str, str]:
     pipe = form.pipe or _PIPES.get(entry.name, "the one that it names")
     return {"Pipe": pipe} | {target: listed(dtypes) or "absent" for target, dtypes in (form.dtypes or {}).items()}
 

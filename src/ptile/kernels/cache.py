@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 import ptile as pt
 from ptile import tileop
 from ptile.errors import PtileError
-from ptile.kernels.operation import Operation, Plan, as_numpy
+from ptile.kernels.operation import LaunchPlan, Operation, as_numpy
 from ptile.kernels.tiling import Array, as_bits, clear_of, each_tile, power_of_two, row_capacity
 from ptile.machine.targets import BLOCK
 
@@ -66,7 +66,7 @@ def _as_planes(cache: Array, values: Array, index: Array, page: int) -> tuple[Ar
 @Operation
 def update_kv_cache(
     cache: Any, values: Any, index: Any, *, cache_mode: int = 2, block_size: int = 128, target: str = "generic"
-) -> Plan:
+) -> LaunchPlan:
     """Writes the tokens `values` into `cache` at `index`, in place, and returns the cache.
 
     A negative index skips its token, and of equal indices the last wins.
@@ -97,4 +97,4 @@ def update_kv_cache(
     heads = power_of_two(source.shape[2], rows)
     capacity = (1, rows // heads, heads, cols) if cache_mode == 2 else (1, 1, rows, cols)
     slots = clear_of(into, slots)[(None,) * (2 - slots.ndim)]
-    return Plan(cache_kernel, (into, source, slots, int(cache_mode), int(page), capacity), cache)
+    return LaunchPlan(cache_kernel, (into, source, slots, int(cache_mode), int(page), capacity), cache)

@@ -9,7 +9,7 @@ import numpy as np
 import ptile as pt
 from ptile.ir.expr import ceil_div
 from ptile.kernels.operands import INDICES, Array, keep_apart, merged, number, operand, output, refuse, shaped, within
-from ptile.kernels.operation import Operation, Plan, blocks_for
+from ptile.kernels.operation import LaunchPlan, Operation, blocks_for
 from ptile.kernels.products import Factor, cube_tile, multiply
 from ptile.kernels.staging import PerRow, Transfer, fitting
 from ptile.tileop.loops import split_index
@@ -228,13 +228,13 @@ def _tile_shape(tokens: int, head: int, itemsize: int, target: str) -> tuple[int
 
 def _plan(
     result: Any, arrays: list[Array], paging: tuple[Any, Any], keys: int, causal: bool, scale: Any, target: str
-) -> Plan:
+) -> LaunchPlan:
     out, q, k, v = arrays
     factor = 1 / math.sqrt(max(q.shape[-1], 1)) if scale is None else number("scale", scale)
     shape = _tile_shape(q.shape[-2], max(q.shape[-1], v.shape[-1]), q.itemsize, target)
     blocks = blocks_for(out.size * keys // 4)
     workspace = np.empty((blocks, 2, _slot_size(shape)), np.uint8) if target == "a2a3" else None
-    return Plan(attend, (out, q, k, v, *paging, workspace, factor, bool(causal), shape), result, blocks)
+    return LaunchPlan(attend, (out, q, k, v, *paging, workspace, factor, bool(causal), shape), result, blocks)
 
 
 def _check_heads(q: Array, k: Array, v: Array, heads: int, shared: int, target: str) -> None:
@@ -258,7 +258,7 @@ def attention(
     scale: float | None = None,
     out: Any = None,
     target: str = "generic",
-) -> Plan:
+) -> LaunchPlan:
     """`softmax(q @ k.T * scale) @ v`, on arrays of (..., heads, tokens, head size).
 
     `scale` is one over the root of the head size by default. Neighbouring heads of `q` may share a head of `k` and `v`.
@@ -289,7 +289,7 @@ def paged_attention(
     scale: float | None = None,
     out: Any = None,
     target: str = "generic",
-) -> Plan:
+) -> LaunchPlan:
     """Causal attention to the keys and values in caches of (pages, page size, heads, head size).
 
     Sequence b has `lengths[b]` tokens, in the pages that `pages[b]` lists. `q` holds its last ones: it is (batch,

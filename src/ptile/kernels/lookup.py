@@ -5,7 +5,7 @@ from typing import Any
 
 import ptile as pt
 from ptile.kernels.operands import FLOATS, INDICES, keep_apart, merged, operand, output, refuse, within
-from ptile.kernels.operation import Operation, Plan, blocks_for
+from ptile.kernels.operation import LaunchPlan, Operation, blocks_for
 from ptile.kernels.staging import TILE, Transfer
 from ptile.kernels.tiling import share
 from ptile.machine.dtypes import from_numpy
@@ -28,7 +28,7 @@ def gather_rows(out: Any, table: Any, ids: Any) -> None:
 
 
 @Operation
-def embedding(table: Any, ids: Any, *, out: Any = None, target: str = "generic") -> Plan:
+def embedding(table: Any, ids: Any, *, out: Any = None, target: str = "generic") -> LaunchPlan:
     """`table[ids]`, for a table of two dimensions and i32 or i64 `ids`. Floats are converted to the dtype of `out`."""
     rows, picks = operand("table", table, None), operand("ids", ids, INDICES)
     if rows.ndim != 2:
@@ -38,4 +38,4 @@ def embedding(table: Any, ids: Any, *, out: Any = None, target: str = "generic")
     result, into = output(out, table, picks.shape + rows.shape[1:], rows.dtype, FLOATS if name in FLOATS else (name,))
     keep_apart(into, table=rows, ids=picks)
     into, picks = merged((into, picks[..., None]), keep=1, least=2)
-    return Plan(gather_rows, (into, rows, picks), result, blocks_for(into.nbytes))
+    return LaunchPlan(gather_rows, (into, rows, picks), result, blocks_for(into.nbytes))

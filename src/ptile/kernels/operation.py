@@ -16,7 +16,7 @@ _BYTES_PER_BLOCK = 1 << 20
 _MOST_BLOCKS = 24  # the cores of the largest device
 
 
-class Plan(NamedTuple):
+class LaunchPlan(NamedTuple):
     """One launch, and what the operation returns after it."""
 
     kernel: Kernel
@@ -28,14 +28,14 @@ class Plan(NamedTuple):
 class Operation:
     """A function on whole arrays. Beside its own parameters it takes `target`, `engine` and `threads`.
 
-    It is made from a function that has the keyword `target` and returns a `Plan`.
+    It is made from a function that has the keyword `target` and returns a `LaunchPlan`.
     """
 
-    def __init__(self, plan: Callable[..., Plan]) -> None:
+    def __init__(self, plan: Callable[..., LaunchPlan]) -> None:
         update_wrapper(self, plan)
         self._plan = plan
 
-    def _planned(self, args: tuple[Any, ...], options: dict[str, Any]) -> tuple[Any, Plan, str]:
+    def _planned(self, args: tuple[Any, ...], options: dict[str, Any]) -> tuple[Any, LaunchPlan, str]:
         try:
             plan = self._plan(*args, **options)
         except PtileError as error:

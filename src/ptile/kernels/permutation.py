@@ -9,7 +9,7 @@ from typing import Any
 import ptile as pt
 from ptile import tileop
 from ptile.errors import PtileError
-from ptile.kernels.operation import Operation, Plan, as_numpy, blocks_for, result_like
+from ptile.kernels.operation import LaunchPlan, Operation, as_numpy, blocks_for, result_like
 from ptile.kernels.tiling import as_bits, clear_of, each_tile, power_of_two, row_capacity, simplified
 
 _TILE_BYTES = 64 * 1024
@@ -52,7 +52,7 @@ def _tiling(shape: tuple[int, ...], strides: tuple[int, ...], size: int) -> tupl
 
 
 @Operation
-def permute(x: Any, axes: Sequence[int], *, out: Any = None, target: str = "generic") -> Plan:
+def permute(x: Any, axes: Sequence[int], *, out: Any = None, target: str = "generic") -> LaunchPlan:
     """`x.transpose(axes)`, as a new contiguous array or in `out`."""
     source = as_numpy(x)
     rank = source.ndim
@@ -68,4 +68,4 @@ def permute(x: Any, axes: Sequence[int], *, out: Any = None, target: str = "gene
     dst, src, swap = dst.transpose(order), src.transpose(order), tuple(range(dst.ndim))
     if turns:
         src, swap = src.swapaxes(-1, -2), (*swap[:-2], swap[-1], swap[-2])
-    return Plan(permute_kernel, (dst, src, swap, capacity), result, blocks_for(dst.nbytes))
+    return LaunchPlan(permute_kernel, (dst, src, swap, capacity), result, blocks_for(dst.nbytes))

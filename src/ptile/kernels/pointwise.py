@@ -8,7 +8,7 @@ import numpy as np
 
 import ptile as pt
 from ptile.kernels.operands import Array, broadcast, common_shape, keep_apart, merged, operand, output, refuse
-from ptile.kernels.operation import Operation, Plan, blocks_for
+from ptile.kernels.operation import LaunchPlan, Operation, blocks_for
 from ptile.kernels.staging import Transfer, band_shape
 from ptile.kernels.tiling import each_tile
 
@@ -99,17 +99,17 @@ def pointwise(out: Any, a: Any, b: Any, formula: pt.Const, shape: pt.Const) -> N
     _patches(out.shape, shape, work)
 
 
-def _plan(formula: Callable[..., None], result: Any, target: str, *arrays: Array) -> Plan:
+def _plan(formula: Callable[..., None], result: Any, target: str, *arrays: Array) -> LaunchPlan:
     # A device needs the last axis of each view to be contiguous, so one of size 1 must not be merged away.
     flat = merged(arrays, keep=0, least=2)
     if target != "generic" and arrays[0].shape[-1:] == (1,) and any(x.strides[-1] != x.itemsize for x in flat):
         flat = merged(arrays, keep=1, least=2)
     shape = band_shape(flat[0].shape[-1], target)
     into, a, b = (*flat, None)[:3]
-    return Plan(pointwise, (into, a, b, formula, shape), result, blocks_for(4 * arrays[0].size))
+    return LaunchPlan(pointwise, (into, a, b, formula, shape), result, blocks_for(4 * arrays[0].size))
 
 
-def _activation(formula: Callable[..., None], x: Any, out: Any, target: str) -> Plan:
+def _activation(formula: Callable[..., None], x: Any, out: Any, target: str) -> LaunchPlan:
     source = operand("x", x)
     result, into = output(out, x, source.shape, source.dtype)
     keep_apart(into, in_place=True, x=source)
@@ -117,7 +117,7 @@ def _activation(formula: Callable[..., None], x: Any, out: Any, target: str) -> 
 
 
 @Operation
-def gelu(x: Any, *, approximate: str = "none", out: Any = None, target: str = "generic") -> Plan:
+def gelu(x: Any, *, approximate: str = "none", out: Any = None, target: str = "generic") -> LaunchPlan:
     """`x` times the normal distribution function of `x`. `approximate="tanh"` is the form that GPT-2 uses."""
     if approximate not in ("none", "tanh"):
         refuse(f"there is no approximation {approximate!r}", 'use "none" or "tanh"')
@@ -125,13 +125,13 @@ def gelu(x: Any, *, approximate: str = "none", out: Any = None, target: str = "g
 
 
 @Operation
-def silu(x: Any, *, out: Any = None, target: str = "generic") -> Plan:
+def silu(x: Any, *, out: Any = None, target: str = "generic") -> LaunchPlan:
     """`x / (1 + exp(-x))`."""
     return _activation(_silu, x, out, target)
 
 
 @Operation
-def add(a: Any, b: Any, *, out: Any = None, target: str = "generic") -> Plan:
+def add(a: Any, b: Any, *, out: Any = None, target: str = "generic") -> LaunchPlan:
     """`a + b`, with broadcasting. The result has the wider of their dtypes unless `out` has another."""
     left, right = operand("a", a), operand("b", b)
     shape = common_shape(left.shape, right.shape)
@@ -189,7 +189,9 @@ def rotate(out: Any, x: Any, cos: Any, sin: Any, interleaved: pt.Const, shape: p
 
 
 @Operation
-def rope(x: Any, cos: Any, sin: Any, *, interleaved: bool = False, out: Any = None, target: str = "generic") -> Plan:
+def rope(
+    x: Any, cos: Any, sin: Any, *, interleaved: bool = False, out: Any = None, target: str = "generic"
+) -> LaunchPlan:
     """Rotary position embedding: turns each pair of elements along the last axis of `x`, whose length is D.
 
     `cos` and `sin` have D/2 angles in their last axis, and broadcast over the others. Angle i turns the elements i and
@@ -207,4 +209,4 @@ def rope(x: Any, cos: Any, sin: Any, *, interleaved: bool = False, out: Any = No
     keep_apart(into, cos=cosine, sin=sine)
     angles = (*source.shape[:-1], half)
     arrays = merged((into, source, broadcast("cos", cosine, angles), broadcast("sin", sine, angles)), keep=1, least=2)
-    return Plan(rotate, (*arrays, bool(interleaved), (32, 64)), result, blocks_for(4 * source.size))
+    return LaunchPlan(rotate, (*arrays, bool(interleaved), (32, 64)), result, blocks_for(4 * source.size))

@@ -19,7 +19,7 @@ from ptile.kernels.operands import (
     refuse,
     shaped,
 )
-from ptile.kernels.operation import Operation, Plan, blocks_for
+from ptile.kernels.operation import LaunchPlan, Operation, blocks_for
 from ptile.kernels.tiling import share
 from ptile.tileop.loops import split_index
 
@@ -135,7 +135,7 @@ def _tile_shape(rows: int, itemsize: int, target: str) -> tuple[int, int, int]:
 
 
 @Operation
-def matmul(a: Any, b: Any, bias: Any = None, *, out: Any = None, target: str = "generic") -> Plan:
+def matmul(a: Any, b: Any, bias: Any = None, *, out: Any = None, target: str = "generic") -> LaunchPlan:
     """`a @ b + bias`, with NumPy's rules for shapes. `bias` has a value for each column.
 
     Floats are summed in f32, and the result has the dtype of `a` unless `out` has another. i8 gives i32, and takes an
@@ -171,4 +171,4 @@ def matmul(a: Any, b: Any, bias: Any = None, *, out: Any = None, target: str = "
     tile = _tile_shape(rows, right.itemsize, target)
     blocks = blocks_for(right.nbytes * ceil_div(rows, 16))
     left, right = left.mT if flipped[0] else left, right.mT if flipped[1] else right
-    return Plan(product, (into, left, right, offsets, flipped, tile), result, blocks)
+    return LaunchPlan(product, (into, left, right, offsets, flipped, tile), result, blocks)

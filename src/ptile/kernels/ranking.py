@@ -7,7 +7,7 @@ import numpy as np
 
 import ptile as pt
 from ptile.kernels.operands import keep_apart, merged, operand, output, refuse
-from ptile.kernels.operation import Operation, Plan, blocks_for
+from ptile.kernels.operation import LaunchPlan, Operation, blocks_for
 from ptile.kernels.staging import PerRow, Transfer, fitting
 from ptile.kernels.tiling import share
 from ptile.tileop.loops import split_index
@@ -143,7 +143,7 @@ def largest(values: Any, indices: Any, x: Any, capacity: pt.Const) -> None:
 
 
 @Operation
-def topk(x: Any, k: int, *, out: tuple[Any, Any] | None = None, target: str = "generic") -> Plan:
+def topk(x: Any, k: int, *, out: tuple[Any, Any] | None = None, target: str = "generic") -> LaunchPlan:
     """The `k` largest values along the last axis, in falling order, and their indices, as i64 unless `out` has i32.
 
     NaN is the largest value, and of equal ones the earlier comes first.
@@ -165,4 +165,4 @@ def topk(x: Any, k: int, *, out: tuple[Any, Any] | None = None, target: str = "g
     arrays = merged((into, positions, source), keep=1, least=2)
     if not k:
         arrays = [array[..., :0, :] for array in arrays]
-    return Plan(largest, (*arrays, fitting(int(k), 64, 1 << 15)), (values, indices), blocks_for(4 * source.size))
+    return LaunchPlan(largest, (*arrays, fitting(int(k), 64, 1 << 15)), (values, indices), blocks_for(4 * source.size))

@@ -5,7 +5,7 @@ from typing import Any
 
 import ptile as pt
 from ptile.kernels.operands import Array, keep_apart, merged, number, operand, output, shaped
-from ptile.kernels.operation import Operation, Plan, blocks_for
+from ptile.kernels.operation import LaunchPlan, Operation, blocks_for
 from ptile.kernels.staging import PerRow, Transfer, band_shape
 from ptile.kernels.tiling import each_tile
 
@@ -149,7 +149,7 @@ def norm_rows(
     bands.each(work)
 
 
-def _plan(kernel: pt.Kernel, x: Any, out: Any, target: str, *args: Any, **vectors: Any) -> Plan:
+def _plan(kernel: pt.Kernel, x: Any, out: Any, target: str, *args: Any, **vectors: Any) -> LaunchPlan:
     source = operand("x", x, rank=1)
     cols = source.shape[-1]
     given = {name: None if value is None else shaped(name, value, (cols,)) for name, value in vectors.items()}
@@ -160,11 +160,13 @@ def _plan(kernel: pt.Kernel, x: Any, out: Any, target: str, *args: Any, **vector
     if not cols:
         arrays = [array[..., :0, :] for array in arrays]
     shape = band_shape(cols, target, _WIDEST)
-    return Plan(kernel, (*arrays, *given.values(), *args, shape, cols > shape[1]), result, blocks_for(4 * source.size))
+    return LaunchPlan(
+        kernel, (*arrays, *given.values(), *args, shape, cols > shape[1]), result, blocks_for(4 * source.size)
+    )
 
 
 @Operation
-def softmax(x: Any, *, out: Any = None, target: str = "generic") -> Plan:
+def softmax(x: Any, *, out: Any = None, target: str = "generic") -> LaunchPlan:
     """The softmax along the last axis."""
     return _plan(softmax_rows, x, out, target)
 
@@ -172,12 +174,12 @@ def softmax(x: Any, *, out: Any = None, target: str = "generic") -> Plan:
 @Operation
 def layer_norm(
     x: Any, weight: Any = None, bias: Any = None, *, eps: float = 1e-5, out: Any = None, target: str = "generic"
-) -> Plan:
+) -> LaunchPlan:
     """`(x - mean) / sqrt(variance + eps) * weight + bias`, along the last axis."""
     return _plan(norm_rows, x, out, target, number("eps", eps), True, weight=weight, bias=bias)
 
 
 @Operation
-def rms_norm(x: Any, weight: Any = None, *, eps: float = 1e-6, out: Any = None, target: str = "generic") -> Plan:
+def rms_norm(x: Any, weight: Any = None, *, eps: float = 1e-6, out: Any = None, target: str = "generic") -> LaunchPlan:
     """`x / sqrt(mean(x * x) + eps) * weight`, along the last axis."""
     return _plan(norm_rows, x, out, target, number("eps", eps), False, weight=weight, bias=None)

@@ -9,7 +9,7 @@ import ptile as pt
 from ptile import tileop
 from ptile.errors import PtileError
 from ptile.ir.expr import is_number
-from ptile.kernels.operation import Operation, Plan, as_numpy, blocks_for, result_like
+from ptile.kernels.operation import LaunchPlan, Operation, as_numpy, blocks_for, result_like
 from ptile.kernels.tiling import clear_of, each_tile, row_capacity, simplified
 
 _TILE_BYTES = 8 * 1024
@@ -41,7 +41,9 @@ def _argument(scalar: Any, dtype: np.dtype[Any]) -> Any:
 
 
 def _on_arrays(operation: Any) -> Operation:
-    def plan(x: Any, scalar: Any, *, out: Any = None, precision: str = "DEFAULT", target: str = "generic") -> Plan:
+    def plan(
+        x: Any, scalar: Any, *, out: Any = None, precision: str = "DEFAULT", target: str = "generic"
+    ) -> LaunchPlan:
         src = as_numpy(x)
         result = result_like(x, src.shape, out)
         dst = as_numpy(result)
@@ -51,7 +53,7 @@ def _on_arrays(operation: Any) -> Operation:
         cols = row_capacity(_TILE_BYTES if single_row else dst.shape[-1], dst.itemsize, _TILE_BYTES)
         capacity = (*[1] * (dst.ndim - 2), _TILE_BYTES // (cols * dst.itemsize), cols)
         args = dst, src, _argument(scalar, dst.dtype), operation, capacity, precision
-        return Plan(scalar_kernel, args, result, blocks_for(dst.nbytes))
+        return LaunchPlan(scalar_kernel, args, result, blocks_for(dst.nbytes))
 
     plan.__name__ = plan.__qualname__ = operation.__name__
     plan.__doc__ = f"`tileop.{operation.__name__}` on a whole array, as a new array or in `out`, which may be `x`."

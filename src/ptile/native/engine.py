@@ -9,12 +9,12 @@ from ptile.errors import PtileError
 from ptile.ir.expr import Var
 from ptile.ir.program import BLOCK_IDX, BLOCK_NUM, SUBBLOCK_IDX, SUBBLOCK_NUM, Program
 from ptile.ir.ranks import Deliver
-from ptile.ir.steps import Await, Issue, Signal
+from ptile.ir.steps import Await, ExpandedCall, Signal
 from ptile.ir.tensor import ArrayParam
 from ptile.native import frame, jit, pool
 from ptile.native.codegen import pack_cache
 from ptile.native.codegen.driver import Driver
-from ptile.native.codegen.entry import Site
+from ptile.native.codegen.entry import StopSite
 from ptile.native.cpu import host
 from ptile.native.frame import Frame
 from ptile.native.tuning import Tuned
@@ -22,7 +22,7 @@ from ptile.reference.core import CoreState
 from ptile.reference.interpreter import located, waiting
 from ptile.runtime.buffers import Buffers, allocate
 from ptile.runtime.launch import Launch
-from ptile.runtime.scheduler import CoreId, Plan, Request, Running, Scheduler, steps_of
+from ptile.runtime.scheduler import CoreId, Request, Running, SchedulePlan, Scheduler, steps_of
 
 _FIRST_FUEL = 400_000  # some tens of microseconds: a launch that ends sooner is not worth waking a thread for
 _FUEL = 100_000_000  # some tens of milliseconds
@@ -61,7 +61,7 @@ class Worker:
             self.set(frame.LAUNCH, number or next(_LAUNCHES))
             self.set(frame.SHELF, pack_cache.address())
 
-    def serve(self, site: Site, launch: Launch) -> None:
+    def serve(self, site: StopSite, launch: Launch) -> None:
         if site.stmt is None:
             self.set(frame.FUEL, _FUEL)
             return
@@ -70,7 +70,7 @@ class Worker:
             if site.step is not None:
                 core.execute(site.step)
                 return
-            if isinstance(site.stmt, Issue):
+            if isinstance(site.stmt, ExpandedCall):
                 core.check(site.stmt)
             for value in site.values:
                 core.value(value)
@@ -115,7 +115,7 @@ class NativeCores:
     """Cores that wait for one another. Each stops at a signal or a wait, and the scheduler picks the next to run."""
 
     def __init__(self, programs: tuple[Program, ...], tuned: list[Tuned]) -> None:
-        self.plan = Plan(programs)
+        self.plan = SchedulePlan(programs)
         self._adds_in_python = any(isinstance(step, Deliver) and step.atomic for step in steps_of(programs))
         self.codes = {each.program.core: NativeCode(each) for each in tuned}
 
@@ -136,7 +136,7 @@ class NativeCores:
             while number := code.function(worker.frame.address, number):
                 site = code.sites[number]
                 if isinstance(site.step, Signal | Await):
-                    assert isinstance(site.stmt, Issue)
+                    assert isinstance(site.stmt, ExpandedCall)
                     step, issue = site.step, site.stmt
                     yield (
                         waiting(issue, step, state)

@@ -28,7 +28,7 @@ def described(array: ArrayParam) -> tuple[Var, ...]:
     return array.low, array.high, array.dense, *array.shape, *array.strides
 
 
-class Layout:
+class FrameLayout:
     def __init__(self, params: Iterable[ArrayParam | Var]) -> None:
         keys = (key for p in params for key in (p, *(described(p) if isinstance(p, ArrayParam) else ())))
         self.slots: dict[Hashable, int] = {key: slot for slot, key in enumerate(keys)}
@@ -44,7 +44,7 @@ class Layout:
 class Frame(MutableMapping[Var, Any]):
     """Seen as a mapping, it gives the reference engine the variables of native code that has stopped."""
 
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, layout: FrameLayout) -> None:
         self.slots = layout.slots
         self._memory = np.zeros(len(self.slots) + 16, np.int64)  # the spare slots keep threads off each other's lines
         self.address: int = self._memory.ctypes.data

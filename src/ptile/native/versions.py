@@ -58,8 +58,8 @@ class Native:
         for j, k, alike in key[1]:
             if alike:
                 twins.setdefault(self._arrays[k], twins.get(self._arrays[j], self._arrays[j]))
-        tangled = frozenset(self._arrays[n] for j, k, alike in key[1] if not alike for n in (j, k))
-        return Setting(self._passes, ones, tangled | {twins.get(array, array) for array in tangled}, twins)
+        overlapping = frozenset(self._arrays[n] for j, k, alike in key[1] if not alike for n in (j, k))
+        return Setting(self._passes, ones, overlapping | {twins.get(array, array) for array in overlapping}, twins)
 
     def _compile(self, key: Key | None) -> NativeCode | NativeCores:
         tuned = tune(self._programs, Setting() if key is None else self._setting(key))

@@ -8,8 +8,8 @@ from ptile.ir.analysis import variables_in
 from ptile.ir.expr import Var
 from ptile.ir.program import IDENTITY, Assign, Call, CoreKind, For, Program, Section, Stmt, transform, walk
 from ptile.ir.ranks import Poll
-from ptile.ir.steps import Issue, Read
-from ptile.isa.declare.context import Op
+from ptile.ir.steps import ExpandedCall, Read
+from ptile.isa.declare.context import CallContext
 from ptile.machine.enums import Pipe, SyncCoreType, TileType
 
 KINDS: tuple[CoreKind, ...] = ("cube", "vector")
@@ -51,7 +51,7 @@ def settle_syncall(program: Program) -> Program:
     return replace(program, body=transform(program.body, settle)) if kinds else program
 
 
-def check_core(op: Op, core: CoreKind) -> None:
+def check_core(op: CallContext, core: CoreKind) -> None:
     """An instruction must run on a core that has its pipe and its buffers."""
     reads = {access.space for step in op.steps for access in step.reads if isinstance(access.space, TileType)}
     writes = {access.space for step in op.steps for access in step.writes if isinstance(access.space, TileType)}
@@ -73,7 +73,7 @@ def check_own_values(program: Program) -> None:
         known |= {*stmt.targets} if isinstance(stmt, Assign) else {stmt.var} if isinstance(stmt, For) else set()
         known |= {
             step.target
-            for step in (stmt.steps if isinstance(stmt, Issue) else ())
+            for step in (stmt.steps if isinstance(stmt, ExpandedCall) else ())
             if isinstance(step, Read | Poll) and step.target is not None
         }
     for stmt in walk(program.body):

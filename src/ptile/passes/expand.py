@@ -10,9 +10,9 @@ from ptile.ir.analysis import TileChoices, tiles_of, variables_in
 from ptile.ir.expr import Kind, Value, Var, same, select
 from ptile.ir.program import Assign, Body, Call, Declare, For, If, Program, Stmt, While, bodies, walk
 from ptile.ir.scalars import Overflow
-from ptile.ir.steps import Issue
+from ptile.ir.steps import ExpandedCall
 from ptile.ir.tile import Tile
-from ptile.isa.declare.context import Op, Slot
+from ptile.isa.declare.context import CallContext, Slot
 from ptile.isa.declare.table import TABLE
 from ptile.machine.enums import Pipe
 from ptile.passes.cores import check_core
@@ -163,7 +163,7 @@ class Expander:
         self._updates, self._learned, self._chosen_now = {}, {}, {}
         if isinstance(stmt, Declare):
             call = Call("Tile", 0, {}, location=stmt.location)
-            op = Op(call.op, self.program.target, self, None)
+            op = CallContext(call.op, self.program.target, self, None)
             op.pipe, tile = Pipe.S, Tile.numbered(self.program.tiles[stmt.tile].spec, stmt.tile)
             op.resize(tile, *stmt.valid)
             for slot, value in (*tile.spec.adjustable.items(), *stmt.settings):
@@ -171,14 +171,16 @@ class Expander:
             op.move(tile, Var("unplaced") if stmt.addr is None else stmt.addr)
         else:
             call, form = stmt, TABLE[stmt.op].forms[stmt.form]
-            op = Op(call.op, self.program.target, self, form.dtypes, call.result)
+            op = CallContext(call.op, self.program.target, self, form.dtypes, call.result)
             op.pipe = form.pipe
             form.meaning(op, **call.arguments)
         assert op.pipe is not None
         if self.core:
             check_core(op, self.core)
         if op.checks or op.steps:
-            yield Issue(call, op.pipe, tuple(op.checks), tuple(op.steps), tuple(op.disjoint), location=stmt.location)
+            yield ExpandedCall(
+                call, op.pipe, tuple(op.checks), tuple(op.steps), tuple(op.disjoint), location=stmt.location
+            )
         if call.result is not None and op.answer is not None:
             self._updates[call.result] = op.answer
         if self._updates:

@@ -6,13 +6,13 @@ from collections.abc import Iterable, Sequence
 from typing import Literal
 
 from ptile.errors import PtileError
-from ptile.ir.steps import Issue
+from ptile.ir.steps import ExpandedCall
 from ptile.machine.enums import Pipe
 
 Kind = Literal["work", "set", "wait", "barrier", "edge"]  # an edge is the start or the end of a core's run
 
 
-class Event:
+class TimedEvent:
     """It follows `previous` on its pipe, is issued after the scalar pipe's `gate`, and waits for its `sources`.
 
     The simulation fills in when it was `ready`, when it could `start`, when its pipe is `free` for the next event,
@@ -26,14 +26,16 @@ class Event:
     ready: float
     start: float
     free: float
-    cause: Event | None
-    latest: Event
+    cause: TimedEvent | None
+    latest: TimedEvent
 
-    def __init__(self, kind: Kind, pipe: Pipe, issue: Issue | None, previous: Event | None, gate: Event | None) -> None:
+    def __init__(
+        self, kind: Kind, pipe: Pipe, issue: ExpandedCall | None, previous: TimedEvent | None, gate: TimedEvent | None
+    ) -> None:
         self.kind, self.pipe, self.issue, self.previous, self.gate = kind, pipe, issue, previous, gate
         self.head = self.tail = 0.0
         self.busy = 0.0 if kind in ("work", "edge") else 1.0
-        self.sources: Sequence[Event] | None = None if kind == "wait" else ()  # None until its flag is set
+        self.sources: Sequence[TimedEvent] | None = None if kind == "wait" else ()  # None until its flag is set
         self.done = _UNTIMED
 
     @property
@@ -44,7 +46,7 @@ class Event:
 _UNTIMED, _TIMING = -1.0, -2.0
 
 
-def simulate(events: Iterable[Event]) -> None:
+def simulate(events: Iterable[TimedEvent]) -> None:
     for event in events:
         stack = [event] if event.done == _UNTIMED else []
         while stack:
@@ -62,13 +64,13 @@ def simulate(events: Iterable[Event]) -> None:
                 _time(stack.pop())
 
 
-def _deadlock(wait: Event) -> PtileError:
+def _deadlock(wait: TimedEvent) -> PtileError:
     assert wait.issue is not None
     message = f"pipe {wait.pipe} would wait here for ever, so the kernel has no running time"
     return PtileError("deadlock", message, "run check(), which says what each pipe awaits", wait.issue.location)
 
 
-def _time(event: Event) -> None:
+def _time(event: TimedEvent) -> None:
     previous, gate, kind = event.previous, event.gate, event.kind
     start, cause = (gate.free, gate) if gate else (0.0, None)
     if previous and previous.free >= start:

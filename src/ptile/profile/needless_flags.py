@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Hashable
 from typing import NamedTuple
 
-from ptile.ir.steps import Issue
+from ptile.ir.steps import ExpandedCall
 from ptile.machine.enums import Pipe
 from ptile.machine.targets import Target
 
@@ -28,10 +28,10 @@ class Verdicts:
     """For the whole launch. A set and the waits that take it stand or fall together."""
 
     def __init__(self) -> None:
-        self.partners: dict[Issue, set[Issue]] = defaultdict(set)
-        self.needed: set[Issue] = set()
+        self.partners: dict[ExpandedCall, set[ExpandedCall]] = defaultdict(set)
+        self.needed: set[ExpandedCall] = set()
 
-    def idle(self) -> list[Issue]:
+    def idle(self) -> list[ExpandedCall]:
         needed, pending = set(), list(self.needed)
         while pending:
             if (issue := pending.pop()) not in needed:
@@ -40,10 +40,10 @@ class Verdicts:
         return [issue for issue in self.partners if issue not in needed]
 
 
-class Sent(NamedTuple):
+class FlagKnowledge(NamedTuple):
     """What a flag carries: what its own pipe knew to be complete, and what the scalar pipe did."""
 
-    issue: Issue
+    issue: ExpandedCall
     pipe: Pipe
     position: int
     known: Clock
@@ -67,20 +67,20 @@ class Purposes:
         self._in_order = {Pipe.S, Pipe.M} | (set() if target.name == "a2a3" else {Pipe.V, Pipe.MTE1, Pipe.FIX})
         self._position = 0
         self._clocks: dict[Pipe, Clock] = {pipe: {} for pipe in Pipe}
-        self._lessons: dict[tuple[Pipe, Pipe], list[tuple[int, Issue, Sent]]] = defaultdict(list)
+        self._lessons: dict[tuple[Pipe, Pipe], list[tuple[int, ExpandedCall, FlagKnowledge]]] = defaultdict(list)
         self._regions: dict[Hashable, dict[tuple[int, int], _Region]] = defaultdict(dict)
-        self._barriers: dict[Pipe, tuple[int, Issue]] = {}  # the latest
+        self._barriers: dict[Pipe, tuple[int, ExpandedCall]] = {}  # the latest
         self._awaits: Clock = {}
         self._worked: Clock = {}
 
     def advance(self) -> None:
         self._position += 1
 
-    def set(self, issue: Issue, pipe: Pipe) -> Sent:
+    def set(self, issue: ExpandedCall, pipe: Pipe) -> FlagKnowledge:
         self.verdicts.partners[issue]
-        return Sent(issue, pipe, self._position, self._clocks[pipe], self._clocks[Pipe.S])
+        return FlagKnowledge(issue, pipe, self._position, self._clocks[pipe], self._clocks[Pipe.S])
 
-    def wait(self, issue: Issue, pipe: Pipe, sent: Sent | None) -> None:
+    def wait(self, issue: ExpandedCall, pipe: Pipe, sent: FlagKnowledge | None) -> None:
         """Without `sent`, the set comes later in the program."""
         if sent is None:
             self.verdicts.needed.add(issue)
@@ -92,11 +92,11 @@ class Purposes:
             self._lessons[pipe, other].append((position, issue, sent))
         self._clocks[pipe] = clock | news  # a new one: flags in flight hold the old
 
-    def pair(self, setter: Issue, waiter: Issue) -> None:
+    def pair(self, setter: ExpandedCall, waiter: ExpandedCall) -> None:
         self.verdicts.partners[setter].add(waiter)
         self.verdicts.partners[waiter].add(setter)
 
-    def barrier(self, issue: Issue, pipe: Pipe) -> None:
+    def barrier(self, issue: ExpandedCall, pipe: Pipe) -> None:
         self.verdicts.partners[issue]
         self._barriers[pipe] = self._position, issue
 

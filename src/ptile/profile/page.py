@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Any
 from ptile.errors import Location
 from ptile.machine.enums import Pipe, TileType
 from ptile.machine.targets import SECOND_VEC
-from ptile.profile.events import Event
+from ptile.profile.events import TimedEvent
 from ptile.profile.recorder import Recorder, Recording
 
 if TYPE_CHECKING:
-    from ptile.profile.result import Entry
+    from ptile.profile.result import CycleEntry
 
 MAX_EVENTS = 500_000  # later cores, and then later events, are left out of the timeline
 MAX_CORES = 144
@@ -44,9 +44,9 @@ class _Sites:
         return {"sites": sites, "files": [[name, sorted(lines.items())] for name, lines in files.items()]}
 
 
-def _timeline(cores: list[Recorder], sites: _Sites, critical: Collection[Event]) -> dict[str, Any]:
+def _timeline(cores: list[Recorder], sites: _Sites, critical: Collection[TimedEvent]) -> dict[str, Any]:
     lanes: list[dict[str, Any]] = []
-    lane_of: dict[Event, int] = {}
+    lane_of: dict[TimedEvent, int] = {}
     for core in cores[:MAX_CORES]:
         events = [event for event in core.events if event.issue][: MAX_EVENTS - len(lane_of)]
         for pipe in _ORDER:
@@ -102,8 +102,8 @@ def render(
     recording: Recording,
     heading: tuple[str, str],
     busy: Mapping[str, float],
-    tables: Mapping[str, list[Entry]],
-    critical: Collection[Event],
+    tables: Mapping[str, list[CycleEntry]],
+    critical: Collection[TimedEvent],
 ) -> str:
     sites = _Sites()
     data = {

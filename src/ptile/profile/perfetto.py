@@ -6,7 +6,7 @@ from typing import Any
 
 from ptile.isa import costs
 from ptile.machine.enums import Pipe
-from ptile.profile.events import Event
+from ptile.profile.events import TimedEvent
 from ptile.profile.recorder import Recording
 
 _THREADS = {pipe: number for number, pipe in enumerate(Pipe, 1)}
@@ -16,7 +16,7 @@ def _microseconds(cycles: float) -> float:
     return round(cycles / costs.CLOCK_HZ * 1e6, 5)
 
 
-def _span(event: Event, following: Event | None) -> tuple[float, float]:
+def _span(event: TimedEvent, following: TimedEvent | None) -> tuple[float, float]:
     """Slices of one thread may not overlap, so a transfer's latency ends where the next event begins."""
     start = event.start if event.kind == "work" else event.ready
     end = event.done if event.kind == "work" else event.free
@@ -24,7 +24,7 @@ def _span(event: Event, following: Event | None) -> tuple[float, float]:
 
 
 def _records(recording: Recording) -> Iterator[dict[str, Any]]:
-    anchors: dict[Event, dict[str, Any]] = {}
+    anchors: dict[TimedEvent, dict[str, Any]] = {}
     for process, core in enumerate(recording.cores, 1):
         yield {"ph": "M", "name": "process_name", "pid": process, "args": {"name": str(core.who)}}
         following = {event.previous: event for event in core.events}

@@ -5,22 +5,22 @@ from collections.abc import Callable
 from ptile.ir.access import Access
 from ptile.ir.expr import same
 from ptile.ir.indexed_steps import Indexed
-from ptile.ir.steps import Issue, Matmul, Reduce, Step
+from ptile.ir.steps import ExpandedCall, Matmul, Reduce, Step
 from ptile.ir.tensor import ArrayParam
 from ptile.isa import costs
 from ptile.isa.declare.table import TABLE
 from ptile.machine.enums import Pipe, TileType
 from ptile.machine.targets import SECOND_VEC, Target
 from ptile.reference.core import CoreState
-from ptile.reference.scalars import Scalars
+from ptile.reference.scalars import ScalarEvaluator
 
 Price = tuple[float, float, float]  # head, busy and tail
 
 
-def pricer(issue: Issue, step: Step, target: Target) -> Callable[[CoreState], Price]:
+def pricer(issue: ExpandedCall, step: Step, target: Target) -> Callable[[CoreState], Price]:
     """Settles what is fixed about a step, and returns the function that prices each run of it."""
     if isinstance(step, Matmul):
-        sizes, dtype = Scalars((step.dst.rows.count, step.depth, step.dst.cols.count)), step.reads[0].dtype
+        sizes, dtype = ScalarEvaluator((step.dst.rows.count, step.depth, step.dst.cols.count)), step.reads[0].dtype
 
         def multiply(core: CoreState) -> Price:
             m, k, n = sizes(core)
@@ -30,7 +30,7 @@ def pricer(issue: Issue, step: Step, target: Target) -> Callable[[CoreState], Pr
     accesses = (*step.writes, *step.reads)
     on_chip = [access for access in accesses if not isinstance(access.space, ArrayParam)]
     area = step.reads[0] if isinstance(step, Reduce) else (on_chip or accesses)[0]
-    shape = Scalars(step.shape if isinstance(step, Indexed) else area.shape)
+    shape = ScalarEvaluator(step.shape if isinstance(step, Indexed) else area.shape)
     if issue.pipe == Pipe.V and len(on_chip) == len(accesses):
         return _vector(issue, step, area, shape, target)
 
@@ -58,7 +58,9 @@ def _name(access: Access) -> str:
     return costs.GM if isinstance(access.space, ArrayParam) else "Vec" if access.space == SECOND_VEC else access.space
 
 
-def _vector(issue: Issue, step: Step, area: Access, shape: Scalars, target: Target) -> Callable[[CoreState], Price]:
+def _vector(
+    issue: ExpandedCall, step: Step, area: Access, shape: ScalarEvaluator, target: Target
+) -> Callable[[CoreState], Price]:
     in_place = any(same(read.base, write.base) for read in step.reads for write in step.writes)
     cost = (TABLE[issue.call.op].cost or costs.UNCALIBRATED).variant(area.dtype, in_place)
     bits = max(access.dtype.bits for access in (area, *step.reads))

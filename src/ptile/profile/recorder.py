@@ -13,17 +13,17 @@ from ptile.ir.expr import Value, maximum, minimum
 from ptile.ir.indexed_steps import Verify
 from ptile.ir.program import Program, Stmt, walk
 from ptile.ir.ranks import Communication, Stage
-from ptile.ir.steps import Await, Issue, Order, Scratch, Signal, Step
+from ptile.ir.steps import Await, ExpandedCall, Order, Scratch, Signal, Step
 from ptile.ir.tensor import ArrayParam
 from ptile.isa import costs
 from ptile.machine.enums import Phase, Pipe, TileType
-from ptile.profile.events import Event, Kind, simulate
-from ptile.profile.needless_flags import Purposes, Sent, Verdicts
+from ptile.profile.events import Kind, TimedEvent, simulate
+from ptile.profile.needless_flags import FlagKnowledge, Purposes, Verdicts
 from ptile.profile.pricing import Price, pricer
 from ptile.reference.core import CoreState
 from ptile.reference.interpreter import Interpreter
 from ptile.reference.observer import Observer
-from ptile.reference.scalars import Scalars
+from ptile.reference.scalars import ScalarEvaluator
 from ptile.runtime.launch import Launch
 from ptile.runtime.scheduler import CoreId
 
@@ -31,19 +31,19 @@ MAX_EVENTS = 10_000_000
 
 
 @dataclass
-class Use:
+class BufferUse:
     """The bytes of a buffer that a tile used, from its first event to its last."""
 
     low: int
     high: int
-    first: Event
-    last: Event
+    first: TimedEvent
+    last: TimedEvent
 
 
 class _Operand(NamedTuple):
     access: Access
     writes: bool
-    where: Scalars  # the first byte, the one past the last, and the tile's number
+    where: ScalarEvaluator  # the first byte, the one past the last, and the tile's number
 
 
 class _Prepared(NamedTuple):
@@ -73,7 +73,7 @@ class Recording:
         self.cores: list[Recorder] = []
         interpreter = Interpreter(lowered)
         interpreter.scheduler(launch, self._observe).run()
-        pipes = {stmt.pipe for program in lowered for stmt in walk(program.body) if isinstance(stmt, Issue)}
+        pipes = {stmt.pipe for program in lowered for stmt in walk(program.body) if isinstance(stmt, ExpandedCall)}
         on_device = costs.CORES["cube" if len(lowered) > 1 or Pipe.M in pipes else "vector"]
         self.concurrent = launch.blocks if interpreter.plan.joins_blocks else min(launch.blocks, on_device)
         per_block = len(self.cores) // launch.blocks
@@ -86,10 +86,12 @@ class Recording:
         self.cores.append(Recorder(core, who, self))
         return self.cores[-1]
 
-    def prepare(self, issue: Issue, step: Step) -> _Prepared:
+    def prepare(self, issue: ExpandedCall, step: Step) -> _Prepared:
         operands = [
             _Operand(
-                access, writes, Scalars((*_bounds(access), access.tile.which if access.tile else -1, access.is_empty))
+                access,
+                writes,
+                ScalarEvaluator((*_bounds(access), access.tile.which if access.tile else -1, access.is_empty)),
             )
             for accesses, writes in ((step.reads, False), (step.writes, True))
             for access in accesses
@@ -103,34 +105,36 @@ class Recorder(Observer):
     def __init__(self, core: CoreState, who: CoreId, recording: Recording) -> None:
         super().__init__(core)
         self.who, self.recording = who, recording
-        self.events: list[Event] = []
-        self.uses: dict[tuple[str, int], list[Use]] = defaultdict(list)  # by buffer and tile; of the first block only
+        self.events: list[TimedEvent] = []
+        self.uses: dict[tuple[str, int], list[BufferUse]] = defaultdict(
+            list
+        )  # by buffer and tile; of the first block only
         self._purposes = Purposes(recording.launch.program.target, recording.verdicts)
-        self._last: dict[Pipe, Event] = {}
-        self._work: Event | None = None
-        self._raised: dict[Hashable, deque[tuple[Event, Sent]]] = defaultdict(deque)
-        self._waiting: dict[Hashable, deque[Event]] = defaultdict(deque)
-        self._accumulators: dict[int, Event] = {}
+        self._last: dict[Pipe, TimedEvent] = {}
+        self._work: TimedEvent | None = None
+        self._raised: dict[Hashable, deque[tuple[TimedEvent, FlagKnowledge]]] = defaultdict(deque)
+        self._waiting: dict[Hashable, deque[TimedEvent]] = defaultdict(deque)
+        self._accumulators: dict[int, TimedEvent] = {}
         self._add("edge", Pipe.S, None)
 
-    def _add(self, kind: Kind, pipe: Pipe, issue: Issue | None) -> Event:
+    def _add(self, kind: Kind, pipe: Pipe, issue: ExpandedCall | None) -> TimedEvent:
         self.recording.events_left -= 1
         if self.recording.events_left < 0:
             raise PtileError("limit", f"the run has more than {MAX_EVENTS} events", "profile a smaller size")
-        event = self._last[pipe] = Event(kind, pipe, issue, self._last.get(pipe), self._last.get(Pipe.S))
+        event = self._last[pipe] = TimedEvent(kind, pipe, issue, self._last.get(pipe), self._last.get(Pipe.S))
         self.events.append(event)
         self._purposes.advance()
         self._work = None
         return event
 
-    def _drain(self, kind: Kind, issue: Issue | None) -> None:
+    def _drain(self, kind: Kind, issue: ExpandedCall | None) -> None:
         sources = list(self._last.values())
         self._add(kind, Pipe.S, issue).sources = sources
 
     def statement(self, stmt: Stmt) -> None:
         self._work = None
 
-    def step(self, issue: Issue, step: Step) -> None:
+    def step(self, issue: ExpandedCall, step: Step) -> None:
         if isinstance(step, Order):
             self._order(issue, step)
             return
@@ -149,7 +153,7 @@ class Recorder(Observer):
         if step in recording.relevant:
             self.core.execute(step)
 
-    def _touch(self, event: Event, issue: Issue, operand: _Operand) -> None:
+    def _touch(self, event: TimedEvent, issue: ExpandedCall, operand: _Operand) -> None:
         low, high, tile, empty = operand.where(self.core)
         space = operand.access.space
         if empty:
@@ -172,9 +176,9 @@ class Recorder(Observer):
             if use:
                 use.low, use.high, use.last = min(use.low, low), max(use.high, high), event
             else:
-                uses.append(Use(low, high, event, event))
+                uses.append(BufferUse(low, high, event, event))
 
-    def _order(self, issue: Issue, step: Order) -> None:
+    def _order(self, issue: ExpandedCall, step: Order) -> None:
         pipe = step.pipes[step.action == "wait"]
         if step.action == "barrier":
             self._drain("barrier", issue) if pipe == Pipe.ALL else self._add("barrier", pipe, issue)
@@ -205,12 +209,12 @@ class Recorder(Observer):
         if is_token:
             self.recording.verdicts.needed.add(issue)
 
-    def signal(self, issue: Issue, step: Signal, number: int) -> Event:
+    def signal(self, issue: ExpandedCall, step: Signal, number: int) -> TimedEvent:
         self._purposes.signal(step.pipe)
         self.recording.verdicts.needed.add(issue)  # syncall's own barrier
         return self._add("set", step.pipe, issue)
 
-    def awaited(self, issue: Issue, step: Await, number: int, tokens: list[Any]) -> None:
+    def awaited(self, issue: ExpandedCall, step: Await, number: int, tokens: list[Any]) -> None:
         self._add("wait", step.pipe, issue).sources = tokens
         self._purposes.awaited(step.pipe)
 

@@ -15,7 +15,7 @@ from ptile.files import write_whole
 from ptile.isa import costs
 from ptile.machine.enums import Pipe
 from ptile.profile import page, perfetto
-from ptile.profile.events import Event
+from ptile.profile.events import TimedEvent
 from ptile.profile.recorder import Recording
 
 _SHOWN = 8
@@ -27,7 +27,7 @@ _CAVEATS = {
 }
 
 
-class Entry(NamedTuple):
+class CycleEntry(NamedTuple):
     """The cycles that one instruction of the source accounts for, over `times` runs of it."""
 
     location: Location | None
@@ -45,7 +45,7 @@ class Entry(NamedTuple):
         return f"{self.cycles:>12,} {self.times:>7,}x  {self.pipe:<4}  {self.instruction:<14} {place}".rstrip()
 
 
-def _entries(shares: Iterable[tuple[Event, float]]) -> list[Entry]:
+def _entries(shares: Iterable[tuple[TimedEvent, float]]) -> list[CycleEntry]:
     cycles: dict[tuple[Location | None, str, str], float] = defaultdict(float)
     times: Counter[tuple[Location | None, str, str]] = Counter()
     for event, share in shares:
@@ -53,7 +53,7 @@ def _entries(shares: Iterable[tuple[Event, float]]) -> list[Entry]:
             key = event.issue.location, event.issue.call.op, str(event.pipe)
             cycles[key] += share
             times[key] += 1
-    return sorted((Entry(*key, round(cycles[key]), times[key]) for key in cycles), key=lambda entry: -entry.cycles)
+    return sorted((CycleEntry(*key, round(cycles[key]), times[key]) for key in cycles), key=lambda entry: -entry.cycles)
 
 
 class Profile:
@@ -69,8 +69,8 @@ class Profile:
         last = max((core.events[-1] for core in recording.cores), key=lambda event: event.done)
         self.cycles = math.ceil(last.done)
         self.busy = self._busy_shares()
-        self._critical: dict[Event, float] = {}
-        event: Event | None = last
+        self._critical: dict[TimedEvent, float] = {}
+        event: TimedEvent | None = last
         until = last.done
         while event:
             self._critical[event], until, event = until - event.start, event.start, event.cause
@@ -105,7 +105,7 @@ class Profile:
         )
         return title, _CAVEATS[program.target.name]
 
-    def _tables(self) -> dict[str, list[Entry]]:
+    def _tables(self) -> dict[str, list[CycleEntry]]:
         return {"Critical path": self.critical_path, "Stalls": self.stalls, "Orders nothing": self.needless}
 
     def __str__(self) -> str:

@@ -45,7 +45,7 @@ def in_scope(nodes: list[ast.stmt]) -> Iterator[ast.AST]:
 
 
 @dataclass
-class Loop:
+class LoopJumps:
     skip: str  # the rest of this iteration is not run
     stop: str  # nor is another iteration
     skips: bool = False
@@ -65,7 +65,7 @@ class Jumps:
 
     def __init__(self) -> None:
         self.stop_flags: dict[ast.stmt, str] = {}
-        self._loops: list[Loop] = []
+        self._loops: list[LoopJumps] = []
         self._numbers = itertools.count()
 
     def function(self, node: ast.FunctionDef) -> list[ast.stmt]:
@@ -122,7 +122,7 @@ class Jumps:
     def _loop(self, stmt: ast.For | ast.While) -> tuple[list[ast.stmt], bool]:
         number = next(self._numbers)
         returns = any(isinstance(node, ast.Return) for node in in_scope(stmt.body))
-        self._loops.append(loop := Loop(f"_ptile_skip{number}", f"_ptile_stop{number}"))
+        self._loops.append(loop := LoopJumps(f"_ptile_skip{number}", f"_ptile_stop{number}"))
         stmt.body, _ = self._block(stmt.body)
         self._loops.pop()
         (orelse, jumps), stmt.orelse = self._block(stmt.orelse), []

@@ -43,7 +43,7 @@ class Cells:
                 del self.cells[name].cell_contents
 
 
-class Region:
+class TracedRegion:
     """A run-time branch or loop, while its body is traced. It knows which Python objects are older than itself."""
 
     def __init__(self, body: Callable[..., Any]) -> None:
@@ -75,7 +75,7 @@ class Region:
 
 
 @dataclass
-class Transfer:
+class EndAssignments:
     """Assignments that end a branch or an iteration."""
 
     targets: list[Var] = field(default_factory=list)
@@ -96,13 +96,13 @@ class Tracer:
 
     def __init__(self, builder: Builder) -> None:
         self.builder = builder
-        self.regions: list[Region] = []
+        self.regions: list[TracedRegion] = []
         self.dropped: dict[str, str] = {}
         self._unsure: dict[int, tuple[Any, Any, Value]] = {}
 
     @contextmanager
     def region(self, body: Callable[..., Any]) -> Iterator[list[Stmt]]:
-        self.regions.append(Region(body))
+        self.regions.append(TracedRegion(body))
         try:
             with self.builder.block() as statements:
                 yield statements
@@ -133,7 +133,7 @@ class Tracer:
                 result = arm()
             bodies.append(statements)
             states.append(cells.get() | {"": result})
-        transfers = Transfer(), Transfer()
+        transfers = EndAssignments(), EndAssignments()
         merged = {}
         for name in states[0]:
             try:
@@ -151,7 +151,9 @@ class Tracer:
             self.builder.emit(If(condition, body, orelse, location=self.builder.locate()))
         return result
 
-    def _merge(self, name: str, a: Any, b: Any, condition: Value, ends: tuple[Transfer, Transfer], real: bool) -> Any:
+    def _merge(
+        self, name: str, a: Any, b: Any, condition: Value, ends: tuple[EndAssignments, EndAssignments], real: bool
+    ) -> Any:
         """Where the arms hold no statements (`real` is false), a `select` does instead of a branch."""
         if a is b:
             return a
@@ -189,7 +191,7 @@ class Tracer:
         entry = {name: MISSING if id(value) in self._unsure else value for name, value in cells.get().items()}
         tiles = len(self.builder.tiles)
         while True:
-            start, end = Transfer(), Transfer()
+            start, end = EndAssignments(), EndAssignments()
             carried = {name: self._carry(name, value, start) for name, value in entry.items()}
             cells.set(carried)
             with self.region(anchor) as statements:
@@ -207,12 +209,12 @@ class Tracer:
         self.builder.assign(start.targets, start.values)
         return end.after(statements, self.builder), carried[stop] if stop else False
 
-    def _carry(self, name: str, value: Any, start: Transfer) -> Any:
+    def _carry(self, name: str, value: Any, start: EndAssignments) -> Any:
         if value is MISSING:
             self.dropped.setdefault(name, "it gets its first value inside a run-time loop")
         return zipped(value, value, lambda x, _: start.add(Var(name, kind_of(x)), x))
 
-    def _close(self, name: str, first: Any, carried: Any, last: Any, end: Transfer) -> Any:
+    def _close(self, name: str, first: Any, carried: Any, last: Any, end: EndAssignments) -> Any:
         """Hands `last` to the next iteration. Returns `first`, or what the variable must start as for that to work."""
         if first is MISSING or first is UNSET:
             return first
@@ -233,7 +235,7 @@ class Tracer:
             return zipped(first, last, lambda x, y: cast(x, widest(kind_of(x), kind_of(y))))
         return first
 
-    def _export(self, name: str, last: Any, is_result: bool, start: Transfer, end: Transfer) -> Any:
+    def _export(self, name: str, last: Any, is_result: bool, start: EndAssignments, end: EndAssignments) -> Any:
         """What a variable that is new in the loop holds after it."""
         value, assigned = self._unguard(last)
         if value is MISSING or value is UNSET:

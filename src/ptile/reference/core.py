@@ -10,13 +10,13 @@ from ptile.ir import steps
 from ptile.ir.access import Access, Axis
 from ptile.ir.arrays import HostArray
 from ptile.ir.expr import Float, Op, Value, Var
-from ptile.ir.formulas import Lane
+from ptile.ir.formulas import Formula
 from ptile.ir.scalars import OPERATIONS, Overflow
-from ptile.ir.steps import REDUCE_LANES, Issue, Step
+from ptile.ir.steps import REDUCE_LANES, ExpandedCall, Step
 from ptile.ir.tensor import ArrayParam
 from ptile.reference import indexed_steps, ranks
 from ptile.reference.formulas import Array, evaluate
-from ptile.reference.memory import Line, Place
+from ptile.reference.memory import ConcreteAxis, Place
 from ptile.runtime.buffers import Buffers
 
 
@@ -40,9 +40,9 @@ class CoreState:
             return OPERATIONS[value.name](self.value(args[0]), self.value(args[1]))
         return OPERATIONS[value.name](self.value(args[0]))
 
-    def line(self, axis: Axis) -> Line:
+    def line(self, axis: Axis) -> ConcreteAxis:
         value = self.value
-        return Line(
+        return ConcreteAxis(
             value(axis.count), tuple(map(value, axis.strides)), tuple(map(value, axis.sizes)), value(axis.start)
         )
 
@@ -55,7 +55,7 @@ class CoreState:
             memory = self.buffers[access.space]
         return Place(memory, access.dtype, base, self.line(access.rows), self.line(access.cols))
 
-    def check(self, issue: Issue) -> None:
+    def check(self, issue: ExpandedCall) -> None:
         try:
             for check in issue.checks:
                 if not self.value(check.condition):
@@ -68,10 +68,10 @@ class CoreState:
             with np.errstate(all="ignore"):
                 action(self, step)
 
-    def formula(self, formula: Lane, shape: tuple[int, int], **given: Array) -> Array:
+    def formula(self, formula: Formula, shape: tuple[int, int], **given: Array) -> Array:
         """`given` has the leaves that a step supplies, by name."""
 
-        def leaf(node: Lane) -> Array:
+        def leaf(node: Formula) -> Array:
             if node.op == "load":
                 return self.place(node.data).read()
             if node.op == "scalar":
@@ -102,7 +102,7 @@ def _reduce(core: CoreState, step: steps.Reduce) -> None:
         return
     shape = (dst.shape[0], length) if step.axis else (length, dst.shape[1])
     values = np.broadcast_to(core.formula(step.value, shape), shape)
-    folding = steps.FOLDS[step.fold](Lane("a", dtype), Lane("b", dtype))
+    folding = steps.FOLDS[step.fold](Formula("a", dtype), Formula("b", dtype))
     neutral = evaluate(steps.neutral(step.fold, dtype), NotImplemented)
 
     def fold(a: Array, b: Array) -> Array:

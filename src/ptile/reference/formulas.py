@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ptile.ir.formulas import Lane
+from ptile.ir.formulas import Formula
 
 Array = NDArray[Any]
 
@@ -34,9 +34,9 @@ PRIMITIVES: dict[str, Callable[..., Any]] = {
 }
 
 
-def evaluate(formula: Lane, leaf: Callable[[Lane], Array]) -> Array:
+def evaluate(formula: Formula, leaf: Callable[[Formula], Array]) -> Array:
     """`leaf` gives the arrays of the leaves other than constants. The result broadcasts to the rectangle."""
-    values: dict[Lane, Array] = {}
+    values: dict[Formula, Array] = {}
     for node in formula.nodes:
         args = [values[arg] for arg in node.args]
         if node.op == "const":

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ptile.errors import PtileError
-from ptile.ir.formulas import Lane
+from ptile.ir.formulas import Formula
 from ptile.ir.indexed_steps import COUNT_BITS, SORT_GROUP, Gather, Indexed, Lookup, Merge, Pack, Scatter, Sort, Verify
 from ptile.ir.steps import Step
 from ptile.reference.formulas import Array
@@ -23,7 +23,7 @@ def _shape(core: CoreState, step: Indexed | Verify) -> tuple[int, int]:
     return core.value(step.shape[0]), core.value(step.shape[1])
 
 
-def _everywhere(core: CoreState, formula: Lane, shape: tuple[int, int]) -> Array:
+def _everywhere(core: CoreState, formula: Formula, shape: tuple[int, int]) -> Array:
     return np.broadcast_to(core.formula(formula, shape), shape)
 
 

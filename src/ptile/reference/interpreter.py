@@ -16,14 +16,14 @@ from ptile.ir.program import (
     While,
 )
 from ptile.ir.ranks import Poll
-from ptile.ir.steps import Await, Issue, Signal
+from ptile.ir.steps import Await, ExpandedCall, Signal
 from ptile.reference.core import CoreState
 from ptile.reference.observer import Observe, Observer
 from ptile.reference.ranks import poll
-from ptile.reference.scalars import Scalars
+from ptile.reference.scalars import ScalarEvaluator
 from ptile.runtime.buffers import Buffers
 from ptile.runtime.launch import Launch
-from ptile.runtime.scheduler import CoreId, Plan, Request, Running, Scheduler
+from ptile.runtime.scheduler import CoreId, Request, Running, SchedulePlan, Scheduler
 
 
 def located(error: PtileError, stmt: Stmt, core: CoreState) -> PtileError:
@@ -33,18 +33,18 @@ def located(error: PtileError, stmt: Stmt, core: CoreState) -> PtileError:
     return error.at(stmt.location)
 
 
-_SCALARS: WeakKeyDictionary[Stmt, Scalars] = WeakKeyDictionary()
+_SCALARS: WeakKeyDictionary[Stmt, ScalarEvaluator] = WeakKeyDictionary()
 
 
-def _scalars(stmt: Issue | Assign) -> Scalars:
+def _scalars(stmt: ExpandedCall | Assign) -> ScalarEvaluator:
     scalars = _SCALARS.get(stmt)
     if scalars is None:
         values = stmt.values if isinstance(stmt, Assign) else [check.condition for check in stmt.checks]
-        scalars = _SCALARS[stmt] = Scalars(values)
+        scalars = _SCALARS[stmt] = ScalarEvaluator(values)
     return scalars
 
 
-def _passes(issue: Issue, core: CoreState) -> bool:
+def _passes(issue: ExpandedCall, core: CoreState) -> bool:
     try:
         return all(_scalars(issue)(core))
     except PtileError:  # a check may rely on those before it
@@ -56,7 +56,7 @@ def run_body(body: Body, core: CoreState, observer: Observer | None = None) -> R
     for stmt in body:
         try:
             observer.statement(stmt)
-            if isinstance(stmt, Issue):
+            if isinstance(stmt, ExpandedCall):
                 if stmt.checks and not _passes(stmt, core):
                     core.check(stmt)
                 for step in stmt.steps:
@@ -89,11 +89,11 @@ def run_body(body: Body, core: CoreState, observer: Observer | None = None) -> R
             raise located(error, stmt, core) from None
 
 
-def waiting(issue: Issue, step: Await, core: CoreState) -> Request:
+def waiting(issue: ExpandedCall, step: Await, core: CoreState) -> Request:
     return Request(step, core.value(step.id), issue, partial(poll, core, step) if isinstance(step, Poll) else None)
 
 
-def _meet(issue: Issue, step: Signal | Await, number: int, observer: Observer) -> Running:
+def _meet(issue: ExpandedCall, step: Signal | Await, number: int, observer: Observer) -> Running:
     if isinstance(step, Signal):
         yield Request(step, number, issue, observer.signal(issue, step, number))
     else:
@@ -102,7 +102,7 @@ def _meet(issue: Issue, step: Signal | Await, number: int, observer: Observer) -
 
 class Interpreter:
     def __init__(self, programs: tuple[Program, ...]) -> None:
-        self.plan, self.programs = Plan(programs), {program.core: program for program in programs}
+        self.plan, self.programs = SchedulePlan(programs), {program.core: program for program in programs}
 
     def run(self, launch: Launch, threads: int | None = None, buffers: Buffers | None = None) -> None:
         """On one thread. Each block has fresh buffers, unless some are given."""

@@ -10,7 +10,7 @@ from ptile.reference.formulas import Array
 from ptile.runtime.buffers import Bytes
 
 
-class Line(NamedTuple):
+class ConcreteAxis(NamedTuple):
     """An `Axis` of integers."""
 
     length: int
@@ -36,8 +36,8 @@ class Place(NamedTuple):
     memory: Bytes
     dtype: DType
     base: int
-    rows: Line
-    cols: Line
+    rows: ConcreteAxis
+    cols: ConcreteAxis
 
     @property
     def shape(self) -> tuple[int, int]:

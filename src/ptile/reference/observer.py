@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ptile.ir.program import Stmt
-from ptile.ir.steps import Await, Issue, Signal, Step
+from ptile.ir.steps import Await, ExpandedCall, Signal, Step
 from ptile.reference.core import CoreState
 from ptile.runtime.scheduler import CoreId
 
@@ -22,14 +22,14 @@ class Observer:
     def statement(self, stmt: Stmt) -> None:
         """Called before a statement runs, and for a loop again before each test of its condition or its `until`."""
 
-    def step(self, issue: Issue, step: Step) -> None:
+    def step(self, issue: ExpandedCall, step: Step) -> None:
         """Runs a step, or skips it. The instruction's checks have passed."""
         self.core.execute(step)
 
-    def signal(self, issue: Issue, step: Signal, number: int) -> Any:
+    def signal(self, issue: ExpandedCall, step: Signal, number: int) -> Any:
         """Returns the token that the signal carries."""
 
-    def awaited(self, issue: Issue, step: Await, number: int, tokens: list[Any]) -> None:
+    def awaited(self, issue: ExpandedCall, step: Await, number: int, tokens: list[Any]) -> None:
         """The wait has ended, by the signals with these tokens."""
 
     def finish(self) -> None:

@@ -19,7 +19,7 @@ from ptile.ir.steps import Step
 from ptile.ir.tensor import ArrayParam
 from ptile.machine.dtypes import DType
 from ptile.reference.formulas import Array
-from ptile.reference.memory import Line, Place
+from ptile.reference.memory import ConcreteAxis, Place
 
 if TYPE_CHECKING:
     from ptile.reference.core import CoreState
@@ -29,7 +29,7 @@ _PIECE = 1 << 18  # bytes: small enough to stay in the cache between its read an
 _ATOMIC = threading.RLock()
 
 
-class Window(ABC):
+class SymmetricWindow(ABC):
     """Every rank's copy of a symmetric buffer. A `Place`'s `base` counts from the start of a copy."""
 
     size: int  # the number of ranks
@@ -52,7 +52,7 @@ class Window(ABC):
         """Makes what other ranks have written visible in this process."""
 
 
-class LocalWindow(Window):
+class LocalWindow(SymmetricWindow):
     """Copies that all lie in this process."""
 
     def __init__(self, copies: list[NDArray[np.uint8]]) -> None:
@@ -68,13 +68,13 @@ class LocalWindow(Window):
 class SymmetricArray(HostArray):
     """One rank's whole copy of a symmetric buffer."""
 
-    def __init__(self, array: NDArray[Any], dtype: DType, window: Window, rank: int) -> None:
+    def __init__(self, array: NDArray[Any], dtype: DType, window: SymmetricWindow, rank: int) -> None:
         super().__init__(array, dtype)
         self.window, self.rank = window, rank
 
 
 class Remote(NamedTuple):
-    window: Window
+    window: SymmetricWindow
     rank: int
     place: Place
 
@@ -112,8 +112,8 @@ def _pieces(places: list[Place]) -> Iterator[list[Place]]:
         return
     if all(map(is_contiguous, places)):
         for start in range(0, rows * cols, _PIECE // size):
-            run = Line(min(_PIECE // size, rows * cols - start), (1,), (), 0)
-            yield [p._replace(base=p.base + start * size, rows=Line(1, (0,), (), 0), cols=run) for p in places]
+            run = ConcreteAxis(min(_PIECE // size, rows * cols - start), (1,), (), 0)
+            yield [p._replace(base=p.base + start * size, rows=ConcreteAxis(1, (0,), (), 0), cols=run) for p in places]
         return
     height = 1 if places[0].overlaps_itself() else max(_PIECE // (cols * size), 1)
     for start in range(0, rows, height):

@@ -12,7 +12,7 @@ _DEEPEST = 90  # Python's parser takes 200 nested parentheses
 _INFIX = {"lt": "<", "le": "<=", "eq": "==", "ne": "!=", "and": "&", "or": "|", "xor": "^"}  # these cannot fail
 
 
-class Scalars:
+class ScalarEvaluator:
     """A fixed list of values. Once it proves hot it becomes one Python function, which is several times faster."""
 
     __slots__ = ("_function", "_uses", "_values")

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ptile.ir.program import Program, walk
-from ptile.ir.steps import Issue, Reach
+from ptile.ir.steps import ExpandedCall, Reach
 from ptile.machine.enums import TileType
 
 Bytes = NDArray[np.uint8]
@@ -30,7 +30,7 @@ def buffer_sizes(program: Program) -> tuple[dict[str, int], dict[str, int]]:
     sizes: dict[str, int] = {}
     fixed: dict[str, int] = {}
     for stmt in walk(program.body):
-        for step in stmt.steps if isinstance(stmt, Issue) else ():
+        for step in stmt.steps if isinstance(stmt, ExpandedCall) else ():
             if isinstance(step, Reach):
                 end = step.end if isinstance(step.end, int) else program.target.capacity[TileType(step.space)]
                 sizes[step.space] = max(sizes.get(step.space, 0), end)

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from ptile.errors import PtileError
 from ptile.ir.program import CoreKind, Program, walk
 from ptile.ir.ranks import Communication, Poll
-from ptile.ir.steps import SECOND_CORE, Await, Issue, Signal, Step
+from ptile.ir.steps import SECOND_CORE, Await, ExpandedCall, Signal, Step
 from ptile.machine.enums import Pipe, TileType
 from ptile.machine.targets import SECOND_VEC
 from ptile.runtime.buffers import Buffers, aligned_zeros, allocate, buffer_sizes
@@ -55,7 +55,7 @@ class Request(NamedTuple):
 
     step: Signal | Await
     id: int
-    issue: Issue
+    issue: ExpandedCall
     token: Any = None
 
 
@@ -63,14 +63,14 @@ Running = Generator[Request | None, list[Any] | None, None]  # None lets the oth
 
 
 def steps_of(programs: tuple[Program, ...]) -> Iterator[Step]:
-    return (step for p in programs for stmt in walk(p.body) if isinstance(stmt, Issue) for step in stmt.steps)
+    return (step for p in programs for stmt in walk(p.body) if isinstance(stmt, ExpandedCall) for step in stmt.steps)
 
 
 def needs_scheduler(programs: tuple[Program, ...]) -> bool:
     return len(programs) > 1 or any(isinstance(step, Signal | Await | Communication) for step in steps_of(programs))
 
 
-class Plan:
+class SchedulePlan:
     """What is the same for every block of every launch."""
 
     def __init__(self, programs: tuple[Program, ...]) -> None:
@@ -97,7 +97,7 @@ class Plan:
         return [shared | {SECOND_VEC: second}, shared, shared | {TileType.Vec: second}]
 
 
-class Flag(NamedTuple):
+class CrossCoreFlag(NamedTuple):
     core: CoreId
     from_peer: bool
     id: int
@@ -135,7 +135,7 @@ class _Block:
 class Scheduler:
     """After a run, `flags` has the counts that no wait took, each as the tokens of its signals."""
 
-    def __init__(self, plan: Plan, blocks: int, start: Callable[[CoreId, Buffers], Running]) -> None:
+    def __init__(self, plan: SchedulePlan, blocks: int, start: Callable[[CoreId, Buffers], Running]) -> None:
         if plan.joins_blocks and blocks > MAX_WAITING_BLOCKS:
             message = f"{blocks} blocks wait for one another, and at most {MAX_WAITING_BLOCKS} may"
             raise PtileError("limit", message, "use about as many blocks as the device has cores")
@@ -143,7 +143,7 @@ class Scheduler:
         self.rank: int | None = None
         self.helpers: Executor | None = None  # with `threads`, set by an engine that can use several
         self.threads = 1
-        self.flags: dict[Flag, deque[list[Any]]] = {}
+        self.flags: dict[CrossCoreFlag, deque[list[Any]]] = {}
         self._joining: dict[Hashable, dict[CoreId, deque[Any]]] = defaultdict(dict)
         self._ready: deque[_Block] = deque()
         self._parked: dict[int, _Block] = {}
@@ -290,9 +290,11 @@ class Scheduler:
         number, mates = request.id, self.plan.cores(core.block, self.rank)
         if step.audience == "peer":
             if core.kind == "cube":
-                self._raise(Flag(mates[1 + number // SECOND_CORE], True, number % SECOND_CORE), [request.token])
+                self._raise(
+                    CrossCoreFlag(mates[1 + number // SECOND_CORE], True, number % SECOND_CORE), [request.token]
+                )
             elif core.kind:
-                self._raise(Flag(mates[0], True, number + SECOND_CORE * core.subblock), [request.token])
+                self._raise(CrossCoreFlag(mates[0], True, number + SECOND_CORE * core.subblock), [request.token])
             return
         alike = sum(mate.kind == core.kind for mate in mates)
         group, size = {
@@ -308,9 +310,9 @@ class Scheduler:
         tokens = [queue.popleft() for queue in arrived.values()]
         self._joining[key] = {sender: queue for sender, queue in arrived.items() if queue}
         for receiver in [mate for mate in mates if mate.kind != core.kind] if step.audience == "partners" else arrived:
-            self._raise(Flag(receiver, False, number), tokens)
+            self._raise(CrossCoreFlag(receiver, False, number), tokens)
 
-    def _raise(self, flag: Flag, tokens: list[Any]) -> None:
+    def _raise(self, flag: CrossCoreFlag, tokens: list[Any]) -> None:
         self.flags.setdefault(flag, deque()).append(tokens)
         if block := self._parked.pop(flag.core.block, None):
             self._ready.append(block)
@@ -336,6 +338,6 @@ def run_together(schedulers: list[Scheduler], may_progress: Callable[[int], bool
         progress += ended
 
 
-def _awaited(core: CoreId, request: Request) -> Flag:
+def _awaited(core: CoreId, request: Request) -> CrossCoreFlag:
     assert isinstance(request.step, Await)
-    return Flag(core, request.step.from_peer, request.id)
+    return CrossCoreFlag(core, request.step.from_peer, request.id)

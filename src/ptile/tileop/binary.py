@@ -13,7 +13,7 @@ from ptile.tileop import functions
 from ptile.tileop.division import floor_divide, greatest_common_divisor
 from ptile.tileop.families import (
     REALS,
-    Binary,
+    BinaryTileOp,
     Tmp,
     binary,
     broadcasts,
@@ -44,7 +44,7 @@ _SHIFTABLE = on(INTS - BYTES, INTS | LONGS, LONGS)
 _SLOPED = on(F, generic=FLOATS)
 
 
-def _direct(name: str, instruction: Any) -> Binary:
+def _direct(name: str, instruction: Any) -> BinaryTileOp:
     return binary(name, dtypes_of(instruction), of_instruction(instruction), instruction.__doc__)
 
 
@@ -150,7 +150,7 @@ def _shifted(x: Term, count: Any, left: bool) -> Term:
     return x << first << second if left else x >> first >> second
 
 
-def _shift(name: str, left: bool) -> Binary:
+def _shift(name: str, left: bool) -> BinaryTileOp:
     doc = f"`src0 {'<<' if left else '>>'} src1`. A count below 0 or above the width shifts all the bits out."
     return binary(name, _SHIFTABLE, of_formula(lambda x, count: _shifted(x, count, left)), doc)
 

@@ -8,7 +8,7 @@ from ptile.ir.tile import Tile
 from ptile.ir.tile_tensor import TileTensor
 from ptile.machine.dtypes import DType, f16, f32, i32, u32, unsigned
 from ptile.tileop.conversions import as_i32, as_real, converted, from_i32, narrowed, rounded
-from ptile.tileop.loops import Scratch, on_scalar_pipe, step, sweep
+from ptile.tileop.loops import ScratchPool, on_scalar_pipe, step, sweep
 from ptile.tileop.operands import element, target
 from ptile.tileop.terms import Term, compute, evaluate, where
 
@@ -87,7 +87,7 @@ def floor_divide(dst: TileTensor, src: TileTensor, divisor: Any, tmp: Tile | Non
         compute(dst, lambda x: _floored_by_scalar(x, divisor), src, tmp=tmp)
 
 
-def _nearest_euclid(scratch: Scratch, pair: tuple[Tile, Tile], rounds: Value) -> None:
+def _nearest_euclid(scratch: ScratchPool, pair: tuple[Tile, Tile], rounds: Value) -> None:
     """Subtracting any multiple keeps the divisors, so the quotient may be a rounded f32 one: no target needs integer
     division. Over 0 it is infinite or NaN, and converts to some integer, whose multiple of 0 changes nothing."""
     reals, ratio, quotient = [scratch(f32) for _ in pair], scratch(f32), scratch(i32)
@@ -102,7 +102,7 @@ def _nearest_euclid(scratch: Scratch, pair: tuple[Tile, Tile], rounds: Value) ->
             step(pt.tcvt, reals[side], pair[side])
 
 
-def _unsigned_euclid(scratch: Scratch, pair: tuple[Tile, Tile], rounds: Value) -> None:
+def _unsigned_euclid(scratch: ScratchPool, pair: tuple[Tile, Tile], rounds: Value) -> None:
     quotient = scratch(pair[0].spec.dtype)
     for _ in range(rounds):
         for side in (0, 1):
@@ -112,7 +112,7 @@ def _unsigned_euclid(scratch: Scratch, pair: tuple[Tile, Tile], rounds: Value) -
             step(pt.tsub, pair[side], pair[side], quotient)
 
 
-def _scalar_euclid(scratch: Scratch, out: Tile, x: Tile, other: Any) -> None:
+def _scalar_euclid(scratch: ScratchPool, out: Tile, x: Tile, other: Any) -> None:
     def one(row: Value, col: Value) -> None:
         a, b = x[row, col], other[row, col] if isinstance(other, Tile) else other
         while b != 0:
@@ -150,7 +150,7 @@ def greatest_common_divisor(dst: TileTensor, src: TileTensor, other: Any, tmp: T
         """One of the two is 0."""
         return from_i32(abs(a + b), dtype) if nearest else (a + b).bits_as(dtype)
 
-    def part(scratch: Scratch, out: Tile, x: Tile, y: Tile | None = None) -> None:
+    def part(scratch: ScratchPool, out: Tile, x: Tile, y: Tile | None = None) -> None:
         pair = scratch(work), scratch(work)
         evaluate(scratch, pair[0], enter, x)
         if y is None:

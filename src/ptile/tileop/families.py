@@ -25,13 +25,13 @@ REALS = on(FLOATS, generic=FLOATS)
 TRUTHS = frozenset({boolean, u8})
 
 
-class Unary(Protocol):
+class UnaryTileOp(Protocol):
     def __call__(
         self, dst: TileTensor, src: TileTensor, tmp: Tmp = None, *, precision: str = ..., last_use: Any = None
     ) -> None: ...
 
 
-class Binary(Protocol):
+class BinaryTileOp(Protocol):
     def __call__(
         self,
         dst: TileTensor,
@@ -71,7 +71,9 @@ def check(name: str, dtypes: Support, tests: bool, dst: TileTensor, **sources: T
     broadcasts(name, dst, **sources)
 
 
-def unary(name: str, dtypes: Support, body: Body, doc: str, tests: bool = False, promoted: DTypes = NONE) -> Unary:
+def unary(
+    name: str, dtypes: Support, body: Body, doc: str, tests: bool = False, promoted: DTypes = NONE
+) -> UnaryTileOp:
     """A source of a `promoted` dtype has an f32 result."""
 
     def function(
@@ -88,7 +90,7 @@ def unary(name: str, dtypes: Support, body: Body, doc: str, tests: bool = False,
     return named(name, doc, function)
 
 
-def binary(name: str, dtypes: Support, body: Body, doc: str, tests: bool = False) -> Binary:
+def binary(name: str, dtypes: Support, body: Body, doc: str, tests: bool = False) -> BinaryTileOp:
     def function(
         dst: TileTensor,
         src0: TileTensor,

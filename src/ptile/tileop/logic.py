@@ -11,7 +11,7 @@ from ptile.machine.enums import CmpMode
 from ptile.tileop import terms
 from ptile.tileop.conversions import as_real, converted
 from ptile.tileop.families import TRUTHS, Tmp, broadcasts, check, of_formula, unary
-from ptile.tileop.loops import Scratch, for_each, plane, row_of
+from ptile.tileop.loops import ScratchPool, for_each, plane, row_of
 from ptile.tileop.operands import element, has_valid, held, number, one_dtype, options, padded, target, tileop
 from ptile.tileop.terms import Term, compute, evaluate
 
@@ -68,7 +68,7 @@ def _compare(name: str, dst: TileTensor, src: TileTensor, other: Any, mode: str,
         has_valid(name, role, source, src.valid)
 
     def one(*index: Value) -> None:
-        scratch = Scratch(room, padded(src.shape)[-2:], padded(src.valid)[-2:])
+        scratch = ScratchPool(room, padded(src.shape)[-2:], padded(src.valid)[-2:])
         evaluate(scratch, plane(dst, index, u8), mask, *[plane(x, index) for x in sources.values()])
 
     for_each(padded(src.valid)[:3], one)
@@ -130,7 +130,7 @@ def where(
         has_valid("where", role, source, dst.valid)
 
     def row(*index: Value) -> None:
-        scratch = Scratch(room, (1, dst.shape[-1]), (1, dst.valid[-1]))
+        scratch = ScratchPool(room, (1, dst.shape[-1]), (1, dst.valid[-1]))
         evaluate(scratch, row_of(dst, index), formula, *[row_of(x, index) for x in (condition, *tensors.values())])
 
     for_each(padded(dst.valid)[:4], row)

@@ -119,7 +119,7 @@ def bits_of(tensor: TileTensor) -> Tile:
     return subview(whole, whole.shape, whole.shape, 0, 0, signed(whole.spec.dtype.bits))
 
 
-class Scratch:
+class ScratchPool:
     """Hands out tiles, by default of one shape: from the caller's `tmp` while it lasts, and then placed by ptile."""
 
     def __init__(self, tmp: Tile | None, shape: tuple[int, int], valid: tuple[Value, Value] | None = None) -> None:
@@ -139,7 +139,7 @@ class Scratch:
         return subview(self.tmp, shape, valid, row, col, dtype)
 
 
-class _Operand(NamedTuple):
+class _SweptOperand(NamedTuple):
     """`repeats` says along which axes one position stands for all."""
 
     storage: Tile
@@ -153,7 +153,7 @@ def repeats(tensor: TileTensor, extents: Sequence[Value]) -> tuple[bool, ...]:
     return tuple([(most == 1 or same(have, 1)) and not same(want, 1) for most, have, want in axes])
 
 
-def _folded(operands: list[_Operand], valid: tuple[Value, ...]) -> tuple[list[_Operand], tuple[Value, ...]]:
+def _folded(operands: list[_SweptOperand], valid: tuple[Value, ...]) -> tuple[list[_SweptOperand], tuple[Value, ...]]:
     """Planes whose rows are all valid follow one another without a gap, so one instruction can take several."""
     if len(valid) < 3 or any(any(x.repeats[-3:-1]) or not same(x.shape[-2], valid[-2]) for x in operands):
         return operands, valid
@@ -161,7 +161,9 @@ def _folded(operands: list[_Operand], valid: tuple[Value, ...]) -> tuple[list[_O
     def fold(extents: tuple[Any, ...]) -> tuple[Any, ...]:
         return (*extents[:-3], extents[-3] * extents[-2], extents[-1])
 
-    return _folded([_Operand(x.storage, fold(x.shape), x.repeats[:-3] + x.repeats[-2:]) for x in operands], fold(valid))
+    return _folded(
+        [_SweptOperand(x.storage, fold(x.shape), x.repeats[:-3] + x.repeats[-2:]) for x in operands], fold(valid)
+    )
 
 
 class _Run(NamedTuple):
@@ -189,7 +191,7 @@ def _cut(capacity: int, most: int, unit: int = 1) -> list[_Run]:
     return [_Run(0, size, pieces)] + [_Run(pieces * size, rest)] * bool(rest)
 
 
-def _bands(operands: list[_Operand], elements: int | None) -> list[tuple[_Run, _Run]]:
+def _bands(operands: list[_SweptOperand], elements: int | None) -> list[tuple[_Run, _Run]]:
     """Parts of a plane that have at most so many elements: several rows, or else pieces of one."""
     height, width = (min(x.shape[axis] for x in operands if not x.repeats[axis]) for axis in (-2, -1))
     pitch = operands[0].shape[-1]
@@ -199,7 +201,7 @@ def _bands(operands: list[_Operand], elements: int | None) -> list[tuple[_Run, _
     return [(_cut(height, 1)[0], cols) for cols in _cut(width, elements, unit)]
 
 
-def _spread(tile: Tile, rows: bool, cols: bool, scratch: Scratch) -> Tile:
+def _spread(tile: Tile, rows: bool, cols: bool, scratch: ScratchPool) -> Tile:
     """A tile with one row or one column, repeated to the shape of the scratch."""
     dtype = tile.spec.dtype
     if rows:
@@ -229,7 +231,7 @@ def sweep(
     """
     valid = padded(tensors[0].valid)
     operands = [
-        _Operand(x.storage, padded(x.shape), repeats(x, valid) if broadcast and k else (False,) * len(valid))
+        _SweptOperand(x.storage, padded(x.shape), repeats(x, valid) if broadcast and k else (False,) * len(valid))
         for k, x in enumerate(tensors)
     ]
     if tmp is None:  # the caller sizes it for one plane
@@ -241,9 +243,9 @@ def sweep(
     def part(rows: _Run, cols: _Run, *index: Value) -> None:
         row, col = rows.start + index[-2] * rows.size, cols.start + index[-1] * cols.size
         size = rows.extent(row, valid[-2]), cols.extent(col, valid[-1])
-        scratch = Scratch(tmp, (rows.size, cols.size), size)
+        scratch = ScratchPool(tmp, (rows.size, cols.size), size)
 
-        def tile(x: _Operand) -> Tile:
+        def tile(x: _SweptOperand) -> Tile:
             *outer, first = [0 if repeat else at for repeat, at in zip(x.repeats, (*index[:-2], row, col))]
             (one_row, one_col), dtype = x.repeats[-2:], held(x.storage.spec.dtype)
             width = x.shape[-1] if cols.whole or one_col else round_up(cols.size, dtype.per_block if on_device else 1)

@@ -12,7 +12,7 @@ from ptile.ir.tile_tensor import TileTensor, subview
 from ptile.machine.dtypes import DType, boolean, signed, u64
 from ptile.machine.layouts import round_up
 from ptile.tileop.elements import wrapped
-from ptile.tileop.loops import Scratch, bits_of, flat_index, for_each, handoff, position_of, step
+from ptile.tileop.loops import ScratchPool, bits_of, flat_index, for_each, handoff, position_of, step
 from ptile.tileop.operands import (
     as_dtype,
     axis_of,
@@ -84,7 +84,7 @@ def _transpose_blocks(dst: TileTensor, part: GlobalTensor, tmp: Tile | None) -> 
     def block(*index: Value) -> None:
         row, col = index[3] * height, index[4] * width
         size = minimum(height, rows - row), minimum(width, cols - col)
-        scratch = Scratch(tmp, (height, width), size)
+        scratch = ScratchPool(tmp, (height, width), size)
         loaded = scratch(dtype, (width, height), size[::-1])
         turned = scratch(dtype, (height, min(width, most_cols)), size)
         pt.tload(loaded, part[index[:3]][col : col + size[1], row : row + size[0]])

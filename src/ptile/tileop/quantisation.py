@@ -12,7 +12,7 @@ from ptile.machine.layouts import round_up
 from ptile.tileop.conversions import converted
 from ptile.tileop.families import Tmp, broadcasts
 from ptile.tileop.functions import exp
-from ptile.tileop.loops import Scratch, barrier, copy, for_each, plane, row_of, step
+from ptile.tileop.loops import ScratchPool, barrier, copy, for_each, plane, row_of, step
 from ptile.tileop.operands import (
     axis_of,
     element,
@@ -52,7 +52,7 @@ def _per_row(name: str, dst: TileTensor, src: TileTensor, **parameters: TileTens
 def _column(parameter: TileTensor | None, src: TileTensor, at: Sequence[Value]) -> Tile:
     """The parameters of one plane, or zeros, as the column-major tile that a device reads one value a row from."""
     rows = padded(src.valid)[3]
-    line = Scratch(None, (1, padded(src.shape)[3]), (1, rows))(f32)
+    line = ScratchPool(None, (1, padded(src.shape)[3]), (1, rows))(f32)
     if parameter is None:
         step(pt.texpands, line, 0)
     elif _is_list(parameter, src):
@@ -117,14 +117,14 @@ def quant_mx(
     room, is_fp4 = options(name, tmp, dst, exponent, src), element(dst) is f4e2m1x2
 
     def along_rows(part: Callable[..., Tile], *at: Value) -> None:
-        scratch, kind = Scratch(room, (1, rows * ceil_div(cols, _MX_GROUP))), "MXFP4_E2M1" if is_fp4 else "MXFP8"
+        scratch, kind = ScratchPool(room, (1, rows * ceil_div(cols, _MX_GROUP))), "MXFP4_E2M1" if is_fp4 else "MXFP8"
         tiles = [part(x, at) for x in (dst, src, exponent)]
         step(pt.tquant, *tiles, scratch(dtype), scratch(dtype), quant_type=kind, scale_alg=algorithm)
 
     def down_columns(*at: Value) -> None:
         """A device takes the shapes of the other tiles from that of the source."""
         shape = round_up(rows, 2 * _MX_GROUP), round_up(cols, _MX_GROUP)
-        scratch = Scratch(room, shape, (height, width))
+        scratch = ScratchPool(room, shape, (height, width))
         values, codes = scratch(dtype), scratch(element(dst))
         zipped = scratch(element(exponent), (shape[0] // (2 * _MX_GROUP), 2 * shape[1]), groups)
         spare = [scratch(dtype, (shape[0] // _MX_GROUP, shape[1])) for _ in (0, 1)]
@@ -160,7 +160,7 @@ def online_softmax(
     room = options(name, tmp, weights, peak, total, scores)
 
     def one(*at: Value) -> None:
-        scratch = Scratch(room, padded(scores.shape)[-2:], (rows, cols))
+        scratch = ScratchPool(room, padded(scores.shape)[-2:], (rows, cols))
         scaled, largest = scratch(f32), plane(peak, at)
         step(pt.tmuls, scaled, plane(scores, at), factor)
         step(pt.tcolmax, largest, scaled)

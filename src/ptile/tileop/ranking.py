@@ -16,7 +16,7 @@ from ptile.machine.dtypes import FLOATS, STANDARD, DType, f32, i32, signed, u32
 from ptile.machine.layouts import round_up
 from ptile.tileop.conversions import as_i32, as_real, from_i32, narrowed
 from ptile.tileop.families import Tmp
-from ptile.tileop.loops import Scratch, barrier, copy, for_each, gather_by_mask, row_of, step
+from ptile.tileop.loops import ScratchPool, barrier, copy, for_each, gather_by_mask, row_of, step
 from ptile.tileop.operands import has_valid, one_dtype, options, padded, refuse, target, tileop
 from ptile.tileop.shaping import SEQUENCE_SCRATCH
 from ptile.tileop.terms import Term, evaluate
@@ -30,7 +30,7 @@ def _keys(x: Term, falling: bool) -> Term:
     return x if falling else (x.bits_as(u32) ^ 1 << 31).bits_as(f32)
 
 
-def _sort_groups(records: Tile, row: Tile, count: Value, first: Value, falling: bool, scratch: Scratch) -> None:
+def _sort_groups(records: Tile, row: Tile, count: Value, first: Value, falling: bool, scratch: ScratchPool) -> None:
     shape = 1, round_up(row.shape[1], _GROUP)
     keys, positions = scratch(f32, shape, (1, count)), scratch(u32, shape, (1, count))
     spare = scratch(f32, (1, max(shape[1], SEQUENCE_SCRATCH)))
@@ -39,7 +39,7 @@ def _sort_groups(records: Tile, row: Tile, count: Value, first: Value, falling: 
     step(pt.tsort32, records, keys, positions, spare)
 
 
-def _record_rows(capacity: int, count: Value, scratch: Scratch, run: int = _GROUP) -> list[Tile]:
+def _record_rows(capacity: int, count: Value, scratch: ScratchPool, run: int = _GROUP) -> list[Tile]:
     """Two rows between which `_merge` goes back and forth."""
     room = run << (max(capacity - 1, 0) // run).bit_length()
     return [scratch(f32, (1, 2 * room), (1, 2 * count)) for _ in (0, 1)]
@@ -66,7 +66,7 @@ def _merge(rows: Sequence[Tile], count: Value, run: int = _GROUP) -> Tile:
     return _merge((out, source), count, 2 * run)
 
 
-def _unpack(out: Tile, records: Tile, count: Value, values: bool, falling: bool, scratch: Scratch) -> None:
+def _unpack(out: Tile, records: Tile, count: Value, values: bool, falling: bool, scratch: ScratchPool) -> None:
     head = subview(records, records.shape, (1, 2 * count), 0)
     if not values:
         step(gather_by_mask, out, head, "P1010")
@@ -91,7 +91,7 @@ def bit_sort(dst: TileTensor, src: TileTensor, offset: Value = 0, tmp: Tmp = Non
     has_valid("bit_sort", "dst", dst, (*src.valid[:-1], 2 * count))
 
     def row(*at: Value) -> None:
-        scratch = Scratch(room, (1, src.shape[-1]), (1, count))
+        scratch = ScratchPool(room, (1, src.shape[-1]), (1, count))
         _sort_groups(row_of(dst, at), row_of(src, at), count, offset, descending, scratch)
 
     for_each(padded(src.valid)[:4], row)
@@ -110,7 +110,7 @@ def mrg_sort(dst: TileTensor, src: TileTensor, tmp: Tmp = None, *, run: int = _G
     _takes_first("mrg_sort", "dst", dst, src, dst.valid[-1], 2 * count)
 
     def row(*at: Value) -> None:
-        rows = _record_rows(src.shape[-1] // 2, count, Scratch(room, (1, 1)), run)
+        rows = _record_rows(src.shape[-1] // 2, count, ScratchPool(room, (1, 1)), run)
         step(copy, rows[0], row_of(src, at))
         step(copy, row_of(dst, at), _merge(rows, count, run))
 
@@ -171,7 +171,7 @@ def extract(dst: TileTensor, src: TileTensor, tmp: Tmp = None, *, descending: bo
     _takes_first("extract", "dst", dst, src, count, src.valid[-1] // 2)
 
     def row(*at: Value) -> None:
-        scratch = Scratch(room, (1, dst.shape[-1]), (1, count))
+        scratch = ScratchPool(room, (1, dst.shape[-1]), (1, count))
         _unpack(row_of(dst, at), row_of(src, at), count, values, descending, scratch)
 
     for_each(padded(dst.valid)[:4], row)
@@ -185,12 +185,12 @@ def _select(name: str, value: TileTensor, index: TileTensor, src: TileTensor, fa
     has_valid(name, "index", index, value.valid)
 
     def row(*at: Value) -> None:
-        scratch = Scratch(room, (1, src.shape[-1]), (1, count))
+        scratch = ScratchPool(room, (1, src.shape[-1]), (1, count))
         rows = _record_rows(src.shape[-1], count, scratch)
         _sort_groups(rows[0], row_of(src, at), count, 0, falling, scratch)
         records = _merge(rows, count)
         for out in (value, index):
-            last = Scratch(None, (1, out.shape[-1]), (1, wanted))
+            last = ScratchPool(None, (1, out.shape[-1]), (1, wanted))
             _unpack(row_of(out, at), records, wanted, out is value, falling, last)
 
     if wanted > 0:
@@ -229,7 +229,7 @@ def radix_select(
     raw = signed(dtype.bits)
 
     def row(*at: Value) -> None:
-        scratch = Scratch(room, (1, src.shape[-1]), (1, count))
+        scratch = ScratchPool(room, (1, src.shape[-1]), (1, count))
         rows = _record_rows(src.shape[-1], count, scratch)
         bits, digits, order, spare = (scratch(i32) for _ in (0, 1, 2, 3))
 
@@ -252,7 +252,7 @@ def radix_select(
             step(pt.tgather, order, first, second, spare)
         step(copy, row_of(index, at, dtype=i32), head(order))
         step(pt.tgather, head(digits), bits, head(order), spare)
-        last = Scratch(None, (1, value.shape[-1]), (1, wanted))
+        last = ScratchPool(None, (1, value.shape[-1]), (1, wanted))
         evaluate(last, row_of(value, at, dtype=raw), lambda x: from_i32(x, raw), head(digits))
 
     if wanted > 0:

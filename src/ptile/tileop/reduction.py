@@ -13,7 +13,7 @@ from ptile.machine.dtypes import ARITHMETIC, FLOATS, NONE, DTypes, f64, i32, i64
 from ptile.tileop.elements import plus, times
 from ptile.tileop.families import Tmp, dtypes_of, named
 from ptile.tileop.logic import compared
-from ptile.tileop.loops import Scratch, copy, for_each, on_scalar_pipe, plane, position_of, replaced, row_of, step
+from ptile.tileop.loops import ScratchPool, copy, for_each, on_scalar_pipe, plane, position_of, replaced, row_of, step
 from ptile.tileop.operands import axis_of, element, has_valid, is_empty, one_dtype, options, padded, target, tileop
 from ptile.tileop.terms import Term, evaluate, where
 
@@ -114,14 +114,14 @@ def _choose(
     def in_plane(*at: Value) -> None:
         outputs = [plane(result, at) for result in results.values()][::-1]
         if value is None and dtype.bits == 64:  # the winning value has no room in the tile of the indices
-            outputs = [Scratch(None, outputs[0].shape, outputs[0].valid)(dtype), *outputs]
+            outputs = [ScratchPool(None, outputs[0].shape, outputs[0].valid)(dtype), *outputs]
         elif value is not None and along == 3 and dtype.bits < 32:  # beside values, the indices would be as narrow
             step(plain.down, outputs[0], plane(src, at))
             outputs = outputs[1:]
         step(fold.along if along == 4 else fold.down, *outputs, plane(src, at), room)
 
     def between_rows(*at: Value) -> None:
-        scratch = Scratch(room, (1, src.shape[-1]), (1, src.valid[-1]))
+        scratch = ScratchPool(room, (1, src.shape[-1]), (1, src.valid[-1]))
         best = scratch(dtype) if value is None else row_of(value, at)
         winner, candidate = row_of(index, at), scratch(element(index))
         step(copy, best, row_of(src, at))

@@ -15,7 +15,7 @@ from ptile.isa.declare.table import Support, named_after, on
 from ptile.machine.dtypes import INTS, LONGS, i32
 from ptile.tileop.division import floor_divide, greatest_common_divisor
 from ptile.tileop.families import Tmp, dtypes_of
-from ptile.tileop.loops import Scratch, barrier, sweep
+from ptile.tileop.loops import ScratchPool, barrier, sweep
 from ptile.tileop.operands import (
     element,
     has_valid,
@@ -74,7 +74,7 @@ def _direct(name: str, instruction: Any, doc: str, uses_tmp: bool = False) -> Sc
     """One instruction for each plane."""
 
     def body(dst: TileTensor, src: TileTensor, scalar: Number, tmp: Tile | None, precision: str) -> None:
-        def plane(scratch: Scratch, out: Tile, x: Tile) -> None:
+        def plane(scratch: ScratchPool, out: Tile, x: Tile) -> None:
             has_plane = uses_tmp and tmp is not None and tmp.nbytes >= out.nbytes  # a device minds its pitch too
             room = scratch(out.spec.dtype) if has_plane else tmp
             instruction(out, x, scalar, *[room] * uses_tmp, precision=precision)
@@ -120,7 +120,7 @@ def remainder_rs(dst: TileTensor, src: TileTensor, scalar: Number, tmp: Tile | N
     _has_rows("remainder_rs", tmp, (rows if isinstance(rows, int) else 1) + 2, dst)
     spare = None if tmp is None or target().name != "a2a3" else 2 * cols * 4
 
-    def part(scratch: Scratch, out: Tile, x: Tile) -> None:
+    def part(scratch: ScratchPool, out: Tile, x: Tile) -> None:
         row = None if spare is None else scratch(dtype, (2, cols))
         dividend = scratch(dtype)
         pt.texpands(dividend, scalar)

@@ -16,7 +16,7 @@ from ptile.tileop.elements import plus, times
 from ptile.tileop.families import Tmp, dtypes_of
 from ptile.tileop.indexed import INDICES, await_operands, index_at, one_axis, part_at, same_dtype
 from ptile.tileop.loops import (
-    Scratch,
+    ScratchPool,
     bits_of,
     for_each,
     handoff,
@@ -135,7 +135,7 @@ def index_put(
             each_block(part_at(src, (position,)), part, move)
             pt.pipe_barrier("MTE3")
             return
-        lone = Scratch(None, (1, 1))(element(src))  # a transfer starts at a whole block
+        lone = ScratchPool(None, (1, 1))(element(src))  # a transfer starts at a whole block
         subview(lone, lone.shape, (1, 1), 0, 0, bits)[0, 0] = bits_of(src)[0, position]
         handoff("S", "MTE3")
         move(lone, part)
@@ -165,7 +165,7 @@ def _in_kind(formula: Callable[[Term, Term], Term], a: Term, b: Any) -> Term:
     return narrowed(formula(as_real(a), as_real(a.like(b))), a.dtype)
 
 
-def _scaled_row(src: TileTensor, at: Sequence[Value], factor: Value, scratch: Scratch) -> Tile:
+def _scaled_row(src: TileTensor, at: Sequence[Value], factor: Value, scratch: ScratchPool) -> Tile:
     scaled = scratch(element(src))
     evaluate(scratch, scaled, lambda x: _in_kind(operator.mul, x, factor), row_of(src, at))
     return scaled
@@ -186,7 +186,7 @@ def index_add_ub(
         return replaced(at, along, index_at(name, index, (at[along],), padded(dst.valid)[along]))
 
     def row(*at: Value) -> None:
-        scratch = Scratch(room, (1, src.shape[-1]), (1, valid[4]))
+        scratch = ScratchPool(room, (1, src.shape[-1]), (1, valid[4]))
         scaled = _scaled_row(src, at, factor, scratch)
 
         def one(col: Value) -> None:
@@ -227,7 +227,7 @@ def index_add(
         handoff("MTE3", "S")
 
     def row(*at: Value) -> None:
-        scratch = Scratch(room, (1, src.shape[-1]), (1, valid[4]))
+        scratch = ScratchPool(room, (1, src.shape[-1]), (1, valid[4]))
         scaled = _scaled_row(src, at, factor, scratch)
         if along < 4:
             add(scaled, (*at, 0), valid[4], "V")

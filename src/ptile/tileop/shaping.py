@@ -26,7 +26,7 @@ from ptile.machine.dtypes import (
 from ptile.tileop.conversions import as_real, converted, from_i32, narrowed
 from ptile.tileop.families import Tmp, broadcasts, dtypes_of
 from ptile.tileop.loops import (
-    Scratch,
+    ScratchPool,
     barrier,
     flat_index,
     for_each,
@@ -85,7 +85,7 @@ def brcb(dst: TileTensor, src: TileTensor, *, last_use: Any = None) -> None:
     def one(*at: Value) -> None:
         column = plane(src, at)
         if not is_column and target().name == "a2a3":  # its TROWEXPAND takes no column-major source
-            column = Scratch(None, (padded(dst.shape)[3], 1), (rows, 1))(dtype)
+            column = ScratchPool(None, (padded(dst.shape)[3], 1), (rows, 1))(dtype)
             step(pt.ttrans, column, plane(src, at), None)
         elif not is_column:
             column = view_tile(dtype, (src.shape[-1], 1), (rows, 1), blayout="ColMajor")
@@ -182,7 +182,7 @@ def range(dst: TileTensor, start: Number = 0, step: Number = 1, tmp: Tmp = None)
         return narrowed(as_real(position) * stride + first, dtype)
 
     def row(*at: Value) -> None:
-        scratch = Scratch(room, (1, dst.shape[-1]), (1, dst.valid[-1]))
+        scratch = ScratchPool(room, (1, dst.shape[-1]), (1, dst.valid[-1]))
         positions = scratch(i32)
         pt.tci(positions, 0, scratch(i32, (1, SEQUENCE_SCRATCH)))
         barrier()
@@ -206,7 +206,7 @@ def uniform(
     words = tuple([value >> shift & 0xFFFFFFFF for value in longs for shift in (0, 32)])
     one = int(np.ones((), dtype.array).view(signed(dtype.bits).array))
     fraction = (one & -one) - 1  # the bits below the exponent
-    scratch = Scratch(options("uniform", tmp, dst), (1, dst.shape[0]), (1, dst.valid[0]))
+    scratch = ScratchPool(options("uniform", tmp, dst), (1, dst.shape[0]), (1, dst.valid[0]))
     bits = scratch(i32)
     step(pt.trandom, bits, words[:2], words[2:], rounds=rounds)
     evaluate(scratch, row_of(dst, (0, 0, 0, 0)), lambda x: from_i32(x & fraction | one, dtype) - 1, bits)
@@ -220,7 +220,7 @@ def tri_ul(dst: TileTensor, src: TileTensor, diagonal: Value = 0, tmp: Tmp = Non
     bits, edge, room = signed(dtype.bits), integer(diagonal, "`diagonal`"), options("tri_ul", tmp, dst, src)
 
     def row(*at: Value) -> None:
-        scratch = Scratch(room, (1, dst.shape[-1]), (1, dst.valid[-1]))
+        scratch = ScratchPool(room, (1, dst.shape[-1]), (1, dst.valid[-1]))
         inside = scratch(bits)
         pt.ttri(inside, edge + at[3], upper=upper)
         barrier()

@@ -14,7 +14,7 @@ import ptile as pt
 from ptile.ir.tile import Tile
 from ptile.ir.tile_tensor import TileTensor, subview
 from ptile.machine.dtypes import DType, bit
-from ptile.tileop.loops import Scratch, barrier, copy, sweep
+from ptile.tileop.loops import ScratchPool, barrier, copy, sweep
 from ptile.tileop.operands import element, held
 
 Issue = Callable[..., None]
@@ -114,7 +114,7 @@ class Schedule:
             free += [self.slots[source] for source in done if source.issue]
         self.needs = sum(max(dtype.bits // 8, 1) for dtype in self.dtypes)
 
-    def __call__(self, scratch: Scratch, out: Tile, sources: dict[Term, Tile]) -> None:
+    def __call__(self, scratch: ScratchPool, out: Tile, sources: dict[Term, Tile]) -> None:
         slots = [scratch(dtype) for dtype in self.dtypes]
         tiles = sources | {term: slots[slot] for term, slot in self.slots.items()}
 
@@ -131,7 +131,7 @@ class Schedule:
             term.issue(typed(tiles.get(term, out), term.dtype), *operands)
 
 
-def evaluate(scratch: Scratch, out: Tile, formula: Callable[..., Term], *tiles: Tile) -> None:
+def evaluate(scratch: ScratchPool, out: Tile, formula: Callable[..., Term], *tiles: Tile) -> None:
     """`out = formula(*tiles)`, on tiles that have the valid size of the scratch."""
     sources = [Term(tile.spec.dtype) for tile in tiles]
     Schedule(formula(*sources))(scratch, out, dict(zip(sources, tiles)))
@@ -151,7 +151,7 @@ def compute(
     assert result.dtype is held(element(dst))
     schedule = Schedule(result)
 
-    def part(scratch: Scratch, out: Tile, *tiles: Tile) -> None:
+    def part(scratch: ScratchPool, out: Tile, *tiles: Tile) -> None:
         schedule(scratch, out, dict(zip(sources, tiles)))
 
     sweep((dst, *tensors), part, needs=schedule.needs, tmp=tmp, broadcast=broadcast)

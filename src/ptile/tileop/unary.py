@@ -28,7 +28,7 @@ from ptile.tileop.conversions import as_real, converted, narrowed, rounded
 from ptile.tileop.families import (
     REALS,
     Tmp,
-    Unary,
+    UnaryTileOp,
     broadcasts,
     check,
     dtypes_of,
@@ -46,19 +46,19 @@ _ROUNDABLE = on(ARITHMETIC | FLOATS)
 _SIGNED = on(ARITHMETIC | FLOATS | {i8}, generic=frozenset(dtype for dtype in NUMBERS if dtype.kind != "unsigned"))
 
 
-def _direct(name: str, instruction: Any) -> Unary:
+def _direct(name: str, instruction: Any) -> UnaryTileOp:
     return unary(name, dtypes_of(instruction), of_instruction(instruction), instruction.__doc__)
 
 
-def _real(name: str, doc: str, promoted: DTypes = NONE) -> Unary:
+def _real(name: str, doc: str, promoted: DTypes = NONE) -> UnaryTileOp:
     return unary(name, REALS, of_reals(getattr(functions, name)), doc, promoted=promoted)
 
 
-def _periodic(name: str, doc: str) -> Unary:
+def _periodic(name: str, doc: str) -> UnaryTileOp:
     return unary(name, REALS, of_formula(lambda x: narrowed(getattr(functions, name)(x), x.dtype)), doc)
 
 
-def _whole(name: str, mode: str, doc: str) -> Unary:
+def _whole(name: str, mode: str, doc: str) -> UnaryTileOp:
     def formula(x: Term) -> Term:
         return narrowed(rounded(as_real(x), mode), x.dtype) if x.dtype.is_float else x
 

@@ -20,7 +20,7 @@ _AXES = ("rows", "cols")
 _METHODS = {"wait_async_event": "Wait", "test_async_event": "Test"}
 
 
-class Communication:
+class CommunicationWriter:
     def __init__(self, out: Operands, is_used: Callable[[object], bool]) -> None:
         self._is_used = is_used
         calls = (stmt for stmt in walk(out.export.program.body) if isinstance(stmt, Call))

@@ -31,7 +31,7 @@ def _conversion(out: Operands, call: Call) -> str | None:
     return f"FixpipeParams<LayoutMode_t::NZ2ND, QuantMode_t::{quant}, ReluPreMode::{relu}>"
 
 
-class Fifos:
+class FifoWriter:
     """`slots` has the address of each tile that holds local slots, from when that tile is declared."""
 
     def __init__(self, out: Operands) -> None:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from ptile.cpp.writer.names import Names
-from ptile.cpp.writer.scalars import Binding, Code, Scalars
+from ptile.cpp.writer.scalars import Binding, Code, ScalarWriter
 from ptile.cpp.writer.scopes import tile_arrays
 from ptile.cpp.writer.types import element_type, is_static, tensor_type
 from ptile.ir.analysis import TileChoices
@@ -41,7 +41,7 @@ class Operands:
 
     def __init__(self, export: Export) -> None:
         self.export, self.target = export, export.program.target
-        self.names, self.scalars = Names(), Scalars(export.program)
+        self.names, self.scalars = Names(), ScalarWriter(export.program)
         self.objects: dict[Hashable, str] = {}
         self.arrays = tile_arrays(export.program)
         self.core: CoreKind | None = export.program.core

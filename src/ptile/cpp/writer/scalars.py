@@ -45,7 +45,7 @@ IDENTITY = {BLOCK_IDX: "get_block_idx()", BLOCK_NUM: "get_block_num()"}
 IDENTITY |= {SUBBLOCK_IDX: "get_subblockid()", SUBBLOCK_NUM: "get_subblockdim()"}
 
 
-class Scalars:
+class ScalarWriter:
     """`names` has the variables in scope, and `helpers` the functions of `helpers.py` that have been called."""
 
     def __init__(self, program: Program) -> None:

@@ -22,8 +22,8 @@ class Statements:
     def __init__(self, out: Operands) -> None:
         self.out, self.scalars, self.program = out, out.scalars, out.export.program
         self.scopes = Scopes(self.program, out.arrays)
-        self.fifos = fifos.Fifos(out)
-        self.communication = communication.Communication(out, self.scopes.is_used)
+        self.fifos = fifos.FifoWriter(out)
+        self.communication = communication.CommunicationWriter(out, self.scopes.is_used)
 
     def body(self, body: Body) -> None:
         for position, stmt in enumerate(body):

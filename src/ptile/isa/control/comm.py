@@ -4,12 +4,12 @@ from dataclasses import replace
 
 from ptile.ir.access import Access
 from ptile.ir.expr import Value, all_of, any_of, pick, same
-from ptile.ir.formulas import Lane
+from ptile.ir.formulas import Formula
 from ptile.ir.ranks import RANK_PITCH, Deliver, Far, Group, Join, Notify, Poll, Stage
 from ptile.ir.steps import FOLDS, Fold, Order
 from ptile.ir.tensor import GlobalTensor, View
 from ptile.ir.tile import Tile
-from ptile.isa.declare.context import Op
+from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.table import instruction, on, overloaded
 from ptile.isa.declare.views import global_access
 from ptile.isa.numerics.formats import convert, widen
@@ -21,7 +21,7 @@ MOVABLE = on(WIDE | {boolean}, EVERY - FP4 - {f64}, EVERY - FP4)
 _FOLDS: dict[str, Fold] = {ReduceOp.Sum: "sum", ReduceOp.Max: "max", ReduceOp.Min: "min"}
 
 
-def _far(op: Op, view: View) -> Far:
+def _far(op: CallContext, view: View) -> Far:
     if view.dtype in FP4:
         op.refuse("`{}` is {}", view.source.name, view.dtype, fix="view it as bytes")
     pitch = RANK_PITCH * 8 // view.dtype.bits
@@ -32,14 +32,14 @@ def _far(op: Op, view: View) -> Far:
     return Far(access, hop)
 
 
-def _local(op: Op, view: View, role: str) -> Far:
+def _local(op: CallContext, view: View, role: str) -> Far:
     far = _far(op, view)
     message = "{} must be on this rank, and `{}` is {} ranks away"
     op.require(far.hop == 0, "operand", message, role, view.source.name, far.hop, fix="pass the local view")
     return far
 
 
-def _alike(op: Op, a: View, b: View) -> None:
+def _alike(op: CallContext, a: View, b: View) -> None:
     if (a.dtype, a.layout) != (b.dtype, b.layout):
         values = (a.source.name, a.dtype, a.layout, b.source.name, b.dtype, b.layout)
         op.refuse("`{}` is {} {} and `{}` is {} {}", *values, fix="give both one dtype and layout")
@@ -50,11 +50,11 @@ def _alike(op: Op, a: View, b: View) -> None:
         )
 
 
-def _combining(fold: Fold, dtype: DType) -> Lane:
-    return convert(FOLDS[fold](widen(Lane("a", dtype)), widen(Lane("b", dtype))), dtype)
+def _combining(fold: Fold, dtype: DType) -> Formula:
+    return convert(FOLDS[fold](widen(Formula("a", dtype)), widen(Formula("b", dtype))), dtype)
 
 
-def _staging(op: Op, model: View, *given: Tile | None) -> tuple[Access, ...]:
+def _staging(op: CallContext, model: View, *given: Tile | None) -> tuple[Access, ...]:
     tiles = [tile for tile in given if tile is not None]
     op.dtype(*tiles)
     for position, tile in enumerate(tiles):
@@ -67,7 +67,7 @@ def _staging(op: Op, model: View, *given: Tile | None) -> tuple[Access, ...]:
     return tuple(map(op.region, tiles))
 
 
-def _through(op: Op, tiles: tuple[Access, ...], deliveries: list[Deliver], *between: Pipe) -> None:
+def _through(op: CallContext, tiles: tuple[Access, ...], deliveries: list[Deliver], *between: Pipe) -> None:
     """Loads on MTE2 and stores on MTE3, which PTO's library orders with its own flags of id 0."""
     loaded = tuple(dict.fromkeys(part for delivery in deliveries for part in delivery.parts))
     op.steps.append(Stage(Pipe.MTE2, loaded, tiles))
@@ -79,7 +79,7 @@ def _through(op: Op, tiles: tuple[Access, ...], deliveries: list[Deliver], *betw
 
 @instruction(pipe=Pipe.MTE3, dtypes=MOVABLE)
 def tput(
-    op: Op,
+    op: CallContext,
     dst: GlobalTensor,
     src: GlobalTensor,
     stage: Tile,
@@ -100,14 +100,14 @@ def tput(
 
 
 @instruction(pipe=Pipe.MTE3, dtypes=MOVABLE)
-def tget(op: Op, dst: GlobalTensor, src: GlobalTensor, stage: Tile, pong: Tile | None = None) -> None:
+def tget(op: CallContext, dst: GlobalTensor, src: GlobalTensor, stage: Tile, pong: Tile | None = None) -> None:
     """Copies a view on any rank to a local one, through one staging tile or two."""
     _alike(op, dst.view, src.view)
     delivery = Deliver(Pipe.MTE3, _local(op, dst.view, "the destination"), (_far(op, src.view),))
     _through(op, _staging(op, src.view, stage, pong), [delivery])
 
 
-def _members(op: Op, group: Group) -> list[Far]:
+def _members(op: CallContext, group: Group) -> list[Far]:
     members = [_far(op, tensor.view) for tensor in group.tensors]
     inside = all_of(group.root >= 0, group.root < len(members))
     fix = "give the position of the calling rank in the group"
@@ -118,7 +118,7 @@ def _members(op: Op, group: Group) -> list[Far]:
     return members
 
 
-def _shares(op: Op, whole: GlobalTensor, group: Group) -> list[Far]:
+def _shares(op: CallContext, whole: GlobalTensor, group: Group) -> list[Far]:
     """Each rank's rows of a local tensor: along the second last dimension, or along the only one."""
     first, axis = group.tensors[0].view, -min(whole.ndim, 2)
     if len(first.shape) != whole.ndim:
@@ -132,7 +132,7 @@ def _shares(op: Op, whole: GlobalTensor, group: Group) -> list[Far]:
 
 
 @instruction(pipe=Pipe.MTE3, dtypes=MOVABLE)
-def tbroadcast(op: Op, group: Group, src: GlobalTensor, stage: Tile, pong: Tile | None = None) -> None:
+def tbroadcast(op: CallContext, group: Group, src: GlobalTensor, stage: Tile, pong: Tile | None = None) -> None:
     """Copies a local view to every view of the group. Only the root calls a collective, and it signals no one."""
     for member in group.tensors:
         _alike(op, member.view, src.view)
@@ -141,21 +141,23 @@ def tbroadcast(op: Op, group: Group, src: GlobalTensor, stage: Tile, pong: Tile 
 
 
 @instruction(pipe=Pipe.MTE3, dtypes=MOVABLE)
-def comm_tgather(op: Op, group: Group, dst: GlobalTensor, stage: Tile, pong: Tile | None = None) -> None:
+def comm_tgather(op: CallContext, group: Group, dst: GlobalTensor, stage: Tile, pong: Tile | None = None) -> None:
     """`comm.tgather`: the H rows of the group's view number r go to the rows of `dst` from r * H."""
     pairs = zip(_shares(op, dst, group), _members(op, group))
     _through(op, _staging(op, dst.view, stage, pong), [Deliver(Pipe.MTE3, share, (member,)) for share, member in pairs])
 
 
 @instruction(pipe=Pipe.MTE3, dtypes=MOVABLE)
-def comm_tscatter(op: Op, group: Group, src: GlobalTensor, stage: Tile, pong: Tile | None = None) -> None:
+def comm_tscatter(op: CallContext, group: Group, src: GlobalTensor, stage: Tile, pong: Tile | None = None) -> None:
     """`comm.tscatter`: the inverse of `comm.tgather`."""
     pairs = zip(_shares(op, src, group), _members(op, group))
     _through(op, _staging(op, src.view, stage, pong), [Deliver(Pipe.MTE3, member, (share,)) for share, member in pairs])
 
 
 @overloaded(pipe=Pipe.MTE3, dtypes=on(ARITHMETIC, WIDE))
-def treduce(op: Op, group: Group, dst: GlobalTensor, acc: Tile, recv: Tile, reduce_op: ReduceOp | str = "Sum") -> None:
+def treduce(
+    op: CallContext, group: Group, dst: GlobalTensor, acc: Tile, recv: Tile, reduce_op: ReduceOp | str = "Sum"
+) -> None:
     """Folds the group's views into a local one, element by element. A second receiving tile may follow `recv`.
 
     ptile folds in the group's order, and rounds at each step. A device starts from the root's view.
@@ -165,7 +167,13 @@ def treduce(op: Op, group: Group, dst: GlobalTensor, acc: Tile, recv: Tile, redu
 
 @treduce.form()
 def _reduce_with_pong(
-    op: Op, group: Group, dst: GlobalTensor, acc: Tile, recv: Tile, pong: Tile | None, reduce_op: ReduceOp | str = "Sum"
+    op: CallContext,
+    group: Group,
+    dst: GlobalTensor,
+    acc: Tile,
+    recv: Tile,
+    pong: Tile | None,
+    reduce_op: ReduceOp | str = "Sum",
 ) -> None:
     for member in group.tensors:
         _alike(op, member.view, dst.view)
@@ -177,14 +185,14 @@ def _reduce_with_pong(
 
 
 @instruction(pipe=Pipe.S, result="int")
-def build_async_session(op: Op, scratch: Tile, workspace: GlobalTensor) -> None:
+def build_async_session(op: CallContext, scratch: Tile, workspace: GlobalTensor) -> None:
     """Returns the session that asynchronous copies need. A device keeps its queue in `scratch` and `workspace`."""
     op.placed(scratch, TileType.Vec)
     op.scratch(scratch, scratch.nbytes)
     op.answer = 0
 
 
-def _start_copy(op: Op, dst: Far, src: Far, *views: View) -> None:
+def _start_copy(op: CallContext, dst: Far, src: Far, *views: View) -> None:
     _alike(op, *views)
     for view in views:
         dense: Value = 1
@@ -198,19 +206,19 @@ def _start_copy(op: Op, dst: Far, src: Far, *views: View) -> None:
 
 
 @instruction(pipe=Pipe.SDMA, result="int")
-def tput_async(op: Op, dst: GlobalTensor, src: GlobalTensor, session: Value) -> None:
+def tput_async(op: CallContext, dst: GlobalTensor, src: GlobalTensor, session: Value) -> None:
     """Starts to copy a contiguous local view to any rank, and returns an event. No flag or barrier waits for it."""
     _start_copy(op, _far(op, dst.view), _local(op, src.view, "the source"), dst.view, src.view)
 
 
 @instruction(pipe=Pipe.SDMA, result="int")
-def tget_async(op: Op, dst: GlobalTensor, src: GlobalTensor, session: Value) -> None:
+def tget_async(op: CallContext, dst: GlobalTensor, src: GlobalTensor, session: Value) -> None:
     """Starts to copy a contiguous view on any rank to a local one, and returns an event."""
     _start_copy(op, _local(op, dst.view, "the destination"), _far(op, src.view), dst.view, src.view)
 
 
 @instruction(pipe=Pipe.S, result="bool")
-def wait_async_event(op: Op, event: Value, session: Value) -> None:
+def wait_async_event(op: CallContext, event: Value, session: Value) -> None:
     """Waits for an asynchronous copy, and for those that the core started before it. Returns True."""
     started = op.state.count("asynchronous copies", advance=False)
     fix = "pass what tput_async or tget_async returned"
@@ -220,12 +228,12 @@ def wait_async_event(op: Op, event: Value, session: Value) -> None:
 
 
 @instruction(pipe=Pipe.S, result="bool")
-def test_async_event(op: Op, event: Value, session: Value) -> None:
+def test_async_event(op: CallContext, event: Value, session: Value) -> None:
     """Whether such a copy is complete. In ptile it always is by then."""
     wait_async_event.forms[0].meaning(op, event, session)
 
 
-def _check_words(op: Op, signal: GlobalTensor, value: Value) -> None:
+def _check_words(op: CallContext, signal: GlobalTensor, value: Value) -> None:
     if signal.view.dtype is not i32:
         op.refuse("the signal `{}` is {}", signal.view.source.name, signal.view.dtype, fix="make it i32")
     fits = all_of(value >= i32.lowest, value <= i32.highest)
@@ -233,7 +241,7 @@ def _check_words(op: Op, signal: GlobalTensor, value: Value) -> None:
 
 
 @instruction(pipe=Pipe.S)
-def tnotify(op: Op, signal: GlobalTensor, value: Value, notify_op: NotifyOp | str = "AtomicAdd") -> None:
+def tnotify(op: CallContext, signal: GlobalTensor, value: Value, notify_op: NotifyOp | str = "AtomicAdd") -> None:
     """Adds to one i32 on any rank, or sets it. It runs on S, so order the transfers that it announces before it."""
     _check_words(op, signal, value)
     word = _far(op, signal.view)
@@ -242,19 +250,19 @@ def tnotify(op: Op, signal: GlobalTensor, value: Value, notify_op: NotifyOp | st
     op.steps.append(Notify(Pipe.S, word, value, notify_op == NotifyOp.AtomicAdd))
 
 
-def _poll(op: Op, signal: GlobalTensor, value: Value, cmp: str) -> None:
+def _poll(op: CallContext, signal: GlobalTensor, value: Value, cmp: str) -> None:
     _check_words(op, signal, value)
     words = _local(op, signal.view, "a signal that is awaited").access
     op.steps.append(Poll(False, Pipe.S, -1, words=words, comparison=WaitCmp(cmp), value=value, target=op.result))
 
 
 @instruction(pipe=Pipe.S)
-def twait(op: Op, signal: GlobalTensor, value: Value, cmp: WaitCmp | str = "GE") -> None:
+def twait(op: CallContext, signal: GlobalTensor, value: Value, cmp: WaitCmp | str = "GE") -> None:
     """Holds up the core until every element of a local i32 view compares so with `value`."""
     _poll(op, signal, value, cmp)
 
 
 @instruction(pipe=Pipe.S, result="bool")
-def ttest(op: Op, signal: GlobalTensor, value: Value, cmp: WaitCmp | str = "GE") -> None:
+def ttest(op: CallContext, signal: GlobalTensor, value: Value, cmp: WaitCmp | str = "GE") -> None:
     """The test of `twait`, returned at once."""
     _poll(op, signal, value, cmp)

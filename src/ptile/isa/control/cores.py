@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from ptile.ir.expr import Value
 from ptile.ir.steps import SECOND_CORE, Audience, Await, Order, Signal
 from ptile.isa.control.sync import check_id
-from ptile.isa.declare.context import Op
+from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.table import declared_in, instruction, on
 from ptile.machine.dtypes import EVERY, NONE
 from ptile.machine.enums import Pipe, SyncCoreType
@@ -16,7 +16,7 @@ _SYNCALL_IDS = {SyncCoreType.AICOnly: 11, SyncCoreType.Mix: 13, SyncCoreType.AIV
 
 
 @instruction(pipe=None)
-def set_cross_core_flag(op: Op, pipe: Pipe | str, flag_id: Value, mode: int = 2) -> None:
+def set_cross_core_flag(op: CallContext, pipe: Pipe | str, flag_id: Value, mode: int = 2) -> None:
     """Signals other cores once earlier work on the pipe is complete.
 
     In mode 2 a cube core signals both its vector cores, and it takes both of them to signal the cube core. In mode 1
@@ -30,33 +30,33 @@ def set_cross_core_flag(op: Op, pipe: Pipe | str, flag_id: Value, mode: int = 2)
 
 
 @instruction(pipe=None)
-def wait_cross_core_flag(op: Op, flag_id: Value, pipe: Pipe | str = "S") -> None:
+def wait_cross_core_flag(op: CallContext, flag_id: Value, pipe: Pipe | str = "S") -> None:
     """Takes one count of a cross-core flag. It holds up the whole core, or on A5 the pipe that is named."""
     check_id(op, "cross-core flag", flag_id, FLAG_IDS)
     op.pipe = Pipe.S if op.on_a2a3 else Pipe(pipe)
     op.steps.append(Await(False, op.pipe, flag_id))
 
 
-def _check_peer(op: Op, pipe: str, flag_id: Value) -> Pipe:
+def _check_peer(op: CallContext, pipe: str, flag_id: Value) -> Pipe:
     check_id(op, "intra-block flag", flag_id, FLAG_IDS + SECOND_CORE * (op.state.core == "cube"))
     op.pipe = Pipe(pipe)
     return op.pipe
 
 
 @instruction(pipe=None, dtypes=on(NONE, EVERY))
-def set_intra_block(op: Op, pipe: Pipe | str, flag_id: Value) -> None:
+def set_intra_block(op: CallContext, pipe: Pipe | str, flag_id: Value) -> None:
     """Signals one core of the block. A cube core adds 16 to the id for its second vector core."""
     op.steps.append(Signal("peer", _check_peer(op, pipe, flag_id), flag_id))
 
 
 @instruction(pipe=None, dtypes=on(NONE, EVERY))
-def wait_intra_block(op: Op, pipe: Pipe | str, flag_id: Value) -> None:
+def wait_intra_block(op: CallContext, pipe: Pipe | str, flag_id: Value) -> None:
     """Holds up the pipe until a `set_intra_block`. A cube core adds 16 to the id for its second vector core."""
     op.steps.append(Await(True, _check_peer(op, pipe, flag_id), flag_id))
 
 
 @instruction(pipe=Pipe.S)
-def syncall(op: Op, core_type: SyncCoreType | str | None = None) -> None:
+def syncall(op: CallContext, core_type: SyncCoreType | str | None = None) -> None:
     """Drains every pipe, then waits for the cores of all blocks. It uses the cross-core flags 11 to 14.
 
     By default it joins the kinds of core that call it.

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from ptile.ir.steps import Host, Order
 from ptile.ir.tensor import GlobalTensor
 from ptile.ir.tile import Tile
-from ptile.isa.declare.context import Op
+from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.footprints import stage
 from ptile.isa.declare.table import declared_in, instruction, on
 from ptile.isa.declare.views import global_access
@@ -35,7 +35,7 @@ def _show(title: str, dtype: DType, format: str, elements: NDArray[Any]) -> None
 
 @instruction(pipe=Pipe.S, dtypes=on(F | INTS, generic=EVERY))
 def tprint(
-    op: Op,
+    op: CallContext,
     src: Tile | GlobalTensor,
     tmp: GlobalTensor | None = None,
     *,

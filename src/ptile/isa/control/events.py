@@ -9,7 +9,7 @@ from ptile.ir.context import Context, current
 from ptile.ir.expr import Value
 from ptile.ir.steps import Order
 from ptile.isa.control.sync import pipe_barrier, set_flag, wait_flag
-from ptile.isa.declare.context import Op
+from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.table import TABLE, Awaited, Instruction, instruction
 from ptile.machine.enums import Pipe
 from ptile.machine.targets import EVENT_IDS
@@ -57,7 +57,7 @@ class Event(Awaited):
 
 
 @instruction(pipe=None)
-def tsync(op: Op, pipe: Pipe | str | None = None) -> None:
+def tsync(op: CallContext, pipe: Pipe | str | None = None) -> None:
     """Waits for the `pt.Event`s that it is given; or, given a pipe, is a barrier on it. A5 takes MTE2, MTE3 and ALL."""
     op.pipe = Pipe(pipe or Pipe.S)
     if pipe is None:

@@ -15,7 +15,7 @@ from ptile.ir.steps import SECOND_CORE, Await, Signal
 from ptile.ir.tensor import GlobalTensor, View
 from ptile.ir.tile import Tile
 from ptile.isa.cube.fixpipe import pushed, pushed_type
-from ptile.isa.declare.context import Op
+from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.table import declared_in, instruction, overloaded
 from ptile.isa.declare.views import global_access
 from ptile.machine.dtypes import DType
@@ -29,7 +29,7 @@ NO_SPLIT = TileSplitAxis.TILE_NO_SPLIT
 class End(NamedTuple):
     """One core's end of one ring."""
 
-    op: Op
+    op: CallContext
     fifo: Fifo
     split: str
     to_vector: bool
@@ -138,7 +138,7 @@ def _slot_view(fifo: Fifo, offset: Value, dtype: DType) -> View:
     return View(base.source, dtype, (base.offset * base.dtype.bits + offset * 8) // dtype.bits, (), (), raw=True)
 
 
-def _end(op: Op, fifo: Fifo, split: str, producing: bool, needs_gm: bool = False) -> End:
+def _end(op: CallContext, fifo: Fifo, split: str, producing: bool, needs_gm: bool = False) -> End:
     if op.state.core is None:
         op.refuse(
             "a FIFO joins the cube core to the vector cores", fix="use it in `with pt.cube():` and `with pt.vector():`"
@@ -154,7 +154,7 @@ def _end(op: Op, fifo: Fifo, split: str, producing: bool, needs_gm: bool = False
     return end
 
 
-def _expect(op: Op, tile: Tile, loc: TileType, *layouts: str) -> None:
+def _expect(op: CallContext, tile: Tile, loc: TileType, *layouts: str) -> None:
     if tile.loc != loc:
         op.refuse("{} is a {} tile, and this end of the FIFO takes {}", tile, tile.loc, loc, fix=f'use loc="{loc}"')
     op.placed(tile, loc, *layouts)
@@ -191,7 +191,7 @@ def _push_to_vector_cores(end: End, tile: Tile, item: Value, quant: str, relu: s
 
 @overloaded(pipe=None)
 def tpush(
-    op: Op,
+    op: CallContext,
     fifo: Fifo,
     tile: Tile,
     *,
@@ -224,7 +224,9 @@ def tpush(
 
 
 @tpush.form()
-def _push_view(op: Op, fifo: Fifo, view: GlobalTensor, *, split: TileSplitAxis | str = "TILE_NO_SPLIT") -> None:
+def _push_view(
+    op: CallContext, fifo: Fifo, view: GlobalTensor, *, split: TileSplitAxis | str = "TILE_NO_SPLIT"
+) -> None:
     end = _end(op, fifo, split, producing=True, needs_gm=True)
     op.pipe = Pipe.FIX if end.on_cube else Pipe.MTE3
     end.item("push")
@@ -245,7 +247,7 @@ def _view_offset(end: End, view: View, item: Value) -> Value:
 
 
 @instruction(pipe=None, returns=_rebased)
-def talloc(op: Op, fifo: Fifo, view: GlobalTensor, *, split: TileSplitAxis | str = "TILE_NO_SPLIT") -> None:
+def talloc(op: CallContext, fifo: Fifo, view: GlobalTensor, *, split: TileSplitAxis | str = "TILE_NO_SPLIT") -> None:
     """Waits for space, and returns a view of the next slot with the dtype, shape and strides of `view`."""
     end = _end(op, fifo, split, producing=True, needs_gm=True)
     op.pipe, item = Pipe.FIX if end.on_cube else Pipe.MTE3, end.item("push", advance=False)
@@ -254,7 +256,7 @@ def talloc(op: Op, fifo: Fifo, view: GlobalTensor, *, split: TileSplitAxis | str
 
 
 @overloaded(pipe=None, moves=("tile",))
-def tpop(op: Op, fifo: Fifo, tile: Tile, *, split: TileSplitAxis | str = "TILE_NO_SPLIT") -> None:
+def tpop(op: CallContext, fifo: Fifo, tile: Tile, *, split: TileSplitAxis | str = "TILE_NO_SPLIT") -> None:
     """Waits for the next item, and moves a `Vec` or `Mat` tile to the local slot that holds it.
 
     Through global memory it loads on MTE2, so order later work after it. Given a view instead of a tile, it returns
@@ -274,7 +276,7 @@ def tpop(op: Op, fifo: Fifo, tile: Tile, *, split: TileSplitAxis | str = "TILE_N
 
 
 @tpop.form(returns=_rebased)
-def _pop_view(op: Op, fifo: Fifo, view: GlobalTensor, *, split: TileSplitAxis | str = "TILE_NO_SPLIT") -> None:
+def _pop_view(op: CallContext, fifo: Fifo, view: GlobalTensor, *, split: TileSplitAxis | str = "TILE_NO_SPLIT") -> None:
     end = _end(op, fifo, split, producing=False, needs_gm=True)
     op.pipe = Pipe.MTE2
     end.wait(end.ready, op.pipe)
@@ -283,7 +285,7 @@ def _pop_view(op: Op, fifo: Fifo, view: GlobalTensor, *, split: TileSplitAxis | 
 
 @instruction(pipe=None)
 def tfree(
-    op: Op, fifo: Fifo, view: GlobalTensor | None = None, *, split: TileSplitAxis | str = "TILE_NO_SPLIT"
+    op: CallContext, fifo: Fifo, view: GlobalTensor | None = None, *, split: TileSplitAxis | str = "TILE_NO_SPLIT"
 ) -> None:
     """Returns the oldest popped slot to the producer. Popping a tile from global memory has done so already."""
     end = _end(op, fifo, split, producing=False, needs_gm=view is not None)

@@ -9,7 +9,7 @@ from ptile.ir.formulas import load
 from ptile.ir.steps import Read
 from ptile.ir.tensor import GlobalTensor
 from ptile.ir.tile import Tile
-from ptile.isa.declare.context import Op
+from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.table import instruction
 from ptile.isa.declare.views import global_access
 from ptile.isa.numerics.formats import convert
@@ -22,19 +22,19 @@ _SUBVIEW_INDICES = 1 << 16
 
 
 @instruction(pipe=Pipe.S, moves=("tile",))
-def tassign(op: Op, tile: Tile, addr: Value) -> None:
+def tassign(op: CallContext, tile: Tile, addr: Value) -> None:
     """Puts a tile at a byte address in its buffer. No data moves."""
     op.move(tile, addr)
 
 
 @instruction(pipe=Pipe.S, resizes=("tile",))
-def set_valid(op: Op, tile: Tile, rows: Value, cols: Value) -> None:
+def set_valid(op: CallContext, tile: Tile, rows: Value, cols: Value) -> None:
     """Sets the size of a tile's valid region."""
     op.resize(tile, rows, cols)
 
 
 @instruction(pipe=Pipe.S, moves=("dst",))
-def treshape(op: Op, dst: Tile, src: Tile) -> None:
+def treshape(op: CallContext, dst: Tile, src: Tile) -> None:
     """Makes `dst` another view of the bytes of `src`."""
     unit = BLOCK if dst.spec.conv or src.spec.conv else 1  # a ConvTile may end inside a block
     same_size = round_up(dst.nbytes, unit) == round_up(src.nbytes, unit)
@@ -45,7 +45,7 @@ def treshape(op: Op, dst: Tile, src: Tile) -> None:
 
 
 @instruction(pipe=Pipe.S, moves=("dst",))
-def tsubview(op: Op, dst: Tile, src: Tile, row_idx: Value, col_idx: Value) -> None:
+def tsubview(op: CallContext, dst: Tile, src: Tile, row_idx: Value, col_idx: Value) -> None:
     """Makes `dst` a view that starts at an element of `src`.
 
     `dst` keeps its own pitch, so give it the width of `src`, or one row. The offset ignores fractals.
@@ -76,58 +76,58 @@ def tsubview(op: Op, dst: Tile, src: Tile, row_idx: Value, col_idx: Value) -> No
 
 
 @instruction(pipe=Pipe.S, result="int")
-def get_valid(op: Op, tile: Tile, axis: int) -> None:
+def get_valid(op: CallContext, tile: Tile, axis: int) -> None:
     """`tile.valid[axis]`."""
     op.answer = op.valid(tile)[axis]
 
 
-def _read(op: Op, element: Access) -> None:
+def _read(op: CallContext, element: Access) -> None:
     assert op.result is not None
     op.steps.append(Read(op.result, convert(load(element), f64 if element.dtype.is_float else i64)))
 
 
-def _write(op: Op, element: Access, value: Number) -> None:
+def _write(op: CallContext, element: Access, value: Number) -> None:
     op.write(element, op.scalar(value, element.dtype))
 
 
-def _element(op: Op, tile: Tile, row: Value, col: Value) -> Access:
+def _element(op: CallContext, tile: Tile, row: Value, col: Value) -> Access:
     op.placed(tile, TileType.Vec)
     return op.part(tile, 1, 1, row, col)
 
 
 @instruction(pipe=Pipe.S)
-def get_value(op: Op, tile: Tile, row: Value, col: Value) -> None:
+def get_value(op: CallContext, tile: Tile, row: Value, col: Value) -> None:
     """`tile[row, col]`."""
     _read(op, _element(op, tile, row, col))
 
 
 @instruction(pipe=Pipe.S)
-def set_value(op: Op, tile: Tile, row: Value, col: Value, value: Number) -> None:
+def set_value(op: CallContext, tile: Tile, row: Value, col: Value, value: Number) -> None:
     """`tile[row, col] = value`."""
     _write(op, _element(op, tile, row, col), value)
 
 
 @instruction(pipe=Pipe.S)
-def load_scalar(op: Op, src: GlobalTensor) -> None:
+def load_scalar(op: CallContext, src: GlobalTensor) -> None:
     """`tensor[i, j]`."""
     _read(op, global_access(op, src.view))
 
 
 @instruction(pipe=Pipe.S)
-def store_scalar(op: Op, dst: GlobalTensor, value: Number) -> None:
+def store_scalar(op: CallContext, dst: GlobalTensor, value: Number) -> None:
     """`tensor[i, j] = value`."""
     _write(op, global_access(op, dst.view), value)
 
 
 @instruction(pipe=Pipe.S)
-def check_multiple(op: Op, offset: Value, ratio: int) -> None:
+def check_multiple(op: CallContext, offset: Value, ratio: int) -> None:
     """`GlobalTensor(view, dtype=wider)` must start at a whole element."""
     message = "a view of a {} times wider dtype cannot start at element {}"
     op.require(offset % ratio == 0, "alignment", message, ratio, offset, fix=f"start at a multiple of {ratio}")
 
 
 @instruction(pipe=Pipe.S)
-def check_index(op: Op, index: Value, length: int) -> None:
+def check_index(op: CallContext, index: Value, length: int) -> None:
     """`items[index]`, on a list or tuple, with a run-time index."""
     inside = (index >= -length) & (index < length)
     op.require(inside, "out-of-bounds", "the index {} is outside a list of {}", index, length, fix=f"use % {length}")
@@ -135,7 +135,7 @@ def check_index(op: Op, index: Value, length: int) -> None:
 
 @instruction(pipe=Pipe.S)
 def check_that(
-    op: Op,
+    op: CallContext,
     condition: Value,
     message: str,
     fix: str,

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Literal
 
 from ptile.ir.expr import Value, all_of
 from ptile.ir.steps import Order
-from ptile.isa.declare.context import Op
+from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.table import declared_in, instruction
 from ptile.machine.enums import Pipe
 from ptile.machine.targets import EVENT_IDS
@@ -12,12 +12,12 @@ from ptile.machine.targets import EVENT_IDS
 BUFFER_TOKENS = 32
 
 
-def check_id(op: Op, what: str, number: Value, count: int) -> None:
+def check_id(op: CallContext, what: str, number: Value, count: int) -> None:
     inside = all_of(number >= 0, number < count)
     op.require(inside, "flag", "there is no {} {}", what, number, fix=f"use an id from 0 to {count - 1}")
 
 
-def _flag(op: Op, action: Literal["set", "wait"], src: str, dst: str, event_id: Value) -> None:
+def _flag(op: CallContext, action: Literal["set", "wait"], src: str, dst: str, event_id: Value) -> None:
     if {src, dst} & {Pipe.ALL, Pipe.SDMA}:
         op.refuse("a flag joins two single pipes, not {} and {}", src, dst, fix='use pipe_barrier("ALL")')
     check_id(op, "event id", event_id, EVENT_IDS)
@@ -26,45 +26,45 @@ def _flag(op: Op, action: Literal["set", "wait"], src: str, dst: str, event_id: 
 
 
 @instruction(pipe=None)
-def set_flag(op: Op, src_pipe: Pipe | str, dst_pipe: Pipe | str, event_id: Value = 0) -> None:
+def set_flag(op: CallContext, src_pipe: Pipe | str, dst_pipe: Pipe | str, event_id: Value = 0) -> None:
     """Raises a flag once all earlier work on `src_pipe` is complete. Each pair of pipes has 8."""
     _flag(op, "set", src_pipe, dst_pipe, event_id)
 
 
 @instruction(pipe=None)
-def wait_flag(op: Op, src_pipe: Pipe | str, dst_pipe: Pipe | str, event_id: Value = 0) -> None:
+def wait_flag(op: CallContext, src_pipe: Pipe | str, dst_pipe: Pipe | str, event_id: Value = 0) -> None:
     """Holds up `dst_pipe` until the flag is raised, and lowers it."""
     _flag(op, "wait", src_pipe, dst_pipe, event_id)
 
 
 @instruction(pipe=None)
-def set_wait_flag(op: Op, src_pipe: Pipe | str, dst_pipe: Pipe | str, event_id: Value = 0) -> None:
+def set_wait_flag(op: CallContext, src_pipe: Pipe | str, dst_pipe: Pipe | str, event_id: Value = 0) -> None:
     """`set_flag` and then `wait_flag`: later work on `dst_pipe` follows earlier work on `src_pipe`."""
     _flag(op, "set", src_pipe, dst_pipe, event_id)
     _flag(op, "wait", src_pipe, dst_pipe, event_id)
 
 
 @instruction(pipe=None)
-def pipe_barrier(op: Op, pipe: Pipe | str) -> None:
+def pipe_barrier(op: CallContext, pipe: Pipe | str) -> None:
     """Later work on the pipe starts after its earlier work is complete. `ALL` drains every pipe of the core."""
     op.pipe = Pipe(pipe)
     op.steps.append(Order("barrier", (op.pipe,)))
 
 
-def _token(op: Op, action: Literal["get_buf", "rls_buf"], pipe: str, buf_id: Value) -> None:
+def _token(op: CallContext, action: Literal["get_buf", "rls_buf"], pipe: str, buf_id: Value) -> None:
     check_id(op, "buffer token", buf_id, BUFFER_TOKENS)
     op.pipe = Pipe(pipe)
     op.steps.append(Order(action, (op.pipe,), buf_id))
 
 
 @instruction(pipe=None)
-def get_buf(op: Op, pipe: Pipe | str, buf_id: Value, mode: int = 0) -> None:
+def get_buf(op: CallContext, pipe: Pipe | str, buf_id: Value, mode: int = 0) -> None:
     """Holds up the pipe until the token's previous holder, in program order, has released it."""
     _token(op, "get_buf", pipe, buf_id)
 
 
 @instruction(pipe=None)
-def rls_buf(op: Op, pipe: Pipe | str, buf_id: Value, mode: int = 0) -> None:
+def rls_buf(op: CallContext, pipe: Pipe | str, buf_id: Value, mode: int = 0) -> None:
     """Releases a buffer token once all earlier work on the pipe is complete."""
     _token(op, "rls_buf", pipe, buf_id)
 

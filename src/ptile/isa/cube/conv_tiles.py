@@ -7,7 +7,7 @@ from ptile.ir.access import Access, Axis
 from ptile.ir.expr import Value, all_of, any_of, ceil_div, maximum, product
 from ptile.ir.tensor import MAX_RANK, View
 from ptile.ir.tile import Tile
-from ptile.isa.declare.context import Op, spelled
+from ptile.isa.declare.context import CallContext, spelled
 from ptile.isa.declare.views import flattened, global_access, require_strides, with_blocks
 from ptile.machine.convolution import FILTERS, FRACTAL_ROWS, Convolution
 from ptile.machine.enums import Layout, TileType
@@ -28,13 +28,13 @@ def convolution(tile: Tile) -> Convolution:
     return tile.spec.conv
 
 
-def extents(op: Op, tile: Tile) -> dict[str, Value]:
+def extents(op: CallContext, tile: Tile) -> dict[str, Value]:
     """The size of each axis at this point, outermost first."""
     conv = convolution(tile)
     return {axis: op.state.get(tile, axis) if axis in conv.adjustable else n for axis, n in conv.extents.items()}
 
 
-def by_channel(op: Op, tile: Tile, stored: Extents, used: Extents, first: int = 0) -> Access:
+def by_channel(op: CallContext, tile: Tile, stored: Extents, used: Extents, first: int = 0) -> Access:
     """A row for each position, and a column for each channel, from image or filter number `first`.
 
     `stored` has the axes as they lie in the tile. `used` has how much of each is meant, with the channels as C.
@@ -50,7 +50,7 @@ def by_channel(op: Op, tile: Tile, stored: Extents, used: Extents, first: int = 
     return replace(storage, base=storage.base + first * strides["N"] * (storage.dtype.bits // 8), rows=rows, cols=cols)
 
 
-def as_matrix(op: Op, filters: Tile) -> Access:
+def as_matrix(op: CallContext, filters: Tile) -> Access:
     """Filters as the right operand of a product: a column for each, and a row for each (c1, h, w, c0)."""
     sizes = extents(op, filters)
     count = sizes["N"] if "N" in sizes else sizes["N1"] * sizes["N0"]
@@ -63,7 +63,7 @@ def rearranges(view: View, tile: Tile) -> bool:
     return view.layout in _UNBLOCKED and view.layout != convolution(tile).layout
 
 
-def sides(op: Op, view: View, tile: Tile, storing: bool) -> tuple[Access, Access]:
+def sides(op: CallContext, view: View, tile: Tile, storing: bool) -> tuple[Access, Access]:
     """The elements that a transfer pairs up: those of the view, and those of the tile."""
     conv = convolution(tile)
     if op.on_device and (tile.loc == TileType.Vec or conv.shape[-1] != tile.spec.dtype.per_block):
@@ -82,7 +82,7 @@ def sides(op: Op, view: View, tile: Tile, storing: bool) -> tuple[Access, Access
     return _alike(op, with_blocks(view, conv.shape[-1]), tile), op.region(tile)
 
 
-def _alike(op: Op, view: View, tile: Tile) -> Access:
+def _alike(op: CallContext, view: View, tile: Tile) -> Access:
     """Both sides have one order. On `generic`, any view will do that has the tile's rows."""
     conv, sizes = convolution(tile), tuple(extents(op, tile).values())
     rank = max(len(sizes), MAX_RANK)
@@ -114,7 +114,7 @@ def _alike(op: Op, view: View, tile: Tile) -> Access:
     return access.sized(rows, cols)
 
 
-def _rearranged(op: Op, view: View, tile: Tile) -> tuple[Access, Access]:
+def _rearranged(op: CallContext, view: View, tile: Tile) -> tuple[Access, Access]:
     """The view may have fewer channels than the tile, a smaller depth, or fewer filters."""
     conv, stored = convolution(tile), extents(op, tile)
     shape = view.padded()[0]

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 from ptile.ir import formulas
 from ptile.ir.access import Access
 from ptile.ir.expr import Number, Value, cast, lift
-from ptile.ir.formulas import Lane, maximum, minimum, where
+from ptile.ir.formulas import Formula, maximum, minimum, where
 from ptile.ir.tile import Tile
-from ptile.isa.declare.context import Op
+from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.table import declared_in, instruction
 from ptile.isa.numerics import common_formulas
 from ptile.isa.numerics.formats import CODECS, clamp, convert, finite, widen
@@ -22,11 +22,11 @@ _QUANTISED = {
 }
 
 
-def scalar_word(op: Op, word: Value | None) -> Lane | None:
+def scalar_word(op: CallContext, word: Value | None) -> Formula | None:
     return None if word is None else op.scalar(word, u64)
 
 
-def column_words(op: Op, fp: Tile, region: Access) -> Lane:
+def column_words(op: CallContext, fp: Tile, region: Access) -> Formula:
     """A `Scaling` row has a word for each column. Only the top 19 bits of their scales count."""
     op.dtype(fp, among=frozenset({u64}))
     op.placed(fp, TileType.Scaling)
@@ -35,14 +35,14 @@ def column_words(op: Op, fp: Tile, region: Access) -> Lane:
 
 
 @instruction(pipe=Pipe.S)
-def set_quant_scalar(op: Op, scale: Number, *, signed: bool = True) -> None:
+def set_quant_scalar(op: CallContext, scale: Number, *, signed: bool = True) -> None:
     """Latches the f32 scale for each later `tpush` that quantises by a scalar. `signed` chooses i8 or u8 for bytes."""
     op.state.register(_SCALE, cast(lift(scale), "float"), "float")
     op.state.register(_FLAGS, 1 + (signed << 46))
 
 
 @instruction(pipe=Pipe.S)
-def set_quant_vector(op: Op, fp: Tile) -> None:
+def set_quant_vector(op: CallContext, fp: Tile) -> None:
     """Latches a `Scaling` row of u64 words, as for `tstore_fp`, for each later `tpush` that quantises by column."""
     op.dtype(fp, among=frozenset({u64}))
     op.placed(fp, TileType.Scaling)
@@ -56,9 +56,9 @@ def pushed_type(src: Tile, quant: str) -> DType:
     return i8 if "8" in quant else bf16 if "BF16" in quant else f16
 
 
-def pushed(op: Op, src: Tile, region: Access, quant: str, relu: str) -> Lane:
+def pushed(op: CallContext, src: Tile, region: Access, quant: str, relu: str) -> Formula:
     """The elements of `region`, a part of `src`, as they arrive in a FIFO. Latched registers give the scales."""
-    word: Lane | None = None
+    word: Formula | None = None
     if (quant, relu) == (QuantMode.NoQuant, ReluPreMode.NoRelu):
         return formulas.load(region)
     if quant.startswith("V"):
@@ -75,7 +75,9 @@ def pushed(op: Op, src: Tile, region: Access, quant: str, relu: str) -> Lane:
     return outgoing(op, src, region, pushed_type(src, quant), word, relu)
 
 
-def outgoing(op: Op, src: Tile, region: Access, dtype: DType, word: Lane | None, relu: ReluPreMode | str) -> Lane:
+def outgoing(
+    op: CallContext, src: Tile, region: Access, dtype: DType, word: Formula | None, relu: ReluPreMode | str
+) -> Formula:
     """The elements of `region`, a part of `src`, as they arrive in a destination of this dtype."""
     rectify = relu == ReluPreMode.NormalRelu
     if op.on_device:
@@ -86,7 +88,7 @@ def outgoing(op: Op, src: Tile, region: Access, dtype: DType, word: Lane | None,
     return convert(common_formulas.relu(widen(value)) if rectify else value, dtype)
 
 
-def _check(op: Op, src: Tile, dtype: DType, quantised: bool, rectify: bool) -> None:
+def _check(op: CallContext, src: Tile, dtype: DType, quantised: bool, rectify: bool) -> None:
     if src.loc != TileType.Acc:
         if quantised or rectify:
             fix = "use trelu or tquant on a Vec tile"
@@ -101,7 +103,7 @@ def _check(op: Op, src: Tile, dtype: DType, quantised: bool, rectify: bool) -> N
         op.refuse(message, op.target, src.spec.dtype, src, dtype, how, fix=f"use one of: {listed(allowed)}")
 
 
-def _quantise(x: Lane, word: Lane, dtype: DType) -> Lane:
+def _quantise(x: Formula, word: Formula, dtype: DType) -> Formula:
     """A word holds an f32 scale in bits 0-31, a shift in 32-35, an offset in 37-45, and signedness in bit 46."""
     high = (word >> 32).convert(i32)
     if dtype is i16 and x.dtype is i32:

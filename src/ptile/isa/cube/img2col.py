@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 from ptile.ir import formulas
 from ptile.ir.access import Access, tile_access
 from ptile.ir.expr import Value, all_of, ceil_to, maximum, product
-from ptile.ir.formulas import COL, ROW, Lane, where
+from ptile.ir.formulas import COL, ROW, Formula, where
 from ptile.ir.tile import Tile
 from ptile.isa.cube.conv_tiles import convolution, extents
-from ptile.isa.declare.context import Op
+from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.indexing import gather, in_blocks
 from ptile.isa.declare.table import declared_in, instruction, on
 from ptile.machine.convolution import FEATURE_MAPS, FRACTAL_ROWS, LARGEST, SIDES, Convolution
@@ -24,7 +24,7 @@ _MOST = {"filter": 511, "stride": 63, "dilation": 255}
 
 @instruction(pipe=Pipe.S, resizes=("tile",))
 def set_conv(
-    op: Op, tile: Tile, shape: tuple[Value, ...] | None = None, padding: tuple[Value, ...] | None = None
+    op: CallContext, tile: Tile, shape: tuple[Value, ...] | None = None, padding: tuple[Value, ...] | None = None
 ) -> None:
     """Gives a `ConvTile` in `Mat` another shape or padding, or both. They may be run-time values.
 
@@ -50,7 +50,7 @@ def set_conv(
         op.state.set(tile, side, size)
 
 
-def _feature_map(op: Op, tile: Tile) -> Convolution:
+def _feature_map(op: CallContext, tile: Tile) -> Convolution:
     if tile.spec.conv is None or tile.loc != TileType.Mat or tile.spec.conv.layout not in FEATURE_MAPS:
         fix = f"declare it with pt.ConvTile, as {' or '.join(FEATURE_MAPS)}"
         op.refuse("{} does not describe a feature map in Mat", tile, fix=fix)
@@ -60,12 +60,12 @@ def _feature_map(op: Op, tile: Tile) -> Convolution:
 # A device's registers
 
 
-def _key(op: Op, register: str, mode: str) -> tuple[str, bool]:
+def _key(op: CallContext, register: str, mode: str) -> tuple[str, bool]:
     """A5 has an A and a B of each. A2A3 has two only of the first."""
     return register, "_B_" in mode and (register == _FMATRIX or not op.on_a2a3)
 
 
-def _contents(op: Op, register: str, tile: Tile) -> Value:
+def _contents(op: CallContext, register: str, tile: Tile) -> Value:
     """A number for what the tile puts in a register. It is 0 for what the register holds at first."""
     conv = convolution(tile)
     if register == _PADDING:
@@ -85,14 +85,14 @@ def _contents(op: Op, register: str, tile: Tile) -> Value:
     return packed
 
 
-def _latch(op: Op, src: Tile, mode: str) -> None:
+def _latch(op: CallContext, src: Tile, mode: str) -> None:
     _feature_map(op, src)
     if op.on_device and mode.endswith("MANUAL"):
         op.state.register(_key(op, op.name, mode), _contents(op, op.name, src))
 
 
 @instruction(pipe=Pipe.S)
-def setfmatrix(op: Op, src: Tile, *, mode: SetFmatrixMode | str = "FMATRIX_A_MANUAL") -> None:
+def setfmatrix(op: CallContext, src: Tile, *, mode: SetFmatrixMode | str = "FMATRIX_A_MANUAL") -> None:
     """Latches the height, width and padding of a `ConvTile` for `timg2col`. An AUTO mode does nothing.
 
     On A2A3, most moves into `Left` overwrite the A register, and most from an NZ tile into `Right` overwrite B.
@@ -101,7 +101,7 @@ def setfmatrix(op: Op, src: Tile, *, mode: SetFmatrixMode | str = "FMATRIX_A_MAN
 
 
 @instruction(pipe=Pipe.S)
-def set_img2col_rpt(op: Op, src: Tile, *, mode: SetFmatrixMode | str = "FMATRIX_A_MANUAL") -> None:
+def set_img2col_rpt(op: CallContext, src: Tile, *, mode: SetFmatrixMode | str = "FMATRIX_A_MANUAL") -> None:
     """Latches the repeat settings of a `ConvTile` for `timg2col`.
 
     A5 always needs it. A2A3 starts with a single repeat, and needs that again before the moves named in `setfmatrix`.
@@ -110,12 +110,12 @@ def set_img2col_rpt(op: Op, src: Tile, *, mode: SetFmatrixMode | str = "FMATRIX_
 
 
 @instruction(pipe=Pipe.S)
-def set_img2col_padding(op: Op, src: Tile, *, mode: SetFmatrixMode | str = "FMATRIX_A_MANUAL") -> None:
+def set_img2col_padding(op: CallContext, src: Tile, *, mode: SetFmatrixMode | str = "FMATRIX_A_MANUAL") -> None:
     """Latches the pad value of a `ConvTile` for `timg2col`. A launch starts with 0, which a device does not promise."""
     _latch(op, src, mode)
 
 
-def borrow_registers(op: Op, dst: Tile, src: Tile) -> None:
+def borrow_registers(op: CallContext, dst: Tile, src: Tile) -> None:
     """A2A3 makes most moves from `Mat` to the cube's operands by unfolding for a filter of 1x1."""
     turns, of_bytes, is_left = dst.spec.slayout != src.spec.slayout, src.spec.dtype.bits == 8, dst.loc == TileType.Left
     if not src.spec.boxed or (of_bytes if turns else not is_left):
@@ -132,7 +132,7 @@ def borrow_registers(op: Op, dst: Tile, src: Tile) -> None:
         op.require(op.state.register(key) == 0, "operand", message, op.target, fix=fix)
 
 
-def _check_device(op: Op, src: Tile, mode: str) -> None:
+def _check_device(op: CallContext, src: Tile, mode: str) -> None:
     conv = convolution(src)
     for name, most in _MOST.items():
         if max(getattr(conv, name)) > most:
@@ -154,11 +154,11 @@ def _check_device(op: Op, src: Tile, mode: str) -> None:
 # The unfolding
 
 
-def _lane(value: Value) -> int | Lane:
+def _lane(value: Value) -> int | Formula:
     return value if isinstance(value, int) else formulas.scalar(value)
 
 
-def _divided(number: Lane, *sizes: Value) -> list[Lane]:
+def _divided(number: Formula, *sizes: Value) -> list[Formula]:
     """The digits of a number that is not negative, outermost first. The outermost has no size."""
     digits = []
     for size in (_lane(maximum(size, 1)) for size in reversed(sizes)):
@@ -168,13 +168,13 @@ def _divided(number: Lane, *sizes: Value) -> list[Lane]:
     return [number, *reversed(digits)]
 
 
-def _repeated(position: Lane, length: Value, step: int) -> Lane:
+def _repeated(position: Formula, length: Value, step: int) -> Formula:
     """Each run of `length` positions starts `step` after the one before."""
     repeat, within = _divided(position, length)
     return repeat * step + within
 
 
-def _destination(op: Op, dst: Tile, conv: Convolution, rows: Value, cols: Value) -> Access:
+def _destination(op: CallContext, dst: Tile, conv: Convolution, rows: Value, cols: Value) -> Access:
     region = op.part(dst, rows, cols, conv.dst_m_position * FRACTAL_ROWS)
     if not conv.transpose:
         return region
@@ -188,7 +188,7 @@ def _destination(op: Op, dst: Tile, conv: Convolution, rows: Value, cols: Value)
     return replace(access, tile=dst).T
 
 
-def _source(op: Op, src: Tile, row: Lane, block: Lane) -> Lane:
+def _source(op: CallContext, src: Tile, row: Formula, block: Formula) -> Formula:
     """The row of `src` that is at a row, and a block of C0 columns, of the unfolded matrix; or -1 in the padding."""
     conv, sizes = convolution(src), extents(op, src)
     left, right, top, bottom = (op.state.get(src, side) for side in SIDES)
@@ -209,7 +209,13 @@ def _source(op: Op, src: Tile, row: Lane, block: Lane) -> Lane:
 
 @instruction(pipe=Pipe.MTE1, dtypes=on(FLOATS | {i8}, STANDARD))
 def timg2col(
-    op: Op, dst: Tile, src: Tile, pos_m: Value = 0, pos_k: Value = 0, *, mode: SetFmatrixMode | str = "FMATRIX_A_MANUAL"
+    op: CallContext,
+    dst: Tile,
+    src: Tile,
+    pos_m: Value = 0,
+    pos_k: Value = 0,
+    *,
+    mode: SetFmatrixMode | str = "FMATRIX_A_MANUAL",
 ) -> None:
     """Fills a `Left` tile from (`pos_m`, `pos_k`) of the unfolded feature map of a `pt.ConvTile`.
 
@@ -243,7 +249,7 @@ def timg2col(
     down, across = (1, conv.repeat_time) if conv.repeat_mode else (conv.repeat_time, 1)
     rows = ceil_to(rows, FRACTAL_ROWS) if down > 1 else rows
     out = _destination(op, dst, conv, rows * down, cols * across)
-    within: Lane | None = None
+    within: Formula | None = None
     if c0 == width and not conv.transpose:  # whole blocks can be copied
         count = cols * across // width
         out, (row, block) = in_blocks(out, width, count), _divided(ROW.convert(i64), count)

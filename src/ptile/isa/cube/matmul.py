@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 
 from ptile.ir.access import Access, Axis, stored_shape
 from ptile.ir.expr import Value, all_of, any_of, ceil_to
-from ptile.ir.formulas import Lane, load, where
+from ptile.ir.formulas import Formula, load, where
 from ptile.ir.steps import Matmul
 from ptile.ir.tile import Tile
-from ptile.isa.declare.context import Op
+from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.table import Instruction, declared_in, instruction, named_after, on, overloaded
 from ptile.isa.numerics.formats import convert
 from ptile.machine.dtypes import (
@@ -40,7 +40,7 @@ _TF32 = "tf32"  # the register, which holds 0 while the mode is off
 _TF32_ROUNDING: dict[str, int] = {RoundMode.CAST_RINT: 1, RoundMode.CAST_ROUND: 2}
 
 
-def _accumulator_type(op: Op, c: Tile, a: Tile, b: Tile) -> DType:
+def _accumulator_type(op: CallContext, c: Tile, a: Tile, b: Tile) -> DType:
     dtype = op.dtype(a)
     mixes = op.dtype(b).is_float == dtype.is_float and (not op.on_device or {dtype, b.spec.dtype} <= FP8 - {hif8})
     if not mixes:
@@ -49,7 +49,7 @@ def _accumulator_type(op: Op, c: Tile, a: Tile, b: Tile) -> DType:
     return op.dtype(c, among=frozenset(wanted[:1] if op.on_device else wanted))
 
 
-def _check_device(op: Op, c: Tile, a: Tile, b: Tile, m: Value, k: Value, n: Value) -> None:
+def _check_device(op: CallContext, c: Tile, a: Tile, b: Tile, m: Value, k: Value, n: Value) -> None:
     op.placed(c, TileType.Acc, "NZ")
     op.placed(a, TileType.Left, op.target.left_layout)
     op.placed(b, TileType.Right, "ZN")
@@ -63,7 +63,7 @@ def _check_device(op: Op, c: Tile, a: Tile, b: Tile, m: Value, k: Value, n: Valu
     op.require(agree, "operand", message, m, op.target, c, written, read, fix=fix)
 
 
-def product(op: Op, c: Tile, a: Tile, b: Tile, one_row: bool = False) -> tuple[Access, Access, Access]:
+def product(op: CallContext, c: Tile, a: Tile, b: Tile, one_row: bool = False) -> tuple[Access, Access, Access]:
     """The checked regions of the result and the two operands."""
     (m, k), (depth, n) = op.valid(a), op.valid(b)
     if one_row:
@@ -76,7 +76,7 @@ def product(op: Op, c: Tile, a: Tile, b: Tile, one_row: bool = False) -> tuple[A
 
 
 @instruction(pipe=Pipe.S)
-def set_mad_tf32_mode(op: Op, tile: Tile, mode: RoundMode | str = "CAST_ROUND") -> None:
+def set_mad_tf32_mode(op: CallContext, tile: Tile, mode: RoundMode | str = "CAST_ROUND") -> None:
     """Until `reset_mad_mode`, the f32 operands of all this core's products are rounded first, whichever tile is named.
 
     They keep 11 bits of fraction on A2A3 (HF32), and 10 elsewhere (TF32). Ties go away from zero, or with `CAST_RINT`
@@ -88,12 +88,12 @@ def set_mad_tf32_mode(op: Op, tile: Tile, mode: RoundMode | str = "CAST_ROUND") 
 
 
 @instruction(pipe=Pipe.S)
-def reset_mad_mode(op: Op, tile: Tile) -> None:
+def reset_mad_mode(op: CallContext, tile: Tile) -> None:
     """Ends `set_mad_tf32_mode`."""
     op.state.register(_TF32, 0)
 
 
-def _factor(op: Op, region: Access, dtype: DType) -> Lane:
+def _factor(op: CallContext, region: Access, dtype: DType) -> Formula:
     x = load(region)
     if x.dtype is f32 and op.state.may_be_set(_TF32, set_mad_tf32_mode.name):
         mode, bits, dropped = op.scalar(op.state.register(_TF32), u32), x.bitcast(u32), 12 if op.on_a2a3 else 13
@@ -104,7 +104,14 @@ def _factor(op: Op, region: Access, dtype: DType) -> Lane:
 
 
 def _multiply(
-    op: Op, c: Tile, a: Tile, b: Tile, *, onto: Tile | None = None, bias: Tile | None = None, one_row: bool = False
+    op: CallContext,
+    c: Tile,
+    a: Tile,
+    b: Tile,
+    *,
+    onto: Tile | None = None,
+    bias: Tile | None = None,
+    one_row: bool = False,
 ) -> None:
     dtype = _accumulator_type(op, c, a, b)
     out, left, right = product(op, c, a, b, one_row)
@@ -113,7 +120,7 @@ def _multiply(
     op.steps.append(Matmul(out, *factors, left.cols.count, most, starting_value(op, c, out, onto, bias)))
 
 
-def starting_value(op: Op, c: Tile, out: Access, onto: Tile | None, bias: Tile | None) -> Lane | None:
+def starting_value(op: CallContext, c: Tile, out: Access, onto: Tile | None, bias: Tile | None) -> Formula | None:
     rows, cols = out.shape
     if bias is not None:
         op.placed(bias, TileType.Bias)
@@ -132,47 +139,51 @@ def starting_value(op: Op, c: Tile, out: Access, onto: Tile | None, bias: Tile |
 
 
 @instruction(pipe=Pipe.M, dtypes=INPUTS)
-def tmatmul(op: Op, c: Tile, a: Tile, b: Tile, *, phase: Phase | str = "Unspecified") -> None:
+def tmatmul(op: CallContext, c: Tile, a: Tile, b: Tile, *, phase: Phase | str = "Unspecified") -> None:
     """`c = a @ b`, summed in f32 or i32. If M is 16 or more below the rows of `c`, a device needs `c` compact."""
     _multiply(op, c, a, b)
 
 
 @overloaded(pipe=Pipe.M, dtypes=INPUTS)
-def tmatmul_acc(op: Op, c_out: Tile, c_in: Tile, a: Tile, b: Tile, *, phase: Phase | str = "Unspecified") -> None:
+def tmatmul_acc(
+    op: CallContext, c_out: Tile, c_in: Tile, a: Tile, b: Tile, *, phase: Phase | str = "Unspecified"
+) -> None:
     """`c_out = c_in + a @ b`. `c_in` may be left out; on a device it must be `c_out`."""
     _multiply(op, c_out, a, b, onto=c_in)
 
 
 @tmatmul_acc.form()
-def _in_place(op: Op, c: Tile, a: Tile, b: Tile, *, phase: Phase | str = "Unspecified") -> None:
+def _in_place(op: CallContext, c: Tile, a: Tile, b: Tile, *, phase: Phase | str = "Unspecified") -> None:
     _multiply(op, c, a, b, onto=c)
 
 
 @instruction(pipe=Pipe.M, dtypes=INPUTS)
-def tmatmul_bias(op: Op, c: Tile, a: Tile, b: Tile, bias: Tile, *, phase: Phase | str = "Unspecified") -> None:
+def tmatmul_bias(op: CallContext, c: Tile, a: Tile, b: Tile, bias: Tile, *, phase: Phase | str = "Unspecified") -> None:
     """`c = a @ b + bias[0]`."""
     _multiply(op, c, a, b, bias=bias)
 
 
 @instruction(pipe=Pipe.M, dtypes=INPUTS)
-def tgemv(op: Op, c: Tile, a: Tile, b: Tile, *, phase: Phase | str = "Unspecified") -> None:
+def tgemv(op: CallContext, c: Tile, a: Tile, b: Tile, *, phase: Phase | str = "Unspecified") -> None:
     """`tmatmul` for the first row of `a` (on `generic`, for its valid rows). K is the valid rows of `b`."""
     _multiply(op, c, a, b, one_row=True)
 
 
 @instruction(pipe=Pipe.M, dtypes=INPUTS)
-def tgemv_acc(op: Op, c_out: Tile, c_in: Tile, a: Tile, b: Tile, *, phase: Phase | str = "Unspecified") -> None:
+def tgemv_acc(
+    op: CallContext, c_out: Tile, c_in: Tile, a: Tile, b: Tile, *, phase: Phase | str = "Unspecified"
+) -> None:
     """`tmatmul_acc` for the first row of `a`."""
     _multiply(op, c_out, a, b, onto=c_in, one_row=True)
 
 
 @instruction(pipe=Pipe.M, dtypes=INPUTS)
-def tgemv_bias(op: Op, c: Tile, a: Tile, b: Tile, bias: Tile, *, phase: Phase | str = "Unspecified") -> None:
+def tgemv_bias(op: CallContext, c: Tile, a: Tile, b: Tile, bias: Tile, *, phase: Phase | str = "Unspecified") -> None:
     """`tmatmul_bias` for the first row of `a`."""
     _multiply(op, c, a, b, bias=bias, one_row=True)
 
 
-def _scaled(op: Op, region: Access, operand: Tile, scale: Tile, loc: TileType) -> Lane:
+def _scaled(op: CallContext, region: Access, operand: Tile, scale: Tile, loc: TileType) -> Formula:
     """An operand times its scales. `region` is the left one, or the transpose of the right one."""
     left = loc == TileType.ScaleLeft
     op.placed(scale, loc, "ZZ" if left else "NN")
@@ -190,7 +201,12 @@ def _scaled(op: Op, region: Access, operand: Tile, scale: Tile, loc: TileType) -
 
 
 def _multiply_mx(
-    op: Op, c: Tile, operands: tuple[Tile, Tile, Tile, Tile], onto: Tile | None, bias: Tile | None, one_row: bool
+    op: CallContext,
+    c: Tile,
+    operands: tuple[Tile, Tile, Tile, Tile],
+    onto: Tile | None,
+    bias: Tile | None,
+    one_row: bool,
 ) -> None:
     a, a_scale, b, b_scale = operands
     if op.dtype(a).bits != op.dtype(b).bits and op.on_device:
@@ -208,7 +224,7 @@ def microscaled(member: Callable[[], bool]) -> Instruction[...]:
     """The member says whether it has one row. Both have a form with a bias, and one that accumulates."""
 
     def plain(
-        op: Op,
+        op: CallContext,
         c: Tile,
         a: Tile,
         a_scale: Tile,
@@ -221,7 +237,7 @@ def microscaled(member: Callable[[], bool]) -> Instruction[...]:
         _multiply_mx(op, c, (a, a_scale, b, b_scale), None, bias, member())
 
     def accumulating(
-        op: Op,
+        op: CallContext,
         c_out: Tile,
         c_in: Tile,
         a: Tile,
@@ -257,7 +273,7 @@ def tgemv_mx() -> bool:
 
 
 @instruction(pipe=Pipe.S, dtypes=on(NONE, EVERY), moves=("dst",))
-def tget_scale_addr(op: Op, dst: Tile, src: Tile) -> None:
+def tget_scale_addr(op: CallContext, dst: Tile, src: Tile) -> None:
     """Puts the scale tile `dst` where the cube looks for the scales of the operand `src`: at 1/16 of its address."""
     op.placed(dst, TileType.ScaleRight if src.loc == TileType.Right else TileType.ScaleLeft)
     op.move(dst, op.addr(src) >> _SCALE_SHIFT)

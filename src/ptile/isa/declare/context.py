@@ -20,7 +20,7 @@ from ptile.ir.expr import (
     kind_of,
     lift,
 )
-from ptile.ir.formulas import Lane
+from ptile.ir.formulas import Formula
 from ptile.ir.program import CoreKind
 from ptile.ir.steps import Map, Reach, Require, Scratch, Step
 from ptile.ir.tile import Tile
@@ -33,7 +33,7 @@ from ptile.machine.targets import BLOCK, Target
 Slot = str  # "addr", "rows", "cols", or a name in `Convolution.adjustable`
 
 
-class State(Protocol):
+class TileState(Protocol):
     """The addresses and valid sizes of tiles at one point of a program."""
 
     @property
@@ -57,11 +57,16 @@ class State(Protocol):
         """False if a register, which only this instruction sets, is 0 throughout the program."""
 
 
-class Op:
+class CallContext:
     """One call of an instruction, while its meaning is worked out."""
 
     def __init__(
-        self, name: str, target: Target, state: State, support: Mapping[str, DTypes] | None, result: Var | None = None
+        self,
+        name: str,
+        target: Target,
+        state: TileState,
+        support: Mapping[str, DTypes] | None,
+        result: Var | None = None,
     ) -> None:
         self.name, self.target, self.state, self.support, self.result = name, target, state, support, result
         self.pipe: Pipe | None = None
@@ -119,7 +124,7 @@ class Op:
         self.require(inside, "out-of-bounds", message, rows, cols, row, col, tile, height, width, fix=fix)
         return self.region(tile).window(row, col, rows, cols)
 
-    def scalar(self, value: Number, dtype: DType) -> Lane:
+    def scalar(self, value: Number, dtype: DType) -> Formula:
         """A scalar operand, rounded to the type. An integer may be given in its signed or its unsigned spelling."""
         value = lift(value)
         if not dtype.is_float and kind_of(value) == "float":
@@ -245,11 +250,11 @@ class Op:
         self.state.set(tile, "rows", rows)
         self.state.set(tile, "cols", cols)
 
-    def read(self, access: Access) -> Lane:
+    def read(self, access: Access) -> Formula:
         """The elements, in the type that arithmetic on them uses."""
         return widen(formulas.load(access))
 
-    def write(self, dst: Access, value: Lane) -> None:
+    def write(self, dst: Access, value: Formula) -> None:
         """Stores a formula, rounded to the destination's type."""
         if dst.is_empty is not True:
             self.steps.append(Map(dst, convert(value, dst.dtype)))

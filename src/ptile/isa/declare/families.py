@@ -1,7 +1,7 @@
 """The regular families. A member is a formula; its family supplies the operands, the checks and the loop.
 
 Formulas see f16 and bf16 as f32, and their result is rounded once. `rules` holds a member's own device rules: it is
-called with the `Op` and the tile operands, in order.
+called with the `CallContext` and the tile operands, in order.
 """
 
 from collections.abc import Callable
@@ -9,10 +9,10 @@ from typing import Any, Protocol, TypeVar
 
 from ptile.ir.access import Access, Axis
 from ptile.ir.expr import Number, Value, any_of, ceil_to, minimum, same, select
-from ptile.ir.formulas import Lane
+from ptile.ir.formulas import Formula
 from ptile.ir.steps import Fold, Reduce
 from ptile.ir.tile import Tile
-from ptile.isa.declare.context import Op
+from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.footprints import spill_to_block, spill_to_pair
 from ptile.isa.declare.table import Support, instruction, named_after
 from ptile.isa.numerics.formats import convert, widen
@@ -38,7 +38,7 @@ class WithScalar(Protocol):
     ) -> None: ...
 
 
-def no_rules(op: Op, *tiles: Tile | None) -> None:
+def no_rules(op: CallContext, *tiles: Tile | None) -> None:
     """Most members have none."""
 
 
@@ -46,16 +46,16 @@ def declare_vector(formula: Callable[..., Any], meaning: Callable[..., None], dt
     return instruction(pipe=Pipe.V, dtypes=dtypes)(named_after(formula)(meaning))
 
 
-def _write(op: Op, dst: Tile, value: Lane, bitwise: bool) -> None:
+def _write(op: CallContext, dst: Tile, value: Formula, bitwise: bool) -> None:
     op.write(op.region(dst), value)
     if bitwise:
         spill_to_pair(op, op.region(dst))
 
 
 def unary(dtypes: Support, rules: Rules = no_rules, *, bitwise: bool = False) -> Family[Unary]:
-    def declare(formula: Callable[[Lane], Lane]) -> Any:
+    def declare(formula: Callable[[Formula], Formula]) -> Any:
         def meaning(
-            op: Op, dst: Tile, src: Tile, tmp: Tile | None = None, *, precision: Precision | str = "DEFAULT"
+            op: CallContext, dst: Tile, src: Tile, tmp: Tile | None = None, *, precision: Precision | str = "DEFAULT"
         ) -> None:
             op.vector(dst, src)
             rules(op, dst, src, tmp)
@@ -67,9 +67,9 @@ def unary(dtypes: Support, rules: Rules = no_rules, *, bitwise: bool = False) ->
 
 
 def binary(dtypes: Support, rules: Rules = no_rules, *, bitwise: bool = False) -> Family[Binary]:
-    def declare(formula: Callable[[Lane, Lane], Lane]) -> Any:
+    def declare(formula: Callable[[Formula, Formula], Formula]) -> Any:
         def meaning(
-            op: Op,
+            op: CallContext,
             dst: Tile,
             src0: Tile,
             src1: Tile,
@@ -87,9 +87,9 @@ def binary(dtypes: Support, rules: Rules = no_rules, *, bitwise: bool = False) -
 
 
 def with_scalar(dtypes: Support, rules: Rules = no_rules, *, bitwise: bool = False) -> Family[WithScalar]:
-    def declare(formula: Callable[[Lane, Lane], Lane]) -> Any:
+    def declare(formula: Callable[[Formula, Formula], Formula]) -> Any:
         def meaning(
-            op: Op,
+            op: CallContext,
             dst: Tile,
             src: Tile,
             scalar: Number,
@@ -113,8 +113,8 @@ class Accumulating(Protocol):
 def accumulating(dtypes: Support) -> Family[Accumulating]:
     """The formula takes what `dst` holds, and then the two sources."""
 
-    def declare(formula: Callable[[Lane, Lane, Lane], Lane]) -> Any:
-        def meaning(op: Op, dst: Tile, src0: Tile, src1: Tile) -> None:
+    def declare(formula: Callable[[Formula, Formula, Formula], Formula]) -> Any:
+        def meaning(op: CallContext, dst: Tile, src0: Tile, src1: Tile) -> None:
             op.vector(dst, src0, src1)
             op.write(op.region(dst), formula(*(op.read(op.like(tile, dst)) for tile in (dst, src0, src1))))
 
@@ -123,19 +123,19 @@ def accumulating(dtypes: Support) -> Family[Accumulating]:
     return declare
 
 
-def per_row(op: Op, tile: Tile, dst: Tile) -> Access:
+def per_row(op: CallContext, tile: Tile, dst: Tile) -> Access:
     """A tile's first column, spread over the columns of `dst`."""
     rows, cols = op.valid(dst)
     return op.matching(tile, rows, None, dst).repeat_col(cols)
 
 
-def per_column(op: Op, tile: Tile, dst: Tile) -> Access:
+def per_column(op: CallContext, tile: Tile, dst: Tile) -> Access:
     """A tile's first row, spread over the rows of `dst`."""
     rows, cols = op.valid(dst)
     return op.matching(tile, None, cols, dst).repeat_row(rows)
 
 
-def _is_column(op: Op, tile: Tile) -> bool:
+def _is_column(op: CallContext, tile: Tile) -> bool:
     return (
         tile.spec.cols == 1
         or (same(op.valid(tile)[1], 1) and not op.on_device)
@@ -143,14 +143,14 @@ def _is_column(op: Op, tile: Tile) -> bool:
     )
 
 
-def _broadcast_comes_first(op: Op, dst: Tile, src0: Tile, src1: Tile) -> bool:
+def _broadcast_comes_first(op: CallContext, dst: Tile, src0: Tile, src1: Tile) -> bool:
     if _is_column(op, src0) or _is_column(op, src1):
         return not _is_column(op, src1)
     fills = [same(op.valid(src)[1], op.valid(dst)[1]) for src in (src0, src1)]
     return not fills[0] if any(fills) else src0.spec.cols < min(src1.spec.cols, dst.spec.cols)
 
 
-def _block_per_row(op: Op, tile: Tile, dst: Tile) -> Access:
+def _block_per_row(op: CallContext, tile: Tile, dst: Tile) -> Access:
     """The 32 bytes at the start of each row, repeated along it."""
     (rows, cols), block = op.valid(dst), dst.spec.dtype.per_block
     if tile.spec.layout != "ND":
@@ -170,9 +170,9 @@ def spread_bytes(rows: Value) -> Value:
 def row_broadcast(dtypes: Support) -> Family[Binary]:
     """Either source has the shape of `dst`. The other has one value, or one 32-byte block, for each row."""
 
-    def declare(formula: Callable[[Lane, Lane], Lane]) -> Any:
+    def declare(formula: Callable[[Formula, Formula], Formula]) -> Any:
         def meaning(
-            op: Op,
+            op: CallContext,
             dst: Tile,
             src0: Tile,
             src1: Tile,
@@ -202,15 +202,17 @@ def row_broadcast(dtypes: Support) -> Family[Binary]:
     return declare
 
 
-def _is_row(op: Op, tile: Tile) -> bool:
+def _is_row(op: CallContext, tile: Tile) -> bool:
     return tile.spec.rows == 1 or same(op.valid(tile)[0], 1)
 
 
 def column_broadcast(dtypes: Support) -> Family[Binary]:
     """Either source has the shape of `dst`. The other, which is `src1` in case of doubt, has one row."""
 
-    def declare(formula: Callable[[Lane, Lane], Lane]) -> Any:
-        def meaning(op: Op, dst: Tile, src0: Tile, src1: Tile, *, precision: Precision | str = "DEFAULT") -> None:
+    def declare(formula: Callable[[Formula, Formula], Formula]) -> Any:
+        def meaning(
+            op: CallContext, dst: Tile, src0: Tile, src1: Tile, *, precision: Precision | str = "DEFAULT"
+        ) -> None:
             op.vector(dst, src0, src1)
             if _is_row(op, src0) and not _is_row(op, src1) and not _is_row(op, dst):
                 a, b = per_column(op, src0, dst), op.like(src1, dst)
@@ -227,16 +229,16 @@ class Reduction(Protocol):
     def __call__(self, dst: Tile, src: Tile, tmp: Tile | None = None, is_binary: bool = False) -> None: ...
 
 
-def reduce(op: Op, dst: Access, fold: Fold, axis: int, src: Access) -> None:
+def reduce(op: CallContext, dst: Access, fold: Fold, axis: int, src: Access) -> None:
     value = op.read(src)
-    op.steps.append(Reduce(dst, fold, axis, src.shape[axis], value, convert(Lane("total", value.dtype), dst.dtype)))
+    op.steps.append(Reduce(dst, fold, axis, src.shape[axis], value, convert(Formula("total", value.dtype), dst.dtype)))
 
 
 def row_reduction(dtypes: Support, rules: Rules = no_rules) -> Family[Reduction]:
     """The member returns its fold. The result goes to the first column of `dst`."""
 
     def declare(member: Callable[[], Fold]) -> Any:
-        def meaning(op: Op, dst: Tile, src: Tile, tmp: Tile | None = None) -> None:
+        def meaning(op: CallContext, dst: Tile, src: Tile, tmp: Tile | None = None) -> None:
             op.vector(src)
             op.dtype(dst, src)
             op.placed(dst, TileType.Vec, *(("DN", "ND") if dst.spec.cols == 1 else ("ND",)))
@@ -255,7 +257,7 @@ def column_reduction(dtypes: Support, rules: Rules = no_rules) -> Family[Reducti
     """The result goes to the first row of `dst`. With no valid rows, nothing happens."""
 
     def declare(member: Callable[[], Fold]) -> Any:
-        def meaning(op: Op, dst: Tile, src: Tile, tmp: Tile | None = None, is_binary: bool = False) -> None:
+        def meaning(op: CallContext, dst: Tile, src: Tile, tmp: Tile | None = None, is_binary: bool = False) -> None:
             op.vector(dst, src)
             rules(op, dst, src, tmp if is_binary else None)
             rows, cols = op.valid(src)

@@ -5,7 +5,7 @@ from ptile.ir.expr import Value, all_of, any_of, maximum, minimum, select
 from ptile.ir.steps import Reach, Scratch, Step
 from ptile.ir.tensor import GlobalTensor
 from ptile.ir.tile import Tile
-from ptile.isa.declare.context import Op
+from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.views import global_access
 from ptile.machine.dtypes import u8
 
@@ -15,7 +15,7 @@ def row_bytes(tile: Tile) -> int:
 
 
 def scratch_rows(
-    op: Op,
+    op: CallContext,
     tmp: Tile | None,
     rows: Value,
     width: Value,
@@ -38,20 +38,20 @@ def scratch_rows(
     spoil(op, Access(tmp.loc, u8, op.addr(tmp), Axis(rows, (pitch,)), Axis(width, (1,)), tmp))
 
 
-def scratch_like(op: Op, tmp: Tile | None, model: Tile, *operands: Tile) -> None:
+def scratch_like(op: CallContext, tmp: Tile | None, model: Tile, *operands: Tile) -> None:
     """The device keeps a value in `tmp` for each valid element of `model`, in the same row."""
     rows, cols = op.valid(model)
     scratch_rows(op, tmp, rows, cols * (model.spec.dtype.bits // 8), *operands)
 
 
-def overrun(op: Op, tmp: Tile, start: int, length: Value) -> list[Step]:
+def overrun(op: CallContext, tmp: Tile, start: int, length: Value) -> list[Step]:
     """`length` bytes from byte `start` of `tmp`, which may run past its end. `overrunning` tells the planner."""
     first, capacity = op.addr(tmp) + start, op.target.capacity[tmp.loc]
     inside = maximum(minimum(length, capacity - first), 0)
     return [Reach(tmp.loc, minimum(first + length, capacity)), Scratch(flat(tmp.loc, u8, first, inside, tmp))]
 
 
-def stage(op: Op, scratch: GlobalTensor, tile: Tile) -> None:
+def stage(op: CallContext, scratch: GlobalTensor, tile: Tile) -> None:
     """All of a tile's bytes pass through the start of a tensor in global memory."""
     room, name = global_access(op, scratch.view), scratch.view.source.name
     held = room.rows.count * room.cols.count * room.dtype.bits // 8
@@ -63,36 +63,36 @@ def stage(op: Op, scratch: GlobalTensor, tile: Tile) -> None:
     spoil(op, room.window(count // width, 0, 1, count % width))
 
 
-def spoil(op: Op, area: Access) -> None:
+def spoil(op: CallContext, area: Access) -> None:
     """The device leaves values of no meaning here."""
     if area.is_empty is not True:
         op.steps.append(Scratch(area))
 
 
-def spill(op: Op, written: Access, rows: Value, cols: Value) -> None:
+def spill(op: CallContext, written: Access, rows: Value, cols: Value) -> None:
     """The device goes on beyond what is `written`, up to so many rows and columns."""
     height, width = written.shape
     spoil(op, written.window(0, width, height, cols - width))
     spoil(op, written.window(height, 0, rows - height, cols))
 
 
-def spill_to_block(op: Op, written: Access, when: Value = True) -> None:
+def spill_to_block(op: CallContext, written: Access, when: Value = True) -> None:
     """A2A3 writes these rows in whole blocks of 32 bytes."""
     _spill_to(op, written, written.dtype.per_block, when)
 
 
-def spill_to_pair(op: Op, written: Access) -> None:
+def spill_to_pair(op: CallContext, written: Access) -> None:
     """A2A3 handles the bits of bytes as 16-bit units, so it writes one more after an odd number of them."""
     _spill_to(op, written, 16 // written.dtype.bits, True)
 
 
-def _spill_to(op: Op, written: Access, unit: int, when: Value) -> None:
+def _spill_to(op: CallContext, written: Access, unit: int, when: Value) -> None:
     rows, cols = written.shape
     if op.on_a2a3 and unit > 1:
         spoil(op, written.window(0, cols, select(when, rows, 0), -cols % unit))
 
 
-def destroy(op: Op, src: Tile, dst: Tile) -> None:
+def destroy(op: CallContext, src: Tile, dst: Tile) -> None:
     """The device has worked in the valid region of `src`, unless the result has since taken its place."""
     rows, cols = op.valid(src)
     spoil(op, op.region(src).sized(rows * (op.overlap(dst, src) ^ True), cols))

@@ -3,10 +3,10 @@
 from ptile.ir import formulas
 from ptile.ir.access import Access, Axis
 from ptile.ir.expr import Value, maximum
-from ptile.ir.formulas import Lane
+from ptile.ir.formulas import Formula
 from ptile.ir.indexed_steps import Gather, Verify
 from ptile.ir.tile import Tile
-from ptile.isa.declare.context import Op
+from ptile.isa.declare.context import CallContext
 from ptile.machine.dtypes import INTS, LONGS, DType, DTypes, i32, i64, u32, unsigned
 from ptile.machine.enums import TileType
 
@@ -14,13 +14,15 @@ WORDS = frozenset({i32, u32})
 FIRST_ROW = formulas.const(0, i64)
 
 
-def index_tile(op: Op, tile: Tile, on_device: DTypes = WORDS, *layouts: str) -> DType:
+def index_tile(op: CallContext, tile: Tile, on_device: DTypes = WORDS, *layouts: str) -> DType:
     """`generic` takes indices of any integer type."""
     op.placed(tile, TileType.Vec, *(layouts or ("ND",)))
     return op.dtype(tile, among=on_device if op.on_device else INTS | LONGS)
 
 
-def verified(op: Op, index: Lane, shape: tuple[Value, Value], limit: Value, holder: str, what: str, fix: str) -> Lane:
+def verified(
+    op: CallContext, index: Formula, shape: tuple[Value, Value], limit: Value, holder: str, what: str, fix: str
+) -> Formula:
     """The indices as i64, once none is outside 0 to `limit`. `what` ends the sentence, and may show `$limit`."""
     index = index.convert(i64)
     message = f"{op.name}: {holder} holds $index at $position, and {what}"
@@ -28,14 +30,16 @@ def verified(op: Op, index: Lane, shape: tuple[Value, Value], limit: Value, hold
     return index
 
 
-def gather(op: Op, dst: Access, table: Access, row: Lane, col: Lane | None, otherwise: Lane | None = None) -> None:
+def gather(
+    op: CallContext, dst: Access, table: Access, row: Formula, col: Formula | None, otherwise: Formula | None = None
+) -> None:
     """Copies bits. Where the indices lie outside the table, the result is zero unless `otherwise` is given."""
     if otherwise is None:
         otherwise = formulas.const(0, unsigned(dst.dtype.bits)).bitcast(dst.dtype)
     op.steps.append(Gather(table.viewed_as(dst.dtype), dst.shape, row, col, dst, otherwise))
 
 
-def one_for_each_row(op: Op, tile: Tile, rows: Value) -> Access:
+def one_for_each_row(op: CallContext, tile: Tile, rows: Value) -> Access:
     """The first elements of the tile's storage, as a column."""
     line = op.storage(tile)
     message = "{} holds {} elements, and one is needed for each of {} rows"

@@ -17,7 +17,7 @@ from ptile.ir.expr import Expr, Kind, integer, is_number, lift
 from ptile.ir.tensor import GlobalTensor, as_tensor
 from ptile.ir.tile import Tile
 from ptile.isa.costs import Cost
-from ptile.isa.declare.context import Op
+from ptile.isa.declare.context import CallContext
 from ptile.machine.dtypes import NUMBERS, DTypes
 from ptile.machine.enums import Choice, Pipe
 
@@ -36,8 +36,8 @@ def on(a2a3: DTypes, a5: DTypes | None = None, generic: DTypes = NUMBERS) -> Sup
 
 
 @dataclass(frozen=True)
-class Form:
-    """One overload: a function from an `Op` and the operands to checks and steps. Its annotations are the grammar."""
+class Overload:
+    """One form of an instruction: a function from its operands to checks and steps, whose annotations type them."""
 
     meaning: Callable[..., None]
     pipe: Pipe | None
@@ -103,7 +103,7 @@ class Instruction(Generic[P]):
     cost: Cost | None = None  # on the vector pipe
     reach: Callable[..., int] | None = None  # see `overrunning`
 
-    def __init__(self, form: Form, moves: tuple[str, ...], resizes: tuple[str, ...]) -> None:
+    def __init__(self, form: Overload, moves: tuple[str, ...], resizes: tuple[str, ...]) -> None:
         update_wrapper(self, form.meaning, ("__module__", "__name__", "__qualname__", "__doc__"))
         self.name = form.meaning.__name__
         self.forms, self.moves, self.resizes = [form], moves, resizes
@@ -130,7 +130,7 @@ class Instruction(Generic[P]):
         def add(meaning: Meaning) -> Meaning:
             first = self.forms[0]
             self.forms.append(
-                Form(meaning, pipe or first.pipe, dtypes or first.dtypes, "int" if returns else None, returns, when)
+                Overload(meaning, pipe or first.pipe, dtypes or first.dtypes, "int" if returns else None, returns, when)
             )
             return meaning
 
@@ -170,10 +170,10 @@ def instruction(
     result: Kind | None = None,
     returns: Callable[..., Any] | None = None,
     when: Callable[..., bool] | None = None,
-) -> Callable[[Callable[Concatenate[Op, P], None]], Instruction[P]]:
+) -> Callable[[Callable[Concatenate[CallContext, P], None]], Instruction[P]]:
     """Declares an instruction from its meaning. With `pipe=None`, the meaning sets `op.pipe` from its operands."""
     return lambda meaning: Instruction(
-        Form(meaning, pipe, dtypes, "int" if returns else result, returns, when), moves, resizes
+        Overload(meaning, pipe, dtypes, "int" if returns else result, returns, when), moves, resizes
     )
 
 

@@ -7,7 +7,7 @@ from ptile.ir.access import Access, Axis
 from ptile.ir.expr import Value, all_of, any_of, maximum, minimum, product, same
 from ptile.ir.steps import AvoidGaps
 from ptile.ir.tensor import MAX_RANK, ArrayParam, View
-from ptile.isa.declare.context import Op
+from ptile.isa.declare.context import CallContext
 from ptile.machine.enums import Layout
 
 # Of the five dimensions, those that flatten into a tile's rows, and those that flatten into its columns.
@@ -41,14 +41,16 @@ def with_blocks(view: View, c0: int) -> View:
     return replace(view, shape=(*shape, c0), strides=(*strides, 1), limits=limits)
 
 
-def global_access(op: Op, view: View, layout: Layout = Layout.ND) -> Access:
+def global_access(op: CallContext, view: View, layout: Layout = Layout.ND) -> Access:
     """The whole view as rows and columns."""
     if layout not in FLATTENING:
         op.refuse("a {} view has no rows and columns", layout, fix="move it to or from a pt.ConvTile")
     return flattened(op, view, *FLATTENING[layout], by_column=layout == Layout.DN)
 
 
-def flattened(op: Op, view: View, down: Sequence[int], across: Sequence[int], by_column: bool = False) -> Access:
+def flattened(
+    op: CallContext, view: View, down: Sequence[int], across: Sequence[int], by_column: bool = False
+) -> Access:
     """The view with these of its padded dimensions as rows, and those as columns."""
     source = view.source
     assert isinstance(source, ArrayParam)
@@ -75,7 +77,7 @@ def flattened(op: Op, view: View, down: Sequence[int], across: Sequence[int], by
     return access
 
 
-def require_strides(op: Op, view: View, dense: Mapping[int, Value], empty: Value, layout: str) -> None:
+def require_strides(op: CallContext, view: View, dense: Mapping[int, Value], empty: Value, layout: str) -> None:
     """A device copies contiguous bursts, so along these padded dimensions it steps by these strides."""
     shape, strides = view.padded(max(MAX_RANK, max(dense) + 1))
     for axis, stride in dense.items():
@@ -90,7 +92,7 @@ def _bytes(view: View, elements: Value) -> Value:
     return elements * (bits // 8) if bits >= 8 else elements // (8 // bits)
 
 
-def _check_limits(op: Op, view: View, empty: Value) -> None:
+def _check_limits(op: CallContext, view: View, empty: Value) -> None:
     for limit in view.limits:
         count = 1 if limit.axis is None else view.shape[limit.axis]
         stop = limit.start + (count if limit.step == 1 else (count - 1) * limit.step + 1)
@@ -105,7 +107,7 @@ def _check_limits(op: Op, view: View, empty: Value) -> None:
             op.require(inside, "out-of-bounds", message, limit.start, stop, *where, fix=fix)
 
 
-def _check_span(op: Op, view: View, source: ArrayParam, empty: Value) -> None:
+def _check_span(op: CallContext, view: View, source: ArrayParam, empty: Value) -> None:
     reach = [(count - 1) * stride for count, stride in zip(view.shape, view.strides) if not same(count, 1)]
     first = _bytes(view, sum((minimum(r, 0) for r in reach), start=view.offset))
     end = _bytes(view, sum((maximum(r, 0) for r in reach), start=view.offset)) + max(view.dtype.bits // 8, 1)

@@ -1,11 +1,11 @@
 """Formulas that several instructions share."""
 
-from ptile.ir.formulas import Lane, where
+from ptile.ir.formulas import Formula, where
 from ptile.isa.numerics.formats import convert
 from ptile.machine.dtypes import f64, i32
 
 
-def divide(a: Lane, b: Lane) -> Lane:
+def divide(a: Formula, b: Formula) -> Formula:
     """Integers truncate. Upstream leaves x / 0 undefined; here it is 0, and the lowest value over -1 wraps."""
     if a.dtype.is_float:
         return a / b
@@ -15,16 +15,16 @@ def divide(a: Lane, b: Lane) -> Lane:
     return a / where(special, 1, b) * where(special, b, 1)
 
 
-def real(x: Lane) -> Lane:
+def real(x: Formula) -> Formula:
     """`generic` lets integers into the functions of real numbers, and truncates the result."""
     return x if x.dtype.is_float else convert(x, f64)
 
 
-def relu(x: Lane) -> Lane:
+def relu(x: Formula) -> Formula:
     return where(x < 0, 0, x)
 
 
-def shift(a: Lane, count: Lane, left: bool) -> Lane:
+def shift(a: Formula, count: Formula, left: bool) -> Formula:
     """Counts outside the width are undefined on a device. Here they act as in C on x86: modulo 32, or 64."""
     if a.dtype.bits < 32:
         return shift(a.convert(i32), count.convert(i32), left).convert(a.dtype)

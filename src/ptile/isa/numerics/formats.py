@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ptile.ir.formulas import Lane, const, maximum, minimum, where
+from ptile.ir.formulas import Formula, const, maximum, minimum, where
 from ptile.isa.numerics.minifloats import HIF8_LARGEST, Minifloat, decode_e8m0, decode_hif8, encode_e8m0, encode_hif8
 from ptile.machine.dtypes import (
     DType,
@@ -34,12 +34,12 @@ from ptile.machine.enums import RoundMode
 class Codec(NamedTuple):
     """A float format narrower than f32. `encode` rounds to nearest, and overflows to the code after `largest`."""
 
-    decode: Callable[[Lane], Lane]
-    encode: Callable[[Lane], Lane]
+    decode: Callable[[Formula], Formula]
+    encode: Callable[[Formula], Formula]
     largest: int
 
 
-def _to_bf16(x: Lane) -> Lane:
+def _to_bf16(x: Formula) -> Formula:
     bits = x.bitcast(u32)
     rounded = where(x.ne(x), const(0x7FC00000, u32), bits + 0x7FFF + (bits >> 16 & 1))
     return (rounded >> 16).convert(u16).bitcast(bf16)
@@ -62,7 +62,7 @@ _ONE_ROUNDING = (hif8, f8e8m0)  # whatever mode is asked for
 _FP4_LIMITS = {f4e2m1x2: 6.0, f4e1m2x2: 1.75}
 
 
-def widen(x: Lane) -> Lane:
+def widen(x: Formula) -> Formula:
     """Exactly, to the type that arithmetic uses: f32 for the narrow floats, i8 for i4, and u8 for bool."""
     if x.dtype is i4:
         return x.bitcast(i8) << 4 >> 4
@@ -71,12 +71,12 @@ def widen(x: Lane) -> Lane:
     return x.bitcast(u8) if x.dtype is boolean else x
 
 
-def rounded(x: Lane, dtype: DType) -> Lane:
+def rounded(x: Formula, dtype: DType) -> Formula:
     """An intermediate result, as it would be after a trip through a tile of the type."""
     return widen(convert(x, dtype))
 
 
-def convert(x: Lane, dtype: DType) -> Lane:
+def convert(x: Formula, dtype: DType) -> Formula:
     """By value. Floats round to even once; a float truncates and saturates to an integer; integers wrap."""
     if x.dtype is dtype:
         return x
@@ -95,7 +95,7 @@ def convert(x: Lane, dtype: DType) -> Lane:
     return CODECS[dtype].encode(x.convert(f32))
 
 
-def cast(x: Lane, dtype: DType, mode: RoundMode, saturate: bool) -> Lane:
+def cast(x: Formula, dtype: DType, mode: RoundMode, saturate: bool) -> Formula:
     """TCVT's conversion."""
     source, x = x.dtype, widen(x)
     if dtype is i4:
@@ -119,14 +119,14 @@ def cast(x: Lane, dtype: DType, mode: RoundMode, saturate: bool) -> Lane:
     return finite(result, x) if saturate and dtype in CODECS else result
 
 
-def clamp(x: Lane, dtype: DType) -> Lane:
+def clamp(x: Formula, dtype: DType) -> Formula:
     """An integer, held to the range of another integer type."""
     if x.dtype.lowest < dtype.lowest:
         x = where(x < dtype.lowest, dtype.lowest, x)
     return where(x > dtype.highest, dtype.highest, x) if x.dtype.highest > dtype.highest else x
 
 
-def finite(result: Lane, x: Lane) -> Lane:
+def finite(result: Formula, x: Formula) -> Formula:
     """Where narrowing a finite `x` overflowed, the largest value of that sign."""
     codes = result.bitcast(unsigned(result.dtype.bits))
     sign, largest = 1 << result.dtype.bits - 1, CODECS[result.dtype].largest
@@ -136,7 +136,7 @@ def finite(result: Lane, x: Lane) -> Lane:
     return where(overflow, codes & sign | largest, codes).bitcast(result.dtype)
 
 
-def to_whole(x: Lane, mode: RoundMode) -> Lane:
+def to_whole(x: Formula, mode: RoundMode) -> Formula:
     if mode == RoundMode.CAST_RINT:
         return x.rint()
     if mode in (RoundMode.CAST_FLOOR, RoundMode.CAST_CEIL):
@@ -150,12 +150,12 @@ def to_whole(x: Lane, mode: RoundMode) -> Lane:
     return inner
 
 
-def _saturate_float(x: Lane, dtype: DType) -> Lane:
+def _saturate_float(x: Formula, dtype: DType) -> Formula:
     inside = where(x.ne(x), 0, x).convert(dtype)
     return where(x >= dtype.highest + 1, dtype.highest, where(x <= dtype.lowest, dtype.lowest, inside))
 
 
-def _as_f64(x: Lane) -> Lane:
+def _as_f64(x: Formula) -> Formula:
     """Exactly, or for a large 64-bit integer rounded to odd, so that narrowing it further rounds correctly."""
     if x.dtype in (i64, u64):
         large = abs(x).bitcast(u64) >= 1 << 53
@@ -163,11 +163,11 @@ def _as_f64(x: Lane) -> Lane:
     return x.convert(f64)
 
 
-def _narrow(x: Lane, dtype: DType, mode: RoundMode) -> Lane:
+def _narrow(x: Formula, dtype: DType, mode: RoundMode) -> Formula:
     """Directed rounding, by moving the nearest code: in sign and magnitude, the next code up lies further from 0."""
     code_type = unsigned(dtype.bits)
 
-    def value(code: Lane) -> Lane:
+    def value(code: Formula) -> Formula:
         return abs(widen(code.bitcast(dtype)).convert(x.dtype))
 
     nearest, size = convert(x, dtype).bitcast(code_type), abs(x)

@@ -3,18 +3,18 @@
 import math
 from dataclasses import dataclass
 
-from ptile.ir.formulas import Lane, const, minimum, where
+from ptile.ir.formulas import Formula, const, minimum, where
 from ptile.machine.dtypes import DType, f8e8m0, f32, hif8, i32, u8
 
 _FRACTION, _BIAS = 23, 127  # of f32
 _MAGNITUDE = 0x7FFFFFFF
 
 
-def _codes(x: Lane) -> Lane:
+def _codes(x: Formula) -> Formula:
     return x.bitcast(u8).convert(i32)
 
 
-def _from_codes(codes: Lane, dtype: DType) -> Lane:
+def _from_codes(codes: Formula, dtype: DType) -> Formula:
     return codes.convert(u8).bitcast(dtype)
 
 
@@ -38,7 +38,7 @@ class Minifloat:
         """Between subnormal values."""
         return 2.0 ** (1 - self.bias - self.fraction)
 
-    def decode(self, x: Lane) -> Lane:
+    def decode(self, x: Formula) -> Formula:
         codes = _codes(x)
         size = codes & (1 << self._sign) - 1
         normal = (size << _FRACTION - self.fraction) + (_BIAS - self.bias << _FRACTION)
@@ -49,7 +49,7 @@ class Minifloat:
             value = where(size.eq(self.infinity), math.inf, value)
         return (value.bitcast(i32) | codes >> self._sign << 31).bitcast(f32)
 
-    def encode(self, x: Lane) -> Lane:
+    def encode(self, x: Formula) -> Formula:
         dropped, bits = _FRACTION - self.fraction, x.bitcast(i32)
         size = minimum(bits & _MAGNITUDE, 0x7F800000)
         nearest = size + (1 << dropped - 1) - 1 + (size >> dropped & 1) >> dropped
@@ -60,14 +60,14 @@ class Minifloat:
         return _from_codes(where(x.ne(x), self.nan or self.largest, code), self.dtype)
 
 
-def decode_e8m0(x: Lane) -> Lane:
+def decode_e8m0(x: Formula) -> Formula:
     """A power of two, 2 ** (code - 127), or NaN for 255."""
     codes = _codes(x)
     value = where(codes.eq(0), 1 << _FRACTION - 1, codes << _FRACTION).bitcast(f32)
     return where(codes.eq(255), math.nan, value)
 
 
-def encode_e8m0(x: Lane) -> Lane:
+def encode_e8m0(x: Formula) -> Formula:
     """To the nearest power of two, upwards on a tie. What is not positive and finite becomes NaN."""
     bits = x.bitcast(i32)
     nearest = where(bits < 3 << _FRACTION - 2, 0, minimum(bits + (1 << _FRACTION - 1) >> _FRACTION, 254))
@@ -81,7 +81,7 @@ _HIF8_UNIT = 0x08  # the prefix for an exponent of 0; the codes below it are the
 HIF8_LARGEST, _HIF8_NAN = 0x6E, 0x80
 
 
-def decode_hif8(x: Lane) -> Lane:
+def decode_hif8(x: Formula) -> Formula:
     codes = _codes(x)
     size = codes & 0x7F
     bits = where(size < _HIF8_UNIT, size - 23 << _FRACTION, (size & 7) << _FRACTION - 3)
@@ -96,7 +96,7 @@ def decode_hif8(x: Lane) -> Lane:
     return where(codes.eq(0), 0, where(codes.eq(_HIF8_NAN), math.nan, value))
 
 
-def encode_hif8(x: Lane) -> Lane:
+def encode_hif8(x: Formula) -> Formula:
     """Ties go away from zero, which is the only rounding that A5 has for it."""
     bits = x.bitcast(i32)
     size = minimum(bits & _MAGNITUDE, 0x47400000)  # infinity has the place of 1.5 * 2 ** 15

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING
 from ptile.ir import formulas
 from ptile.ir.access import Access, Axis
 from ptile.ir.expr import all_of, any_of, maximum, product, same
-from ptile.ir.formulas import Lane, load
+from ptile.ir.formulas import Formula, load
 from ptile.ir.indexed_steps import Scatter
 from ptile.ir.steps import FOLDS, Fold, Order
 from ptile.ir.tensor import GlobalTensor
 from ptile.ir.tile import Tile
-from ptile.isa.declare.context import Op
+from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.footprints import stage
 from ptile.isa.declare.indexing import FIRST_ROW, WORDS, gather, index_tile, verified
 from ptile.isa.declare.table import declared_in, instruction, on
@@ -57,7 +57,7 @@ _ATOMICS = {
 }
 
 
-def _table(op: Op, tensor: GlobalTensor, tile: Tile, by_row: bool) -> Access:
+def _table(op: CallContext, tensor: GlobalTensor, tile: Tile, by_row: bool) -> Access:
     """The rows of the table; or, for single elements, all of it as one row."""
     view, name = tensor.view, tensor.view.source.name
     if view.dtype is not op.dtype(tile):
@@ -92,7 +92,7 @@ def _table(op: Op, tensor: GlobalTensor, tile: Tile, by_row: bool) -> Access:
     return replace(table, rows=Axis(1, (0,)), cols=line)
 
 
-def _indices(op: Op, indexes: Tile | GlobalTensor, tile: Tile, by_row: bool) -> tuple[Access, str]:
+def _indices(op: CallContext, indexes: Tile | GlobalTensor, tile: Tile, by_row: bool) -> tuple[Access, str]:
     """A column of one index for each valid row of the tile, or one for each element; and the name of their holder."""
     if isinstance(indexes, Tile):
         index_tile(op, indexes, WORDS, *(("ND",) if op.on_a2a3 else ("ND", "DN")))
@@ -117,8 +117,14 @@ def _indices(op: Op, indexes: Tile | GlobalTensor, tile: Tile, by_row: bool) -> 
 
 
 def _picks(
-    op: Op, tensor: GlobalTensor, table: Access, indexes: Tile | GlobalTensor, tile: Tile, by_row: bool, oob: str
-) -> tuple[Lane, Lane | None]:
+    op: CallContext,
+    tensor: GlobalTensor,
+    table: Access,
+    indexes: Tile | GlobalTensor,
+    tile: Tile,
+    by_row: bool,
+    oob: str,
+) -> tuple[Formula, Formula | None]:
     """The row and the column of a lookup. A device reads an index as unsigned, so a negative one is very large."""
     given, holder = _indices(op, indexes, tile, by_row)
     index, size, name = load(given), table.shape[not by_row], tensor.view.source.name
@@ -137,23 +143,23 @@ def _picks(
     return (index.convert(i64), None) if by_row else (FIRST_ROW, index.convert(i64))
 
 
-def _handshakes(op: Op, *pairs: tuple[Pipe, Pipe]) -> None:
+def _handshakes(op: CallContext, *pairs: tuple[Pipe, Pipe]) -> None:
     """A2A3 follows indices on S, between flags of its own with id 0. So from outside it acts as an instruction on V."""
     if op.on_a2a3 and op.pipe == Pipe.V:
         op.steps += [Order(action, pair) for pair in pairs for action in ("set", "wait")]
 
 
-def _enter(op: Op, *earlier: Pipe) -> None:
+def _enter(op: CallContext, *earlier: Pipe) -> None:
     _handshakes(op, *((pipe, Pipe.S) for pipe in (Pipe.V, *earlier)), (Pipe.S, Pipe.V))
 
 
-def _leave(op: Op) -> None:
+def _leave(op: CallContext) -> None:
     _handshakes(op, (Pipe.V, Pipe.S), *((Pipe.S, pipe) for pipe in (Pipe.V, Pipe.MTE2, Pipe.MTE3)))
 
 
 @instruction(pipe=None, dtypes=MOVABLE)
 def mgather(
-    op: Op,
+    op: CallContext,
     dst: Tile,
     src: GlobalTensor,
     indexes: Tile | GlobalTensor,
@@ -193,7 +199,7 @@ def mgather(
 
 @instruction(pipe=Pipe.V, dtypes=MOVABLE)
 def mscatter(
-    op: Op,
+    op: CallContext,
     dst: GlobalTensor,
     src: Tile,
     indexes: Tile,
@@ -216,7 +222,7 @@ def mscatter(
         if table.dtype not in (able := _ATOMICS[op.target.name][atomic]):
             fix = f"use one of: {listed(able)}" if able else 'use target="a5"'
             op.refuse("{} has no atomic {} for {}", op.target, atomic, table.dtype, fix=fix)
-        old, new = (widen(Lane(leaf, table.dtype)) for leaf in ("old", "new"))
+        old, new = (widen(Formula(leaf, table.dtype)) for leaf in ("old", "new"))
         combine = convert(FOLDS[_FOLDS[atomic]](old, new), table.dtype)
     row, col = _picks(op, dst, table, indexes, src, by_row, oob)
     op.steps.append(Scatter(table, op.valid(src), row, col, load(op.region(src)), combine, combine is not None))

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING
 from ptile.ir import formulas
 from ptile.ir.access import Access
 from ptile.ir.expr import Value, all_of, any_of, ceil_to, minimum, product, same
-from ptile.ir.formulas import Lane
+from ptile.ir.formulas import Formula
 from ptile.ir.steps import Map
 from ptile.ir.tensor import GlobalTensor, View
 from ptile.ir.tile import Tile
 from ptile.isa.cube import conv_tiles
 from ptile.isa.cube.fixpipe import column_words, outgoing, scalar_word
-from ptile.isa.declare.context import Op
+from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.footprints import spoil
 from ptile.isa.declare.table import declared_in, instruction, on
 from ptile.isa.declare.views import global_access, require_strides, with_blocks
@@ -51,7 +51,9 @@ def oriented(view: View, tile: Tile) -> View:
     return replace(view, layout=Layout(spec.layout)) if line and not spec.boxed and view.layout in _PLAIN else view
 
 
-def transfer(op: Op, tensor: GlobalTensor, tile: Tile, storing: bool, converts: bool = False) -> tuple[Access, Access]:
+def transfer(
+    op: CallContext, tensor: GlobalTensor, tile: Tile, storing: bool, converts: bool = False
+) -> tuple[Access, Access]:
     """The global side of a transfer and the tile's, which have one shape."""
     view, spec = tensor.view, tile.spec
     op.dtype(tile)
@@ -79,7 +81,7 @@ def transfer(op: Op, tensor: GlobalTensor, tile: Tile, storing: bool, converts: 
     return access.sized(rows, cols), op.region(tile)
 
 
-def _check_route(op: Op, view: View, tile: Tile, routes: dict[str, set[tuple[str, str]]]) -> None:
+def _check_route(op: CallContext, view: View, tile: Tile, routes: dict[str, set[tuple[str, str]]]) -> None:
     spec = tile.spec
     if spec.loc not in routes:
         fix = f"go through a {' or '.join(routes)} tile, with tmov"
@@ -91,7 +93,7 @@ def _check_route(op: Op, view: View, tile: Tile, routes: dict[str, set[tuple[str
         op.refuse(message, op.target, view.layout, view.source.name, tile, spec.loc, spec.layout, fix=fix)
 
 
-def check_strides(op: Op, view: View, empty: Value) -> None:
+def check_strides(op: CallContext, view: View, empty: Value) -> None:
     """A device copies contiguous bursts, whatever the innermost strides say."""
     shape, strides = view.padded()
     dense: dict[int, Value] = {3: 1} if view.layout == Layout.DN else {4: 1}
@@ -106,7 +108,7 @@ def check_strides(op: Op, view: View, empty: Value) -> None:
     require_strides(op, view, dense, empty, view.layout)
 
 
-def _check_blocks(op: Op, view: View, tile: Tile) -> None:
+def _check_blocks(op: CallContext, view: View, tile: Tile) -> None:
     """The last dimensions of a view in blocks. An accumulator keeps its 16 columns of 32 bits, unless f32 is split."""
     shape, widths = view.padded()[0], (view.dtype.per_block,)
     sizes = {f32: (8, 16), i32: (16,)}.get(view.dtype, widths) if tile.spec.box[1] == 16 else widths
@@ -117,7 +119,7 @@ def _check_blocks(op: Op, view: View, tile: Tile) -> None:
         op.require(shape[3] == 16, "operand", message, op.target, shape[3], fix=fix)
 
 
-def _check_sizes(op: Op, view: View, tile: Tile) -> None:
+def _check_sizes(op: CallContext, view: View, tile: Tile) -> None:
     (shape, strides), spec = view.padded(), tile.spec
     limits: list[tuple[str, Value, int]] = []
     if view.layout in (Layout.NC1HWC0, Layout.NZ):
@@ -149,7 +151,7 @@ def _check_sizes(op: Op, view: View, tile: Tile) -> None:
 
 
 @instruction(pipe=Pipe.MTE2, dtypes=MOVABLE)
-def tload(op: Op, dst: Tile, src: GlobalTensor) -> None:
+def tload(op: CallContext, dst: Tile, src: GlobalTensor) -> None:
     """Copies a view of global memory into the valid region of a tile.
 
     An ND view's first four dimensions flatten into rows; a DN view's first three and its last flatten into columns.
@@ -176,14 +178,14 @@ def tload(op: Op, dst: Tile, src: GlobalTensor) -> None:
 
 
 @instruction(pipe=Pipe.MTE2, dtypes=MOVABLE)
-def tprefetch(op: Op, dst: Tile, src: GlobalTensor) -> None:
+def tprefetch(op: CallContext, dst: Tile, src: GlobalTensor) -> None:
     """Warms the cache by reading a view. It really copies the bits into the tile, so order it like a `tload`."""
     outside, region = transfer(op, src, dst, storing=False)
     op.copy(region, outside)
 
 
 @instruction(pipe=Pipe.SDMA)
-def tprefetch_async(op: Op, src: GlobalTensor) -> None:
+def tprefetch_async(op: CallContext, src: GlobalTensor) -> None:
     """Asks the DMA engine to bring a contiguous view into the L2 cache. No value changes, so nothing need wait."""
     view = src.view
     empty = global_access(op, view).is_empty
@@ -193,7 +195,7 @@ def tprefetch_async(op: Op, src: GlobalTensor) -> None:
         op.require(adjacent, "operand", message, view.source.name, fix="prefetch its rows one by one")
 
 
-def _rest_of_blocks(op: Op, tile: Tile) -> Access:
+def _rest_of_blocks(op: CallContext, tile: Tile) -> Access:
     """What follows each valid row or column in its last 32 bytes."""
     by_column = tile.spec.layout in ("DN", "ZN")
     lines = op.region(tile).T if by_column else op.region(tile)
@@ -202,7 +204,7 @@ def _rest_of_blocks(op: Op, tile: Tile) -> Access:
     return lines.window(0, length, count, end - length)
 
 
-def store(op: Op, dst: GlobalTensor, src: Tile, word: Lane | None, atomic: str, relu: str) -> None:
+def store(op: CallContext, dst: GlobalTensor, src: Tile, word: Formula | None, atomic: str, relu: str) -> None:
     from_acc = src.loc == TileType.Acc
     op.pipe = Pipe.FIX if from_acc else Pipe.MTE3
     out, region = transfer(op, dst, src, storing=True, converts=from_acc or word is not None)
@@ -220,7 +222,7 @@ def store(op: Op, dst: GlobalTensor, src: Tile, word: Lane | None, atomic: str, 
 
 @instruction(pipe=None, dtypes=MOVABLE)
 def tstore(
-    op: Op,
+    op: CallContext,
     dst: GlobalTensor,
     src: Tile,
     pre_quant_scalar: Value | None = None,
@@ -244,7 +246,7 @@ def tstore(
 
 @instruction(pipe=None, dtypes=on(frozenset({f32, i32})))
 def tstore_fp(
-    op: Op,
+    op: CallContext,
     dst: GlobalTensor,
     src: Tile,
     fp: Tile,

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING
 
 from ptile.ir.access import Access
 from ptile.ir.expr import Value, all_of, any_of, minimum, select
-from ptile.ir.formulas import Lane
+from ptile.ir.formulas import Formula
 from ptile.ir.tile import Tile
 from ptile.isa.cube.conv_tiles import as_matrix
 from ptile.isa.cube.fixpipe import column_words, outgoing, scalar_word
 from ptile.isa.cube.img2col import borrow_registers
-from ptile.isa.declare.context import Op
+from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.footprints import spill, spill_to_block
 from ptile.isa.declare.table import declared_in, instruction, on, overloaded
 from ptile.machine.convolution import FILTERS
@@ -38,7 +38,7 @@ _A5_ROUTES = _A2A3_ROUTES | {
 _PIPE_FROM = {TileType.Vec: Pipe.V, TileType.Acc: Pipe.FIX}  # for the routes that only `generic` has
 _OPERANDS = (TileType.Left, TileType.Right)
 
-Words = Callable[[Access], Lane | None]
+Words = Callable[[Access], Formula | None]
 Placing = Callable[[Value, Value], Access]
 
 
@@ -46,7 +46,7 @@ def _takes_filters(dst: Tile, src: Tile) -> bool:
     return (src.loc, dst.loc) == ("Mat", "Right") and src.spec.conv is not None and src.spec.conv.layout in FILTERS
 
 
-def _extract_filters(op: Op, dst: Tile, src: Tile, row: Value, col: Value, words: Words, relu: str) -> None:
+def _extract_filters(op: CallContext, dst: Tile, src: Tile, row: Value, col: Value, words: Words, relu: str) -> None:
     matrix, (rows, cols) = as_matrix(op, src), op.valid(dst)
     inside = all_of(row >= 0, col >= 0, row + rows <= matrix.rows.count, col + cols <= matrix.cols.count)
     message, fix = (
@@ -67,7 +67,7 @@ def _extract_filters(op: Op, dst: Tile, src: Tile, row: Value, col: Value, words
     op.write(op.region(dst), outgoing(op, src, window, dst.spec.dtype, words(window), relu))
 
 
-def _route(op: Op, dst: Tile, src: Tile) -> None:
+def _route(op: CallContext, dst: Tile, src: Tile) -> None:
     routes = _A2A3_ROUTES if op.on_a2a3 else _A5_ROUTES
     op.pipe = routes.get((src.loc, dst.loc), _PIPE_FROM.get(src.loc, Pipe.MTE1))
     op.dtype(src)
@@ -92,14 +92,16 @@ def _route(op: Op, dst: Tile, src: Tile) -> None:
         op.placed(dst, dst.loc, src.spec.layout)
 
 
-def _check_row(op: Op, dst: Tile) -> None:
+def _check_row(op: CallContext, dst: Tile) -> None:
     unit = 64 if dst.loc == TileType.Bias else 128
     if dst.spec.rows != 1 or dst.nbytes % unit:
         fix = f"make it one row of a multiple of {unit} bytes"
         op.refuse("{} cannot fill {}, which is {}", op.target, dst, dst.spec, fix=fix)
 
 
-def _deliver(op: Op, dst: Tile, src: Tile, region: Access, place: Placing, words: Words, relu: str, mode: str) -> None:
+def _deliver(
+    op: CallContext, dst: Tile, src: Tile, region: Access, place: Placing, words: Words, relu: str, mode: str
+) -> None:
     """`place` gives the part of `dst` for so many rows and columns. On A5 an accumulator can go to the second vector
     core, or be shared between the two."""
     parts: list[tuple[str, Access]] = [(dst.loc, region)]
@@ -123,12 +125,14 @@ def _deliver(op: Op, dst: Tile, src: Tile, region: Access, place: Placing, words
         op.write(replace(out, space=space), outgoing(op, src, part, dst.spec.dtype, words(part), relu))
 
 
-def _clipped(op: Op, dst: Tile) -> Placing:
+def _clipped(op: CallContext, dst: Tile) -> Placing:
     height, width = op.valid(dst)
     return lambda rows, cols: op.region(dst).sized(minimum(rows, height), minimum(cols, width))
 
 
-def _fill_operand(op: Op, dst: Tile, src: Tile, row: Value, col: Value, words: Words, relu: str, mode: str) -> None:
+def _fill_operand(
+    op: CallContext, dst: Tile, src: Tile, row: Value, col: Value, words: Words, relu: str, mode: str
+) -> None:
     """A device fills all of an operand of the cube, whatever its valid size, unless it is compact."""
     _check_turn(op, dst, src, row, col)
     whole = op.capacity(dst)
@@ -138,7 +142,7 @@ def _fill_operand(op: Op, dst: Tile, src: Tile, row: Value, col: Value, words: W
     spill(op, op.region(dst), *whole)
 
 
-def _check_turn(op: Op, dst: Tile, src: Tile, row: Value, col: Value) -> None:
+def _check_turn(op: CallContext, dst: Tile, src: Tile, row: Value, col: Value) -> None:
     if not src.spec.boxed or src.spec.slayout == dst.spec.slayout:
         return
     side = dst.spec.dtype.per_square
@@ -150,7 +154,12 @@ def _check_turn(op: Op, dst: Tile, src: Tile, row: Value, col: Value) -> None:
 
 
 def move(
-    op: Op, dst: Tile, src: Tile, words: Words = lambda _: None, relu: str = "NoRelu", mode: str = "SingleModeVec0"
+    op: CallContext,
+    dst: Tile,
+    src: Tile,
+    words: Words = lambda _: None,
+    relu: str = "NoRelu",
+    mode: str = "SingleModeVec0",
 ) -> None:
     if _takes_filters(dst, src):
         _extract(op, dst, src, 0, 0, words, relu, mode)
@@ -170,7 +179,7 @@ def move(
 
 @overloaded(pipe=None, dtypes=MOVABLE)
 def tmov(
-    op: Op,
+    op: CallContext,
     dst: Tile,
     src: Tile,
     pre_quant_scalar: Value | None = None,
@@ -191,7 +200,7 @@ def tmov(
 
 @instruction(pipe=None, dtypes=MOVABLE)
 def tmov_fp(
-    op: Op,
+    op: CallContext,
     dst: Tile,
     src: Tile,
     fp: Tile,
@@ -204,7 +213,7 @@ def tmov_fp(
     move(op, dst, src, lambda region: column_words(op, fp, region), relu, acc_mode)
 
 
-def _check_offset(op: Op, large: Tile, small: Tile, row: Value, col: Value) -> None:
+def _check_offset(op: CallContext, large: Tile, small: Tile, row: Value, col: Value) -> None:
     if not op.on_device:
         return
     spec = large.spec
@@ -220,7 +229,7 @@ def _check_offset(op: Op, large: Tile, small: Tile, row: Value, col: Value) -> N
     op.require(aligned, "alignment", message, row, col, large, height, width, fix="start at a whole block or fractal")
 
 
-def _extract(op: Op, dst: Tile, src: Tile, row: Value, col: Value, words: Words, relu: str, mode: str) -> None:
+def _extract(op: CallContext, dst: Tile, src: Tile, row: Value, col: Value, words: Words, relu: str, mode: str) -> None:
     _route(op, dst, src)
     if _takes_filters(dst, src):
         _extract_filters(op, dst, src, row, col, words, relu)
@@ -234,7 +243,7 @@ def _extract(op: Op, dst: Tile, src: Tile, row: Value, col: Value, words: Words,
     _deliver(op, dst, src, op.part(src, *size, row, col), _clipped(op, dst), words, relu, mode)
 
 
-def _insert(op: Op, dst: Tile, src: Tile, row: Value, col: Value, words: Words, relu: str, mode: str) -> None:
+def _insert(op: CallContext, dst: Tile, src: Tile, row: Value, col: Value, words: Words, relu: str, mode: str) -> None:
     _route(op, dst, src)
     if op.on_device and src.loc == TileType.Mat:
         op.refuse("{} cannot insert from {}, a Mat tile", op.target, src, fix="use textract or tmov")
@@ -244,7 +253,7 @@ def _insert(op: Op, dst: Tile, src: Tile, row: Value, col: Value, words: Words, 
 
 @overloaded(pipe=None, dtypes=MOVABLE)
 def textract(
-    op: Op,
+    op: CallContext,
     dst: Tile,
     src: Tile,
     index_row: Value = 0,
@@ -267,7 +276,7 @@ def textract(
 
 @textract.form()
 def _extract_quantised(
-    op: Op,
+    op: CallContext,
     dst: Tile,
     src: Tile,
     pre_quant_scalar: Value,
@@ -282,7 +291,7 @@ def _extract_quantised(
 
 @textract.form(pipe=Pipe.V, dtypes=on(FLOATS | {i8, i32}, EVERY - LONGS - {f64}, EVERY))
 def _extract_two(
-    op: Op,
+    op: CallContext,
     dst0: Tile,
     dst1: Tile,
     src: Tile,
@@ -307,7 +316,7 @@ def _extract_two(
 
 @instruction(pipe=None, dtypes=MOVABLE)
 def textract_fp(
-    op: Op,
+    op: CallContext,
     dst: Tile,
     src: Tile,
     fp: Tile,
@@ -323,7 +332,7 @@ def textract_fp(
 
 @overloaded(pipe=None, dtypes=MOVABLE)
 def tinsert(
-    op: Op,
+    op: CallContext,
     dst: Tile,
     src: Tile,
     index_row: Value = 0,
@@ -342,7 +351,7 @@ def tinsert(
 
 @tinsert.form()
 def _insert_quantised(
-    op: Op,
+    op: CallContext,
     dst: Tile,
     src: Tile,
     pre_quant_scalar: Value,
@@ -357,7 +366,7 @@ def _insert_quantised(
 
 @instruction(pipe=None, dtypes=MOVABLE)
 def tinsert_fp(
-    op: Op,
+    op: CallContext,
     dst: Tile,
     src: Tile,
     fp: Tile,

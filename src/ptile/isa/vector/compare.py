@@ -6,19 +6,19 @@ from typing import TYPE_CHECKING
 
 from ptile.ir.access import Access, Axis
 from ptile.ir.expr import Number, Value, all_of, any_of, ceil_to, minimum
-from ptile.ir.formulas import Lane, const, load, where
+from ptile.ir.formulas import Formula, const, load, where
 from ptile.ir.steps import Scratch
 from ptile.ir.tile import Tile
-from ptile.isa.declare.context import Op
+from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.table import declared_in, on, overloaded
 from ptile.isa.numerics.formats import widen
 from ptile.machine.dtypes import EVERY, FP4, INTS, LONGS, WIDE, F, bit, f16, i16, i32, sized, u8, u16
 from ptile.machine.enums import CmpMode, Pipe, TileType
 from ptile.machine.targets import REPEAT
 
-PREDICATES: dict[str, Callable[[Lane, Lane], Lane]] = {
-    CmpMode.EQ: Lane.eq,
-    CmpMode.NE: Lane.ne,
+PREDICATES: dict[str, Callable[[Formula, Formula], Formula]] = {
+    CmpMode.EQ: Formula.eq,
+    CmpMode.NE: Formula.ne,
     CmpMode.LT: operator.lt,
     CmpMode.LE: operator.le,
     CmpMode.GT: operator.gt,
@@ -31,7 +31,7 @@ def _pitch(mask: Tile) -> int:
     return mask.spec.cols * mask.spec.dtype.bits
 
 
-def _bits(op: Op, mask: Tile, model: Tile) -> Access:
+def _bits(op: CallContext, mask: Tile, model: Tile) -> Access:
     """One bit of the mask for each valid element of `model`. The mask's own valid size plays no part."""
     spec, (rows, cols) = mask.spec, op.valid(model)
     op.placed(mask, TileType.Vec, "ND")
@@ -44,7 +44,7 @@ def _bits(op: Op, mask: Tile, model: Tile) -> Access:
     return Access(spec.loc, bit, op.addr(mask), Axis(rows, (_pitch(mask),)), Axis(cols, (1,)), mask)
 
 
-def _compare(op: Op, mask: Tile, src: Tile, a: Lane, b: Lane, mode: str) -> None:
+def _compare(op: CallContext, mask: Tile, src: Tile, a: Formula, b: Formula, mode: str) -> None:
     if op.on_a2a3 and a.dtype is i32 and mode not in (CmpMode.EQ, CmpMode.NE):
         fix = "convert to f32 with tcvt, or compare tmax or tmin of the two with one of them for EQ"
         op.refuse("{} has no {} for i32, and would test for equality instead", op.target, mode, fix=fix)
@@ -70,7 +70,7 @@ def _compare(op: Op, mask: Tile, src: Tile, a: Lane, b: Lane, mode: str) -> None
 
 
 @overloaded(pipe=Pipe.V, dtypes=on(F | {i32}, WIDE))
-def tcmp(op: Op, dst: Tile, src0: Tile, src1: Tile, mode: CmpMode | str) -> None:
+def tcmp(op: CallContext, dst: Tile, src0: Tile, src1: Tile, mode: CmpMode | str) -> None:
     """Compares the valid region of `src0` with `src1`. Element (i, j) sets bit `j % 8` of byte `j // 8` in row i.
 
     A device writes on past the valid bits, to the end of a vector: A5 writes zeros there, and A2A3 leaves junk. A2A3
@@ -81,7 +81,7 @@ def tcmp(op: Op, dst: Tile, src0: Tile, src1: Tile, mode: CmpMode | str) -> None
 
 
 @overloaded(pipe=Pipe.V, dtypes=on(F | {i32, i16, u16}, WIDE))
-def tcmps(op: Op, dst: Tile, src0: Tile, src1: Number, mode: CmpMode | str) -> None:
+def tcmps(op: CallContext, dst: Tile, src0: Tile, src1: Number, mode: CmpMode | str) -> None:
     """`tcmp` with a scalar, or with the first element of a tile.
 
     A2A3 compares 16-bit integers as the f16 values with the same bits, which is right only from 0 to 0x7C00.
@@ -90,7 +90,7 @@ def tcmps(op: Op, dst: Tile, src0: Tile, src1: Number, mode: CmpMode | str) -> N
 
 
 @tcmps.form()
-def _with_first_element(op: Op, dst: Tile, src0: Tile, src1: Tile, mode: CmpMode | str) -> None:
+def _with_first_element(op: CallContext, dst: Tile, src0: Tile, src1: Tile, mode: CmpMode | str) -> None:
     op.vector(src0)
     op.dtype(src0, src1)
     op.placed(src1, TileType.Vec)
@@ -99,7 +99,7 @@ def _with_first_element(op: Op, dst: Tile, src0: Tile, src1: Tile, mode: CmpMode
 
 
 @overloaded(pipe=Pipe.V, dtypes=on(sized(16, 32), sized(8, 16, 32, 64), EVERY))
-def tsel(op: Op, dst: Tile, mask: Tile, src0: Tile, src1: Tile, tmp: Tile | None = None) -> None:
+def tsel(op: CallContext, dst: Tile, mask: Tile, src0: Tile, src1: Tile, tmp: Tile | None = None) -> None:
     """`src0` where the bit of a mask from `tcmp` is 1, and `src1` where it is 0. A2A3 overwrites the start of `tmp`."""
     dtype = op.vector(dst, src0, src1)
     if op.on_a2a3:
@@ -109,7 +109,7 @@ def tsel(op: Op, dst: Tile, mask: Tile, src0: Tile, src1: Tile, tmp: Tile | None
 
 
 @overloaded(pipe=Pipe.V, dtypes=on(sized(16, 32), F | INTS | LONGS, EVERY - FP4))
-def tsels(op: Op, dst: Tile, mask: Tile, src: Tile, tmp: Tile | None, scalar: Number) -> None:
+def tsels(op: CallContext, dst: Tile, mask: Tile, src: Tile, tmp: Tile | None, scalar: Number) -> None:
     """`src` where the bit of a mask is 1, and `scalar` where it is 0. A2A3 keeps the scalar in `tmp`."""
     dtype = op.vector(dst, src)
     if op.on_a2a3:
@@ -119,7 +119,7 @@ def tsels(op: Op, dst: Tile, mask: Tile, src: Tile, tmp: Tile | None, scalar: Nu
 
 
 @tsels.form()
-def _without_scratch(op: Op, dst: Tile, mask: Tile, src: Tile, scalar: Number) -> None:
+def _without_scratch(op: CallContext, dst: Tile, mask: Tile, src: Tile, scalar: Number) -> None:
     tsels.forms[0].meaning(op, dst, mask, src, None, scalar)
 
 

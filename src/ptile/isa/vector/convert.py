@@ -6,7 +6,7 @@ from ptile.ir.expr import minimum, select
 from ptile.ir.formulas import load
 from ptile.ir.tile import Tile
 from ptile.isa import costs
-from ptile.isa.declare.context import Op
+from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.footprints import row_bytes, scratch_rows
 from ptile.isa.declare.table import costing, declared_in, instruction, on, overloaded
 from ptile.isa.numerics.formats import cast
@@ -53,7 +53,7 @@ _MOST_REPEATS = 255
 @costing(costs.CONVERT)
 @overloaded(pipe=Pipe.V, dtypes=on(WIDE | {i4}, EVERY - {boolean}, EVERY))
 def tcvt(
-    op: Op,
+    op: CallContext,
     dst: Tile,
     src: Tile,
     mode: RoundMode | str = "CAST_RINT",
@@ -80,7 +80,7 @@ def tcvt(
 
 @tcvt.form()
 def _with_scratch(
-    op: Op,
+    op: CallContext,
     dst: Tile,
     src: Tile,
     tmp: Tile | None,
@@ -108,7 +108,7 @@ def _with_scratch(
     op.write(op.region(dst), cast(value, dtype, rounding, not wraps))
 
 
-def _rounding(op: Op, pair: tuple[DType, DType], mode: RoundMode) -> RoundMode:
+def _rounding(op: CallContext, pair: tuple[DType, DType], mode: RoundMode) -> RoundMode:
     """A device falls back on its default for a mode that it has no instruction for."""
     lacking = mode == RoundMode.CAST_NONE or (mode == RoundMode.CAST_ODD and pair != (f32, f16))
     if not op.on_device or not lacking:
@@ -116,7 +116,7 @@ def _rounding(op: Op, pair: tuple[DType, DType], mode: RoundMode) -> RoundMode:
     return RoundMode.CAST_RINT if pair[1].is_float else RoundMode.CAST_TRUNC
 
 
-def _words_in_scratch(op: Op, dst: Tile, src: Tile, tmp: Tile) -> None:
+def _words_in_scratch(op: CallContext, dst: Tile, src: Tile, tmp: Tile) -> None:
     """f16 goes 64 elements at a time, and to i8 by way of f16 in the second half of their room. f32 goes by the whole
     repeats of one row, and then by the rest of all rows at once, at the pitch of `src`.
     """
@@ -130,7 +130,7 @@ def _words_in_scratch(op: Op, dst: Tile, src: Tile, tmp: Tile) -> None:
 
 
 @instruction(pipe=Pipe.V, dtypes=on(NONE, INTS - BYTES, generic=LONGS))
-def tpack(op: Op, dst: Tile, src: Tile) -> None:
+def tpack(op: CallContext, dst: Tile, src: Tile) -> None:
     """The low bits of each integer, in the narrower integer type of `dst`.
 
     Only PTOAS has it: PTO's C++ library has dropped `TPACK`, so `tcvt` is the way for new kernels. What it does to

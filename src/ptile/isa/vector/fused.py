@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 
 from ptile.ir.access import flat
 from ptile.ir.expr import Number, ceil_to
-from ptile.ir.formulas import Lane, where
+from ptile.ir.formulas import Formula, where
 from ptile.ir.tile import Tile
-from ptile.isa.declare.context import Op
+from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.families import accumulating, binary
 from ptile.isa.declare.footprints import destroy, row_bytes, scratch_like, scratch_rows, spoil
 from ptile.isa.declare.table import declared_in, instruction, on
@@ -21,11 +21,11 @@ SIMULATOR_ONLY = on(NONE)
 _NARROWER = {f32: f16, f16: i8, i16: i8}
 
 
-def _sources(op: Op, dst: Tile, *tiles: Tile) -> list[Lane]:
+def _sources(op: CallContext, dst: Tile, *tiles: Tile) -> list[Formula]:
     return [op.read(op.like(tile, dst)) for tile in tiles]
 
 
-def _prelu_rules(op: Op, dst: Tile, src0: Tile, src1: Tile, tmp: Tile | None) -> None:
+def _prelu_rules(op: CallContext, dst: Tile, src0: Tile, src1: Tile, tmp: Tile | None) -> None:
     """A2A3 multiplies into `dst`, and then selects by a mask in `tmp`, whose row past the last holds an address."""
     if not op.on_a2a3:
         return
@@ -38,7 +38,7 @@ def _prelu_rules(op: Op, dst: Tile, src0: Tile, src1: Tile, tmp: Tile | None) ->
 
 
 @binary(on(F), _prelu_rules)
-def tprelu(a: Lane, slope: Lane) -> Lane:
+def tprelu(a: Formula, slope: Formula) -> Formula:
     """`src0` where it is positive, else `src0 * src1`.
 
     On A2A3 it does not work in place, and `tmp` is a mask with one row more than `dst`.
@@ -47,31 +47,31 @@ def tprelu(a: Lane, slope: Lane) -> Lane:
 
 
 @binary(on(F))
-def tsubrelu(a: Lane, b: Lane) -> Lane:
+def tsubrelu(a: Formula, b: Formula) -> Formula:
     """`max(src0 - src1, 0)`."""
     return relu(a - b)
 
 
 @accumulating(on(F))
-def tmuladddst(dst: Lane, a: Lane, b: Lane) -> Lane:
+def tmuladddst(dst: Formula, a: Formula, b: Formula) -> Formula:
     """`src0 * src1 + dst`."""
     return a * b + dst
 
 
 @accumulating(on(F))
-def tfusedmuladd(dst: Lane, a: Lane, b: Lane) -> Lane:
+def tfusedmuladd(dst: Formula, a: Formula, b: Formula) -> Formula:
     """`src0 * dst + src1`."""
     return a * dst + b
 
 
 @accumulating(on(F))
-def tfusedmuladdrelu(dst: Lane, a: Lane, b: Lane) -> Lane:
+def tfusedmuladdrelu(dst: Formula, a: Formula, b: Formula) -> Formula:
     """`max(src0 * dst + src1, 0)`."""
     return relu(a * dst + b)
 
 
 @instruction(pipe=Pipe.V, dtypes=on(F))
-def taxpy(op: Op, dst: Tile, src: Tile, scalar: Number) -> None:
+def taxpy(op: CallContext, dst: Tile, src: Tile, scalar: Number) -> None:
     """`dst + scalar * src`. The scalar is rounded to the dtype of `src`, which may be f16 where `dst` is f32."""
     dtype = op.vector(src)
     if (op.vector(dst), dtype) != (f32, f16):
@@ -81,7 +81,7 @@ def taxpy(op: Op, dst: Tile, src: Tile, scalar: Number) -> None:
 
 
 @instruction(pipe=Pipe.V, dtypes=SIMULATOR_ONLY)
-def taddc(op: Op, dst: Tile, src0: Tile, src1: Tile, src2: Tile) -> None:
+def taddc(op: CallContext, dst: Tile, src0: Tile, src1: Tile, src2: Tile) -> None:
     """`src0 + src1 + src2`."""
     op.vector(dst, src0, src1, src2)
     a, b, c = _sources(op, dst, src0, src1, src2)
@@ -89,7 +89,7 @@ def taddc(op: Op, dst: Tile, src0: Tile, src1: Tile, src2: Tile) -> None:
 
 
 @instruction(pipe=Pipe.V, dtypes=SIMULATOR_ONLY)
-def tsubc(op: Op, dst: Tile, src0: Tile, src1: Tile, src2: Tile) -> None:
+def tsubc(op: CallContext, dst: Tile, src0: Tile, src1: Tile, src2: Tile) -> None:
     """`src0 - src1 + src2`."""
     op.vector(dst, src0, src1, src2)
     a, b, c = _sources(op, dst, src0, src1, src2)
@@ -97,7 +97,7 @@ def tsubc(op: Op, dst: Tile, src0: Tile, src1: Tile, src2: Tile) -> None:
 
 
 @instruction(pipe=Pipe.V, dtypes=SIMULATOR_ONLY)
-def taddsc(op: Op, dst: Tile, src0: Tile, scalar: Number, src1: Tile) -> None:
+def taddsc(op: CallContext, dst: Tile, src0: Tile, scalar: Number, src1: Tile) -> None:
     """`src0 + scalar + src1`."""
     s = widen(op.scalar(scalar, op.vector(dst, src0, src1)))
     a, b = _sources(op, dst, src0, src1)
@@ -105,14 +105,16 @@ def taddsc(op: Op, dst: Tile, src0: Tile, scalar: Number, src1: Tile) -> None:
 
 
 @instruction(pipe=Pipe.V, dtypes=SIMULATOR_ONLY)
-def tsubsc(op: Op, dst: Tile, src0: Tile, scalar: Number, src1: Tile) -> None:
+def tsubsc(op: CallContext, dst: Tile, src0: Tile, scalar: Number, src1: Tile) -> None:
     """`src0 - scalar + src1`."""
     s = widen(op.scalar(scalar, op.vector(dst, src0, src1)))
     a, b = _sources(op, dst, src0, src1)
     op.write(op.region(dst), a - s + b)
 
 
-def _rectify_and_narrow(op: Op, dst: Tile, src0: Tile, src1: Tile, combine: Callable[[Lane, Lane], Lane]) -> None:
+def _rectify_and_narrow(
+    op: CallContext, dst: Tile, src0: Tile, src1: Tile, combine: Callable[[Formula, Formula], Formula]
+) -> None:
     source = op.vector(src0, src1)
     op.placed(dst, TileType.Vec, "ND")
     dtype = op.dtype(dst, among=frozenset({_NARROWER[source]}) if op.on_device else NUMBERS)
@@ -126,19 +128,19 @@ def _rectify_and_narrow(op: Op, dst: Tile, src0: Tile, src1: Tile, combine: Call
 
 
 @instruction(pipe=Pipe.V, dtypes=on(frozenset(_NARROWER)))
-def taddreluconv(op: Op, dst: Tile, src0: Tile, src1: Tile) -> None:
+def taddreluconv(op: CallContext, dst: Tile, src0: Tile, src1: Tile) -> None:
     """`max(src0 + src1, 0)`, rounded to even and saturated: from f32 to f16, or from f16 or i16 to i8."""
     _rectify_and_narrow(op, dst, src0, src1, lambda a, b: a + b)
 
 
 @instruction(pipe=Pipe.V, dtypes=on(frozenset(_NARROWER)))
-def tsubreluconv(op: Op, dst: Tile, src0: Tile, src1: Tile) -> None:
+def tsubreluconv(op: CallContext, dst: Tile, src0: Tile, src1: Tile) -> None:
     """`max(src0 - src1, 0)`, narrowed as by `taddreluconv`."""
     _rectify_and_narrow(op, dst, src0, src1, lambda a, b: a - b)
 
 
 @instruction(pipe=Pipe.V, dtypes=on(frozenset({i32}), generic=NONE))
-def tadddeqrelu(op: Op, dst: Tile, src0: Tile, src1: Tile, deq_scale: Number, tmp: Tile | None = None) -> None:
+def tadddeqrelu(op: CallContext, dst: Tile, src0: Tile, src1: Tile, deq_scale: Number, tmp: Tile | None = None) -> None:
     """`max((src0 + src1) * deq_scale, 0)`, saturated to the f16 of `dst`.
 
     A2A3 keeps the i32 sums in `tmp`, which has the shape of a source, and **destroys both sources**.

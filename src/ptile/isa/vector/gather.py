@@ -4,11 +4,11 @@ from typing import TYPE_CHECKING
 
 from ptile.ir.access import Access, Axis
 from ptile.ir.expr import Value, ceil_to, minimum
-from ptile.ir.formulas import COL, ROW, Lane, load
+from ptile.ir.formulas import COL, ROW, Formula, load
 from ptile.ir.indexed_steps import Pack, Scatter
 from ptile.ir.steps import Reduce, Step
 from ptile.ir.tile import Tile
-from ptile.isa.declare.context import Op
+from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.footprints import overrun, row_bytes, scratch_rows
 from ptile.isa.declare.indexing import FIRST_ROW, WORDS, gather, in_blocks, index_tile, one_for_each_row, verified
 from ptile.isa.declare.table import declared_in, instruction, on, overloaded, overrunning
@@ -37,7 +37,7 @@ from ptile.machine.enums import CmpMode, GatherAxis, MaskPattern, Pipe, ScatterA
 from ptile.machine.targets import A2A3, BLOCK, REPEAT, Target
 
 
-def _selected(op: Op, tile: Tile, pattern: MaskPattern, by_column: bool, count: Value) -> Access:
+def _selected(op: CallContext, tile: Tile, pattern: MaskPattern, by_column: bool, count: Value) -> Access:
     """`count` of the rows, or of the columns, that the pattern picks from the tile."""
     if tile.spec.boxed and tile.spec.box[by_column] % pattern.period and (by_column or tile.spec.layout != "NZ"):
         op.refuse("{} does not divide the fractals of {}", pattern, tile, fix="use a tile without fractals")
@@ -48,7 +48,7 @@ def _selected(op: Op, tile: Tile, pattern: MaskPattern, by_column: bool, count: 
 
 @overloaded(pipe=Pipe.V, dtypes=on(STANDARD, WIDE, EVERY - FP4))
 def tscatter(
-    op: Op,
+    op: CallContext,
     dst: Tile,
     src: Tile,
     *,
@@ -77,7 +77,7 @@ def tscatter(
     op.copy(_selected(op, dst, pattern, by_column, count).sized(rows, cols), op.region(src))
 
 
-def _offsets(op: Op, indexes: Tile, region: Access, table: Tile) -> Lane:
+def _offsets(op: CallContext, indexes: Tile, region: Access, table: Tile) -> Formula:
     what, fix = (
         f"`{op.state.name(table)}` has $limit elements",
         "an index is `row * cols + col`, with the tile's full width",
@@ -87,7 +87,7 @@ def _offsets(op: Op, indexes: Tile, region: Access, table: Tile) -> Lane:
 
 
 @tscatter.form()
-def _scatter_by_index(op: Op, dst: Tile, src: Tile, indexes: Tile) -> None:
+def _scatter_by_index(op: CallContext, dst: Tile, src: Tile, indexes: Tile) -> None:
     dtype = op.vector(dst, src)
     index_tile(op, indexes, INTS & sized(16 if dtype.bits <= 16 else 32))
     op.apart(dst, src, indexes)
@@ -114,7 +114,7 @@ def _reach(target: Target, src: Tile, tmp: Tile, k_value: Tile | None = None, **
 @overrunning(_reach)
 @overloaded(pipe=Pipe.V, dtypes=on(sized(16, 32), WIDE | FP8, EVERY - FP4))
 def tgather(
-    op: Op,
+    op: CallContext,
     dst: Tile,
     src: Tile,
     *,
@@ -161,7 +161,7 @@ def tgather(
 
 
 @tgather.form()
-def _gather_by_index(op: Op, dst: Tile, src: Tile, indexes: Tile, tmp: Tile | None = None) -> None:
+def _gather_by_index(op: CallContext, dst: Tile, src: Tile, indexes: Tile, tmp: Tile | None = None) -> None:
     bits = op.vector(dst, src).bits
     index_tile(op, indexes, WORDS if op.on_a2a3 or bits >= 32 else INTS & sized(16, 2 * bits))
     region = op.part(indexes, *op.valid(dst))
@@ -172,7 +172,7 @@ def _gather_by_index(op: Op, dst: Tile, src: Tile, indexes: Tile, tmp: Tile | No
     gather(op, op.region(dst), op.storage(src), FIRST_ROW, _offsets(op, indexes, region, src))
 
 
-def _masks_and_indices(op: Op, tmp: Tile | None, dst: Tile, src: Tile) -> list[Step]:
+def _masks_and_indices(op: CallContext, tmp: Tile | None, dst: Tile, src: Tile) -> list[Step]:
     """A2A3 takes `tmp` for bytes, whatever its dtype. Its other work areas follow that many bytes."""
     if tmp is None or not op.on_a2a3:
         return []
@@ -184,7 +184,7 @@ def _masks_and_indices(op: Op, tmp: Tile | None, dst: Tile, src: Tile) -> list[S
     return overrun(op, tmp, tmp.spec.rows * tmp.spec.cols, _indices_and_bounds(src, rows))
 
 
-def _comparands(op: Op, region: Access, bounds: Access) -> tuple[Lane, Lane]:
+def _comparands(op: CallContext, region: Access, bounds: Access) -> tuple[Formula, Formula]:
     dtype, x, bound = region.dtype, load(region), load(bounds)
     if op.on_device and dtype.is_float and (op.on_a2a3 or dtype is f16):
         bound = bound.convert(signed(dtype.bits))
@@ -198,7 +198,7 @@ def _comparands(op: Op, region: Access, bounds: Access) -> tuple[Lane, Lane]:
 
 @tgather.form(dtypes=on(F | {i32}, F | INTS, STANDARD))
 def _gather_by_comparison(
-    op: Op,
+    op: CallContext,
     dst: Tile,
     src: Tile,
     k_value: Tile,
@@ -228,7 +228,7 @@ def _gather_by_comparison(
     bounds = one_for_each_row(op, k_value, rows).repeat_col(cols)
     keep = PREDICATES[cmp_mode](*_comparands(op, op.region(src).sized(rows, cols), bounds))
     totals, room = one_for_each_row(op, counts, rows), op.part(dst, rows, dst.spec.cols)
-    op.steps.append(Reduce(totals, "sum", 1, cols, keep.convert(i32), Lane("total", i32).convert(totals.dtype)))
+    op.steps.append(Reduce(totals, "sum", 1, cols, keep.convert(i32), Formula("total", i32).convert(totals.dtype)))
     what = f"a row of `{op.state.name(dst)}` has room for {dst.spec.cols}"
     verified(op, load(totals), totals.shape, dst.spec.cols + 1, "the count of matches", what, "use a wider tile")
     position = op.scalar(offset, i32) + ROW * op.scalar(pitch, i32) + COL
@@ -239,7 +239,7 @@ def _gather_by_comparison(
 
 
 @instruction(pipe=Pipe.V, dtypes=on(sized(8, 16, 32), generic=EVERY - FP4))
-def tgatherb(op: Op, dst: Tile, src: Tile, offset: Tile) -> None:
+def tgatherb(op: CallContext, dst: Tile, src: Tile, offset: Tile) -> None:
     """Fills each 32-byte block of the valid rows of `dst` from the byte of `src` that its entry in `offset` names."""
     dtype = op.vector(dst)
     op.placed(src, TileType.Vec)

@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING
 
 from ptile.ir import formulas
 from ptile.ir.expr import Value, maximum, minimum
-from ptile.ir.formulas import COL, ROW, Lane
+from ptile.ir.formulas import COL, ROW, Formula
 from ptile.ir.tile import Tile
-from ptile.isa.declare.context import Op
+from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.table import declared_in, instruction, on
 from ptile.isa.numerics.formats import convert
 from ptile.machine.dtypes import BYTES, INTS, NONE, WIDE, F, i32, i64, sized, u32, u64
@@ -14,7 +14,7 @@ from ptile.machine.enums import Pipe
 
 
 @instruction(pipe=None, dtypes=on(sized(16, 32), INTS - BYTES))
-def tci(op: Op, dst: Tile, start: Value, tmp: Tile | None = None, *, descending: bool = False) -> None:
+def tci(op: CallContext, dst: Tile, start: Value, tmp: Tile | None = None, *, descending: bool = False) -> None:
     """Fills the first row with `start + j`, or with `start - j`.
 
     It runs on S without `tmp`, and on V with it, so the flags around it differ. A2A3 needs up to 768 bytes of `tmp`
@@ -33,7 +33,7 @@ def tci(op: Op, dst: Tile, start: Value, tmp: Tile | None = None, *, descending:
 
 
 @instruction(pipe=Pipe.V, dtypes=on(F | INTS - BYTES, WIDE))
-def ttri(op: Op, dst: Tile, diagonal: Value = 0, *, upper: bool = False) -> None:
+def ttri(op: CallContext, dst: Tile, diagonal: Value = 0, *, upper: bool = False) -> None:
     """1 where `j <= i + diagonal`, or with `upper` where `j >= i + diagonal`, and 0 elsewhere."""
     dtype = op.vector(dst)
     edge = ROW + formulas.scalar(minimum(maximum(diagonal, -dst.spec.rows), dst.spec.cols)).convert(i32)
@@ -45,7 +45,7 @@ _PHILOX_FACTORS = (0xD2511F53, 0xCD9E8D57)
 _PHILOX_KEY_STEPS = (0x9E3779B9, 0xBB67AE85)
 
 
-def _philox(words: list[Lane], key: list[Lane], rounds: int) -> list[Lane]:
+def _philox(words: list[Formula], key: list[Formula], rounds: int) -> list[Formula]:
     """Philox4x32, of Salmon and others (2011)."""
     for turn in range(rounds):
         left, right = (words[2 * k].convert(u64) * factor for k, factor in enumerate(_PHILOX_FACTORS))
@@ -61,7 +61,9 @@ def _philox(words: list[Lane], key: list[Lane], rounds: int) -> list[Lane]:
 
 
 @instruction(pipe=Pipe.V, dtypes=on(NONE, frozenset({i32, u32}), NONE))
-def trandom(op: Op, dst: Tile, key: tuple[Value, ...], counter: tuple[Value, ...], *, rounds: int = 10) -> None:
+def trandom(
+    op: CallContext, dst: Tile, key: tuple[Value, ...], counter: tuple[Value, ...], *, rounds: int = 10
+) -> None:
     """Random bits from Philox4x32, with a key of two 32-bit words and a counter of four, least significant first.
 
     On A5, columns 4n to 4n + 3 come from `counter + n`, and a row of C valid columns advances the counter by

@@ -4,10 +4,10 @@ from typing import TYPE_CHECKING
 
 from ptile.ir.access import Access
 from ptile.ir.expr import Value
-from ptile.ir.formulas import COL, ROW, Lane, const, load, minimum, scalar, where
+from ptile.ir.formulas import COL, ROW, Formula, const, load, minimum, scalar, where
 from ptile.ir.indexed_steps import Scatter
 from ptile.ir.tile import Tile
-from ptile.isa.declare.context import Op
+from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.footprints import spill_to_block
 from ptile.isa.declare.indexing import index_tile, verified
 from ptile.isa.declare.table import declared_in, instruction, on, overloaded
@@ -23,7 +23,7 @@ def _with_other_pitch(dst: Tile, src: Tile) -> Tile | None:
 
 
 @overloaded(pipe=Pipe.V, dtypes=on(STANDARD, generic=EVERY - FP4))
-def tconcat(op: Op, dst: Tile, src0: Tile, src1: Tile) -> None:
+def tconcat(op: CallContext, dst: Tile, src0: Tile, src1: Tile) -> None:
     """Puts the valid columns of `src1` after those of `src0`.
 
     With index tiles, row i takes `idx[i, 0] / sizeof(idx)` elements from each source, as far as the valid width of
@@ -41,13 +41,13 @@ def tconcat(op: Op, dst: Tile, src0: Tile, src1: Tile) -> None:
 
 
 @tconcat.form()
-def _by_counts(op: Op, dst: Tile, src0: Tile, src1: Tile, src0_idx: Tile, src1_idx: Tile) -> None:
+def _by_counts(op: CallContext, dst: Tile, src0: Tile, src1: Tile, src0_idx: Tile, src1_idx: Tile) -> None:
     _with_totals(op, dst, src0, src1, None, src0_idx, src1_idx)
 
 
 @tconcat.form()
 def _with_totals(
-    op: Op, dst: Tile, src0: Tile, src1: Tile, dst_idx: Tile | None, src0_idx: Tile, src1_idx: Tile
+    op: CallContext, dst: Tile, src0: Tile, src1: Tile, dst_idx: Tile | None, src0_idx: Tile, src1_idx: Tile
 ) -> None:
     op.vector(dst, src0, src1)
     op.apart(dst, src1, _with_other_pitch(dst, src0), src0_idx, src1_idx)
@@ -56,7 +56,7 @@ def _with_totals(
         index_tile(op, tile, INTS, "ND", "DN")
     unit = op.dtype(*counters, among=INTS | LONGS).bits // 8
 
-    def spans(width: Value) -> list[Lane]:
+    def spans(width: Value) -> list[Formula]:
         """The columns of `dst` at which the part of each source starts and stops."""
         edges = [const(0, i64)]
         for tile in (src0_idx, src1_idx):
@@ -80,12 +80,14 @@ def _with_totals(
         op.write(op.part(dst_idx, rows, 1), spans(1)[2] * unit)
 
 
-def _alternate(op: Op, tile: Tile, rows: Value, first: int, count: Value) -> Access:
+def _alternate(op: CallContext, tile: Tile, rows: Value, first: int, count: Value) -> Access:
     """Every second column."""
     return op.region(tile).T.every_row(first, 2, count).T.sized(rows, count)
 
 
-def _half_width(op: Op, model: Tile, outputs: tuple[Tile, Tile], sources: tuple[Tile, ...]) -> tuple[Value, Value]:
+def _half_width(
+    op: CallContext, model: Tile, outputs: tuple[Tile, Tile], sources: tuple[Tile, ...]
+) -> tuple[Value, Value]:
     op.vector(*outputs, *sources)
     op.apart(outputs[0], outputs[1], *sources)
     op.apart(outputs[1], *sources)
@@ -95,7 +97,7 @@ def _half_width(op: Op, model: Tile, outputs: tuple[Tile, Tile], sources: tuple[
 
 
 @instruction(pipe=Pipe.V, dtypes=ZIPPABLE)
-def tinterleave(op: Op, dst1: Tile, dst0: Tile, src1: Tile, src0: Tile) -> None:
+def tinterleave(op: CallContext, dst1: Tile, dst0: Tile, src1: Tile, src0: Tile) -> None:
     """Zips each row of `src0` with that of `src1`. The first half of the result goes to `dst0`, the rest to `dst1`.
 
     Note the order of the operands: 1 comes before 0. The valid width is even.
@@ -109,7 +111,7 @@ def tinterleave(op: Op, dst1: Tile, dst0: Tile, src1: Tile, src0: Tile) -> None:
 
 
 @overloaded(pipe=Pipe.V, dtypes=ZIPPABLE)
-def tdeinterleave(op: Op, dst1: Tile, dst0: Tile, src1: Tile, src0: Tile) -> None:
+def tdeinterleave(op: CallContext, dst1: Tile, dst0: Tile, src1: Tile, src0: Tile) -> None:
     """The inverse of `tinterleave`: the even columns of `src0` and then of `src1` go to `dst0`, the odd to `dst1`.
 
     With one source, the results have half its width.
@@ -122,14 +124,14 @@ def tdeinterleave(op: Op, dst1: Tile, dst0: Tile, src1: Tile, src0: Tile) -> Non
 
 
 @tdeinterleave.form()
-def _of_one_source(op: Op, dst1: Tile, dst0: Tile, src: Tile) -> None:
+def _of_one_source(op: CallContext, dst1: Tile, dst0: Tile, src: Tile) -> None:
     rows, half = _half_width(op, src, (dst0, dst1), (src,))
     for phase, dst in enumerate((dst0, dst1)):
         op.copy(op.matching(dst, rows, half, src), _alternate(op, src, rows, phase, half))
 
 
 @instruction(pipe=Pipe.V, dtypes=on(F))
-def tpairreducesum(op: Op, dst: Tile, src: Tile) -> None:
+def tpairreducesum(op: CallContext, dst: Tile, src: Tile) -> None:
     """`dst[i, k] = src[i, 2k] + src[i, 2k + 1]`. An odd last is dropped.
 
     A device leaves the rest of the valid region as it was. `generic` zeroes it, as PTO's documentation says.

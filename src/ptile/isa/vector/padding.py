@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from ptile.ir.expr import Value, ceil_to, maximum, minimum
 from ptile.ir.tile import Tile
-from ptile.isa.declare.context import Op
+from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.table import declared_in, instruction, on
 from ptile.machine.dtypes import EVERY, bf16, f16, f32, f64, sized
 from ptile.machine.enums import CompactMode, FillPadMode, PadValue, Pipe, TileType
@@ -29,7 +29,7 @@ def pad_bits(spec: TileSpec) -> int:
 
 
 @instruction(pipe=None, dtypes=PADDABLE)
-def tfillpad(op: Op, dst: Tile, src: Tile, *, mode: FillPadMode | str = "Normal") -> None:
+def tfillpad(op: CallContext, dst: Tile, src: Tile, *, mode: FillPadMode | str = "Normal") -> None:
     """Copies the valid region of `src`, and fills the rest of `dst` with its pad value.
 
     A2A3 pads rows only as far as the valid rows of `dst`. A `Mat` tile is padded in place, with zeros, and with
@@ -54,7 +54,7 @@ def tfillpad(op: Op, dst: Tile, src: Tile, *, mode: FillPadMode | str = "Normal"
     op.fill(op.region(dst).window(rows, 0, last - rows, width), pad_bits(dst.spec))
 
 
-def _check_device(op: Op, dst: Tile, src: Tile, mode: FillPadMode) -> None:
+def _check_device(op: CallContext, dst: Tile, src: Tile, mode: FillPadMode) -> None:
     in_l1 = dst.loc == TileType.Mat
     for tile in (dst, src):
         op.placed(tile, *((TileType.Mat, "NZ") if in_l1 else (TileType.Vec, "ND")))
@@ -69,13 +69,13 @@ def _check_device(op: Op, dst: Tile, src: Tile, mode: FillPadMode) -> None:
 
 
 @instruction(pipe=None, dtypes=PADDABLE)
-def tfillpad_inplace(op: Op, dst: Tile, src: Tile) -> None:
+def tfillpad_inplace(op: CallContext, dst: Tile, src: Tile) -> None:
     """`tfillpad` where `dst` and `src` are the same bytes."""
     tfillpad.forms[0].meaning(op, dst, src, mode=FillPadMode.InPlace)
 
 
 @instruction(pipe=None, dtypes=PADDABLE)
-def tfillpad_expand(op: Op, dst: Tile, src: Tile) -> None:
+def tfillpad_expand(op: CallContext, dst: Tile, src: Tile) -> None:
     """`tfillpad` into a larger tile."""
     tfillpad.forms[0].meaning(op, dst, src, mode=FillPadMode.Expand)
 

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from ptile.ir import formulas
 from ptile.ir.expr import Value, all_of, any_of, minimum, select
-from ptile.ir.formulas import Lane, load, where
+from ptile.ir.formulas import Formula, load, where
 from ptile.ir.tile import Tile
-from ptile.isa.declare.context import Op
+from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.families import Family, declare_vector
 from ptile.isa.declare.footprints import spoil
 from ptile.isa.declare.table import Support, declared_in, instruction, on
@@ -22,7 +22,7 @@ class Partial(Protocol):
     def __call__(self, dst: Tile, src0: Tile, src1: Tile) -> None: ...
 
 
-def _sizes(op: Op, dst: Tile, src0: Tile, src1: Tile) -> tuple[Size, Size]:
+def _sizes(op: CallContext, dst: Tile, src0: Tile, src1: Tile) -> tuple[Size, Size]:
     """The part of `dst` that each source covers. One covers all of it."""
     (rows, cols), sizes = op.valid(dst), (op.valid(src0), op.valid(src1))
     covered = any_of(*(all_of(r >= rows, c >= cols) for r, c in sizes))
@@ -40,7 +40,7 @@ def _shared(sizes: tuple[Size, Size]) -> Size:
     return minimum(sizes[0][0], sizes[1][0]), minimum(sizes[0][1], sizes[1][1])
 
 
-def _copy_the_rest(op: Op, dst: Tile, sources: tuple[Tile, Tile], sizes: tuple[Size, Size]) -> None:
+def _copy_the_rest(op: CallContext, dst: Tile, sources: tuple[Tile, Tile], sizes: tuple[Size, Size]) -> None:
     (rows, cols), (all_rows, all_cols) = _shared(sizes), op.valid(dst)
     for src, (height, width) in zip(sources, sizes):
         for window in ((0, cols, rows, width - cols), (rows, 0, height - rows, width)):
@@ -53,8 +53,8 @@ def _copy_the_rest(op: Op, dst: Tile, sources: tuple[Tile, Tile], sizes: tuple[S
 
 
 def partial(dtypes: Support) -> Family[Partial]:
-    def declare(formula: Callable[[Lane, Lane], Lane]) -> Any:
-        def meaning(op: Op, dst: Tile, src0: Tile, src1: Tile) -> None:
+    def declare(formula: Callable[[Formula, Formula], Formula]) -> Any:
+        def meaning(op: CallContext, dst: Tile, src0: Tile, src1: Tile) -> None:
             op.vector(dst, src0, src1)
             sizes = _sizes(op, dst, src0, src1)
             out, a, b = (op.region(tile).sized(*_shared(sizes)) for tile in (dst, src0, src1))
@@ -67,31 +67,34 @@ def partial(dtypes: Support) -> Family[Partial]:
 
 
 @partial(on(ARITHMETIC, WIDE))
-def tpartadd(a: Lane, b: Lane) -> Lane:
+def tpartadd(a: Formula, b: Formula) -> Formula:
     """`src0 + src1` where both are valid, and elsewhere the one that is. One has the valid size of `dst`."""
     return a + b
 
 
 @partial(on(ARITHMETIC, STANDARD))
-def tpartmul(a: Lane, b: Lane) -> Lane:
+def tpartmul(a: Formula, b: Formula) -> Formula:
     """`src0 * src1` where both are valid, and elsewhere the one that is. One has the valid size of `dst`."""
     return a * b
 
 
 @partial(on(ARITHMETIC, WIDE))
-def tpartmax(a: Lane, b: Lane) -> Lane:
+def tpartmax(a: Formula, b: Formula) -> Formula:
     """The larger where both sources are valid, and elsewhere the one that is. One has the valid size of `dst`."""
     return formulas.maximum(a, b)
 
 
 @partial(on(ARITHMETIC, WIDE))
-def tpartmin(a: Lane, b: Lane) -> Lane:
+def tpartmin(a: Formula, b: Formula) -> Formula:
     """The smaller where both sources are valid, and elsewhere the one that is. One has the valid size of `dst`."""
     return formulas.minimum(a, b)
 
 
 def _choose(
-    op: Op, values: tuple[Tile, Tile, Tile], indices: tuple[Tile, Tile, Tile], beats: Callable[[Lane, Lane], Lane]
+    op: CallContext,
+    values: tuple[Tile, Tile, Tile],
+    indices: tuple[Tile, Tile, Tile],
+    beats: Callable[[Formula, Formula], Formula],
 ) -> None:
     dtype = op.vector(*values)
     for tile in indices:
@@ -114,7 +117,9 @@ _COMPARABLE = on(F, F | INTS - BYTES)
 
 
 @instruction(pipe=Pipe.V, dtypes=_COMPARABLE)
-def tpartargmax(op: Op, dst: Tile, src0: Tile, src1: Tile, dst_idx: Tile, src0_idx: Tile, src1_idx: Tile) -> None:
+def tpartargmax(
+    op: CallContext, dst: Tile, src0: Tile, src1: Tile, dst_idx: Tile, src0_idx: Tile, src1_idx: Tile
+) -> None:
     """`tpartmax`, which also gives each winner's index to `dst_idx`. A tie goes to `src0`.
 
     On A5, integers run but cannot be emitted as C++, which takes only floats.
@@ -123,7 +128,9 @@ def tpartargmax(op: Op, dst: Tile, src0: Tile, src1: Tile, dst_idx: Tile, src0_i
 
 
 @instruction(pipe=Pipe.V, dtypes=_COMPARABLE)
-def tpartargmin(op: Op, dst: Tile, src0: Tile, src1: Tile, dst_idx: Tile, src0_idx: Tile, src1_idx: Tile) -> None:
+def tpartargmin(
+    op: CallContext, dst: Tile, src0: Tile, src1: Tile, dst_idx: Tile, src0_idx: Tile, src1_idx: Tile
+) -> None:
     """`tpartmin`, which also gives each winner's index to `dst_idx`. A tie goes to `src0`.
 
     On A5, integers run but cannot be emitted as C++, which takes only floats.

@@ -4,9 +4,9 @@ import math
 from typing import TYPE_CHECKING
 
 from ptile.ir.expr import Number, constant, lift
-from ptile.ir.formulas import Lane, power, where
+from ptile.ir.formulas import Formula, power, where
 from ptile.ir.tile import Tile
-from ptile.isa.declare.context import Op
+from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.footprints import scratch_like
 from ptile.isa.declare.table import declared_in, instruction, on
 from ptile.isa.numerics.formats import widen
@@ -16,7 +16,7 @@ from ptile.machine.enums import Pipe, Precision
 POWERS = on(INTS | {f32}, INTS | FLOATS)
 
 
-def _integer_power(base: Lane, exponent: Lane, bits: int) -> Lane:
+def _integer_power(base: Formula, exponent: Formula, bits: int) -> Formula:
     """By squaring, over the low `bits` of the exponent. A negative one gives 0 unless the base is 1 or -1."""
     result, square = base.like(1), base
     for position in range(bits):
@@ -28,7 +28,7 @@ def _integer_power(base: Lane, exponent: Lane, bits: int) -> Lane:
     return where(exponent < 0, inverse, result)
 
 
-def _through_logarithm(op: Op, base: Lane, exponent: Lane) -> Lane:
+def _through_logarithm(op: CallContext, base: Formula, exponent: Formula) -> Formula:
     size = (exponent * abs(base).log()).exp()
     whole = exponent.floor().eq(exponent)
     odd = whole & (exponent * 0.5).floor().ne(exponent * 0.5)
@@ -41,7 +41,7 @@ def _through_logarithm(op: Op, base: Lane, exponent: Lane) -> Lane:
     return where(one | base.eq(1), 1, result)
 
 
-def _power(op: Op, dtype: DType, base: Lane, exponent: Lane, precision: str, bits: int) -> Lane:
+def _power(op: CallContext, dtype: DType, base: Formula, exponent: Formula, precision: str, bits: int) -> Formula:
     precise = not op.on_device or (precision == Precision.HIGH_PRECISION and not op.on_a2a3)
     if dtype is bf16 and not precise:
         op.refuse("{} takes bf16 only at high precision", op.target, fix='pass precision="HIGH_PRECISION"')
@@ -50,7 +50,7 @@ def _power(op: Op, dtype: DType, base: Lane, exponent: Lane, precision: str, bit
     return power(base, exponent) if precise else _through_logarithm(op, base, exponent)
 
 
-def _rules(op: Op, dst: Tile, tmp: Tile | None, *sources: Tile) -> DType:
+def _rules(op: CallContext, dst: Tile, tmp: Tile | None, *sources: Tile) -> DType:
     dtype = op.vector(dst, *sources)
     if op.on_a2a3 and dtype.is_float:
         op.apart(dst, *sources)
@@ -60,7 +60,13 @@ def _rules(op: Op, dst: Tile, tmp: Tile | None, *sources: Tile) -> DType:
 
 @instruction(pipe=Pipe.V, dtypes=POWERS)
 def tpow(
-    op: Op, dst: Tile, base: Tile, exp: Tile, tmp: Tile | None = None, *, precision: Precision | str = "DEFAULT"
+    op: CallContext,
+    dst: Tile,
+    base: Tile,
+    exp: Tile,
+    tmp: Tile | None = None,
+    *,
+    precision: Precision | str = "DEFAULT",
 ) -> None:
     """`base ** exp`. Integers wrap, and a negative exponent gives 0 unless the base is 1 or -1. `x ** 0` is 1.
 
@@ -75,7 +81,13 @@ def tpow(
 
 @instruction(pipe=Pipe.V, dtypes=POWERS)
 def tpows(
-    op: Op, dst: Tile, base: Tile, exp: Number, tmp: Tile | None = None, *, precision: Precision | str = "DEFAULT"
+    op: CallContext,
+    dst: Tile,
+    base: Tile,
+    exp: Number,
+    tmp: Tile | None = None,
+    *,
+    precision: Precision | str = "DEFAULT",
 ) -> None:
     """`tpow` with a scalar exponent."""
     dtype, known = _rules(op, dst, tmp, base), constant(lift(exp))

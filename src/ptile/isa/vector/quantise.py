@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 from ptile.ir import formulas
 from ptile.ir.access import Access, Axis
 from ptile.ir.expr import Value, any_of, ceil_to, maximum
-from ptile.ir.formulas import Lane, load, where
+from ptile.ir.formulas import Formula, load, where
 from ptile.ir.steps import Reduce
 from ptile.ir.tile import Tile
-from ptile.isa.declare.context import Op
+from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.families import per_row, spread_bytes
 from ptile.isa.declare.footprints import destroy, row_bytes, scratch_rows
 from ptile.isa.declare.indexing import one_for_each_row
@@ -27,13 +27,13 @@ _EXPONENTS = BYTES | {f8e8m0}
 _FORMATS: dict[str, tuple[DType, float, int]] = {"MXFP8": (f8e4m3, 448.0, 8), "MXFP4_E2M1": (f4e2m1x2, 6.0, 2)}
 
 
-def _row_parameter(op: Op, tile: Tile, model: Tile) -> Lane:
+def _row_parameter(op: CallContext, tile: Tile, model: Tile) -> Formula:
     op.placed(tile, TileType.Vec)
     op.dtype(tile, among=frozenset({f32}) if op.on_device else FLOATS)
     return op.read(per_row(op, tile, model))
 
 
-def _listed_parameter(op: Op, tile: Tile, model: Tile) -> Lane:
+def _listed_parameter(op: CallContext, tile: Tile, model: Tile) -> Formula:
     """A device reads the values for the rows one after another, whatever the shape of their tile."""
     if not op.on_device:
         return _row_parameter(op, tile, model)
@@ -52,7 +52,13 @@ def _is_to_bytes(quant_type: str, offset: Tile | None, **_: object) -> bool:
 
 @overloaded(pipe=Pipe.V, dtypes=on(frozenset({f32}), generic=FLOATS), when=_is_to_bytes)
 def tquant(
-    op: Op, dst: Tile, src: Tile, scale: Tile, offset: Tile | None = None, *, quant_type: QuantType | str = "INT8_SYM"
+    op: CallContext,
+    dst: Tile,
+    src: Tile,
+    scale: Tile,
+    offset: Tile | None = None,
+    *,
+    quant_type: QuantType | str = "INT8_SYM",
 ) -> None:
     """Quantises to bytes, or on A5 to an MX format.
 
@@ -72,7 +78,7 @@ def tquant(
 
 @tquant.form(when=_is_to_bytes)
 def _to_bytes(
-    op: Op,
+    op: CallContext,
     dst: Tile,
     src: Tile,
     scale: Tile,
@@ -98,7 +104,7 @@ def _to_bytes(
 
 
 @instruction(pipe=Pipe.V, dtypes=on(frozenset({i8, i16}), generic=INTS))
-def tdequant(op: Op, dst: Tile, src: Tile, scale: Tile, offset: Tile) -> None:
+def tdequant(op: CallContext, dst: Tile, src: Tile, scale: Tile, offset: Tile) -> None:
     """The f32 `(src - offset[i]) * scale[i]`."""
     op.vector(src)
     op.placed(dst, TileType.Vec, "ND")
@@ -107,7 +113,7 @@ def tdequant(op: Op, dst: Tile, src: Tile, scale: Tile, offset: Tile) -> None:
     op.write(op.region(dst), centred * _row_parameter(op, scale, dst))
 
 
-def _packed(op: Op, tile: Tile, rows: Value, cols: Value, pitch: Value | None = None) -> Access:
+def _packed(op: CallContext, tile: Tile, rows: Value, cols: Value, pitch: Value | None = None) -> Access:
     """A matrix whose rows follow one another in the tile's storage, or start every `pitch` elements."""
     line, pitch = op.storage(tile), cols if pitch is None else pitch
     message = "{} holds {} elements, and {}x{} groups need one each, in rows of {}"
@@ -116,14 +122,14 @@ def _packed(op: Op, tile: Tile, rows: Value, cols: Value, pitch: Value | None = 
     return replace(line, rows=Axis(rows, (pitch,)), cols=Axis(cols, (1,)))
 
 
-def _exponents(op: Op, tile: Tile, rows: Value, cols: Value, pitch: Value | None = None) -> Access:
+def _exponents(op: CallContext, tile: Tile, rows: Value, cols: Value, pitch: Value | None = None) -> Access:
     op.placed(tile, TileType.Vec)
     op.dtype(tile, among=_EXPONENTS | {hif8})
     flat = 1 in tile.shape or tile.spec.boxed
     return (_packed(op, tile, rows, cols, pitch) if flat else op.part(tile, rows, cols)).viewed_as(u8)
 
 
-def _in_boxes(op: Op, tile: Tile, rows: Value, cols: Value) -> Access:
+def _in_boxes(op: CallContext, tile: Tile, rows: Value, cols: Value) -> Access:
     """Scales as the cube reads them: ZZ, in boxes of 16 rows by 2 groups."""
     op.placed(tile, TileType.Vec)
     op.dtype(tile, among=_EXPONENTS | {hif8})
@@ -147,7 +153,7 @@ def _groups(region: Access, axis: int, first: Value, count: Value, length: Value
     return result if axis else result.T
 
 
-def _shared_exponent(peak: Lane, quant_type: str, scale_alg: str) -> Lane:
+def _shared_exponent(peak: Formula, quant_type: str, scale_alg: str) -> Formula:
     _, largest, its_exponent = _FORMATS[quant_type]
     if scale_alg == QuantScaleAlg.OCP:
         exponent = formulas.maximum((peak.bitcast(i32) >> 23) - its_exponent, 0)
@@ -157,12 +163,12 @@ def _shared_exponent(peak: Lane, quant_type: str, scale_alg: str) -> Lane:
     return where(peak.ne(peak), 255, exponent).convert(u8)
 
 
-def _reciprocal(exponent: Lane) -> Lane:
+def _reciprocal(exponent: Formula) -> Formula:
     return widen((254 - exponent).bitcast(f8e8m0))
 
 
 def _to_mx(
-    op: Op, tiles: tuple[Tile, ...], quant_type: str, scale_alg: str, axis: int = 1, interleave: bool = False
+    op: CallContext, tiles: tuple[Tile, ...], quant_type: str, scale_alg: str, axis: int = 1, interleave: bool = False
 ) -> Access:
     """Returns the exponents."""
     dst, src, exp, peak, scaling = tiles
@@ -198,7 +204,7 @@ def _to_mx(
 
     for values, totals in zip(parts(op.region(src), MX_GROUP), parts(peaks, 1)):
         if values.is_empty is not True:  # as integers, magnitudes keep their order, and NaN is above them all
-            magnitude, total = op.read(values).bitcast(i32) & i32.highest, Lane("total", i32).bitcast(f32)
+            magnitude, total = op.read(values).bitcast(i32) & i32.highest, Formula("total", i32).bitcast(f32)
             one = totals.sized(totals.rows.count, 1) if axis else totals.sized(1, totals.cols.count)
             op.steps.append(Reduce(one, "max", axis, values.shape[axis], magnitude, convert(total, one.dtype)))
     for values, totals, results in zip(parts(op.region(src), MX_GROUP), parts(peaks, 1), parts(out, MX_GROUP)):
@@ -213,7 +219,7 @@ def _to_mx(
     return codes
 
 
-def _zipped(op: Op, exp: Tile, rows: Value, cols: Value) -> Access:
+def _zipped(op: CallContext, exp: Tile, rows: Value, cols: Value) -> Access:
     """Each two rows share one of twice the width. A last row without a partner has zeros beside it."""
     pairs = _exponents(op, exp, (rows + 1) // 2, 2 * cols)
     op.fill(pairs.window(rows // 2, 0, rows % 2, 2 * cols), 0)
@@ -223,7 +229,7 @@ def _zipped(op: Op, exp: Tile, rows: Value, cols: Value) -> Access:
 
 @tquant.form(dtypes=_MX, when=lambda quant_type, **_: quant_type in _FORMATS)
 def _mx_by_type(
-    op: Op,
+    op: CallContext,
     dst: Tile,
     src: Tile,
     exp: Tile,
@@ -244,7 +250,7 @@ def _mx_by_type(
 
 @tquant.form(dtypes=_MX)
 def _mx_by_axis(
-    op: Op,
+    op: CallContext,
     dst: Tile,
     src: Tile,
     exp: Tile,
@@ -263,13 +269,13 @@ def _mx_by_axis(
     _to_mx(op, (dst, src, exp, max, scaling), quant_type, scale_alg, grp_axis, interleave)
 
 
-def _check_axis(op: Op, axis: int) -> None:
+def _check_axis(op: CallContext, axis: int) -> None:
     if axis not in (0, 1):
         op.refuse("there is no group axis {}", axis, fix="use 1 for groups along a row, or 0 for down a column")
 
 
 @tmov.form(pipe=Pipe.V, dtypes=on(NONE, _EXPONENTS | {hif8}, NONE), when=lambda src, **_: src.loc != TileType.Acc)
-def _scales_to_boxes(op: Op, dst: Tile, src: Tile, tmp: Tile, *, grp_axis: int = 1) -> None:
+def _scales_to_boxes(op: CallContext, dst: Tile, src: Tile, tmp: Tile, *, grp_axis: int = 1) -> None:
     _check_axis(op, grp_axis)
     rows, cols = op.valid(dst)
     codes = _exponents(op, src, rows, cols) if grp_axis else _exponents(op, src, cols, rows).T

@@ -4,11 +4,11 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from ptile.ir.expr import maximum as larger, minimum as smaller, same, select
-from ptile.ir.formulas import Lane, maximum, minimum
+from ptile.ir.formulas import Formula, maximum, minimum
 from ptile.ir.steps import Fold
 from ptile.ir.tile import Tile
 from ptile.isa import costs
-from ptile.isa.declare.context import Op
+from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.families import (
     column_broadcast,
     column_reduction,
@@ -28,7 +28,7 @@ BROADCAST = on(ARITHMETIC, STANDARD)
 _PACKED_SHAPES = ((64, 128), (32, 256), (16, 512), (8, 1024))  # A2A3 folds these, in f32, into an eighth of their size
 
 
-def _row_scratch(op: Op, dst: Tile, src: Tile, tmp: Tile | None, pairwise: bool = False) -> None:
+def _row_scratch(op: CallContext, dst: Tile, src: Tile, tmp: Tile | None, pairwise: bool = False) -> None:
     """A2A3 folds integers through one block of `tmp`. A float row longer than a repeat goes through a row of `tmp`:
     through one repeat of it, or `pairwise` through one for every two whole repeats of the source.
     """
@@ -45,12 +45,12 @@ def _row_scratch(op: Op, dst: Tile, src: Tile, tmp: Tile | None, pairwise: bool 
         scratch_rows(op, tmp, rows, select(length > REPEAT, repeats * REPEAT, 0), src)
 
 
-def _block_scratch(op: Op, dst: Tile, src: Tile, tmp: Tile | None) -> None:
+def _block_scratch(op: CallContext, dst: Tile, src: Tile, tmp: Tile | None) -> None:
     if op.on_a2a3:
         op.scratch(tmp, BLOCK, src)
 
 
-def _tree_scratch(op: Op, dst: Tile, src: Tile, tmp: Tile | None) -> None:
+def _tree_scratch(op: CallContext, dst: Tile, src: Tile, tmp: Tile | None) -> None:
     """A row of `tmp` holds the sum of two. A5 finishes one register's columns before it starts on the next."""
     rows, cols = op.valid(src)
     length = cols * (src.spec.dtype.bits // 8)
@@ -117,7 +117,7 @@ def tcolmin() -> Fold:
 
 @costing(costs.FILL)
 @instruction(pipe=Pipe.V, dtypes=on(STANDARD, WIDE, EVERY - FP4))
-def trowexpand(op: Op, dst: Tile, src: Tile) -> None:
+def trowexpand(op: CallContext, dst: Tile, src: Tile) -> None:
     """`dst[i, j] = src[i, 0]`. Only A5 takes a column-major `src`, with one exception.
 
     On A2A3, a whole row or column of M 16- or 32-bit values fills a whole `dst` of M rows of 32 bytes.
@@ -137,7 +137,7 @@ def trowexpand(op: Op, dst: Tile, src: Tile) -> None:
 
 @costing(costs.FILL)
 @instruction(pipe=Pipe.V, dtypes=on(STANDARD, WIDE, EVERY - FP4))
-def tcolexpand(op: Op, dst: Tile, src: Tile) -> None:
+def tcolexpand(op: CallContext, dst: Tile, src: Tile) -> None:
     """`dst[i, j] = src[0, j]`. A2A3 spoils each row to the end of its block of 32 bytes."""
     op.vector(dst, src)
     op.copy(op.region(dst), per_column(op, src, dst))
@@ -146,98 +146,98 @@ def tcolexpand(op: Op, dst: Tile, src: Tile) -> None:
 
 @costing(costs.ADD)
 @row_broadcast(BROADCAST)
-def trowexpandadd(a: Lane, b: Lane) -> Lane:
+def trowexpandadd(a: Formula, b: Formula) -> Formula:
     """`src0 + src1`, where one source has a value for each row."""
     return a + b
 
 
 @costing(costs.ADD)
 @row_broadcast(BROADCAST)
-def trowexpandsub(a: Lane, b: Lane) -> Lane:
+def trowexpandsub(a: Formula, b: Formula) -> Formula:
     """`src0 - src1`, where one source has a value for each row."""
     return a - b
 
 
 @costing(costs.MULTIPLY)
 @row_broadcast(BROADCAST)
-def trowexpandmul(a: Lane, b: Lane) -> Lane:
+def trowexpandmul(a: Formula, b: Formula) -> Formula:
     """`src0 * src1`, where one source has a value for each row."""
     return a * b
 
 
 @costing(costs.DIVIDE)
 @row_broadcast(on(F, STANDARD))
-def trowexpanddiv(a: Lane, b: Lane) -> Lane:
+def trowexpanddiv(a: Formula, b: Formula) -> Formula:
     """`src0 / src1`, where one source has a value for each row."""
     return divide(a, b)
 
 
 @costing(costs.ADD)
 @row_broadcast(BROADCAST)
-def trowexpandmax(a: Lane, b: Lane) -> Lane:
+def trowexpandmax(a: Formula, b: Formula) -> Formula:
     """The larger of `src0` and `src1`, where one source has a value for each row."""
     return maximum(a, b)
 
 
 @costing(costs.ADD)
 @row_broadcast(BROADCAST)
-def trowexpandmin(a: Lane, b: Lane) -> Lane:
+def trowexpandmin(a: Formula, b: Formula) -> Formula:
     """The smaller of `src0` and `src1`, where one source has a value for each row."""
     return minimum(a, b)
 
 
 @costing(costs.SUBTRACT_AND_EXP)
 @row_broadcast(on(F))
-def trowexpandexpdif(a: Lane, b: Lane) -> Lane:
+def trowexpandexpdif(a: Formula, b: Formula) -> Formula:
     """`exp(src0 - src1)`, where one source has a value for each row."""
     return (real(a) - real(b)).exp()
 
 
 @costing(costs.ADD)
 @column_broadcast(BROADCAST)
-def tcolexpandadd(a: Lane, b: Lane) -> Lane:
+def tcolexpandadd(a: Formula, b: Formula) -> Formula:
     """`src0 + src1`, where one source has a value for each column."""
     return a + b
 
 
 @costing(costs.ADD)
 @column_broadcast(BROADCAST)
-def tcolexpandsub(a: Lane, b: Lane) -> Lane:
+def tcolexpandsub(a: Formula, b: Formula) -> Formula:
     """`src0 - src1`, where one source has a value for each column."""
     return a - b
 
 
 @costing(costs.MULTIPLY)
 @column_broadcast(BROADCAST)
-def tcolexpandmul(a: Lane, b: Lane) -> Lane:
+def tcolexpandmul(a: Formula, b: Formula) -> Formula:
     """`src0 * src1`, where one source has a value for each column."""
     return a * b
 
 
 @costing(costs.DIVIDE)
 @column_broadcast(on(F, STANDARD))
-def tcolexpanddiv(a: Lane, b: Lane) -> Lane:
+def tcolexpanddiv(a: Formula, b: Formula) -> Formula:
     """`src0 / src1`, where one source has a value for each column."""
     return divide(a, b)
 
 
 @costing(costs.ADD)
 @column_broadcast(BROADCAST)
-def tcolexpandmax(a: Lane, b: Lane) -> Lane:
+def tcolexpandmax(a: Formula, b: Formula) -> Formula:
     """The larger of `src0` and `src1`, where one source has a value for each column."""
     return maximum(a, b)
 
 
 @costing(costs.ADD)
 @column_broadcast(BROADCAST)
-def tcolexpandmin(a: Lane, b: Lane) -> Lane:
+def tcolexpandmin(a: Formula, b: Formula) -> Formula:
     """The smaller of `src0` and `src1`, where one source has a value for each column."""
     return minimum(a, b)
 
 
 @costing(costs.SUBTRACT_AND_EXP)
 @column_broadcast(on(F))
-def tcolexpandexpdif(a: Lane, b: Lane) -> Lane:
+def tcolexpandexpdif(a: Formula, b: Formula) -> Formula:
     """`exp(src0 - src1)`, where one source has a value for each column."""
     return (real(a) - real(b)).exp()
 

@@ -4,10 +4,10 @@ from typing import TYPE_CHECKING
 
 from ptile.ir.access import flat
 from ptile.ir.expr import Number, Value, maximum
-from ptile.ir.formulas import Lane, fmod, where
+from ptile.ir.formulas import Formula, fmod, where
 from ptile.ir.steps import Step
 from ptile.ir.tile import Tile
-from ptile.isa.declare.context import Op
+from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.footprints import overrun, row_bytes, spoil
 from ptile.isa.declare.table import declared_in, instruction, on, overrunning
 from ptile.isa.numerics.common_formulas import divide
@@ -20,27 +20,27 @@ TRUNCATED = on(frozenset({f32}), F | INTS - BYTES)
 FLOORED = on(frozenset({f32, i32}), F | INTS - BYTES | LONGS)
 
 
-def _is_exact(op: Op, dtype: DType, precision: str) -> bool:
+def _is_exact(op: CallContext, dtype: DType, precision: str) -> bool:
     if not op.on_a5:
         return not op.on_device
     return dtype.is_integer or (dtype is f32 and precision == Precision.HIGH_PRECISION)
 
 
-def _exact(a: Lane, b: Lane) -> Lane:
+def _exact(a: Formula, b: Formula) -> Formula:
     """With the sign of `a`. An integer divisor of 0, which is undefined upstream, gives 0."""
     return fmod(a, b) if a.dtype.is_float else where(b.eq(0), 0, a - divide(a, b) * b)
 
 
-def _stepwise(a: Lane, b: Lane, quotient: Lane, dtype: DType) -> Lane:
+def _stepwise(a: Formula, b: Formula, quotient: Formula, dtype: DType) -> Formula:
     rest = a - quotient * b
     return widen(cast(rest, f16, RoundMode.CAST_TRUNC, True)) if dtype is f16 else rest
 
 
-def _truncated(op: Op, dtype: DType, a: Lane, b: Lane, precision: str) -> Lane:
+def _truncated(op: CallContext, dtype: DType, a: Formula, b: Formula, precision: str) -> Formula:
     return _exact(a, b) if _is_exact(op, dtype, precision) else _stepwise(a, b, (a / b).trunc(), dtype)
 
 
-def _floored(op: Op, dtype: DType, a: Lane, b: Lane, precision: str, corrected: bool) -> Lane:
+def _floored(op: CallContext, dtype: DType, a: Formula, b: Formula, precision: str, corrected: bool) -> Formula:
     if _is_exact(op, dtype, precision):
         rest = _exact(a, b)
         if dtype.kind == "unsigned" or (dtype in LONGS and op.on_device):
@@ -57,11 +57,11 @@ def _floored(op: Op, dtype: DType, a: Lane, b: Lane, precision: str, corrected: 
     return where(product < 0, rest + b, rest) if corrected else rest
 
 
-def _through_f32(x: Lane) -> Lane:
+def _through_f32(x: Formula) -> Formula:
     return convert(convert(x, f32), i32)
 
 
-def _operands(op: Op, dst: Tile, *sources: Tile) -> tuple[DType, list[Lane]]:
+def _operands(op: CallContext, dst: Tile, *sources: Tile) -> tuple[DType, list[Formula]]:
     """A2A3 keeps the quotient in `dst`, so it cannot work in place."""
     dtype = op.vector(dst, *sources)
     if op.on_a2a3:
@@ -70,7 +70,7 @@ def _operands(op: Op, dst: Tile, *sources: Tile) -> tuple[DType, list[Lane]]:
 
 
 @instruction(pipe=Pipe.V, dtypes=TRUNCATED)
-def tfmod(op: Op, dst: Tile, src0: Tile, src1: Tile, *, precision: Precision | str = "DEFAULT") -> None:
+def tfmod(op: CallContext, dst: Tile, src0: Tile, src1: Tile, *, precision: Precision | str = "DEFAULT") -> None:
     """`src0 - trunc(src0 / src1) * src1`, which has the sign of `src0`.
 
     A device rounds each step, so a large quotient loses the result; `HIGH_PRECISION` f32 on A5 is exact. A5 narrows an
@@ -81,7 +81,7 @@ def tfmod(op: Op, dst: Tile, src0: Tile, src1: Tile, *, precision: Precision | s
 
 
 @instruction(pipe=Pipe.V, dtypes=TRUNCATED)
-def tfmods(op: Op, dst: Tile, src: Tile, scalar: Number, *, precision: Precision | str = "DEFAULT") -> None:
+def tfmods(op: CallContext, dst: Tile, src: Tile, scalar: Number, *, precision: Precision | str = "DEFAULT") -> None:
     """`tfmod` by a scalar."""
     dtype, (a,) = _operands(op, dst, src)
     op.write(op.region(dst), _truncated(op, dtype, a, widen(op.scalar(scalar, dtype)), precision))
@@ -96,7 +96,7 @@ def _reach(target: Target, dst: Tile, **_: object) -> int:
     return row_bytes(dst) + int(_mask_bytes(dst, dst.spec.cols)) if target is A2A3 else 0
 
 
-def _row_and_mask(op: Op, tmp: Tile | None, dst: Tile, *sources: Tile) -> list[Step]:
+def _row_and_mask(op: CallContext, tmp: Tile | None, dst: Tile, *sources: Tile) -> list[Step]:
     """A2A3 keeps a row in `tmp`, and a mask after it. PTO asks only for room for the mask's bits."""
     if tmp is None or not op.on_a2a3:
         return []
@@ -109,7 +109,13 @@ def _row_and_mask(op: Op, tmp: Tile | None, dst: Tile, *sources: Tile) -> list[S
 @overrunning(_reach)
 @instruction(pipe=Pipe.V, dtypes=FLOORED)
 def trem(
-    op: Op, dst: Tile, src0: Tile, src1: Tile, tmp: Tile | None = None, *, precision: Precision | str = "DEFAULT"
+    op: CallContext,
+    dst: Tile,
+    src0: Tile,
+    src1: Tile,
+    tmp: Tile | None = None,
+    *,
+    precision: Precision | str = "DEFAULT",
 ) -> None:
     """`src0 - floor(src0 / src1) * src1`, which has the sign of `src1`. Floats round as in `tfmod`.
 
@@ -131,7 +137,13 @@ def trem(
 
 @instruction(pipe=Pipe.V, dtypes=FLOORED)
 def trems(
-    op: Op, dst: Tile, src: Tile, scalar: Number, tmp: Tile | None = None, *, precision: Precision | str = "DEFAULT"
+    op: CallContext,
+    dst: Tile,
+    src: Tile,
+    scalar: Number,
+    tmp: Tile | None = None,
+    *,
+    precision: Precision | str = "DEFAULT",
 ) -> None:
     """`trem` by a scalar, with one row of `tmp`. On A2A3 an i32 `src` is left rounded through f32.
 

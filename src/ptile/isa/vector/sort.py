@@ -4,11 +4,11 @@ from typing import TYPE_CHECKING, Any
 
 from ptile.ir.access import Access, Axis, flat
 from ptile.ir.expr import Value, all_of, any_of, ceil_to, maximum, minimum, select
-from ptile.ir.formulas import COL, ROW, Lane, const, load, where
+from ptile.ir.formulas import COL, ROW, Formula, const, load, where
 from ptile.ir.indexed_steps import COUNT_BITS, SORT_GROUP, Merge, Scatter, Sort
 from ptile.ir.steps import Fold, Read, Reduce, Step
 from ptile.ir.tile import Tile
-from ptile.isa.declare.context import Op
+from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.families import Family, reduce
 from ptile.isa.declare.footprints import overrun, scratch_rows, spoil
 from ptile.isa.declare.indexing import WORDS, index_tile
@@ -50,7 +50,7 @@ _RECORD = 8  # bytes: a value, padded to 4, and a u32 index
 _BINS = 256
 
 
-def _rank(x: Lane) -> Lane:
+def _rank(x: Formula) -> Formula:
     """An i32 that grows with a float. Both zeros are equal, and NaN is the highest."""
     x = widen(x)
     bits = (x + 0.0).bitcast(i32)
@@ -64,7 +64,7 @@ def _as_wide_as(dtype: DType, other: DType) -> DType:
     return BY_NAME[f"f{other.bits}"] if dtype.is_float else signed(other.bits)
 
 
-def _row_scratch(op: Op, src: Tile, tmp: Tile | None, with_value: bool) -> None:
+def _row_scratch(op: CallContext, src: Tile, tmp: Tile | None, with_value: bool) -> None:
     """A2A3 finds a pair of a value and an index for each repeat, and then the best of those, in up to three rounds.
 
     With one round the pairs of all rows lie together. With more, each row of `tmp` has the indices and the values of
@@ -81,14 +81,16 @@ def _row_scratch(op: Op, src: Tile, tmp: Tile | None, with_value: bool) -> None:
         op.scratch(tmp, select(first > 1, 0, rows * 2 * size))
 
 
-def _column_scratch(op: Op, src: Tile, tmp: Tile | None, with_value: bool) -> None:
+def _column_scratch(op: CallContext, src: Tile, tmp: Tile | None, with_value: bool) -> None:
     """For a repeat of columns A2A3 keeps the row's number, the best values, and 16-bit indices that it will widen."""
     dtype = src.spec.dtype
     width = minimum(ceil_to(op.valid(src)[1], dtype.per_block) * (dtype.bits // 8), REPEAT)
     op.scratch(tmp, width * (3 if dtype.bits == 16 and not with_value else 2), src)
 
 
-def _arg_reduce(op: Op, fold: Fold, axis: int, value: Tile | None, index: Tile, src: Tile, tmp: Tile | None) -> None:
+def _arg_reduce(
+    op: CallContext, fold: Fold, axis: int, value: Tile | None, index: Tile, src: Tile, tmp: Tile | None
+) -> None:
     dtype, (rows, cols) = op.vector(src), op.valid(src)
     layouts = ("ND", "DN") if axis else ("ND",)
     if op.on_device and value is not None and dtype.bits == 8:
@@ -122,17 +124,17 @@ def _arg_reduce(op: Op, fold: Fold, axis: int, value: Tile | None, index: Tile, 
     x = op.read(op.region(src).viewed_as(dtype))
     wins = x.eq(op.read(best.repeat_col(cols) if axis else best.repeat_row(rows)).convert(x.dtype))
     position = where(wins | x.ne(x) if dtype.is_float else wins, COL if axis else ROW, i32.highest)
-    op.steps.append(Reduce(out, "min", axis, length, position, Lane("total", i32).convert(out.dtype)))
+    op.steps.append(Reduce(out, "min", axis, length, position, Formula("total", i32).convert(out.dtype)))
 
 
 def arg_reduction(axis: int, dtypes: Support) -> Family[Instruction[...]]:
     """The member returns its fold. A second form also gives the winning values."""
 
     def declare(member: Any) -> Instruction[...]:
-        def index_only(op: Op, dst: Tile, src: Tile, tmp: Tile | None = None) -> None:
+        def index_only(op: CallContext, dst: Tile, src: Tile, tmp: Tile | None = None) -> None:
             _arg_reduce(op, member(), axis, None, dst, src, tmp)
 
-        def with_value(op: Op, dst_val: Tile, dst_idx: Tile, src: Tile, tmp: Tile | None) -> None:
+        def with_value(op: CallContext, dst_val: Tile, dst_idx: Tile, src: Tile, tmp: Tile | None) -> None:
             _arg_reduce(op, member(), axis, dst_val, dst_idx, src, tmp)
 
         declared = overloaded(pipe=Pipe.V, dtypes=dtypes)(named_after(member)(index_only))
@@ -174,7 +176,7 @@ def _per_record(dtype: DType) -> int:
     return _RECORD * 8 // dtype.bits
 
 
-def _records(op: Op, tile: Tile, rows: Value, count: Value) -> Access:
+def _records(op: CallContext, tile: Tile, rows: Value, count: Value) -> Access:
     """`count` records at the start of each row, as u64."""
     width = _per_record(tile.spec.dtype)
     if tile.spec.layout != "ND" or (tile.spec.cols % width and tile.spec.rows > 1):
@@ -183,7 +185,7 @@ def _records(op: Op, tile: Tile, rows: Value, count: Value) -> Access:
     return Access(tile.loc, u64, op.addr(tile), Axis(rows, (tile.spec.cols // width,)), Axis(count, (1,)), tile)
 
 
-def _padded_copy(op: Op, tmp: Tile | None, dst: Tile, src: Tile, idx: Tile) -> list[Step]:
+def _padded_copy(op: CallContext, tmp: Tile | None, dst: Tile, src: Tile, idx: Tile) -> list[Step]:
     """A device copies a row that ends in a short group to `tmp`, or only that group of a long row, and pads it there.
 
     PTO's own tests leave no room for the padding.
@@ -203,7 +205,7 @@ def _padded_reach(target: Target, src: Tile, tmp: Tile, **_: object) -> int:
 
 @overrunning(_padded_reach)
 @instruction(pipe=Pipe.V, dtypes=SORTABLE)
-def tsort32(op: Op, dst: Tile, src: Tile, idx: Tile, tmp: Tile | None = None) -> None:
+def tsort32(op: CallContext, dst: Tile, src: Tile, idx: Tile, tmp: Tile | None = None) -> None:
     """Sorts each 32 columns of `src` into falling order, as 8-byte records of a value and its u32 from `idx`.
 
     `dst` is twice as wide as `src` for f32, and four times for f16. One row of `idx` serves all rows. A tie goes to
@@ -237,11 +239,11 @@ def tsort32(op: Op, dst: Tile, src: Tile, idx: Tile, tmp: Tile | None = None) ->
         spoil(op, records.window(0, cols, rows, minimum(ceil_to(cols, SORT_GROUP), room) - cols))
 
 
-def _merge_key(dtype: DType) -> Lane:
-    return _rank(Lane("element", u64).convert(unsigned(dtype.bits)).bitcast(dtype))
+def _merge_key(dtype: DType) -> Formula:
+    return _rank(Formula("element", u64).convert(unsigned(dtype.bits)).bitcast(dtype))
 
 
-def _one_row(op: Op, *tiles: Tile) -> DType:
+def _one_row(op: CallContext, *tiles: Tile) -> DType:
     for tile in tiles:
         if op.on_device and tile.spec.rows != 1:
             op.refuse(
@@ -251,7 +253,7 @@ def _one_row(op: Op, *tiles: Tile) -> DType:
 
 
 @overloaded(pipe=Pipe.V, dtypes=SORTABLE)
-def tmrgsort(op: Op, dst: Tile, src: Tile, block_len: Value) -> None:
+def tmrgsort(op: CallContext, dst: Tile, src: Tile, block_len: Value) -> None:
     """Merges each four neighbouring sorted runs of records from `tsort32`. `block_len` counts a run's elements.
 
     The other form merges two to four whole tiles, and gives `dst` as many of the first records as it has room for.
@@ -291,7 +293,7 @@ def _counts(taken: Value, executed: Any, exhausted: bool, **_: object) -> tuple[
 
 @tmrgsort.form(returns=_counts)
 def _merge_lists(
-    op: Op,
+    op: CallContext,
     dst: Tile,
     executed: list[Value] | None,
     tmp: Tile | None,
@@ -326,7 +328,7 @@ def _merge_lists(
     op.steps.append(Read(op.result, load(taken).convert(i64)))
 
 
-def _histogram_rules(op: Op, dst: Tile, src: Tile, idx: Tile, byte: int) -> None:
+def _histogram_rules(op: CallContext, dst: Tile, src: Tile, idx: Tile, byte: int) -> None:
     message = "{} ignores the width {} of {}, and would step by 256"
     dense = any_of(dst.spec.cols == _BINS, op.valid(src)[0] <= 1)
     op.require(dense, "operand", message, op.target, dst.spec.cols, dst, fix="give it 256 columns")
@@ -341,7 +343,7 @@ def _histogram_rules(op: Op, dst: Tile, src: Tile, idx: Tile, byte: int) -> None
 
 
 @instruction(pipe=Pipe.V, dtypes=on(NONE, frozenset({u16, u32}), NONE))
-def thistogram(op: Op, dst: Tile, src: Tile, idx: Tile, *, byte: HistByte | str = "BYTE_1") -> None:
+def thistogram(op: CallContext, dst: Tile, src: Tile, idx: Tile, *, byte: HistByte | str = "BYTE_1") -> None:
     """For each row, 256 cumulative u32 counts of one byte of its elements: bin b counts those of b or less.
 
     Only elements whose higher bytes equal those in the u8 tile `idx` are counted. For u16, `idx[i, 0]` is the high
@@ -366,7 +368,7 @@ def thistogram(op: Op, dst: Tile, src: Tile, idx: Tile, *, byte: HistByte | str 
         bin_ = where((x >> 8 * higher).convert(u8).eq(load(wanted.repeat_col(cols))), bin_, -1)
     bins = op.part(dst, rows, _BINS)
     op.fill(bins, 0)
-    add = Lane("old", u32) + Lane("new", u32)
+    add = Formula("old", u32) + Formula("new", u32)
     op.steps.append(Scatter(bins, (rows, cols), ROW.convert(i64), bin_, const(1, u32), add))
     for gap in (1 << k for k in range(8)):  # a running total, by doubling
         later = bins.window(0, gap, rows, _BINS - gap)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from ptile.ir.expr import ceil_to
 from ptile.ir.tile import Tile
 from ptile.isa.cube.conv_tiles import by_channel, convolution
-from ptile.isa.declare.context import Op
+from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.footprints import spill_to_block
 from ptile.isa.declare.table import declared_in, instruction, on
 from ptile.machine.convolution import FILTERS
@@ -20,7 +20,7 @@ _ELSEWHERE = [*_ON_A5, ("NC1HWC0", "NCHW"), ("GNC1HWC0", "GNCHW"), ("NCDHW", "FR
 
 
 @instruction(pipe=Pipe.V, dtypes=on(sized(8, 16, 32), generic=EVERY - FP4))
-def ttrans(op: Op, dst: Tile, src: Tile, tmp: Tile | None = None) -> None:
+def ttrans(op: CallContext, dst: Tile, src: Tile, tmp: Tile | None = None) -> None:
     """`dst[j, i] = src[i, j]`, over the valid region of `src`.
 
     A2A3 builds the result in `tmp`, for the columns of `src` in whole blocks of 32 bytes and its rows rounded up to 16
@@ -67,7 +67,7 @@ def layout_scratch(dst: TileSpec, src: TileSpec) -> int:
     return plane + (staged or plane)
 
 
-def _change_layout(op: Op, dst: Tile, src: Tile, tmp: Tile | None) -> None:
+def _change_layout(op: CallContext, dst: Tile, src: Tile, tmp: Tile | None) -> None:
     changes = _ON_A5 if op.on_a5 else _ELSEWHERE
     if not dst.spec.conv or not src.spec.conv or (src.spec.conv.layout, dst.spec.conv.layout) not in changes:
         fix = f"give two ConvTiles: {', '.join(' to '.join(pair) for pair in changes)}"
@@ -92,7 +92,7 @@ def _change_layout(op: Op, dst: Tile, src: Tile, tmp: Tile | None) -> None:
         op.fill(by_channel(op, dst, stored, spare, used["N"]), 0)
 
 
-def _result_axes(op: Op, dst: Tile, src: Tile, sizes: dict[str, int]) -> dict[str, int]:
+def _result_axes(op: CallContext, dst: Tile, src: Tile, sizes: dict[str, int]) -> dict[str, int]:
     """The axes of `dst` as they lie in it, with those that K1 stands for. `sizes` has what the source calls for."""
     new, c0 = convolution(dst), sizes["C0"]
     if new.layout in FILTERS:
@@ -110,7 +110,7 @@ def _result_axes(op: Op, dst: Tile, src: Tile, sizes: dict[str, int]) -> dict[st
     return stored
 
 
-def _check_device(op: Op, dst: Tile, src: Tile, used: dict[str, int], stored: dict[str, int]) -> None:
+def _check_device(op: CallContext, dst: Tile, src: Tile, used: dict[str, int], stored: dict[str, int]) -> None:
     """It steps through both tiles by the sizes of the padded one."""
     c0 = stored.get("C0") or convolution(src).extents["C0"]
     if used["C"] % c0 and "D" not in used:

@@ -11,12 +11,12 @@ from ptile.ir.analysis import values_in
 from ptile.ir.expr import Expr, Op, Value, all_of, negate, same
 from ptile.ir.indexed_steps import Scatter, Verify
 from ptile.ir.program import For, Program, Stmt, While, bodies, walk
-from ptile.ir.steps import Issue, Step
+from ptile.ir.steps import ExpandedCall, Step
 from ptile.machine.dtypes import f64, i64
 from ptile.machine.layouts import round_up
 from ptile.native import frame
 from ptile.native.codegen import indexed_steps, matmul, pack_cache, products
-from ptile.native.codegen.entry import Entry, Site
+from ptile.native.codegen.entry import EntryFunction, StopSite
 from ptile.native.codegen.maps import write_map
 from ptile.native.codegen.matmul import TEMP
 from ptile.native.codegen.prefetch import predicted
@@ -43,13 +43,13 @@ class Callee(NamedTuple):
 
 
 def _hinted(stmts: Iterator[Stmt]) -> Iterator[Hinted]:
-    return (step for stmt in stmts if isinstance(stmt, Issue) for step in stmt.steps if isinstance(step, Hinted))
+    return (step for stmt in stmts if isinstance(stmt, ExpandedCall) for step in stmt.steps if isinstance(step, Hinted))
 
 
-class Calls:
+class RoutineCalls:
     """`sizes` has the working memory that the calls need."""
 
-    def __init__(self, entry: Entry, program: Program) -> None:
+    def __init__(self, entry: EntryFunction, program: Program) -> None:
         self.entry, self.code, self._core = entry, entry.code, program.core
         self.sizes: dict[str, int] = {}
         self._temp_in_use = 0
@@ -59,7 +59,7 @@ class Calls:
             self.code.module.declare("llvm.x86.sse.sfence", "void", [])  # streamed stores are not ordered without it
             entry.before_leaving.append("call void @llvm.x86.sse.sfence()")
 
-    def step(self, issue: Issue, step: Step) -> None:
+    def step(self, issue: ExpandedCall, step: Step) -> None:
         entry, hints = self.entry, step if isinstance(step, Hinted) else Hinted(step)
         step = hints.step
         if hints.merges:
@@ -78,17 +78,17 @@ class Calls:
         elif isinstance(step, Verify):
             self._call(issue, indexed_steps.Test(step, flat(_FRAME, i64, entry.layout[Verify] * 8, 1)), hints)
             fault = self.code.word("%frame", entry.layout[Verify])
-            entry.stop_if(self.code.compare("ne", fault, 0), Site("step", issue, step=step))
+            entry.stop_if(self.code.compare("ne", fault, 0), StopSite("step", issue, step=step))
         elif isinstance(step, steps.Reach):
             if isinstance(step.end, Expr):
                 end, old = entry.values(issue, [step.end])[0], entry.load(frame.reach(step.space))
                 entry.store(frame.reach(step.space), self.code.select(self.code.compare("sgt", end, old), end, old))
         elif isinstance(step, steps.AvoidGaps):
-            entry.stop_if(entry.scalars.emit(negate(step.dense))[0], Site("step", issue, step=step))
+            entry.stop_if(entry.scalars.emit(negate(step.dense))[0], StopSite("step", issue, step=step))
         elif isinstance(step, steps.Signal | steps.Await):
-            entry.stop_if(entry.values(issue, [step.when])[0], Site("step", issue, step=step))
+            entry.stop_if(entry.values(issue, [step.when])[0], StopSite("step", issue, step=step))
         elif not isinstance(step, steps.Order | steps.Scratch):
-            entry.stop_if("true", Site("step", issue, step=step))
+            entry.stop_if("true", StopSite("step", issue, step=step))
 
     @contextmanager
     def merging(self, loop: Stmt) -> Iterator[None]:
@@ -107,8 +107,8 @@ class Calls:
         yield
         self.code.do(self.entry.before_leaving.pop())
 
-    def _matmul(self, issue: Issue, step: steps.Matmul, hints: Hinted) -> None:
-        plan, unhinted = matmul.Plan(step, self.code.cpu), Hinted(step)
+    def _matmul(self, issue: ExpandedCall, step: steps.Matmul, hints: Hinted) -> None:
+        plan, unhinted = matmul.MatmulPlan(step, self.code.cpu), Hinted(step)
         self._need_temp(plan.size)
         self._temp_in_use = plan.size
 
@@ -134,7 +134,7 @@ class Calls:
         call_all(plan.after)
         self._temp_in_use = 0
 
-    def _pack(self, issue: Issue, packing: matmul.Packing, hints: Hinted) -> bool:
+    def _pack(self, issue: ExpandedCall, packing: matmul.Packing, hints: Hinted) -> bool:
         """Whether the operand may be on the shelf."""
         entry, code = self.entry, self.code
         home = code.offset(entry.load(TEMP, "ptr"), packing.home)
@@ -165,11 +165,11 @@ class Calls:
         _WRITERS[type(step)](routine, step)
         return Callee(step, routine, routine.finish())
 
-    def _call(self, issue: Issue, step: Step, hints: Hinted) -> None:
+    def _call(self, issue: ExpandedCall, step: Step, hints: Hinted) -> None:
         callee = self._callee(step, hints)
         self._invoke(callee, self._arguments(issue, callee))
 
-    def _evaluated(self, issue: Issue, sources: list[Value | Access | Ahead]) -> list[str]:
+    def _evaluated(self, issue: ExpandedCall, sources: list[Value | Access | Ahead]) -> list[str]:
         """An access gives its address."""
         entry, plain = self.entry, [source.access if isinstance(source, Ahead) else source for source in sources]
         values = entry.values(issue, [source.base if isinstance(source, Access) else source for source in plain])
@@ -179,7 +179,7 @@ class Calls:
                 values[k] = self.code.offset(space, values[k])
         return values
 
-    def _arguments(self, issue: Issue, callee: Callee) -> list[str]:
+    def _arguments(self, issue: ExpandedCall, callee: Callee) -> list[str]:
         sources, temp = [source for _, source in callee.routine.parameters], round_up(self._temp_in_use, 64)
         values = self._evaluated(issue, sources)
         for k, source in enumerate(sources):
@@ -199,7 +199,7 @@ class Calls:
         if atomic:
             code.do(f"store atomic i64 0, ptr {self.entry.load(frame.LOCK, 'ptr')} release, align 8")
 
-    def _set_aside(self, issue: Issue, source: Access, pointer: str, clash: Value, temp: int) -> str:
+    def _set_aside(self, issue: ExpandedCall, source: Access, pointer: str, clash: Value, temp: int) -> str:
         """A routine streams, so it reads a copy of a source that its own writes could reach first."""
         code = self.code
         needed, size = self.entry.values(issue, [all_of(clash, negate(source.is_empty)), source.end() - source.base])

@@ -7,11 +7,11 @@ site at which it has stopped for Python: to report a fault, to run a step that h
 from ptile.ir import steps
 from ptile.ir.expr import Expr, Var, cast, select
 from ptile.ir.program import BLOCK_IDX, Assign, Body, For, If, Program, While
-from ptile.ir.steps import Issue
+from ptile.ir.steps import ExpandedCall
 from ptile.native import frame
-from ptile.native.codegen.calls import Calls
-from ptile.native.codegen.entry import Entry, Site
-from ptile.native.codegen.llvm import Module
+from ptile.native.codegen.calls import RoutineCalls
+from ptile.native.codegen.entry import EntryFunction, StopSite
+from ptile.native.codegen.llvm import LlvmModule
 from ptile.native.cpu import Cpu
 from ptile.native.tuning import Tuned
 from ptile.native.tuning.steps import Hinted, Skipped
@@ -22,9 +22,9 @@ _STATEMENT_COST = 32  # in the unit of fuel, which is about the time to move one
 
 class Driver:
     def __init__(self, tuned: Tuned, cpu: Cpu) -> None:
-        self.module = Module(cpu)
-        self.entry = Entry(self.module, frame.Layout(tuned.program.params), tuned.setting.unit_strides)
-        self.code, self.calls = self.entry.code, Calls(self.entry, tuned.program)
+        self.module = LlvmModule(cpu)
+        self.entry = EntryFunction(self.module, frame.FrameLayout(tuned.program.params), tuned.setting.unit_strides)
+        self.code, self.calls = self.entry.code, RoutineCalls(self.entry, tuned.program)
         sizes, fixed = buffer_sizes(tuned.program)
         self._cleared = {space: n for space, n in fixed.items() if tuned.cleared is None or space in tuned.cleared}
         self.text = self._program(tuned.program)
@@ -33,7 +33,7 @@ class Driver:
     def _refuel(self, body: Body) -> None:
         left = self.code.once(f"sub i64 {self.entry.load(frame.FUEL)}, {_cost(body)}")
         self.entry.store(frame.FUEL, left)
-        self.entry.stop_if(self.code.compare("slt", left, 0), Site("refuel"))
+        self.entry.stop_if(self.code.compare("slt", left, 0), StopSite("refuel"))
 
     # Statements
 
@@ -64,7 +64,7 @@ class Driver:
 
     def _body(self, body: Body) -> None:
         for stmt in body:
-            if isinstance(stmt, Issue):
+            if isinstance(stmt, ExpandedCall):
                 self.entry.values(stmt, (), [check.condition for check in stmt.checks])
                 for step in stmt.steps:
                     self.calls.step(stmt, step)
@@ -130,10 +130,14 @@ def _cost(body: Body) -> int:
     for stmt in body:
         if isinstance(stmt, If):
             total += max(_cost(stmt.body), _cost(stmt.orelse))
-        for step in stmt.steps if isinstance(stmt, Issue) else ():
+        for step in stmt.steps if isinstance(stmt, ExpandedCall) else ():
             step = step.step if isinstance(step, Hinted | Skipped) else step
             if isinstance(step, steps.Matmul):
                 total += step.most[0] * step.most[1] * step.most[2] // 8
-            tiles = [] if isinstance(stmt, Issue) and stmt.pipe == "S" else [a.tile for a in step.reads + step.writes]
+            tiles = (
+                []
+                if isinstance(stmt, ExpandedCall) and stmt.pipe == "S"
+                else [a.tile for a in step.reads + step.writes]
+            )
             total += sum(tile.spec.rows * tile.spec.cols for tile in tiles if tile is not None)
     return total

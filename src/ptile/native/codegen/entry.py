@@ -7,14 +7,14 @@ from typing import Literal
 from ptile.ir.analysis import variables_in
 from ptile.ir.expr import Value, Var
 from ptile.ir.program import Stmt
-from ptile.ir.steps import Issue, Step
+from ptile.ir.steps import ExpandedCall, Step
 from ptile.native import frame
-from ptile.native.codegen.llvm import Function, Module
-from ptile.native.codegen.scalars import NEVER, TYPES, Scalars
+from ptile.native.codegen.llvm import LlvmFunction, LlvmModule
+from ptile.native.codegen.scalars import NEVER, TYPES, ScalarEmitter
 
 
 @dataclass(frozen=True)
-class Site:
+class StopSite:
     """At a fault, the reference engine evaluates the statement's checks and `values` again, and raises the error."""
 
     kind: Literal["done", "refuel", "fault", "step"]
@@ -23,13 +23,13 @@ class Site:
     step: Step | None = None
 
 
-class Entry:
+class EntryFunction:
     """`ones` are variables that are known to be 1. `before_leaving` finishes what has been put off, last to first."""
 
-    def __init__(self, module: Module, layout: frame.Layout, ones: frozenset[Var]) -> None:
-        self.code, self.layout, self._ones = Function(module), layout, ones
-        self.scalars = Scalars(self.code, self.read)
-        self.sites = [Site("done")]
+    def __init__(self, module: LlvmModule, layout: frame.FrameLayout, ones: frozenset[Var]) -> None:
+        self.code, self.layout, self._ones = LlvmFunction(module), layout, ones
+        self.scalars = ScalarEmitter(self.code, self.read)
+        self.sites = [StopSite("done")]
         self.resumable: list[int] = []
         self.before_leaving: list[str] = []
 
@@ -68,7 +68,7 @@ class Entry:
             self.code.do(instruction)
         self.code.do(f"ret i32 {site}")
 
-    def stop_if(self, condition: str, site: Site) -> None:
+    def stop_if(self, condition: str, site: StopSite) -> None:
         code, number = self.code, len(self.sites)
         self.sites.append(site)
         code.branch(condition, f"stop{number}", f"past{number}")
@@ -79,7 +79,7 @@ class Entry:
         else:
             self.resumable.append(number)
             self.enter(f"past{number}")
-        for var in variables_in((site.stmt.checks if isinstance(site.stmt, Issue) else (), site.step)):
+        for var in variables_in((site.stmt.checks if isinstance(site.stmt, ExpandedCall) else (), site.step)):
             self.layout[var]  # Python reads them there, although native code may not
 
     def values(self, stmt: Stmt, values: Sequence[Value], conditions: Sequence[Value] = ()) -> list[str]:
@@ -89,5 +89,5 @@ class Entry:
         if conditions:
             faults.append(self.code.op(f"xor i1 {self.code.all([r for r, _ in results[len(values) :]])}, true"))
         if (fault := self.scalars.either(*faults)) != NEVER:
-            self.stop_if(fault, Site("fault", stmt, tuple(values)))
+            self.stop_if(fault, StopSite("fault", stmt, tuple(values)))
         return [result for result, _ in results[: len(values)]]

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Mapping
 
-from ptile.ir.formulas import Lane
+from ptile.ir.formulas import Formula
 from ptile.machine.dtypes import DType, bit, f16
-from ptile.native.codegen.llvm import Function, element_type, literal, vector_type
+from ptile.native.codegen.llvm import LlvmFunction, element_type, literal, vector_type
 
 # The opcodes for floats, signed integers and unsigned integers
 _BINARY = {
@@ -26,7 +26,7 @@ _BINARY = {
 _INTRINSICS = {"abs": "fabs", "fma": "fmuladd"}  # the rest have LLVM's names
 
 
-def splat(code: Function, value: str, dtype: DType, width: int) -> str:
+def splat(code: LlvmFunction, value: str, dtype: DType, width: int) -> str:
     """From a vector of one element."""
     return value if width == 1 else code.shuffle(vector_type(dtype, 1), value, "poison", [0] * width)
 
@@ -36,13 +36,17 @@ def constant(value: int | float, dtype: DType) -> str:
 
 
 def emit(
-    code: Function, formula: Lane, width: int, leaf: Callable[[Lane], str], ready: Mapping[Lane, str] | None = None
+    code: LlvmFunction,
+    formula: Formula,
+    width: int,
+    leaf: Callable[[Formula], str],
+    ready: Mapping[Formula, str] | None = None,
 ) -> str:
     """`leaf` gives the leaves other than constants. `ready` has parts that are computed already, at width 1."""
-    values: dict[Lane, str] = {}
+    values: dict[Formula, str] = {}
     ready = ready or {}
 
-    def value(node: Lane) -> str:
+    def value(node: Formula) -> str:
         if node.op == "const":
             return constant(node.data, node.dtype)
         return splat(code, ready[node], node.dtype, width) if node in ready else values[node]
@@ -53,7 +57,7 @@ def emit(
     return value(formula)
 
 
-def _primitive(code: Function, node: Lane, args: list[str], width: int) -> str:
+def _primitive(code: LlvmFunction, node: Formula, args: list[str], width: int) -> str:
     source = node.args[0].dtype
     kind, result = vector_type(source, width), vector_type(node.dtype, width)
     if node.op in _BINARY:
@@ -71,7 +75,7 @@ def _primitive(code: Function, node: Lane, args: list[str], width: int) -> str:
     return code.call(name, result, *((kind, arg) for arg in args))
 
 
-def _convert(code: Function, value: str, source: DType, dtype: DType, width: int) -> str:
+def _convert(code: LlvmFunction, value: str, source: DType, dtype: DType, width: int) -> str:
     kind, result, halves = vector_type(source, width), vector_type(dtype, width), f"<{width} x half>"
     if source is f16:
         return code.op(f"fpext {halves} {code.op(f'bitcast {kind} {value} to {halves}')} to {result}")

@@ -6,7 +6,7 @@ from functools import reduce
 from typing import Any
 
 from ptile.ir.access import Access
-from ptile.ir.formulas import COL, Lane, scalar
+from ptile.ir.formulas import COL, Formula, scalar
 from ptile.ir.indexed_steps import COUNT_BITS, SORT_GROUP, Gather, Lookup, Merge, Pack, Scatter, Sort, Verify
 from ptile.ir.steps import Step
 from ptile.machine.dtypes import DType, i32, i64, u64
@@ -25,15 +25,15 @@ class Test(Step):
     fault: Access
 
 
-class Formula:
+class BoundFormula:
     """A formula inside a routine, with the grids that it loads."""
 
-    def __init__(self, code: Routine, formula: Lane) -> None:
+    def __init__(self, code: Routine, formula: Formula) -> None:
         self.code, self.formula = code, code.prepared(formula)
         self.grids = {node: Grid(code, node.data) for node in self.formula.nodes if node.op == "load"}
 
     def vector(self, row: Int, col: Int, width: int, adjacent: bool = False, **given: str) -> str:
-        def leaf(node: Lane) -> str:
+        def leaf(node: Formula) -> str:
             if node.op == "load":
                 return self.grids[node].load(row, col, width, adjacent and self.grids[node].dense)
             return given.get(node.op) or self.code.position(col if node.op == "col" else row, width, node.op == "col")
@@ -61,7 +61,7 @@ def _spans(code: Routine, cols: Int, grids: list[Grid], widths: tuple[int, ...])
 
 def _write_test(code: Routine, step: Test) -> None:
     verify = step.verify
-    outside = Formula(code, verify.index.convert(u64) >= scalar(verify.limit).convert(u64))
+    outside = BoundFormula(code, verify.index.convert(u64) >= scalar(verify.limit).convert(u64))
     fault, (rows, cols) = code.parameter("ptr", step.fault), map(code.integer, verify.shape)
     spans = _spans(code, cols, [*outside.grids.values()], (_WIDTH,))
     code.do(f"store i64 0, ptr {fault}")
@@ -82,7 +82,7 @@ class LookupWriter:
         self.code, self.table = code, Grid(code, step.table)
         self.rows, self.cols = map(code.integer, step.shape)
         self.height, self.width = map(code.integer, step.table.shape)
-        self.row, self.col = Formula(code, step.row), None if step.col is None else Formula(code, step.col)
+        self.row, self.col = BoundFormula(code, step.row), None if step.col is None else BoundFormula(code, step.col)
         self.grids = [self.table]
 
     def hit(self, row: Int, col: Int, width: int, address: str) -> None:
@@ -121,7 +121,7 @@ class LookupWriter:
                     with code.loop(start, stop, width) as col:
                         self.miss(row.index, col.index, width)
 
-    def _elements(self, column: Formula, along: Callable[[Int], Int]) -> None:
+    def _elements(self, column: BoundFormula, along: Callable[[Int], Int]) -> None:
         code, table = self.code, self.table
         with code.loop(0, self.rows) as row, code.loop(0, self.cols) as col:
             i, j = (formula.element(row.index, col.index) for formula in (self.row, column))
@@ -140,7 +140,7 @@ def _not(code: Routine, condition: str) -> str:
 class GatherWriter(LookupWriter):
     def __init__(self, code: Routine, step: Gather) -> None:
         super().__init__(code, step)
-        self.dst, self.otherwise = Grid(code, step.dst), Formula(code, step.otherwise)
+        self.dst, self.otherwise = Grid(code, step.dst), BoundFormula(code, step.otherwise)
         self.grids.append(self.dst)
 
     def hit(self, row: Int, col: Int, width: int, address: str) -> None:
@@ -154,8 +154,8 @@ class GatherWriter(LookupWriter):
 class ScatterWriter(LookupWriter):
     def __init__(self, code: Routine, step: Scatter) -> None:
         super().__init__(code, step)
-        self.value = Formula(code, step.value)
-        self.combine = None if step.combine is None else Formula(code, step.combine)
+        self.value = BoundFormula(code, step.value)
+        self.combine = None if step.combine is None else BoundFormula(code, step.combine)
         self.grids += self.value.grids.values()
 
     def hit(self, row: Int, col: Int, width: int, address: str) -> None:
@@ -167,7 +167,7 @@ class ScatterWriter(LookupWriter):
 
 
 def _write_pack(code: Routine, step: Pack) -> None:
-    table, keep, value = Grid(code, step.table), Formula(code, step.keep), Formula(code, step.value)
+    table, keep, value = Grid(code, step.table), BoundFormula(code, step.keep), BoundFormula(code, step.value)
     (rows, cols), room = map(code.integer, step.shape), code.integer(step.table.cols.count)
     spare = code.once(f"alloca {table.kind}")  # takes what is not kept, which spares a branch that cannot be predicted
     with code.loop(0, rows) as row, code.loop(0, cols, 1, [("i64", "0")]) as col:
@@ -185,7 +185,7 @@ class SortWriter:
         self.code, self.dst, self.formulas = (
             code,
             Grid(code, step.dst),
-            [Formula(code, step.key), Formula(code, step.value)],
+            [BoundFormula(code, step.key), BoundFormula(code, step.value)],
         )
         self.rows, self.cols = map(code.integer, step.dst.shape)
         self.keys, self.values, self.places = (
@@ -218,14 +218,19 @@ class SortWriter:
                     address = code.offset(memory, k.index, element_type(dtype))
                     code.do(f"store {vector_type(dtype, width)} {vector}, ptr {address}, align 1")
 
-    def _count(self, length: Int, dtype: DType, precedes: Callable[[Lane, Lane, Lane], Lane]) -> str:
+    def _count(self, length: Int, dtype: DType, precedes: Callable[[Formula, Formula, Formula], Formula]) -> str:
         """Stores, for every key, how many others precede it, going by as many high bits as `dtype` has.
 
         `precedes` takes the key, the other, and the other's column.
         """
         code, counts = self.code, vector_type(i32, SORT_GROUP)
-        own, other, at, count = Lane("own", dtype), Lane("other", dtype), Lane("at", i32), Lane("count", i32)
-        top = (Lane("key", i64) >> 64 - dtype.bits).convert(dtype)
+        own, other, at, count = (
+            Formula("own", dtype),
+            Formula("other", dtype),
+            Formula("at", i32),
+            Formula("count", i32),
+        )
+        top = (Formula("key", i64) >> 64 - dtype.bits).convert(dtype)
         keys = code.once(f"load {vector_type(i64, SORT_GROUP)}, ptr {self.keys}")
         given = {"own": formulas.emit(code, top, SORT_GROUP, lambda _: keys)}
         given["col"] = code.position(0, SORT_GROUP, True)
@@ -247,7 +252,7 @@ class MergeWriter:
     """Carries, for each list, how many it has given and the priority of its head: the key, and then the list."""
 
     def __init__(self, code: Routine, step: Merge) -> None:
-        self.code, self.step, self.key = code, step, Formula(code, step.key)
+        self.code, self.step, self.key = code, step, BoundFormula(code, step.key)
         self.dst, self.lists = Grid(code, step.dst), [Grid(code, access) for access in step.lists]
         self.lengths = [code.integer(access.cols.count) for access in step.lists]
         self.rows, self.room = map(code.integer, step.dst.shape)

@@ -32,7 +32,7 @@ def shuffle_mask(indices: Sequence[int]) -> str:
     return f"<{len(indices)} x i32> <{', '.join(f'i32 {i}' for i in indices)}>"
 
 
-class Module:
+class LlvmModule:
     def __init__(self, cpu: Cpu) -> None:
         self.cpu = cpu
         self._declarations: dict[str, None] = {}
@@ -53,7 +53,7 @@ class Module:
 
 
 @dataclass
-class Loop:
+class LlvmLoop:
     """`values` are carried: in the body they are this iteration's, and afterwards the last. The body sets `next`."""
 
     index: str
@@ -61,8 +61,8 @@ class Loop:
     next: list[str]
 
 
-class Function:
-    def __init__(self, module: Module) -> None:
+class LlvmFunction:
+    def __init__(self, module: LlvmModule) -> None:
         self.module, self.cpu = module, module.cpu
         self.lines = ["entry:"]
         self.block = "entry"
@@ -197,10 +197,10 @@ class Function:
         self.label(after)
 
     @contextmanager
-    def loop(self, start: Int, stop: Int, step: int = 1, carried: Sequence[tuple[str, str]] = ()) -> Iterator[Loop]:
+    def loop(self, start: Int, stop: Int, step: int = 1, carried: Sequence[tuple[str, str]] = ()) -> Iterator[LlvmLoop]:
         """`carried` has the type and first value of each value that goes from one iteration to the next."""
         before, head, body, after = self.block, self.fresh("head"), self.fresh("body"), self.fresh("after")
-        loop = Loop(self.fresh("%i"), [self.fresh("%c") for _ in carried], [])
+        loop = LlvmLoop(self.fresh("%i"), [self.fresh("%c") for _ in carried], [])
         self.jump(head)
         self.label(head)
         phis = len(self.lines)

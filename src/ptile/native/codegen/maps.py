@@ -2,7 +2,7 @@
 
 from ptile.ir.access import Access
 from ptile.ir.expr import same
-from ptile.ir.formulas import Lane
+from ptile.ir.formulas import Formula
 from ptile.ir.steps import Map
 from ptile.native.codegen import formulas
 from ptile.native.codegen.llvm import Int, vector_type
@@ -171,7 +171,7 @@ class MapWriter:
         self.dst.store(row, col, width, self.dst.dense, self._value(row, col, width, loaded))
 
     def _value(self, row: Int, col: Int, width: int, loaded: dict[Grid, str]) -> str:
-        def leaf(node: Lane) -> str:
+        def leaf(node: Formula) -> str:
             if node.op == "load":
                 grid = self.sources[node]
                 return loaded.get(grid) or grid.load(row, col, width, grid.dense)

@@ -2,7 +2,7 @@
 
 import math
 
-from ptile.ir.formulas import Lane, where
+from ptile.ir.formulas import Formula, where
 from ptile.machine.dtypes import f16, f32, f64, i32, u16, u32, u64
 from ptile.native.cpu import Cpu
 
@@ -14,18 +14,18 @@ _LN2_HIGH, _LN2_LOW = 0.693359375, -2.12194440e-4
 _ROUNDER = 1.5 * 2**23 + 2 * 127  # adding it leaves the nearest integer in the low bits, with two exponents' biases
 
 
-def fma(a: Lane, b: Lane | float, c: Lane | float) -> Lane:
-    return Lane("fma", a.dtype, (a, a.like(b), a.like(c)))
+def fma(a: Formula, b: Formula | float, c: Formula | float) -> Formula:
+    return Formula("fma", a.dtype, (a, a.like(b), a.like(c)))
 
 
-def _polynomial(x: Lane, coefficients: tuple[float, ...]) -> Lane:
+def _polynomial(x: Formula, coefficients: tuple[float, ...]) -> Formula:
     total = x.like(coefficients[0])
     for coefficient in coefficients[1:]:
         total = fma(total, x, coefficient)
     return total
 
 
-def _exp(x: Lane) -> Lane:
+def _exp(x: Formula) -> Formula:
     vanishes = x < -104  # computing these would make subnormals, which are slow
     x = where(vanishes, 0, where(x > 89, 89, x))
     shifted = fma(x, 1 / math.log(2), _ROUNDER)
@@ -38,7 +38,7 @@ def _exp(x: Lane) -> Lane:
     return where(vanishes, 0, fma(excess, scale, scale) * again)
 
 
-def _log(x: Lane) -> Lane:
+def _log(x: Formula) -> Formula:
     tiny = x < 2.0**-126
     bits = where(tiny, x * 2.0**23, x).bitcast(i32) - 0x3F3504F3  # the mantissa then lies around 1
     exponent = (bits >> 23).convert(f32) - where(tiny, x.like(23), 0)
@@ -49,13 +49,13 @@ def _log(x: Lane) -> Lane:
     return where((x > 0) & (x < math.inf), fma(exponent, _LN2_HIGH, m + tail), special)
 
 
-def _fmod(x: Lane, y: Lane) -> Lane:
+def _fmod(x: Formula, y: Formula) -> Formula:
     """Exact and without a loop. With |x| = n * 2**k and |y| = m in units of y's last place, it is n * 2**k mod m,
     and 2**k mod m comes from three squarings of whole numbers that f64 holds exactly."""
     (n, high), (m, low) = (_whole_and_exponent(abs(value)) for value in (x, y))
     k, inverse = high - low, 1 / m
 
-    def reduced(value: Lane) -> Lane:
+    def reduced(value: Formula) -> Formula:
         return fma((value * inverse).rint(), -m, value)
 
     factor = reduced(_two_to(k >> 3))
@@ -67,17 +67,17 @@ def _fmod(x: Lane, y: Lane) -> Lane:
     return where(abs(x) < abs(y), x, where((abs(x) < math.inf) & (abs(y) > 0), signed, math.nan))
 
 
-def _whole_and_exponent(x: Lane) -> tuple[Lane, Lane]:
+def _whole_and_exponent(x: Formula) -> tuple[Formula, Formula]:
     """A positive f32 as a whole number of 24 bits, in f64, times two to an exponent."""
     bits = x.convert(f64).bitcast(u64)
     return (bits & (1 << 52) - 1 | 1023 + 23 << 52).bitcast(f64), (bits >> 52) - (1023 + 23)
 
 
-def _two_to(exponent: Lane) -> Lane:
+def _two_to(exponent: Formula) -> Formula:
     return (exponent + 1023 << 52).bitcast(f64)
 
 
-def _divide_integers(a: Lane, b: Lane) -> Lane:
+def _divide_integers(a: Formula, b: Formula) -> Formula:
     """No processor divides vectors of integers. One divisor for all becomes a reciprocal, made slightly too large so
     that whole quotients are reached; the error is far too small to carry any other to the next integer."""
     exact, excess = (f32, 2.0**-20) if a.dtype.bits <= 16 else (f64, 2.0**-45)
@@ -86,14 +86,14 @@ def _divide_integers(a: Lane, b: Lane) -> Lane:
     return (a.convert(exact) / b.convert(exact)).convert(a.dtype)
 
 
-def _from_f16(x: Lane) -> Lane:
+def _from_f16(x: Formula) -> Formula:
     bits = x.bitcast(u16).convert(u32)
     size = (bits & 0x7FFF) << 13
     value = where(size >= 0x7C00 << 13, size | 0x7F800000, (size.bitcast(f32) * 2.0**112).bitcast(u32))
     return (value | (bits & 0x8000) << 16).bitcast(f32)
 
 
-def _to_f16(x: Lane) -> Lane:
+def _to_f16(x: Formula) -> Formula:
     size = abs(x).bitcast(u32)
     normal = size - (112 << 23) + 0xFFF + (size >> 13 & 1) >> 13
     subnormal = (abs(x) + 0.5).bitcast(u32) - 0x3F000000  # the addition does the rounding
@@ -102,8 +102,8 @@ def _to_f16(x: Lane) -> Lane:
     return (code | x.bitcast(u32) >> 16 & 0x8000).convert(u16).bitcast(f16)
 
 
-def legalised(formula: Lane, cpu: Cpu) -> Lane:
-    def replace(node: Lane) -> Lane:
+def legalised(formula: Formula, cpu: Cpu) -> Formula:
+    def replace(node: Formula) -> Formula:
         if node.op in ("exp", "log") and node.dtype is f32:
             return (_exp if node.op == "exp" else _log)(node.args[0])
         if node.op == "div" and node.dtype.is_integer and node.dtype.bits <= 32:

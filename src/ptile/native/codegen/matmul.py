@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from ptile.ir.access import Access, Axis
 from ptile.ir.expr import Value, ceil_to, same
-from ptile.ir.formulas import Lane, const, load
+from ptile.ir.formulas import Formula, const, load
 from ptile.ir.steps import Map, Matmul, Step
 from ptile.machine.dtypes import DType, i8, i16, i32, u8, u32, unsigned
 from ptile.machine.layouts import round_up
@@ -35,7 +35,7 @@ def _narrow_type(step: Matmul, cpu: Cpu) -> DType | None:
     return i8 if sources == {i8} and cpu.has("dotprod") else None
 
 
-class Plan:
+class MatmulPlan:
     """`before` runs first and `after` last. Between them come either `packings` and `product`, or else `thin`.
 
     `size` is the working memory that they need.
@@ -91,7 +91,7 @@ class Plan:
         if not same(spare := ceil_to(depth, group) - depth, 0):
             right.append(Map(plain.window(depth, 0, spare, cols), const(0, narrow)))
         parts = (load(plain.every_row(k, group, b.rows.count)).bitcast(unsigned(narrow.bits)) for k in range(group))
-        word: Lane = next(parts).convert(u32)
+        word: Formula = next(parts).convert(u32)
         for k, part in enumerate(parts, 1):
             word = word | part.convert(u32) << k * narrow.bits
         return [Map(left, step.a.args[0].convert(narrow))], [*right, Map(b, word.bitcast(i32))]

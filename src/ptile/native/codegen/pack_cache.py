@@ -8,7 +8,7 @@ always in the cache.
 import threading
 
 from ptile.native import frame, pool
-from ptile.native.codegen.entry import Entry
+from ptile.native.codegen.entry import EntryFunction
 from ptile.native.codegen.llvm import Int
 from ptile.native.codegen.routine import CACHE_LINE, Routine
 from ptile.runtime.buffers import aligned_zeros
@@ -43,7 +43,9 @@ def holds(size: int, arguments: int) -> bool:
     return _SMALLEST_TILE <= size <= _LARGEST_TILE and _KEY + 2 + arguments <= _ENTRY_WORDS
 
 
-def look_up(entry: Entry, recipe: int, arguments: list[tuple[str, str]], size: int, home: str) -> tuple[str, str]:
+def look_up(
+    entry: EntryFunction, recipe: int, arguments: list[tuple[str, str]], size: int, home: str
+) -> tuple[str, str]:
     """Where the packed tile is, and whether it has yet to be put there. `size` is a multiple of 64."""
     code = entry.code
     key: list[Int] = [entry.load(frame.LAUNCH), recipe, *(code.as_word(*each) for each in arguments)]

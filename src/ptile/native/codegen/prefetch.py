@@ -3,13 +3,13 @@
 Two nested loops move it by a usual step some times over, and then by a jump. A wrong guess only wastes a prefetch.
 """
 
-from ptile.native.codegen.entry import Entry
+from ptile.native.codegen.entry import EntryFunction
 from ptile.native.codegen.routine import Routine
 
 _LAST, _USUAL, _JUMP, _RUN, _PERIOD, _GUESS = _FIELDS = range(6)
 
 
-def predicted(entry: Entry, address: str) -> str:
+def predicted(entry: EntryFunction, address: str) -> str:
     """The distance in bytes."""
     code, state = entry.code, entry.code.offset("%frame", entry.layout.reserve(len(_FIELDS)), "i64")
     code.invoke(_routine(Routine(code.module)), ("ptr", state), ("i64", code.as_word("ptr", address)))

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from ptile.ir.access import Access, Axis
 from ptile.ir.expr import Value, same
-from ptile.ir.formulas import Lane
+from ptile.ir.formulas import Formula
 from ptile.ir.steps import Step
 from ptile.machine.dtypes import DType
 from ptile.native.codegen import formulas
@@ -41,7 +41,7 @@ class ThinProduct(Step):
 
     c: Access
     a: Access
-    b: Lane
+    b: Formula
     depth: Value
     accumulates: bool
 
@@ -193,7 +193,7 @@ def _runs_along_rows(b: Access) -> bool:
     return same(b.cols.strides[0], 1) and _in_runs(b.cols, PANEL)
 
 
-def suits_thin_product(b: Lane) -> bool:
+def suits_thin_product(b: Formula) -> bool:
     leaves = [node for node in b.nodes if node.op in ("load", "row", "col")]
     if [node.op for node in leaves] != ["load"] or not 8 <= leaves[0].dtype.bits <= 32:
         return False

@@ -1,6 +1,6 @@
 """The routine of a `Reduce`, in the order that the step defines."""
 
-from ptile.ir.formulas import Lane
+from ptile.ir.formulas import Formula
 from ptile.ir.steps import FOLDS, REDUCE_LANES, Reduce, neutral
 from ptile.native.codegen import formulas
 from ptile.native.codegen.llvm import Int, element_type, vector_type
@@ -13,7 +13,7 @@ class ReduceWriter:
     def __init__(self, code: Routine, step: Reduce) -> None:
         self.code, self.step, self.dtype = code, step, step.value.dtype
         self.value, self.result = code.prepared(step.value), code.prepared(step.result)
-        self.folding = FOLDS[step.fold](Lane("a", self.dtype), Lane("b", self.dtype))
+        self.folding = FOLDS[step.fold](Formula("a", self.dtype), Formula("b", self.dtype))
         self.neutral = formulas.constant(neutral(step.fold, self.dtype).data, self.dtype)
         self.dst = Grid(code, step.dst)
         self.sources = {node: Grid(code, node.data) for node in self.value.nodes if node.op == "load"}
@@ -23,7 +23,7 @@ class ReduceWriter:
         return grid.dense and grid.cols.longest_run() >= width and not grid.cols.conditions(width, dense=True)
 
     def _values(self, row: Int, col: Int, width: int) -> str:
-        def leaf(node: Lane) -> str:
+        def leaf(node: Formula) -> str:
             if node.op == "load":
                 return self.sources[node].load(row, col, width, self._adjacent(self.sources[node], width))
             return self.code.position(col if node.op == "col" else row, width, node.op == "col")

@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 from ptile.ir.access import Access, Axis
 from ptile.ir.expr import Expr, Value, same
-from ptile.ir.formulas import Lane
+from ptile.ir.formulas import Formula
 from ptile.ir.steps import Step
 from ptile.machine.dtypes import DType, i32
 from ptile.native.codegen import formulas
-from ptile.native.codegen.llvm import Function, Int, Module, element_type, vector_type
+from ptile.native.codegen.llvm import Int, LlvmFunction, LlvmModule, element_type, vector_type
 from ptile.native.codegen.math import legalised
 from ptile.native.tuning.steps import Hinted, is_dense
 
@@ -24,15 +24,15 @@ class Ahead(NamedTuple):
     access: Access
 
 
-class Routine(Function):
+class Routine(LlvmFunction):
     """`parameters` has the LLVM type of each parameter, and what the caller passes for it."""
 
-    def __init__(self, module: Module, hints: Hinted | None = None) -> None:
+    def __init__(self, module: LlvmModule, hints: Hinted | None = None) -> None:
         super().__init__(module)
         self.hints = hints or Hinted(Step())
         self.own_prefetch = False  # or else each load and store of a vector prefetches
         self.parameters: list[tuple[str, Value | Access | Ahead]] = []
-        self.uniform: dict[Lane, str] = {}
+        self.uniform: dict[Formula, str] = {}
 
     def parameter(self, kind: str, source: Value | Access | Ahead) -> str:
         self.parameters.append((kind, source))
@@ -44,7 +44,7 @@ class Routine(Function):
         known = [k for k, (kind, source) in enumerate(self.parameters) if kind == "i64" and same(source, value)]
         return f"%p{known[0]}" if known else self.parameter("i64", value)
 
-    def prepared(self, formula: Lane) -> Lane:
+    def prepared(self, formula: Formula) -> Formula:
         """The formula in this processor's primitives. What is the same at every position is computed here, once."""
         formula = legalised(formula, self.cpu)
         for node in formula.nodes:

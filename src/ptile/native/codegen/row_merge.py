@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from ptile.ir.access import Access
 from ptile.ir.expr import Var, same
-from ptile.ir.steps import Issue, Map
-from ptile.native.codegen.entry import Entry
+from ptile.ir.steps import ExpandedCall, Map
+from ptile.native.codegen.entry import EntryFunction
 from ptile.native.codegen.routine import Routine
 from ptile.native.tuning.steps import with_accesses
 
@@ -14,7 +14,7 @@ from ptile.native.tuning.steps import with_accesses
 class Merger:
     """The frame keeps the arguments of the call that waits. While none does, its count of columns is 0."""
 
-    def __init__(self, entry: Entry, step: Map) -> None:
+    def __init__(self, entry: EntryFunction, step: Map) -> None:
         self.entry, self._original, self._cols = entry, step, Var("columns")
         self.step: Map = with_accesses(step, lambda a: replace(a, cols=replace(a.cols, count=self._cols)))
 
@@ -32,7 +32,7 @@ class Merger:
         self._flush = f"call fastcc void {code.finish()}(ptr %frame)"
         return self._flush
 
-    def add(self, issue: Issue, arguments: Callable[[], list[str]]) -> None:
+    def add(self, issue: ExpandedCall, arguments: Callable[[], list[str]]) -> None:
         entry, code, dst = self.entry, self.entry.code, self._original.dst
         cols, rows, pitch = entry.values(issue, [dst.cols.count, dst.rows.count, dst.rows.strides[0]])
         entry.write(self._cols, cols)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from ptile.ir.expr import Float, Op, Value, Var, constant, kind_of
 from ptile.ir.scalars import INT_MIN, NARROW_FLOATS, NARROW_INTS
 from ptile.machine.dtypes import f64
-from ptile.native.codegen.llvm import Function, literal
+from ptile.native.codegen.llvm import LlvmFunction, literal
 
 TYPES = {"bool": "i1", "int": "i64", "float": "double"}
 NEVER = "false"
@@ -24,8 +24,8 @@ _PLAIN_FLOAT = {"add": "fadd", "sub": "fsub", "mul": "fmul"}
 _PLAIN_FLOAT |= {"lt": "fcmp olt", "le": "fcmp ole", "eq": "fcmp oeq", "ne": "fcmp une"}
 
 
-class Scalars:
-    def __init__(self, code: Function, read: Callable[[Var], str]) -> None:
+class ScalarEmitter:
+    def __init__(self, code: LlvmFunction, read: Callable[[Var], str]) -> None:
         self.code, self.read = code, read
 
     def either(self, *flags: str) -> str:

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 from ptile.ir.program import Program, Stmt, transform, walk
-from ptile.ir.steps import Issue, Step
+from ptile.ir.steps import ExpandedCall, Step
 from ptile.native.tuning.assumptions import Setting, Sharing
-from ptile.native.tuning.flow import COMPUTING, INERT, Event, Flow
+from ptile.native.tuning.flow import COMPUTING, INERT, DataFlow, FlowEvent
 from ptile.native.tuning.forward import Forwarder, drop_unread, is_skipped
 from ptile.native.tuning.hints import add_hints
 from ptile.native.tuning.steps import with_accesses
@@ -29,7 +29,7 @@ def _with_steps(program: Program, function: Callable[[Step], Step]) -> Program:
     """`function` is given the steps that an engine acts on, in source order."""
 
     def change(stmt: Stmt) -> Iterator[Stmt]:
-        if isinstance(stmt, Issue):
+        if isinstance(stmt, ExpandedCall):
             stmt = replace(stmt, steps=tuple(s if isinstance(s, INERT) else function(s) for s in stmt.steps))
         yield stmt
 
@@ -43,11 +43,11 @@ def tune(programs: tuple[Program, ...], setting: Setting) -> list[Tuned]:
         return with_accesses(step, setting.specialised) if isinstance(step, COMPUTING) else step
 
     programs = tuple(_with_steps(program, specialised) for program in programs)
-    issues = [stmt for program in programs for stmt in walk(program.body) if isinstance(stmt, Issue)]
+    issues = [stmt for program in programs for stmt in walk(program.body) if isinstance(stmt, ExpandedCall)]
     if not setting.passes or sum(not isinstance(s, INERT) for issue in issues for s in issue.steps) > MOST_STEPS:
         return [Tuned(program, setting) for program in programs]
     for rounds_left in reversed(range(_ROUNDS)):
-        flows = {program: Flow(program, setting.twins) for program in programs}
+        flows = {program: DataFlow(program, setting.twins) for program in programs}
         cores = {program: flow.events for program, flow in flows.items()}
         sharings = [Sharing(program, cores, setting) for program in programs]
         cleared, more = zip(*(_trim(flow, sharing, setting.passes) for flow, sharing in zip(flows.values(), sharings)))
@@ -60,7 +60,7 @@ def tune(programs: tuple[Program, ...], setting: Setting) -> list[Tuned]:
     return [Tuned(program, setting, spaces) for program, spaces in zip(programs, cleared)]
 
 
-def _trim(flow: Flow, sharing: Sharing, passes: Passes) -> tuple[frozenset[object] | None, bool]:
+def _trim(flow: DataFlow, sharing: Sharing, passes: Passes) -> tuple[frozenset[object] | None, bool]:
     cleared: frozenset[object] | None = None
     if Pass.DROP in passes:
         drop_unread(flow.events, sharing)
@@ -68,6 +68,6 @@ def _trim(flow: Flow, sharing: Sharing, passes: Passes) -> tuple[frozenset[objec
     return cleared, Forwarder(flow.events, sharing, passes).run()
 
 
-def _rebuilt(program: Program, events: list[Event]) -> Program:
+def _rebuilt(program: Program, events: list[FlowEvent]) -> Program:
     results = (event.step for event in events if event.step is not None)
     return _with_steps(program, lambda _: next(results))

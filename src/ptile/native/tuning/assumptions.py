@@ -6,12 +6,12 @@ from dataclasses import dataclass, field, replace
 from ptile.ir import steps
 from ptile.ir.access import Access, Axis
 from ptile.ir.expr import Value, Var
-from ptile.ir.formulas import Lane
+from ptile.ir.formulas import Formula
 from ptile.ir.program import Program
 from ptile.ir.tensor import ArrayParam
 from ptile.machine.enums import TileType
 from ptile.machine.targets import SECOND_VEC
-from ptile.native.tuning.flow import Event
+from ptile.native.tuning.flow import FlowEvent
 from ptile.native.tuning.regions import Region
 from ptile.native.tuning.switches import Passes
 
@@ -22,13 +22,13 @@ _VECTOR_SPACES = (TileType.Vec, SECOND_VEC)  # a vector core calls either of the
 class Setting:
     """Code is compiled for each setting that a kernel meets. Sizes are no part of it.
 
-    `unit_strides` are the strides that are 1. A `tangled` array may share bytes with another, where one of the two is
-    written, or with itself. `twins` gives, for an argument that repeats another exactly, that other one.
+    `unit_strides` are the strides that are 1. An `overlapping` array may share bytes with another, where one of
+    the two is written, or with itself. `twins` gives, for an argument that repeats another exactly, that other one.
     """
 
     passes: Passes = frozenset()
     unit_strides: frozenset[Var] = frozenset()
-    tangled: frozenset[ArrayParam] = frozenset()
+    overlapping: frozenset[ArrayParam] = frozenset()
     twins: Mapping[ArrayParam, ArrayParam] = field(default_factory=dict)
 
     def specialised(self, access: Access) -> Access:
@@ -50,8 +50,8 @@ class Setting:
 class Sharing:
     """Who else can touch the bytes that one core's program does. `cores` has the events of each kind of core."""
 
-    def __init__(self, program: Program, cores: Mapping[Program, Sequence[Event]], setting: Setting) -> None:
-        self._tangled, self._core = setting.tangled, program.core
+    def __init__(self, program: Program, cores: Mapping[Program, Sequence[FlowEvent]], setting: Setting) -> None:
+        self._tangled, self._core = setting.overlapping, program.core
         events = [event for own in cores.values() for event in own]
         self._read = {region.space for event in events for region in event.reads}
         self._written = {region.space for event in events for region in event.writes}
@@ -81,13 +81,13 @@ class Sharing:
             return a.space is b.space or (a.space in self._tangled and b.space in self._tangled)
         return a.may_meet(b)
 
-    def may_overlap_itself(self, event: Event) -> bool:
+    def may_overlap_itself(self, event: FlowEvent) -> bool:
         """Whether it may write a byte twice. A view with strides of its own, which comes with an `AvoidGaps`, may."""
         assert event.issue is not None
         own_strides = any(isinstance(step, steps.AvoidGaps) for step in event.issue.steps)
         return any(isinstance(r.space, ArrayParam) and (own_strides or r.space in self._tangled) for r in event.writes)
 
-    def allows_in_place(self, event: Event, formula: Lane) -> bool:
+    def allows_in_place(self, event: FlowEvent, formula: Formula) -> bool:
         """Whether the event may compute the formula, given that this reads the very elements that the event writes."""
         step = event.step
         if not isinstance(step, steps.Map) or self.may_overlap_itself(event):

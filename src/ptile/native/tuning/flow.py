@@ -11,7 +11,7 @@ from ptile.ir import steps
 from ptile.ir.access import Access
 from ptile.ir.expr import Value, Var, cast
 from ptile.ir.program import Assign, Body, For, If, Program, Stmt, While, bodies, walk
-from ptile.ir.steps import Issue, Step
+from ptile.ir.steps import ExpandedCall, Step
 from ptile.ir.tensor import ArrayParam
 from ptile.native.tuning.regions import Region, Window
 from ptile.native.tuning.symbols import Sum, Symbols
@@ -21,42 +21,42 @@ COMPUTING = (steps.Map, steps.Reduce, steps.Matmul)  # they write all of their d
 _COMPARED = 6  # of the newest writes that an access may meet; older ones are judged by their constant bounds alone
 
 
-class Use(NamedTuple):
+class VisibleRead(NamedTuple):
     """A read that can see a write. With `origin`, it sees nothing else: it is the window at that row and column."""
 
-    reader: Event
+    reader: FlowEvent
     region: Region
     origin: tuple[Value, Value] | None = None
     transposed: bool = False
 
 
 @dataclass(eq=False)
-class Event:
+class FlowEvent:
     """A step, or else an assignment or the edge of a loop. `position` counts events in source order."""
 
     position: int
-    loops: tuple[Loop, ...]
-    issue: Issue | None = None
+    loops: tuple[FlowLoop, ...]
+    issue: ExpandedCall | None = None
     step: Step | None = None
     assigns: frozenset[Var] = frozenset()
     is_edge: bool = False
     reads: list[Region] = field(default_factory=list)
     writes: list[Region] = field(default_factory=list)
-    uses: list[Use] = field(default_factory=list)
+    uses: list[VisibleRead] = field(default_factory=list)
     values: dict[Var, Sum] = field(default_factory=dict)
 
 
 class Visible(NamedTuple):
     """A write that has not been overwritten. The sums of a `stale` one belong to another iteration."""
 
-    event: Event
+    event: FlowEvent
     region: Region
     certain: bool
     stale: bool = False
 
 
 @dataclass(eq=False)
-class Loop:
+class FlowLoop:
     """It may be left after `head` as well as after `body`."""
 
     head: list[Item] = field(default_factory=list)
@@ -71,11 +71,11 @@ class Loop:
         return [Visible(event, region, certain=False, stale=True) for region, event in found.items()]
 
 
-class Branch(NamedTuple):
+class FlowBranch(NamedTuple):
     arms: tuple[list[Item], ...]
 
 
-Item = Event | Loop | Branch
+Item = FlowEvent | FlowLoop | FlowBranch
 
 
 def _targets(step: Step) -> tuple[Var, ...]:
@@ -85,34 +85,34 @@ def _targets(step: Step) -> tuple[Var, ...]:
 
 def _assigned(stmt: Stmt) -> Iterator[Var]:
     for inner in walk((stmt,)):
-        if isinstance(inner, Issue):
+        if isinstance(inner, ExpandedCall):
             yield from (var for step in inner.steps for var in _targets(step))
         elif isinstance(inner, Assign | For):
             yield from inner.targets if isinstance(inner, Assign) else (inner.var,)
 
 
-class Flow:
+class DataFlow:
     """`unwritten` has the reads that may see a buffer as the block found it."""
 
     def __init__(self, program: Program, twins: Mapping[ArrayParam, ArrayParam]) -> None:
-        self.events: list[Event] = []
-        self.unwritten: list[Use] = []
+        self.events: list[FlowEvent] = []
+        self.unwritten: list[VisibleRead] = []
         self._symbols, self._twins = Symbols(), twins
         for twin, array in twins.items():
             own, model = (*twin.shape, *twin.strides), (*array.shape, *array.strides)
             self._symbols.values.update(zip(own, [*map(self._symbols, model)]))
-        self._loops: tuple[Loop, ...] = ()
+        self._loops: tuple[FlowLoop, ...] = ()
         _follow(self._items(program.body), [], self)
 
-    def _event(self, assigns: frozenset[Var] = frozenset(), is_edge: bool = False) -> Event:
-        self.events.append(Event(len(self.events), self._loops, assigns=assigns, is_edge=is_edge))
+    def _event(self, assigns: frozenset[Var] = frozenset(), is_edge: bool = False) -> FlowEvent:
+        self.events.append(FlowEvent(len(self.events), self._loops, assigns=assigns, is_edge=is_edge))
         return self.events[-1]
 
     def _items(self, body: Body) -> list[Item]:
         symbols = self._symbols
         items: list[Item] = []
         for stmt in body:
-            if isinstance(stmt, Issue):
+            if isinstance(stmt, ExpandedCall):
                 for check in stmt.checks:
                     symbols.assume(check.condition)
                 items += [self._step(stmt, step) for step in stmt.steps if not isinstance(step, INERT)]
@@ -126,7 +126,7 @@ class Flow:
                 items.append(self._loop(stmt))
         return items
 
-    def _step(self, issue: Issue, step: Step) -> Event:
+    def _step(self, issue: ExpandedCall, step: Step) -> FlowEvent:
         symbols, event = self._symbols, self._event()
         event.issue, event.step = issue, step
         event.reads, event.writes = ([*map(self._region, side)] for side in (step.reads, step.writes))
@@ -142,7 +142,7 @@ class Flow:
             region.space = self._twins.get(access.space, access.space)
         return region
 
-    def _branch(self, stmt: If) -> Branch:
+    def _branch(self, stmt: If) -> FlowBranch:
         symbols, changed = self._symbols, dict.fromkeys(_assigned(stmt))
         before, facts = {var: symbols(var) for var in changed}, symbols.facts
         arms, results = [], []
@@ -154,10 +154,10 @@ class Flow:
             symbols.facts = facts
         for var in changed:
             symbols.forget(var, tuple(result[var] for result in results))
-        return Branch(tuple(arms))
+        return FlowBranch(tuple(arms))
 
-    def _loop(self, stmt: For | While) -> Loop:
-        symbols, loop, changed = self._symbols, Loop(), dict.fromkeys(_assigned(stmt))
+    def _loop(self, stmt: For | While) -> FlowLoop:
+        symbols, loop, changed = self._symbols, FlowLoop(), dict.fromkeys(_assigned(stmt))
         limits = [symbols(value) for value in (stmt.start, stmt.stop, stmt.step)] if isinstance(stmt, For) else []
         facts, outer = symbols.facts, self._loops
         self._loops = (*outer, loop)
@@ -178,7 +178,7 @@ class Flow:
             symbols.forget(var)
         return loop
 
-    def look(self, reader: Event, region: Region, visible: list[Visible]) -> None:
+    def look(self, reader: FlowEvent, region: Region, visible: list[Visible]) -> None:
         """Goes from the newest write back to one that covers the read."""
         facts, alone = region.facts, True
         for age, seen in enumerate(seen for seen in reversed(visible) if seen.region.may_meet(region)):
@@ -187,13 +187,13 @@ class Flow:
             if compared and not window and _apart(seen.region, region):
                 continue
             origin = self._origin(reader, window) if window and alone else None
-            seen.event.uses.append(Use(reader, region, origin, bool(window and window.transposed)))
+            seen.event.uses.append(VisibleRead(reader, region, origin, bool(window and window.transposed)))
             if window or (seen.certain and seen.region.fills(region)):
                 return
             alone = False
-        self.unwritten.append(Use(reader, region))
+        self.unwritten.append(VisibleRead(reader, region))
 
-    def _origin(self, reader: Event, window: Window) -> tuple[Value, Value] | None:
+    def _origin(self, reader: FlowEvent, window: Window) -> tuple[Value, Value] | None:
         """The window's corner, in variables that still have the right values at the reader."""
         self._symbols.values = reader.values
         row, col = window.row.value(), window.col.value()
@@ -211,14 +211,14 @@ def _hidden_by(region: Region, visible: list[Visible]) -> Iterator[Visible]:
             yield seen
 
 
-def _follow(items: list[Item], visible: list[Visible], flow: Flow | None) -> list[Visible]:
+def _follow(items: list[Item], visible: list[Visible], flow: DataFlow | None) -> list[Visible]:
     """The writes that are visible afterwards, oldest first. With `flow`, the reads on the way are recorded there."""
     for item in items:
-        if isinstance(item, Loop):
+        if isinstance(item, FlowLoop):
             visible = visible + item.lasting
             if flow:
                 _follow(item.head + item.body, visible, flow)
-        elif isinstance(item, Branch):
+        elif isinstance(item, FlowBranch):
             old, after = set(visible), [seen for arm in item.arms for seen in _follow(arm, visible, flow)]
             kept = set(after)
             visible = [s for s in visible if s in kept] + [s._replace(certain=False) for s in after if s not in old]

@@ -4,10 +4,10 @@ from ptile.ir import steps
 from ptile.ir.access import Access
 from ptile.ir.analysis import variables_in
 from ptile.ir.expr import same
-from ptile.ir.formulas import Lane, load
+from ptile.ir.formulas import Formula, load
 from ptile.ir.tensor import ArrayParam
 from ptile.native.tuning.assumptions import Sharing
-from ptile.native.tuning.flow import COMPUTING, Event, Use
+from ptile.native.tuning.flow import COMPUTING, FlowEvent, VisibleRead
 from ptile.native.tuning.regions import Region
 from ptile.native.tuning.steps import Skipped, is_dense, repeats, with_formulas, without_repeats
 from ptile.native.tuning.switches import Pass, Passes
@@ -20,29 +20,29 @@ _FURTHEST = 500  # events from a write to its reader, so that the cost of the pa
 _WEIGHTS = {"exp": 20, "log": 30, "bitcast": 0}
 
 
-def operations(formula: Lane) -> int:
+def operations(formula: Formula) -> int:
     """About how many vector instructions it takes for each vector."""
-    varying: set[Lane] = set()
+    varying: set[Formula] = set()
     for node in formula.nodes:
         if node.op in ("load", "row", "col") or not varying.isdisjoint(node.args):
             varying.add(node)
     return sum(_WEIGHTS.get(node.op, 1) for node in varying if node.args)
 
 
-def is_skipped(use: Use) -> bool:
+def is_skipped(use: VisibleRead) -> bool:
     return isinstance(use.reader.step, Skipped)
 
 
-def _skip(event: Event) -> None:
+def _skip(event: FlowEvent) -> None:
     assert event.step is not None
     event.step, event.reads, event.writes = Skipped(event.step), [], []
 
 
-def _is_removable(event: Event, sharing: Sharing) -> bool:
+def _is_removable(event: FlowEvent, sharing: Sharing) -> bool:
     return isinstance(event.step, COMPUTING) and all(map(sharing.is_private, event.writes))
 
 
-def drop_unread(events: list[Event], sharing: Sharing) -> None:
+def drop_unread(events: list[FlowEvent], sharing: Sharing) -> None:
     for event in reversed(events):
         if all(map(is_skipped, event.uses)) and _is_removable(event, sharing):
             _skip(event)
@@ -51,14 +51,14 @@ def drop_unread(events: list[Event], sharing: Sharing) -> None:
 class Forwarder:
     """Goes through the writes in source order, so that a formula gathers its whole chain."""
 
-    def __init__(self, events: list[Event], sharing: Sharing, passes: Passes) -> None:
+    def __init__(self, events: list[FlowEvent], sharing: Sharing, passes: Passes) -> None:
         self.events, self.sharing, self.passes = events, sharing, passes
 
     def run(self) -> bool:
         """Whether another round may find more, because a formula's readers have been joined."""
         for event in self.events:  # from here on, a reader that is skipped has only handed its reads on
             event.uses = [use for use in event.uses if not is_skipped(use)]
-        shared: list[Event] = []
+        shared: list[FlowEvent] = []
         for event in self.events:
             if isinstance(event.step, COMPUTING):  # all that will move into it has done so by now
                 event.step = without_repeats(event.step)
@@ -78,7 +78,7 @@ class Forwarder:
                 _skip(event)
         return any(sum(not is_skipped(use) for use in event.uses) <= 1 < len(event.uses) for event in shared)
 
-    def _pays(self, event: Event, formula: Lane, uses: list[Use]) -> bool:
+    def _pays(self, event: FlowEvent, formula: Formula, uses: list[VisibleRead]) -> bool:
         cost, loads = operations(formula), list(formula.loads())
         if (Pass.FUSE if cost else Pass.FORWARD) not in self.passes or any(use.region.repeats for use in uses):
             return False
@@ -96,7 +96,7 @@ class Forwarder:
         # put them in its own order anyway.
         return all(_is_plain(access) for access in loads) or all(map(_feeds_matmul, readers))
 
-    def _fits(self, use: Use, formula: Lane) -> bool:
+    def _fits(self, use: VisibleRead, formula: Formula) -> bool:
         """Whether the reader still runs well with the formula in it, and writes in the same order."""
         step, loads = use.reader.step, list(formula.loads())
         assert step is not None
@@ -118,7 +118,7 @@ class Forwarder:
             return is_dense(step.dst.rows) and all(_is_plain(access.T) for access in loads)
         return all(map(_is_plain, loads))
 
-    def _is_safe(self, event: Event, use: Use, formula: Lane) -> bool:
+    def _is_safe(self, event: FlowEvent, use: VisibleRead, formula: Formula) -> bool:
         """Whether the sources and variables of the event are at the reader as they were at the event."""
         reader, sharing = use.reader, self.sharing
         inner = reader.loops[len(event.loops) :]
@@ -138,14 +138,14 @@ class Forwarder:
         pairs = [(written, source) for written in reader.writes for source in sources]
         return all((in_place and a.same_as(b)) or not sharing.may_meet(a, b) for a, b in pairs)
 
-    def _is_unseen(self, event: Event) -> bool:
+    def _is_unseen(self, event: FlowEvent) -> bool:
         """Whether it cannot tell another core to go on, or wait for one. Every loop may be doing that."""
         if event.step is None:
             return not event.is_edge
         return isinstance(event.step, (*COMPUTING, Skipped)) and all(map(self.sharing.is_private, event.writes))
 
 
-def _is_whole(use: Use) -> bool:
+def _is_whole(use: VisibleRead) -> bool:
     return same(use.origin, (0, 0)) and not use.transposed
 
 
@@ -155,19 +155,19 @@ def _is_plain(access: Access) -> bool:
     return access.dtype.bits >= 8 and (same(cols.strides[0], 1) or repeats(cols) or same(cols.count, 1))
 
 
-def _feeds_matmul(event: Event) -> bool:
+def _feeds_matmul(event: FlowEvent) -> bool:
     if isinstance(event.step, steps.Map):
         return bool(event.uses) and all(isinstance(use.reader.step, steps.Matmul) for use in event.uses)
     return isinstance(event.step, steps.Matmul)
 
 
-def _moved(formula: Lane, use: Use) -> Lane:
+def _moved(formula: Formula, use: VisibleRead) -> Formula:
     """The formula over the window that the reader takes."""
     assert use.origin is not None
     (row, col), wanted = use.origin, use.region.access
     rows, cols = wanted.shape[::-1] if use.transposed else wanted.shape
 
-    def move(node: Lane) -> Lane:
+    def move(node: Formula) -> Formula:
         if node.op != "load":
             return node
         part = node.data.sized(rows, cols) if same((row, col), (0, 0)) else node.data.window(row, col, rows, cols)
@@ -176,7 +176,7 @@ def _moved(formula: Lane, use: Use) -> Lane:
     return formula.rewritten(move).bitcast(wanted.dtype)
 
 
-def _substitute(use: Use, formula: Lane, sources: list[Region]) -> None:
+def _substitute(use: VisibleRead, formula: Formula, sources: list[Region]) -> None:
     reader, old = use.reader, use.region.access
     reader.step = with_formulas(reader.step, lambda node: formula if node.op == "load" and node.data is old else node)
     reader.reads = list(dict.fromkeys([region for region in reader.reads if region is not use.region] + sources))

@@ -7,7 +7,7 @@ from ptile.ir.access import Access
 from ptile.ir.expr import Value, same
 from ptile.ir.tensor import ArrayParam
 from ptile.native.tuning.assumptions import Sharing
-from ptile.native.tuning.flow import COMPUTING, Event, Loop
+from ptile.native.tuning.flow import COMPUTING, FlowEvent, FlowLoop
 from ptile.native.tuning.forward import operations
 from ptile.native.tuning.steps import Hinted, Skipped, repeats
 from ptile.native.tuning.switches import Pass, Passes
@@ -15,7 +15,7 @@ from ptile.native.tuning.switches import Pass, Passes
 STREAMED_BYTES = 8 << 20  # a smaller output is better left in the cache, for whoever reads it next
 
 
-def add_hints(events: list[Event], sharing: Sharing, passes: Passes) -> None:
+def add_hints(events: list[FlowEvent], sharing: Sharing, passes: Passes) -> None:
     working = [event for event in events if event.step is not None and not isinstance(event.step, Skipped)]
     merging = _merging(events, sharing) if Pass.MERGE in passes else set()
     ahead = _prefetching(working) if Pass.PREFETCH in passes else {}
@@ -42,13 +42,13 @@ def _streams(step: steps.Step, sharing: Sharing) -> Value:
     return step.dst.space.high - step.dst.space.low >= STREAMED_BYTES
 
 
-def _prefetching(events: list[Event]) -> dict[Event, list[Access]]:
+def _prefetching(events: list[FlowEvent]) -> dict[FlowEvent, list[Access]]:
     """Of the steps that touch one part of an argument, the slowest prefetches, as it has time to spare."""
 
-    def slowness(event: Event) -> int:
+    def slowness(event: FlowEvent) -> int:
         return operations(event.step.value) if isinstance(event.step, steps.Map | steps.Reduce) else 0
 
-    chosen: dict[Event, list[Access]] = defaultdict(list)
+    chosen: dict[FlowEvent, list[Access]] = defaultdict(list)
     taken: dict[tuple[object, ...], list[Value]] = defaultdict(list)
     for event in sorted(events, key=slowness, reverse=True):
         if isinstance(step := event.step, COMPUTING):
@@ -60,17 +60,17 @@ def _prefetching(events: list[Event]) -> dict[Event, list[Access]]:
     return chosen
 
 
-def _merging(events: list[Event], sharing: Sharing) -> set[Event]:
+def _merging(events: list[FlowEvent], sharing: Sharing) -> set[FlowEvent]:
     """The maps that are all the work of an innermost loop. No other step can then tell when they run."""
     outer = {loop for event in events for loop in event.loops[:-1]}
-    bodies: dict[Loop, list[Event]] = defaultdict(list)
+    bodies: dict[FlowLoop, list[FlowEvent]] = defaultdict(list)
     for event in events:
         if event.loops and event.loops[-1] not in outer and event.step and not isinstance(event.step, Skipped):
             bodies[event.loops[-1]].append(event)
     return {body[0] for body in bodies.values() if len(body) == 1 and _can_merge(body[0], sharing)}
 
 
-def _can_merge(event: Event, sharing: Sharing) -> bool:
+def _can_merge(event: FlowEvent, sharing: Sharing) -> bool:
     step = event.step
     if type(step) is not steps.Map or step.atomic or not isinstance(step.dst.space, ArrayParam):
         return False

@@ -12,7 +12,7 @@ from ptile.ir.expr import same
 from ptile.native.tuning.symbols import ONE, ZERO, Facts, Sum, Symbols
 
 
-class Line(NamedTuple):
+class SymbolicAxis(NamedTuple):
     """An `Axis` of sums. One that repeats an element has the length 1."""
 
     length: Sum
@@ -21,13 +21,13 @@ class Line(NamedTuple):
     sizes: tuple[Sum, ...]
 
     @staticmethod
-    def of(axis: Axis, symbols: Symbols) -> Line:
+    def of(axis: Axis, symbols: Symbols) -> SymbolicAxis:
         strides = tuple(map(symbols, axis.strides))
         if strides == (ZERO,):
-            return Line(ONE, ZERO, strides, ())
-        return Line(symbols(axis.count), symbols(axis.start), strides, tuple(map(symbols, axis.sizes)))
+            return SymbolicAxis(ONE, ZERO, strides, ())
+        return SymbolicAxis(symbols(axis.count), symbols(axis.start), strides, tuple(map(symbols, axis.sizes)))
 
-    def follows(self, other: Line) -> bool:
+    def follows(self, other: SymbolicAxis) -> bool:
         return (self.length, self.start) == (ONE, ZERO) or (self.strides, self.sizes) == (other.strides, other.sizes)
 
     def outermost(self) -> tuple[int, int]:
@@ -63,7 +63,7 @@ class Region:
     def __init__(self, access: Access, symbols: Symbols) -> None:
         self.access, self.space, self.bits = access, access.space, access.dtype.bits
         self.base, self.facts = symbols(access.base), symbols.facts
-        self.lines = Line.of(access.rows, symbols), Line.of(access.cols, symbols)
+        self.lines = SymbolicAxis.of(access.rows, symbols), SymbolicAxis.of(access.cols, symbols)
 
     @property
     def repeats(self) -> bool:
@@ -110,7 +110,7 @@ class Region:
     def fills(self, other: Region) -> bool:
         return all(self.solid.start <= low and high <= self.solid.stop for low, high in other.spans)
 
-    def _windows(self, other: Region) -> Iterator[tuple[Window, tuple[Line, ...]]]:
+    def _windows(self, other: Region) -> Iterator[tuple[Window, tuple[SymbolicAxis, ...]]]:
         """The ways to see `other` among this region's positions, be it inside its bounds or not."""
         if self.bits != other.bits:
             return

@@ -6,7 +6,7 @@ from typing import Any
 
 from ptile.ir.access import Access, Axis
 from ptile.ir.expr import Value, same
-from ptile.ir.formulas import Lane, load
+from ptile.ir.formulas import Formula, load
 from ptile.ir.steps import Step
 
 
@@ -36,9 +36,11 @@ class Hinted(Step):
     thin: bool = False
 
 
-def with_formulas(step: Any, function: Callable[[Lane], Lane]) -> Any:
+def with_formulas(step: Any, function: Callable[[Formula], Formula]) -> Any:
     """The step with `function` of each node of its formulas."""
-    return replace(step, **{name: old.rewritten(function) for name, old in vars(step).items() if isinstance(old, Lane)})
+    return replace(
+        step, **{name: old.rewritten(function) for name, old in vars(step).items() if isinstance(old, Formula)}
+    )
 
 
 def with_accesses(step: Any, function: Callable[[Access], Access]) -> Any:
@@ -54,9 +56,9 @@ def identical(a: Access, b: Access) -> bool:
 
 def without_repeats(step: Any) -> Any:
     """The step with each part of its formulas computed once."""
-    known: dict[Hashable, list[Lane]] = {}
+    known: dict[Hashable, list[Formula]] = {}
 
-    def first(node: Lane) -> Lane:
+    def first(node: Formula) -> Formula:
         equal = identical if node.op == "load" else same
         alike = known.setdefault((node.op, node.dtype, node.args, "" if node.op == "load" else repr(node.data)), [])
         if not (found := [other for other in alike if other.data is node.data or equal(other.data, node.data)]):

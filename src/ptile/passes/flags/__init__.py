@@ -14,7 +14,7 @@ from ptile.isa.declare.table import TABLE
 from ptile.machine.enums import Pipe
 from ptile.passes.cores import KINDS, has_sections
 from ptile.passes.flags.build_tree import Survey
-from ptile.passes.flags.flow import Flow
+from ptile.passes.flags.flow import OrderFlow
 from ptile.passes.flags.hazards import Table, extent
 from ptile.passes.flags.ids import Ids
 from ptile.passes.flags.place_flags import Chooser
@@ -26,12 +26,12 @@ def _flags_of(program: Program, core: CoreKind | None) -> Iterator[tuple[Stmt, B
     survey = Survey(program, core)
     extents = {touch: {extent(touch): None} for work in survey.works for touch in work.touches}
     if survey.cases.moduli:
-        Flow(survey, None, extents)
+        OrderFlow(survey, None, extents)
     # Transfers to and from global memory may finish in any order. On A2A3, so may all but scalar and cube work.
     in_order = {Pipe.S, Pipe.M} if program.target.name == "a2a3" else set(Pipe) - {Pipe.MTE2, Pipe.MTE3}
     table = Table(survey.works, extents, in_order)
     chooser = Chooser(survey, table, extents)
-    while hazards := Flow(survey, table, extents).hazards:
+    while hazards := OrderFlow(survey, table, extents).hazards:
         chooser.add(hazards)
 
     ids = Ids(survey.works, chooser.flags)

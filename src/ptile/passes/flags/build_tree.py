@@ -12,7 +12,7 @@ from ptile.ir.expr import Expr, Op, Value, Var, same
 from ptile.ir.fifo import Fifo
 from ptile.ir.program import Assign, Body, Call, CoreKind, For, If, Program, Section, Stmt, While, bodies, walk
 from ptile.ir.ranks import Communication, Notify
-from ptile.ir.steps import AvoidGaps, Await, Issue, Map, Order, Read, Scratch, Signal, Step
+from ptile.ir.steps import AvoidGaps, Await, ExpandedCall, Map, Order, Read, Scratch, Signal, Step
 from ptile.ir.tensor import ArrayParam
 from ptile.machine.enums import Pipe, TileType
 from ptile.machine.targets import EVENT_IDS
@@ -21,7 +21,7 @@ from ptile.passes.expand import expand
 from ptile.passes.flags.cases import Cases
 from ptile.passes.flags.disjoint import box_of
 from ptile.passes.flags.forms import Atom, Form, Forms
-from ptile.passes.flags.tree import Block, Branch, Key, Loop, Mode, Node, Touch, Work
+from ptile.passes.flags.tree import BlockNode, BranchNode, Key, LoopNode, Mode, Node, Touch, WorkNode
 from ptile.passes.memory.storage import Storages
 
 N = TypeVar("N", bound=Node)
@@ -62,8 +62,8 @@ class Survey:
     def __init__(self, program: Program, core: CoreKind | None) -> None:
         part = for_core(program, core) if core else program
         expanded = expand(part)
-        self.target, self.cases, self.root = program.target, Cases(), Block(None, ())
-        self.works: list[Work] = []
+        self.target, self.cases, self.root = program.target, Cases(), BlockNode(None, ())
+        self.works: list[WorkNode] = []
         self._arrays = [param for param in program.params if isinstance(param, ArrayParam)]
         self._core, self._storages, self._forms = core, Storages(part), Forms(Bounds(expanded))
         self._compounds, self._position = _compounds(program.body, core), 0
@@ -97,13 +97,13 @@ class Survey:
 
     # Control flow
 
-    def _fill(self, block: Block, body: Body) -> Block:
+    def _fill(self, block: BlockNode, body: Body) -> BlockNode:
         for stmt in body:
             self._position += 1
             if isinstance(stmt, Assign):
                 for var, form in zip(stmt.targets, list(map(self._forms, stmt.values))):
                     self._assign(var, form)
-            elif isinstance(stmt, Issue):
+            elif isinstance(stmt, ExpandedCall):
                 self._work(block, stmt)
             else:
                 assert isinstance(stmt, If | For | While)
@@ -111,7 +111,7 @@ class Survey:
                 node.end = self._position = self._position + 1
         return block
 
-    def _node(self, kind: type[N], block: Block, stmt: Stmt) -> N:
+    def _node(self, kind: type[N], block: BlockNode, stmt: Stmt) -> N:
         block.nodes.append(node := kind(stmt, block, len(block.nodes), self._position, self._position))
         return node
 
@@ -127,13 +127,13 @@ class Survey:
     def _current(self, variables: list[Var]) -> dict[Var, Form]:
         return {var: self._forms.variables.get(var) or self._forms.unknown(var) for var in variables}
 
-    def _branch(self, block: Block, stmt: If) -> Node:
-        branch = self._node(Branch, block, next(self._compounds))
+    def _branch(self, block: BlockNode, stmt: If) -> Node:
+        branch = self._node(BranchNode, block, next(self._compounds))
         changed = _reassigned(stmt)
         before, after = self._current(changed), []
         for body in bodies(stmt):
             self._forms.variables |= before
-            branch.arms.append(self._fill(Block(branch, block.nest), body))
+            branch.arms.append(self._fill(BlockNode(branch, block.nest), body))
             after.append(self._current(changed))
         for var in changed:
             if after[0][var] != after[1][var]:
@@ -142,14 +142,14 @@ class Survey:
                     arm.moves.append((atom, forms[var]))
         return branch
 
-    def _loop(self, block: Block, stmt: For | While) -> Node:
-        loop, forms, changed = self._node(Loop, block, next(self._compounds)), self._forms, _reassigned(stmt)
+    def _loop(self, block: BlockNode, stmt: For | While) -> Node:
+        loop, forms, changed = self._node(LoopNode, block, next(self._compounds)), self._forms, _reassigned(stmt)
         first = self._current(changed)
         start, stop, step = map(forms, (stmt.start, stmt.stop, stmt.step) if isinstance(stmt, For) else (0, 0, 0))
         forms.nest = (*block.nest, loop.start)
         carried = {var: self._join(var, [first[var]]) for var in changed}
         loop.entering = [(atom, first[var]) for var, atom in carried.items()]
-        loop.head, loop.body = Block(loop, forms.nest), Block(loop, forms.nest)
+        loop.head, loop.body = BlockNode(loop, forms.nest), BlockNode(loop, forms.nest)
         if isinstance(stmt, For):
             length, stride = (stop - start).span, step.span.low
             trips = (
@@ -173,10 +173,10 @@ class Survey:
 
     # Instructions
 
-    def _work(self, block: Block, issue: Issue) -> None:
+    def _work(self, block: BlockNode, issue: ExpandedCall) -> None:
         if not any(step.reads or step.writes or isinstance(step, Order | Signal | Await) for step in issue.steps):
             return
-        work = self._node(Work, block, issue.call)
+        work = self._node(WorkNode, block, issue.call)
         communicates = any(isinstance(step, Communication) for step in issue.steps)
         work.pipe = Pipe.S if communicates else issue.pipe  # it spans several pipes, so the core waits before and after
         self.works.append(work)
@@ -194,7 +194,7 @@ class Survey:
         if not work.touches:
             work.touches += self._handovers(work, issue)
 
-    def _touch(self, work: Work, access: Access, mode: Mode, raw: bool) -> Touch:
+    def _touch(self, work: WorkNode, access: Access, mode: Mode, raw: bool) -> Touch:
         seen_as = None if work.pipe == Pipe.S and mode == "read" else mode  # done before anything later is issued
         touch = Touch(work, access.space, seen_as, _FOLLOWS[mode], box_of(access, self._forms, raw))
         if not isinstance(access.space, ArrayParam):
@@ -204,7 +204,7 @@ class Survey:
             touch.key = None if fixed else self._key(access.base)
         return touch
 
-    def _handovers(self, work: Work, issue: Issue) -> Iterator[Touch]:
+    def _handovers(self, work: WorkNode, issue: ExpandedCall) -> Iterator[Touch]:
         """A FIFO's wait or signal that moves no data gives its slots to this core, or takes them away."""
         places: list[tuple[str | ArrayParam, list[range]]] = []
         for name, fifo in issue.call.arguments.items():

@@ -12,7 +12,7 @@ from ptile.passes.flags.build_tree import Survey
 from ptile.passes.flags.cases import Case, split
 from ptile.passes.flags.forms import Atom
 from ptile.passes.flags.hazards import Hazard, Table, extent
-from ptile.passes.flags.tree import Block, Branch, Loop, Mark, Moves, Node, Touch, Work
+from ptile.passes.flags.tree import BlockNode, BranchNode, LoopNode, Mark, Moves, Node, Touch, WorkNode
 
 T = TypeVar("T")
 _MAX_CASES = 16  # at one point of the program; past that they are merged, which may cost flags but never safety
@@ -21,7 +21,7 @@ _PIPES = tuple(pipe for pipe in Pipe if pipe != Pipe.ALL)
 
 
 @dataclass
-class State:
+class OrderState:
     """For each pipe and each raised flag, the bits of the accesses that it does not know to be complete.
 
     `fresh` are unfinished for all of them. A flag that is missing is lowered, or else tells nothing.
@@ -31,15 +31,15 @@ class State:
     unfinished: dict[Hashable, int]
     fresh: int = 0
 
-    def copy(self, case: Case) -> State:
-        return State(case, dict(self.unfinished), self.fresh)
+    def copy(self, case: Case) -> OrderState:
+        return OrderState(case, dict(self.unfinished), self.fresh)
 
     def settled(self) -> dict[Hashable, int]:
         if self.fresh:
             self.unfinished, self.fresh = {name: bits | self.fresh for name, bits in self.unfinished.items()}, 0
         return self.unfinished
 
-    def absorb(self, other: State) -> bool:
+    def absorb(self, other: OrderState) -> bool:
         """Makes this state hold for the other's paths too, and says whether that changed it."""
         mine, theirs = self.settled(), other.settled()
         if mine.keys() == theirs.keys():
@@ -62,7 +62,7 @@ class State:
             unfinished[name] &= bits
 
 
-def _room(block: Block) -> int:
+def _room(block: BlockNode) -> int:
     return max(_MAX_CASES >> max(len(block.nest) - _DEEP, 0), 1)
 
 
@@ -78,12 +78,12 @@ class Meeting:
     """The states of the paths that come to one point, one for each case."""
 
     room: int
-    states: dict[frozenset[tuple[Atom, int]], State] = field(default_factory=dict)
+    states: dict[frozenset[tuple[Atom, int]], OrderState] = field(default_factory=dict)
     merged: bool = False
 
-    def add(self, arriving: Iterable[State]) -> list[State]:
+    def add(self, arriving: Iterable[OrderState]) -> list[OrderState]:
         """Returns the states that changed."""
-        changed: dict[Hashable, State] = {}
+        changed: dict[Hashable, OrderState] = {}
         for state in arriving:
             if len(self.states) >= self.room and frozenset(state.case.items()) not in self.states:
                 others, self.states, self.merged, changed = self.states.values(), {}, True, {}
@@ -96,21 +96,21 @@ class Meeting:
         return list(changed.values())
 
 
-def _copies(states: Iterable[State]) -> list[State]:
+def _copies(states: Iterable[OrderState]) -> list[OrderState]:
     return [state.copy(state.case) for state in states]
 
 
-class Flow:
+class OrderFlow:
     """Without a table, it only gathers `extents`: the bytes that each access has in some case."""
 
     def __init__(self, survey: Survey, table: Table | None, extents: dict[Touch, dict[range, None]]) -> None:
         self._cases, self._table, self.extents = survey.cases, table, extents
         self.hazards: dict[Hazard, None] = {}
-        self._loops: dict[Loop, tuple[Meeting, Meeting]] = {}
+        self._loops: dict[LoopNode, tuple[Meeting, Meeting]] = {}
         self._room = _MAX_CASES
-        self._block(survey.root, [State({}, dict.fromkeys(_PIPES, 0))])
+        self._block(survey.root, [OrderState({}, dict.fromkeys(_PIPES, 0))])
 
-    def _ask(self, states: list[State], question: Callable[[Case], T]) -> Iterator[tuple[State, T | None]]:
+    def _ask(self, states: list[OrderState], question: Callable[[Case], T]) -> Iterator[tuple[OrderState, T | None]]:
         """The answer in each state. `states` grows where that needs more cases."""
         old, room = states[:], max(self._room // max(len(states), 1), 1)
         states.clear()
@@ -121,24 +121,24 @@ class Flow:
 
     # Control flow
 
-    def _block(self, block: Block, states: list[State]) -> list[State]:
+    def _block(self, block: BlockNode, states: list[OrderState]) -> list[OrderState]:
         outer_room, self._room = self._room, _room(block)
         for node in block.nodes:
             for mark in node.before:
                 self._mark(mark, states)
-            if isinstance(node, Work):
+            if isinstance(node, WorkNode):
                 self._work(node, states)
-            elif isinstance(node, Branch):
+            elif isinstance(node, BranchNode):
                 states = self._leave(node, [s for arm in node.arms for s in self._block(arm, _copies(states))])
             else:
-                assert isinstance(node, Loop)
+                assert isinstance(node, LoopNode)
                 states = self._leave(node, self._loop(node, states))
             for mark in node.after:
                 self._mark(mark, states)
         states, self._room = self._assign(block.moves, states), outer_room
         return states
 
-    def _assign(self, moves: Moves, states: list[State]) -> list[State]:
+    def _assign(self, moves: Moves, states: list[OrderState]) -> list[OrderState]:
         cases = self._cases
         if followed := {atom: form for atom, form in moves if atom in cases.moduli}:
 
@@ -150,7 +150,7 @@ class Flow:
                 state.case = {atom: value for atom, value in state.case.items() if atom not in followed} | (new or {})
         return states
 
-    def _leave(self, node: Node, states: list[State]) -> list[State]:
+    def _leave(self, node: Node, states: list[OrderState]) -> list[OrderState]:
         """Forgets what nothing after a loop or a branch needs."""
         depth, last, meeting = len(node.block.nest), self._cases.last, Meeting(_room(node.block))
         for state in states:
@@ -162,7 +162,7 @@ class Flow:
         meeting.add(states)
         return list(meeting.states.values())
 
-    def _loop(self, loop: Loop, states: list[State]) -> list[State]:
+    def _loop(self, loop: LoopNode, states: list[OrderState]) -> list[OrderState]:
         """What earlier visits found still holds, so nested loops cost no more than their depth times their size."""
         starts, ends = self._loops.setdefault(loop, (Meeting(_room(loop.body)), Meeting(_room(loop.body))))
         depth, inside = len(loop.body.nest), self._table.inside(loop) if self._table else 0
@@ -185,7 +185,7 @@ class Flow:
 
     # Work
 
-    def _work(self, work: Work, states: list[State]) -> None:
+    def _work(self, work: WorkNode, states: list[OrderState]) -> None:
         for order, form in work.orders:
             for state, number in self._ask(states, lambda case: self._cases.value(form, case)):  # noqa: B023
                 self._order(order, number, state)
@@ -199,7 +199,7 @@ class Flow:
         for state, areas in self._ask(states, resolve) if chosen else ((state, None) for state in states):
             self._touch(work, state, areas or {})
 
-    def _touch(self, work: Work, state: State, areas: dict[Touch, range]) -> None:
+    def _touch(self, work: WorkNode, state: OrderState, areas: dict[Touch, range]) -> None:
         table = self._table
         if table is None:
             for touch, found in areas.items():
@@ -215,11 +215,11 @@ class Flow:
             if touch.mode:
                 state.fresh |= 1 << table.numbers[touch, area]
 
-    def _completed(self, pipe: Pipe, state: State) -> int:
+    def _completed(self, pipe: Pipe, state: OrderState) -> int:
         """What is still unfinished once all the work of a pipe is complete."""
         return state.settled()[pipe] & ~self._table.of_pipe[pipe] if self._table else 0
 
-    def _order(self, order: Order, number: int | None, state: State) -> None:
+    def _order(self, order: Order, number: int | None, state: OrderState) -> None:
         """Where an id is not known, a wait tells nothing, and a set leaves the flag with what it told before."""
         pipe = order.pipes[0]
         name = (order.pipes if order.action in ("set", "wait") else "token", number)
@@ -230,11 +230,11 @@ class Flow:
         elif number is not None:
             state.learn(order.pipes[-1], state.settled().pop(name, -1))
 
-    def _mark(self, mark: Mark, states: list[State]) -> None:
+    def _mark(self, mark: Mark, states: list[OrderState]) -> None:
         action, flag = mark
         key = flag.key if flag.carried else None
         keyed = action in ("set", "wait")
-        slots: Iterable[tuple[State, int | None]] = ((state, 0) for state in states)
+        slots: Iterable[tuple[OrderState, int | None]] = ((state, 0) for state in states)
         for state, slot in (
             self._ask(states, lambda case: self._cases.value(key.form, case)) if key and keyed else slots
         ):

@@ -11,14 +11,14 @@ from ptile.ir.expr import Value, pick
 from ptile.ir.program import Call
 from ptile.machine.enums import Pipe
 from ptile.machine.targets import EVENT_IDS
-from ptile.passes.flags.tree import Flag, Mark, Node, Work
+from ptile.passes.flags.tree import FlagNode, Mark, Node, WorkNode
 
 Pair = tuple[Pipe, Pipe]
 _CALLS = {"set": "set_flag", "prime": "set_flag", "wait": "wait_flag", "drain": "wait_flag", "both": "set_wait_flag"}
 _PRIVATE = {(Pipe.V, Pipe.S), (Pipe.S, Pipe.V)}  # PTO's library uses id 0 of these inside some instructions
 
 
-def _stretch(flag: Flag) -> tuple[int, int]:
+def _stretch(flag: FlagNode) -> tuple[int, int]:
     """The positions between which a flag's id can serve no other."""
     nodes = flag.block.nodes
     if flag.carried:
@@ -29,7 +29,7 @@ def _stretch(flag: Flag) -> tuple[int, int]:
 class Ids:
     """A flag that has no ids of its own is set and waited for in one place, with the spare id of its pipes."""
 
-    def __init__(self, works: list[Work], flags: list[Flag]) -> None:
+    def __init__(self, works: list[WorkNode], flags: list[FlagNode]) -> None:
         self._free: dict[Pair, list[int]] = {
             (a, b): list(range((a, b) in _PRIVATE, EVENT_IDS - 1))  # the last id is left to libraries
             for a in Pipe
@@ -38,8 +38,8 @@ class Ids:
         for order, form in (order for work in works for order in work.orders if len(order[0].pipes) == 2):
             pair = order.pipes[0], order.pipes[1]
             self._free[pair] = [number for number in self._free[pair] if not form.span.low <= number <= form.span.high]
-        self._ids: dict[Flag, list[int]] = {}
-        by_pair: dict[Pair, list[Flag]] = defaultdict(list)
+        self._ids: dict[FlagNode, list[int]] = {}
+        by_pair: dict[Pair, list[FlagNode]] = defaultdict(list)
         for flag in flags:
             if flag.key or not flag.is_adjacent:
                 by_pair[flag.source, flag.destination].append(flag)
@@ -47,9 +47,9 @@ class Ids:
             self._allocate(sorted(group, key=_stretch), self._free[pair][1:])
         self._keep_low(flags)
 
-    def _allocate(self, flags: list[Flag], free: list[int]) -> None:
+    def _allocate(self, flags: list[FlagNode], free: list[int]) -> None:
         """A carried flag's id stays raised between its uses, so other carried flags may use it, but no plain one."""
-        nests: dict[Node, list[Flag]] = defaultdict(list)
+        nests: dict[Node, list[FlagNode]] = defaultdict(list)
         for flag in flags:
             if flag.carried:
                 nests[flag.block.outermost_loop].append(flag)
@@ -58,7 +58,7 @@ class Ids:
             taken |= self._share(group, free)
         self._share([flag for flag in flags if not flag.carried], [n for n in free if n not in taken])
 
-    def _share(self, flags: list[Flag], free: list[int]) -> set[int]:
+    def _share(self, flags: list[FlagNode], free: list[int]) -> set[int]:
         """Each flag takes the ids that have been idle for longest."""
         widest = len(free) if sum(flag.key.slots if flag.key else 1 for flag in flags) <= len(free) else 2
         idle_from = dict.fromkeys(free, -1)
@@ -70,7 +70,7 @@ class Ids:
                 idle_from |= dict.fromkeys(numbers, end)
         return {number for number in free if idle_from[number] >= 0}
 
-    def _keep_low(self, flags: list[Flag]) -> None:
+    def _keep_low(self, flags: list[FlagNode]) -> None:
         """Where no flag needs the spare id, the others move down into it."""
         spared = {(flag.source, flag.destination) for flag in flags if flag not in self._ids}
         spared |= {(source, Pipe.S) for source, destination in spared if not self._free[source, destination]}
@@ -89,7 +89,7 @@ class Ids:
                 calls.append(Call(op, 0, arguments, location=node.stmt.location))
         return calls
 
-    def _spell(self, action: str, flag: Flag) -> Iterator[tuple[str, dict[str, Any]]]:
+    def _spell(self, action: str, flag: FlagNode) -> Iterator[tuple[str, dict[str, Any]]]:
         pipes = {"src_pipe": flag.source, "dst_pipe": flag.destination}
         if numbers := self._ids.get(flag):
             op = _CALLS[action]
@@ -107,7 +107,7 @@ class Ids:
             yield "pipe_barrier", {"pipe": Pipe.ALL}
 
 
-def _chosen(flag: Flag, numbers: list[int]) -> Value:
+def _chosen(flag: FlagNode, numbers: list[int]) -> Value:
     if flag.key is None:
         return numbers[0]
     slot = flag.key.value if len(numbers) == flag.key.slots else flag.key.value % len(numbers)

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from ptile.machine.enums import Pipe
 from ptile.passes.flags.build_tree import Survey
 from ptile.passes.flags.hazards import Hazard, Table
-from ptile.passes.flags.tree import Block, Branch, Flag, Key, Loop, Mark, Node, Touch, Work
+from ptile.passes.flags.tree import BlockNode, BranchNode, FlagNode, Key, LoopNode, Mark, Node, Touch, WorkNode
 
 Clock = dict[Pipe, int]  # for each pipe, the index of the node up to which its work is complete
 _CAREFUL_ROUNDS = 6  # after which blocks at every depth get their flags at once, so that cost stays linear
@@ -27,28 +27,30 @@ class Edge(NamedTuple):
     destination: Pipe
     earlier: int
     later: int
-    flag: Flag
+    flag: FlagNode
     hazard: Hazard
 
 
-def _meeting(hazard: Hazard) -> tuple[Block, int, int, bool]:
+def _meeting(hazard: Hazard) -> tuple[BlockNode, int, int, bool]:
     """The block for a hazard's flag, the indices there of the nodes that hold its accesses, and if it is carried."""
     earlier, later = hazard.earlier.work.ancestry, hazard.later.work.ancestry
     for first, second in zip(earlier, later):
         if first.block is not second.block:
-            if isinstance(first.block.owner, Loop):  # the head and the body of a `while`
+            if isinstance(first.block.owner, LoopNode):  # the head and the body of a `while`
                 return second.block, second.index - 1, second.index, False
             break
         found = first.block, first.index, second.index, hazard.depth > 0
-        if first is not second or (isinstance(first, Loop) and 0 < hazard.depth <= len(first.block.nest)):
+        if first is not second or (isinstance(first, LoopNode) and 0 < hazard.depth <= len(first.block.nest)):
             break
     return found
 
 
-def _works(node: Node) -> Iterator[Work]:
-    if isinstance(node, Work):
+def _works(node: Node) -> Iterator[WorkNode]:
+    if isinstance(node, WorkNode):
         yield node
-    for block in node.arms if isinstance(node, Branch) else (node.head, node.body) if isinstance(node, Loop) else ():
+    for block in (
+        node.arms if isinstance(node, BranchNode) else (node.head, node.body) if isinstance(node, LoopNode) else ()
+    ):
         for inner in block.nodes:
             yield from _works(inner)
 
@@ -78,15 +80,15 @@ class Chooser:
 
     def __init__(self, survey: Survey, table: Table, extents: Mapping[Touch, Iterable[range]]) -> None:
         self._survey, self._table, self._extents = survey, table, extents
-        self.flags: list[Flag] = []
+        self.flags: list[FlagNode] = []
         self._rounds: Counter[bool] = Counter()
-        self._tries: Counter[tuple[Touch, Pipe, Block]] = Counter()
+        self._tries: Counter[tuple[Touch, Pipe, BlockNode]] = Counter()
 
     def add(self, hazards: Iterable[Hazard]) -> None:
         """Flags in inner blocks often settle the hazards of outer ones, and flags those that a barrier would."""
         hazards = list(hazards)
         between_pipes = [hazard for hazard in hazards if hazard.earlier.work.pipe != hazard.later.work.pipe]
-        by_block: dict[Block, list[tuple[Hazard, int, int, bool]]] = defaultdict(list)
+        by_block: dict[BlockNode, list[tuple[Hazard, int, int, bool]]] = defaultdict(list)
         for hazard in between_pipes or hazards:
             block, earlier, later, carried = _meeting(hazard)
             by_block[block].append((hazard, earlier, later, carried))
@@ -99,14 +101,16 @@ class Chooser:
                     self._tries[edge.hazard.later, edge.source, block] += 1
                     self._place(edge.flag)
 
-    def _edge(self, block: Block, stages: list[range], hazard: Hazard, earlier: int, later: int, carried: bool) -> Edge:
+    def _edge(
+        self, block: BlockNode, stages: list[range], hazard: Hazard, earlier: int, later: int, carried: bool
+    ) -> Edge:
         source, destination = hazard.earlier.work.pipe, hazard.later.work.pipe
         if source == destination:
-            flag = Flag(source, destination, block, later - 1, later)
+            flag = FlagNode(source, destination, block, later - 1, later)
         else:
             if carried or (earlier >= 0 and stages[earlier][-1] < stages[later][0]):
                 earlier, later = stages[earlier][-1], stages[later][0]
-            flag = Flag(source, destination, block, earlier, later)
+            flag = FlagNode(source, destination, block, earlier, later)
             if carried:
                 flag = replace(flag, waited_before=min(stages[earlier][0], later), carried=True)
             if block.nest and earlier >= 0:
@@ -114,7 +118,7 @@ class Chooser:
                 flag.key = self._key(hazard, flag, block.nodes[first], block.nodes[last])
         return Edge(source, destination, earlier - len(block.nodes) * carried, later, flag, hazard)
 
-    def _key(self, hazard: Hazard, flag: Flag, first: Node, last: Node) -> Key | None:
+    def _key(self, hazard: Hazard, flag: FlagNode, first: Node, last: Node) -> Key | None:
         """Where both accesses choose their buffer alike, each buffer gets its own id.
 
         Only the next use of that buffer then waits, and a pipe that runs ahead never raises a flag that is still up.
@@ -133,7 +137,7 @@ class Chooser:
         return None
 
     @staticmethod
-    def _fewest(block: Block, edges: list[Edge]) -> list[Edge]:
+    def _fewest(block: BlockNode, edges: list[Edge]) -> list[Edge]:
         size = len(block.nodes)
         forward = _needed((), (edge for edge in edges if edge.earlier >= 0 or not edge.hazard.depth))
         given = forward + [edge._replace(earlier=edge.earlier - size, later=edge.later - size) for edge in forward]
@@ -144,7 +148,7 @@ class Chooser:
         plain = _needed(given, by_key.pop(None, []))
         return forward + plain + [edge for keyed in by_key.values() for edge in _needed(given + plain, keyed)]
 
-    def _stages(self, block: Block) -> list[range]:
+    def _stages(self, block: BlockNode) -> list[range]:
         """For each node, the neighbours that share its flags: they are on one pipe, and feed the same later work."""
         table, nodes = self._table, block.nodes
         consumer: dict[Node, int] = {}
@@ -159,18 +163,18 @@ class Chooser:
                         unread ^= bits
                         for written in table.touches(bits):
                             consumer.setdefault(written.work, node.index)
-            if isinstance(node, Work):
+            if isinstance(node, WorkNode):
                 unread |= table.inside(node)
         stops = list(range(1, len(nodes) + 1))
         for first, second in reversed(list(pairwise(nodes))):
             if first in consumer and second in consumer and stops[consumer[first]] == stops[consumer[second]]:
-                assert isinstance(first, Work) and isinstance(second, Work)
+                assert isinstance(first, WorkNode) and isinstance(second, WorkNode)
                 keys = [{touch.key.form for touch in work.touches if touch.key} for work in (first, second)]
                 if first.pipe == second.pipe and keys[0] == keys[1]:
                     stops[first.index] = stops[second.index]
         return [range(bisect_right(stops, stop - 1), stop) for stop in stops]
 
-    def _place(self, flag: Flag) -> None:
+    def _place(self, flag: FlagNode) -> None:
         self.flags.append(flag)
         nodes = flag.block.nodes
         waiting = nodes[flag.waited_before]

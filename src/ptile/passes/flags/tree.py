@@ -33,7 +33,7 @@ class Touch:
     A FIFO's signals and waits stand for the other core's accesses. They are `in_step` with their own pipe.
     """
 
-    work: Work
+    work: WorkNode
     space: str | ArrayParam
     mode: Mode | None
     follows: tuple[Mode, ...]
@@ -45,7 +45,7 @@ class Touch:
 
 
 @dataclass(eq=False)
-class Flag:
+class FlagNode:
     """Makes `destination`, from node `waited_before` of the block on, follow `source` up to node `set_after`.
 
     One that is `carried` is waited for first, and so orders the previous run of the block, or with a `key` the previous
@@ -55,7 +55,7 @@ class Flag:
 
     source: Pipe
     destination: Pipe
-    block: Block
+    block: BlockNode
     set_after: int
     waited_before: int
     carried: bool = False
@@ -69,7 +69,7 @@ class Flag:
 
 class Mark(NamedTuple):
     action: Literal["set", "wait", "both", "prime", "drain"]
-    flag: Flag
+    flag: FlagNode
 
 
 @dataclass(eq=False)
@@ -77,7 +77,7 @@ class Node:
     """It stands for `stmt` of the unexpanded program, and holds the positions from `start` to `end`."""
 
     stmt: Stmt
-    block: Block
+    block: BlockNode
     index: int
     start: int
     end: int = 0
@@ -91,7 +91,7 @@ class Node:
 
 
 @dataclass(eq=False)
-class Block:
+class BlockNode:
     owner: Node | None
     nest: Nest
     nodes: list[Node] = field(default_factory=list)
@@ -100,27 +100,27 @@ class Block:
     @property
     def outermost_loop(self) -> Node:
         assert self.owner
-        return next(node for node in self.owner.ancestry if isinstance(node, Loop))
+        return next(node for node in self.owner.ancestry if isinstance(node, LoopNode))
 
 
 @dataclass(eq=False)
-class Work(Node):
+class WorkNode(Node):
     pipe: Pipe = Pipe.S
     touches: list[Touch] = field(default_factory=list)
     orders: list[tuple[Order, Form]] = field(default_factory=list)  # the kernel's own, each with its id
 
 
 @dataclass(eq=False)
-class Branch(Node):
-    arms: list[Block] = field(default_factory=list)
+class BranchNode(Node):
+    arms: list[BlockNode] = field(default_factory=list)
 
 
 @dataclass(eq=False)
-class Loop(Node):
+class LoopNode(Node):
     """Each trip runs `head`, may leave, and runs `body`."""
 
-    head: Block = field(init=False)
-    body: Block = field(init=False)
+    head: BlockNode = field(init=False)
+    body: BlockNode = field(init=False)
     entering: Moves = field(default_factory=list)
     leaving: Moves = field(default_factory=list)
     takes_a_trip: bool = False

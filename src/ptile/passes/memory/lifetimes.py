@@ -14,7 +14,7 @@ from ptile.ir.analysis import tiles_of, variables_in
 from ptile.ir.expr import Var, same
 from ptile.ir.indexed_steps import Merge, Pack, Scatter
 from ptile.ir.program import Assign, Body, Declare, For, If, Program, Stmt, While, bodies, walk
-from ptile.ir.steps import Issue, Read, Scratch
+from ptile.ir.steps import ExpandedCall, Read, Scratch
 from ptile.ir.tensor import ArrayParam
 from ptile.ir.tile import Tile
 from ptile.machine.enums import TileType
@@ -25,21 +25,21 @@ ALWAYS = range(1 << 62)
 _WRITES_KEPT = 4  # for each storage
 
 
-class Write(NamedTuple):
+class TileWrite(NamedTuple):
     position: int
     access: Access
     whole: bool
 
 
 @dataclass
-class Loop:
+class LoopSpan:
     start: int
     declared: set[int]
     spanned: dict[Storage, None]  # live from its start to its end
     running: bool = True
 
 
-def _covers(write: Write, read: Access) -> bool:
+def _covers(write: TileWrite, read: Access) -> bool:
     counts = zip(write.access.shape, read.shape)
     enough = all(same(a, b) or (isinstance(a, int) and isinstance(b, int) and a >= b) for a, b in counts)
     return write.whole or (enough and same(write.access.base, read.base) and write.access.same_elements(read))
@@ -53,10 +53,10 @@ class Lifetimes:
         self._owners = {storage: number for number, storage in storages.free.items()}
         self.lines: list[Location | None] = []
         self.uses_hidden_scratch = False
-        self._loops: list[Loop] = []
-        self._writes: ChainMap[Storage, list[Write]] = ChainMap()  # those that are certain to have run
+        self._loops: list[LoopSpan] = []
+        self._writes: ChainMap[Storage, list[TileWrite]] = ChainMap()  # those that are certain to have run
         self._begun: ChainMap[Storage, bool] = ChainMap()  # written at all, if every loop takes a trip
-        self._first: dict[Storage, tuple[int, list[Loop]]] = {}  # its first use, and the loops round that
+        self._first: dict[Storage, tuple[int, list[LoopSpan]]] = {}  # its first use, and the loops round that
         self._assigned: dict[Var, int] = {}
         loops = [stmt for stmt in walk(program.body) if isinstance(stmt, For | While)]
         self._declared = ({stmt.tile for stmt in walk((loop,)) if isinstance(stmt, Declare)} for loop in loops)
@@ -65,7 +65,7 @@ class Lifetimes:
     def _body(self, body: Body) -> None:
         for stmt in body:
             self.lines.append(stmt.location)
-            if isinstance(stmt, Issue):
+            if isinstance(stmt, ExpandedCall):
                 self._issue(stmt)
             elif isinstance(stmt, If):
                 self._branch(stmt)
@@ -74,7 +74,7 @@ class Lifetimes:
             self._note_assignments(stmt)
 
     def _note_assignments(self, stmt: Stmt) -> None:
-        read = [step.target for step in stmt.steps if isinstance(step, Read)] if isinstance(stmt, Issue) else ()
+        read = [step.target for step in stmt.steps if isinstance(step, Read)] if isinstance(stmt, ExpandedCall) else ()
         self._assigned |= dict.fromkeys(stmt.targets if isinstance(stmt, Assign) else read, len(self.lines) - 1)
 
     def _branch(self, stmt: If) -> None:
@@ -92,7 +92,7 @@ class Lifetimes:
                     self._remember(storage, first._replace(position=min(first.position, seconds[0].position)))
 
     def _loop(self, stmt: For | While) -> None:
-        loop = Loop(len(self.lines) - 1, next(self._declared), {})
+        loop = LoopSpan(len(self.lines) - 1, next(self._declared), {})
         for inner in walk((stmt,)):
             self._note_assignments(inner)
         self._loops.append(loop)
@@ -104,7 +104,7 @@ class Lifetimes:
         for storage in loop.spanned:
             storage.live.append(range(loop.start, len(self.lines)))
 
-    def _issue(self, issue: Issue) -> None:
+    def _issue(self, issue: ExpandedCall) -> None:
         now = len(self.lines) - 1
         if not any(step.reads or step.writes for step in issue.steps):
             return
@@ -139,14 +139,14 @@ class Lifetimes:
             known = isinstance(rows, int) and isinstance(cols, int) and len(storages) == 1
             whole = known and int(rows) * int(cols) * access.dtype.bits >= 8 * storage.size
             if not sparse:
-                self._remember(storage, Write(now, access, whole))
+                self._remember(storage, TileWrite(now, access, whole))
             self._begun[storage] = True
 
-    def _remember(self, storage: Storage, write: Write) -> None:
+    def _remember(self, storage: Storage, write: TileWrite) -> None:
         writes = [write, *self._writes.get(storage, ())]
         self._writes[storage] = sorted(writes, key=lambda write: -write.position)[:_WRITES_KEPT]
 
-    def _is_current(self, write: Write) -> bool:
+    def _is_current(self, write: TileWrite) -> bool:
         """Whether the values in a write's address and size still mean what they did."""
         parts = write.access.base, write.access.rows, write.access.cols
         return write.whole or all(self._assigned.get(var, -1) < write.position for var in variables_in(parts))
@@ -164,7 +164,7 @@ class Lifetimes:
         if loops:
             loops[0].spanned[storage] = None
 
-    def _starts_afresh(self, storage: Storage, tile: Tile | None, loop: Loop) -> bool:
+    def _starts_afresh(self, storage: Storage, tile: Tile | None, loop: LoopSpan) -> bool:
         """A tile that a loop declares and then writes holds nothing from the trip before, unless a name carries it."""
         if tile is None or storage not in self._begun:
             return False

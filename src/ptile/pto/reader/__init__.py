@@ -1,3 +1,3 @@
 """From a `.pto` file to a program."""
 
-from ptile.pto.reader.module import Module as Module, Reading as Reading
+from ptile.pto.reader.module import ModuleReader as ModuleReader, Reading as Reading

@@ -13,8 +13,8 @@ from ptile.ir.program import IDENTITY
 from ptile.ir.scalars import INT_MIN
 from ptile.pto.reader.state import Inferred, Reader, handles, result_type
 from ptile.pto.scalars import INTEGER_BITS, kind_of_type, narrowed, ratio, root, truncated
-from ptile.pto.syntax.literals import Bits
-from ptile.pto.syntax.tree import Operation
+from ptile.pto.syntax.literals import HexLiteral
+from ptile.pto.syntax.tree import SyntaxOperation
 from ptile.pto.syntax.types import Shaped, agree
 
 CHOICE_FIX = "only numbers, tiles of one type and views of one argument can depend on a run-time path"
@@ -28,14 +28,14 @@ _FLOAT_TESTS = ("false", *(f"o{r}" for r in _RELATIONS), "ord", *(f"u{r}" for r 
 _OPPOSITES = {"true": "false", "uno": "ord", "ueq": "one", "ugt": "ole", "uge": "olt", "ult": "oge", "ule": "ogt"}
 
 
-def _scalar_type(op: Operation, *kinds: str) -> str:
+def _scalar_type(op: SyntaxOperation, *kinds: str) -> str:
     type = result_type(op, str)
     if kind_of_type(type) not in kinds:
         raise PtileError("operand", f"`{op.name}` cannot give {type}", "use the operation for that type")
     return type
 
 
-def _operands(r: Reader, op: Operation, type: object, *kinds: str) -> list[Value]:
+def _operands(r: Reader, op: SyntaxOperation, type: object, *kinds: str) -> list[Value]:
     roles = [role for role in ("a", "b") if role in op.operands]
     for role in roles:
         if r.type_of(op, role) != type:
@@ -50,12 +50,12 @@ def _from_bits(bits: int, type: str) -> Value:
 
 
 @handles("arith.constant")
-def _constant(r: Reader, op: Operation) -> Any:
+def _constant(r: Reader, op: SyntaxOperation) -> Any:
     if op.types and isinstance(op.types[0], Shaped) and op.types[0].kind == "vector":
         return Counts()
     type, value = _scalar_type(op, "bool", "int", "float"), op.attributes.get("value")
     if kind_of_type(type) == "float" and isinstance(value, int | float):
-        if isinstance(value, Bits):
+        if isinstance(value, HexLiteral):
             return _from_bits(value, type)
         return narrowed(Float(float(value)), type)
     bits = INTEGER_BITS.get(type, 1)
@@ -68,7 +68,7 @@ class Counts:
     """A `vector<4xi16>`, into which `tmrgsort` counts. No operation reads one."""
 
 
-def _unsigned(r: Reader, op: Operation, value: Value, type: str) -> Value:
+def _unsigned(r: Reader, op: SyntaxOperation, value: Value, type: str) -> Value:
     """The same bits, read as a number without a sign."""
     if type == "i1" or type.startswith("u") or r.signs.holds(value):
         return cast(value, "int")
@@ -80,7 +80,7 @@ def _unsigned(r: Reader, op: Operation, value: Value, type: str) -> Value:
 
 
 @handles(*(f"arith.{name}" for name in (*_WRAPPING, *_EXACT, *_UNSIGNED, "ceildivsi", "ceildivui")))
-def _integer(r: Reader, op: Operation) -> Value:
+def _integer(r: Reader, op: SyntaxOperation) -> Value:
     name, type = op.name.removeprefix("arith."), _scalar_type(op, "int", "bool")
     a, b = _operands(r, op, type, "int", "bool")
     if name in _WRAPPING:
@@ -125,18 +125,18 @@ _FLOAT: dict[str, Callable[..., Value]] = {
 
 
 @handles(*_FLOAT)
-def _float(r: Reader, op: Operation) -> Value:
+def _float(r: Reader, op: SyntaxOperation) -> Value:
     type = _scalar_type(op, "float")
     return narrowed(_FLOAT[op.name](*_operands(r, op, type, "float")), type)
 
 
 @handles("math.absi")
-def _magnitude(r: Reader, op: Operation) -> Value:
+def _magnitude(r: Reader, op: SyntaxOperation) -> Value:
     type = _scalar_type(op, "int")
     return narrowed(abs(_operands(r, op, type, "int")[0]), type)
 
 
-def _predicate(op: Operation, names: tuple[str, ...]) -> str:
+def _predicate(op: SyntaxOperation, names: tuple[str, ...]) -> str:
     name = op.attributes.get("predicate")
     if isinstance(name, int) and 0 <= name < len(names):
         return names[name]
@@ -150,7 +150,7 @@ def _compare(relation: str, a: Value, b: Value) -> Value:
 
 
 @handles("arith.cmpi")
-def _compare_integers(r: Reader, op: Operation) -> Inferred:
+def _compare_integers(r: Reader, op: SyntaxOperation) -> Inferred:
     test, type = _predicate(op, _INTEGER_TESTS), r.type_of(op, "a")
     a, b = _operands(r, op, type, "int", "bool")
     if test[0] == "u" and type != "i1" and not (r.signs.holds(a) and r.signs.holds(b)):
@@ -161,7 +161,7 @@ def _compare_integers(r: Reader, op: Operation) -> Inferred:
 
 
 @handles("arith.cmpf")
-def _compare_floats(r: Reader, op: Operation) -> Inferred:
+def _compare_floats(r: Reader, op: SyntaxOperation) -> Inferred:
     test, (a, b) = _predicate(op, _FLOAT_TESTS), _operands(r, op, r.type_of(op, "a"), "float")
     opposite, test = test in _OPPOSITES, _OPPOSITES.get(test, test)
     ordered = all_of(apply("eq", a, a), apply("eq", b, b))
@@ -171,7 +171,7 @@ def _compare_floats(r: Reader, op: Operation) -> Inferred:
 
 
 @handles("arith.select")
-def _select(r: Reader, op: Operation) -> Any:
+def _select(r: Reader, op: SyntaxOperation) -> Any:
     condition, type = r.scalar(op, "condition", "bool"), result_type(op, object)
     for role in ("a", "b"):
         if not agree(r.type_of(op, role), op.types[0]):
@@ -183,14 +183,14 @@ def _select(r: Reader, op: Operation) -> Any:
 
 
 def _cast_operands(
-    r: Reader, op: Operation, source: tuple[str, ...], result: tuple[str, ...]
+    r: Reader, op: SyntaxOperation, source: tuple[str, ...], result: tuple[str, ...]
 ) -> tuple[Value, str, str]:
     return r.scalar(op, "a", *source), str(r.type_of(op, "a")), _scalar_type(op, *result)
 
 
 @handles("arith.index_cast", "arith.index_castui", "arith.extsi", "arith.extui", "arith.trunci")
 @handles("builtin.unrealized_conversion_cast")
-def _resize(r: Reader, op: Operation) -> Value:
+def _resize(r: Reader, op: SyntaxOperation) -> Value:
     value, source, type = _cast_operands(r, op, ("int", "bool"), ("int", "bool"))
     before, after = INTEGER_BITS.get(source, 1), INTEGER_BITS.get(type, 1)
     if after <= before:
@@ -201,7 +201,7 @@ def _resize(r: Reader, op: Operation) -> Value:
 
 
 @handles("arith.sitofp", "arith.uitofp")
-def _to_float(r: Reader, op: Operation) -> Value:
+def _to_float(r: Reader, op: SyntaxOperation) -> Value:
     value, source, type = _cast_operands(r, op, ("int", "bool"), ("float",))
     if op.name == "arith.uitofp":
         value = _unsigned(r, op, value, source)
@@ -209,19 +209,19 @@ def _to_float(r: Reader, op: Operation) -> Value:
 
 
 @handles("arith.fptosi", "arith.fptoui")
-def _to_integer(r: Reader, op: Operation) -> Value:
+def _to_integer(r: Reader, op: SyntaxOperation) -> Value:
     value, _, type = _cast_operands(r, op, ("float",), ("int",))
     return narrowed(truncated(value), type)
 
 
 @handles("arith.extf", "arith.truncf")
-def _round(r: Reader, op: Operation) -> Value:
+def _round(r: Reader, op: SyntaxOperation) -> Value:
     value, _, type = _cast_operands(r, op, ("float",), ("float",))
     return value if op.name == "arith.extf" else narrowed(value, type)
 
 
 @handles("arith.bitcast")
-def _bitcast(r: Reader, op: Operation) -> Value:
+def _bitcast(r: Reader, op: SyntaxOperation) -> Value:
     value, source, type = _cast_operands(r, op, ("int",), ("float",))
     if not isinstance(value, int) or not type.endswith(str(INTEGER_BITS[source])):
         message = "ptile has `arith.bitcast` only from a constant integer to a float of its width"
@@ -233,5 +233,5 @@ _IDENTITY = {f"pto.get_{var.name}": var for var in IDENTITY}
 
 
 @handles(*_IDENTITY)
-def _identity(r: Reader, op: Operation) -> Inferred:
+def _identity(r: Reader, op: SyntaxOperation) -> Inferred:
     return Inferred(_IDENTITY[op.name], "i64")

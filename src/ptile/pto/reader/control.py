@@ -12,13 +12,13 @@ from ptile.ir.join_values import Mismatch, zipped
 from ptile.ir.program import Assign, CoreKind, For, If, Stmt, While
 from ptile.ir.tensor import GlobalTensor
 from ptile.pto.reader.arith import CHOICE_FIX
-from ptile.pto.reader.state import TERMINATORS, Frame, Function, Reader, handles
+from ptile.pto.reader.state import TERMINATORS, CallFrame, FunctionReader, Reader, handles
 from ptile.pto.scalars import TypedVar, kind_of_type
-from ptile.pto.syntax.tree import Operation, Region, Use
+from ptile.pto.syntax.tree import SyntaxOperation, SyntaxRegion, ValueUse
 from ptile.pto.syntax.types import Type, agree
 
 
-def _regions(op: Operation, *arguments: Sequence[Type]) -> list[Region]:
+def _regions(op: SyntaxOperation, *arguments: Sequence[Type]) -> list[SyntaxRegion]:
     """The operation's regions, which must have arguments of these types."""
     found = [[argument.type for argument in region.arguments] for region in op.regions]
     if [*map(len, found)] != [*map(len, arguments)] or not all(
@@ -28,7 +28,7 @@ def _regions(op: Operation, *arguments: Sequence[Type]) -> list[Region]:
     return op.regions
 
 
-def _yielded(r: Reader, region: Region, arguments: Sequence[Any], types: Sequence[Type]) -> list[Any]:
+def _yielded(r: Reader, region: SyntaxRegion, arguments: Sequence[Any], types: Sequence[Type]) -> list[Any]:
     return r.region(region, arguments, lambda end: r.values_as(end, types), "scf.yield")
 
 
@@ -50,7 +50,7 @@ def _assigned(r: Reader, pairs: Sequence[tuple[Var, Value]]) -> list[Stmt]:
 
 
 @handles("scf.if")
-def _if(r: Reader, op: Operation) -> tuple[Any, ...]:
+def _if(r: Reader, op: SyntaxOperation) -> tuple[Any, ...]:
     condition, regions = r.scalar(op, "condition", "bool"), _regions(op, (), ())
     if not isinstance(condition, Expr):
         return tuple(_yielded(r, regions[not condition], (), op.types))
@@ -78,7 +78,7 @@ def _if(r: Reader, op: Operation) -> tuple[Any, ...]:
     return results
 
 
-def _forwarded(region: Region) -> list[str | None]:
+def _forwarded(region: SyntaxRegion) -> list[str | None]:
     """For each value that a region yields, the argument or outer value that it always is, if any.
 
     PyPTO threads every tensor through every loop and branch. Seeing that keeps their shapes constant.
@@ -86,7 +86,7 @@ def _forwarded(region: Region) -> list[str | None]:
     origins: dict[str, str | None] = {}
     names: list[str | None] = []
     for op in region.operations:
-        uses = [use.name for use in op.operands.get("values", ()) if isinstance(use, Use)]
+        uses = [use.name for use in op.operands.get("values", ()) if isinstance(use, ValueUse)]
         names = [origins.get(name, name) for name in uses]
         passed: list[str | None] = []
         if op.name == "scf.for" and op.regions:
@@ -97,11 +97,11 @@ def _forwarded(region: Region) -> list[str | None]:
     return names
 
 
-def _unchanged(body: Region) -> list[bool]:
+def _unchanged(body: SyntaxRegion) -> list[bool]:
     return [argument.name == name for argument, name in zip(body.arguments[1:], _forwarded(body))]
 
 
-def _carried(r: Reader, region: Region, first: list[Any], fixed: Sequence[bool] = ()) -> list[Any]:
+def _carried(r: Reader, region: SyntaxRegion, first: list[Any], fixed: Sequence[bool] = ()) -> list[Any]:
     """A loop's values, with a variable for each number that may change. Gives those their first values."""
     pairs: list[tuple[Var, Value]] = []
 
@@ -130,7 +130,7 @@ def _next(r: Reader, carried: list[Any], last: list[Any]) -> list[Stmt]:
 
 
 @handles("scf.for")
-def _for(r: Reader, op: Operation) -> tuple[Any, ...]:
+def _for(r: Reader, op: SyntaxOperation) -> tuple[Any, ...]:
     start, stop, step = (r.scalar(op, role) for role in ("start", "stop", "step"))
     (region,) = _regions(op, [r.type_of(op, "start"), *op.types])
     if isinstance(step, int) and step < 1:
@@ -145,12 +145,12 @@ def _for(r: Reader, op: Operation) -> tuple[Any, ...]:
 
 
 @handles("scf.while")
-def _while(r: Reader, op: Operation) -> tuple[Any, ...]:
+def _while(r: Reader, op: SyntaxOperation) -> tuple[Any, ...]:
     types = [r.lookup(use)[1] for use in op.operands["values"]]
     before, after = _regions(op, types, op.types)
     carried = _carried(r, before, r.values_as(op, types))
 
-    def test(end: Operation) -> tuple[Value, list[Any]]:
+    def test(end: SyntaxOperation) -> tuple[Value, list[Any]]:
         return r.scalar(end, "condition", "bool"), r.values_as(end, op.types)
 
     with r.builder.block() as head:
@@ -174,22 +174,22 @@ def on_core(r: Reader, kind: CoreKind | None) -> Iterator[None]:
 
 
 @handles("pto.section.cube", "pto.section.vector")
-def _section(r: Reader, op: Operation) -> None:
+def _section(r: Reader, op: SyntaxOperation) -> None:
     with on_core(r, "cube" if op.name.endswith("cube") else "vector"):
         _yielded(r, _regions(op, ())[0], (), ())
 
 
-def invoke(r: Reader, function: Function, arguments: Sequence[Any]) -> tuple[Any, ...]:
+def invoke(r: Reader, function: FunctionReader, arguments: Sequence[Any]) -> tuple[Any, ...]:
     (body,), results = _regions(function.op, function.signature.inputs), function.signature.results
     with on_core(r, function.kind):
-        r.frames.append(Frame(function, r.location if r.frames else None))
+        r.frames.append(CallFrame(function, r.location if r.frames else None))
         returned = r.region(body, arguments, lambda end: r.values_as(end, results), "func.return")
         r.frames.pop()
     return tuple(returned)
 
 
 @handles("func.call")
-def _call(r: Reader, op: Operation) -> tuple[Any, ...]:
+def _call(r: Reader, op: SyntaxOperation) -> tuple[Any, ...]:
     function = r.functions[op.get("callee", str)]
     if not all(map(agree, op.types, function.signature.results)):
         raise PtileError("operand", f"`@{function.name}` returns other types than this call has", "match them")
@@ -197,13 +197,13 @@ def _call(r: Reader, op: Operation) -> tuple[Any, ...]:
 
 
 @handles(*TERMINATORS, "func.func", "builtin.module")
-def _misplaced(r: Reader, op: Operation) -> None:
+def _misplaced(r: Reader, op: SyntaxOperation) -> None:
     fix = "put it last in its own kind of region" if op.name in TERMINATORS else "put it at the top of the file"
     raise PtileError("syntax", f"`{op.name}` cannot stand here", fix)
 
 
 @handles("pto.trap")
-def _trap(r: Reader, op: Operation) -> None:
+def _trap(r: Reader, op: SyntaxOperation) -> None:
     never = Var("", "bool")  # a variable, so that the trap is an error only if it is reached
     r.builder.assign([never], [False])
     arguments = {"condition": never, "message": "the kernel stops here", "fix": "see what leads to this line"}

@@ -13,10 +13,10 @@ from ptile.isa.control import fifo as instructions
 from ptile.machine.dtypes import u8
 from ptile.machine.enums import TileSplitAxis, TileType
 from ptile.machine.layouts import TileSpec
-from ptile.pto.reader.state import Function, Reader, Reserved, handles
+from ptile.pto.reader.state import FunctionReader, Reader, Reserved, handles
 from ptile.pto.reader.tiles import declare, declared
 from ptile.pto.syntax.scanner import Source
-from ptile.pto.syntax.tree import Operation, Use
+from ptile.pto.syntax.tree import SyntaxOperation, ValueUse
 from ptile.pto.syntax.types import SPACES
 
 _PER_CORE = ("pto.aic_initialize_pipe", "pto.aiv_initialize_pipe")
@@ -28,7 +28,7 @@ _VECTOR_END = ("pto.tpush_to_aic", "pto.tpop_from_aic", "pto.tfree_from_aic")
 _BY_HANDLE = ("pto.tpush", "pto.tpop", "pto.tfree")
 
 
-def _address_roles(op: Operation) -> list[str | None]:
+def _address_roles(op: SyntaxOperation) -> list[str | None]:
     """The operands that place the slots from cube to vector, and those from vector to cube."""
     mask = op.get("dir_mask", int)
     if mask not in _DIRECTIONS:
@@ -37,22 +37,22 @@ def _address_roles(op: Operation) -> list[str | None]:
     return [role if mask & bit else None for role, bit in zip(roles, (1, 2))]
 
 
-def _buffer_key(op: Operation, function: Function) -> tuple[str, str]:
+def _buffer_key(op: SyntaxOperation, function: FunctionReader) -> tuple[str, str]:
     return function.name if op.name == "pto.reserve_buffer" else op.get("peer_func", str), op.get("name", str)
 
 
 @dataclass
 class _Pair:
-    ends: list[Operation] = field(default_factory=list)
+    ends: list[SyntaxOperation] = field(default_factory=list)
     unsplit: set[bool] = field(default_factory=set)  # what its declarations and its uses say
 
 
-def _ends(function: Function) -> Iterator[tuple[Operation, tuple[Any, ...], Operation]]:
+def _ends(function: FunctionReader) -> Iterator[tuple[SyntaxOperation, tuple[Any, ...], SyntaxOperation]]:
     """Each declaration or use of a FIFO, with the reserved buffers that the FIFO lies in, and its declaration."""
     buffers: dict[str, tuple[str, str]] = {}
-    declarations: dict[str, tuple[tuple[Any, ...], Operation]] = {}
+    declarations: dict[str, tuple[tuple[Any, ...], SyntaxOperation]] = {}
     for op in function.operations:
-        names = {role: use.name for role, uses in op.operands.items() for use in uses if isinstance(use, Use)}
+        names = {role: use.name for role, uses in op.operands.items() for use in uses if isinstance(use, ValueUse)}
         handle = ""
         if op.name in ("pto.reserve_buffer", "pto.import_reserved_buffer") and op.results:
             buffers[op.results[0]] = _buffer_key(op, function)
@@ -66,7 +66,7 @@ def _ends(function: Function) -> Iterator[tuple[Operation, tuple[Any, ...], Oper
             yield op, *declarations[handle]
 
 
-def pair_ends(source: Source, functions: Iterable[Function]) -> dict[Operation, int]:
+def pair_ends(source: Source, functions: Iterable[FunctionReader]) -> dict[SyntaxOperation, int]:
     """The first flag of each FIFO that names none. Refuses ends that do not belong together."""
     pairs: dict[tuple[Any, ...], _Pair] = {}
     for function in functions:
@@ -83,7 +83,7 @@ def pair_ends(source: Source, functions: Iterable[Function]) -> dict[Operation, 
             if len(pair.unsplit) > 1:
                 message = "one FIFO is used both split and unsplit"
                 raise source.error(op.offset, message, "make `split` and `nosplit` agree at both its ends", "operand")
-    bases: dict[Operation, int] = {}
+    bases: dict[SyntaxOperation, int] = {}
     flag = 0
     for pair in pairs.values():
         if len(pair.ends) != 2:
@@ -94,7 +94,7 @@ def pair_ends(source: Source, functions: Iterable[Function]) -> dict[Operation, 
     return bases
 
 
-def reserve_buffers(r: Reader, functions: Mapping[str, Function], reached: Iterable[Function]) -> None:
+def reserve_buffers(r: Reader, functions: Mapping[str, FunctionReader], reached: Iterable[FunctionReader]) -> None:
     """Declares each buffer ahead of the sections, as both kinds of core need its address."""
     ops = ((op, f) for f in reached for op in f.operations if op.name.endswith(("reserve_buffer", "reserved_buffer")))
     wanted = {_buffer_key(op, function) for op, function in ops}
@@ -112,14 +112,14 @@ def reserve_buffers(r: Reader, functions: Mapping[str, Function], reached: Itera
 
 
 @handles("pto.reserve_buffer", "pto.import_reserved_buffer")
-def _buffer(r: Reader, op: Operation) -> Reserved:
+def _buffer(r: Reader, op: SyntaxOperation) -> Reserved:
     key = _buffer_key(op, r.frames[-1].function)
     if key not in r.reserved:
         raise PtileError("operand", f"`@{key[0]}` reserves no buffer `{key[1]}`", "check both names")
     return r.reserved[key]
 
 
-def _slots(r: Reader, op: Operation, role: str | None, loc: TileType, size: int) -> Tile | Value | None:
+def _slots(r: Reader, op: SyntaxOperation, role: str | None, loc: TileType, size: int) -> Tile | Value | None:
     """Where one direction's slots lie. Both ends get the same tile, so that the checker knows them for one."""
     if role is None:
         return None
@@ -136,7 +136,7 @@ def _slots(r: Reader, op: Operation, role: str | None, loc: TileType, size: int)
 
 
 @handles(*INITIALIZERS)
-def _initialize(r: Reader, op: Operation) -> Fifo | None:
+def _initialize(r: Reader, op: SyntaxOperation) -> Fifo | None:
     roles, mask = _address_roles(op), op.get("dir_mask", int)
     role = "gm_slot_buffer" if op.name in _PER_CORE else "gm"
     gm = r.one(op, role, GlobalTensor) if op.operands.get(role) else None
@@ -155,7 +155,7 @@ def _initialize(r: Reader, op: Operation) -> Fifo | None:
 
 
 @handles(*_CUBE_END, *_VECTOR_END, *_BY_HANDLE)
-def _use(r: Reader, op: Operation) -> Tile | None:
+def _use(r: Reader, op: SyntaxOperation) -> Tile | None:
     core = "cube" if op.name in _CUBE_END else "vector"
     if op.name not in _BY_HANDLE and (r.core != core or r.core not in r.pipes):
         fix = f"use it in {core} code, after `{_PER_CORE[core == 'vector']}`"

@@ -10,7 +10,7 @@ from ptile.isa.control import cores, scalar, sync
 from ptile.machine.enums import Pipe
 from ptile.pto.reader.state import Inferred, Reader, handles, result_type
 from ptile.pto.spelling import EVENT_PIPES
-from ptile.pto.syntax.tree import Operation
+from ptile.pto.syntax.tree import SyntaxOperation
 from ptile.pto.syntax.types import EventIds
 
 _FLAGS = [f"pto.{action}_flag{form}" for action in ("set", "wait") for form in ("", "_dyn")]
@@ -21,7 +21,7 @@ SYNC_OPERATIONS |= {"pto.sync.set", "pto.sync.wait"}
 _MOST_EVENT_IDS = 64
 
 
-def _pipe(op: Operation, key: str) -> Pipe:
+def _pipe(op: SyntaxOperation, key: str) -> Pipe:
     name = op.get(key, str)
     if key.endswith("pipe"):
         return Pipe.parse(name)
@@ -30,7 +30,7 @@ def _pipe(op: Operation, key: str) -> Pipe:
     return EVENT_PIPES[name]
 
 
-def _event_id(r: Reader, op: Operation) -> Value:
+def _event_id(r: Reader, op: SyntaxOperation) -> Value:
     if op.operands.get("id"):
         return r.scalar(op, "id")
     if op.name.startswith("pto.sync"):
@@ -42,29 +42,29 @@ def _event_id(r: Reader, op: Operation) -> Value:
 
 
 @handles(*_FLAGS, *_EVENTS)
-def _flag(r: Reader, op: Operation) -> None:
+def _flag(r: Reader, op: SyntaxOperation) -> None:
     ends = (_pipe(op, f"{end}_{'op' if op.name in _EVENTS else 'pipe'}") for end in ("src", "dst"))
     (sync.wait_flag if "wait" in op.name else sync.set_flag)(next(ends), next(ends), _event_id(r, op))
 
 
 @handles("pto.barrier", "pto.barrier_sync")
-def _barrier(r: Reader, op: Operation) -> None:
+def _barrier(r: Reader, op: SyntaxOperation) -> None:
     sync.pipe_barrier(_pipe(op, "pipe" if op.name == "pto.barrier" else "op_type"))
 
 
 @handles(*_TOKENS)
-def _token(r: Reader, op: Operation) -> None:
+def _token(r: Reader, op: SyntaxOperation) -> None:
     instruction = sync.get_buf if op.name == "pto.get_buf" else sync.rls_buf
     instruction(_pipe(op, "op_type"), op.get("buf_id", int), op.get("mode", int, 0))
 
 
 @handles("pto.tsync")
-def _await_events(r: Reader, op: Operation) -> None:
+def _await_events(r: Reader, op: SyntaxOperation) -> None:
     """No operation of a `.pto` file makes an event, so there is none to wait for."""
 
 
 @handles("pto.sync.set")
-def _signal(r: Reader, op: Operation) -> None:
+def _signal(r: Reader, op: SyntaxOperation) -> None:
     pipe, number = _pipe(op, "pipe"), _event_id(r, op)
     if r.target.name != "a5":
         cores.set_cross_core_flag(pipe, number, op.get("ffts_mode", int, 2))
@@ -75,7 +75,7 @@ def _signal(r: Reader, op: Operation) -> None:
 
 
 @handles("pto.sync.wait")
-def _wait(r: Reader, op: Operation) -> None:
+def _wait(r: Reader, op: SyntaxOperation) -> None:
     if r.target.name == "a5":
         cores.wait_intra_block(_pipe(op, "pipe"), _event_id(r, op))
     else:
@@ -88,7 +88,7 @@ class _Array:
 
 
 @handles("pto.declare_eventid_array")
-def _declare(r: Reader, op: Operation) -> _Array:
+def _declare(r: Reader, op: SyntaxOperation) -> _Array:
     size = result_type(op, EventIds).size
     if not 1 <= size <= _MOST_EVENT_IDS:
         raise PtileError("limit", f"an array of event ids has {size} entries", f"use 1 to {_MOST_EVENT_IDS}")
@@ -98,7 +98,7 @@ def _declare(r: Reader, op: Operation) -> _Array:
 
 
 @handles("pto.eventid_array_get", "pto.eventid_array_set")
-def _entry(r: Reader, op: Operation) -> Inferred | None:
+def _entry(r: Reader, op: SyntaxOperation) -> Inferred | None:
     slots, index = r.one(op, "source", _Array).slots, r.scalar(op, "index")
     scalar.check_index(index, len(slots))
     index = index % len(slots)

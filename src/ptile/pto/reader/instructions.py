@@ -18,7 +18,7 @@ from ptile.pto.reader.state import HANDLERS, Reader, handles
 from ptile.pto.reader.tiles import declare
 from ptile.pto.scalars import kind_of_type
 from ptile.pto.syntax.grammar import LOAD_CLAUSES
-from ptile.pto.syntax.tree import Operation
+from ptile.pto.syntax.tree import SyntaxOperation
 
 _SYNC = ("set_flag", "wait_flag", "set_wait_flag", "pipe_barrier", "get_buf", "rls_buf", "syncall")
 _SYNC_ACROSS = ("set_cross_core_flag", "wait_cross_core_flag", "set_intra_block", "wait_intra_block")
@@ -36,7 +36,7 @@ def register() -> None:
         HANDLERS.setdefault(f"ptile.{name}", _by_keyword)
 
 
-def _options(op: Operation, name: str, instruction: str) -> dict[str, Any]:
+def _options(op: SyntaxOperation, name: str, instruction: str) -> dict[str, Any]:
     known = spelling.attributes_of(name)
     options = {attribute.parameter: attribute.default for attribute in known.values() if attribute.default}
     for key, value in op.attributes.items():
@@ -57,7 +57,7 @@ def _bounds(r: Reader, src: Tile, bound: Any) -> Tile:
     return tile
 
 
-def _regular(r: Reader, op: Operation) -> None:
+def _regular(r: Reader, op: SyntaxOperation) -> None:
     name = op.name.removeprefix("pto.")
     instruction = spelling.instruction_name(name)
     outs, ins = ([r.value(use) for use in op.operands.get(role, ())] for role in ("outs", "ins"))
@@ -72,7 +72,7 @@ def _regular(r: Reader, op: Operation) -> None:
 
 
 @handles(*(f"pto.{name}" for name in spelling.ASYNCHRONOUS))
-def _asynchronous(r: Reader, op: Operation) -> Any:
+def _asynchronous(r: Reader, op: SyntaxOperation) -> Any:
     name, operands = op.name.removeprefix("pto."), tuple(r.value(use) for use in op.operands["ins"])
     if op.types != [spelling.ASYNCHRONOUS[name]]:
         raise PtileError("operand", f"`{op.name}` gives {spelling.ASYNCHRONOUS[name]}", "correct its result's type")
@@ -83,7 +83,7 @@ def _asynchronous(r: Reader, op: Operation) -> Any:
     return _issue(r, op, name, *TABLE[name].match(operands, {}))
 
 
-def _by_keyword(r: Reader, op: Operation) -> Any:
+def _by_keyword(r: Reader, op: SyntaxOperation) -> Any:
     given: dict[str, Any] = {}
     for role, uses in op.operands.items():
         values = [r.value(use) for use in uses]
@@ -97,7 +97,7 @@ def _by_keyword(r: Reader, op: Operation) -> Any:
     return result if op.types else None
 
 
-def _issue(r: Reader, op: Operation, instruction: str, form: int, arguments: dict[str, Any]) -> Any:
+def _issue(r: Reader, op: SyntaxOperation, instruction: str, form: int, arguments: dict[str, Any]) -> Any:
     sides = {tile.loc == TileType.Vec for tile in arguments.values() if isinstance(tile, Tile)}
     if r.core and not r.sectioned and sides == {r.core == "cube"}:
         message = f"`{op.name}` works on tiles that the {r.core} core does not have"

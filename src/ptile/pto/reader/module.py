@@ -14,11 +14,11 @@ from ptile.ir.tensor import ArrayParam, View
 from ptile.machine import targets
 from ptile.machine.targets import Target
 from ptile.pto.reader import arith, control, fifos, flags, instructions, views
-from ptile.pto.reader.state import HANDLERS, Function, Reader
+from ptile.pto.reader.state import HANDLERS, FunctionReader, Reader
 from ptile.pto.scalars import Size, TypedVar, kind_of_type
 from ptile.pto.syntax.parser import parse
 from ptile.pto.syntax.scanner import Source
-from ptile.pto.syntax.tree import Argument, Operation, Region
+from ptile.pto.syntax.tree import Argument, SyntaxOperation, SyntaxRegion
 from ptile.pto.syntax.types import Pointer, Shaped
 
 MAX_CHARACTERS = 16 << 20
@@ -48,17 +48,17 @@ def _text(path: str) -> str:
     return text
 
 
-class Module:
+class ModuleReader:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         instructions.register()
         self.source = Source(os.fspath(path), _text(os.fspath(path)))
         root = parse(self.source, HANDLERS)
-        self.functions: dict[str, Function] = {}
+        self.functions: dict[str, FunctionReader] = {}
         for op in (op for region in root.regions for op in region.operations):
             with self._blamed(op):
                 if op.name != "func.func":
                     raise PtileError("syntax", f"`{op.name}` stands outside any function", "put it in a `func.func`")
-                function = Function(op)
+                function = FunctionReader(op)
                 if self.functions.setdefault(function.name, function) is not function:
                     raise PtileError("syntax", f"`@{function.name}` is defined twice", "rename one")
         with self._blamed(root):
@@ -68,17 +68,17 @@ class Module:
         names = {op.name for function in self.functions.values() for op in function.operations}
         self.sync: SyncMode = "manual" if names & (flags.SYNC_OPERATIONS | instructions.SYNC_OPERATIONS) else "auto"
 
-    def place(self, op: Operation) -> Location:
+    def place(self, op: SyntaxOperation) -> Location:
         return Location(self.source.file, self.source.line(op.offset))
 
     @contextmanager
-    def _blamed(self, op: Operation) -> Iterator[None]:
+    def _blamed(self, op: SyntaxOperation) -> Iterator[None]:
         try:
             yield
         except PtileError as error:
             raise error.at(self.place(op)) from None
 
-    def entry(self, name: str | None) -> list[Function]:
+    def entry(self, name: str | None) -> list[FunctionReader]:
         """The kernel: one function, or a cube and a vector function that signal each other.
 
         Those two share their arguments if their signatures are equal, and else each has its own.
@@ -105,11 +105,11 @@ class Module:
         raise PtileError("syntax", f"{self.source.file} has {problem}", fix, place)
 
     @staticmethod
-    def _signals(functions: Sequence[Function]) -> bool:
+    def _signals(functions: Sequence[FunctionReader]) -> bool:
         crossing = (*fifos.INITIALIZERS, "pto.sync.set")
         return any(op.name in crossing for function in functions for op in function.operations)
 
-    def read(self, entry: Sequence[Function], target: Target, sync: SyncMode) -> Reading:
+    def read(self, entry: Sequence[FunctionReader], target: Target, sync: SyncMode) -> Reading:
         reached = self._reached(entry)
         operations = [op for function in reached for op in function.operations]
         unplaced = self._unplaced(operations)
@@ -139,11 +139,13 @@ class Module:
             raise error.at(r.location) from None
         return Reading(r.builder.finish(entry[0].name, sync, params, self.place(entry[0].op)), r.views, unplaced)
 
-    def _reached(self, entry: Sequence[Function]) -> list[Function]:
+    def _reached(self, entry: Sequence[FunctionReader]) -> list[FunctionReader]:
         """The functions that run. Refuses recursion, and calls that would nest or multiply past the limits."""
-        measured: dict[Function, tuple[int, int]] = {}
+        measured: dict[FunctionReader, tuple[int, int]] = {}
 
-        def measure(regions: Sequence[Region], callers: tuple[Function, ...], depth: int) -> tuple[int, int]:
+        def measure(
+            regions: Sequence[SyntaxRegion], callers: tuple[FunctionReader, ...], depth: int
+        ) -> tuple[int, int]:
             """How many operations there are, and how deep they nest, once calls are replaced with their functions."""
             size = deepest = 0
             for op in (op for region in regions for op in region.operations):
@@ -159,7 +161,7 @@ class Module:
                         raise PtileError("limit", f"with its calls, the kernel has more than {problem}", "use loops")
             return size, deepest
 
-        def called(op: Operation, callers: tuple[Function, ...], depth: int) -> tuple[int, int]:
+        def called(op: SyntaxOperation, callers: tuple[FunctionReader, ...], depth: int) -> tuple[int, int]:
             name = op.get("callee", str)
             function = self.functions.get(name)
             if function is None or function.body is None:
@@ -174,7 +176,7 @@ class Module:
             measure(function.op.regions, (function,), 0)
         return [*entry, *measured]
 
-    def _unplaced(self, operations: Sequence[Operation]) -> Location | None:
+    def _unplaced(self, operations: Sequence[SyntaxOperation]) -> Location | None:
         """PTOAS either plans all memory or none of it."""
         free = [
             op for op in operations if op.name in ("pto.alloc_tile", "memref.alloc") and not op.operands.get("addr")
@@ -185,7 +187,7 @@ class Module:
                 raise PtileError("operand", message, "give every tile an `addr`, or none", self.place(free[0]))
         return self.place(free[0]) if free else None
 
-    def _parameters(self, r: Reader, function: Function, params: list[ArrayParam | Var]) -> list[Any]:
+    def _parameters(self, r: Reader, function: FunctionReader, params: list[ArrayParam | Var]) -> list[Any]:
         """Adds to the kernel's parameters, and returns the function's arguments."""
         if function.signature.results:
             fix = "store its results through a pointer"

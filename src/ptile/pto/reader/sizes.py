@@ -8,7 +8,7 @@ from ptile.errors import PtileError
 from ptile.ir.expr import Float, Op, Value, Var
 from ptile.ir.program import Call, Program, walk
 from ptile.ir.scalars import OPERATIONS
-from ptile.ir.steps import Issue
+from ptile.ir.steps import ExpandedCall
 from ptile.ir.tensor import ArrayParam, GlobalTensor, View
 from ptile.pto.reader.module import Reading
 
@@ -51,7 +51,7 @@ def implied_shape(reading: Reading, param: ArrayParam, scalars: Mapping[Var, Any
 
 
 def read_arrays(lowered: Sequence[Program]) -> set[object]:
-    issues = (stmt for part in lowered for stmt in walk(part.body) if isinstance(stmt, Issue))
+    issues = (stmt for part in lowered for stmt in walk(part.body) if isinstance(stmt, ExpandedCall))
     return {access.space for issue in issues for step in issue.steps for access in step.reads}
 
 

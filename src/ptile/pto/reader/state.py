@@ -18,11 +18,11 @@ from ptile.machine.layouts import TileSpec
 from ptile.machine.targets import Target
 from ptile.pto.scalars import Signs, kind_of_type
 from ptile.pto.syntax.scanner import Source
-from ptile.pto.syntax.tree import Operation, Region, Use
+from ptile.pto.syntax.tree import SyntaxOperation, SyntaxRegion, ValueUse
 from ptile.pto.syntax.types import Signature, Type, agree
 
 T = TypeVar("T")
-Handler = Callable[["Reader", Operation], Any]
+Handler = Callable[["Reader", SyntaxOperation], Any]
 """Returns the operation's result, a tuple of its results, or None."""
 
 HANDLERS: dict[str, Handler] = {}
@@ -38,7 +38,7 @@ def handles(*names: str) -> Callable[[Handler], Handler]:
     return register
 
 
-def _stand_ins(operations: Sequence[Operation], uses: Counter[str]) -> set[str]:
+def _stand_ins(operations: Sequence[SyntaxOperation], uses: Counter[str]) -> set[str]:
     """Tiles that are only copied or accumulated into, and that nothing reads.
 
     PyPTO updates a tile in a loop through a new one of these at its address, which is then just another name for it.
@@ -49,19 +49,19 @@ def _stand_ins(operations: Sequence[Operation], uses: Counter[str]) -> set[str]:
             return set()  # equal addresses may not stay so
         if op.name == "pto.tmov" or op.name.endswith(".acc"):
             ends = [*op.operands.get("outs", ()), *op.operands.get("ins", ())[: op.name != "pto.tmov"]]
-            names = [use.name for use in ends if isinstance(use, Use)]
+            names = [use.name for use in ends if isinstance(use, ValueUse)]
             updates.update(names if len(set(names)) == 1 else ())
     return {name for name, count in updates.items() if uses[name] == count}
 
 
-class Function:
-    def __init__(self, op: Operation) -> None:
+class FunctionReader:
+    def __init__(self, op: SyntaxOperation) -> None:
         self.op, self.name = op, op.get("sym_name", str)
         self.signature = op.get("function_type", Signature)
         self.body = op.regions[0] if op.regions and op.regions[0].operations else None
         self.operations = list(op.walk())[1:]
         uses = (use for inner in self.operations for group in inner.operands.values() for use in group)
-        self.uses = Counter(use.name for use in uses if isinstance(use, Use))
+        self.uses = Counter(use.name for use in uses if isinstance(use, ValueUse))
         self.stand_ins = _stand_ins(self.operations, self.uses)
         kind = op.get("pto.kernel_kind", str, "")
         if kind not in ("", "cube", "vector"):
@@ -78,35 +78,37 @@ class Reserved:
 
 
 @dataclass
-class Frame:
+class CallFrame:
     """One call of a function."""
 
-    function: Function
+    function: FunctionReader
     caller: Location | None
     values: dict[str, tuple[Any, Type]] = field(default_factory=dict)
     pinned: dict[tuple[int, Type], list[tuple[str, Tile]]] = field(default_factory=dict)  # by address and type
 
 
 class Reader:
-    def __init__(self, source: Source, functions: Mapping[str, Function], target: Target, sectioned: bool) -> None:
+    def __init__(
+        self, source: Source, functions: Mapping[str, FunctionReader], target: Target, sectioned: bool
+    ) -> None:
         self.source, self.functions, self.target, self.sectioned = source, functions, target, sectioned
         self.builder = Builder(target, lambda: self.location)
         self.location: Location | None = None
-        self.frames: list[Frame] = []
+        self.frames: list[CallFrame] = []
         self.core: CoreKind | None = None
         self.signs = Signs()
         self.views: list[View] = []  # those that say how large an argument is
         self.reserved: dict[tuple[str, str], Reserved] = {}
-        self.flag_bases: Mapping[Operation, int] = {}
+        self.flag_bases: Mapping[SyntaxOperation, int] = {}
         self.slots: dict[tuple[TileSpec, int], Tile] = {}  # of FIFOs at constant addresses
         self.pipes: dict[CoreKind | None, Fifo] = {}
 
-    def place(self, op: Operation) -> Location:
+    def place(self, op: SyntaxOperation) -> Location:
         return Location(self.source.file, self.source.line(op.offset), self.frames[-1].caller if self.frames else None)
 
     # Operands
 
-    def lookup(self, use: Use | int) -> tuple[Any, Type]:
+    def lookup(self, use: ValueUse | int) -> tuple[Any, Type]:
         if isinstance(use, int):
             return use, "index"
         if use.name not in (values := self.frames[-1].values):
@@ -118,7 +120,7 @@ class Reader:
             raise self.source.error(use.offset, message, "write the type that it was defined with", "operand")
         return value, type
 
-    def value(self, use: Use | int) -> Any:
+    def value(self, use: ValueUse | int) -> Any:
         value = self.lookup(use)[0]
         if not isinstance(value, Reserved):
             return value
@@ -127,34 +129,34 @@ class Reader:
             raise PtileError("operand", "only a FIFO can take the address of a buffer that ptile places", fix)
         return value.base
 
-    def type_of(self, op: Operation, role: str) -> Type:
+    def type_of(self, op: SyntaxOperation, role: str) -> Type:
         return self.lookup(_only(op, role))[1]
 
-    def one(self, op: Operation, role: str, kind: type[T]) -> T:
+    def one(self, op: SyntaxOperation, role: str, kind: type[T]) -> T:
         use = _only(op, role)
         value = self.value(use)
         if not isinstance(value, kind):
             raise self.mismatch(op, use, _WANTED.get(kind, "another type"))
         return value
 
-    def scalar(self, op: Operation, role: str, *kinds: str) -> Value:
+    def scalar(self, op: SyntaxOperation, role: str, *kinds: str) -> Value:
         return self._scalar(op, _only(op, role), kinds or ("int",))
 
-    def integers(self, op: Operation, role: str) -> tuple[Value, ...]:
+    def integers(self, op: SyntaxOperation, role: str) -> tuple[Value, ...]:
         return tuple(self._scalar(op, use, ("int",)) for use in op.operands.get(role, ()))
 
-    def _scalar(self, op: Operation, use: Use | int, kinds: Sequence[str]) -> Value:
+    def _scalar(self, op: SyntaxOperation, use: ValueUse | int, kinds: Sequence[str]) -> Value:
         if kind_of_type(self.lookup(use)[1]) not in kinds:
             raise self.mismatch(op, use, {"int": "an integer", "float": "a float", "bool": "an i1"}[kinds[0]])
         value: Value = self.value(use)
         return value
 
-    def mismatch(self, op: Operation, use: Use | int, wanted: str) -> PtileError:
+    def mismatch(self, op: SyntaxOperation, use: ValueUse | int, wanted: str) -> PtileError:
         name = use if isinstance(use, int) else f"%{use.name}"
         message = f"`{op.name}` needs {wanted}, and `{name}` is {self.lookup(use)[1]}"
         return PtileError("operand", message, "check the order and the types of its operands")
 
-    def values_as(self, op: Operation, types: Sequence[Type]) -> list[Any]:
+    def values_as(self, op: SyntaxOperation, types: Sequence[Type]) -> list[Any]:
         """The values that an operation hands on, to where these types are expected."""
         uses = op.operands.get("values", [])
         if len(uses) != len(types):
@@ -167,7 +169,9 @@ class Reader:
 
     # Operations
 
-    def region(self, region: Region, arguments: Sequence[Any], end: Callable[[Operation], T], terminator: str) -> T:
+    def region(
+        self, region: SyntaxRegion, arguments: Sequence[Any], end: Callable[[SyntaxOperation], T], terminator: str
+    ) -> T:
         """Reads the operations. `end` is given the terminator, while the region's values are still in scope."""
         outer, values = self.location, self.frames[-1].values
         count, operations = len(values), region.operations
@@ -177,13 +181,13 @@ class Reader:
         for op in operations[: len(operations) - explicit]:
             self.operation(op)
         line = operations[-1].offset if operations else 0
-        result = end(operations[-1] if explicit else Operation(terminator, line, []))
+        result = end(operations[-1] if explicit else SyntaxOperation(terminator, line, []))
         while len(values) > count:
             values.popitem()
         self.location = outer
         return result
 
-    def operation(self, op: Operation) -> None:
+    def operation(self, op: SyntaxOperation) -> None:
         self.location = place = self.place(op)
         try:
             for group in op.operands.values():
@@ -231,14 +235,14 @@ class Inferred:
     type: Type
 
 
-def result_type(op: Operation, kind: type[T]) -> T:
+def result_type(op: SyntaxOperation, kind: type[T]) -> T:
     if len(op.types) != 1 or not isinstance(op.types[0], kind):
         message = f"`{op.name}` cannot give {' and '.join(map(str, op.types)) or 'nothing'}"
         raise PtileError("operand", message, "correct the type of its result")
     return op.types[0]
 
 
-def _only(op: Operation, role: str) -> Use | int:
+def _only(op: SyntaxOperation, role: str) -> ValueUse | int:
     group = op.operands.get(role, ())
     if len(group) != 1:
         raise PtileError("syntax", f"`{op.name}` needs one operand as its `{role}`", "give it exactly one")

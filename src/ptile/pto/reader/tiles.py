@@ -13,7 +13,7 @@ from ptile.machine.layouts import TileSpec, usual_layout
 from ptile.pto.reader.state import Inferred, Reader, handles, result_type
 from ptile.pto.reader.views import element_result
 from ptile.pto.syntax.literals import tile_option
-from ptile.pto.syntax.tree import Operation
+from ptile.pto.syntax.tree import SyntaxOperation
 from ptile.pto.syntax.types import TILE_OPTIONS, Shaped, TileBuf, agree
 
 
@@ -22,7 +22,7 @@ def declare(r: Reader, spec: TileSpec, valid: tuple[Value, Value], addr: Value |
     return Tile.numbered(spec, r.builder.declare(spec, valid, addr))
 
 
-def _memref_tile(r: Reader, op: Operation, type: Shaped) -> TileBuf:
+def _memref_tile(r: Reader, op: SyntaxOperation, type: Shaped) -> TileBuf:
     """A local memref is a tile whose leading dimensions are rows, in the usual layout unless a `config` gives one."""
     shape = [extent or 0 for extent in type.shape]
     if type.loc is None or not shape or min(shape) < 1:
@@ -35,7 +35,7 @@ def _memref_tile(r: Reader, op: Operation, type: Shaped) -> TileBuf:
     return TileBuf(replace(spec, **options), (None, None))
 
 
-def declared(r: Reader, op: Operation, addr: Value | None = None) -> Tile:
+def declared(r: Reader, op: SyntaxOperation, addr: Value | None = None) -> Tile:
     """The operation's result as a new tile. A `?` in its valid size takes an operand, or else the capacity."""
     memref = op.types and isinstance(op.types[0], Shaped)
     type = _memref_tile(r, op, result_type(op, Shaped)) if memref else result_type(op, TileBuf)
@@ -51,7 +51,7 @@ def declared(r: Reader, op: Operation, addr: Value | None = None) -> Tile:
 
 @handles("pto.alloc_tile", "pto.declare_tile", "pto.declare_tile_memref", "memref.alloc", "memref.alloca")
 @handles("pto.pointer_cast")
-def _allocate(r: Reader, op: Operation) -> Tile:
+def _allocate(r: Reader, op: SyntaxOperation) -> Tile:
     addr = r.scalar(op, "addr") if op.operands.get("addr") else None
     if (
         not isinstance(addr, int)
@@ -70,12 +70,12 @@ def _allocate(r: Reader, op: Operation) -> Tile:
 
 
 @handles("memref.dealloc", "pto.set_ffts")
-def _nothing(r: Reader, op: Operation) -> None:
+def _nothing(r: Reader, op: SyntaxOperation) -> None:
     """The planner finds live ranges itself, and cross-core flags need no address here."""
 
 
 @handles("pto.treshape", "pto.bitcast", "pto.bind_tile")
-def _alias(r: Reader, op: Operation) -> Tile:
+def _alias(r: Reader, op: SyntaxOperation) -> Tile:
     source, tile = r.one(op, "source", Tile), declared(r, op)
     if op.name == "pto.treshape" or (tile.nbytes, tile.spec.boxed) == (source.nbytes, source.spec.boxed):
         scalar.treshape(tile, source)
@@ -88,7 +88,7 @@ def _alias(r: Reader, op: Operation) -> Tile:
 
 
 @handles("pto.subset")
-def _subset(r: Reader, op: Operation) -> Inferred:
+def _subset(r: Reader, op: SyntaxOperation) -> Inferred:
     source, type = r.one(op, "source", Tile), r.type_of(op, "source")
     starts, sizes = r.integers(op, "offsets"), op.get("sizes", list)
     if not isinstance(type, TileBuf) or len(starts) != 2 or [isinstance(n, int) and n > 0 for n in sizes] != [True] * 2:
@@ -108,12 +108,12 @@ def _subset(r: Reader, op: Operation) -> Inferred:
 
 
 @handles("pto.set_validshape")
-def _resize(r: Reader, op: Operation) -> None:
+def _resize(r: Reader, op: SyntaxOperation) -> None:
     scalar.set_valid(r.one(op, "source", Tile), r.scalar(op, "rows"), r.scalar(op, "cols"))
 
 
 @handles("pto.tassign")
-def _move(r: Reader, op: Operation) -> Tile:
+def _move(r: Reader, op: SyntaxOperation) -> Tile:
     tile = r.one(op, "source", Tile)
     if not op.types or not agree(op.types[0], r.type_of(op, "source")):
         raise PtileError("operand", "`pto.tassign` cannot change a tile's type", "give its result the tile's type")
@@ -132,13 +132,13 @@ def _element(tile: Tile, offset: Value) -> dict[str, Any]:
 
 
 @handles("pto.tgetval")
-def _get(r: Reader, op: Operation) -> Any:
+def _get(r: Reader, op: SyntaxOperation) -> Any:
     tile = r.one(op, "source", Tile)
     return element_result(r, "get_value", _element(tile, r.scalar(op, "offset")), tile.spec.dtype, op.types)
 
 
 @handles("pto.tsetval")
-def _set(r: Reader, op: Operation) -> None:
+def _set(r: Reader, op: SyntaxOperation) -> None:
     parts = replace(op, operands={"offset": op.operands["ins"][:1], "value": op.operands["ins"][1:]})
     element = _element(r.one(op, "outs", Tile), r.scalar(parts, "offset"))
     r.builder.call("set_value", 0, {**element, "value": r.scalar(parts, "value", "int", "float", "bool")}, None)

@@ -10,7 +10,7 @@ from ptile.ir.tensor import MAX_RANK, ArrayParam, GlobalTensor, Limit, View
 from ptile.machine.enums import Layout
 from ptile.pto.reader.state import Inferred, Reader, handles, result_type
 from ptile.pto.scalars import kind_of_type, narrowed
-from ptile.pto.syntax.tree import Operation
+from ptile.pto.syntax.tree import SyntaxOperation
 from ptile.pto.syntax.types import Pointer, Shaped, element_name
 
 
@@ -54,7 +54,7 @@ def _declared(
     return GlobalTensor.of(r.views[-1])
 
 
-def _checked(op: Operation, tensor: GlobalTensor) -> GlobalTensor:
+def _checked(op: SyntaxOperation, tensor: GlobalTensor) -> GlobalTensor:
     """The view, which must be of the type that is written for it."""
     type, view = result_type(op, Shaped), tensor.view
     clash = any(isinstance(size, int) and extent not in (None, size) for extent, size in zip(type.shape, view.shape))
@@ -64,12 +64,12 @@ def _checked(op: Operation, tensor: GlobalTensor) -> GlobalTensor:
     return tensor
 
 
-def _source(r: Reader, op: Operation) -> View:
+def _source(r: Reader, op: SyntaxOperation) -> View:
     return r.one(op, "source", GlobalTensor).view
 
 
 @handles("pto.addptr")
-def _advance(r: Reader, op: Operation) -> GlobalTensor:
+def _advance(r: Reader, op: SyntaxOperation) -> GlobalTensor:
     view = _source(r, op)
     if result_type(op, Pointer) != r.type_of(op, "source"):
         raise r.mismatch(op, op.operands["source"][0], str(op.types[0]))
@@ -77,24 +77,26 @@ def _advance(r: Reader, op: Operation) -> GlobalTensor:
 
 
 @handles("ptile.cast_ptr")
-def _reinterpret(r: Reader, op: Operation) -> GlobalTensor:
+def _reinterpret(r: Reader, op: SyntaxOperation) -> GlobalTensor:
     view = GlobalTensor(r.one(op, "source", GlobalTensor), (1,), (1,), dtype=result_type(op, Pointer).dtype).view
     return GlobalTensor.of(replace(view, shape=(), strides=()))
 
 
 @handles("pto.make_tensor_view")
-def _make(r: Reader, op: Operation) -> GlobalTensor:
+def _make(r: Reader, op: SyntaxOperation) -> GlobalTensor:
     base, layout = _source(r, op), op.get("layout", str, "")
     return _checked(op, _declared(r, base, base.offset, r.integers(op, "shape"), r.integers(op, "strides"), layout))
 
 
 @handles("memref.reinterpret_cast")
-def _restride(r: Reader, op: Operation) -> GlobalTensor:
+def _restride(r: Reader, op: SyntaxOperation) -> GlobalTensor:
     shape, strides, layout = r.integers(op, "sizes"), r.integers(op, "strides"), op.get("layout", str, "")
     return _checked(op, _declared(r, _source(r, op), r.scalar(op, "offsets"), shape, strides, layout))
 
 
-def _window(op: Operation, view: View, starts: Sequence[Value], sizes: Sequence[Value], steps: Sequence[Value]) -> View:
+def _window(
+    op: SyntaxOperation, view: View, starts: Sequence[Value], sizes: Sequence[Value], steps: Sequence[Value]
+) -> View:
     if not len(starts) == len(sizes) == len(steps) == len(view.shape):
         message = f"`{op.name}` has {len(starts)} offsets and {len(sizes)} sizes, for {len(view.shape)} dimensions"
         raise PtileError("operand", message, "give one of each for every dimension")
@@ -111,19 +113,19 @@ def _window(op: Operation, view: View, starts: Sequence[Value], sizes: Sequence[
 
 
 @handles("pto.partition_view", "memref.subview")
-def _partition(r: Reader, op: Operation) -> GlobalTensor:
+def _partition(r: Reader, op: SyntaxOperation) -> GlobalTensor:
     starts, sizes = r.integers(op, "offsets"), r.integers(op, "sizes")
     steps = r.integers(op, "strides") if "strides" in op.operands else [1] * len(starts)
     return _checked(op, GlobalTensor.of(_window(op, _source(r, op), starts, sizes, steps)))
 
 
 @handles("memref.cast")
-def _retype(r: Reader, op: Operation) -> GlobalTensor:
+def _retype(r: Reader, op: SyntaxOperation) -> GlobalTensor:
     return _checked(op, r.one(op, "source", GlobalTensor))
 
 
 @handles("pto.get_tensor_view_dim", "memref.dim")
-def _dimension(r: Reader, op: Operation) -> Inferred:
+def _dimension(r: Reader, op: SyntaxOperation) -> Inferred:
     shape, axis = _source(r, op).shape, r.scalar(op, "axis")
     if not shape or (isinstance(axis, int) and not 0 <= axis < len(shape)):
         raise PtileError("out-of-bounds", f"a view of {len(shape)} dimensions has no axis {axis}", "count from 0")
@@ -131,7 +133,7 @@ def _dimension(r: Reader, op: Operation) -> Inferred:
     return Inferred(pick(axis % len(shape), shape), "index")
 
 
-def _element(r: Reader, op: Operation) -> GlobalTensor:
+def _element(r: Reader, op: SyntaxOperation) -> GlobalTensor:
     view = _source(r, op)
     if op.name.startswith("pto."):
         return GlobalTensor.of(View(view.source, view.dtype, view.offset + r.scalar(op, "offset"), (), (), raw=True))
@@ -153,12 +155,12 @@ def element_result(r: Reader, instruction: str, arguments: dict[str, Any], dtype
 
 
 @handles("pto.load_scalar", "memref.load")
-def _load(r: Reader, op: Operation) -> Any:
+def _load(r: Reader, op: SyntaxOperation) -> Any:
     element = _element(r, op)
     return element_result(r, "load_scalar", {"src": element}, element.view.dtype, op.types)
 
 
 @handles("pto.store_scalar", "memref.store")
-def _store(r: Reader, op: Operation) -> None:
+def _store(r: Reader, op: SyntaxOperation) -> None:
     arguments = {"dst": _element(r, op), "value": r.scalar(op, "value", "int", "float", "bool")}
     r.builder.call("store_scalar", 0, arguments, None)

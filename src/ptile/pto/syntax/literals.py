@@ -43,7 +43,7 @@ class Member(str):
     """A member of one of the dialect's enumerations."""
 
 
-class Bits(int):
+class HexLiteral(int):
     """An integer in hexadecimal, which is also how MLIR writes an infinity."""
 
 
@@ -250,7 +250,7 @@ class Literals(Scanner):
         text = self.match(_NUMBER)
         if text is None:
             return None
-        return Bits(text, 16) if "x" in text else int(text) if text.lstrip("-").isdigit() else float(text)
+        return HexLiteral(text, 16) if "x" in text else int(text) if text.lstrip("-").isdigit() else float(text)
 
     def _attribute(self) -> Any:
         for word, value in (("true", True), ("false", False), ("unit", True)):

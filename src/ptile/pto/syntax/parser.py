@@ -8,7 +8,7 @@ from typing import Any
 from ptile.pto.syntax.grammar import BY_KEYWORD, FORMATS, LOAD_CLAUSES, Format, operand_order
 from ptile.pto.syntax.literals import Literals, Member, Typed
 from ptile.pto.syntax.scanner import WORD, Source
-from ptile.pto.syntax.tree import Argument, Operation, Region, Use
+from ptile.pto.syntax.tree import Argument, SyntaxOperation, SyntaxRegion, ValueUse
 from ptile.pto.syntax.types import Signature, Type
 
 _VALUE = re.compile(r"%[\w$.-]++(?:#\d{1,9}+)?", re.ASCII)
@@ -22,7 +22,7 @@ _MOST_RESULTS = 10_000
 _DYNAMIC = -(1 << 63)  # in the generic form of a memref operation, an operand stands here
 
 
-def parse(source: Source, known: Collection[str]) -> Operation:
+def parse(source: Source, known: Collection[str]) -> SyntaxOperation:
     """The file's module. An operation that is not among the `known` is refused."""
     return Parser(source, known).file()
 
@@ -31,7 +31,7 @@ class Parser(Literals):
     def __init__(self, source: Source, known: Collection[str]) -> None:
         super().__init__(source)
         self._names = known
-        self._custom: dict[str, Callable[[Operation], None]] = {
+        self._custom: dict[str, Callable[[SyntaxOperation], None]] = {
             "builtin.module": self._module,
             "func.func": self._function,
             "func.call": self._call,
@@ -43,7 +43,7 @@ class Parser(Literals):
             "pto.section.vector": self._section,
         }
 
-    def file(self) -> Operation:
+    def file(self) -> SyntaxOperation:
         operations = []
         while not self.done:
             if alias := self.match(_ALIAS):
@@ -53,15 +53,15 @@ class Parser(Literals):
                 operations.append(self._operation())
         if len(operations) == 1 and operations[0].name == "builtin.module":
             return operations[0]
-        return Operation("builtin.module", 0, [], regions=[Region([], operations)])
+        return SyntaxOperation("builtin.module", 0, [], regions=[SyntaxRegion([], operations)])
 
-    def _operation(self) -> Operation:
+    def _operation(self) -> SyntaxOperation:
         start, results = self.at, self._results()
         at, generic = self.at, self.sees('"')
         if not generic and not WORD.match(self.text, at):
             raise self.expected("an operation", "start one here, or check the brackets before it")
         name = self.string() if generic else self.word()
-        op = Operation(_SHORT.get(name, name), start, results)
+        op = SyntaxOperation(_SHORT.get(name, name), start, results)
         if op.name not in self._names:
             close = get_close_matches(name[:60], self._names, 3, 0.8)
             fix = (
@@ -94,31 +94,31 @@ class Parser(Literals):
     def _name(self) -> str:
         return self.take(_VALUE, "a value, such as `%x`")[1:].removesuffix("#0")
 
-    def _use(self) -> Use:
+    def _use(self) -> ValueUse:
         start = self.at
-        return Use(self._name(), start)
+        return ValueUse(self._name(), start)
 
-    def _use_or_integer(self) -> Use | int:
+    def _use_or_integer(self) -> ValueUse | int:
         return self._use() if self.sees("%") else self.integer()
 
-    def _several(self, item: Callable[[], Use | int]) -> list[Use | int]:
+    def _several(self, item: Callable[[], ValueUse | int]) -> list[ValueUse | int]:
         found = [] if self.sees("]") or self.sees(")") else [item()]
         while found and self.accept(","):
             found.append(item())
         return found
 
-    def _annotate(self, uses: list[Use | int]) -> None:
+    def _annotate(self, uses: list[ValueUse | int]) -> None:
         for position, use in enumerate(uses):
             if position:
                 self.expect(",")
-            assert isinstance(use, Use)
+            assert isinstance(use, ValueUse)
             use.type = self.type()
 
-    def _attributes(self, op: Operation) -> None:
+    def _attributes(self, op: SyntaxOperation) -> None:
         if self.sees("{"):
             op.attributes |= self.dictionary()
 
-    def _follow(self, op: Operation, format: Format) -> None:
+    def _follow(self, op: SyntaxOperation, format: Format) -> None:
         for item in format:
             if not isinstance(item, str):
                 first = str(item[0])
@@ -143,8 +143,8 @@ class Parser(Literals):
             else:
                 self.expect(item)
 
-    def _keywords(self, op: Operation) -> None:
-        def typed() -> Use | int:
+    def _keywords(self, op: SyntaxOperation) -> None:
+        def typed() -> ValueUse | int:
             use = self._use()
             self.expect(":")
             use.type = self.type()
@@ -158,7 +158,7 @@ class Parser(Literals):
             several = self.accept("[")
             op.operands[key + "[]" * several] = self.listed(typed, "]") if several else [typed()]
 
-    def _instruction(self, op: Operation) -> None:
+    def _instruction(self, op: SyntaxOperation) -> None:
         """`ins(%a, %b {attributes} : A, B) outs(%c : C)`, in which operands may also be typed one by one."""
         for role in ("ins", "outs"):
             uses = op.operands.setdefault(role, [])
@@ -166,7 +166,7 @@ class Parser(Literals):
                 break
             self.expect(role, "(")
             while not self.sees(")") if not uses else self.accept(","):
-                group: list[Use | int] = [self._use()]
+                group: list[ValueUse | int] = [self._use()]
                 while self.accept(",") and not self.sees("{"):
                     group.append(self._use())
                 self._attributes(op)
@@ -178,7 +178,7 @@ class Parser(Literals):
         if op.name == "pto.tload":
             self._follow(op, LOAD_CLAUSES)
 
-    def _generic(self, op: Operation) -> None:
+    def _generic(self, op: SyntaxOperation) -> None:
         self.expect("(")
         uses = self.listed(self._use, ")")
         if self.accept("<"):
@@ -202,7 +202,7 @@ class Parser(Literals):
         found = self.dictionary()
         return {{"autoAlloc": "auto"}.get(key, key): value for key, value in found.items()}
 
-    def _distribute(self, op: Operation, uses: list[Use]) -> None:
+    def _distribute(self, op: SyntaxOperation, uses: list[ValueUse]) -> None:
         """Gives the operands of the generic form the roles that they have in the custom one."""
         order = operand_order(op.name)
         sizes: Any = op.attributes.pop("operandSegmentSizes", None)
@@ -233,8 +233,8 @@ class Parser(Literals):
         self.skip_location()
         return argument
 
-    def _region(self, arguments: list[Argument] | None = None) -> Region:
-        region = Region(arguments or [], [])
+    def _region(self, arguments: list[Argument] | None = None) -> SyntaxRegion:
+        region = SyntaxRegion(arguments or [], [])
         with self.nested():
             self.expect("{")
             if self.match(_LABEL):
@@ -246,14 +246,14 @@ class Parser(Literals):
                 region.operations.append(self._operation())
         return region
 
-    def _module(self, op: Operation) -> None:
+    def _module(self, op: SyntaxOperation) -> None:
         if self.sees("@"):
             self.symbol()
         if self.accept("attributes"):
             op.attributes = self.dictionary()
         op.regions = [self._region()]
 
-    def _function(self, op: Operation) -> None:
+    def _function(self, op: SyntaxOperation) -> None:
         def parameter() -> tuple[Argument, dict[str, Any]]:
             argument = self._argument() if self.sees("%") else Argument("", self.type())
             attributes = self.dictionary() if self.sees("{") else {}
@@ -273,11 +273,11 @@ class Parser(Literals):
         op.attributes["arg_attrs"] = [attributes for _, attributes in parameters]
         op.regions = [self._region(arguments)] if self.sees("{") else []
 
-    def _call(self, op: Operation) -> None:
+    def _call(self, op: SyntaxOperation) -> None:
         op.attributes["callee"] = self.symbol()
         self._generic(op)
 
-    def _constant(self, op: Operation) -> None:
+    def _constant(self, op: SyntaxOperation) -> None:
         self._attributes(op)
         value = self.typed_attribute()
         if isinstance(value, bool):
@@ -286,10 +286,10 @@ class Parser(Literals):
             raise self.expected("`:` and the constant's type")
         op.attributes["value"], op.types = value.value, [value.type]
 
-    def _initial(self, op: Operation) -> list[str]:
+    def _initial(self, op: SyntaxOperation) -> list[str]:
         """`(%a = %first, ...)`."""
 
-        def pair() -> tuple[str, Use]:
+        def pair() -> tuple[str, ValueUse]:
             name = self._name()
             self.expect("=")
             return name, self._use()
@@ -303,7 +303,7 @@ class Parser(Literals):
             raise self.source.error(self.last, f"{len(names)} values have {len(types)} types", "give each one type")
         return list(map(Argument, names, types))
 
-    def _for(self, op: Operation) -> None:
+    def _for(self, op: SyntaxOperation) -> None:
         name = self._name()
         self._follow(op, ("=", "%start", "to", "%stop", "step", "%step"))
         carried = []
@@ -315,13 +315,13 @@ class Parser(Literals):
         op.regions = [self._region([Argument(name, self.type() if self.accept(":") else "index"), *carried])]
         self._attributes(op)
 
-    def _if(self, op: Operation) -> None:
+    def _if(self, op: SyntaxOperation) -> None:
         op.operands["condition"] = [self._use()]
         op.types = self.result_types() if self.accept("->") else []
-        op.regions = [self._region(), self._region() if self.accept("else") else Region([], [])]
+        op.regions = [self._region(), self._region() if self.accept("else") else SyntaxRegion([], [])]
         self._attributes(op)
 
-    def _while(self, op: Operation) -> None:
+    def _while(self, op: SyntaxOperation) -> None:
         names = self._initial(op)
         self.expect(":")
         signature = self.signature()
@@ -332,6 +332,6 @@ class Parser(Literals):
         if self.accept("attributes"):
             op.attributes = self.dictionary()
 
-    def _section(self, op: Operation) -> None:
+    def _section(self, op: SyntaxOperation) -> None:
         op.regions = [self._region()]
         self._attributes(op)

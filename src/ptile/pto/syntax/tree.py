@@ -14,7 +14,7 @@ _KINDS = {int: "an integer", bool: "true or false", list: "a list", dict: "a dic
 
 
 @dataclass(slots=True, eq=False)
-class Use:
+class ValueUse:
     """`%name`, and the type that is written for it."""
 
     name: str
@@ -28,22 +28,22 @@ class Argument(NamedTuple):
 
 
 @dataclass(slots=True, eq=False)
-class Region:
+class SyntaxRegion:
     arguments: list[Argument]
-    operations: list[Operation]
+    operations: list[SyntaxOperation]
 
 
 @dataclass(slots=True, eq=False)
-class Operation:
+class SyntaxOperation:
     """`operands` are grouped by role. Where the syntax allows it, an integer stands for itself."""
 
     name: str
     offset: int
     results: list[str]
     types: list[Type] = field(default_factory=list)
-    operands: dict[str, list[Use | int]] = field(default_factory=dict)
+    operands: dict[str, list[ValueUse | int]] = field(default_factory=dict)
     attributes: dict[str, Any] = field(default_factory=dict)
-    regions: list[Region] = field(default_factory=list)
+    regions: list[SyntaxRegion] = field(default_factory=list)
 
     def get(self, key: str, kind: type[T], default: T | None = None) -> T:
         """An attribute, which is required unless it has a default."""
@@ -53,7 +53,7 @@ class Operation:
             raise PtileError("syntax", f"`{self.name}` {problem}", f"give it as {_KINDS.get(kind, 'a name')}")
         return value
 
-    def walk(self) -> Iterator[Operation]:
+    def walk(self) -> Iterator[SyntaxOperation]:
         """This operation and all inside it, in order."""
         stack = [self]
         while stack:

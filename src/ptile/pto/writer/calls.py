@@ -20,7 +20,7 @@ from ptile.pto.scalars import EVENT, SESSION, WIDEST
 from ptile.pto.syntax.scanner import quoted
 from ptile.pto.syntax.types import element_name
 from ptile.pto.writer.lines import Name, listed, typed
-from ptile.pto.writer.operands import Fifos, Views
+from ptile.pto.writer.operands import FifoNames, Views
 from ptile.pto.writer.tiles import Tiles
 
 _SPELLINGS: dict[str, list[str]] = {}
@@ -49,10 +49,10 @@ def _identical(a: Any, b: Any) -> bool:
     return a is b if isinstance(a, Tile | GlobalTensor) else same(a, b)
 
 
-class Calls:
+class CallWriter:
     def __init__(self, program: Program, views: Views, tiles: Tiles, read: Callable[[Any], bool]) -> None:
         self.target, self.views, self.tiles, self._is_read = program.target, views, tiles, read
-        self.values, self.lines, self.fifos = views.values, views.lines, Fifos(views, tiles, program)
+        self.values, self.lines, self.fifos = views.values, views.lines, FifoNames(views, tiles, program)
 
     def write(self, call: Call) -> None:
         own = getattr(self, f"_{call.op}", None)

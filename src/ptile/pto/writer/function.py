@@ -11,8 +11,8 @@ from ptile.ir.expr import Expr, Value, Var, all_of, maximum, negate, same, selec
 from ptile.ir.program import Assign, Body, Call, Declare, For, If, Program, Stmt, While, walk
 from ptile.ir.tensor import ArrayParam
 from ptile.pto.scalars import WIDEST, Size, TypedVar
-from ptile.pto.writer.calls import Calls
-from ptile.pto.writer.lines import Block, Lines, Name, identifier, indented, listed, typed
+from ptile.pto.writer.calls import CallWriter
+from ptile.pto.writer.lines import Lines, Name, TextBlock, identifier, indented, listed, typed
 from ptile.pto.writer.operands import Views
 from ptile.pto.writer.tiles import Tiles
 from ptile.pto.writer.values import Values
@@ -51,7 +51,7 @@ def _only_computes(stmt: If) -> bool:
     return all(isinstance(inner, Assign | If) for inner in walk((stmt,)))
 
 
-class Function:
+class FunctionWriter:
     def __init__(
         self,
         program: Program,
@@ -75,7 +75,7 @@ class Function:
                 self.values.assign(param, leaf := self.values.leaf(name))
                 self.values.signs.learn(leaf, 0 if size and size.of == "shape" else -1)
         self.tiles = Tiles(self.values, program, valid)
-        self.calls = Calls(program, Views(self.values, pointers), self.tiles, lambda var: self._reads[var] > 0)
+        self.calls = CallWriter(program, Views(self.values, pointers), self.tiles, lambda var: self._reads[var] > 0)
 
     def text(self, heading: str, attributes: str) -> list[str]:
         self.tiles.allocate_escaping()
@@ -147,7 +147,7 @@ class Function:
             slot.sources.append(value)
         return [self.values.named(value, slot.type, is_operand=False) for slot, value in zip(slots, values)]
 
-    def _taken(self, slots: Sequence[Slot], block: Block | None = None) -> list[Name]:
+    def _taken(self, slots: Sequence[Slot], block: TextBlock | None = None) -> list[Name]:
         """New values for the variables. A loop's results are named after its arguments."""
         names = []
         for slot in slots:
@@ -157,11 +157,13 @@ class Function:
             self.values.assign(slot.var, slot.leaves[-1])
         return names
 
-    def _yield(self, block: Block, slots: Sequence[Slot], values: Sequence[Value]) -> None:
+    def _yield(self, block: TextBlock, slots: Sequence[Slot], values: Sequence[Value]) -> None:
         with self.lines.inside(block):
             self.lines.add(*[f"scf.yield {typed(self._given(slots, values))}"] * bool(slots))
 
-    def _region(self, block: Block, body: Body, slots: Sequence[Slot], before: dict[Var, Value | None]) -> list[Value]:
+    def _region(
+        self, block: TextBlock, body: Body, slots: Sequence[Slot], before: dict[Var, Value | None]
+    ) -> list[Value]:
         with self.lines.inside(block):
             self._body(body)
         last = self._now(slots)

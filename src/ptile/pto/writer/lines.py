@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 
 @dataclass(eq=False)
-class Block:
+class TextBlock:
     lines: list[str]
     depth: int
     is_open: bool = True
@@ -22,7 +22,7 @@ class Name:
 
     text: str
     type: str
-    block: Block
+    block: TextBlock
 
     def __str__(self) -> str:
         return self.text
@@ -47,12 +47,12 @@ def identifier(hint: str) -> str:
 
 class Lines:
     def __init__(self) -> None:
-        self.constants, self.top = Block([], 0), Block([], 0)
+        self.constants, self.top = TextBlock([], 0), TextBlock([], 0)
         self.block = self.top
         self._taken: dict[str, int] = {}
         self._numbered = 0
 
-    def name(self, hint: str, type: str, block: Block | None = None) -> Name:
+    def name(self, hint: str, type: str, block: TextBlock | None = None) -> Name:
         """Without a hint, the value gets a number."""
         base = text = "" if hint.startswith("%") else identifier(hint)
         while base and text in self._taken:
@@ -79,15 +79,15 @@ class Lines:
             block.lines.append(f"{name} = {operation}")
         return block.known[operation]
 
-    def inner(self) -> Block:
-        return Block([], self.block.depth + 1)
+    def inner(self) -> TextBlock:
+        return TextBlock([], self.block.depth + 1)
 
     @contextmanager
-    def inside(self, block: Block) -> Iterator[None]:
+    def inside(self, block: TextBlock) -> Iterator[None]:
         outer, self.block, block.is_open = self.block, block, True
         yield
         self.block, block.is_open = outer, False
 
 
-def indented(*blocks: Block) -> list[str]:
+def indented(*blocks: TextBlock) -> list[str]:
     return [f"  {line}" for block in blocks for line in block.lines]

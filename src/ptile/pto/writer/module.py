@@ -14,7 +14,7 @@ from ptile.passes.prune import prune
 from ptile.pto.scalars import WIDEST, Size, TypedVar
 from ptile.pto.syntax.types import Pointer
 from ptile.pto.writer.calls import scalar_dtype
-from ptile.pto.writer.function import Function, Parameter, reads
+from ptile.pto.writer.function import FunctionWriter, Parameter, reads
 from ptile.pto.writer.lines import identifier, listed
 from ptile.pto.writer.tile_state import followed
 from ptile.pto.writer.tiles import TileUses
@@ -53,9 +53,9 @@ def _function(export: Export, program: Program, heading: str, attributes: str) -
     """A first draft shows which of the values that loops and branches carry are never used."""
     parameters = list(_signature(export))
     program = followed(program, set(TileUses(program, export.valid).reshapes.values()))
-    draft = Function(program, parameters, export.valid)
+    draft = FunctionWriter(program, parameters, export.valid)
     lines, unused = draft.text(heading, attributes), draft.unused()
-    return Function(program, parameters, export.valid, unused).text(heading, attributes) if unused else lines
+    return FunctionWriter(program, parameters, export.valid, unused).text(heading, attributes) if unused else lines
 
 
 def write(export: Export) -> str:
@@ -65,7 +65,7 @@ def write(export: Export) -> str:
     if len(parts) == 1:
         lines = _function(export, program, f"@{name}", "pto.entry" + _kind(program))
     else:
-        lines, entry = [], Function(replace(program, body=()), list(_signature(export)), export.valid)
+        lines, entry = [], FunctionWriter(replace(program, body=()), list(_signature(export)), export.valid)
         types = ", ".join(parameter.type for parameter in entry.parameters)
         for part in parts:
             kind = f"pto.kernel_kind = #pto.kernel_kind<{part.core}>"

@@ -69,7 +69,7 @@ class Views:
         return self.lines.pure(f"{name}_part", type, f"{text} : {whole} -> {type}", here=True)
 
 
-class Fifos:
+class FifoNames:
     def __init__(self, views: Views, tiles: Tiles, program: Program) -> None:
         self.views, self.tiles, self.values, self.program = views, tiles, views.values, program
         calls = [stmt for stmt in walk(program.body) if isinstance(stmt, Call) and "split" in stmt.arguments]

@@ -8,7 +8,7 @@ from ptile.ir.analysis import TileChoices
 from ptile.ir.expr import Value, Var, select
 from ptile.ir.program import Assign, Call, Declare, Program, Stmt, transform, walk
 from ptile.ir.tile import Tile
-from ptile.isa.declare.context import Op, Slot, State
+from ptile.isa.declare.context import CallContext, Slot, TileState
 from ptile.isa.declare.table import TABLE
 from ptile.passes.prune import prune
 
@@ -17,7 +17,7 @@ _FOLLOWED = (*_VIEWS, "tassign", "set_valid", "set_conv", "get_valid", "tget_sca
 
 
 class _Follower:
-    """The `State` that those instructions' meanings run against."""
+    """The `TileState` that those instructions' meanings run against."""
 
     core = None
 
@@ -70,7 +70,7 @@ def followed(program: Program, reshapes: Collection[Call]) -> Program:
             for slot, value in zip(slots, (stmt.addr, *stmt.valid)):
                 state.set(tile, slot, 0 if value is None else value)
         elif isinstance(stmt, Call) and stmt.op in _FOLLOWED:
-            op = Op(stmt.op, program.target, cast(State, state), None, stmt.result)
+            op = CallContext(stmt.op, program.target, cast(TileState, state), None, stmt.result)
             TABLE[stmt.op].forms[stmt.form].meaning(op, **stmt.arguments)
             if stmt.result is not None and op.answer is not None:
                 yield Assign((stmt.result,), (op.answer,), location=stmt.location)
