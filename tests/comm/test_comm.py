@@ -23,14 +23,14 @@ def digests(ranks, engine):
 def mpiexec(ranks, *command):
     """The `mpi` extra brings the launcher. It starts processes on this machine only."""
     line = [MPIEXEC, "-n", ranks, sys.executable, *command]
-    return subprocess.run(list(map(str, line)), capture_output=True, text=True, timeout=240)
+    return subprocess.run(list(map(str, line)), capture_output=True, text=True, timeout=240, cwd=ROOT)
 
 
 @pytest.mark.parametrize("ranks", [1, 2, 4])
 def test_every_instruction_in_one_process_and_under_mpi(ranks):
     expected = digests(ranks, "reference")
     assert digests(ranks, "native") == expected
-    done = mpiexec(ranks, ranks_script.__file__, 1, "native")
+    done = mpiexec(ranks, "-m", ranks_script.__name__, 1, "native")
     assert done.returncode == 0, done.stderr
     assert sorted(done.stdout.splitlines()) == [f"{rank} {digest}" for rank, digest in expected.items()]
 
@@ -63,7 +63,7 @@ def test_the_examples_under_mpi_and_under_the_checker(name, monkeypatch):
     ],
 )
 def test_a_rank_that_fails_ends_the_job(fault, mention):
-    done = mpiexec(3, ranks_script.__file__, 1, "reference", fault)
+    done = mpiexec(3, "-m", ranks_script.__name__, 1, "reference", fault)
     assert done.returncode != 0
     assert mention in done.stderr
 

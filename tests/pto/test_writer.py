@@ -5,12 +5,12 @@ import re
 
 import numpy as np
 import pytest
-from test_auto_sync import random_arguments
-from test_control_flow import FUNCTIONS, evaluate
 
 import ptile as pt
 from ptile import comm
 from ptile.pto import spelling
+from tests.passes.test_auto_sync import random_arguments
+from tests.python.test_control_flow import FUNCTIONS, evaluate
 from tests.support import cpp_samples, random_programs, ranks_script
 from tests.support.common import import_file, random, shared
 from tests.support.pto import ADD_ROWS, MATMUL_RELU, assert_round_trip
