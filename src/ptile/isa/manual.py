@@ -10,6 +10,7 @@ from typing import get_args
 from ptile import isa
 from ptile.errors import PtileError
 from ptile.isa.control import comm
+from ptile.isa.declare.rules import Rule
 from ptile.isa.declare.table import TABLE, Instruction, Overload, declared_in
 from ptile.machine.dtypes import listed
 from ptile.machine.enums import Choice
@@ -43,6 +44,7 @@ _INTRODUCTION = """\
 - `pt.Event`s may follow the operands of any instruction, which then waits for them first.
 - Everything runs as native code, except that `tprint` and the communication group call Python.
 - The dtypes, pipes and limits come from reading PTO's headers and tests. None has been tried on an NPU.
+  Each *rule* names the header that it comes from, under `include/pto` of pto-isa.
 - `check` knows the bytes that a device touches, in `tmp` and [beyond the valid region](quirks.md) too. It counts the
   gaps inside the scratch of `tci` and the arg reductions as written.
 """
@@ -95,6 +97,11 @@ def _facts(entry: Instruction[...], form: Overload) -> dict[str, str]:
     return {"Pipe": pipe} | {target: listed(dtypes) or "absent" for target, dtypes in (form.dtypes or {}).items()}
 
 
+def _rule_text(rule: Rule) -> str:
+    headers = ", ".join(dict.fromkeys(f"`{rule.header.format(target)}`" for target in rule.targets))
+    return f"- Rule on {' and '.join(rule.targets)}: {rule.text} ({'Inferred from ' * rule.inferred}{headers})"
+
+
 def entry_text(entry: Instruction[...]) -> str:
     name = public_name(entry)
     lines = [f"### {name}", "", "```text", *(form.spelled(name) for form in entry.forms), "```", ""]
@@ -105,6 +112,7 @@ def entry_text(entry: Instruction[...]) -> str:
         if changes := [f"{label}: {text}" for label, text in _facts(entry, form).items() if text != first.get(label)]:
             lines.append(f"- Form {number} differs. {'; '.join(changes)}")
     lines += [f"- `{option}`: {' '.join(choice)}" for option, choice in _options(entry).items()]
+    lines += map(_rule_text, entry.rules)
     return "\n".join(lines) + "\n"
 
 

@@ -174,6 +174,8 @@ class Expander:
             op = CallContext(call.op, self.program.target, self, form.dtypes, call.result)
             op.pipe = form.pipe
             form.meaning(op, **call.arguments)
+            for rule in TABLE[stmt.op].rules:
+                rule.enforce(op, call.arguments)
         assert op.pipe is not None
         if self.core:
             check_core(op, self.core)

@@ -18,6 +18,7 @@ from ptile.ir.tensor import GlobalTensor, as_tensor
 from ptile.ir.tile import Tile
 from ptile.isa.costs import Cost
 from ptile.isa.declare.context import CallContext
+from ptile.isa.declare.rules import Rule
 from ptile.machine.dtypes import NUMBERS, DTypes
 from ptile.machine.enums import Choice, Pipe
 
@@ -102,6 +103,7 @@ class Instruction(Generic[P]):
 
     cost: Cost | None = None  # on the vector pipe
     reach: Callable[..., int] | None = None  # see `overrunning`
+    rules: tuple[Rule, ...] = ()  # see `obeying`
 
     def __init__(self, form: Overload, moves: tuple[str, ...], resizes: tuple[str, ...]) -> None:
         update_wrapper(self, form.meaning, ("__module__", "__name__", "__qualname__", "__doc__"))
@@ -188,6 +190,17 @@ def costing(cost: Cost) -> Callable[[Declared], Declared]:
     def add(declared: Declared) -> Declared:
         assert isinstance(declared, Instruction)
         declared.cost = cost
+        return declared
+
+    return add
+
+
+def obeying(*rules: Rule) -> Callable[[Declared], Declared]:
+    """Above an instruction's declaration, gives it device rules. They are tested after the checks of its meaning."""
+
+    def add(declared: Declared) -> Declared:
+        assert isinstance(declared, Instruction)
+        declared.rules += rules
         return declared
 
     return add

@@ -5,13 +5,21 @@ from typing import TYPE_CHECKING
 from ptile.ir.expr import Value, ceil_to, maximum, minimum
 from ptile.ir.tile import Tile
 from ptile.isa.declare.context import CallContext
-from ptile.isa.declare.table import declared_in, instruction, on
+from ptile.isa.declare.rules import DEVICES, Rule
+from ptile.isa.declare.table import declared_in, instruction, obeying, on
 from ptile.machine.dtypes import EVERY, bf16, f16, f32, f64, sized
 from ptile.machine.enums import CompactMode, FillPadMode, PadValue, Pipe, TileType
 from ptile.machine.layouts import TileSpec
 
 _INFINITY = {f16: 0x7C00, bf16: 0x7F80, f32: 0x7F80 << 16, f64: 0x7FF << 52}
 PADDABLE = on(sized(8, 16, 32), generic=EVERY)
+NO_SMALLER = Rule(
+    DEVICES,
+    "npu/{}/TFillPad.hpp",
+    "`dst` has at least as many rows and columns as `src`.",
+    "declare `dst` with a shape that is no smaller",
+    lambda op, dst, src: dst.spec.rows >= src.spec.rows and dst.spec.cols >= src.spec.cols,
+)
 
 
 def pad_bits(spec: TileSpec) -> int:
@@ -28,6 +36,7 @@ def pad_bits(spec: TileSpec) -> int:
     return 0
 
 
+@obeying(NO_SMALLER)
 @instruction(pipe=None, dtypes=PADDABLE)
 def tfillpad(op: CallContext, dst: Tile, src: Tile, *, mode: FillPadMode | str = "Normal") -> None:
     """Copies the valid region of `src`, and fills the rest of `dst` with its pad value.
@@ -74,6 +83,7 @@ def tfillpad_inplace(op: CallContext, dst: Tile, src: Tile) -> None:
     tfillpad.forms[0].meaning(op, dst, src, mode=FillPadMode.InPlace)
 
 
+@obeying(NO_SMALLER)
 @instruction(pipe=None, dtypes=PADDABLE)
 def tfillpad_expand(op: CallContext, dst: Tile, src: Tile) -> None:
     """`tfillpad` into a larger tile."""

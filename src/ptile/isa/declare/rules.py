@@ -1,0 +1,66 @@
+"""Device rules as data. One record gives a rule's test, its error message and its line in the manual."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from ptile.errors import Kind
+from ptile.ir.expr import Value
+from ptile.ir.tensor import GlobalTensor
+from ptile.ir.tile import Tile
+from ptile.isa.declare.context import CallContext, spelled
+
+A2A3, A5, DEVICES = ("a2a3",), ("a5",), ("a2a3", "a5")
+
+
+@dataclass(frozen=True, eq=False)
+class Rule:
+    """A condition that a device puts on the operands of an instruction.
+
+    `header` is the file under PTO's `include/pto` that the rule comes from; `{}` in it stands for the target.
+    `text` is one sentence that states the rule, and `fix` says what to do about a call that breaks it.
+
+    `holds` takes the `CallContext`, and then the operands that it needs, by their names in the instruction. It may
+    also ask for `tiles`, the list of all tile operands. A form that lacks one of the names is not subject to the rule.
+    The result may be a run-time value. `holds` is None for a rule that spans several instructions, which the checker
+    enforces.
+    """
+
+    targets: tuple[str, ...]
+    header: str
+    text: str
+    fix: str
+    holds: Callable[..., Value] | None
+    kind: Kind = "operand"
+    inferred: bool = False
+
+    @cached_property
+    def _names(self) -> list[str]:
+        return list(inspect.signature(self.holds).parameters)[1:] if self.holds else []
+
+    def enforce(self, op: CallContext, operands: Mapping[str, Any]) -> None:
+        """Raises if the call is known to break the rule, and adds a run-time check if it may."""
+        if self.holds is None or op.target.name not in self.targets:
+            return
+        known = {"tiles": [value for value in operands.values() if isinstance(value, Tile)], **operands}
+        if not all(name in known for name in self._names):
+            return
+        given = {name: known[name] for name in self._names}
+        if (holds := self.holds(op, **given)) is True:
+            return
+        shown = [_describe(op, name, value) for name, value in (operands if "tiles" in given else given).items()]
+        text = self.text.replace("{", "{{").replace("}", "}}")
+        message = f"this breaks a rule of {op.target}. {text} Here {'; '.join(words for words, _ in shown)}"
+        op.require(holds, self.kind, message, *(value for _, values in shown for value in values), fix=self.fix)
+
+
+def _describe(op: CallContext, name: str, value: Any) -> tuple[str, tuple[object, ...]]:
+    """A format string for one operand, and its values."""
+    if isinstance(value, Tile):
+        return f"{name} is {{}}, {{}} with the valid size {{}}x{{}}", (value, value.spec, *op.valid(value))
+    if isinstance(value, GlobalTensor):
+        words = f"{name} is {{}} with the shape {spelled(value.shape)} and the strides {spelled(value.stride)}"
+        return words, (value.dtype, *value.shape, *value.stride)
+    return f"{name} is {{}}", (value,)

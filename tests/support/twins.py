@@ -1,0 +1,42 @@
+"""A kernel that breaks a device rule, beside a sound one that differs from it as little as possible."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+import ptile as pt
+
+
+class Twins(NamedTuple):
+    """`says` is a part of the rule's text. `faulty` and `sound` are each a kernel and its arguments, in one tuple."""
+
+    targets: str
+    says: str
+    faulty: tuple
+    sound: tuple
+
+
+def tile(dtype, rows, cols, **options):
+    """An operand for `call`: a tile that is made inside the kernel."""
+    return lambda: pt.Tile(dtype, (rows, cols), **options)
+
+
+def call(instruction, *operands, **options):
+    """A kernel of one instruction, and its argument. An operand is a `tile`, at most one array, or a constant."""
+    array = next((operand for operand in operands if isinstance(operand, np.ndarray)), np.zeros(1))
+    parts = tuple(... if operand is array else operand for operand in operands)
+
+    @pt.kernel(sync="auto")
+    def kernel(x):
+        instruction(*[x if part is ... else part() if callable(part) else part for part in parts], **options)
+
+    return kernel, array
+
+
+def errors(kernel, *args, **options):
+    """The text of what `check` raises or reports as an error, apart from the use of tiles that nothing has filled."""
+    try:
+        findings = kernel.check(*args, **options).findings
+    except pt.PtileError as error:
+        return str(error)
+    return "\n".join(str(found) for found in findings if found.severity == "error" and found.kind != "uninitialized")
