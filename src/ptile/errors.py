@@ -34,14 +34,20 @@ _LONGEST_EXCERPT = 200
 
 @dataclass(frozen=True)
 class Location:
-    """A line of the user's source, and the line that called the function which holds it."""
+    """A place in the user's source, and the place that called the function which holds it.
+
+    `column` counts from 1, and is 0 where only the line is known. `function` names the function that holds the place,
+    where the line alone does not say enough: one line of a C++ template belongs to each of its instantiations.
+    """
 
     file: str
     line: int
     caller: Location | None = None
+    column: int = 0
+    function: str = ""
 
     def __str__(self) -> str:
-        return f"{self.file}:{self.line}"
+        return f"{self.file}:{self.line}" + (f":{self.column}" if self.column else "")
 
     @property
     def text(self) -> str:
@@ -55,10 +61,12 @@ class Location:
             place = place.caller
 
     def describe(self) -> list[str]:
-        return [
-            f"  {'  called from ' if depth else ''}{place}  {place.text}".rstrip()
-            for depth, place in enumerate(self.chain())
-        ]
+        """A line of text for each place in the chain, with its source."""
+        lines = []
+        for depth, place in enumerate(self.chain()):
+            inside = f" in {place.function[:_LONGEST_EXCERPT]}" if place.function else ""
+            lines.append(f"  {'  called from ' if depth else ''}{place}{inside}  {place.text}".rstrip())
+        return lines
 
 
 def is_users(file: str) -> bool:
