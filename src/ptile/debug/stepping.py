@@ -54,7 +54,7 @@ class Stepping(Builder):
         roomy = replace(
             self.target, capacity={loc: GENERIC_BUFFER * bool(n) for loc, n in self.target.capacity.items()}
         )
-        self._expander = Expander(replace(launch.program, target=roomy, core=who.kind))
+        self._expander = Expander(replace(launch.program, target=roomy, core=who.kind, static_axes=frozenset()))
         self._used: dict[tuple[str, bool], int] = {}
         self._in_section = False
 

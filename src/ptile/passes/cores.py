@@ -11,6 +11,7 @@ from ptile.ir.ranks import Poll
 from ptile.ir.steps import ExpandedCall, Read
 from ptile.isa.declare.context import CallContext
 from ptile.machine.enums import Pipe, SyncCoreType, TileType
+from ptile.passes.static_sizes import static_axes
 
 KINDS: tuple[CoreKind, ...] = ("cube", "vector")
 PIPES: dict[CoreKind, frozenset[Pipe]] = {
@@ -29,7 +30,7 @@ def for_core(program: Program, kind: CoreKind) -> Program:
     def inline(stmt: Stmt) -> tuple[Stmt, ...]:
         return (stmt,) if not isinstance(stmt, Section) else stmt.body if stmt.kind == kind else ()
 
-    return replace(program, body=transform(program.body, inline), core=kind)
+    return replace(program, body=transform(program.body, inline), core=kind, static_axes=static_axes(program))
 
 
 def split(program: Program) -> tuple[Program, ...]:

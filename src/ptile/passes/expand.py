@@ -16,6 +16,7 @@ from ptile.isa.declare.context import CallContext, Slot
 from ptile.isa.declare.table import TABLE
 from ptile.machine.enums import Pipe
 from ptile.passes.cores import check_core
+from ptile.passes.static_sizes import static_axes
 
 Key = tuple[int, Slot]
 
@@ -67,6 +68,13 @@ class Expander:
             new = select(tile.which == number, value, self._value(key))
             self._updates[self._variable(key)] = new
             self._learned[key] = new
+
+    def is_static(self, tile: Tile, axis: int) -> bool:
+        return all((number, axis) in self._static_axes for number in self.choices(tile))
+
+    @cached_property
+    def _static_axes(self) -> frozenset[tuple[int, int]]:
+        return static_axes(self.program)
 
     def name(self, tile: Tile) -> str:
         return " or ".join(self.program.tiles[number].name for number in self.choices(tile))

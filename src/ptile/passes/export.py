@@ -1,16 +1,16 @@
 """Prepares a complete program to be written out, as `.pto` or as C++."""
 
-from collections.abc import Container, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from ptile.ir.analysis import TileChoices, tiles_of, variables_in, written_arrays
+from ptile.ir.analysis import variables_in, written_arrays
 from ptile.ir.expr import Expr, Op, Value, Var
 from ptile.ir.program import Call, Declare, If, Program, Stmt, transform, walk
 from ptile.ir.tensor import ArrayParam, View
-from ptile.isa.declare.table import TABLE
 from ptile.passes import lower, synchronize
 from ptile.passes.memory.place import place_added
 from ptile.passes.prune import prune
+from ptile.passes.static_sizes import static_valid_sizes
 from ptile.passes.substitute import substitute
 from ptile.passes.supply_scratch import settle_scratch
 
@@ -42,35 +42,6 @@ def export(program: Program) -> Export:
     arrays = [param for param in program.params if isinstance(param, ArrayParam)]
     sizes = tuple(var for array in arrays for var in (*array.shape, *array.strides) if var in read)
     return Export(program, sizes, static_valid_sizes(program), frozenset(written))
-
-
-def static_valid_sizes(program: Program, resizing: Container[str] = ()) -> tuple[tuple[int, int] | None, ...]:
-    """PTO makes a valid size part of the tile's type, unless it is marked dynamic. A static one cannot be 0.
-
-    `resizing` names instructions that count as changing the valid size of all their tiles.
-    """
-    sizes: list[tuple[int, int] | None] = [None] * len(program.tiles)
-    declared: set[int] = set()
-    resized: set[int] = set()
-    groups: set[tuple[int, ...]] = set()
-    choices = TileChoices(program.body)
-    for stmt in walk(program.body):
-        if isinstance(stmt, Declare):
-            rows, cols = stmt.valid
-            size = (rows, cols) if isinstance(rows, int) and isinstance(cols, int) and rows and cols else None
-            sizes[stmt.tile] = size if stmt.tile not in declared or sizes[stmt.tile] == size else None
-            declared.add(stmt.tile)
-        elif isinstance(stmt, Call):
-            for name, tile in tiles_of(stmt):
-                groups.add(group := tuple(choices(tile)))
-                resized.update(group if name in TABLE[stmt.op].resizes or stmt.op in resizing else ())
-    for number in resized:
-        sizes[number] = None
-    while mixed := [group for group in groups if len({sizes[number] for number in group}) > 1]:
-        for group in mixed:
-            for number in group:
-                sizes[number] = None
-    return tuple(sizes)
 
 
 def _without_checks(program: Program, known: set[Var] | None) -> Program:

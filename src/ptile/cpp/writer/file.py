@@ -16,7 +16,8 @@ from ptile.machine.dtypes import BY_NAME
 from ptile.machine.enums import TileType
 from ptile.machine.targets import Target
 from ptile.passes.cores import has_sections
-from ptile.passes.export import Export, static_valid_sizes
+from ptile.passes.export import Export
+from ptile.passes.static_sizes import static_valid_sizes
 
 _BETWEEN_CORES = frozenset({"set_cross_core_flag", "wait_cross_core_flag", "syncall", "tpush", "tpop", "talloc"})
 _ARCHITECTURES = {"a2a3": "dav-c220", "a5": "dav-c310"}

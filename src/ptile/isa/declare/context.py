@@ -42,6 +42,7 @@ class TileState(Protocol):
 
     def get(self, tile: Tile, slot: Slot) -> Value: ...
     def set(self, tile: Tile, slot: Slot, value: Value) -> None: ...
+    def is_static(self, tile: Tile, axis: int) -> bool: ...
     def name(self, tile: Tile) -> str: ...
     def count(self, key: Hashable, advance: bool = True) -> Var:
         """How often this core has advanced the counter with this key before."""
@@ -97,6 +98,13 @@ class CallContext:
 
     def valid(self, tile: Tile) -> tuple[Value, Value]:
         return self.state.get(tile, "rows"), self.state.get(tile, "cols")
+
+    def has_static_valid(self, tile: Tile, axis: int | None = None) -> bool:
+        """Whether the valid rows (axis 0), the valid columns (axis 1) or both are constants of the tile's C++ type.
+
+        PTO's headers choose some paths by that. A size that ptile knows at this call may still be dynamic in the type.
+        """
+        return all(self.state.is_static(tile, each) for each in ((0, 1) if axis is None else (axis,)))
 
     def region(self, tile: Tile) -> Access:
         """The valid region."""

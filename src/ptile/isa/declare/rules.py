@@ -3,11 +3,11 @@
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, wraps
 from typing import Any
 
 from ptile.errors import Kind
-from ptile.ir.expr import Value
+from ptile.ir.expr import Value, all_of
 from ptile.ir.tensor import GlobalTensor
 from ptile.ir.tile import Tile
 from ptile.isa.declare.context import CallContext, spelled
@@ -54,6 +54,24 @@ class Rule:
         text = self.text.replace("{", "{{").replace("}", "}}")
         message = f"this breaks a rule of {op.target}. {text} Here {'; '.join(words for words, _ in shown)}"
         op.require(holds, self.kind, message, *(value for _, values in shown for value in values), fix=self.fix)
+
+
+def fits_field(
+    targets: tuple[str, ...], header: str, what: str, bits: int, fix: str, measure: Callable[..., Value | list[Value]]
+) -> Rule:
+    """The rule that a count or a stride fits an unsigned field of a device's instruction.
+
+    `what` is the subject of the rule's sentence, such as "The number of valid rows". `measure` takes operands as
+    `Rule.holds` does, and gives the value or values that go into such a field: 0 on a path that does not use it.
+    """
+
+    @wraps(measure)
+    def holds(op: CallContext, **operands: Any) -> Value:
+        values = measure(op, **operands)
+        return all_of(*(value < 1 << bits for value in (values if isinstance(values, list) else [values])))
+
+    text = f"{what} is at most {(1 << bits) - 1:,}, because it goes into a field of {bits} bits."
+    return Rule(targets, header, text, fix, holds)
 
 
 def _describe(op: CallContext, name: str, value: Any) -> tuple[str, tuple[object, ...]]:
