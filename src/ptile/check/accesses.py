@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,16 +15,15 @@ from ptile.check.report import Label
 from ptile.ir.access import Access
 from ptile.ir.expr import Expr, Value, Var
 from ptile.ir.fifo import Fifo
-from ptile.ir.indexed_steps import Indexed, Scatter
+from ptile.ir.indexed_steps import Indexed
 from ptile.ir.program import Body, For, Program, Stmt, bodies
-from ptile.ir.steps import ExpandedCall, Map, Scratch, Signal, Step
+from ptile.ir.steps import ExpandedCall, Mode, Scratch, Signal, Step
 from ptile.ir.tensor import ArrayParam
 from ptile.machine.enums import Phase, Pipe
 from ptile.reference.core import CoreState
 from ptile.reference.scalars import ScalarEvaluator
 from ptile.runtime.scheduler import CoreId
 
-Mode = Literal["read", "write", "add"]
 _VERBS = {"read": "reads", "write": "writes", "add": "adds atomically to"}
 
 
@@ -186,8 +185,4 @@ class Operand:
 
 
 def operands_of(step: Step) -> list[Operand]:
-    """Reads come first. An atomic step's read of its destination is part of its add."""
-    if isinstance(step, Map | Scatter) and step.atomic:
-        reads = [Operand(access, "read", step) for access in step.reads if access is not step.writes[0]]
-        return [*reads, Operand(step.writes[0], "add", step)]
-    return [Operand(a, "read", step) for a in step.reads] + [Operand(a, "write", step) for a in step.writes]
+    return [Operand(access, mode, step) for access, mode in step.accesses()]

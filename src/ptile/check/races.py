@@ -5,21 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from ptile.check.accesses import MemoryAccess, Mode
+from ptile.check.accesses import MemoryAccess
 from ptile.check.byte_maps import ByteMap
 from ptile.check.pipes import Clock, Queue
 from ptile.check.report import Finding, Findings
+from ptile.ir.steps import CONFLICTS, Mode
 from ptile.machine.enums import Phase, Pipe, TileType
-from ptile.machine.targets import REPEAT, Target
+from ptile.machine.targets import Target
 
-# A2A3 needs no barrier between vector instructions that touch the very same 16 or more repeats of 256 bytes: by the
-# time the second starts, the first has finished the bytes that it starts with.
-LONG_VECTOR = 16 * REPEAT
-_CONFLICTS: dict[Mode, tuple[Mode, ...]] = {
-    "read": ("write", "add"),
-    "add": ("write", "read"),
-    "write": ("write", "add", "read"),
-}
 _GERUNDS = {"read": "read", "write": "written", "add": "added to"}
 
 
@@ -37,11 +30,11 @@ class History:
     """For each byte of a memory: its last write, and the reads and the atomic adds since then."""
 
     def __init__(self, size: int) -> None:
-        self.maps: dict[Mode, ByteMap[Record]] = {mode: ByteMap(size) for mode in _CONFLICTS}
+        self.maps: dict[Mode, ByteMap[Record]] = {mode: ByteMap(size) for mode in CONFLICTS}
 
     def conflicts(self, touch: MemoryAccess) -> Iterable[Record]:
         seen: dict[int, Record] = {}
-        for mode in _CONFLICTS[touch.mode]:
+        for mode in CONFLICTS[touch.mode]:
             for record in self.maps[mode].get(touch.footprint):
                 while record and id(record) not in seen:
                     seen[id(record)] = record
@@ -79,8 +72,7 @@ class StepAccesses:
 
 class Races:
     def __init__(self, target: Target, findings: Findings) -> None:
-        self.findings = findings
-        self._in_order = {Pipe.S, Pipe.M} if target.name == "a2a3" else set(Pipe) - {Pipe.MTE2, Pipe.MTE3, Pipe.SDMA}
+        self.target, self.findings = target, findings
 
     def run(self, queue: Queue, work: StepAccesses) -> None:
         """A pipe has come to a step."""
@@ -105,9 +97,10 @@ class Races:
     def _needs_no_order(self, old: MemoryAccess, new: MemoryAccess, pipe: Pipe) -> bool:
         if old.visit.core != new.visit.core or old.pipe != pipe:
             return False
-        if pipe in self._in_order or old.visit is new.visit or (old.is_hidden_scratch and new.is_hidden_scratch):
+        if pipe in self.target.in_order or old.visit is new.visit or (old.is_hidden_scratch and new.is_hidden_scratch):
             return True
-        return pipe is Pipe.V and new.footprint.pattern.size >= LONG_VECTOR and new.footprint.same_as(old.footprint)
+        is_long = new.footprint.pattern.size >= self.target.long_vector
+        return pipe is Pipe.V and is_long and new.footprint.same_as(old.footprint)
 
     def _report(self, record: Record, new: MemoryAccess, work: StepAccesses) -> None:
         first, second = (record.touch, new) if record.serial < work.serial else (new, record.touch)

@@ -8,13 +8,13 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
-from ptile.check.accesses import MemoryAccess, Mode, Operand
+from ptile.check.accesses import MemoryAccess, Operand
 from ptile.check.byte_maps import Footprint
 from ptile.check.cross_core import SentSignal
 from ptile.check.pipes import Queue, Token, Wait
 from ptile.check.races import StepAccesses
 from ptile.ir.ranks import Communication, Deliver, Far, Join, Notify, Poll, Stage
-from ptile.ir.steps import Signal
+from ptile.ir.steps import Mode, Signal
 from ptile.ir.tensor import ArrayParam
 from ptile.machine.enums import Pipe
 from ptile.reference.ranks import COMPARISONS, resolve

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from ptile.ir.access import Access
 from ptile.ir.expr import Value
 from ptile.ir.formulas import Formula
-from ptile.ir.steps import Step
+from ptile.ir.steps import Mode, Step
 
 SORT_GROUP = 32
 COUNT_BITS = 16  # of each list's count in `Merge.taken`
@@ -89,6 +89,10 @@ class Scatter(Lookup):
     value: Formula
     combine: Formula | None = None
     atomic: bool = False
+
+    @property
+    def write_modes(self) -> tuple[Mode, ...]:
+        return ("add",) if self.atomic else ("write",)
 
     @property
     def reads(self) -> tuple[Access, ...]:

@@ -17,6 +17,7 @@ from ptile.ir.access import Access
 from ptile.ir.expr import Value, Var
 from ptile.ir.formulas import Formula
 from ptile.ir.program import Call, Stmt
+from ptile.ir.tensor import ArrayParam
 from ptile.ir.tile import Tile
 from ptile.machine.dtypes import DType
 from ptile.machine.enums import Pipe
@@ -36,7 +37,22 @@ class Require:
         return PtileError(self.kind, self.message.format(*values), self.fix)
 
 
+# How a step uses its bytes. `add` is an atomic update. `line` stands for the whole cache line round a scalar store to
+# global memory: the cache writes the line's other bytes back as it fetched them.
+Mode = Literal["read", "write", "add", "line"]
+
+# For each mode, the modes of the accesses to the same bytes that it must be ordered with.
+CONFLICTS: dict[Mode, tuple[Mode, ...]] = {
+    "read": ("write", "add"),
+    "add": ("write", "read", "line"),
+    "write": ("write", "add", "read", "line"),
+    "line": ("write", "add"),
+}
+
+
 class Step:
+    """One effect of an instruction."""
+
     @property
     def reads(self) -> tuple[Access, ...]:
         return ()
@@ -45,14 +61,34 @@ class Step:
     def writes(self) -> tuple[Access, ...]:
         return ()
 
+    @property
+    def write_modes(self) -> tuple[Mode, ...]:
+        """How it uses each of its `writes`."""
+        return ("write",)
+
+    def accesses(self) -> list[tuple[Access, Mode]]:
+        """Every access with its mode, reads first. An atomic step's read of its destination is part of its add."""
+        writes, modes = self.writes, self.write_modes
+        added = writes[0] if "add" in modes else None
+        reads: list[tuple[Access, Mode]] = [(access, "read") for access in self.reads if access is not added]
+        return reads + [(access, mode) for access in writes for mode in modes]
+
 
 @dataclass(frozen=True, eq=False)
 class Map(Step):
-    """`dst[r, c] = value[r, c]`. Every load has the shape of `dst`. No two atomic steps ever run at once."""
+    """`dst[r, c] = value[r, c]`. Every load has the shape of `dst`. No two atomic steps ever run at once.
+
+    One that is `cached` stores a single element through the scalar unit's cache.
+    """
 
     dst: Access
     value: Formula
     atomic: bool = False
+    cached: bool = False
+
+    @property
+    def write_modes(self) -> tuple[Mode, ...]:
+        return ("add",) if self.atomic else ("line", "write") if self.cached else ("write",)
 
     @property
     def reads(self) -> tuple[Access, ...]:
@@ -187,12 +223,25 @@ class Reach(Step):
 class Order(Step):
     """Orders the pipes of one core. An engine keeps program order anyway, so only observers act on it.
 
-    The actions on a flag have its source and destination in `pipes`; the others have one pipe.
+    The actions on a flag have its source and destination in `pipes`; the others have one pipe. A `handshake`
+    is a set and its wait, which PTO's library makes inside an instruction, and only `when` that holds.
     """
 
-    action: Literal["set", "wait", "barrier", "get_buf", "rls_buf"]
+    action: Literal["set", "wait", "barrier", "get_buf", "rls_buf", "handshake"]
     pipes: tuple[Pipe, ...]
     id: Value = 0
+    when: Value = True
+
+
+@dataclass(frozen=True, eq=False)
+class Flush(Step):
+    """Writes back and drops the line of the scalar unit's cache that holds a byte of `array`, or else every line.
+
+    The engines have no such cache, so only observers act on it.
+    """
+
+    array: ArrayParam | None = None
+    byte: Value = 0
 
 
 Audience = Literal["peer", "partners", "pair", "kind", "all"]

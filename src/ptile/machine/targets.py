@@ -4,21 +4,31 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from ptile.errors import PtileError
-from ptile.machine.enums import TileType
+from ptile.machine.enums import Pipe, TileType
 
 KIB = 1024
 BLOCK = 32  # bytes: the unit of on-chip addresses and of rows
 REPEAT = 256  # bytes that one vector operation covers
 SECOND_VEC = "Vec1"  # the second vector core's buffer, as its cube core sees it; `Vec` is then the first's
 EVENT_IDS = 8  # for each ordered pair of pipes
+CACHE_LINE = 64  # bytes of global memory that the scalar unit's cache fetches and writes back together
 GENERIC_BUFFER = 256 * KIB * KIB  # a limit of ptile's, not of a device's
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Target:
+    """A device's buffers, and the order that it keeps without being asked.
+
+    A pipe starts its instructions in order. Those in `in_order` also finish each before the next starts, and the others
+    need a barrier for that. The exception is `long_vector`: two vector instructions that touch the very same bytes, at
+    least that many, need none, since the first has finished the bytes that the second starts with.
+    """
+
     name: str
     capacity: Mapping[TileType, int]
     left_layout: str
+    in_order: frozenset[Pipe] = frozenset({Pipe.S, Pipe.M, Pipe.V, Pipe.MTE1, Pipe.FIX})
+    long_vector: int = 16 * REPEAT
     hidden_scratch: range = range(0)  # bytes of the vector buffer that PTO's own library overwrites
 
     def __repr__(self) -> str:
@@ -37,6 +47,7 @@ A2A3 = Target(
     "a2a3",
     _kib(Vec=192, Mat=512, Left=64, Right=64, Acc=128, Bias=1, Scaling=2),
     left_layout="ZZ",
+    in_order=frozenset({Pipe.S, Pipe.M}),
     hidden_scratch=range(184 * KIB, 192 * KIB),
 )
 A5 = Target(

@@ -64,7 +64,7 @@ class Purposes:
 
     def __init__(self, target: Target, verdicts: Verdicts) -> None:
         self.verdicts = verdicts
-        self._in_order = {Pipe.S, Pipe.M} | (set() if target.name == "a2a3" else {Pipe.V, Pipe.MTE1, Pipe.FIX})
+        self._in_order = target.in_order
         self._position = 0
         self._clocks: dict[Pipe, Clock] = {pipe: {} for pipe in Pipe}
         self._lessons: dict[tuple[Pipe, Pipe], list[tuple[int, ExpandedCall, FlagKnowledge]]] = defaultdict(list)

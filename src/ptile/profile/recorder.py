@@ -13,10 +13,11 @@ from ptile.ir.expr import Value, maximum, minimum
 from ptile.ir.indexed_steps import Verify
 from ptile.ir.program import Program, Stmt, walk
 from ptile.ir.ranks import Communication, Stage
-from ptile.ir.steps import Await, ExpandedCall, Order, Scratch, Signal, Step
+from ptile.ir.steps import Await, ExpandedCall, Mode, Order, Scratch, Signal, Step
 from ptile.ir.tensor import ArrayParam
 from ptile.isa import costs
 from ptile.machine.enums import Phase, Pipe, TileType
+from ptile.machine.targets import CACHE_LINE
 from ptile.profile.events import Kind, TimedEvent, simulate
 from ptile.profile.needless_flags import FlagKnowledge, Purposes, Verdicts
 from ptile.profile.pricing import Price, pricer
@@ -51,7 +52,9 @@ class _Prepared(NamedTuple):
     operands: list[_Operand]
 
 
-def _bounds(access: Access) -> tuple[Value, Value]:
+def _bounds(access: Access, mode: Mode) -> tuple[Value, Value]:
+    if mode == "line":
+        return access.base - CACHE_LINE, access.base + CACHE_LINE
     if not isinstance(access.space, ArrayParam):
         return access.base, access.end()
     low = high = access.base
@@ -90,11 +93,10 @@ class Recording:
         operands = [
             _Operand(
                 access,
-                writes,
-                ScalarEvaluator((*_bounds(access), access.tile.which if access.tile else -1, access.is_empty)),
+                mode != "read",
+                ScalarEvaluator((*_bounds(access, mode), access.tile.which if access.tile else -1, access.is_empty)),
             )
-            for accesses, writes in ((step.reads, False), (step.writes, True))
-            for access in accesses
+            for access, mode in step.accesses()
         ]
         priced = operands and not isinstance(step, Scratch | Verify | Stage)
         self.prepared[step] = _Prepared(pricer(issue, step, self.launch.program.target) if priced else None, operands)
@@ -179,6 +181,8 @@ class Recorder(Observer):
                 uses.append(BufferUse(low, high, event, event))
 
     def _order(self, issue: ExpandedCall, step: Order) -> None:
+        if step.action == "handshake":  # part of its instruction's price
+            return
         pipe = step.pipes[step.action == "wait"]
         if step.action == "barrier":
             self._drain("barrier", issue) if pipe == Pipe.ALL else self._add("barrier", pipe, issue)

@@ -87,7 +87,7 @@ class RoutineCalls:
             entry.stop_if(entry.scalars.emit(negate(step.dense))[0], StopSite("step", issue, step=step))
         elif isinstance(step, steps.Signal | steps.Await):
             entry.stop_if(entry.values(issue, [step.when])[0], StopSite("step", issue, step=step))
-        elif not isinstance(step, steps.Order | steps.Scratch):
+        elif not isinstance(step, steps.Order | steps.Flush | steps.Scratch):
             entry.stop_if("true", StopSite("step", issue, step=step))
 
     @contextmanager

@@ -27,9 +27,7 @@ def _flags_of(program: Program, core: CoreKind | None) -> Iterator[tuple[Stmt, B
     extents = {touch: {extent(touch): None} for work in survey.works for touch in work.touches}
     if survey.cases.moduli:
         OrderFlow(survey, None, extents)
-    # Transfers to and from global memory may finish in any order. On A2A3, so may all but scalar and cube work.
-    in_order = {Pipe.S, Pipe.M} if program.target.name == "a2a3" else set(Pipe) - {Pipe.MTE2, Pipe.MTE3}
-    table = Table(survey.works, extents, in_order)
+    table = Table(survey.works, extents, program.target.in_order)
     chooser = Chooser(survey, table, extents)
     while hazards := OrderFlow(survey, table, extents).hazards:
         chooser.add(hazards)

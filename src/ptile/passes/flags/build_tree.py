@@ -12,7 +12,7 @@ from ptile.ir.expr import Expr, Op, Value, Var, same
 from ptile.ir.fifo import Fifo
 from ptile.ir.program import Assign, Body, Call, CoreKind, For, If, Program, Section, Stmt, While, bodies, walk
 from ptile.ir.ranks import Communication, Notify
-from ptile.ir.steps import AvoidGaps, Await, ExpandedCall, Map, Order, Read, Scratch, Signal, Step
+from ptile.ir.steps import CONFLICTS, AvoidGaps, Await, ExpandedCall, Mode, Order, Read, Scratch, Signal
 from ptile.ir.tensor import ArrayParam
 from ptile.machine.enums import Pipe, TileType
 from ptile.machine.targets import EVENT_IDS
@@ -21,15 +21,10 @@ from ptile.passes.expand import expand
 from ptile.passes.flags.cases import Cases
 from ptile.passes.flags.disjoint import box_of
 from ptile.passes.flags.forms import Atom, Form, Forms
-from ptile.passes.flags.tree import BlockNode, BranchNode, Key, LoopNode, Mode, Node, Touch, WorkNode
+from ptile.passes.flags.tree import BlockNode, BranchNode, Key, LoopNode, Node, Touch, WorkNode
 from ptile.passes.memory.storage import Storages
 
 N = TypeVar("N", bound=Node)
-_FOLLOWS: dict[Mode, tuple[Mode, ...]] = {
-    "read": ("write", "blend"),
-    "blend": ("write", "read"),
-    "write": ("write", "read", "blend"),
-}
 _DIVISIONS = ("floordiv", "mod", "truediv", "truncdiv", "truncmod")
 _NAMES_FOLLOWED = 4  # from an address back to the value that chooses it
 
@@ -42,13 +37,6 @@ def _compounds(body: Body, core: CoreKind | None) -> Iterator[Stmt]:
         if not isinstance(stmt, Section) or stmt.kind == core:
             for inner in bodies(stmt):
                 yield from _compounds(inner, core)
-
-
-def _accesses(step: Step) -> Iterator[tuple[Access, Mode]]:
-    added = step.dst if isinstance(step, Map) and step.atomic else None
-    yield from ((access, "read") for access in step.reads if access is not added)
-    for access in step.writes:
-        yield access, "blend" if added or (isinstance(step, Scratch) and access.tile is None) else "write"
 
 
 def _reassigned(stmt: Stmt) -> list[Var]:
@@ -184,19 +172,22 @@ class Survey:
         for step in issue.steps:
             if isinstance(step, Order):
                 work.orders.append((step, self._forms(step.id)))
-            for access, mode in _accesses(step):
+            for access, mode in step.accesses():
+                if isinstance(step, Scratch) and access.tile is None:
+                    mode = "add"  # like atomic adds, writes to the library's hidden scratch need no order of their own
                 if access.is_empty is not True:
                     work.touches.append(self._touch(work, access, mode, access.space in raw))
             if isinstance(step, Read):
                 self._assign(step.target, self._forms.unknown(step.target))
         if any(isinstance(step, Notify) for step in issue.steps):  # it announces every transfer before it
-            work.touches += [Touch(work, array, None, _FOLLOWS["write"], in_step=True) for array in self._arrays]
+            work.touches += [Touch(work, array, None, CONFLICTS["write"], in_step=True) for array in self._arrays]
         if not work.touches:
             work.touches += self._handovers(work, issue)
 
     def _touch(self, work: WorkNode, access: Access, mode: Mode, raw: bool) -> Touch:
         seen_as = None if work.pipe == Pipe.S and mode == "read" else mode  # done before anything later is issued
-        touch = Touch(work, access.space, seen_as, _FOLLOWS[mode], box_of(access, self._forms, raw))
+        box = None if mode == "line" else box_of(access, self._forms, raw)  # a line may reach into any other row
+        touch = Touch(work, access.space, seen_as, CONFLICTS[mode], box)
         if not isinstance(access.space, ArrayParam):
             tile, fixed = access.tile, isinstance(access.base, int)
             touch.size = tile.nbytes if tile else None
@@ -217,7 +208,7 @@ class Survey:
                 places += [(tile.loc, self._storages.areas(tile)) for tile in own]
         for space, areas in places:
             if any(isinstance(step, Signal) for step in issue.steps):
-                yield Touch(work, space, None, _FOLLOWS["write"], areas=areas, in_step=True)
+                yield Touch(work, space, None, CONFLICTS["write"], areas=areas, in_step=True)
             if any(isinstance(step, Await) and step.pipe != Pipe.S for step in issue.steps):
                 yield Touch(work, space, "write", (), areas=areas, in_step=True)
 

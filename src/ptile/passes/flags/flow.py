@@ -225,6 +225,8 @@ class OrderFlow:
         name = (order.pipes if order.action in ("set", "wait") else "token", number)
         if order.action == "barrier":
             state.learn(pipe, 0 if pipe == Pipe.ALL else self._completed(pipe, state))
+        elif order.action == "handshake":
+            return  # the library may leave it out, so no order rests on it
         elif number is not None and order.action in ("set", "rls_buf"):
             state.settled()[name] = self._completed(pipe, state)
         elif number is not None:

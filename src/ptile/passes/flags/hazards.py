@@ -12,10 +12,11 @@ from operator import or_
 from typing import NamedTuple
 
 from ptile.analysis.intervals import ANY, Span
+from ptile.ir.steps import Mode
 from ptile.ir.tensor import ArrayParam
 from ptile.machine.enums import Pipe
 from ptile.passes.flags.disjoint import are_disjoint
-from ptile.passes.flags.tree import Mode, Node, Touch, WorkNode
+from ptile.passes.flags.tree import Node, Touch, WorkNode
 
 _PROOFS_TRIED = 16  # for one access to an array; past them, earlier accesses are taken to overlap it
 _BEYOND = 1 << 62  # past the end of any memory
@@ -59,7 +60,9 @@ class _Buffer:
 class Table:
     """`extents` has the ranges that each access may have. `in_order` are the pipes that need no barrier."""
 
-    def __init__(self, works: list[WorkNode], extents: Mapping[Touch, Iterable[range]], in_order: set[Pipe]) -> None:
+    def __init__(
+        self, works: list[WorkNode], extents: Mapping[Touch, Iterable[range]], in_order: frozenset[Pipe]
+    ) -> None:
         self.planes = 1 + max((len(work.block.nest) for work in works), default=0)
         self.items = [(t, area) for work in works for t in work.touches if t.mode for area in extents[t]]
         self.numbers = {item: number * self.planes for number, item in enumerate(self.items)}

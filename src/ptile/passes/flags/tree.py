@@ -7,14 +7,12 @@ from typing import Literal, NamedTuple
 
 from ptile.ir.expr import Value
 from ptile.ir.program import Stmt
-from ptile.ir.steps import Order
+from ptile.ir.steps import Mode, Order
 from ptile.ir.tensor import ArrayParam
 from ptile.machine.enums import Pipe
 from ptile.passes.flags.disjoint import Box
 from ptile.passes.flags.forms import Atom, Form, Nest
 
-# Accesses of the mode `blend` need no order among themselves: atomic adds, and writes to the library's hidden scratch.
-Mode = Literal["read", "write", "blend"]
 Moves = list[tuple[Atom, Form]]  # what the variables that join paths become, all at once
 
 
