@@ -8,10 +8,11 @@ from ptile.ir.tile import Tile
 from ptile.isa.cube.conv_tiles import by_channel, convolution
 from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.footprints import spill_to_block
-from ptile.isa.declare.table import declared_in, instruction, on
+from ptile.isa.declare.rules import A5, Rule
+from ptile.isa.declare.table import declared_in, instruction, obeying, on
 from ptile.machine.convolution import FILTERS
 from ptile.machine.dtypes import EVERY, FP4, sized
-from ptile.machine.enums import Pipe
+from ptile.machine.enums import Pipe, TileType
 from ptile.machine.layouts import TileSpec, round_up
 
 _MOST_BLOCKS = 255  # in a row of a ConvTile that A2A3 transposes with vector operations
@@ -19,9 +20,30 @@ _ON_A5 = [("NCHW", "NC1HWC0"), ("GNCHW", "GNC1HWC0"), ("NC1HWC0", "FRACTAL_Z"), 
 _ELSEWHERE = [*_ON_A5, ("NC1HWC0", "NCHW"), ("GNC1HWC0", "GNCHW"), ("NCDHW", "FRACTAL_Z_3D")]
 
 
+def _indexed_elements(dst: TileSpec, src: TileSpec) -> int:
+    """How many elements A5 reaches through one vector of indices. It scatters from a wide tile, and else gathers."""
+    if not src.conv or not dst.conv:
+        indexed = dst if src.rows < src.cols else src
+        return indexed.rows * indexed.cols
+    old, c0, block = src.conv.extents, dst.conv.shape[-1], src.dtype.per_block
+    area = old["H"] * old["W"]
+    return c0 * area if "C" in old and c0 % block == area % block == 0 else 0
+
+
+_SHORT_INDICES = Rule(
+    A5,
+    "npu/a5/TTrans.hpp",
+    "Elements of 8 or 16 bits are found by 16-bit indices, so `src` holds at most 65,536 of them. If `src` has fewer "
+    "rows than columns, the limit is on `dst` instead, and between `ConvTile`s it is on C0 * H * W.",
+    "transpose it in parts",
+    lambda op, dst, src: src.spec.dtype.bits > 16 or _indexed_elements(dst.spec, src.spec) <= 1 << 16,
+)
+
+
+@obeying(_SHORT_INDICES)
 @instruction(pipe=Pipe.V, dtypes=on(sized(8, 16, 32), generic=EVERY - FP4))
 def ttrans(op: CallContext, dst: Tile, src: Tile, tmp: Tile | None = None) -> None:
-    """`dst[j, i] = src[i, j]`, over the valid region of `src`.
+    """`dst[j, i] = src[i, j]`, over the valid region of `src`. Only the element sizes must agree: bits are copied.
 
     A2A3 builds the result in `tmp`, for the columns of `src` in whole blocks of 32 bytes and its rows rounded up to 16
     (32 for bytes). It then spoils each row of `dst` to the end of its block. If the rows of `dst` are no multiple of
@@ -35,7 +57,11 @@ def ttrans(op: CallContext, dst: Tile, src: Tile, tmp: Tile | None = None) -> No
       N to be N1 * N0.
     - (Not on A5.) NCDHW to FRACTAL_Z_3D, as (D * C1 * H * W, N1, N0, C0), with zeros for missing channels and filters.
     """
-    dtype, (rows, cols) = op.vector(dst, src), op.valid(src)
+    dtype, (rows, cols) = op.vector(src), op.valid(src)
+    is_column = op.on_a2a3 and dst.spec.cols == 1  # its elements are adjacent, whichever layout it names
+    op.placed(dst, TileType.Vec, *(("ND", "DN") if is_column else ("ND",)))
+    if dst.spec.dtype.bits != dtype.bits:
+        op.dtype(dst, src)
     if dst.spec.conv or src.spec.conv:
         _change_layout(op, dst, src, tmp)
         return
