@@ -20,6 +20,7 @@ from ptile.api.queries import (
     vector as vector,
 )
 from ptile.errors import PtileError as PtileError
+from ptile.ir.arrays import output as output, workspace as workspace
 from ptile.ir.conv_tile import ConvTile as ConvTile
 from ptile.ir.fifo import Fifo as Fifo
 from ptile.ir.tensor import GlobalTensor as GlobalTensor

@@ -5,11 +5,12 @@ from __future__ import annotations
 import linecache
 import os
 import sys
-from collections.abc import Iterator
+import unicodedata
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from types import FrameType
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 Kind = Literal[
     "race",
@@ -30,6 +31,20 @@ _PACKAGE = os.path.dirname(__file__) + os.sep
 _STANDARD_LIBRARY = (os.path.dirname(linecache.__file__) + os.sep, "<frozen")
 _DEMOS = _PACKAGE + "demos" + os.sep
 _LONGEST_EXCERPT = 200
+
+
+def printable(lines: Iterable[str]) -> str:
+    """The lines as one text that is safe for a terminal.
+
+    A name, a path or a line of source may hold control characters, which could hide or forge a verdict. They are
+    spelled out, as in `\\x1b`.
+    """
+
+    def spelled(character: str) -> str:
+        harmless = character.isprintable() or character == "\t" or unicodedata.category(character) == "Zs"
+        return character if harmless else ascii(character)[1:-1]
+
+    return "\n".join(line if line.isprintable() else "".join(map(spelled, line)) for line in lines)
 
 
 @dataclass(frozen=True)
@@ -107,7 +122,12 @@ class PtileError(Exception):
         lines += [f"  {detail}" for detail in self.details]
         if self.fix:
             lines.append(f"help: {self.fix}")
-        return "\n".join(lines)
+        return printable(lines)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """What a subclass adds is of use only inside the run that raised it, and stays behind."""
+        state = {name: value for name, value in vars(self).items() if name in ("details", "__notes__")}
+        return PtileError, (self.kind, self.message, self.fix, self.location), state
 
 
 @contextmanager

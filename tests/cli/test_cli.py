@@ -97,7 +97,8 @@ def test_sizes_are_inferred(ptile):
 
 
 def test_check(ptile):
-    assert ptile("check add_rows.pto 40")[:2] == (0, "no errors, no warnings\n")
+    unjudged = "no errors, no warnings; ordering was not judged, as ptile inserted the flags\n"
+    assert ptile("check add_rows.pto 40")[:2] == (0, unjudged)
     code, out, _ = ptile("check add_rows.pto 40 --sync manual")
     assert code == 1 and "error[race]" in out and "add_rows.pto:23" in out
     code, out, _ = ptile(f"check {SCALE} --json")

@@ -122,6 +122,8 @@ class Immediate(Context):
                 array = value.view.source
                 if not isinstance(array, HostArray):
                     raise PtileError("operand", "the tensor belongs to a kernel", "pass an array")
+                if array.tensor is not None and array.tensor.data_ptr() != array.address:
+                    raise PtileError("operand", "the tensor was resized after this view was made", "make it again")
                 given[param := ArrayParam(name, array.dtype, None)] = array
                 return GlobalTensor.of(replace(value.view, source=param))
             if isinstance(value, Fifo):

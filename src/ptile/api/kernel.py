@@ -6,8 +6,9 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from ptile.api.compiled import Compiled, check_count
+from ptile.api.options import takes_options
 from ptile.check import Report
-from ptile.errors import PtileError, at_call_site, call_site
+from ptile.errors import PtileError, at_call_site, call_site, printable
 from ptile.ir.program import SyncMode
 from ptile.machine import targets
 from ptile.machine.targets import Target
@@ -33,11 +34,18 @@ def parse_sync(sync: object) -> SyncMode:
 class Kernel(ABC):
     """A tile kernel, from `@pt.kernel` or `pt.load`."""
 
+    _positions: Mapping[str, int]  # of each parameter, by its name
+
     def __init__(self, name: str, target: Target, sync: SyncMode) -> None:
         self._name, self._target, self._sync = name, target, sync
 
     def __repr__(self) -> str:
-        return f"<kernel {self._name} for {self._target}>"
+        return printable([f"<kernel {self._name} for {self._target}>"])
+
+    @property
+    def _ships_its_flags(self) -> bool:
+        """Whether the flags that the checker sees are those that a device will get."""
+        return True
 
     @abstractmethod
     def _version(self, args: Sequence[Any], kwargs: Mapping[str, Any], target: Target) -> tuple[Compiled, list[Any]]:
@@ -57,8 +65,10 @@ class Kernel(ABC):
         compiled, arguments = self._version(args, kwargs, self._target_for(target))
         return compiled, Launch(compiled.program, arguments, int(blocks))
 
+    @takes_options
     def run(
         self,
+        /,
         *args: Any,
         blocks: int = 1,
         engine: str = "native",
@@ -117,8 +127,9 @@ class Kernel(ABC):
     ) -> None:
         raise PtileError("operand", f"`{self._name}` has no Python to step through", "use stop_on_nan=True, or tprint")
 
+    @takes_options
     def last_writer(
-        self, *args: Any, output: Any, index: Any, blocks: int = 1, target: str | None = None, **kwargs: Any
+        self, /, *args: Any, output: Any, index: Any, blocks: int = 1, target: str | None = None, **kwargs: Any
     ) -> "LastWrite | None":
         """Runs the kernel on the reference engine, and says which instruction last wrote `output[index]`, if any did.
 
@@ -131,7 +142,8 @@ class Kernel(ABC):
             compiled.check_outputs(launch)
             return last_writer(compiled.lowered, launch, output, index)
 
-    def profile(self, *args: Any, blocks: int = 1, target: str | None = None, **kwargs: Any) -> "Profile":
+    @takes_options
+    def profile(self, /, *args: Any, blocks: int = 1, target: str | None = None, **kwargs: Any) -> "Profile":
         """Estimates how the launch would run on a device. As with `check(values=False)`, outputs are not computed."""
         from ptile.profile.recorder import Recording
         from ptile.profile.result import Profile
@@ -141,21 +153,28 @@ class Kernel(ABC):
             compiled.check_outputs(launch)
             return Profile(Recording(compiled.synced.lowered, launch))
 
+    @takes_options
     def check(
-        self, *args: Any, blocks: int = 1, target: str | None = None, values: bool = True, **kwargs: Any
+        self, /, *args: Any, blocks: int = 1, target: str | None = None, values: bool = True, **kwargs: Any
     ) -> Report:
         """Runs the kernel under the checker, and reports what would go wrong on the target's device.
 
         Outputs are written as by `run`. With `values=False` they are not: only the arithmetic that an index or a branch
         depends on is done, which suits production sizes. What is wrong before anything runs is raised.
         """
-        from ptile.check.checker import Checker  # only those who check pay for loading it
-
         with at_call_site():
             compiled, launch = self._launch(args, kwargs, blocks, target)
             compiled.check_outputs(launch)
-            return Checker(compiled.synced.lowered, launch, bool(values)).run()
+            return self._checked(compiled, launch, values)
 
+    def _checked(self, compiled: Compiled, launch: Launch, values: bool, ranks: Sequence[Launch] = ()) -> Report:
+        from ptile.check.checker import Checker  # only those who check pay for loading it
+
+        report = Checker(compiled.synced.lowered, launch, bool(values), ranks).run()
+        report.ordering_judged = self._ships_its_flags
+        return report
+
+    @takes_options
     def emit(self, format: str, /, *args: Any, target: str | None = None, **kwargs: Any) -> str:
         """The kernel as `"pto"` or `"cpp"` text, with its addresses and flags filled in.
 

@@ -6,6 +6,7 @@ import gc
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -38,7 +39,7 @@ def _array(param: ArrayParam, value: Any) -> HostArray:
     if param.rank not in (None, len(array.shape)):
         message = f"the array has {len(array.shape)} dimensions, and the file says {param.rank}"
         raise PtileError("operand", message, "reshape it")
-    return array if array.dtype is wanted or wanted.bits < 8 else HostArray(array.array, wanted)
+    return array if array.dtype is wanted or wanted.bits < 8 else array.as_type(wanted)
 
 
 def _number(param: TypedVar, value: Any) -> Any:
@@ -75,6 +76,17 @@ class LoadedKernel(Kernel):
         super().__init__(self._entry[0].name, chosen, module.sync if sync is None else parse_sync(sync))
         self._versions: dict[Target, tuple[Reading, Compiled]] = {}
         self._read(chosen)
+        self._positions = {param.name: k for k, param in enumerate(self._reading.program.params)}
+        self._recipe = module.source.file, module.source.text, entry, chosen.name, self._sync
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The text goes along, so the other process runs what was loaded even if the file has changed or gone."""
+        return _unpickled, self._recipe
+
+    @property
+    def _ships_its_flags(self) -> bool:
+        """A file without flags gets others from whichever compiler builds it."""
+        return self._sync == "manual"
 
     @property
     def _reading(self) -> Reading:
@@ -113,6 +125,15 @@ class LoadedKernel(Kernel):
             except PtileError as error:
                 raise PtileError(error.kind, f"argument `{param.name}`: {error.message}", error.fix) from None
         return compiled, arguments
+
+
+@lru_cache(maxsize=64)
+def _unpickled(file: str, text: str, entry: str | None, target: str, sync: str) -> LoadedKernel:
+    """A pool sends the kernel with every task, and it is read for the first alone."""
+    from ptile.pto.reader import ModuleReader
+
+    with _without_collection():
+        return LoadedKernel(ModuleReader(file, text), entry, target, sync)
 
 
 def _argument(param: ArrayParam | Var, given: Mapping[Any, Any], earlier: Sequence[Any]) -> Any:

@@ -2,6 +2,7 @@
 
 import inspect
 import re
+import sys
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import update_wrapper
 from types import FunctionType
@@ -80,9 +81,19 @@ class PythonKernel(Kernel):
             raise PtileError("syntax", f"the kernel `{self._name}` takes **kwargs", "name each parameter")
         self._plain = all(p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD) for p in parameters)
         self._parameters = [(p.name, _is_const(p.annotation)) for p in parameters]
+        self._positions = {
+            p.name: sys.maxsize if p.kind == p.KEYWORD_ONLY else k
+            for k, p in enumerate(parameters)
+            if p.kind != p.VAR_POSITIONAL
+        }
         self._versions: dict[Hashable, tuple[Traced, Compiled]] = {}
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        from ptile.api.pickling import reduced
+
+        return reduced(self)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if active.get() is None:
             message = f"the kernel `{self._name}` is called directly"
             raise PtileError("syntax", message, f"use {self._name}.run(...)", call_site())

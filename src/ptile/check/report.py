@@ -7,9 +7,10 @@ from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
-from ptile.errors import Kind, Location, PtileError
+from ptile.errors import Kind, Location, PtileError, printable
 
 Severity = Literal["error", "warning"]
+_LISTED = 5  # of the instructions that never ran, in the text
 
 
 class Label(NamedTuple):
@@ -17,6 +18,11 @@ class Label(NamedTuple):
 
     location: Location | None
     text: str = ""
+
+
+def _as_dict(location: Location) -> dict[str, Any]:
+    own, *callers = ({"file": place.file, "line": place.line, "source": place.text} for place in location.chain())
+    return {**own, "callers": callers}
 
 
 @dataclass
@@ -51,25 +57,23 @@ class Finding:
 
     def __str__(self) -> str:
         fix = [f"help: {self.fix}"] if self.fix else []
-        return "\n".join([f"{self.severity}[{self.kind}]: {self.message}", *self.body(), *fix])
+        return printable([f"{self.severity}[{self.kind}]: {self.message}", *self.body(), *fix])
 
     def to_dict(self) -> dict[str, Any]:
-        def line(location: Location) -> dict[str, Any]:
-            return {"file": location.file, "line": location.line, "source": location.text}
-
-        locations = [
-            line(location) | {"label": text, "callers": [line(caller) for caller in location.chain()][1:]}
-            for location, text in self.labels
-            if location
-        ]
+        locations = [_as_dict(location) | {"label": text} for location, text in self.labels if location]
         head = {"kind": self.kind, "severity": self.severity, "message": self.message, "count": self.count}
         return head | {"locations": locations, "pipes": list(self.pipes), "notes": self.notes, "fix": self.fix}
 
 
 class Report:
-    """The result of `Kernel.check`. Print it to read it. Errors come before warnings."""
+    """The result of `Kernel.check`. Print it to read it. Errors come before warnings.
 
-    def __init__(self, findings: Iterable[Finding]) -> None:
+    The verdict covers only what ran: `unreached` has the location of each instruction that never did. Unless
+    `ordering_judged`, the flags that were checked are ptile's own, and a device may get others.
+    """
+
+    def __init__(self, findings: Iterable[Finding], unreached: Iterable[Location] = ()) -> None:
+        self.unreached, self.ordering_judged = list(unreached), True
         self.findings = sorted(findings, key=lambda finding: finding.severity != "error")
 
     @property
@@ -91,14 +95,26 @@ class Report:
             raise CheckFailed(self)
 
     def to_json(self) -> str:
-        return json.dumps({"ok": self.ok, "findings": [finding.to_dict() for finding in self.findings]}, indent=2)
+        """The verdict, what it covers and every finding, as a JSON object."""
+        verdict = {"ok": self.ok, "summary": self._summary(), "ordering_judged": self.ordering_judged}
+        findings, unreached = [finding.to_dict() for finding in self.findings], list(map(_as_dict, self.unreached))
+        return json.dumps(verdict | {"findings": findings, "unreached": unreached}, indent=2)
 
     def _summary(self) -> str:
         counts = {"error": len(self.errors), "warning": len(self.findings) - len(self.errors)}
-        return ", ".join(f"{count or 'no'} {noun}{'s' * (count != 1)}" for noun, count in counts.items())
+        parts = [", ".join(f"{count or 'no'} {noun}{'s' * (count != 1)}" for noun, count in counts.items())]
+        if self.unreached:
+            parts.append(f"{len(self.unreached)} instruction{'s' * (len(self.unreached) > 1)} never ran")
+        if not self.ordering_judged:
+            parts.append("ordering was not judged, as ptile inserted the flags")
+        return "; ".join(parts)
 
     def __str__(self) -> str:
-        return "\n\n".join([*map(str, self.findings), self._summary()])
+        skipped = [line for location in self.unreached[:_LISTED] for line in location.describe()]
+        if len(self.unreached) > _LISTED:
+            skipped.append(f"  and {len(self.unreached) - _LISTED} more")
+        notes = [printable(["note: with these arguments, the check did not reach", *skipped])] if skipped else []
+        return "\n\n".join([*map(str, self.findings), *notes, self._summary()])
 
     __repr__ = __str__  # what pytest and a notebook show
 
@@ -111,6 +127,9 @@ class CheckFailed(PtileError):
 
     def __str__(self) -> str:
         return str(Report(self.report.errors))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return CheckFailed, (self.report,)
 
 
 class Findings:
@@ -128,5 +147,5 @@ class Findings:
             self._found[key].count += 1
         self._latest[key] = occasion
 
-    def report(self) -> Report:
-        return Report(self._found.values())
+    def report(self, unreached: Iterable[Location] = ()) -> Report:
+        return Report(self._found.values(), unreached)

@@ -22,6 +22,12 @@ def split(name: str) -> tuple[Path, str | None]:
 
 
 def find(name: str, target: str | None = None, sync: str | None = None) -> Kernel:
+    kernel = _made(name, target, sync)
+    kernel._positions = {}  # a command's options have dashes, so none can be meant for a parameter
+    return kernel
+
+
+def _made(name: str, target: str | None, sync: str | None) -> Kernel:
     path, entry = split(name)
     if path.suffix.lower() != ".py":
         return load(path, entry, target=target, sync=sync)

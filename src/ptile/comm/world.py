@@ -11,10 +11,12 @@ from numpy.typing import NDArray
 
 from ptile.api.compiled import Compiled, check_count, check_engine
 from ptile.api.kernel import Kernel
+from ptile.api.options import takes_options
 from ptile.check import Report
 from ptile.comm.addressing import table
 from ptile.comm.fabric import Fabric
 from ptile.errors import PtileError, at_call_site, call_site
+from ptile.ir.arrays import UndefinedArray
 from ptile.ir.ranks import RANK_PITCH
 from ptile.machine import dtypes
 from ptile.reference.ranks import SymmetricArray
@@ -103,6 +105,8 @@ class World:
     def _on(self, rank: int, value: Any) -> Any:
         if value is self:
             return table(rank, self.size)
+        if isinstance(value, UndefinedArray):
+            return UndefinedArray(self._on(rank, value.array), value.role)
         return value._copies[rank] if isinstance(value, Symmetric) else value
 
     def _launches(
@@ -119,9 +123,11 @@ class World:
                 raise PtileError("operand", message, "make it with world.symmetric()", location)
         return compiled, launches
 
+    @takes_options
     def run(
         self,
         kernel: Kernel,
+        /,
         *args: Any,
         blocks: int = 1,
         engine: str = "native",
@@ -141,18 +147,25 @@ class World:
             run_together(schedulers, may_progress=fabric.may_progress)
             fabric.meet(f"finish {compiled.program.name}")
 
+    @takes_options
     def check(
-        self, kernel: Kernel, *args: Any, blocks: int = 1, target: str | None = None, values: bool = True, **kwargs: Any
+        self,
+        kernel: Kernel,
+        /,
+        *args: Any,
+        blocks: int = 1,
+        target: str | None = None,
+        values: bool = True,
+        **kwargs: Any,
     ) -> Report:
         """`Kernel.check`, over all ranks together."""
-        from ptile.check.checker import Checker
-
         with at_call_site():
             if len(self.local_ranks) < self.size:
                 raise PtileError("operand", "a check needs all ranks in one process", "run the script without mpiexec")
             compiled, launches = self._launches(kernel, args, kwargs, blocks, target)
-            return Checker(compiled.synced.lowered, launches[0], bool(values), list(launches.values())).run()
+            return kernel._checked(compiled, launches[0], values, list(launches.values()))
 
+    @takes_options
     def emit(self, kernel: Kernel, format: str, /, *args: Any, target: str | None = None, **kwargs: Any) -> str:
         """`Kernel.emit`. Every rank runs the same text."""
         rank = self.local_ranks[0]

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import sys
+from copy import copy
+from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +15,9 @@ from numpy.typing import NDArray
 from ptile.errors import PtileError
 from ptile.machine import dtypes
 from ptile.machine.dtypes import DType
+
+Role = Literal["workspace", "output"]
+_OVERLAP_EFFORT = 100_000  # candidate solutions that NumPy may try
 
 
 class Geometry:
@@ -42,9 +47,14 @@ _geometry = lru_cache(maxsize=1024)(Geometry)  # most launches repeat a shape, a
 
 
 class HostArray:
-    """`array` shares the caller's memory. Its dtype may only have the right width: `dtype` is the true one."""
+    """`array` shares the caller's memory. Its dtype may only have the right width: `dtype` is the true one.
+
+    `tensor` is the torch tensor that it stands for, if any. With a `role`, its contents mean nothing before the launch.
+    """
 
     name = "array"
+    tensor: Any = None
+    role: Role | None = None
 
     def __init__(self, array: NDArray[Any], dtype: DType) -> None:
         self.array, self.dtype, self.shape = array, dtype, array.shape
@@ -56,9 +66,13 @@ class HostArray:
     def bytes(self) -> NDArray[np.uint8]:
         """The span, as flat bytes."""
         low, high = self.span
-        data = (self.address + low, not self.array.flags.writeable)
-        interface = {"shape": (high - low,), "typestr": "|u1", "data": data, "version": 3}
-        return np.asarray(SimpleNamespace(__array_interface__=interface, owner=self.array))
+        return _at(self.address + low, self.array, self.array.flags.writeable, shape=(high - low,), typestr="|u1")
+
+    def as_type(self, dtype: DType) -> HostArray:
+        """The same argument, with its bits taken as another type of their width."""
+        twin = copy(self)
+        twin.dtype = dtype
+        return twin
 
     def owns(self, offsets: NDArray[np.int64]) -> NDArray[np.bool_]:
         """Which of these bytes, counted from the first element, belong to the array and not to its gaps."""
@@ -69,18 +83,91 @@ class HostArray:
         return (rest >= 0) & (rest < self.array.itemsize)
 
 
+def _at(address: int, owner: object, writable: bool, **layout: Any) -> NDArray[Any]:
+    """An array on the memory of `owner`, which it keeps alive."""
+    interface = {"data": (address, not writable), "version": 3, **layout}
+    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=owner))
+
+
+def share_memory(a: NDArray[Any], b: NDArray[Any]) -> bool:
+    """Whether two arrays have a byte in common. Strides that are too tangled to tell count as yes."""
+    try:
+        return bool(np.shares_memory(a, b, max_work=_OVERLAP_EFFORT))  # type: ignore[arg-type, unused-ignore]
+    except np.exceptions.TooHardError:
+        return True
+
+
+def overlaps_itself(array: NDArray[Any]) -> bool:
+    """Whether two elements share memory.
+
+    Take the first axis on which two such elements differ. Moving both by the same steps keeps them together, so some
+    pair has the index 0 on all earlier axes, and on that axis one of the two has it too.
+    """
+    rests = (array[(0,) * axis] for axis in range(array.ndim if array.size else 0))
+    return any(share_memory(rest[:1], rest[1:]) for rest in rests)
+
+
+@dataclass(frozen=True, eq=False)
+class UndefinedArray:
+    """An argument whose contents mean nothing before the launch. `pt.workspace` and `pt.output` make one."""
+
+    array: Any
+    role: Role
+
+
+def workspace(array: Any) -> UndefinedArray:
+    """Marks an argument whose contents mean nothing before the launch.
+
+    `check` reports an `uninitialized` error if what the kernel reads there, before writing it, reaches global memory,
+    an index or a branch. `run` uses the array as it is.
+    """
+    return UndefinedArray(array, "workspace")
+
+
+def output(array: Any) -> UndefinedArray:
+    """Marks an argument as `workspace` does. It is also an error if the kernel leaves any element of it unwritten."""
+    return UndefinedArray(array, "output")
+
+
+def is_tensor(value: object) -> bool:
+    """Whether it is a torch tensor. Nobody has one unless torch is imported."""
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.Tensor)
+
+
+def _from_torch(tensor: Any) -> HostArray:
+    """By its address: `Tensor.numpy` would forbid resizing it for good, and NumPy's DLPack lacks bf16 and fp8."""
+    dtype, size, shape = dtypes.parse(tensor.dtype), tensor.element_size(), tuple(tensor.shape)
+    if not tensor.is_cpu:
+        raise ValueError(f"it is on the device {tensor.device}")
+    if tensor.is_neg():
+        raise PtileError("operand", "the tensor is a view that negates its memory", "pass tensor.resolve_neg()")
+    layout = {"shape": shape, "strides": tuple([n * size for n in tensor.stride()]), "typestr": dtype.storage.str}
+    storage, address = tensor.untyped_storage(), tensor.data_ptr()
+    if 0 in shape:
+        return HostArray(np.empty(shape, dtype.storage), dtype)
+    if not address:
+        raise ValueError("it has no memory")
+    host = HostArray(_at(address, storage, True, **layout), dtype)
+    if tensor.storage_offset() * size + host.span[1] > storage.nbytes():
+        raise ValueError("its storage is too small for its shape")
+    host.tensor = tensor
+    return host
+
+
 def host_array(value: Any) -> HostArray:
     """A NumPy array, a torch tensor, or anything with DLPack or the buffer protocol."""
     if isinstance(value, np.ndarray):
         return HostArray(value, dtypes.from_numpy(value.dtype))
     if isinstance(value, HostArray):
         return value
-    torch = sys.modules.get("torch")
+    if isinstance(value, UndefinedArray):
+        marked = copy(host_array(value.array))
+        marked.role = value.role
+        return marked
     try:
-        if torch and isinstance(value, torch.Tensor):
-            # NumPy cannot take bf16 or fp8 through DLPack, so the bits cross as integers.
-            dtype = dtypes.parse(value.dtype)
-            return HostArray(value.detach().view(getattr(torch, f"int{dtype.bits}")).numpy(), dtype)
+        if is_tensor(value):
+            return _from_torch(value)
         array = np.from_dlpack(value) if hasattr(value, "__dlpack__") else np.asarray(memoryview(value))
     except (TypeError, ValueError, BufferError, RuntimeError) as error:
         message = f"a {type(value).__name__} cannot be used as an array in CPU memory ({error})"

@@ -1,7 +1,6 @@
 """Checks and views of the arrays that the transformer operations are given. Nothing here copies one."""
 
 import math
-import sys
 from collections.abc import Sequence
 from typing import Any, NoReturn, TypeAlias
 
@@ -9,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ptile.errors import PtileError
-from ptile.kernels.operation import as_numpy
+from ptile.ir.arrays import share_memory
+from ptile.kernels.operation import as_numpy, empty_like
 from ptile.kernels.tiling import merged_sizes
 from ptile.machine.dtypes import from_numpy
 
@@ -17,7 +17,6 @@ Array: TypeAlias = NDArray[Any]
 
 FLOATS = ("f16", "bf16", "f32")
 INDICES = ("i32", "i64")
-_OVERLAP_EFFORT = 10_000  # candidate solutions that NumPy may try
 
 
 def refuse(message: str, fix: str) -> NoReturn:
@@ -70,15 +69,11 @@ def output(
 ) -> tuple[Any, Array]:
     """What to return, and its memory. Without `out`, it is a new array of this dtype, from the library of `model`."""
     if out is None:
-        torch = sys.modules.get("torch")
-        is_torch = torch is not None and isinstance(model, torch.Tensor)
-        out = torch.empty(shape, dtype=getattr(torch, dtype.name)) if torch and is_torch else np.empty(shape, dtype)
+        out = empty_like(model, shape, dtype)
         return out, as_numpy(out)
     array = shaped("out", out, shape, dtypes)
     if not array.flags.writeable:
         refuse("`out` is read-only", "pass a writable array, or leave `out` out")
-    if 0 in array.strides and array.size and any(n > 1 and not step for n, step in zip(shape, array.strides)):
-        refuse("`out` is a broadcast view, whose elements share memory", "pass an array with memory of its own")
     return out, array
 
 
@@ -89,11 +84,7 @@ def keep_apart(out: Array, *, in_place: bool = False, **inputs: Array | None) ->
             continue
         if in_place and (array is out or _placement(array) == _placement(out)):
             continue
-        try:
-            overlaps = np.shares_memory(out, array, max_work=_OVERLAP_EFFORT)  # type: ignore[arg-type, unused-ignore]
-        except np.exceptions.TooHardError:
-            overlaps = True
-        if overlaps:
+        if share_memory(out, array):
             refuse(f"`out` overlaps `{name}`", "give the result its own memory, or leave `out` out")
 
 

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 
 from ptile.api.kernel import Kernel
 from ptile.errors import PtileError, call_site
-from ptile.ir.arrays import host_array
+from ptile.ir.arrays import UndefinedArray, host_array, is_tensor, share_memory
+from ptile.runtime.launch import begin_tensor_write
 
 _BYTES_PER_BLOCK = 1 << 20
 _MOST_BLOCKS = 24  # the cores of the largest device
@@ -35,32 +36,65 @@ class Operation:
         update_wrapper(self, plan)
         self._plan = plan
 
-    def _planned(self, args: tuple[Any, ...], options: dict[str, Any]) -> tuple[Any, LaunchPlan, str]:
+    def __reduce__(self) -> str:
+        return self._plan.__qualname__
+
+    def _planned(self, args: tuple[Any, ...], options: dict[str, Any], writes: bool = True) -> tuple[LaunchPlan, str]:
+        """The plan and its target. A plan sees plain arrays, so what they cannot carry is dealt with here."""
         try:
             plan = self._plan(*args, **options)
+            given = options.get("out")
+            marked = [v for v in (*args, *options.values(), *_parts(given)) if type(v) is UndefinedArray]
+            if marked:
+                results = tuple(v.array if type(v) is UndefinedArray else v for v in _parts(plan.result))
+                result = results if isinstance(plan.result, tuple) else results[0]
+                plan = plan._replace(args=tuple(_with_role(arg, marked) for arg in plan.args), result=result)
+            for array in _parts(plan.result) if writes else ():
+                if type(array) is not np.ndarray and is_tensor(array):
+                    begin_tensor_write("out", array)
         except PtileError as error:
             raise error.at(call_site()) from None
-        return plan.kernel, plan, options.get("target", "generic")
+        return plan, options.get("target", "generic")
 
     def __call__(self, *args: Any, engine: str = "native", threads: int | None = None, **options: Any) -> Any:
-        kernel, plan, target = self._planned(args, options)
-        kernel.run(*plan.args, blocks=plan.blocks, engine=engine, threads=threads, target=target)
+        plan, target = self._planned(args, options)
+        plan.kernel.run(*plan.args, blocks=plan.blocks, engine=engine, threads=threads, target=target)
         return plan.result
 
     def check(self, *args: Any, **options: Any) -> Any:
         """Runs the operation under the checker, and returns the `Report`."""
-        kernel, plan, target = self._planned(args, options)
-        return kernel.check(*plan.args, blocks=plan.blocks, target=target)
+        plan, target = self._planned(args, options)
+        return plan.kernel.check(*plan.args, blocks=plan.blocks, target=target)
 
     def profile(self, *args: Any, **options: Any) -> Any:
         """Runs the operation, and returns its `Profile`."""
-        kernel, plan, target = self._planned(args, options)
-        return kernel.profile(*plan.args, blocks=plan.blocks, target=target)
+        plan, target = self._planned(args, options)
+        return plan.kernel.profile(*plan.args, blocks=plan.blocks, target=target)
 
     def emit(self, format: str, *args: Any, **options: Any) -> Any:
         """The kernel that these arguments select, as `"pto"` or `"cpp"`."""
-        kernel, plan, target = self._planned(args, options)
-        return kernel.emit(format, *plan.args, target=target)
+        plan, target = self._planned(args, options, writes=False)
+        return plan.kernel.emit(format, *plan.args, target=target)
+
+
+def _parts(result: Any) -> tuple[Any, ...]:
+    return tuple(result) if isinstance(result, tuple | list) else (result,)
+
+
+def _with_role(argument: Any, marked: list[UndefinedArray]) -> Any:
+    """A kernel's argument, marked as the user marked the array that it is a view of."""
+    for array in marked if isinstance(argument, np.ndarray) else ():
+        if share_memory(argument, as_numpy(array)):
+            return UndefinedArray(argument, array.role)
+    return argument
+
+
+def empty_like(model: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
+    """A new array of the library of `model`, and on its device."""
+    if is_tensor(model):
+        torch = sys.modules["torch"]
+        return torch.empty(shape, dtype=getattr(torch, dtype.name), device=model.device)
+    return np.empty(shape, dtype)
 
 
 def as_numpy(array: Any) -> NDArray[Any]:
@@ -74,10 +108,7 @@ def as_numpy(array: Any) -> NDArray[Any]:
 def result_like(model: Any, shape: tuple[int, ...], out: Any = None) -> Any:
     """`out`, if it has this shape and the dtype of `model`; or without one, a new array of the same library."""
     if out is None:
-        torch = sys.modules.get("torch")
-        if torch and isinstance(model, torch.Tensor):
-            return torch.empty(shape, dtype=model.dtype)
-        return np.empty(shape, as_numpy(model).dtype)
+        return empty_like(model, shape, as_numpy(model).dtype)
     given, dtype = as_numpy(out), as_numpy(model).dtype
     if (given.shape, given.dtype) != (shape, dtype):
         message = f"`out` is {given.dtype} {given.shape}, and the result is {dtype} {shape}"

@@ -22,6 +22,10 @@ class DType:
     def __repr__(self) -> str:
         return self.name
 
+    def __reduce__(self) -> str:
+        """Types are compared by identity, so one is pickled as its name in this module."""
+        return "boolean" if self is boolean else self.name
+
     @property
     def is_float(self) -> bool:
         return self.kind == "float"

@@ -3,10 +3,11 @@
 import contextlib
 import hashlib
 import os
-import tempfile
 from pathlib import Path
 
 import platformdirs
+
+from ptile.files import replace_file
 
 MAX_BYTES = 256 << 20
 _TRIM_EVERY = 64  # about one store in this many looks at the size of the folder
@@ -33,13 +34,7 @@ def store(key: str, code: bytes) -> None:
     """A folder that cannot be written costs only time."""
     with contextlib.suppress(OSError):
         folder().mkdir(mode=0o700, parents=True, exist_ok=True)
-        handle, partial = tempfile.mkstemp(".partial", dir=folder())
-        try:
-            with os.fdopen(handle, "wb") as file:
-                file.write(_checksum(key, code) + code)
-            os.replace(partial, folder() / f"{key}.ptobj")
-        finally:
-            Path(partial).unlink(missing_ok=True)
+        replace_file(folder() / f"{key}.ptobj", _checksum(key, code) + code)
         if int(key, 16) % _TRIM_EVERY == 0:
             trim(MAX_BYTES)
 

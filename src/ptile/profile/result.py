@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from ptile.errors import Location, PtileError, call_site
+from ptile.errors import Location, PtileError, call_site, printable
 from ptile.files import write_whole
 from ptile.isa import costs
 from ptile.machine.enums import Pipe
@@ -42,7 +42,8 @@ class CycleEntry(NamedTuple):
             if self.location
             else ""
         )
-        return f"{self.cycles:>12,} {self.times:>7,}x  {self.pipe:<4}  {self.instruction:<14} {place}".rstrip()
+        figures = f"{self.cycles:>12,} {self.times:>7,}x  {self.pipe:<4}"
+        return printable([f"{figures}  {self.instruction:<14} {place}".rstrip()])
 
 
 def _entries(shares: Iterable[tuple[TimedEvent, float]]) -> list[CycleEntry]:
@@ -119,10 +120,10 @@ class Profile:
             if entries:
                 lines += ["", f"{title} (cycles, times, pipe)", *map(str, entries[:_SHOWN])]
                 lines += [f"{'':>12} and {len(entries) - _SHOWN} more"] * (len(entries) > _SHOWN)
-        return "\n".join(lines)
+        return printable(lines)
 
     def __repr__(self) -> str:
-        return f"<Profile of {self._heading()[0]}>"
+        return printable([f"<Profile of {self._heading()[0]}>"])
 
     def _page(self) -> str:
         return page.render(self._recording, self._heading(), self.busy, self._tables(), self._critical.keys())

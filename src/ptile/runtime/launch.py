@@ -1,20 +1,40 @@
 """One run of a program: its arguments and its number of blocks."""
 
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from ptile.errors import Location, PtileError
-from ptile.ir.arrays import HostArray
+from ptile.ir.arrays import HostArray, overlaps_itself
 from ptile.ir.expr import Var
 from ptile.ir.program import BLOCK_IDX, BLOCK_NUM, SUBBLOCK_IDX, SUBBLOCK_NUM, Program
 from ptile.ir.tensor import ArrayParam
 
 
+def begin_tensor_write(name: str, tensor: Any, written_at: Location | None = None) -> None:
+    """Moves a torch tensor's version counter, as `copy_` does, so that autograd notices if it had saved the tensor."""
+    torch = sys.modules["torch"]
+    if tensor.requires_grad and torch.is_grad_enabled():
+        message = f"`{name}` is written here, but it requires a gradient, and autograd cannot follow a kernel"
+        raise PtileError("operand", message, "launch under torch.no_grad(), or pass tensor.detach()", written_at)
+    if not tensor.is_inference():
+        torch.autograd.graph.increment_version(tensor)
+    elif not torch.is_inference_mode_enabled():
+        message = f"`{name}` is written here, but it is an inference tensor"
+        raise PtileError("operand", message, "launch under torch.inference_mode(), or pass a clone", written_at)
+
+
 def check_writable(param: ArrayParam, argument: HostArray, written_at: Location | None) -> None:
+    """Refuses an argument that cannot take the kernel's writes. A torch tensor then counts as written."""
     if not argument.array.flags.writeable:
         message = f"`{param.name}` is written here, but its array is read-only"
         raise PtileError("operand", message, "pass a writable array, such as a copy", written_at)
+    if argument.geometry.crowded and overlaps_itself(argument.array):
+        message = f"`{param.name}` is written here, but with the strides {argument.strides} its elements overlap"
+        raise PtileError("operand", message, "pass an array with memory of its own, such as a copy", written_at)
+    if argument.tensor is not None:
+        begin_tensor_write(param.name, argument.tensor, written_at)
 
 
 @dataclass(slots=True)

@@ -49,9 +49,10 @@ def _text(path: str) -> str:
 
 
 class ModuleReader:
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    def __init__(self, path: str | os.PathLike[str], text: str | None = None) -> None:
+        """`text` stands in for what the file holds."""
         instructions.register()
-        self.source = Source(os.fspath(path), _text(os.fspath(path)))
+        self.source = Source(os.fspath(path), _text(os.fspath(path)) if text is None else text)
         root = parse(self.source, HANDLERS)
         self.functions: dict[str, FunctionReader] = {}
         for op in (op for region in root.regions for op in region.operations):

@@ -1,0 +1,33 @@
+"""Keeps the options of a launch, such as `threads=`, apart from a kernel's parameters of the same names."""
+
+import inspect
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, TypeVar, cast
+
+from ptile.errors import PtileError, call_site
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+def takes_options(method: Method) -> Method:
+    """Marks a method whose keywords are both its own options and the arguments of a kernel.
+
+    A keyword that could mean either is refused. One whose parameter is filled by position can only be the option. The
+    kernel is the method's parameter `kernel`, or else `self`.
+    """
+    parameters = inspect.signature(method).parameters.values()
+    options = {p.name for p in parameters if p.kind == p.KEYWORD_ONLY}
+    leading = [p.name for p in parameters if p.kind == p.POSITIONAL_ONLY]
+    where = leading.index("kernel") if "kernel" in leading else 0
+
+    @wraps(method)
+    def guarded(*args: Any, **kwargs: Any) -> Any:
+        by_position = len(args) - len(leading)
+        for name in kwargs:
+            if name in options and 0 <= by_position <= args[where]._positions.get(name, -1):
+                message = f"`{name}=` is both an option of {method.__name__}() and a parameter of `{args[where]._name}`"
+                raise PtileError("operand", message, "pass the parameter by position, or rename it", call_site())
+        return method(*args, **kwargs)
+
+    return cast(Method, guarded)
