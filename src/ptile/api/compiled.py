@@ -1,5 +1,6 @@
 """A complete program, with the engines that run it."""
 
+import importlib
 import numbers
 from functools import cached_property
 from typing import Protocol
@@ -9,12 +10,14 @@ from ptile.errors import PtileError
 from ptile.ir.analysis import written_arrays
 from ptile.ir.program import Program
 from ptile.ir.tensor import ArrayParam
+from ptile.passes.export import export
 from ptile.reference.interpreter import Interpreter
 from ptile.runtime.buffers import Buffers
 from ptile.runtime.launch import Launch, check_writable
 from ptile.runtime.scheduler import Scheduler
 
 ENGINES = ("native", "reference")
+FORMATS = {"pto": "ptile.pto.writer", "cpp": "ptile.cpp.writer"}  # each one's module, which has `write(export)`
 MAX_BLOCKS = 1 << 31
 
 
@@ -45,10 +48,23 @@ class Compiled:
         self.outputs = [(k, param, written[param]) for k, param in arrays if param in written]
 
     @cached_property
+    def _for_device(self) -> Program:
+        return passes.synchronize(self.program)
+
+    @cached_property
     def synced(self) -> "Compiled":
-        """This with every flag, as a device would run it. Running needs none, so they are added only on demand."""
-        program = passes.synchronize(self.program)
-        return self if program is self.program else Compiled(program)
+        """This with all its scratch and flags, as a device would run it. Running needs neither, so they come on demand.
+
+        A device gets its kernels as C++, so what cannot be written as C++ is refused here.
+        """
+        if self.program.target.is_device:
+            self.emit("cpp")
+        return self if self._for_device is self.program else Compiled(self._for_device)
+
+    def emit(self, format: str) -> str:
+        """The program that `check` and `profile` see, as text in one of `FORMATS`."""
+        exported = export(self._for_device, (param for _, param, _ in self.outputs))
+        return str(importlib.import_module(FORMATS[format]).write(exported))
 
     @cached_property
     def native(self) -> Engine:

@@ -90,12 +90,16 @@ class Declare(Stmt):
 
 @dataclass(frozen=True, eq=False)
 class Call(Stmt):
-    """Form number `form` of the instruction `op`. `arguments` has every parameter of that form, in order."""
+    """Form number `form` of the instruction `op`. `arguments` has every parameter of that form, in order.
+
+    `added` marks a flag or a barrier that ptile put in, and that the kernel's author therefore cannot delete.
+    """
 
     op: str
     form: int
     arguments: Mapping[str, Any]
     result: Var | None = None
+    added: bool = field(default=False, kw_only=True)
 
 
 @dataclass(frozen=True)
@@ -103,7 +107,6 @@ class TileDecl:
     name: str
     spec: TileSpec
     location: Location | None
-    planned: bool = False  # its address is the planner's choice, not the author's
     scope: int | None = None  # the TileOp call that alone uses it. Different calls may share bytes with no flags.
 
 

@@ -1,19 +1,37 @@
-"""From program to program: place the tiles, add flags, then expand each call into checks and steps."""
+"""From program to program: supply scratch, place the tiles, add flags, then expand each call into checks and steps."""
 
+from contextlib import suppress
+
+from ptile.errors import PtileError
 from ptile.ir.program import Program
 from ptile.passes.cores import check_own_values, settle_syncall, split
 from ptile.passes.expand import expand
 from ptile.passes.memory.place import place
 from ptile.passes.prune import prune
+from ptile.passes.supply_scratch import supply_scratch
 
 
 def complete(program: Program) -> Program:
-    """The program with every address filled in. An engine keeps program order, so it needs no more."""
-    return place(settle_syncall(program))
+    """The program with every address filled in. An engine keeps program order, so it needs no more.
+
+    With automatic flags, scratch is planned together with the other tiles. Running uses no scratch, so where there is
+    no room for it, the error is left to `synchronize`.
+    """
+    program = settle_syncall(program)
+    if program.sync == "auto" and (supplied := supply_scratch(program)) is not program:
+        with suppress(PtileError):
+            return place(supplied)
+    return place(program)
 
 
 def synchronize(program: Program) -> Program:
-    """A complete program as a device would run it: with `sync="auto"`, the missing flags are added."""
+    """A complete program as a device would run it: with all its scratch, and with `sync="auto"` the missing flags.
+
+    No tile moves. Manual flags cannot order the uses of bytes that the author never saw shared, so with those, scratch
+    gets bytes of its own.
+    """
+    if (supplied := supply_scratch(program)) is not program:
+        program = place(supplied, may_share=program.sync == "auto")
     if program.sync == "manual":
         return program
     from ptile.passes.flags import insert_flags  # running a kernel never loads it

@@ -1,18 +1,17 @@
 """Prepares a complete program to be written out, as `.pto` or as C++."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from ptile.ir.analysis import variables_in, written_arrays
 from ptile.ir.expr import Expr, Op, Value, Var
-from ptile.ir.program import Call, Declare, If, Program, Stmt, transform, walk
+from ptile.ir.program import Call, If, Program, Stmt, transform, walk
 from ptile.ir.tensor import ArrayParam, View
 from ptile.passes import lower, synchronize
-from ptile.passes.memory.place import place_added
 from ptile.passes.prune import prune
 from ptile.passes.static_sizes import static_valid_sizes
 from ptile.passes.substitute import substitute
-from ptile.passes.supply_scratch import settle_scratch
+from ptile.passes.supply_scratch import spell_scratch
 
 CHECKS = frozenset({"check_index", "check_multiple", "check_that"})  # a device has no way to report a failed one
 
@@ -31,12 +30,12 @@ class Export:
     written: frozenset[ArrayParam]
 
 
-def export(program: Program) -> Export:
-    program = settle_scratch(program, static_valid_sizes(program))
-    if any(isinstance(stmt, Declare) and stmt.addr is None for stmt in walk(program.body)):
-        program = place_added(program)
-    program = synchronize(program)
-    written = written_arrays(tuple(stmt for part in lower(program) for stmt in part.body))
+def export(program: Program, written: Iterable[ArrayParam] | None = None) -> Export:
+    """`program` has its scratch, addresses and flags, and has been verified. `written` are its output arrays."""
+    if written is None:
+        program = synchronize(program)
+        written = written_arrays(tuple(stmt for part in lower(program) for stmt in part.body))
+    program = spell_scratch(program)
     read = {var for stmt in walk(_without_checks(program, None).body) for var in variables_in(stmt)}
     program = _without_checks(program, read)
     arrays = [param for param in program.params if isinstance(param, ArrayParam)]

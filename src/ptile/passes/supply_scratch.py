@@ -1,181 +1,244 @@
-"""Gives each call the scratch operand that PTO has for it. In ptile, `tmp` may always be given or left out."""
+"""Gives each call the scratch operand that PTO has for it. In ptile, `tmp` may always be given or left out.
 
-from collections.abc import Callable, Iterator, Sequence
+`supply_scratch` adds the tiles that the target really writes, so `check`, `profile` and `emit` all see them.
+`spell_scratch` makes the remaining changes, which only the written text needs: they touch no byte and need no flag.
+"""
+
+from collections.abc import Hashable, Iterator
+from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
+from typing import Any, cast
 
+from ptile.errors import Kind, PtileError
 from ptile.ir.analysis import TileChoices
-from ptile.ir.expr import Var
-from ptile.ir.program import Call, Declare, Program, Stmt, TileDecl, transform
+from ptile.ir.expr import Value, Var, same
+from ptile.ir.program import Body, Call, Declare, For, If, Program, Section, Stmt, TileDecl, While, transform, walk
+from ptile.ir.steps import Scratch
 from ptile.ir.tile import Tile
+from ptile.isa.declare.context import CallContext, Slot, TileState
+from ptile.isa.declare.scratch import ScratchOperand
 from ptile.isa.declare.table import TABLE
-from ptile.isa.vector.transpose import layout_scratch
-from ptile.machine.dtypes import DType, f32, i32, u8
+from ptile.machine.dtypes import DType
 from ptile.machine.enums import Pipe
 from ptile.machine.layouts import TileSpec, round_up
+from ptile.machine.targets import A2A3, BLOCK
+from ptile.passes.static_sizes import static_axes, static_valid_sizes
+
+_UNLIKE_ANY_PITCH = 1 << 24  # in bytes, so that the rows of a trial tile can be told from rows of another pitch
+_ON_TRIAL = -1  # the number of that tile
 
 
-def _tile(dtype: DType, rows: int, cols: int) -> TileSpec:
-    return TileSpec(dtype, rows, round_up(cols, dtype.per_block))
+class _Trial(CallContext):
+    """A run of an instruction's meaning that tests nothing, and notes how many bytes of `tmp` it reserves."""
 
+    reserved: int | None = None
 
-def _like(spec: TileSpec) -> TileSpec:
-    return _tile(spec.dtype, spec.rows, spec.cols)
+    def require(self, condition: Value, kind: Kind, message: str, *values: object, fix: str) -> None:
+        """The call is tested later, with its real sizes and addresses."""
 
+    def reserve(self, tmp: Tile, needed: Value, *operands: Tile) -> None:
+        self.reserved = max(self.reserved or 0, cast(int, needed))
 
-def _block(spec: TileSpec) -> TileSpec:
-    return _tile(spec.dtype, 1, 1)
-
-
-def _mask_and_a_row(spec: TileSpec) -> TileSpec:
-    return _tile(u8, spec.rows + 1, -(-spec.cols // 8))
-
-
-def _masks(spec: TileSpec) -> TileSpec:
-    return _tile(u8, spec.rows, -(-spec.cols // 8))
-
-
-def _row_and_masks(spec: TileSpec) -> TileSpec:
-    return _tile(spec.dtype, 1, spec.cols + max(spec.cols, 64))
-
-
-def _three_repeats(spec: TileSpec) -> TileSpec:
-    return _tile(spec.dtype, 1, 3 * min(spec.cols, 8 * spec.dtype.per_block))
-
-
-def _eight_rows_at_a_time(spec: TileSpec) -> TileSpec:
-    return _tile(spec.dtype, max(spec.rows, -(-round_up(spec.rows, 8) * 8 // spec.cols)), spec.cols)
-
-
-def _transposed(spec: TileSpec) -> TileSpec:
-    return _tile(spec.dtype, spec.cols, round_up(spec.rows, spec.dtype.per_square))
-
-
-def _words(spec: TileSpec) -> TileSpec:
-    return _tile(i32, spec.rows, spec.cols)
-
-
-# Where PTO cannot do without `tmp`: the operand that its type follows, and how.
-_REQUIRED: dict[str, tuple[str, Callable[[TileSpec], TileSpec]]] = {
-    **dict.fromkeys(("trowsum", "trowmax", "trowmin", "trowargmax", "trowargmin"), ("src", _like)),
-    **dict.fromkeys(("tcolargmax", "tcolargmin"), ("src", _three_repeats)),
-    **dict.fromkeys(("txor", "txors", "tpow", "tpows", "trems"), ("dst", _like)),
-    **dict.fromkeys(("trowprod", "tsel", "tsels"), ("dst", _block)),
-    "trem": ("dst", _row_and_masks),
-    "tcolsum": ("src", _like),
-    "tgather": ("src", _masks),
-    "tquant": ("src", _eight_rows_at_a_time),
-    "tprelu": ("dst", _mask_and_a_row),
-    "ttrans": ("src", _transposed),
-    "tadddeqrelu": ("dst", _words),
-    "tmrgsort": ("dst", _like),
-}
-_SAME_VALID_SIZE = frozenset({"txor", "txors", "tpow", "tpows", "trems", "tadddeqrelu", "tquant"})
-_ON_EVERY_TARGET = frozenset({"tcolsum", "tmrgsort"})  # only A2A3 touches the scratch tile of the others
-# Where A2A3 compiles, or steps through `tmp` rightly, only if it has the dtype that would be supplied
-_TYPED = {"txor", "txors", "tprelu", "tpow", "tpows", "tadddeqrelu", "tmrgsort", "tcolargmax", "tcolargmin"}
-_TYPED |= {"trowsum", "trowmax", "trowmin", "trowargmax", "trowargmin"}
-_OPTIONAL = ("trsqrt", "trowexpand")  # the only other members of the regular families that can take one
-
-
-def _has_none(call: Call) -> bool:
-    if "is_binary" in call.arguments:
-        return not (call.op == "tcolsum" and call.arguments["is_binary"])
-    return "precision" in call.arguments and call.op not in _REQUIRED and not call.op.startswith(_OPTIONAL)
-
-
-def _needed(call: Call) -> tuple[Tile, TileSpec]:
-    """The operand that the scratch tile follows, and the scratch tile's type."""
-    operands = call.arguments
-    name, shape = ("indexes", _like) if "indexes" in operands else _REQUIRED[call.op]
-    spec = operands[name].spec
-    if name == "indexes":  # A2A3 steps through it by the width of `dst`
-        spec = replace(spec, cols=max(spec.cols, operands["dst"].spec.cols))
-    if call.op == "tmrgsort":
-        spec = replace(spec, cols=sum(tile.spec.cols for name, tile in operands.items() if "src" in name and tile))
-    if call.op == "ttrans" and spec.conv:
-        return operands[name], _tile(spec.dtype, 1, layout_scratch(operands["dst"].spec, spec) or 1)
-    return operands[name], shape(spec)
-
-
-def _demanded_dtype(call: Call) -> DType | None:
-    if call.op == "tci":
-        return f32
-    return _needed(call)[1].dtype if call.op in _TYPED or "indexes" in call.arguments else None
-
-
-def _with_tmp(call: Call) -> Call:
-    """The call in the form that differs from its own only by taking `tmp`, if it needs that one."""
-    for number, form in enumerate(TABLE[call.op].forms if call.op in _REQUIRED else ()):
-        names = form.signature.parameters
-        if "tmp" not in call.arguments and names.keys() == {"tmp", *call.arguments}:
-            return replace(call, form=number, arguments={name: call.arguments.get(name) for name in names})
-    return call
+    @property
+    def row_width(self) -> int:
+        """The bytes that it uses in each row of a trial tile, or 0 if it takes the tile as a whole."""
+        areas = [step.area for step in self.steps if isinstance(step, Scratch)]
+        rowwise = [area for area in areas if same(area.rows.strides, (_UNLIKE_ANY_PITCH,))]
+        return max((cast(int, area.cols.count) for area in rowwise), default=0)
 
 
 class _Supplier:
-    """Calls that need equal scratch tiles share one. It has no address yet, unless the target never touches it."""
+    """Adds scratch tiles to a program. Calls that need equal ones share one.
 
-    def __init__(self, program: Program, valid: Sequence[tuple[int, int] | None]) -> None:
-        self.program, self.valid = program, valid
-        self.choices = TileChoices(program.body)
-        self.tiles = list(program.tiles)
-        self.declarations: dict[object, Declare] = {}
+    It is also the `TileState` of the trials, in which each tile has the largest valid size that it can have.
+    """
 
-    def settle(self, stmt: Stmt) -> Iterator[Stmt]:
-        if isinstance(stmt, Call) and stmt.op == "tquant" and self.program.target.name != "a2a3":
-            yield stmt  # there it has a form without
-            return
-        stmt = _with_tmp(stmt) if isinstance(stmt, Call) else stmt
-        if not isinstance(stmt, Call) or "tmp" not in stmt.arguments:
-            yield stmt
-        elif _has_none(stmt):
-            yield replace(stmt, arguments={**stmt.arguments, "tmp": None})
-        elif stmt.arguments["tmp"] is None and stmt.op in _REQUIRED:
-            yield from self._supplied(stmt)
-        else:
-            yield from self._retyped(stmt)
+    core = None
 
-    def _retyped(self, call: Call) -> Iterator[Stmt]:
-        """ptile takes scratch of any dtype. PTO gets a view of the same rows of bytes."""
-        tmp, where = call.arguments["tmp"], call.location
-        matters = tmp is not None and (self.program.target.name == "a2a3" or call.op == "tmrgsort")
-        dtype = _demanded_dtype(call) if matters and self.program.target.is_device else None
-        if dtype is None or dtype is tmp.spec.dtype:
-            yield call
-            return
-        rows = tmp.spec.rows if tmp.spec.layout == "ND" and call.op != "tmrgsort" else 1
-        spec = TileSpec(dtype, rows, tmp.nbytes // rows * 8 // dtype.bits)
-        view = self._tile_for(("view", spec), TileDecl("scratch_view", spec, where), (spec.rows, spec.cols), 0)
-        yield Call("treshape", 0, {"dst": view, "src": tmp}, location=where)
-        yield replace(call, arguments={**call.arguments, "tmp": view})
+    def __init__(self, program: Program) -> None:
+        self.program, self.tiles = program, list(program.tiles)
+        self.declarations: dict[Hashable, Declare] = {}
 
-    def _tile_for(self, key: object, tile: TileDecl, valid: tuple[int, int], addr: int | None) -> Tile:
+    @cached_property
+    def _choices(self) -> TileChoices:
+        return TileChoices(self.program.body)
+
+    @cached_property
+    def _valid(self) -> tuple[tuple[int, int] | None, ...]:
+        return static_valid_sizes(self.program)
+
+    @cached_property
+    def _static_axes(self) -> frozenset[tuple[int, int]]:
+        return static_axes(self.program)
+
+    def _static_valid(self, tile: Tile) -> tuple[int, int] | None:
+        return None if same(tile.which, _ON_TRIAL) else self._valid[self._choices(tile)[0]]
+
+    def get(self, tile: Tile, slot: Slot) -> Value:
+        rows, cols = self._static_valid(tile) or tile.shape
+        return {"addr": 0, "rows": rows, "cols": cols, **tile.spec.adjustable}[slot]
+
+    def is_static(self, tile: Tile, axis: int) -> bool:
+        return all((number, axis) in self._static_axes for number in self._choices(tile))
+
+    def name(self, tile: Tile) -> str:
+        return "the tile"
+
+    def _trial(self, call: Call, dtype: DType, pitch: int) -> _Trial:
+        form = TABLE[call.op].forms[call.form]
+        op = _Trial(call.op, self.program.target, cast(TileState, self), form.dtypes, call.result)
+        tmp = Tile.numbered(TileSpec(dtype, 1, pitch * 8 // dtype.bits), _ON_TRIAL)
+        form.meaning(op, **{**call.arguments, "tmp": tmp})
+        return op
+
+    def _smallest(self, call: Call, operand: ScratchOperand) -> tuple[TileSpec, bool]:
+        """The smallest tile that the meaning accepts as `tmp`, and whether it uses the tile at all.
+
+        One trial finds how wide the rows must be. The bytes depend on that width, so a second trial finds those.
+        """
+        dtype = operand.dtype_in(call.arguments)
+        model = call.arguments[operand.like] if operand.like else None
+        rows, cols = (self._static_valid(model) or model.shape) if model else (1, 0)
+        pitch = round_up(max(self._trial(call, dtype, _UNLIKE_ANY_PITCH).row_width, -(-cols * dtype.bits // 8)), BLOCK)
+        reserved = self._trial(call, dtype, pitch or BLOCK).reserved
+        pitch = pitch or round_up(reserved or 1, BLOCK)
+        return TileSpec(dtype, max(rows, -(-(reserved or 0) // pitch)), pitch * 8 // dtype.bits), reserved is not None
+
+    def _tile_for(self, tile: TileDecl, valid: tuple[int, int] | None, addr: int | None) -> Tile:
+        key = tile.name, tile.spec, valid
         if key not in self.declarations:
-            self.declarations[key] = Declare(len(self.tiles), valid, addr, location=tile.location)
+            size = valid or (tile.spec.rows, tile.spec.cols)
+            self.declarations[key] = Declare(len(self.tiles), size, addr, location=tile.location)
             self.tiles.append(tile)
         return Tile.numbered(tile.spec, self.declarations[key].tile)
 
-    def _supplied(self, call: Call) -> Iterator[Stmt]:
-        (model, spec), where = _needed(call), call.location
-        on_a2a3 = self.program.target.name == "a2a3"
-        used = on_a2a3 or call.op in _ON_EVERY_TARGET
-        whole = spec.rows, spec.cols
-        follows = call.op in _SAME_VALID_SIZE or "indexes" in call.arguments
-        valid = self.valid[self.choices(model)[0]] if follows else whole
-        declared = TileDecl("scratch" if used else "unused_scratch", spec, where)
-        tmp = self._tile_for((spec, valid, used), declared, valid or whole, None if used else 0)
+    def supplied(self, call: Call, operand: ScratchOperand, even_if_unused: bool) -> list[Stmt]:
+        """The call with a `tmp`, after the statements that give that its valid size.
+
+        A tile that the target never touches lies at address 0. Any other has no address yet.
+        """
+        complete, where = _with_tmp(call), call.location
+        if complete is None:
+            return [call]
+        spec, used = self._smallest(complete, operand)
+        if not (used or even_if_unused):
+            return [call]
+        model = call.arguments[operand.like] if operand.like else None
+        valid = self._static_valid(model) if model else (spec.rows, spec.cols)
+        # With manual flags, the tiles are placed after all others, and a scope each lets them lie in one area.
+        scope = len(self.tiles) if self.program.sync == "manual" else None
+        declared = TileDecl("scratch" if used else "unused_scratch", spec, where, scope=scope)
+        tmp = self._tile_for(declared, valid, None if used else 0)
+        statements: list[Stmt] = []
         if valid is None:
             size = {"rows": Var("valid_rows"), "cols": Var("valid_cols")}
             for axis, result in enumerate(size.values()):
-                yield Call("get_valid", 0, {"tile": model, "axis": axis}, result, location=where)
-            yield Call("set_valid", 0, {"tile": tmp, **size}, location=where)
-        if on_a2a3 and self.program.sync == "manual":  # the author cannot order the uses of a tile that they never saw
-            yield Call("pipe_barrier", 0, {"pipe": Pipe.V}, location=where)
-        yield replace(call, arguments={**call.arguments, "tmp": tmp})
+                statements.append(Call("get_valid", 0, {"tile": model, "axis": axis}, result, location=where))
+            statements.append(Call("set_valid", 0, {"tile": tmp, **size}, location=where))
+        return [*statements, replace(complete, arguments={**complete.arguments, "tmp": tmp})]
+
+    def retyped(self, call: Call, dtype: DType) -> Iterator[Stmt]:
+        """ptile takes scratch of any dtype. PTO gets a view of the same rows of bytes."""
+        tmp, where = call.arguments["tmp"], call.location
+        rows = tmp.spec.rows if tmp.spec.layout == "ND" else 1
+        spec = TileSpec(dtype, rows, tmp.nbytes // rows * 8 // dtype.bits)
+        view = self._tile_for(TileDecl("scratch_view", spec, where), (spec.rows, spec.cols), 0)
+        yield Call("treshape", 0, {"dst": view, "src": tmp}, location=where)
+        yield replace(call, arguments={**call.arguments, "tmp": view})
+
+    def finish(self, body: Body) -> Program:
+        return replace(self.program, tiles=tuple(self.tiles), body=(*self.declarations.values(), *body))
 
 
-def settle_scratch(program: Program, valid: Sequence[tuple[int, int] | None]) -> Program:
-    """`valid` has each tile's valid size, or None where that is dynamic."""
-    supplier = _Supplier(program, valid)
-    body = transform(program.body, supplier.settle)
-    return replace(program, tiles=tuple(supplier.tiles), body=(*supplier.declarations.values(), *body))
+def _with_tmp(call: Call) -> Call | None:
+    """The call in the form that takes `tmp` beside its own operands, if there is one."""
+    if "tmp" in call.arguments:
+        return call
+    for number, form in enumerate(TABLE[call.op].forms):
+        names = form.signature.parameters
+        if names.keys() == {"tmp", *call.arguments}:
+            return replace(call, form=number, arguments={name: call.arguments.get(name) for name in names})
+    return None
+
+
+def _lacks_scratch(program: Program, stmt: Stmt) -> ScratchOperand | None:
+    if isinstance(stmt, Call) and stmt.arguments.get("tmp") is None:
+        operand = TABLE[stmt.op].scratch_operand(program.target, stmt.arguments)
+        return operand if operand.use == "required" else None
+    return None
+
+
+def _kept_apart(body: Body, first: int, busy: bool) -> tuple[Body, bool]:
+    """Adds a vector barrier wherever a path leads from one use of supplied scratch to the next without one.
+
+    The supplied tiles are those from number `first`. `busy` says that a use may still be running before the body, and
+    the second result says the same of its end. A loop that can end busy also starts busy.
+    """
+    result: list[Stmt] = []
+    for stmt in body:
+        if isinstance(stmt, Call):
+            tmp = stmt.arguments.get("tmp")
+            if isinstance(tmp, Tile) and isinstance(tmp.which, int) and tmp.which >= first:
+                result += [Call("pipe_barrier", 0, {"pipe": Pipe.V}, location=stmt.location, added=True)] * busy
+                busy = True
+            elif stmt.op == "pipe_barrier" and stmt.arguments["pipe"] in (Pipe.V, Pipe.ALL):
+                busy = False
+        elif isinstance(stmt, If):
+            (then, busy), (orelse, other) = (_kept_apart(arm, first, busy) for arm in (stmt.body, stmt.orelse))
+            stmt, busy = replace(stmt, body=then, orelse=orelse), busy or other
+        elif isinstance(stmt, Section) and stmt.kind == "vector":
+            inner, busy = _kept_apart(stmt.body, first, busy)
+            stmt = replace(stmt, body=inner)
+        elif isinstance(stmt, For | While):
+            stmt, busy = _loop_kept_apart(stmt, first, busy)
+        result.append(stmt)
+    return tuple(result), busy
+
+
+def _loop_kept_apart(loop: For | While, first: int, busy: bool) -> tuple[Stmt, bool]:
+    parts: dict[str, Any] = {}
+    at_exit = busy
+    if isinstance(loop, While):
+        parts["head"], at_exit = _kept_apart(loop.head, first, busy)
+    parts["body"], at_end = _kept_apart(loop.body, first, at_exit)
+    return _loop_kept_apart(loop, first, True) if at_end and not busy else (replace(loop, **parts), at_exit)
+
+
+def supply_scratch(program: Program) -> Program:
+    """Gives `tmp` to each call that needs one on the target and has none. The new tiles have no addresses yet."""
+    if not program.target.is_device or not any(_lacks_scratch(program, stmt) for stmt in walk(program.body)):
+        return program
+    supplier = _Supplier(program)
+
+    def supply(stmt: Stmt) -> list[Stmt]:
+        if isinstance(stmt, Call) and (operand := _lacks_scratch(program, stmt)):
+            with suppress(PtileError):  # the call is wrong with or without scratch, which expanding it will report
+                return supplier.supplied(stmt, operand, even_if_unused=False)
+        return [stmt]
+
+    body = transform(program.body, supply)
+    if program.target is A2A3 and program.sync == "manual":  # the author cannot order tiles that they never saw
+        body = _kept_apart(body, len(program.tiles), busy=False)[0]
+    return supplier.finish(body) if supplier.declarations else program
+
+
+def spell_scratch(program: Program) -> Program:
+    """A verified program with just the scratch operands that PTO's signatures have, in the dtypes that they take."""
+    supplier, target = _Supplier(program), program.target
+
+    def spell(stmt: Stmt) -> Iterator[Stmt]:
+        if not isinstance(stmt, Call):
+            yield stmt
+            return
+        operand, tmp = TABLE[stmt.op].scratch_operand(target, stmt.arguments), stmt.arguments.get("tmp")
+        if tmp is None:
+            yield from supplier.supplied(stmt, operand, even_if_unused=True) if operand.use == "required" else (stmt,)
+        elif operand.use == "absent":
+            yield replace(stmt, arguments={**stmt.arguments, "tmp": None})
+        elif target.is_device and not operand.any_dtype and operand.dtype_in(stmt.arguments) is not tmp.spec.dtype:
+            yield from supplier.retyped(stmt, operand.dtype_in(stmt.arguments))
+        else:
+            yield stmt
+
+    return supplier.finish(transform(program.body, spell))

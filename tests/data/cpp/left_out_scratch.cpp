@@ -13,10 +13,10 @@ __global__ AICORE void left_out_scratch(
     set_mask_norm();
     set_vector_mask(-1, -1);
 
-    Tile<TileType::Vec, float, 8, 128> scratch;
+    Tile<TileType::Vec, float, 8, 64> scratch;
     TASSIGN(scratch, 4256);
     Tile<TileType::Vec, int16_t, 2, 16, BLayout::RowMajor, DYNAMIC, DYNAMIC> scratch_2(2, 16);
-    TASSIGN(scratch_2, 8352);
+    TASSIGN(scratch_2, 4256);
     Tile<TileType::Vec, float, 8, 128> tile;
     TASSIGN(tile, 0);
     Tile<TileType::Vec, float, 8, 1, BLayout::ColMajor> column;
@@ -33,7 +33,6 @@ __global__ AICORE void left_out_scratch(
     TLOAD(a, bits_view);
     set_flag(PIPE_MTE2, PIPE_V, EVENT_ID0);
     wait_flag(PIPE_MTE2, PIPE_V, EVENT_ID0);
-    pipe_barrier(PIPE_V);
     TROWMAX(column, tile, scratch);
     const int64_t valid_rows = b.GetValidRow();
     const int64_t valid_cols = b.GetValidCol();

@@ -14,7 +14,8 @@ from ptile.ir.steps import Fold, Reduce
 from ptile.ir.tile import Tile
 from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.footprints import spill_to_block, spill_to_pair
-from ptile.isa.declare.table import Support, instruction, named_after
+from ptile.isa.declare.scratch import ABSENT, OPTIONAL, ScratchOperand
+from ptile.isa.declare.table import Support, instruction, named_after, scratching
 from ptile.isa.numerics.formats import convert, widen
 from ptile.machine.enums import Pipe, Precision, TileType
 from ptile.machine.targets import BLOCK
@@ -42,8 +43,10 @@ def no_rules(op: CallContext, *tiles: Tile | None) -> None:
     """Most members have none."""
 
 
-def declare_vector(formula: Callable[..., Any], meaning: Callable[..., None], dtypes: Support) -> Any:
-    return instruction(pipe=Pipe.V, dtypes=dtypes)(named_after(formula)(meaning))
+def declare_vector(
+    formula: Callable[..., Any], meaning: Callable[..., None], dtypes: Support, scratch: ScratchOperand = ABSENT
+) -> Any:
+    return scratching(scratch)(instruction(pipe=Pipe.V, dtypes=dtypes)(named_after(formula)(meaning)))
 
 
 def _write(op: CallContext, dst: Tile, value: Formula, bitwise: bool) -> None:
@@ -197,7 +200,7 @@ def row_broadcast(dtypes: Support) -> Family[Binary]:
             b = op.read((per_row if column else _block_per_row)(op, spread, dst))
             op.write(op.region(dst), formula(b, a) if swapped else formula(a, b))
 
-        return declare_vector(formula, meaning, dtypes)
+        return declare_vector(formula, meaning, dtypes, OPTIONAL)
 
     return declare
 
@@ -248,7 +251,7 @@ def row_reduction(dtypes: Support, rules: Rules = no_rules) -> Family[Reduction]
             rules(op, dst, src, tmp)
             reduce(op, op.matching(dst, rows, None, src), member(), 1, op.region(src))
 
-        return declare_vector(member, meaning, dtypes)
+        return declare_vector(member, meaning, dtypes, ScratchOperand("src"))
 
     return declare
 

@@ -19,8 +19,10 @@ from ptile.ir.tile import Tile
 from ptile.isa.costs import Cost
 from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.rules import Rule
+from ptile.isa.declare.scratch import OPTIONAL, ScratchChoice, ScratchOperand
 from ptile.machine.dtypes import NUMBERS, DTypes
 from ptile.machine.enums import Choice, Pipe
+from ptile.machine.targets import Target
 
 P = ParamSpec("P")
 Meaning = TypeVar("Meaning", bound=Callable[..., None])
@@ -104,6 +106,7 @@ class Instruction(Generic[P]):
     cost: Cost | None = None  # on the vector pipe
     reach: Callable[..., int] | None = None  # see `overrunning`
     rules: tuple[Rule, ...] = ()  # see `obeying`
+    scratch: ScratchChoice = OPTIONAL  # see `scratching`
 
     def __init__(self, form: Overload, moves: tuple[str, ...], resizes: tuple[str, ...]) -> None:
         update_wrapper(self, form.meaning, ("__module__", "__name__", "__qualname__", "__doc__"))
@@ -118,6 +121,9 @@ class Instruction(Generic[P]):
 
     def __repr__(self) -> str:
         return f"<instruction {self.forms[0].spelled(self.name)}>"
+
+    def scratch_operand(self, target: Target, operands: Mapping[str, Any]) -> ScratchOperand:
+        return self.scratch if isinstance(self.scratch, ScratchOperand) else self.scratch(target, **operands)
 
     def form(
         self,
@@ -201,6 +207,17 @@ def obeying(*rules: Rule) -> Callable[[Declared], Declared]:
     def add(declared: Declared) -> Declared:
         assert isinstance(declared, Instruction)
         declared.rules += rules
+        return declared
+
+    return add
+
+
+def scratching(scratch: ScratchChoice) -> Callable[[Declared], Declared]:
+    """Above an instruction's declaration, says what PTO asks of its `tmp`. Without it, `tmp` is optional."""
+
+    def add(declared: Declared) -> Declared:
+        assert isinstance(declared, Instruction)
+        declared.scratch = scratch
         return declared
 
     return add

@@ -10,7 +10,8 @@ from ptile.isa.costs import Cost
 from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.families import binary, unary, with_scalar
 from ptile.isa.declare.footprints import scratch_like, spill_to_pair
-from ptile.isa.declare.table import costing, declared_in, instruction, on, overloaded
+from ptile.isa.declare.scratch import OPTIONAL, ScratchOperand
+from ptile.isa.declare.table import costing, declared_in, instruction, on, overloaded, scratching
 from ptile.isa.numerics.common_formulas import divide, real, relu, shift
 from ptile.isa.numerics.formats import rounded, widen
 from ptile.machine.dtypes import ARITHMETIC, BYTES, EVERY, FP4, INTS, LONGS, STANDARD, WIDE, F, bf16, i8, i32
@@ -93,6 +94,7 @@ def tor(a: Formula, b: Formula) -> Formula:
     return a | b
 
 
+@scratching(ScratchOperand(like="dst"))
 @binary(BITWISE, _xor_rules, bitwise=True)
 def txor(a: Formula, b: Formula) -> Formula:
     """`src0 ^ src1`. On A2A3 it does not work in place, and `tmp` is as large as `dst`."""
@@ -165,6 +167,7 @@ def tors(a: Formula, s: Formula) -> Formula:
     return a | s
 
 
+@scratching(ScratchOperand(like="dst"))
 @with_scalar(BITWISE, _xor_rules, bitwise=True)
 def txors(a: Formula, s: Formula) -> Formula:
     """`src ^ scalar`. On A2A3 it does not work in place, and `tmp` is as large as `dst`."""
@@ -277,6 +280,7 @@ def _rsqrt_rules(op: CallContext, dst: Tile, src: Tile, tmp: Tile | None) -> Non
         op.scratch(tmp, BLOCK, dst, src)
 
 
+@scratching(OPTIONAL)
 @costing(Cost(10, 1, 14))
 @unary(on(F), _rsqrt_rules)
 def trsqrt(a: Formula) -> Formula:

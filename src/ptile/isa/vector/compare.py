@@ -10,7 +10,8 @@ from ptile.ir.formulas import Formula, const, load, where
 from ptile.ir.steps import Scratch
 from ptile.ir.tile import Tile
 from ptile.isa.declare.context import CallContext
-from ptile.isa.declare.table import declared_in, on, overloaded
+from ptile.isa.declare.scratch import ScratchOperand
+from ptile.isa.declare.table import declared_in, on, overloaded, scratching
 from ptile.isa.numerics.formats import widen
 from ptile.machine.dtypes import EVERY, FP4, INTS, LONGS, WIDE, F, bit, f16, i16, i32, sized, u8, u16
 from ptile.machine.enums import CmpMode, Pipe, TileType
@@ -98,6 +99,7 @@ def _with_first_element(op: CallContext, dst: Tile, src0: Tile, src1: Tile, mode
     _compare(op, dst, src0, load(op.region(src0)), load(op.part(src1, 1, 1).repeat_row(rows).repeat_col(cols)), mode)
 
 
+@scratching(ScratchOperand(i32, any_dtype=True))
 @overloaded(pipe=Pipe.V, dtypes=on(sized(16, 32), sized(8, 16, 32, 64), EVERY))
 def tsel(op: CallContext, dst: Tile, mask: Tile, src0: Tile, src1: Tile, tmp: Tile | None = None) -> None:
     """`src0` where the bit of a mask from `tcmp` is 1, and `src1` where it is 0. A2A3 overwrites the start of `tmp`."""
@@ -108,6 +110,7 @@ def tsel(op: CallContext, dst: Tile, mask: Tile, src0: Tile, src1: Tile, tmp: Ti
     op.write(op.region(dst), where(load(_bits(op, mask, dst)), *sources))
 
 
+@scratching(ScratchOperand(any_dtype=True))
 @overloaded(pipe=Pipe.V, dtypes=on(sized(16, 32), F | INTS | LONGS, EVERY - FP4))
 def tsels(op: CallContext, dst: Tile, mask: Tile, src: Tile, tmp: Tile | None, scalar: Number) -> None:
     """`src` where the bit of a mask is 1, and `scalar` where it is 0. A2A3 keeps the scalar in `tmp`."""

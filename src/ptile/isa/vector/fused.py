@@ -10,7 +10,8 @@ from ptile.ir.tile import Tile
 from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.families import accumulating, binary
 from ptile.isa.declare.footprints import destroy, row_bytes, scratch_like, scratch_rows, spoil
-from ptile.isa.declare.table import declared_in, instruction, on
+from ptile.isa.declare.scratch import ScratchOperand
+from ptile.isa.declare.table import declared_in, instruction, on, scratching
 from ptile.isa.numerics.common_formulas import relu
 from ptile.isa.numerics.formats import cast, convert, rounded, widen
 from ptile.machine.dtypes import NONE, NUMBERS, F, f16, f32, i8, i16, i32, i64, u8
@@ -37,6 +38,7 @@ def _prelu_rules(op: CallContext, dst: Tile, src0: Tile, src1: Tile, tmp: Tile |
         spoil(op, flat(tmp.loc, u8, op.addr(tmp) + rows * row_bytes(tmp), 256 // bits, tmp))
 
 
+@scratching(ScratchOperand(u8))
 @binary(on(F), _prelu_rules)
 def tprelu(a: Formula, slope: Formula) -> Formula:
     """`src0` where it is positive, else `src0 * src1`.
@@ -139,6 +141,7 @@ def tsubreluconv(op: CallContext, dst: Tile, src0: Tile, src1: Tile) -> None:
     _rectify_and_narrow(op, dst, src0, src1, lambda a, b: a - b)
 
 
+@scratching(ScratchOperand(i32, like="dst"))
 @instruction(pipe=Pipe.V, dtypes=on(frozenset({i32}), generic=NONE))
 def tadddeqrelu(op: CallContext, dst: Tile, src0: Tile, src1: Tile, deq_scale: Number, tmp: Tile | None = None) -> None:
     """`max((src0 + src1) * deq_scale, 0)`, saturated to the f16 of `dst`.

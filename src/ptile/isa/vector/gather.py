@@ -11,7 +11,8 @@ from ptile.ir.tile import Tile
 from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.footprints import overrun, row_bytes, scratch_rows
 from ptile.isa.declare.indexing import FIRST_ROW, WORDS, gather, in_blocks, index_tile, one_for_each_row, verified
-from ptile.isa.declare.table import declared_in, instruction, on, overloaded, overrunning
+from ptile.isa.declare.scratch import ScratchOperand
+from ptile.isa.declare.table import declared_in, instruction, on, overloaded, overrunning, scratching
 from ptile.isa.numerics.formats import convert, widen
 from ptile.isa.vector.compare import PREDICATES
 from ptile.machine.dtypes import (
@@ -111,6 +112,11 @@ def _reach(target: Target, src: Tile, tmp: Tile, k_value: Tile | None = None, **
     return tmp.spec.rows * tmp.spec.cols + int(_indices_and_bounds(src, src.spec.rows))
 
 
+def _gather_scratch(target: Target, indexes: Tile | None = None, **_: object) -> ScratchOperand:
+    return ScratchOperand("indexes", like="indexes") if indexes else ScratchOperand(u8, any_dtype=True)
+
+
+@scratching(_gather_scratch)
 @overrunning(_reach)
 @overloaded(pipe=Pipe.V, dtypes=on(sized(16, 32), WIDE | FP8, EVERY - FP4))
 def tgather(

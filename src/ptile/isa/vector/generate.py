@@ -7,12 +7,14 @@ from ptile.ir.expr import Value, maximum, minimum
 from ptile.ir.formulas import COL, ROW, Formula
 from ptile.ir.tile import Tile
 from ptile.isa.declare.context import CallContext
-from ptile.isa.declare.table import declared_in, instruction, on
+from ptile.isa.declare.scratch import ScratchOperand
+from ptile.isa.declare.table import declared_in, instruction, on, scratching
 from ptile.isa.numerics.formats import convert
-from ptile.machine.dtypes import BYTES, INTS, NONE, WIDE, F, i32, i64, sized, u32, u64
+from ptile.machine.dtypes import BYTES, INTS, NONE, WIDE, F, f32, i32, i64, sized, u32, u64
 from ptile.machine.enums import Pipe
 
 
+@scratching(ScratchOperand(f32, use="optional"))
 @instruction(pipe=None, dtypes=on(sized(16, 32), INTS - BYTES))
 def tci(op: CallContext, dst: Tile, start: Value, tmp: Tile | None = None, *, descending: bool = False) -> None:
     """Fills the first row with `start + j`, or with `start - j`.

@@ -8,7 +8,8 @@ from ptile.ir.formulas import Formula, power, where
 from ptile.ir.tile import Tile
 from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.footprints import scratch_like
-from ptile.isa.declare.table import declared_in, instruction, on
+from ptile.isa.declare.scratch import ScratchOperand
+from ptile.isa.declare.table import declared_in, instruction, on, scratching
 from ptile.isa.numerics.formats import widen
 from ptile.machine.dtypes import FLOATS, INTS, DType, bf16, f32, i32
 from ptile.machine.enums import Pipe, Precision
@@ -58,6 +59,7 @@ def _rules(op: CallContext, dst: Tile, tmp: Tile | None, *sources: Tile) -> DTyp
     return dtype
 
 
+@scratching(ScratchOperand(like="dst"))
 @instruction(pipe=Pipe.V, dtypes=POWERS)
 def tpow(
     op: CallContext,
@@ -79,6 +81,7 @@ def tpow(
     op.write(op.region(dst), _power(op, dtype, a, b, precision, dtype.bits))
 
 
+@scratching(ScratchOperand(like="dst"))
 @instruction(pipe=Pipe.V, dtypes=POWERS)
 def tpows(
     op: CallContext,

@@ -14,12 +14,14 @@ from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.families import per_row, spread_bytes
 from ptile.isa.declare.footprints import destroy, row_bytes, scratch_rows
 from ptile.isa.declare.indexing import one_for_each_row
-from ptile.isa.declare.table import declared_in, instruction, on, overloaded
+from ptile.isa.declare.scratch import OPTIONAL, ScratchOperand
+from ptile.isa.declare.table import declared_in, instruction, on, overloaded, scratching
 from ptile.isa.numerics.formats import convert, widen
 from ptile.isa.transfer.move import tmov
 from ptile.machine.dtypes import BYTES, FLOATS, INTS, NONE, DType, f4e2m1x2, f8e4m3, f8e8m0, f32, hif8, i8, i16, i32, u8
 from ptile.machine.enums import MxQuantAlg, Pipe, QuantScaleAlg, QuantType, TileType, VecStoreMode
 from ptile.machine.layouts import MX_GROUP
+from ptile.machine.targets import Target
 
 _MX = on(NONE, FLOATS, NONE)
 _EXPONENTS = BYTES | {f8e8m0}
@@ -50,6 +52,11 @@ def _is_to_bytes(quant_type: str, offset: Tile | None, **_: object) -> bool:
     return quant_type == QuantType.INT8_ASYM or (quant_type == QuantType.INT8_SYM and offset is None)
 
 
+def _scratch(target: Target, **_: object) -> ScratchOperand:
+    return ScratchOperand("src", like="src", any_dtype=True) if target.name == "a2a3" else OPTIONAL
+
+
+@scratching(_scratch)
 @overloaded(pipe=Pipe.V, dtypes=on(frozenset({f32}), generic=FLOATS), when=_is_to_bytes)
 def tquant(
     op: CallContext,

@@ -18,7 +18,8 @@ from ptile.isa.declare.families import (
     row_reduction,
 )
 from ptile.isa.declare.footprints import scratch_rows, spill_to_block, spill_to_pair
-from ptile.isa.declare.table import costing, declared_in, instruction, on
+from ptile.isa.declare.scratch import ABSENT, ScratchOperand
+from ptile.isa.declare.table import costing, declared_in, instruction, on, scratching
 from ptile.isa.numerics.common_formulas import divide, real
 from ptile.machine.dtypes import ARITHMETIC, BYTES, EVERY, FP4, LONGS, STANDARD, WIDE, F, bf16, f32, u16, u32
 from ptile.machine.enums import Pipe, TileType
@@ -35,9 +36,10 @@ def _row_scratch(op: CallContext, dst: Tile, src: Tile, tmp: Tile | None, pairwi
     if not op.on_a2a3 or tmp is None:
         return
     (rows, cols), dtype = op.valid(src), src.spec.dtype
+    whole = op.has_static_valid(src) and same((rows, cols), src.shape)
     if not dtype.is_float:
         op.scratch(tmp, BLOCK, src)
-    elif dtype is f32 and dst.spec.layout == "DN" and src.shape in _PACKED_SHAPES and same((rows, cols), src.shape):
+    elif dtype is f32 and dst.spec.layout == "DN" and src.shape in _PACKED_SHAPES and whole:
         op.scratch(tmp, src.nbytes // 8, src)
     else:
         length = cols * (dtype.bits // 8)
@@ -87,6 +89,7 @@ def trowmin() -> Fold:
     return "min"
 
 
+@scratching(lambda target, is_binary, **_: ScratchOperand(any_dtype=True) if is_binary else ABSENT)
 @costing(costs.COLUMN_FOLD)
 @column_reduction(on(ARITHMETIC, WIDE), _tree_scratch)
 def tcolsum() -> Fold:

@@ -9,7 +9,8 @@ from ptile.ir.steps import Step
 from ptile.ir.tile import Tile
 from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.footprints import overrun, row_bytes, spoil
-from ptile.isa.declare.table import declared_in, instruction, on, overrunning
+from ptile.isa.declare.scratch import ScratchOperand
+from ptile.isa.declare.table import declared_in, instruction, on, overrunning, scratching
 from ptile.isa.numerics.common_formulas import divide
 from ptile.isa.numerics.formats import cast, convert, widen
 from ptile.machine.dtypes import BYTES, INTS, LONGS, DType, F, f16, f32, i32, u8
@@ -106,6 +107,7 @@ def _row_and_mask(op: CallContext, tmp: Tile | None, dst: Tile, *sources: Tile) 
     return overrun(op, tmp, pitch, _mask_bytes(dst, cols))
 
 
+@scratching(ScratchOperand(any_dtype=True))
 @overrunning(_reach)
 @instruction(pipe=Pipe.V, dtypes=FLOORED)
 def trem(
@@ -135,6 +137,7 @@ def trem(
     op.steps += mask  # past `tmp`, it may spoil the result as well as a source
 
 
+@scratching(ScratchOperand(any_dtype=True))
 @instruction(pipe=Pipe.V, dtypes=FLOORED)
 def trems(
     op: CallContext,

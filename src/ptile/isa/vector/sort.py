@@ -12,6 +12,7 @@ from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.families import Family, reduce
 from ptile.isa.declare.footprints import overrun, scratch_rows, spoil
 from ptile.isa.declare.indexing import WORDS, index_tile
+from ptile.isa.declare.scratch import ScratchOperand
 from ptile.isa.declare.table import (
     Instruction,
     Support,
@@ -21,6 +22,7 @@ from ptile.isa.declare.table import (
     on,
     overloaded,
     overrunning,
+    scratching,
 )
 from ptile.isa.numerics.formats import widen
 from ptile.machine.dtypes import (
@@ -139,7 +141,7 @@ def arg_reduction(axis: int, dtypes: Support) -> Family[Instruction[...]]:
 
         declared = overloaded(pipe=Pipe.V, dtypes=dtypes)(named_after(member)(index_only))
         declared.form()(with_value)
-        return declared
+        return scratching(ScratchOperand("src"))(declared)
 
     return declare
 
@@ -252,6 +254,7 @@ def _one_row(op: CallContext, *tiles: Tile) -> DType:
     return op.vector(*tiles)
 
 
+@scratching(ScratchOperand())
 @overloaded(pipe=Pipe.V, dtypes=SORTABLE)
 def tmrgsort(op: CallContext, dst: Tile, src: Tile, block_len: Value) -> None:
     """Merges each four neighbouring sorted runs of records from `tsort32`. `block_len` counts a run's elements.

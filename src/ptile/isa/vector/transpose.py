@@ -9,7 +9,8 @@ from ptile.isa.cube.conv_tiles import by_channel, convolution
 from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.footprints import spill_to_block
 from ptile.isa.declare.rules import A5, Rule
-from ptile.isa.declare.table import declared_in, instruction, obeying, on
+from ptile.isa.declare.scratch import ScratchOperand
+from ptile.isa.declare.table import declared_in, instruction, obeying, on, scratching
 from ptile.machine.convolution import FILTERS
 from ptile.machine.dtypes import EVERY, FP4, sized
 from ptile.machine.enums import Pipe, TileType
@@ -40,6 +41,7 @@ _SHORT_INDICES = Rule(
 )
 
 
+@scratching(ScratchOperand(any_dtype=True))
 @obeying(_SHORT_INDICES)
 @instruction(pipe=Pipe.V, dtypes=on(sized(8, 16, 32), generic=EVERY - FP4))
 def ttrans(op: CallContext, dst: Tile, src: Tile, tmp: Tile | None = None) -> None:

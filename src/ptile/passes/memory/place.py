@@ -230,22 +230,4 @@ def place(program: Program, may_share: bool = True) -> Program:
             stmt = replace(stmt, addr=plan.get(storage, 0) if storage else 0)
         yield stmt
 
-    tiles = tuple(replace(tile, planned=True) if k in storages.free else tile for k, tile in enumerate(program.tiles))
-    return replace(program, tiles=tiles, body=transform(program.body, assign))
-
-
-def place_added(program: Program) -> Program:
-    """Places scratch tiles that were added after planning, and moves the other tiles only if it must.
-
-    Manual flags cannot order the uses of bytes that the author never saw shared, so there they get bytes of their own.
-    """
-    try:
-        return place(program, may_share=program.sync == "auto")
-    except PtileError as error:
-        if error.kind != "capacity" or program.sync == "manual":
-            raise
-
-    def release(stmt: Stmt) -> Iterator[Stmt]:
-        yield replace(stmt, addr=None) if isinstance(stmt, Declare) and program.tiles[stmt.tile].planned else stmt
-
-    return place(replace(program, body=transform(program.body, release)))
+    return replace(program, body=transform(program.body, assign))
