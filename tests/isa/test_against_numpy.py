@@ -87,9 +87,9 @@ def test_exponents_are_repacked_for_the_cube(a5):
 def test_scales_load_from_their_global_layouts(a5, layout, shape, order):
     scales = random((32, 6) if "_A_" in layout else (6, 32), np.uint8)
     stored = scales.reshape(shape).transpose(order).copy()
-    tile = pt.Tile(pt.u8, scales.shape, loc="Mat", **(ZZ if "_A_" in layout else NN))
-    pt.tload(tile, pt.GlobalTensor(stored, stored.shape, stored.strides, layout=layout))
-    assert_same(a5.read(tile), scales)
+    tile = pt.Tile(pt.f8e8m0, scales.shape, loc="Mat", **(ZZ if "_A_" in layout else NN))
+    pt.tload(tile, pt.GlobalTensor(stored, stored.shape, stored.strides, layout=layout, dtype=pt.f8e8m0))
+    assert_same(a5.read(tile).view(np.uint8), scales)
 
 
 def test_a5_finds_scales_by_the_operand_s_address(a5):

@@ -14,7 +14,7 @@ from ptile.ir.program import Call
 from ptile.ir.tensor import GlobalTensor
 from ptile.ir.tile import Tile
 from ptile.isa.declare.table import TABLE
-from ptile.isa.transfer.load_store import oriented
+from ptile.isa.declare.views import oriented
 from ptile.machine.dtypes import DType, f32
 from ptile.machine.enums import Choice, Layout, Phase, Pipe, Precision
 

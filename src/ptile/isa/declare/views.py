@@ -6,10 +6,12 @@ from dataclasses import replace
 from ptile.ir.access import Access, Axis
 from ptile.ir.expr import Value, all_of, any_of, maximum, minimum, product, same
 from ptile.ir.steps import AvoidGaps
-from ptile.ir.tensor import MAX_RANK, ArrayParam, View
+from ptile.ir.tensor import MAX_RANK, ArrayParam, GlobalTensor, View
+from ptile.ir.tile import Tile
 from ptile.isa.declare.context import CallContext
 from ptile.machine.enums import Layout
 
+PLAIN = (Layout.ND, Layout.DN)
 # Of the five dimensions, those that flatten into a tile's rows, and those that flatten into its columns.
 FLATTENING = {
     Layout.ND: ((0, 1, 2, 3), (4,)),
@@ -39,6 +41,16 @@ def with_blocks(view: View, c0: int) -> View:
     missing = len(shape) - len(view.shape)
     limits = tuple(x if x.axis is None else x._replace(axis=x.axis + missing) for x in view.limits)
     return replace(view, shape=(*shape, c0), strides=(*strides, 1), limits=limits)
+
+
+def oriented(view: View, tile: Tile) -> View:
+    """The view as this tile meets it. A single row or column is both ND and DN, and a 1-D view may be either."""
+    spec = tile.spec
+    if len(view.shape) == 1 and spec.cols == 1 and spec.rows > 1:
+        view = GlobalTensor.of(view)[:, None].view
+    shape = view.padded()[0]
+    line = same(shape[:3], (1, 1, 1)) and (1 in (spec.rows, spec.cols) or same(shape[3], 1) or same(shape[4], 1))
+    return replace(view, layout=Layout(spec.layout)) if line and not spec.boxed and view.layout in PLAIN else view
 
 
 def global_access(op: CallContext, view: View, layout: Layout = Layout.ND) -> Access:

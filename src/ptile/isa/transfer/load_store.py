@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from ptile.ir import formulas
 from ptile.ir.access import Access
-from ptile.ir.expr import Value, all_of, any_of, ceil_to, minimum, product, same
+from ptile.ir.expr import Value, all_of, any_of, ceil_to, minimum, product, same, select
 from ptile.ir.formulas import Formula
 from ptile.ir.steps import Map
 from ptile.ir.tensor import GlobalTensor, View
@@ -14,41 +14,37 @@ from ptile.isa.cube import conv_tiles
 from ptile.isa.cube.fixpipe import column_words, outgoing, scalar_word
 from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.footprints import spoil
-from ptile.isa.declare.table import declared_in, instruction, on
-from ptile.isa.declare.views import global_access, require_strides, with_blocks
+from ptile.isa.declare.table import declared_in, instruction, obeying, on
+from ptile.isa.declare.views import PLAIN, global_access, oriented, require_strides, with_blocks
 from ptile.isa.numerics.formats import convert, widen
+from ptile.isa.transfer.load_store_rules import LOADS, STORES
 from ptile.isa.vector.padding import pad_bits
 from ptile.machine.dtypes import EVERY, FLOATS, NUMBERS, WIDE, boolean, f32, f64, i8, i16, i32, listed
 from ptile.machine.enums import AtomicType, Layout, PadValue, Phase, Pipe, ReluPreMode, TileType
 
 MOVABLE = on(WIDE | {boolean}, EVERY - {f64}, EVERY)
-_PLAIN = (Layout.ND, Layout.DN)
 ATOMIC = FLOATS | {i8, i16, i32}
 
 # For each buffer, the (tensor layout, tile layout) pairs that a device transfers.
 _SAME = {("ND", "ND"), ("DN", "DN"), ("NZ", "NZ")}
 _TO_L1 = _SAME | {("ND", "NZ"), ("DN", "ZN")}
-_SCALES = {(tag, layout) for tag in ("ND", "DN") for layout in ("ZZ", "NN")}
-_SCALES |= {(tag, "ZZ" if "_A_" in tag else "NN") for tag in Layout if tag.startswith("MX")}
+_MX_ROUTES = {(str(tag), "ZZ" if "_A_" in tag else "NN") for tag in Layout if tag.startswith("MX")}
+_SCALES = _MX_ROUTES | {(tag, layout) for tag in ("ND", "DN") for layout in ("ZZ", "NN")}
 _LOADS = {"a2a3": {"Vec": _SAME, "Mat": _TO_L1}, "a5": {"Vec": _SAME, "Mat": _TO_L1 | {("DN", "NZ")} | _SCALES}}
 _FROM_ACC = {("ND", "NZ"), ("NZ", "NZ")}
 _STORES = {
     "a2a3": {"Vec": _SAME, "Mat": _SAME, "Acc": _FROM_ACC | {("NC1HWC0", "NZ"), ("NDC1HWC0", "NZ")}},
     "a5": {"Vec": _SAME, "Acc": _FROM_ACC | {(tag, "NZ") for tag in ("NHWC", "NCHW", "NCDHW")}},
 }
+# A5 loads as many lines as the view has, each as long as the tile's valid size says. See `_size_givers`.
+_A5_SIZE_GIVERS = (
+    dict.fromkeys((("ND", "ND"), ("ND", "NZ"), ("DN", "NZ")), ("view", "tile"))
+    | dict.fromkeys((("DN", "DN"), ("DN", "ZN"), ("NZ", "NZ")), ("tile", "view"))
+    | {route: ("view", "view") if route[0].endswith(route[1]) else ("tile", "tile") for route in _MX_ROUTES}
+)
 # For each layout of a feature map, the axes along which one transfer does not step.
 _SINGLE: dict[Layout, tuple[int, ...]] = {Layout.NCHW: (0, 1), Layout.NCDHW: (0, 2)}
 _SINGLE |= dict.fromkeys((Layout.NC1HWC0, Layout.NDC1HWC0, Layout.NHWC), (0,))
-
-
-def oriented(view: View, tile: Tile) -> View:
-    """The view as this tile meets it. A single row or column is both ND and DN, and a 1-D view may be either."""
-    spec = tile.spec
-    if len(view.shape) == 1 and spec.cols == 1 and spec.rows > 1:
-        view = GlobalTensor.of(view)[:, None].view
-    shape = view.padded()[0]
-    line = same(shape[:3], (1, 1, 1)) and (1 in (spec.rows, spec.cols) or same(shape[3], 1) or same(shape[4], 1))
-    return replace(view, layout=Layout(spec.layout)) if line and not spec.boxed and view.layout in _PLAIN else view
 
 
 def transfer(
@@ -67,18 +63,36 @@ def transfer(
             _check_route(op, replace(view, layout=Layout.ND), tile, _STORES[op.target.name])
         return sides
     view = with_blocks(oriented(view, tile), 16 if view.dtype is i32 else view.dtype.per_block)
-    by_tile = not spec.boxed and view.layout in _PLAIN and spec.cols > 1
+    by_tile = not spec.boxed and view.layout in PLAIN and spec.cols > 1
     access = global_access(op, view, Layout(spec.layout) if by_tile else view.layout)
-    rows, cols = op.valid(tile)
-    agree = all_of(access.rows.count == rows, access.cols.count == cols)
-    message = "the view of `{}` is {}x{}, and the valid size of {} is {}x{}"
-    fix = "make them equal: slice the tensor, or call pt.set_valid"
-    op.require(agree, "operand", message, view.source.name, *access.shape, tile, rows, cols, fix=fix)
+    region = _moved(op, view, access, tile, storing)
     if op.on_device:
         _check_route(op, view, tile, (_STORES if storing else _LOADS)[op.target.name])
         check_strides(op, view, access.is_empty)
         _check_sizes(op, view, tile)
-    return access.sized(rows, cols), op.region(tile)
+    return access.sized(*region.shape), region
+
+
+def _size_givers(op: CallContext, view: View, tile: Tile, storing: bool) -> tuple[str, str]:
+    """Whether the "view" or the "tile" says how many rows, and how many columns, are moved; or "both" must agree."""
+    route = view.layout, tile.spec.layout
+    if op.on_a2a3 and not storing and route in _TO_L1 - _SAME:
+        return "view", "view"
+    if op.on_a5 and not storing:
+        return _A5_SIZE_GIVERS.get(route, ("both", "both"))
+    return "tile" if op.on_a5 and tile.loc == TileType.Acc and view.layout == Layout.ND else "both", "both"
+
+
+def _moved(op: CallContext, view: View, access: Access, tile: Tile, storing: bool) -> Access:
+    """The part of the tile that is moved. A device never gets to go beyond the view or the tile."""
+    givers, valid = _size_givers(op, view, tile, storing), op.valid(tile)
+    sizes = list(zip(givers, access.shape, valid))
+    agree = all_of(*(seen == own if giver == "both" else seen >= own for giver, seen, own in sizes if giver != "view"))
+    message = "the view of `{}` is {}x{}, and the valid size of {} is {}x{}"
+    fix = "make them equal: slice the tensor, or call pt.set_valid"
+    op.require(agree, "operand", message, view.source.name, *access.shape, tile, *valid, fix=fix)
+    rows, cols = (seen if giver == "view" else own for giver, seen, own in sizes)
+    return op.region(tile) if same((rows, cols), valid) else op.part(tile, rows, cols)
 
 
 def _check_route(op: CallContext, view: View, tile: Tile, routes: dict[str, set[tuple[str, str]]]) -> None:
@@ -124,14 +138,8 @@ def _check_sizes(op: CallContext, view: View, tile: Tile) -> None:
     limits: list[tuple[str, Value, int]] = []
     if view.layout in (Layout.NC1HWC0, Layout.NZ):
         _check_blocks(op, view, tile)
-    if spec.dtype.bits == 64 and spec.boxed and (op.on_a2a3 or spec.loc == TileType.Mat):
+    if spec.dtype.bits == 64 and spec.boxed and (op.on_a2a3 or view.layout != Layout.NZ):
         op.refuse("{} moves {} only as ND or DN", op.target, spec.dtype, fix="use a tile without fractals")
-    if op.on_a2a3 and spec.loc == TileType.Mat and not spec.boxed and min(tile.shape) > 1:
-        length = op.valid(tile)[spec.layout == "ND"]
-        message, fix = "{} moves {} in whole blocks of 32 bytes, and has lines of {} {}", "round up the valid size"
-        op.require(
-            length % spec.dtype.per_block == 0, "alignment", message, op.target, tile, length, spec.dtype, fix=fix
-        )
     if view.layout in _SINGLE:
         limits.append(("an image count of", product(shape[axis] for axis in _SINGLE[view.layout]), 1))
     elif view.layout != spec.layout and not view.layout.startswith("MX"):
@@ -150,6 +158,7 @@ def _check_sizes(op: CallContext, view: View, tile: Tile) -> None:
         op.require(value <= most, "operand", message, *values, fix="split the transfer")
 
 
+@obeying(*LOADS)
 @instruction(pipe=Pipe.MTE2, dtypes=MOVABLE)
 def tload(op: CallContext, dst: Tile, src: GlobalTensor) -> None:
     """Copies a view of global memory into the valid region of a tile.
@@ -157,6 +166,11 @@ def tload(op: CallContext, dst: Tile, src: GlobalTensor) -> None:
     An ND view's first four dimensions flatten into rows; a DN view's first three and its last flatten into columns.
     With a pad value, each row is filled up to its next 32-byte boundary, and no further; without one, a device
     spoils those bytes. If the dtypes differ, a device copies bits and `generic` converts values.
+
+    The view has the tile's valid size, except where a device reads only one of the two. A2A3 goes by the view when it
+    puts ND or DN in fractals. A5 takes the number of rows from an ND view, or from a DN view for an NZ tile, and the
+    width from the tile; otherwise it takes the number of columns from the view, and the height from the tile. What is
+    moved must lie within both the view and the tile's capacity.
 
     A `pt.ConvTile` takes an array of its own shape, or a view of its own layout; an `NDC1HWC0` view leaves out the C0
     axis. A5 also puts the channels in blocks as it loads, and fills the last block with zeros: `NHWC` or `NCHW` into
@@ -169,19 +183,44 @@ def tload(op: CallContext, dst: Tile, src: GlobalTensor) -> None:
     if spec.conv and conv_tiles.rearranges(src.view, dst):
         positions, channels = region.shape
         op.fill(region.window(0, channels, positions, ceil_to(channels, spec.cols) - channels), 0)
-    elif spec.loc == TileType.Vec and not spec.boxed and spec.pad != PadValue.Null:
-        op.fill(_rest_of_blocks(op, dst), pad_bits(spec))
+    elif _is_padded(op, dst):
+        op.fill(_rest_of_blocks(op, dst, region), pad_bits(spec))
     elif spec.loc == TileType.Vec and not spec.boxed and op.on_device:
-        spoil(op, _rest_of_blocks(op, dst))
-    elif spec.loc == TileType.Mat and (src.layout, spec.layout) in (("ND", "NZ"), ("DN", "ZN")):
-        op.fill(_rest_of_blocks(op, dst), 0)
+        spoil(op, _rest_of_blocks(op, dst, region))
+    elif spec.loc == TileType.Mat and src.layout in PLAIN and spec.layout in ("NZ", "ZN"):
+        op.fill(_rest_of_blocks(op, dst, region), 0)
+
+
+def _is_padded(op: CallContext, tile: Tile) -> bool:
+    """Whether a load puts the pad value after each line. In `Mat`, A5 takes a missing one for zero."""
+    spec = tile.spec
+    if spec.boxed or spec.conv:
+        return False
+    return spec.pad != PadValue.Null if spec.loc == TileType.Vec else op.on_a5
 
 
 @instruction(pipe=Pipe.MTE2, dtypes=MOVABLE)
 def tprefetch(op: CallContext, dst: Tile, src: GlobalTensor) -> None:
-    """Warms the cache by reading a view. It really copies the bits into the tile, so order it like a `tload`."""
-    outside, region = transfer(op, src, dst, storing=False)
-    op.copy(region, outside)
+    """Warms the cache by reading a view. It really copies the bits into the tile, so order it like a `tload`.
+
+    A device takes a view of any size and dtype, and packs its rows into the tile, again and again if need be. The
+    tile then holds nothing of use, unless the view is one row of it, or whole rows of it.
+    """
+    if not op.on_device:
+        outside, region = transfer(op, src, dst, storing=False)
+        op.copy(region, outside)
+        return
+    op.placed(dst, TileType.Vec)
+    outside, spec, room = global_access(op, src.view), dst.spec, op.storage(dst)
+    check_strides(op, replace(src.view, layout=Layout.ND), outside.is_empty)
+    rows, cols = outside.shape
+    lands: Value = False
+    if spec.layout == "ND" and outside.dtype.bits == spec.dtype.bits:
+        is_matrix = all_of(rows == src.view.padded()[0][3], rows <= spec.rows, cols <= spec.cols)
+        lands = all_of(is_matrix, any_of(cols == spec.cols, rows <= 1))
+        op.copy(op.region(dst).sized(select(lands, rows, 0), cols), outside.sized(select(lands, rows, 0), cols))
+    packed = rows * ceil_to(cols, outside.dtype.per_block) * outside.dtype.bits // spec.dtype.bits
+    spoil(op, room.sized(1, select(lands, 0, minimum(packed, room.cols.count))))
 
 
 @instruction(pipe=Pipe.SDMA)
@@ -195,10 +234,10 @@ def tprefetch_async(op: CallContext, src: GlobalTensor) -> None:
         op.require(adjacent, "operand", message, view.source.name, fix="prefetch its rows one by one")
 
 
-def _rest_of_blocks(op: CallContext, tile: Tile) -> Access:
-    """What follows each valid row or column in its last 32 bytes."""
+def _rest_of_blocks(op: CallContext, tile: Tile, loaded: Access) -> Access:
+    """What follows each loaded row or column in its last 32 bytes."""
     by_column = tile.spec.layout in ("DN", "ZN")
-    lines = op.region(tile).T if by_column else op.region(tile)
+    lines = loaded.T if by_column else loaded
     count, length = lines.shape
     end = minimum(ceil_to(length, tile.spec.dtype.per_block), op.capacity(tile)[not by_column])
     return lines.window(0, length, count, end - length)
@@ -220,6 +259,7 @@ def store(op: CallContext, dst: GlobalTensor, src: Tile, word: Formula | None, a
     op.steps.append(Map(out, value, atomic=atomic == AtomicType.AtomicAdd))
 
 
+@obeying(*STORES)
 @instruction(pipe=None, dtypes=MOVABLE)
 def tstore(
     op: CallContext,
@@ -231,7 +271,9 @@ def tstore(
     relu: ReluPreMode | str = "NoRelu",
     phase: Phase | str = "Unspecified",
 ) -> None:
-    """Copies the valid region of a tile to a view of global memory, or adds it there. Shapes are as for `tload`.
+    """Copies the valid region of a tile to a view of global memory, or adds it there. Shapes flatten as for `tload`.
+
+    The view has the tile's valid size, but on A5 an ND view may have more rows than an accumulator fills.
 
     An `Acc` tile goes through FIX, which converts it to the view's dtype and can quantise it and apply ReLU. The
     quantisation word has an f32 scale in bits 0-31, an offset in bits 37-45, and a 1 in bit 46 for signed bytes.
@@ -244,6 +286,7 @@ def tstore(
     store(op, dst, src, scalar_word(op, pre_quant_scalar), atomic, relu)
 
 
+@obeying(*STORES)
 @instruction(pipe=None, dtypes=on(frozenset({f32, i32})))
 def tstore_fp(
     op: CallContext,

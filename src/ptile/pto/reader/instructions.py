@@ -1,5 +1,6 @@
 """The instructions of the table, as `pto.NAME ins(...) outs(...)` and as `ptile.NAME(parameter = ...)`."""
 
+from dataclasses import replace
 from typing import Any
 
 from ptile.errors import PtileError
@@ -19,6 +20,7 @@ from ptile.pto.reader.tiles import declare
 from ptile.pto.scalars import kind_of_type
 from ptile.pto.syntax.grammar import LOAD_CLAUSES
 from ptile.pto.syntax.tree import SyntaxOperation
+from ptile.pto.syntax.types import TileBuf
 
 _SYNC = ("set_flag", "wait_flag", "set_wait_flag", "pipe_barrier", "get_buf", "rls_buf", "syncall")
 _SYNC_ACROSS = ("set_cross_core_flag", "wait_cross_core_flag", "set_intra_block", "wait_intra_block")
@@ -57,6 +59,15 @@ def _bounds(r: Reader, src: Tile, bound: Any) -> Tile:
     return tile
 
 
+def _valid_part(src: GlobalTensor, dst: object) -> GlobalTensor:
+    """PTOAS's own code for A5 loads from a view that is larger than a constant valid size, which C++ would reject."""
+    if not isinstance(dst, TileBuf) or (dst.spec.loc, dst.spec.layout) != (TileType.Vec, "ND") or src.ndim < 2:
+        return src
+    sizes = zip(src.shape[-2:], dst.valid)
+    last = [min(size, valid) if isinstance(size, int) and valid else size for size, valid in sizes]
+    return GlobalTensor.of(replace(src.view, shape=(*src.shape[:-2], *last)))
+
+
 def _regular(r: Reader, op: SyntaxOperation) -> None:
     name = op.name.removeprefix("pto.")
     instruction = spelling.instruction_name(name)
@@ -67,6 +78,8 @@ def _regular(r: Reader, op: SyntaxOperation) -> None:
     if name == "tgather" and len(outs) == 2 and len(ins) > 1 and isinstance(ins[0], Tile):
         options.setdefault("cmp_mode", "EQ")
         ins[1] = ins[1] if isinstance(ins[1], Tile) else _bounds(r, ins[0], ins[1])
+    if name == "tload" and r.target.name == "a5" and len(ins) == len(outs) == 1 and isinstance(ins[0], GlobalTensor):
+        ins[0] = _valid_part(ins[0], r.type_of(op, "outs"))
     args, keywords = spelling.arranged(name, outs, ins)
     _issue(r, op, instruction, *TABLE[instruction].match(tuple(args), options | keywords))
 
