@@ -90,6 +90,8 @@ def is_choice(parameter):
 
 READS = ("get_value", "load_scalar")
 OTHER_NAMES = {
+    "dcci": "dcci",
+    "dsb": "dsb",
     **{"set_valid": "SetValidShape", "get_valid": "GetValidCol", "get_value": "GetValue", "set_value": "SetValue"},
     **{"load_scalar": "array[0]", "store_scalar": "ptile::store", "set_wait_flag": "wait_flag"},
     **{"set_cross_core_flag": "ffts_cross_core_sync", "wait_cross_core_flag": "wait_flag_dev", "tsync": "pipe_barrier"},
@@ -157,7 +159,7 @@ def test_the_irregular_spellings_name_real_instructions():
             {"scratch": None, "oob": "Zero"},
             "MGATHER<Coalesce::Row, GatherOOB::Zero>(dst, array_view, indexes);",
         ),
-        ("syncall", 0, {"core_type": "Mix"}, "SYNCALL<SyncCoreType::Mix>();"),
+        ("syncall", 0, {"core_type": "AICOnly"}, "SYNCALL<SyncCoreType::AICOnly>();"),
         ("set_intra_block", 0, {"pipe": "FIX", "flag_id": 17}, "set_intra_block(PIPE_FIX, 17);"),
         ("wait_cross_core_flag", 0, {"pipe": "V"}, "wait_flag_dev(PIPE_V, 1);"),
         ("get_buf", 0, {"pipe": "V"}, "get_buf(PIPE_V, 1, 0);"),

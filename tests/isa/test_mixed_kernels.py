@@ -183,17 +183,53 @@ def test_syncall_joins_cube_and_vector_cores(engine):
     @pt.kernel
     def gather_counts(out, marks):
         with pt.vector():
-            marks[pt.block_idx(), pt.subblock_idx()] = pt.block_idx() + 1
+            marks[pt.block_idx(), 16 * pt.subblock_idx()] = pt.block_idx() + 1
         pt.syncall()
         with pt.cube():
             total = 0
             for block in range(pt.block_num()):
-                total += marks[block, 0] + marks[block, 1]
-            out[pt.block_idx()] = total
+                total += marks[block, 0] + marks[block, 16]
+            out[pt.block_idx(), 0] = total
 
-    gather_counts.run(out := zeros(9, dtype=np.int32), zeros(9, 2, dtype=np.int32), blocks=9, threads=2, engine=engine)
-    assert (out == 90).all()
-    assert_clean(gather_counts.check(out, zeros(9, 2, dtype=np.int32), blocks=9))
+    out, marks = zeros(9, 16, dtype=np.int32), zeros(9, 32, dtype=np.int32)
+    for target in ("a2a3", "a5", "generic"):
+        gather_counts.run(out, marks.copy(), blocks=9, threads=2, engine=engine, target=target)
+        assert (out[:, 0] == 90).all()
+        assert_clean(gather_counts.check(out, marks.copy(), blocks=9, target=target))
+
+
+def barrier_with(loc, core_type=None):
+    @pt.kernel
+    def meet(x):
+        pt.tload(pt.Tile(pt.f16, (16, 16), loc=loc), x)
+        pt.syncall(core_type)
+
+    return meet, zeros(16, 16, dtype=np.float16)
+
+
+@pytest.mark.parametrize(
+    ("loc", "target", "scope", "build"),
+    [
+        ("Mat", "a2a3", "AICOnly", "dav-c220."),
+        ("Mat", "a5", "AICOnly", "dav-c310-cube."),
+        ("Vec", "a2a3", "AIVOnly", "dav-c220-vec."),
+        ("Vec", "a5", "AIVOnly", "dav-c310-vec."),
+    ],
+)
+def test_syncall_is_emitted_for_the_cores_that_the_kernel_has(loc, target, scope, build):
+    kernel, x = barrier_with(loc)
+    text = kernel.emit("cpp", x, target=target)
+    assert f"SYNCALL<SyncCoreType::{scope}>" in text and build in text
+    assert ('KERNEL_META(meet);\n\nextern "C"' in text) == (build == "dav-c220-vec.")
+    assert ("defined(__DAV_CUBE__)" in text) == (build == "dav-c220.")
+
+
+@pytest.mark.parametrize(("loc", "scope"), [("Mat", "AIVOnly"), ("Mat", "Mix"), ("Vec", "AICOnly"), ("Vec", "Mix")])
+def test_syncall_cannot_join_cores_that_the_kernel_lacks(loc, scope):
+    kernel, x = barrier_with(loc, scope)
+    with refused("operand", "does not run on any", at="syncall"):
+        kernel.run(x)
+    assert_clean(kernel.check(x, blocks=2, target="generic"))
 
 
 @pytest.mark.parametrize("threads", [1, 3])

@@ -24,7 +24,8 @@ from ptile.reference.core import CoreState
 from ptile.reference.scalars import ScalarEvaluator
 from ptile.runtime.scheduler import CoreId
 
-_VERBS = {"read": "reads", "write": "writes", "add": "adds atomically to"}
+UNFLUSHED = 1 << 62  # the tick of a scalar store that is still in its core's cache: nothing follows it
+_VERBS = {"read": "reads", "write": "writes", "add": "adds atomically to", "line": "writes back the cache line at"}
 
 
 class Site:

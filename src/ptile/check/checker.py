@@ -22,14 +22,16 @@ from ptile.check.races import Races, StepAccesses
 from ptile.check.ranks import RankObserver, Words
 from ptile.check.relevance import relevant_steps
 from ptile.check.report import Finding, Findings, Report
+from ptile.check.scalar_cache import ScalarCache, line_round
 from ptile.errors import PtileError
 from ptile.ir.analysis import written_arrays
 from ptile.ir.indexed_steps import Indexed
 from ptile.ir.program import Program, Stmt
 from ptile.ir.ranks import Communication, Poll
-from ptile.ir.steps import Await, ExpandedCall, Map, Order, Signal, Step
+from ptile.ir.steps import Await, ExpandedCall, Flush, Map, Order, Read, Signal, Step
 from ptile.ir.tensor import ArrayParam
 from ptile.machine.enums import Pipe, TileType
+from ptile.machine.targets import CACHE_LINE
 from ptile.reference.core import CoreState
 from ptile.reference.indexed_steps import picked
 from ptile.reference.interpreter import Interpreter
@@ -128,6 +130,7 @@ class Watcher(Observer):
         self.block.running += 1
         self.pipes = Pipes(checker.block_of(who), who.number, checker.cores, checker.woken)
         self.flags, self.counters = Flags(self.pipes, checker.findings), Counters(checker.findings)
+        self.cache = ScalarCache(checker.races)
         self.contents = Contents(core, checker.family, checker.findings)
         self.memories: dict[str | ArrayParam, tuple[Memory, int]] = dict(checker.memories[who.rank].items())
         self.correspondence = RankObserver(self)
@@ -143,7 +146,11 @@ class Watcher(Observer):
 
     def step(self, issue: ExpandedCall, step: Step) -> None:
         if type(step) is Order:
-            self.flags.order(step, self.core.value(step.id), self.visit)
+            if step.when is True or self.core.value(step.when):
+                self.flags.order(step, self.core.value(step.id), self.visit)
+            return
+        if type(step) is Flush:
+            self._flush(step)
             return
         if isinstance(step, Communication):
             self.correspondence.step(step)
@@ -152,7 +159,8 @@ class Watcher(Observer):
         computed = checker.relevant is None or step in checker.relevant
         picks = Picks(*picked(self.core, step)) if isinstance(step, Indexed) else None
         touches = self._touches(step, picks)
-        self.contents.step(step, self.visit, touches, picks, computed)
+        cached = bool(touches) and touches[0].is_global and (type(step) is Read or touches[0].mode == "line")
+        self.contents.step(step, self.visit, touches[-1:] if cached else touches, picks, computed)
         if len(touches) > 1 and type(step) is Map and issue.pipe is checker.streaming:
             check_overlaps(self.core, step, touches, checker.findings)
         if touches and self.who.kind == "vector" and touches[-1].is_global and self.visit.site.is_push:
@@ -160,9 +168,17 @@ class Watcher(Observer):
         elif computed:
             self.core.execute(step)
         if touches:
-            self.pipes.issue(
-                issue.pipe, checker.races.run, StepAccesses(touches, next(checker.serials), self.flags.free_id)
-            )
+            work = StepAccesses(touches, next(checker.serials), self.flags.free_id)
+            self.pipes.issue(issue.pipe, self.cache.run if cached else checker.races.run, work)
+
+    def _flush(self, step: Flush) -> None:
+        if step.array in self.checker.constant:
+            return
+        line = None
+        if step.array is not None:
+            memory, origin = self.memories[step.array]
+            line = memory, (origin + self.core.value(step.byte)) // CACHE_LINE
+        self.pipes.issue(Pipe.S, self.cache.flush, line)
 
     def _push(self, step: Step, touch: MemoryAccess, computed: bool) -> None:
         slot = self.core.place(touch.access)
@@ -184,6 +200,8 @@ class Watcher(Observer):
                 access = operand.access
                 memory, origin = self.memories.get(access.space) or self.buffer(str(access.space))
                 footprint = Footprint(origin + base + pattern.first, pattern)
+                if operand.mode == "line":
+                    footprint = line_round(footprint)
                 touches.append(
                     MemoryAccess(self.visit, access, operand.mode, operand.scratch, tile, memory, origin, footprint)
                 )

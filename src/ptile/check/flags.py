@@ -34,7 +34,7 @@ class Flags:
     def __init__(self, pipes: Pipes, findings: Findings) -> None:
         self.pipes, self.findings = pipes, findings
         self._raised: dict[Name, deque[tuple[Token, Visit]]] = defaultdict(deque)
-        self._wanted: dict[Name, deque[Token]] = defaultdict(deque)
+        self._wanted: dict[Name, deque[tuple[Token, Visit]]] = defaultdict(deque)
         self._holders: dict[tuple[Pipe, int], _Holder] = {}
         self._last_release: dict[int, Token] = {}
 
@@ -44,6 +44,8 @@ class Flags:
             self._set((pipe, step.pipes[1], number), visit)
         elif step.action == "wait":
             self._wait((pipe, step.pipes[1], number), visit)
+        elif step.action == "handshake":
+            self._shake((pipe, step.pipes[1], number), visit)
         elif step.action == "get_buf":
             self._get(pipe, number, visit)
         elif step.action == "rls_buf":
@@ -55,7 +57,7 @@ class Flags:
 
     def _set(self, name: Name, visit: Visit) -> None:
         if wanted := self._wanted[name]:
-            token = wanted.popleft()
+            token = wanted.popleft()[0]
         else:
             if raised := self._raised[name]:
                 message = f"{_FLAG.format(*name)} is set again before its wait, and a flag holds only one signal"
@@ -68,8 +70,22 @@ class Flags:
         if raised := self._raised[name]:
             token = raised.popleft()[0]
         else:
-            self._wanted[name].append(token := Token())
+            self._wanted[name].append((token := Token(), visit))
         self.pipes.issue(name[1], Queue.acquire, Wait(token, visit, (_FLAG, *name)))
+
+    def _shake(self, name: Name, visit: Visit) -> None:
+        """A set and a wait inside an instruction. They need the flag to be idle, and then order the pipes as any do."""
+        if raised := self._raised.get(name):
+            self._report_collision(name, (raised[-1][1], "set"), visit)
+        elif wanted := self._wanted.get(name):
+            self._report_collision(name, (wanted[0][1], "waited for"), visit)
+        self.pipes.issue(name[0], Queue.release, token := Token())
+        self.pipes.issue(name[1], Queue.acquire, Wait(token, visit, (_FLAG, *name)))
+
+    def _report_collision(self, name: Name, pending: tuple[Visit, str], visit: Visit) -> None:
+        message = f"{visit.site.name} uses {_FLAG.format(*name)} inside, while the kernel is using that flag"
+        fix = f"give the kernel's flag another id, or complete its set and its wait before the {visit.site.name}"
+        self._report(message, fix, name[:2], pending, (visit, "used by PTO's library"))
 
     def _get(self, pipe: Pipe, number: int, visit: Visit) -> None:
         if holder := self._holders.get((pipe, number)):

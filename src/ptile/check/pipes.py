@@ -102,9 +102,13 @@ class Queue:
             action, argument = self.pending.popleft()
             action(self, argument)
 
-    def follows(self, slot: int, tick: int) -> bool:
-        """Whether that work is complete before this pipe's next starts. The slot counts over all blocks."""
-        near, far = self.clock.near, self.clock.far
+    def follows(self, slot: int, tick: int, clock: Clock | None = None) -> bool:
+        """Whether that work is complete before this pipe's next starts, or by an earlier `clock` of this pipe.
+
+        The slot counts over all blocks.
+        """
+        clock = clock or self.clock
+        near, far = clock.near, clock.far
         if 0 <= slot - self.first < len(near) and near[slot - self.first] >= tick:
             return True
         return far is not None and far[slot] >= tick

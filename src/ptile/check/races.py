@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from ptile.check.accesses import MemoryAccess
+from ptile.check.accesses import UNFLUSHED, MemoryAccess
 from ptile.check.byte_maps import ByteMap
 from ptile.check.pipes import Clock, Queue
 from ptile.check.report import Finding, Findings
 from ptile.ir.steps import CONFLICTS, Mode
 from ptile.machine.enums import Phase, Pipe, TileType
-from ptile.machine.targets import Target
+from ptile.machine.targets import CACHE_LINE, Target
 
-_GERUNDS = {"read": "read", "write": "written", "add": "added to"}
+_GERUNDS = {"read": "read", "write": "written", "add": "added to", "line": "written back"}
 
 
 @dataclass(slots=True, eq=False)
@@ -27,7 +27,7 @@ class Record:
 
 
 class History:
-    """For each byte of a memory: its last write, and the reads and the atomic adds since then."""
+    """For each byte of a memory: its last write, and the accesses of each other mode since then."""
 
     def __init__(self, size: int) -> None:
         self.maps: dict[Mode, ByteMap[Record]] = {mode: ByteMap(size) for mode in CONFLICTS}
@@ -83,7 +83,7 @@ class Races:
         for touch, record in conflicts if flagged else ():
             if record.clock and _unit_flags_meet(record.touch, touch):
                 queue.join(record.clock)
-        for touch, record in conflicts:
+        for touch, record in reversed(conflicts) if touches[0].mode == "line" else conflicts:  # the element first
             old = record.touch
             if not (queue.follows(old.slot, old.tick) or self._needs_no_order(old, touch, queue.pipe)):
                 self._report(record, touch, work)
@@ -112,6 +112,11 @@ class Races:
 
         def describe() -> Finding:
             finding = _race(first, second, work.free_id)
+            if "line" in (first.mode, second.mode):
+                _blame_line(finding, first, second)
+            if first.tick == UNFLUSHED:
+                finding.notes.append(f"the {first.op} may still be in the scalar unit's cache")
+                finding.fix = f"flush the line with dcci and dsb after the {first.op}, before the {second.op}"
             if harmless:
                 finding.severity = "warning"
                 finding.notes.append("both vector cores push the same bytes here, so the order did not matter")
@@ -137,7 +142,7 @@ def _unit_flags_meet(old: MemoryAccess, new: MemoryAccess) -> bool:
 
 def _race(first: MemoryAccess, second: MemoryAccess, free_id: Callable[[str, str], int]) -> Finding:
     one_core = first.visit.core == second.visit.core
-    verb = {"read": "read", "write": "overwrite", "add": "add to"}[second.mode]
+    verb = {"read": "read", "write": "overwrite", "add": "add to", "line": "write back"}[second.mode]
     other = first.op if one_core else f"{first.op} on another core"
     same = "it" if first.subject == second.subject else f"{first.subject}, which overlaps it"
     message = f"{second.op} may {verb} {second.subject} before {other} has {_GERUNDS[first.mode]} {same}"
@@ -162,6 +167,15 @@ def _race(first: MemoryAccess, second: MemoryAccess, free_id: Callable[[str, str
             fix += f', or give the {first.op} phase="Final" and the {second.op} a phase'
     labels, notes = [first.label(), second.label()], [f"both touch {shared}; {why}"]
     return Finding("race" if one_core else "block-race", message, labels, fix, notes, pipes=(first.pipe, second.pipe))
+
+
+def _blame_line(finding: Finding, first: MemoryAccess, second: MemoryAccess) -> None:
+    """Rewords a race in which only a cache line is shared."""
+    store, other = (second, first) if second.mode == "line" else (first, second)
+    finding.message = f"{store.op} may undo what {other.op} writes to the same cache line of {store.subject}"
+    finding.notes.append(f"a scalar store reaches global memory as a whole line of {CACHE_LINE} bytes")
+    if first.visit.core != second.visit.core:
+        finding.fix = f"give each core its own {CACHE_LINE}-byte lines, or write the elements from a tile with tstore"
 
 
 def _fix_between_cores(first: MemoryAccess, second: MemoryAccess) -> str:

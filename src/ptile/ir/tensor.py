@@ -169,14 +169,16 @@ class GlobalTensor:
         if part.ndim:
             return part
         kind = "float" if self.view.dtype.is_float else "int"
-        return current("a tensor's element").call("load_scalar", 0, {"src": part}, kind)  # type: ignore[arg-type]
+        return current("a tensor's element").call("load_scalar", 0, {"src": part, "cached": False}, kind)  # type: ignore[arg-type]
 
     def __setitem__(self, index: Any, value: Number) -> None:
         part = self._part(index)
         if part.ndim:
             message = f"only single elements can be assigned, and this index leaves {part.ndim} dimensions"
             raise PtileError("operand", message, "write a region with pt.tstore(view, tile)", call_site())
-        current("a tensor's element").call("store_scalar", 0, {"dst": part, "value": element(value)}, None)
+        current("a tensor's element").call(
+            "store_scalar", 0, {"dst": part, "value": element(value), "cached": False}, None
+        )
 
     def _part(self, index: Any) -> GlobalTensor:
         try:

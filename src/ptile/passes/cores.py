@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import TypeGuard
 
 from ptile.errors import PtileError
-from ptile.ir.analysis import variables_in
+from ptile.ir.analysis import tiles_of, variables_in
 from ptile.ir.expr import Var
 from ptile.ir.program import IDENTITY, Assign, Call, CoreKind, For, Program, Section, Stmt, transform, walk
 from ptile.ir.ranks import Poll
@@ -17,6 +18,11 @@ KINDS: tuple[CoreKind, ...] = ("cube", "vector")
 PIPES: dict[CoreKind, frozenset[Pipe]] = {
     "cube": frozenset(Pipe) - {Pipe.V},
     "vector": frozenset({Pipe.S, Pipe.V, Pipe.MTE2, Pipe.MTE3, Pipe.SDMA, Pipe.ALL}),
+}
+_JOINED: dict[SyncCoreType, set[CoreKind]] = {
+    SyncCoreType.AICOnly: {"cube"},
+    SyncCoreType.AIVOnly: {"vector"},
+    SyncCoreType.Mix: {"cube", "vector"},
 }
 
 
@@ -37,19 +43,42 @@ def split(program: Program) -> tuple[Program, ...]:
     return tuple(for_core(program, kind) for kind in KINDS) if has_sections(program) else (program,)
 
 
+def core_kinds(program: Program) -> set[CoreKind]:
+    """The kinds of core that a device runs a kernel on. Without sections, its tiles tell, or else its barrier."""
+    if has_sections(program):
+        return set(KINDS)
+    calls = [stmt for stmt in walk(program.body) if isinstance(stmt, Call)]
+    kinds: set[CoreKind]
+    kinds = {"vector" if tile.loc == TileType.Vec else "cube" for call in calls for _, tile in tiles_of(call)}
+    for_cubes = any(call.op == "syncall" and call.arguments["core_type"] == SyncCoreType.AICOnly for call in calls)
+    return kinds or {program.core or ("cube" if for_cubes else "vector")}
+
+
+def _is_syncall(stmt: Stmt) -> TypeGuard[Call]:
+    return isinstance(stmt, Call) and stmt.op == "syncall"
+
+
 def settle_syncall(program: Program) -> Program:
-    """A `syncall` that names no cores joins the kinds of core that have such a call."""
-
-    def is_open(stmt: Stmt) -> bool:
-        return isinstance(stmt, Call) and stmt.op == "syncall" and stmt.arguments["core_type"] is None
-
-    kinds = [part.core for part in split(program) if any(map(is_open, walk(part.body)))]
-    scope = SyncCoreType.Mix if len(kinds) > 1 else SyncCoreType.AICOnly if kinds == ["cube"] else SyncCoreType.AIVOnly
+    """A `syncall` that names no cores joins the kinds of core that have such a call. Any other must have its cores."""
+    if not any(map(_is_syncall, walk(program.body))):
+        return program
+    present = calling = core_kinds(program)
+    if has_sections(program):
+        calls = ((kind, stmt) for kind in KINDS for stmt in walk(for_core(program, kind).body))
+        calling = {kind for kind, stmt in calls if _is_syncall(stmt) and stmt.arguments["core_type"] is None}
 
     def settle(stmt: Stmt) -> Iterator[Stmt]:
-        yield replace(stmt, arguments={"core_type": scope}) if isinstance(stmt, Call) and is_open(stmt) else stmt
+        if _is_syncall(stmt):
+            scope = stmt.arguments["core_type"] or next(s for s, kinds in _JOINED.items() if kinds == calling)
+            if program.target.is_device and (missing := _JOINED[scope] - present):
+                message = f"syncall: {scope} joins the {missing.pop()} cores, and this kernel does not run on any"
+                raise PtileError(
+                    "operand", message, "leave out core_type, to join the cores that it has", stmt.location
+                )
+            stmt = replace(stmt, arguments={"core_type": scope})
+        yield stmt
 
-    return replace(program, body=transform(program.body, settle)) if kinds else program
+    return replace(program, body=transform(program.body, settle))
 
 
 def check_core(op: CallContext, core: CoreKind) -> None:

@@ -9,17 +9,16 @@ from ptile.cpp.writer.operands import INDENT, Operands, wrapped
 from ptile.cpp.writer.statements import CORE_MACROS, Statements
 from ptile.cpp.writer.types import element_type
 from ptile.cpp.writer.variables import joined
-from ptile.ir.analysis import tiles_of
 from ptile.ir.program import Call, CoreKind, walk
 from ptile.ir.tensor import ArrayParam
 from ptile.machine.dtypes import BY_NAME
-from ptile.machine.enums import TileType
 from ptile.machine.targets import Target
-from ptile.passes.cores import has_sections
+from ptile.passes.cores import core_kinds, has_sections
 from ptile.passes.export import Export
 from ptile.passes.static_sizes import static_valid_sizes
 
 _BETWEEN_CORES = frozenset({"set_cross_core_flag", "wait_cross_core_flag", "syncall", "tpush", "tpop", "talloc"})
+_MEETINGS = frozenset({"set_cross_core_flag", "syncall"})
 _ARCHITECTURES = {"a2a3": "dav-c220", "a5": "dav-c310"}
 
 
@@ -32,7 +31,11 @@ def write(export: Export) -> str:
     needs_ffts = program.target.name == "a2a3" and any(call.op in _BETWEEN_CORES for call in calls)
     ffts = out.names.fresh("ffts") if needs_ffts else None
     launcher = _launcher(out, name, parameters, ffts)
-    kinds = _core_kinds(export, calls)
+    kinds = core_kinds(program)
+    # On A2A3, cores meet only in a kernel that is launched as a mixed one. Vector cores get that from the kernel's
+    # metadata, and cube cores from a mixed build in which the vector cores do nothing.
+    meets = needs_ffts and any(call.op in _MEETINGS for call in calls)
+    has_meta, idle_vectors = meets and kinds == {"vector"}, meets and kinds == {"cube"}
 
     if ffts:
         parameters.append(("uint64_t", ffts))
@@ -42,16 +45,23 @@ def write(export: Export) -> str:
         out.lines += [f"#ifdef {CORE_MACROS['vector']}", *reset, "#endif"] if "cube" in kinds else reset
     if out.lines:
         out.line("")
+    if idle_vectors:
+        out.lines.append(f"#if defined({CORE_MACROS['cube']}) || defined(__CPU_SIM)")
     Statements(out).body(program.body)
+    if idle_vectors:
+        out.lines.append("#endif")
 
-    lines = [*_heading(export, name, kinds), "#include <cstdint>", "", "#include <pto/pto-inst.hpp>", ""]
+    lines = [*_heading(export, name, kinds, idle_vectors), "#include <cstdint>", "", "#include <pto/pto-inst.hpp>", ""]
     lines += [
         "using namespace pto;",
         "",
         *_simulator_directions(calls, program.target),
         *helpers.definitions(out.scalars.helpers, out.scalars.real),
     ]
-    lines += wrapped(f"__global__ AICORE void {name}(", [" ".join(parameter) for parameter in parameters], ")")
+    if has_meta:  # it finds the kernel by its symbol, which must not be mangled
+        lines += [f"PTO_SYNCALL_AIV_KERNEL_META({name});", ""]
+    linkage = 'extern "C" ' if has_meta else ""
+    lines += wrapped(f"{linkage}__global__ AICORE void {name}(", [" ".join(parameter) for parameter in parameters], ")")
     return "\n".join([*lines, "{", *out.lines, "}", "", *launcher, ""])
 
 
@@ -79,22 +89,14 @@ def _parameters(out: Operands) -> list[tuple[str, str]]:
     return parameters
 
 
-def _core_kinds(export: Export, calls: list[Call]) -> set[CoreKind]:
-    if has_sections(export.program):
-        return {"cube", "vector"}
-    kinds: set[CoreKind]
-    kinds = {"vector" if tile.loc == TileType.Vec else "cube" for call in calls for _, tile in tiles_of(call)}
-    return kinds or {export.program.core or "vector"}
-
-
-def _heading(export: Export, name: str, kinds: set[CoreKind]) -> list[str]:
+def _heading(export: Export, name: str, kinds: set[CoreKind], idle_vectors: bool) -> list[str]:
     target = export.program.target
     lines = [f"// {name} for {target}, written by ptile."]
     if not target.is_device:
         return [*lines, "// No device's rules have been checked: emit for a2a3 or a5 to have that done."]
     if len(kinds) > 1 and not has_sections(export.program):
         return [*lines, "// No one core has all of these tiles. A device needs pt.cube() and pt.vector() sections."]
-    suffix = "" if len(kinds) > 1 else "-cube" if "cube" in kinds else "-vec"
+    suffix = "" if len(kinds) > 1 or idle_vectors else "-cube" if "cube" in kinds else "-vec"
     return [*lines, f"// Compile it with --cce-aicore-arch={_ARCHITECTURES[target.name]}{suffix}."]
 
 

@@ -80,7 +80,7 @@ def _load_scalar(out: Operands, call: Call) -> Result:
     view = call.arguments["src"].view
 
     def spell() -> str:
-        if view.source in out.export.written:
+        if view.source in out.export.written and not call.arguments["cached"]:
             return _number(out, call, out.scalars.helper("load", out.pointer(view).text), view.dtype)
         base = out.pointer(replace(view, offset=0)).within(Binding.ATOM)
         return _number(out, call, f"{base}[{out.scalars(view.offset)}]", view.dtype)
@@ -92,8 +92,26 @@ def _load_scalar(out: Operands, call: Call) -> Result:
 def _store_scalar(out: Operands, call: Call) -> None:
     view = call.arguments["dst"].view
     text = out.scalars.element(call.arguments["value"], view.dtype)
-    out.scalars.helpers.add("store")
-    out.call("ptile::store", out.pointer(view).text, text)
+    if call.arguments["cached"]:
+        out.line(f"*{out.pointer(view).within(Binding.ATOM)} = {text};")
+    else:
+        out.scalars.helpers.add("store")
+        out.call("ptile::store", out.pointer(view).text, text)
+
+
+@_special
+def _dcci(out: Operands, call: Call) -> None:
+    tensor = call.arguments["view"]
+    place = out.pointer(tensor.view).within(Binding.ATOM) if tensor is not None else "0"
+    lines = "ENTIRE_DATA_CACHE" if tensor is None else "SINGLE_CACHE_LINE"
+    out.call("dcci", f"(__gm__ void*){place}", f"cache_line_t::{lines}")
+
+
+@_special
+def _dsb(out: Operands, call: Call) -> None:
+    if call.arguments["fence"]:
+        out.call("pipe_barrier", "PIPE_ALL")
+    out.call("dsb", "DSB_DDR")
 
 
 @_special
@@ -128,6 +146,13 @@ def _set_cross_core_flag(out: Operands, call: Call) -> None:
 def _wait_cross_core_flag(out: Operands, call: Call) -> None:
     pipe = [] if out.target.name == "a2a3" else [f"PIPE_{call.arguments['pipe']}"]
     out.call("wait_flag_dev", *pipe, out.scalars(call.arguments["flag_id"]))
+
+
+@_special
+def _pipe_barrier(out: Operands, call: Call) -> None:
+    """A5 keeps its vector instructions in order, and its compiler refuses a barrier between them."""
+    if not (out.target.name == "a5" and call.arguments["pipe"] == "V"):
+        regular(out, call)
 
 
 @_special

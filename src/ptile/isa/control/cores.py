@@ -3,7 +3,8 @@
 from typing import TYPE_CHECKING
 
 from ptile.ir.expr import Value
-from ptile.ir.steps import SECOND_CORE, Audience, Await, Order, Signal
+from ptile.ir.program import CoreKind
+from ptile.ir.steps import SECOND_CORE, Audience, Await, Order, Signal, Step
 from ptile.isa.control.sync import check_id
 from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.table import declared_in, instruction, on
@@ -12,7 +13,7 @@ from ptile.machine.enums import Pipe, SyncCoreType
 
 FLAG_IDS = 16
 _MODES: tuple[Audience, ...] = ("kind", "pair", "partners")
-_SYNCALL_IDS = {SyncCoreType.AICOnly: 11, SyncCoreType.Mix: 13, SyncCoreType.AIVOnly: 14}
+_CUBE_CORES, _ARRIVED, _RELEASED, _VECTOR_CORES = 11, 12, 13, 14  # the flags of `syncall`
 
 
 @instruction(pipe=None)
@@ -55,17 +56,36 @@ def wait_intra_block(op: CallContext, pipe: Pipe | str, flag_id: Value) -> None:
     op.steps.append(Await(True, _check_peer(op, pipe, flag_id), flag_id))
 
 
+def _meeting(audience: Audience, number: int) -> list[Step]:
+    return [Signal(audience, Pipe.S, number), Await(False, Pipe.S, number)]
+
+
+def _mixed_barrier(core: CoreKind, point_to_point: bool) -> list[Step]:
+    """The vector cores report to their cube core, the cube cores meet, and each then releases its vector cores."""
+    audience: Audience = "peer" if point_to_point else "partners"
+    if core == "vector":
+        return [Signal(audience, Pipe.S, _ARRIVED), Await(point_to_point, Pipe.S, _RELEASED)]
+    offsets = (0, SECOND_CORE) if point_to_point else (0,)
+    arrivals = [Await(point_to_point, Pipe.S, _ARRIVED + offset) for offset in offsets]
+    releases = [Signal(audience, Pipe.S, _RELEASED + offset) for offset in offsets]
+    return [*arrivals, *_meeting("kind", _CUBE_CORES), *releases]
+
+
 @instruction(pipe=Pipe.S)
 def syncall(op: CallContext, core_type: SyncCoreType | str | None = None) -> None:
     """Drains every pipe, then waits for the cores of all blocks. It uses the cross-core flags 11 to 14.
 
-    By default it joins the kinds of core that call it.
+    By default it joins the kinds of core that call it. A core of a kind that `core_type` leaves out only drains its
+    pipes. On a device, the kernel must have each kind of core that `core_type` names.
     """
-    scope = SyncCoreType(core_type or "Mix")
-    if (op.state.core, scope) in (("cube", "AIVOnly"), ("vector", "AICOnly")):
-        return
-    signal = Signal("all" if scope == SyncCoreType.Mix else "kind", Pipe.S, _SYNCALL_IDS[scope])
-    op.steps += [Order("barrier", (Pipe.ALL,)), signal, Await(False, Pipe.S, signal.id)]
+    scope, core = SyncCoreType(core_type or "Mix"), op.state.core
+    op.steps.append(Order("barrier", (Pipe.ALL,)))
+    if scope == SyncCoreType.Mix and core and op.on_device:
+        op.steps += _mixed_barrier(core, op.on_a5)
+    elif scope == SyncCoreType.Mix:
+        op.steps += _meeting("all", _RELEASED)
+    elif (core, scope) not in (("cube", "AIVOnly"), ("vector", "AICOnly")):
+        op.steps += _meeting("kind", _CUBE_CORES if scope == SyncCoreType.AICOnly else _VECTOR_CORES)
 
 
 if not TYPE_CHECKING:

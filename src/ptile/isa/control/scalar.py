@@ -6,8 +6,8 @@ from ptile.errors import Kind
 from ptile.ir.access import Access
 from ptile.ir.expr import Number, Value, all_of
 from ptile.ir.formulas import load
-from ptile.ir.steps import Read
-from ptile.ir.tensor import GlobalTensor
+from ptile.ir.steps import Flush, Map, Order, Read
+from ptile.ir.tensor import ArrayParam, GlobalTensor, View
 from ptile.ir.tile import Tile
 from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.table import instruction
@@ -86,10 +86,6 @@ def _read(op: CallContext, element: Access) -> None:
     op.steps.append(Read(op.result, convert(load(element), f64 if element.dtype.is_float else i64)))
 
 
-def _write(op: CallContext, element: Access, value: Number) -> None:
-    op.write(element, op.scalar(value, element.dtype))
-
-
 def _element(op: CallContext, tile: Tile, row: Value, col: Value) -> Access:
     op.placed(tile, TileType.Vec)
     return op.part(tile, 1, 1, row, col)
@@ -104,19 +100,49 @@ def get_value(op: CallContext, tile: Tile, row: Value, col: Value) -> None:
 @instruction(pipe=Pipe.S)
 def set_value(op: CallContext, tile: Tile, row: Value, col: Value, value: Number) -> None:
     """`tile[row, col] = value`."""
-    _write(op, _element(op, tile, row, col), value)
+    op.write(_element(op, tile, row, col), op.scalar(value, tile.spec.dtype))
+
+
+def _flush(view: View) -> Flush:
+    assert isinstance(view.source, ArrayParam)
+    return Flush(view.source, view.offset * view.dtype.bits // 8)
 
 
 @instruction(pipe=Pipe.S)
-def load_scalar(op: CallContext, src: GlobalTensor) -> None:
-    """`tensor[i, j]`."""
-    _read(op, global_access(op, src.view))
+def load_scalar(op: CallContext, src: GlobalTensor, cached: bool = False) -> None:
+    """`tensor[i, j]`. Unless it is `cached`, as a plain load of C++ or `.pto` is, it flushes its line first."""
+    element = global_access(op, src.view)
+    if not (cached and op.on_device):
+        op.steps.append(_flush(src.view))
+    _read(op, element)
 
 
 @instruction(pipe=Pipe.S)
-def store_scalar(op: CallContext, dst: GlobalTensor, value: Number) -> None:
-    """`tensor[i, j] = value`."""
-    _write(op, global_access(op, dst.view), value)
+def store_scalar(op: CallContext, dst: GlobalTensor, value: Number, cached: bool = False) -> None:
+    """`tensor[i, j] = value`. Unless it is `cached`, it flushes its line before and after."""
+    element, flush = global_access(op, dst.view), [] if cached else [_flush(dst.view)]
+    op.steps += [*flush, Map(element, op.scalar(value, element.dtype), cached=op.on_device), *flush]
+
+
+@instruction(pipe=Pipe.S)
+def dcci(op: CallContext, view: GlobalTensor | None = None) -> None:
+    """Flushes the scalar unit's cache: the 64-byte line of the view's first element, or without a view every line.
+
+    Stores to a line are written back, and the next load fetches it anew. A subscript in a Python kernel flushes its own
+    line, whereas the scalar loads and stores of a `.pto` or C++ kernel rely on this instruction.
+    """
+    op.steps.append(Flush() if view is None else _flush(view.view))
+
+
+@instruction(pipe=Pipe.S)
+def dsb(op: CallContext, fence: bool = False) -> None:
+    """Holds up the core until the scalar unit's writes are complete, and with them the flushes of `dcci`.
+
+    With `fence` it is the fence of `.pto`, which first drains a vector core's pipes. On any other core, it puts a
+    barrier on each pipe that reaches global memory.
+    """
+    drained = (Pipe.ALL,) if op.state.core == "vector" else (Pipe.MTE2, Pipe.MTE3, Pipe.FIX)
+    op.steps += [Order("barrier", (pipe,)) for pipe in (*(drained if fence else ()), Pipe.S)]
 
 
 @instruction(pipe=Pipe.S)
@@ -149,4 +175,4 @@ def check_that(
     op.require(condition != 0, cast(Kind, kind), text, *shown, fix=fix)
 
 
-__all__ = ["set_valid", "tassign", "treshape", "tsubview"]
+__all__ = ["dcci", "dsb", "set_valid", "tassign", "treshape", "tsubview"]

@@ -52,6 +52,11 @@ def _barrier(r: Reader, op: SyntaxOperation) -> None:
     sync.pipe_barrier(_pipe(op, "pipe" if op.name == "pto.barrier" else "op_type"))
 
 
+@handles("pto.fence.barrier_all")
+def _fence(r: Reader, op: SyntaxOperation) -> None:
+    scalar.dsb(fence=True)
+
+
 @handles(*_TOKENS)
 def _token(r: Reader, op: SyntaxOperation) -> None:
     instruction = sync.get_buf if op.name == "pto.get_buf" else sync.rls_buf

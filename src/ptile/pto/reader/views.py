@@ -157,10 +157,16 @@ def element_result(r: Reader, instruction: str, arguments: dict[str, Any], dtype
 @handles("pto.load_scalar", "memref.load")
 def _load(r: Reader, op: SyntaxOperation) -> Any:
     element = _element(r, op)
-    return element_result(r, "load_scalar", {"src": element}, element.view.dtype, op.types)
+    return element_result(r, "load_scalar", {"src": element, "cached": True}, element.view.dtype, op.types)
 
 
 @handles("pto.store_scalar", "memref.store")
 def _store(r: Reader, op: SyntaxOperation) -> None:
-    arguments = {"dst": _element(r, op), "value": r.scalar(op, "value", "int", "float", "bool")}
+    arguments = {"dst": _element(r, op), "value": r.scalar(op, "value", "int", "float", "bool"), "cached": True}
     r.builder.call("store_scalar", 0, arguments, None)
+
+
+@handles("pto.cmo.cacheinvalid")
+def _flush(r: Reader, op: SyntaxOperation) -> None:
+    view = GlobalTensor.of(_source(r, op)) if op.operands.get("source") else None
+    r.builder.call("dcci", 0, {"view": view}, None)

@@ -53,6 +53,8 @@ _FORMATS = {
     "pto.set_flag pto.wait_flag": "[ #src_pipe , #dst_pipe , #event_id ] {}",
     "pto.set_flag_dyn pto.wait_flag_dyn": "[ #src_pipe , #dst_pipe , %id ] {}",
     "pto.record_event pto.wait_event": "[ #src_op , #dst_op , #event_id ] {}",
+    "pto.cmo.cacheinvalid": "(? all #space )? (? %source single_cache_line (? : :source )? )? {}",
+    "pto.fence.barrier_all": "#scope {}",
     "pto.barrier": "#pipe {}",
     "pto.barrier_sync": "[ #op_type ] {}",
     "pto.get_buf pto.rls_buf": "[ #op_type , #buf_id ] {}",

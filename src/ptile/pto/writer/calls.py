@@ -10,7 +10,7 @@ from ptile.ir.fifo import Fifo
 from ptile.ir.program import Call, Program
 from ptile.ir.ranks import Group
 from ptile.ir.steps import SECOND_CORE
-from ptile.ir.tensor import GlobalTensor
+from ptile.ir.tensor import ArrayParam, GlobalTensor
 from ptile.ir.tile import Tile
 from ptile.isa.declare.table import TABLE
 from ptile.machine.dtypes import NUMBERS, DType
@@ -50,7 +50,10 @@ def _identical(a: Any, b: Any) -> bool:
 
 
 class CallWriter:
-    def __init__(self, program: Program, views: Views, tiles: Tiles, read: Callable[[Any], bool]) -> None:
+    def __init__(
+        self, program: Program, views: Views, tiles: Tiles, read: Callable[[Any], bool], written: frozenset[ArrayParam]
+    ) -> None:
+        self._written = written
         self.target, self.views, self.tiles, self._is_read = program.target, views, tiles, read
         self.values, self.lines, self.fifos = views.values, views.lines, FifoNames(views, tiles, program)
 
@@ -262,17 +265,34 @@ class CallWriter:
         ins = [self._offset(tile, row, col), self._scalar(call, value)]
         return self._statement(f"pto.tsetval ins({typed(ins)}) outs({self.tiles.name(tile).typed})")
 
-    def _load_scalar(self, call: Call, src: GlobalTensor) -> bool:
+    def _load_scalar(self, call: Call, src: GlobalTensor, cached: bool) -> bool:
         if src.view.dtype not in NUMBERS:
             return False
+        if not cached and src.view.source in self._written:
+            self._dcci(call, src)
         pointer, type = self.views.pointer(src.view, 0), element_name(src.view.dtype)
         text = f"pto.load_scalar {pointer}[{self.values.index(src.view.offset)}] : {pointer.type} -> {type}"
         return self._result(call, type, text)
 
-    def _store_scalar(self, call: Call, dst: GlobalTensor, value: Value) -> bool:
+    def _store_scalar(self, call: Call, dst: GlobalTensor, value: Value, cached: bool) -> bool:
+        if not cached:
+            self._dcci(call, dst)
         pointer, offset = self.views.pointer(dst.view, 0), self.values.index(dst.view.offset)
         scalar = self._scalar(call, value)
-        return self._statement(f"pto.store_scalar {scalar}, {pointer}[{offset}] : {pointer.type}, {scalar.type}")
+        self.lines.add(f"pto.store_scalar {scalar}, {pointer}[{offset}] : {pointer.type}, {scalar.type}")
+        if not cached:
+            self._dcci(call, dst)
+            self._dsb(call, fence=True)
+        return True
+
+    def _dcci(self, call: Call, view: GlobalTensor | None) -> bool:
+        if view is None:
+            return self._statement("pto.cmo.cacheinvalid all #pto.address_space<gm>")
+        pointer = self.views.pointer(view.view, view.view.offset)
+        return self._statement(f"pto.cmo.cacheinvalid {pointer} single_cache_line : {pointer.type}")
+
+    def _dsb(self, call: Call, fence: bool) -> bool:
+        return self._statement("pto.fence.barrier_all #pto.fence_scope<gm>")
 
     def _tpush(
         self, call: Call, fifo: Fifo, split: str, tile: Tile | None = None, view: Any = None, **rest: Any

@@ -10,6 +10,7 @@ from ptile.ir.analysis import variables_in
 from ptile.ir.expr import Expr, Value, Var, all_of, maximum, negate, same, select
 from ptile.ir.program import Assign, Body, Call, Declare, For, If, Program, Stmt, While, walk
 from ptile.ir.tensor import ArrayParam
+from ptile.passes.export import Export
 from ptile.pto.scalars import WIDEST, Size, TypedVar
 from ptile.pto.writer.calls import CallWriter
 from ptile.pto.writer.lines import Lines, Name, TextBlock, identifier, indented, listed, typed
@@ -56,7 +57,7 @@ class FunctionWriter:
         self,
         program: Program,
         parameters: Sequence[Parameter],
-        valid: tuple[tuple[int, int] | None, ...],
+        export: Export,
         omitted: Set[int] = frozenset(),
     ) -> None:
         self.lines, self.program, self._reads = Lines(), program, reads(program.body)
@@ -74,8 +75,10 @@ class FunctionWriter:
             else:
                 self.values.assign(param, leaf := self.values.leaf(name))
                 self.values.signs.learn(leaf, 0 if size and size.of == "shape" else -1)
-        self.tiles = Tiles(self.values, program, valid)
-        self.calls = CallWriter(program, Views(self.values, pointers), self.tiles, lambda var: self._reads[var] > 0)
+        self.tiles = Tiles(self.values, program, export.valid)
+        self.calls = CallWriter(
+            program, Views(self.values, pointers), self.tiles, lambda var: self._reads[var] > 0, export.written
+        )
 
     def text(self, heading: str, attributes: str) -> list[str]:
         self.tiles.allocate_escaping()

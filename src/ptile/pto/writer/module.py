@@ -53,9 +53,9 @@ def _function(export: Export, program: Program, heading: str, attributes: str) -
     """A first draft shows which of the values that loops and branches carry are never used."""
     parameters = list(_signature(export))
     program = followed(program, set(TileUses(program, export.valid).reshapes.values()))
-    draft = FunctionWriter(program, parameters, export.valid)
+    draft = FunctionWriter(program, parameters, export)
     lines, unused = draft.text(heading, attributes), draft.unused()
-    return FunctionWriter(program, parameters, export.valid, unused).text(heading, attributes) if unused else lines
+    return FunctionWriter(program, parameters, export, unused).text(heading, attributes) if unused else lines
 
 
 def write(export: Export) -> str:
@@ -65,7 +65,7 @@ def write(export: Export) -> str:
     if len(parts) == 1:
         lines = _function(export, program, f"@{name}", "pto.entry" + _kind(program))
     else:
-        lines, entry = [], FunctionWriter(replace(program, body=()), list(_signature(export)), export.valid)
+        lines, entry = [], FunctionWriter(replace(program, body=()), list(_signature(export)), export)
         types = ", ".join(parameter.type for parameter in entry.parameters)
         for part in parts:
             kind = f"pto.kernel_kind = #pto.kernel_kind<{part.core}>"
