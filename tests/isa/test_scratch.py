@@ -102,7 +102,7 @@ CASES = {
         [(0, 512)],
     ),
     "tree on a2a3": ("a2a3", column_sums, (2, 512), [(0, 1024)]),
-    "tree on a5": ("a5", column_sums, (2, 256), [(0, 512)]),
+    "tree on a5": ("a5", column_sums, (2, 512), [(0, 256), (512, 768)]),
     "quantise": ("a2a3", quantise(2, 8), (1, 256), [(0, 256)]),
     "quantise wide rows": ("a2a3", quantise(3, 64), (1, 544), [(0, 288), (512, 544)]),
 }

@@ -1,5 +1,8 @@
 """A kernel that breaks a device rule, beside a sound one that differs from it as little as possible."""
 
+import tempfile
+from pathlib import Path
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import numpy as np
@@ -40,3 +43,16 @@ def errors(kernel, *args, **options):
     except pt.PtileError as error:
         return str(error)
     return "\n".join(str(found) for found in findings if found.severity == "error" and found.kind != "uninitialized")
+
+
+def as_written(twin):
+    """The kernel as a `.pto` file has it, where each constant valid size is part of a type that ptile cannot change."""
+    kernel, *args = twin
+
+    def check(*args, target):
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "kernel.pto")
+            path.write_text(kernel.emit("pto", *args, target="generic"))
+            return pt.load(path, target=target).check(*args)
+
+    return SimpleNamespace(check=check), *args

@@ -43,6 +43,13 @@ _AREA = GENERIC_BUFFER // 4  # of each buffer, for pinned tiles, then those outs
 Meet = Callable[[Request], list[Any] | None]
 
 
+class _OpenEndedExpander(Expander):
+    """It sees one statement at a time, so it cannot tell whether a later one changes a tile's valid size."""
+
+    def is_static(self, tile: Tile, axis: int) -> None:
+        return None
+
+
 class Stepping(Builder):
     """One core. It runs each statement instead of collecting it."""
 
@@ -54,7 +61,7 @@ class Stepping(Builder):
         roomy = replace(
             self.target, capacity={loc: GENERIC_BUFFER * bool(n) for loc, n in self.target.capacity.items()}
         )
-        self._expander = Expander(replace(launch.program, target=roomy, core=who.kind, static_axes=frozenset()))
+        self._expander = _OpenEndedExpander(replace(launch.program, target=roomy, core=who.kind))
         self._used: dict[tuple[str, bool], int] = {}
         self._in_section = False
 

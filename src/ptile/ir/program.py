@@ -108,6 +108,7 @@ class TileDecl:
     spec: TileSpec
     location: Location | None
     scope: int | None = None  # the TileOp call that alone uses it. Different calls may share bytes with no flags.
+    static_axes: tuple[int, ...] = ()  # those whose valid size the source's own type has as a constant
 
 
 @dataclass(frozen=True, eq=False)

@@ -69,7 +69,7 @@ class Expander:
             self._updates[self._variable(key)] = new
             self._learned[key] = new
 
-    def is_static(self, tile: Tile, axis: int) -> bool:
+    def is_static(self, tile: Tile, axis: int) -> bool | None:
         return all((number, axis) in self._static_axes for number in self.choices(tile))
 
     @cached_property

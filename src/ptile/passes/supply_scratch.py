@@ -130,25 +130,34 @@ class _Supplier:
         scope = len(self.tiles) if self.program.sync == "manual" else None
         declared = TileDecl("scratch" if used else "unused_scratch", spec, where, scope=scope)
         tmp = self._tile_for(declared, valid, None if used else 0)
-        statements: list[Stmt] = []
-        if valid is None:
-            size = {"rows": Var("valid_rows"), "cols": Var("valid_cols")}
-            for axis, result in enumerate(size.values()):
-                statements.append(Call("get_valid", 0, {"tile": model, "axis": axis}, result, location=where))
-            statements.append(Call("set_valid", 0, {"tile": tmp, **size}, location=where))
+        statements = _sized_like(model, tmp, call) if model and valid is None else []
         return [*statements, replace(complete, arguments={**complete.arguments, "tmp": tmp})]
 
-    def retyped(self, call: Call, dtype: DType) -> Iterator[Stmt]:
+    def retyped(self, call: Call, operand: ScratchOperand) -> Iterator[Stmt]:
         """ptile takes scratch of any dtype. PTO gets a view of the same rows of bytes."""
-        tmp, where = call.arguments["tmp"], call.location
+        tmp, dtype, where = call.arguments["tmp"], operand.dtype_in(call.arguments), call.location
         rows = tmp.spec.rows if tmp.spec.layout == "ND" else 1
         spec = TileSpec(dtype, rows, tmp.nbytes // rows * 8 // dtype.bits)
-        view = self._tile_for(TileDecl("scratch_view", spec, where), (spec.rows, spec.cols), 0)
+        model = call.arguments[operand.like] if operand.like and self.program.target is A2A3 else None
+        valid = self._static_valid(model) if model else (spec.rows, spec.cols)
+        if valid and valid[1] > spec.cols:  # only a single row may run on through the rows of `tmp`
+            spec = replace(spec, rows=1, cols=spec.rows * spec.cols)
+        view = self._tile_for(TileDecl("scratch_view", spec, where), valid, 0)
         yield Call("treshape", 0, {"dst": view, "src": tmp}, location=where)
+        if model and valid is None:
+            yield from _sized_like(model, view, call)
         yield replace(call, arguments={**call.arguments, "tmp": view})
 
     def finish(self, body: Body) -> Program:
         return replace(self.program, tiles=tuple(self.tiles), body=(*self.declarations.values(), *body))
+
+
+def _sized_like(model: Tile, tmp: Tile, call: Call) -> list[Stmt]:
+    """Statements to go before the call, which give `tmp` the valid size that `model` has then."""
+    size, where = {"rows": Var("valid_rows"), "cols": Var("valid_cols")}, call.location
+    axes = enumerate(size.values())
+    asked = [Call("get_valid", 0, {"tile": model, "axis": axis}, result, location=where) for axis, result in axes]
+    return [*asked, Call("set_valid", 0, {"tile": tmp, **size}, location=where)]
 
 
 def _with_tmp(call: Call) -> Call | None:
@@ -237,7 +246,7 @@ def spell_scratch(program: Program) -> Program:
         elif operand.use == "absent":
             yield replace(stmt, arguments={**stmt.arguments, "tmp": None})
         elif target.is_device and not operand.any_dtype and operand.dtype_in(stmt.arguments) is not tmp.spec.dtype:
-            yield from supplier.retyped(stmt, operand.dtype_in(stmt.arguments))
+            yield from supplier.retyped(stmt, operand)
         else:
             yield stmt
 

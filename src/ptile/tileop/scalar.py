@@ -28,6 +28,7 @@ from ptile.tileop.operands import (
     tileop,
     whole_number,
 )
+from ptile.tileop.terms import subtract_scalar
 
 Body = Callable[[TileTensor, TileTensor, Number, Tile | None, str], None]
 
@@ -70,14 +71,14 @@ def _scalar_op(dtypes: Support) -> Callable[[Body], ScalarOp]:
     return declare
 
 
-def _direct(name: str, instruction: Any, doc: str, uses_tmp: bool = False) -> ScalarOp:
+def _direct(name: str, instruction: Any, doc: str, uses_tmp: bool = False, issue: Any = None) -> ScalarOp:
     """One instruction for each plane."""
 
     def body(dst: TileTensor, src: TileTensor, scalar: Number, tmp: Tile | None, precision: str) -> None:
         def plane(scratch: ScratchPool, out: Tile, x: Tile) -> None:
             has_plane = uses_tmp and tmp is not None and tmp.nbytes >= out.nbytes  # a device minds its pitch too
             room = scratch(out.spec.dtype) if has_plane else tmp
-            instruction(out, x, scalar, *[room] * uses_tmp, precision=precision)
+            (issue or instruction)(out, x, scalar, *[room] * uses_tmp, precision=precision)
             if uses_tmp and not has_plane:
                 barrier()
 
@@ -89,7 +90,7 @@ def _direct(name: str, instruction: Any, doc: str, uses_tmp: bool = False) -> Sc
 
 
 adds = _direct("adds", pt.tadds, "`src + scalar`. Integers wrap.")
-subs = _direct("subs", pt.tsubs, "`src - scalar`.")
+subs = _direct("subs", pt.tsubs, "`src - scalar`.", issue=subtract_scalar)
 muls = _direct("muls", pt.tmuls, "`src * scalar`.")
 divs = _direct("divs", pt.tdivs, "`src / scalar`. Integers truncate. In place, A2A3 multiplies floats by `1 / scalar`.")
 maxs = _direct("maxs", pt.tmaxs, "The larger of `src` and `scalar`, or NaN if either is.")

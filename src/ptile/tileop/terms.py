@@ -11,14 +11,25 @@ from collections.abc import Callable
 from typing import Any
 
 import ptile as pt
+from ptile.ir.expr import all_of, lift, select
 from ptile.ir.tile import Tile
 from ptile.ir.tile_tensor import TileTensor, subview
-from ptile.machine.dtypes import DType, bit
+from ptile.machine.dtypes import DType, bit, i32
 from ptile.tileop.loops import ScratchPool, barrier, copy, sweep
-from ptile.tileop.operands import element, held
+from ptile.tileop.operands import element, held, target
 
 Issue = Callable[..., None]
 _made = itertools.count()
+
+
+def subtract_scalar(out: Tile, src: Tile, scalar: Any, **options: Any) -> None:
+    """`tsubs`, exact for every i32 on A2A3 too. A scalar that is out of range stays so, to be reported."""
+    if out.spec.dtype is not i32 or target().name != "a2a3":
+        pt.tsubs(out, src, scalar, **options)
+        return
+    value = lift(scalar)
+    negated = select(value > 1 << 31, (1 << 32) - value, -value)
+    pt.tadds(out, src, select(all_of(value >= -(1 << 31), value < 1 << 32), negated, value), **options)
 
 
 def _operator(with_tile: Issue, with_scalar: Issue) -> Callable[[Term, Any], Term]:
@@ -54,7 +65,7 @@ class Term:
         return self.inputs[0].holder if self.inputs and self.issue is None else self
 
     __add__ = __radd__ = _operator(pt.tadd, pt.tadds)
-    __sub__ = _operator(pt.tsub, pt.tsubs)
+    __sub__ = _operator(pt.tsub, subtract_scalar)
     __mul__ = __rmul__ = _operator(pt.tmul, pt.tmuls)
     __truediv__ = _operator(pt.tdiv, pt.tdivs)
     __and__, __or__, __xor__ = _operator(pt.tand, pt.tands), _operator(pt.tor, pt.tors), _operator(pt.txor, pt.txors)

@@ -42,7 +42,9 @@ class TileState(Protocol):
 
     def get(self, tile: Tile, slot: Slot) -> Value: ...
     def set(self, tile: Tile, slot: Slot, value: Value) -> None: ...
-    def is_static(self, tile: Tile, axis: int) -> bool: ...
+    def is_static(self, tile: Tile, axis: int) -> bool | None:
+        """None while a kernel is stepped through, as the rest of it is not known then."""
+
     def name(self, tile: Tile) -> str: ...
     def count(self, key: Hashable, advance: bool = True) -> Var:
         """How often this core has advanced the counter with this key before."""
@@ -99,12 +101,19 @@ class CallContext:
     def valid(self, tile: Tile) -> tuple[Value, Value]:
         return self.state.get(tile, "rows"), self.state.get(tile, "cols")
 
+    def same_valid(self, a: Tile, b: Tile) -> Value:
+        return all_of(*(mine == theirs for mine, theirs in zip(self.valid(a), self.valid(b))))
+
     def has_static_valid(self, tile: Tile, axis: int | None = None) -> bool:
         """Whether the valid rows (axis 0), the valid columns (axis 1) or both are constants of the tile's C++ type.
 
         PTO's headers choose some paths by that. A size that ptile knows at this call may still be dynamic in the type.
         """
         return all(self.state.is_static(tile, each) for each in ((0, 1) if axis is None else (axis,)))
+
+    def may_have_static_valid(self, tile: Tile, axis: int | None = None) -> bool:
+        """The same question, for a form that *needs* a static size. Where the answer is not known, it passes."""
+        return all(self.state.is_static(tile, each) is not False for each in ((0, 1) if axis is None else (axis,)))
 
     def region(self, tile: Tile) -> Access:
         """The valid region."""
@@ -199,14 +208,15 @@ class CallContext:
             self.placed(tile, TileType.Vec, "ND")
         return self.dtype(*tiles)
 
-    def matching(self, tile: Tile, rows: Value | None, cols: Value | None, other: Tile) -> Access:
+    def matching(self, tile: Tile, rows: Value | None, cols: Value | None, other: Tile, exactly: bool = True) -> Access:
         """The tile over the size that `other` calls for. A device needs that valid size; `generic` at least that.
 
-        None stands for a single row or column, of which there may be more.
+        None stands for a single row or column, of which there may be more. Without `exactly`, a device takes a larger
+        valid size too.
         """
         have = self.valid(tile)
         want = (1 if rows is None else rows, 1 if cols is None else cols)
-        exact = (self.on_device and rows is not None, self.on_device and cols is not None)
+        exact = [exactly and self.on_device and extent is not None for extent in (rows, cols)]
         fits = all_of(*(h == w if e else h >= w for h, w, e in zip(have, want, exact)))
         if fits is not True:
             message = "{} has the valid size {}x{}, where {} ({}x{}) calls for {}x{}"

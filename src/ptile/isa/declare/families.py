@@ -9,7 +9,7 @@ from typing import Any, Protocol, TypeVar
 
 from ptile.ir.access import Access, Axis
 from ptile.ir.expr import Number, Value, any_of, ceil_to, minimum, same, select
-from ptile.ir.formulas import Formula
+from ptile.ir.formulas import Formula, load
 from ptile.ir.steps import Fold, Reduce
 from ptile.ir.tile import Tile
 from ptile.isa.declare.context import CallContext
@@ -17,6 +17,7 @@ from ptile.isa.declare.footprints import spill_to_block, spill_to_pair
 from ptile.isa.declare.scratch import ABSENT, OPTIONAL, ScratchOperand
 from ptile.isa.declare.table import Support, instruction, named_after, scratching
 from ptile.isa.numerics.formats import convert, widen
+from ptile.machine.dtypes import DType, unsigned
 from ptile.machine.enums import Pipe, Precision, TileType
 from ptile.machine.targets import BLOCK
 
@@ -49,18 +50,32 @@ def declare_vector(
     return scratching(scratch)(instruction(pipe=Pipe.V, dtypes=dtypes)(named_after(formula)(meaning)))
 
 
+def _operand(value: Formula, bitwise: bool) -> Formula:
+    """A bitwise member sees the bits of a float."""
+    return value.bitcast(unsigned(value.dtype.bits)) if bitwise and value.dtype.is_float else widen(value)
+
+
 def _write(op: CallContext, dst: Tile, value: Formula, bitwise: bool) -> None:
-    op.write(op.region(dst), value)
+    op.write(op.region(dst), value.bitcast(dst.spec.dtype) if bitwise else value)
     if bitwise:
         spill_to_pair(op, op.region(dst))
 
 
-def unary(dtypes: Support, rules: Rules = no_rules, *, bitwise: bool = False) -> Family[Unary]:
+def rows_or_columns(op: CallContext, dst: Tile, src: Tile) -> DType:
+    """Like `op.vector`, for the instructions that PTO also lets take two column-major tiles."""
+    for tile in (dst, src):
+        op.placed(tile, TileType.Vec, "DN" if dst.spec.layout == src.spec.layout == "DN" else "ND")
+    return op.dtype(dst, src)
+
+
+def unary(dtypes: Support, rules: Rules = no_rules, *, bitwise: bool = False, columns: bool = False) -> Family[Unary]:
+    """With `columns`, the tiles may be column-major."""
+
     def declare(formula: Callable[[Formula], Formula]) -> Any:
         def meaning(
             op: CallContext, dst: Tile, src: Tile, tmp: Tile | None = None, *, precision: Precision | str = "DEFAULT"
         ) -> None:
-            op.vector(dst, src)
+            (rows_or_columns if columns else CallContext.vector)(op, dst, src)
             rules(op, dst, src, tmp)
             _write(op, dst, formula(op.read(op.like(src, dst))), bitwise)
 
@@ -82,14 +97,22 @@ def binary(dtypes: Support, rules: Rules = no_rules, *, bitwise: bool = False) -
         ) -> None:
             op.vector(dst, src0, src1)
             rules(op, dst, src0, src1, tmp)
-            _write(op, dst, formula(op.read(op.like(src0, dst)), op.read(op.like(src1, dst))), bitwise)
+            _write(op, dst, formula(*(_operand(load(op.like(src, dst)), bitwise) for src in (src0, src1))), bitwise)
 
         return declare_vector(formula, meaning, dtypes)
 
     return declare
 
 
-def with_scalar(dtypes: Support, rules: Rules = no_rules, *, bitwise: bool = False) -> Family[WithScalar]:
+def with_scalar(
+    dtypes: Support,
+    rules: Rules = no_rules,
+    *,
+    bitwise: bool = False,
+    as_passed: Callable[[CallContext, Formula], Formula] = lambda op, scalar: scalar,
+) -> Family[WithScalar]:
+    """`as_passed` gives the scalar as the target's library hands it on."""
+
     def declare(formula: Callable[[Formula, Formula], Formula]) -> Any:
         def meaning(
             op: CallContext,
@@ -100,9 +123,10 @@ def with_scalar(dtypes: Support, rules: Rules = no_rules, *, bitwise: bool = Fal
             *,
             precision: Precision | str = "DEFAULT",
         ) -> None:
-            dtype = op.vector(dst, src)
+            dtype = (CallContext.vector if bitwise else rows_or_columns)(op, dst, src)
             rules(op, dst, src, tmp)
-            _write(op, dst, formula(op.read(op.like(src, dst)), widen(op.scalar(scalar, dtype))), bitwise)
+            a, s = load(op.like(src, dst)), as_passed(op, op.scalar(scalar, dtype))
+            _write(op, dst, formula(_operand(a, bitwise), _operand(s, bitwise)), bitwise)
 
         return declare_vector(formula, meaning, dtypes)
 
@@ -132,10 +156,10 @@ def per_row(op: CallContext, tile: Tile, dst: Tile) -> Access:
     return op.matching(tile, rows, None, dst).repeat_col(cols)
 
 
-def per_column(op: CallContext, tile: Tile, dst: Tile) -> Access:
-    """A tile's first row, spread over the rows of `dst`."""
+def per_column(op: CallContext, tile: Tile, dst: Tile, exactly: bool = False) -> Access:
+    """A tile's first row, spread over the rows of `dst`. Unless it must match `exactly`, it may be longer."""
     rows, cols = op.valid(dst)
-    return op.matching(tile, None, cols, dst).repeat_row(rows)
+    return op.matching(tile, None, cols, dst, exactly).repeat_row(rows)
 
 
 def _is_column(op: CallContext, tile: Tile) -> bool:
@@ -146,10 +170,13 @@ def _is_column(op: CallContext, tile: Tile) -> bool:
     )
 
 
-def _broadcast_comes_first(op: CallContext, dst: Tile, src0: Tile, src1: Tile) -> bool:
+def comes_first_by_row(op: CallContext, dst: Tile, src0: Tile, src1: Tile) -> bool:
+    """Whether it is `src0` that has a value or a block for each row."""
     if _is_column(op, src0) or _is_column(op, src1):
         return not _is_column(op, src1)
     fills = [same(op.valid(src)[1], op.valid(dst)[1]) for src in (src0, src1)]
+    if all(fills) and op.on_a2a3:
+        return src0.spec.cols < src1.spec.cols
     return not fills[0] if any(fills) else src0.spec.cols < min(src1.spec.cols, dst.spec.cols)
 
 
@@ -183,7 +210,7 @@ def row_broadcast(dtypes: Support) -> Family[Binary]:
             *,
             precision: Precision | str = "DEFAULT",
         ) -> None:
-            swapped = _broadcast_comes_first(op, dst, src0, src1)
+            swapped = comes_first_by_row(op, dst, src0, src1)
             full, spread = (src1, src0) if swapped else (src0, src1)
             op.vector(dst, full)
             op.dtype(dst, spread)
@@ -209,6 +236,11 @@ def _is_row(op: CallContext, tile: Tile) -> bool:
     return tile.spec.rows == 1 or same(op.valid(tile)[0], 1)
 
 
+def comes_first_by_column(op: CallContext, dst: Tile, src0: Tile, src1: Tile) -> bool:
+    """Whether it is `src0` that has a value for each column."""
+    return _is_row(op, src0) and not _is_row(op, src1) and not _is_row(op, dst)
+
+
 def column_broadcast(dtypes: Support) -> Family[Binary]:
     """Either source has the shape of `dst`. The other, which is `src1` in case of doubt, has one row."""
 
@@ -217,7 +249,7 @@ def column_broadcast(dtypes: Support) -> Family[Binary]:
             op: CallContext, dst: Tile, src0: Tile, src1: Tile, *, precision: Precision | str = "DEFAULT"
         ) -> None:
             op.vector(dst, src0, src1)
-            if _is_row(op, src0) and not _is_row(op, src1) and not _is_row(op, dst):
+            if comes_first_by_column(op, dst, src0, src1):
                 a, b = per_column(op, src0, dst), op.like(src1, dst)
             else:
                 a, b = op.like(src0, dst), per_column(op, src1, dst)
@@ -266,8 +298,7 @@ def column_reduction(dtypes: Support, rules: Rules = no_rules) -> Family[Reducti
             rows, cols = op.valid(src)
             out = op.matching(dst, None, cols, src).sized(minimum(rows, 1), cols)
             reduce(op, out, member(), 0, op.region(src))
-            if not is_binary:  # it starts from a copy of the first row
-                spill_to_block(op, out)
+            spill_to_block(op, out)  # it starts with a copy of the first row, or ends with one of the tree's root
 
         return declare_vector(member, meaning, dtypes)
 

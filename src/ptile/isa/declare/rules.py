@@ -26,6 +26,9 @@ class Rule:
     also ask for `tiles`, the list of all tile operands. A form that lacks one of the names is not subject to the rule.
     The result may be a run-time value. `holds` is None for a rule that spans several instructions, which the checker
     enforces.
+
+    `lifted_by` names operands for a rule that binds only while their valid size is a constant of their type. Where
+    the type is ptile's to choose, it makes their valid size dynamic instead of refusing the call.
     """
 
     targets: tuple[str, ...]
@@ -35,22 +38,26 @@ class Rule:
     holds: Callable[..., Value] | None
     kind: Kind = "operand"
     inferred: bool = False
+    lifted_by: tuple[str, ...] = ()
 
     @cached_property
     def _names(self) -> list[str]:
         return list(inspect.signature(self.holds).parameters)[1:] if self.holds else []
 
-    def enforce(self, op: CallContext, operands: Mapping[str, Any]) -> None:
-        """Raises if the call is known to break the rule, and adds a run-time check if it may."""
+    def test(self, op: CallContext, operands: Mapping[str, Any]) -> Value:
+        """Whether the call keeps the rule, or is not subject to it."""
         if self.holds is None or op.target.name not in self.targets:
-            return
+            return True
         known = {"tiles": [value for value in operands.values() if isinstance(value, Tile)], **operands}
         if not all(name in known for name in self._names):
+            return True
+        return self.holds(op, **{name: known[name] for name in self._names})
+
+    def enforce(self, op: CallContext, operands: Mapping[str, Any]) -> None:
+        """Raises if the call is known to break the rule, and adds a run-time check if it may."""
+        if (holds := self.test(op, operands)) is True:
             return
-        given = {name: known[name] for name in self._names}
-        if (holds := self.holds(op, **given)) is True:
-            return
-        shown = [_describe(op, name, value) for name, value in (operands if "tiles" in given else given).items()]
+        shown = [_describe(op, name, operands[name]) for name in (operands if "tiles" in self._names else self._names)]
         text = self.text.replace("{", "{{").replace("}", "}}")
         message = f"this breaks a rule of {op.target}. {text} Here {'; '.join(words for words, _ in shown)}"
         op.require(holds, self.kind, message, *(value for _, values in shown for value in values), fix=self.fix)

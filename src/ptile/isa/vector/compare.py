@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from ptile.ir.access import Access, Axis
@@ -10,9 +11,14 @@ from ptile.ir.formulas import Formula, const, load, where
 from ptile.ir.steps import Scratch
 from ptile.ir.tile import Tile
 from ptile.isa.declare.context import CallContext
+from ptile.isa.declare.rules import A2A3, A5, DEVICES, Rule
 from ptile.isa.declare.scratch import ScratchOperand
-from ptile.isa.declare.table import declared_in, on, overloaded, scratching
+from ptile.isa.declare.table import declared_in, obeying, on, overloaded, scratching
 from ptile.isa.numerics.formats import widen
+from ptile.isa.vector.loop_rules import (
+    long_results,
+    long_sources,
+)
 from ptile.machine.dtypes import EVERY, FP4, INTS, LONGS, WIDE, F, bit, f16, i16, i32, sized, u8, u16
 from ptile.machine.enums import CmpMode, Pipe, TileType
 from ptile.machine.targets import REPEAT
@@ -26,6 +32,47 @@ PREDICATES: dict[str, Callable[[Formula, Formula], Formula]] = {
     CmpMode.GE: operator.ge,
 }
 
+MASK_ROWS = Rule(
+    DEVICES,
+    "npu/{}/TCmps.hpp",
+    "The mask has as many valid rows as `src0`.",
+    "give the mask that many with valid= or pt.set_valid",
+    lambda op, dst, src0: any_of(op.valid(dst)[0] == op.valid(src0)[0], op.valid(src0)[0] == 0),
+)
+COMPARING = (
+    Rule(
+        A2A3,
+        "npu/a2a3/TCmps.hpp",
+        "The mask is a tile of u8.",
+        "declare it as u8, and view it in another dtype with treshape",
+        lambda op, dst: dst.spec.dtype is u8,
+    ),
+    long_sources("Int64Binary"),
+)
+SELECTING = (
+    Rule(
+        A5,
+        "npu/a5/TSel.hpp",
+        "A mask of several rows is a tile of bytes, unless the elements have 64 bits.",
+        "view the mask as u8 with treshape",
+        lambda op, dst, mask: mask.spec.dtype.bits == 8 or dst.spec.dtype.bits == 64 or op.valid(dst)[0] <= 1,
+    ),
+    Rule(
+        A5,
+        "npu/a5/TSel.hpp",
+        "A row of 8-bit elements has at most 256 valid columns: later ones get the wrong bits of the mask.",
+        "select 256 columns at a time",
+        lambda op, dst: dst.spec.dtype.bits > 8 or dst.spec.cols <= 256 or op.valid(dst)[1] <= 256,
+    ),
+)
+SELECTS_FROM_ITS_LIKE = Rule(
+    DEVICES,
+    "npu/{}/TSels.hpp",
+    "`src` has the valid size of `dst`.",
+    "make them agree with valid= or pt.set_valid",
+    lambda op, dst, src: any_of(op.same_valid(src, dst), op.region(dst).is_empty),
+)
+
 
 def _pitch(mask: Tile) -> int:
     """In bits."""
@@ -33,7 +80,7 @@ def _pitch(mask: Tile) -> int:
 
 
 def _bits(op: CallContext, mask: Tile, model: Tile) -> Access:
-    """One bit of the mask for each valid element of `model`. The mask's own valid size plays no part."""
+    """One bit of the mask for each valid element of `model`. The mask's valid width plays no part."""
     spec, (rows, cols) = mask.spec, op.valid(model)
     op.placed(mask, TileType.Vec, "ND")
     if spec.boxed or (spec.layout != "ND" and spec.cols > 1) or not spec.dtype.is_integer:
@@ -70,6 +117,7 @@ def _compare(op: CallContext, mask: Tile, src: Tile, a: Formula, b: Formula, mod
         op.steps.append(Scratch(surplus))
 
 
+@obeying(replace(MASK_ROWS, targets=A2A3, header="npu/a2a3/TCmp.hpp"), *COMPARING)
 @overloaded(pipe=Pipe.V, dtypes=on(F | {i32}, WIDE))
 def tcmp(op: CallContext, dst: Tile, src0: Tile, src1: Tile, mode: CmpMode | str) -> None:
     """Compares the valid region of `src0` with `src1`. Element (i, j) sets bit `j % 8` of byte `j // 8` in row i.
@@ -78,9 +126,10 @@ def tcmp(op: CallContext, dst: Tile, src0: Tile, src1: Tile, mode: CmpMode | str
     compares i32 only for `EQ` and `NE`.
     """
     op.vector(src0, src1)
-    _compare(op, dst, src0, load(op.region(src0)), load(op.like(src1, src0)), mode)
+    _compare(op, dst, src0, load(op.region(src0)), load(op.matching(src1, *op.valid(src0), src0, op.on_a2a3)), mode)
 
 
+@obeying(MASK_ROWS, *COMPARING)
 @overloaded(pipe=Pipe.V, dtypes=on(F | {i32, i16, u16}, WIDE))
 def tcmps(op: CallContext, dst: Tile, src0: Tile, src1: Number, mode: CmpMode | str) -> None:
     """`tcmp` with a scalar, or with the first element of a tile.
@@ -99,6 +148,7 @@ def _with_first_element(op: CallContext, dst: Tile, src0: Tile, src1: Tile, mode
     _compare(op, dst, src0, load(op.region(src0)), load(op.part(src1, 1, 1).repeat_row(rows).repeat_col(cols)), mode)
 
 
+@obeying(*SELECTING, long_results("Int64Binary"))
 @scratching(ScratchOperand(i32, any_dtype=True))
 @overloaded(pipe=Pipe.V, dtypes=on(sized(16, 32), sized(8, 16, 32, 64), EVERY))
 def tsel(op: CallContext, dst: Tile, mask: Tile, src0: Tile, src1: Tile, tmp: Tile | None = None) -> None:
@@ -110,6 +160,7 @@ def tsel(op: CallContext, dst: Tile, mask: Tile, src0: Tile, src1: Tile, tmp: Ti
     op.write(op.region(dst), where(load(_bits(op, mask, dst)), *sources))
 
 
+@obeying(SELECTS_FROM_ITS_LIKE, long_results("Int64Binary"))
 @scratching(ScratchOperand(any_dtype=True))
 @overloaded(pipe=Pipe.V, dtypes=on(sized(16, 32), F | INTS | LONGS, EVERY - FP4))
 def tsels(op: CallContext, dst: Tile, mask: Tile, src: Tile, tmp: Tile | None, scalar: Number) -> None:

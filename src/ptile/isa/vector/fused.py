@@ -11,9 +11,17 @@ from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.families import accumulating, binary
 from ptile.isa.declare.footprints import destroy, row_bytes, scratch_like, scratch_rows, spoil
 from ptile.isa.declare.scratch import ScratchOperand
-from ptile.isa.declare.table import declared_in, instruction, on, scratching
+from ptile.isa.declare.table import declared_in, instruction, obeying, on, scratching
 from ptile.isa.numerics.common_formulas import relu
 from ptile.isa.numerics.formats import cast, convert, rounded, widen
+from ptile.isa.vector.loop_rules import (
+    BINARY_LOOP,
+    SCALAR_LOOP,
+)
+from ptile.isa.vector.scratch_rules import (
+    PRELU_SCRATCH,
+    SUMS_SCRATCH,
+)
 from ptile.machine.dtypes import NONE, NUMBERS, F, f16, f32, i8, i16, i32, i64, u8
 from ptile.machine.enums import Pipe, RoundMode, TileType
 from ptile.machine.targets import REPEAT
@@ -38,6 +46,7 @@ def _prelu_rules(op: CallContext, dst: Tile, src0: Tile, src1: Tile, tmp: Tile |
         spoil(op, flat(tmp.loc, u8, op.addr(tmp) + rows * row_bytes(tmp), 256 // bits, tmp))
 
 
+@obeying(PRELU_SCRATCH)
 @scratching(ScratchOperand(u8))
 @binary(on(F), _prelu_rules)
 def tprelu(a: Formula, slope: Formula) -> Formula:
@@ -48,30 +57,35 @@ def tprelu(a: Formula, slope: Formula) -> Formula:
     return where(a > 0, a, a * slope)
 
 
+@obeying(BINARY_LOOP)
 @binary(on(F))
 def tsubrelu(a: Formula, b: Formula) -> Formula:
     """`max(src0 - src1, 0)`."""
     return relu(a - b)
 
 
+@obeying(BINARY_LOOP)
 @accumulating(on(F))
 def tmuladddst(dst: Formula, a: Formula, b: Formula) -> Formula:
     """`src0 * src1 + dst`."""
     return a * b + dst
 
 
+@obeying(BINARY_LOOP)
 @accumulating(on(F))
 def tfusedmuladd(dst: Formula, a: Formula, b: Formula) -> Formula:
     """`src0 * dst + src1`."""
     return a * dst + b
 
 
+@obeying(BINARY_LOOP)
 @accumulating(on(F))
 def tfusedmuladdrelu(dst: Formula, a: Formula, b: Formula) -> Formula:
     """`max(src0 * dst + src1, 0)`."""
     return relu(a * dst + b)
 
 
+@obeying(*SCALAR_LOOP)
 @instruction(pipe=Pipe.V, dtypes=on(F))
 def taxpy(op: CallContext, dst: Tile, src: Tile, scalar: Number) -> None:
     """`dst + scalar * src`. The scalar is rounded to the dtype of `src`, which may be f16 where `dst` is f32."""
@@ -141,6 +155,7 @@ def tsubreluconv(op: CallContext, dst: Tile, src0: Tile, src1: Tile) -> None:
     _rectify_and_narrow(op, dst, src0, src1, lambda a, b: a - b)
 
 
+@obeying(SUMS_SCRATCH)
 @scratching(ScratchOperand(i32, like="dst"))
 @instruction(pipe=Pipe.V, dtypes=on(frozenset({i32}), generic=NONE))
 def tadddeqrelu(op: CallContext, dst: Tile, src0: Tile, src1: Tile, deq_scale: Number, tmp: Tile | None = None) -> None:

@@ -1,24 +1,87 @@
 """Pad values, and the instructions that fill a tile with them."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from ptile.ir.expr import Value, ceil_to, maximum, minimum
+from ptile.ir.expr import Value, all_of, any_of, ceil_to, maximum, minimum, select
 from ptile.ir.tile import Tile
 from ptile.isa.declare.context import CallContext
-from ptile.isa.declare.rules import DEVICES, Rule
+from ptile.isa.declare.rules import A2A3, A5, DEVICES, Rule
 from ptile.isa.declare.table import declared_in, instruction, obeying, on
-from ptile.machine.dtypes import EVERY, bf16, f16, f32, f64, sized
+from ptile.machine.dtypes import EVERY, FP4, bf16, f16, f32, f64, sized
 from ptile.machine.enums import CompactMode, FillPadMode, PadValue, Pipe, TileType
 from ptile.machine.layouts import TileSpec
 
 _INFINITY = {f16: 0x7C00, bf16: 0x7F80, f32: 0x7F80 << 16, f64: 0x7FF << 52}
 PADDABLE = on(sized(8, 16, 32), generic=EVERY)
+_HEADER = "npu/{}/TFillPad.hpp"
+
+
+def _has_one_pad(dst: Tile, src: Tile) -> bool:
+    return (dst.spec.pad, dst.spec.pad_bits) == (src.spec.pad, src.spec.pad_bits)
+
+
+def _ends_of_blocks_fit(op: CallContext, dst: Tile, src: Tile) -> Value:
+    if dst.loc == TileType.Mat or _has_one_pad(dst, src) or src.spec.dtype.bits == 8 or src.spec.rows <= 510:
+        return True
+    rows, cols = op.valid(src)
+    return any_of(rows <= 510, cols % src.spec.dtype.per_block == 0)
+
+
+def _is_one_mat_tile(op: CallContext, dst: Tile, src: Tile) -> Value:
+    if dst.loc != TileType.Mat:
+        return True
+    one_type = dst.spec == src.spec and op.has_static_valid(dst) == op.has_static_valid(src)
+    return all_of(one_type, op.same_valid(dst, src))
+
+
 NO_SMALLER = Rule(
     DEVICES,
-    "npu/{}/TFillPad.hpp",
+    _HEADER,
     "`dst` has at least as many rows and columns as `src`.",
     "declare `dst` with a shape that is no smaller",
     lambda op, dst, src: dst.spec.rows >= src.spec.rows and dst.spec.cols >= src.spec.cols,
+)
+IN_VEC = (
+    Rule(
+        A5,
+        _HEADER,
+        "`dst` has at least as many valid rows as `src`, because the difference is taken as unsigned.",
+        "make all rows of `dst` valid",
+        lambda op, dst, src: op.valid(dst)[0] >= op.valid(src)[0],
+    ),
+    Rule(
+        A2A3,
+        _HEADER,
+        "Where the pad values differ and rows of 16- or 32-bit elements end inside a block of 32 bytes, `src` has at "
+        "most 510 valid rows.",
+        "pad the rows in parts, or give both tiles one pad value and fill `src` with tload",
+        _ends_of_blocks_fit,
+    ),
+)
+NOT_IN_MAT = Rule(
+    DEVICES,
+    "common/pto_instr.hpp",
+    "The modes `InPlace` and `Expand` take only `Vec` tiles.",
+    "pad a Mat tile with tfillpad(tile, tile)",
+    lambda op, dst: dst.loc != TileType.Mat,
+)
+IN_MAT = (
+    replace(NOT_IN_MAT, holds=lambda op, dst, mode: dst.loc != TileType.Mat or mode == FillPadMode.Normal),
+    Rule(
+        DEVICES,
+        _HEADER,
+        "In `Mat`, both operands have one type and one valid size.",
+        "pass one tile as both operands",
+        _is_one_mat_tile,
+    ),
+    Rule(
+        A5,
+        _HEADER,
+        "Only `Mat` tiles can have 4-bit elements.",
+        "view the tile as bytes with treshape",
+        lambda op, dst: dst.loc == TileType.Mat or dst.spec.dtype not in FP4,
+    ),
 )
 
 
@@ -36,14 +99,15 @@ def pad_bits(spec: TileSpec) -> int:
     return 0
 
 
-@obeying(NO_SMALLER)
-@instruction(pipe=None, dtypes=PADDABLE)
+@obeying(NO_SMALLER, *IN_VEC, *IN_MAT)
+@instruction(pipe=None, dtypes=on(sized(8, 16, 32), sized(8, 16, 32) | FP4, EVERY))
 def tfillpad(op: CallContext, dst: Tile, src: Tile, *, mode: FillPadMode | str = "Normal") -> None:
     """Copies the valid region of `src`, and fills the rest of `dst` with its pad value.
 
-    A2A3 pads rows only as far as the valid rows of `dst`. A `Mat` tile is padded in place, with zeros, and with
-    `compact="RowAlignedPadding"` only to the end of its valid fractals. In `Mat`, and in place on A2A3 where both tiles
-    have one pad value, a device counts on `tload` to have padded the rest of each row's last 32 bytes.
+    A device pads rows only as far as the valid rows of `dst`, so padding in place takes two tiles at one address. A
+    `Mat` tile is padded whole and in place, with zeros, and with `compact="RowAlignedPadding"` only to the end of its
+    valid fractals. In `Mat`, and on A2A3 where both tiles have one pad value, a device does not pad the rest of each
+    row's last 32 bytes: it counts on `tload` to have done that in `src`. A2A3 does nothing if `dst` is empty.
     """
     in_l1 = dst.loc == TileType.Mat
     op.pipe = Pipe.MTE2 if in_l1 else Pipe.V
@@ -55,12 +119,19 @@ def tfillpad(op: CallContext, dst: Tile, src: Tile, *, mode: FillPadMode | str =
     if op.on_device:
         _check_device(op, dst, src, FillPadMode(mode))
     (rows, cols), (height, width) = op.valid(src), op.capacity(dst)
-    op.copy(op.part(dst, rows, cols), op.region(src))
-    last: Value = maximum(op.valid(dst)[0], rows) if op.on_a2a3 and not in_l1 else height
-    if in_l1 and dst.spec.compact == CompactMode.RowAlignedPadding:
-        last, width = minimum(ceil_to(rows, 16), height), minimum(ceil_to(cols, dst.spec.box[1]), width)
-    op.fill(op.region(dst).window(0, cols, rows, width - cols), pad_bits(dst.spec))
-    op.fill(op.region(dst).window(rows, 0, last - rows, width), pad_bits(dst.spec))
+    op.part(dst, rows, cols)
+    if op.on_device and (in_l1 or (op.on_a2a3 and _has_one_pad(dst, src))):
+        cols = minimum(ceil_to(cols, src.spec.dtype.per_block), width)
+    if op.on_a2a3 and not in_l1:
+        rows, height = (select(op.region(dst).is_empty, 0, count) for count in (rows, op.valid(dst)[0]))
+    elif op.on_device and not in_l1:
+        height = op.valid(dst)[0]
+    elif in_l1 and dst.spec.compact == CompactMode.RowAlignedPadding:
+        height, width = minimum(ceil_to(rows, 16), height), minimum(ceil_to(cols, dst.spec.box[1]), width)
+    if not (op.on_device and (in_l1 or mode == FillPadMode.InPlace)):
+        op.copy(op.region(dst).sized(rows, cols), op.region(src).sized(rows, cols))
+    op.fill(op.region(dst).window(0, cols, rows, maximum(width - cols, 0)), pad_bits(dst.spec))
+    op.fill(op.region(dst).window(rows, 0, maximum(height - rows, 0), width), pad_bits(dst.spec))
 
 
 def _check_device(op: CallContext, dst: Tile, src: Tile, mode: FillPadMode) -> None:
@@ -77,13 +148,14 @@ def _check_device(op: CallContext, dst: Tile, src: Tile, mode: FillPadMode) -> N
         op.require(op.addr(dst) == op.addr(src), "operand", message, *values, fix="give them one address")
 
 
+@obeying(*IN_VEC, NOT_IN_MAT)
 @instruction(pipe=None, dtypes=PADDABLE)
 def tfillpad_inplace(op: CallContext, dst: Tile, src: Tile) -> None:
     """`tfillpad` where `dst` and `src` are the same bytes."""
     tfillpad.forms[0].meaning(op, dst, src, mode=FillPadMode.InPlace)
 
 
-@obeying(NO_SMALLER)
+@obeying(NO_SMALLER, *IN_VEC, NOT_IN_MAT)
 @instruction(pipe=None, dtypes=PADDABLE)
 def tfillpad_expand(op: CallContext, dst: Tile, src: Tile) -> None:
     """`tfillpad` into a larger tile."""

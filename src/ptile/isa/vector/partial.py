@@ -11,7 +11,9 @@ from ptile.ir.tile import Tile
 from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.families import Family, declare_vector
 from ptile.isa.declare.footprints import spoil
-from ptile.isa.declare.table import Support, declared_in, instruction, on
+from ptile.isa.declare.rules import A2A3, DEVICES, Rule
+from ptile.isa.declare.table import Support, declared_in, instruction, obeying, on
+from ptile.isa.vector.loop_rules import long_results
 from ptile.machine.dtypes import ARITHMETIC, BYTES, INTS, LONGS, STANDARD, WIDE, F
 from ptile.machine.enums import Pipe, TileType
 
@@ -20,6 +22,60 @@ Size = tuple[Value, Value]
 
 class Partial(Protocol):
     def __call__(self, dst: Tile, src0: Tile, src1: Tile) -> None: ...
+
+
+def _spares_the_narrower(op: CallContext, dst: Tile, *sources: Tile) -> Value:
+    def is_safe(src: Tile) -> Value:
+        narrower = all_of(op.valid(src)[1] < op.valid(dst)[1], op.region(src).is_empty ^ True)
+        return narrower is False or all_of(narrower, op.overlap(dst, src)) ^ True
+
+    return all_of(*map(is_safe, sources))
+
+
+def _indices_match(op: CallContext, tiles: list[Tile]) -> Value:
+    return all_of(*map(op.same_valid, tiles[:3], tiles[3:]))
+
+
+def _selects_all_indices(op: CallContext, src0: Tile, src1: Tile, dst_idx: Tile) -> Value:
+    if src0.spec.dtype.bits == dst_idx.spec.dtype.bits:
+        return True
+    rows, cols = _shared((op.valid(src0), op.valid(src1)))
+    return any_of(cols <= 64, rows == 0)
+
+
+_NOT_OVER_THE_NARROWER = (
+    "A source with fewer valid columns does not overlap its destination, into which the other is copied first.",
+    "work in place on the wider source, or give the destination an address of its own",
+)
+SPARES_THE_NARROWER = Rule(
+    A2A3,
+    "npu/a2a3/TPartOp.hpp",
+    *_NOT_OVER_THE_NARROWER,
+    lambda op, dst, src0, src1: _spares_the_narrower(op, dst, src0, src1),
+)
+WITH_INDICES = (
+    Rule(
+        DEVICES,
+        "npu/a2a3/TPartArgOp.hpp and npu/a5/TPartArgBinOps.hpp",
+        "Each tile of indices has the valid size of its tile of values.",
+        "make them agree with valid= or pt.set_valid",
+        _indices_match,
+    ),
+    Rule(
+        A2A3,
+        "npu/a2a3/TPartArgOp.hpp",
+        *_NOT_OVER_THE_NARROWER,
+        lambda op, tiles: all_of(_spares_the_narrower(op, *tiles[:3]), _spares_the_narrower(op, *tiles[3:])),
+    ),
+    Rule(
+        A2A3,
+        "npu/a2a3/TPartArgOp.hpp",
+        "With f16 values and 32-bit indices, the sources share at most 64 valid columns.",
+        "use 16-bit indices, or work on 64 columns at a time",
+        _selects_all_indices,
+    ),
+)
+LONG_RESULTS = long_results("Int64Reduce")
 
 
 def _sizes(op: CallContext, dst: Tile, src0: Tile, src1: Tile) -> tuple[Size, Size]:
@@ -66,24 +122,28 @@ def partial(dtypes: Support) -> Family[Partial]:
     return declare
 
 
+@obeying(SPARES_THE_NARROWER, LONG_RESULTS)
 @partial(on(ARITHMETIC, WIDE))
 def tpartadd(a: Formula, b: Formula) -> Formula:
     """`src0 + src1` where both are valid, and elsewhere the one that is. One has the valid size of `dst`."""
     return a + b
 
 
+@obeying(SPARES_THE_NARROWER)
 @partial(on(ARITHMETIC, STANDARD))
 def tpartmul(a: Formula, b: Formula) -> Formula:
     """`src0 * src1` where both are valid, and elsewhere the one that is. One has the valid size of `dst`."""
     return a * b
 
 
+@obeying(SPARES_THE_NARROWER, LONG_RESULTS)
 @partial(on(ARITHMETIC, WIDE))
 def tpartmax(a: Formula, b: Formula) -> Formula:
     """The larger where both sources are valid, and elsewhere the one that is. One has the valid size of `dst`."""
     return formulas.maximum(a, b)
 
 
+@obeying(SPARES_THE_NARROWER, LONG_RESULTS)
 @partial(on(ARITHMETIC, WIDE))
 def tpartmin(a: Formula, b: Formula) -> Formula:
     """The smaller where both sources are valid, and elsewhere the one that is. One has the valid size of `dst`."""
@@ -116,6 +176,7 @@ def _choose(
 _COMPARABLE = on(F, F | INTS - BYTES)
 
 
+@obeying(*WITH_INDICES)
 @instruction(pipe=Pipe.V, dtypes=_COMPARABLE)
 def tpartargmax(
     op: CallContext, dst: Tile, src0: Tile, src1: Tile, dst_idx: Tile, src0_idx: Tile, src1_idx: Tile
@@ -127,6 +188,7 @@ def tpartargmax(
     _choose(op, (dst, src0, src1), (dst_idx, src0_idx, src1_idx), operator.gt)
 
 
+@obeying(*WITH_INDICES)
 @instruction(pipe=Pipe.V, dtypes=_COMPARABLE)
 def tpartargmin(
     op: CallContext, dst: Tile, src0: Tile, src1: Tile, dst_idx: Tile, src0_idx: Tile, src1_idx: Tile

@@ -8,13 +8,27 @@ from ptile.ir.formulas import Formula, power, where
 from ptile.ir.tile import Tile
 from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.footprints import scratch_like
+from ptile.isa.declare.rules import A5, Rule
 from ptile.isa.declare.scratch import ScratchOperand
-from ptile.isa.declare.table import declared_in, instruction, on, scratching
+from ptile.isa.declare.table import declared_in, instruction, obeying, on, scratching
 from ptile.isa.numerics.formats import widen
+from ptile.isa.vector.loop_rules import (
+    FLOAT_SCALAR_LOOP,
+)
+from ptile.isa.vector.scratch_rules import (
+    POWER_SCRATCH,
+)
 from ptile.machine.dtypes import FLOATS, INTS, DType, bf16, f32, i32
 from ptile.machine.enums import Pipe, Precision
 
 POWERS = on(INTS | {f32}, INTS | FLOATS)
+ONLY_FLOATS_ARE_PRECISE = Rule(
+    A5,
+    "npu/a5/TPow.hpp",
+    "`HIGH_PRECISION` takes only floats.",
+    "leave `precision` out: integer powers are exact",
+    lambda op, dst, precision: dst.spec.dtype.is_float or precision != Precision.HIGH_PRECISION,
+)
 
 
 def _integer_power(base: Formula, exponent: Formula, bits: int) -> Formula:
@@ -59,6 +73,7 @@ def _rules(op: CallContext, dst: Tile, tmp: Tile | None, *sources: Tile) -> DTyp
     return dtype
 
 
+@obeying(POWER_SCRATCH, ONLY_FLOATS_ARE_PRECISE)
 @scratching(ScratchOperand(like="dst"))
 @instruction(pipe=Pipe.V, dtypes=POWERS)
 def tpow(
@@ -81,6 +96,7 @@ def tpow(
     op.write(op.region(dst), _power(op, dtype, a, b, precision, dtype.bits))
 
 
+@obeying(POWER_SCRATCH, ONLY_FLOATS_ARE_PRECISE, *FLOAT_SCALAR_LOOP)
 @scratching(ScratchOperand(like="dst"))
 @instruction(pipe=Pipe.V, dtypes=POWERS)
 def tpows(

@@ -19,11 +19,20 @@ from ptile.isa.declare.families import (
 )
 from ptile.isa.declare.footprints import scratch_rows, spill_to_block, spill_to_pair
 from ptile.isa.declare.scratch import ABSENT, ScratchOperand
-from ptile.isa.declare.table import costing, declared_in, instruction, on, scratching
+from ptile.isa.declare.table import costing, declared_in, instruction, obeying, on, scratching
 from ptile.isa.numerics.common_formulas import divide, real
+from ptile.isa.vector.reduce_rules import (
+    COLUMN_BROADCAST,
+    FOLDS_THROUGH_TMP,
+    LONG_EXPANSION,
+    LONG_ROWS,
+    ROW_BROADCAST,
+    ROW_EXPANSION,
+    SUMS_IN_A_TREE,
+)
 from ptile.machine.dtypes import ARITHMETIC, BYTES, EVERY, FP4, LONGS, STANDARD, WIDE, F, bf16, f32, u16, u32
 from ptile.machine.enums import Pipe, TileType
-from ptile.machine.targets import BLOCK, REPEAT
+from ptile.machine.targets import BLOCK, REPEAT, Target
 
 BROADCAST = on(ARITHMETIC, STANDARD)
 _PACKED_SHAPES = ((64, 128), (32, 256), (16, 512), (8, 1024))  # A2A3 folds these, in f32, into an eighth of their size
@@ -36,9 +45,9 @@ def _row_scratch(op: CallContext, dst: Tile, src: Tile, tmp: Tile | None, pairwi
     if not op.on_a2a3 or tmp is None:
         return
     (rows, cols), dtype = op.valid(src), src.spec.dtype
-    whole = op.has_static_valid(src) and same((rows, cols), src.shape)
+    whole = op.may_have_static_valid(src) and op.may_have_static_valid(dst, 1) and same((rows, cols), src.shape)
     if not dtype.is_float:
-        op.scratch(tmp, BLOCK, src)
+        op.scratch(tmp, BLOCK, dst, src)
     elif dtype is f32 and dst.spec.layout == "DN" and src.shape in _PACKED_SHAPES and whole:
         op.scratch(tmp, src.nbytes // 8, src)
     else:
@@ -49,7 +58,12 @@ def _row_scratch(op: CallContext, dst: Tile, src: Tile, tmp: Tile | None, pairwi
 
 def _block_scratch(op: CallContext, dst: Tile, src: Tile, tmp: Tile | None) -> None:
     if op.on_a2a3:
-        op.scratch(tmp, BLOCK, src)
+        op.scratch(tmp, BLOCK, dst, src)
+
+
+def _tree_operand(target: Target, is_binary: bool, **_: object) -> ScratchOperand:
+    """A5 asks for rows as long as those of `src`, although it uses only the start of each."""
+    return ScratchOperand(like="src" if target.name == "a5" else None, any_dtype=True) if is_binary else ABSENT
 
 
 def _tree_scratch(op: CallContext, dst: Tile, src: Tile, tmp: Tile | None) -> None:
@@ -62,6 +76,7 @@ def _tree_scratch(op: CallContext, dst: Tile, src: Tile, tmp: Tile | None) -> No
         scratch_rows(op, tmp, larger(rows // 2, rows % 2), smaller(length, REPEAT), src)
 
 
+@obeying(FOLDS_THROUGH_TMP, LONG_ROWS)
 @costing(costs.ROW_FOLD)
 @row_reduction(on(ARITHMETIC, ARITHMETIC | LONGS), partial(_row_scratch, pairwise=True))
 def trowsum() -> Fold:
@@ -75,6 +90,7 @@ def trowprod() -> Fold:
     return "prod"
 
 
+@obeying(FOLDS_THROUGH_TMP, LONG_ROWS)
 @costing(costs.ROW_FOLD)
 @row_reduction(on(ARITHMETIC, ARITHMETIC | BYTES | LONGS), _row_scratch)
 def trowmax() -> Fold:
@@ -82,6 +98,7 @@ def trowmax() -> Fold:
     return "max"
 
 
+@obeying(FOLDS_THROUGH_TMP, LONG_ROWS)
 @costing(costs.ROW_FOLD)
 @row_reduction(on(ARITHMETIC, ARITHMETIC | BYTES | LONGS), _row_scratch)
 def trowmin() -> Fold:
@@ -89,7 +106,8 @@ def trowmin() -> Fold:
     return "min"
 
 
-@scratching(lambda target, is_binary, **_: ScratchOperand(any_dtype=True) if is_binary else ABSENT)
+@obeying(*SUMS_IN_A_TREE, LONG_ROWS)
+@scratching(_tree_operand)
 @costing(costs.COLUMN_FOLD)
 @column_reduction(on(ARITHMETIC, WIDE), _tree_scratch)
 def tcolsum() -> Fold:
@@ -104,6 +122,7 @@ def tcolprod() -> Fold:
     return "prod"
 
 
+@obeying(LONG_ROWS)
 @costing(costs.COLUMN_FOLD)
 @column_reduction(on(ARITHMETIC, WIDE))
 def tcolmax() -> Fold:
@@ -111,6 +130,7 @@ def tcolmax() -> Fold:
     return "max"
 
 
+@obeying(LONG_ROWS)
 @costing(costs.COLUMN_FOLD)
 @column_reduction(on(ARITHMETIC, WIDE))
 def tcolmin() -> Fold:
@@ -118,35 +138,37 @@ def tcolmin() -> Fold:
     return "min"
 
 
+@obeying(*ROW_EXPANSION)
 @costing(costs.FILL)
 @instruction(pipe=Pipe.V, dtypes=on(STANDARD, WIDE, EVERY - FP4))
 def trowexpand(op: CallContext, dst: Tile, src: Tile) -> None:
-    """`dst[i, j] = src[i, 0]`. Only A5 takes a column-major `src`, with one exception.
+    """`dst[i, j] = src[i, 0]`. `src` may be column-major.
 
-    On A2A3, a whole row or column of M 16- or 32-bit values fills a whole `dst` of M rows of 32 bytes.
+    On A2A3, a whole row of M 16- or 32-bit values also fills a whole `dst` of M rows of 32 bytes, if both valid sizes
+    are constants.
     """
     op.vector(dst)
     dtype = op.dtype(dst, src)
-    whole = same((op.valid(dst), op.valid(src)), (dst.shape, src.shape))
-    is_line = (src.spec.layout, src.shape) in (("ND", (1, dst.spec.rows)), ("DN", (dst.spec.rows, 1)))
-    if op.on_a2a3 and whole and is_line and dtype.bits in (16, 32) and dst.spec.cols == dtype.per_block:
-        op.placed(src, TileType.Vec)
+    op.placed(src, TileType.Vec, "ND", "DN")
+    is_line = src.shape == (1, dst.spec.rows) and dtype.bits in (16, 32) and dst.spec.cols == dtype.per_block
+    if op.on_a2a3 and is_line and all(op.may_have_static_valid(t) and same(op.valid(t), t.shape) for t in (dst, src)):
         op.copy(op.region(dst), op.storage(src).T.repeat_col(dst.spec.cols))
         return
-    op.placed(src, TileType.Vec, *(("ND",) if op.on_a2a3 else ("ND", "DN")))
     op.copy(op.region(dst), per_row(op, src, dst))
     spill_to_pair(op, op.region(dst))
 
 
+@obeying(LONG_EXPANSION)
 @costing(costs.FILL)
 @instruction(pipe=Pipe.V, dtypes=on(STANDARD, WIDE, EVERY - FP4))
 def tcolexpand(op: CallContext, dst: Tile, src: Tile) -> None:
     """`dst[i, j] = src[0, j]`. A2A3 spoils each row to the end of its block of 32 bytes."""
     op.vector(dst, src)
-    op.copy(op.region(dst), per_column(op, src, dst))
+    op.copy(op.region(dst), per_column(op, src, dst, exactly=op.on_a5))
     spill_to_block(op, op.region(dst))
 
 
+@obeying(*ROW_BROADCAST)
 @costing(costs.ADD)
 @row_broadcast(BROADCAST)
 def trowexpandadd(a: Formula, b: Formula) -> Formula:
@@ -154,6 +176,7 @@ def trowexpandadd(a: Formula, b: Formula) -> Formula:
     return a + b
 
 
+@obeying(*ROW_BROADCAST)
 @costing(costs.ADD)
 @row_broadcast(BROADCAST)
 def trowexpandsub(a: Formula, b: Formula) -> Formula:
@@ -161,6 +184,7 @@ def trowexpandsub(a: Formula, b: Formula) -> Formula:
     return a - b
 
 
+@obeying(*ROW_BROADCAST)
 @costing(costs.MULTIPLY)
 @row_broadcast(BROADCAST)
 def trowexpandmul(a: Formula, b: Formula) -> Formula:
@@ -168,6 +192,7 @@ def trowexpandmul(a: Formula, b: Formula) -> Formula:
     return a * b
 
 
+@obeying(*ROW_BROADCAST)
 @costing(costs.DIVIDE)
 @row_broadcast(on(F, STANDARD))
 def trowexpanddiv(a: Formula, b: Formula) -> Formula:
@@ -175,6 +200,7 @@ def trowexpanddiv(a: Formula, b: Formula) -> Formula:
     return divide(a, b)
 
 
+@obeying(*ROW_BROADCAST)
 @costing(costs.ADD)
 @row_broadcast(BROADCAST)
 def trowexpandmax(a: Formula, b: Formula) -> Formula:
@@ -182,6 +208,7 @@ def trowexpandmax(a: Formula, b: Formula) -> Formula:
     return maximum(a, b)
 
 
+@obeying(*ROW_BROADCAST)
 @costing(costs.ADD)
 @row_broadcast(BROADCAST)
 def trowexpandmin(a: Formula, b: Formula) -> Formula:
@@ -189,6 +216,7 @@ def trowexpandmin(a: Formula, b: Formula) -> Formula:
     return minimum(a, b)
 
 
+@obeying(*ROW_BROADCAST)
 @costing(costs.SUBTRACT_AND_EXP)
 @row_broadcast(on(F))
 def trowexpandexpdif(a: Formula, b: Formula) -> Formula:
@@ -196,6 +224,7 @@ def trowexpandexpdif(a: Formula, b: Formula) -> Formula:
     return (real(a) - real(b)).exp()
 
 
+@obeying(COLUMN_BROADCAST)
 @costing(costs.ADD)
 @column_broadcast(BROADCAST)
 def tcolexpandadd(a: Formula, b: Formula) -> Formula:
@@ -203,6 +232,7 @@ def tcolexpandadd(a: Formula, b: Formula) -> Formula:
     return a + b
 
 
+@obeying(COLUMN_BROADCAST)
 @costing(costs.ADD)
 @column_broadcast(BROADCAST)
 def tcolexpandsub(a: Formula, b: Formula) -> Formula:
@@ -210,6 +240,7 @@ def tcolexpandsub(a: Formula, b: Formula) -> Formula:
     return a - b
 
 
+@obeying(COLUMN_BROADCAST)
 @costing(costs.MULTIPLY)
 @column_broadcast(BROADCAST)
 def tcolexpandmul(a: Formula, b: Formula) -> Formula:
@@ -217,6 +248,7 @@ def tcolexpandmul(a: Formula, b: Formula) -> Formula:
     return a * b
 
 
+@obeying(COLUMN_BROADCAST)
 @costing(costs.DIVIDE)
 @column_broadcast(on(F, STANDARD))
 def tcolexpanddiv(a: Formula, b: Formula) -> Formula:
@@ -224,6 +256,7 @@ def tcolexpanddiv(a: Formula, b: Formula) -> Formula:
     return divide(a, b)
 
 
+@obeying(COLUMN_BROADCAST)
 @costing(costs.ADD)
 @column_broadcast(BROADCAST)
 def tcolexpandmax(a: Formula, b: Formula) -> Formula:
@@ -231,6 +264,7 @@ def tcolexpandmax(a: Formula, b: Formula) -> Formula:
     return maximum(a, b)
 
 
+@obeying(COLUMN_BROADCAST)
 @costing(costs.ADD)
 @column_broadcast(BROADCAST)
 def tcolexpandmin(a: Formula, b: Formula) -> Formula:
@@ -238,6 +272,7 @@ def tcolexpandmin(a: Formula, b: Formula) -> Formula:
     return minimum(a, b)
 
 
+@obeying(COLUMN_BROADCAST)
 @costing(costs.SUBTRACT_AND_EXP)
 @column_broadcast(on(F))
 def tcolexpandexpdif(a: Formula, b: Formula) -> Formula:

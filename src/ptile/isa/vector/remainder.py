@@ -9,16 +9,31 @@ from ptile.ir.steps import Step
 from ptile.ir.tile import Tile
 from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.footprints import overrun, row_bytes, spoil
+from ptile.isa.declare.rules import A5, Rule
 from ptile.isa.declare.scratch import ScratchOperand
-from ptile.isa.declare.table import declared_in, instruction, on, overrunning, scratching
+from ptile.isa.declare.table import declared_in, instruction, obeying, on, overrunning, scratching
 from ptile.isa.numerics.common_formulas import divide
 from ptile.isa.numerics.formats import cast, convert, widen
-from ptile.machine.dtypes import BYTES, INTS, LONGS, DType, F, f16, f32, i32, u8
+from ptile.isa.vector.loop_rules import (
+    long_results,
+)
+from ptile.isa.vector.scratch_rules import (
+    ROW_AND_MASK_SCRATCH,
+    ROW_SCRATCH,
+)
+from ptile.machine.dtypes import BYTES, INTS, LONGS, DType, F, f16, f32, i32, u8, u64
 from ptile.machine.enums import Pipe, Precision, RoundMode
 from ptile.machine.targets import A2A3, REPEAT, Target
 
 TRUNCATED = on(frozenset({f32}), F | INTS - BYTES)
 FLOORED = on(frozenset({f32, i32}), F | INTS - BYTES | LONGS)
+KEEPS_THE_DIVIDEND = Rule(
+    A5,
+    "npu/a5/Int64Div.hpp",
+    "For u64 it does not work in place, because the quotient is kept in `dst`.",
+    "give `dst` an address of its own",
+    lambda op, dst, src: dst.spec.dtype is not u64 or op.overlap(dst, src) ^ True,
+)
 
 
 def _is_exact(op: CallContext, dtype: DType, precision: str) -> bool:
@@ -107,6 +122,7 @@ def _row_and_mask(op: CallContext, tmp: Tile | None, dst: Tile, *sources: Tile) 
     return overrun(op, tmp, pitch, _mask_bytes(dst, cols))
 
 
+@obeying(ROW_AND_MASK_SCRATCH, long_results("Int64Div"))
 @scratching(ScratchOperand(any_dtype=True))
 @overrunning(_reach)
 @instruction(pipe=Pipe.V, dtypes=FLOORED)
@@ -137,6 +153,7 @@ def trem(
     op.steps += mask  # past `tmp`, it may spoil the result as well as a source
 
 
+@obeying(ROW_SCRATCH, KEEPS_THE_DIVIDEND, long_results("Int64Div"))
 @scratching(ScratchOperand(any_dtype=True))
 @instruction(pipe=Pipe.V, dtypes=FLOORED)
 def trems(

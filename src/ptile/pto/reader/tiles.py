@@ -46,7 +46,10 @@ def declared(r: Reader, op: SyntaxOperation, addr: Value | None = None) -> Tile:
             message = f"`{op.name}` is given valid {role}, and its type fixes them at {fixed}"
             raise PtileError("operand", message, "write `?` in the type's valid size")
         valid.append(given[0] if given else capacity if fixed is None else fixed)
-    return declare(r, type.on(r.target), (valid[0], valid[1]), addr)
+    tile = declare(r, type.on(r.target), (valid[0], valid[1]), addr)
+    static = tuple(axis for axis, fixed in enumerate(type.valid) if fixed is not None)
+    r.builder.tiles[-1] = replace(r.builder.tiles[-1], static_axes=static)
+    return tile
 
 
 @handles("pto.alloc_tile", "pto.declare_tile", "pto.declare_tile_memref", "memref.alloc", "memref.alloca")
