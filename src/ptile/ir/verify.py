@@ -1,0 +1,103 @@
+"""Checks the rules that every program keeps, whichever front end or pass made it. A broken one is ptile's own fault.
+
+`inspected` is called with the result of each pass. `PTILE_VERIFY_IR=1` makes it verify, and `PTILE_PRINT_IR=all` makes
+it print to standard error; the latter also takes the names of passes, with commas between them.
+"""
+
+import os
+import sys
+
+from ptile.ir.analysis import tiles_of, values_in
+from ptile.ir.expr import Expr, Op, Value, Var, kind_of
+from ptile.ir.program import IDENTITY, Assign, Body, Call, Declare, For, Program, Section, Stmt, bodies, walk
+from ptile.ir.scalars import OPERATIONS
+from ptile.ir.steps import ExpandedCall
+from ptile.ir.tensor import ArrayParam, GlobalTensor
+
+
+class MalformedProgram(AssertionError):
+    """A program that breaks a rule of the IR."""
+
+
+def inspected(program: Program, after: str) -> Program:
+    """The same program, which the pass named `after` has just made."""
+    wanted = os.environ.get("PTILE_PRINT_IR")
+    if wanted and not {"1", "all", after}.isdisjoint(map(str.strip, wanted.split(","))):
+        from ptile.ir.printer import printed
+
+        print(f"# after {after}\n{printed(program)}", file=sys.stderr)
+    if os.environ.get("PTILE_VERIFY_IR", "0") not in ("", "0"):
+        try:
+            verify(program)
+        except MalformedProgram as error:
+            raise MalformedProgram(f"after {after}, in `{program.name}`: {error}") from None
+    return program
+
+
+def verify(program: Program) -> None:
+    """Raises `MalformedProgram` at the first broken rule."""
+    IrVerifier(program).body(program.body, in_section=program.core is not None)
+
+
+class IrVerifier:
+    def __init__(self, program: Program) -> None:
+        self._program = program
+        self._sound: set[Expr] = set(IDENTITY)  # the variables that something sets, and the operations seen so far
+        for param in program.params:
+            is_array = isinstance(param, ArrayParam)
+            self._sound.update(values_in(tuple(vars(param).values())) if is_array else values_in(param))
+        for stmt in walk(program.body):
+            self._sound.update(_set_by(stmt))
+
+    def body(self, body: Body, in_section: bool) -> None:
+        for stmt in body:
+            if fault := self._fault(stmt, in_section):
+                raise MalformedProgram(f"{type(stmt).__name__} at {stmt.location}: {fault}")
+            for inner in bodies(stmt):
+                self.body(inner, in_section or isinstance(stmt, Section))
+
+    def _fault(self, stmt: Stmt, in_section: bool) -> str | None:
+        tiles = range(len(self._program.tiles))
+        if isinstance(stmt, Assign):
+            if len(stmt.targets) != len(stmt.values) or len(set(stmt.targets)) != len(stmt.targets):
+                return "it needs one value for each variable, and no variable twice"
+            for target, value in zip(stmt.targets, stmt.values):
+                if kind_of(value) == "float" != target.kind:
+                    return f"the {target.kind} `{target}` is given a float"
+        elif isinstance(stmt, For) and "float" in map(kind_of, (stmt.var, stmt.start, stmt.stop, stmt.step)):
+            return "a loop counts in floats"
+        elif isinstance(stmt, Section) and in_section:
+            return "a section lies inside the code of one kind of core"
+        elif isinstance(stmt, Declare) and stmt.tile not in tiles:
+            return f"there is no tile {stmt.tile}"
+        elif isinstance(stmt, Call):
+            if any(isinstance(tile.which, int) and tile.which not in tiles for _, tile in tiles_of(stmt)):
+                return f"`{stmt.op}` uses a tile of another program"
+            sources = (x.view.source for x in stmt.arguments.values() if isinstance(x, GlobalTensor))
+            if any(all(source is not param for param in self._program.params) for source in sources):
+                return f"`{stmt.op}` uses an array that is no parameter"
+        return self._value_fault([*values_in(stmt)])
+
+    def _value_fault(self, pending: list[Value]) -> str | None:
+        while pending:
+            value = pending.pop()
+            if not isinstance(value, Var | Op) or value in self._sound:
+                continue
+            if isinstance(value, Var):
+                return f"nothing sets the variable `{value}`"
+            if value.name not in OPERATIONS and value.name not in ("select", "pick"):
+                return f"there is no operation `{value.name}`"
+            alike = {"select": value.args[1:], "pick": value.args[1:], "defined": value.args[:1]}.get(value.name)
+            if len({kind_of(arg) == "float" for arg in alike or value.args}) > 1:
+                return f"`{value}` mixes floats and integers"
+            self._sound.add(value)
+            pending += value.args
+        return None
+
+
+def _set_by(stmt: Stmt) -> tuple[Var, ...]:
+    if isinstance(stmt, Assign | For):
+        return stmt.targets if isinstance(stmt, Assign) else (stmt.var,)
+    steps = stmt.steps if isinstance(stmt, ExpandedCall) else ()
+    results = (getattr(stmt, "result", None), *(getattr(step, "target", None) for step in steps))
+    return tuple(result for result in results if isinstance(result, Var))
