@@ -131,7 +131,7 @@ def scale(out, x, factor):
 def test_sizes_become_trailing_arguments(load):
     x = random((40, 70), np.float16)
     kernel = load(text := scale.emit("pto", x, x, 1.0))
-    assert "%factor: f16" in text and "valid=?x?" in text and "pto.set_flag" in text
+    assert "%factor: f32" in text and "valid=?x?" in text and "pto.set_flag" in text
     sizes = re.findall(r"%(out|x)_(shape|strides)_(\d): index", text)
     trailing = [(x.shape if of == "shape" else (70, 1))[int(axis)] for _, of, axis in sizes]
     assert ("x", "shape", "0") in sizes

@@ -16,12 +16,13 @@ from ptile.api.compiled import Compiled
 from ptile.api.kernel import Kernel, parse_sync
 from ptile.errors import PtileError, call_site
 from ptile.ir.arrays import HostArray, host_array
+from ptile.ir.c_types import TypedVar, narrowed
 from ptile.ir.expr import Expr, Var, constant, is_number, lift
 from ptile.ir.scalars import OPERATIONS, fit
 from ptile.ir.tensor import ArrayParam
 from ptile.machine import dtypes, targets
 from ptile.machine.targets import Target
-from ptile.pto.scalars import INTEGER_BITS, TypedVar, narrowed
+from ptile.pto.scalars import INTEGER_BITS
 
 if TYPE_CHECKING:
     from ptile.pto.reader import ModuleReader, Reading
@@ -52,7 +53,7 @@ def _number(param: TypedVar, value: Any) -> Any:
     if param.kind == "float":
         return OPERATIONS.get(param.type, float)(number if isinstance(number, float) else float(fit(number)))
     bits = INTEGER_BITS.get(param.type, 1)
-    if isinstance(number, float) or not -(1 << bits - 1) <= number < 1 << min(bits, 63):
+    if isinstance(number, float) or not -(1 << bits - 1) <= number < 1 << bits - (param.type == "index"):
         raise PtileError("operand", f"{number} is not a value of {param.type}", f"pass an integer of {bits} bits")
     return narrowed(number, param.type)
 

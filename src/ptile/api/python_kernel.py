@@ -22,6 +22,7 @@ from ptile.ir.scalars import fit
 from ptile.ir.tensor import MAX_RANK, ArrayParam, GlobalTensor, View
 from ptile.machine import targets
 from ptile.machine.targets import Target
+from ptile.passes.single_precision import single_precision
 from ptile.python import Traced, trace
 from ptile.python.source import source_of
 from ptile.reference.observer import Observe
@@ -143,7 +144,7 @@ class PythonKernel(Kernel):
                 self._versions.pop(next(iter(self._versions)), None)
             params, call = _caller(parameters, values, forms, positional)
             traced = trace(self.__wrapped_kernel__, self._source, target, self._sync, params, call)
-            version = self._versions[key] = traced, Compiled(passes.complete(traced.program))
+            version = self._versions[key] = traced, Compiled(passes.complete(single_precision(traced.program)))
         return version[1], arguments
 
     def _step(

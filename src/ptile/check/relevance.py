@@ -2,7 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Mapping
+from dataclasses import replace
 
+from ptile.analysis.intervals import ANY, Bounds
 from ptile.check.undefined import control_of
 from ptile.ir.access import Access
 from ptile.ir.analysis import variables_in
@@ -15,28 +17,19 @@ from ptile.machine.enums import TileType
 from ptile.machine.targets import SECOND_VEC
 
 Extent = tuple[Hashable, float, float]  # a memory, and bytes of it that include all that an access may touch
-_ANYWHERE = -float("inf"), float("inf")
 
 
-def _bounds(address: Value) -> tuple[float, float]:
-    if isinstance(address, int):
-        return address, address
-    if isinstance(address, Op) and address.name in ("select", "pick"):
-        lows, highs = zip(*map(_bounds, address.args[1:]))
-        return min(lows), max(highs)
-    return _ANYWHERE
-
-
-def _extent(access: Access, memories: Mapping[ArrayParam, Hashable]) -> Extent:
+def _extent(access: Access, memories: Mapping[ArrayParam, Hashable], bounds: Bounds) -> Extent:
     if isinstance(access.space, ArrayParam):
-        return memories[access.space], *_ANYWHERE
-    low, high = _bounds(access.base) if access.tile else _ANYWHERE
+        return memories[access.space], *ANY
+    low, high = bounds(access.base) if access.tile else ANY
     space = TileType.Vec if access.space == SECOND_VEC else access.space
     return space, low, high + (access.tile.nbytes if access.tile else 0)
 
 
 def relevant_steps(programs: tuple[Program, ...], memories: Mapping[ArrayParam, Hashable]) -> set[Step]:
     """`memories` is equal for arguments that overlap."""
+    bounds = Bounds(replace(programs[0], body=tuple(stmt for program in programs for stmt in program.body)))
     sources: dict[Var, list[Value | Step]] = defaultdict(list)
     writers: dict[Extent, list[Step]] = defaultdict(list)
     pending: list[Value | Step | Access] = []
@@ -50,7 +43,7 @@ def relevant_steps(programs: tuple[Program, ...], memories: Mapping[ArrayParam, 
             pending += [check.condition for check in stmt.checks]
             for step in stmt.steps:
                 for access in step.writes:
-                    writers[_extent(access, memories)].append(step)
+                    writers[_extent(access, memories, bounds)].append(step)
                 if isinstance(step, Indexed):
                     pending += [*step.index_reads, *variables_in(step.indices)]
                 elif isinstance(step, Read):
@@ -63,7 +56,7 @@ def relevant_steps(programs: tuple[Program, ...], memories: Mapping[ArrayParam, 
     while pending:
         item = pending.pop()
         if isinstance(item, Access):
-            if (extent := _extent(item, memories)) not in searched:
+            if (extent := _extent(item, memories, bounds)) not in searched:
                 searched.add(extent)
                 for other in [w for w in writers if w[0] == extent[0] and w[1] < extent[2] and extent[1] < w[2]]:
                     pending += writers.pop(other)

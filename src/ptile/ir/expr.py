@@ -16,7 +16,7 @@ import numpy as np
 
 from ptile.errors import PtileError
 from ptile.ir.context import active
-from ptile.ir.scalars import OPERATIONS, fit
+from ptile.ir.scalars import FLOAT_FORMATS, OPERATIONS, fit
 
 Kind = Literal["bool", "int", "float"]
 _KINDS: tuple[Kind, ...] = ("bool", "int", "float")
@@ -152,6 +152,9 @@ class Op(Expr):
 SYMBOLS = {"add": "+", "sub": "-", "mul": "*", "floordiv": "//", "mod": "%", "truediv": "/", "shl": "<<", "shr": ">>"}
 SYMBOLS |= {"and": "&", "or": "|", "xor": "^", "lt": "<", "le": "<=", "eq": "==", "ne": "!="}
 _COMPARISONS = ("lt", "le", "eq", "ne")
+_RESULTS: dict[str, Kind] = {"float32": "float", **dict.fromkeys(_COMPARISONS, "bool")}  # unlike their operands
+_RESULTS |= {f"{name}_bits": "int" for name in FLOAT_FORMATS}
+_RESULTS |= {f"{name}_from_bits": "float" for name in FLOAT_FORMATS}
 _BITWISE = ("and", "or", "xor")
 
 
@@ -218,7 +221,7 @@ def apply(name: str, *operands: Number) -> Value:
     args = tuple(cast(arg, kind) for arg in args)
     if kind != "float" and len(args) == 2 and (simpler := _simplify(name, *args)) is not None:
         return simpler
-    return _build(name, args, "bool" if name in _COMPARISONS else kind)
+    return _build(name, args, _RESULTS.get(name, kind))
 
 
 def _build(name: str, args: tuple[Value, ...], kind: Kind) -> Value:

@@ -1,7 +1,8 @@
-"""What each operation on run-time scalars means: Python's meaning, within 64 bits."""
+"""What each operation on run-time scalars means: Python's meaning within 64 bits, and the operations that C adds."""
 
 import math
 import operator
+import struct
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -10,9 +11,12 @@ from ptile.errors import PtileError
 
 INT_MIN, INT_MAX = -(1 << 63), (1 << 63) - 1
 
-# `.pto` files compute in narrower types. Each is also an operation, which wraps or rounds a value to that type.
+# C and `.pto` files compute in narrower types. Each is also an operation, which wraps or rounds a value to that type.
 NARROW_INTS = {"i8": 8, "i16": 16, "i32": 32}
 NARROW_FLOATS = {"f16": (11, 15), "bf16": (8, 127), "f32": (24, 127)}  # significant bits, and the largest exponent
+FLOAT_FORMATS = NARROW_FLOATS | {"f64": (53, 1023)}
+WRAPPING = {"wadd": "add", "wsub": "sub", "wmul": "mul", "wshl": "shl"}  # modulo 2**64, and a shift's count modulo 64
+_U64 = (1 << 64) - 1
 
 
 class Overflow(PtileError):
@@ -74,7 +78,7 @@ def _quotient(a: int, b: int) -> int:
     return a // b if (a < 0) == (b < 0) else -(-a // b)
 
 
-def _wrapped(bits: int, value: int) -> int:
+def wrapped(bits: int, value: int) -> int:
     half = 1 << bits - 1
     return (value + half) % (2 * half) - half
 
@@ -85,6 +89,39 @@ def _rounded(digits: int, top: int, value: float) -> float:
         unit = 2.0 ** (max(math.frexp(size)[1], 2 - top) - digits)
         size = round(size / unit) * unit
     return math.copysign(math.inf if size >= 2.0 ** (top + 1) else size, value)
+
+
+def _to_single(value: int) -> float:
+    """One rounding. Bits that f64 would lose are gathered into one that it keeps, which settles ties."""
+    size = abs(value)
+    if size >> 53:
+        size = (size >> 11 | bool(size & 0x7FF)) << 11
+    return _rounded(*NARROW_FLOATS["f32"], math.copysign(size, value))
+
+
+def _fmod(a: float, b: float) -> float:
+    return math.fmod(a, b) if b and not math.isinf(a) else math.nan
+
+
+def magnitude_bits(digits: int, top: int) -> int:
+    """How many bits of a float format are not its sign."""
+    return digits + top.bit_length()
+
+
+def _bits_of(digits: int, top: int, value: float) -> int:
+    """Scaled by the difference of the two biases, an f64 has the format's exponent and fraction, even if subnormal."""
+    scaled, size = value * 2.0 ** (top - 1023) if math.isfinite(value) else value, magnitude_bits(digits, top)
+    raw: int = struct.unpack("q", struct.pack("d", scaled))[0]
+    return raw >> 53 - digits & (1 << size) - 1 | (raw >> 63 << size)
+
+
+def _from_bits(digits: int, top: int, bits: int) -> float:
+    size = magnitude_bits(digits, top)
+    magnitude = bits & (1 << size) - 1
+    is_finite = magnitude >> digits - 1 <= 2 * top
+    raw = (bits >> size & 1) << 63 | magnitude << 53 - digits | (0 if is_finite else 0x7FF << 52)
+    value: float = struct.unpack("d", struct.pack("Q", raw))[0]
+    return value * 2.0 ** (1023 - top) if is_finite else value
 
 
 # `select` and `pick` evaluate only the operand that they choose, so the engines handle those two themselves.
@@ -118,6 +155,17 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "int": _to_int,
     "float": float,
     "defined": _defined,
-    **{name: partial(_wrapped, bits) for name, bits in NARROW_INTS.items()},
+    "wadd": lambda a, b: wrapped(64, a + b),
+    "wsub": lambda a, b: wrapped(64, a - b),
+    "wmul": lambda a, b: wrapped(64, a * b),
+    "wshl": lambda a, b: wrapped(64, a << (b & 63)),
+    "udiv": _dividing(lambda a, b: wrapped(64, (a & _U64) // (b & _U64))),  # these read 64 bits without a sign
+    "umod": _dividing(lambda a, b: wrapped(64, (a & _U64) % (b & _U64))),
+    "ushr": lambda a, b: wrapped(64, (a & _U64) >> (b & 63)),
+    "fmod": _fmod,
+    "float32": _to_single,
+    **{f"{name}_bits": partial(_bits_of, *format) for name, format in FLOAT_FORMATS.items()},
+    **{f"{name}_from_bits": partial(_from_bits, *format) for name, format in FLOAT_FORMATS.items()},
+    **{name: partial(wrapped, bits) for name, bits in NARROW_INTS.items()},
     **{name: partial(_rounded, *format) for name, format in NARROW_FLOATS.items()},
 }

@@ -7,11 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ptile.cpp.writer.signs import Signs
+from ptile.analysis.intervals import Bounds
 from ptile.cpp.writer.types import element_type
+from ptile.ir.analysis import parts_of, values_in
 from ptile.ir.expr import Expr, Float, Kind, Op, Value, Var, apply, constant, kind_of
-from ptile.ir.program import BLOCK_IDX, BLOCK_NUM, SUBBLOCK_IDX, SUBBLOCK_NUM, Program
-from ptile.ir.scalars import INT_MAX, INT_MIN, NARROW_FLOATS, NARROW_INTS
+from ptile.ir.program import BLOCK_IDX, BLOCK_NUM, SUBBLOCK_IDX, SUBBLOCK_NUM, Assign, Program, walk
+from ptile.ir.scalars import INT_MAX, INT_MIN, NARROW_FLOATS, NARROW_INTS, OPERATIONS
 from ptile.machine.dtypes import BY_NAME, DType, f32, f64, i64
 
 
@@ -40,7 +41,10 @@ _INFIX = {
 }
 _LOGICAL = {"and": ("&&", Binding.AND), "or": ("||", Binding.OR), "xor": ("!=", Binding.COMPARISON)}
 _HELPERS = {"min": "minimum", "max": "maximum", "abs": "magnitude", "floordiv": "floor_div", "mod": "floor_mod"}
-_BUILT_IN = {"abs": "fabs", "pow": "pow", "sqrt": "sqrt", "floor": "floor", "rint": "rint"}
+_BUILT_IN = {"abs": "fabs", "pow": "pow", "sqrt": "sqrt", "floor": "floor", "rint": "rint", "fmod": "fmod"}
+_UNSIGNED = {"wadd": "+", "wsub": "-", "wmul": "*", "udiv": "/", "umod": "%", "wshl": "<<", "ushr": ">>"}
+_EXACT = {*NARROW_FLOATS, *(f"{name}_from_bits" for name in NARROW_FLOATS), "float32", "select", "pick", "defined"}
+_EXACT |= {"neg", "abs", "min", "max", "floor", "rint", "fmod"}  # given f32 operands, all of these give an f32
 IDENTITY = {BLOCK_IDX: "get_block_idx()", BLOCK_NUM: "get_block_num()"}
 IDENTITY |= {SUBBLOCK_IDX: "get_subblockid()", SUBBLOCK_NUM: "get_subblockdim()"}
 
@@ -49,8 +53,8 @@ class ScalarWriter:
     """`names` has the variables in scope, and `helpers` the functions of `helpers.py` that have been called."""
 
     def __init__(self, program: Program) -> None:
-        self.real = "float" if program.target.is_device else "double"  # a device's scalar unit has no double
-        self.signs = Signs(program)
+        self.real = "float" if program.target.is_device and not _has_doubles(program) else "double"
+        self.bounds = Bounds(program)
         self.names: dict[Var, str] = {}
         self.helpers: set[str] = set()
 
@@ -112,6 +116,15 @@ class ScalarWriter:
 
     def _operation(self, value: Op) -> Code:
         name, kind, args = value.name, kind_of(value.args[0]), value.args
+        if (plain := self.bounds.plain(value)) is not value:
+            return self.code(plain)
+        if name in _UNSIGNED:  # only unsigned arithmetic wraps in C++
+            second = args[1] & 63 if name in ("wshl", "ushr") else args[1]
+            return Code(f"int64_t(uint64_t({self(args[0])}) {_UNSIGNED[name]} uint64_t({self(second)}))")
+        if name.endswith("_bits"):
+            return self._bit_cast(value)
+        if name == "float32":
+            return Code(f"float({self(args[0])})" if self.real == "float" else f"double(float({self(args[0])}))")
         if name == "f32" and self.real == "float":
             return self.code(args[0])
         if name == "select" and value.kind == "bool" and (args[1] is True or args[2] is False):
@@ -131,9 +144,17 @@ class ScalarWriter:
             return Code("-!"[name == "not"] + operand.within(Binding.ATOM), Binding.PREFIX, operand.narrow)
         if kind == "float" and name in _BUILT_IN:
             return Code(f"__builtin_{_BUILT_IN[name]}{'f' * (self.real == 'float')}({', '.join(map(self, args))})")
-        if name in _HELPERS and not (name in _INFIX and all(map(self.signs.natural, args))):
+        if name in _HELPERS and not (name in _INFIX and kind == "int" and self.bounds.natural(*args)):
             return Code(self.helper("float_" * (kind == "float") + _HELPERS[name], *map(self, args)))
         return self._infix(value)
+
+    def _bit_cast(self, value: Op) -> Code:
+        real = BY_NAME[value.name.partition("_")[0]]
+        whole = BY_NAME[f"i{real.bits}"]
+        source, result = (whole, real) if value.kind == "float" else (real, whole)
+        operand = self.element(value.args[0], source)
+        typed = operand if source.is_float or operand.startswith("int") else f"{element_type(source)}({operand})"
+        return Code(f"{self.type(value.kind)}(__builtin_bit_cast({element_type(result)}, {typed}))")
 
     def _infix(self, value: Op) -> Code:
         symbol, binding = (_LOGICAL if kind_of(value.args[0]) == "bool" else _INFIX)[value.name]
@@ -151,6 +172,23 @@ class ScalarWriter:
         least = {Binding.COMPARISON: Binding.SUM, Binding.SHIFT: Binding.PREFIX, Binding.BITS: Binding.PREFIX}
         first, second = (code.within(least.get(binding, Binding.COMPARISON)) for code in (a, b))
         return Code(f"{a.text if a.binding == binding <= Binding.AND else first} {symbol} {second}", binding)
+
+
+def _has_doubles(program: Program) -> bool:
+    """Whether a run-time float may not be an f32, as in a file that computes in f64. `float` would change it."""
+
+    def is_single(value: Value, rounded: bool = False) -> bool:
+        """`rounded` says that the value is rounded to f32, or less, before anything else uses it."""
+        if not isinstance(value, Op):
+            return not isinstance(value, Float) or math.isnan(x := value.value) or OPERATIONS["f32"](x) == x
+        is_exact = value.kind != "float" or value.name in _EXACT
+        passes_on = value.name in NARROW_FLOATS or (rounded and value.name in ("select", "pick"))
+        return (is_exact or rounded) and all(is_single(arg, passes_on) for arg in value.args)
+
+    used: list[Value] = [value for stmt in walk(program.body) for value in values_in(stmt) if isinstance(value, Op)]
+    used += [value for stmt in walk(program.body) if isinstance(stmt, Assign) for value in stmt.values]
+    declared = (getattr(part, "type", "") for part in parts_of(program.params))
+    return "f64" in declared or not all(map(is_single, used))
 
 
 def _opposite(test: Op) -> Value | None:

@@ -146,7 +146,7 @@ class Statements:
     def _count(self, stmt: For) -> None:
         """Python works out the bounds of a range once."""
         scalars, stop, step = self.scalars, stmt.stop, stmt.step
-        rises = scalars.signs.natural(step)
+        rises = scalars.bounds.natural(step)
         changed = {var for inner in walk(stmt.body) if isinstance(inner, Assign) for var in inner.targets}
         if changed & {*variables_in((stop, step))}:
             stop, step = self._held("stop", stop), self._held("step", step)

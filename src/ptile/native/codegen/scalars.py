@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from ptile.ir.expr import Float, Op, Value, Var, constant, kind_of
-from ptile.ir.scalars import INT_MIN, NARROW_FLOATS, NARROW_INTS
+from ptile.ir.scalars import FLOAT_FORMATS, INT_MIN, NARROW_FLOATS, NARROW_INTS, magnitude_bits
 from ptile.machine.dtypes import f64
 from ptile.native.codegen.llvm import LlvmFunction, literal
 
@@ -19,8 +19,11 @@ _PLAIN_INT = {
     "and": "and",
     "or": "or",
     "xor": "xor",
+    "wadd": "add",
+    "wsub": "sub",
+    "wmul": "mul",
 }
-_PLAIN_FLOAT = {"add": "fadd", "sub": "fsub", "mul": "fmul"}
+_PLAIN_FLOAT = {"add": "fadd", "sub": "fsub", "mul": "fmul", "fmod": "frem"}
 _PLAIN_FLOAT |= {"lt": "fcmp olt", "le": "fcmp ole", "eq": "fcmp oeq", "ne": "fcmp une"}
 
 
@@ -82,6 +85,15 @@ class ScalarEmitter:
             return code.op(f"sext {name} {code.op(f'trunc i64 {a} to {name}')} to i64"), NEVER
         if name in ("shl", "shr"):
             return self._shift(name, a, b)
+        if name in ("wshl", "ushr"):
+            return code.op(f"{'shl' if name == 'wshl' else 'lshr'} i64 {a}, {code.op(f'and i64 {b}, 63')}"), NEVER
+        if name in ("udiv", "umod"):
+            zero = code.compare("eq", b, 0)
+            return code.op(f"{'udiv' if name == 'udiv' else 'urem'} i64 {a}, {code.select(zero, 1, b)}"), zero
+        if name == "float32":
+            return code.op(f"fpext float {code.op(f'sitofp i64 {a} to float')} to double"), NEVER
+        if name.endswith("_from_bits"):
+            return self._from_bits(a, *FLOAT_FORMATS[name.removesuffix("_from_bits")]), NEVER
         conversion = "uitofp i1" if kind == "i1" else "sitofp i64"
         forms = {"not": f"xor i1 {a}, true", "int": f"zext i1 {a} to i64", "float": f"{conversion} {a} to double"}
         return code.op(forms[name]), NEVER
@@ -145,6 +157,8 @@ class ScalarEmitter:
             return result, code.all([self._finite(a), self._finite(b), code.op(f"xor i1 {self._finite(result)}, true")])
         if name in NARROW_FLOATS:
             return self._narrowed(a, *NARROW_FLOATS[name]), NEVER
+        if name.endswith("_bits"):
+            return self._bits_of(a, *FLOAT_FORMATS[name.removesuffix("_bits")]), NEVER
         if name == "neg":
             return code.op(f"fneg double {a}"), NEVER
         return self._function({"abs": "fabs"}.get(name, name), a), self._test(
@@ -162,6 +176,23 @@ class ScalarEmitter:
         large = code.op(f"fmul double {power}, {literal(2.0 ** (53 - digits), f64)}")
         size = code.op(f"fsub double {code.op(f'fadd double {size}, {large}')}, {large}")
         return self._function("copysign", code.select(self._test("oge", size, limit), _INFINITY, size, "double"), a)
+
+    def _bits_of(self, a: str, digits: int, top: int) -> str:
+        """Bit casts go through integers, as in `ir.scalars`: LLVM's conversions would change a signalling NaN."""
+        code, size = self.code, magnitude_bits(digits, top)
+        scaled = code.op(f"fmul double {a}, {literal(2.0 ** (top - 1023), f64)}")
+        raw = code.op(f"bitcast double {code.select(self._finite(a), scaled, a, 'double')} to i64")
+        magnitude = code.op(f"and i64 {code.op(f'lshr i64 {raw}, {53 - digits}')}, {(1 << size) - 1}")
+        return code.op(f"or i64 {magnitude}, {code.select(code.compare('slt', raw, 0), -1 << size, 0)}")
+
+    def _from_bits(self, a: str, digits: int, top: int) -> str:
+        code, size = self.code, magnitude_bits(digits, top)
+        magnitude = code.op(f"and i64 {a}, {(1 << size) - 1}")
+        sign = code.op(f"shl i64 {code.op(f'lshr i64 {a}, {size}')}, 63")
+        raw = code.op(f"or i64 {sign}, {code.op(f'shl i64 {magnitude}, {53 - digits}')}")
+        scaled = code.op(f"fmul double {code.op(f'bitcast i64 {raw} to double')}, {literal(2.0 ** (1023 - top), f64)}")
+        special = code.op(f"bitcast i64 {code.op(f'or i64 {raw}, {0x7FF << 52}')} to double")
+        return code.select(code.compare("slt", magnitude, 2 * top + 1 << digits - 1), scaled, special, "double")
 
     def _floored(self, a: str, b: str) -> tuple[str, str]:
         """Python's `divmod` of floats."""

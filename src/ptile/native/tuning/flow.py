@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
+from ptile.analysis.inequalities import Sum, Symbols, value_of
+from ptile.analysis.intervals import Bounds
 from ptile.ir import steps
 from ptile.ir.access import Access
 from ptile.ir.expr import Value, Var, cast
@@ -14,7 +16,6 @@ from ptile.ir.program import Assign, Body, For, If, Program, Stmt, While, bodies
 from ptile.ir.steps import ExpandedCall, Step
 from ptile.ir.tensor import ArrayParam
 from ptile.native.tuning.regions import Region, Window
-from ptile.native.tuning.symbols import Sum, Symbols
 
 INERT = (steps.Order, steps.Flush, steps.Scratch, steps.Reach, steps.AvoidGaps)  # they move no data in an engine
 COMPUTING = (steps.Map, steps.Reduce, steps.Matmul)  # they write all of their destination, and do nothing else
@@ -97,7 +98,7 @@ class DataFlow:
     def __init__(self, program: Program, twins: Mapping[ArrayParam, ArrayParam]) -> None:
         self.events: list[FlowEvent] = []
         self.unwritten: list[VisibleRead] = []
-        self._symbols, self._twins = Symbols(), twins
+        self._symbols, self._twins = Symbols(Bounds(program)), twins
         for twin, array in twins.items():
             own, model = (*twin.shape, *twin.strides), (*array.shape, *array.strides)
             self._symbols.values.update(zip(own, [*map(self._symbols, model)]))
@@ -169,7 +170,7 @@ class DataFlow:
             symbols.assume(stmt.condition)
         elif (step := limits[2].constant or 0) > 0:
             start, span = limits[0], limits[1] - limits[0] - 1
-            last = start + (span if span.terms else span.offset // step * step)
+            last = start + (span if span.varies else span.offset // step * step)
             symbols.know(symbols(stmt.var) - start, last - symbols(stmt.var))
         loop.body = self._items(stmt.body)
         loop.end = self._event(is_edge=True).position
@@ -196,7 +197,7 @@ class DataFlow:
     def _origin(self, reader: FlowEvent, window: Window) -> tuple[Value, Value] | None:
         """The window's corner, in variables that still have the right values at the reader."""
         self._symbols.values = reader.values
-        row, col = window.row.value(), window.col.value()
+        row, col = value_of(window.row), value_of(window.col)
         return (row, col) if (self._symbols(row), self._symbols(col)) == window[:2] else None
 
 

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
+from ptile.analysis.inequalities import ONE, ZERO, Facts, Sum, Symbols, split_choices
 from ptile.ir.access import Access, Axis
 from ptile.ir.expr import same
-from ptile.native.tuning.symbols import ONE, ZERO, Facts, Sum, Symbols
 
 
 class SymbolicAxis(NamedTuple):
@@ -32,21 +32,21 @@ class SymbolicAxis(NamedTuple):
 
     def outermost(self) -> tuple[int, int]:
         """The last stride and the positions that it covers, or a stride of 0 where they are not constants."""
-        known = all(not part.terms for part in (self.strides[-1], *self.sizes))
+        known = all(not part.varies for part in (self.strides[-1], *self.sizes))
         return self.strides[-1].offset * known, math.prod(size.offset for size in self.sizes)
 
     def furthest(self, facts: Facts) -> Sum | None:
         """A bound on the offsets, given that no stride is negative."""
         last = self.start + self.length - 1
-        if not self.sizes and not self.strides[0].terms:
+        if not self.sizes and not self.strides[0].varies:
             return last * self.strides[0].offset
         position, strides = facts.highest(last), [*map(facts.highest, self.strides)]
-        if math.isinf(position + sum(strides)) or any(size.terms or size.offset < 1 for size in self.sizes):
+        if math.isinf(position + sum(strides)) or any(size.varies or size.offset < 1 for size in self.sizes):
             return None
         total = 0.0
         for size, stride in zip(self.sizes, strides):
             total, position = total + min(position, size.offset - 1) * stride, position // size.offset
-        return Sum(int(total + position * strides[-1]))
+        return Sum.of(int(total + position * strides[-1]))
 
 
 class Window(NamedTuple):
@@ -76,7 +76,7 @@ class Region:
         """Ranges of bytes, one of which holds all of a tile's access."""
         if not all(self.facts.ordered(ZERO, stride) for line in self.lines for stride in line.strides):
             return [(-math.inf, math.inf)]
-        starts, rest = self.base.split_choices()
+        starts, rest = split_choices(self.base)
         low, high = self.facts.lowest(rest), math.inf
         rows, cols = (line.furthest(self.facts) for line in self.lines)
         if rows is not None and cols is not None:
@@ -90,12 +90,12 @@ class Region:
         """Bytes that are certain to be all of the access, where they are constant and adjacent."""
         length = 1
         for line in sorted(self.lines, key=lambda line: line.strides[0].offset):
-            if line.sizes or line.start != ZERO or line.length.terms or line.length.offset < 1:
+            if line.sizes or line.start != ZERO or line.length.varies or line.length.offset < 1:
                 return range(0)
-            if line.length != ONE and line.strides[0] != Sum(length):
+            if line.length != ONE and line.strides[0] != Sum.of(length):
                 return range(0)
             length *= line.length.offset
-        return range(0) if self.base.terms else range(self.base.offset, self.base.offset + length * self.bits // 8)
+        return range(0) if self.base.varies else range(self.base.offset, self.base.offset + length * self.bits // 8)
 
     def same_as(self, other: Region) -> bool:
         return (self.space, self.bits, self.base, self.lines) == (other.space, other.bits, other.base, other.lines)
@@ -125,8 +125,8 @@ class Region:
             for k in sorted((0, 1), key=lambda k: -self.lines[k].outermost()[0]):
                 stride, positions = self.lines[k].outermost()
                 if (unit := stride * self.bits) > 0:
-                    steps = Sum(left.offset // unit, tuple((a, w // unit) for a, w in left.terms if w % unit == 0))
-                    left, starts[k] = left - steps * unit, starts[k] + steps * positions
+                    steps, left = left.divided((), unit)
+                    starts[k] += steps * positions
             if left == ZERO:
                 yield Window(starts[0], starts[1], transposed), lines
 
@@ -145,7 +145,7 @@ class Region:
             own, first = self.lines[inner], self.lines[inner].start + window[inner]
             starts = facts.ordered(ZERO, first) and facts.ordered(ZERO, own.start)
             if starts and all(
-                facts.ordered(e, Sum(room)) for e in (own.start + own.length, first + lines[inner].length)
+                facts.ordered(e, Sum.of(room)) for e in (own.start + own.length, first + lines[inner].length)
             ):
                 bounds = zip(window[:2], lines, self.lines)
                 if any(facts.ordered(b.length, at) or facts.ordered(at + a.length, ZERO) for at, a, b in bounds):
@@ -154,7 +154,7 @@ class Region:
 
     def _inner_room(self) -> tuple[int, int]:
         """The axis that the other's last stride steps over, and how many positions it has before they collide."""
-        if any(part.terms for line in self.lines for part in (*line.strides, *line.sizes)):
+        if any(part.varies for line in self.lines for part in (*line.strides, *line.sizes)):
             return 0, 0
         inner = int(self.lines[1].outermost()[0] < self.lines[0].outermost()[0])
         (small, positions), (large, _) = self.lines[inner].outermost(), self.lines[1 - inner].outermost()

@@ -22,10 +22,11 @@ from ptile.passes.flags.cases import Cases
 from ptile.passes.flags.disjoint import box_of
 from ptile.passes.flags.forms import Atom, Form, Forms
 from ptile.passes.flags.tree import BlockNode, BranchNode, Key, LoopNode, Node, Touch, WorkNode
+from ptile.passes.flags.wraps import CountedLoop, start_of
 from ptile.passes.memory.storage import Storages
 
 N = TypeVar("N", bound=Node)
-_DIVISIONS = ("floordiv", "mod", "truediv", "truncdiv", "truncmod")
+_DIVISIONS = ("floordiv", "mod", "truediv", "truncdiv", "truncmod", "udiv", "umod")
 _NAMES_FOLLOWED = 4  # from an address back to the value that chooses it
 
 
@@ -55,6 +56,7 @@ class Survey:
         self._arrays = [param for param in program.params if isinstance(param, ArrayParam)]
         self._core, self._storages, self._forms = core, Storages(part), Forms(Bounds(expanded))
         self._compounds, self._position = _compounds(program.body, core), 0
+        self._counted: list[CountedLoop] = []  # the loops round this point, up to the nearest branch
         self._assigned: dict[Var, list[int]] = {}
         self._internal = {var for stmt in walk(expanded.body) if isinstance(stmt, Assign) for var in stmt.targets}
         for stmt in walk(part.body):
@@ -95,7 +97,9 @@ class Survey:
                 self._work(block, stmt)
             else:
                 assert isinstance(stmt, If | For | While)
+                outer, self._counted = self._counted, [*self._counted] if isinstance(stmt, For) else []
                 node = self._branch(block, stmt) if isinstance(stmt, If) else self._loop(block, stmt)
+                self._counted = outer
                 node.end = self._position = self._position + 1
         return block
 
@@ -145,6 +149,7 @@ class Survey:
             )
             trip = Atom(trips, forms.nest, sources=[], is_trip=True)
             loop.takes_a_trip = stride > 0 and length.low > 0
+            self._counted.append(CountedLoop(trip, [] if loop.takes_a_trip else (stop - start).atoms + step.atoms))
             loop.entering.append((trip, Form()))
             loop.body.moves.append((trip, Form.of(trip) + Form.of(1)))
             self._assign(stmt.var, start + step * Form.of(trip))
@@ -176,7 +181,7 @@ class Survey:
                 if isinstance(step, Scratch) and access.tile is None:
                     mode = "add"  # like atomic adds, writes to the library's hidden scratch need no order of their own
                 if access.is_empty is not True:
-                    work.touches.append(self._touch(work, access, mode, access.space in raw))
+                    work.touches.append(self._touch(work, issue, access, mode, access.space in raw))
             if isinstance(step, Read):
                 self._assign(step.target, self._forms.unknown(step.target))
         if any(isinstance(step, Notify) for step in issue.steps):  # it announces every transfer before it
@@ -184,9 +189,10 @@ class Survey:
         if not work.touches:
             work.touches += self._handovers(work, issue)
 
-    def _touch(self, work: WorkNode, access: Access, mode: Mode, raw: bool) -> Touch:
+    def _touch(self, work: WorkNode, issue: ExpandedCall, access: Access, mode: Mode, raw: bool) -> Touch:
         seen_as = None if work.pipe == Pipe.S and mode == "read" else mode  # done before anything later is issued
-        box = None if mode == "line" else box_of(access, self._forms, raw)  # a line may reach into any other row
+        start = start_of(access, issue, self._counted, self._forms)
+        box = None if mode == "line" else box_of(access, start, self._forms, raw)  # a line may reach into any other row
         touch = Touch(work, access.space, seen_as, CONFLICTS[mode], box)
         if not isinstance(access.space, ArrayParam):
             tile, fixed = access.tile, isinstance(access.base, int)

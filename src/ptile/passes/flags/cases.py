@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import TypeVar
 
 from ptile.analysis.intervals import Span, times
+from ptile.analysis.polynomials import span_of
 from ptile.errors import PtileError
 from ptile.ir.scalars import OPERATIONS
-from ptile.passes.flags.forms import MAX_MODULUS, Atom, Form, Monomial, span_of
+from ptile.passes.flags.forms import MAX_MODULUS, Atom, Form, Monomial
 
 T = TypeVar("T")
 Case = Mapping[Atom, int]  # for some atoms, the value or its remainder
@@ -87,7 +88,8 @@ class Cases:
         return total % modulus if modulus else total
 
     def span(self, form: Form, case: Case) -> Span:
-        low = high = 0.0
+        low: float = 0
+        high: float = 0
         for monomial, coefficient in form.terms.items():
             product = self._product(monomial, case, EXACT)
             span = times(

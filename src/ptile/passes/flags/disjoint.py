@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from ptile.analysis.intervals import Span, times
+from ptile.analysis.polynomials import span_of
 from ptile.ir.access import Access, Axis
 from ptile.ir.tensor import ArrayParam
-from ptile.passes.flags.forms import Atom, Form, Forms, Monomial, Nest, span_of
+from ptile.passes.flags.forms import Atom, Form, Forms, Monomial, Nest
 
 Term = tuple[Monomial, int, Span]  # a product of atoms, a coefficient, and the values of a free integer factor
 
@@ -43,14 +44,13 @@ def _digits(axis: Axis, forms: Forms) -> Iterator[tuple[Form, Span]]:
     yield forms(axis.strides[-1]), Span(low, high)
 
 
-def box_of(access: Access, forms: Forms, raw: bool) -> Box:
+def box_of(access: Access, start: Form, forms: Forms, raw: bool) -> Box:
+    """`start` is the first byte."""
     bits, space = access.dtype.bits, access.space
-    steps = tuple(
-        (step.scaled(bits), span) for axis in (access.rows, access.cols) for step, span in _digits(axis, forms)
-    )
+    steps = tuple((step * bits, span) for axis in (access.rows, access.cols) for step, span in _digits(axis, forms))
     sliced = isinstance(space, ArrayParam) and not raw and bits == space.dtype.bits >= 8
     strides = space.strides if sliced and isinstance(space, ArrayParam) else ()
-    return Box(forms(access.base).scaled(8), steps, bits, frozenset(forms(stride).atoms[0] for stride in strides))
+    return Box(start * 8, steps, bits, frozenset(forms(stride).atoms[0] for stride in strides))
 
 
 def are_disjoint(earlier: Box, later: Box, fixed: Nest, carried: bool) -> bool:

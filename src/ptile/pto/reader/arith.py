@@ -3,25 +3,22 @@
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from ptile.errors import PtileError
-from ptile.ir.context import require
-from ptile.ir.expr import Float, Value, all_of, apply, cast, kind_of, maximum, minimum, negate, select
+from ptile.ir import c_types
+from ptile.ir.c_types import narrowed, ratio, related, root, width
+from ptile.ir.expr import Float, Value, all_of, apply, maximum, minimum, negate, select
 from ptile.ir.join_values import Mismatch, zipped
 from ptile.ir.program import IDENTITY
-from ptile.ir.scalars import INT_MIN
 from ptile.pto.reader.state import Inferred, Reader, handles, result_type
-from ptile.pto.scalars import INTEGER_BITS, kind_of_type, narrowed, ratio, root, truncated
+from ptile.pto.scalars import INTEGER_BITS, kind_of_type
 from ptile.pto.syntax.literals import HexLiteral
 from ptile.pto.syntax.tree import SyntaxOperation
 from ptile.pto.syntax.types import Shaped, agree
 
 CHOICE_FIX = "only numbers, tiles of one type and views of one argument can depend on a run-time path"
-_WRAPPING = {"addi": "add", "subi": "sub", "muli": "mul", "shli": "shl"}
-_EXACT = {"andi": "and", "ori": "or", "xori": "xor", "minsi": "min", "maxsi": "max", "shrsi": "shr"}
-_EXACT |= {"floordivsi": "floordiv", "divsi": "truncdiv", "remsi": "truncmod"}
-_UNSIGNED = {"divui": "floordiv", "remui": "mod", "shrui": "shr", "minui": "min", "maxui": "max"}
+_INTEGER = {f"{name}i": name for name in ("add", "sub", "mul", "shl", "and", "or", "xor")}  # with LLVM's names
+_INTEGER |= {f"{name}{sign}i": sign + name for name in ("div", "rem", "min", "max") for sign in "su"}
+_INTEGER |= {"shrsi": "ashr", "shrui": "lshr"}
 _INTEGER_TESTS = ("eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt", "uge")
 _RELATIONS = ("eq", "gt", "ge", "lt", "le", "ne")
 _FLOAT_TESTS = ("false", *(f"o{r}" for r in _RELATIONS), "ord", *(f"u{r}" for r in _RELATIONS), "uno", "true")
@@ -43,12 +40,6 @@ def _operands(r: Reader, op: SyntaxOperation, type: object, *kinds: str) -> list
     return [r.scalar(op, role, *kinds) for role in roles]
 
 
-def _from_bits(bits: int, type: str) -> Value:
-    width = 16 if type == "bf16" else int(type[1:])
-    raw = np.array(bits % (1 << width), f"u{width // 8}")
-    return Float(float((raw.astype("u4") << 16).view("f4") if type == "bf16" else raw.view(f"f{width // 8}")))
-
-
 @handles("arith.constant")
 def _constant(r: Reader, op: SyntaxOperation) -> Any:
     if op.types and isinstance(op.types[0], Shaped) and op.types[0].kind == "vector":
@@ -56,42 +47,30 @@ def _constant(r: Reader, op: SyntaxOperation) -> Any:
     type, value = _scalar_type(op, "bool", "int", "float"), op.attributes.get("value")
     if kind_of_type(type) == "float" and isinstance(value, int | float):
         if isinstance(value, HexLiteral):
-            return _from_bits(value, type)
+            return c_types.bit_cast(narrowed(int(value) % (1 << 64), "i64"), f"i{width(type)}", type)
         return narrowed(Float(float(value)), type)
     bits = INTEGER_BITS.get(type, 1)
     if not isinstance(value, int) or not -(1 << bits - 1) <= value < 1 << bits:
         raise PtileError("operand", f"{value!s:.40} is not a value of {type}", "change the constant or its type")
-    return narrowed((value - INT_MIN) % (1 << 64) + INT_MIN, type)
+    return narrowed(int(value), type)
 
 
 class Counts:
     """A `vector<4xi16>`, into which `tmrgsort` counts. No operation reads one."""
 
 
-def _unsigned(r: Reader, op: SyntaxOperation, value: Value, type: str) -> Value:
-    """The same bits, read as a number without a sign."""
-    if type == "i1" or type.startswith("u") or r.signs.holds(value):
-        return cast(value, "int")
-    if INTEGER_BITS[type] < 64:
-        return value & (1 << INTEGER_BITS[type]) - 1
-    message = "{} stands for an unsigned number of 2**63 or more"
-    require(value >= 0, "limit", op.name, message, value, fix="use the signed operation, or a narrower type")
-    return value
-
-
-@handles(*(f"arith.{name}" for name in (*_WRAPPING, *_EXACT, *_UNSIGNED, "ceildivsi", "ceildivui")))
+@handles(*(f"arith.{name}" for name in (*_INTEGER, "floordivsi", "ceildivsi", "ceildivui")))
 def _integer(r: Reader, op: SyntaxOperation) -> Value:
     name, type = op.name.removeprefix("arith."), _scalar_type(op, "int", "bool")
     a, b = _operands(r, op, type, "int", "bool")
-    if name in _WRAPPING:
-        return narrowed(apply(_WRAPPING[name], a, b), type)
-    if name.endswith("ui"):
-        a, b = _unsigned(r, op, a, type), _unsigned(r, op, b, type)
-        return narrowed(apply(_UNSIGNED[name], a, b) if name in _UNSIGNED else (a + b - 1) // b, type)
-    if name == "ceildivsi":
-        return 0 - (0 - a) // b
-    floors = name in ("divsi", "remsi") and r.signs.holds(a) and r.signs.holds(b)
-    result = apply({"divsi": "floordiv", "remsi": "mod"}[name] if floors else _EXACT[name], a, b)
+    if name.endswith("ui") and type[0] != "u" and type != "i1" and r.bounds.natural(a, b):
+        name = name.replace("ui", "si")
+    if name in _INTEGER:
+        return r.bounds.plain(c_types.arithmetic(_INTEGER[name], a, b, type))
+    if name == "ceildivui":
+        quotient, rest = (c_types.arithmetic(part, a, b, type) for part in ("udiv", "urem"))
+        return c_types.arithmetic("add", quotient, rest != 0, type)
+    result = a // b if name == "floordivsi" else 0 - (0 - a) // b
     return narrowed(result, type) if type == "i1" else result
 
 
@@ -99,17 +78,12 @@ def _is_nan(x: Value) -> Value:
     return apply("ne", x, x)
 
 
-def _remainder(a: Value, b: Value) -> Value:
-    size = apply("mod", abs(a), abs(b))
-    return select(a < 0, -size, size)
-
-
 _FLOAT: dict[str, Callable[..., Value]] = {
     "arith.addf": lambda a, b: a + b,
     "arith.subf": lambda a, b: a - b,
     "arith.mulf": lambda a, b: a * b,
     "arith.divf": ratio,
-    "arith.remf": _remainder,
+    "arith.remf": lambda a, b: apply("fmod", a, b),
     "arith.minimumf": lambda a, b: select(_is_nan(b), b, minimum(a, b)),
     "arith.maximumf": lambda a, b: select(_is_nan(b), b, maximum(a, b)),
     "arith.minnumf": lambda a, b: select(_is_nan(a), b, minimum(a, b)),
@@ -145,19 +119,13 @@ def _predicate(op: SyntaxOperation, names: tuple[str, ...]) -> str:
     return str(name)
 
 
-def _compare(relation: str, a: Value, b: Value) -> Value:
-    return apply(relation.replace("g", "l"), b, a) if relation[0] == "g" else apply(relation, a, b)
-
-
 @handles("arith.cmpi")
 def _compare_integers(r: Reader, op: SyntaxOperation) -> Inferred:
     test, type = _predicate(op, _INTEGER_TESTS), r.type_of(op, "a")
     a, b = _operands(r, op, type, "int", "bool")
-    if test[0] == "u" and type != "i1" and not (r.signs.holds(a) and r.signs.holds(b)):
-        a, b = a ^ INT_MIN, b ^ INT_MIN
-    elif test[0] == "s" and type == "i1":  # true is -1
-        a, b = b, a
-    return Inferred(_compare(test[-2:], a, b), "i1")
+    if test[0] == "u" and r.bounds.natural(a, b):
+        return Inferred(related(test[1:], a, b), "i1")
+    return Inferred(c_types.compare(test, a, b, str(type)), "i1")
 
 
 @handles("arith.cmpf")
@@ -166,7 +134,7 @@ def _compare_floats(r: Reader, op: SyntaxOperation) -> Inferred:
     opposite, test = test in _OPPOSITES, _OPPOSITES.get(test, test)
     ordered = all_of(apply("eq", a, a), apply("eq", b, b))
     special = {"false": False, "ord": ordered, "one": all_of(ordered, apply("ne", a, b))}
-    result = special[test] if test in special else _compare(test[1:], a, b)
+    result = special[test] if test in special else related(test[1:], a, b)
     return Inferred(negate(result) if opposite else result, "i1")
 
 
@@ -193,25 +161,26 @@ def _cast_operands(
 def _resize(r: Reader, op: SyntaxOperation) -> Value:
     value, source, type = _cast_operands(r, op, ("int", "bool"), ("int", "bool"))
     before, after = INTEGER_BITS.get(source, 1), INTEGER_BITS.get(type, 1)
-    if after <= before:
-        return narrowed(value, type)
-    if op.name.endswith("ui"):
-        return _unsigned(r, op, value, source)
-    return narrowed(value, type) if type[0] == "u" else select(value, -1, 0) if source == "i1" else value
+    if after > before and op.name.endswith("ui"):
+        return r.bounds.plain(c_types.unsigned(value, source))
+    if after <= before or type[0] == "u":
+        return r.bounds.plain(narrowed(value, type))
+    return c_types.signed(value, source) if source == "i1" else value
 
 
 @handles("arith.sitofp", "arith.uitofp")
 def _to_float(r: Reader, op: SyntaxOperation) -> Value:
     value, source, type = _cast_operands(r, op, ("int", "bool"), ("float",))
-    if op.name == "arith.uitofp":
-        value = _unsigned(r, op, value, source)
-    return narrowed(cast(select(value, -1, 0) if kind_of(value) == "bool" else value, "float"), type)
+    if op.name == "arith.sitofp":
+        return c_types.to_float(c_types.signed(value, source), type)
+    value = c_types.unsigned(value, source)
+    return c_types.to_float(value, type, is_u64=width(source) == 64 and not r.bounds.natural(value))
 
 
 @handles("arith.fptosi", "arith.fptoui")
 def _to_integer(r: Reader, op: SyntaxOperation) -> Value:
     value, _, type = _cast_operands(r, op, ("float",), ("int",))
-    return narrowed(truncated(value), type)
+    return c_types.to_integer(value, type, is_unsigned=op.name == "arith.fptoui")
 
 
 @handles("arith.extf", "arith.truncf")
@@ -222,11 +191,11 @@ def _round(r: Reader, op: SyntaxOperation) -> Value:
 
 @handles("arith.bitcast")
 def _bitcast(r: Reader, op: SyntaxOperation) -> Value:
-    value, source, type = _cast_operands(r, op, ("int",), ("float",))
-    if not isinstance(value, int) or not type.endswith(str(INTEGER_BITS[source])):
-        message = "ptile has `arith.bitcast` only from a constant integer to a float of its width"
-        raise PtileError("operand", message, "reinterpret a tile with pto.bitcast")
-    return _from_bits(value, type)
+    value, source, type = _cast_operands(r, op, ("int", "float"), ("int", "float"))
+    if width(source) != width(type):
+        message = f"`arith.bitcast` cannot turn {source} into {type}"
+        raise PtileError("operand", message, "give both types the same number of bits")
+    return c_types.bit_cast(value, source, type)
 
 
 _IDENTITY = {f"pto.get_{var.name}": var for var in IDENTITY}

@@ -7,13 +7,14 @@ from functools import partial
 from typing import Any
 
 from ptile.errors import PtileError
+from ptile.ir.c_types import TypedVar
 from ptile.ir.expr import Expr, Value, Var, same, select
 from ptile.ir.join_values import Mismatch, zipped
 from ptile.ir.program import Assign, CoreKind, For, If, Stmt, While
 from ptile.ir.tensor import GlobalTensor
 from ptile.pto.reader.arith import CHOICE_FIX
 from ptile.pto.reader.state import TERMINATORS, CallFrame, FunctionReader, Reader, handles
-from ptile.pto.scalars import TypedVar, kind_of_type
+from ptile.pto.scalars import kind_of_type
 from ptile.pto.syntax.tree import SyntaxOperation, SyntaxRegion, ValueUse
 from ptile.pto.syntax.types import Type, agree
 
@@ -65,7 +66,7 @@ def _if(r: Reader, op: SyntaxOperation) -> tuple[Any, ...]:
         if same(a, b) or not any(bodies):
             return select(condition, a, b)
         var = _variable(name, type)
-        r.signs.learn(var, a, b)
+        r.bounds.learn(var, a, b)
         ends[0].append((var, a))
         ends[1].append((var, b))
         return var
@@ -136,7 +137,7 @@ def _for(r: Reader, op: SyntaxOperation) -> tuple[Any, ...]:
     if isinstance(step, int) and step < 1:
         raise PtileError("operand", f"the step of `scf.for` is {step}", "use a positive step")
     var = Var(_variable(*region.arguments[0]).name)
-    r.signs.learn(var, start, step)
+    r.bounds.spans[var] = r.bounds.counter(start, stop, step)
     carried = _carried(r, region, r.values_as(op, op.types), _unchanged(region) if op.types else ())
     with r.builder.block() as body:
         last = _yielded(r, region, [var, *carried], op.types)

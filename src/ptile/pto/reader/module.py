@@ -8,6 +8,7 @@ from typing import Any
 
 from ptile.errors import Location, PtileError
 from ptile.ir.builder import MAX_NESTING, MAX_STATEMENTS
+from ptile.ir.c_types import Size, TypedVar
 from ptile.ir.expr import Var
 from ptile.ir.program import Program, SyncMode
 from ptile.ir.tensor import ArrayParam, View
@@ -15,7 +16,7 @@ from ptile.machine import targets
 from ptile.machine.targets import Target
 from ptile.pto.reader import arith, control, fifos, flags, instructions, views
 from ptile.pto.reader.state import HANDLERS, FunctionReader, Reader
-from ptile.pto.scalars import Size, TypedVar, kind_of_type
+from ptile.pto.scalars import kind_of_type
 from ptile.pto.syntax.parser import parse
 from ptile.pto.syntax.scanner import Source
 from ptile.pto.syntax.tree import Argument, SyntaxOperation, SyntaxRegion

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+from ptile.analysis.intervals import Bounds
 from ptile.errors import Location, PtileError
 from ptile.ir.builder import Builder
 from ptile.ir.expr import Expr, Op, Value
@@ -16,7 +17,7 @@ from ptile.ir.tensor import GlobalTensor, View
 from ptile.ir.tile import Tile
 from ptile.machine.layouts import TileSpec
 from ptile.machine.targets import Target
-from ptile.pto.scalars import Signs, kind_of_type
+from ptile.pto.scalars import kind_of_type
 from ptile.pto.syntax.scanner import Source
 from ptile.pto.syntax.tree import SyntaxOperation, SyntaxRegion, ValueUse
 from ptile.pto.syntax.types import Signature, Type, agree
@@ -96,7 +97,7 @@ class Reader:
         self.location: Location | None = None
         self.frames: list[CallFrame] = []
         self.core: CoreKind | None = None
-        self.signs = Signs()
+        self.bounds = Bounds()
         self.views: list[View] = []  # those that say how large an argument is
         self.reserved: dict[tuple[str, str], Reserved] = {}
         self.flag_bases: Mapping[SyntaxOperation, int] = {}
@@ -223,7 +224,7 @@ class Reader:
 
     def hold(self, value: Expr, name: str = "") -> Value:
         var = self.builder.hold(value, name)
-        self.signs.learn(var, value)
+        self.bounds.learn(var, value)
         return var
 
 

@@ -5,11 +5,12 @@ from dataclasses import replace
 from typing import Any
 
 from ptile.errors import PtileError
+from ptile.ir.c_types import narrowed
 from ptile.ir.expr import Value, pick, product, same
 from ptile.ir.tensor import MAX_RANK, ArrayParam, GlobalTensor, Limit, View
 from ptile.machine.enums import Layout
 from ptile.pto.reader.state import Inferred, Reader, handles, result_type
-from ptile.pto.scalars import kind_of_type, narrowed
+from ptile.pto.scalars import kind_of_type
 from ptile.pto.syntax.tree import SyntaxOperation
 from ptile.pto.syntax.types import Pointer, Shaped, element_name
 

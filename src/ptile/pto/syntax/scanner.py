@@ -25,15 +25,13 @@ _EXCERPT = 100  # characters on either side of a fault
 
 @dataclass(frozen=True)
 class Position(Location):
-    """A location with a column, which is shown under the line."""
-
-    column: int = 1
+    """A location whose column is marked under the line."""
 
     def describe(self) -> list[str]:
         line = linecache.getline(self.file, self.line).rstrip()
         before = line[: self.column - 1].lstrip()[-_EXCERPT:]
         shown = "".join(c if c.isprintable() else " " for c in before + line[self.column - 1 :][:_EXCERPT])
-        return [f"  {self}:{self.column}", f"    {shown}", f"    {' ' * len(before)}^"]
+        return [f"  {self}", f"    {shown}", f"    {' ' * len(before)}^"]
 
 
 class Source:

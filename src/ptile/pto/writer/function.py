@@ -6,12 +6,14 @@ from dataclasses import replace
 from itertools import count
 from typing import NamedTuple
 
+from ptile.analysis.intervals import ANY, NATURAL
 from ptile.ir.analysis import variables_in
+from ptile.ir.c_types import Size, TypedVar
 from ptile.ir.expr import Expr, Value, Var, all_of, maximum, negate, same, select
 from ptile.ir.program import Assign, Body, Call, Declare, For, If, Program, Stmt, While, walk
 from ptile.ir.tensor import ArrayParam
 from ptile.passes.export import Export
-from ptile.pto.scalars import WIDEST, Size, TypedVar
+from ptile.pto.scalars import WIDEST
 from ptile.pto.writer.calls import CallWriter
 from ptile.pto.writer.lines import Lines, Name, TextBlock, identifier, indented, listed, typed
 from ptile.pto.writer.operands import Views
@@ -74,7 +76,7 @@ class FunctionWriter:
                 pointers[param] = name
             else:
                 self.values.assign(param, leaf := self.values.leaf(name))
-                self.values.signs.learn(leaf, 0 if size and size.of == "shape" else -1)
+                self.values.bounds.spans[leaf] = NATURAL if size and size.of == "shape" else ANY
         self.tiles = Tiles(self.values, program, export.valid)
         self.calls = CallWriter(
             program, Views(self.values, pointers), self.tiles, lambda var: self._reads[var] > 0, export.written
@@ -201,7 +203,7 @@ class FunctionWriter:
             slots, f"scf.if {test}" + f" -> {_types(slots)}" * bool(slots) + " {", *indented(blocks[0]), *orelse
         )
         for slot in slots:
-            self.values.signs.learn(slot.leaves[0], *slot.sources)
+            self.values.bounds.learn(slot.leaves[0], *slot.sources)
 
     def _select(self, stmt: If, condition: Value, slots: list[Slot], before: dict[Var, Value | None]) -> None:
         arms = []
@@ -213,7 +215,7 @@ class FunctionWriter:
             self.values.assign(slot.var, self.values.build("select", condition, a, b))
 
     def _for(self, stmt: For) -> None:
-        if not same(stmt.until, False) or not self.values.signs.holds(self.values.of(stmt.step)):
+        if not same(stmt.until, False) or not self.values.bounds.natural(self.values.of(stmt.step)):
             rewritten = _counting_up(stmt) if same(stmt.until, False) else _as_while(stmt)
             self._reads.update(reads(rewritten))
             self._reads.subtract(reads((stmt,)))
@@ -223,7 +225,8 @@ class FunctionWriter:
         start, stop, step = (self.values.index(bound) for bound in (stmt.start, stmt.stop, stmt.step))
         first, block = self._given(slots, self._now(slots)), self.lines.inner()
         counter = self.values.leaf(name := self.lines.name(stmt.var.name, "index", block))
-        self.values.signs.learn(counter, self.values.of(stmt.start))
+        limits = map(self.values.of, (stmt.start, stmt.stop, stmt.step))
+        self.values.bounds.spans[counter] = self.values.bounds.counter(*limits)
         self.values.assign(stmt.var, counter)
         pairs = ", ".join(f"{inner} = {outer}" for inner, outer in zip(self._taken(slots, block), first))
         self._yield(block, slots, self._region(block, stmt.body, slots, before))

@@ -8,30 +8,24 @@ import math
 import struct
 from collections.abc import Hashable
 
+from ptile.analysis.intervals import Bounds
 from ptile.errors import PtileError
+from ptile.ir.c_types import FLOAT_TYPES, floored, narrowed, width
 from ptile.ir.expr import Expr, Float, Op, Value, Var, apply, cast, constant, kind_of, same, select
 from ptile.ir.program import IDENTITY
 from ptile.ir.scalars import NARROW_FLOATS, NARROW_INTS, OPERATIONS
-from ptile.pto.scalars import (
-    EVENT,
-    FLOAT_TYPES,
-    INTEGER_BITS,
-    PREDICATES,
-    SESSION,
-    WIDEST,
-    Signs,
-    kind_of_type,
-    narrowed,
-    unguarded,
-)
+from ptile.pto.scalars import EVENT, INTEGER_BITS, PREDICATES, SESSION, WIDEST, kind_of_type, unguarded
 from ptile.pto.writer.lines import Lines, Name
 
 _INTEGER = {"add": "addi", "sub": "subi", "mul": "muli", "and": "andi", "or": "ori", "xor": "xori", "min": "minsi"}
 _INTEGER |= {"max": "maxsi", "shl": "shli", "shr": "shrsi", "truncdiv": "divsi", "truncmod": "remsi"}
 _INTEGER |= {"floordiv": "floordivsi"}
+_WIDE = {"wadd": "addi", "wsub": "subi", "wmul": "muli", "wshl": "shli"}  # of `i64`, as `index` does not wrap
+_WIDE |= {"udiv": "divui", "umod": "remui", "ushr": "shrui"}
 _FLOAT = {"add": "arith.addf", "sub": "arith.subf", "mul": "arith.mulf", "truediv": "arith.divf", "neg": "arith.negf"}
 _FLOAT |= {"floor": "math.floor", "rint": "math.roundeven", "sqrt": "math.sqrt", "abs": "math.absf", "pow": "math.powf"}
-_DIVISIONS = ("floordiv", "mod", "truncdiv", "truncmod")
+_FLOAT |= {"fmod": "arith.remf"}
+_DIVISIONS = ("floordiv", "mod", "truncdiv", "truncmod", "udiv", "umod")
 _PARTIAL = (*_DIVISIONS, "shl", "shr")  # undefined for some second operands
 
 
@@ -46,7 +40,7 @@ def _literal(number: float, type: str) -> str:
 
 class Values:
     def __init__(self, lines: Lines) -> None:
-        self.lines, self.signs = lines, Signs()
+        self.lines, self.bounds = lines, Bounds()
         self.current: dict[Var, Value] = {var: var for var in IDENTITY}  # what each of the program's variables holds
         self.operands: set[Var] = set()  # what instructions and control flow use
         self._writing = False
@@ -98,7 +92,8 @@ class Values:
         key = node.name, *(id(x) if isinstance(x, Var) else repr(x) for x in args)
         if key not in self._operations:
             self._operations[key] = var = Var("", node.kind, Op(node.name, args, node.kind))
-            self.signs.learn(var, Op(node.name, args, node.kind))
+            self.bounds.learn(var, Op(node.name, args, node.kind))
+            self.type_of(var)  # now, so that a long chain needs no recursion later
         return self._operations[key]
 
     def _lowered(self, name: str, a: Value, *rest: Value) -> Value | None:
@@ -117,11 +112,13 @@ class Values:
             return build("select", a, cast(1, name), cast(0, name))  # type: ignore[arg-type]
         if kind == "float" and name in ("min", "max"):
             return build("select", build("lt", *((rest[0], a) if name == "min" else (a, rest[0]))), rest[0], a)
-        if kind == "float" and name == "floordiv":
-            return build("floor", build("truediv", a, *rest))
+        if kind == "float" and name in ("floordiv", "mod"):
+            return floored(name, a, rest[0], build)
+        if name in ("wshl", "ushr") and self.bounds.plain(count := rest[0] & 63) is not rest[0]:
+            return None if same(count, rest[0]) else build(name, a, self._interned(count))
         if kind == "int" and name in ("neg", "abs"):
             return build("sub", 0, a) if name == "neg" else build("max", a, build("sub", 0, a))
-        if kind == "int" and name in ("floordiv", "mod") and self.signs.holds(a) and self.signs.holds(rest[0]):
+        if kind == "int" and name in ("floordiv", "mod") and self.bounds.natural(a, rest[0]):
             return build("truncdiv" if name == "floordiv" else "truncmod", a, *rest)
         if name == "mod" and isinstance(rest[0], int) and rest[0] > 0 and rest[0].bit_count() == 1:
             return build("and", a, rest[0] - 1)
@@ -144,9 +141,15 @@ class Values:
             return WIDEST[kind_of(value)]
         if value not in self._types:
             node = value.definition
-            narrow = isinstance(node, Op) and node.name in NARROW_FLOATS
-            self._types[value] = node.name if narrow and isinstance(node, Op) else WIDEST[value.kind]
+            narrow = self._float_type(node) if isinstance(node, Op) and value.kind == "float" else None
+            self._types[value] = narrow or WIDEST[value.kind]
         return self._types[value]
+
+    def _float_type(self, node: Op) -> str | None:
+        """The narrow type that an operation gives, if any."""
+        if node.name == "float32" or (node.name == "select" and all(self.holds("f32", x) for x in node.args[1:])):
+            return "f32"
+        return name if (name := node.name.removesuffix("_from_bits")) in NARROW_FLOATS else None
 
     def leaf(self, name: Name) -> Var:
         """A variable for a value that has been written."""
@@ -244,11 +247,18 @@ class Values:
 
         if name in NARROW_INTS:
             return self._converted(self.named(first), name)
-        if name in NARROW_FLOATS or name in WIDEST:
+        if name in _WIDE:
+            type = "i64"
+            return written(f"arith.{_WIDE[name]}", *(self.named(x, type) for x in node.args))
+        if name.endswith("_bits"):
+            real = name.partition("_")[0]
+            given, type = (f"i{width(real)}", real)[:: 1 if var.kind == "float" else -1]
+            return written("arith.bitcast", self.named(first, given), ending=f"{given} to {type}")
+        if name in NARROW_FLOATS or name in WIDEST or name == "float32":
             source = self.named(first, self.type_of(first) if kind_of(first) == "float" else "i64")
             source = self._converted(source, "f32") if source.type[-2:] == type[-2:] == "16" else source
             type = "i64" if name == "int" else type
-            operation = {"int": "arith.fptosi", "float": "arith.sitofp"}.get(name, "arith.truncf")
+            operation = {"int": "arith.fptosi", "float": "arith.sitofp"}.get(name.removesuffix("32"), "arith.truncf")
             return written(operation, source, ending=f"{source.type} to {type}")
         if name == "select":
             return written("arith.select", self.named(first), *(self.named(x, type) for x in node.args[1:]))

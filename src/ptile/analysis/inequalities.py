@@ -1,0 +1,163 @@
+"""Proves inequalities between polynomials, from the bounds of loops and from the checks that have passed.
+
+A variable stands for the value that it was last given, so equal sums are equal numbers wherever they were computed.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from ptile.analysis.intervals import Bounds, Span
+from ptile.analysis.polynomials import Algebra, Polynomial, Unknown
+from ptile.ir.expr import Expr, Float, Op, Value, Var, apply, kind_of, product
+
+_SEARCH = 200  # steps of one proof; giving up only loses an optimisation
+_MOST_CHOICES = 16
+
+
+@dataclass(eq=False)
+class Symbol(Unknown):
+    """The value of `expr`. It equals one of its `cases`, if it has any; each of its `facts` is at least 0."""
+
+    expr: Value
+    cases: tuple[Sum, ...] = ()
+    facts: tuple[Sum, ...] = ()
+    choices: frozenset[int] | None = None
+
+
+Sum: TypeAlias = Polynomial[Symbol]
+ZERO: Sum = Polynomial.of(0)
+ONE: Sum = Polynomial.of(1)
+
+
+def split_choices(total: Sum) -> tuple[frozenset[int], Sum]:
+    """The values of the part that has only a few, and the other part."""
+    values, rest = frozenset({total.offset}), []
+    for monomial, weight in (total - total.offset).terms.items():
+        choices = monomial[0].choices if len(monomial) == 1 else None
+        if choices is not None and len(values) * len(choices) <= _MOST_CHOICES:
+            values = frozenset(value + weight * choice for value in values for choice in choices)
+        else:
+            rest.append((monomial, weight))
+    return values, Polynomial(rest)
+
+
+def value_of(total: Sum) -> Value:
+    """As it was first written, which is right only while its variables keep their values."""
+    terms = (total - total.offset).terms.items()
+    return sum((product(atom.expr for atom in atoms) * weight for atoms, weight in terms), start=0) + total.offset
+
+
+@dataclass(frozen=True)
+class Facts:
+    """The sums that are at least 0 at some point of a program, each filed under its leading term."""
+
+    filed: Mapping[tuple[Symbol, ...], tuple[Sum, ...]]
+
+    def adding(self, facts: Iterable[Sum]) -> Facts:
+        new = [fact for fact in facts if fact.varies and fact not in self.filed.get(fact.leading[0], ())]
+        filed = dict(self.filed) if new else {}
+        for fact in new:
+            filed[fact.leading[0]] = (*filed.get(fact.leading[0], ()), fact)
+        return Facts(filed) if new else self
+
+    def lowest(self, total: Sum, enough: float = math.inf) -> float:
+        """A lower bound, found by eliminating the leading term again and again.
+
+        Taking a positive multiple of a fact from a sum cannot raise it, so a bound on what is left is one on the sum.
+        """
+        budget = iter(range(_SEARCH))
+
+        def search(goal: Sum) -> float:
+            if not goal.varies:
+                return goal.offset
+            if next(budget, None) is None:
+                return -math.inf
+            (monomial, weight), best = goal.leading, -math.inf
+            facts, cases = (monomial[0].facts, monomial[0].cases) if len(monomial) == 1 else ((), ())
+            for fact in (*facts, *self.filed.get(monomial, ())):
+                times, rest = divmod(weight, fact.leading[1])
+                if times > 0 and not rest and (best := max(best, search(goal - fact * times))) >= enough:
+                    return best
+            others = goal - Polynomial([goal.leading]) if cases else goal
+            return max(best, min((search(others + case * weight) for case in cases), default=-math.inf))
+
+        return search(total)
+
+    def highest(self, total: Sum) -> float:
+        return -self.lowest(total * -1)
+
+    def ordered(self, *sums: Sum) -> bool:
+        """Whether each is certain to be at most the next."""
+        return all(self.lowest(high - low, 0) >= 0 for low, high in itertools.pairwise(sums))
+
+
+class Symbols(Algebra[Symbol]):
+    """Follows a program's variables, and what its checks and loops imply."""
+
+    def __init__(self, bounds: Bounds) -> None:
+        super().__init__(bounds)
+        self.values: dict[Var, Sum] = {}
+        self.facts = Facts({})
+        self._atoms: dict[Hashable, Sum] = {}
+
+    def variable(self, var: Var) -> Sum:
+        return self.values[var] if var in self.values else self.forget(var)
+
+    def unknown(self, value: Expr) -> Sum:
+        key = value.value.hex() if isinstance(value, Float) else value
+        if isinstance(value, Op):
+            return self.atom(f"opaque {value.name}", tuple(map(self, value.args)), self.bounds(value), value)
+        return self._atoms.setdefault(key, Polynomial.of(Symbol(self.bounds(value), value)))
+
+    def atom(self, name: str, args: tuple[Sum, ...], span: Span, value: Op | None = None) -> Sum:
+        if (name, args) not in self._atoms:
+            expr = apply(name, *map(value_of, args)) if value is None else value
+            self._atoms[name, args] = _described(Symbol(span, expr, op=name, args=args))
+        return self._atoms[name, args]
+
+    def forget(self, var: Var, cases: tuple[Sum, ...] = ()) -> Sum:
+        """The variable now has a new value, which is one of the cases if any are given."""
+        self.values[var] = Polynomial.of(Symbol(self.bounds(var), var, cases=cases, choices=_choices(cases)))
+        return self.values[var]
+
+    def know(self, *facts: Sum) -> None:
+        self.facts = self.facts.adding(facts)
+
+    def assume(self, condition: Value) -> None:
+        pending = [self(condition)] if kind_of(condition) == "bool" else []
+        while pending:
+            for atom in pending.pop().atoms:
+                if atom.op == "and":
+                    pending += atom.args
+                elif atom.op in ("lt", "le", "eq"):
+                    gap = atom.args[1] - atom.args[0]
+                    self.know(*((gap, gap * -1) if atom.op == "eq" else (gap - (atom.op == "lt"),)))
+
+
+def _choices(cases: tuple[Sum, ...]) -> frozenset[int] | None:
+    parts = [split_choices(case) for case in cases]
+    values = frozenset(value for choices, _ in parts for value in choices)
+    return values if 0 < len(values) <= _MOST_CHOICES and not any(rest.varies for _, rest in parts) else None
+
+
+def _described(atom: Symbol) -> Sum:
+    """Gives an operation the cases and facts that follow from what it is."""
+    name, args, this = atom.op, atom.args, Polynomial.of(atom)
+    divisor = args[-1].constant or 0
+    if name in ("select", "pick"):
+        atom.cases = args[1:]
+    elif name in ("min", "max"):
+        atom.cases, atom.facts = args, tuple(arg - this if name == "min" else this - arg for arg in args)
+    elif name == "floordiv" and divisor > 0:
+        atom.facts = (args[0] - this * divisor, this * divisor + (divisor - 1) - args[0])
+    elif name in ("mod", "and") and divisor > 0 and kind_of(atom.expr) == "int":
+        top = divisor - (name == "mod")
+        atom.facts = (this, this * -1 + top)
+        atom.choices = frozenset(range(top + 1)) if top < _MOST_CHOICES else None
+    atom.choices = atom.choices or _choices(atom.cases)
+    return this
