@@ -205,7 +205,7 @@ def test_an_mx_product():
     def kernel(out, a, b, a_scale, b_scale):
         acc, (left, right) = pt.Tile(pt.f32, (16, 16), loc="Acc"), operands(a, b)
         scales = pt.Tile(pt.f8e8m0, (16, 2), loc="ScaleLeft"), pt.Tile(pt.f8e8m0, (2, 16), loc="ScaleRight")
-        for tile, operand, tensor, layout in zip(scales, (left, right), (a_scale, b_scale), ("RowMajor", "ColMajor")):
+        for tile, operand, tensor, layout in zip(scales, (left, right), (a_scale, b_scale.T), ("RowMajor", "ColMajor")):
             staged = pt.Tile(pt.f8e8m0, tile.shape, loc="Mat", blayout=layout, slayout=layout, fractal=32)
             tileop.load(staged, tensor)
             tileop.extract_mx(tile, staged, operand)
@@ -215,6 +215,6 @@ def test_an_mx_product():
 
     a, b = random((16, 64), pt.f8e4m3), random((64, 16), pt.f8e4m3, 1)
     powers, out = 2.0 ** indices((16, 2), 4), np.zeros((16, 16), np.float32)
-    launch(kernel, out, a, b, powers.astype(pt.f8e8m0), powers.T.astype(pt.f8e8m0, "C"), target="a5", engine="check")
+    launch(kernel, out, a, b, powers.astype(pt.f8e8m0), powers.astype(pt.f8e8m0), target="a5", engine="check")
     spread = np.repeat(powers, 32, 1)
     np.testing.assert_allclose(out, 2 * (a.astype(float) * spread) @ (b.astype(float) * spread.T), atol=1e-2)

@@ -56,8 +56,8 @@ def fp4(rows, layout="ND"):
     return move(pt.tload, mat, (64, 64), stride, pt.f4e2m1x2, layout)
 
 
-def scales(dtype):
-    return move(pt.tload, tile(dtype, 16, 2, **SCALES), (16, 1, 2), (2, 2, 1), dtype, "MX_A_ND")
+def scales(dtype, cols=2):
+    return move(pt.tload, tile(dtype, 16, 2, valid=(16, cols), **SCALES), (16, 1, 2), (2, 2, 1), dtype, "MX_A_ND")
 
 
 def wide_accumulator(cols):
@@ -91,6 +91,7 @@ TWINS = [
     Twins("a5", "DN view of fp4", fp4(64, "DN"), fp4(64)),
     Twins("a5", "at most 524,288 elements", fp4(8208), fp4(8192)),
     Twins("a5", "holds MX scales", scales(pt.u8), scales(pt.f8e8m0)),
+    Twins("a5", "move in pairs", scales(pt.f8e8m0, 1), scales(pt.f8e8m0)),
     Twins("a5", "at most 4,095 columns", wide_accumulator(4096), wide_accumulator(4080)),
     Twins("a2a3 a5", "without gaps between its strips", strips(2, 256), strips(2, 128)),
     Twins("a2a3", "multiple of 16 valid columns", strips(3, 128), strips(4, 128)),

@@ -11,7 +11,7 @@ from ptile.cpp.writer.types import element_type
 from ptile.errors import PtileError
 from ptile.ir.expr import Expr
 from ptile.ir.program import Call
-from ptile.ir.tensor import GlobalTensor
+from ptile.ir.tensor import GlobalTensor, View
 from ptile.ir.tile import Tile
 from ptile.isa.declare.table import TABLE
 from ptile.isa.declare.views import oriented
@@ -101,8 +101,27 @@ def _tensor(out: Operands, call: Call, tensor: GlobalTensor) -> str:
             fix = "give pt.GlobalTensor a constant last dimension"
             raise PtileError("operand", f"{call.op}: C++ needs the C0 of an NC1HWC0 view at compile time", fix)
         plain = view.layout in (Layout.ND, Layout.DN)
+        if plain and call.op == "tload" and out.target.is_device and tile.spec.layout in ("ZZ", "NN"):
+            return out.tensor(_as_scales(view, tile))
         if plain and not tile.spec.boxed and tile.spec.cols > 1:
             view = replace(view, layout=Layout(tile.spec.layout))
         if plain and out.target.is_device and view.layout != tile.spec.layout:  # a converting transfer has one matrix
             view = replace(view, shape=view.shape[-2:], strides=view.strides[-2:])
+    elif out.target.name == "a5" and call.arguments.get("coalesce") == "Row":
+        tile = call.arguments["dst" if call.op == "mgather" else "src"]
+        if tile.loc == "Vec" and (valid := out.export.valid[out.choices(tile)[0]]):
+            view = replace(view, shape=(*view.shape[:-1], valid[1]))  # A5 compares the widths as constants of the types
     return out.tensor(view)
+
+
+def _as_scales(view: View, tile: Tile) -> View:
+    """A matrix of MX scales as A5 loads it: in pairs that are adjacent along K. A single row needs no such tag."""
+    (*_, rows, cols), (*_, down, across) = view.padded()
+    if (view.layout, tile.spec.layout) == (Layout.DN, "NN"):
+        return replace(view, shape=(cols, rows // 2, 2), strides=(across, 2, 1), layout=Layout.MX_B_DN)
+    if (view.layout, tile.spec.layout) != (Layout.ND, "ZZ"):
+        message = f"tload: C++ has no way from the layout {view.layout} to {tile.spec.layout}"
+        raise PtileError("operand", message, "keep the scales adjacent along K, or give the view an MX layout")
+    if tile.spec.rows == 1:
+        return replace(view, shape=(1, cols), strides=(down, across))
+    return replace(view, shape=(rows, cols // 2, 2), strides=(down, 2, 1), layout=Layout.MX_A_ND)

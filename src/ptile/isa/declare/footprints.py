@@ -1,13 +1,14 @@
 """The bytes that a device touches beyond an instruction's valid regions: rows of scratch, and the ends of blocks."""
 
 from ptile.ir.access import Access, Axis, flat
-from ptile.ir.expr import Value, all_of, any_of, maximum, minimum, select
+from ptile.ir.expr import Value, all_of, any_of, ceil_to, maximum, minimum, select
 from ptile.ir.steps import Reach, Scratch, Step
 from ptile.ir.tensor import GlobalTensor
 from ptile.ir.tile import Tile
 from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.views import global_access
 from ptile.machine.dtypes import u8
+from ptile.machine.targets import REPEAT
 
 
 def row_bytes(tile: Tile) -> int:
@@ -79,6 +80,12 @@ def spill(op: CallContext, written: Access, rows: Value, cols: Value) -> None:
 def spill_to_block(op: CallContext, written: Access, when: Value = True) -> None:
     """A2A3 writes these rows in whole blocks of 32 bytes."""
     _spill_to(op, written, written.dtype.per_block, when)
+
+
+def spill_to_repeat(op: CallContext, tile: Tile, cols: Value) -> None:
+    """After `cols` columns of each valid row, the device goes on to the end of its 256 bytes, or of the row."""
+    end = minimum(ceil_to(cols, REPEAT * 8 // tile.spec.dtype.bits), tile.spec.cols)
+    spoil(op, op.region(tile).window(0, cols, op.valid(tile)[0], end - cols))
 
 
 def spill_to_pair(op: CallContext, written: Access) -> None:

@@ -14,9 +14,10 @@ from ptile.ir.tile import Tile
 from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.footprints import stage
 from ptile.isa.declare.indexing import FIRST_ROW, WORDS, gather, index_tile, verified
-from ptile.isa.declare.table import declared_in, instruction, on
+from ptile.isa.declare.table import declared_in, instruction, obeying, on
 from ptile.isa.declare.views import global_access
 from ptile.isa.numerics.formats import convert, widen
+from ptile.isa.transfer.global_gather_rules import GATHERS, SCATTERS
 from ptile.machine.dtypes import (
     EVERY,
     FLOATS,
@@ -67,7 +68,7 @@ def _table(op: CallContext, tensor: GlobalTensor, tile: Tile, by_row: bool) -> A
         op.refuse(message, op.target, view.layout, name, tile, tile.spec.layout, fix="make both ND, or both NZ")
     (shape, strides), table = view.padded(), global_access(op, view, view.layout)
     if op.on_device and view.layout == Layout.ND:
-        for axis in (4,) if by_row and op.on_a2a3 else (3, 4):
+        for axis in (4,) if by_row and (op.on_a2a3 or tile.loc == TileType.Mat) else (3, 4):
             step = product(shape[axis + 1 :])
             message = "{} ignores the stride {} of `{}`, and would step by {}"
             fix = 'pass a contiguous table, or use target="generic"'
@@ -157,6 +158,7 @@ def _leave(op: CallContext) -> None:
     _handshakes(op, (Pipe.V, Pipe.S), *((Pipe.S, pipe) for pipe in (Pipe.V, Pipe.MTE2, Pipe.MTE3)))
 
 
+@obeying(*GATHERS)
 @instruction(pipe=None, dtypes=MOVABLE)
 def mgather(
     op: CallContext,
@@ -191,12 +193,13 @@ def mgather(
         if scratch is None:
             op.refuse("{} gathers elements for {} through global memory", op.target, dst, fix="pass `scratch`")
         stage(op, scratch, dst)
-    if staged or (op.on_a2a3 and by_row and oob == "Zero" and dst.spec.boxed):
+    if staged or (op.on_device and by_row and oob == "Zero" and dst.spec.boxed):
         op.fill(op.storage(dst), 0)
     gather(op, op.region(dst), table, *picks)
     _leave(op)
 
 
+@obeying(*SCATTERS)
 @instruction(pipe=Pipe.V, dtypes=MOVABLE)
 def mscatter(
     op: CallContext,

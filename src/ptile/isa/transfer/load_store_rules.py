@@ -107,6 +107,13 @@ def _is_converted_to_fractals(t: Transfer) -> bool:
     return t.view.layout in (Layout.ND, Layout.DN) and t.spec.layout in ("NZ", "ZN")
 
 
+def _scales_come_in_pairs(t: Transfer) -> Value:
+    layout = t.spec.layout
+    if layout not in ("ZZ", "NN") or t.view.layout.endswith(layout) or t.spec.rows == 1:
+        return True
+    return t.op.valid(t.tile)[layout == "ZZ"] % 2 == 0
+
+
 def _of_both_directions(header: str) -> tuple[Rule, ...]:
     return (
         _rule(
@@ -207,6 +214,13 @@ LOADS = (
         lambda t: (
             t.spec.layout not in ("ZZ", "NN") or (t.spec.dtype, t.view.dtype, t.spec.fractal) == (f8e8m0, f8e8m0, 32)
         ),
+    ),
+    _rule(
+        A5,
+        "npu/a5/TLoad.hpp",
+        "Scales that are put in boxes as they are loaded move in pairs, so the valid size along K is even.",
+        "round up the valid size",
+        _scales_come_in_pairs,
     ),
 )
 

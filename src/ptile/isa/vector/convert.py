@@ -2,13 +2,14 @@
 
 from typing import TYPE_CHECKING
 
-from ptile.ir.expr import minimum, select
+from ptile.ir.expr import Value, all_of, any_of, minimum, select
 from ptile.ir.formulas import load
 from ptile.ir.tile import Tile
 from ptile.isa import costs
 from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.footprints import row_bytes, scratch_rows
-from ptile.isa.declare.table import costing, declared_in, instruction, on, overloaded
+from ptile.isa.declare.rules import A2A3, A5, Rule, fits_field
+from ptile.isa.declare.table import costing, declared_in, instruction, obeying, on, overloaded
 from ptile.isa.numerics.formats import cast
 from ptile.machine.dtypes import (
     BY_NAME,
@@ -50,6 +51,52 @@ _WRAPS_THROUGH_I32 = _pairs(f32="i16", f16="i16 i8")
 _MOST_REPEATS = 255
 
 
+def _nibbles_are_in_place(op: CallContext, dst: Tile, src: Tile) -> Value:
+    cols = op.valid(dst)[1]
+    if i4 not in (dst.spec.dtype, src.spec.dtype):
+        return True
+    return any_of(cols < 128, all_of(cols % 128 == 0, cols <= 128 * _MOST_REPEATS))
+
+
+def _tail_pitches(op: CallContext, dst: Tile, src: Tile) -> list[Value]:
+    """A2A3 converts what follows the whole repeats in all rows at once, with a repeat for each row."""
+    (rows, cols), widest = op.valid(dst), max(dst.spec.dtype.bits, src.spec.dtype.bits)
+    has_tails = all_of(rows > 1, cols % (REPEAT * 8 // widest) != 0)
+    return [select(has_tails, tile.spec.cols, 0) for tile in (dst, src)]
+
+
+def _is_one_run(op: CallContext, dst: Tile, src: Tile) -> Value:
+    if dst.spec.cols == src.spec.cols or not (op.has_static_valid(dst, 1) and op.has_static_valid(src, 1)):
+        return True
+    return any_of(op.valid(dst)[0] <= 1, *(op.valid(tile)[1] != tile.spec.cols for tile in (dst, src)))
+
+
+@obeying(
+    Rule(
+        A2A3,
+        "npu/a2a3/TCvt.hpp",
+        "To or from i4, the valid width is below 128, or a multiple of 128 up to 32,640. Otherwise the end of each row "
+        "is looked for at a byte for each element.",
+        "round up the valid width",
+        _nibbles_are_in_place,
+    ),
+    fits_field(
+        A2A3,
+        "npu/a2a3/TCvt.hpp",
+        "Where several rows end in part of a repeat, the number of columns of each tile",
+        16,
+        "convert one row at a time",
+        _tail_pitches,
+    ),
+    Rule(
+        A5,
+        "npu/a5/TCvt.hpp",
+        "Two tiles whose constant valid widths are their full widths are converted as one run of elements, so with "
+        "several rows those widths are equal.",
+        "give `src` the valid size of `dst`",
+        _is_one_run,
+    ),
+)
 @costing(costs.CONVERT)
 @overloaded(pipe=Pipe.V, dtypes=on(WIDE | {i4}, EVERY - {boolean}, EVERY))
 def tcvt(
@@ -61,7 +108,7 @@ def tcvt(
     *,
     need_set_ctrl: bool = True,
 ) -> None:
-    """Converts to the dtype of `dst`. A scratch tile may come before `mode`.
+    """Converts to the dtype of `dst`, over the valid region of `dst`. A scratch tile may come before `mode`.
 
     `CAST_NONE` truncates to an integer and rounds to even otherwise. On a device, so does `CAST_ODD`, except from f32
     to f16. Between equal float types, the value is rounded to a whole number. Saturation is on by default, except
@@ -101,7 +148,10 @@ def _with_scratch(
         wraps = wraps and need_set_ctrl and (tmp is not None or pair in _WRAPS_BY_DEFAULT)
     elif op.on_device:
         wraps = wraps and (need_set_ctrl or pair in _WRAPS_THROUGH_I32)
-    value, rounding = load(op.like(src, dst)), _rounding(op, pair, RoundMode(mode))
+    value, rounding = (
+        load(op.part(src, *op.valid(dst)) if op.on_device else op.like(src, dst)),
+        _rounding(op, pair, RoundMode(mode)),
+    )
     if op.on_a2a3 and wraps and tmp is not None and pair in _WRAPS_THROUGH_I32:
         _words_in_scratch(op, dst, src, tmp)
         value = cast(value, i32, rounding, saturate=True)

@@ -9,12 +9,13 @@ from ptile.ir.indexed_steps import Pack, Scatter
 from ptile.ir.steps import Reduce, Step
 from ptile.ir.tile import Tile
 from ptile.isa.declare.context import CallContext
-from ptile.isa.declare.footprints import overrun, row_bytes, scratch_rows
+from ptile.isa.declare.footprints import overrun, row_bytes, scratch_rows, spill_to_repeat
 from ptile.isa.declare.indexing import FIRST_ROW, WORDS, gather, in_blocks, index_tile, one_for_each_row, verified
 from ptile.isa.declare.scratch import ScratchOperand
-from ptile.isa.declare.table import declared_in, instruction, on, overloaded, overrunning, scratching
+from ptile.isa.declare.table import declared_in, instruction, obeying, on, overloaded, overrunning, scratching
 from ptile.isa.numerics.formats import convert, widen
 from ptile.isa.vector.compare import PREDICATES
+from ptile.isa.vector.gather_rules import GATHER, GATHER_BLOCKS, SCATTER
 from ptile.machine.dtypes import (
     EVERY,
     FP4,
@@ -47,6 +48,7 @@ def _selected(op: CallContext, tile: Tile, pattern: MaskPattern, by_column: bool
     return picked.T if by_column else picked
 
 
+@obeying(*SCATTER)
 @overloaded(pipe=Pipe.V, dtypes=on(STANDARD, WIDE, EVERY - FP4))
 def tscatter(
     op: CallContext,
@@ -117,6 +119,7 @@ def _gather_scratch(target: Target, indexes: Tile | None = None, **_: object) ->
 
 
 @scratching(_gather_scratch)
+@obeying(*GATHER)
 @overrunning(_reach)
 @overloaded(pipe=Pipe.V, dtypes=on(sized(16, 32), WIDE | FP8, EVERY - FP4))
 def tgather(
@@ -244,6 +247,7 @@ def _gather_by_comparison(
     op.steps += areas  # past `tmp`, they may spoil the results as well as a source
 
 
+@obeying(GATHER_BLOCKS)
 @instruction(pipe=Pipe.V, dtypes=on(sized(8, 16, 32), generic=EVERY - FP4))
 def tgatherb(op: CallContext, dst: Tile, src: Tile, offset: Tile) -> None:
     """Fills each 32-byte block of the valid rows of `dst` from the byte of `src` that its entry in `offset` names."""
@@ -263,6 +267,8 @@ def tgatherb(op: CallContext, dst: Tile, src: Tile, offset: Tile) -> None:
     if offset.spec.boxed:
         op.refuse("{} has fractals", offset, fix="use a row-major tile")
     gather(op, in_blocks(out, BLOCK, count), windows, load(in_blocks(offsets, 1, count)).convert(i64), None)
+    if op.on_a2a3:
+        spill_to_repeat(op, dst, count * width)
 
 
 if not TYPE_CHECKING:

@@ -3,14 +3,15 @@
 from typing import TYPE_CHECKING
 
 from ptile.ir.access import Access
-from ptile.ir.expr import Value
+from ptile.ir.expr import Value, all_of
 from ptile.ir.formulas import COL, ROW, Formula, const, load, minimum, scalar, where
 from ptile.ir.indexed_steps import Scatter
 from ptile.ir.tile import Tile
 from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.footprints import spill_to_block
 from ptile.isa.declare.indexing import index_tile, verified
-from ptile.isa.declare.table import declared_in, instruction, on, overloaded
+from ptile.isa.declare.rules import A5, DEVICES, Rule
+from ptile.isa.declare.table import declared_in, instruction, obeying, on, overloaded
 from ptile.machine.dtypes import EVERY, FP4, INTS, LONGS, NONE, STANDARD, F, i64
 from ptile.machine.enums import Pipe
 
@@ -22,6 +23,57 @@ def _with_other_pitch(dst: Tile, src: Tile) -> Tile | None:
     return src if src.spec.cols != dst.spec.cols else None
 
 
+def _fills_dst(op: CallContext, dst: Tile, src0: Tile, src1: Tile, tiles: list[Tile]) -> Value:
+    return len(tiles) > 3 or op.valid(src0)[1] + op.valid(src1)[1] == op.valid(dst)[1]
+
+
+def _is_within_reach(op: CallContext, dst: Tile) -> Value:
+    """A5 scatters the second source by indices into all of `dst`, which are as wide as its elements."""
+    (rows, cols), spec = op.valid(dst), dst.spec
+    return spec.rows * spec.cols <= 1 << spec.dtype.bits or (rows - 1) * spec.cols + cols <= 1 << spec.dtype.bits
+
+
+def _alike(header: str) -> Rule:
+    return Rule(
+        A5,
+        header,
+        "`dst0` and `dst1` have one shape, and so do two sources, because each pair has one C++ type.",
+        "declare the tiles of each pair alike",
+        lambda op, tiles: all(a.shape == b.shape for a, b in zip(tiles[::2], tiles[1::2])),
+    )
+
+
+@obeying(
+    Rule(
+        A5,
+        "npu/a5/TConcat.hpp",
+        "Without index tiles, the valid widths of the sources add up to that of `dst`.",
+        "give `dst` that valid width",
+        _fills_dst,
+    ),
+    Rule(
+        A5,
+        "npu/a5/TConcat.hpp",
+        "The valid region of `dst` ends within its first 256 elements if they are bytes, and its first 65,536 if they "
+        "have 16 bits, because positions are counted in the width of an element.",
+        "join fewer rows at a time, or use tinsert",
+        _is_within_reach,
+    ),
+    Rule(
+        DEVICES,
+        "npu/{}/TConcat.hpp",
+        "With index tiles, the sources have the valid rows of `dst`.",
+        "make them agree with valid= or pt.set_valid",
+        lambda op, dst, src0, src1, src0_idx: all_of(*(op.valid(src)[0] == op.valid(dst)[0] for src in (src0, src1))),
+    ),
+    Rule(
+        DEVICES,
+        "npu/{}/TConcat.hpp",
+        "`dst_idx` has one valid column.",
+        "narrow it with valid=",
+        lambda op, dst_idx: dst_idx is None or op.valid(dst_idx)[1] == 1,
+    ),
+)
 @overloaded(pipe=Pipe.V, dtypes=on(STANDARD, generic=EVERY - FP4))
 def tconcat(op: CallContext, dst: Tile, src0: Tile, src1: Tile) -> None:
     """Puts the valid columns of `src1` after those of `src0`.
@@ -96,6 +148,7 @@ def _half_width(
     return rows, cols // 2
 
 
+@obeying(_alike("npu/a5/TInterleave.hpp"))
 @instruction(pipe=Pipe.V, dtypes=ZIPPABLE)
 def tinterleave(op: CallContext, dst1: Tile, dst0: Tile, src1: Tile, src0: Tile) -> None:
     """Zips each row of `src0` with that of `src1`. The first half of the result goes to `dst0`, the rest to `dst1`.
@@ -110,6 +163,7 @@ def tinterleave(op: CallContext, dst1: Tile, dst0: Tile, src1: Tile, src0: Tile)
             op.copy(_alternate(op, dst, rows, phase, half), region.window(0, start, rows, half))
 
 
+@obeying(_alike("npu/a5/TDeInterleave.hpp"))
 @overloaded(pipe=Pipe.V, dtypes=ZIPPABLE)
 def tdeinterleave(op: CallContext, dst1: Tile, dst0: Tile, src1: Tile, src0: Tile) -> None:
     """The inverse of `tinterleave`: the even columns of `src0` and then of `src1` go to `dst0`, the odd to `dst1`.

@@ -6,16 +6,17 @@ from typing import TYPE_CHECKING
 
 from ptile.ir import formulas
 from ptile.ir.access import Access, Axis
-from ptile.ir.expr import Value, any_of, ceil_to, maximum
+from ptile.ir.expr import Value, all_of, any_of, ceil_to, maximum, select
 from ptile.ir.formulas import Formula, load, where
 from ptile.ir.steps import Reduce
 from ptile.ir.tile import Tile
 from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.families import per_row, spread_bytes
-from ptile.isa.declare.footprints import destroy, row_bytes, scratch_rows
+from ptile.isa.declare.footprints import destroy, row_bytes, scratch_rows, spill_to_repeat
 from ptile.isa.declare.indexing import one_for_each_row
+from ptile.isa.declare.rules import A5, DEVICES, Rule
 from ptile.isa.declare.scratch import OPTIONAL, ScratchOperand
-from ptile.isa.declare.table import declared_in, instruction, on, overloaded, scratching
+from ptile.isa.declare.table import declared_in, instruction, obeying, on, overloaded, scratching
 from ptile.isa.numerics.formats import convert, widen
 from ptile.isa.transfer.move import tmov
 from ptile.machine.dtypes import BYTES, FLOATS, INTS, NONE, DType, f4e2m1x2, f8e4m3, f8e8m0, f32, hif8, i8, i16, i32, u8
@@ -52,10 +53,41 @@ def _is_to_bytes(quant_type: str, offset: Tile | None, **_: object) -> bool:
     return quant_type == QuantType.INT8_ASYM or (quant_type == QuantType.INT8_SYM and offset is None)
 
 
+def _one_type(header: str) -> Rule:
+    return Rule(
+        DEVICES,
+        header,
+        "`scale` and `offset` have one shape and layout, because they have one C++ type.",
+        "declare them alike",
+        lambda op, scale, offset: (
+            offset is None or (scale.shape, scale.spec.layout) == (offset.shape, offset.spec.layout)
+        ),
+    )
+
+
+def _zips_whole_pairs(op: CallContext, src: Tile, exp: Tile, interleave: bool) -> Value:
+    if not interleave:
+        return True
+    (rows, cols), spec, pair = op.valid(src), src.spec, 2 * MX_GROUP
+    shaped = spec.rows % pair == 0 and exp.shape == (spec.rows // pair, ceil_to(2 * spec.cols, 32))
+    return all_of(shaped, op.valid(exp)[0] * pair == rows, op.valid(exp)[1] == 2 * cols)
+
+
+_ZIPPED = Rule(
+    A5,
+    "npu/a5/TQuant.hpp",
+    "With `interleave`, the rows of `src` are a multiple of 64, and `exp` has one row for each 64 and twice the "
+    "columns. That holds for the valid sizes, and for the shapes, where the columns are rounded up to 32.",
+    "declare the tiles so",
+    _zips_whole_pairs,
+)
+
+
 def _scratch(target: Target, **_: object) -> ScratchOperand:
     return ScratchOperand("src", like="src", any_dtype=True) if target.name == "a2a3" else OPTIONAL
 
 
+@obeying(_one_type("npu/{}/TQuant.hpp"), _ZIPPED)
 @scratching(_scratch)
 @overloaded(pipe=Pipe.V, dtypes=on(frozenset({f32}), generic=FLOATS), when=_is_to_bytes)
 def tquant(
@@ -110,6 +142,7 @@ def _to_bytes(
         destroy(op, src, dst)
 
 
+@obeying(_one_type("common/pto_instr.hpp"))
 @instruction(pipe=Pipe.V, dtypes=on(frozenset({i8, i16}), generic=INTS))
 def tdequant(op: CallContext, dst: Tile, src: Tile, scale: Tile, offset: Tile) -> None:
     """The f32 `(src - offset[i]) * scale[i]`."""
@@ -118,6 +151,9 @@ def tdequant(op: CallContext, dst: Tile, src: Tile, scale: Tile, offset: Tile) -
     op.dtype(dst, among=frozenset({f32}) if op.on_device else FLOATS)
     centred = convert(load(op.like(src, dst)), f32) - _row_parameter(op, offset, dst)
     op.write(op.region(dst), centred * _row_parameter(op, scale, dst))
+    if op.on_a5 and dst.spec.cols > 64:  # it makes the mask for the first repeat of a row, and uses it for all
+        cols = op.valid(dst)[1]
+        spill_to_repeat(op, dst, select(cols > 64, cols, 0))
 
 
 def _packed(op: CallContext, tile: Tile, rows: Value, cols: Value, pitch: Value | None = None) -> Access:

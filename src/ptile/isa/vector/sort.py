@@ -12,6 +12,7 @@ from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.families import Family, reduce
 from ptile.isa.declare.footprints import overrun, scratch_rows, spoil
 from ptile.isa.declare.indexing import WORDS, index_tile
+from ptile.isa.declare.rules import A2A3, A5, Rule
 from ptile.isa.declare.scratch import ScratchOperand
 from ptile.isa.declare.table import (
     Instruction,
@@ -19,6 +20,7 @@ from ptile.isa.declare.table import (
     declared_in,
     instruction,
     named_after,
+    obeying,
     on,
     overloaded,
     overrunning,
@@ -205,6 +207,22 @@ def _padded_reach(target: Target, src: Tile, tmp: Tile, **_: object) -> int:
     return int(ceil_to(tmp.nbytes, SORT_GROUP * src.spec.dtype.bits // 8)) if target.is_device else 0
 
 
+def _last_pass_has_groups(op: CallContext, src: Tile) -> Value:
+    """A5 sorts a long row in passes of 255 groups, and takes the remainder for the length of the last pass."""
+    cols, limit = op.valid(src)[1], 255 * SORT_GROUP
+    return any_of(ceil_to(cols, SORT_GROUP) % limit != 0, cols == 0, cols == limit)
+
+
+@obeying(
+    Rule(
+        A5,
+        "npu/a5/TSort32.hpp",
+        "The number of groups in a row is no multiple of 255, unless it is exactly 255 whole groups. Otherwise the "
+        "last 255 are not sorted as they should be.",
+        "sort one group more or fewer at a time",
+        _last_pass_has_groups,
+    )
+)
 @overrunning(_padded_reach)
 @instruction(pipe=Pipe.V, dtypes=SORTABLE)
 def tsort32(op: CallContext, dst: Tile, src: Tile, idx: Tile, tmp: Tile | None = None) -> None:
@@ -213,12 +231,12 @@ def tsort32(op: CallContext, dst: Tile, src: Tile, idx: Tile, tmp: Tile | None =
     `dst` is twice as wide as `src` for f32, and four times for f16. One row of `idx` serves all rows. A tie goes to
     the smaller index, and NaN comes first. For a last group of fewer than 32 a device needs `tmp`, with room for a
     row. It pads that to whole groups, if need be past the end of `tmp`, and fills the rest of that group's records
-    with junk.
+    with junk. A device sorts as many rows as are valid in `dst`.
     """
     dtype = op.vector(dst, src)
     op.placed(idx, TileType.Vec, "ND")
     op.dtype(idx, among=frozenset({u32}) if op.on_device else WORDS)
-    rows, cols = op.valid(src)
+    rows, cols = op.valid(dst if op.on_device else src)[0], op.valid(src)[1]
     if op.on_device and tmp is None:
         message = "{} would drop the last {} columns of {}"
         op.require(cols % SORT_GROUP == 0, "operand", message, op.target, cols % SORT_GROUP, src, fix="pass `tmp`")
@@ -230,7 +248,7 @@ def tsort32(op: CallContext, dst: Tile, src: Tile, idx: Tile, tmp: Tile | None =
     if idx.spec.boxed:
         op.refuse("{} has fractals", idx, fix="use a row-major tile")
     index = load(Access(indices.space, u32, indices.base, down, indices.cols, idx))
-    value = load(op.region(src))
+    value = load(op.part(src, rows, cols))
     record = index.convert(u64) << 32 | value.bitcast(unsigned(dtype.bits)).convert(u64)
     key = _rank(value).convert(i64) << 32 | (~index).convert(i64)
     records = _records(op, dst, rows, cols)
@@ -254,6 +272,17 @@ def _one_row(op: CallContext, *tiles: Tile) -> DType:
     return op.vector(*tiles)
 
 
+@obeying(
+    Rule(
+        A2A3,
+        "npu/a2a3/TMrgSort.hpp",
+        "The valid parts of `dst` and `src` together take less than the whole vector buffer.",
+        "merge fewer runs at a time",
+        lambda op, dst, src: (
+            (op.valid(dst)[1] + op.valid(src)[1]) * (src.spec.dtype.bits // 8) < op.target.capacity[TileType.Vec]
+        ),
+    )
+)
 @scratching(ScratchOperand())
 @overloaded(pipe=Pipe.V, dtypes=SORTABLE)
 def tmrgsort(op: CallContext, dst: Tile, src: Tile, block_len: Value) -> None:
