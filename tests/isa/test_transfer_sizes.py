@@ -1,4 +1,4 @@
-"""Which of the view's shape and the tile's valid size a device goes by, and what it leaves beside them."""
+"""Which of its operands' sizes a device goes by, and what it leaves beside them."""
 
 import numpy as np
 import pytest
@@ -93,6 +93,51 @@ def test_a_prefetch_takes_any_view_and_packs_its_rows(target):
     found(kernel.check(out, random((4, 16))))
     assert "32 of 64" in str(found(kernel.check(out, random((4, 8))), ("uninitialized", "tstore")))
     assert "64 of 64" in str(found(kernel.check(out, random((99, 64))), ("uninitialized", "tstore")))
+
+
+@pytest.mark.parametrize("target", ["a2a3", "a5"])
+def test_a_conversion_goes_by_the_valid_size_of_its_result(engine, target):
+    x = random((8, 32))
+    with pt.Core(target, engine) as core:
+        core.write(src := pt.Tile(pt.f32, (8, 32)), x)
+        pt.tcvt(dst := pt.Tile(pt.f16, (8, 32), valid=(3, 20)), src)
+        assert_same(core.read(dst)[:3, :20], x[:3, :20].astype(np.float16))
+
+
+@pytest.mark.parametrize(("target", "rows"), [("a2a3", 1), ("a5", 1), ("generic", 2)])
+def test_a_device_sorts_the_valid_rows_of_its_result(target, rows):
+    with pt.Core(target, "reference") as core:
+        core.write(src := pt.Tile(pt.f32, (2, 32)), np.arange(1, 65).reshape(2, 32))
+        core.write(dst := pt.Tile(pt.f32, (2, 64)), 0)
+        core.write(idx := pt.Tile(pt.u32, (1, 32)), 0)
+        pt.set_valid(dst, 1, 64)
+        pt.tsort32(dst, src, idx)
+        pt.set_valid(dst, 2, 64)
+        assert core.read(dst)[:, 0].tolist() == [32, 64 * (rows - 1)]
+
+
+@pytest.mark.parametrize(("target", "layout"), [("a2a3", COLUMNS), ("a5", {})])
+def test_a_row_is_transposed_into_a_column_of_another_dtype(engine, target, layout):
+    x = random((1, 8))
+    with pt.Core(target, engine) as core:
+        core.write(src := pt.Tile(pt.f32, (1, 8)), x)
+        pt.ttrans(dst := pt.Tile(pt.i32, (8, 1 if layout else 8), valid=(8, 1), **layout), src)
+        assert_same(core.read(dst)[:, 0], x[0].view(np.int32))
+
+
+@pytest.mark.parametrize(("cols", "spoiled"), [(60, False), (72, True)])
+def test_a5_dequantises_a_long_row_in_whole_vectors(cols, spoiled):
+    @pt.kernel(target="a5", sync="auto")
+    def kernel(out):
+        tiles = pt.Tile(pt.f32, (1, 128)), pt.Tile(pt.i16, (1, 128), valid=(1, cols)), pt.Tile(pt.f32, (1, 8))
+        for tile in tiles:
+            pt.texpands(tile, 1)
+        pt.set_valid(tiles[0], 1, cols)
+        pt.tdequant(*tiles, tiles[2])
+        pt.set_valid(tiles[0], 1, 128)
+        pt.tstore(out, tiles[0])
+
+    found(kernel.check(np.zeros(128, np.float32)), *[("uninitialized", "tstore")] * spoiled)
 
 
 def test_pto_for_a5_may_load_from_a_larger_view(tmp_path):

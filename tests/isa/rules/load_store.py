@@ -69,6 +69,13 @@ def strips(count, stride):
     return move(pt.tstore, accumulator, (count, 1, 16, 8), (stride, 128, 8, 1), layout="NZ")
 
 
+def feature_map(dtype, c0, pitch=1):
+    def map_tile():
+        return pt.ConvTile(dtype, (1, 1, 2, 1, c0))
+
+    return move(pt.tload, map_tile, (1, 1, 2, 1, c0), (0, 0, pitch * c0, c0, 1), dtype)
+
+
 TWINS = [
     *(
         twins
@@ -92,6 +99,8 @@ TWINS = [
     Twins("a5", "at most 524,288 elements", fp4(8208), fp4(8192)),
     Twins("a5", "holds MX scales", scales(pt.u8), scales(pt.f8e8m0)),
     Twins("a5", "move in pairs", scales(pt.f8e8m0, 1), scales(pt.f8e8m0)),
+    Twins("a2a3 a5", "at most 32 bits", feature_map(pt.i64, 4), feature_map(pt.i32, 8)),
+    Twins("a2a3", "rows of a feature map", feature_map(pt.f32, 8, 65537), feature_map(pt.f32, 8, 65536)),
     Twins("a5", "at most 4,095 columns", wide_accumulator(4096), wide_accumulator(4080)),
     Twins("a2a3 a5", "without gaps between its strips", strips(2, 256), strips(2, 128)),
     Twins("a2a3", "multiple of 16 valid columns", strips(3, 128), strips(4, 128)),

@@ -1,16 +1,16 @@
-"""What a device asks of a transfer between global memory and a tile that is no `ConvTile`."""
+"""What a device asks of a transfer between global memory and a tile."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from ptile.errors import Kind
 from ptile.ir.expr import Value, all_of, any_of, product
-from ptile.ir.tensor import GlobalTensor, View
+from ptile.ir.tensor import MAX_RANK, GlobalTensor, View
 from ptile.ir.tile import Tile
 from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.rules import A2A3, A5, DEVICES, Rule
-from ptile.isa.declare.views import oriented
-from ptile.machine.dtypes import FP4, LONGS, f8e8m0
+from ptile.isa.declare.views import oriented, with_blocks
+from ptile.machine.dtypes import FP4, LONGS, f8e8m0, hif8
 from ptile.machine.enums import Layout, PadValue, TileType
 from ptile.machine.layouts import TileSpec
 
@@ -57,6 +57,8 @@ def _rule(
     test: Callable[[Transfer], Value],
     kind: Kind = "operand",
 ) -> Rule:
+    """A rule for either direction, on the tiles that are no `ConvTile`."""
+
     def holds(op: CallContext, dst: Tile | GlobalTensor, src: Tile | GlobalTensor) -> Value:
         tile, tensor = (dst, src) if isinstance(dst, Tile) else (src, dst)
         assert isinstance(tile, Tile) and isinstance(tensor, GlobalTensor)
@@ -112,6 +114,17 @@ def _scales_come_in_pairs(t: Transfer) -> Value:
     if layout not in ("ZZ", "NN") or t.view.layout.endswith(layout) or t.spec.rows == 1:
         return True
     return t.op.valid(t.tile)[layout == "ZZ"] % 2 == 0
+
+
+def _map_gaps_fit(op: CallContext, dst: Tile, src: GlobalTensor) -> Value:
+    """A burst is a row of a feature map, or all the filters at one position."""
+    if (conv := dst.spec.conv) is None:
+        return True
+    c0 = conv.shape[-1]
+    shape, strides = with_blocks(src.view, c0).padded(max(len(conv.shape), MAX_RANK))
+    axis = 1 if conv.axes[0] == "K1" else len(shape) - 3
+    gap = strides[axis] - product(shape[axis + 1 :])
+    return any_of(shape[axis] <= 1, all_of(gap >= 0, gap <= _LONGEST_GAP * c0))
 
 
 def _of_both_directions(header: str) -> tuple[Rule, ...]:
@@ -221,6 +234,21 @@ LOADS = (
         "Scales that are put in boxes as they are loaded move in pairs, so the valid size along K is even.",
         "round up the valid size",
         _scales_come_in_pairs,
+    ),
+    Rule(
+        DEVICES,
+        "npu/{}/TLoad.hpp",
+        "A `ConvTile` has elements of at most 32 bits, and not hif8 or f8e8m0.",
+        "load it as integers of 8, 16 or 32 bits",
+        lambda op, dst: not dst.spec.conv or dst.spec.dtype not in LONGS | {hif8, f8e8m0},
+    ),
+    Rule(
+        A2A3,
+        "npu/a2a3/TLoad.hpp",
+        "For a `ConvTile`, the gap between the rows of a feature map, or between the positions of filters, is from 0 "
+        "to 65,535 blocks of 32 bytes.",
+        "load one row or position at a time",
+        _map_gaps_fit,
     ),
 )
 
