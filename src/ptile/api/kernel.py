@@ -1,18 +1,16 @@
 """The kernel object: what every kernel can do, wherever its program comes from."""
 
-import importlib
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from ptile.api.compiled import Compiled, check_count
+from ptile.api.compiled import FORMATS, Compiled, check_count
 from ptile.api.options import takes_options
 from ptile.check import Report
 from ptile.errors import PtileError, at_call_site, call_site, printable
 from ptile.ir.program import SyncMode
 from ptile.machine import targets
 from ptile.machine.targets import Target
-from ptile.passes.export import export
 from ptile.reference.core import CoreState
 from ptile.reference.interpreter import Interpreter
 from ptile.reference.observer import Observe, Observer
@@ -21,8 +19,6 @@ from ptile.runtime.launch import Launch
 if TYPE_CHECKING:
     from ptile.debug.writers import LastWrite
     from ptile.profile.result import Profile
-
-_WRITERS = {"pto": "ptile.pto.writer", "cpp": "ptile.cpp.writer"}  # each format's module, which has `write(export)`
 
 
 def parse_sync(sync: object) -> SyncMode:
@@ -182,8 +178,8 @@ class Kernel(ABC):
         strides that the kernel reads becomes a trailing argument.
         """
         with at_call_site():
-            if not isinstance(format, str) or format not in _WRITERS:
-                fix = f"give the format first, as one of: {', '.join(_WRITERS)}"
+            if not isinstance(format, str) or format not in FORMATS:
+                fix = f"give the format first, as one of: {', '.join(FORMATS)}"
                 raise PtileError("operand", f"there is no format {format!r:.40}", fix)
             compiled = self._example(args, kwargs, self._target_for(target))
-            return str(importlib.import_module(_WRITERS[format]).write(export(compiled.program)))
+            return compiled.emit(format)

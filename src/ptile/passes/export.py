@@ -3,11 +3,10 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
-from ptile.ir.analysis import variables_in, written_arrays
+from ptile.ir.analysis import variables_in
 from ptile.ir.expr import Expr, Op, Value, Var
 from ptile.ir.program import Call, If, Program, Stmt, transform, walk
 from ptile.ir.tensor import ArrayParam, View
-from ptile.passes import lower, synchronize
 from ptile.passes.prune import prune
 from ptile.passes.static_sizes import static_valid_sizes
 from ptile.passes.substitute import substitute
@@ -30,11 +29,8 @@ class Export:
     written: frozenset[ArrayParam]
 
 
-def export(program: Program, written: Iterable[ArrayParam] | None = None) -> Export:
+def export(program: Program, written: Iterable[ArrayParam]) -> Export:
     """`program` has its scratch, addresses and flags, and has been verified. `written` are its output arrays."""
-    if written is None:
-        program = synchronize(program)
-        written = written_arrays(tuple(stmt for part in lower(program) for stmt in part.body))
     program = spell_scratch(program)
     read = {var for stmt in walk(_without_checks(program, None).body) for var in variables_in(stmt)}
     program = _without_checks(program, read)

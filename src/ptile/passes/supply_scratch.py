@@ -189,7 +189,7 @@ def _kept_apart(body: Body, first: int, busy: bool) -> tuple[Body, bool]:
         if isinstance(stmt, Call):
             tmp = stmt.arguments.get("tmp")
             if isinstance(tmp, Tile) and isinstance(tmp.which, int) and tmp.which >= first:
-                result += [Call("pipe_barrier", 0, {"pipe": Pipe.V}, location=stmt.location, added=True)] * busy
+                result += [Call("pipe_barrier", 0, {"pipe": Pipe.V}, location=stmt.location)] * busy
                 busy = True
             elif stmt.op == "pipe_barrier" and stmt.arguments["pipe"] in (Pipe.V, Pipe.ALL):
                 busy = False

@@ -6,12 +6,13 @@ import html
 import math
 import os
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 from ptile.errors import Location, PtileError, call_site, printable
 from ptile.files import write_whole
+from ptile.ir.steps import ExpandedCall
 from ptile.isa import costs
 from ptile.machine.enums import Pipe
 from ptile.profile import page, perfetto
@@ -46,12 +47,15 @@ class CycleEntry(NamedTuple):
         return printable([f"{figures}  {self.instruction:<14} {place}".rstrip()])
 
 
-def _entries(shares: Iterable[tuple[TimedEvent, float]]) -> list[CycleEntry]:
+def _entries(
+    shares: Iterable[tuple[TimedEvent, float]], places: Mapping[ExpandedCall, Location] | None = None
+) -> list[CycleEntry]:
+    """`places` stand in for the instructions' own locations."""
     cycles: dict[tuple[Location | None, str, str], float] = defaultdict(float)
     times: Counter[tuple[Location | None, str, str]] = Counter()
     for event, share in shares:
         if event.issue:
-            key = event.issue.location, event.issue.call.op, str(event.pipe)
+            key = places[event.issue] if places else event.issue.location, event.issue.call.op, str(event.pipe)
             cycles[key] += share
             times[key] += 1
     return sorted((CycleEntry(*key, round(cycles[key]), times[key]) for key in cycles), key=lambda entry: -entry.cycles)
@@ -62,7 +66,7 @@ class Profile:
 
     `cycles` is its length, and `busy` gives each pipe's busy share of that, averaged over the cores that use the pipe.
     `critical_path` has the instructions that set the length, and `stalls` the waits and barriers with the cycles that
-    their pipes stood still, summed over cores. `needless` has the flags and barriers that order nothing.
+    their pipes stood still, summed over cores. `needless` has the lines whose flags and barriers order nothing.
     """
 
     def __init__(self, recording: Recording) -> None:
@@ -78,8 +82,8 @@ class Profile:
         self.critical_path = _entries(self._critical.items())
         orders = [e for core in recording.cores for e in core.events if e.kind != "work"]
         self.stalls = _entries((e, e.stall) for e in orders if e.stall > 0)
-        idle = set(recording.verdicts.idle())
-        self.needless = _entries((e, e.stall) for e in orders if e.issue in idle)
+        removable = recording.verdicts.removable(recording.launch.program)
+        self.needless = _entries(((e, e.stall) for e in orders if e.issue in removable), removable)
 
     def _busy_shares(self) -> dict[str, float]:
         cycles: dict[Pipe, float] = dict.fromkeys((pipe for pipe in Pipe if pipe != Pipe.ALL), 0.0)
