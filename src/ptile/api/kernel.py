@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from ptile.api.compiled import FORMATS, Compiled, check_count
@@ -147,7 +148,8 @@ class Kernel(ABC):
         with at_call_site():
             compiled, launch = self._launch(args, kwargs, blocks, target)
             compiled.check_outputs(launch)
-            return Profile(Recording(compiled.synced.lowered, launch))
+            synced = compiled.synced
+            return Profile(Recording(synced.lowered, replace(launch, program=synced.program)), compiled.program)
 
     @takes_options
     def check(
@@ -166,7 +168,8 @@ class Kernel(ABC):
     def _checked(self, compiled: Compiled, launch: Launch, values: bool, ranks: Sequence[Launch] = ()) -> Report:
         from ptile.check.checker import Checker  # only those who check pay for loading it
 
-        report = Checker(compiled.synced.lowered, launch, bool(values), ranks).run()
+        synced = compiled.synced
+        report = Checker(synced.lowered, replace(launch, program=synced.program), bool(values), ranks).run()
         report.ordering_judged = self._ships_its_flags
         return report
 

@@ -90,16 +90,12 @@ class Declare(Stmt):
 
 @dataclass(frozen=True, eq=False)
 class Call(Stmt):
-    """Form number `form` of the instruction `op`. `arguments` has every parameter of that form, in order.
-
-    `added` marks a flag or a barrier that ptile put in, and that the kernel's author therefore cannot delete.
-    """
+    """Form number `form` of the instruction `op`. `arguments` has every parameter of that form, in order."""
 
     op: str
     form: int
     arguments: Mapping[str, Any]
     result: Var | None = None
-    added: bool = field(default=False, kw_only=True)
 
 
 @dataclass(frozen=True)
@@ -108,6 +104,7 @@ class TileDecl:
     spec: TileSpec
     location: Location | None
     scope: int | None = None  # the TileOp call that alone uses it. Different calls may share bytes with no flags.
+    family: int | None = None  # tiles with the same number here are meant to be the same bytes
     static_axes: tuple[int, ...] = ()  # those whose valid size the source's own type has as a constant
 
 

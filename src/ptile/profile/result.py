@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from ptile.errors import Location, PtileError, call_site, printable
 from ptile.files import write_whole
+from ptile.ir.program import Program
 from ptile.ir.steps import ExpandedCall
 from ptile.isa import costs
 from ptile.machine.enums import Pipe
@@ -69,7 +70,8 @@ class Profile:
     their pipes stood still, summed over cores. `needless` has the lines whose flags and barriers order nothing.
     """
 
-    def __init__(self, recording: Recording) -> None:
+    def __init__(self, recording: Recording, source: Program) -> None:
+        """`source` is the program without the flags that ptile added."""
         self._recording = recording
         last = max((core.events[-1] for core in recording.cores), key=lambda event: event.done)
         self.cycles = math.ceil(last.done)
@@ -82,7 +84,7 @@ class Profile:
         self.critical_path = _entries(self._critical.items())
         orders = [e for core in recording.cores for e in core.events if e.kind != "work"]
         self.stalls = _entries((e, e.stall) for e in orders if e.stall > 0)
-        removable = recording.verdicts.removable(recording.launch.program)
+        removable = recording.verdicts.removable(source)
         self.needless = _entries(((e, e.stall) for e in orders if e.issue in removable), removable)
 
     def _busy_shares(self) -> dict[str, float]:
