@@ -72,7 +72,8 @@ def tile(shape=(16, 16), dtype=pt.f32, **options):
 
 def short_matmul(x, n):
     left = tile((64, 16), loc="Left", valid=(n * 4, 16))
-    pt.tmatmul(tile((64, 64), loc="Acc", valid=(n * 4, 64)), left, tile((16, 64), loc="Right"))
+    pt.tmatmul(acc := tile((64, 64), loc="Acc", valid=(n * 4, 64)), left, tile((16, 64), loc="Right"))
+    pt.tmov(pt.Tile(pt.f16, (64, 64), loc="Mat"), acc)
 
 
 def too_many_tiles(x, n):
@@ -109,7 +110,7 @@ MISTAKES = {
     "window": (lambda x, n: pt.textract(tile((8, 8)), tile(), n * 3, 0), "out-of-bounds", "(12, 0)"),
     "element": (lambda x, n: tile()[n * 4, 0], "out-of-bounds", "(16, 0)"),
     "list index": (lambda x, n: pt.tabs(*[[tile(), tile()][n]] * 2), "out-of-bounds", "4", "2"),
-    "accumulator pitch": (short_matmul, "operand", "pitch of 16", "pitch of 64", "compact"),
+    "accumulator pitch": (short_matmul, "operand", "another pitch", "compact"),
     "event id": (lambda x, n: pt.set_flag("V", "MTE3", n * 2), "flag", "8"),
     "pipe": (lambda x, n: pt.pipe_barrier("VEC"), "operand", "'VEC'", "MTE2"),
     "operand count": (lambda x, n: pt.tadd(tile(), tile()), "operand", "src1", "tadd(dst, src0, src1"),

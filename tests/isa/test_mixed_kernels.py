@@ -38,14 +38,19 @@ def round_trip(out, x, eye, workspace, direction: pt.Const, split: pt.Const, slo
         down, across = 1 + (split == "TILE_UP_DOWN"), 1 + (split == "TILE_LEFT_RIGHT")
         shape, own = (32 // down, 64 // across), (valid[0] // down, valid[1] // across)
         given, result = pt.Tile(pt.f32, shape, valid=own), pt.Tile(pt.f32, shape, valid=own)
+        boxed = pt.Tile(pt.f32, shape, blayout="ColMajor", slayout="RowMajor") if workspace is None else None
         if split != "TILE_NO_SPLIT" or pt.subblock_idx() == 0 or pt.target() == "a2a3":
             for _ in range(block, x.shape[0], pt.block_num()):
                 pt.tpop(fifo, given, split=split)
                 pt.pipe_barrier("ALL")
                 pt.tadds(result, given, 1 + (pt.subblock_idx() if split != "TILE_NO_SPLIT" else 0))
                 pt.tfree(fifo, split=split)
+                if boxed is not None:
+                    pt.pipe_barrier("V")
+                    pt.set_valid(boxed, *own)
+                    pt.tmov(boxed, result)
                 pt.set_wait_flag("V", "MTE3")
-                pt.tpush(fifo, result, split=split)
+                pt.tpush(fifo, boxed or result, split=split)
 
 
 @pytest.mark.parametrize(("target", "suffix"), ROUTES)

@@ -11,6 +11,7 @@ from ptile.ir.analysis import written_arrays
 from ptile.ir.program import Program
 from ptile.ir.tensor import ArrayParam
 from ptile.passes.export import export
+from ptile.passes.pitch_guard import guard_pitches
 from ptile.reference.interpreter import Interpreter
 from ptile.runtime.buffers import Buffers
 from ptile.runtime.launch import Launch, check_writable
@@ -70,11 +71,14 @@ class Compiled:
     def native(self) -> Engine:
         from ptile.native.versions import Native  # LLVM is loaded only by those who use it
 
-        return Native(self.lowered)
+        return Native(self._guarded())
 
     @cached_property
     def reference(self) -> Engine:
-        return Interpreter(self.lowered)
+        return Interpreter(self._guarded())
+
+    def _guarded(self) -> tuple[Program, ...]:
+        return tuple(map(guard_pitches, self.lowered))
 
     def check_outputs(self, launch: Launch) -> None:
         for position, param, location in self.outputs:

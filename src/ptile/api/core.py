@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from ptile.api.compiled import Compiled, check_engine
 from ptile.errors import PtileError, call_site
-from ptile.ir.access import stored_shape, tile_access
+from ptile.ir.access import Access, stored_shape, tile_access
 from ptile.ir.arrays import HostArray
 from ptile.ir.context import Context, active
 from ptile.ir.expr import Expr, Float, Kind, Value, Var, minimum
@@ -26,6 +26,7 @@ from ptile.machine.enums import Pipe
 from ptile.machine.layouts import TileSpec
 from ptile.passes.expand import Expander
 from ptile.passes.memory.place import first_gap
+from ptile.passes.pitch_guard import Placed, placed, sides_of
 from ptile.passes.prune import prune
 from ptile.reference.core import CoreState
 from ptile.reference.interpreter import run_body
@@ -60,6 +61,7 @@ class Core:
         if isinstance(tile, TileTensor):
             return self.read(tile.storage).reshape(tile.shape)
         place = self._context.place(tile)
+        self._context.hand_over("read", placed(self._context.whole(tile)), {})
         values = np.zeros(tile.shape, tile.spec.dtype.storage)
         values[: place.shape[0], : place.shape[1]] = place.read()
         return values.view(tile.spec.dtype.array)
@@ -73,6 +75,7 @@ class Core:
             raise PtileError("operand", message, "give the whole tile, whatever its valid size", call_site())
         stored = np.broadcast_to(array.astype(dtype.array).view(dtype.storage), tile.shape).reshape(storage.shape)
         place.write(stored[: place.shape[0], : place.shape[1]])
+        self._context.hand_over("write", {}, placed(self._context.whole(storage)))
 
 
 def _only_reads(stmt: Stmt) -> Iterator[Stmt]:
@@ -93,6 +96,7 @@ class Immediate(Context):
         self.tiles: list[TileDecl] = []
         self.states: list[Declare] = []
         self.registers: dict[Hashable, Value] = {}
+        self.written: dict[tuple[str, Value], Placed] = {}  # by buffer and address
 
     def declare(self, spec: TileSpec, valid: tuple[Value, Value], addr: Value | None) -> int:
         number, location = len(self.tiles), call_site()
@@ -141,6 +145,8 @@ class Immediate(Context):
         program = self._program(tuple(self.tiles[number] for number in numbers), (*declared, call), tuple(given))
         expander = Expander(program, self.registers)
         lowered = expander.run()
+        for stmt in lowered.body:
+            self.hand_over(op, *sides_of(stmt))
         value = self._run(program, lowered, list(given.values()), answer)
         self.registers |= {key: value for key, value in expander.latched.items() if isinstance(value, int)}
         for k, number in enumerate(numbers):
@@ -149,6 +155,14 @@ class Immediate(Context):
             valid = known[k, "rows"], known[k, "cols"]
             self.states[number] = replace(self.states[number], valid=valid, addr=known[k, "addr"], settings=settings)
         return value
+
+    def hand_over(self, name: str, reads: Mapping[str, Placed], writes: Mapping[str, Placed]) -> None:
+        """Refuses to read one of the cube's tiles with another pitch than it was written with."""
+        for space, read in reads.items() if self.target.is_device else ():
+            check = self.written.get((space, read.base), read).check(read, space, name)
+            if not check.condition:
+                raise check.error(()).at(call_site())
+        self.written |= {(space, write.base): write for space, write in writes.items()}
 
     def _run(self, program: Program, lowered: Program, arguments: list[Any], answer: Var | None) -> Any:
         compiled, launch = Compiled(program, (prune(lowered),)), Launch(program, arguments, 1)
@@ -172,6 +186,9 @@ class Immediate(Context):
         return Program("core", self.target, "manual", params, tiles, body, None)
 
     def place(self, tile: Tile) -> Place:
+        return CoreState({}, self.buffers, {}).place(self.whole(tile))
+
+    def whole(self, tile: Tile) -> Access:
         """All of a tile that has storage."""
         if not isinstance(tile, Tile):
             raise PtileError("operand", f"{tile!r:.60} is not a tile", "pass a pt.Tile", call_site())
@@ -179,7 +196,7 @@ class Immediate(Context):
         state = self.states[int(tile.which)]
         assert state.addr is not None
         rows, cols = map(minimum, stored_shape(tile.spec, state.valid), tile.shape)
-        return CoreState({}, self.buffers, {}).place(tile_access(tile, state.addr, state.valid).sized(rows, cols))
+        return tile_access(tile, state.addr, state.valid).sized(rows, cols)
 
     def contents(self, tile: Tile) -> Any:
         rows, cols = map(int, self.states[int(tile.which)].valid)

@@ -1,4 +1,4 @@
-"""What each byte holds, in program order: which tile wrote it, and whether its value is defined.
+"""What each byte holds, in program order: which tile wrote it, in what arrangement, and whether its value is defined.
 
 Reading undefined bytes is no fault, as kernels compute on padding all the time. They are followed, element by element,
 until they reach global memory, an index or a branch.
@@ -8,11 +8,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from itertools import count
 from typing import NamedTuple
 
 import numpy as np
 
 from ptile.check.accesses import MemoryAccess, Picks, Visit
+from ptile.check.byte_maps import Footprint, rectangle
+from ptile.check.handover import Arrangement, arrangement_of, disagreement
 from ptile.check.report import Finding, Findings, Label
 from ptile.check.undefined import DefinedBits, Mask, Undefined, control_of
 from ptile.ir.analysis import TileChoices, tiles_of, variables_in
@@ -24,6 +27,7 @@ from ptile.isa.declare.table import TABLE
 from ptile.reference.core import CoreState
 
 _NONE: frozenset[int] = frozenset()
+_SERIALS = count()
 
 
 class Origin(NamedTuple):
@@ -35,11 +39,16 @@ class Origin(NamedTuple):
 
 @dataclass(slots=True, eq=False)
 class Content:
-    """`origin` is set if any of what the write stored is undefined. `displaced` has the tiles that lost these bytes."""
+    """`origin` is set if any of what the write stored is undefined. `displaced` has the tiles that lost these bytes.
+
+    A later write has a larger `serial`.
+    """
 
     write: MemoryAccess
     origin: Origin | None
     displaced: frozenset[int]
+    arrangement: Arrangement | None
+    serial: int
 
 
 def families(program: Program) -> dict[int, int]:
@@ -109,7 +118,8 @@ class Contents:
                     self._write(touch, origin)
                     bits.spoil(spoiled)
                     continue
-            if touch.memory.followed:
+            if touch.memory.followed or touch.op == "tpush":
+                touch.memory.followed = True
                 self._write(touch, None)
 
     def _bits(self, step: Step, touch: MemoryAccess, picks: Picks | None) -> DefinedBits:
@@ -134,26 +144,41 @@ class Contents:
                 continue
             if content.displaced and touch.tile is not None and self.family[touch.tile] in content.displaced:
                 self._report_clobber(content.write, touch)
+            if content.arrangement and self._is_misread(content, content.arrangement, touch):
+                return None  # one finding says it all
             origin = origin or (Origin(touch, content.write) if content.write.scratch else content.origin)
         return origin
+
+    def _is_misread(self, content: Content, written: Arrangement, read: MemoryAccess) -> bool:
+        """Reports it if so. A write that is older than that of the read's first byte is only left in its padding."""
+        wanted = arrangement_of(read, self.core)
+        if wanted is None or wanted.fits(written):
+            return False
+        one_byte = rectangle(8, 1, (0,), (), 0, 1, (1,), (), 0)
+        assert one_byte is not None
+        [first] = read.memory.contents.get(Footprint(read.footprint.start, one_byte))
+        if first is None or content.serial < first.serial:
+            return False
+        key = "pitch", content.write.visit.site.key, read.visit.site.key
+        self.findings.add(key, lambda: disagreement(content.write, written, read, wanted), read.visit)
+        return True
 
     def _write(self, touch: MemoryAccess, origin: Origin | None) -> None:
         memory, footprint = touch.memory, touch.footprint
         writer = None if touch.tile is None else self.family[touch.tile]
 
-        was_defined = True
+        arrangement, serial, was_defined = arrangement_of(touch, self.core), next(_SERIALS), True
 
         def overwrite(old: Content | None) -> Content:
             nonlocal was_defined
             was_defined = was_defined and old is not None and not old.origin and not old.write.scratch
             if old is None:
-                return Content(touch, origin, _NONE)
+                return Content(touch, origin, _NONE, arrangement, serial)
             loser = None if old.write.tile is None else self.family[old.write.tile]
             if loser == writer:
-                return Content(touch, origin, old.displaced)
-            return Content(
-                touch, origin, frozenset(n for n in (*old.displaced, loser) if n is not None and n != writer)
-            )
+                return Content(touch, origin, old.displaced, arrangement, serial)
+            displaced = frozenset(n for n in (*old.displaced, loser) if n is not None and n != writer)
+            return Content(touch, origin, displaced, arrangement, serial)
 
         memory.contents.update(footprint, overwrite)
         if touch.scratch or not was_defined:

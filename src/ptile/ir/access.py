@@ -8,7 +8,7 @@ from ptile.ir.expr import Value, any_of, ceil_to, minimum, same
 from ptile.ir.tensor import ArrayParam
 from ptile.ir.tile import Tile
 from ptile.machine.dtypes import DType
-from ptile.machine.enums import CompactMode
+from ptile.machine.enums import CompactMode, TileType
 from ptile.machine.layouts import TileSpec
 
 
@@ -131,17 +131,23 @@ def flat(space: str | ArrayParam, dtype: DType, base: Value, count: Value, tile:
 
 
 def stored_shape(spec: TileSpec, valid: tuple[Value, Value]) -> tuple[Value, Value]:
-    """The rows and columns that set a tile's pitch. A compact tile packs the fractals of its valid region together."""
-    if spec.compact != CompactMode.Normal or not spec.boxed:
-        return spec.stored
+    """The rows and columns that set a tile's pitch. A compact tile of the cube packs its valid fractals together."""
+    packs = spec.compact == CompactMode.Normal and spec.boxed and spec.loc not in (TileType.Vec, TileType.Mat)
+    return packed_shape(spec, valid) if packs else spec.stored
+
+
+def packed_shape(spec: TileSpec, valid: tuple[Value, Value]) -> tuple[Value, Value]:
+    """So many rows and columns, in whole fractals of the tile."""
     rows, cols = (minimum(ceil_to(n, unit), limit) for n, unit, limit in zip(valid, spec.box, spec.stored))
     return rows, cols
 
 
-def tile_access(tile: Tile, addr: Value, valid: tuple[Value, Value]) -> Access:
-    """A tile's valid region."""
+def tile_access(
+    tile: Tile, addr: Value, valid: tuple[Value, Value], stored: tuple[Value, Value] | None = None
+) -> Access:
+    """A tile's valid region. `stored` is for an instruction that takes the pitch from another shape than the tile's."""
     spec = tile.spec
-    (height, width), (rows, cols) = spec.box, stored_shape(spec, valid)
+    (height, width), (rows, cols) = spec.box, stored or stored_shape(spec, valid)
     down, across = {
         "ND": (((cols,), ()), ((1,), ())),
         "DN": (((1,), ()), ((rows,), ())),

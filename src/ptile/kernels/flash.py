@@ -50,9 +50,13 @@ class _ThreeCores:
         self.rows, keys = shape[0] // 2, shape[1]
         rings = (None, None) if workspace is None else (workspace[pt.block_idx(), 0], workspace[pt.block_idx(), 1])
         self.down = pt.Fifo(0, "DIR_C2V", _slot_size(shape), 1, gm=rings[0], local_slot_num=1)
-        self.up = pt.Fifo(2, "DIR_V2C", shape[0] * keys * dtype.itemsize, 1, gm=rings[1], local_slot_num=1)
         self.narrow = None if dtype == pt.f32 else pt.Tile(dtype, (self.rows, keys))
-        self.staged, self.weights = pt.Tile(dtype, shape[:2], loc="Mat"), cube_tile(dtype, shape[:2], "Left")
+        self.boxed, height = None, shape[0]
+        if workspace is None:  # A5 pushes straight into L1, so the vector cores must make the fractals
+            height = max(height, 32)
+            self.boxed = pt.Tile(dtype, (height // 2, keys), blayout="ColMajor", slayout="RowMajor")
+        self.up = pt.Fifo(2, "DIR_V2C", height * keys * dtype.itemsize, 1, gm=rings[1], local_slot_num=1)
+        self.staged, self.weights = pt.Tile(dtype, (height, keys), loc="Mat"), cube_tile(dtype, shape[:2], "Left")
 
     def divide(self, queries: Any) -> tuple[Any, Any, Any]:
         """A FIFO splits its item in equal halves, so an odd number of queries gains a row that is never stored."""
@@ -74,12 +78,17 @@ class _ThreeCores:
             if self.narrow is not None:
                 pt.set_valid(self.narrow, *tile.valid)
                 pt.tcvt(self.narrow, tile)
-            pt.tpush(self.up, self.narrow or tile, split=_SPLIT)
+            if self.boxed is not None:
+                # The move takes its pitch from the valid rows, and the push from the shape.
+                pt.set_valid(self.boxed, self.boxed.shape[0], tile.valid[1])
+                pt.tmov(self.boxed, self.narrow or tile)
+                pt.set_valid(self.boxed, *tile.valid)
+            pt.tpush(self.up, self.boxed or self.narrow or tile, split=_SPLIT)
         with pt.cube():
             pt.set_valid(self.staged, height, width)
             pt.set_valid(self.weights, height, width)
             pt.tpop(self.up, self.staged, split=_SPLIT)
-            pt.tmov(self.weights, self.staged)
+            pt.textract(self.weights, self.staged)
             pt.tfree(self.up, split=_SPLIT)
 
 

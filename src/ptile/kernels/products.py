@@ -24,6 +24,7 @@ from ptile.kernels.tiling import share
 from ptile.tileop.loops import split_index
 
 _STRIPE = 8  # tiles side by side. Going down one stripe at a time keeps its part of `b` in the cache
+_VECTOR = 512  # bytes. A device moves a left operand of one row in multiples of this
 
 
 class Factor:
@@ -36,7 +37,7 @@ class Factor:
         layout: dict[str, Any] = {"blayout": "RowMajor", "slayout": "ColMajor"} if flipped else {}
         if shape[0] == 1:
             layout = {"blayout": "RowMajor", "slayout": "NoneBox"}
-        self.staged, self.tile = pt.Tile(dtype, shape, loc="Mat", **layout), cube_tile(dtype, shape, loc)
+        self.staged, self.tile = pt.Tile(dtype, shape, loc="Mat", **layout), cube_tile(dtype, shape, loc, flipped)
 
     def load(self, view: Any, rows: Any = None) -> None:
         """The cube may be given more `rows` than the view has. The others hold what was there before."""
@@ -46,9 +47,13 @@ class Factor:
         pt.tmov(self.tile, self.staged)
 
 
-def cube_tile(dtype: Any, shape: tuple[int, int], loc: str) -> pt.Tile:
-    """A device's cube takes the pitch of its tiles from their valid sizes, so they must be compact."""
-    return pt.Tile(dtype, shape, loc=loc, compact=pt.target() != "generic" and shape[0] > 1)
+def cube_tile(dtype: Any, shape: tuple[int, int], loc: str, flipped: bool = False) -> pt.Tile:
+    """A device's cube takes the pitch of its tiles from their valid sizes, so they must be compact.
+
+    A2A3 turns f32 in squares of 16, so a product must round K up as far to find a `flipped` left operand.
+    """
+    k_aligned = flipped and loc == "Left" and dtype == pt.f32 and pt.target() == "a2a3"
+    return pt.Tile(dtype, shape, loc=loc, compact=pt.target() != "generic" and shape[0] > 1, k_aligned=k_aligned)
 
 
 def multiply(acc: pt.Tile, left: pt.Tile, right: pt.Tile, first: Any = True, bias: pt.Tile | None = None) -> None:
@@ -69,7 +74,8 @@ class _Offsets:
         self.bias, self.acc, (height, width) = bias, acc, acc.shape
         self.by_product = pt.target() == "a2a3" and bias.dtype.name == "bfloat16"
         if self.by_product:
-            self.ones, self.row = Factor(bias.dtype, (height, 16), "Left"), Factor(bias.dtype, (16, width), "Right")
+            self.ones = Factor(bias.dtype, (height, _VECTOR // 2 if height == 1 else 16), "Left")
+            self.row = Factor(bias.dtype, (16, width), "Right")
             pt.texpands(self.ones.staged, 1)
         else:
             self.staged = pt.Tile(bias.dtype, (1, width), loc="Mat", blayout="RowMajor", slayout="NoneBox")
@@ -128,7 +134,7 @@ def _is_flipped(array: Array) -> bool:
 
 def _tile_shape(rows: int, itemsize: int, target: str) -> tuple[int, int, int]:
     if target != "generic":
-        return 1 if rows == 1 else 128, 256 // itemsize, 128
+        return (1, _VECTOR // itemsize, 64) if rows == 1 else (128, 256 // itemsize, 128)
     # One row uses nothing twice, so what counts is to read long runs of `b`. For more, deep tiles save trips to the
     # accumulator, and these two fit a second-level cache together.
     return (1, 1024, 1024) if rows == 1 else (60, 1024, 64)
@@ -159,6 +165,9 @@ def matmul(a: Any, b: Any, bias: Any = None, *, out: Any = None, target: str = "
         left, into = left[None], into[..., None, :]
     offsets = None if bias is None else shaped("bias", bias, right.shape[-1:], sums)
     keep_apart(into, a=left, b=right, bias=offsets)
+    if target != "generic" and not left.shape[-1]:  # a device's product needs a K of at least 1
+        left = np.zeros((*left.shape[:-1], 1), left.dtype)
+        right = np.zeros((*right.shape[:-2], 1, right.shape[-1]), right.dtype)
 
     if batch:
         if right.ndim == 2 and into.flags.c_contiguous and left.flags.c_contiguous:

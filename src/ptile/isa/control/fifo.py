@@ -7,18 +7,22 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ptile.ir.access import Access, tile_access
-from ptile.ir.expr import Value, all_of, select
+from ptile.ir.expr import Value, all_of, any_of, select
 from ptile.ir.fifo import Fifo
 from ptile.ir.formulas import load
+from ptile.ir.pitches import PITCH_FIXES
 from ptile.ir.program import SUBBLOCK_IDX
 from ptile.ir.steps import SECOND_CORE, Await, Signal
 from ptile.ir.tensor import GlobalTensor, View
 from ptile.ir.tile import Tile
 from ptile.isa.cube.fixpipe import pushed, pushed_type
+from ptile.isa.cube.placement import drained
 from ptile.isa.declare.context import CallContext
-from ptile.isa.declare.table import declared_in, instruction, overloaded
+from ptile.isa.declare.rules import A5, DEVICES, Rule
+from ptile.isa.declare.table import declared_in, instruction, obeying, overloaded
 from ptile.isa.declare.views import global_access
-from ptile.machine.dtypes import DType
+from ptile.isa.transfer.move_rules import CUBE_TYPES
+from ptile.machine.dtypes import DType, i32
 from ptile.machine.enums import Pipe, QuantMode, ReluPreMode, TileSplitAxis, TileType
 from ptile.machine.layouts import LAYOUTS, TileSpec
 from ptile.machine.targets import SECOND_VEC
@@ -161,17 +165,17 @@ def _expect(op: CallContext, tile: Tile, loc: TileType, *layouts: str) -> None:
 
 
 def _local(end: End, item: Value, spec: TileSpec, rows: Value, cols: Value, layout: str) -> Access:
-    """A slot in the consumer's buffer, as the tile that will be bound to it."""
+    """A slot in the consumer's buffer, as a tile of this shape. Only what is written must fit the slot."""
     there = TileSpec(spec.dtype, int(rows), int(cols), end.slots.loc, *LAYOUTS[layout])
-    end.check_room(there.nbytes)
     return replace(tile_access(Tile.numbered(there, 0), end.local_slot(item), (rows, cols)), tile=end.slots)
 
 
 def _push_to_vector_cores(end: End, tile: Tile, item: Value, quant: str, relu: str) -> None:
-    region, (rows, cols) = end.op.region(tile), tile.shape
+    region, (rows, cols) = drained(end.op, TileType.Vec, "ND", tile, "tmov"), tile.shape
     spec = replace(tile.spec, dtype=pushed_type(tile, quant))
     if end.split == NO_SPLIT:
         slot = _local(end, item, spec, rows, cols, "ND").sized(*region.shape)
+        end.check_room(region.rows.count * cols * spec.dtype.bits // 8)
         end.op.write(slot, pushed(end.op, tile, region, quant, relu))
         return
     (height, width), unit = region.shape, 32 if end.op.on_device and not end.by_rows else 2
@@ -184,11 +188,71 @@ def _push_to_vector_cores(end: End, tile: Tile, item: Value, quant: str, relu: s
             "a tile that is split into the vector cores' buffers cannot take {}", quant, fix="do not split it"
         )
     first = _local(end, item, spec, *room, "ND").sized(*half)
+    end.check_room(half[0] * room[1] * spec.dtype.bits // 8)
     second = region.window(height - half[0], width - half[1], *half)
     end.op.write(first, pushed(end.op, tile, region.sized(*half), quant, relu))
     end.op.write(replace(first, space=SECOND_VEC), pushed(end.op, tile, second, quant, relu))
 
 
+def _goes_into_mat(fifo: Fifo, tile: Tile) -> bool:
+    return fifo.gm is None and tile.loc == TileType.Vec
+
+
+def _is_in_blocks(op: CallContext, fifo: Fifo, tile: Tile, split: str) -> Value:
+    return any_of(
+        not _goes_into_mat(fifo, tile), "LEFT_RIGHT" not in split, op.valid(tile)[1] % tile.spec.dtype.per_block == 0
+    )
+
+
+SAME_ITEM = Rule(
+    DEVICES,
+    "npu/{}/TPush.hpp",
+    "Each end lays an item out by its own tile, so the two must have one pitch, one layout and one size of element."
+    " The pitch is the valid width in global memory, and otherwise comes from the tile's shape.",
+    PITCH_FIXES["FIFO"],
+    None,
+)
+_PUSH_RULES = (
+    Rule(
+        A5,
+        "npu/{}/TPush.hpp",
+        "A push straight into `Mat` keeps the layout of the tile, so a row-major one is one row or one block wide.",
+        "move it to an NZ `Vec` tile first",
+        lambda op, fifo, tile: (
+            not _goes_into_mat(fifo, tile)
+            or tile.spec.layout == "NZ"
+            or tile.spec.rows == 1
+            or tile.spec.cols == tile.spec.dtype.per_block
+        ),
+    ),
+    Rule(
+        A5,
+        "npu/{}/TInsert.hpp",
+        "What is pushed straight into `Mat` is i8, i32 or a float of at most 32 bits.",
+        "view the tile as such a dtype of the same size, with treshape",
+        lambda op, fifo, tile: not _goes_into_mat(fifo, tile) or tile.spec.dtype in CUBE_TYPES | {i32},
+    ),
+    Rule(
+        A5,
+        "npu/{}/TPush.hpp",
+        "The halves that are pushed side by side into `Mat` have valid widths of whole 32-byte blocks.",
+        "round up the valid columns",
+        _is_in_blocks,
+    ),
+    Rule(
+        A5,
+        "npu/{}/TPush.hpp",
+        "An accumulator that is split by columns into the vector cores' buffers has a multiple of 32 columns.",
+        "round up its columns",
+        lambda op, fifo, tile, split: (
+            fifo.gm is not None or tile.loc != TileType.Acc or "LEFT_RIGHT" not in split or tile.spec.cols % 32 == 0
+        ),
+    ),
+    SAME_ITEM,
+)
+
+
+@obeying(*_PUSH_RULES)
 @overloaded(pipe=None)
 def tpush(
     op: CallContext,
@@ -219,7 +283,9 @@ def tpush(
         _push_to_vector_cores(end, tile, item, quant, relu)
     else:
         (rows, cols), (row, col) = end.whole(*tile.shape)[:2], end.whole(*op.valid(tile))[2:]
-        op.copy(_local(end, item, tile.spec, rows, cols, "NZ").window(row, col, *region.shape), region)
+        end.check_room(rows * cols * tile.spec.dtype.bits // 8)
+        slot = _local(end, item, tile.spec, rows, cols, tile.spec.layout if op.on_device else "NZ")
+        op.copy(slot.window(row, col, *region.shape), region)
     end.signal(end.ready, op.pipe)
 
 
@@ -255,6 +321,7 @@ def talloc(op: CallContext, fifo: Fifo, view: GlobalTensor, *, split: TileSplitA
     op.answer = _view_offset(end, view.view, item)
 
 
+@obeying(SAME_ITEM)
 @overloaded(pipe=None, moves=("tile",))
 def tpop(op: CallContext, fifo: Fifo, tile: Tile, *, split: TileSplitAxis | str = "TILE_NO_SPLIT") -> None:
     """Waits for the next item, and moves a `Vec` or `Mat` tile to the local slot that holds it.
@@ -263,7 +330,8 @@ def tpop(op: CallContext, fifo: Fifo, tile: Tile, *, split: TileSplitAxis | str 
     a view of the slot, as `talloc` does.
     """
     end = _end(op, fifo, split, producing=False)
-    _expect(op, tile, *((TileType.Mat, "NZ") if end.on_cube else (TileType.Vec, "ND")))
+    to_cube = ("NZ", "ND") if fifo.gm is not None else ("NZ", "ZN", "ND")  # a ZN tile sees the transpose
+    _expect(op, tile, *((TileType.Mat, *to_cube) if end.on_cube else (TileType.Vec, "ND")))
     op.pipe = Pipe.MTE2 if fifo.gm is not None else Pipe.MTE1 if end.on_cube else Pipe.V
     item = end.item("pop")
     end.check_room(tile.nbytes)

@@ -8,6 +8,7 @@ from ptile.ir.expr import Number, Value, cast, lift
 from ptile.ir.formulas import Formula, maximum, minimum, where
 from ptile.ir.tile import Tile
 from ptile.isa.declare.context import CallContext
+from ptile.isa.declare.rules import A2A3, Rule
 from ptile.isa.declare.table import declared_in, instruction
 from ptile.isa.numerics import common_formulas
 from ptile.isa.numerics.formats import CODECS, clamp, convert, finite, widen
@@ -22,16 +23,25 @@ _QUANTISED = {
 }
 
 
+NO_I16_STORE = Rule(
+    A2A3,
+    "npu/{}/TStore.hpp",
+    "A quantised i32 accumulator is stored as bytes or as f16, and not as i16.",
+    "store it as i8, u8 or f16",
+    lambda op, dst, src: src.loc != TileType.Acc or dst.view.dtype is not i16,
+)
+
+
 def scalar_word(op: CallContext, word: Value | None) -> Formula | None:
     return None if word is None else op.scalar(word, u64)
 
 
-def column_words(op: CallContext, fp: Tile, region: Access) -> Formula:
+def column_words(op: CallContext, fp: Tile, region: Access, first: Value = 0) -> Formula:
     """A `Scaling` row has a word for each column. Only the top 19 bits of their scales count."""
     op.dtype(fp, among=frozenset({u64}))
     op.placed(fp, TileType.Scaling)
     rows, cols = region.shape
-    return formulas.load(op.part(fp, 1, cols).repeat_row(rows)) & ~0x1FFF
+    return formulas.load(op.part(fp, 1, cols, 0, first).repeat_row(rows)) & ~0x1FFF
 
 
 @instruction(pipe=Pipe.S)

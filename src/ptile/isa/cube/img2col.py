@@ -10,6 +10,7 @@ from ptile.ir.expr import Value, all_of, ceil_to, maximum, product
 from ptile.ir.formulas import COL, ROW, Formula, where
 from ptile.ir.tile import Tile
 from ptile.isa.cube.conv_tiles import convolution, extents
+from ptile.isa.cube.placement import packed
 from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.indexing import gather, in_blocks
 from ptile.isa.declare.table import declared_in, instruction, on
@@ -177,7 +178,7 @@ def _repeated(position: Formula, length: Value, step: int) -> Formula:
 def _destination(op: CallContext, dst: Tile, conv: Convolution, rows: Value, cols: Value) -> Access:
     region = op.part(dst, rows, cols, conv.dst_m_position * FRACTAL_ROWS)
     if not conv.transpose:
-        return region
+        return packed(op, dst, rows, cols) if op.on_a2a3 else region
     turned = replace(dst.spec, rows=dst.spec.cols, cols=dst.spec.rows)
     if turned.rows % turned.box[0] or turned.cols % turned.box[1] or turned.nbytes != dst.nbytes:
         message, fix = "the transpose of {} is not in whole fractals of {}x{}", "round up its rows and columns"

@@ -4,13 +4,15 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from ptile.ir.access import Access, Axis, stored_shape
-from ptile.ir.expr import Value, all_of, any_of, ceil_to
+from ptile.ir.access import Access, Axis
+from ptile.ir.expr import Value, all_of, ceil_to
 from ptile.ir.formulas import Formula, load, where
 from ptile.ir.steps import Matmul
 from ptile.ir.tile import Tile
+from ptile.isa.cube.placement import SAME_PITCH, left_operand, packed
 from ptile.isa.declare.context import CallContext
-from ptile.isa.declare.table import Instruction, declared_in, instruction, named_after, on, overloaded
+from ptile.isa.declare.rules import DEVICES, Rule
+from ptile.isa.declare.table import Instruction, declared_in, instruction, named_after, obeying, on, overloaded
 from ptile.isa.numerics.formats import convert
 from ptile.machine.dtypes import (
     EVERY,
@@ -49,18 +51,10 @@ def _accumulator_type(op: CallContext, c: Tile, a: Tile, b: Tile) -> DType:
     return op.dtype(c, among=frozenset(wanted[:1] if op.on_device else wanted))
 
 
-def _check_device(op: CallContext, c: Tile, a: Tile, b: Tile, m: Value, k: Value, n: Value) -> None:
+def _check_device(op: CallContext, c: Tile, a: Tile, b: Tile) -> None:
     op.placed(c, TileType.Acc, "NZ")
     op.placed(a, TileType.Left, op.target.left_layout)
     op.placed(b, TileType.Right, "ZN")
-    if max(*a.shape, *b.shape) > LARGEST:
-        small = all_of(m <= LARGEST, k <= LARGEST, n <= LARGEST)
-        op.require(small, "operand", "M, K, N are {}, {}, {}; the most is {}", m, k, n, LARGEST, fix="split it")
-    written, read = ceil_to(m, 16), stored_shape(c.spec, op.valid(c))[0]
-    message = "with M = {}, {} writes {} with a pitch of {} rows, but it is read with a pitch of {}"
-    fix = 'declare the accumulator with compact="Normal", and give it M valid rows'
-    agree = any_of(written == read, n <= 16, m == 0, c.spec.rows == 1)
-    op.require(agree, "operand", message, m, op.target, c, written, read, fix=fix)
 
 
 def product(op: CallContext, c: Tile, a: Tile, b: Tile, one_row: bool = False) -> tuple[Access, Access, Access]:
@@ -68,11 +62,53 @@ def product(op: CallContext, c: Tile, a: Tile, b: Tile, one_row: bool = False) -
     (m, k), (depth, n) = op.valid(a), op.valid(b)
     if one_row:
         m, k = 1 if op.on_device else m, depth
-    if op.on_device:
-        _check_device(op, c, a, b, m, k, n)
     message = "{} has {} valid columns, and {} has only {} valid rows"
     op.require(k <= depth, "operand", message, a, k, b, depth, fix="give both the same K with pt.set_valid")
-    return op.part(c, m, n), op.part(a, m, k), op.region(b).sized(k, n)
+    if not op.on_device:
+        return op.part(c, m, n), op.part(a, m, k), op.region(b).sized(k, n)
+    _check_device(op, c, a, b)
+    _check_room(op, c, m, n)
+    _check_room(op, a, m, k)
+    return packed(op, c, m, n), left_operand(op, a, b, m, k, one_row), packed(op, b, k, n)
+
+
+def _check_room(op: CallContext, tile: Tile, rows: Value, cols: Value) -> None:
+    fits = all_of(rows <= tile.spec.rows, cols <= tile.spec.cols)
+    message, fix = "{}x{} elements do not lie inside {}, which holds {}x{}", "use a larger tile, or a smaller size"
+    op.require(fits, "out-of-bounds", message, rows, cols, tile, *tile.shape, fix=fix)
+
+
+def _has_sizes(op: CallContext, a: Tile, b: Tile) -> Value:
+    sizes = op.valid(b) if op.name.startswith("tgemv") else (*op.valid(a), op.valid(b)[1])
+    can_exceed = max(*a.shape, *b.shape) > LARGEST
+    return all_of(*(size >= 1 for size in sizes), *(size <= LARGEST for size in sizes if can_exceed))
+
+
+_RULES = (
+    Rule(
+        DEVICES,
+        "npu/{}/TMatmul.hpp",
+        "M, K and N are from 1 to 4095.",
+        "split a larger product, and skip an empty one",
+        _has_sizes,
+    ),
+    SAME_PITCH,
+)
+_FRACTAL_ROWS = Rule(
+    DEVICES,
+    "npu/{}/TMatmul.hpp",
+    "`a` is read in fractals of 16 rows, so a tile of one row will do only if K fits one fractal.",
+    "use tgemv, or declare `a` with 16 rows",
+    lambda op, a: a.spec.rows > 1 or op.valid(a)[1] <= a.spec.box[1],
+    inferred=True,
+)
+_ONE_BIAS_ROW = Rule(
+    DEVICES,
+    "npu/{}/TMatmul.hpp",
+    "`bias` has one row.",
+    "declare it with one row",
+    lambda op, bias: bias is None or bias.spec.rows == 1,
+)
 
 
 @instruction(pipe=Pipe.S)
@@ -138,12 +174,17 @@ def starting_value(op: CallContext, c: Tile, out: Access, onto: Tile | None, bia
     return load(out)
 
 
+@obeying(*_RULES, _FRACTAL_ROWS)
 @instruction(pipe=Pipe.M, dtypes=INPUTS)
 def tmatmul(op: CallContext, c: Tile, a: Tile, b: Tile, *, phase: Phase | str = "Unspecified") -> None:
-    """`c = a @ b`, summed in f32 or i32. If M is 16 or more below the rows of `c`, a device needs `c` compact."""
+    """`c = a @ b`, summed in f32 or i32.
+
+    On a device, a tile whose valid size is a fractal or more below its shape usually has to be compact.
+    """
     _multiply(op, c, a, b)
 
 
+@obeying(*_RULES, _FRACTAL_ROWS)
 @overloaded(pipe=Pipe.M, dtypes=INPUTS)
 def tmatmul_acc(
     op: CallContext, c_out: Tile, c_in: Tile, a: Tile, b: Tile, *, phase: Phase | str = "Unspecified"
@@ -157,18 +198,21 @@ def _in_place(op: CallContext, c: Tile, a: Tile, b: Tile, *, phase: Phase | str 
     _multiply(op, c, a, b, onto=c)
 
 
+@obeying(*_RULES, _FRACTAL_ROWS, _ONE_BIAS_ROW)
 @instruction(pipe=Pipe.M, dtypes=INPUTS)
 def tmatmul_bias(op: CallContext, c: Tile, a: Tile, b: Tile, bias: Tile, *, phase: Phase | str = "Unspecified") -> None:
     """`c = a @ b + bias[0]`."""
     _multiply(op, c, a, b, bias=bias)
 
 
+@obeying(*_RULES)
 @instruction(pipe=Pipe.M, dtypes=INPUTS)
 def tgemv(op: CallContext, c: Tile, a: Tile, b: Tile, *, phase: Phase | str = "Unspecified") -> None:
     """`tmatmul` for the first row of `a` (on `generic`, for its valid rows). K is the valid rows of `b`."""
     _multiply(op, c, a, b, one_row=True)
 
 
+@obeying(*_RULES)
 @instruction(pipe=Pipe.M, dtypes=INPUTS)
 def tgemv_acc(
     op: CallContext, c_out: Tile, c_in: Tile, a: Tile, b: Tile, *, phase: Phase | str = "Unspecified"
@@ -177,6 +221,7 @@ def tgemv_acc(
     _multiply(op, c_out, a, b, onto=c_in, one_row=True)
 
 
+@obeying(*_RULES, _ONE_BIAS_ROW)
 @instruction(pipe=Pipe.M, dtypes=INPUTS)
 def tgemv_bias(op: CallContext, c: Tile, a: Tile, b: Tile, bias: Tile, *, phase: Phase | str = "Unspecified") -> None:
     """`tmatmul_bias` for the first row of `a`."""
@@ -196,6 +241,8 @@ def _scaled(op: CallContext, region: Access, operand: Tile, scale: Tile, loc: Ti
     lines, depth = region.shape
     groups = ceil_to(depth, MX_GROUP) // MX_GROUP
     scales = op.part(scale, lines, groups) if left else op.part(scale, groups, lines).T
+    if op.on_device and scale.spec.rows > 1:
+        scales = packed(op, scale, lines, groups) if left else packed(op, scale, groups, lines).T
     spread = replace(scales, cols=Axis(depth, (0, *scales.cols.strides), (MX_GROUP, *scales.cols.sizes)))
     return op.read(region if left else region.T) * op.read(spread if left else spread.T)
 
@@ -257,6 +304,7 @@ def microscaled(member: Callable[[], bool]) -> Instruction[...]:
     return declared
 
 
+@obeying(*_RULES, _FRACTAL_ROWS, _ONE_BIAS_ROW)
 @microscaled
 def tmatmul_mx() -> bool:
     """`c = a @ b` in f32, where each 32 elements along K share the e8m0 scale `2 ** (code - 127)`.
@@ -266,6 +314,7 @@ def tmatmul_mx() -> bool:
     return False
 
 
+@obeying(*_RULES, _ONE_BIAS_ROW)
 @microscaled
 def tgemv_mx() -> bool:
     """`tmatmul_mx` for the first row of `a`."""

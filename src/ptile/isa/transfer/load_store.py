@@ -11,7 +11,7 @@ from ptile.ir.steps import Map
 from ptile.ir.tensor import GlobalTensor, View
 from ptile.ir.tile import Tile
 from ptile.isa.cube import conv_tiles
-from ptile.isa.cube.fixpipe import column_words, outgoing, scalar_word
+from ptile.isa.cube.fixpipe import NO_I16_STORE, column_words, outgoing, scalar_word
 from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.footprints import spoil
 from ptile.isa.declare.table import declared_in, instruction, obeying, on
@@ -259,7 +259,7 @@ def store(op: CallContext, dst: GlobalTensor, src: Tile, word: Formula | None, a
     op.steps.append(Map(out, value, atomic=atomic == AtomicType.AtomicAdd))
 
 
-@obeying(*STORES)
+@obeying(*STORES, NO_I16_STORE)
 @instruction(pipe=None, dtypes=MOVABLE)
 def tstore(
     op: CallContext,
@@ -286,7 +286,7 @@ def tstore(
     store(op, dst, src, scalar_word(op, pre_quant_scalar), atomic, relu)
 
 
-@obeying(*STORES)
+@obeying(*STORES, NO_I16_STORE)
 @instruction(pipe=None, dtypes=on(frozenset({f32, i32})))
 def tstore_fp(
     op: CallContext,

@@ -4,16 +4,18 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from ptile.ir.access import Access
+from ptile.ir.access import Access, packed_shape
 from ptile.ir.expr import Value, all_of, any_of, minimum, select
 from ptile.ir.formulas import Formula
 from ptile.ir.tile import Tile
 from ptile.isa.cube.conv_tiles import as_matrix
 from ptile.isa.cube.fixpipe import column_words, outgoing, scalar_word
 from ptile.isa.cube.img2col import borrow_registers
+from ptile.isa.cube.placement import drained, filled_shape, laid_out, left_operand, packed, repacked
 from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.footprints import spill, spill_to_block
-from ptile.isa.declare.table import declared_in, instruction, on, overloaded
+from ptile.isa.declare.table import declared_in, instruction, obeying, on, overloaded
+from ptile.isa.transfer import move_rules
 from ptile.machine.convolution import FILTERS
 from ptile.machine.dtypes import EVERY, FLOATS, LONGS, STANDARD, bf16, boolean, f16, f32, f64, i8, i32, u64
 from ptile.machine.enums import AccToVecMode, CompactMode, Phase, Pipe, ReluPreMode, TileType, TInsertMode
@@ -64,7 +66,7 @@ def _extract_filters(op: CallContext, dst: Tile, src: Tile, row: Value, col: Val
             matrix.cols.count % width == 0, "alignment", message, src, matrix.cols.count, op.target, width, fix=fix
         )
     window = matrix.window(row, col, rows, cols)
-    op.write(op.region(dst), outgoing(op, src, window, dst.spec.dtype, words(window), relu))
+    op.write(packed(op, dst, rows, cols), outgoing(op, src, window, dst.spec.dtype, words(window), relu))
 
 
 def _route(op: CallContext, dst: Tile, src: Tile) -> None:
@@ -105,6 +107,8 @@ def _deliver(
     """`place` gives the part of `dst` for so many rows and columns. On A5 an accumulator can go to the second vector
     core, or be shared between the two."""
     parts: list[tuple[str, Access]] = [(dst.loc, region)]
+    if op.on_a5 and src.loc == TileType.Acc and words(region) is not None and dst.spec.dtype is f32:
+        op.refuse("{} would ignore the scale in a move to {}, which is f32", op.target, dst, fix="scale it afterwards")
     if op.on_a2a3 and src.loc == TileType.Acc and words(region) is None and dst.spec.dtype not in (f16, bf16):
         fix = "make it f16 or bf16, or give a quantisation word"
         op.refuse("{} cannot move the accumulator {} to {}, which is {}", op.target, src, dst, dst.spec.dtype, fix=fix)
@@ -125,9 +129,8 @@ def _deliver(
         op.write(replace(out, space=space), outgoing(op, src, part, dst.spec.dtype, words(part), relu))
 
 
-def _clipped(op: CallContext, dst: Tile) -> Placing:
-    height, width = op.valid(dst)
-    return lambda rows, cols: op.region(dst).sized(minimum(rows, height), minimum(cols, width))
+def _clipped(region: Access) -> Placing:
+    return lambda rows, cols: region.sized(minimum(rows, region.rows.count), minimum(cols, region.cols.count))
 
 
 def _fill_operand(
@@ -135,11 +138,41 @@ def _fill_operand(
 ) -> None:
     """A device fills all of an operand of the cube, whatever its valid size, unless it is compact."""
     _check_turn(op, dst, src, row, col)
-    whole = op.capacity(dst)
-    _deliver(op, dst, src, op.part(src, *op.valid(dst), row, col), lambda *_: op.region(dst), words, relu, mode)
+    stored = filled_shape(op, dst, src, op.name == "textract")
+    out = laid_out(op, dst, stored)
+    if not src.spec.boxed:  # one row goes as it is, for tgemv
+        out = left_operand(op, dst, dst, 1, out.cols.count, one_row=True)
+    _deliver(op, dst, src, op.part(src, *out.shape, row, col), lambda *_: out, words, relu, mode)
     if dst.spec.compact == CompactMode.Null:
-        op.part(src, *whole, row, col)
-    spill(op, op.region(dst), *whole)
+        op.part(src, *stored, row, col)
+    spill(op, out, stored[0] if src.spec.boxed else 1, stored[1])
+
+
+def _source(op: CallContext, dst: Tile, src: Tile, instruction: str) -> Access:
+    """The valid region of `src`, with the pitch that this instruction takes it to have."""
+    if not op.on_device or src.spec.layout != "NZ" or src.loc == TileType.Mat:
+        return op.region(src)
+    if src.loc == TileType.Acc:
+        return drained(op, dst.loc, dst.spec.layout, src, instruction)
+    height, width = src.spec.stored
+    if dst.loc != TileType.Mat or instruction == "tinsert" or height < dst.spec.rows:
+        return op.region(src)
+    moved = packed_shape(dst.spec, op.valid(dst))[0]  # after these it skips the rows that `dst` lacks
+    return laid_out(op, src, (moved + height - dst.spec.rows, width))
+
+
+def _destination(op: CallContext, dst: Tile, src: Tile) -> Access:
+    """The valid region of `dst`, with the pitch that `tmov` or `textract` gives it."""
+    route = src.loc, src.spec.layout, dst.loc, dst.spec.layout
+    if route in (("Vec", "ND", "Vec", "NZ"), ("Vec", "NZ", "Mat", "NZ")):
+        return repacked(op, dst)
+    return op.region(dst)
+
+
+def _spill_rows(op: CallContext, dst: Tile, src: Tile, written: Access, row: Value, mode: str) -> None:
+    """All the rows of an accumulator go to an NZ tile, whatever its valid size."""
+    if op.on_device and (src.loc, dst.spec.layout, mode) == (TileType.Acc, "NZ", AccToVecMode.SingleModeVec0):
+        spill(op, written, minimum(src.spec.rows, dst.spec.rows - row), written.cols.count)
 
 
 def _check_turn(op: CallContext, dst: Tile, src: Tile, row: Value, col: Value) -> None:
@@ -172,11 +205,14 @@ def move(
     if dst.loc in _OPERANDS and op.on_device:  # it moves whole fractals, so the padding of the source comes along
         _fill_operand(op, dst, src, 0, 0, words, relu, mode)
         return
-    _deliver(op, dst, src, op.region(src), _clipped(op, dst), words, relu, mode)
+    place = _clipped(_destination(op, dst, src))
+    _deliver(op, dst, src, _source(op, dst, src, "tmov"), place, words, relu, mode)
+    _spill_rows(op, dst, src, place(*op.valid(src)), 0, mode)
     if src.loc == TileType.Vec and dst.spec.layout == "ND":
-        spill_to_block(op, _clipped(op, dst)(*op.valid(src)), op.addr(dst) != op.addr(src))
+        spill_to_block(op, place(*op.valid(src)), op.addr(dst) != op.addr(src))
 
 
+@obeying(*move_rules.MOVE_RULES)
 @overloaded(pipe=None, dtypes=MOVABLE)
 def tmov(
     op: CallContext,
@@ -198,6 +234,7 @@ def tmov(
     move(op, dst, src, lambda _: scalar_word(op, pre_quant_scalar), relu, acc_mode)
 
 
+@obeying(*move_rules.MOVE_FP_RULES)
 @instruction(pipe=None, dtypes=MOVABLE)
 def tmov_fp(
     op: CallContext,
@@ -224,7 +261,7 @@ def _check_offset(op: CallContext, large: Tile, small: Tile, row: Value, col: Va
         height = 1
     message = "the offset ({}, {}) in {} is not a multiple of ({}, {})"
     aligned = all_of(row % height == 0, col % width == 0)
-    if spec.loc == small.loc == TileType.Vec:  # a single element is moved by the scalar unit
+    if spec.loc == small.loc == TileType.Vec and op.has_static_valid(small):  # the scalar unit moves one element
         aligned = any_of(aligned, all_of(*(size == 1 for size in op.valid(small))))
     op.require(aligned, "alignment", message, row, col, large, height, width, fix="start at a whole block or fractal")
 
@@ -240,7 +277,9 @@ def _extract(op: CallContext, dst: Tile, src: Tile, row: Value, col: Value, word
         return
     rows, cols = op.valid(dst)  # in a dual mode, each vector core gets that much
     size = rows * (1 + (mode == AccToVecMode.DualModeSplitM)), cols * (1 + (mode == AccToVecMode.DualModeSplitN))
-    _deliver(op, dst, src, op.part(src, *size, row, col), _clipped(op, dst), words, relu, mode)
+    op.part(src, *size, row, col)
+    window = _source(op, dst, src, "textract").window(row, col, *size)
+    _deliver(op, dst, src, window, _clipped(_destination(op, dst, src)), words, relu, mode)
 
 
 def _insert(op: CallContext, dst: Tile, src: Tile, row: Value, col: Value, words: Words, relu: str, mode: str) -> None:
@@ -248,9 +287,12 @@ def _insert(op: CallContext, dst: Tile, src: Tile, row: Value, col: Value, words
     if op.on_device and src.loc == TileType.Mat:
         op.refuse("{} cannot insert from {}, a Mat tile", op.target, src, fix="use textract or tmov")
     _check_offset(op, dst, src, row, col)
-    _deliver(op, dst, src, op.region(src), lambda rows, cols: op.part(dst, rows, cols, row, col), words, relu, mode)
+    region = _source(op, dst, src, "tinsert")
+    _deliver(op, dst, src, region, lambda rows, cols: op.part(dst, rows, cols, row, col), words, relu, mode)
+    _spill_rows(op, dst, src, op.region(dst).window(row, col, *region.shape), row, mode)
 
 
+@obeying(*move_rules.EXTRACT_RULES)
 @overloaded(pipe=None, dtypes=MOVABLE)
 def textract(
     op: CallContext,
@@ -306,7 +348,7 @@ def _extract_two(
     for dst, row, col in ((dst0, index_row0, index_col0), (dst1, index_row1, index_col1)):
         op.placed(dst, TileType.Vec, "NZ")
         rows, cols = op.valid(dst)
-        op.copy(op.region(dst), op.part(src, rows, cols, row, col))
+        op.copy(repacked(op, dst), op.part(src, rows, cols, row, col))
         if op.on_a2a3 and dst.spec.dtype is i8:
             # An odd number of bytes goes through f16, a block of each row at a time.
             widened = all_of(cols % 2 == 1, col % BLOCK == 0, rows * cols > 1)
@@ -314,6 +356,7 @@ def _extract_two(
                 op.hidden_scratch(select(widened, rows * 2 * BLOCK, 0))
 
 
+@obeying(*move_rules.EXTRACT_FP_RULES)
 @instruction(pipe=None, dtypes=MOVABLE)
 def textract_fp(
     op: CallContext,
@@ -326,10 +369,15 @@ def textract_fp(
     relu: ReluPreMode | str = "NoRelu",
     acc_mode: AccToVecMode | str = "SingleModeVec0",
 ) -> None:
-    """`textract` from an accumulator, quantised with a word of `fp` for each column of `dst`."""
-    _extract(op, dst, src, index_row, index_col, lambda region: column_words(op, fp, region), relu, acc_mode)
+    """`textract` from an accumulator, quantised with a word of `fp` for each column.
+
+    A device has a word for each column of `src`, so it starts at word `index_col`. `generic` starts at the first.
+    """
+    first = index_col if op.on_device else 0
+    _extract(op, dst, src, index_row, index_col, lambda region: column_words(op, fp, region, first), relu, acc_mode)
 
 
+@obeying(*move_rules.INSERT_RULES)
 @overloaded(pipe=None, dtypes=MOVABLE)
 def tinsert(
     op: CallContext,
@@ -364,6 +412,7 @@ def _insert_quantised(
     _insert(op, dst, src, index_row, index_col, lambda _: scalar_word(op, pre_quant_scalar), relu, acc_mode)
 
 
+@obeying(*move_rules.INSERT_FP_RULES)
 @instruction(pipe=None, dtypes=MOVABLE)
 def tinsert_fp(
     op: CallContext,

@@ -1,0 +1,77 @@
+"""How far apart an access takes the parts of a matrix to lie, in one form for every layout.
+
+A *line* is a row, or a column where the elements of a column are adjacent. So a layout and its transpose, such as NZ
+and ZN, have the same pitches. A *block* is the part of a line that one fractal holds, or 32 bytes of it without
+fractals. A *band* is 16 lines.
+"""
+
+from typing import NamedTuple
+
+from ptile.ir.access import Access, Axis
+from ptile.ir.expr import Value, all_of, any_of, same, select
+from ptile.machine.targets import BLOCK
+
+BAND = 16
+
+
+class Pitches(NamedTuple):
+    """The bits from one block of a line to the next, from line to line, and from band to band.
+
+    A pitch is 0 if the access never takes that step. Then it agrees with any other, which is why tiles of different
+    types can share bytes where, say, each has only one fractal.
+    """
+
+    block: Value
+    line: Value
+    band: Value
+
+    def agree(self, other: "Pitches") -> Value:
+        return all_of(*(any_of(own == 0, others == 0, own == others) for own, others in zip(self, other)))
+
+
+def _if_crossed(axis: Axis, size: Value, pitch: Value) -> Value:
+    return select(axis.start % size + axis.count > size, pitch, 0)
+
+
+def pitches_of(access: Access) -> Pitches | None:
+    """None for an access that is not a matrix in one of the layouts of tiles, such as a broadcast."""
+    lines, along = map(_without_repeats, _as_matrix(access))
+    if not same(along.strides[0], 1):
+        lines, along = along, lines
+    if not same(along.strides[0], 1) or same(lines.strides[0], 0) or max(len(lines.sizes), len(along.sizes)) > 1:
+        return None
+    per_block = BLOCK * 8 // access.dtype.bits
+    block = _if_crossed(along, *((along.sizes[0], along.strides[1]) if along.sizes else (per_block, per_block)))
+    height, step = (lines.sizes[0], lines.strides[1]) if lines.sizes else (BAND, BAND * lines.strides[0])
+    line, band = select(lines.count > 1, lines.strides[0], 0), _if_crossed(lines, height, step)
+    return Pitches(block * access.dtype.bits, line * access.dtype.bits, band * access.dtype.bits)
+
+
+def _as_matrix(access: Access) -> tuple[Axis, Axis]:
+    """An indexed step may take each block of a tile with fractals for a row. This puts the blocks side by side."""
+    rows, cols = access.rows, access.cols
+    if not (access.tile and access.tile.spec.boxed and rows.sizes and not cols.sizes and same(cols.strides, (1,))):
+        return rows, cols
+    along = Axis(rows.sizes[0] * cols.count, (1, rows.strides[0]), (cols.count,))
+    return Axis(rows.count // rows.sizes[0], rows.strides[1:], rows.sizes[1:]), along
+
+
+def _without_repeats(axis: Axis) -> Axis:
+    """An MX scale serves several elements in a row, and counts once."""
+    if not axis.sizes or not same(axis.strides[0], 0):
+        return axis
+    return Axis((axis.count + axis.sizes[0] - 1) // axis.sizes[0], axis.strides[1:], axis.sizes[1:])
+
+
+_AS_THE_PRODUCT = 'declare it with compact="Normal", and give it the valid size of the product while it is filled'
+_AS_THE_WRITER = "read it through a tile with the layout of the one that wrote it, and make all the rows of NZ valid"
+PITCH_FIXES = {
+    "Left": f"{_AS_THE_PRODUCT}; a tgemv needs a Left of one row, and an f32 Left from a ZN tile needs k_aligned=True",
+    "Right": _AS_THE_PRODUCT,
+    "ScaleLeft": _AS_THE_PRODUCT,
+    "ScaleRight": _AS_THE_PRODUCT,
+    "Acc": 'give the accumulator M rows, rounded up to 16; a store also takes compact="Normal" with M valid rows',
+    "Mat": _AS_THE_WRITER,
+    "Vec": _AS_THE_WRITER,
+    "FIFO": "pop a tile with the dtype, layout and shape of the one that is pushed, halved or doubled by the split",
+}

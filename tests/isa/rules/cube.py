@@ -1,0 +1,158 @@
+"""Moves, products, accumulator stores and pushes."""
+
+import numpy as np
+
+import ptile as pt
+from ptile import bf16, f16, f32, i8, i16, i32, u8, u64
+from tests.support.twins import Twins, call, tile
+
+BOTH = "a2a3 a5"
+ND, DN = {"blayout": "RowMajor", "slayout": "NoneBox"}, {"blayout": "ColMajor", "slayout": "NoneBox"}
+NZ, ZN = {"blayout": "ColMajor", "slayout": "RowMajor"}, {"blayout": "RowMajor", "slayout": "ColMajor"}
+ZZ = {"blayout": "RowMajor", "slayout": "RowMajor"}
+MAT, LEFT, ACC = {"loc": "Mat"}, {"loc": "Left"}, {"loc": "Acc"}
+ONE = 0x3F800000  # a quantisation word with the scale 1
+
+
+def move(dtype, dst, src, op=pt.tmov):
+    return call(op, tile(dtype, 32, 32, **dst), tile(dtype, 32, 32, **src))
+
+
+def row(loc, dtype, source, cols, op=pt.tmov):
+    return call(op, tile(dtype, 1, cols, loc=loc), tile(source, 1, cols, **MAT, **ND))
+
+
+def drain(dtype, *rest, op=pt.tmov, rows=32, **dst):
+    return call(op, tile(dtype, rows, 32, **{**MAT, **dst}), tile(f32, 32, 32, **ACC), *rest)
+
+
+def scales(layout):
+    options = {"fractal": 32, **layout}
+    return call(pt.tmov, tile(pt.f8e8m0, 32, 32, loc="ScaleLeft"), tile(pt.f8e8m0, 32, 32, **MAT, **options))
+
+
+def window(op, dtype, rows=16, **options):
+    layout = {key: value for key, value in options.items() if key != "valid"}
+    tiles = tile(dtype, rows, 32, **options), tile(dtype, 32, 64, **layout)
+    return call(op, *(tiles if op is pt.textract else tiles[::-1]))
+
+
+def vector_at(col):
+    return call(pt.textract, tile(f16, 1, 256, **LEFT), tile(f16, 1, 512, **MAT, **ND), 0, col)
+
+
+def compact_left(row):
+    return call(pt.textract, tile(f16, 32, 32, valid=(16, 32), compact=True, **LEFT), tile(f16, 32, 32, **MAT), row, 0)
+
+
+def product(rows=16, k=32, bias=None):
+    operands = tile(f32, 16, 16, **ACC), tile(f16, rows, 32, valid=(1, k), **LEFT), tile(f16, 32, 16, loc="Right")
+    return call(pt.tmatmul_bias, *operands, tile(f32, bias, 16, loc="Bias")) if bias else call(pt.tmatmul, *operands)
+
+
+def store(dtype):
+    return call(pt.tstore, np.zeros((16, 16), dtype), tile(i32, 16, 16, **ACC), ONE)
+
+
+def push(pushed, popped, split="TILE_UP_DOWN", to_cube=True):
+    @pt.kernel(sync="auto")
+    def kernel():
+        fifo = pt.Fifo(0, "DIR_V2C" if to_cube else "DIR_C2V", 8192, 2)
+        with (pt.vector if to_cube else pt.cube)():
+            pt.tpush(fifo, pushed(), split=split)
+        with (pt.cube if to_cube else pt.vector)():
+            pt.tpop(fifo, popped(), split=split)
+            pt.tfree(fifo, split=split)
+
+    return (kernel,)
+
+
+def up(dtype, **options):
+    return push(tile(dtype, 16, 32, **options), tile(dtype, 32, 32, **MAT))
+
+
+def sideways(cols):
+    return push(tile(f16, 16, 32, valid=(16, cols), **NZ), tile(f16, 16, 64, **MAT), "TILE_LEFT_RIGHT")
+
+
+def down(cols):
+    return push(tile(f32, 16, cols, valid=(16, 32), **ACC), tile(f32, 16, cols // 2), "TILE_LEFT_RIGHT", False)
+
+
+def part(op, layout, valid):
+    return move(f16, {**MAT, **layout, "valid": valid}, {**layout, "valid": valid}, op)
+
+
+def to_mat(rows):
+    return call(pt.textract, tile(f16, 32, 32, valid=(16, 32), **MAT), tile(f16, rows, 32, **NZ))
+
+
+def column(rows):
+    return call(pt.tmov, *[tile(f32, 16, 8, valid=(rows, 8), **DN)] * 2)
+
+
+TWINS = [
+    Twins("a5", "What goes to `Left` or `Right`", move(u8, LEFT, MAT), move(i8, LEFT, MAT)),
+    Twins("a5", "What goes to `Left` or `Right`", move(i32, MAT, NZ), move(f32, MAT, NZ)),
+    Twins(BOTH, "multiples of 512 bytes", row("Left", f16, f16, 128), row("Left", f16, f16, 256)),
+    Twins(
+        BOTH,
+        "only from a `Mat` tile with fractals",
+        call(pt.textract, tile(f16, 16, 16, loc="Right", valid=(1, 16), compact=True), tile(f16, 1, 16, **MAT, **ND)),
+        move(f16, {"loc": "Right"}, MAT, pt.textract),
+    ),
+    Twins("a5", "ZZ for a move to `ScaleLeft`", scales(NZ), scales(ZZ)),
+    Twins(BOTH, "A bias is i32 or f32", row("Bias", f16, f16, 32), row("Bias", f32, f16, 32)),
+    Twins("a2a3", "A bias is i32 or f32", row("Bias", f32, bf16, 32), row("Bias", i32, i32, 32)),
+    Twins("a2a3", "multiple of 64 bytes long", row("Bias", f32, f16, 16), row("Bias", f32, f16, 32)),
+    Twins(BOTH, "holds 64-bit integers", row("Scaling", f32, f32, 32), row("Scaling", u64, u64, 32)),
+    Twins(BOTH, "Nothing is moved to a `Bias`", row("Bias", f32, f32, 32, pt.textract), row("Bias", f32, f32, 32)),
+    Twins(BOTH, "starts at a multiple of 512 bytes", vector_at(16), vector_at(256)),
+    Twins("a2a3", "even if `dst` is compact", compact_left(16), compact_left(0)),
+    Twins("a2a3", "goes only to an NZ `Mat` tile", drain(f16, **ND), drain(f16)),
+    Twins("a2a3", "and not as u8", drain(u8, ONE), drain(i8, ONE)),
+    Twins("a5", "only to an ND, DN or NZ tile", drain(f16, **ZN), drain(f16, **ND)),
+    Twins(BOTH, "has room for the valid region", drain(i8, ONE, rows=16), drain(i8, ONE)),
+    Twins("a5", "goes to `Mat` only as NZ", drain(f16, op=pt.textract, **ND), drain(f16, op=pt.textract)),
+    Twins(
+        "a5",
+        "goes to `Vec` only as ND",
+        drain(f16, op=pt.textract, loc="Vec", **NZ),
+        drain(f16, op=pt.textract, loc="Vec"),
+    ),
+    Twins(
+        "a2a3",
+        "whole shape of an accumulator",
+        call(pt.tinsert, tile(f16, 32, 32, **MAT), tile(f32, 32, 32, valid=(16, 32), **ACC), 16, 0),
+        call(pt.tinsert, tile(f16, 32, 32, **MAT), tile(f32, 16, 32, **ACC), 16, 0),
+    ),
+    Twins("a2a3", "still copied row by row", column(8), column(16)),
+    Twins("a5", "still copied row by row", move(f16, NZ, NZ), move(f16, ZN, ZN)),
+    Twins("a5", "goes only to ND, NZ or ZN", move(f16, DN, {}), move(f16, NZ, {})),
+    Twins("a5", "from row-major to fractals", move(i16, NZ, {}), move(u8, NZ, {})),
+    Twins("a5", "From row-major to ZN", move(f16, {"valid": (32, 16), **ZN}, {}), move(f16, ZN, {})),
+    Twins("a5", "keeps its layout", move(f16, MAT, {}), move(f16, {**MAT, **ND}, {})),
+    Twins("a5", "keeps its layout", move(f16, MAT, {}, pt.tinsert), move(f16, MAT, NZ, pt.tinsert)),
+    Twins("a5", "unless `src` is ND or NZ", part(pt.tmov, ZN, (32, 32)), part(pt.tinsert, ZN, (32, 32))),
+    Twins("a5", "as one run", part(pt.tmov, ND, (32, 16)), part(pt.tmov, ND, (16, 32))),
+    Twins("a5", "at least as many rows as `dst`", to_mat(16), to_mat(32)),
+    Twins("a5", "`src` is ND, NZ or ZN", part(pt.tinsert, DN, (32, 32)), part(pt.tinsert, ND, (32, 32))),
+    Twins("a5", "valid in whole 32-byte blocks", part(pt.tinsert, ND, (32, 24)), part(pt.tinsert, ND, (32, 16))),
+    Twins(BOTH, "M, K and N are from 1", product(k=0), product()),
+    Twins(BOTH, "read in fractals of 16 rows", product(rows=1), product(rows=1, k=16)),
+    Twins(BOTH, "`bias` has one row", product(bias=2), product(bias=1)),
+    Twins("a2a3", "and not as i16", store(np.int16), store(np.float16)),
+    Twins("a5", "keeps the layout of the tile", up(f16), up(f16, **NZ)),
+    Twins("a5", "What is pushed straight", up(u8, **NZ), up(i8, **NZ)),
+    Twins("a5", "pushed side by side", sideways(24), sideways(32)),
+    Twins("a5", "multiple of 32 columns", down(48), down(32)),
+]
+for op, small in ((pt.textract, "dst"), (pt.tinsert, "src")):
+    TWINS += [
+        Twins(BOTH, "both are NZ", window(op, f16, **DN), window(op, f16, **NZ)),
+        Twins(BOTH, f"shape of `{small}` is no larger", window(op, f16, 64, valid=(8, 32)), window(op, f16)),
+        Twins("a2a3", "at most 32 bits", window(op, u64), window(op, i32)),
+        Twins("a2a3", f"a `{small}` of bytes", window(op, i8, valid=(8, 7)), window(op, i8, valid=(1, 1))),
+        Twins("a2a3", "NZ tiles have a multiple of 16 rows", window(op, f16, 8, **NZ), window(op, f16, **NZ)),
+        Twins("a5", "A window of a `Vec` tile", window(op, i16), window(op, f16)),
+    ]
