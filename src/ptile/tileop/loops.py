@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import ptile as pt
 from ptile.ir.context import current
-from ptile.ir.expr import Value, minimum, same
+from ptile.ir.expr import Value, maximum, minimum, same
 from ptile.ir.tile import Tile
 from ptile.ir.tile_tensor import TileTensor, subview
 from ptile.machine.dtypes import DType, bit, signed, u8
@@ -68,6 +68,28 @@ def for_each(extents: Sequence[Value], body: Callable[..., None], *outer: Value)
     else:
         for index in range(extents[len(outer)]):
             for_each(extents, body, *outer, index)
+
+
+def piece_of(tile: Tile, row: Value, start: int, width: int) -> Tile:
+    """Up to `width` columns of one row. It is empty where it lies outside the tile's valid region."""
+    (rows, cols), (height, pitch) = tile.valid, tile.shape
+    valid = minimum(maximum(rows - row, 0), 1), minimum(maximum(cols - start, 0), width)
+    first = start if start < pitch else 0
+    return subview(tile, (1, min(width, pitch - first)), valid, minimum(row, height - 1), first)
+
+
+def starts(tile: Tile, width: int) -> list[int]:
+    return list(range(0, tile.shape[1], width))
+
+
+def in_pieces(width: int | None, instruction: Callable[..., Any], *tiles: Tile) -> None:
+    """An instruction that takes at most `width` columns, over the valid region of the first tile."""
+    if width is None or tiles[0].shape[1] <= width:
+        instruction(*tiles)
+        return
+    for row in range(tiles[0].valid[0]):
+        for start in starts(tiles[0], width):
+            instruction(*[piece_of(tile, row, start, width) for tile in tiles])
 
 
 def flat_index(index: Sequence[Value], extents: Sequence[Value]) -> Value:

@@ -13,7 +13,20 @@ from ptile.machine.dtypes import ARITHMETIC, FLOATS, NONE, DTypes, f64, i32, i64
 from ptile.tileop.elements import plus, times
 from ptile.tileop.families import Tmp, dtypes_of, named
 from ptile.tileop.logic import compared
-from ptile.tileop.loops import ScratchPool, copy, for_each, on_scalar_pipe, plane, position_of, replaced, row_of, step
+from ptile.tileop.loops import (
+    ScratchPool,
+    copy,
+    for_each,
+    in_pieces,
+    on_scalar_pipe,
+    piece_of,
+    plane,
+    position_of,
+    replaced,
+    row_of,
+    starts,
+    step,
+)
 from ptile.tileop.operands import axis_of, element, has_valid, is_empty, one_dtype, options, padded, target, tileop
 from ptile.tileop.terms import Term, evaluate, where
 
@@ -57,9 +70,18 @@ def _dtypes(*instructions: Any) -> DTypes:
     return NONE.union(*[dtypes_of(instruction)[target().name] for instruction in instructions])
 
 
+def _widest(values: TileTensor, indices: TileTensor | None = None) -> int | None:
+    """The columns that one of these instructions can take, where that is fewer than the tensor has."""
+    bits, name = element(values).bits, target().name
+    limited = (name == "a5" and bits == 64) or (name == "a2a3" and indices is not None and element(indices).bits > bits)
+    return 64 if limited and values.shape[-1] > 64 else None
+
+
 def _reduce(name: str, fold: Fold, dst: TileTensor, src: TileTensor, axis: int, tmp: Tmp, last_use: Any = None) -> None:
     along, kept = _prepared(name, fold, src, axis, dst=dst)
     room = options(name, tmp, dst, src, last_use=last_use)
+
+    width = _widest(src)
 
     def one(*index: Value) -> None:
         out = plane(dst, index)
@@ -70,8 +92,23 @@ def _reduce(name: str, fold: Fold, dst: TileTensor, src: TileTensor, axis: int, 
         for position in range(1, padded(src.valid)[along]):
             step(fold.between, out, out, plane(src, replaced(index, along, position)))
 
+    def wide_row(*index: Value) -> None:
+        assert width is not None
+        out, row = row_of(dst, index), row_of(src, index)
+        if along < 4:
+            step(copy, out, row)
+            for position in range(1, padded(src.valid)[along]):
+                step(in_pieces, width, fold.between, out, out, row_of(src, replaced(index, along, position)))
+            return
+        first, *others = [piece_of(row, 0, start, width) for start in starts(row, width)]
+        folded = ScratchPool(None, first.shape, first.valid)(element(src))
+        step(copy, folded, first)
+        for piece in others:
+            step(fold.between, folded, folded, piece)
+        step(fold.along, out, folded)
+
     if not is_empty(src):
-        for_each(kept[:3], one)
+        for_each(*((kept[:3], one) if width is None else (kept[:4], wide_row)))
 
 
 def _single(name: str, fold: Fold) -> Callable[..., None]:
@@ -133,7 +170,7 @@ def _choose(
                 evaluate(scratch, winner, better, row, best, candidate, winner)
                 evaluate(scratch, best, better, row, best, row, best)
             else:
-                step(fold.between, best, best, row, winner, winner, candidate)
+                step(in_pieces, _widest(src, index), fold.between, best, best, row, winner, winner, candidate)
 
     def better(new: Term, old: Term, if_new: Term, if_old: Term) -> Term:
         return where(compared(new, relation, old), if_new, if_old)
@@ -185,10 +222,12 @@ def _join(name: str, fold: Fold, *triples: dict[str, TileTensor]) -> None:
     message = f"the valid shape {spelled(dst.valid)} of the result is that of neither source"
     require(any_of(covered, is_empty(dst)), "operand", name, message, *dst.valid, fix="give it that of the larger")
 
+    width = _widest(*[next(iter(triple.values())) for triple in triples])
+
     def one(*at: Value) -> None:
         first, second = (_has_plane(src, at) for src in (src0, src1))
         if all_of(first, second):
-            fold.between(*[plane(x, at) for triple in triples for x in triple.values()])
+            in_pieces(width, fold.between, *[plane(x, at) for triple in triples for x in triple.values()])
         elif first:
             take(1, at)
         else:
