@@ -122,7 +122,7 @@ def remainder_rs(dst: TileTensor, src: TileTensor, scalar: Number, tmp: Tile | N
     spare = None if tmp is None or target().name != "a2a3" else 2 * cols * 4
 
     def part(scratch: ScratchPool, out: Tile, x: Tile) -> None:
-        row = None if spare is None else scratch(dtype, (1, 2 * cols))
+        row = None if spare is None else scratch(dtype, (2, cols))
         dividend = scratch(dtype)
         pt.texpands(dividend, scalar)
         barrier()

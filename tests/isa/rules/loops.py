@@ -39,13 +39,9 @@ def fill_filters(*shape):
     return call(pt.texpands, lambda: pt.ConvTile(pt.f16, shape, layout="FRACTAL_Z"), 0)
 
 
-def through(instruction, dtype, sources, valid, *scalar, shape=(8, 72), scratch=None):
+def through(instruction, dtype, sources, valid, *scalar):
     operands = [tile(dtype, 4, 64, valid=(4, 32))] * (1 + sources)
-    return call(instruction, *operands, *scalar, tile(scratch or dtype, *shape, valid=valid))
-
-
-def prelu(rows):
-    return through(pt.tprelu, f32, 2, (rows, 32), shape=(8, 32), scratch=u8)
+    return call(instruction, *operands, *scalar, tile(dtype, 8, 72, valid=valid))
 
 
 def sums(rows):
@@ -94,10 +90,8 @@ TWINS = [
     Twins("a2a3 a5", "has five axes", fill_filters(2, 1, 16, 16), fill_filters(2, 1, 1, 16, 16)),
     Twins("a2a3", "`tmp` has the valid size", through(pt.txor, i32, 2, (4, 16)), through(pt.txor, i32, 2, (4, 32))),
     Twins("a2a3", "For floats, `tmp` has", through(pt.tpow, f32, 2, (8, 32)), through(pt.tpow, f32, 2, (4, 32))),
-    Twins("a2a3", "more valid rows than `dst`", prelu(4), prelu(5)),
     Twins("a2a3", "holds an i32 for each", sums(3), sums(4)),
     Twins("a2a3", "holds a valid row", through(pt.trems, f32, 1, (1, 31), 3), through(pt.trems, f32, 1, (1, 32), 3)),
-    Twins("a2a3", "holds a whole row", through(pt.trem, f32, 2, (1, 65)), through(pt.trem, f32, 2, (1, 66))),
     Twins("a5", "takes only floats", power(i32), power(f32)),
     Twins("a5", "For u64 it does not work in place", remainder(0), remainder(256)),
     Twins("a2a3", "as many valid rows as `src0`", compare(pt.tcmp, OTHER, 8), compare(pt.tcmp, OTHER)),

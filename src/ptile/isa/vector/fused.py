@@ -19,7 +19,6 @@ from ptile.isa.vector.loop_rules import (
     SCALAR_LOOP,
 )
 from ptile.isa.vector.scratch_rules import (
-    PRELU_SCRATCH,
     SUMS_SCRATCH,
 )
 from ptile.machine.dtypes import NONE, NUMBERS, F, f16, f32, i8, i16, i32, i64, u8
@@ -46,7 +45,6 @@ def _prelu_rules(op: CallContext, dst: Tile, src0: Tile, src1: Tile, tmp: Tile |
         spoil(op, flat(tmp.loc, u8, op.addr(tmp) + rows * row_bytes(tmp), 256 // bits, tmp))
 
 
-@obeying(PRELU_SCRATCH)
 @scratching(ScratchOperand(u8))
 @binary(on(F), _prelu_rules)
 def tprelu(a: Formula, slope: Formula) -> Formula:

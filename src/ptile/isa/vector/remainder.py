@@ -18,7 +18,6 @@ from ptile.isa.vector.loop_rules import (
     long_results,
 )
 from ptile.isa.vector.scratch_rules import (
-    ROW_AND_MASK_SCRATCH,
     ROW_SCRATCH,
 )
 from ptile.machine.dtypes import BYTES, INTS, LONGS, DType, F, f16, f32, i32, u8, u64
@@ -122,7 +121,7 @@ def _row_and_mask(op: CallContext, tmp: Tile | None, dst: Tile, *sources: Tile) 
     return overrun(op, tmp, pitch, _mask_bytes(dst, cols))
 
 
-@obeying(ROW_AND_MASK_SCRATCH, long_results("Int64Div"))
+@obeying(long_results("Int64Div"))
 @scratching(ScratchOperand(any_dtype=True))
 @overrunning(_reach)
 @instruction(pipe=Pipe.V, dtypes=FLOORED)

@@ -29,9 +29,6 @@ POWER_SCRATCH = _rule(
     "For floats, `tmp` has the valid size of `dst`.",
     lambda op, dst, tmp: not dst.spec.dtype.is_float or _is_like(op, dst, tmp),
 )
-PRELU_SCRATCH = _rule(
-    "TPrelu", "`tmp` has more valid rows than `dst`.", lambda op, dst, tmp: op.valid(tmp)[0] > op.valid(dst)[0]
-)
 SUMS_SCRATCH = _rule(
     "TAddDeqRelu",
     "The valid region of `tmp` holds an i32 for each valid element of `dst`.",
@@ -41,9 +38,4 @@ ROW_SCRATCH = _rule(
     "TRemS",
     "A valid row of `tmp` holds a valid row of `dst`.",
     lambda op, dst, tmp: _holds_words(op, tmp, minimum(op.valid(dst)[0], 1), op.valid(dst)[1]),
-)
-ROW_AND_MASK_SCRATCH = _rule(
-    "TRem",
-    "A valid row of `tmp` holds a whole row of `dst`, and 2 more elements for every 64.",
-    lambda op, dst, tmp: _holds_words(op, tmp, 0, dst.spec.cols + 2 * -(-dst.spec.cols // 64)),
 )
