@@ -1,4 +1,16 @@
-"""Builds a `Program`, statement by statement. The Python front end and the `.pto` reader both use it."""
+"""Builds a `Program`, statement by statement. Every front end uses it.
+
+A loop or a branch is a `For`, `While` or `If` whose bodies were collected with `block`. Early exits are `labelled` and
+`leave`, and `finish` lowers them, so that no program holds a jump:
+
+    with builder.labelled("done") as done:
+        with builder.block() as body, builder.labelled("skip") as skip:
+            with builder.block() as then:
+                builder.leave(done)  # `break`; `builder.leave(skip)` would be `continue`
+            builder.emit(If(condition, tuple(then), location=here))
+            ...
+        builder.emit(For(i, 0, n, 1, tuple(body), location=here))
+"""
 
 from __future__ import annotations
 
@@ -10,6 +22,7 @@ from typing import Any
 from ptile.errors import Location, PtileError
 from ptile.ir.arrays import HostArray
 from ptile.ir.context import Context, active
+from ptile.ir.early_exits import Handover, Label, Labelled, Leave, lower_exits
 from ptile.ir.expr import Expr, Kind, Value, Var
 from ptile.ir.program import Assign, Call, CoreKind, Declare, Program, Section, Stmt, SyncMode, TileDecl
 from ptile.ir.tensor import ArrayParam, GlobalTensor
@@ -30,7 +43,8 @@ class Builder(Context):
         self._open: list[list[Stmt]] = [[]]
         self._section: CoreKind | None = None
         self._scope: int | None = None
-        self._count = 0
+        self._labels: set[Label] = set()
+        self.count = 0  # of the statements that were emitted
 
     @contextmanager
     def activated(self) -> Iterator[None]:
@@ -53,6 +67,33 @@ class Builder(Context):
             self._open.pop()
 
     @contextmanager
+    def labelled(self, name: str = "left") -> Iterator[Label]:
+        """A block that `leave` can end early. It does not count as nesting, and costs nothing if it is never left."""
+        label, statements = Label(name), self._open[-1]
+        start = len(statements)
+        self._labels.add(label)
+        try:
+            yield label
+        finally:
+            self._labels.remove(label)
+            if label.used:
+                statements[start:] = [Labelled(label, tuple(statements[start:]), location=self.locate())]
+
+    def leave(self, label: Label) -> Handover:
+        """Jumps to the end of an enclosing `labelled` block, out of any loops and branches in between.
+
+        Assignments may be added to the result until `finish`. They are made just before the jump.
+        """
+        assert label in self._labels, "only a block that is being built can be left"
+        self.emit(Leave(label, handover := Handover(), location=self.locate()))
+        label.used = True
+        return handover
+
+    def include(self, statements: Sequence[Stmt]) -> None:
+        """Adds statements that `block` collected, as they are."""
+        self._open[-1] += statements
+
+    @contextmanager
     def scope(self) -> Iterator[None]:
         outer = self._scope
         self._scope = len(self.tiles) if outer is None else outer
@@ -71,8 +112,8 @@ class Builder(Context):
             self._open.pop()
 
     def emit(self, stmt: Stmt) -> None:
-        self._count += 1
-        if self._count > MAX_STATEMENTS:
+        self.count += 1
+        if self.count > MAX_STATEMENTS:
             message = f"the kernel has more than {MAX_STATEMENTS} statements"
             raise PtileError("limit", message, "use `for ... in range()`, which is not unrolled", stmt.location)
         self._open[-1].append(stmt)
@@ -137,4 +178,5 @@ class Builder(Context):
         self, name: str, sync: SyncMode, params: Sequence[ArrayParam | Var], location: Location | None
     ) -> Program:
         tiles = tuple(replace(tile, name=tile.name or f"tile{k}") for k, tile in enumerate(self.tiles))
-        return Program(name, self.target, sync, tuple(params), tiles, tuple(self._open[0]), location)
+        body, _ = lower_exits(tuple(self._open[0]))
+        return Program(name, self.target, sync, tuple(params), tiles, body, location)
