@@ -6,6 +6,7 @@ from hypothesis import HealthCheck, settings
 
 # Tests leave the user's own cache of compiled code alone.
 os.environ.setdefault("PTILE_CACHE_DIR", os.path.join(tempfile.gettempdir(), f"ptile-test-cache-{os.getuid()}"))
+os.environ.setdefault("PTILE_VERIFY_IR", "1")  # after every pass
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

@@ -6,13 +6,17 @@ it print to standard error; the latter also takes the names of passes, with comm
 
 import os
 import sys
+from weakref import WeakKeyDictionary
 
-from ptile.ir.analysis import tiles_of, values_in
-from ptile.ir.expr import Expr, Op, Value, Var, kind_of
+from ptile.ir.analysis import tiles_of, values_in, variables_in
+from ptile.ir.expr import Op, Var, kind_of
 from ptile.ir.program import IDENTITY, Assign, Body, Call, Declare, For, Program, Section, Stmt, bodies, walk
 from ptile.ir.scalars import OPERATIONS
 from ptile.ir.steps import ExpandedCall
 from ptile.ir.tensor import ArrayParam, GlobalTensor
+
+# What each sound statement reads. Most statements pass unchanged from one program to the next.
+_variables: WeakKeyDictionary[Stmt, set[Var]] = WeakKeyDictionary()
 
 
 class MalformedProgram(AssertionError):
@@ -42,12 +46,10 @@ def verify(program: Program) -> None:
 class IrVerifier:
     def __init__(self, program: Program) -> None:
         self._program = program
-        self._sound: set[Expr] = set(IDENTITY)  # the variables that something sets, and the operations seen so far
+        self._set = {*IDENTITY, *(var for stmt in walk(program.body) for var in _set_by(stmt))}
         for param in program.params:
             is_array = isinstance(param, ArrayParam)
-            self._sound.update(values_in(tuple(vars(param).values())) if is_array else values_in(param))
-        for stmt in walk(program.body):
-            self._sound.update(_set_by(stmt))
+            self._set.update(variables_in(tuple(vars(param).values()) if is_array else param))
 
     def body(self, body: Body, in_section: bool) -> None:
         for stmt in body:
@@ -76,23 +78,24 @@ class IrVerifier:
             sources = (x.view.source for x in stmt.arguments.values() if isinstance(x, GlobalTensor))
             if any(all(source is not param for param in self._program.params) for source in sources):
                 return f"`{stmt.op}` uses an array that is no parameter"
-        return self._value_fault([*values_in(stmt)])
+        if stmt not in _variables:
+            parts = {*values_in(stmt)}
+            pending = [part for part in parts if isinstance(part, Op)]
+            while pending:
+                if fault := _operation_fault(node := pending.pop()):
+                    return fault
+                operands = {arg for arg in node.args if isinstance(arg, Var | Op)} - parts
+                parts |= operands
+                pending += [arg for arg in operands if isinstance(arg, Op)]
+            _variables[stmt] = {part for part in parts if isinstance(part, Var)}
+        return next((f"nothing sets the variable `{var}`" for var in _variables[stmt] - self._set), None)
 
-    def _value_fault(self, pending: list[Value]) -> str | None:
-        while pending:
-            value = pending.pop()
-            if not isinstance(value, Var | Op) or value in self._sound:
-                continue
-            if isinstance(value, Var):
-                return f"nothing sets the variable `{value}`"
-            if value.name not in OPERATIONS and value.name not in ("select", "pick"):
-                return f"there is no operation `{value.name}`"
-            alike = {"select": value.args[1:], "pick": value.args[1:], "defined": value.args[:1]}.get(value.name)
-            if len({kind_of(arg) == "float" for arg in alike or value.args}) > 1:
-                return f"`{value}` mixes floats and integers"
-            self._sound.add(value)
-            pending += value.args
-        return None
+
+def _operation_fault(node: Op) -> str | None:
+    if node.name not in OPERATIONS and node.name not in ("select", "pick"):
+        return f"there is no operation `{node.name}`"
+    alike = node.args[1:] if node.name in ("select", "pick") else node.args[: 1 if node.name == "defined" else None]
+    return f"`{node}` mixes floats and integers" if len({kind_of(x) == "float" for x in alike}) > 1 else None
 
 
 def _set_by(stmt: Stmt) -> tuple[Var, ...]:

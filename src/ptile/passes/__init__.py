@@ -4,6 +4,7 @@ from contextlib import suppress
 
 from ptile.errors import PtileError
 from ptile.ir.program import Program
+from ptile.ir.verify import inspected
 from ptile.passes.cores import check_own_values, settle_syncall, split
 from ptile.passes.expand import expand
 from ptile.passes.memory.place import place
@@ -17,11 +18,11 @@ def complete(program: Program) -> Program:
     With automatic flags, scratch is planned together with the other tiles. Running uses no scratch, so where there is
     no room for it, the error is left to `synchronize`.
     """
-    program = settle_syncall(program)
+    program = settle_syncall(inspected(program, "read"))
     if program.sync == "auto" and (supplied := supply_scratch(program)) is not program:
         with suppress(PtileError):
-            return place(supplied)
-    return place(program)
+            return inspected(place(inspected(supplied, "scratch")), "place")
+    return inspected(place(program), "place")
 
 
 def synchronize(program: Program) -> Program:
@@ -31,17 +32,18 @@ def synchronize(program: Program) -> Program:
     gets bytes of its own.
     """
     if (supplied := supply_scratch(program)) is not program:
-        program = place(supplied, may_share=program.sync == "auto")
+        program = inspected(place(inspected(supplied, "scratch"), may_share=program.sync == "auto"), "place")
     if program.sync == "manual":
         return program
     from ptile.passes.flags import insert_flags  # running a kernel never loads it
 
-    return insert_flags(program)
+    return inspected(insert_flags(program), "flags")
 
 
 def lower(program: Program) -> tuple[Program, ...]:
     """A complete program, as the engines run it: one program, or the cube core's and the vector cores'."""
-    lowered = tuple(prune(expand(part)) for part in split(program))
+    expanded = (inspected(expand(part), "expand") for part in split(program))
+    lowered = tuple(inspected(prune(part), "prune") for part in expanded)
     for part in lowered:
         if part.core:
             check_own_values(part)

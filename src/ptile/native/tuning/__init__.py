@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from ptile.ir.program import Program, Stmt, transform, walk
 from ptile.ir.steps import ExpandedCall, Step
+from ptile.ir.verify import inspected
 from ptile.native.tuning.assumptions import Setting, Sharing
 from ptile.native.tuning.flow import COMPUTING, INERT, DataFlow, FlowEvent
 from ptile.native.tuning.forward import Forwarder, drop_unread, is_skipped
@@ -54,7 +55,7 @@ def tune(programs: tuple[Program, ...], setting: Setting) -> list[Tuned]:
         if last := not (rounds_left and any(more)):
             for events, sharing in zip(cores.values(), sharings):
                 add_hints(events, sharing, setting.passes)
-        programs = tuple(_rebuilt(program, events) for program, events in cores.items())
+        programs = tuple(inspected(_rebuilt(program, events), "tune") for program, events in cores.items())
         if last:
             break
     return [Tuned(program, setting, spaces) for program, spaces in zip(programs, cleared)]

@@ -1,6 +1,7 @@
 """`arith` and `math`, with MLIR's meaning: narrow integers wrap, quotients truncate, and floats round at each step."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from ptile.errors import PtileError
@@ -9,6 +10,7 @@ from ptile.ir.c_types import narrowed, ratio, related, root, width
 from ptile.ir.expr import Float, Value, all_of, apply, maximum, minimum, negate, select
 from ptile.ir.join_values import Mismatch, zipped
 from ptile.ir.program import IDENTITY
+from ptile.ir.tensor import GlobalTensor
 from ptile.pto.reader.state import Inferred, Reader, handles, result_type
 from ptile.pto.scalars import INTEGER_BITS, kind_of_type
 from ptile.pto.syntax.literals import HexLiteral
@@ -60,8 +62,12 @@ class Counts:
 
 
 @handles(*(f"arith.{name}" for name in (*_INTEGER, "floordivsi", "ceildivsi", "ceildivui")))
-def _integer(r: Reader, op: SyntaxOperation) -> Value:
+def _integer(r: Reader, op: SyntaxOperation) -> Value | GlobalTensor:
     name, type = op.name.removeprefix("arith."), _scalar_type(op, "int", "bool")
+    for place, step in {"addi": [("a", "b"), ("b", "a")], "subi": [("a", "b")]}.get(name, ()):
+        if isinstance(address := r.one(op, place, object), GlobalTensor) and r.type_of(op, place) == type:
+            offset = apply(_INTEGER[name], address.view.offset, r.scalar(op, step))  # it comes from pto.ptrtoint
+            return GlobalTensor.of(replace(address.view, offset=offset))
     a, b = _operands(r, op, type, "int", "bool")
     if name.endswith("ui") and type[0] != "u" and type != "i1" and r.bounds.natural(a, b):
         name = name.replace("ui", "si")

@@ -1,24 +1,21 @@
 """Flags, events, barriers and buffer tokens."""
 
 import re
-from dataclasses import dataclass
 
 from ptile.errors import PtileError
-from ptile.ir.expr import Value, Var, pick, select
+from ptile.ir.expr import Value
 from ptile.ir.steps import SECOND_CORE
 from ptile.isa.control import cores, scalar, sync
 from ptile.machine.enums import Pipe
-from ptile.pto.reader.state import Inferred, Reader, handles, result_type
+from ptile.pto.reader.state import Reader, handles
 from ptile.pto.spelling import EVENT_PIPES
 from ptile.pto.syntax.tree import SyntaxOperation
-from ptile.pto.syntax.types import EventIds
 
 _FLAGS = [f"pto.{action}_flag{form}" for action in ("set", "wait") for form in ("", "_dyn")]
 _EVENTS = ("pto.record_event", "pto.wait_event")
 _TOKENS = ("pto.get_buf", "pto.rls_buf")
 SYNC_OPERATIONS = {*_FLAGS, *_EVENTS, *_TOKENS, "pto.barrier", "pto.barrier_sync", "pto.tsync"}
 SYNC_OPERATIONS |= {"pto.sync.set", "pto.sync.wait"}
-_MOST_EVENT_IDS = 64
 
 
 def _pipe(op: SyntaxOperation, key: str) -> Pipe:
@@ -85,31 +82,3 @@ def _wait(r: Reader, op: SyntaxOperation) -> None:
         cores.wait_intra_block(_pipe(op, "pipe"), _event_id(r, op))
     else:
         cores.wait_cross_core_flag(_event_id(r, op), _pipe(op, "pipe"))
-
-
-@dataclass(frozen=True, eq=False)
-class _Array:
-    slots: list[Var]
-
-
-@handles("pto.declare_eventid_array")
-def _declare(r: Reader, op: SyntaxOperation) -> _Array:
-    size = result_type(op, EventIds).size
-    if not 1 <= size <= _MOST_EVENT_IDS:
-        raise PtileError("limit", f"an array of event ids has {size} entries", f"use 1 to {_MOST_EVENT_IDS}")
-    array = _Array([Var(f"event{k}") for k in range(size)])
-    r.builder.assign(array.slots, [0] * size)
-    return array
-
-
-@handles("pto.eventid_array_get", "pto.eventid_array_set")
-def _entry(r: Reader, op: SyntaxOperation) -> Inferred | None:
-    slots, index = r.one(op, "source", _Array).slots, r.scalar(op, "index")
-    scalar.check_index(index, len(slots))
-    index = index % len(slots)
-    if op.name.endswith("get"):
-        copy = Var("")
-        r.builder.assign([copy], [pick(index, slots)])
-        return Inferred(copy, "index")
-    r.builder.assign(slots, [select(index == k, r.scalar(op, "value"), slot) for k, slot in enumerate(slots)])
-    return None

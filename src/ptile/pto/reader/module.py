@@ -14,7 +14,7 @@ from ptile.ir.program import Program, SyncMode
 from ptile.ir.tensor import ArrayParam, View
 from ptile.machine import targets
 from ptile.machine.targets import Target
-from ptile.pto.reader import arith, control, fifos, flags, instructions, views
+from ptile.pto.reader import arith, control, fifos, flags, instructions, local_arrays, views  # noqa: F401  each adds its handlers
 from ptile.pto.reader.state import HANDLERS, FunctionReader, Reader
 from ptile.pto.scalars import kind_of_type
 from ptile.pto.syntax.parser import parse

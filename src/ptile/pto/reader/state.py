@@ -149,7 +149,10 @@ class Reader:
     def _scalar(self, op: SyntaxOperation, use: ValueUse | int, kinds: Sequence[str]) -> Value:
         if kind_of_type(self.lookup(use)[1]) not in kinds:
             raise self.mismatch(op, use, {"int": "an integer", "float": "a float", "bool": "an i1"}[kinds[0]])
-        value: Value = self.value(use)
+        value: Value | GlobalTensor = self.value(use)
+        if isinstance(value, GlobalTensor):
+            message = f"`{op.name}` is given an address, which has no known value as a number"
+            raise PtileError("operand", message, "only add offsets to it, and turn it back with pto.inttoptr")
         return value
 
     def mismatch(self, op: SyntaxOperation, use: ValueUse | int, wanted: str) -> PtileError:

@@ -8,6 +8,7 @@ from ptile.errors import PtileError
 from ptile.ir.c_types import narrowed
 from ptile.ir.expr import Value, pick, product, same
 from ptile.ir.tensor import MAX_RANK, ArrayParam, GlobalTensor, Limit, View
+from ptile.machine import dtypes
 from ptile.machine.enums import Layout
 from ptile.pto.reader.state import Inferred, Reader, handles, result_type
 from ptile.pto.scalars import kind_of_type
@@ -77,10 +78,15 @@ def _advance(r: Reader, op: SyntaxOperation) -> GlobalTensor:
     return GlobalTensor.of(replace(view, offset=view.offset + r.scalar(op, "offset")))
 
 
-@handles("ptile.cast_ptr")
+@handles("pto.castptr", "pto.ptrtoint", "pto.inttoptr", "ptile.cast_ptr")  # older files from `emit` have the last
 def _reinterpret(r: Reader, op: SyntaxOperation) -> GlobalTensor:
-    view = GlobalTensor(r.one(op, "source", GlobalTensor), (1,), (1,), dtype=result_type(op, Pointer).dtype).view
-    return GlobalTensor.of(replace(view, shape=(), strides=()))
+    """An address that is held in an integer stays a place in its argument, as a pointer to bytes."""
+    source, type = r.one(op, "source", object), result_type(op, object)
+    if not isinstance(source, GlobalTensor):
+        message = f"`{op.name}` is given a value that does not come from a pointer, so its argument is unknown"
+        raise PtileError("operand", message, "pass the memory as a pointer, and add offsets to its pto.ptrtoint")
+    dtype = dtypes.u8 if type in ("i64", "ui64", "index") else result_type(op, Pointer).dtype
+    return GlobalTensor.of(replace(GlobalTensor(source, (1,), (1,), dtype=dtype).view, shape=(), strides=()))
 
 
 @handles("pto.make_tensor_view")

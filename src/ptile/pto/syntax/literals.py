@@ -31,7 +31,7 @@ _QUOTED_NUMBER = re.compile(r'"-?(?:inf|nan|\d{1,30}(?:\.\d+)?(?:e[-+]\d+)?)"', 
 _HASHED = re.compile(r"#[A-Za-z_][\w$.]*+", re.ASCII)
 _SYMBOL = re.compile(r"[\w$.-]++", re.ASCII)
 _HANDLES = ("!pto.pipe", "!pto.async_session", "!pto.async_event")
-_SHAPED = ("!pto.tensor_view", "!pto.partition_tensor_view", "vector", "memref")
+_SHAPED = ("!pto.local_array", "!pto.tensor_view", "!pto.partition_tensor_view", "vector", "memref")
 _LONG_FORM = ("loc", "dtype", "rows", "cols", "v_row", "v_col", "blayout", "slayout", "fractal", "pad")
 
 

@@ -45,7 +45,7 @@ class Pointer:
 
 @dataclass(frozen=True)
 class Shaped:
-    """A `!pto.tensor_view`, a `!pto.partition_tensor_view`, a `vector` or a `memref`.
+    """A `!pto.tensor_view`, a `!pto.partition_tensor_view`, a `!pto.local_array`, a `vector` or a `memref`.
 
     A memref in global memory has no `loc`, and a dense one no `strides`.
     """

@@ -30,7 +30,7 @@ class Views:
         assert isinstance(view.source, ArrayParam)
         name, type = self.pointers[view.source], str(Pointer(view.dtype))
         if name.type != type:
-            name = self.lines.pure("", type, f"ptile.cast_ptr {name.typed} -> {type}", name)
+            name = self.lines.pure("", type, f"pto.castptr {name.typed} -> {type}", name)
         if same(offset := self.values.of(offset), 0):
             return name
         step = self.values.named(offset, "index")
