@@ -183,3 +183,26 @@ def test_mx_quantisation_to_fp4_along_either_axis():
             tileop.quant_mx(out, exponent, x, axis=axis)
             assert_same(core.read(out), codes)
             assert (core.read(exponent)[: shape[0], : shape[1]] == 127 + 3).all()
+
+
+@on_devices
+@pytest.mark.parametrize("engine", ["check", "native"])
+def test_an_accumulator_is_quantised_into_a_window_of_boxes(target, engine):
+    @pt.kernel(sync="auto")
+    def kernel(out, a, b, words):
+        a_l1, b_l1 = pt.Tile(pt.f16, (16, 16), loc="Mat"), pt.Tile(pt.f16, (16, 64), loc="Mat")
+        staged = pt.Tile(pt.u64, (1, 64), loc="Mat", blayout="RowMajor", slayout="NoneBox")
+        for tile, tensor in ((a_l1, a), (b_l1, b), (staged, words)):
+            tileop.load(tile, tensor)
+        left, right = pt.Tile(pt.f16, (16, 16), loc="Left"), pt.Tile(pt.f16, (16, 64), loc="Right")
+        acc, scale = pt.Tile(pt.f32, (16, 64), loc="Acc"), pt.Tile(pt.u64, (1, 64), loc="Scaling")
+        for tile, source in ((left, a_l1), (right, b_l1), (scale, staged)):
+            pt.tmov(tile, source)
+        pt.tmatmul(acc, left, right)
+        boxes = pt.GlobalTensor(out, (1, 2, 2, 16, 32), (0, 1024, 512, 32, 1), layout="NZ")
+        tileop.store(boxes, acc, (16, 0), scale=scale)
+
+    b, scales = random((16, 64), np.float16).round(), np.float32(1 + np.arange(64) % 3)
+    out, words = np.zeros((2, 32, 32), np.int8), scales.view(np.uint32).astype(np.uint64) | 1 << 46
+    launch(kernel, out, np.eye(16, dtype=np.float16), b, words[None], target=target, engine=engine)
+    assert_same(np.hstack(out), np.vstack([np.zeros((16, 64)), b * scales]).astype(np.int8))

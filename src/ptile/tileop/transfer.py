@@ -7,10 +7,11 @@ from typing import Any
 
 import ptile as pt
 from ptile.ir.context import require
-from ptile.ir.expr import Value, all_of, any_of, integer, is_number, maximum, product, same
+from ptile.ir.expr import Value, all_of, any_of, ceil_to, integer, is_number, maximum, product, same, select
 from ptile.ir.tensor import MAX_RANK
 from ptile.ir.tile_tensor import TileTensor, subview, view_tile
 from ptile.isa.declare.context import spelled
+from ptile.machine.convolution import FRACTAL_ROWS
 from ptile.tileop.loops import flat_index, for_each
 from ptile.tileop.operands import coordinate, global_tensor, local, padded, refuse, restrided, target, tileop, window
 
@@ -137,7 +138,41 @@ def store(
     An `Acc` tile goes through FIX, with `relu`, and with a quantisation word or a `Scaling` tile of them as `scale`.
     """
     instruction: Any = pt.tstore_fp if isinstance(scale, pt.Tile) else pt.tstore
-    _transfer("store", src, tensor, coord, lambda tile, view: instruction(view, tile, scale, atomic=atomic, relu=relu))
+
+    def write(tile: pt.Tile, view: pt.GlobalTensor, words: Any = scale) -> None:
+        instruction(view, tile, words, atomic=atomic, relu=relu)
+
+    def move(tile: pt.Tile, view: pt.GlobalTensor) -> None:
+        if tile.loc == "Acc" and view.layout == "NZ" and target().is_device:
+            _by_strips(tile, view, scale, write)
+        else:
+            write(tile, view)
+
+    _transfer("store", src, tensor, coord, move)
+
+
+def _by_strips(acc: pt.Tile, view: pt.GlobalTensor, scale: Any, write: Callable[..., None]) -> None:
+    """A device puts the strips of an accumulator one after another, so where they have gaps each goes by itself."""
+    _, count, boxes, height, c0 = view.shape
+    width = 2 * FRACTAL_ROWS if view.view.dtype.bits == 8 else FRACTAL_ROWS
+    apart = all_of(count > 1, view.stride[1] != boxes * height * c0, c0 == width, acc.shape[1] >= width)
+    rows = acc.shape[0]
+    pitch = ceil_to(acc.valid[0], FRACTAL_ROWS) if acc.spec.compact == "Normal" else rows
+
+    def strip(k: Value) -> None:
+        part = view_tile(
+            acc.dtype, (rows, width), (acc.valid[0], width), loc="Acc", blayout="ColMajor", compact=acc.spec.compact
+        )
+        words, start = scale, k * width * pitch
+        pt.tsubview(part, acc, start % rows, start // rows)
+        if isinstance(scale, pt.Tile):
+            words = view_tile(scale.dtype, (1, width), (1, width), loc="Scaling")
+            pt.tsubview(words, scale, 0, k * width)
+        write(part, view[:, k : k + 1], words)
+
+    for_each([select(apart, 0, 1)], lambda _: write(acc, view))
+    if apart is not False:
+        for_each([select(apart, count, 0)], strip)
 
 
 def _dense_strides(shape: Sequence[Value]) -> list[Value]:
