@@ -3,19 +3,24 @@
 import importlib
 import numbers
 from functools import cached_property
-from typing import Protocol
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
 
 from ptile import passes
 from ptile.errors import PtileError
 from ptile.ir.analysis import written_arrays
 from ptile.ir.program import Program
+from ptile.ir.steps import Await
 from ptile.ir.tensor import ArrayParam
+from ptile.machine.enums import Pipe
 from ptile.passes.export import export
 from ptile.passes.pitch_guard import guard_pitches
 from ptile.reference.interpreter import Interpreter
 from ptile.runtime.buffers import Buffers
 from ptile.runtime.launch import Launch, check_writable
-from ptile.runtime.scheduler import Scheduler
+from ptile.runtime.scheduler import Deadlock, Scheduler, steps_of
 
 ENGINES = ("native", "reference")
 FORMATS = {"pto": "ptile.pto.writer", "cpp": "ptile.cpp.writer"}  # each one's module, which has `write(export)`
@@ -87,7 +92,32 @@ class Compiled:
     def run(self, launch: Launch, engine: str, threads: int | None = None, buffers: Buffers | None = None) -> None:
         check_engine(engine)
         self.check_outputs(launch)
-        (self.native if engine == "native" else self.reference).run(launch, threads, buffers)
+        saved = [(array, array.copy()) for array in self._updated(launch)] if self._holds_pipes else []
+        try:
+            (self.native if engine == "native" else self.reference).run(launch, threads, buffers)
+            return
+        except Deadlock as deadlock:
+            could_pass = engine == "reference" and self.program.sync == "manual"
+            if could_pass or all(request.step.pipe is Pipe.S for request in deadlock.waits.values()):
+                raise
+        # A device may go on, as a wait holds only one pipe. Only the reference engine can, and it needs every flag.
+        for array, original in saved:
+            array[...] = original
+        self.synced.reference.run(launch, threads, buffers)
+
+    @cached_property
+    def _holds_pipes(self) -> bool:
+        return any(isinstance(step, Await) and step.pipe is not Pipe.S for step in steps_of(self.lowered))
+
+    @cached_property
+    def _inputs(self) -> set[str | ArrayParam]:
+        return {access.space for step in steps_of(self.lowered) for access in step.reads}
+
+    def _updated(self, launch: Launch) -> list[NDArray[Any]]:
+        """The outputs that the kernel may also read, so that a second run would not find them as the first did."""
+        inputs = [host.array for param, host in launch.arrays().items() if param in self._inputs]
+        outputs = (launch.arguments[position].array for position, _, _ in self.outputs)
+        return [array for array in outputs if any(np.may_share_memory(array, other) for other in inputs)]
 
     def scheduler(self, launch: Launch, engine: str, rank: int) -> Scheduler:
         """One rank's launch, ready to run."""

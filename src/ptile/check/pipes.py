@@ -143,6 +143,15 @@ class Queue:
     def barrier(self, _: None) -> None:
         self.clock = self.completed()
 
+    def stamp(self, token: Token) -> None:
+        token.clock = self.clock
+
+    def forward_late(self, work: tuple[Queue, Action, Any, Token]) -> None:
+        """Hands a pipe work that S issued earlier, so that it follows only what S had waited for by that stamp."""
+        queue, action, argument, stamp = work
+        queue.take(Queue.join, stamp.clock)
+        queue.take(action, argument)
+
     def forward(self, work: tuple[Queue, Action, Any]) -> None:
         """S hands work to a pipe, which so follows all that S has waited for."""
         queue, action, argument = work
@@ -160,10 +169,13 @@ class Pipes:
         self._woken = woken
         self.scalar = Queue(Pipe.S, *self._place)
         self.queues = {Pipe.S: self.scalar}
+        self.issued_at: Token | None = None  # while the engine catches up on a held pipe, when its step was issued
 
     def issue(self, pipe: Pipe, action: Action, argument: Any) -> None:
         scalar, queue = self.scalar, self.queues.get(pipe) or self.queues.setdefault(pipe, Queue(pipe, *self._place))
-        if queue is scalar or (queue.issued_after is scalar.clock and not scalar.waiting):
+        if self.issued_at and queue is not scalar:
+            scalar.take(Queue.forward_late, (queue, action, argument, self.issued_at))
+        elif queue is scalar or (queue.issued_after is scalar.clock and not scalar.waiting):
             queue.take(action, argument)
         else:
             scalar.take(Queue.forward, (queue, action, argument))

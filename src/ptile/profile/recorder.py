@@ -136,6 +136,9 @@ class Recorder(Observer):
     def statement(self, stmt: Stmt) -> None:
         self._work = None
 
+    def revisit(self, bookmark: Any) -> None:
+        self._work = None
+
     def step(self, issue: ExpandedCall, step: Step) -> None:
         if isinstance(step, Order):
             self._order(issue, step)

@@ -17,7 +17,9 @@ from ptile.ir.program import (
 )
 from ptile.ir.ranks import Poll
 from ptile.ir.steps import Await, ExpandedCall, Signal
+from ptile.machine.enums import Pipe
 from ptile.reference.core import CoreState
+from ptile.reference.held_pipes import HeldPipes
 from ptile.reference.observer import Observe, Observer
 from ptile.reference.ranks import poll
 from ptile.reference.scalars import ScalarEvaluator
@@ -51,7 +53,8 @@ def _passes(issue: ExpandedCall, core: CoreState) -> bool:
         return False
 
 
-def run_body(body: Body, core: CoreState, observer: Observer | None = None) -> Running:
+def run_body(body: Body, core: CoreState, observer: Observer | None = None, held: HeldPipes | None = None) -> Running:
+    """Without `held`, every wait holds up the whole core."""
     value, variables, observer = core.value, core.variables, observer or Observer(core)
     for stmt in body:
         try:
@@ -60,18 +63,20 @@ def run_body(body: Body, core: CoreState, observer: Observer | None = None) -> R
                 if stmt.checks and not _passes(stmt, core):
                     core.check(stmt)
                 for step in stmt.steps:
-                    if not isinstance(step, (Signal, Await)):
+                    if held and held.queues and not isinstance(step, Poll):
+                        yield from held.issue(stmt, step)
+                    elif not isinstance(step, (Signal, Await)):
                         observer.step(stmt, step)
                     elif value(step.when):
-                        yield from _meet(stmt, step, value(step.id), observer)
+                        yield from _meet(stmt, step, value(step.id), observer, held)
             elif isinstance(stmt, Assign):
                 variables.update(zip(stmt.targets, _scalars(stmt)(core)))
             elif isinstance(stmt, If):
-                yield from run_body(stmt.body if value(stmt.condition) else stmt.orelse, core, observer)
+                yield from run_body(stmt.body if value(stmt.condition) else stmt.orelse, core, observer, held)
             elif isinstance(stmt, For):
                 for index in range(value(stmt.start), value(stmt.stop), value(stmt.step)):
                     variables[stmt.var] = index
-                    yield from run_body(stmt.body, core, observer)
+                    yield from run_body(stmt.body, core, observer, held)
                     if stmt.until is not False:
                         observer.statement(stmt)
                         if value(stmt.until):
@@ -79,11 +84,11 @@ def run_body(body: Body, core: CoreState, observer: Observer | None = None) -> R
             else:
                 assert isinstance(stmt, While)
                 while True:
-                    yield from run_body(stmt.head, core, observer)
+                    yield from run_body(stmt.head, core, observer, held)
                     observer.statement(stmt)
                     if not value(stmt.condition):
                         break
-                    yield from run_body(stmt.body, core, observer)
+                    yield from run_body(stmt.body, core, observer, held)
                     yield None  # the loop may be polling memory that another core writes
         except PtileError as error:
             raise located(error, stmt, core) from None
@@ -93,11 +98,20 @@ def waiting(issue: ExpandedCall, step: Await, core: CoreState) -> Request:
     return Request(step, core.value(step.id), issue, partial(poll, core, step) if isinstance(step, Poll) else None)
 
 
-def _meet(issue: ExpandedCall, step: Signal | Await, number: int, observer: Observer) -> Running:
+def _meet(
+    issue: ExpandedCall, step: Signal | Await, number: int, observer: Observer, held: HeldPipes | None
+) -> Running:
     if isinstance(step, Signal):
         yield Request(step, number, issue, observer.signal(issue, step, number))
+        return
+    if held and held.queues:
+        yield from held.drain()
+    may_pass = held is not None and step.pipe is not Pipe.S
+    tokens = yield waiting(issue, step, observer.core)._replace(may_pass=may_pass)
+    if held and may_pass and tokens is None:
+        held.hold(issue, step)
     else:
-        observer.awaited(issue, step, number, (yield waiting(issue, step, observer.core)) or [])
+        observer.awaited(issue, step, number, tokens or [])
 
 
 class Interpreter:
@@ -114,13 +128,16 @@ class Interpreter:
         """The launch, ready to run, with `observe` making the observer of each core as its block starts."""
         arrays, given = launch.arrays(), launch.variables()
 
-        def run_core(body: Body, observer: Observer) -> Running:
-            yield from run_body(body, observer.core, observer)
+        def run_core(program: Program, observer: Observer) -> Running:
+            held = HeldPipes(observer) if program.sync == "manual" else None  # only flags tell what a wait holds up
+            yield from run_body(program.body, observer.core, observer, held)
+            if held and held.queues:
+                yield from held.drain()
             observer.finish()
 
         def start(core: CoreId, memory: Buffers) -> Running:
             identity = launch.identity(core.block, core.subblock, core.subblocks)
             state = CoreState(given | identity, buffers or memory, arrays)
-            return run_core(self.programs[core.kind].body, observe(core, state))
+            return run_core(self.programs[core.kind], observe(core, state))
 
         return Scheduler(self.plan, launch.blocks, start)

@@ -32,6 +32,12 @@ class Observer:
     def awaited(self, issue: ExpandedCall, step: Await, number: int, tokens: list[Any]) -> None:
         """The wait has ended, by the signals with these tokens."""
 
+    def bookmark(self) -> Any:
+        """The current step may be run late, because its pipe is held. The result is given to `revisit` before that."""
+
+    def revisit(self, bookmark: Any) -> None:
+        """The next call is for a step that was issued at this bookmark. None returns to the current statement."""
+
     def finish(self) -> None:
         """The core has run its last statement."""
 

@@ -15,7 +15,7 @@ from ptile.errors import PtileError
 from ptile.ir.program import CoreKind, Program, walk
 from ptile.ir.ranks import Communication, Poll
 from ptile.ir.steps import SECOND_CORE, Await, ExpandedCall, Signal, Step
-from ptile.machine.enums import Pipe, TileType
+from ptile.machine.enums import TileType
 from ptile.machine.targets import SECOND_VEC
 from ptile.runtime.buffers import Buffers, aligned_zeros, allocate, buffer_sizes
 
@@ -51,12 +51,18 @@ class Request(NamedTuple):
     """A signal's `token` is handed to the wait that takes it, in a list with those of the signals that it joins.
 
     A `Poll`'s is the function that tests it.
+
+    A core whose pipes wait for several flags lists the `others` too, and the `on_end` of the wait that ends is called.
+    A wait that `may_pass` holds only one pipe. When no core can go on, it is answered with None instead of tokens.
     """
 
     step: Signal | Await
     id: int
     issue: ExpandedCall
     token: Any = None
+    others: tuple["Request", ...] = ()
+    on_end: Callable[[], None] | None = None
+    may_pass: bool = False
 
 
 Running = Generator[Request | None, list[Any] | None, None]  # None lets the other cores have a turn
@@ -130,6 +136,11 @@ class _Block:
     running: dict[CoreId, Running]
     waits: dict[CoreId, Request] = field(default_factory=dict)
     spins: int = 0
+    passing: CoreId | None = None  # the core that is to go on past its wait
+
+    def let_pass(self) -> bool:
+        self.passing = next((core for core, request in self.waits.items() if request.may_pass), None)
+        return self.passing is not None
 
 
 class Scheduler:
@@ -180,6 +191,12 @@ class Scheduler:
                 self._raise(_awaited(core, request), [])
         return len(ended)
 
+    def pass_waits(self) -> int:
+        """In each block that waits, lets a core go on past a wait that holds only one pipe. Returns how many do."""
+        numbers = [number for number, block in self._parked.items() if block.let_pass()]
+        self._ready += map(self._parked.pop, numbers)
+        return len(numbers)
+
     @property
     def finished(self) -> bool:
         return not self._parked
@@ -199,8 +216,6 @@ class Scheduler:
                 notes.append(
                     f"flag {request.id} takes both vector cores: AIV{sender} has signalled, and AIV{1 - sender} has not"
                 )
-        if any(request.step.pipe != Pipe.S for request in waits.values()):
-            notes.append("ptile holds up a whole core at a wait, where A5 holds up only the pipe that is named")
         return Deadlock(waits, notes)
 
     def _abandon_after(self, block: int) -> None:
@@ -245,10 +260,11 @@ class Scheduler:
                 self._turn(block, core)
             with self._changed:
                 if block.running and all(self._is_stuck(block, core) for core in block.running):
-                    if not self.plan.joins_blocks:
+                    if self.plan.joins_blocks:
+                        self._parked[block.number] = block
+                        return
+                    if not block.let_pass():
                         raise self._deadlock([block])
-                    self._parked[block.number] = block
-                    return
                 if block.running and block.spins > _PATIENCE:
                     if len(self._ready) < _MOST_POLLING:
                         self._start_next()
@@ -257,17 +273,26 @@ class Scheduler:
                     return
 
     def _is_stuck(self, block: _Block, core: CoreId) -> bool:
-        return core in block.waits and _awaited(core, block.waits[core]) not in self.flags
+        return core in block.waits and self._ending(core, block.waits[core]) is None
+
+    def _ending(self, core: CoreId, request: Request) -> Request | None:
+        """The first of a core's waits whose flag is raised."""
+        return next((wait for wait in (request, *request.others) if _awaited(core, wait) in self.flags), None)
 
     def _turn(self, block: _Block, core: CoreId) -> None:
         """Runs a core until it signals or has to wait."""
         while True:
             tokens = None
-            if core in block.waits:
+            if core == block.passing:
+                block.passing = None
+                del block.waits[core]
+            elif core in block.waits:
                 with self._changed:
-                    flag = _awaited(core, block.waits[core])
-                    if flag not in self.flags:
+                    if (ending := self._ending(core, block.waits[core])) is None:
                         return
+                    if ending.on_end:
+                        ending.on_end()
+                    flag = _awaited(core, ending)
                     tokens = self.flags[flag].popleft()
                     if not self.flags[flag]:
                         del self.flags[flag]
@@ -329,6 +354,8 @@ def run_together(schedulers: list[Scheduler], may_progress: Callable[[int], bool
         if not waiting:
             return
         while not (ended := sum(scheduler.end_polls() for scheduler in waiting)):
+            if sum(scheduler.pass_waits() for scheduler in waiting):
+                break
             if not may_progress(progress):
                 deadlocks = [scheduler.deadlock() for scheduler in waiting]
                 notes = [note for deadlock in deadlocks for note in deadlock.notes]
