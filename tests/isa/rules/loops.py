@@ -48,8 +48,8 @@ def sums(rows):
     return call(pt.tadddeqrelu, tile(pt.f16, 4, 16), *[tile(i32, 4, 16)] * 2, 1.0, tile(i32, 4, 16, valid=(rows, 16)))
 
 
-def power(dtype):
-    return call(pt.tpows, *[tile(dtype, 4, 8)] * 2, 2, precision="HIGH_PRECISION")
+def power(dtype, precision="HIGH_PRECISION"):
+    return call(pt.tpows, *[tile(dtype, 4, 16)] * 2, 2, precision=precision)
 
 
 def remainder(at):
@@ -92,6 +92,7 @@ TWINS = [
     Twins("a2a3", "For floats, `tmp` has", through(pt.tpow, f32, 2, (8, 32)), through(pt.tpow, f32, 2, (4, 32))),
     Twins("a2a3", "holds an i32 for each", sums(3), sums(4)),
     Twins("a2a3", "holds a valid row", through(pt.trems, f32, 1, (1, 31), 3), through(pt.trems, f32, 1, (1, 32), 3)),
+    Twins("a5", "only at high precision", power(pt.bf16, "DEFAULT"), power(pt.bf16)),
     Twins("a5", "takes only floats", power(i32), power(f32)),
     Twins("a5", "For u64 it does not work in place", remainder(0), remainder(256)),
     Twins("a2a3", "as many valid rows as `src0`", compare(pt.tcmp, OTHER, 8), compare(pt.tcmp, OTHER)),

@@ -21,6 +21,10 @@ def _has_one_pad(dst: Tile, src: Tile) -> bool:
     return (dst.spec.pad, dst.spec.pad_bits) == (src.spec.pad, src.spec.pad_bits)
 
 
+def _is_in_place(dst: Tile, mode: str) -> bool:
+    return dst.loc == TileType.Mat or mode == FillPadMode.InPlace
+
+
 def _ends_of_blocks_fit(op: CallContext, dst: Tile, src: Tile) -> Value:
     if dst.loc == TileType.Mat or _has_one_pad(dst, src) or src.spec.dtype.bits == 8 or src.spec.rows <= 510:
         return True
@@ -41,6 +45,27 @@ NO_SMALLER = Rule(
     "`dst` has at least as many rows and columns as `src`.",
     "declare `dst` with a shape that is no smaller",
     lambda op, dst, src: dst.spec.rows >= src.spec.rows and dst.spec.cols >= src.spec.cols,
+)
+ONE_SHAPE = Rule(
+    DEVICES,
+    _HEADER,
+    "Except in the mode `Expand`, `dst` and `src` have one shape.",
+    "use tfillpad_expand",
+    lambda op, dst, src: dst.shape == src.shape,
+)
+ONE_ADDRESS = Rule(
+    DEVICES,
+    _HEADER,
+    "To be padded in place, as a `Mat` tile always is, `dst` and `src` have one address.",
+    "give them one address",
+    lambda op, dst, src: op.addr(dst) == op.addr(src),
+)
+BY_MODE = (
+    replace(ONE_SHAPE, holds=lambda op, dst, src, mode: mode == FillPadMode.Expand or dst.shape == src.shape),
+    replace(
+        ONE_ADDRESS,
+        holds=lambda op, dst, src, mode: not _is_in_place(dst, mode) or op.addr(dst) == op.addr(src),
+    ),
 )
 IN_VEC = (
     Rule(
@@ -76,6 +101,13 @@ IN_MAT = (
         _is_one_mat_tile,
     ),
     Rule(
+        DEVICES,
+        _HEADER,
+        "A `Mat` tile is padded only with zeros.",
+        'declare it with pad="Zero"',
+        lambda op, dst: dst.loc != TileType.Mat or not pad_bits(dst.spec),
+    ),
+    Rule(
         A5,
         _HEADER,
         "Only `Mat` tiles can have 4-bit elements.",
@@ -99,7 +131,7 @@ def pad_bits(spec: TileSpec) -> int:
     return 0
 
 
-@obeying(NO_SMALLER, *IN_VEC, *IN_MAT)
+@obeying(*BY_MODE, NO_SMALLER, *IN_VEC, *IN_MAT)
 @instruction(pipe=None, dtypes=on(sized(8, 16, 32), sized(8, 16, 32) | FP4, EVERY))
 def tfillpad(op: CallContext, dst: Tile, src: Tile, *, mode: FillPadMode | str = "Normal") -> None:
     """Copies the valid region of `src`, and fills the rest of `dst` with its pad value.
@@ -116,8 +148,8 @@ def tfillpad(op: CallContext, dst: Tile, src: Tile, *, mode: FillPadMode | str =
         op.dtype(dst, src)
     if dst.spec.pad == PadValue.Null and not in_l1:
         op.refuse("{} has no pad value", dst, fix='declare it with pad="Zero", "Min" or "Max"')
-    if op.on_device:
-        _check_device(op, dst, src, FillPadMode(mode))
+    for tile in (dst, src):
+        op.placed(tile, *((TileType.Mat, "NZ") if in_l1 else (TileType.Vec, "ND")))
     (rows, cols), (height, width) = op.valid(src), op.capacity(dst)
     op.part(dst, rows, cols)
     if op.on_device and (in_l1 or (op.on_a2a3 and _has_one_pad(dst, src))):
@@ -128,27 +160,13 @@ def tfillpad(op: CallContext, dst: Tile, src: Tile, *, mode: FillPadMode | str =
         height = op.valid(dst)[0]
     elif in_l1 and dst.spec.compact == CompactMode.RowAlignedPadding:
         height, width = minimum(ceil_to(rows, 16), height), minimum(ceil_to(cols, dst.spec.box[1]), width)
-    if not (op.on_device and (in_l1 or mode == FillPadMode.InPlace)):
+    if not (op.on_device and _is_in_place(dst, mode)):
         op.copy(op.region(dst).sized(rows, cols), op.region(src).sized(rows, cols))
     op.fill(op.region(dst).window(0, cols, rows, maximum(width - cols, 0)), pad_bits(dst.spec))
     op.fill(op.region(dst).window(rows, 0, maximum(height - rows, 0), width), pad_bits(dst.spec))
 
 
-def _check_device(op: CallContext, dst: Tile, src: Tile, mode: FillPadMode) -> None:
-    in_l1 = dst.loc == TileType.Mat
-    for tile in (dst, src):
-        op.placed(tile, *((TileType.Mat, "NZ") if in_l1 else (TileType.Vec, "ND")))
-    if in_l1 and pad_bits(dst.spec):
-        op.refuse("{} pads the Mat tile {} only with zeros", op.target, dst, fix='declare it with pad="Zero"')
-    if mode != FillPadMode.Expand and dst.shape != src.shape:
-        op.refuse("{} is {} and {} is {}", dst, dst.shape, src, src.shape, fix="use tfillpad_expand")
-    if in_l1 or mode == FillPadMode.InPlace:
-        message = "{} pads in place, but {} is at {} and {} at {}"
-        values = (op.target, dst, op.addr(dst), src, op.addr(src))
-        op.require(op.addr(dst) == op.addr(src), "operand", message, *values, fix="give them one address")
-
-
-@obeying(*IN_VEC, NOT_IN_MAT)
+@obeying(ONE_SHAPE, ONE_ADDRESS, *IN_VEC, NOT_IN_MAT)
 @instruction(pipe=None, dtypes=PADDABLE)
 def tfillpad_inplace(op: CallContext, dst: Tile, src: Tile) -> None:
     """`tfillpad` where `dst` and `src` are the same bytes."""

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Protocol
 
 from ptile.ir import formulas
@@ -11,7 +12,7 @@ from ptile.ir.tile import Tile
 from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.families import Family, declare_vector
 from ptile.isa.declare.footprints import spoil
-from ptile.isa.declare.rules import A2A3, DEVICES, Rule
+from ptile.isa.declare.rules import A2A3, A5, Rule
 from ptile.isa.declare.table import Support, declared_in, instruction, obeying, on
 from ptile.isa.vector.loop_rules import long_results
 from ptile.machine.dtypes import ARITHMETIC, BYTES, INTS, LONGS, STANDARD, WIDE, F
@@ -53,14 +54,16 @@ SPARES_THE_NARROWER = Rule(
     *_NOT_OVER_THE_NARROWER,
     lambda op, dst, src0, src1: _spares_the_narrower(op, dst, src0, src1),
 )
+_INDICES_MATCH = Rule(
+    A2A3,
+    "npu/a2a3/TPartArgOp.hpp",
+    "Each tile of indices has the valid size of its tile of values.",
+    "make them agree with valid= or pt.set_valid",
+    _indices_match,
+)
 WITH_INDICES = (
-    Rule(
-        DEVICES,
-        "npu/a2a3/TPartArgOp.hpp and npu/a5/TPartArgBinOps.hpp",
-        "Each tile of indices has the valid size of its tile of values.",
-        "make them agree with valid= or pt.set_valid",
-        _indices_match,
-    ),
+    _INDICES_MATCH,
+    replace(_INDICES_MATCH, targets=A5, header="npu/a5/TPartArgBinOps.hpp"),
     Rule(
         A2A3,
         "npu/a2a3/TPartArgOp.hpp",

@@ -22,12 +22,21 @@ from ptile.machine.dtypes import FLOATS, INTS, DType, bf16, f32, i32
 from ptile.machine.enums import Pipe, Precision
 
 POWERS = on(INTS | {f32}, INTS | FLOATS)
-ONLY_FLOATS_ARE_PRECISE = Rule(
-    A5,
-    "npu/a5/TPow.hpp",
-    "`HIGH_PRECISION` takes only floats.",
-    "leave `precision` out: integer powers are exact",
-    lambda op, dst, precision: dst.spec.dtype.is_float or precision != Precision.HIGH_PRECISION,
+PRECISIONS = (
+    Rule(
+        A5,
+        "npu/a5/TPow.hpp",
+        "`HIGH_PRECISION` takes only floats.",
+        "leave `precision` out: integer powers are exact",
+        lambda op, dst, precision: dst.spec.dtype.is_float or precision != Precision.HIGH_PRECISION,
+    ),
+    Rule(
+        A5,
+        "npu/a5/TPow.hpp",
+        "bf16 is taken only at high precision.",
+        'pass precision="HIGH_PRECISION"',
+        lambda op, dst, precision: dst.spec.dtype is not bf16 or precision == Precision.HIGH_PRECISION,
+    ),
 )
 
 
@@ -58,8 +67,6 @@ def _through_logarithm(op: CallContext, base: Formula, exponent: Formula) -> For
 
 def _power(op: CallContext, dtype: DType, base: Formula, exponent: Formula, precision: str, bits: int) -> Formula:
     precise = not op.on_device or (precision == Precision.HIGH_PRECISION and not op.on_a2a3)
-    if dtype is bf16 and not precise:
-        op.refuse("{} takes bf16 only at high precision", op.target, fix='pass precision="HIGH_PRECISION"')
     if not dtype.is_float:
         return _integer_power(base, exponent, bits)
     return power(base, exponent) if precise else _through_logarithm(op, base, exponent)
@@ -73,7 +80,7 @@ def _rules(op: CallContext, dst: Tile, tmp: Tile | None, *sources: Tile) -> DTyp
     return dtype
 
 
-@obeying(POWER_SCRATCH, ONLY_FLOATS_ARE_PRECISE)
+@obeying(POWER_SCRATCH, *PRECISIONS)
 @scratching(ScratchOperand(like="dst"))
 @instruction(pipe=Pipe.V, dtypes=POWERS)
 def tpow(
@@ -96,7 +103,7 @@ def tpow(
     op.write(op.region(dst), _power(op, dtype, a, b, precision, dtype.bits))
 
 
-@obeying(POWER_SCRATCH, ONLY_FLOATS_ARE_PRECISE, *FLOAT_SCALAR_LOOP)
+@obeying(POWER_SCRATCH, *PRECISIONS, *FLOAT_SCALAR_LOOP)
 @scratching(ScratchOperand(like="dst"))
 @instruction(pipe=Pipe.V, dtypes=POWERS)
 def tpows(
