@@ -62,7 +62,7 @@ def _tail_pitches(op: CallContext, dst: Tile, src: Tile) -> list[Value]:
     """A2A3 converts what follows the whole repeats in all rows at once, with a repeat for each row."""
     (rows, cols), widest = op.valid(dst), max(dst.spec.dtype.bits, src.spec.dtype.bits)
     has_tails = all_of(rows > 1, cols % (REPEAT * 8 // widest) != 0)
-    return [select(has_tails, tile.spec.cols, 0) for tile in (dst, src)]
+    return [select(has_tails, tile.spec.cols, 0) for tile in (dst, src) if tile.spec.cols >> 16]
 
 
 def _is_one_run(op: CallContext, dst: Tile, src: Tile) -> Value:
