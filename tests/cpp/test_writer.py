@@ -254,7 +254,7 @@ def test_an_unsplit_fifo_on_a5_is_left_to_the_first_vector_core():
     def kernel():
         pipe = pt.Fifo(0, "DIR_V2C", 1024, 2)
         with pt.vector():
-            part = pt.Tile(pt.f32, (16, 16))
+            part = pt.Tile(pt.f32, (16, 16), blayout="ColMajor", slayout="RowMajor")
             pt.tpush(pipe, part)
         with pt.cube():
             pt.tpop(pipe, pt.Tile(pt.f32, (16, 16), loc="Mat"))
@@ -300,7 +300,7 @@ def test_a_fifo_inside_a_loop_is_refused():
         for _ in range(n):
             pipe = pt.Fifo(0, "DIR_V2C", 1024, 2)
             with pt.vector():
-                pt.tpush(pipe, pt.Tile(pt.f32, (16, 16)))
+                pt.tpush(pipe, pt.Tile(pt.f32, (16, 8)))
 
     with refused("operand", "inside a loop", at="tpush"):
         kernel.emit("cpp", 1)

@@ -95,8 +95,12 @@ def test_any_settings(kind, sizes, small, window, repeat, transpose, place):
             fmap, dst = filled(core, image, **window, **rare), pt.Tile(dtype, (96, 128), loc="Left", valid=(rows, cols))
             core.write(dst, UNTOUCHED)
             pt.timg2col(dst, fmap, pos_m, pos_k, **AUTO)
-            pt.treshape(turned := pt.Tile(dtype, (128, 96), loc="Left", addr=0), dst)
-            assert_same(core.read(turned).T if transpose else core.read(dst), want)
+            # A device gives the result the pitch of its own size, so it is read through a compact tile.
+            size = (height, length * times) if along_k else (height * times, length)
+            size, order = (96, 128) if target == "generic" else size, -1 if transpose else 1
+            seen = pt.Tile(dtype, (96, 128)[::order], loc="Left", valid=size[::order], compact=True, addr=0)
+            got = core.read(seen).T if transpose else core.read(seen)
+            assert_same(got[: size[0], : size[1]], want[: size[0], : size[1]])
 
 
 def test_a5_puts_a_result_together_from_parts(engine):

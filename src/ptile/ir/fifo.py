@@ -71,6 +71,9 @@ class Fifo:
             raise PtileError("operand", message, f"reserve {size} bytes in {loc}", call_site())
         return place
 
+    def __str__(self) -> str:
+        return f"a {self.direction} FIFO {'on the chip' if self.gm is None else 'in global memory'}"
+
     @property
     def both_ways(self) -> bool:
         return "BOTH" in self.direction

@@ -79,7 +79,8 @@ class _Ranking:
         if ranked > 0:
             pt.tmrgsort(self.joined, None, self.scratch, self.best, records)
         else:
-            pt.textract(self.joined, records)
+            pt.set_valid(records, 1, 2 * total)
+            (pt.tinsert if self.joined.shape[1] > records.shape[1] else pt.textract)(self.joined, records)
         pt.set_valid(self.best, 1, 2 * total)
         pt.tmov(self.best, self.joined)
         self.clear()

@@ -93,6 +93,11 @@ class Expander:
             self._updates[register] = self.latched[key] = value
         return register
 
+    def uses(self, tile: Tile, instruction: str) -> list[Call]:
+        calls = (stmt for stmt in walk(self.program.body) if isinstance(stmt, Call) and stmt.op == instruction)
+        numbers = set(self.choices(tile))
+        return [call for call in calls if any(numbers.intersection(self.choices(t)) for _, t in tiles_of(call))]
+
     def may_be_set(self, key: Hashable, setter: str) -> bool:
         return key in self._initial or setter in self._called
 

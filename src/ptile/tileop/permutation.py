@@ -5,11 +5,11 @@ from numbers import Integral
 from typing import Any
 
 import ptile as pt
-from ptile.ir.expr import Value, minimum
+from ptile.ir.expr import Value, ceil_div, minimum
 from ptile.ir.tensor import MAX_RANK, GlobalTensor
 from ptile.ir.tile import Tile
 from ptile.ir.tile_tensor import TileTensor, subview
-from ptile.machine.dtypes import DType, boolean, signed, u64
+from ptile.machine.dtypes import DType, boolean, f16, signed, u64
 from ptile.machine.layouts import round_up
 from ptile.tileop.elements import wrapped
 from ptile.tileop.loops import ScratchPool, bits_of, flat_index, for_each, handoff, position_of, step
@@ -80,20 +80,29 @@ def _transpose_blocks(dst: TileTensor, part: GlobalTensor, tmp: Tile | None) -> 
     *planes, most_rows, most_cols = padded(dst.shape)
     height, width = (min(_SQUARE, round_up(n, dtype.per_square)) for n in (most_rows, most_cols))
     part = as_dtype(part, dtype).transpose(0, 1, 2, 4, 3)
+    # A2A3 inserts bytes only in pairs, and of the integers A5 inserts only i8 and i32.
+    unit = f16 if dtype.bits == 16 or (dtype.bits == 8 and target().name == "a2a3") else dtype
+    pair = unit.bits // dtype.bits
 
     def block(*index: Value) -> None:
         row, col = index[3] * height, index[4] * width
         size = minimum(height, rows - row), minimum(width, cols - col)
         scratch = ScratchPool(tmp, (height, width), size)
-        loaded = scratch(dtype, (width, height), size[::-1])
-        turned = scratch(dtype, (height, min(width, most_cols)), size)
-        pt.tload(loaded, part[index[:3]][col : col + size[1], row : row + size[0]])
+        pairs = ceil_div(size[1], pair)
+        loaded = filled = scratch(dtype, (width, height), (pairs * pair, size[0]))
+        turned = scratch(dtype, (height, min(width, most_cols)), (size[0], pairs * pair))
+        if pair > 1:  # the byte that completes an odd row must be defined too
+            step(pt.texpands, subview(loaded, (width, height // 2), (width, height // 2), 0, 0, unit), 0)
+            handoff("V", "MTE2")
+            filled = subview(loaded, (width, height), size[::-1], 0)
+        pt.tload(filled, part[index[:3]][col : col + size[1], row : row + size[0]])
         handoff("MTE2", "V")
         step(pt.ttrans, turned, loaded, scratch(dtype))
         first = flat_index(index[:3], planes) * most_rows
-        whole = subview(dst.storage, (most_rows, most_cols), (rows, cols), first, 0, dtype)
-        fitting = subview(turned, (min(height, most_rows), turned.shape[1]), size, 0)  # TINSERT compares capacities
-        step(pt.tinsert, whole, fitting, row, col)
+        whole = subview(dst.storage, (most_rows, most_cols // pair), (rows, ceil_div(cols, pair)), first, 0, unit)
+        shape = min(height, most_rows), turned.shape[1] // pair  # TINSERT compares capacities
+        fitting = subview(turned, shape, (size[0], pairs), 0, 0, unit)
+        step(pt.tinsert, whole, fitting, row, col // pair)
         handoff("V", "MTE2")
 
     handoff("V", "MTE2")  # the scratch may have been another TileOp's

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from ptile.ir import formulas
-from ptile.ir.access import Access, tile_access
+from ptile.ir.access import Access, packed_shape, tile_access
 from ptile.ir.expr import Value, all_of, ceil_to, maximum, product
 from ptile.ir.formulas import COL, ROW, Formula, where
 from ptile.ir.tile import Tile
@@ -177,15 +177,19 @@ def _repeated(position: Formula, length: Value, step: int) -> Formula:
 
 def _destination(op: CallContext, dst: Tile, conv: Convolution, rows: Value, cols: Value) -> Access:
     region = op.part(dst, rows, cols, conv.dst_m_position * FRACTAL_ROWS)
+    # The pitch is that of the result, unless the tile is put together from parts.
+    in_parts = any(convolution(call.arguments["src"]).dst_m_position for call in op.state.uses(dst, op.name))
+    packs = op.on_device and not in_parts
     if not conv.transpose:
-        return packed(op, dst, rows, cols) if op.on_a2a3 else region
+        return packed(op, dst, rows, cols) if packs else region
     turned = replace(dst.spec, rows=dst.spec.cols, cols=dst.spec.rows)
     if turned.rows % turned.box[0] or turned.cols % turned.box[1] or turned.nbytes != dst.nbytes:
         message, fix = "the transpose of {} is not in whole fractals of {}x{}", "round up its rows and columns"
         op.refuse(message, dst, *turned.box, fix=fix)
     if conv.dst_m_position:
         op.refuse("a transposed result cannot have a dst_m_position", fix="leave out one of the two")
-    access = tile_access(Tile.numbered(turned, dst.which), op.addr(dst), (cols, rows))
+    stored = packed_shape(turned, (cols, rows)) if packs else None
+    access = tile_access(Tile.numbered(turned, dst.which), op.addr(dst), (cols, rows), stored)
     return replace(access, tile=dst).T
 
 

@@ -21,7 +21,7 @@ from ptile.ir.expr import (
     lift,
 )
 from ptile.ir.formulas import Formula
-from ptile.ir.program import CoreKind
+from ptile.ir.program import Call, CoreKind
 from ptile.ir.steps import Map, Reach, Require, Scratch, Step
 from ptile.ir.tile import Tile
 from ptile.isa.numerics.formats import convert, widen
@@ -55,6 +55,9 @@ class TileState(Protocol):
 
     def register(self, key: Hashable, value: Value | None = None, kind: ScalarKind = "int") -> Var:
         """What a configuration register of this core holds, at first 0. A value is latched after the instruction."""
+
+    def uses(self, tile: Tile, instruction: str) -> list[Call]:
+        """The calls of an instruction, anywhere in the program, that may have this tile as an operand."""
 
     def may_be_set(self, key: Hashable, setter: str) -> bool:
         """False if a register, which only this instruction sets, is 0 throughout the program."""
