@@ -118,14 +118,14 @@ def random_body(rng, length, depth=0):
 
 
 def two_arrays(rng, name, rows, cols):
-    """Apart, the same, shifted, transposed, or with rows that run into one another."""
+    """Apart, the same, shifted, transposed, or with rows that interleave."""
     kind = rng.choice(["apart"] * 5 + ["same", "shifted", "transposed", "across", "itself"])
     start = rng.randrange(17)
 
     def make():
         memory = numbers((2, cols + 1, cols + 16), name)
         out, x = memory[0, :rows, start:][:, :cols], memory[1, :rows, :cols]
-        itself = np.lib.stride_tricks.as_strided(out, out.shape, (40 * out.itemsize, out.itemsize))
+        itself = np.lib.stride_tricks.as_strided(memory, out.shape, (2 * out.itemsize, (rows + 1) * out.itemsize))
         pairs = {"same": (x, x), "shifted": (memory[1, 1 : rows + 1, 1 : cols + 1], x), "itself": (itself, x)}
         pairs |= {"transposed": (x, memory[1, :cols, :rows].T), "across": (out, memory[1, :cols, :rows].T)}
         return memory, pairs.get(kind, (out, x))
@@ -133,7 +133,7 @@ def two_arrays(rng, name, rows, cols):
     return make
 
 
-@pytest.mark.parametrize("seed", sorted({*range(40 * SEEDS), 95}))  # 95 stores fractals to rows that overlap
+@pytest.mark.parametrize("seed", sorted({*range(40 * SEEDS), 95}))  # 95 stores fractals to rows that interleave
 def test_random_programs(seed):
     rng = random.Random(seed)
     name = rng.choice(["f32", "f32", "f16", "bf16", "i16", "i32"])

@@ -294,7 +294,7 @@ CACHE, PAGES = random((2, 4, 1, 4)), np.array([[0, 2]])
         ("operand", "f64", lambda: kernels.softmax(X.astype(np.float64))),
         ("operand", "`x`", lambda: kernels.silu([1.0])),
         ("operand", "stride", lambda: kernels.softmax(X.T, target="a5")),
-        ("operand", "broadcast view", lambda: kernels.silu(X, out=torch.zeros(4).expand(4, 4))),
+        ("operand", "elements overlap", lambda: kernels.silu(X, out=torch.zeros(4).expand(4, 4))),
         ("operand", "`eps`", lambda: kernels.rms_norm(X, eps=None)),
         ("operand", "approximation", lambda: kernels.gelu(X, approximate="fast")),
         ("operand", "first half", lambda: kernels.rope(X, X, X)),

@@ -31,7 +31,7 @@ from ptile.passes.prune import prune
 from ptile.reference.core import CoreState
 from ptile.reference.interpreter import run_body
 from ptile.reference.memory import Place
-from ptile.runtime.buffers import Buffers, aligned_zeros
+from ptile.runtime.buffers import Buffers, buffer_sizes
 from ptile.runtime.launch import Launch
 
 
@@ -92,7 +92,7 @@ class Immediate(Context):
 
     def __init__(self, target: targets.Target, engine: str) -> None:
         self.target, self.engine = target, engine
-        self.buffers: Buffers = {}
+        self.buffers = Buffers()
         self.tiles: list[TileDecl] = []
         self.states: list[Declare] = []
         self.registers: dict[Hashable, Value] = {}
@@ -106,8 +106,7 @@ class Immediate(Context):
             addr = first_gap(tile, [range(a, a + size) for a, size in neighbours if isinstance(a, int)], self.target)
         state = Declare(number, valid, addr, location=location)
         Expander(self._program((tile,), (replace(state, tile=0),))).run()
-        if spec.loc not in self.buffers:
-            self.buffers[spec.loc] = aligned_zeros(self.target.capacity[spec.loc])
+        self.buffers.reach(spec.loc, int(addr) + spec.nbytes)
         self.tiles.append(tile)
         self.states.append(state)
         return number
@@ -165,6 +164,8 @@ class Immediate(Context):
         self.written |= {(space, write.base): write for space, write in writes.items()}
 
     def _run(self, program: Program, lowered: Program, arguments: list[Any], answer: Var | None) -> Any:
+        for space, size in buffer_sizes(lowered)[0].items():
+            self.buffers.reach(space, size)
         compiled, launch = Compiled(program, (prune(lowered),)), Launch(program, arguments, 1)
         issues = [stmt for stmt in lowered.body if isinstance(stmt, ExpandedCall) and stmt.call is program.body[-1]]
         if any(issue.pipe != Pipe.S and any(step.writes for step in issue.steps) for issue in issues):

@@ -115,6 +115,8 @@ class ByteMap(Generic[T]):
         return self._labels[: self._end // self._unit]
 
     def _locate(self, footprint: Footprint) -> Cells:
+        if (needed := (footprint.start + footprint.pattern.span) // self._unit) >= len(self._labels):  # a buffer grew
+            self._labels = np.concatenate([self._labels, np.zeros(needed + 1, np.uint32)])
         if (footprint.start | footprint.pattern.edges) & self._unit - 1:
             unit, used = footprint.unit, np.flatnonzero(self._used())
             finer = np.zeros((len(self._labels), self._unit // unit), np.uint32)  # pages come as they are touched

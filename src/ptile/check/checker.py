@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import count
 from typing import Any
 
@@ -13,6 +14,7 @@ import numpy as np
 from ptile.check.accesses import MemoryAccess, Operand, Picks, Site, Visit, operands_of, sites_of
 from ptile.check.byte_maps import Footprint
 from ptile.check.contents import Contents, families, named_after_roots
+from ptile.check.coverage import unreached, unwritten
 from ptile.check.cross_core import Counters, Meetings, SentSignal, awaited_flag, report_deadlock
 from ptile.check.flags import Flags
 from ptile.check.memories import Memory, global_memories
@@ -28,10 +30,10 @@ from ptile.ir.analysis import written_arrays
 from ptile.ir.indexed_steps import Indexed
 from ptile.ir.program import Program, Stmt
 from ptile.ir.ranks import Communication, Poll
-from ptile.ir.steps import Await, ExpandedCall, Flush, Map, Order, Read, Signal, Step
+from ptile.ir.steps import Await, ExpandedCall, Flush, Map, Order, Reach, Read, Signal, Step
 from ptile.ir.tensor import ArrayParam
 from ptile.machine.enums import Pipe, TileType
-from ptile.machine.targets import CACHE_LINE
+from ptile.machine.targets import CACHE_LINE, SECOND_VEC
 from ptile.reference.core import CoreState
 from ptile.reference.indexed_steps import picked
 from ptile.reference.interpreter import Interpreter
@@ -45,7 +47,7 @@ class BlockChecker:
 
     def __init__(self) -> None:
         self.watchers: list[Watcher] = []
-        self.buffers: dict[int, Memory] = {}
+        self.buffers: dict[str, Memory] = {}
         self.running = 0
 
     def blocked(self) -> list[Queue]:
@@ -71,7 +73,9 @@ class Checker:
         self.memories = {rank: global_memories(each.arrays()) for rank, each in self.ranks.items()}
         self.arguments, self.words = next(iter(self.memories.values())), Words()
         written = {self.arguments[param][0] for program in lowered for param in written_arrays(program.body)}
-        self.constant = {param for param, (memory, _) in self.arguments.items() if memory not in written}
+        self.constant = {p for p, (memory, _) in self.arguments.items() if not (memory in written or memory.followed)}
+        self.lowered = lowered
+        self.executed: set[Stmt] = set()
         self.relevant = None if values else relevant_steps(lowered, {p: m for p, (m, _) in self.arguments.items()})
         self.streaming = Pipe.V if launch.program.target.is_device else None  # it writes while it still reads
         self.races = Races(launch.program.target, self.findings)
@@ -103,7 +107,17 @@ class Checker:
             self._report_blocked([])
             for scheduler in schedulers:
                 self.meetings.left_over(scheduler.flags)
-        return self.findings.report()
+            self._report_unwritten()
+        return self.findings.report(unreached(self.launch.program, self.lowered, self.executed))
+
+    def _report_unwritten(self) -> None:
+        stores = written_arrays(tuple(stmt for program in self.lowered for stmt in program.body))
+        for rank, launch in self.ranks.items():
+            for param, array in launch.arrays().items():
+                place = stores.get(param) or launch.program.location
+                if array.role == "output" and (gap := unwritten(param.name, array, *self.memories[rank][param], place)):
+                    gap.notes += [] if rank is None else [f"on rank {rank}"]
+                    self.findings.add(("unwritten", param), partial(replace, gap))
 
     def block_of(self, who: CoreId) -> int:
         return (who.rank or 0) * self.launch.blocks + who.block
@@ -137,6 +151,7 @@ class Watcher(Observer):
         self.visit: Visit
 
     def statement(self, stmt: Stmt) -> None:
+        self.checker.executed.add(stmt)
         if (type(stmt) is ExpandedCall and stmt.steps) or self.contents.variables:
             site: Site = self.sites[stmt]
             variables = self.core.variables
@@ -148,6 +163,9 @@ class Watcher(Observer):
         if type(step) is Order:
             if step.when is True or self.core.value(step.when):
                 self.flags.order(step, self.core.value(step.id), self.visit)
+            return
+        if type(step) is Reach:
+            self._reach(step)
             return
         if type(step) is Flush:
             self._flush(step)
@@ -170,6 +188,11 @@ class Watcher(Observer):
         if touches:
             work = StepAccesses(touches, next(checker.serials), self.flags.free_id)
             self.pipes.issue(issue.pipe, self.cache.run if cached else checker.races.run, work)
+
+    def _reach(self, step: Reach) -> None:
+        if self.core.buffers.reach(step.space, self.core.value(step.end)):
+            for space, memory in self.block.buffers.items():
+                memory.grow(len(self.core.buffers[TileType.Vec if space == SECOND_VEC else space]))
 
     def _flush(self, step: Flush) -> None:
         if step.array in self.checker.constant:
@@ -212,10 +235,11 @@ class Watcher(Observer):
     def buffer(self, space: str) -> tuple[Memory, int]:
         """Cores that the engine gives the same bytes share a `Memory`."""
         data, buffers = self.core.buffers[space], self.block.buffers
-        if id(data) not in buffers:
+        name = SECOND_VEC if space == TileType.Vec and self.who.subblock else space
+        if name not in buffers:
             hidden = self.checker.launch.program.target.hidden_scratch.stop if space == TileType.Vec else 0
-            buffers[id(data)] = Memory(max(len(data), hidden), on_chip=True)
-        self.memories[space] = buffers[id(data)], 0
+            buffers[name] = Memory(max(len(data), hidden), on_chip=True)
+        self.memories[space] = buffers[name], 0
         return self.memories[space]
 
     def signal(self, issue: ExpandedCall, step: Signal, number: int) -> SentSignal:

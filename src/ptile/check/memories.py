@@ -2,8 +2,10 @@
 
 from collections.abc import Mapping
 from functools import cached_property
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ptile.check.byte_maps import LARGEST_CELL, ByteMap
 from ptile.check.contents import Content
@@ -14,10 +16,15 @@ from ptile.runtime.buffers import Bytes
 
 
 class Memory:
-    """Global memory counts as defined, and has its contents `followed` only once a FIFO's slots lie in it."""
+    """A buffer, or the global memory of arguments that overlap.
+
+    A buffer starts undefined. Global memory counts as defined, but for the arguments that are marked otherwise, and has
+    its contents `followed` only if it has such an argument or once a FIFO's slots lie in it.
+    """
 
     def __init__(self, size: int, on_chip: bool) -> None:
         self.size, self.on_chip, self.followed = size, on_chip, on_chip
+        self.starts_undefined = on_chip
         self.history = History(size)
         self.contents: ByteMap[Content] = ByteMap(size)
 
@@ -26,6 +33,17 @@ class Memory:
         """A bit for each bit of the memory."""
         size = (self.size // LARGEST_CELL + 1) * LARGEST_CELL
         return np.zeros(size, np.uint8) if self.on_chip else np.full(size, 0xFF, np.uint8)
+
+    def grow(self, size: int) -> None:
+        """Follows a buffer that has grown."""
+        if size > self.size:
+            old, self.size = self.defined, size
+            del self.defined
+            self.defined[: len(old)] = old
+
+    def bits_of(self, array: HostArray, origin: int) -> NDArray[Any]:
+        """The part of `defined` for each element of an argument whose first element lies at `origin`."""
+        return np.ndarray(array.shape, f"u{array.array.itemsize}", self.defined, origin, array.array.strides)
 
 
 def global_memories(arrays: Mapping[ArrayParam, HostArray]) -> dict[ArrayParam, tuple[Memory, int]]:
@@ -41,4 +59,8 @@ def global_memories(arrays: Mapping[ArrayParam, HostArray]) -> dict[ArrayParam, 
     for low, high, params in groups:
         memory = Memory(high - low, on_chip=False)
         placed |= {param: (memory, arrays[param].address - low) for param in params}
+    for param, (memory, origin) in placed.items():
+        if arrays[param].role:
+            memory.followed = memory.starts_undefined = True
+            memory.bits_of(arrays[param], origin)[...] = 0
     return placed

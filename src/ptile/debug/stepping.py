@@ -197,7 +197,7 @@ def step_through(
     mixed = guarded is not None and RUNTIME in guarded.code.co_freevars
     plan = SchedulePlan((launch.program,))
     plan.mixed, plan.joins_blocks = mixed, mixed or bool(names & _MEETINGS)
-    plan.sizes = {loc: GENERIC_BUFFER for loc, size in launch.program.target.capacity.items() if size}
+    plan.sizes = {loc: 0 for loc, size in launch.program.target.capacity.items() if size}  # they grow
 
     def start(who: CoreId, buffers: Buffers) -> Running:
         identity = launch.identity(who.block, who.subblock, who.subblocks)

@@ -204,11 +204,23 @@ class Host(Step):
 
 
 @dataclass(frozen=True, eq=False)
-class AvoidGaps(Step):
-    """Refuses an access that falls between the elements of an argument that is not dense."""
+class Inspection(Step):
+    """Examines each element of a view that has strides of its own, unless a quick test shows that it is `sound`."""
 
     area: Access
-    dense: Value
+    sound: Value
+
+
+@dataclass(frozen=True, eq=False)
+class AvoidGaps(Inspection):
+    """Refuses an access that falls between the elements of an argument that is not dense."""
+
+
+@dataclass(frozen=True, eq=False)
+class AvoidOverlap(Inspection):
+    """Refuses a store of two elements to one place. An atomic add goes `by_row`, and its rows may meet."""
+
+    by_row: bool
 
 
 @dataclass(frozen=True, eq=False)

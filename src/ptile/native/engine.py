@@ -36,9 +36,10 @@ class Worker:
     def __init__(self, code: "NativeCode", buffers: Buffers | None = None) -> None:
         self.code, self.frame = code, Frame(code.layout)
         self.counter = ctypes.c_int64()
-        self.buffers = allocate({s: n for s, n in code.sizes.items() if s not in (buffers or ())}) | (buffers or {})
-        for space, memory in self.buffers.items():
-            self.set(space, memory.ctypes.data)
+        self._own = allocate({s: n for s, n in code.sizes.items() if s not in (buffers or ())})
+        self.buffers = self._own if buffers is None else buffers
+        self._moves = -1
+        self.find_buffers()
         self.set(frame.CLEARS, buffers is None)
         self.set(frame.LOCK, ctypes.addressof(_ATOMIC_LOCK))
         self.set(SUBBLOCK_NUM, 1)
@@ -46,6 +47,14 @@ class Worker:
     def set(self, key: Hashable, value: int) -> None:
         if (slot := self.frame.slots.get(key)) is not None:
             self.frame.ints[slot] = value
+
+    def find_buffers(self) -> None:
+        """Tells the code where the buffers are, if one has grown since it was last told."""
+        if self._moves != self.buffers.moves:
+            self._moves = self.buffers.moves
+            for space, memory in (*self._own.items(), *self.buffers.items()):
+                self.set(space, memory.ctypes.data)
+                self.set(frame.size(space), len(memory))
 
     def begin(self, launch: Launch, counter: ctypes.c_int64, end: int, fuel: int, number: int = 0) -> None:
         """Prepares to take blocks from `counter` until it reaches `end`. Those with one `number` share a shelf."""
@@ -69,6 +78,7 @@ class Worker:
         try:
             if site.step is not None:
                 core.execute(site.step)
+                self.find_buffers()
                 return
             if isinstance(site.stmt, ExpandedCall):
                 core.check(site.stmt)
@@ -147,6 +157,7 @@ class NativeCores:
                     worker.serve(site, launch)
                     if site.kind == "refuel":
                         yield None
+                worker.find_buffers()  # another core of the block may have grown one
                 if code.packs:  # the core may now be on another thread
                     worker.set(frame.SHELF, pack_cache.address())
 

@@ -23,6 +23,11 @@ def reach(space: str) -> Hashable:
     return "reach", space
 
 
+def size(space: str) -> Hashable:
+    """The slot for the present size of a buffer that can grow."""
+    return "size", space
+
+
 def described(array: ArrayParam) -> tuple[Var, ...]:
     """The variables that follow an array's address, in the order of `Geometry.words`."""
     return array.low, array.high, array.dense, *array.shape, *array.strides

@@ -158,6 +158,17 @@ def _avoid_gaps(core: CoreState, step: steps.AvoidGaps) -> None:
         raise PtileError("out-of-bounds", message, fix)
 
 
+def _avoid_overlap(core: CoreState, step: steps.AvoidOverlap) -> None:
+    place = core.place(step.area)
+    if 0 in place.shape or not place.overlaps_itself():
+        return
+    offsets = (place.row(0) if step.by_row else place).offsets()
+    if lost := offsets.size - np.unique(offsets).size:
+        assert isinstance(step.area.space, ArrayParam)
+        message = f"the view of `{step.area.space.name}` overlaps itself, so this store would lose {lost} elements"
+        raise PtileError("operand", message, "give the view strides that keep its elements apart")
+
+
 _ACTIONS: dict[type[Step], Callable[[CoreState, Any], None]] = {
     steps.Map: _map,
     steps.Reduce: _reduce,
@@ -165,6 +176,8 @@ _ACTIONS: dict[type[Step], Callable[[CoreState, Any], None]] = {
     steps.Read: _read,
     steps.Host: _host,
     steps.AvoidGaps: _avoid_gaps,
+    steps.AvoidOverlap: _avoid_overlap,
+    steps.Reach: lambda core, step: core.buffers.reach(step.space, core.value(step.end)),
     **indexed_steps.ACTIONS,
     **ranks.ACTIONS,
 }

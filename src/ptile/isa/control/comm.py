@@ -11,7 +11,7 @@ from ptile.ir.tensor import GlobalTensor, View
 from ptile.ir.tile import Tile
 from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.table import instruction, on, overloaded
-from ptile.isa.declare.views import global_access
+from ptile.isa.declare.views import avoid_overlap, global_access
 from ptile.isa.numerics.formats import convert, widen
 from ptile.isa.transfer.load_store import ATOMIC, check_strides
 from ptile.machine.dtypes import ARITHMETIC, EVERY, FP4, NUMBERS, WIDE, DType, boolean, f64, i32, listed
@@ -21,7 +21,7 @@ MOVABLE = on(WIDE | {boolean}, EVERY - FP4 - {f64}, EVERY - FP4)
 _FOLDS: dict[str, Fold] = {ReduceOp.Sum: "sum", ReduceOp.Max: "max", ReduceOp.Min: "min"}
 
 
-def _far(op: CallContext, view: View) -> Far:
+def _far(op: CallContext, view: View, written: bool = False) -> Far:
     if view.dtype in FP4:
         op.refuse("`{}` is {}", view.source.name, view.dtype, fix="view it as bytes")
     pitch = RANK_PITCH * 8 // view.dtype.bits
@@ -29,11 +29,13 @@ def _far(op: CallContext, view: View) -> Far:
     access = global_access(op, replace(view, offset=view.offset - hop * pitch), view.layout)
     if op.on_device:
         check_strides(op, view, access.is_empty)
+    if written:
+        avoid_overlap(op, view, access, by_row=False)
     return Far(access, hop)
 
 
-def _local(op: CallContext, view: View, role: str) -> Far:
-    far = _far(op, view)
+def _local(op: CallContext, view: View, role: str, written: bool = False) -> Far:
+    far = _far(op, view, written)
     message = "{} must be on this rank, and `{}` is {} ranks away"
     op.require(far.hop == 0, "operand", message, role, view.source.name, far.hop, fix="pass the local view")
     return far
@@ -96,19 +98,23 @@ def tput(
     if adds and dtype not in (addable := ATOMIC if op.on_device else NUMBERS):
         op.refuse("{} cannot add {} atomically", op.target, dtype, fix=f"use one of: {listed(addable)}")
     parts, combine = (_local(op, src.view, "the source"),), _combining("sum", dtype) if adds else None
-    _through(op, _staging(op, src.view, stage, pong), [Deliver(Pipe.MTE3, _far(op, dst.view), parts, combine, adds)])
+    _through(
+        op,
+        _staging(op, src.view, stage, pong),
+        [Deliver(Pipe.MTE3, _far(op, dst.view, written=True), parts, combine, adds)],
+    )
 
 
 @instruction(pipe=Pipe.MTE3, dtypes=MOVABLE)
 def tget(op: CallContext, dst: GlobalTensor, src: GlobalTensor, stage: Tile, pong: Tile | None = None) -> None:
     """Copies a view on any rank to a local one, through one staging tile or two."""
     _alike(op, dst.view, src.view)
-    delivery = Deliver(Pipe.MTE3, _local(op, dst.view, "the destination"), (_far(op, src.view),))
+    delivery = Deliver(Pipe.MTE3, _local(op, dst.view, "the destination", written=True), (_far(op, src.view),))
     _through(op, _staging(op, src.view, stage, pong), [delivery])
 
 
-def _members(op: CallContext, group: Group) -> list[Far]:
-    members = [_far(op, tensor.view) for tensor in group.tensors]
+def _members(op: CallContext, group: Group, written: bool = False) -> list[Far]:
+    members = [_far(op, tensor.view, written) for tensor in group.tensors]
     inside = all_of(group.root >= 0, group.root < len(members))
     fix = "give the position of the calling rank in the group"
     op.require(inside, "out-of-bounds", "a group of {} has no position {}", len(members), group.root, fix=fix)
@@ -118,7 +124,7 @@ def _members(op: CallContext, group: Group) -> list[Far]:
     return members
 
 
-def _shares(op: CallContext, whole: GlobalTensor, group: Group) -> list[Far]:
+def _shares(op: CallContext, whole: GlobalTensor, group: Group, written: bool = False) -> list[Far]:
     """Each rank's rows of a local tensor: along the second last dimension, or along the only one."""
     first, axis = group.tensors[0].view, -min(whole.ndim, 2)
     if len(first.shape) != whole.ndim:
@@ -127,7 +133,7 @@ def _shares(op: CallContext, whole: GlobalTensor, group: Group) -> list[Far]:
     for position, member in enumerate(group.tensors):
         share = whole[(..., slice(position * rows, (position + 1) * rows), *[slice(None)] * (-axis - 1))].view
         _alike(op, share, member.view)
-        shares.append(_local(op, share, "the whole tensor"))
+        shares.append(_local(op, share, "the whole tensor", written))
     return shares
 
 
@@ -137,20 +143,24 @@ def tbroadcast(op: CallContext, group: Group, src: GlobalTensor, stage: Tile, po
     for member in group.tensors:
         _alike(op, member.view, src.view)
     parts = (_local(op, src.view, "the source"),)
-    _through(op, _staging(op, src.view, stage, pong), [Deliver(Pipe.MTE3, dst, parts) for dst in _members(op, group)])
+    _through(
+        op,
+        _staging(op, src.view, stage, pong),
+        [Deliver(Pipe.MTE3, dst, parts) for dst in _members(op, group, written=True)],
+    )
 
 
 @instruction(pipe=Pipe.MTE3, dtypes=MOVABLE)
 def comm_tgather(op: CallContext, group: Group, dst: GlobalTensor, stage: Tile, pong: Tile | None = None) -> None:
     """`comm.tgather`: the H rows of the group's view number r go to the rows of `dst` from r * H."""
-    pairs = zip(_shares(op, dst, group), _members(op, group))
+    pairs = zip(_shares(op, dst, group, written=True), _members(op, group))
     _through(op, _staging(op, dst.view, stage, pong), [Deliver(Pipe.MTE3, share, (member,)) for share, member in pairs])
 
 
 @instruction(pipe=Pipe.MTE3, dtypes=MOVABLE)
 def comm_tscatter(op: CallContext, group: Group, src: GlobalTensor, stage: Tile, pong: Tile | None = None) -> None:
     """`comm.tscatter`: the inverse of `comm.tgather`."""
-    pairs = zip(_shares(op, src, group), _members(op, group))
+    pairs = zip(_shares(op, src, group), _members(op, group, written=True))
     _through(op, _staging(op, src.view, stage, pong), [Deliver(Pipe.MTE3, member, (share,)) for share, member in pairs])
 
 
@@ -180,7 +190,10 @@ def _reduce_with_pong(
     tiles = _staging(op, dst.view, acc, recv, pong)
     combine = _combining(_FOLDS[reduce_op], dst.view.dtype)
     _through(
-        op, tiles, [Deliver(Pipe.MTE3, _local(op, dst.view, "the result"), (*_members(op, group),), combine)], Pipe.V
+        op,
+        tiles,
+        [Deliver(Pipe.MTE3, _local(op, dst.view, "the result", written=True), (*_members(op, group),), combine)],
+        Pipe.V,
     )
 
 
@@ -208,13 +221,13 @@ def _start_copy(op: CallContext, dst: Far, src: Far, *views: View) -> None:
 @instruction(pipe=Pipe.SDMA, result="int")
 def tput_async(op: CallContext, dst: GlobalTensor, src: GlobalTensor, session: Value) -> None:
     """Starts to copy a contiguous local view to any rank, and returns an event. No flag or barrier waits for it."""
-    _start_copy(op, _far(op, dst.view), _local(op, src.view, "the source"), dst.view, src.view)
+    _start_copy(op, _far(op, dst.view, written=True), _local(op, src.view, "the source"), dst.view, src.view)
 
 
 @instruction(pipe=Pipe.SDMA, result="int")
 def tget_async(op: CallContext, dst: GlobalTensor, src: GlobalTensor, session: Value) -> None:
     """Starts to copy a contiguous view on any rank to a local one, and returns an event."""
-    _start_copy(op, _local(op, dst.view, "the destination"), _far(op, src.view), dst.view, src.view)
+    _start_copy(op, _local(op, dst.view, "the destination", written=True), _far(op, src.view), dst.view, src.view)
 
 
 @instruction(pipe=Pipe.S, result="bool")

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from ptile.ir.access import Access, Axis
-from ptile.ir.expr import Value, all_of, any_of, maximum, minimum, product, same
-from ptile.ir.steps import AvoidGaps
+from ptile.ir.expr import Value, all_of, any_of, maximum, minimum, product, same, select
+from ptile.ir.steps import AvoidGaps, AvoidOverlap
 from ptile.ir.tensor import MAX_RANK, ArrayParam, GlobalTensor, View
 from ptile.ir.tile import Tile
 from ptile.isa.declare.context import CallContext
@@ -87,6 +87,22 @@ def flattened(
         _check_span(op, view, source, empty)
         op.steps.append(AvoidGaps(access, source.dense))
     return access
+
+
+def avoid_overlap(op: CallContext, view: View, access: Access, by_row: bool) -> None:
+    """A store through the view must not put two elements in one place, where a device keeps either.
+
+    They are certainly apart if each stride is larger than all that the strides up to its own size span together.
+    """
+    if not view.raw:
+        return  # it is a part of its array, which a launch examines
+    axes = [(n, maximum(step, -step)) for n, step in zip(view.shape, view.strides) if not same(n, 1)]
+    tests = []
+    for k, (count, stride) in enumerate(axes):
+        spans = [select(step <= stride, (n - 1) * step, 0) for n, step in axes[:k] + axes[k + 1 :]]
+        tests.append(any_of(count <= 1, stride > sum(spans)))
+    if (sound := all_of(*tests)) is not True:
+        op.steps.append(AvoidOverlap(access, sound, by_row))
 
 
 def require_strides(op: CallContext, view: View, dense: Mapping[int, Value], empty: Value, layout: str) -> None:

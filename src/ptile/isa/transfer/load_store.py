@@ -15,7 +15,7 @@ from ptile.isa.cube.fixpipe import NO_I16_STORE, column_words, outgoing, scalar_
 from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.footprints import spoil
 from ptile.isa.declare.table import declared_in, instruction, obeying, on
-from ptile.isa.declare.views import PLAIN, global_access, oriented, require_strides, with_blocks
+from ptile.isa.declare.views import PLAIN, avoid_overlap, global_access, oriented, require_strides, with_blocks
 from ptile.isa.numerics.formats import convert, widen
 from ptile.isa.transfer.load_store_rules import LOADS, STORES
 from ptile.isa.vector.padding import pad_bits
@@ -47,6 +47,10 @@ _SINGLE: dict[Layout, tuple[int, ...]] = {Layout.NCHW: (0, 1), Layout.NCDHW: (0,
 _SINGLE |= dict.fromkeys((Layout.NC1HWC0, Layout.NDC1HWC0, Layout.NHWC), (0,))
 
 
+def _in_blocks(view: View) -> View:
+    return with_blocks(view, 16 if view.dtype is i32 else view.dtype.per_block)
+
+
 def transfer(
     op: CallContext, tensor: GlobalTensor, tile: Tile, storing: bool, converts: bool = False
 ) -> tuple[Access, Access]:
@@ -62,7 +66,7 @@ def transfer(
         if op.on_device and storing:
             _check_route(op, replace(view, layout=Layout.ND), tile, _STORES[op.target.name])
         return sides
-    view = with_blocks(oriented(view, tile), 16 if view.dtype is i32 else view.dtype.per_block)
+    view = _in_blocks(oriented(view, tile))
     by_tile = not spec.boxed and view.layout in PLAIN and spec.cols > 1
     access = global_access(op, view, Layout(spec.layout) if by_tile else view.layout)
     region = _moved(op, view, access, tile, storing)
@@ -256,6 +260,7 @@ def store(op: CallContext, dst: GlobalTensor, src: Tile, word: Formula | None, a
         if out.dtype not in addable:
             op.refuse("{} cannot add {} atomically", op.target, out.dtype, fix=f"use one of: {listed(addable)}")
         value = convert(op.read(out) + widen(value), out.dtype)
+    avoid_overlap(op, _in_blocks(dst.view), out, by_row=atomic == AtomicType.AtomicAdd)
     op.steps.append(Map(out, value, atomic=atomic == AtomicType.AtomicAdd))
 
 

@@ -51,6 +51,7 @@ class RoutineCalls:
 
     def __init__(self, entry: EntryFunction, program: Program) -> None:
         self.entry, self.code, self._core = entry, entry.code, program.core
+        self._grows = not program.target.is_device
         self.sizes: dict[str, int] = {}
         self._temp_in_use = 0
         self._recipes: dict[tuple[str, ...], int] = {}
@@ -81,10 +82,15 @@ class RoutineCalls:
             entry.stop_if(self.code.compare("ne", fault, 0), StopSite("step", issue, step=step))
         elif isinstance(step, steps.Reach):
             if isinstance(step.end, Expr):
-                end, old = entry.values(issue, [step.end])[0], entry.load(frame.reach(step.space))
+                end = entry.values(issue, [step.end])[0]
+                if self._grows:
+                    is_short = self.code.compare("sgt", end, entry.load(frame.size(step.space)))
+                    entry.stop_if(is_short, StopSite("step", issue, step=step))
+                    end = entry.values(issue, [step.end])[0]  # no register outlasts a stop
+                old = entry.load(frame.reach(step.space))
                 entry.store(frame.reach(step.space), self.code.select(self.code.compare("sgt", end, old), end, old))
-        elif isinstance(step, steps.AvoidGaps):
-            entry.stop_if(entry.scalars.emit(negate(step.dense))[0], StopSite("step", issue, step=step))
+        elif isinstance(step, steps.Inspection):
+            entry.stop_if(entry.scalars.emit(negate(step.sound))[0], StopSite("step", issue, step=step))
         elif isinstance(step, steps.Signal | steps.Await):
             entry.stop_if(entry.values(issue, [step.when])[0], StopSite("step", issue, step=step))
         elif not isinstance(step, steps.Order | steps.Flush | steps.Scratch):

@@ -17,7 +17,7 @@ from ptile.ir.steps import ExpandedCall, Step
 from ptile.ir.tensor import ArrayParam
 from ptile.native.tuning.regions import Region, Window
 
-INERT = (steps.Order, steps.Flush, steps.Scratch, steps.Reach, steps.AvoidGaps)  # they move no data in an engine
+INERT = (steps.Order, steps.Flush, steps.Scratch, steps.Reach, steps.Inspection)  # they move no data in an engine
 COMPUTING = (steps.Map, steps.Reduce, steps.Matmul)  # they write all of their destination, and do nothing else
 _COMPARED = 6  # of the newest writes that an access may meet; older ones are judged by their constant bounds alone
 
