@@ -13,6 +13,7 @@ from ptile.check.byte_maps import Footprint
 from ptile.check.cross_core import SentSignal
 from ptile.check.pipes import Queue, Token, Wait
 from ptile.check.races import StepAccesses
+from ptile.check.report import Finding
 from ptile.ir.ranks import Communication, Deliver, Far, Join, Notify, Poll, Stage
 from ptile.ir.steps import Mode, Signal
 from ptile.ir.tensor import ArrayParam
@@ -81,7 +82,8 @@ class RankObserver:
 
     def _touches(self, step: Communication) -> Iterator[MemoryAccess]:
         staged = isinstance(step, Deliver) and step.pipe != Pipe.SDMA  # its sources were read on MTE2
-        writing: Mode = "add" if isinstance(step, Deliver) and step.atomic else "write"
+        adds = step.adds if isinstance(step, Notify) else isinstance(step, Deliver) and step.atomic
+        writing: Mode = "add" if adds else "write"
         ends: list[tuple[Far, Mode]] = [] if staged else [(far, "read") for far in step.sources]
         for far, mode in ends + [(far, writing) for far in step.destinations]:
             access, rank = far.access, self._rank(far)
@@ -99,7 +101,22 @@ class RankObserver:
             touch.own_pipe, touch.on_rank = step.pipe, None if on_chip else rank
             if on_chip and isinstance(step, Stage):
                 self.watcher.contents.step(step, self.watcher.visit, [touch], None, False)
+            elif not on_chip:
+                self._follow(touch)
             yield touch
+
+    def _follow(self, touch: MemoryAccess) -> None:
+        """In a workspace or an output, what communication reads must be defined, and what it writes then is."""
+        if not touch.memory.starts_undefined:
+            return
+        unit = touch.footprint.unit
+        defined, cells = touch.memory.defined.reshape(-1, unit), touch.footprint.cells(unit)
+        if touch.mode != "write" and (defined[cells] != 0xFF).any():
+            message = f"{touch.op} uses bytes of {touch.subject} that were never written"
+            finding = Finding("uninitialized", message, [touch.label()], "write them first, or do not mark the array")
+            self.checker.findings.add(("uninitialized", touch.visit.site.key), lambda: finding, touch.visit)
+        if touch.mode != "read":
+            defined[cells] = 0xFF
 
     def _rank(self, far: Far) -> int | None:
         own = self.watcher.who.rank
@@ -115,6 +132,7 @@ class RankObserver:
 
     def _notify(self, step: Notify) -> None:
         window, rank, place = resolve(self.core, step.word)
+        list(self._touches(step))  # for what they define; a signal word does not race
         before = window.read(rank, place).item()
         self.core.execute(step)
         sent = self.checker.meetings.send(self.watcher.pipes, _TO_ANY_CORE, self.watcher.visit)

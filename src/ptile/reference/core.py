@@ -169,7 +169,7 @@ def _avoid_overlap(core: CoreState, step: steps.AvoidOverlap) -> None:
         raise PtileError("operand", message, "give the view strides that keep its elements apart")
 
 
-_ACTIONS: dict[type[Step], Callable[[CoreState, Any], None]] = {
+_ACTIONS: dict[type[Step], Callable[[CoreState, Any], object]] = {
     steps.Map: _map,
     steps.Reduce: _reduce,
     steps.Matmul: _matmul,
