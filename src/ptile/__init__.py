@@ -7,7 +7,7 @@ import numpy as _np
 
 from ptile.api.core import Core as Core
 from ptile.api.kernel import Kernel as Kernel
-from ptile.api.pto_kernel import load as load
+from ptile.api.loading import load as load
 from ptile.api.python_kernel import Const as Const, kernel as kernel
 from ptile.api.queries import (
     block_idx as block_idx,

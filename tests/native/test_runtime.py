@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 import ptile as pt
+from ptile import cache
 from ptile.demos.add_scalar import add_scalar
-from ptile.native import cache
 from tests.support.common import ROOT, assert_same, python, random
 
 ADD = """

@@ -1,73 +1,24 @@
-"""`pt.load`: the kernel in a `.pto` file."""
+"""The kernel in a `.pto` file."""
 
 from __future__ import annotations
 
-import gc
-import os
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from ptile import passes
 from ptile.api.compiled import Compiled
+from ptile.api.file_kernels import typed_array, typed_number, without_collection
 from ptile.api.kernel import Kernel, parse_sync
-from ptile.errors import PtileError, call_site
-from ptile.ir.arrays import HostArray, host_array
-from ptile.ir.c_types import TypedVar, narrowed
-from ptile.ir.expr import Expr, Var, constant, is_number, lift
-from ptile.ir.scalars import OPERATIONS, fit
+from ptile.errors import PtileError
+from ptile.ir.c_types import TypedVar
+from ptile.ir.expr import Var
 from ptile.ir.tensor import ArrayParam
-from ptile.machine import dtypes, targets
+from ptile.machine import targets
 from ptile.machine.targets import Target
-from ptile.pto.scalars import INTEGER_BITS
 
 if TYPE_CHECKING:
     from ptile.pto.reader import ModuleReader, Reading
-
-
-def _array(param: ArrayParam, value: Any) -> HostArray:
-    """Integers may differ in sign, which MLIR's types do not fix. A format that NumPy lacks may come as its bits."""
-    if is_number(value) or isinstance(value, str | list | tuple | None):
-        raise PtileError("operand", f"{value!r:.60} is not an array", f"pass an array of {param.dtype}")
-    array, wanted = host_array(value), param.dtype
-    bits = wanted.storage.kind == "u" and array.dtype is dtypes.unsigned(wanted.bits)
-    signless = wanted.is_integer and array.dtype.is_integer and array.dtype.bits == wanted.bits
-    if not (array.dtype is wanted or bits or signless):
-        raise PtileError("operand", f"the array is {array.dtype}, and the file says {wanted}", "convert it with astype")
-    if param.rank not in (None, len(array.shape)):
-        message = f"the array has {len(array.shape)} dimensions, and the file says {param.rank}"
-        raise PtileError("operand", message, "reshape it")
-    return array if array.dtype is wanted or wanted.bits < 8 else array.as_type(wanted)
-
-
-def _number(param: TypedVar, value: Any) -> Any:
-    if isinstance(value, np.ndarray) and not value.ndim:
-        value = value[()]
-    if not is_number(value) or isinstance(value, Expr):
-        raise PtileError("operand", f"a {type(value).__name__} is not a number", f"pass a number, as {param.type}")
-    number = constant(lift(value))
-    assert number is not None
-    if param.kind == "float":
-        return OPERATIONS.get(param.type, float)(number if isinstance(number, float) else float(fit(number)))
-    bits = INTEGER_BITS.get(param.type, 1)
-    if isinstance(number, float) or not -(1 << bits - 1) <= number < 1 << bits - (param.type == "index"):
-        raise PtileError("operand", f"{number} is not a value of {param.type}", f"pass an integer of {bits} bits")
-    return narrowed(number, param.type)
-
-
-@contextmanager
-def _without_collection() -> Iterator[None]:
-    """Python's collector would search the growing program again and again, so that time outgrew the file."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 class LoadedKernel(Kernel):
@@ -133,16 +84,16 @@ def _unpickled(file: str, text: str, entry: str | None, target: str, sync: str) 
     """A pool sends the kernel with every task, and it is read for the first alone."""
     from ptile.pto.reader import ModuleReader
 
-    with _without_collection():
+    with without_collection():
         return LoadedKernel(ModuleReader(file, text), entry, target, sync)
 
 
 def _argument(param: ArrayParam | Var, given: Mapping[Any, Any], earlier: Sequence[Any]) -> Any:
     if isinstance(param, ArrayParam):
-        return _array(param, given[param])
+        return typed_array(param, given[param])
     assert isinstance(param, TypedVar)
     if param in given or param.size_of is None:
-        return _number(param, given[param])
+        return typed_number(param, given[param])
     sizes = getattr(earlier[param.size_of.position], param.size_of.of)
     if param.size_of.axis >= len(sizes):
         message = f"it is taken from axis {param.size_of.axis} of an array with {len(sizes)} dimensions"
@@ -153,22 +104,3 @@ def _argument(param: ArrayParam | Var, given: Mapping[Any, Any], earlier: Sequen
 def required(params: Sequence[ArrayParam | Var]) -> list[ArrayParam | Var]:
     """The sizes that `emit` adds after a kernel's own parameters can be taken from its arrays."""
     return [param for param in params if not (isinstance(param, TypedVar) and param.size_of)]
-
-
-def load(
-    path: str | os.PathLike[str], entry: str | None = None, *, target: str | None = None, sync: str | None = None
-) -> LoadedKernel:
-    """The kernel in a `.pto` file. `entry` names its function, where there are several.
-
-    `target` overrides the file's. Without `sync`, the file's flags are all there are if it has any sync operation, and
-    otherwise ptile inserts them. A pointer takes an array of any shape.
-    """
-    from ptile.pto.reader import ModuleReader  # only those who read files pay for loading the reader
-
-    try:
-        if not isinstance(path, str | os.PathLike):
-            raise PtileError("operand", f"{path!r:.60} is not a path", "give the path of a .pto file")
-        with _without_collection():
-            return LoadedKernel(ModuleReader(path), entry, target, sync)
-    except PtileError as error:
-        raise error.at(call_site()) from None

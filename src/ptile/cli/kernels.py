@@ -6,7 +6,7 @@ import traceback
 from pathlib import Path
 
 from ptile.api.kernel import Kernel, parse_sync
-from ptile.api.pto_kernel import load
+from ptile.api.loading import load
 from ptile.api.python_kernel import PythonKernel
 from ptile.errors import Location, PtileError
 from ptile.machine import targets

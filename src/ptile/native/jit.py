@@ -9,7 +9,7 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
-from ptile.native import cache as disk
+from ptile import cache as disk
 from ptile.native.cpu import Cpu
 
 _SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_int32)  # calls release the GIL

@@ -1,4 +1,4 @@
-"""Object code on disk. A file is whole or absent, and one that is damaged is compiled again."""
+"""Compiled code on disk. A file is whole or absent, and one that is damaged is compiled again."""
 
 import contextlib
 import hashlib

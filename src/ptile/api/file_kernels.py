@@ -1,0 +1,61 @@
+"""What kernels from files share: they declare the types of their parameters, and can be large."""
+
+from __future__ import annotations
+
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from ptile.errors import PtileError
+from ptile.ir.arrays import HostArray, host_array
+from ptile.ir.c_types import TypedVar, narrowed
+from ptile.ir.expr import Expr, constant, is_number, lift
+from ptile.ir.scalars import OPERATIONS, fit
+from ptile.ir.tensor import ArrayParam
+from ptile.machine import dtypes
+from ptile.pto.scalars import INTEGER_BITS
+
+
+def typed_array(param: ArrayParam, value: Any) -> HostArray:
+    """Integers may differ in sign, which a file's types seldom fix. A format that NumPy lacks may come as its bits."""
+    if is_number(value) or isinstance(value, str | list | tuple | None):
+        raise PtileError("operand", f"{value!r:.60} is not an array", f"pass an array of {param.dtype}")
+    array, wanted = host_array(value), param.dtype
+    bits = wanted.storage.kind == "u" and array.dtype is dtypes.unsigned(wanted.bits)
+    signless = wanted.is_integer and array.dtype.is_integer and array.dtype.bits == wanted.bits
+    if not (array.dtype is wanted or bits or signless):
+        raise PtileError("operand", f"the array is {array.dtype}, and the file says {wanted}", "convert it with astype")
+    if param.rank not in (None, len(array.shape)):
+        message = f"the array has {len(array.shape)} dimensions, and the file says {param.rank}"
+        raise PtileError("operand", message, "reshape it")
+    return array if array.dtype is wanted or wanted.bits < 8 else array.as_type(wanted)
+
+
+def typed_number(param: TypedVar, value: Any) -> Any:
+    if isinstance(value, np.ndarray) and not value.ndim:
+        value = value[()]
+    if not is_number(value) or isinstance(value, Expr):
+        raise PtileError("operand", f"a {type(value).__name__} is not a number", f"pass a number, as {param.type}")
+    number = constant(lift(value))
+    assert number is not None
+    if param.kind == "float":
+        return OPERATIONS.get(param.type, float)(number if isinstance(number, float) else float(fit(number)))
+    bits = INTEGER_BITS.get(param.type, 1)
+    if isinstance(number, float) or not -(1 << bits - 1) <= number < 1 << bits - (param.type == "index"):
+        raise PtileError("operand", f"{number} is not a value of {param.type}", f"pass an integer of {bits} bits")
+    return narrowed(number, param.type)
+
+
+@contextmanager
+def without_collection() -> Iterator[None]:
+    """Python's collector would search the growing program again and again, so that time outgrew the file."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
