@@ -133,7 +133,7 @@ def test_bit_casts(type, run, request):
 
 def test_a_device_computes_in_f32(run):
     generator = np.random.default_rng(5)
-    a, b = (generator.standard_normal(64) * 10.0 ** generator.integers(-2, 3, 64) for _ in "ab")
+    a, b = (generator.standard_normal(64) * 10.0 ** generator.integers(-5, 6, 64) for _ in "ab")
     a, b, n = a.astype(np.float32), b.astype(np.float32), integers(6)[:64]
 
     @pt.kernel(sync="manual")

@@ -59,7 +59,7 @@ class Polynomial(Generic[A]):
 
     @staticmethod
     def of(value: int | A) -> Polynomial[A]:
-        return Polynomial([((), int(value)) if isinstance(value, int) else ((value,), 1)])
+        return Polynomial([((value,), 1) if isinstance(value, Unknown) else ((), int(value))])
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Polynomial) and self.terms == other.terms

@@ -10,7 +10,6 @@ is an error.
 """
 
 import math
-from collections.abc import Callable
 from typing import NamedTuple
 
 from ptile.ir.expr import Float, Kind, Value, Var, all_of, apply, cast, kind_of, select
@@ -159,20 +158,3 @@ def ratio(a: Value, b: Value) -> Value:
 def root(x: Value) -> Value:
     """C's `sqrt`, which gives NaN for a negative number."""
     return apply("sqrt", select(apply("lt", x, 0), Float(math.nan), x))
-
-
-def floored(name: str, a: Value, b: Value, build: Callable[..., Value]) -> Value:
-    """Python's `floordiv` or `mod` of floats, from operations that C has. `build(name, *operands)` makes each of them.
-
-    The remainder goes first, as `a / b` could round up to a whole number. The division is made in either case, and
-    before anything else, so that a divisor of zero is the error that it is in Python.
-    """
-    zero, one, quotient, rest = Float(0.0), Float(1.0), build("truediv", a, b), build("fmod", a, b)
-    down = build("and", build("ne", rest, zero), build("xor", build("lt", rest, zero), build("lt", b, zero)))
-    if name == "mod":
-        exact = build("and", build("eq", quotient, quotient), build("eq", rest, zero))
-        signed_zero = build("select", build("lt", b, zero), Float(-0.0), zero)
-        return build("select", exact, signed_zero, build("select", down, build("add", rest, b), rest))
-    whole = build("sub", build("rint", build("truediv", build("sub", a, rest), b)), build("select", down, one, zero))
-    signed_zero = build("mul", quotient, zero)
-    return build("select", build("ne", signed_zero, whole), whole, signed_zero)

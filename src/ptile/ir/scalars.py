@@ -91,12 +91,23 @@ def _rounded(digits: int, top: int, value: float) -> float:
     return math.copysign(math.inf if size >= 2.0 ** (top + 1) else size, value)
 
 
+def _single(value: float) -> float:
+    return _rounded(*NARROW_FLOATS["f32"], value)
+
+
 def _to_single(value: int) -> float:
     """One rounding. Bits that f64 would lose are gathered into one that it keeps, which settles ties."""
     size = abs(value)
     if size >> 53:
         size = (size >> 11 | bool(size & 0x7FF)) << 11
-    return _rounded(*NARROW_FLOATS["f32"], math.copysign(size, value))
+    return _single(math.copysign(size, value))
+
+
+def _floor_divided_single(a: float, b: float) -> float:
+    """Python's way, with each step rounded. It differs from the rounded f64 result once the quotient is large."""
+    rest = _fmod(a, b)
+    whole = _single(_rounding(round)(_single(_single(a - rest) / b)) - (rest != 0 and (rest < 0) != (b < 0)))
+    return whole or math.copysign(0, a / b)
 
 
 def _fmod(a: float, b: float) -> float:
@@ -163,7 +174,9 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "umod": _dividing(lambda a, b: wrapped(64, (a & _U64) % (b & _U64))),
     "ushr": lambda a, b: wrapped(64, (a & _U64) >> (b & 63)),
     "fmod": _fmod,
-    "float32": _to_single,
+    "float32": _to_single,  # these three are computed in f32 throughout
+    "floordiv32": _dividing(_floor_divided_single),
+    "mod32": _dividing(lambda a, b: _single(a % b)),
     **{f"{name}_bits": partial(_bits_of, *format) for name, format in FLOAT_FORMATS.items()},
     **{f"{name}_from_bits": partial(_from_bits, *format) for name, format in FLOAT_FORMATS.items()},
     **{name: partial(wrapped, bits) for name, bits in NARROW_INTS.items()},

@@ -9,7 +9,7 @@ from ptile.ir.program import Assign, Program, Stmt, transform, walk
 
 
 def _may_divide_by_zero(value: Value) -> bool:
-    divisions = ("floordiv", "mod", "truediv")
+    divisions = ("floordiv", "mod", "truediv", "floordiv32", "mod32")
     return any(isinstance(p, Op) and p.name in divisions and not constant(p.args[1]) for p in parts_of(value))
 
 

@@ -10,8 +10,8 @@ from dataclasses import replace
 from typing import Any
 
 from ptile.ir.analysis import parts_of
-from ptile.ir.c_types import TypedVar, floored
-from ptile.ir.expr import Expr, Float, Op, Value, Var, apply, kind_of, select
+from ptile.ir.c_types import TypedVar
+from ptile.ir.expr import Expr, Float, Op, Value, Var, apply, kind_of
 from ptile.ir.program import Assign, Call, Program, Stmt, transform, walk
 from ptile.ir.tensor import GlobalTensor
 from ptile.ir.tile import Tile
@@ -30,16 +30,12 @@ def _rounded(value: Value) -> Value:
     return apply("f32", value) if is_wide else _constant(value)
 
 
-def _build(name: str, *args: Value) -> Value:
-    return _rounded(select(*args) if name == "select" else apply(name, *args))
-
-
 def _operation(node: Op) -> Value:
     args = tuple(map(_constant, node.args))
     if node.name == "float" and kind_of(args[0]) == "int":
         return apply("float32", args[0])
     if node.kind == "float" and node.name in ("floordiv", "mod"):
-        return floored(node.name, args[0], args[1], _build)
+        return apply(f"{node.name}32", *args)
     return _rounded(Op(node.name, args, node.kind))
 
 

@@ -14,6 +14,19 @@ AICORE inline int64_t floor_div(int64_t a, int64_t b) { return a / b - (a % b !=
 // Python's %, which has the sign of the divisor.
 AICORE inline int64_t floor_mod(int64_t a, int64_t b) { return a % b + (a % b != 0 && (a < 0) != (b < 0) ? b : 0); }
 AICORE inline float float_minimum(float a, float b) { return b < a ? b : a; }
+// Python's //. The remainder goes first, as a / b could round up to a whole number.
+AICORE inline float float_floor_div(float a, float b)
+{
+    const float rest = __builtin_fmodf(a, b);
+    const float whole = __builtin_rintf((a - rest) / b) - (rest != 0 && (rest < 0) != (b < 0));
+    return whole != 0 ? whole : __builtin_copysignf(0, a / b);
+}
+// Python's %, which has the sign of the divisor.
+AICORE inline float float_floor_mod(float a, float b)
+{
+    const float rest = __builtin_fmodf(a, b);
+    return rest == 0 ? __builtin_copysignf(0, b) : (rest < 0) != (b < 0) ? rest + b : rest;
+}
 // The scalar unit reaches global memory through a cache, which transfers and other cores pass by.
 template <typename T>
 AICORE inline T load(__gm__ T* place)
@@ -48,12 +61,8 @@ __global__ AICORE void arithmetic(
     ptile::store(
         out + 6 * out_stride0, int64_t(ptile::floor_mod(a, 3) == 0 ? 10 : ptile::floor_mod(a, 3) == 1 ? 20 : 30));
     ptile::store(out + 7 * out_stride0, ptile::maximum(a, b) + int64_t(x) + int64_t(__builtin_rintf(x)));
-    ptile::store(
-        reals,
-        x / 2.0f * 0.0f != __builtin_rintf((x - __builtin_fmodf(x, 2.0f)) / 2.0f) - (__builtin_fmodf(x, 2.0f) != 0.0f && (__builtin_fmodf(x, 2.0f) < 0.0f) != false ? 1.0f : 0.0f) ? __builtin_rintf((x - __builtin_fmodf(x, 2.0f)) / 2.0f) - (__builtin_fmodf(x, 2.0f) != 0.0f && (__builtin_fmodf(x, 2.0f) < 0.0f) != false ? 1.0f : 0.0f) : x / 2.0f * 0.0f);
-    ptile::store(
-        reals + reals_stride0,
-        x / 2.0f == x / 2.0f && __builtin_fmodf(x, 2.0f) == 0.0f ? 0.0f : __builtin_fmodf(x, 2.0f) != 0.0f && (__builtin_fmodf(x, 2.0f) < 0.0f) != false ? __builtin_fmodf(x, 2.0f) + 2.0f : __builtin_fmodf(x, 2.0f));
+    ptile::store(reals, ptile::float_floor_div(x, 2.0f));
+    ptile::store(reals + reals_stride0, ptile::float_floor_mod(x, 2.0f));
     ptile::store(
         reals + 2 * reals_stride0,
         ptile::float_minimum(x, 0.1f) + float(a) / float(b) - __builtin_powf(__builtin_fabsf(x), 0.5f));

@@ -41,10 +41,11 @@ _INFIX = {
 }
 _LOGICAL = {"and": ("&&", Binding.AND), "or": ("||", Binding.OR), "xor": ("!=", Binding.COMPARISON)}
 _HELPERS = {"min": "minimum", "max": "maximum", "abs": "magnitude", "floordiv": "floor_div", "mod": "floor_mod"}
+_HELPERS |= {"floordiv32": "floor_div", "mod32": "floor_mod"}
 _BUILT_IN = {"abs": "fabs", "pow": "pow", "sqrt": "sqrt", "floor": "floor", "rint": "rint", "fmod": "fmod"}
 _UNSIGNED = {"wadd": "+", "wsub": "-", "wmul": "*", "udiv": "/", "umod": "%", "wshl": "<<", "ushr": ">>"}
 _EXACT = {*NARROW_FLOATS, *(f"{name}_from_bits" for name in NARROW_FLOATS), "float32", "select", "pick", "defined"}
-_EXACT |= {"neg", "abs", "min", "max", "floor", "rint", "fmod"}  # given f32 operands, all of these give an f32
+_EXACT |= {"neg", "abs", "min", "max", "floor", "rint", "fmod", "floordiv32", "mod32"}  # f32 in, f32 out
 IDENTITY = {BLOCK_IDX: "get_block_idx()", BLOCK_NUM: "get_block_num()"}
 IDENTITY |= {SUBBLOCK_IDX: "get_subblockid()", SUBBLOCK_NUM: "get_subblockdim()"}
 

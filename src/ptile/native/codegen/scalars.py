@@ -147,6 +147,9 @@ class ScalarEmitter:
         if name in ("truediv", "floordiv", "mod"):
             result = code.op(f"fdiv double {a}, {b}") if name == "truediv" else self._floored(a, b)[name == "mod"]
             return result, self._test("oeq", b, "0.0")
+        if name in ("floordiv32", "mod32"):
+            quotient, rest = self._floored(a, b, lambda x: self._narrowed(x, *NARROW_FLOATS["f32"]))
+            return rest if name == "mod32" else quotient, self._test("oeq", b, "0.0")
         if name == "int":
             outside = self.either(
                 self._test("ult", a, literal(-(2.0**63), f64)), self._test("oge", a, literal(2.0**63, f64))
@@ -194,14 +197,15 @@ class ScalarEmitter:
         special = code.op(f"bitcast i64 {code.op(f'or i64 {raw}, {0x7FF << 52}')} to double")
         return code.select(code.compare("slt", magnitude, 2 * top + 1 << digits - 1), scaled, special, "double")
 
-    def _floored(self, a: str, b: str) -> tuple[str, str]:
-        """Python's `divmod` of floats."""
+    def _floored(self, a: str, b: str, rounded: Callable[[str], str] = str) -> tuple[str, str]:
+        """Python's `divmod` of floats. `rounded` is applied after each step."""
         code = self.code
         rest = code.op(f"frem double {a}, {b}")
         differ = code.op(f"xor i1 {self._test('olt', rest, '0.0')}, {self._test('olt', b, '0.0')}")
         down = code.all([self._test("une", rest, "0.0"), differ])
-        quotient = code.op(f"fdiv double {code.op(f'fsub double {a}, {rest}')}, {b}")
-        quotient = code.select(down, code.op(f"fsub double {quotient}, 1.0"), quotient, "double")
-        rest = code.select(down, code.op(f"fadd double {rest}, {b}"), rest, "double")
-        signed = self._function("copysign", self._function("rint", quotient), code.op(f"fdiv double {a}, {b}"))
+        multiple = rounded(code.op(f"fsub double {a}, {rest}"))
+        whole = self._function("rint", rounded(code.op(f"fdiv double {multiple}, {b}")))
+        whole = code.select(down, rounded(code.op(f"fsub double {whole}, 1.0")), whole, "double")
+        rest = code.select(down, rounded(code.op(f"fadd double {rest}, {b}")), rest, "double")
+        signed = self._function("copysign", whole, code.op(f"fdiv double {a}, {b}"))
         return signed, self._function("copysign", rest, b)

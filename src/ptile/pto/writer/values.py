@@ -10,7 +10,7 @@ from collections.abc import Hashable
 
 from ptile.analysis.intervals import Bounds
 from ptile.errors import PtileError
-from ptile.ir.c_types import FLOAT_TYPES, floored, narrowed, width
+from ptile.ir.c_types import FLOAT_TYPES, narrowed, width
 from ptile.ir.expr import Expr, Float, Op, Value, Var, apply, cast, constant, kind_of, same, select
 from ptile.ir.program import IDENTITY
 from ptile.ir.scalars import NARROW_FLOATS, NARROW_INTS, OPERATIONS
@@ -112,8 +112,8 @@ class Values:
             return build("select", a, cast(1, name), cast(0, name))  # type: ignore[arg-type]
         if kind == "float" and name in ("min", "max"):
             return build("select", build("lt", *((rest[0], a) if name == "min" else (a, rest[0]))), rest[0], a)
-        if kind == "float" and name in ("floordiv", "mod"):
-            return floored(name, a, rest[0], build)
+        if kind == "float" and name in ("floordiv", "mod", "floordiv32", "mod32"):
+            return self._floored(name, a, rest[0])
         if name in ("wshl", "ushr") and self.bounds.plain(count := rest[0] & 63) is not rest[0]:
             return None if same(count, rest[0]) else build(name, a, self._interned(count))
         if kind == "int" and name in ("neg", "abs"):
@@ -123,6 +123,24 @@ class Values:
         if name == "mod" and isinstance(rest[0], int) and rest[0] > 0 and rest[0].bit_count() == 1:
             return build("and", a, rest[0] - 1)
         return build("sub", a, build("mul", build("floordiv", a, *rest), *rest)) if name == "mod" else None
+
+    def _floored(self, name: str, a: Value, b: Value) -> Value:
+        """Python's `//` or `%` of floats. The remainder goes first, as `a / b` could round up to a whole number."""
+
+        def build(operation: str, *args: Value) -> Value:
+            result = self.build(operation, *args)
+            return self.build("f32", result) if name.endswith("32") and kind_of(result) == "float" else result
+
+        zero, rest = Float(0.0), build("fmod", a, b)
+        down = build("and", build("ne", rest, zero), build("xor", build("lt", rest, zero), build("lt", b, zero)))
+        if name.startswith("mod"):
+            result = build("select", down, build("add", rest, b), rest)
+            signed_zero = build("select", build("lt", b, zero), Float(-0.0), zero)
+        else:
+            whole = build("rint", build("truediv", build("sub", a, rest), b))
+            result = build("select", down, build("sub", whole, Float(1.0)), whole)
+            signed_zero = build("mul", build("truediv", a, b), zero)
+        return build("select", build("eq", result, zero), signed_zero, result)
 
     def holds(self, type: str, value: Value) -> bool:
         """Whether the value is certain to be one of this type."""
