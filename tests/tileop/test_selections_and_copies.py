@@ -176,8 +176,8 @@ def test_a_window_of_an_accumulator_is_quantised_into_the_vector_buffer(by_colum
 
     @pt.kernel(sync="auto")
     def kernel(out, a, b, words):
-        staged = pt.Tile(pt.u64, (1, 16), loc="Mat", blayout="RowMajor", slayout="NoneBox")
-        scales, part = pt.Tile(pt.u64, (1, 16), loc="Scaling"), pt.TileTensor(pt.i8, (16, 32), valid=(16, 16))
+        staged = pt.Tile(pt.u64, (1, 32), loc="Mat", blayout="RowMajor", slayout="NoneBox")
+        scales, part = pt.Tile(pt.u64, (1, 32), loc="Scaling"), pt.TileTensor(pt.i8, (16, 32), valid=(16, 16))
         tileop.load(staged, words)
         tileop.extract_l1_to_fb(scales, staged)
         acc = product(in_l1(a), in_l1(b))
@@ -185,7 +185,7 @@ def test_a_window_of_an_accumulator_is_quantised_into_the_vector_buffer(by_colum
         tileop.store(out, part)
 
     out = np.zeros((16, 16), np.int8)
-    launch(kernel, out, A, B, np.full(16, word, np.uint64), **how)
+    launch(kernel, out, A, B, np.array([0] * 16 + [word] * 16, np.uint64), **how)
     assert_same(out, (2 * AB[3:19, 16:]).clip(0, 127).astype(np.int8))
 
 

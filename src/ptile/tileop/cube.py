@@ -102,7 +102,11 @@ def _copy_window(
     plain, by_column = (pt.textract, pt.textract_fp) if dst_coord is None else (pt.tinsert, pt.tinsert_fp)
     instruction: Any = by_column if isinstance(scale, Tile) else plain
     coord = dst_coord if dst_coord is not None else (0, 0) if src_coord is None else src_coord
-    instruction(dst, src, *([] if scale is None else [scale]), *_corner(name, coord), **options)
+    row, col = _corner(name, coord)
+    if isinstance(scale, Tile) and dst_coord is None and pt.target() == "generic":  # a device skips `col` words itself
+        words, scale = scale, view_tile(scale.dtype, (1, dst.shape[1]), loc=scale.loc)
+        pt.tsubview(scale, words, 0, col)
+    instruction(dst, src, *([] if scale is None else [scale]), row, col, **options)
 
 
 @tileop
@@ -117,7 +121,7 @@ def extract_l0c_to_l1(
 ) -> None:
     """Fills a `Mat` tile from an `Acc` tile at `src_coord`, or puts all of that at `dst_coord`. It runs on FIX.
 
-    `relu` and `scale` are those of `store`.
+    `relu` and `scale` are those of `store`. A tile of words has one for each column of `src`.
     """
     _placed("extract_l0c_to_l1", "dst", dst, "Mat")
     _placed("extract_l0c_to_l1", "src", src, "Acc")

@@ -15,7 +15,7 @@ from ptile.ir.tensor import GlobalTensor, View
 from ptile.ir.tile import Tile
 from ptile.isa.declare.table import TABLE
 from ptile.isa.declare.views import oriented
-from ptile.machine.dtypes import DType, f32
+from ptile.machine.dtypes import DType, f32, i32
 from ptile.machine.enums import Choice, Layout, Phase, Pipe, Precision
 
 
@@ -37,7 +37,7 @@ def spelled_call(out: Operands, call: Call, slots: str = "", /, **spelled: str) 
 
     template: list[str] = []
     needed = 0
-    for slot in (slots or spelling.TEMPLATES.get(call.op, "")).split() or options:
+    for slot in (slots or _slots(out, call)).split() or options:
         name = slot.rstrip("?!")
         if name in options:
             matters = given[name] != parameters[name].default or slot.endswith("!")
@@ -53,6 +53,15 @@ def spelled_call(out: Operands, call: Call, slots: str = "", /, **spelled: str) 
         function = function.removesuffix("_FP")  # PTO has that choice only under the plain name
     arguments = [text for name, text in texts.items() if name not in options]
     return f"{function}<{', '.join(template[:needed])}>" if needed else function, arguments
+
+
+def _slots(out: Operands, call: Call) -> str:
+    """A5's shorter overloads of `TEXTRACT` take no i32 accumulator, and drop the ReLU on the way to `Vec`."""
+    given = call.arguments
+    from_acc = call.op == "textract" and out.target.name == "a5" and given["src"].loc == "Acc"
+    if from_acc and (given["dst"].spec.dtype is i32 or given["relu"] != "NoRelu"):
+        return "dst src acc_mode! relu" if given["dst"].loc == "Vec" else "dst src relu!"
+    return spelling.TEMPLATES.get(call.op, "")
 
 
 def _operand(out: Operands, call: Call, parameter: Parameter, value: Any) -> str:

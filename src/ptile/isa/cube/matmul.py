@@ -61,7 +61,7 @@ def product(op: CallContext, c: Tile, a: Tile, b: Tile, one_row: bool = False) -
     """The checked regions of the result and the two operands."""
     (m, k), (depth, n) = op.valid(a), op.valid(b)
     if one_row:
-        m, k = 1 if op.on_device else m, depth
+        m, k = 1 if op.on_device else m, k if op.on_device and op.name.endswith("_mx") else depth
     message = "{} has {} valid columns, and {} has only {} valid rows"
     op.require(k <= depth, "operand", message, a, k, b, depth, fix="give both the same K with pt.set_valid")
     if not op.on_device:
@@ -317,7 +317,7 @@ def tmatmul_mx() -> bool:
 @obeying(*_RULES, _ONE_BIAS_ROW)
 @microscaled
 def tgemv_mx() -> bool:
-    """`tmatmul_mx` for the first row of `a`."""
+    """`tmatmul_mx` for the first row of `a`. On A5, K is the valid columns of `a`."""
     return True
 
 

@@ -69,6 +69,11 @@ def _extract_filters(op: CallContext, dst: Tile, src: Tile, row: Value, col: Val
     op.write(packed(op, dst, rows, cols), outgoing(op, src, window, dst.spec.dtype, words(window), relu))
 
 
+def _copies_bits(op: CallContext, dst: Tile, src: Tile) -> bool:
+    within_vec = op.name == "tmov" and src.loc == dst.loc == TileType.Vec
+    return op.on_device and within_vec and dst.spec.dtype.bits == src.spec.dtype.bits
+
+
 def _route(op: CallContext, dst: Tile, src: Tile) -> None:
     routes = _A2A3_ROUTES if op.on_a2a3 else _A5_ROUTES
     op.pipe = routes.get((src.loc, dst.loc), _PIPE_FROM.get(src.loc, Pipe.MTE1))
@@ -79,7 +84,7 @@ def _route(op: CallContext, dst: Tile, src: Tile) -> None:
         fix = "the routes are " + ", ".join(f"{a} to {b}" for a, b in routes) + "; else go through global memory"
         op.refuse("{} cannot move {} from {} to {} in {}", op.target, src, src.loc, dst, dst.loc, fix=fix)
     widens_bias = dst.loc == TileType.Bias and dst.spec.dtype is f32 and src.spec.dtype in FLOATS
-    if src.loc != TileType.Acc and not widens_bias:
+    if src.loc != TileType.Acc and not widens_bias and not _copies_bits(op, dst, src):
         op.dtype(dst, src)
     if dst.loc in _OPERANDS:
         if not _takes_filters(dst, src):
@@ -126,7 +131,9 @@ def _deliver(
     for space, part in parts:
         out = place(*part.shape)
         part = part.sized(*out.shape)
-        op.write(replace(out, space=space), outgoing(op, src, part, dst.spec.dtype, words(part), relu))
+        if _copies_bits(op, dst, src):
+            out = out.viewed_as(src.spec.dtype)
+        op.write(replace(out, space=space), outgoing(op, src, part, out.dtype, words(part), relu))
 
 
 def _clipped(region: Access) -> Placing:
@@ -228,6 +235,7 @@ def tmov(
 
     The shapes must be equal from `Mat`, and on A2A3 wherever nothing is quantised or rectified. A device spoils the
     rest of `Left` and `Right`, unless they are compact. Within `Vec`, A2A3 spoils each row to the end of its block.
+    Within `Vec`, a device copies the bits between two dtypes of one size, where `generic` converts the values.
 
     With `tmp`, on A5, it repacks the exponents from `tquant` into boxes of 16x2, transposing those of `grp_axis=0`.
     """

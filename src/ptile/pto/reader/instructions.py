@@ -8,7 +8,11 @@ from ptile.ir.expr import same
 from ptile.ir.ranks import Group
 from ptile.ir.tensor import GlobalTensor
 from ptile.ir.tile import Tile
-from ptile.isa.control import comm  # noqa: F401  (importing it adds its instructions to the table)
+from ptile.ir.tile_tensor import view_tile
+from ptile.isa.control import (
+    comm,  # noqa: F401  (importing it adds its instructions to the table)
+    scalar,
+)
 from ptile.isa.declare.table import TABLE
 from ptile.isa.vector import arithmetic
 from ptile.machine.dtypes import unsigned
@@ -68,6 +72,17 @@ def _valid_part(src: GlobalTensor, dst: object) -> GlobalTensor:
     return GlobalTensor.of(replace(src.view, shape=(*src.shape[:-2], *last)))
 
 
+def _is_in_columns(operand: object) -> bool:
+    return isinstance(operand, Tile) and (operand.loc, operand.spec.layout) == (TileType.Vec, "DN")
+
+
+def _as_rows(tile: Tile) -> Tile:
+    """On A5, PTOAS moves between column-major `Vec` tiles through row-major views, as the device cannot do it."""
+    view = view_tile(tile.dtype, tile.shape[::-1], tile.valid[::-1])
+    scalar.treshape(view, tile)
+    return view
+
+
 def _regular(r: Reader, op: SyntaxOperation) -> None:
     name = op.name.removeprefix("pto.")
     instruction = spelling.instruction_name(name)
@@ -80,6 +95,8 @@ def _regular(r: Reader, op: SyntaxOperation) -> None:
         ins[1] = ins[1] if isinstance(ins[1], Tile) else _bounds(r, ins[0], ins[1])
     if name == "tload" and r.target.name == "a5" and len(ins) == len(outs) == 1 and isinstance(ins[0], GlobalTensor):
         ins[0] = _valid_part(ins[0], r.type_of(op, "outs"))
+    if name == "tmov" and r.target.name == "a5" and all(map(_is_in_columns, (*ins, *outs))):
+        ins, outs = list(map(_as_rows, ins)), list(map(_as_rows, outs))
     args, keywords = spelling.arranged(name, outs, ins)
     _issue(r, op, instruction, *TABLE[instruction].match(tuple(args), options | keywords))
 
