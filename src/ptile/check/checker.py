@@ -149,6 +149,7 @@ class Watcher(Observer):
         self.memories: dict[str | ArrayParam, tuple[Memory, int]] = dict(checker.memories[who.rank].items())
         self.correspondence = RankObserver(self)
         self.visit: Visit
+        self._present: Visit  # the latest, while `visit` is that of a step that runs late
 
     def statement(self, stmt: Stmt) -> None:
         self.checker.executed.add(stmt)
@@ -252,6 +253,14 @@ class Watcher(Observer):
         self.checker.meetings.receive(self.pipes, step, number, tokens, self.visit)
         if tokens[0].step.audience in ("peer", "partners") and not tokens[0].step.credit:
             self.pipes.issue(step.pipe, self.counters.take, (tokens, self.visit, awaited_flag(step, number)))
+
+    def bookmark(self) -> tuple[Visit, Token]:
+        self._present = self.visit
+        self.pipes.issue(Pipe.S, Queue.stamp, stamp := Token())
+        return self.visit, stamp
+
+    def revisit(self, bookmark: tuple[Visit, Token] | None) -> None:
+        self.visit, self.pipes.issued_at = bookmark or (self._present, None)
 
     def wait_forever(self, step: Await, number: int) -> None:
         self.pipes.issue(step.pipe, Queue.acquire, Wait(Token(), self.visit, awaited_flag(step, number)))

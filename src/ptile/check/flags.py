@@ -45,7 +45,7 @@ class Flags:
         elif step.action == "wait":
             self._wait((pipe, step.pipes[1], number), visit)
         elif step.action == "handshake":
-            self._shake((pipe, step.pipes[1], number), visit)
+            self._shake((pipe, step.pipes[1], number), visit, step.amid)
         elif step.action == "get_buf":
             self._get(pipe, number, visit)
         elif step.action == "rls_buf":
@@ -73,14 +73,15 @@ class Flags:
             self._wanted[name].append((token := Token(), visit))
         self.pipes.issue(name[1], Queue.acquire, Wait(token, visit, (_FLAG, *name)))
 
-    def _shake(self, name: Name, visit: Visit) -> None:
+    def _shake(self, name: Name, visit: Visit, amid: bool) -> None:
         """A set and a wait inside an instruction. They need the flag to be idle, and then order the pipes as any do."""
         if raised := self._raised.get(name):
             self._report_collision(name, (raised[-1][1], "set"), visit)
         elif wanted := self._wanted.get(name):
             self._report_collision(name, (wanted[0][1], "waited for"), visit)
-        self.pipes.issue(name[0], Queue.release, token := Token())
-        self.pipes.issue(name[1], Queue.acquire, Wait(token, visit, (_FLAG, *name)))
+        if not amid:
+            self.pipes.issue(name[0], Queue.release, token := Token())
+            self.pipes.issue(name[1], Queue.acquire, Wait(token, visit, (_FLAG, *name)))
 
     def _report_collision(self, name: Name, pending: tuple[Visit, str], visit: Visit) -> None:
         message = f"{visit.site.name} uses {_FLAG.format(*name)} inside, while the kernel is using that flag"

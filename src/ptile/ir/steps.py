@@ -236,13 +236,15 @@ class Order(Step):
     """Orders the pipes of one core. An engine keeps program order anyway, so only observers act on it.
 
     The actions on a flag have its source and destination in `pipes`; the others have one pipe. A `handshake`
-    is a set and its wait, which PTO's library makes inside an instruction, and only `when` that holds.
+    is a set and its wait, which PTO's library makes inside an instruction, and only `when` that holds. One
+    that lies `amid` the instruction's own work gives no order that a kernel can rely on.
     """
 
     action: Literal["set", "wait", "barrier", "get_buf", "rls_buf", "handshake"]
     pipes: tuple[Pipe, ...]
     id: Value = 0
     when: Value = True
+    amid: bool = False
 
 
 @dataclass(frozen=True, eq=False)

@@ -70,13 +70,20 @@ def _staging(op: CallContext, model: View, *given: Tile | None) -> tuple[Access,
 
 
 def _through(op: CallContext, tiles: tuple[Access, ...], deliveries: list[Deliver], *between: Pipe) -> None:
-    """Loads on MTE2 and stores on MTE3, which PTO's library orders with its own flags of id 0."""
+    """Loads on MTE2 and stores on MTE3, which PTO's library orders with its own flags of ids 0 and 1."""
     loaded = tuple(dict.fromkeys(part for delivery in deliveries for part in delivery.parts))
+    if between:  # a reduction alternates between two ids for its loads, and hands the receiving tile back
+        op.steps.append(Order("handshake", (Pipe.MTE2, Pipe.V), 1, amid=True))
+        op.steps.append(Order("handshake", (Pipe.V, Pipe.MTE2), amid=True))
+    elif len(tiles) > 1:  # the second staging tile has id 1, once the first cannot take everything
+        room, size = (access.rows.count * access.cols.count for access in (tiles[0], loaded[0].access))
+        for pair in ((Pipe.MTE2, Pipe.MTE3), (Pipe.MTE3, Pipe.MTE2)):
+            op.steps.append(Order("handshake", pair, 1, size > room, amid=True))
     op.steps.append(Stage(Pipe.MTE2, loaded, tiles))
     route = (Pipe.MTE2, *between, Pipe.MTE3)
     for pair in zip(route, route[1:]):  # noqa: RUF007
-        op.steps += [Order("set", pair), Order("wait", pair), Stage(pair[1], (), tiles)]
-    op.steps += [*deliveries, Order("set", (Pipe.MTE3, Pipe.MTE2)), Order("wait", (Pipe.MTE3, Pipe.MTE2))]
+        op.steps += [Order("handshake", pair), Stage(pair[1], (), tiles)]
+    op.steps += [*deliveries, Order("handshake", (Pipe.MTE3, Pipe.MTE2))]
 
 
 @instruction(pipe=Pipe.MTE3, dtypes=MOVABLE)
@@ -255,12 +262,15 @@ def _check_words(op: CallContext, signal: GlobalTensor, value: Value) -> None:
 
 @instruction(pipe=Pipe.S)
 def tnotify(op: CallContext, signal: GlobalTensor, value: Value, notify_op: NotifyOp | str = "AtomicAdd") -> None:
-    """Adds to one i32 on any rank, or sets it. It runs on S, so order the transfers that it announces before it."""
+    """Adds to one i32 on any rank, or sets it. It runs on S, so order the transfers that it announces before it.
+
+    It drains every pipe, but only after it has signalled.
+    """
     _check_words(op, signal, value)
     word = _far(op, signal.view)
     message = "the signal has {} elements"
     op.require(signal.size == 1, "operand", message, signal.size, fix="pass one, as in signals[k : k + 1]")
-    op.steps.append(Notify(Pipe.S, word, value, notify_op == NotifyOp.AtomicAdd))
+    op.steps += [Notify(Pipe.S, word, value, notify_op == NotifyOp.AtomicAdd), Order("barrier", (Pipe.ALL,))]
 
 
 def _poll(op: CallContext, signal: GlobalTensor, value: Value, cmp: str) -> None:

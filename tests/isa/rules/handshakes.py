@@ -1,0 +1,65 @@
+import numpy as np
+
+import ptile as pt
+from tests.support.twins import Twins, tile
+
+
+def holding(flag, number, instruction, *operands, **options):
+    """A kernel that has a flag pending across one instruction, and its argument."""
+    array = next((operand for operand in operands if isinstance(operand, np.ndarray)), np.zeros(1))
+    parts = tuple(... if operand is array else operand for operand in operands)
+
+    @pt.kernel(sync="auto")
+    def kernel(x):
+        given = [x if part is ... else part() if callable(part) else part for part in parts]
+        pt.set_flag(*flag.split("->"), number)
+        instruction(*given, **options)
+        pt.wait_flag(*flag.split("->"), number)
+
+    return kernel, array
+
+
+def twins(targets, flag, *call, **options):
+    faulty, sound = (holding(flag, number, *call, **options) for number in (0, 1))
+    return Twins(targets, f"uses flag {flag} id 0 inside", faulty, sound)
+
+
+def only_if(targets, flag, faulty, sound, **options):
+    """Both hold id 0, and the sound call takes a path without a handshake."""
+    calls = (holding(flag, 0, *call, **options) for call in (faulty, sound))
+    return Twins(targets, f"uses flag {flag} id 0 inside", *calls)
+
+
+ints, floats, mask = tile(pt.i32, 8, 64), tile(pt.f32, 8, 64), tile(pt.u8, 8, 32, valid=(8, 8))
+one, row = tile(pt.f32, 1, 8, valid=(1, 1)), tile(pt.f32, 1, 8)
+index, table = tile(pt.i32, 1, 8), np.zeros((8, 64), np.float32)
+
+
+def column(dtype):
+    return tile(dtype, 8, 1, blayout="ColMajor")
+
+
+def gather_into_mat(x):
+    pt.mgather(pt.Tile(pt.f32, (16, 16), loc="Mat"), x[:16, :16], pt.GlobalTensor(x, (1, 16), (16, 1), dtype=pt.i32))
+
+
+TWINS = [
+    twins("a2a3", "V->S", pt.tshl, ints, ints, ints),
+    twins("a2a3", "S->V", pt.tsels, floats, mask, floats, None, 1.0),
+    twins("a2a3", "V->S", pt.tpows, floats, floats, 2.0),
+    twins("a2a3", "V->S", pt.trowprod, column(pt.f32), floats),
+    twins("a2a3", "V->S", pt.tscatter, floats, floats, ints),
+    twins("a2a3", "MTE2->S", pt.tconcat, floats, floats, floats, *[tile(pt.i32, 8, 8, valid=(8, 1))] * 2),
+    twins("a2a3", "V->S", pt.mgather, floats, table, index),
+    twins("a2a3", "V->S", pt.mscatter, table, floats, index),
+    twins("a2a3 a5", "S->MTE2", gather_into_mat, np.zeros((32, 16), np.float32)),
+    only_if("a2a3 a5", "V->S", (pt.tdivs, ints, ints, 3), (pt.tdivs, floats, floats, 3)),
+    only_if("a2a3", "V->S", (pt.trowsum, column(pt.i32), ints), (pt.trowsum, column(pt.f32), floats)),
+    only_if(
+        "a2a3", "V->S", (pt.trowargmax, column(pt.u32), tile(pt.f32, 8, 72)), (pt.trowargmax, column(pt.u32), floats)
+    ),
+    only_if("a2a3", "V->S", (pt.tcmps, mask, floats, row, "LT"), (pt.tcmps, mask, floats, 1.0, "LT")),
+    only_if("a2a3", "V->S", (pt.ttrans, tile(pt.f32, 64, 8), floats), (pt.ttrans, *[tile(pt.f32, 16, 16)] * 2)),
+    only_if("a2a3 a5", "V->S", (pt.textract, one, floats), (pt.textract, row, floats)),
+    only_if("a2a3 a5", "V->S", (pt.tinsert, floats, one), (pt.tinsert, floats, row)),
+]
