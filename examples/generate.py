@@ -10,6 +10,7 @@ import sys
 import time
 from pathlib import Path
 
+import ml_dtypes  # noqa: F401  (safetensors finds bf16 by its name, which this import gives NumPy)
 import numpy as np
 
 import ptile as pt

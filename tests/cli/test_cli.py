@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import ptile as pt
-from ptile.cli import main
+from ptile.cli import arrays, main
 from tests.support.common import assert_same, python, random
 from tests.support.pto import ADD_ROWS, SAMPLES
 
@@ -30,6 +30,20 @@ def too_large():
 
 if __name__ == "__main__":
     raise SystemExit("not as a script")
+"""
+STEERED = """
+func.func @steered(%count: !pto.ptr<i32>, %x: memref<8x64xf32, #pto.address_space<gm>>) {
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  %loaded = pto.load_scalar %count[%c0] : !pto.ptr<i32> -> i32
+  %n = arith.index_cast %loaded : i32 to index
+  %t = pto.alloc_tile : !pto.tile_buf<vec, 8x64xf32>
+  scf.for %i = %c0 to %n step %c1 {
+    pto.tload ins(%x : memref<8x64xf32, #pto.address_space<gm>>) outs(%t : !pto.tile_buf<vec, 8x64xf32>)
+    pto.tstore ins(%t : !pto.tile_buf<vec, 8x64xf32>) outs(%x : memref<8x64xf32, #pto.address_space<gm>>)
+  }
+  return
+}
 """
 SCALE = "kernels.py:scale zeros:f32:4x16 4 arange:f32:4x16 -2.5"
 
@@ -148,9 +162,79 @@ def test_bad_input(command, line, ptile, tmp_path):
     assert BAD[line] in error and "help: " in error and "site-packages" not in error
 
 
-def test_sizes_that_are_not_constant(ptile):
-    code, _, error = ptile("run add_rows.pto")
-    assert code == 2 and "rows: i32" in error
+@pytest.mark.parametrize("command", ["run", "check", "profile"])
+@pytest.mark.parametrize("given", ["", "ones:f32:64x64 ones:f32:64x64 zeros:f32:64x64"])
+def test_a_number_is_never_invented(command, given, ptile):
+    code, out, error = ptile(f"{command} add_rows.pto {given}")
+    assert (code, out) == (2, "") and "`rows`" in error
+    assert ptile(error.split("as in: ptile ")[1])[0] == 0
+
+
+def test_a_python_kernel_names_what_is_missing(ptile):
+    code, _, error = ptile("check kernels.py:scale zeros:f32:4x16 4 ones:f32:4x16")
+    assert (
+        code == 2
+        and "`factor`" in error
+        and "ptile check kernels.py:scale zeros:f32:4x16 4 ones:f32:4x16 FACTOR" in error
+    )
+
+
+def test_an_array_that_steers_is_never_invented(ptile, tmp_path):
+    (tmp_path / "steered.pto").write_text(STEERED)
+    code, _, error = ptile("check steered.pto")
+    assert code == 2 and "`count`" in error and "`x`" not in error
+    code, out, _ = ptile("check steered.pto zeros:i32:1 ones:f32:8x64 --json")
+    report = json.loads(out)
+    assert (code, report["ordering_judged"], [place["line"] for place in report["unreached"]]) == (0, False, [9, 10])
+    assert "2 instructions never ran" in ptile("check steered.pto zeros:i32:1 ones:f32:8x64")[1].splitlines()[-1]
+    assert "never ran" not in ptile("check steered.pto ones:i32:1 ones:f32:8x64")[1]
+
+
+def test_outputs_start_undefined(ptile):
+    line = "add_rows.pto ones:f32:20x64 ones:f32:20x64 output:f32:20x64"
+    assert ptile(f"check {line} 20")[0] == 0
+    code, out, _ = ptile(f"check {line} 16")
+    assert code == 1 and "error[uninitialized]: 256 of the 1280 elements" in out
+    assert "max 2" in ptile(f"run {line} 16")[1]
+
+
+@pytest.mark.parametrize(
+    ("saved", "suffix", "kernel", "is_read"),
+    [
+        (np.int32, ":f32", "f32", False),
+        (np.float16, ":bf16", "bf16", False),
+        (np.uint16, "", "bf16", False),
+        (ml_dtypes.bfloat16, "", "f16", False),
+        (np.uint16, ":bf16", "bf16", True),
+        (np.uint32, "", "i32", True),
+    ],
+)
+def test_bits_are_read_only_when_asked_for(saved, suffix, kernel, is_read, ptile, tmp_path):
+    (tmp_path / "add.pto").write_text(ADD_ROWS.replace("f32", kernel))
+    np.save("x.npy", np.ones((16, 64), saved))
+    code, _, error = ptile(f"run add.pto x.npy{suffix} zeros:{kernel}:1024 zeros:{kernel}:1024 16 --target a5")
+    assert code == (0 if is_read else 2), error
+
+
+def test_e5m2_is_read(tmp_path):
+    np.save(tmp_path / "x.npy", values := np.arange(8).astype(ml_dtypes.float8_e5m2))
+    host = arrays.from_file(tmp_path / "x.npy", None, None, None)
+    assert_same(host.array.view(host.dtype.array), values)
+
+
+@pytest.mark.parametrize(
+    "command", ["run --out \x1b[1m", "profile", "check --sync manual", "emit", "emit --format pto"]
+)
+def test_names_reach_the_terminal_as_text(command, ptile, tmp_path):
+    text = ADD_ROWS.replace("@add_rows", r'@"\1B[2J\0Aforged\C2\9B"').replace(">)\n", ">) // \x1b[2J\n")
+    (tmp_path / "\x1b[2J.pto").write_text(text)
+    _, out, error = ptile(f"{command} \x1b[2J.pto 40")
+    assert out and not {"\x1b", "\x9b"} & set(out + error) and "\nforged" not in out
+
+
+def test_a_parameter_may_be_named_like_an_option(ptile, tmp_path):
+    (tmp_path / "k.py").write_text("import ptile as pt\n@pt.kernel\ndef k(out, threads=3):\n    out[0] = threads\n")
+    assert "max 3" in ptile("run k.py zeros:i32:1 --threads 2")[1]
 
 
 def test_emit(ptile, tmp_path):

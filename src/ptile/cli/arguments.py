@@ -1,20 +1,20 @@
 """From the ARGs of a command line to a kernel's arguments."""
 
 import ast
+import os
 import re
-import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from ptile.api.kernel import Kernel
-from ptile.api.pto_kernel import LoadedKernel, required
+from ptile.api.pto_kernel import LoadedKernel
 from ptile.api.python_kernel import PythonKernel
 from ptile.cli import arrays
+from ptile.cli.kernels import split
+from ptile.cli.omitted import completed
 from ptile.errors import PtileError
-from ptile.ir.expr import Var
-from ptile.ir.program import BLOCK_IDX, BLOCK_NUM, SUBBLOCK_IDX, SUBBLOCK_NUM
 from ptile.ir.tensor import ArrayParam
 from ptile.machine import dtypes
 from ptile.machine.dtypes import DType
@@ -23,8 +23,12 @@ _FILE = re.compile(r"(.+\.(?:npy|bin))(?::([^:]*)(?::([^:]*))?)?", re.DOTALL | r
 _SHAPE = re.compile(r"\d{1,18}(x\d{1,18}){0,7}", re.ASCII)
 
 
-def files(words: Sequence[str]) -> list[Path]:
-    return [Path(match[1]) for match in map(_FILE.fullmatch, words) if match]
+def protect_inputs(outputs: Iterable[Path], kernel: str, words: Sequence[str] | None) -> None:
+    """Refuses to write over the kernel's file or an argument's, by whatever name."""
+    inputs = [split(kernel)[0], *(Path(match[1]) for match in map(_FILE.fullmatch, words or ()) if match)]
+    for path in filter(os.path.exists, outputs):
+        if any(map(path.samefile, filter(os.path.exists, inputs))):
+            raise PtileError("operand", f"{path} is an input, and would be overwritten", "write somewhere else")
 
 
 def _number(word: str) -> int | float | None:
@@ -60,8 +64,11 @@ def _value(word: str, seed: int, expected: DType | None, is_constant: bool) -> A
     return arrays.generated(name, dtypes.parse(rest[0]), _shape(rest[1]), seed)
 
 
-def parse(kernel: Kernel, words: Sequence[str] | None, blocks: int = 1) -> list[Any]:
-    """Random arrays are seeded with their position, so a command gives the same result each time."""
+def parse(kernel: Kernel, words: Sequence[str] | None, command: Sequence[str], blocks: int = 1) -> list[Any]:
+    """The kernel's arguments. `command` is what stands before `words`, for a message to repeat.
+
+    Random arrays are seeded with their position, so a command gives the same result each time.
+    """
     words = words or ()
     params = kernel._reading.program.params if isinstance(kernel, LoadedKernel) else ()
     constants = [const for _, const in kernel._parameters] if isinstance(kernel, PythonKernel) else []
@@ -73,33 +80,4 @@ def parse(kernel: Kernel, words: Sequence[str] | None, blocks: int = 1) -> list[
             values.append(_value(word, position, expected, any(constants[position : position + 1])))
         except PtileError as error:
             raise PtileError(error.kind, f"argument {position} (`{word:.200}`): {error.message}", error.fix) from None
-    scalars = [param for param in required(params) if isinstance(param, Var)]
-    only_numbers = len(values) in (0, len(scalars)) and all(isinstance(value, int | float) for value in values)
-    return (
-        _inferred(kernel, dict(zip(scalars, values)), blocks)
-        if isinstance(kernel, LoadedKernel) and only_numbers
-        else values
-    )
-
-
-def _inferred(kernel: LoadedKernel, given: dict[Var, Any], blocks: int) -> list[Any]:
-    """Arrays of the sizes that the file's views imply. Floats that are read are random; integers may be indices."""
-    from ptile.pto.reader.sizes import implied_shape, read_arrays
-
-    known = given | {BLOCK_IDX: blocks - 1, BLOCK_NUM: blocks, SUBBLOCK_IDX: 1, SUBBLOCK_NUM: 2}
-    read, values, words = read_arrays(kernel._example((), {}, kernel._target).lowered), [], []
-    for position, param in enumerate(required(kernel._reading.program.params)):
-        if isinstance(param, Var):
-            value: Any = given.get(param, 1.0 if param.kind == "float" else 0)
-            words.append(str(value))
-        elif (shape := implied_shape(kernel._reading, param, known)) is None:
-            message = f"the size of `{param.name}` is not constant, so the arguments must be given"
-            raise PtileError("operand", message, f"pass ({kernel._signature}); an array can be randn:f32:64x128")
-        else:
-            name = "randn" if param in read and param.dtype.is_float and param.dtype.numpy_name else "zeros"
-            value = arrays.generated(name, param.dtype, shape, position)
-            words.append(f"{name}:{param.dtype}:{'x'.join(map(str, shape))}")
-        values.append(value)
-    if len(words) > len(given):
-        print(f"note: using the arguments {' '.join(words)}", file=sys.stderr)
-    return values
+    return completed(kernel, words, values, blocks, ["ptile", *command])

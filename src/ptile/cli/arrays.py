@@ -7,14 +7,14 @@ import io
 from collections.abc import Callable
 from math import prod
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ptile.errors import PtileError
-from ptile.ir.arrays import HostArray
-from ptile.machine.dtypes import DType, bf16, f8e8m0, from_numpy
+from ptile.ir.arrays import HostArray, Role
+from ptile.machine.dtypes import DType, bf16, f8e5m2, f8e8m0, from_numpy
 
 Array = NDArray[Any]
 Shape = tuple[int, ...]
@@ -22,6 +22,7 @@ Shape = tuple[int, ...]
 MAX_BYTES = 16 << 30
 _CHUNK = 1 << 20  # elements, so that a large array needs no wider copy of itself
 _LARGEST_INTEGER = 100
+_E5M2 = b"'descr': '<f1'"  # in the header that numpy.save gives f8e5m2, and that numpy.load rejects
 
 
 def _encoded(values: Array, dtype: DType) -> Array:
@@ -50,6 +51,8 @@ GENERATORS: dict[str, Callable[[int, DType], Callable[[int, int], Any]] | None] 
     "zeros": None,
     "ones": lambda *_: lambda _, count: np.ones(count, np.float32),
     "arange": lambda *_: lambda start, count: np.arange(start, start + count),
+    "workspace": None,
+    "output": None,
 }
 
 
@@ -62,38 +65,69 @@ def generated(name: str, dtype: DType, shape: Shape, seed: int) -> HostArray:
         with np.errstate(over="ignore"):
             for start in range(0, flat.size, _CHUNK):
                 flat[start : start + _CHUNK] = _encoded(values(start, min(_CHUNK, flat.size - start)), dtype)
-    return HostArray(array, dtype)
+    host = HostArray(array, dtype)
+    host.role = next((role for role in get_args(Role) if role == name), None)
+    return host
 
 
-def from_file(path: Path, dtype: DType | None, shape: Shape | None, expected: DType | None) -> HostArray:
-    """A copy, so the file never changes. `dtype` is what the user says, and `expected` what the kernel does."""
+def _load(path: Path) -> tuple[Array, DType | None]:
+    """The array in a file, and its dtype unless it has raw items. NumPy saves bf16 and most fp8 as those."""
     try:
-        array = np.load(path, allow_pickle=False) if path.suffix.lower() == ".npy" else np.fromfile(path, "V1")
-        if not isinstance(array, np.ndarray):
-            raise ValueError("it is an archive of arrays")
+        if path.suffix.lower() != ".npy":
+            return np.fromfile(path, "V1"), None
+        with path.open("rb") as file:
+            if _E5M2 in file.peek()[:32]:
+                return np.load(io.BytesIO(file.read().replace(_E5M2, b"'descr': '|V1'", 1))), f8e5m2
+            array = np.load(file, allow_pickle=False)
+        if not isinstance(array, np.ndarray) or array.dtype.names:
+            raise ValueError("it is an archive, or has records")
     except (OSError, ValueError, EOFError) as error:
         reason = getattr(error, "strerror", None) or "it does not hold one array of numbers, as numpy.save writes"
         raise PtileError("syntax", f"{path} cannot be read: {reason}", "check the path and the file") from None
-    untyped = array.dtype.kind == "V"  # raw bytes; NumPy also saves bf16 and fp8 so
-    dtype = dtype or (expected if untyped else None)
-    if untyped and dtype is None:
-        raise PtileError("operand", f"{path} does not say its dtype", f"add it, as in {path}:f16:64x128")
     array = np.asarray(array, array.dtype.newbyteorder("="), order="C")
-    dtype = dtype or from_numpy(array.dtype)
+    return array, None if array.dtype.kind == "V" else from_numpy(array.dtype)
+
+
+def _is_raw(dtype: DType) -> bool:
+    """Whether a .npy file has it as raw items."""
+    return bool(dtype.numpy_name) and not hasattr(np, dtype.numpy_name)
+
+
+def _keeps_values(array: Array, own: DType, wanted: DType) -> bool:
+    """Whether the bits mean the same in both types. MLIR's integers have no sign, and hif8 and fp4 have only codes."""
+    if own.is_integer and wanted.is_integer and own.bits == wanted.bits:
+        return wanted.lowest <= int(array.min(initial=0)) and int(array.max(initial=0)) <= wanted.highest
+    return own is wanted or (not wanted.numpy_name and array.dtype == wanted.storage)
+
+
+def from_file(path: Path, dtype: DType | None, shape: Shape | None, expected: DType | None) -> HostArray:
+    """A copy, so the file never changes. `dtype` is what the user says, and `expected` what the kernel does.
+
+    Only raw items and unsigned integers carry the bits of another type, and the latter only if the user says so.
+    """
+    (array, own), is_npy = _load(path), path.suffix.lower() == ".npy"
+    if own is None and dtype is None and is_npy and expected and not _is_raw(expected):
+        expected = None
+    wanted = dtype or expected or own
+    if wanted is None:
+        raise PtileError("operand", f"{path} does not say its dtype", f"add it, as in {path}:bf16:64x128")
+    if own and not _keeps_values(array, own, wanted) and not (dtype and own.kind == "unsigned"):
+        has_bits = own.kind == "unsigned" and own.bits == wanted.bits
+        fix = f"convert it with astype before it is saved{f', or give {path}:{wanted} to take its bits' * has_bits}"
+        raise PtileError("operand", f"{path} holds {own}, not {wanted}", fix)
     try:
-        if path.suffix.lower() == ".npy" and dtype.storage.itemsize != array.itemsize:
+        if is_npy and wanted.storage.itemsize != array.itemsize:
             raise ValueError
-        array = array.view(dtype.storage)
-        return HostArray(array if shape is None else array.reshape(shape), dtype)
+        array = array.view(wanted.storage)
+        return HostArray(array if shape is None else array.reshape(shape), wanted)
     except ValueError:
-        wanted = f"{'x'.join(map(str, shape)) if shape else 'whole'} elements of {dtype}"
-        raise PtileError("operand", f"the {array.nbytes} bytes of {path} are not {wanted}", "check both") from None
+        amount = f"{'x'.join(map(str, shape)) if shape else 'whole'} elements of {wanted}"
+        raise PtileError("operand", f"the {array.nbytes} bytes of {path} are not {amount}", "check both") from None
 
 
 def saved(host: HostArray) -> bytes:
     """A .npy file. As with `numpy.save`, bf16 and fp8 are raw items, to be read with `.view(dtype)`."""
-    raw = host.dtype.numpy_name and not hasattr(np, host.dtype.numpy_name)
-    np.save(data := io.BytesIO(), host.array.view(f"V{host.array.itemsize}") if raw else host.array)
+    np.save(data := io.BytesIO(), host.array.view(f"V{host.array.itemsize}") if _is_raw(host.dtype) else host.array)
     return data.getvalue()
 
 

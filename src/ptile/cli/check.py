@@ -31,7 +31,7 @@ def check(
     try:
         with progress("checking"), redirect_stdout(sys.stderr if json else sys.stdout):
             found = kernels.find(kernel, target, sync)
-            report = found.check(*arguments.parse(found, args, blocks), blocks=blocks, values=False)
+            report = found.check(*arguments.parse(found, args, ("check", kernel), blocks), blocks=blocks, values=False)
         status = int(not report.ok)
     except PtileError as error:
         report = Report([Finding.of(for_terminal(error))])

@@ -63,10 +63,9 @@ def emit(
         found = kernels.find(kernel, target, sync)
         _check_level(found, pto_level)
         format = format or ("pto" if output and output.suffix == ".pto" else "cpp")
-        text = found.emit(format, *(arguments.parse(found, args) if args else ()))
+        text = found.emit(format, *(arguments.parse(found, args, ("emit", kernel)) if args else ()))
     if output is None or str(output) == "-":
         sys.stdout.write(text)
-    elif output.exists() and any(map(output.samefile, [kernels.split(kernel)[0], *arguments.files(args or ())])):
-        raise PtileError("operand", f"{output} is an input, and would be overwritten", "give -o another file")
     else:
+        arguments.protect_inputs([output], kernel, args)
         write_whole(output, text.encode())

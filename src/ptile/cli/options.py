@@ -10,7 +10,8 @@ Arguments = Annotated[
     typer.Argument(
         metavar="ARG",
         help="A .npy or raw .bin file, a number, or a generator such as randn:f16:64x128 (also rand, zeros, ones, "
-        "arange). A .pto kernel's arrays may be left out if its views give their sizes.",
+        "arange; workspace and output start undefined). A .pto kernel's arrays may be left out if its views give "
+        "their sizes.",
         show_default=False,
     ),
 ]

@@ -27,7 +27,8 @@ def profile(
     """Estimate the cycles on the device, and show which pipes and lines they go to."""
     with progress("profiling"):
         found = kernels.find(kernel, target, sync)
-        result = found.profile(*arguments.parse(found, args, blocks), blocks=blocks)
+        arguments.protect_inputs([output] if output else [], kernel, args)
+        result = found.profile(*arguments.parse(found, args, ("profile", kernel), blocks), blocks=blocks)
         if output:
             result.save(output)
     print(result)

@@ -8,7 +8,7 @@ import typer
 
 from ptile.cli import arguments, arrays, kernels, options
 from ptile.cli.progress import progress
-from ptile.errors import PtileError
+from ptile.errors import PtileError, printable
 from ptile.files import write_whole
 from ptile.ir.arrays import HostArray
 
@@ -19,14 +19,11 @@ EXAMPLES = options.examples(
 )
 
 
-def _prepare(folder: Path, outputs: list[Path], inputs: list[Path]) -> None:
+def _make(folder: Path) -> None:
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise PtileError("operand", f"{folder} cannot be made: {error.strerror}", "choose another folder") from None
-    for path in outputs:
-        if path.exists() and any(map(path.samefile, inputs)):
-            raise PtileError("operand", f"{path} is an input, and would be overwritten", "give --out another folder")
 
 
 def run(
@@ -42,22 +39,24 @@ def run(
     """Run a kernel, and summarise the arrays that it writes. Input files are never changed."""
     with progress("running"):
         found = kernels.find(kernel, target, sync)
-        values = arguments.parse(found, args, blocks)
+        values = arguments.parse(found, args, ("run", kernel), blocks)
         compiled, launch = found._launch(values, {}, blocks, None)
         written = {launch.arguments[position].address: param.name for position, param, _ in compiled.outputs}
         given = {position: value for position, value in enumerate(values) if isinstance(value, HostArray)}
         outputs = {position: array for position, array in given.items() if array.address in written}
         paths = {position: out / f"arg{position}.npy" for position in outputs} if out else {}
         if out:
-            _prepare(out, [*paths.values()], arguments.files(args or ()))
+            arguments.protect_inputs(paths.values(), kernel, args)
+            _make(out)
         start = time.perf_counter()
         found.run(*values, blocks=blocks, engine=engine, threads=threads)
         seconds = time.perf_counter() - start
     count = f"{blocks} block{'s' * (blocks > 1)}"
-    print(f"{found._name}: {count} on {compiled.program.target} in {seconds * 1e3:.0f} ms, compiling included")
+    took = f"in {seconds * 1e3:.0f} ms, compiling included"
+    print(printable([f"{found._name}: {count} on {compiled.program.target} {took}"]))
     for position, array in outputs.items():
         if out:
             write_whole(paths[position], arrays.saved(array))
         name = written[array.address]
         label = f"arg{position}" + f" ({name})" * (name != f"arg{position}")
-        print(f"  {label}: {arrays.summary(array)}" + (f" -> {paths[position]}" if out else ""))
+        print(printable([f"  {label}: {arrays.summary(array)}" + (f" -> {paths[position]}" if out else "")]))
