@@ -20,7 +20,6 @@ try:
     from huggingface_hub import hf_hub_download
     from safetensors import safe_open
     from tokenizers import Tokenizer
-    from tokenizers.decoders import DecodeStream
 except ImportError as error:
     sys.exit(f'error: {error}\nhelp: pip install "ptile[model]"')
 
@@ -42,6 +41,25 @@ def locate(model, name):
     if not (path := Path(model, name)).is_file():
         raise FileNotFoundError(f"the folder has no {name}")
     return path
+
+
+def load_tokenizer(model):
+    """Since tokenizers 1.0, a tokenizer must be compiled before it is used. transformers still needs an earlier one."""
+    tokenizer = Tokenizer.from_file(str(locate(model, "tokenizer.json")))
+    return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
+
+
+def pieces(tokenizer, tokens):
+    """Yields the text that each token adds. A character may take several tokens, and comes with the last of them."""
+    pending = []
+    for token in tokens:
+        pending.append(token)
+        text = tokenizer.decode(pending, skip_special_tokens=True)
+        if text.endswith("\N{REPLACEMENT CHARACTER}"):
+            yield ""
+        else:
+            pending.clear()
+            yield text
 
 
 class GPT2:
@@ -142,7 +160,7 @@ def main():
 
     try:
         model = GPT2(args.model, DTYPES[args.dtype], target=args.target, threads=args.threads)
-        tokenizer = Tokenizer.from_file(str(locate(args.model, "tokenizer.json")))
+        tokenizer = load_tokenizer(args.model)
     except Exception as error:  # the tokenizer's errors have no class of their own
         fix = "name a GPT-2 on the hub, or a folder with config.json, model.safetensors and tokenizer.json"
         sys.exit(f"error: cannot load {args.model}: {error}\nhelp: {fix}")
@@ -152,9 +170,9 @@ def main():
 
     model.logits(prompt[:1])  # compiles the kernels for single tokens, so that the clock does not count it
     print(args.prompt, end="", flush=True)
-    stream, times = DecodeStream(skip_special_tokens=True), []
-    for token in model.generate(prompt, args.tokens):
-        print(stream.step(tokenizer, token) or "", end="", flush=True)
+    times = []
+    for text in pieces(tokenizer, model.generate(prompt, args.tokens)):
+        print(text, end="", flush=True)
         times.append(time.perf_counter())
     print(flush=True)
     if len(times) > 1:

@@ -26,6 +26,7 @@ from ptile.ir.steps import ExpandedCall, Read, Step
 from ptile.isa.declare.table import TABLE
 from ptile.reference.core import CoreState
 
+_READING = ("read", "add")
 _NONE: frozenset[int] = frozenset()
 _SERIALS = count()
 
@@ -96,7 +97,9 @@ class Contents:
 
     def step(self, step: Step, visit: Visit, touches: list[MemoryAccess], picks: Picks | None, computed: bool) -> None:
         """Called before the step runs. Unless it is `computed`, the values that it reads are not the true ones."""
-        suspects = {t: origin for t in touches if t.mode == "read" and t.memory.followed and (origin := self._read(t))}
+        suspects = {
+            t: origin for t in touches if t.memory.followed and t.mode in _READING and (origin := self._read(t))
+        }
         origin = self._origin(variables_in(step)) if self.variables else None
         masks: list[Mask] = []
         if suspects or origin:
@@ -140,7 +143,7 @@ class Contents:
         origin = None
         for content in touch.memory.contents.get(touch.footprint):
             if content is None:
-                origin = origin or (Origin(touch, None) if touch.memory.on_chip else None)
+                origin = origin or (Origin(touch, None) if touch.memory.starts_undefined else None)
                 continue
             if content.displaced and touch.tile is not None and self.family[touch.tile] in content.displaced:
                 self._report_clobber(content.write, touch)
@@ -202,6 +205,10 @@ class Contents:
                 row, col = np.argwhere(mask)[0]
                 notes.append(f"{mask.sum()} of {mask.size} elements are undefined; the first is ({row}, {col})")
             fix = f"write all of {read.subject} that is read (tload, texpands, tfillpad), or shrink its valid size"
+            if read.is_global:
+                fix = (
+                    f"write these bytes of {read.subject} before they are read, as they hold whatever was there before"
+                )
             if scratch and scratch.spills:
                 fix = f"write those bytes after the {scratch.op}, or give it a valid size in whole blocks"
             elif scratch:
