@@ -25,6 +25,7 @@ from ptile.machine.targets import Target
 from ptile.passes.single_precision import single_precision
 from ptile.python import Traced, trace
 from ptile.python.source import source_of
+from ptile.python.state import constant_key
 from ptile.reference.observer import Observe
 from ptile.runtime.launch import Launch
 
@@ -37,17 +38,6 @@ _NUMBER_KINDS: dict[type, Any] = {bool: "bool", int: "int", float: "float"}
 
 def _is_const(annotation: object) -> bool:
     return annotation is Const or (isinstance(annotation, str) and bool(re.search(r"\bConst\b", annotation)))
-
-
-def _frozen(value: Any) -> Hashable:
-    """A key that tells apart constants that are equal but would compile differently, such as 1 and 1.0."""
-    if isinstance(value, tuple | list):
-        return type(value), *map(_frozen, value)
-    if isinstance(value, dict):
-        return dict, *map(_frozen, value.items())
-    if not isinstance(value, Hashable):
-        raise PtileError("operand", f"a {type(value).__name__} cannot be a compile-time value", "pass a tuple")
-    return type(value), value.hex() if isinstance(value, float) else value
 
 
 def _argument(value: Any) -> tuple[Hashable, Any]:
@@ -126,7 +116,7 @@ class PythonKernel(Kernel):
         forms, arguments = [], []
         for (name, const), value in zip(parameters, values):
             try:
-                form, argument = (_frozen(value), None) if const else _argument(value)
+                form, argument = (constant_key(value), None) if const else _argument(value)
             except PtileError as error:
                 raise PtileError(error.kind, f"argument `{name}`: {error.message}", error.fix) from None
             forms.append(form)
@@ -143,7 +133,8 @@ class PythonKernel(Kernel):
             if len(self._versions) >= _MAX_VERSIONS:
                 self._versions.pop(next(iter(self._versions)), None)
             params, call = _caller(parameters, values, forms, positional)
-            traced = trace(self.__wrapped_kernel__, self._source, target, self._sync, params, call)
+            constants = [value for (_, const), value in zip(parameters, values) if const]
+            traced = trace(self.__wrapped_kernel__, self._source, target, self._sync, params, constants, call)
             version = self._versions[key] = traced, Compiled(passes.complete(single_precision(traced.program)))
         return version[1], arguments
 

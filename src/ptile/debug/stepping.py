@@ -27,8 +27,9 @@ from ptile.isa.declare.context import CallContext
 from ptile.machine.layouts import TileSpec, round_up
 from ptile.machine.targets import BLOCK, GENERIC_BUFFER
 from ptile.passes.expand import Expander
-from ptile.python.jumps import RUNTIME, snippet
-from ptile.python.source import names_in, rewritten, twin_of
+from ptile.python.bytecode import mentions
+from ptile.python.source import rewritten, twin_of
+from ptile.python.syntax import RUNTIME, snippet
 from ptile.reference.core import CoreState
 from ptile.reference.interpreter import run_body
 from ptile.reference.observer import Observe
@@ -192,9 +193,9 @@ def step_through(
 ) -> None:
     """`call` invokes the function on the launch's arguments. The launch's program has only its parameters."""
     code = function.__code__
-    names = names_in(code)
+    names = mentions(code).attributes
     guarded = rewritten(code, code.co_filename, source, _guard_sections) if names & {*_SECTIONS} else None
-    mixed = guarded is not None and RUNTIME in guarded.code.co_freevars
+    mixed = guarded is not None and RUNTIME in guarded.co_freevars
     plan = SchedulePlan((launch.program,))
     plan.mixed, plan.joins_blocks = mixed, mixed or bool(names & _MEETINGS)
     plan.sizes = {loc: 0 for loc, size in launch.program.target.capacity.items() if size}  # they grow
@@ -206,7 +207,7 @@ def step_through(
         def run(meet: Meet) -> None:
             stepping = Stepping(launch, who, core, observe, meet)
             with stepping.activated():
-                call(twin_of(function, guarded.code, stepping) if guarded and mixed else function)
+                call(twin_of(function, guarded, stepping) if guarded and mixed else function)
 
         running = _in_turns(run) if plan.joins_blocks else _alone(run)
         return running if who.block == block else _muted(running)

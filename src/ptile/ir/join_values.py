@@ -1,6 +1,6 @@
-"""Lines up two values, to merge those that two branches or two loop iterations give a variable."""
+"""Lines up values, to merge those that several paths or loop iterations give a variable."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import is_dataclass, replace
 from typing import Any
@@ -10,7 +10,8 @@ from ptile.ir.tensor import GlobalTensor, View
 from ptile.ir.tile import Tile
 from ptile.ir.tile_tensor import TileTensor
 
-Join = Callable[[Value, Value], Value]
+Join = Callable[..., Value]  # of one number from each value
+Copied = Callable[[Any, Sequence[Any]], None]
 
 
 class Mismatch(Exception):
@@ -19,48 +20,95 @@ class Mismatch(Exception):
 
 def zipped(a: Any, b: Any, join: Join) -> Any:
     """A value like both, in which each pair of numbers is replaced with their `join`."""
-    if is_number(a) and is_number(b):
-        first = lift(a)
-        merged = join(first, first if b is a else lift(b))
-        return a if merged is first else merged
-    if isinstance(a, Tile) and isinstance(b, Tile) and a.spec == b.spec:
-        return Tile.numbered(a.spec, join(a.which, b.which))
-    if isinstance(a, TileTensor) and isinstance(b, TileTensor) and a.shape == b.shape:
-        return TileTensor.of(zipped(a.storage, b.storage, join), a.shape, tuple(map(join, a.valid, b.valid)))
-    if isinstance(a, GlobalTensor) and isinstance(b, GlobalTensor):
-        return GlobalTensor.of(_views(a.view, b.view, join))
-    if isinstance(a, tuple | list) and type(a) is type(b) and len(a) == len(b):
-        items = [zipped(x, y, join) for x, y in zip(a, b)]
-        return a._make(items) if hasattr(a, "_make") else type(a)(items)
-    if type(a) is dict and type(b) is dict and a.keys() == b.keys():
-        return {key: zipped(a[key], b[key], join) for key in a}
-    if (
-        type(a) is type(b)
-        and is_dataclass(a)
-        and hasattr(a, "__dict__")
-        and not type(a).__module__.startswith("ptile.")
-    ):
-        record = copy(a)
-        vars(record).update(zipped(vars(a), vars(b), join))
-        return record
-    if a is b or (isinstance(a, str) and a == b):
-        return a
-    raise Mismatch(f"it is {a!r:.80} on one path and {b!r:.80} on another")
+    return joined((a, b), join)
 
 
-def _views(a: View, b: View, join: Join) -> View:
-    if (a.source, a.dtype, a.layout, len(a.shape)) != (b.source, b.dtype, b.layout, len(b.shape)):
-        raise Mismatch(f"it views `{a.source.name}` on one path, and `{b.source.name}` or another rank on another")
+def joined(values: Sequence[Any], join: Join, copied: Copied = lambda new, originals: None) -> Any:
+    """A value like all of these, in which the numbers at each position are replaced with their `join`.
+
+    An object that is on every path, and in which nothing is replaced, stays itself. Any other is a new object that
+    stands for its originals, and `copied` is told of it.
+    """
+    first = values[0]
+    everywhere = all(value is first for value in values)
+    if all(map(is_number, values)):
+        lifted = lift(first)
+        number = join(*(lifted if value is first else lift(value) for value in values))
+        return first if number is lifted else number
+    if all(type(value) is type(first) is str and value == first for value in values):
+        return first
+    form = _form(first)
+    for other in values:
+        if other is not first and (form is None or _form(other) != form):
+            raise Mismatch(f"it is {first!r:.80} on one path and {other!r:.80} on another")
+    if form is None:
+        return first
+    changed = not everywhere
+
+    def number_of(*numbers: Value) -> Value:
+        nonlocal changed
+        changed |= (number := join(*numbers)) is not numbers[0]
+        return number
+
+    new = _rebuilt(values, number_of, copied)
+    if not changed:
+        return first
+    copied(new, values)
+    return new
+
+
+def _form(value: Any) -> object:
+    """What two objects must share to be joined, or None if this one cannot be taken apart."""
+    kind = type(value)
+    if isinstance(value, Tile):
+        return Tile, value.spec
+    if isinstance(value, TileTensor):
+        return TileTensor, value.shape
+    if isinstance(value, GlobalTensor):
+        return GlobalTensor
+    if kind in (tuple, list) or (isinstance(value, tuple) and hasattr(value, "_make")):
+        return kind, len(value)
+    if kind is dict:
+        return kind, [(type(key), key) for key in value]
+    if is_dataclass(kind) and hasattr(value, "__dict__") and not kind.__module__.startswith("ptile."):
+        return kind, vars(value).keys()
+    return None
+
+
+def _rebuilt(values: Sequence[Any], join: Join, copied: Copied) -> Any:
+    first = values[0]
+    if isinstance(first, Tile):
+        return Tile.numbered(first.spec, join(*(tile.which for tile in values)))
+    if isinstance(first, TileTensor):
+        storage = joined([tensor.storage for tensor in values], join, copied)
+        return TileTensor.of(storage, first.shape, tuple(map(join, *(tensor.valid for tensor in values))))
+    if isinstance(first, GlobalTensor):
+        return GlobalTensor.of(_views([tensor.view for tensor in values], join))
+    if isinstance(first, tuple | list):
+        return getattr(first, "_make", type(first))(joined(items, join, copied) for items in zip(*values))
+    if isinstance(first, dict):
+        return {key: joined([value[key] for value in values], join, copied) for key in first}
+    record = copy(first)
+    vars(record).update({key: joined([vars(value)[key] for value in values], join, copied) for key in vars(first)})
+    return record
+
+
+def _views(views: list[View], join: Join) -> View:
+    a = views[0]
+    for b in views:
+        if (a.source, a.dtype, a.layout, len(a.shape)) != (b.source, b.dtype, b.layout, len(b.shape)):
+            raise Mismatch(f"it views `{a.source.name}` on one path, and `{b.source.name}` or another rank on another")
     merged = replace(
         a,
-        offset=join(a.offset, b.offset),
-        shape=tuple(map(join, a.shape, b.shape)),
-        strides=tuple(map(join, a.strides, b.strides)),
+        offset=join(*(view.offset for view in views)),
+        shape=tuple(map(join, *(view.shape for view in views))),
+        strides=tuple(map(join, *(view.strides for view in views))),
     )
-    forms = [[(limit.axis, limit.step, limit.parent_axis) for limit in view.limits] for view in (a, b)]
-    if forms[0] != forms[1] or a.raw != b.raw:
+    forms = {(view.raw, *((limit.axis, limit.step, limit.parent_axis) for limit in view.limits)) for view in views}
+    if len(forms) > 1:
         return replace(merged, limits=(), raw=True)  # still bounded by its argument
     limits = (
-        x._replace(start=join(x.start, y.start), extent=join(x.extent, y.extent)) for x, y in zip(a.limits, b.limits)
+        same[0]._replace(start=join(*(x.start for x in same)), extent=join(*(x.extent for x in same)))
+        for same in zip(*(view.limits for view in views))
     )
     return replace(merged, limits=tuple(limits))

@@ -1,20 +1,27 @@
-"""Python's built-in functions and lists, extended to run-time values."""
+"""Python's built-in functions, containers and comparisons, extended to run-time values."""
 
 import math
-from collections.abc import Callable, Sequence
+import operator
+import sys
+from collections.abc import Callable, KeysView, Mapping, Sequence, ValuesView
 from dataclasses import dataclass
+from decimal import Decimal
+from functools import partial
 from typing import Any, NoReturn
 
-from ptile.errors import PtileError
-from ptile.ir.expr import Expr, Value, all_of, any_of, apply, cast, integer, lift, maximum, minimum, pick
-from ptile.ir.join_values import Mismatch, zipped
-from ptile.ir.tensor import GlobalTensor
-from ptile.isa.control.scalar import check_index
-from ptile.python.regions import MERGE_FIX
+import numpy as np
 
-MUTATORS = frozenset(
-    "append extend insert pop remove clear sort reverse update setdefault popitem add discard".split()  # noqa: SIM905
-)
+from ptile.errors import PtileError
+from ptile.ir.expr import Expr, Value, all_of, any_of, apply, cast, integer, is_number, lift, maximum, minimum, negate
+from ptile.ir.tensor import GlobalTensor
+from ptile.python.choices import checked_key, chosen, chosen_by_index, drained, key_position, refuse_scalar
+from ptile.python.regions import Tracer
+from ptile.python.stand_ins import CHOSEN
+
+
+def _needs_loop(*_: object) -> NoReturn:
+    message = "a range with a run-time bound cannot be unrolled"
+    raise PtileError("syntax", message, "loop over it directly, with a `for` statement")
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,37 +39,84 @@ class Range:
     def __reversed__(self) -> Any:
         return Range(self.start + (self.length - 1) * self.step, self.start - self.step, -self.step)
 
-    def __iter__(self) -> NoReturn:
-        message = "a range with a run-time bound cannot be unrolled"
-        raise PtileError("syntax", message, "loop over it directly, with a `for` statement")
+    __iter__ = __len__ = __getitem__ = __eq__ = __hash__ = _needs_loop
 
 
 class RunTimeIndexed:
-    """A list or tuple, while it is subscripted."""
+    """A list, tuple or dict, while it is subscripted."""
 
-    def __init__(self, items: Sequence[Any]) -> None:
-        self.items = items
+    def __init__(self, items: Any, tracer: Tracer) -> None:
+        self.items, self.tracer = items, tracer
+
+    @staticmethod
+    def takes(items: object) -> bool:
+        return type(items) is dict or getattr(type(items), "__getitem__", None) in (list.__getitem__, tuple.__getitem__)
 
     def __getitem__(self, index: Any) -> Any:
         if not isinstance(index, Expr):
             return self.items[index]
-        position = integer(index, "a list's index")
-        check_index(position, len(self.items))
-        position = position % len(self.items)
-        try:
-            return self._pick(position)
-        except Mismatch as mismatch:
-            raise PtileError("operand", f"a run-time index cannot choose this: {mismatch}", MERGE_FIX) from None
+        if isinstance(self.items, dict):
+            return chosen(self.tracer, checked_key(self.items, index), [*self.items.values()])
+        return chosen_by_index(self.tracer, index, self.items)
 
-    def _pick(self, position: Value) -> Any:
-        model = self.items[0]
-        for item in self.items:  # the loosest form that all the items share
-            model = zipped(model, item, lambda first, _: first)
-        leaves: list[list[Value]] = [[] for _ in self.items]
-        for item, found in zip(self.items, leaves):
-            zipped(model, item, lambda _, leaf: found.append(leaf) or leaf)  # type: ignore[func-returns-value]  # noqa: B023
-        options = zip(*leaves)
-        return zipped(model, model, lambda *_: pick(position, next(options)))
+
+def look_up(tracer: Tracer, table: Mapping[Any, Any], key: Any, default: Any = None, /) -> Any:
+    """`dict.get`."""
+    if not isinstance(key, Expr):
+        return table.get(key, default)
+    return chosen(tracer, key_position(table, key), [*table.values(), default])
+
+
+# Comparisons
+
+
+def opposite(value: Any) -> Any:
+    return negate(value) if isinstance(value, Expr) else not value
+
+
+def _contains(item: Any, items: Any) -> Any:
+    if isinstance(items, Range) or (isinstance(items, range) and isinstance(item, Expr)):
+        span, number = Range(items.start, items.stop, items.step), integer(item, "a member of a range")
+        steps = (number - span.start) // span.step
+        return all_of((number - span.start) % span.step == 0, steps >= 0, steps < span.length)
+    listed = type(items) in (tuple, list) or isinstance(items, ValuesView)
+    hashed = type(items) in (set, frozenset, dict) or isinstance(items, KeysView)
+    if (listed or hashed) and (isinstance(item, Expr) or (listed and any(isinstance(x, Expr) for x in items))):
+        return any_of(*(other is item or _equal(item, other) for other in items))
+    return item in items
+
+
+def _equal(a: Any, b: Any, test: Callable[[Any, Any], Any] = operator.eq) -> Any:
+    for scalar, other in ((a, b), (b, a)):
+        if isinstance(scalar, Expr) and isinstance(other, np.ndarray | complex | np.complexfloating | Decimal):
+            refuse_scalar(scalar, f"a comparison with a {type(other).__name__}", "compare it with an int or a float")
+    return test(a, b)
+
+
+def _identical(tracer: Tracer, a: Any, b: Any) -> Any:
+    for scalar, other in ((a, b), (b, a)):
+        if isinstance(scalar, Expr) and is_number(other) and a is not b:
+            if scalar.kind == "bool" and (type(other) is bool or getattr(other, "kind", None) == "bool"):
+                return scalar == other
+            refuse_scalar(scalar, "`is`", "compare it with `==`")
+        if id(scalar) in tracer.merger.copies and a is not b and isinstance(other, type(scalar)):
+            tracer.refuse(CHOSEN, "compare the index or the condition that chose it")
+    return a is b
+
+
+def comparisons(tracer: Tracer) -> dict[str, Callable[[Any, Any], Any]]:
+    """By the names of their syntax nodes."""
+    return {
+        **{"Lt": operator.lt, "LtE": operator.le, "Gt": operator.gt, "GtE": operator.ge, "Eq": _equal},
+        "NotEq": partial(_equal, test=operator.ne),
+        "Is": partial(_identical, tracer),
+        "IsNot": lambda a, b: opposite(_identical(tracer, a, b)),
+        "In": _contains,
+        "NotIn": lambda item, items: opposite(_contains(item, items)),
+    }
+
+
+# Functions
 
 
 def _range(*args: Any) -> range | Range:
@@ -75,33 +129,78 @@ def _range(*args: Any) -> range | Range:
     return Range(start, stop, step)
 
 
-def _over_items(builtin: Callable[..., Any], run_time: Callable[..., Value]) -> Callable[..., Any]:
-    def function(*args: Any, **options: Any) -> Any:
-        items = list(args[0]) if len(args) == 1 else args
-        return (
-            run_time(*items) if any(isinstance(x, Expr) for x in items) and not options else builtin(items, **options)
-        )
-
-    return function
+def _extreme(builtin: Callable[..., Any], run_time: Callable[..., Value], *args: Any, **options: Any) -> Any:
+    items = list(args[0]) if len(args) == 1 else args
+    scalars = any(isinstance(x, Expr) for x in items) and all(map(is_number, items))
+    return run_time(*items) if scalars and options.get("key") is None else builtin(items, **options)
 
 
-def _on_value(builtin: Callable[..., Any], run_time: Callable[[Expr], Value]) -> Callable[..., Any]:
-    return lambda *args, **kw: run_time(args[0]) if args and isinstance(args[0], Expr) else builtin(*args, **kw)
+def _until(tracer: Tracer, decisive: bool, items: Any, /) -> Any:
+    """`any` or `all`. Python stops at the first decisive item, so making the later ones must have no effect."""
+    iterator = iter(items)
+    for item in iterator:
+        if isinstance(item, Expr):
+            rest = [*iterator] if iterator is not items else drained(tracer, iterator)
+            truths = [cast(lift(x), "bool") if is_number(x) else bool(x) for x in (item, *rest)]
+            return any_of(*truths) if decisive else all_of(*truths)
+        if bool(item) is decisive:
+            return decisive
+    return not decisive
 
 
-def _truths(combine: Callable[..., Value]) -> Callable[..., Value]:
-    return lambda *items: combine(*(cast(lift(item), "bool") for item in items))
+def _on_value(builtin: Callable[..., Any], run_time: Callable[[Expr], Any]) -> Callable[..., Any]:
+    return lambda *args, **kw: run_time(*args) if len(args) == 1 and isinstance(args[0], Expr) else builtin(*args, **kw)
 
 
-REPLACEMENTS: dict[int, Callable[..., Any]] = {
-    id(range): _range,
-    id(len): lambda x: x.shape[0] if isinstance(x, GlobalTensor) else x.length if isinstance(x, Range) else len(x),
-    id(min): _over_items(min, minimum),
-    id(max): _over_items(max, maximum),
-    id(all): _over_items(all, _truths(all_of)),
-    id(any): _over_items(any, _truths(any_of)),
-    id(int): _on_value(int, lambda x: cast(x, "int")),
-    id(float): _on_value(float, lambda x: cast(x, "float")),
-    id(bool): _on_value(bool, lambda x: cast(x, "bool")),
-    id(math.sqrt): _on_value(math.sqrt, lambda x: apply("sqrt", cast(x, "float"))),
-}
+def _possible_types(scalar: Any, exact: Sequence[Any]) -> tuple[type, ...]:
+    """A scalar has the widest kind of the values that were merged into it, so the run may give it a narrower type."""
+    if isinstance(scalar, Range):
+        return (range,)
+    types = (bool, int, float)[: 1 + ("bool", "int", "float").index(scalar.kind)]
+    return types[-1:] if any(scalar is other for other in exact) else types
+
+
+def _by_type(exact: Sequence[Any], builtin: Callable[..., Any], value: Any, /, *rest: Any, **options: Any) -> Any:
+    """A function whose answer depends only on the type of its first argument."""
+    if not isinstance(value, Expr | Range):
+        return builtin(value, *rest, **options)
+    first, *others = [builtin(range(0) if kind is range else kind(), *rest) for kind in _possible_types(value, exact)]
+    if any(other != first for other in others):
+        refuse_scalar(value, f"{builtin.__name__}()", "convert it with int() or float(), or pass its type as pt.Const")
+    return first
+
+
+def _type(exact: Sequence[Any], value: Any, /, *rest: Any, **options: Any) -> Any:
+    if len(rest) == 2:  # a new class belongs to the module of the caller
+        rest = rest[0], {"__module__": sys._getframe(1).f_globals.get("__name__"), **rest[1]}
+    return _by_type(exact, type, value, *rest, **options)
+
+
+def _without_scalars(builtin: Callable[..., Any], value: Any, *rest: Any) -> Any:
+    if isinstance(value, Expr):
+        refuse_scalar(value, f"{builtin.__name__}()", "use the value itself, in arithmetic or a comparison")
+    return builtin(value, *rest)
+
+
+def replacements(tracer: Tracer, parameters: Sequence[Any]) -> dict[int, Callable[..., Any]]:
+    """What stands for each built-in function, by its id. `parameters` are the kernel's, whose types are exact."""
+    compare = comparisons(tracer)
+    functions: dict[Any, Callable[..., Any]] = {
+        range: _range,
+        len: lambda x: x.shape[0] if isinstance(x, GlobalTensor) else x.length if isinstance(x, Range) else len(x),
+        min: partial(_extreme, min, minimum),
+        max: partial(_extreme, max, maximum),
+        any: partial(_until, tracer, True),
+        all: partial(_until, tracer, False),
+        int: _on_value(int, lambda x: cast(x, "int")),
+        float: _on_value(float, lambda x: cast(x, "float")),
+        bool: _on_value(bool, lambda x: cast(x, "bool")),
+        math.sqrt: _on_value(math.sqrt, lambda x: apply("sqrt", cast(x, "float"))),
+        operator.is_: compare["Is"],
+        operator.is_not: compare["IsNot"],
+        operator.not_: opposite,
+        **{f: partial(_by_type, parameters, f) for f in (isinstance, hasattr, np.isscalar)},
+        type: partial(_type, parameters),
+        **{f: partial(_without_scalars, f) for f in (id, getattr, dir)},
+    }
+    return {id(builtin): replacement for builtin, replacement in functions.items()}

@@ -1,28 +1,30 @@
 """What rewritten code calls. With compile-time operands, each method does what the Python that it replaces would."""
 
-import inspect
-import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
-from types import FunctionType, MethodType
 from typing import Any, NoReturn
 
-from ptile.errors import PtileError
 from ptile.ir.builder import Builder
-from ptile.ir.expr import Expr, Op, Value, Var, any_of, cast, is_number, negate
+from ptile.ir.expr import Expr, Op, Value, Var, cast
 from ptile.ir.fifo import Fifo
 from ptile.ir.program import For, Stmt, While
 from ptile.ir.scalars import fit
-from ptile.ir.tensor import GlobalTensor
 from ptile.ir.tile import Tile
 from ptile.ir.tile_tensor import TileTensor
 from ptile.isa.control.scalar import check_that
-from ptile.python.builtins import MUTATORS, REPLACEMENTS, Range, RunTimeIndexed
-from ptile.python.regions import UNSET, Cells, Tracer
-from ptile.python.source import rewritten, source_of, twin_of, wants_rewriting
+from ptile.python import catching
+from ptile.python.builtins import Range, RunTimeIndexed, comparisons, opposite
+from ptile.python.calls import Calls
+from ptile.python.loops import LoopTracer
+from ptile.python.merge import UNSET, Cells
+from ptile.python.regions import BREAK, CONTINUE, DONE, GONE, NEXT, RETURN, Jump, Statements, Tracer
+from ptile.python.snapshot import Snapshot
+from ptile.python.stand_ins import holds_run_time_value, reporting
+from ptile.python.state import attributes_of
 
 _COMPILE_TIME_ITERATIONS = 4096  # of all `while` loops together; further ones happen at run time
-_NO_CELLS = Cells(lambda: None)
+
+Names = Callable[[], Any]  # a lambda that mentions some variables
 
 
 class _Emits(BaseException):
@@ -34,104 +36,59 @@ class TentativeBuilder(Builder):
 
     def emit(self, stmt: Stmt) -> None:
         if self.tentative:
+            self.count += 1
             raise _Emits
         super().emit(stmt)
 
 
-def _contains(item: Any, items: Any) -> Any:
-    if isinstance(item, Expr) or (isinstance(items, tuple | list) and any(isinstance(x, Expr) for x in items)):
-        return any_of(*(item == other for other in items))
-    return item in items
-
-
-def _construct(kind: type, initialise: Callable[..., None], /, *args: Any, **kwargs: Any) -> object:
-    instance: object = object.__new__(kind)
-    initialise(instance, *args, **kwargs)
-    return instance
-
-
-def _opposite(value: Any) -> Any:
-    return negate(value) if isinstance(value, Expr) else not value
-
-
-_COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
-    **{"Lt": operator.lt, "LtE": operator.le, "Gt": operator.gt, "GtE": operator.ge, "Eq": operator.eq},
-    **{"NotEq": operator.ne, "Is": operator.is_, "IsNot": operator.is_not, "In": _contains},
-    "NotIn": lambda item, items: _opposite(_contains(item, items)),
-}
+def _unless(kind: int, jump: Jump | None) -> Jump | None:
+    """A jump that goes on past the end of the block that takes those of `kind`."""
+    return None if jump is None or jump.among or jump.kind == kind else jump
 
 
 class Control:
-    """One is made for each trace. `functions` has those that it rewrote, with the globals that each reads."""
+    """One is made for each trace."""
 
-    UNSET = UNSET
-    opposite = staticmethod(_opposite)
+    BREAK, CONTINUE = Jump(BREAK), Jump(CONTINUE)
+    opposite = staticmethod(opposite)
 
-    def __init__(self, builder: TentativeBuilder) -> None:
+    def __init__(self, builder: TentativeBuilder, parameters: Sequence[Any]) -> None:
         self.builder, self.tracer = builder, Tracer(builder)
-        builder.callee = self.callee
-        self.functions: dict[FunctionType, tuple[FunctionType, frozenset[str]]] = {}
+        self.calls = Calls(self.tracer, self, parameters)
+        self.callee = builder.callee = self.calls.callee
+        self.verify = self.tracer.verify
+        self.trying, self.entered = partial(catching.trying, self.tracer), partial(catching.Entered, self.tracer)
+        self._loops, self._comparisons = LoopTracer(self.tracer), comparisons(self.tracer)
+        self._no_cells = self.tracer.cells(lambda: None)
         self._iterations_left = _COMPILE_TIME_ITERATIONS
 
-    # Calls and data
-
-    def twin(self, function: FunctionType, source: str | None = None) -> FunctionType | None:
-        if function not in self.functions:
-            code = function.__code__
-            found = rewritten(code, code.co_filename, source_of(code) if source is None else source)
-            if found is None:
-                return None
-            self.functions[function] = twin_of(function, found.code, self), found.globals_read
-        return self.functions[function][0]
-
-    def callee(self, function: Any) -> Any:
-        if isinstance(function, FunctionType):
-            return (self.twin(function) or function) if wants_rewriting(function) else function
-        if isinstance(function, MethodType):
-            return MethodType(self.callee(function.__func__), function.__self__)
-        if isinstance(function, partial):
-            return partial(self.callee(function.func), *function.args, **function.keywords)
-        if isinstance(body := getattr(function, "__wrapped_kernel__", None), FunctionType):
-            return self.callee(body)
-        if type(function) is type and function.__new__ is object.__new__:  # type: ignore[comparison-overlap, unused-ignore]
-            initialise = inspect.getattr_static(function, "__init__")
-            if isinstance(initialise, FunctionType) and wants_rewriting(initialise):
-                return partial(_construct, function, self.callee(initialise))
-        owner = getattr(function, "__self__", None)
-        if isinstance(owner, list | dict | set) and function.__name__ in MUTATORS:
-            self.mutated(owner)
-        return REPLACEMENTS.get(id(function), function)
+    # Data
 
     def indexable(self, items: Any) -> Any:
-        return RunTimeIndexed(items) if isinstance(items, list | tuple) else items
+        if RunTimeIndexed.takes(items):
+            return RunTimeIndexed(items, self.tracer)
+        return items
 
-    def mutated(self, item: Any) -> Any:
-        regions = self.tracer.regions
-        immutable = is_number(item) or isinstance(item, Tile | GlobalTensor | tuple | str)
-        if regions and not immutable and regions[-1].predates(item):
-            message = (
-                f"a {type(item).__name__} is changed, by append or assignment, inside a run-time loop or branch, "
-                "whose Python runs only once, at compile time"
-            )
-            raise PtileError("syntax", message, "build it with a comprehension, or loop over pt.unroll(n)")
-        return item
-
-    def global_assigned(self, name: str) -> None:
-        if self.tracer.regions:
-            self.refuse(f"an assignment to the global `{name}` in a run-time loop or branch", "use a local variable")
+    def subject(self, value: Any, types: list[type]) -> Any:
+        """What a `match` tests, whose patterns name these types. Its other tests refuse a run-time value themselves."""
+        numeric = any(issubclass(number, kind) for number in (bool, float) for kind in types)
+        if numeric and holds_run_time_value([value]):
+            self.refuse("a `match` on the type or truth of a value that is known only at run time", "use `if`")
+        return value
 
     def refuse(self, what: str, fix: str) -> NoReturn:
-        raise PtileError("syntax", f"a kernel cannot have {what}", fix)
+        self.tracer.refuse(f"a kernel cannot have {what}", fix)
+
+    def held(self, value: Any) -> Any:
+        return self.builder.hold(value) if isinstance(value, Op) else value
 
     def name_attribute(self, owner: Any, name: str) -> None:
         """It looks in the object's own dictionary, so that no property is run."""
-        if isinstance(value := getattr(owner, "__dict__", {}).get(name), Tile | TileTensor | Fifo):
+        if isinstance(value := attributes_of(owner).get(name), Tile | TileTensor | Fifo):
             self.named(value, name)
 
     def named(self, value: Any, name: str) -> Any:
         """Gives a value the name that the user gave it, for messages and for emitted code."""
-        if name.startswith("_ptile_"):  # a variable that rewriting added: the caller will name the value
-            return self.builder.hold(value) if isinstance(value, Op) else value
         if isinstance(value, Op):
             return self.builder.hold(value, name)
         if isinstance(value, Var) and not value.name:
@@ -149,36 +106,37 @@ class Control:
                     self.named(item, f"{name}[{position}]")
         return value
 
+    # Errors
+
+    def reporting(self, report: Callable[[], Any]) -> Any:
+        token = reporting.set(True)
+        try:
+            return report()
+        finally:
+            reporting.reset(token)
+
     def check(self, condition: Any, message: Callable[[], Any]) -> None:
-        if isinstance(condition, Expr):
-            self._check_at_run_time(cast(condition, "bool"), str(message()))
-        elif not condition:
-            self._check_at_run_time(False, str(message()))
+        if isinstance(condition, Expr) or not condition:
+            truth = cast(condition, "bool") if isinstance(condition, Expr) else False
+            self.tracer.check(truth, self.reporting(lambda: str(message())))
 
-    def raised(self, error: Any) -> None:
-        """Under a run-time branch or loop, a `raise` happens only if the run comes to it."""
-        if isinstance(error, PtileError) or not self.tracer.regions:
-            raise error
-        instance = error() if isinstance(error, type) else error
-        self._check_at_run_time(False, f"{type(instance).__name__}: {instance}")
-
-    def _check_at_run_time(self, condition: Value, message: str) -> None:
-        if condition is False and self.tracer.regions:  # a constant would be refused at compile time
-            self.builder.assign([condition := Var("reached", "bool")], [False])
-        check_that(condition, message, "give the kernel arguments that pass this test")
+    def raising(self, error: Any) -> Any:
+        error = error() if isinstance(error, type) else error
+        self.tracer.raised = error, self.builder.locate()
+        return error
 
     # Branches
 
-    def branch(self, test: Any, then: Callable[[], None], otherwise: Callable[[], None], names: Any) -> None:
+    def branch(self, test: Any, then: Statements, otherwise: Statements, names: Names) -> Any:
         if isinstance(test, Expr):
-            self.tracer.branch(cast(test, "bool"), (then, otherwise), Cells(names))
-        else:
-            (then if test else otherwise)()
+            return self.tracer.branch(cast(test, "bool"), (then, otherwise), self.tracer.cells(names))
+        return then() if test else otherwise()
 
     def choose(self, test: Any, a: Callable[[], Any], b: Callable[[], Any]) -> Any:
-        if isinstance(test, Expr):
-            return self.tracer.branch(cast(test, "bool"), (a, b), _NO_CELLS)
-        return a() if test else b()
+        if not isinstance(test, Expr):
+            return a() if test else b()
+        result = self.tracer.branch(cast(test, "bool"), (a, b), self._no_cells)
+        return None if result is GONE else result
 
     def both(self, a: Any, b: Callable[[], Any]) -> Any:
         return self.choose(a, b, lambda: False if isinstance(a, Expr) and a.kind == "bool" else a)
@@ -186,63 +144,108 @@ class Control:
     def either(self, a: Any, b: Callable[[], Any]) -> Any:
         return self.choose(a, lambda: True if isinstance(a, Expr) and a.kind == "bool" else a, b)
 
-    def compare(self, left: Any, link: tuple[str, Callable[[], Any]], *rest: tuple[str, Callable[[], Any]]) -> Any:
-        right = link[1]()
-        result = _COMPARISONS[link[0]](left, right)
-        return self.both(result, lambda: self.compare(right, *rest)) if rest else result
+    def compare(self, left: Any, name: str, right: Any, *rest: tuple[str, Callable[[], Any]]) -> Any:
+        result = self._comparisons[name](left, right)
+        return self.both(result, lambda: self.compare(right, rest[0][0], rest[0][1](), *rest[1:])) if rest else result
+
+    # Early exits
+
+    def returning(self, value: Any) -> Jump:
+        return Jump(RETURN, self.held(value))
+
+    def function(self, body: Statements, names: Names, outliving: list[str]) -> Any:
+        """The body of a function that may return early. Only the `outliving` variables can be read afterwards."""
+        cells = self.tracer.cells(names)
+        jump = self.tracer.block((RETURN,), lambda: body() or Jump(RETURN, None), cells, (body,), outliving)
+        return None if jump is None or jump is GONE else jump.value
+
+    def detained(self, body: Statements, names: Names) -> Jump | None:
+        """Statements whose exits wait for `resume`."""
+        return self.tracer.block((BREAK, CONTINUE, RETURN), body, self.tracer.cells(names), (body,))
+
+    def resume(self, jump: Jump | None) -> Any:
+        if jump is None or not jump.among:
+            return jump
+        last, *others = [None if k == NEXT else Jump(k, jump.value if k == RETURN else UNSET) for k in jump.among]
+        for other in filter(None, others):
+            self.tracer.branch(jump.kind == other.kind, (lambda: other, lambda: None), self._no_cells)  # noqa: B023
+        return last
 
     # Loops
 
-    def for_loop(self, items: Any, body: Callable[..., None], names: Any, stop: str | None, name: str) -> None:
-        cells = Cells(names)
-        if isinstance(items, range | Range):
-            if isinstance(items, Range) or items:
-                self._counted(items, body, cells, stop, name)
-            return
-        for item in items:
-            stopped = cells.get()[stop] if stop else False
-            self.branch(_opposite(stopped), lambda: body(item), lambda: None, names)  # noqa: B023 (called at once)
-            if stop and cells.get()[stop] is True:
-                break
+    def _iteration(self, body: Callable[..., Any], cells: Cells, *item: Any) -> Jump | None:
+        return _unless(CONTINUE, self.tracer.block((CONTINUE,), partial(body, *item), cells, (body,)))
 
-    def _counted(
-        self, items: range | Range, body: Callable[..., None], cells: Cells, stop: str | None, name: str
-    ) -> None:
+    def _breakable(self, loop: Statements, otherwise: Statements, cells: Cells, *roots: Any) -> Jump | None:
+        """`break` skips the `else` clause, so that lies inside the block. But its own `break` is an outer loop's."""
+
+        def whole() -> Jump | None:
+            if jump := loop():
+                return Jump(DONE) if jump.kind == BREAK else jump
+            self.tracer.destinations[-1].kinds = (DONE,)
+            return otherwise()
+
+        return _unless(DONE, self.tracer.block((BREAK, DONE), whole, cells, (otherwise, *roots)))
+
+    def for_loop(
+        self, items: Any, sources: Names, body: Callable[..., Any], otherwise: Statements, names: Names, name: str
+    ) -> Jump | None:
+        """`sources` mentions what the items come from, since a run may stop taking them at any point."""
+        cells = self.tracer.cells(names)
+
+        def loop() -> Jump | None:
+            if isinstance(items, Range) or (isinstance(items, range) and items):
+                self._counted(items, body, cells, name)
+                return None
+            for item in items:
+                if jump := self._iteration(body, cells, item):
+                    return jump
+            return None
+
+        return self._breakable(loop, otherwise, cells, body, sources)
+
+    def _counted(self, items: range | Range, body: Callable[..., Any], cells: Cells, name: str) -> None:
         start, end, step = fit(items.start), fit(items.stop), fit(items.step)
         if isinstance(step, Expr):
             check_that(step != 0, "the step of range() is 0", "use a step other than 0")
         var = Var(name)
+        statements = self._loops.trace(lambda: self._iteration(body, cells, var), (body,), cells, type(items) is range)
+        self.builder.emit(For(var, start, end, step, statements, location=self.builder.locate()))
 
-        def iteration() -> None:
-            if stop:
-                cells.set({stop: False})
-            body(var)
+    def while_loop(self, test: Callable[[], Any], body: Statements, otherwise: Statements, names: Names) -> Jump | None:
+        cells = self.tracer.cells(names)
 
-        statements, until = self.tracer.loop(iteration, body, cells, stop)
-        self.builder.emit(For(var, start, end, step, statements, until, location=self.builder.locate()))
+        def loop() -> Jump | None:
+            ending = self._at_compile_time(test, body, cells) or self._at_run_time(test, body, cells)
+            return None if ending.kind == NEXT else ending
 
-    def while_loop(self, test: Callable[[], Any], body: Callable[[], None], names: Any, stop: str | None) -> None:
-        cells = Cells(names)
-        if self._finishes_at_compile_time(test, body, cells):
-            return
+        return self._breakable(loop, otherwise, cells, test, body)
+
+    def _at_run_time(self, test: Callable[[], Any], body: Statements, cells: Cells) -> Jump:
         head: list[Stmt] = []
         condition: Value = True
 
-        def iteration() -> None:
+        def iteration() -> Jump | None:
             nonlocal head, condition
+            before = cells.get()
             with self.builder.block() as head:
                 truth = test()
                 condition = cast(truth, "bool") if isinstance(truth, Expr) else bool(truth)
-            if stop:
-                cells.set({stop: False})
-            body()
+            if any(value is not before[name] for name, value in cells.get().items()):
+                self.refuse("a run-time `while` whose condition assigns a variable", "assign it in the loop")
+            return self._iteration(body, cells)
 
-        statements, _ = self.tracer.loop(iteration, body, cells, stop)
+        statements = self._loops.trace(iteration, (body, test), cells)
         self.builder.emit(While(tuple(head), condition, statements, location=self.builder.locate()))
+        return GONE if condition is True else Jump(NEXT)
 
-    def _finishes_at_compile_time(self, test: Callable[[], Any], body: Callable[[], None], cells: Cells) -> bool:
-        """Runs iterations as plain Python, for as long as they involve nothing that belongs to run time."""
+    def _at_compile_time(self, test: Callable[[], Any], body: Statements, cells: Cells) -> Jump | None:
+        """Runs iterations as plain Python for as long as they involve nothing of run time, and says how the loop ended.
+
+        The iteration that does involve it is undone, which is possible only if it has changed nothing but variables.
+        """
         outer, self.builder.tentative = self.builder.tentative, True
+        snapshot = Snapshot((test, body), cells.ids)
         try:
             while self._iterations_left:
                 self._iterations_left -= 1
@@ -251,12 +254,14 @@ class Control:
                     truth = test()
                     if isinstance(truth, Expr):
                         break
-                    if not truth:
-                        return True
-                    body()
+                    if jump := self._iteration(body, cells) if truth else Jump(NEXT):
+                        return jump
                 except _Emits:
-                    cells.set(before)
                     break
-            return False
+            else:
+                return None
+            cells.set(before)
+            self.tracer.compare(self.tracer.followed(snapshot))
+            return None
         finally:
             self.builder.tentative = outer

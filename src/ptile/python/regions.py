@@ -1,263 +1,265 @@
-"""Traces run-time branches and loops: each body runs once, and the variables that it assigns are merged."""
+"""Traces run-time branches and early exits: each path's Python runs once, and the paths are merged where they meet.
+
+That is sound only if a path leaves no mark but the variables that it assigns. So each region takes a `Snapshot` of the
+older objects that it can reach, and is refused if one of them changes.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cached_property
-from types import CellType, FunctionType, ModuleType
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple, NoReturn
 
-from ptile.errors import PtileError
+from ptile.errors import Location, PtileError
 from ptile.ir.builder import Builder
-from ptile.ir.expr import Expr, Value, Var, any_of, cast, defined, is_number, kind_of, same, select, widest
-from ptile.ir.join_values import Mismatch, zipped
-from ptile.ir.program import Assign, Body, If, Stmt
-from ptile.ir.tensor import GlobalTensor
+from ptile.ir.early_exits import Handover, Label
+from ptile.ir.expr import Expr, Value, Var, kind_of, select, widest
+from ptile.ir.join_values import Mismatch
+from ptile.ir.program import If, Stmt
+from ptile.isa.control.scalar import check_that
+from ptile.python.merge import MERGE_FIX, UNSET, Cells, Merger, alike
+from ptile.python.snapshot import Snapshot
 
-MISSING: Any = object()  # a variable without a value
-UNSET: Any = object()  # the result of a function that has not returned yet; it merges with anything
-
-
-def contents(cell: CellType) -> Any:
-    try:
-        return cell.cell_contents
-    except ValueError:
-        return MISSING
+NEXT, BREAK, CONTINUE, RETURN, DONE, NOWHERE = range(6)  # `DONE` is a `break` that has left its loop
+TRY_FIX = "test the value with `if` instead, or move the run-time code out of the `try`"
+_ONCE = "whose Python runs only once, at compile time"
+_EAGER_SIZE = 2000  # a larger snapshot is compared only at the end of its region, so that cost stays linear
 
 
-class Cells:
-    """The variables that a region may assign."""
+class Jump(NamedTuple):
+    """How some statements end, if not by going on. `kind` is a run-time value if it is one `among` several."""
 
-    def __init__(self, mention: Callable[[], Any]) -> None:
-        self.cells = dict(zip(mention.__code__.co_freevars, mention.__closure__ or ()))
-
-    def get(self) -> dict[str, Any]:
-        return {name: contents(cell) for name, cell in self.cells.items()}
-
-    def set(self, values: dict[str, Any]) -> None:
-        for name, value in values.items():
-            self.cells[name].cell_contents = value
-            if value is MISSING:
-                del self.cells[name].cell_contents
+    kind: Value
+    value: Any = UNSET
+    among: tuple[int, ...] = ()
 
 
-class TracedRegion:
-    """A run-time branch or loop, while its body is traced. It knows which Python objects are older than itself."""
+GONE = Jump(NOWHERE)  # every run has left by an exit that is already recorded, or has raised
 
-    def __init__(self, body: Callable[..., Any]) -> None:
-        self._cells = {id(cell): contents(cell) for cell in body.__closure__ or ()}
-        self._globals = body.__globals__
+Statements = Callable[[], Jump | None]
 
-    @cached_property
-    def _older(self) -> set[int]:
-        seen = {id(value) for value in self._globals.values()}
-        stack = [*self._cells.values()]
-        visited: set[int] = set()
-        while stack:
-            item = stack.pop()
-            if id(item) in visited or isinstance(item, type | ModuleType):
-                continue
-            visited.add(id(item))
-            if isinstance(item, FunctionType):
-                stack += [self._cells.get(id(cell), contents(cell)) for cell in item.__closure__ or ()]
-            elif isinstance(item, dict):
-                stack += item.values()
-            elif isinstance(item, list | tuple | set):
-                stack += item
-            elif not type(item).__module__.startswith(("ptile.ir", "ptile.python")):
-                stack += getattr(item, "__dict__", {}).values()
-        return seen | visited
 
-    def predates(self, item: object) -> bool:
-        return id(item) in self._older
+class _Path(NamedTuple):
+    """One way to the end of a region: how it ends, its variables, and where it can assign the merged ones."""
+
+    jump: Jump
+    state: dict[str, Any]
+    handover: Handover
+    in_loop: bool = False  # its values are made in a loop that has ended where the paths meet
 
 
 @dataclass
-class EndAssignments:
-    """Assignments that end a branch or an iteration."""
+class Destination:
+    """A block that jumps of some `kinds` lead to the end of. What follows an exit to it is a region, with a `watch`."""
 
-    targets: list[Var] = field(default_factory=list)
-    values: list[Value] = field(default_factory=list)
-
-    def add(self, target: Var, value: Value) -> Var:
-        self.targets.append(target)
-        self.values.append(cast(value, target.kind))
-        return target
-
-    def after(self, body: list[Stmt], builder: Builder) -> Body:
-        last = [Assign(tuple(self.targets), tuple(self.values), location=builder.locate())] if self.targets else []
-        return (*body, *last)
+    kinds: tuple[int, ...]
+    label: Label
+    cells: Cells
+    roots: Sequence[Any]
+    loops: int
+    exits: list[_Path] = field(default_factory=list)
+    watch: Snapshot | None = None
 
 
 class Tracer:
-    """`dropped` says why a variable has no value, for when it is read."""
+    """`failure` is the first error that stands even if the kernel's Python catches it, such as a `refusal`."""
 
     def __init__(self, builder: Builder) -> None:
-        self.builder = builder
-        self.regions: list[TracedRegion] = []
-        self.dropped: dict[str, str] = {}
-        self._unsure: dict[int, tuple[Any, Any, Value]] = {}
+        self.builder, self.merger = builder, Merger()
+        self.destinations: list[Destination] = []
+        self.loops = 0  # the run-time loops around the code that is being traced
+        self.catchers = 0  # and the `try` and `with` statements that could stop an exception
+        self.demands = 0  # how often the value of a run-time scalar was asked for at compile time
+        self.failure: Exception | None = None
+        self.refusal: PtileError | None = None
+        self.raised: tuple[BaseException | None, Location | None] = None, None  # by the last `raise` statement
+        self._watches: list[Snapshot] = []
+
+    @property
+    def conditional(self) -> bool:
+        """Whether only some runs come here, or some come more than once."""
+        return bool(self._watches) or any(place.exits for place in self.destinations)
+
+    def refuse(self, message: str, fix: str) -> NoReturn:
+        error = PtileError("syntax", message, fix, self.builder.locate())
+        self.failure, self.refusal = self.failure or error, self.refusal or error
+        raise error
+
+    def cells(self, mention: Callable[[], Any]) -> Cells:
+        return Cells(mention, self.merger)
+
+    # Older objects
+
+    def watch(self, roots: Sequence[Any], cells: Cells) -> Snapshot:
+        return self.followed(Snapshot(roots, cells.ids))
+
+    def followed(self, snapshot: Snapshot) -> Snapshot:
+        if snapshot.opaque:
+            message = f"a run-time loop or branch, {_ONCE}, uses {snapshot.opaque} whose state ptile cannot follow"
+            self.refuse(message, "put its items in a tuple first, and index that with a counter")
+        return snapshot
+
+    def compare(self, snapshot: Snapshot | None) -> None:
+        if snapshot and (name := snapshot.change()) is not None:
+            what = f"`{name}`" if name else "an older object"
+            message = f"{what} is changed, as by append or assignment, inside a run-time loop or branch, {_ONCE}"
+            self.refuse(message, "keep what changes in local variables or a tuple, or loop over pt.unroll(n)")
+
+    def verify(self, fully: bool = False) -> None:
+        """It follows each statement, so that a refusal names the line that made the change."""
+        for snapshot in (*self._watches[-1:], *(place.watch for place in self.destinations)):
+            if snapshot and snapshot.size < _EAGER_SIZE:
+                self.compare(snapshot)
+        frozen = self.merger.frozen
+        if (fully or frozen.size < _EAGER_SIZE) and (name := frozen.change()):
+            message = f"a {name} is changed after a run-time index, condition or loop has chosen among it and others"
+            self.refuse(message, "keep what changes in local variables, or change a copy of it")
 
     @contextmanager
-    def region(self, body: Callable[..., Any]) -> Iterator[list[Stmt]]:
-        self.regions.append(TracedRegion(body))
+    def region(self, snapshot: Snapshot) -> Iterator[list[Stmt]]:
+        self._watches.append(snapshot)
         try:
             with self.builder.block() as statements:
                 yield statements
+            self.compare(snapshot)
         finally:
-            self.regions.pop()
+            self._watches.pop()
 
-    # A variable that only some paths assign holds a value that is an error to use on the others.
+    # Errors
 
-    def _guard(self, value: Any, assigned: Value) -> Any:
-        guarded = zipped(
-            value, value, lambda x, _: defined(x, assigned) if isinstance(x, Expr) or is_number(value) else x
-        )
-        if guarded is not value:
-            self._unsure[id(guarded)] = guarded, value, assigned
-        return guarded
+    def check(self, condition: Value, message: str) -> None:
+        if condition is False and self.conditional:  # a constant would be refused at compile time
+            self.builder.assign([condition := Var("reached", "bool")], [False])
+        check_that(condition, message, "give the kernel arguments that pass this test")
 
-    def _unguard(self, value: Any) -> tuple[Any, Value]:
-        if value is MISSING or value is UNSET:
-            return value, value is UNSET
-        return self._unsure.get(id(value), (None, value, True))[1:]
+    def path(self, body: Callable[[], Any], is_region: Callable[[], object] = lambda: True) -> Any:
+        """Runs code that only some runs come to. A `raise` that leaves it becomes an error of those runs alone."""
+        try:
+            return body()
+        except Exception as error:
+            if not is_region():
+                raise
+            if error is not self.raised[0] or isinstance(error, PtileError):
+                self.failure = self.failure or error
+                raise
+            with self._located(self.raised[1]):
+                if self.catchers:
+                    self.refuse("a `try` or `with` cannot catch what is raised in a run-time loop or branch", TRY_FIX)
+                self.check(False, f"{type(error).__name__}: {error}")
+            return GONE
 
-    def branch(self, condition: Value, arms: tuple[Callable[[], Any], Callable[[], Any]], cells: Cells) -> Any:
-        """Returns the merged results of the arms."""
-        before, bodies, states = cells.get(), [], []
-        for arm in arms:
+    @contextmanager
+    def _located(self, location: Location | None) -> Iterator[None]:
+        locate, self.builder.locate = self.builder.locate, lambda: location
+        try:
+            yield
+        finally:
+            self.builder.locate = locate
+
+    # Branches
+
+    def branch(self, condition: Value, arms: Sequence[Callable[[], Any]], cells: Cells, *roots: Any) -> Any:
+        """Returns the merged results of the arms, or `GONE` if no run gets past them."""
+        before, snapshot = cells.get(), self.watch((*arms, *roots), cells)
+        bodies, paths = [], {}
+        for position, arm in enumerate(arms):
             cells.set(before)
-            with self.region(arm) as statements:
-                result = arm()
+            with self.region(snapshot) as statements:
+                result = self.path(arm)
+                if isinstance(result, Jump):
+                    self.leave(result)
+                else:
+                    paths[position] = _Path(Jump(NEXT, result), cells.get(), Handover())
             bodies.append(statements)
-            states.append(cells.get() | {"": result})
-        transfers = EndAssignments(), EndAssignments()
-        merged = {}
-        for name in states[0]:
-            try:
-                merged[name] = self._merge(name, states[0][name], states[1][name], condition, transfers, any(bodies))
-            except Mismatch as mismatch:
-                if not name:
-                    raise PtileError(
-                        "operand", f"a run-time condition cannot choose this: {mismatch}", MERGE_FIX
-                    ) from None
-                merged[name], self.dropped[name] = MISSING, str(mismatch)
-        result = merged.pop("")
-        cells.set(merged)
+        location = self.builder.locate()
+        if len(paths) < 2:  # the arm that stays can as well follow the branch, and then nothing needs merging
+            body, orelse = (() if position in paths else tuple(bodies[position]) for position in (0, 1))
+            self.builder.emit(If(condition, body, orelse, location=location))
+            for position, path in paths.items():
+                self.builder.include(bodies[position])
+                cells.set(path.state)
+                return path.jump.value
+            return GONE
+        try:
+            result = self._meet([*paths.values()], cells, None if any(bodies) else condition)
+        except Mismatch as mismatch:
+            raise PtileError("syntax", f"a run-time condition cannot choose this: {mismatch}", MERGE_FIX) from None
         if any(bodies):
-            body, orelse = (t.after(statements, self.builder) for t, statements in zip(transfers, bodies))
-            self.builder.emit(If(condition, body, orelse, location=self.builder.locate()))
-        return result
+            body, orelse = ((*bodies[k], *paths[k].handover.statements(location)) for k in (0, 1))
+            self.builder.emit(If(condition, body, orelse, location=location))
+        return result.value
 
-    def _merge(
-        self, name: str, a: Any, b: Any, condition: Value, ends: tuple[EndAssignments, EndAssignments], real: bool
-    ) -> Any:
-        """Where the arms hold no statements (`real` is false), a `select` does instead of a branch."""
-        if a is b:
-            return a
-        (a, a_assigned), (b, b_assigned) = self._unguard(a), self._unguard(b)
-        absent = [value is MISSING or value is UNSET for value in (a, b)]
-        if all(absent):
-            return MISSING
+    def _meet(self, paths: list[_Path], cells: Cells, condition: Value | None = None) -> Jump:
+        """Merges paths. With a `condition` they are two arms without statements, and a `select` does for a branch."""
+        hidden = all(path.in_loop for path in paths)
 
-        def join(x: Value, y: Value) -> Value:
-            if any(absent) and not real:
-                return x
-            if same(x, y) and kind_of(x) == kind_of(y) and (isinstance(x, int) or not any(absent)):
-                return x
-            if not real:
-                return select(condition, x, y)
-            var = Var(name, widest(kind_of(x), kind_of(y)))
-            for end, value, gone in zip(ends, (x, y), absent):
-                if not gone:
-                    end.add(var, value)
+        def combine(name: str, numbers: dict[int, Value]) -> Value:
+            first, *_ = values = [*numbers.values()]
+            visible = len(numbers) == len(paths) and not hidden
+            if alike(values) and (visible or condition is not None or not isinstance(first, Expr)):
+                return first
+            if condition is not None:
+                return select(condition, *values)
+            var = Var(name, widest(*map(kind_of, values)))
+            for position, number in numbers.items():
+                paths[position].handover.add(var, number)
             return var
 
-        value = zipped(b if absent[0] else a, a if absent[1] else b, join)
-        absent = [False, False]
-        assigned = join(a_assigned, b_assigned)
-        return value if assigned is True else self._guard(value, assigned)
+        def merged(name: str, values: list[Any], merge: Callable[..., Any] = self.merger.merged) -> Any:
+            unchanged = not hidden and all(value is values[0] for value in values)
+            return values[0] if unchanged else merge(name, values, partial(combine, name))
 
-    def loop(
-        self, body: Callable[[], None], anchor: Callable[..., Any], cells: Cells, stop: str | None
-    ) -> tuple[Body, Value]:
-        """Traces `body`, with a variable in place of each value that it may change, and emits their first values.
+        variable = self.merger.merged_variable
+        cells.set({name: merged(name, [path.state[name] for path in paths], variable) for name in paths[0].state})
+        kinds = [path.jump.kind for path in paths]
+        among = tuple(kind for kind in range(NOWHERE) if any(other is kind for other in kinds))
+        return Jump(merged("exit", kinds), merged("", [path.jump.value for path in paths]), among)
 
-        Returns the statements, and the flag that ends the loop early. If a variable turns out to change its type,
-        as with `total = 0` and then `total += 0.5`, the body is traced again.
+    # Early exits
+
+    def leave(self, jump: Jump) -> None:
+        """Records a jump that only some runs make."""
+        if jump is GONE:
+            return
+        place = next(place for place in reversed(self.destinations) if jump.kind in place.kinds)
+        self.compare(place.watch)
+        handover = self.builder.leave(place.label)
+        place.exits.append(_Path(jump, place.cells.get(), handover, self.loops > place.loops))
+        place.watch = self.watch((*place.roots, jump.value), place.cells)
+
+    def block(
+        self,
+        kinds: tuple[int, ...],
+        body: Statements,
+        cells: Cells,
+        roots: Sequence[Any],
+        kept: Sequence[str] | None = None,
+    ) -> Jump | None:
+        """Runs statements that jumps of these `kinds` end, and says how they ended.
+
+        `roots` reach what the statements can. If only some variables matter afterwards, `kept` names them.
         """
-        entry = {name: MISSING if id(value) in self._unsure else value for name, value in cells.get().items()}
-        tiles = len(self.builder.tiles)
-        while True:
-            start, end = EndAssignments(), EndAssignments()
-            carried = {name: self._carry(name, value, start) for name, value in entry.items()}
-            cells.set(carried)
-            with self.region(anchor) as statements:
-                body()
-            last = cells.get()
-            revised = {name: self._close(name, entry[name], carried[name], last[name], end) for name in entry}
-            if all(revised[name] is entry[name] for name in entry):
-                break
-            entry = revised
-            del self.builder.tiles[tiles:]
-        for name, value in entry.items():
-            if value is MISSING or value is UNSET:
-                carried[name] = self._export(name, last[name], value is UNSET, start, end)
-        cells.set(carried)
-        self.builder.assign(start.targets, start.values)
-        return end.after(statements, self.builder), carried[stop] if stop else False
-
-    def _carry(self, name: str, value: Any, start: EndAssignments) -> Any:
-        if value is MISSING:
-            self.dropped.setdefault(name, "it gets its first value inside a run-time loop")
-        return zipped(value, value, lambda x, _: start.add(Var(name, kind_of(x)), x))
-
-    def _close(self, name: str, first: Any, carried: Any, last: Any, end: EndAssignments) -> Any:
-        """Hands `last` to the next iteration. Returns `first`, or what the variable must start as for that to work."""
-        if first is MISSING or first is UNSET:
-            return first
-        widened = False
-
-        def join(var: Value, value: Value) -> Value:
-            nonlocal widened
-            assert isinstance(var, Var)
-            widened |= widest(var.kind, kind_of(value)) != var.kind
-            return end.add(var, value)
-
-        try:
-            merged = zipped(carried, last, join)
-        except Mismatch as mismatch:
-            self.dropped[name] = str(mismatch)
-            return MISSING
-        if widened or _forms(merged) != _forms(carried):
-            return zipped(first, last, lambda x, y: cast(x, widest(kind_of(x), kind_of(y))))
-        return first
-
-    def _export(self, name: str, last: Any, is_result: bool, start: EndAssignments, end: EndAssignments) -> Any:
-        """What a variable that is new in the loop holds after it."""
-        value, assigned = self._unguard(last)
-        if value is MISSING or value is UNSET:
-            return value
-
-        def join(x: Value, _: Value) -> Value:
-            if isinstance(x, int) and assigned is True:
-                return x
-            var = Var(name, kind_of(x))
-            return end.add(var, select(assigned, x, var))
-
-        ever = start.add(Var(f"{name}_assigned", "bool"), False)
-        end.add(ever, any_of(ever, assigned))
-        exported = zipped(value, value, join)
-        return exported if is_result else self._guard(exported, ever)
-
-
-MERGE_FIX = "only numbers, tiles of one type, views of one array, and tuples of those can depend on a run-time path"
-
-
-def _forms(value: Any) -> Any:
-    """What `zipped` may loosen in a value."""
-    if isinstance(value, GlobalTensor):
-        return value.view.raw, len(value.view.limits)
-    return [_forms(item) for item in value] if isinstance(value, tuple | list) else None
+        with self.builder.labelled() as label:
+            self.destinations.append(place := Destination(kinds, label, cells, roots, self.loops))
+            try:
+                jump = self.path(body, lambda: place.exits)
+                if not place.exits:
+                    return jump  # type: ignore[no-any-return]
+                self.compare(place.watch)
+                paths, handover = [*place.exits], Handover()
+                if jump is None or jump.kind in place.kinds:
+                    paths.append(_Path(jump or Jump(NEXT), cells.get(), handover))
+                else:
+                    self.leave(jump)
+            finally:
+                self.destinations.pop()
+            if kept is not None:
+                paths = [path._replace(state={k: v for k, v in path.state.items() if k in kept}) for path in paths]
+            try:
+                ending = self._meet(paths, cells)
+            except Mismatch as mismatch:
+                self.refuse(f"the function's result has no value here: {mismatch}", MERGE_FIX)
+            self.builder.assign(handover.targets, handover.values)
+            return ending

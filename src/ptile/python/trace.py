@@ -5,7 +5,7 @@ import sys
 import traceback
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from types import CellType, FrameType, FunctionType
+from types import FrameType, FunctionType
 from typing import Any
 
 from ptile.errors import Kind, Location, PtileError, is_users
@@ -14,25 +14,23 @@ from ptile.ir.program import Program, SyncMode
 from ptile.ir.tensor import ArrayParam
 from ptile.machine.targets import Target
 from ptile.python.control import Control, TentativeBuilder
-from ptile.python.jumps import RESULT
-from ptile.python.regions import MERGE_FIX, MISSING, contents
+from ptile.python.merge import MERGE_FIX
+from ptile.python.regions import TRY_FIX
+from ptile.python.snapshot import Snapshot
+from ptile.python.stand_ins import guarding
 
 _PARTS_OF_FUNCTIONS = ("_ptile_", "<listcomp>", "<dictcomp>", "<setcomp>", "<genexpr>")
 
 
 @dataclass(frozen=True)
 class Traced:
-    """A program, and the globals and closure values that were compiled into it."""
+    """A program, and the Python state that it was compiled from. That is None if it cannot be followed."""
 
     program: Program
-    globals: tuple[tuple[dict[str, Any], str, Any], ...]
-    cells: tuple[tuple[CellType, Any], ...]
+    snapshot: Snapshot | None
 
     def is_current(self) -> bool:
-        for namespace, name, value in self.globals:
-            if namespace.get(name, MISSING) is not value:
-                return False
-        return all(contents(cell) is value for cell, value in self.cells)
+        return self.snapshot is not None and self.snapshot.change() is None
 
 
 def _location(frames: Iterable[tuple[FrameType, int]]) -> Location | None:
@@ -52,9 +50,10 @@ def trace(
     target: Target,
     sync: SyncMode,
     params: Sequence[ArrayParam | Var],
+    constants: Sequence[Any],
     call: Callable[[FunctionType], Any],
 ) -> Traced:
-    """`call` invokes the rewritten function, with arguments made of `params` and of constants."""
+    """`call` invokes the rewritten function, with arguments made of `params` and of `constants`."""
     base = sys._getframe()
 
     def locate() -> Location | None:
@@ -67,35 +66,49 @@ def trace(
     code = function.__code__
     home = Location(code.co_filename, code.co_firstlineno) if is_users(code.co_filename) else None
     builder = TentativeBuilder(target, locate)
-    control = Control(builder)
+    control = Control(builder, params)
+    tracer, calls = control.tracer, control.calls
+    # It is taken first, so that a kernel that changes what it reads is traced again for its next launch
+    snapshot = Snapshot((function, *constants), reads_only=True)
     try:
-        twin = control.twin(function, source)
+        twin = calls.twin(function, source)
         if twin is None:
             fix = "define the kernel in a file or a notebook cell, not with exec(), `python -c` or a plain prompt"
             raise PtileError("syntax", f"the source of `{function.__name__}` cannot be found", fix)
-        with builder.activated():
+        with builder.activated(), guarding(tracer, snapshot.inspects):
             result = call(twin)
+        tracer.verify(fully=True)
+        if failure := tracer.failure:  # which the kernel's Python caught
+            tracer.failure = failure if isinstance(failure, PtileError) else _uncatchable(failure)
+            raise tracer.failure
         if result is not None:
             raise PtileError("syntax", f"`{function.__name__}` returns a value", "write results to an output array")
-    except Exception as error:
+    except Exception as last:
+        error = tracer.failure or last
         place = _location(traceback.walk_tb(error.__traceback__)) or home
-        if isinstance(error, PtileError):
-            error.location = place or error.location
-            raise error.with_traceback(None) from None
-        raise _explained(error, control.tracer.dropped).at(place) from error
+        if not isinstance(error, PtileError):
+            raise _noting_edits(_explained(error, tracer.merger.reasons).at(place), calls.edited) from error
+        error.location = (error.location if error is tracer.refusal else place) or error.location or home
+        raise _noting_edits(error, calls.edited).with_traceback(None) from None
+    followed = not (calls.volatile or snapshot.opaque)
+    return Traced(builder.finish(function.__name__, sync, params, home), snapshot if followed else None)
 
-    users = {f: names for f, (_, names) in control.functions.items() if is_users(f.__code__.co_filename)}
-    read = tuple((f.__globals__, n, f.__globals__[n]) for f in users for n in users[f] if n in f.__globals__)
-    cells = tuple((cell, contents(cell)) for f in users for cell in f.__closure__ or ())
-    return Traced(builder.finish(function.__name__, sync, params, home), read, cells)
+
+def _uncatchable(error: Exception) -> PtileError:
+    message = f"`except` cannot catch this {type(error).__name__}, as only the run could tell whether it is raised"
+    return PtileError("syntax", message, TRY_FIX, _location(traceback.walk_tb(error.__traceback__)))
+
+
+def _noting_edits(error: PtileError, files: set[str]) -> PtileError:
+    error.details += [f"{file} has changed since its import: reload it, or restart Python" for file in sorted(files)]
+    return error
 
 
 def _explained(error: Exception, dropped: dict[str, str]) -> PtileError:
     name = re.search(r"variable '(\w+)'", str(error)) if isinstance(error, NameError) else None
     if name and name[1] in dropped:
-        what = "the function's result" if name[1] == RESULT else f"`{name[1]}`"
         fix = f"give it a value before the loop or branch; {MERGE_FIX}"
-        return PtileError("syntax", f"{what} has no value here: {dropped[name[1]]}", fix)
+        return PtileError("syntax", f"`{name[1]}` has no value here: {dropped[name[1]]}", fix)
     if isinstance(error, RecursionError):
         return PtileError(
             "limit", "calls or branches nest too deeply", "flatten them, or end the recursion at compile time"

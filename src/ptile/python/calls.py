@@ -1,0 +1,120 @@
+"""Decides what a kernel calls in place of each function that it names."""
+
+import contextlib
+import functools
+import inspect
+import itertools
+import sys
+from collections.abc import Callable, Sequence
+from functools import partial
+from types import FunctionType, MethodType
+from typing import Any
+
+from ptile.python.builtins import look_up, replacements
+from ptile.python.regions import TRY_FIX, Tracer
+from ptile.python.rewrite import rewrite, rewrite_library
+from ptile.python.snapshot import is_users_module
+from ptile.python.source import by_user, rewritten, source_of, twin_of, wants_rewriting
+from ptile.python.stand_ins import reporting
+
+# The results of these modules' functions follow from their arguments, and they change nothing but their arguments.
+_PURE = frozenset(
+    """abc array bisect builtins cmath collections contextlib copy dataclasses decimal enum fractions functools heapq
+    itertools json math ml_dtypes numbers numpy operator ptile re statistics string struct textwrap torch types typing
+    logging warnings""".split()  # noqa: SIM905
+)
+_IMPURE = ("open", "input", "load", "loadtxt", "fromfile", "genfromtxt", "rand", "randn", "randint", "randperm")
+_CALL_THEIR_ARGUMENTS: dict[Any, int | None] = {  # and the position of the function, unless it is given by keyword
+    **dict.fromkeys((map, filter, functools.reduce, itertools.starmap), 0),
+    **dict.fromkeys((sorted, min, max)),
+    itertools.accumulate: 1,
+}
+_SEE_THE_FRAME = (locals, globals, eval, exec)
+
+
+def _is_pure(function: Any) -> bool:
+    owner = getattr(function, "__self__", None)
+    module = getattr(function, "__module__", None) or type(function if owner is None else owner).__module__
+    if "random" in module or getattr(function, "__name__", "") in _IMPURE:
+        return False
+    return module.lstrip("_").partition(".")[0] in _PURE
+
+
+def _construct(kind: type, initialise: Callable[..., None], /, *args: Any, **kwargs: Any) -> object:
+    instance: object = object.__new__(kind)
+    initialise(instance, *args, **kwargs)
+    return instance
+
+
+class Calls:
+    """`volatile` says that the trace called something, such as a clock, that may answer otherwise next time.
+
+    `edited` has the files that no longer hold the source of a function that was called.
+    """
+
+    def __init__(self, tracer: Tracer, runtime: object, parameters: Sequence[Any]) -> None:
+        self.tracer, self.runtime = tracer, runtime
+        self.volatile = False
+        self.edited: set[str] = set()
+        self._twins: dict[FunctionType, FunctionType | None] = {}
+        self._replacements = replacements(tracer, parameters)
+
+    def twin(self, function: FunctionType, source: str = "") -> FunctionType | None:
+        """None if the function's source is not at hand. It can then still run as compile-time Python."""
+        if function not in self._twins:
+            code, change = function.__code__, rewrite if by_user(function) else rewrite_library
+            found = rewritten(code, code.co_filename, source or source_of(code), change)
+            if not found and (source := source_of(code, afresh=True)):
+                found = rewritten(code, code.co_filename, source, change)
+                self.edited |= set() if found or inspect.iscoroutinefunction(function) else {code.co_filename}
+            self._twins[function] = found and twin_of(function, found, self.runtime)
+        return self._twins[function]
+
+    def callee(self, function: Any) -> Any:
+        if isinstance(function, FunctionType):
+            if wants_rewriting(function):
+                return self.twin(function) or function
+            return function if by_user(function) or "__wrapped__" in vars(function) else self._foreign(function)
+        if isinstance(function, MethodType):
+            return MethodType(self.callee(function.__func__), function.__self__)
+        if isinstance(function, partial):
+            return partial(self.callee(function.func), *function.args, **function.keywords)
+        if isinstance(body := getattr(function, "__wrapped_kernel__", None), FunctionType):
+            return self.callee(body)
+        owner, name = (function, "__init__") if isinstance(function, type) else (type(function), "__call__")
+        method = next((vars(base)[name] for base in owner.__mro__ if name in vars(base)), None)
+        if not isinstance(method, FunctionType) or not (wants_rewriting(method) or by_user(method)):
+            return self._foreign(function)
+        if name == "__call__":
+            return MethodType(self.callee(method), function)
+        plain = type(function) is type and function.__new__ is object.__new__  # type: ignore[comparison-overlap, unused-ignore]
+        return partial(_construct, function, self.callee(method)) if plain else function
+
+    def _foreign(self, function: Any) -> Any:
+        """A function whose code ptile does not read."""
+        name = getattr(function, "__name__", "")
+        if any(function is other for other in _SEE_THE_FRAME):
+            self.tracer.refuse(f"a kernel cannot call {name}()", "name the variables that you need")
+        if function is contextlib.suppress:
+            self.tracer.refuse("a kernel cannot use contextlib.suppress", f"use `try`; {TRY_FIX}")
+        if name == "get" and type(getattr(function, "__self__", None)) is dict:
+            return partial(look_up, self.tracer, function.__self__)
+        replacement = self._replacements.get(id(function))
+        if any(function is other for other in _CALL_THEIR_ARGUMENTS):
+            return partial(self._with_callees, function)
+        if replacement or not callable(function) or _is_pure(function):
+            return replacement or function
+        defined_in_python = isinstance(function, type) or hasattr(function, "__wrapped__")
+        if defined_in_python and is_users_module(sys.modules.get(function.__module__)):
+            return function
+        if self.tracer.conditional and not reporting.get():
+            message = f"{name}() is called in a run-time loop or branch, whose Python runs only once, at compile time"
+            self.tracer.refuse(message, "call it before the loop or branch, or pass its results in an array")
+        self.volatile = True
+        return function
+
+    def _with_callees(self, function: Any, /, *args: Any, **options: Any) -> Any:
+        position = _CALL_THEIR_ARGUMENTS[function]
+        args = tuple(self.callee(item) if k == position else item for k, item in enumerate(args))
+        options = {name: self.callee(item) if name in ("key", "func") else item for name, item in options.items()}
+        return self._replacements.get(id(function), function)(*args, **options)

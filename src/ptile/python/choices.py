@@ -1,0 +1,68 @@
+"""Chooses among the items of a list, tuple or dict at run time."""
+
+import gc
+from collections.abc import Iterator, Mapping, Sequence
+from types import GeneratorType
+from typing import Any, NoReturn
+
+from ptile.errors import PtileError
+from ptile.ir.expr import Expr, Value, integer, is_number, pick, select
+from ptile.ir.join_values import Mismatch
+from ptile.ir.program import Assign, Call, If, walk
+from ptile.isa.control.scalar import check_index, check_that
+from ptile.python.merge import MERGE_FIX
+from ptile.python.regions import Tracer
+from ptile.python.snapshot import Snapshot
+
+_READS = ("load_scalar", "get_value", "get_valid")
+
+
+def refuse_scalar(scalar: object, what: str, fix: str) -> NoReturn:
+    raise PtileError("syntax", f"`{scalar}` is known only at run time, and {what} needs it at compile time", fix)
+
+
+def chosen(tracer: Tracer, position: Value, items: Sequence[Any]) -> Any:
+    """`items[position]`, where the position is known to lie in range."""
+    if not items:
+        raise PtileError("operand", "a run-time index has no items to choose from", "test the length with `if` first")
+    try:
+        return tracer.merger.joined(items, lambda *options: pick(position, options))
+    except Mismatch as mismatch:
+        raise PtileError("syntax", f"a run-time index cannot choose this: {mismatch}", MERGE_FIX) from None
+
+
+def chosen_by_index(tracer: Tracer, index: Expr, items: Sequence[Any]) -> Any:
+    position = integer(index, "a list's index")
+    check_index(position, len(items))
+    return chosen(tracer, position % max(len(items), 1), items)
+
+
+def key_position(table: Mapping[Any, Any], key: Expr) -> Value:
+    """Where a key is among those of a dict, or the dict's length if it is not there."""
+    if not all(is_number(other) or isinstance(other, str | tuple | None) for other in table):
+        refuse_scalar(key, "a look-up among these keys", "use a dict whose keys are ints or floats")
+    position: Value = len(table)
+    for place, other in enumerate(table):
+        position = select(key == other, place, position)
+    return position
+
+
+def checked_key(table: Mapping[Any, Any], key: Expr) -> Value:
+    position = key_position(table, key)
+    check_that(position < len(table), f"KeyError: `{key}` is not in the dict", "use dict.get with a default")
+    return position
+
+
+def drained(tracer: Tracer, iterator: Iterator[Any]) -> list[Any]:
+    """The items of a generator that a run may stop short of. It is refused unless making them only reads."""
+    fix = "pass a list, or write a `for` loop with a `break`"
+    if not isinstance(iterator, GeneratorType | map):
+        tracer.refuse("any() and all() cannot leave an iterator at a position that depends on the run", fix)
+    snapshot = Snapshot([item for item in gc.get_referents(iterator) if callable(item)])
+    with tracer.builder.block() as statements:
+        items = [*iterator]
+    reads = (isinstance(s, Assign | If) or (isinstance(s, Call) and s.op in _READS) for s in walk(tuple(statements)))
+    if snapshot.opaque or snapshot.change() is not None or not all(reads):
+        tracer.refuse("any() or all() may stop at run time, but making its later items has an effect", fix)
+    tracer.builder.include(statements)
+    return items

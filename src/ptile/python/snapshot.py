@@ -1,0 +1,211 @@
+"""A record of all the Python state that some code can reach, which can later say whether any of it has changed.
+
+It serves twice. The Python of a run-time loop or branch runs once, so it must leave older objects as they were. And a
+compiled kernel is right only while the objects that it was compiled from stay as they were. Comparing states, and not
+listing the operations that change them, catches a change by whatever road it came.
+
+The walk follows what the code can get at: the globals and closure variables that a function names, the contents of
+containers, and the attributes that any reached code names. Once it meets a function that may look attributes up by a
+computed name, it follows them all.
+"""
+
+import sys
+from collections.abc import Container, Iterable, Mapping
+from functools import cached_property, partial
+from operator import is_
+from types import BuiltinFunctionType, CellType, FunctionType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from ptile.errors import is_users
+from ptile.ir.tensor import GlobalTensor
+from ptile.ir.tile import Tile
+from ptile.python.bytecode import Use, mentions
+from ptile.python.source import by_user
+from ptile.python.state import ATOMS, MISSING, Reader, attributes_of, contents, held_by, is_inert, layout_of, readers_of
+
+_BLIND_MODULES = ("builtins", "math", "cmath", "itertools", "numpy", "ml_dtypes", "torch", "ptile", "enum", "typing")
+_REFLECTION = {"getattr", "setattr", "delattr", "hasattr", "vars", "dir", "__dict__", "__getattribute__", "format"}
+_REFLECTION |= {"__setattr__", "format_map"}
+
+
+def _definition(function: FunctionType) -> list[Any]:
+    return [function.__code__, function.__defaults__, function.__kwdefaults__]
+
+
+def _package(thing: Any) -> str:
+    return str(getattr(thing, "__module__", None) or "builtins").partition(".")[0]
+
+
+def is_users_module(module: object) -> bool:
+    name = str(getattr(module, "__name__", "__main__")).partition(".")[0]
+    installed = name in _BLIND_MODULES or name in sys.stdlib_module_names
+    return not installed or (name == "ptile" and is_users(getattr(module, "__file__", "")))
+
+
+class Snapshot:
+    """The state that `roots` can reach, but for the bindings of the cells whose ids are in `own`.
+
+    With `reads_only`, it leaves out the counters and logs that the code only adds to.
+    `opaque` names a reachable object whose state cannot be read, and `inspects` says whether any reachable code
+    `inspects_values`.
+    """
+
+    def __init__(self, roots: Iterable[Any] = (), own: Container[int] = (), reads_only: bool = False) -> None:
+        self.opaque: str | None = None
+        self.inspects = False
+        self.size = 0  # roughly what a comparison costs, in references
+        self._own, self._reads_only = own, reads_only
+        self._bindings: list[tuple[Mapping[str, Any], str, Any, str]] = []
+        self._cells: list[tuple[CellType, Any, str]] = []
+        self._states: list[tuple[Reader, Any, Any, str]] = []
+        self._absent: list[tuple[Mapping[str, Any], set[str], str]] = []
+        self._seen: dict[int, Any] = {}
+        self._pending: list[tuple[Any, str]] = [(root, "") for root in roots]
+        self._namespaces: list[tuple[Any, Mapping[str, Any], set[str], str]] = []
+        self._names: set[str] = set()
+        self._reflects = False
+        self._walk()
+
+    def change(self) -> str | None:
+        """Names something that has changed."""
+        for namespace, key, value, name in self._bindings:
+            if namespace.get(key, MISSING) is not value:
+                return name
+        for cell, value, name in self._cells:
+            if contents(cell) is not value:
+                return name
+        for read, item, before, name in self._states:
+            now = read(item)
+            if len(now) != len(before) or not (all(map(is_, now, before)) if type(now) is list else now == before):
+                return name
+        for namespace, keys, name in self._absent:
+            if not namespace.keys().isdisjoint(keys):
+                return name
+        return None
+
+    def watch(self, item: Any) -> None:
+        """Adds one container or record, without what it holds."""
+        if id(item) not in self._seen:
+            self._seen[id(item)] = item
+            for part in (item, attributes_of(item)):
+                for read in readers_of(part) or ():
+                    self._record(read, part, type(item).__name__)
+            self._pending.clear()
+
+    def _walk(self) -> None:
+        while self._pending:
+            while self._pending:
+                item, name = self._pending.pop()
+                if id(item) not in self._seen:
+                    self._seen[id(item)] = item
+                    self._visit(item, name)
+            self._reflects |= not self._names.isdisjoint(_REFLECTION)
+            for owner, namespace, followed, name in self._namespaces:
+                for key in self._reachable_keys(owner, namespace) - followed:
+                    followed.add(key)
+                    self._bind(namespace, key, f"{name}.{key}" if name else key)
+        for owner, namespace, followed, name in self._namespaces:
+            if self._reflects and not isinstance(owner, ModuleType | type):
+                self._record(lambda keys: [*keys], namespace, name, follow=False)
+            elif not isinstance(owner, ModuleType) or is_users_module(owner):
+                lazy = {k for base in type(owner).__mro__ for k, v in vars(base).items() if type(v) is cached_property}
+                self._absent.append((namespace, self._names - followed - lazy - {"__slotnames__"}, name))
+        self.size += len(self._bindings) + len(self._cells) + 4 * len(self._absent)
+
+    def _reachable_keys(self, owner: Any, namespace: Mapping[str, Any]) -> set[str]:
+        keys = {key for key in namespace.keys() & self._names if not key.startswith("__")}
+        if isinstance(owner, type):
+            methods = {key for key, value in namespace.items() if key.startswith("__") and type(value) is FunctionType}
+            return keys | methods | {key for key in namespace if self._reflects and not key.startswith("_")}
+        if isinstance(owner, ModuleType):
+            everything = self._reflects and is_users_module(owner)
+            return keys | {key for key in namespace if everything and not key.startswith("__")}
+        return set(namespace) if self._reflects else keys
+
+    def _visit(self, item: Any, name: str) -> None:
+        kind = type(item)
+        if kind is FunctionType:
+            self._visit_function(item, name)
+        elif issubclass(kind, type):
+            if is_users_module(sys.modules.get(item.__module__)) or "<locals>" in item.__qualname__:
+                self._namespaces.append((item, vars(item), set(), name or item.__name__))
+                self._follow((*item.__bases__, kind), name)
+        elif issubclass(kind, ModuleType):
+            if item.__name__.partition(".")[0] != "ptile":
+                self._namespaces.append((item, vars(item), set(), name))
+        elif kind is BuiltinFunctionType:
+            self._reflects |= _package(item) not in _BLIND_MODULES
+            self._follow([] if isinstance(item.__self__, ModuleType) else [item.__self__], name)
+        elif wrapped := attributes_of(item).get("__wrapped__"):  # a kernel, or a function behind a cache
+            self._follow([wrapped], name)
+            if is_users_module(sys.modules.get(kind.__module__)):
+                self._visit_object(item, name)
+        elif not is_inert(item):
+            self._visit_object(item, name)
+
+    def _visit_object(self, item: Any, name: str) -> None:
+        readers, kind = readers_of(item), type(item)
+        if readers is None:
+            self.opaque = f"`{name}`, a {kind.__name__}"
+        for read in readers or ():
+            self._record(read, item, name)
+        self._follow((*held_by(item), kind), name)
+        if kind.__dictoffset__ and is_users_module(sys.modules.get(kind.__module__)):
+            self._namespaces.append((item, attributes_of(item), set(), name))
+        elif kind.__dictoffset__:  # the code of its methods is not walked, so any attribute may matter
+            self._follow([attributes_of(item)], name)
+            self._reflects |= isinstance(item, partial) and _package(item.func) not in _BLIND_MODULES
+
+    def _visit_function(self, function: FunctionType, name: str) -> None:
+        code, users = function.__code__, by_user(function)
+        if not users and _package(function) != "ptile" and "__wrapped__" not in vars(function):
+            self._reflects |= _package(function) not in _BLIND_MODULES
+            return
+        found = mentions(code)
+        self._names |= found.attributes
+        for key, cell in zip(code.co_freevars, function.__closure__ or ()):
+            value = contents(cell)
+            if self._follow_variable(value, key, found.cells.get(key, Use.WHOLE)) and id(cell) not in self._own:
+                self._cells.append((cell, value, key))
+        if not users:
+            self._follow([vars(function).get("__wrapped__")], name)
+            return
+        self.inspects |= found.inspects
+        if not code.co_name.startswith("_ptile_"):  # rewriting made those, and the user cannot name them
+            self._record(_definition, function, name or code.co_name)
+            self._namespaces.append((function, vars(function), set(), name))
+        for key, use in found.globals.items():
+            if self._follow_variable(value := function.__globals__.get(key, MISSING), key, use):
+                self._bindings.append((function.__globals__, key, value, key))
+        for key in found.modules:
+            if self._reads_only:  # the first import is a change, but one that a run-time branch may make
+                self._bindings.append((sys.modules, key, sys.modules.get(key, MISSING), key))
+            self._follow([sys.modules.get(key)], key)
+
+    def _follow_variable(self, value: Any, name: str, use: Use) -> bool:
+        """Returns whether the variable matters."""
+        if use == Use.TALLY and self._reads_only and type(value) in (int, float, list, dict):
+            return False
+        if use == Use.LAYOUT and isinstance(value, np.ndarray):
+            self._record(layout_of, value, name)
+        elif type(value) not in ATOMS:
+            self._pending.append((value, name))
+        return True
+
+    def _bind(self, namespace: Mapping[str, Any], key: str, name: str) -> None:
+        self._bindings.append((namespace, key, namespace[key], name))
+        self._follow([namespace[key]], name)
+
+    def _record(self, read: Reader, item: Any, name: str, follow: bool = True) -> None:
+        state = read(item)
+        self._states.append((read, item, state, name))
+        self.size += 8 + (len(state) if type(state) is list else len(state[-1]) // 64)
+        if follow and type(state) is list:
+            self._follow(state, name)
+
+    def _follow(self, items: Iterable[Any], name: str) -> None:
+        kinds = set(map(type, items)) - ATOMS - {Tile, GlobalTensor}  # long lists of those are passed at C's speed
+        if kinds:
+            self._pending += [(item, name) for item in items if type(item) in kinds]

@@ -1,0 +1,210 @@
+"""A kernel means what its Python means, or is refused. Plain Python supplies every expected value."""
+
+import random
+import textwrap
+
+import pytest
+
+from tests.python.snippets import compiles
+
+# An object, and an expression that changes it and gives a number
+CHANGES = [
+    ("x = []", "x.append(1) or len(x)"),
+    ("x = [1, 2, 3, 4]", "list.pop(x)"),
+    ("x = [1]", "len(operator.iadd(x, [1]))"),
+    ("x = [5]", "heapq.heappush(x, 1) or len(x)"),
+    ("x = [5]", "bisect.insort(x, 1) or len(x)"),
+    ("x = ([0],)", "x[0].__setitem__(0, x[0][0] + 1) or x[0][0]"),
+    ("x = []; push = functools.partial(x.append, 1)", "push() or len(x)"),
+    ("x = {1}", "x.symmetric_difference_update({1}) or len(x)"),
+    ("x = collections.defaultdict(int)", "x[len(x)] + len(x)"),
+    ("x = collections.Counter()", "x.update('a') or x['a']"),
+    ("x = collections.OrderedDict(a=1, b=2)", "x.move_to_end(next(iter(x))) or [*x.values()][0]"),
+    ("x = collections.deque([1, 2, 3])", "x.rotate() or x[0]"),
+    ("x = bytearray(1)", "x.append(1) or len(x)"),
+    ("x = np.zeros(2, int); y = x[:1]", "int(np.add(y, 1, out=y)[0])"),
+    ("x = iter([1, 2, 3, 4])", "next(x)"),
+    ("x = itertools.count()", "x.__next__()"),
+    ("x = halves()", "next(x)"),
+    ("x = (k for k in (1, 2, 3))", "sum(x)"),
+    ("x = io.StringIO('abcd')", "ord(x.read(1))"),
+    ("x = random.Random(1)", "x.randrange(100)"),
+    ("x = np.random.default_rng(1)", "int(x.integers(100))"),
+    ("x = types.SimpleNamespace(v=0)", "setattr(x, 'v', x.v + 1) or x.v"),
+    ("x = Box()", "x.bump()"),
+    ("x = Box()", "x.ticket"),
+    ("x = Box()", "x[0]"),
+    ("x = Box()", "operator.methodcaller('bump')(x)"),
+    ("x = Box()", "vars(x).update(w=len(vars(x))) or len(vars(x))"),
+    ("x = Box().bump", "x()"),
+    ("x = Slotted(); x.v = 0", "setattr(x, 'v', x.v + 1) or x.v"),
+    ("x = counter()", "x()"),
+    ("pass", "setattr(Box, 'shared', Box.shared + 1) or Box.shared"),
+    ("pass", "bump_global()"),
+    ("pass", "remember(1)"),
+    ("pass", "TABLE.update(k=TABLE['k'] + 1) or TABLE['k']"),
+]
+PLACES = [
+    "for i in range(n): r = r * 10 + (CHANGE)",
+    "if n > 1: CHANGE\nr = CHANGE",
+    "n > 1 and (CHANGE)\nr = CHANGE",
+    "def f():\n    if n > 1: return 0\n    return CHANGE\nf()\nr = CHANGE",
+    "for k in (1, 2):\n    if n == k: break\n    CHANGE\nr = CHANGE",
+    "k = 0\nwhile k < 2:\n    r = r * 10 + (CHANGE)\n    out[1] += 1\n    k += 1",
+]
+
+
+@pytest.mark.parametrize(("setup", "change"), CHANGES)
+def test_a_change_to_an_older_object(setup, change):
+    for place in PLACES:
+        compiles(f"{setup}\n{place.replace('CHANGE', change)}")
+
+
+DOUBTFUL = """
+a, b = [1], [2]; c = a if n > 1 else b; c[0] = 9; r = a[0] + b[0]
+a, b = [1], [2]; c = a if n > 1 else b; a[0] = 9; r = c[0]
+a, b = [1], [2]; r = (a if n > 1 else b) is a
+s = [Rec(), Rec()]; s[n % 2].v = 3; r = s[0].v
+a = b = [0]|for i in range(n): a = a; a[0] += 1|r = b[0]
+x = None|for i in range(n): x = i|r = x is None
+x = 'a'|for i in range(n): x = 'bb'|r = len(x)
+if n: x = 'a'|else: x = 'bb'|if n > 1: x = 'ccc'|r = len(x)
+for i in range(n):|    if i == 0: s = 'a'|    r += len(s)|    s = 'bb'
+x = {'a': 1, 'b': 2} if n else {'b': 2, 'a': 1}; r = [*x.values()][0]
+r = len(str(n * 100))
+r = len(f'{n * 100}') + len(repr([n]))
+r = '%s' % n == '3'
+r = '{}'.format(n) == '3'
+r = len(repr(Rec(n * 100)))
+r = len({n, 3})
+r = {n: 1}.get(3, 0)
+r = (n, 1) in {(3, 1)}
+r = 3 in {n}
+r = collections.Counter([n, 3])[3]
+r = hash(n)
+r = id(n) == id(3)
+r = n is Mode.A
+r = (Mode.A if n else Mode.B) is Mode.A
+r = isinstance(1 if n else 2.5, int)
+r = isinstance(True if n else 2, bool)
+r = type(max(n, 0.5)) is int
+r = Box() * n
+r = getattr(n, 'real', 9)
+r = bool(range(n))
+r = range(n) == range(3)
+r = (n == np.array([3])).any()
+r = sorted([3, n, 2])[0] + max([n, 2], key=lambda v: -v)
+r = eval('n')
+match n:|    case int(): r = 1
+match (n > 1, 2):|    case (True, _): r = 1
+match n:|    case 3: r = 1
+try: r = 6 // n|except ZeroDivisionError: r = -1
+try: r = [1, 2][n]|except IndexError: r = -1
+try: r = int(np.arange(9)[n])|except IndexError: r = -1
+try: r = n.bit_length()|except AttributeError: r = -1
+try: r = len('a' * n)|except Exception: r = -1
+try: assert n > 1|except AssertionError: r = 1
+try:|    if n > 1: r = {}['a']|except KeyError: r = 2
+with contextlib.suppress(ValueError):|    if n > 1: raise ValueError|    r = 1
+with Box():|    if n > 1: raise ValueError|    r = 1
+def g():|    yield isinstance(n, int)|r = next(g())
+x = iter((1, 2, 3, 4))|for k in x:|    if k > n: break|r = next(x, 0)
+def f(k):|    out[1] += 1|    return k == n|r = any(f(k) for k in (1, 2, 3))
+x = [0]|def f():|    if n > 1: return x|    x[0] = 2|    return x|r = f()[0]
+"""
+EVERYDAY = """
+r = (n > 1) is True
+r = isinstance(n, int) + 2 * isinstance(n + 1, numbers.Real) + 4 * isinstance(n, tuple) + 8 * (type(n) is int)
+r = {0: 5, 3: 6}.get(n, 9) + {0: 1, 1: 2.5, 3: 4}[n]
+r = (n in {1, 2}) + 2 * (n in range(1, 9, 2)) + 4 * (3 in range(n + 1)) + 8 * (n is None)
+r = Box(4)(n) + Box(n).twice + Child().hidden(n)
+r = sum(map(lambda k: k if k > n else 0, (1, 2))) + functools.reduce(max, (1, n, 2))
+r = copy.deepcopy([n])[0] + dataclasses.astuple(Rec(n))[0]
+r = any(k == n for k in (1, 2)) + 2 * all([n, 1])
+f, g = (lambda: 1 if n else 2), (lambda: 3 if n else 4); r = f() * 10 + g()
+x = []|while len(x) < 3: x.append(len(x))|r = x[n % 3]
+for i in range(n):|    x = Box(); x.bump(); r += x.v + next(iter([i]))
+slots = [Rec(1), Rec(2)]|for i in range(n): r += slots[i % 2].v
+x = 'a'|for i in range(2): x = 'bb'|r = len(x)
+for i in range(2):|    if i == n: found = i|for i in range(4):|    if i == n + 1: found = i|r = found
+try: r = TABLE['other']|except KeyError: r = 4
+for i in range(n):|    try: raise ValueError|    except ValueError: k = 2|    r += k
+for i in range(4):|    try:|        if i == n: break|        if i == 1: continue|        r += 10|    finally: r += 1
+for i in range(4):|    with contextlib.nullcontext():|        if i == n: return r + 100|    r += 1
+for i in range(3):|  for j in range(n):|    if j == 2: break|  else:|    if i == 1: break|    continue|  r += 1
+while r < 9:|    r += 2|    if r == n + 1: break|else: r = -1
+while True:|    r += 1|    if r > n: return r * 2
+if n > 9: raise ValueError(f'{n} is too large')|assert n < 9, f'{n}'|print(n, f'{n}')
+def f():|    if n < 9: return 1|    raise ValueError|r = f()
+match Rec(n):|    case Rec(v): r = v
+class Local:|    def f(self): return 1 if n else 2|r = Local().f()
+for k in pt.unroll(60):|    if k == n + 50: break|    r += k
+"""
+
+
+@pytest.mark.parametrize("lines", DOUBTFUL.strip().splitlines())
+def test_python_or_a_refusal(lines):
+    compiles(lines.replace("|", "\n"))
+
+
+@pytest.mark.parametrize("lines", EVERYDAY.strip().splitlines())
+def test_everyday_python_compiles(lines):
+    assert compiles(lines.replace("|", "\n"))
+
+
+class Grammar:
+    """Random programs over three numbers and one object. Most of what it writes is sound, so that much compiles."""
+
+    def __init__(self, seed):
+        self.random = random.Random(seed)
+        self.setup, self.change = self.random.choice(CHANGES)
+
+    def number(self, depth=2):
+        if not depth:
+            return self.random.choice(["n", "r", "a", "b", "1", "2", "3"])
+        x, y, z = (self.number(self.random.randrange(depth)) for _ in range(3))
+        sound = [
+            *(f"({x} + {y})", f"({x} * {y} % 7)", f"({x} if {y} > 1 else {z})", f"({x} and {y})", f"min({x}, {y})"),
+            *(f"({x} < {y} <= {z})", f"[{x}, {y}][{z} % 2]", f"{{1: {x}}}.get({y}, {z})", f"({x} in (1, {y}))"),
+            *(f"Box({x}).twice", f"Box({x})({y})", f"[Rec({x}), Rec(1)][{y} % 2].v", f"(lambda k: k or {x})({y})"),
+            f"sum(k * {x} for k in (1, 2))",
+        ]
+        doubtful = [f"({self.change})", f"len(str({x}))", f"len({{{x}, {y}}})", f"isinstance({x}, bool)", f"(b := {x})"]
+        return self.random.choice(doubtful if self.random.random() < 0.04 else sound)
+
+    def block(self, depth, loop):
+        return "\n".join(self.statement(depth, loop) for _ in range(self.random.randint(1, 3)))
+
+    def statement(self, depth, loop):
+        x, name = self.number(), self.random.choice("rab")
+        if not depth or self.random.random() < 0.4:
+            exits = [f"return {name}", *(["break", "continue"] * 2 if loop else [])]
+            leave = self.random.choice([*exits, *exits, *exits, "raise ValueError"])
+            simple = [f"{name} = ({name} * 3 + {x}) % 101", f"a, b = b, {x}", f"out[1] += {x}", "poke()"]
+            return self.random.choice([*simple, *simple, *[f"if {x} % 3 == 0: {leave}"] * 4, leave])
+
+        def inner(loop=loop):
+            return "\n" + textwrap.indent(self.block(depth - 1, loop), "    ") + "\n"
+
+        forms = [
+            lambda: f"if {x} % 2:{inner()}else:{inner()}",
+            lambda: f"if {x} > 1:{inner()}",
+            lambda: f"for i in range({x} % 4):{inner(True)}",
+            lambda: f"for i in range(n):{inner(True)}else:{inner()}",
+            lambda: f"for i in (1, 2):{inner(True)}else:{inner()}",
+            lambda: f"w{depth} = 0\nwhile w{depth} < {self.random.choice('2n')}:\n    w{depth} += 1{inner(True)}",
+            lambda: f"try:{inner()}finally: {name} += 1",
+            lambda: f"with contextlib.nullcontext():{inner()}",
+            lambda: f"def f(a=a, b=b, r=r):{inner(False)}    return r\n{name} = f()",
+        ]
+        doubtful = [lambda: f"try:{inner()}except ValueError:{inner()}", lambda: f"match {x}:\n  case 1:{inner()}"]
+        return self.random.choice(doubtful if self.random.random() < 0.06 else forms)().rstrip()
+
+    def program(self):
+        poke = "def poke():\n    nonlocal b\n    if b > 5: return\n    b += 1"
+        return f"{self.setup}\na, b = 1, n\n{poke}\n{self.block(2, False)}\nr += 100 * a + 10000 * b"
+
+
+def test_random_programs():
+    compiled = [compiles(Grammar(seed).program(), (0, 1, 2, 5)) for seed in range(80)]
+    assert sum(compiled) > len(compiled) / 2
