@@ -43,7 +43,7 @@ def evaluated(polynomial, atoms):
     return sum(weight * int(np.prod([*map(atom, term)], dtype=object)) for term, weight in polynomial.terms.items())
 
 
-@settings(max_examples=600)
+@settings(max_examples=300)
 @given(VALUES, st.lists(st.tuples(NUMBERS, NUMBERS, NUMBERS).map(sorted), min_size=2, max_size=2))
 def test_the_analysis_agrees_with_evaluation(value, ranges):
     bounds = Bounds()

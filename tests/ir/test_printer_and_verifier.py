@@ -63,6 +63,20 @@ def test_a_broken_statement(stmt, words):
         verify(replace(program(), body=(stmt,)))
 
 
+def test_a_variable_of_the_other_core_is_no_fault_of_a_pass():
+    @pt.kernel
+    def mixed(out, n):
+        for i in range(n):
+            with pt.cube():
+                pt.pipe_barrier("ALL")
+            with pt.vector():
+                top = i + 1
+                out[i] = top
+
+    mixed.run(out := np.zeros(2, np.int32), 2, engine="reference")
+    assert out.tolist() == [1, 2]
+
+
 def test_a_pass_that_loses_a_tile_or_a_parameter_is_named():
     sound = program()
     for broken in (replace(sound, tiles=()), replace(sound, params=sound.params[1:])):

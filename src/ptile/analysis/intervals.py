@@ -18,6 +18,7 @@ from ptile.ir.tensor import ArrayParam
 MAX_BLOCKS = 1 << 31
 _EXACT_ROUNDS = 4  # a bound that still moves after so many trips round the program has no limit
 _IF_NATURAL = {"truncdiv": "floordiv", "truncmod": "mod", "udiv": "floordiv", "umod": "mod", "ushr": "shr"}
+HAVE_PLAIN_FORMS = frozenset({*NARROW_INTS, *WRAPPING, *_IF_NATURAL, "and"})
 
 
 class Span(NamedTuple):
@@ -189,7 +190,7 @@ class Bounds:
         """An equal value whose outermost operation is Python's, where C's gives the same."""
         if not isinstance(value, Op) or value.kind != "int":
             return value
-        name = plain_name(value.name, [*map(self, value.args)]) if value.name in _HAVE_PLAIN_FORMS else value.name
+        name = plain_name(value.name, [*map(self, value.args)]) if value.name in HAVE_PLAIN_FORMS else value.name
         first, divisor = value.args[0], value.args[-1]
         if name == "same":
             return self.plain(first)
@@ -207,9 +208,6 @@ class Bounds:
             return self.spans.get(value, ANY)
         assert isinstance(value, Op)
         return combine(value.name, [*map(self, value.args)])
-
-
-_HAVE_PLAIN_FORMS = frozenset({*NARROW_INTS, *WRAPPING, *_IF_NATURAL, "and"})
 
 
 def _of_type(param: Var) -> Span:

@@ -13,7 +13,7 @@ from functools import cached_property, reduce
 from itertools import count
 from typing import Any, Generic, TypeVar
 
-from ptile.analysis.intervals import TRUTH, Bounds, Span, combine, of_width, plain_name, times
+from ptile.analysis.intervals import HAVE_PLAIN_FORMS, TRUTH, Bounds, Span, combine, of_width, plain_name, times
 from ptile.ir.expr import Expr, Op, Value, Var
 from ptile.ir.scalars import NARROW_INTS, WRAPPING, wrapped
 
@@ -49,11 +49,15 @@ class Polynomial(Generic[A]):
     `offset` is the term with no atom, and `constant` is the whole value if there is no other term.
     """
 
-    def __init__(self, terms: Iterable[tuple[tuple[A, ...], int]] = ()) -> None:
-        total: dict[tuple[A, ...], int] = {}
+    def __init__(self, terms: Iterable[tuple[tuple[A, ...], int]] = (), base: Polynomial[A] | None = None) -> None:
+        """The sum of the terms and of `base`."""
+        total = base.terms.copy() if base else {}
         for monomial, coefficient in terms:
-            total[monomial] = total.get(monomial, 0) + coefficient
-        self.terms = {monomial: coefficient for monomial, coefficient in total.items() if coefficient}
+            if coefficient := total.get(monomial, 0) + coefficient:
+                total[monomial] = coefficient
+            else:
+                total.pop(monomial, None)
+        self.terms: dict[tuple[A, ...], int] = total
         self.offset, self.varies = self.terms.get((), 0), any(self.terms)
         self.constant = None if self.varies else self.offset
 
@@ -68,14 +72,18 @@ class Polynomial(Generic[A]):
         return hash(frozenset(self.terms.items()))
 
     def __add__(self, other: Polynomial[A] | int) -> Polynomial[A]:
-        return Polynomial([*self.terms.items(), *([((), other)] if isinstance(other, int) else other.terms.items())])
+        return Polynomial([((), other)] if isinstance(other, int) else other.terms.items(), self)
 
     def __sub__(self, other: Polynomial[A] | int) -> Polynomial[A]:
-        return self + other * -1
+        if isinstance(other, int):
+            return self + -other if other else self
+        return Polynomial([(monomial, -coefficient) for monomial, coefficient in other.terms.items()], self)
 
     def __mul__(self, other: Polynomial[A] | int) -> Polynomial[A]:
         if isinstance(other, int):
-            return Polynomial([(monomial, coefficient * other) for monomial, coefficient in self.terms.items()])
+            return self if other == 1 else Polynomial([(atoms, own * other) for atoms, own in self.terms.items()])
+        if not (self.varies and other.varies):
+            return self * other.offset if self.varies else other * self.offset
         pairs = ((a + b, x * y) for a, x in self.terms.items() for b, y in other.terms.items())
         return Polynomial((tuple(sorted(atoms, key=lambda atom: atom.number)), factor) for atoms, factor in pairs)
 
@@ -167,7 +175,7 @@ class Algebra(ABC, Generic[A]):
 
     def _apply(self, value: Op, args: tuple[Polynomial[A], ...]) -> Polynomial[A]:
         name = value.name
-        if name not in ("add", "sub", "mul"):
+        if name in HAVE_PLAIN_FORMS and (value.kind == "int" or not args[-1].varies):
             name = plain_name(name, [arg.span for arg in args])
         if (exact := self._exact(WRAPPING.get(name, name), args[0], args[-1])) is not None:
             return self.wrap("wadd", exact, value) if name in WRAPPING else exact

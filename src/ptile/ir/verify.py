@@ -88,6 +88,8 @@ class IrVerifier:
                 parts |= operands
                 pending += [arg for arg in operands if isinstance(arg, Op)]
             _variables[stmt] = {part for part in parts if isinstance(part, Var)}
+        if self._program.core:  # it may read the other core's variables, which `passes.cores` reports to the user
+            return None
         return next((f"nothing sets the variable `{var}`" for var in _variables[stmt] - self._set), None)
 
 
