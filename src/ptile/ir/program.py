@@ -130,6 +130,12 @@ def bodies(stmt: Stmt) -> tuple[Body, ...]:
     return tuple(getattr(stmt, name) for name in _BODIES.get(type(stmt), ()))
 
 
+def with_bodies(stmt: Stmt, new: Iterable[Body]) -> Stmt:
+    """The statement with these in place of its `bodies`."""
+    inner: dict[str, Any] = dict(zip(_BODIES.get(type(stmt), ()), new))
+    return replace(stmt, **inner) if inner else stmt
+
+
 def walk(body: Body) -> Iterator[Stmt]:
     """Every statement, nested ones included, in source order."""
     for stmt in body:

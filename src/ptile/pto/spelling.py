@@ -144,3 +144,6 @@ def by_keyword(name: str, given: Mapping[str, Any]) -> tuple[int, dict[str, Any]
             reason = str(error)
     spellings = " or ".join(form.spelled(name) for _, form, _ in forms)
     raise PtileError("operand", f"{name}: {reason}", f"give it the operands of {spellings}")
+
+
+FAMILY = "ptile.family"  # on `pto.alloc_tile`: tiles with one number are views of one another, or one tile that moved

@@ -12,6 +12,7 @@ from ptile.machine.enums import BLayout
 from ptile.machine.layouts import TileSpec, usual_layout
 from ptile.pto.reader.state import Inferred, Reader, handles, result_type
 from ptile.pto.reader.views import element_result
+from ptile.pto.spelling import FAMILY
 from ptile.pto.syntax.literals import tile_option
 from ptile.pto.syntax.tree import SyntaxOperation
 from ptile.pto.syntax.types import TILE_OPTIONS, Shaped, TileBuf, agree
@@ -48,7 +49,8 @@ def declared(r: Reader, op: SyntaxOperation, addr: Value | None = None) -> Tile:
         valid.append(given[0] if given else capacity if fixed is None else fixed)
     tile = declare(r, type.on(r.target), (valid[0], valid[1]), addr)
     static = tuple(axis for axis, fixed in enumerate(type.valid) if fixed is not None)
-    r.builder.tiles[-1] = replace(r.builder.tiles[-1], static_axes=static)
+    family = op.get(FAMILY, int) if FAMILY in op.attributes else None
+    r.builder.tiles[-1] = replace(r.builder.tiles[-1], static_axes=static, family=family)
     return tile
 
 

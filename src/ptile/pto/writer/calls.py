@@ -219,10 +219,6 @@ class CallWriter:
         paired = same(self.values.of(a + SECOND_CORE), self.values.of(b))
         return paired and {c.arguments["pipe"] for c in (first, second)} == {Pipe.FIX} and self._signal("set", "FIX", a)
 
-    def _tassign(self, call: Call, tile: Tile, addr: Value) -> bool:
-        self.tiles.move(self.tiles.name(tile), addr)
-        return True
-
     def _set_valid(self, call: Call, tile: Tile, rows: Value, cols: Value) -> bool:
         self.tiles.resize(self.tiles.name(tile), rows, cols)
         return True

@@ -17,7 +17,6 @@ from ptile.pto.writer.calls import scalar_dtype
 from ptile.pto.writer.function import FunctionWriter, Parameter, reads
 from ptile.pto.writer.lines import identifier, listed
 from ptile.pto.writer.tile_state import followed
-from ptile.pto.writer.tiles import TileUses
 
 
 def _parameter_type(var: Var, body: Body) -> str:
@@ -52,7 +51,8 @@ def _kind(program: Program) -> str:
 def _function(export: Export, program: Program, heading: str, attributes: str) -> list[str]:
     """A first draft shows which of the values that loops and branches carry are never used."""
     parameters = list(_signature(export))
-    program = followed(program, set(TileUses(program, export.valid).reshapes.values()))
+    program, valid = followed(program, export.valid)
+    export = replace(export, valid=valid)
     draft = FunctionWriter(program, parameters, export)
     lines, unused = draft.text(heading, attributes), draft.unused()
     return FunctionWriter(program, parameters, export, unused).text(heading, attributes) if unused else lines

@@ -5,6 +5,7 @@ from ptile.ir.expr import Expr, Op, Value, Var, same
 from ptile.ir.program import Body, Call, Declare, Program, bodies
 from ptile.ir.tile import Tile
 from ptile.isa.declare.table import TABLE
+from ptile.pto.spelling import FAMILY
 from ptile.pto.syntax.types import TileBuf
 from ptile.pto.writer.lines import Name
 from ptile.pto.writer.values import Values
@@ -24,6 +25,14 @@ class TileUses:
         self._survey(program.body, set())
         self._escaping |= {number for number, found in self.declarations.items() if len(found) > 1}
         self.reshapes = {number: call for number, call in self.reshapes.items() if number not in self._escaping}
+
+    def fixed_address(self, number: int) -> int | None:
+        first, *others = (declaration.addr for declaration in self.declarations[number])
+        return first if isinstance(first, int) and all(same(first, other) for other in others) else None
+
+    def needs_moving(self, number: int) -> bool:
+        """Whether a tile's declarations give it addresses that one allocation cannot."""
+        return number in self._escaping and number in self._used and self.fixed_address(number) is None
 
     def _survey(self, body: Body, visible: set[int]) -> None:
         own = set()
@@ -47,7 +56,7 @@ class TileUses:
 
 
 class Tiles(TileUses):
-    """Each tile is one value, whose address and valid size are changed in place.
+    """Each tile is one value, whose valid size is changed in place. `tile_state` has replaced the tiles that move.
 
     MLIR's values do not outlive their region, so a tile that is used outside the one that declares it is allocated at
     the top of the function. A tile whose first use makes it a reshape of another is the result of `pto.treshape`.
@@ -65,18 +74,16 @@ class Tiles(TileUses):
         text = f"pto.alloc_tile addr = {self.values.named(self.values.of(addr), 'i64')}"
         if self.valid[number] is None:
             text += f" valid_row = {self.values.index(valid[0])} valid_col = {self.values.index(valid[1])}"
+        if (family := self.program.tiles[number].family) is not None:
+            text += f" {{{FAMILY} = {family}}}"
         type = self._type(number)
         self._names[number] = self.lines.result(self.program.tiles[number].name, type, f"{text} : {type}")
-
-    def _fixed_address(self, number: int) -> int | None:
-        first, *others = (declaration.addr for declaration in self.declarations[number])
-        return first if isinstance(first, int) and all(same(first, other) for other in others) else None
 
     def allocate_escaping(self) -> None:
         for number in self.declarations:
             if number in self._escaping and number in self._used:
                 spec = self.program.tiles[number].spec
-                self._allocate(number, (spec.rows, spec.cols), self._fixed_address(number) or 0)
+                self._allocate(number, (spec.rows, spec.cols), self.fixed_address(number) or 0)
 
     def declare(self, stmt: Declare) -> None:
         number = stmt.tile
@@ -86,7 +93,7 @@ class Tiles(TileUses):
         if number not in self._escaping:
             self._allocate(number, stmt.valid, stmt.addr)
             return
-        if number in self.moved or self._fixed_address(number) is None:
+        if number in self.moved or self.fixed_address(number) is None:
             self.move(self._names[number], stmt.addr)
         if self.valid[number] is None:
             self.resize(self._names[number], *stmt.valid)
@@ -101,8 +108,7 @@ class Tiles(TileUses):
         return False
 
     def move(self, tile: Name, addr: Value) -> None:
-        address = self.values.named(self.values.of(addr), "i64")
-        self.lines.result("", tile.type, f"pto.tassign {tile}, {address} : {tile.type} -> {tile.type}")
+        self.lines.add(f"ptile.tassign(tile = {tile.typed}, addr = {self.values.index(addr).typed})")
 
     def resize(self, tile: Name, rows: Value, cols: Value) -> None:
         self.lines.add(f"pto.set_validshape {tile}, {self.values.index(rows)}, {self.values.index(cols)} : {tile.type}")
