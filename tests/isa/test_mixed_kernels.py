@@ -103,7 +103,7 @@ def test_odd_splits_give_the_first_core_more(engine, target, split, axis):
 
 
 @pytest.mark.parametrize("target", ["a2a3", "a5"])
-@pytest.mark.parametrize("slots", [1, 2, 3, 5, 8])
+@pytest.mark.parametrize("slots", [1, 2, 3, 6, 8])
 def test_a_producer_that_runs_ahead_waits_for_free_slots(target, slots):
     @pt.kernel(target=target)
     def stream(out, workspace, free_first: pt.Const):

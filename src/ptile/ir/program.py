@@ -105,7 +105,7 @@ class TileDecl:
     location: Location | None
     scope: int | None = None  # the TileOp call that alone uses it. Different calls may share bytes with no flags.
     family: int | None = None  # tiles with the same number here are meant to be the same bytes
-    static_axes: tuple[int, ...] = ()  # those whose valid size the source's own type has as a constant
+    static_axes: tuple[int, ...] | None = None  # those whose valid size is a constant of its type, if it came with one
 
 
 @dataclass(frozen=True, eq=False)

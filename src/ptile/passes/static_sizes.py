@@ -56,7 +56,7 @@ def static_valid_sizes(program: Program, resizing: Container[str] = ()) -> tuple
     sizes: list[Size] = [None] * len(program.tiles)
     calls: list[Call] = []
     declared: set[int] = set()
-    resized: set[int] = set()
+    resized = {number for number, tile in enumerate(program.tiles) if tile.static_axes == ()}  # its file says so
     groups: set[tuple[int, ...]] = set()
     choices = TileChoices(program.body)
     for stmt in walk(program.body):
@@ -80,5 +80,5 @@ def static_axes(program: Program) -> frozenset[tuple[int, int]]:
     if program.static_axes is not None:
         return program.static_axes
     chosen = {(tile, axis) for tile, size in enumerate(static_valid_sizes(program)) if size for axis in (0, 1)}
-    written = {(number, axis) for number, tile in enumerate(program.tiles) for axis in tile.static_axes}
+    written = {(number, axis) for number, tile in enumerate(program.tiles) for axis in tile.static_axes or ()}
     return frozenset(chosen | written)

@@ -99,6 +99,11 @@ def where(mask: Term, a: Any, b: Any) -> Term:
     return Term(model.dtype, pt.tsel, (mask, model.like(a), model.like(b)))
 
 
+def _wants_one_pitch(term: Term) -> bool:
+    """A5 compares 32-bit tiles rightly only if they are equally wide, so others are first copied to scratch."""
+    return term.issue is pt.tcmp and term.inputs[0].dtype.bits == 32 and target().name == "a5"
+
+
 class Schedule:
     """The instructions of a formula in order. Each has a slot: a scratch tile that no term in use lies in."""
 
@@ -123,7 +128,7 @@ class Schedule:
             self.slots[term] = fitting[0] if fitting else len(self.dtypes) - 1
             done = dict.fromkeys(source.holder for source in term.inputs if last_use[source.holder] is term)
             free += [self.slots[source] for source in done if source.issue]
-        self.needs = sum(max(dtype.bits // 8, 1) for dtype in self.dtypes)
+        self.needs = sum(max(dtype.bits // 8, 1) for dtype in self.dtypes) + 8 * any(map(_wants_one_pitch, self.steps))
 
     def __call__(self, scratch: ScratchPool, out: Tile, sources: dict[Term, Tile]) -> None:
         slots = [scratch(dtype) for dtype in self.dtypes]
@@ -132,12 +137,24 @@ class Schedule:
         def typed(tile: Tile, dtype: DType) -> Tile:
             return tile if dtype in (tile.spec.dtype, bit) else subview(tile, tile.shape, scratch.valid, 0, 0, dtype)
 
+        spares: list[Tile] = []
+
+        def repitched(term: Term, a: Tile, b: Tile) -> list[Tile]:
+            spares.extend(scratch(term.inputs[0].dtype) for _ in range(2 - len(spares)))
+            copies = [typed(spare, a.spec.dtype) for spare in spares]
+            for duplicate, source in zip(copies, (a, b)):
+                copy(duplicate, source)
+            barrier()
+            return copies
+
         if not self.steps:
             copy(typed(out, self.result.dtype), sources[self.result])
         for position, term in enumerate(self.steps):
             if position:
                 barrier()
             operands = [typed(tiles[x.holder], x.dtype) if isinstance(x, Term) else x for x in term.operands]
+            if _wants_one_pitch(term) and operands[0].spec.cols != operands[1].spec.cols:
+                operands[:2] = repitched(term, *operands[:2])
             assert term.issue is not None
             term.issue(typed(tiles.get(term, out), term.dtype), *operands)
 

@@ -6,6 +6,29 @@
 
 using namespace pto;
 
+namespace ptile {
+// A5's TPipe starts with credits on top of its free slots, so a fast producer could overrun the ring. This takes them
+// away, and gives them back for the TPipe's destructor.
+template <typename Pipe, bool unsplit>
+struct ExactCredits {
+    static constexpr TileSplitAxis split = unsplit ? TileSplitAxis::TILE_NO_SPLIT : TileSplitAxis::TILE_UP_DOWN;
+    Pipe& pipe;
+    AICORE explicit ExactCredits(Pipe& pipe) : pipe(pipe)
+    {
+#ifndef __CPU_SIM
+        for (uint32_t i = 0; i < count(); ++i) pipe.prod.template allocate<split>();
+#endif
+    }
+#ifndef __CPU_SIM
+    AICORE ~ExactCredits()
+    {
+        for (uint32_t i = 0; i < count(); ++i) pipe.cons.template free<split>();
+    }
+    AICORE static uint32_t count() { return unsplit && get_subblockid() != 0 ? 0 : Pipe::SyncPeriod; }
+#endif
+};
+} // namespace ptile
+
 __global__ AICORE void fifo(
     __gm__ float* out, __gm__ half* a, __gm__ half* b, __gm__ float* ring, int64_t out_stride0, int64_t out_stride1,
     int64_t a_stride0, int64_t a_stride1, int64_t b_stride0, int64_t b_stride1)
@@ -16,6 +39,7 @@ __global__ AICORE void fifo(
 #endif
 
     TPipe<0, Direction::DIR_C2V, 4096, 2> pipe(nullptr, 0, 0);
+    ptile::ExactCredits<decltype(pipe), false> pipe_credits(pipe);
 #ifdef __DAV_CUBE__
     {
         Tile<TileType::Mat, half, 32, 32, BLayout::ColMajor, 32, 32, SLayout::RowMajor> in_l1_0;

@@ -82,6 +82,9 @@ class FifoWriter:
         name = out.objects[fifo] = out.names.fresh(re.sub(r"^tile\d+$", "fifo", slots.name))
         ring = "nullptr" if fifo.gm is None else out.pointer(fifo.gm.view).text
         out.call(f"TPipe<{', '.join(without_defaults(values, [2, 'false', 'false']))}> {name}", ring, *addresses)
+        if out.target.name == "a5":
+            out.scalars.helpers.add("ExactCredits")
+            out.call(f"ptile::ExactCredits<decltype({name}), {unsplit}> {out.names.fresh(f'{name}_credits')}", name)
 
     def call(self, out: Operands, call: Call) -> Callable[[], str]:
         """Returns how to spell the result of `talloc` and `tpop`: where the slot lies in the ring, in bytes."""

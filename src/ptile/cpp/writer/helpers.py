@@ -1,4 +1,4 @@
-"""The small functions that a file defines where C++ has no operator with Python's meaning."""
+"""The small functions that a file defines where C++ has no operator with Python's meaning, or PTO none with ptile's."""
 
 from collections.abc import Collection
 
@@ -30,6 +30,27 @@ AICORE inline {real} float_floor_mod({real} a, {real} b)
     const {real} rest = __builtin_fmod{F}(a, b);
     return rest == 0 ? __builtin_copysign{F}(0, b) : (rest < 0) != (b < 0) ? rest + b : rest;
 }""",
+    "ExactCredits": """\
+// A5's TPipe starts with credits on top of its free slots, so a fast producer could overrun the ring. This takes them
+// away, and gives them back for the TPipe's destructor.
+template <typename Pipe, bool unsplit>
+struct ExactCredits {
+    static constexpr TileSplitAxis split = unsplit ? TileSplitAxis::TILE_NO_SPLIT : TileSplitAxis::TILE_UP_DOWN;
+    Pipe& pipe;
+    AICORE explicit ExactCredits(Pipe& pipe) : pipe(pipe)
+    {
+#ifndef __CPU_SIM
+        for (uint32_t i = 0; i < count(); ++i) pipe.prod.template allocate<split>();
+#endif
+    }
+#ifndef __CPU_SIM
+    AICORE ~ExactCredits()
+    {
+        for (uint32_t i = 0; i < count(); ++i) pipe.cons.template free<split>();
+    }
+    AICORE static uint32_t count() { return unsplit && get_subblockid() != 0 ? 0 : Pipe::SyncPeriod; }
+#endif
+};""",
     "load": """\
 // The scalar unit reaches global memory through a cache, which transfers and other cores pass by.
 template <typename T>

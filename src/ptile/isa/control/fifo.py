@@ -68,7 +68,7 @@ class End(NamedTuple):
 
     @property
     def period(self) -> int:
-        """Items for each credit. Half a ring would let an odd ring overrun, so that gets a credit for every item."""
+        """Items for each credit. `generic` gives one for every item of an odd ring, as a device does with 3 slots."""
         count = self.fifo.slot_num
         return count if count <= 2 else 1 if count % 2 else count // 2
 
@@ -99,6 +99,11 @@ class End(NamedTuple):
             self.op.steps.append(Await(self.point_to_point, held, number, all_of(when, self.active)))
 
     def wait_for_space(self, item: Value, pipe: Pipe) -> None:
+        """A device waits only before every `slot_num // 2`th item, which must include the first to reuse a slot."""
+        if self.op.on_device and (count := self.fifo.slot_num) > 3 and count % 2:
+            message = "with {} slots, {} would write item {} into the first slot without waiting until that is free"
+            fix = "use an even number of slots, or 3"
+            self.op.require(item < count, "operand", message, count, self.op.target, count, fix=fix)
         self.wait(self.ready + 1, pipe, all_of(item >= self.fifo.slot_num, item % self.period == 0))
 
     def give_credit(self, item: Value, pipe: Pipe) -> None:

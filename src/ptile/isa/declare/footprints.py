@@ -45,8 +45,8 @@ def scratch_like(op: CallContext, tmp: Tile | None, model: Tile, *operands: Tile
     scratch_rows(op, tmp, rows, cols * (model.spec.dtype.bits // 8), *operands)
 
 
-def overrun(op: CallContext, tmp: Tile, start: int, length: Value) -> list[Step]:
-    """`length` bytes from byte `start` of `tmp`, which may run past its end. `overrunning` tells the planner."""
+def overrun(op: CallContext, tmp: Tile, start: Value, length: Value) -> list[Step]:
+    """`length` bytes of junk from byte `start` of a tile, which may pass its end. See `overrunning`."""
     first, capacity = op.addr(tmp) + start, op.target.capacity[tmp.loc]
     inside = maximum(minimum(length, capacity - first), 0)
     return [Reach(tmp.loc, minimum(first + length, capacity)), Scratch(flat(tmp.loc, u8, first, inside, tmp))]

@@ -224,9 +224,10 @@ def scratching(scratch: ScratchChoice) -> Callable[[Declared], Declared]:
 
 
 def overrunning(reach: Callable[..., int]) -> Callable[[Declared], Declared]:
-    """Above the declaration of an instruction with which a device may write past the end of `tmp`.
+    """Above the declaration of an instruction with which a device may write past the end of a tile.
 
-    Given the target and the operands by name, `reach` says how many bytes the planner must keep from its start.
+    The tile is `tmp`, or `dst` in a form that has no `tmp`. Given the target and the operands by name, `reach` says how
+    many bytes the planner must keep from its start.
     """
 
     def add(declared: Declared) -> Declared:

@@ -117,7 +117,16 @@ def _compare(op: CallContext, mask: Tile, src: Tile, a: Formula, b: Formula, mod
         op.steps.append(Scratch(surplus))
 
 
-@obeying(replace(MASK_ROWS, targets=A2A3, header="npu/a2a3/TCmp.hpp"), *COMPARING)
+ONE_PITCH = Rule(
+    A5,
+    "npu/a5/TCmp.hpp",
+    "Sources with several rows of 32-bit elements are equally wide, because the device mixes up their pitches.",
+    "declare both with the same number of columns",
+    lambda op, src0, src1: src0.spec.dtype.bits != 32 or src0.spec.cols == src1.spec.cols or op.valid(src0)[0] <= 1,
+)
+
+
+@obeying(ONE_PITCH, replace(MASK_ROWS, targets=A2A3, header="npu/a2a3/TCmp.hpp"), *COMPARING)
 @overloaded(pipe=Pipe.V, dtypes=on(F | {i32}, WIDE))
 def tcmp(op: CallContext, dst: Tile, src0: Tile, src1: Tile, mode: CmpMode | str) -> None:
     """Compares the valid region of `src0` with `src1`. Element (i, j) sets bit `j % 8` of byte `j // 8` in row i.
@@ -129,7 +138,16 @@ def tcmp(op: CallContext, dst: Tile, src0: Tile, src1: Tile, mode: CmpMode | str
     _compare(op, dst, src0, load(op.region(src0)), load(op.matching(src1, *op.valid(src0), src0, op.on_a2a3)), mode)
 
 
-@obeying(MASK_ROWS, *COMPARING)
+NO_LONG_SCALAR_TILE = Rule(
+    A5,
+    "npu/a5/TCmps.hpp",
+    "A 64-bit scalar is not given as a tile, which the device would compare element by element.",
+    "pass the number itself, as `tile[0, 0]`",
+    lambda op, src1: not isinstance(src1, Tile) or src1.spec.dtype.bits < 64,
+)
+
+
+@obeying(NO_LONG_SCALAR_TILE, MASK_ROWS, *COMPARING)
 @overloaded(pipe=Pipe.V, dtypes=on(F | {i32, i16, u16}, WIDE))
 def tcmps(op: CallContext, dst: Tile, src0: Tile, src1: Number, mode: CmpMode | str) -> None:
     """`tcmp` with a scalar, or with the first element of a tile.

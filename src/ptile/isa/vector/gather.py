@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from ptile.ir.access import Access, Axis
-from ptile.ir.expr import Value, ceil_to, minimum
+from ptile.ir.expr import Value, ceil_to, minimum, select
 from ptile.ir.formulas import COL, ROW, Formula, load
 from ptile.ir.indexed_steps import Pack, Scatter
 from ptile.ir.steps import Reduce, Step
@@ -108,8 +108,18 @@ def _indices_and_bounds(src: Tile, rows: Value) -> Value:
     return 4 * spec.rows * spec.cols + bounds
 
 
-def _reach(target: Target, src: Tile, tmp: Tile, k_value: Tile | None = None, **_: object) -> int:
-    if target is not A2A3 or k_value is None:
+def _reach(
+    target: Target,
+    dst: Tile,
+    src: Tile,
+    tmp: Tile | None = None,
+    k_value: Tile | None = None,
+    axis: str = "",
+    **_: object,
+) -> int:
+    if target.is_device and axis == GatherAxis.GATHER_COL:
+        return src.spec.rows * row_bytes(dst)
+    if target is not A2A3 or k_value is None or tmp is None:
         return 0
     return tmp.spec.rows * tmp.spec.cols + int(_indices_and_bounds(src, src.spec.rows))
 
@@ -135,6 +145,9 @@ def tgather(
     `GATHER_COL` sets `dst[i, j] = src[p*i + q, j]`. `GATHER_ROW` takes `src[i, p*j + q]`, and packs all rows one after
     another into the storage of `dst`, whatever its own width. Only the element sizes must agree.
 
+    By `GATHER_COL` a device goes on to write as many rows as `src` has, past the end of `dst` if need be; the planner
+    leaves room.
+
     With a tile of indices, each is an offset into the storage of `src`, so it counts the columns past the valid ones.
 
     With `k_value`, row i of `dst` lists `offset + i * cols + j` for each j where `src[i, j]` is above (`GT`) or equal
@@ -154,6 +167,10 @@ def tgather(
     rows, cols = picked.shape
     if not by_column:
         op.copy(op.part(dst, rows, cols), picked)
+        if op.on_device and pattern.period > 1:
+            pitch, extra = row_bytes(dst), op.valid(src)[0] - rows
+            length = select(extra > 0, (extra - 1) * pitch + cols * dst.spec.dtype.bits // 8, 0)
+            op.steps += overrun(op, dst, rows * pitch, length)
         return
     room = op.storage(dst)
     message = "{} elements are selected, and {} holds {}"

@@ -7,13 +7,23 @@ from ptile.ir.expr import Value, maximum, minimum
 from ptile.ir.formulas import COL, ROW, Formula
 from ptile.ir.tile import Tile
 from ptile.isa.declare.context import CallContext
+from ptile.isa.declare.rules import A2A3, Rule
 from ptile.isa.declare.scratch import ScratchOperand
-from ptile.isa.declare.table import declared_in, instruction, on, scratching
+from ptile.isa.declare.table import declared_in, instruction, obeying, on, scratching
 from ptile.isa.numerics.formats import convert
 from ptile.machine.dtypes import BYTES, INTS, NONE, WIDE, F, f32, i32, i64, sized, u32, u64
 from ptile.machine.enums import Pipe
 
+COUNTS_DOWN_FROM_ZERO = Rule(
+    A2A3,
+    "npu/a2a3/TCI.hpp",
+    "With `tmp`, a descending sequence starts at 0, because the device computes `-(start + j)`.",
+    "leave `tmp` out, or start at 0 and add the start with tadds",
+    lambda op, start, tmp, descending: tmp is None or not descending or start == 0,
+)
 
+
+@obeying(COUNTS_DOWN_FROM_ZERO)
 @scratching(ScratchOperand(f32, use="optional"))
 @instruction(pipe=None, dtypes=on(sized(16, 32), INTS - BYTES))
 def tci(op: CallContext, dst: Tile, start: Value, tmp: Tile | None = None, *, descending: bool = False) -> None:

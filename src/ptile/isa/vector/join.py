@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from ptile.ir.access import Access
-from ptile.ir.expr import Value, all_of
+from ptile.ir.expr import Value, all_of, any_of
 from ptile.ir.formulas import COL, ROW, Formula, const, load, minimum, scalar, where
 from ptile.ir.indexed_steps import Scatter
 from ptile.ir.tile import Tile
@@ -184,6 +184,21 @@ def _of_one_source(op: CallContext, dst1: Tile, dst0: Tile, src: Tile) -> None:
         op.copy(op.matching(dst, rows, half, src), _alternate(op, src, rows, phase, half))
 
 
+ROWS_STAY_APART = Rule(
+    A5,
+    "npu/a5/TPairReduceSum.hpp",
+    "With several valid rows, `dst` and `src` are not both valid over their whole width by type, because the device "
+    "would pack the rows of the result together.",
+    "declare `dst` wider than its valid columns",
+    lambda op, dst, tiles: any_of(
+        op.valid(dst)[0] <= 1,
+        *(not op.has_static_valid(tile, 1) or op.valid(tile)[1] < tile.spec.cols for tile in tiles),
+    ),
+    lifted_by=("dst",),
+)
+
+
+@obeying(ROWS_STAY_APART)
 @instruction(pipe=Pipe.V, dtypes=on(F))
 def tpairreducesum(op: CallContext, dst: Tile, src: Tile) -> None:
     """`dst[i, k] = src[i, 2k] + src[i, 2k + 1]`. An odd last is dropped.

@@ -45,7 +45,7 @@ class Storages:
         self._declared: dict[int, Value] = {}  # addresses from declarations that may yet be replaced before any use
         self._used: set[int] = set()  # where they were declared
         self._areas: dict[int, dict[range, None]] = {}
-        self._overruns: list[tuple[Tile, int]] = []  # scratch tiles, and how far past them the device writes
+        self._overruns: list[tuple[Tile, int]] = []  # tiles, and how far past them the device writes
         self._scan(program.body)
         for number in sorted(self._declared.keys() - self._sources.keys()):
             self._pin(number, self._declared[number])
@@ -99,7 +99,7 @@ class Storages:
         instruction, operands = TABLE[call.op], list(tiles_of(call))
         moved = [tile for name, tile in operands if name in instruction.moves]
         others = [tile for name, tile in operands if name not in instruction.moves + instruction.resizes]
-        if instruction.reach and (tmp := call.arguments.get("tmp")):
+        if instruction.reach and (tmp := call.arguments.get("tmp", call.arguments.get("dst"))):
             self._overruns.append((tmp, instruction.reach(self._program.target, **call.arguments) - tmp.nbytes))
         for tile in others:
             for number in self.choices(tile) if tile.which not in self._addressed else ():

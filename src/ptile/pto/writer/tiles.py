@@ -66,6 +66,7 @@ class Tiles(TileUses):
         super().__init__(program, valid)
         self.values, self.lines = values, values.lines
         self._names: dict[int, Name] = {}
+        self._families: dict[int, int] = {}  # numbered in the order of the text
 
     def _type(self, number: int) -> str:
         return str(TileBuf(self.program.tiles[number].spec, self.valid[number] or (None, None)))
@@ -75,7 +76,7 @@ class Tiles(TileUses):
         if self.valid[number] is None:
             text += f" valid_row = {self.values.index(valid[0])} valid_col = {self.values.index(valid[1])}"
         if (family := self.program.tiles[number].family) is not None:
-            text += f" {{{FAMILY} = {family}}}"
+            text += f" {{{FAMILY} = {self._families.setdefault(family, len(self._families))}}}"
         type = self._type(number)
         self._names[number] = self.lines.result(self.program.tiles[number].name, type, f"{text} : {type}")
 
