@@ -144,7 +144,7 @@ def test_tf32_rounds_the_operands_of_one_product_only(target, fraction):
 
 
 @on_devices
-def test_a_product_over_no_k_is_zero_and_adds_nothing(target):
+def test_a_product_over_no_k_is_zero_on_generic_and_refused_on_a_device(target):
     @pt.kernel(sync="auto")
     def kernel(out, depth):
         left = pt.Tile(pt.f16, (16, 16), loc="Left", valid=(16, depth))
@@ -155,8 +155,9 @@ def test_a_product_over_no_k_is_zero_and_adds_nothing(target):
             pt.pipe_barrier("M")
         tileop.store(out, acc)
 
-    launch(kernel, out := np.ones((16, 16), np.float32), 0, target=target, engine="check")
+    launch(kernel, out := np.ones((16, 16), np.float32), 0, target="generic", engine="check")
     assert not out.any()
+    assert "M, K and N are from 1" in str(kernel.check(out, 0, target=target))
 
 
 @pytest.mark.parametrize("name", ["atan2", "hypot"])
