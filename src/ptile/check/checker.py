@@ -13,7 +13,7 @@ import numpy as np
 
 from ptile.check.accesses import MemoryAccess, Operand, Picks, Site, Visit, operands_of, sites_of
 from ptile.check.byte_maps import Footprint
-from ptile.check.contents import Contents, families, named_after_roots
+from ptile.check.contents import Contents, named_after_roots
 from ptile.check.coverage import unreached, unwritten
 from ptile.check.cross_core import Counters, Meetings, SentSignal, awaited_flag, report_deadlock
 from ptile.check.flags import Flags
@@ -34,6 +34,7 @@ from ptile.ir.steps import Await, ExpandedCall, Flush, Map, Order, Reach, Read, 
 from ptile.ir.tensor import ArrayParam
 from ptile.machine.enums import Pipe, TileType
 from ptile.machine.targets import CACHE_LINE, SECOND_VEC
+from ptile.passes.tile_families import families
 from ptile.reference.core import CoreState
 from ptile.reference.indexed_steps import picked
 from ptile.reference.interpreter import Interpreter

@@ -18,12 +18,11 @@ from ptile.check.byte_maps import Footprint, rectangle
 from ptile.check.handover import Arrangement, arrangement_of, disagreement
 from ptile.check.report import Finding, Findings, Label
 from ptile.check.undefined import DefinedBits, Mask, Undefined, control_of
-from ptile.ir.analysis import TileChoices, tiles_of, variables_in
+from ptile.ir.analysis import variables_in
 from ptile.ir.expr import Var
 from ptile.ir.indexed_steps import Indexed
-from ptile.ir.program import Assign, Call, Program, TileDecl, walk
+from ptile.ir.program import Assign, TileDecl
 from ptile.ir.steps import ExpandedCall, Read, Step
-from ptile.isa.declare.table import TABLE
 from ptile.reference.core import CoreState
 
 _READING = ("read", "add")
@@ -50,16 +49,6 @@ class Content:
     displaced: frozenset[int]
     arrangement: Arrangement | None
     serial: int
-
-
-def families(program: Program) -> dict[int, int]:
-    """Tiles that an instruction makes views of one another get the same number, as their aliasing is meant."""
-    choices, groups = TileChoices(program.body), {number: {number} for number in range(len(program.tiles))}
-    for stmt in walk(program.body):
-        if isinstance(stmt, Call) and TABLE[stmt.op].moves and len(tiles := list(tiles_of(stmt))) > 1:
-            joined = set().union(*(groups[number] for _, tile in tiles for number in choices(tile)))
-            groups |= dict.fromkeys(joined, joined)
-    return {number: min(group) for number, group in groups.items()}
 
 
 def named_after_roots(tiles: tuple[TileDecl, ...], family: Mapping[int, int]) -> tuple[TileDecl, ...]:
