@@ -1,24 +1,59 @@
-"""`pt.load`: opens the kernel in a file of either language."""
+"""`pt.load`: opens the kernel in a C++ or a `.pto` file."""
 
 import os
+import re
+from collections.abc import Mapping, Sequence
 
 from ptile.api.file_kernels import without_collection
-from ptile.api.kernel import Kernel
+from ptile.api.kernel import Kernel, parse_sync
 from ptile.api.pto_kernel import LoadedKernel
 from ptile.errors import PtileError, at_call_site
+from ptile.machine import targets
+
+CPP_SUFFIXES = (".cpp", ".cc", ".cxx", ".cce", ".asc", ".hpp", ".h")
 
 
 def load(
-    path: str | os.PathLike[str], entry: str | None = None, *, target: str | None = None, sync: str | None = None
+    path: str | os.PathLike[str],
+    entry: str | None = None,
+    *,
+    target: str | None = None,
+    sync: str | None = None,
+    include: Sequence[str | os.PathLike[str]] = (),
+    define: Mapping[str, object] | None = None,
+    core: str | None = None,
 ) -> Kernel:
-    """The kernel in a `.pto` file. `entry` names its function, where there are several.
+    """The kernel in a C++ or a `.pto` file. `entry` names its function, where there are several.
 
-    `target` overrides the file's. Without `sync`, the file's flags are all there are if it has any sync operation, and
-    otherwise ptile inserts them. A pointer takes an array of any shape.
+    A pointer takes an array of any shape.
+
+    C++ is compiled for `target`, by default `"a2a3"`, with the folders of `include` and the macros of `define`. The
+    entry may be a template with its arguments, such as `"add<float, 64>"`. `core` is `"vector"`, `"cube"` or `"mixed"`,
+    and by default follows from what the kernel does. No flag is added unless `sync="auto"` is given.
+
+    For a `.pto` file, `target` overrides the file's. Without `sync`, the file's flags are all there are if it has any
+    sync operation, and otherwise ptile inserts them.
     """
-    from ptile.pto.reader import ModuleReader  # only those who read files pay for loading the reader
-
-    with at_call_site(), without_collection():
+    with at_call_site(), without_collection():  # only those who read a language pay for loading its reader
         if not isinstance(path, str | os.PathLike):
-            raise PtileError("operand", f"{path!r:.60} is not a path", "give the path of a .pto file")
+            raise PtileError("operand", f"{path!r:.60} is not a path", "give the path of a C++ or a .pto file")
+        if os.fspath(path).lower().endswith(CPP_SUFFIXES):
+            from ptile.api.cpp_kernel import CppKernel
+            from ptile.cpp.reader.clang import SourceFile
+
+            if entry is not None and not (isinstance(entry, str) and re.fullmatch(r"[\w:<>,*&()+\-/. ]+", entry)):
+                raise PtileError("operand", f"{entry!r:.60} is not a C++ name", 'write it as in "add<float, 64>"')
+            folders = [include] if isinstance(include, str | os.PathLike) else include
+            source = SourceFile.read(os.fspath(path), [os.fspath(f) for f in folders], _macros(define or {}))
+            return CppKernel(source, entry, targets.parse(target or "a2a3"), parse_sync(sync or "manual"), core)
+        if include or define or core:
+            raise PtileError("operand", "include, define and core are for C++ files", "leave them out")
+        from ptile.pto.reader import ModuleReader
+
         return LoadedKernel(ModuleReader(path), entry, target, sync)
+
+
+def _macros(define: Mapping[str, object]) -> list[str]:
+    """None defines a macro as `-DNAME` does."""
+    values = {name: int(value) if isinstance(value, bool) else value for name, value in define.items()}
+    return [name if value is None else f"{name}={value}" for name, value in values.items()]

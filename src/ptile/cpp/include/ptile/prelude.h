@@ -1,0 +1,43 @@
+// What the device's compiler provides without a header. ptile includes this before every file.
+#pragma once
+
+#include <__new/global_new_delete.h>
+#pragma clang force_cuda_host_device begin
+
+#include <stddef.h>
+#include <stdint.h>
+
+#define __global__ __attribute__((global))
+#define AICORE
+#define __aicore__
+#define __tf__
+#define __in__
+#define __out__
+#define __gm__
+#define __ubuf__
+#define __cbuf__
+#define __ca__
+#define __cb__
+#define __cc__
+#define __fbuf__
+#define __biasbuf__
+#define __fp16 _Float16
+
+typedef _Float16 half;
+typedef __bf16 bfloat16_t;
+typedef half float16_t;
+typedef float float32_t;
+struct float8_e4m3_t { uint8_t bits; };
+struct float8_e5m2_t { uint8_t bits; };
+struct float8_e8m0_t { uint8_t bits; };
+struct hifloat8_t { uint8_t bits; };
+struct float4_e2m1x2_t { uint8_t bits; };
+struct float4_e1m2x2_t { uint8_t bits; };
+namespace pto { struct int4b_t { uint8_t storage; }; }
+
+// A launch, `kernel<<<blocks, nullptr, stream>>>(...)`, becomes calls of these two.
+extern "C" void* cudaGetParameterBuffer(size_t alignment, size_t size);
+extern "C" int cudaLaunchDevice(void* kernel, void* arguments, unsigned blocks, void* l2 = 0, void* stream = 0, void* = 0);
+
+#include <ptile/markers.h>
+#include <ptile/built_ins.h>

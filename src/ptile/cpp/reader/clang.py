@@ -1,0 +1,179 @@
+"""Runs the clang that comes with the `ziglang` package."""
+
+import hashlib
+import importlib.util
+import os
+import re
+import subprocess
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from ptile.errors import Location, PtileError
+from ptile.ir.program import CoreKind
+from ptile.machine.targets import Target
+
+HEADERS = Path(__file__).parent.parent / "include"
+MAX_SOURCE_BYTES = 16 << 20
+MAX_SECONDS = 120
+
+# Plain C++ cannot parse a launch, `kernel<<<...>>>`, so the file is compiled as CUDA for a device. No optimisation is
+# run here, as it would erase the undefined behaviour that the traps and the marked first values are there to show.
+_TRAPS = "signed-integer-overflow,integer-divide-by-zero,array-bounds,shift-exponent,return,unreachable"
+_LANGUAGE = """-x cuda -nocudainc -nocudalib -fgpu-rdc -std=c++20 -nostdinc -w -Wno-c++11-narrowing -Wno-register
+    -Wno-invalid-constexpr -ferror-limit=1 -fno-crash-diagnostics -fno-color-diagnostics -fno-caret-diagnostics"""
+_DEVICE = """--cuda-device-only --target=aarch64-linux-musl -fno-exceptions -fno-strict-aliasing -ffp-contract=off
+    -O1 -Xclang -disable-llvm-passes -Xclang -disable-lifetime-markers -fno-discard-value-names
+    -fno-threadsafe-statics"""
+_TO_LLVM = f"""-S -emit-llvm -Xclang -debug-info-kind=constructor -ftrivial-auto-var-init=zero
+    -Xclang -fsanitize={_TRAPS} -Xclang -fsanitize-trap={_TRAPS}"""
+_LIBCXX = """ABI_VERSION=1 ABI_NAMESPACE=__1 HAS_THREADS=0 HAS_MONOTONIC_CLOCK HAS_MUSL_LIBC=1 HAS_FILESYSTEM=0
+    HAS_LOCALIZATION HAS_UNICODE HAS_WIDE_CHARACTERS DISABLE_VISIBILITY_ANNOTATIONS PSTL_BACKEND_SERIAL
+    HAS_VENDOR_AVAILABILITY_ANNOTATIONS=0 HARDENING_MODE=_LIBCPP_HARDENING_MODE_NONE
+    ASSERTION_SEMANTIC_DEFAULT=_LIBCPP_ASSERTION_SEMANTIC_IGNORE"""
+_SYSTEM = """libcxx/include libcxxabi/include include libc/include/aarch64-linux-musl libc/include/generic-musl
+    libc/include/aarch64-linux-any libc/include/any-linux-any"""
+
+_DIAGNOSTIC = re.compile(r"^(.+?):(\d+):(\d+): (fatal error|error|note): (.*)$", re.MULTILINE)
+_LINE_MARKER = re.compile(rb'^# \d+ "((?:[^"\\]|\\.)*)"', re.MULTILINE)
+_MOST_NOTES = 6
+
+
+@cache
+def toolchain() -> Path:
+    """The folder of the `ziglang` package."""
+    found = importlib.util.find_spec("ziglang")
+    if found is None or found.origin is None:
+        raise PtileError("operand", "reading C++ needs clang, which is not installed", 'pip install "ptile[cpp]"')
+    return Path(found.origin).parent
+
+
+def is_own(file: str) -> bool:
+    """Whether a file is one of ptile's headers or of the standard library's, at which no message should point."""
+    return file.startswith((str(HEADERS) + os.sep, str(toolchain()) + os.sep, "<"))
+
+
+def core_macros(target: Target, core: CoreKind) -> list[str]:
+    """What the device's compiler defines for one kind of core. `generic` is read as A5 is."""
+    version, kind = 220 if target.name == "a2a3" else 310, "VEC" if core == "vector" else "CUBE"
+    names = [f"__CCE_AICORE__={version}", f"__NPU_ARCH__={version}1", f"__DAV_{kind}__", f"__DAV_C{version}_{kind}__"]
+    return names + ["__DAV_C310__"] * (version == 310)
+
+
+def quoted(text: str) -> str:
+    """Any text as a C++ string literal."""
+    return (
+        '"' + "".join(chr(b) if 32 <= b < 127 and b not in b'"\\?' else f"\\{b:03o}" for b in os.fsencode(text)) + '"'
+    )
+
+
+@dataclass(frozen=True)
+class SourceFile:
+    """A C++ file as it was read, with the options that it is compiled with. `name` is its path as the user gave it."""
+
+    name: str
+    path: str
+    text: bytes
+    include: tuple[str, ...]
+    define: tuple[str, ...]
+
+    @staticmethod
+    def read(name: str, include: Sequence[str], define: Sequence[str]) -> "SourceFile":
+        try:
+            with open(name, "rb") as file:
+                text = file.read(MAX_SOURCE_BYTES + 1)
+        except OSError as error:
+            raise PtileError("operand", f"{name} cannot be read: {error.strerror}", "check the path") from None
+        if len(text) > MAX_SOURCE_BYTES:
+            message = f"the file is larger than {MAX_SOURCE_BYTES >> 20} MB"
+            raise PtileError("limit", message, "pass large data as an argument", Location(name, 1))
+        folders = tuple(map(os.path.abspath, include))
+        return SourceFile(name, os.path.abspath(name), text.removeprefix(b"\xef\xbb\xbf"), folders, tuple(define))
+
+    def shown(self, file: str) -> str:
+        """A path from clang, which runs in the file's folder, as a path from where the user stands."""
+        folder = os.path.dirname(self.path)
+        full = os.path.normpath(os.path.join(folder, file))
+        if file.startswith("<") or is_own(full) or not full.startswith(folder + os.sep):
+            return file if file.startswith("<") else full
+        return os.path.join(os.path.dirname(self.name), os.path.relpath(full, folder))
+
+
+@dataclass(frozen=True)
+class Compilation:
+    """One run of clang for one kind of core. `before` and `after` are ptile's own lines around the file's text."""
+
+    source: SourceFile
+    target: Target
+    core: CoreKind
+    before: str
+    after: str
+
+    def preprocess(self) -> tuple[bytes, list[str]]:
+        """The text after preprocessing, and the user's headers that went into it."""
+        text = self._run("-E")
+        spelled = {name.decode("unicode_escape").encode("latin-1") for name in set(_LINE_MARKER.findall(text))}
+        folder = os.path.dirname(self.source.path)
+        paths = {os.path.join(folder, name) for name in map(os.fsdecode, spelled) if not is_own(name)}
+        return text, sorted(path for path in paths if path != self.source.path and os.path.isfile(path))
+
+    def fingerprint(self, preprocessed: bytes, headers: Sequence[bytes]) -> str:
+        """Changes with anything that could change the result.
+
+        The preprocessed text shows which header each `#include` finds today. It has lost the columns, which findings
+        give, so the user's files count as well.
+        """
+        parts = [repr(self._command(_TO_LLVM)).encode(), self._input(), preprocessed, *headers]
+        return hashlib.sha256(b"".join(hashlib.sha256(part).digest() for part in parts)).hexdigest()
+
+    def to_llvm(self) -> str:
+        return self._run(_TO_LLVM).decode()
+
+    def _input(self) -> bytes:
+        """The file comes through standard input, so that what is compiled is just what was read."""
+        head = f"{self.before}\n#include <ptile/prelude.h>\n#line 1 {quoted(self.source.path)}\n"
+        return head.encode() + self.source.text + f'\n\n#line 1 "<entry>"\n{self.after}\n'.encode()
+
+    def _command(self, action: str) -> list[str]:
+        words = [str(toolchain() / "zig"), "clang", *f"{_LANGUAGE} {_DEVICE} {action}".split()]
+        for folder in (str(HEADERS), *self.source.include):  # ptile's headers win over a copy of upstream's
+            words += ["-I", folder]
+        for folder in _SYSTEM.split():
+            words += ["-isystem", str(toolchain() / "lib" / folder)]
+        macros = [*(f"_LIBCPP_{name}" for name in _LIBCXX.split()), *core_macros(self.target, self.core)]
+        return [*words, *(f"-D{macro}" for macro in (*macros, *self.source.define)), "-o", "-", "-"]
+
+    def _run(self, action: str) -> bytes:
+        home = Location(self.source.name, 1)
+        try:
+            done = subprocess.run(
+                self._command(action),
+                input=self._input(),
+                capture_output=True,
+                cwd=os.path.dirname(self.source.path),
+                timeout=MAX_SECONDS,
+            )
+        except subprocess.TimeoutExpired:
+            message = f"clang did not finish within {MAX_SECONDS} seconds"
+            raise PtileError("limit", message, "instantiate fewer or smaller templates", home) from None
+        if done.returncode:
+            raise compile_error(done.stderr.decode(errors="replace"), self.source).at(home)
+        return done.stdout
+
+
+def compile_error(output: str, source: SourceFile) -> PtileError:
+    """clang's first error. One inside a library header is shown at the user's line that led there."""
+    found = [
+        (Location(source.shown(file), int(line), column=int(column)), level, text)
+        for file, line, column, level, text in _DIAGNOSTIC.findall(output)
+    ]
+    if not found:
+        return PtileError("syntax", f"clang failed: {output.strip()[:400]}", "check the options that it is given")
+    (_, _, message), *rest = found
+    users = [place for place, _, _ in found if not is_own(place.file)]
+    fix = "give its folder with -I, or with include=" if message.endswith("file not found") else "correct the C++"
+    error = PtileError("syntax", message, fix, users[0] if users else None)
+    notes = [f"{place}: {text[:300]}" for place, level, text in rest if level == "note" and not is_own(place.file)]
+    error.details = notes[:_MOST_NOTES]
+    return error
