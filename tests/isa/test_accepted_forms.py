@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import ptile as pt
-from tests.support.twins import call, errors, tile
+from tests.support.twins import as_written, call, errors, tile
 
 DEVICES = ["a2a3", "a5"]
 X = np.arange(1, 17, dtype=np.float32).reshape(1, 16)
@@ -67,6 +67,12 @@ def test_the_row_of_a_column_broadcast_may_be_longer(target):
 def test_a_narrow_fill_is_emitted_with_a_dynamic_size_where_that_matters(target, dynamic):
     kernel, x = call(pt.texpands, tile(pt.f32, 16, 64, valid=(16, 8)), 1.0)
     assert ("DYNAMIC" in kernel.emit("cpp", x, target=target)) == dynamic
+
+
+def test_a5_spreads_from_a_wide_source_which_is_dynamic_in_cpp():
+    kernel, x = twin = call(pt.trowexpand, tile(pt.f32, 8, 16), tile(pt.f32, 8, 8))
+    assert "DYNAMIC" in kernel.emit("cpp", x, target="a5")
+    assert errors(*as_written(twin), target="a5") == ""
 
 
 @pt.kernel(sync="auto")

@@ -23,8 +23,8 @@ def long_sum(cols):
     return call(pt.trowsum, tile(i64, 4, 4), tile(i64, 4, 128, valid=(4, cols)))
 
 
-def expand(dtype, width, valid=1):
-    return call(pt.trowexpand, tile(dtype, 8, 16), tile(dtype, 8, width, valid=(8, valid)))
+def expand(dtype, width):
+    return call(pt.trowexpand, tile(dtype, 8, 16), tile(dtype, 8, width, valid=(8, 1)))
 
 
 def by_columns(width, valid):
@@ -50,7 +50,6 @@ TWINS = [
     Twins("a2a3 a5", "at least as long as a valid row", wide_tree(120), wide_tree(128)),
     Twins("a5", "not summed with `is_binary`", tree(i64, 64), tree(f32, 64)),
     Twins("a5", "at most 64 valid columns: the rest", long_sum(65), long_sum(64)),
-    Twins("a5", "is 1 or `DYNAMIC`", as_written(expand(f32, 8, 8)), expand(f32, 8, 8)),
     Twins("a5", "A source of 64-bit integers is row-major", expand(i64, 1), expand(i64, 4)),
     Twins("a2a3 a5", "has one valid column", by_columns(2, 2), by_columns(1, 1)),
     Twins("a5", "holds one column", by_columns(2, 1), by_columns(1, 1)),

@@ -31,6 +31,6 @@ def test_every_rule_has_twins_on_each_of_its_targets():
         for rule in entry.rules
         if rule.holds  # the others span several instructions, and are tested with the checker
         for target in rule.targets
-        if not any(twins.says in rule.text and on == target for twins, on in tested)
+        if rule.refuses and not any(twins.says in rule.text and on == target for twins, on in tested)
     }
     assert not untested

@@ -28,7 +28,8 @@ class Rule:
     enforces.
 
     `lifted_by` names operands for a rule that binds only while their valid size is a constant of their type. Where
-    the type is ptile's to choose, it makes their valid size dynamic instead of refusing the call.
+    the type is ptile's to choose, it makes their valid size dynamic instead of refusing the call. Such a
+    rule `refuses` nothing at all if only a C++ compiler minds it, because PTOAS can compile `.pto` without C++.
     """
 
     targets: tuple[str, ...]
@@ -39,6 +40,7 @@ class Rule:
     kind: Kind = "operand"
     inferred: bool = False
     lifted_by: tuple[str, ...] = ()
+    refuses: bool = True
 
     @cached_property
     def _names(self) -> list[str]:
@@ -55,7 +57,7 @@ class Rule:
 
     def enforce(self, op: CallContext, operands: Mapping[str, Any]) -> None:
         """Raises if the call is known to break the rule, and adds a run-time check if it may."""
-        if (holds := self.test(op, operands)) is True:
+        if not self.refuses or (holds := self.test(op, operands)) is True:
             return
         shown = [_describe(op, name, operands[name]) for name in (operands if "tiles" in self._names else self._names)]
         text = self.text.replace("{", "{{").replace("}", "}}")

@@ -96,10 +96,11 @@ ROW_EXPANSION = (
     Rule(
         A5,
         "npu/a5/TRowExpand.hpp",
-        "The valid width of `src` is 1 or `DYNAMIC`. ptile declares its own tiles so.",
+        "In C++, the valid width of `src` is 1 or `DYNAMIC`. ptile declares its own tiles so.",
         MAKE_DYNAMIC,
         lambda op, src: not op.has_static_valid(src, 1) or op.valid(src)[1] == 1,
         lifted_by=("src",),
+        refuses=False,
     ),
     Rule(
         A5,
