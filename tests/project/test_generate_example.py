@@ -78,3 +78,9 @@ def test_another_architecture_is_refused(tmp_path):
     done = python(SCRIPT, "--model", tmp_path)
     assert done.returncode == 1
     assert "model_type is 'llama'" in done.stderr and "Traceback" not in done.stderr
+
+
+def test_a_character_of_several_tokens_is_printed_whole():
+    """With whichever tokenizers is installed. transformers holds that back here, so `.ci/installs` runs the newest."""
+    tokenizer = generate.load_tokenizer(generate.DEFAULT_MODEL)
+    assert "".join(generate.pieces(tokenizer, tokenizer.encode("hé 你好").ids)) == "hé 你好"
