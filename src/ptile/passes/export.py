@@ -7,6 +7,7 @@ from ptile.ir.analysis import variables_in
 from ptile.ir.expr import Expr, Op, Value, Var
 from ptile.ir.program import Call, If, Program, Stmt, transform, walk
 from ptile.ir.tensor import ArrayParam, View
+from ptile.ir.verify import inspected
 from ptile.passes.prune import prune
 from ptile.passes.static_sizes import static_valid_sizes
 from ptile.passes.substitute import substitute
@@ -33,7 +34,7 @@ def export(program: Program, written: Iterable[ArrayParam]) -> Export:
     """`program` has its scratch, addresses and flags, and has been verified. `written` are its output arrays."""
     program = spell_scratch(program)
     read = {var for stmt in walk(_without_checks(program, None).body) for var in variables_in(stmt)}
-    program = _without_checks(program, read)
+    program = inspected(_without_checks(program, read), "export")
     arrays = [param for param in program.params if isinstance(param, ArrayParam)]
     sizes = tuple(var for array in arrays for var in (*array.shape, *array.strides) if var in read)
     return Export(program, sizes, static_valid_sizes(program), frozenset(written))

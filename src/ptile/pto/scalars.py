@@ -1,7 +1,7 @@
 """What the reader and the writer both know about scalars."""
 
 from ptile.ir import c_types
-from ptile.ir.c_types import Size as Size, TypedVar as TypedVar, ratio, root, truncated
+from ptile.ir.c_types import ratio, root, truncated
 from ptile.ir.expr import Kind, Op, same
 
 SESSION, EVENT = "!pto.async_session", "!pto.async_event"

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ptile.ir.analysis import tiles_of
+from ptile.ir.c_types import Size, TypedVar
 from ptile.ir.expr import Var
 from ptile.ir.program import Body, Call, Program, walk
 from ptile.ir.tensor import ArrayParam
@@ -11,7 +12,7 @@ from ptile.machine.enums import TileType
 from ptile.passes.cores import split
 from ptile.passes.export import Export
 from ptile.passes.prune import prune
-from ptile.pto.scalars import WIDEST, Size, TypedVar
+from ptile.pto.scalars import WIDEST
 from ptile.pto.syntax.types import Pointer
 from ptile.pto.writer.calls import scalar_dtype
 from ptile.pto.writer.function import FunctionWriter, Parameter, reads
