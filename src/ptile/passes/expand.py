@@ -7,7 +7,7 @@ from typing import Any
 
 from ptile.errors import PtileError
 from ptile.ir.analysis import TileChoices, tiles_of, variables_in
-from ptile.ir.expr import Kind, Value, Var, same, select
+from ptile.ir.expr import Kind, Value, Var, pick, same, select
 from ptile.ir.program import Assign, Body, Call, Declare, For, If, Program, Stmt, While, bodies, walk
 from ptile.ir.scalars import Overflow
 from ptile.ir.steps import ExpandedCall
@@ -19,6 +19,7 @@ from ptile.passes.cores import check_core
 from ptile.passes.static_sizes import static_axes
 
 Key = tuple[int, Slot]
+_LONGEST_CHAIN = 8  # of tests for which tile was chosen
 
 
 class Expander:
@@ -56,6 +57,9 @@ class Expander:
         if others and entries[0] and all(entry is entries[0] for entry in entries) and same(entries[0][0], tile.which):
             return entries[0][1]
         value = self._value((last, slot))
+        if len(others) >= _LONGEST_CHAIN:  # a table by tile number, with any value for the tiles that are never chosen
+            options = {number: self._value((number, slot)) for number in others}
+            return pick(tile.which - others[0], [options.get(number, value) for number in range(others[0], last + 1)])
         for number in others:
             value = select(tile.which == number, self._value((number, slot)), value)
         return value

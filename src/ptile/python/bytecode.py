@@ -31,6 +31,7 @@ class Mentions(NamedTuple):
     globals: dict[str, Use]
     cells: dict[str, Use]
     attributes: frozenset[str]
+    attributes_read: frozenset[str]
     modules: frozenset[str]
     inspects: bool  # whether any of them `inspects_values`
 
@@ -52,17 +53,23 @@ def mentions(code: CodeType) -> Mentions:
     globals_: dict[str, Use] = {}
     cells: dict[str, Use] = {}
     modules: set[str] = set()
+    read: set[str] = set()
     for part in nested(code):
         instructions = _instructions(part)
         for position, op in enumerate(instructions):
-            if op.opname == "IMPORT_NAME":
+            if op.opcode in dis.hasname and not op.opname.startswith("STORE_"):
+                read.add(op.argval)
+            if op.opname == "MATCH_CLASS":  # a pattern reads attributes whose names are data
+                read.add("getattr")
+            elif op.opname == "IMPORT_NAME":
                 modules |= {op.argval, op.argval.partition(".")[0]}
             elif op.opname.endswith(("_GLOBAL", "_NAME", "DEREF")):
                 uses = cells if op.opname.endswith("DEREF") else globals_
                 use = _use(instructions[position + 1 : position + 4]) if "LOAD" in op.opname else Use.TALLY
                 uses[op.argval] = max(use, uses.get(op.argval, use))
-    attributes = frozenset(name for part in nested(code) for name in part.co_names)
-    return Mentions(globals_, cells, attributes, frozenset(modules), any(map(inspects_values, nested(code))))
+    attributes = frozenset(read).union(*(part.co_names for part in nested(code)))
+    inspects = any(map(inspects_values, nested(code)))
+    return Mentions(globals_, cells, attributes, frozenset(read), frozenset(modules), inspects)
 
 
 def _use(following: list[dis.Instruction]) -> Use:

@@ -6,7 +6,7 @@ from types import GeneratorType
 from typing import Any, NoReturn
 
 from ptile.errors import PtileError
-from ptile.ir.expr import Expr, Value, integer, is_number, pick, select
+from ptile.ir.expr import Expr, Op, Value, integer, is_number, pick, select
 from ptile.ir.join_values import Mismatch
 from ptile.ir.program import Assign, Call, If, walk
 from ptile.isa.control.scalar import check_index, check_that
@@ -14,6 +14,7 @@ from ptile.python.merge import MERGE_FIX
 from ptile.python.regions import Tracer
 from ptile.python.snapshot import Snapshot
 
+_LONGEST_INLINE = 8  # a longer choice is computed once, as a tile's number is tested again for each option
 _READS = ("load_scalar", "get_value", "get_valid")
 
 
@@ -25,8 +26,13 @@ def chosen(tracer: Tracer, position: Value, items: Sequence[Any]) -> Any:
     """`items[position]`, where the position is known to lie in range."""
     if not items:
         raise PtileError("operand", "a run-time index has no items to choose from", "test the length with `if` first")
+
+    def picked(*options: Value) -> Value:
+        value = pick(position, options)
+        return tracer.builder.hold(value) if isinstance(value, Op) and len(options) > _LONGEST_INLINE else value
+
     try:
-        return tracer.merger.joined(items, lambda *options: pick(position, options))
+        return tracer.merger.joined(items, picked)
     except Mismatch as mismatch:
         raise PtileError("syntax", f"a run-time index cannot choose this: {mismatch}", MERGE_FIX) from None
 

@@ -34,6 +34,16 @@ def _definition(function: FunctionType) -> list[Any]:
     return [function.__code__, function.__defaults__, function.__kwdefaults__]
 
 
+def _public_names(namespace: Mapping[str, Any]) -> list[str]:
+    return [key for key in namespace if not key.startswith("__")]
+
+
+def _is_users_class(kind: type) -> bool:
+    """Whether the user wrote all of its methods, inherited ones included."""
+    modules = {base.__module__ for base in kind.__mro__} - {"builtins", "abc", "typing"}
+    return all(is_users_module(sys.modules.get(module)) for module in modules)
+
+
 def _package(thing: Any) -> str:
     return str(getattr(thing, "__module__", None) or "builtins").partition(".")[0]
 
@@ -107,9 +117,11 @@ class Snapshot:
                     followed.add(key)
                     self._bind(namespace, key, f"{name}.{key}" if name else key)
         for owner, namespace, followed, name in self._namespaces:
-            if self._reflects and not isinstance(owner, ModuleType | type):
-                self._record(lambda keys: [*keys], namespace, name, follow=False)
-            elif not isinstance(owner, ModuleType) or is_users_module(owner):
+            if isinstance(owner, ModuleType) and not is_users_module(owner):
+                continue
+            if self._reflects:
+                self._record(_public_names, namespace, name)
+            else:
                 lazy = {k for base in type(owner).__mro__ for k, v in vars(base).items() if type(v) is cached_property}
                 self._absent.append((namespace, self._names - followed - lazy - {"__slotnames__"}, name))
         self.size += len(self._bindings) + len(self._cells) + 4 * len(self._absent)
@@ -152,7 +164,7 @@ class Snapshot:
         for read in readers or ():
             self._record(read, item, name)
         self._follow((*held_by(item), kind), name)
-        if kind.__dictoffset__ and is_users_module(sys.modules.get(kind.__module__)):
+        if kind.__dictoffset__ and _is_users_class(kind):
             self._namespaces.append((item, attributes_of(item), set(), name))
         elif kind.__dictoffset__:  # the code of its methods is not walked, so any attribute may matter
             self._follow([attributes_of(item)], name)
@@ -164,7 +176,7 @@ class Snapshot:
             self._reflects |= _package(function) not in _BLIND_MODULES
             return
         found = mentions(code)
-        self._names |= found.attributes
+        self._names |= found.attributes_read if self._reads_only else found.attributes
         for key, cell in zip(code.co_freevars, function.__closure__ or ()):
             value = contents(cell)
             if self._follow_variable(value, key, found.cells.get(key, Use.WHOLE)) and id(cell) not in self._own:
@@ -198,11 +210,11 @@ class Snapshot:
         self._bindings.append((namespace, key, namespace[key], name))
         self._follow([namespace[key]], name)
 
-    def _record(self, read: Reader, item: Any, name: str, follow: bool = True) -> None:
+    def _record(self, read: Reader, item: Any, name: str) -> None:
         state = read(item)
         self._states.append((read, item, state, name))
         self.size += 8 + (len(state) if type(state) is list else len(state[-1]) // 64)
-        if follow and type(state) is list:
+        if type(state) is list:
             self._follow(state, name)
 
     def _follow(self, items: Iterable[Any], name: str) -> None:
