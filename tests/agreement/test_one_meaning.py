@@ -8,6 +8,9 @@ import pytest
 
 import ptile as pt
 from ptile import tileop
+from ptile.demos.gemm import gemm
+from tests.passes.test_auto_sync import random_arguments
+from tests.support import random_programs
 from tests.support.common import assert_same, import_file, refused
 
 STEPS = [
@@ -105,6 +108,26 @@ def test_deleting_needless_lines_adds_no_error(seed, tmp_path):
     for attempt, deleted in enumerate([needless, *([line] for line in random.Random(seed).sample(needless, 2))]):
         rest = [line for number, line in enumerate(lines, 1) if number not in deleted]
         assert errors(kernel_of(rest, tmp_path / f"without{attempt}.py").check(*arguments())) <= known
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_programs_with_any_control_flow_read_back_the_same(seed, tmp_path, load):
+    (path := tmp_path / "program.py").write_text(random_programs.source(seed))
+    kernel = pt.kernel(sync="auto")(import_file(path).kernel)
+    want, got = (random_arguments(4, 3, (14 * 2048, 192 * 1024)) for _ in range(2))
+    again = load(kernel.emit("pto", *want))
+    assert not kernel.check(*want).findings
+    assert not again.check(*got[:-1]).findings
+    for a, b in zip(got[:3], want):
+        assert_same(a, b)
+    assert again.profile(*got[:-1]).cycles == kernel.profile(*want).cycles
+
+
+def test_the_gemm_reads_back_with_the_same_cycles(load):
+    operands = np.zeros((256, 256), np.float32), np.zeros((256, 512), np.float16), np.zeros((512, 256), np.float16)
+    again = load(gemm.emit("pto", *operands))
+    assert not again.check(*operands, values=False).findings
+    assert again.profile(*operands).cycles == gemm.profile(*operands).cycles
 
 
 def test_automatic_flags_are_no_advice(tmp_path):

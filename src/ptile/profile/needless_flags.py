@@ -81,11 +81,12 @@ class FlagKnowledge(NamedTuple):
 
 
 class _Region:
-    __slots__ = ("overlapping", "reads", "writes")
+    __slots__ = ("earlier_reads", "overlapping", "reads", "writes")
 
     def __init__(self) -> None:
         self.overlapping = [self]
         self.reads: Clock = {}
+        self.earlier_reads: Clock = {}  # the last but one, as an instruction that works in place hides the last
         self.writes: Clock = {}
 
 
@@ -142,7 +143,7 @@ class Purposes:
     def touch(self, pipe: Pipe, memory: Hashable, bounds: tuple[int, int], writes: bool) -> None:
         region, earlier = self._region(memory, bounds), dict(self._awaits)
         for other in region.overlapping:
-            for clock in (other.writes, other.reads) if writes else (other.writes,):
+            for clock in (other.writes, other.reads, other.earlier_reads) if writes else (other.writes,):
                 for source, position in clock.items():
                     if earlier.get(source, 0) < position < self._position:
                         earlier[source] = position
@@ -150,7 +151,8 @@ class Purposes:
         self._worked[pipe] = self._position
         if writes:
             region.writes[pipe] = self._position
-        elif pipe != Pipe.S:  # a scalar read is complete before anything later is issued
+        elif pipe != Pipe.S and (last := region.reads.get(pipe, 0)) < self._position:  # a scalar read ends at once
+            region.earlier_reads[pipe] = last
             region.reads[pipe] = self._position
 
     def _region(self, memory: Hashable, bounds: tuple[int, int]) -> _Region:
@@ -159,6 +161,7 @@ class Purposes:
             whole = _Region()
             for region in regions.values():
                 whole.reads, whole.writes = _later(whole.reads, region.reads), _later(whole.writes, region.writes)
+            whole.earlier_reads = {pipe: min(last, self._position - 1) for pipe, last in whole.reads.items()}
             regions = self._regions[memory] = {_EVERYWHERE: whole}
         if _EVERYWHERE in regions:
             return regions[_EVERYWHERE]
