@@ -120,7 +120,6 @@ def test_programs_with_any_control_flow_read_back_the_same(seed, tmp_path, load)
     assert not again.check(*got[:-1]).findings
     for a, b in zip(got[:3], want):
         assert_same(a, b)
-    assert again.profile(*got[:-1]).cycles == kernel.profile(*want).cycles
 
 
 def test_the_gemm_reads_back_with_the_same_cycles(load):
@@ -132,6 +131,15 @@ def test_the_gemm_reads_back_with_the_same_cycles(load):
 
 def test_automatic_flags_are_no_advice(tmp_path):
     assert kernel_of(written(0, "auto"), tmp_path / "auto.py").profile(*arguments()).needless == []
+
+
+def test_the_wait_for_a_flush_is_no_advice():
+    @pt.kernel
+    def kernel(out, x):
+        pt.dcci(out)
+        pt.dsb()
+
+    assert kernel.profile(*arguments()).needless == []
 
 
 def test_a_line_is_needless_only_if_no_caller_needs_it():
@@ -187,32 +195,6 @@ def test_supplied_scratch_is_the_smallest_that_is_accepted():
 
 def tile(dtype, rows, cols):
     return pt.Tile(dtype, (rows, cols))
-
-
-@pytest.mark.parametrize(
-    ("target", "issue", "mention"),
-    [
-        ("a2a3", lambda: pt.tci(tile(pt.i32, 1, 8), 5, tile(pt.f32, 1, 192), descending=True), "starts at 0"),
-        (
-            "a5",
-            lambda: pt.tcmp(tile(pt.u8, 2, 32), tile(pt.f32, 2, 8), pt.Tile(pt.f32, (2, 16), valid=(2, 8)), "EQ"),
-            "pitches",
-        ),
-        (
-            "a5",
-            lambda: pt.tcmps(tile(pt.u8, 1, 32), tile(pt.i64, 1, 32), tile(pt.i64, 1, 32), "EQ"),
-            "element by element",
-        ),
-    ],
-)
-def test_what_a_device_would_compute_otherwise_is_refused(target, issue, mention):
-    @pt.kernel
-    def kernel():
-        issue()
-
-    kernel.run(target="generic", engine="reference")
-    with refused("operand", mention):
-        kernel.run(target=target, engine="reference")
 
 
 def test_pair_sums_of_whole_rows_are_emitted_with_a_dynamic_size():

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from ptile.errors import Location
 from ptile.ir.program import Call, Program, walk
-from ptile.ir.steps import ExpandedCall
+from ptile.ir.steps import ExpandedCall, Order
 from ptile.machine.enums import Pipe
 from ptile.machine.targets import Target
 
@@ -52,6 +52,7 @@ class Verdicts:
 
         pending = [issue.call for issue in self.needed] + [call for call in lines if call not in partners]
         pending += [call for call in partners if not lines.get(call)]
+        pending += [issue.call for issue in self.partners if not all(isinstance(step, Order) for step in issue.steps)]
         staying: set[Call] = set()
         while pending:
             if (call := pending.pop()) in staying:
@@ -130,6 +131,8 @@ class Purposes:
     def barrier(self, issue: ExpandedCall, pipe: Pipe) -> None:
         self.verdicts.partners[issue]
         self._barriers[pipe] = self._position, issue
+        if pipe == Pipe.S:  # it completes the flushes of the scalar unit's cache, which are not followed here
+            self.verdicts.needed.add(issue)
 
     def signal(self, pipe: Pipe) -> None:
         """Another core may rely on all that this pipe knows to be complete."""
