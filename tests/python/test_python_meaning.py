@@ -95,6 +95,11 @@ r = range(n) == range(3)
 r = (n == np.array([3])).any()
 r = sorted([3, n, 2])[0] + max([n, 2], key=lambda v: -v)
 r = eval('n')
+r = n.__class__ is int
+x = Box()|if n > 1: x.__dict__ = {'v': 7}|r = x.v
+f = functools.cache(lambda: [])|for i in range(n): f().append(1)|r = len(f())
+f = functools.singledispatch(lambda x: 1); f.register(int, lambda x: 2); r = f(n)
+try: 6 // n|except ZeroDivisionError: r = -1
 match n:|    case int(): r = 1
 match (n > 1, 2):|    case (True, _): r = 1
 match n:|    case 3: r = 1
@@ -114,6 +119,7 @@ x = [0]|def f():|    if n > 1: return x|    x[0] = 2|    return x|r = f()[0]
 """
 EVERYDAY = """
 r = (n > 1) is True
+def load(): return 1|for i in range(n): r += load()
 r = isinstance(n, int) + 2 * isinstance(n + 1, numbers.Real) + 4 * isinstance(n, tuple) + 8 * (type(n) is int)
 r = {0: 5, 3: 6}.get(n, 9) + {0: 1, 1: 2.5, 3: 4}[n]
 r = (n in {1, 2}) + 2 * (n in range(1, 9, 2)) + 4 * (3 in range(n + 1)) + 8 * (n is None)

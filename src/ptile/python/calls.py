@@ -15,12 +15,13 @@ from ptile.python.regions import TRY_FIX, Tracer
 from ptile.python.rewrite import rewrite, rewrite_library
 from ptile.python.snapshot import is_users_module
 from ptile.python.source import by_user, rewritten, source_of, twin_of, wants_rewriting
-from ptile.python.stand_ins import reporting
+from ptile.python.stand_ins import holds_run_time_value, reporting
+from ptile.python.state import is_inert
 
 # The results of these modules' functions follow from their arguments, and they change nothing but their arguments.
 _PURE = frozenset(
     """abc array bisect builtins cmath collections contextlib copy dataclasses decimal enum fractions functools heapq
-    itertools json math ml_dtypes numbers numpy operator ptile re statistics string struct textwrap torch types typing
+    itertools json math ml_dtypes numbers numpy operator re statistics string struct textwrap torch types typing
     logging warnings""".split()  # noqa: SIM905
 )
 _IMPURE = ("open", "input", "load", "loadtxt", "fromfile", "genfromtxt", "rand", "randn", "randint", "randperm")
@@ -35,9 +36,9 @@ _SEE_THE_FRAME = (locals, globals, eval, exec)
 def _is_pure(function: Any) -> bool:
     owner = getattr(function, "__self__", None)
     module = getattr(function, "__module__", None) or type(function if owner is None else owner).__module__
-    if "random" in module or getattr(function, "__name__", "") in _IMPURE:
-        return False
-    return module.lstrip("_").partition(".")[0] in _PURE
+    package = module.lstrip("_").partition(".")[0]
+    impure = "random" in module or getattr(function, "__name__", "") in _IMPURE
+    return package == "ptile" or (package in _PURE and not impure)
 
 
 def _construct(kind: type, initialise: Callable[..., None], /, *args: Any, **kwargs: Any) -> object:
@@ -72,6 +73,8 @@ class Calls:
 
     def callee(self, function: Any) -> Any:
         if isinstance(function, FunctionType):
+            if "registry" in vars(function) or function.__module__ == "json":
+                return partial(self._on_constants, function)
             if wants_rewriting(function):
                 return self.twin(function) or function
             return function if by_user(function) or "__wrapped__" in vars(function) else self._foreign(function)
@@ -99,6 +102,8 @@ class Calls:
             self.tracer.refuse("a kernel cannot use contextlib.suppress", f"use `try`; {TRY_FIX}")
         if name == "get" and type(getattr(function, "__self__", None)) is dict:
             return partial(look_up, self.tracer, function.__self__)
+        if isinstance(function, functools._lru_cache_wrapper):
+            return partial(self._cached, function)
         replacement = self._replacements.get(id(function))
         if any(function is other for other in _CALL_THEIR_ARGUMENTS):
             return partial(self._with_callees, function)
@@ -112,6 +117,20 @@ class Calls:
             self.tracer.refuse(message, "call it before the loop or branch, or pass its results in an array")
         self.volatile = True
         return function
+
+    def _on_constants(self, function: Any, /, *args: Any, **options: Any) -> Any:
+        """For functions that go by the types of their arguments, as those of `functools.singledispatch` do."""
+        if holds_run_time_value(args):
+            message = f"{function.__name__}() goes by the type of a value that is known only at run time"
+            self.tracer.refuse(message, "give it compile-time values only")
+        return function(*args, **options)
+
+    def _cached(self, function: Any, /, *args: Any, **options: Any) -> Any:
+        """A cache keeps its results, so one that a run-time loop or branch gets from it is older than the next trip."""
+        result = function(*args, **options)
+        if self.tracer.conditional and not is_inert(result):
+            self.tracer.merger.frozen.watch(result)
+        return result
 
     def _with_callees(self, function: Any, /, *args: Any, **options: Any) -> Any:
         position = _CALL_THEIR_ARGUMENTS[function]

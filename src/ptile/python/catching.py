@@ -32,7 +32,7 @@ def trying(tracer: Tracer, recovers: bool) -> Iterator[None]:
         raise
     finally:
         tracer.catchers -= recovers
-        if recovers and tracer.builder.count != statements and not tracer.failure:
+        if recovers and (tracer.builder.count, tracer.demands) != (statements, demands) and not tracer.failure:
             tracer.refuse("`except` cannot catch what happens at run time, and this `try` holds run-time code", TRY_FIX)
 
 

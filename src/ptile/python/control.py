@@ -69,6 +69,9 @@ class Control:
             return RunTimeIndexed(items, self.tracer)
         return items
 
+    def class_of(self, value: Any) -> Any:
+        return self.callee(type)(value) if isinstance(value, Expr | Range) else value.__class__
+
     def subject(self, value: Any, types: list[type]) -> Any:
         """What a `match` tests, whose patterns name these types. Its other tests refuse a run-time value themselves."""
         numeric = any(issubclass(number, kind) for number in (bool, float) for kind in types)

@@ -71,7 +71,7 @@ class Tracer:
         self.destinations: list[Destination] = []
         self.loops = 0  # the run-time loops around the code that is being traced
         self.catchers = 0  # and the `try` and `with` statements that could stop an exception
-        self.demands = 0  # how often the value of a run-time scalar was asked for at compile time
+        self.demands = 0  # how often an operation that may raise was applied to a run-time scalar
         self.failure: Exception | None = None
         self.refusal: PtileError | None = None
         self.raised: tuple[BaseException | None, Location | None] = None, None  # by the last `raise` statement

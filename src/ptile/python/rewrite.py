@@ -223,6 +223,11 @@ class _Rewriter(ast.NodeTransformer):
             node.value = expression(f"{RUNTIME}.indexable(A)", node, A=node.value)
         return node
 
+    def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
+        self.generic_visit(node)
+        is_type = node.attr == "__class__" and isinstance(node.ctx, ast.Load)
+        return expression(f"{RUNTIME}.class_of(A)", node, A=node.value) if is_type else node
+
     def _named(self, node: ast.stmt, targets: Iterable[ast.expr]) -> list[ast.stmt]:
         parts = [part for target in targets for part in ast.walk(target)]
         names = dict.fromkeys(p.id for p in parts if isinstance(p, ast.Name) and isinstance(p.ctx, ast.Store))

@@ -119,6 +119,8 @@ class Snapshot:
         for owner, namespace, followed, name in self._namespaces:
             if isinstance(owner, ModuleType) and not is_users_module(owner):
                 continue
+            if not isinstance(owner, type) and not self._names.isdisjoint(("__class__", "__dict__")):
+                self._record(lambda item: [type(item), attributes_of(item)], owner, name)
             if self._reflects:
                 self._record(_public_names, namespace, name)
             else:

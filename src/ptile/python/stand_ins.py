@@ -56,23 +56,33 @@ def _guarded(method: Callable[..., Any], need: str, fix: str) -> Callable[..., A
     return guarded
 
 
-def _noted(method: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    """NumPy, for one, swallows the refusal of `__index__` and raises an error that the kernel's Python might catch."""
+def _noted(method: Callable[..., Any]) -> Callable[..., Any]:
+    """Tells `try` of a division that may fail at run time, or of a refusal that a library may disguise."""
 
-    def noted(self: Any) -> Any:
+    def noted(*operands: Any) -> Any:
         if tracer := _tracer.get():
             tracer.demands += 1
-        return method(self)
+        return method(*operands)
 
     return noted
 
 
 CHOSEN = "this object is chosen at run time, and this code needs to know at compile time which one it is"
+_MAY_RAISE: tuple[str, ...] = (
+    "__index__",
+    "__float__",
+    "__bool__",
+    "__pow__",
+    "__rpow__",
+    "__rlshift__",
+    "__rrshift__",
+)
+_MAY_RAISE += tuple(f"__{side}{name}__" for side in ("", "r") for name in ("floordiv", "truediv", "mod", "divmod"))
 _HASH_FIX = "compare it with `==`, or index a list, tuple or dict of constants with it"
 _GUARDS: dict[tuple[type, str], Any] = {
     (Expr, "__hash__"): _guarded(object.__hash__, "value", _HASH_FIX),
     **{(Expr, name): lambda self, memo=None: self for name in ("__copy__", "__deepcopy__")},
-    **{(Expr, name): _noted(getattr(Expr, name)) for name in ("__index__", "__float__", "__bool__")},
+    **{(Expr, name): _noted(getattr(Expr, name)) for name in _MAY_RAISE},
     **{
         (kind, "__repr__"): _guarded(kind.__repr__, "text", "format it only inside print(), raise or assert")
         for kind in (Var, Op, Float)
