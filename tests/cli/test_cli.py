@@ -190,6 +190,12 @@ def test_an_array_that_steers_is_never_invented(ptile, tmp_path):
     assert "never ran" not in ptile("check steered.pto ones:i32:1 ones:f32:8x64")[1]
 
 
+def test_a_constant_condition_leaves_instructions_unreached(load):
+    text = STEERED.replace("scf.for %i = %c0 to %n step %c1", "%no = arith.constant false scf.if %no")
+    report = load(text).check(np.ones(1, np.int32), np.ones((8, 64), np.float32))
+    assert [place.line for place in report.unreached] == [9, 10]
+
+
 def test_outputs_start_undefined(ptile):
     line = "add_rows.pto ones:f32:20x64 ones:f32:20x64 output:f32:20x64"
     assert ptile(f"check {line} 20")[0] == 0

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from ptile.api.compiled import FORMATS, Compiled, check_count
 from ptile.api.options import takes_options
 from ptile.check import Report
-from ptile.errors import PtileError, at_call_site, call_site, printable
+from ptile.errors import Location, PtileError, at_call_site, call_site, printable
 from ptile.ir.program import SyncMode
 from ptile.machine import targets
 from ptile.machine.targets import Target
@@ -43,6 +43,10 @@ class Kernel(ABC):
     def _ships_its_flags(self) -> bool:
         """Whether the flags that the checker sees are those that a device will get."""
         return True
+
+    def _skipped(self, target: Target) -> Sequence[Location]:
+        """The instructions of the source that never reached the program."""
+        return ()
 
     @abstractmethod
     def _version(self, args: Sequence[Any], kwargs: Mapping[str, Any], target: Target) -> tuple[Compiled, list[Any]]:
@@ -167,9 +171,12 @@ class Kernel(ABC):
 
     def _checked(self, compiled: Compiled, launch: Launch, values: bool, ranks: Sequence[Launch] = ()) -> Report:
         from ptile.check.checker import Checker  # only those who check pay for loading it
+        from ptile.check.coverage import unreached
 
         synced = compiled.synced
-        report = Checker(synced.lowered, replace(launch, program=synced.program), bool(values), ranks).run()
+        checker = Checker(synced.lowered, replace(launch, program=synced.program), bool(values), ranks)
+        report, skipped = checker.run(), self._skipped(compiled.program.target)
+        report.unreached = unreached(compiled.program, synced.lowered, checker.executed, skipped)
         report.ordering_judged = self._ships_its_flags
         return report
 

@@ -10,7 +10,7 @@ from ptile import passes
 from ptile.api.compiled import Compiled
 from ptile.api.file_kernels import typed_array, typed_number, without_collection
 from ptile.api.kernel import Kernel, parse_sync
-from ptile.errors import PtileError
+from ptile.errors import Location, PtileError
 from ptile.ir.c_types import TypedVar
 from ptile.ir.expr import Var
 from ptile.ir.tensor import ArrayParam
@@ -39,6 +39,9 @@ class LoadedKernel(Kernel):
     def _ships_its_flags(self) -> bool:
         """A file without flags gets others from whichever compiler builds it."""
         return self._sync == "manual"
+
+    def _skipped(self, target: Target) -> Sequence[Location]:
+        return self._read(target)[0].skipped
 
     @property
     def _reading(self) -> Reading:

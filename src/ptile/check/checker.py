@@ -14,7 +14,7 @@ import numpy as np
 from ptile.check.accesses import MemoryAccess, Operand, Picks, Site, Visit, operands_of, sites_of
 from ptile.check.byte_maps import Footprint
 from ptile.check.contents import Contents, named_after_roots
-from ptile.check.coverage import unreached, unwritten
+from ptile.check.coverage import unwritten
 from ptile.check.cross_core import Counters, Meetings, SentSignal, awaited_flag, report_deadlock
 from ptile.check.flags import Flags
 from ptile.check.memories import Memory, global_memories
@@ -109,7 +109,7 @@ class Checker:
             for scheduler in schedulers:
                 self.meetings.left_over(scheduler.flags)
             self._report_unwritten()
-        return self.findings.report(unreached(self.launch.program, self.lowered, self.executed))
+        return self.findings.report()
 
     def _report_unwritten(self) -> None:
         stores = written_arrays(tuple(stmt for program in self.lowered for stmt in program.body))

@@ -26,24 +26,28 @@ def _calls(body: Body, ran: dict[_Key, bool]) -> Iterator[tuple[Call, bool]]:
             yield from _calls(inner, ran)
 
 
-def unreached(source: Program, lowered: Sequence[Program], executed: Container[Stmt]) -> list[Location]:
+def unreached(
+    source: Program, lowered: Sequence[Program], executed: Container[Stmt], skipped: Sequence[Location]
+) -> list[Location]:
     """The lines of `source` that hold instructions, and on which no core ran any.
 
     Lines are the unit because one may stand for many calls, as a TileOp or an unrolled loop does, and it is no gap if
     some of those are idle. If a helper's line ran for one caller only, the other caller's line is the one listed.
+    `source` has no inserted flags, and lacks the `skipped` instructions, which its reader saw could never run.
     """
     ran: dict[_Key, bool] = {}
     for stmt in (stmt for program in lowered for stmt in walk(program.body) if isinstance(stmt, ExpandedCall)):
         key = stmt.call.op, stmt.location
         ran[key] = ran.get(key, False) or stmt in executed
-    if all(ran.values()):
+    if all(ran.values()) and not skipped:
         return []
     calls = [(call, [*call.location.chain()], did) for call, did in _calls(source.body, ran) if call.location]
     busy = {(place.file, place.line) for _, chain, did in calls if did for place in chain}
     idle: dict[tuple[str, int], Location] = {}
-    for call, chain, _ in calls:
+    chains = [chain for call, chain, _ in calls if not call.op.startswith(_ASSERTIONS)]
+    for chain in chains + [[*location.chain()] for location in skipped]:
         place = next((place for place in chain if (place.file, place.line) not in busy), None)
-        if place and not call.op.startswith(_ASSERTIONS):
+        if place:
             idle.setdefault((place.file, place.line), place)
     return list(idle.values())
 

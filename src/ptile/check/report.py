@@ -72,8 +72,9 @@ class Report:
     `ordering_judged`, the flags that were checked are ptile's own, and a device may get others.
     """
 
-    def __init__(self, findings: Iterable[Finding], unreached: Iterable[Location] = ()) -> None:
-        self.unreached, self.ordering_judged = list(unreached), True
+    def __init__(self, findings: Iterable[Finding]) -> None:
+        self.unreached: list[Location] = []
+        self.ordering_judged = True
         self.findings = sorted(findings, key=lambda finding: finding.severity != "error")
 
     @property
@@ -147,5 +148,5 @@ class Findings:
             self._found[key].count += 1
         self._latest[key] = occasion
 
-    def report(self, unreached: Iterable[Location] = ()) -> Report:
-        return Report(self._found.values(), unreached)
+    def report(self) -> Report:
+        return Report(self._found.values())

@@ -12,7 +12,9 @@ from ptile.ir.expr import Expr, Value, Var, same, select
 from ptile.ir.join_values import Mismatch, zipped
 from ptile.ir.program import Assign, CoreKind, For, If, Stmt, While
 from ptile.ir.tensor import GlobalTensor
+from ptile.isa.declare.table import TABLE
 from ptile.pto.reader.arith import CHOICE_FIX
+from ptile.pto.reader.flags import SYNC_OPERATIONS
 from ptile.pto.reader.state import TERMINATORS, CallFrame, FunctionReader, Reader, handles
 from ptile.pto.scalars import kind_of_type
 from ptile.pto.syntax.tree import SyntaxOperation, SyntaxRegion, ValueUse
@@ -50,10 +52,16 @@ def _assigned(r: Reader, pairs: Sequence[tuple[Var, Value]]) -> list[Stmt]:
     return [Assign(targets, values, location=r.location)] if pairs else []
 
 
+def _is_instruction(name: str) -> bool:
+    return name.removeprefix("pto.") in TABLE or name in SYNC_OPERATIONS or name == "func.call"
+
+
 @handles("scf.if")
 def _if(r: Reader, op: SyntaxOperation) -> tuple[Any, ...]:
     condition, regions = r.scalar(op, "condition", "bool"), _regions(op, (), ())
     if not isinstance(condition, Expr):
+        dead = (inner for outer in regions[bool(condition)].operations for inner in outer.walk())
+        r.skipped += [r.place(inner) for inner in dead if _is_instruction(inner.name)]
         return tuple(_yielded(r, regions[not condition], (), op.types))
     bodies, arms = [], []
     for region in regions:

@@ -31,6 +31,7 @@ class Reading:
     program: Program
     views: Sequence[View]  # what the file says about the sizes of its arrays
     unplaced: Location | None  # of the first tile that has no address
+    skipped: Sequence[Location]  # instructions that the program lacks, as a constant condition rules them out
 
 
 def _text(path: str) -> str:
@@ -139,7 +140,8 @@ class ModuleReader:
                         control.invoke(r, function, values[function.signature])
         except PtileError as error:
             raise error.at(r.location) from None
-        return Reading(r.builder.finish(entry[0].name, sync, params, self.place(entry[0].op)), r.views, unplaced)
+        program = r.builder.finish(entry[0].name, sync, params, self.place(entry[0].op))
+        return Reading(program, r.views, unplaced, r.skipped)
 
     def _reached(self, entry: Sequence[FunctionReader]) -> list[FunctionReader]:
         """The functions that run. Refuses recursion, and calls that would nest or multiply past the limits."""

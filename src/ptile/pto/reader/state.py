@@ -99,6 +99,7 @@ class Reader:
         self.core: CoreKind | None = None
         self.bounds = Bounds()
         self.views: list[View] = []  # those that say how large an argument is
+        self.skipped: list[Location] = []  # instructions in branches that a constant condition rules out
         self.reserved: dict[tuple[str, str], Reserved] = {}
         self.flag_bases: Mapping[SyntaxOperation, int] = {}
         self.slots: dict[tuple[TileSpec, int], Tile] = {}  # of FIFOs at constant addresses
