@@ -38,18 +38,32 @@ __global__ AICORE void control_flow(
         b = b_2;
     }
 
-    bool stop = false;
+    bool left = false;
     int64_t total = 0;
 
+    int64_t total_2 = 0;
+    int64_t total_3 = 0;
     for (int64_t i = n; i > -3; i -= 2) {
         const int64_t value = x[ptile::magnitude(i) * x_stride0];
         if (value < 0) {
-            stop = false;
+            total_2 = total;
         } else {
-            total = total + ptile::floor_div(i, 2);
-            stop = total > 100;
+            const int64_t total_4 = total + ptile::floor_div(i, 2);
+            if (total_4 > 100) {
+                total_3 = total_4;
+                left = true;
+            } else {
+                total_2 = total_4;
+            }
         }
-        if (stop) break;
+        if (!left) {
+            total = total_2;
+        }
+        if (left) break;
+    }
+
+    if (!left) {
+        total_3 = total;
     }
 
     int64_t last = 0;
@@ -78,7 +92,7 @@ __global__ AICORE void control_flow(
     }
 
     ptile::store(out, int32_t(a + k));
-    ptile::store(out + out_stride0, int32_t(total));
+    ptile::store(out + out_stride0, int32_t(total_3));
     ptile::store(out + 2 * out_stride0, int32_t(last));
 }
 
