@@ -162,7 +162,7 @@ def _possible_types(scalar: Any, exact: Sequence[Any]) -> tuple[type, ...]:
 
 def _by_type(exact: Sequence[Any], builtin: Callable[..., Any], value: Any, /, *rest: Any, **options: Any) -> Any:
     """A function whose answer depends only on the type of its first argument."""
-    if not isinstance(value, Expr | Range):
+    if not isinstance(value, Expr | Range) or (builtin is isinstance and isinstance(value, *rest)):
         return builtin(value, *rest, **options)
     first, *others = [builtin(range(0) if kind is range else kind(), *rest) for kind in _possible_types(value, exact)]
     if any(other != first for other in others):

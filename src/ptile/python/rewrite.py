@@ -22,6 +22,7 @@ from ptile.python.syntax import (
 )
 
 _JUMPS = (ast.Break, ast.Continue, ast.Return)
+_INSPECTORS = ("isinstance", "type", "hasattr", "getattr", "id")
 _PASS_ON = "if _ptile_jump := {}: return _ptile_jump"
 
 
@@ -31,7 +32,7 @@ def rewrite(function: ast.FunctionDef | ast.Lambda) -> None:
 
 
 def rewrite_library(function: ast.FunctionDef | ast.Lambda) -> None:
-    """For ptile's own kernels, which use `is` on purpose and need not be checked after each statement."""
+    """For ptile's own kernels, which inspect run-time scalars on purpose and need no check after each statement."""
     _rewrite(function, library=True)
 
 
@@ -214,6 +215,8 @@ class _Rewriter(ast.NodeTransformer):
         if name == "super" and not node.args and self.parameters:  # it would look in the function that rewriting adds
             node.args = [expression("__class__", node), expression(self.parameters[0], node)]
         self.generic_visit(node)
+        if self.library and name in _INSPECTORS:
+            return node
         node.func = expression(f"{RUNTIME}.callee(F)", node, F=node.func)
         return self._report(node) if name == "print" else node
 
