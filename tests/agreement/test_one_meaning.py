@@ -9,9 +9,9 @@ import pytest
 import ptile as pt
 from ptile import tileop
 from ptile.demos.gemm import gemm
-from tests.passes.test_auto_sync import random_arguments
 from tests.support import random_programs
 from tests.support.common import assert_same, import_file, refused
+from tests.support.random_programs import random_arguments
 
 STEPS = [
     "pt.tload({a}, x[{i}])",

@@ -1,4 +1,7 @@
-"""Native against reference, for every form in the table that runs on one core. A new instruction needs no new test.
+"""Native against reference, for every form in the table that runs on one core.
+
+The engines share each instruction's meaning, so this finds a step that one of them runs wrongly, and never a wrong
+meaning. `tests/isa/test_every_form.py` tests the meanings.
 
 Operands are found by search: a random call is repaired, by drawing again whatever its error names, until `generic`
 takes it. It then runs in a kernel whose tiles all lie in one arena, so a stray write shows as well.

@@ -9,11 +9,11 @@ import os
 import numpy as np
 import pytest
 
-import ptile as pt
-from tests.support.common import import_file, shared
+from tests.support import recorded
+from tests.support.common import SHARED
 
-vectors = import_file(shared("vectors/run.py"))
-OPS = sorted(path.stem for path in vectors.HERE.glob("*.json"))
+# Without the vectors, one name stands for all, so that each test skips with its reason.
+OPS = sorted(path.stem for path in SHARED.glob("vectors/*.json")) or ["TADD"]
 THOROUGH = int(os.environ.get("PTILE_TEST_ROUNDS", "1")) > 1
 
 # Cases from upstream's device tests that the device's own target does not reproduce
@@ -35,9 +35,9 @@ def sample(cases):
     return cases if THOROUGH else {case["id"]: case for case in (*kinds.values(), *cases[15::30])}.values()
 
 
-def check(case, engine):
+def check(case, engine, target="generic"):
     try:
-        vectors.check(case, engine)
+        recorded.check(case, engine, target)
     except Exception as error:
         error.add_note(f"in {case['id']}")
         raise
@@ -45,26 +45,24 @@ def check(case, engine):
 
 @pytest.mark.parametrize("op", OPS)
 def test_recorded_results(op, engine):
-    cases = list(vectors.cases(ops=(op,)))
+    cases = recorded.cases(op)
     for case in sample(cases) if engine == "native" else cases:
         check(case, engine)
 
 
 @pytest.mark.parametrize("target", ["a2a3", "a5"])
-def test_a_device_takes_what_its_own_tests_do(target, monkeypatch):
-    core = pt.Core
-    monkeypatch.setattr(pt, "Core", lambda engine, **_: core(target, engine))
+def test_a_device_takes_what_its_own_tests_do(target):
     for op in OPS:
-        cases = [case for case in vectors.cases(ops=(op,)) if case["source"].startswith(f"tests/npu/{target}/")]
+        cases = [case for case in recorded.cases(op) if case["source"].startswith(f"tests/npu/{target}/")]
         for case in sample([case for case in cases if case["id"] not in NOT_ON_THE_DEVICE]):
             for arg in case["args"]:
                 if arg.get("loc") == "Left" and target == "a2a3":  # the simulator that recorded it has only A5's
                     arg["blayout"] = "RowMajor"
-            check(case, "reference")
+            check(case, "reference", target)
 
 
 def test_an_exhausted_merge_counts_what_it_took(engine):
-    cases = [case for case in vectors.cases(ops=("TMRGSORT",)) if case["options"].get("exhausted")]
+    cases = [case for case in recorded.cases("TMRGSORT") if case["options"].get("exhausted")]
     assert cases
     for case in cases:
         check(case, engine)

@@ -10,6 +10,7 @@ from ptile.demos.gemm import gemm
 from ptile.ir.program import transform
 from tests.support import flags, random_programs
 from tests.support.common import assert_same, import_file, python, random
+from tests.support.random_programs import random_arguments
 
 auto = pt.kernel(sync="auto")
 ROWS, COLS = 8, 64
@@ -34,12 +35,6 @@ def gemm_arguments():
 
 
 # Random programs
-
-
-def random_arguments(n, m, taken):
-    x = np.random.default_rng(0).integers(0, 5, X.shape).astype(np.float32)
-    outputs = x[::-1].copy(), np.zeros((ROWS, 6 * COLS), np.float32), np.zeros((16, 16), np.float32)
-    return *outputs, x, np.eye(16, dtype=np.float16), n, m, taken
 
 
 @pytest.mark.parametrize("seed", range(12))

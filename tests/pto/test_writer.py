@@ -9,13 +9,11 @@ import pytest
 import ptile as pt
 from ptile import comm
 from ptile.pto import spelling
-from tests.passes.test_auto_sync import random_arguments
-from tests.python.test_control_flow import FUNCTIONS, evaluate
 from tests.support import cpp_samples, random_programs, ranks_script
-from tests.support.common import import_file, random, shared
+from tests.support.common import import_file, random
 from tests.support.pto import ADD_ROWS, MATMUL_RELU, assert_round_trip
-
-vectors = import_file(shared("vectors/run.py"))
+from tests.support.random_programs import random_arguments
+from tests.support.scalar_functions import FUNCTIONS, evaluate
 
 
 @pytest.mark.parametrize("name", [name for name in cpp_samples.SAMPLES if name != "ranks"])  # that needs a world
@@ -40,49 +38,6 @@ def test_random_programs(seed, load, tmp_path):
     kernel = pt.kernel(target=("a2a3", "a5")[seed % 2])(import_file(path).kernel)
     args = random_arguments(4, 3, (65536, 131072))
     assert_round_trip(load, kernel, *args[:-1], examples=args)
-
-
-def one_of_each_form():
-    found = {}
-    for case in vectors.cases():
-        size = sum(arg.get("rows", 0) * arg.get("cols", 0) for arg in case["args"])
-        key = case["op"], *(arg["kind"] + arg["name"] for arg in case["args"]), *case["options"]
-        found[key] = min(found.get(key, (size, case)), (size, case), key=lambda pair: pair[0])
-    return [case for _, case in found.values()]
-
-
-def as_kernel(case):
-    """Loads the case's tiles, runs its instruction, and stores them again. Returns the kernel and its arrays."""
-    with np.load(case["arrays"]) as recorded:
-        arrays = [vectors._in_memory(recorded[arg["before"]].ravel(), arg) for arg in case["args"] if "before" in arg]
-
-    def kernel(*memory):
-        rest, operands, tiles = list(memory), [], []
-        for arg in case["args"]:
-            dtype = getattr(pt, arg["dtype"]) if "before" in arg else None
-            if arg["kind"] == "tile":
-                shape, options = (arg["rows"], arg["cols"]), {k: arg[k] for k in vectors.TILE_OPTIONS if k in arg}
-                operand = pt.Tile(dtype, shape, **options)
-                tiles.append((operand, pt.GlobalTensor(rest.pop(0), shape, (shape[1], 1), dtype=dtype)))
-                pt.tload(*tiles[-1])
-                pt.set_valid(operand, *arg["valid"])
-            elif arg["kind"] == "global":
-                operand = pt.GlobalTensor(rest.pop(0), arg["shape"], arg["stride"], layout=arg["layout"], dtype=dtype)
-            else:
-                operand = operands[arg["of"]] if arg["kind"] == "alias" else arg["value"]
-            operands.append(operand)
-        getattr(pt, case["op"].lower())(*operands, **case["options"])
-        for tile, view in tiles:
-            pt.set_valid(tile, *tile.shape)
-            pt.tstore(view, tile)
-
-    return pt.kernel(kernel, target="generic"), arrays
-
-
-@pytest.mark.parametrize("case", one_of_each_form(), ids=lambda case: case["id"])
-def test_every_instruction(case, load):
-    kernel, arrays = as_kernel(case)
-    assert_round_trip(load, kernel, *arrays)
 
 
 def test_ptoas_spellings_are_used(load):

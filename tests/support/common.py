@@ -21,7 +21,7 @@ def shared(path):
     """A file of the material that lies beside the checkout. CI must have it; elsewhere its tests skip."""
     if not (SHARED / path).exists():
         reason = f"needs ../shared/{path}"
-        pytest.fail(reason) if os.environ.get("CI") else pytest.skip(reason, allow_module_level=True)
+        pytest.fail(reason) if os.environ.get("CI") else pytest.skip(reason)
     return SHARED / path
 
 

@@ -2,6 +2,8 @@
 
 import random
 
+import numpy as np
+
 ROWS, COLS = 8, 64
 SLOTS = 6  # rows of tiles in each array
 
@@ -127,3 +129,10 @@ class Writer:
 
 def source(seed):
     return Writer(seed).kernel()
+
+
+def random_arguments(n, m, taken):
+    """Arguments for a random kernel. They are small integers, so sums are exact."""
+    x = np.random.default_rng(0).integers(0, 5, (SLOTS, ROWS, COLS)).astype(np.float32)
+    outputs = x[::-1].copy(), np.zeros((ROWS, 6 * COLS), np.float32), np.zeros((16, 16), np.float32)
+    return *outputs, x, np.eye(16, dtype=np.float16), n, m, taken
