@@ -10,18 +10,19 @@ from hypothesis import given, strategies as st
 
 import ptile as pt
 from ptile import comm
-from ptile.cpp.spelling import ALGORITHMS, INTRINSICS, TEMPLATES
 from ptile.cpp.writer import write
 from ptile.cpp.writer.names import Names
+from ptile.cpp.writer.special_calls import SPECIAL
 from ptile.demos.softmax import softmax
 from ptile.ir.builder import Builder
 from ptile.ir.expr import Value
 from ptile.ir.tensor import ArrayParam
+from ptile.isa.control.scalar import CHECKS
 from ptile.isa.declare.table import TABLE
 from ptile.machine import dtypes, targets
 from ptile.machine.enums import Choice
 from ptile.passes import complete
-from ptile.passes.export import CHECKS, Export
+from ptile.passes.export import Export
 from tests.support.common import ROOT, python, refused
 from tests.support.cpp_samples import SAMPLES
 
@@ -89,6 +90,7 @@ def is_choice(parameter):
 
 
 READS = ("get_value", "load_scalar")
+INTRINSICS = ["set_flag", "wait_flag", "pipe_barrier", "get_buf", "rls_buf", "set_intra_block", "wait_intra_block"]
 OTHER_NAMES = {
     "dcci": "dcci",
     "dsb": "dsb",
@@ -113,7 +115,7 @@ def test_every_form_has_a_spelling_with_its_tiles_and_options(name, number):
     assert [word for word in re.findall(r"\w+", re.sub("<.*>", "", call)) if word in tiles] == tiles
 
     for key, parameter in signature.items():
-        if parameter.kind != parameter.KEYWORD_ONLY or (key == "precision" and name not in ALGORITHMS):
+        if parameter.kind != parameter.KEYWORD_ONLY or (key == "precision" and not TABLE[name].cpp.algorithm):
             continue
         values = list(get_args(parameter.annotation)[0]) if is_choice(parameter) else [0, 1]
         without = {"exp_zz": None} if key == "scale_alg" else {}
@@ -121,7 +123,7 @@ def test_every_form_has_a_spelling_with_its_tiles_and_options(name, number):
 
 
 def test_the_irregular_spellings_name_real_instructions():
-    assert {*TEMPLATES, *ALGORITHMS, *INTRINSICS, *OTHER_NAMES} <= TABLE.keys()
+    assert {*SPECIAL, *OTHER_NAMES} <= TABLE.keys()
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,11 @@ import pytest
 
 import ptile as pt
 from ptile import comm
+from ptile.isa.declare.table import TABLE
 from ptile.pto import spelling
+from ptile.pto.writer.calls import SPECIAL
+from tests.passes.test_auto_sync import random_arguments
+from tests.python.test_control_flow import FUNCTIONS, evaluate
 from tests.support import cpp_samples, random_programs, ranks_script
 from tests.support.common import import_file, random
 from tests.support.pto import ADD_ROWS, MATMUL_RELU, assert_round_trip
@@ -67,7 +71,13 @@ def test_ptoas_spellings_are_used(load):
 
 
 def test_every_spelling_is_an_instruction():
-    assert [name for name in spelling.INPUTS if not hasattr(pt, spelling.instruction_name(name))] == []
+    assert SPECIAL.keys() <= TABLE.keys()
+    for entry in TABLE.values():
+        parameters = {name for form in entry.forms for name in form.types}
+        for record in entry.pto:
+            assert {slot.name for layout in spelling.stated_layouts(record) for slot in layout} <= parameters
+            assert {attribute.parameter for attribute in record.attributes} <= parameters
+        assert {slot.rstrip("?!") for slot in entry.cpp.template.split()} <= parameters
 
 
 @pt.kernel(sync="auto")

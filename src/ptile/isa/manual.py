@@ -5,7 +5,6 @@ import inspect
 import sys
 from collections.abc import Iterator
 from itertools import groupby
-from typing import get_args
 
 from ptile import isa
 from ptile.errors import PtileError
@@ -13,22 +12,6 @@ from ptile.isa.control import comm
 from ptile.isa.declare.rules import Rule
 from ptile.isa.declare.table import TABLE, Instruction, Overload, declared_in
 from ptile.machine.dtypes import listed
-from ptile.machine.enums import Choice
-
-_BY_ROUTE = "V from Vec to Vec; MTE1 from Mat, but FIX to Scaling; FIX from Acc; MTE3 from Vec to Mat"
-_PIPES = {
-    name: pipes
-    for names, pipes in {
-        "tmov textract tinsert": _BY_ROUTE,
-        "tmov_fp textract_fp tinsert_fp tstore_fp": "FIX",
-        "tstore tpush talloc": "MTE3; FIX from Acc",
-        "tpop tfree": "MTE2 through global memory; else V, or MTE1 on the cube core",
-        "texpands tfillpad tfillpad_inplace tfillpad_expand": "V; MTE2 for Mat",
-        "tci": "S; V with `tmp`",
-        "mgather": "V; MTE2 for Mat",
-    }.items()
-    for name in names.split()
-}
 
 _INTRODUCTION = """\
 # Instructions
@@ -86,15 +69,9 @@ def find(name: str) -> Instruction[...]:
     raise PtileError("operand", f"there is no instruction {name!r:.60}", fix)
 
 
-def _options(entry: Instruction[...]) -> dict[str, type[Choice]]:
-    parameters = [parameter for form in entry.forms for parameter in form.signature.parameters.values()]
-    pairs = [(parameter.name, kind) for parameter in parameters for kind in get_args(parameter.annotation)]
-    return {name: kind for name, kind in pairs if isinstance(kind, type) and issubclass(kind, Choice)}
-
-
 def _facts(entry: Instruction[...], form: Overload) -> dict[str, str]:
-    pipe = form.pipe or _PIPES.get(entry.name, "the one that it names")
-    return {"Pipe": pipe} | {target: listed(dtypes) or "absent" for target, dtypes in (form.dtypes or {}).items()}
+    dtypes = {target: listed(dtypes) or "absent" for target, dtypes in (form.dtypes or {}).items()}
+    return {"Pipe": form.pipe or entry.pipes} | dtypes
 
 
 def _rule_text(rule: Rule) -> str:
@@ -111,7 +88,8 @@ def entry_text(entry: Instruction[...]) -> str:
     for number, form in enumerate(entry.forms[1:], 2):
         if changes := [f"{label}: {text}" for label, text in _facts(entry, form).items() if text != first.get(label)]:
             lines.append(f"- Form {number} differs. {'; '.join(changes)}")
-    lines += [f"- `{option}`: {' '.join(choice)}" for option, choice in _options(entry).items()]
+    options = {option: choice for form in entry.forms for option, choice in form.choices.items()}
+    lines += [f"- `{option}`: {' '.join(choice)}" for option, choice in options.items()]
     lines += map(_rule_text, entry.rules)
     return "\n".join(lines) + "\n"
 

@@ -8,12 +8,11 @@ from ptile.ir.expr import Expr, Op, Value, Var
 from ptile.ir.program import Call, If, Program, Stmt, transform, walk
 from ptile.ir.tensor import ArrayParam, View
 from ptile.ir.verify import inspected
+from ptile.isa.control.scalar import CHECKS
 from ptile.passes.prune import prune
 from ptile.passes.static_sizes import static_valid_sizes
 from ptile.passes.substitute import substitute
 from ptile.passes.supply_scratch import spell_scratch
-
-CHECKS = frozenset({"check_index", "check_multiple", "check_that"})  # a device has no way to report a failed one
 
 
 @dataclass(frozen=True)

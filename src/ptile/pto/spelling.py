@@ -1,134 +1,96 @@
-"""How PTOAS spells instructions.
-
-A regular one is `pto.NAME ins(...) outs(dst)`, whose inputs are in the order of its Python function, so it needs no
-entry here to be read. `INPUTS` only tells the writer which of those PTOAS has.
-"""
+"""PTOAS's operations for the instructions of the table, from their `PtoSpelling` records and the rule stated there."""
 
 import re
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, get_args
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cache
+from typing import Any, NamedTuple
 
 from ptile.errors import PtileError
-from ptile.isa.declare.table import TABLE
-from ptile.machine.enums import Choice, Pipe
-from ptile.pto.scalars import EVENT, SESSION
+from ptile.ir.tensor import GlobalTensor
+from ptile.ir.tile import Tile
+from ptile.isa.control import comm
+from ptile.isa.declare.scratch import ScratchOperand
+from ptile.isa.declare.spelling import Attribute, PtoSpelling
+from ptile.isa.declare.table import TABLE, Instruction, Overload
+from ptile.machine.enums import Pipe
 
 EVENT_PIPES = {"TLOAD": Pipe.MTE2, "TSTORE_VEC": Pipe.MTE3, "TSTORE_ACC": Pipe.FIX, "TMOV_M2L": Pipe.MTE1}
 EVENT_PIPES |= {"TMATMUL": Pipe.M, "TVEC": Pipe.V, "TMOV_M2B": Pipe.MTE1, "TMOV_M2S": Pipe.FIX, "TMOV_M2V": Pipe.V}
 EVENT_PIPES |= {"TMOV_V2M": Pipe.FIX, "TVECWAIT_EVENT": Pipe.V}
 
-_BY_INPUTS = {
-    (1,): "tload tprefetch tabs tneg tnot trelu texp tlog tsqrt trecip texpands tci ttri tfillpad tfillpad_expand "
-    "tfillpad_inplace trowexpand tcolexpand tcolmax tcolmin tcolprod tget_scale_addr tprint tpack",
-    (1, 2): "tstore tcvt trsqrt tcolsum",
-    (2,): "tadd tsub tmul tdiv tmax tmin tfmod tand tor tshl tshr tadds tsubs tmuls tdivs tmaxs tmins tfmods tands "
-    "tors tshls tshrs tlrelu taxpy tcmp tcmps tconcat ttrans tmatmul tgemv tmov.fp tstore_fp mgather mscatter tgatherb "
-    "tscatter thistogram tpartadd tpartmul tpartmax tpartmin trowsum trowprod trowmax trowmin trowargmax trowargmin "
-    "tcolargmax tcolargmin trowexpandadd tcolexpandadd tcolexpandsub tcolexpandmul tcolexpanddiv tcolexpandmax "
-    "tcolexpandmin tcolexpandexpdif",
-    (1, 2, 3): "tmov",
-    (1, 3): "tgather",
-    (2, 3): "trowexpandsub trowexpandmul trowexpanddiv trowexpandmax trowexpandmin trowexpandexpdif tsort32 tquant",
-    (2, 3, 4, 5): "tmrgsort",
-    (3,): "taddc tsubc taddsc tsubsc txor txors tprelu trem trems textract tinsert tdequant tmatmul.acc tmatmul.bias "
-    "tgemv.acc tgemv.bias",
-    (4,): "tsel tsels textract_fp tinsert_fp tmatmul.mx tgemv.mx",
-    (5,): "tmatmul.mx.acc tmatmul.mx.bias tgemv.mx.acc tgemv.mx.bias",
-    (6,): "trandom",
-}
-INPUTS = {name: counts for counts, names in _BY_INPUTS.items() for name in names.split()}
-ASYNCHRONOUS = {"build_async_session": SESSION, "tput_async": EVENT, "tget_async": EVENT}  # with their results
-ASYNCHRONOUS |= {"wait_async_event": "i1", "test_async_event": "i1"}
-ATTRIBUTES_INSIDE = frozenset({"tci", "ttri", "tcmp", "tcmps", "tcvt", "tcolsum", "trandom", "tmrgsort", "tgather"})
-TYPED_ONE_BY_ONE = frozenset({"tmov", "tstore"})
+_SLOT = re.compile(r"(\w+)(\?)?(?:\*(\d+))?(?::(\S+))?")
 
 
-def instruction_name(name: str) -> str:
-    return re.sub(r"(\.mx)\.(acc|bias)$", r"\1", name).replace(".", "_")
+class OperandSlot(NamedTuple):
+    """The place of a parameter among an operation's operands. `role` is "ins" or "outs", and `length` a tuple's."""
+
+    role: str
+    name: str
+    optional: bool = False
+    length: int = 0
+    type: str = ""
 
 
-class Attribute(NamedTuple):
-    """`form` writes a member, which is in snake case unless PTOAS keeps PTO's name for it."""
-
-    key: str
-    parameter: str
-    owners: str
-    form: str = ""
-    snake: bool = True
-    default: Any = None  # where PTOAS's is not the parameter's
-
-    def written(self, value: Any) -> str:
-        if not self.form:
-            return f"{int(value)} : i32" if self.key in _NUMBERS else str(bool(value)).lower()
-        word = re.sub("(?<=[a-z])(?=[A-Z])", "_", value).lower() if self.snake else value.removeprefix("CAST_")
-        return self.form.format(word)
+@cache
+def spellings(entry: Instruction[...]) -> list[PtoSpelling]:
+    """The operations that may stand for an instruction, each with its name filled in."""
+    on_data = {Tile, GlobalTensor} & {*next(iter(entry.forms[0].types.values()), ())}
+    regular = on_data and entry.pipes != Pipe.S and entry.__module__ != comm.__name__
+    records = entry.pto or ((PtoSpelling(),) if regular else ())
+    return [replace(record, name=record.name or entry.name) for record in records]
 
 
-_NUMBERS = ("upperOrLower", "rounds", "offset")
-_ATTRIBUTES = (
-    Attribute("rmode", "mode", "tcvt", "#pto<round_mode {}>", snake=False),
-    Attribute("sat_mode", "sat_mode", "tcvt", "#pto<saturation_mode {}>", snake=False),
-    Attribute("cmpMode", "mode", "tcmp tcmps", "#pto<cmp {}>", default="EQ"),
-    Attribute("cmpMode", "cmp_mode", "tgather", "#pto<cmp {}>"),
-    Attribute("offset", "offset", "tgather"),
-    Attribute("maskPattern", "mask_pattern", "tgather", "#pto.mask_pattern<{}>", snake=False),
-    Attribute("atomicType", "atomic", "tstore", "#pto<atomic_type {}>"),
-    Attribute("stPhase", "phase", "tstore", "#pto<st_phase {}>"),
-    Attribute("reluPreMode", "relu", "tstore tmov", "#pto<relu_pre_mode {}>"),
-    Attribute("accToVecMode", "acc_mode", "tmov", "#pto.acc_to_vec_mode<{}>"),
-    Attribute("gatherOob", "oob", "mgather", "#pto<gather_oob {}>"),
-    Attribute("scatterOob", "oob", "mscatter", "#pto<scatter_oob {}>"),
-    Attribute("scatterAtomicOp", "atomic", "mscatter", "#pto<scatter_atomic_op {}>"),
-    Attribute("quant_type", "quant_type", "tquant", "#pto<quant_type {}>", snake=False),
-    Attribute("descending", "descending", "tci"),
-    Attribute("upperOrLower", "upper", "ttri"),
-    Attribute("isBinary", "is_binary", "tcolsum"),
-    Attribute("exhausted", "exhausted", "tmrgsort"),
-    Attribute("rounds", "rounds", "trandom"),
-    Attribute("isMSB", "byte", "thistogram"),
-)
+def operations() -> dict[str, tuple[Instruction[...], PtoSpelling]]:
+    """By their full names. A name that two instructions share belongs to the one declared first."""
+    return {f"pto.{record.name}": (entry, record) for entry in reversed(TABLE.values()) for record in spellings(entry)}
 
 
-def attributes_of(name: str) -> dict[str, Attribute]:
-    return {attribute.key: attribute for attribute in _ATTRIBUTES if name in attribute.owners.split()}
+@cache
+def stated_layouts(record: PtoSpelling) -> list[list[OperandSlot]]:
+    """The alternatives of `record.operands`, each with its outputs first."""
+    return [
+        [
+            OperandSlot(role, name, bool(optional), int(length or 0), type)
+            for role, text in zip(("outs", "ins"), reversed(alternative.split("->")))
+            for name, optional, length, type in _SLOT.findall(text)
+        ]
+        for alternative in filter(None, record.operands.split("|"))
+    ]
 
 
-def option_value(instruction: str, attribute: Attribute, value: Any) -> Any:
+def layouts(entry: Instruction[...], form: Overload, record: PtoSpelling) -> list[list[OperandSlot]]:
+    """The orders in which a form's operands may be written. By the rule, only those of the first form have one."""
+    if record.operands or form.types.keys() != entry.forms[0].types.keys():
+        return stated_layouts(record)
+    use = entry.scratch.use if isinstance(entry.scratch, ScratchOperand) else "optional"
+    slots: list[OperandSlot] = []
+    for name, parameter in form.signature.parameters.items():
+        is_option = parameter.kind == parameter.KEYWORD_ONLY or name in form.choices or bool in form.types[name]
+        if not is_option and (name, use) != ("tmp", "absent"):
+            optional = parameter.default is None and (name, use) != ("tmp", "required")
+            slots.append(OperandSlot("ins" if slots else "outs", name, optional))
+    return [slots]
+
+
+def attribute_text(attribute: Attribute, value: Any) -> str:
+    if attribute.members:
+        value = attribute.members.index(value)
+    elif isinstance(value, str):
+        value = re.sub("(?<=[a-z])(?=[A-Z])", "_", value).lower() if attribute.snake else value.removeprefix("CAST_")
+    return attribute.form.format(value) if attribute.form else str(bool(value)).lower()
+
+
+def option_value(entry: Instruction[...], attribute: Attribute, value: Any) -> Any:
     """What the instruction's parameter takes for an attribute's value."""
-    if attribute.key == "isMSB":
-        return "BYTE_1" if value else "BYTE_0"
-    parameters = (form.signature.parameters.get(attribute.parameter) for form in TABLE[instruction].forms)
-    types = (type_ for parameter in parameters if parameter for type_ in get_args(parameter.annotation))
-    choice = next((type_ for type_ in types if isinstance(type_, type) and issubclass(type_, Choice)), None)
-    if choice is None or not isinstance(value, str):
-        return value
 
     def plain(word: str) -> str:
         return word.removeprefix("CAST_").replace("_", "").lower()
 
-    return next((member for member in choice if plain(member) == plain(value)), value)
-
-
-def arranged(name: str, outs: Sequence[Any], ins: Sequence[Any]) -> tuple[list[Any], dict[str, Any]]:
-    """The operands of `pto.NAME`, as the instruction's Python function takes them."""
-    if name == "tmrgsort" and len(outs) == 2:
-        return [outs[0], None, *ins[-1:], *ins[:-1]], {}
-    if name == "tgather" and len(outs) == 2:
-        return [outs[0], *ins[:2], outs[1], *ins[2:]], {}
-    if name == "trandom":
-        return [*outs, ins[:2], ins[2:]], {}
-    if name == "tquant" and len(ins) == 3:
-        return [*outs, *ins[:2]], {"offset": ins[2]}
-    return [*outs, *ins], {}
-
-
-def separated(name: str, arguments: Mapping[str, Any], operands: Sequence[Any]) -> tuple[list[Any], list[Any]]:
-    """The inverse of `arranged`: outputs and inputs. None stands for the counts of `tmrgsort`."""
-    if name == "tmrgsort" and "executed" in arguments:
-        return [operands[0], None], [*operands[2:], operands[1]]
-    if name == "trandom":
-        return [operands[0]], [word for words in operands[1:] for word in words]
-    return ([], [*operands]) if name == "tprint" else ([*operands[:1]], [*operands[1:]])
+    if not isinstance(value, str):
+        return next((member for number, member in enumerate(attribute.members) if number == value), value)
+    members = (member for form in entry.forms for member in form.choices.get(attribute.parameter, ()))
+    return next((member for member in members if plain(member) == plain(value)), value)
 
 
 def by_keyword(name: str, given: Mapping[str, Any]) -> tuple[int, dict[str, Any]]:

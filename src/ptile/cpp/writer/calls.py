@@ -1,8 +1,7 @@
-"""Instruction calls. They follow from the instruction table, by the rule in `spelling.py`."""
+"""Instruction calls. They follow from the instruction table, by the rule that `CppSpelling` states."""
 
 from dataclasses import replace
-from inspect import Parameter
-from typing import Any, get_args
+from typing import Any
 
 from ptile.cpp import spelling
 from ptile.cpp.writer.convolution import conv_view
@@ -13,10 +12,18 @@ from ptile.ir.expr import Expr
 from ptile.ir.program import Call
 from ptile.ir.tensor import GlobalTensor, View
 from ptile.ir.tile import Tile
-from ptile.isa.declare.table import TABLE
+from ptile.isa.declare.table import TABLE, scalar_dtype
 from ptile.isa.declare.views import oriented
-from ptile.machine.dtypes import DType, f32, i32
-from ptile.machine.enums import Choice, Layout, Phase, Pipe, Precision
+from ptile.machine.dtypes import f32
+from ptile.machine.enums import Layout
+
+# Operands that are converted, because their types choose among overloads.
+_OPERAND_TYPES = {
+    "pre_quant_scalar": "uint64_t",
+    "block_len": "uint32_t",
+    **dict.fromkeys(("index_row", "index_col", "index_row0", "index_col0", "index_row1", "index_col1"), "uint16_t"),
+    **dict.fromkeys(("row_idx", "col_idx", "pos_m", "pos_k"), "uint16_t"),
+}
 
 
 def regular(out: Operands, call: Call, slots: str = "", /, **spelled: str) -> None:
@@ -25,19 +32,20 @@ def regular(out: Operands, call: Call, slots: str = "", /, **spelled: str) -> No
 
 
 def spelled_call(out: Operands, call: Call, slots: str = "", /, **spelled: str) -> tuple[str, list[str]]:
-    """`slots` stands in for an entry of `TEMPLATES`, and `spelled` has operands that the caller has dealt with."""
-    parameters = TABLE[call.op].forms[call.form].signature.parameters
+    """`slots` stands in for the record's `template`, and `spelled` has operands that the caller has dealt with."""
+    entry = TABLE[call.op]
+    parameters = entry.forms[call.form].signature.parameters
     given = {name: value for name, value in call.arguments.items() if value is not None or name in spelled}
-    if call.op not in spelling.ALGORITHMS:
+    if not entry.cpp.algorithm:
         given.pop("precision", None)
     if "tmp" not in given:
         given.pop("is_binary", None)
-    texts = {name: spelled.get(name) or _operand(out, call, parameters[name], value) for name, value in given.items()}
-    options = [name for name in given if parameters[name].kind == Parameter.KEYWORD_ONLY or name == "core_type"]
+    texts = {name: spelled.get(name) or _operand(out, call, name, value) for name, value in given.items()}
+    options = [name for name in spelling.options(entry, entry.forms[call.form]) if name in given]
 
     template: list[str] = []
     needed = 0
-    for slot in (slots or _slots(out, call)).split() or options:
+    for slot in (slots or entry.cpp.template).split() or options:
         name = slot.rstrip("?!")
         if name in options:
             matters = given[name] != parameters[name].default or slot.endswith("!")
@@ -47,25 +55,14 @@ def spelled_call(out: Operands, call: Call, slots: str = "", /, **spelled: str) 
             template.append(out.type_of(value))
         elif name in given:
             is_tensor = isinstance(value, GlobalTensor)
-            template.append(f"decltype({texts[name]})" if is_tensor else element_type(_scalar_type(call)))
-    function = call.op if call.op in spelling.INTRINSICS else call.op.upper()
-    if call.op.endswith("_fp") and given.get("acc_mode", "SingleModeVec0") != "SingleModeVec0":
-        function = function.removesuffix("_FP")  # PTO has that choice only under the plain name
+            template.append(f"decltype({texts[name]})" if is_tensor else element_type(scalar_dtype(call.arguments)))
+    function = spelling.function_name(entry)
     arguments = [text for name, text in texts.items() if name not in options]
     return f"{function}<{', '.join(template[:needed])}>" if needed else function, arguments
 
 
-def _slots(out: Operands, call: Call) -> str:
-    """A5's shorter overloads of `TEXTRACT` take no i32 accumulator, and drop the ReLU on the way to `Vec`."""
-    given = call.arguments
-    from_acc = call.op == "textract" and out.target.name == "a5" and given["src"].loc == "Acc"
-    if from_acc and (given["dst"].spec.dtype is i32 or given["relu"] != "NoRelu"):
-        return "dst src acc_mode! relu" if given["dst"].loc == "Vec" else "dst src relu!"
-    return spelling.TEMPLATES.get(call.op, "")
-
-
-def _operand(out: Operands, call: Call, parameter: Parameter, value: Any) -> str:
-    name, types = parameter.name, get_args(parameter.annotation) or (parameter.annotation,)
+def _operand(out: Operands, call: Call, name: str, value: Any) -> str:
+    types = TABLE[call.op].forms[call.form].types[name]
     if isinstance(value, Tile):
         if value.spec.conv and value.loc == "Vec" and call.op not in ("ttrans", "tassign"):
             raise PtileError("operand", f"{call.op}: C++ takes no Vec ConvTile", "treshape a plain tile onto it")
@@ -73,30 +70,14 @@ def _operand(out: Operands, call: Call, parameter: Parameter, value: Any) -> str
     if isinstance(value, GlobalTensor):
         return _tensor(out, call, value)
     if isinstance(value, str):
-        return _enumerator(call, types[0], value)
+        return spelling.enumerator(TABLE[call.op], types[0], value)
     if float in types or name == "start":
-        return out.scalars.element(value, f32 if name == "deq_scale" else _scalar_type(call))
+        return out.scalars.element(value, f32 if name == "deq_scale" else scalar_dtype(call.arguments))
     if name == "event_id":
         return f"event_t({out.scalars(value)})" if isinstance(value, Expr) else f"EVENT_ID{value}"
-    if name in spelling.OPERAND_TYPES and (isinstance(value, Expr) or name == "pre_quant_scalar"):
-        return f"{spelling.OPERAND_TYPES[name]}({out.scalars(value)})"
+    if name in _OPERAND_TYPES and (isinstance(value, Expr) or name == "pre_quant_scalar"):
+        return f"{_OPERAND_TYPES[name]}({out.scalars(value)})"
     return out.scalars(value)
-
-
-def _enumerator(call: Call, choice: type[Choice], member: str) -> str:
-    if choice is Pipe:
-        return f"PIPE_{member}"
-    if choice is Precision:
-        return f"{spelling.ALGORITHMS[call.op]}Algorithm::{member}"
-    if choice is Phase:
-        return f"{'Acc' if TABLE[call.op].forms[call.form].pipe == Pipe.M else 'ST'}Phase::{member}"
-    return f"{spelling.ENUMERATIONS.get(choice.__name__, choice.__name__)}::{member}"
-
-
-def _scalar_type(call: Call) -> DType:
-    """A scalar operand has the type of the source."""
-    tiles = {name: value for name, value in call.arguments.items() if isinstance(value, Tile)}
-    return (tiles.get("src") or tiles.get("src0") or next(iter(tiles.values()))).spec.dtype
 
 
 def _tensor(out: Operands, call: Call, tensor: GlobalTensor) -> str:

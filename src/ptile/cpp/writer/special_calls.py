@@ -13,11 +13,11 @@ from ptile.ir.access import tile_access
 from ptile.ir.expr import Var, same
 from ptile.ir.indexed_steps import COUNT_BITS
 from ptile.ir.program import Call
-from ptile.machine.dtypes import DType, f32, u32
+from ptile.isa.declare.spelling import Handlers
+from ptile.machine.dtypes import DType, f32, i32, u32
 
 Result = Callable[[], str] | None  # spells the call's scalar result, if that is needed
-Writer = Callable[[Operands, Call], Result]
-SPECIAL: dict[str, Writer] = {}
+SPECIAL = Handlers[Callable[[Operands, Call], Result]]()
 
 
 def write_call(out: Operands, call: Call) -> Result:
@@ -25,11 +25,6 @@ def write_call(out: Operands, call: Call) -> Result:
         return SPECIAL.get(call.op, regular)(out, call)
     except PtileError as error:
         raise error.at(call.location) from None
-
-
-def _special(function: Writer) -> Writer:
-    SPECIAL[function.__name__.lstrip("_")] = function
-    return function
 
 
 def _member(out: Operands, call: Call, name: str) -> str:
@@ -53,29 +48,29 @@ def _position(out: Operands, call: Call) -> str:
     return out.scalars(access.rows.offset(call.arguments["row"]) + access.cols.offset(call.arguments["col"]))
 
 
-@_special
+@SPECIAL.of("set_valid")
 def _set_valid(out: Operands, call: Call) -> None:
     out.call(_member(out, call, "SetValidShape"), *(out.scalars(call.arguments[name]) for name in ("rows", "cols")))
 
 
-@_special
+@SPECIAL.of("get_valid")
 def _get_valid(out: Operands, call: Call) -> Result:
     return lambda: _member(out, call, "GetValidCol()" if call.arguments["axis"] else "GetValidRow()")
 
 
-@_special
+@SPECIAL.of("get_value")
 def _get_value(out: Operands, call: Call) -> Result:
     dtype = call.arguments["tile"].spec.dtype
     return lambda: _number(out, call, f"{_member(out, call, 'GetValue')}({_position(out, call)})", dtype)
 
 
-@_special
+@SPECIAL.of("set_value")
 def _set_value(out: Operands, call: Call) -> None:
     value = out.scalars.element(call.arguments["value"], call.arguments["tile"].spec.dtype)
     out.call(_member(out, call, "SetValue"), _position(out, call), value)
 
 
-@_special
+@SPECIAL.of("load_scalar")
 def _load_scalar(out: Operands, call: Call) -> Result:
     view = call.arguments["src"].view
 
@@ -88,7 +83,7 @@ def _load_scalar(out: Operands, call: Call) -> Result:
     return spell
 
 
-@_special
+@SPECIAL.of("store_scalar")
 def _store_scalar(out: Operands, call: Call) -> None:
     view = call.arguments["dst"].view
     text = out.scalars.element(call.arguments["value"], view.dtype)
@@ -99,7 +94,7 @@ def _store_scalar(out: Operands, call: Call) -> None:
         out.call("ptile::store", out.pointer(view).text, text)
 
 
-@_special
+@SPECIAL.of("dcci")
 def _dcci(out: Operands, call: Call) -> None:
     tensor = call.arguments["view"]
     place = out.pointer(tensor.view).within(Binding.ATOM) if tensor is not None else "0"
@@ -107,14 +102,14 @@ def _dcci(out: Operands, call: Call) -> None:
     out.call("dcci", f"(__gm__ void*){place}", f"cache_line_t::{lines}")
 
 
-@_special
+@SPECIAL.of("dsb")
 def _dsb(out: Operands, call: Call) -> None:
     if call.arguments["fence"]:
         out.call("pipe_barrier", "PIPE_ALL")
     out.call("dsb", "DSB_DDR")
 
 
-@_special
+@SPECIAL.of("tmrgsort")
 def _tmrgsort(out: Operands, call: Call) -> Result:
     """The result packs how many records each list gave. PTO counts them only where a list may run out."""
     if "executed" not in call.arguments:
@@ -130,45 +125,45 @@ def _tmrgsort(out: Operands, call: Call) -> Result:
     return lambda: " | ".join(f"int64_t({count}) << {COUNT_BITS * k}" for k, count in enumerate(counts))
 
 
-@_special
+@SPECIAL.of("set_wait_flag")
 def _set_wait_flag(out: Operands, call: Call) -> None:
     for half in ("set_flag", "wait_flag"):
         regular(out, replace(call, op=half))
 
 
-@_special
+@SPECIAL.of("set_cross_core_flag")
 def _set_cross_core_flag(out: Operands, call: Call) -> None:
     pipe, flag_id, mode = (call.arguments[name] for name in ("pipe", "flag_id", "mode"))
     out.call("ffts_cross_core_sync", f"PIPE_{pipe}", f"getFFTSMsg({mode}, {out.scalars(flag_id)})")
 
 
-@_special
+@SPECIAL.of("wait_cross_core_flag")
 def _wait_cross_core_flag(out: Operands, call: Call) -> None:
     pipe = [] if out.target.name == "a2a3" else [f"PIPE_{call.arguments['pipe']}"]
     out.call("wait_flag_dev", *pipe, out.scalars(call.arguments["flag_id"]))
 
 
-@_special
+@SPECIAL.of("pipe_barrier")
 def _pipe_barrier(out: Operands, call: Call) -> None:
     """A5 keeps its vector instructions in order, and its compiler refuses a barrier between them."""
     if not (out.target.name == "a5" and call.arguments["pipe"] == "V"):
         regular(out, call)
 
 
-@_special
+@SPECIAL.of("tsync")
 def _tsync(out: Operands, call: Call) -> None:
     """Its events have become flags already."""
     if call.arguments["pipe"] is not None:
         out.call("pipe_barrier", f"PIPE_{call.arguments['pipe']}")
 
 
-@_special
+@SPECIAL.of("tprefetch_async")
 def _tprefetch_async(out: Operands, call: Call) -> None:
     array = out.objects[call.arguments["src"].view.source]
     out.line(f"// TPREFETCH_ASYNC of {array} is left out: it needs a PrefetchAsyncContext, which the host sets up.")
 
 
-@_special
+@SPECIAL.of("tquant")
 def _tquant(out: Operands, call: Call) -> None:
     """Its further results, and its offset, are passed by address."""
     if call.arguments.get("exp_zz") is not None:
@@ -180,14 +175,11 @@ def _tquant(out: Operands, call: Call) -> None:
         _with_scratch_on_devices(out, call, **_addresses(out, call))
 
 
-@_special
+@SPECIAL.of("tpartargmax", "tpartargmin")
 def _tpartargmax(out: Operands, call: Call) -> None:
     if out.target.is_device and not (dtype := call.arguments["dst"].spec.dtype).is_float:
         raise PtileError("operand", f"{call.op}: C++ takes no {dtype} values on {out.target}", "convert them to f32")
     regular(out, call)
-
-
-SPECIAL["tpartargmin"] = _tpartargmax
 
 
 def _addresses(out: Operands, call: Call) -> dict[str, str]:
@@ -195,13 +187,13 @@ def _addresses(out: Operands, call: Call) -> dict[str, str]:
     return {name: f"&{out.tile(tile).within(Binding.ATOM)}" for name, tile in tiles.items() if tile}
 
 
-@_special
+@SPECIAL.of("set_quant_scalar")
 def _set_quant_scalar(out: Operands, call: Call) -> None:
     kind = "int8_t" if call.arguments["signed"] else "uint8_t"
     out.call(f"SET_QUANT_SCALAR<{kind}>", out.scalars.element(call.arguments["scale"], f32))
 
 
-@_special
+@SPECIAL.of("treshape")
 def _treshape(out: Operands, call: Call) -> None:
     """TRESHAPE takes no `ConvTile`, and in the CPU simulator it does not go between integers and floats."""
     dst, src = call.arguments["dst"], call.arguments["src"]
@@ -212,7 +204,7 @@ def _treshape(out: Operands, call: Call) -> None:
         regular(out, call)
 
 
-@_special
+@SPECIAL.of("tsubview")
 def _tsubview(out: Operands, call: Call) -> None:
     """The CPU simulator's TSUBVIEW takes one element type. This is what a device's does."""
     dst, src, row, col = call.arguments.values()
@@ -226,7 +218,7 @@ def _tsubview(out: Operands, call: Call) -> None:
     out.call("TASSIGN", out.tile(dst).text, f"reinterpret_cast<uintptr_t>({start})")
 
 
-@_special
+@SPECIAL.of("tsel")
 def _tsel(out: Operands, call: Call) -> None:
     """TSEL wants its three tiles of one type. What it calls on a device does not."""
     tiles = [call.arguments[name] for name in ("dst", "src0", "src1")]
@@ -235,6 +227,7 @@ def _tsel(out: Operands, call: Call) -> None:
     out.call(function if len(types) == 1 else f"{function}_IMPL", *arguments)
 
 
+@SPECIAL.of("tci", "tcvt")
 def _with_scratch_on_devices(out: Operands, call: Call, **spelled: str) -> None:
     """The CPU simulator has only the form without `tmp`."""
     if call.arguments.get("tmp") is None:
@@ -247,16 +240,13 @@ def _with_scratch_on_devices(out: Operands, call: Call, **spelled: str) -> None:
     out.line("#endif")
 
 
-SPECIAL["tci"] = SPECIAL["tcvt"] = _with_scratch_on_devices
-
-
-@_special
+@SPECIAL.of("set_conv")
 def _set_conv(out: Operands, call: Call) -> None:
     tile, shape, padding = call.arguments.values()
     convolution.adjust(out, out.tile(tile).within(Binding.ATOM), tile.spec.conv, shape, padding)
 
 
-@_special
+@SPECIAL.of("timg2col")
 def _timg2col(out: Operands, call: Call) -> None:
     if out.target.name == "a5":  # it must be told the pitch of the result, which it keeps with the repeat settings
         src, mode = call.arguments["src"], call.arguments["mode"]
@@ -266,7 +256,7 @@ def _timg2col(out: Operands, call: Call) -> None:
     regular(out, call)
 
 
-@_special
+@SPECIAL.of("tmov")
 def _tmov(out: Operands, call: Call) -> None:
     """TMOV miscounts the filters of most `ConvTile`s."""
     dst, src = call.arguments["dst"], call.arguments["src"]
@@ -276,12 +266,29 @@ def _tmov(out: Operands, call: Call) -> None:
         regular(out, call)
 
 
-@_special
+@SPECIAL.of("textract")
+def _textract(out: Operands, call: Call) -> None:
+    """A5's shorter overloads take no i32 accumulator, and drop the ReLU on the way to `Vec`."""
+    given, slots = call.arguments, ""
+    from_acc = out.target.name == "a5" and given["src"].loc == "Acc"
+    if from_acc and (given["dst"].spec.dtype is i32 or given["relu"] != "NoRelu"):
+        slots = "dst src acc_mode! relu" if given["dst"].loc == "Vec" else "dst src relu!"
+    regular(out, call, slots)
+
+
+@SPECIAL.of("tmov_fp", "textract_fp", "tinsert_fp")
+def _with_scales(out: Operands, call: Call) -> None:
+    """PTO has the choice of `acc_mode` only under the plain name."""
+    function, arguments = spelled_call(out, call)
+    out.call(function if call.arguments["acc_mode"] == "SingleModeVec0" else function.replace("_FP", "", 1), *arguments)
+
+
+@SPECIAL.of("set_mad_tf32_mode")
 def _set_mad_tf32_mode(out: Operands, call: Call) -> None:
     _on_the_cube(out, _member(out, call, "SetMadTF32Mode"), f"RoundMode::{call.arguments['mode']}")
 
 
-@_special
+@SPECIAL.of("reset_mad_mode")
 def _reset_mad_mode(out: Operands, call: Call) -> None:
     _on_the_cube(out, _member(out, call, "ResetMadMode"))
 
@@ -293,7 +300,7 @@ def _on_the_cube(out: Operands, function: str, *arguments: str) -> None:
     out.line("#endif")
 
 
-@_special
+@SPECIAL.of("trandom")
 def _trandom(out: Operands, call: Call) -> None:
     names = {}
     for operand, kind in (("key", "TRandomKey"), ("counter", "TRandomCounter")):

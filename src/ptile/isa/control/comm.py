@@ -10,6 +10,7 @@ from ptile.ir.steps import FOLDS, Fold, Order
 from ptile.ir.tensor import GlobalTensor, View
 from ptile.ir.tile import Tile
 from ptile.isa.declare.context import CallContext
+from ptile.isa.declare.spelling import PtoSpelling
 from ptile.isa.declare.table import instruction, on, overloaded
 from ptile.isa.declare.views import avoid_overlap, global_access
 from ptile.isa.numerics.formats import convert, widen
@@ -19,6 +20,8 @@ from ptile.machine.enums import AtomicType, Layout, NotifyOp, Pipe, ReduceOp, Ti
 
 MOVABLE = on(WIDE | {boolean}, EVERY - FP4 - {f64}, EVERY - FP4)
 _FOLDS: dict[str, Fold] = {ReduceOp.Sum: "sum", ReduceOp.Max: "max", ReduceOp.Min: "min"}
+SESSION, EVENT = "!pto.async_session", "!pto.async_event"  # the types of the handles in `.pto`
+_CALLED = "( %ins* : :ins ) {} -> !"
 
 
 def _far(op: CallContext, view: View, written: bool = False) -> Far:
@@ -204,6 +207,7 @@ def _reduce_with_pong(
     )
 
 
+@PtoSpelling("scratch workspace:pointer ->", format=_CALLED, result=SESSION)
 @instruction(pipe=Pipe.S, result="int")
 def build_async_session(op: CallContext, scratch: Tile, workspace: GlobalTensor) -> None:
     """Returns the session that asynchronous copies need. A device keeps its queue in `scratch` and `workspace`."""
@@ -225,18 +229,21 @@ def _start_copy(op: CallContext, dst: Far, src: Far, *views: View) -> None:
     op.steps.append(Deliver(Pipe.SDMA, dst, (src,), event=event))
 
 
+@PtoSpelling(f"dst:flat src:flat session:{SESSION} ->", format=_CALLED, result=EVENT)
 @instruction(pipe=Pipe.SDMA, result="int")
 def tput_async(op: CallContext, dst: GlobalTensor, src: GlobalTensor, session: Value) -> None:
     """Starts to copy a contiguous local view to any rank, and returns an event. No flag or barrier waits for it."""
     _start_copy(op, _far(op, dst.view, written=True), _local(op, src.view, "the source"), dst.view, src.view)
 
 
+@PtoSpelling(f"dst:flat src:flat session:{SESSION} ->", format=_CALLED, result=EVENT)
 @instruction(pipe=Pipe.SDMA, result="int")
 def tget_async(op: CallContext, dst: GlobalTensor, src: GlobalTensor, session: Value) -> None:
     """Starts to copy a contiguous view on any rank to a local one, and returns an event."""
     _start_copy(op, _local(op, dst.view, "the destination", written=True), _far(op, src.view), dst.view, src.view)
 
 
+@PtoSpelling(f"event:{EVENT} session:{SESSION} ->", format=_CALLED, result="i1")
 @instruction(pipe=Pipe.S, result="bool")
 def wait_async_event(op: CallContext, event: Value, session: Value) -> None:
     """Waits for an asynchronous copy, and for those that the core started before it. Returns True."""
@@ -247,6 +254,7 @@ def wait_async_event(op: CallContext, event: Value, session: Value) -> None:
     op.answer = True
 
 
+@PtoSpelling(f"event:{EVENT} session:{SESSION} ->", format=_CALLED, result="i1")
 @instruction(pipe=Pipe.S, result="bool")
 def test_async_event(op: CallContext, event: Value, session: Value) -> None:
     """Whether such a copy is complete. In ptile it always is by then."""

@@ -7,6 +7,7 @@ from ptile.ir.program import CoreKind
 from ptile.ir.steps import SECOND_CORE, Audience, Await, Order, Signal, Step
 from ptile.isa.control.sync import check_id
 from ptile.isa.declare.context import CallContext
+from ptile.isa.declare.spelling import NO_FUNCTION, CppSpelling
 from ptile.isa.declare.table import declared_in, instruction, on
 from ptile.machine.dtypes import EVERY, NONE
 from ptile.machine.enums import Pipe, SyncCoreType
@@ -30,6 +31,7 @@ def set_cross_core_flag(op: CallContext, pipe: Pipe | str, flag_id: Value, mode:
     op.steps.append(Signal(_MODES[mode], op.pipe, flag_id))
 
 
+@NO_FUNCTION
 @instruction(pipe=None)
 def wait_cross_core_flag(op: CallContext, flag_id: Value, pipe: Pipe | str = "S") -> None:
     """Takes one count of a cross-core flag. It holds up the whole core, or on A5 the pipe that is named."""
@@ -71,6 +73,7 @@ def _mixed_barrier(core: CoreKind, point_to_point: bool) -> list[Step]:
     return [*arrivals, *_meeting("kind", _CUBE_CORES), *releases]
 
 
+@CppSpelling("core_type!")
 @instruction(pipe=Pipe.S)
 def syncall(op: CallContext, core_type: SyncCoreType | str | None = None) -> None:
     """Drains every pipe, then waits for the cores of all blocks. It uses the cross-core flags 11 to 14.

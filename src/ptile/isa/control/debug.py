@@ -11,6 +11,7 @@ from ptile.ir.tensor import GlobalTensor
 from ptile.ir.tile import Tile
 from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.footprints import stage
+from ptile.isa.declare.spelling import PtoSpelling
 from ptile.isa.declare.table import declared_in, instruction, on
 from ptile.isa.declare.views import global_access
 from ptile.machine.dtypes import EVERY, INTS, DType, F, listed
@@ -33,6 +34,7 @@ def _show(title: str, dtype: DType, format: str, elements: NDArray[Any]) -> None
     sys.stdout.write("\n".join([heading, *lines, ""]))  # in one piece, as other blocks may be printing too
 
 
+@PtoSpelling("src ->", format="ins(%:) {}")
 @instruction(pipe=Pipe.S, dtypes=on(F | INTS, generic=EVERY))
 def tprint(
     op: CallContext,

@@ -28,6 +28,7 @@ from ptile.machine.layouts import LAYOUTS, TileSpec
 from ptile.machine.targets import SECOND_VEC
 
 NO_SPLIT = TileSplitAxis.TILE_NO_SPLIT
+_CONSUMING = "MTE2 through global memory; else V, or MTE1 on the cube core"
 
 
 class End(NamedTuple):
@@ -258,7 +259,7 @@ _PUSH_RULES = (
 
 
 @obeying(*_PUSH_RULES)
-@overloaded(pipe=None)
+@overloaded(pipe="MTE3; FIX from Acc")
 def tpush(
     op: CallContext,
     fifo: Fifo,
@@ -317,7 +318,7 @@ def _view_offset(end: End, view: View, item: Value) -> Value:
     return end.ring_offset(item) + (row * strides[3] + col * strides[4]) * view.dtype.bits // 8
 
 
-@instruction(pipe=None, returns=_rebased)
+@instruction(pipe="MTE3; FIX from Acc", returns=_rebased)
 def talloc(op: CallContext, fifo: Fifo, view: GlobalTensor, *, split: TileSplitAxis | str = "TILE_NO_SPLIT") -> None:
     """Waits for space, and returns a view of the next slot with the dtype, shape and strides of `view`."""
     end = _end(op, fifo, split, producing=True, needs_gm=True)
@@ -327,7 +328,7 @@ def talloc(op: CallContext, fifo: Fifo, view: GlobalTensor, *, split: TileSplitA
 
 
 @obeying(SAME_ITEM)
-@overloaded(pipe=None, moves=("tile",))
+@overloaded(pipe=_CONSUMING, moves=("tile",))
 def tpop(op: CallContext, fifo: Fifo, tile: Tile, *, split: TileSplitAxis | str = "TILE_NO_SPLIT") -> None:
     """Waits for the next item, and moves a `Vec` or `Mat` tile to the local slot that holds it.
 
@@ -356,7 +357,7 @@ def _pop_view(op: CallContext, fifo: Fifo, view: GlobalTensor, *, split: TileSpl
     op.answer = _view_offset(end, view.view, end.item("pop"))
 
 
-@instruction(pipe=None)
+@instruction(pipe=_CONSUMING)
 def tfree(
     op: CallContext, fifo: Fifo, view: GlobalTensor | None = None, *, split: TileSplitAxis | str = "TILE_NO_SPLIT"
 ) -> None:

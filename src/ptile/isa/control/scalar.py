@@ -10,6 +10,7 @@ from ptile.ir.steps import Flush, Map, Order, Read
 from ptile.ir.tensor import ArrayParam, GlobalTensor, View
 from ptile.ir.tile import Tile
 from ptile.isa.declare.context import CallContext
+from ptile.isa.declare.spelling import NO_FUNCTION
 from ptile.isa.declare.table import instruction
 from ptile.isa.declare.views import global_access
 from ptile.isa.numerics.formats import convert
@@ -27,6 +28,7 @@ def tassign(op: CallContext, tile: Tile, addr: Value) -> None:
     op.move(tile, addr)
 
 
+@NO_FUNCTION
 @instruction(pipe=Pipe.S, resizes=("tile",))
 def set_valid(op: CallContext, tile: Tile, rows: Value, cols: Value) -> None:
     """Sets the size of a tile's valid region."""
@@ -75,6 +77,7 @@ def tsubview(op: CallContext, dst: Tile, src: Tile, row_idx: Value, col_idx: Val
 # The rest are spelled with attributes and subscripts in Python.
 
 
+@NO_FUNCTION
 @instruction(pipe=Pipe.S, result="int")
 def get_valid(op: CallContext, tile: Tile, axis: int) -> None:
     """`tile.valid[axis]`."""
@@ -91,12 +94,14 @@ def _element(op: CallContext, tile: Tile, row: Value, col: Value) -> Access:
     return op.part(tile, 1, 1, row, col)
 
 
+@NO_FUNCTION
 @instruction(pipe=Pipe.S)
 def get_value(op: CallContext, tile: Tile, row: Value, col: Value) -> None:
     """`tile[row, col]`."""
     _read(op, _element(op, tile, row, col))
 
 
+@NO_FUNCTION
 @instruction(pipe=Pipe.S)
 def set_value(op: CallContext, tile: Tile, row: Value, col: Value, value: Number) -> None:
     """`tile[row, col] = value`."""
@@ -108,6 +113,7 @@ def _flush(view: View) -> Flush:
     return Flush(view.source, view.offset * view.dtype.bits // 8)
 
 
+@NO_FUNCTION
 @instruction(pipe=Pipe.S)
 def load_scalar(op: CallContext, src: GlobalTensor, cached: bool = False) -> None:
     """`tensor[i, j]`. Unless it is `cached`, as a plain load of C++ or `.pto` is, it flushes its line first."""
@@ -117,6 +123,7 @@ def load_scalar(op: CallContext, src: GlobalTensor, cached: bool = False) -> Non
     _read(op, element)
 
 
+@NO_FUNCTION
 @instruction(pipe=Pipe.S)
 def store_scalar(op: CallContext, dst: GlobalTensor, value: Number, cached: bool = False) -> None:
     """`tensor[i, j] = value`. Unless it is `cached`, it flushes its line before and after."""
@@ -124,6 +131,7 @@ def store_scalar(op: CallContext, dst: GlobalTensor, value: Number, cached: bool
     op.steps += [*flush, Map(element, op.scalar(value, element.dtype), cached=op.on_device), *flush]
 
 
+@NO_FUNCTION
 @instruction(pipe=Pipe.S)
 def dcci(op: CallContext, view: GlobalTensor | None = None) -> None:
     """Flushes the scalar unit's cache: the 64-byte line of the view's first element, or without a view every line.
@@ -134,6 +142,7 @@ def dcci(op: CallContext, view: GlobalTensor | None = None) -> None:
     op.steps.append(Flush() if view is None else _flush(view.view))
 
 
+@NO_FUNCTION
 @instruction(pipe=Pipe.S)
 def dsb(op: CallContext, fence: bool = False) -> None:
     """Holds up the core until the scalar unit's writes are complete, and with them the flushes of `dcci`.
@@ -145,6 +154,7 @@ def dsb(op: CallContext, fence: bool = False) -> None:
     op.steps += [Order("barrier", (pipe,)) for pipe in (*(drained if fence else ()), Pipe.S)]
 
 
+@NO_FUNCTION
 @instruction(pipe=Pipe.S)
 def check_multiple(op: CallContext, offset: Value, ratio: int) -> None:
     """`GlobalTensor(view, dtype=wider)` must start at a whole element."""
@@ -152,6 +162,7 @@ def check_multiple(op: CallContext, offset: Value, ratio: int) -> None:
     op.require(offset % ratio == 0, "alignment", message, ratio, offset, fix=f"start at a multiple of {ratio}")
 
 
+@NO_FUNCTION
 @instruction(pipe=Pipe.S)
 def check_index(op: CallContext, index: Value, length: int) -> None:
     """`items[index]`, on a list or tuple, with a run-time index."""
@@ -159,6 +170,7 @@ def check_index(op: CallContext, index: Value, length: int) -> None:
     op.require(inside, "out-of-bounds", "the index {} is outside a list of {}", index, length, fix=f"use % {length}")
 
 
+@NO_FUNCTION
 @instruction(pipe=Pipe.S)
 def check_that(
     op: CallContext,
@@ -175,4 +187,5 @@ def check_that(
     op.require(condition != 0, cast(Kind, kind), text, *shown, fix=fix)
 
 
+CHECKS = frozenset(check.name for check in (check_multiple, check_index, check_that))  # no file has these
 __all__ = ["dcci", "dsb", "set_valid", "tassign", "treshape", "tsubview"]

@@ -13,6 +13,7 @@ from ptile.isa.cube.conv_tiles import convolution, extents
 from ptile.isa.cube.placement import packed
 from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.indexing import gather, in_blocks
+from ptile.isa.declare.spelling import NO_FUNCTION, ONLY_READ, CppSpelling
 from ptile.isa.declare.table import declared_in, instruction, on
 from ptile.machine.convolution import FEATURE_MAPS, FRACTAL_ROWS, LARGEST, SIDES, Convolution
 from ptile.machine.dtypes import FLOATS, STANDARD, i8, i64
@@ -23,6 +24,7 @@ _FIELD_BITS = {"H": 15, "W": 15} | dict.fromkeys(SIDES, 8)  # of the register th
 _MOST = {"filter": 511, "stride": 63, "dilation": 255}
 
 
+@NO_FUNCTION
 @instruction(pipe=Pipe.S, resizes=("tile",))
 def set_conv(
     op: CallContext, tile: Tile, shape: tuple[Value, ...] | None = None, padding: tuple[Value, ...] | None = None
@@ -92,6 +94,7 @@ def _latch(op: CallContext, src: Tile, mode: str) -> None:
         op.state.register(_key(op, op.name, mode), _contents(op, op.name, src))
 
 
+@CppSpelling("src mode")
 @instruction(pipe=Pipe.S)
 def setfmatrix(op: CallContext, src: Tile, *, mode: SetFmatrixMode | str = "FMATRIX_A_MANUAL") -> None:
     """Latches the height, width and padding of a `ConvTile` for `timg2col`. An AUTO mode does nothing.
@@ -101,6 +104,7 @@ def setfmatrix(op: CallContext, src: Tile, *, mode: SetFmatrixMode | str = "FMAT
     _latch(op, src, mode)
 
 
+@CppSpelling("src mode")
 @instruction(pipe=Pipe.S)
 def set_img2col_rpt(op: CallContext, src: Tile, *, mode: SetFmatrixMode | str = "FMATRIX_A_MANUAL") -> None:
     """Latches the repeat settings of a `ConvTile` for `timg2col`.
@@ -110,6 +114,7 @@ def set_img2col_rpt(op: CallContext, src: Tile, *, mode: SetFmatrixMode | str = 
     _latch(op, src, mode)
 
 
+@CppSpelling("src mode")
 @instruction(pipe=Pipe.S)
 def set_img2col_padding(op: CallContext, src: Tile, *, mode: SetFmatrixMode | str = "FMATRIX_A_MANUAL") -> None:
     """Latches the pad value of a `ConvTile` for `timg2col`. A launch starts with 0, which a device does not promise."""
@@ -212,6 +217,8 @@ def _source(op: CallContext, src: Tile, row: Formula, block: Formula) -> Formula
     return where(found, index, -1)
 
 
+@ONLY_READ
+@CppSpelling("dst src mode")
 @instruction(pipe=Pipe.MTE1, dtypes=on(FLOATS | {i8}, STANDARD))
 def timg2col(
     op: CallContext,

@@ -12,6 +12,7 @@ from ptile.ir.tile import Tile
 from ptile.isa.cube.placement import SAME_PITCH, left_operand, packed
 from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.rules import DEVICES, Rule
+from ptile.isa.declare.spelling import NO_FUNCTION, PtoSpelling
 from ptile.isa.declare.table import Instruction, declared_in, instruction, named_after, obeying, on, overloaded
 from ptile.isa.numerics.formats import convert
 from ptile.machine.dtypes import (
@@ -111,6 +112,7 @@ _ONE_BIAS_ROW = Rule(
 )
 
 
+@NO_FUNCTION
 @instruction(pipe=Pipe.S)
 def set_mad_tf32_mode(op: CallContext, tile: Tile, mode: RoundMode | str = "CAST_ROUND") -> None:
     """Until `reset_mad_mode`, the f32 operands of all this core's products are rounded first, whichever tile is named.
@@ -123,6 +125,7 @@ def set_mad_tf32_mode(op: CallContext, tile: Tile, mode: RoundMode | str = "CAST
     op.state.register(_TF32, _TF32_ROUNDING[mode])
 
 
+@NO_FUNCTION
 @instruction(pipe=Pipe.S)
 def reset_mad_mode(op: CallContext, tile: Tile) -> None:
     """Ends `set_mad_tf32_mode`."""
@@ -184,6 +187,7 @@ def tmatmul(op: CallContext, c: Tile, a: Tile, b: Tile, *, phase: Phase | str = 
     _multiply(op, c, a, b)
 
 
+@PtoSpelling("c_in a b -> c_out | c a b -> c", name="tmatmul.acc")
 @obeying(*_RULES, _FRACTAL_ROWS)
 @overloaded(pipe=Pipe.M, dtypes=INPUTS)
 def tmatmul_acc(
@@ -198,6 +202,7 @@ def _in_place(op: CallContext, c: Tile, a: Tile, b: Tile, *, phase: Phase | str 
     _multiply(op, c, a, b, onto=c)
 
 
+@PtoSpelling(name="tmatmul.bias")
 @obeying(*_RULES, _FRACTAL_ROWS, _ONE_BIAS_ROW)
 @instruction(pipe=Pipe.M, dtypes=INPUTS)
 def tmatmul_bias(op: CallContext, c: Tile, a: Tile, b: Tile, bias: Tile, *, phase: Phase | str = "Unspecified") -> None:
@@ -212,6 +217,7 @@ def tgemv(op: CallContext, c: Tile, a: Tile, b: Tile, *, phase: Phase | str = "U
     _multiply(op, c, a, b, one_row=True)
 
 
+@PtoSpelling(name="tgemv.acc")
 @obeying(*_RULES)
 @instruction(pipe=Pipe.M, dtypes=INPUTS)
 def tgemv_acc(
@@ -221,6 +227,7 @@ def tgemv_acc(
     _multiply(op, c_out, a, b, onto=c_in, one_row=True)
 
 
+@PtoSpelling(name="tgemv.bias")
 @obeying(*_RULES, _ONE_BIAS_ROW)
 @instruction(pipe=Pipe.M, dtypes=INPUTS)
 def tgemv_bias(op: CallContext, c: Tile, a: Tile, b: Tile, bias: Tile, *, phase: Phase | str = "Unspecified") -> None:
@@ -304,6 +311,9 @@ def microscaled(member: Callable[[], bool]) -> Instruction[...]:
     return declared
 
 
+@PtoSpelling("a a_scale b b_scale -> c", name="tmatmul.mx")
+@PtoSpelling("c_in a a_scale b b_scale -> c_out", name="tmatmul.mx.acc")
+@PtoSpelling("a a_scale b b_scale bias -> c", name="tmatmul.mx.bias")
 @obeying(*_RULES, _FRACTAL_ROWS, _ONE_BIAS_ROW)
 @microscaled
 def tmatmul_mx() -> bool:
@@ -314,6 +324,9 @@ def tmatmul_mx() -> bool:
     return False
 
 
+@PtoSpelling("a a_scale b b_scale -> c", name="tgemv.mx")
+@PtoSpelling("c_in a a_scale b b_scale -> c_out", name="tgemv.mx.acc")
+@PtoSpelling("a a_scale b b_scale bias -> c", name="tgemv.mx.bias")
 @obeying(*_RULES, _ONE_BIAS_ROW)
 @microscaled
 def tgemv_mx() -> bool:
@@ -321,6 +334,7 @@ def tgemv_mx() -> bool:
     return True
 
 
+@PtoSpelling()
 @instruction(pipe=Pipe.S, dtypes=on(NONE, EVERY), moves=("dst",))
 def tget_scale_addr(op: CallContext, dst: Tile, src: Tile) -> None:
     """Puts the scale tile `dst` where the cube looks for the scales of the operand `src`: at 1/16 of its address."""

@@ -20,7 +20,8 @@ from ptile.isa.costs import Cost
 from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.rules import Rule
 from ptile.isa.declare.scratch import OPTIONAL, ScratchChoice, ScratchOperand
-from ptile.machine.dtypes import NUMBERS, DTypes
+from ptile.isa.declare.spelling import CppSpelling, PtoSpelling
+from ptile.machine.dtypes import NUMBERS, DType, DTypes
 from ptile.machine.enums import Choice, Pipe
 from ptile.machine.targets import Target
 
@@ -43,7 +44,7 @@ class Overload:
     """One form of an instruction: a function from its operands to checks and steps, whose annotations type them."""
 
     meaning: Callable[..., None]
-    pipe: Pipe | None
+    pipe: Pipe | None  # None if the meaning chooses it
     dtypes: Support | None
     result: Kind | None = None
     returns: Callable[..., Any] | None = None  # makes what the caller gets, from the scalar result and the operands
@@ -54,6 +55,16 @@ class Overload:
         full = inspect.signature(self.meaning)
         return full.replace(parameters=list(full.parameters.values())[1:])
 
+    @cached_property
+    def types(self) -> dict[str, tuple[Any, ...]]:
+        """What each parameter may be."""
+        return {name: _alternatives(parameter.annotation) for name, parameter in self.signature.parameters.items()}
+
+    @cached_property
+    def choices(self) -> dict[str, type[Choice]]:
+        """The enumeration of each parameter that has one."""
+        return {name: types[0] for name, types in self.types.items() if issubclass(types[0], Choice)}
+
     def spelled(self, name: str) -> str:
         parameters = [p.replace(annotation=p.empty) for p in self.signature.parameters.values()]
         return f"{name}{inspect.Signature(parameters)}"
@@ -61,8 +72,7 @@ class Overload:
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         bound = self.signature.bind(*args, **kwargs)
         bound.apply_defaults()
-        parameters = self.signature.parameters
-        operands = {name: _coerce(name, value, parameters[name].annotation) for name, value in bound.arguments.items()}
+        operands = {name: _coerce(name, value, self.types[name]) for name, value in bound.arguments.items()}
         if self.when is not None and not self.when(**operands):
             raise TypeError("these operands do not go with these options")
         return operands
@@ -75,9 +85,12 @@ class Awaited(ABC):
     def wait(self) -> None: ...
 
 
-def _coerce(name: str, value: Any, annotation: Any) -> Any:
+def _alternatives(annotation: Any) -> tuple[Any, ...]:
     options = get_args(annotation) if get_origin(annotation) in (Union, UnionType) else (annotation,)
-    types = tuple(get_origin(option) or option for option in options)
+    return tuple(get_origin(option) or option for option in options)
+
+
+def _coerce(name: str, value: Any, types: tuple[Any, ...]) -> Any:
     if tuple in types and isinstance(value, list | tuple | np.ndarray):
         return tuple(integer(item, f"each element of `{name}`") for item in value)
     if (value is None and type(None) in types) or (isinstance(value, Tile) and Tile in types):
@@ -107,11 +120,13 @@ class Instruction(Generic[P]):
     reach: Callable[..., int] | None = None  # see `overrunning`
     rules: tuple[Rule, ...] = ()  # see `obeying`
     scratch: ScratchChoice = OPTIONAL  # see `scratching`
+    pto: tuple[PtoSpelling, ...] = ()
+    cpp = CppSpelling()
 
-    def __init__(self, form: Overload, moves: tuple[str, ...], resizes: tuple[str, ...]) -> None:
+    def __init__(self, form: Overload, pipes: str, moves: tuple[str, ...], resizes: tuple[str, ...]) -> None:
         update_wrapper(self, form.meaning, ("__module__", "__name__", "__qualname__", "__doc__"))
         self.name = form.meaning.__name__
-        self.forms, self.moves, self.resizes = [form], moves, resizes
+        self.forms, self.pipes, self.moves, self.resizes = [form], pipes, moves, resizes
         assert self.name not in TABLE
         TABLE[self.name] = self
 
@@ -171,7 +186,7 @@ class Instruction(Generic[P]):
 
 def instruction(
     *,
-    pipe: Pipe | None,
+    pipe: Pipe | str | None,
     dtypes: Support | None = None,
     moves: tuple[str, ...] = (),
     resizes: tuple[str, ...] = (),
@@ -179,10 +194,13 @@ def instruction(
     returns: Callable[..., Any] | None = None,
     when: Callable[..., bool] | None = None,
 ) -> Callable[[Callable[Concatenate[CallContext, P], None]], Instruction[P]]:
-    """Declares an instruction from its meaning. With `pipe=None`, the meaning sets `op.pipe` from its operands."""
-    return lambda meaning: Instruction(
-        Overload(meaning, pipe, dtypes, "int" if returns else result, returns, when), moves, resizes
-    )
+    """Declares an instruction from its meaning.
+
+    If the meaning sets `op.pipe`, then `pipe` is a phrase that tells the manual how, or None if an operand names it.
+    """
+    fixed, pipes = pipe if isinstance(pipe, Pipe) else None, pipe or "the one that it names"
+    kind = "int" if returns else result
+    return lambda meaning: Instruction(Overload(meaning, fixed, dtypes, kind, returns, when), pipes, moves, resizes)
 
 
 def overloaded(**declaration: Any) -> Callable[[Callable[..., None]], Instruction[...]]:
@@ -190,37 +208,28 @@ def overloaded(**declaration: Any) -> Callable[[Callable[..., None]], Instructio
     return instruction(**declaration)
 
 
-def costing(cost: Cost) -> Callable[[Declared], Declared]:
-    """Above a vector instruction's declaration, gives it a cost of its own."""
-
-    def add(declared: Declared) -> Declared:
+def _changing(change: Callable[[Instruction[...]], None]) -> Callable[[Declared], Declared]:
+    def decorate(declared: Declared) -> Declared:
         assert isinstance(declared, Instruction)
-        declared.cost = cost
+        change(declared)
         return declared
 
-    return add
+    return decorate
+
+
+def costing(cost: Cost) -> Callable[[Declared], Declared]:
+    """Above a vector instruction's declaration, gives it a cost of its own."""
+    return _changing(lambda entry: setattr(entry, "cost", cost))
 
 
 def obeying(*rules: Rule) -> Callable[[Declared], Declared]:
     """Above an instruction's declaration, gives it device rules. They are tested after the checks of its meaning."""
-
-    def add(declared: Declared) -> Declared:
-        assert isinstance(declared, Instruction)
-        declared.rules += rules
-        return declared
-
-    return add
+    return _changing(lambda entry: setattr(entry, "rules", entry.rules + rules))
 
 
 def scratching(scratch: ScratchChoice) -> Callable[[Declared], Declared]:
     """Above an instruction's declaration, says what PTO asks of its `tmp`. Without it, `tmp` is optional."""
-
-    def add(declared: Declared) -> Declared:
-        assert isinstance(declared, Instruction)
-        declared.scratch = scratch
-        return declared
-
-    return add
+    return _changing(lambda entry: setattr(entry, "scratch", scratch))
 
 
 def overrunning(reach: Callable[..., int]) -> Callable[[Declared], Declared]:
@@ -229,13 +238,7 @@ def overrunning(reach: Callable[..., int]) -> Callable[[Declared], Declared]:
     The tile is `tmp`, or `dst` in a form that has no `tmp`. Given the target and the operands by name, `reach` says how
     many bytes the planner must keep from its start.
     """
-
-    def add(declared: Declared) -> Declared:
-        assert isinstance(declared, Instruction)
-        declared.reach = reach
-        return declared
-
-    return add
+    return _changing(lambda entry: setattr(entry, "reach", reach))
 
 
 def named_after(formula: Callable[..., Any]) -> Callable[[Meaning], Meaning]:
@@ -247,6 +250,13 @@ def named_after(formula: Callable[..., Any]) -> Callable[[Meaning], Meaning]:
         return meaning
 
     return rename
+
+
+def scalar_dtype(operands: Mapping[str, Any]) -> DType:
+    """The dtype that a scalar operand is converted to: that of the source, or else of the first tile or tensor."""
+    candidates = operands.get("src"), operands.get("src0"), *operands.values()
+    model = next(operand for operand in candidates if isinstance(operand, Tile | GlobalTensor))
+    return model.spec.dtype if isinstance(model, Tile) else model.view.dtype
 
 
 def declared_in(package: str) -> list[str]:

@@ -14,6 +14,7 @@ from ptile.ir.tile import Tile
 from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.footprints import stage
 from ptile.isa.declare.indexing import FIRST_ROW, WORDS, gather, index_tile, verified
+from ptile.isa.declare.spelling import Attribute, PtoSpelling
 from ptile.isa.declare.table import declared_in, instruction, obeying, on
 from ptile.isa.declare.views import global_access
 from ptile.isa.numerics.formats import convert, widen
@@ -56,6 +57,7 @@ _ATOMICS = {
     "a5": {"Add": FLOATS | WORDS, "Max": WORDS | {f32}, "Min": WORDS | {f32}},
     "generic": dict.fromkeys(_FOLDS, NUMBERS),
 }
+_ATOMIC = Attribute("scatterAtomicOp", "atomic", "#pto<scatter_atomic_op {}>")
 
 
 def _table(op: CallContext, tensor: GlobalTensor, tile: Tile, by_row: bool) -> Access:
@@ -158,8 +160,9 @@ def _leave(op: CallContext) -> None:
     _handshakes(op, (Pipe.V, Pipe.S), *((Pipe.S, pipe) for pipe in (Pipe.V, Pipe.MTE2, Pipe.MTE3)))
 
 
+@PtoSpelling("src indexes -> dst", (Attribute("gatherOob", "oob", "#pto<gather_oob {}>"),))
 @obeying(*GATHERS)
-@instruction(pipe=None, dtypes=MOVABLE)
+@instruction(pipe="V; MTE2 for Mat", dtypes=MOVABLE)
 def mgather(
     op: CallContext,
     dst: Tile,
@@ -199,6 +202,7 @@ def mgather(
     _leave(op)
 
 
+@PtoSpelling(attributes=(Attribute("scatterOob", "oob", "#pto<scatter_oob {}>"), _ATOMIC))
 @obeying(*SCATTERS)
 @instruction(pipe=Pipe.V, dtypes=MOVABLE)
 def mscatter(

@@ -14,6 +14,15 @@ from ptile.isa.cube import conv_tiles
 from ptile.isa.cube.fixpipe import NO_I16_STORE, column_words, outgoing, scalar_word
 from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.footprints import spoil
+from ptile.isa.declare.spelling import (
+    ATTRIBUTES_LAST,
+    ONLY_READ,
+    RELU,
+    TYPED_ONE_BY_ONE,
+    Attribute,
+    CppSpelling,
+    PtoSpelling,
+)
 from ptile.isa.declare.table import declared_in, instruction, obeying, on
 from ptile.isa.declare.views import PLAIN, avoid_overlap, global_access, oriented, require_strides, with_blocks
 from ptile.isa.numerics.formats import convert, widen
@@ -45,6 +54,15 @@ _A5_SIZE_GIVERS = (
 # For each layout of a feature map, the axes along which one transfer does not step.
 _SINGLE: dict[Layout, tuple[int, ...]] = {Layout.NCHW: (0, 1), Layout.NCDHW: (0, 2)}
 _SINGLE |= dict.fromkeys((Layout.NC1HWC0, Layout.NDC1HWC0, Layout.NHWC), (0,))
+
+# PTOAS parses these after a load, and its output does not depend on them.
+_LOAD_CLAUSES = (
+    "(? pad_mode = #pad_mode )? (? pad_value = %pad : :pad )? (? left_padding_num = %left : :left )? "
+    "(? init_out_buffer = #init_out_buffer )? (? right_padding_num = %right : :right )? "
+    "(? init_condition = %init : :init )?"
+)
+_ATOMIC = Attribute("atomicType", "atomic", "#pto<atomic_type {}>")
+_STORE_ATTRIBUTES = _ATOMIC, Attribute("stPhase", "phase", "#pto<st_phase {}>"), RELU
 
 
 def _in_blocks(view: View) -> View:
@@ -162,6 +180,7 @@ def _check_sizes(op: CallContext, view: View, tile: Tile) -> None:
         op.require(value <= most, "operand", message, *values, fix="split the transfer")
 
 
+@PtoSpelling(format=f"{ATTRIBUTES_LAST} {_LOAD_CLAUSES}", generic="%ins %outs %pad* %left* %right* %init*")
 @obeying(*LOADS)
 @instruction(pipe=Pipe.MTE2, dtypes=MOVABLE)
 def tload(op: CallContext, dst: Tile, src: GlobalTensor) -> None:
@@ -227,6 +246,7 @@ def tprefetch(op: CallContext, dst: Tile, src: GlobalTensor) -> None:
     spoil(op, room.sized(1, select(lands, 0, minimum(packed, room.cols.count))))
 
 
+@ONLY_READ
 @instruction(pipe=Pipe.SDMA)
 def tprefetch_async(op: CallContext, src: GlobalTensor) -> None:
     """Asks the DMA engine to bring a contiguous view into the L2 cache. No value changes, so nothing need wait."""
@@ -264,8 +284,10 @@ def store(op: CallContext, dst: GlobalTensor, src: Tile, word: Formula | None, a
     op.steps.append(Map(out, value, atomic=atomic == AtomicType.AtomicAdd))
 
 
+@PtoSpelling("src pre_quant_scalar?:i64 -> dst", _STORE_ATTRIBUTES, TYPED_ONE_BY_ONE, "%ins %outs %ins*")
+@CppSpelling("phase? src dst atomic relu")
 @obeying(*STORES, NO_I16_STORE)
-@instruction(pipe=None, dtypes=MOVABLE)
+@instruction(pipe="MTE3; FIX from Acc", dtypes=MOVABLE)
 def tstore(
     op: CallContext,
     dst: GlobalTensor,
@@ -291,8 +313,9 @@ def tstore(
     store(op, dst, src, scalar_word(op, pre_quant_scalar), atomic, relu)
 
 
+@CppSpelling("src dst fp atomic relu")
 @obeying(*STORES, NO_I16_STORE)
-@instruction(pipe=None, dtypes=on(frozenset({f32, i32})))
+@instruction(pipe="FIX", dtypes=on(frozenset({f32, i32})))
 def tstore_fp(
     op: CallContext,
     dst: GlobalTensor,

@@ -14,6 +14,7 @@ from ptile.isa.cube.img2col import borrow_registers
 from ptile.isa.cube.placement import drained, filled_shape, laid_out, left_operand, packed, repacked
 from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.footprints import spill, spill_to_block
+from ptile.isa.declare.spelling import RELU, TYPED_ONE_BY_ONE, Attribute, CppSpelling, PtoSpelling
 from ptile.isa.declare.table import declared_in, instruction, obeying, on, overloaded
 from ptile.isa.transfer import move_rules
 from ptile.machine.convolution import FILTERS
@@ -42,6 +43,8 @@ _OPERANDS = (TileType.Left, TileType.Right)
 
 Words = Callable[[Access], Formula | None]
 Placing = Callable[[Value, Value], Access]
+_BY_ROUTE = "V from Vec to Vec; MTE1 from Mat, but FIX to Scaling; FIX from Acc; MTE3 from Vec to Mat"
+_ATTRIBUTES = RELU, Attribute("accToVecMode", "acc_mode", "#pto.acc_to_vec_mode<{}>")
 
 
 def _takes_filters(dst: Tile, src: Tile) -> bool:
@@ -219,8 +222,10 @@ def move(
         spill_to_block(op, place(*op.valid(src)), op.addr(dst) != op.addr(src))
 
 
+@PtoSpelling("src pre_quant_scalar?:i64 -> dst", _ATTRIBUTES, TYPED_ONE_BY_ONE, "%ins %outs %ins* %ins*")
+@CppSpelling("grp_axis? phase? dst src acc_mode? relu")
 @obeying(*move_rules.MOVE_RULES)
-@overloaded(pipe=None, dtypes=MOVABLE)
+@overloaded(pipe=_BY_ROUTE, dtypes=MOVABLE)
 def tmov(
     op: CallContext,
     dst: Tile,
@@ -242,8 +247,11 @@ def tmov(
     move(op, dst, src, lambda _: scalar_word(op, pre_quant_scalar), relu, acc_mode)
 
 
+@PtoSpelling(name="tmov.fp")
+@PtoSpelling(name="tmov", attributes=_ATTRIBUTES, format=TYPED_ONE_BY_ONE)
+@CppSpelling("phase? dst src fp acc_mode? relu")
 @obeying(*move_rules.MOVE_FP_RULES)
-@instruction(pipe=None, dtypes=MOVABLE)
+@instruction(pipe="FIX", dtypes=MOVABLE)
 def tmov_fp(
     op: CallContext,
     dst: Tile,
@@ -300,8 +308,9 @@ def _insert(op: CallContext, dst: Tile, src: Tile, row: Value, col: Value, words
     _spill_rows(op, dst, src, op.region(dst).window(row, col, *region.shape), row, mode)
 
 
+@CppSpelling("dst src acc_mode? relu")
 @obeying(*move_rules.EXTRACT_RULES)
-@overloaded(pipe=None, dtypes=MOVABLE)
+@overloaded(pipe=_BY_ROUTE, dtypes=MOVABLE)
 def textract(
     op: CallContext,
     dst: Tile,
@@ -364,8 +373,9 @@ def _extract_two(
                 op.hidden_scratch(select(widened, rows * 2 * BLOCK, 0))
 
 
+@CppSpelling("dst src fp acc_mode? relu")
 @obeying(*move_rules.EXTRACT_FP_RULES)
-@instruction(pipe=None, dtypes=MOVABLE)
+@instruction(pipe="FIX", dtypes=MOVABLE)
 def textract_fp(
     op: CallContext,
     dst: Tile,
@@ -385,8 +395,9 @@ def textract_fp(
     _extract(op, dst, src, index_row, index_col, lambda region: column_words(op, fp, region, first), relu, acc_mode)
 
 
+@CppSpelling("mode? dst src acc_mode? relu")
 @obeying(*move_rules.INSERT_RULES)
-@overloaded(pipe=None, dtypes=MOVABLE)
+@overloaded(pipe=_BY_ROUTE, dtypes=MOVABLE)
 def tinsert(
     op: CallContext,
     dst: Tile,
@@ -420,8 +431,9 @@ def _insert_quantised(
     _insert(op, dst, src, index_row, index_col, lambda _: scalar_word(op, pre_quant_scalar), relu, acc_mode)
 
 
+@CppSpelling("dst src fp acc_mode? relu")
 @obeying(*move_rules.INSERT_FP_RULES)
-@instruction(pipe=None, dtypes=MOVABLE)
+@instruction(pipe="FIX", dtypes=MOVABLE)
 def tinsert_fp(
     op: CallContext,
     dst: Tile,

@@ -12,6 +12,7 @@ from ptile.isa.declare.families import binary, rows_or_columns, unary, with_scal
 from ptile.isa.declare.footprints import scratch_like, spill_to_pair, spoil
 from ptile.isa.declare.rules import A5, DEVICES, Rule
 from ptile.isa.declare.scratch import OPTIONAL, ScratchOperand
+from ptile.isa.declare.spelling import CppSpelling, PtoSpelling
 from ptile.isa.declare.table import costing, declared_in, instruction, obeying, on, overloaded, scratching
 from ptile.isa.numerics.common_formulas import divide, real, relu, shift
 from ptile.isa.numerics.formats import convert, rounded, widen
@@ -151,6 +152,7 @@ def tmul(a: Formula, b: Formula) -> Formula:
     return a * b
 
 
+@CppSpelling(algorithm="Div")
 @obeying(BINARY_LOOP, LONG_QUOTIENTS)
 @costing(costs.DIVIDE)
 @binary(on(F, DIVISIBLE))
@@ -253,6 +255,7 @@ def tmins(a: Formula, s: Formula) -> Formula:
     return minimum(a, s)
 
 
+@PtoSpelling("src scalar:f32 -> dst")
 @obeying(WHOLE_COLUMNS, *SCALAR_LOOP)
 @costing(Cost(11, 1, 15, a5=1))
 @with_scalar(on(F))
@@ -297,6 +300,7 @@ def tshrs(a: Formula, s: Formula) -> Formula:
     return shift(a, s, left=False)
 
 
+@CppSpelling(algorithm="Div")
 @obeying(WHOLE_COLUMNS, *FLOAT_SCALAR_LOOP, LONG_QUOTIENTS)
 @costing(costs.DIVIDE)
 @overloaded(pipe=Pipe.V, dtypes=on(ARITHMETIC, DIVISIBLE))
@@ -327,7 +331,7 @@ def _scalar_over_tile(
 
 @obeying(FILLS_DST, *FILLS)
 @costing(costs.FILL)
-@instruction(pipe=None, dtypes=on(STANDARD, WIDE, EVERY - FP4))
+@instruction(pipe="V; MTE2 for Mat", dtypes=on(STANDARD, WIDE, EVERY - FP4))
 def texpands(op: CallContext, dst: Tile, scalar: Number) -> None:
     """Fills the valid region with a scalar. A `Mat` tile is filled whole, on MTE2."""
     in_l1 = dst.loc == TileType.Mat
@@ -370,6 +374,7 @@ def trelu(a: Formula) -> Formula:
     return relu(a)
 
 
+@CppSpelling(algorithm="Exp")
 @obeying(*UNARY_LOOP)
 @costing(Cost(13, 2, 18, a5=4))
 @unary(on(F))
@@ -378,6 +383,7 @@ def texp(a: Formula) -> Formula:
     return real(a).exp()
 
 
+@CppSpelling(algorithm="Log")
 @obeying(*UNARY_LOOP)
 @costing(Cost(13, 2, 20))
 @unary(on(F))
@@ -386,6 +392,7 @@ def tlog(a: Formula) -> Formula:
     return real(a).log()
 
 
+@CppSpelling(algorithm="Sqrt")
 @obeying(*UNARY_LOOP)
 @costing(costs.SQUARE_ROOT)
 @unary(on(F))
@@ -400,6 +407,8 @@ def _rsqrt_rules(op: CallContext, dst: Tile, src: Tile, tmp: Tile | None) -> Non
         op.scratch(tmp, BLOCK, dst, src)
 
 
+@PtoSpelling(generic="%ins %outs %ins*")
+@CppSpelling(algorithm="Rsqrt")
 @obeying(*unary_loop(subject=lambda op, tiles: len(tiles) == 2))
 @scratching(OPTIONAL)
 @costing(Cost(10, 1, 14))
@@ -414,6 +423,7 @@ def _recip_rules(op: CallContext, dst: Tile, src: Tile, tmp: Tile | None) -> Non
         _not_in_place(op, dst, src, tmp)
 
 
+@CppSpelling(algorithm="Recip")
 @obeying(WHOLE_COLUMNS, *FLOAT_SCALAR_LOOP, LONG_QUOTIENTS)
 @costing(costs.DIVIDE)
 @unary(on(ARITHMETIC, DIVISIBLE), _recip_rules, columns=True)

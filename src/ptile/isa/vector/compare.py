@@ -13,6 +13,7 @@ from ptile.ir.tile import Tile
 from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.rules import A2A3, A5, DEVICES, Rule
 from ptile.isa.declare.scratch import ScratchOperand
+from ptile.isa.declare.spelling import ATTRIBUTES_INSIDE, Attribute, PtoSpelling
 from ptile.isa.declare.table import declared_in, obeying, on, overloaded, scratching
 from ptile.isa.numerics.formats import widen
 from ptile.isa.vector.loop_rules import (
@@ -72,6 +73,7 @@ SELECTS_FROM_ITS_LIKE = Rule(
     "make them agree with valid= or pt.set_valid",
     lambda op, dst, src: any_of(op.same_valid(src, dst), op.region(dst).is_empty),
 )
+_MODE = Attribute("cmpMode", "mode", "#pto<cmp {}>", default="EQ")
 
 
 def _pitch(mask: Tile) -> int:
@@ -126,6 +128,7 @@ ONE_PITCH = Rule(
 )
 
 
+@PtoSpelling(attributes=(_MODE,), format=ATTRIBUTES_INSIDE)
 @obeying(ONE_PITCH, replace(MASK_ROWS, targets=A2A3, header="npu/a2a3/TCmp.hpp"), *COMPARING)
 @overloaded(pipe=Pipe.V, dtypes=on(F | {i32}, WIDE))
 def tcmp(op: CallContext, dst: Tile, src0: Tile, src1: Tile, mode: CmpMode | str) -> None:
@@ -147,6 +150,7 @@ NO_LONG_SCALAR_TILE = Rule(
 )
 
 
+@PtoSpelling(attributes=(_MODE,), format=ATTRIBUTES_INSIDE)
 @obeying(NO_LONG_SCALAR_TILE, MASK_ROWS, *COMPARING)
 @overloaded(pipe=Pipe.V, dtypes=on(F | {i32, i16, u16}, WIDE))
 def tcmps(op: CallContext, dst: Tile, src0: Tile, src1: Number, mode: CmpMode | str) -> None:

@@ -9,6 +9,7 @@ from ptile.isa import costs
 from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.footprints import row_bytes, scratch_rows
 from ptile.isa.declare.rules import A2A3, A5, Rule, fits_field
+from ptile.isa.declare.spelling import ATTRIBUTES_INSIDE, Attribute, PtoSpelling
 from ptile.isa.declare.table import costing, declared_in, instruction, obeying, on, overloaded
 from ptile.isa.numerics.formats import cast
 from ptile.machine.dtypes import (
@@ -30,6 +31,9 @@ from ptile.machine.dtypes import (
 )
 from ptile.machine.enums import Pipe, RoundMode, SaturationMode, TileType
 from ptile.machine.targets import REPEAT
+
+_ROUNDING = Attribute("rmode", "mode", "#pto<round_mode {}>", snake=False)
+_SATURATION = Attribute("sat_mode", "sat_mode", "#pto<saturation_mode {}>", snake=False)
 
 
 def _pairs(**targets: str) -> set[tuple[DType, DType]]:
@@ -71,6 +75,7 @@ def _is_one_run(op: CallContext, dst: Tile, src: Tile) -> Value:
     return any_of(op.valid(dst)[0] <= 1, *(op.valid(tile)[1] != tile.spec.cols for tile in (dst, src)))
 
 
+@PtoSpelling("src tmp? -> dst", (_ROUNDING, _SATURATION), ATTRIBUTES_INSIDE, "%ins %outs %ins*")
 @obeying(
     Rule(
         A2A3,

@@ -11,6 +11,7 @@ from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.families import accumulating, binary
 from ptile.isa.declare.footprints import destroy, row_bytes, scratch_like, scratch_rows, spoil
 from ptile.isa.declare.scratch import ScratchOperand
+from ptile.isa.declare.spelling import ONLY_READ
 from ptile.isa.declare.table import declared_in, instruction, obeying, on, scratching
 from ptile.isa.numerics.common_formulas import relu
 from ptile.isa.numerics.formats import cast, convert, rounded, widen
@@ -55,6 +56,7 @@ def tprelu(a: Formula, slope: Formula) -> Formula:
     return where(a > 0, a, a * slope)
 
 
+@ONLY_READ
 @obeying(BINARY_LOOP)
 @binary(on(F))
 def tsubrelu(a: Formula, b: Formula) -> Formula:
@@ -62,6 +64,7 @@ def tsubrelu(a: Formula, b: Formula) -> Formula:
     return relu(a - b)
 
 
+@ONLY_READ
 @obeying(BINARY_LOOP)
 @accumulating(on(F))
 def tmuladddst(dst: Formula, a: Formula, b: Formula) -> Formula:
@@ -69,6 +72,7 @@ def tmuladddst(dst: Formula, a: Formula, b: Formula) -> Formula:
     return a * b + dst
 
 
+@ONLY_READ
 @obeying(BINARY_LOOP)
 @accumulating(on(F))
 def tfusedmuladd(dst: Formula, a: Formula, b: Formula) -> Formula:
@@ -76,6 +80,7 @@ def tfusedmuladd(dst: Formula, a: Formula, b: Formula) -> Formula:
     return a * dst + b
 
 
+@ONLY_READ
 @obeying(BINARY_LOOP)
 @accumulating(on(F))
 def tfusedmuladdrelu(dst: Formula, a: Formula, b: Formula) -> Formula:
@@ -141,18 +146,21 @@ def _rectify_and_narrow(
     op.write(op.region(dst), value if value.dtype is dtype else cast(value, dtype, RoundMode.CAST_RINT, True))
 
 
+@ONLY_READ
 @instruction(pipe=Pipe.V, dtypes=on(frozenset(_NARROWER)))
 def taddreluconv(op: CallContext, dst: Tile, src0: Tile, src1: Tile) -> None:
     """`max(src0 + src1, 0)`, rounded to even and saturated: from f32 to f16, or from f16 or i16 to i8."""
     _rectify_and_narrow(op, dst, src0, src1, lambda a, b: a + b)
 
 
+@ONLY_READ
 @instruction(pipe=Pipe.V, dtypes=on(frozenset(_NARROWER)))
 def tsubreluconv(op: CallContext, dst: Tile, src0: Tile, src1: Tile) -> None:
     """`max(src0 - src1, 0)`, narrowed as by `taddreluconv`."""
     _rectify_and_narrow(op, dst, src0, src1, lambda a, b: a - b)
 
 
+@ONLY_READ
 @obeying(SUMS_SCRATCH)
 @scratching(ScratchOperand(i32, like="dst"))
 @instruction(pipe=Pipe.V, dtypes=on(frozenset({i32}), generic=NONE))

@@ -12,6 +12,7 @@ from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.footprints import overrun, row_bytes, scratch_rows, spill_to_repeat
 from ptile.isa.declare.indexing import FIRST_ROW, WORDS, gather, in_blocks, index_tile, one_for_each_row, verified
 from ptile.isa.declare.scratch import ScratchOperand
+from ptile.isa.declare.spelling import I32, Attribute, CppSpelling, PtoSpelling
 from ptile.isa.declare.table import declared_in, instruction, obeying, on, overloaded, overrunning, scratching
 from ptile.isa.numerics.formats import convert, widen
 from ptile.isa.vector.compare import PREDICATES
@@ -48,6 +49,7 @@ def _selected(op: CallContext, tile: Tile, pattern: MaskPattern, by_column: bool
     return picked.T if by_column else picked
 
 
+@PtoSpelling("src indexes -> dst")
 @obeying(*SCATTER)
 @overloaded(pipe=Pipe.V, dtypes=on(STANDARD, WIDE, EVERY - FP4))
 def tscatter(
@@ -128,6 +130,17 @@ def _gather_scratch(target: Target, indexes: Tile | None = None, **_: object) ->
     return ScratchOperand("indexes", like="indexes") if indexes else ScratchOperand(u8, any_dtype=True)
 
 
+@PtoSpelling(
+    "src -> dst | src indexes tmp -> dst",
+    (
+        Attribute("cmpMode", "cmp_mode", "#pto<cmp {}>"),
+        Attribute("offset", "offset", I32),
+        Attribute("maskPattern", "mask_pattern", "#pto.mask_pattern<{}>", snake=False, always=True),
+    ),
+    "ins(%,{}:) outs(%:) {}",
+    "%ins %outs %outs* %indices* %tmp* %ins*",
+)
+@CppSpelling("dst src k_value counts tmp mask_pattern axis cmp_mode!")
 @scratching(_gather_scratch)
 @obeying(*GATHER)
 @overrunning(_reach)

@@ -9,6 +9,7 @@ from ptile.ir.tile import Tile
 from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.rules import A2A3, Rule
 from ptile.isa.declare.scratch import ScratchOperand
+from ptile.isa.declare.spelling import ATTRIBUTES_INSIDE, I32, Attribute, CppSpelling, PtoSpelling
 from ptile.isa.declare.table import declared_in, instruction, obeying, on, scratching
 from ptile.isa.numerics.formats import convert
 from ptile.machine.dtypes import BYTES, INTS, NONE, WIDE, F, f32, i32, i64, sized, u32, u64
@@ -23,9 +24,11 @@ COUNTS_DOWN_FROM_ZERO = Rule(
 )
 
 
+@PtoSpelling("start:element -> dst", (Attribute("descending", "descending"),), ATTRIBUTES_INSIDE)
+@CppSpelling("dst tmp start descending!")
 @obeying(COUNTS_DOWN_FROM_ZERO)
 @scratching(ScratchOperand(f32, use="optional"))
-@instruction(pipe=None, dtypes=on(sized(16, 32), INTS - BYTES))
+@instruction(pipe="S; V with `tmp`", dtypes=on(sized(16, 32), INTS - BYTES))
 def tci(op: CallContext, dst: Tile, start: Value, tmp: Tile | None = None, *, descending: bool = False) -> None:
     """Fills the first row with `start + j`, or with `start - j`.
 
@@ -44,6 +47,8 @@ def tci(op: CallContext, dst: Tile, start: Value, tmp: Tile | None = None, *, de
     op.write(op.region(dst).sized(1, op.valid(dst)[1]), first - step if descending else first + step)
 
 
+@PtoSpelling("diagonal:i32 -> dst", (Attribute("upperOrLower", "upper", I32),), ATTRIBUTES_INSIDE)
+@CppSpelling("dst upper!")
 @instruction(pipe=Pipe.V, dtypes=on(F | INTS - BYTES, WIDE))
 def ttri(op: CallContext, dst: Tile, diagonal: Value = 0, *, upper: bool = False) -> None:
     """1 where `j <= i + diagonal`, or with `upper` where `j >= i + diagonal`, and 0 elsewhere."""
@@ -72,6 +77,7 @@ def _philox(words: list[Formula], key: list[Formula], rounds: int) -> list[Formu
     return words
 
 
+@PtoSpelling("key*2:i32 counter*4:i32 -> dst", (Attribute("rounds", "rounds", I32),), ATTRIBUTES_INSIDE)
 @instruction(pipe=Pipe.V, dtypes=on(NONE, frozenset({i32, u32}), NONE))
 def trandom(
     op: CallContext, dst: Tile, key: tuple[Value, ...], counter: tuple[Value, ...], *, rounds: int = 10

@@ -11,6 +11,7 @@ from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.footprints import spill_to_block
 from ptile.isa.declare.indexing import index_tile, verified
 from ptile.isa.declare.rules import A5, DEVICES, Rule
+from ptile.isa.declare.spelling import ONLY_READ
 from ptile.isa.declare.table import declared_in, instruction, obeying, on, overloaded
 from ptile.machine.dtypes import EVERY, FP4, INTS, LONGS, NONE, STANDARD, F, i64
 from ptile.machine.enums import Pipe
@@ -148,6 +149,7 @@ def _half_width(
     return rows, cols // 2
 
 
+@ONLY_READ
 @obeying(_alike("npu/a5/TInterleave.hpp"))
 @instruction(pipe=Pipe.V, dtypes=ZIPPABLE)
 def tinterleave(op: CallContext, dst1: Tile, dst0: Tile, src1: Tile, src0: Tile) -> None:
@@ -163,6 +165,7 @@ def tinterleave(op: CallContext, dst1: Tile, dst0: Tile, src1: Tile, src0: Tile)
             op.copy(_alternate(op, dst, rows, phase, half), region.window(0, start, rows, half))
 
 
+@ONLY_READ
 @obeying(_alike("npu/a5/TDeInterleave.hpp"))
 @overloaded(pipe=Pipe.V, dtypes=ZIPPABLE)
 def tdeinterleave(op: CallContext, dst1: Tile, dst0: Tile, src1: Tile, src0: Tile) -> None:
@@ -198,6 +201,7 @@ ROWS_STAY_APART = Rule(
 )
 
 
+@ONLY_READ
 @obeying(ROWS_STAY_APART)
 @instruction(pipe=Pipe.V, dtypes=on(F))
 def tpairreducesum(op: CallContext, dst: Tile, src: Tile) -> None:

@@ -132,7 +132,7 @@ def pad_bits(spec: TileSpec) -> int:
 
 
 @obeying(*BY_MODE, NO_SMALLER, *IN_VEC, *IN_MAT)
-@instruction(pipe=None, dtypes=on(sized(8, 16, 32), sized(8, 16, 32) | FP4, EVERY))
+@instruction(pipe="V; MTE2 for Mat", dtypes=on(sized(8, 16, 32), sized(8, 16, 32) | FP4, EVERY))
 def tfillpad(op: CallContext, dst: Tile, src: Tile, *, mode: FillPadMode | str = "Normal") -> None:
     """Copies the valid region of `src`, and fills the rest of `dst` with its pad value.
 
@@ -167,14 +167,14 @@ def tfillpad(op: CallContext, dst: Tile, src: Tile, *, mode: FillPadMode | str =
 
 
 @obeying(ONE_SHAPE, ONE_ADDRESS, *IN_VEC, NOT_IN_MAT)
-@instruction(pipe=None, dtypes=PADDABLE)
+@instruction(pipe="V; MTE2 for Mat", dtypes=PADDABLE)
 def tfillpad_inplace(op: CallContext, dst: Tile, src: Tile) -> None:
     """`tfillpad` where `dst` and `src` are the same bytes."""
     tfillpad.forms[0].meaning(op, dst, src, mode=FillPadMode.InPlace)
 
 
 @obeying(NO_SMALLER, *IN_VEC, NOT_IN_MAT)
-@instruction(pipe=None, dtypes=PADDABLE)
+@instruction(pipe="V; MTE2 for Mat", dtypes=PADDABLE)
 def tfillpad_expand(op: CallContext, dst: Tile, src: Tile) -> None:
     """`tfillpad` into a larger tile."""
     tfillpad.forms[0].meaning(op, dst, src, mode=FillPadMode.Expand)

@@ -13,6 +13,7 @@ from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.families import Family, declare_vector
 from ptile.isa.declare.footprints import spoil
 from ptile.isa.declare.rules import A2A3, A5, Rule
+from ptile.isa.declare.spelling import ONLY_READ
 from ptile.isa.declare.table import Support, declared_in, instruction, obeying, on
 from ptile.isa.vector.loop_rules import long_results
 from ptile.machine.dtypes import ARITHMETIC, BYTES, INTS, LONGS, STANDARD, WIDE, F
@@ -179,6 +180,7 @@ def _choose(
 _COMPARABLE = on(F, F | INTS - BYTES)
 
 
+@ONLY_READ
 @obeying(*WITH_INDICES)
 @instruction(pipe=Pipe.V, dtypes=_COMPARABLE)
 def tpartargmax(
@@ -191,6 +193,7 @@ def tpartargmax(
     _choose(op, (dst, src0, src1), (dst_idx, src0_idx, src1_idx), operator.gt)
 
 
+@ONLY_READ
 @obeying(*WITH_INDICES)
 @instruction(pipe=Pipe.V, dtypes=_COMPARABLE)
 def tpartargmin(

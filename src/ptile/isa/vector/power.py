@@ -10,6 +10,7 @@ from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.footprints import scratch_like
 from ptile.isa.declare.rules import A5, Rule
 from ptile.isa.declare.scratch import ScratchOperand
+from ptile.isa.declare.spelling import ONLY_READ, CppSpelling
 from ptile.isa.declare.table import declared_in, instruction, obeying, on, scratching
 from ptile.isa.numerics.formats import widen
 from ptile.isa.vector.loop_rules import (
@@ -80,6 +81,8 @@ def _rules(op: CallContext, dst: Tile, tmp: Tile | None, *sources: Tile) -> DTyp
     return dtype
 
 
+@ONLY_READ
+@CppSpelling(algorithm="Pow")
 @obeying(POWER_SCRATCH, *PRECISIONS)
 @scratching(ScratchOperand(like="dst"))
 @instruction(pipe=Pipe.V, dtypes=POWERS)
@@ -103,6 +106,8 @@ def tpow(
     op.write(op.region(dst), _power(op, dtype, a, b, precision, dtype.bits))
 
 
+@ONLY_READ
+@CppSpelling(algorithm="Pow")
 @obeying(POWER_SCRATCH, *PRECISIONS, *FLOAT_SCALAR_LOOP)
 @scratching(ScratchOperand(like="dst"))
 @instruction(pipe=Pipe.V, dtypes=POWERS)

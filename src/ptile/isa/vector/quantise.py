@@ -16,6 +16,7 @@ from ptile.isa.declare.footprints import destroy, row_bytes, scratch_rows, spill
 from ptile.isa.declare.indexing import one_for_each_row
 from ptile.isa.declare.rules import A5, DEVICES, Rule
 from ptile.isa.declare.scratch import OPTIONAL, ScratchOperand
+from ptile.isa.declare.spelling import Attribute, CppSpelling, PtoSpelling
 from ptile.isa.declare.table import declared_in, instruction, obeying, on, overloaded, scratching
 from ptile.isa.numerics.formats import convert, widen
 from ptile.isa.transfer.move import tmov
@@ -28,6 +29,7 @@ _MX = on(NONE, FLOATS, NONE)
 _EXPONENTS = BYTES | {f8e8m0}
 # The element's format, its largest value, and the exponent of that value
 _FORMATS: dict[str, tuple[DType, float, int]] = {"MXFP8": (f8e4m3, 448.0, 8), "MXFP4_E2M1": (f4e2m1x2, 6.0, 2)}
+_TYPE = Attribute("quant_type", "quant_type", "#pto<quant_type {}>", snake=False, always=True)
 
 
 def _row_parameter(op: CallContext, tile: Tile, model: Tile) -> Formula:
@@ -87,6 +89,8 @@ def _scratch(target: Target, **_: object) -> ScratchOperand:
     return ScratchOperand("src", like="src", any_dtype=True) if target.name == "a2a3" else OPTIONAL
 
 
+@PtoSpelling("src scale offset? -> dst", (_TYPE,))
+@CppSpelling("grp_axis! mx_alg! interleave? quant_type! store_mode? dst src exp max scaling scale_alg")
 @obeying(_one_type("npu/{}/TQuant.hpp"), _ZIPPED)
 @scratching(_scratch)
 @overloaded(pipe=Pipe.V, dtypes=on(frozenset({f32}), generic=FLOATS), when=_is_to_bytes)

@@ -19,6 +19,7 @@ from ptile.isa.declare.families import (
 )
 from ptile.isa.declare.footprints import scratch_rows, spill_to_block, spill_to_pair
 from ptile.isa.declare.scratch import ABSENT, ScratchOperand
+from ptile.isa.declare.spelling import ATTRIBUTES_INSIDE, Attribute, CppSpelling, PtoSpelling
 from ptile.isa.declare.table import costing, declared_in, instruction, obeying, on, scratching
 from ptile.isa.numerics.common_formulas import divide, real
 from ptile.isa.vector.reduce_rules import (
@@ -106,6 +107,7 @@ def trowmin() -> Fold:
     return "min"
 
 
+@PtoSpelling(attributes=(Attribute("isBinary", "is_binary"),), format=ATTRIBUTES_INSIDE)
 @obeying(*SUMS_IN_A_TREE, LONG_ROWS)
 @scratching(_tree_operand)
 @costing(costs.COLUMN_FOLD)
@@ -168,6 +170,7 @@ def tcolexpand(op: CallContext, dst: Tile, src: Tile) -> None:
     spill_to_block(op, op.region(dst))
 
 
+@PtoSpelling("src0 src1 -> dst")
 @obeying(*ROW_BROADCAST)
 @costing(costs.ADD)
 @row_broadcast(BROADCAST)
@@ -192,6 +195,7 @@ def trowexpandmul(a: Formula, b: Formula) -> Formula:
     return a * b
 
 
+@CppSpelling(algorithm="Div")
 @obeying(*ROW_BROADCAST)
 @costing(costs.DIVIDE)
 @row_broadcast(on(F, STANDARD))
@@ -248,6 +252,7 @@ def tcolexpandmul(a: Formula, b: Formula) -> Formula:
     return a * b
 
 
+@CppSpelling(algorithm="Div")
 @obeying(COLUMN_BROADCAST)
 @costing(costs.DIVIDE)
 @column_broadcast(on(F, STANDARD))

@@ -11,6 +11,7 @@ from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.footprints import overrun, row_bytes, spoil
 from ptile.isa.declare.rules import A5, Rule
 from ptile.isa.declare.scratch import ScratchOperand
+from ptile.isa.declare.spelling import CppSpelling
 from ptile.isa.declare.table import declared_in, instruction, obeying, on, overrunning, scratching
 from ptile.isa.numerics.common_formulas import divide
 from ptile.isa.numerics.formats import cast, convert, widen
@@ -84,6 +85,7 @@ def _operands(op: CallContext, dst: Tile, *sources: Tile) -> tuple[DType, list[F
     return dtype, [op.read(op.like(src, dst)) for src in sources]
 
 
+@CppSpelling(algorithm="Fmod")
 @instruction(pipe=Pipe.V, dtypes=TRUNCATED)
 def tfmod(op: CallContext, dst: Tile, src0: Tile, src1: Tile, *, precision: Precision | str = "DEFAULT") -> None:
     """`src0 - trunc(src0 / src1) * src1`, which has the sign of `src0`.
@@ -95,6 +97,7 @@ def tfmod(op: CallContext, dst: Tile, src0: Tile, src1: Tile, *, precision: Prec
     op.write(op.region(dst), _truncated(op, dtype, a, b, precision))
 
 
+@CppSpelling(algorithm="FmodS")
 @instruction(pipe=Pipe.V, dtypes=TRUNCATED)
 def tfmods(op: CallContext, dst: Tile, src: Tile, scalar: Number, *, precision: Precision | str = "DEFAULT") -> None:
     """`tfmod` by a scalar."""
@@ -121,6 +124,7 @@ def _row_and_mask(op: CallContext, tmp: Tile | None, dst: Tile, *sources: Tile) 
     return overrun(op, tmp, pitch, _mask_bytes(dst, cols))
 
 
+@CppSpelling(algorithm="Rem")
 @obeying(long_results("Int64Div"))
 @scratching(ScratchOperand(any_dtype=True))
 @overrunning(_reach)
@@ -152,6 +156,7 @@ def trem(
     op.steps += mask  # past `tmp`, it may spoil the result as well as a source
 
 
+@CppSpelling(algorithm="RemS")
 @obeying(ROW_SCRATCH, KEEPS_THE_DIVIDEND, long_results("Int64Div"))
 @scratching(ScratchOperand(any_dtype=True))
 @instruction(pipe=Pipe.V, dtypes=FLOORED)

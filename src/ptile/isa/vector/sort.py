@@ -14,6 +14,7 @@ from ptile.isa.declare.footprints import overrun, scratch_rows, spoil
 from ptile.isa.declare.indexing import WORDS, index_tile
 from ptile.isa.declare.rules import A2A3, A5, Rule
 from ptile.isa.declare.scratch import ScratchOperand
+from ptile.isa.declare.spelling import ATTRIBUTES_INSIDE, Attribute, CppSpelling, PtoSpelling
 from ptile.isa.declare.table import (
     Instruction,
     Support,
@@ -272,6 +273,13 @@ def _one_row(op: CallContext, *tiles: Tile) -> DType:
     return op.vector(*tiles)
 
 
+@PtoSpelling(
+    "src block_len:i32 -> dst | src0 src1 src2? src3? tmp -> dst executed:vector<4xi16>",
+    (Attribute("exhausted", "exhausted", always=True),),
+    ATTRIBUTES_INSIDE,
+    "%ins* %ins* %outs* %ins* %outs*",
+)
+@CppSpelling("dst tmp src0 src1 src2 src3 exhausted!")
 @obeying(
     Rule(
         A2A3,
@@ -374,6 +382,8 @@ def _histogram_rules(op: CallContext, dst: Tile, src: Tile, idx: Tile, byte: int
         op.refuse("{} is {}, and {} needs {}x{} {}", idx, idx.spec, op.target, *shape, layout, fix="declare it so")
 
 
+@PtoSpelling(attributes=(Attribute("isMSB", "byte", members=("BYTE_0", "BYTE_1")),))
+@CppSpelling("byte!")
 @instruction(pipe=Pipe.V, dtypes=on(NONE, frozenset({u16, u32}), NONE))
 def thistogram(op: CallContext, dst: Tile, src: Tile, idx: Tile, *, byte: HistByte | str = "BYTE_1") -> None:
     """For each row, 256 cumulative u32 counts of one byte of its elements: bin b counts those of b or less.

@@ -1,6 +1,8 @@
 """The instructions of the table, as `pto.NAME ins(...) outs(...)` and as `ptile.NAME(parameter = ...)`."""
 
+from contextlib import suppress
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 from ptile.errors import PtileError
@@ -9,11 +11,9 @@ from ptile.ir.ranks import Group
 from ptile.ir.tensor import GlobalTensor
 from ptile.ir.tile import Tile
 from ptile.ir.tile_tensor import view_tile
-from ptile.isa.control import (
-    comm,  # noqa: F401  (importing it adds its instructions to the table)
-    scalar,
-)
-from ptile.isa.declare.table import TABLE
+from ptile.isa.control import cores, scalar, sync
+from ptile.isa.declare.spelling import PtoSpelling
+from ptile.isa.declare.table import TABLE, Instruction, declared_in
 from ptile.isa.vector import arithmetic
 from ptile.machine.dtypes import unsigned
 from ptile.machine.enums import TileType
@@ -22,33 +22,76 @@ from ptile.pto import spelling
 from ptile.pto.reader.state import HANDLERS, Reader, handles
 from ptile.pto.reader.tiles import declare
 from ptile.pto.scalars import kind_of_type
-from ptile.pto.syntax.grammar import LOAD_CLAUSES
 from ptile.pto.syntax.tree import SyntaxOperation
 from ptile.pto.syntax.types import TileBuf
 
-_SYNC = ("set_flag", "wait_flag", "set_wait_flag", "pipe_barrier", "get_buf", "rls_buf", "syncall")
-_SYNC_ACROSS = ("set_cross_core_flag", "wait_cross_core_flag", "set_intra_block", "wait_intra_block")
-SYNC_OPERATIONS = {f"ptile.{name}" for name in (*_SYNC, *_SYNC_ACROSS)}
-_IGNORED = {"layout", *(clause[0] for clause in LOAD_CLAUSES)}  # the view has its layout already
-_INTERNAL = ("check_that", "check_index", "check_multiple")
+SYNC_OPERATIONS = {f"ptile.{name}" for module in (sync, cores) for name in declared_in(module.__name__)}
+_OPERATIONS: dict[str, tuple[Instruction[...], PtoSpelling]] = {}  # as the table was when the last file was opened
 
 
-def register() -> None:
-    """Makes each instruction in the table an operation."""
-    for name in (*spelling.INPUTS, *(name for name in TABLE if name[0] in "tm")):
-        if spelling.instruction_name(name) in TABLE:
-            HANDLERS.setdefault(f"pto.{name}", _regular)
-    for name in TABLE.keys() - _INTERNAL:
-        HANDLERS.setdefault(f"ptile.{name}", _by_keyword)
+def known_operations() -> dict[str, PtoSpelling | None]:
+    """Every operation that can be read, with its record if it is an instruction's."""
+    _OPERATIONS.update(current := spelling.operations())
+    others = *(name for name in HANDLERS if "." in name), *(f"ptile.{name}" for name in TABLE.keys() - scalar.CHECKS)
+    return dict.fromkeys(others) | {name: record for name, (_, record) in current.items()}
 
 
-def _options(op: SyntaxOperation, name: str, instruction: str) -> dict[str, Any]:
-    known = spelling.attributes_of(name)
+def _values(r: Reader, op: SyntaxOperation, *roles: str) -> list[Any]:
+    return [r.value(use) for role in roles for use in op.operands.get(role, ())]
+
+
+@handles("pto")
+def _regular(r: Reader, op: SyntaxOperation) -> Any:
+    return _spelled(r, op, _values(r, op, "outs"), _values(r, op, "ins"))
+
+
+def _spelled(r: Reader, op: SyntaxOperation, outs: list[Any], ins: list[Any], instead: str = "") -> Any:
+    """Issues the operation's instruction, or the one named `instead`. Operands that fit no layout go by position."""
+    entry, record = _OPERATIONS[op.name]
+    if record.result and op.types != [record.result]:
+        raise PtileError("operand", f"`{op.name}` gives {record.result}", "correct its result's type")
+    name, keywords = instead or entry.name, _options(op, entry, record)
+    named = op.operands.keys() & {key for form in entry.forms for key in form.types if f"%{key} " in record.format}
+    keywords |= {role: r.value(use) for role in named for use in op.operands[role]}
+    found = None
+    for layout in spelling.stated_layouts(record):
+        if found is None and (given := _named(op, layout, {"outs": outs, "ins": ins})):
+            with suppress(PtileError):
+                found = spelling.by_keyword(name, given | keywords)
+    result = _issue(r, op, name, *found or TABLE[name].match((*outs, *ins), keywords))
+    return result if record.result else None
+
+
+def _named(op: SyntaxOperation, layout: list[spelling.OperandSlot], operands: dict[str, list[Any]]) -> dict[str, Any]:
+    """The operands by parameter, or nothing if their number does not fit. Optional slots are filled from the left."""
+    given: dict[str, Any] = {}
+    for role, values in operands.items():
+        slots, rest = [slot for slot in layout if slot.role == role], iter(values)
+        optional = [slot for slot in slots if slot.optional]
+        spare = len(values) - sum(slot.length or 1 for slot in slots if not slot.optional)
+        if not 0 <= spare <= len(optional):
+            return {}
+        for slot in (slot for slot in slots if slot not in optional[spare:]):
+            value = tuple(islice(rest, slot.length)) if slot.length else next(rest)
+            if slot.type == "flat" and isinstance(value, GlobalTensor) and not _is_flat(value):
+                message = f"`{op.name}` takes views of one dimension, and this has the shape {list(value.shape)}"
+                raise PtileError("operand", message, "view the same elements as one row")
+            given[slot.name] = None if slot.type.startswith("vector") else value
+    return given
+
+
+def _is_flat(tensor: GlobalTensor) -> bool:
+    return all(same(size, 1) for size in tensor.shape[:-1])
+
+
+def _options(op: SyntaxOperation, entry: Instruction[...], record: PtoSpelling) -> dict[str, Any]:
+    """A `layout` is ignored, as the view has it already; so is what the format has and no parameter stands for."""
+    known = {attribute.key: attribute for attribute in record.attributes}
     options = {attribute.parameter: attribute.default for attribute in known.values() if attribute.default}
     for key, value in op.attributes.items():
         if key in known:
-            options[known[key].parameter] = spelling.option_value(instruction, known[key], value)
-        elif "." not in key and key not in _IGNORED:
+            options[known[key].parameter] = spelling.option_value(entry, known[key], value)
+        elif "." not in key and key != "layout" and f"#{key}" not in record.format.split():
             fix = f"use: {', '.join(known)}" if known else "remove it"
             raise PtileError("operand", f"`{op.name}` has no attribute `{key}`", fix)
     return options
@@ -83,36 +126,34 @@ def _as_rows(tile: Tile) -> Tile:
     return view
 
 
-def _regular(r: Reader, op: SyntaxOperation) -> None:
-    name = op.name.removeprefix("pto.")
-    instruction = spelling.instruction_name(name)
-    outs, ins = ([r.value(use) for use in op.operands.get(role, ())] for role in ("outs", "ins"))
-    if name == "tmov" and len(ins) > 1 and isinstance(ins[1], Tile) and ins[1].loc != TileType.Vec:
-        instruction = "tmov_fp"
-    options = _options(op, name, name if name in TABLE else instruction)
-    if name == "tgather" and len(outs) == 2 and len(ins) > 1 and isinstance(ins[0], Tile):
-        options.setdefault("cmp_mode", "EQ")
-        ins[1] = ins[1] if isinstance(ins[1], Tile) else _bounds(r, ins[0], ins[1])
-    if name == "tload" and r.target.name == "a5" and len(ins) == len(outs) == 1 and isinstance(ins[0], GlobalTensor):
+@handles("pto.tgather")
+def _gather(r: Reader, op: SyntaxOperation) -> None:
+    """With two outputs it gathers by comparison, and the second, the counts, follows the bound in PTO's order."""
+    outs, ins = _values(r, op, "outs"), _values(r, op, "ins", "indices", "tmp")
+    if len(outs) == 2 and len(ins) > 1 and isinstance(ins[0], Tile):
+        op.attributes.setdefault("cmpMode", "EQ")
+        ins[1:2] = ins[1] if isinstance(ins[1], Tile) else _bounds(r, ins[0], ins[1]), outs.pop()
+    _spelled(r, op, outs, ins)
+
+
+@handles("pto.tload")
+def _load(r: Reader, op: SyntaxOperation) -> None:
+    outs, ins = _values(r, op, "outs"), _values(r, op, "ins")
+    if r.target.name == "a5" and len(ins) == len(outs) == 1 and isinstance(ins[0], GlobalTensor):
         ins[0] = _valid_part(ins[0], r.type_of(op, "outs"))
-    if name == "tmov" and r.target.name == "a5" and all(map(_is_in_columns, (*ins, *outs))):
+    _spelled(r, op, outs, ins)
+
+
+@handles("pto.tmov")
+def _move(r: Reader, op: SyntaxOperation) -> None:
+    outs, ins = _values(r, op, "outs"), _values(r, op, "ins")
+    if r.target.name == "a5" and all(map(_is_in_columns, (*ins, *outs))):
         ins, outs = list(map(_as_rows, ins)), list(map(_as_rows, outs))
-    args, keywords = spelling.arranged(name, outs, ins)
-    _issue(r, op, instruction, *TABLE[instruction].match(tuple(args), options | keywords))
+    has_scales = len(ins) > 1 and isinstance(ins[1], Tile) and ins[1].loc != TileType.Vec
+    _spelled(r, op, outs, ins, "tmov_fp" * has_scales)
 
 
-@handles(*(f"pto.{name}" for name in spelling.ASYNCHRONOUS))
-def _asynchronous(r: Reader, op: SyntaxOperation) -> Any:
-    name, operands = op.name.removeprefix("pto."), tuple(r.value(use) for use in op.operands["ins"])
-    if op.types != [spelling.ASYNCHRONOUS[name]]:
-        raise PtileError("operand", f"`{op.name}` gives {spelling.ASYNCHRONOUS[name]}", "correct its result's type")
-    for tensor in operands if name.endswith("_async") else ():
-        if isinstance(tensor, GlobalTensor) and not all(same(size, 1) for size in tensor.shape[:-1]):
-            message = f"`{op.name}` takes views of one dimension, and this has the shape {list(tensor.shape)}"
-            raise PtileError("operand", message, "view the same elements as one row")
-    return _issue(r, op, name, *TABLE[name].match(operands, {}))
-
-
+@handles("ptile")
 def _by_keyword(r: Reader, op: SyntaxOperation) -> Any:
     given: dict[str, Any] = {}
     for role, uses in op.operands.items():

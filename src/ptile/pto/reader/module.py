@@ -15,7 +15,7 @@ from ptile.ir.tensor import ArrayParam, View
 from ptile.machine import targets
 from ptile.machine.targets import Target
 from ptile.pto.reader import arith, control, fifos, flags, instructions, local_arrays, views  # noqa: F401  each adds its handlers
-from ptile.pto.reader.state import HANDLERS, FunctionReader, Reader
+from ptile.pto.reader.state import FunctionReader, Reader
 from ptile.pto.scalars import kind_of_type
 from ptile.pto.syntax.parser import parse
 from ptile.pto.syntax.scanner import Source
@@ -53,9 +53,8 @@ def _text(path: str) -> str:
 class ModuleReader:
     def __init__(self, path: str | os.PathLike[str], text: str | None = None) -> None:
         """`text` stands in for what the file holds."""
-        instructions.register()
         self.source = Source(os.fspath(path), _text(os.fspath(path)) if text is None else text)
-        root = parse(self.source, HANDLERS)
+        root = parse(self.source, instructions.known_operations())
         self.functions: dict[str, FunctionReader] = {}
         for op in (op for region in root.regions for op in region.operations):
             with self._blamed(op):

@@ -15,6 +15,7 @@ from ptile.ir.fifo import Fifo
 from ptile.ir.program import CoreKind
 from ptile.ir.tensor import GlobalTensor, View
 from ptile.ir.tile import Tile
+from ptile.isa.declare.spelling import Handlers
 from ptile.machine.layouts import TileSpec
 from ptile.machine.targets import Target
 from ptile.pto.scalars import kind_of_type
@@ -26,17 +27,10 @@ T = TypeVar("T")
 Handler = Callable[["Reader", SyntaxOperation], Any]
 """Returns the operation's result, a tuple of its results, or None."""
 
-HANDLERS: dict[str, Handler] = {}
+HANDLERS = Handlers[Handler]()  # under a dialect's name stands the handler of its remaining operations
+handles = HANDLERS.of
 TERMINATORS = ("scf.yield", "scf.condition", "func.return")
 _WANTED: dict[type, str] = {Tile: "a tile", GlobalTensor: "a pointer or a view", Fifo: "a FIFO"}
-
-
-def handles(*names: str) -> Callable[[Handler], Handler]:
-    def register(handler: Handler) -> Handler:
-        HANDLERS.update(dict.fromkeys(names, handler))
-        return handler
-
-    return register
 
 
 def _stand_ins(operations: Sequence[SyntaxOperation], uses: Counter[str]) -> set[str]:
@@ -199,7 +193,7 @@ class Reader:
                 for use in group:
                     self.lookup(use)
             types = list(op.types)
-            results = HANDLERS[op.name](self, op)
+            results = (HANDLERS.get(op.name) or HANDLERS[op.name.partition(".")[0]])(self, op)
             if isinstance(results, Inferred):
                 results, types = results.value, [results.type]
             results = results if type(results) is tuple else () if results is None else (results,)

@@ -1,10 +1,15 @@
-"""The custom syntax of the operations that are not of the form `ins(...) outs(...)`.
+"""The custom syntax of operations. That of an instruction stands with its declaration, in this notation.
 
 In a format, `%a` is an operand, `%a*` a list of them, and `%a?` a list in which integers may stand too. `:a` is the
 type of each of `a`, `!` the types of the results, and `#a` an attribute. `{}` is an optional dictionary of attributes,
 and `%=` a list of `name = %value : type`. `(? ... )?` is present if its first item is. The rest is literal.
+
+`ins(%:)` and `outs(%:)` are the clauses that list an instruction's operands and then their types. `ins(%{}:)` and
+`ins(%,{}:)` have the attributes in between, and `ins(%:,)` types each operand where it stands. These differ only in
+how they are written: each is read in any of the four ways. An operand may also go by the name of its parameter.
 """
 
+from functools import cache
 from typing import TypeAlias
 
 Format: TypeAlias = tuple["str | Format", ...]
@@ -70,13 +75,14 @@ _FORMATS = {
     "pto.tpush_to_aiv pto.tpush_to_aic": "( %tile : :tile ) {} {}",
     "pto.tpop_from_aic pto.tpop_from_aiv": "(? ( %rows , %cols ) )? {} {} -> !",
     "pto.tpush pto.tpop": "( %tile , %pipe : :tile , :pipe ) {} {}",
-    "pto.build_async_session pto.tput_async pto.tget_async pto.wait_async_event pto.test_async_event": "( %ins* "
-    ": :ins ) {} -> !",
+    "pto.tsync": "ins(%:) {}",
+    "pto.tsetval": "ins(%:) outs(%:) {}",
     "pto.tfree": "( %pipe : :pipe ) {} {}",
 }
 
 
-def _compiled(text: str) -> Format:
+@cache
+def compiled(text: str) -> Format:
     groups: list[list[str | Format]] = [[]]
     for item in text.split():
         if item == "(?":
@@ -89,17 +95,10 @@ def _compiled(text: str) -> Format:
     return tuple(groups[0])
 
 
-FORMATS = {name: _compiled(text) for names, text in _FORMATS.items() for name in names.split()}
+FORMATS = {name: compiled(text) for names, text in _FORMATS.items() for name in names.split()}
 
-BY_KEYWORD = _compiled("( %= ) {} (? -> ! )?")
+BY_KEYWORD = compiled("( %= ) {} (? -> ! )?")
 """Any instruction, with the parameters of its Python function: for what PTOAS has no spelling of."""
-
-# PTOAS parses these after a load, and its output does not depend on them.
-LOAD_CLAUSES = _compiled(
-    "(? pad_mode = #pad_mode )? (? pad_value = %pad : :pad )? (? left_padding_num = %left : :left )? "
-    "(? init_out_buffer = #init_out_buffer )? (? right_padding_num = %right : :right )? "
-    "(? init_condition = %init : :init )?"
-)
 
 # The operands in MLIR's generic form, where their order is not that of a format.
 _GENERIC = {
@@ -109,25 +108,23 @@ _GENERIC = {
     "scf.if": "%condition",
     "scf.while func.call": "%values*",
     "arith.constant builtin.module func.func pto.section.cube pto.section.vector": "",
-    "pto.tsync pto.tprint": "%ins*",
     "pto.tsetval": "%outs %ins*",
-    "pto.tload": "%ins %outs %pad* %left* %right* %init*",
-    "pto.tstore pto.tcvt pto.trsqrt": "%ins %outs %ins*",
-    "pto.tmov": "%ins %outs %ins* %ins*",
-    "pto.tgather": "%ins %outs %outs* %indices* %tmp* %ins*",
-    "pto.tmrgsort": "%ins* %ins* %outs* %ins* %outs*",
 }
 GENERIC = {name: text.split() for names, text in _GENERIC.items() for name in names.split()}
 
 
-def operand_order(name: str) -> list[str]:
+def is_clause(item: str) -> bool:
+    return "(%" in item
+
+
+def operand_order(format: Format) -> list[str]:
     """`%a` for each group of exactly one operand, and `%a*` for each other."""
-    if name in GENERIC or name not in FORMATS:
-        return GENERIC.get(name, ["%ins*", "%outs"])
     order = []
-    for item in FORMATS[name]:
+    for item in format:
         optional = not isinstance(item, str)
         for part in item if optional else (item,):
-            if isinstance(part, str) and part.startswith("%"):
+            if isinstance(part, str) and is_clause(part):
+                order.append("%ins*" if part.startswith("ins") else "%outs")
+            elif isinstance(part, str) and part.startswith("%"):
                 order.append(part.rstrip("*?") + "*" * (optional or part[-1] in "*?"))
     return order

@@ -1,11 +1,12 @@
 """Parses operations, in their custom syntax and in MLIR's generic form."""
 
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from difflib import get_close_matches
 from typing import Any
 
-from ptile.pto.syntax.grammar import BY_KEYWORD, FORMATS, LOAD_CLAUSES, Format, operand_order
+from ptile.isa.declare.spelling import PtoSpelling
+from ptile.pto.syntax.grammar import BY_KEYWORD, FORMATS, GENERIC, Format, compiled, is_clause, operand_order
 from ptile.pto.syntax.literals import Literals, Member, Typed
 from ptile.pto.syntax.scanner import WORD, Source
 from ptile.pto.syntax.tree import Argument, SyntaxOperation, SyntaxRegion, ValueUse
@@ -22,13 +23,13 @@ _MOST_RESULTS = 10_000
 _DYNAMIC = -(1 << 63)  # in the generic form of a memref operation, an operand stands here
 
 
-def parse(source: Source, known: Collection[str]) -> SyntaxOperation:
-    """The file's module. An operation that is not among the `known` is refused."""
+def parse(source: Source, known: Mapping[str, PtoSpelling | None]) -> SyntaxOperation:
+    """The file's module. `known` has each operation that may occur, with its record if it is an instruction's."""
     return Parser(source, known).file()
 
 
 class Parser(Literals):
-    def __init__(self, source: Source, known: Collection[str]) -> None:
+    def __init__(self, source: Source, known: Mapping[str, PtoSpelling | None]) -> None:
         super().__init__(source)
         self._names = known
         self._custom: dict[str, Callable[[SyntaxOperation], None]] = {
@@ -72,10 +73,9 @@ class Parser(Literals):
             self._generic(op)
         elif op.name in self._custom:
             self._custom[op.name](op)
-        elif op.name in FORMATS or op.name.startswith("ptile."):
-            self._follow(op, FORMATS.get(op.name, BY_KEYWORD))
         else:
-            self._instruction(op)
+            record = self._names[op.name]
+            self._follow(op, compiled(record.format) if record else FORMATS.get(op.name, BY_KEYWORD))
         self.skip_location()
         return op
 
@@ -126,6 +126,8 @@ class Parser(Literals):
                     self._follow(op, item)
             elif item == "{}":
                 self._attributes(op)
+            elif is_clause(item):
+                self._clause(op, item.partition("(")[0])
             elif item == "!":
                 op.types = [self.type()]
             elif item == "~":
@@ -158,25 +160,19 @@ class Parser(Literals):
             several = self.accept("[")
             op.operands[key + "[]" * several] = self.listed(typed, "]") if several else [typed()]
 
-    def _instruction(self, op: SyntaxOperation) -> None:
-        """`ins(%a, %b {attributes} : A, B) outs(%c : C)`, in which operands may also be typed one by one."""
-        for role in ("ins", "outs"):
-            uses = op.operands.setdefault(role, [])
-            if role == "outs" and op.name in ("pto.tprint", "pto.tsync"):
-                break
-            self.expect(role, "(")
-            while not self.sees(")") if not uses else self.accept(","):
-                group: list[ValueUse | int] = [self._use()]
-                while self.accept(",") and not self.sees("{"):
-                    group.append(self._use())
-                self._attributes(op)
-                self.expect(":")
-                self._annotate(group)
-                uses += group
-            self.expect(")")
-        self._attributes(op)
-        if op.name == "pto.tload":
-            self._follow(op, LOAD_CLAUSES)
+    def _clause(self, op: SyntaxOperation, role: str) -> None:
+        """`ins(%a, %b {attributes} : A, B)`, in which operands may also be typed one by one."""
+        uses = op.operands.setdefault(role, [])
+        self.expect(role, "(")
+        while not self.sees(")") if not uses else self.accept(","):
+            group: list[ValueUse | int] = [self._use()]
+            while self.accept(",") and not self.sees("{"):
+                group.append(self._use())
+            self._attributes(op)
+            self.expect(":")
+            self._annotate(group)
+            uses += group
+        self.expect(")")
 
     def _generic(self, op: SyntaxOperation) -> None:
         self.expect("(")
@@ -204,7 +200,10 @@ class Parser(Literals):
 
     def _distribute(self, op: SyntaxOperation, uses: list[ValueUse]) -> None:
         """Gives the operands of the generic form the roles that they have in the custom one."""
-        order = operand_order(op.name)
+        if record := self._names[op.name]:
+            order = record.generic.split() or operand_order(compiled(record.format))
+        else:
+            order = GENERIC.get(op.name, operand_order(FORMATS.get(op.name, ())))
         sizes: Any = op.attributes.pop("operandSegmentSizes", None)
         if sizes is None or order == ["%ins*", "%outs"]:
             sizes = [int(role[-1] != "*") for role in order]
@@ -217,8 +216,6 @@ class Parser(Literals):
         rest = iter(uses)
         for role, size in zip(order, sizes):
             op.operands.setdefault(role.strip("%*"), []).extend(next(rest) for _ in range(size))
-        if op.name == "pto.tgather":
-            op.operands["ins"] += op.operands.pop("indices") + op.operands.pop("tmp")
         for role, dynamic in op.operands.items():
             static, given = op.attributes.get(f"static_{role}"), iter(dynamic)
             if isinstance(static, list) and all(type(n) is int for n in static):
