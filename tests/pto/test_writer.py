@@ -11,8 +11,6 @@ from ptile import comm
 from ptile.isa.declare.table import TABLE
 from ptile.pto import spelling
 from ptile.pto.writer.calls import SPECIAL
-from tests.passes.test_auto_sync import random_arguments
-from tests.python.test_control_flow import FUNCTIONS, evaluate
 from tests.support import cpp_samples, random_programs, ranks_script
 from tests.support.common import import_file, random
 from tests.support.pto import ADD_ROWS, MATMUL_RELU, assert_round_trip

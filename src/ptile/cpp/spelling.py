@@ -2,12 +2,10 @@
 
 from inspect import Parameter
 
-from ptile.isa.declare.table import TABLE, Instruction, Overload
+from ptile.isa.declare.table import Instruction, Overload
 from ptile.machine.enums import Choice, Phase, Pipe, Precision
 
 ENUMERATIONS = {"FillPadMode": "TFillPadMode"} | {name: f"comm::{name}" for name in ("NotifyOp", "WaitCmp", "ReduceOp")}
-TEMPLATES = {name: entry.cpp.template for name, entry in TABLE.items() if entry.cpp.template}
-ALGORITHMS = {name: entry.cpp.algorithm for name, entry in TABLE.items() if entry.cpp.algorithm}
 
 
 def function_name(entry: Instruction[...]) -> str:

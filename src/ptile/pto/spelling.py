@@ -93,19 +93,19 @@ def option_value(entry: Instruction[...], attribute: Attribute, value: Any) -> A
     return next((member for member in members if plain(member) == plain(value)), value)
 
 
-def by_keyword(name: str, given: Mapping[str, Any]) -> tuple[int, dict[str, Any]]:
-    """The form of an instruction that has these parameters, in this order if any does, and all its arguments."""
+def by_keyword(name: str, *readings: Mapping[str, Any]) -> tuple[int, dict[str, Any]]:
+    """The form that has the parameters of one of the readings, in their order if any does, and all its arguments."""
     reason = "these are not its parameters"
     forms = [(number, form, form.signature.parameters) for number, form in enumerate(TABLE[name].forms)]
-    first = list(given)[:2]
-    for number, form, parameters in sorted(forms, key=lambda found: list(found[2])[:2] != first):
-        left_out = {key: None for key, parameter in parameters.items() if parameter.default is parameter.empty}
-        try:
-            return number, form.bind((), {**left_out, **given})
-        except TypeError as error:
-            reason = str(error)
-    spellings = " or ".join(form.spelled(name) for _, form, _ in forms)
-    raise PtileError("operand", f"{name}: {reason}", f"give it the operands of {spellings}")
+    for given in readings:
+        for number, form, parameters in sorted(forms, key=lambda found: list(found[2])[:2] != list(given)[:2]):
+            left_out = {key: None for key, parameter in parameters.items() if parameter.default is parameter.empty}
+            try:
+                return number, form.bind((), {**left_out, **given})
+            except TypeError as error:
+                reason = str(error)
+    choices = " or ".join(form.spelled(name) for _, form, _ in forms)
+    raise PtileError("operand", f"{name}: {reason}", f"give it the operands of {choices}")
 
 
 FAMILY = "ptile.family"  # on `pto.alloc_tile`: tiles with one number are views of one another, or one tile that moved

@@ -1,16 +1,16 @@
 """Issues an instruction of the table, from the operands and the template arguments of its C++ call."""
 
 from collections.abc import Sequence
-from inspect import Parameter
-from typing import Any, get_args
+from typing import Any
 
+from ptile.cpp import spelling
 from ptile.cpp.reader.operands import Alternatives, CallScope, TemplateArgument
 from ptile.cpp.reader.values import Datum
 from ptile.errors import PtileError
 from ptile.ir import c_types
 from ptile.ir.expr import Expr, Value, Var, kind_of
 from ptile.ir.tile import Tile
-from ptile.isa.declare.table import TABLE, Overload
+from ptile.isa.declare.table import TABLE, Instruction, Overload, scalar_dtype
 from ptile.machine.dtypes import DType
 from ptile.machine.enums import Choice
 
@@ -39,7 +39,7 @@ def _issue(scope: CallScope, name: str, operands: Sequence[Any]) -> Value | None
     instruction, reasons = TABLE[name], []
     for number, form in enumerate(instruction.forms):
         try:
-            arguments = form.bind(_positional(scope, form, plain), _keywords(form, options))
+            arguments = form.bind(_positional(scope, form, plain), _keywords(instruction, form, options))
         except TypeError as error:
             reasons.append(str(error))
         else:
@@ -48,20 +48,14 @@ def _issue(scope: CallScope, name: str, operands: Sequence[Any]) -> Value | None
     raise PtileError("operand", f"{name.upper()}: {reason}", f"see `ptile isa {name}` for its forms")
 
 
-def _types(parameter: Parameter) -> tuple[Any, ...]:
-    return get_args(parameter.annotation) or (parameter.annotation,)
-
-
 def _positional(scope: CallScope, form: Overload, operands: Sequence[Any]) -> tuple[Any, ...]:
     """A scalar operand has the type of the source, to which C++ converts what it is given."""
-    parameters = list(form.signature.parameters.values())
-    tiles = {parameter.name: operand for parameter, operand in zip(parameters, operands) if isinstance(operand, Tile)}
+    parameters = list(form.types.values())
+    tiles = {name: operand for name, operand in zip(form.types, operands) if isinstance(operand, Tile)}
     values = []
     for k, operand in enumerate(operands):
-        if isinstance(operand, Datum) and k < len(parameters) and float in _types(parameters[k]) and tiles:
-            operand = _converted(
-                operand, (tiles.get("src") or tiles.get("src0") or next(iter(tiles.values()))).spec.dtype
-            )
+        if isinstance(operand, Datum) and k < len(parameters) and float in parameters[k] and tiles:
+            operand = _converted(operand, scalar_dtype(tiles))
         values.append(operand.value if isinstance(operand, Datum) else operand)
     return tuple(values)
 
@@ -77,15 +71,15 @@ def _converted(datum: Datum, dtype: DType) -> Value:
     )
 
 
-def _keywords(form: Overload, options: Sequence[Any]) -> dict[str, Any]:
+def _keywords(entry: Instruction[...], form: Overload, options: Sequence[Any]) -> dict[str, Any]:
     """An enumerator goes to the option of its type, and numbers go to the other options in order."""
-    free = [p for p in form.signature.parameters.values() if p.kind == Parameter.KEYWORD_ONLY or p.name == "core_type"]
+    free = [name for name in spelling.options(entry, form) if Expr not in form.types[name]]
     keywords = {}
     for option in options:
         wanted = (type(option),) if isinstance(option, Choice) else (int, bool)
-        parameter = next((p for p in free if any(kind in _types(p) for kind in wanted) and Expr not in _types(p)), None)
+        parameter = next((name for name in free if any(kind in form.types[name] for kind in wanted)), None)
         if parameter is None:
             raise TypeError(f"it has no template argument {getattr(option, 'value', option)}")
         free.remove(parameter)
-        keywords[parameter.name] = option.value if isinstance(option, Datum) else option
+        keywords[parameter] = option.value if isinstance(option, Datum) else option
     return keywords

@@ -2,13 +2,11 @@
 
 import re
 from functools import cache
-from inspect import Parameter
 from typing import NamedTuple
 
 from ptile.cpp import spelling
 from ptile.cpp.writer.types import element_type
-from ptile.isa.declare.table import TABLE
-from ptile.isa.manual import public
+from ptile.isa.declare.table import TABLE, Instruction
 from ptile.machine import dtypes, enums
 from ptile.machine.dtypes import DType
 from ptile.machine.enums import Choice
@@ -48,10 +46,11 @@ _PHASES = "Unspecified Partial=2 Final"
 _IN_ORDER = """BLayout SLayout CompactMode RoundMode SaturationMode AtomicType ReluPreMode AccToVecMode SyncCoreType
     FillPadMode ScatterAxis GatherAxis CmpMode Coalesce GatherOOB ScatterOOB ScatterAtomicOp ScatterConflict HistByte
     QuantType QuantScaleAlg MxQuantAlg VecStoreMode PrintFormat SetFmatrixMode GatherExec"""
+_ALGORITHMS = sorted({entry.cpp.algorithm for entry in TABLE.values()} - {""})
 
 ENUMERATIONS = {
     **{spelling.ENUMERATIONS.get(name, name): _enumeration(getattr(enums, name)) for name in _IN_ORDER.split()},
-    **{f"{name}Algorithm": _enumeration(enums.Precision) for name in sorted(set(spelling.ALGORITHMS.values()))},
+    **{f"{name}Algorithm": _enumeration(enums.Precision) for name in _ALGORITHMS},
     "TileType": _enumeration(enums.TileType, " ".join([*enums.TileType, "Ctrl"]), "int"),
     "Layout": _enumeration(enums.Layout, _LAYOUTS, "int"),
     "PadValue": _enumeration(enums.PadValue, "Null Zero Max Min CustomBase=0x100000000", "uint64_t"),
@@ -87,23 +86,22 @@ def as_written(name: str) -> str:
     return re.sub(rf"\b(?:{types})\b", element, name).replace("pto::", "").replace(" >", ">")
 
 
-def _patterns(name: str) -> set[tuple[int, int]]:
+def _patterns(entry: Instruction[...]) -> set[tuple[int, int]]:
     """How many values, and then how many types, may be spelled out before the remaining options of a call."""
-    forms = [form.signature.parameters for form in TABLE[name].forms]
-    options = {key for form in forms for key, parameter in form.items() if parameter.kind == Parameter.KEYWORD_ONLY}
-    slots = [slot.rstrip("?!") for slot in spelling.TEMPLATES.get(name, "").split()] or sorted(options)
+    options = {key for form in entry.forms for key in spelling.options(entry, form)}
+    slots = [slot.rstrip("?!") for slot in entry.cpp.template.split()] or sorted(options)
     leading = next((k for k, slot in enumerate(slots) if slot not in options), len(slots))
-    operands = max(len(form.keys() - options) for form in forms)
+    operands = max(len(form.types.keys() - options) for form in entry.forms)
     return {(values, types) for values in range(leading + 1) for types in range(1, operands + 1)}
 
 
 def declarations() -> str:
     """Macros that list what the table holds. ptile's headers expand them."""
-    return _declarations(tuple(entry.name for entry in public() if not entry.name.startswith("comm_")))
+    return _declarations(tuple(entry for entry in TABLE.values() if not entry.name.startswith("comm_")))
 
 
 @cache
-def _declarations(names: tuple[str, ...]) -> str:
+def _declarations(entries: tuple[Instruction[...], ...]) -> str:
     lists: dict[str, list[str]] = {"ENUMERATIONS": [], "ELEMENTS": [], "INSTRUCTIONS": []}
     for name, (_, numbers, underlying, is_scoped) in ENUMERATIONS.items():
         members = ", ".join(f"{member} = {number}" for member, number in numbers.items())
@@ -111,12 +109,13 @@ def _declarations(names: tuple[str, ...]) -> str:
         where = definition if name.startswith("::") else f"namespace pto {{ {definition} }}"
         lists["ENUMERATIONS"].append(f'{where} PTILE_ENUMERATION({"pto::" * (name[0] != ":")}{name}, "{name}")')
     lists["ELEMENTS"] = [f'PTILE_ELEMENT({name}, "{dtype}")' for name, dtype in sorted(_ELEMENTS.items())]
-    for name in names:
-        if name[0] == "t" or name in spelling.TEMPLATES or name in ("mgather", "mscatter"):
-            lists["INSTRUCTIONS"].append(f'PTILE_INSTRUCTION({name.upper()}, "{name}", , )')
-            for values, types in sorted(_patterns(name)):
+    for entry in entries:
+        name, function = entry.name, spelling.function_name(entry)
+        if entry.cpp.is_function and function.isupper():
+            lists["INSTRUCTIONS"].append(f'PTILE_INSTRUCTION({function}, "{name}", , )')
+            for values, types in sorted(_patterns(entry)):
                 parameters = [*(f"auto V{k}" for k in range(values)), *(f"class T{k}" for k in range(types))]
                 spelled = "".join(f"ptile::option<V{k}>(); " for k in range(values))
                 listed = "".join(f"{parameter} PTILE_COMMA " for parameter in parameters)
-                lists["INSTRUCTIONS"].append(f'PTILE_INSTRUCTION({name.upper()}, "{name}", {listed}, {spelled})')
+                lists["INSTRUCTIONS"].append(f'PTILE_INSTRUCTION({function}, "{name}", {listed}, {spelled})')
     return "".join(f"#define PTILE_{key} {' '.join(items)}\n" for key, items in lists.items())

@@ -222,7 +222,9 @@ def move(
         spill_to_block(op, place(*op.valid(src)), op.addr(dst) != op.addr(src))
 
 
-@PtoSpelling("src pre_quant_scalar?:i64 -> dst", _ATTRIBUTES, TYPED_ONE_BY_ONE, "%ins %outs %ins* %ins*")
+@PtoSpelling(
+    "src pre_quant_scalar?:i64 -> dst | src tmp -> dst", _ATTRIBUTES, TYPED_ONE_BY_ONE, "%ins %outs %ins* %ins*"
+)
 @CppSpelling("grp_axis? phase? dst src acc_mode? relu")
 @obeying(*move_rules.MOVE_RULES)
 @overloaded(pipe=_BY_ROUTE, dtypes=MOVABLE)

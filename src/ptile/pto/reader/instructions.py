@@ -1,6 +1,5 @@
 """The instructions of the table, as `pto.NAME ins(...) outs(...)` and as `ptile.NAME(parameter = ...)`."""
 
-from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 from typing import Any
@@ -53,12 +52,10 @@ def _spelled(r: Reader, op: SyntaxOperation, outs: list[Any], ins: list[Any], in
     name, keywords = instead or entry.name, _options(op, entry, record)
     named = op.operands.keys() & {key for form in entry.forms for key in form.types if f"%{key} " in record.format}
     keywords |= {role: r.value(use) for role in named for use in op.operands[role]}
-    found = None
-    for layout in spelling.stated_layouts(record):
-        if found is None and (given := _named(op, layout, {"outs": outs, "ins": ins})):
-            with suppress(PtileError):
-                found = spelling.by_keyword(name, given | keywords)
-    result = _issue(r, op, name, *found or TABLE[name].match((*outs, *ins), keywords))
+    named_by = (_named(op, layout, {"outs": outs, "ins": ins}) for layout in spelling.stated_layouts(record))
+    fitting = [given | keywords for given in named_by if given]
+    found = spelling.by_keyword(name, *fitting) if fitting else TABLE[name].match((*outs, *ins), keywords)
+    result = _issue(r, op, name, *found)
     return result if record.result else None
 
 
