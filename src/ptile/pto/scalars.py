@@ -3,8 +3,8 @@
 from ptile.ir import c_types
 from ptile.ir.c_types import ratio, root, truncated
 from ptile.ir.expr import Kind, Op, same
+from ptile.isa.control.comm import EVENT, SESSION
 
-SESSION, EVENT = "!pto.async_session", "!pto.async_event"
 INTEGER_BITS = c_types.INTEGER_BITS | {SESSION: 64, EVENT: 64}  # in the IR, these handles are integers
 WIDEST: dict[Kind, str] = {"bool": "i1", "int": "index", "float": "f64"}
 PREDICATES = {"lt": "olt", "le": "ole", "eq": "oeq", "ne": "une"}  # Python's comparisons of floats

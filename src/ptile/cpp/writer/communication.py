@@ -10,12 +10,12 @@ from ptile.ir.program import Call, walk
 from ptile.ir.ranks import Group
 from ptile.ir.tile import Tile
 from ptile.isa.control import comm
-from ptile.isa.declare.table import declared_in
+from ptile.isa.declare.table import TABLE, declared_in
 from ptile.machine.dtypes import i32
 
 INSTRUCTIONS = frozenset(declared_in(comm.__name__))
 # These cut a view into pieces the size of their tiles. Only a dynamic valid size allows a shorter last piece.
-STAGED = frozenset({"tput", "tget", "tbroadcast", "comm_tgather", "comm_tscatter", "treduce"})
+STAGED = frozenset(name for name in INSTRUCTIONS if {"stage", "recv"} & TABLE[name].forms[0].types.keys())
 _AXES = ("rows", "cols")
 _METHODS = {"wait_async_event": "Wait", "test_async_event": "Test"}
 

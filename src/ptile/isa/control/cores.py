@@ -1,14 +1,12 @@
 """Ordering between cores."""
 
-from typing import TYPE_CHECKING
-
 from ptile.ir.expr import Value
 from ptile.ir.program import CoreKind
 from ptile.ir.steps import SECOND_CORE, Audience, Await, Order, Signal, Step
 from ptile.isa.control.sync import check_id
 from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.spelling import NO_FUNCTION, CppSpelling
-from ptile.isa.declare.table import declared_in, instruction, on
+from ptile.isa.declare.table import instruction, on
 from ptile.machine.dtypes import EVERY, NONE
 from ptile.machine.enums import Pipe, SyncCoreType
 
@@ -89,7 +87,3 @@ def syncall(op: CallContext, core_type: SyncCoreType | str | None = None) -> Non
         op.steps += _meeting("all", _RELEASED)
     elif (core, scope) not in (("cube", "AIVOnly"), ("vector", "AICOnly")):
         op.steps += _meeting("kind", _CUBE_CORES if scope == SyncCoreType.AICOnly else _VECTOR_CORES)
-
-
-if not TYPE_CHECKING:
-    __all__ = declared_in(__name__)

@@ -2,7 +2,7 @@
 
 import sys
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from numpy.typing import NDArray
 
@@ -12,7 +12,7 @@ from ptile.ir.tile import Tile
 from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.footprints import stage
 from ptile.isa.declare.spelling import PtoSpelling
-from ptile.isa.declare.table import declared_in, instruction, on
+from ptile.isa.declare.table import instruction, on
 from ptile.isa.declare.views import global_access
 from ptile.machine.dtypes import EVERY, INTS, DType, F, listed
 from ptile.machine.enums import Pipe, PrintFormat, TileType
@@ -63,7 +63,3 @@ def tprint(
     if op.on_device and tmp is not None and isinstance(src, Tile) and src.loc != TileType.Vec:
         stage(op, tmp, src)
     op.steps.append(Host(partial(_show, title, region.dtype, format), (), (region,)))
-
-
-if not TYPE_CHECKING:
-    __all__ = declared_in(__name__)

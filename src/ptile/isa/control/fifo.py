@@ -4,7 +4,7 @@ As on a device, an item is laid out, and split, by the valid sizes of the tiles 
 """
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from ptile.ir.access import Access, tile_access
 from ptile.ir.expr import Value, all_of, any_of, select
@@ -19,7 +19,7 @@ from ptile.isa.cube.fixpipe import pushed, pushed_type
 from ptile.isa.cube.placement import drained
 from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.rules import A5, DEVICES, Rule
-from ptile.isa.declare.table import declared_in, instruction, obeying, overloaded
+from ptile.isa.declare.table import instruction, obeying, overloaded
 from ptile.isa.declare.views import global_access
 from ptile.isa.transfer.move_rules import CUBE_TYPES
 from ptile.machine.dtypes import DType, i32
@@ -366,7 +366,3 @@ def tfree(
     op.pipe = Pipe.MTE2 if fifo.gm is not None else Pipe.MTE1 if end.on_cube else Pipe.V
     if fifo.gm is None or view is not None:
         end.give_credit(end.item("free"), op.pipe)
-
-
-if not TYPE_CHECKING:
-    __all__ = declared_in(__name__)

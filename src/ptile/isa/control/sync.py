@@ -1,11 +1,11 @@
 """Ordering between the pipes of one core."""
 
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from ptile.ir.expr import Value, all_of
 from ptile.ir.steps import Order
 from ptile.isa.declare.context import CallContext
-from ptile.isa.declare.table import declared_in, instruction
+from ptile.isa.declare.table import instruction
 from ptile.machine.enums import Pipe
 from ptile.machine.targets import EVENT_IDS
 
@@ -67,7 +67,3 @@ def get_buf(op: CallContext, pipe: Pipe | str, buf_id: Value, mode: int = 0) -> 
 def rls_buf(op: CallContext, pipe: Pipe | str, buf_id: Value, mode: int = 0) -> None:
     """Releases a buffer token once all earlier work on the pipe is complete."""
     _token(op, "rls_buf", pipe, buf_id)
-
-
-if not TYPE_CHECKING:
-    __all__ = declared_in(__name__)

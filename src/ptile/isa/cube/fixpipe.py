@@ -1,7 +1,5 @@
 """What happens to an accumulator on its way out: conversion, quantisation and ReLU."""
 
-from typing import TYPE_CHECKING
-
 from ptile.ir import formulas
 from ptile.ir.access import Access
 from ptile.ir.expr import Number, Value, cast, lift
@@ -9,7 +7,7 @@ from ptile.ir.formulas import Formula, maximum, minimum, where
 from ptile.ir.tile import Tile
 from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.rules import A2A3, Rule
-from ptile.isa.declare.table import declared_in, instruction
+from ptile.isa.declare.table import instruction
 from ptile.isa.numerics import common_formulas
 from ptile.isa.numerics.formats import CODECS, clamp, convert, finite, widen
 from ptile.machine.dtypes import BYTES, FLOATS, DType, bf16, f8e4m3, f16, f32, hif8, i8, i16, i32, listed, u32, u64
@@ -125,7 +123,3 @@ def _quantise(x: Formula, word: Formula, dtype: DType) -> Formula:
         lowest = where((high & 1 << 14).ne(0), high.like(-128), 0)
         return minimum(maximum(whole, lowest), lowest + 255)
     return finite(convert(scaled, dtype), scaled) if dtype in CODECS else scaled
-
-
-if not TYPE_CHECKING:
-    __all__ = declared_in(__name__)

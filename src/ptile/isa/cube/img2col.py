@@ -2,7 +2,6 @@
 
 import struct
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from ptile.ir import formulas
 from ptile.ir.access import Access, packed_shape, tile_access
@@ -14,7 +13,7 @@ from ptile.isa.cube.placement import packed
 from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.indexing import gather, in_blocks
 from ptile.isa.declare.spelling import NO_FUNCTION, ONLY_READ, CppSpelling
-from ptile.isa.declare.table import declared_in, instruction, on
+from ptile.isa.declare.table import instruction, on
 from ptile.machine.convolution import FEATURE_MAPS, FRACTAL_ROWS, LARGEST, SIDES, Convolution
 from ptile.machine.dtypes import FLOATS, STANDARD, i8, i64
 from ptile.machine.enums import Pipe, SetFmatrixMode, TileType
@@ -273,7 +272,3 @@ def timg2col(
         block = _repeated(block, cols // c0, conv.repeat_stride * width // c0)
     picked = _source(op, src, row + formulas.scalar(pos_m), block + formulas.scalar(pos_k // c0))
     gather(op, out, op.whole(src), picked, within, op.scalar(conv.pad_value, dtype))
-
-
-if not TYPE_CHECKING:
-    __all__ = declared_in(__name__)

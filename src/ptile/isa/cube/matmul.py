@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from ptile.ir.access import Access, Axis
 from ptile.ir.expr import Value, all_of, ceil_to
@@ -13,7 +12,7 @@ from ptile.isa.cube.placement import SAME_PITCH, left_operand, packed
 from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.rules import DEVICES, Rule
 from ptile.isa.declare.spelling import NO_FUNCTION, PtoSpelling
-from ptile.isa.declare.table import Instruction, declared_in, instruction, named_after, obeying, on, overloaded
+from ptile.isa.declare.table import Instruction, instruction, named_after, obeying, on, overloaded
 from ptile.isa.numerics.formats import convert
 from ptile.machine.dtypes import (
     EVERY,
@@ -340,7 +339,3 @@ def tget_scale_addr(op: CallContext, dst: Tile, src: Tile) -> None:
     """Puts the scale tile `dst` where the cube looks for the scales of the operand `src`: at 1/16 of its address."""
     op.placed(dst, TileType.ScaleRight if src.loc == TileType.Right else TileType.ScaleLeft)
     op.move(dst, op.addr(src) >> _SCALE_SHIFT)
-
-
-if not TYPE_CHECKING:
-    __all__ = declared_in(__name__)

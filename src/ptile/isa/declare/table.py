@@ -260,5 +260,5 @@ def scalar_dtype(operands: Mapping[str, Any]) -> DType:
 
 
 def declared_in(package: str) -> list[str]:
-    """The instructions that a module holds, for its `__all__`."""
+    """The instructions that a module holds."""
     return [name for name, value in vars(sys.modules[package]).items() if isinstance(value, Instruction)]

@@ -1,7 +1,6 @@
 """Gathers and scatters between a tile and a table in global memory."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from ptile.ir import formulas
 from ptile.ir.access import Access, Axis
@@ -15,7 +14,7 @@ from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.footprints import stage
 from ptile.isa.declare.indexing import FIRST_ROW, WORDS, gather, index_tile, verified
 from ptile.isa.declare.spelling import Attribute, PtoSpelling
-from ptile.isa.declare.table import declared_in, instruction, obeying, on
+from ptile.isa.declare.table import instruction, obeying, on
 from ptile.isa.declare.views import global_access
 from ptile.isa.numerics.formats import convert, widen
 from ptile.isa.transfer.global_gather_rules import GATHERS, SCATTERS
@@ -234,7 +233,3 @@ def mscatter(
     row, col = _picks(op, dst, table, indexes, src, by_row, oob)
     op.steps.append(Scatter(table, op.valid(src), row, col, load(op.region(src)), combine, combine is not None))
     _leave(op)
-
-
-if not TYPE_CHECKING:
-    __all__ = declared_in(__name__)

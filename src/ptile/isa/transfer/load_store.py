@@ -1,7 +1,6 @@
 """Transfers between global memory and tiles."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from ptile.ir import formulas
 from ptile.ir.access import Access
@@ -23,7 +22,7 @@ from ptile.isa.declare.spelling import (
     CppSpelling,
     PtoSpelling,
 )
-from ptile.isa.declare.table import declared_in, instruction, obeying, on
+from ptile.isa.declare.table import instruction, obeying, on
 from ptile.isa.declare.views import PLAIN, avoid_overlap, global_access, oriented, require_strides, with_blocks
 from ptile.isa.numerics.formats import convert, widen
 from ptile.isa.transfer.load_store_rules import LOADS, STORES
@@ -69,7 +68,7 @@ def _in_blocks(view: View) -> View:
     return with_blocks(view, 16 if view.dtype is i32 else view.dtype.per_block)
 
 
-def transfer(
+def _transfer(
     op: CallContext, tensor: GlobalTensor, tile: Tile, storing: bool, converts: bool = False
 ) -> tuple[Access, Access]:
     """The global side of a transfer and the tile's, which have one shape."""
@@ -200,7 +199,7 @@ def tload(op: CallContext, dst: Tile, src: GlobalTensor) -> None:
     NC1HWC0, `NCHW` into FRACTAL_Z, and `NCDHW` into NDC1HWC0 or into FRACTAL_Z_3D, as (C1 * D * H * W, N1, 16, C0).
     A5 loads those last two in no other way.
     """
-    (outside, region), spec = transfer(op, src, dst, storing=False), dst.spec
+    (outside, region), spec = _transfer(op, src, dst, storing=False), dst.spec
     value = formulas.load(outside)
     op.write(region, value.bitcast(spec.dtype) if op.on_device else value)
     if spec.conv and conv_tiles.rearranges(src.view, dst):
@@ -230,7 +229,7 @@ def tprefetch(op: CallContext, dst: Tile, src: GlobalTensor) -> None:
     tile then holds nothing of use, unless the view is one row of it, or whole rows of it.
     """
     if not op.on_device:
-        outside, region = transfer(op, src, dst, storing=False)
+        outside, region = _transfer(op, src, dst, storing=False)
         op.copy(region, outside)
         return
     op.placed(dst, TileType.Vec)
@@ -270,7 +269,7 @@ def _rest_of_blocks(op: CallContext, tile: Tile, loaded: Access) -> Access:
 def store(op: CallContext, dst: GlobalTensor, src: Tile, word: Formula | None, atomic: str, relu: str) -> None:
     from_acc = src.loc == TileType.Acc
     op.pipe = Pipe.FIX if from_acc else Pipe.MTE3
-    out, region = transfer(op, dst, src, storing=True, converts=from_acc or word is not None)
+    out, region = _transfer(op, dst, src, storing=True, converts=from_acc or word is not None)
     if op.on_device and not from_acc:
         value = outgoing(op, src, region, src.spec.dtype, word, relu).bitcast(out.dtype)
     else:
@@ -327,7 +326,3 @@ def tstore_fp(
 ) -> None:
     """`tstore` of an accumulator, quantised with the u64 word that the `Scaling` row `fp` has for each column."""
     store(op, dst, src, column_words(op, fp, op.region(src)), atomic, relu)
-
-
-if not TYPE_CHECKING:
-    __all__ = declared_in(__name__)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from ptile.ir.access import Access, packed_shape
 from ptile.ir.expr import Value, all_of, any_of, minimum, select
@@ -15,7 +14,7 @@ from ptile.isa.cube.placement import drained, filled_shape, laid_out, left_opera
 from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.footprints import spill, spill_to_block
 from ptile.isa.declare.spelling import RELU, TYPED_ONE_BY_ONE, Attribute, CppSpelling, PtoSpelling
-from ptile.isa.declare.table import declared_in, instruction, obeying, on, overloaded
+from ptile.isa.declare.table import instruction, obeying, on, overloaded
 from ptile.isa.transfer import move_rules
 from ptile.machine.convolution import FILTERS
 from ptile.machine.dtypes import EVERY, FLOATS, LONGS, STANDARD, bf16, boolean, f16, f32, f64, i8, i32, u64
@@ -449,7 +448,3 @@ def tinsert_fp(
 ) -> None:
     """`tinsert` from an accumulator, quantised with a word of `fp` for each column of `src`."""
     _insert(op, dst, src, index_row, index_col, lambda region: column_words(op, fp, region), relu, acc_mode)
-
-
-if not TYPE_CHECKING:
-    __all__ = declared_in(__name__)

@@ -1,7 +1,5 @@
 """Elementwise instructions on one or two tiles, or on a tile and a scalar."""
 
-from typing import TYPE_CHECKING
-
 from ptile.ir.expr import Number, Value, all_of, any_of, ceil_to, lift, minimum as least, same, select
 from ptile.ir.formulas import Formula, maximum, minimum, scalar as run_time, where
 from ptile.ir.tile import Tile
@@ -13,7 +11,7 @@ from ptile.isa.declare.footprints import scratch_like, spill_to_pair, spoil
 from ptile.isa.declare.rules import A5, DEVICES, Rule
 from ptile.isa.declare.scratch import OPTIONAL, ScratchOperand
 from ptile.isa.declare.spelling import CppSpelling, PtoSpelling
-from ptile.isa.declare.table import costing, declared_in, instruction, obeying, on, overloaded, scratching
+from ptile.isa.declare.table import costing, instruction, obeying, on, overloaded, scratching
 from ptile.isa.numerics.common_formulas import divide, real, relu, shift
 from ptile.isa.numerics.formats import convert, rounded, widen
 from ptile.isa.vector.loop_rules import (
@@ -430,7 +428,3 @@ def _recip_rules(op: CallContext, dst: Tile, src: Tile, tmp: Tile | None) -> Non
 def trecip(a: Formula) -> Formula:
     """`1 / src`. On A2A3 it does not work in place."""
     return divide(a.like(1), a)
-
-
-if not TYPE_CHECKING:
-    __all__ = declared_in(__name__)

@@ -3,7 +3,6 @@
 import operator
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from ptile.ir.access import Access, Axis
 from ptile.ir.expr import Number, Value, all_of, any_of, ceil_to, minimum
@@ -14,7 +13,7 @@ from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.rules import A2A3, A5, DEVICES, Rule
 from ptile.isa.declare.scratch import ScratchOperand
 from ptile.isa.declare.spelling import ATTRIBUTES_INSIDE, Attribute, PtoSpelling
-from ptile.isa.declare.table import declared_in, obeying, on, overloaded, scratching
+from ptile.isa.declare.table import obeying, on, overloaded, scratching
 from ptile.isa.numerics.formats import widen
 from ptile.isa.vector.loop_rules import (
     long_results,
@@ -197,7 +196,3 @@ def tsels(op: CallContext, dst: Tile, mask: Tile, src: Tile, tmp: Tile | None, s
 @tsels.form()
 def _without_scratch(op: CallContext, dst: Tile, mask: Tile, src: Tile, scalar: Number) -> None:
     tsels.forms[0].meaning(op, dst, mask, src, None, scalar)
-
-
-if not TYPE_CHECKING:
-    __all__ = declared_in(__name__)

@@ -1,7 +1,5 @@
 """Conversion between dtypes."""
 
-from typing import TYPE_CHECKING
-
 from ptile.ir.expr import Value, all_of, any_of, minimum, select
 from ptile.ir.formulas import load
 from ptile.ir.tile import Tile
@@ -10,7 +8,7 @@ from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.footprints import row_bytes, scratch_rows
 from ptile.isa.declare.rules import A2A3, A5, Rule, fits_field
 from ptile.isa.declare.spelling import ATTRIBUTES_INSIDE, Attribute, PtoSpelling
-from ptile.isa.declare.table import costing, declared_in, instruction, obeying, on, overloaded
+from ptile.isa.declare.table import costing, instruction, obeying, on, overloaded
 from ptile.isa.numerics.formats import cast
 from ptile.machine.dtypes import (
     BY_NAME,
@@ -195,7 +193,3 @@ def tpack(op: CallContext, dst: Tile, src: Tile) -> None:
     op.placed(dst, TileType.Vec, "ND")
     narrower = frozenset(dtype for dtype in INTS if dtype.bits < source.bits)
     op.write(op.region(dst), load(op.like(src, dst)).convert(op.dtype(dst, among=narrower)))
-
-
-if not TYPE_CHECKING:
-    __all__ = declared_in(__name__)

@@ -1,7 +1,6 @@
 """Elementwise instructions that do two operations in one."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 from ptile.ir.access import flat
 from ptile.ir.expr import Number, ceil_to
@@ -12,7 +11,7 @@ from ptile.isa.declare.families import accumulating, binary
 from ptile.isa.declare.footprints import destroy, row_bytes, scratch_like, scratch_rows, spoil
 from ptile.isa.declare.scratch import ScratchOperand
 from ptile.isa.declare.spelling import ONLY_READ
-from ptile.isa.declare.table import declared_in, instruction, obeying, on, scratching
+from ptile.isa.declare.table import instruction, obeying, on, scratching
 from ptile.isa.numerics.common_formulas import relu
 from ptile.isa.numerics.formats import cast, convert, rounded, widen
 from ptile.isa.vector.loop_rules import (
@@ -179,7 +178,3 @@ def tadddeqrelu(op: CallContext, dst: Tile, src0: Tile, src1: Tile, deq_scale: N
     op.write(op.region(dst), cast(scaled, f16, RoundMode.CAST_RINT, True))
     for src in (src0, src1) if op.on_a2a3 else ():
         destroy(op, src, dst)
-
-
-if not TYPE_CHECKING:
-    __all__ = declared_in(__name__)

@@ -1,7 +1,5 @@
 """Gathers and scatters within the vector buffer."""
 
-from typing import TYPE_CHECKING
-
 from ptile.ir.access import Access, Axis
 from ptile.ir.expr import Value, ceil_to, minimum, select
 from ptile.ir.formulas import COL, ROW, Formula, load
@@ -13,7 +11,7 @@ from ptile.isa.declare.footprints import overrun, row_bytes, scratch_rows, spill
 from ptile.isa.declare.indexing import FIRST_ROW, WORDS, gather, in_blocks, index_tile, one_for_each_row, verified
 from ptile.isa.declare.scratch import ScratchOperand
 from ptile.isa.declare.spelling import I32, Attribute, CppSpelling, PtoSpelling
-from ptile.isa.declare.table import declared_in, instruction, obeying, on, overloaded, overrunning, scratching
+from ptile.isa.declare.table import instruction, obeying, on, overloaded, overrunning, scratching
 from ptile.isa.numerics.formats import convert, widen
 from ptile.isa.vector.compare import PREDICATES
 from ptile.isa.vector.gather_rules import GATHER, GATHER_BLOCKS, SCATTER
@@ -299,7 +297,3 @@ def tgatherb(op: CallContext, dst: Tile, src: Tile, offset: Tile) -> None:
     gather(op, in_blocks(out, BLOCK, count), windows, load(in_blocks(offsets, 1, count)).convert(i64), None)
     if op.on_a2a3:
         spill_to_repeat(op, dst, count * width)
-
-
-if not TYPE_CHECKING:
-    __all__ = declared_in(__name__)

@@ -1,7 +1,5 @@
 """Instructions that make values out of positions: sequences, triangles and random numbers."""
 
-from typing import TYPE_CHECKING
-
 from ptile.ir import formulas
 from ptile.ir.expr import Value, maximum, minimum
 from ptile.ir.formulas import COL, ROW, Formula
@@ -10,7 +8,7 @@ from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.rules import A2A3, Rule
 from ptile.isa.declare.scratch import ScratchOperand
 from ptile.isa.declare.spelling import ATTRIBUTES_INSIDE, I32, Attribute, CppSpelling, PtoSpelling
-from ptile.isa.declare.table import declared_in, instruction, obeying, on, scratching
+from ptile.isa.declare.table import instruction, obeying, on, scratching
 from ptile.isa.numerics.formats import convert
 from ptile.machine.dtypes import BYTES, INTS, NONE, WIDE, F, f32, i32, i64, sized, u32, u64
 from ptile.machine.enums import Pipe
@@ -110,7 +108,3 @@ def trandom(
     words = _philox(words, [op.scalar(word, u32) for word in key], rounds)
     low, high = (formulas.where((which & 1).eq(0), *words[k : k + 2]) for k in (0, 2))
     op.write(op.region(dst), formulas.where((which & 2).eq(0), low, high))
-
-
-if not TYPE_CHECKING:
-    __all__ = declared_in(__name__)

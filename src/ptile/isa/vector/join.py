@@ -1,7 +1,5 @@
 """Instructions that join and part the columns of tiles."""
 
-from typing import TYPE_CHECKING
-
 from ptile.ir.access import Access
 from ptile.ir.expr import Value, all_of, any_of
 from ptile.ir.formulas import COL, ROW, Formula, const, load, minimum, scalar, where
@@ -12,7 +10,7 @@ from ptile.isa.declare.footprints import spill_to_block
 from ptile.isa.declare.indexing import index_tile, verified
 from ptile.isa.declare.rules import A5, DEVICES, Rule
 from ptile.isa.declare.spelling import ONLY_READ
-from ptile.isa.declare.table import declared_in, instruction, obeying, on, overloaded
+from ptile.isa.declare.table import instruction, obeying, on, overloaded
 from ptile.machine.dtypes import EVERY, FP4, INTS, LONGS, NONE, STANDARD, F, i64
 from ptile.machine.enums import Pipe
 
@@ -216,7 +214,3 @@ def tpairreducesum(op: CallContext, dst: Tile, src: Tile) -> None:
     op.write(op.region(dst).sized(rows, half), even + odd)
     if not op.on_device:
         op.fill(op.region(dst).window(0, half, rows, cols - half), 0)
-
-
-if not TYPE_CHECKING:
-    __all__ = declared_in(__name__)

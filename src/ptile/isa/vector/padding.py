@@ -1,13 +1,12 @@
 """Pad values, and the instructions that fill a tile with them."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from ptile.ir.expr import Value, all_of, any_of, ceil_to, maximum, minimum, select
 from ptile.ir.tile import Tile
 from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.rules import A2A3, A5, DEVICES, Rule
-from ptile.isa.declare.table import declared_in, instruction, obeying, on
+from ptile.isa.declare.table import instruction, obeying, on
 from ptile.machine.dtypes import EVERY, FP4, bf16, f16, f32, f64, sized
 from ptile.machine.enums import CompactMode, FillPadMode, PadValue, Pipe, TileType
 from ptile.machine.layouts import TileSpec
@@ -178,7 +177,3 @@ def tfillpad_inplace(op: CallContext, dst: Tile, src: Tile) -> None:
 def tfillpad_expand(op: CallContext, dst: Tile, src: Tile) -> None:
     """`tfillpad` into a larger tile."""
     tfillpad.forms[0].meaning(op, dst, src, mode=FillPadMode.Expand)
-
-
-if not TYPE_CHECKING:
-    __all__ = declared_in(__name__)

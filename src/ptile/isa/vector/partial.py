@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 from ptile.ir import formulas
 from ptile.ir.expr import Value, all_of, any_of, minimum, select
@@ -14,7 +14,7 @@ from ptile.isa.declare.families import Family, declare_vector
 from ptile.isa.declare.footprints import spoil
 from ptile.isa.declare.rules import A2A3, A5, Rule
 from ptile.isa.declare.spelling import ONLY_READ
-from ptile.isa.declare.table import Support, declared_in, instruction, obeying, on
+from ptile.isa.declare.table import Support, instruction, obeying, on
 from ptile.isa.vector.loop_rules import long_results
 from ptile.machine.dtypes import ARITHMETIC, BYTES, INTS, LONGS, STANDARD, WIDE, F
 from ptile.machine.enums import Pipe, TileType
@@ -204,7 +204,3 @@ def tpartargmin(
     On A5, integers run but cannot be emitted as C++, which takes only floats.
     """
     _choose(op, (dst, src0, src1), (dst_idx, src0_idx, src1_idx), operator.lt)
-
-
-if not TYPE_CHECKING:
-    __all__ = declared_in(__name__)

@@ -1,7 +1,6 @@
 """Powers."""
 
 import math
-from typing import TYPE_CHECKING
 
 from ptile.ir.expr import Number, constant, lift
 from ptile.ir.formulas import Formula, power, where
@@ -11,7 +10,7 @@ from ptile.isa.declare.footprints import scratch_like
 from ptile.isa.declare.rules import A5, Rule
 from ptile.isa.declare.scratch import ScratchOperand
 from ptile.isa.declare.spelling import ONLY_READ, CppSpelling
-from ptile.isa.declare.table import declared_in, instruction, obeying, on, scratching
+from ptile.isa.declare.table import instruction, obeying, on, scratching
 from ptile.isa.numerics.formats import widen
 from ptile.isa.vector.loop_rules import (
     FLOAT_SCALAR_LOOP,
@@ -125,7 +124,3 @@ def tpows(
     bits = min(known.bit_length(), dtype.bits) if isinstance(known, int) and known >= 0 else dtype.bits
     a, b = op.read(op.like(base, dst)), widen(op.scalar(exp, dtype))
     op.write(op.region(dst), _power(op, dtype, a, b, precision, bits))
-
-
-if not TYPE_CHECKING:
-    __all__ = declared_in(__name__)

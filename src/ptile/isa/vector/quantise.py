@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from ptile.ir import formulas
 from ptile.ir.access import Access, Axis
@@ -17,7 +16,7 @@ from ptile.isa.declare.indexing import one_for_each_row
 from ptile.isa.declare.rules import A5, DEVICES, Rule
 from ptile.isa.declare.scratch import OPTIONAL, ScratchOperand
 from ptile.isa.declare.spelling import Attribute, CppSpelling, PtoSpelling
-from ptile.isa.declare.table import declared_in, instruction, obeying, on, overloaded, scratching
+from ptile.isa.declare.table import instruction, obeying, on, overloaded, scratching
 from ptile.isa.numerics.formats import convert, widen
 from ptile.isa.transfer.move import tmov
 from ptile.machine.dtypes import BYTES, FLOATS, INTS, NONE, DType, f4e2m1x2, f8e4m3, f8e8m0, f32, hif8, i8, i16, i32, u8
@@ -329,7 +328,3 @@ def _scales_to_boxes(op: CallContext, dst: Tile, src: Tile, tmp: Tile, *, grp_ax
     if op.on_device and grp_axis:
         op.scratch(tmp, 2 * (32 + ceil_to(rows, 16) // 16 * (cols // 2)), dst, src)
     op.copy(_in_boxes(op, dst, rows, cols), codes)
-
-
-if not TYPE_CHECKING:
-    __all__ = declared_in(__name__)

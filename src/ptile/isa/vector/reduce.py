@@ -1,7 +1,6 @@
 """Reductions along rows and columns, and the broadcasts that undo them."""
 
 from functools import partial
-from typing import TYPE_CHECKING
 
 from ptile.ir.expr import maximum as larger, minimum as smaller, same, select
 from ptile.ir.formulas import Formula, maximum, minimum
@@ -20,7 +19,7 @@ from ptile.isa.declare.families import (
 from ptile.isa.declare.footprints import scratch_rows, spill_to_block, spill_to_pair
 from ptile.isa.declare.scratch import ABSENT, ScratchOperand
 from ptile.isa.declare.spelling import ATTRIBUTES_INSIDE, Attribute, CppSpelling, PtoSpelling
-from ptile.isa.declare.table import costing, declared_in, instruction, obeying, on, scratching
+from ptile.isa.declare.table import costing, instruction, obeying, on, scratching
 from ptile.isa.numerics.common_formulas import divide, real
 from ptile.isa.vector.reduce_rules import (
     COLUMN_BROADCAST,
@@ -283,7 +282,3 @@ def tcolexpandmin(a: Formula, b: Formula) -> Formula:
 def tcolexpandexpdif(a: Formula, b: Formula) -> Formula:
     """`exp(src0 - src1)`, where one source has a value for each column."""
     return (real(a) - real(b)).exp()
-
-
-if not TYPE_CHECKING:
-    __all__ = declared_in(__name__)

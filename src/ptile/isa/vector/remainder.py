@@ -1,7 +1,5 @@
 """Remainders. A device rounds each step of `a - whole(a / b) * b`; `generic` is exact."""
 
-from typing import TYPE_CHECKING
-
 from ptile.ir.access import flat
 from ptile.ir.expr import Number, Value, maximum
 from ptile.ir.formulas import Formula, fmod, where
@@ -12,7 +10,7 @@ from ptile.isa.declare.footprints import overrun, row_bytes, spoil
 from ptile.isa.declare.rules import A5, Rule
 from ptile.isa.declare.scratch import ScratchOperand
 from ptile.isa.declare.spelling import CppSpelling
-from ptile.isa.declare.table import declared_in, instruction, obeying, on, overrunning, scratching
+from ptile.isa.declare.table import instruction, obeying, on, overrunning, scratching
 from ptile.isa.numerics.common_formulas import divide
 from ptile.isa.numerics.formats import cast, convert, widen
 from ptile.isa.vector.loop_rules import (
@@ -180,7 +178,3 @@ def trems(
     op.write(op.region(dst), _floored(op, dtype, a, b, precision, corrected=op.on_a2a3))
     if op.on_a2a3 and dtype is i32:
         op.write(op.like(src, dst), _through_f32(a))
-
-
-if not TYPE_CHECKING:
-    __all__ = declared_in(__name__)

@@ -1,6 +1,6 @@
 """Instructions about rank: arg reductions, sorts, merges and histograms."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ptile.ir.access import Access, Axis, flat
 from ptile.ir.expr import Value, all_of, any_of, ceil_to, maximum, minimum, select
@@ -18,7 +18,6 @@ from ptile.isa.declare.spelling import ATTRIBUTES_INSIDE, Attribute, CppSpelling
 from ptile.isa.declare.table import (
     Instruction,
     Support,
-    declared_in,
     instruction,
     named_after,
     obeying,
@@ -415,7 +414,3 @@ def thistogram(op: CallContext, dst: Tile, src: Tile, idx: Tile, *, byte: HistBy
     for gap in (1 << k for k in range(8)):  # a running total, by doubling
         later = bins.window(0, gap, rows, _BINS - gap)
         op.write(later, load(later) + load(bins.sized(rows, _BINS - gap)))
-
-
-if not TYPE_CHECKING:
-    __all__ = declared_in(__name__)

@@ -1,7 +1,6 @@
 """Transposition."""
 
 from math import prod
-from typing import TYPE_CHECKING
 
 from ptile.ir.expr import ceil_to
 from ptile.ir.tile import Tile
@@ -10,7 +9,7 @@ from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.footprints import spill_to_block
 from ptile.isa.declare.rules import A5, Rule
 from ptile.isa.declare.scratch import ScratchOperand
-from ptile.isa.declare.table import declared_in, instruction, obeying, on, scratching
+from ptile.isa.declare.table import instruction, obeying, on, scratching
 from ptile.machine.convolution import FILTERS
 from ptile.machine.dtypes import EVERY, FP4, sized
 from ptile.machine.enums import Pipe, TileType
@@ -151,7 +150,3 @@ def _check_device(op: CallContext, dst: Tile, src: Tile, used: dict[str, int], s
     if used.get("G", 1) > 1 and used["N"] != stored["N"]:
         message = "{} has {} filters in a group, and {} would take it to have {}"
         op.refuse(message, src, used["N"], op.target, stored["N"], fix="pad each group with filters of zeros")
-
-
-if not TYPE_CHECKING:
-    __all__ = declared_in(__name__)

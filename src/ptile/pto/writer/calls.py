@@ -154,20 +154,15 @@ class CallWriter:
 
     # The instructions that have a syntax of their own. Each returns whether that could express the call.
 
-    @SPECIAL.of("set_flag")
-    def _set_flag(self, call: Call, src_pipe: str, dst_pipe: str, event_id: Value, action: str = "set") -> bool:
+    @SPECIAL.of("set_flag", "wait_flag", "set_wait_flag")
+    def _flag(self, call: Call, src_pipe: str, dst_pipe: str, event_id: Value) -> bool:
         number, pipes = self.values.of(event_id), f"<PIPE_{src_pipe}>, <PIPE_{dst_pipe}>"
-        if isinstance(number, int):
-            return self._statement(f"pto.{action}_flag[{pipes}, <EVENT_ID{int(number)}>]")
-        return self._statement(f"pto.{action}_flag_dyn[{pipes}, {self.values.named(number, 'index')}]")
-
-    @SPECIAL.of("wait_flag")
-    def _wait_flag(self, call: Call, **arguments: Any) -> bool:
-        return self._set_flag(call, **arguments, action="wait")
-
-    @SPECIAL.of("set_wait_flag")
-    def _set_wait_flag(self, call: Call, **arguments: Any) -> bool:
-        return self._set_flag(call, **arguments) and self._wait_flag(call, **arguments)
+        for action in call.op.split("_")[:-1]:
+            if isinstance(number, int):
+                self.lines.add(f"pto.{action}_flag[{pipes}, <EVENT_ID{int(number)}>]")
+            else:
+                self.lines.add(f"pto.{action}_flag_dyn[{pipes}, {self.values.named(number, 'index')}]")
+        return True
 
     @SPECIAL.of("pipe_barrier")
     def _pipe_barrier(self, call: Call, pipe: str) -> bool:

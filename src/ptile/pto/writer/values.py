@@ -14,7 +14,8 @@ from ptile.ir.c_types import FLOAT_TYPES, narrowed, width
 from ptile.ir.expr import Expr, Float, Op, Value, Var, apply, cast, constant, kind_of, same, select
 from ptile.ir.program import IDENTITY
 from ptile.ir.scalars import NARROW_FLOATS, NARROW_INTS, OPERATIONS
-from ptile.pto.scalars import EVENT, INTEGER_BITS, PREDICATES, SESSION, WIDEST, kind_of_type, unguarded
+from ptile.isa.control.comm import EVENT, SESSION
+from ptile.pto.scalars import INTEGER_BITS, PREDICATES, WIDEST, kind_of_type, unguarded
 from ptile.pto.writer.lines import Lines, Name
 
 _INTEGER = {"add": "addi", "sub": "subi", "mul": "muli", "and": "andi", "or": "ori", "xor": "xori", "min": "minsi"}
