@@ -1,20 +1,27 @@
 """The kernel in a C++ file."""
 
-from collections.abc import Mapping, Sequence
+import pickle
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property, lru_cache
 from typing import Any
+
+import numpy as np
 
 from ptile import passes
 from ptile.api.compiled import Compiled
 from ptile.api.file_kernels import typed_array, typed_number, without_collection
 from ptile.api.kernel import Kernel
 from ptile.cpp.reader.clang import SourceFile
-from ptile.cpp.reader.kernel_file import KernelFile, KernelParameter
+from ptile.cpp.reader.core_code import show_sources
+from ptile.cpp.reader.debug_info import KernelParameter
+from ptile.cpp.reader.kernel_file import KernelFile
 from ptile.errors import PtileError
 from ptile.ir.arrays import host_array
 from ptile.ir.c_types import TypedVar
+from ptile.ir.expr import is_number
 from ptile.ir.program import SyncMode
 from ptile.ir.tensor import ArrayParam
-from ptile.machine import dtypes
+from ptile.machine import dtypes, targets
 from ptile.machine.dtypes import DType
 from ptile.machine.targets import Target
 
@@ -30,9 +37,21 @@ class CppKernel(Kernel):
         self._source, self._entry, self._core = source, entry, core
         self._files = {target: (file := KernelFile(source, entry, target, core))}
         super().__init__(file.name, target, sync)
-        self._parameters = file.parameters
+        self._parameters, self._inputs = file.parameters, file.inputs
         self._positions = {parameter.name: k for k, parameter in enumerate(file.parameters)}
         self._versions: dict[tuple[Any, ...], Compiled] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """What clang made goes along, so the other process runs what was loaded even if the files have changed."""
+        return _unpickled, (self._pickled,)
+
+    @cached_property
+    def _pickled(self) -> bytes:
+        return pickle.dumps(vars(self) | {"_versions": {}, "_target": self._target.name, "_files": self._file})
+
+    @property
+    def _file(self) -> KernelFile:
+        return self._files[self._target]
 
     def _compiled(self, arrays: Mapping[int, DType | None], target: Target) -> Compiled:
         key = (target, *arrays.values())
@@ -49,7 +68,7 @@ class CppKernel(Kernel):
     def _example(self, args: Sequence[Any], kwargs: Mapping[str, Any], target: Target) -> Compiled:
         if args or kwargs:
             return super()._example(args, kwargs, target)
-        return self._compiled({k: p.dtype or dtypes.u8 for k, p in enumerate(self._parameters) if not p.scalar}, target)
+        return self._compiled({k: p.dtype or dtypes.u8 for k, p in enumerate(self._inputs) if not p.scalar}, target)
 
     def _version(self, args: Sequence[Any], kwargs: Mapping[str, Any], target: Target) -> tuple[Compiled, list[Any]]:
         rest = self._parameters[len(args) :]
@@ -57,21 +76,52 @@ class CppKernel(Kernel):
             message = f"`{self._name}` takes {len(self._parameters)} arguments and got {len(args) + len(kwargs)}"
             raise PtileError("operand", message, f"pass ({', '.join(self._positions)})")
         given = [*args, *(kwargs[parameter.name] for parameter in rest)]
-        arguments = [_argument(parameter, value) for parameter, value in zip(self._parameters, given)]
-        arrays = {k: arguments[k] and arguments[k].dtype for k, p in enumerate(self._parameters) if not p.scalar}
+        arguments = [leaf for parameter, value in zip(self._parameters, given) for leaf in _arguments(parameter, value)]
+        arrays = {k: arguments[k] and arguments[k].dtype for k, p in enumerate(self._inputs) if not p.scalar}
         return self._compiled(arrays, target), [argument for argument in arguments if argument is not None]
 
 
+@lru_cache(maxsize=64)
+def _unpickled(data: bytes) -> CppKernel:
+    """A pool sends the kernel with every task, and it is lifted for the first alone."""
+    kernel, state = object.__new__(CppKernel), pickle.loads(data)
+    file = state["_files"]
+    file.target = target = targets.parse(state["_target"])
+    vars(kernel).update(state, _target=target, _files={target: file})
+    show_sources(file.files)
+    return kernel
+
+
+def _arguments(parameter: KernelParameter, value: Any) -> Iterator[Any]:
+    """A struct takes its members in order, or by name."""
+    if parameter.members is None:
+        yield _argument(parameter, value)
+        return
+    names = [member.name.removeprefix(f"{parameter.name}.") for member in parameter.members]
+    if isinstance(value, np.void) and value.dtype.names:
+        value = {name: value[name] for name in value.dtype.names}
+    if isinstance(value, Mapping) and value.keys() == set(names):
+        value = [value[name] for name in names]
+    if not (isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim)) or len(value) != len(
+        names
+    ):
+        message = f"argument `{parameter.name}` has {len(names)} members, and is given {value!r:.60}"
+        raise PtileError("operand", message, f"pass a tuple or a dict of: {', '.join(names):.400}")
+    for member, part in zip(parameter.members, value):
+        yield from _arguments(member, part)
+
+
 def _argument(parameter: KernelParameter, value: Any) -> Any:
-    name, scalar, dtype = parameter
+    name, scalar, dtype, *_ = parameter
     try:
         if scalar:
             return typed_number(TypedVar(name, scalar), value)
         if value is None:
             return None
-        if dtype in (None, dtypes.u8):  # a pointer to bytes, or to `void`, takes any array
+        if dtype is None or dtype is dtypes.u8:  # a pointer to bytes, to `void` or to a struct takes any array
+            if is_number(value):
+                raise PtileError("operand", f"{value!r:.60} is not an array", "pass an array, or None for null")
             return host_array(value)
-        assert dtype is not None
         return typed_array(ArrayParam(name, dtype, None), value)
     except PtileError as error:
         raise PtileError(error.kind, f"argument `{name}`: {error.message}", error.fix) from None

@@ -13,6 +13,10 @@ from ptile.machine import targets
 CPP_SUFFIXES = (".cpp", ".cc", ".cxx", ".cce", ".asc", ".hpp", ".h")
 
 
+def is_cpp(path: str | os.PathLike[str]) -> bool:
+    return os.fspath(path).lower().endswith(CPP_SUFFIXES)
+
+
 def load(
     path: str | os.PathLike[str],
     entry: str | None = None,
@@ -37,15 +41,16 @@ def load(
     with at_call_site(), without_collection():  # only those who read a language pay for loading its reader
         if not isinstance(path, str | os.PathLike):
             raise PtileError("operand", f"{path!r:.60} is not a path", "give the path of a C++ or a .pto file")
-        if os.fspath(path).lower().endswith(CPP_SUFFIXES):
+        if is_cpp(path):
             from ptile.api.cpp_kernel import CppKernel
             from ptile.cpp.reader.clang import SourceFile
 
-            if entry is not None and not (isinstance(entry, str) and re.fullmatch(r"[\w:<>,*&()+\-/. ]+", entry)):
+            if entry is not None and not (isinstance(entry, str) and re.fullmatch(r"[\w:<>,*&()+\-/.'\\ ]+", entry)):
                 raise PtileError("operand", f"{entry!r:.60} is not a C++ name", 'write it as in "add<float, 64>"')
             folders = [include] if isinstance(include, str | os.PathLike) else include
             source = SourceFile.read(os.fspath(path), [os.fspath(f) for f in folders], _macros(define or {}))
-            return CppKernel(source, entry, targets.parse(target or "a2a3"), parse_sync(sync or "manual"), core)
+            mode = parse_sync(sync or ("auto" if "__PTO_AUTO__" in (define or {}) else "manual"))
+            return CppKernel(source, entry, targets.parse(target or "a2a3"), mode, core)
         if include or define or core:
             raise PtileError("operand", "include, define and core are for C++ files", "leave them out")
         from ptile.pto.reader import ModuleReader

@@ -15,7 +15,6 @@ from ptile.cli import arrays
 from ptile.cli.kernels import split
 from ptile.cli.omitted import completed
 from ptile.errors import PtileError
-from ptile.ir.tensor import ArrayParam
 from ptile.machine import dtypes
 from ptile.machine.dtypes import DType
 
@@ -49,6 +48,10 @@ def _value(word: str, seed: int, expected: DType | None, is_constant: bool) -> A
         return number
     if word.startswith("-"):
         raise PtileError("syntax", "there is no such option", "see --help")
+    if word.lower() in ("null", "nullptr", "none") and not is_constant:
+        return None
+    if word.startswith("{") and not is_constant:
+        return _braced(word, seed)
     if is_constant:
         with suppress(ValueError, SyntaxError):
             return ast.literal_eval(word)
@@ -64,19 +67,33 @@ def _value(word: str, seed: int, expected: DType | None, is_constant: bool) -> A
     return arrays.generated(name, dtypes.parse(rest[0]), _shape(rest[1]), seed)
 
 
+def _braced(word: str, seed: int) -> Any:
+    """The members of a struct, as C++ lists them: `{64, 0.5, {1, 2}, randn:f32:8}`."""
+    lists: list[list[Any]] = [[]]
+    for k, token in enumerate(re.findall(r"[{}]|[^{},\s][^{},]*", word)):
+        if token == "{":
+            lists.append([])
+        elif token != "}":
+            lists[-1].append(_value(token.strip(), seed + 1000 * k, None, False))
+        elif len(lists) > 1:
+            lists[-2].append(lists.pop())
+    if len(lists) != 1 or len(lists[0]) != 1 or word.count("{") != word.count("}"):
+        raise PtileError("syntax", "the braces do not match", "write a struct as '{64, 0.5}', in quotes")
+    return lists[0][0]
+
+
 def parse(kernel: Kernel, words: Sequence[str] | None, command: Sequence[str], blocks: int = 1) -> list[Any]:
     """The kernel's arguments. `command` is what stands before `words`, for a message to repeat.
 
     Random arrays are seeded with their position, so a command gives the same result each time.
     """
     words = words or ()
-    params = kernel._reading.program.params if isinstance(kernel, LoadedKernel) else ()
+    params = kernel._reading.program.params if isinstance(kernel, LoadedKernel) else getattr(kernel, "_parameters", ())
     constants = [const for _, const in kernel._parameters] if isinstance(kernel, PythonKernel) else []
     values = []
     for position, word in enumerate(words):
-        param = params[position] if position < len(params) else None
         try:
-            expected = param.dtype if isinstance(param, ArrayParam) else None
+            expected = getattr(params[position], "dtype", None) if position < len(params) else None
             values.append(_value(word, position, expected, any(constants[position : position + 1])))
         except PtileError as error:
             raise PtileError(error.kind, f"argument {position} (`{word:.200}`): {error.message}", error.fix) from None

@@ -46,6 +46,9 @@ def emit(
     target: options.Target = None,
     blocks: Annotated[int, typer.Option(min=1, help="No effect: the text is the same for any number.")] = 1,
     sync: options.Sync = None,
+    include: options.Include = None,
+    define: options.Define = None,
+    core: options.Core = None,
     pto_arch: Annotated[str | None, typer.Option(metavar="a3|a5", help="--target.", rich_help_panel=_PTOAS)] = None,
     pto_level: Annotated[
         str | None, typer.Option(metavar="level2|level3", help="level3 places no tile.", rich_help_panel=_PTOAS)
@@ -60,7 +63,7 @@ def emit(
     target = _agreed(target, pto_arch and _ARCHITECTURES[pto_arch.lower()], "--target and --pto-arch")
     sync = _agreed(sync, "auto" if insert_sync else None, "--sync and --enable-insert-sync")
     with redirect_stdout(sys.stderr):
-        found = kernels.find(kernel, target, sync)
+        found = kernels.find(kernel, target, sync, include, define, core)
         _check_level(found, pto_level)
         format = format or ("pto" if output and output.suffix == ".pto" else "cpp")
         text = found.emit(format, *(arguments.parse(found, args, ("emit", kernel)) if args else ()))

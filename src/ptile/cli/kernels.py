@@ -1,19 +1,26 @@
 """Finds the kernel that a command line names."""
 
+import os
+import re
 import runpy
 import sys
 import traceback
+from collections.abc import Sequence
 from pathlib import Path
 
 from ptile.api.kernel import Kernel, parse_sync
-from ptile.api.loading import load
+from ptile.api.loading import CPP_SUFFIXES, load
 from ptile.api.python_kernel import PythonKernel
 from ptile.errors import Location, PtileError
 from ptile.machine import targets
 
+_CPP_ENTRY = re.compile(rf"(.+(?:{'|'.join(map(re.escape, CPP_SUFFIXES))})):(.+)", re.IGNORECASE | re.DOTALL)
+
 
 def split(name: str) -> tuple[Path, str | None]:
     """The file, and the name after a colon."""
+    if (found := _CPP_ENTRY.fullmatch(name)) and not os.path.isfile(name):  # a C++ name has colons of its own
+        return Path(found[1]), found[2]
     file, colon, entry = name.rpartition(":")
     has_entry = (
         colon and Path(file).suffix and not {"/", "\\"} & set(entry) and not entry.lower().endswith((".pto", ".py"))
@@ -21,16 +28,27 @@ def split(name: str) -> tuple[Path, str | None]:
     return (Path(file), entry) if has_entry else (Path(name), None)
 
 
-def find(name: str, target: str | None = None, sync: str | None = None) -> Kernel:
-    kernel = _made(name, target, sync)
+def find(
+    name: str,
+    target: str | None = None,
+    sync: str | None = None,
+    include: Sequence[str] | None = None,
+    define: Sequence[str] | None = None,
+    core: str | None = None,
+) -> Kernel:
+    path, entry = split(name)
+    if path.suffix.lower() != ".py":
+        macros = {name: value if equals else None for name, equals, value in (d.partition("=") for d in define or ())}
+        kernel = load(path, entry, target=target, sync=sync, include=include or (), define=macros, core=core)
+    elif include or define or core:
+        raise PtileError("syntax", "-I, -D and --core are for C++ files", "leave them out")
+    else:
+        kernel = _from_python(path, entry, target, sync)
     kernel._positions = {}  # a command's options have dashes, so none can be meant for a parameter
     return kernel
 
 
-def _made(name: str, target: str | None, sync: str | None) -> Kernel:
-    path, entry = split(name)
-    if path.suffix.lower() != ".py":
-        return load(path, entry, target=target, sync=sync)
+def _from_python(path: Path, entry: str | None, target: str | None, sync: str | None) -> Kernel:
     found = {key: value for key, value in _globals(path).items() if isinstance(value, PythonKernel)}
     names = [entry] if entry in found else [] if entry else list(found)
     if len(names) != 1:
@@ -45,7 +63,7 @@ def _made(name: str, target: str | None, sync: str | None) -> Kernel:
 def _globals(path: Path) -> dict[str, object]:
     """Runs the file as a module beside which its imports lie. Its `__main__` part does not run."""
     if not path.is_file():
-        raise PtileError("syntax", f"there is no file {path}", "give the path of a .py or .pto file")
+        raise PtileError("syntax", f"there is no file {path}", "give the path of a .cpp, .pto or .py file")
     sys.path.insert(0, str(path.resolve().parent))
     try:
         return runpy.run_path(str(path), run_name="ptile_kernel_file")

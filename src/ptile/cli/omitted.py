@@ -4,17 +4,22 @@ import inspect
 import shlex
 import sys
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 from ptile.api.kernel import Kernel
 from ptile.api.pto_kernel import LoadedKernel, required
 from ptile.api.python_kernel import PythonKernel
 from ptile.cli import arrays
 from ptile.errors import PtileError, printable
+from ptile.ir.c_types import kind_of_type
 from ptile.ir.expr import Var
 from ptile.ir.program import BLOCK_IDX, BLOCK_NUM, SUBBLOCK_IDX, SUBBLOCK_NUM
 from ptile.ir.steps import Read
 from ptile.ir.tensor import ArrayParam
+
+if TYPE_CHECKING:  # only those who read C++ pay for loading its reader
+    from ptile.api.cpp_kernel import CppKernel
+    from ptile.cpp.reader.debug_info import KernelParameter
 
 _EXAMPLES = {"int": 64, "float": 1.0, "bool": True}  # for a message to show; they are never run
 
@@ -31,12 +36,28 @@ def completed(
     """All of a kernel's arguments, from the `values` that `words` gave. `command` is what stood before those."""
     if isinstance(kernel, LoadedKernel):
         return _for_file(kernel, words, values, blocks, command)
-    assert isinstance(kernel, PythonKernel)
+    if not isinstance(kernel, PythonKernel):
+        return _for_cpp(kernel, words, values, blocks, command)
     rest = list(kernel._signature.parameters.values())[len(values) :]
     if names := [p.name for p in rest if p.default is inspect.Parameter.empty and p.kind < p.VAR_POSITIONAL]:
         why = " (a number, or an array such as randn:f32:64x128)"
         raise _ask(names, why, command, [*words, *map(str.upper, names)], blocks)
     return values
+
+
+def _for_cpp(kernel: Kernel, words: Sequence[str], values: list[Any], blocks: int, command: Sequence[str]) -> list[Any]:
+    if missing := cast("CppKernel", kernel)._parameters[len(values) :]:
+        why = "; a pointer does not say how long its array is" * any(not p.scalar for p in missing)
+        raise _ask([p.name for p in missing], why, command, [*words, *map(_example, missing)], blocks)
+    return values
+
+
+def _example(parameter: "KernelParameter") -> str:
+    if parameter.members is not None:
+        return f"{{{','.join(map(_example, parameter.members))}}}"
+    if parameter.scalar:
+        return str(_EXAMPLES[kind_of_type(parameter.scalar) or "int"]).lower()
+    return f"{'randn' if parameter.dtype and parameter.dtype.is_float else 'zeros'}:{parameter.dtype or 'u8'}:8192"
 
 
 def _for_file(

@@ -4,14 +4,16 @@ from typing import Annotated
 
 import typer
 
-KernelName = Annotated[str, typer.Argument(metavar="KERNEL", help="file.pto, file.pto:entry or file.py:name.")]
+KernelName = Annotated[
+    str, typer.Argument(metavar="KERNEL", help="file.cpp, file.pto or file.py, with :entry if it has several kernels.")
+]
 Arguments = Annotated[
     list[str] | None,
     typer.Argument(
         metavar="ARG",
         help="A .npy or raw .bin file, a number, or a generator such as randn:f16:64x128 (also rand, zeros, ones, "
         "arange; workspace and output start undefined). A .pto kernel's arrays may be left out if its views give "
-        "their sizes.",
+        "their sizes. In C++, null is a null pointer, and {1,2} a struct.",
         show_default=False,
     ),
 ]
@@ -20,6 +22,16 @@ Blocks = Annotated[int, typer.Option(min=1, help="How many blocks to run.")]
 Sync = Annotated[
     str | None,
     typer.Option(metavar="manual|auto", help="manual: the kernel's flags are all there are. auto: add the missing."),
+]
+
+_CPP = "For C++"
+Include = Annotated[
+    list[str] | None, typer.Option("-I", metavar="DIR", help="A folder of headers.", rich_help_panel=_CPP)
+]
+Define = Annotated[list[str] | None, typer.Option("-D", metavar="NAME[=VALUE]", help="A macro.", rich_help_panel=_CPP)]
+Core = Annotated[
+    str | None,
+    typer.Option(metavar="vector|cube|mixed", help="By default, what the kernel's code shows.", rich_help_panel=_CPP),
 ]
 
 TAKES_NUMBERS = {"ignore_unknown_options": True}

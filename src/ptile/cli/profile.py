@@ -23,10 +23,13 @@ def profile(
     target: options.Target = None,
     blocks: options.Blocks = 1,
     sync: options.Sync = None,
+    include: options.Include = None,
+    define: options.Define = None,
+    core: options.Core = None,
 ) -> None:
     """Estimate the cycles on the device, and show which pipes and lines they go to."""
     with progress("profiling"):
-        found = kernels.find(kernel, target, sync)
+        found = kernels.find(kernel, target, sync, include, define, core)
         arguments.protect_inputs([output] if output else [], kernel, args)
         result = found.profile(*arguments.parse(found, args, ("profile", kernel), blocks), blocks=blocks)
         if output:

@@ -1,8 +1,9 @@
 """`ptile run`."""
 
 import time
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -26,6 +27,15 @@ def _make(folder: Path) -> None:
         raise PtileError("operand", f"{folder} cannot be made: {error.strerror}", "choose another folder") from None
 
 
+def _arrays(values: list[Any], owner: str = "") -> Iterator[tuple[str, HostArray]]:
+    """Each array with its position, which for the second member of the first argument is `0.1`."""
+    for k, value in enumerate(values):
+        if isinstance(value, HostArray):
+            yield f"{owner}{k}", value
+        elif isinstance(value, list):
+            yield from _arrays(value, f"{owner}{k}.")
+
+
 def run(
     kernel: options.KernelName,
     args: options.Arguments = None,
@@ -33,16 +43,19 @@ def run(
     target: options.Target = None,
     blocks: options.Blocks = 1,
     sync: options.Sync = None,
+    include: options.Include = None,
+    define: options.Define = None,
+    core: options.Core = None,
     engine: Annotated[str, typer.Option(metavar="native|reference", help="reference is NumPy.")] = "native",
     threads: Annotated[int | None, typer.Option(min=1, help="By default, every core.")] = None,
 ) -> None:
     """Run a kernel, and summarise the arrays that it writes. Input files are never changed."""
     with progress("running"):
-        found = kernels.find(kernel, target, sync)
+        found = kernels.find(kernel, target, sync, include, define, core)
         values = arguments.parse(found, args, ("run", kernel), blocks)
         compiled, launch = found._launch(values, {}, blocks, None)
         written = {launch.arguments[position].address: param.name for position, param, _ in compiled.outputs}
-        given = {position: value for position, value in enumerate(values) if isinstance(value, HostArray)}
+        given = dict(_arrays(values))
         outputs = {position: array for position, array in given.items() if array.address in written}
         paths = {position: out / f"arg{position}.npy" for position in outputs} if out else {}
         if out:

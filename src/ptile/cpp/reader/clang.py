@@ -20,10 +20,13 @@ MAX_SECONDS = 120
 
 # Plain C++ cannot parse a launch, `kernel<<<...>>>`, so the file is compiled as CUDA for a device. No optimisation is
 # run here, as it would erase the undefined behaviour that the traps and the marked first values are there to show.
+# `--hipstdpar` lets a kernel call plain functions, so that the host's code beside it is compiled as what it is.
 _TRAPS = "signed-integer-overflow,integer-divide-by-zero,array-bounds,shift-exponent,return,unreachable"
 _LANGUAGE = """-x cuda -nocudainc -nocudalib -fgpu-rdc -std=c++20 -nostdinc -w -Wno-c++11-narrowing -Wno-register
-    -Wno-invalid-constexpr -ferror-limit=1 -fno-crash-diagnostics -fno-color-diagnostics -fno-caret-diagnostics"""
-_DEVICE = """--cuda-device-only --target=aarch64-linux-musl -fno-exceptions -fno-strict-aliasing -ffp-contract=off
+    -Wno-invalid-constexpr -ferror-limit=1 -fno-crash-diagnostics -fno-color-diagnostics -fno-caret-diagnostics
+    -fno-char8_t -fno-coroutines"""
+_DEVICE = """--cuda-device-only --target=aarch64-linux-musl -Xclang --hipstdpar -fexceptions -fcxx-exceptions
+    -fno-strict-aliasing -ffp-contract=off -fno-math-errno -fstrict-flex-arrays=3
     -O1 -Xclang -disable-llvm-passes -Xclang -disable-lifetime-markers -fno-discard-value-names
     -fno-threadsafe-statics"""
 _TO_LLVM = f"""-S -emit-llvm -Xclang -debug-info-kind=constructor -ftrivial-auto-var-init=zero
@@ -112,7 +115,7 @@ class Compilation:
 
     def preprocess(self) -> tuple[bytes, list[str]]:
         """The text after preprocessing, and the user's headers that went into it."""
-        text = self._run("-E")
+        text = self._run("-E -dD")
         spelled = {name.decode("unicode_escape").encode("latin-1") for name in set(_LINE_MARKER.findall(text))}
         folder = os.path.dirname(self.source.path)
         paths = {os.path.join(folder, name) for name in map(os.fsdecode, spelled) if not is_own(name)}
@@ -124,7 +127,8 @@ class Compilation:
         The preprocessed text shows which header each `#include` finds today. It has lost the columns, which findings
         give, so the user's files count as well.
         """
-        parts = [repr(self._command(_TO_LLVM)).encode(), self._input(), preprocessed, *headers]
+        version = (toolchain() / "zig").stat().st_size
+        parts = [repr((version, self._command(_TO_LLVM))).encode(), self._input(), preprocessed, *headers]
         return hashlib.sha256(b"".join(hashlib.sha256(part).digest() for part in parts)).hexdigest()
 
     def to_llvm(self) -> str:
@@ -132,7 +136,8 @@ class Compilation:
 
     def _input(self) -> bytes:
         """The file comes through standard input, so that what is compiled is just what was read."""
-        head = f"{self.before}\n#include <ptile/prelude.h>\n#line 1 {quoted(self.source.path)}\n"
+        head = f"{self.before}\n#include <ptile/prelude.h>\n#include <ptile/host_code.h>\n"
+        head += f"#line 1 {quoted(self.source.path)}\n"
         return head.encode() + self.source.text + f'\n\n#line 1 "<entry>"\n{self.after}\n'.encode()
 
     def _command(self, action: str) -> list[str]:
@@ -157,22 +162,31 @@ class Compilation:
         except subprocess.TimeoutExpired:
             message = f"clang did not finish within {MAX_SECONDS} seconds"
             raise PtileError("limit", message, "instantiate fewer or smaller templates", home) from None
+        except (OSError, ValueError) as error:
+            fix = "check the file's folder and the options"
+            raise PtileError("operand", f"clang could not be started: {error}", fix, home) from None
         if done.returncode:
-            raise compile_error(done.stderr.decode(errors="replace"), self.source).at(home)
+            raise compile_error(os.fsdecode(done.stderr), self.source)
         return done.stdout
 
 
 def compile_error(output: str, source: SourceFile) -> PtileError:
-    """clang's first error. One inside a library header is shown at the user's line that led there."""
+    """clang's first error. One inside a library header is shown at the user's line that led there.
+
+    One in the entry's name or in an option has no location.
+    """
     found = [
         (Location(source.shown(file), int(line), column=int(column)), level, text)
         for file, line, column, level, text in _DIAGNOSTIC.findall(output)
     ]
     if not found:
-        return PtileError("syntax", f"clang failed: {output.strip()[:400]}", "check the options that it is given")
+        message = f"clang failed: {output.strip()[:400]}"
+        return PtileError("syntax", message, "check the options that it is given", Location(source.name, 1))
     (_, _, message), *rest = found
-    users = [place for place, _, _ in found if not is_own(place.file)]
+    users = [place for place, _, _ in found if not is_own(place.file) and found[0][0].file != "<entry>"]
     fix = "give its folder with -I, or with include=" if message.endswith("file not found") else "correct the C++"
+    if found[0][0].file == "<command line>":
+        return PtileError("operand", f"a macro cannot be defined: {message}", "write it as -DNAME or -DNAME=VALUE")
     error = PtileError("syntax", message, fix, users[0] if users else None)
     notes = [f"{place}: {text[:300]}" for place, level, text in rest if level == "note" and not is_own(place.file)]
     error.details = notes[:_MOST_NOTES]

@@ -2,12 +2,14 @@
 
 import os
 import re
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from ptile.cpp.reader.clang import SourceFile, is_own
 from ptile.cpp.reader.llvm_text import unescaped
+from ptile.cpp.reader.llvm_types import POINTER, LlvmType
 from ptile.cpp.reader.vocabulary import as_written, dtype_named
-from ptile.errors import Location
+from ptile.errors import Location, PtileError
 from ptile.machine.dtypes import DType
 
 _NODE = re.compile(r"^(!\d+) = (?:distinct )?!(\w*)(.*)$", re.MULTILINE)
@@ -15,11 +17,31 @@ _FIELD = re.compile(r'(\w+): ("[^"]*"|[^,)]+)')
 _TRANSPARENT = ("DW_TAG_typedef", "DW_TAG_const_type", "DW_TAG_volatile_type", "DW_TAG_restrict_type")
 
 
-class ParameterType(NamedTuple):
-    """A kernel's parameter is a number of this `dtype`, or a pointer to such. `dtype` is None for any other type."""
+_LARGEST_MEMBER = 1 << 15  # bytes
 
-    is_pointer: bool
-    dtype: DType | None
+
+class KernelParameter(NamedTuple):
+    """A number, a pointer, or a struct or an array of `members`. A member lies `offset` bytes into its parameter.
+
+    `scalar` is the type of a number, as in `ir.c_types`. A pointer has none, but may have a `dtype`.
+    """
+
+    name: str
+    scalar: str | None = None
+    dtype: DType | None = None
+    offset: int = 0
+    members: tuple["KernelParameter", ...] | None = None
+
+    @property
+    def type(self) -> LlvmType:
+        return LlvmType(self.scalar.removeprefix("u")) if self.scalar else POINTER
+
+    def leaves(self) -> Iterator["KernelParameter"]:
+        """The numbers and pointers that it consists of."""
+        if self.members is None:
+            yield self
+        for member in self.members or ():
+            yield from member.leaves()
 
 
 class DebugInfo:
@@ -71,15 +93,47 @@ class DebugInfo:
     def home(self, function: str) -> Location:
         return Location(self._file(function), int(self.fields(function).get("line", 1)))
 
-    def parameters(self, function: str) -> list[ParameterType]:
-        types = []
-        for node in self.items(self.fields(self.fields(function)["type"])["types"])[1:]:
-            fields = self._plain(node)
-            is_pointer = fields.get("tag") == "DW_TAG_pointer_type"
-            if is_pointer or fields.get("tag") == "DW_TAG_enumeration_type":
-                fields = self._plain(fields.get("baseType", "null"))
-            types.append(ParameterType(is_pointer, dtype_named(fields.get("name", ""))))
-        return types
+    def parameters(self, function: str, names: Sequence[str]) -> list[KernelParameter]:
+        types = self.items(self.fields(self.fields(function)["type"])["types"])[1:]
+        try:
+            return [self._parameter(name, self._plain(type), 0) for name, type in zip(names, types)]
+        except PtileError as error:
+            raise error.at(self.home(function)) from None
+
+    def _parameter(self, name: str, type: dict[str, str], offset: int) -> KernelParameter:
+        tag, base = type.get("tag", "").removeprefix("DW_TAG_"), type.get("baseType", "null")
+        if tag in ("pointer_type", "reference_type"):
+            return KernelParameter(name, None, dtype_named(self._plain(base).get("name", "")), offset)
+        if tag == "enumeration_type":
+            return self._parameter(name, self._plain(base), offset)
+        if not tag and (dtype := dtype_named(type.get("name", ""))):
+            integer = "i1" if dtype.kind == "bool" else f"{'u' * (dtype.kind == 'unsigned')}i{dtype.bits}"
+            return KernelParameter(name, dtype.name if dtype.is_float else integer, dtype, offset)
+        if tag in ("structure_type", "class_type", "array_type") and "elements" in type:
+            parts = [self.fields(node) for node in self.items(type["elements"])]
+            if tag == "array_type":
+                lengths = [int(part.get("count", 0)) for part in parts]
+                return self._array(name, self._plain(base), lengths, int(type.get("size", 0)) // 8, offset)
+            data = [part for part in parts if part.get("tag") in ("DW_TAG_member", "DW_TAG_inheritance")]
+            if not any("BitField" in part.get("flags", "") for part in data):
+                members = (self._member(name, part, offset) for part in data if "Static" not in part.get("flags", ""))
+                return KernelParameter(name, offset=offset, members=tuple(members))
+        message = f"the parameter `{name}` is not a number, a pointer, or a plain struct of those"
+        raise PtileError("syntax", message, "pass its members one by one")
+
+    def _member(self, owner: str, part: dict[str, str], start: int) -> KernelParameter:
+        type = self._plain(part["baseType"])
+        name = part.get("name") or type.get("name", "")
+        return self._parameter(f"{owner}.{name}", type, start + int(part.get("offset", 0)) // 8)
+
+    def _array(self, name: str, element: dict[str, str], lengths: list[int], size: int, start: int) -> KernelParameter:
+        if not lengths:
+            return self._parameter(name, element, start)
+        if size > _LARGEST_MEMBER:
+            raise PtileError("limit", f"`{name}` has more than {_LARGEST_MEMBER} bytes", "pass a pointer to it")
+        step = size // max(lengths[0], 1)
+        items = (self._array(f"{name}[{k}]", element, lengths[1:], step, start + k * step) for k in range(lengths[0]))
+        return KernelParameter(name, offset=start, members=tuple(items))
 
     def _plain(self, node: str) -> dict[str, str]:
         """A type, without its aliases and qualifiers."""

@@ -4,12 +4,12 @@ from collections import Counter
 from dataclasses import replace
 from typing import TypeAlias
 
-from ptile.cpp.reader import arithmetic
+from ptile.cpp.reader import arithmetic, tile_names
 from ptile.cpp.reader.llvm_text import BINARY, CASTS, LlvmInstruction, Operand, ParsedFunction
 from ptile.cpp.reader.llvm_types import LlvmType
 from ptile.cpp.reader.markers import MARKER, Markers
 from ptile.cpp.reader.memory import LiftedMemory, held_type
-from ptile.cpp.reader.simplify import UNSET
+from ptile.cpp.reader.simplify import PIN, UNSET
 from ptile.cpp.reader.state import LiftState, plain_name
 from ptile.cpp.reader.values import Datum, chosen, zero
 from ptile.errors import PtileError
@@ -22,7 +22,14 @@ Lifted: TypeAlias = Datum | tuple["Lifted", ...]
 # The variables that the headers declare for a core to find its place
 _BUILT_IN = {"@block_idx": BLOCK_IDX, "@block_num": BLOCK_NUM}
 _BUILT_IN |= {"@__ptile_subblock_idx": SUBBLOCK_IDX, "@__ptile_subblock_num": SUBBLOCK_NUM}
-_IGNORED = ("@llvm.assume", "@llvm.lifetime.", "@llvm.experimental.noalias", "@llvm.invariant.", "@llvm.prefetch")
+_IGNORED: tuple[str, ...] = (
+    "@llvm.assume",
+    "@llvm.lifetime.",
+    "@llvm.experimental.noalias",
+    "@llvm.invariant.",
+    "@llvm.prefetch",
+)
+_IGNORED += (f"@{PIN}", "@llvm.stackrestore")
 _OF_ODD_WIDTHS = frozenset(["trunc", "zext", "and", "or", "xor", "shl", "lshr", "select", "freeze"])
 
 
@@ -157,6 +164,9 @@ class Evaluator:
                 return _inserted(self.lifted(operands[0]), path, self.lifted(operands[1]))
             case "call":
                 return self._call(instruction)
+            case "asm" if instruction.detail.startswith((tile_names.OPENS, tile_names.CLOSES)):
+                state.names.read(instruction.detail)
+                return None
             case "asm" if not instruction.detail.strip() and not instruction.name:
                 return None  # a barrier to the compiler only
         state.refuse("inline assembly" if op == "asm" else instruction.detail)
@@ -193,10 +203,10 @@ class Evaluator:
 
     def _call(self, instruction: LlvmInstruction) -> Lifted | None:
         callee, state = instruction.detail, self._state
-        if callee.startswith(MARKER):
-            return self.markers.call(instruction, list(map(self.used, instruction.operands)))
         if callee.startswith(_IGNORED):
             return None
+        if callee.startswith(MARKER):
+            return self.markers.call(instruction, list(map(self.used, instruction.operands)))
         if callee.startswith(("@llvm.memcpy", "@llvm.memmove", "@llvm.memset")):
             self._copy(instruction)
             return None

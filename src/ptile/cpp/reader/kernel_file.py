@@ -1,162 +1,79 @@
-"""A C++ file's kernels: compiles the file for each kind of core, finds the entry, and lifts it to a program."""
+"""A kernel in a C++ file: finds out which kinds of core it runs on, and lifts it to a program."""
 
 import re
-from collections.abc import Mapping, Sequence
-from contextlib import nullcontext, suppress
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
-from pathlib import Path
-from typing import NamedTuple
 
-from ptile import cache
-from ptile.cpp.reader import simplify
-from ptile.cpp.reader.clang import Compilation, SourceFile
-from ptile.cpp.reader.control_flow import FunctionLifter
-from ptile.cpp.reader.debug_info import DebugInfo, ParameterType
-from ptile.cpp.reader.llvm_text import ParsedModule
-from ptile.cpp.reader.markers import called_names
-from ptile.cpp.reader.memory import held_type
-from ptile.cpp.reader.state import Lessons, LiftState, ProgramDraft, plain_name
-from ptile.cpp.reader.values import Base, Datum
-from ptile.cpp.reader.vocabulary import declarations
-from ptile.errors import Location, PtileError
+from ptile.cpp.reader.clang import SourceFile
+from ptile.cpp.reader.core_code import Argument, CoreCode, CoreText, NoSuchKernel
+from ptile.cpp.reader.state import Lessons, ProgramDraft
+from ptile.errors import PtileError
 from ptile.ir.analysis import tiles_of
 from ptile.ir.c_types import TypedVar
-from ptile.ir.program import Call, CoreKind, Program, SyncMode, walk
+from ptile.ir.program import Body, Call, CoreKind, Program, Section, SyncMode, walk
 from ptile.ir.tensor import ArrayParam
 from ptile.machine.dtypes import DType
 from ptile.machine.targets import Target
 
-_CHOSEN = "__ptile_entry"
-_MOST_LISTED = 30
 _MOST_ATTEMPTS = 100
+_MOST_FRAMES = 50_000  # of Python's stack. The lifter takes a few for each case of a `switch` or each `else if`.
 # A kind of core that does only these takes no part in the kernel.
 _IDLE = frozenset(["new_tile", "copy_tile", "assign_tile", "tassign", "set_valid", "get_valid", "treshape", "tsubview"])
 _IDLE |= {"set_flag", "wait_flag", "pipe_barrier"}
-
-
-class KernelParameter(NamedTuple):
-    """`scalar` is the type of a number, as in `ir.c_types`. A pointer has none, but may have a `dtype`."""
-
-    name: str
-    scalar: str | None
-    dtype: DType | None
-
-
-class CoreCode:
-    """The entry as one kind of core has it."""
-
-    def __init__(self, source: SourceFile, entry: str | None, target: Target, core: CoreKind) -> None:
-        self.core = core
-        after = f"__attribute__((device, used)) auto* {_CHOSEN} = &{entry};" if entry else ""
-        compilation = Compilation(source, target, core, declarations(), after)
-        preprocessed, headers = compilation.preprocess()
-        contents = _contents(headers)
-        self.knows_cores = any(b"__DAV_" in text for text in (source.text, *contents, *map(str.encode, source.define)))
-        key = compilation.fingerprint(preprocessed, [*contents, Path(simplify.__file__).read_bytes()])
-        if (stored := cache.fetch(key)) is None:
-            stored = _simplified(compilation.to_llvm()).encode()
-            if _contents(headers) == contents:  # no header was saved while clang ran
-                cache.store(key, stored)
-        self.module = ParsedModule(stored.decode())
-        self.debug = DebugInfo(self.module.text, source)
-        self.symbol = self._entry(source, entry)
-        self.function = self.module.function(self.symbol)
-        self.subprogram = self._subprogram(self.symbol)
-
-    def _subprogram(self, symbol: str) -> str:
-        return str(re.findall(r"!dbg (!\d+)", self.module.heading(symbol))[0])
-
-    def _entry(self, source: SourceFile, entry: str | None) -> str:
-        symbols = [symbol for symbol in self.module.functions if "ptx_kernel " in self.module.heading(symbol)]
-        if len(symbols) == 1:
-            return symbols[0]
-        home = Location(source.name, 1)
-        if entry:
-            raise PtileError("operand", f"`{entry}` is not a `__global__` function", "name a kernel", home)
-        if not symbols:
-            fix = 'mark one `__global__`; for a template, name it with its arguments, as in "add<float, 64>"'
-            raise PtileError("operand", "the file has no kernel", fix, home)
-        error = PtileError("operand", f"the file has {len(symbols)} kernels", "name one of them as the entry", home)
-        error.details = [self.debug.qualified_name(self._subprogram(symbol)) for symbol in symbols[:_MOST_LISTED]]
-        error.details += [f"and {len(symbols) - _MOST_LISTED} more"] * (len(symbols) > _MOST_LISTED)
-        raise error
-
-    @property
-    def names(self) -> set[str]:
-        """The instructions and built-ins that it calls."""
-        return called_names((made for block in self.function.blocks.values() for made in block.body), self.module)
-
-    def parameters(self) -> list[KernelParameter]:
-        types = self.debug.parameters(self.subprogram)
-        return [self._parameter(k, type) for k, type in enumerate(types)]
-
-    def _parameter(self, position: int, type: ParameterType) -> KernelParameter:
-        operand = self.function.parameters[position]
-        name = plain_name(str(operand.value)) or f"arg{position}"
-        if type.is_pointer:
-            return KernelParameter(name, None, type.dtype)
-        if type.dtype is None or operand.type.name == "ptr" or operand.type.is_aggregate:
-            message = f"the parameter `{name}` is neither a number nor a pointer"
-            raise PtileError("syntax", message, "pass its members one by one", self.debug.home(self.subprogram))
-        return KernelParameter(name, "u" * (type.dtype.kind == "unsigned") + held_type(operand.type), type.dtype)
-
-    def lift(self, draft: ProgramDraft, params: Sequence[ArrayParam | TypedVar | None], lessons: Lessons) -> None:
-        state = LiftState(draft, self.module, self.debug, self.core)
-        lifter = FunctionLifter(state, self.function, lessons)
-        for operand, param in zip(self.function.parameters, params):
-            if isinstance(param, ArrayParam):
-                datum = state.new_base(Base("argument", param.name))
-                state.arrays[min(datum.bases)] = param
-            else:
-                datum = Datum(0, "i64") if param is None else Datum(param, param.type.replace("ui64", "i64"))
-            lifter.evaluator.values[str(operand.value)] = datum
-        lifter.lift()
-
-
-def _contents(paths: Sequence[str]) -> list[bytes]:
-    return [Path(path).read_bytes() for path in paths]
-
-
-def _simplified(text: str) -> str:
-    chosen = re.search(rf'^@{_CHOSEN} = .*? ptr @"?([^\s",]+)', text, re.MULTILINE)
-    return simplify.simplify(text, lambda symbol, is_kernel: symbol == chosen[1] if chosen else is_kernel)
+_CORE_MACROS = re.compile(rb"__DAV_|ASCEND_IS_AI")
+_SIGNALS = re.compile(r"cross_core|intra_block|tpush|tpop")
+_UNDECLARED = re.compile(r"(?:use of undeclared identifier|unknown type name|no \w+ named) '(\w+)'")
 
 
 class KernelFile:
-    """One kernel of a C++ file, compiled for one target. `core` is "vector", "cube", "mixed", or None to infer it."""
+    """One kernel of a C++ file, compiled for one target. `core` is "vector", "cube", "mixed", or None to infer it.
+
+    `inputs` are the numbers and pointers that it takes: its `parameters`, with each struct replaced by its members.
+    """
 
     def __init__(self, source: SourceFile, entry: str | None, target: Target, core: str | None) -> None:
         self.target, self._is_inferred = target, core is None
-        kinds: list[CoreKind] = ["cube"] if core == "cube" else ["vector"]
-        self._halves = [CoreCode(source, entry, target, kinds[0])]
-        if core == "mixed" or (core is None and self._halves[0].knows_cores):
-            self._halves.insert(0, CoreCode(source, entry, target, "cube"))
-        if core is None and len(self._halves) == 2:
-            busy = [half for half in self._halves if half.names - _IDLE]
-            self._halves = busy or self._halves[1:]
-        first = self._halves[-1]
-        self.name, self.home = first.debug.name(first.subprogram), first.debug.home(first.subprogram)
-        self.parameters = first.parameters()
+        if core is None:
+            self._halves = _inferred(source, entry, target)
+        else:
+            kinds: list[CoreKind] = ["cube", "vector"] if core == "mixed" else ["cube" if core == "cube" else "vector"]
+            self._halves = [CoreCode(CoreText(source, entry, target, kind), entry) for kind in kinds]
+        last = self._halves[-1]
+        self.name, self.home = last.debug.name(last.subprogram), last.debug.home(last.subprogram)
+        self.parameters = last.parameters
+        self.inputs = [leaf for parameter in self.parameters for leaf in parameter.leaves()]
+        self.files = {name: text for half in self._halves for name, text in half.files.items()}
+        if (other := self._halves[0].debug.name(self._halves[0].subprogram)).split("<")[0] != self.name.split("<")[0]:
+            error = PtileError("operand", "the file has 2 kernels", "name one as the entry", self.home)
+            error.details = [other, self.name]
+            raise error
+        if _signature(self._halves[0]) != _signature(last):
+            message = f"`{self.name}` has other parameters on the cube core than on the vector cores"
+            raise PtileError("operand", message, "give it the same ones on both, or name one kind of core", self.home)
 
     def program(self, arrays: Mapping[int, DType | None], sync: SyncMode) -> Program:
         """`arrays` has the dtype of the array that each pointer is given, by position, or None where it is null."""
-        params: list[ArrayParam | TypedVar | None] = []
-        for k, (name, scalar, _) in enumerate(self.parameters):
+        arguments: list[Argument] = []
+        for k, leaf in enumerate(self.inputs):
             dtype = arrays.get(k)
-            params.append(TypedVar(name, scalar) if scalar else ArrayParam(name, dtype, None) if dtype else None)
+            array = ArrayParam(leaf.name, dtype, None) if dtype else None
+            arguments.append(TypedVar(leaf.name, leaf.scalar) if leaf.scalar else array)
         lessons = {half.core: Lessons() for half in self._halves}
-        if self._is_inferred and len(self._halves) == 2 and self._halves[0].names == self._halves[1].names:
-            # The macros change nothing that matters, unless the halves use different buffers.
-            with suppress(PtileError):
-                programs = [self._lifted([half], params, sync, lessons) for half in self._halves]
-                if _buffers(programs[0]) == _buffers(programs[1]):
-                    return programs["Vec" in _buffers(programs[1]) or not _buffers(programs[1])]
-        return self._lifted(self._halves, params, sync, lessons)
+        with _deep_stack():
+            program = self._lifted(self._halves, arguments, sync, lessons)
+            if self._is_inferred and len(self._halves) == 2:
+                # The two kinds of core have different buffers. Code that uses the same ones on both is meant for one.
+                cube, vector = (_buffers(stmt.body) for stmt in program.body if isinstance(stmt, Section))
+                if cube and cube == vector:
+                    return self._lifted([self._halves["Vec" in vector]], arguments, sync, lessons)
+        return program
 
     def _lifted(
         self,
         halves: Sequence[CoreCode],
-        params: Sequence[ArrayParam | TypedVar | None],
+        arguments: Sequence[Argument],
         sync: SyncMode,
         lessons: Mapping[CoreKind, Lessons],
     ) -> Program:
@@ -166,15 +83,66 @@ class KernelFile:
                 for half in halves:
                     lessons[half.core].are_new = False
                     with draft.builder.section(half.core) if len(halves) > 1 else nullcontext():
-                        half.lift(draft, params, lessons[half.core])
+                        half.lift(draft, arguments, lessons[half.core])
             if not any(lessons[half.core].are_new for half in halves):
-                program = draft.builder.finish(self.name, sync, [p for p in params if p is not None], self.home)
+                program = draft.builder.finish(self.name, sync, [p for p in arguments if p is not None], self.home)
                 return replace(program, static_axes=frozenset(draft.static_axes))
-        raise PtileError(
-            "limit", "the kernel's loops pass too many pointers round", "use offsets in place of them", self.home
-        )
+        fix = "use offsets in place of them"
+        raise PtileError("limit", "the kernel's loops pass too many pointers round", fix, self.home)
 
 
-def _buffers(program: Program) -> set[str]:
-    calls = (stmt for stmt in walk(program.body) if isinstance(stmt, Call) and stmt.op not in _IDLE)
+def _inferred(source: SourceFile, entry: str | None, target: Target) -> list[CoreCode]:
+    """The halves that do something. A file that tests no core's macro is the same for both, and is compiled once."""
+    texts: dict[CoreKind, CoreText] = {}
+    halves: list[CoreCode] = []
+    errors: list[PtileError] = []
+    kinds: tuple[CoreKind, ...] = ("vector", "cube")
+    for kind in kinds:
+        try:
+            texts[kind] = text = CoreText(source, entry, target, kind)
+            halves.insert(0, CoreCode(text, entry))
+        except PtileError as error:
+            errors.append(error)
+        own = (*texts[kind].files.values(), *map(str.encode, source.define)) if kind in texts else (b"__DAV_",)
+        if not any(map(_CORE_MACROS.search, own)) or any(error.kind == "limit" for error in errors):
+            break
+    busy = [half for half in halves if half.names - _IDLE or half.stores]
+    if errors and not (busy and _is_only_for(busy[0], texts[busy[0].core], errors[0])):
+        raise min(errors, key=lambda error: isinstance(error, NoSuchKernel))
+    return busy[1:] if len(busy) == 2 and busy[0].code == busy[1].code else busy or halves[-1:]
+
+
+def _is_only_for(half: CoreCode, text: CoreText, error: PtileError) -> bool:
+    """Whether the error that the other kind of core gets shows that the file is not meant for that kind.
+
+    It does if the kernel or a name that it needs is declared only for this one, or if an `#error` says so. Any other
+    error may lie in the other half of a mixed kernel, which must never be dropped silently.
+    """
+    if any(map(_SIGNALS.search, half.names)):
+        return False
+    if missing := _UNDECLARED.match(error.message):
+        return bool(re.search(rf"\b{missing[1]}\b".encode(), text.preprocessed))
+    if isinstance(error, NoSuchKernel):
+        return not any(half.debug.name(half.subprogram) in name for name in error.details)
+    return bool(error.location and re.match(r"#\s*error", error.location.text))
+
+
+def _signature(half: CoreCode) -> list[tuple[str | None, int]]:
+    return [(leaf.scalar, leaf.offset) for parameter in half.parameters for leaf in parameter.leaves()]
+
+
+def _buffers(body: Body) -> set[str]:
+    calls = (stmt for stmt in walk(body) if isinstance(stmt, Call) and stmt.op not in _IDLE)
     return {tile.loc for call in calls for _, tile in tiles_of(call)}
+
+
+@contextmanager
+def _deep_stack() -> Iterator[None]:
+    limit = sys.getrecursionlimit()
+    sys.setrecursionlimit(max(limit, _MOST_FRAMES))
+    try:
+        yield
+    except RecursionError:
+        raise PtileError("limit", "the kernel's branches are too many or too deep", "use a table or a loop") from None
+    finally:
+        sys.setrecursionlimit(limit)

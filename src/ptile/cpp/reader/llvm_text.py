@@ -15,66 +15,12 @@ _TOKEN = re.compile(rf'[%@!]{_NAME}|c?"[^"]*"|[-+\w$.]+|\S')
 _TOP_LEVEL = re.compile(rf"^(?:([%@]{_NAME}) = (.*)|define [^@\n]*(@{_NAME})\()", re.MULTILINE)
 _ATTACHMENTS = re.compile(r"(?:, ![\w.]+ !\d+)+$")
 _TYPE_WORD = re.compile(r"i\d+$|ptr$|void$|half$|bfloat$|float$|double$")
-_FLAGS = frozenset(
-    [
-        "nsw",
-        "nuw",
-        "nusw",
-        "exact",
-        "inbounds",
-        "disjoint",
-        "nneg",
-        "samesign",
-        "volatile",
-        "fast",
-        "contract",
-        "nnan",
-        "ninf",
-        "nsz",
-        "arcp",
-        "afn",
-        "reassoc",
-    ]
-)
-CASTS = frozenset(
-    [
-        "trunc",
-        "zext",
-        "sext",
-        "fptrunc",
-        "fpext",
-        "fptoui",
-        "fptosi",
-        "uitofp",
-        "sitofp",
-        "ptrtoint",
-        "inttoptr",
-        "bitcast",
-        "addrspacecast",
-    ]
-)
-BINARY = frozenset(
-    [
-        "add",
-        "sub",
-        "mul",
-        "udiv",
-        "sdiv",
-        "urem",
-        "srem",
-        "shl",
-        "lshr",
-        "ashr",
-        "and",
-        "or",
-        "xor",
-        "fadd",
-        "fsub",
-        "fmul",
-        "fdiv",
-        "frem",
-    ]
-)
+_FLAGS = frozenset({"nsw", "nuw", "nusw", "exact", "inbounds", "disjoint", "nneg", "samesign", "volatile"})
+_FLAGS |= {"fast", "contract", "nnan", "ninf", "nsz", "arcp", "afn", "reassoc"}
+CASTS = frozenset({"trunc", "zext", "sext", "fptrunc", "fpext", "fptoui", "fptosi", "uitofp", "sitofp"})
+CASTS |= {"ptrtoint", "inttoptr", "bitcast", "addrspacecast"}
+BINARY = frozenset({"add", "sub", "mul", "udiv", "sdiv", "urem", "srem", "shl", "lshr", "ashr", "and", "or", "xor"})
+BINARY |= {"fadd", "fsub", "fmul", "fdiv", "frem"}
 
 
 class Operand(NamedTuple):
@@ -112,6 +58,7 @@ class BasicBlock:
 class ParsedFunction(NamedTuple):
     parameters: list[Operand]
     blocks: dict[str, BasicBlock]  # the entry first
+    copied: dict[str, LlvmType]  # the type of each struct that is passed by value, by the parameter that points at it
 
 
 class ParsedModule:
@@ -168,7 +115,8 @@ class ParsedModule:
             elif text:
                 name = "%" + text.partition(";")[0].rstrip().removesuffix(":")
                 blocks[name] = BasicBlock(name)
-        return ParsedFunction(parameters, blocks)
+        structs = re.findall(rf"byval\((%{_NAME})\) align \d+ (%{_NAME})", heading)
+        return ParsedFunction(parameters, blocks, {name: self.named_type(type) for type, name in structs})
 
 
 def unescaped(text: str) -> bytes:

@@ -171,7 +171,9 @@ class LiftedMemory:
             held = f"ui{dtype.bits}" if dtype.kind == "unsigned" and dtype.bits < 64 else held_type(type)
             if (element := self._state.tensor(base, pointer.value, dtype)) is None:
                 return Datum(zero(held), held)
-            result = self._state.builder.call(load_scalar.name, 0, {"src": element}, c_types.kind_of_type(held))
+            result = self._state.builder.call(
+                load_scalar.name, 0, {"src": element, "cached": True}, c_types.kind_of_type(held)
+            )
             assert result is not None
             return Datum(result, held)
         index, places = self._places(base, pointer, type.size)
@@ -242,7 +244,7 @@ class LiftedMemory:
             if not datum.is_number:
                 self._state.refuse("a pointer that is stored in global memory", "store its offset")
             if (element := self._state.tensor(base, pointer.value, dtype)) is not None:
-                store_scalar(element, datum.value)
+                store_scalar(element, datum.value, True)
             return
         if self.objects[base].constants is not None:
             self._state.refuse("a store to a global or static variable", "keep the value in a local or in an argument")

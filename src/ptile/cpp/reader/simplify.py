@@ -1,14 +1,19 @@
 """The few LLVM passes that turn clang's output into what the lifter reads: one function for each entry, in SSA form."""
 
 import re
-from collections.abc import Callable
+
+from ptile.cpp.reader import tile_names
+from ptile.errors import PtileError
 
 UNSET = "__ptile_unset"  # whatever is loaded from this variable is a value that the program never set
+PIN = "__ptile_pin"  # a call that keeps an array in memory
+MAX_INSTRUCTIONS = 3_000_000  # once every call is inlined
 
 # Calls are inlined, locals become values, constants are folded, and each loop gets one entry, one way back, and a phi
-# for each value that leaves it. Nothing that reshapes branches or arithmetic is run, so they stay as they were written.
+# for each value that leaves it. Nothing that reshapes branches or arithmetic is run, so they stay as they were written,
+# and nothing that removes unused code, in which a fault may lie.
 _PASSES = """global_dead_code_eliminate always_inliner global_dead_code_eliminate sroa sccp always_inliner
-    global_dead_code_eliminate sroa sccp dead_code_elimination loop_simplify lcssa"""
+    global_dead_code_eliminate sroa sccp loop_simplify lcssa"""
 
 _NAME = r'(?:[-\w$.]+|"[^"]*")'
 _DEFINITION = re.compile(
@@ -28,22 +33,37 @@ _DROPPED = re.compile(
     r"|,? comdat(?:\(\S+\))?(?=,| !| \{|$)| #\d+(?=,| !| \{|$)",
     re.MULTILINE,
 )
+_FUNCTION = re.compile(rf"^define [^@\n]*@({_NAME})\(.*\n(?:[^}}\n].*\n|\n)*\}}", re.MULTILINE)
+_CALLED = re.compile(rf" call [^@\n]*@({_NAME})\(")
+_DECAY = re.compile(r"^  (%arraydecay\d*) = getelementptr .*(, !dbg !\d+)$", re.MULTILINE)
 _COPY = "llvm.memcpy.p0.p0.i64"
 
 
-def simplify(text: str, is_entry: Callable[[str, bool], bool]) -> str:
-    """`is_entry` is given each function's symbol, and whether it is `__global__`. All others are inlined."""
+def simplify(text: str, entry: str | None) -> str:
+    """Inlines every call into `entry`, or else into the only kernel. With several, it changes nothing."""
+    kernels = [found[4].strip('"') for found in _DEFINITION.finditer(text) if "ptx_kernel " in found[0]]
+    if entry is None and len(kernels) != 1:
+        return text
+    entry = entry or kernels[0]
     import llvmlite.binding as llvm  # a cached file needs no LLVM
 
     def define(found: re.Match[str]) -> str:
         _, kernel, signature, name, debug = found.groups()
         signature = _LINKAGE.sub("", signature)
-        if is_entry(name.strip('"'), "ptx_kernel " in found[0]):
+        if name.strip('"') == entry:
             return f"define {kernel}{signature}{debug or ''} {{"
         return f"define internal {kernel}{signature} alwaysinline{debug or ''} {{"
 
-    text = _mark_unset(_DEFINITION.sub(define, _DROPPED.sub("", text)))
-    module = llvm.parse_assembly(text)
+    text = _DEFINITION.sub(define, _DROPPED.sub("", text))
+    _check_size({found[1].strip('"'): found[0] for found in _FUNCTION.finditer(text)}, entry)
+    text = _mark_unset(_FUNCTION.sub(lambda found: tile_names.marked(found[0]), text))
+    # LLVM would drop an access at a constant offset outside an array. Indexing is checked, but a pointer is not.
+    text = _DECAY.sub(rf"\g<0>\n  call void @{PIN}(ptr \1)\2", text) + f"declare void @{PIN}(ptr)\n"
+    try:
+        module = llvm.parse_assembly(text)
+    except RuntimeError as error:
+        message = f"LLVM cannot read what clang made of the file: {str(error).strip()[:400]}"
+        raise PtileError("limit", message, "move the host's code to a file of its own") from None
     llvm.initialize_native_target()
     machine = llvm.Target.from_default_triple().create_target_machine()
     manager = llvm.create_new_module_pass_manager()
@@ -51,6 +71,22 @@ def simplify(text: str, is_entry: Callable[[str, bool], bool]) -> str:
         getattr(manager, f"add_{name}_pass")()
     manager.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=1)))
     return str(module)
+
+
+def _check_size(functions: dict[str, str], entry: str) -> None:
+    """Templates that each call the next one twice are quick to compile, and would take for ever to inline."""
+    sizes: dict[str, int] = {}
+    pending: list[tuple[str, list[str] | None]] = [(entry, None)]
+    while pending:
+        name, callees = pending.pop()
+        if callees is not None:
+            sizes[name] = functions[name].count("\n") + sum(sizes.get(callee, 0) for callee in callees)
+        elif name in functions and name not in sizes:
+            sizes[name], callees = 0, [callee.strip('"') for callee in _CALLED.findall(functions[name])]
+            pending += [(name, callees), *((callee, None) for callee in callees)]
+    if sizes.get(entry, 0) > MAX_INSTRUCTIONS:
+        message = f"with every call inlined, the kernel has more than {MAX_INSTRUCTIONS} instructions"
+        raise PtileError("limit", message, "repeat code with loops, rather than with templates")
 
 
 def _mark_unset(text: str) -> str:

@@ -9,9 +9,11 @@ from typing import NoReturn
 
 from ptile.cpp.reader.debug_info import DebugInfo
 from ptile.cpp.reader.llvm_text import ParsedModule
+from ptile.cpp.reader.tile_names import TileNames
 from ptile.cpp.reader.values import NO_BASE, NUMBER, Base, Carrier, Datum, Outline, exact_quotient
 from ptile.errors import Kind, Location, PtileError
 from ptile.ir.builder import Builder
+from ptile.ir.c_types import TypedVar
 from ptile.ir.context import require
 from ptile.ir.expr import Expr, Op, Value, Var
 from ptile.ir.program import CoreKind, If
@@ -49,7 +51,11 @@ class LiftState:
         self.draft, self.builder, self.module, self.debug, self.core = draft, draft.builder, module, debug, core
         self.arrays: dict[Base, ArrayParam] = {}
         self.numbers: dict[Base, int] = {NUMBER: NO_BASE}
+        self.names = TileNames()
         self._made: Counter[str] = Counter()
+
+    def parameter(self, var: TypedVar) -> Datum:
+        return Datum(var, var.type.replace("ui64", "i64"))
 
     def new_base(self, base: Base, number: int | None = None) -> Datum:
         """A pointer to the start of something new. A tile's number is its own, and the others count down."""
