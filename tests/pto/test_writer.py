@@ -174,3 +174,18 @@ def test_a_long_chain_of_operations(load):
         out[0] = n
 
     assert_round_trip(load, chain, np.zeros(1, np.int32), 5)
+
+
+def test_a_move_with_scales_and_an_option_is_a_plain_tmov(load):
+    @pt.kernel(target="a2a3", sync="auto")
+    def kernel():
+        acc = pt.Tile(pt.f32, (16, 32), loc="Acc")
+        scales, dst = (
+            pt.Tile(pt.u64, (1, 32), loc="Scaling"),
+            pt.Tile(pt.i8, (16, 32), loc="Mat", blayout="ColMajor", slayout="RowMajor"),
+        )
+        pt.tmov_fp(dst, acc, scales, relu="NormalRelu")
+
+    text = kernel.emit("pto")
+    assert re.search(r"pto.tmov ins\(%acc : .*, %scales : .*{reluPreMode = #pto<relu_pre_mode normal_relu>}", text)
+    assert "TMOV_FP<" in load(text).emit("cpp")

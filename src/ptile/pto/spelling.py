@@ -95,7 +95,7 @@ def option_value(entry: Instruction[...], attribute: Attribute, value: Any) -> A
 
 def by_keyword(name: str, *readings: Mapping[str, Any]) -> tuple[int, dict[str, Any]]:
     """The form that has the parameters of one of the readings, in their order if any does, and all its arguments."""
-    reason = "these are not its parameters"
+    reasons = []
     forms = [(number, form, form.signature.parameters) for number, form in enumerate(TABLE[name].forms)]
     for given in readings:
         for number, form, parameters in sorted(forms, key=lambda found: list(found[2])[:2] != list(given)[:2]):
@@ -103,7 +103,8 @@ def by_keyword(name: str, *readings: Mapping[str, Any]) -> tuple[int, dict[str, 
             try:
                 return number, form.bind((), {**left_out, **given})
             except TypeError as error:
-                reason = str(error)
+                reasons.append(str(error))
+    reason = min(reasons, key=lambda text: "keyword" in text)  # a form with these parameters says more than another
     choices = " or ".join(form.spelled(name) for _, form, _ in forms)
     raise PtileError("operand", f"{name}: {reason}", f"give it the operands of {choices}")
 

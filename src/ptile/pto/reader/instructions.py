@@ -47,9 +47,11 @@ def _regular(r: Reader, op: SyntaxOperation) -> Any:
 def _spelled(r: Reader, op: SyntaxOperation, outs: list[Any], ins: list[Any], instead: str = "") -> Any:
     """Issues the operation's instruction, or the one named `instead`. Operands that fit no layout go by position."""
     entry, record = _OPERATIONS[op.name]
+    if instead:
+        entry, record = TABLE[instead], next(other for other in TABLE[instead].pto if other.name == record.name)
     if record.result and op.types != [record.result]:
         raise PtileError("operand", f"`{op.name}` gives {record.result}", "correct its result's type")
-    name, keywords = instead or entry.name, _options(op, entry, record)
+    name, keywords = entry.name, _options(op, entry, record)
     named = op.operands.keys() & {key for form in entry.forms for key in form.types if f"%{key} " in record.format}
     keywords |= {role: r.value(use) for role in named for use in op.operands[role]}
     named_by = (_named(op, layout, {"outs": outs, "ins": ins}) for layout in spelling.stated_layouts(record))
