@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import count
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from ptile.check.byte_maps import Footprint
 from ptile.check.contents import Contents, named_after_roots
 from ptile.check.coverage import unwritten
 from ptile.check.cross_core import Counters, Meetings, SentSignal, awaited_flag, report_deadlock
+from ptile.check.endless import MAX_STEPS, Loop, LoopWatch, instructions_in, loops_of
 from ptile.check.flags import Flags
 from ptile.check.memories import Memory, global_memories
 from ptile.check.overlaps import check_overlaps
@@ -23,7 +25,7 @@ from ptile.check.pipes import MAX_QUEUED, SLOTS, Pipes, Queue, Stalled, Token, W
 from ptile.check.races import Races, StepAccesses
 from ptile.check.ranks import RankObserver, Words
 from ptile.check.relevance import relevant_steps
-from ptile.check.report import Finding, Findings, Report
+from ptile.check.report import Enough, Finding, Findings, Report
 from ptile.check.scalar_cache import ScalarCache, line_round
 from ptile.errors import PtileError
 from ptile.ir.analysis import written_arrays
@@ -40,7 +42,17 @@ from ptile.reference.indexed_steps import picked
 from ptile.reference.interpreter import Interpreter
 from ptile.reference.observer import Observer
 from ptile.runtime.launch import Launch
-from ptile.runtime.scheduler import CoreId, Deadlock, run_together
+from ptile.runtime.scheduler import CoreId, Deadlock, Spin, run_together
+
+
+class Limits(NamedTuple):
+    """When a check stops early: once a core has made so many steps, and perhaps at the first error."""
+
+    steps: int = MAX_STEPS
+    stop_at_error: bool = False
+
+
+DEFAULT_LIMITS = Limits()
 
 
 class BlockChecker:
@@ -59,12 +71,20 @@ class Checker:
     """One checked launch. `blocks` has those that are under way, or that ended with a pipe still waiting.
 
     `ranks` has the launch of each rank, if there is a world. Blocks are numbered through all of them.
+    `on_work` is told how many steps each core is making, as it goes.
     """
 
     def __init__(
-        self, lowered: tuple[Program, ...], launch: Launch, values: bool, ranks: Sequence[Launch] = ()
+        self,
+        lowered: tuple[Program, ...],
+        launch: Launch,
+        values: bool,
+        ranks: Sequence[Launch] = (),
+        limits: Limits = DEFAULT_LIMITS,
     ) -> None:
-        self.launch, self.interpreter, self.findings = launch, Interpreter(lowered), Findings()
+        self.launch, self.interpreter, self.findings = launch, Interpreter(lowered), Findings(limits.stop_at_error)
+        self.limits, self.loops = limits, loops_of(tuple(stmt for program in lowered for stmt in program.body))
+        self.on_work: Callable[[int], None] = lambda steps: None
         self.cores = len(self.interpreter.plan.cores(0))
         self.family = families(launch.program)
         named = [replace(program, tiles=named_after_roots(program.tiles, self.family)) for program in lowered]
@@ -86,6 +106,11 @@ class Checker:
         self.blocks: dict[int, BlockChecker] = {}
 
     def run(self) -> Report:
+        with suppress(Enough):
+            self._run()
+        return self.findings.report()
+
+    def _run(self) -> None:
         schedulers = []
         for rank, launch in self.ranks.items():
             schedulers.append(self.interpreter.scheduler(launch, lambda who, core: Watcher(core, who, self)))
@@ -101,15 +126,12 @@ class Checker:
         except Stalled:
             self._report_blocked([f"{MAX_QUEUED} instructions were issued behind it, so the check stopped there"])
         except PtileError as error:
-            finding = Finding.of(error)
-            finding.notes.append("the check stopped here")
-            self.findings.add(error, lambda: finding)
+            self.findings.add(error, partial(Finding.of, error, "the check stopped here"))
         else:
             self._report_blocked([])
             for scheduler in schedulers:
                 self.meetings.left_over(scheduler.flags)
             self._report_unwritten()
-        return self.findings.report()
 
     def _report_unwritten(self) -> None:
         stores = written_arrays(tuple(stmt for program in self.lowered for stmt in program.body))
@@ -149,6 +171,8 @@ class Watcher(Observer):
         self.contents = Contents(core, checker.family, checker.findings)
         self.memories: dict[str | ArrayParam, tuple[Memory, int]] = dict(checker.memories[who.rank].items())
         self.correspondence = RankObserver(self)
+        self.loops = LoopWatch(core, checker.loops, checker.limits.steps)
+        checker.on_work(1 + instructions_in(checker.interpreter.programs[who.kind].body))
         self.visit: Visit
         self._present: Visit  # the latest, while `visit` is that of a step that runs late
 
@@ -161,7 +185,16 @@ class Watcher(Observer):
             if self.contents.variables:
                 self.contents.statement(self.visit)
 
+    def trip(self, loop: Loop, number: int) -> Spin | None:
+        self.checker.on_work(self.checker.loops[loop].cost)
+        return self.loops.trip(loop, number)
+
+    def leave(self, loop: Loop) -> None:
+        self.loops.leave(loop)
+
     def step(self, issue: ExpandedCall, step: Step) -> None:
+        if self.loops.probes:
+            self.loops.note(step)
         if type(step) is Order:
             if step.when is True or self.core.value(step.when):
                 self.flags.order(step, self.core.value(step.id), self.visit)

@@ -39,8 +39,8 @@ class Finding:
     count: int = 1
 
     @staticmethod
-    def of(error: PtileError) -> Finding:
-        return Finding(error.kind, error.message, [Label(error.location)], error.fix, list(error.details))
+    def of(error: PtileError, *notes: str) -> Finding:
+        return Finding(error.kind, error.message, [Label(error.location)], error.fix, [*error.details, *notes])
 
     @property
     def locations(self) -> list[Location]:
@@ -133,10 +133,15 @@ class CheckFailed(PtileError):
         return CheckFailed, (self.report,)
 
 
+class Enough(Exception):
+    """The check has found the one error that was asked for."""
+
+
 class Findings:
     """Collects findings. A fault that recurs is counted, and worded only once."""
 
-    def __init__(self) -> None:
+    def __init__(self, stop_at_error: bool = False) -> None:
+        self.stop_at_error = stop_at_error
         self._found: dict[Hashable, Finding] = {}
         self._latest: dict[Hashable, object] = {}
 
@@ -144,6 +149,8 @@ class Findings:
         """Repeats on one `occasion`, such as for several operands of one instruction, count once."""
         if key not in self._found:
             self._found[key] = describe()
+            if self.stop_at_error and self._found[key].severity == "error":
+                raise Enough
         elif occasion is None or occasion is not self._latest[key]:
             self._found[key].count += 1
         self._latest[key] = occasion

@@ -1,6 +1,7 @@
 """Runs an expanded program, statement by statement."""
 
 from functools import partial
+from itertools import count
 from weakref import WeakKeyDictionary
 
 from ptile.errors import PtileError
@@ -74,22 +75,25 @@ def run_body(body: Body, core: CoreState, observer: Observer | None = None, held
             elif isinstance(stmt, If):
                 yield from run_body(stmt.body if value(stmt.condition) else stmt.orelse, core, observer, held)
             elif isinstance(stmt, For):
-                for index in range(value(stmt.start), value(stmt.stop), value(stmt.step)):
+                for trip, index in enumerate(range(value(stmt.start), value(stmt.stop), value(stmt.step)), 1):
                     variables[stmt.var] = index
                     yield from run_body(stmt.body, core, observer, held)
+                    observer.trip(stmt, trip)
                     if stmt.until is not False:
                         observer.statement(stmt)
                         if value(stmt.until):
                             break
+                observer.leave(stmt)
             else:
                 assert isinstance(stmt, While)
-                while True:
+                for trip in count(1):
                     yield from run_body(stmt.head, core, observer, held)
                     observer.statement(stmt)
                     if not value(stmt.condition):
                         break
                     yield from run_body(stmt.body, core, observer, held)
-                    yield None  # the loop may be polling memory that another core writes
+                    yield observer.trip(stmt, trip)  # the loop may be polling memory that another core writes
+                observer.leave(stmt)
         except PtileError as error:
             raise located(error, stmt, core) from None
 

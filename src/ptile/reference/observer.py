@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
-from ptile.ir.program import Stmt
+from ptile.ir.program import For, Stmt, While
 from ptile.ir.steps import Await, ExpandedCall, Signal, Step
 from ptile.reference.core import CoreState
-from ptile.runtime.scheduler import CoreId
+from ptile.runtime.scheduler import CoreId, Spin
 
 
 class Observer:
@@ -21,6 +21,13 @@ class Observer:
 
     def statement(self, stmt: Stmt) -> None:
         """Called before a statement runs, and for a loop again before each test of its condition or its `until`."""
+
+    def trip(self, loop: For | While, number: int) -> Spin | None:
+        """A loop has run its body this many times. A `while` loop is held up for as long as the result says."""
+        return None
+
+    def leave(self, loop: For | While) -> None:
+        """A loop has ended."""
 
     def step(self, issue: ExpandedCall, step: Step) -> None:
         """Runs a step, or skips it. The instruction's checks have passed."""

@@ -65,7 +65,14 @@ class Request(NamedTuple):
     may_pass: bool = False
 
 
-Running = Generator[Request | None, list[Any] | None, None]  # None lets the other cores have a turn
+class Spin(NamedTuple):
+    """A loop that does nothing new until `changed` holds. If that never happens, `error` is raised."""
+
+    changed: Callable[[], bool]
+    error: PtileError
+
+
+Running = Generator[Request | Any, list[Any] | None, None]  # None lets the other cores have a turn
 
 
 def steps_of(programs: tuple[Program, ...]) -> Iterator[Step]:
@@ -135,6 +142,7 @@ class _Block:
     number: int
     running: dict[CoreId, Running]
     waits: dict[CoreId, Request] = field(default_factory=dict)
+    spinning: dict[CoreId, Spin] = field(default_factory=dict)
     spins: int = 0
     passing: CoreId | None = None  # the core that is to go on past its wait
 
@@ -158,6 +166,7 @@ class Scheduler:
         self._joining: dict[Hashable, dict[CoreId, deque[Any]]] = defaultdict(dict)
         self._ready: deque[_Block] = deque()
         self._parked: dict[int, _Block] = {}
+        self._spinning: set[int] = set()  # the parked blocks in which a core spins
         self._started = self._busy = 0
         self._last_wanted = blocks
         self._faults: dict[int, Exception] = {}
@@ -189,17 +198,32 @@ class Scheduler:
         with self._changed:
             for core, request in ended:
                 self._raise(_awaited(core, request), [])
-        return len(ended)
+            woken = [n for n in sorted(self._spinning) if any(s.changed() for s in self._parked[n].spinning.values())]
+            for number in woken:
+                self._wake(number)
+        return len(ended) + len(woken)
 
     def pass_waits(self) -> int:
         """In each block that waits, lets a core go on past a wait that holds only one pipe. Returns how many do."""
         numbers = [number for number, block in self._parked.items() if block.let_pass()]
-        self._ready += map(self._parked.pop, numbers)
+        with self._changed:
+            for number in numbers:
+                self._wake(number)
         return len(numbers)
 
     @property
     def finished(self) -> bool:
         return not self._parked
+
+    def endless(self) -> PtileError | None:
+        """Once no core can go on: the error of the first that spins, if any does."""
+        if not self._spinning:
+            return None
+        core, spin = next(iter(self._parked[min(self._spinning)].spinning.items()))
+        spin.error.details += [f"on {core}"] + [f"later blocks cannot start while {_MOST_POLLING} wait"] * (
+            self._started < self.blocks
+        )
+        return spin.error
 
     def deadlock(self) -> Deadlock:
         return self._deadlock([self._parked[number] for number in sorted(self._parked)])
@@ -249,7 +273,7 @@ class Scheduler:
             return None
 
     def _start_next(self) -> None:
-        if self._started < self.blocks:
+        if self._started < self.blocks and (self.plan.joins_blocks or len(self._spinning) < _MOST_POLLING):
             cores = zip(self.plan.cores(self._started, self.rank), self.plan.buffers())
             self._ready.append(_Block(self._started, {core: self.start(core, memory) for core, memory in cores}))
             self._started += 1
@@ -260,8 +284,9 @@ class Scheduler:
                 self._turn(block, core)
             with self._changed:
                 if block.running and all(self._is_stuck(block, core) for core in block.running):
-                    if self.plan.joins_blocks:
+                    if self.plan.joins_blocks or block.spinning:
                         self._parked[block.number] = block
+                        self._spinning.update([block.number] if block.spinning else [])
                         return
                     if not block.let_pass():
                         raise self._deadlock([block])
@@ -273,6 +298,8 @@ class Scheduler:
                     return
 
     def _is_stuck(self, block: _Block, core: CoreId) -> bool:
+        if core in block.spinning:
+            return not block.spinning[core].changed()
         return core in block.waits and self._ending(core, block.waits[core]) is None
 
     def _ending(self, core: CoreId, request: Request) -> Request | None:
@@ -281,6 +308,10 @@ class Scheduler:
 
     def _turn(self, block: _Block, core: CoreId) -> None:
         """Runs a core until it signals or has to wait."""
+        if core in block.spinning:
+            if not block.spinning[core].changed():
+                return
+            del block.spinning[core]
         while True:
             tokens = None
             if core == block.passing:
@@ -304,6 +335,9 @@ class Scheduler:
                 return
             if request is None:
                 block.spins += 1
+                return
+            if isinstance(request, Spin):
+                block.spinning[core] = request
                 return
             if isinstance(request.step, Signal):
                 with self._changed:
@@ -339,7 +373,11 @@ class Scheduler:
 
     def _raise(self, flag: CrossCoreFlag, tokens: list[Any]) -> None:
         self.flags.setdefault(flag, deque()).append(tokens)
-        if block := self._parked.pop(flag.core.block, None):
+        self._wake(flag.core.block)
+
+    def _wake(self, number: int) -> None:
+        if block := self._parked.pop(number, None):
+            self._spinning.discard(number)
             self._ready.append(block)
             self._changed.notify()
 
@@ -357,6 +395,8 @@ def run_together(schedulers: list[Scheduler], may_progress: Callable[[int], bool
             if sum(scheduler.pass_waits() for scheduler in waiting):
                 break
             if not may_progress(progress):
+                if error := next(filter(None, (scheduler.endless() for scheduler in waiting)), None):
+                    raise error
                 deadlocks = [scheduler.deadlock() for scheduler in waiting]
                 notes = [note for deadlock in deadlocks for note in deadlock.notes]
                 notes += [f"rank {scheduler.rank} has finished" for scheduler in schedulers if scheduler.finished]
