@@ -138,3 +138,16 @@ def test_printing_a_tile_of_a_core():
         tile = pt.Tile(pt.i32, (2, 8), valid=(1, 3))
         pt.texpands(tile, 7)
         assert str(tile) == "Tile(Vec i32 2x8 ND), valid 1x3\n[[7 7 7]]"
+
+
+@pytest.mark.parametrize(("target", "real"), [("a2a3", np.float32), ("generic", np.float64)])
+def test_stepping_rounds_floats_as_the_target_does(target, real):
+    @pt.kernel(target=target)
+    def kernel(out, x, factor):
+        out[0] = (factor + 2**24) - 2**24
+        out[8] = -x[0] * 0.1 / 3 % 0.01
+        out[16] = factor == 0.1
+
+    x, out, factor = np.array([1.7], np.float32), np.zeros(24), real(0.1)
+    kernel.run(out, x, 0.1, engine="reference", debug=True)
+    assert out[::8].tolist() == [(factor + 2**24) - 2**24, -real(x[0]) * 0.1 / 3 % 0.01, 1]

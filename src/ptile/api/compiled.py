@@ -17,6 +17,7 @@ from ptile.ir.tensor import ArrayParam
 from ptile.machine.enums import Pipe
 from ptile.passes.export import export
 from ptile.passes.pitch_guard import guard_pitches
+from ptile.passes.sections import add_sections, lacks_sections
 from ptile.reference.interpreter import Interpreter
 from ptile.runtime.buffers import Buffers
 from ptile.runtime.launch import Launch, check_writable
@@ -67,9 +68,15 @@ class Compiled:
             self.emit("cpp")
         return self if self._for_device is self.program else Compiled(self._for_device)
 
+    @cached_property
+    def sectioned(self) -> "Compiled | None":
+        """`synced` with its work shared out among a block's cores, if it needs sections on a device and has none."""
+        return Compiled(add_sections(self._for_device)) if lacks_sections(self.program) else None
+
     def emit(self, format: str) -> str:
         """The program that `check` and `profile` see, as text in one of `FORMATS`."""
-        exported = export(self._for_device, (param for _, param, _ in self.outputs))
+        program = self.sectioned.program if self.sectioned else self._for_device
+        exported = export(program, (param for _, param, _ in self.outputs))
         return str(importlib.import_module(FORMATS[format]).write(exported))
 
     @cached_property

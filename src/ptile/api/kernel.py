@@ -32,6 +32,7 @@ class Kernel(ABC):
     """A tile kernel, from `@pt.kernel` or `pt.load`."""
 
     _positions: Mapping[str, int]  # of each parameter, by its name
+    _ships_as_written = True  # whether a device's compiler takes the source itself, and not what `emit` makes of it
 
     def __init__(self, name: str, target: Target, sync: SyncMode) -> None:
         self._name, self._target, self._sync = name, target, sync
@@ -153,6 +154,7 @@ class Kernel(ABC):
             compiled, launch = self._launch(args, kwargs, blocks, target)
             compiled.check_outputs(launch)
             synced = compiled.synced
+            synced = compiled.sectioned or synced
             return Profile(Recording(synced.lowered, replace(launch, program=synced.program)), compiled.program)
 
     @takes_options
@@ -172,12 +174,15 @@ class Kernel(ABC):
     def _checked(self, compiled: Compiled, launch: Launch, values: bool, ranks: Sequence[Launch] = ()) -> Report:
         from ptile.check.checker import Checker  # only those who check pay for loading it
         from ptile.check.coverage import unreached
+        from ptile.check.sections import missing_sections
 
         synced = compiled.synced
         checker = Checker(synced.lowered, replace(launch, program=synced.program), bool(values), ranks)
         report, skipped = checker.run(), self._skipped(compiled.program.target)
         report.unreached = unreached(compiled.program, synced.lowered, checker.executed, skipped)
         report.ordering_judged = self._ships_its_flags
+        if self._ships_as_written:
+            report.findings[:0] = missing_sections(synced.program, synced.lowered)
         return report
 
     @takes_options

@@ -61,6 +61,8 @@ def _argument(value: Any) -> tuple[Hashable, Any]:
 class PythonKernel(Kernel):
     """Calling one inside another kernel, or under a `Core`, runs its body there."""
 
+    _ships_as_written = False
+
     def __init__(self, function: FunctionType, target: Target, sync: SyncMode) -> None:
         update_wrapper(self, function)
         super().__init__(function.__name__, target, sync)
@@ -141,11 +143,13 @@ class PythonKernel(Kernel):
     def _step(
         self, args: Sequence[Any], kwargs: Mapping[str, Any], target: Target, blocks: int, block: int, observe: Observe
     ) -> None:
+        from ptile.debug.single import on_target
         from ptile.debug.stepping import step_through
 
         parameters, values, positional = self._bind(args, kwargs)
         forms, arguments = self._classify(parameters, values)
-        params, call = _caller(parameters, values, forms, positional, arguments)
+        known = [on_target(argument, target) for argument in arguments]
+        params, call = _caller(parameters, values, forms, positional, known)
         launch = Launch(Program(self._name, target, self._sync, tuple(params), (), (), None), arguments, blocks)
         step_through(self.__wrapped_kernel__, self._source, call, launch, block, observe)
 

@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 
+from ptile.debug.single import on_target
 from ptile.errors import PtileError, call_site
 from ptile.ir.analysis import written_arrays
 from ptile.ir.builder import Builder
@@ -91,7 +92,7 @@ class Stepping(Builder):
 
     def call(self, op: str, form: int, arguments: Mapping[str, Any], result: Kind | None) -> Any:
         var = super().call(op, form, arguments, result)
-        return None if var is None else self.core.value(var)
+        return None if var is None else on_target(self.core.value(var), self.target)
 
     def identity(self, which: Var) -> Value:
         return int(self.core.value(which))

@@ -1,6 +1,6 @@
 """Splits a program with sections into the cube core's and the vector cores'."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import TypeGuard
 
@@ -9,7 +9,7 @@ from ptile.ir.analysis import tiles_of, variables_in
 from ptile.ir.expr import Var
 from ptile.ir.program import IDENTITY, Assign, Call, CoreKind, For, Program, Section, Stmt, transform, walk
 from ptile.ir.ranks import Poll
-from ptile.ir.steps import ExpandedCall, Read
+from ptile.ir.steps import ExpandedCall, Read, Step
 from ptile.isa.declare.context import CallContext
 from ptile.machine.enums import Pipe, SyncCoreType, TileType
 from ptile.passes.static_sizes import static_axes
@@ -48,8 +48,7 @@ def core_kinds(program: Program) -> set[CoreKind]:
     if has_sections(program):
         return set(KINDS)
     calls = [stmt for stmt in walk(program.body) if isinstance(stmt, Call)]
-    kinds: set[CoreKind]
-    kinds = {"vector" if tile.loc == TileType.Vec else "cube" for call in calls for _, tile in tiles_of(call)}
+    kinds = {core_with(tile.loc) for call in calls for _, tile in tiles_of(call)}
     for_cubes = any(call.op == "syncall" and call.arguments["core_type"] == SyncCoreType.AICOnly for call in calls)
     return kinds or {program.core or ("cube" if for_cubes else "vector")}
 
@@ -81,12 +80,20 @@ def settle_syncall(program: Program) -> Program:
     return replace(program, body=transform(program.body, settle))
 
 
+def core_with(buffer: TileType) -> CoreKind:
+    return "vector" if buffer == TileType.Vec else "cube"
+
+
+def buffers_of(steps: Sequence[Step]) -> set[TileType]:
+    """Those that the core which runs an instruction must have. Only a move between tiles writes to another core's."""
+    reads = {access.space for step in steps for access in step.reads if isinstance(access.space, TileType)}
+    return reads or {access.space for step in steps for access in step.writes if isinstance(access.space, TileType)}
+
+
 def check_core(op: CallContext, core: CoreKind) -> None:
     """An instruction must run on a core that has its pipe and its buffers."""
-    reads = {access.space for step in op.steps for access in step.reads if isinstance(access.space, TileType)}
-    writes = {access.space for step in op.steps for access in step.writes if isinstance(access.space, TileType)}
-    used = reads or writes  # only a move from one tile to another may write to the other core's buffer
-    if used and (op.pipe not in PIPES[core] or any((loc == TileType.Vec) != (core == "vector") for loc in used)):
+    used = buffers_of(op.steps)
+    if used and (op.pipe not in PIPES[core] or any(core_with(loc) != core for loc in used)):
         other = KINDS[core == "cube"]
         message = "this would run on the {} core, and it works on {} tiles"
         op.refuse(message, core, " and ".join(sorted(used)), fix=f"put it inside `with pt.{other}():`")

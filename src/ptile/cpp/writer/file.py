@@ -13,7 +13,7 @@ from ptile.ir.program import Call, CoreKind, walk
 from ptile.ir.tensor import ArrayParam
 from ptile.machine.dtypes import BY_NAME
 from ptile.machine.targets import Target
-from ptile.passes.cores import core_kinds, has_sections
+from ptile.passes.cores import core_kinds
 from ptile.passes.export import Export
 from ptile.passes.static_sizes import static_valid_sizes
 
@@ -94,8 +94,6 @@ def _heading(export: Export, name: str, kinds: set[CoreKind], idle_vectors: bool
     lines = [f"// {name} for {target}, written by ptile."]
     if not target.is_device:
         return [*lines, "// No device's rules have been checked: emit for a2a3 or a5 to have that done."]
-    if len(kinds) > 1 and not has_sections(export.program):
-        return [*lines, "// No one core has all of these tiles. A device needs pt.cube() and pt.vector() sections."]
     suffix = "" if len(kinds) > 1 or idle_vectors else "-cube" if "cube" in kinds else "-vec"
     return [*lines, f"// Compile it with --cce-aicore-arch={_ARCHITECTURES[target.name]}{suffix}."]
 
