@@ -138,3 +138,57 @@ def test_communication_defines_what_it_writes():
         assert not world.check(send, world, pt.output(dst), src, 8).findings
         assert kinds(world.check(send, world, pt.output(dst), src, 4)) == ["uninitialized"]
         assert kinds(world.check(send, world, dst, pt.workspace(src), 8)) == ["uninitialized"]
+
+
+@pt.kernel(sync="auto")
+def signal_next(world, word, how: pt.Const):
+    peer = (comm.rank(world) + 1) % comm.size(world)
+    if how == "reset":
+        word[0] = 0
+    elif how == "ttest":
+        comm.ttest(word, 1, "EQ")
+        return
+    comm.tnotify(comm.remote(world, word, peer), 1, "Set")
+    comm.twait(word, 1, "EQ")
+
+
+@pytest.mark.parametrize("how", ["twait", "ttest"])
+def test_a_stale_signal_word_is_reported_whichever_rank_runs_first(how):
+    with comm.World(2) as world:
+        word = world.symmetric(1, pt.i32)
+        assert not world.check(signal_next, world, word, how).findings
+        [finding] = world.check(signal_next, world, pt.workspace(word), how).findings
+        assert (finding.kind, finding.count) == ("uninitialized", 2) and how in finding.locations[0].text
+
+
+def test_a_signal_word_that_was_reset_is_not_stale():
+    with comm.World(1) as world:
+        assert not world.check(signal_next, world, pt.workspace(world.symmetric(1, pt.i32)), "reset").findings
+
+
+@pt.kernel(sync="auto")
+def hand_over(out, x, ring, rows: pt.Const):
+    """The vector cores fill `rows` rows of a slot, and the cube core loads 32."""
+    fifo = pt.Fifo(0, "DIR_V2C", slot_size=32 * 32 * 2, slot_num=2, gm=ring)
+    whole = pt.GlobalTensor(x, (32, 32), (32, 1))
+    with pt.vector():
+        slot, tile = pt.talloc(fifo, whole), pt.Tile(pt.f16, (rows, 32))
+        if pt.subblock_idx() == 0:
+            pt.tload(tile, x[:rows])
+            pt.tstore(slot[:rows], tile)
+        pt.tpush(fifo, slot)
+    with pt.cube():
+        staged, acc = pt.Tile(pt.f16, (32, 32), loc="Mat"), pt.Tile(pt.f32, (32, 32), loc="Acc")
+        left, right = (pt.Tile(pt.f16, (32, 32), loc=loc) for loc in ("Left", "Right"))
+        pt.tload(staged, slot := pt.tpop(fifo, whole))
+        pt.tfree(fifo, slot)
+        pt.tmov(left, staged)
+        pt.tmov(right, staged)
+        pt.tmatmul(acc, left, right)
+        pt.tstore(out, acc)
+
+
+def test_the_ring_of_a_fifo_can_be_a_workspace():
+    out, x, ring = np.zeros((32, 32), np.float32), np.ones((32, 32), np.float16), np.zeros(4096, np.uint8)
+    assert not hand_over.check(pt.output(out), x, pt.workspace(ring), 32).findings and (out == 32).all()
+    assert kinds(hand_over.check(out, x, pt.workspace(ring), 16)) == ["uninitialized"]

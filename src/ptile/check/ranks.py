@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from ptile.check.accesses import MemoryAccess, Operand
 from ptile.check.byte_maps import Footprint
 from ptile.check.cross_core import SentSignal
+from ptile.check.memories import Memory
 from ptile.check.pipes import Queue, Token, Wait
 from ptile.check.races import StepAccesses
 from ptile.check.report import Finding
@@ -36,10 +37,16 @@ class Words:
     """What each core has done to each signal word."""
 
     def __init__(self) -> None:
+        self.unset: set[Hashable] = set()  # those of workspaces that held nothing before their first signal
         self._changes: dict[Hashable, dict[CoreId, list[_Change]]] = defaultdict(lambda: defaultdict(list))
 
     def change(self, word: Hashable, by: int, sent: SentSignal) -> None:
         self._changes[word][sent.visit.core].append(_Change(by, sent))
+
+    def is_announced(self, word: Hashable, core: CoreId) -> bool:
+        """Whether all that ever happened to a word is one signal from another core."""
+        changes = self._changes[word]
+        return core not in changes and sum(map(len, changes.values())) == 1
 
     def needed(self, word: Hashable, value: int, passes: Callable[[int], bool]) -> Iterator[SentSignal]:
         """The last signal of each core that the wait could not have passed without.
@@ -125,13 +132,30 @@ class RankObserver:
         resolve(self.core, far)  # refuses a rank that does not exist
         return None if own is None else own + int(self.core.value(far.hop))
 
-    def _word(self, far: Far, offset: int) -> Hashable:
+    def _word(self, far: Far, offset: int) -> tuple[Memory, int]:
         assert isinstance(far.access.space, ArrayParam)
         memory, origin = self.checker.memories[self._rank(far)][far.access.space]
         return memory, origin + self.core.value(far.access.base) + 4 * offset
 
+    def _is_undefined(self, far: Far, offset: int) -> bool:
+        memory, start = self._word(far, offset)
+        return memory.starts_undefined and bool((memory.defined[start : start + 4] != 0xFF).any())
+
+    def _require_defined(self, step: Poll) -> None:
+        """What a workspace held before could end the wait, even if in this run the first signal came before it."""
+        far, words, visit = Far(step.words, 0), self.checker.words, self.watcher.visit
+        for offset in self.core.place(step.words).offsets().ravel().tolist():
+            word = self._word(far, offset)
+            if self._is_undefined(far, offset) or (word in words.unset and words.is_announced(word, self.watcher.who)):
+                message = f"{step} is tested before it has been reset, so an earlier launch may have left it raised"
+                fix = "reset it and let the cores meet before any signal is sent, or pass zeros that are not marked"
+                finding = Finding("uninitialized", message, [visit.label("it is tested here")], fix)
+                self.checker.findings.add(("uninitialized", visit.site.key), partial(replace, finding), visit)
+
     def _notify(self, step: Notify) -> None:
         window, rank, place = resolve(self.core, step.word)
+        if self._is_undefined(step.word, 0):
+            self.checker.words.unset.add(self._word(step.word, 0))
         list(self._touches(step))  # for what they define; a signal word does not race
         before = window.read(rank, place).item()
         self.core.execute(step)
@@ -139,6 +163,7 @@ class RankObserver:
         self.checker.words.change(self._word(step.word, 0), window.read(rank, place).item() - before, sent)
 
     def polled(self, step: Poll) -> None:
+        self._require_defined(step)
         if step.target is not None and not self.core.value(step.target):
             return
         place, wanted = self.core.place(step.words), self.core.value(step.value)
