@@ -3,8 +3,10 @@
 import random
 import textwrap
 
+import numpy as np
 import pytest
 
+import ptile as pt
 from tests.python.snippets import compiles
 
 # An object, and an expression that changes it and gives a number
@@ -116,6 +118,14 @@ def g():|    yield isinstance(n, int)|r = next(g())
 x = iter((1, 2, 3, 4))|for k in x:|    if k > n: break|r = next(x, 0)
 def f(k):|    out[1] += 1|    return k == n|r = any(f(k) for k in (1, 2, 3))
 x = [0]|def f():|    if n > 1: return x|    x[0] = 2|    return x|r = f()[0]
+if n > 1: x = 1|try: x; r = 1|except NameError: r = 2
+if n > 1: x = 'a'|try: r = len(x)|except UnboundLocalError: r = 2
+for i in range(n): x = ()|def f(): return len(x)|try: r = f()|except Exception: r = 2
+x = 1|if n > 1: del x|try: x|except NameError: r = 2
+bisect.zz = 0|del bisect.zz|if n > 1: bisect.zz = 1|r = vars(bisect).pop('zz', 5)
+if n > 1: setattr(np, 'zz', 1)|r = vars(np).pop('zz', 5)
+r = isinstance([np.int8(1), np.int8(2)][n % 2], int)
+r = (n > np.int8(1)) is True
 """
 EVERYDAY = """
 r = (n > 1) is True
@@ -144,6 +154,16 @@ if n > 9: raise ValueError(f'{n} is too large')|assert n < 9, f'{n}'|print(n, f'
 def f():|    if n < 9: return 1|    raise ValueError|r = f()
 match Rec(n):|    case Rec(v): r = v
 class Local:|    def f(self): return 1 if n else 2|r = Local().f()
+r = 3 ** (n + 35) % 1000 + (n - 1) ** (n + 1) + (-1) ** (n + 100) + pow(7, n + 19) % 10 + (n + 1) ** -1 + 2.5**n
+r = [np.int8(100), np.int8(1)][n % 2] + 100
+r = (np.uint8(200) if n else np.uint8(3)) * 2 + -np.uint8(1) * n + ~(np.uint8(1) + n)
+h = np.uint32(2166136261)|for i in range(n): h = (h ^ i) * np.uint32(4016777619)|r = h
+for i in range(n): r += (np.int8(100), np.int8(90))[i % 2]
+for i in range(n): r = r // 2 + np.int8(99)|r = int(r) * 1000
+r = int(np.int8(100) + n) + 100 + float(np.float16(0.1) * n) / 3 + (max(np.int8(99), np.int8(9) * n) + 100)
+r = np.float32(0.1) * n + (np.float32(0.1) == 0.1 * n) + np.int64(2) ** n + np.int32(64) * n / 5
+r = ((n > np.int8(0)) + (n > np.int8(1))) * 2 + ~(n > np.int8(1))
+for i in range(n):|    import logging; logging.getLogger('k').debug('trip %s', i); r += np.linalg.norm([3, 4])
 for k in pt.unroll(60):|    if k == n + 50: break|    r += k
 """
 
@@ -153,9 +173,28 @@ def test_python_or_a_refusal(lines):
     compiles(lines.replace("|", "\n"))
 
 
+@pytest.mark.filterwarnings("ignore:overflow encountered")
 @pytest.mark.parametrize("lines", EVERYDAY.strip().splitlines())
 def test_everyday_python_compiles(lines):
     assert compiles(lines.replace("|", "\n"))
+
+
+@pytest.mark.parametrize(
+    ("value", "message"),
+    [
+        (lambda n: 3**-n, "negative power -3"),
+        (lambda n: 3 ** (n + 37), "overflows 64 bits"),
+        (lambda n: np.uint8(1) + n * 100, "300 is out of bounds for uint8"),
+        (lambda n: (np.int8(100) if n else 99) + 100, "200 is out of bounds for int8"),
+    ],
+)
+def test_a_run_stops_where_it_cannot_give_pythons_result(value, message):
+    @pt.kernel(target="generic")
+    def kernel(out, n):
+        out[0] = value(n)
+
+    with pytest.raises(pt.PtileError, match=message):
+        kernel.run(np.zeros(1), 3, engine="reference")
 
 
 class Grammar:

@@ -15,7 +15,7 @@ from typing import Any, Literal, NoReturn, TypeAlias
 import numpy as np
 
 from ptile.errors import PtileError
-from ptile.ir.context import active
+from ptile.ir.context import active, require
 from ptile.ir.scalars import FLOAT_FORMATS, OPERATIONS, fit
 
 Kind = Literal["bool", "int", "float"]
@@ -60,10 +60,10 @@ class Expr:
     def __pow__(self, exponent: Number) -> Value:
         if isinstance(exponent, int) and 0 <= exponent <= 64 and self.kind != "float":
             return product([self] * exponent)
-        return apply("pow", self, exponent)
+        return _power(self, exponent) if is_number(exponent) else NotImplemented
 
     def __rpow__(self, base: Number) -> Value:
-        return apply("shl", 1, self) if same(base, 2) and self.kind != "float" else apply("pow", base, self)
+        return apply("shl", 1, self) if same(base, 2) and self.kind != "float" else _power(base, self)
 
     def __neg__(self) -> Value:
         return apply("neg", self)
@@ -222,6 +222,22 @@ def apply(name: str, *operands: Number) -> Value:
     if kind != "float" and len(args) == 2 and (simpler := _simplify(name, *args)) is not None:
         return simpler
     return _build(name, args, _RESULTS.get(name, kind))
+
+
+def _power(*operands: Number) -> Value:
+    """It is exact for integers. A negative exponent makes Python's result a float, so it must be a constant."""
+    base, exponent = map(lift, operands)
+    if "float" in (kind_of(base), kind_of(exponent)) or (isinstance(exponent, int) and exponent < 0):
+        return apply("pow", base, exponent)
+    fix = "make the base a float, as in 10.0 ** n"
+    require(exponent >= 0, "operand", "**", "an integer is raised to the negative power {}", exponent, fix=fix)
+    bits = minimum(exponent, 64 + exponent % 2)  # only 0, 1 and -1 have higher powers that fit
+    result: Value = 1
+    for bit in range(7):  # a square is taken only if a higher bit needs it, so nothing overflows unless the result does
+        result, base = result * select(bits >> bit & 1, base, 1), base * select(bits >> bit + 1, base, 1)
+        if isinstance(base, Op) and (context := active.get()):
+            base = context.hold(base)
+    return result
 
 
 def _build(name: str, args: tuple[Value, ...], kind: Kind) -> Value:

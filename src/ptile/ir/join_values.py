@@ -5,7 +5,7 @@ from copy import copy
 from dataclasses import is_dataclass, replace
 from typing import Any
 
-from ptile.ir.expr import Value, is_number, lift
+from ptile.ir.expr import Expr, Value, is_number, lift
 from ptile.ir.tensor import GlobalTensor, View
 from ptile.ir.tile import Tile
 from ptile.ir.tile_tensor import TileTensor
@@ -27,13 +27,15 @@ def joined(values: Sequence[Any], join: Join, copied: Copied = lambda new, origi
     """A value like all of these, in which the numbers at each position are replaced with their `join`.
 
     An object that is on every path, and in which nothing is replaced, stays itself. Any other is a new object that
-    stands for its originals, and `copied` is told of it.
+    stands for its originals, and `copied` is told of it, as it is of each run-time number.
     """
     first = values[0]
     everywhere = all(value is first for value in values)
     if all(map(is_number, values)):
         lifted = lift(first)
         number = join(*(lifted if value is first else lift(value) for value in values))
+        if isinstance(number, Expr):
+            copied(number, values)
         return first if number is lifted else number
     if all(type(value) is type(first) is str and value == first for value in values):
         return first

@@ -3,7 +3,7 @@
 import math
 import operator
 import sys
-from collections.abc import Callable, KeysView, Mapping, Sequence, ValuesView
+from collections.abc import Callable, Iterable, KeysView, Mapping, Sequence, ValuesView
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import partial
@@ -17,6 +17,8 @@ from ptile.ir.tensor import GlobalTensor
 from ptile.python.choices import checked_key, chosen, chosen_by_index, drained, key_position, refuse_scalar
 from ptile.python.regions import Tracer
 from ptile.python.stand_ins import CHOSEN
+
+_TypesOf = Callable[[Any], Iterable[type]]
 
 
 def _needs_loop(*_: object) -> NoReturn:
@@ -96,7 +98,8 @@ def _equal(a: Any, b: Any, test: Callable[[Any, Any], Any] = operator.eq) -> Any
 def _identical(tracer: Tracer, a: Any, b: Any) -> Any:
     for scalar, other in ((a, b), (b, a)):
         if isinstance(scalar, Expr) and is_number(other) and a is not b:
-            if scalar.kind == "bool" and (type(other) is bool or getattr(other, "kind", None) == "bool"):
+            is_bool = scalar.kind == "bool" and np.bool_ not in tracer.merger.numpy.noted(scalar)
+            if is_bool and (type(other) is bool or getattr(other, "kind", None) == "bool"):
                 return scalar == other
             refuse_scalar(scalar, "`is`", "compare it with `==`")
         if id(scalar) in tracer.merger.copies and a is not b and isinstance(other, type(scalar)):
@@ -129,10 +132,13 @@ def _range(*args: Any) -> range | Range:
     return Range(start, stop, step)
 
 
-def _extreme(builtin: Callable[..., Any], run_time: Callable[..., Value], *args: Any, **options: Any) -> Any:
+def _extreme(tracer: Tracer, builtin: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
     items = list(args[0]) if len(args) == 1 else args
     scalars = any(isinstance(x, Expr) for x in items) and all(map(is_number, items))
-    return run_time(*items) if scalars and options.get("key") is None else builtin(items, **options)
+    if not scalars or options.get("key") is not None:
+        return builtin(items, **options)
+    extreme = (minimum if builtin is min else maximum)(*items)
+    return tracer.merger.joined(items, lambda *_: extreme)
 
 
 def _until(tracer: Tracer, decisive: bool, items: Any, /) -> Any:
@@ -160,20 +166,20 @@ def _possible_types(scalar: Any, exact: Sequence[Any]) -> tuple[type, ...]:
     return types[-1:] if any(scalar is other for other in exact) else types
 
 
-def _by_type(exact: Sequence[Any], builtin: Callable[..., Any], value: Any, /, *rest: Any, **options: Any) -> Any:
+def _by_type(types_of: _TypesOf, builtin: Callable[..., Any], value: Any, /, *rest: Any, **options: Any) -> Any:
     """A function whose answer depends only on the type of its first argument."""
     if not isinstance(value, Expr | Range) or (builtin is isinstance and isinstance(value, *rest)):
         return builtin(value, *rest, **options)
-    first, *others = [builtin(range(0) if kind is range else kind(), *rest) for kind in _possible_types(value, exact)]
+    first, *others = [builtin(range(0) if kind is range else kind(), *rest) for kind in types_of(value)]
     if any(other != first for other in others):
         refuse_scalar(value, f"{builtin.__name__}()", "convert it with int() or float(), or pass its type as pt.Const")
     return first
 
 
-def _type(exact: Sequence[Any], value: Any, /, *rest: Any, **options: Any) -> Any:
+def _type(types_of: _TypesOf, value: Any, /, *rest: Any, **options: Any) -> Any:
     if len(rest) == 2:  # a new class belongs to the module of the caller
         rest = rest[0], {"__module__": sys._getframe(1).f_globals.get("__name__"), **rest[1]}
-    return _by_type(exact, type, value, *rest, **options)
+    return _by_type(types_of, type, value, *rest, **options)
 
 
 def _without_scalars(builtin: Callable[..., Any], value: Any, *rest: Any) -> Any:
@@ -184,23 +190,27 @@ def _without_scalars(builtin: Callable[..., Any], value: Any, *rest: Any) -> Any
 
 def replacements(tracer: Tracer, parameters: Sequence[Any]) -> dict[int, Callable[..., Any]]:
     """What stands for each built-in function, by its id. `parameters` are the kernel's, whose types are exact."""
-    compare = comparisons(tracer)
+    compare, numpy = comparisons(tracer), tracer.merger.numpy
+
+    def types_of(scalar: Any) -> Iterable[type]:
+        return numpy.noted(scalar) or _possible_types(scalar, parameters)
+
     functions: dict[Any, Callable[..., Any]] = {
         range: _range,
         len: lambda x: x.shape[0] if isinstance(x, GlobalTensor) else x.length if isinstance(x, Range) else len(x),
-        min: partial(_extreme, min, minimum),
-        max: partial(_extreme, max, maximum),
+        min: partial(_extreme, tracer, min),
+        max: partial(_extreme, tracer, max),
         any: partial(_until, tracer, True),
         all: partial(_until, tracer, False),
-        int: _on_value(int, lambda x: cast(x, "int")),
-        float: _on_value(float, lambda x: cast(x, "float")),
-        bool: _on_value(bool, lambda x: cast(x, "bool")),
+        int: _on_value(int, lambda x: numpy.plain(cast(x, "int"))),
+        float: _on_value(float, lambda x: numpy.plain(cast(x, "float"))),
+        bool: _on_value(bool, lambda x: numpy.plain(cast(x, "bool"))),
         math.sqrt: _on_value(math.sqrt, lambda x: apply("sqrt", cast(x, "float"))),
         operator.is_: compare["Is"],
         operator.is_not: compare["IsNot"],
         operator.not_: opposite,
-        **{f: partial(_by_type, parameters, f) for f in (isinstance, hasattr, np.isscalar)},
-        type: partial(_type, parameters),
+        **{f: partial(_by_type, types_of, f) for f in (isinstance, hasattr, np.isscalar)},
+        type: partial(_type, types_of),
         **{f: partial(_without_scalars, f) for f in (id, getattr, dir)},
     }
     return {id(builtin): replacement for builtin, replacement in functions.items()}

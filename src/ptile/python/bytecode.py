@@ -54,12 +54,15 @@ def mentions(code: CodeType) -> Mentions:
     cells: dict[str, Use] = {}
     modules: set[str] = set()
     read: set[str] = set()
+    texts: set[str] = set()
     for part in nested(code):
         instructions = _instructions(part)
         for position, op in enumerate(instructions):
             if op.opcode in dis.hasname and not op.opname.startswith("STORE_"):
                 read.add(op.argval)
-            if op.opname == "MATCH_CLASS":  # a pattern reads attributes whose names are data
+            if op.opname == "LOAD_CONST" and isinstance(op.argval, str):
+                texts.add(op.argval)
+            elif op.opname == "MATCH_CLASS":  # a pattern reads attributes whose names are data
                 read.add("getattr")
             elif op.opname == "IMPORT_NAME":
                 modules |= {op.argval, op.argval.partition(".")[0]}
@@ -67,6 +70,7 @@ def mentions(code: CodeType) -> Mentions:
                 uses = cells if op.opname.endswith("DEREF") else globals_
                 use = _use(instructions[position + 1 : position + 4]) if "LOAD" in op.opname else Use.TALLY
                 uses[op.argval] = max(use, uses.get(op.argval, use))
+    read |= texts if read & {"getattr", "setattr", "vars", "__dict__"} else set()  # they may be names of attributes
     attributes = frozenset(read).union(*(part.co_names for part in nested(code)))
     inspects = any(map(inspects_values, nested(code)))
     return Mentions(globals_, cells, attributes, frozenset(read), frozenset(modules), inspects)

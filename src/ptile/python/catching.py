@@ -1,12 +1,13 @@
 """`try` and `with`. An exception is compile-time Python, so they must not seem to catch what happens at run time."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from ptile.errors import PtileError, is_users
 from ptile.python.regions import TRY_FIX, Tracer
+from ptile.python.snapshot import Snapshot
 
 _STAND_INS = re.compile(r"\b(Var|Op|Float|Range)\b")
 
@@ -21,8 +22,16 @@ def _keep_refusal(tracer: Tracer, error: BaseException | None, demands: int) -> 
 
 
 @contextmanager
-def trying(tracer: Tracer, recovers: bool) -> Iterator[None]:
-    """The body of a `try` with handlers. Unless they all raise again, it may not do anything at run time."""
+def trying(tracer: Tracer, recovers: bool, mention: Callable[[], Any]) -> Iterator[None]:
+    """The body of a `try` with handlers. Unless they all raise again, it may not do anything at run time.
+
+    `mention` is a lambda that names the body's variables.
+    """
+    if recovers and (partial := tracer.merger.partial):
+        for name, value in Snapshot([mention]).variables():
+            if (name, id(value)) in partial:
+                fix = f"give `{name}` a value before the loop or branch that assigns it"
+                tracer.refuse(f"`except` cannot tell whether `{name}` has a value, as that depends on the run", fix)
     statements, demands = tracer.builder.count, tracer.demands
     tracer.catchers += recovers
     try:

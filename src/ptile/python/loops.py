@@ -11,6 +11,7 @@ from ptile.ir.join_values import Mismatch, joined
 from ptile.ir.program import Body
 from ptile.ir.tensor import GlobalTensor
 from ptile.python.merge import DROPPED, Cells
+from ptile.python.numpy_scalars import Types
 from ptile.python.regions import Statements, Tracer
 from ptile.python.state import MISSING, attributes_of, is_inert
 
@@ -24,6 +25,7 @@ class _Revisions:
 
     def __init__(self) -> None:
         self.values: dict[str, Any] = {}
+        self.types: dict[tuple[str, int], Types] = {}  # NumPy's, of each carried number, by name and position
         self.inner: dict[tuple[int, object], _Revisions] = {}
         self.position = 0
 
@@ -43,7 +45,7 @@ class LoopTracer:
         If a variable turns out to change its type, as with `total = 0` and then `total += 0.5`, the body is traced
         again. A variable that cannot be carried from one iteration to the next has no value until it is assigned.
         """
-        before, outer = cells.get(), self._revisions
+        before, outer, numpy = cells.get(), self._revisions, self.merger.numpy
         self._revisions = revisions = outer.of_next_loop(roots[0].__code__)
         entry = {name: self._entry(value, revisions.values.get(name, MISSING)) for name, value in before.items()}
         tiles, places = len(self.builder.tiles), [(p, len(p.exits), p.watch) for p in self.tracer.destinations]
@@ -52,6 +54,8 @@ class LoopTracer:
             while True:
                 start, end, one_sided = Handover(), Handover(), len(self.merger.one_sided)
                 carried = {name: self._carry(name, value, start) for name, value in entry.items()}
+                numbers = {(var.name, position): var for position, var in enumerate(start.targets)}
+                types = {key: numpy.carry(var, revisions.types.get(key, frozenset())) for key, var in numbers.items()}
                 cells.set(carried)
                 revisions.position = 0
                 with self.tracer.region(self.tracer.watch(roots, cells)) as statements:
@@ -62,7 +66,9 @@ class LoopTracer:
                 for name, value in self.merger.one_sided[one_sided:]:
                     if entry.get(name) is MISSING and not self._fits_any_path(value, last[name], before[name]):
                         revised[name] = DROPPED
-                if not (changes := {name: value for name, value in revised.items() if value is not entry[name]}):
+                changes = {name: value for name, value in revised.items() if value is not entry[name]}
+                revisions.types = {key: numpy.noted(var) for key, var in numbers.items()}
+                if not changes and revisions.types == types:
                     break
                 entry, revisions.values = revised, revisions.values | changes
                 del self.builder.tiles[tiles:]

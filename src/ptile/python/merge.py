@@ -6,6 +6,7 @@ from typing import Any
 
 from ptile.ir.expr import Expr, Value, defined, is_number, kind_of, same
 from ptile.ir.join_values import Join, Mismatch, joined
+from ptile.python.numpy_scalars import NumpyScalars
 from ptile.python.snapshot import Snapshot
 from ptile.python.state import MISSING, contents, is_inert
 
@@ -31,8 +32,10 @@ class Merger:
     def __init__(self) -> None:
         self.copies: dict[int, Any] = {}
         self.frozen = Snapshot()
+        self.numpy = NumpyScalars()
         self.reasons: dict[str, str] = {}  # why a variable has no value, for when it is read
         self.one_sided: list[tuple[str, Any]] = []  # values that were merged with the lack of one
+        self.partial: dict[tuple[str, int], Any] = {}  # by name and id, the values of variables that a run may lack
         self.dropped: dict[int, CellType] = {}
         self._unsure: dict[int, tuple[Any, Any, Value]] = {}
 
@@ -40,6 +43,9 @@ class Merger:
         return joined(values, join, self._copied)
 
     def _copied(self, new: Any, originals: Sequence[Any]) -> None:
+        if isinstance(new, Expr):
+            self.numpy.merged(new, originals)
+            return
         self.copies[id(new)] = new
         if not is_inert(new) and not isinstance(new, tuple):
             for item in (new, *originals):
@@ -72,7 +78,10 @@ class Merger:
         value = self.joined([*present.values()], lambda *numbers: combine(dict(zip(present, numbers))))
         if any(other is MISSING for other in plain):
             self.one_sided.append((name, value))
-        return self.guarded(value, combine(dict(enumerate(assigned))))
+        guarded = self.guarded(value, everywhere := combine(dict(enumerate(assigned))))
+        if everywhere is not True:
+            self.partial[name, id(guarded)] = guarded
+        return guarded
 
     def merged_variable(self, name: str, values: Sequence[Any], combine: Combine) -> Any:
         """A variable that cannot be merged is an error only if it is read."""

@@ -143,7 +143,10 @@ class _Rewriter(ast.NodeTransformer):
             return self._finalized(ast.copy_location(outer, node))
         recovers = not all(isinstance(handler.body[-1], ast.Raise) for handler in node.handlers)
         recovers |= holds([stmt for handler in node.handlers for stmt in handler.body], *_JUMPS)
-        node.body = snippet(f"with {RUNTIME}.trying({recovers}): BODY", node, BODY=self.block(node.body))
+        names = ", ".join(sorted(mentioned(node.body)))
+        node.body = snippet(
+            f"with {RUNTIME}.trying({recovers}, lambda: [{names}]): BODY", node, BODY=self.block(node.body)
+        )
         for handler in node.handlers:
             handler.body = self.block(handler.body)
         node.orelse = self.block(node.orelse)

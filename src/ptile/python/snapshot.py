@@ -12,6 +12,7 @@ computed name, it follows them all.
 import sys
 from collections.abc import Container, Iterable, Mapping
 from functools import cached_property, partial
+from itertools import islice
 from operator import is_
 from types import BuiltinFunctionType, CellType, FunctionType, ModuleType
 from typing import Any
@@ -36,6 +37,12 @@ def _definition(function: FunctionType) -> list[Any]:
 
 def _public_names(namespace: Mapping[str, Any]) -> list[str]:
     return [key for key in namespace if not key.startswith("__")]
+
+
+def _added_data(count: int, namespace: Mapping[str, Any]) -> list[Any]:
+    """What a library's module has gained since it had `count` names, but for the code that it loads on demand."""
+    added = islice(namespace.items(), count, None) if len(namespace) > count else ()
+    return [v for k, v in added if not (k.startswith("__") or callable(v) or isinstance(v, ModuleType))]
 
 
 def _is_users_class(kind: type) -> bool:
@@ -95,6 +102,10 @@ class Snapshot:
                 return name
         return None
 
+    def variables(self) -> list[tuple[str, Any]]:
+        """The name and value of each closure variable that was reached."""
+        return [(name, value) for _, value, name in self._cells]
+
     def watch(self, item: Any) -> None:
         """Adds one container or record, without what it holds."""
         if id(item) not in self._seen:
@@ -118,6 +129,8 @@ class Snapshot:
                     self._bind(namespace, key, f"{name}.{key}" if name else key)
         for owner, namespace, followed, name in self._namespaces:
             if isinstance(owner, ModuleType) and not is_users_module(owner):
+                if self._reflects or not self._reads_only:
+                    self._record(partial(_added_data, len(namespace)), namespace, name)
                 continue
             if not isinstance(owner, type) and not self._names.isdisjoint(("__class__", "__dict__")):
                 self._record(lambda item: [type(item), attributes_of(item)], owner, name)
@@ -149,6 +162,8 @@ class Snapshot:
         elif issubclass(kind, ModuleType):
             if item.__name__.partition(".")[0] != "ptile":
                 self._namespaces.append((item, vars(item), set(), name))
+            elif not self._reads_only:
+                self._record(partial(_added_data, len(vars(item))), vars(item), name)
         elif kind is BuiltinFunctionType:
             self._reflects |= _package(item) not in _BLIND_MODULES
             self._follow([] if isinstance(item.__self__, ModuleType) else [item.__self__], name)

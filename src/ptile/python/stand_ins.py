@@ -14,11 +14,12 @@ from types import FrameType, FunctionType, ModuleType
 from typing import Any
 
 from ptile.errors import is_users
-from ptile.ir.expr import Expr, Float, Op, Var
+from ptile.ir.expr import Expr, Float, Op, Var, is_number
 from ptile.ir.tensor import GlobalTensor
 from ptile.ir.tile import Tile
 from ptile.ir.tile_tensor import TileTensor
 from ptile.python.bytecode import inspects_values
+from ptile.python.numpy_scalars import METHODS
 from ptile.python.regions import Tracer
 from ptile.python.state import attributes_of, held_by, is_inert, readers_of
 
@@ -26,7 +27,8 @@ reporting: ContextVar[bool] = ContextVar("ptile_reporting", default=False)
 """Set while text is made for a person to read, in which a run-time value may appear by its name."""
 
 _tracer: ContextVar[Tracer | None] = ContextVar("ptile_tracer", default=None)
-_FOR_THE_USER = ("ptile.python.builtins", "ptile.python.calls")  # they only pass on what the user's code asks
+# These only pass on what the user's code asks
+_FOR_THE_USER = ("ptile.python.builtins", "ptile.python.calls", "ptile.python.control")
 _LOCK = threading.Lock()
 _traces = 0  # under way, on any thread
 
@@ -67,6 +69,16 @@ def _noted(method: Callable[..., Any]) -> Callable[..., Any]:
     return noted
 
 
+def _as_numpy(method: Callable[..., Any], name: str, reflected: bool) -> Callable[..., Any]:
+    def operate(*operands: Any) -> Any:
+        numpy = (tracer := _tracer.get()) and tracer.merger.numpy
+        if numpy and any(map(numpy.noted, operands)) and all(map(is_number, operands)) and _asked_by_user():
+            return numpy.computed(name, operands[::-1] if reflected else operands)
+        return method(*operands)
+
+    return operate
+
+
 CHOSEN = "this object is chosen at run time, and this code needs to know at compile time which one it is"
 _MAY_RAISE: tuple[str, ...] = (
     "__index__",
@@ -92,6 +104,10 @@ _GUARDS: dict[tuple[type, str], Any] = {
         for kind in (Tile, TileTensor, GlobalTensor)
         for name in ("__eq__", "__hash__")
     },
+}
+_GUARDS |= {
+    (Expr, name): _as_numpy(_GUARDS.get((Expr, name), getattr(Expr, name)), *operation)
+    for name, operation in METHODS.items()
 }
 _USUAL = {(kind, name): vars(kind).get(name) for kind, name in _GUARDS}
 
