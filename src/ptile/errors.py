@@ -6,9 +6,9 @@ import linecache
 import os
 import sys
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from types import FrameType
 from typing import Any, Literal, Self
 
@@ -53,6 +53,7 @@ class Location:
 
     `column` counts from 1, and is 0 where only the line is known. `function` names the function that holds the place,
     where the line alone does not say enough: one line of a C++ template belongs to each of its instantiations.
+    `reword` puts the names in a message, which are Python's, into the language of the file.
     """
 
     file: str
@@ -60,6 +61,7 @@ class Location:
     caller: Location | None = None
     column: int = 0
     function: str = ""
+    reword: Callable[[str], str] = field(default=str, compare=False, repr=False)
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line}" + (f":{self.column}" if self.column else "")
@@ -82,6 +84,11 @@ class Location:
             inside = f" in {place.function[:_LONGEST_EXCERPT]}" if place.function else ""
             lines.append(f"  {'  called from ' if depth else ''}{place}{inside}  {place.text}".rstrip())
         return lines
+
+
+def worded(text: str, location: Location | None) -> str:
+    """The text with its names in the language of the file."""
+    return location.reword(text) if location else text
 
 
 def is_users(file: str) -> bool:
@@ -111,8 +118,10 @@ class PtileError(Exception):
         self.details: list[str] = []
 
     def at(self, location: Location | None) -> Self:
-        """Gives the error a place, unless code closer to the fault already has."""
+        """Gives the error a place, unless code closer to the fault already has. It is worded for that place."""
         self.location = self.location or location
+        texts = self.message, self.fix, *self.details
+        self.message, self.fix, *self.details = (worded(text, self.location) for text in texts)
         return self
 
     def __str__(self) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
 from ptile.errors import Kind, Location, PtileError, printable
@@ -21,7 +21,10 @@ class Label(NamedTuple):
 
 
 def _as_dict(location: Location) -> dict[str, Any]:
-    own, *callers = ({"file": place.file, "line": place.line, "source": place.text} for place in location.chain())
+    own, *callers = (
+        {"file": at.file, "line": at.line, "column": at.column, "function": at.function, "source": at.text}
+        for at in location.chain()
+    )
     return {**own, "callers": callers}
 
 
@@ -45,6 +48,12 @@ class Finding:
     @property
     def locations(self) -> list[Location]:
         return [label.location for label in self.labels if label.location]
+
+    def worded(self) -> Finding:
+        """With its names in the language of the file."""
+        reword = self.locations[0].reword if self.locations else str
+        labels, notes = [Label(place, reword(text)) for place, text in self.labels], list(map(reword, self.notes))
+        return replace(self, message=reword(self.message), labels=labels, fix=reword(self.fix), notes=notes)
 
     def body(self) -> list[str]:
         """The lines between the headline and the help."""
@@ -75,7 +84,7 @@ class Report:
     def __init__(self, findings: Iterable[Finding]) -> None:
         self.unreached: list[Location] = []
         self.ordering_judged = True
-        self.findings = sorted(findings, key=lambda finding: finding.severity != "error")
+        self.findings = sorted(map(Finding.worded, findings), key=lambda finding: finding.severity != "error")
 
     @property
     def errors(self) -> list[Finding]:

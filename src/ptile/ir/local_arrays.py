@@ -1,21 +1,37 @@
 """Arrays of scalars that are local to a core, such as C's `int counts[8]`.
 
 Each element is a variable of the IR. A read at a run-time index picks among them, and a write selects for each of them
-between the old value and the new. So every engine, pass and writer knows such an array already, and flag insertion can
-follow the addresses and event ids in it. The price is that such an access costs as much as the array is long.
+between the old value and the new, after `by_halves` has found its part of a long array. So every engine, pass and
+writer knows such an array already, and flag insertion can follow the addresses and event ids in it. The price is that
+the code of such an access is as long as the array.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from ptile.errors import PtileError
 from ptile.ir.builder import Builder
 from ptile.ir.c_types import TypedVar, narrowed
 from ptile.ir.context import require
 from ptile.ir.expr import Value, Var, all_of, apply, cast, pick, select
+from ptile.ir.program import If
 
 MAX_ELEMENTS = 1024
 _WORD = 32  # elements whose marks share one variable
+_PART = 16  # elements that a write selects among
+
+
+def by_halves(builder: Builder, index: Value, positions: range, write: Callable[[range], None]) -> None:
+    """Branches on a run-time index until few positions are left, and has `write` emit the code for those."""
+    if len(positions) <= _PART:
+        write(positions)
+        return
+    middle, arms = len(positions) // 2, []
+    for half in (positions[:middle], positions[middle:]):
+        with builder.block() as arm:
+            by_halves(builder, index, half, write)
+        arms.append(tuple(arm))
+    builder.emit(If(index < positions[middle], *arms, location=builder.locate()))
 
 
 class LocalArray:
@@ -47,10 +63,15 @@ class LocalArray:
         position = self._position(indices)
         new = self._held(narrowed(value, self.type) if self.type != "index" else value)
         word, bit = position // _WORD, apply("shl", 1, position % _WORD)
-        changes = [(var, select(position == k, new, var)) for k, var in enumerate(self._elements)]
-        changes += [(var, select(word == k, var | bit, var)) for k, var in enumerate(self._marks)]
-        changes = [(var, value) for var, value in changes if value is not var]
-        self._builder.assign([var for var, _ in changes], [value for _, value in changes])
+
+        def write(positions: range) -> None:
+            changes = [(self._elements[k], select(position == k, new, self._elements[k])) for k in positions]
+            words = range(positions[0] // _WORD, positions[-1] // _WORD + 1) if self._marks else ()
+            changes += [(self._marks[k], select(word == k, self._marks[k] | bit, self._marks[k])) for k in words]
+            self._builder.assign([var for var, _ in changes], [value for _, value in changes])
+
+        possible = range(position, position + 1) if isinstance(position, int) else range(len(self._elements))
+        by_halves(self._builder, position, possible, write)
 
     def _position(self, indices: Sequence[Value]) -> Value:
         """Each index is checked against its own dimension, as in C."""

@@ -8,7 +8,7 @@ from collections.abc import Collection, Mapping
 from importlib import resources
 from typing import TYPE_CHECKING, Any
 
-from ptile.errors import Location
+from ptile.errors import Location, worded
 from ptile.machine.enums import Pipe, TileType
 from ptile.machine.targets import SECOND_VEC
 from ptile.profile.events import TimedEvent
@@ -54,7 +54,7 @@ def _timeline(cores: list[Recorder], sites: _Sites, critical: Collection[TimedEv
             for event in events:
                 if event.pipe == pipe and event.issue:
                     begin, end = (event.start, event.done) if event.kind == "work" else (event.ready, event.free)
-                    site = sites.number(event.issue.location, event.issue.call.op)
+                    site = sites.number(event.issue.location, worded(event.issue.call.op, event.issue.location))
                     flat += (
                         round(begin),
                         round(end) - round(begin),

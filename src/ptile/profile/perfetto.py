@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
+from ptile.errors import worded
 from ptile.isa import costs
 from ptile.machine.enums import Pipe
 from ptile.profile.events import TimedEvent
@@ -38,7 +39,7 @@ def _records(recording: Recording) -> Iterator[dict[str, Any]]:
                     "source": str(event.issue.location),
                     "cycles": round(event.stall or event.done - event.start),
                 }
-                name, length = event.issue.call.op, round(end - start, 5)
+                name, length = worded(event.issue.call.op, event.issue.location), round(end - start, 5)
                 yield {"ph": "X", "name": name, "cat": event.kind, "dur": length, "args": details, **anchors[event]}
     arrows = ((source, event) for event in anchors if event.kind == "wait" for source in event.sources or ())
     for number, (source, event) in enumerate(arrows):

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from ptile.errors import Location, PtileError, call_site, printable
+from ptile.errors import Location, PtileError, call_site, printable, worded
 from ptile.files import write_whole
 from ptile.ir.program import Program
 from ptile.ir.steps import ExpandedCall
@@ -59,7 +59,8 @@ def _entries(
             key = places[event.issue] if places else event.issue.location, event.issue.call.op, str(event.pipe)
             cycles[key] += share
             times[key] += 1
-    return sorted((CycleEntry(*key, round(cycles[key]), times[key]) for key in cycles), key=lambda entry: -entry.cycles)
+    entries = (CycleEntry(k[0], worded(k[1], k[0]), k[2], round(cycles[k]), times[k]) for k in cycles)
+    return sorted(entries, key=lambda entry: -entry.cycles)
 
 
 class Profile:

@@ -5,13 +5,14 @@ was, which saves a wrap when the next operation reads it so too. Either way the 
 """
 
 import math
+import operator
 from collections.abc import Callable
 from dataclasses import replace
 
 from ptile.cpp.reader.llvm_text import LlvmInstruction
 from ptile.cpp.reader.memory import held_type
 from ptile.cpp.reader.state import LiftState
-from ptile.cpp.reader.values import Datum
+from ptile.cpp.reader.values import Datum, without_sign
 from ptile.ir import c_types
 from ptile.ir.expr import Expr, Float, Value, all_of, any_of, apply, cast, negate, select
 
@@ -53,10 +54,6 @@ _FLOAT_INTRINSICS: dict[str, Callable[..., Value]] = {
 }
 
 
-def without_sign(type: str) -> str:
-    return f"u{type}" if type in ("i8", "i16", "i32") else type
-
-
 def gives_unsigned(instruction: LlvmInstruction) -> bool:
     return instruction.op in _READ_UNSIGNED or (instruction.op in _WRAPPING and "nsw" not in instruction.flags)
 
@@ -67,6 +64,8 @@ def binary(state: LiftState, instruction: LlvmInstruction, a: Datum, b: Datum) -
         return Datum(c_types.narrowed(_OF_FLOATS[op](a.value, b.value), type), type)
     if not (a.is_number and b.is_number):
         return _of_addresses(state, op, a, b)
+    if op == "xor" and type == "i1" and b.value is True:
+        return Datum(negate(a.value), type)
     if gives_unsigned(instruction) or (op not in _READ_SIGNED and a.type[0] == "u" and "nsw" not in instruction.flags):
         type = without_sign(type)
     if op in ("sdiv", "srem", "udiv", "urem") and not isinstance(b.value, Expr) and b.value == 0:
@@ -157,9 +156,13 @@ def with_overflow(state: LiftState, instruction: LlvmInstruction, a: Datum, b: D
     name, type = instruction.detail.split(".")[1], instruction.type.fields[0].name
     is_sanitizers = "nosanitize" in instruction.flags
     if type == "i64" or name == "umul":
+        if is_sanitizers and not any(isinstance(datum.value, Expr) for datum in (a, b)):
+            result = apply(f"w{name[1:]}", a.value, b.value)
+            return Datum(result, type), Datum(result != getattr(operator, name[1:])(a.value, b.value), "i1")
         if not is_sanitizers:
             state.refuse("this built-in test for overflow", "compare the operands instead")
-        return Datum(state.hold(apply(name[1:], a.value, b.value)), type), Datum(False, "i1")
+        exact = apply(name[1:], a.value, b.value)  # the test reads it, so that it is computed even if it is unused
+        return Datum(state.hold(exact), type), Datum(exact != apply(f"w{name[1:]}", a.value, b.value), "i1")
     held = without_sign(type) if name[0] == "u" else type
     exact = state.hold(apply(name[1:], a.held_as(held).value, b.held_as(held).value))
     wrapped = c_types.narrowed(exact, held)

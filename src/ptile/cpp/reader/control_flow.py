@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from ptile.cpp.reader.arithmetic import gives_unsigned, without_sign
+from ptile.cpp.reader.arithmetic import gives_unsigned
 from ptile.cpp.reader.counted_loops import LoopParts, as_counted
 from ptile.cpp.reader.evaluation import Evaluator
 from ptile.cpp.reader.graph import Graph, IrreducibleLoop, trap_of
@@ -17,11 +17,11 @@ from ptile.cpp.reader.llvm_text import LlvmInstruction, Operand, ParsedFunction
 from ptile.cpp.reader.markers import is_setup
 from ptile.cpp.reader.memory import Cells, held_type
 from ptile.cpp.reader.state import Lessons, LiftState, plain_name
-from ptile.cpp.reader.values import Carrier, Datum, Outline
+from ptile.cpp.reader.values import Carrier, Datum, Outline, either, without_sign
 from ptile.errors import Kind
 from ptile.ir.early_exits import Label
 from ptile.ir.expr import Value, any_of, negate
-from ptile.ir.program import If, Stmt, While
+from ptile.ir.program import Assign, If, Stmt, While
 
 MAX_UNROLLED = 256
 _RETURN = "return"  # stands for a block after the function
@@ -51,6 +51,7 @@ class Join:
     before: Cells
     carriers: list[Carrier] | None  # None where the one way in leaves the assignments to the loop
     ways: list[tuple[list[Datum], Cells]] = field(default_factory=list)
+    condition: Value | None = None  # chooses the first of two ways, where no branch was needed to get here
 
 
 class FunctionLifter:
@@ -110,15 +111,34 @@ class FunctionLifter:
             self._state.draft.here = place
             with self._arm(self._next) as orelse:
                 self._sequence(self._arms(name, ways[k + 1 :]) if has_else else None)
-            self._builder.emit(If(condition, tuple(body), tuple(orelse), location=place))
+            if len(ways) > 2 or not self._is_choice(condition, cells, body, orelse):
+                self._builder.emit(If(condition, tuple(body), tuple(orelse), location=place))
             if has_else:
                 return None
         return self._jump(name, ways[-1][1])
 
+    def _is_choice(self, condition: Value, cells: Cells, *arms: Sequence[Stmt]) -> bool:
+        """Whether the arms only give values to the phis of the next block, as those of `a ? b : c` do. Those are then
+        chosen by a select.
+        """
+        name = self._next or _RETURN
+        join = self._joins[name]
+        if (
+            not join.carriers
+            or name in self._graph.loops
+            or not len(join.ways) == len(self._graph.predecessors[name]) == 2
+        ):
+            return False
+        first = join.carriers[0].value
+        assigns = (len(arm) == 1 and isinstance(arm[0], Assign) and arm[0].targets[0] is first for arm in arms)
+        if all(assigns) and all(after is cells for _, after in join.ways):
+            join.condition = self._state.hold(condition) if len(join.carriers) > 1 else condition
+        return join.condition is not None
+
     @contextmanager
     def _arm(self, following: str | None) -> Iterator[list[Stmt]]:
         outer, self._next, self._depth = self._next, following, self._depth + 1
-        with self._builder.block() as body:
+        with self._builder.block() as body, self._state.branch():
             yield body
         self._next, self._depth = outer, self._depth - 1
 
@@ -152,7 +172,10 @@ class FunctionLifter:
         for condition, label in ways:
             if (code := trap_of(self._blocks[label])) is not None:
                 kind, message, fix = _TRAPS.get(code, _TRAPS[1])
-                self._state.check(negate(condition), kind, message, fix=fix)
+                passed = last.op == "br" and (self.evaluator.datum(last.operands[0]), last.labels.index(label))
+                if not passed or passed not in self._state.known:
+                    self._state.check(negate(condition), kind, message, fix=fix)
+                    self._state.known[passed] = True
             elif condition is not False:
                 kept.append((condition, label))
             if condition is True:
@@ -174,7 +197,7 @@ class FunctionLifter:
 
     def _bind(self, name: str, data: Sequence[Datum]) -> None:
         for phi, datum in zip(self._blocks[name].phis, data):
-            self.evaluator.values[phi.name] = self._state.settled(datum)
+            self.evaluator.define(phi.name, self._state.settled(datum))
 
     def _carriers(self, name: str) -> list[Carrier]:
         return [Carrier(plain_name(phi.name), self._held_type(phi)) for phi in self._blocks[name].phis]
@@ -190,7 +213,7 @@ class FunctionLifter:
     @contextmanager
     def _join(self, name: str, carriers: list[Carrier] | None) -> Iterator[Join]:
         outer, self._next = self._next, name
-        with self._builder.labelled() as label:
+        with self._builder.labelled() as label, self._state.branch():
             self._joins[name] = Join(label, self._memory.snapshot(), carriers)
             yield self._joins[name]
         self._next = outer
@@ -200,7 +223,10 @@ class FunctionLifter:
         """Takes up the block's phis and memory from the ways that were found into it, if there are any."""
         if join.ways and join.carriers is not None:
             columns = zip(*(data for data, _ in join.ways))
-            self._bind(name, [carrier.merged(data) for carrier, data in zip(join.carriers, columns)])
+            if join.condition is None:
+                self._bind(name, [carrier.merged(data) for carrier, data in zip(join.carriers, columns)])
+            else:
+                self._bind(name, [either(join.condition, *data) for data in columns])
             self._memory.merge(join.before, [cells for _, cells in join.ways])
         return bool(join.ways)
 
@@ -211,7 +237,8 @@ class FunctionLifter:
         if header not in self._lessons.rolled and is_setup(inside, self._state.module):
             self._unrolled(header)
             return None
-        return self._rolled(header)
+        with self._state.branch():
+            return self._rolled(header)
 
     def _exits_taken(self) -> int:
         return sum(len(join.ways) for join in self._joins.values())

@@ -4,13 +4,14 @@ from collections.abc import Container, Sequence
 from typing import NamedTuple
 
 from ptile.cpp.reader.state import LiftState
+from ptile.cpp.reader.tidy import flipped
 from ptile.cpp.reader.values import Carrier, Datum
 from ptile.ir.analysis import variables_in
 from ptile.ir.c_types import TypedVar, unsigned, width
 from ptile.ir.early_exits import lower_exits
 from ptile.ir.expr import Expr, Op, Value, Var, apply, difference, same, select
 from ptile.ir.program import Assign, Call, For, Stmt, walk
-from ptile.ir.scalars import INT_MIN, NARROW_INTS, WRAPPING
+from ptile.ir.scalars import NARROW_INTS, WRAPPING
 
 _NEVER_FAILING = frozenset({"add", "sub", "mul", "and", "or", "xor", "min", "max", "int", *NARROW_INTS, *WRAPPING})
 
@@ -76,13 +77,9 @@ def as_counted(state: LiftState, loop: LoopParts) -> bool:
 def _assigned(stmt: Stmt) -> Sequence[Var]:
     if isinstance(stmt, Assign):
         return stmt.targets
-    return (
-        [stmt.var]
-        if isinstance(stmt, For)
-        else [stmt.result]
-        if isinstance(stmt, Call) and stmt.result is not None
-        else []
-    )
+    if isinstance(stmt, For):
+        return [stmt.var]
+    return [stmt.result] if isinstance(stmt, Call) and stmt.result is not None else []
 
 
 def _looked_through(value: Value, inside: Container[Var]) -> Value:
@@ -130,10 +127,9 @@ def _counting(
     if not isinstance(step, Expr) and step >= 1 << width(counter.type) - 1:
         step -= 1 << width(counter.type)
     sides = [_looked_through(side, inside) for side in condition.args]
-    is_u64 = counter.type == "i64" and any(_flipped(side) is not None for side in sides)
+    is_u64 = any(isinstance(side, Expr) and flipped(side) is not None for side in sides)
     if is_u64:
-        flipped = [side ^ INT_MIN if not isinstance(side, Expr) else _flipped(side) for side in sides]
-        sides = [side for side in flipped if side is not None]
+        sides = [_looked_through(side, inside) for side in map(flipped, sides) if side is not None]
     elif (
         not isinstance(step, Expr) and step > 0 and not isinstance(start, Expr) and start >= 0 and counter.type == "i32"
     ):
@@ -162,9 +158,3 @@ def _counting(
         step = apply("max" if direction > 0 else "min", step, direction)
     is_exact = same(difference(_looked_through(following, inside), counter), step)
     return Counting(stop, step, before, is_exact or following == counter + step)
-
-
-def _flipped(value: Value) -> Value | None:
-    """What an unsigned comparison of 64 bits compares. It flips the top bit of both sides."""
-    is_flip = isinstance(value, Op) and value.name == "xor" and same(value.args[1], INT_MIN)
-    return value.args[0] if is_flip and isinstance(value, Op) else None

@@ -9,6 +9,7 @@ from ptile.cpp.reader.clang import SourceFile, is_own
 from ptile.cpp.reader.llvm_text import unescaped
 from ptile.cpp.reader.llvm_types import POINTER, LlvmType
 from ptile.cpp.reader.vocabulary import as_written, dtype_named
+from ptile.cpp.wording import in_cpp
 from ptile.errors import Location, PtileError
 from ptile.machine.dtypes import DType
 
@@ -50,6 +51,8 @@ class DebugInfo:
         self._nodes = {name: (kind, rest) for name, kind, rest in _NODE.findall(text)}
         self._fields: dict[str, dict[str, str]] = {}
         self._places: dict[str, Location | None] = {"": None}
+        self._files: dict[str, str | None] = {}
+        self._instances: dict[str, str] = {}
 
     def fields(self, node: str) -> dict[str, str]:
         if node not in self._fields:
@@ -65,23 +68,36 @@ class DebugInfo:
         name = file["filename"]
         return self._source.shown(name if name.startswith("<") else os.path.join(file["directory"], name))
 
+    def _users_file(self, scope: str) -> str | None:
+        if (node := self.fields(scope)["file"]) not in self._files:
+            self._files[node] = None if is_own(file := self._file(scope)) else file
+        return self._files[node]
+
     def location(self, node: str) -> Location | None:
         """The user's place, with the chain of calls that led to it. Frames inside the libraries are left out."""
         if node not in self._places:
             fields = self.fields(node)
             place = caller = self.location(fields.get("inlinedAt", ""))
             function = fields["scope"]
-            if fields["line"] != "0" and not is_own(file := self._file(function)):
+            if fields["line"] != "0" and (file := self._users_file(function)):
                 while self._nodes[function][0] != "DISubprogram":
                     function = self.fields(function)["scope"]
-                name = self.name(function)
-                place = Location(file, int(fields["line"]), caller, int(fields.get("column", 0)), name * ("<" in name))
+                if function not in self._instances:
+                    self._instances[function] = self._instance(function)
+                name, column = self._instances[function], int(fields.get("column", 0))
+                place = Location(file, int(fields["line"]), caller, column, name * ("<" in name), in_cpp)
             self._places[node] = place
         return self._places[node]
 
     def name(self, function: str) -> str:
         """With its template arguments, as the user would write them."""
         return as_written(self.fields(function).get("name", ""))
+
+    def _instance(self, function: str) -> str:
+        """A member is named with its class, which may be the template."""
+        owner = self.fields(scope) if (scope := self.fields(function).get("scope", "null")) != "null" else {}
+        is_member = owner.get("tag") in ("DW_TAG_structure_type", "DW_TAG_class_type") and "name" in owner
+        return f"{as_written(owner['name'])}::{self.name(function)}" if is_member else self.name(function)
 
     def qualified_name(self, function: str) -> str:
         names, scope = [self.name(function)], self.fields(function).get("scope", "null")
@@ -91,7 +107,7 @@ class DebugInfo:
         return "::".join(filter(None, reversed(names)))
 
     def home(self, function: str) -> Location:
-        return Location(self._file(function), int(self.fields(function).get("line", 1)))
+        return Location(self._file(function), int(self.fields(function).get("line", 1)), reword=in_cpp)
 
     def parameters(self, function: str, names: Sequence[str]) -> list[KernelParameter]:
         types = self.items(self.fields(self.fields(function)["type"])["types"])[1:]

@@ -1,20 +1,22 @@
 """Lifts the instructions inside a basic block. Each gives a `Datum`, and may add statements to the program."""
 
+import re
 from collections import Counter
+from collections.abc import Hashable
 from dataclasses import replace
 from typing import TypeAlias
 
 from ptile.cpp.reader import arithmetic, tile_names
 from ptile.cpp.reader.llvm_text import BINARY, CASTS, LlvmInstruction, Operand, ParsedFunction
-from ptile.cpp.reader.llvm_types import LlvmType
+from ptile.cpp.reader.llvm_types import BYTE, LlvmType
 from ptile.cpp.reader.markers import MARKER, Markers
 from ptile.cpp.reader.memory import LiftedMemory, held_type
 from ptile.cpp.reader.simplify import PIN, UNSET
 from ptile.cpp.reader.state import LiftState, plain_name
-from ptile.cpp.reader.values import Datum, chosen, zero
+from ptile.cpp.reader.values import Datum, either, zero
 from ptile.errors import PtileError
 from ptile.ir import c_types
-from ptile.ir.expr import Expr, Float
+from ptile.ir.expr import Expr, Float, Op
 from ptile.ir.program import BLOCK_IDX, BLOCK_NUM, SUBBLOCK_IDX, SUBBLOCK_NUM
 
 Lifted: TypeAlias = Datum | tuple["Lifted", ...]
@@ -30,6 +32,7 @@ _IGNORED: tuple[str, ...] = (
     "@llvm.prefetch",
 )
 _IGNORED += (f"@{PIN}", "@llvm.stackrestore")
+_OF_PARTS = re.compile(r"(\.extract\.|\.insert\.(?:ext|shift))|\.insert|^%bf\.clear")
 _OF_ODD_WIDTHS = frozenset(["trunc", "zext", "and", "or", "xor", "shl", "lshr", "select", "freeze"])
 
 
@@ -38,6 +41,17 @@ def _symbol(operand: Operand) -> object:
     while isinstance(operand.value, LlvmInstruction):
         operand = operand.value.operands[0]
     return operand.value
+
+
+def _readable(symbol: str) -> str:
+    """The name inside a mangled symbol, without its types."""
+    names, rest = [], re.sub(r"^@_ZZ?N?[KL]?(St)?", lambda found: "3std" * bool(found[1]), symbol)
+    while found := re.match(r"L?(\d+)", rest):
+        names.append(rest[found.end() :][: int(found[1])])
+        rest = rest[found.end() + int(found[1]) :]
+    if symbol.startswith("@_ZZ") and (local := re.search(r"E\d+(\w+)$", rest)):  # a function's static variable
+        return local[1]
+    return "::".join(name for name in names if name != "__1") or symbol[1:]
 
 
 def _filled(type: LlvmType, is_set: bool) -> Lifted:
@@ -74,14 +88,29 @@ class Evaluator:
     def run(self, instruction: LlvmInstruction) -> None:
         self.locate(instruction)
         try:
-            result = self._result(instruction)
+            key, known = self._key(instruction), self._state.known
+            result = known.get(key) or self._result(instruction)
         except PtileError as error:
             error.location = self._state.draft.here
             raise
-        if isinstance(result, Datum) and self._uses[instruction.name] > 1:
-            result = replace(result, value=self._state.hold(result.value, instruction.name))
         if result is not None:
-            self.values[instruction.name] = result
+            self.define(instruction.name, result)
+            if key:
+                known[key] = self.values[instruction.name]
+
+    def define(self, name: str, value: Lifted) -> None:
+        """A value that is used more than once is computed once."""
+        if isinstance(value, Datum) and isinstance(value.value, Op) and self._uses[name] > 1:
+            value = replace(value, value=self._state.hold(value.value, name))
+        self.values[name] = value
+
+    def _key(self, instruction: LlvmInstruction) -> Hashable:
+        """The same for instructions that are sure to give the same result, so that `a - b` is checked only once."""
+        op, detail = instruction.op, instruction.detail
+        if not (op in BINARY or op in CASTS or op == "icmp" or ".with.overflow." in detail):
+            return None
+        operands = (self.lifted(x) if isinstance(x.value, str) else repr(x.value) for x in instruction.operands)
+        return op, detail, instruction.type.name, instruction.operands[0].type.name, instruction.flags, *operands
 
     def lifted(self, operand: Operand) -> Lifted:
         type, value = operand
@@ -114,10 +143,13 @@ class Evaluator:
     def _global(self, symbol: str) -> Datum:
         found = self._state.module.variable(symbol)
         if found is None:
-            self._state.refuse(f"`{symbol[1:]}`, which is a function or is defined elsewhere", "define it in this file")
+            if symbol in self._state.module.functions:
+                self._state.refuse(f"a pointer to the function `{_readable(symbol)}`", "use a template or a lambda")
+            what = f"`{_readable(symbol)}`, which lies in the host's memory or is defined elsewhere"
+            self._state.refuse(what, "make it constexpr, or pass it as an argument of the kernel")
         first = found[0]
         cells = {offset: datum for (offset, _), datum in zip(first.type.scalars(), _flattened(self.lifted(first)))}
-        return self.memory.allocate(symbol[1:], first.type, cells)
+        return self.memory.allocate(_readable(symbol).rpartition(".")[2].rpartition(":")[2], first.type, cells)
 
     def _result(self, instruction: LlvmInstruction) -> Lifted | None:
         op, operands, state = instruction.op, instruction.operands, self._state
@@ -135,7 +167,7 @@ class Evaluator:
                 return self.lifted(operands[0])
             case "select":
                 condition, options = self.used(operands[0]).value, [self.datum(operands[2]), self.datum(operands[1])]
-                return chosen(condition, options) if isinstance(condition, Expr) else options[condition]
+                return either(condition, *options[::-1]) if isinstance(condition, Expr) else options[condition]
             case "getelementptr":
                 return self._address(instruction)
             case "alloca":
@@ -172,11 +204,15 @@ class Evaluator:
         state.refuse("inline assembly" if op == "asm" else instruction.detail)
 
     def _arithmetic(self, instruction: LlvmInstruction) -> Datum:
-        # LLVM keeps a union in one integer, and sets a member with masks. The rest of it need not have been set.
-        if ".insert" in instruction.name or ".extract." in instruction.name:
-            data = [replace(self.datum(operand), assigned=True) for operand in instruction.operands]
-        else:
-            data = list(map(self.used, instruction.operands))
+        # LLVM keeps a union or a run of bit-fields in one integer, and sets a member with masks. The rest of it need
+        # not have been set. Taking a part out is only a copy.
+        if not (part := _OF_PARTS.search(instruction.name)):
+            return self._computed(instruction, list(map(self.used, instruction.operands)))
+        data = list(map(self.datum, instruction.operands))
+        result = self._computed(instruction, [replace(datum, assigned=True) for datum in data])
+        return replace(result, assigned=data[0].assigned) if part[1] else result
+
+    def _computed(self, instruction: LlvmInstruction, data: list[Datum]) -> Datum:
         if (type := instruction.operands[0].type).is_odd:
             data[0] = replace(data[0], value=data[0].value & (1 << type.bits) - 1)
             instruction = replace(instruction, op="trunc") if instruction.op == "zext" else instruction
@@ -215,13 +251,19 @@ class Evaluator:
             return None
         if ".with.overflow." in callee:
             return arithmetic.with_overflow(state, instruction, *map(self.used, instruction.operands))
+        if callee.startswith("@llvm.is.constant"):
+            return Datum(False, "i1")
         if callee.startswith("@llvm.") and instruction.operands:
             return arithmetic.intrinsic(state, instruction, list(map(self.used, instruction.operands)))
         if callee[0] != "@":
             state.refuse("a call through a pointer to a function", "use a template or a lambda")
         if callee in state.module.functions:
-            state.refuse("recursion, for which a device has no stack", "write it as a loop, or as a template")
-        state.refuse(f"the function `{callee[1:]}`, which has no body here", "define it in this file or in a header")
+            what = f"the recursion of `{_readable(callee)}`, for which a device has no stack"
+            state.refuse(what, "write it as a loop, or as a template")
+        if callee.startswith(("@__cxa_", "@_Zn", "@malloc")):
+            state.refuse("exceptions or a heap, which a device lacks", "use local variables, and return on an error")
+        what = f"the function `{_readable(callee)}`, which has no body here"
+        state.refuse(what, "define it in this file or in a header")
 
     def _copy(self, instruction: LlvmInstruction) -> None:
         destination, source, count = instruction.operands[:3]
@@ -241,4 +283,6 @@ class Evaluator:
             pieces = memory.pieces(size, pointer, start)
             data = [memory.load(memory.moved(start, offset, 1), type) for offset, type in pieces]
         for (offset, type), datum in zip(pieces, data):
+            if pointer.offsets is None and type == BYTE:  # it may be a struct's padding
+                datum = replace(datum, assigned=True)
             memory.store(memory.moved(pointer, offset, 1), datum, type)

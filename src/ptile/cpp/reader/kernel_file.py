@@ -9,6 +9,7 @@ from dataclasses import replace
 from ptile.cpp.reader.clang import SourceFile
 from ptile.cpp.reader.core_code import Argument, CoreCode, CoreText, NoSuchKernel
 from ptile.cpp.reader.state import Lessons, ProgramDraft
+from ptile.cpp.reader.tidy import tidied
 from ptile.errors import PtileError
 from ptile.ir.analysis import tiles_of
 from ptile.ir.c_types import TypedVar
@@ -86,7 +87,7 @@ class KernelFile:
                         half.lift(draft, arguments, lessons[half.core])
             if not any(lessons[half.core].are_new for half in halves):
                 program = draft.builder.finish(self.name, sync, [p for p in arguments if p is not None], self.home)
-                return replace(program, static_axes=frozenset(draft.static_axes))
+                return tidied(replace(program, static_axes=frozenset(draft.static_axes)))
         fix = "use offsets in place of them"
         raise PtileError("limit", "the kernel's loops pass too many pointers round", fix, self.home)
 

@@ -18,6 +18,7 @@ from ptile.errors import PtileError
 from ptile.ir import c_types
 from ptile.ir.analysis import variables_in
 from ptile.ir.expr import Expr, Value, Var, all_of, cast, difference
+from ptile.ir.local_arrays import by_halves
 from ptile.isa.control.scalar import load_scalar, store_scalar
 from ptile.machine import dtypes
 from ptile.machine.dtypes import DType
@@ -251,15 +252,19 @@ class LiftedMemory:
         index, places = self._places(base, pointer, type.size)
         if len(places) > 1:
             datum = replace(datum, value=self._state.hold(datum.value))
-        for k, start in enumerate(places):
-            for offset, cell in self.objects[base].overlapping(start, type.size):
-                new = self._written(self._cell(base, offset), cell, offset - start, datum, type)
-                if len(places) > 1:
-                    new = chosen(index == k, [self._cell(base, offset), new])
-                carrier = self.carrier((base, offset))
-                self._state.assign(carrier.assignments(new))
-                is_whole = len(places) == 1 and (offset, cell.size) == (start, type.size)
-                self.note((base, offset), new if is_whole or new.is_constant else carrier.read(new.outline))
+
+        def write(positions: range) -> None:
+            for k in positions:
+                for offset, cell in self.objects[base].overlapping(places[k], type.size):
+                    new = self._written(self._cell(base, offset), cell, offset - places[k], datum, type)
+                    if len(places) > 1:
+                        new = chosen(index == k, [self._cell(base, offset), new])
+                    carrier = self.carrier((base, offset))
+                    self._state.assign(carrier.assignments(new))
+                    is_whole = len(places) == 1 and (offset, cell.size) == (places[k], type.size)
+                    self.note((base, offset), new if is_whole or new.is_constant else carrier.read(new.outline))
+
+        by_halves(self._state.builder, index, range(len(places)), write)
 
     def _written(self, old: Datum, cell: LlvmType, shift: int, datum: Datum, type: LlvmType) -> Datum:
         """A cell that starts `shift` bytes into a store, afterwards. One that is set in part counts as set."""

@@ -2,10 +2,10 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from ptile.cpp.reader.debug_info import DebugInfo
 from ptile.cpp.reader.llvm_text import ParsedModule
@@ -52,6 +52,7 @@ class LiftState:
         self.arrays: dict[Base, ArrayParam] = {}
         self.numbers: dict[Base, int] = {NUMBER: NO_BASE}
         self.names = TileNames()
+        self.known: dict[Hashable, Any] = {}  # what has been computed or checked on every path to this point
         self._made: Counter[str] = Counter()
 
     def parameter(self, var: TypedVar) -> Datum:
@@ -63,6 +64,14 @@ class LiftState:
         base = base._replace(key=f"{base.key}#{self._made[base.key]}")  # an unrolled loop makes several
         self.numbers[base] = NO_BASE - len(self.numbers) if number is None else number
         return Datum(0, "i64", frozenset({base}), self.numbers[base], range(1) if base.kind == "object" else None)
+
+    @contextmanager
+    def branch(self) -> Iterator[None]:
+        """Code that may be skipped, so that what it adds to `known` does not hold afterwards."""
+        count = len(self.known)
+        yield
+        while len(self.known) > count:
+            self.known.popitem()
 
     def hold(self, value: Value, name: str = "") -> Value:
         return self.builder.hold(value, plain_name(name)) if isinstance(value, Op) else value

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 from ptile.ir.c_types import TypedVar, kind_of_type, narrowed
-from ptile.ir.expr import Expr, Op, Value, Var, cast, pick, same, select
+from ptile.ir.expr import Expr, Op, Value, Var, all_of, any_of, apply, cast, pick, same, select
 from ptile.ir.scalars import NARROW_INTS
 
 
@@ -101,6 +101,25 @@ def chosen(index: Value, options: Sequence[Datum]) -> Datum:
     value = one([option.held_as(model.type).value for option in options])
     which = one([option.which if option.bases else model.which for option in options])
     return Datum(value, model.type, outline.bases, which, outline.offsets, one([option.assigned for option in options]))
+
+
+def either(condition: Value, then: Datum, otherwise: Datum) -> Datum:
+    """`condition ? then : otherwise`. The analyses know the bounds of a minimum or a maximum, so it is made one."""
+    result = chosen(condition, [otherwise, then])
+    test = condition.definition if isinstance(condition, Var) else condition
+    if result.type == "i1" and (then.value is True or otherwise.value is False):
+        both = any_of(condition, otherwise.value) if then.value is True else all_of(condition, then.value)
+        return replace(result, value=both)
+    if isinstance(test, Op) and test.name in ("lt", "le") and result.is_number and kind_of_type(result.type) == "int":
+        for type in (result.type.removeprefix("u"), without_sign(result.type)):
+            pair = then.held_as(type).value, otherwise.held_as(type).value
+            if same(test.args, pair) or same(test.args, pair[::-1]):
+                return replace(result, value=apply("min" if same(test.args, pair) else "max", *pair), type=type)
+    return result
+
+
+def without_sign(type: str) -> str:
+    return f"u{type}" if type in ("i8", "i16", "i32") else type
 
 
 class Carrier:
