@@ -7,6 +7,15 @@ from ptile.machine.enums import Choice, Phase, Pipe, Precision
 
 ENUMERATIONS = {"FillPadMode": "TFillPadMode"} | {name: f"comm::{name}" for name in ("NotifyOp", "WaitCmp", "ReduceOp")}
 
+# The operands that one template parameter types, so that they must have the very same type.
+ONE_TYPE = {
+    "tsel": ("dst src0 src1",),
+    "tdequant": ("scale offset",),
+    "tquant": ("scale offset",),
+    **dict.fromkeys(("tinterleave", "tdeinterleave"), ("dst1 dst0", "src1 src0")),
+    **dict.fromkeys(("tmatmul_acc", "tgemv_acc", "tmatmul_mx", "tgemv_mx"), ("c_out c_in",)),
+}
+
 
 def function_name(entry: Instruction[...]) -> str:
     return entry.name if Pipe in next(iter(entry.forms[0].types.values())) else entry.name.upper()

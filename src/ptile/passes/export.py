@@ -3,11 +3,13 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
+from ptile.errors import PtileError
 from ptile.ir.analysis import variables_in
 from ptile.ir.expr import Expr, Op, Value, Var
 from ptile.ir.program import Call, If, Program, Stmt, transform, walk
 from ptile.ir.tensor import ArrayParam, View
 from ptile.ir.verify import inspected
+from ptile.isa.control.raw import IMPLIED, UNWRITTEN
 from ptile.isa.control.scalar import CHECKS
 from ptile.passes.prune import prune
 from ptile.passes.static_sizes import static_valid_sizes
@@ -31,6 +33,10 @@ class Export:
 
 def export(program: Program, written: Iterable[ArrayParam]) -> Export:
     """`program` has its scratch, addresses and flags, and has been verified. `written` are its output arrays."""
+    for stmt in walk(program.body):
+        if isinstance(stmt, Call) and stmt.op in UNWRITTEN:
+            message = "a raw pointer, a raw transfer, a FIFO's own signal or a printf cannot be written out"
+            raise PtileError("operand", message, "use PTO's instructions in its place", stmt.location)
     program = spell_scratch(program)
     read = {var for stmt in walk(_without_checks(program, None).body) for var in variables_in(stmt)}
     program = inspected(_without_checks(program, read), "export")
@@ -50,7 +56,7 @@ def _without_checks(program: Program, known: set[Var] | None) -> Program:
         return view if keeps else replace(view, limits=(), raw=True)
 
     def strip(stmt: Stmt) -> Iterator[Stmt]:
-        if not (isinstance(stmt, Call) and stmt.op in CHECKS):
+        if not (isinstance(stmt, Call) and stmt.op in CHECKS | IMPLIED):
             yield stmt
 
     def drop_empty(stmt: Stmt) -> Iterator[Stmt]:

@@ -1,125 +1,131 @@
-"""What ptile's headers call that is not simply an instruction of the table: the members of `Tile`, and built-ins."""
+"""The device's built-ins that are not simply an instruction of the table."""
 
-import linecache
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Iterator
+from itertools import product
 from typing import Any
 
-from ptile.cpp.reader import instructions
-from ptile.cpp.reader.operands import CallScope, TemplateArgument
-from ptile.cpp.reader.values import Base, Datum, known_bits
-from ptile.ir.expr import Value
-from ptile.ir.tile import Tile
-from ptile.isa.control.cores import set_cross_core_flag
-from ptile.isa.control.scalar import set_valid, treshape
+from ptile.cpp.reader.operands import HANDLERS, MAKERS, CallScope, for_each_choice, view
+from ptile.cpp.reader.values import NUMBER, Datum
+from ptile.errors import PtileError
+from ptile.ir.expr import Value, cast
+from ptile.ir.tensor import GlobalTensor
+from ptile.isa.control.raw import BufferBursts, copy_bursts, print_text
+from ptile.isa.control.scalar import dcci, load_scalar, store_scalar
 from ptile.machine import dtypes
-from ptile.machine.enums import BLayout, CompactMode, PadValue, Pipe, SLayout, TileType
+from ptile.machine.enums import Layout, Pipe
+from ptile.machine.targets import EVENT_IDS, SECOND_VEC
 
-HANDLERS: dict[str, Callable[..., Any]] = {}
-_CUSTOM_PAD = 1 << 32
-
-
-def _handler(function: Callable[..., Any]) -> Callable[..., Any]:
-    HANDLERS[function.__name__.lstrip("_")] = function
-    return function
+ATOMIC, ATOMIC_TYPE, _CLOCK = "atomic", "atomic type", "clock"
+ATOMIC_TYPES = [None, dtypes.f32, dtypes.f16, dtypes.bf16, dtypes.i32, dtypes.i16, dtypes.i8]
+_TICKS = 100  # between two readings of the clock, so that a loop which waits for a time ends
+_CONVERSION = re.compile(r"%([-+ #0]*\d{0,3}(?:\.\d{0,3})?)(hh?|ll?|[jzt])?([diuoxXcfFeEgGsp%])|%")
 
 
-def _declared_name(scope: CallScope) -> str:
-    """The name at the place where a tile is made, which for a variable is its own."""
-    here = scope.state.draft.here
-    found = re.match(rb"(\w+)\s*(\[)?", linecache.getline(here.file, here.line).encode()[max(here.column - 1, 0) :])
-    if not found:
-        return ""
-    earlier = sum(tile.location is here for tile in scope.state.builder.tiles) - 1
-    return found[1].decode() + (f"[{earlier}]" if found[2] else "")
+def registers(text: str) -> Iterator[Hashable]:
+    """Those that the built-ins in this LLVM text can change."""
+    if '"set_atomic' in text:
+        yield from (ATOMIC, ATOMIC_TYPE)
+    if '"get_sys_cnt' in text:
+        yield _CLOCK
+    if '"next_event_id' in text:
+        yield from product(Pipe, Pipe)
 
 
-def _handle(scope: CallScope, tile: Tile, name: str, static: list[bool]) -> Datum:
-    number = int(tile.which)
-    scope.state.builder.name_tile(tile, name)
-    scope.state.draft.static_axes |= {(number, axis) for axis in (0, 1) if static[axis]}
-    return scope.state.new_base(Base("tile", scope.site), number)
-
-
-@_handler
-def _new_tile(
-    scope: CallScope,
-    loc: TileType,
-    dtype: str,
-    blayout: BLayout,
-    slayout: SLayout,
-    compact: CompactMode,
-    *numbers: Datum,
-) -> Datum:
-    rows, cols, fractal, pad, static_rows, static_cols = (int(number.value) for number in numbers[:6])
-    tile = Tile(
-        dtypes.BY_NAME[dtype],
-        (rows, cols),
-        loc=loc,
-        valid=(numbers[6].value, numbers[7].value),
-        blayout=blayout,
-        slayout=slayout,
-        fractal=fractal,
-        pad=list(PadValue)[pad] if pad < _CUSTOM_PAD else "Null",
-        pad_bits=None if pad < _CUSTOM_PAD else pad % _CUSTOM_PAD,
-        compact=compact,
-    )
-    return _handle(scope, tile, _declared_name(scope), [bool(static_rows), bool(static_cols)])
-
-
-@_handler
-def _copy_tile(scope: CallScope, source: Tile, static_rows: Datum, static_cols: Datum) -> Datum:
-    """A copy is another tile on the same bytes. It is called what its source is."""
-    builder, static = scope.state.builder, [bool(static_rows.value), bool(static_cols.value)]
-    tile = Tile.numbered(source.spec, builder.declare(source.spec, source.valid, None))
-    treshape(tile, source)
-    return _handle(scope, tile, builder.tiles[source.which].name if isinstance(source.which, int) else "", static)
-
-
-@_handler
-def _assign_tile(scope: CallScope, tile: Tile, source: Tile, is_static: Datum) -> None:
-    treshape(tile, source)
-    if not is_static.value:
-        set_valid(tile, *source.valid)
-
-
-@_handler
-def _tassign(scope: CallScope, first: Any, second: Any) -> None:
-    """The address is an operand, or a template argument."""
-    tile, address = (second, first.value) if isinstance(first, TemplateArgument) else (first, second)
-    instructions.issue(scope, "tassign", [tile, address])
-
-
-def _position(tile: Tile, offset: Value) -> dict[str, Any]:
-    spec = tile.spec
-    row, col = divmod(offset, spec.cols) if spec.blayout == BLayout.RowMajor else divmod(offset, spec.rows)[::-1]
-    return {"tile": tile, "row": row, "col": col}
-
-
-@_handler
-def _get_value(scope: CallScope, tile: Tile, offset: Datum) -> Value | None:
-    kind = "float" if tile.spec.dtype.is_float else "int"
-    return scope.state.builder.call("get_value", 0, _position(tile, offset.value), kind)  # type: ignore[arg-type]
-
-
-@_handler
-def _set_value(scope: CallScope, tile: Tile, offset: Datum, value: Datum) -> None:
-    scope.state.builder.call("set_value", 0, {**_position(tile, offset.value), "value": value.value}, None)
-
-
-@_handler
-def _ffts_cross_core_sync(scope: CallScope, pipe: Pipe, message: Datum) -> None:
-    """The message packs the mode into bits 4 and 5, and the flag's id into bits 8 to 11."""
-    mode, flag = message.value >> 4 & 3, scope.state.hold(message.value >> 8 & 15, "flag")
-    if (known := known_bits(message.value, 0b11 << 4)) is not None:
-        set_cross_core_flag(pipe, flag, known >> 4)
-        return
-    scope.state.check(mode < 3, "flag", "there is no cross-core mode {}", mode, fix="use 0, 1 or 2")
-    for candidate in range(3):
-        with scope.state.when(mode == candidate):
-            set_cross_core_flag(pipe, flag, candidate)
-
-
-@_handler
+@HANDLERS.of("unsupported")
 def _unsupported(scope: CallScope, what: str, fix: str) -> None:
     scope.state.refuse(what, fix)
+
+
+@HANDLERS.of("next_event_id")
+def _next_event_id(scope: CallScope, source: Pipe, destination: Pipe) -> Value:
+    """The `Event`s of a pair of pipes take the ids in turn, as they are made."""
+    current = scope.read((source, destination))
+    scope.write((source, destination), (current + 1) % EVENT_IDS)
+    return current
+
+
+@HANDLERS.of("get_sys_cnt")
+def _get_sys_cnt(scope: CallScope) -> Value:
+    scope.write(_CLOCK, scope.read(_CLOCK) + _TICKS)
+    return scope.read(_CLOCK)
+
+
+@HANDLERS.of("set_atomic")
+def _set_atomic(scope: CallScope, adds: Datum) -> None:
+    scope.write(ATOMIC, int(adds.value))
+
+
+@HANDLERS.of("set_atomic_type")
+def _set_atomic_type(scope: CallScope, dtype: str) -> None:
+    scope.write(ATOMIC_TYPE, ATOMIC_TYPES.index(dtypes.BY_NAME[dtype]))
+
+
+def _on_element(scope: CallScope, pointer: Datum, dtype: str, act: Callable[[GlobalTensor], Any]) -> Any:
+    return for_each_choice(scope, lambda operands: act(operands[0]), [view(scope, pointer, dtype)])
+
+
+@HANDLERS.of("flush_line")
+def _flush_line(scope: CallScope, pointer: Datum) -> None:
+    """A line outside the arguments, or of the vector buffer, holds nothing that ptile follows."""
+    for condition, base in scope.state.alternatives(pointer):
+        if base.kind == "argument":
+            with scope.state.when(condition):
+                dcci(scope.state.tensor(base, pointer.value, dtypes.u8))
+
+
+@HANDLERS.of("load_uncached")
+def _load_uncached(scope: CallScope, pointer: Datum, dtype: str) -> Any:
+    def load(element: GlobalTensor) -> Value | None:
+        return scope.state.builder.call(load_scalar.name, 0, {"src": element, "cached": False}, "int")
+
+    return _on_element(scope, pointer, dtype, load)
+
+
+@HANDLERS.of("store_uncached")
+def _store_uncached(scope: CallScope, pointer: Datum, dtype: str, value: Datum) -> None:
+    _on_element(scope, pointer, dtype, lambda element: store_scalar(element, value.value, False))
+
+
+@MAKERS.of("bursts")
+def _bursts(scope: CallScope, space: str, start: Datum, pitch: Datum) -> Any:
+    """In global memory it is a view whose shape is yet to be filled in."""
+    if not space:
+        return view(scope, start, "u8", Layout.ND, Datum(0, "i64"), Datum(0, "i64"), pitch, Datum(1, "i64"))
+    if start.bases - {NUMBER}:
+        raise PtileError("operand", f"a pointer into global memory is given for {space}", "pass a tile's data()")
+    return BufferBursts(SECOND_VEC if space == "second Vec" else space, start.value, pitch.value)
+
+
+@HANDLERS.of("copy_bursts")
+def _copy_bursts(scope: CallScope, dst: Any, src: Any, count: Datum, length: Datum) -> None:
+    if isinstance(dst, GlobalTensor):
+        message = "ptile does not model a raw copy that adds atomically"
+        scope.state.check(scope.read(ATOMIC) == 0, "syntax", message, fix="use TSTORE with AtomicType::AtomicAdd")
+    copy_bursts(dst, src, count.value, length.value)
+
+
+@HANDLERS.of("printf")
+def _printf(scope: CallScope, format: str, *operands: str | Datum) -> None:
+    """Makes a format for Python's `%` operator, which takes no length and has no unsigned conversion."""
+    given, values = iter(operands), list[Value]()
+
+    def conversion(found: re.Match[str]) -> str:
+        flags, length, kind = found.groups()
+        if kind == "%":
+            return "%%"
+        operand = next(given, None)
+        if kind is None or operand is None or isinstance(operand, str) != (kind == "s"):
+            message = f"printf has no fitting argument for the conversion {found[0]}"
+            raise PtileError("operand", message, "give a number for each, or a string literal for %s")
+        if isinstance(operand, str):
+            return (f"%{flags}s" % operand).replace("%", "%%")
+        if kind in "fFeEgG":
+            values.append(cast(operand.value, "float"))
+            return f"%{flags}{kind}"
+        mask = 0xFF if kind == "c" else 0xFFFFFFFF if kind in "uoxX" and not (length or "h").startswith("l") else -1
+        values.append(cast(operand.value, "int") & mask)
+        return f"%{flags}{'x' if kind == 'p' else kind}"
+
+    text = _CONVERSION.sub(conversion, format)
+    scope.state.builder.call(print_text.name, 0, {"format": text, "values": tuple(values)}, None)

@@ -7,24 +7,22 @@ import re
 import subprocess
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 
+from ptile.cpp.reader.library_headers import HEADERS, MAX_SOURCE_BYTES, remapping, unmodelled
 from ptile.errors import Location, PtileError
 from ptile.ir.program import CoreKind
 from ptile.machine.targets import Target
 
-HEADERS = Path(__file__).parent.parent / "include"
-MAX_SOURCE_BYTES = 16 << 20
 MAX_SECONDS = 120
 
 # Plain C++ cannot parse a launch, `kernel<<<...>>>`, so the file is compiled as CUDA for a device. No optimisation is
 # run here, as it would erase the undefined behaviour that the traps and the marked first values are there to show.
 # `--hipstdpar` lets a kernel call plain functions, so that the host's code beside it is compiled as what it is.
 _TRAPS = "signed-integer-overflow,integer-divide-by-zero,array-bounds,shift-exponent,return,unreachable"
-_LANGUAGE = """-x cuda -nocudainc -nocudalib -fgpu-rdc -std=c++20 -nostdinc -w -Wno-c++11-narrowing -Wno-register
-    -Wno-invalid-constexpr -ferror-limit=1 -fno-crash-diagnostics -fno-color-diagnostics -fno-caret-diagnostics
-    -fno-char8_t -fno-coroutines"""
+_LANGUAGE = """-x cuda -nocudainc -nocudalib -fgpu-rdc -std=c++17 -nostdinc -w -Wno-c++11-narrowing -Wno-register
+    -Wno-invalid-constexpr -ferror-limit=1 -fno-crash-diagnostics -fno-color-diagnostics -fno-caret-diagnostics"""
 _DEVICE = """--cuda-device-only --target=aarch64-linux-musl -Xclang --hipstdpar -fexceptions -fcxx-exceptions
     -fno-strict-aliasing -ffp-contract=off -fno-math-errno -fstrict-flex-arrays=3
     -O1 -Xclang -disable-llvm-passes -Xclang -disable-lifetime-markers -fno-discard-value-names
@@ -94,6 +92,10 @@ class SourceFile:
         folders = tuple(map(os.path.abspath, include))
         return SourceFile(name, os.path.abspath(name), text.removeprefix(b"\xef\xbb\xbf"), folders, tuple(define))
 
+    @cached_property
+    def remapping(self) -> list[str]:
+        return remapping(self.path, self.text, self.include)
+
     def shown(self, file: str) -> str:
         """A path from clang, which runs in the file's folder, as a path from where the user stands."""
         folder = os.path.dirname(self.path)
@@ -144,6 +146,7 @@ class Compilation:
         words = [str(toolchain() / "zig"), "clang", *f"{_LANGUAGE} {_DEVICE} {action}".split()]
         for folder in (str(HEADERS), *self.source.include):  # ptile's headers win over a copy of upstream's
             words += ["-I", folder]
+        words += self.source.remapping
         for folder in _SYSTEM.split():
             words += ["-isystem", str(toolchain() / "lib" / folder)]
         macros = [*(f"_LIBCPP_{name}" for name in _LIBCXX.split()), *core_macros(self.target, self.core)]
@@ -187,6 +190,8 @@ def compile_error(output: str, source: SourceFile) -> PtileError:
     fix = "give its folder with -I, or with include=" if message.endswith("file not found") else "correct the C++"
     if found[0][0].file == "<command line>":
         return PtileError("operand", f"a macro cannot be defined: {message}", "write it as -DNAME or -DNAME=VALUE")
+    if name := unmodelled(message):
+        message, fix = f"ptile does not model the device's `{name}`", "write it with PTO's instructions"
     error = PtileError("syntax", message, fix, users[0] if users else None)
     notes = [f"{place}: {text[:300]}" for place, level, text in rest if level == "note" and not is_own(place.file)]
     error.details = notes[:_MOST_NOTES]

@@ -6,15 +6,15 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ptile import cache
-from ptile.cpp.reader import simplify
+from ptile.cpp.reader import address_spaces, simplify
 from ptile.cpp.reader.clang import Compilation, SourceFile
 from ptile.cpp.reader.control_flow import FunctionLifter
 from ptile.cpp.reader.debug_info import DebugInfo, KernelParameter
+from ptile.cpp.reader.declarations import declarations
 from ptile.cpp.reader.llvm_text import LlvmInstruction, ParsedModule
 from ptile.cpp.reader.markers import called_names
 from ptile.cpp.reader.state import Lessons, LiftState, ProgramDraft, plain_name
 from ptile.cpp.reader.values import Base, Datum
-from ptile.cpp.reader.vocabulary import declarations
 from ptile.errors import Location, PtileError
 from ptile.ir.c_types import TypedVar
 from ptile.ir.program import CoreKind
@@ -50,7 +50,7 @@ class CoreText:
     def compiled(self) -> str:
         """The simplified LLVM text, from the cache if it is there."""
         show_sources(self.files)
-        key = self.compilation.fingerprint(self.preprocessed, [*self._contents, Path(simplify.__file__).read_bytes()])
+        key = self.compilation.fingerprint(self.preprocessed, [*self._contents, *_rewriters()])
         if (stored := cache.fetch(key)) is None:
             text = self.compilation.to_llvm()
             chosen = re.search(rf'^@\S*{_CHOSEN}\S* = .*? ptr @"?([^\s",]+)', text, re.MULTILINE)
@@ -63,6 +63,11 @@ class CoreText:
         text = re.sub(r"(?m)^#.*", "", self.preprocessed.decode(errors="replace"))
         found = [(name, re.sub(r"\s+", " ", parameters)) for parameters, name in _TEMPLATE.findall(text)]
         return list({name: f"{name}<{parameters}>" for name, parameters in found}.values())
+
+
+def _rewriters() -> list[bytes]:
+    """The code that rewrites clang's output, on which a cached text depends too."""
+    return [Path(str(module.__file__)).read_bytes() for module in (simplify, address_spaces)]
 
 
 def show_sources(files: dict[str, bytes]) -> None:

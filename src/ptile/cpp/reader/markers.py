@@ -5,40 +5,52 @@ in order. `begin` opens a list of operands, and `integer`, `real` and `text` add
 operand of the list around it, such as a view. `call` hands the list to an instruction or a built-in, by name.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Any
 
-from ptile.cpp.reader import built_ins, instructions
+from ptile.cpp.reader import between_cores as between_cores, built_ins, conv_tiles as conv_tiles, instructions
 from ptile.cpp.reader.llvm_text import LlvmInstruction, ParsedModule
 from ptile.cpp.reader.memory import LiftedMemory, held_type
-from ptile.cpp.reader.operands import MAKERS, CallScope
+from ptile.cpp.reader.operands import HANDLERS, MAKERS, CallScope, for_each_choice
 from ptile.cpp.reader.state import LiftState
 from ptile.cpp.reader.values import Datum, zero
+from ptile.ir.expr import cast
+from ptile.isa.control.raw import load_buffer, store_buffer
+from ptile.machine import dtypes
 
 MARKER = "@__ptile_"
-_PLACING = frozenset({"new_tile", "copy_tile", "assign_tile", "tassign", "set_valid"})
+_SETUP = frozenset(["new_tile", "copy_tile", "assign_tile", "tassign", "set_valid", "set_valid_side", "get_valid"])
+_SETUP |= {"new_conv_tile", "note_conv_shape", "get_address", "align_k", "next_event_id"}
+# A kind of core that does only these takes no part in the kernel.
+IDLE = _SETUP | {"treshape", "tsubview", "TRESHAPE", "TSUBVIEW", "set_flag", "wait_flag", "pipe_barrier", "get_sys_cnt"}
+IDLE |= {"set_atomic", "set_atomic_type", "dcci", "dsb"}
 
 
 def called_names(code: Iterable[LlvmInstruction], module: ParsedModule) -> set[str]:
     """The instructions and built-ins that this code calls."""
-    symbols = set()
+    symbols, names = set(), set()
     for instruction in code:
-        if instruction.detail.startswith(f"{MARKER}call"):
+        if instruction.detail.startswith((f"{MARKER}load_buffer", f"{MARKER}store_buffer")):
+            names.add(instruction.detail.removeprefix(MARKER).partition(".")[0])
+        elif instruction.detail.startswith(f"{MARKER}call"):
             symbol = instruction.operands[0].value
             symbols.add(symbol.operands[0].value if isinstance(symbol, LlvmInstruction) else symbol)
-    return {module.string(str(symbol)) for symbol in symbols}
+    return names | {module.string(str(symbol)) for symbol in symbols}
 
 
 def is_setup(code: Iterable[LlvmInstruction], module: ParsedModule) -> bool:
     """Whether the code makes or places tiles, and does nothing with them."""
     names = called_names(code, module)
-    return bool(names) and names <= _PLACING | {"get_valid"}
+    return bool(names) and names <= _SETUP
 
 
 class Markers:
     def __init__(self, state: LiftState, memory: LiftedMemory) -> None:
         self._scope = CallScope(state, memory)
         self._lists: list[list[Any]] = []
+        for key in built_ins.registers(state.module.text):
+            self._scope.add_register(key)
 
     def call(self, instruction: LlvmInstruction, data: list[Datum]) -> Datum | None:
         marker, scope = instruction.detail.removeprefix(MARKER), self._scope
@@ -51,11 +63,31 @@ class Markers:
         elif marker == "make":
             made = MAKERS[scope.memory.text(data[0])](scope, *self._lists.pop())
             self._lists[-1].append(made)
-        else:
+        elif marker.startswith("call"):
             name, type = scope.memory.text(data[0]), held_type(instruction.type)
             scope.site = instruction.name
-            handler: Callable[..., Any] | None = built_ins.HANDLERS.get(name)
-            operands = self._lists.pop()
-            result = handler(scope, *operands) if handler else instructions.issue(scope, name, operands)
+            result = for_each_choice(scope, partial(self._handle, name), self._lists.pop())
             return result if isinstance(result, Datum) else Datum(zero(type) if result is None else result, type)
+        else:
+            return self._in_buffer(instruction, data)
         return None
+
+    def _handle(self, name: str, operands: Sequence[Any]) -> Any:
+        if name in HANDLERS:
+            return HANDLERS[name](self._scope, *operands)
+        result = instructions.issue(self._scope, name, operands)
+        return None if result is None else cast(result, "int")
+
+    def _in_buffer(self, instruction: LlvmInstruction, data: Sequence[Datum]) -> Datum | None:
+        """A load or a store through a `__ubuf__` pointer, as `address_spaces` has marked it."""
+        state, type = self._scope.state, instruction.operands[1].type if len(data) == 2 else instruction.type
+        if not data or not all(datum.is_number for datum in data):
+            state.refuse("a struct or a pointer in the vector buffer", "read and write its numbers one by one")
+        dtype = dtypes.BY_NAME[type.name] if type.is_float else dtypes.signed(8 * type.size)
+        place = {"addr": data[0].value, "dtype": dtype.name}
+        if len(data) == 2:
+            state.builder.call(store_buffer.name, 0, {**place, "value": data[1].value}, None)
+            return None
+        result = state.builder.call(load_buffer.name, 0, place, "float" if type.is_float else "int")
+        assert result is not None
+        return Datum(result, held_type(type))

@@ -2,7 +2,7 @@
 
 import re
 
-from ptile.cpp.reader import tile_names
+from ptile.cpp.reader import address_spaces, tile_names
 from ptile.errors import PtileError
 
 UNSET = "__ptile_unset"  # whatever is loaded from this variable is a value that the program never set
@@ -54,7 +54,7 @@ def simplify(text: str, entry: str | None) -> str:
             return f"define {kernel}{signature}{debug or ''} {{"
         return f"define internal {kernel}{signature} alwaysinline{debug or ''} {{"
 
-    text = _DEFINITION.sub(define, _DROPPED.sub("", text))
+    text = _DEFINITION.sub(define, address_spaces.lowered(_DROPPED.sub("", text)))
     _check_size({found[1].strip('"'): found[0] for found in _FUNCTION.finditer(text)}, entry)
     text = _mark_unset(_FUNCTION.sub(lambda found: tile_names.marked(found[0]), text))
     # LLVM would drop an access at a constant offset outside an array. Indexing is checked, but a pointer is not.

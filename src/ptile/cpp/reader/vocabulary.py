@@ -1,12 +1,11 @@
-"""PTO's C++ names for ptile's dtypes, enumerations and instructions, and the declarations that are made from them."""
+"""PTO's C++ names for ptile's dtypes and enumerations."""
 
 import re
-from functools import cache
 from typing import NamedTuple
 
 from ptile.cpp import spelling
 from ptile.cpp.writer.types import element_type
-from ptile.isa.declare.table import TABLE, Instruction
+from ptile.isa.declare.table import TABLE
 from ptile.machine import dtypes, enums
 from ptile.machine.dtypes import DType
 from ptile.machine.enums import Choice
@@ -16,7 +15,7 @@ _BUILT_IN |= {"signed char": "i8", "short": "i16", "int": "i32", "long": "i64", 
 _BUILT_IN |= {
     f"unsigned {name.removeprefix('signed ')}": f"u{dtype[1:]}" for name, dtype in _BUILT_IN.items() if dtype[0] == "i"
 }
-_ELEMENTS = {element_type(dtype): dtype for dtype in (*dtypes.EVERY, dtypes.i4) if dtype is not dtypes.boolean}
+ELEMENTS = {element_type(dtype): dtype for dtype in (*dtypes.EVERY, dtypes.i4) if dtype is not dtypes.boolean}
 
 
 class Enumeration(NamedTuple):
@@ -42,10 +41,11 @@ def _enumeration(
 
 _LAYOUTS = """ND DN NZ SCALE MX_A_ND MX_A_DN MX_A_ZZ MX_B_ND MX_B_DN MX_B_NN HIF4_A_ZZ HIF4_B_NN NC1HWC0 GNC1HWC0 NCHW
     GNCHW NHWC NDC1HWC0 NCDHW FRACTAL_Z FRACTAL_Z_S16S8 FRACTAL_Z_3D MAX"""
+_DIRECTIONS = "UNDEFINED DIR_C2V DIR_V2C DIR_BOTH DIR_V2C_CTRL DIR_C2V_GM DIR_V2C_GM DIR_BOTH_GM"
 _PHASES = "Unspecified Partial=2 Final"
 _IN_ORDER = """BLayout SLayout CompactMode RoundMode SaturationMode AtomicType ReluPreMode AccToVecMode SyncCoreType
     FillPadMode ScatterAxis GatherAxis CmpMode Coalesce GatherOOB ScatterOOB ScatterAtomicOp ScatterConflict HistByte
-    QuantType QuantScaleAlg MxQuantAlg VecStoreMode PrintFormat SetFmatrixMode GatherExec"""
+    QuantType QuantScaleAlg MxQuantAlg VecStoreMode PrintFormat SetFmatrixMode GatherExec NotifyOp WaitCmp ReduceOp"""
 _ALGORITHMS = sorted({entry.cpp.algorithm for entry in TABLE.values()} - {""})
 
 ENUMERATIONS = {
@@ -59,6 +59,8 @@ ENUMERATIONS = {
     "AccPhase": _enumeration(enums.Phase, f"{_PHASES} Unknown=0"),
     "TInsertMode": _enumeration(enums.TInsertMode, "SPLIT2=2 SPLIT4"),
     "TileSplitAxis": _enumeration(enums.TileSplitAxis, scoped=False),
+    "Direction": _enumeration(enums.Direction, _DIRECTIONS, scoped=False),
+    "::QuantMode_t": _enumeration(enums.QuantMode),
     "::pipe_t": _enumeration(
         enums.Pipe, "PIPE_S PIPE_V PIPE_M PIPE_MTE1 PIPE_MTE2 PIPE_MTE3 PIPE_ALL PIPE_FIX=10", "int", False
     ),
@@ -67,7 +69,7 @@ ENUMERATIONS = {
 
 def dtype_named(name: str) -> DType | None:
     """The dtype of a C++ type, by the name that clang gives that type."""
-    return dtypes.BY_NAME[_BUILT_IN[name]] if name in _BUILT_IN else _ELEMENTS.get(name)
+    return dtypes.BY_NAME[_BUILT_IN[name]] if name in _BUILT_IN else ELEMENTS.get(name)
 
 
 def as_written(name: str) -> str:
@@ -84,38 +86,3 @@ def as_written(name: str) -> str:
     name = re.sub(r"\b(\d+)U?L{0,2}\b", r"\1", re.sub(r"\(pto::(\w+)\)(\d+)", member, name))
     types = "|".join(sorted(_BUILT_IN, key=len, reverse=True))
     return re.sub(rf"\b(?:{types})\b", element, name).replace("pto::", "").replace(" >", ">")
-
-
-def _patterns(entry: Instruction[...]) -> set[tuple[int, int]]:
-    """How many values, and then how many types, may be spelled out before the remaining options of a call."""
-    options = {key for form in entry.forms for key in spelling.options(entry, form)}
-    slots = [slot.rstrip("?!") for slot in entry.cpp.template.split()] or sorted(options)
-    leading = next((k for k, slot in enumerate(slots) if slot not in options), len(slots))
-    operands = max(len(form.types.keys() - options) for form in entry.forms)
-    return {(values, types) for values in range(leading + 1) for types in range(1, operands + 1)}
-
-
-def declarations() -> str:
-    """Macros that list what the table holds. ptile's headers expand them."""
-    return _declarations(tuple(entry for entry in TABLE.values() if not entry.name.startswith("comm_")))
-
-
-@cache
-def _declarations(entries: tuple[Instruction[...], ...]) -> str:
-    lists: dict[str, list[str]] = {"ENUMERATIONS": [], "ELEMENTS": [], "INSTRUCTIONS": []}
-    for name, (_, numbers, underlying, is_scoped) in ENUMERATIONS.items():
-        members = ", ".join(f"{member} = {number}" for member, number in numbers.items())
-        definition = f"enum {'class ' * is_scoped}{name.removeprefix('::')} : {underlying} {{ {members} }};"
-        where = definition if name.startswith("::") else f"namespace pto {{ {definition} }}"
-        lists["ENUMERATIONS"].append(f'{where} PTILE_ENUMERATION({"pto::" * (name[0] != ":")}{name}, "{name}")')
-    lists["ELEMENTS"] = [f'PTILE_ELEMENT({name}, "{dtype}")' for name, dtype in sorted(_ELEMENTS.items())]
-    for entry in entries:
-        name, function = entry.name, spelling.function_name(entry)
-        if entry.cpp.is_function and function.isupper():
-            lists["INSTRUCTIONS"].append(f'PTILE_INSTRUCTION({function}, "{name}", , )')
-            for values, types in sorted(_patterns(entry)):
-                parameters = [*(f"auto V{k}" for k in range(values)), *(f"class T{k}" for k in range(types))]
-                spelled = "".join(f"ptile::option<V{k}>(); " for k in range(values))
-                listed = "".join(f"{parameter} PTILE_COMMA " for parameter in parameters)
-                lists["INSTRUCTIONS"].append(f'PTILE_INSTRUCTION({function}, "{name}", {listed}, {spelled})')
-    return "".join(f"#define PTILE_{key} {' '.join(items)}\n" for key, items in lists.items())

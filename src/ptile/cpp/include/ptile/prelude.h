@@ -10,11 +10,12 @@
 #define __global__ __attribute__((global))
 #define AICORE
 #define __aicore__
+#define aicore []  // makes an empty attribute of `[aicore]`
 #define __tf__
 #define __in__
 #define __out__
 #define __gm__
-#define __ubuf__
+#define __ubuf__ __attribute__((address_space(66)))  // see `reader/address_spaces.py`
 #define __cbuf__
 #define __ca__
 #define __cb__
@@ -22,6 +23,7 @@
 #define __fbuf__
 #define __biasbuf__
 #define __fp16 _Float16
+#define __cce_get_tile_ptr(pointer) (pointer)
 
 typedef _Float16 half;
 typedef __bf16 bfloat16_t;
@@ -41,3 +43,4 @@ extern "C" int cudaLaunchDevice(void* kernel, void* arguments, unsigned blocks, 
 
 #include <ptile/markers.h>
 #include <ptile/built_ins.h>
+#include <ptile/raw_transfers.h>

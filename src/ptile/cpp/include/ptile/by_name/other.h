@@ -1,2 +1,1 @@
-#pragma once
 #include <pto/pto-inst.hpp>

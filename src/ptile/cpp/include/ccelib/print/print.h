@@ -1,0 +1,1 @@
+// `cce::printf` is always declared.

@@ -1,0 +1,105 @@
+"""The declarations that follow from ptile's tables. They are macros, which ptile's headers expand."""
+
+from collections.abc import Iterator
+from functools import cache
+
+from ptile.cpp import spelling
+from ptile.cpp.reader.vocabulary import ELEMENTS, ENUMERATIONS
+from ptile.cpp.writer.types import element_type
+from ptile.ir.tile import Tile
+from ptile.isa.control import comm
+from ptile.isa.cube.fixpipe import pushed_type
+from ptile.isa.declare.table import TABLE, Instruction
+from ptile.machine.dtypes import f32
+from ptile.machine.enums import QuantMode, TileType
+from ptile.machine.layouts import TileSpec
+from ptile.machine.targets import A2A3, A5, BLOCK
+
+# The headers declare these themselves, as their operands are not simply those of the table.
+_BY_HAND = frozenset(
+    """tassign tsync syncall set_quant_scalar tprefetch_async tpush tpop talloc tfree build_async_session tput_async
+    tget_async wait_async_event test_async_event ttest""".split()  # noqa: SIM905
+)
+# The members of `pto::Op` that are not an instruction with one pipe.
+_OPS = {
+    "S": "SCALAR TCI",
+    "V": "VECTOR TEXPANDS TMOV_V2V TFILLPAD_VEC MGATHER_VEC MSCATTER",
+    "MTE1": "TMOV_M2B TMOV_M2L TMOV_M2R TEXTRACT_M2LR",
+    "MTE2": "TEXPANDS_MAT TFILLPAD_MAT MGATHER_MAT",
+    "MTE3": "TSTORE_VEC TSTORE_MAT",
+    "FIX": "TSTORE_ACC TMOV_V2M TEXTRACT_V2M TMOV_M2S TMOV_A2V TMOV_A2M TEXTRACT_A2M TINSERT_A2M",
+}
+_BUFFERS = dict(zip(TileType, ("UBUF", "CBUF", "L0A", "L0B", "L0C", "BIAS", "FBUF", "SCALELEFT", "SCALERIGHT")))
+
+
+def declarations() -> str:
+    functions = (entry for entry in TABLE.values() if entry.cpp.is_function and entry.name not in _BY_HAND)
+    return _declarations(tuple(entry for entry in functions if spelling.function_name(entry).isupper()))
+
+
+@cache
+def _declarations(entries: tuple[Instruction[...], ...]) -> str:
+    local = [entry for entry in entries if entry.__module__ != comm.__name__]
+    pipes = {spelling.function_name(entry): entry.forms[0].pipe for entry in local}
+    ops = pipes | {name: pipe for pipe, names in _OPS.items() for name in names.split()}
+    pushed = (f"PTILE_PUSHED_TYPE({mode}, {_pushed(mode)})" for mode in list(QuantMode)[1:])
+    macros = {
+        "PTILE_ENUMERATIONS": " ".join(_enumerations()),
+        "PTILE_ELEMENTS": " ".join(f'PTILE_ELEMENT({name}, "{dtype}")' for name, dtype in sorted(ELEMENTS.items())),
+        "PTILE_OPS": ", ".join(
+            f"{name} = {k << 4} + PIPE_{pipe}" for k, (name, pipe) in enumerate(ops.items()) if pipe
+        ),
+        "PTILE_PUSHED_TYPES": " ".join(pushed),
+        "PTILE_INSTRUCTIONS": " ".join(text for entry in local for text in _overloads(entry)),
+        "PTILE_COMM_INSTRUCTIONS": " ".join(text for e in entries if e not in local for text in _overloads(e)),
+    }
+    for loc, name in _BUFFERS.items():
+        macros[f"PTO_{name}_SIZE_BYTES"] = f"(__CCE_AICORE__ == 220 ? {A2A3.capacity[loc]}u : {A5.capacity[loc]}u)"
+        macros[f"PTO_{name}_ALIGN_BYTES"] = f"{BLOCK}u"
+    # Kernels sometimes call the function that an instruction passes its operands on to.
+    macros |= {
+        f"{entry.name.upper()}_IMPL": entry.name.upper() for entry in local if entry.name not in spelling.ONE_TYPE
+    }
+    return "".join(f"#define {name} {text}\n" for name, text in macros.items())
+
+
+def _pushed(mode: QuantMode) -> str:
+    return element_type(pushed_type(Tile.numbered(TileSpec(f32, 1, 1), 0), mode))
+
+
+def _enumerations() -> Iterator[str]:
+    for name, (_, numbers, underlying, is_scoped) in ENUMERATIONS.items():
+        space, _, own = name.rpartition("::")
+        members = ", ".join(f"{member} = {number}" for member, number in numbers.items())
+        definition = f"enum {'class ' * is_scoped}{own} : {underlying} {{ {members} }};"
+        if name.startswith("::"):
+            yield f'{definition} PTILE_ENUMERATION({name}, "{name}")'
+        else:
+            yield f'namespace pto{space and "::"}{space} {{ {definition} }} PTILE_ENUMERATION(pto::{name}, "{name}")'
+
+
+def _overloads(entry: Instruction[...]) -> Iterator[str]:
+    """C++ cannot take values and types in one pack, so there is an overload for each way in which they alternate."""
+    options = {name for form in entry.forms for name in spelling.options(entry, form)}
+    options -= set() if entry.cpp.algorithm else {"precision"}
+    slots = [slot.rstrip("?!") for slot in entry.cpp.template.split()] or sorted(options)
+    leading = next((k for k, slot in enumerate(slots) if slot not in options), len(slots))
+    types = sum(slot not in options for slot in slots)
+    runs = [["auto... V"]]
+    for count in range(leading + 1):
+        values = [f"auto V{k}" for k in range(count)]
+        runs.append([*values, "class T", "class... U"])
+        for last in range(types):
+            runs.append([*values, *(f"class T{k}" for k in range(last + 1)), "auto W", "auto... X"])
+    counts = any("executed" in form.types for form in entry.forms)
+    issuer = "issue_moving" if entry.moves else "issue_counting" if counts else "issue"
+    for function in (name := spelling.function_name(entry), *[f"{name}_IMPL"] * (entry.name in spelling.ONE_TYPE)):
+        for run in runs:
+            spelled = " PTILE_COMMA ".join(map(_argument, run))
+            declared = function.removeprefix("COMM_")
+            yield f'PTILE_INSTRUCTION({declared}, "{function}", {issuer}, {" PTILE_COMMA ".join(run)}, {spelled})'
+
+
+def _argument(parameter: str) -> str:
+    kind, name = parameter.split()
+    return (f"ptile::Option<{name}>" if kind.startswith("auto") else name) + "..." * kind.endswith("...")
