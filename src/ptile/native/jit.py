@@ -4,6 +4,7 @@ import ctypes
 import hashlib
 import itertools
 import threading
+from collections.abc import Iterable
 from functools import cache, lru_cache
 from typing import Any
 
@@ -36,24 +37,35 @@ def _linker(cpu: Cpu) -> Any:
     return llvm.create_lljit_compiler(_machine(cpu), use_jit_link="windows" not in cpu.triple, suppress_errors=True)
 
 
-def object_code(text: str, cpu: Cpu) -> bytes:
+def object_code(text: str, cpu: Cpu, optimise: bool = False) -> bytes:
+    """A kernel's text is already as it should run, so LLVM's optimiser is only for other code."""
     key = hashlib.sha256(f"{llvm.llvm_version_info} {cpu}\n{text}".encode()).hexdigest()
     code = disk.fetch(key)
     if code is None:
         module = llvm.parse_assembly(text, llvm.create_context())
         module.triple, module.data_layout = cpu.triple, str(_machine(cpu).target_data)
         module.verify()
+        if optimise:
+            passes = llvm.create_pass_builder(_machine(cpu), llvm.create_pipeline_tuning_options(speed_level=2))
+            passes.getModulePassManager().run(module, passes)
         code = bytes(_machine(cpu).emit_object(module))
         disk.store(key, code)
     return code
 
 
+def link(text: str, cpu: Cpu, names: Iterable[str], optimise: bool = False) -> Any:
+    """The address of each of these functions of the module. Their code stays mapped for as long as the result lives."""
+    with _LOCK:
+        builder = llvm.JITLibraryBuilder().add_object_img(object_code(text, cpu, optimise)).add_current_process()
+        for name in names:
+            builder.export_symbol(name)
+        return builder.link(_linker(cpu), f"kernel{next(_NUMBERS)}")
+
+
 @lru_cache(maxsize=512)
 def load(text: str, cpu: Cpu) -> Any:
     """The module's `run`, which keeps its code mapped for as long as it lives."""
-    with _LOCK:
-        builder = llvm.JITLibraryBuilder().add_object_img(object_code(text, cpu)).add_current_process()
-        library = builder.export_symbol("run").link(_linker(cpu), f"kernel{next(_NUMBERS)}")
+    library = link(text, cpu, ["run"])
     function: Any = _SIGNATURE(library["run"])
     function.library = library
     return function

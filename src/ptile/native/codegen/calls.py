@@ -24,7 +24,7 @@ from ptile.native.codegen.reductions import write_reduce
 from ptile.native.codegen.routine import Ahead, Routine
 from ptile.native.codegen.row_merge import Merger
 from ptile.native.codegen.scalars import TYPES
-from ptile.native.tuning.steps import Hinted, Skipped, identical
+from ptile.native.tuning.steps import Hinted, Log, Skipped, identical
 
 _FRAME = "frame"  # the space of a variable's own slot
 _WRITERS: dict[type[Step], Callable[[Routine, Any], None]] = {
@@ -72,6 +72,11 @@ class RoutineCalls:
             self._matmul(issue, step, hints)
         elif isinstance(step, Skipped):
             entry.values(issue, [value for value in values_in(step.step) if isinstance(value, Op)])
+        elif isinstance(step, Log):
+            cursor, *values = entry.values(issue, [step.cursor, *step.values])
+            for position, value in enumerate(values):
+                self.code.set_word(self.code.op(f"inttoptr i64 {cursor} to ptr"), position, value)
+            entry.store(step.cursor, self.code.add(cursor, 8 * len(values)))
         elif isinstance(step, steps.Read):
             dtype = f64 if step.target.kind == "float" else i64
             self._call(issue, steps.Map(flat(_FRAME, dtype, entry.layout[step.target] * 8, 1), step.value), hints)

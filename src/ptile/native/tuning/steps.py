@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ptile.ir.access import Access, Axis
-from ptile.ir.expr import Value, same
+from ptile.ir.expr import Value, Var, same
 from ptile.ir.formulas import Formula, load
 from ptile.ir.steps import Step
 
@@ -34,6 +34,14 @@ class Hinted(Step):
     merges: bool = False
     steady: tuple[Access, ...] = ()
     thin: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Log(Step):
+    """Stores integers at the address in `cursor`, and moves that past them. The program must see that there is room."""
+
+    cursor: Var
+    values: tuple[Value, ...]
 
 
 def with_formulas(step: Any, function: Callable[[Formula], Formula]) -> Any:
