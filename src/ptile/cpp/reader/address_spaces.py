@@ -12,6 +12,7 @@ _POINTER = re.escape(f"ptr{_SPACE}")
 _LOAD = re.compile(rf"= load (?:volatile )?(\w+), {_POINTER} (.+?), align \d+")
 _STORE = re.compile(rf"^  store (?:volatile )?(\w+) (.+?), {_POINTER} (.+?), align \d+", re.MULTILINE)
 _OTHER = re.compile(rf"call [^@\n]*@llvm\.mem\S*\.p66[.(].*\)|(?<=  )store [^\n]*, {_POINTER} .+?, align \d+")
+_IDLE_CAST = re.compile(r"addrspacecast(?= \(?ptr (?!addrspace).*? to ptr(?! addrspace))")
 _ELEMENTS = ("i8", "i16", "i32", "i64", "half", "bfloat", "float", "double")
 
 
@@ -22,7 +23,7 @@ def lowered(text: str) -> str:
     text = _STORE.sub(r"  call void @__ptile_store_buffer.\1(ptr \3, \1 \2)", text)
     text = _OTHER.sub("call void @__ptile_copy_buffer()", text)
     text = re.sub(r"^declare .*@llvm\.\S*\.p66\b.*$", "", text, flags=re.MULTILINE)
-    text = text.replace(_SPACE, "").replace("addrspacecast ", "bitcast ")
+    text = _IDLE_CAST.sub("bitcast", text.replace(_SPACE, ""))
     for type in (*_ELEMENTS, "ptr"):
         text += f"declare {type} @__ptile_load_buffer.{type}(ptr)\n"
         text += f"declare void @__ptile_store_buffer.{type}(ptr, {type})\n"
