@@ -78,3 +78,21 @@ def test_blocks_meet_past_a_wait_and_nothing_is_done_twice(engine):
     assert counts[:, 0].tolist() == [1] * 5
     assert_clean(count_then_meet.check(counts, blocks=5))
     found(count_then_meet.check(counts, blocks=5, target="a2a3"), ("deadlock", "wait_cross_core_flag"))
+
+
+@pt.kernel
+def meet(mixed: pt.Const):
+    if mixed:
+        with pt.cube():
+            pt.syncall("Mix")
+        with pt.vector():
+            pt.syncall("Mix")
+    else:
+        pt.syncall()
+
+
+@pytest.mark.parametrize(("target", "mixed", "most"), [("a2a3", True, 24), ("a2a3", False, 48), ("a5", True, 36)])
+def test_blocks_that_meet_must_fit_the_device(target, mixed, most):
+    assert_clean(meet.check(mixed, blocks=most, target=target))
+    assert {finding.kind for finding in meet.check(mixed, blocks=most + 1, target=target).findings} == {"deadlock"}
+    assert_clean(meet.check(mixed, blocks=most + 1, target="generic"))

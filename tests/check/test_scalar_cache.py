@@ -139,3 +139,37 @@ def test_both_languages_are_written_with_the_flushes_that_check_assumes(tmp_path
     path.write_text("\n".join(line for line in text.splitlines() if "cacheinvalid" not in line))
     assert not pt.load(path).check(words(1, 16)).ok
     assert "ptile::store" not in pt.load(path).emit("cpp", words(1, 16))
+
+
+@pt.kernel(target="a2a3")
+def dsb_after_a_tile_write(out, flagged: pt.Const):
+    tile = pt.Tile(pt.f32, (1, 8), valid=(1, 1))
+    tile[0, 0] = 1.0
+    pt.dsb()
+    if flagged:
+        pt.set_wait_flag("S", "MTE3")
+    pt.tstore(out[:1], tile)
+
+
+def test_dsb_does_not_order_writes_to_tiles():
+    assert dsb_after_a_tile_write.check(np.zeros(8, np.float32), True).ok
+    assert [finding.kind for finding in dsb_after_a_tile_write.check(np.zeros(8, np.float32), False).findings] == [
+        "race"
+    ]
+
+
+@pt.kernel(sync="auto")
+def scatter_elements(out, step, atomic: pt.Const = "None"):
+    values, places = pt.Tile(pt.f32, (1, 8)), pt.Tile(pt.i32, (1, 8))
+    pt.texpands(values, 1)
+    pt.tci(places, step * pt.block_idx())
+    pt.mscatter(out, values, places, coalesce="Elem", atomic=atomic)
+
+
+@pytest.mark.parametrize(("step", "atomic"), [(8, "None"), (0, "Add")])
+def test_a2a3_scatters_elements_through_the_cache(step, atomic):
+    out = np.zeros(32, np.float32)
+    assert scatter_elements.check(out, 16, atomic, blocks=2, target="a2a3").ok
+    assert scatter_elements.check(out, step, atomic, blocks=2, target="a5").ok
+    report = scatter_elements.check(out, step, atomic, blocks=2, target="a2a3")
+    assert {finding.kind for finding in report.findings} == {"block-race"}

@@ -46,10 +46,14 @@ class Site:
         return isinstance(self.stmt, ExpandedCall) and any(isinstance(step, Signal) for step in self.stmt.steps)
 
     @cached_property
+    def fifo(self) -> Fifo | None:
+        return self.stmt.call.arguments.get("fifo") if isinstance(self.stmt, ExpandedCall) else None
+
+    @cached_property
     def phase(self) -> str | None:
         """Its unit flag, if it has one."""
         arguments = self.stmt.call.arguments if isinstance(self.stmt, ExpandedCall) else {}
-        if any(isinstance(operand, Fifo) and operand.unit_flag for operand in arguments.values()):
+        if self.fifo and self.fifo.unit_flag:
             return Phase.Final
         return None if arguments.get("phase") == Phase.Unspecified else arguments.get("phase")
 
@@ -63,11 +67,12 @@ def sites_of(program: Program, body: Body, loops: tuple[Var, ...] = ()) -> Itera
 
 @dataclass(slots=True, eq=False)
 class Visit:
-    """One execution of a statement."""
+    """One execution of a statement. A push or a pop has the number of its `item` in the FIFO."""
 
     site: Site
     core: CoreId
     iteration: list[int]
+    item: int = 0
 
     @property
     def where(self) -> str:

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -16,8 +16,9 @@ from ptile.check.accesses import MemoryAccess, Operand, Picks, Site, Visit, oper
 from ptile.check.byte_maps import Footprint
 from ptile.check.contents import Contents, named_after_roots
 from ptile.check.coverage import unwritten
-from ptile.check.cross_core import Counters, Meetings, SentSignal, awaited_flag, report_deadlock
+from ptile.check.cross_core import Counters, Meetings, SentSignal, awaited_flag, report_deadlock, report_too_many_blocks
 from ptile.check.endless import MAX_STEPS, Loop, LoopWatch, instructions_in, loops_of
+from ptile.check.fifos import FifoLedger
 from ptile.check.flags import Flags
 from ptile.check.memories import Memory, global_memories
 from ptile.check.overlaps import check_overlaps
@@ -26,7 +27,7 @@ from ptile.check.races import Races, StepAccesses
 from ptile.check.ranks import RankObserver, Words
 from ptile.check.relevance import relevant_steps
 from ptile.check.report import Enough, Finding, Findings, Report
-from ptile.check.scalar_cache import ScalarCache, line_round
+from ptile.check.scalar_cache import ScalarCache, lines_round
 from ptile.errors import PtileError
 from ptile.ir.analysis import written_arrays
 from ptile.ir.indexed_steps import Indexed
@@ -35,7 +36,8 @@ from ptile.ir.ranks import Communication, Poll
 from ptile.ir.steps import Await, ExpandedCall, Flush, Map, Order, Reach, Read, Signal, Step
 from ptile.ir.tensor import ArrayParam
 from ptile.machine.enums import Pipe, TileType
-from ptile.machine.targets import CACHE_LINE, SECOND_VEC
+from ptile.machine.targets import A2A3, CACHE_LINE, SECOND_VEC
+from ptile.passes.cores import core_kinds
 from ptile.passes.tile_families import families
 from ptile.reference.core import CoreState
 from ptile.reference.indexed_steps import picked
@@ -61,6 +63,7 @@ class BlockChecker:
     def __init__(self) -> None:
         self.watchers: list[Watcher] = []
         self.buffers: dict[str, Memory] = {}
+        self.fifos = FifoLedger()
         self.running = 0
 
     def blocked(self) -> list[Queue]:
@@ -142,6 +145,14 @@ class Checker:
                     gap.notes += [] if rank is None else [f"on rank {rank}"]
                     self.findings.add(("unwritten", param), partial(replace, gap))
 
+    @cached_property
+    def most_blocks(self) -> int:
+        """How many blocks of this kernel the target runs at once."""
+        program = self.launch.program
+        if program.target.cube_cores is None:
+            return self.launch.blocks
+        return program.target.cube_cores * (1 if "cube" in core_kinds(program) else 2)
+
     def block_of(self, who: CoreId) -> int:
         return (who.rank or 0) * self.launch.blocks + who.block
 
@@ -151,7 +162,10 @@ class Checker:
 
     def retire(self, number: int) -> None:
         """A block has ended. Unless blocks meet, a pipe that still waits will do so for ever."""
-        if queues := self.blocks[number].blocked():
+        block = self.blocks[number]
+        if self.launch.program.target is A2A3:
+            block.fifos.report_missing_credits([watcher.who for watcher in block.watchers], self.findings)
+        if queues := block.blocked():
             if self.interpreter.plan.joins_blocks:
                 return
             report_deadlock(self.findings, queues, [])
@@ -182,6 +196,8 @@ class Watcher(Observer):
             site: Site = self.sites[stmt]
             variables = self.core.variables
             self.visit = Visit(site, self.who, [variables[var] for var in site.loops])
+            if site.fifo:
+                self.block.fifos.count(self.visit)
             if self.contents.variables:
                 self.contents.statement(self.visit)
 
@@ -213,7 +229,9 @@ class Watcher(Observer):
         picks = Picks(*picked(self.core, step)) if isinstance(step, Indexed) else None
         touches = self._touches(step, picks)
         cached = bool(touches) and touches[0].is_global and (type(step) is Read or touches[0].mode == "line")
-        self.contents.step(step, self.visit, touches[-1:] if cached else touches, picks, computed)
+        if self.visit.site.fifo:
+            self._follow_item(touches)
+        self.contents.step(step, self.visit, [touch for touch in touches if touch.mode != "line"], picks, computed)
         if len(touches) > 1 and type(step) is Map and issue.pipe is checker.streaming:
             check_overlaps(self.core, step, touches, checker.findings)
         if touches and self.who.kind == "vector" and touches[-1].is_global and self.visit.site.is_push:
@@ -238,6 +256,16 @@ class Watcher(Observer):
             line = memory, (origin + self.core.value(step.byte)) // CACHE_LINE
         self.pipes.issue(Pipe.S, self.cache.flush, line)
 
+    def _follow_item(self, touches: list[MemoryAccess]) -> None:
+        """Notes what a push writes to a slot in global memory, and holds the pop to that."""
+        writes = self.block.fifos.writes_of(self.visit)
+        for touch in touches:
+            if writes is not None and touch.is_global:
+                if touch.mode == "read":
+                    self.contents.expire(touch, writes)
+                else:
+                    writes.append(touch)
+
     def _push(self, step: Step, touch: MemoryAccess, computed: bool) -> None:
         slot = self.core.place(touch.access)
         before = slot.read().tobytes()
@@ -259,7 +287,7 @@ class Watcher(Observer):
                 memory, origin = self.memories.get(access.space) or self.buffer(str(access.space))
                 footprint = Footprint(origin + base + pattern.first, pattern)
                 if operand.mode == "line":
-                    footprint = line_round(footprint)
+                    footprint = lines_round(footprint)
                 touches.append(
                     MemoryAccess(self.visit, access, operand.mode, operand.scratch, tile, memory, origin, footprint)
                 )
@@ -278,6 +306,11 @@ class Watcher(Observer):
         return self.memories[space]
 
     def signal(self, issue: ExpandedCall, step: Signal, number: int) -> SentSignal:
+        blocks = self.checker.launch.blocks
+        if self.visit.site.fifo:
+            self.block.fifos.signalled(self.visit, step)
+        elif step.audience in ("kind", "all") and blocks > self.checker.most_blocks:
+            report_too_many_blocks(self.checker.findings, self.visit, blocks, self.checker.most_blocks)
         return self.checker.meetings.send(self.pipes, step, self.visit)
 
     def awaited(self, issue: ExpandedCall, step: Await, number: int, tokens: list[Any]) -> None:

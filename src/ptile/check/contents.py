@@ -114,6 +114,19 @@ class Contents:
                 touch.memory.followed = True
                 self._write(touch, None)
 
+    def expire(self, pop: MemoryAccess, pushes: list[MemoryAccess]) -> None:
+        """Makes undefined what a pop is about to read of a slot beyond its own item."""
+        memory, footprint = pop.memory, pop.footprint
+        if all(content and content.write in pushes for content in memory.contents.get(footprint)):
+            return
+        memory.followed = True
+        stale = Content(pop, Origin(pop, None), _NONE, None, next(_SERIALS))
+        memory.contents.update(footprint, lambda old: old if old and old.write in pushes else stale)
+        kept = [(cells, memory.defined[cells].copy()) for cells in (push.footprint.cells(1) for push in pushes)]
+        memory.defined[footprint.cells(1)] = 0
+        for cells, bits in kept:
+            memory.defined[cells] = bits
+
     def _bits(self, step: Step, touch: MemoryAccess, picks: Picks | None) -> DefinedBits:
         return DefinedBits(
             self.core, touch, picks if isinstance(step, Indexed) and touch.access is step.table else None
@@ -186,6 +199,8 @@ class Contents:
             how = f"that {scratch.op} used as scratch" if scratch else "that were never written"
             if scratch and scratch.spills:
                 how = f"that {scratch.op} spoilt, beyond the valid region,"
+            elif read.op == "tpop":
+                how = "that lie beyond the pushed item"
             message = f"bytes of {read.subject} {how} reach {sink}"
             labels = [label or visit.label("they are used")]
             labels += [touch.label() for touch in (read, scratch) if touch]
@@ -194,7 +209,9 @@ class Contents:
                 row, col = np.argwhere(mask)[0]
                 notes.append(f"{mask.sum()} of {mask.size} elements are undefined; the first is ({row}, {col})")
             fix = f"write all of {read.subject} that is read (tload, texpands, tfillpad), or shrink its valid size"
-            if read.is_global:
+            if read.op == "tpop":
+                fix = "pop a tile with the valid size of the one that is pushed, halved or doubled by the split"
+            elif read.is_global:
                 fix = (
                     f"write these bytes of {read.subject} before they are read, as they hold whatever was there before"
                 )

@@ -85,6 +85,14 @@ class Meetings:
         self.findings.add(("left over", sent.visit.site.key), lambda: finding)
 
 
+def report_too_many_blocks(findings: Findings, visit: Visit, blocks: int, most: int) -> None:
+    """A device starts a further block only when one has ended, so blocks that all wait for one another must fit."""
+    target = visit.site.program.target
+    message = f"{visit.site.name} joins {blocks} blocks, and {target} runs at most {most} of them at once"
+    fix = "launch no more blocks than the device has cores, and loop over the work inside the kernel"
+    findings.add(("blocks", visit.site.key), lambda: Finding("deadlock", message, [visit.label("it waits")], fix))
+
+
 class Counters:
     """Warns when nothing keeps one core's flags from counting past their limit."""
 

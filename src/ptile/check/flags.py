@@ -53,7 +53,7 @@ class Flags:
         elif pipe is Pipe.ALL:
             self.pipes.drain(visit)
         else:
-            self.pipes.issue(pipe, Queue.barrier, None)
+            self.pipes.issue(pipe, Queue.complete_flushes if step.flushes else Queue.barrier, None)
 
     def _set(self, name: Name, visit: Visit) -> None:
         if wanted := self._wanted[name]:

@@ -18,9 +18,10 @@ from ptile.check.accesses import Visit
 from ptile.machine.enums import Pipe
 
 MAX_QUEUED = 200_000  # pieces of work behind a wait; a device's queues are far shorter, so it would stall for good
-SLOTS = len(Pipe)  # of each core in a clock
+SLOTS = len(Pipe) + 1  # of each core in a clock
 _NUMBERS = {pipe: number for number, pipe in enumerate(Pipe)}
 _SCALAR_WRITES = _NUMBERS[Pipe.ALL]  # unlike scalar reads, they may still be under way when later work is issued
+_FLUSHES = len(Pipe)  # the write-backs of the scalar unit's cache, which a `dsb` completes
 
 
 class Stalled(Exception):
@@ -80,6 +81,7 @@ class Queue:
         self.slot = self.write_slot = core * SLOTS + _NUMBERS[pipe]
         if pipe == Pipe.S:
             self.write_slot = core * SLOTS + _SCALAR_WRITES
+        self.flush_slot = core * SLOTS + _FLUSHES
         self.tick = 0
         self.waiting: Wait | None = None
         self.pending: deque[tuple[Action, Any]] = deque()
@@ -115,7 +117,10 @@ class Queue:
 
     def completed(self) -> Clock:
         """The clock once all of the pipe's work so far is complete."""
-        return self.clock.including(self.write_slot, self.tick)
+        clock = self.clock.including(self.write_slot, self.tick)
+        if self.pipe is Pipe.S:
+            clock.near[self.flush_slot] = self.tick
+        return clock
 
     def start(self, writes: bool) -> int:
         """Starts a piece of work, and returns its slot among all blocks'. `tick` is then its tick."""
@@ -142,6 +147,9 @@ class Queue:
 
     def barrier(self, _: None) -> None:
         self.clock = self.completed()
+
+    def complete_flushes(self, _: None) -> None:
+        self.clock = self.clock.including(self.flush_slot, self.tick)
 
     def stamp(self, token: Token) -> None:
         token.clock = self.clock

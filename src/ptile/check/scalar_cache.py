@@ -31,8 +31,14 @@ LineName = tuple[Memory, int]
 _WHOLE_LINE = Pattern(np.array([0]), np.array([8 * CACHE_LINE]))
 
 
-def line_round(element: Footprint) -> Footprint:
-    return Footprint(element.start - element.start % CACHE_LINE, _WHOLE_LINE)
+def lines_round(elements: Footprint) -> Footprint:
+    """The whole lines in which these bytes lie."""
+    start, pattern = elements
+    first = start - start % CACHE_LINE
+    if start + pattern.span <= first + CACHE_LINE:
+        return Footprint(first, _WHOLE_LINE)
+    lines = np.unique((pattern.cells(1) + (start - first)) // CACHE_LINE)
+    return Footprint(first, Pattern(lines * 8 * CACHE_LINE, (lines + 1) * 8 * CACHE_LINE))
 
 
 @dataclass(slots=True)
@@ -70,7 +76,7 @@ class ScalarCache:
         queue.start(writes=True)
         for each in list(self._lines) if name is None else [name]:
             for store in line.stores if (line := self._lines.pop(each, None)) else ():
-                store.tick = queue.tick
+                store.slot, store.tick = queue.first + queue.flush_slot, queue.tick
 
     def _check_fresh(self, queue: Queue, line: _Line, touch: MemoryAccess) -> None:
         """A write that is not even ordered before this access is left to be reported as a race."""

@@ -78,6 +78,12 @@ class Fifo:
     def both_ways(self) -> bool:
         return "BOTH" in self.direction
 
+    @property
+    def period(self) -> int:
+        """Items for each credit. `generic` gives one for every item of an odd ring, as a device does with 3 slots."""
+        count = self.slot_num
+        return count if count <= 2 else 1 if count % 2 else count // 2
+
     def _verify(self, needs_gm: bool) -> None:
         last = 12 if self.both_ways else 14
         if not 0 <= self.flag_id <= last:

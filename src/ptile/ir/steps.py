@@ -237,7 +237,8 @@ class Order(Step):
 
     The actions on a flag have its source and destination in `pipes`; the others have one pipe. A `handshake`
     is a set and its wait, which PTO's library makes inside an instruction, and only `when` that holds. One
-    that lies `amid` the instruction's own work gives no order that a kernel can rely on.
+    that lies `amid` the instruction's own work gives no order that a kernel can rely on. A barrier on S that
+    is for `flushes` completes only the write-backs of the scalar unit's cache, and not its writes to tiles.
     """
 
     action: Literal["set", "wait", "barrier", "get_buf", "rls_buf", "handshake"]
@@ -245,6 +246,7 @@ class Order(Step):
     id: Value = 0
     when: Value = True
     amid: bool = False
+    flushes: bool = False
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,10 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from ptile.isa.control import (
-    comm as comm,  # in the table, but exported by `ptile.comm`
-    handshakes as _handshakes,
-)
+from ptile.isa.control import comm as comm  # in the table, but exported by `ptile.comm`
 from ptile.isa.control.cores import *
 from ptile.isa.control.debug import *
 from ptile.isa.control.events import *
@@ -34,8 +31,6 @@ from ptile.isa.vector.reduce import *
 from ptile.isa.vector.remainder import *
 from ptile.isa.vector.sort import *
 from ptile.isa.vector.transpose import *
-
-_handshakes.attach()
 
 if not TYPE_CHECKING:  # a type checker cannot compute this list, and takes every public name instead
     __all__ = _declared_in(__name__)

@@ -10,6 +10,7 @@ KIB = 1024
 BLOCK = 32  # bytes: the unit of on-chip addresses and of rows
 REPEAT = 256  # bytes that one vector operation covers
 SECOND_VEC = "Vec1"  # the second vector core's buffer, as its cube core sees it; `Vec` is then the first's
+SCALING_UNIT = 128  # bytes: the unit in which a device takes the address of quantisation words
 EVENT_IDS = 8  # for each ordered pair of pipes
 CACHE_LINE = 64  # bytes of global memory that the scalar unit's cache fetches and writes back together
 GENERIC_BUFFER = 256 * KIB * KIB  # a limit of ptile's, not of a device's
@@ -30,6 +31,7 @@ class Target:
     in_order: frozenset[Pipe] = frozenset({Pipe.S, Pipe.M, Pipe.V, Pipe.MTE1, Pipe.FIX})
     long_vector: int = 16 * REPEAT
     hidden_scratch: range = range(0)  # bytes of the vector buffer that PTO's own library overwrites
+    cube_cores: int | None = None  # of the largest model that upstream names; each comes with two vector cores
 
     def __repr__(self) -> str:
         return self.name
@@ -49,11 +51,13 @@ A2A3 = Target(
     left_layout="ZZ",
     in_order=frozenset({Pipe.S, Pipe.M}),
     hidden_scratch=range(184 * KIB, 192 * KIB),
+    cube_cores=24,
 )
 A5 = Target(
     "a5",
     _kib(Vec=256, Mat=512, Left=64, Right=64, Acc=256, Bias=4, Scaling=4, ScaleLeft=4, ScaleRight=4),
     left_layout="NZ",
+    cube_cores=36,
 )
 GENERIC = Target("generic", dict.fromkeys(TileType, GENERIC_BUFFER), left_layout="NZ")
 

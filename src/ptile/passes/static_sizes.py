@@ -7,6 +7,7 @@ from ptile.ir.analysis import TileChoices, tiles_of
 from ptile.ir.expr import Value, Var
 from ptile.ir.program import Call, Declare, Program, walk
 from ptile.ir.tile import Tile
+from ptile.isa.control.comm import STAGED
 from ptile.isa.declare.context import CallContext, Slot, TileState
 from ptile.isa.declare.table import TABLE
 
@@ -81,4 +82,9 @@ def static_axes(program: Program) -> frozenset[tuple[int, int]]:
         return program.static_axes
     chosen = {(tile, axis) for tile, size in enumerate(static_valid_sizes(program)) if size for axis in (0, 1)}
     written = {(number, axis) for number, tile in enumerate(program.tiles) for axis in tile.static_axes or ()}
-    return frozenset(chosen | written)
+    choices, calls = (
+        TileChoices(program.body),
+        (s for s in walk(program.body) if isinstance(s, Call) and s.op in STAGED),
+    )
+    staging = {number for call in calls for _, tile in tiles_of(call) for number in choices(tile)}
+    return frozenset(pair for pair in chosen | written if pair[0] not in staging)  # the C++ writer makes those dynamic

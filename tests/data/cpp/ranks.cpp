@@ -7,6 +7,7 @@
 using namespace pto;
 
 namespace ptile {
+AICORE inline int64_t maximum(int64_t a, int64_t b) { return b > a ? b : a; }
 // Python's //, which rounds down.
 AICORE inline int64_t floor_div(int64_t a, int64_t b) { return a / b - (a % b != 0 && (a < 0) != (b < 0)); }
 } // namespace ptile
@@ -38,7 +39,13 @@ __global__ AICORE void ranks(
     GlobalTensor<float, pto::Shape<1, 1, 1, 1, -1>, pto::Stride<1, 1, 1, -1, -1>> out_view(
         out, {out_shape0}, {out_shape0, out_stride0});
     const unsigned acc_rows = acc.GetValidRow(), acc_cols = acc.GetValidCol();
+    acc.SetValidShape(
+        acc_rows < unsigned(1) ? acc_rows : unsigned(1),
+        acc_cols < unsigned(ptile::maximum(x_shape0, 1)) ? acc_cols : unsigned(ptile::maximum(x_shape0, 1)));
     const unsigned recv_rows = received.GetValidRow(), recv_cols = received.GetValidCol();
+    received.SetValidShape(
+        recv_rows < unsigned(1) ? recv_rows : unsigned(1),
+        recv_cols < unsigned(ptile::maximum(x_shape0, 1)) ? recv_cols : unsigned(ptile::maximum(x_shape0, 1)));
     comm::TREDUCE(group, out_view, acc, received, comm::ReduceOp::Max);
     acc.SetValidShape(acc_rows, acc_cols);
     received.SetValidShape(recv_rows, recv_cols);
@@ -48,6 +55,9 @@ __global__ AICORE void ranks(
     GlobalTensor<float, pto::Shape<1, 1, 1, 1, -1>, pto::Stride<1, 1, 1, -1, -1>> x_view(
         x, {x_shape0}, {x_shape0, x_stride0});
     const unsigned stage_rows = acc.GetValidRow(), stage_cols = acc.GetValidCol();
+    acc.SetValidShape(
+        stage_rows < unsigned(1) ? stage_rows : unsigned(1),
+        stage_cols < unsigned(ptile::maximum(out_shape0, 1)) ? stage_cols : unsigned(ptile::maximum(out_shape0, 1)));
     comm::TPUT<AtomicType::AtomicAdd>(out_view_2, x_view, acc);
     acc.SetValidShape(stage_rows, stage_cols);
     Tile<TileType::Vec, uint8_t, 1, 256> tile2;

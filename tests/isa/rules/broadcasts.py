@@ -45,7 +45,13 @@ def by_row(rows, cols):
     return call(pt.tcolexpandadd, tile(f32, rows, cols), tile(f32, rows, cols), tile(f32, 1, cols))
 
 
+def in_rounds(rows):
+    full = tile(f32, 480, 8, valid=(rows, 8))
+    return call(pt.trowexpandadd, full, full, tile(f32, 480, 1, valid=(rows, 1)))
+
+
 TWINS = [
+    Twins("a2a3", "in rounds of 240", in_rounds(473), in_rounds(472)),
     Twins("a2a3", "or nothing is computed", row_max(8, 8), row_max(1, 64)),
     Twins("a2a3 a5", "at least as long as a valid row", wide_tree(120), wide_tree(128)),
     Twins("a5", "not summed with `is_binary`", tree(i64, 64), tree(f32, 64)),

@@ -45,6 +45,19 @@ def compact_left(row):
     return call(pt.textract, tile(f16, 32, 32, valid=(16, 32), compact=True, **LEFT), tile(f16, 32, 32, **MAT), row, 0)
 
 
+def empty(op, m, k):
+    return call(op, tile(f32, 16, 16, **ACC), tile(f16, 16, 16, valid=(m, k), **LEFT), tile(f16, 16, 16, loc="Right"))
+
+
+def deep(k):
+    left, right = tile(i8, 1, 4096, **LEFT), tile(i8, 4096, 16, loc="Right", valid=(k, 16))
+    return call(pt.tgemv, tile(i32, 16, 16, **ACC), left, right)
+
+
+def words_at(addr):
+    return drain(i8, tile(u64, 1, 32, loc="Scaling", addr=addr), op=pt.tmov_fp)
+
+
 def product(rows=16, k=32, bias=None):
     operands = tile(f32, 16, 16, **ACC), tile(f16, rows, 32, valid=(1, k), **LEFT), tile(f16, 32, 16, loc="Right")
     return call(pt.tmatmul_bias, *operands, tile(f32, bias, 16, loc="Bias")) if bias else call(pt.tmatmul, *operands)
@@ -138,7 +151,11 @@ TWINS = [
     Twins("a5", "at least as many rows as `dst`", to_mat(16), to_mat(32)),
     Twins("a5", "`src` is ND, NZ or ZN", part(pt.tinsert, DN, (32, 32)), part(pt.tinsert, ND, (32, 32))),
     Twins("a5", "valid in whole 32-byte blocks", part(pt.tinsert, ND, (32, 24)), part(pt.tinsert, ND, (32, 16))),
-    Twins(BOTH, "M, K and N are from 1", product(k=0), product()),
+    Twins(BOTH, "K is at least 1", product(k=0), product()),
+    Twins(BOTH, "K is at least 1", empty(pt.tmatmul, 16, 0), empty(pt.tmatmul, 0, 0)),
+    Twins(BOTH, "K is at least 1", empty(pt.tmatmul, 16, 0), empty(pt.tmatmul_acc, 16, 0)),
+    Twins(BOTH, "M, K and N are at most 4095", deep(4096), deep(4095)),
+    Twins(BOTH, "The address of `fp`", words_at(64), words_at(128)),
     Twins(BOTH, "read in fractals of 16 rows", product(rows=1), product(rows=1, k=16)),
     Twins(BOTH, "`bias` has one row", product(bias=2), product(bias=1)),
     Twins("a2a3", "and not as i16", store(np.int16), store(np.float16)),

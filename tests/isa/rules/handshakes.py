@@ -43,7 +43,18 @@ def gather_into_mat(x):
     pt.mgather(pt.Tile(pt.f32, (16, 16), loc="Mat"), x[:16, :16], pt.GlobalTensor(x, (1, 16), (16, 1), dtype=pt.i32))
 
 
+def conv(layout, *shape):
+    return lambda: pt.ConvTile(pt.f32, shape, layout=layout, loc="Vec")
+
+
 TWINS = [
+    twins("a2a3", "MTE3->V", pt.ttrans, conv("FRACTAL_Z_3D", 16, 1, 16, 8), conv("NCDHW", 16, 8, 2, 1, 8)),
+    only_if(
+        "a2a3",
+        "V->S",
+        (pt.ttrans, conv("NC1HWC0", 1, 1, 2, 6, 8), conv("NCHW", 1, 8, 2, 6)),
+        (pt.ttrans, conv("NC1HWC0", 1, 1, 2, 8, 8), conv("NCHW", 1, 8, 2, 8)),
+    ),
     twins("a2a3", "V->S", pt.tshl, ints, ints, ints),
     twins("a2a3", "S->V", pt.tsels, floats, mask, floats, None, 1.0),
     twins("a2a3", "V->S", pt.tpows, floats, floats, 2.0),

@@ -22,6 +22,10 @@ def rows_apart(instruction, stride, **options):
     return move(instruction, tile(pt.f32, 2, 16, **options), (2, 16), (stride, 1), offset=16)
 
 
+def into_fractals(stride):
+    return move(pt.tload, tile(pt.f32, 16, 16, loc="Mat"), (16, 16), (stride, 1))
+
+
 def in_mat(instruction, stride):
     return rows_apart(instruction, stride, loc="Mat", **ROWS)
 
@@ -101,6 +105,7 @@ TWINS = [
     Twins("a5", "move in pairs", scales(pt.f8e8m0, 1), scales(pt.f8e8m0)),
     Twins("a2a3 a5", "at most 32 bits", feature_map(pt.i64, 4), feature_map(pt.i32, 8)),
     Twins("a2a3", "rows of a feature map", feature_map(pt.f32, 8, 65537), feature_map(pt.f32, 8, 65536)),
+    Twins("a2a3", "all lie in one place", into_fractals(0), into_fractals(16)),
     Twins("a5", "at most 4,095 columns", wide_accumulator(4096), wide_accumulator(4080)),
     Twins("a2a3 a5", "without gaps between its strips", strips(2, 256), strips(2, 128)),
     Twins("a2a3", "multiple of 16 valid columns", strips(3, 128), strips(4, 128)),

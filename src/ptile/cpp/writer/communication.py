@@ -6,16 +6,16 @@ from ptile.cpp.writer.calls import spelled_call
 from ptile.cpp.writer.operands import Operands
 from ptile.cpp.writer.scalars import Binding
 from ptile.errors import PtileError
+from ptile.ir.expr import maximum, product
 from ptile.ir.program import Call, walk
 from ptile.ir.ranks import Group
 from ptile.ir.tile import Tile
 from ptile.isa.control import comm
-from ptile.isa.declare.table import TABLE, declared_in
+from ptile.isa.control.comm import STAGED
+from ptile.isa.declare.table import declared_in
 from ptile.machine.dtypes import i32
 
 INSTRUCTIONS = frozenset(declared_in(comm.__name__))
-# These cut a view into pieces the size of their tiles. Only a dynamic valid size allows a shorter last piece.
-STAGED = frozenset(name for name in INSTRUCTIONS if {"stage", "recv"} & TABLE[name].forms[0].types.keys())
 _AXES = ("rows", "cols")
 _METHODS = {"wait_async_event": "Wait", "test_async_event": "Test"}
 
@@ -59,12 +59,19 @@ class CommunicationWriter:
 
 
 def _kept_sizes(out: Operands, call: Call) -> list[str]:
-    """PTO leaves a staging tile with the valid size of the last piece. Returns the lines that undo that."""
-    lines = []
+    """Shrinks each staging tile to the view, as PTO moves a view that fits by the tile's valid size.
+
+    PTO also leaves a tile with the valid size of the last piece. Returns the lines that undo both.
+    """
+    lines, given = [], call.arguments
+    *outer, width = (given["group"].tensors[0] if "group" in given else given["dst"]).view.padded()[0]
+    limits = [f"unsigned({out.scalars(maximum(size, 1))})" for size in (product(outer), width)]
     for name, tile in call.arguments.items():
         if isinstance(tile, Tile):
             text, rows, cols = out.tile(tile).within(Binding.ATOM), *(out.names.fresh(f"{name}_{n}") for n in _AXES)
             out.line(f"const unsigned {rows} = {text}.GetValidRow(), {cols} = {text}.GetValidCol();")
+            sizes = (f"{own} < {limit} ? {own} : {limit}" for own, limit in zip((rows, cols), limits))
+            out.call(f"{text}.SetValidShape", *sizes)
             lines.append(f"{text}.SetValidShape({rows}, {cols});")
     return lines
 

@@ -1,17 +1,19 @@
 """The communication instructions, which `ptile.comm` exports."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from ptile.ir.access import Access
-from ptile.ir.expr import Value, all_of, any_of, pick, same
+from ptile.ir.expr import Value, all_of, any_of, ceil_div, maximum, pick, same
 from ptile.ir.formulas import Formula
 from ptile.ir.ranks import RANK_PITCH, Deliver, Far, Group, Join, Notify, Poll, Stage
 from ptile.ir.steps import FOLDS, Fold, Order
 from ptile.ir.tensor import GlobalTensor, View
 from ptile.ir.tile import Tile
 from ptile.isa.declare.context import CallContext
+from ptile.isa.declare.rules import DEVICES, Rule
 from ptile.isa.declare.spelling import PtoSpelling
-from ptile.isa.declare.table import instruction, on, overloaded
+from ptile.isa.declare.table import instruction, obeying, on, overloaded
 from ptile.isa.declare.views import avoid_overlap, global_access
 from ptile.isa.numerics.formats import convert, widen
 from ptile.isa.transfer.load_store import ATOMIC, check_strides
@@ -19,6 +21,8 @@ from ptile.machine.dtypes import ARITHMETIC, EVERY, FP4, NUMBERS, WIDE, DType, b
 from ptile.machine.enums import AtomicType, Layout, NotifyOp, Pipe, ReduceOp, TileType, WaitCmp
 
 MOVABLE = on(WIDE | {boolean}, EVERY - FP4 - {f64}, EVERY - FP4)
+# These cut a view into pieces the size of their tiles. Only a dynamic valid size allows a shorter last piece.
+STAGED = frozenset({"tput", "tget", "tbroadcast", "comm_tgather", "comm_tscatter", "treduce"})
 _FOLDS: dict[str, Fold] = {ReduceOp.Sum: "sum", ReduceOp.Max: "max", ReduceOp.Min: "min"}
 SESSION, EVENT = "!pto.async_session", "!pto.async_event"  # the types of the handles in `.pto`
 _CALLED = "( %ins* : :ins ) {} -> !"
@@ -30,7 +34,7 @@ def _far(op: CallContext, view: View, written: bool = False) -> Far:
     pitch = RANK_PITCH * 8 // view.dtype.bits
     hop = (view.offset + pitch // 2) // pitch if view.raw else 0
     access = global_access(op, replace(view, offset=view.offset - hop * pitch), view.layout)
-    if op.on_device:
+    if op.on_device and op.pipe is not Pipe.S:  # the scalar unit follows every stride
         check_strides(op, view, access.is_empty)
     if written:
         avoid_overlap(op, view, access, by_row=False)
@@ -72,16 +76,67 @@ def _staging(op: CallContext, model: View, *given: Tile | None) -> tuple[Access,
     return tuple(map(op.region, tiles))
 
 
+def _is_halved(op: CallContext, stage: Access, whole: Access) -> Value:
+    """Whether `tput` takes the halves of a single staging tile in turn, as it does for 8 to 16 full pieces."""
+    assert stage.tile is not None
+    rows, cols = stage.tile.shape
+    if op.name != "tput" or rows % 2:
+        return False
+    pieces = ceil_div(whole.rows.count, rows) * ceil_div(whole.cols.count, cols)
+    is_full = all_of(
+        stage.rows.count == rows, stage.cols.count == cols, whole.rows.count >= rows, whole.cols.count >= cols
+    )
+    return all_of(is_full, pieces >= 8, pieces <= 16)
+
+
+def _fills_each_piece(op: CallContext, tiles: list[Tile], view: View) -> Value:
+    sizes = zip(view.padded()[0][3:], op.valid(tiles[0]))
+    return all_of(
+        *(size % maximum(own, 1) == 0 for axis, (size, own) in enumerate(sizes) if op.has_static_valid(tiles[0], axis))
+    )
+
+
+def _cuts_dst(op: CallContext, tiles: list[Tile], dst: GlobalTensor) -> Value:
+    return _fills_each_piece(op, tiles, dst.view)
+
+
+def _cuts_members(op: CallContext, tiles: list[Tile], group: Group) -> Value:
+    return _fills_each_piece(op, tiles, group.tensors[0].view)
+
+
+def _staging_rules(
+    header: str, holds: Callable[..., Value], flags: str = "MTE2->MTE3 and MTE3->MTE2"
+) -> tuple[Rule, ...]:
+    return (
+        Rule(
+            DEVICES,
+            f"comm/a2a3/{header}.hpp",
+            "A constant valid size of a staging tile divides that size of the view. `emit` makes it `DYNAMIC`.",
+            "make the valid size DYNAMIC",
+            holds,
+        ),
+        Rule(
+            DEVICES,
+            f"comm/a2a3/{header}.hpp",
+            f"It uses the flags {flags} inside, with an id from 0 for each tile that it takes in turn."
+            " The kernel must not have such a flag pending.",
+            "give the kernel's flag another id",
+            None,
+            "flag",
+        ),
+    )
+
+
 def _through(op: CallContext, tiles: tuple[Access, ...], deliveries: list[Deliver], *between: Pipe) -> None:
     """Loads on MTE2 and stores on MTE3, which PTO's library orders with its own flags of ids 0 and 1."""
     loaded = tuple(dict.fromkeys(part for delivery in deliveries for part in delivery.parts))
-    if between:  # a reduction alternates between two ids for its loads, and hands the receiving tile back
-        op.steps.append(Order("handshake", (Pipe.MTE2, Pipe.V), 1, amid=True))
+    room, size = (access.rows.count * access.cols.count for access in (tiles[0], loaded[0].access))
+    if between:  # a reduction has an id for each receiving tile, and hands that tile back
+        op.steps += [Order("handshake", (Pipe.MTE2, Pipe.V), number, amid=True) for number in range(1, len(tiles))]
         op.steps.append(Order("handshake", (Pipe.V, Pipe.MTE2), amid=True))
-    elif len(tiles) > 1:  # the second staging tile has id 1, once the first cannot take everything
-        room, size = (access.rows.count * access.cols.count for access in (tiles[0], loaded[0].access))
+    elif (uses_id_1 := size > room if len(tiles) > 1 else _is_halved(op, tiles[0], loaded[0].access)) is not False:
         for pair in ((Pipe.MTE2, Pipe.MTE3), (Pipe.MTE3, Pipe.MTE2)):
-            op.steps.append(Order("handshake", pair, 1, size > room, amid=True))
+            op.steps.append(Order("handshake", pair, 1, uses_id_1, amid=True))
     op.steps.append(Stage(Pipe.MTE2, loaded, tiles))
     route = (Pipe.MTE2, *between, Pipe.MTE3)
     for pair in zip(route, route[1:]):  # noqa: RUF007
@@ -89,6 +144,7 @@ def _through(op: CallContext, tiles: tuple[Access, ...], deliveries: list[Delive
     op.steps += [*deliveries, Order("handshake", (Pipe.MTE3, Pipe.MTE2))]
 
 
+@obeying(*_staging_rules("TPut", _cuts_dst))
 @instruction(pipe=Pipe.MTE3, dtypes=MOVABLE)
 def tput(
     op: CallContext,
@@ -115,6 +171,7 @@ def tput(
     )
 
 
+@obeying(*_staging_rules("TGet", _cuts_dst))
 @instruction(pipe=Pipe.MTE3, dtypes=MOVABLE)
 def tget(op: CallContext, dst: GlobalTensor, src: GlobalTensor, stage: Tile, pong: Tile | None = None) -> None:
     """Copies a view on any rank to a local one, through one staging tile or two."""
@@ -147,6 +204,7 @@ def _shares(op: CallContext, whole: GlobalTensor, group: Group, written: bool = 
     return shares
 
 
+@obeying(*_staging_rules("TBroadCast", _cuts_members))
 @instruction(pipe=Pipe.MTE3, dtypes=MOVABLE)
 def tbroadcast(op: CallContext, group: Group, src: GlobalTensor, stage: Tile, pong: Tile | None = None) -> None:
     """Copies a local view to every view of the group. Only the root calls a collective, and it signals no one."""
@@ -160,6 +218,7 @@ def tbroadcast(op: CallContext, group: Group, src: GlobalTensor, stage: Tile, po
     )
 
 
+@obeying(*_staging_rules("TGather", _cuts_members))
 @instruction(pipe=Pipe.MTE3, dtypes=MOVABLE)
 def comm_tgather(op: CallContext, group: Group, dst: GlobalTensor, stage: Tile, pong: Tile | None = None) -> None:
     """`comm.tgather`: the H rows of the group's view number r go to the rows of `dst` from r * H."""
@@ -167,6 +226,7 @@ def comm_tgather(op: CallContext, group: Group, dst: GlobalTensor, stage: Tile, 
     _through(op, _staging(op, dst.view, stage, pong), [Deliver(Pipe.MTE3, share, (member,)) for share, member in pairs])
 
 
+@obeying(*_staging_rules("TScatter", _cuts_members))
 @instruction(pipe=Pipe.MTE3, dtypes=MOVABLE)
 def comm_tscatter(op: CallContext, group: Group, src: GlobalTensor, stage: Tile, pong: Tile | None = None) -> None:
     """`comm.tscatter`: the inverse of `comm.tgather`."""
@@ -174,6 +234,7 @@ def comm_tscatter(op: CallContext, group: Group, src: GlobalTensor, stage: Tile,
     _through(op, _staging(op, src.view, stage, pong), [Deliver(Pipe.MTE3, member, (share,)) for share, member in pairs])
 
 
+@obeying(*_staging_rules("TReduce", _cuts_dst, "MTE2->V, V->MTE2, V->MTE3 and MTE3->MTE2"))
 @overloaded(pipe=Pipe.MTE3, dtypes=on(ARITHMETIC, WIDE))
 def treduce(
     op: CallContext, group: Group, dst: GlobalTensor, acc: Tile, recv: Tile, reduce_op: ReduceOp | str = "Sum"

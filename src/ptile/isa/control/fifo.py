@@ -18,7 +18,7 @@ from ptile.ir.tile import Tile
 from ptile.isa.cube.fixpipe import pushed, pushed_type
 from ptile.isa.cube.placement import drained
 from ptile.isa.declare.context import CallContext
-from ptile.isa.declare.rules import A5, DEVICES, Rule
+from ptile.isa.declare.rules import A2A3, A5, DEVICES, Rule
 from ptile.isa.declare.table import instruction, obeying, overloaded
 from ptile.isa.declare.views import global_access
 from ptile.isa.transfer.move_rules import CUBE_TYPES
@@ -68,12 +68,6 @@ class End(NamedTuple):
         return self.fifo.flag_id + 2 * self.second_ring
 
     @property
-    def period(self) -> int:
-        """Items for each credit. `generic` gives one for every item of an odd ring, as a device does with 3 slots."""
-        count = self.fifo.slot_num
-        return count if count <= 2 else 1 if count % 2 else count // 2
-
-    @property
     def point_to_point(self) -> bool:
         return self.op.on_a5 or self.fifo.gm is None
 
@@ -105,10 +99,10 @@ class End(NamedTuple):
             message = "with {} slots, {} would write item {} into the first slot without waiting until that is free"
             fix = "use an even number of slots, or 3"
             self.op.require(item < count, "operand", message, count, self.op.target, count, fix=fix)
-        self.wait(self.ready + 1, pipe, all_of(item >= self.fifo.slot_num, item % self.period == 0))
+        self.wait(self.ready + 1, pipe, all_of(item >= self.fifo.slot_num, item % self.fifo.period == 0))
 
     def give_credit(self, item: Value, pipe: Pipe) -> None:
-        self.signal(self.ready + 1, pipe, (item + 1) % self.period == 0)
+        self.signal(self.ready + 1, pipe, (item + 1) % self.fifo.period == 0)
 
     def ring_offset(self, item: Value) -> Value:
         """In bytes, from the start of the FIFO's global memory."""
@@ -218,6 +212,31 @@ SAME_ITEM = Rule(
     PITCH_FIXES["FIFO"],
     None,
 )
+_THROUGH_GLOBAL = (
+    Rule(
+        A2A3,
+        "npu/a2a3/TPush.hpp",
+        "A tile without fractals moves in fewer than 4,096 valid rows, and a popped `Vec` tile has no more in all.",
+        "declare it with fewer and longer rows",
+        lambda op, tile: (
+            tile.spec.boxed
+            or tile.spec.rows < 4096
+            or ((op.name, tile.loc) != ("tpop", TileType.Vec) and op.valid(tile)[0] < 4096)
+        ),
+    ),
+    Rule(
+        A2A3,
+        "npu/a2a3/TPush.hpp",
+        "A row-major `Mat` tile of several rows is popped in whole blocks of 32 bytes.",
+        "round up the valid columns at both ends",
+        lambda op, tile: (
+            (tile.loc, tile.spec.layout) != (TileType.Mat, "ND")
+            or tile.spec.rows == 1
+            or op.valid(tile)[1] % tile.spec.dtype.per_block == 0
+        ),
+        "alignment",
+    ),
+)
 _PUSH_RULES = (
     Rule(
         A5,
@@ -255,6 +274,7 @@ _PUSH_RULES = (
         ),
     ),
     SAME_ITEM,
+    _THROUGH_GLOBAL[0],
 )
 
 
@@ -301,7 +321,6 @@ def _push_view(
 ) -> None:
     end = _end(op, fifo, split, producing=True, needs_gm=True)
     op.pipe = Pipe.FIX if end.on_cube else Pipe.MTE3
-    end.item("push")
     end.signal(end.ready, op.pipe)
 
 
@@ -315,19 +334,42 @@ def _rebased(offset: Value, fifo: Fifo, view: GlobalTensor, **_: Any) -> GlobalT
 def _view_offset(end: End, view: View, item: Value) -> Value:
     shape, strides = view.padded()
     _, _, row, col = end.whole(shape[3], shape[4])
-    return end.ring_offset(item) + (row * strides[3] + col * strides[4]) * view.dtype.bits // 8
+    down, across = (shape[4], 1) if end.op.on_device else strides[3:]  # a device takes each half to be dense
+    return end.ring_offset(item) + (row * down + col * across) * view.dtype.bits // 8
 
 
+_SPLIT_VIEW = Rule(
+    DEVICES,
+    "npu/{}/TAlloc.hpp",
+    "A vector core finds its half of a slot from the type of the view, so the split is even, and the sizes that"
+    " lie before the second half are constants.",
+    "give the view constant sizes, and an even split",
+    lambda op, view, split: (
+        op.state.core == "cube"
+        or split == NO_SPLIT
+        or (
+            not split.endswith("_ODD")
+            and all(isinstance(size, int) for size in view.view.padded()[0][3 if "UP_DOWN" in split else 4 :])
+        )
+    ),
+)
+
+
+@obeying(_SPLIT_VIEW)
 @instruction(pipe="MTE3; FIX from Acc", returns=_rebased)
 def talloc(op: CallContext, fifo: Fifo, view: GlobalTensor, *, split: TileSplitAxis | str = "TILE_NO_SPLIT") -> None:
-    """Waits for space, and returns a view of the next slot with the dtype, shape and strides of `view`."""
+    """Waits for space, and returns a view of the next slot with the dtype, shape and strides of `view`.
+
+    Each call takes a further slot, whether or not the one before has been pushed. With a split, a device puts the
+    second vector core's half after as many elements as the first half, or one row of it, has; it ignores the strides.
+    """
     end = _end(op, fifo, split, producing=True, needs_gm=True)
-    op.pipe, item = Pipe.FIX if end.on_cube else Pipe.MTE3, end.item("push", advance=False)
+    op.pipe, item = Pipe.FIX if end.on_cube else Pipe.MTE3, end.item("push")
     end.wait_for_space(item, op.pipe)
     op.answer = _view_offset(end, view.view, item)
 
 
-@obeying(SAME_ITEM)
+@obeying(SAME_ITEM, _SPLIT_VIEW, *_THROUGH_GLOBAL)
 @overloaded(pipe=_CONSUMING, moves=("tile",))
 def tpop(op: CallContext, fifo: Fifo, tile: Tile, *, split: TileSplitAxis | str = "TILE_NO_SPLIT") -> None:
     """Waits for the next item, and moves a `Vec` or `Mat` tile to the local slot that holds it.
@@ -343,7 +385,7 @@ def tpop(op: CallContext, fifo: Fifo, tile: Tile, *, split: TileSplitAxis | str 
     end.check_room(tile.nbytes)
     end.wait(end.ready, op.pipe)
     packed = fifo.gm is not None and op.on_a5  # A5 spaces the copies by the size of the tile
-    op.state.set(tile, "addr", addr := end.local_slot(item, tile.nbytes if packed else None))
+    op.move(tile, addr := end.local_slot(item, tile.nbytes if packed else None))
     if fifo.gm is not None:
         op.write(end.own(tile_access(tile, addr, op.valid(tile))), load(end.in_global(tile, item)))
         end.give_credit(item, op.pipe)
@@ -361,8 +403,12 @@ def _pop_view(op: CallContext, fifo: Fifo, view: GlobalTensor, *, split: TileSpl
 def tfree(
     op: CallContext, fifo: Fifo, view: GlobalTensor | None = None, *, split: TileSplitAxis | str = "TILE_NO_SPLIT"
 ) -> None:
-    """Returns the oldest popped slot to the producer. Popping a tile from global memory has done so already."""
+    """Returns the oldest popped slot to the producer. Popping a tile from global memory has done so already.
+
+    A device sends one credit for half a ring of items, or for a whole ring of two. It decides by the *latest* pop, so
+    free each item before the next pop: otherwise a slot is given back too early, or never.
+    """
     end = _end(op, fifo, split, producing=False, needs_gm=view is not None)
     op.pipe = Pipe.MTE2 if fifo.gm is not None else Pipe.MTE1 if end.on_cube else Pipe.V
     if fifo.gm is None or view is not None:
-        end.give_credit(end.item("free"), op.pipe)
+        end.give_credit(end.item("pop", advance=False) - 1 if op.on_device else end.item("free"), op.pipe)

@@ -145,13 +145,14 @@ def dcci(op: CallContext, view: GlobalTensor | None = None) -> None:
 @NO_FUNCTION
 @instruction(pipe=Pipe.S)
 def dsb(op: CallContext, fence: bool = False) -> None:
-    """Holds up the core until the scalar unit's writes are complete, and with them the flushes of `dcci`.
+    """Holds up the core until the flushes of `dcci` are complete. It does not wait for scalar writes to tiles.
 
     With `fence` it is the fence of `.pto`, which first drains a vector core's pipes. On any other core, it puts a
     barrier on each pipe that reaches global memory.
     """
     drained = (Pipe.ALL,) if op.state.core == "vector" else (Pipe.MTE2, Pipe.MTE3, Pipe.FIX)
-    op.steps += [Order("barrier", (pipe,)) for pipe in (*(drained if fence else ()), Pipe.S)]
+    op.steps += [Order("barrier", (pipe,)) for pipe in (drained if fence else ())]
+    op.steps.append(Order("barrier", (Pipe.S,), flushes=True))
 
 
 @NO_FUNCTION

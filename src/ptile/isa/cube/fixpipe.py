@@ -6,12 +6,13 @@ from ptile.ir.expr import Number, Value, cast, lift
 from ptile.ir.formulas import Formula, maximum, minimum, where
 from ptile.ir.tile import Tile
 from ptile.isa.declare.context import CallContext
-from ptile.isa.declare.rules import A2A3, Rule
-from ptile.isa.declare.table import instruction
+from ptile.isa.declare.rules import A2A3, DEVICES, Rule
+from ptile.isa.declare.table import instruction, obeying
 from ptile.isa.numerics import common_formulas
 from ptile.isa.numerics.formats import CODECS, clamp, convert, finite, widen
 from ptile.machine.dtypes import BYTES, FLOATS, DType, bf16, f8e4m3, f16, f32, hif8, i8, i16, i32, listed, u32, u64
 from ptile.machine.enums import Pipe, QuantMode, ReluPreMode, TileType
+from ptile.machine.targets import SCALING_UNIT
 
 _SCALE, _FLAGS, _WORDS = "quant scale", "quant flags", "quant words"  # registers; the last two are 0 until set
 _PLAIN = {f32: FLOATS, i32: frozenset({i32})}
@@ -27,6 +28,16 @@ NO_I16_STORE = Rule(
     "A quantised i32 accumulator is stored as bytes or as f16, and not as i16.",
     "store it as i8, u8 or f16",
     lambda op, dst, src: src.loc != TileType.Acc or dst.view.dtype is not i16,
+)
+
+
+WORDS_ALIGNED = Rule(
+    DEVICES,
+    "npu/{}/SetQuantVector.hpp",
+    "The address of `fp` is a multiple of 128, because its low bits are dropped.",
+    "round it up, or leave the address to ptile",
+    lambda op, fp: op.addr(fp) % SCALING_UNIT == 0,
+    "alignment",
 )
 
 
@@ -49,6 +60,7 @@ def set_quant_scalar(op: CallContext, scale: Number, *, signed: bool = True) -> 
     op.state.register(_FLAGS, 1 + (signed << 46))
 
 
+@obeying(WORDS_ALIGNED)
 @instruction(pipe=Pipe.S)
 def set_quant_vector(op: CallContext, fp: Tile) -> None:
     """Latches a `Scaling` row of u64 words, as for `tstore_fp`, for each later `tpush` that quantises by column."""

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from ptile.ir.access import Access, Axis
-from ptile.ir.expr import Value, all_of, ceil_to
+from ptile.ir.expr import Value, all_of, any_of, ceil_to
 from ptile.ir.formulas import Formula, load, where
 from ptile.ir.steps import Matmul
 from ptile.ir.tile import Tile
@@ -79,18 +79,36 @@ def _check_room(op: CallContext, tile: Tile, rows: Value, cols: Value) -> None:
 
 
 def _has_sizes(op: CallContext, a: Tile, b: Tile) -> Value:
+    if max(*a.shape, *b.shape) <= LARGEST:
+        return True
     sizes = op.valid(b) if op.name.startswith("tgemv") else (*op.valid(a), op.valid(b)[1])
-    can_exceed = max(*a.shape, *b.shape) > LARGEST
-    return all_of(*(size >= 1 for size in sizes), *(size <= LARGEST for size in sizes if can_exceed))
+    return all_of(*(size <= LARGEST for size in sizes))
+
+
+def _has_depth(op: CallContext, tiles: list[Tile], a: Tile, b: Tile) -> Value:
+    """The cube skips an empty product. That is the right result, unless it was to clear `c` or fill it with a bias."""
+    if op.name.endswith("_acc") or tiles[1].loc == TileType.Acc:
+        return True
+    (m, k), (depth, n) = op.valid(a), op.valid(b)
+    if op.name.startswith("tgemv"):
+        m, k = 1, k if op.name.endswith("_mx") else depth
+    return any_of(k >= 1, m == 0, n == 0)
 
 
 _RULES = (
     Rule(
         DEVICES,
         "npu/{}/TMatmul.hpp",
-        "M, K and N are from 1 to 4095.",
-        "split a larger product, and skip an empty one",
+        "M, K and N are at most 4095.",
+        "split the product",
         _has_sizes,
+    ),
+    Rule(
+        DEVICES,
+        "npu/{}/TMatmul.hpp",
+        "K is at least 1, unless the product accumulates, or has no rows or columns.",
+        "skip the product, and fill its result in another way",
+        _has_depth,
     ),
     SAME_PITCH,
 )

@@ -1,14 +1,14 @@
 """The bytes that a device touches beyond an instruction's valid regions: rows of scratch, and the ends of blocks."""
 
 from ptile.ir.access import Access, Axis, flat
-from ptile.ir.expr import Value, all_of, any_of, ceil_to, maximum, minimum, select
+from ptile.ir.expr import Value, all_of, any_of, ceil_to, maximum, minimum, same, select
 from ptile.ir.steps import Reach, Scratch, Step
 from ptile.ir.tensor import GlobalTensor
 from ptile.ir.tile import Tile
 from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.views import global_access
 from ptile.machine.dtypes import u8
-from ptile.machine.targets import REPEAT
+from ptile.machine.targets import REPEAT, Target
 
 
 def row_bytes(tile: Tile) -> int:
@@ -86,6 +86,19 @@ def spill_to_repeat(op: CallContext, tile: Tile, cols: Value) -> None:
     """After `cols` columns of each valid row, the device goes on to the end of its 256 bytes, or of the row."""
     end = minimum(ceil_to(cols, REPEAT * 8 // tile.spec.dtype.bits), tile.spec.cols)
     spoil(op, op.region(tile).window(0, cols, op.valid(tile)[0], end - cols))
+
+
+def rounded_rows(target: Target, dst: Tile, **_: object) -> int:
+    """For `overrunning`, where A5 may go on to the end of 256 bytes in the last row of `dst`."""
+    return dst.nbytes + (-row_bytes(dst) % REPEAT if target.name == "a5" else 0)
+
+
+def overrun_last_row(op: CallContext, dst: Tile, cols: Value) -> None:
+    """The last valid row is written over so many columns, which may be more than it holds."""
+    rows, size = op.valid(dst)[0], dst.spec.dtype.bits // 8
+    length = select(rows > 0, maximum(cols - dst.spec.cols, 0), 0) * size
+    if row_bytes(dst) % REPEAT and not same(length, 0):
+        op.steps += overrun(op, dst, rows * row_bytes(dst), length)
 
 
 def spill_to_pair(op: CallContext, written: Access) -> None:

@@ -218,7 +218,8 @@ def mscatter(
     """The inverse of `mgather`: stores rows or elements of a tile at indices of a table, or combines them with it.
 
     Of equal indices the last wins; with `conflict="Default"`, A5 does not promise that. `oob="Skip"` drops what has
-    no place. A2A3 has no atomic `Max` or `Min`.
+    no place. A2A3 has no atomic `Max` or `Min`. It stores single elements through the scalar unit's cache, so with
+    `Elem` each core needs its own 64-byte lines, even to `Add`.
     """
     by_row = coalesce == Coalesce.Row
     _enter(op, Pipe.MTE2, *(() if by_row else (Pipe.MTE3,)))
@@ -231,5 +232,6 @@ def mscatter(
         old, new = (widen(Formula(leaf, table.dtype)) for leaf in ("old", "new"))
         combine = convert(FOLDS[_FOLDS[atomic]](old, new), table.dtype)
     row, col = _picks(op, dst, table, indexes, src, by_row, oob)
-    op.steps.append(Scatter(table, op.valid(src), row, col, load(op.region(src)), combine, combine is not None))
+    values, cached = load(op.region(src)), op.on_a2a3 and not by_row
+    op.steps.append(Scatter(table, op.valid(src), row, col, values, combine, combine is not None, cached))
     _leave(op)

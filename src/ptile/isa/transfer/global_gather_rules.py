@@ -7,6 +7,7 @@ from ptile.ir.expr import Value, all_of, any_of, product
 from ptile.ir.tensor import GlobalTensor, View
 from ptile.ir.tile import Tile
 from ptile.isa.declare.context import CallContext
+from ptile.isa.declare.handshakes import BY_SCALAR, handshakes, in_vec, is_one_element
 from ptile.isa.declare.rules import A2A3, A5, DEVICES, Rule
 from ptile.machine.enums import Coalesce, Layout, TileType
 
@@ -118,7 +119,66 @@ def _of_both(header: str) -> tuple[Rule, ...]:
     )
 
 
-SCATTERS = _of_both("npu/{}/MScatter.hpp")
+_GATHER_HANDSHAKES = (
+    handshakes(
+        A2A3,
+        "npu/a2a3/MGather.hpp",
+        "For rows into Vec",
+        lambda op, dst, coalesce: in_vec(dst) and coalesce == Coalesce.Row,
+        first="V->S MTE3->S",
+        last="S->MTE2 MTE2->V MTE2->MTE3 S->V S->MTE3",
+    ),
+    handshakes(
+        A2A3,
+        "npu/a2a3/MGather.hpp",
+        "For elements into Vec",
+        lambda op, dst, coalesce: in_vec(dst) and coalesce == Coalesce.Elem,
+        first="V->S MTE3->S MTE2->S",
+        last="S->V S->MTE2 S->MTE3",
+    ),
+    handshakes(DEVICES, "npu/{}/MGather.hpp", "Into Mat", lambda op, dst: not in_vec(dst), first="S->MTE2"),
+    handshakes(
+        A5,
+        "npu/a5/MGather.hpp",
+        "For elements into Vec, where the type of `dst` gives it one valid element",
+        lambda op, dst, coalesce: in_vec(dst) and coalesce == Coalesce.Elem and is_one_element(op, dst),
+        **BY_SCALAR,
+    ),
+)
+_SCATTER_HANDSHAKES = (
+    handshakes(
+        A2A3,
+        "npu/a2a3/MScatter.hpp",
+        "For rows",
+        lambda op, coalesce: coalesce == Coalesce.Row,
+        first="V->S MTE2->S S->MTE3",
+        amid="MTE3->S",
+        last="MTE3->V MTE3->MTE2",
+    ),
+    handshakes(
+        A2A3,
+        "npu/a2a3/MScatter.hpp",
+        "For rows that it adds",
+        lambda op, coalesce, atomic: coalesce == Coalesce.Row and atomic == "Add",
+        last="S->V S->MTE2",
+    ),
+    handshakes(
+        A2A3,
+        "npu/a2a3/MScatter.hpp",
+        "For elements",
+        lambda op, coalesce: coalesce == Coalesce.Elem,
+        first="V->S MTE2->S MTE3->S",
+        last="S->V S->MTE2 S->MTE3",
+    ),
+    handshakes(
+        A5,
+        "npu/a5/MScatter.hpp",
+        "For elements, where the type of `src` gives it one valid element",
+        lambda op, src, coalesce: coalesce == Coalesce.Elem and is_one_element(op, src),
+        **BY_SCALAR,
+    ),
+)
+SCATTERS = (*_of_both("npu/{}/MScatter.hpp"), *_SCATTER_HANDSHAKES)
 GATHERS = (
     *_of_both("npu/{}/MGather.hpp"),
     _rule(
@@ -142,4 +202,5 @@ GATHERS = (
         "view it with pt.GlobalTensor(dtype=)",
         lambda op, dst, scratch: scratch is None or scratch.view.dtype is dst.spec.dtype,
     ),
+    *_GATHER_HANDSHAKES,
 )

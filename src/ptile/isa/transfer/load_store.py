@@ -10,7 +10,7 @@ from ptile.ir.steps import Map
 from ptile.ir.tensor import GlobalTensor, View
 from ptile.ir.tile import Tile
 from ptile.isa.cube import conv_tiles
-from ptile.isa.cube.fixpipe import NO_I16_STORE, column_words, outgoing, scalar_word
+from ptile.isa.cube.fixpipe import NO_I16_STORE, WORDS_ALIGNED, column_words, outgoing, scalar_word
 from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.footprints import spoil
 from ptile.isa.declare.spelling import (
@@ -313,7 +313,7 @@ def tstore(
 
 
 @CppSpelling("src dst fp atomic relu")
-@obeying(*STORES, NO_I16_STORE)
+@obeying(*STORES, NO_I16_STORE, WORDS_ALIGNED)
 @instruction(pipe="FIX", dtypes=on(frozenset({f32, i32})))
 def tstore_fp(
     op: CallContext,

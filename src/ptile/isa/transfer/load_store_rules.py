@@ -185,6 +185,15 @@ LOADS = (
         ),
     ),
     _rule(
+        A2A3,
+        _LOAD_A2A3,
+        "The lines of a view that is put in fractals do not all lie in one place.",
+        "repeat the line in the array",
+        lambda t: (
+            not _is_converted_to_fractals(t) or any_of(t.bursts()[0] <= 1, t.bursts()[1] == 0, t.bursts()[2] != 0)
+        ),
+    ),
+    _rule(
         DEVICES,
         "npu/{}/TLoad.hpp",
         "An ND or DN view is put in fractals of 512 bytes only.",

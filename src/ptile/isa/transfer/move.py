@@ -8,7 +8,7 @@ from ptile.ir.expr import Value, all_of, any_of, minimum, select
 from ptile.ir.formulas import Formula
 from ptile.ir.tile import Tile
 from ptile.isa.cube.conv_tiles import as_matrix
-from ptile.isa.cube.fixpipe import column_words, outgoing, scalar_word
+from ptile.isa.cube.fixpipe import WORDS_ALIGNED, column_words, outgoing, scalar_word
 from ptile.isa.cube.img2col import borrow_registers
 from ptile.isa.cube.placement import drained, filled_shape, laid_out, left_operand, packed, repacked
 from ptile.isa.declare.context import CallContext
@@ -215,10 +215,13 @@ def move(
         _fill_operand(op, dst, src, 0, 0, words, relu, mode)
         return
     place = _clipped(_destination(op, dst, src))
-    _deliver(op, dst, src, _source(op, dst, src, "tmov"), place, words, relu, mode)
+    source = _source(op, dst, src, "tmov")
+    if (whole_rows := move_rules.copies_whole_rows(op, dst, src)) is not False:
+        source = source.sized(source.rows.count, select(whole_rows, src.spec.cols, source.cols.count))
+    _deliver(op, dst, src, source, place, words, relu, mode)
     _spill_rows(op, dst, src, place(*op.valid(src)), 0, mode)
     if src.loc == TileType.Vec and dst.spec.layout == "ND":
-        spill_to_block(op, place(*op.valid(src)), op.addr(dst) != op.addr(src))
+        spill_to_block(op, place(*source.shape), op.addr(dst) != op.addr(src))
 
 
 @PtoSpelling(
@@ -251,7 +254,7 @@ def tmov(
 @PtoSpelling(name="tmov.fp")
 @PtoSpelling(name="tmov", attributes=_ATTRIBUTES, format=TYPED_ONE_BY_ONE)
 @CppSpelling("phase? dst src fp acc_mode? relu")
-@obeying(*move_rules.MOVE_FP_RULES)
+@obeying(*move_rules.MOVE_FP_RULES, WORDS_ALIGNED)
 @instruction(pipe="FIX", dtypes=MOVABLE)
 def tmov_fp(
     op: CallContext,
@@ -375,7 +378,7 @@ def _extract_two(
 
 
 @CppSpelling("dst src fp acc_mode? relu")
-@obeying(*move_rules.EXTRACT_FP_RULES)
+@obeying(*move_rules.EXTRACT_FP_RULES, WORDS_ALIGNED)
 @instruction(pipe="FIX", dtypes=MOVABLE)
 def textract_fp(
     op: CallContext,
@@ -433,7 +436,7 @@ def _insert_quantised(
 
 
 @CppSpelling("dst src fp acc_mode? relu")
-@obeying(*move_rules.INSERT_FP_RULES)
+@obeying(*move_rules.INSERT_FP_RULES, WORDS_ALIGNED)
 @instruction(pipe="FIX", dtypes=MOVABLE)
 def tinsert_fp(
     op: CallContext,

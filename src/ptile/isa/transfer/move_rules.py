@@ -7,6 +7,7 @@ from typing import Any
 from ptile.ir.expr import Value, all_of, any_of
 from ptile.ir.tile import Tile
 from ptile.isa.declare.context import CallContext
+from ptile.isa.declare.handshakes import BY_SCALAR, PARTLY, handshakes, in_vec, is_one_element
 from ptile.isa.declare.rules import A2A3, A5, DEVICES, Rule
 from ptile.machine.dtypes import FLOATS, FP4, FP8, LONGS, STANDARD, bf16, boolean, f8e8m0, f16, f32, i8, i32, u8
 from ptile.machine.layouts import TileSpec
@@ -188,7 +189,27 @@ def _is_one_run(op: CallContext, dst: Tile, src: Tile) -> Value:
     return all_of(any_of(rows <= 1, dense), rows * cols % dst.spec.dtype.per_block == 0)
 
 
+def copies_whole_rows(op: CallContext, dst: Tile, src: Tile) -> Value:
+    """Whether A2A3 goes on beyond the valid width of `src`, because the type of `dst` says that all of it is valid."""
+    plain = op.on_a2a3 and all((tile.loc, tile.spec.layout) == ("Vec", "ND") for tile in (dst, src))
+    return (
+        plain
+        and op.has_static_valid(dst, 1)
+        and all_of(op.valid(dst)[1] == dst.spec.cols, op.valid(src)[1] != dst.spec.cols)
+    )
+
+
 _WITHIN_VEC = (
+    Rule(
+        A2A3,
+        _TMOV,
+        "Within `Vec`, whole rows are copied if the type of `dst` says that all columns are valid, however few are"
+        " valid in `src`. ptile makes the valid size of its own tiles `DYNAMIC` there.",
+        "make the valid size of `dst` dynamic",
+        lambda op, dst, src: copies_whole_rows(op, dst, src) ^ True,
+        lifted_by=("dst",),
+        refuses=False,
+    ),
     Rule(
         DEVICES,
         _TMOV,
@@ -325,6 +346,36 @@ def _is_inserted_whole(op: CallContext, dst: Tile, src: Tile) -> Value:
     return any_of(cols % block == 0, all_of(rows <= 1, cols < block))
 
 
+def _cuts_by_scalar(op: CallContext, dst0: Tile, dst1: Tile, index_col0: Value, index_col1: Value) -> Value:
+    single = [all_of(*(size == 1 for size in op.valid(tile))) for tile in (dst0, dst1)]
+    return any_of(*single, *(op.on_a2a3 and col % dst0.spec.dtype.per_block != 0 for col in (index_col0, index_col1)))
+
+
+_EXTRACT_HANDSHAKES = (
+    handshakes(
+        DEVICES,
+        "npu/{}/TExtract.hpp",
+        "From Vec to Vec, where the type of `dst` gives it one valid element",
+        lambda op, dst, src: in_vec(dst, src) and is_one_element(op, dst),
+        **BY_SCALAR,
+    ),
+    handshakes(
+        DEVICES,
+        "npu/{}/TExtract.hpp",
+        "Where one of two results has one valid element, or on A2A3 starts inside a 32-byte block",
+        _cuts_by_scalar,
+        **PARTLY,
+    ),
+)
+_INSERT_HANDSHAKES = (
+    handshakes(
+        DEVICES,
+        "npu/{}/TInsert.hpp",
+        "From Vec to Vec, where the type of `src` gives it one valid element",
+        lambda op, dst, src: in_vec(dst, src) and (op.on_a2a3 or not dst.spec.boxed) and is_one_element(op, src),
+        **BY_SCALAR,
+    ),
+)
 MOVE_RULES = (*_FROM_MAT, *_TO_TABLES, *FROM_ACC, _ROOM_FOR_ACC, *_WITHIN_VEC, *_TO_MAT)
 MOVE_FP_RULES = (*FROM_ACC, _ROOM_FOR_ACC)
 EXTRACT_FP_RULES = (
@@ -370,6 +421,7 @@ EXTRACT_RULES = (
     *EXTRACT_FP_RULES,
     *_windows(_TEXTRACT, "dst", "src"),
     *_TO_MAT,
+    *_EXTRACT_HANDSHAKES,
 )
 INSERT_FP_RULES = (
     *FROM_ACC,
@@ -401,4 +453,5 @@ INSERT_RULES = (
         "round up the valid size of `src`",
         route("Vec:ND Vec:ZN", "Mat", _is_inserted_whole),
     ),
+    *_INSERT_HANDSHAKES,
 )

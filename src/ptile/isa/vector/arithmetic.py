@@ -8,7 +8,8 @@ from ptile.isa.costs import Cost
 from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.families import binary, rows_or_columns, unary, with_scalar
 from ptile.isa.declare.footprints import scratch_like, spill_to_pair, spoil
-from ptile.isa.declare.rules import A5, DEVICES, Rule
+from ptile.isa.declare.handshakes import BY_SCALAR, ON_INTEGERS, handshakes
+from ptile.isa.declare.rules import A2A3, A5, DEVICES, Rule
 from ptile.isa.declare.scratch import OPTIONAL, ScratchOperand
 from ptile.isa.declare.spelling import CppSpelling, PtoSpelling
 from ptile.isa.declare.table import costing, instruction, obeying, on, overloaded, scratching
@@ -199,14 +200,14 @@ def txor(a: Formula, b: Formula) -> Formula:
     return a ^ b
 
 
-@obeying(LONG_ROUNDS)
+@obeying(LONG_ROUNDS, handshakes(A2A3, "npu/a2a3/TShl.hpp", **BY_SCALAR))
 @binary(on(INTS, INTS | LONGS, LONGS), _whole_rounds)
 def tshl(a: Formula, b: Formula) -> Formula:
     """`src0 << src1`. A count outside the width is undefined on a device."""
     return shift(a, b, left=True)
 
 
-@obeying(LONG_ROUNDS)
+@obeying(LONG_ROUNDS, handshakes(A2A3, "npu/a2a3/TShr.hpp", **BY_SCALAR))
 @binary(on(INTS, INTS | LONGS, LONGS), _whole_rounds)
 def tshr(a: Formula, b: Formula) -> Formula:
     """`src0 >> src1`, arithmetic if signed. A count outside the width is undefined on a device."""
@@ -298,8 +299,20 @@ def tshrs(a: Formula, s: Formula) -> Formula:
     return shift(a, s, left=False)
 
 
+_DIVIDES_BY_SCALAR = (
+    handshakes(A2A3, "npu/a2a3/TDivS.hpp", *ON_INTEGERS, **BY_SCALAR),
+    handshakes(
+        A5,
+        "npu/a5/TDivS.hpp",
+        "On integers of up to 32 bits",
+        lambda op, dst: dst.spec.dtype.is_integer and dst.spec.dtype.bits < 64,
+        first="V->S",
+    ),
+)
+
+
 @CppSpelling(algorithm="Div")
-@obeying(WHOLE_COLUMNS, *FLOAT_SCALAR_LOOP, LONG_QUOTIENTS)
+@obeying(WHOLE_COLUMNS, *FLOAT_SCALAR_LOOP, LONG_QUOTIENTS, *_DIVIDES_BY_SCALAR)
 @costing(costs.DIVIDE)
 @overloaded(pipe=Pipe.V, dtypes=on(ARITHMETIC, DIVISIBLE))
 def tdivs(op: CallContext, dst: Tile, src: Tile, scalar: Number, *, precision: Precision | str = "DEFAULT") -> None:

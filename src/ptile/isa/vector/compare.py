@@ -10,6 +10,7 @@ from ptile.ir.formulas import Formula, const, load, where
 from ptile.ir.steps import Scratch
 from ptile.ir.tile import Tile
 from ptile.isa.declare.context import CallContext
+from ptile.isa.declare.handshakes import handshakes
 from ptile.isa.declare.rules import A2A3, A5, DEVICES, Rule
 from ptile.isa.declare.scratch import ScratchOperand
 from ptile.isa.declare.spelling import ATTRIBUTES_INSIDE, Attribute, PtoSpelling
@@ -149,8 +150,17 @@ NO_LONG_SCALAR_TILE = Rule(
 )
 
 
+_READS_ITS_SCALAR = handshakes(
+    A2A3,
+    "npu/a2a3/TCmps.hpp",
+    "Where `src1` is a tile",
+    lambda op, src1: isinstance(src1, Tile),
+    first="V->S MTE1->S MTE2->S",
+)
+
+
 @PtoSpelling(attributes=(_MODE,), format=ATTRIBUTES_INSIDE)
-@obeying(NO_LONG_SCALAR_TILE, MASK_ROWS, *COMPARING)
+@obeying(NO_LONG_SCALAR_TILE, MASK_ROWS, *COMPARING, _READS_ITS_SCALAR)
 @overloaded(pipe=Pipe.V, dtypes=on(F | {i32, i16, u16}, WIDE))
 def tcmps(op: CallContext, dst: Tile, src0: Tile, src1: Number, mode: CmpMode | str) -> None:
     """`tcmp` with a scalar, or with the first element of a tile.
@@ -181,7 +191,7 @@ def tsel(op: CallContext, dst: Tile, mask: Tile, src0: Tile, src1: Tile, tmp: Ti
     op.write(op.region(dst), where(load(_bits(op, mask, dst)), *sources))
 
 
-@obeying(SELECTS_FROM_ITS_LIKE, long_results("Int64Binary"))
+@obeying(SELECTS_FROM_ITS_LIKE, long_results("Int64Binary"), handshakes(A2A3, "npu/a2a3/TSels.hpp", first="S->V"))
 @scratching(ScratchOperand(any_dtype=True))
 @overloaded(pipe=Pipe.V, dtypes=on(sized(16, 32), F | INTS | LONGS, EVERY - FP4))
 def tsels(op: CallContext, dst: Tile, mask: Tile, src: Tile, tmp: Tile | None, scalar: Number) -> None:

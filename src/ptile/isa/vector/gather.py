@@ -8,7 +8,9 @@ from ptile.ir.steps import Reduce, Step
 from ptile.ir.tile import Tile
 from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.footprints import overrun, row_bytes, scratch_rows, spill_to_repeat
+from ptile.isa.declare.handshakes import PARTLY, handshakes
 from ptile.isa.declare.indexing import FIRST_ROW, WORDS, gather, in_blocks, index_tile, one_for_each_row, verified
+from ptile.isa.declare.rules import A2A3
 from ptile.isa.declare.scratch import ScratchOperand
 from ptile.isa.declare.spelling import I32, Attribute, CppSpelling, PtoSpelling
 from ptile.isa.declare.table import instruction, obeying, on, overloaded, overrunning, scratching
@@ -35,7 +37,7 @@ from ptile.machine.dtypes import (
     unsigned,
 )
 from ptile.machine.enums import CmpMode, GatherAxis, MaskPattern, Pipe, ScatterAxis, TileType
-from ptile.machine.targets import A2A3, BLOCK, REPEAT, Target
+from ptile.machine.targets import BLOCK, REPEAT, Target
 
 
 def _selected(op: CallContext, tile: Tile, pattern: MaskPattern, by_column: bool, count: Value) -> Access:
@@ -47,8 +49,20 @@ def _selected(op: CallContext, tile: Tile, pattern: MaskPattern, by_column: bool
     return picked.T if by_column else picked
 
 
+_SCATTERS_BY_SCALAR = (
+    handshakes(A2A3, "npu/a2a3/TScatter.hpp", "With indices", lambda op, indexes: True, **PARTLY),
+    handshakes(
+        A2A3,
+        "npu/a2a3/TScatter.hpp",
+        "With a pattern other than P1111",
+        lambda op, mask_pattern: mask_pattern != "P1111",
+        **PARTLY,
+    ),
+)
+
+
 @PtoSpelling("src indexes -> dst")
-@obeying(*SCATTER)
+@obeying(*SCATTER, *_SCATTERS_BY_SCALAR)
 @overloaded(pipe=Pipe.V, dtypes=on(STANDARD, WIDE, EVERY - FP4))
 def tscatter(
     op: CallContext,
@@ -119,7 +133,7 @@ def _reach(
 ) -> int:
     if target.is_device and axis == GatherAxis.GATHER_COL:
         return src.spec.rows * row_bytes(dst)
-    if target is not A2A3 or k_value is None or tmp is None:
+    if target.name != "a2a3" or k_value is None or tmp is None:
         return 0
     return tmp.spec.rows * tmp.spec.cols + int(_indices_and_bounds(src, src.spec.rows))
 
@@ -140,7 +154,7 @@ def _gather_scratch(target: Target, indexes: Tile | None = None, **_: object) ->
 )
 @CppSpelling("dst src k_value counts tmp mask_pattern axis cmp_mode!")
 @scratching(_gather_scratch)
-@obeying(*GATHER)
+@obeying(*GATHER, handshakes(A2A3, "npu/a2a3/TGather.hpp", "By comparison", lambda op, k_value: True, **PARTLY))
 @overrunning(_reach)
 @overloaded(pipe=Pipe.V, dtypes=on(sized(16, 32), WIDE | FP8, EVERY - FP4))
 def tgather(

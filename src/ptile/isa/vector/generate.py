@@ -1,17 +1,19 @@
 """Instructions that make values out of positions: sequences, triangles and random numbers."""
 
 from ptile.ir import formulas
-from ptile.ir.expr import Value, maximum, minimum
+from ptile.ir.expr import Value, ceil_to, maximum, minimum
 from ptile.ir.formulas import COL, ROW, Formula
 from ptile.ir.tile import Tile
 from ptile.isa.declare.context import CallContext
+from ptile.isa.declare.footprints import overrun_last_row, rounded_rows, spoil
 from ptile.isa.declare.rules import A2A3, Rule
 from ptile.isa.declare.scratch import ScratchOperand
 from ptile.isa.declare.spelling import ATTRIBUTES_INSIDE, I32, Attribute, CppSpelling, PtoSpelling
-from ptile.isa.declare.table import instruction, obeying, on, scratching
+from ptile.isa.declare.table import instruction, obeying, on, overrunning, scratching
 from ptile.isa.numerics.formats import convert
 from ptile.machine.dtypes import BYTES, INTS, NONE, WIDE, F, f32, i32, i64, sized, u32, u64
 from ptile.machine.enums import Pipe
+from ptile.machine.targets import REPEAT
 
 COUNTS_DOWN_FROM_ZERO = Rule(
     A2A3,
@@ -47,13 +49,27 @@ def tci(op: CallContext, dst: Tile, start: Value, tmp: Tile | None = None, *, de
 
 @PtoSpelling("diagonal:i32 -> dst", (Attribute("upperOrLower", "upper", I32),), ATTRIBUTES_INSIDE)
 @CppSpelling("dst upper!")
+@overrunning(rounded_rows)
 @instruction(pipe=Pipe.V, dtypes=on(F | INTS - BYTES, WIDE))
 def ttri(op: CallContext, dst: Tile, diagonal: Value = 0, *, upper: bool = False) -> None:
-    """1 where `j <= i + diagonal`, or with `upper` where `j >= i + diagonal`, and 0 elsewhere."""
+    """1 where `j <= i + diagonal`, or with `upper` where `j >= i + diagonal`, and 0 elsewhere.
+
+    Where the diagonal lies beyond the valid width, A5 goes on writing up to it, or to the end of the row's 256 bytes.
+    """
     dtype = op.vector(dst)
     edge = ROW + formulas.scalar(minimum(maximum(diagonal, -dst.spec.rows), dst.spec.cols)).convert(i32)
     one, zero = (convert(formulas.const(value, i32), dtype) for value in (1, 0))
     op.write(op.region(dst), formulas.where(edge <= COL if upper else edge >= COL, one, zero))
+    if op.on_a5 and dtype.bits < 64:
+        (rows, cols), first = op.valid(dst), diagonal + (not upper)  # row i has `i + first` elements before the edge
+        end = minimum(rows - 1 + first, ceil_to(cols, REPEAT * 8 // dtype.bits))
+        top = minimum(
+            maximum(cols + 1 - first, 0), rows
+        )  # the rows from here on spill; only the last is followed in full
+        inside = maximum(minimum(end, dst.spec.cols) - cols, 0)
+        spoil(op, op.region(dst).window(top, cols, rows - top, minimum(inside, 1)))
+        spoil(op, op.region(dst).window(maximum(rows - 1, 0), cols, minimum(rows, 1), inside))
+        overrun_last_row(op, dst, end)
 
 
 _PHILOX_FACTORS = (0xD2511F53, 0xCD9E8D57)

@@ -7,8 +7,9 @@ from ptile.ir.indexed_steps import Scatter
 from ptile.ir.tile import Tile
 from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.footprints import spill_to_block
+from ptile.isa.declare.handshakes import handshakes
 from ptile.isa.declare.indexing import index_tile, verified
-from ptile.isa.declare.rules import A5, DEVICES, Rule
+from ptile.isa.declare.rules import A2A3, A5, DEVICES, Rule
 from ptile.isa.declare.spelling import ONLY_READ
 from ptile.isa.declare.table import instruction, obeying, on, overloaded
 from ptile.machine.dtypes import EVERY, FP4, INTS, LONGS, NONE, STANDARD, F, i64
@@ -42,6 +43,25 @@ def _alike(header: str) -> Rule:
     )
 
 
+_CONCAT_HANDSHAKES = (
+    handshakes(
+        A2A3,
+        "npu/a2a3/TConcat.hpp",
+        "Without counts, where `src0` ends inside a 32-byte block",
+        lambda op, tiles, src0: len(tiles) == 3 and op.valid(src0)[1] % src0.spec.dtype.per_block != 0,
+        amid="V->S MTE2->S",
+    ),
+    handshakes(
+        A2A3,
+        "npu/a2a3/TConcat.hpp",
+        "With counts",
+        lambda op, src0_idx: True,
+        first="MTE2->S",
+        amid="S->V V->S S->MTE3",
+    ),
+)
+
+
 @obeying(
     Rule(
         A5,
@@ -72,6 +92,7 @@ def _alike(header: str) -> Rule:
         "narrow it with valid=",
         lambda op, dst_idx: dst_idx is None or op.valid(dst_idx)[1] == 1,
     ),
+    *_CONCAT_HANDSHAKES,
 )
 @overloaded(pipe=Pipe.V, dtypes=on(STANDARD, generic=EVERY - FP4))
 def tconcat(op: CallContext, dst: Tile, src0: Tile, src1: Tile) -> None:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from ptile.ir.expr import Value, all_of, any_of, ceil_to, maximum, minimum, select
 from ptile.ir.tile import Tile
 from ptile.isa.declare.context import CallContext
+from ptile.isa.declare.handshakes import handshakes, in_vec
 from ptile.isa.declare.rules import A2A3, A5, DEVICES, Rule
 from ptile.isa.declare.table import instruction, obeying, on
 from ptile.machine.dtypes import EVERY, FP4, bf16, f16, f32, f64, sized
@@ -130,7 +131,16 @@ def pad_bits(spec: TileSpec) -> int:
     return 0
 
 
-@obeying(*BY_MODE, NO_SMALLER, *IN_VEC, *IN_MAT)
+_PADS_BYTES_BY_SCALAR = handshakes(
+    A2A3,
+    "npu/a2a3/TFillPad.hpp",
+    "On bytes in Vec, where the two tiles have different pad values",
+    lambda op, dst, src: in_vec(dst) and dst.spec.dtype.bits == 8 and dst.spec.pad != src.spec.pad,
+    amid="V->S",
+)
+
+
+@obeying(*BY_MODE, NO_SMALLER, *IN_VEC, *IN_MAT, _PADS_BYTES_BY_SCALAR)
 @instruction(pipe="V; MTE2 for Mat", dtypes=on(sized(8, 16, 32), sized(8, 16, 32) | FP4, EVERY))
 def tfillpad(op: CallContext, dst: Tile, src: Tile, *, mode: FillPadMode | str = "Normal") -> None:
     """Copies the valid region of `src`, and fills the rest of `dst` with its pad value.
@@ -165,14 +175,14 @@ def tfillpad(op: CallContext, dst: Tile, src: Tile, *, mode: FillPadMode | str =
     op.fill(op.region(dst).window(rows, 0, maximum(height - rows, 0), width), pad_bits(dst.spec))
 
 
-@obeying(ONE_SHAPE, ONE_ADDRESS, *IN_VEC, NOT_IN_MAT)
+@obeying(ONE_SHAPE, ONE_ADDRESS, *IN_VEC, NOT_IN_MAT, _PADS_BYTES_BY_SCALAR)
 @instruction(pipe="V; MTE2 for Mat", dtypes=PADDABLE)
 def tfillpad_inplace(op: CallContext, dst: Tile, src: Tile) -> None:
     """`tfillpad` where `dst` and `src` are the same bytes."""
     tfillpad.forms[0].meaning(op, dst, src, mode=FillPadMode.InPlace)
 
 
-@obeying(NO_SMALLER, *IN_VEC, NOT_IN_MAT)
+@obeying(NO_SMALLER, *IN_VEC, NOT_IN_MAT, _PADS_BYTES_BY_SCALAR)
 @instruction(pipe="V; MTE2 for Mat", dtypes=PADDABLE)
 def tfillpad_expand(op: CallContext, dst: Tile, src: Tile) -> None:
     """`tfillpad` into a larger tile."""

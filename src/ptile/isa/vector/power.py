@@ -7,7 +7,8 @@ from ptile.ir.formulas import Formula, power, where
 from ptile.ir.tile import Tile
 from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.footprints import scratch_like
-from ptile.isa.declare.rules import A5, Rule
+from ptile.isa.declare.handshakes import BY_SCALAR, ON_INTEGERS, PARTLY, handshakes
+from ptile.isa.declare.rules import A2A3, A5, Rule
 from ptile.isa.declare.scratch import ScratchOperand
 from ptile.isa.declare.spelling import ONLY_READ, CppSpelling
 from ptile.isa.declare.table import instruction, obeying, on, scratching
@@ -80,9 +81,15 @@ def _rules(op: CallContext, dst: Tile, tmp: Tile | None, *sources: Tile) -> DTyp
     return dtype
 
 
+_HANDSHAKES = (
+    handshakes(A2A3, "npu/a2a3/TPow.hpp", *ON_INTEGERS, **BY_SCALAR),
+    handshakes(A2A3, "npu/a2a3/TPow.hpp", "On floats", lambda op, dst: dst.spec.dtype.is_float, **PARTLY),
+)
+
+
 @ONLY_READ
 @CppSpelling(algorithm="Pow")
-@obeying(POWER_SCRATCH, *PRECISIONS)
+@obeying(POWER_SCRATCH, *PRECISIONS, *_HANDSHAKES)
 @scratching(ScratchOperand(like="dst"))
 @instruction(pipe=Pipe.V, dtypes=POWERS)
 def tpow(
@@ -107,7 +114,7 @@ def tpow(
 
 @ONLY_READ
 @CppSpelling(algorithm="Pow")
-@obeying(POWER_SCRATCH, *PRECISIONS, *FLOAT_SCALAR_LOOP)
+@obeying(POWER_SCRATCH, *PRECISIONS, *FLOAT_SCALAR_LOOP, *_HANDSHAKES)
 @scratching(ScratchOperand(like="dst"))
 @instruction(pipe=Pipe.V, dtypes=POWERS)
 def tpows(

@@ -11,12 +11,20 @@ from ptile.ir.steps import Reduce
 from ptile.ir.tile import Tile
 from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.families import per_row, spread_bytes
-from ptile.isa.declare.footprints import destroy, row_bytes, scratch_rows, spill_to_repeat
+from ptile.isa.declare.footprints import (
+    destroy,
+    overrun_last_row,
+    rounded_rows,
+    row_bytes,
+    scratch_rows,
+    spill_to_repeat,
+)
+from ptile.isa.declare.handshakes import PARTLY, handshakes
 from ptile.isa.declare.indexing import one_for_each_row
-from ptile.isa.declare.rules import A5, DEVICES, Rule
+from ptile.isa.declare.rules import A2A3, A5, DEVICES, Rule
 from ptile.isa.declare.scratch import OPTIONAL, ScratchOperand
 from ptile.isa.declare.spelling import Attribute, CppSpelling, PtoSpelling
-from ptile.isa.declare.table import instruction, obeying, on, overloaded, scratching
+from ptile.isa.declare.table import instruction, obeying, on, overloaded, overrunning, scratching
 from ptile.isa.numerics.formats import convert, widen
 from ptile.isa.transfer.move import tmov
 from ptile.machine.dtypes import BYTES, FLOATS, INTS, NONE, DType, f4e2m1x2, f8e4m3, f8e8m0, f32, hif8, i8, i16, i32, u8
@@ -145,7 +153,8 @@ def _to_bytes(
         destroy(op, src, dst)
 
 
-@obeying(_one_type("common/pto_instr.hpp"))
+@obeying(_one_type("common/pto_instr.hpp"), handshakes(A2A3, "npu/a2a3/TDequant.hpp", **PARTLY))
+@overrunning(rounded_rows)
 @instruction(pipe=Pipe.V, dtypes=on(frozenset({i8, i16}), generic=INTS))
 def tdequant(op: CallContext, dst: Tile, src: Tile, scale: Tile, offset: Tile) -> None:
     """The f32 `(src - offset[i]) * scale[i]`."""
@@ -157,6 +166,7 @@ def tdequant(op: CallContext, dst: Tile, src: Tile, scale: Tile, offset: Tile) -
     if op.on_a5 and dst.spec.cols > 64:  # it makes the mask for the first repeat of a row, and uses it for all
         cols = op.valid(dst)[1]
         spill_to_repeat(op, dst, select(cols > 64, cols, 0))
+        overrun_last_row(op, dst, ceil_to(cols, 64))
 
 
 def _packed(op: CallContext, tile: Tile, rows: Value, cols: Value, pitch: Value | None = None) -> Access:

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from ptile.ir.expr import maximum as larger, minimum as smaller, same, select
+from ptile.ir.expr import Value, all_of, maximum as larger, minimum as smaller, same, select
 from ptile.ir.formulas import Formula, maximum, minimum
 from ptile.ir.steps import Fold
 from ptile.ir.tile import Tile
@@ -17,6 +17,8 @@ from ptile.isa.declare.families import (
     row_reduction,
 )
 from ptile.isa.declare.footprints import scratch_rows, spill_to_block, spill_to_pair
+from ptile.isa.declare.handshakes import BY_SCALAR, ON_INTEGERS, PARTLY, handshakes
+from ptile.isa.declare.rules import A2A3
 from ptile.isa.declare.scratch import ABSENT, ScratchOperand
 from ptile.isa.declare.spelling import ATTRIBUTES_INSIDE, Attribute, CppSpelling, PtoSpelling
 from ptile.isa.declare.table import costing, instruction, obeying, on, scratching
@@ -76,7 +78,7 @@ def _tree_scratch(op: CallContext, dst: Tile, src: Tile, tmp: Tile | None) -> No
         scratch_rows(op, tmp, larger(rows // 2, rows % 2), smaller(length, REPEAT), src)
 
 
-@obeying(FOLDS_THROUGH_TMP, LONG_ROWS)
+@obeying(FOLDS_THROUGH_TMP, LONG_ROWS, handshakes(A2A3, "npu/a2a3/TRowSum.hpp", *ON_INTEGERS, **PARTLY))
 @costing(costs.ROW_FOLD)
 @row_reduction(on(ARITHMETIC, ARITHMETIC | LONGS), partial(_row_scratch, pairwise=True))
 def trowsum() -> Fold:
@@ -84,13 +86,14 @@ def trowsum() -> Fold:
     return "sum"
 
 
+@obeying(handshakes(A2A3, "npu/a2a3/TRowProd.hpp", **PARTLY))
 @row_reduction(on(ARITHMETIC), _block_scratch)
 def trowprod() -> Fold:
     """The product of each valid row of `src`."""
     return "prod"
 
 
-@obeying(FOLDS_THROUGH_TMP, LONG_ROWS)
+@obeying(FOLDS_THROUGH_TMP, LONG_ROWS, handshakes(A2A3, "npu/a2a3/TRowMax.hpp", *ON_INTEGERS, **PARTLY))
 @costing(costs.ROW_FOLD)
 @row_reduction(on(ARITHMETIC, ARITHMETIC | BYTES | LONGS), _row_scratch)
 def trowmax() -> Fold:
@@ -98,7 +101,7 @@ def trowmax() -> Fold:
     return "max"
 
 
-@obeying(FOLDS_THROUGH_TMP, LONG_ROWS)
+@obeying(FOLDS_THROUGH_TMP, LONG_ROWS, handshakes(A2A3, "npu/a2a3/TRowMin.hpp", *ON_INTEGERS, **PARTLY))
 @costing(costs.ROW_FOLD)
 @row_reduction(on(ARITHMETIC, ARITHMETIC | BYTES | LONGS), _row_scratch)
 def trowmin() -> Fold:
@@ -139,7 +142,28 @@ def tcolmin() -> Fold:
     return "min"
 
 
-@obeying(*ROW_EXPANSION)
+def _is_one_block_wide(op: CallContext, dst: Tile, src: Tile) -> Value:
+    """Whether `trowexpand` can broadcast with one vector operation."""
+    whole = [op.has_static_valid(t) and all_of(*(v == n for v, n in zip(op.valid(t), t.shape))) for t in (dst, src)]
+    line = (1, dst.spec.rows) if src.spec.layout == "ND" else (dst.spec.rows, 1)
+    return (
+        dst.spec.dtype.bits in (16, 32)
+        and src.shape == line
+        and dst.spec.cols == dst.spec.dtype.per_block
+        and all_of(*whole)
+    )
+
+
+_EXPANDS_BY_SCALAR = handshakes(
+    A2A3,
+    "npu/a2a3/TRowExpand.hpp",
+    "Unless it spreads a whole line of 16- or 32-bit elements over a whole tile that is 32 bytes wide",
+    lambda op, dst, src: _is_one_block_wide(op, dst, src) ^ True,
+    **BY_SCALAR,
+)
+
+
+@obeying(*ROW_EXPANSION, _EXPANDS_BY_SCALAR)
 @costing(costs.FILL)
 @instruction(pipe=Pipe.V, dtypes=on(STANDARD, WIDE, EVERY - FP4))
 def trowexpand(op: CallContext, dst: Tile, src: Tile) -> None:

@@ -58,6 +58,15 @@ def _narrow_rows_have_one_pitch(op: CallContext, dst: Tile, src0: Tile, src1: Ti
     return any_of(op.valid(dst)[0] <= 1, _has_static_full_width(op, dst) ^ True)
 
 
+def _ends_inside_the_valid_rows(op: CallContext, dst: Tile, src0: Tile, src1: Tile) -> Value:
+    rows = op.valid(dst)[0]
+    return (
+        dst.spec.rows < 256
+        or _roles(op, dst, src0, src1)[1].spec.layout != "DN"
+        or any_of(rows < 256, rows % 240 <= 232)
+    )
+
+
 def _rows_as_repeats(op: CallContext, dst: Tile, src0: Tile, src1: Tile) -> list[Value]:
     full = src1 if comes_first_by_column(op, dst, src0, src1) else src0
     rows, stride = op.valid(dst)[0], max(row_bytes(dst), row_bytes(full)) // BLOCK
@@ -113,6 +122,14 @@ ROW_EXPANSION = (
     LONG_EXPANSION,
 )
 ROW_BROADCAST = (
+    Rule(
+        A2A3,
+        "npu/a2a3/TRowExpandBinOp.hpp",
+        "From a column, 256 or more valid rows go in rounds of 240, and their number is not within 7 below a whole "
+        "round, which would be computed to its end.",
+        "round the valid rows up to the multiple of 240",
+        _ends_inside_the_valid_rows,
+    ),
     Rule(
         DEVICES,
         "npu/{}/TRowExpandAdd.hpp",

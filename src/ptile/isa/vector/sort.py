@@ -11,8 +11,9 @@ from ptile.ir.tile import Tile
 from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.families import Family, reduce
 from ptile.isa.declare.footprints import overrun, scratch_rows, spoil
+from ptile.isa.declare.handshakes import PARTLY, handshakes
 from ptile.isa.declare.indexing import WORDS, index_tile
-from ptile.isa.declare.rules import A2A3, A5, Rule
+from ptile.isa.declare.rules import A2A3, A5, DEVICES, Rule
 from ptile.isa.declare.scratch import ScratchOperand
 from ptile.isa.declare.spelling import ATTRIBUTES_INSIDE, Attribute, CppSpelling, PtoSpelling
 from ptile.isa.declare.table import (
@@ -152,12 +153,29 @@ _ALONG_ROWS = on(ARITHMETIC, F | INTS - BYTES)
 _DOWN_COLUMNS = on(F | {u16, u32}, F | INTS)
 
 
+def _finds_index_by_scalar(op: CallContext, tiles: list[Tile], src: Tile) -> Value:
+    results = tiles[: next(position for position, tile in enumerate(tiles) if tile is src)]
+    in_rows = len(results) == 2 and any(tile.spec.cols != 1 for tile in results)
+    return any_of(in_rows, op.valid(src)[1] * src.spec.dtype.bits > 8 * REPEAT)
+
+
+_INDEX_BY_SCALAR = handshakes(
+    A2A3,
+    "npu/a2a3/TRowReduceIdxOps.hpp",
+    "On rows of more than 256 bytes, or with `dst_val` unless both results are single columns",
+    _finds_index_by_scalar,
+    **PARTLY,
+)
+
+
+@obeying(_INDEX_BY_SCALAR)
 @arg_reduction(1, _ALONG_ROWS)
 def trowargmax() -> Fold:
     """The column of each row's first maximum, or first NaN. The form with `dst_val` needs `tmp`, which may be None."""
     return "max"
 
 
+@obeying(_INDEX_BY_SCALAR)
 @arg_reduction(1, _ALONG_ROWS)
 def trowargmin() -> Fold:
     """The column of each row's first minimum, or first NaN. The form with `dst_val` needs `tmp`, which may be None."""
@@ -288,7 +306,8 @@ def _one_row(op: CallContext, *tiles: Tile) -> DType:
         lambda op, dst, src: (
             (op.valid(dst)[1] + op.valid(src)[1]) * (src.spec.dtype.bits // 8) < op.target.capacity[TileType.Vec]
         ),
-    )
+    ),
+    handshakes(DEVICES, "npu/{}/TMrgSort.hpp", "With `exhausted`", lambda op, exhausted: exhausted, amid="V->S"),
 )
 @scratching(ScratchOperand())
 @overloaded(pipe=Pipe.V, dtypes=SORTABLE)

@@ -7,7 +7,8 @@ from ptile.ir.tile import Tile
 from ptile.isa.cube.conv_tiles import by_channel, convolution
 from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.footprints import spill_to_block
-from ptile.isa.declare.rules import A5, Rule
+from ptile.isa.declare.handshakes import BY_SCALAR, PARTLY, handshakes
+from ptile.isa.declare.rules import A2A3, A5, Rule
 from ptile.isa.declare.scratch import ScratchOperand
 from ptile.isa.declare.table import instruction, obeying, on, scratching
 from ptile.machine.convolution import FILTERS
@@ -40,8 +41,41 @@ _SHORT_INDICES = Rule(
 )
 
 
+def _turns_by_scalar(op: CallContext, dst: Tile, src: Tile) -> bool:
+    if not dst.spec.conv or not src.spec.conv:
+        return False
+    if src.spec.conv.layout.endswith("C0") and dst.spec.conv.layout in FILTERS:  # it copies whole runs of C0
+        return "G" not in src.spec.conv.axes and src.spec.conv.shape[-1] % src.spec.dtype.per_block != 0
+    return not _staged_elements(dst.spec, src.spec)
+
+
+_HANDSHAKES = (
+    handshakes(
+        A2A3,
+        "npu/a2a3/TTrans.hpp",
+        "Where the width of a plain `dst` is no multiple of 16 elements",
+        lambda op, dst: not dst.spec.conv and dst.spec.cols % 16 != 0,
+        **BY_SCALAR,
+    ),
+    handshakes(
+        A2A3,
+        "npu/a2a3/TTrans.hpp",
+        "Where the lines of a `ConvTile` are not whole blocks, or are over 255 of them",
+        _turns_by_scalar,
+        **PARTLY,
+    ),
+    handshakes(
+        A2A3,
+        "npu/a2a3/TTrans.hpp",
+        "From NCDHW",
+        lambda op, src: bool(src.spec.conv and src.spec.conv.layout == "NCDHW"),
+        amid="MTE3->V MTE3->S S->V V->MTE3 S->MTE3",
+    ),
+)
+
+
 @scratching(ScratchOperand(any_dtype=True))
-@obeying(_SHORT_INDICES)
+@obeying(_SHORT_INDICES, *_HANDSHAKES)
 @instruction(pipe=Pipe.V, dtypes=on(sized(8, 16, 32), generic=EVERY - FP4))
 def ttrans(op: CallContext, dst: Tile, src: Tile, tmp: Tile | None = None) -> None:
     """`dst[j, i] = src[i, j]`, over the valid region of `src`. Only the element sizes must agree: bits are copied.
@@ -78,19 +112,25 @@ def ttrans(op: CallContext, dst: Tile, src: Tile, tmp: Tile | None = None) -> No
         spill_to_block(op, out)
 
 
-def layout_scratch(dst: TileSpec, src: TileSpec) -> int:
-    """The elements of `tmp` that A2A3 overwrites in a change of layout."""
+def _staged_elements(dst: TileSpec, src: TileSpec) -> int:
+    """The size of the matrices that A2A3 transposes with vector operations, to or from blocks of channels; or 0."""
     assert dst.conv and src.conv
     old, new, block = src.conv.extents, dst.conv.extents, src.dtype.per_block
     if "C" not in old and "C" not in new:
         return 0
     area = old["H"] * old["W"]
-    rows, cols = (new["C0"], area) if "C" in old else (area, old["C0"])  # of the matrices that it transposes
+    rows, cols = (new["C0"], area) if "C" in old else (area, old["C0"])
     by_vector = rows % block == cols % block == 0 and cols // block <= _MOST_BLOCKS
-    staged = cols * round_up(rows, src.dtype.per_square) * by_vector
+    return cols * round_up(rows, src.dtype.per_square) * by_vector
+
+
+def layout_scratch(dst: TileSpec, src: TileSpec) -> int:
+    """The elements of `tmp` that A2A3 overwrites in a change of layout."""
+    assert dst.conv and src.conv
+    old, staged = src.conv.extents, _staged_elements(dst, src)
     if "D" not in old:
         return staged
-    plane = old["N"] * round_up(old["C"], new["C0"]) * area  # it copies out one depth at a time
+    plane = old["N"] * round_up(old["C"], dst.conv.extents["C0"]) * old["H"] * old["W"]  # one depth at a time
     return plane + (staged or plane)
 
 

@@ -12,7 +12,7 @@ from ptile.errors import Location, PtileError
 from ptile.ir.program import Declare, Program, Stmt, TileDecl, transform
 from ptile.machine.enums import Pipe, TileType
 from ptile.machine.layouts import round_up
-from ptile.machine.targets import A5, BLOCK, Target
+from ptile.machine.targets import A5, BLOCK, SCALING_UNIT, Target
 from ptile.passes.cores import split
 from ptile.passes.memory.lifetimes import Lifetimes
 from ptile.passes.memory.storage import Storage, Storages
@@ -26,6 +26,8 @@ _FRACTAL = 512  # bytes; the cube reads its own buffers in these
 def _alignment(target: Target, loc: TileType) -> int:
     if not target.is_device:
         return 2 * BLOCK  # a cache line of the host
+    if loc == TileType.Scaling:
+        return SCALING_UNIT
     return _FRACTAL if loc in (TileType.Left, TileType.Right, TileType.Acc) else BLOCK
 
 

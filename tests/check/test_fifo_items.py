@@ -1,0 +1,82 @@
+"""What a FIFO's two ends owe each other: an item no larger than was pushed, and credits for the slots."""
+
+import numpy as np
+import pytest
+
+import ptile as pt
+from tests.support.checking import assert_clean, zeros
+
+
+def kinds(report):
+    return sorted({finding.kind for finding in report.findings if finding.severity == "error"})
+
+
+def product(x, rows=16, cols=16):
+    mats = [pt.Tile(pt.f32, (16, 16), loc="Mat") for _ in "ab"]
+    left, right = (pt.Tile(pt.f32, (16, 16), loc=loc) for loc in ("Left", "Right"))
+    for mat, operand in zip(mats, (left, right)):
+        pt.tload(mat, x[:16, :16])
+        pt.tmov(operand, mat)
+    pt.tmatmul(acc := pt.Tile(pt.f32, (16, 16), loc="Acc"), left, right)
+    pt.set_valid(acc, rows, cols)
+    return acc
+
+
+@pt.kernel(sync="auto")
+def short_last_item(out, x, ring, pushed, kept):
+    fifo = pt.Fifo(0, "DIR_C2V_GM", 1024, 1, gm=ring)
+    for k in range(2):
+        with pt.cube():
+            pt.tpush(fifo, product(x, 16 if k == 0 else pushed), split="TILE_UP_DOWN")
+        with pt.vector():
+            half, top = pt.Tile(pt.f32, (8, 16)), 8 * pt.subblock_idx()
+            pt.tpop(fifo, half, split="TILE_UP_DOWN")
+            rows = min(max((16 if k == 0 else kept) - top, 0), 8)
+            pt.set_valid(half, rows, 16)
+            pt.tstore(out[16 * k + top : 16 * k + top + rows], half)
+
+
+X = np.random.default_rng(0).integers(-3, 4, (16, 16)).astype(np.float32)
+
+
+@pytest.mark.parametrize("target", ["a2a3", "a5"])
+def test_what_is_left_of_an_earlier_item_is_undefined(target):
+    assert_clean(short_last_item.check(zeros(32, 16), X, zeros(256), 10, 10, target=target))
+    [finding] = short_last_item.check(zeros(32, 16), X, zeros(256), 10, 11, target=target).findings
+    assert finding.kind == "uninitialized" and "beyond the pushed item" in finding.message
+
+
+@pt.kernel(sync="auto")
+def through_views(out, x, ring, ahead: pt.Const, frees: pt.Const = True, items: pt.Const = 4):
+    """Each side takes `ahead` slots before it hands on the first of them."""
+    fifo, shape = pt.Fifo(0, "DIR_C2V_GM", 1024, 2, gm=ring), pt.GlobalTensor(ring, (8, 16), (16, 1))
+    with pt.cube():
+        for _ in range(items // 2):
+            slots = [pt.talloc(fifo, pt.GlobalTensor(ring, (16, 16), (16, 1)), split="TILE_UP_DOWN") for _ in "ab"]
+            for slot in slots:
+                pt.tstore(slot, product(x))
+                pt.tpush(fifo, slot, split="TILE_UP_DOWN")
+    with pt.vector():
+        for k in range(0, items, ahead):
+            for j, slot in enumerate([pt.tpop(fifo, shape, split="TILE_UP_DOWN") for _ in [0] * ahead]):
+                top = 16 * (k + j) + 8 * pt.subblock_idx()
+                pt.tload(half := pt.Tile(pt.f32, (8, 16)), slot)
+                pt.tstore(out[top : top + 8], half)
+                if frees:
+                    pt.tfree(fifo, slot, split="TILE_UP_DOWN")
+
+
+@pytest.mark.parametrize("target", ["a2a3", "a5", "generic"])
+def test_each_talloc_takes_a_further_slot(target):
+    assert_clean(through_views.check(out := zeros(64, 16), X, zeros(512), 1, target=target))
+    np.testing.assert_array_equal(out, np.tile(X @ X, (4, 1)))
+
+
+@pytest.mark.parametrize(("target", "expected"), [("a2a3", ["block-race"]), ("a5", ["block-race"]), ("generic", [])])
+def test_a_device_gives_credits_by_the_latest_pop(target, expected):
+    assert kinds(through_views.check(zeros(64, 16), X, zeros(512), 2, target=target)) == expected
+
+
+@pytest.mark.parametrize(("target", "expected"), [("a2a3", ["deadlock"]), ("a5", [])])
+def test_a2a3_waits_for_its_last_credits(target, expected):
+    assert kinds(through_views.check(zeros(32, 16), X, zeros(512), 1, False, 2, target=target)) == expected
