@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 from ptile.cpp.writer import helpers
-from ptile.cpp.writer.communication import STAGED
 from ptile.cpp.writer.fifos import fifo_of
 from ptile.cpp.writer.operands import INDENT, Operands, wrapped
 from ptile.cpp.writer.statements import CORE_MACROS, Statements
@@ -11,6 +10,7 @@ from ptile.cpp.writer.types import element_type
 from ptile.cpp.writer.variables import joined
 from ptile.ir.program import Call, CoreKind, walk
 from ptile.ir.tensor import ArrayParam
+from ptile.isa.control.comm import STAGED
 from ptile.machine.dtypes import BY_NAME
 from ptile.machine.targets import Target
 from ptile.passes.cores import core_kinds

@@ -137,7 +137,7 @@ def open_fifo(op: CallContext, fifo: Fifo, split: TileSplitAxis | str) -> None:
         op.state.register((fifo, role), 0)
     if op.on_a5 and (end := _end(op, fifo, split, producing=False)):
         op.pipe = _pipe(end, producing=False)
-        for _ in range(end.period):
+        for _ in range(end.fifo.period):
             end.signal(end.ready + 1, op.pipe)
 
 
@@ -146,7 +146,7 @@ def open_fifo(op: CallContext, fifo: Fifo, split: TileSplitAxis | str) -> None:
 def close_fifo(op: CallContext, fifo: Fifo, split: TileSplitAxis | str) -> None:
     """A `TPipe`'s destructor. The producer takes as many credits as it started with on A5, and all others elsewhere."""
     if end := _end(op, fifo, split, producing=True):
-        op.pipe, pushed, period = _pipe(end, producing=True), end.item("push", advance=False), end.period
+        op.pipe, pushed, period = _pipe(end, producing=True), end.item("push", advance=False), end.fifo.period
         taken = maximum(ceil_div(pushed, period) - ceil_div(fifo.slot_num, period), 0)
         for k in range(period if op.on_a5 else ceil_div(fifo.slot_num, period)):
             end.wait(end.ready + 1, op.pipe, op.on_a5 or k < pushed // period - taken)
