@@ -113,13 +113,6 @@ def test_a_gather_onto_its_own_source_and_indices(bench):
     assert_same(bench.read(tile)[0], order[order])
 
 
-def test_a_gather_by_comparison_counts(bench):
-    x, dst, counts = random((8, 64)), pt.Tile(pt.i32, (8, 64)), pt.Tile(pt.i32, (8, 1))
-    pt.tgather(dst, bench.tile(x, valid=(8, 50)), bench.tile(np.ones((8, 1), np.uint32)), counts, None, 1000)
-    for row, (found, (count,)) in enumerate(zip(bench.read(dst), bench.read(counts))):
-        assert found[:count].tolist() == (1000 + 64 * row + np.flatnonzero(x[row, :50] > 1)).tolist()
-
-
 @pytest.mark.parametrize("name", ["trowargmax", "trowargmin", "tcolargmax", "tcolargmin"])
 def test_arg_reductions_take_the_first_like_numpy(bench, name):
     x = np.random.default_rng(0).choice(np.float32([0, -0.0, 1, -1, np.inf, -np.inf]), (40, 40))

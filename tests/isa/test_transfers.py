@@ -169,23 +169,3 @@ def test_other_kinds_of_array(engine):
     misaligned = np.frombuffer(bytearray(33), np.float32, 8, 1)
     round_trip.run(misaligned, as_strided(np.float32([2]), (8,), (0,)), 1, 8, "ND", engine=engine)
     assert (misaligned == 2).all()
-
-
-PATTERNS = {"P0101": (2, 0), "P1010": (2, 1), "P0001": (4, 0), "P0010": (4, 1), "P0100": (4, 2), "P1000": (4, 3)}
-
-
-@pytest.mark.parametrize("axis", ["ROW", "COL"])
-@pytest.mark.parametrize("pattern", [*PATTERNS, "P1111"])
-def test_mask_scatter_and_its_inverse(pattern, axis, engine):
-    period, phase = PATTERNS.get(pattern, (1, 0))
-    x = random((4, 16), np.int16)
-    want = np.zeros((4, 16 * period) if axis == "ROW" else (4 * period, 16), np.int16)
-    want[np.s_[:, phase::period] if axis == "ROW" else np.s_[phase::period]] = x
-    with pt.Core("a5", engine) as core:
-        src, dst, back = (pt.Tile(pt.i16, shape) for shape in (x.shape, want.shape, x.shape))
-        core.write(src, x)
-        core.write(dst, 77)
-        pt.tscatter(dst, src, mask_pattern=pattern, axis=f"SCATTER_{axis}")
-        pt.tgather(back, dst, mask_pattern=pattern, axis=f"GATHER_{axis}")
-        assert_same(core.read(dst), want)
-        assert_same(core.read(back), x)

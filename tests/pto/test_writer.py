@@ -13,6 +13,7 @@ from ptile.pto import spelling
 from ptile.pto.writer.calls import SPECIAL
 from tests.support import cpp_samples, random_programs, ranks_script
 from tests.support.common import import_file, random
+from tests.support.form_cases import CASES, SingleCall
 from tests.support.pto import ADD_ROWS, MATMUL_RELU, assert_round_trip
 from tests.support.random_programs import random_arguments
 from tests.support.scalar_functions import FUNCTIONS, evaluate
@@ -40,6 +41,18 @@ def test_random_programs(seed, load, tmp_path):
     kernel = pt.kernel(target=("a2a3", "a5")[seed % 2])(import_file(path).kernel)
     args = random_arguments(4, 3, (65536, 131072))
     assert_round_trip(load, kernel, *args[:-1], examples=args)
+
+
+def one_call_for_each_form_and_options():
+    calls = [(form, case) for form, cases in CASES.items() for case in cases if isinstance(case, SingleCall)]
+    found = {"-".join([form, *case.options]): case for form, case in calls if "generic" in case.on}
+    return [pytest.param(case, id=name) for name, case in found.items()]
+
+
+@pytest.mark.parametrize("case", one_call_for_each_form_and_options())
+def test_every_instruction(case, load):
+    kernel, arrays = case.as_kernel()
+    assert_round_trip(load, kernel, *arrays)
 
 
 def test_ptoas_spellings_are_used(load):
