@@ -13,6 +13,7 @@ T = TypeVar("T")
 ATTRIBUTES_LAST = "ins(%:) outs(%:) {}"
 ATTRIBUTES_INSIDE = "ins(%{}:) outs(%:) {}"
 TYPED_ONE_BY_ONE = "ins(%:,) outs(%:) {}"
+BY_MASK = "ins ( %src , {} : :src , #axis ) outs(%:)"
 
 
 class Attribute(NamedTuple):
@@ -27,24 +28,36 @@ class Attribute(NamedTuple):
     snake: bool = True
     default: Any = None  # what a file means by leaving it out, where that is not the parameter's default
     always: bool = False  # it is written even where it has the parameter's default
-    members: tuple[str, ...] = ()  # the enumerators that the values 0, 1 and so on stand for; others have no spelling
+    members: tuple[Any, ...] = ()  # what the values 0, 1 and so on stand for; others have no spelling
+    words: tuple[str, ...] = ()  # what is written for those members, if not their numbers
 
 
 I32 = "{:d} : i32"
 RELU = Attribute("reluPreMode", "relu", "#pto<relu_pre_mode {}>")
 
 
+def mask_attributes(*axes: str) -> tuple[Attribute, Attribute]:
+    """Those of an operation in the format `BY_MASK`, given the enumerators for rows and for columns."""
+    pattern = Attribute("maskPattern", "mask_pattern", "#pto.mask_pattern<{}>", snake=False, always=True)
+    return pattern, Attribute("axis", "axis", '"{}"', always=True, members=axes, words=("row", "col"))
+
+
 @dataclass(frozen=True)
 class PtoSpelling:
     """An operation of PTOAS that stands for an instruction. An instruction may have several.
 
+    Several records may also share a name. The first one's format then reads them all, and the first whose operands and
+    attributes fit is meant.
+
     The rule: it is `pto.NAME ins(...) outs(...)`. The output is the first operand of the instruction's first form, and
     the inputs are the others, in order. Every instruction outside the scalar pipe whose first operand is a tile or a
-    tensor has this operation unless it declares another.
+    tensor has this operation unless it declares another. One that has a choice of algorithm in C++ also has the
+    attribute `precisionType`, where PTOAS passes that choice on.
 
     `operands` names the parameters where their order or their types differ, as `inputs -> outputs`, with `|` between
     alternatives. `a?` may be left out, `a*2` is a tuple of two, and `a:i32` gives a type. Besides MLIR's types, there
-    are `element` (that of the source), `pointer` (to a view's start) and `flat` (a view of one dimension).
+    are `element` (that of the source), `pointer` (to a view's start), `flat` (a view of one dimension), `fixed` (views
+    of constant shape) and `single` (a view of one element).
     """
 
     operands: str = ""
