@@ -52,7 +52,7 @@ def untried(parameter, values):
     if kinds[0] is bool:
         return {False, True} - set(values)
     left_out = parameter.default is None and all(value is None for value in values)
-    return {"a value"} if left_out and parameter.name != "tmp" else set()  # tests/isa/test_scratch.py is about `tmp`
+    return {"a value"} if left_out and parameter.name != "tmp" else set()  # declare/test_scratch.py is about `tmp`
 
 
 @pytest.mark.parametrize("name", EVERY_FORM)

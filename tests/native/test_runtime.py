@@ -128,7 +128,11 @@ def test_launches_from_several_python_threads():
 
 
 def test_a_processor_without_extensions():
-    tests = ["tests/isa/test_numerics.py", "-k", "native and (round_once or ulp or saturation or to_an_integer)"]
+    tests = [
+        "tests/isa/numerics/test_rounding_and_accuracy.py",
+        "-k",
+        "native and (round_once or ulp or saturation or to_an_integer)",
+    ]
     done = python("-m", "pytest", "-q", *tests, cwd=ROOT, env=os.environ | {"PTILE_CPU": "baseline"})
     assert done.returncode == 0, done.stdout
 
