@@ -80,3 +80,33 @@ def test_a_device_gives_credits_by_the_latest_pop(target, expected):
 @pytest.mark.parametrize(("target", "expected"), [("a2a3", ["deadlock"]), ("a5", [])])
 def test_a2a3_waits_for_its_last_credits(target, expected):
     assert kinds(through_views.check(zeros(32, 16), X, zeros(512), 1, False, 2, target=target)) == expected
+
+
+@pt.kernel(sync="auto")
+def two_widths(x, ring, width: pt.Const):
+    fifo = pt.Fifo(0, "DIR_C2V_GM", 1024, 2, gm=ring)
+    with pt.cube():
+        pt.tpush(fifo, product(x), split="TILE_UP_DOWN")
+    with pt.vector():
+        pt.tpop(fifo, pt.Tile(pt.f32, (8, width)), split="TILE_UP_DOWN")
+
+
+def test_run_stops_at_a_pop_that_agrees_with_no_push(engine):
+    two_widths.run(X, zeros(512), 16, target="a2a3", engine=engine)
+    with pytest.raises(pt.PtileError, match="another pitch"):
+        two_widths.run(X, zeros(512), 8, target="a2a3", engine=engine)
+
+
+@pt.kernel(sync="auto", target="a5")
+def into_fractals(out, x, rows: pt.Const):
+    plain = pt.Tile(pt.f32, (32, 16), valid=(rows, 16))
+    boxed = pt.Tile(pt.f32, (32, 16), valid=(rows, 16), blayout="ColMajor", slayout="RowMajor")
+    pt.tload(plain, x[:rows])
+    pt.tmov(boxed, plain)
+    pt.tstore(pt.GlobalTensor(out, (1, 2, rows // 16, 16, 8), (512, 256, 128, 8, 1), layout="NZ"), boxed)
+
+
+def test_run_stops_at_a_read_that_agrees_with_no_write(engine):
+    into_fractals.run(zeros(512), zeros(32, 16), 32, engine=engine)
+    with pytest.raises(pt.PtileError, match="another pitch"):
+        into_fractals.run(zeros(512), zeros(32, 16), 16, engine=engine)

@@ -1,5 +1,8 @@
 """On A5 a cross-core wait holds only its pipe, so the core may go on to send the signal that the wait depends on."""
 
+import tracemalloc
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 
@@ -42,9 +45,14 @@ EXPECTED = np.concatenate([part @ part + k + 1 for k, part in enumerate(np.split
 manual, auto = (pt.kernel(square_twice, target="a5", sync=sync) for sync in ("manual", "auto"))
 
 
+def slow_path(engine):
+    return pytest.warns(RuntimeWarning, match="reference engine") if engine == "native" else nullcontext()
+
+
 @pytest.mark.parametrize("kernel", [manual, auto])
 def test_the_other_pipes_go_on(engine, kernel):
-    kernel.run(out := zeros(48, 16), X, zeros(48, 16), "V", kernel is manual, engine=engine)
+    with slow_path(engine):
+        kernel.run(out := zeros(48, 16), X, zeros(48, 16), "V", kernel is manual, engine=engine)
     np.testing.assert_array_equal(out, EXPECTED)
 
 
@@ -74,10 +82,29 @@ def count_then_meet(counts):
 
 
 def test_blocks_meet_past_a_wait_and_nothing_is_done_twice(engine):
-    count_then_meet.run(counts := zeros(5, 16), blocks=5, engine=engine)
-    assert counts[:, 0].tolist() == [1] * 5
+    counts = zeros(5, 16)
+    for launches in (1, 2):
+        with slow_path(engine):
+            count_then_meet.run(counts, blocks=5, engine=engine)
+        assert counts[:, 0].tolist() == [launches] * 5
     assert_clean(count_then_meet.check(counts, blocks=5))
     found(count_then_meet.check(counts, blocks=5, target="a2a3"), ("deadlock", "wait_cross_core_flag"))
+
+
+@pt.kernel(target="a5")
+def signal_then_wait(counts):
+    counts[0] += 1
+    pt.set_cross_core_flag("MTE3", 3, mode=0)
+    pt.wait_cross_core_flag(3, "V")
+
+
+def test_a_kernel_that_keeps_program_order_has_its_arrays_copied_only_once():
+    signal_then_wait.run(counts := zeros(1 << 20))
+    tracemalloc.start()
+    signal_then_wait.run(counts)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert counts[0] == 2 and peak < counts.nbytes // 2
 
 
 @pt.kernel

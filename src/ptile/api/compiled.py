@@ -2,6 +2,7 @@
 
 import importlib
 import numbers
+import warnings
 from functools import cached_property
 from typing import Any, Protocol
 
@@ -26,6 +27,10 @@ from ptile.runtime.scheduler import Deadlock, Scheduler, steps_of
 ENGINES = ("native", "reference")
 FORMATS = {"pto": "ptile.pto.writer", "cpp": "ptile.cpp.writer"}  # each one's module, which has `write(export)`
 MAX_BLOCKS = 1 << 31
+_OUT_OF_ORDER = (
+    "runs on the reference engine, which is far slower, because a core signals past a wait that holds only one pipe."
+    " To keep native speed, signal before you wait."
+)
 
 
 class Engine(Protocol):
@@ -53,6 +58,7 @@ class Compiled:
         written = written_arrays(tuple(stmt for part in self.lowered for stmt in part.body))
         arrays = [(k, param) for k, param in enumerate(program.params) if isinstance(param, ArrayParam)]
         self.outputs = [(k, param, written[param]) for k, param in arrays if param in written]
+        self._in_order: bool | None = None  # whether the native engine got through, once a launch has shown it
 
     @cached_property
     def _for_device(self) -> Program:
@@ -90,7 +96,7 @@ class Compiled:
         return Interpreter(self._guarded())
 
     def _guarded(self) -> tuple[Program, ...]:
-        return tuple(map(guard_pitches, self.lowered))
+        return guard_pitches(self.program, self.lowered)
 
     def check_outputs(self, launch: Launch) -> None:
         for position, param, location in self.outputs:
@@ -99,18 +105,40 @@ class Compiled:
     def run(self, launch: Launch, engine: str, threads: int | None = None, buffers: Buffers | None = None) -> None:
         check_engine(engine)
         self.check_outputs(launch)
-        saved = [(array, array.copy()) for array in self._updated(launch)] if self._holds_pipes else []
+        if engine != "native":
+            finished = self._run_in_order(launch, engine, threads, buffers, is_trial=True)
+        else:
+            known = self._in_order
+            finished = known is not False and self._run_in_order(launch, engine, threads, buffers, known is None)
+        if not finished:
+            self.synced.reference.run(launch, threads, buffers)  # out of order, a core needs every flag
+        if engine == "native":
+            self._in_order = finished
+            if not finished:
+                warnings.warn(f"`{self.program.name}` {_OUT_OF_ORDER}", RuntimeWarning, stacklevel=2)
+
+    def _run_in_order(
+        self, launch: Launch, engine: str, threads: int | None, buffers: Buffers | None, is_trial: bool
+    ) -> bool:
+        """False, with the arguments as they were, if the cores all wait but a device might let one of them go on.
+
+        To undo a launch takes a copy of the arrays that it updates, which only a trial makes.
+        """
+        saved = [(array, array.copy()) for array in self._updated(launch)] if is_trial and self._holds_pipes else []
         try:
             (self.native if engine == "native" else self.reference).run(launch, threads, buffers)
-            return
         except Deadlock as deadlock:
             could_pass = engine == "reference" and self.program.sync == "manual"
             if could_pass or all(request.step.pipe is Pipe.S for request in deadlock.waits.values()):
                 raise
-        # A device may go on, as a wait holds only one pipe. Only the reference engine can, and it needs every flag.
-        for array, original in saved:
-            array[...] = original
-        self.synced.reference.run(launch, threads, buffers)
+            if not is_trial and self._updated(launch):
+                deadlock.details.append("a device may go on, as these waits hold only their pipes: `check` will tell")
+                self._in_order = None
+                raise
+            for array, original in saved:
+                array[...] = original
+            return False
+        return True
 
     @cached_property
     def _holds_pipes(self) -> bool:

@@ -29,6 +29,8 @@ class FifoLedger:
         """Gives a push or a pop the number of its item."""
         stmt, ring = visit.site.stmt, _ring(visit)
         assert isinstance(stmt, ExpandedCall)
+        if visit.site.name == "close_fifo":  # a C++ kernel's `TPipe` takes its last credits itself
+            self._last_push.pop((ring[0], not ring[1]), None)
         if visit.site.name not in ("tpush", "tpop"):
             return
         visit.item = self._items[ring, visit.core]

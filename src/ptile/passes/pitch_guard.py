@@ -1,19 +1,22 @@
 """Makes a run stop where the cube would look for an operand or a result with another pitch than it was written with.
 
 The checker remembers the pitches of every byte. An engine cannot afford that, so it remembers only the latest write
-to each of the cube's buffers, and compares a read that starts at the same address.
+to each of the cube's buffers, and compares a read that starts at the same address. For the other tiles with fractals,
+and for FIFOs, it stops at a read whose constant pitches agree with no write anywhere in the kernel.
 """
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
-from ptile.ir.access import Access
+from ptile.ir.access import Access, tile_access
 from ptile.ir.expr import Value, Var, any_of, select
 from ptile.ir.pitches import PITCH_FIXES, Pitches, pitches_of
 from ptile.ir.program import Assign, Program, Stmt, transform, walk
 from ptile.ir.steps import ExpandedCall, Require, Scratch
 from ptile.machine.enums import TileType
+from ptile.passes.tile_families import families
 
 _GUARDED = (TileType.Left, TileType.Right, TileType.Acc)
 
@@ -26,12 +29,15 @@ class Placed(NamedTuple):
 
     def check(self, read: "Placed", space: str, name: str) -> Require:
         """The test of a read by the instruction `name`, which follows this write."""
-        agree = any_of(self.base != read.base, self.pitches.agree(read.pitches))
-        message = (
-            f"{name}: the {space} tile was written with another pitch than it is read with, so a device computes with"
-            " the wrong elements"
-        )
-        return Require(agree, "operand", message, (), PITCH_FIXES[space])
+        return _agreement(any_of(self.base != read.base, self.pitches.agree(read.pitches)), space, name)
+
+
+def _agreement(holds: Value, space: str, name: str) -> Require:
+    message = (
+        f"{name}: the {space} tile was written with another pitch than it is read with, so a device computes with"
+        " the wrong elements"
+    )
+    return Require(holds, "operand", message, (), PITCH_FIXES[space])
 
 
 def placed(*accesses: Access) -> dict[str, Placed]:
@@ -49,10 +55,62 @@ def sides_of(stmt: Stmt) -> tuple[dict[str, Placed], dict[str, Placed]]:
     return placed(*(a for step in steps for a in step.reads)), placed(*(a for step in steps for a in step.writes))
 
 
-def guard_pitches(program: Program) -> Program:
-    """An expanded program with those tests. A buffer whose accesses are certain to agree gets none."""
-    if not program.target.is_device or not any(tile.spec.loc in _GUARDED for tile in program.tiles):
-        return program
+def guard_pitches(program: Program, lowered: tuple[Program, ...]) -> tuple[Program, ...]:
+    """`lowered`, which is the expansion of `program` for each kind of core, with those tests."""
+    if not program.target.is_device or not any(tile.spec.boxed for tile in program.tiles):
+        return lowered
+    hopeless = dict(_hopeless_reads(lowered, families(program)))
+
+    def stop(stmt: Stmt) -> Iterator[Stmt]:
+        if isinstance(stmt, ExpandedCall) and stmt in hopeless:
+            stmt = replace(stmt, checks=(*stmt.checks, hopeless[stmt]))
+        yield stmt
+
+    parts = (replace(part, body=transform(part.body, stop)) for part in lowered) if hopeless else lowered
+    return tuple(map(_guard_cube_buffers, parts))
+
+
+def _handovers(
+    call: ExpandedCall, on_cube: bool, family: Mapping[int, int]
+) -> Iterator[tuple[Hashable, str, Access, bool]]:
+    """The accesses of a call to a FIFO's slots, and to tiles in Mat and Vec.
+
+    Each comes with a key that its writers and readers share, the name of its place, and whether it writes.
+    """
+    name, operands = call.call.op, call.call.arguments
+    steps = [step for step in call.steps if not isinstance(step, Scratch)]
+    reads, writes = [a for step in steps for a in step.reads], [a for step in steps for a in step.writes]
+    if name == "tpush":
+        yield from (((operands["fifo"], on_cube), "FIFO", access, True) for access in writes)
+    elif name == "tpop" and (tile := operands.get("tile")):
+        for access in reads or [tile_access(tile, 0, tile.shape)]:
+            yield (operands["fifo"], not on_cube), "FIFO", access, False
+    for access in (*reads, *writes):
+        if access.tile and access.tile.loc in (TileType.Mat, TileType.Vec):
+            key = family[access.tile.which] if isinstance(access.tile.which, int) else None
+            yield key, str(access.tile.loc), access, access in writes
+
+
+def _hopeless_reads(lowered: tuple[Program, ...], family: Mapping[int, int]) -> Iterator[tuple[Stmt, Require]]:
+    """A write to a tile that is chosen at run time has the key None, and counts for every tile."""
+    written: dict[Hashable, list[Pitches | None]] = defaultdict(list)
+    reads = []
+    for part in lowered:
+        for call in (stmt for stmt in walk(part.body) if isinstance(stmt, ExpandedCall)):
+            for key, place, access, writes in _handovers(call, part.core == "cube", family):
+                pitches = pitches_of(access) if place == "FIFO" or (access.tile and access.tile.spec.boxed) else None
+                if writes:
+                    written[key].append(pitches)
+                elif pitches and key is not None:
+                    reads.append((call, key, place, access, pitches))
+    for call, key, place, access, pitches in reads:
+        writers = written[key] + (written[None] if place != "FIFO" else [])
+        if written[key] and all(each is not None and each.agree(pitches) is False for each in writers):
+            yield call, _agreement(access.is_empty, place, call.call.op)
+
+
+def _guard_cube_buffers(program: Program) -> Program:
+    """A buffer whose accesses are certain to agree gets no tests."""
     sides = {stmt: sides_of(stmt) for stmt in walk(program.body) if isinstance(stmt, ExpandedCall)}
     latest: dict[str, tuple[Var, ...]] = {}
     for space in map(str, _GUARDED):
