@@ -17,6 +17,7 @@ from ptile.demos.softmax import softmax
 from ptile.ir.builder import Builder
 from ptile.ir.expr import Value
 from ptile.ir.tensor import ArrayParam
+from ptile.isa.control.raw import IMPLIED, UNWRITTEN
 from ptile.isa.control.scalar import CHECKS
 from ptile.isa.declare.table import TABLE
 from ptile.machine import dtypes, targets
@@ -93,6 +94,7 @@ READS = ("get_value", "load_scalar")
 INTRINSICS = ["set_flag", "wait_flag", "pipe_barrier", "get_buf", "rls_buf", "set_intra_block", "wait_intra_block"]
 OTHER_NAMES = {
     "dcci": "dcci",
+    "get_address": ".data()",
     "dsb": "dsb",
     **{"set_valid": "SetValidShape", "get_valid": "GetValidCol", "get_value": "GetValue", "set_value": "SetValue"},
     **{"load_scalar": "array[0]", "store_scalar": "ptile::store", "set_wait_flag": "wait_flag"},
@@ -102,7 +104,12 @@ OTHER_NAMES = {
     **{"set_conv": "SetPadList"},
     **{"wait_async_event": ".Wait(", "test_async_event": ".Test("},
 }
-FORMS = [(name, number) for name in TABLE if name not in CHECKS for number in range(len(TABLE[name].forms))]
+FORMS = [
+    (name, number)
+    for name in TABLE
+    if name not in CHECKS | IMPLIED | UNWRITTEN
+    for number in range(len(TABLE[name].forms))
+]
 
 
 @pytest.mark.parametrize(("name", "number"), FORMS)

@@ -38,7 +38,7 @@ from ptile.ir.tensor import ArrayParam
 from ptile.machine.enums import Pipe, TileType
 from ptile.machine.targets import A2A3, CACHE_LINE, SECOND_VEC
 from ptile.passes.cores import core_kinds
-from ptile.passes.tile_families import families
+from ptile.passes.tile_families import families, loaders
 from ptile.reference.core import CoreState
 from ptile.reference.indexed_steps import picked
 from ptile.reference.interpreter import Interpreter
@@ -89,7 +89,7 @@ class Checker:
         self.limits, self.loops = limits, loops_of(tuple(stmt for program in lowered for stmt in program.body))
         self.on_work: Callable[[int], None] = lambda steps: None
         self.cores = len(self.interpreter.plan.cores(0))
-        self.family = families(launch.program)
+        self.family, self.loaders = families(launch.program), loaders(launch.program)
         named = [replace(program, tiles=named_after_roots(program.tiles, self.family)) for program in lowered]
         self.sites = {p.core: {site.stmt: site for site in sites_of(p, p.body)} for p in named}
         self.operands: dict[Step, list[Operand]] = {}
@@ -182,7 +182,7 @@ class Watcher(Observer):
         self.pipes = Pipes(checker.block_of(who), who.number, checker.cores, checker.woken)
         self.flags, self.counters = Flags(self.pipes, checker.findings), Counters(checker.findings)
         self.cache = ScalarCache(checker.races)
-        self.contents = Contents(core, checker.family, checker.findings)
+        self.contents = Contents(core, checker.family, checker.loaders, checker.findings)
         self.memories: dict[str | ArrayParam, tuple[Memory, int]] = dict(checker.memories[who.rank].items())
         self.correspondence = RankObserver(self)
         self.loops = LoopWatch(core, checker.loops, checker.limits.steps)

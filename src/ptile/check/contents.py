@@ -59,8 +59,8 @@ def named_after_roots(tiles: tuple[TileDecl, ...], family: Mapping[int, int]) ->
 class Contents:
     """For one core. `variables` has those of its scalars that are undefined."""
 
-    def __init__(self, core: CoreState, family: Mapping[int, int], findings: Findings) -> None:
-        self.core, self.family, self.findings = core, family, findings
+    def __init__(self, core: CoreState, family: Mapping[int, int], loaders: set[int], findings: Findings) -> None:
+        self.core, self.family, self.loaders, self.findings = core, family, loaders, findings
         self.variables: dict[Var, Origin] = {}
 
     def statement(self, visit: Visit) -> None:
@@ -177,7 +177,7 @@ class Contents:
         def overwrite(old: Content | None) -> Content:
             nonlocal was_defined
             was_defined = was_defined and old is not None and not old.origin and not old.write.scratch
-            if old is None:
+            if old is None or touch.tile in self.loaders:
                 return Content(touch, origin, _NONE, arrangement, serial)
             loser = None if old.write.tile is None else self.family[old.write.tile]
             if loser == writer:
