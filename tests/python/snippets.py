@@ -10,7 +10,7 @@ import ptile as pt
 
 PRELUDE = """
 import bisect, collections, contextlib, copy, dataclasses, enum, functools, heapq, io, itertools, math, numbers
-import operator, random, time, types
+import fractions, logging, operator, os, pickle, random, sys, time, types
 import numpy as np
 import ptile as pt
 
@@ -42,6 +42,10 @@ class Child(Box):
     def hidden(self, n):
         if n > 2: return super().hidden(n) + 1
         return 2
+
+class Writer:
+    def __init__(self): self.lines, self.size = (k for k in (1, 2)), 4
+    def scaled(self, k): return k * self.size
 
 class Slotted:
     __slots__ = ("v",)

@@ -14,7 +14,7 @@ import ptile as pt
 from tests.support.common import import_file
 
 MODULE = """
-import collections, functools, os, random, types
+import collections, functools, logging, operator, os, pathlib, random, types
 import numpy as np
 import settings
 K, ITEMS, TABLE, ARRAY = 1, [[1]], {{"k": 1}}, np.ones(2)
@@ -32,6 +32,13 @@ def step():
     ITEMS[0][0] += 1
     return ITEMS[0][0]
 BOUND = functools.partial(sum, ITEMS[0])
+FILE, GETTER = pathlib.Path(__file__ + ".txt"), operator.attrgetter("k")
+FILE.write_text("1")
+def lines(): yield FILE.read_text()
+@functools.cache
+def cached(): return [1]
+@functools.singledispatch
+def by_type(x): return 1
 def kernel(out):
     out[0] = {read}
 """
@@ -67,6 +74,11 @@ def launch(kernel, *args):
         ("next(numbers())", "K = 2"),
         ("BOUND()", "ITEMS[0].append(1)"),
         ("abs(1)", "abs = lambda x: 2"),
+        ("cached()[0]", "cached()[0] = 2"),
+        ("by_type(0)", "by_type.register(int, lambda x: 2)"),
+        ("GETTER(Config)", "Config.k = 2"),
+        ("int(next(lines()))", "FILE.write_text('2')"),
+        ("1 + logging.getLogger(__file__).isEnabledFor(1)", "logging.getLogger(__file__).setLevel(1)"),
         ("next(DRAWS)", ""),
         ("step() - 1", ""),
         ("int(os.environ['PTILE_TEST_K'])", "os.environ['PTILE_TEST_K'] = '2'"),

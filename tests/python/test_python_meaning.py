@@ -126,6 +126,20 @@ bisect.zz = 0|del bisect.zz|if n > 1: bisect.zz = 1|r = vars(bisect).pop('zz', 5
 if n > 1: setattr(np, 'zz', 1)|r = vars(np).pop('zz', 5)
 r = isinstance([np.int8(1), np.int8(2)][n % 2], int)
 r = (n > np.int8(1)) is True
+r = n in np.array([1, 3])
+r = n * fractions.Fraction(1, 10) * 3 == fractions.Fraction(9, 10)
+r = pickle.loads(pickle.dumps(n)) + 1
+x = logging.Logger('x', 1)|if n > 1: x.setLevel(5)|r = x.level
+x = ValueError(0)|if n > 1: x.args = (3,)|r = x.args[0]
+x = Box()|if n > 1: x.unread = 1|r = len(x.__dict__)
+x = f'{n}'; r = x == '3'
+x = f'{n * 100}'; r = len(f'{x}!')
+x = f'{n}'; r = x in ('1', '3')
+x = f'{n}'; r = '3' in x
+x = f'{n}'; r = x.count('3') + int(x)
+x = f'{n}'; r = isinstance(x, str) + (type(x) is str)
+def log(x): return x|r = log(len(str(n * 100)))
+for i in range(n): r += len(f'{random.randrange(10, 20)}')
 """
 EVERYDAY = """
 r = (n > 1) is True
@@ -163,7 +177,10 @@ for i in range(n): r = r // 2 + np.int8(99)|r = int(r) * 1000
 r = int(np.int8(100) + n) + 100 + float(np.float16(0.1) * n) / 3 + (max(np.int8(99), np.int8(9) * n) + 100)
 r = np.float32(0.1) * n + (np.float32(0.1) == 0.1 * n) + np.int64(2) ** n + np.int32(64) * n / 5
 r = ((n > np.int8(0)) + (n > np.int8(1))) * 2 + ~(n > np.int8(1))
-for i in range(n):|    import logging; logging.getLogger('k').debug('trip %s', i); r += np.linalg.norm([3, 4])
+for i in range(n): logging.getLogger('k').warning('trip %s', i); r += np.linalg.norm([3, 4])
+for i in range(n): x = f'trip {i}'; print(x); logging.info(f'{x}!'); sys.stderr.write(x); assert i < 9, x
+for i in range(n): r += int(os.getenv('PTILE_UNSET', '2')) + len(f'{3:{4}}')
+x = Writer()|for i in range(n): r += x.scaled(i)
 for k in pt.unroll(60):|    if k == n + 50: break|    r += k
 """
 

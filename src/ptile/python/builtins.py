@@ -5,7 +5,6 @@ import operator
 import sys
 from collections.abc import Callable, Iterable, KeysView, Mapping, Sequence, ValuesView
 from dataclasses import dataclass
-from decimal import Decimal
 from functools import partial
 from typing import Any, NoReturn
 
@@ -15,6 +14,7 @@ from ptile.errors import PtileError
 from ptile.ir.expr import Expr, Value, all_of, any_of, apply, cast, integer, is_number, lift, maximum, minimum, negate
 from ptile.ir.tensor import GlobalTensor
 from ptile.python.choices import checked_key, chosen, chosen_by_index, drained, key_position, refuse_scalar
+from ptile.python.messages import Message
 from ptile.python.regions import Tracer
 from ptile.python.stand_ins import CHOSEN
 
@@ -84,15 +84,8 @@ def _contains(item: Any, items: Any) -> Any:
     listed = type(items) in (tuple, list) or isinstance(items, ValuesView)
     hashed = type(items) in (set, frozenset, dict) or isinstance(items, KeysView)
     if (listed or hashed) and (isinstance(item, Expr) or (listed and any(isinstance(x, Expr) for x in items))):
-        return any_of(*(other is item or _equal(item, other) for other in items))
+        return any_of(*(other is item or item == other for other in items))
     return item in items
-
-
-def _equal(a: Any, b: Any, test: Callable[[Any, Any], Any] = operator.eq) -> Any:
-    for scalar, other in ((a, b), (b, a)):
-        if isinstance(scalar, Expr) and isinstance(other, np.ndarray | complex | np.complexfloating | Decimal):
-            refuse_scalar(scalar, f"a comparison with a {type(other).__name__}", "compare it with an int or a float")
-    return test(a, b)
 
 
 def _identical(tracer: Tracer, a: Any, b: Any) -> Any:
@@ -110,8 +103,8 @@ def _identical(tracer: Tracer, a: Any, b: Any) -> Any:
 def comparisons(tracer: Tracer) -> dict[str, Callable[[Any, Any], Any]]:
     """By the names of their syntax nodes."""
     return {
-        **{"Lt": operator.lt, "LtE": operator.le, "Gt": operator.gt, "GtE": operator.ge, "Eq": _equal},
-        "NotEq": partial(_equal, test=operator.ne),
+        **{"Lt": operator.lt, "LtE": operator.le, "Gt": operator.gt, "GtE": operator.ge, "Eq": operator.eq},
+        "NotEq": operator.ne,
         "Is": partial(_identical, tracer),
         "IsNot": lambda a, b: opposite(_identical(tracer, a, b)),
         "In": _contains,
@@ -168,6 +161,8 @@ def _possible_types(scalar: Any, exact: Sequence[Any]) -> tuple[type, ...]:
 
 def _by_type(types_of: _TypesOf, builtin: Callable[..., Any], value: Any, /, *rest: Any, **options: Any) -> Any:
     """A function whose answer depends only on the type of its first argument."""
+    if isinstance(value, Message):
+        return builtin("", *rest, **options)
     if not isinstance(value, Expr | Range) or (builtin is isinstance and isinstance(value, *rest)):
         return builtin(value, *rest, **options)
     first, *others = [builtin(range(0) if kind is range else kind(), *rest) for kind in types_of(value)]
@@ -211,6 +206,6 @@ def replacements(tracer: Tracer, parameters: Sequence[Any]) -> dict[int, Callabl
         operator.not_: opposite,
         **{f: partial(_by_type, types_of, f) for f in (isinstance, hasattr, np.isscalar)},
         type: partial(_type, types_of),
-        **{f: partial(_without_scalars, f) for f in (id, getattr, dir)},
+        **{f: partial(_without_scalars, f) for f in (id, getattr, dir, sys.getsizeof)},
     }
     return {id(builtin): replacement for builtin, replacement in functions.items()}

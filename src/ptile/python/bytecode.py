@@ -14,6 +14,7 @@ _LAYOUT = "shape|dtype|ndim|size|itemsize|strides|nbytes"
 _MEASURES = re.compile(rf"LOAD_ATTR ({_LAYOUT});")
 _TALLIES = re.compile(r"LOAD_(ATTR|METHOD) append;|LOAD_(CONST|SMALL_INT) [^;]*;(BINARY_OP \+=;STORE_|COPY ;COPY )")
 _NUMBER_TYPES = {"int", "float", "bool", "Number", "Real", "Integral", "Rational", "integer", "floating"}
+_OUTSIDE = {"open", "read_text", "read_bytes", "loadtxt", "fromfile", "globals", "time", "datetime", "random"}
 _INSPECTORS = {"id", "hasattr", "isscalar", "is_", "is_not"}
 
 
@@ -33,7 +34,7 @@ class Mentions(NamedTuple):
     attributes: frozenset[str]
     attributes_read: frozenset[str]
     modules: frozenset[str]
-    inspects: bool  # whether any of them `inspects_values`
+    inspects: bool  # whether any of them `inspects_values` or `reads_outside`
 
 
 def nested(code: CodeType) -> Iterator[CodeType]:
@@ -72,7 +73,7 @@ def mentions(code: CodeType) -> Mentions:
                 uses[op.argval] = max(use, uses.get(op.argval, use))
     read |= texts if read & {"getattr", "setattr", "vars", "__dict__"} else set()  # they may be names of attributes
     attributes = frozenset(read).union(*(part.co_names for part in nested(code)))
-    inspects = any(map(inspects_values, nested(code)))
+    inspects = any(inspects_values(part) or reads_outside(part) for part in nested(code))
     return Mentions(globals_, cells, attributes, frozenset(read), frozenset(modules), inspects)
 
 
@@ -97,6 +98,11 @@ def inspects_values(code: CodeType) -> bool:
         return True
     pairs = zip(instructions, instructions[1:])  # noqa: RUF007
     return any(op.opname == "IS_OP" and isinstance(before.argval, int) for before, op in pairs)
+
+
+def reads_outside(code: CodeType) -> bool:
+    """Whether code that was not rewritten, so that its calls go unseen, names a file, a clock or a random generator."""
+    return RUNTIME not in code.co_freevars and not _OUTSIDE.isdisjoint(code.co_names)
 
 
 def operands(code: CodeType, skipped: set[int]) -> set[object]:

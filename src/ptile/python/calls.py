@@ -4,27 +4,32 @@ import contextlib
 import functools
 import inspect
 import itertools
+import logging
+import os
 import sys
 from collections.abc import Callable, Sequence
 from functools import partial
+from pathlib import Path
 from types import FunctionType, MethodType
 from typing import Any
 
 from ptile.python.builtins import look_up, replacements
+from ptile.python.messages import reporting
 from ptile.python.regions import TRY_FIX, Tracer
 from ptile.python.rewrite import rewrite, rewrite_library
-from ptile.python.snapshot import is_users_module
+from ptile.python.snapshot import Snapshot, is_users_module
 from ptile.python.source import by_user, rewritten, source_of, twin_of, wants_rewriting
-from ptile.python.stand_ins import holds_run_time_value, reporting
-from ptile.python.state import is_inert
+from ptile.python.stand_ins import holds_run_time_value
+from ptile.python.state import ATOMS, is_inert
 
 # The results of these modules' functions follow from their arguments, and they change nothing but their arguments.
 _PURE = frozenset(
     """abc array bisect builtins cmath collections contextlib copy dataclasses decimal enum fractions functools heapq
     itertools json math ml_dtypes numbers numpy operator re statistics string struct textwrap torch types typing
-    logging warnings""".split()  # noqa: SIM905
+    inspect logging warnings""".split()  # noqa: SIM905
 )
 _IMPURE = ("open", "input", "load", "loadtxt", "fromfile", "genfromtxt", "rand", "randn", "randint", "randperm")
+_PURE_FUNCTIONS = (os.getenv, os.path.basename, os.path.dirname, os.path.join, os.path.splitext, Path)
 _CALL_THEIR_ARGUMENTS: dict[Any, int | None] = {  # and the position of the function, unless it is given by keyword
     **dict.fromkeys((map, filter, functools.reduce, itertools.starmap), 0),
     **dict.fromkeys((sorted, min, max)),
@@ -38,7 +43,8 @@ def _is_pure(function: Any) -> bool:
     module = getattr(function, "__module__", None) or type(function if owner is None else owner).__module__
     package = module.lstrip("_").partition(".")[0]
     impure = "random" in module or getattr(function, "__name__", "") in _IMPURE
-    return package == "ptile" or (package in _PURE and not impure)
+    listed = any(function is other for other in _PURE_FUNCTIONS)
+    return listed or package == "ptile" or (package in _PURE and not impure)
 
 
 def _construct(kind: type, initialise: Callable[..., None], /, *args: Any, **kwargs: Any) -> object:
@@ -48,14 +54,14 @@ def _construct(kind: type, initialise: Callable[..., None], /, *args: Any, **kwa
 
 
 class Calls:
-    """`volatile` says that the trace called something, such as a clock, that may answer otherwise next time.
+    """`kept` has a snapshot of each object that the trace got from a cache, by its id.
 
     `edited` has the files that no longer hold the source of a function that was called.
     """
 
     def __init__(self, tracer: Tracer, runtime: object, parameters: Sequence[Any]) -> None:
         self.tracer, self.runtime = tracer, runtime
-        self.volatile = False
+        self.kept: dict[int, Snapshot] = {}
         self.edited: set[str] = set()
         self._twins: dict[FunctionType, FunctionType | None] = {}
         self._replacements = replacements(tracer, parameters)
@@ -102,7 +108,7 @@ class Calls:
             self.tracer.refuse("a kernel cannot use contextlib.suppress", f"use `try`; {TRY_FIX}")
         if name == "get" and type(getattr(function, "__self__", None)) is dict:
             return partial(look_up, self.tracer, function.__self__)
-        if isinstance(function, functools._lru_cache_wrapper):
+        if isinstance(function, functools._lru_cache_wrapper) or function is logging.getLogger:
             return partial(self._cached, function)
         replacement = self._replacements.get(id(function))
         if any(function is other for other in _CALL_THEIR_ARGUMENTS):
@@ -115,7 +121,8 @@ class Calls:
         if self.tracer.conditional and not reporting.get():
             message = f"{name}() is called in a run-time loop or branch, whose Python runs only once, at compile time"
             self.tracer.refuse(message, "call it before the loop or branch, or pass its results in an array")
-        self.volatile = True
+        self.tracer.volatile = True
+        self.tracer.inexact_texts += self.tracer.conditional
         return function
 
     def _on_constants(self, function: Any, /, *args: Any, **options: Any) -> Any:
@@ -128,6 +135,8 @@ class Calls:
     def _cached(self, function: Any, /, *args: Any, **options: Any) -> Any:
         """A cache keeps its results, so one that a run-time loop or branch gets from it is older than the next trip."""
         result = function(*args, **options)
+        if type(result) not in ATOMS and id(result) not in self.kept:
+            self.kept[id(result)] = Snapshot([result], reads_only=True, reflects=True)
         if self.tracer.conditional and not is_inert(result):
             self.tracer.merger.frozen.watch(result)
         return result

@@ -9,7 +9,7 @@ from ptile.errors import PtileError, is_users
 from ptile.python.regions import TRY_FIX, Tracer
 from ptile.python.snapshot import Snapshot
 
-_STAND_INS = re.compile(r"\b(Var|Op|Float|Range)\b")
+_STAND_INS = re.compile(r"\b(Var|Op|Float|Range|Message)\b")
 
 
 def _keep_refusal(tracer: Tracer, error: BaseException | None, demands: int) -> None:

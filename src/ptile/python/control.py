@@ -17,9 +17,10 @@ from ptile.python.builtins import Range, RunTimeIndexed, comparisons, opposite
 from ptile.python.calls import Calls
 from ptile.python.loops import LoopTracer
 from ptile.python.merge import UNSET, Cells
+from ptile.python.messages import Message, is_reporter, reporting
 from ptile.python.regions import BREAK, CONTINUE, DONE, GONE, NEXT, RETURN, Jump, Statements, Tracer
 from ptile.python.snapshot import Snapshot
-from ptile.python.stand_ins import holds_run_time_value, reporting
+from ptile.python.stand_ins import holds_run_time_value
 from ptile.python.state import attributes_of
 
 _COMPILE_TIME_ITERATIONS = 4096  # of all `while` loops together; further ones happen at run time
@@ -44,6 +45,11 @@ class TentativeBuilder(Builder):
 def _unless(kind: int, jump: Jump | None) -> Jump | None:
     """A jump that goes on past the end of the block that takes those of `kind`."""
     return None if jump is None or jump.among or jump.kind == kind else jump
+
+
+def _as_text(value: Any) -> Any:
+    """A log may keep its arguments, and format them after the trace."""
+    return str(value) if isinstance(value, Message) else value
 
 
 class Control:
@@ -117,6 +123,17 @@ class Control:
             return report()
         finally:
             reporting.reset(token)
+
+    def reported(self, function: Any, call: Callable[[Any], Any]) -> Any:
+        """Calls a function that is named like one which prints or logs."""
+        if not is_reporter(function):
+            return call(self.callee(function))
+        return self.reporting(lambda: call(lambda *args, **options: function(*map(_as_text, args), **options)))
+
+    def text(self, formatted: Callable[[], str]) -> str | Message:
+        """An f-string."""
+        before, text = self.tracer.inexact_texts, self.reporting(formatted)
+        return text if reporting.get() or self.tracer.inexact_texts == before else Message(self.tracer, text)
 
     def check(self, condition: Any, message: Callable[[], Any]) -> None:
         if isinstance(condition, Expr) or not condition:

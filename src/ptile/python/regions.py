@@ -72,6 +72,8 @@ class Tracer:
         self.loops = 0  # the run-time loops around the code that is being traced
         self.catchers = 0  # and the `try` and `with` statements that could stop an exception
         self.demands = 0  # how often an operation that may raise was applied to a run-time scalar
+        self.inexact_texts = 0  # how often a text got something other than what Python would put in it
+        self.volatile = False  # whether it called something, such as a clock, that may answer otherwise next time
         self.failure: Exception | None = None
         self.refusal: PtileError | None = None
         self.raised: tuple[BaseException | None, Location | None] = None, None  # by the last `raise` statement

@@ -8,6 +8,7 @@ mentions those variables hands their cells to the tracer, which can then save, r
 import ast
 from collections.abc import Iterable
 
+from ptile.python.messages import REPORTER_NAMES
 from ptile.python.syntax import (
     RUNTIME,
     SCOPES,
@@ -220,8 +221,17 @@ class _Rewriter(ast.NodeTransformer):
         self.generic_visit(node)
         if self.library and name in _INSPECTORS:
             return node
+        if (name or getattr(node.func, "attr", "")) in REPORTER_NAMES and not binds(node):
+            function, node.func = node.func, expression("_ptile_callee", node)
+            return expression(f"{RUNTIME}.reported(F, lambda _ptile_callee: CALL)", node, F=function, CALL=node)
         node.func = expression(f"{RUNTIME}.callee(F)", node, F=node.func)
-        return self._report(node) if name == "print" else node
+        return node
+
+    def visit_JoinedStr(self, node: ast.JoinedStr) -> ast.AST:
+        for part in node.values:
+            if isinstance(part, ast.FormattedValue):
+                part.value = self.visit(part.value)
+        return node if self.library or binds(node) else expression(f"{RUNTIME}.text(lambda: TEXT)", node, TEXT=node)
 
     def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
         self.generic_visit(node)

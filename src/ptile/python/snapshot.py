@@ -9,11 +9,14 @@ containers, and the attributes that any reached code names. Once it meets a func
 computed name, it follows them all.
 """
 
+import builtins
+import os
 import sys
 from collections.abc import Container, Iterable, Mapping
 from functools import cached_property, partial
 from itertools import islice
-from operator import is_
+from logging import Logger
+from operator import attrgetter, is_, methodcaller
 from types import BuiltinFunctionType, CellType, FunctionType, ModuleType
 from typing import Any
 
@@ -64,12 +67,15 @@ def is_users_module(module: object) -> bool:
 class Snapshot:
     """The state that `roots` can reach, but for the bindings of the cells whose ids are in `own`.
 
-    With `reads_only`, it leaves out the counters and logs that the code only adds to.
+    With `reads_only`, it leaves out the counters and logs that the code only adds to. With `reflects`, it follows
+    every attribute.
     `opaque` names a reachable object whose state cannot be read, and `inspects` says whether any reachable code
-    `inspects_values`.
+    `inspects_values` or `reads_outside`.
     """
 
-    def __init__(self, roots: Iterable[Any] = (), own: Container[int] = (), reads_only: bool = False) -> None:
+    def __init__(
+        self, roots: Iterable[Any] = (), own: Container[int] = (), reads_only: bool = False, reflects: bool = False
+    ) -> None:
         self.opaque: str | None = None
         self.inspects = False
         self.size = 0  # roughly what a comparison costs, in references
@@ -82,7 +88,8 @@ class Snapshot:
         self._pending: list[tuple[Any, str]] = [(root, "") for root in roots]
         self._namespaces: list[tuple[Any, Mapping[str, Any], set[str], str]] = []
         self._names: set[str] = set()
-        self._reflects = False
+        self._names_read: set[str] = set()  # what the other names hold is out of reach, as the code only replaces it
+        self._reflects = reflects
         self._walk()
 
     def change(self) -> str | None:
@@ -128,6 +135,9 @@ class Snapshot:
                     followed.add(key)
                     self._bind(namespace, key, f"{name}.{key}" if name else key)
         for owner, namespace, followed, name in self._namespaces:
+            for key in (namespace.keys() & self._names) - followed:
+                followed.add(key)
+                self._bindings.append((namespace, key, namespace[key], f"{name}.{key}" if name else key))
             if isinstance(owner, ModuleType) and not is_users_module(owner):
                 if self._reflects or not self._reads_only:
                     self._record(partial(_added_data, len(namespace)), namespace, name)
@@ -142,7 +152,7 @@ class Snapshot:
         self.size += len(self._bindings) + len(self._cells) + 4 * len(self._absent)
 
     def _reachable_keys(self, owner: Any, namespace: Mapping[str, Any]) -> set[str]:
-        keys = {key for key in namespace.keys() & self._names if not key.startswith("__")}
+        keys = {key for key in namespace.keys() & self._names_read if not key.startswith("__")}
         if isinstance(owner, type):
             methods = {key for key, value in namespace.items() if key.startswith("__") and type(value) is FunctionType}
             return keys | methods | {key for key in namespace if self._reflects and not key.startswith("_")}
@@ -171,11 +181,14 @@ class Snapshot:
             self._follow([wrapped], name)
             if is_users_module(sys.modules.get(kind.__module__)):
                 self._visit_object(item, name)
+        elif isinstance(item, Logger):  # what it has logged does not matter
+            self._record(lambda log: [log.getEffectiveLevel(), log.disabled], item, name)
         elif not is_inert(item):
             self._visit_object(item, name)
 
     def _visit_object(self, item: Any, name: str) -> None:
         readers, kind = readers_of(item), type(item)
+        self._reflects |= kind in (attrgetter, methodcaller)
         if readers is None:
             self.opaque = f"`{name}`, a {kind.__name__}"
         for read in readers or ():
@@ -189,17 +202,21 @@ class Snapshot:
 
     def _visit_function(self, function: FunctionType, name: str) -> None:
         code, users = function.__code__, by_user(function)
+        if function is os.getenv:
+            self._follow([os.environ], "os.environ")
+            return
         if not users and _package(function) != "ptile" and "__wrapped__" not in vars(function):
             self._reflects |= _package(function) not in _BLIND_MODULES
             return
         found = mentions(code)
+        self._names_read |= found.attributes_read
         self._names |= found.attributes_read if self._reads_only else found.attributes
         for key, cell in zip(code.co_freevars, function.__closure__ or ()):
             value = contents(cell)
             if self._follow_variable(value, key, found.cells.get(key, Use.WHOLE)) and id(cell) not in self._own:
                 self._cells.append((cell, value, key))
         if not users:
-            self._follow([vars(function).get("__wrapped__")], name)
+            self._follow([vars(function).get("__wrapped__"), vars(function).get("registry")], name)
             return
         self.inspects |= found.inspects
         if not code.co_name.startswith("_ptile_"):  # rewriting made those, and the user cannot name them
@@ -208,6 +225,8 @@ class Snapshot:
         for key, use in found.globals.items():
             if self._follow_variable(value := function.__globals__.get(key, MISSING), key, use):
                 self._bindings.append((function.__globals__, key, value, key))
+            if value is MISSING and key in vars(builtins) and getattr(vars(builtins)[key], "__name__", None) != key:
+                self._bind(vars(builtins), key, key)  # the user has put it there
         for key in found.modules:
             if self._reads_only:  # the first import is a change, but one that a run-time branch may make
                 self._bindings.append((sys.modules, key, sys.modules.get(key, MISSING), key))

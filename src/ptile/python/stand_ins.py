@@ -10,25 +10,28 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from decimal import Decimal
+from fractions import Fraction
 from types import FrameType, FunctionType, ModuleType
 from typing import Any
+
+import numpy as np
 
 from ptile.errors import is_users
 from ptile.ir.expr import Expr, Float, Op, Var, is_number
 from ptile.ir.tensor import GlobalTensor
 from ptile.ir.tile import Tile
 from ptile.ir.tile_tensor import TileTensor
-from ptile.python.bytecode import inspects_values
+from ptile.python.bytecode import inspects_values, reads_outside
+from ptile.python.messages import REPORT_FIX, reporting
 from ptile.python.numpy_scalars import METHODS
 from ptile.python.regions import Tracer
 from ptile.python.state import attributes_of, held_by, is_inert, readers_of
 
-reporting: ContextVar[bool] = ContextVar("ptile_reporting", default=False)
-"""Set while text is made for a person to read, in which a run-time value may appear by its name."""
-
 _tracer: ContextVar[Tracer | None] = ContextVar("ptile_tracer", default=None)
 # These only pass on what the user's code asks
 _FOR_THE_USER = ("ptile.python.builtins", "ptile.python.calls", "ptile.python.control")
+_OTHER_NUMBERS = np.ndarray, np.complexfloating, complex, Decimal, Fraction
 _LOCK = threading.Lock()
 _traces = 0  # under way, on any thread
 
@@ -48,7 +51,9 @@ def _asked_by_user() -> bool:
 def _guarded(method: Callable[..., Any], need: str, fix: str) -> Callable[..., Any]:
     def guarded(self: Any, *others: Any) -> Any:
         tracer = _tracer.get()
-        if tracer and not (need == "text" and reporting.get()) and _asked_by_user():
+        if tracer and need == "text" and reporting.get():
+            tracer.inexact_texts += 1
+        elif tracer and _asked_by_user():
             if isinstance(self, Expr):
                 tracer.refuse(f"`{self}` is known only at run time, and this needs its {need} at compile time", fix)
             if any(id(item) in tracer.merger.copies for item in (self, *others)):
@@ -71,8 +76,13 @@ def _noted(method: Callable[..., Any]) -> Callable[..., Any]:
 
 def _as_numpy(method: Callable[..., Any], name: str, reflected: bool) -> Callable[..., Any]:
     def operate(*operands: Any) -> Any:
-        numpy = (tracer := _tracer.get()) and tracer.merger.numpy
-        if numpy and any(map(numpy.noted, operands)) and all(map(is_number, operands)) and _asked_by_user():
+        if not (tracer := _tracer.get()):
+            return method(*operands)
+        numpy, other = tracer.merger.numpy, operands[-1]
+        if type(other) not in (int, Op, Var) and isinstance(other, _OTHER_NUMBERS) and _asked_by_user():
+            message = f"`{operands[0]}` is known only at run time, and cannot be combined with a {type(other).__name__}"
+            tracer.refuse(message, "use an int or a float")
+        if any(map(numpy.noted, operands)) and all(map(is_number, operands)) and _asked_by_user():
             return numpy.computed(name, operands[::-1] if reflected else operands)
         return method(*operands)
 
@@ -93,12 +103,10 @@ _MAY_RAISE += tuple(f"__{side}{name}__" for side in ("", "r") for name in ("floo
 _HASH_FIX = "compare it with `==`, or index a list, tuple or dict of constants with it"
 _GUARDS: dict[tuple[type, str], Any] = {
     (Expr, "__hash__"): _guarded(object.__hash__, "value", _HASH_FIX),
+    (Expr, "__reduce_ex__"): _guarded(object.__reduce_ex__, "value", "keep it in a variable"),
     **{(Expr, name): lambda self, memo=None: self for name in ("__copy__", "__deepcopy__")},
     **{(Expr, name): _noted(getattr(Expr, name)) for name in _MAY_RAISE},
-    **{
-        (kind, "__repr__"): _guarded(kind.__repr__, "text", "format it only inside print(), raise or assert")
-        for kind in (Var, Op, Float)
-    },
+    **{(kind, "__repr__"): _guarded(kind.__repr__, "text", REPORT_FIX) for kind in (Var, Op, Float)},
     **{
         (kind, name): _guarded(getattr(kind, name), "identity", "")
         for kind in (Tile, TileTensor, GlobalTensor)
@@ -143,6 +151,7 @@ def _monitor(tracer: Tracer, debugger: Any) -> Callable[..., Any]:
 
     def entered(frame: FrameType, event: str, argument: Any) -> Any:
         code = frame.f_code
+        tracer.volatile |= reads_outside(code) and is_users(code.co_filename)
         if is_users(code.co_filename) and inspects_values(code) and holds_run_time_value(frame.f_locals.values()):
             message = (
                 f"`{code.co_name}` has a run-time value and uses `is`, `try` or a test of type, "
@@ -156,7 +165,7 @@ def _monitor(tracer: Tracer, debugger: Any) -> Callable[..., Any]:
 
 @contextmanager
 def guarding(tracer: Tracer, inspects: bool) -> Iterator[None]:
-    """`inspects` says that the kernel can reach code that `inspects_values`, so that calls must be monitored."""
+    """`inspects` says that calls must be monitored, as reachable code `inspects_values` or `reads_outside`."""
     token, debugger = _tracer.set(tracer), sys.gettrace()
     _count_trace(1)
     if inspects:

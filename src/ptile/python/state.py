@@ -57,7 +57,9 @@ def layout_of(values: Any) -> tuple[Any, ...]:
 
 
 def _elements(values: Any) -> Any:
-    return [*values.flat] if values.dtype == object else (values.dtype, values.shape, values.tobytes())
+    if values.dtype == object:
+        return [*values.flat]
+    return *layout_of(values), values.flags.writeable, values.tobytes()
 
 
 def _buffer(values: Any) -> tuple[bytes]:
@@ -70,6 +72,7 @@ def _pickled(value: Any) -> tuple[bytes]:
 
 _READERS: dict[type, Reader] = {
     list: list.copy,
+    BaseException: lambda error: [error.args],
     set: lambda items: [*set.__iter__(items)],
     deque: lambda items: [*deque.__iter__(items)],
     OrderedDict: lambda items: [*chain(*OrderedDict.items(items))],
@@ -129,7 +132,7 @@ def _readers(kind: type) -> list[Reader]:
         for base in kind.__mro__
         if not base.__flags__ & _HEAP_TYPE or isinstance(vars(base).get("__new__"), types.BuiltinFunctionType)
     )
-    return readers if native in _PLAIN or issubclass(native, (*_HOLDERS, BaseException)) else [*readers, _pickled]
+    return readers if native in _PLAIN or issubclass(native, _HOLDERS) else [*readers, _pickled]
 
 
 def _slot(member: Any, value: object) -> Any:

@@ -24,13 +24,16 @@ _PARTS_OF_FUNCTIONS = ("_ptile_", "<listcomp>", "<dictcomp>", "<setcomp>", "<gen
 
 @dataclass(frozen=True)
 class Traced:
-    """A program, and the Python state that it was compiled from. That is None if it cannot be followed."""
+    """A program, and the Python state that it was compiled from. There is none if that cannot be followed."""
 
     program: Program
-    snapshot: Snapshot | None
+    snapshots: tuple[Snapshot, ...]
 
     def is_current(self) -> bool:
-        return self.snapshot is not None and self.snapshot.change() is None
+        for snapshot in self.snapshots:
+            if snapshot.change() is not None:
+                return False
+        return bool(self.snapshots)
 
 
 def _location(frames: Iterable[tuple[FrameType, int]]) -> Location | None:
@@ -90,8 +93,9 @@ def trace(
             raise _noting_edits(_explained(error, tracer.merger.reasons).at(place), calls.edited) from error
         error.location = (error.location if error is tracer.refusal else place) or error.location or home
         raise _noting_edits(error, calls.edited).with_traceback(None) from None
-    followed = not (calls.volatile or snapshot.opaque)
-    return Traced(builder.finish(function.__name__, sync, params, home), snapshot if followed else None)
+    snapshots = snapshot, *calls.kept.values()
+    followed = not (tracer.volatile or any(each.opaque for each in snapshots))
+    return Traced(builder.finish(function.__name__, sync, params, home), snapshots if followed else ())
 
 
 def _uncatchable(error: Exception) -> PtileError:
