@@ -24,8 +24,9 @@ struct Derived : Padded, Base { int operator()(int k) const { return twice() + k
 union Pun { float real; uint32_t bits; uint16_t halves[2]; };
 const int LIMITS[] = {5, 6, 7};
 constexpr const char* WORDS[] = {"one", "three"};
-template <int N> constexpr auto squares() { std::array<int, N> a{}; for (int k = 0; k < N; ++k) a[k] = k * k; return a; }
+template <int N> constexpr auto squares() { std::array<int, N> a{}; for (int k = N; k--;) a[k] = k * k; return a; }
 template <class... T> int sum(T... x) { return (x + ...); }
+int next_id() { static int last = 4; return ++last; }
 int twice(int x) { return 2 * x; }
 int apply(int (*f)(int), int x) { return f(x); }
 std::pair<int, int> halves(int x) { if (x > 4) return {x / 2, x % 2}; return {0, x}; }
@@ -34,7 +35,9 @@ CASES = {
     "int log = 0; for (int k = 1; k < 4; ++k) { Guard g{log, k}; if (k == n) break; Guard h{log, 9}; } return log;": (
         lambda n: {2: 912}.get(n, 919293)
     ),
-    "int log = 0; [&] { Guard g{log, 1}; if (n > 3) return; Guard h{log, 2}; }(); return log;": lambda n: [21, 1][n > 3],
+    "int log = 0; [&] { Guard g{log, 1}; if (n > 3) return; Guard h{log, 2}; }(); return log;": lambda n: [21, 1][
+        n > 3
+    ],
     "int a = 1, b = 2; int& r = n > 3 ? a : b; r += 10; std::swap(a, b); return a * 100 + b;": (
         lambda n: [1201, 211][n > 3]
     ),
@@ -67,6 +70,7 @@ CASES = {
     ),
     "half h = half(n) / half(3); h *= h; return h;": lambda n: (np.float16(n) / np.float16(3)) ** 2,
     "bfloat16_t b = n * 129.f; return float(b);": lambda n: {2: 258, 5: 644, 7: 904}[n],
+    "int s = 0; for (int k = 0; k < n; ++k) s = next_id(); return s * 100 + next_id();": lambda n: 101 * (n + 4) + 1,
     "return sum(n, 2, 3) + apply(twice, n);": lambda n: 3 * n + 5,
     "int s = 0;\n#pragma unroll\nfor (size_t k = 0; k != size_t(n); ++k) s += k; return s;": lambda n: n * (n - 1) // 2,
     "int s = 0; for (int k = 0; k < size_t(n); ++k) for (int j = 0; j < 9; ++j) { if (s > 20) goto end; s += 2; }"

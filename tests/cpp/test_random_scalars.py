@@ -20,7 +20,8 @@ def host(tmp_path_factory):
     folder = tmp_path_factory.mktemp("host")
     (folder / "all.cpp").write_text('#define KERNEL extern "C"\n' + PRELUDE + "".join(map(random_function, SEEDS)))
     options = "-w -Wno-c++11-narrowing -shared -fPIC -nostdlib -ffreestanding -ffp-contract=off -fno-sanitize=all -O0"
-    command = [toolchain() / "zig", "cc", *options.split(), "-fno-stack-protector", "all.cpp", "-o", "all.so"]
+    options += " -fno-stack-protector"
+    command = [toolchain() / "zig", "cc", *options.split(), "-fno-exceptions", "all.cpp", "-o", "all.so"]
     subprocess.run(command, cwd=folder, check=True, env=os.environ | {"ZIG_GLOBAL_CACHE_DIR": str(folder)})
     return ctypes.CDLL(str(folder / "all.so"))
 

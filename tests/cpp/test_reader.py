@@ -1,9 +1,11 @@
 """What C++ kernels mean. NumPy and worked examples supply the expected values."""
 
+import re
+
 import numpy as np
 import pytest
 
-from ptile.ir.program import For, While, walk
+from ptile.ir.program import Call, For, If, While, walk
 from tests.support.common import random, refused
 from tests.support.cpp import load_cpp
 
@@ -62,6 +64,48 @@ def test_a_race_is_shown_with_its_column_its_calls_and_its_template(tmp_path):
     assert race.kind == "race"
     assert (load.line, load.column, load.function) == (22, 9, "scale<half, 64>")
     assert (product.line, product.caller.line) == (9, 24)
+    assert race.message == "TMULS may read `stage.tiles[0]` before TLOAD has written it"
+    assert re.fullmatch(
+        r"put set_flag\(PIPE_MTE2, PIPE_V, EVENT_ID\d\) after the TLOAD and wait_flag.* TMULS", race.fix
+    )
+    assert race.to_dict()["locations"][0].items() >= {"column": 9, "function": "scale<half, 64>"}.items()
+
+
+def test_tiles_have_their_names(tmp_path):
+    text = """using Row = Tile<TileType::Vec, float, 1, 8>;
+    struct Pair { Row ping, pong; };
+    struct Stage { Pair pairs[2]; Row last; Stage() { Row local; } };
+    Row made() { Row inner; return inner; }
+    __global__ void k() {
+        Row grid[2][2], listed[2] = {Row(), Row()}, returned = made(), copy = returned;
+        Stage stage;
+        Row().GetValue(0);
+    }"""
+    kernel = load_cpp(tmp_path, text)
+    names = " ".join(tile.name for tile in kernel._example((), {}, kernel._target).program.tiles)
+    pairs = "stage.pairs[0].ping stage.pairs[0].pong stage.pairs[1].ping stage.pairs[1].pong"
+    grid = "grid[0][0] grid[0][1] grid[1][0] grid[1][1]"
+    assert names == f"{grid} listed[0] listed[1] returned copy {pairs} stage.last local temporary"
+
+
+def test_a_minimum_needs_no_branch_and_a_counter_no_check(tmp_path):
+    text = "__global__ void k(int* out, int n) { for (int i = 0; i < n; ++i) out[i] = n - i < 8 ? n - i : 8; }"
+    kernel = load_cpp(tmp_path, text, head="")
+    statements = list(walk(kernel._example((), {}, kernel._target).program.body))
+    assert not any(isinstance(stmt, If) for stmt in statements)
+    assert [stmt.op for stmt in statements if isinstance(stmt, Call)] == ["check_that", "store_scalar"]  # of n - i
+    kernel.run(out := np.zeros(10, np.int32), 10, engine="reference")
+    assert out.tolist() == [8, 8, 8, 7, 6, 5, 4, 3, 2, 1]
+
+
+def test_errors_and_profiles_speak_cpp(tmp_path):
+    kernel, x = load_cpp(tmp_path, DOUBLE_BUFFERED, "scale<float, 64>"), random(64)
+    with refused("out-of-bounds", "TLOAD: ", at="TLOAD"):
+        kernel.run(x.copy(), x, None, 65, engine="reference")
+    profile = kernel.profile(x.copy(), x, None, 64)
+    assert "TLOAD" in [entry.instruction for entry in profile.critical_path]
+    profile.save(page := tmp_path / "page.html")
+    assert "TLOAD(row, source);" in page.read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize(
@@ -75,6 +119,10 @@ def test_a_race_is_shown_with_its_column_its_calls_and_its_template(tmp_path):
         ("int v; if (n < 8) v = 5; out[0] = v;", 8, "uninitialized", "`v`"),
         ("int a[4]; a[3] = 1; out[0] = a[n];", 2, "uninitialized", "before it is set"),
         ("for (int k = 0; k < n; ++k) { int v; if (k < 3) v = k; out[0] = v; }", 4, "uninitialized", "`v`"),
+        ("int a[4] = {}, *p = &a[1]; if (n > 3) p[3] = 1;", 4, "out-of-bounds", "outside `a`"),
+        ("int unused = out[n - 3];", 4, "out-of-bounds", "out"),
+        ("int64_t unused = int64_t(n) << 59; unused *= 4;", 4, "out-of-bounds", "overflows"),
+        ("int* p = nullptr; if (n > 3) out[0] = *p;", 4, "out-of-bounds", "null pointer"),
         ("out[n - 3] = 1;", 4, "out-of-bounds", "out"),
         ("out[0] = int(n * 1e8f);", 30, "operand", "cannot hold"),
     ],
@@ -98,6 +146,8 @@ def test_what_cpp_leaves_undefined_is_a_finding(tmp_path, code, faulty, kind, me
             "recursion",
             "f(",
         ),
+        ("int total;\n__global__ void k(int* out) {\n *out = total;\n}", "`total`, which lies in the host's", "*out"),
+        ("struct B { virtual void f() {} };\n__global__ void k(int n) { B b[2]; b[n].f(); }", "virtual", "struct"),
         ('__global__ void k() {\n asm("nop");\n}', "inline assembly", "nop"),
     ],
 )

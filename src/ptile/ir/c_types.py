@@ -151,7 +151,8 @@ def bit_cast(value: Value, source: str, type: str) -> Value:
 
 def ratio(a: Value, b: Value) -> Value:
     """C's division of floats: dividing by zero gives an infinity or a NaN."""
-    by_zero, infinite = apply("eq", b, 0), apply("mul", a, math.inf)
+    by_zero = apply("eq", b, 0)
+    infinite = apply("mul", a, select(apply("f64_bits", b) < 0, Float(-math.inf), Float(math.inf)))
     return infinite if by_zero is True else select(by_zero, infinite, apply("truediv", a, b))
 
 

@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 
 from ptile.errors import PtileError
 from ptile.ir.analysis import variables_in
-from ptile.ir.expr import Expr, Op, Value, Var
+from ptile.ir.c_types import ratio
+from ptile.ir.expr import Expr, Op, Value, Var, same
 from ptile.ir.program import Call, If, Program, Stmt, transform, walk
 from ptile.ir.tensor import ArrayParam, View
 from ptile.ir.verify import inspected
@@ -49,7 +50,11 @@ def _without_checks(program: Program, known: set[Var] | None) -> Program:
     """A view still says what it was sliced from, where that takes only the `known` variables."""
 
     def unguarded(value: Expr) -> Value:
-        return value.args[0] if isinstance(value, Op) and value.name == "defined" else value
+        if not isinstance(value, Op):
+            return value
+        if value.name == "select" and isinstance(last := value.args[-1], Op) and last.name == "truediv":
+            return last if same(value, ratio(*last.args)) else value  # a device divides by zero as C does
+        return value.args[0] if value.name == "defined" else value
 
     def bare(view: View) -> View:
         keeps = known is not None and known.issuperset(variables_in(view.limits))

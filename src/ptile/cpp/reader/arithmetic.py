@@ -118,7 +118,7 @@ def _float_test(test: str, a: Value, b: Value) -> Value:
     return negate(_float_test(opposite[test[1:]], a, b))
 
 
-def convert(state: LiftState, instruction: LlvmInstruction, datum: Datum) -> Datum:
+def convert(instruction: LlvmInstruction, datum: Datum) -> Datum:
     op, type, value = instruction.op, held_type(instruction.type), datum.value
     if op in ("ptrtoint", "inttoptr", "addrspacecast"):
         op = "trunc" if op == "ptrtoint" else "zext"
@@ -133,19 +133,10 @@ def convert(state: LiftState, instruction: LlvmInstruction, datum: Datum) -> Dat
     elif op in ("uitofp", "sitofp"):
         value = c_types.to_float(value, type, is_u64=op == "uitofp" and datum.type == "i64")
     elif op in ("fptoui", "fptosi"):
-        low, high = (0, 1 << c_types.width(type)) if op == "fptoui" else _signed_range(type)
-        fits = all_of(any_of(value >= float(low), value > low - 1.0), value < float(high))
-        message = f"{{}} is converted to an integer of {c_types.width(type)} bits, which cannot hold it"
-        state.check(fits, "operand", message, value, fix="clamp it first: the result is undefined in C++")
         value = c_types.to_integer(value, type, op == "fptoui")
     elif op == "bitcast":
         value = c_types.bit_cast(value, datum.type, type)
     return Datum(value, type)
-
-
-def _signed_range(type: str) -> tuple[int, int]:
-    half = 1 << c_types.width(type) - 1
-    return -half, half
 
 
 def with_overflow(state: LiftState, instruction: LlvmInstruction, a: Datum, b: Datum) -> tuple[Datum, Datum]:

@@ -21,6 +21,7 @@ MAX_SECONDS = 120
 # run here, as it would erase the undefined behaviour that the traps and the marked first values are there to show.
 # `--hipstdpar` lets a kernel call plain functions, so that the host's code beside it is compiled as what it is.
 _TRAPS = "signed-integer-overflow,integer-divide-by-zero,array-bounds,shift-exponent,return,unreachable"
+_TRAPS += ",float-cast-overflow"
 _LANGUAGE = """-x cuda -nocudainc -nocudalib -fgpu-rdc -std=c++17 -nostdinc -w -Wno-c++11-narrowing -Wno-register
     -Wno-invalid-constexpr -ferror-limit=1 -fno-crash-diagnostics -fno-color-diagnostics -fno-caret-diagnostics"""
 _DEVICE = """--cuda-device-only --target=aarch64-linux-musl -Xclang --hipstdpar -fexceptions -fcxx-exceptions
@@ -89,6 +90,8 @@ class SourceFile:
         if len(text) > MAX_SOURCE_BYTES:
             message = f"the file is larger than {MAX_SOURCE_BYTES >> 20} MB"
             raise PtileError("limit", message, "pass large data as an argument", Location(name, 1))
+        if broken := [macro for macro in define if not macro.isprintable()]:
+            raise PtileError("operand", f"the macro {broken[0]!r:.60} is not one line", "define it in a header")
         folders = tuple(map(os.path.abspath, include))
         return SourceFile(name, os.path.abspath(name), text.removeprefix(b"\xef\xbb\xbf"), folders, tuple(define))
 
@@ -139,8 +142,11 @@ class Compilation:
     def _input(self) -> bytes:
         """The file comes through standard input, so that what is compiled is just what was read."""
         head = f"{self.before}\n#include <ptile/prelude.h>\n#include <ptile/host_code.h>\n"
+        head += '#line 1 "<command line>"\n'  # a macro such as -DN=8 must not change the names in the prelude
+        for name, equals, value in (macro.partition("=") for macro in self.source.define if macro[:1] != "_"):
+            head += f"#define {name} {value if equals else 1}\n\n"
         head += f"#line 1 {quoted(self.source.path)}\n"
-        return head.encode() + self.source.text + f'\n\n#line 1 "<entry>"\n{self.after}\n'.encode()
+        return os.fsencode(head) + self.source.text + f'\n\n#line 1 "<entry>"\n{self.after}\n'.encode()
 
     def _command(self, action: str) -> list[str]:
         words = [str(toolchain() / "zig"), "clang", *f"{_LANGUAGE} {_DEVICE} {action}".split()]
@@ -150,7 +156,8 @@ class Compilation:
         for folder in _SYSTEM.split():
             words += ["-isystem", str(toolchain() / "lib" / folder)]
         macros = [*(f"_LIBCPP_{name}" for name in _LIBCXX.split()), *core_macros(self.target, self.core)]
-        return [*words, *(f"-D{macro}" for macro in (*macros, *self.source.define)), "-o", "-", "-"]
+        macros += [macro for macro in self.source.define if macro[:1] == "_"]
+        return [*words, *(f"-D{macro}" for macro in macros), "-o", "-", "-"]
 
     def _run(self, action: str) -> bytes:
         home = Location(self.source.name, 1)

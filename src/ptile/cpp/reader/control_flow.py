@@ -32,6 +32,7 @@ _TRAPS: dict[int, tuple[Kind, str, str]] = {
     0: ("operand", "a signed addition overflows", _OVERFLOW),
     1: ("operand", "`__builtin_unreachable()` is reached", "handle this case"),
     3: ("operand", "an integer is divided by zero, or the lowest one by -1", "test the divisor with `if` first"),
+    5: ("operand", "a float is converted to an integer that cannot hold it", "clamp it first"),
     11: ("operand", "a function ends without returning a value", "return one on every path"),
     12: ("operand", "a signed multiplication overflows", _OVERFLOW),
     13: ("operand", "a signed negation overflows", _OVERFLOW),

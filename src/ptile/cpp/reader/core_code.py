@@ -14,6 +14,7 @@ from ptile.cpp.reader.declarations import declarations
 from ptile.cpp.reader.llvm_text import LlvmInstruction, ParsedModule
 from ptile.cpp.reader.markers import called_names
 from ptile.cpp.reader.state import Lessons, LiftState, ProgramDraft, plain_name
+from ptile.cpp.reader.unread import drop_unread
 from ptile.cpp.reader.values import Base, Datum
 from ptile.errors import Location, PtileError
 from ptile.ir.c_types import TypedVar
@@ -97,6 +98,7 @@ class CoreCode:
             raise self._listing(f"the file has {len(kernels) or 'no'} kernel{'s' * bool(kernels)}", text)
         (self.symbol,) = kernels
         self.function = self.module.function(self.symbol)
+        drop_unread(self.function)
         self.subprogram = self._subprogram(self.symbol)
         names = [plain_name(str(operand.value)) or f"arg{k}" for k, operand in enumerate(self.function.parameters)]
         self.parameters: list[KernelParameter] = self.debug.parameters(self.subprogram, names)
@@ -177,6 +179,7 @@ class CoreCode:
                 return pointer
             return Datum(0, "i64") if argument is None else state.parameter(argument)
 
+        lifter.evaluator.start_statics()
         for operand, parameter in zip(self.function.parameters, self.parameters):
             if parameter.members is None:
                 value = datum(next(given))

@@ -26,7 +26,6 @@ _BUILT_IN = {"@block_idx": BLOCK_IDX, "@block_num": BLOCK_NUM}
 _BUILT_IN |= {"@__ptile_subblock_idx": SUBBLOCK_IDX, "@__ptile_subblock_num": SUBBLOCK_NUM}
 _IGNORED: tuple[str, ...] = (
     "@llvm.assume",
-    "@llvm.lifetime.",
     "@llvm.experimental.noalias",
     "@llvm.invariant.",
     "@llvm.prefetch",
@@ -51,7 +50,7 @@ def _readable(symbol: str) -> str:
         rest = rest[found.end() + int(found[1]) :]
     if symbol.startswith("@_ZZ") and (local := re.search(r"E\d+(\w+)$", rest)):  # a function's static variable
         return local[1]
-    return "::".join(name for name in names if name != "__1") or symbol[1:]
+    return "::".join(name for name in names if name != "__1") or symbol[1:].rpartition(".")[2]
 
 
 def _filled(type: LlvmType, is_set: bool) -> Lifted:
@@ -80,7 +79,16 @@ class Evaluator:
         self.values: dict[str, Lifted] = {}
         instructions = [made for block in function.blocks.values() for made in (*block.phis, *block.body)]
         self.definitions = {made.name: made for made in instructions}
-        self._uses = Counter(x.value for made in instructions for x in made.operands if isinstance(x.value, str))
+        self._uses = Counter(
+            name for made in instructions for x in made.operands if isinstance(name := _symbol(x), str)
+        )
+
+    def start_statics(self) -> None:
+        """Each core has its own copy of a static variable, which has its first value when the kernel starts."""
+        for symbol in self._uses:
+            if symbol[0] == "@" and (found := self._state.module.variable(symbol)) and not found[1]:
+                self.values[symbol] = pointer = self.memory.allocate(_readable(symbol), found[0].type)
+                self._store(pointer, found[0])
 
     def locate(self, instruction: LlvmInstruction) -> None:
         self._state.draft.here = self._state.debug.location(instruction.place) or self._state.draft.here
@@ -144,12 +152,12 @@ class Evaluator:
         found = self._state.module.variable(symbol)
         if found is None:
             if symbol in self._state.module.functions:
-                self._state.refuse(f"a pointer to the function `{_readable(symbol)}`", "use a template or a lambda")
+                self._state.refuse("a pointer to a function that is chosen at run time", "use a template or a lambda")
             what = f"`{_readable(symbol)}`, which lies in the host's memory or is defined elsewhere"
             self._state.refuse(what, "make it constexpr, or pass it as an argument of the kernel")
         first = found[0]
         cells = {offset: datum for (offset, _), datum in zip(first.type.scalars(), _flattened(self.lifted(first)))}
-        return self.memory.allocate(_readable(symbol).rpartition(".")[2].rpartition(":")[2], first.type, cells)
+        return self.memory.allocate(_readable(symbol), first.type, cells)
 
     def _result(self, instruction: LlvmInstruction) -> Lifted | None:
         op, operands, state = instruction.op, instruction.operands, self._state
@@ -179,11 +187,7 @@ class Evaluator:
                     return _filled(instruction.type, False)
                 return self._load(self.used(operands[0]), instruction.type)
             case "store":
-                pointer, data = self.used(operands[1]), _flattened(self.lifted(operands[0]))
-                if pointer.offsets is None and len(data) == 1:  # only a variable can take what has not been set
-                    data = [self.used(operands[0])]
-                for (offset, type), datum in zip(operands[0].type.scalars(), data):
-                    self.memory.store(self.memory.moved(pointer, offset, 1), datum, type)
+                self._store(self.used(operands[1]), operands[0])
                 return None
             case "extractvalue":
                 part = self.lifted(operands[0])
@@ -217,7 +221,7 @@ class Evaluator:
             data[0] = replace(data[0], value=data[0].value & (1 << type.bits) - 1)
             instruction = replace(instruction, op="trunc") if instruction.op == "zext" else instruction
         if instruction.op in CASTS:
-            return arithmetic.convert(self._state, instruction, data[0])
+            return arithmetic.convert(instruction, data[0])
         return arithmetic.binary(self._state, instruction, *data)
 
     def _address(self, instruction: LlvmInstruction) -> Datum:
@@ -231,6 +235,13 @@ class Evaluator:
             else:
                 pointer, type = self.memory.moved(pointer, type.offsets[index], 1), type.fields[index]
         return pointer
+
+    def _store(self, pointer: Datum, operand: Operand) -> None:
+        data = _flattened(self.lifted(operand))
+        if pointer.offsets is None and len(data) == 1:  # only a variable can take what has not been set
+            data = [self.used(operand)]
+        for (offset, type), datum in zip(operand.type.scalars(), data):
+            self.memory.store(self.memory.moved(pointer, offset, 1), datum, type)
 
     def _load(self, pointer: Datum, type: LlvmType) -> Lifted:
         if not type.is_aggregate:

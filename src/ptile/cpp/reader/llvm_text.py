@@ -13,7 +13,7 @@ from ptile.errors import PtileError
 _NAME = r'(?:[-\w$.]+|"[^"]*")'
 _TOKEN = re.compile(rf'[%@!]{_NAME}|c?"[^"]*"|[-+\w$.]+|\S')
 _TOP_LEVEL = re.compile(rf"^(?:([%@]{_NAME}) = (.*)|define [^@\n]*(@{_NAME})\()", re.MULTILINE)
-_ATTACHMENTS = re.compile(r"(?:, ![\w.]+ !\d+)+$")
+_PARTS = re.compile(rf'\s+(?:(%{_NAME}) = )?((?:[^,"]+|"[^"]*"|,(?! !))*)(.*)')  # name, operation, attachments
 _TYPE_WORD = re.compile(r"i\d+$|ptr$|void$|half$|bfloat$|float$|double$")
 _FLAGS = frozenset({"nsw", "nuw", "nusw", "exact", "inbounds", "disjoint", "nneg", "samesign", "volatile"})
 _FLAGS |= {"fast", "contract", "nnan", "ninf", "nsz", "arcp", "afn", "reassoc"}
@@ -107,9 +107,10 @@ class ParsedModule:
         line = _Line(self, heading[heading.index(symbol) + len(symbol) + 1 :])
         parameters = line.operands(")")
         blocks: dict[str, BasicBlock] = {}
+        parsed: dict[str, LlvmInstruction] = {}
         for text in re.sub(r"\n(?=    |  \])", " ", self.body(symbol)).split("\n"):  # a switch spans several lines
             if text.startswith(" "):
-                made = _instruction(self, text)
+                made = _instruction(self, text, parsed)
                 block = blocks[next(reversed(blocks))]
                 (block.phis if made.op == "phi" else block.body).append(made)
             elif text:
@@ -124,21 +125,23 @@ def unescaped(text: str) -> bytes:
     return re.sub(rb"\\(\\|\w\w)", lambda m: b"\\" if m[1] == b"\\" else bytes.fromhex(m[1].decode()), text.encode())
 
 
-def _instruction(module: ParsedModule, text: str) -> LlvmInstruction:
-    attached = _ATTACHMENTS.search(text)
-    line = _Line(module, text[: attached.start()] if attached else text)
-    name = line.take() if line.peek()[0] == "%" else ""
-    line.accept("=")
-    try:
-        made = line.instruction()
-    except PtileError as error:  # an error only if the kernel can reach it
-        made = LlvmInstruction("unknown", detail=error.message)
-    made.name = name
-    if attached:
-        made.place = place[1] if (place := re.search(r"!dbg (!\d+)", attached[0])) else ""
-        if "!nosanitize" in attached[0]:
-            made.flags |= {"nosanitize"}
-    return made
+def _instruction(module: ParsedModule, text: str, parsed: dict[str, LlvmInstruction]) -> LlvmInstruction:
+    """`parsed` has the operations that have been read before. Most lines repeat one, but for their name and place."""
+    found = _PARTS.match(text)
+    assert found
+    name, operation, attached = found[1] or "", *found.group(2, 3)
+    if (made := parsed.get(operation)) is None:
+        try:
+            made = _Line(module, operation).instruction()
+        except PtileError as error:  # an error only if the kernel can reach it
+            made = LlvmInstruction("unknown", detail=error.message)
+        except ValueError:
+            what = "virtual functions" if "@_ZTV" in operation else "a construct that ptile cannot read"
+            made = LlvmInstruction("unknown", detail=what)
+        parsed[operation] = made
+    flags = made.flags | {"nosanitize"} if "!nosanitize" in attached else made.flags
+    place = attached.partition("!dbg ")[2].partition(",")[0]
+    return LlvmInstruction(made.op, made.type, made.operands, name, made.detail, made.inner, made.labels, flags, place)
 
 
 def _float(word: str) -> float:

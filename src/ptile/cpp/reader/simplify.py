@@ -6,13 +6,13 @@ from ptile.cpp.reader import address_spaces, tile_names
 from ptile.errors import PtileError
 
 UNSET = "__ptile_unset"  # whatever is loaded from this variable is a value that the program never set
-PIN = "__ptile_pin"  # a call that keeps an array in memory
+PIN = "__ptile_pin"  # a call that keeps a variable in memory
 MAX_INSTRUCTIONS = 3_000_000  # once every call is inlined
 
 # Calls are inlined, locals become values, constants are folded, and each loop gets one entry, one way back, and a phi
 # for each value that leaves it. Nothing that reshapes branches or arithmetic is run, so they stay as they were written,
 # and nothing that removes unused code, in which a fault may lie.
-_PASSES = """global_dead_code_eliminate always_inliner global_dead_code_eliminate sroa sccp always_inliner
+_PASSES = """global_dead_code_eliminate sroa always_inliner global_dead_code_eliminate sroa sccp always_inliner
     global_dead_code_eliminate sroa sccp loop_simplify lcssa"""
 
 _NAME = r'(?:[-\w$.]+|"[^"]*")'
@@ -35,7 +35,10 @@ _DROPPED = re.compile(
 )
 _FUNCTION = re.compile(rf"^define [^@\n]*@({_NAME})\(.*\n(?:[^}}\n].*\n|\n)*\}}", re.MULTILINE)
 _CALLED = re.compile(rf" call [^@\n]*@({_NAME})\(")
-_DECAY = re.compile(r"^  (%arraydecay\d*) = getelementptr .*(, !dbg !\d+)$", re.MULTILINE)
+_POINTER_SUM = re.compile(
+    r"^  %(?:arrayidx|add\.ptr|incdec\.ptr)\d* = getelementptr .*, ptr (%[\w.]+), i\d+ [^,]+(, !dbg !\d+)$",
+    re.MULTILINE,
+)
 _COPY = "llvm.memcpy.p0.p0.i64"
 
 
@@ -51,14 +54,14 @@ def simplify(text: str, entry: str | None) -> str:
         _, kernel, signature, name, debug = found.groups()
         signature = _LINKAGE.sub("", signature)
         if name.strip('"') == entry:
-            return f"define {kernel}{signature}{debug or ''} {{"
+            return f"define {kernel}{signature} null_pointer_is_valid{debug or ''} {{"
         return f"define internal {kernel}{signature} alwaysinline{debug or ''} {{"
 
     text = _DEFINITION.sub(define, address_spaces.lowered(_DROPPED.sub("", text)))
     _check_size({found[1].strip('"'): found[0] for found in _FUNCTION.finditer(text)}, entry)
     text = _mark_unset(_FUNCTION.sub(lambda found: tile_names.marked(found[0]), text))
-    # LLVM would drop an access at a constant offset outside an array. Indexing is checked, but a pointer is not.
-    text = _DECAY.sub(rf"\g<0>\n  call void @{PIN}(ptr \1)\2", text) + f"declare void @{PIN}(ptr)\n"
+    # LLVM would drop an access at a constant offset outside a variable, and only an array's index is checked.
+    text = _POINTER_SUM.sub(rf"\g<0>\n  call void @{PIN}(ptr \1)\2", text) + f"declare void @{PIN}(ptr)\n"
     try:
         module = llvm.parse_assembly(text)
     except RuntimeError as error:

@@ -14,7 +14,7 @@ _CONTINUED = "@"
 _DEFINED = re.compile(r"^  (%[\w.]+) = ((?:alloca|getelementptr|phi ptr) .*)", re.MULTILINE)
 _MAKES = re.compile(  # a constructor, or a function that returns a class
     r"^  call void @(?:_ZN(?!5ptile)\w+?C[12][EIB]\w*\(ptr|\w+\(ptr [^,%]*sret\(.*?\)(?= align))"
-    r"[^,%]* (%[\w.]+)[,)].*$",
+    r"[^,%]* (%[\w.]+)[,)].*!dbg .*$",
     re.MULTILINE,
 )
 _TEMPORARIES = ("%ref.tmp", "%agg.tmp", "%coerce")
