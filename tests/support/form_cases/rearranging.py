@@ -5,6 +5,7 @@ import numpy as np
 import ptile as pt
 from tests.support.common import assert_same
 from tests.support.form_cases.cases import (
+    A2A3,
     A5,
     COLS,
     ENGINES,
@@ -25,6 +26,8 @@ rng = np.random.default_rng(0)
 for descending, step in ((False, 1), (True, -1)):
     case("tci", out(i32([100 + step * np.arange(COLS)])), 100, descending=descending)
     case("tci", out(i32([step * np.arange(COLS)])), 0, scratch(shape=(1, 512)), descending=descending)
+case("tci", out(np.float16([2048 + np.arange(COLS)])), 2049, on=A2A3)  # f16 has no 2049
+case("tci", out(f32([0.5 - np.arange(COLS)])), 0.5, descending=True, on=A2A3, engines=ENGINES)
 for diagonal in (-2, 0, 3):
     case("ttri", out(np.tril(np.ones_like(a), diagonal)), diagonal)
     case("ttri", out(np.triu(np.ones_like(a), diagonal)), diagonal, upper=True)

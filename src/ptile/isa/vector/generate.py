@@ -1,7 +1,7 @@
 """Instructions that make values out of positions: sequences, triangles and random numbers."""
 
 from ptile.ir import formulas
-from ptile.ir.expr import Value, ceil_to, maximum, minimum
+from ptile.ir.expr import Number, Value, ceil_to, maximum, minimum
 from ptile.ir.formulas import COL, ROW, Formula
 from ptile.ir.tile import Tile
 from ptile.isa.declare.context import CallContext
@@ -11,7 +11,7 @@ from ptile.isa.declare.scratch import ScratchOperand
 from ptile.isa.declare.spelling import ATTRIBUTES_INSIDE, I32, Attribute, CppSpelling, PtoSpelling
 from ptile.isa.declare.table import instruction, obeying, on, overrunning, scratching
 from ptile.isa.numerics.formats import convert
-from ptile.machine.dtypes import BYTES, INTS, NONE, WIDE, F, f32, i32, i64, sized, u32, u64
+from ptile.machine.dtypes import BYTES, INTS, NONE, WIDE, F, f32, f64, i32, i64, sized, u32, u64
 from ptile.machine.enums import Pipe
 from ptile.machine.targets import REPEAT
 
@@ -29,8 +29,8 @@ COUNTS_DOWN_FROM_ZERO = Rule(
 @obeying(COUNTS_DOWN_FROM_ZERO)
 @scratching(ScratchOperand(f32, use="optional"))
 @instruction(pipe="S; V with `tmp`", dtypes=on(sized(16, 32), INTS - BYTES))
-def tci(op: CallContext, dst: Tile, start: Value, tmp: Tile | None = None, *, descending: bool = False) -> None:
-    """Fills the first row with `start + j`, or with `start - j`.
+def tci(op: CallContext, dst: Tile, start: Number, tmp: Tile | None = None, *, descending: bool = False) -> None:
+    """Fills the first row with `start + j`, or with `start - j`. `start` is first rounded to the tile's dtype.
 
     It runs on S without `tmp`, and on V with it, so the flags around it differ. A2A3 needs up to 768 bytes of `tmp`
     for a 32-bit dtype, and 1792 for a 16-bit one.
@@ -42,7 +42,7 @@ def tci(op: CallContext, dst: Tile, start: Value, tmp: Tile | None = None, *, de
     if op.on_a2a3:
         narrow = maximum(minimum(op.valid(dst)[1], 64), 8)  # the last of its work areas has up to a repeat of f32
         op.scratch(tmp, 512 + 4 * narrow if dtype.bits == 32 else 1792, dst)
-    first = op.scalar(start, i64 if dtype.is_float else dtype)
+    first = convert(op.scalar(start, dtype), f64 if dtype.is_float else dtype)
     step = COL.convert(first.dtype)
     op.write(op.region(dst).sized(1, op.valid(dst)[1]), first - step if descending else first + step)
 
