@@ -223,6 +223,8 @@ class Snapshot:
             self._record(_definition, function, name or code.co_name)
             self._namespaces.append((function, vars(function), set(), name))
         for key, use in found.globals.items():
+            if not key.isidentifier():  # pytest's rewriting of `assert` adds such names, which lead to all of pytest
+                continue
             if self._follow_variable(value := function.__globals__.get(key, MISSING), key, use):
                 self._bindings.append((function.__globals__, key, value, key))
             if value is MISSING and key in vars(builtins) and getattr(vars(builtins)[key], "__name__", None) != key:
