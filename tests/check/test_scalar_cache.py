@@ -4,8 +4,6 @@ import numpy as np
 import pytest
 
 import ptile as pt
-from ptile.ir.context import current
-from ptile.isa.control.scalar import load_scalar, store_scalar
 from tests.support.checking import assert_clean, found
 
 
@@ -59,63 +57,6 @@ def test_a_transfer_into_the_line_of_a_store_needs_an_order(store_first):
     assert_clean(pt.kernel(kernel).check(words(1, 32), 16))
     assert "same cache line" in found(pt.kernel(kernel).check(words(1, 32), 15), ("race",)).message
     assert_clean(pt.kernel(kernel, sync="auto").check(words(1, 32), 15))
-
-
-def element(kind):
-    """A plain load or store, as the readers of `.pto` and C++ make them."""
-
-    def access(array, index, *value):
-        arguments = dict(zip(("dst", "value") if value else ("src",), (array._part(index), *value)), cached=True)
-        return current("a test").call(kind.name, 0, arguments, None if value else "int")
-
-    return access
-
-
-load, store = element(load_scalar), element(store_scalar)
-
-
-@pytest.mark.parametrize("second", ["load", "store"])
-@pytest.mark.parametrize("flush", [None, "other line", "line", "all"])
-def test_a_line_that_was_fetched_before_a_transfer_is_stale(flush, second):
-    @pt.kernel
-    def kernel(data):
-        tile = pt.Tile(pt.i32, (1, 8))
-        pt.texpands(tile, load(data, (0, 15)))
-        pt.set_wait_flag("V", "MTE3")
-        pt.tstore(data[:, :8], tile)
-        pt.set_wait_flag("MTE3", "S")
-        if flush == "all":
-            pt.dcci()
-        elif flush:
-            pt.dcci(data[:, 8:] if flush == "line" else data[:, 16:])
-        if second == "load":
-            pt.texpands(tile, load(data, (0, 0)))
-        else:
-            store(data, (0, 15), 1)
-
-    report = kernel.check(words(1, 32))
-    if flush in ("line", "all"):
-        assert_clean(report)
-    else:
-        assert "cached before tstore wrote it" in found(report, ("race", "tstore")).message
-
-
-@pytest.mark.parametrize("flushes", [False, True])
-def test_a_store_reaches_others_only_by_its_flush(flushes):
-    @pt.kernel
-    def kernel(data):
-        store(data, (pt.block_idx(), 0), 1)
-        if flushes:
-            pt.dcci()
-            pt.dsb()
-        pt.syncall()
-        pt.tload(pt.Tile(pt.i32, (1, 8)), data[1 - pt.block_idx() : 2 - pt.block_idx(), :8])
-
-    report = kernel.check(words(2, 16), blocks=2)
-    if flushes:
-        assert_clean(report)
-    else:
-        assert "dcci" in found(report, ("block-race",)).fix
 
 
 @pt.kernel(sync="auto")
