@@ -16,7 +16,7 @@ from ptile.cpp.reader.state import LiftState, plain_name
 from ptile.cpp.reader.values import Datum, either, zero
 from ptile.errors import PtileError
 from ptile.ir import c_types
-from ptile.ir.expr import Expr, Float, Op
+from ptile.ir.expr import Expr, Float, Op, any_of
 from ptile.ir.program import BLOCK_IDX, BLOCK_NUM, SUBBLOCK_IDX, SUBBLOCK_NUM
 
 Lifted: TypeAlias = Datum | tuple["Lifted", ...]
@@ -33,6 +33,7 @@ _IGNORED: tuple[str, ...] = (
 _IGNORED += (f"@{PIN}", "@llvm.stackrestore")
 _OF_PARTS = re.compile(r"(\.extract\.|\.insert\.(?:ext|shift))|\.insert|^%bf\.clear")
 _OF_ODD_WIDTHS = frozenset(["trunc", "zext", "and", "or", "xor", "shl", "lshr", "select", "freeze"])
+_OF_ODD_WIDTHS |= {"load", "store", "ashr", "sext"}
 
 
 def _symbol(operand: Operand) -> object:
@@ -218,8 +219,9 @@ class Evaluator:
 
     def _computed(self, instruction: LlvmInstruction, data: list[Datum]) -> Datum:
         if (type := instruction.operands[0].type).is_odd:
-            data[0] = replace(data[0], value=data[0].value & (1 << type.bits) - 1)
-            instruction = replace(instruction, op="trunc") if instruction.op == "zext" else instruction
+            value, sign = data[0].value & (1 << type.bits) - 1, 1 << type.bits - 1
+            data[0] = replace(data[0], value=(value ^ sign) - sign if instruction.op in ("ashr", "sext") else value)
+            instruction = replace(instruction, op="trunc") if instruction.op in ("zext", "sext") else instruction
         if instruction.op in CASTS:
             return arithmetic.convert(instruction, data[0])
         return arithmetic.binary(self._state, instruction, *data)
@@ -240,10 +242,18 @@ class Evaluator:
         data = _flattened(self.lifted(operand))
         if pointer.offsets is None and len(data) == 1:  # only a variable can take what has not been set
             data = [self.used(operand)]
-        for (offset, type), datum in zip(operand.type.scalars(), data):
+        places = list(operand.type.scalars())
+        if operand.type.is_odd:
+            places = [(k, BYTE) for k in range(operand.type.bits // 8)]
+            data = [replace(data[0], value=data[0].value >> 8 * k & 255, type="ui8") for k, _ in places]
+        for (offset, type), datum in zip(places, data):
             self.memory.store(self.memory.moved(pointer, offset, 1), datum, type)
 
     def _load(self, pointer: Datum, type: LlvmType) -> Lifted:
+        if type.is_odd:
+            parts = [self.memory.load(self.memory.moved(pointer, k, 1), BYTE) for k in range(type.bits // 8)]
+            value = sum((part.held_as("ui8").value << 8 * k for k, part in enumerate(parts)), start=0)
+            return Datum(value, "i64", assigned=any_of(*(part.assigned for part in parts)))
         if not type.is_aggregate:
             return self.memory.load(pointer, type)
         return tuple(self._load(self.memory.moved(pointer, at, 1), member) for at, member in type.members())

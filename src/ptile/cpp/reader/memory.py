@@ -49,7 +49,7 @@ class MemoryObject:
         cells: dict[int, LlvmType] = {}
         if type.size > 8 * MAX_CELLS:
             raise PtileError("limit", f"`{self.name}` has more than {8 * MAX_CELLS} bytes", "keep the data in a tile")
-        for offset, scalar in type.scalars():
+        for offset, scalar in (pair for pair in type.scalars() if not pair[1].is_odd):
             cells |= dict.fromkeys(range(end, offset), BYTE) | {offset: scalar}
             end = offset + scalar.size
         return cells | dict.fromkeys(range(end, type.size), BYTE)
