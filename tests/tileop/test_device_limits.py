@@ -40,3 +40,8 @@ def test_a2a3_ranks_long_rows_of_f16_with_32_bit_indices():
 def test_a2a3_subtracts_any_i32_exactly(scalar):
     x = np.arange(8, dtype=np.int32).reshape(1, 8)
     np.testing.assert_array_equal(run(tileop.subs, x * 0, x, scalar, target="a2a3"), x - np.int32(scalar))
+
+
+def test_a5_counts_along_long_rows_of_64_bits():
+    got = run(lambda dst: tileop.range(dst, 1 << 40, 3), LONGS * 0, target="a5")
+    np.testing.assert_array_equal(got, np.broadcast_to((1 << 40) + 3 * np.arange(150), LONGS.shape))

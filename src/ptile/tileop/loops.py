@@ -16,7 +16,7 @@ from ptile.machine.targets import BLOCK
 from ptile.tileop.operands import element, held, padded, target
 
 EVENT_ID = 7
-_LONGS = 32  # the 64-bit integers of a row that every A5 instruction handles, and does not write past
+LONG_COLUMNS = 32  # the 64-bit integers of a row that every A5 instruction handles, and does not write past
 _OWN_SCRATCH = 16 * 1024  # bytes that a TileOp aims to stay within on a device, where it is given no `tmp`
 
 
@@ -283,7 +283,7 @@ def sweep(
             barrier()
 
     elements = max(room // needs, 1) if needs else None
-    if target().name == "a5" and operands[0].shape[-1] > _LONGS and any(element(x).bits == 64 for x in tensors):
-        elements = min(elements or _LONGS, _LONGS)
+    if target().name == "a5" and operands[0].shape[-1] > LONG_COLUMNS and any(element(x).bits == 64 for x in tensors):
+        elements = min(elements or LONG_COLUMNS, LONG_COLUMNS)
     for rows, cols in _bands(operands, elements):
         for_each((*valid[:-2], rows.needed(valid[-2]), cols.needed(valid[-1])), partial(part, rows, cols))

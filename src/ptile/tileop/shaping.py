@@ -6,6 +6,7 @@ import numpy as np
 
 import ptile as pt
 from ptile.ir.expr import Number, Value, constant, integer, same
+from ptile.ir.tile import Tile
 from ptile.ir.tile_tensor import TileTensor, subview, view_tile
 from ptile.isa.declare.table import on
 from ptile.machine.dtypes import (
@@ -26,14 +27,17 @@ from ptile.machine.dtypes import (
 from ptile.tileop.conversions import as_real, converted, from_i32, narrowed
 from ptile.tileop.families import Tmp, broadcasts, dtypes_of
 from ptile.tileop.loops import (
+    LONG_COLUMNS,
     ScratchPool,
     barrier,
     flat_index,
     for_each,
     on_scalar_pipe,
+    piece_of,
     plane,
     position_of,
     row_of,
+    starts,
     step,
     sweep,
 )
@@ -181,12 +185,20 @@ def range(dst: TileTensor, start: Number = 0, step: Number = 1, tmp: Tmp = None)
             return converted(position, dtype) * stride + first
         return narrowed(as_real(position) * stride + first, dtype)
 
-    def row(*at: Value) -> None:
-        scratch = ScratchPool(room, (1, dst.shape[-1]), (1, dst.valid[-1]))
+    def fill(out: Tile, first_position: int) -> None:
+        scratch = ScratchPool(room, out.shape, (1, out.valid[1]))
         positions = scratch(i32)
-        pt.tci(positions, 0, scratch(i32, (1, SEQUENCE_SCRATCH)))
+        pt.tci(positions, first_position, scratch(i32, (1, SEQUENCE_SCRATCH)))
         barrier()
-        evaluate(scratch, row_of(dst, at), formula, positions)
+        evaluate(scratch, out, formula, positions)
+
+    def row(*at: Value) -> None:
+        whole = row_of(dst, at)
+        if target().name != "a5" or dtype.bits < 64:
+            fill(whole, 0)
+            return
+        for column in starts(whole, LONG_COLUMNS):
+            fill(piece_of(whole, 0, column, LONG_COLUMNS), column)
 
     for_each(padded(dst.valid)[:4], row)
 
