@@ -359,5 +359,5 @@ def test_arguments(load):
 def test_the_target_can_be_changed(load):
     kernel = load(ADD_ROWS)
     assert 'pto.target_arch = "a5"' in kernel.emit("pto", target="a5")
-    assert 'pto.target_arch = "a2a3"' in kernel.emit("pto")
+    assert 'pto.target_arch = "a3"' in kernel.emit("pto")
     assert "void add_rows(" in kernel.emit("cpp")

@@ -75,10 +75,11 @@ def test_ptoas_spellings_are_used(load):
     assert "%cst_1 = arith.constant 0.1 : f32" in text
     assert "pto.tcmps ins(%a, %cst_1 {cmpMode = #pto<cmp ge>}) outs(%mask)" in lines
     assert re.search(r"pto.tsel ins\(%mask, %a, %b, %\w+\) outs\(%a\)", lines)  # PTOAS needs the scratch tile
-    assert "pto.tcvt ins(%a {rmode = #pto<round_mode FLOOR>}) outs(%narrow)" in lines
-    assert "pto.tgather ins(%a, {maskPattern = #pto.mask_pattern<P1010>}) outs(%b)" in lines
+    assert "pto.tcvt ins(%a {rmode = #pto<round_mode FLOOR>, sat_mode = #pto<saturation_mode ON>})" in lines
+    assert re.search(r'pto.tgather ins\(%a, {maskPattern = #pto.mask_pattern<P1010>} : .*>, "row"\) outs', text)
     assert "outs(%out_part) {atomicType = #pto<atomic_type atomic_add>}" in lines
-    assert re.findall(r"ptile\.\w+", text) == ["ptile.tdiv"]  # PTOAS has no way to ask for the precision
+    assert "outs(%a) {precisionType = #pto<div_precision high_precision>}" in lines
+    assert re.findall(r"ptile\.\w+", text) == ["ptile.dialect"]
 
 
 def test_every_spelling_is_an_instruction():
@@ -173,7 +174,7 @@ def test_communication(load):
 
         def through_text(kernel, *args):
             again = load(text := world.emit(kernel, "pto", *args))
-            assert again.emit("pto") == text and "pto.tput_async(" in text
+            assert again.emit("pto") == text and "pto.comm.tput_async(" in text
             world.run(again, *args[:-1], engine="reference")
 
         ranks_script.exercise(world, through_text)  # it compares every rank's results with NumPy's

@@ -26,6 +26,7 @@ def load(
     include: Sequence[str | os.PathLike[str]] = (),
     define: Mapping[str, object] | None = None,
     core: str | None = None,
+    dialect: str | None = None,
 ) -> Kernel:
     """The kernel in a C++ or a `.pto` file. `entry` names its function, where there are several.
 
@@ -36,11 +37,14 @@ def load(
     and by default follows from what the kernel does. No flag is added unless `sync="auto"` is given.
 
     For a `.pto` file, `target` overrides the file's. Without `sync`, the file's flags are all there are if it has any
-    sync operation, and otherwise ptile inserts them.
+    sync operation, and otherwise ptile inserts them. `dialect` is `"2026-08"`, or `"2026-04"` for an older file that
+    does not show its age.
     """
     with at_call_site(), without_collection():  # only those who read a language pay for loading its reader
         if not isinstance(path, str | os.PathLike):
             raise PtileError("operand", f"{path!r:.60} is not a path", "give the path of a C++ or a .pto file")
+        if is_cpp(path) and dialect is not None:
+            raise PtileError("operand", "dialect is for .pto files", "leave it out")
         if is_cpp(path):
             from ptile.api.cpp_kernel import CppKernel
             from ptile.cpp.reader.clang import SourceFile
@@ -55,7 +59,8 @@ def load(
             raise PtileError("operand", "include, define and core are for C++ files", "leave them out")
         from ptile.pto.reader import ModuleReader
 
-        return LoadedKernel(ModuleReader(path), entry, target, sync)
+        module = ModuleReader(path, dialect=dialect, target=None if target is None else targets.parse(target))
+        return LoadedKernel(module, entry, sync)
 
 
 def _macros(define: Mapping[str, object]) -> list[str]:

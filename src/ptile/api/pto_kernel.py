@@ -22,14 +22,20 @@ if TYPE_CHECKING:
 
 
 class LoadedKernel(Kernel):
-    def __init__(self, module: ModuleReader, entry: str | None, target: str | None, sync: str | None) -> None:
-        self._module, self._entry = module, module.entry(entry)
-        chosen = module.target if target is None else targets.parse(target)
-        super().__init__(self._entry[0].name, chosen, module.sync if sync is None else parse_sync(sync))
-        self._versions: dict[Target, tuple[Reading, Compiled]] = {}
-        self._read(chosen)
+    def __init__(self, module: ModuleReader, entry: str | None, sync: str | None) -> None:
+        self._module, self._entry = module, entry
+        name = module.entry(entry)[0].name
+        super().__init__(name, module.target, module.sync if sync is None else parse_sync(sync))
+        self._versions: dict[tuple[Target, bool], tuple[Reading, Compiled]] = {}
         self._positions = {param.name: k for k, param in enumerate(self._reading.program.params)}
-        self._recipe = module.source.file, module.source.text, entry, chosen.name, self._sync
+        self._recipe = (
+            module.source.file,
+            module.source.text,
+            module.stated_dialect,
+            module.target.name,
+            entry,
+            self._sync,
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         """The text goes along, so the other process runs what was loaded even if the file has changed or gone."""
@@ -53,20 +59,26 @@ class LoadedKernel(Kernel):
         types = (f"{p.dtype} array" if isinstance(p, ArrayParam) else getattr(p, "type", "") for p in params)
         return ", ".join(f"{param.name}: {type}" for param, type in zip(params, types))
 
-    def _read(self, target: Target) -> tuple[Reading, Compiled]:
-        if target not in self._versions:
-            reading = self._module.read(self._entry, target, self._sync)
+    def _read(self, target: Target, takes_block: bool = False) -> tuple[Reading, Compiled]:
+        """With `takes_block`, the caller gives what PyPTO's parameters for the block hold, in place of ptile."""
+        key = target, takes_block and bool(self._read(target)[0].supplied)
+        if key not in self._versions:
+            module = self._module.retargeted(target)
+            reading = module.read(module.entry(self._entry), self._sync, key[1])
             try:
-                self._versions[target] = reading, Compiled(passes.complete(reading.program))
+                self._versions[key] = reading, Compiled(passes.complete(reading.program))
             except PtileError as error:
                 raise error.at(reading.program.location) from None
-        return self._versions[target]
+        return self._versions[key]
 
     def _example(self, args: Sequence[Any], kwargs: Mapping[str, Any], target: Target) -> Compiled:
-        return super()._example(args, kwargs, target) if args or kwargs else self._read(target)[1]
+        """Without arguments, the kernel keeps its file's parameters, as PyPTO's runtime will pass them."""
+        return super()._example(args, kwargs, target) if args or kwargs else self._read(target, takes_block=True)[1]
 
     def _version(self, args: Sequence[Any], kwargs: Mapping[str, Any], target: Target) -> tuple[Compiled, list[Any]]:
         compiled = self._read(target)[1]
+        if len(args) + len(kwargs) > len(compiled.program.params):
+            compiled = self._read(target, takes_block=True)[1]
         params = compiled.program.params
         arguments: list[Any] = []
         given = dict(zip(params, args)) | {p: kwargs[p.name] for p in params[len(args) :] if p.name in kwargs}
@@ -83,12 +95,12 @@ class LoadedKernel(Kernel):
 
 
 @lru_cache(maxsize=64)
-def _unpickled(file: str, text: str, entry: str | None, target: str, sync: str) -> LoadedKernel:
+def _unpickled(file: str, text: str, dialect: str | None, target: str, entry: str | None, sync: str) -> LoadedKernel:
     """A pool sends the kernel with every task, and it is read for the first alone."""
     from ptile.pto.reader import ModuleReader
 
     with without_collection():
-        return LoadedKernel(ModuleReader(file, text), entry, target, sync)
+        return LoadedKernel(ModuleReader(file, text, dialect, targets.parse(target)), entry, sync)
 
 
 def _argument(param: ArrayParam | Var, given: Mapping[Any, Any], earlier: Sequence[Any]) -> Any:

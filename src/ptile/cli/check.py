@@ -29,6 +29,7 @@ def check(
     target: options.Target = None,
     blocks: options.Blocks = 1,
     sync: options.Sync = None,
+    dialect: options.Dialect = None,
     include: options.Include = None,
     define: options.Define = None,
     core: options.Core = None,
@@ -37,7 +38,7 @@ def check(
     is_loaded = False
     try:
         with progress("checking"), redirect_stdout(sys.stderr if json else sys.stdout):
-            found = kernels.find(kernel, target, sync, include, define, core)
+            found = kernels.find(kernel, target, sync, include, define, core, dialect)
             is_loaded = True
             report = found.check(*arguments.parse(found, args, ("check", kernel), blocks), blocks=blocks, values=False)
         status = int(not report.ok)

@@ -2,6 +2,7 @@
 
 import sys
 from contextlib import redirect_stdout
+from itertools import takewhile
 from pathlib import Path
 from typing import Annotated
 
@@ -46,6 +47,7 @@ def emit(
     target: options.Target = None,
     blocks: Annotated[int, typer.Option(min=1, help="No effect: the text is the same for any number.")] = 1,
     sync: options.Sync = None,
+    dialect: options.Dialect = None,
     include: options.Include = None,
     define: options.Define = None,
     core: options.Core = None,
@@ -63,10 +65,13 @@ def emit(
     target = _agreed(target, pto_arch and _ARCHITECTURES[pto_arch.lower()], "--target and --pto-arch")
     sync = _agreed(sync, "auto" if insert_sync else None, "--sync and --enable-insert-sync")
     with redirect_stdout(sys.stderr):
-        found = kernels.find(kernel, target, sync, include, define, core)
+        found = kernels.find(kernel, target, sync, include, define, core, dialect)
         _check_level(found, pto_level)
         format = format or ("pto" if output and output.suffix == ".pto" else "cpp")
         text = found.emit(format, *(arguments.parse(found, args, ("emit", kernel)) if args else ()))
+    if format == "pto":
+        for line in takewhile(lambda line: line.startswith("// "), text.splitlines()):
+            print(f"note: {line.removeprefix('// ')}", file=sys.stderr)
     if output is None or str(output) == "-":
         sys.stdout.write(text)
     else:

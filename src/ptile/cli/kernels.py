@@ -35,13 +35,16 @@ def find(
     include: Sequence[str] | None = None,
     define: Sequence[str] | None = None,
     core: str | None = None,
+    dialect: str | None = None,
 ) -> Kernel:
     path, entry = split(name)
     if path.suffix.lower() != ".py":
         macros = {name: value if equals else None for name, equals, value in (d.partition("=") for d in define or ())}
-        kernel = load(path, entry, target=target, sync=sync, include=include or (), define=macros, core=core)
-    elif include or define or core:
-        raise PtileError("syntax", "-I, -D and --core are for C++ files", "leave them out")
+        kernel = load(
+            path, entry, target=target, sync=sync, include=include or (), define=macros, core=core, dialect=dialect
+        )
+    elif include or define or core or dialect:
+        raise PtileError("syntax", "-I, -D and --core are for C++ files, and --dialect is for .pto", "leave them out")
     else:
         kernel = _from_python(path, entry, target, sync)
     kernel._positions = {}  # a command's options have dashes, so none can be meant for a parameter

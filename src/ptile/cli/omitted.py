@@ -94,7 +94,7 @@ def _made_up(
     from ptile.pto.reader.sizes import implied_shape, read_arrays
 
     known = {**numbers, BLOCK_IDX: blocks - 1, BLOCK_NUM: blocks, SUBBLOCK_IDX: 1, SUBBLOCK_NUM: 2}
-    read = read_arrays(kernel._example((), {}, kernel._target).lowered)
+    read = read_arrays(kernel._read(kernel._target)[1].lowered)
     random = {param for param in params if param in read and param.dtype.is_float and param.dtype.numpy_name}
     return {p: ("randn" if p in random else "zeros", implied_shape(kernel._reading, p, known)) for p in params}
 
@@ -107,6 +107,6 @@ def _steering(kernel: LoadedKernel, params: Sequence[ArrayParam | Var]) -> list[
     from ptile.check.relevance import relevant_steps
 
     tensors = [param for param in params if isinstance(param, ArrayParam)]
-    steps = relevant_steps(kernel._example((), {}, kernel._target).lowered, {param: param for param in tensors})
+    steps = relevant_steps(kernel._read(kernel._target)[1].lowered, {param: param for param in tensors})
     found = {a.space for step in steps for a in step.reads if isinstance(step, Read) or not a.dtype.is_float}
     return [param for param in tensors if param in found]

@@ -24,6 +24,11 @@ Sync = Annotated[
     typer.Option(metavar="manual|auto", help="manual: the kernel's flags are all there are. auto: add the missing."),
 ]
 
+Dialect = Annotated[
+    str | None,
+    typer.Option(metavar="2026-04|2026-08", help="Of a .pto file. By default the newer, unless it shows its age."),
+]
+
 _CPP = "For C++"
 Include = Annotated[
     list[str] | None, typer.Option("-I", metavar="DIR", help="A folder of headers.", rich_help_panel=_CPP)

@@ -23,13 +23,14 @@ def profile(
     target: options.Target = None,
     blocks: options.Blocks = 1,
     sync: options.Sync = None,
+    dialect: options.Dialect = None,
     include: options.Include = None,
     define: options.Define = None,
     core: options.Core = None,
 ) -> None:
     """Estimate the cycles on the device, and show which pipes and lines they go to."""
     with progress("profiling"):
-        found = kernels.find(kernel, target, sync, include, define, core)
+        found = kernels.find(kernel, target, sync, include, define, core, dialect)
         arguments.protect_inputs([output] if output else [], kernel, args)
         result = found.profile(*arguments.parse(found, args, ("profile", kernel), blocks), blocks=blocks)
         if output:

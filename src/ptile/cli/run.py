@@ -43,6 +43,7 @@ def run(
     target: options.Target = None,
     blocks: options.Blocks = 1,
     sync: options.Sync = None,
+    dialect: options.Dialect = None,
     include: options.Include = None,
     define: options.Define = None,
     core: options.Core = None,
@@ -51,7 +52,7 @@ def run(
 ) -> None:
     """Run a kernel, and summarise the arrays that it writes. Input files are never changed."""
     with progress("running"):
-        found = kernels.find(kernel, target, sync, include, define, core)
+        found = kernels.find(kernel, target, sync, include, define, core, dialect)
         values = arguments.parse(found, args, ("run", kernel), blocks)
         compiled, launch = found._launch(values, {}, blocks, None)
         written = {launch.arguments[position].address: param.name for position, param, _ in compiled.outputs}

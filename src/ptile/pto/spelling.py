@@ -13,12 +13,36 @@ from ptile.isa.control import comm
 from ptile.isa.declare.scratch import ScratchOperand
 from ptile.isa.declare.spelling import Attribute, PtoSpelling
 from ptile.isa.declare.table import TABLE, Instruction, Overload
-from ptile.machine.enums import Pipe
+from ptile.machine.enums import MxQuantAlg, Pipe, QuantMode, ReluPreMode, SyncCoreType
 
 EVENT_PIPES = {"TLOAD": Pipe.MTE2, "TSTORE_VEC": Pipe.MTE3, "TSTORE_ACC": Pipe.FIX, "TMOV_M2L": Pipe.MTE1}
 EVENT_PIPES |= {"TMATMUL": Pipe.M, "TVEC": Pipe.V, "TMOV_M2B": Pipe.MTE1, "TMOV_M2S": Pipe.FIX, "TMOV_M2V": Pipe.V}
 EVENT_PIPES |= {"TMOV_V2M": Pipe.FIX, "TVECWAIT_EVENT": Pipe.V}
 
+CORE_TYPES = {"aiv_only": SyncCoreType.AIVOnly, "aic_only": SyncCoreType.AICOnly, "mix": SyncCoreType.Mix}
+SIGNALLING_PIPES = (Pipe.FIX, Pipe.MTE1, Pipe.MTE2, Pipe.MTE3, Pipe.V)  # those that PTOAS lets signal another A5 core
+
+EPILOGUE = "acc_push_epilogue"  # on a FIFO's declaration: how an accumulator is converted as it is pushed
+FRONTEND_ID = "__pto.frontend_id"  # on the declaration of a FIFO with a handle: the id that `set_quant_*` names
+PUSH_RELUS = {"no_relu": ReluPreMode.NoRelu, "normal_relu": ReluPreMode.NormalRelu}
+PUSH_QUANTS = {"no_convert": QuantMode.NoQuant, "f32_f16": QuantMode.F322F16, "f32_bf16": QuantMode.F322BF16}
+PUSH_QUANTS |= {
+    f"{mode.removeprefix('V').lower()}_{'vec' if mode.startswith('V') else 'scalar'}": mode
+    for mode in QuantMode
+    if mode not in PUSH_QUANTS.values()
+}
+
+MX_ALGORITHMS = {
+    (format, alg): MxQuantAlg(f"{alg.title()}MxFp{bits}")
+    for format, bits in (("MXFP8", "8E4M3"), ("MXFP4_E2M1", "4E2M1"))
+    for alg in ("ocp", "nv")
+}
+"""By the `quant_type` and the `quantScaleAlg` of `pto.tquant.mx`."""
+
+FAMILY = "ptile.family"  # on `pto.alloc_tile`: tiles with one number are views of one another, or one tile that moved
+CREDIT = "ptile.credit"  # on a signal or a wait that only cancels one of the credits that an A5 FIFO starts with
+
+_PRECISE = ("Div", "Exp", "Log", "Sqrt", "Rsqrt", "Recip", "Fmod", "Rem", "Pow")  # the algorithms that PTOAS passes on
 _SLOT = re.compile(r"(\w+)(\?)?(?:\*(\d+))?(?::(\S+))?")
 
 
@@ -38,12 +62,23 @@ def spellings(entry: Instruction[...]) -> list[PtoSpelling]:
     on_data = {Tile, GlobalTensor} & {*next(iter(entry.forms[0].types.values()), ())}
     regular = on_data and entry.pipes != Pipe.S and entry.__module__ != comm.__name__
     records = entry.pto or ((PtoSpelling(),) if regular else ())
-    return [replace(record, name=record.name or entry.name) for record in records]
+    precision = Attribute("precisionType", "precision", f"#pto<{entry.cpp.algorithm.lower()}_precision {{}}>")
+    added = (precision,) * (entry.cpp.algorithm in _PRECISE)
+    return [replace(each, name=each.name or entry.name, attributes=each.attributes + added) for each in records]
 
 
-def operations() -> dict[str, tuple[Instruction[...], PtoSpelling]]:
-    """By their full names. A name that two instructions share belongs to the one declared first."""
-    return {f"pto.{record.name}": (entry, record) for entry in reversed(TABLE.values()) for record in spellings(entry)}
+def operations() -> dict[str, list[tuple[Instruction[...], PtoSpelling]]]:
+    """By their full names, with what each may stand for in the order of declaration."""
+    found: dict[str, list[tuple[Instruction[...], PtoSpelling]]] = {}
+    for entry in TABLE.values():
+        for record in spellings(entry):
+            found.setdefault(f"pto.{record.name}", []).append((entry, record))
+    return found
+
+
+def is_scaled(quant: str) -> bool:
+    """Whether a push takes a scale that was latched before."""
+    return quant not in (QuantMode.NoQuant, QuantMode.F322F16, QuantMode.F322BF16)
 
 
 @cache
@@ -75,7 +110,7 @@ def layouts(entry: Instruction[...], form: Overload, record: PtoSpelling) -> lis
 
 def attribute_text(attribute: Attribute, value: Any) -> str:
     if attribute.members:
-        value = attribute.members.index(value)
+        value = (attribute.words or range(len(attribute.members)))[attribute.members.index(value)]
     elif isinstance(value, str):
         value = re.sub("(?<=[a-z])(?=[A-Z])", "_", value).lower() if attribute.snake else value.removeprefix("CAST_")
     return attribute.form.format(value) if attribute.form else str(bool(value)).lower()
@@ -87,8 +122,9 @@ def option_value(entry: Instruction[...], attribute: Attribute, value: Any) -> A
     def plain(word: str) -> str:
         return word.removeprefix("CAST_").replace("_", "").lower()
 
-    if not isinstance(value, str):
-        return next((member for number, member in enumerate(attribute.members) if number == value), value)
+    if attribute.members or not isinstance(value, str):
+        written = attribute.words or range(len(attribute.members))
+        return next((member for word, member in zip(written, attribute.members) if word == value), value)
     members = (member for form in entry.forms for member in form.choices.get(attribute.parameter, ()))
     return next((member for member in members if plain(member) == plain(value)), value)
 
@@ -107,6 +143,3 @@ def by_keyword(name: str, *readings: Mapping[str, Any]) -> tuple[int, dict[str, 
     reason = min(reasons, key=lambda text: "keyword" in text)  # a form with these parameters says more than another
     choices = " or ".join(form.spelled(name) for _, form, _ in forms)
     raise PtileError("operand", f"{name}: {reason}", f"give it the operands of {choices}")
-
-
-FAMILY = "ptile.family"  # on `pto.alloc_tile`: tiles with one number are views of one another, or one tile that moved

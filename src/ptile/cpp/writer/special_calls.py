@@ -13,6 +13,7 @@ from ptile.ir.access import tile_access
 from ptile.ir.expr import Var, same
 from ptile.ir.indexed_steps import COUNT_BITS
 from ptile.ir.program import Call
+from ptile.isa.control.debug import conversion_of
 from ptile.isa.declare.spelling import Handlers
 from ptile.machine.dtypes import DType, f32, i32, u32
 
@@ -107,6 +108,27 @@ def _dsb(out: Operands, call: Call) -> None:
     if call.arguments["fence"]:
         out.call("pipe_barrier", "PIPE_ALL")
     out.call("dsb", "DSB_DDR")
+
+
+@SPECIAL.of("print_scalar")
+def _print_scalar(out: Operands, call: Call) -> None:
+    """The value is cast to the type that the conversion takes."""
+    conversion = conversion_of(format := call.arguments["format"])
+    assert conversion
+    type = "float" if conversion[3] in "fFeEgG" else "int64_t" if conversion[2] in ("l", "ll", "z") else "int32_t"
+    text = "".join(chr(b) if 32 <= b < 127 and b not in b'"\\?' else f"\\{b:03o}" for b in format.encode())
+    out.call("cce::printf", f'"{text}"', f"{type}({out.scalars(call.arguments['value'])})")
+
+
+@SPECIAL.of("taddrelu")
+def _taddrelu(out: Operands, call: Call) -> None:
+    dst = call.arguments["dst"]
+    regular(out, replace(call, op="tadd"))
+    out.call("pipe_barrier", "PIPE_V")
+    regular(
+        out,
+        replace(call, op="tmaxs", arguments={"dst": dst, "src": dst, "scalar": 0, "tmp": None, "precision": "DEFAULT"}),
+    )
 
 
 @SPECIAL.of("tmrgsort")

@@ -12,7 +12,7 @@ from ptile.ir.tensor import GlobalTensor, View
 from ptile.ir.tile import Tile
 from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.rules import DEVICES, Rule
-from ptile.isa.declare.spelling import PtoSpelling
+from ptile.isa.declare.spelling import Attribute, PtoSpelling
 from ptile.isa.declare.table import instruction, obeying, on, overloaded
 from ptile.isa.declare.views import avoid_overlap, global_access
 from ptile.isa.numerics.formats import convert, widen
@@ -26,6 +26,19 @@ STAGED = frozenset({"tput", "tget", "tbroadcast", "comm_tgather", "comm_tscatter
 _FOLDS: dict[str, Fold] = {ReduceOp.Sum: "sum", ReduceOp.Max: "max", ReduceOp.Min: "min"}
 SESSION, EVENT = "!pto.async_session", "!pto.async_event"  # the types of the handles in `.pto`
 _CALLED = "( %ins* : :ins ) {} -> !"
+_COPY = "( %dst , %src , buf ( %stage (? , %pong )? ) : :dst , :src , :stage (? , :pong )? ) {}"
+_SIGNAL = "( %signal , %value : :signal , :value ) {}"
+_ATOMIC = Attribute("atomicType", "atomic", "#pto<atomic_type {}>", always=True)
+_TEST = Attribute("cmp", "cmp", "#pto<wait_cmp {}>", always=True)
+
+
+def _collective(name: str, local: list[str], stage: str = "stage", *attributes: Attribute) -> PtoSpelling:
+    """`local` names the operands before the staging tiles, of which the first is a view."""
+    names, types = (" , ".join(mark + operand for operand in local) for mark in "%:")
+    format = f"( {names} , recv ( %{stage} (? , %pong )? ) , group ( %group* ) : "
+    format += f"{types} , :{stage} (? , :pong )? , :group ) {{}}"
+    operands = " ".join((f"{local[0]}:fixed", *local[1:], stage, "pong? group:fixed ->"))
+    return PtoSpelling(operands, attributes, format, name=f"comm.{name}")
 
 
 def _far(op: CallContext, view: View, written: bool = False) -> Far:
@@ -144,6 +157,7 @@ def _through(op: CallContext, tiles: tuple[Access, ...], deliveries: list[Delive
     op.steps += [*deliveries, Order("handshake", (Pipe.MTE3, Pipe.MTE2))]
 
 
+@PtoSpelling("dst src stage pong? ->", (_ATOMIC,), _COPY, name="comm.tput")
 @obeying(*_staging_rules("TPut", _cuts_dst))
 @instruction(pipe=Pipe.MTE3, dtypes=MOVABLE)
 def tput(
@@ -171,6 +185,7 @@ def tput(
     )
 
 
+@PtoSpelling("dst:fixed src:fixed stage pong? ->", format=_COPY, name="comm.tget")
 @obeying(*_staging_rules("TGet", _cuts_dst))
 @instruction(pipe=Pipe.MTE3, dtypes=MOVABLE)
 def tget(op: CallContext, dst: GlobalTensor, src: GlobalTensor, stage: Tile, pong: Tile | None = None) -> None:
@@ -204,6 +219,7 @@ def _shares(op: CallContext, whole: GlobalTensor, group: Group, written: bool = 
     return shares
 
 
+@_collective("tbroadcast", ["src"])
 @obeying(*_staging_rules("TBroadCast", _cuts_members))
 @instruction(pipe=Pipe.MTE3, dtypes=MOVABLE)
 def tbroadcast(op: CallContext, group: Group, src: GlobalTensor, stage: Tile, pong: Tile | None = None) -> None:
@@ -218,6 +234,7 @@ def tbroadcast(op: CallContext, group: Group, src: GlobalTensor, stage: Tile, po
     )
 
 
+@_collective("tgather", ["dst"])
 @obeying(*_staging_rules("TGather", _cuts_members))
 @instruction(pipe=Pipe.MTE3, dtypes=MOVABLE)
 def comm_tgather(op: CallContext, group: Group, dst: GlobalTensor, stage: Tile, pong: Tile | None = None) -> None:
@@ -226,6 +243,7 @@ def comm_tgather(op: CallContext, group: Group, dst: GlobalTensor, stage: Tile, 
     _through(op, _staging(op, dst.view, stage, pong), [Deliver(Pipe.MTE3, share, (member,)) for share, member in pairs])
 
 
+@_collective("tscatter", ["src"])
 @obeying(*_staging_rules("TScatter", _cuts_members))
 @instruction(pipe=Pipe.MTE3, dtypes=MOVABLE)
 def comm_tscatter(op: CallContext, group: Group, src: GlobalTensor, stage: Tile, pong: Tile | None = None) -> None:
@@ -234,6 +252,7 @@ def comm_tscatter(op: CallContext, group: Group, src: GlobalTensor, stage: Tile,
     _through(op, _staging(op, src.view, stage, pong), [Deliver(Pipe.MTE3, member, (share,)) for share, member in pairs])
 
 
+@_collective("treduce", ["dst", "acc"], "recv", Attribute("reduceOp", "reduce_op", "#pto<reduce_op {}>", always=True))
 @obeying(*_staging_rules("TReduce", _cuts_dst, "MTE2->V, V->MTE2, V->MTE3 and MTE3->MTE2"))
 @overloaded(pipe=Pipe.MTE3, dtypes=on(ARITHMETIC, WIDE))
 def treduce(
@@ -268,7 +287,7 @@ def _reduce_with_pong(
     )
 
 
-@PtoSpelling("scratch workspace:pointer ->", format=_CALLED, result=SESSION)
+@PtoSpelling("scratch workspace:pointer ->", format=_CALLED, name="comm.build_async_session", result=SESSION)
 @instruction(pipe=Pipe.S, result="int")
 def build_async_session(op: CallContext, scratch: Tile, workspace: GlobalTensor) -> None:
     """Returns the session that asynchronous copies need. A device keeps its queue in `scratch` and `workspace`."""
@@ -290,21 +309,21 @@ def _start_copy(op: CallContext, dst: Far, src: Far, *views: View) -> None:
     op.steps.append(Deliver(Pipe.SDMA, dst, (src,), event=event))
 
 
-@PtoSpelling(f"dst:flat src:flat session:{SESSION} ->", format=_CALLED, result=EVENT)
+@PtoSpelling(f"dst:flat src:flat session:{SESSION} ->", format=_CALLED, name="comm.tput_async", result=EVENT)
 @instruction(pipe=Pipe.SDMA, result="int")
 def tput_async(op: CallContext, dst: GlobalTensor, src: GlobalTensor, session: Value) -> None:
     """Starts to copy a contiguous local view to any rank, and returns an event. No flag or barrier waits for it."""
     _start_copy(op, _far(op, dst.view, written=True), _local(op, src.view, "the source"), dst.view, src.view)
 
 
-@PtoSpelling(f"dst:flat src:flat session:{SESSION} ->", format=_CALLED, result=EVENT)
+@PtoSpelling(f"dst:flat src:flat session:{SESSION} ->", format=_CALLED, name="comm.tget_async", result=EVENT)
 @instruction(pipe=Pipe.SDMA, result="int")
 def tget_async(op: CallContext, dst: GlobalTensor, src: GlobalTensor, session: Value) -> None:
     """Starts to copy a contiguous view on any rank to a local one, and returns an event."""
     _start_copy(op, _local(op, dst.view, "the destination", written=True), _far(op, src.view), dst.view, src.view)
 
 
-@PtoSpelling(f"event:{EVENT} session:{SESSION} ->", format=_CALLED, result="i1")
+@PtoSpelling(f"event:{EVENT} session:{SESSION} ->", format=_CALLED, name="comm.wait_async_event", result="i1")
 @instruction(pipe=Pipe.S, result="bool")
 def wait_async_event(op: CallContext, event: Value, session: Value) -> None:
     """Waits for an asynchronous copy, and for those that the core started before it. Returns True."""
@@ -315,7 +334,7 @@ def wait_async_event(op: CallContext, event: Value, session: Value) -> None:
     op.answer = True
 
 
-@PtoSpelling(f"event:{EVENT} session:{SESSION} ->", format=_CALLED, result="i1")
+@PtoSpelling(f"event:{EVENT} session:{SESSION} ->", format=_CALLED, name="comm.test_async_event", result="i1")
 @instruction(pipe=Pipe.S, result="bool")
 def test_async_event(op: CallContext, event: Value, session: Value) -> None:
     """Whether such a copy is complete. In ptile it always is by then."""
@@ -329,6 +348,12 @@ def _check_words(op: CallContext, signal: GlobalTensor, value: Value) -> None:
     op.require(fits, "operand", "the value {} does not fit i32", value, fix="use a smaller one")
 
 
+@PtoSpelling(
+    "signal:single value:i32 ->",
+    (Attribute("notifyOp", "notify_op", "#pto<notify_op {}>", always=True),),
+    _SIGNAL,
+    name="comm.tnotify",
+)
 @instruction(pipe=Pipe.S)
 def tnotify(op: CallContext, signal: GlobalTensor, value: Value, notify_op: NotifyOp | str = "AtomicAdd") -> None:
     """Adds to one i32 on any rank, or sets it. It runs on S, so order the transfers that it announces before it.
@@ -348,12 +373,14 @@ def _poll(op: CallContext, signal: GlobalTensor, value: Value, cmp: str) -> None
     op.steps.append(Poll(False, Pipe.S, -1, words=words, comparison=WaitCmp(cmp), value=value, target=op.result))
 
 
+@PtoSpelling("signal:fixed value:i32 ->", (_TEST,), _SIGNAL, name="comm.twait")
 @instruction(pipe=Pipe.S)
 def twait(op: CallContext, signal: GlobalTensor, value: Value, cmp: WaitCmp | str = "GE") -> None:
     """Holds up the core until every element of a local i32 view compares so with `value`."""
     _poll(op, signal, value, cmp)
 
 
+@PtoSpelling("signal:fixed value:i32 ->", (_TEST,), f"{_SIGNAL} -> !", name="comm.ttest", result="i1")
 @instruction(pipe=Pipe.S, result="bool")
 def ttest(op: CallContext, signal: GlobalTensor, value: Value, cmp: WaitCmp | str = "GE") -> None:
     """The test of `twait`, returned at once."""

@@ -1,17 +1,20 @@
 """Printing."""
 
+import math
+import re
 import sys
 from functools import partial
 from typing import Any
 
 from numpy.typing import NDArray
 
+from ptile.ir.expr import Number, lift
 from ptile.ir.steps import Host, Order
 from ptile.ir.tensor import GlobalTensor
 from ptile.ir.tile import Tile
 from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.footprints import stage
-from ptile.isa.declare.spelling import PtoSpelling
+from ptile.isa.declare.spelling import NO_FUNCTION, Attribute, PtoSpelling
 from ptile.isa.declare.table import instruction, on
 from ptile.isa.declare.views import global_access
 from ptile.machine.dtypes import EVERY, INTS, DType, F, listed
@@ -22,6 +25,7 @@ _DIGITS: dict[str, tuple[int, int]] = {
     PrintFormat.Width8_Precision2: (8, 2),
     PrintFormat.Width10_Precision6: (10, 6),
 }
+_CONVERSION = re.compile(r"%%|(%[-+ #0]{0,5}\d{0,2}(?:\.\d{0,2})?)(hh?|ll?|z)?([diuxXofFeEgG])|%")
 
 
 def _show(title: str, dtype: DType, format: str, elements: NDArray[Any]) -> None:
@@ -34,7 +38,7 @@ def _show(title: str, dtype: DType, format: str, elements: NDArray[Any]) -> None
     sys.stdout.write("\n".join([heading, *lines, ""]))  # in one piece, as other blocks may be printing too
 
 
-@PtoSpelling("src ->", format="ins(%:) {}")
+@PtoSpelling("src tmp? ->", (Attribute("printFormat", "format", "#pto<print_format {}>"),), "ins(%:) {}", "%ins %ins*")
 @instruction(pipe=Pipe.S, dtypes=on(F | INTS, generic=EVERY))
 def tprint(
     op: CallContext,
@@ -63,3 +67,30 @@ def tprint(
     if op.on_device and tmp is not None and isinstance(src, Tile) and src.loc != TileType.Vec:
         stage(op, tmp, src)
     op.steps.append(Host(partial(_show, title, region.dtype, format), (), (region,)))
+
+
+def conversion_of(format: str) -> re.Match[str] | None:
+    """The one conversion in a format of C's `printf`: its flags and sizes, its length, and its letter."""
+    found = [match for match in _CONVERSION.finditer(format) if match[0] != "%%"]
+    return found[0] if len(found) == 1 and found[0][3] else None
+
+
+def _show_scalar(conversion: re.Match[str], value: float) -> None:
+    flags, length, letter = conversion.groups()
+    if letter in "diuxXo":
+        bits, whole = 64 if length in ("l", "ll", "z") else 32, int(value) if math.isfinite(value) else 0
+        value = whole if letter in "di" else whole % (1 << bits)
+    before, after = conversion.string[: conversion.start()], conversion.string[conversion.end() :]
+    sys.stdout.write(f"{before}{flags}{letter}{after}" % value)
+
+
+@NO_FUNCTION
+@instruction(pipe=Pipe.S)
+def print_scalar(op: CallContext, value: Number, *, format: str = "%f") -> None:
+    """Prints a run-time number, by a format of C's `printf` that has one conversion. It adds no line break.
+
+    A device prints only in a debug build.
+    """
+    if (conversion := conversion_of(format)) is None:
+        op.refuse("the format {} is not for one number", repr(format[:60]), fix="give it one %d, %u, %x, %f, %e or %g")
+    op.steps.append(Host(partial(_show_scalar, conversion), (), (), (lift(value),)))

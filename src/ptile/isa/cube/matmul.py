@@ -11,7 +11,7 @@ from ptile.ir.tile import Tile
 from ptile.isa.cube.placement import SAME_PITCH, left_operand, packed
 from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.rules import DEVICES, Rule
-from ptile.isa.declare.spelling import NO_FUNCTION, PtoSpelling
+from ptile.isa.declare.spelling import NO_FUNCTION, Attribute, PtoSpelling
 from ptile.isa.declare.table import Instruction, instruction, named_after, obeying, on, overloaded
 from ptile.isa.numerics.formats import convert
 from ptile.machine.dtypes import (
@@ -40,6 +40,7 @@ _SCALE_SHIFT = 4
 LARGEST = 4095  # of M, K and N on a device
 _TF32 = "tf32"  # the register, which holds 0 while the mode is off
 _TF32_ROUNDING: dict[str, int] = {RoundMode.CAST_RINT: 1, RoundMode.CAST_ROUND: 2}
+_PHASE = (Attribute("accPhase", "phase", "#pto<acc_phase {}>"),)
 
 
 def _accumulator_type(op: CallContext, c: Tile, a: Tile, b: Tile) -> DType:
@@ -194,6 +195,7 @@ def starting_value(op: CallContext, c: Tile, out: Access, onto: Tile | None, bia
     return load(out)
 
 
+@PtoSpelling(attributes=_PHASE)
 @obeying(*_RULES, _FRACTAL_ROWS)
 @instruction(pipe=Pipe.M, dtypes=INPUTS)
 def tmatmul(op: CallContext, c: Tile, a: Tile, b: Tile, *, phase: Phase | str = "Unspecified") -> None:
@@ -204,7 +206,7 @@ def tmatmul(op: CallContext, c: Tile, a: Tile, b: Tile, *, phase: Phase | str = 
     _multiply(op, c, a, b)
 
 
-@PtoSpelling("c_in a b -> c_out | c a b -> c", name="tmatmul.acc")
+@PtoSpelling("c_in a b -> c_out | c a b -> c", _PHASE, name="tmatmul.acc")
 @obeying(*_RULES, _FRACTAL_ROWS)
 @overloaded(pipe=Pipe.M, dtypes=INPUTS)
 def tmatmul_acc(
@@ -219,7 +221,7 @@ def _in_place(op: CallContext, c: Tile, a: Tile, b: Tile, *, phase: Phase | str 
     _multiply(op, c, a, b, onto=c)
 
 
-@PtoSpelling(name="tmatmul.bias")
+@PtoSpelling(attributes=_PHASE, name="tmatmul.bias")
 @obeying(*_RULES, _FRACTAL_ROWS, _ONE_BIAS_ROW)
 @instruction(pipe=Pipe.M, dtypes=INPUTS)
 def tmatmul_bias(op: CallContext, c: Tile, a: Tile, b: Tile, bias: Tile, *, phase: Phase | str = "Unspecified") -> None:
@@ -227,6 +229,7 @@ def tmatmul_bias(op: CallContext, c: Tile, a: Tile, b: Tile, bias: Tile, *, phas
     _multiply(op, c, a, b, bias=bias)
 
 
+@PtoSpelling(attributes=_PHASE)
 @obeying(*_RULES)
 @instruction(pipe=Pipe.M, dtypes=INPUTS)
 def tgemv(op: CallContext, c: Tile, a: Tile, b: Tile, *, phase: Phase | str = "Unspecified") -> None:
@@ -234,7 +237,7 @@ def tgemv(op: CallContext, c: Tile, a: Tile, b: Tile, *, phase: Phase | str = "U
     _multiply(op, c, a, b, one_row=True)
 
 
-@PtoSpelling(name="tgemv.acc")
+@PtoSpelling(attributes=_PHASE, name="tgemv.acc")
 @obeying(*_RULES)
 @instruction(pipe=Pipe.M, dtypes=INPUTS)
 def tgemv_acc(
@@ -244,7 +247,7 @@ def tgemv_acc(
     _multiply(op, c_out, a, b, onto=c_in, one_row=True)
 
 
-@PtoSpelling(name="tgemv.bias")
+@PtoSpelling(attributes=_PHASE, name="tgemv.bias")
 @obeying(*_RULES, _ONE_BIAS_ROW)
 @instruction(pipe=Pipe.M, dtypes=INPUTS)
 def tgemv_bias(op: CallContext, c: Tile, a: Tile, b: Tile, bias: Tile, *, phase: Phase | str = "Unspecified") -> None:
@@ -328,8 +331,8 @@ def microscaled(member: Callable[[], bool]) -> Instruction[...]:
     return declared
 
 
-@PtoSpelling("a a_scale b b_scale -> c", name="tmatmul.mx")
-@PtoSpelling("c_in a a_scale b b_scale -> c_out", name="tmatmul.mx.acc")
+@PtoSpelling("a a_scale b b_scale -> c", _PHASE, name="tmatmul.mx")
+@PtoSpelling("c_in a a_scale b b_scale -> c_out", _PHASE, name="tmatmul.mx.acc")
 @PtoSpelling("a a_scale b b_scale bias -> c", name="tmatmul.mx.bias")
 @obeying(*_RULES, _FRACTAL_ROWS, _ONE_BIAS_ROW)
 @microscaled
@@ -341,8 +344,8 @@ def tmatmul_mx() -> bool:
     return False
 
 
-@PtoSpelling("a a_scale b b_scale -> c", name="tgemv.mx")
-@PtoSpelling("c_in a a_scale b b_scale -> c_out", name="tgemv.mx.acc")
+@PtoSpelling("a a_scale b b_scale -> c", _PHASE, name="tgemv.mx")
+@PtoSpelling("c_in a a_scale b b_scale -> c_out", _PHASE, name="tgemv.mx.acc")
 @PtoSpelling("a a_scale b b_scale bias -> c", name="tgemv.mx.bias")
 @obeying(*_RULES, _ONE_BIAS_ROW)
 @microscaled

@@ -34,6 +34,7 @@ class Attribute(NamedTuple):
 
 I32 = "{:d} : i32"
 RELU = Attribute("reluPreMode", "relu", "#pto<relu_pre_mode {}>")
+GROUP_AXIS = Attribute("grpAxis", "grp_axis", "#pto<mx_group_axis {}>", members=(0, 1), words=("axis0", "axis1"))
 
 
 def mask_attributes(*axes: str) -> tuple[Attribute, Attribute]:

@@ -57,6 +57,8 @@ _ATOMICS = {
     "generic": dict.fromkeys(_FOLDS, NUMBERS),
 }
 _ATOMIC = Attribute("scatterAtomicOp", "atomic", "#pto<scatter_atomic_op {}>")
+_COALESCE = Attribute("coalesce", "coalesce", "#pto<coalesce {}>", always=True)
+_CONFLICT = Attribute("scatterConflict", "conflict", "#pto<scatter_conflict {}>")
 
 
 def _table(op: CallContext, tensor: GlobalTensor, tile: Tile, by_row: bool) -> Access:
@@ -159,7 +161,11 @@ def _leave(op: CallContext) -> None:
     _handshakes(op, (Pipe.V, Pipe.S), *((Pipe.S, pipe) for pipe in (Pipe.V, Pipe.MTE2, Pipe.MTE3)))
 
 
-@PtoSpelling("src indexes -> dst", (Attribute("gatherOob", "oob", "#pto<gather_oob {}>"),))
+@PtoSpelling(
+    "src indexes scratch? -> dst",
+    (_COALESCE, Attribute("gatherOob", "oob", "#pto<gather_oob {}>")),
+    generic="%ins %ins %outs %ins*",
+)
 @obeying(*GATHERS)
 @instruction(pipe="V; MTE2 for Mat", dtypes=MOVABLE)
 def mgather(
@@ -201,7 +207,7 @@ def mgather(
     _leave(op)
 
 
-@PtoSpelling(attributes=(Attribute("scatterOob", "oob", "#pto<scatter_oob {}>"), _ATOMIC))
+@PtoSpelling(attributes=(_COALESCE, _ATOMIC, Attribute("scatterOob", "oob", "#pto<scatter_oob {}>"), _CONFLICT))
 @obeying(*SCATTERS)
 @instruction(pipe=Pipe.V, dtypes=MOVABLE)
 def mscatter(

@@ -283,7 +283,7 @@ def store(op: CallContext, dst: GlobalTensor, src: Tile, word: Formula | None, a
     op.steps.append(Map(out, value, atomic=atomic == AtomicType.AtomicAdd))
 
 
-@PtoSpelling("src pre_quant_scalar?:i64 -> dst", _STORE_ATTRIBUTES, TYPED_ONE_BY_ONE, "%ins %outs %ins*")
+@PtoSpelling("src pre_quant_scalar?:i64 -> dst", _STORE_ATTRIBUTES, TYPED_ONE_BY_ONE, "%ins %outs %ins* %ins*")
 @CppSpelling("phase? src dst atomic relu")
 @obeying(*STORES, NO_I16_STORE)
 @instruction(pipe="MTE3; FIX from Acc", dtypes=MOVABLE)
@@ -312,6 +312,7 @@ def tstore(
     store(op, dst, src, scalar_word(op, pre_quant_scalar), atomic, relu)
 
 
+@PtoSpelling("src fp -> dst", (_ATOMIC, RELU), "ins ( %src : :src fp %fp : :fp ) outs(%:) {}", name="tstore")
 @CppSpelling("src dst fp atomic relu")
 @obeying(*STORES, NO_I16_STORE, WORDS_ALIGNED)
 @instruction(pipe="FIX", dtypes=on(frozenset({f32, i32})))

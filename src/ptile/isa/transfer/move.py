@@ -13,7 +13,7 @@ from ptile.isa.cube.img2col import borrow_registers
 from ptile.isa.cube.placement import drained, filled_shape, laid_out, left_operand, packed, repacked
 from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.footprints import spill, spill_to_block
-from ptile.isa.declare.spelling import RELU, TYPED_ONE_BY_ONE, Attribute, CppSpelling, PtoSpelling
+from ptile.isa.declare.spelling import GROUP_AXIS, RELU, TYPED_ONE_BY_ONE, Attribute, CppSpelling, PtoSpelling
 from ptile.isa.declare.table import instruction, obeying, on, overloaded
 from ptile.isa.transfer import move_rules
 from ptile.machine.convolution import FILTERS
@@ -44,6 +44,15 @@ Words = Callable[[Access], Formula | None]
 Placing = Callable[[Value, Value], Access]
 _BY_ROUTE = "V from Vec to Vec; MTE1 from Mat, but FIX to Scaling; FIX from Acc; MTE3 from Vec to Mat"
 _ATTRIBUTES = RELU, Attribute("accToVecMode", "acc_mode", "#pto.acc_to_vec_mode<{}>")
+_WINDOW = "src index_row index_col"
+_WINDOW_IN_GENERIC_FORM = "%ins %ins %ins %outs %ins* %ins*"
+_INSERT_MODE = Attribute("tinsertMode", "mode", "#pto.tinsert_mode<{}>")
+
+
+def _window_with(keyword: str, name: str) -> str:
+    """The format of a `textract` or `tinsert` whose last input follows a keyword."""
+    window = "%src , %index_row , %index_col : :src , :index_row , :index_col"
+    return f"ins ( {window} {keyword} %{name} : :{name} ) outs(%:) {{}}"
 
 
 def _takes_filters(dst: Tile, src: Tile) -> bool:
@@ -225,7 +234,10 @@ def move(
 
 
 @PtoSpelling(
-    "src pre_quant_scalar?:i64 -> dst | src tmp -> dst", _ATTRIBUTES, TYPED_ONE_BY_ONE, "%ins %outs %ins* %ins*"
+    "src pre_quant_scalar?:i64 -> dst | src tmp -> dst",
+    (*_ATTRIBUTES, GROUP_AXIS),
+    TYPED_ONE_BY_ONE,
+    "%ins %outs %ins* %ins*",
 )
 @CppSpelling("grp_axis? phase? dst src acc_mode? relu")
 @obeying(*move_rules.MOVE_RULES)
@@ -251,7 +263,6 @@ def tmov(
     move(op, dst, src, lambda _: scalar_word(op, pre_quant_scalar), relu, acc_mode)
 
 
-@PtoSpelling(name="tmov.fp")
 @PtoSpelling(name="tmov", attributes=_ATTRIBUTES, format=TYPED_ONE_BY_ONE)
 @CppSpelling("phase? dst src fp acc_mode? relu")
 @obeying(*move_rules.MOVE_FP_RULES, WORDS_ALIGNED)
@@ -312,6 +323,7 @@ def _insert(op: CallContext, dst: Tile, src: Tile, row: Value, col: Value, words
     _spill_rows(op, dst, src, op.region(dst).window(row, col, *region.shape), row, mode)
 
 
+@PtoSpelling(f"{_WINDOW} pre_quant_scalar?:i64 -> dst", _ATTRIBUTES, generic=_WINDOW_IN_GENERIC_FORM)
 @CppSpelling("dst src acc_mode? relu")
 @obeying(*move_rules.EXTRACT_RULES)
 @overloaded(pipe=_BY_ROUTE, dtypes=MOVABLE)
@@ -377,6 +389,7 @@ def _extract_two(
                 op.hidden_scratch(select(widened, rows * 2 * BLOCK, 0))
 
 
+@PtoSpelling(f"{_WINDOW} fp -> dst", _ATTRIBUTES, _window_with("fp", "fp"), name="textract")
 @CppSpelling("dst src fp acc_mode? relu")
 @obeying(*move_rules.EXTRACT_FP_RULES, WORDS_ALIGNED)
 @instruction(pipe="FIX", dtypes=MOVABLE)
@@ -399,6 +412,8 @@ def textract_fp(
     _extract(op, dst, src, index_row, index_col, lambda region: column_words(op, fp, region, first), relu, acc_mode)
 
 
+@PtoSpelling(f"{_WINDOW} -> dst", (*_ATTRIBUTES, _INSERT_MODE), generic=_WINDOW_IN_GENERIC_FORM)
+@PtoSpelling(f"{_WINDOW} pre_quant_scalar:i64 -> dst", _ATTRIBUTES, _window_with("pre_quant", "pre_quant_scalar"))
 @CppSpelling("mode? dst src acc_mode? relu")
 @obeying(*move_rules.INSERT_RULES)
 @overloaded(pipe=_BY_ROUTE, dtypes=MOVABLE)
@@ -435,6 +450,7 @@ def _insert_quantised(
     _insert(op, dst, src, index_row, index_col, lambda _: scalar_word(op, pre_quant_scalar), relu, acc_mode)
 
 
+@PtoSpelling(f"{_WINDOW} fp -> dst", _ATTRIBUTES, _window_with("fp", "fp"), name="tinsert")
 @CppSpelling("dst src fp acc_mode? relu")
 @obeying(*move_rules.INSERT_FP_RULES, WORDS_ALIGNED)
 @instruction(pipe="FIX", dtypes=MOVABLE)

@@ -7,7 +7,7 @@ from ptile.isa import costs
 from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.footprints import row_bytes, scratch_rows
 from ptile.isa.declare.rules import A2A3, A5, Rule, fits_field
-from ptile.isa.declare.spelling import ATTRIBUTES_INSIDE, Attribute, PtoSpelling
+from ptile.isa.declare.spelling import ATTRIBUTES_INSIDE, ONLY_READ, Attribute, PtoSpelling
 from ptile.isa.declare.table import costing, instruction, obeying, on, overloaded
 from ptile.isa.numerics.formats import cast
 from ptile.machine.dtypes import (
@@ -31,7 +31,7 @@ from ptile.machine.enums import Pipe, RoundMode, SaturationMode, TileType
 from ptile.machine.targets import REPEAT
 
 _ROUNDING = Attribute("rmode", "mode", "#pto<round_mode {}>", snake=False)
-_SATURATION = Attribute("sat_mode", "sat_mode", "#pto<saturation_mode {}>", snake=False)
+_SATURATION = Attribute("sat_mode", "sat_mode", "#pto<saturation_mode {}>", snake=False, default="OFF", always=True)
 
 
 def _pairs(**targets: str) -> set[tuple[DType, DType]]:
@@ -51,6 +51,10 @@ PAIRS = {
 _WRAPS_BY_DEFAULT = _pairs(f16="i8 u8 i16", f32="i16", i32="i16", i64="i32")
 _WRAPS_THROUGH_I32 = _pairs(f32="i16", f16="i16 i8")
 _MOST_REPEATS = 255
+
+
+def default_saturation(source: DType, dtype: DType) -> SaturationMode:
+    return SaturationMode.OFF if (source, dtype) in _WRAPS_BY_DEFAULT else SaturationMode.ON
 
 
 def _nibbles_are_in_place(op: CallContext, dst: Tile, src: Tile) -> Value:
@@ -73,7 +77,12 @@ def _is_one_run(op: CallContext, dst: Tile, src: Tile) -> Value:
     return any_of(op.valid(dst)[0] <= 1, *(op.valid(tile)[1] != tile.spec.cols for tile in (dst, src)))
 
 
-@PtoSpelling("src tmp? -> dst", (_ROUNDING, _SATURATION), ATTRIBUTES_INSIDE, "%ins %outs %ins*")
+@PtoSpelling(
+    "src tmp? -> dst",
+    (_ROUNDING, _SATURATION._replace(key="satmode"), _SATURATION),
+    ATTRIBUTES_INSIDE,
+    "%ins %ins* %outs",
+)
 @obeying(
     Rule(
         A2A3,
@@ -146,7 +155,7 @@ def _with_scratch(
         possible = listed(to for start, to in PAIRS[op.target.name] if start is source) or "nothing"
         fix = f"go in two steps: {source} converts to {possible}"
         op.refuse("{} cannot convert {} from {} to {}", op.target, src, source, dtype, fix=fix)
-    wraps = pair in _WRAPS_BY_DEFAULT if sat_mode is None else sat_mode == SaturationMode.OFF
+    wraps = (sat_mode or default_saturation(*pair)) == SaturationMode.OFF
     if op.on_a2a3:
         wraps = wraps and need_set_ctrl and (tmp is not None or pair in _WRAPS_BY_DEFAULT)
     elif op.on_device:
@@ -182,11 +191,12 @@ def _words_in_scratch(op: CallContext, dst: Tile, src: Tile, tmp: Tile) -> None:
         scratch_rows(op, tmp, minimum(rows, _MOST_REPEATS), cols % 64 * 4, pitch=row_bytes(src))
 
 
+@ONLY_READ
 @instruction(pipe=Pipe.V, dtypes=on(NONE, INTS - BYTES, generic=LONGS))
 def tpack(op: CallContext, dst: Tile, src: Tile) -> None:
     """The low bits of each integer, in the narrower integer type of `dst`.
 
-    Only PTOAS has it: PTO's C++ library has dropped `TPACK`, so `tcvt` is the way for new kernels. What it does to
+    PTO's C++ library and PTOAS have both dropped it, so `tcvt` is the way for new kernels. What it does to
     floats is not documented, so they are refused.
     """
     source = op.vector(src)

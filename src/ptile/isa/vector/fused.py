@@ -10,7 +10,7 @@ from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.families import accumulating, binary
 from ptile.isa.declare.footprints import destroy, row_bytes, scratch_like, scratch_rows, spoil
 from ptile.isa.declare.scratch import ScratchOperand
-from ptile.isa.declare.spelling import ONLY_READ
+from ptile.isa.declare.spelling import NO_FUNCTION, ONLY_READ
 from ptile.isa.declare.table import instruction, obeying, on, scratching
 from ptile.isa.numerics.common_formulas import relu
 from ptile.isa.numerics.formats import cast, convert, rounded, widen
@@ -53,6 +53,13 @@ def tprelu(a: Formula, slope: Formula) -> Formula:
     On A2A3 it does not work in place, and `tmp` is a mask with one row more than `dst`.
     """
     return where(a > 0, a, a * slope)
+
+
+@NO_FUNCTION
+@binary(on(F | {i16}, NONE))
+def taddrelu(a: Formula, b: Formula) -> Formula:
+    """`max(src0 + src1, 0)`. Only PTOAS has it, so in C++ it is an addition and then a maximum."""
+    return relu(a + b)
 
 
 @ONLY_READ

@@ -12,7 +12,7 @@ from ptile.isa.declare.handshakes import PARTLY, handshakes
 from ptile.isa.declare.indexing import FIRST_ROW, WORDS, gather, in_blocks, index_tile, one_for_each_row, verified
 from ptile.isa.declare.rules import A2A3
 from ptile.isa.declare.scratch import ScratchOperand
-from ptile.isa.declare.spelling import I32, Attribute, CppSpelling, PtoSpelling
+from ptile.isa.declare.spelling import BY_MASK, I32, Attribute, CppSpelling, PtoSpelling, mask_attributes
 from ptile.isa.declare.table import instruction, obeying, on, overloaded, overrunning, scratching
 from ptile.isa.numerics.formats import convert, widen
 from ptile.isa.vector.compare import PREDICATES
@@ -61,7 +61,8 @@ _SCATTERS_BY_SCALAR = (
 )
 
 
-@PtoSpelling("src indexes -> dst")
+@PtoSpelling("src indexes -> dst", generic="%ins %outs %ins*")
+@PtoSpelling("src -> dst", mask_attributes("SCATTER_ROW", "SCATTER_COL"), BY_MASK)
 @obeying(*SCATTER, *_SCATTERS_BY_SCALAR)
 @overloaded(pipe=Pipe.V, dtypes=on(STANDARD, WIDE, EVERY - FP4))
 def tscatter(
@@ -142,15 +143,12 @@ def _gather_scratch(target: Target, indexes: Tile | None = None, **_: object) ->
     return ScratchOperand("indexes", like="indexes") if indexes else ScratchOperand(u8, any_dtype=True)
 
 
+@PtoSpelling("src indexes tmp? -> dst", generic="%ins %outs %outs* %gathered* %scratch* %ins*")
+@PtoSpelling("src -> dst", mask_attributes("GATHER_ROW", "GATHER_COL"), BY_MASK)
 @PtoSpelling(
-    "src -> dst | src indexes tmp -> dst",
-    (
-        Attribute("cmpMode", "cmp_mode", "#pto<cmp {}>"),
-        Attribute("offset", "offset", I32),
-        Attribute("maskPattern", "mask_pattern", "#pto.mask_pattern<{}>", snake=False, always=True),
-    ),
-    "ins(%,{}:) outs(%:) {}",
-    "%ins %outs %outs* %indices* %tmp* %ins*",
+    "src k_value tmp -> dst counts",
+    (Attribute("cmpMode", "cmp_mode", "#pto<cmp {}>", default="EQ"), Attribute("offset", "offset", I32)),
+    written=False,
 )
 @CppSpelling("dst src k_value counts tmp mask_pattern axis cmp_mode!")
 @scratching(_gather_scratch)

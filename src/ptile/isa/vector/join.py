@@ -10,7 +10,7 @@ from ptile.isa.declare.footprints import spill_to_block
 from ptile.isa.declare.handshakes import handshakes
 from ptile.isa.declare.indexing import index_tile, verified
 from ptile.isa.declare.rules import A2A3, A5, DEVICES, Rule
-from ptile.isa.declare.spelling import ONLY_READ
+from ptile.isa.declare.spelling import ONLY_READ, PtoSpelling
 from ptile.isa.declare.table import instruction, obeying, on, overloaded
 from ptile.machine.dtypes import EVERY, FP4, INTS, LONGS, NONE, STANDARD, F, i64
 from ptile.machine.enums import Pipe
@@ -62,6 +62,8 @@ _CONCAT_HANDSHAKES = (
 )
 
 
+@PtoSpelling()
+@PtoSpelling("src0 src1 src0_idx src1_idx -> dst", name="tconcatidx")
 @obeying(
     Rule(
         A5,

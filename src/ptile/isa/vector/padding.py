@@ -7,6 +7,7 @@ from ptile.ir.tile import Tile
 from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.handshakes import handshakes, in_vec
 from ptile.isa.declare.rules import A2A3, A5, DEVICES, Rule
+from ptile.isa.declare.spelling import PtoSpelling
 from ptile.isa.declare.table import instruction, obeying, on
 from ptile.machine.dtypes import EVERY, FP4, bf16, f16, f32, f64, sized
 from ptile.machine.enums import CompactMode, FillPadMode, PadValue, Pipe, TileType
@@ -175,6 +176,7 @@ def tfillpad(op: CallContext, dst: Tile, src: Tile, *, mode: FillPadMode | str =
     op.fill(op.region(dst).window(rows, 0, maximum(height - rows, 0), width), pad_bits(dst.spec))
 
 
+@PtoSpelling(name="tfillpad")
 @obeying(ONE_SHAPE, ONE_ADDRESS, *IN_VEC, NOT_IN_MAT, _PADS_BYTES_BY_SCALAR)
 @instruction(pipe="V; MTE2 for Mat", dtypes=PADDABLE)
 def tfillpad_inplace(op: CallContext, dst: Tile, src: Tile) -> None:
@@ -182,6 +184,7 @@ def tfillpad_inplace(op: CallContext, dst: Tile, src: Tile) -> None:
     tfillpad.forms[0].meaning(op, dst, src, mode=FillPadMode.InPlace)
 
 
+@PtoSpelling(name="tfillpad")
 @obeying(NO_SMALLER, *IN_VEC, NOT_IN_MAT, _PADS_BYTES_BY_SCALAR)
 @instruction(pipe="V; MTE2 for Mat", dtypes=PADDABLE)
 def tfillpad_expand(op: CallContext, dst: Tile, src: Tile) -> None:

@@ -13,13 +13,14 @@ from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.families import Family, declare_vector
 from ptile.isa.declare.footprints import spoil
 from ptile.isa.declare.rules import A2A3, A5, Rule
-from ptile.isa.declare.spelling import ONLY_READ
+from ptile.isa.declare.spelling import PtoSpelling
 from ptile.isa.declare.table import Support, instruction, obeying, on
 from ptile.isa.vector.loop_rules import long_results
 from ptile.machine.dtypes import ARITHMETIC, BYTES, INTS, LONGS, STANDARD, WIDE, F
 from ptile.machine.enums import Pipe, TileType
 
 Size = tuple[Value, Value]
+_WITH_INDICES = PtoSpelling("src0 src1 src0_idx src1_idx -> dst dst_idx", generic="%ins* %outs %outs")
 
 
 class Partial(Protocol):
@@ -180,7 +181,7 @@ def _choose(
 _COMPARABLE = on(F, F | INTS - BYTES)
 
 
-@ONLY_READ
+@_WITH_INDICES
 @obeying(*WITH_INDICES)
 @instruction(pipe=Pipe.V, dtypes=_COMPARABLE)
 def tpartargmax(
@@ -193,7 +194,7 @@ def tpartargmax(
     _choose(op, (dst, src0, src1), (dst_idx, src0_idx, src1_idx), operator.gt)
 
 
-@ONLY_READ
+@_WITH_INDICES
 @obeying(*WITH_INDICES)
 @instruction(pipe=Pipe.V, dtypes=_COMPARABLE)
 def tpartargmin(

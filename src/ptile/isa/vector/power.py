@@ -10,7 +10,7 @@ from ptile.isa.declare.footprints import scratch_like
 from ptile.isa.declare.handshakes import BY_SCALAR, ON_INTEGERS, PARTLY, handshakes
 from ptile.isa.declare.rules import A2A3, A5, Rule
 from ptile.isa.declare.scratch import ScratchOperand
-from ptile.isa.declare.spelling import ONLY_READ, CppSpelling
+from ptile.isa.declare.spelling import CppSpelling, PtoSpelling
 from ptile.isa.declare.table import instruction, obeying, on, scratching
 from ptile.isa.numerics.formats import widen
 from ptile.isa.vector.loop_rules import (
@@ -87,7 +87,7 @@ _HANDSHAKES = (
 )
 
 
-@ONLY_READ
+@PtoSpelling("base exp tmp? -> dst", generic="%ins %ins %outs %ins*")
 @CppSpelling(algorithm="Pow")
 @obeying(POWER_SCRATCH, *PRECISIONS, *_HANDSHAKES)
 @scratching(ScratchOperand(like="dst"))
@@ -112,7 +112,7 @@ def tpow(
     op.write(op.region(dst), _power(op, dtype, a, b, precision, dtype.bits))
 
 
-@ONLY_READ
+@PtoSpelling("base exp tmp? -> dst", generic="%ins %ins %outs %ins*")
 @CppSpelling(algorithm="Pow")
 @obeying(POWER_SCRATCH, *PRECISIONS, *FLOAT_SCALAR_LOOP, *_HANDSHAKES)
 @scratching(ScratchOperand(like="dst"))

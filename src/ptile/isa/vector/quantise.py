@@ -23,7 +23,7 @@ from ptile.isa.declare.handshakes import PARTLY, handshakes
 from ptile.isa.declare.indexing import one_for_each_row
 from ptile.isa.declare.rules import A2A3, A5, DEVICES, Rule
 from ptile.isa.declare.scratch import OPTIONAL, ScratchOperand
-from ptile.isa.declare.spelling import Attribute, CppSpelling, PtoSpelling
+from ptile.isa.declare.spelling import GROUP_AXIS, Attribute, CppSpelling, PtoSpelling
 from ptile.isa.declare.table import instruction, obeying, on, overloaded, overrunning, scratching
 from ptile.isa.numerics.formats import convert, widen
 from ptile.isa.transfer.move import tmov
@@ -37,6 +37,13 @@ _EXPONENTS = BYTES | {f8e8m0}
 # The element's format, its largest value, and the exponent of that value
 _FORMATS: dict[str, tuple[DType, float, int]] = {"MXFP8": (f8e4m3, 448.0, 8), "MXFP4_E2M1": (f4e2m1x2, 6.0, 2)}
 _TYPE = Attribute("quant_type", "quant_type", "#pto<quant_type {}>", snake=False, always=True)
+_MX_OPTIONS = (
+    _TYPE,
+    Attribute("quantScaleAlg", "scale_alg", "#pto<quant_scale_alg {}>"),
+    Attribute("storeMode", "store_mode", "#pto<vec_store_mode {}>"),
+    GROUP_AXIS,
+    Attribute("interleave", "interleave"),
+)
 
 
 def _row_parameter(op: CallContext, tile: Tile, model: Tile) -> Formula:
@@ -96,7 +103,8 @@ def _scratch(target: Target, **_: object) -> ScratchOperand:
     return ScratchOperand("src", like="src", any_dtype=True) if target.name == "a2a3" else OPTIONAL
 
 
-@PtoSpelling("src scale offset? -> dst", (_TYPE,))
+@PtoSpelling("src scale offset? -> dst tmp?", (_TYPE,), generic="%ins %ins %ins* %tmp* %outs")
+@PtoSpelling("src -> dst exp max scaling exp_zz?", _MX_OPTIONS, generic="%ins %outs*", name="tquant.mx")
 @CppSpelling("grp_axis! mx_alg! interleave? quant_type! store_mode? dst src exp max scaling scale_alg")
 @obeying(_one_type("npu/{}/TQuant.hpp"), _ZIPPED)
 @scratching(_scratch)

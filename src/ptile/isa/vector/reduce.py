@@ -193,7 +193,6 @@ def tcolexpand(op: CallContext, dst: Tile, src: Tile) -> None:
     spill_to_block(op, op.region(dst))
 
 
-@PtoSpelling("src0 src1 -> dst")
 @obeying(*ROW_BROADCAST)
 @costing(costs.ADD)
 @row_broadcast(BROADCAST)

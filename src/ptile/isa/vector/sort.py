@@ -15,7 +15,7 @@ from ptile.isa.declare.handshakes import PARTLY, handshakes
 from ptile.isa.declare.indexing import WORDS, index_tile
 from ptile.isa.declare.rules import A2A3, A5, DEVICES, Rule
 from ptile.isa.declare.scratch import ScratchOperand
-from ptile.isa.declare.spelling import ATTRIBUTES_INSIDE, Attribute, CppSpelling, PtoSpelling
+from ptile.isa.declare.spelling import ATTRIBUTES_INSIDE, I32, Attribute, CppSpelling, PtoSpelling
 from ptile.isa.declare.table import (
     Instruction,
     Support,
@@ -400,7 +400,12 @@ def _histogram_rules(op: CallContext, dst: Tile, src: Tile, idx: Tile, byte: int
         op.refuse("{} is {}, and {} needs {}x{} {}", idx, idx.spec, op.target, *shape, layout, fix="declare it so")
 
 
-@PtoSpelling(attributes=(Attribute("isMSB", "byte", members=("BYTE_0", "BYTE_1")),))
+@PtoSpelling(
+    attributes=(
+        Attribute("isMSB", "byte", members=tuple(HistByte)[:2]),
+        Attribute("byte", "byte", I32, always=True, members=tuple(HistByte)),
+    )
+)
 @CppSpelling("byte!")
 @instruction(pipe=Pipe.V, dtypes=on(NONE, frozenset({u16, u32}), NONE))
 def thistogram(op: CallContext, dst: Tile, src: Tile, idx: Tile, *, byte: HistByte | str = "BYTE_1") -> None:

@@ -17,7 +17,7 @@ from ptile.pto.reader.arith import CHOICE_FIX
 from ptile.pto.reader.flags import SYNC_OPERATIONS
 from ptile.pto.reader.state import TERMINATORS, CallFrame, FunctionReader, Reader, handles
 from ptile.pto.scalars import kind_of_type
-from ptile.pto.syntax.tree import SyntaxOperation, SyntaxRegion, ValueUse
+from ptile.pto.syntax.tree import SyntaxOperation, SyntaxRegion
 from ptile.pto.syntax.types import Type, agree
 
 
@@ -53,7 +53,7 @@ def _assigned(r: Reader, pairs: Sequence[tuple[Var, Value]]) -> list[Stmt]:
 
 
 def _is_instruction(name: str) -> bool:
-    return name.removeprefix("pto.") in TABLE or name in SYNC_OPERATIONS or name == "func.call"
+    return name.removeprefix("pto.") in TABLE or name in (*SYNC_OPERATIONS, "func.call") or name.startswith("pto.comm.")
 
 
 @handles("scf.if")
@@ -95,7 +95,7 @@ def _forwarded(region: SyntaxRegion) -> list[str | None]:
     origins: dict[str, str | None] = {}
     names: list[str | None] = []
     for op in region.operations:
-        uses = [use.name for use in op.operands.get("values", ()) if isinstance(use, ValueUse)]
+        uses = [use.name for use in op.uses("values")]
         names = [origins.get(name, name) for name in uses]
         passed: list[str | None] = []
         if op.name == "scf.for" and op.regions:
@@ -188,6 +188,12 @@ def _section(r: Reader, op: SyntaxOperation) -> None:
         _yielded(r, _regions(op, ())[0], (), ())
 
 
+@handles("pto.fusion_region", "scf.execute_region")
+def _inline(r: Reader, op: SyntaxOperation) -> tuple[Any, ...]:
+    terminator = f"{op.name.partition('.')[0]}.yield"
+    return tuple(r.region(_regions(op, ())[0], (), lambda end: r.values_as(end, op.types), terminator))
+
+
 def invoke(r: Reader, function: FunctionReader, arguments: Sequence[Any]) -> tuple[Any, ...]:
     (body,), results = _regions(function.op, function.signature.inputs), function.signature.results
     with on_core(r, function.kind):
@@ -205,7 +211,7 @@ def _call(r: Reader, op: SyntaxOperation) -> tuple[Any, ...]:
     return invoke(r, function, r.values_as(op, function.signature.inputs))
 
 
-@handles(*TERMINATORS, "func.func", "builtin.module")
+@handles(*TERMINATORS, "func.func", "builtin.module", "ptile.target")
 def _misplaced(r: Reader, op: SyntaxOperation) -> None:
     fix = "put it last in its own kind of region" if op.name in TERMINATORS else "put it at the top of the file"
     raise PtileError("syntax", f"`{op.name}` cannot stand here", fix)

@@ -1,31 +1,45 @@
 """FIFOs between the cube core and the vector cores. Each core declares its own end, and buffer names pair them."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from math import prod
 from typing import Any
 
 from ptile.errors import PtileError
+from ptile.ir.context import require
 from ptile.ir.expr import Value
 from ptile.ir.fifo import Fifo
-from ptile.ir.tensor import GlobalTensor
+from ptile.ir.program import SUBBLOCK_IDX, CoreKind
+from ptile.ir.tensor import GlobalTensor, View
 from ptile.ir.tile import Tile
 from ptile.isa.control import fifo as instructions
+from ptile.isa.cube import fixpipe
+from ptile.isa.declare.table import TABLE
 from ptile.machine.dtypes import u8
 from ptile.machine.enums import TileSplitAxis, TileType
 from ptile.machine.layouts import TileSpec
-from ptile.pto.reader.state import FunctionReader, Reader, Reserved, handles
+from ptile.pto.reader.state import FifoEnd, FifoPair, FunctionReader, Reader, Reserved, handles
 from ptile.pto.reader.tiles import declare, declared
+from ptile.pto.spelling import EPILOGUE, FRONTEND_ID, PUSH_QUANTS, PUSH_RELUS, is_scaled
 from ptile.pto.syntax.scanner import Source
-from ptile.pto.syntax.tree import SyntaxOperation, ValueUse
-from ptile.pto.syntax.types import SPACES
+from ptile.pto.syntax.tree import SyntaxOperation
+from ptile.pto.syntax.types import SPACES, Shaped, TileBuf, Type
 
 _PER_CORE = ("pto.aic_initialize_pipe", "pto.aiv_initialize_pipe")
 INITIALIZERS = (*_PER_CORE, "pto.initialize_l2l_pipe", "pto.initialize_l2g2l_pipe")
 _DIRECTIONS = {1: "DIR_C2V", 2: "DIR_V2C", 3: "DIR_BOTH"}
 _SLOTS = {1: 8, 2: 8, 3: 4}  # where the file does not say
-_CUBE_END = ("pto.tpush_to_aiv", "pto.tpop_from_aiv", "pto.tfree_from_aiv")
-_VECTOR_END = ("pto.tpush_to_aic", "pto.tpop_from_aic", "pto.tfree_from_aic")
-_BY_HANDLE = ("pto.tpush", "pto.tpop", "pto.tfree")
+_CUBE_END = ("pto.tpush_to_aiv", "pto.tpop_from_aiv", "pto.tfree_from_aiv", "pto.talloc_to_aiv")
+_VECTOR_END = ("pto.tpush_to_aic", "pto.tpop_from_aic", "pto.tfree_from_aic", "pto.talloc_to_aic")
+_BY_HANDLE = ("pto.tpush", "pto.tpop", "pto.tfree", "pto.talloc")
+
+
+def _id(op: SyntaxOperation) -> int:
+    return op.get("id" if "id" in op.attributes else FRONTEND_ID, int, 0)
+
+
+def _slot_count(op: SyntaxOperation) -> int:
+    return op.get("slot_num", int, _SLOTS[op.get("dir_mask", int)])
 
 
 def _address_roles(op: SyntaxOperation) -> list[str | None]:
@@ -41,57 +55,67 @@ def _buffer_key(op: SyntaxOperation, function: FunctionReader) -> tuple[str, str
     return function.name if op.name == "pto.reserve_buffer" else op.get("peer_func", str), op.get("name", str)
 
 
-@dataclass
-class _Pair:
-    ends: list[SyntaxOperation] = field(default_factory=list)
-    unsplit: set[bool] = field(default_factory=set)  # what its declarations and its uses say
-
-
 def _ends(function: FunctionReader) -> Iterator[tuple[SyntaxOperation, tuple[Any, ...], SyntaxOperation]]:
-    """Each declaration or use of a FIFO, with the reserved buffers that the FIFO lies in, and its declaration."""
+    """Each declaration or use of a FIFO, with what identifies the FIFO, and its declaration.
+
+    That is the reserved buffers that it lies in, or its id if it has only global memory.
+    """
     buffers: dict[str, tuple[str, str]] = {}
-    declarations: dict[str, tuple[tuple[Any, ...], SyntaxOperation]] = {}
+    declarations: dict[object, tuple[tuple[Any, ...], SyntaxOperation]] = {}
     for op in function.operations:
-        names = {role: use.name for role, uses in op.operands.items() for use in uses if isinstance(use, ValueUse)}
-        handle = ""
+        names = {role: use.name for role in op.operands for use in op.uses(role)}
+        handle: object = None
         if op.name in ("pto.reserve_buffer", "pto.import_reserved_buffer") and op.results:
             buffers[op.results[0]] = _buffer_key(op, function)
         elif op.name in INITIALIZERS:
-            key = tuple(buffers.get(names.get(role, "")) for role in _address_roles(op) if role)
-            handle = op.results[0] if op.results else op.name
-            declarations[handle] = key, op
+            roles = [role for role in _address_roles(op) if role in names]
+            key = tuple(buffers.get(names[role]) for role in roles if role) or (_id(op), op.attributes["dir_mask"])
+            handle = op.results[0] if op.results else (op.name, _id(op))
+            declarations[handle] = key + (_id(op),) * (None in key), op
         elif op.name in (*_CUBE_END, *_VECTOR_END, *_BY_HANDLE):
-            handle = names.get("pipe", _PER_CORE[op.name in _VECTOR_END])
+            handle = names.get("pipe", (_PER_CORE[op.name in _VECTOR_END], _id(op)))
         if handle in declarations:
             yield op, *declarations[handle]
 
 
-def pair_ends(source: Source, functions: Iterable[FunctionReader]) -> dict[SyntaxOperation, int]:
-    """The first flag of each FIFO that names none. Refuses ends that do not belong together."""
-    pairs: dict[tuple[Any, ...], _Pair] = {}
+def pair_ends(source: Source, functions: Iterable[FunctionReader]) -> dict[SyntaxOperation, FifoPair]:
+    """The FIFO of each declaration. Gives flags to those that name none, and refuses ends that do not match."""
+    pairs: dict[tuple[Any, ...], FifoPair] = {}
     for function in functions:
         for op, key, declaration in _ends(function):
-            if "flag_base" in declaration.attributes:
-                continue
-            if None in key and declaration.name not in _PER_CORE:
+            is_numbered = "flag_base" in declaration.attributes
+            if None in key and declaration.name not in _PER_CORE and not is_numbered:
                 message = "this FIFO has neither a `flag_base` nor a reserved buffer to find its other end by"
                 raise source.error(op.offset, message, "give it either", "operand")
-            pair = pairs.setdefault(key, _Pair())
+            pair = pairs.setdefault((declaration.get("flag_base", int),) if is_numbered else (*key, ""), FifoPair())
             pair.ends += [op] * (op is declaration)
-            if op is not declaration or "nosplit" in op.attributes:
+            types = (*op.types, *(use.type for use in op.uses("tile")))
+            pair.is_signed &= not any(isinstance(type, TileBuf) and type.spec.dtype is u8 for type in types)
+            if not is_numbered and (op is not declaration or "nosplit" in op.attributes):
                 pair.unsplit.add(op.get("nosplit", bool) if op is declaration else op.get("split", int) == 0)
             if len(pair.unsplit) > 1:
                 message = "one FIFO is used both split and unsplit"
                 raise source.error(op.offset, message, "make `split` and `nosplit` agree at both its ends", "operand")
-    bases: dict[SyntaxOperation, int] = {}
     flag = 0
-    for pair in pairs.values():
-        if len(pair.ends) != 2:
-            message = f"this FIFO is initialised {len(pair.ends)} times, and it has two ends"
-            raise source.error(pair.ends[0].offset, message, "initialise it once on each kind of core", "operand")
-        bases |= dict.fromkeys(pair.ends, flag)
-        flag += 4 if pair.ends[0].attributes["dir_mask"] == 3 else 2
-    return bases
+    for pair in sorted(pairs.values(), key=lambda pair: _id(pair.ends[0])):
+        if "flag_base" not in pair.ends[0].attributes:
+            _check_ends(source, pair.ends)
+            pair.flag_base = flag
+            flag += 4 if pair.ends[0].attributes["dir_mask"] == 3 else 2
+    return {end: pair for pair in pairs.values() for end in pair.ends}
+
+
+def _check_ends(source: Source, ends: list[SyntaxOperation]) -> None:
+    if len(ends) != 2:
+        message = f"this FIFO is initialised {len(ends)} times, and it has two ends"
+        raise source.error(ends[0].offset, message, "initialise it once on each kind of core", "operand")
+    for key in ("dir_mask", "slot_size", "slot_num", EPILOGUE):
+        first, second = (op.attributes.get(key, _slot_count(op) if key == "slot_num" else None) for op in ends)
+        if first != second:
+            message = f"the two ends of this FIFO differ in `{key}`"
+            raise source.error(
+                ends[1].offset, message, f"give it the value of line {source.line(ends[0].offset)}", "operand"
+            )
 
 
 def reserve_buffers(r: Reader, functions: Mapping[str, FunctionReader], reached: Iterable[FunctionReader]) -> None:
@@ -137,36 +161,122 @@ def _slots(r: Reader, op: SyntaxOperation, role: str | None, loc: TileType, size
 
 @handles(*INITIALIZERS)
 def _initialize(r: Reader, op: SyntaxOperation) -> Fifo | None:
+    """A FIFO that has only global memory still gets a local slot, which no view that is popped from it uses."""
     roles, mask = _address_roles(op), op.get("dir_mask", int)
-    role = "gm_slot_buffer" if op.name in _PER_CORE else "gm"
-    gm = r.one(op, role, GlobalTensor) if op.operands.get(role) else None
-    direction = _DIRECTIONS[mask] + "_GM" * (role == "gm" and gm is not None and r.target.name == "a5")
-    slots, flag = op.get("slot_num", int, _SLOTS[mask]), op.get("flag_base", int, r.flag_bases.get(op))
-    size, local = op.get("slot_size", int), op.get("local_slot_num", int, slots) if role == "gm" and gm else slots
-    c2v, v2c = (_slots(r, op, given, loc, size * local) for given, loc in zip(roles, (TileType.Vec, TileType.Mat)))
-    fifo = Fifo(flag, direction, size, slots, gm=gm, local_slot_num=local, c2v_addr=c2v, v2c_addr=v2c)
+    role = next((role for role in ("gm", "gm_slot_tensor", "gm_slot_buffer") if op.operands.get(role)), None)
+    gm = r.one(op, role, GlobalTensor) if role else None
+    is_global = r.target.name == "a2a3" or role in ("gm", "gm_slot_tensor")
+    direction = _DIRECTIONS[mask] + "_GM" * (is_global and r.target.name == "a5")
+    slots, size, flag = _slot_count(op), op.get("slot_size", int), op.get("flag_base", int, r.pairs[op].flag_base)
+    local = op.get("local_slot_num", int, slots) if is_global else slots
+    if not 1 <= local <= max(slots, 1) and op.name in _PER_CORE:
+        raise PtileError("operand", f"a FIFO of {slots} slots cannot have {local} local ones", "use no more than that")
+    places: list[Tile | Value | None] = [0, 0]
+    if is_global and not any(op.operands.get(given) for given in roles if given):
+        local = 1
+    else:
+        places = [_slots(r, op, given, loc, size * local) for given, loc in zip(roles, (TileType.Vec, TileType.Mat))]
+    fifo = Fifo(flag, direction, size, slots, gm=gm, local_slot_num=local, c2v_addr=places[0], v2c_addr=places[1])
     if fifo.gm is not None:
         count = fifo.slot_size * slots * (1 + fifo.both_ways) * 8 // fifo.gm.view.dtype.bits
         r.views.append(replace(fifo.gm.view, shape=(count,), strides=(1,)))
-    if op.name not in _PER_CORE:
-        return fifo
-    r.pipes[r.core] = fifo
-    return None
+    r.ends[fifo] = end = FifoEnd(fifo, op, gm if role and isinstance(r.type_of(op, role), Shaped) else None)
+    _epilogue(op)
+    if op.name in _PER_CORE or FRONTEND_ID in op.attributes:
+        if op.name in _PER_CORE and r.pipes.get((r.core, _id(op)), end).op is not op:
+            raise PtileError("operand", f"two FIFOs of this core have the id {_id(op)}", "give each an `id` of its own")
+        r.pipes[r.core, _id(op)] = end
+    return None if op.name in _PER_CORE else fifo
+
+
+def _epilogue(op: SyntaxOperation) -> dict[str, str]:
+    """The options of `tpush` that a FIFO's declaration gives."""
+    if EPILOGUE not in op.attributes:
+        return {}
+    layout, quant, relu = (str(op.get(EPILOGUE, dict).get(key)) for key in ("layout", "quant", "relu"))
+    if layout != "nz2nd" or quant not in PUSH_QUANTS or relu not in PUSH_RELUS or op.attributes["dir_mask"] != 1:
+        message = f"ptile cannot push with the layout {layout:.40}, the quantisation {quant:.40} and {relu:.40} here"
+        raise PtileError("operand", message, f"use dir_mask = 1, nz2nd, and one of: {', '.join(PUSH_QUANTS)}")
+    return {"quant": PUSH_QUANTS[quant], "relu": PUSH_RELUS[relu]}
+
+
+def _named_end(r: Reader, op: SyntaxOperation, core: CoreKind) -> FifoEnd:
+    if r.core != core or (core, _id(op)) not in r.pipes:
+        fix = f"use it in {core} code, after a `{_PER_CORE[core == 'vector']}` with the id {_id(op)}"
+        raise PtileError("operand", f"`{op.name}` has no FIFO here", fix)
+    return r.pipes[core, _id(op)]
+
+
+def _latch(r: Reader, end: FifoEnd) -> None:
+    if isinstance(scale := r.scales[_id(end.op)], Tile):
+        fixpipe.set_quant_vector(scale)
+    else:
+        fixpipe.set_quant_scalar(scale, signed=r.pairs[end.op].is_signed)
+
+
+@handles("pto.set_quant_scalar", "pto.set_quant_vector")
+def _set_scale(r: Reader, op: SyntaxOperation) -> None:
+    end, by_column = _named_end(r, op, "cube"), op.name.endswith("vector")
+    quant = _epilogue(end.op).get("quant", "NoQuant")
+    if not is_scaled(quant) or quant.startswith("V") != by_column:
+        raise PtileError("operand", f"`{op.name}` does not suit a FIFO that pushes by {quant}", f"see its `{EPILOGUE}`")
+    r.scales[_id(op)] = r.one(op, "value", Tile) if by_column else r.scalar(op, "value", "float")
+    _latch(r, end)
+
+
+@dataclass(frozen=True)
+class SlotView:
+    """The result of `declare_global`, until `talloc` or `tpop` points it at a slot."""
+
+
+@handles("pto.declare_global")
+def _declare_view(r: Reader, op: SyntaxOperation) -> SlotView:
+    return SlotView()
+
+
+def _model(op: SyntaxOperation, end: FifoEnd, type: Type) -> GlobalTensor:
+    """A view of the type, with the strides of the view that the FIFO was declared with, or else dense ones."""
+    if not isinstance(type, Shaped) or None in type.shape or end.fifo.gm is None:
+        fix = "give the FIFO a `gm_slot_tensor`, and the slot a view of constant shape"
+        raise PtileError("operand", f"`{op.name}` cannot give {type} from {end.fifo}", fix)
+    shape = tuple(size or 0 for size in type.shape)
+    strides: tuple[Value, ...] = tuple(prod(shape[axis + 1 :]) for axis in range(len(shape)))
+    if end.model is not None and end.model.ndim == len(shape):
+        strides = end.model.view.strides
+    return GlobalTensor.of(View(end.fifo.gm.view.source, type.dtype, 0, shape, strides, raw=True))
 
 
 @handles(*_CUBE_END, *_VECTOR_END, *_BY_HANDLE)
-def _use(r: Reader, op: SyntaxOperation) -> Tile | None:
-    core = "cube" if op.name in _CUBE_END else "vector"
-    if op.name not in _BY_HANDLE and (r.core != core or r.core not in r.pipes):
-        fix = f"use it in {core} code, after `{_PER_CORE[core == 'vector']}`"
-        raise PtileError("operand", f"`{op.name}` has no FIFO here", fix)
-    fifo = r.one(op, "pipe", Fifo) if op.name in _BY_HANDLE else r.pipes[r.core]
+def _use(r: Reader, op: SyntaxOperation) -> Tile | GlobalTensor | None:
+    entries = op.uses("tile", "pipe")
+    if op.name in _BY_HANDLE:
+        end = r.ends[r.one(replace(op, operands={"pipe": [*entries[-1:]]}), "pipe", Fifo)]
+        entries.pop()
+    else:
+        end = _named_end(r, op, "cube" if op.name in _CUBE_END else "vector")
     splits, number = list(TileSplitAxis), op.get("split", int)
     if not 0 <= number < len(splits):
-        raise PtileError("operand", f"there is no split {number}", "use 0 (none), 1 (by rows) or 2 (by columns)")
-    if "tfree" in op.name:
-        instructions.tfree(fifo, split=splits[number])
+        fix = "use 0 (none), 1 (by rows), 2 (by columns), or 3 or 4 for an odd number of those"
+        raise PtileError("operand", f"there is no split {number}", fix)
+    for given in r.integers(op, "subblock"):
+        message, fix = "ptile moves only a core's own half, and core {} names half {}", "pass pto.get_subblock_idx"
+        require(given == SUBBLOCK_IDX, "operand", op.name, message, SUBBLOCK_IDX, given, fix=fix)
+    action, fifo, split = op.name.removeprefix("pto.").partition("_")[0], end.fifo, splits[number]
+    entry = r.value(entries[0]) if entries else None
+    if action == "tfree":
+        instructions.tfree(fifo, entry if isinstance(entry, GlobalTensor) else None, split=split)
         return None
-    tile = declared(r, op) if "tpop_from" in op.name else r.one(op, "tile", Tile)
-    (instructions.tpush if "tpush" in op.name else instructions.tpop)(fifo, tile, split=splits[number])
-    return tile if "tpop_from" in op.name else None
+    if action == "tpush":
+        options = _epilogue(end.op)
+        if len(r.scales) > 1 and _id(end.op) in r.scales:  # each FIFO has its own scale, and a device has one register
+            _latch(r, end)
+        instructions.tpush(fifo, entry, split=split, **options)
+        return None
+    type = r.lookup(entries[0])[1] if entries else op.types[0] if op.types else ""
+    if action == "tpop" and not (isinstance(type, Shaped) and type.loc is None):
+        instructions.tpop(fifo, tile := entry or declared(r, op), split=split)
+        return None if entry else tile
+    view: GlobalTensor = TABLE[action](fifo, _model(op, end, type), split=split)
+    if entries:
+        r.rebind(entries[0], view)
+    return None if entries else view

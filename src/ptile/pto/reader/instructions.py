@@ -1,6 +1,6 @@
 """The instructions of the table, as `pto.NAME ins(...) outs(...)` and as `ptile.NAME(parameter = ...)`."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
@@ -10,29 +10,59 @@ from ptile.ir.ranks import Group
 from ptile.ir.tensor import GlobalTensor
 from ptile.ir.tile import Tile
 from ptile.ir.tile_tensor import view_tile
-from ptile.isa.control import cores, scalar, sync
+from ptile.isa.control import cores, debug, scalar, sync
 from ptile.isa.declare.spelling import PtoSpelling
 from ptile.isa.declare.table import TABLE, Instruction, declared_in
+from ptile.isa.transfer import load_store
 from ptile.isa.vector import arithmetic
 from ptile.machine.dtypes import unsigned
 from ptile.machine.enums import TileType
 from ptile.machine.layouts import TileSpec, round_up
+from ptile.machine.targets import Target
 from ptile.pto import spelling
 from ptile.pto.reader.state import HANDLERS, Reader, handles
 from ptile.pto.reader.tiles import declare
+from ptile.pto.reader.views import as_boxed_scales
 from ptile.pto.scalars import kind_of_type
+from ptile.pto.syntax.grammar import FORMATS
+from ptile.pto.syntax.scanner import Lack
 from ptile.pto.syntax.tree import SyntaxOperation
 from ptile.pto.syntax.types import TileBuf
 
 SYNC_OPERATIONS = {f"ptile.{name}" for module in (sync, cores) for name in declared_in(module.__name__)}
-_OPERATIONS: dict[str, tuple[Instruction[...], PtoSpelling]] = {}  # as the table was when the last file was opened
+_OPERATIONS: dict[str, list[tuple[Instruction[...], PtoSpelling]]] = {}  # as of when the last file was opened
+_IGNORED = ("layout", "src1Col")  # a view has its layout already, and the other is a note that PTOAS never reads
+# The attributes that stand for no parameter
+_HANDLED: dict[str, tuple[str, ...]] = {"pto.tmrgsort": ("no_tmp",), "pto.tfillpad": ("padValue",)}
+_HANDLED |= dict.fromkeys((f"pto.comm.{name}" for name in ("tbroadcast", "tgather", "tscatter", "treduce")), ("root",))
+_QUEUE = ("sync_id", "block_bytes", "comm_block_offset", "queue_num", "channel_group_idx")  # they change no value
+_HANDLED["pto.comm.build_async_session"] = _QUEUE
 
 
 def known_operations() -> dict[str, PtoSpelling | None]:
-    """Every operation that can be read, with its record if it is an instruction's."""
+    """Every operation that can be read, with the record that gives its format if it is an instruction's."""
     _OPERATIONS.update(current := spelling.operations())
     others = *(name for name in HANDLERS if "." in name), *(f"ptile.{name}" for name in TABLE.keys() - scalar.CHECKS)
-    return dict.fromkeys(others) | {name: record for name, (_, record) in current.items()}
+    return dict.fromkeys(others) | {name: found[0][1] for name, found in current.items() if name not in FORMATS}
+
+
+def _has_meaning(op: SyntaxOperation, key: str) -> bool:
+    """Whether the attribute must stand for a parameter of the instruction."""
+    is_other = "." in key or key in _IGNORED or key in _HANDLED.get(op.name, ())
+    return not is_other and not (op.name == "pto.tload" and f"#{key}" in _OPERATIONS[op.name][0][1].format.split())
+
+
+def unknown_attributes(module: SyntaxOperation) -> dict[str, Lack]:
+    """PTOAS ignores an attribute that it does not know, which would hide a misspelt one."""
+    lacks: dict[str, Lack] = {}
+    for op in module.walk():
+        if op.attributes and op.name in _OPERATIONS and op.name not in FORMATS:
+            known = dict.fromkeys(each.key for _, record in _OPERATIONS[op.name] for each in record.attributes)
+            for key in (key for key in op.attributes if key not in known and _has_meaning(op, key)):
+                fix = f"use: {', '.join(known)}" if known else "remove it"
+                lack = Lack(op.offset, f"`{op.name}` has no attribute `{key:.60}`", fix, "operand")
+                lacks.setdefault(f"{key} of {op.name}", lack)
+    return lacks
 
 
 def _values(r: Reader, op: SyntaxOperation, *roles: str) -> list[Any]:
@@ -44,21 +74,51 @@ def _regular(r: Reader, op: SyntaxOperation) -> Any:
     return _spelled(r, op, _values(r, op, "outs"), _values(r, op, "ins"))
 
 
-def _spelled(r: Reader, op: SyntaxOperation, outs: list[Any], ins: list[Any], instead: str = "") -> Any:
-    """Issues the operation's instruction, or the one named `instead`. Operands that fit no layout go by position."""
-    entry, record = _OPERATIONS[op.name]
-    if instead:
-        entry, record = TABLE[instead], next(other for other in TABLE[instead].pto if other.name == record.name)
-    if record.result and op.types != [record.result]:
-        raise PtileError("operand", f"`{op.name}` gives {record.result}", "correct its result's type")
-    name, keywords = entry.name, _options(op, entry, record)
-    named = op.operands.keys() & {key for form in entry.forms for key in form.types if f"%{key} " in record.format}
-    keywords |= {role: r.value(use) for role in named for use in op.operands[role]}
-    named_by = (_named(op, layout, {"outs": outs, "ins": ins}) for layout in spelling.stated_layouts(record))
-    fitting = [given | keywords for given in named_by if given]
-    found = spelling.by_keyword(name, *fitting) if fitting else TABLE[name].match((*outs, *ins), keywords)
-    result = _issue(r, op, name, *found)
-    return result if record.result else None
+def _spelled(r: Reader, op: SyntaxOperation, outs: list[Any], ins: list[Any], only: str = "", **extra: Any) -> Any:
+    """Issues the first of the operation's instructions that its operands fit, or the one named `only`.
+
+    If they fit none, the error is that of the first instruction that has all its attributes.
+    """
+    keys = {key for key in op.attributes if _has_meaning(op, key)}
+    candidates = [found for found in _OPERATIONS[op.name] if only in ("", found[0].name)]
+    errors: list[PtileError] = []
+    for entry, record in (found for found in candidates if keys <= {each.key for each in found[1].attributes}):
+        try:
+            form, arguments = _bound(r, op, entry, record, {"outs": outs, "ins": ins}, extra)
+        except PtileError as error:
+            errors.append(error)
+            continue
+        if record.result and op.types != [record.result]:
+            raise PtileError("operand", f"`{op.name}` gives {record.result}", "correct its result's type")
+        result = _issue(r, op, entry.name, form, arguments)
+        return result if record.result else outs[0] if op.types and outs else None
+    message = f"no form of `{op.name}` has these operands and the attributes {', '.join(sorted(keys))}"
+    raise errors[0] if errors else PtileError("operand", message, "remove those that belong to another form")
+
+
+def _bound(
+    r: Reader,
+    op: SyntaxOperation,
+    entry: Instruction[...],
+    record: PtoSpelling,
+    operands: dict[str, list[Any]],
+    extra: dict[str, Any],
+) -> tuple[int, dict[str, Any]]:
+    """The form of the instruction and its arguments. A record that states no layout takes its operands by position."""
+    keywords = _options(op, entry, record) | extra
+    named = {role for form in entry.forms for role in op.operands if role in form.types}
+    keywords |= {role: r.value(use) for role in named - {"group"} for use in op.operands[role]}
+    if "group" in named:
+        keywords["group"] = Group(_values(r, op, "group"), op.get("root", int))
+    named_by = (_named(op, layout, operands) for layout in spelling.stated_layouts(record))
+    if fitting := [given | keywords for given in named_by if given]:
+        return spelling.by_keyword(entry.name, *fitting)
+    if record.operands and any(operands.values()):
+        counts = " and ".join(f"{len(values)} in `{role}`" for role, values in operands.items())
+        raise PtileError(
+            "operand", f"`{op.name}` has operands that it cannot take: {counts}", f"give: {record.operands}"
+        )
+    return entry.match((*operands["outs"], *operands["ins"]), keywords)
 
 
 def _named(op: SyntaxOperation, layout: list[spelling.OperandSlot], operands: dict[str, list[Any]]) -> dict[str, Any]:
@@ -84,15 +144,10 @@ def _is_flat(tensor: GlobalTensor) -> bool:
 
 
 def _options(op: SyntaxOperation, entry: Instruction[...], record: PtoSpelling) -> dict[str, Any]:
-    """A `layout` is ignored, as the view has it already; so is what the format has and no parameter stands for."""
-    known = {attribute.key: attribute for attribute in record.attributes}
-    options = {attribute.parameter: attribute.default for attribute in known.values() if attribute.default}
-    for key, value in op.attributes.items():
-        if key in known:
-            options[known[key].parameter] = spelling.option_value(entry, known[key], value)
-        elif "." not in key and key != "layout" and f"#{key}" not in record.format.split():
-            fix = f"use: {', '.join(known)}" if known else "remove it"
-            raise PtileError("operand", f"`{op.name}` has no attribute `{key}`", fix)
+    options = {attribute.parameter: attribute.default for attribute in record.attributes if attribute.default}
+    for attribute in record.attributes:
+        if attribute.key in op.attributes:
+            options[attribute.parameter] = spelling.option_value(entry, attribute, op.attributes[attribute.key])
     return options
 
 
@@ -105,11 +160,11 @@ def _bounds(r: Reader, src: Tile, bound: Any) -> Tile:
     return tile
 
 
-def _valid_part(src: GlobalTensor, dst: object) -> GlobalTensor:
+def _valid_part(src: GlobalTensor, dst: object, target: Target) -> GlobalTensor:
     """PTOAS's own code for A5 loads from a view that is larger than a constant valid size, which C++ would reject."""
     if not isinstance(dst, TileBuf) or (dst.spec.loc, dst.spec.layout) != (TileType.Vec, "ND") or src.ndim < 2:
         return src
-    sizes = zip(src.shape[-2:], dst.valid)
+    sizes = zip(src.shape[-2:], (n and n * unit for n, unit in zip(dst.valid, dst.units(target))))
     last = [min(size, valid) if isinstance(size, int) and valid else size for size, valid in sizes]
     return GlobalTensor.of(replace(src.view, shape=(*src.shape[:-2], *last)))
 
@@ -127,11 +182,10 @@ def _as_rows(tile: Tile) -> Tile:
 
 @handles("pto.tgather")
 def _gather(r: Reader, op: SyntaxOperation) -> None:
-    """With two outputs it gathers by comparison, and the second, the counts, follows the bound in PTO's order."""
-    outs, ins = _values(r, op, "outs"), _values(r, op, "ins", "indices", "tmp")
-    if len(outs) == 2 and len(ins) > 1 and isinstance(ins[0], Tile):
-        op.attributes.setdefault("cmpMode", "EQ")
-        ins[1:2] = ins[1] if isinstance(ins[1], Tile) else _bounds(r, ins[0], ins[1]), outs.pop()
+    """With two outputs it gathers by comparison."""
+    outs, ins = _values(r, op, "outs"), _values(r, op, "ins", "gathered", "scratch")
+    if len(outs) == 2 and len(ins) > 1 and isinstance(ins[0], Tile) and not isinstance(ins[1], Tile):
+        ins[1] = _bounds(r, ins[0], ins[1])
     _spelled(r, op, outs, ins)
 
 
@@ -139,17 +193,80 @@ def _gather(r: Reader, op: SyntaxOperation) -> None:
 def _load(r: Reader, op: SyntaxOperation) -> None:
     outs, ins = _values(r, op, "outs"), _values(r, op, "ins")
     if r.target.name == "a5" and len(ins) == len(outs) == 1 and isinstance(ins[0], GlobalTensor):
-        ins[0] = _valid_part(ins[0], r.type_of(op, "outs"))
+        type = r.type_of(op, "outs")
+        if isinstance(type, TileBuf) and not type.exact:
+            ins[0] = GlobalTensor.of(as_boxed_scales(r, ins[0].view, type.spec))
+        ins[0] = _valid_part(ins[0], type, r.target)
     _spelled(r, op, outs, ins)
 
 
 @handles("pto.tmov")
-def _move(r: Reader, op: SyntaxOperation) -> None:
+def _move(r: Reader, op: SyntaxOperation) -> Any:
     outs, ins = _values(r, op, "outs"), _values(r, op, "ins")
     if r.target.name == "a5" and all(map(_is_in_columns, (*ins, *outs))):
         ins, outs = list(map(_as_rows, ins)), list(map(_as_rows, outs))
     has_scales = len(ins) > 1 and isinstance(ins[1], Tile) and ins[1].loc != TileType.Vec
-    _spelled(r, op, outs, ins, "tmov_fp" * has_scales)
+    return _spelled(r, op, outs, ins, "tmov_fp" if has_scales else "tmov")
+
+
+@handles("pto.tfillpad")
+def _pad(r: Reader, op: SyntaxOperation) -> None:
+    """The mode follows from the shapes and the addresses of the operands."""
+    outs, ins = _values(r, op, "outs"), _values(r, op, "ins")
+    tiles = [tile for tile in (*outs, *ins) if isinstance(tile, Tile) and tile.loc == TileType.Vec]
+    places = {r.addresses.get(int(t.which), f"tile {t.which}") if isinstance(t.which, int) else id(t) for t in tiles}
+    mode = "Expand" if len({tile.shape for tile in tiles}) > 1 else "InPlace" if len(places) == 1 else "Normal"
+    if op.attributes.get("padValue", "zero") not in ("zero", "null"):
+        raise PtileError("operand", "`padValue` is for `mat` tiles, which are padded only with zeros", "remove it")
+    _spelled(r, op, outs, ins, "tfillpad", mode=mode)
+
+
+@handles("pto.tmrgsort")
+def _merge(r: Reader, op: SyntaxOperation) -> None:
+    """With `no_tmp`, PTOAS supplies a scratch tile that holds all the lists."""
+    outs, ins = _values(r, op, "outs"), _values(r, op, "ins")
+    if "no_tmp" in op.attributes and all(isinstance(tile, Tile) for tile in (outs[0], *ins)):
+        shape = 1, max(outs[0].spec.cols, sum(tile.spec.cols for tile in ins))
+        ins.append(declare(r, TileSpec(outs[0].dtype, *shape), shape))
+    _spelled(r, op, outs, ins)
+
+
+@handles("pto.tquant.mx")
+def _quantise_by_groups(r: Reader, op: SyntaxOperation) -> None:
+    """Without `exp_zz`, PTOAS calls the form that has the format and the algorithm as one option."""
+    outs, ins, options = _values(r, op, "outs"), _values(r, op, "ins"), dict(op.attributes)
+    if len(outs) > 4:
+        _spelled(r, op, outs, ins)
+        return
+    key = str(options.pop("quant_type", None)), str(options.pop("quantScaleAlg", "ocp"))
+    if key not in spelling.MX_ALGORITHMS:
+        raise PtileError(
+            "operand", f"there is no MX quantisation {key!s:.80}", "use MXFP8 or MXFP4_E2M1, and ocp or nv"
+        )
+    _spelled(r, replace(op, attributes=options), outs, ins, mx_alg=spelling.MX_ALGORITHMS[key])
+
+
+@handles("pto.print")
+def _print(r: Reader, op: SyntaxOperation) -> None:
+    debug.print_scalar(r.scalar(op, "value", "int", "float", "bool"), format=op.get("format", str) or "%f")
+
+
+@dataclass(frozen=True)
+class Prefetching:
+    """The context, session or event of a prefetch. It changes no value, so there is nothing to wait for."""
+
+
+@handles("pto.make_prefetch_async_context", "pto.get_prefetch_async_session", "pto.tprefetch_async")
+def _prefetch(r: Reader, op: SyntaxOperation) -> Prefetching:
+    if op.name == "pto.tprefetch_async":
+        load_store.tprefetch_async(r.one(op, "source", GlobalTensor))
+    return Prefetching()
+
+
+@handles("pto.comm.wait_async_event", "pto.comm.test_async_event")
+def _join(r: Reader, op: SyntaxOperation) -> Any:
+    ins = _values(r, op, "ins")
+    return True if ins and isinstance(ins[0], Prefetching) else _spelled(r, op, [], ins)
 
 
 @handles("ptile")

@@ -1,11 +1,14 @@
-"""Arrays of scalars and of event ids, which are local to a core."""
+"""Structs, and arrays of scalars and of event ids, which are local to a core."""
+
+from dataclasses import dataclass
 
 from ptile.errors import PtileError
+from ptile.ir.expr import Var
 from ptile.ir.local_arrays import LocalArray
 from ptile.pto.reader.state import Inferred, Reader, handles, result_type
 from ptile.pto.scalars import kind_of_type
 from ptile.pto.syntax.tree import SyntaxOperation
-from ptile.pto.syntax.types import EventIds, Shaped, element_name
+from ptile.pto.syntax.types import EventIds, Shaped, StructFields, Type, element_name
 
 
 def _name(op: SyntaxOperation) -> str:
@@ -44,3 +47,38 @@ def _set(r: Reader, op: SyntaxOperation) -> None:
         raise r.mismatch(op, op.operands["value"][0], array.type)
     value = r.scalar(op, "value", str(kind_of_type(array.type)))
     array.set(r.integers(op, "indices") or r.integers(op, "index"), value)
+
+
+@dataclass(frozen=True)
+class LocalStruct:
+    """Each scalar member is an array of one element, under the path that leads to it."""
+
+    members: dict[tuple[int, ...], LocalArray]
+
+
+def _scalars(r: Reader, name: str, type: Type, path: tuple[int, ...]) -> dict[tuple[int, ...], LocalArray]:
+    if isinstance(type, StructFields):
+        parts = (_scalars(r, f"{name}_f{k}", member, (*path, k)) for k, member in enumerate(type.members))
+        return {inner: array for part in parts for inner, array in part.items()}
+    if not kind_of_type(type):
+        raise PtileError("operand", f"a struct cannot hold {type}", "use integers, floats and structs")
+    return {path: LocalArray(r.builder, name, str(type), [1])}
+
+
+@handles("pto.declare_struct")
+def _declare_struct(r: Reader, op: SyntaxOperation) -> LocalStruct:
+    return LocalStruct(_scalars(r, _name(op), result_type(op, StructFields), ()))
+
+
+@handles("pto.struct_get", "pto.struct_set")
+def _member(r: Reader, op: SyntaxOperation) -> Var | None:
+    members, path = r.one(op, "source", LocalStruct).members, op.get("path", list)
+    member = next((array for known, array in members.items() if list(known) == path), None)
+    type = result_type(op, object) if op.name == "pto.struct_get" else r.type_of(op, "value")
+    if member is None or member.type != type:
+        message = f"{r.type_of(op, 'source')} has no {type} at {path!s:.60}"
+        raise PtileError("operand", message, "give the position of a scalar member at each level, and its type")
+    if op.name == "pto.struct_get":
+        return member.get([0])
+    member.set([0], r.scalar(op, "value", str(kind_of_type(type))))
+    return None

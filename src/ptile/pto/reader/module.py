@@ -1,29 +1,34 @@
 """A whole file: its target, its functions, and which of them is the kernel."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import Any
 
 from ptile.errors import Location, PtileError
 from ptile.ir.builder import MAX_NESTING, MAX_STATEMENTS
 from ptile.ir.c_types import Size, TypedVar
 from ptile.ir.expr import Var
-from ptile.ir.program import Program, SyncMode
+from ptile.ir.program import IDENTITY, SUBBLOCK_IDX, Program, SyncMode
 from ptile.ir.tensor import ArrayParam, View
 from ptile.machine import targets
 from ptile.machine.targets import Target
+from ptile.pto import migration, verifier
 from ptile.pto.reader import arith, control, fifos, flags, instructions, local_arrays, views  # noqa: F401  each adds its handlers
 from ptile.pto.reader.state import FunctionReader, Reader
+from ptile.pto.reader.vocabulary import refuse_lacks
 from ptile.pto.scalars import kind_of_type
 from ptile.pto.syntax.parser import parse
 from ptile.pto.syntax.scanner import Source
 from ptile.pto.syntax.tree import Argument, SyntaxOperation, SyntaxRegion
-from ptile.pto.syntax.types import Pointer, Shaped
+from ptile.pto.syntax.types import Pointer, Shaped, Type
 
 MAX_CHARACTERS = 16 << 20
 _ARCHITECTURES = {"a2": "a2a3", "a3": "a2a3"}
+_ENTRY_MARKS = {"pto.entry", "pto.kernel", "pto.aicore", "hacc.entry"}
+_SUPPLIED = {f"__pypto_spmd_{var.name}": var for var in IDENTITY}  # the parameters that PyPTO's runtime fills in
 
 
 @dataclass(frozen=True)
@@ -32,6 +37,7 @@ class Reading:
     views: Sequence[View]  # what the file says about the sizes of its arrays
     unplaced: Location | None  # of the first tile that has no address
     skipped: Sequence[Location]  # instructions that the program lacks, as a constant condition rules them out
+    supplied: Sequence[str]  # the parameters that ptile fills in, and that a caller may also pass
 
 
 def _text(path: str) -> str:
@@ -50,25 +56,80 @@ def _text(path: str) -> str:
     return text
 
 
+def _members(module: SyntaxOperation) -> Iterator[SyntaxOperation]:
+    """What a module and those inside it hold. A function is of its module's kind, unless it states its own."""
+    for op in (op for region in module.regions for op in region.operations):
+        if "pto.kernel_kind" in module.attributes:
+            op.attributes.setdefault("pto.kernel_kind", module.attributes["pto.kernel_kind"])
+        yield from _members(op) if op.name == "builtin.module" else (op,)
+
+
 class ModuleReader:
-    def __init__(self, path: str | os.PathLike[str], text: str | None = None) -> None:
-        """`text` stands in for what the file holds."""
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        text: str | None = None,
+        dialect: str | None = None,
+        target: Target | None = None,
+    ) -> None:
+        """`text` stands in for what the file holds. `dialect` and `target` override the file's own."""
         self.source = Source(os.fspath(path), _text(os.fspath(path)) if text is None else text)
-        root = parse(self.source, instructions.known_operations())
-        self.functions: dict[str, FunctionReader] = {}
-        for op in (op for region in root.regions for op in region.operations):
-            with self._blamed(op):
-                if op.name != "func.func":
-                    raise PtileError("syntax", f"`{op.name}` stands outside any function", "put it in a `func.func`")
-                function = FunctionReader(op)
-                if self.functions.setdefault(function.name, function) is not function:
-                    raise PtileError("syntax", f"`@{function.name}` is defined twice", "rename one")
+        self.stated_dialect, known = dialect, instructions.known_operations()
+        root, lacks = parse(self.source, known | migration.dropped_operations(known))
+        refuse_lacks(self.source, lacks | instructions.unknown_attributes(root))
         with self._blamed(root):
-            name = root.get("pto.target_arch", str, "a2a3").lower()
-            self.target = targets.parse(_ARCHITECTURES.get(name, name))
-            self._flag_bases = fifos.pair_ends(self.source, self.functions.values())
+            self.target = target or self._own_target(root)
+            self.dialect = migration.dialect_of(root, dialect, self.target is targets.A5)
+        self.is_emitted = migration.MARK in root.attributes and self.dialect == migration.TODAY
+        if self.dialect == migration.APRIL:
+            migration.migrate(root, self.target is targets.A5)
+        elif op := migration.first_dropped(root):
+            fix = f'load an older file with dialect="{migration.APRIL}"'
+            raise self.source.error(op.offset, f"the dialect {self.dialect} no longer has `{op.name}`", fix)
+        elif not self.is_emitted:
+            self._verify(root)
+        self.functions: dict[str, FunctionReader] = {}
+        for op in _members(root):
+            with self._blamed(op):
+                self._add(op)
+        with self._blamed(root):
+            self._pairs = fifos.pair_ends(self.source, self.functions.values())
         names = {op.name for function in self.functions.values() for op in function.operations}
         self.sync: SyncMode = "manual" if names & (flags.SYNC_OPERATIONS | instructions.SYNC_OPERATIONS) else "auto"
+
+    def retargeted(self, target: Target) -> "ModuleReader":
+        """What a file means, and what it may hold, depends on its target."""
+        if target is self.target:
+            return self
+        return ModuleReader(self.source.file, self.source.text, self.stated_dialect, target)
+
+    @staticmethod
+    def _own_target(root: SyntaxOperation) -> Target:
+        inner = [op for region in root.regions for op in region.operations if op.name != "func.func"]
+        names = (op.get("name" if op.name == "ptile.target" else "pto.target_arch", str, "") for op in (root, *inner))
+        name = next(filter(None, names), "a2a3").lower()
+        return targets.parse(_ARCHITECTURES.get(name, name))
+
+    def _verify(self, root: SyntaxOperation) -> None:
+        for op in root.walk():
+            if broken := verifier.broken_rule(op, self.target):
+                fix = f'change that; or use target="generic", or for an older file dialect="{migration.APRIL}"'
+                raise PtileError("operand", f"PTOAS refuses this `{op.name}`: {broken}", fix, self.place(op))
+
+    def _add(self, op: SyntaxOperation) -> None:
+        """A function's definition replaces its declaration in another module."""
+        if op.name == "ptile.target":
+            return
+        if op.name != "func.func":
+            raise PtileError("syntax", f"`{op.name}` stands outside any function", "put it in a `func.func`")
+        function = FunctionReader(op)
+        earlier = self.functions.setdefault(function.name, function)
+        if earlier.body is None:
+            self.functions[function.name] = function
+        elif function.body and {earlier.kind, function.kind} == {"cube", "vector"}:  # two halves of one kernel
+            self.functions[f"{function.name} {function.kind}"] = function
+        elif function.body and earlier is not function:
+            raise PtileError("syntax", f"`@{function.name}` is defined twice", "rename one")
 
     def place(self, op: SyntaxOperation) -> Location:
         return Location(self.source.file, self.source.line(op.offset))
@@ -83,10 +144,10 @@ class ModuleReader:
     def entry(self, name: str | None) -> list[FunctionReader]:
         """The kernel: one function, or a cube and a vector function that signal each other.
 
-        Those two share their arguments if their signatures are equal, and else each has its own.
+        Those two share their arguments if those are of equal types, and else each has its own.
         """
         defined = [function for function in self.functions.values() if function.body]
-        marked = [f for f in defined if f.op.attributes.keys() & {"pto.entry", "hacc.entry"}]
+        marked = [f for f in defined if f.op.attributes.keys() & _ENTRY_MARKS]
         called = {
             op.attributes.get("callee")
             for f in defined
@@ -97,8 +158,8 @@ class ModuleReader:
         roots = [function for function in defined if function.name not in called] or defined
         public = [f for f in roots if f.op.attributes.get("sym_visibility") != "private"]
         found = [f for f in defined if f.name == name] if name is not None else marked or public or roots
-        paired = {f.kind for f in found} == {"cube", "vector"}
-        if len(found) == 1 or (len(found) == 2 and paired and self._signals(found)):
+        paired = len(found) == 2 and {f.kind for f in found} == {"cube", "vector"}
+        if len(found) == 1 or (paired and (found[0].name == found[1].name or self._signals(found))):
             return found
         names = ", ".join(f.name for f in found or defined)
         fix = f"choose with entry= or FILE:NAME from: {names:.500}" if defined else "write a `func.func` in it"
@@ -108,10 +169,12 @@ class ModuleReader:
 
     @staticmethod
     def _signals(functions: Sequence[FunctionReader]) -> bool:
-        crossing = (*fifos.INITIALIZERS, "pto.sync.set")
+        crossing = (*fifos.INITIALIZERS, "pto.sync.set", "pto.set_intra_block")
         return any(op.name in crossing for function in functions for op in function.operations)
 
-    def read(self, entry: Sequence[FunctionReader], target: Target, sync: SyncMode) -> Reading:
+    def read(self, entry: Sequence[FunctionReader], sync: SyncMode, takes_block: bool) -> Reading:
+        """With `takes_block`, PyPTO's parameters for the block's index and the number of blocks stay parameters."""
+        supplied = {name: var for name, var in _SUPPLIED.items() if not takes_block or var is SUBBLOCK_IDX}
         reached = self._reached(entry)
         operations = [op for function in reached for op in function.operations]
         unplaced = self._unplaced(operations)
@@ -122,25 +185,26 @@ class ModuleReader:
         sectioned = (
             bool(names.intersection(fifos.INITIALIZERS)) or shares or len(entry) > 1 or (mixed and not entry[0].kind)
         )
-        r = Reader(self.source, self.functions, target, sectioned)
-        r.flag_bases, r.location = self._flag_bases, self.place(entry[0].op)
+        r = Reader(self.source, self.functions, self.target, sectioned, self.is_emitted)
+        r.pairs, r.location = self._pairs, self.place(entry[0].op)
         try:
             with r.builder.activated():
                 params: list[ArrayParam | Var] = []
-                values = {
-                    f.signature: self._parameters(r, f, params) for f in entry[: len({f.signature for f in entry})]
-                }
+                lists: dict[tuple[Type, ...], list[Any]] = {}
+                values = {f: self._arguments(r, f, supplied, params, lists) for f in entry}
                 fifos.reserve_buffers(r, self.functions, reached)
                 for function in entry:
                     r.location = self.place(function.op)
                     with control.on_core(
                         r, "cube" if shares and not any(f.kind for f in reached) and not mixed else None
                     ):
-                        control.invoke(r, function, values[function.signature])
+                        control.invoke(r, function, values[function])
         except PtileError as error:
             raise error.at(r.location) from None
         program = r.builder.finish(entry[0].name, sync, params, self.place(entry[0].op))
-        return Reading(program, r.views, unplaced, r.skipped)
+        names = {argument.name for f in entry if f.body for argument in f.body.arguments}
+        left_out = tuple(name for name, var in supplied.items() if name in names and var is not SUBBLOCK_IDX)
+        return Reading(program, r.views, unplaced, r.skipped, left_out)
 
     def _reached(self, entry: Sequence[FunctionReader]) -> list[FunctionReader]:
         """The functions that run. Refuses recursion, and calls that would nest or multiply past the limits."""
@@ -181,35 +245,47 @@ class ModuleReader:
 
     def _unplaced(self, operations: Sequence[SyntaxOperation]) -> Location | None:
         """PTOAS either plans all memory or none of it."""
-        free = [
-            op for op in operations if op.name in ("pto.alloc_tile", "memref.alloc") and not op.operands.get("addr")
-        ]
+        allocations = ("pto.alloc_tile", "pto.alloc_multi_tile", "memref.alloc")
+        free = [op for op in operations if op.name in allocations and not op.operands.get("addr")]
         for op in operations if free else ():
             if op.name == "pto.tassign" or (op.name == "pto.reserve_buffer" and op.attributes.get("auto") is False):
                 message = f"this tile has no address, and `{op.name}` on line {self.place(op).line} sets one"
                 raise PtileError("operand", message, "give every tile an `addr`, or none", self.place(free[0]))
         return self.place(free[0]) if free else None
 
-    def _parameters(self, r: Reader, function: FunctionReader, params: list[ArrayParam | Var]) -> list[Any]:
-        """Adds to the kernel's parameters, and returns the function's arguments."""
+    def _arguments(
+        self,
+        r: Reader,
+        function: FunctionReader,
+        supplied: Mapping[str, Var],
+        params: list[ArrayParam | Var],
+        lists: dict[tuple[Type, ...], list[Any]],
+    ) -> list[Any]:
+        """The function's arguments. Adds to the kernel's `params`, unless `lists` has arguments of the same types."""
         if function.signature.results:
             fix = "store its results through a pointer"
             raise PtileError("operand", f"the kernel `@{function.name}` returns a value", fix)
         assert function.body
-        values: list[Any] = []
-        attributes = iter(function.op.get("arg_attrs", list, []))
-        for name, type in function.body.arguments:
-            name, marks = f"arg{name}" if name[:1].isdigit() else name, next(attributes, None)
-            if isinstance(type, Shaped) and type.kind == "vector":
-                values.append(arith.Counts())
-            elif isinstance(type, Pointer) or (isinstance(type, Shaped) and type.loc is None):
-                param, tensor = views.argument(r, name, type)
-                params.append(param)
-                values.append(tensor)
-            else:
-                params.append(var := _scalar_parameter(Argument(name, type), marks, params))
-                values.append(var)
-        return values
+        arguments, marks = function.body.arguments, function.op.get("arg_attrs", list, [])
+        known = {name: supplied[name] for name, type in arguments if name in supplied and kind_of_type(type) == "int"}
+        own = [pair for pair in zip_longest(arguments, marks[: len(arguments)]) if pair[0].name not in known]
+        if (types := tuple(argument.type for argument, _ in own)) not in lists:
+            lists[types] = [_parameter(r, argument, mark, params) for argument, mark in own]
+        rest = iter(lists[types])
+        return [known[name] if name in known else next(rest) for name, _ in arguments]
+
+
+def _parameter(r: Reader, argument: Argument, marks: object, params: list[ArrayParam | Var]) -> Any:
+    """Adds a parameter to the kernel, and returns its value."""
+    name, type = f"arg{argument.name}" if argument.name[:1].isdigit() else argument.name, argument.type
+    if isinstance(type, Shaped) and type.kind == "vector":
+        return arith.Counts()
+    if isinstance(type, Pointer) or (isinstance(type, Shaped) and type.loc is None):
+        param, tensor = views.argument(r, name, type)
+        params.append(param)
+        return tensor
+    params.append(_scalar_parameter(Argument(name, type), marks, params))
+    return params[-1]
 
 
 def _scalar_parameter(argument: Argument, marks: object, earlier: Sequence[ArrayParam | Var]) -> TypedVar:

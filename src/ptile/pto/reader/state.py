@@ -29,7 +29,7 @@ Handler = Callable[["Reader", SyntaxOperation], Any]
 
 HANDLERS = Handlers[Handler]()  # under a dialect's name stands the handler of its remaining operations
 handles = HANDLERS.of
-TERMINATORS = ("scf.yield", "scf.condition", "func.return")
+TERMINATORS = ("scf.yield", "scf.condition", "func.return", "pto.yield")
 _WANTED: dict[type, str] = {Tile: "a tile", GlobalTensor: "a pointer or a view", Fifo: "a FIFO"}
 
 
@@ -43,8 +43,7 @@ def _stand_ins(operations: Sequence[SyntaxOperation], uses: Counter[str]) -> set
         if op.name == "pto.tassign":
             return set()  # equal addresses may not stay so
         if op.name == "pto.tmov" or op.name.endswith(".acc"):
-            ends = [*op.operands.get("outs", ()), *op.operands.get("ins", ())[: op.name != "pto.tmov"]]
-            names = [use.name for use in ends if isinstance(use, ValueUse)]
+            names = [use.name for use in (*op.uses("outs"), *op.uses("ins")[: op.name != "pto.tmov"])]
             updates.update(names if len(set(names)) == 1 else ())
     return {name for name, count in updates.items() if uses[name] == count}
 
@@ -55,8 +54,7 @@ class FunctionReader:
         self.signature = op.get("function_type", Signature)
         self.body = op.regions[0] if op.regions and op.regions[0].operations else None
         self.operations = list(op.walk())[1:]
-        uses = (use for inner in self.operations for group in inner.operands.values() for use in group)
-        self.uses = Counter(use.name for use in uses if isinstance(use, ValueUse))
+        self.uses = Counter(use.name for inner in self.operations for use in inner.uses())
         self.stand_ins = _stand_ins(self.operations, self.uses)
         kind = op.get("pto.kernel_kind", str, "")
         if kind not in ("", "cube", "vector"):
@@ -73,6 +71,25 @@ class Reserved:
 
 
 @dataclass
+class FifoPair:
+    """What the two ends of a FIFO say of it."""
+
+    ends: list[SyntaxOperation] = field(default_factory=list)
+    unsplit: set[bool] = field(default_factory=set)  # by its declarations and its uses
+    flag_base: int = 0
+    is_signed: bool = True  # whether the bytes that are popped are
+
+
+@dataclass(frozen=True)
+class FifoEnd:
+    """One core's declaration of a FIFO. `model` is a view of its first slot, if the file gives one."""
+
+    fifo: Fifo
+    op: SyntaxOperation
+    model: GlobalTensor | None
+
+
+@dataclass
 class CallFrame:
     """One call of a function."""
 
@@ -84,8 +101,9 @@ class CallFrame:
 
 class Reader:
     def __init__(
-        self, source: Source, functions: Mapping[str, FunctionReader], target: Target, sectioned: bool
+        self, source: Source, functions: Mapping[str, FunctionReader], target: Target, sectioned: bool, is_emitted: bool
     ) -> None:
+        self.is_emitted = is_emitted  # by ptile, which states what it means
         self.source, self.functions, self.target, self.sectioned = source, functions, target, sectioned
         self.builder = Builder(target, lambda: self.location)
         self.location: Location | None = None
@@ -95,9 +113,13 @@ class Reader:
         self.views: list[View] = []  # those that say how large an argument is
         self.skipped: list[Location] = []  # instructions in branches that a constant condition rules out
         self.reserved: dict[tuple[str, str], Reserved] = {}
-        self.flag_bases: Mapping[SyntaxOperation, int] = {}
+        self.addresses: dict[int, int] = {}  # of the tiles that were declared at a constant one
+        self.untagged: set[object] = set()  # the arrays that have a view without a `layout`
+        self.pairs: Mapping[SyntaxOperation, FifoPair] = {}  # by the declarations of their ends
         self.slots: dict[tuple[TileSpec, int], Tile] = {}  # of FIFOs at constant addresses
-        self.pipes: dict[CoreKind | None, Fifo] = {}
+        self.pipes: dict[tuple[CoreKind | None, int], FifoEnd] = {}  # by core and id
+        self.ends: dict[Fifo, FifoEnd] = {}
+        self.scales: dict[int, Any] = {}  # what `set_quant_scalar` or `set_quant_vector` last gave each FIFO, by id
 
     def place(self, op: SyntaxOperation) -> Location:
         return Location(self.source.file, self.source.line(op.offset), self.frames[-1].caller if self.frames else None)
@@ -194,9 +216,9 @@ class Reader:
                     self.lookup(use)
             types = list(op.types)
             results = (HANDLERS.get(op.name) or HANDLERS[op.name.partition(".")[0]])(self, op)
-            if isinstance(results, Inferred):
-                results, types = results.value, [results.type]
             results = results if type(results) is tuple else () if results is None else (results,)
+            if results and isinstance(results[0], Inferred):
+                results, types = [each.value for each in results], [each.type for each in results]
             if len(results) != len(types) or len(op.results) not in (0, len(results)):
                 message = f"`{op.name}` has {len(results)} results here, with {len(op.results) or len(types)} named"
                 raise PtileError("syntax", message, "name and type each result")
@@ -206,6 +228,10 @@ class Reader:
             if error.location is None or error.location.file != place.file:
                 error.location = place  # and not the line of Python that called `load`
             raise
+
+    def rebind(self, use: ValueUse, value: Any) -> None:
+        """Gives a name another value, where an operation changes its operand in place."""
+        self.frames[-1].values[use.name] = value, self.lookup(use)[1]
 
     def _define(self, name: str, value: Any, type: Type) -> None:
         if name in self.frames[-1].values:

@@ -10,10 +10,13 @@ from ptile.ir.expr import Value, pick, product, same
 from ptile.ir.tensor import MAX_RANK, ArrayParam, GlobalTensor, Limit, View
 from ptile.machine import dtypes
 from ptile.machine.enums import Layout
+from ptile.machine.layouts import TileSpec
 from ptile.pto.reader.state import Inferred, Reader, handles, result_type
 from ptile.pto.scalars import kind_of_type
 from ptile.pto.syntax.tree import SyntaxOperation
-from ptile.pto.syntax.types import Pointer, Shaped, element_name
+from ptile.pto.syntax.types import Pointer, Shaped, element_name, packed_axis
+
+_BOXED_SCALES = {"ZZ": Layout.MX_A_ZZ, "NN": Layout.MX_B_NN}
 
 
 def _implied_layout(shape: Sequence[Value], strides: Sequence[Value]) -> Layout:
@@ -26,12 +29,28 @@ def _check_rank(rank: int) -> None:
         raise PtileError("operand", f"a view has {rank} dimensions, and the most is {MAX_RANK}", "merge the outer ones")
 
 
+def _in_values(type: Shaped, layout: Layout = Layout.ND) -> Shaped:
+    """The type with sizes, strides and offset that count values, where it counts pairs."""
+    axis, unit = packed_axis(layout, len(type.shape)), type.unit
+    shape = tuple(n and n * unit if k == axis else n for k, n in enumerate(type.shape))
+    strides = type.strides and tuple(n if k == axis else n and n * unit for k, n in enumerate(type.strides))
+    return replace(type, shape=shape, strides=strides, offset=type.offset and type.offset * unit, exact=True)
+
+
+def _units(type: object, layout: Layout, rank: int) -> list[int]:
+    """For each axis of a view, how many values one step along it passes."""
+    unit = type.unit if isinstance(type, Shaped) else 1
+    return [unit if axis == packed_axis(layout, rank) else 1 for axis in range(rank)]
+
+
 def argument(r: Reader, name: str, type: Pointer | Shaped) -> tuple[ArrayParam, GlobalTensor]:
     """A kernel's array. Unless its type leaves sizes open, it is a bare pointer that takes an array of any shape."""
     if isinstance(type, Pointer):
         param = ArrayParam(name, type.dtype, None)
         return param, param.tensor()
     _check_rank(len(type.shape))
+    if type.unit > 1:
+        type = _in_values(type)
     shape = tuple(extent for extent in type.shape if extent is not None)
     if None in (*type.shape, *(type.strides or ())):
         param = ArrayParam(name, type.dtype, len(type.shape))
@@ -45,23 +64,39 @@ def argument(r: Reader, name: str, type: Pointer | Shaped) -> tuple[ArrayParam, 
 
 
 def _declared(
-    r: Reader, base: View, offset: Value, shape: tuple[Value, ...], strides: tuple[Value, ...], layout: str | None
+    r: Reader,
+    base: View,
+    offset: Value,
+    shape: tuple[Value, ...],
+    strides: tuple[Value, ...],
+    layout: str | None,
+    type: Shaped | None = None,
 ) -> GlobalTensor:
+    """A view of the memory of `base`. Its sizes and strides count the elements of `type`, or else values."""
     _check_rank(len(shape))
     if len(shape) != len(strides):
         message = f"a view has {len(shape)} sizes and {len(strides)} strides"
         raise PtileError("operand", message, "give one stride for each dimension")
     tag = Layout.parse(layout.upper()) if layout else _implied_layout(shape, strides)
+    if not layout:
+        r.untagged.add(base.source)
+    if type and type.unit > 1:
+        units = _units(type, tag, len(shape))
+        shape = tuple(size * unit for size, unit in zip(shape, units))
+        strides = tuple(stride * (type.unit // unit) for stride, unit in zip(strides, units))
     r.views.append(View(base.source, base.dtype, offset, shape, strides, tag, raw=True))
     return GlobalTensor.of(r.views[-1])
 
 
 def _checked(op: SyntaxOperation, tensor: GlobalTensor) -> GlobalTensor:
     """The view, which must be of the type that is written for it."""
-    type, view = result_type(op, Shaped), tensor.view
+    view = tensor.view
+    type = _in_values(result_type(op, Shaped), view.layout)
     clash = any(isinstance(size, int) and extent not in (None, size) for extent, size in zip(type.shape, view.shape))
     if type.loc or type.dtype is not view.dtype or len(type.shape) != len(view.shape) or clash:
-        message = f"`{op.name}` makes a view of {view.dtype} with the shape {list(view.shape)}, which is not {type}"
+        message = (
+            f"`{op.name}` makes a view of {view.dtype} with the shape {list(view.shape)}, which is not {op.types[0]}"
+        )
         raise PtileError("operand", message, "make the type agree with the operands")
     return tensor
 
@@ -72,13 +107,13 @@ def _source(r: Reader, op: SyntaxOperation) -> View:
 
 @handles("pto.addptr")
 def _advance(r: Reader, op: SyntaxOperation) -> GlobalTensor:
-    view = _source(r, op)
-    if result_type(op, Pointer) != r.type_of(op, "source"):
+    view, type = _source(r, op), result_type(op, Pointer)
+    if type != r.type_of(op, "source"):
         raise r.mismatch(op, op.operands["source"][0], str(op.types[0]))
-    return GlobalTensor.of(replace(view, offset=view.offset + r.scalar(op, "offset")))
+    return GlobalTensor.of(replace(view, offset=view.offset + r.scalar(op, "offset") * type.unit))
 
 
-@handles("pto.castptr", "pto.ptrtoint", "pto.inttoptr", "ptile.cast_ptr")  # older files from `emit` have the last
+@handles("pto.castptr", "pto.ptrtoint", "pto.inttoptr")
 def _reinterpret(r: Reader, op: SyntaxOperation) -> GlobalTensor:
     """An address that is held in an integer stays a place in its argument, as a pointer to bytes."""
     source, type = r.one(op, "source", object), result_type(op, object)
@@ -92,13 +127,15 @@ def _reinterpret(r: Reader, op: SyntaxOperation) -> GlobalTensor:
 @handles("pto.make_tensor_view")
 def _make(r: Reader, op: SyntaxOperation) -> GlobalTensor:
     base, layout = _source(r, op), op.get("layout", str, "")
-    return _checked(op, _declared(r, base, base.offset, r.integers(op, "shape"), r.integers(op, "strides"), layout))
+    shape, strides = r.integers(op, "shape"), r.integers(op, "strides")
+    return _checked(op, _declared(r, base, base.offset, shape, strides, layout, result_type(op, Shaped)))
 
 
 @handles("memref.reinterpret_cast")
 def _restride(r: Reader, op: SyntaxOperation) -> GlobalTensor:
     shape, strides, layout = r.integers(op, "sizes"), r.integers(op, "strides"), op.get("layout", str, "")
-    return _checked(op, _declared(r, _source(r, op), r.scalar(op, "offsets"), shape, strides, layout))
+    type = result_type(op, Shaped)
+    return _checked(op, _declared(r, _source(r, op), r.scalar(op, "offsets") * type.unit, shape, strides, layout, type))
 
 
 def _window(
@@ -120,10 +157,17 @@ def _window(
 
 
 @handles("pto.partition_view", "memref.subview")
-def _partition(r: Reader, op: SyntaxOperation) -> GlobalTensor:
-    starts, sizes = r.integers(op, "offsets"), r.integers(op, "sizes")
+def _partition(r: Reader, op: SyntaxOperation) -> GlobalTensor | Inferred:
+    view, type, written = _source(r, op), r.type_of(op, "source"), r.integers(op, "sizes")
+    starts, sizes = (
+        [n * unit for n, unit in zip(numbers, _units(type, view.layout, len(numbers)))]
+        for numbers in (r.integers(op, "offsets"), written)
+    )
     steps = r.integers(op, "strides") if "strides" in op.operands else [1] * len(starts)
-    return _checked(op, GlobalTensor.of(_window(op, _source(r, op), starts, sizes, steps)))
+    window = GlobalTensor.of(_window(op, view, starts, sizes, steps))
+    if op.types or not isinstance(type, Shaped):
+        return _checked(op, window)
+    return Inferred(window, replace(type, kind="", shape=tuple(n if isinstance(n, int) else None for n in written)))
 
 
 @handles("memref.cast")
@@ -131,13 +175,36 @@ def _retype(r: Reader, op: SyntaxOperation) -> GlobalTensor:
     return _checked(op, r.one(op, "source", GlobalTensor))
 
 
-@handles("pto.get_tensor_view_dim", "memref.dim")
+@handles("pto.get_tensor_view_dim", "pto.get_tensor_view_stride", "memref.dim")
 def _dimension(r: Reader, op: SyntaxOperation) -> Inferred:
-    shape, axis = _source(r, op).shape, r.scalar(op, "axis")
+    view, axis = _source(r, op), r.scalar(op, "axis")
+    units = _units(r.type_of(op, "source"), view.layout, len(view.shape))
+    shape = [size // unit for size, unit in zip(view.shape, units)]
+    if op.name.endswith("stride"):
+        shape = [stride // (max(units) // unit) for stride, unit in zip(view.strides, units)]
     if not shape or (isinstance(axis, int) and not 0 <= axis < len(shape)):
         raise PtileError("out-of-bounds", f"a view of {len(shape)} dimensions has no axis {axis}", "count from 0")
     r.builder.call("check_index", 0, {"index": axis, "length": len(shape)}, None)
     return Inferred(pick(axis % len(shape), shape), "index")
+
+
+def as_boxed_scales(r: Reader, view: View, spec: TileSpec) -> View:
+    """PTOAS reads a matrix of MX scales as the whole tile's boxes of 16x2, whatever the view's sizes and strides say.
+
+    It does so if the view is tagged with that layout, or has no tag and goes into a tile that has such boxes.
+    """
+    layout = _BOXED_SCALES.get(spec.layout)
+    is_implied = view.source in r.untagged and view.layout in (Layout.ND, Layout.DN) and spec.rows > 1
+    if (
+        view.dtype is not dtypes.f8e8m0
+        or len(view.shape) != 2
+        or not layout
+        or not (is_implied or view.layout == layout)
+    ):
+        return view
+    lines, groups = (spec.rows, spec.cols) if layout == Layout.MX_A_ZZ else (spec.cols, spec.rows)
+    shape, strides = (1, -(-lines // 16), groups // 2, 16, 2), (lines * groups, 16 * groups, 32, 2, 1)
+    return replace(view, shape=shape, strides=strides, layout=layout, limits=())
 
 
 def _element(r: Reader, op: SyntaxOperation) -> GlobalTensor:

@@ -2,11 +2,13 @@
 
 In a format, `%a` is an operand, `%a*` a list of them, and `%a?` a list in which integers may stand too. `:a` is the
 type of each of `a`, `!` the types of the results, and `#a` an attribute. `{}` is an optional dictionary of attributes,
-and `%=` a list of `name = %value : type`. `(? ... )?` is present if its first item is. The rest is literal.
+and `%=` a list of `name = %value : type`. `()` is a signature that says nothing new. `(? ... )?` is present if its
+first item is, and `(? , :a )?` if the operand is. The rest is literal.
 
 `ins(%:)` and `outs(%:)` are the clauses that list an instruction's operands and then their types. `ins(%{}:)` and
 `ins(%,{}:)` have the attributes in between, and `ins(%:,)` types each operand where it stands. These differ only in
-how they are written: each is read in any of the four ways. An operand may also go by the name of its parameter.
+how they are written: each is read in any of the four ways, and also with `fp` or `pre_quant` before an operand or an
+axis at the end. An operand may also go by the name of its parameter.
 """
 
 from functools import cache
@@ -15,6 +17,7 @@ from typing import TypeAlias
 Format: TypeAlias = tuple["str | Format", ...]
 
 _MIXED = "[ %offsets? ] [ %sizes? ] [ %strides? ]"
+_SUBBLOCK = "(? aiv_subblockid ( %subblock ) )?"
 _FORMATS = {
     "arith.addi arith.subi arith.muli arith.shli": "%a , %b (? overflow < ~ > )? {} : !",
     "arith.divsi arith.divui arith.ceildivsi arith.ceildivui arith.floordivsi arith.remsi arith.remui arith.andi "
@@ -41,20 +44,23 @@ _FORMATS = {
     "pto.load_scalar": "%source [ %offset ] {} : :source -> !",
     "pto.store_scalar": "%value , %source [ %offset ] {} : :source , :value",
     "pto.make_tensor_view": "%source , shape = [ %shape* ] , strides = [ %strides* ] {} : !",
-    "pto.partition_view": "%source , offsets = [ %offsets* ] , sizes = [ %sizes* ] {} : :source -> !",
-    "pto.get_tensor_view_dim": "%source , %axis : :source -> ! {}",
-    "pto.alloc_tile": "(? addr = %addr )? (? valid_row = %rows )? (? valid_col = %cols )? {} : !",
-    "pto.bind_tile": "%source (? , %rows , %cols )? {} : :source -> !",
-    "pto.pointer_cast": "( %addr* ) (? %rows , %cols )? {} : !",
-    "pto.declare_tile pto.declare_tile_memref pto.declare_eventid_array pto.declare_local_array": "{} -> !",
-    "pto.subset": "%source [ %offsets* ] sizes #sizes {} : :source",
+    "pto.partition_view": "%source , offsets = [ %offsets* ] , sizes = [ %sizes* ] {} : :source (? -> ! )?",
+    "pto.get_tensor_view_dim pto.get_tensor_view_stride": "%source , %axis : :source -> ! {}",
+    "pto.alloc_tile pto.alloc_multi_tile": "(? addr = %addr )? (? valid_row = %rows )? (? valid_col = %cols )? {} : !",
+    "pto.multi_tile_get": "%source [ %slot ] {} : :source -> !",
+    "pto.declare_tile pto.declare_eventid_array pto.declare_local_array pto.declare_struct pto.declare_global "
+    "pto.declare_tile_memref": "{} -> !",
+    "pto.subview": "%source [ %offsets* ] sizes #sizes (? valid [ %rows , %cols ] )? {} : :source (? -> ! )?",
+    "pto.get_validshape": "%source {} : :source",
     "pto.set_validshape": "%source , %rows , %cols {} : :source",
-    "pto.bitcast pto.treshape pto.castptr pto.ptrtoint pto.inttoptr ptile.cast_ptr": "%source {} : :source -> !",
+    "pto.bitcast pto.treshape pto.castptr pto.ptrtoint pto.inttoptr pto.tile_valid_rows pto.tile_valid_cols "
+    "pto.get_prefetch_async_session ptile.cast_ptr": "%source {} : :source -> !",
     "pto.tassign": "%source , %addr {} : :source -> !",
     "pto.tgetval": "ins ( %source , %offset : :source , :offset ) outs : ! {}",
+    "pto.get_block_idx pto.get_block_num pto.get_subblock_idx pto.get_subblock_num pto.trap": "{}",
     "pto.print": "ins ( #format , %value : :value ) {}",
-    "pto.get_block_idx pto.get_block_num pto.get_subblock_idx pto.get_subblock_num pto.trap pto.tfree_from_aic "
-    "pto.tfree_from_aiv": "{}",
+    "pto.yield": "( %values* ) {} : ()",
+    "ptile.target": "#name",
     "pto.set_flag pto.wait_flag": "[ #src_pipe , #dst_pipe , #event_id ] {}",
     "pto.set_flag_dyn pto.wait_flag_dyn": "[ #src_pipe , #dst_pipe , %id ] {}",
     "pto.record_event pto.wait_event": "[ #src_op , #dst_op , #event_id ] {}",
@@ -62,8 +68,14 @@ _FORMATS = {
     "pto.fence.barrier_all": "#scope {}",
     "pto.barrier": "#pipe {}",
     "pto.barrier_sync": "[ #op_type ] {}",
-    "pto.get_buf pto.rls_buf": "[ #op_type , #buf_id ] {}",
-    "pto.sync.set pto.sync.wait": "#pipe , %id? {}",
+    "pto.get_buf pto.rls_buf pto.get_buf_dyn pto.rls_buf_dyn": "(? [ )? #op_type , %id? (? ] )? {}",
+    "pto.sync.set pto.sync.wait pto.set_cross_block pto.wait_cross_block pto.set_intra_block "
+    "pto.wait_intra_block": "#pipe , %id? {}",
+    "pto.syncall": "( (? %values* : :values )? ) mode = #mode , core_type = #core_type {}",
+    "pto.make_prefetch_async_context": "( %source : :source ) {} -> !",
+    "pto.tprefetch_async": "( %source , %context : :source , :context ) {} -> !",
+    "pto.struct_get": "%source #path {} : :source -> !",
+    "pto.struct_set": "%source #path , %value {} : :source , :value",
     "pto.local_array_get": "%source [ %indices* ] {} : :source -> !",
     "pto.local_array_set": "%source [ %indices* ] , %value {} : :source , :value",
     "pto.eventid_array_get": "%source [ %index ] {} : :source",
@@ -71,13 +83,21 @@ _FORMATS = {
     "pto.reserve_buffer pto.import_reserved_buffer": "{} {} -> !",
     "pto.aic_initialize_pipe pto.aiv_initialize_pipe": "{} ( %= ) {}",
     "pto.initialize_l2l_pipe": "{} ( %local : :local (? , %peer : :peer )? ) {} -> !",
-    "pto.initialize_l2g2l_pipe": "{} ( %gm : :gm , %local : :local (? , %peer : :peer )? ) {} -> !",
-    "pto.tpush_to_aiv pto.tpush_to_aic": "( %tile : :tile ) {} {}",
-    "pto.tpop_from_aic pto.tpop_from_aiv": "(? ( %rows , %cols ) )? {} {} -> !",
-    "pto.tpush pto.tpop": "( %tile , %pipe : :tile , :pipe ) {} {}",
+    "pto.initialize_l2g2l_pipe": "{} ( %gm : :gm (? , %local : :local )? (? , %peer : :peer )? ) {} -> !",
+    "pto.tpush_to_aiv pto.tpush_to_aic": f"( %tile : :tile ) {{}} {_SUBBLOCK} {{}}",
+    "pto.tpop_from_aic pto.tpop_from_aiv": f"(? ( %rows , %cols ) )? {{}} {_SUBBLOCK} {{}} -> !",
+    "pto.talloc_to_aiv pto.talloc_to_aic": "{} {} -> !",
+    "pto.tfree_from_aic pto.tfree_from_aiv": "(? ( %tile : :tile ) )? {} {}",
+    "pto.tpush pto.tpop": f"( %tile , %pipe : :tile , :pipe ) {{}} {_SUBBLOCK} {{}}",
+    "pto.talloc": "( %tile , %pipe : :tile , :pipe ) {} {}",
+    "pto.tfree": "( %pipe* : :pipe ) {} {}",
+    "pto.set_quant_scalar pto.set_quant_vector": "( %value : :value ) {} {}",
     "pto.tsync": "ins(%:) {}",
     "pto.tsetval": "ins(%:) outs(%:) {}",
-    "pto.tfree": "( %pipe : :pipe ) {} {}",
+    # PTOAS has dropped these, and `pto.migration` replaces them.
+    "pto.bind_tile": "%source (? , %rows , %cols )? {} : :source -> !",
+    "pto.pointer_cast": "( %addr* ) (? %rows , %cols )? {} : !",
+    "pto.subset": "%source [ %offsets* ] sizes #sizes {} : :source",
 }
 
 
@@ -103,11 +123,15 @@ BY_KEYWORD = compiled("( %= ) {} (? -> ! )?")
 # The operands in MLIR's generic form, where their order is not that of a format.
 _GENERIC = {
     "pto.store_scalar": "%source %offset %value",
-    "pto.aic_initialize_pipe pto.aiv_initialize_pipe": "%gm_slot_buffer* %c2v_consumer_buf %v2c_consumer_buf",
+    "pto.aic_initialize_pipe pto.aiv_initialize_pipe": "%gm_slot_buffer* %gm_slot_tensor* %c2v_consumer_buf* "
+    "%v2c_consumer_buf*",
+    "pto.tfree": "%pipe* %pipe",
+    "pto.syncall": "%values* %values*",
     "scf.for": "%start %stop %step %values*",
     "scf.if": "%condition",
     "scf.while func.call": "%values*",
-    "arith.constant builtin.module func.func pto.section.cube pto.section.vector": "",
+    "arith.constant builtin.module func.func pto.section.cube pto.section.vector pto.fusion_region "
+    "scf.execute_region": "",
     "pto.tsetval": "%outs %ins*",
 }
 GENERIC = {name: text.split() for names, text in _GENERIC.items() for name in names.split()}

@@ -6,19 +6,22 @@ from typing import Any
 
 from ptile.errors import PtileError
 from ptile.machine.convolution import RARE_SETTINGS, Convolution
-from ptile.machine.dtypes import DType
+from ptile.machine.dtypes import DType, u8
 from ptile.machine.enums import TileType
 from ptile.machine.layouts import TileSpec
-from ptile.pto.syntax.scanner import STRING, WORD, Scanner, Source
+from ptile.pto.syntax.scanner import STRING, WORD, Lack, Scanner, Source
 from ptile.pto.syntax.types import (
     ELEMENTS,
+    SINGLES,
     SPACES,
     TILE_OPTIONS,
     EventIds,
     Extent,
+    MultiTileBuf,
     Pointer,
     Shaped,
     Signature,
+    StructFields,
     TileBuf,
     Type,
 )
@@ -30,8 +33,11 @@ _NUMBER = re.compile(r"-?(?:0x[0-9A-Fa-f]{1,32}+|\d{1,300}+(?:\.\d*+)?+(?:[eE][-
 _QUOTED_NUMBER = re.compile(r'"-?(?:inf|nan|\d{1,30}(?:\.\d+)?(?:e[-+]\d+)?)"', re.ASCII)
 _HASHED = re.compile(r"#[A-Za-z_][\w$.]*+", re.ASCII)
 _SYMBOL = re.compile(r"[\w$.-]++", re.ASCII)
-_HANDLES = ("!pto.pipe", "!pto.async_session", "!pto.async_event")
-_SHAPED = ("!pto.local_array", "!pto.tensor_view", "!pto.partition_tensor_view", "vector", "memref")
+_HANDLES = ("!pto.pipe", "!pto.async_session", "!pto.async_event", "!pto.prefetch_async_context")
+_SHAPED = ("!pto.local_array", "!pto.tensor_view", "!pto.partition_tensor_view", "vector", "memref", "tensor")
+_OTHERS = ("", "!pto.ptr", "!pto.tile_buf", "!pto.multi_tile_buf", "!pto.struct", "!pto.eventid_array")
+_RECORDS = ("#pto.tile_buf_config", "#pto.acc_push_epilogue")
+_COUNT = re.compile(r",\s*+count\b")
 _LONG_FORM = ("loc", "dtype", "rows", "cols", "v_row", "v_col", "blayout", "slayout", "fractal", "pad")
 
 
@@ -87,8 +93,11 @@ class Literals(Scanner):
             return name
         if name in self.aliases:
             return self.aliases[name]  # type: ignore[no-any-return]
-        if name not in ("", "!pto.ptr", "!pto.tile_buf", "!pto.eventid_array", *_SHAPED):
-            raise self.source.error(start, f"there is no type `{name:.60}`", "check its spelling, and the file's age")
+        if name not in (*_OTHERS, *_SHAPED):
+            self.lacks.setdefault(name, Lack(start, f"the type `{name:.60}` is unknown to ptile", "check its spelling"))
+            if self.sees("<"):
+                self.skip_brackets()
+            return name
         self.expect("<")
         found = self._parameters(name or self._implied_name())
         self.expect(">")
@@ -103,18 +112,31 @@ class Literals(Scanner):
 
     def _parameters(self, name: str) -> Type:
         if name == "!pto.ptr":
-            dtype = self._element()
-            if self.accept(","):
-                self.expect("gm")
-            return Pointer(dtype)
+            dtype, exact = self._element()
+            if self.accept(",") and not self.accept("gm"):
+                start, space = self.at, self.word()
+                lack = Lack(start, f"the pointer to `{space:.60}` is unknown to ptile", "point to `gm`")
+                self.lacks.setdefault(f"!pto.ptr<{space}>", lack)
+            return Pointer(dtype, exact=exact)
+        if name == "!pto.struct":
+            members = [self.type()]
+            while self.accept(","):
+                members.append(self.type())
+            return StructFields(tuple(members))
+        if name == "!pto.multi_tile_buf":
+            start, slot = self.at, self.type() if self.sees("!") or self.sees("<") else self._tile()
+            if not isinstance(slot, TileBuf):
+                raise self.source.error(start, f"a slot cannot be {slot}", "give it the type of a tile")
+            self.expect(",", "count", "=")
+            return MultiTileBuf(slot, self.integer())
         if name == "!pto.tile_buf":
             return self._tile()
         if name == "!pto.eventid_array":
             return EventIds(self.integer())
-        shape, dtype, options = self._dimensions(), self._element(), {}
+        shape, (dtype, exact), options = self._dimensions(), self._element(), {}
         while name == "memref" and self.accept(","):
             options.update(self._strided() if self.accept("strided") else self._space())
-        return Shaped(name, dtype, shape, **options)
+        return Shaped(name, dtype, shape, **options, exact=exact)
 
     def _strided(self) -> dict[str, Any]:
         self.expect("<", "[")
@@ -134,10 +156,15 @@ class Literals(Scanner):
             raise self.source.error(start, f"there is no {what} `{word!s:.60}`", f"use one of: {', '.join(choices)}")
         return choices[word]
 
-    def _element(self) -> DType:
-        start = self.at
-        found: DType = self._choice(start, "element type", self.take(_TYPE_NAME, "an element type"), ELEMENTS)
-        return found
+    def _element(self) -> tuple[DType, bool]:
+        """The dtype, and whether it is named as single fp4 values."""
+        start, name = self.at, self.take(_TYPE_NAME, "an element type")
+        if name not in ELEMENTS:
+            lack = Lack(
+                start, f"the element type `{name:.60}` is unknown to ptile", f"use one of: {', '.join(ELEMENTS)}"
+            )
+            self.lacks.setdefault(name, lack)
+        return ELEMENTS.get(name, u8), name in SINGLES.values()
 
     def _extent(self) -> Extent:
         return None if self.accept("?") or (number := self.integer()) == -1 else number
@@ -155,7 +182,7 @@ class Literals(Scanner):
             fields["loc"] = self._tile_field("loc")
             self.expect(",")
             fields |= dict(zip(("rows", "cols"), self._pair(self._dimensions())), dtype=self._element())
-        while not fields or self.accept(","):
+        while not fields or (not _COUNT.match(self.text, self.at) and self.accept(",")):
             at, key = self.at, self.word()
             if key in fields:
                 raise self.source.error(at, f"`{key}` is given twice", "remove one")
@@ -169,7 +196,8 @@ class Literals(Scanner):
         valid = fields.pop("valid", valid)
         if (conv := fields.get("conv")) and (conv.layout, len(conv.shape)) == ("NC1HWC0", 4):  # C0 may be left out
             fields["conv"] = replace(conv, shape=(*conv.shape, fields["cols"]))
-        return TileBuf(TileSpec(**fields), valid)
+        dtype, exact = fields.pop("dtype")
+        return TileBuf(TileSpec(dtype, **fields), valid, exact=exact)
 
     def _pair(self, extents: tuple[Extent, ...]) -> tuple[Extent, ...]:
         if len(extents) != 2:
@@ -231,6 +259,11 @@ class Literals(Scanner):
         key = self.string() if self.sees('"') else self.word()
         return key, self.attribute() if self.accept("=") else True
 
+    def _field(self) -> tuple[str, Any]:
+        key = self.word()
+        self.expect("=")
+        return key, self.match(WORD) or self.attribute()
+
     def attribute(self) -> Any:
         """An attribute's value, without its type."""
         found = self.typed_attribute()
@@ -259,7 +292,10 @@ class Literals(Scanner):
         if STRING.match(self.text, self.at):
             return self.string()
         if self.sees("@"):
-            return self.symbol()
+            symbol = self.symbol()
+            while self.accept("::"):  # a function of a nested module goes by its own name
+                symbol = self.symbol()
+            return symbol
         if self.sees("{"):
             return self.dictionary()
         if self.accept("["):
@@ -289,8 +325,8 @@ class Literals(Scanner):
         if name and name != "#pto" and not name.startswith("#pto."):
             return self.skip_brackets()  # another dialect's, such as arith's fast-math flags
         self.expect("<")
-        if name == "#pto.tile_buf_config":
-            return dict(self.listed(self._entry, ">"))
+        if name in _RECORDS:
+            return dict(self.listed(self._field, ">"))
         if name == "#pto":
             self.word()
         member = Member(self.word())

@@ -5,10 +5,11 @@ from collections.abc import Callable, Collection, Mapping
 from difflib import get_close_matches
 from typing import Any
 
+from ptile.errors import PtileError
 from ptile.isa.declare.spelling import PtoSpelling
 from ptile.pto.syntax.grammar import BY_KEYWORD, FORMATS, GENERIC, Format, compiled, is_clause, operand_order
 from ptile.pto.syntax.literals import Literals, Member, Typed
-from ptile.pto.syntax.scanner import WORD, Source
+from ptile.pto.syntax.scanner import WORD, Lack, Source
 from ptile.pto.syntax.tree import Argument, SyntaxOperation, SyntaxRegion, ValueUse
 from ptile.pto.syntax.types import Signature, Type
 
@@ -17,15 +18,26 @@ _DEFINES = re.compile(r"%[\w$.-]++(?::\d++)?(?:\s*+,\s*+%[\w$.-]++(?::\d++)?)*+\
 _ALIAS = re.compile(r"[#!][A-Za-z_][\w$.]*+", re.ASCII)
 _LABEL = re.compile(r"\^[\w$.-]++", re.ASCII)
 _FLAGS = re.compile(r"[\w, ]++")
+_NEXT = re.compile(r'"?[a-z]\w*+\.[\w.]++(?!"?\s*+=)|(?:return|call|module)\b|[}^]', re.ASCII)  # what ends an operation
+_DICTIONARY = re.compile(r'\{\s*+(?:"?[\w.-]++"?\s*+[=,]|\w*+\s*+\})', re.ASCII)
 _SHORT = {"module": "builtin.module", "return": "func.return", "call": "func.call"}
 _SHORT["unrealized_conversion_cast"] = "builtin.unrealized_conversion_cast"
 _MOST_RESULTS = 10_000
 _DYNAMIC = -(1 << 63)  # in the generic form of a memref operation, an operand stands here
 
 
-def parse(source: Source, known: Mapping[str, PtoSpelling | None]) -> SyntaxOperation:
-    """The file's module. `known` has each operation that may occur, with its record if it is an instruction's."""
-    return Parser(source, known).file()
+def parse(source: Source, known: Mapping[str, PtoSpelling | None]) -> tuple[SyntaxOperation, dict[str, Lack]]:
+    """The file's module, and what ptile lacks of it.
+
+    `known` has each operation that may occur, with its record if it is an instruction's.
+    """
+    parser = Parser(source, known)
+    try:
+        return parser.file(), parser.lacks
+    except PtileError:
+        if not parser.lacks:
+            raise
+        return SyntaxOperation("builtin.module", 0, []), parser.lacks  # they come first, and may be the error's cause
 
 
 class Parser(Literals):
@@ -42,6 +54,8 @@ class Parser(Literals):
             "scf.while": self._while,
             "pto.section.cube": self._section,
             "pto.section.vector": self._section,
+            "pto.fusion_region": self._fusion,
+            "scf.execute_region": self._execute,
         }
 
     def file(self) -> SyntaxOperation:
@@ -64,20 +78,30 @@ class Parser(Literals):
         name = self.string() if generic else self.word()
         op = SyntaxOperation(_SHORT.get(name, name), start, results)
         if op.name not in self._names:
-            close = get_close_matches(name[:60], self._names, 3, 0.8)
-            fix = (
-                f"did you mean {' or '.join(close)}?" if close else "`ptile isa` lists the instructions that ptile has"
-            )
-            raise self.source.error(at, f"the operation `{name:.60}` is unknown to ptile", fix)
-        if generic:
+            self._unknown(op, at)
+        elif generic:
             self._generic(op)
         elif op.name in self._custom:
             self._custom[op.name](op)
+        elif record := self._names[op.name]:
+            self._follow(op, compiled(record.format))
+            op.types = [self.type()] if not op.types and self.accept("->") else op.types
         else:
-            record = self._names[op.name]
-            self._follow(op, compiled(record.format) if record else FORMATS.get(op.name, BY_KEYWORD))
+            self._follow(op, FORMATS.get(op.name, BY_KEYWORD))
         self.skip_location()
         return op
+
+    def _unknown(self, op: SyntaxOperation, at: int) -> None:
+        """Notes the operation, and passes over all of it but its regions."""
+        if op.name not in self.lacks:
+            close = get_close_matches(op.name[:60], self._names, 3, 0.8) if not self.lacks else []
+            fix = f"did you mean {' or '.join(close)}?" if close else "`ptile isa` lists ptile's instructions"
+            self.lacks[op.name] = Lack(at, f"the operation `{op.name:.60}` is unknown to ptile", fix)
+        while not (self.done or _NEXT.match(self.text, self.at) or _DEFINES.match(self.text, self.at)):
+            if self.sees("{") and not _DICTIONARY.match(self.text, self.at):
+                op.regions.append(self._region())
+            else:
+                self.skip_token()
 
     def _results(self) -> list[str]:
         names: list[str] = []
@@ -118,16 +142,23 @@ class Parser(Literals):
         if self.sees("{"):
             op.attributes |= self.dictionary()
 
+    def _is_present(self, op: SyntaxOperation, group: Format) -> bool:
+        first, last = str(group[0]), str(group[-1])
+        if first == "," and last[0] == ":" and len(group) == 2:
+            return last[1:] in op.operands
+        return self.sees("%") and not _DEFINES.match(self.text, self.at) if first[0] == "%" else self.sees(first)
+
     def _follow(self, op: SyntaxOperation, format: Format) -> None:
         for item in format:
             if not isinstance(item, str):
-                first = str(item[0])
-                if (self.sees("%") and not _DEFINES.match(self.text, self.at)) if first[0] == "%" else self.sees(first):
+                if self._is_present(op, item):
                     self._follow(op, item)
             elif item == "{}":
                 self._attributes(op)
             elif is_clause(item):
                 self._clause(op, item.partition("(")[0])
+            elif item == "()":
+                self.signature()
             elif item == "!":
                 op.types = [self.type()]
             elif item == "~":
@@ -161,13 +192,18 @@ class Parser(Literals):
             op.operands[key + "[]" * several] = self.listed(typed, "]") if several else [typed()]
 
     def _clause(self, op: SyntaxOperation, role: str) -> None:
-        """`ins(%a, %b {attributes} : A, B)`, in which operands may also be typed one by one."""
+        """`ins(%a, %b {attributes} : A, B)`, in which operands may also be typed one by one, or follow a keyword."""
         uses = op.operands.setdefault(role, [])
         self.expect(role, "(")
-        while not self.sees(")") if not uses else self.accept(","):
+        while not self.sees(")") if not uses else any(map(self.accept, (",", "fp", "pre_quant"))):
+            if self.sees('"'):
+                op.attributes["axis"] = self.string()
+                break
             group: list[ValueUse | int] = [self._use()]
             while self.accept(",") and not self.sees("{"):
                 group.append(self._use())
+            if self.accept("no_tmp"):
+                op.attributes["no_tmp"] = True
             self._attributes(op)
             self.expect(":")
             self._annotate(group)
@@ -176,7 +212,7 @@ class Parser(Literals):
 
     def _generic(self, op: SyntaxOperation) -> None:
         self.expect("(")
-        uses = self.listed(self._use, ")")
+        uses, op.is_generic = self.listed(self._use, ")"), True
         if self.accept("<"):
             op.attributes |= self._properties()
             self.expect(">")
@@ -332,3 +368,13 @@ class Parser(Literals):
     def _section(self, op: SyntaxOperation) -> None:
         op.regions = [self._region()]
         self._attributes(op)
+
+    def _fusion(self, op: SyntaxOperation) -> None:
+        self._section(op)
+        self.expect(":")
+        while self.accept(",") if op.types else op.results:
+            op.types.append(self.type())
+
+    def _execute(self, op: SyntaxOperation) -> None:
+        op.types = self.result_types() if self.accept("->") else []
+        self._section(op)

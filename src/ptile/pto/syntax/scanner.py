@@ -6,7 +6,7 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from ptile.errors import Kind, Location, PtileError
 from ptile.ir.builder import MAX_NESTING
@@ -49,12 +49,25 @@ class Source:
         return PtileError(kind, message, fix, Position(self.file, line, column=offset - self._starts[line - 1] + 1))
 
 
+class Lack(NamedTuple):
+    """An operation, a type or an attribute that ptile does not know."""
+
+    offset: int
+    message: str
+    fix: str
+    kind: Kind = "syntax"
+
+
 class Scanner:
-    """`at` is always the start of a token, or the end of the text. `last` is the end of the token before."""
+    """`at` is always the start of a token, or the end of the text. `last` is the end of the token before.
+
+    Reading goes on past what ptile lacks, so that all of it can be reported at once. `lacks` has it by name.
+    """
 
     def __init__(self, source: Source) -> None:
         self.source, self.text = source, source.text
         self.at = self.last = self._depth = 0
+        self.lacks: dict[str, Lack] = {}
         self.move(0)
 
     def move(self, end: int) -> None:
@@ -122,6 +135,12 @@ class Scanner:
                 raise self.expected(f"`,` or `{close}`")
             items.append(item())
         return items
+
+    def skip_token(self) -> None:
+        if self.text[self.at] in "([{<":
+            self.skip_brackets()
+        elif not self.match(STRING):
+            self.match(_ANYTHING)
 
     def skip_brackets(self) -> None:
         """Passes over the bracket at the cursor, and all up to its partner."""

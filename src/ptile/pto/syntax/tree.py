@@ -44,6 +44,7 @@ class SyntaxOperation:
     operands: dict[str, list[ValueUse | int]] = field(default_factory=dict)
     attributes: dict[str, Any] = field(default_factory=dict)
     regions: list[SyntaxRegion] = field(default_factory=list)
+    is_generic: bool = False  # it is written in MLIR's generic form
 
     def get(self, key: str, kind: type[T], default: T | None = None) -> T:
         """An attribute, which is required unless it has a default."""
@@ -52,6 +53,11 @@ class SyntaxOperation:
             problem = f"needs the attribute `{key}`" if value is None else f"cannot take `{key} = {value!s:.60}`"
             raise PtileError("syntax", f"`{self.name}` {problem}", f"give it as {_KINDS.get(kind, 'a name')}")
         return value
+
+    def uses(self, *roles: str) -> list[ValueUse]:
+        """The values among the operands of these roles, or among all operands."""
+        groups = [self.operands.get(role, ()) for role in roles] if roles else self.operands.values()
+        return [use for group in groups for use in group if isinstance(use, ValueUse)]
 
     def walk(self) -> Iterator[SyntaxOperation]:
         """This operation and all inside it, in order."""

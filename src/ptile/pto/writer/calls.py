@@ -9,22 +9,23 @@ from ptile.ir.expr import Expr, Op, Value, kind_of, same
 from ptile.ir.fifo import Fifo
 from ptile.ir.program import Call, Program
 from ptile.ir.ranks import Group
-from ptile.ir.steps import SECOND_CORE
-from ptile.ir.tensor import ArrayParam, GlobalTensor
+from ptile.ir.tensor import GlobalTensor
 from ptile.ir.tile import Tile
 from ptile.isa.declare import table
 from ptile.isa.declare.spelling import Handlers, PtoSpelling
 from ptile.isa.declare.table import TABLE
 from ptile.machine.dtypes import NUMBERS, DType
-from ptile.machine.enums import Pipe, TileSplitAxis
+from ptile.machine.enums import SyncCoreType, TileSplitAxis
+from ptile.passes.export import Export
 from ptile.pto import spelling
 from ptile.pto.scalars import WIDEST
 from ptile.pto.syntax.grammar import compiled
 from ptile.pto.syntax.scanner import quoted
 from ptile.pto.syntax.types import element_name
+from ptile.pto.writer.fifos import FifoNames
 from ptile.pto.writer.formats import printed
 from ptile.pto.writer.lines import Name, typed
-from ptile.pto.writer.operands import FifoNames, Views
+from ptile.pto.writer.operands import Views
 from ptile.pto.writer.tiles import Tiles
 
 SPECIAL = Handlers[Callable[..., bool]]()
@@ -42,24 +43,17 @@ def _scalar_type(dtype: DType) -> str:
     return dtype.name if dtype.is_float else f"i{dtype.bits}"
 
 
-def _can_say(record: PtoSpelling, layout: list[spelling.OperandSlot], call: Call) -> bool:
-    """Whether the call has every operand that the operation needs, and nothing that it would lose."""
-    parameters = TABLE[call.op].forms[call.form].signature.parameters
-    given = {key: value for key, value in call.arguments.items() if value is not None}
-    if any(slot.name not in given for slot in layout if not slot.optional and not slot.type.startswith("vector")):
-        return False
-    said = {slot.name for slot in layout}
-    said |= {each.parameter for each in record.attributes if not each.members or given[each.parameter] in each.members}
-    return all(key in said or (isinstance(x, str | bool) and x == parameters[key].default) for key, x in given.items())
-
-
 class CallWriter:
     def __init__(
-        self, program: Program, views: Views, tiles: Tiles, read: Callable[[Any], bool], written: frozenset[ArrayParam]
+        self, program: Program, views: Views, tiles: Tiles, read: Callable[[Any], bool], export: Export
     ) -> None:
-        self._written = written
+        self._written = export.written
         self.target, self.views, self.tiles, self._is_read = program.target, views, tiles, read
-        self.values, self.lines, self.fifos = views.values, views.lines, FifoNames(views, tiles, program)
+        self.values, self.lines, self.fifos = (
+            views.values,
+            views.lines,
+            FifoNames(views, tiles, export.program, program.core),
+        )
 
     def write(self, call: Call) -> None:
         own = SPECIAL.get(call.op)
@@ -108,25 +102,49 @@ class CallWriter:
         else:
             self._result(call, WIDEST[call.result.kind], f"{text} -> {WIDEST[call.result.kind]}")
 
-    def _regular(self, call: Call) -> bool:
+    def _fits(self, slot: spelling.OperandSlot, value: Any) -> bool:
+        if value is None:
+            return slot.optional or slot.type.startswith("vector")
+        if slot.type != "fixed":
+            return True
+        tensors, numbers = (value.tensors, [value.root]) if isinstance(value, Group) else ([value], [])
+        numbers += [size for tensor in tensors for size in tensor.shape]
+        return all(isinstance(self.values.of(number), int) for number in numbers)
+
+    def _can_say(self, record: PtoSpelling, layout: list[spelling.OperandSlot], call: Call) -> bool:
+        """Whether the call has every operand that the operation needs, and nothing that it would lose."""
+        parameters = TABLE[call.op].forms[call.form].signature.parameters
+        given = {key: value for key, value in call.arguments.items() if value is not None}
+        said = {slot.name for slot in layout}
+        said |= {x.parameter for x in record.attributes if not x.members or given.get(x.parameter) in x.members}
+        rest = (
+            isinstance(x, str | int) and x == parameters[key].default for key, x in given.items() if key not in said
+        )
+        return all(self._fits(slot, given.get(slot.name)) for slot in layout) and all(rest)
+
+    def _regular(self, call: Call, **attributes: str) -> bool:
         """Writes the first of the instruction's operations that can say all of the call, if there is one."""
         entry = TABLE[call.op]
         for record in spelling.spellings(entry):
             if record.written and (record.result or call.result is None or not self._is_read(call.result)):
                 for layout in spelling.layouts(entry, entry.forms[call.form], record):
-                    if _can_say(record, layout, call):
-                        text = self._spelled(record, layout, call)
+                    if self._can_say(record, layout, call):
+                        text = self._spelled(record, layout, call, attributes)
                         return self._result(call, record.result, text) if record.result else self._statement(text)
         return False
 
-    def _spelled(self, record: PtoSpelling, layout: list[spelling.OperandSlot], call: Call) -> str:
+    def _spelled(
+        self, record: PtoSpelling, layout: list[spelling.OperandSlot], call: Call, attributes: dict[str, str]
+    ) -> str:
         operands: dict[str, list[Name]] = {"outs": [], "ins": []}
         for slot in layout:
             if (value := call.arguments.get(slot.name)) is not None or not slot.optional:
                 items = call.arguments[slot.name] if slot.length else [value]
+                if isinstance(value, Group):
+                    items, attributes["root"] = value.tensors, f"{self.values.of(value.root)} : i32"
                 operands[slot.name] = [self._in_slot(call, slot, item) for item in items]
                 operands[slot.role] += operands[slot.name]
-        known, attributes = {attribute.parameter: attribute for attribute in record.attributes}, {}
+        known = {attribute.parameter: attribute for attribute in record.attributes}
         for key, parameter in TABLE[call.op].forms[call.form].signature.parameters.items():
             if key in known and (known[key].always or call.arguments[key] != parameter.default):
                 attributes[known[key].key] = spelling.attribute_text(known[key], call.arguments[key])
@@ -139,11 +157,16 @@ class CallWriter:
             return self.views.pointer(value.view, value.view.offset)
         if slot.type == "flat":
             return self.views.window(replace(value.view, shape=(value.size,), strides=(1,), limits=()))
+        if slot.type == "single":
+            return self.views.window(replace(value.view, shape=(1,) * value.ndim))
         if not isinstance(value, int | Expr):
             return self._operand(value)
         if slot.type == "f32" and (dtype := scalar_dtype(call)) and dtype.is_float and dtype.bits < 32:
             value = self.values.build("float", self.values.of(value))  # it is still rounded to the element type first
             return self.values.named(self.values.build(dtype.name, value), "f32")
+        if slot.type == "element" and (dtype := scalar_dtype(call)) and dtype.kind == "unsigned":
+            signless, type = self._scalar(call, value), element_name(dtype)
+            return self.lines.pure("", type, f"builtin.unrealized_conversion_cast {signless.typed} to {type}", signless)
         if slot.type == "element" or float in TABLE[call.op].forms[call.form].types[slot.name]:
             return self._scalar(call, value)
         return self._operand(value, slot.type or "index")
@@ -170,39 +193,54 @@ class CallWriter:
 
     @SPECIAL.of("get_buf", "rls_buf")
     def _get_buf(self, call: Call, pipe: str, buf_id: Value, mode: int) -> bool:
-        kind = next((name for name, known in spelling.EVENT_PIPES.items() if known == pipe), None)
-        text = f"pto.{call.op}[#pto.pipe_event_type<{kind}>, {buf_id}]" + f" {{mode = {mode} : i32}}" * bool(mode)
-        return bool(kind) and isinstance(buf_id, int) and self._statement(text)
+        number = self._id(buf_id)
+        name = f"pto.{call.op}{'_dyn' * isinstance(number, Name)}"
+        return self._statement(f"{name}[#pto.pipe<PIPE_{pipe}>, {number}, {mode}]")
 
-    def _signal(self, action: str, pipe: str, flag_id: Value, options: str = "") -> bool:
-        number = self.values.of(flag_id)
-        shown = int(number) if isinstance(number, int) else self.values.named(number, "index")
-        return self._statement(f"pto.sync.{action} <PIPE_{pipe}>, {shown}{options}")
+    def _id(self, value: Value) -> int | Name:
+        number = self.values.of(value)
+        return int(number) if isinstance(number, int) else self.values.named(number, "index")
+
+    def _signal(self, name: str, pipe: str, flag_id: Value, options: str = "") -> bool:
+        is_allowed = self.target.name != "a5" or pipe in spelling.SIGNALLING_PIPES
+        return is_allowed and self._statement(f"pto.{name} <PIPE_{pipe}>, {self._id(flag_id)}{options}")
 
     @SPECIAL.of("set_cross_core_flag")
     def _set_cross_core_flag(self, call: Call, pipe: str, flag_id: Value, mode: int) -> bool:
-        options = f" {{ffts_mode = {mode} : i32}}" * (mode != 2)
-        return self.target.name != "a5" and self._signal("set", pipe, flag_id, options)
+        return self._signal("sync.set", pipe, flag_id, f" {{ffts_mode = {mode} : i32}}")
 
     @SPECIAL.of("wait_cross_core_flag")
     def _wait_cross_core_flag(self, call: Call, flag_id: Value, pipe: str) -> bool:
-        return self.target.name != "a5" and self._signal("wait", pipe, flag_id)
+        return self._signal("sync.wait", pipe, flag_id)
 
-    @SPECIAL.of("set_intra_block")
-    def _set_intra_block(self, call: Call, pipe: str, flag_id: Value) -> bool:
-        return self.target.name == "a5" and pipe != Pipe.FIX and self._signal("set", pipe, flag_id)
+    @SPECIAL.of("set_intra_block", "wait_intra_block")
+    def _intra_block(self, call: Call, pipe: str, flag_id: Value) -> bool:
+        return self._signal(call.op, pipe, flag_id)
 
-    @SPECIAL.of("wait_intra_block")
-    def _wait_intra_block(self, call: Call, pipe: str, flag_id: Value) -> bool:
-        return self.target.name == "a5" and self._signal("wait", pipe, flag_id)
+    @SPECIAL.of("syncall")
+    def _syncall(self, call: Call, core_type: str | None) -> bool:
+        scope = next(word for word, known in spelling.CORE_TYPES.items() if known == (core_type or SyncCoreType.Mix))
+        mode = "mode = #pto.sync_all_mode<hard>"
+        return self._statement(f"pto.syncall() {mode}, core_type = #pto.sync_core_type<{scope}>")
 
-    def both_cores(self, first: Call, second: Call) -> bool:
-        """On A5, PTOAS's one signal from FIX stands for one to each vector core."""
-        if self.target.name != "a5" or not first.op == second.op == "set_intra_block":
-            return False
-        a, b = (call.arguments["flag_id"] for call in (first, second))
-        paired = same(self.values.of(a + SECOND_CORE), self.values.of(b))
-        return paired and {c.arguments["pipe"] for c in (first, second)} == {Pipe.FIX} and self._signal("set", "FIX", a)
+    @SPECIAL.of("tsync")
+    def _tsync(self, call: Call, pipe: str | None) -> bool:
+        return pipe is None or self._pipe_barrier(call, pipe)
+
+    @SPECIAL.of("print_scalar")
+    def _print_scalar(self, call: Call, value: Value, format: str) -> bool:
+        scalar = self._operand(value, None if kind_of(value) == "float" else "i64")
+        return self._statement(f"pto.print ins({quoted(format)}, {scalar.typed})")
+
+    @SPECIAL.of("tquant")
+    def _tquant(self, call: Call, mx_alg: str | None = None, **rest: Any) -> bool:
+        """PTOAS has two attributes for the one option `mx_alg`."""
+        attributes = {}
+        for (format, alg), known in spelling.MX_ALGORITHMS.items():
+            if known == mx_alg:
+                attributes["quant_type"] = f"#pto<quant_type {format}>"
+                attributes |= {"quantScaleAlg": f"#pto<quant_scale_alg {alg}>"} if alg != "ocp" else {}
+        return self._regular(replace(call, arguments=rest), **attributes)
 
     @SPECIAL.of("set_valid")
     def _set_valid(self, call: Call, tile: Tile, rows: Value, cols: Value) -> bool:
@@ -269,12 +307,21 @@ class CallWriter:
     def _dsb(self, call: Call, fence: bool) -> bool:
         return self._statement("pto.fence.barrier_all #pto.fence_scope<gm>")
 
+    @SPECIAL.of("set_quant_scalar", "set_quant_vector")
+    def _set_quant(self, call: Call, scale: Value | None = None, fp: Tile | None = None, signed: bool = True) -> bool:
+        if (fifo := self.fifos.scaled) is None:
+            return False
+        self.fifos.name(fifo)
+        operand = self._operand(fp) if fp else self._operand(scale, "f32")
+        return self._statement(f"pto.{call.op}({operand.typed}) {{id = 0}}")
+
     @SPECIAL.of("tpush", "tpop", "tfree")
     def _tpush(
         self, call: Call, fifo: Fifo, split: str, tile: Tile | None = None, view: Any = None, **rest: Any
     ) -> bool:
         parameters = TABLE[call.op].forms[call.form].signature.parameters
-        if view is not None or not all(same(value, parameters[key].default) for key, value in rest.items()):
+        is_plain = all(same(value, parameters[key].default) for key, value in rest.items())
+        if view is not None or not (is_plain or fifo in self.fifos.epilogues):
             return False
         operands = [self._operand(operand) for operand in (tile, fifo) if operand]
         return self._statement(f"pto.{call.op}({typed(operands)}) {{split = {[*TileSplitAxis].index(split)}}}")

@@ -7,13 +7,16 @@ from ptile.pto.writer.lines import Name, listed
 
 
 def printed(name: str, format: Format, operands: dict[str, list[Name]], attributes: dict[str, str], type: str) -> str:
-    """`operands` are by role and by parameter. An attribute is printed at the first place that can take it."""
+    """`operands` are by role and by parameter.
+
+    An attribute is printed at its own place, or else at the first that can take it.
+    """
 
     def types(role: str) -> str:
         return ", ".join(operand.type for operand in operands[role])
 
     def dictionary(before: str = "") -> str:
-        entries = [f"{key} = {attributes.pop(key)}" for key in list(attributes)]
+        entries = [f"{key} = {attributes.pop(key)}" for key in list(attributes) if f"#{key}" not in format]
         return f"{before}{{{', '.join(entries)}}}" * bool(entries)
 
     def is_given(item: str | Format) -> bool:

@@ -60,6 +60,7 @@ class FunctionWriter:
         program: Program,
         parameters: Sequence[Parameter],
         export: Export,
+        families: dict[int, int],
         omitted: Set[int] = frozenset(),
     ) -> None:
         self.lines, self.program, self._reads = Lines(), program, reads(program.body)
@@ -77,15 +78,15 @@ class FunctionWriter:
             else:
                 self.values.assign(param, leaf := self.values.leaf(name))
                 self.values.bounds.spans[leaf] = NATURAL if size and size.of == "shape" else ANY
-        self.tiles = Tiles(self.values, program, export.valid)
+        self.tiles = Tiles(self.values, program, export.valid, families)
         self.calls = CallWriter(
-            program, Views(self.values, pointers), self.tiles, lambda var: self._reads[var] > 0, export.written
+            program, Views(self.values, pointers, program.target), self.tiles, lambda var: self._reads[var] > 0, export
         )
 
     def text(self, heading: str, attributes: str) -> list[str]:
         self.tiles.allocate_escaping()
         self._body(self.program.body)
-        self.lines.add("return")
+        self.lines.add(*self.calls.fifos.last_lines(), "return")
         first = f"func.func {heading}({', '.join(self.signature)}) attributes {{{attributes}}} {{"
         return [first, *indented(self.lines.constants, self.lines.top), "}"]
 
@@ -100,19 +101,14 @@ class FunctionWriter:
         return {slot.number for slot in self._slots if slot.leaves and needed.isdisjoint(slot.leaves)}
 
     def _body(self, body: Body, guarded: bool = False) -> None:
-        merged = False
-        for stmt, following in zip(body, (*body[1:], None)):
-            if merged:
-                merged = False
-            elif isinstance(stmt, Assign):
+        for stmt in body:
+            if isinstance(stmt, Assign):
                 for target, value in zip(stmt.targets, [self.values.of(value, guarded) for value in stmt.values]):
                     self.values.assign(target, value)
             elif isinstance(stmt, Declare):
                 self.tiles.declare(stmt)
             elif isinstance(stmt, Call):
-                merged = isinstance(following, Call) and self.calls.both_cores(stmt, following)
-                if not merged:
-                    self.calls.write(stmt)
+                self.calls.write(stmt)
             elif isinstance(stmt, If):
                 self._if(stmt, guarded)
             elif isinstance(stmt, For):

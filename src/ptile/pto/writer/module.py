@@ -3,20 +3,25 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ptile.ir.analysis import tiles_of
+from ptile.ir.analysis import TileChoices, tiles_of
 from ptile.ir.c_types import Size, TypedVar
 from ptile.ir.expr import Var
-from ptile.ir.program import Body, Call, Program, walk
+from ptile.ir.program import Body, Call, Program, Stmt, TileDecl, transform, walk
 from ptile.ir.tensor import ArrayParam
-from ptile.machine.enums import TileType
+from ptile.isa.declare.table import TABLE
+from ptile.isa.vector.convert import default_saturation
+from ptile.machine.enums import FillPadMode, TileType
 from ptile.passes.cores import split
 from ptile.passes.export import Export
 from ptile.passes.prune import prune
+from ptile.passes.tile_families import families
+from ptile.pto.migration import MARK, TODAY
 from ptile.pto.scalars import WIDEST
-from ptile.pto.syntax.types import Pointer
+from ptile.pto.syntax.types import Pointer, widened_axis
 from ptile.pto.writer.calls import scalar_dtype
 from ptile.pto.writer.function import FunctionWriter, Parameter, reads
 from ptile.pto.writer.lines import identifier, listed
+from ptile.pto.writer.notes import notes
 from ptile.pto.writer.tile_state import followed
 
 
@@ -49,29 +54,71 @@ def _kind(program: Program) -> str:
     return f", pto.kernel_kind = #pto.kernel_kind<{kinds.pop()}>" if len(kinds) == 1 else ""
 
 
-def _function(export: Export, program: Program, heading: str, attributes: str) -> list[str]:
+def _in_ptoas_terms(stmt: Stmt) -> Iterator[Stmt]:
+    """The call with the same meaning, where PTOAS has another default for an option or no need of it."""
+    if isinstance(stmt, Call):
+        given = dict(stmt.arguments)
+        if stmt.op == "tcvt" and given["sat_mode"] is None:
+            given["sat_mode"] = default_saturation(given["src"].spec.dtype, given["dst"].spec.dtype)
+        elif stmt.op == "tfillpad":
+            given["mode"] = FillPadMode.Normal  # it follows from the operands
+        elif stmt.op in ("tpow", "tpows") and given["dst"].spec.dtype.is_integer:
+            given["tmp"] = None
+        if "precision" in given and not TABLE[stmt.op].cpp.algorithm:
+            given["precision"] = TABLE[stmt.op].forms[stmt.form].signature.parameters["precision"].default
+        stmt = replace(stmt, arguments=given)
+    yield stmt
+
+
+def _kept_size(tile: TileDecl, valid: tuple[int, int] | None) -> tuple[int, int] | None:
+    """A constant valid size that PTOAS would widen is given at run time."""
+    axis = widened_axis(tile.spec)
+    return None if valid and axis is not None and valid[axis] < (tile.spec.rows, tile.spec.cols)[axis] else valid
+
+
+def _with_families(program: Program) -> Program:
+    """Each function allocates its own tiles, so those that both kinds of core use are marked as one."""
+    family, choices, used = families(program), TileChoices(program.body), []
+    for part in split(program):
+        calls = (stmt for stmt in walk(part.body) if isinstance(stmt, Call) and "fifo" not in stmt.arguments)
+        used.append({number for call in calls for _, tile in tiles_of(call) for number in choices(tile)})
+    marked = {family[k] for k, tile in enumerate(program.tiles) if tile.family is not None}
+    marked |= {family[number] for number in used[0] & used[-1] if len(used) > 1}
+    tiles = (replace(tile, family=family[k]) if family[k] in marked else tile for k, tile in enumerate(program.tiles))
+    return replace(program, tiles=tuple(tiles))
+
+
+def _function(export: Export, program: Program, heading: str, attributes: str, numbers: dict[int, int]) -> list[str]:
     """A first draft shows which of the values that loops and branches carry are never used."""
     parameters = list(_signature(export))
     program, valid = followed(program, export.valid)
     export = replace(export, valid=valid)
-    draft = FunctionWriter(program, parameters, export)
+    draft = FunctionWriter(program, parameters, export, numbers)
     lines, unused = draft.text(heading, attributes), draft.unused()
-    return FunctionWriter(program, parameters, export, unused).text(heading, attributes) if unused else lines
+    return FunctionWriter(program, parameters, export, numbers, unused).text(heading, attributes) if unused else lines
 
 
 def write(export: Export) -> str:
     """A kernel with sections becomes a function for each kind of core, and an entry that calls both."""
-    program, name = export.program, identifier(export.program.name) or "kernel"
-    parts = split(program)
+    program = _with_families(replace(export.program, body=transform(export.program.body, _in_ptoas_terms)))
+    export = replace(export, program=program, valid=tuple(map(_kept_size, program.tiles, export.valid)))
+    name, parts = identifier(program.name) or "kernel", split(program)
+    numbers: dict[int, int] = {}
     if len(parts) == 1:
-        lines = _function(export, program, f"@{name}", "pto.entry" + _kind(program))
+        lines = _function(export, program, f"@{name}", "pto.entry" + _kind(program), numbers)
     else:
-        lines, entry = [], FunctionWriter(replace(program, body=()), list(_signature(export)), export)
+        lines, entry = [], FunctionWriter(replace(program, body=()), list(_signature(export)), export, numbers)
         types = ", ".join(parameter.type for parameter in entry.parameters)
         for part in parts:
             kind = f"pto.kernel_kind = #pto.kernel_kind<{part.core}>"
-            lines += [*_function(export, prune(part), f"private @{name}_{part.core}", kind), ""]
+            lines += [*_function(export, prune(part), f"private @{name}_{part.core}", kind, numbers), ""]
             entry.lines.add(f"func.call @{name}_{part.core}({listed(entry.parameters)}) : ({types}) -> ()")
         lines += entry.text(f"@{name}", "pto.entry")
+    attributes = f'{MARK} = "{TODAY}"'
+    if program.target.is_device:
+        attributes = f'pto.target_arch = "{program.target.name.removeprefix("a2")}", {attributes}'
+    else:  # PTOAS would take an architecture that it does not know for A3, whereas it refuses this
+        lines.insert(0, f'ptile.target "{program.target}"')
     body = "".join(f"  {line}".rstrip() + "\n" for line in lines)
-    return f'module attributes {{pto.target_arch = "{program.target}"}} {{\n{body}}}\n'
+    heading = "".join(f"// {note}\n" for note in notes(lines, program.target))
+    return f"{heading}module attributes {{{attributes}}} {{\n{body}}}\n"

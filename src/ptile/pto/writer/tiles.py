@@ -62,14 +62,16 @@ class Tiles(TileUses):
     the top of the function. A tile whose first use makes it a reshape of another is the result of `pto.treshape`.
     """
 
-    def __init__(self, values: Values, program: Program, valid: tuple[tuple[int, int] | None, ...]) -> None:
+    def __init__(
+        self, values: Values, program: Program, valid: tuple[tuple[int, int] | None, ...], families: dict[int, int]
+    ) -> None:
         super().__init__(program, valid)
         self.values, self.lines = values, values.lines
         self._names: dict[int, Name] = {}
-        self._families: dict[int, int] = {}  # numbered in the order of the text
+        self._families = families  # numbered in the order of the module's text
 
     def _type(self, number: int) -> str:
-        return str(TileBuf(self.program.tiles[number].spec, self.valid[number] or (None, None)))
+        return str(TileBuf.of(self.program.tiles[number].spec, self.valid[number], self.program.target))
 
     def _allocate(self, number: int, valid: tuple[Value, Value], addr: Value) -> None:
         text = f"pto.alloc_tile addr = {self.values.named(self.values.of(addr), 'i64')}"
