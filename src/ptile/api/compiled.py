@@ -4,7 +4,7 @@ import importlib
 import numbers
 import warnings
 from functools import cached_property
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,6 +23,9 @@ from ptile.reference.interpreter import Interpreter
 from ptile.runtime.buffers import Buffers
 from ptile.runtime.launch import Launch, check_writable
 from ptile.runtime.scheduler import Deadlock, Scheduler, steps_of
+
+if TYPE_CHECKING:
+    from ptile.check.checks import Checks
 
 ENGINES = ("native", "reference")
 FORMATS = {"pto": "ptile.pto.writer", "cpp": "ptile.cpp.writer"}  # each one's module, which has `write(export)`
@@ -94,6 +97,12 @@ class Compiled:
     @cached_property
     def reference(self) -> Engine:
         return Interpreter(self._guarded())
+
+    @cached_property
+    def checks(self) -> "Checks":
+        from ptile.check.checks import Checks  # only those who check pay for loading it
+
+        return Checks(self.lowered)
 
     def _guarded(self) -> tuple[Program, ...]:
         return guard_pitches(self.program, self.lowered)

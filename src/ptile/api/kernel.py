@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from ptile.api.compiled import FORMATS, Compiled, check_count
@@ -172,14 +173,13 @@ class Kernel(ABC):
             return self._checked(compiled, launch, values)
 
     def _checked(self, compiled: Compiled, launch: Launch, values: bool, ranks: Sequence[Launch] = ()) -> Report:
-        from ptile.check.checker import Checker  # only those who check pay for loading it
-        from ptile.check.coverage import unreached
+        from ptile.check.coverage import unreached  # only those who check pay for loading it
         from ptile.check.sections import missing_sections
 
         synced = compiled.synced
-        checker = Checker(synced.lowered, replace(launch, program=synced.program), bool(values), ranks)
-        report, skipped = checker.run(), self._skipped(compiled.program.target)
-        report.unreached = unreached(compiled.program, synced.lowered, checker.executed, skipped)
+        compute = partial(compiled.run, launch, "native") if values else None
+        report, executed = synced.checks.check(replace(launch, program=synced.program), compute, ranks)
+        report.unreached = unreached(compiled.program, synced.lowered, executed, self._skipped(compiled.program.target))
         report.ordering_judged = self._ships_its_flags
         if self._ships_as_written:
             report.findings[:0] = missing_sections(synced.program, synced.lowered)

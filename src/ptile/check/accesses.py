@@ -176,9 +176,10 @@ class Operand:
     def locate(self, core: CoreState, picks: Picks | None) -> tuple[int, int | None, Pattern | None]:
         """The base, the tile's number, and the pattern if it has any bytes."""
         base, tile = self._scalars(core)
-        return base, None if tile < 0 else tile, self._pattern(core, picks)
+        return base, None if tile < 0 else tile, self.pattern(core, picks)
 
-    def _pattern(self, core: CoreState, picks: Picks | None) -> Pattern | None:
+    def pattern(self, core: CoreState, picks: Picks | None) -> Pattern | None:
+        """None if it has no bytes."""
         access = self.access
         if picks and self._is_table:
             return scattered(access.dtype.bits, picks.offsets)

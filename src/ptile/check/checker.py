@@ -16,11 +16,19 @@ from ptile.check.accesses import MemoryAccess, Operand, Picks, Site, Visit, oper
 from ptile.check.byte_maps import Footprint
 from ptile.check.contents import Contents, named_after_roots
 from ptile.check.coverage import unwritten
-from ptile.check.cross_core import Counters, Meetings, SentSignal, awaited_flag, report_deadlock, report_too_many_blocks
+from ptile.check.cross_core import (
+    Counters,
+    Meetings,
+    SentSignal,
+    awaited_flag,
+    most_blocks,
+    report_deadlock,
+    report_too_many_blocks,
+)
 from ptile.check.endless import MAX_STEPS, Loop, LoopWatch, instructions_in, loops_of
 from ptile.check.fifos import FifoLedger
 from ptile.check.flags import Flags
-from ptile.check.memories import Memory, global_memories
+from ptile.check.memories import Memory, constant_arrays, global_memories
 from ptile.check.overlaps import check_overlaps
 from ptile.check.pipes import MAX_QUEUED, SLOTS, Pipes, Queue, Stalled, Token, Wait
 from ptile.check.races import Races, StepAccesses
@@ -37,7 +45,6 @@ from ptile.ir.steps import Await, ExpandedCall, Flush, Map, Order, Reach, Read, 
 from ptile.ir.tensor import ArrayParam
 from ptile.machine.enums import Pipe, TileType
 from ptile.machine.targets import A2A3, CACHE_LINE, SECOND_VEC
-from ptile.passes.cores import core_kinds
 from ptile.passes.tile_families import families, loaders
 from ptile.reference.core import CoreState
 from ptile.reference.indexed_steps import picked
@@ -96,8 +103,7 @@ class Checker:
         self.ranks: dict[int | None, Launch] = dict(enumerate(ranks)) if ranks else {None: launch}
         self.memories = {rank: global_memories(each.arrays()) for rank, each in self.ranks.items()}
         self.arguments, self.words = next(iter(self.memories.values())), Words()
-        written = {self.arguments[param][0] for program in lowered for param in written_arrays(program.body)}
-        self.constant = {p for p, (memory, _) in self.arguments.items() if not (memory in written or memory.followed)}
+        self.constant = constant_arrays(lowered, self.arguments)
         self.lowered = lowered
         self.executed: set[Stmt] = set()
         self.relevant = None if values else relevant_steps(lowered, {p: m for p, (m, _) in self.arguments.items()})
@@ -147,11 +153,7 @@ class Checker:
 
     @cached_property
     def most_blocks(self) -> int:
-        """How many blocks of this kernel the target runs at once."""
-        program = self.launch.program
-        if program.target.cube_cores is None:
-            return self.launch.blocks
-        return program.target.cube_cores * (1 if "cube" in core_kinds(program) else 2)
+        return most_blocks(self.launch)
 
     def block_of(self, who: CoreId) -> int:
         return (who.rank or 0) * self.launch.blocks + who.block

@@ -14,6 +14,8 @@ from ptile.check.report import Finding, Findings
 from ptile.ir.ranks import Poll
 from ptile.ir.steps import Await, Signal
 from ptile.machine.enums import Pipe
+from ptile.passes.cores import core_kinds
+from ptile.runtime.launch import Launch
 from ptile.runtime.scheduler import CrossCoreFlag
 
 COUNTER_LIMIT = 15  # a cross-core flag is a 4-bit counter
@@ -85,6 +87,14 @@ class Meetings:
         self.findings.add(("left over", sent.visit.site.key), lambda: finding)
 
 
+def most_blocks(launch: Launch) -> int:
+    """How many blocks of this kernel the target runs at once."""
+    program = launch.program
+    if program.target.cube_cores is None:
+        return launch.blocks
+    return program.target.cube_cores * (1 if "cube" in core_kinds(program) else 2)
+
+
 def report_too_many_blocks(findings: Findings, visit: Visit, blocks: int, most: int) -> None:
     """A device starts a further block only when one has ended, so blocks that all wait for one another must fit."""
     target = visit.site.program.target
@@ -101,10 +111,12 @@ class Counters:
         self._taken: dict[tuple[str, int], deque[int]] = defaultdict(deque)
 
     def take(self, queue: Queue, wait: tuple[list[SentSignal], Visit, tuple[str, int]]) -> None:
+        self.taken(queue.start(writes=False) - queue.first, queue.tick, wait)
+
+    def taken(self, slot: int, tick: int, wait: tuple[list[SentSignal], Visit, tuple[str, int]]) -> None:
         """Signal n + 15 must follow wait n."""
         signals, visit, what = wait
-        taken, slot = self._taken[what], queue.start(writes=False) - queue.first
-        taken.append(queue.tick)
+        (taken := self._taken[what]).append(tick)
         if len(taken) <= COUNTER_LIMIT:
             return
         tick = taken.popleft()

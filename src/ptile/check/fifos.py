@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import replace
 from functools import partial
 
-from ptile.check.accesses import MemoryAccess, Visit
+from ptile.check.accesses import MemoryAccess, Site, Visit
 from ptile.check.report import Finding, Findings
 from ptile.ir.fifo import Fifo
 from ptile.ir.steps import ExpandedCall, Signal
@@ -13,9 +13,9 @@ from ptile.runtime.scheduler import CoreId
 Ring = tuple[Fifo, bool]  # a FIFO, and whether this is its direction from the cube core
 
 
-def _ring(visit: Visit) -> Ring:
-    assert visit.site.fifo is not None
-    return visit.site.fifo, (visit.core.kind == "cube") == (visit.site.name == "tpush")
+def ring_of(site: Site) -> Ring:
+    assert site.fifo is not None
+    return site.fifo, (site.program.core == "cube") == (site.name == "tpush")
 
 
 class FifoLedger:
@@ -27,7 +27,7 @@ class FifoLedger:
 
     def count(self, visit: Visit) -> None:
         """Gives a push or a pop the number of its item."""
-        stmt, ring = visit.site.stmt, _ring(visit)
+        stmt, ring = visit.site.stmt, ring_of(visit.site)
         assert isinstance(stmt, ExpandedCall)
         if visit.site.name == "close_fifo":  # a C++ kernel's `TPipe` takes its last credits itself
             self._last_push.pop((ring[0], not ring[1]), None)
@@ -44,10 +44,10 @@ class FifoLedger:
 
     def writes_of(self, visit: Visit) -> list[MemoryAccess] | None:
         """The accesses that filled the item of a push or a pop. None if the kernel filled it through a view."""
-        return self._writes.get((_ring(visit), visit.item))
+        return self._writes.get((ring_of(visit.site), visit.item))
 
     def signalled(self, visit: Visit, step: Signal) -> None:
-        self._credits[_ring(visit), visit.core] += step.credit
+        self._credits[ring_of(visit.site), visit.core] += step.credit
 
     def report_missing_credits(self, cores: list[CoreId], findings: Findings) -> None:
         """As its kernel ends, A2A3's producer waits for a credit for each whole period of items that it pushed."""

@@ -1,6 +1,7 @@
 """What the checker keeps about each buffer, and about each stretch of global memory."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
@@ -10,7 +11,9 @@ from numpy.typing import NDArray
 from ptile.check.byte_maps import LARGEST_CELL, ByteMap
 from ptile.check.contents import Content
 from ptile.check.races import History
+from ptile.ir.analysis import written_arrays
 from ptile.ir.arrays import HostArray
+from ptile.ir.program import Program
 from ptile.ir.tensor import ArrayParam
 from ptile.runtime.buffers import Bytes
 
@@ -25,14 +28,24 @@ class Memory:
     def __init__(self, size: int, on_chip: bool) -> None:
         self.size, self.on_chip, self.followed = size, on_chip, on_chip
         self.starts_undefined = on_chip
-        self.history = History(size)
-        self.contents: ByteMap[Content] = ByteMap(size)
+        self.marked: list[tuple[HostArray, int]] = []  # the arguments that start undefined, each with its origin
+
+    @cached_property
+    def history(self) -> History:
+        return History(self.size)
+
+    @cached_property
+    def contents(self) -> ByteMap[Content]:
+        return ByteMap(self.size)
 
     @cached_property
     def defined(self) -> Bytes:
         """A bit for each bit of the memory."""
         size = (self.size // LARGEST_CELL + 1) * LARGEST_CELL
-        return np.zeros(size, np.uint8) if self.on_chip else np.full(size, 0xFF, np.uint8)
+        defined = np.zeros(size, np.uint8) if self.on_chip else np.full(size, 0xFF, np.uint8)
+        for array, origin in self.marked:
+            _elements(defined, array, origin)[...] = 0
+        return defined
 
     def grow(self, size: int) -> None:
         """Follows a buffer that has grown."""
@@ -43,7 +56,11 @@ class Memory:
 
     def bits_of(self, array: HostArray, origin: int) -> NDArray[Any]:
         """The part of `defined` for each element of an argument whose first element lies at `origin`."""
-        return np.ndarray(array.shape, f"u{array.array.itemsize}", self.defined, origin, array.array.strides)
+        return _elements(self.defined, array, origin)
+
+
+def _elements(bits: Bytes, array: HostArray, origin: int) -> NDArray[Any]:
+    return np.ndarray(array.shape, f"u{array.array.itemsize}", bits, origin, array.array.strides)
 
 
 def global_memories(arrays: Mapping[ArrayParam, HostArray]) -> dict[ArrayParam, tuple[Memory, int]]:
@@ -62,5 +79,27 @@ def global_memories(arrays: Mapping[ArrayParam, HostArray]) -> dict[ArrayParam, 
     for param, (memory, origin) in placed.items():
         if arrays[param].role:
             memory.followed = memory.starts_undefined = True
-            memory.bits_of(arrays[param], origin)[...] = 0
+            memory.marked.append((arrays[param], origin))
     return placed
+
+
+def constant_arrays(
+    lowered: tuple[Program, ...], memories: Mapping[ArrayParam, tuple[Memory, int]]
+) -> frozenset[ArrayParam]:
+    """The arguments that are all defined and that no core writes, so that nothing can go wrong in reading them."""
+    written = {memories[param][0] for program in lowered for param in written_arrays(program.body)}
+    return frozenset(param for param, (memory, _) in memories.items() if not (memory in written or memory.followed))
+
+
+@contextmanager
+def restoring(arrays: Iterable[HostArray], only_after: type[Exception] | None = None) -> Iterator[None]:
+    """Gives arrays their contents back: in any case, or only after such an exception."""
+    saved, restores = [(host.array, host.array.copy()) for host in arrays], only_after is None
+    try:
+        yield
+    except Exception as error:
+        restores = restores or type(error) is only_after
+        raise
+    finally:
+        for array, original in saved if restores else ():
+            array[...] = original

@@ -19,9 +19,9 @@ from ptile.machine.enums import Pipe
 
 MAX_QUEUED = 200_000  # pieces of work behind a wait; a device's queues are far shorter, so it would stall for good
 SLOTS = len(Pipe) + 1  # of each core in a clock
-_NUMBERS = {pipe: number for number, pipe in enumerate(Pipe)}
-_SCALAR_WRITES = _NUMBERS[Pipe.ALL]  # unlike scalar reads, they may still be under way when later work is issued
-_FLUSHES = len(Pipe)  # the write-backs of the scalar unit's cache, which a `dsb` completes
+NUMBERS = {pipe: number for number, pipe in enumerate(Pipe)}
+SCALAR_WRITES = NUMBERS[Pipe.ALL]  # unlike scalar reads, they may still be under way when later work is issued
+FLUSHES = len(Pipe)  # the write-backs of the scalar unit's cache, which a `dsb` completes
 
 
 class Stalled(Exception):
@@ -78,10 +78,10 @@ class Queue:
 
     def __init__(self, pipe: Pipe, core: int, first: int, clock: Clock, woken: deque[Queue]) -> None:
         self.pipe, self.first, self.clock = pipe, first, clock
-        self.slot = self.write_slot = core * SLOTS + _NUMBERS[pipe]
+        self.slot = self.write_slot = core * SLOTS + NUMBERS[pipe]
         if pipe == Pipe.S:
-            self.write_slot = core * SLOTS + _SCALAR_WRITES
-        self.flush_slot = core * SLOTS + _FLUSHES
+            self.write_slot = core * SLOTS + SCALAR_WRITES
+        self.flush_slot = core * SLOTS + FLUSHES
         self.tick = 0
         self.waiting: Wait | None = None
         self.pending: deque[tuple[Action, Any]] = deque()

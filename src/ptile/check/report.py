@@ -78,12 +78,14 @@ class Report:
     """The result of `Kernel.check`. Print it to read it. Errors come before warnings.
 
     The verdict covers only what ran: `unreached` has the location of each instruction that never did. Unless
-    `ordering_judged`, the flags that were checked are ptile's own, and a device may get others.
+    `ordering_judged`, the flags that were checked are ptile's own, and a device may get others. If the compiled
+    checker did not give the verdict, `observed_because` says why the slower observer did.
     """
 
     def __init__(self, findings: Iterable[Finding]) -> None:
         self.unreached: list[Location] = []
         self.ordering_judged = True
+        self.observed_because: str | None = None
         self.findings = sorted(map(Finding.worded, findings), key=lambda finding: finding.severity != "error")
 
     @property
@@ -151,18 +153,18 @@ class Findings:
 
     def __init__(self, stop_at_error: bool = False) -> None:
         self.stop_at_error = stop_at_error
-        self._found: dict[Hashable, Finding] = {}
+        self.by_key: dict[Hashable, Finding] = {}
         self._latest: dict[Hashable, object] = {}
 
     def add(self, key: Hashable, describe: Callable[[], Finding], occasion: object = None) -> None:
         """Repeats on one `occasion`, such as for several operands of one instruction, count once."""
-        if key not in self._found:
-            self._found[key] = describe()
-            if self.stop_at_error and self._found[key].severity == "error":
+        if key not in self.by_key:
+            self.by_key[key] = describe()
+            if self.stop_at_error and self.by_key[key].severity == "error":
                 raise Enough
         elif occasion is None or occasion is not self._latest[key]:
-            self._found[key].count += 1
+            self.by_key[key].count += 1
         self._latest[key] = occasion
 
     def report(self) -> Report:
-        return Report(self._found.values())
+        return Report(self.by_key.values())

@@ -1,0 +1,149 @@
+"""Chooses between the two checkers, so that a launch gets the observer's findings at the least cost."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
+
+from ptile.check.checker import DEFAULT_LIMITS, Checker, Limits
+from ptile.check.endless import OverBudget
+from ptile.check.memories import restoring
+from ptile.check.report import Enough, Finding, Report
+from ptile.errors import PtileError
+from ptile.ir.analysis import written_arrays
+from ptile.ir.arrays import HostArray
+from ptile.ir.program import Program, Stmt
+from ptile.runtime.launch import Launch
+
+if TYPE_CHECKING:
+    from ptile.check.fast.launches import FastChecker, Judgement
+
+_ALLOWANCE = 3000  # steps that take the observer about as long as it takes to load LLVM and compile a kernel
+_LARGE_OUTPUTS = 16 << 20  # bytes. A launch that has more is not begun on the observer, as that needs a copy of them.
+_BEFORE_OVERRUN = (
+    100_000  # steps of each core that the observer follows, of a launch that is known to use up its budget
+)
+
+
+class Checked(NamedTuple):
+    report: Report
+    executed: set[Stmt]
+
+
+class _Outgrown(Exception):
+    """The observer has used up its allowance."""
+
+
+class Checks:
+    """Checks the launches of one expanded kernel.
+
+    The observer has an allowance of steps for all of them together, so a few small launches never load LLVM. The launch
+    that exceeds it starts again on the compiled checker, as all later ones do. That hands back to the observer whatever
+    it cannot vouch for. `PTILE_CHECKER=observer` or `PTILE_CHECKER=compiled` makes the allowance endless or nothing.
+    """
+
+    def __init__(self, lowered: tuple[Program, ...]) -> None:
+        self._lowered, self._allowance = lowered, _ALLOWANCE
+        self._written = written_arrays(tuple(stmt for program in lowered for stmt in program.body))
+
+    @cached_property
+    def _fast(self) -> FastChecker:
+        from ptile.check.fast.launches import FastChecker
+
+        return FastChecker(self._lowered)
+
+    def check(
+        self,
+        launch: Launch,
+        compute: Callable[[], None] | None,
+        ranks: Sequence[Launch] = (),
+        limits: Limits = DEFAULT_LIMITS,
+    ) -> Checked:
+        """`compute` runs the launch on the native engine. Without it, values are not wanted."""
+        choice, values = os.environ.get("PTILE_CHECKER"), compute is not None
+        observer = Checker(self._lowered, launch, values, ranks, limits) if ranks or choice == "observer" else None
+        if observer:
+            return _observed(observer, "there are several ranks" if ranks else "PTILE_CHECKER asks for it")
+        if (
+            choice != "compiled"
+            and self._allowance > 0
+            and sum(a.array.nbytes for a in self._outputs(launch)) <= _LARGE_OUTPUTS
+        ):
+            with suppress(_Outgrown):
+                return self._within_allowance(launch, values, limits)
+        kernel = self._fast.kernel(launch)
+        if isinstance(kernel, str):
+            return _observed(Checker(self._lowered, launch, values, (), limits), kernel)
+        judgement = self._fast.judge(kernel, launch, values, limits.steps)
+        if judgement.overrun:
+            return self._with_overrun(launch, values, limits, judgement)
+        if judgement.doubt or (clobbers := self._worded(launch, judgement.clobbers)) is None:
+            return _observed(
+                Checker(self._lowered, launch, values, (), limits), judgement.doubt or "a tile is overwritten"
+            )
+        findings = clobbers + judgement.warnings
+        try:
+            if compute:
+                compute()
+        except PtileError as error:  # in arithmetic that no index or branch depends on
+            findings.append(Finding.of(error, "the check stopped here"))
+        return Checked(Report(findings), judgement.executed)
+
+    def _outputs(self, launch: Launch) -> list[HostArray]:
+        return [array for param, array in launch.arrays().items() if param in self._written]
+
+    def _within_allowance(self, launch: Launch, values: bool, limits: Limits) -> Checked:
+        def spend(steps: int) -> None:
+            self._allowance -= steps
+            if self._allowance <= 0:
+                if not isinstance(self._fast.kernel(launch), str):
+                    raise _Outgrown
+                observer.on_work = lambda steps: None
+
+        observer = Checker(self._lowered, launch, values, (), limits)
+        observer.on_work = spend
+        with restoring(self._outputs(launch), only_after=_Outgrown):
+            return _observed(observer, "the launch is small")
+
+    def _worded(self, launch: Launch, counts: dict[tuple[str, str], int]) -> list[Finding] | None:
+        """The observer goes as far as the first time of each `clobber`. None if it finds anything worse."""
+        if not counts:
+            return []
+        keys, observer = (
+            {("clobber", *places): count for places, count in counts.items()},
+            Checker(self._lowered, launch, False),
+        )
+
+        def stop_when_all_are_found(steps: int) -> None:
+            if keys.keys() <= observer.findings.by_key.keys():
+                raise Enough
+
+        observer.on_work = stop_when_all_are_found
+        with restoring(self._outputs(launch)):
+            if not (observer.run().ok and keys.keys() <= observer.findings.by_key.keys()):
+                return None
+        clobbers = {key: finding for key, finding in observer.findings.by_key.items() if key in keys}
+        for key, finding in clobbers.items():
+            finding.count = keys[key]
+        return list(clobbers.values())
+
+    def _with_overrun(self, launch: Launch, values: bool, limits: Limits, judgement: Judgement) -> Checked:
+        """The observer looks at how the launch begins, which may show why it does not end."""
+        assert judgement.overrun
+        observer = Checker(self._lowered, launch, values, (), limits._replace(steps=min(limits.steps, _BEFORE_OVERRUN)))
+        report, executed = _observed(observer, judgement.doubt)
+        for key, finding in observer.findings.by_key.items():
+            if isinstance(key, OverBudget):
+                report.findings[report.findings.index(finding)] = Finding.of(
+                    judgement.overrun, "the check stopped here"
+                )
+        return Checked(report, executed | judgement.executed)
+
+
+def _observed(observer: Checker, reason: str | None) -> Checked:
+    report = observer.run()
+    report.observed_because = reason
+    return Checked(report, observer.executed)
