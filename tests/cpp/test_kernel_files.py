@@ -96,7 +96,7 @@ def test_host_code_does_no_harm(tmp_path):
 
 
 VECTOR, CUBE = "#ifdef __DAV_VEC__\n{}\n#endif\n".format, "#ifdef __DAV_CUBE__\n{}\n#endif\n".format
-MARK = "out[16 * get_subblockid() + {}] = 1;".format
+MARK = "out[32 / get_subblockdim() * get_subblockid() + {}] = 1;".format
 
 
 @pytest.mark.parametrize(
@@ -104,6 +104,7 @@ MARK = "out[16 * get_subblockid() + {}] = 1;".format
     [
         ("", VECTOR(MARK(0)), None, [0]),
         ("", VECTOR(MARK(0)) + CUBE(MARK(32)), None, [0, 16, 32]),
+        ("", VECTOR("out[16 * get_subblockid()] = 1;"), None, [0, 16]),
         ("", VECTOR(MARK(0)), "mixed", [0, 16]),
         ("", VECTOR(MARK(0)) + CUBE(MARK(32)), "cube", [32]),
         (CUBE("constexpr int unused = 1;"), MARK(0), None, [0]),

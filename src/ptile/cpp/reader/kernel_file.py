@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from ptile.cpp.reader.clang import SourceFile
 from ptile.cpp.reader.core_code import Argument, CoreCode, CoreText, NoSuchKernel
+from ptile.cpp.reader.markers import IDLE
 from ptile.cpp.reader.state import Lessons, ProgramDraft
 from ptile.cpp.reader.tidy import tidied
 from ptile.errors import PtileError
@@ -20,11 +21,8 @@ from ptile.machine.targets import Target
 
 _MOST_ATTEMPTS = 100
 _MOST_FRAMES = 50_000  # of Python's stack. The lifter takes a few for each case of a `switch` or each `else if`.
-# A kind of core that does only these takes no part in the kernel.
-_IDLE = frozenset(["new_tile", "copy_tile", "assign_tile", "tassign", "set_valid", "get_valid", "treshape", "tsubview"])
-_IDLE |= {"set_flag", "wait_flag", "pipe_barrier"}
 _CORE_MACROS = re.compile(rb"__DAV_|ASCEND_IS_AI")
-_SIGNALS = re.compile(r"cross_core|intra_block|tpush|tpop")
+_SIGNALS = re.compile(r"cross_core|intra_block|fifo|tpush|tpop", re.IGNORECASE)
 _UNDECLARED = re.compile(r"(?:use of undeclared identifier|unknown type name|no \w+ named) '(\w+)'")
 
 
@@ -107,10 +105,14 @@ def _inferred(source: SourceFile, entry: str | None, target: Target) -> list[Cor
         own = (*texts[kind].files.values(), *map(str.encode, source.define)) if kind in texts else (b"__DAV_",)
         if not any(map(_CORE_MACROS.search, own)) or any(error.kind == "limit" for error in errors):
             break
-    busy = [half for half in halves if half.names - _IDLE or half.stores]
+    busy = [half for half in halves if half.names - IDLE or half.stores]
     if errors and not (busy and _is_only_for(busy[0], texts[busy[0].core], errors[0])):
         raise min(errors, key=lambda error: isinstance(error, NoSuchKernel))
-    return busy[1:] if len(busy) == 2 and busy[0].code == busy[1].code else busy or halves[-1:]
+    if len(busy) == 2 and busy[0].code == busy[1].code:
+        return busy[1:]
+    if busy and busy[0].core == "vector" and "_subblock_idx" in busy[0].code and "_subblock_num" not in busy[0].code:
+        return halves  # it counts on there being two vector cores
+    return busy or halves[-1:]
 
 
 def _is_only_for(half: CoreCode, text: CoreText, error: PtileError) -> bool:
@@ -133,7 +135,7 @@ def _signature(half: CoreCode) -> list[tuple[str | None, int]]:
 
 
 def _buffers(body: Body) -> set[str]:
-    calls = (stmt for stmt in walk(body) if isinstance(stmt, Call) and stmt.op not in _IDLE)
+    calls = (stmt for stmt in walk(body) if isinstance(stmt, Call) and stmt.op not in IDLE)
     return {tile.loc for call in calls for _, tile in tiles_of(call)}
 
 
