@@ -80,14 +80,14 @@ def test_tci_with_scratch_runs_on_the_vector_pipe():
     @pt.kernel
     def falling(out, pipe: pt.Const):
         tile = pt.Tile(pt.i32, (1, 32))
-        pt.tci(tile, 31, pt.Tile(pt.f32, (1, 192)), descending=True)
+        pt.tci(tile, 0, pt.Tile(pt.f32, (1, 192)), descending=True)
         pt.set_wait_flag(pipe, "MTE3")
         pt.tstore(out, tile)
 
     out = zeros(1, 32, dtype=np.int32)
     assert found(falling.check(out, "S"), ("race", "tci", "tstore")).pipes == ("V", "MTE3")
     assert_clean(falling.check(out, "V"))
-    assert out[0].tolist() == list(range(31, -1, -1))
+    assert out[0].tolist() == list(range(0, -32, -1))
 
 
 def test_the_barrier_sits_in_a_branch_that_is_not_taken():

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import ptile as pt
+from ptile.python.snapshot import Snapshot
 from tests.support.common import import_file
 
 MODULE = """
@@ -173,3 +174,37 @@ def test_an_edit_of_the_same_length_and_time_and_then_a_reload(tmp_path, monkeyp
         edit(step)
         importlib.reload(module)
         assert launch(add_up, 3) == 3 * step
+
+
+def test_naming_an_installed_package_does_not_walk_it():
+    def names_them():
+        return pytest.approx, pytest.raises, pytest.main, getattr(pytest, "fail")  # noqa: B009
+
+    for reads_only in (True, False):
+        assert len(Snapshot([names_them], reads_only=reads_only)._seen) < 200
+
+
+def test_the_table_of_modules_leads_only_to_the_users_own():
+    reached = Snapshot([lambda: sys.modules])._seen.values()
+    assert any(item is sys.modules[__name__] for item in reached) and not any(item is pytest for item in reached)
+
+
+def test_an_installed_helper_is_followed_once_it_is_called(tmp_path, monkeypatch):
+    (folder := tmp_path / "site-packages").mkdir()
+    text = "K = [1]\ndef inner(n): return K[0] if n else 0\ndef read(n): return inner(n)\ndef grow(): K.append(1)\n"
+    (folder / "installed_helper.py").write_text(text)
+    monkeypatch.syspath_prepend(folder)
+    helper = importlib.import_module("installed_helper")
+
+    @pt.kernel(target="generic")
+    def kernel(out, n, grows: pt.Const):
+        for _ in range(n):
+            out[0] += helper.read(n)
+            if grows:
+                helper.grow()
+
+    assert launch(kernel, 2, False) == 2
+    helper.K[0] = 5
+    assert launch(kernel, 2, False) == 10
+    with pytest.raises(pt.PtileError, match="K` is changed"):
+        launch(kernel, 2, True)

@@ -17,7 +17,7 @@ from ptile.python.builtins import look_up, replacements
 from ptile.python.messages import reporting
 from ptile.python.regions import TRY_FIX, Tracer
 from ptile.python.rewrite import rewrite, rewrite_library
-from ptile.python.snapshot import Snapshot, is_users_module
+from ptile.python.snapshot import Snapshot, is_third_party, is_users_module
 from ptile.python.source import by_user, rewritten, source_of, twin_of, wants_rewriting
 from ptile.python.stand_ins import holds_run_time_value
 from ptile.python.state import ATOMS, is_inert
@@ -54,7 +54,8 @@ def _construct(kind: type, initialise: Callable[..., None], /, *args: Any, **kwa
 
 
 class Calls:
-    """`kept` has a snapshot of each object that the trace got from a cache, by its id.
+    """`kept` has a snapshot of each object that the trace got from a cache, and of each installed function that it
+    called, by its id.
 
     `edited` has the files that no longer hold the source of a function that was called.
     """
@@ -82,7 +83,9 @@ class Calls:
             if "registry" in vars(function) or function.__module__ == "json":
                 return partial(self._on_constants, function)
             if wants_rewriting(function):
-                return self.twin(function) or function
+                twin = self.twin(function)
+                is_unwatched = twin and is_third_party(str(function.__globals__.get("__name__")))
+                return partial(self._watched, twin) if is_unwatched else twin or function
             return function if by_user(function) or "__wrapped__" in vars(function) else self._foreign(function)
         if isinstance(function, MethodType):
             return MethodType(self.callee(function.__func__), function.__self__)
@@ -124,6 +127,15 @@ class Calls:
         self.tracer.volatile = True
         self.tracer.inexact_texts += self.tracer.conditional
         return function
+
+    def _watched(self, twin: Any, /, *args: Any, **options: Any) -> Any:
+        """For a function of an installed package, whose globals no other snapshot has followed."""
+        if id(twin) not in self.kept:
+            self.kept[id(twin)] = Snapshot([twin], reads_only=True)
+        watch = self.tracer.followed(Snapshot([twin])) if self.tracer.conditional else None
+        result = twin(*args, **options)
+        self.tracer.compare(watch)
+        return result
 
     def _on_constants(self, function: Any, /, *args: Any, **options: Any) -> Any:
         """For functions that go by the types of their arguments, as those of `functools.singledispatch` do."""

@@ -6,14 +6,15 @@ listing the operations that change them, catches a change by whatever road it ca
 
 The walk follows what the code can get at: the globals and closure variables that a function names, the contents of
 containers, and the attributes that any reached code names. Once it meets a function that may look attributes up by a
-computed name, it follows them all.
+computed name, it follows them all. It does not enter the functions of installed packages, which lead to most of the
+interpreter; a trace takes a snapshot of each one that it really calls.
 """
 
 import builtins
 import os
 import sys
 from collections.abc import Container, Iterable, Mapping
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from itertools import islice
 from logging import Logger
 from operator import attrgetter, is_, methodcaller
@@ -28,8 +29,10 @@ from ptile.ir.tile import Tile
 from ptile.python.bytecode import Use, mentions
 from ptile.python.source import by_user
 from ptile.python.state import ATOMS, MISSING, Reader, attributes_of, contents, held_by, is_inert, layout_of, readers_of
+from ptile.python.syntax import RUNTIME
 
 _BLIND_MODULES = ("builtins", "math", "cmath", "itertools", "numpy", "ml_dtypes", "torch", "ptile", "enum", "typing")
+_IMPORTED = (ModuleType, FunctionType, type)
 _REFLECTION = {"getattr", "setattr", "delattr", "hasattr", "vars", "dir", "__dict__", "__getattribute__", "format"}
 _REFLECTION |= {"__setattr__", "format_map"}
 
@@ -51,7 +54,7 @@ def _added_data(count: int, namespace: Mapping[str, Any]) -> list[Any]:
 def _is_users_class(kind: type) -> bool:
     """Whether the user wrote all of its methods, inherited ones included."""
     modules = {base.__module__ for base in kind.__mro__} - {"builtins", "abc", "typing"}
-    return all(is_users_module(sys.modules.get(module)) for module in modules)
+    return all(_is_own(sys.modules.get(module)) for module in modules)
 
 
 def _package(thing: Any) -> str:
@@ -62,6 +65,20 @@ def is_users_module(module: object) -> bool:
     name = str(getattr(module, "__name__", "__main__")).partition(".")[0]
     installed = name in _BLIND_MODULES or name in sys.stdlib_module_names
     return not installed or (name == "ptile" and is_users(getattr(module, "__file__", "")))
+
+
+@lru_cache(maxsize=4096)
+def is_third_party(module: str) -> bool:
+    """Whether a module is installed, and is no library of kernels: it has imported nothing of ptile's."""
+    namespace = attributes_of(sys.modules.get(module))
+    if "-packages" not in str(namespace.get("__file__")):
+        return False
+    origins = (v.__name__ if type(v) is ModuleType else _package(v) for v in namespace.values() if type(v) in _IMPORTED)
+    return all(origin.partition(".")[0] != "ptile" for origin in origins)
+
+
+def _is_own(module: object) -> bool:
+    return is_users_module(module) and not is_third_party(str(getattr(module, "__name__", "")))
 
 
 class Snapshot:
@@ -138,7 +155,7 @@ class Snapshot:
             for key in (namespace.keys() & self._names) - followed:
                 followed.add(key)
                 self._bindings.append((namespace, key, namespace[key], f"{name}.{key}" if name else key))
-            if isinstance(owner, ModuleType) and not is_users_module(owner):
+            if isinstance(owner, ModuleType) and not _is_own(owner):
                 if self._reflects or not self._reads_only:
                     self._record(partial(_added_data, len(namespace)), namespace, name)
                 continue
@@ -157,13 +174,15 @@ class Snapshot:
             methods = {key for key, value in namespace.items() if key.startswith("__") and type(value) is FunctionType}
             return keys | methods | {key for key in namespace if self._reflects and not key.startswith("_")}
         if isinstance(owner, ModuleType):
-            everything = self._reflects and is_users_module(owner)
+            everything = self._reflects and _is_own(owner)
             return keys | {key for key in namespace if everything and not key.startswith("__")}
         return set(namespace) if self._reflects else keys
 
     def _visit(self, item: Any, name: str) -> None:
         kind = type(item)
-        if kind is FunctionType:
+        if item is sys.modules:  # an import is no change
+            self._follow([m for m in [*item.values()] if "__file__" in attributes_of(m) and _is_own(m)], name)
+        elif kind is FunctionType:
             self._visit_function(item, name)
         elif issubclass(kind, type):
             if is_users_module(sys.modules.get(item.__module__)) or "<locals>" in item.__qualname__:
@@ -204,6 +223,11 @@ class Snapshot:
         code, users = function.__code__, by_user(function)
         if function is os.getenv:
             self._follow([os.environ], "os.environ")
+            return
+        is_twin = RUNTIME in code.co_freevars or code.co_name.startswith("_ptile_")
+        if users and not is_twin and is_third_party(str(function.__globals__.get("__name__"))):
+            self._reflects = True
+            self._follow([*map(contents, function.__closure__ or ()), vars(function).get("__wrapped__")], name)
             return
         if not users and _package(function) != "ptile" and "__wrapped__" not in vars(function):
             self._reflects |= _package(function) not in _BLIND_MODULES
