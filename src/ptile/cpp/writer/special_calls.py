@@ -54,6 +54,13 @@ def _set_valid(out: Operands, call: Call) -> None:
     out.call(_member(out, call, "SetValidShape"), *(out.scalars(call.arguments[name]) for name in ("rows", "cols")))
 
 
+@SPECIAL.of("get_address")
+def _get_address(out: Operands, call: Call) -> Result:
+    return lambda: (
+        f"int64_t(reinterpret_cast<uintptr_t>({out.tile(call.arguments['tile']).within(Binding.ATOM)}.data()))"
+    )
+
+
 @SPECIAL.of("get_valid")
 def _get_valid(out: Operands, call: Call) -> Result:
     return lambda: _member(out, call, "GetValidCol()" if call.arguments["axis"] else "GetValidRow()")
