@@ -73,7 +73,7 @@ class Compiled:
 
         A device gets its kernels as C++, so what cannot be written as C++ is refused here.
         """
-        if self.program.target.is_device:
+        if self.program.target.is_device and self.program.static_axes is None:  # else it was read from C++
             self.emit("cpp")
         return self if self._for_device is self.program else Compiled(self._for_device)
 
