@@ -58,6 +58,8 @@ def static_valid_sizes(program: Program, resizing: Container[str] = ()) -> tuple
     calls: list[Call] = []
     declared: set[int] = set()
     resized = {number for number, tile in enumerate(program.tiles) if tile.static_axes == ()}  # its file says so
+    if (written := program.static_axes) is not None:
+        resized |= {number for number in range(len(sizes)) if not {(number, 0), (number, 1)} <= written}
     groups: set[tuple[int, ...]] = set()
     choices = TileChoices(program.body)
     for stmt in walk(program.body):

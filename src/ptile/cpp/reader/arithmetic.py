@@ -43,6 +43,7 @@ def _trunc(x: Value) -> Value:
 _FLOAT_INTRINSICS: dict[str, Callable[..., Value]] = {
     "fabs": lambda x: apply("abs", x),
     "sqrt": c_types.root,
+    "pow": lambda a, b: apply("pow", a, b),
     "floor": lambda x: apply("floor", x),
     "ceil": _ceil,
     "trunc": _trunc,
