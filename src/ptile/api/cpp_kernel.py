@@ -11,10 +11,9 @@ from ptile import passes
 from ptile.api.compiled import Compiled
 from ptile.api.file_kernels import typed_array, typed_number, without_collection
 from ptile.api.kernel import Kernel
-from ptile.cpp.reader.clang import SourceFile
 from ptile.cpp.reader.core_code import show_sources
 from ptile.cpp.reader.debug_info import KernelParameter
-from ptile.cpp.reader.kernel_file import KernelFile
+from ptile.cpp.reader.kernel_file import EntryReader, KernelFile
 from ptile.errors import PtileError
 from ptile.ir.arrays import host_array
 from ptile.ir.c_types import TypedVar
@@ -28,15 +27,19 @@ from ptile.machine.targets import Target
 CORES = ("vector", "cube", "mixed")
 
 
+def check_core(core: str | None) -> None:
+    if core not in (None, *CORES):
+        raise PtileError("operand", f"there is no kind of core {core!r:.40}", f"use one of: {', '.join(CORES)}")
+
+
 class CppKernel(Kernel):
     """It is compiled once for each target. A version is lifted for each set of null pointers and of arrays' dtypes."""
 
-    def __init__(self, source: SourceFile, entry: str | None, target: Target, sync: SyncMode, core: str | None) -> None:
-        if core not in (None, *CORES):
-            raise PtileError("operand", f"there is no kind of core {core!r:.40}", f"use one of: {', '.join(CORES)}")
-        self._source, self._entry, self._core = source, entry, core
-        self._files = {target: (file := KernelFile(source, entry, target, core))}
-        super().__init__(file.name, target, sync)
+    def __init__(self, reader: EntryReader, sync: SyncMode, core: str | None) -> None:
+        check_core(core)
+        self._source, self._entry, self._core = reader.source, reader.entry, core
+        self._files = {reader.target: (file := KernelFile(reader, core))}
+        super().__init__(file.name, reader.target, sync)
         self._parameters, self._inputs = file.parameters, file.inputs
         self._positions = {parameter.name: k for k, parameter in enumerate(file.parameters)}
         self._versions: dict[tuple[Any, ...], Compiled] = {}
@@ -58,7 +61,7 @@ class CppKernel(Kernel):
         if key not in self._versions:
             with without_collection():
                 if target not in self._files:
-                    self._files[target] = KernelFile(self._source, self._entry, target, self._core)
+                    self._files[target] = KernelFile(EntryReader(self._source, self._entry, target), self._core)
                 try:
                     self._versions[key] = Compiled(passes.complete(self._files[target].program(arrays, self._sync)))
                 except PtileError as error:
@@ -71,12 +74,7 @@ class CppKernel(Kernel):
         return self._compiled({k: p.dtype or dtypes.u8 for k, p in enumerate(self._inputs) if not p.scalar}, target)
 
     def _version(self, args: Sequence[Any], kwargs: Mapping[str, Any], target: Target) -> tuple[Compiled, list[Any]]:
-        rest = self._parameters[len(args) :]
-        if len(args) > len(self._parameters) or kwargs.keys() != {parameter.name for parameter in rest}:
-            message = f"`{self._name}` takes {len(self._parameters)} arguments and got {len(args) + len(kwargs)}"
-            raise PtileError("operand", message, f"pass ({', '.join(self._positions)})")
-        given = [*args, *(kwargs[parameter.name] for parameter in rest)]
-        arguments = [leaf for parameter, value in zip(self._parameters, given) for leaf in _arguments(parameter, value)]
+        arguments = list(bound_arguments(self._name, self._parameters, args, kwargs))
         arrays = {k: arguments[k] and arguments[k].dtype for k, p in enumerate(self._inputs) if not p.scalar}
         return self._compiled(arrays, target), [argument for argument in arguments if argument is not None]
 
@@ -90,6 +88,18 @@ def _unpickled(data: bytes) -> CppKernel:
     vars(kernel).update(state, _target=target, _files={target: file})
     show_sources(file.files)
     return kernel
+
+
+def bound_arguments(
+    name: str, parameters: Sequence[KernelParameter], args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> Iterator[Any]:
+    """A number, a `HostArray` or None for each number and pointer among the parameters, or inside them."""
+    rest = parameters[len(args) :]
+    if len(args) > len(parameters) or kwargs.keys() != {parameter.name for parameter in rest}:
+        message = f"`{name}` takes {len(parameters)} arguments and got {len(args) + len(kwargs)}"
+        raise PtileError("operand", message, f"pass ({', '.join(parameter.name for parameter in parameters)})")
+    for parameter, value in zip(parameters, [*args, *(kwargs[parameter.name] for parameter in rest)]):
+        yield from _arguments(parameter, value)
 
 
 def _arguments(parameter: KernelParameter, value: Any) -> Iterator[Any]:

@@ -34,7 +34,8 @@ def load(
 
     C++ is compiled for `target`, by default `"a2a3"`, with the folders of `include` and the macros of `define`. The
     entry may be a template with its arguments, such as `"add<float, 64>"`. `core` is `"vector"`, `"cube"` or `"mixed"`,
-    and by default follows from what the kernel does. No flag is added unless `sync="auto"` is given.
+    and by default follows from what the kernel does. No flag is added unless `sync="auto"` is given. The entry may also
+    be a host function that launches kernels, and then the number of blocks comes from its launches.
 
     For a `.pto` file, `target` overrides the file's. Without `sync`, the file's flags are all there are if it has any
     sync operation, and otherwise ptile inserts them. `dialect` is `"2026-08"`, or `"2026-04"` for an older file that
@@ -48,13 +49,22 @@ def load(
         if is_cpp(path):
             from ptile.api.cpp_kernel import CppKernel
             from ptile.cpp.reader.clang import SourceFile
+            from ptile.cpp.reader.core_code import NotAKernel
+            from ptile.cpp.reader.kernel_file import EntryReader
 
             if entry is not None and not (isinstance(entry, str) and re.fullmatch(r"[\w:<>,*&()+\-/.'\\ ]+", entry)):
                 raise PtileError("operand", f"{entry!r:.60} is not a C++ name", 'write it as in "add<float, 64>"')
             folders = [include] if isinstance(include, str | os.PathLike) else include
             source = SourceFile.read(os.fspath(path), [os.fspath(f) for f in folders], _macros(define or {}))
             mode = parse_sync(sync or ("auto" if "__PTO_AUTO__" in (define or {}) else "manual"))
-            return CppKernel(source, entry, targets.parse(target or "a2a3"), mode, core)
+            reader = EntryReader(source, entry, targets.parse(target or "a2a3"))
+            try:
+                return CppKernel(reader, mode, core)
+            except NotAKernel as error:
+                found = error
+            from ptile.api.launcher import Launcher
+
+            return Launcher(source, str(entry), found, reader.target, mode, core)
         if include or define or core:
             raise PtileError("operand", "include, define and core are for C++ files", "leave them out")
         from ptile.pto.reader import ModuleReader

@@ -138,6 +138,12 @@ class ByteMap(Generic[T]):
         cells = self._locate(footprint)
         return [self._values[label] for label in self._distinct(self._labels[cells])]
 
+    def runs(self) -> tuple[Offsets, Offsets]:
+        """The starts and the stops of the runs of bytes that have a value."""
+        is_set = np.isin(self._used(), [label for label, value in self._values.items() if value is not None])
+        edges = np.flatnonzero(np.diff(is_set, prepend=False, append=False)) * self._unit
+        return edges[::2], edges[1::2]
+
     def set(self, footprint: Footprint, value: T | None) -> None:
         if label := self._whole.get(footprint):
             self._values[label] = value

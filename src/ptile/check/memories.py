@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ptile.check.allocated import AllocatedArray
 from ptile.check.byte_maps import LARGEST_CELL, ByteMap
 from ptile.check.contents import Content
 from ptile.check.races import History
@@ -80,6 +81,12 @@ def global_memories(arrays: Mapping[ArrayParam, HostArray]) -> dict[ArrayParam, 
         if arrays[param].role:
             memory.followed = memory.starts_undefined = True
             memory.marked.append((arrays[param], origin))
+        if isinstance(array := arrays[param], AllocatedArray):
+            allocation, start = array.allocation, origin + array.span[0]
+            memory.followed = True
+            memory.starts_undefined |= bool(allocation.defined.min(initial=0xFF) != 0xFF)
+            memory.defined[start : start + len(allocation.data)] = allocation.defined
+            allocation.checked = memory.history, memory.defined, start
     return placed
 
 

@@ -2,7 +2,7 @@
 
 import typer
 
-from ptile.cli import check, emit, profile, run
+from ptile.cli import check, emit, execute, profile, run
 from ptile.cli.demo import demo
 from ptile.cli.failure import for_terminal
 from ptile.cli.isa import isa
@@ -15,6 +15,7 @@ app.command(context_settings=TAKES_NUMBERS, epilog=run.EXAMPLES)(run.run)
 app.command(context_settings=TAKES_NUMBERS, epilog=check.EXAMPLES)(check.check)
 app.command(context_settings=TAKES_NUMBERS, epilog=profile.EXAMPLES)(profile.profile)
 app.command(context_settings=TAKES_NUMBERS, epilog=emit.EXAMPLES)(emit.emit)
+app.command("exec", cls=execute.PassesOnArguments, epilog=execute.EXAMPLES)(execute.execute)
 app.command()(isa)
 
 

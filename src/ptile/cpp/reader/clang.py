@@ -22,10 +22,11 @@ MAX_SECONDS = 120
 # `--hipstdpar` lets a kernel call plain functions, so that the host's code beside it is compiled as what it is.
 _TRAPS = "signed-integer-overflow,integer-divide-by-zero,array-bounds,shift-exponent,return,unreachable"
 _TRAPS += ",float-cast-overflow"
-_LANGUAGE = """-x cuda -nocudainc -nocudalib -fgpu-rdc -std=c++17 -nostdinc -w -Wno-c++11-narrowing -Wno-register
-    -Wno-invalid-constexpr -ferror-limit=1 -fno-crash-diagnostics -fno-color-diagnostics -fno-caret-diagnostics"""
-_DEVICE = """--cuda-device-only --target=aarch64-linux-musl -Xclang --hipstdpar -fexceptions -fcxx-exceptions
-    -fno-strict-aliasing -ffp-contract=off -fno-math-errno -fstrict-flex-arrays=3
+LANGUAGE = """-std=c++17 -w -Wno-c++11-narrowing -Wno-register -Wno-invalid-constexpr -ferror-limit=1
+    -fno-crash-diagnostics -fno-color-diagnostics -fno-caret-diagnostics"""
+CUDA = "-nocudainc -nocudalib -Xclang --hipstdpar"
+_DEVICE = f"""-x cuda {CUDA} -fgpu-rdc -nostdinc --cuda-device-only --target=aarch64-linux-musl
+    -fexceptions -fcxx-exceptions -fno-strict-aliasing -ffp-contract=off -fno-math-errno -fstrict-flex-arrays=3
     -O1 -Xclang -disable-llvm-passes -Xclang -disable-lifetime-markers -fno-discard-value-names
     -fno-threadsafe-statics"""
 _TO_LLVM = f"""-S -emit-llvm -Xclang -debug-info-kind=constructor -ftrivial-auto-var-init=zero
@@ -56,9 +57,14 @@ def is_own(file: str) -> bool:
     return file.startswith((str(HEADERS) + os.sep, str(toolchain()) + os.sep, "<"))
 
 
+def _version(target: Target) -> int:
+    """`generic` is read as A5 is."""
+    return 220 if target.name == "a2a3" else 310
+
+
 def core_macros(target: Target, core: CoreKind) -> list[str]:
-    """What the device's compiler defines for one kind of core. `generic` is read as A5 is."""
-    version, kind = 220 if target.name == "a2a3" else 310, "VEC" if core == "vector" else "CUBE"
+    """What the device's compiler defines for one kind of core."""
+    version, kind = _version(target), "VEC" if core == "vector" else "CUBE"
     names = [f"__CCE_AICORE__={version}", f"__NPU_ARCH__={version}1", f"__DAV_{kind}__", f"__DAV_C{version}_{kind}__"]
     return names + ["__DAV_C310__"] * (version == 310)
 
@@ -98,6 +104,20 @@ class SourceFile:
     @cached_property
     def remapping(self) -> list[str]:
         return remapping(self.path, self.text, self.include)
+
+    def options(self, target: Target) -> list[str]:
+        """clang's options for finding headers, among which ptile's win over a copy of upstream's, and for macros."""
+        macros = [f"__PTILE_ARCH__={_version(target)}", *(macro for macro in self.define if macro[:1] == "_")]
+        folders = [word for folder in (str(HEADERS), *self.include) for word in ("-I", folder)]
+        return [*folders, *self.remapping, *(f"-D{macro}" for macro in macros)]
+
+    def between(self, head: str, after: str) -> bytes:
+        """The text for clang's standard input. That way, what is compiled is just what was read."""
+        head += '#line 1 "<command line>"\n'  # a macro such as -DN=8 must not change the names in the prelude
+        for name, equals, value in (macro.partition("=") for macro in self.define if macro[:1] != "_"):
+            head += f"#define {name} {value if equals else 1}\n\n"
+        head += f"#line 1 {quoted(self.path)}\n"
+        return os.fsencode(head) + self.text + f'\n\n#line 1 "<entry>"\n{after}\n'.encode()
 
     def shown(self, file: str) -> str:
         """A path from clang, which runs in the file's folder, as a path from where the user stands."""
@@ -140,23 +160,15 @@ class Compilation:
         return self._run(_TO_LLVM).decode()
 
     def _input(self) -> bytes:
-        """The file comes through standard input, so that what is compiled is just what was read."""
         head = f"{self.before}\n#include <ptile/prelude.h>\n#include <ptile/host_code.h>\n"
-        head += '#line 1 "<command line>"\n'  # a macro such as -DN=8 must not change the names in the prelude
-        for name, equals, value in (macro.partition("=") for macro in self.source.define if macro[:1] != "_"):
-            head += f"#define {name} {value if equals else 1}\n\n"
-        head += f"#line 1 {quoted(self.source.path)}\n"
-        return os.fsencode(head) + self.source.text + f'\n\n#line 1 "<entry>"\n{self.after}\n'.encode()
+        return self.source.between(head, self.after)
 
     def _command(self, action: str) -> list[str]:
-        words = [str(toolchain() / "zig"), "clang", *f"{_LANGUAGE} {_DEVICE} {action}".split()]
-        for folder in (str(HEADERS), *self.source.include):  # ptile's headers win over a copy of upstream's
-            words += ["-I", folder]
-        words += self.source.remapping
+        words = [str(toolchain() / "zig"), "clang", *f"{LANGUAGE} {_DEVICE} {action}".split()]
+        words += self.source.options(self.target)
         for folder in _SYSTEM.split():
             words += ["-isystem", str(toolchain() / "lib" / folder)]
         macros = [*(f"_LIBCPP_{name}" for name in _LIBCXX.split()), *core_macros(self.target, self.core)]
-        macros += [macro for macro in self.source.define if macro[:1] == "_"]
         return [*words, *(f"-D{macro}" for macro in macros), "-o", "-", "-"]
 
     def _run(self, action: str) -> bytes:

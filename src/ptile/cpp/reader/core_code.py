@@ -34,8 +34,16 @@ class NoSuchKernel(PtileError):
     """The entry picks none of the file's kernels, as this kind of core has them, or picks several."""
 
 
+class NotAKernel(PtileError):
+    """The entry is a function of the host, which may launch kernels."""
+
+    parameters: list[KernelParameter]
+
+
 class CoreText:
     """The file after preprocessing. `files` has the user's own files, by the names that messages give them."""
+
+    every_kernel = False  # whether all the kernels are made ready to lift, if there are several
 
     def __init__(self, source: SourceFile, entry: str | None, target: Target, core: CoreKind) -> None:
         chosen = f"__attribute__((device, used)) auto* {_CHOSEN} = &{entry};"
@@ -51,11 +59,13 @@ class CoreText:
     def compiled(self) -> str:
         """The simplified LLVM text, from the cache if it is there."""
         show_sources(self.files)
-        key = self.compilation.fingerprint(self.preprocessed, [*self._contents, *_rewriters()])
+        key = self.compilation.fingerprint(
+            self.preprocessed, [*self._contents, *_rewriters(), b"*" * self.every_kernel]
+        )
         if (stored := cache.fetch(key)) is None:
             text = self.compilation.to_llvm()
             chosen = re.search(rf'^@\S*{_CHOSEN}\S* = .*? ptr @"?([^\s",]+)', text, re.MULTILINE)
-            stored = simplify.simplify(text, chosen[1] if chosen else None).encode()
+            stored = simplify.simplify(text, chosen[1] if chosen else None, self.every_kernel).encode()
             if self._read() == self._contents:  # no header was saved while clang ran
                 cache.store(key, stored)
         return stored.decode()
@@ -94,9 +104,22 @@ class CoreCode:
         self._open(compiled, compilation.source)
         if len(kernels := self._kernels()) != 1:
             if entry:
-                raise PtileError("operand", f"`{entry}` is not a `__global__` function", "name a kernel", self._home)
+                raise self._not_a_kernel(entry)
             raise self._listing(f"the file has {len(kernels) or 'no'} kernel{'s' * bool(kernels)}", text)
-        (self.symbol,) = kernels
+        self._choose(*kernels)
+
+    def _not_a_kernel(self, entry: str) -> PtileError:
+        message, fix = f"`{entry}` is not a `__global__` function", "name a kernel, or a function that launches one"
+        named = [symbol for symbol in self.module.functions if " alwaysinline" not in self.module.heading(symbol)]
+        if len(named) != 1 or not re.search(r"@cuda(?:ConfigureCall|LaunchDevice)\(", self.module.text):
+            return PtileError("operand", message, fix, self._home)
+        self._choose(*named)
+        error = NotAKernel("operand", message, fix, self.debug.home(self.subprogram))
+        error.parameters = self.parameters
+        return error
+
+    def _choose(self, symbol: str) -> None:
+        self.symbol = symbol
         self.function = self.module.function(self.symbol)
         drop_unread(self.function)
         self.subprogram = self._subprogram(self.symbol)

@@ -37,6 +37,11 @@ class KernelParameter(NamedTuple):
     def type(self) -> LlvmType:
         return LlvmType(self.scalar.removeprefix("u")) if self.scalar else POINTER
 
+    @property
+    def size(self) -> int:
+        """In bytes, without any padding at its end."""
+        return max((leaf.offset + leaf.type.size for leaf in self.leaves()), default=0)
+
     def leaves(self) -> Iterator["KernelParameter"]:
         """The numbers and pointers that it consists of."""
         if self.members is None:

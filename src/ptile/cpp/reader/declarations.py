@@ -54,7 +54,7 @@ def _declarations(entries: tuple[Instruction[...], ...]) -> str:
         "PTILE_COMM_INSTRUCTIONS": " ".join(text for e in entries if e not in local for text in _overloads(e)),
     }
     for loc, name in _BUFFERS.items():
-        macros[f"PTO_{name}_SIZE_BYTES"] = f"(__CCE_AICORE__ == 220 ? {A2A3.capacity[loc]}u : {A5.capacity[loc]}u)"
+        macros[f"PTO_{name}_SIZE_BYTES"] = f"(__PTILE_ARCH__ == 220 ? {A2A3.capacity[loc]}u : {A5.capacity[loc]}u)"
         macros[f"PTO_{name}_ALIGN_BYTES"] = f"{BLOCK}u"
     # Kernels sometimes call the function that an instruction passes its operands on to.
     macros |= {

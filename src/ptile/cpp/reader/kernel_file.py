@@ -26,19 +26,32 @@ _SIGNALS = re.compile(r"cross_core|intra_block|fifo|tpush|tpop", re.IGNORECASE)
 _UNDECLARED = re.compile(r"(?:use of undeclared identifier|unknown type name|no \w+ named) '(\w+)'")
 
 
+class EntryReader:
+    """Compiles one kernel of a file, for each kind of core that is asked for."""
+
+    def __init__(self, source: SourceFile, entry: str | None, target: Target) -> None:
+        self.source, self.entry, self.target = source, entry, target
+
+    def text(self, kind: CoreKind) -> CoreText:
+        return CoreText(self.source, self.entry, self.target, kind)
+
+    def code(self, text: CoreText) -> CoreCode:
+        return CoreCode(text, self.entry)
+
+
 class KernelFile:
     """One kernel of a C++ file, compiled for one target. `core` is "vector", "cube", "mixed", or None to infer it.
 
     `inputs` are the numbers and pointers that it takes: its `parameters`, with each struct replaced by its members.
     """
 
-    def __init__(self, source: SourceFile, entry: str | None, target: Target, core: str | None) -> None:
-        self.target, self._is_inferred = target, core is None
+    def __init__(self, reader: EntryReader, core: str | None) -> None:
+        self.target, self._is_inferred = reader.target, core is None
         if core is None:
-            self._halves = _inferred(source, entry, target)
+            self._halves = _inferred(reader)
         else:
             kinds: list[CoreKind] = ["cube", "vector"] if core == "mixed" else ["cube" if core == "cube" else "vector"]
-            self._halves = [CoreCode(CoreText(source, entry, target, kind), entry) for kind in kinds]
+            self._halves = [reader.code(reader.text(kind)) for kind in kinds]
         last = self._halves[-1]
         self.name, self.home = last.debug.name(last.subprogram), last.debug.home(last.subprogram)
         self.parameters = last.parameters
@@ -90,7 +103,12 @@ class KernelFile:
         raise PtileError("limit", "the kernel's loops pass too many pointers round", fix, self.home)
 
 
-def _inferred(source: SourceFile, entry: str | None, target: Target) -> list[CoreCode]:
+def tests_core(text: CoreText) -> bool:
+    """Whether the user's files or macros name a macro that tells the kinds of core apart."""
+    return any(map(_CORE_MACROS.search, (*text.files.values(), *map(str.encode, text.compilation.source.define))))
+
+
+def _inferred(reader: EntryReader) -> list[CoreCode]:
     """The halves that do something. A file that tests no core's macro is the same for both, and is compiled once."""
     texts: dict[CoreKind, CoreText] = {}
     halves: list[CoreCode] = []
@@ -98,12 +116,11 @@ def _inferred(source: SourceFile, entry: str | None, target: Target) -> list[Cor
     kinds: tuple[CoreKind, ...] = ("vector", "cube")
     for kind in kinds:
         try:
-            texts[kind] = text = CoreText(source, entry, target, kind)
-            halves.insert(0, CoreCode(text, entry))
+            texts[kind] = text = reader.text(kind)
+            halves.insert(0, reader.code(text))
         except PtileError as error:
             errors.append(error)
-        own = (*texts[kind].files.values(), *map(str.encode, source.define)) if kind in texts else (b"__DAV_",)
-        if not any(map(_CORE_MACROS.search, own)) or any(error.kind == "limit" for error in errors):
+        if (kind in texts and not tests_core(texts[kind])) or any(error.kind == "limit" for error in errors):
             break
     busy = [half for half in halves if half.names - IDLE or half.stores]
     if errors and not (busy and _is_only_for(busy[0], texts[busy[0].core], errors[0])):

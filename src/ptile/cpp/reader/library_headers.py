@@ -29,17 +29,26 @@ _UNMODELLED = re.compile(
 def remapping(path: str, text: bytes, folders: Sequence[str]) -> list[str]:
     """clang's options, for the file at `path` with this text and these include folders."""
     options = []
-    for header in sorted(set(_library_headers(path, text, folders))):
+    for header in sorted({found for found in _included(path, text, folders) if isinstance(found, str)}):
         own = HEADERS / "ptile" / "by_name" / f"{Path(header).stem}.h"
         options += ["-Xclang", "-remap-file", "-Xclang", f"{header};{own if own.exists() else own.with_stem('other')}"]
     return options
 
 
-def _library_headers(path: str, text: bytes, folders: Sequence[str]) -> Iterator[str]:
-    """The paths at which clang would find them. Conditions are ignored, so there may be more than it needs."""
+def users_texts(path: str, text: bytes, folders: Sequence[str]) -> Iterator[bytes]:
+    """The file's text, and that of each of the user's headers that it may include."""
+    return (found for found in _included(path, text, folders) if isinstance(found, bytes))
+
+
+def _included(path: str, text: bytes, folders: Sequence[str]) -> Iterator[str | bytes]:
+    """The text of each of the user's files, and the path at which clang would find each header of the library.
+
+    Conditions are ignored, so there may be more than it needs.
+    """
     pending, seen = [(path, text)], {path}
     while pending:
         path, text = pending.pop()
+        yield text
         for name in map(os.fsdecode, set(_INCLUDE.findall(text))):
             places = (os.path.join(folder, name) for folder in (os.path.dirname(path), str(HEADERS), *folders))
             found = next(filter(os.path.isfile, places), None)

@@ -42,23 +42,23 @@ _POINTER_SUM = re.compile(
 _COPY = "llvm.memcpy.p0.p0.i64"
 
 
-def simplify(text: str, entry: str | None) -> str:
-    """Inlines every call into `entry`, or else into the only kernel. With several, it changes nothing."""
+def simplify(text: str, entry: str | None, every_kernel: bool = False) -> str:
+    """Inlines every call into `entry`, or else into the only kernel. With several, that takes `every_kernel`."""
     kernels = [found[4].strip('"') for found in _DEFINITION.finditer(text) if "ptx_kernel " in found[0]]
-    if entry is None and len(kernels) != 1:
+    if entry is None and len(kernels) != 1 and not every_kernel:
         return text
-    entry = entry or kernels[0]
+    entries = {entry} if entry else set(kernels)
     import llvmlite.binding as llvm  # a cached file needs no LLVM
 
     def define(found: re.Match[str]) -> str:
         _, kernel, signature, name, debug = found.groups()
         signature = _LINKAGE.sub("", signature)
-        if name.strip('"') == entry:
+        if name.strip('"') in entries:
             return f"define {kernel}{signature} null_pointer_is_valid{debug or ''} {{"
         return f"define internal {kernel}{signature} alwaysinline{debug or ''} {{"
 
     text = _DEFINITION.sub(define, address_spaces.lowered(_DROPPED.sub("", text)))
-    _check_size({found[1].strip('"'): found[0] for found in _FUNCTION.finditer(text)}, entry)
+    _check_size({found[1].strip('"'): found[0] for found in _FUNCTION.finditer(text)}, entries)
     text = _mark_unset(_FUNCTION.sub(lambda found: tile_names.marked(found[0]), text))
     # LLVM would drop an access at a constant offset outside a variable, and only an array's index is checked.
     text = _POINTER_SUM.sub(rf"\g<0>\n  call void @{PIN}(ptr \1)\2", text) + f"declare void @{PIN}(ptr)\n"
@@ -76,10 +76,10 @@ def simplify(text: str, entry: str | None) -> str:
     return str(module)
 
 
-def _check_size(functions: dict[str, str], entry: str) -> None:
+def _check_size(functions: dict[str, str], entries: set[str]) -> None:
     """Templates that each call the next one twice are quick to compile, and would take for ever to inline."""
     sizes: dict[str, int] = {}
-    pending: list[tuple[str, list[str] | None]] = [(entry, None)]
+    pending: list[tuple[str, list[str] | None]] = [(entry, None) for entry in entries]
     while pending:
         name, callees = pending.pop()
         if callees is not None:
@@ -87,7 +87,7 @@ def _check_size(functions: dict[str, str], entry: str) -> None:
         elif name in functions and name not in sizes:
             sizes[name], callees = 0, [callee.strip('"') for callee in _CALLED.findall(functions[name])]
             pending += [(name, callees), *((callee, None) for callee in callees)]
-    if sizes.get(entry, 0) > MAX_INSTRUCTIONS:
+    if any(sizes.get(entry, 0) > MAX_INSTRUCTIONS for entry in entries):
         message = f"with every call inlined, the kernel has more than {MAX_INSTRUCTIONS} instructions"
         raise PtileError("limit", message, "repeat code with loops, rather than with templates")
 

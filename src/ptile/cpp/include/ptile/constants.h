@@ -1,7 +1,7 @@
 // PTO's macros, named numbers and small helpers.
 #pragma once
 
-#if __CCE_AICORE__ == 220
+#if __PTILE_ARCH__ == 220
 #define PTO_NPU_ARCH_A2A3
 #else
 #define PTO_NPU_ARCH_A5

@@ -43,12 +43,12 @@ template <TileType Buffer, class Element, int Size, Layout Layout_, class Shape_
     PTILE_SETTING(DilationH, uint8_t, 1) PTILE_SETTING(DilationW, uint8_t, 1)
     PTILE_SETTING(PadValue, DType, {}) PTILE_SETTING(Transpose, bool, false)
     PTILE_SETTING(RepeatTime, uint8_t, 1) PTILE_SETTING(RepeatStride, uint16_t, 0) PTILE_SETTING(RepeatMode, uint8_t, 0)
-#if __CCE_AICORE__ == 220
+#if __PTILE_ARCH__ == 220
     static constexpr int ptile_DstStride = 0, ptile_DstMposition = 0;
 #else
     PTILE_SETTING(DstStride, uint16_t, 0) PTILE_SETTING(DstMposition, uint16_t, 0)
 #endif
-    uint8_t ptile_padding[4] = {};
+    uint8_t ptile_padding[4] = {0, 0, 0, 0};
     PTILE_INLINE uint8_t GetPadList(uint8_t side) const { return ptile_padding[side]; }
     PTILE_INLINE void SetPadList(uint8_t side, uint8_t size) { ptile_padding[side] = size; }
     PTILE_INLINE const uint8_t* GetPadListArray() const { return ptile_padding; }

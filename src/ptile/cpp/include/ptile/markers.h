@@ -17,7 +17,7 @@ double __ptile_call_real(const char* name);
 
 namespace ptile {
 
-constexpr bool on_a2a3 = __CCE_AICORE__ == 220;
+constexpr bool on_a2a3 = __PTILE_ARCH__ == 220;
 #ifdef __PTO_AUTO__
 constexpr bool is_automatic = true;
 #else

@@ -1,7 +1,9 @@
 // What the device's compiler provides without a header. ptile includes this before every file.
 #pragma once
 
+#ifndef __PTILE_HOST__
 #include <__new/global_new_delete.h>
+#endif
 #pragma clang force_cuda_host_device begin
 
 #include <stddef.h>

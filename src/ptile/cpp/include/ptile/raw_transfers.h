@@ -35,7 +35,7 @@ PTILE_COPY_BLOCKS(copy_gm_to_cbuf, , "Mat", , "")
 PTILE_COPY_BLOCKS(copy_cbuf_to_gm, , "", , "Mat")
 PTILE_COPY_BLOCKS(copy_ubuf_to_ubuf, __ubuf__, "Vec", __ubuf__, "Vec")
 
-#if __CCE_AICORE__ == 220
+#if __PTILE_ARCH__ == 220
 
 // A length, and a gap in global memory, count bytes. In the buffer each burst starts a block, and a gap counts blocks.
 #define PTILE_COPY_BYTES(suffix)                                                                                       \

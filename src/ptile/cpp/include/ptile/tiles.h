@@ -147,7 +147,7 @@ private:
     template <class T, int Rows, int Cols, int ValidRows = Rows, int ValidCols = Cols>                                \
     using Name##Compact = Tile<TileType::buffer, T, Rows, Cols, BLayout::outer, ValidRows, ValidCols, SLayout::inner, \
                                fractal, PadValue::Null, CompactMode::Normal>;
-#if __CCE_AICORE__ == 220
+#if __PTILE_ARCH__ == 220
 PTILE_TILE_ALIASES(TileLeft, RowMajor, RowMajor, 512, Left)
 #else
 PTILE_TILE_ALIASES(TileLeft, ColMajor, RowMajor, 512, Left)

@@ -1,6 +1,9 @@
 // PTO's names, as ptile declares them. Every other header under `pto/` leads here: see `reader/library_headers.py`.
 #pragma once
 
+#ifndef __CUDA__
+#include <ptile/host/types.h>
+#else
 #include <cstddef>
 #include <cstdint>
 #include <type_traits>
@@ -13,3 +16,4 @@
 #include <ptile/instructions.h>
 #include <ptile/fifos.h>
 #include <ptile/comm.h>
+#endif

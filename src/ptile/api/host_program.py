@@ -1,0 +1,92 @@
+"""A host program with its kernels, built and ready to run."""
+
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ptile.api.cpp_kernel import CppKernel, check_core
+from ptile.check.report import Finding
+from ptile.cpp.reader.clang import SourceFile
+from ptile.cpp.reader.debug_info import KernelParameter
+from ptile.cpp.reader.whole_file import SymbolReader, WholeFile
+from ptile.errors import PtileError
+from ptile.host.build import HostBuild, has_kernels
+from ptile.host.session import HostSession
+from ptile.ir.program import SyncMode
+from ptile.machine.targets import Target
+
+Perform = Callable[[CppKernel, Sequence[Any], int], Sequence[Finding]]
+"""Makes one launch, given the kernel, its arguments and the number of blocks."""
+
+
+def check_launch(kernel: CppKernel, arguments: Sequence[Any], blocks: int) -> Sequence[Finding]:
+    compiled, launch = kernel._launch(arguments, {}, blocks, None)
+    compiled.check_outputs(launch)
+    return kernel._checked(compiled, launch, values=True).findings
+
+
+def run_launch(kernel: CppKernel, arguments: Sequence[Any], blocks: int) -> Sequence[Finding]:
+    compiled, launch = kernel._launch(arguments, {}, blocks, None)
+    compiled.run(launch, "native")
+    return ()
+
+
+@dataclass
+class ProgramKernel:
+    kernel: CppKernel
+    perform: Perform
+
+    @property
+    def name(self) -> str:
+        return self.kernel._name
+
+    @property
+    def parameters(self) -> Sequence[KernelParameter]:
+        return self.kernel._parameters
+
+    def launch(self, arguments: Sequence[Any], blocks: int) -> Sequence[Finding]:
+        return self.perform(self.kernel, arguments, blocks)
+
+
+class HostProgram:
+    """A kernel is lifted when it is first launched."""
+
+    def __init__(self, sources: Sequence[SourceFile], target: Target, sync: SyncMode, core: str | None) -> None:
+        check_core(core)
+        self._sources, self._target, self._sync, self._core = sources, target, sync, core
+        self._files = {source.path: WholeFile(source, target) for source in sources if has_kernels(source)}
+        self._kernels: dict[tuple[str, str], CppKernel] = {}
+
+    def build(self, builder: HostBuild, libraries: Sequence[str] = (), after: str = "") -> Path:
+        """`after` is C++ to put at the end of each file. The files' device code is compiled meanwhile."""
+        pool = ThreadPoolExecutor(os.cpu_count())
+        try:
+            jobs = [pool.submit(builder.compile, file, file.path in self._files, after) for file in self._sources]
+            for file in self._files.values():
+                file.compile(self._core)
+            return builder.link([job.result() for job in jobs], libraries)
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    def session(
+        self, perform: Perform, checks: bool, on_finding: Callable[[Finding], None] = lambda finding: None
+    ) -> HostSession:
+        def find(path: str, symbol: str) -> ProgramKernel:
+            return ProgramKernel(self._kernel(path, symbol), perform)
+
+        return HostSession(self._target, find, checks, on_finding, self._shown)
+
+    def _kernel(self, path: str, symbol: str) -> CppKernel:
+        if path not in self._files:
+            raise PtileError("operand", "the kernel comes from a library", "give its source to the command")
+        if (path, symbol) not in self._kernels:
+            self._kernels[path, symbol] = CppKernel(SymbolReader(self._files[path], symbol), self._sync, self._core)
+        return self._kernels[path, symbol]
+
+    def _shown(self, file: str) -> str:
+        """clang names a header by its path from the folder of the file that it compiles."""
+        names = [source.shown(file) for source in self._sources]
+        return min(filter(os.path.exists, names), key=len, default=file)

@@ -1,0 +1,1 @@
+"""Host programs: builds them, and is the device that they call."""
