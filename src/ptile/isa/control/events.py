@@ -10,7 +10,8 @@ from ptile.ir.expr import Value
 from ptile.ir.steps import Order
 from ptile.isa.control.sync import pipe_barrier, set_flag, wait_flag
 from ptile.isa.declare.context import CallContext
-from ptile.isa.declare.table import TABLE, Awaited, Instruction, instruction
+from ptile.isa.declare.rules import A5, Rule
+from ptile.isa.declare.table import TABLE, Awaited, Instruction, instruction, obeying
 from ptile.machine.enums import Pipe
 from ptile.machine.targets import EVENT_IDS
 
@@ -56,14 +57,22 @@ class Event(Awaited):
             pipe_barrier(self.pipes[0])
 
 
+_HAS_A_BARRIER = Rule(
+    A5,
+    "npu/a5/TSync.hpp",
+    "The pipe is MTE2, MTE3 or ALL.",
+    "leave it out: the other pipes keep their order",
+    lambda op, pipe: pipe is None or pipe in _A5_BARRIERS,
+)
+
+
+@obeying(_HAS_A_BARRIER)
 @instruction(pipe=None)
 def tsync(op: CallContext, pipe: Pipe | str | None = None) -> None:
-    """Waits for the `pt.Event`s that it is given; or, given a pipe, is a barrier on it. A5 takes MTE2, MTE3 and ALL."""
+    """Waits for the `pt.Event`s that it is given; or, given a pipe, is a barrier on it."""
     op.pipe = Pipe(pipe or Pipe.S)
     if pipe is None:
         return
-    if op.on_a5 and pipe not in _A5_BARRIERS:
-        op.refuse("{} has no tsync for {}", op.target, pipe, fix="leave it out: only MTE2 and MTE3 need one")
     op.steps.append(Order("barrier", (op.pipe,)))
 
 

@@ -43,6 +43,13 @@ MASK_ROWS = Rule(
 COMPARING = (
     Rule(
         A2A3,
+        "npu/a2a3/TCmp.hpp",
+        "i32 is compared only by `EQ` and `NE`: any other mode would test for equality.",
+        "convert to f32 with tcvt, or compare tmax or tmin of the two with one of them for EQ",
+        lambda op, src0, mode: src0.spec.dtype is not i32 or mode in (CmpMode.EQ, CmpMode.NE),
+    ),
+    Rule(
+        A2A3,
         "npu/a2a3/TCmps.hpp",
         "The mask is a tile of u8.",
         "declare it as u8, and view it in another dtype with treshape",
@@ -95,9 +102,6 @@ def _bits(op: CallContext, mask: Tile, model: Tile) -> Access:
 
 
 def _compare(op: CallContext, mask: Tile, src: Tile, a: Formula, b: Formula, mode: str) -> None:
-    if op.on_a2a3 and a.dtype is i32 and mode not in (CmpMode.EQ, CmpMode.NE):
-        fix = "convert to f32 with tcvt, or compare tmax or tmin of the two with one of them for EQ"
-        op.refuse("{} has no {} for i32, and would test for equality instead", op.target, mode, fix=fix)
     if op.on_a2a3 and a.dtype in (i16, u16):
         a, b = a.bitcast(f16), b.bitcast(f16)
     bits = _bits(op, mask, src)

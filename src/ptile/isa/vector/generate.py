@@ -6,7 +6,7 @@ from ptile.ir.formulas import COL, ROW, Formula
 from ptile.ir.tile import Tile
 from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.footprints import overrun_last_row, rounded_rows, spoil
-from ptile.isa.declare.rules import A2A3, Rule
+from ptile.isa.declare.rules import A2A3, DEVICES, Rule
 from ptile.isa.declare.scratch import ScratchOperand
 from ptile.isa.declare.spelling import ATTRIBUTES_INSIDE, I32, Attribute, CppSpelling, PtoSpelling
 from ptile.isa.declare.table import instruction, obeying, on, overrunning, scratching
@@ -15,6 +15,9 @@ from ptile.machine.dtypes import BYTES, INTS, NONE, WIDE, F, f32, f64, i32, i64,
 from ptile.machine.enums import Pipe
 from ptile.machine.targets import REPEAT
 
+ONE_ROW = Rule(
+    DEVICES, "npu/a2a3/TCI.hpp", "`dst` has one row.", "follow it with tcolexpand", lambda op, dst: dst.spec.rows == 1
+)
 COUNTS_DOWN_FROM_ZERO = Rule(
     A2A3,
     "npu/a2a3/TCI.hpp",
@@ -26,7 +29,7 @@ COUNTS_DOWN_FROM_ZERO = Rule(
 
 @PtoSpelling("start:element -> dst", (Attribute("descending", "descending"),), ATTRIBUTES_INSIDE)
 @CppSpelling("dst tmp start descending!")
-@obeying(COUNTS_DOWN_FROM_ZERO)
+@obeying(COUNTS_DOWN_FROM_ZERO, ONE_ROW)
 @scratching(ScratchOperand(f32, use="optional"))
 @instruction(pipe="S; V with `tmp`", dtypes=on(sized(16, 32), INTS - BYTES))
 def tci(op: CallContext, dst: Tile, start: Number, tmp: Tile | None = None, *, descending: bool = False) -> None:
@@ -37,8 +40,6 @@ def tci(op: CallContext, dst: Tile, start: Number, tmp: Tile | None = None, *, d
     """
     op.pipe = Pipe.S if tmp is None else Pipe.V
     dtype = op.vector(dst)
-    if op.on_device and dst.spec.rows != 1:
-        op.refuse("{} has {} rows, and {} needs one", dst, dst.spec.rows, op.target, fix="follow it with tcolexpand")
     if op.on_a2a3:
         narrow = maximum(minimum(op.valid(dst)[1], 64), 8)  # the last of its work areas has up to a repeat of f32
         op.scratch(tmp, 512 + 4 * narrow if dtype.bits == 32 else 1792, dst)
