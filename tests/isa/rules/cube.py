@@ -54,6 +54,17 @@ def deep(k):
     return call(pt.tgemv, tile(i32, 16, 16, **ACC), left, right)
 
 
+def accumulate(addr):
+    sums = tile(f32, 16, 16, addr=0, **ACC), tile(f32, 16, 16, addr=addr, **ACC)
+    return call(pt.tmatmul_acc, *sums, tile(f16, 16, 16, **LEFT), tile(f16, 16, 16, loc="Right"))
+
+
+def microscaled(k=64, scale_at=0):
+    left = tile(pt.f8e4m3, 16, k, addr=0, **LEFT), tile(pt.f8e8m0, 16, 2, loc="ScaleLeft", addr=scale_at)
+    right = tile(pt.f8e4m3, k, 32, loc="Right", addr=0), tile(pt.f8e8m0, 2, 32, loc="ScaleRight", addr=0)
+    return call(pt.tmatmul_mx, tile(f32, 16, 32, **ACC), *left, *right)
+
+
 def words_at(addr):
     return drain(i8, tile(u64, 1, 32, loc="Scaling", addr=addr), op=pt.tmov_fp)
 
@@ -155,6 +166,11 @@ TWINS = [
     Twins(BOTH, "K is at least 1", empty(pt.tmatmul, 16, 0), empty(pt.tmatmul, 0, 0)),
     Twins(BOTH, "K is at least 1", empty(pt.tmatmul, 16, 0), empty(pt.tmatmul_acc, 16, 0)),
     Twins(BOTH, "M, K and N are at most 4095", deep(4096), deep(4095)),
+    Twins(BOTH, "has the address of `c_out`", accumulate(1024), accumulate(0)),
+    Twins("a5", "a multiple of 64 columns", microscaled(32), microscaled()),
+    Twins("a5", "a sixteenth of its operand's address", microscaled(scale_at=64), microscaled()),
+    Twins(BOTH, "is one row of a multiple of 64 bytes", row("Scaling", u64, u64, 8), row("Scaling", u64, u64, 16)),
+    Twins(BOTH, "Nothing is inserted from", move(f16, LEFT, MAT, pt.tinsert), move(f16, LEFT, MAT, pt.textract)),
     Twins(BOTH, "The address of `fp`", words_at(64), words_at(128)),
     Twins(BOTH, "read in fractals of 16 rows", product(rows=1), product(rows=1, k=16)),
     Twins(BOTH, "`bias` has one row", product(bias=2), product(bias=1)),

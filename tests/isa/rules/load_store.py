@@ -26,6 +26,14 @@ def into_fractals(stride):
     return move(pt.tload, tile(pt.f32, 16, 16, loc="Mat"), (16, 16), (stride, 1))
 
 
+def in_64_bits(**options):
+    return call(pt.tload, tile(pt.i64, 16, 16, **options), np.zeros((16, 16), np.int64))
+
+
+def many_lines(rows):
+    return call(pt.tstore, np.zeros((rows, 8), np.float32), tile(pt.f32, 4096, 8, valid=(rows, 8)))
+
+
 def in_mat(instruction, stride):
     return rows_apart(instruction, stride, loc="Mat", **ROWS)
 
@@ -105,6 +113,9 @@ TWINS = [
     Twins("a5", "move in pairs", scales(pt.f8e8m0, 1), scales(pt.f8e8m0)),
     Twins("a2a3 a5", "at most 32 bits", feature_map(pt.i64, 4), feature_map(pt.i32, 8)),
     Twins("a2a3", "rows of a feature map", feature_map(pt.f32, 8, 65537), feature_map(pt.f32, 8, 65536)),
+    Twins("a2a3", "column stride of at most", into_fractals(65536), into_fractals(65535)),
+    Twins("a2a3 a5", "64-bit elements move only", in_64_bits(loc="Mat"), in_64_bits()),
+    Twins("a2a3", "at most 4,095 lines", many_lines(4096), many_lines(4095)),
     Twins("a2a3", "all lie in one place", into_fractals(0), into_fractals(16)),
     Twins("a5", "at most 4,095 columns", wide_accumulator(4096), wide_accumulator(4080)),
     Twins("a2a3 a5", "without gaps between its strips", strips(2, 256), strips(2, 128)),

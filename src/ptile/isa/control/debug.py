@@ -14,10 +14,11 @@ from ptile.ir.tensor import GlobalTensor
 from ptile.ir.tile import Tile
 from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.footprints import stage
+from ptile.isa.declare.rules import DEVICES, Rule
 from ptile.isa.declare.spelling import NO_FUNCTION, Attribute, PtoSpelling
-from ptile.isa.declare.table import instruction, on
+from ptile.isa.declare.table import instruction, obeying, on
 from ptile.isa.declare.views import global_access
-from ptile.machine.dtypes import EVERY, INTS, DType, F, listed
+from ptile.machine.dtypes import EVERY, INTS, DType, F
 from ptile.machine.enums import Pipe, PrintFormat, TileType
 
 _DIGITS: dict[str, tuple[int, int]] = {
@@ -38,6 +39,29 @@ def _show(title: str, dtype: DType, format: str, elements: NDArray[Any]) -> None
     sys.stdout.write("\n".join([heading, *lines, ""]))  # in one piece, as other blocks may be printing too
 
 
+_PRINTABLE = (
+    Rule(
+        DEVICES,
+        "npu/a2a3/TPrint.hpp",
+        "A tile is in `Vec`. With `tmp`, it may also be in `Acc`, or on A2A3 in `Mat`.",
+        "pass a tensor as `tmp`, or move the tile",
+        lambda op, src, tmp: (
+            not isinstance(src, Tile)
+            or src.loc == TileType.Vec
+            or (tmp is not None and src.loc in ("Acc", "Mat" if op.on_a2a3 else "Acc"))
+        ),
+    ),
+    Rule(
+        DEVICES,
+        "npu/a2a3/TPrint.hpp",
+        "A view is ND, DN or NZ, and holds f32, f16 or integers of up to 32 bits.",
+        "print another view of the same bytes",
+        lambda op, src: isinstance(src, Tile) or (src.view.dtype in F | INTS and src.layout in ("ND", "DN", "NZ")),
+    ),
+)
+
+
+@obeying(*_PRINTABLE)
 @PtoSpelling("src tmp? ->", (Attribute("printFormat", "format", "#pto<print_format {}>"),), "ins(%:) {}", "%ins %ins*")
 @instruction(pipe=Pipe.S, dtypes=on(F | INTS, generic=EVERY))
 def tprint(
@@ -54,15 +78,9 @@ def tprint(
     """
     if isinstance(src, Tile):
         op.dtype(src)
-        places = ("Vec", "Acc", "Mat") if op.on_a2a3 else ("Vec", "Acc")
-        if op.on_device and (src.loc not in places or (src.loc != TileType.Vec and tmp is None)):
-            fix = f"print a tile in {' or '.join(places)}; all but Vec need a tensor as `tmp`"
-            op.refuse("{} cannot print {}, a {} tile, like this", op.target, src, src.loc, fix=fix)
         region, title = op.region(src), op.state.name(src)
     else:
         region, title = global_access(op, src.view, src.layout), src.view.source.name
-        if op.on_device and region.dtype not in F | INTS:
-            op.refuse("{} cannot print {}", op.target, region.dtype, fix=f"use one of: {listed(F | INTS)}")
     op.steps.append(Order("barrier", (Pipe.ALL,)))
     if op.on_device and tmp is not None and isinstance(src, Tile) and src.loc != TileType.Vec:
         stage(op, tmp, src)

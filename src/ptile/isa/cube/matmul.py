@@ -10,7 +10,7 @@ from ptile.ir.steps import Matmul
 from ptile.ir.tile import Tile
 from ptile.isa.cube.placement import SAME_PITCH, left_operand, packed
 from ptile.isa.declare.context import CallContext
-from ptile.isa.declare.rules import DEVICES, Rule
+from ptile.isa.declare.rules import A5, DEVICES, Rule
 from ptile.isa.declare.spelling import NO_FUNCTION, Attribute, PtoSpelling
 from ptile.isa.declare.table import Instruction, instruction, named_after, obeying, on, overloaded
 from ptile.isa.numerics.formats import convert
@@ -121,6 +121,32 @@ _FRACTAL_ROWS = Rule(
     lambda op, a: a.spec.rows > 1 or op.valid(a)[1] <= a.spec.box[1],
     inferred=True,
 )
+_ADDS_IN_PLACE = Rule(
+    DEVICES,
+    "npu/{}/TMatmul.hpp",
+    "`c_in` has the address of `c_out`, because the cube ignores it and adds to what `c_out` holds.",
+    "pass the same accumulator twice",
+    lambda op, c_out, c_in: op.addr(c_in) == op.addr(c_out),
+)
+_MX_RULES = (
+    _ADDS_IN_PLACE,
+    Rule(
+        A5,
+        "npu/a5/TMatmul.hpp",
+        "Both operands are fp8 or both are fp4, and `a` has a multiple of 64 columns.",
+        "convert one operand, or widen `a`",
+        lambda op, a, b: a.spec.dtype.bits == b.spec.dtype.bits and a.spec.cols % 64 == 0,
+    ),
+    Rule(
+        A5,
+        "npu/a5/TGetScaleAddr.hpp",
+        "Each scale tile lies at a sixteenth of its operand's address, which is where the cube reads it.",
+        "call pt.tget_scale_addr(scale, operand) before filling the scale tile",
+        lambda op, a, a_scale, b, b_scale: all_of(
+            op.addr(a_scale) == op.addr(a) >> _SCALE_SHIFT, op.addr(b_scale) == op.addr(b) >> _SCALE_SHIFT
+        ),
+    ),
+)
 _ONE_BIAS_ROW = Rule(
     DEVICES,
     "npu/{}/TMatmul.hpp",
@@ -189,9 +215,6 @@ def starting_value(op: CallContext, c: Tile, out: Access, onto: Tile | None, bia
     op.dtype(c, onto, among=frozenset({out.dtype}))
     if not op.on_device:
         return load(op.part(onto, rows, cols))
-    message = "{} ignores {} (at {}) and would add to what {} (at {}) holds"
-    values = (op.target, onto, op.addr(onto), c, op.addr(c))
-    op.require(op.addr(onto) == op.addr(c), "operand", message, *values, fix="pass the same accumulator twice")
     return load(out)
 
 
@@ -207,7 +230,7 @@ def tmatmul(op: CallContext, c: Tile, a: Tile, b: Tile, *, phase: Phase | str = 
 
 
 @PtoSpelling("c_in a b -> c_out | c a b -> c", _PHASE, name="tmatmul.acc")
-@obeying(*_RULES, _FRACTAL_ROWS)
+@obeying(*_RULES, _FRACTAL_ROWS, _ADDS_IN_PLACE)
 @overloaded(pipe=Pipe.M, dtypes=INPUTS)
 def tmatmul_acc(
     op: CallContext, c_out: Tile, c_in: Tile, a: Tile, b: Tile, *, phase: Phase | str = "Unspecified"
@@ -238,7 +261,7 @@ def tgemv(op: CallContext, c: Tile, a: Tile, b: Tile, *, phase: Phase | str = "U
 
 
 @PtoSpelling(attributes=_PHASE, name="tgemv.acc")
-@obeying(*_RULES)
+@obeying(*_RULES, _ADDS_IN_PLACE)
 @instruction(pipe=Pipe.M, dtypes=INPUTS)
 def tgemv_acc(
     op: CallContext, c_out: Tile, c_in: Tile, a: Tile, b: Tile, *, phase: Phase | str = "Unspecified"
@@ -260,11 +283,6 @@ def _scaled(op: CallContext, region: Access, operand: Tile, scale: Tile, loc: Ti
     left = loc == TileType.ScaleLeft
     op.placed(scale, loc, "ZZ" if left else "NN")
     op.dtype(scale, among=frozenset({f8e8m0}))
-    if op.on_device:
-        message = "{} reads the scales of {} at a sixteenth of its address {}, and {} is at {}"
-        values = (op.target, operand, op.addr(operand), scale, op.addr(scale))
-        fix = "call pt.tget_scale_addr(scale, operand) before filling the scale tile"
-        op.require(op.addr(scale) == op.addr(operand) >> _SCALE_SHIFT, "operand", message, *values, fix=fix)
     lines, depth = region.shape
     groups = ceil_to(depth, MX_GROUP) // MX_GROUP
     scales = op.part(scale, lines, groups) if left else op.part(scale, groups, lines).T
@@ -283,11 +301,9 @@ def _multiply_mx(
     one_row: bool,
 ) -> None:
     a, a_scale, b, b_scale = operands
-    if op.dtype(a).bits != op.dtype(b).bits and op.on_device:
-        op.refuse("{} cannot multiply {} by {}", op.target, a.spec.dtype, b.spec.dtype, fix="use two fp8 or two fp4")
+    op.dtype(a)
+    op.dtype(b)
     op.dtype(c, among=frozenset({f32}))
-    if op.on_device and a.spec.cols % 64:
-        op.refuse("{} has {} columns, and {} needs a multiple of 64", a, a.spec.cols, op.target, fix="widen it")
     out, left, right = product(op, c, a, b, one_row)
     factors = _scaled(op, left, a, a_scale, TileType.ScaleLeft), _scaled(op, right.T, b, b_scale, TileType.ScaleRight)
     most = (a.spec.rows, a.spec.cols, b.spec.cols)
@@ -334,7 +350,7 @@ def microscaled(member: Callable[[], bool]) -> Instruction[...]:
 @PtoSpelling("a a_scale b b_scale -> c", _PHASE, name="tmatmul.mx")
 @PtoSpelling("c_in a a_scale b b_scale -> c_out", _PHASE, name="tmatmul.mx.acc")
 @PtoSpelling("a a_scale b b_scale bias -> c", name="tmatmul.mx.bias")
-@obeying(*_RULES, _FRACTAL_ROWS, _ONE_BIAS_ROW)
+@obeying(*_RULES, _FRACTAL_ROWS, _ONE_BIAS_ROW, *_MX_RULES)
 @microscaled
 def tmatmul_mx() -> bool:
     """`c = a @ b` in f32, where each 32 elements along K share the e8m0 scale `2 ** (code - 127)`.
@@ -347,7 +363,7 @@ def tmatmul_mx() -> bool:
 @PtoSpelling("a a_scale b b_scale -> c", _PHASE, name="tgemv.mx")
 @PtoSpelling("c_in a a_scale b b_scale -> c_out", _PHASE, name="tgemv.mx.acc")
 @PtoSpelling("a a_scale b b_scale bias -> c", name="tgemv.mx.bias")
-@obeying(*_RULES, _ONE_BIAS_ROW)
+@obeying(*_RULES, _ONE_BIAS_ROW, *_MX_RULES)
 @microscaled
 def tgemv_mx() -> bool:
     """`tmatmul_mx` for the first row of `a`. On A5, K is the valid columns of `a`."""

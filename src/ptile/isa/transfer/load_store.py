@@ -155,24 +155,14 @@ def _check_blocks(op: CallContext, view: View, tile: Tile) -> None:
 
 
 def _check_sizes(op: CallContext, view: View, tile: Tile) -> None:
-    (shape, strides), spec = view.padded(), tile.spec
+    shape, spec = view.padded()[0], tile.spec
     limits: list[tuple[str, Value, int]] = []
     if view.layout in (Layout.NC1HWC0, Layout.NZ):
         _check_blocks(op, view, tile)
-    if spec.dtype.bits == 64 and spec.boxed and (op.on_a2a3 or view.layout != Layout.NZ):
-        op.refuse("{} moves {} only as ND or DN", op.target, spec.dtype, fix="use a tile without fractals")
     if view.layout in _SINGLE:
         limits.append(("an image count of", product(shape[axis] for axis in _SINGLE[view.layout]), 1))
     elif view.layout != spec.layout and not view.layout.startswith("MX"):
         limits.append(("outer dimensions of size", product(shape[:3]), 1))
-    if spec.loc == TileType.Acc:
-        limits.append(("a column count of", op.valid(tile)[1], 4095))
-    elif op.on_a2a3 and (view.layout, spec.layout) in (("ND", "NZ"), ("DN", "ZN")):
-        line, axis = ("row", 3) if view.layout == Layout.ND else ("column", 4)
-        count, stride = shape[axis], strides[axis] * (shape[axis] > 1)
-        limits += [(f"a {line} count of", count, 16384), (f"a {line} stride of", stride, 65535)]
-    elif op.on_a2a3 and not spec.boxed and max(spec.rows, spec.cols) > 4095:
-        limits.append(("a burst count of", shape[3 if view.layout == Layout.ND else 4], 4095))
     for what, value, most in limits:
         message = "{} cannot transfer between {} and {} with {} {}; the most is {}"
         values = (op.target, view.layout, spec.layout, what, value, most)

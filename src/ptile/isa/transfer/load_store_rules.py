@@ -127,8 +127,27 @@ def _map_gaps_fit(op: CallContext, dst: Tile, src: GlobalTensor) -> Value:
     return any_of(shape[axis] <= 1, all_of(gap >= 0, gap <= _LONGEST_GAP * c0))
 
 
+def _fits_conversion(t: Transfer) -> Value:
+    count, _, stride = t.bursts()
+    return not _is_converted_to_fractals(t) or all_of(count <= 16384, any_of(count <= 1, stride <= 0xFFFF))
+
+
 def _of_both_directions(header: str) -> tuple[Rule, ...]:
     return (
+        _rule(
+            DEVICES,
+            header,
+            "64-bit elements move only as ND or DN, or on A5 from NZ to NZ.",
+            "use a tile without fractals",
+            lambda t: t.spec.dtype.bits < 64 or not t.spec.boxed or (t.op.on_a5 and t.view.layout == Layout.NZ),
+        ),
+        _rule(
+            A2A3,
+            header,
+            "A tile without fractals moves at most 4,095 lines for each step of the outer dimensions.",
+            "split the transfer",
+            lambda t: t.spec.boxed or max(t.tile.shape) <= 4095 or t.bursts()[0] <= 4095,
+        ),
         _rule(
             DEVICES,
             header,
@@ -183,6 +202,13 @@ LOADS = (
             or 1 not in t.tile.shape
             or all_of(t.bursts()[1] <= 0xFFFF, product(t.view.padded()[0][:3]) <= 1)
         ),
+    ),
+    _rule(
+        A2A3,
+        _LOAD_A2A3,
+        "A view that is put in fractals has at most 16,384 lines, and a row or column stride of at most 65,535.",
+        "split the transfer",
+        _fits_conversion,
     ),
     _rule(
         A2A3,

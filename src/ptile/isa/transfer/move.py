@@ -104,17 +104,8 @@ def _route(op: CallContext, dst: Tile, src: Tile) -> None:
         if op.on_a2a3:
             op.dtype(dst, among=FLOATS | {i8})
             borrow_registers(op, dst, src)
-    elif dst.loc in (TileType.Bias, TileType.Scaling):
-        _check_row(op, dst)
     elif src.loc == TileType.Vec and (op.on_a2a3 or src.spec.layout != "ND"):
         op.placed(dst, dst.loc, src.spec.layout)
-
-
-def _check_row(op: CallContext, dst: Tile) -> None:
-    unit = 64 if dst.loc == TileType.Bias else 128
-    if dst.spec.rows != 1 or dst.nbytes % unit:
-        fix = f"make it one row of a multiple of {unit} bytes"
-        op.refuse("{} cannot fill {}, which is {}", op.target, dst, dst.spec, fix=fix)
 
 
 def _deliver(
@@ -315,8 +306,6 @@ def _extract(op: CallContext, dst: Tile, src: Tile, row: Value, col: Value, word
 
 def _insert(op: CallContext, dst: Tile, src: Tile, row: Value, col: Value, words: Words, relu: str, mode: str) -> None:
     _route(op, dst, src)
-    if op.on_device and src.loc == TileType.Mat:
-        op.refuse("{} cannot insert from {}, a Mat tile", op.target, src, fix="use textract or tmov")
     _check_offset(op, dst, src, row, col)
     region = _source(op, dst, src, "tinsert")
     _deliver(op, dst, src, region, lambda rows, cols: op.part(dst, rows, cols, row, col), words, relu, mode)

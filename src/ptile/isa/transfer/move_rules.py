@@ -93,6 +93,17 @@ _TO_TABLES = (
     Rule(
         DEVICES,
         _TMOV,
+        "A `Bias` tile is one row of a multiple of 64 bytes, and a `Scaling` tile of a multiple of 128.",
+        "widen both tiles, and keep their valid sizes",
+        route(
+            "Mat",
+            "Bias Scaling",
+            lambda op, dst, src: dst.spec.rows == 1 and dst.nbytes % (64 if dst.loc == "Bias" else 128) == 0,
+        ),
+    ),
+    Rule(
+        DEVICES,
+        _TMOV,
         "A bias is i32 or f32, or goes from f16 to f32. A5 also takes it from bf16 to f32.",
         "declare the `Bias` tile as f32 or i32, and its source with one of those dtypes",
         route("Mat", "Bias", _is_bias),
@@ -424,6 +435,13 @@ EXTRACT_RULES = (
     *_EXTRACT_HANDSHAKES,
 )
 INSERT_FP_RULES = (
+    Rule(
+        DEVICES,
+        _TINSERT,
+        "Nothing is inserted from a `Mat` tile.",
+        "use textract or tmov",
+        lambda op, src: src.loc != "Mat",
+    ),
     *FROM_ACC,
     _ACC_TO_NZ_MAT,
     Rule(

@@ -14,6 +14,7 @@ from ptile.machine.dtypes import (
     BY_NAME,
     BYTES,
     EVERY,
+    FP4,
     INTS,
     LONGS,
     NONE,
@@ -77,6 +78,15 @@ def _is_one_run(op: CallContext, dst: Tile, src: Tile) -> Value:
     return any_of(op.valid(dst)[0] <= 1, *(op.valid(tile)[1] != tile.spec.cols for tile in (dst, src)))
 
 
+_WHOLE_BYTES = Rule(
+    A5,
+    "npu/a5/TCvt.hpp",
+    "To fp4, the valid width is even: the last element of an odd one is left out.",
+    "round up the valid width",
+    lambda op, dst: dst.spec.dtype not in FP4 or op.valid(dst)[1] % 2 == 0,
+)
+
+
 @PtoSpelling(
     "src tmp? -> dst",
     (_ROUNDING, _SATURATION._replace(key="satmode"), _SATURATION),
@@ -108,6 +118,7 @@ def _is_one_run(op: CallContext, dst: Tile, src: Tile) -> Value:
         "give `src` the valid size of `dst`",
         _is_one_run,
     ),
+    _WHOLE_BYTES,
 )
 @costing(costs.CONVERT)
 @overloaded(pipe=Pipe.V, dtypes=on(WIDE | {i4}, EVERY - {boolean}, EVERY))
@@ -130,6 +141,8 @@ def tcvt(
     Without `tmp`, A2A3 can switch saturation off only for those six. It uses `tmp` to keep the low bits from f32 to
     i16, and from f16 to i16 and i8, by way of i32. With `need_set_ctrl=False`, a device leaves its control register
     alone and so saturates, but for those three on A5.
+
+    To fp4, A5 does not work in place, and zeroes the rest of each valid row.
 
     An i4 tile has a byte of pitch for each column, and packs a row into the first half of it, low four bits first.
     Move it as a u8 tile of the same shape and half the valid columns, which `treshape` puts on the same bytes.
@@ -168,6 +181,10 @@ def _with_scratch(
         _words_in_scratch(op, dst, src, tmp)
         value = cast(value, i32, rounding, saturate=True)
     op.write(op.region(dst), cast(value, dtype, rounding, not wraps))
+    if op.on_a5 and dtype in FP4:  # it clears the valid rows before it reads `src`
+        rows, cols = op.valid(dst)
+        op.apart(dst, src)
+        op.fill(op.region(dst).window(0, cols, rows, dst.spec.cols - cols), 0)
 
 
 def _rounding(op: CallContext, pair: tuple[DType, DType], mode: RoundMode) -> RoundMode:

@@ -103,10 +103,29 @@ def _scratch(target: Target, **_: object) -> ScratchOperand:
     return ScratchOperand("src", like="src", any_dtype=True) if target.name == "a2a3" else OPTIONAL
 
 
+def _has_whole_groups(src: Tile, exp: Tile) -> bool:
+    return exp.spec.rows > 1 or src.spec.cols % MX_GROUP == 0
+
+
+_WHOLE_GROUPS = tuple(
+    Rule(
+        A5,
+        "npu/a5/TQuant.hpp",
+        f"With {form} and an `exp` of one row, all of `src` is one run of groups, so its width is a multiple of 32.",
+        "widen `src` and `dst`, and keep their valid sizes",
+        holds,
+    )
+    for form, holds in (
+        ("`quant_type`", lambda op, src, exp, quant_type: _has_whole_groups(src, exp)),
+        ("`grp_axis=1`", lambda op, src, exp, grp_axis: not grp_axis or _has_whole_groups(src, exp)),
+    )
+)
+
+
 @PtoSpelling("src scale offset? -> dst tmp?", (_TYPE,), generic="%ins %ins %ins* %tmp* %outs")
 @PtoSpelling("src -> dst exp max scaling exp_zz?", _MX_OPTIONS, generic="%ins %outs*", name="tquant.mx")
 @CppSpelling("grp_axis! mx_alg! interleave? quant_type! store_mode? dst src exp max scaling scale_alg")
-@obeying(_one_type("npu/{}/TQuant.hpp"), _ZIPPED)
+@obeying(_one_type("npu/{}/TQuant.hpp"), _ZIPPED, *_WHOLE_GROUPS)
 @scratching(_scratch)
 @overloaded(pipe=Pipe.V, dtypes=on(frozenset({f32}), generic=FLOATS), when=_is_to_bytes)
 def tquant(
