@@ -97,10 +97,6 @@ def _tensor(out: Operands, call: Call, tensor: GlobalTensor) -> str:
             view = replace(view, layout=Layout(tile.spec.layout))
         if plain and out.target.is_device and view.layout != tile.spec.layout:  # a converting transfer has one matrix
             view = replace(view, shape=view.shape[-2:], strides=view.strides[-2:])
-    elif out.target.name == "a5" and call.arguments.get("coalesce") == "Row":
-        tile = call.arguments["dst" if call.op == "mgather" else "src"]
-        if tile.loc == "Vec" and (valid := out.export.valid[out.choices(tile)[0]]):
-            view = replace(view, shape=(*view.shape[:-1], valid[1]))  # A5 compares the widths as constants of the types
     return out.tensor(view)
 
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from ptile.cpp.writer import convolution
 from ptile.cpp.writer.calls import regular, spelled_call
+from ptile.cpp.writer.lookups import write_lookup
 from ptile.cpp.writer.operands import Operands
 from ptile.cpp.writer.scalars import Binding
 from ptile.cpp.writer.types import element_type
@@ -19,6 +20,7 @@ from ptile.machine.dtypes import DType, f32, i32, u32
 
 Result = Callable[[], str] | None  # spells the call's scalar result, if that is needed
 SPECIAL = Handlers[Callable[[Operands, Call], Result]]()
+SPECIAL.of("mgather", "mscatter")(write_lookup)
 
 
 def write_call(out: Operands, call: Call) -> Result:
