@@ -33,6 +33,7 @@ from ptile.reference.interpreter import run_body
 from ptile.reference.memory import Place
 from ptile.runtime.buffers import Buffers, buffer_sizes
 from ptile.runtime.launch import Launch
+from ptile.runtime.scheduler import Request
 
 
 class Core:
@@ -177,7 +178,7 @@ class Immediate(Context):
         compiled.check_outputs(launch)
         core = CoreState(launch.variables(), self.buffers, launch.arrays())
         for request in run_body(lowered.body, core):
-            if request and isinstance(request.step, Await):
+            if isinstance(request, Request) and isinstance(request.step, Await):
                 raise PtileError("deadlock", "a Core is alone, so nothing can end this wait", "use it in a kernel")
         return None if answer is None else core.value(answer)
 

@@ -102,6 +102,8 @@ class MemoryAccess:
     changes_nothing: bool = False
     own_pipe: Pipe | None = None  # of a step that does not run on its instruction's
     on_rank: int | None = None
+    polls: bool = False  # it is a wait loop's look at global memory, which does not race with other cores
+    seen_at: tuple[tuple[int, int], ...] = ()  # the slots and ticks at which such loops knew it to be complete
     slot: int = -1
     tick: int = 0
 

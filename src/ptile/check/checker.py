@@ -31,11 +31,13 @@ from ptile.check.flags import Flags
 from ptile.check.memories import Memory, constant_arrays, global_memories
 from ptile.check.overlaps import check_overlaps
 from ptile.check.pipes import MAX_QUEUED, SLOTS, Pipes, Queue, Stalled, Token, Wait
+from ptile.check.polling import Polls
 from ptile.check.races import Races, StepAccesses
 from ptile.check.ranks import RankObserver, Words
 from ptile.check.relevance import relevant_steps
 from ptile.check.report import Enough, Finding, Findings, Report
 from ptile.check.scalar_cache import ScalarCache, lines_round
+from ptile.check.wait_loops import wait_loops
 from ptile.errors import PtileError
 from ptile.ir.analysis import written_arrays
 from ptile.ir.indexed_steps import Indexed
@@ -105,6 +107,9 @@ class Checker:
         self.arguments, self.words = next(iter(self.memories.values())), Words()
         self.constant = constant_arrays(lowered, self.arguments)
         self.lowered = lowered
+        waits = [loop for program in lowered for loop in wait_loops(program, self.constant)]
+        polled = {each[param][0] for each in self.memories.values() for loop in waits for param in loop.arrays}
+        self.polls = Polls(waits, polled) if waits else None
         self.executed: set[Stmt] = set()
         self.relevant = None if values else relevant_steps(lowered, {p: m for p, (m, _) in self.arguments.items()})
         self.streaming = Pipe.V if launch.program.target.is_device else None  # it writes while it still reads
@@ -194,6 +199,8 @@ class Watcher(Observer):
 
     def statement(self, stmt: Stmt) -> None:
         self.checker.executed.add(stmt)
+        if self.checker.polls:
+            self.checker.polls.statement(self, stmt)
         if (type(stmt) is ExpandedCall and stmt.steps) or self.contents.variables:
             site: Site = self.sites[stmt]
             variables = self.core.variables
@@ -209,6 +216,8 @@ class Watcher(Observer):
 
     def leave(self, loop: Loop) -> None:
         self.loops.leave(loop)
+        if self.checker.polls:
+            self.checker.polls.leave(self, loop)
 
     def step(self, issue: ExpandedCall, step: Step) -> None:
         if self.loops.probes:
@@ -230,6 +239,7 @@ class Watcher(Observer):
         computed = checker.relevant is None or step in checker.relevant
         picks = Picks(*picked(self.core, step)) if isinstance(step, Indexed) else None
         touches = self._touches(step, picks)
+        change = checker.polls.before(self, step, touches) if checker.polls else None
         cached = bool(touches) and touches[0].is_global and (type(step) is Read or touches[0].mode == "line")
         if self.visit.site.fifo:
             self._follow_item(touches)
@@ -243,6 +253,8 @@ class Watcher(Observer):
         if touches:
             work = StepAccesses(touches, next(checker.serials), self.flags.free_id)
             self.pipes.issue(issue.pipe, self.cache.run if cached else checker.races.run, work)
+        if change and checker.polls:
+            checker.polls.after(self, issue.pipe, change)
 
     def _reach(self, step: Reach) -> None:
         if self.core.buffers.reach(step.space, self.core.value(step.end)):

@@ -126,7 +126,10 @@ class LoopWatch:
     state is remembered after 16, 32, 64, ... trips and compared for a while, so a loop that ends pays next to nothing.
     """
 
-    def __init__(self, core: CoreState, loops: Mapping[Loop, LoopFacts], budget: int) -> None:
+    def __init__(
+        self, core: CoreState, loops: Mapping[Loop, LoopFacts], budget: int, first_probe: int = _FIRST_PROBE
+    ) -> None:
+        self._first_probe = first_probe
         self.core, self.loops, self.budget, self.steps = core, loops, budget, 0
         self.probes: dict[Loop, _Probe] = {}
         self._trips: dict[Loop, int] = {}
@@ -154,7 +157,7 @@ class LoopWatch:
                 raise error
             error.fix += ", or let another core that is running write it"
             return Spin(probe.memory_changed, error)
-        if number >= _FIRST_PROBE and number.bit_count() == 1:
+        if number >= self._first_probe and number.bit_count() == 1:
             self.probes[loop] = _Probe(loop, self.core, number)
         elif probe and number > probe.trip + _LONGEST_CYCLE:
             del self.probes[loop]

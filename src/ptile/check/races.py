@@ -49,11 +49,22 @@ class History:
             return
 
         def push(earlier: Record | None) -> Record:
-            while earlier and (queue.follows((old := earlier.touch).slot, old.tick) or _repeats(touch, old)):
+            while (
+                earlier
+                and touch.polls <= (old := earlier.touch).polls
+                and (queue.follows(old.slot, old.tick) or _repeats(touch, old))
+            ):
                 earlier = earlier.earlier
             return Record(touch, record.serial, record.clock, earlier) if earlier else record
 
         self.maps[touch.mode].update(touch.footprint, push)
+
+
+def follows_access(queue: Queue, old: MemoryAccess, clock: Clock | None = None) -> bool:
+    """Whether an access is complete before the pipe's next work, or by an earlier `clock` of the pipe."""
+    if old.slot >= 0 and queue.follows(old.slot, old.tick, clock):
+        return True
+    return any(queue.follows(slot, tick, clock) for slot, tick in old.seen_at)
 
 
 def _repeats(touch: MemoryAccess, old: MemoryAccess) -> bool:
@@ -85,7 +96,7 @@ class Races:
                 queue.join(record.clock)
         for touch, record in reversed(conflicts) if touches[0].mode == "line" else conflicts:  # the element first
             old = record.touch
-            if not (queue.follows(old.slot, old.tick) or self._needs_no_order(old, touch, queue.pipe)):
+            if not (follows_access(queue, old) or self._needs_no_order(old, touch, queue.pipe)):
                 self._report(record, touch, work)
             elif record.serial > work.serial:
                 self._report_reversal(old, touch)
@@ -95,7 +106,9 @@ class Races:
             touch.memory.history.add(Record(touch, work.serial, clock), queue)
 
     def _needs_no_order(self, old: MemoryAccess, new: MemoryAccess, pipe: Pipe) -> bool:
-        if old.visit.core != new.visit.core or old.pipe != pipe:
+        if old.visit.core != new.visit.core:
+            return old.polls or new.polls
+        if old.pipe != pipe:
             return False
         if pipe in self.target.in_order or old.visit is new.visit or (old.is_hidden_scratch and new.is_hidden_scratch):
             return True

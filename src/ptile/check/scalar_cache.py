@@ -21,7 +21,7 @@ from ptile.check.accesses import UNFLUSHED, MemoryAccess
 from ptile.check.byte_maps import Footprint, Pattern
 from ptile.check.memories import Memory
 from ptile.check.pipes import Clock, Queue
-from ptile.check.races import Races, StepAccesses
+from ptile.check.races import Races, StepAccesses, follows_access
 from ptile.check.report import Finding
 from ptile.errors import Kind
 from ptile.machine.enums import Pipe
@@ -62,6 +62,7 @@ class ScalarCache:
         touch = work.touches[0]
         name = touch.memory, touch.footprint.start // CACHE_LINE
         if line := self._lines.get(name):
+            touch.polls = False  # it looks at the cache, and not at memory
             self._check_fresh(queue, line, touch)
         else:
             line = self._lines[name] = _Line(touch, queue.clock)
@@ -83,7 +84,7 @@ class ScalarCache:
         for record in touch.memory.history.conflicts(touch):
             old = record.touch
             own = old.visit.core == touch.visit.core and old.pipe == Pipe.S
-            if not own and queue.follows(old.slot, old.tick) and not queue.follows(old.slot, old.tick, line.clock):
+            if not own and follows_access(queue, old) and not follows_access(queue, old, line.clock):
                 self._report_stale(line.fetch, old, touch)
 
     def _report_stale(self, fetch: MemoryAccess, write: MemoryAccess, touch: MemoryAccess) -> None:

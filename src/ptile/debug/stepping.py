@@ -75,7 +75,7 @@ class Stepping(Builder):
         with contextlib.suppress(StopIteration):
             request = next(running)
             while True:
-                request = running.send(self.meet(request) if request else None)
+                request = running.send(self.meet(request) if isinstance(request, Request) else None)
 
     def declare(self, spec: TileSpec, valid: tuple[Value, Value], addr: Value | None) -> int:
         if addr is None:  # all three cores must agree on the tiles that they all declare

@@ -72,7 +72,7 @@ class Spin(NamedTuple):
     error: PtileError
 
 
-Running = Generator[Request | Any, list[Any] | None, None]  # None lets the other cores have a turn
+Running = Generator[Request | Spin | None, list[Any] | None, None]  # None lets the other cores have a turn
 
 
 def steps_of(programs: tuple[Program, ...]) -> Iterator[Step]:

@@ -275,6 +275,8 @@ def _apply_run(judge: Judge, core: Core, pipe: PipeState, source: Source, part: 
         segment = shadow.cut(judge, memory, byte, stop)
         byte = segment.stop
         if part.mode == WRITE or part.mode == ADD:
+            if part.renews:
+                segment.family, segment.writers = 0, judge.no_writers
             if segment.family != part.tile_family:
                 segment.family, segment.writers = (
                     part.tile_family,

@@ -45,6 +45,8 @@ class FastChecker:
 
     def kernel(self, launch: Launch) -> LoggingKernel | str:
         """The code for these arguments, or the reason why there is none."""
+        if any(type(array) is not HostArray for array in launch.arrays().values()):
+            return "an argument carries more than its elements"
         memories = global_memories(launch.arrays())
         constant, first = constant_arrays(self._lowered, memories), {memory: p for p, (memory, _) in memories.items()}
         groups = {param: first[memories[param][0]] for param in launch.arrays()}

@@ -27,11 +27,13 @@ from ptile.ir.arrays import HostArray
 from ptile.ir.expr import Expr
 from ptile.ir.formulas import Formula
 from ptile.ir.indexed_steps import Indexed
+from ptile.ir.program import Program
 from ptile.ir.steps import ExpandedCall, Map, Read, Scratch
 from ptile.ir.tensor import ArrayParam
 from ptile.machine.enums import Pipe, TileType
 from ptile.machine.targets import CACHE_LINE
 from ptile.native.subset import Arena
+from ptile.passes.tile_families import families, loaders
 from ptile.reference.core import CoreState
 from ptile.runtime.buffers import aligned_zeros
 from ptile.runtime.scheduler import CoreId
@@ -56,8 +58,9 @@ class StepPlan(NamedTuple):
 class Plans:
     """For all the launches of one kernel. `table` is the judge's hash table, and `sources` its `Source`s."""
 
-    def __init__(self, logging: LoggingPrograms, family: Mapping[int, int]) -> None:
-        self._logging, self._family, self._arena = logging, family, Arena()
+    def __init__(self, logging: LoggingPrograms, program: Program) -> None:
+        self._logging, self._arena = logging, Arena()
+        self._family, self._loaders = families(program), loaders(program)
         self.table = self._arena.words(np.zeros(PLAN_BUCKETS))
         self._addresses = [self._arena.new(structs.Source, **source.fields) for source in logging.sources]
         self.sources = self._arena.words(self._addresses)
@@ -112,6 +115,7 @@ class Plans:
             "run_count": len(runs) // 2,
             "fingerprint": int.from_bytes(hashlib.sha256(bytes(np.array(runs))).digest()[:7]) if is_long else 0,
             "tile_family": 0 if touch.tile is None else self._family[touch.tile] + 1,
+            "renews": touch.tile in self._loaders,
             "pitches": self._arrangement(touch, core),
             "is_scratch": touch.scratch,
             "is_hidden": touch.is_hidden_scratch,

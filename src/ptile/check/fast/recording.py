@@ -13,6 +13,7 @@ from ptile.check.fast.templates import StepTemplate
 from ptile.check.fifos import ring_of
 from ptile.check.pipes import NUMBERS
 from ptile.check.relevance import relevant_steps
+from ptile.check.wait_loops import wait_loops
 from ptile.ir import indexed_steps, steps
 from ptile.ir.analysis import variables_in
 from ptile.ir.expr import Value, Var, any_of, cast
@@ -101,6 +102,8 @@ class LoggingPrograms:
         for issue in (stmt for stmt in self.sites if isinstance(stmt, ExpandedCall)):
             for step in issue.steps:
                 _require_known(issue, step)
+        if any(any(wait_loops(program, constant)) for program in lowered):
+            raise Doubt("the kernel polls global memory")
         self._constant, self.relevant = constant, relevant_steps(lowered, memories)
         self._unknown = _not_computed(lowered, self.relevant)
         used = {access.space for step in steps_of(lowered) for access, _ in step.accesses()}

@@ -27,7 +27,6 @@ from ptile.native.engine import NativeCode, Worker
 from ptile.native.subset import WORD, Arena, CompiledFunctions, view, words_at
 from ptile.native.tuning import Tuned
 from ptile.native.tuning.assumptions import Setting
-from ptile.passes.tile_families import families
 from ptile.reference.core import CoreState
 from ptile.reference.indexed_steps import picked
 from ptile.runtime.launch import Launch
@@ -73,12 +72,12 @@ class LoggingKernel:
         self.codes = {each.core: NativeCode(Tuned(each, Setting())) for each in self.logging.programs}
         self.schedule, self.is_scheduled = SchedulePlan(self.logging.programs), needs_scheduler(lowered)
         self.longest_stretch = sum(1 + source.fields["length"] for source in self.logging.sources)  # between two pauses
-        self._family = families(program)
-        self._plans = Plans(self.logging, self._family)
+        self._program = program
+        self._plans = Plans(self.logging, program)
 
     def plans(self) -> Plans:
         if self._plans.is_full:
-            self._plans = Plans(self.logging, self._family)
+            self._plans = Plans(self.logging, self._program)
         return self._plans
 
 

@@ -69,6 +69,7 @@ class Part(Struct):
     run_count: int
     fingerprint: int
     tile_family: int
+    renews: int  # whether its tile takes the bytes over, so that none loses them to it
     pitches: Array[int]
     is_scratch: int
     is_hidden: int

@@ -1,0 +1,208 @@
+"""Takes a loop that polls global memory as a wait for the writes without which it could not end.
+
+The loop's reads do not race with other cores. When it ends, it is run again on memory from which some writes have been
+taken back. If it then goes round for ever, it needs those writes, and its core follows all that they followed. So a
+wait for one count of three gives no order with any one sender, and neither does a loop that gives up after some trips.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+from ptile.check.accesses import UNFLUSHED, MemoryAccess
+from ptile.check.byte_maps import Footprint
+from ptile.check.cross_core import SentSignal
+from ptile.check.endless import Loop, LoopWatch
+from ptile.check.pipes import Queue, Token
+from ptile.check.races import StepAccesses, follows_access
+from ptile.check.report import Finding
+from ptile.check.wait_loops import WaitLoop
+from ptile.errors import PtileError
+from ptile.ir.expr import Var
+from ptile.ir.program import Stmt
+from ptile.ir.steps import Await, ExpandedCall, Signal, Step
+from ptile.machine.enums import Pipe
+from ptile.reference.core import CoreState
+from ptile.reference.interpreter import run_body
+from ptile.reference.memory import Place
+from ptile.reference.observer import Observer
+from ptile.runtime.buffers import Buffers
+from ptile.runtime.scheduler import Spin
+
+if TYPE_CHECKING:
+    from ptile.check.checker import Watcher
+
+_REPLAY_STEPS = 20_000
+_TO_ANY_CORE, _ON_S = Signal("all", Pipe.S, -1), Await(False, Pipe.S, -1)
+
+
+@dataclass(eq=False)
+class Change:
+    """A write to memory that some loop polls. `started` has what its pipe followed, once that has come to it."""
+
+    touches: list[MemoryAccess]
+    place: Place
+    before: Any
+    after: Any = None
+    started: Token = field(default_factory=Token)
+    queue: Queue | None = None
+
+    def follows(self, other: Change) -> bool:
+        if self.touches[-1].visit.core == other.touches[-1].visit.core:
+            return True
+        return self.queue is not None and follows_access(self.queue, other.touches[-1], self.started.clock)
+
+
+@contextmanager
+def _taken_back(changes: list[Change]) -> Iterator[None]:
+    present = [change.place.read().copy() for change in changes]
+    for change in reversed(changes):
+        adds = change.touches[-1].mode == "add"
+        change.place.write(change.place.read() - (change.after - change.before) if adds else change.before)
+    try:
+        yield
+    finally:
+        for change, values in zip(changes, present):
+            change.place.write(values)
+
+
+def _meet(a: Footprint, b: Footprint) -> bool:
+    starts, stops = (edges + b.start - a.start for edges in (b.pattern.starts, b.pattern.stops))
+    return bool((a.pattern.stops.searchsorted(starts, "right") < a.pattern.starts.searchsorted(stops)).any())
+
+
+def _with_dependents(change: Change, changes: list[Change]) -> list[Change]:
+    return [change, *(later for later in changes[changes.index(change) + 1 :] if later.follows(change))]
+
+
+class _Replay(Observer):
+    def __init__(self, core: CoreState, watcher: Watcher) -> None:
+        super().__init__(core)
+        self.loops = LoopWatch(core, watcher.checker.loops, _REPLAY_STEPS, first_probe=2)
+
+    def step(self, issue: ExpandedCall, step: Step) -> None:
+        self.loops.note(step)
+        self.core.execute(step)
+
+    def trip(self, loop: Loop, number: int) -> Spin | None:
+        return self.loops.trip(loop, number)
+
+
+@dataclass(eq=False)
+class Polling:
+    """One run of a wait loop: the variables that it began with, what it read, and the writes that it `needs`."""
+
+    watcher: Watcher
+    loop: WaitLoop
+    variables: dict[Var, Any]
+    reads: dict[object, MemoryAccess] = field(default_factory=dict)
+    needs: list[Change] = field(default_factory=list)
+    ended: tuple[int, int] | None = None  # a slot and a tick
+
+    def sees(self, change: Change) -> bool:
+        write = change.touches[-1]
+        return write.visit.core != self.watcher.who and any(
+            read.memory is write.memory and _meet(read.footprint, write.footprint) for read in self.reads.values()
+        )
+
+    def is_stuck_without(self, changes: list[Change]) -> bool:
+        own = self.watcher.core
+        core = CoreState(
+            dict(self.variables), Buffers({space: data.copy() for space, data in own.buffers.items()}), own.arrays
+        )
+        with _taken_back(changes):
+            try:
+                return any(run_body(self.loop.statements, core, _Replay(core, self.watcher)))
+            except PtileError:
+                return False
+
+
+class Polls:
+    """The wait loops of a launch, and the `changes` of the memories that they poll."""
+
+    def __init__(self, loops: list[WaitLoop], memories: Container[object]) -> None:
+        self._starts, self._memories = {loop.statements[0]: loop for loop in loops}, memories
+        self.changes: list[Change] = []
+        self._running: dict[Watcher, Polling] = {}
+        self._ended: dict[tuple[Watcher, Stmt], Polling] = {}
+
+    def statement(self, watcher: Watcher, stmt: Stmt) -> None:
+        if stmt in self._starts and watcher not in self._running:
+            self._running[watcher] = Polling(watcher, self._starts[stmt], dict(watcher.core.variables))
+
+    def before(self, watcher: Watcher, step: Step, touches: list[MemoryAccess]) -> Change | None:
+        """Called before a step runs. If the result is a change, `after` is to be called with it."""
+        if (polling := self._running.get(watcher)) and step in polling.loop.polls:
+            for touch in touches:
+                if touch.access.space in polling.loop.arrays:
+                    touch.polls, polling.reads[touch.memory, touch.footprint] = True, touch
+        if not touches or (last := touches[-1]).mode == "read" or last.scratch or last.memory not in self._memories:
+            return None
+        place = watcher.core.place(last.access)
+        return Change([touch for touch in touches if touch.mode != "read"], place, place.read().copy())
+
+    def after(self, watcher: Watcher, pipe: Pipe, change: Change) -> None:
+        change.after = change.place.read().copy()
+        self.changes.append(change)
+        watcher.pipes.issue(pipe, self._start, (change, pipe in watcher.checker.launch.program.target.in_order))
+
+    def _start(self, queue: Queue, work: tuple[Change, bool]) -> None:
+        """Whoever sees a write knows that it has started. Earlier work of its pipe may yet be under way."""
+        change, in_order = work
+        change.queue = queue
+        queue.release(change.started)
+        if not in_order:
+            change.started.clock = queue.clock
+        for polling in self._ended.values():
+            if polling.ended and not queue.follows(*polling.ended) and polling.sees(change):
+                self._check_late(polling, change)
+
+    def _check_late(self, polling: Polling, late: Change) -> None:
+        """On a device, this write may come before the loop has ended."""
+        others = [change for change in polling.needs if not late.follows(change)]
+        if polling.is_stuck_without([]):
+            problem = "may take away what a loop on another core polls for, before that has seen it"
+        elif any(not polling.is_stuck_without(_with_dependents(change, self.changes)) for change in others):
+            problem = "may end a loop that polls on another core, before the write that ended it here"
+        else:
+            return
+        read, write = next(iter(polling.reads.values())), late.touches[-1]
+        fix = "give each signal a word of its own, and reset it only once every core that polls it has gone on"
+        finding = Finding(
+            "block-race", f"{write.op} {problem}", [read.label(), write.label()], fix, pipes=(read.pipe, write.pipe)
+        )
+        polling.watcher.checker.findings.add(("polled", read.visit.site.key, write.visit.site.key), lambda: finding)
+
+    def leave(self, watcher: Watcher, loop: Loop) -> None:
+        if (polling := self._running.get(watcher)) is None or loop is not polling.loop.statements[-1]:
+            return
+        self._ended[watcher, loop] = self._running.pop(watcher)
+        unordered = [
+            c for c in self.changes if polling.sees(c) and not follows_access(watcher.pipes.scalar, c.touches[-1])
+        ]
+        if unordered and polling.is_stuck_without(unordered):
+            polling.needs = [c for c in unordered if polling.is_stuck_without(_with_dependents(c, unordered))]
+        visible = [change for change in polling.needs if change.touches[-1].tick != UNFLUSHED]
+        signals = [SentSignal(c.started, c.touches[-1].visit, _TO_ANY_CORE, _first_slot(c, watcher)) for c in visible]
+        if signals:
+            watcher.checker.meetings.receive(watcher.pipes, _ON_S, -1, signals, watcher.visit)
+        watcher.pipes.issue(Pipe.S, _end, (polling, visible))
+        if polling.reads and (polling.loop.leaks or len(visible) < len(polling.needs)):  # what it read must be settled
+            reads = [replace(read, polls=False) for read in polling.reads.values()]
+            work = StepAccesses(reads, next(watcher.checker.serials), watcher.flags.free_id)
+            watcher.pipes.issue(Pipe.S, watcher.checker.races.run, work)
+
+
+def _first_slot(change: Change, watcher: Watcher) -> int:
+    return watcher.checker.block_of(change.touches[-1].visit.core) * len(watcher.pipes.scalar.clock.near)
+
+
+def _end(queue: Queue, work: tuple[Polling, list[Change]]) -> None:
+    polling, seen = work
+    polling.ended = queue.start(writes=False), queue.tick
+    for change in seen:
+        for touch in change.touches:
+            touch.seen_at += (polling.ended,)
