@@ -25,9 +25,11 @@ def through_memory(out, a, b, between):
         product(acc, a[i], b)
         pt.tstore(between[i], acc)
         pt.tload(tile, between[i])
-        first = tile[0, 0]  # only the vector core knows it
+        first = tile[0, 0]  # only the vector core knows it, and keeps it while the cube core has its turn
+        offset = first + pt.subblock_num()
+        product(acc, a[i], b)
         if first > 0:
-            pt.tadds(tile, tile, first + pt.subblock_num())
+            pt.tadds(tile, tile, offset)
         pt.tstore(out[i], tile, atomic="AtomicAdd")
 
 
@@ -75,7 +77,7 @@ def test_the_emitted_kernel_has_sections_and_means_the_same(kernel, target, tmp_
     assert "#ifdef __DAV_CUBE__" in source and "-cube" not in source and "-vec" not in source
     (path := tmp_path / "kernel.pto").write_text(kernel.emit("pto", out, a, b, between, target=target))
     emitted, out[...] = pt.load(path), 0
-    emitted.check(out, a, b, between, blocks=2).raise_for_errors()
+    assert_clean(emitted.check(out, a, b, between, blocks=2))
     assert np.array_equal(out, expected)
     shown = kernel.profile(out, a, b, between, blocks=2, target=target)
     assert shown.cycles == emitted.profile(out, a, b, between, blocks=2).cycles

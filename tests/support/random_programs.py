@@ -15,6 +15,7 @@ class Writer:
         self.rng, self.lines = random.Random(seed), []
         self.names, self.budget = 0, 40
         self.indices = []  # the variables of the running `for` loops
+        self.steered = 0  # the running loops that test a tile. The cube core cannot follow those, or what they count.
 
     def name(self, prefix):
         self.names += 1
@@ -58,13 +59,13 @@ class Writer:
             (1, [f"{a}[{index} % {ROWS}, 3] = {b}[1, 2]"]),
             (1, [f"out[{index} % {SLOTS}, 0, 0] = out[1, 0, 0] + {a}[0, 0]"]),
             (2, ["front, back = back, front"]),
-            (2, ["count += 1"]),
+            (2 * (not self.steered), ["count += 1"]),
             (1, [f"pt.tassign(moving, {index} % 2 * moving.nbytes)"]),
             (1, [f"pt.tsubview(row, {a}, {index} % {ROWS}, 0)", f"pt.tload(row, x[0, :1, :{COLS}])"]),
             (1, [f"pt.set_wait_flag({pipes}, {rng.choice(['0', '1', '7', f'{index} % 8'])})"]),
             (1, [f"pt.pipe_barrier({rng.choice(['V', 'MTE2', 'MTE3', 'ALL'])!r})"]),
-            (1, ["pt.tload(mat, square[:16, :16])", f"pt.tmov(lefts[{index} % 2], mat)"]),
-            (1, [f"pt.tmatmul(acc, lefts[{index} % 2], right)", "pt.tstore(product[:16, :16], acc)"]),
+            (not self.steered, ["pt.tload(mat, square[:16, :16])", f"pt.tmov(lefts[{index} % 2], mat)"]),
+            (not self.steered, [f"pt.tmatmul(acc, lefts[{index} % 2], right)", "pt.tstore(product[:16, :16], acc)"]),
         ]
         self.emit(depth, *rng.choices([lines for _, lines in choices], [weight for weight, _ in choices])[0])
 
@@ -82,7 +83,9 @@ class Writer:
             elif kind < 0.22:
                 var, tile = self.name("w"), self.tile(tiles, scalars)
                 self.emit(depth, f"{var} = 0", f"while {tile}[0, 0] != 0.25 and {var} < m:", f"    {var} += 1")
+                self.steered += 1
                 self.block(depth + 1, tiles, [*scalars, var], True)
+                self.steered -= 1
             elif kind < 0.36:
                 self.emit(depth, f"if {self.condition(scalars)}:")
                 self.block(depth + 1, tiles, scalars, in_loop)

@@ -6,6 +6,7 @@ on one core precedes all later work on the other, which is at least the order th
 """
 
 from collections.abc import Iterable, Iterator
+from copy import copy
 from dataclasses import replace
 from itertools import groupby
 from typing import Any, NoReturn
@@ -60,7 +61,36 @@ def add_sections(program: Program) -> Program:
         return 0 if value is SUBBLOCK_IDX else 1 if value is SUBBLOCK_NUM else value
 
     program = substitute(program, as_one_core)
+    if any(isinstance(stmt, Call) and stmt.result is not None for stmt in walk(program.body)):
+        program = _with_lasting_results(replace(program, body=transform(program.body, _one_at_a_time)))
     return replace(program, body=_Turns(program).body(program.body, None)[0])
+
+
+def _one_at_a_time(stmt: Stmt) -> Iterator[Stmt]:
+    """Splits an assignment to several variables, as one core alone may know some of the values."""
+    if not isinstance(stmt, Assign) or len(stmt.targets) == 1:
+        yield stmt
+        return
+    copies = [Var(target.name, target.kind) for target in stmt.targets]
+    for target, value in (*zip(copies, stmt.values), *zip(stmt.targets, copies)):
+        yield Assign((target,), (value,), location=stmt.location)
+
+
+def _with_lasting_results(program: Program) -> Program:
+    """What one core computes will stand in an `if` for that core, which only a plain variable outlives."""
+    owners = _Turns(program).owners
+    results = {stmt.result for stmt in owners if isinstance(stmt, Call)}
+    targets = (var for stmt in owners if isinstance(stmt, Assign) for var in stmt.targets if var.definition is not None)
+    plain: dict[Expr, Var] = {var: Var(var.name, var.kind) for var in targets}
+
+    def kept(stmt: Stmt) -> Iterator[Stmt]:
+        if isinstance(stmt, Call) and stmt.result is not None and stmt.result in results:
+            yield replace(stmt, result=(read := copy(stmt.result)))
+            yield Assign((stmt.result,), (read,), location=stmt.location)
+        else:
+            yield stmt
+
+    return substitute(replace(program, body=transform(program.body, kept)), lambda value: plain.get(value, value))
 
 
 def _refuse(what: str, stmt: Stmt) -> NoReturn:
