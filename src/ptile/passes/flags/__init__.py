@@ -1,6 +1,11 @@
-"""Adds the flags and barriers that a kernel with `sync="auto"` lacks.
+"""Flag insertion: adds the flags and barriers that a kernel with `sync="auto"` lacks.
 
-`flow` finds the accesses that have no order on some path, and `choose` adds flags for some of them, until none is left.
+The pass works on one core at a time. `build_tree` reduces the program to its accesses, loops and branches. `flow` finds
+the hazards: pairs of conflicting accesses that nothing orders on some path. `place_flags` adds flags for some of them,
+and the two alternate until `flow` finds none. `ids` then numbers the flags.
+
+The result is safe because that last run of `flow` sees every flag and errs only towards reporting too much. A poor
+choice in `place_flags` can therefore cost time on a device, but cannot leave a race.
 """
 
 from collections import defaultdict
@@ -22,7 +27,7 @@ from ptile.passes.flags.tree import Node
 
 
 def _flags_of(program: Program, core: CoreKind | None) -> Iterator[tuple[Stmt, Body, Body]]:
-    """Statements, each with the calls that this core needs before it and after it."""
+    """Yields statements of the program, each with the calls that this core needs before it and after it."""
     survey = Survey(program, core)
     extents = {touch: {extent(touch): None} for work in survey.works for touch in work.touches}
     if survey.cases.moduli:
@@ -58,7 +63,9 @@ def _completed(stmt: Stmt) -> Iterator[Stmt]:
 
 
 def insert_flags(program: Program) -> Program:
-    """A program that has all its addresses, with `sync="manual"` and every flag that it needs."""
+    """Returns the program with every flag that it needs, marked `sync="manual"`. Its tiles must have their
+    addresses.
+    """
     program = replace(program, body=transform(program.body, _completed))
     sections = [stmt for stmt in walk(program.body) if isinstance(stmt, Section)]
     in_section = {stmt for section in sections for stmt in walk(section.body)}

@@ -46,7 +46,11 @@ def _reassigned(stmt: Stmt) -> list[Var]:
 
 
 class Survey:
-    """`root` is the tree, and `works` are its leaves in order."""
+    """The accesses of one core's program, arranged as a tree of its loops and branches.
+
+    `root` is the tree, and `works` lists its leaves, the instructions, in program order. Building it also writes each
+    address as a polynomial, and tells `cases` which values choose buffers and event ids.
+    """
 
     def __init__(self, program: Program, core: CoreKind | None) -> None:
         part = for_core(program, core) if core else program
@@ -79,6 +83,7 @@ class Survey:
         return True
 
     def may_fail(self, key: Key) -> bool:
+        """Whether computing a key can raise an error, so that it must not move out of the branch that guards it."""
         return any(
             part.name == "defined" or (part.name in _DIVISIONS and self._forms.bounds(part.args[1]).low <= 0)
             for part in parts_of(key.value)
@@ -221,6 +226,7 @@ class Survey:
     # Keys
 
     def _key(self, base: Value) -> Key | None:
+        """The value that chooses a buffer for an address, if there is just one and the kernel itself can compute it."""
         found = self._choosers(base, _NAMES_FOLLOWED)
         if not found or any(not same(found[0], other) for other in found):
             return None

@@ -1,4 +1,9 @@
-"""Follows the few values that choose buffers and event ids, such as the parity of a loop's trip, case by case."""
+"""Case splitting on the few values that choose buffers and event ids, such as the parity of a loop's trip.
+
+Intervals alone cannot show that `tiles[i % 2]` and `tiles[(i + 1) % 2]` differ. In the cases `i % 2 == 0` and
+`i % 2 == 1`, both addresses are constants. A case is split only when a question needs it, and its parts together cover
+it, so no path is lost.
+"""
 
 import math
 from collections.abc import Callable, Iterator, Mapping
@@ -16,7 +21,7 @@ EXACT = 0  # as a modulus
 
 
 class Undecided(Exception):
-    """A case must be split by the values of an atom."""
+    """Raised when an answer depends on an atom that the case does not fix. `split` then tries each of its values."""
 
     def __init__(self, atom: Atom, values: range) -> None:
         self.atom, self.values = atom, values
@@ -50,14 +55,18 @@ def _size(atom: Atom) -> int:
 
 
 class Cases:
-    """`moduli` has the atoms that cases hold, and `last` the position at which each is last needed."""
+    """Evaluates polynomials within a case, and knows which atoms are worth splitting on.
+
+    `moduli` maps each such atom to the modulus that a case holds it to, and `last` to the position where it is last
+    needed.
+    """
 
     def __init__(self) -> None:
         self.moduli: dict[Atom, int] = {}
         self.last: dict[Atom, int] = {}
 
     def demand(self, form: Form, position: int) -> None:
-        """The exact value of a form will be asked for at this position."""
+        """Announces that a polynomial's exact value will be needed at a position, so that cases follow its atoms."""
         stack = [(form, EXACT, position)]
         while stack:
             form, modulus, position = stack.pop()
@@ -127,7 +136,9 @@ class Cases:
 
 
 def split(case: Case, question: Callable[[Case], T], room: int) -> Iterator[tuple[Case, T | None]]:
-    """The answer in each of at most `room` cases that together make up this one. It is None where that is too few."""
+    """The answer in each of at most `room` cases that together make up this one. It is None if more cases
+    are needed.
+    """
     try:
         yield case, question(case)
     except Undecided as undecided:

@@ -1,4 +1,8 @@
-"""Proves that two accesses to one array touch no common element."""
+"""A dependence test: proves that two accesses to one array touch no common element.
+
+They overlap only if the difference of two of their addresses can be zero. That difference is a sum of bounded terms,
+and `_never_zero` combines the GCD test with a test of its bounds. A failed proof only costs a flag.
+"""
 
 import math
 from collections.abc import Iterator
@@ -16,10 +20,11 @@ Term = tuple[Monomial, int, Span]  # a product of atoms, a coefficient, and the 
 
 @dataclass(frozen=True)
 class Box:
-    """The bits at `start` plus, for each step, the step times any integer of its span.
+    """A superset of the addresses of an access, in bits: `start` plus, for each step, the step times any integer of its
+    span.
 
-    Slices of an array stay inside each of its axes, so the multiples of each of its `strides` can be compared apart.
-    A view with strides of its own has none of those.
+    Slices of an array stay inside each of its axes, so the multiples of each of its `strides` can be compared apart. A
+    view with strides of its own has none of those.
     """
 
     start: Form
@@ -45,7 +50,7 @@ def _digits(axis: Axis, forms: Forms) -> Iterator[tuple[Form, Span]]:
 
 
 def box_of(access: Access, start: Form, forms: Forms, raw: bool) -> Box:
-    """`start` is the first byte."""
+    """The box of an access whose first byte is `start`. `raw` marks a view with strides of its own."""
     bits, space = access.dtype.bits, access.space
     steps = tuple((step * bits, span) for axis in (access.rows, access.cols) for step, span in _digits(axis, forms))
     sliced = isinstance(space, ArrayParam) and not raw and bits == space.dtype.bits >= 8
@@ -54,7 +59,11 @@ def box_of(access: Access, start: Form, forms: Forms, raw: bool) -> Box:
 
 
 def are_disjoint(earlier: Box, later: Box, fixed: Nest, carried: bool) -> bool:
-    """Both run within one trip of each loop of `fixed`; or if `carried`, in different trips of the last of those."""
+    """Whether two accesses certainly do not overlap.
+
+    Both run within one trip of each loop of `fixed`. If `carried`, they run in different trips of the last of those
+    loops.
+    """
     terms: list[Term] = []
     shared: list[tuple[Monomial, int]] = []
     for box, sign in ((later, 1), (earlier, -1)):
@@ -83,7 +92,11 @@ def are_disjoint(earlier: Box, later: Box, fixed: Nest, carried: bool) -> bool:
 
 
 def _never_zero(terms: list[Term]) -> bool:
-    """The terms with the larger coefficients sum to a multiple of their common divisor, which the rest must cancel."""
+    """Whether a sum of terms is certainly not zero.
+
+    The terms with the larger coefficients sum to a multiple of their greatest common divisor. If the other terms cannot
+    reach the negative of any such multiple, the sum is never zero. Each division into larger and smaller is tried.
+    """
     parts = [(abs(c), times(times(span_of(monomial), span), Span(c, c))) for monomial, c, span in terms]
     constant = sum(span.low for _, span in parts if span.low == span.high)
     varying = sorted((part for part in parts if part[1].low != part[1].high), key=lambda part: -part[0])

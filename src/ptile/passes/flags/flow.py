@@ -1,4 +1,14 @@
-"""Follows every path through a core's program, to find the accesses that its flags leave without an order."""
+"""A forward data-flow analysis that finds the accesses of one core which its flags leave unordered.
+
+For each pipe, the state holds the set of earlier accesses that may still be running when that pipe starts its next
+instruction. Setting a flag saves the source pipe's set, less that pipe's own accesses. Waiting for the flag intersects
+the waiting pipe's set with the saved one, so order passes along chains of flags. An access is a hazard if it conflicts
+with a member of its own pipe's set.
+
+Where paths join, the sets are united, so an access counts as complete only if it is complete on every path. The sets at
+the head of a loop only grow, and are finite, so following the loop until they stop changing ends and covers any number
+of trips. Paths that choose different buffers keep separate states (see `cases`).
+"""
 
 from __future__ import annotations
 
@@ -22,9 +32,11 @@ _PIPES = tuple(pipe for pipe in Pipe if pipe != Pipe.ALL)
 
 @dataclass
 class OrderState:
-    """For each pipe and each raised flag, the bits of the accesses that it does not know to be complete.
+    """What is known at one point of the program, on the paths that belong to one case.
 
-    `fresh` are unfinished for all of them. A flag that is missing is lowered, or else tells nothing.
+    `unfinished` maps each pipe and each raised flag to a bit set of the accesses that it does not know to be complete.
+    A flag that is missing is lowered, or gives no information. `fresh` holds the newest accesses, which belong in every
+    set; `settled` adds them only when the sets are needed.
     """
 
     case: Case
@@ -50,13 +62,15 @@ class OrderState:
         return self.unfinished != mine
 
     def move(self, bits: int, shift: int) -> None:
-        """Takes these bits to another plane."""
+        """Moves these bits to another plane, as when accesses of this trip become accesses of an earlier trip."""
         for name, old in self.settled().items():
             if moved := old & bits:
                 self.unfinished[name] = old ^ moved | (moved << shift if shift > 0 else moved >> -shift)
 
     def learn(self, pipe: Pipe, bits: int) -> None:
-        """All but these are complete for a pipe. S issues everything, so it tells the others."""
+        """Records that a pipe knows every access outside `bits` to be complete. S issues all work, so all pipes learn
+        what it does.
+        """
         unfinished = self.settled()
         for name in _PIPES if pipe in (Pipe.S, Pipe.ALL) else (pipe,):
             unfinished[name] &= bits
@@ -75,14 +89,14 @@ def _worst(unfinished: dict[Hashable, int]) -> int:
 
 @dataclass
 class Meeting:
-    """The states of the paths that come to one point, one for each case."""
+    """A join point of the control flow, with one state for each case. Past `room` cases, all are merged into one."""
 
     room: int
     states: dict[frozenset[tuple[Atom, int]], OrderState] = field(default_factory=dict)
     merged: bool = False
 
     def add(self, arriving: Iterable[OrderState]) -> list[OrderState]:
-        """Returns the states that changed."""
+        """Merges the arriving states in, and returns those that changed."""
         changed: dict[Hashable, OrderState] = {}
         for state in arriving:
             if len(self.states) >= self.room and frozenset(state.case.items()) not in self.states:
@@ -101,7 +115,10 @@ def _copies(states: Iterable[OrderState]) -> list[OrderState]:
 
 
 class OrderFlow:
-    """Without a table, it only gathers `extents`: the bytes that each access has in some case."""
+    """Follows every path through a core's program, and collects in `hazards` the pairs of accesses that no flag orders.
+
+    Without a table, it only records in `extents` which bytes each access can touch.
+    """
 
     def __init__(self, survey: Survey, table: Table | None, extents: dict[Touch, dict[range, None]]) -> None:
         self._cases, self._table, self.extents = survey.cases, table, extents
@@ -111,7 +128,9 @@ class OrderFlow:
         self._block(survey.root, [OrderState({}, dict.fromkeys(_PIPES, 0))])
 
     def _ask(self, states: list[OrderState], question: Callable[[Case], T]) -> Iterator[tuple[OrderState, T | None]]:
-        """The answer in each state. `states` grows where that needs more cases."""
+        """Yields each state with its answer to a question. A state that cannot answer is split into cases,
+        in `states`.
+        """
         old, room = states[:], max(self._room // max(len(states), 1), 1)
         states.clear()
         for state in old:
@@ -163,7 +182,11 @@ class OrderFlow:
         return list(meeting.states.values())
 
     def _loop(self, loop: LoopNode, states: list[OrderState]) -> list[OrderState]:
-        """What earlier visits found still holds, so nested loops cost no more than their depth times their size."""
+        """Follows a loop until its states stop changing, and returns the states after it.
+
+        The states are kept between visits, so an inner loop resumes from what it found before. Nested loops therefore
+        cost their depth times their size, instead of a power of their depth.
+        """
         starts, ends = self._loops.setdefault(loop, (Meeting(_room(loop.body)), Meeting(_room(loop.body))))
         depth, inside = len(loop.body.nest), self._table.inside(loop) if self._table else 0
         carried = {atom for atom, _ in loop.entering}
@@ -220,7 +243,7 @@ class OrderFlow:
         return state.settled()[pipe] & ~self._table.of_pipe[pipe] if self._table else 0
 
     def _order(self, order: Order, number: int | None, state: OrderState) -> None:
-        """Where an id is not known, a wait tells nothing, and a set leaves the flag with what it told before."""
+        """Applies one of the kernel's own flags, barriers or buffer tokens. One whose id is unknown adds no order."""
         pipe = order.pipes[0]
         name = (order.pipes if order.action in ("set", "wait") else "token", number)
         if order.action == "barrier":
@@ -233,6 +256,7 @@ class OrderFlow:
             state.learn(order.pipes[-1], state.settled().pop(name, -1))
 
     def _mark(self, mark: Mark, states: list[OrderState]) -> None:
+        """Applies a set or a wait that this pass has added."""
         action, flag = mark
         key = flag.key if flag.carried else None
         keyed = action in ("set", "wait")

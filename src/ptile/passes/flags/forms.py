@@ -18,9 +18,10 @@ _MANY = 1 << 24  # one with more is never followed exactly
 
 @dataclass(eq=False)
 class Atom(Unknown):
-    """A value that is fixed for as long as no loop of `nest` starts another trip.
+    """An unknown of a polynomial: a value that stays fixed until a loop of `nest` starts another trip.
 
-    It is `op` of `args`; or a variable that takes one of `sources` where paths join; or just unknown.
+    It is the operation `op` on `args`, or a variable that takes one of `sources` where paths join, or a value of which
+    only the interval is known.
     """
 
     nest: Nest
@@ -57,7 +58,9 @@ Form: TypeAlias = Polynomial[Atom]
 
 
 class Forms(Algebra[Atom]):
-    """The walk keeps `variables` and `nest` up to date."""
+    """Turns scalar expressions into polynomials over atoms. `Survey` updates `variables` and `nest` as it walks the
+    program.
+    """
 
     def __init__(self, bounds: Bounds) -> None:
         super().__init__(bounds)
@@ -70,7 +73,7 @@ class Forms(Algebra[Atom]):
         return Form.of(Atom(self.bounds(value), self.nest))
 
     def variable(self, var: Var) -> Form:
-        """One that the walk has not assigned is set by the launch."""
+        """A variable's current polynomial. One that has not been assigned is a parameter of the launch."""
         known = self.variables.get(var) or self._fixed.get(var)
         return known or self._fixed.setdefault(var, Form.of(Atom(self.bounds(var), ())))
 

@@ -1,7 +1,8 @@
-"""Numbers every access with a bit, and says which bits an access must follow.
+"""Represents sets of accesses as bit sets, and finds the earlier accesses that an access conflicts with.
 
-An access that is chosen at run time has a bit for each range of bytes that it may have. Each of those has several
-planes: plane 0 is for the current trip of every loop, and plane d for earlier trips of the running loop at depth d.
+An access whose address is chosen at run time gets a number for each range of bytes that it may touch. Each number has
+several bits, called planes. Plane 0 means that the access ran in the current trip of every loop, and plane d that it
+ran in an earlier trip of the enclosing loop at depth d. A hazard's plane thus says which loop must carry its flag.
 """
 
 from bisect import bisect_left, bisect_right
@@ -23,7 +24,9 @@ _BEYOND = 1 << 62  # past the end of any memory
 
 
 class Hazard(NamedTuple):
-    """Nothing makes `later` follow `earlier`, which ran in an earlier trip of the loop at `depth`, if that is not 0."""
+    """Two conflicting accesses that nothing orders. If `depth` is not 0, `earlier` ran in an earlier trip of the loop
+    at that depth.
+    """
 
     earlier: Touch
     later: Touch
@@ -45,7 +48,11 @@ def extent(touch: Touch, start: Span = ANY) -> range:
 
 
 class _Buffer:
-    """Finds the bits whose bytes overlap a range."""
+    """An index of one buffer's accesses by their bytes.
+
+    An access overlaps a range if it starts before the range ends and has not ended when the range starts. Both sets are
+    prefixes of a sorted list, so a query takes two binary searches.
+    """
 
     def __init__(self, bits: Mapping[range, int]) -> None:
         by_start, by_stop = sorted(bits, key=lambda part: part.start), sorted(bits, key=lambda part: part.stop)
@@ -58,7 +65,10 @@ class _Buffer:
 
 
 class Table:
-    """`extents` has the ranges that each access may have. `in_order` are the pipes that need no barrier."""
+    """The numbering of a core's accesses, with masks that select them by pipe, mode and bytes.
+
+    `extents` gives the ranges of bytes that each access may touch, and `in_order` the pipes that need no barrier.
+    """
 
     def __init__(
         self, works: list[WorkNode], extents: Mapping[Touch, Iterable[range]], in_order: frozenset[Pipe]
@@ -90,6 +100,7 @@ class Table:
         return self._current & (1 << stop * self.planes) - (1 << first * self.planes)
 
     def clashing(self, touch: Touch, area: range) -> int:
+        """The accesses that must be complete before this one may touch `area`."""
         pipe = touch.work.pipe
         if (key := (touch.follows, pipe, touch.in_step)) not in self._allowed:
             exempt = self.of_pipe[pipe] & (-1 if touch.in_step else self._needs_no_barrier)
@@ -98,14 +109,18 @@ class Table:
         return buffer.overlapping(area) & self._allowed[key] if buffer else 0
 
     def touches(self, bits: int) -> Iterator[Touch]:
-        """From the last in the program to the first."""
+        """The accesses in a bit set, from the last in the program to the first."""
         while bits:
             number = bits.bit_length() - 1
             bits ^= 1 << number
             yield self.items[number // self.planes][0]
 
     def hazards(self, touch: Touch, bits: int) -> Iterator[Hazard]:
-        """Of the unfinished accesses `bits`, the last of each pipe and plane: to follow it is to follow the others."""
+        """The hazards between an access and the unfinished accesses in `bits`.
+
+        Only the last conflict of each pipe and plane is reported, since a flag set after it covers that pipe's earlier
+        work too.
+        """
         for of_pipe in self.of_pipe.values():
             for depth in range(len(touch.work.block.nest) + 1) if (own := bits & of_pipe) else ():
                 for tried, earlier in enumerate(self.touches(own & self._current << depth)):

@@ -27,7 +27,12 @@ def _stretch(flag: FlagNode) -> tuple[int, int]:
 
 
 class Ids:
-    """A flag that has no ids of its own is set and waited for in one place, with the spare id of its pipes."""
+    """Allocates event ids to the added flags, as a register allocator would, avoiding the ids that the kernel uses
+    itself.
+
+    Each pair of pipes keeps one id spare. A flag that gets no id of its own is set and waited for in one place, with
+    that id.
+    """
 
     def __init__(self, works: list[WorkNode], flags: list[FlagNode]) -> None:
         self._free: dict[Pair, list[int]] = {
@@ -59,7 +64,7 @@ class Ids:
         self._share([flag for flag in flags if not flag.carried], [n for n in free if n not in taken])
 
     def _share(self, flags: list[FlagNode], free: list[int]) -> set[int]:
-        """Each flag takes the ids that have been idle for longest."""
+        """Gives each flag the ids that have been idle for longest, and returns all the ids that were used."""
         widest = len(free) if sum(flag.key.slots if flag.key else 1 for flag in flags) <= len(free) else 2
         idle_from = dict.fromkeys(free, -1)
         for flag in flags:

@@ -1,6 +1,6 @@
-"""From hazards to flags: as few as will do, each set as early and waited for as late as it can be.
+"""Chooses flags that remove hazards. It uses few, and sets each early and waits for it late, so that pipes overlap.
 
-A flag's set and wait lie in one block, so they pair up whatever branches are taken and however often loops run.
+A flag's set and wait lie in the same block, so they pair up whichever branches are taken and however often loops run.
 """
 
 from bisect import bisect_right
@@ -21,7 +21,9 @@ _KEYED_TRIES = 2  # after which an access gets a flag that does not depend on th
 
 
 class Edge(NamedTuple):
-    """Node `later` of a block must follow node `earlier`, whose index is negative if it ran in an earlier trip."""
+    """An order that a block needs: node `later` must follow node `earlier`, whose index is negative in an
+    earlier trip.
+    """
 
     source: Pipe
     destination: Pipe
@@ -56,7 +58,11 @@ def _works(node: Node) -> Iterator[WorkNode]:
 
 
 def _needed(given: Iterable[Edge], wanted: Iterable[Edge]) -> list[Edge]:
-    """Those wanted edges that no chain of the others implies."""
+    """The wanted edges that no chain of other edges implies: a transitive reduction.
+
+    Edges are visited in the order of their waits, with a vector clock for each pipe. An edge is implied if its
+    destination's clock has already reached its source node.
+    """
     edges = [(edge, False) for edge in given] + [(edge, True) for edge in wanted]
     history: dict[Pipe, tuple[list[int], list[Clock]]] = {pipe: ([], [{}]) for pipe in Pipe}
     needed = []
@@ -76,7 +82,7 @@ def _needed(given: Iterable[Edge], wanted: Iterable[Edge]) -> list[Edge]:
 
 
 class Chooser:
-    """Adds flags to the tree, some at a time. `flags` has them all."""
+    """Adds flags to the tree in rounds, and collects them in `flags`."""
 
     def __init__(self, survey: Survey, table: Table, extents: Mapping[Touch, Iterable[range]]) -> None:
         self._survey, self._table, self._extents = survey, table, extents
@@ -85,7 +91,11 @@ class Chooser:
         self._tries: Counter[tuple[Touch, Pipe, BlockNode]] = Counter()
 
     def add(self, hazards: Iterable[Hazard]) -> None:
-        """Flags in inner blocks often settle the hazards of outer ones, and flags those that a barrier would."""
+        """Adds flags for one round's hazards.
+
+        Inner blocks go first, since their flags often remove the hazards of outer blocks. For the same reason, barriers
+        wait until no hazard between two pipes is left.
+        """
         hazards = list(hazards)
         between_pipes = [hazard for hazard in hazards if hazard.earlier.work.pipe != hazard.later.work.pipe]
         by_block: dict[BlockNode, list[tuple[Hazard, int, int, bool]]] = defaultdict(list)
@@ -119,9 +129,11 @@ class Chooser:
         return Edge(source, destination, earlier - len(block.nodes) * carried, later, flag, hazard)
 
     def _key(self, hazard: Hazard, flag: FlagNode, first: Node, last: Node) -> Key | None:
-        """Where both accesses choose their buffer alike, each buffer gets its own id.
+        """The key of a flag that has one id for each buffer, which is possible if both accesses choose their buffer
+        alike.
 
-        Only the next use of that buffer then waits, and a pipe that runs ahead never raises a flag that is still up.
+        Only the next use of the same buffer then waits, and a pipe that runs ahead never sets a flag that is still
+        raised.
         """
         keys = [touch.key for touch in (hazard.later, hazard.earlier) if touch.key]
         if (

@@ -17,7 +17,7 @@ Moves = list[tuple[Atom, Form]]  # what the variables that join paths become, al
 
 
 class Key(NamedTuple):
-    """A value from 0 to below `slots` that chooses one of several buffers, as `i % 2` does in `tiles[i % 2]`."""
+    """A run-time value in `range(slots)` that chooses one of several buffers, as `i % 2` does in `tiles[i % 2]`."""
 
     value: Value
     form: Form
@@ -26,9 +26,11 @@ class Key(NamedTuple):
 
 @dataclass(eq=False)
 class Touch:
-    """An access. It must follow earlier ones of the modes in `follows`; later ones see it as having `mode`.
+    """One access of an instruction to a buffer or an array.
 
-    A FIFO's signals and waits stand for the other core's accesses. They are `in_step` with their own pipe.
+    It must follow earlier overlapping accesses whose mode is in `follows`, and later accesses see it as having `mode`.
+    A FIFO's signals and waits count as accesses too, standing for those of the other core. They are marked `in_step`,
+    because they need no barrier against their own pipe.
     """
 
     work: WorkNode
@@ -44,11 +46,12 @@ class Touch:
 
 @dataclass(eq=False)
 class FlagNode:
-    """Makes `destination`, from node `waited_before` of the block on, follow `source` up to node `set_after`.
+    """A flag that the pass adds: `source` sets it after one node of a block, and `destination` waits for it before
+    another.
 
-    One that is `carried` is waited for first, and so orders the previous run of the block, or with a `key` the previous
-    run that had the same key. It is raised before the outermost loop and lowered after it. From a pipe to itself, a
-    flag is a barrier.
+    A `carried` flag has its wait above its set, so it orders one run of the block after the previous run. With a `key`,
+    that is the previous run that chose the same buffer. It is set once before the outermost loop, so that the first
+    wait passes, and waited for once after that loop. A flag from a pipe to itself stands for a barrier.
     """
 
     source: Pipe
@@ -66,13 +69,17 @@ class FlagNode:
 
 
 class Mark(NamedTuple):
+    """One use of an added flag beside a node. `prime` and `drain` are the extra set and wait round the
+    outermost loop.
+    """
+
     action: Literal["set", "wait", "both", "prime", "drain"]
     flag: FlagNode
 
 
 @dataclass(eq=False)
 class Node:
-    """It stands for `stmt` of the unexpanded program, and holds the positions from `start` to `end`."""
+    """A statement in the tree: `stmt` of the unexpanded program, which spans the positions from `start` to `end`."""
 
     stmt: Stmt
     block: BlockNode
@@ -90,6 +97,8 @@ class Node:
 
 @dataclass(eq=False)
 class BlockNode:
+    """A sequence of nodes: the whole program, one arm of a branch, or the head or body of a loop."""
+
     owner: Node | None
     nest: Nest
     nodes: list[Node] = field(default_factory=list)
@@ -103,6 +112,8 @@ class BlockNode:
 
 @dataclass(eq=False)
 class WorkNode(Node):
+    """An instruction that touches memory or orders pipes."""
+
     pipe: Pipe = Pipe.S
     touches: list[Touch] = field(default_factory=list)
     orders: list[tuple[Order, Form]] = field(default_factory=list)  # the kernel's own, each with its id
@@ -110,12 +121,14 @@ class WorkNode(Node):
 
 @dataclass(eq=False)
 class BranchNode(Node):
+    """An `if`, with a block for each arm."""
+
     arms: list[BlockNode] = field(default_factory=list)
 
 
 @dataclass(eq=False)
 class LoopNode(Node):
-    """Each trip runs `head`, may leave, and runs `body`."""
+    """A `for` or `while` loop. Each trip runs `head`, may leave the loop, and then runs `body`."""
 
     head: BlockNode = field(init=False)
     body: BlockNode = field(init=False)
