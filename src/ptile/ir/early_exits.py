@@ -75,7 +75,10 @@ def lower_exits(body: Body, depth: int = 0) -> tuple[Body, Exits]:
 
 
 def _taken(exits: Exits) -> Value:
-    return any_of(*(label.left for label in exits))
+    flags: list[Value] = [label.left for label in exits]
+    while len(flags) > _DEEPEST_GUARD:  # in pairs, so that the expression is not as deep as the flags are many
+        flags = [any_of(*flags[k : k + 2]) for k in range(0, len(flags), 2)]
+    return any_of(*flags)
 
 
 def _nested_run(pending: deque[Stmt], depth: int) -> tuple[list[Stmt], Exits]:

@@ -12,7 +12,7 @@ from functools import partial
 from ptile.cpp.reader.arithmetic import gives_unsigned
 from ptile.cpp.reader.counted_loops import LoopParts, as_counted
 from ptile.cpp.reader.evaluation import Evaluator
-from ptile.cpp.reader.graph import Graph, IrreducibleLoop, trap_of
+from ptile.cpp.reader.graph import Graph, IrreducibleLoop, merge_joins, trap_of
 from ptile.cpp.reader.llvm_text import LlvmInstruction, Operand, ParsedFunction
 from ptile.cpp.reader.markers import is_setup
 from ptile.cpp.reader.memory import Cells, held_type
@@ -58,6 +58,7 @@ class Join:
 class FunctionLifter:
     def __init__(self, state: LiftState, function: ParsedFunction, lessons: Lessons) -> None:
         self._state, self._builder, self._lessons = state, state.builder, lessons
+        merge_joins(function)
         self.evaluator = Evaluator(state, function)
         self._memory, self._blocks = self.evaluator.memory, function.blocks
         try:
