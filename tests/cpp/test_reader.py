@@ -123,16 +123,17 @@ def test_errors_and_profiles_speak_cpp(tmp_path):
         ("int unused = out[n - 3];", 4, "out-of-bounds", "out"),
         ("int64_t unused = int64_t(n) << 59; unused *= 4;", 4, "out-of-bounds", "overflows"),
         ("int* p = nullptr; if (n > 3) out[0] = *p;", 4, "out-of-bounds", "null pointer"),
+        ("assert(n < int{4});", 4, "operand", "`n < int{4}` fails"),
         ("out[n - 3] = 1;", 4, "out-of-bounds", "out"),
         ("out[0] = int(n * 1e8f);", 30, "operand", "cannot hold"),
     ],
 )
 def test_what_cpp_leaves_undefined_is_a_finding(tmp_path, code, faulty, kind, mention):
-    kernel = load_cpp(tmp_path, f"__global__ void k(int* out, int n) {{\n{code}\n}}", head="")
+    kernel = load_cpp(tmp_path, f"__global__ void k(int* out, int n) {{\n{code}\n}}", head="#include <assert.h>\n")
     out = np.zeros(1, np.int32)
     assert kernel.check(out, 3).ok
     (finding,) = kernel.check(out, faulty).findings
-    assert (finding.kind, finding.locations[0].line) == (kind, 2)
+    assert (finding.kind, finding.locations[0].line) == (kind, 3)
     assert mention in finding.message
 
 
@@ -148,6 +149,7 @@ def test_what_cpp_leaves_undefined_is_a_finding(tmp_path, code, faulty, kind, me
         ),
         ("int total;\n__global__ void k(int* out) {\n *out = total;\n}", "`total`, which lies in the host's", "*out"),
         ("struct B { virtual void f() {} };\n__global__ void k(int n) { B b[2]; b[n].f(); }", "virtual", "struct"),
+        ("__global__ void k(int** rows) {\n **rows = 1;\n}", "read from global memory", "= 1"),
         ('__global__ void k() {\n asm("nop");\n}', "inline assembly", "nop"),
     ],
 )

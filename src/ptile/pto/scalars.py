@@ -1,7 +1,7 @@
 """What the reader and the writer both know about scalars."""
 
 from ptile.ir import c_types
-from ptile.ir.c_types import ratio, root, truncated
+from ptile.ir.c_types import root, truncated
 from ptile.ir.expr import Kind, Op, same
 from ptile.isa.control.comm import EVENT, SESSION
 
@@ -15,12 +15,10 @@ def kind_of_type(type: object) -> Kind | None:
 
 
 def unguarded(node: Op) -> Op:
-    """The plain operation, if this is what `ratio`, `truncated` or `root` makes of one."""
+    """The plain operation, if this is what `truncated` or `root` makes of one."""
     inner = node.args[-1]
     if not isinstance(inner, Op):
         return node
-    if (node.name, inner.name) == ("select", "truediv"):
-        return inner if same(node, ratio(*inner.args)) else node
     if inner.name == "select" and node.name in ("int", "sqrt"):
         operand, guarded = (inner.args[1], truncated) if node.name == "int" else (inner.args[2], root)
         return Op(node.name, (operand,), node.kind) if same(node, guarded(operand)) else node

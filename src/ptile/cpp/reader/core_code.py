@@ -130,7 +130,9 @@ class CoreCode:
         self.module, self.debug = ParsedModule(compiled), DebugInfo(compiled, source)
 
     def _subprogram(self, symbol: str) -> str:
-        return str(re.findall(r"!dbg (!\d+)", self.module.heading(symbol))[0])
+        if not (found := re.search(r"!dbg (!\d+)", self.module.heading(symbol))):
+            raise PtileError("syntax", "a kernel has no debug information", "take `nodebug` off it", self._home)
+        return found[1]
 
     def _kernels(self) -> dict[str, str]:
         """The name of each kernel, by its symbol."""

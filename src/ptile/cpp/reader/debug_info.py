@@ -106,9 +106,9 @@ class DebugInfo:
 
     def qualified_name(self, function: str) -> str:
         names, scope = [self.name(function)], self.fields(function).get("scope", "null")
-        while scope != "null" and self._nodes[scope][0] == "DINamespace":
+        while scope != "null" and self._nodes[scope][0] in ("DINamespace", "DICompositeType"):
             names.append(self.fields(scope).get("name", ""))
-            scope = self.fields(scope)["scope"]
+            scope = self.fields(scope).get("scope", "null")
         return "::".join(filter(None, reversed(names)))
 
     def home(self, function: str) -> Location:

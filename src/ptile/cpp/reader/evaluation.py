@@ -270,6 +270,10 @@ class Evaluator:
         if callee in ("@llvm.trap", "@llvm.debugtrap"):
             state.check(False, "operand", "the kernel traps", fix="see why this line is reached")
             return None
+        if callee == "@__assert_fail":
+            text = self.memory.text(self.used(instruction.operands[0])).replace("{", "{{").replace("}", "}}")
+            state.check(False, "operand", f"the assertion `{text}` fails", fix="pass arguments for which it holds")
+            return None
         if ".with.overflow." in callee:
             return arithmetic.with_overflow(state, instruction, *map(self.used, instruction.operands))
         if callee.startswith("@llvm.is.constant"):
@@ -281,6 +285,8 @@ class Evaluator:
         if callee in state.module.functions:
             what = f"the recursion of `{_readable(callee)}`, for which a device has no stack"
             state.refuse(what, "write it as a loop, or as a template")
+        if callee in ("@vprintf", "@puts"):
+            state.refuse("the host's `printf`", "use cce::printf, or TPRINT")
         if callee.startswith(("@__cxa_", "@_Zn", "@malloc")):
             state.refuse("exceptions or a heap, which a device lacks", "use local variables, and return on an error")
         what = f"the function `{_readable(callee)}`, which has no body here"

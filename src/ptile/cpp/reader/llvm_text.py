@@ -136,7 +136,7 @@ def _instruction(module: ParsedModule, text: str, parsed: dict[str, LlvmInstruct
         except PtileError as error:  # an error only if the kernel can reach it
             made = LlvmInstruction("unknown", detail=error.message)
         except ValueError:
-            what = "virtual functions" if "@_ZTV" in operation else "a construct that ptile cannot read"
+            what = "virtual functions" if "@_ZTV" in operation else "this construct"
             made = LlvmInstruction("unknown", detail=what)
         parsed[operation] = made
     flags = made.flags | {"nosanitize"} if "!nosanitize" in attached else made.flags
@@ -165,7 +165,7 @@ class _Line:
 
     def take(self) -> str:
         if len(self._tokens) == 1:
-            raise PtileError("syntax", "a construct that ptile cannot read")
+            raise PtileError("syntax", "this construct")
         return self._tokens.pop()
 
     def accept(self, token: str) -> bool:

@@ -168,6 +168,8 @@ class LiftedMemory:
 
     def _load(self, base: Base, pointer: Datum, type: LlvmType) -> Datum:
         if base.kind != "object":
+            if type.name == "ptr":
+                self._state.refuse("a pointer that is read from global memory", "keep an offset into an argument there")
             dtype = self._element_type(base, type)
             held = f"ui{dtype.bits}" if dtype.kind == "unsigned" and dtype.bits < 64 else held_type(type)
             if (element := self._state.tensor(base, pointer.value, dtype)) is None:
