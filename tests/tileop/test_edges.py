@@ -157,7 +157,7 @@ def test_a_product_over_no_k_is_zero_on_generic_and_refused_on_a_device(target):
 
     launch(kernel, out := np.ones((16, 16), np.float32), 0, target="generic", engine="check")
     assert not out.any()
-    assert "M, K and N are from 1" in str(kernel.check(out, 0, target=target))
+    assert "K is at least 1" in str(kernel.check(out, 0, target=target))
 
 
 @pytest.mark.parametrize("name", ["atan2", "hypot"])

@@ -145,6 +145,7 @@ _MX_RULES = (
         lambda op, a, a_scale, b, b_scale: all_of(
             op.addr(a_scale) == op.addr(a) >> _SCALE_SHIFT, op.addr(b_scale) == op.addr(b) >> _SCALE_SHIFT
         ),
+        inferred=True,
     ),
 )
 _ONE_BIAS_ROW = Rule(

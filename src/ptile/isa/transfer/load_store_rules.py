@@ -56,6 +56,7 @@ def _rule(
     fix: str,
     test: Callable[[Transfer], Value],
     kind: Kind = "operand",
+    inferred: bool = False,
 ) -> Rule:
     """A rule for either direction, on the tiles that are no `ConvTile`."""
 
@@ -64,7 +65,7 @@ def _rule(
         assert isinstance(tile, Tile) and isinstance(tensor, GlobalTensor)
         return bool(tile.spec.conv) or test(Transfer(op, oriented(tensor.view, tile), tile, tile is src))
 
-    return Rule(targets, header, text, fix, holds, kind)
+    return Rule(targets, header, text, fix, holds, kind, inferred)
 
 
 def _steps_forward(t: Transfer) -> Value:
@@ -154,6 +155,7 @@ def _of_both_directions(header: str) -> tuple[Rule, ...]:
             "No stride of the view is negative, because strides go into unsigned fields.",
             'pass an array whose axes run forward, or use target="generic"',
             _steps_forward,
+            inferred=True,
         ),
         _rule(
             A2A3,
@@ -162,6 +164,7 @@ def _of_both_directions(header: str) -> tuple[Rule, ...]:
             "one to the start of the next is unsigned.",
             "move one line at a time, or load one and repeat it with tcolexpand",
             _gaps_are_not_negative,
+            inferred=True,
         ),
         _rule(
             A2A3,
