@@ -31,7 +31,7 @@ from ptile.ir.program import (
     walk,
     with_bodies,
 )
-from ptile.ir.steps import Await, ExpandedCall, Order, Read, Signal
+from ptile.ir.steps import Await, ExpandedCall, Order, Reach, Read, Signal, Step
 from ptile.isa.declare.table import TABLE
 from ptile.machine.enums import Pipe, SyncCoreType
 from ptile.passes.cores import KINDS, PIPES, buffers_of, core_kinds, core_with, has_sections
@@ -148,8 +148,12 @@ class _Turns:
         # The other cores skip these, so their ends of such flags would not pair up
         self._uneven = {order.pipes for stmt in self.owners for order in self._orders(stmt) if len(order.pipes) == 2}
 
+    def _steps(self, stmt: Stmt) -> list[Step]:
+        """Those that a device has. A `Reach` only makes room in ptile's own buffers."""
+        return [s for s in self._expanded[stmt].steps if not isinstance(s, Reach)] if stmt in self._expanded else []
+
     def _worker(self, call: Call) -> CoreKind | None:
-        steps = self._expanded[call].steps if call in self._expanded else ()
+        steps = self._steps(call)
         if call.op == "syncall" and call.arguments["core_type"] == SyncCoreType.Mix:
             return None
         if any(type(step) in (Signal, Await) for step in steps):
@@ -163,7 +167,7 @@ class _Turns:
         return None if unchanging or self._orders(call) else "vector"
 
     def _orders(self, stmt: Stmt) -> list[Order]:
-        steps = self._expanded[stmt].steps if stmt in self._expanded else ()
+        steps = self._steps(stmt)
         orders = [step for step in steps if isinstance(step, Order)]
         return orders if len(orders) == len(steps) else []
 
