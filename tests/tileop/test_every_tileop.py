@@ -47,7 +47,7 @@ def test_against_numpy(name, target, way, seed, tmp_path):
     else:
         report = run.kernel.check(*arguments)
         assert not report.findings, str(report)
-    assert draw.op.called
+    assert draw.op.uses().misses
     run.assert_right(arguments)
 
 

@@ -1,9 +1,9 @@
 """Runs a case in a kernel that has only the flags that a TileOp's caller owes, or with `sync="auto"` none."""
 
+import functools
 import inspect
 import random
 import re
-from unittest.mock import Mock
 
 import ml_dtypes
 import numpy as np
@@ -15,11 +15,16 @@ from tests.support.tileop_cases.drawing import CASES, Draw, Global
 
 
 def drawn(name, target, seed, dtype=None):
-    """A case, and the draw that it came from, whose `op` counts its calls. After seed 0, one in eight is empty."""
+    """A case, and the draw that it came from, whose `op` notes its use. After seed 0, one in eight is empty."""
     recipe, function, chance = CASES[name], getattr(tileop, name), random.Random(f"{name} {target} {seed}")
-    op = Mock(wraps=function)
-    if "tmp" in inspect.signature(function).parameters and chance.random() < 1 / 3:
-        op.side_effect = lambda *given, **options: function(*given, tmp=pt.TileTensor(pt.f32, (16, 512)), **options)
+    gives_tmp = "tmp" in inspect.signature(function).parameters and chance.random() < 1 / 3
+    used = functools.cache(lambda: None)  # a run-time loop may fill a cache, but may not change a counter
+
+    def op(*given, **options):
+        used()
+        return function(*given, **options, **({"tmp": pt.TileTensor(pt.f32, (16, 512))} if gives_tmp else {}))
+
+    op.uses = used.cache_info
     empty = chance.random() < 1 / 8 and recipe.may_be_empty and seed > 0
     rng = np.random.default_rng(chance.getrandbits(32))
     draw = Draw(name, op, target, dtype or chance.choice(recipe.dtypes[target]), rng, empty)
