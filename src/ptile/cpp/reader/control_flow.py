@@ -174,7 +174,11 @@ class FunctionLifter:
         for condition, label in ways:
             if (code := trap_of(self._blocks[label])) is not None:
                 kind, message, fix = _TRAPS.get(code, _TRAPS[1])
-                passed = last.op == "br" and (self.evaluator.datum(last.operands[0]), last.labels.index(label))
+                passed = (
+                    len(last.labels) == 2
+                    and last.op == "br"
+                    and (self.evaluator.datum(last.operands[0]), last.labels.index(label))
+                )
                 if not passed or passed not in self._state.known:
                     self._state.check(negate(condition), kind, message, fix=fix)
                     self._state.known[passed] = True
