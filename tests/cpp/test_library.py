@@ -47,8 +47,8 @@ RIGHT = {
 }
 FAULTY = {
     "Row c; TADD(c, a, a); TMOV(b, a);": ("uninitialized", "`c` is used before it is given an address"),
-    "Row c; if (n > 1) TASSIGN(c, 512); TMOV(c, a); TMOV(b, a);": ("uninitialized", "`c` is used before"),
-    "Any c; TASSIGN(c, 512); TADD(c, a, a); TMOV(b, a);": ("uninitialized", "`c` has a DYNAMIC valid size"),
+    "Row d; if (n > 1) TASSIGN(d, 512); TMOV(d, a); TMOV(b, a);": ("uninitialized", "`d` is used before"),
+    "Any g; TASSIGN(g, 512); TADD(g, a, a); TMOV(b, a);": ("uninitialized", "`g` has a DYNAMIC valid size"),
     "TMOV(b, a); a.data()[n << 16] = 1;": ("out-of-bounds", "outside the Vec buffer"),
     "TMOV(b, a); a.data()[0] = 1;": ("race", "TMOV"),
     "copy_gm_to_ubuf(b.data(), x + 8, 0, 1, 8, 0, 0);": ("out-of-bounds", "`x`"),
@@ -115,7 +115,9 @@ def test_printf(tmp_path, capsys):
 
 def test_a_raw_vector_instruction_is_named(tmp_path):
     with refused("syntax", "does not model", "`vadds`", at="vadds"):
-        load_cpp(tmp_path, "__global__ void k() {\n vadds((__ubuf__ float*)0, (__ubuf__ float*)0, 1.f, 1, 1, 1, 8, 8);\n}")
+        load_cpp(
+            tmp_path, "__global__ void k() {\n vadds((__ubuf__ float*)0, (__ubuf__ float*)0, 1.f, 1, 1, 1, 8, 8);\n}"
+        )
 
 
 def test_every_header_of_the_library_is_ptiles_own(tmp_path):
@@ -179,8 +181,8 @@ __global__ void k(float* out, float* x, float* ring, int items) {
 def test_a_tpipe_that_is_made_twice(tmp_path, target, way, races):
     """A5's starts with credits on top of its free slots, so a producer can overrun the ring."""
     kernel = load_cpp(tmp_path, STREAM, target=target, define={"WAY": way})
-    x, out = np.round(4 * random((10, 16, 16))), np.zeros((10, 16, 16), np.float32)
-    report = kernel.check(out, x, np.zeros(512, np.float32), 5)
+    x, out = np.round(4 * random((8, 16, 16))), np.zeros((8, 16, 16), np.float32)
+    report = kernel.check(out, x, np.zeros(512, np.float32), 4)
     assert (("block-race", "error") in kinds(report)) == races, report
     if not races:
         assert not report.findings

@@ -23,7 +23,7 @@ def families(program: Program) -> dict[int, int]:
 
 
 def loaders(program: Program) -> set[int]:
-    """The tiles of a C++ kernel that are only loaded and padded, and so can only be meant to fill another's bytes.
+    """The tiles of a C++ kernel that are only loaded, set or padded, and so can only be meant to fill another's bytes.
 
     A valid size or a pad value is part of a tile's type there, so kernels make such a tile for a single load.
     """
@@ -32,7 +32,7 @@ def loaders(program: Program) -> set[int]:
     choices, loaded, used = TileChoices(program.body), set[int](), set[int]()
     for call in (stmt for stmt in walk(program.body) if isinstance(stmt, Call)):
         entry = TABLE[call.op]
-        fills = call.op == "tload" or call.op.startswith("tfillpad")
+        fills = call.op in ("tload", "set_value") or call.op.startswith("tfillpad")
         if fills or entry.forms[call.form].pipe != Pipe.S or call.op in ("get_value", "treshape", "tsubview"):
             (loaded if fills else used).update(number for _, tile in tiles_of(call) for number in choices(tile))
     return loaded - used

@@ -102,7 +102,8 @@ def _copy_bursts(scope: CallScope, dst: Any, src: Any, count: Datum, length: Dat
     if isinstance(dst, GlobalTensor):
         message = "ptile does not model a raw copy that adds atomically"
         scope.state.check(scope.read(ATOMIC) == 0, "syntax", message, fix="use TSTORE with AtomicType::AtomicAdd")
-    copy_bursts(dst, src, count.value, length.value)
+    operands = {"dst": dst, "src": src, "count": count.value, "length": length.value}
+    scope.state.builder.call(copy_bursts.name, 0, operands, None)
 
 
 @HANDLERS.of("printf")

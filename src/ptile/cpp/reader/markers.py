@@ -1,8 +1,9 @@
 """The calls by which ptile's headers tell the lifter what a kernel does.
 
 A header describes a call of an instruction with undefined functions, the *markers*, which LLVM must leave in place and
-in order. `begin` opens a list of operands, and `integer`, `real` and `text` add to it. `make` turns the list into one
-operand of the list around it, such as a view. `call` hands the list to an instruction or a built-in, by name.
+in order. `begin` opens a list of operands, and `integer`, `real`, `text`, `enumerator` and `tile` add to it. `make`
+turns the list into one operand of the list around it, such as a view. `call` hands the list to an instruction or a
+built-in, by name.
 """
 
 from collections.abc import Iterable, Sequence
@@ -49,6 +50,7 @@ class Markers:
     def __init__(self, state: LiftState, memory: LiftedMemory) -> None:
         self._scope = CallScope(state, memory)
         self._lists: list[list[Any]] = []
+        self._texts: dict[object, str] = {}
         for key in built_ins.registers(state.module.text):
             self._scope.add_register(key)
 
@@ -59,18 +61,29 @@ class Markers:
         elif marker in ("integer", "real"):
             self._lists[-1].append(data[0])
         elif marker == "text":
-            self._lists[-1].append(scope.memory.text(data[0]))
+            self._lists[-1].append(self._text(data[0]))
+        elif marker == "enumerator":
+            self._lists[-1].append(MAKERS[marker](scope, self._text(data[0]), data[1]))
+        elif marker == "tile":
+            self._lists[-1].append(MAKERS[marker](scope, *data))
         elif marker == "make":
-            made = MAKERS[scope.memory.text(data[0])](scope, *self._lists.pop())
+            made = MAKERS[self._text(data[0])](scope, *self._lists.pop())
             self._lists[-1].append(made)
         elif marker.startswith("call"):
-            name, type = scope.memory.text(data[0]), held_type(instruction.type)
+            name, type = self._text(data[0]), held_type(instruction.type)
             scope.site = instruction.name
             result = for_each_choice(scope, partial(self._handle, name), self._lists.pop())
             return result if isinstance(result, Datum) else Datum(zero(type) if result is None else result, type)
         else:
             return self._in_buffer(instruction, data)
         return None
+
+    def _text(self, pointer: Datum) -> str:
+        if not pointer.is_constant:
+            return self._scope.memory.text(pointer)
+        if (key := (pointer.bases, pointer.value)) not in self._texts:
+            self._texts[key] = self._scope.memory.text(pointer)
+        return self._texts[key]
 
     def _handle(self, name: str, operands: Sequence[Any]) -> Any:
         if name in HANDLERS:

@@ -10,6 +10,8 @@ void __ptile_begin();
 void __ptile_integer(int64_t value);
 void __ptile_real(double value);
 void __ptile_text(const char* text);
+void __ptile_enumerator(const char* type, int64_t value);
+void __ptile_tile(int64_t handle, int64_t unset);
 void __ptile_make(const char* kind);
 int64_t __ptile_call(const char* name);
 double __ptile_call_real(const char* name);
@@ -51,10 +53,7 @@ template <class T> PTILE_INLINE void put(T&& value) {
         if constexpr (count == 4) put(value[2]), put(value[3]);
         __ptile_make("words");
     } else if constexpr (Enumeration<Plain>::name != nullptr) {
-        __ptile_begin();
-        __ptile_text(Enumeration<Plain>::name);
-        __ptile_integer((int64_t)value);
-        __ptile_make("enumerator");
+        __ptile_enumerator(Enumeration<Plain>::name, (int64_t)value);
     } else if constexpr (is_real<Plain>) {
         __ptile_real((double)value);
     } else {

@@ -8,7 +8,7 @@ struct TileHandle {
     static constexpr int64_t ADDRESS = 1, ROWS = 2, COLS = 4;
     int64_t number, unset;
 
-    PTILE_INLINE void ptile_put() const { make("tile", number, unset); }
+    PTILE_INLINE void ptile_put() const { __ptile_tile(number, unset); }
     // The tile, for a call that needs only these of its properties.
     PTILE_INLINE TileHandle needing(int64_t properties) const { return {number, unset & properties}; }
 };
