@@ -6,7 +6,8 @@ import pytest
 from tests.support.common import random, refused
 from tests.support.cpp import load_cpp
 
-TYPES = """using Row = Tile<TileType::Vec, float, 1, 64>; using Any = Tile<TileType::Vec, float, 1, 64, BLayout::RowMajor, 1, -1>;
+TYPES = """using Row = Tile<TileType::Vec, float, 1, 64>;
+using Any = Tile<TileType::Vec, float, 1, 64, BLayout::RowMajor, 1, -1>;
 using View = GlobalTensor<float, TileShape2D<float, 1, 64>, BaseShape2D<float, 1, 64>>;
 """
 X = random(64)
@@ -115,9 +116,7 @@ def test_printf(tmp_path, capsys):
 
 def test_a_raw_vector_instruction_is_named(tmp_path):
     with refused("syntax", "does not model", "`vadds`", at="vadds"):
-        load_cpp(
-            tmp_path, "__global__ void k() {\n vadds((__ubuf__ float*)0, (__ubuf__ float*)0, 1.f, 1, 1, 1, 8, 8);\n}"
-        )
+        load_cpp(tmp_path, "__global__ void k() {\n vadds(0, 0, 1.f, 1, 1, 1, 8, 8);\n}")
 
 
 def test_every_header_of_the_library_is_ptiles_own(tmp_path):
@@ -135,7 +134,8 @@ def test_the_shapes_of_matrices(tmp_path):
     text = """__global__ void k(int64_t* out, int rows, int cols) {
         using Nz = BaseShape2D<half, -1, 64, Layout::NZ>;
         static_assert(Nz::staticStride[1] == -1 && Nz::staticStride[2] == 256);
-        GlobalTensor<half, TileShape2D<half, -1, -1, Layout::NZ>, Nz, Layout::NZ> view(nullptr, {rows, cols}, {rows, cols});
+        using Fractals = TileShape2D<half, -1, -1, Layout::NZ>;
+        GlobalTensor<half, Fractals, Nz, Layout::NZ> view(nullptr, {rows, cols}, {rows, cols});
         view.SetShape<2>(7);
         for (int k = 0; k < 5; ++k) out[k] = view.GetShape(k), out[5 + k] = view.GetStride(k);
     }"""

@@ -39,7 +39,7 @@ constexpr int PTO_RANDOM_KEY_SIZE = 2, PTO_RANDOM_COUNTER_SIZE = 4, SYNCALL_SOFT
 constexpr uint16_t PTO_IDX_0 = 0, PTO_IDX_1 = 1, PTO_IDX_2 = 2, PTO_IDX_3 = 3, PTO_TIME_1 = 1, PTO_TIME_2 = 2, PTO_TIME_4 = 4;
 constexpr uint16_t SYNC_AIC_FLAG = 11, SYNC_AIV_FLAG = 12, SYNC_AIC_AIV_FLAG = 13, SYNC_AIV_ONLY_ALL = 14, SYNC_FLAG_ID_MAX = 16;
 constexpr uint32_t SHIFT_BLOCK_LEN = 4, SHIFT_BLOCK_BYTE = 5, SHIFT_FRACTAL_BYTE = 9, B4_C0_SIZE = 64;
-constexpr uint32_t TMP_UB_OFFSET = 184 << 10, TMP_UB_SIZE = 8 << 10;
+constexpr uint32_t SHIFT_MX_ADDR = 4, VECTOR_REG_WIDTH = 256, TMP_UB_OFFSET = 184 << 10, TMP_UB_SIZE = 8 << 10;
 constexpr uint64_t BLOCK_MAX_PER_REPEAT = 8, MASK_LEN = 64;
 
 using TRandomKey = uint32_t[PTO_RANDOM_KEY_SIZE];
@@ -65,6 +65,7 @@ template <MaskPattern Pattern> constexpr int GetTimesByMask() {
 template <class T, class... Others> constexpr bool isSupportType = (__is_same(T, Others) || ...);
 PTILE_INLINE int32_t CeilDivision(int32_t size, int32_t unit) { return unit ? (size + unit - 1) / unit : 0; }
 PTILE_INLINE uint32_t CeilAlignment(uint32_t size, uint32_t unit) { return unit ? (size + unit - 1) / unit * unit : 0; }
+template <class T> PTILE_INLINE uint64_t GetScaleAddr(T* operand) { return (uint64_t)operand >> SHIFT_MX_ADDR; }
 PTILE_INLINE void SetContinuousMask(unsigned lanes) { set_vector_mask(lanes >= 128 ? -1 : 0, -1); }
 template <class T> PTILE_INLINE void SetFullVecMaskByDType() {}
 

@@ -1,5 +1,6 @@
 // How the cores of a block agree on a slot of a workspace that is shared out by physical core.
-#pragma once
+#ifndef PTILE_TSYNCCVID_H  // `#pragma once` would not do, as this is read under several names
+#define PTILE_TSYNCCVID_H
 #include <pto/pto-inst.hpp>
 
 namespace pto {
@@ -21,3 +22,5 @@ template <int SlotBytes = kCvCommSlotBytes, int Cores = kCvMaxCores> PTILE_INLIN
 }
 
 }  // namespace pto
+
+#endif

@@ -1,5 +1,6 @@
 // A pair of cross-core flags between a producer and a consumer: `flag_id` for data, and the next one for space.
-#pragma once
+#ifndef PTILE_TSYNC_CUSTOM_H  // `#pragma once` would not do, as this is read under several names
+#define PTILE_TSYNC_CUSTOM_H
 #include <ptile/by_name/TSyncCVID.h>
 
 namespace pto {
@@ -33,3 +34,5 @@ private:
 };
 
 }  // namespace pto
+
+#endif
