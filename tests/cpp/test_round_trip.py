@@ -232,7 +232,8 @@ def communicating(out, x):
 
 
 SCENES = {
-    "vector": (ordering, generating, merging, selecting, quantising, modes, communicating),
+    "vector": (ordering, generating, merging, selecting, quantising, communicating),
+    "cube": (modes,),
     "mixed": (signalling,),
 }
 
@@ -249,6 +250,9 @@ def test_the_forms_that_need_more_than_one_call(core, tmp_path):
 def test_every_form_is_tried():
     tried = {name for name, cases in CASES.items() if any(isinstance(case, SingleCall) for case in cases)}
     tried.add("taddrelu-0")  # C++ has no such call
-    for written in (*scenes("vector"), *scenes("mixed"), *(Written(*sample) for sample in SAMPLES.values())):
+    for written in (
+        *(written for core in SCENES for written in scenes(core)),
+        *(Written(*sample) for sample in SAMPLES.values()),
+    ):
         tried |= written.forms
     assert {name for scene in FORMS.values() for name in scene} - tried == set()
