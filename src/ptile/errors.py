@@ -49,11 +49,11 @@ def printable(lines: Iterable[str]) -> str:
 
 @dataclass(frozen=True)
 class Location:
-    """A place in the user's source, and the place that called the function which holds it.
+    """A place in the user's source: its `file` and `line`, and in `caller` the place that called its function.
 
     `column` counts from 1, and is 0 where only the line is known. `function` names the function that holds the place,
-    where the line alone does not say enough: one line of a C++ template belongs to each of its instantiations.
-    `reword` puts the names in a message, which are Python's, into the language of the file.
+    where the line alone does not say enough: one line of a C++ template belongs to each of its instantiations. `reword`
+    puts the names in a message, which are Python's, into the language of the file.
     """
 
     file: str
@@ -68,6 +68,7 @@ class Location:
 
     @property
     def text(self) -> str:
+        """The line of source."""
         return linecache.getline(self.file, self.line).strip()[:_LONGEST_EXCERPT]
 
     def chain(self) -> Iterator[Location]:
@@ -107,7 +108,10 @@ def call_site() -> Location | None:
 
 
 class PtileError(Exception):
-    """Anything wrong with a kernel or its input. `kind` says which class of fault it is."""
+    """The error that ptile raises for anything wrong with a kernel or its input.
+
+    `kind` is the class of fault, `message` says what is wrong, `location` where, and `fix` what to do about it.
+    """
 
     def __init__(self, kind: Kind, message: str, fix: str = "", location: Location | None = None) -> None:
         super().__init__(kind, message)

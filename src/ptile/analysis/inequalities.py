@@ -20,7 +20,7 @@ _MOST_CHOICES = 16
 
 
 @dataclass(eq=False)
-class Symbol(Unknown):
+class ScalarUnknown(Unknown):
     """The value of `expr`. It equals one of its `cases`, if it has any; each of its `facts` is at least 0."""
 
     expr: Value
@@ -29,7 +29,7 @@ class Symbol(Unknown):
     choices: frozenset[int] | None = None
 
 
-Sum: TypeAlias = Polynomial[Symbol]
+Sum: TypeAlias = Polynomial[ScalarUnknown]
 ZERO: Sum = Polynomial.of(0)
 ONE: Sum = Polynomial.of(1)
 
@@ -56,7 +56,7 @@ def value_of(total: Sum) -> Value:
 class Facts:
     """The sums that are at least 0 at some point of a program, each filed under its leading term."""
 
-    filed: Mapping[tuple[Symbol, ...], tuple[Sum, ...]]
+    filed: Mapping[tuple[ScalarUnknown, ...], tuple[Sum, ...]]
 
     def adding(self, facts: Iterable[Sum]) -> Facts:
         new = [fact for fact in facts if fact.varies and fact not in self.filed.get(fact.leading[0], ())]
@@ -96,7 +96,7 @@ class Facts:
         return all(self.lowest(high - low, 0) >= 0 for low, high in itertools.pairwise(sums))
 
 
-class Symbols(Algebra[Symbol]):
+class Symbols(Algebra[ScalarUnknown]):
     """Follows a program's variables, and what its checks and loops imply."""
 
     def __init__(self, bounds: Bounds) -> None:
@@ -112,17 +112,17 @@ class Symbols(Algebra[Symbol]):
         key = value.value.hex() if isinstance(value, Float) else value
         if isinstance(value, Op):
             return self.atom(f"opaque {value.name}", tuple(map(self, value.args)), self.bounds(value), value)
-        return self._atoms.setdefault(key, Polynomial.of(Symbol(self.bounds(value), value)))
+        return self._atoms.setdefault(key, Polynomial.of(ScalarUnknown(self.bounds(value), value)))
 
     def atom(self, name: str, args: tuple[Sum, ...], span: Span, value: Op | None = None) -> Sum:
         if (name, args) not in self._atoms:
             expr = apply(name, *map(value_of, args)) if value is None else value
-            self._atoms[name, args] = _described(Symbol(span, expr, op=name, args=args))
+            self._atoms[name, args] = _described(ScalarUnknown(span, expr, op=name, args=args))
         return self._atoms[name, args]
 
     def forget(self, var: Var, cases: tuple[Sum, ...] = ()) -> Sum:
         """The variable now has a new value, which is one of the cases if any are given."""
-        self.values[var] = Polynomial.of(Symbol(self.bounds(var), var, cases=cases, choices=_choices(cases)))
+        self.values[var] = Polynomial.of(ScalarUnknown(self.bounds(var), var, cases=cases, choices=_choices(cases)))
         return self.values[var]
 
     def know(self, *facts: Sum) -> None:
@@ -145,7 +145,7 @@ def _choices(cases: tuple[Sum, ...]) -> frozenset[int] | None:
     return values if 0 < len(values) <= _MOST_CHOICES and not any(rest.varies for _, rest in parts) else None
 
 
-def _described(atom: Symbol) -> Sum:
+def _described(atom: ScalarUnknown) -> Sum:
     """Gives an operation the cases and facts that follow from what it is."""
     name, args, this = atom.op, atom.args, Polynomial.of(atom)
     divisor = args[-1].constant or 0

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ptile import passes
+from ptile.analysis.intervals import MAX_BLOCKS
 from ptile.errors import PtileError
 from ptile.ir.analysis import written_arrays
 from ptile.ir.program import Program
@@ -29,7 +30,6 @@ if TYPE_CHECKING:
 
 ENGINES = ("native", "reference")
 FORMATS = {"pto": "ptile.pto.writer", "cpp": "ptile.cpp.writer"}  # each one's module, which has `write(export)`
-MAX_BLOCKS = 1 << 31
 _OUT_OF_ORDER = (
     "runs on the reference engine, which is far slower, because a core signals past a wait that holds only one pipe."
     " To keep native speed, signal before you wait."

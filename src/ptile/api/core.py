@@ -37,9 +37,10 @@ from ptile.runtime.scheduler import Request
 
 
 class Core:
-    """Inside `with pt.Core():`, tiles are real and each instruction runs as it is called.
+    """A single core on which instructions run as they are called, for the REPL and for testing one instruction.
 
-    It is for the REPL and for testing one instruction. Arrays stand for global tensors as they are.
+    Inside `with pt.Core():`, tiles hold real data, and a NumPy array can be passed wherever a global tensor is
+    expected.
     """
 
     def __init__(self, target: str = "a2a3", engine: str = "native") -> None:
@@ -58,7 +59,9 @@ class Core:
         active.reset(self._tokens.pop())
 
     def read(self, tile: Tile | TileTensor) -> NDArray[Any]:
-        """A copy of the tile's whole rows x cols, in logical order, or of a TileTensor's whole capacity."""
+        """Returns a copy of the whole tile or TileTensor, not only its valid region, in logical order whatever its
+        layout.
+        """
         if isinstance(tile, TileTensor):
             return self.read(tile.storage).reshape(tile.shape)
         place = self._context.place(tile)
@@ -68,7 +71,7 @@ class Core:
         return values.view(tile.spec.dtype.array)
 
     def write(self, tile: Tile | TileTensor, values: ArrayLike) -> None:
-        """Sets the tile's whole rows x cols, from an array of that shape or from one number."""
+        """Sets the whole tile, from an array of its shape or from one number."""
         storage = tile.storage if isinstance(tile, TileTensor) else tile
         place, dtype, array = self._context.place(storage), storage.spec.dtype, np.asarray(values)
         if array.ndim and array.shape != tile.shape:
@@ -87,7 +90,7 @@ def _only_reads(stmt: Stmt) -> Iterator[Stmt]:
 
 
 class Immediate(Context):
-    """Makes each call a program of its own, which declares the tiles that it uses and runs on lasting buffers."""
+    """The context behind `pt.Core`. It compiles and runs each call as a program of its own, on buffers that persist."""
 
     unplaced = 0
 

@@ -82,7 +82,8 @@ class Kernel(ABC):
         stop_on_nan: bool = False,
         **kwargs: Any,
     ) -> None:
-        """Runs `blocks` blocks, on `threads` threads (by default every core). Outputs are written in place.
+        """Runs the kernel as `blocks` blocks, and writes its outputs in place. By default it uses every CPU core, and
+        `threads` limits that.
 
         `engine="reference"` is the NumPy interpreter. With it, `debug=True` runs the kernel's own Python, so that
         `print(tile)` and `breakpoint()` work in block `debug_block`; and `stop_on_nan=True` raises at the first

@@ -16,7 +16,7 @@ def block_idx() -> Any:
 
 
 def block_num() -> Any:
-    """The `blocks` of the launch."""
+    """The number of blocks in the launch."""
     return current("pt.block_num").identity(program.BLOCK_NUM)
 
 
@@ -26,12 +26,14 @@ def subblock_idx() -> Any:
 
 
 def subblock_num() -> Any:
-    """2 on the vector cores of a kernel with sections, and else 1."""
+    """The number of cores of this kind in the block: 2 on the vector cores of a kernel with sections, and
+    otherwise 1.
+    """
     return current("pt.subblock_num").identity(program.SUBBLOCK_NUM)
 
 
 def target() -> str:
-    """`"a2a3"`, `"a5"` or `"generic"`, at compile time."""
+    """The name of the target, as a compile-time string: `"a2a3"`, `"a5"` or `"generic"`."""
     return current("pt.target").target.name
 
 
@@ -46,7 +48,7 @@ def vector() -> AbstractContextManager[None]:
 
 
 def unroll(*bounds: int) -> tuple[int, ...]:
-    """Takes the arguments of `range`. A loop over the result runs at compile time, and repeats its body."""
+    """Like `range`, but a loop over it is unrolled at compile time. Its bounds must be constants."""
     values = range(*map(operator.index, bounds))
     if values[MAX_STATEMENTS:]:
         message = f"{values} has more than {MAX_STATEMENTS} iterations to unroll"

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ptile.check.byte_maps import Footprint, Offsets, Pattern, rectangle, scattered
-from ptile.check.report import Label
+from ptile.check.report import CitedLine
 from ptile.ir.access import Access
 from ptile.ir.expr import Expr, Value, Var
 from ptile.ir.fifo import Fifo
@@ -79,8 +79,8 @@ class Visit:
         loops = ", ".join(f"{var} = {index}" for var, index in zip(self.site.loops, self.iteration))
         return f"on {self.core}" + (f", with {loops}" if loops else "")
 
-    def label(self, text: str) -> Label:
-        return Label(self.site.stmt.location, f"{text} {self.where}")
+    def label(self, text: str) -> CitedLine:
+        return CitedLine(self.site.stmt.location, f"{text} {self.where}")
 
 
 @dataclass(slots=True, eq=False)
@@ -147,7 +147,7 @@ class MemoryAccess:
         some = f"{count} of " if count < stop - start else ""
         return f"{some}bytes [{start - self.origin}:{stop - self.origin}] of {where}"
 
-    def label(self) -> Label:
+    def label(self) -> CitedLine:
         start, pattern = self.footprint
         extent = self.bytes(start, start + pattern.span, pattern.size)
         what = extent if self.is_global else f"{self.subject}, {extent},"
@@ -161,7 +161,7 @@ class Picks(NamedTuple):
     offsets: Offsets
 
 
-class Operand:
+class PreparedAccess:
     """One access of a step, prepared for finding its bytes quickly."""
 
     def __init__(self, access: Access, mode: Mode, step: Step) -> None:
@@ -193,5 +193,5 @@ class Operand:
         return self._known[1]
 
 
-def operands_of(step: Step) -> list[Operand]:
-    return [Operand(access, mode, step) for access, mode in step.accesses()]
+def operands_of(step: Step) -> list[PreparedAccess]:
+    return [PreparedAccess(access, mode, step) for access, mode in step.accesses()]

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ptile.check.accesses import MemoryAccess, Operand, Picks, Site, Visit, operands_of, sites_of
+from ptile.check.accesses import MemoryAccess, Picks, PreparedAccess, Site, Visit, operands_of, sites_of
 from ptile.check.byte_maps import Footprint
 from ptile.check.contents import Contents, named_after_roots
 from ptile.check.coverage import unwritten
@@ -101,7 +101,7 @@ class Checker:
         self.family, self.loaders = families(launch.program), loaders(launch.program)
         named = [replace(program, tiles=named_after_roots(program.tiles, self.family)) for program in lowered]
         self.sites = {p.core: {site.stmt: site for site in sites_of(p, p.body)} for p in named}
-        self.operands: dict[Step, list[Operand]] = {}
+        self.operands: dict[Step, list[PreparedAccess]] = {}
         self.ranks: dict[int | None, Launch] = dict(enumerate(ranks)) if ranks else {None: launch}
         self.memories = {rank: global_memories(each.arrays()) for rank, each in self.ranks.items()}
         self.arguments, self.words = next(iter(self.memories.values())), Words()

@@ -16,7 +16,7 @@ import numpy as np
 from ptile.check.accesses import MemoryAccess, Picks, Visit
 from ptile.check.byte_maps import Footprint, rectangle
 from ptile.check.handover import Arrangement, arrangement_of, disagreement
-from ptile.check.report import Finding, Findings, Label
+from ptile.check.report import CitedLine, Finding, Findings
 from ptile.check.undefined import DefinedBits, Mask, Undefined, control_of
 from ptile.ir.analysis import variables_in
 from ptile.ir.expr import Var
@@ -191,7 +191,7 @@ class Contents:
             memory.defined.reshape(-1, unit)[footprint.cells(unit)] = 0 if touch.scratch else 0xFF
 
     def _report(
-        self, origin: Origin, visit: Visit, sink: str, label: Label | None = None, mask: Mask | None = None
+        self, origin: Origin, visit: Visit, sink: str, label: CitedLine | None = None, mask: Mask | None = None
     ) -> None:
         read, scratch = origin
 

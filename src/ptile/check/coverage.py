@@ -5,7 +5,7 @@ from collections.abc import Container, Iterator, Sequence
 import numpy as np
 
 from ptile.check.memories import Memory
-from ptile.check.report import Finding, Label
+from ptile.check.report import CitedLine, Finding
 from ptile.errors import Location
 from ptile.ir.arrays import HostArray
 from ptile.ir.program import Body, Call, Program, Stmt, bodies, walk
@@ -61,4 +61,4 @@ def unwritten(name: str, array: HostArray, memory: Memory, origin: int, place: L
     first = tuple(map(int, np.unravel_index(missing.argmax(), missing.shape)))
     message = f"{count} of the {missing.size} elements of the output `{name}` were never written"
     fix = "make the loops cover all of it, with a shorter last tile if need be; or mark it as a workspace"
-    return Finding("uninitialized", message, [Label(place)], fix, [f"the first is {first}"])
+    return Finding("uninitialized", message, [CitedLine(place)], fix, [f"the first is {first}"])

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from ptile.check.accesses import Visit
 from ptile.check.pipes import Pipes, Queue, Token, Wait
-from ptile.check.report import Finding, Findings, Label
+from ptile.check.report import CitedLine, Finding, Findings
 from ptile.ir.steps import Order
 from ptile.machine.enums import Pipe
 from ptile.machine.targets import EVENT_IDS
@@ -124,7 +124,7 @@ class Flags:
 
     def _report(self, message: str, fix: str, pipes: tuple[Pipe, ...], *visits: tuple[Visit, str]) -> None:
         def describe() -> Finding:
-            labels: list[Label] = [visit.label(text) for visit, text in visits]
+            labels: list[CitedLine] = [visit.label(text) for visit, text in visits]
             return Finding("flag", message, labels, fix, pipes=tuple(map(str, pipes)))
 
         self.findings.add(("flag", pipes, *((visit.site.key, text) for visit, text in visits)), describe)

@@ -8,14 +8,14 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
-from ptile.check.accesses import MemoryAccess, Operand
+from ptile.check.accesses import MemoryAccess, PreparedAccess
 from ptile.check.byte_maps import Footprint
 from ptile.check.cross_core import SentSignal
 from ptile.check.memories import Memory
 from ptile.check.pipes import Queue, Token, Wait
 from ptile.check.races import StepAccesses
 from ptile.check.report import Finding
-from ptile.ir.ranks import Communication, Deliver, Far, Join, Notify, Poll, Stage
+from ptile.ir.ranks import AwaitCopies, Communication, Deliver, Far, Notify, Poll, Stage
 from ptile.ir.steps import Mode, Signal
 from ptile.ir.tensor import ArrayParam
 from ptile.machine.enums import Pipe
@@ -73,7 +73,7 @@ class RankObserver:
         watcher = self.watcher
         if isinstance(step, Notify):
             self._notify(step)
-        elif isinstance(step, Join):
+        elif isinstance(step, AwaitCopies):
             wait = Wait(self._copies[self.core.value(step.event)], watcher.visit, ("an asynchronous copy",))
             watcher.pipes.issue(Pipe.S, Queue.acquire, wait)
         elif touches := list(self._touches(step)):
@@ -94,7 +94,7 @@ class RankObserver:
         ends: list[tuple[Far, Mode]] = [] if staged else [(far, "read") for far in step.sources]
         for far, mode in ends + [(far, writing) for far in step.destinations]:
             access, rank = far.access, self._rank(far)
-            base, tile, pattern = Operand(access, mode, step).locate(self.core, None)
+            base, tile, pattern = PreparedAccess(access, mode, step).locate(self.core, None)
             if not pattern or access.space in self.checker.constant:
                 continue
             on_chip = not isinstance(access.space, ArrayParam)

@@ -13,7 +13,7 @@ Severity = Literal["error", "warning"]
 _LISTED = 5  # of the instructions that never ran, in the text
 
 
-class Label(NamedTuple):
+class CitedLine(NamedTuple):
     """A line of source, and its part in a finding."""
 
     location: Location | None
@@ -30,11 +30,15 @@ def _as_dict(location: Location) -> dict[str, Any]:
 
 @dataclass
 class Finding:
-    """One fault. The message describes its first occurrence, and `count` says how often it occurred."""
+    """One fault that the checker found.
+
+    `kind` is its class of fault, and `severity` is `"error"` or `"warning"`. `message` describes its first occurrence,
+    `count` says how often it occurred, and `fix` suggests a change. `pipes` names the pipes that are involved.
+    """
 
     kind: Kind
     message: str
-    labels: list[Label]
+    labels: list[CitedLine]
     fix: str
     notes: list[str] = field(default_factory=list)
     severity: Severity = "error"
@@ -43,16 +47,17 @@ class Finding:
 
     @staticmethod
     def of(error: PtileError, *notes: str) -> Finding:
-        return Finding(error.kind, error.message, [Label(error.location)], error.fix, [*error.details, *notes])
+        return Finding(error.kind, error.message, [CitedLine(error.location)], error.fix, [*error.details, *notes])
 
     @property
     def locations(self) -> list[Location]:
+        """The lines of source that are involved. A race has the earlier access first."""
         return [label.location for label in self.labels if label.location]
 
     def worded(self) -> Finding:
         """With its names in the language of the file."""
         reword = self.locations[0].reword if self.locations else str
-        labels, notes = [Label(place, reword(text)) for place, text in self.labels], list(map(reword, self.notes))
+        labels, notes = [CitedLine(place, reword(text)) for place, text in self.labels], list(map(reword, self.notes))
         return replace(self, message=reword(self.message), labels=labels, fix=reword(self.fix), notes=notes)
 
     def body(self) -> list[str]:
@@ -69,6 +74,7 @@ class Finding:
         return printable([f"{self.severity}[{self.kind}]: {self.message}", *self.body(), *fix])
 
     def to_dict(self) -> dict[str, Any]:
+        """The finding as plain data, as it appears in `Report.to_json`."""
         locations = [_as_dict(location) | {"label": text} for location, text in self.labels if location]
         head = {"kind": self.kind, "severity": self.severity, "message": self.message, "count": self.count}
         return head | {"locations": locations, "pipes": list(self.pipes), "notes": self.notes, "fix": self.fix}
@@ -90,6 +96,7 @@ class Report:
 
     @property
     def errors(self) -> list[Finding]:
+        """The findings that are errors."""
         return [finding for finding in self.findings if finding.severity == "error"]
 
     @property

@@ -42,7 +42,7 @@ def lines_round(elements: Footprint) -> Footprint:
 
 
 @dataclass(slots=True)
-class _Line:
+class _CachedLine:
     """A line in the cache: the access that fetched it, the clock of S at that time, and the stores to it since."""
 
     fetch: MemoryAccess
@@ -55,7 +55,7 @@ class ScalarCache:
 
     def __init__(self, races: Races) -> None:
         self._races = races
-        self._lines: dict[LineName, _Line] = {}
+        self._lines: dict[LineName, _CachedLine] = {}
 
     def run(self, queue: Queue, work: StepAccesses) -> None:
         """A load, or a store, whose first access is then that of its whole line."""
@@ -65,7 +65,7 @@ class ScalarCache:
             touch.polls = False  # it looks at the cache, and not at memory
             self._check_fresh(queue, line, touch)
         else:
-            line = self._lines[name] = _Line(touch, queue.clock)
+            line = self._lines[name] = _CachedLine(touch, queue.clock)
         self._races.run(queue, work)
         if touch.mode != "read":
             line.stores += work.touches
@@ -79,7 +79,7 @@ class ScalarCache:
             for store in line.stores if (line := self._lines.pop(each, None)) else ():
                 store.slot, store.tick = queue.first + queue.flush_slot, queue.tick
 
-    def _check_fresh(self, queue: Queue, line: _Line, touch: MemoryAccess) -> None:
+    def _check_fresh(self, queue: Queue, line: _CachedLine, touch: MemoryAccess) -> None:
         """A write that is not even ordered before this access is left to be reported as a race."""
         for record in touch.memory.history.conflicts(touch):
             old = record.touch

@@ -41,7 +41,7 @@ class Symmetric:
 
 
 class World:
-    """`with World(ranks) as world:` makes that many ranks in this process.
+    """The ranks that run a kernel together. `with World(ranks) as world:` makes that many in this process.
 
     Under `mpiexec` there is one rank for each process instead, whatever `ranks` says. Every process must then call the
     same methods in the same order, and an error that leaves the `with` ends the whole job.

@@ -25,7 +25,10 @@ from ptile.runtime.scheduler import CoreId
 
 @dataclass(frozen=True)
 class LastWrite:
-    """`position` is the row and column within what the instruction moved, and `loops` has the loop variables."""
+    """The result of `Kernel.last_writer`: the `instruction` that last wrote an element, its `location` and its `block`.
+
+    `loops` has the values of the loop variables, and `position` is the element's row and column within what was moved.
+    """
 
     instruction: str
     location: Location | None
@@ -60,7 +63,7 @@ def last_writer(lowered: tuple[Program, ...], launch: Launch, output: Any, index
     loops = {site.stmt: site.loops for program in lowered for site in sites_of(program, program.body)}
     last = None
 
-    class Watcher(Observer):
+    class WriteObserver(Observer):
         def __init__(self, who: CoreId, core: CoreState) -> None:
             super().__init__(core)
             self.who = who
@@ -78,5 +81,5 @@ def last_writer(lowered: tuple[Program, ...], launch: Launch, output: Any, index
                     last = LastWrite(issue.call.op, issue.location, self.who.block, variables, position)
             self.core.execute(step)
 
-    Interpreter(lowered).scheduler(launch, Watcher).run()
+    Interpreter(lowered).scheduler(launch, WriteObserver).run()
     return last

@@ -11,7 +11,7 @@ import numpy as np
 
 from ptile.check.allocated import AllocatedBytes
 from ptile.errors import Location
-from ptile.host.streams import Stream, Use
+from ptile.host.streams import MemoryUse, Stream
 from ptile.machine.layouts import round_up
 
 # A device's addresses mean nothing in the program, so that it faults if it follows one. None is given out twice.
@@ -28,7 +28,7 @@ class Allocation:
     place: Location | None
     contents: AllocatedBytes | None = None
     is_freed: bool = False
-    uses: dict[Stream, list[Use]] = field(default_factory=dict)  # oldest first
+    uses: dict[Stream, list[MemoryUse]] = field(default_factory=dict)  # oldest first
 
     def __str__(self) -> str:
         return f"an allocation of {self.size} bytes" + (f" from {self.place}" if self.place else "")
@@ -38,7 +38,7 @@ class Allocation:
         """Of a host's. A spare page takes what the program writes just past its end, as a heap would."""
         return round_up(self.size, mmap.PAGESIZE) + mmap.PAGESIZE
 
-    def unordered(self, stream: Stream) -> Iterator[Use]:
+    def unordered(self, stream: Stream) -> Iterator[MemoryUse]:
         """The uses that may still be going on when the stream's next operation starts."""
         for uses in self.uses.values():
             for use in reversed(uses):
@@ -46,7 +46,7 @@ class Allocation:
                     break
                 yield use
 
-    def add(self, use: Use, host: Stream) -> None:
+    def add(self, use: MemoryUse, host: Stream) -> None:
         """Forgets what the host has waited for, and what the use repeats, as in a loop."""
         uses = self.uses.setdefault(use.operation.stream, [])
         if uses and host.has_seen(uses[-1].operation):

@@ -6,11 +6,11 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from ptile.check.report import Finding, Label
+from ptile.check.report import CitedLine, Finding
 from ptile.errors import Location, PtileError
 from ptile.host.allocations import Allocation, Allocations
 from ptile.host.channel import Channel
-from ptile.host.streams import Stream, StreamOperation, Use
+from ptile.host.streams import MemoryUse, Stream, StreamOperation
 from ptile.runtime.buffers import Bytes
 
 _ANY_ACCESS = mmap.PROT_READ | mmap.PROT_WRITE
@@ -48,7 +48,7 @@ class Device:
         error, stream.error = stream.error, 0
         return error
 
-    def use(self, allocation: Allocation, use: Use) -> None:
+    def use(self, allocation: Allocation, use: MemoryUse) -> None:
         if not self.checks:
             return
         for earlier in allocation.unordered(use.operation.stream):
@@ -56,7 +56,7 @@ class Device:
                 self.report(self._race(allocation, earlier, use, byte))
         allocation.add(use, self.host)
 
-    def _race(self, allocation: Allocation, earlier: Use, later: Use, byte: int) -> Finding:
+    def _race(self, allocation: Allocation, earlier: MemoryUse, later: MemoryUse, byte: int) -> Finding:
         first, second = earlier.operation, later.operation
         verbs = ("writes" if later.writes else "reads"), ("writing" if earlier.writes else "reading")
         verb = "frees" if "Free" in second.name else verbs[0]
@@ -65,7 +65,10 @@ class Device:
         if second.stream is not self.host:
             message += " on another stream"
             fix = "put them on one stream, or order them with aclrtRecordEvent and aclrtStreamWaitEvent"
-        labels = [Label(first.place, "this only queues the work"), Label(second.place, "nothing has waited for it")]
+        labels = [
+            CitedLine(first.place, "this only queues the work"),
+            CitedLine(second.place, "nothing has waited for it"),
+        ]
         notes = [f"both touch byte {byte} of {allocation}"]
         return Finding("race", message, [label for label in labels if label.location], fix, notes)
 
@@ -90,7 +93,9 @@ class Device:
         byte, operation = address - allocation.address, self.issue("the program", self.host)
         for earlier in allocation.unordered(self.host):
             if earlier.starts[0] <= byte < earlier.stops[0]:
-                finding = self._race(allocation, earlier, Use.of_range(operation, not earlier.writes, byte, 1), byte)
+                finding = self._race(
+                    allocation, earlier, MemoryUse.of_range(operation, not earlier.writes, byte, 1), byte
+                )
                 finding.message = finding.message.replace(" reads ", " uses ")  # a fault does not say which it was
                 self.report(finding)
         allocation.uses.clear()
@@ -113,7 +118,7 @@ class Device:
         if not (allocation and is_live and self.allocations.is_on_device(address) == on_device):
             fix = f"pass what aclrtMalloc{'Host' * (not on_device)} returned, and only once"
             raise PtileError("operand", f"the pointer given to {name} points {self.allocations.describe(address)}", fix)
-        self.use(allocation, Use.of_range(self.issue(name, self.host), True, 0, allocation.size))
+        self.use(allocation, MemoryUse.of_range(self.issue(name, self.host), True, 0, allocation.size))
         if not on_device:
             self._unguard(allocation)
             self.channel.unmap(address, allocation.mapped_size)
@@ -168,7 +173,7 @@ class Device:
         """Gives the bytes' place in their allocation, and lets the channel reach them."""
         start = address - allocation.address if allocation else 0
         if allocation:
-            self.use(allocation, Use.of_range(operation, writes, start, size))
+            self.use(allocation, MemoryUse.of_range(operation, writes, start, size))
             self._unguard(allocation)
         yield slice(start, start + size)
         if allocation and not allocation.contents:
@@ -181,4 +186,4 @@ class Device:
         first = self.allocations.describe(address + int(missing.argmax()))
         notes = [f"{np.count_nonzero(missing)} of {missing.size} bytes are undefined; the first lies {first}"]
         fix = "if the program uses them, write them first: they are zero here, but a device leaves what was there"
-        self.report(Finding("uninitialized", message, [Label(self.place)], fix, notes, "warning"))
+        self.report(Finding("uninitialized", message, [CitedLine(self.place)], fix, notes, "warning"))

@@ -14,7 +14,7 @@ from ptile.errors import PtileError
 from ptile.host.acl import KERNEL_FAULT
 from ptile.host.allocations import Allocation, fresh_bytes
 from ptile.host.device import Device
-from ptile.host.streams import Use
+from ptile.host.streams import MemoryUse
 from ptile.machine import dtypes
 from ptile.runtime.buffers import Bytes
 
@@ -74,7 +74,7 @@ class Launches:
         for allocation in dict.fromkeys(map(self._holder, pointers.values())):
             if allocation and allocation.contents:
                 for writes, starts, stops in allocation.contents.take_accesses():
-                    device.use(allocation, Use(operation, writes, starts, stops))
+                    device.use(allocation, MemoryUse(operation, writes, starts, stops))
 
     def _holder(self, address: int) -> Allocation | None:
         found = self._device.allocations.find(address)

@@ -42,7 +42,7 @@ class StreamOperation(NamedTuple):
     tick: int
 
 
-class Use(NamedTuple):
+class MemoryUse(NamedTuple):
     """An operation reads or writes these runs of an allocation's bytes. The runs ascend."""
 
     operation: StreamOperation
@@ -51,10 +51,10 @@ class Use(NamedTuple):
     stops: Offsets
 
     @staticmethod
-    def of_range(operation: StreamOperation, writes: bool, start: int, size: int) -> Use:
-        return Use(operation, writes, np.array([start]), np.array([start + size]))
+    def of_range(operation: StreamOperation, writes: bool, start: int, size: int) -> MemoryUse:
+        return MemoryUse(operation, writes, np.array([start]), np.array([start + size]))
 
-    def first_conflict(self, other: Use) -> int | None:
+    def first_conflict(self, other: MemoryUse) -> int | None:
         """The first byte that both touch, unless both only read."""
         if not (self.writes or other.writes):
             return None
@@ -63,6 +63,6 @@ class Use(NamedTuple):
         common = np.maximum(self.starts, starts)[starts < self.stops]
         return int(common[0]) if common.size else None
 
-    def covers(self, other: Use) -> bool:
+    def covers(self, other: MemoryUse) -> bool:
         same = np.array_equal(self.starts, other.starts) and np.array_equal(self.stops, other.stops)
         return same and self.writes >= other.writes

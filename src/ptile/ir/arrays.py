@@ -125,7 +125,10 @@ def workspace(array: Any) -> UndefinedArray:
 
 
 def output(array: Any) -> UndefinedArray:
-    """Marks an argument as `workspace` does. It is also an error if the kernel leaves any element of it unwritten."""
+    """Marks an argument as an output, whose contents mean nothing before the launch.
+
+    `check` treats it as it does a `workspace`, and also reports any element that the kernel leaves unwritten.
+    """
     return UndefinedArray(array, "output")
 
 

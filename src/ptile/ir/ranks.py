@@ -106,7 +106,7 @@ class Deliver(Communication):
 
 
 @dataclass(frozen=True, eq=False)
-class Join(Communication):
+class AwaitCopies(Communication):
     """Holds up the core until its asynchronous copies up to number `event` are complete."""
 
     event: Value

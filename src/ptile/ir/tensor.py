@@ -47,7 +47,9 @@ class ArrayParam:
 
 
 class Limit(NamedTuple):
-    """A view's place in the tensor that it was sliced from: its position k along `axis` is `start + k * step` there.
+    """A bound that keeps a slice inside the tensor that it was cut from.
+
+    Position k along the slice's `axis` is position `start + k * step` of that tensor.
 
     `axis` is None once an index has removed the axis. `extent` is the size of that tensor's axis `parent_axis`.
     """
@@ -61,7 +63,9 @@ class Limit(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class View:
-    """`offset` and `strides` count elements of `dtype` from the source's first element.
+    """A strided window on an array: the contents of a `GlobalTensor`.
+
+    `offset` and `strides` count elements of `dtype` from the source's first element.
 
     A view that is `raw` was given its own strides, so the limits alone do not keep it inside the source.
     """
@@ -82,7 +86,8 @@ class View:
 
 
 class GlobalTensor:
-    """A view of up to five dimensions on an array or on another view. `stride` and `offset` count elements.
+    """A tensor in global memory: a view, of up to five dimensions, on an array or on another view. `stride` and
+    `offset` count elements.
 
     `dtype` reinterprets the bytes. Slices and integer indices make views too, and a slice is never clipped: an access
     through one that leaves its tensor is an error.
@@ -121,27 +126,32 @@ class GlobalTensor:
 
     @property
     def dtype(self) -> Any:
+        """The type of the elements."""
         return self.view.dtype.public
 
     @property
     def shape(self) -> tuple[Any, ...]:
+        """The size of each axis. In a kernel, these may be run-time values."""
         return self.view.shape
 
     @property
     def stride(self) -> tuple[Any, ...]:
-        """In elements."""
+        """The step along each axis, in elements."""
         return self.view.strides
 
     @property
     def layout(self) -> Layout:
+        """How the tensor's axes map to the rows and columns of a tile."""
         return self.view.layout
 
     @property
     def ndim(self) -> int:
+        """The number of dimensions."""
         return len(self.view.shape)
 
     @property
     def size(self) -> Any:
+        """The number of elements."""
         return product(self.view.shape)
 
     @property

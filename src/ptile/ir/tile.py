@@ -86,18 +86,22 @@ class Tile:
 
     @property
     def dtype(self) -> Any:
+        """The type of the elements."""
         return self.spec.dtype.public
 
     @property
     def shape(self) -> tuple[int, int]:
+        """The rows and columns that the tile has room for."""
         return self.spec.rows, self.spec.cols
 
     @property
     def loc(self) -> TileType:
+        """The buffer that holds the tile."""
         return self.spec.loc
 
     @property
     def nbytes(self) -> int:
+        """The bytes that the tile takes in its buffer."""
         return self.spec.nbytes
 
     @property

@@ -18,9 +18,8 @@ from ptile.machine.layouts import round_up
 class TileTensor:
     """A tensor of one to five dimensions in the vector buffer.
 
-    `shape` is the capacity, fixed at compile time, and the elements lie densely over it. TileOps work on the `valid`
-    corner, whose extents may be run-time values; `with_valid` gives the same bytes another. Without `addr`, ptile
-    places the tensor.
+    `shape` is the capacity, fixed at compile time, and the elements are stored densely in that shape. TileOps work on
+    the `valid` region at its start, whose extents may be run-time values. Without `addr`, ptile places the tensor.
     """
 
     __slots__ = ("shape", "storage", "valid")
@@ -53,14 +52,17 @@ class TileTensor:
 
     @property
     def dtype(self) -> Any:
+        """The type of the elements."""
         return self.storage.dtype
 
     @property
     def ndim(self) -> int:
+        """The number of dimensions."""
         return len(self.shape)
 
     @property
     def nbytes(self) -> int:
+        """The bytes that the tensor takes in the vector buffer."""
         return self.storage.nbytes
 
     def with_valid(self, *valid: Value) -> TileTensor:
@@ -71,7 +73,9 @@ class TileTensor:
             raise error.at(call_site()) from None
 
     def tile(self, *outer: Value) -> Tile:
-        """The last two axes at these outer indices, as a view. Zeros may precede them, up to three indices in all."""
+        """A tile that views the last two axes, at these indices of the outer axes. Leading zeros may pad the indices to
+        three.
+        """
         try:
             if not self.ndim - 2 <= len(outer) <= MAX_RANK - 2:
                 message = f"tile() is given {len(outer)} indices for {self!r}"

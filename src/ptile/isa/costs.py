@@ -11,7 +11,6 @@ from ptile.machine.dtypes import DType
 
 CLOCK_HZ = 1.85e9
 CORES = {"cube": 24, "vector": 48}  # of an A3; no count is published for A5
-REPEAT = 256  # bytes in one A2A3 repeat, and in one A5 register
 A5_START = 55
 
 

@@ -11,7 +11,7 @@ from ptile.ir.expr import ceil_div
 from ptile.kernels.operands import INDICES, Array, keep_apart, merged, number, operand, output, refuse, shaped, within
 from ptile.kernels.operation import LaunchPlan, Operation, blocks_for
 from ptile.kernels.products import Factor, cube_tile, multiply
-from ptile.kernels.staging import PerRow, Transfer, fitting
+from ptile.kernels.staging import PerRow, Staging, fitting
 from ptile.tileop.loops import split_index
 
 LARGEST_HEAD = 512  # on a device, where sixteen f32 queries of twice this size would fill a side of the cube
@@ -165,7 +165,7 @@ def attend(
     key_columns = Factor(k.dtype, (head, keys), "Right", flipped=True)
     value_rows = Factor(v.dtype, (keys, head), "Right")
     scores, update = cube_tile(pt.f32, (rows, keys), "Acc"), cube_tile(pt.f32, (rows, head), "Acc")
-    softmax, writer = _Softmax(cores.rows, keys, head), Transfer(out.dtype, (cores.rows, head))
+    softmax, writer = _Softmax(cores.rows, keys, head), Staging(out.dtype, (cores.rows, head))
 
     *outer, heads, tokens, _ = q.shape
     grid = (*outer, heads, ceil_div(tokens, rows))

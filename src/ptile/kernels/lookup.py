@@ -6,7 +6,7 @@ from typing import Any
 import ptile as pt
 from ptile.kernels.operands import FLOATS, INDICES, keep_apart, merged, operand, output, refuse, within
 from ptile.kernels.operation import LaunchPlan, Operation, blocks_for
-from ptile.kernels.staging import TILE, Transfer
+from ptile.kernels.staging import TILE, Staging
 from ptile.kernels.tiling import share
 from ptile.machine.dtypes import from_numpy
 from ptile.tileop.loops import split_index
@@ -17,7 +17,7 @@ def gather_rows(out: Any, table: Any, ids: Any) -> None:
     """`ids` has a last axis of size 1."""
     shape, cols, converts = (1, TILE), table.shape[1], out.dtype != table.dtype
     tile = pt.Tile(pt.f32 if converts else table.dtype, shape)
-    reader, writer = [Transfer(x.dtype if converts else pt.f32, shape) for x in (table, out)]
+    reader, writer = [Staging(x.dtype if converts else pt.f32, shape) for x in (table, out)]
     for item in share(math.prod(ids.shape)):
         index = split_index(item, ids.shape[:-1])
         row = ids[*index, 0]

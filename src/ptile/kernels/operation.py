@@ -27,9 +27,9 @@ class LaunchPlan(NamedTuple):
 
 
 class Operation:
-    """A function on whole arrays. Beside its own parameters it takes `target`, `engine` and `threads`.
+    """The type of every function in `ptile.kernels`. Calling one runs a tile kernel on whole NumPy or torch arrays.
 
-    It is made from a function that has the keyword `target` and returns a `LaunchPlan`.
+    Besides its own parameters, it takes `engine` and `threads`, as `Kernel.run` does.
     """
 
     def __init__(self, plan: Callable[..., LaunchPlan]) -> None:
@@ -67,7 +67,7 @@ class Operation:
         return plan.kernel.check(*plan.args, blocks=plan.blocks, target=target)
 
     def profile(self, *args: Any, **options: Any) -> Any:
-        """Runs the operation, and returns its `Profile`."""
+        """Returns the operation's `Profile`."""
         plan, target = self._planned(args, options)
         return plan.kernel.profile(*plan.args, blocks=plan.blocks, target=target)
 

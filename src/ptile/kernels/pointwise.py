@@ -9,7 +9,7 @@ import numpy as np
 import ptile as pt
 from ptile.kernels.operands import Array, broadcast, common_shape, keep_apart, merged, operand, output, refuse
 from ptile.kernels.operation import LaunchPlan, Operation, blocks_for
-from ptile.kernels.staging import Transfer, band_shape
+from ptile.kernels.staging import Staging, band_shape
 from ptile.kernels.tiling import each_tile
 
 # The normal distribution has P(X > a) = exp(-a*a/2) * above(a) / below(a). These polynomials, highest power first, are
@@ -87,7 +87,7 @@ def pointwise(out: Any, a: Any, b: Any, formula: pt.Const, shape: pt.Const) -> N
     """`formula` takes an f32 tile of `a`, and one of `b` if there is a `b`. It leaves its result in the first."""
     sources = [a] if b is None else [a, b]
     tiles = [pt.Tile(pt.f32, shape) for _ in sources]
-    transfers = {dtype: Transfer(dtype, shape) for dtype in dict.fromkeys(x.dtype for x in (out, *sources))}
+    transfers = {dtype: Staging(dtype, shape) for dtype in dict.fromkeys(x.dtype for x in (out, *sources))}
 
     def work(index: Any, rows: slice, col: Any, width: Any) -> None:
         where = (*index, rows, slice(col, col + width))
@@ -145,9 +145,9 @@ def add(a: Any, b: Any, *, out: Any = None, target: str = "generic") -> LaunchPl
 def rotate(out: Any, x: Any, cos: Any, sin: Any, interleaved: pt.Const, shape: pt.Const) -> None:
     """`shape` is that of a tile of angles, each of which turns a pair of elements."""
     first, second, cosine, sine, product = [pt.Tile(pt.f32, shape) for _ in range(5)]
-    angles = Transfer(cos.dtype, shape)
+    angles = Staging(cos.dtype, shape)
     pairs = (shape[0], 2 * shape[1]) if interleaved else shape
-    reader, writer = Transfer(x.dtype, pairs), Transfer(out.dtype, pairs)
+    reader, writer = Staging(x.dtype, pairs), Staging(out.dtype, pairs)
     evens, odds = [pt.Tile(pt.f32, pairs) for _ in range(2)] if interleaved else (first, second)
     half = cos.shape[-1]
 

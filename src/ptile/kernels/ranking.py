@@ -8,7 +8,7 @@ import numpy as np
 import ptile as pt
 from ptile.kernels.operands import keep_apart, merged, operand, output, refuse
 from ptile.kernels.operation import LaunchPlan, Operation, blocks_for
-from ptile.kernels.staging import PerRow, Transfer, fitting
+from ptile.kernels.staging import PerRow, Staging, fitting
 from ptile.kernels.tiling import share
 from ptile.tileop.loops import split_index
 
@@ -61,7 +61,7 @@ class _Ranking:
             pt.tmrgsort(records, runs, 2 * _GROUP)
         pt.set_valid(records, 1, 2 * count)
 
-    def floor(self, reader: Transfer, piece: pt.Tile, row: Any) -> Any:
+    def floor(self, reader: Staging, piece: pt.Tile, row: Any) -> Any:
         """A value that `k` elements reach: the kth of the maxima of each position in the row's whole pieces."""
         records = _records(_PIECE)
         for start in range(0, row.shape[1] - _PIECE + 1, _PIECE):
@@ -102,7 +102,7 @@ def _is_out(peak: Any, floor: Any, bar: Any) -> Any:
 @pt.kernel(target="generic", sync="auto")
 def largest(values: Any, indices: Any, x: Any, capacity: pt.Const) -> None:
     cols, k = x.shape[-1], values.shape[-1]
-    ranking, reader, peaks = _Ranking(capacity, k), Transfer(x.dtype, (1, _PIECE)), PerRow(_PIECE // _GROUP)
+    ranking, reader, peaks = _Ranking(capacity, k), Staging(x.dtype, (1, _PIECE)), PerRow(_PIECE // _GROUP)
     piece, padded = pt.Tile(pt.f32, (1, _PIECE)), pt.Tile(pt.f32, (1, _PIECE), pad="Min")
     groups, best = pt.Tile(pt.f32, (_PIECE // _GROUP, _GROUP)), ranking.best
     pt.treshape(groups, padded)
@@ -134,7 +134,7 @@ def largest(values: Any, indices: Any, x: Any, capacity: pt.Const) -> None:
         if waiting > 0:
             ranking.merge(ranked, waiting)
 
-        Transfer(values.dtype, (1, capacity)).store(values[*index, None], _unpacked(best, pt.f32, "P0101"))
+        Staging(values.dtype, (1, capacity)).store(values[*index, None], _unpacked(best, pt.f32, "P0101"))
         positions = _unpacked(best, pt.i32, "P1010")
         if indices.dtype == pt.i64:
             wide = pt.Tile(pt.i64, (1, capacity), valid=(1, k))

@@ -6,7 +6,7 @@ from typing import Any
 import ptile as pt
 from ptile.kernels.operands import Array, keep_apart, merged, number, operand, output, shaped
 from ptile.kernels.operation import LaunchPlan, Operation, blocks_for
-from ptile.kernels.staging import PerRow, Transfer, band_shape
+from ptile.kernels.staging import PerRow, Staging, band_shape
 from ptile.kernels.tiling import each_tile
 
 _WIDEST = 1 << 16  # the longest row that `generic` keeps in one tile
@@ -26,8 +26,8 @@ class _Bands:
         self.height, self.width = shape
         self.tile, self.squares = pt.Tile(pt.f32, shape), pt.Tile(pt.f32, shape)
         self.scratch = pt.Tile(pt.f32, shape) if pt.target() == "a2a3" else None
-        self.reader = Transfer(x.dtype, shape)
-        self.writer = self.reader if out.dtype == x.dtype else Transfer(out.dtype, shape)
+        self.reader = Staging(x.dtype, shape)
+        self.writer = self.reader if out.dtype == x.dtype else Staging(out.dtype, shape)
         self.partial = PerRow(self.height)
 
     def each(self, work: Callable[["_Band"], None]) -> None:
@@ -105,7 +105,7 @@ def softmax_rows(out: Any, x: Any, shape: pt.Const, streams: pt.Const) -> None:
 
 def _per_column(instruction: Any, vector: Any, bands: _Bands) -> Step:
     """The step that applies a weight or a bias."""
-    reader = Transfer(vector.dtype, (1, bands.width))
+    reader = Staging(vector.dtype, (1, bands.width))
     values = pt.Tile(pt.f32, (1, bands.width))
     if not bands.streams:
         reader.load(values, vector[None])

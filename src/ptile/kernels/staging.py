@@ -19,7 +19,7 @@ def band_shape(cols: int, target: str, widest: int = TILE) -> tuple[int, int]:
     return max(TILE // width, 1), width
 
 
-class Transfer:
+class Staging:
     """Moves f32 tiles from and to a tensor of any float type."""
 
     def __init__(self, dtype: Any, shape: tuple[int, int]) -> None:

@@ -7,6 +7,8 @@ from ptile.errors import PtileError
 
 
 class Choice(StrEnum):
+    """An enumeration whose members equal their names, so that options can be given as strings."""
+
     @staticmethod
     def _generate_next_value_(name: str, *_: Any, **__: Any) -> str:
         return name
@@ -21,6 +23,8 @@ class Choice(StrEnum):
 
 
 class TileType(Choice):
+    """The on-chip buffer that holds a tile."""
+
     Vec = auto()
     Mat = auto()
     Left = auto()
@@ -33,17 +37,23 @@ class TileType(Choice):
 
 
 class BLayout(Choice):
+    """The order of a tile's elements, or of its fractals if it has them."""
+
     RowMajor = auto()
     ColMajor = auto()
 
 
 class SLayout(Choice):
+    """The order of the elements inside a fractal. A `NoneBox` tile has no fractals."""
+
     NoneBox = auto()
     RowMajor = auto()
     ColMajor = auto()
 
 
 class Layout(Choice):
+    """How a tensor in global memory is laid out."""
+
     ND = auto()
     DN = auto()
     NZ = auto()
@@ -63,6 +73,8 @@ class Layout(Choice):
 
 
 class PadValue(Choice):
+    """The value with which the part of a tile outside its valid region is filled."""
+
     Null = auto()
     Zero = auto()
     Max = auto()
@@ -71,6 +83,8 @@ class PadValue(Choice):
 
 
 class CompactMode(Choice):
+    """Whether a tile's fractals are spaced by its shape (`Null`) or by its valid size."""
+
     Null = auto()
     Normal = auto()
     RowPlusOne = auto()
@@ -78,6 +92,8 @@ class CompactMode(Choice):
 
 
 class Pipe(Choice):
+    """One of a core's instruction queues. `ALL` is only for barriers."""
+
     S = auto()
     V = auto()
     M = auto()
@@ -90,6 +106,8 @@ class Pipe(Choice):
 
 
 class RoundMode(Choice):
+    """How `tcvt` rounds."""
+
     CAST_NONE = auto()
     CAST_RINT = auto()
     CAST_ROUND = auto()
@@ -100,21 +118,29 @@ class RoundMode(Choice):
 
 
 class SaturationMode(Choice):
+    """Whether a conversion clamps values that are out of range."""
+
     ON = auto()
     OFF = auto()
 
 
 class Precision(Choice):
+    """Which of a device's two algorithms an instruction uses."""
+
     DEFAULT = auto()
     HIGH_PRECISION = auto()
 
 
 class AtomicType(Choice):
+    """Whether a store replaces what is in global memory or adds to it."""
+
     AtomicNone = auto()
     AtomicAdd = auto()
 
 
 class ReluPreMode(Choice):
+    """Whether ReLU is applied to values as they leave the accumulator."""
+
     NoRelu = auto()
     NormalRelu = auto()
 
@@ -137,13 +163,15 @@ class AccToVecMode(Choice):
 
 
 class SyncCoreType(Choice):
+    """Which cores `syncall` joins: the vector cores, the cube cores, or both."""
+
     AIVOnly = auto()
     AICOnly = auto()
     Mix = auto()
 
 
 class Direction(Choice):
-    """Of a FIFO: cube to vector, the reverse, or both. On A5, only the `_GM` forms go through global memory."""
+    """A FIFO's direction: cube to vector, the reverse, or both. On A5, only the `_GM` forms use global memory."""
 
     DIR_C2V = auto()
     DIR_V2C = auto()
@@ -154,6 +182,8 @@ class Direction(Choice):
 
 
 class TileSplitAxis(Choice):
+    """How a tile in a FIFO is divided between the two vector cores."""
+
     TILE_NO_SPLIT = auto()
     TILE_UP_DOWN = auto()
     TILE_LEFT_RIGHT = auto()
@@ -162,11 +192,15 @@ class TileSplitAxis(Choice):
 
 
 class NotifyOp(Choice):
+    """How `tnotify` changes a signal word."""
+
     AtomicAdd = auto()
     Set = auto()
 
 
 class WaitCmp(Choice):
+    """The comparison that `twait` and `ttest` apply to a signal word."""
+
     EQ = auto()
     NE = auto()
     GT = auto()
@@ -176,28 +210,38 @@ class WaitCmp(Choice):
 
 
 class ReduceOp(Choice):
+    """How `treduce` combines the values of the ranks."""
+
     Sum = auto()
     Max = auto()
     Min = auto()
 
 
 class FillPadMode(Choice):
+    """Whether `tfillpad` copies to a tile of the same shape, pads in place, or copies to a larger tile."""
+
     Normal = auto()
     InPlace = auto()
     Expand = auto()
 
 
 class ScatterAxis(Choice):
+    """The axis along which `tscatter` applies a mask pattern."""
+
     SCATTER_ROW = auto()
     SCATTER_COL = auto()
 
 
 class GatherAxis(Choice):
+    """The axis along which `tgather` applies a mask pattern."""
+
     GATHER_ROW = auto()
     GATHER_COL = auto()
 
 
 class MaskPattern(Choice):
+    """Which of every four elements are selected. The digits read from right to left."""
+
     P0101 = auto()
     P1010 = auto()
     P0001 = auto()
@@ -217,6 +261,8 @@ class MaskPattern(Choice):
 
 
 class CmpMode(Choice):
+    """The comparison of `tcmp` and `tcmps`."""
+
     EQ = auto()
     NE = auto()
     LT = auto()
@@ -226,11 +272,15 @@ class CmpMode(Choice):
 
 
 class Coalesce(Choice):
+    """Whether an index of `mgather` or `mscatter` names a row or an element."""
+
     Row = auto()
     Elem = auto()
 
 
 class GatherOOB(Choice):
+    """What `mgather` does with an index that is out of bounds."""
+
     Undefined = auto()
     Clamp = auto()
     Wrap = auto()
@@ -238,6 +288,8 @@ class GatherOOB(Choice):
 
 
 class ScatterOOB(Choice):
+    """What `mscatter` does with an index that is out of bounds."""
+
     Undefined = auto()
     Skip = auto()
     Clamp = auto()
@@ -245,6 +297,8 @@ class ScatterOOB(Choice):
 
 
 class ScatterAtomicOp(Choice):
+    """How `mscatter` combines a value with the one in global memory."""
+
     NONE = "None"
     Add = auto()
     Max = auto()
@@ -252,11 +306,15 @@ class ScatterAtomicOp(Choice):
 
 
 class ScatterConflict(Choice):
+    """Which value `mscatter` keeps when two indices are equal."""
+
     Last = auto()
     Default = auto()
 
 
 class HistByte(Choice):
+    """Which byte of each element `thistogram` counts."""
+
     BYTE_0 = auto()
     BYTE_1 = auto()
     BYTE_2 = auto()
@@ -264,6 +322,8 @@ class HistByte(Choice):
 
 
 class QuantType(Choice):
+    """The format that `tquant` converts to."""
+
     MXFP8 = auto()
     MXFP4_E2M1 = auto()
     INT8_SYM = auto()
@@ -271,11 +331,15 @@ class QuantType(Choice):
 
 
 class QuantScaleAlg(Choice):
+    """The algorithm by which `tquant` chooses an MX scale."""
+
     OCP = auto()
     NV = auto()
 
 
 class MxQuantAlg(Choice):
+    """An MX format together with the algorithm for its scales."""
+
     OcpMxFp8E4M3 = auto()
     NvMxFp8E4M3 = auto()
     OcpMxFp4E2M1 = auto()
@@ -283,17 +347,23 @@ class MxQuantAlg(Choice):
 
 
 class VecStoreMode(Choice):
+    """The layout that `tquant` prepares its results for. `NZ` also needs `exp_zz`."""
+
     ND = auto()
     NZ = auto()
 
 
 class PrintFormat(Choice):
+    """The width and precision with which `tprint` shows numbers."""
+
     Width8_Precision4 = auto()
     Width8_Precision2 = auto()
     Width10_Precision6 = auto()
 
 
 class SetFmatrixMode(Choice):
+    """Which set of convolution registers `timg2col` uses, and whether it sets them itself (`AUTO`)."""
+
     FMATRIX_A_AUTO = auto()
     FMATRIX_B_AUTO = auto()
     FMATRIX_A_MANUAL = auto()
@@ -301,17 +371,23 @@ class SetFmatrixMode(Choice):
 
 
 class TInsertMode(Choice):
+    """The variants of `tinsert` that split its transfer into two or four."""
+
     SPLIT2 = auto()
     SPLIT4 = auto()
 
 
 class GatherExec(Choice):
+    """Which of a device's units carries out an `mgather`."""
+
     Scalar = auto()
     Simt = auto()
 
 
 class QuantMode(Choice):
-    """What `tpush` makes of an accumulator. A name with V in front quantises by column; F32 ones only convert."""
+    """How `tpush` converts an accumulator. Names that start with V quantise by column, and those with F32
+    only convert.
+    """
 
     NoQuant = auto()
     F322F16 = auto()

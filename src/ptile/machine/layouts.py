@@ -10,6 +10,7 @@ from ptile.machine.enums import BLayout, CompactMode, PadValue, SLayout, TileTyp
 from ptile.machine.targets import BLOCK, Target
 
 MX_GROUP = 32  # elements that share a scale
+FRACTAL_BYTES = 512  # the cube reads its operands in fractals of this size
 LAYOUTS = {
     "ND": (BLayout.RowMajor, SLayout.NoneBox),
     "DN": (BLayout.ColMajor, SLayout.NoneBox),

@@ -10,7 +10,7 @@ from ptile.ir.tensor import ArrayParam
 from ptile.isa import costs
 from ptile.isa.declare.table import TABLE
 from ptile.machine.enums import Pipe, TileType
-from ptile.machine.targets import SECOND_VEC, Target
+from ptile.machine.targets import REPEAT, SECOND_VEC, Target
 from ptile.reference.core import CoreState
 from ptile.reference.scalars import ScalarEvaluator
 
@@ -71,8 +71,8 @@ def _vector(
         if rows <= 0 or cols <= 0:
             return 0, 0, 0
         row_bytes = -(-cols * bits // 8)
-        merged = cols == pitch and not (cost.row_by_row and row_bytes < costs.REPEAT and target.name != "a5")
-        repeats = -(-rows * row_bytes // costs.REPEAT) if merged else rows * -(-row_bytes // costs.REPEAT)
+        merged = cols == pitch and not (cost.row_by_row and row_bytes < REPEAT and target.name != "a5")
+        repeats = -(-rows * row_bytes // REPEAT) if merged else rows * -(-row_bytes // REPEAT)
         if target.name == "a5":
             return 0, costs.A5_START + repeats * (cost.a5 or cost.slope), 0
         return cost.head, repeats * cost.slope + rows * cost.per_row, cost.tail

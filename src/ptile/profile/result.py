@@ -30,7 +30,9 @@ _CAVEATS = {
 
 
 class CycleEntry(NamedTuple):
-    """The cycles that one instruction of the source accounts for, over `times` runs of it."""
+    """A row of a profile: the `cycles` that the `instruction` at `location` accounts for on its `pipe`, over `times`
+    runs.
+    """
 
     location: Location | None
     instruction: str
@@ -64,11 +66,12 @@ def _entries(
 
 
 class Profile:
-    """An estimate of a launch on a device.
+    """The result of `Kernel.profile`: an estimate of how a launch would run on a device. Print it to read it.
 
-    `cycles` is its length, and `busy` gives each pipe's busy share of that, averaged over the cores that use the pipe.
-    `critical_path` has the instructions that set the length, and `stalls` the waits and barriers with the cycles that
-    their pipes stood still, summed over cores. `needless` has the lines whose flags and barriers order nothing.
+    `cycles` is the length of the launch. `busy` gives the share of that time for which each pipe works, averaged over
+    the cores that use the pipe. Three lists hold a `CycleEntry` for each line: `critical_path` has the instructions
+    that determine the length, `stalls` has the waits and barriers at which pipes stood still, and `needless` has the
+    flags and barriers that order nothing.
     """
 
     def __init__(self, recording: Recording, source: Program) -> None:
@@ -103,6 +106,7 @@ class Profile:
 
     @property
     def seconds(self) -> float:
+        """The estimated time of the launch."""
         return self.cycles / costs.CLOCK_HZ
 
     def _heading(self) -> tuple[str, str]:

@@ -18,7 +18,7 @@ _OUTSIDE = {"open", "read_text", "read_bytes", "loadtxt", "fromfile", "globals",
 _INSPECTORS = {"id", "hasattr", "isscalar", "is_", "is_not"}
 
 
-class Use(IntEnum):
+class Dependence(IntEnum):
     """How much of a variable's value a function can depend on."""
 
     TALLY = 0  # nothing: it only counts in it, or appends to it
@@ -29,8 +29,8 @@ class Use(IntEnum):
 class Mentions(NamedTuple):
     """The names in a function and in those that it defines."""
 
-    globals: dict[str, Use]
-    cells: dict[str, Use]
+    globals: dict[str, Dependence]
+    cells: dict[str, Dependence]
     attributes: frozenset[str]
     attributes_read: frozenset[str]
     modules: frozenset[str]
@@ -51,8 +51,8 @@ def _instructions(code: CodeType) -> list[dis.Instruction]:
 
 @lru_cache(maxsize=4096)
 def mentions(code: CodeType) -> Mentions:
-    globals_: dict[str, Use] = {}
-    cells: dict[str, Use] = {}
+    globals_: dict[str, Dependence] = {}
+    cells: dict[str, Dependence] = {}
     modules: set[str] = set()
     read: set[str] = set()
     texts: set[str] = set()
@@ -69,7 +69,7 @@ def mentions(code: CodeType) -> Mentions:
                 modules |= {op.argval, op.argval.partition(".")[0]}
             elif op.opname.endswith(("_GLOBAL", "_NAME", "DEREF")):
                 uses = cells if op.opname.endswith("DEREF") else globals_
-                use = _use(instructions[position + 1 : position + 4]) if "LOAD" in op.opname else Use.TALLY
+                use = _use(instructions[position + 1 : position + 4]) if "LOAD" in op.opname else Dependence.TALLY
                 uses[op.argval] = max(use, uses.get(op.argval, use))
     read |= texts if read & {"getattr", "setattr", "vars", "__dict__"} else set()  # they may be names of attributes
     attributes = frozenset(read).union(*(part.co_names for part in nested(code)))
@@ -77,9 +77,11 @@ def mentions(code: CodeType) -> Mentions:
     return Mentions(globals_, cells, attributes, frozenset(read), frozenset(modules), inspects)
 
 
-def _use(following: list[dis.Instruction]) -> Use:
+def _use(following: list[dis.Instruction]) -> Dependence:
     text = "".join(f"{op.opname} {op.argval if op.opcode in dis.hasname else op.argrepr};" for op in following)
-    return Use.LAYOUT if _MEASURES.match(text) else Use.TALLY if _TALLIES.match(text) else Use.WHOLE
+    return (
+        Dependence.LAYOUT if _MEASURES.match(text) else Dependence.TALLY if _TALLIES.match(text) else Dependence.WHOLE
+    )
 
 
 @lru_cache(maxsize=4096)

@@ -26,7 +26,7 @@ import numpy as np
 from ptile.errors import is_users
 from ptile.ir.tensor import GlobalTensor
 from ptile.ir.tile import Tile
-from ptile.python.bytecode import Use, mentions
+from ptile.python.bytecode import Dependence, mentions
 from ptile.python.source import by_user
 from ptile.python.state import ATOMS, MISSING, Reader, attributes_of, contents, held_by, is_inert, layout_of, readers_of
 from ptile.python.syntax import RUNTIME
@@ -237,7 +237,7 @@ class Snapshot:
         self._names |= found.attributes_read if self._reads_only else found.attributes
         for key, cell in zip(code.co_freevars, function.__closure__ or ()):
             value = contents(cell)
-            if self._follow_variable(value, key, found.cells.get(key, Use.WHOLE)) and id(cell) not in self._own:
+            if self._follow_variable(value, key, found.cells.get(key, Dependence.WHOLE)) and id(cell) not in self._own:
                 self._cells.append((cell, value, key))
         if not users:
             self._follow([vars(function).get("__wrapped__"), vars(function).get("registry")], name)
@@ -258,11 +258,11 @@ class Snapshot:
                 self._bindings.append((sys.modules, key, sys.modules.get(key, MISSING), key))
             self._follow([sys.modules.get(key)], key)
 
-    def _follow_variable(self, value: Any, name: str, use: Use) -> bool:
+    def _follow_variable(self, value: Any, name: str, use: Dependence) -> bool:
         """Returns whether the variable matters."""
-        if use == Use.TALLY and self._reads_only and type(value) in (int, float, list, dict):
+        if use == Dependence.TALLY and self._reads_only and type(value) in (int, float, list, dict):
             return False
-        if use == Use.LAYOUT and isinstance(value, np.ndarray):
+        if use == Dependence.LAYOUT and isinstance(value, np.ndarray):
             self._record(layout_of, value, name)
         elif type(value) not in ATOMS:
             self._pending.append((value, name))

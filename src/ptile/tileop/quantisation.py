@@ -8,7 +8,7 @@ from ptile.ir.expr import Number, Value, ceil_div, same
 from ptile.ir.tile import Tile
 from ptile.ir.tile_tensor import TileTensor, view_tile
 from ptile.machine.dtypes import FLOATS, f4e2m1x2, f32
-from ptile.machine.layouts import round_up
+from ptile.machine.layouts import MX_GROUP, round_up
 from ptile.tileop.conversions import converted
 from ptile.tileop.families import Tmp, broadcasts
 from ptile.tileop.functions import exp
@@ -29,7 +29,6 @@ from ptile.tileop.operands import (
 from ptile.tileop.terms import Term, compute, evaluate
 
 _F32 = frozenset({f32})
-_MX_GROUP = 32
 
 
 def _is_list(parameter: TileTensor, src: TileTensor) -> bool:
@@ -111,23 +110,23 @@ def quant_mx(
     if along < 3:
         refuse(name, f"the groups cannot lie along axis {axis}", "give one of the last two")
     (*outer, height, width), (rows, cols) = padded(src.valid), padded(src.shape)[-2:]
-    groups = (height, ceil_div(width, _MX_GROUP)) if along == 4 else (ceil_div(height, 2 * _MX_GROUP), 2 * width)
+    groups = (height, ceil_div(width, MX_GROUP)) if along == 4 else (ceil_div(height, 2 * MX_GROUP), 2 * width)
     has_valid(name, "dst", dst, src.valid)
     has_valid(name, "exponent", exponent, (*outer, *groups)[-src.ndim :])
     room, is_fp4 = options(name, tmp, dst, exponent, src), element(dst) is f4e2m1x2
 
     def along_rows(part: Callable[..., Tile], *at: Value) -> None:
-        scratch, kind = ScratchPool(room, (1, rows * ceil_div(cols, _MX_GROUP))), "MXFP4_E2M1" if is_fp4 else "MXFP8"
+        scratch, kind = ScratchPool(room, (1, rows * ceil_div(cols, MX_GROUP))), "MXFP4_E2M1" if is_fp4 else "MXFP8"
         tiles = [part(x, at) for x in (dst, src, exponent)]
         step(pt.tquant, *tiles, scratch(dtype), scratch(dtype), quant_type=kind, scale_alg=algorithm)
 
     def down_columns(*at: Value) -> None:
         """A device takes the shapes of the other tiles from that of the source."""
-        shape = round_up(rows, 2 * _MX_GROUP), round_up(cols, _MX_GROUP)
+        shape = round_up(rows, 2 * MX_GROUP), round_up(cols, MX_GROUP)
         scratch = ScratchPool(room, shape, (height, width))
         values, codes = scratch(dtype), scratch(element(dst))
-        zipped = scratch(element(exponent), (shape[0] // (2 * _MX_GROUP), 2 * shape[1]), groups)
-        spare = [scratch(dtype, (shape[0] // _MX_GROUP, shape[1])) for _ in (0, 1)]
+        zipped = scratch(element(exponent), (shape[0] // (2 * MX_GROUP), 2 * shape[1]), groups)
+        spare = [scratch(dtype, (shape[0] // MX_GROUP, shape[1])) for _ in (0, 1)]
         kind = algorithm.title() + ("MxFp4E2M1" if is_fp4 else "MxFp8E4M3")
         step(copy, values, plane(src, at))
         step(pt.tquant, codes, values, zipped, *spare, mx_alg=kind, grp_axis=0, interleave=True)

@@ -12,11 +12,11 @@ from ptile.check.fast.structs import (
     RELEASE,
     SET,
     WAIT,
-    Core,
     Flag,
     Judge,
+    JudgedCore,
     PipeState,
-    Source,
+    RecordSite,
     allocate,
     clear,
     copy,
@@ -30,7 +30,7 @@ S = NUMBERS[Pipe.S]
 PIPES = NUMBERS[Pipe.SDMA]  # those before it are the pipes that flags reach
 
 
-def reset_pipes(judge: Judge, core: Core) -> None:
+def reset_pipes(judge: Judge, core: JudgedCore) -> None:
     if not core.pipes:
         core.pipes, core.flags = allocate(judge, PIPES), allocate(judge, judge.flag_count)
         for number in range(PIPES):
@@ -47,7 +47,7 @@ def reset_pipes(judge: Judge, core: Core) -> None:
             clear(core.flags[number].sent, judge.slots + 1)
 
 
-def follows(judge: Judge, core: Core, clock: Array[int], slot: int, tick: int) -> bool:
+def follows(judge: Judge, core: JudgedCore, clock: Array[int], slot: int, tick: int) -> bool:
     """Whether that work is complete by this clock of the core's. The slot counts over all blocks."""
     near, meeting = slot - core.first, clock[judge.slots]
     if near >= 0 and near < judge.slots and clock[near] >= tick:
@@ -55,13 +55,13 @@ def follows(judge: Judge, core: Core, clock: Array[int], slot: int, tick: int) -
     return meeting > max(judge.meetings - KEPT_MEETINGS, 0) and judge.far[meeting % KEPT_MEETINGS][slot] >= tick
 
 
-def join(judge: Judge, core: Core, pipe: PipeState, clock: Array[int]) -> None:
+def join(judge: Judge, core: JudgedCore, pipe: PipeState, clock: Array[int]) -> None:
     for k in range(judge.slots + 1):
         pipe.clock[k] = max(pipe.clock[k], clock[k])
     core.scalar_changes += pipe is core.pipes[S]
 
 
-def issue(judge: Judge, core: Core, number: int) -> PipeState:
+def issue(judge: Judge, core: JudgedCore, number: int) -> PipeState:
     """S hands work to a pipe, which so follows all that S has waited for."""
     pipe = core.pipes[number]
     if number != S and pipe.issued_after != core.scalar_changes:
@@ -70,7 +70,7 @@ def issue(judge: Judge, core: Core, number: int) -> PipeState:
     return pipe
 
 
-def start(core: Core, pipe: PipeState, writes: bool) -> int:
+def start(core: JudgedCore, pipe: PipeState, writes: bool) -> int:
     """Starts a piece of work, and returns its slot among all blocks'."""
     pipe.ticks += 1
     if not writes and pipe.own_slot != pipe.write_slot:
@@ -79,7 +79,7 @@ def start(core: Core, pipe: PipeState, writes: bool) -> int:
     return core.first + (pipe.write_slot if writes else pipe.own_slot)
 
 
-def complete(judge: Judge, core: Core, pipe: PipeState, clock: Array[int]) -> None:
+def complete(judge: Judge, core: JudgedCore, pipe: PipeState, clock: Array[int]) -> None:
     """Sets a clock to the pipe's, once all its work so far is complete."""
     copy(clock, pipe.clock, judge.slots + 1)
     clock[pipe.write_slot] = pipe.ticks
@@ -87,25 +87,25 @@ def complete(judge: Judge, core: Core, pipe: PipeState, clock: Array[int]) -> No
         clock[core.number * SLOTS + FLUSHES] = pipe.ticks
 
 
-def barrier(judge: Judge, core: Core, number: int) -> None:
+def barrier(judge: Judge, core: JudgedCore, number: int) -> None:
     pipe = issue(judge, core, number)
     complete(judge, core, pipe, pipe.clock)
     core.scalar_changes += number == S
 
 
-def fence(core: Core) -> None:
+def fence(core: JudgedCore) -> None:
     scalar = core.pipes[S]
     scalar.clock[core.number * SLOTS + FLUSHES] = scalar.ticks
     core.scalar_changes += 1
 
 
-def drain(judge: Judge, core: Core) -> None:
+def drain(judge: Judge, core: JudgedCore) -> None:
     for number in range(PIPES):
         complete(judge, core, core.pipes[number], judge.letter)
         join(judge, core, core.pipes[S], judge.letter)
 
 
-def order(judge: Judge, core: Core, source: Source, number: int) -> None:
+def order(judge: Judge, core: JudgedCore, source: RecordSite, number: int) -> None:
     """An action on a flag or a buffer token."""
     assert number >= 0 and number < source.ids, "an id is out of range"
     flag, kind = core.flags[source.first_flag + number], source.kind
@@ -131,12 +131,12 @@ def order(judge: Judge, core: Core, source: Source, number: int) -> None:
             join(judge, core, issue(judge, core, source.second_pipe), flag.sent)
 
 
-def send(judge: Judge, core: Core, number: int) -> None:
+def send(judge: Judge, core: JudgedCore, number: int) -> None:
     """Leaves in `letter` the clock of a signal from this pipe."""
     complete(judge, core, issue(judge, core, number), judge.letter)
 
 
-def receive(judge: Judge, core: Core, number: int, counted: int) -> None:
+def receive(judge: Judge, core: JudgedCore, number: int, counted: int) -> None:
     """The pipe waits for the clock in `letter`. A `counted` wait is a piece of work, and leaves its tick there."""
     pipe = issue(judge, core, number)
     join(judge, core, pipe, judge.letter)

@@ -16,13 +16,13 @@ from ptile.check.fast.structs import (
     MODES,
     READ,
     WRITE,
-    Core,
     Judge,
+    JudgedCore,
     Part,
     PipeState,
     Plan,
+    RecordSite,
     Segment,
-    Source,
     Tally,
     Use,
     allocate,
@@ -40,7 +40,7 @@ _HASH_FACTOR = 0x9E3779B1
 _M, _FIX = NUMBERS[Pipe.M], NUMBERS[Pipe.FIX]
 
 
-def read_records(judge: Judge, core: Core, end: int) -> None:
+def read_records(judge: Judge, core: JudgedCore, end: int) -> None:
     while cast(int, judge.record) < end:
         source, values = judge.sources[judge.record[0]], judge.record[1:]
         kind = source.kind
@@ -64,7 +64,7 @@ def read_records(judge: Judge, core: Core, end: int) -> None:
         judge.record = values[source.length :]
 
 
-def _begin(judge: Judge, core: Core, block: int) -> None:
+def _begin(judge: Judge, core: JudgedCore, block: int) -> None:
     """A block's first core starts before the others, and finds the buffers undefined."""
     core.first, core.items = block * judge.slots, core.items or allocate(judge, judge.ring_count + 1)
     clear(core.items, judge.ring_count + 1)
@@ -74,7 +74,7 @@ def _begin(judge: Judge, core: Core, block: int) -> None:
         shadow.reset(judge, core.spaces[space])
 
 
-def _order(judge: Judge, core: Core, source: Source, number: int) -> None:
+def _order(judge: Judge, core: JudgedCore, source: RecordSite, number: int) -> None:
     if source.kind == structs.BARRIER:
         clocks.barrier(judge, core, source.pipe)
     elif source.kind == structs.DRAIN:
@@ -85,7 +85,7 @@ def _order(judge: Judge, core: Core, source: Source, number: int) -> None:
         clocks.order(judge, core, source, number)
 
 
-def _bucket(source: Source, key: Array[int]) -> int:
+def _bucket(source: RecordSite, key: Array[int]) -> int:
     mixed = cast(int, source)
     for k in range(source.key_length):
         mixed = (mixed ^ mixed >> 29) * _HASH_FACTOR + key[k]
@@ -98,7 +98,7 @@ def add_plan(judge: Judge, plan: Plan) -> None:
     judge.plans[bucket] = plan
 
 
-def _find_plan(judge: Judge, source: Source, key: Array[int]) -> Plan:
+def _find_plan(judge: Judge, source: RecordSite, key: Array[int]) -> Plan:
     if source.key_length < 0:
         return judge.given_plan
     plan = judge.plans[_bucket(source, key)]
@@ -112,13 +112,13 @@ def _find_plan(judge: Judge, source: Source, key: Array[int]) -> Plan:
     return plan
 
 
-def _first_byte(judge: Judge, core: Core, part: Part, values: Array[int]) -> int:
+def _first_byte(judge: Judge, core: JudgedCore, part: Part, values: Array[int]) -> int:
     first = judge.origins[part.space] + values[part.base_at] + part.lead
     assert first >= 0 and first <= core.spaces[part.space].size - part.span, "an access is out of bounds"
     return first - first % CACHE_LINE if part.mode == LINE else first
 
 
-def _work(judge: Judge, core: Core, source: Source, values: Array[int]) -> None:
+def _work(judge: Judge, core: JudgedCore, source: RecordSite, values: Array[int]) -> None:
     plan = _find_plan(judge, source, values)
     assert plan, NEEDS_PLAN
     if plan.part_count:
@@ -133,7 +133,7 @@ def _work(judge: Judge, core: Core, source: Source, values: Array[int]) -> None:
 # Examining a step
 
 
-def _examine(judge: Judge, core: Core, pipe: PipeState, plan: Plan, values: Array[int]) -> None:
+def _examine(judge: Judge, core: JudgedCore, pipe: PipeState, plan: Plan, values: Array[int]) -> None:
     source, last = plan.source, plan.parts[plan.part_count - 1]
     judge.question_length, judge.overlaps = 0, False
     for k in range(plan.part_count if source.phased else 0):
@@ -157,7 +157,7 @@ def _examine(judge: Judge, core: Core, pipe: PipeState, plan: Plan, values: Arra
             judge.overlaps |= shared and first < written + last.span and written < first + part.span and not in_place
 
 
-def _meet_unit_flags(judge: Judge, core: Core, number: int, part: Part, first: int) -> None:
+def _meet_unit_flags(judge: Judge, core: JudgedCore, number: int, part: Part, first: int) -> None:
     """The pipe follows each `Final` instruction of the other pipe that this access conflicts with."""
     pipe, other, latest = core.pipes[number], core.pipes[_M + _FIX - number], 0
     for run in range(part.run_count):
@@ -176,7 +176,9 @@ def _meet_unit_flags(judge: Judge, core: Core, number: int, part: Part, first: i
     pipe.clock[other.write_slot] = max(pipe.clock[other.write_slot], latest)
 
 
-def _examine_part(judge: Judge, core: Core, pipe: PipeState, clock: Array[int], plan: Plan, k: int, first: int) -> None:
+def _examine_part(
+    judge: Judge, core: JudgedCore, pipe: PipeState, clock: Array[int], plan: Plan, k: int, first: int
+) -> None:
     part = plan.parts[k]
     memory, conflicts = core.spaces[part.space], judge.conflicts[part.mode]
     first_serial = first_author = 0
@@ -199,7 +201,7 @@ def _examine_part(judge: Judge, core: Core, pipe: PipeState, clock: Array[int], 
             byte = segment.stop
 
 
-def _needs_no_order(core: Core, pipe: PipeState, use: Use, part: Part, first: int) -> bool:
+def _needs_no_order(core: JudgedCore, pipe: PipeState, use: Use, part: Part, first: int) -> bool:
     if use.owner != core.first + pipe.own_slot:
         return False
     if pipe.in_order or use.during == core.visit or (use.hidden and part.is_hidden):
@@ -214,7 +216,7 @@ def _fits(wanted: Array[int], written: Array[int]) -> bool:
     return True
 
 
-def _read_contents(judge: Judge, core: Core, plan: Plan, k: int, first: int, segment: Segment) -> None:
+def _read_contents(judge: Judge, core: JudgedCore, plan: Plan, k: int, first: int, segment: Segment) -> None:
     part, family = plan.parts[k], plan.parts[k].tile_family
     if family and segment.family != family and shadow.includes(segment.writers, family):
         _count_clobber(judge, core, plan.source.place, segment.written_at)
@@ -232,7 +234,7 @@ def _read_contents(judge: Judge, core: Core, plan: Plan, k: int, first: int, seg
         judge.question_length += 3
 
 
-def _count_clobber(judge: Judge, core: Core, reader: int, writer: int) -> None:
+def _count_clobber(judge: Judge, core: JudgedCore, reader: int, writer: int) -> None:
     tally = judge.tallies[reader]
     while tally and tally.writer != writer:
         tally = tally.next
@@ -245,7 +247,7 @@ def _count_clobber(judge: Judge, core: Core, reader: int, writer: int) -> None:
 # Applying a step
 
 
-def _apply(judge: Judge, core: Core, pipe: PipeState, plan: Plan, values: Array[int]) -> None:
+def _apply(judge: Judge, core: JudgedCore, pipe: PipeState, plan: Plan, values: Array[int]) -> None:
     source, use = plan.source, judge.model_use
     writes = plan.parts[plan.part_count - 1].mode != READ
     use.slot = clocks.start(core, pipe, writes)
@@ -269,7 +271,9 @@ def _apply(judge: Judge, core: Core, pipe: PipeState, plan: Plan, values: Array[
                 segment.undefined, byte = True, segment.stop
 
 
-def _apply_run(judge: Judge, core: Core, pipe: PipeState, source: Source, part: Part, byte: int, stop: int) -> None:
+def _apply_run(
+    judge: Judge, core: JudgedCore, pipe: PipeState, source: RecordSite, part: Part, byte: int, stop: int
+) -> None:
     memory, previous = core.spaces[part.space], NULL
     while byte < stop:
         segment = shadow.cut(judge, memory, byte, stop)

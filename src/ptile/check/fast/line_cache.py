@@ -5,7 +5,7 @@ from __future__ import annotations
 from ptile.check.accesses import UNFLUSHED
 from ptile.check.fast.clocks import S
 from ptile.check.fast.shadow import cut
-from ptile.check.fast.structs import MODES, READ, CacheLine, Core, Judge, Shadow, allocate, copy
+from ptile.check.fast.structs import MODES, READ, CacheLine, Judge, JudgedCore, Shadow, allocate, copy
 from ptile.check.pipes import FLUSHES, SLOTS
 from ptile.machine.targets import CACHE_LINE
 from ptile.native.subset import NULL
@@ -14,7 +14,7 @@ _BUCKETS = 256
 _MOST_LINES = 1 << 17
 
 
-def fetch(judge: Judge, core: Core, memory: Shadow, byte: int) -> CacheLine:
+def fetch(judge: Judge, core: JudgedCore, memory: Shadow, byte: int) -> CacheLine:
     """The line that holds a byte, which is fetched now unless the cache has it."""
     if not core.lines:
         core.lines = allocate(judge, _BUCKETS)
@@ -33,7 +33,7 @@ def fetch(judge: Judge, core: Core, memory: Shadow, byte: int) -> CacheLine:
     return line
 
 
-def _write_back(judge: Judge, core: Core, line: CacheLine) -> None:
+def _write_back(judge: Judge, core: JudgedCore, line: CacheLine) -> None:
     """The core's stores to the line get the time of this flush."""
     scalar, byte = core.pipes[S], line.first_byte
     while byte < line.first_byte + CACHE_LINE:
@@ -47,7 +47,7 @@ def _write_back(judge: Judge, core: Core, line: CacheLine) -> None:
         byte = segment.stop
 
 
-def _drop_lines(judge: Judge, core: Core, bucket: int, memory: Shadow, first: int, writes_back: bool) -> None:
+def _drop_lines(judge: Judge, core: JudgedCore, bucket: int, memory: Shadow, first: int, writes_back: bool) -> None:
     """One line of a bucket, or without a memory all of them."""
     line, core.lines[bucket] = core.lines[bucket], NULL
     while line:
@@ -61,13 +61,13 @@ def _drop_lines(judge: Judge, core: Core, bucket: int, memory: Shadow, first: in
         line = following
 
 
-def flush_line(judge: Judge, core: Core, memory: Shadow, byte: int) -> None:
+def flush_line(judge: Judge, core: JudgedCore, memory: Shadow, byte: int) -> None:
     core.pipes[S].ticks += 1
     if core.line_count and byte >= 0:
         _drop_lines(judge, core, byte // CACHE_LINE % _BUCKETS, memory, byte - byte % CACHE_LINE, True)
 
 
-def drop_all(judge: Judge, core: Core, writes_back: bool) -> None:
+def drop_all(judge: Judge, core: JudgedCore, writes_back: bool) -> None:
     core.pipes[S].ticks += writes_back
     for bucket in range(_BUCKETS if core.line_count else 0):
         _drop_lines(judge, core, bucket, NULL, 0, writes_back)

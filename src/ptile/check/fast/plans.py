@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ptile.check.accesses import MemoryAccess, Operand, Picks, Visit
+from ptile.check.accesses import MemoryAccess, Picks, PreparedAccess, Visit
 from ptile.check.byte_maps import Footprint, Offsets, Pattern, scattered
 from ptile.check.fast import structs
 from ptile.check.fast.judge import PLAN_BUCKETS
@@ -56,13 +56,13 @@ class StepPlan(NamedTuple):
 
 
 class Plans:
-    """For all the launches of one kernel. `table` is the judge's hash table, and `sources` its `Source`s."""
+    """For all the launches of one kernel. `table` is the judge's hash table, and `sources` its `RecordSite`s."""
 
     def __init__(self, logging: LoggingPrograms, program: Program) -> None:
         self._logging, self._arena = logging, Arena()
         self._family, self._loaders = families(program), loaders(program)
         self.table = self._arena.words(np.zeros(PLAN_BUCKETS))
-        self._addresses = [self._arena.new(structs.Source, **source.fields) for source in logging.sources]
+        self._addresses = [self._arena.new(structs.RecordSite, **source.fields) for source in logging.sources]
         self.sources = self._arena.words(self._addresses)
         self._kept: dict[int, StepPlan] = {}
         self._answers: dict[Hashable, int] = {}
@@ -172,7 +172,7 @@ def _touches(source: LogSource, core: CoreState, picks: Picks | None) -> list[Me
     step, visit = source.template.step, Visit(source.site, CoreId(0, source.site.program.core), [])
     touches = []
     for (access, mode), tile in zip(source.template.operands, source.template.tiles):
-        if pattern := Operand(access, mode, step).pattern(core, picks):
+        if pattern := PreparedAccess(access, mode, step).pattern(core, picks):
             number, footprint = None if tile is None else core.value(tile), Footprint(pattern.first, pattern)
             touches.append(MemoryAccess(visit, access, mode, isinstance(step, Scratch), number, None, 0, footprint))
         elif mode != "read" and not isinstance(step, Indexed) and len(step.writes) == 1:

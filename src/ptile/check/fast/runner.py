@@ -145,7 +145,9 @@ class Judging:
             own = buffers | {TileType.Vec: buffers[SECOND_VEC]} if who.subblock else buffers
             cores.append(
                 self._arena.new(
-                    structs.Core, number=who.number, spaces=self._arena.words([*own.values(), *self.shadows.values()])
+                    structs.JudgedCore,
+                    number=who.number,
+                    spaces=self._arena.words([*own.values(), *self.shadows.values()]),
                 )
             )
         return cores

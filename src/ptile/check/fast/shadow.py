@@ -6,7 +6,19 @@ So an access costs by its runs of bytes and its pages, and a launch needs memory
 from __future__ import annotations
 
 from ptile.check.fast.clocks import follows
-from ptile.check.fast.structs import MODES, Core, Judge, PipeState, Segment, Shadow, Use, Writers, allocate, clear, copy
+from ptile.check.fast.structs import (
+    MODES,
+    Judge,
+    JudgedCore,
+    PipeState,
+    Segment,
+    Shadow,
+    Use,
+    Writers,
+    allocate,
+    clear,
+    copy,
+)
 from ptile.native.subset import NULL, Array
 
 _PAGE_BITS = 13
@@ -37,7 +49,7 @@ def forget_uses(judge: Judge, segment: Segment) -> None:
             segment.uses[mode] = _drop_use(judge, segment.uses[mode])
 
 
-def remember(judge: Judge, core: Core, pipe: PipeState, head: Use, new: Use) -> Use:
+def remember(judge: Judge, core: JudgedCore, pipe: PipeState, head: Use, new: Use) -> Use:
     """Puts a copy of a use before a list, which is returned.
 
     Whatever follows the new use also follows those that its pipe does, so they go. Earlier ones of the same slot become

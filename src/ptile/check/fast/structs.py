@@ -21,7 +21,7 @@ NEVER, UNLESS_IN_PLACE, IF_OVERLAPPING = range(3)
 _CHUNK = 1 << 17  # words
 
 
-class Source(Struct):
+class RecordSite(Struct):
     """A place in a program that writes records. A record is the number of its source, and then `length` values.
 
     The first record of an instruction `opens` a visit. `place` numbers the instruction's line. For an `Order`,
@@ -47,7 +47,7 @@ class Plan(Struct):
     """The accesses of a step that has certain shapes."""
 
     next: Plan
-    source: Source
+    source: RecordSite
     parts: Array[Part]
     part_count: int
     key: Tail[int]
@@ -155,7 +155,7 @@ class CacheLine(Struct):
     fetched: Tail[int]
 
 
-class Core(Struct):
+class JudgedCore(Struct):
     """`first` is its block's first slot among all blocks', and `number` its place in the block."""
 
     number: int
@@ -184,7 +184,7 @@ class Tally(Struct):
 class Judge(Struct):
     """One launch. A clock has `slots` ticks for its block, and then the number of the last meeting that it knows."""
 
-    sources: Array[Source]
+    sources: Array[RecordSite]
     plans: Array[Plan]
     conflicts: Array[int]  # for each mode, a bit for each mode that it must be ordered with
     origins: Array[int]
@@ -216,7 +216,7 @@ class Judge(Struct):
     room: int  # words that may yet be taken from the system
 
 
-STRUCTS = (Source, Plan, Part, Use, Writers, Segment, Shadow, PipeState, Flag, CacheLine, Core, Tally, Judge)
+STRUCTS = (RecordSite, Plan, Part, Use, Writers, Segment, Shadow, PipeState, Flag, CacheLine, JudgedCore, Tally, Judge)
 
 
 def allocate(judge: Judge, count: int) -> Any:

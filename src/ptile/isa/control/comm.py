@@ -6,7 +6,7 @@ from dataclasses import replace
 from ptile.ir.access import Access
 from ptile.ir.expr import Value, all_of, any_of, ceil_div, maximum, pick, same
 from ptile.ir.formulas import Formula
-from ptile.ir.ranks import RANK_PITCH, Deliver, Far, Group, Join, Notify, Poll, Stage
+from ptile.ir.ranks import RANK_PITCH, AwaitCopies, Deliver, Far, Group, Notify, Poll, Stage
 from ptile.ir.steps import FOLDS, Fold, Order
 from ptile.ir.tensor import GlobalTensor, View
 from ptile.ir.tile import Tile
@@ -330,7 +330,7 @@ def wait_async_event(op: CallContext, event: Value, session: Value) -> None:
     started = op.state.count("asynchronous copies", advance=False)
     fix = "pass what tput_async or tget_async returned"
     op.require(all_of(event >= 0, event < started), "operand", "{} is no copy's event", event, fix=fix)
-    op.steps.append(Join(Pipe.S, event))
+    op.steps.append(AwaitCopies(Pipe.S, event))
     op.answer = True
 
 

@@ -51,6 +51,7 @@ class Event(Awaited):
             set_flag(*self.pipes, self.event_id)
 
     def wait(self) -> None:
+        """Makes the destination pipe wait until the flag is raised, and lowers it."""
         if self.pipes[0] != self.pipes[1]:
             wait_flag(*self.pipes, self.event_id)
         elif current("pt.Event").target.name != "a5" or self.pipes[0] in _A5_BARRIERS:

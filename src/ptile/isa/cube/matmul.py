@@ -37,7 +37,7 @@ from ptile.machine.layouts import MX_GROUP
 INPUTS = on(FLOATS | {i8}, FLOATS | FP8 | {i8}, NUMBERS | FP4)
 _MX_INPUTS = on(NONE, FP4 | FP8 - {hif8}, FP8)
 _SCALE_SHIFT = 4
-LARGEST = 4095  # of M, K and N on a device
+LARGEST_SIDE = 4095  # of M, K and N on a device
 _TF32 = "tf32"  # the register, which holds 0 while the mode is off
 _TF32_ROUNDING: dict[str, int] = {RoundMode.CAST_RINT: 1, RoundMode.CAST_ROUND: 2}
 _PHASE = (Attribute("accPhase", "phase", "#pto<acc_phase {}>"),)
@@ -80,10 +80,10 @@ def _check_room(op: CallContext, tile: Tile, rows: Value, cols: Value) -> None:
 
 
 def _has_sizes(op: CallContext, a: Tile, b: Tile) -> Value:
-    if max(*a.shape, *b.shape) <= LARGEST:
+    if max(*a.shape, *b.shape) <= LARGEST_SIDE:
         return True
     sizes = op.valid(b) if op.name.startswith("tgemv") else (*op.valid(a), op.valid(b)[1])
-    return all_of(*(size <= LARGEST for size in sizes))
+    return all_of(*(size <= LARGEST_SIDE for size in sizes))
 
 
 def _has_depth(op: CallContext, tiles: list[Tile], a: Tile, b: Tile) -> Value:

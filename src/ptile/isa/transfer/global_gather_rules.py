@@ -12,7 +12,7 @@ from ptile.isa.declare.rules import A2A3, A5, DEVICES, Rule
 from ptile.machine.enums import Coalesce, Layout, TileType
 
 
-class Lookup(NamedTuple):
+class GatherOperands(NamedTuple):
     """The operands of either instruction. `is_bounded` says that the device uses the size of the table."""
 
     op: CallContext
@@ -23,7 +23,7 @@ class Lookup(NamedTuple):
     is_bounded: bool
 
 
-def _constant_sizes_agree(x: Lookup) -> Value:
+def _constant_sizes_agree(x: GatherOperands) -> Value:
     op, indexes = x.op, x.indexes
     if not isinstance(indexes, Tile):
         return True
@@ -36,7 +36,7 @@ def _constant_sizes_agree(x: Lookup) -> Value:
     return any_of(all_of(have[0] == 1, have[1] == want[0]), all_of(op.on_a5, have[0] == want[0], have[1] == 1))
 
 
-def _moves_whole_fractals(x: Lookup) -> Value:
+def _moves_whole_fractals(x: GatherOperands) -> Value:
     if x.table.layout != Layout.NZ:
         return True
     shape = x.table.padded()[0]
@@ -44,7 +44,7 @@ def _moves_whole_fractals(x: Lookup) -> Value:
     return all_of(shape[3] == 16, shape[4] == x.table.dtype.per_block, whole)
 
 
-def _outer_dimensions_are_adjacent(x: Lookup) -> Value:
+def _outer_dimensions_are_adjacent(x: GatherOperands) -> Value:
     if x.table.layout != Layout.ND:
         return True
     shape, strides = x.table.padded()
@@ -52,7 +52,7 @@ def _outer_dimensions_are_adjacent(x: Lookup) -> Value:
     return all_of(*(any_of(shape[k] <= 1, strides[k] == pitch * product(shape[k + 1 : 4])) for k in range(3)))
 
 
-def _indices_are_adjacent(x: Lookup) -> Value:
+def _indices_are_adjacent(x: GatherOperands) -> Value:
     if isinstance(x.indexes, Tile):
         return True
     shape, strides = x.indexes.view.padded()
@@ -60,7 +60,7 @@ def _indices_are_adjacent(x: Lookup) -> Value:
     return all_of(along, any_of(not x.by_row, shape[4] > 1, shape[3] <= 1, strides[3] == 1))
 
 
-def _rule(targets: tuple[str, ...], header: str, text: str, fix: str, test: Callable[[Lookup], Value]) -> Rule:
+def _rule(targets: tuple[str, ...], header: str, text: str, fix: str, test: Callable[[GatherOperands], Value]) -> Rule:
     def holds(
         op: CallContext,
         dst: Tile | GlobalTensor,
@@ -71,7 +71,9 @@ def _rule(targets: tuple[str, ...], header: str, text: str, fix: str, test: Call
     ) -> Value:
         tile, table = (dst, src) if isinstance(dst, Tile) else (src, dst)
         assert isinstance(tile, Tile) and isinstance(table, GlobalTensor)
-        return test(Lookup(op, table.view, tile, indexes, coalesce == Coalesce.Row, oob != "Undefined" or tile is src))
+        return test(
+            GatherOperands(op, table.view, tile, indexes, coalesce == Coalesce.Row, oob != "Undefined" or tile is src)
+        )
 
     return Rule(targets, header, text, fix, holds)
 

@@ -10,11 +10,10 @@ from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.handshakes import BY_SCALAR, PARTLY, handshakes, in_vec, is_one_element
 from ptile.isa.declare.rules import A2A3, A5, DEVICES, Rule
 from ptile.machine.dtypes import FLOATS, FP4, FP8, LONGS, STANDARD, bf16, boolean, f8e8m0, f16, f32, i8, i32, u8
-from ptile.machine.layouts import TileSpec
+from ptile.machine.layouts import FRACTAL_BYTES, TileSpec
 
 Test = Callable[..., Value]
 
-FRACTAL_BYTES = 512
 CUBE_TYPES = FLOATS | FP8 | FP4 | {i8, f8e8m0}  # those that A5 moves on the way to the cube
 _SMALL_FLOATS = "a float of at most 32 bits"
 _TMOV, _TEXTRACT, _TINSERT, _COMMON = (f"npu/{{}}/{name}.hpp" for name in ("TMov", "TExtract", "TInsert", "common"))

@@ -10,6 +10,7 @@ from ptile.isa.declare.rules import A2A3, A5, Rule, fits_field
 from ptile.isa.declare.spelling import ATTRIBUTES_INSIDE, ONLY_READ, Attribute, PtoSpelling
 from ptile.isa.declare.table import costing, instruction, obeying, on, overloaded
 from ptile.isa.numerics.formats import cast
+from ptile.isa.vector.loop_rules import MOST_REPEATS
 from ptile.machine.dtypes import (
     BY_NAME,
     BYTES,
@@ -51,7 +52,6 @@ PAIRS = {
 }
 _WRAPS_BY_DEFAULT = _pairs(f16="i8 u8 i16", f32="i16", i32="i16", i64="i32")
 _WRAPS_THROUGH_I32 = _pairs(f32="i16", f16="i16 i8")
-_MOST_REPEATS = 255
 
 
 def default_saturation(source: DType, dtype: DType) -> SaturationMode:
@@ -62,7 +62,7 @@ def _nibbles_are_in_place(op: CallContext, dst: Tile, src: Tile) -> Value:
     cols = op.valid(dst)[1]
     if i4 not in (dst.spec.dtype, src.spec.dtype):
         return True
-    return any_of(cols < 128, all_of(cols % 128 == 0, cols <= 128 * _MOST_REPEATS))
+    return any_of(cols < 128, all_of(cols % 128 == 0, cols <= 128 * MOST_REPEATS))
 
 
 def _tail_pitches(op: CallContext, dst: Tile, src: Tile) -> list[Value]:
@@ -204,8 +204,8 @@ def _words_in_scratch(op: CallContext, dst: Tile, src: Tile, tmp: Tile) -> None:
         count = minimum(cols, 64)
         op.scratch(tmp, select(count > 0, 128 + 2 * count, 0) if dst.spec.dtype is i8 else 4 * count, dst, src)
     else:
-        op.scratch(tmp, minimum(cols // 64, _MOST_REPEATS) * REPEAT, dst, src)
-        scratch_rows(op, tmp, minimum(rows, _MOST_REPEATS), cols % 64 * 4, pitch=row_bytes(src))
+        op.scratch(tmp, minimum(cols // 64, MOST_REPEATS) * REPEAT, dst, src)
+        scratch_rows(op, tmp, minimum(rows, MOST_REPEATS), cols % 64 * 4, pitch=row_bytes(src))
 
 
 @ONLY_READ

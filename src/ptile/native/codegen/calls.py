@@ -22,7 +22,7 @@ from ptile.native.codegen.matmul import TEMP
 from ptile.native.codegen.prefetch import predicted
 from ptile.native.codegen.reductions import write_reduce
 from ptile.native.codegen.routine import Ahead, Routine
-from ptile.native.codegen.row_merge import Merger
+from ptile.native.codegen.row_merge import RowMerger
 from ptile.native.codegen.scalars import TYPES
 from ptile.native.tuning.steps import Hinted, Log, Skipped, identical
 
@@ -55,7 +55,7 @@ class RoutineCalls:
         self.sizes: dict[str, int] = {}
         self._temp_in_use = 0
         self._recipes: dict[tuple[str, ...], int] = {}
-        self._mergers: dict[Hinted, tuple[Callee, Merger]] = {}
+        self._mergers: dict[Hinted, tuple[Callee, RowMerger]] = {}
         if self.code.cpu.is_x86 and any(step.streams is not False for step in _hinted(walk(program.body))):
             self.code.module.declare("llvm.x86.sse.sfence", "void", [])  # streamed stores are not ordered without it
             entry.before_leaving.append("call void @llvm.x86.sse.sfence()")
@@ -111,7 +111,7 @@ class RoutineCalls:
             yield
             return
         assert isinstance(hints.step, steps.Map)
-        merger = Merger(self.entry, hints.step)
+        merger = RowMerger(self.entry, hints.step)
         callee = self._callee(merger.step, replace(hints, near=True))
         self._mergers[hints] = callee, merger
         self.entry.before_leaving.append(merger.prepare(callee.routine, callee.name))

@@ -6,7 +6,7 @@ from ptile.ir.formulas import Formula
 from ptile.ir.steps import Map
 from ptile.native.codegen import formulas
 from ptile.native.codegen.llvm import Int, vector_type
-from ptile.native.codegen.routine import CACHE_LINE, Grid, Routine
+from ptile.native.codegen.routine import HOST_CACHE_LINE, Grid, Routine
 from ptile.native.tuning.steps import is_dense
 
 _SHORT_FORMULA = 80  # nodes; a longer one is not repeated for a second, narrower vector
@@ -89,7 +89,7 @@ class MapWriter:
         for grid in self.across:
             conditions += grid.rows.conditions(self.height, dense=True) + grid.cols.conditions(self.width, dense=False)
         vectorised = code.select(code.all(conditions), cols, 0) if conditions else cols
-        line = CACHE_LINE * 8 // self.dst.dtype.bits
+        line = HOST_CACHE_LINE * 8 // self.dst.dtype.bits
         if code.hints.streams is not False and self.straight and not (isinstance(cols, int) and cols < line):
             self._streamed(vectorised, line)
             return
@@ -116,7 +116,7 @@ class MapWriter:
         with code.loop(0, self.rows) as row:
             self._start_row(row.index, streamed=True)
             first = code.as_word("ptr", dst.address(row.index, 0))
-            gap, odd = code.divmod(code.divmod(code.sub(0, first), CACHE_LINE)[1], size)
+            gap, odd = code.divmod(code.divmod(code.sub(0, first), HOST_CACHE_LINE)[1], size)
             streams = code.all([wanted, code.compare("eq", odd, 0)])
             head = code.select(streams, gap, 0)
             end = code.add(head, code.round_down(code.sub(vectorised, head), line))

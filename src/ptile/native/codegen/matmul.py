@@ -9,7 +9,7 @@ from ptile.ir.steps import Map, Matmul, Step
 from ptile.machine.dtypes import DType, i8, i16, i32, u8, u32, unsigned
 from ptile.machine.layouts import round_up
 from ptile.native.codegen.products import PANEL, SHORT, Product, ThinProduct, suits_thin_product
-from ptile.native.codegen.routine import CACHE_LINE
+from ptile.native.codegen.routine import HOST_CACHE_LINE
 from ptile.native.cpu import Cpu
 
 TEMP = "temp"  # the space of the engine's own working memory
@@ -63,7 +63,7 @@ class MatmulPlan:
         left, right = self._grouped(a, b, narrow) if narrow else ([Map(a, step.a)], [Map(b, step.b)])
         counts = (most_rows + SHORT) * pitch, pitch * self._width  # the last block may read rows that it does not use
         self.packings = [
-            Packing(space, self._take(count, dtype), round_up(count * dtype.bits // 8, CACHE_LINE), steps)
+            Packing(space, self._take(count, dtype), round_up(count * dtype.bits // 8, HOST_CACHE_LINE), steps)
             for space, count, steps in zip((_LEFT, _RIGHT), counts, (left, right))
         ]
         self.product = Product(c, a, b, depth, start is not None, group, (most_rows, pitch))
@@ -73,7 +73,7 @@ class MatmulPlan:
         self.thin: list[Step] = thin if suits_thin_product(step.b) else []
 
     def _take(self, count: int, dtype: DType) -> int:
-        start, self.size = self.size, self.size + round_up(count * dtype.bits // 8, CACHE_LINE)
+        start, self.size = self.size, self.size + round_up(count * dtype.bits // 8, HOST_CACHE_LINE)
         return start
 
     def _panels(self, space: str, base: int, rows: Value, most: int) -> Access:

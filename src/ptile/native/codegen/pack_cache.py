@@ -10,7 +10,7 @@ import threading
 from ptile.native import frame, pool
 from ptile.native.codegen.entry import EntryFunction
 from ptile.native.codegen.llvm import Int
-from ptile.native.codegen.routine import CACHE_LINE, Routine
+from ptile.native.codegen.routine import HOST_CACHE_LINE, Routine
 from ptile.runtime.buffers import aligned_zeros
 
 _ALL_SHELVES, _LARGEST_RING, _SMALLEST_RING = 128 << 20, 40 << 20, 1 << 20
@@ -68,7 +68,7 @@ def _routine(code: Routine, words: int) -> str:
     index = code.mul(code.op(f"lshr i64 {mixed}, {64 - _TABLE_BITS}"), _ENTRY_WORDS)
     table = code.offset(shelf, _ENTRY_WORDS, "i64")
     entry = code.offset(table, index, "i64")
-    for line in range(0, _ENTRY_WORDS * 8, CACHE_LINE):  # the operands push the table out of the cache
+    for line in range(0, _ENTRY_WORDS * 8, HOST_CACHE_LINE):  # the operands push the table out of the cache
         code.prefetch(code.offset(code.offset(table, code.word(entry, _FOLLOWER), "i64"), line))
     code.set_word(code.offset(table, code.word(site, _PREVIOUS), "i64"), _FOLLOWER, index)
     code.set_word(site, _PREVIOUS, index)

@@ -9,7 +9,7 @@ from ptile.ir.steps import Step
 from ptile.machine.dtypes import DType
 from ptile.native.codegen import formulas
 from ptile.native.codegen.llvm import Int, vector_type
-from ptile.native.codegen.routine import CACHE_LINE, PREFETCHED, Grid, Routine
+from ptile.native.codegen.routine import HOST_CACHE_LINE, PREFETCHED, Grid, Routine
 
 PANEL = 16  # columns: the width of an accumulator's fractals, so that it needs no repacking
 SHORT = 4  # the rows of the block that takes what the tall ones leave; fewer would wait on their own sums
@@ -121,7 +121,7 @@ class ProductWriter:
                     for turn in range(count):
                         k.next = self._deeper(k.next, left, rights, k.index, turn)
                     if count > 1 and self.a.ahead:
-                        for line in range(0, count * height * self.dtype.bits // 8, CACHE_LINE):
+                        for line in range(0, count * height * self.dtype.bits // 8, HOST_CACHE_LINE):
                             code.prefetch(code.offset(code.offset(coming, code.mul(k.index, height), element), line))
                 totals = k.values
 
@@ -150,7 +150,7 @@ class ProductWriter:
         nbytes = self.panels * most_depth * PANEL * self.dtype.bits // 8
         per_row = min(-(-nbytes // most_rows), _MOST_AHEAD // height)
         first = code.offset(following, code.mul(row, per_row))
-        for line in range(0, height * per_row, CACHE_LINE):
+        for line in range(0, height * per_row, HOST_CACHE_LINE):
             code.prefetch(code.offset(first, line))
         return code.offset(left, code.select(is_last, a.ahead, 0))
 
@@ -249,12 +249,12 @@ class ThinProductWriter:
             return
         length, pitch = (self.cols, b.rows.strides[0]) if self.along_rows else (self.depth, b.cols.strides[0])
         adjoin, pitch = code.compare("eq", length, pitch), code.mul(pitch, size)
-        sharing = max(CACHE_LINE // (count * size), 1)  # the turns that read one cache line
+        sharing = max(HOST_CACHE_LINE // (count * size), 1)  # the turns that read one cache line
         small = code.compare("sle", code.mul(self.cols, self.depth), PREFETCHED // size)
         apart = code.add(code.select(small, b.ahead, code.mul(pitch, lines)), code.mul(position, size))
         apart = code.add(apart, code.mul(code.divmod(code.divmod(position, count)[0], sharing)[1], pitch))
         along = code.mul(code.add(pitch, code.mul(position, size)), lines)
-        start, step = code.select(adjoin, along, apart), code.select(adjoin, CACHE_LINE, code.mul(pitch, sharing))
+        start, step = code.select(adjoin, along, apart), code.select(adjoin, HOST_CACHE_LINE, code.mul(pitch, sharing))
         for k in range(lines // sharing):
             code.prefetch(code.offset(code.offset(first, start), code.mul(step, k)))
 

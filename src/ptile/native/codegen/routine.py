@@ -13,7 +13,7 @@ from ptile.native.codegen.math import legalised
 from ptile.native.tuning.steps import Hinted, is_dense
 
 _LOW_HALVES = f"splat (i16 {0x0F0F})"
-CACHE_LINE = 64
+HOST_CACHE_LINE = 64
 PREFETCHED = 160 << 10  # bytes; the next of a larger access would push this one out of the second-level cache
 _NEAR = 2048  # bytes: how far ahead to prefetch along a long row
 
@@ -134,7 +134,7 @@ class Grid:
         return code.select(is_large, near, code.parameter("i64", Ahead(access)))
 
     def prefetch(self, address: str, nbytes: int) -> None:
-        for line in range(0, nbytes, CACHE_LINE) if self.ahead and not self.code.own_prefetch else ():
+        for line in range(0, nbytes, HOST_CACHE_LINE) if self.ahead and not self.code.own_prefetch else ():
             self.code.prefetch(self.code.offset(self.code.offset(address, self.ahead or 0), line))
 
     @property

@@ -11,7 +11,7 @@ from ptile.native.codegen.routine import Routine
 from ptile.native.tuning.steps import with_accesses
 
 
-class Merger:
+class RowMerger:
     """The frame keeps the arguments of the call that waits. While none does, its count of columns is 0."""
 
     def __init__(self, entry: EntryFunction, step: Map) -> None:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from ptile.errors import Location, PtileError
 from ptile.ir.program import Declare, Program, Stmt, TileDecl, transform
 from ptile.machine.enums import Pipe, TileType
-from ptile.machine.layouts import round_up
+from ptile.machine.layouts import FRACTAL_BYTES, round_up
 from ptile.machine.targets import A5, BLOCK, SCALING_UNIT, Target
 from ptile.passes.cores import split
 from ptile.passes.memory.lifetimes import Lifetimes
@@ -20,7 +20,6 @@ from ptile.passes.memory.storage import Storage, Storages
 Plan = dict[Storage, int]
 Conflicts = Mapping[Storage, set[Storage]]
 _TILES_SHOWN = 12
-_FRACTAL = 512  # bytes; the cube reads its own buffers in these
 
 
 def _alignment(target: Target, loc: TileType) -> int:
@@ -28,7 +27,7 @@ def _alignment(target: Target, loc: TileType) -> int:
         return 2 * BLOCK  # a cache line of the host
     if loc == TileType.Scaling:
         return SCALING_UNIT
-    return _FRACTAL if loc in (TileType.Left, TileType.Right, TileType.Acc) else BLOCK
+    return FRACTAL_BYTES if loc in (TileType.Left, TileType.Right, TileType.Acc) else BLOCK
 
 
 def _joined(ranges: Iterable[range], unit: int = 1) -> list[range]:
