@@ -102,18 +102,20 @@ class CoreCode:
             name = self._completed(compilation, entry, error)
             compiled = CoreText(compilation.source, name, compilation.target, self.core).compiled()
         self._open(compiled, compilation.source)
-        if len(kernels := self._kernels()) != 1:
-            if entry:
-                raise self._not_a_kernel(entry)
+        kernels = self._kernels()
+        if entry:  # every other function has been made internal
+            named = (symbol for symbol in self.module.functions if "define internal" not in self.module.heading(symbol))
+            if (symbol := next(named, None)) not in kernels:
+                raise self._not_a_kernel(entry, symbol)
+        if len(kernels) != 1:
             raise self._listing(f"the file has {len(kernels) or 'no'} kernel{'s' * bool(kernels)}", text)
         self._choose(*kernels)
 
-    def _not_a_kernel(self, entry: str) -> PtileError:
+    def _not_a_kernel(self, entry: str, symbol: str | None) -> PtileError:
         message, fix = f"`{entry}` is not a `__global__` function", "name a kernel, or a function that launches one"
-        named = [symbol for symbol in self.module.functions if " alwaysinline" not in self.module.heading(symbol)]
-        if len(named) != 1 or not re.search(r"@cuda(?:ConfigureCall|LaunchDevice)\(", self.module.text):
+        if symbol is None or not re.search(r"@cuda(?:ConfigureCall|LaunchDevice)\(", self.module.body(symbol)):
             return PtileError("operand", message, fix, self._home)
-        self._choose(*named)
+        self._choose(symbol)
         error = NotAKernel("operand", message, fix, self.debug.home(self.subprogram))
         error.parameters = self.parameters
         return error

@@ -1,0 +1,123 @@
+"""`ptile exec`: building, exit codes, and how it fails."""
+
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from ptile.cli import main
+from tests.support.common import ROOT
+
+SCENES = ROOT / "tests/data/host/scenes.cpp"
+
+
+@pytest.fixture
+def execute(tmp_path, monkeypatch, capfd):
+    """Runs the command on these files, and makes sure that it leaves no other behind."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+
+    def execute(*args, **files):
+        for name, text in files.items():
+            (tmp_path / name.replace("_", ".")).write_text(text)
+        before = sorted(tmp_path.rglob("*"))
+        monkeypatch.setattr(sys, "argv", ["ptile", "exec", *map(str, args)])
+        with pytest.raises(SystemExit) as exit:
+            main()
+        assert sorted(tmp_path.rglob("*")) == before
+        return exit.value.code, *capfd.readouterr()
+
+    return execute
+
+
+@pytest.mark.parametrize("target", ["a2a3", "a5"])
+def test_example(execute, target):
+    files = [ROOT / "examples/host" / name for name in ("main.cpp", "add_kernel.cpp")]
+    status, out, err = execute(*files, "--target", target)
+    assert (status, out) == (0, "0 of 4096 sums are wrong\n")
+    assert err.endswith("ptile: 1 launch checked: no errors, no warnings\n")
+
+
+def test_example_with_a_planted_race(execute):
+    arguments = [*(ROOT / "examples/host" / name for name in ("main.cpp", "add_kernel.cpp")), "-D", "PLANT_RACE"]
+    status, out, err = execute(*arguments)
+    assert (status, out) == (1, "0 of 4096 sums are wrong\n")
+    assert err.count("error[race]: TADD may read `a` before TLOAD has written it") == 1
+    assert "in `add<256>`, launched at" in err
+    assert execute(*arguments, "--no-check") == (0, out, "ptile: 1 launch run, unchecked\n")
+
+
+def test_only_what_changed_is_compiled(execute, tmp_path):
+    first = f'const char* fresh = "{os.urandom(8).hex()}";\nint other();\nint main() {{ return other(); }}'
+    second = '#include "n.h"\nint other() { return N; }'
+    assert execute("a.cpp", "b.cpp", a_cpp=first, b_cpp=second, n_h="#define N 7")[0] == 7
+    assert "compiling" not in execute("a.cpp", "b.cpp")[2]
+    status, _, err = execute("a.cpp", "b.cpp", n_h=f"#define N 9\nint x{os.urandom(8).hex()};")
+    assert (status, "compiling a.cpp" in err, "compiling b.cpp" in err) == (9, False, True)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "code", "text"),
+    [
+        (["failing", "0"], 1, "error[race]"),
+        (["failing", "5"], 5, "error[race]"),
+        (["aborts", "--help"], 134, "the host program crashed: Abort"),
+    ],
+)
+def test_exit_code(execute, arguments, code, text):
+    status, _, err = execute(SCENES, "--", *arguments)
+    assert status == code
+    assert text in err
+
+
+@pytest.mark.parametrize(
+    ("source", "text"),
+    [
+        ("int helper() { return 0; }", "the program has no `main`"),
+        ("template <int> void go();\nint main() { go<3>(); }", "nothing defines:\n  void go<3>()"),
+        ("#include <acl/acl.h>\nint main() { aclmdlUnload(1); }", "does not have `aclmdlUnload`\n  a.cpp:2:14"),
+        ('extern "C" int aclrtFoo();\nint main() { aclrtFoo(); }', "does not have `aclrtFoo`"),
+        ("int main() { aclInit(0); }", "include <acl/acl.h>"),
+        ("int main() {\n  return x;\n}", "a.cpp:2:10"),
+    ],
+)
+def test_failed_build(execute, source, text):
+    status, _, err = execute("a.cpp", a_cpp=source)
+    assert status == 2
+    assert text in err
+
+
+def test_ctrl_c(execute, tmp_path):
+    (tmp_path / "a.cpp").write_text('#include <unistd.h>\nint main() { write(1, "started\\n", 8); pause(); }')
+    command = [sys.executable, "-c", "from ptile.cli import main; main()", "exec", "a.cpp"]
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, env=os.environ | {"PTILE_CACHE_DIR": "cache"}, **options) as process:
+        assert process.stdout.readline() == "started\n"
+        process.send_signal(signal.SIGINT)
+        _, err = process.communicate(timeout=60)  # it returns only once the program has closed its output too
+    assert (process.returncode, err.splitlines()[-1]) == (130, "ptile: interrupted")
+    assert sorted(path.name for path in tmp_path.rglob("*") if path.suffix != ".ptobj") == ["a.cpp", "cache"]
+
+
+def test_googletest(execute):
+    """A kernel and its tests in one file, so that the device's compilation reads googletest's headers too."""
+    if not os.path.isdir(folder := "/usr/src/googletest/googletest"):
+        pytest.skip("needs Debian's googletest package")
+    source = """
+    #include <acl/acl.h>
+    #include <gtest/gtest.h>
+    __global__ AICORE void answer(__gm__ int* out) { *out = 42; }
+    TEST(Answer, Arrives) {
+        int *memory, result;
+        ASSERT_EQ(aclrtMalloc((void**)&memory, 4, ACL_MEM_MALLOC_HUGE_FIRST), ACL_SUCCESS);
+        answer<<<1, nullptr, nullptr>>>(memory);
+        aclrtSynchronizeStream(nullptr);
+        aclrtMemcpy(&result, 4, memory, 4, ACL_MEMCPY_DEVICE_TO_HOST);
+        EXPECT_EQ(result, 42);
+    }
+    TEST(Answer, Fails) { FAIL(); }"""
+    framework = f"{folder}/src/gtest-all.cc", f"{folder}/src/gtest_main.cc", "-I", folder, "-I", f"{folder}/include"
+    status, out, err = execute("a.cpp", *framework, "--", "--gtest_filter=*Arrives", a_cpp=source)
+    assert (status, "[  PASSED  ] 1 test." in out) == (0, True), err
