@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from functools import lru_cache
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property, lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
 from ptile import passes
@@ -13,12 +14,46 @@ from ptile.api.kernel import Kernel, parse_sync
 from ptile.errors import Location, PtileError
 from ptile.ir.c_types import TypedVar
 from ptile.ir.expr import Var
+from ptile.ir.program import Program
 from ptile.ir.tensor import ArrayParam
 from ptile.machine import targets
 from ptile.machine.targets import Target
 
 if TYPE_CHECKING:
     from ptile.pto.reader import ModuleReader, Reading
+
+
+def _compiled(reading: Reading, obeys_rules: bool = True) -> tuple[Reading, Compiled]:
+    try:
+        return reading, Compiled(passes.complete(replace(reading.program, obeys_rules=obeys_rules)))
+    except PtileError as error:
+        raise error.at(reading.program.location) from None
+
+
+class _OnlyRuns(Compiled):
+    """Runs as `lenient` does. Whatever is for a device comes from `strict`, which reports the rules that are broken."""
+
+    def __init__(self, lenient: Compiled, strict: Callable[[], Compiled]) -> None:
+        super().__init__(lenient.program, lenient.lowered)
+        self._strict = strict
+
+    @cached_property
+    def _for_device(self) -> Program:
+        return self._strict()._for_device
+
+
+def _as_released(read: Callable[[Target], Reading], target: Target) -> tuple[Reading, Compiled]:
+    """A file that ptile's first release wrote still runs, even if it breaks a rule that was found later."""
+    try:
+        reading, lenient = _compiled(read(target), obeys_rules=False)
+    except PtileError as error:
+        try:
+            reading, lenient = _compiled(read(targets.GENERIC))
+        except PtileError:
+            raise error from None
+    return reading, _OnlyRuns(
+        lenient, lambda: _compiled(reading if lenient.program.target is target else read(target))[1]
+    )
 
 
 class LoadedKernel(Kernel):
@@ -64,11 +99,8 @@ class LoadedKernel(Kernel):
         key = target, takes_block and bool(self._read(target)[0].supplied)
         if key not in self._versions:
             module = self._module.retargeted(target)
-            reading = module.read(module.entry(self._entry), self._sync, key[1])
-            try:
-                self._versions[key] = reading, Compiled(passes.complete(reading.program))
-            except PtileError as error:
-                raise error.at(reading.program.location) from None
+            read = partial(module.read, module.entry(self._entry), self._sync, key[1])
+            self._versions[key] = _as_released(read, target) if module.is_released else _compiled(read(target))
         return self._versions[key]
 
     def _example(self, args: Sequence[Any], kwargs: Mapping[str, Any], target: Target) -> Compiled:

@@ -19,10 +19,9 @@ class Fifo:
 
     It uses the cross-core flags `flag_id` and the next one, or the next three with both directions. On A2A3, and in
     the `_GM` directions, the rings lie one after the other in `gm`, which each block needs its own part of; a popped
-    tile is then loaded into one of `local_slot_num` local slots. Otherwise a ring lies in its consumer's buffer.
-    `c2v_addr` and `v2c_addr` place the slots in Vec and Mat, at an address or in a tile;
-    without them, ptile does. With `unit_flag`, an
-    accumulator is pushed with `phase="Final"`.
+    tile is then loaded into one of `local_slot_num` local slots, which may be 0 if only views are popped. Otherwise a
+    ring lies in its consumer's buffer. `c2v_addr` and `v2c_addr` place the slots in Vec and Mat, at an address or in a
+    tile; without them, ptile does. With `unit_flag`, an accumulator is pushed with `phase="Final"`.
     """
 
     flag_id: int
@@ -63,7 +62,7 @@ class Fifo:
         self.v2c = None if "C2V" in self.direction else self._slots("Mat", v2c_addr)
 
     def _slots(self, loc: str, place: Value | Tile | None) -> Tile:
-        size = self.local_slot_num * self.slot_size
+        size = self.local_slot_num * self.slot_size or BLOCK
         if not isinstance(place, Tile):
             return Tile(u8, (1, size), loc=loc, addr=place, blayout="RowMajor", slayout="NoneBox")
         if place.loc != loc or place.nbytes < size:
@@ -88,7 +87,7 @@ class Fifo:
         last = 12 if self.both_ways else 14
         if not 0 <= self.flag_id <= last:
             raise PtileError("flag", f"a FIFO's flags cannot start at {self.flag_id}", f"use 0 to {last}")
-        if min(self.slot_size, self.slot_num, self.local_slot_num) < 1:
+        if min(self.slot_size, self.slot_num, self.local_slot_num + 1) < 1:
             raise PtileError("operand", "a FIFO has no room", "give it at least one slot, of at least 32 bytes")
         if self.slot_size % BLOCK:
             raise PtileError("alignment", f"a FIFO's slots have {self.slot_size} bytes", "use a multiple of 32")

@@ -120,6 +120,7 @@ class Program:
     core: CoreKind | None = None  # set once a program with sections has been split
     # Each tile's number and axis whose valid size is a constant of its type. None leaves it to `passes.static_sizes`.
     static_axes: frozenset[tuple[int, int]] | None = None
+    obeys_rules: bool = True  # whether expanding it enforces the `Rule`s of its target
 
 
 _BODIES: dict[type, tuple[str, ...]] = {If: ("body", "orelse"), For: ("body",), While: ("head", "body")}

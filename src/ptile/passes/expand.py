@@ -191,7 +191,7 @@ class Expander:
             op = CallContext(call.op, self.program.target, self, form.dtypes, call.result)
             op.pipe = form.pipe
             form.meaning(op, **call.arguments)
-            for rule in TABLE[stmt.op].rules:
+            for rule in TABLE[stmt.op].rules if self.program.obeys_rules else ():
                 rule.enforce(op, call.arguments)
         assert op.pipe is not None
         if self.core:

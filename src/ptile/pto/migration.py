@@ -32,6 +32,7 @@ _WINDOWS = ("pto.textract_fp", "pto.tinsert_fp")
 _UNARY = ("pto.tfillpad_expand", "pto.tfillpad_inplace", "pto.tpack")
 _DROPPED = {*_RENAMED, *_WINDOWS, *_UNARY, "pto.subset"}
 
+_ARCHITECTURE = "pto.target_arch"
 _CONSTANT = re.compile(r"(cm?\d+(_u?i\d+)?|cst|true|false|counts)(_\d+)?")
 _SUFFIXES = {"pto.make_tensor_view": "_view", "pto.partition_view": "_part"}
 
@@ -44,12 +45,13 @@ def dropped_operations(known: Mapping[str, PtoSpelling | None]) -> dict[str, Pto
 
 def dialect_of(module: SyntaxOperation, stated: str | None, on_a5: bool) -> str:
     """The dialect that the caller states, or the module; or else April's if the file shows that age."""
-    stated = module.get(MARK, str, "") if stated is None else stated
-    if stated not in (APRIL, TODAY) and (stated or MARK in module.attributes):
+    if stated is None and MARK not in module.attributes:
+        return APRIL if is_from_first_release(module) or any(_is_old(op, on_a5) for op in module.walk()) else TODAY
+    stated = module.get(MARK, str) if stated is None else stated
+    if stated not in (APRIL, TODAY):
         fix = f'use "{APRIL}" or "{TODAY}"; a later one needs a later ptile'
         raise PtileError("operand", f"there is no dialect {stated!r:.60}", fix)
-    is_old = not stated and (_is_from_first_release(module) or any(_is_old(op, on_a5) for op in module.walk()))
-    return stated or (APRIL if is_old else TODAY)
+    return stated
 
 
 def first_dropped(module: SyntaxOperation) -> SyntaxOperation | None:
@@ -57,49 +59,62 @@ def first_dropped(module: SyntaxOperation) -> SyntaxOperation | None:
 
 
 def _is_old(op: SyntaxOperation, on_a5: bool) -> bool:
-    """Whether today's PTOAS refuses what April's took, or only ptile's first release can have written it unmarked."""
+    """Whether today's PTOAS refuses what April's took."""
     if op.name in ("pto.sync.set", "pto.sync.wait") and on_a5:
         ids = [n for n in (*op.operands.get("id", ()), op.attributes.get("event_id")) if isinstance(n, int)]
         return op.attributes.get("pipe") in ("PIPE_S", "PIPE_M") or any(SECOND_CORE <= n < 2 * SECOND_CORE for n in ids)
+    return op.name in _DROPPED
+
+
+def _names_ptile(op: SyntaxOperation) -> bool:
     marks = op.attributes.get("arg_attrs")
     keys = [key for each in marks if isinstance(each, dict) for key in each] if isinstance(marks, list) else []
-    names_ptile = any(name.startswith("ptile.") for name in (op.name, *keys))
-    return op.name in _DROPPED or names_ptile or op.attributes.get("pto.target_arch") == "generic"
+    return any(name.startswith("ptile.") for name in (op.name, *keys)) or op.attributes.get(_ARCHITECTURE) == "generic"
 
 
-def _is_from_first_release(module: SyntaxOperation) -> bool:
-    """That release marked nothing, but it wrote every file in one manner, which no other known writer has.
+def is_from_first_release(module: SyntaxOperation) -> bool:
+    """That release marked no dialect. A file of its own names ptile, or else has the one manner in which it wrote.
 
-    The last function is the entry. Each starts with all its constants, which are named after their values. Each tile
-    has an address. Each view states its layout, has no size in its type, and is named after its argument.
+    There is an entry, and before it either nothing or a private function for each kind of core, named after it. The
+    kernel reaches its arguments' memory.
     """
-    functions = [op for region in module.regions for op in region.operations]
-    if module.attributes.get("pto.target_arch") not in ("a2a3", "a5") or len(module.attributes) > 1:
+    operations, functions = list(module.walk()), [op for region in module.regions for op in region.operations]
+    if MARK in module.attributes or any(map(_names_ptile, operations)):
+        return MARK not in module.attributes
+    if module.attributes not in ({_ARCHITECTURE: "a2a3"}, {_ARCHITECTURE: "a5"}) or not functions:
         return False
-    return bool(functions) and "pto.entry" in functions[-1].attributes and all(map(_has_its_manner, functions))
+    *parts, (name, _) = ((op.attributes.get("sym_name"), op.attributes.get("sym_visibility")) for op in functions)
+    is_laid_out = parts in ([], [(f"{name}_{kind}", "private") for kind in ("cube", "vector")])
+    has_effect = any(op.name in ("pto.partition_view", "pto.store_scalar") for op in operations)
+    return (
+        is_laid_out and has_effect and "pto.entry" in functions[-1].attributes and all(map(_has_its_manner, functions))
+    )
 
 
 def _has_its_manner(function: SyntaxOperation) -> bool:
-    if function.name != "func.func" or not function.regions:
+    """All the constants come first, are used, and are named after their values. Each tile has an address.
+
+    Each view is named after its argument, and one that is made states its layout and has no size in its type.
+    """
+    arguments = function.regions[0].arguments if function.name == "func.func" and function.regions else None
+    if arguments is None or not all(isinstance(type, Pointer | str) for _, type in arguments):
         return False
-    if not all(isinstance(type, Pointer | str) for _, type in function.regions[0].arguments):
-        return False
-    operations = list(function.walk())[1:]
+    operations, names = list(function.walk())[1:], {name for name, _ in arguments}
     constants = [op for op in operations if op.name == "arith.constant"]
+    used = {use.name for op in operations for use in op.uses()}
 
     def conforms(op: SyntaxOperation) -> bool:
         name, type = op.results[0] if op.results else "", op.types[0] if op.types else None
-        is_open = "layout" in op.attributes and isinstance(type, Shaped) and not any(type.shape)
         if op.name in _SUFFIXES:
-            is_named = re.fullmatch(rf"\w*{_SUFFIXES[op.name]}(_\d+)?", name)
-            return bool(is_named) and (is_open or op.name == "pto.partition_view")
-        if op.name == "pto.alloc_tile":
-            return bool(op.operands.get("addr"))
-        return op.name != "arith.constant" or bool(_CONSTANT.fullmatch(name))
+            is_open = "layout" in op.attributes and isinstance(type, Shaped) and not any(type.shape)
+            is_named = name.rpartition(_SUFFIXES[op.name])[0] in names
+            return is_named and type is not None and (is_open or op.name == "pto.partition_view")
+        if op.name == "arith.constant":
+            return name in used and bool(_CONSTANT.fullmatch(name))
+        is_placed = op.name != "pto.alloc_tile" or bool(op.operands.get("addr"))
+        return is_placed and not op.name.startswith(("pto.section", "memref."))
 
-    used = {use.name for op in operations for use in op.uses()}
-    all_used = all(used.issuperset(op.results) for op in constants)
-    return operations[: len(constants)] == constants and all_used and all(map(conforms, operations))
+    return operations[: len(constants)] == constants and all(map(conforms, operations))
 
 
 def migrate(module: SyntaxOperation, on_a5: bool) -> None:

@@ -7,44 +7,63 @@ writer says where its own text does.
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from ptile.isa.declare.spelling import Handlers
+from ptile.machine.dtypes import FLOATS, FP4
 from ptile.machine.enums import TileType
+from ptile.machine.layouts import MX_GROUP
 from ptile.machine.targets import A2A3, A5, Target
 from ptile.pto.syntax.tree import SyntaxOperation
-from ptile.pto.syntax.types import Extent, TileBuf
+from ptile.pto.syntax.types import Extent, Shaped, TileBuf
+
+Broken = Iterator[tuple[SyntaxOperation, str]]
+"""Each operation that breaks a rule, with the rule."""
 
 
 class WrittenTiles(NamedTuple):
-    """An operation, with the types of the tiles among its inputs and of its first output."""
+    """An operation, with the types of the tiles among its inputs and of its first output.
+
+    `is_placed` says that the file gives addresses, so that PTOAS cannot add a tile.
+    """
 
     op: SyntaxOperation
     target: Target
+    is_placed: bool
     ins: list[TileBuf]
     dst: TileBuf
 
 
-Check = Callable[[WrittenTiles], Iterator[str]]
-"""Yields each rule that is broken."""
-
-CHECKS: dict[str, Check] = {}
-
-
-def _checks(names: str) -> Callable[[Check], Check]:
-    def register(check: Check) -> Check:
-        CHECKS.update((f"pto.{name}", check) for name in names.split())
-        return check
-
-    return register
+_OF_TILES = Handlers[Callable[[WrittenTiles], Iterator[str]]]()  # for instructions that write a tile
+_OF_OTHERS = Handlers[Callable[[SyntaxOperation, Target], Iterator[str]]]()
+_LOGICAL = "pto.ptodsl.logical_name"
+_SHARED_PIPES = ("PIPE_S", "PIPE_MTE2", "PIPE_MTE3")  # both kinds of core have these
 
 
-def broken_rule(op: SyntaxOperation, target: Target) -> str | None:
-    if op.name not in CHECKS or not target.is_device:
-        return None
-    ins, outs = ([use.type for use in op.uses(role) if isinstance(use.type, TileBuf)] for role in ("ins", "outs"))
-    return next(CHECKS[op.name](WrittenTiles(op, target, ins, outs[0])), None) if outs else None
+def is_checked(name: str) -> bool:
+    return name in _OF_TILES or name in _OF_OTHERS
+
+
+def broken_rules(module: SyntaxOperation, target: Target) -> Broken:
+    operations = list(module.walk()) if target.is_device else []
+    is_placed = any(op.name == "pto.alloc_tile" and op.operands.get("addr") for op in operations)
+    for op in operations:
+        if op.name in _OF_OTHERS:
+            yield from ((op, rule) for rule in _OF_OTHERS[op.name](op, target))
+        elif op.name in _OF_TILES:
+            ins, outs = ([x.type for x in op.uses(role) if isinstance(x.type, TileBuf)] for role in ("ins", "outs"))
+            for dst in outs[:1]:
+                yield from ((op, rule) for rule in _OF_TILES[op.name](WrittenTiles(op, target, is_placed, ins, dst)))
+
+
+def _differ(a: tuple[Extent, ...], b: tuple[Extent, ...]) -> bool:
+    return any(_below(x, y) or _below(y, x) for x, y in zip(a, b))
 
 
 def _below(size: Extent, least: Extent) -> bool:
     return size is not None and least is not None and size < least
+
+
+def _is_precise(x: WrittenTiles) -> bool:
+    return x.op.attributes.get("precisionType") == "high_precision"
 
 
 def _scratch(x: WrittenTiles, sources: int) -> list[TileBuf]:
@@ -52,16 +71,21 @@ def _scratch(x: WrittenTiles, sources: int) -> list[TileBuf]:
     return x.ins[sources:] if x.target is A2A3 else []
 
 
-@_checks("tpow tpows")
+@_OF_TILES.of("pto.tpow", "pto.tpows")
 def _power(x: WrittenTiles) -> Iterator[str]:
-    for tmp in x.ins[1 + (x.op.name == "pto.tpow") :]:
+    scratch = x.ins[1 + (x.op.name == "pto.tpow") :]
+    if x.target is A2A3 and _is_precise(x):
+        yield "A2A3 has no high precision"
+    if x.target is A2A3 and x.is_placed and not scratch and x.dst.spec.dtype.is_float:
+        yield "where tiles have addresses, a power of floats needs its scratch tile"
+    for tmp in scratch:
         if x.dst.spec.dtype.is_integer:
             yield "a power of integers takes no scratch tile"
-        if any(_below(a, b) or _below(b, a) for a, b in zip(tmp.valid, x.dst.valid)):
+        if _differ(tmp.valid, x.dst.valid):
             yield "the scratch tile must have the valid size of the result"
 
 
-@_checks("trem trems")
+@_OF_TILES.of("pto.trem", "pto.trems")
 def _remainder(x: WrittenTiles) -> Iterator[str]:
     rows = 1 + (x.op.name == "pto.trem")
     for tmp in _scratch(x, rows):
@@ -69,44 +93,139 @@ def _remainder(x: WrittenTiles) -> Iterator[str]:
             yield f"the scratch tile must have {rows} valid row{'s' * (rows > 1)} as wide as the result's"
 
 
-@_checks("tprelu")
+@_OF_TILES.of("pto.tprelu")
 def _prelu(x: WrittenTiles) -> Iterator[str]:
     for tmp in _scratch(x, 2):
         if _below(tmp.valid[1], x.dst.valid[1] and -(-x.dst.valid[1] // 8)):
             yield "the scratch tile must have a valid byte for every 8 columns of the result"
 
 
-@_checks("tgather")
+@_OF_TILES.of("pto.tgather")
 def _gather(x: WrittenTiles) -> Iterator[str]:
     by_indices = len(x.ins) == len(x.op.uses("ins")) == 2 and len(x.op.uses("outs")) == 1
     if x.target is A2A3 and by_indices:
         yield "a gather by indices needs a scratch tile on A2A3"
 
 
-@_checks("mgather")
+@_OF_TILES.of("pto.mgather")
 def _table_gather(x: WrittenTiles) -> Iterator[str]:
     if "coalesce" not in x.op.attributes:
         yield "it needs the attribute `coalesce`, as `#pto<coalesce row>` or `#pto<coalesce elem>`"
 
 
-@_checks("trowargmax trowargmin trowexpand tgemv tgemv.acc tgemv.bias")
+@_OF_TILES.of("pto.trowargmax", "pto.trowargmin", "pto.trowexpand", "pto.tgemv", "pto.tgemv.acc", "pto.tgemv.bias")
 def _not_empty(x: WrittenTiles) -> Iterator[str]:
-    """A result without any valid element marks an instruction that does nothing."""
+    """A `trowexpand` whose result has neither rows nor columns is meant to do nothing."""
     tiles = x.ins[:1] if "arg" in x.op.name else [x.dst]
-    if any(0 in tile.valid for tile in tiles) and (x.dst.valid != (0, 0) or "tgemv" in x.op.name):
+    if any(0 in tile.valid for tile in tiles) and (x.op.name, x.dst.valid) != ("pto.trowexpand", (0, 0)):
         yield "a constant valid size must not be 0"
 
 
-@_checks("trsqrt")
-def _root(x: WrittenTiles) -> Iterator[str]:
-    if x.op.attributes.get("precisionType") == "high_precision" and len(x.ins) < 2:
+@_OF_TILES.of("pto.trsqrt", "pto.trowexpanddiv")
+def _precise(x: WrittenTiles) -> Iterator[str]:
+    if _is_precise(x) and len(x.ins) < 2 + (x.op.name == "pto.trowexpanddiv"):
         yield "high precision needs a scratch tile"
 
 
-@_checks("textract")
+@_OF_TILES.of("pto.textract")
 def _extract(x: WrittenTiles) -> Iterator[str]:
     if x.target is A5 and x.ins and x.ins[0].spec.loc == TileType.Vec:
         if x.dst.spec.dtype.is_integer and x.dst.spec.dtype.bits > 8:
             yield "on A5 it takes no integers of more than 8 bits from a `vec` tile"
         if x.dst.spec.loc == TileType.Vec and {x.ins[0].spec.layout, x.dst.spec.layout} != {"ND"}:
             yield "between `vec` tiles, both must be row-major and without fractals"
+
+
+@_OF_TILES.of("pto.tcvt")
+def _conversion(x: WrittenTiles) -> Iterator[str]:
+    for src in x.ins[:1]:
+        sizes = ((tile.spec.rows, tile.spec.cols, *tile.valid) for tile in (src, x.dst))
+        if not FP4 & {src.spec.dtype, x.dst.spec.dtype} and _differ(*sizes):
+            yield "the source and the result must have one shape and one valid size"
+
+
+@_OF_TILES.of("pto.tquant")
+def _quantisation(x: WrittenTiles) -> Iterator[str]:
+    if x.target is A2A3 and x.ins and None in x.ins[0].valid and len(x.op.uses("outs", "tmp")) < 2:
+        yield "a source whose valid size is not constant needs a scratch tile on A2A3"
+
+
+@_OF_TILES.of("pto.tquant.mx")
+def _groups(x: WrittenTiles) -> Iterator[str]:
+    if x.ins and (x.ins[0].valid[x.op.attributes.get("grpAxis") != "axis0"] or 0) % MX_GROUP:
+        yield f"the source must hold whole groups of {MX_GROUP}"
+
+
+@_OF_OTHERS.of("pto.tprefetch_async", "pto.comm.tput_async", "pto.comm.tget_async")
+@_OF_OTHERS.of("pto.comm.tnotify", "pto.comm.twait", "pto.comm.ttest")
+def _views(op: SyntaxOperation, target: Target) -> Iterator[str]:
+    for shape in (use.type.shape for use in op.uses() if isinstance(use.type, Shaped)):
+        if None in shape:
+            yield "its views must have constant shapes"
+        elif op.name.endswith("async") and any(size != 1 for size in shape[:-1]):
+            yield "its views must be single rows"
+
+
+@_OF_OTHERS.of("pto.tprint")
+def _print(op: SyntaxOperation, target: Target) -> Iterator[str]:
+    if len(uses := op.uses("ins")) > 1 and not isinstance(uses[0].type, TileBuf):
+        yield "only a tile is printed through `tmp`"
+
+
+@_OF_OTHERS.of("pto.set_quant_vector")
+def _scales(op: SyntaxOperation, target: Target) -> Iterator[str]:
+    if target is A5 and any(isinstance(x.type, TileBuf) and x.type.spec.dtype not in FLOATS for x in op.uses()):
+        yield "on A5 the tile of scales must be declared as f16, bf16 or f32"
+
+
+@_OF_OTHERS.of("pto.reserve_buffer", "pto.alloc_multi_tile")
+def _placement(op: SyntaxOperation, target: Target) -> Iterator[str]:
+    if "pto.multi_buffer_addrs" in op.attributes or ("base" in op.attributes and op.attributes.get("auto")):
+        yield "it gives addresses to what PTOAS is to place"
+
+
+@_OF_OTHERS.of("func.func")
+def _helper(op: SyntaxOperation, target: Target) -> Iterator[str]:
+    if "pto.tileop.helper" in op.attributes and any(x.name.endswith(("_flag", ".barrier")) for x in op.walk()):
+        yield "a TileOp's helper cannot hold flags or barriers"
+
+
+def _members(module: SyntaxOperation, name: str) -> list[SyntaxOperation]:
+    return [op for region in module.regions for op in region.operations if op.name == name]
+
+
+def _shows_its_core(op: SyntaxOperation) -> bool:
+    if op.name in ("pto.set_flag", "pto.wait_flag"):
+        return op.attributes.get("src_pipe" if op.name == "pto.set_flag" else "dst_pipe") not in _SHARED_PIPES
+    return op.name.startswith("pto.") or "pto.kernel_kind" in op.attributes
+
+
+@_OF_OTHERS.of("builtin.module")
+def _module(op: SyntaxOperation, target: Target) -> Iterator[str]:
+    backend, children = op.attributes.get("pto.backend", "emitc"), _members(op, "builtin.module")
+    if backend not in ("emitc", "vpto"):
+        yield "`pto.backend` is `emitc` or `vpto`"
+    if backend == "vpto" and not any(map(_shows_its_core, op.walk())):
+        yield "for the `vpto` backend, it must have a `pto.kernel_kind`, or code that shows its core"
+    if len({str(child.attributes.get("pto.backend", "emitc")) for child in children}) > 1:
+        yield from _mixed_backends(op, children)
+
+
+def _mixed_backends(module: SyntaxOperation, children: list[SyntaxOperation]) -> Iterator[str]:
+    """Each inner module is compiled alone, with a copy of the functions whose buffers it imports."""
+    if _members(module, "func.func"):
+        yield "beside modules for different backends, it cannot hold functions"
+    everyone = [function for child in children for function in _members(child, "func.func")]
+    for child in children:
+        own = _members(child, "func.func")
+        logical = [str(f.attributes[_LOGICAL]) for f in own if _LOGICAL in f.attributes and not _is_private(f)]
+        if len(set(logical)) < len(logical):
+            yield f"two public functions of an inner module have one `{_LOGICAL}`"
+        peers = [op.attributes.get("peer_func") for op in child.walk()]
+        for peer in (f for f in everyone if f not in own and f.attributes.get("sym_name") in peers):
+            if _is_private(peer) or any(op.name == "func.call" for op in peer.walk()):
+                yield "a function whose buffer another module imports must be public, and call no other"
+
+
+def _is_private(function: SyntaxOperation) -> bool:
+    return function.attributes.get("sym_visibility") == "private"

@@ -185,7 +185,7 @@ def tput(
     )
 
 
-@PtoSpelling("dst:fixed src:fixed stage pong? ->", format=_COPY, name="comm.tget")
+@PtoSpelling("dst src stage pong? ->", format=_COPY, name="comm.tget")
 @obeying(*_staging_rules("TGet", _cuts_dst))
 @instruction(pipe=Pipe.MTE3, dtypes=MOVABLE)
 def tget(op: CallContext, dst: GlobalTensor, src: GlobalTensor, stage: Tile, pong: Tile | None = None) -> None:

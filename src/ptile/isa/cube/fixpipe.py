@@ -1,8 +1,8 @@
 """What happens to an accumulator on its way out: conversion, quantisation and ReLU."""
 
 from ptile.ir import formulas
-from ptile.ir.access import Access
-from ptile.ir.expr import Number, Value, cast, lift
+from ptile.ir.access import Access, flat
+from ptile.ir.expr import Number, Value, all_of, cast, lift
 from ptile.ir.formulas import Formula, maximum, minimum, where
 from ptile.ir.tile import Tile
 from ptile.isa.declare.context import CallContext
@@ -46,11 +46,21 @@ def scalar_word(op: CallContext, word: Value | None) -> Formula | None:
 
 
 def column_words(op: CallContext, fp: Tile, region: Access, first: Value = 0) -> Formula:
-    """A `Scaling` row has a word for each column. Only the top 19 bits of their scales count."""
-    op.dtype(fp, among=frozenset({u64}))
+    """A `Scaling` row has a word for each column. Only the top 19 bits of their scales count.
+
+    A device is given only the address of element `first`, so a tile of another dtype than u64 is read as words too.
+    """
     op.placed(fp, TileType.Scaling)
     rows, cols = region.shape
-    return formulas.load(op.part(fp, 1, cols, 0, first).repeat_row(rows)) & ~0x1FFF
+    if fp.spec.dtype is u64:
+        words = op.part(fp, 1, cols, 0, first)
+    else:
+        start = first * fp.spec.dtype.bits // 8
+        fits, fix = all_of(start >= 0, start % 8 == 0, start + 8 * cols <= fp.nbytes), "use a u64 for each column"
+        message = "{} has {} bytes, and {} words of 8 bytes are read from byte {}"
+        op.require(fits, "out-of-bounds", message, fp, fp.nbytes, cols, start, fix=fix)
+        words = flat(fp.loc, u64, op.addr(fp) + start, cols, fp)
+    return formulas.load(words.repeat_row(rows)) & ~0x1FFF
 
 
 @instruction(pipe=Pipe.S)
@@ -64,7 +74,6 @@ def set_quant_scalar(op: CallContext, scale: Number, *, signed: bool = True) -> 
 @instruction(pipe=Pipe.S)
 def set_quant_vector(op: CallContext, fp: Tile) -> None:
     """Latches a `Scaling` row of u64 words, as for `tstore_fp`, for each later `tpush` that quantises by column."""
-    op.dtype(fp, among=frozenset({u64}))
     op.placed(fp, TileType.Scaling)
     op.state.register(_WORDS, op.addr(fp) + 1)
     op.state.latched[_WORDS, "tile"] = fp

@@ -27,7 +27,7 @@ COUNTS_DOWN_FROM_ZERO = Rule(
 )
 
 
-@PtoSpelling("start:element -> dst", (Attribute("descending", "descending"),), ATTRIBUTES_INSIDE)
+@PtoSpelling("start:element tmp? -> dst", (Attribute("descending", "descending"),))
 @CppSpelling("dst tmp start descending!")
 @obeying(COUNTS_DOWN_FROM_ZERO, ONE_ROW)
 @scratching(ScratchOperand(f32, use="optional"))

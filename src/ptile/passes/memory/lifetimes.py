@@ -108,7 +108,10 @@ class Lifetimes:
         now = len(self.lines) - 1
         if not any(step.reads or step.writes for step in issue.steps):
             return
-        operands = {storage: None for _, tile in tiles_of(issue.call) for storage in self._storages.of(tile)}
+        touched = [access.tile for step in issue.steps for access in (*step.reads, *step.writes)]
+        touched += [tile for pair in issue.disjoint for tile in pair]
+        tiles = (tile for name, tile in tiles_of(issue.call) if name != "tmp" or any(tile is t for t in touched))
+        operands = {storage: None for tile in tiles for storage in self._storages.of(tile)}  # but for idle scratch
         for storage in operands:  # so no two operands of one instruction overlap
             if not self._is_foreign(storage):
                 storage.live.append(range(now, now + 1))

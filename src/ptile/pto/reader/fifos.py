@@ -161,7 +161,6 @@ def _slots(r: Reader, op: SyntaxOperation, role: str | None, loc: TileType, size
 
 @handles(*INITIALIZERS)
 def _initialize(r: Reader, op: SyntaxOperation) -> Fifo | None:
-    """A FIFO that has only global memory still gets a local slot, which no view that is popped from it uses."""
     roles, mask = _address_roles(op), op.get("dir_mask", int)
     role = next((role for role in ("gm", "gm_slot_tensor", "gm_slot_buffer") if op.operands.get(role)), None)
     gm = r.one(op, role, GlobalTensor) if role else None
@@ -173,7 +172,7 @@ def _initialize(r: Reader, op: SyntaxOperation) -> Fifo | None:
         raise PtileError("operand", f"a FIFO of {slots} slots cannot have {local} local ones", "use no more than that")
     places: list[Tile | Value | None] = [0, 0]
     if is_global and not any(op.operands.get(given) for given in roles if given):
-        local = 1
+        local = 0  # only views are popped
     else:
         places = [_slots(r, op, given, loc, size * local) for given, loc in zip(roles, (TileType.Vec, TileType.Mat))]
     fifo = Fifo(flag, direction, size, slots, gm=gm, local_slot_num=local, c2v_addr=places[0], v2c_addr=places[1])
@@ -243,6 +242,9 @@ def _model(op: SyntaxOperation, end: FifoEnd, type: Type) -> GlobalTensor:
     strides: tuple[Value, ...] = tuple(prod(shape[axis + 1 :]) for axis in range(len(shape)))
     if end.model is not None and end.model.ndim == len(shape):
         strides = end.model.view.strides
+        if any(isinstance(whole, int) and size > whole for size, whole in zip(shape, end.model.shape)):
+            message = f"a slot has the shape {list(end.model.shape)}, and `{op.name}` takes it as {type}"
+            raise PtileError("operand", message, "give it the type of the view that the FIFO is declared with")
     return GlobalTensor.of(View(end.fifo.gm.view.source, type.dtype, 0, shape, strides, raw=True))
 
 
@@ -268,6 +270,9 @@ def _use(r: Reader, op: SyntaxOperation) -> Tile | GlobalTensor | None:
         return None
     if action == "tpush":
         options = _epilogue(end.op)
+        if is_scaled(options.get("quant", "NoQuant")) and _id(end.op) not in r.scales:
+            fix = f"put a `pto.set_quant_scalar` or `pto.set_quant_vector` with the id {_id(end.op)} before it"
+            raise PtileError("operand", f"`{op.name}` quantises, and has no scale", fix)
         if len(r.scales) > 1 and _id(end.op) in r.scales:  # each FIFO has its own scale, and a device has one register
             _latch(r, end)
         instructions.tpush(fifo, entry, split=split, **options)

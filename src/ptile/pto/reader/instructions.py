@@ -31,10 +31,12 @@ from ptile.pto.syntax.types import TileBuf
 
 SYNC_OPERATIONS = {f"ptile.{name}" for module in (sync, cores) for name in declared_in(module.__name__)}
 _OPERATIONS: dict[str, list[tuple[Instruction[...], PtoSpelling]]] = {}  # as of when the last file was opened
-_IGNORED = ("layout", "src1Col")  # a view has its layout already, and the other is a note that PTOAS never reads
+# A view has its layout already. The others are notes for PTOAS's own templates, or that it never reads.
+_IGNORED = ("layout", "candidates", "src1Col", "src0eqdst", "highPrecision")
 # The attributes that stand for no parameter
 _HANDLED: dict[str, tuple[str, ...]] = {"pto.tmrgsort": ("no_tmp",), "pto.tfillpad": ("padValue",)}
 _HANDLED |= dict.fromkeys((f"pto.comm.{name}" for name in ("tbroadcast", "tgather", "tscatter", "treduce")), ("root",))
+_IN_TWO_STEPS = {"pto.taddc": "tadd", "pto.tsubc": "tsub", "pto.taddsc": "tadds", "pto.tsubsc": "tsubs"}
 _QUEUE = ("sync_id", "block_bytes", "comm_block_offset", "queue_num", "channel_group_idx")  # they change no value
 _HANDLED["pto.comm.build_async_session"] = _QUEUE
 
@@ -144,11 +146,12 @@ def _is_flat(tensor: GlobalTensor) -> bool:
 
 
 def _options(op: SyntaxOperation, entry: Instruction[...], record: PtoSpelling) -> dict[str, Any]:
-    options = {attribute.parameter: attribute.default for attribute in record.attributes if attribute.default}
-    for attribute in record.attributes:
-        if attribute.key in op.attributes:
-            options[attribute.parameter] = spelling.option_value(entry, attribute, op.attributes[attribute.key])
-    return options
+    options: dict[str, Any] = {}
+    for attribute in (attribute for attribute in record.attributes if attribute.key in op.attributes):
+        value = spelling.option_value(entry, attribute, op.attributes[attribute.key])
+        if options.setdefault(attribute.parameter, value) != value:
+            raise PtileError("operand", f"`{attribute.key}` contradicts another attribute of `{op.name}`", "keep one")
+    return {attribute.parameter: attribute.default for attribute in record.attributes if attribute.default} | options
 
 
 def _bounds(r: Reader, src: Tile, bound: Any) -> Tile:
@@ -221,13 +224,24 @@ def _pad(r: Reader, op: SyntaxOperation) -> None:
     _spelled(r, op, outs, ins, "tfillpad", mode=mode)
 
 
+@handles(*_IN_TWO_STEPS)
+def _with_carry(r: Reader, op: SyntaxOperation) -> None:
+    """No device has these, so PTOAS computes the first two operands, and then adds the third."""
+    outs, ins = _values(r, op, "outs"), _values(r, op, "ins")
+    if not r.target.is_device or len(ins) != 3:
+        _spelled(r, op, outs, ins)
+        return
+    for name, operands in ((_IN_TWO_STEPS[op.name], ins[:2]), ("tadd", (*outs, ins[2]))):
+        _issue(r, op, name, *TABLE[name].match((*outs, *operands), {}))
+
+
 @handles("pto.tmrgsort")
 def _merge(r: Reader, op: SyntaxOperation) -> None:
     """With `no_tmp`, PTOAS supplies a scratch tile that holds all the lists."""
     outs, ins = _values(r, op, "outs"), _values(r, op, "ins")
     if "no_tmp" in op.attributes and all(isinstance(tile, Tile) for tile in (outs[0], *ins)):
         shape = 1, max(outs[0].spec.cols, sum(tile.spec.cols for tile in ins))
-        ins.append(declare(r, TileSpec(outs[0].dtype, *shape), shape))
+        ins.append(declare(r, TileSpec(outs[0].spec.dtype, *shape), shape))
     _spelled(r, op, outs, ins)
 
 

@@ -60,7 +60,7 @@ def _scalars(r: Reader, name: str, type: Type, path: tuple[int, ...]) -> dict[tu
     if isinstance(type, StructFields):
         parts = (_scalars(r, f"{name}_f{k}", member, (*path, k)) for k, member in enumerate(type.members))
         return {inner: array for part in parts for inner, array in part.items()}
-    if not kind_of_type(type):
+    if kind_of_type(type) not in ("int", "float"):
         raise PtileError("operand", f"a struct cannot hold {type}", "use integers, floats and structs")
     return {path: LocalArray(r.builder, name, str(type), [1])}
 

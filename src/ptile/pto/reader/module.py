@@ -27,6 +27,7 @@ from ptile.pto.syntax.types import Pointer, Shaped, Type
 
 MAX_CHARACTERS = 16 << 20
 _ARCHITECTURES = {"a2": "a2a3", "a3": "a2a3"}
+_INTRA_BLOCK = ("pto.set_intra_block", "pto.wait_intra_block")
 _ENTRY_MARKS = {"pto.entry", "pto.kernel", "pto.aicore", "hacc.entry"}
 _SUPPLIED = {f"__pypto_spmd_{var.name}": var for var in IDENTITY}  # the parameters that PyPTO's runtime fills in
 
@@ -79,6 +80,8 @@ class ModuleReader:
         refuse_lacks(self.source, lacks | instructions.unknown_attributes(root))
         with self._blamed(root):
             self.target = target or self._own_target(root)
+            is_own = root.attributes.get("pto.target_arch") == self.target.name
+            self.is_released = is_own and migration.is_from_first_release(root)  # so it ran on this target
             self.dialect = migration.dialect_of(root, dialect, self.target is targets.A5)
         self.is_emitted = migration.MARK in root.attributes and self.dialect == migration.TODAY
         if self.dialect == migration.APRIL:
@@ -111,10 +114,9 @@ class ModuleReader:
         return targets.parse(_ARCHITECTURES.get(name, name))
 
     def _verify(self, root: SyntaxOperation) -> None:
-        for op in root.walk():
-            if broken := verifier.broken_rule(op, self.target):
-                fix = f'change that; or use target="generic", or for an older file dialect="{migration.APRIL}"'
-                raise PtileError("operand", f"PTOAS refuses this `{op.name}`: {broken}", fix, self.place(op))
+        for op, rule in verifier.broken_rules(root, self.target):
+            fix = f'change that; or use target="generic", or for an older file dialect="{migration.APRIL}"'
+            raise PtileError("operand", f"PTOAS refuses this `{op.name}`: {rule}", fix, self.place(op))
 
     def _add(self, op: SyntaxOperation) -> None:
         """A function's definition replaces its declaration in another module."""
@@ -172,7 +174,7 @@ class ModuleReader:
         crossing = (*fifos.INITIALIZERS, "pto.sync.set", "pto.set_intra_block")
         return any(op.name in crossing for function in functions for op in function.operations)
 
-    def read(self, entry: Sequence[FunctionReader], sync: SyncMode, takes_block: bool) -> Reading:
+    def read(self, entry: Sequence[FunctionReader], sync: SyncMode, takes_block: bool, target: Target) -> Reading:
         """With `takes_block`, PyPTO's parameters for the block's index and the number of blocks stay parameters."""
         supplied = {name: var for name, var in _SUPPLIED.items() if not takes_block or var is SUBBLOCK_IDX}
         reached = self._reached(entry)
@@ -182,10 +184,9 @@ class ModuleReader:
         mixed = len({f.kind for f in reached} - {None}) > 1 or any(name.startswith("pto.section") for name in names)
         # What reaches across to another core needs all three, even where the file has code for only one.
         shares = any(op.attributes.get("accToVecMode", "single_mode_vec0") != "single_mode_vec0" for op in operations)
-        sectioned = (
-            bool(names.intersection(fifos.INITIALIZERS)) or shares or len(entry) > 1 or (mixed and not entry[0].kind)
-        )
-        r = Reader(self.source, self.functions, self.target, sectioned, self.is_emitted)
+        crossing = {*fifos.INITIALIZERS, *(_INTRA_BLOCK if entry[0].kind == "cube" and target is targets.A5 else ())}
+        sectioned = bool(names & crossing) or shares or len(entry) > 1 or (mixed and not entry[0].kind)
+        r = Reader(self.source, self.functions, target, sectioned, self.is_emitted)
         r.pairs, r.location = self._pairs, self.place(entry[0].op)
         try:
             with r.builder.activated():

@@ -10,7 +10,7 @@ from ptile.ir.context import require
 from ptile.ir.expr import Expr, Value, all_of, same, select
 from ptile.ir.tile import Tile
 from ptile.isa.control import scalar
-from ptile.machine.enums import BLayout, TileType
+from ptile.machine.enums import BLayout, CompactMode, TileType
 from ptile.machine.layouts import TileSpec, round_up, usual_layout
 from ptile.machine.targets import BLOCK
 from ptile.pto.reader.state import Inferred, Reader, handles, result_type
@@ -111,6 +111,8 @@ def _allocate_slots(r: Reader, op: SyntaxOperation) -> SlotTiles:
     if type.count not in _SLOT_COUNTS:
         fix = f"use {_SLOT_COUNTS[0]} to {_SLOT_COUNTS[-1]}"
         raise PtileError("operand", f"a multi-tile buffer cannot have {type.count} slots", fix)
+    if type.slot.spec.compact == CompactMode.RowPlusOne:
+        raise PtileError("operand", "slots with a row of padding would overlap", "allocate them one by one")
     spec, base = type.slot.on(r.target), r.scalar(op, "addr") if op.operands.get("addr") else None
     step = round_up(spec.rows * spec.cols * spec.dtype.bits // 8, 512 if spec.loc in _CUBE_BUFFERS else BLOCK)
     tiles = [_of_type(r, op, type.slot, None if base is None else base + k * step) for k in range(type.count)]

@@ -8,7 +8,7 @@ from ptile.pto.syntax.scanner import Lack, Source
 
 _REGISTER_LEVEL = re.compile(
     r"!pto\.(vreg|mask|align|vmi\b|ptr<)|pto\.(vmi\.|ub\.|v[a-z]|mte_|mad|\w*simt|section\.simt|p(set|ge|lt)_b|copy_"
-    r"|load_cbuf|raw_fill|[gs]et_ctrl|(set_)?atomic_|(ld|st)_dev|(load|store|tile_buf_addr|get_vms4_sr)$)"
+    r"|convert$|load_cbuf|raw_fill|[gs]et_ctrl|(set_)?atomic_|(ld|st)_dev|(load|store|tile_buf_addr|get_vms4_sr)$)"
 )
 _MOST_LISTED = 50
 

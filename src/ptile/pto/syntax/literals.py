@@ -159,7 +159,10 @@ class Literals(Scanner):
     def _element(self) -> tuple[DType, bool]:
         """The dtype, and whether it is named as single fp4 values."""
         start, name = self.at, self.take(_TYPE_NAME, "an element type")
-        if name not in ELEMENTS:
+        if name == "vector":  # of scalars, as only SIMT code has
+            self.lacks.setdefault("!pto.vreg", Lack(start, "an element is a vector", "use scalars"))
+            self.skip_brackets()
+        elif name not in ELEMENTS:
             lack = Lack(
                 start, f"the element type `{name:.60}` is unknown to ptile", f"use one of: {', '.join(ELEMENTS)}"
             )

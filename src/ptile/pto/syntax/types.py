@@ -131,7 +131,8 @@ class TileBuf(Sized):
         spec = self.spec
         if spec.loc == TileType.Left and target.is_device:
             return replace(spec, blayout=BLayout.ColMajor if target.left_layout == "NZ" else BLayout.RowMajor)
-        if spec.loc == TileType.Scaling and spec.layout in _SCALE_BUFFERS and spec.dtype.bits < 64:
+        holds_scales = spec.dtype is dtypes.f8e8m0 or (spec.dtype.bits < 64 and (self.exact or not target.is_device))
+        if spec.loc == TileType.Scaling and spec.layout in _SCALE_BUFFERS and holds_scales:
             return replace(spec, loc=loc) if target.capacity[loc := _SCALE_BUFFERS[spec.layout]] else spec
         return spec
 

@@ -54,11 +54,14 @@ class FifoNames:
 
     def name(self, fifo: Fifo) -> Name:
         operands = [self.views.pointer(fifo.gm.view, fifo.gm.view.offset, exact=True)] if fifo.gm else []
-        for slots in filter(None, (fifo.c2v, fifo.v2c)):
+        for slots in filter(None, (fifo.c2v, fifo.v2c) if fifo.local_slot_num else ()):
             addr = self.tiles.declarations[int(slots.which)][0].addr
             operands.append(self.values.named(self.values.of(0 if addr is None else addr), "i32"))
         fields = {"dir_mask": bool(fifo.c2v) + 2 * bool(fifo.v2c), "slot_size": fifo.slot_size}
-        fields |= {"slot_num": fifo.slot_num, **({"local_slot_num": fifo.local_slot_num} if fifo.gm else {})}
+        fields |= {
+            "slot_num": fifo.slot_num,
+            **({"local_slot_num": fifo.local_slot_num} if fifo.gm and fifo.local_slot_num else {}),
+        }
         text = ", ".join(f"{key} = {value}" for key, value in (fields | {"flag_base": fifo.flag_id}).items())
         text += ", nosplit = true" * (fifo in self._unsplit)
         route, given = "l2g2l" if fifo.gm else "l2l", ", ".join(operand.typed for operand in operands)
@@ -94,8 +97,7 @@ class FifoNames:
         consumer = Pipe.MTE2 if fifo.gm else Pipe.MTE1 if on_cube else Pipe.V
         action, pipe = ("wait", Pipe.FIX if on_cube else Pipe.MTE3) if producing else ("set", consumer)
         ids = (flag, flag + SECOND_CORE) if on_cube and not unsplit else (flag,)
-        count = fifo.slot_num if fifo.slot_num <= 2 else fifo.slot_num // 2
-        lines = [f"pto.{action}_intra_block <PIPE_{pipe}>, {number} {{{CREDIT}}}" for number in ids * count]
+        lines = [f"pto.{action}_intra_block <PIPE_{pipe}>, {number} {{{CREDIT}}}" for number in ids * fifo.period]
         if unsplit and not on_cube:
             is_first = self.values.named(self.values.of(SUBBLOCK_IDX == 0), "i1")
             lines = [f"scf.if {is_first} {{", *(f"  {line}" for line in lines), "}"]

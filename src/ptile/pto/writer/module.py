@@ -70,6 +70,19 @@ def _in_ptoas_terms(stmt: Stmt) -> Iterator[Stmt]:
     yield stmt
 
 
+def _without_idle_sizes(program: Program) -> Program:
+    """A scratch tile that is left out needs no valid size either."""
+    calls = [stmt for stmt in walk(program.body) if isinstance(stmt, Call) and stmt.op != "set_valid"]
+    choices = TileChoices(program.body)
+    used = {number for call in calls for _, tile in tiles_of(call) for number in choices(tile)}
+
+    def kept(stmt: Stmt) -> list[Stmt]:
+        is_idle = isinstance(stmt, Call) and stmt.op == "set_valid" and used.isdisjoint(choices(stmt.arguments["tile"]))
+        return [] if is_idle else [stmt]
+
+    return replace(program, body=transform(program.body, kept))
+
+
 def _kept_size(tile: TileDecl, valid: tuple[int, int] | None) -> tuple[int, int] | None:
     """A constant valid size that PTOAS would widen is given at run time."""
     axis = widened_axis(tile.spec)
@@ -100,7 +113,8 @@ def _function(export: Export, program: Program, heading: str, attributes: str, n
 
 def write(export: Export) -> str:
     """A kernel with sections becomes a function for each kind of core, and an entry that calls both."""
-    program = _with_families(replace(export.program, body=transform(export.program.body, _in_ptoas_terms)))
+    program = replace(export.program, body=transform(export.program.body, _in_ptoas_terms))
+    program = _with_families(_without_idle_sizes(program))
     export = replace(export, program=program, valid=tuple(map(_kept_size, program.tiles, export.valid)))
     name, parts = identifier(program.name) or "kernel", split(program)
     numbers: dict[int, int] = {}

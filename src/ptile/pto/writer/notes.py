@@ -5,10 +5,12 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from ptile.machine.targets import Target
 from ptile.pto import spelling, verifier
+from ptile.pto.syntax.grammar import FORMATS
 from ptile.pto.syntax.parser import parse
 from ptile.pto.syntax.scanner import STRING, Source
 
 _OPERATION = re.compile(r"^ *(?:%\w+ = )?(ptile\.\w+|math\.\w+)", re.MULTILINE)
+_INSTRUCTION = re.compile(r"^ *(?:%\w+ = )?(pto\.[\w.]+)")
 _TYPE_OR_OPTION = re.compile(
     r"!ptile\.\w+|(?<=[x<])i4(?=[,>])|\b(?:pad_bits|k_aligned|conv)(?==)|\bpad=4|\bcompact=3"
     r"|(?<=#pto\.)layout<(?!nd>|dn>|nz>|mx_a_zz>|mx_b_nn>)\w+>"
@@ -21,12 +23,11 @@ def _listed(names: Iterable[str]) -> str:
 
 
 def _refusals(lines: Sequence[str], target: Target) -> Iterator[str]:
-    checked = [line for line in lines if line.strip().partition(" ")[0] in verifier.CHECKS]
+    checked = [line for line in lines if (name := _INSTRUCTION.search(line)) and verifier.is_checked(name[1])]
     if checked:
-        known = {name: found[0][1] for name, found in spelling.operations().items()}
-        for op in parse(Source("<emitted>", "\n".join(checked)), known)[0].walk():
-            if broken := verifier.broken_rule(op, target):
-                yield f"PTOAS will refuse `{op.name}`, though the device would take it: {broken}."
+        known = {name: found[0][1] for name, found in spelling.operations().items()} | dict.fromkeys(FORMATS)
+        for op, rule in verifier.broken_rules(parse(Source("<emitted>", "\n".join(checked)), known)[0], target):
+            yield f"PTOAS will refuse `{op.name}`, though the device would take it: {rule}."
 
 
 def notes(lines: Sequence[str], target: Target) -> Iterator[str]:
