@@ -80,12 +80,15 @@ def test_tiles_have_their_names(tmp_path):
         Row grid[2][2], listed[2] = {Row(), Row()}, returned = made(), copy = returned;
         Stage stage;
         Row().GetValue(0);
+        { Row copy; }
+        { Pair a{Row(), Row()}, b{Row(), Row()}; }
     }"""
     kernel = load_cpp(tmp_path, text)
     names = " ".join(tile.name for tile in kernel._example((), {}, kernel._target).program.tiles)
     pairs = "stage.pairs[0].ping stage.pairs[0].pong stage.pairs[1].ping stage.pairs[1].pong"
     grid = "grid[0][0] grid[0][1] grid[1][0] grid[1][1]"
-    assert names == f"{grid} listed[0] listed[1] returned copy {pairs} stage.last local temporary"
+    again = "copy a.ping a.pong b.ping b.pong"
+    assert names == f"{grid} listed[0] listed[1] returned copy {pairs} stage.last local temporary {again}"
 
 
 def test_a_minimum_needs_no_branch_and_a_counter_no_check(tmp_path):

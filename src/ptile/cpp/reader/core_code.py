@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ptile import cache
-from ptile.cpp.reader import address_spaces, simplify
+from ptile.cpp.reader import address_spaces, simplify, tile_names
 from ptile.cpp.reader.clang import Compilation, SourceFile
 from ptile.cpp.reader.control_flow import FunctionLifter
 from ptile.cpp.reader.debug_info import DebugInfo, KernelParameter
@@ -78,7 +78,7 @@ class CoreText:
 
 def _rewriters() -> list[bytes]:
     """The code that rewrites clang's output, on which a cached text depends too."""
-    return [Path(str(module.__file__)).read_bytes() for module in (simplify, address_spaces)]
+    return [Path(str(module.__file__)).read_bytes() for module in (simplify, address_spaces, tile_names)]
 
 
 def show_sources(files: dict[str, bytes]) -> None:

@@ -57,9 +57,11 @@ def simplify(text: str, entry: str | None, every_kernel: bool = False) -> str:
             return f"define {kernel}{signature} null_pointer_is_valid{debug or ''} {{"
         return f"define internal {kernel}{signature} alwaysinline{debug or ''} {{"
 
+    names = tile_names.declared_names(text)
+    text = _FUNCTION.sub(lambda found: tile_names.marked(found[0], names), text)
     text = _DEFINITION.sub(define, address_spaces.lowered(_DROPPED.sub("", text)))
     _check_size({found[1].strip('"'): found[0] for found in _FUNCTION.finditer(text)}, entries)
-    text = _mark_unset(_FUNCTION.sub(lambda found: tile_names.marked(found[0]), text))
+    text = _mark_unset(text)
     # LLVM would drop an access at a constant offset outside a variable, and only an array's index is checked.
     text = _POINTER_SUM.sub(rf"\g<0>\n  call void @{PIN}(ptr \1)\2", text) + f"declare void @{PIN}(ptr)\n"
     try:

@@ -8,6 +8,7 @@ that starts at `this`, or at the function's result, continues that of the call a
 import math
 import re
 from collections import Counter
+from collections.abc import Callable
 
 OPENS, CLOSES = "; ptile makes ", "; ptile has made it"
 _CONTINUED = "@"
@@ -18,33 +19,49 @@ _MAKES = re.compile(  # a constructor, or a function that returns a class
     re.MULTILINE,
 )
 _TEMPORARIES = ("%ref.tmp", "%agg.tmp", "%coerce")
+_NAMED = re.compile(r'^(!\d+) = !DI(?:LocalVariable\(|DerivedType\(tag: DW_TAG_member, )name: "(\w+)"', re.MULTILINE)
+_DECLARED = re.compile(r"#dbg_declare\(ptr (%[\w.]+), (!\d+),")
 
 
-def marked(function: str) -> str:
+def declared_names(module: str) -> dict[str, str]:
+    """The name of each variable and member, by its node in the debug information and by itself."""
+    names = dict(_NAMED.findall(module))
+    return names | {name: name for name in names.values()}
+
+
+def marked(function: str, names: dict[str, str]) -> str:
     """The text of one function, with the comments."""
     if not _MAKES.search(function):
         return function
     definitions = dict(_DEFINED.findall(function))
 
+    variables = {address: names.get(node) for address, node in _DECLARED.findall(function)}
+
+    def name_of(address: str) -> str:
+        """LLVM appends a number to a name that the function has used before."""
+        word = address[1:].partition(".")[0]
+        stems = (word[:end] for end in range(len(word), len(word.rstrip("0123456789")) - 1, -1))
+        return variables.get(address) or next((stem for stem in stems if stem in names), word)
+
     def comment(text: str) -> str:
         return f'  call void asm sideeffect "{text}", ""()'
 
     def mark(call: re.Match[str]) -> str:
-        return "\n".join([comment(OPENS + _path(call[1], definitions)), call[0], comment(CLOSES)])
+        return "\n".join([comment(OPENS + _path(call[1], definitions, name_of)), call[0], comment(CLOSES)])
 
     return _MAKES.sub(mark, function)
 
 
-def _path(address: str, definitions: dict[str, str]) -> str:
+def _path(address: str, definitions: dict[str, str], name_of: Callable[[str], str]) -> str:
     """`[*2]` stands for each index of an array of 2 in turn."""
-    definition, word = definitions.get(address, ""), address[1:].partition(".")[0]
+    definition, word = definitions.get(address, ""), name_of(address)
     if not definition:
         return _CONTINUED
     if definition.startswith("alloca"):
         is_anonymous = address.startswith(_TEMPORARIES) or word.isdigit()
         return "" if is_anonymous else word + "[0]" * len(_lengths(definition))
     inner = re.search(r"(?:ptr|\[) (%[\w.]+)", definition)
-    if not (path := _path(inner[1], definitions) if inner and inner[1] != address else ""):
+    if not (path := _path(inner[1], definitions, name_of) if inner and inner[1] != address else ""):
         return ""
     if address.startswith("%array.begin"):
         return re.sub(r"(\[0\])+$", "", path) + "".join(f"[*{n}]" for n in _lengths(definition))
