@@ -9,7 +9,7 @@ from hypothesis import given, strategies as st
 from ptile.api.host_program import HostProgram, check_launch, run_launch
 from ptile.cpp.reader.clang import Compilation, SourceFile
 from ptile.host.build import HostBuild, scratch_folder
-from ptile.host.streams import Stream, Use
+from ptile.host.streams import Stream, MemoryUse
 from ptile.machine.targets import A2A3
 from tests.support.common import ROOT
 
@@ -112,6 +112,6 @@ def test_the_host_cannot_follow_a_device_pointer(play):
 def test_runs_conflict_at_their_first_common_byte(a, b):
     def use(mask):
         edges = np.flatnonzero(np.diff(mask, prepend=False, append=False))
-        return Use(Stream().issue("", None), True, edges[::2], edges[1::2])
+        return MemoryUse(Stream().issue("", None), True, edges[::2], edges[1::2])
 
     assert use(a).first_conflict(use(b)) == next((k for k in range(24) if a[k] and b[k]), None)

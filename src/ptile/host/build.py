@@ -14,6 +14,7 @@ from ptile.cpp.reader.declarations import declarations
 from ptile.cpp.reader.library_headers import HEADERS, users_texts
 from ptile.errors import PtileError
 from ptile.host.acl import CALLS
+from ptile.host.device_bodies import without_device_bodies
 from ptile.host.toolchain import host_tools, run_tool, zig_cache
 from ptile.machine.targets import Target
 
@@ -85,6 +86,7 @@ class HostBuild:
             if is_device_code:  # the program hands this back with each kernel, to say which file that came from
                 (binary := self._scratch / key).write_bytes(os.fsencode(source.path) + b"\0")
                 command += ["-Xclang", "-fcuda-include-gpubinary", "-Xclang", str(binary)]
+                text = without_device_bodies(text)
             code = self._clang([*command, "-c", "-x", f"{language}-cpp-output"], source, text)
             cache.store(key, code)
         return code

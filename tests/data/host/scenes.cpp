@@ -34,7 +34,14 @@ __global__ AICORE void by_job(__gm__ float* dst, Job job, __gm__ float* spare, b
     scale<float, 64>(dst + start, job.src + job.back[1] + start, float(job.factor) + (adds ? more : 0));
 }
 }  // namespace
-static __global__ AICORE void nothing() {}
+#ifdef __CCE_AICORE__
+constexpr char BRACE = '}';
+#endif
+AICORE inline bool is_brace() { return BRACE == '}' && "}"[0] == BRACE && 1'000 > 0; }  // the host never reads this body
+AICORE constexpr int whole_width() { return 64; }
+static __global__ AICORE void nothing() {
+    if (!is_brace()) trap();
+}
 
 constexpr size_t BYTES = 512;
 float *x, *y, *z, *pinned, values[128];
@@ -45,7 +52,7 @@ float* allocate() {
     aclrtMalloc((void**)&memory, BYTES, ACL_MEM_MALLOC_HUGE_FIRST);
     return memory;
 }
-void launch(float* dst, float* src, aclrtStream on = stream) { twice<float, 64><<<1, nullptr, on>>>(dst, src); }
+void launch(float* dst, float* src, aclrtStream on = stream) { twice<float, whole_width()><<<1, nullptr, on>>>(dst, src); }
 void fetch(float* from, size_t bytes = 256) { aclrtMemcpy(values, BYTES, from, bytes, ACL_MEMCPY_DEVICE_TO_HOST); }
 void show(float* from, size_t bytes = 256) {
     int error = aclrtSynchronizeStream(stream);

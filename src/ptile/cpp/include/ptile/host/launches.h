@@ -3,6 +3,11 @@
 #pragma once
 #pragma clang force_cuda_host_device end
 
+#undef AICORE
+#undef __aicore__
+#define AICORE __ptile_device_code__  // see `host/device_bodies.py`
+#define __aicore__ AICORE
+
 namespace ptile {
 struct BlockCount {
     template <class Number>
