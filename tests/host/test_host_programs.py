@@ -9,7 +9,7 @@ from hypothesis import given, strategies as st
 from ptile.api.host_program import HostProgram, check_launch, run_launch
 from ptile.cpp.reader.clang import Compilation, SourceFile
 from ptile.host.build import HostBuild, scratch_folder
-from ptile.host.streams import Stream, MemoryUse
+from ptile.host.streams import MemoryUse, Stream
 from ptile.machine.targets import A2A3
 from tests.support.common import ROOT
 

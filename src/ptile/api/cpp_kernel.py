@@ -2,6 +2,7 @@
 
 import pickle
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -35,6 +36,8 @@ def check_core(core: str | None) -> None:
 class CppKernel(Kernel):
     """It is compiled once for each target. A version is lifted for each set of null pointers and of arrays' dtypes."""
 
+    _obeys_rules = True
+
     def __init__(self, reader: EntryReader, sync: SyncMode, core: str | None) -> None:
         check_core(core)
         self._source, self._entry, self._core = reader.source, reader.entry, core
@@ -43,6 +46,13 @@ class CppKernel(Kernel):
         self._parameters, self._inputs = file.parameters, file.inputs
         self._positions = {parameter.name: k for k, parameter in enumerate(file.parameters)}
         self._versions: dict[tuple[Any, ...], Compiled] = {}
+
+    @cached_property
+    def _lenient(self) -> "CppKernel":
+        """The same kernel, without the rules of the device that it can be run in spite of."""
+        twin = object.__new__(CppKernel)
+        vars(twin).update(vars(self), _obeys_rules=False)
+        return twin
 
     def __reduce__(self) -> tuple[Any, ...]:
         """What clang made goes along, so the other process runs what was loaded even if the files have changed."""
@@ -57,13 +67,14 @@ class CppKernel(Kernel):
         return self._files[self._target]
 
     def _compiled(self, arrays: Mapping[int, DType | None], target: Target) -> Compiled:
-        key = (target, *arrays.values())
+        key = (target, self._obeys_rules, *arrays.values())
         if key not in self._versions:
             with without_collection():
                 if target not in self._files:
                     self._files[target] = KernelFile(EntryReader(self._source, self._entry, target), self._core)
                 try:
-                    self._versions[key] = Compiled(passes.complete(self._files[target].program(arrays, self._sync)))
+                    program = replace(self._files[target].program(arrays, self._sync), obeys_rules=self._obeys_rules)
+                    self._versions[key] = Compiled(passes.complete(program))
                 except PtileError as error:
                     raise error.at(self._files[target].home) from None
         return self._versions[key]

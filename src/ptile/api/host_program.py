@@ -23,8 +23,19 @@ Perform = Callable[[CppKernel, Sequence[Any], int], Sequence[Finding]]
 
 
 def check_launch(kernel: CppKernel, arguments: Sequence[Any], blocks: int) -> Sequence[Finding]:
+    """A kernel that breaks a rule of the device is run if it can be, so that the program's own test means something."""
+    try:
+        return _findings(kernel, arguments, blocks)
+    except PtileError as refusal:
+        try:
+            findings = _findings(kernel._lenient, arguments, blocks)
+        except PtileError:
+            raise refusal from None
+        return [Finding.of(refusal, "the kernel was run in spite of this"), *findings]
+
+
+def _findings(kernel: CppKernel, arguments: Sequence[Any], blocks: int) -> Sequence[Finding]:
     compiled, launch = kernel._launch(arguments, {}, blocks, None)
-    compiled.check_outputs(launch)
     return kernel._checked(compiled, launch, values=True).findings
 
 

@@ -102,6 +102,10 @@ class Expander:
         numbers = set(self.choices(tile))
         return [call for call in calls if any(numbers.intersection(self.choices(t)) for _, t in tiles_of(call))]
 
+    @property
+    def obeys_rules(self) -> bool:
+        return self.program.obeys_rules
+
     def may_be_set(self, key: Hashable, setter: str) -> bool:
         return key in self._initial or setter in self._called
 
@@ -176,13 +180,25 @@ class Expander:
     def _sizes(self, number: int) -> tuple[Slot, ...]:
         return "rows", "cols", *self.program.tiles[number].spec.adjustable
 
+    def _first_valid(self, stmt: Declare) -> tuple[Value, ...]:
+        """A device ignores the valid size of scratch, so kernels give it that of the source, whatever it holds."""
+        spec = self.program.tiles[stmt.tile].spec
+        held = tuple(min(n, most) if isinstance(n, int) else n for n, most in zip(stmt.valid, (spec.rows, spec.cols)))
+        return held if not same(held, stmt.valid) and stmt.tile in self._only_scratch else stmt.valid
+
+    @cached_property
+    def _only_scratch(self) -> frozenset[int]:
+        calls = (stmt for stmt in walk(self.program.body) if isinstance(stmt, Call) and stmt.op != "tassign")
+        uses = {(name == "tmp", n) for call in calls for name, tile in tiles_of(call) for n in self.choices(tile)}
+        return frozenset(number for is_scratch, number in uses if is_scratch and (False, number) not in uses)
+
     def _instruction(self, stmt: Call | Declare) -> Iterator[Stmt]:
         self._updates, self._learned, self._chosen_now = {}, {}, {}
         if isinstance(stmt, Declare):
             call = Call("Tile", 0, {}, location=stmt.location)
             op = CallContext(call.op, self.program.target, self, None)
             op.pipe, tile = Pipe.S, Tile.numbered(self.program.tiles[stmt.tile].spec, stmt.tile)
-            op.resize(tile, *stmt.valid)
+            op.resize(tile, *self._first_valid(stmt))
             for slot, value in (*tile.spec.adjustable.items(), *stmt.settings):
                 self.set(tile, slot, value)
             op.move(tile, Var("unplaced") if stmt.addr is None else stmt.addr)

@@ -59,6 +59,10 @@ class TileState(Protocol):
     def uses(self, tile: Tile, instruction: str) -> list[Call]:
         """The calls of an instruction, anywhere in the program, that may have this tile as an operand."""
 
+    @property
+    def obeys_rules(self) -> bool:
+        """False if the kernel is to run although it breaks a rule."""
+
     def may_be_set(self, key: Hashable, setter: str) -> bool:
         """False if a register, which only this instruction sets, is 0 throughout the program."""
 
@@ -294,7 +298,9 @@ class CallContext:
             "the scratch tile {} has {} bytes, and {} needs {}",
             "make it that large; the shape of the source usually is",
         )
-        self.require(needed <= tmp.nbytes, "operand", message, tmp, tmp.nbytes, self.target, needed, fix=fix)
+        # A device goes on past the end of the tile, and the checker sees what that spoils.
+        room = tmp.nbytes if self.state.obeys_rules else self.target.capacity[tmp.loc] - self.addr(tmp)
+        self.require(needed <= room, "operand", message, tmp, tmp.nbytes, self.target, needed, fix=fix)
         self.apart(tmp, *operands)
 
     def scratch(self, tmp: Tile | None, needed: Value, *operands: Tile) -> None:
