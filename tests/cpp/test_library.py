@@ -108,6 +108,24 @@ def test_a_tile_that_is_made_for_one_load_clobbers_nothing(tmp_path):
     assert [kinds(check(body)[1]) for body in bodies] == [[], [("clobber", "warning")]]
 
 
+@pytest.mark.parametrize(("target", "is_sound"), [("a2a3", False), ("a5", True)])
+def test_scratch_needs_an_address_only_where_it_is_touched(tmp_path, target, is_sound):
+    body = "Tile<TileType::Vec, int, 1, 64> bits, tmp, result; TRESHAPE(bits, a), TRESHAPE(result, b);"
+    body += " TXOR(result, bits, bits, tmp);"
+    messages = [finding.message for finding in variants(tmp_path, [body], target=target)(body)[1].findings]
+    assert any("`tmp` is used before" in message for message in messages) != is_sound
+
+
+def test_a_valid_size_is_written_out_as_its_type_has_it(tmp_path):
+    body = "View to(out); Any one(64); TASSIGN(one, 0); one.SetValidCol(n); TEXPANDS(one, 1); TSTORE(to, one);"
+    body += " Tile<TileType::Vec, float, 1, 64, BLayout::RowMajor, -1, -1> both(1, 64);"
+    body += " TASSIGN(both, 0); TNEG(both, both);"
+    text = load_cpp(tmp_path, f"{TYPES}__global__ void k(float* out, int n) {{ {body} }}").emit("cpp")
+    assert "RowMajor, 1, DYNAMIC> one(64);" in text
+    assert ".SetValidCol(" in text
+    assert "DYNAMIC, DYNAMIC> both(1, 64);" in text
+
+
 def test_printf(tmp_path, capsys):
     text = '__global__ void k(int n) { cce::printf("%s %d%% %lu %5.1f %x\\n", "100%", n, 7ul, n / 2.0, n); }'
     load_cpp(tmp_path, text).run(-3, engine="reference")

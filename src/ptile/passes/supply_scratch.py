@@ -29,7 +29,7 @@ _UNLIKE_ANY_PITCH = 1 << 24  # in bytes, so that the rows of a trial tile can be
 _ON_TRIAL = -1  # the number of that tile
 
 
-class _Trial(CallContext):
+class ScratchTrial(CallContext):
     """A run of an instruction's meaning that tests nothing, and notes how many bytes of `tmp` it reserves."""
 
     reserved: int | None = None
@@ -85,9 +85,9 @@ class _Supplier:
     def name(self, tile: Tile) -> str:
         return "the tile"
 
-    def _trial(self, call: Call, dtype: DType, pitch: int) -> _Trial:
+    def _trial(self, call: Call, dtype: DType, pitch: int) -> ScratchTrial:
         form = TABLE[call.op].forms[call.form]
-        op = _Trial(call.op, self.program.target, cast(TileState, self), form.dtypes, call.result)
+        op = ScratchTrial(call.op, self.program.target, cast(TileState, self), form.dtypes, call.result)
         tmp = Tile.numbered(TileSpec(dtype, 1, pitch * 8 // dtype.bits), _ON_TRIAL)
         form.meaning(op, **{**call.arguments, "tmp": tmp})
         return op

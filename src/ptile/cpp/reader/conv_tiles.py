@@ -66,8 +66,12 @@ class ConvOperand(TileOperand):
     holder: PlainTile
     settings: ConvSettings
 
-    def require_set(self, scope: CallScope, only_address: bool = False) -> None:
-        self.holder.require_set(scope)
+    @property
+    def is_set(self) -> bool:
+        return self.holder.is_set
+
+    def require_set(self, scope: CallScope, only_address: bool = False) -> bool:
+        return self.holder.require_set(scope)
 
     def resolved(self, scope: CallScope, call: str, operands: Sequence[Any]) -> Tile:
         holder, type = self.holder.tile, scope.objects["conv", self.holder.numbers[0]]

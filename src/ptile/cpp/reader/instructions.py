@@ -4,9 +4,10 @@ The table's forms take more than PTO's overloads do, such as a missing `tmp`. A 
 comes here under its name in capitals, must also fit the instruction's `CppSpelling`.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from inspect import Parameter
-from typing import Any
+from typing import Any, cast
 
 from ptile.cpp import spelling
 from ptile.cpp.reader.built_ins import ATOMIC, ATOMIC_TYPE, ATOMIC_TYPES
@@ -15,11 +16,14 @@ from ptile.cpp.reader.tiles import PlainTile
 from ptile.cpp.reader.values import Datum
 from ptile.errors import PtileError
 from ptile.ir import c_types
-from ptile.ir.expr import Expr, Value, kind_of, negate
+from ptile.ir.expr import Expr, Value, Var, kind_of, negate
 from ptile.ir.tile import Tile
+from ptile.isa.declare.context import Slot, TileState
 from ptile.isa.declare.table import TABLE, Instruction, Overload, scalar_dtype
 from ptile.machine.dtypes import DType
 from ptile.machine.enums import AccToVecMode, AtomicType, Choice, TileType
+from ptile.machine.targets import Target
+from ptile.passes.supply_scratch import ScratchTrial
 
 Spelled = TemplateArgument | SpelledType
 
@@ -40,9 +44,8 @@ def issue(scope: CallScope, function: str, operands: Sequence[Any]) -> Value | N
         except TypeError as error:
             reasons.append(str(error))
             continue
-        for name, operand in zip(form.types, given):
-            if isinstance(operand, TileOperand):
-                _require_set(scope, entry, name, operand, arguments)
+        if not all(_tiles_are_set(scope, entry, form, dict(zip(form.types, given)), arguments)):
+            return None  # the fault is certain, and the made-up address would only lead to others
         if entry.name in ("tstore", "tstore_fp") and ATOMIC in scope.registers:
             _store_in_atomic_mode(scope, entry, arguments)
             return None
@@ -150,14 +153,40 @@ def _check_overload(
             raise TypeError(f"PTO needs `{'` and `'.join(tiles)}` to have one type")
 
 
-def _require_set(
-    scope: CallScope, entry: Instruction[...], name: str, operand: TileOperand, arguments: Mapping[str, Any]
-) -> None:
-    """A view takes only the address of its source. Scratch has no valid size as a rule, and A5 rarely touches it."""
-    if name != "tmp":
-        operand.require_set(scope, only_address=bool(entry.moves) and entry.name != "tpop")
-    elif (target := scope.state.builder.target).name == "a2a3":
-        operand.require_set(scope, only_address=not entry.scratch_operand(target, arguments).like)
+def _tiles_are_set(
+    scope: CallScope, entry: Instruction[...], form: Overload, given: Mapping[str, Any], arguments: Mapping[str, Any]
+) -> Iterator[bool]:
+    """A view takes only the address of its source. Scratch needs an address only where the target touches it."""
+    target = scope.state.builder.target
+    for name, operand in given.items():
+        if not isinstance(operand, TileOperand) or operand.is_set:
+            continue
+        if name != "tmp":
+            yield operand.require_set(scope, only_address=bool(entry.moves) and entry.name != "tpop")
+        elif _touches_scratch(target, entry, form, arguments):
+            yield operand.require_set(scope, only_address=not entry.scratch_operand(target, arguments).like)
+
+
+class _AnyPlace:
+    """As much of a `TileState` as shows which tiles a meaning touches: whole tiles, at unknown addresses."""
+
+    core = None
+
+    def get(self, tile: Tile, slot: Slot) -> Value:
+        return {"rows": tile.spec.rows, "cols": tile.spec.cols, **tile.spec.adjustable}.get(slot) or Var(slot)
+
+    def is_static(self, tile: Tile, axis: int) -> bool:
+        return False
+
+    def name(self, tile: Tile) -> str:
+        return "the tile"
+
+
+def _touches_scratch(target: Target, entry: Instruction[...], form: Overload, arguments: Mapping[str, Any]) -> bool:
+    op = ScratchTrial(entry.name, target, cast(TileState, _AnyPlace()), form.dtypes, Var("result"))
+    with suppress(PtileError):  # expanding the call reports that
+        form.meaning(op, **arguments)
+    return op.reserved is not None
 
 
 def _store_in_atomic_mode(scope: CallScope, entry: Instruction[...], arguments: Mapping[str, Any]) -> None:

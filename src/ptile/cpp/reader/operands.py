@@ -99,8 +99,13 @@ class TileOperand:
         """The IR's tile. This may add statements before the call."""
         raise NotImplementedError
 
-    def require_set(self, scope: CallScope, only_address: bool = False) -> None:
-        """Reports what the kernel has not given the tile by now."""
+    @property
+    def is_set(self) -> bool:
+        """Whether it certainly has its address and its valid size."""
+        raise NotImplementedError
+
+    def require_set(self, scope: CallScope, only_address: bool = False) -> bool:
+        """Reports what the kernel has not given the tile by now. Returns False if the report is certain."""
         raise NotImplementedError
 
 

@@ -38,17 +38,22 @@ class PlainTile(TileOperand):
     def resolved(self, scope: CallScope, call: str, operands: Sequence[Any]) -> Tile:
         return self.tile
 
-    def require_set(self, scope: CallScope, only_address: bool = False) -> None:
-        if isinstance(self.unset, int) and not self.unset:
-            return
+    @property
+    def is_set(self) -> bool:
+        return isinstance(self.unset, int) and not self.unset
+
+    def require_set(self, scope: CallScope, only_address: bool = False) -> bool:
+        if self.is_set:
+            return True
         name = " or ".join(f"`{scope.state.builder.tiles[number].name}`" for number in self.numbers[:4])
+        is_placed = self.unset & int(Unset.ADDRESS) == 0
+        is_sized = only_address or self.unset & int(Unset.ROWS | Unset.COLS) == 0
         fix = "call TASSIGN on it first, or define __PTO_AUTO__"
-        message = f"{name} is used before it is given an address"
-        scope.state.check(self.unset & int(Unset.ADDRESS) == 0, "uninitialized", message, fix=fix)
-        if not only_address:
-            message = f"{name} has a DYNAMIC valid size, and is used before that is set"
-            fix = "give the size to its constructor, or call SetValidShape"
-            scope.state.check(self.unset & int(Unset.ROWS | Unset.COLS) == 0, "uninitialized", message, fix=fix)
+        scope.state.check(is_placed, "uninitialized", f"{name} is used before it is given an address", fix=fix)
+        message = f"{name} has a DYNAMIC valid size, and is used before that is set"
+        fix = "give the size to its constructor, or call SetValidShape"
+        scope.state.check(is_sized, "uninitialized", message, fix=fix)
+        return is_placed is not False and is_sized is not False
 
     def type(self, scope: CallScope) -> tuple[TileSpec, StaticValid]:
         """Equal for tiles of one C++ type."""

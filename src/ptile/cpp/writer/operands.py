@@ -9,11 +9,12 @@ from ptile.cpp.writer.names import Names
 from ptile.cpp.writer.scalars import Binding, Code, ScalarWriter
 from ptile.cpp.writer.scopes import tile_arrays
 from ptile.cpp.writer.types import element_type, is_static, tensor_type
-from ptile.ir.analysis import TileChoices
+from ptile.ir.analysis import TileChoices, tiles_of
 from ptile.ir.expr import Op, Value, same
-from ptile.ir.program import Call, CoreKind, walk
+from ptile.ir.program import Call, CoreKind, Declare, walk
 from ptile.ir.tensor import MAX_RANK, ArrayParam, View
 from ptile.ir.tile import Tile
+from ptile.isa.control.comm import STAGED
 from ptile.machine.enums import Layout
 from ptile.passes.export import Export
 
@@ -55,6 +56,27 @@ class Operands:
         body = self.export.program.body
         uses = (stmt.arguments for stmt in walk(body) if isinstance(stmt, Call) and stmt.op == "timg2col")
         return {number for use in uses if use["src"].spec.conv.dst_m_position for number in self.choices(use["dst"])}
+
+    @cached_property
+    def half_static(self) -> dict[int, tuple[int, int]]:
+        """The axis and size of each tile that came from C++ with just one side of its valid size in its type."""
+        written, body = self.export.program.static_axes or (), self.export.program.body
+        calls = (stmt for stmt in walk(body) if isinstance(stmt, Call) and stmt.op in STAGED)
+        staging = {number for call in calls for _, tile in tiles_of(call) for number in self.choices(tile)}
+        return {
+            stmt.tile: (axis, size)
+            for stmt in walk(body)
+            if isinstance(stmt, Declare) and stmt.tile not in staging
+            for axis, size in enumerate(stmt.valid)
+            if (stmt.tile, axis) in written and (stmt.tile, 1 - axis) not in written and isinstance(size, int)
+        }
+
+    def dynamic_sides(self, number: int, valid: Sequence[Value]) -> tuple[str, list[str]]:
+        """The member that sets a tile's dynamic valid size, and what that takes."""
+        if number not in self.half_static:
+            return "SetValidShape", list(map(self.scalars, valid))
+        axis = 1 - self.half_static[number][0]
+        return ("SetValidRow", "SetValidCol")[axis], [self.scalars(valid[axis])]
 
     def line(self, text: str) -> None:
         self.lines.append(text if not text or text.startswith("#") else self._indent + text)

@@ -53,7 +53,9 @@ def _position(out: Operands, call: Call) -> str:
 
 @SPECIAL.of("set_valid")
 def _set_valid(out: Operands, call: Call) -> None:
-    out.call(_member(out, call, "SetValidShape"), *(out.scalars(call.arguments[name]) for name in ("rows", "cols")))
+    tile, *valid = call.arguments.values()
+    setter, sizes = out.dynamic_sides(out.choices(tile)[0], valid)
+    out.call(_member(out, call, setter), *sizes)
 
 
 @SPECIAL.of("get_address")

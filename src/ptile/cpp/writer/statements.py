@@ -71,7 +71,11 @@ class Statements:
             out.line(f"{self._tile_type(item)} {name};")
 
     def _tile_type(self, number: int) -> str:
-        return tile_type(self.program.tiles[number].spec, self.out.export.valid[number], self.out.target)
+        valid: tuple[int | str, int | str] | None = self.out.export.valid[number]
+        if number in self.out.half_static:
+            axis, size = self.out.half_static[number]
+            valid = ("DYNAMIC", size) if axis else (size, "DYNAMIC")
+        return tile_type(self.program.tiles[number].spec, valid, self.out.target)
 
     def _tile(self, stmt: Declare, following: Stmt | None) -> None:
         out, tile = self.out, self.program.tiles[stmt.tile]
@@ -80,11 +84,12 @@ class Statements:
             self.fifos.slots[stmt.tile] = self.scalars(stmt.addr)
             if not self.scopes.is_used(stmt.tile):
                 return
-        size = [] if out.export.valid[stmt.tile] or tile.spec.conv else list(map(self.scalars, stmt.valid))
+        is_fixed = out.export.valid[stmt.tile] or tile.spec.conv
+        setter, size = ("", []) if is_fixed else out.dynamic_sides(stmt.tile, stmt.valid)
         if out.arrays.get(stmt.tile, stmt.tile) in out.objects:
             name = out.numbered(stmt.tile)
             if size:
-                out.call(f"{name}.SetValidShape", *size)
+                out.call(f"{name}.{setter}", *size)
         else:
             name = out.objects[stmt.tile] = out.names.fresh(tile.name)
             declaration = f"{self._tile_type(stmt.tile)} {name}"

@@ -31,7 +31,7 @@ def without_defaults(values: Sequence[object], defaults: Sequence[object]) -> li
     return texts
 
 
-def tile_type(spec: TileSpec, valid: tuple[int, int] | None, target: Target) -> str:
+def tile_type(spec: TileSpec, valid: tuple[int | str, int | str] | None, target: Target) -> str:
     capacity = spec.rows, spec.cols
     size, whole = ("{}, {}".format(*pair) for pair in (valid or ("DYNAMIC", "DYNAMIC"), capacity))
     element = element_type(spec.dtype)
