@@ -71,6 +71,7 @@ CASES = {
     "half h = half(n) / half(3); h *= h; return h;": lambda n: (np.float16(n) / np.float16(3)) ** 2,
     "bfloat16_t b = n * 129.f; return float(b);": lambda n: {2: 258, 5: 644, 7: 904}[n],
     "int s = 0; for (int k = 0; k < n; ++k) s = next_id(); return s * 100 + next_id();": lambda n: 101 * (n + 4) + 1,
+    "int64_t r; return __builtin_mul_overflow(int64_t(n), INT64_MAX / 5, &r) + 2 * (r < 0);": lambda n: 3 * (n > 5),
     "return sum(n, 2, 3) + apply(twice, n);": lambda n: 3 * n + 5,
     "int s = 0;\n#pragma unroll\nfor (size_t k = 0; k != size_t(n); ++k) s += k; return s;": lambda n: n * (n - 1) // 2,
     "int s = 0; for (int k = 0; k < size_t(n); ++k) for (int j = 0; j < 9; ++j) { if (s > 20) goto end; s += 2; }"

@@ -101,6 +101,12 @@ def test_a_minimum_needs_no_branch_and_a_counter_no_check(tmp_path):
     assert out.tolist() == [8, 8, 8, 7, 6, 5, 4, 3, 2, 1]
 
 
+def test_a_number_from_the_vector_buffer_may_be_negative(tmp_path):
+    text = "__global__ void k(int* out, int n) { auto p = (__ubuf__ int*)64; *p = n; *out = *p / 4; }"
+    load_cpp(tmp_path, text).run(out := np.zeros(1, np.int32), -7, engine="reference")
+    assert out[0] == -1
+
+
 def test_errors_and_profiles_speak_cpp(tmp_path):
     kernel, x = load_cpp(tmp_path, DOUBLE_BUFFERED, "scale<float, 64>"), random(64)
     with refused("out-of-bounds", "TLOAD: ", at="TLOAD"):

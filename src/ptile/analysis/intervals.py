@@ -161,10 +161,8 @@ class Bounds:
         elif isinstance(stmt, For):
             yield stmt.var, self.counter(stmt.start, stmt.stop, stmt.step)
         elif isinstance(stmt, Call) and stmt.result is not None:
-            yield (
-                stmt.result,
-                ANY if stmt.op in ("get_value", "load_scalar") else NATURAL,
-            )  # a size or a place
+            is_element = stmt.op == "get_value" or stmt.op.startswith("load_")  # any other is a size or a place
+            yield stmt.result, ANY if is_element else NATURAL
         elif isinstance(stmt, ExpandedCall):
             yield from ((step.target, _of_element(step)) for step in stmt.steps if isinstance(step, Read))
 

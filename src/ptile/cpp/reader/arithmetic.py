@@ -5,7 +5,6 @@ was, which saves a wrap when the next operation reads it so too. Either way the 
 """
 
 import math
-import operator
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -148,11 +147,13 @@ def with_overflow(state: LiftState, instruction: LlvmInstruction, a: Datum, b: D
     name, type = instruction.detail.split(".")[1], instruction.type.fields[0].name
     is_sanitizers = "nosanitize" in instruction.flags
     if type == "i64" or name == "umul":
-        if is_sanitizers and not any(isinstance(datum.value, Expr) for datum in (a, b)):
-            result = apply(f"w{name[1:]}", a.value, b.value)
-            return Datum(result, type), Datum(result != getattr(operator, name[1:])(a.value, b.value), "i1")
-        if not is_sanitizers:
+        if name[0] == "u":
             state.refuse("this built-in test for overflow", "compare the operands instead")
+        if not (is_sanitizers and any(isinstance(datum.value, Expr) for datum in (a, b))):
+            # A result that has wrapped is at least 2**64 from the true one, which floats are exact enough to show.
+            result = state.hold(apply(f"w{name[1:]}", a.value, b.value))
+            error = apply(name[1:], cast(a.value, "float"), cast(b.value, "float")) - result
+            return Datum(result, type), Datum(apply("lt", 2.0**62, apply("abs", error)), "i1")
         exact = apply(name[1:], a.value, b.value)  # the test reads it, so that it is computed even if it is unused
         return Datum(state.hold(exact), type), Datum(exact != apply(f"w{name[1:]}", a.value, b.value), "i1")
     held = without_sign(type) if name[0] == "u" else type
