@@ -21,7 +21,9 @@ _MOST_CHOICES = 16
 
 @dataclass(eq=False)
 class ScalarUnknown(Unknown):
-    """The value of `expr`. It equals one of its `cases`, if it has any; each of its `facts` is at least 0."""
+    """An unknown of a polynomial, which stands for the value of `expr`. It equals one of its `cases`, if it has any;
+    each of its `facts` is at least 0.
+    """
 
     expr: Value
     cases: tuple[Sum, ...] = ()

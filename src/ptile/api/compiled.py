@@ -37,6 +37,8 @@ _OUT_OF_ORDER = (
 
 
 class Engine(Protocol):
+    """What runs a compiled program: the native engine or the reference interpreter."""
+
     def run(self, launch: Launch, threads: int | None = None, buffers: Buffers | None = None) -> None: ...
     def scheduler(self, launch: Launch) -> Scheduler: ...
 
@@ -54,7 +56,10 @@ def check_engine(name: object) -> None:
 
 
 class Compiled:
-    """`program` has every address filled in, and `lowered` is its expansion for each kind of core."""
+    """One version of a kernel, ready to run. Its engines, checker and flags are made on first use.
+
+    `program` has every address filled in, and `lowered` is its expansion for each kind of core.
+    """
 
     def __init__(self, program: Program, lowered: tuple[Program, ...] = ()) -> None:
         self.program, self.lowered = program, lowered or passes.lower(program)

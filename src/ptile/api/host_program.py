@@ -47,6 +47,8 @@ def run_launch(kernel: CppKernel, arguments: Sequence[Any], blocks: int) -> Sequ
 
 @dataclass
 class ProgramKernel:
+    """A C++ kernel that a host program launches, with the function that carries out its launches."""
+
     kernel: CppKernel
     perform: Perform
 

@@ -57,6 +57,8 @@ def _as_released(read: Callable[[Target], Reading], target: Target) -> tuple[Rea
 
 
 class LoadedKernel(Kernel):
+    """A kernel from a `.pto` file. The file is read again for each target that is asked for."""
+
     def __init__(self, module: ModuleReader, entry: str | None, sync: str | None) -> None:
         self._module, self._entry = module, entry
         name = module.entry(entry)[0].name

@@ -59,7 +59,7 @@ def _argument(value: Any) -> tuple[Hashable, Any]:
 
 
 class PythonKernel(Kernel):
-    """Calling one inside another kernel, or under a `Core`, runs its body there."""
+    """A kernel that is written in Python. Calling one inside another kernel, or under a `Core`, runs its body there."""
 
     _ships_as_written = False
 

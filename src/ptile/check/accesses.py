@@ -29,7 +29,9 @@ _VERBS = {"read": "reads", "write": "writes", "add": "adds atomically to", "line
 
 
 class Site:
-    """A statement, with the variables of the loops around it. Equal `key`s are one place to a reader."""
+    """A statement of the program, with the variables of the loops around it. Sites with equal `key`s are reported as
+    one.
+    """
 
     def __init__(self, stmt: Stmt, loops: tuple[Var, ...], program: Program) -> None:
         self.stmt, self.loops, self.program = stmt, loops, program
@@ -85,10 +87,11 @@ class Visit:
 
 @dataclass(slots=True, eq=False)
 class MemoryAccess:
-    """One access of a visit. `origin` is where its tile's buffer, or its argument, starts in `memory`.
+    """One read or write that an execution of an instruction makes. `origin` is where its tile's buffer, or its
+    argument, starts in `memory`.
 
-    `slot` and `tick` are its place in the order of events, once its pipe has come to it. `changes_nothing` is
-    set for a push into a FIFO whose slot already held the same bytes.
+    `slot` and `tick` are its place in the order of events, once its pipe has come to it. `changes_nothing` is set for a
+    push into a FIFO whose slot already held the same bytes.
     """
 
     visit: Visit
@@ -155,7 +158,7 @@ class MemoryAccess:
 
 
 class Picks(NamedTuple):
-    """Of an indexed step: the positions that pick an element of its table, and the offsets of those elements."""
+    """The elements that a gather or a scatter touches: which positions pick one, and at which offsets in the table."""
 
     chosen: NDArray[np.bool_]
     offsets: Offsets

@@ -28,7 +28,10 @@ def _merged(starts: Offsets, stops: Offsets) -> tuple[Offsets, Offsets]:
 
 
 class Pattern:
-    """Runs of bytes. The first starts `first` bytes past the base of an access, and the rest count from there."""
+    """The shape of an access, as sorted runs of bytes. Accesses that differ only in their address share one.
+
+    The first run starts `first` bytes past the base of the access, and `starts` and `stops` count from there.
+    """
 
     def __init__(self, start_bits: Offsets, stop_bits: Offsets) -> None:
         starts, stops = _merged(start_bits >> 3, stop_bits + 7 >> 3)
@@ -48,7 +51,9 @@ class Pattern:
 
 @lru_cache(maxsize=512)
 def rectangle(bits: int, *lines: int | tuple[int, ...]) -> Pattern | None:
-    """Of elements of this width, along two axes given as the fields of two `ConcreteAxis`s. None if there are none."""
+    """The pattern of a rectangle of elements, or None if it is empty. `lines` are the fields of its two
+    `ConcreteAxis`s.
+    """
     rows, cols = ConcreteAxis(*lines[:4]), ConcreteAxis(*lines[4:])  # type: ignore[arg-type]
     if rows.length <= 0 or cols.length <= 0:
         return None
@@ -61,11 +66,13 @@ def rectangle(bits: int, *lines: int | tuple[int, ...]) -> Pattern | None:
 
 
 def scattered(bits: int, offsets: Offsets) -> Pattern | None:
-    """Of the elements at these offsets."""
+    """The pattern of the elements at these offsets, or None if there are none."""
     return Pattern(offsets * bits, (offsets + 1) * bits) if offsets.size else None
 
 
 class Footprint(NamedTuple):
+    """The exact bytes of an access: a pattern that begins at byte `start` of a memory."""
+
     start: int
     pattern: Pattern
 
@@ -96,7 +103,7 @@ class Footprint(NamedTuple):
 
 
 class ByteMap(Generic[T]):
-    """A value, at first None, for each byte of a memory.
+    """Shadow memory: a value, at first None, for each byte of a memory.
 
     Bytes are grouped in cells, which are split as soon as an access needs finer ones. So the map is exact, and yet a
     kernel that moves whole aligned tiles costs a few cells for each.

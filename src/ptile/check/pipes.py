@@ -1,7 +1,16 @@
-"""The order that a device is certain to keep: pipes that queue their work and wait for one another, with vector clocks.
+"""Vector clocks: the order that a device is certain to keep between the work of its pipes.
 
-The engine runs a core in program order, and a device does not. So a pipe here takes its work at once only while it is
-not waiting. Otherwise the work queues up until the signal arrives, which may be later in the program, or never.
+Each pipe numbers its work with rising *ticks*, and has a *slot* in every clock. A pipe's clock holds, for each slot,
+the last tick that is certain to be complete before the pipe starts more work. Setting a flag copies the clock, with the
+pipe's own work marked complete, and waiting for it takes the maximum of the two clocks. So a clock has reached a tick
+exactly if a chain of flags and barriers leads from that work to this point. One run therefore judges every timing of
+the pipes, not only one.
+
+A pipe's own slot advances only at a barrier, because its instructions may overlap. S issues all work, so a pipe also
+joins the clock that S had at the time of issue.
+
+The engine runs a core in program order, and a device does not: a wait may come before its set. The work of a waiting
+pipe is therefore queued until the signal arrives. If it never does, that is a deadlock.
 """
 
 from __future__ import annotations
@@ -30,7 +39,7 @@ class Stalled(Exception):
 
 @dataclass(slots=True, eq=False)
 class Clock:
-    """For each slot, the tick up to which its work is complete.
+    """A vector clock: for each slot, the tick up to which its work is complete.
 
     `near` has the slots of the clock's own block. `far` has those of all blocks, once blocks have met.
     """
@@ -62,7 +71,7 @@ class Token:
 
 @dataclass(slots=True, eq=False)
 class Wait:
-    """`what` names the flag, and is only put into words for a deadlock."""
+    """A pipe's wait for a token. `what` names the flag, and is put into words only to report a deadlock."""
 
     token: Token
     visit: Visit
@@ -74,7 +83,10 @@ Action = Callable[["Queue", Any], None]
 
 
 class Queue:
-    """One pipe of one core. `first` is the first slot of its block in a `far` clock."""
+    """One pipe of one core: its clock, and the work that is queued while it waits.
+
+    `first` is the first slot of its block in a `far` clock.
+    """
 
     def __init__(self, pipe: Pipe, core: int, first: int, clock: Clock, woken: deque[Queue]) -> None:
         self.pipe, self.first, self.clock = pipe, first, clock
@@ -161,7 +173,7 @@ class Queue:
         queue.take(action, argument)
 
     def forward(self, work: tuple[Queue, Action, Any]) -> None:
-        """S hands work to a pipe, which so follows all that S has waited for."""
+        """Hands work from S to another pipe, which thereby follows all that S has waited for."""
         queue, action, argument = work
         if queue.issued_after is not self.clock:
             queue.issued_after = self.clock

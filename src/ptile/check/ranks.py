@@ -29,12 +29,14 @@ _TO_ANY_CORE = Signal("all", Pipe.S, -1)
 
 
 class _Change(NamedTuple):
+    """One core's change to a signal word, with the signal that carries its clock."""
+
     by: int
     sent: SentSignal
 
 
 class Words:
-    """What each core has done to each signal word."""
+    """The history of each signal word, from which a wait learns which signals it depends on."""
 
     def __init__(self) -> None:
         self.unset: set[Hashable] = set()  # those of workspaces that held nothing before their first signal

@@ -68,7 +68,10 @@ def _bytes_at(place: Place, offsets: Offsets) -> Offsets:
 
 
 class Undefined:
-    """`loads` has the undefined elements of the accesses that have any. `computed` says that values can be trusted."""
+    """Propagates undefined elements through one step, from its inputs to its results.
+
+    `loads` has the undefined elements of the accesses that have any. `computed` says that values can be trusted.
+    """
 
     def __init__(
         self, core: CoreState, loads: Mapping[Access, Mask], variables: Container[Var], computed: bool

@@ -8,6 +8,10 @@ from ptile.runtime.buffers import Bytes, aligned_zeros
 
 
 class Fabric:
+    """The transport between ranks: it allocates symmetric memory and makes barriers. This base class keeps all ranks in
+    one process.
+    """
+
     def __init__(self, size: int) -> None:
         self.size = size
         self.local_ranks: Sequence[int] = range(size)

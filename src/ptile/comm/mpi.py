@@ -51,6 +51,8 @@ def _idle() -> None:
 
 
 class MpiWindow(SymmetricWindow):
+    """A symmetric buffer as one of MPI's one-sided windows."""
+
     def __init__(self, fabric: "MpiFabric", window: MPI.Win) -> None:
         self.fabric, self.window, self.size = fabric, window, fabric.size
 
@@ -110,6 +112,8 @@ class MpiWindow(SymmetricWindow):
 
 
 class MpiFabric(Fabric):
+    """The transport between ranks under `mpiexec`, where each process is one rank."""
+
     def __init__(self) -> None:
         super().__init__(MPI.COMM_WORLD.size)
         self.rank = MPI.COMM_WORLD.rank

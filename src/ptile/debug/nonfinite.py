@@ -18,7 +18,9 @@ def _badness(values: Array) -> Array:
 
 
 class NonFinite(Observer):
-    """A result counts only if it is worse than what it was made from, so a mask of -inf, or a copy, does not."""
+    """An observer that raises at the first new NaN or infinity. Passing one on, as a copy or a mask of -inf does, is
+    allowed.
+    """
 
     def step(self, issue: ExpandedCall, step: Step) -> None:
         outputs = [access for access in step.writes if access.dtype.is_float]

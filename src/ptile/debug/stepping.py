@@ -46,14 +46,16 @@ Meet = Callable[[Request], list[Any] | None]
 
 
 class _OpenEndedExpander(Expander):
-    """It sees one statement at a time, so it cannot tell whether a later one changes a tile's valid size."""
+    """An expander that sees one statement at a time, and so cannot tell whether a later one changes a tile's valid
+    size.
+    """
 
     def is_static(self, tile: Tile, axis: int) -> None:
         return None
 
 
 class Stepping(Builder):
-    """One core. It runs each statement instead of collecting it."""
+    """A builder for one core that runs each statement at once, instead of collecting it."""
 
     unplaced = 0
 

@@ -18,7 +18,9 @@ from ptile.demos.strided_store import strided_store
 
 @dataclass(frozen=True)
 class Workload:
-    """`run` takes the options of `Kernel.run` and writes `result`; `peer` writes `expected`.
+    """A demo kernel with its arguments, and the same job in NumPy.
+
+    `run` takes the options of `Kernel.run` and writes `result`; `peer` writes `expected`.
 
     `tolerance` is relative to the largest expected value.
     """

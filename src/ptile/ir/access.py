@@ -14,8 +14,9 @@ from ptile.machine.layouts import TileSpec
 
 @dataclass(frozen=True, eq=False)
 class Axis:
-    """`count` positions from `start`. A position is split into digits by `sizes`, innermost first; each digit is
-    multiplied by its stride, in elements. The last stride has no size: it takes what is left.
+    """The rows or the columns of an access: `count` positions from `start`. A position is split into digits by `sizes`,
+    innermost first; each digit is multiplied by its stride, in elements. The last stride has no size: it takes what is
+    left.
 
     `usually_dense` is a hint for speed: a first stride that is a run-time value will most often be 1.
     """
@@ -51,7 +52,8 @@ class Axis:
 
 @dataclass(frozen=True, eq=False)
 class Access:
-    """Element (r, c) lies `rows.offset(r) + cols.offset(c)` elements past byte `base` of `space`.
+    """A matrix of elements in memory. Element (r, c) lies `rows.offset(r) + cols.offset(c)` elements past byte `base`
+    of `space`.
 
     `space` is an on-chip buffer, named by its `TileType`, or an argument. `tile` is the tile that is meant, if any.
     """

@@ -47,7 +47,9 @@ _geometry = lru_cache(maxsize=1024)(Geometry)  # most launches repeat a shape, a
 
 
 class HostArray:
-    """`array` shares the caller's memory. Its dtype may only have the right width: `dtype` is the true one.
+    """An array that the caller passed, from whichever library.
+
+    `array` shares the caller's memory. Its dtype may only have the right width: `dtype` is the true one.
 
     `tensor` is the torch tensor that it stands for, if any. With a `role`, its contents mean nothing before the launch.
     """

@@ -19,6 +19,10 @@ if TYPE_CHECKING:
 
 
 class Context(ABC):
+    """The receiver of tile declarations and instruction calls. One is active while a kernel is traced, or inside a
+    `Core`.
+    """
+
     target: Target
     unplaced: int | None = None  # the address to declare a tile with that is moved before it is used
     # Gives the form of a library's function whose loops and branches take run-time values, whoever calls it

@@ -112,7 +112,9 @@ Number: TypeAlias = int | float | Expr
 
 
 class Var(Expr):
-    """One with a `definition` is assigned once. Others carry values round loops and out of branches."""
+    """A scalar variable. One with a `definition` is assigned once; others carry values round loops and out
+    of branches.
+    """
 
     __slots__ = ("definition", "name")
 
@@ -124,6 +126,8 @@ class Var(Expr):
 
 
 class Float(Expr):
+    """A floating-point constant."""
+
     __slots__ = ("value",)
 
     def __init__(self, value: float) -> None:
@@ -134,7 +138,7 @@ class Float(Expr):
 
 
 class Op(Expr):
-    """One of `scalars.OPERATIONS`, `select(condition, a, b)` or `pick(index, *options)`."""
+    """An operation on scalars: one of `scalars.OPERATIONS`, `select(condition, a, b)` or `pick(index, *options)`."""
 
     __slots__ = ("args", "depth", "name", "size")
 

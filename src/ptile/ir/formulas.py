@@ -8,8 +8,8 @@ Primitives, by the name in `Formula.op`:
 - integers and `bit`: `and` `or` `xor`; integers: `shl` `shr`, whose count must be below the width
 - any: `select`, `bitcast`, and `convert`, which rounds to even, wraps integers and needs floats to fit an integer type
 
-Integers wrap. Integer `div` truncates; its divisor must not be 0, or -1 (see `isa.formulas.divide`). Narrower floats
-only convert: `isa.formats` widens and narrows them.
+Integers wrap. Integer `div` truncates; its divisor must not be 0, or -1 (see `isa.numerics.common_formulas.divide`).
+Narrower floats only convert: `isa.numerics.formats` widens and narrows them.
 """
 
 from __future__ import annotations
@@ -40,7 +40,7 @@ def _function(op: str) -> Callable[[Formula], Formula]:
 
 @dataclass(frozen=True, eq=False)
 class Formula:
-    """The value at each position of a rectangle."""
+    """An expression that gives a value at each position of a rectangle: the primitive `op`, applied to `args`."""
 
     op: str
     dtype: DType

@@ -22,6 +22,8 @@ IDENTITY = (BLOCK_IDX, BLOCK_NUM, SUBBLOCK_IDX, SUBBLOCK_NUM)
 
 @dataclass(frozen=True, eq=False)
 class Stmt:
+    """A statement of a program, with the place in the user's source that it came from."""
+
     location: Location | None = field(kw_only=True)
 
 
@@ -41,6 +43,8 @@ class Assign(Stmt):
 
 @dataclass(frozen=True, eq=False)
 class If(Stmt):
+    """Runs `body` if `condition` holds, and otherwise `orelse`."""
+
     condition: Value
     body: Body
     orelse: Body = ()
@@ -100,6 +104,8 @@ class Call(Stmt):
 
 @dataclass(frozen=True)
 class TileDecl:
+    """What is fixed about one of a program's tiles. Statements refer to it by its position in `Program.tiles`."""
+
     name: str
     spec: TileSpec
     location: Location | None
@@ -110,6 +116,8 @@ class TileDecl:
 
 @dataclass(frozen=True, eq=False)
 class Program:
+    """A kernel in the IR: its parameters, its tiles and its statements, for one target."""
+
     name: str
     target: Target
     sync: SyncMode

@@ -38,7 +38,7 @@ class Group:
 
 
 class Far(NamedTuple):
-    """What `access` would be on this rank, on the one that is `hop` ranks further on."""
+    """An access to another rank's memory: the same place as `access`, on the rank that is `hop` further on."""
 
     access: Access
     hop: Value
@@ -46,7 +46,9 @@ class Far(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Communication(Step):
-    """One instruction's steps may lie on several pipes. `reads` and `writes` leave out which rank is meant."""
+    """A step of a communication instruction. Each names its own pipe, as one instruction may use several. `reads` and
+    `writes` leave out which rank is meant.
+    """
 
     pipe: Pipe
 
@@ -69,7 +71,7 @@ class Communication(Step):
 
 @dataclass(frozen=True, eq=False)
 class Stage(Communication):
-    """A device takes the data through these tiles, piece by piece. The engines leave them alone."""
+    """The use of staging tiles, through which a device passes the data piece by piece. The engines leave them alone."""
 
     loaded: tuple[Far, ...]
     tiles: tuple[Access, ...]
@@ -127,7 +129,9 @@ class Notify(Communication):
 
 @dataclass(frozen=True, eq=False)
 class Poll(Await):
-    """Waits until all the `words` compare so with `value`. With a `target`, it only sets that to whether they do."""
+    """Waits until the `comparison` with `value` holds for all the `words`. With a `target`, it only sets that to
+    whether they do.
+    """
 
     words: Access = field(kw_only=True)
     comparison: WaitCmp = field(kw_only=True)

@@ -20,6 +20,8 @@ _U64 = (1 << 64) - 1
 
 
 class Overflow(PtileError):
+    """The error for an integer that does not fit 64 bits."""
+
     def __init__(self, what: object) -> None:
         message = f"the integer {what} overflows 64 bits"
         super().__init__("limit", message, "keep offsets, sizes and counters between -2**63 and 2**63 - 1")

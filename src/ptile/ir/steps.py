@@ -225,7 +225,9 @@ class AvoidOverlap(Inspection):
 
 @dataclass(frozen=True, eq=False)
 class Reach(Step):
-    """A tile now lies in `space` up to byte `end`. Engines allocate and clear no more of a buffer than is reached."""
+    """Announces that a tile now lies in `space` up to byte `end`. Engines allocate and clear no more of a buffer than
+    is reached.
+    """
 
     space: str
     end: Value

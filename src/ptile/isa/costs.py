@@ -16,7 +16,9 @@ A5_START = 55
 
 @dataclass(frozen=True)
 class Cost:
-    """`head` is paid by an idle pipe, `slope` for each repeat, and `tail` by the next flag or barrier.
+    """The cycles of a vector instruction on A2A3, as a linear function of its repeats.
+
+    `head` is paid by an idle pipe, `slope` for each repeat, and `tail` by the next flag or barrier.
 
     Rows that are contiguous are merged into whole repeats, unless `row_by_row`. `per_row` is paid for each row of a
     dependent chain. `a5` is the slope on A5, where it is published.

@@ -20,7 +20,9 @@ _SPLIT = "TILE_UP_DOWN"
 
 
 class _OneCore:
-    """`generic` has a path between any two buffers, so one core does the work of all three."""
+    """The data paths of attention on `generic`. Any two buffers are connected there, so one core does the work of all
+    three.
+    """
 
     def __init__(self, shape: tuple[int, int, int]) -> None:
         self.cube = self.vector = nullcontext
@@ -43,7 +45,9 @@ class _OneCore:
 
 
 class _ThreeCores:
-    """On a device, products come to the vector cores through one FIFO, and the weights go back through another."""
+    """The data paths of attention on a device. Products come to the vector cores through one FIFO, and the weights go
+    back through another.
+    """
 
     def __init__(self, shape: tuple[int, int, int], dtype: Any, workspace: Any) -> None:
         self.cube, self.vector = pt.cube, pt.vector
@@ -97,7 +101,9 @@ def _slot_size(shape: tuple[int, int, int]) -> int:
 
 
 class _Softmax:
-    """A vector core's rows: the largest score so far, and the sums of the weights and of the weighted values."""
+    """The running softmax of a vector core's rows: the largest score so far, and the sums of the weights and of the
+    weighted values.
+    """
 
     def __init__(self, rows: int, keys: int, head: int) -> None:
         self.scores, self.limits = pt.Tile(pt.f32, (rows, keys)), pt.Tile(pt.f32, (rows, keys))

@@ -28,7 +28,7 @@ _VECTOR = 512  # bytes. A device moves a left operand of one row in multiples of
 
 
 class Factor:
-    """The way from global memory, through L1, to one side of the cube.
+    """The tiles that take one operand of a product from global memory, through `Mat`, to `Left` or `Right`.
 
     A `flipped` operand is contiguous down its columns, which a device loads only into a ZN tile.
     """

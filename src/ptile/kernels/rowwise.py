@@ -39,6 +39,8 @@ class _Bands:
 
 
 class _Band:
+    """A few rows that are being worked on, with the elementwise steps that have been applied to them so far."""
+
     def __init__(self, tiles: _Bands, out: Any, x: Any) -> None:
         self.tiles, self.out, self.x = tiles, out, x
         self.steps: list[Step] = []

@@ -38,7 +38,7 @@ def _require_constants(values: object, counts: list[int], least: int, what: str)
 
 @dataclass(frozen=True)
 class Convolution:
-    """The fields are those of `pt.ConvTile`."""
+    """The shape, layout and settings of a `pt.ConvTile`, which describes the fields."""
 
     shape: tuple[int, ...]
     filter: tuple[int, ...]

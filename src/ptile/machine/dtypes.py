@@ -14,6 +14,8 @@ from ptile.errors import PtileError
 
 @dataclass(frozen=True, eq=False, repr=False)
 class DType:
+    """An element type of PTO, and the NumPy types that hold it."""
+
     name: str
     bits: int
     kind: Literal["float", "signed", "unsigned", "bool"]

@@ -41,6 +41,8 @@ def round_up(number: int, unit: int) -> int:
 
 @dataclass(frozen=True)
 class TileSpec:
+    """The type of a tile: its dtype, capacity, buffer and layout, and all else that is fixed at compile time."""
+
     dtype: DType
     rows: int
     cols: int

@@ -9,6 +9,8 @@ import llvmlite.binding as llvm
 
 @dataclass(frozen=True)
 class Cpu:
+    """A processor as LLVM names it, and the vector features that follow from that."""
+
     triple: str
     name: str
     features: str

@@ -90,6 +90,8 @@ class Worker:
 
 
 class NativeCode:
+    """One core's program, compiled to machine code, with the idle workers that can run it."""
+
     def __init__(self, tuned: Tuned) -> None:
         driver, program = Driver(tuned, host()), tuned.program
         self.layout, self.sites, self.sizes = driver.entry.layout, driver.entry.sites, driver.sizes

@@ -34,6 +34,8 @@ def described(array: ArrayParam) -> tuple[Var, ...]:
 
 
 class FrameLayout:
+    """Assigns a slot of the frame to each parameter, variable and other value, on its first use."""
+
     def __init__(self, params: Iterable[ArrayParam | Var]) -> None:
         keys = (key for p in params for key in (p, *(described(p) if isinstance(p, ArrayParam) else ())))
         self.slots: dict[Hashable, int] = {key: slot for slot, key in enumerate(keys)}
@@ -47,7 +49,9 @@ class FrameLayout:
 
 
 class Frame(MutableMapping[Var, Any]):
-    """Seen as a mapping, it gives the reference engine the variables of native code that has stopped."""
+    """The memory that holds one core's state. As a mapping, it shows the reference engine the variables of stopped
+    code.
+    """
 
     def __init__(self, layout: FrameLayout) -> None:
         self.slots = layout.slots

@@ -19,6 +19,8 @@ Key = tuple[tuple[int | None, ...], tuple[tuple[int, int, bool], ...]]
 
 
 class Native:
+    """The native engine for one kernel. It keeps a compiled version for each `Setting` that launches have needed."""
+
     def __init__(self, programs: tuple[Program, ...]) -> None:
         self._programs, self._passes = programs, enabled()
         self._arrays = {k: param for k, param in enumerate(programs[0].params) if isinstance(param, ArrayParam)}

@@ -23,9 +23,8 @@ _LONGEST_CHAIN = 8  # of tests for which tile was chosen
 
 
 class Expander:
-    """Follows each tile's address and valid size through the program.
-
-    Each is kept in a variable. Where its value is known at a use, that value stands in, so that checks fold away.
+    """Expands the calls of one program, following each tile's address and valid size. Each of those is kept in a
+    variable. Where its value is known at a use, that value stands in, so that checks fold away.
     """
 
     def __init__(self, program: Program, registers: Mapping[Hashable, Value] | None = None) -> None:

@@ -21,6 +21,8 @@ from ptile.runtime.buffers import Buffers
 
 
 class CoreState:
+    """The variables, buffers and arguments of one core. It evaluates scalars and carries out steps."""
+
     def __init__(
         self, variables: MutableMapping[Var, Any], buffers: Buffers, arrays: Mapping[ArrayParam, HostArray]
     ) -> None:

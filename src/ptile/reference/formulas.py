@@ -1,4 +1,4 @@
-"""The primitives of `ir.lanes`, on NumPy arrays."""
+"""The primitives of `ir.formulas`, on NumPy arrays."""
 
 from collections.abc import Callable
 from typing import Any

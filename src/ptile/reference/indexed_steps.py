@@ -1,4 +1,4 @@
-"""The steps of `ir.irregular`, in NumPy."""
+"""The steps of `ir.indexed_steps`, in NumPy."""
 
 from __future__ import annotations
 

@@ -119,6 +119,8 @@ def _meet(
 
 
 class Interpreter:
+    """The reference engine for one kernel."""
+
     def __init__(self, programs: tuple[Program, ...]) -> None:
         self.plan, self.programs = SchedulePlan(programs), {program.core: program for program in programs}
 

@@ -31,7 +31,7 @@ class ConcreteAxis(NamedTuple):
 
 
 class Place(NamedTuple):
-    """`base` is the position in `memory` of the access's base."""
+    """An access whose address and sizes are known numbers. It starts at byte `base` of `memory`."""
 
     memory: Bytes
     dtype: DType

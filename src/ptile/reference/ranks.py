@@ -74,6 +74,8 @@ class SymmetricArray(HostArray):
 
 
 class Remote(NamedTuple):
+    """A place in one rank's copy of a symmetric buffer."""
+
     window: SymmetricWindow
     rank: int
     place: Place

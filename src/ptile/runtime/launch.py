@@ -39,7 +39,7 @@ def check_writable(param: ArrayParam, argument: HostArray, written_at: Location 
 
 @dataclass(slots=True)
 class Launch:
-    """`arguments` has a `HostArray` or a number for each parameter of the program."""
+    """One run of a program. `arguments` has a `HostArray` or a number for each parameter of the program."""
 
     program: Program
     arguments: Sequence[Any]

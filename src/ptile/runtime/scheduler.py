@@ -26,7 +26,9 @@ _MOST_POLLING = 64  # blocks that take turns for that reason: more than a device
 
 
 class CoreId(NamedTuple):
-    """`kind` is None in a kernel without sections, and `rank` outside a world of ranks."""
+    """Identifies one core of a launch. `kind` is None in a kernel without sections, and `rank` outside a world of
+    ranks.
+    """
 
     block: int
     kind: CoreKind | None
@@ -48,7 +50,9 @@ class CoreId(NamedTuple):
 
 
 class Request(NamedTuple):
-    """A signal's `token` is handed to the wait that takes it, in a list with those of the signals that it joins.
+    """A core's signal or wait, which it yields to the scheduler.
+
+    A signal's `token` is handed to the wait that takes it, in a list with those of the signals that it joins.
 
     A `Poll`'s is the function that tests it.
 
@@ -84,7 +88,7 @@ def needs_scheduler(programs: tuple[Program, ...]) -> bool:
 
 
 class SchedulePlan:
-    """What is the same for every block of every launch."""
+    """The cores and buffers of a block, which are the same for every block of every launch."""
 
     def __init__(self, programs: tuple[Program, ...]) -> None:
         self.mixed = len(programs) > 1
@@ -111,6 +115,8 @@ class SchedulePlan:
 
 
 class CrossCoreFlag(NamedTuple):
+    """One counting flag of the core that waits for it."""
+
     core: CoreId
     from_peer: bool
     id: int
@@ -120,7 +126,7 @@ class CrossCoreFlag(NamedTuple):
 
 
 class Deadlock(PtileError):
-    """`waits` has every core that cannot go on, and `notes` says why not."""
+    """The error for waits that nothing can end. `waits` has every core that cannot go on, and `notes` says why not."""
 
     def __init__(self, waits: dict[CoreId, Request], notes: list[str]) -> None:
         (core, first), *others = waits.items()
@@ -139,6 +145,8 @@ def _waiting(core: CoreId, request: Request) -> str:
 
 @dataclass
 class _Block:
+    """A block that has started: its cores' generators, and what each is waiting for."""
+
     number: int
     running: dict[CoreId, Running]
     waits: dict[CoreId, Request] = field(default_factory=dict)
@@ -152,7 +160,10 @@ class _Block:
 
 
 class Scheduler:
-    """After a run, `flags` has the counts that no wait took, each as the tokens of its signals."""
+    """Runs the cores of one launch as coroutines, and passes the signals between them.
+
+    After a run, `flags` has the counts that no wait took, each as the tokens of its signals.
+    """
 
     def __init__(self, plan: SchedulePlan, blocks: int, start: Callable[[CoreId, Buffers], Running]) -> None:
         if plan.joins_blocks and blocks > MAX_WAITING_BLOCKS:

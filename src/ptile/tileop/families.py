@@ -26,12 +26,16 @@ TRUTHS = frozenset({boolean, u8})
 
 
 class UnaryTileOp(Protocol):
+    """The signature of a TileOp on one tensor."""
+
     def __call__(
         self, dst: TileTensor, src: TileTensor, tmp: Tmp = None, *, precision: str = ..., last_use: Any = None
     ) -> None: ...
 
 
 class BinaryTileOp(Protocol):
+    """The signature of a TileOp on two tensors."""
+
     def __call__(
         self,
         dst: TileTensor,

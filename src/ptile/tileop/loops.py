@@ -163,7 +163,7 @@ class ScratchPool:
 
 
 class _SweptOperand(NamedTuple):
-    """`repeats` says along which axes one position stands for all."""
+    """An operand of a loop over parts. `repeats` says along which axes it is broadcast."""
 
     storage: Tile
     shape: tuple[int, ...]
@@ -190,7 +190,9 @@ def _folded(operands: list[_SweptOperand], valid: tuple[Value, ...]) -> tuple[li
 
 
 class _Run(NamedTuple):
-    """`pieces` of one `size` along an axis, from `start`. A `whole` one is all of the axis."""
+    """A stretch of equal parts: `pieces` of one `size` along an axis, from `start`. A `whole` one is all of
+    the axis.
+    """
 
     start: int
     size: int

@@ -34,6 +34,8 @@ Body = Callable[[TileTensor, TileTensor, Number, Tile | None, str], None]
 
 
 class ScalarOp(Protocol):
+    """The signature of a TileOp on a tensor and a scalar."""
+
     __name__: str
 
     def __call__(

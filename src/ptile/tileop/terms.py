@@ -41,7 +41,9 @@ def _comparison(mode: str) -> Callable[[Term, Any], Term]:
 
 
 class Term:
-    """`issue(result, *operands)` computes it. Without `issue` it is a source, or the bits of its one operand."""
+    """A node of a formula over tiles. `issue(result, *operands)` computes it. Without `issue` it is a source, or the
+    bits of its one operand.
+    """
 
     __array_ufunc__ = None
 
@@ -105,7 +107,9 @@ def _wants_one_pitch(term: Term) -> bool:
 
 
 class Schedule:
-    """The instructions of a formula in order. Each has a slot: a scratch tile that no term in use lies in."""
+    """The instructions of a formula in order. Each writes to a slot: a scratch tile that holds no term which is still
+    needed.
+    """
 
     def __init__(self, result: Term) -> None:
         found, pending = {result}, [result]

@@ -21,6 +21,8 @@ _METHODS = {"wait_async_event": "Wait", "test_async_event": "Test"}
 
 
 class CommunicationWriter:
+    """Writes the calls of communication instructions, and declares the sessions that they use."""
+
     def __init__(self, out: Operands, is_used: Callable[[object], bool]) -> None:
         self._is_used = is_used
         calls = (stmt for stmt in walk(out.export.program.body) if isinstance(stmt, Call))

@@ -32,7 +32,10 @@ def _conversion(out: Operands, call: Call) -> str | None:
 
 
 class FifoWriter:
-    """`slots` has the address of each tile that holds local slots, from when that tile is declared."""
+    """Writes the declarations of FIFOs and the calls that use them.
+
+    `slots` has the address of each tile that holds local slots, from when that tile is declared.
+    """
 
     def __init__(self, out: Operands) -> None:
         self.out = out

@@ -39,7 +39,7 @@ def identifier(name: str) -> str:
 
 
 class Names:
-    """No name hides another, and each is free again once its block ends."""
+    """Hands out C++ identifiers. No name hides another, and each is free again once its block ends."""
 
     def __init__(self) -> None:
         self._taken: set[str] = set()

@@ -38,7 +38,10 @@ def wrapped(head: str, items: Sequence[str], tail: str, indent: str = "") -> lis
 
 
 class Operands:
-    """`objects` has the names of the arrays, tiles (by number), arrays of tiles and FIFOs that are in scope."""
+    """The body of a C++ kernel that is being written, and the spelling of its operands.
+
+    `objects` has the names of the arrays, tiles (by number), arrays of tiles and FIFOs that are in scope.
+    """
 
     def __init__(self, export: Export) -> None:
         self.export, self.target = export, export.program.target

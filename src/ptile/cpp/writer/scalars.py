@@ -17,11 +17,13 @@ from ptile.machine.dtypes import BY_NAME, DType, f32, f64, i64
 
 
 class Binding(IntEnum):
+    """The precedence of a C++ operator, from the loosest to the tightest."""
+
     CHOICE, OR, AND, BITS, COMPARISON, SHIFT, SUM, PRODUCT, PREFIX, ATOM = range(10)
 
 
 class Code(NamedTuple):
-    """`narrow` marks an integer whose C++ type has 32 bits, such as a literal."""
+    """A C++ expression with its precedence. `narrow` marks an integer whose C++ type has 32 bits, such as a literal."""
 
     text: str
     binding: Binding = Binding.ATOM
@@ -51,7 +53,10 @@ IDENTITY |= {SUBBLOCK_IDX: "get_subblockid()", SUBBLOCK_NUM: "get_subblockdim()"
 
 
 class ScalarWriter:
-    """`names` has the variables in scope, and `helpers` the functions of `helpers.py` that have been called."""
+    """Writes scalar expressions as C++.
+
+    `names` has the variables in scope, and `helpers` the functions of `helpers.py` that have been called.
+    """
 
     def __init__(self, program: Program) -> None:
         self.real = "float" if program.target.is_device and not _has_doubles(program) else "double"

@@ -33,7 +33,9 @@ def _first_in_common_block(paths: list[Path]) -> Path:
 
 
 class Scopes:
-    """What needs declaring is a `Var`, a tile's number, an array's numbers, or a `Fifo`.
+    """Decides where each C++ declaration goes.
+
+    What needs declaring is a `Var`, a tile's number, an array's numbers, or a `Fifo`.
 
     `early` has those that are declared, without a value, ahead of a statement. The rest are declared where they are
     first set. `changing` has the variables that are set in more than one place.

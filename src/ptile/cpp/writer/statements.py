@@ -19,6 +19,8 @@ CORE_MACROS: dict[CoreKind, str] = {"cube": "__DAV_CUBE__", "vector": "__DAV_VEC
 
 
 class Statements:
+    """Writes the statements of a program as C++."""
+
     def __init__(self, out: Operands) -> None:
         self.out, self.scalars, self.program = out, out.scalars, out.export.program
         self.scopes = Scopes(self.program, out.arrays)

@@ -27,14 +27,20 @@ Family = Callable[[Callable[..., Any]], T]
 
 
 class Unary(Protocol):
+    """The signature of an elementwise instruction on one tile."""
+
     def __call__(self, dst: Tile, src: Tile, tmp: Tile | None = None, *, precision: str = ...) -> None: ...
 
 
 class Binary(Protocol):
+    """The signature of an elementwise instruction on two tiles."""
+
     def __call__(self, dst: Tile, src0: Tile, src1: Tile, tmp: Tile | None = None, *, precision: str = ...) -> None: ...
 
 
 class WithScalar(Protocol):
+    """The signature of an elementwise instruction on a tile and a scalar."""
+
     def __call__(
         self, dst: Tile, src: Tile, scalar: Number, tmp: Tile | None = None, *, precision: str = ...
     ) -> None: ...
@@ -134,6 +140,8 @@ def with_scalar(
 
 
 class Accumulating(Protocol):
+    """The signature of an elementwise instruction that also reads its destination."""
+
     def __call__(self, dst: Tile, src0: Tile, src1: Tile) -> None: ...
 
 
@@ -261,6 +269,8 @@ def column_broadcast(dtypes: Support) -> Family[Binary]:
 
 
 class Reduction(Protocol):
+    """The signature of a reduction along rows or columns."""
+
     def __call__(self, dst: Tile, src: Tile, tmp: Tile | None = None, is_binary: bool = False) -> None: ...
 
 

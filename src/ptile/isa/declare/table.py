@@ -114,7 +114,10 @@ def _coerce(name: str, value: Any, types: tuple[Any, ...]) -> Any:
 
 
 class Instruction(Generic[P]):
-    """`moves` and `resizes` name the tile operands whose address or valid size the instruction changes."""
+    """One instruction of PTO, with all its forms. Calling it issues the instruction to the active context.
+
+    `moves` and `resizes` name the tile operands whose address or valid size the instruction changes.
+    """
 
     cost: Cost | None = None  # on the vector pipe
     reach: Callable[..., int] | None = None  # see `overrunning`

@@ -24,6 +24,8 @@ _WITH_INDICES = PtoSpelling("src0 src1 src0_idx src1_idx -> dst dst_idx", generi
 
 
 class Partial(Protocol):
+    """The signature of an elementwise instruction whose sources may differ in valid size."""
+
     def __call__(self, dst: Tile, src0: Tile, src1: Tile) -> None: ...
 
 

@@ -37,6 +37,8 @@ _WRITERS: dict[type[Step], Callable[[Routine, Any], None]] = {
 
 
 class Callee(NamedTuple):
+    """A step, with the routine that carries it out and that routine's name."""
+
     step: Step
     routine: Routine
     name: str
@@ -47,7 +49,7 @@ def _hinted(stmts: Iterator[Stmt]) -> Iterator[Hinted]:
 
 
 class RoutineCalls:
-    """`sizes` has the working memory that the calls need."""
+    """Emits the call of a routine for each step. `sizes` collects the working memory that the calls need."""
 
     def __init__(self, entry: EntryFunction, program: Program) -> None:
         self.entry, self.code, self._core = entry, entry.code, program.core

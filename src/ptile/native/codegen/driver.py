@@ -21,6 +21,8 @@ _STATEMENT_COST = 32  # in the unit of fuel, which is about the time to move one
 
 
 class Driver:
+    """Generates the LLVM module of one program. `text` is the result, and `sizes` the memory that it needs."""
+
     def __init__(self, tuned: Tuned, cpu: Cpu) -> None:
         self.module = LlvmModule(cpu)
         self.entry = EntryFunction(self.module, frame.FrameLayout(tuned.program.params), tuned.setting.unit_strides)

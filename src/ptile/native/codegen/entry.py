@@ -15,7 +15,10 @@ from ptile.native.codegen.scalars import NEVER, TYPES, ScalarEmitter
 
 @dataclass(frozen=True)
 class StopSite:
-    """At a fault, the reference engine evaluates the statement's checks and `values` again, and raises the error."""
+    """A place at which native code returns to Python.
+
+    At a fault, the reference engine evaluates the statement's checks and `values` again, and raises the error.
+    """
 
     kind: Literal["done", "refuel", "fault", "step"]
     stmt: Stmt | None = None
@@ -24,7 +27,10 @@ class StopSite:
 
 
 class EntryFunction:
-    """`ones` are variables that are known to be 1. `before_leaving` finishes what has been put off, last to first."""
+    """The LLVM function that Python calls, while it is being written.
+
+    `ones` are variables that are known to be 1. `before_leaving` finishes what has been put off, last to first.
+    """
 
     def __init__(self, module: LlvmModule, layout: frame.FrameLayout, ones: frozenset[Var]) -> None:
         self.code, self.layout, self._ones = LlvmFunction(module), layout, ones

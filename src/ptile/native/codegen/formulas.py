@@ -1,4 +1,4 @@
-"""The primitives of `ir.lanes`, on LLVM vectors. One element is a vector of width 1."""
+"""The primitives of `ir.formulas`, on LLVM vectors. One element is a vector of width 1."""
 
 from collections.abc import Callable, Mapping
 

@@ -1,4 +1,4 @@
-"""The routines of the steps in `ir.irregular`. Each tests the indices that it follows, whatever came before."""
+"""The routines of the steps in `ir.indexed_steps`. Each tests the indices that it follows, whatever came before."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -76,7 +76,9 @@ def _write_test(code: Routine, step: Test) -> None:
 
 
 class LookupWriter:
-    """Visits the positions in row-major order. A subclass says what happens where they hit the table, and miss it."""
+    """Writes the routine of a gather or a scatter. It visits the positions in row-major order. A subclass says what
+    happens where they hit the table, and miss it.
+    """
 
     def __init__(self, code: Routine, step: Lookup) -> None:
         self.code, self.table = code, Grid(code, step.table)
@@ -138,6 +140,8 @@ def _not(code: Routine, condition: str) -> str:
 
 
 class GatherWriter(LookupWriter):
+    """Writes the routine of a `Gather`."""
+
     def __init__(self, code: Routine, step: Gather) -> None:
         super().__init__(code, step)
         self.dst, self.otherwise = Grid(code, step.dst), BoundFormula(code, step.otherwise)
@@ -152,6 +156,8 @@ class GatherWriter(LookupWriter):
 
 
 class ScatterWriter(LookupWriter):
+    """Writes the routine of a `Scatter`."""
+
     def __init__(self, code: Routine, step: Scatter) -> None:
         super().__init__(code, step)
         self.value = BoundFormula(code, step.value)
@@ -179,7 +185,9 @@ def _write_pack(code: Routine, step: Pack) -> None:
 
 
 class SortWriter:
-    """An element's place is the number of keys that go before its own, which vectors count without a branch."""
+    """Writes the routine of a `Sort`, as a rank sort. An element's place is the number of keys that go before its own,
+    which vectors count without a branch.
+    """
 
     def __init__(self, code: Routine, step: Sort) -> None:
         self.code, self.dst, self.formulas = (
@@ -249,7 +257,9 @@ class SortWriter:
 
 
 class MergeWriter:
-    """Carries, for each list, how many it has given and the priority of its head: the key, and then the list."""
+    """Writes the routine of a `Merge`. Its loop carries, for each list, how many it has given and the priority of its
+    head: the key, and then the list.
+    """
 
     def __init__(self, code: Routine, step: Merge) -> None:
         self.code, self.step, self.key = code, step, BoundFormula(code, step.key)

@@ -33,6 +33,8 @@ def shuffle_mask(indices: Sequence[int]) -> str:
 
 
 class LlvmModule:
+    """An LLVM module that is being written: its declarations and its routines."""
+
     def __init__(self, cpu: Cpu) -> None:
         self.cpu = cpu
         self._declarations: dict[str, None] = {}
@@ -54,7 +56,10 @@ class LlvmModule:
 
 @dataclass
 class LlvmLoop:
-    """`values` are carried: in the body they are this iteration's, and afterwards the last. The body sets `next`."""
+    """A counted loop that is being written.
+
+    `values` are carried: in the body they are this iteration's, and afterwards the last. The body sets `next`.
+    """
 
     index: str
     values: list[str]
@@ -62,6 +67,10 @@ class LlvmLoop:
 
 
 class LlvmFunction:
+    """An LLVM function that is being written. A pure instruction that dominates the current point is reused, not
+    repeated.
+    """
+
     def __init__(self, module: LlvmModule) -> None:
         self.module, self.cpu = module, module.cpu
         self.lines = ["entry:"]

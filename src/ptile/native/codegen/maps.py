@@ -26,6 +26,8 @@ def _runs_down(accesses: list[Access]) -> bool:
 
 
 class MapWriter:
+    """Writes the routine of a `Map`, choosing the direction and the vector width from its accesses."""
+
     def __init__(self, code: Routine, step: Map) -> None:
         self.code = code
         self.transposed = _runs_down([step.dst, *step.reads])

@@ -17,7 +17,9 @@ _LEFT, _RIGHT = "packed left", "packed right"  # spaces whose addresses are set 
 
 
 class Packing(NamedTuple):
-    """The steps fill `size` bytes of `space`, for which there is room at `home` in the working memory."""
+    """The copying of an operand into the layout that the product wants. The steps fill `size` bytes of `space`, for
+    which there is room at `home` in the working memory.
+    """
 
     space: str
     home: int
@@ -36,7 +38,9 @@ def _narrow_type(step: Matmul, cpu: Cpu) -> DType | None:
 
 
 class MatmulPlan:
-    """`before` runs first and `after` last. Between them come either `packings` and `product`, or else `thin`.
+    """The steps into which one `Matmul` is divided.
+
+    `before` runs first and `after` last. Between them come either `packings` and `product`, or else `thin`.
 
     `size` is the working memory that they need.
     """

@@ -1,8 +1,11 @@
-"""Packed matmul operands that a thread keeps during a launch, so that a tile of an argument is widened once.
+"""A cache of packed matmul operands, so that a thread widens each tile of an argument only once in a launch.
 
-A shelf is a header, a hash table and a ring of bytes. An entry's key is the launch, the packing routines and their
-arguments. Tiles go into the ring only where they have been seen to come back; the rest are packed at `home`, which is
-always in the cache.
+Each thread has a *shelf*: a header, a hash table and a ring of bytes. An entry's key is the launch, the packing
+routines and their arguments. Only arrays that the kernel never writes are cached, so an equal key means equal bytes.
+
+Caching a tile that never comes back only evicts others, so each call site has a credit, its *trust*. Caching a tile not
+seen before spends one, and seeing a tile again earns one. At zero, new tiles are packed at `home`, a fixed place that
+stays in the CPU's cache.
 """
 
 import threading
@@ -21,7 +24,7 @@ _LAUNCH, _RING, _TOP, _CLOCK = range(4)  # the header: `top` counts the bytes st
 _FOLLOWER, _STORED_AT, _SEEN_AT, _KEY = range(4)  # an entry. Its follower is the one that was looked up next
 _ENTRY_WORDS, _TABLE_BITS = 16, 14
 _RING_START = (1 + (1 << _TABLE_BITS)) * _ENTRY_WORDS * 8
-# In the frame, for each place in the code. Its trust is how many unknown tiles it may yet store in hope.
+# The words that the frame keeps for each call site.
 _TRUST, _PLACE, _MISSING, _PREVIOUS = _SITE = range(4)
 _MOST_TRUST = 64
 _MIXER = 0x9E3779B97F4A7C15 - (1 << 64)

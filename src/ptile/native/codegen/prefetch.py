@@ -1,6 +1,7 @@
-"""Guesses where an access will be next time, from where it has been.
+"""A stride predictor: guesses an access's next address from its past ones.
 
-Two nested loops move it by a usual step some times over, and then by a jump. A wrong guess only wastes a prefetch.
+In two nested loops, an address moves by one step several times and then jumps. The predictor learns the step, the jump
+and the period. A wrong guess only wastes a prefetch.
 """
 
 from ptile.native.codegen.entry import EntryFunction
@@ -10,7 +11,7 @@ _LAST, _USUAL, _JUMP, _RUN, _PERIOD, _GUESS = _FIELDS = range(6)
 
 
 def predicted(entry: EntryFunction, address: str) -> str:
-    """The distance in bytes."""
+    """Emits the prediction for an access that is now at `address`, as a distance in bytes."""
     code, state = entry.code, entry.code.offset("%frame", entry.layout.reserve(len(_FIELDS)), "i64")
     code.invoke(_routine(Routine(code.module)), ("ptr", state), ("i64", code.as_word("ptr", address)))
     return code.word(state, _GUESS)

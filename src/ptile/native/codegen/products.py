@@ -37,7 +37,7 @@ class Product(Step):
 
 @dataclass(frozen=True, eq=False)
 class ThinProduct(Step):
-    """The same for at most one row. Each element of `b` is used once, so it is read where it lies."""
+    """A `Product` of at most one row. Each element of `b` is used once, so it is read where it lies."""
 
     c: Access
     a: Access
@@ -62,7 +62,9 @@ def _multiply_add(code: Routine, dtype: DType, width: int, x: str, y: str, total
 
 
 class ProductWriter:
-    """A block of sums stays in registers for the whole depth: 6x16 with AVX2 and NEON, and 12x32 with AVX-512."""
+    """Writes the routine of a `Product`. A block of sums stays in registers for the whole depth: 6x16 with AVX2 and
+    NEON, and 12x32 with AVX-512.
+    """
 
     def __init__(self, code: Routine, step: Product) -> None:
         self.code, self.step, self.dtype = code, step, step.c.dtype
@@ -203,7 +205,9 @@ def suits_thin_product(b: Formula) -> bool:
 
 
 class ThinProductWriter:
-    """It goes the way that `b` lies in memory. Down the columns, it transposes small blocks in registers."""
+    """Writes the routine of a `ThinProduct`, which reads `b` in the order of its memory. Down the columns, it
+    transposes small blocks in registers.
+    """
 
     def __init__(self, code: Routine, step: ThinProduct) -> None:
         (access,) = step.b.loads()

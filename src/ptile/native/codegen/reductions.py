@@ -10,6 +10,8 @@ _PART = 8  # the width of the vectors in the tail of a row
 
 
 class ReduceWriter:
+    """Writes the routine of a `Reduce`, along rows or down columns."""
+
     def __init__(self, code: Routine, step: Reduce) -> None:
         self.code, self.step, self.dtype = code, step, step.value.dtype
         self.value, self.result = code.prepared(step.value), code.prepared(step.result)

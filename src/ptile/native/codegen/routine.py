@@ -25,7 +25,10 @@ class Ahead(NamedTuple):
 
 
 class Routine(LlvmFunction):
-    """`parameters` has the LLVM type of each parameter, and what the caller passes for it."""
+    """The LLVM function that carries out one step.
+
+    `parameters` has the LLVM type of each parameter, and what the caller passes for it.
+    """
 
     def __init__(self, module: LlvmModule, hints: Hinted | None = None) -> None:
         super().__init__(module)

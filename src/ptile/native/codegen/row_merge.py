@@ -1,4 +1,8 @@
-"""Puts off a loop's one map for as long as each next call continues it to the right, and so runs it on whole rows."""
+"""The pass `merge`: combines the iterations of a loop over adjacent column tiles into one call over whole rows.
+
+The loop's only map is put off. If the next call has the same arguments but starts where that one ends, the two become
+one wider call. Otherwise, and before the code leaves the loop or stops, the waiting call is made.
+"""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -12,7 +16,9 @@ from ptile.native.tuning.steps import with_accesses
 
 
 class RowMerger:
-    """The frame keeps the arguments of the call that waits. While none does, its count of columns is 0."""
+    """Emits the code that merges the calls of one map. The frame keeps the waiting call's arguments, with 0 columns if
+    there is none.
+    """
 
     def __init__(self, entry: EntryFunction, step: Map) -> None:
         self.entry, self._original, self._cols = entry, step, Var("columns")

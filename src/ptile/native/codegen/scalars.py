@@ -28,6 +28,8 @@ _PLAIN_FLOAT |= {"lt": "fcmp olt", "le": "fcmp ole", "eq": "fcmp oeq", "ne": "fc
 
 
 class ScalarEmitter:
+    """Emits scalar expressions as LLVM instructions. `read` gives the register of a variable."""
+
     def __init__(self, code: LlvmFunction, read: Callable[[Var], str]) -> None:
         self.code, self.read = code, read
 

@@ -1,4 +1,8 @@
-"""Passes over the steps of an expanded program. They change no result and no error: see docs/architecture.md."""
+"""The native engine's optimisations, which rewrite the steps of an expanded program.
+
+They change no result and no error, because every check stays in place and a write is removed only if each of its
+readers is known. docs/architecture.md lists the passes.
+"""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -19,7 +23,10 @@ _ROUNDS = 4
 
 @dataclass(frozen=True)
 class Tuned:
-    """`cleared` has the buffers whose bytes at the start of a block may be read. None stands for all."""
+    """An optimised program, with the assumptions that it is valid under.
+
+    `cleared` has the buffers whose bytes at the start of a block may be read. None stands for all.
+    """
 
     program: Program
     setting: Setting
@@ -38,7 +45,9 @@ def _with_steps(program: Program, function: Callable[[Step], Step]) -> Program:
 
 
 def tune(programs: tuple[Program, ...], setting: Setting) -> list[Tuned]:
-    """`programs` are those of the cores of one block."""
+    """Optimises the programs of one block's cores. Removing one write can expose another, so the passes run for a few
+    rounds.
+    """
 
     def specialised(step: Step) -> Step:
         return with_accesses(step, setting.specialised) if isinstance(step, COMPUTING) else step

@@ -20,10 +20,11 @@ _VECTOR_SPACES = (TileType.Vec, SECOND_VEC)  # a vector core calls either of the
 
 @dataclass(frozen=True)
 class Setting:
-    """Code is compiled for each setting that a kernel meets. Sizes are no part of it.
+    """The facts about a launch's arrays that code is specialised for. Each new setting is compiled once; sizes are not
+    in it.
 
-    `unit_strides` are the strides that are 1. An `overlapping` array may share bytes with another, where one of
-    the two is written, or with itself. `twins` gives, for an argument that repeats another exactly, that other one.
+    `unit_strides` are the strides that are 1. An `overlapping` array may share bytes with another, where one of the two
+    is written, or with itself. `twins` gives, for an argument that repeats another exactly, that other one.
     """
 
     passes: Passes = frozenset()
@@ -48,7 +49,9 @@ class Setting:
 
 
 class Sharing:
-    """Who else can touch the bytes that one core's program does. `cores` has the events of each kind of core."""
+    """Answers aliasing questions for one core's program: whether another core or another argument can touch the same
+    bytes.
+    """
 
     def __init__(self, program: Program, cores: Mapping[Program, Sequence[FlowEvent]], setting: Setting) -> None:
         self._tangled, self._core = setting.overlapping, program.core

@@ -1,4 +1,9 @@
-"""Which writes to on-chip memory each read can see."""
+"""Reaching definitions for on-chip memory: finds which writes each read can see.
+
+The walk keeps a list of visible writes. A write leaves the list only when a later one is proved to cover it, and the
+writes of a loop's body count as visible from the loop's start. So the readers that are found for a write include all
+its true readers, which is what makes it safe to remove a write that has none.
+"""
 
 from __future__ import annotations
 
@@ -23,7 +28,9 @@ _COMPARED = 6  # of the newest writes that an access may meet; older ones are ju
 
 
 class VisibleRead(NamedTuple):
-    """A read that can see a write. With `origin`, it sees nothing else: it is the window at that row and column."""
+    """A read that can see a write. If `origin` is set, it sees no other write, and reads the window at that row and
+    column.
+    """
 
     reader: FlowEvent
     region: Region
@@ -48,7 +55,9 @@ class FlowEvent:
 
 
 class Visible(NamedTuple):
-    """A write that has not been overwritten. The sums of a `stale` one belong to another iteration."""
+    """A write that may not have been overwritten yet. A `stale` one is from an earlier iteration, so its variables have
+    changed.
+    """
 
     event: FlowEvent
     region: Region
@@ -58,7 +67,7 @@ class Visible(NamedTuple):
 
 @dataclass(eq=False)
 class FlowLoop:
-    """It may be left after `head` as well as after `body`."""
+    """A loop, as the events in it. It may be left after `head` as well as after `body`."""
 
     head: list[Item] = field(default_factory=list)
     body: list[Item] = field(default_factory=list)
@@ -73,6 +82,8 @@ class FlowLoop:
 
 
 class FlowBranch(NamedTuple):
+    """An `if`, as the events in each of its arms."""
+
     arms: tuple[list[Item], ...]
 
 
@@ -93,7 +104,10 @@ def _assigned(stmt: Stmt) -> Iterator[Var]:
 
 
 class DataFlow:
-    """`unwritten` has the reads that may see a buffer as the block found it."""
+    """The events of one program, each with the reads that can see what it writes.
+
+    `unwritten` has the reads that may see a buffer's contents from before the block started.
+    """
 
     def __init__(self, program: Program, twins: Mapping[ArrayParam, ArrayParam]) -> None:
         self.events: list[FlowEvent] = []

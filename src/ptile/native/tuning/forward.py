@@ -1,4 +1,9 @@
-"""Removes writes to tiles: those that nothing reads, and those whose readers can compute the values themselves."""
+"""The passes `drop`, `forward` and `fuse`: dead-store elimination, copy propagation and fusion, for tiles.
+
+A write to a tile is needless if nothing reads it, or if each reader can compute the values itself. A reader can do so
+if it sees no other write, and if the formula's sources and variables do not change between the two. The formula moves
+with its roundings, so the result keeps its bits. Only tiles that no other core can reach are considered.
+"""
 
 from ptile.ir import steps
 from ptile.ir.access import Access
@@ -43,13 +48,19 @@ def _is_removable(event: FlowEvent, sharing: Sharing) -> bool:
 
 
 def drop_unread(events: list[FlowEvent], sharing: Sharing) -> None:
+    """Skips the writes that nothing reads. It goes backwards, so that a whole chain of dead writes falls in
+    one pass.
+    """
     for event in reversed(events):
         if all(map(is_skipped, event.uses)) and _is_removable(event, sharing):
             _skip(event)
 
 
 class Forwarder:
-    """Goes through the writes in source order, so that a formula gathers its whole chain."""
+    """Substitutes the formula of a write into its readers, and skips the write.
+
+    Writes are taken in source order, so a chain of operations gathers into its last one.
+    """
 
     def __init__(self, events: list[FlowEvent], sharing: Sharing, passes: Passes) -> None:
         self.events, self.sharing, self.passes = events, sharing, passes

@@ -1,4 +1,9 @@
-"""Chooses the steps that prefetch, stream, merge and keep their packed operands."""
+"""Marks the steps that the passes `prefetch`, `stream`, `merge`, `pack` and `thin` apply to.
+
+A prefetch changes no memory, and `thin` only picks another routine with the same order of sums. A streamed store is
+used only for an array that the kernel never reads, and a packed operand is kept only if nothing writes its array. A
+merged map runs late, which nothing can notice because it is the only work in its loop.
+"""
 
 from collections import defaultdict
 
@@ -61,7 +66,7 @@ def _prefetching(events: list[FlowEvent]) -> dict[FlowEvent, list[Access]]:
 
 
 def _merging(events: list[FlowEvent], sharing: Sharing) -> set[FlowEvent]:
-    """The maps that are all the work of an innermost loop. No other step can then tell when they run."""
+    """The maps that are the only work of an innermost loop, so that no other step can tell when they run."""
     outer = {loop for event in events for loop in event.loops[:-1]}
     bodies: dict[FlowLoop, list[FlowEvent]] = defaultdict(list)
     for event in events:

@@ -13,7 +13,7 @@ from ptile.ir.expr import same
 
 
 class SymbolicAxis(NamedTuple):
-    """An `Axis` of sums. One that repeats an element has the length 1."""
+    """An `Axis` whose values are polynomials. An axis that repeats one element has the length 1."""
 
     length: Sum
     start: Sum
@@ -58,7 +58,9 @@ class Window(NamedTuple):
 
 
 class Region:
-    """An access at one point of a program."""
+    """An access at one point of a program, with its address and sizes as polynomials and the inequalities
+    known there.
+    """
 
     def __init__(self, access: Access, symbols: Symbols) -> None:
         self.access, self.space, self.bits = access, access.space, access.dtype.bits

@@ -7,6 +7,8 @@ from ptile.errors import PtileError
 
 
 class Pass(StrEnum):
+    """One of the native engine's optimisations, by the name that `PTILE_DISABLE` takes."""
+
     DROP = "drop"  # writes that nothing reads, and the clearing of buffers that are written before they are read
     FORWARD = "forward"  # a copy's readers read its source
     FUSE = "fuse"  # a formula moves into its reader

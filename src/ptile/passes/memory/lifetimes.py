@@ -1,7 +1,8 @@
-"""When each storage holds something that is needed, as ranges of positions in a core's expanded program.
+"""Liveness analysis: when each storage holds a value that is still needed, as ranges of positions in a core's program.
 
-A read is live from the last write that is certain to have run and to cover it. Without one, it is live from the first
-use of the storage, and round every loop that could carry a value to it.
+A read keeps its storage live back to the last write that is certain to have run and to cover it. If there is no such
+write, the storage is live from its first use, and throughout every loop that could carry a value to the read. Every
+doubt thus lengthens a lifetime, which may cost room but never a value.
 """
 
 from collections import ChainMap
@@ -26,6 +27,8 @@ _WRITES_KEPT = 4  # for each storage
 
 
 class TileWrite(NamedTuple):
+    """A write to a storage, at a position in the program. It is `whole` if it covers all the storage's bytes."""
+
     position: int
     access: Access
     whole: bool
@@ -33,6 +36,8 @@ class TileWrite(NamedTuple):
 
 @dataclass
 class LoopSpan:
+    """A loop of the program, with the tiles that it declares and the storages that are live throughout it."""
+
     start: int
     declared: set[int]
     spanned: dict[Storage, None]  # live from its start to its end
@@ -46,7 +51,10 @@ def _covers(write: TileWrite, read: Access) -> bool:
 
 
 class Lifetimes:
-    """Fills in `live` and `pipes` of the storages that one core uses. `lines` has the source of each position."""
+    """Walks one core's program, and fills in `live` and `pipes` for each storage that it uses.
+
+    `lines` has the source line of each position.
+    """
 
     def __init__(self, program: Program, storages: Storages) -> None:
         self._core, self._storages = program.core, storages

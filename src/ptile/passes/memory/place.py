@@ -1,6 +1,12 @@
 """The memory planner: gives an address to each tile that has none.
 
-While a buffer has room, its tiles lie one after another. Otherwise those that are never live together share bytes.
+While a buffer has room, its tiles lie one after another. Otherwise two tiles may share bytes if they are never live at
+the same time. That keeps every value: a tile is live from each write to the last read that can see it, so no other
+tile's write falls in between. On a device the pipes must also keep that order, which is why flags are inserted after
+this pass.
+
+Finding the tightest layout is NP-hard, so the planner tries first fit in a few orders. It can fail where a layout
+exists, and its error tells that case from one in which the live tiles exceed the buffer.
 """
 
 import heapq
@@ -74,7 +80,9 @@ def _conflicts(storages: list[Storage]) -> Conflicts:
 
 @dataclass
 class Buffer:
-    """Plans one buffer. Where a plan fails, it gives None, and `stuck` is the storage that found no room."""
+    """Plans the addresses in one buffer. A method that finds no plan returns None, and leaves the storage that did not
+    fit in `stuck`.
+    """
 
     target: Target
     loc: TileType
@@ -89,7 +97,9 @@ class Buffer:
         return self.target.capacity[self.loc]
 
     def find(self, storage: Storage, taken: Iterable[range], start: int = 0) -> int | None:
-        """Addresses that are computed at run time mostly count up from 0, so tiles keep far from those."""
+        """The first gap for a storage. If some tile has an unbounded run-time address, the search starts far from 0,
+        where those mostly lie.
+        """
         unit, taken, end = _alignment(self.target, self.loc), [*taken, *self.reserved], self.capacity
         if self.has_unknown and self.target.is_device:
             size = round_up(storage.size, unit)
@@ -105,6 +115,7 @@ class Buffer:
         return {storage: storage.pinned for storage in self.pinned if storage.pinned is not None}
 
     def apart(self) -> Plan | None:
+        """A plan in which no two tiles overlap, except for the scratch of different TileOps."""
         plan = self._start()
         taken, unit = _areas(plan, plan), _alignment(self.target, self.loc)
         offsets: Plan = {}
@@ -122,7 +133,9 @@ class Buffer:
         return plan
 
     def spread(self, conflicts: Conflicts) -> Plan | None:
-        """Shares as little as it can: sharing makes pipes wait, least so among tiles that the same pipes use."""
+        """A plan that shares as few bytes as it can. Sharing makes pipes wait, and least so between tiles that the same
+        pipes use.
+        """
         plan, cursor = self._start(), 0
         used: dict[frozenset[Pipe] | None, list[range]] = {None: _areas(plan, plan)}
         for storage in sorted(self.free, key=lambda storage: storage.live[0].start):
@@ -138,6 +151,7 @@ class Buffer:
         return plan
 
     def packed(self, conflicts: Conflicts, order: Callable[[Storage], tuple[int, ...]]) -> Plan | None:
+        """A plan by first fit, taking the storages in this order."""
         plan = self._start()
         for storage in sorted(self.free, key=order):
             if (addr := self.find(storage, _areas(plan, conflicts[storage]))) is None:
@@ -211,6 +225,9 @@ def _areas(plan: Plan, storages: Iterable[Storage]) -> list[range]:
 
 
 def place(program: Program, may_share: bool = True) -> Program:
+    """Returns the program with an address for every tile. Unless `may_share`, tiles that do not fit side by side are an
+    error.
+    """
     storages, target = Storages(program), program.target
     plan: Plan = {}
     lifetimes: list[Lifetimes] = []

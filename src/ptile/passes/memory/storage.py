@@ -29,7 +29,9 @@ class Storage:
 
 
 class Storages:
-    """`free` has the storage of each tile that is used before anything gives it an address.
+    """An alias analysis of tiles: maps each tile to the storages whose bytes it may use.
+
+    `free` has the storage of each tile that is used before anything gives it an address.
 
     `unknown` names the buffers in which some tile goes to an address that has no bounds.
     """

@@ -34,6 +34,8 @@ _SUPPLIED = {f"__pypto_spmd_{var.name}": var for var in IDENTITY}  # the paramet
 
 @dataclass(frozen=True)
 class Reading:
+    """A kernel's program, with what else its file says about it."""
+
     program: Program
     views: Sequence[View]  # what the file says about the sizes of its arrays
     unplaced: Location | None  # of the first tile that has no address
@@ -66,6 +68,8 @@ def _members(module: SyntaxOperation) -> Iterator[SyntaxOperation]:
 
 
 class ModuleReader:
+    """A parsed `.pto` file, from which the program of any of its kernels can be read."""
+
     def __init__(
         self,
         path: str | os.PathLike[str],

@@ -49,6 +49,8 @@ def _stand_ins(operations: Sequence[SyntaxOperation], uses: Counter[str]) -> set
 
 
 class FunctionReader:
+    """A function of the file, with the facts about its operations that are gathered before it is read."""
+
     def __init__(self, op: SyntaxOperation) -> None:
         self.op, self.name = op, op.get("sym_name", str)
         self.signature = op.get("function_type", Signature)
@@ -100,6 +102,8 @@ class CallFrame:
 
 
 class Reader:
+    """The state of reading one kernel: the builder, the stack of calls, and the value of each `%name`."""
+
     def __init__(
         self, source: Source, functions: Mapping[str, FunctionReader], target: Target, sectioned: bool, is_emitted: bool
     ) -> None:

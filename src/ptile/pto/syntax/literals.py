@@ -42,7 +42,7 @@ _LONG_FORM = ("loc", "dtype", "rows", "cols", "v_row", "v_col", "blayout", "slay
 
 
 class Symbol(str):
-    """`@name`."""
+    """A reference to a function or a buffer, written `@name`."""
 
 
 class Member(str):
@@ -55,11 +55,15 @@ class HexLiteral(int):
 
 @dataclass(frozen=True)
 class Typed:
+    """An attribute with its type, as in `1 : i32`."""
+
     value: Any
     type: Type
 
 
 class Literals(Scanner):
+    """The part of the parser that reads types and attributes."""
+
     def __init__(self, source: Source) -> None:
         super().__init__(source)
         self.aliases: dict[str, Any] = {}

@@ -41,6 +41,8 @@ def parse(source: Source, known: Mapping[str, PtoSpelling | None]) -> tuple[Synt
 
 
 class Parser(Literals):
+    """A recursive-descent parser of a whole file. `known` has the spellings of the instructions' operations."""
+
     def __init__(self, source: Source, known: Mapping[str, PtoSpelling | None]) -> None:
         super().__init__(source)
         self._names = known

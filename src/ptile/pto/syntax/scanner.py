@@ -35,6 +35,8 @@ class Position(Location):
 
 
 class Source:
+    """The text of a file, which turns offsets into lines and errors."""
+
     def __init__(self, file: str, text: str) -> None:
         self.file, self.text = file, text
         self._starts = [0, *(newline.end() for newline in re.finditer("\n", text))]
@@ -59,7 +61,9 @@ class Lack(NamedTuple):
 
 
 class Scanner:
-    """`at` is always the start of a token, or the end of the text. `last` is the end of the token before.
+    """A cursor that reads tokens on demand.
+
+    `at` is always the start of a token, or the end of the text. `last` is the end of the token before.
 
     Reading goes on past what ptile lacks, so that all of it can be reported at once. `lacks` has it by name.
     """

@@ -23,19 +23,26 @@ class ValueUse:
 
 
 class Argument(NamedTuple):
+    """An argument of a region, such as a function's parameter or a loop's variable."""
+
     name: str
     type: Type
 
 
 @dataclass(slots=True, eq=False)
 class SyntaxRegion:
+    """The body of a function, a loop or a branch."""
+
     arguments: list[Argument]
     operations: list[SyntaxOperation]
 
 
 @dataclass(slots=True, eq=False)
 class SyntaxOperation:
-    """`operands` are grouped by role. Where the syntax allows it, an integer stands for itself."""
+    """One MLIR operation, as it is written.
+
+    `operands` are grouped by role. Where the syntax allows it, an integer stands for itself.
+    """
 
     name: str
     offset: int

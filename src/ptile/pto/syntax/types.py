@@ -64,6 +64,8 @@ class Sized:
 
 @dataclass(frozen=True)
 class Pointer(Sized):
+    """The type `!pto.ptr`: a pointer into global memory."""
+
     dtype: DType
 
     @property
@@ -102,6 +104,8 @@ class Shaped(Sized):
 
 @dataclass(frozen=True)
 class TileBuf(Sized):
+    """The type `!pto.tile_buf`: a tile, with those of its valid sizes that are constants."""
+
     spec: TileSpec
     valid: tuple[Extent, Extent]
 
@@ -156,6 +160,8 @@ class TileBuf(Sized):
 
 @dataclass(frozen=True)
 class MultiTileBuf:
+    """The type `!pto.multi_tile_buf`: several tiles of one type, for multiple buffering."""
+
     slot: TileBuf
     count: int
 
@@ -165,6 +171,8 @@ class MultiTileBuf:
 
 @dataclass(frozen=True)
 class StructFields:
+    """The type `!pto.struct`."""
+
     members: tuple["Type", ...]
 
     def __str__(self) -> str:
@@ -173,6 +181,8 @@ class StructFields:
 
 @dataclass(frozen=True)
 class EventIds:
+    """The type `!pto.eventid_array`."""
+
     size: int
 
     def __str__(self) -> str:
@@ -181,6 +191,8 @@ class EventIds:
 
 @dataclass(frozen=True)
 class Signature:
+    """The type of a function."""
+
     inputs: tuple["Type", ...]
     results: tuple["Type", ...]
 

@@ -44,6 +44,8 @@ def _scalar_type(dtype: DType) -> str:
 
 
 class CallWriter:
+    """Writes instruction calls as operations."""
+
     def __init__(
         self, program: Program, views: Views, tiles: Tiles, read: Callable[[Any], bool], export: Export
     ) -> None:

@@ -18,7 +18,9 @@ def _word(words: dict[str, QuantMode] | dict[str, ReluPreMode], member: str) -> 
 
 
 class FifoNames:
-    """`program` has both ends of each FIFO, and `core` is the one whose function is being written.
+    """Declares the FIFOs of one function, and names them.
+
+    `program` has both ends of each FIFO, and `core` is the one whose function is being written.
 
     PTOAS states once, in a FIFO's declaration, how accumulators are converted as they are pushed. `epilogues` has the
     FIFOs that allow this, and `scaled` is the one to which the kernel's `set_quant_*` belong, if there is just one.

@@ -10,6 +10,8 @@ from dataclasses import dataclass, field
 
 @dataclass(eq=False)
 class TextBlock:
+    """The lines of one region."""
+
     lines: list[str]
     depth: int
     is_open: bool = True
@@ -46,6 +48,8 @@ def identifier(hint: str) -> str:
 
 
 class Lines:
+    """The text of a function that is being written, and the names that are taken in it."""
+
     def __init__(self) -> None:
         self.constants, self.top = TextBlock([], 0), TextBlock([], 0)
         self.block = self.top

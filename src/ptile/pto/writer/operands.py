@@ -25,6 +25,8 @@ def _halved(value: Value) -> Value:
 
 
 class Views:
+    """Writes the operations that make pointers and views of global memory."""
+
     def __init__(self, values: Values, pointers: Mapping[ArrayParam, Name], target: Target) -> None:
         self.values, self.lines, self.pointers, self.target = values, values.lines, pointers, target
 
