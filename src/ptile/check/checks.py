@@ -21,7 +21,7 @@ from ptile.runtime.launch import Launch
 if TYPE_CHECKING:
     from ptile.check.fast.launches import FastChecker, Judgement
 
-_ALLOWANCE = 3000  # steps that take the observer about as long as it takes to load LLVM and compile a kernel
+ALLOWANCE = 3000  # steps that take the observer about as long as it takes to load LLVM and compile a kernel
 _LARGE_OUTPUTS = 16 << 20  # bytes. A launch that has more is not begun on the observer, as that needs a copy of them.
 _BEFORE_OVERRUN = (
     100_000  # steps of each core that the observer follows, of a launch that is known to use up its budget
@@ -33,8 +33,15 @@ class Checked(NamedTuple):
     executed: set[Stmt]
 
 
-class _Outgrown(Exception):
+class Outgrown(Exception):
     """The observer has used up its allowance."""
+
+
+def chosen_checker() -> str:
+    choice = os.environ.get("PTILE_CHECKER", "")
+    if choice not in ("", "observer", "compiled"):
+        raise PtileError("operand", f"PTILE_CHECKER={choice!r} names no checker", 'use "observer" or "compiled"')
+    return choice
 
 
 class Checks:
@@ -46,7 +53,7 @@ class Checks:
     """
 
     def __init__(self, lowered: tuple[Program, ...]) -> None:
-        self._lowered, self._allowance = lowered, _ALLOWANCE
+        self._lowered, self._allowance = lowered, ALLOWANCE
         self._written = written_arrays(tuple(stmt for program in lowered for stmt in program.body))
 
     @cached_property
@@ -63,7 +70,7 @@ class Checks:
         limits: Limits = DEFAULT_LIMITS,
     ) -> Checked:
         """`compute` runs the launch on the native engine. Without it, values are not wanted."""
-        choice, values = os.environ.get("PTILE_CHECKER"), compute is not None
+        choice, values = chosen_checker(), compute is not None
         observer = Checker(self._lowered, launch, values, ranks, limits) if ranks or choice == "observer" else None
         if observer:
             return _observed(observer, "there are several ranks" if ranks else "PTILE_CHECKER asks for it")
@@ -72,7 +79,7 @@ class Checks:
             and self._allowance > 0
             and sum(a.array.nbytes for a in self._outputs(launch)) <= _LARGE_OUTPUTS
         ):
-            with suppress(_Outgrown):
+            with suppress(Outgrown):
                 return self._within_allowance(launch, values, limits)
         kernel = self._fast.kernel(launch)
         if isinstance(kernel, str):
@@ -100,12 +107,12 @@ class Checks:
             self._allowance -= steps
             if self._allowance <= 0:
                 if not isinstance(self._fast.kernel(launch), str):
-                    raise _Outgrown
+                    raise Outgrown
                 observer.on_work = lambda steps: None
 
         observer = Checker(self._lowered, launch, values, (), limits)
         observer.on_work = spend
-        with restoring(self._outputs(launch), only_after=_Outgrown):
+        with restoring(self._outputs(launch), only_after=Outgrown):
             return _observed(observer, "the launch is small")
 
     def _worded(self, launch: Launch, counts: dict[tuple[str, str], int]) -> list[Finding] | None:

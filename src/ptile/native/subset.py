@@ -115,7 +115,9 @@ class CompiledFunctions:
 
     def __getitem__(self, function: Callable[..., Any]) -> Callable[..., int]:
         signature = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * function.__code__.co_argcount)
-        return signature(self._library[f"run_{function.__name__}"])
+        entry: Any = signature(self._library[f"run_{function.__name__}"])
+        entry.library = self._library  # which keeps the code mapped
+        return cast("Callable[..., int]", entry)
 
     def _entry(self, function: Callable[..., Any]) -> str:
         words = ", ".join(f"i64 %a{k}" for k in range(function.__code__.co_argcount))

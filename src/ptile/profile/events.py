@@ -44,24 +44,46 @@ class TimedEvent:
 
 
 _UNTIMED, _TIMING = -1.0, -2.0
+_V = Pipe.V
+
+
+def meeting_of(signals: Sequence[TimedEvent]) -> TimedEvent:
+    """An event of no core, which is done when all these are."""
+    meeting = TimedEvent("wait", Pipe.S, None, None, None)
+    meeting.sources, meeting.busy = signals, 0.0
+    return meeting
 
 
 def simulate(events: Iterable[TimedEvent]) -> None:
+    """Times the events of one core, which are in its order, and those of other cores that they need."""
     for event in events:
-        stack = [event] if event.done == _UNTIMED else []
-        while stack:
-            top = stack[-1]
-            top.done = _TIMING
-            if top.sources is None:
-                raise _deadlock(top)
-            for needed in (top.previous, top.gate, *top.sources):
-                if needed is not None and needed.done < 0:
-                    if needed.done == _TIMING:
-                        raise _deadlock(next(e for e in reversed(stack) if e.kind == "wait"))
-                    stack.append(needed)
-                    break
+        if event.done == _UNTIMED:
+            sources = event.sources
+            if sources == () or (sources and len(sources) == 1 and sources[0].done >= 0):
+                _time(event)
             else:
-                _time(stack.pop())
+                _time_with_sources(event)
+
+
+def _time_with_sources(event: TimedEvent) -> None:
+    stack = [event]
+    while stack:
+        top = stack[-1]
+        if top.done != _UNTIMED:
+            if top.done == _TIMING:  # all that it needs lay above it
+                _time(top)
+            stack.pop()
+            continue
+        top.done = _TIMING
+        if top.sources is None:
+            raise _deadlock(top)
+        for needed in (*top.sources, top.gate, top.previous):
+            if needed is not None and needed.done < 0:
+                if needed.done == _TIMING:
+                    raise _deadlock(
+                        next(e for e in reversed(stack) if e.kind == "wait" and e.done == _TIMING and e.issue)
+                    )
+                stack.append(needed)
 
 
 def _deadlock(wait: TimedEvent) -> PtileError:
@@ -77,7 +99,7 @@ def _time(event: TimedEvent) -> None:
         start, cause = previous.free, previous
     event.ready = start
     # A barrier waits for its pipe to drain, and so does the signal of a flag. On V, any flag holds up the pipe.
-    drains = kind != "work" and (kind != "wait" or event.pipe == Pipe.V)
+    drains = kind != "work" and (kind != "wait" or event.pipe is _V)
     if drains and previous and previous.latest.done > start:
         start, cause = previous.latest.done, previous.latest
     for source in event.sources or ():
@@ -87,5 +109,5 @@ def _time(event: TimedEvent) -> None:
     streaming = previous is not None and previous.kind == "work" and previous.free == start
     end = start + event.busy + (0 if streaming else event.head)
     event.start, event.cause, event.done = start, cause, end + event.tail
-    event.free = event.ready + event.busy if kind == "set" and event.pipe != Pipe.V else end
+    event.free = event.ready + event.busy if kind == "set" and event.pipe is not _V else end
     event.latest = previous.latest if previous and previous.latest.done > event.done else event

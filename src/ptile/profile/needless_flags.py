@@ -16,7 +16,7 @@ from ptile.ir.steps import ExpandedCall, Order
 from ptile.machine.enums import Pipe
 from ptile.machine.targets import Target
 
-_MOST_REGIONS = 256  # of one memory; beyond that, it counts as a single region
+MOST_REGIONS = 256  # of one memory; beyond that, it counts as a single region
 _EVERYWHERE = -(1 << 63), 1 << 63
 
 Line = tuple[str, int]  # a file, and a line of it
@@ -33,6 +33,13 @@ class Verdicts:
     def __init__(self) -> None:
         self.partners: dict[ExpandedCall, set[ExpandedCall]] = defaultdict(set)
         self.needed: set[ExpandedCall] = set()
+
+    def pair(self, issue: ExpandedCall, partner: ExpandedCall | None) -> None:
+        """A set, a wait or a barrier has run, and has met this other end of its flag, if any."""
+        partners = self.partners[issue]
+        if partner:
+            partners.add(partner)
+            self.partners[partner].add(issue)
 
     def removable(self, source: Program) -> dict[ExpandedCall, Location]:
         """The flags and barriers that order nothing and that the author can delete, each with the line to delete.
@@ -74,7 +81,6 @@ def _lines(call: Call) -> dict[Line, Location]:
 class FlagKnowledge(NamedTuple):
     """What a flag carries: what its own pipe knew to be complete, and what the scalar pipe did."""
 
-    issue: ExpandedCall
     pipe: Pipe
     position: int
     known: Clock
@@ -92,12 +98,12 @@ class _Region:
 
 
 class Purposes:
-    """Follows one core, in program order."""
+    """Follows one core, in program order. `position` counts its events. `credits` is the same in compiled code."""
 
     def __init__(self, target: Target, verdicts: Verdicts) -> None:
         self.verdicts = verdicts
         self._in_order = target.in_order
-        self._position = 0
+        self.position = 0
         self._clocks: dict[Pipe, Clock] = {pipe: {} for pipe in Pipe}
         self._lessons: dict[tuple[Pipe, Pipe], list[tuple[int, ExpandedCall, FlagKnowledge]]] = defaultdict(list)
         self._regions: dict[Hashable, dict[tuple[int, int], _Region]] = defaultdict(dict)
@@ -105,32 +111,22 @@ class Purposes:
         self._awaits: Clock = {}
         self._worked: Clock = {}
 
-    def advance(self) -> None:
-        self._position += 1
-
-    def set(self, issue: ExpandedCall, pipe: Pipe) -> FlagKnowledge:
-        self.verdicts.partners[issue]
-        return FlagKnowledge(issue, pipe, self._position, self._clocks[pipe], self._clocks[Pipe.S])
+    def set(self, pipe: Pipe) -> FlagKnowledge:
+        return FlagKnowledge(pipe, self.position, self._clocks[pipe], self._clocks[Pipe.S])
 
     def wait(self, issue: ExpandedCall, pipe: Pipe, sent: FlagKnowledge | None) -> None:
         """Without `sent`, the set comes later in the program."""
         if sent is None:
             self.verdicts.needed.add(issue)
             return
-        self.pair(sent.issue, issue)
         learned, clock = _later(sent.known, sent.issued_after) | {sent.pipe: sent.position}, self._clocks[pipe]
         news = {other: position for other, position in learned.items() if position > clock.get(other, 0)}
         for other, position in news.items():
             self._lessons[pipe, other].append((position, issue, sent))
         self._clocks[pipe] = clock | news  # a new one: flags in flight hold the old
 
-    def pair(self, setter: ExpandedCall, waiter: ExpandedCall) -> None:
-        self.verdicts.partners[setter].add(waiter)
-        self.verdicts.partners[waiter].add(setter)
-
     def barrier(self, issue: ExpandedCall, pipe: Pipe) -> None:
-        self.verdicts.partners[issue]
-        self._barriers[pipe] = self._position, issue
+        self._barriers[pipe] = self.position, issue
         if pipe == Pipe.S:  # it completes the flushes of the scalar unit's cache, which are not followed here
             self.verdicts.needed.add(issue)
 
@@ -141,30 +137,30 @@ class Purposes:
     def awaited(self, pipe: Pipe) -> None:
         """And any later work may rely on what another core has done."""
         if pipe != Pipe.S:
-            self._awaits[pipe] = self._position
+            self._awaits[pipe] = self.position
 
     def touch(self, pipe: Pipe, memory: Hashable, bounds: tuple[int, int], writes: bool) -> None:
         region, earlier = self._region(memory, bounds), dict(self._awaits)
         for other in region.overlapping:
             for clock in (other.writes, other.reads, other.earlier_reads) if writes else (other.writes,):
                 for source, position in clock.items():
-                    if earlier.get(source, 0) < position < self._position:
+                    if earlier.get(source, 0) < position < self.position:
                         earlier[source] = position
         self._depend(pipe, earlier)
-        self._worked[pipe] = self._position
+        self._worked[pipe] = self.position
         if writes:
-            region.writes[pipe] = self._position
-        elif pipe != Pipe.S and (last := region.reads.get(pipe, 0)) < self._position:  # a scalar read ends at once
+            region.writes[pipe] = self.position
+        elif pipe != Pipe.S and (last := region.reads.get(pipe, 0)) < self.position:  # a scalar read ends at once
             region.earlier_reads[pipe] = last
-            region.reads[pipe] = self._position
+            region.reads[pipe] = self.position
 
     def _region(self, memory: Hashable, bounds: tuple[int, int]) -> _Region:
         regions = self._regions[memory]
-        if len(regions) > _MOST_REGIONS:
+        if len(regions) > MOST_REGIONS:
             whole = _Region()
             for region in regions.values():
                 whole.reads, whole.writes = _later(whole.reads, region.reads), _later(whole.writes, region.writes)
-            whole.earlier_reads = {pipe: min(last, self._position - 1) for pipe, last in whole.reads.items()}
+            whole.earlier_reads = {pipe: min(last, self.position - 1) for pipe, last in whole.reads.items()}
             regions = self._regions[memory] = {_EVERYWHERE: whole}
         if _EVERYWHERE in regions:
             return regions[_EVERYWHERE]

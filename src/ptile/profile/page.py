@@ -12,7 +12,8 @@ from ptile.errors import Location, worded
 from ptile.machine.enums import Pipe, TileType
 from ptile.machine.targets import SECOND_VEC
 from ptile.profile.events import TimedEvent
-from ptile.profile.recorder import Recorder, Recording
+from ptile.profile.recorder import Recording
+from ptile.profile.timeline import Timeline
 
 if TYPE_CHECKING:
     from ptile.profile.result import CycleEntry
@@ -44,7 +45,7 @@ class _Sites:
         return {"sites": sites, "files": [[name, sorted(lines.items())] for name, lines in files.items()]}
 
 
-def _timeline(cores: list[Recorder], sites: _Sites, critical: Collection[TimedEvent]) -> dict[str, Any]:
+def _timeline(cores: list[Timeline], sites: _Sites, critical: Collection[TimedEvent]) -> dict[str, Any]:
     lanes: list[dict[str, Any]] = []
     lane_of: dict[TimedEvent, int] = {}
     for core in cores[:MAX_CORES]:

@@ -1,26 +1,22 @@
-"""Turns a run of the interpreter into events. Only the arithmetic that an index or a branch needs is done."""
+"""Turns a launch into events. Only the arithmetic that an index or a branch needs is done."""
 
-from collections import defaultdict, deque
-from collections.abc import Callable, Hashable
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from contextlib import suppress
+from typing import Any
 
-from ptile.check.memories import global_memories
+from ptile.check.checks import ALLOWANCE, Outgrown, chosen_checker
+from ptile.check.endless import OverBudget
+from ptile.check.memories import global_memories, restoring
 from ptile.check.relevance import relevant_steps
 from ptile.errors import PtileError
-from ptile.ir.access import Access
-from ptile.ir.expr import Value, maximum, minimum
-from ptile.ir.indexed_steps import Verify
 from ptile.ir.program import Program, Stmt, walk
-from ptile.ir.ranks import Communication, Stage
-from ptile.ir.steps import Await, ExpandedCall, Mode, Order, Scratch, Signal, Step
+from ptile.ir.ranks import Communication
+from ptile.ir.steps import Await, ExpandedCall, Order, Signal, Step
 from ptile.ir.tensor import ArrayParam
 from ptile.isa import costs
-from ptile.machine.enums import Phase, Pipe, TileType
-from ptile.machine.targets import CACHE_LINE
-from ptile.profile.events import Kind, TimedEvent, simulate
+from ptile.machine.enums import Pipe
+from ptile.profile.events import TimedEvent, meeting_of, simulate
 from ptile.profile.needless_flags import FlagKnowledge, Purposes, Verdicts
-from ptile.profile.pricing import Price, pricer
+from ptile.profile.timeline import OPERAND_VALUES, PreparedOrder, PreparedWork, Timeline
 from ptile.reference.core import CoreState
 from ptile.reference.interpreter import Interpreter
 from ptile.reference.observer import Observer
@@ -29,202 +25,174 @@ from ptile.runtime.launch import Launch
 from ptile.runtime.scheduler import CoreId
 
 MAX_EVENTS = 10_000_000
-
-
-@dataclass
-class BufferUse:
-    """The bytes of a buffer that a tile used, from its first event to its last."""
-
-    low: int
-    high: int
-    first: TimedEvent
-    last: TimedEvent
-
-
-class _Operand(NamedTuple):
-    access: Access
-    writes: bool
-    where: ScalarEvaluator  # the first byte, the one past the last, and the tile's number
-
-
-class _Prepared(NamedTuple):
-    price: Callable[[CoreState], Price] | None
-    operands: list[_Operand]
-
-
-def _bounds(access: Access, mode: Mode) -> tuple[Value, Value]:
-    if mode == "line":
-        return access.base - CACHE_LINE, access.base + CACHE_LINE
-    if not isinstance(access.space, ArrayParam):
-        return access.base, access.end()
-    low = high = access.base
-    for axis in (access.rows, access.cols):
-        for size, stride in zip((*axis.sizes, axis.start + axis.count), axis.strides):
-            reach = (size - 1) * stride * max(access.dtype.bits // 8, 1)
-            low, high = low + minimum(reach, 0), high + maximum(reach, 0)
-    return low, high + max(access.dtype.bits // 8, 1)
+_CORES_OF_A_BLOCK = 3
 
 
 class Recording:
-    """A launch, recorded and timed. `cores` is in the order of the blocks."""
+    """A launch, recorded and timed. `cores` is in the order of the blocks.
+
+    As with a check, an observer of the interpreter begins, and a launch that outgrows it starts again in native code.
+    """
 
     def __init__(self, lowered: tuple[Program, ...], launch: Launch) -> None:
-        self.launch, self.verdicts, self.events_left = launch, Verdicts(), MAX_EVENTS
+        self.launch, self._lowered, self._interpreter = launch, lowered, Interpreter(lowered)
         self.memories = {param: memory for param, (memory, _) in global_memories(launch.arrays()).items()}
         self.relevant = relevant_steps(lowered, self.memories)
-        self.prepared: dict[Step, _Prepared] = {}
-        self.cores: list[Recorder] = []
-        interpreter = Interpreter(lowered)
-        interpreter.scheduler(launch, self._observe).run()
+        self.prepared: dict[Step, tuple[PreparedWork, ScalarEvaluator] | None] = {}
+        self._logging: Any = None
+        self.is_from_log = False
+        self._record()
         pipes = {stmt.pipe for program in lowered for stmt in walk(program.body) if isinstance(stmt, ExpandedCall)}
         on_device = costs.CORES["cube" if len(lowered) > 1 or Pipe.M in pipes else "vector"]
-        self.concurrent = launch.blocks if interpreter.plan.joins_blocks else min(launch.blocks, on_device)
+        self.concurrent = launch.blocks if self._interpreter.plan.joins_blocks else min(launch.blocks, on_device)
         per_block = len(self.cores) // launch.blocks
         for position, core in enumerate(self.cores[self.concurrent * per_block :]):  # it takes over an earlier block's
             first = position - position % per_block
             core.events[0].sources = [earlier.events[-1] for earlier in self.cores[first : first + per_block]]
-        simulate(event for core in self.cores for event in core.events)
+        for core in self.cores:
+            simulate(core.events)
+        for wait in self._at_meetings:  # of all the signals, the last one stands for the rest
+            wait.sources = [meeting.cause or (meeting.sources or ())[0] for meeting in wait.sources or ()]
 
-    def _observe(self, who: CoreId, core: CoreState) -> "Recorder":
-        self.cores.append(Recorder(core, who, self))
-        return self.cores[-1]
+    def _record(self) -> None:
+        written = {access.space for step in self.relevant for access in step.writes}
+        arrays = [array for param, array in self.launch.arrays().items() if param in written]
+        allowance = {"observer": None, "compiled": 0}.get(chosen_checker(), ALLOWANCE)
+        with suppress(Outgrown), restoring(arrays, only_after=Outgrown):
+            self._observe(allowance)
+            return
+        with suppress(Outgrown), restoring(arrays, only_after=Outgrown):
+            self._read_log()
+            return
+        self._observe(None)
 
-    def prepare(self, issue: ExpandedCall, step: Step) -> _Prepared:
-        operands = [
-            _Operand(
-                access,
-                mode != "read",
-                ScalarEvaluator((*_bounds(access, mode), access.tile.which if access.tile else -1, access.is_empty)),
-            )
-            for access, mode in step.accesses()
-        ]
-        priced = operands and not isinstance(step, Scratch | Verify | Stage)
-        self.prepared[step] = _Prepared(pricer(issue, step, self.launch.program.target) if priced else None, operands)
-        return self.prepared[step]
+    def _begin(self, allowance: int | None) -> None:
+        self.cores: list[Timeline] = []
+        self.verdicts, self._events, self._allowance = Verdicts(), 0, allowance
+        self._meetings: dict[TimedEvent, TimedEvent] = {}
+        self._at_meetings: list[TimedEvent] = []
+
+    def _observe(self, allowance: int | None) -> None:
+        self._begin(allowance)
+        self._interpreter.scheduler(self.launch, lambda who, core: Recorder(core, who, self)).run()
+
+    def _read_log(self) -> None:
+        """Whatever goes wrong here is left to the observer, which can word it or get past it."""
+        from ptile.check.fast.recording import Doubt
+        from ptile.profile.from_log import LogReader
+
+        self._begin(None)
+        try:
+            LogReader(self._logging, self).run()
+        except (Doubt, PtileError) as error:
+            if isinstance(error, OverBudget) or self._events > MAX_EVENTS:
+                raise
+            raise Outgrown from None
+        self.is_from_log = True
+
+    def count_events(self, count: int) -> None:
+        self._events += count
+        if self._events > MAX_EVENTS:
+            raise PtileError("limit", f"the run has more than {MAX_EVENTS} events", "profile a smaller size")
+        if self._allowance is not None and self._events > self._allowance:
+            from ptile.check.fast.recording import Doubt
+            from ptile.profile.from_log import ProfileLogging
+
+            self._allowance = None
+            with suppress(Doubt):
+                self._logging = ProfileLogging(self._lowered, self.launch)
+                raise Outgrown
+
+    def signal(self, timeline: Timeline, issue: ExpandedCall, step: Signal) -> TimedEvent:
+        self.count_events(1)
+        self.verdicts.needed.add(issue)  # syncall's own barrier
+        return timeline.add("set", step.pipe, issue)
+
+    def awaited(self, timeline: Timeline, issue: ExpandedCall, step: Await, signals: list[TimedEvent]) -> None:
+        """Many cores that meet share one event for it, so that the cost is linear in their number."""
+        self.count_events(1)
+        wait = timeline.add("wait", step.pipe, issue)
+        wait.sources = signals
+        if len(signals) > _CORES_OF_A_BLOCK:
+            wait.sources = [
+                self._meetings.get(signals[0]) or self._meetings.setdefault(signals[0], meeting_of(signals))
+            ]
+            self._at_meetings.append(wait)
 
 
 class Recorder(Observer):
     def __init__(self, core: CoreState, who: CoreId, recording: Recording) -> None:
         super().__init__(core)
-        self.who, self.recording = who, recording
-        self.events: list[TimedEvent] = []
-        self.uses: dict[tuple[str, int], list[BufferUse]] = defaultdict(
-            list
-        )  # by buffer and tile; of the first block only
+        self.recording, self.timeline = recording, Timeline(who)
+        recording.cores.append(self.timeline)
         self._purposes = Purposes(recording.launch.program.target, recording.verdicts)
-        self._last: dict[Pipe, TimedEvent] = {}
-        self._work: TimedEvent | None = None
-        self._raised: dict[Hashable, deque[tuple[TimedEvent, FlagKnowledge]]] = defaultdict(deque)
-        self._waiting: dict[Hashable, deque[TimedEvent]] = defaultdict(deque)
-        self._accumulators: dict[int, TimedEvent] = {}
-        self._add("edge", Pipe.S, None)
+        self._sent: dict[TimedEvent, FlagKnowledge] = {}
+        self._catch_up()
 
-    def _add(self, kind: Kind, pipe: Pipe, issue: ExpandedCall | None) -> TimedEvent:
-        self.recording.events_left -= 1
-        if self.recording.events_left < 0:
-            raise PtileError("limit", f"the run has more than {MAX_EVENTS} events", "profile a smaller size")
-        event = self._last[pipe] = TimedEvent(kind, pipe, issue, self._last.get(pipe), self._last.get(Pipe.S))
-        self.events.append(event)
-        self._purposes.advance()
-        self._work = None
-        return event
-
-    def _drain(self, kind: Kind, issue: ExpandedCall | None) -> None:
-        sources = list(self._last.values())
-        self._add(kind, Pipe.S, issue).sources = sources
+    def _catch_up(self) -> None:
+        self.recording.count_events(len(self.timeline.events) - self._purposes.position)
+        self._purposes.position = len(self.timeline.events)
 
     def statement(self, stmt: Stmt) -> None:
-        self._work = None
+        self.timeline.open_work = None
 
     def revisit(self, bookmark: Any) -> None:
-        self._work = None
+        self.timeline.open_work = None
 
     def step(self, issue: ExpandedCall, step: Step) -> None:
+        recording, timeline = self.recording, self.timeline
         if isinstance(step, Order):
-            self._order(issue, step)
+            if step.action != "handshake":  # that is part of its instruction's price
+                self._order(PreparedOrder.of(issue, step), self.core.value(step.id))
             return
-        recording = self.recording
-        price, operands = recording.prepared.get(step) or recording.prepare(issue, step)
+        if step not in recording.prepared:
+            work = PreparedWork(issue, step, recording.launch.program.target) if step.accesses() else None
+            recording.prepared[step] = (work, ScalarEvaluator(work.values)) if work else None
         if isinstance(step, Communication):  # priced as local copies, since no figures for the links are published
-            self._work = self._add("work", step.pipe, issue)
+            timeline.open_work = timeline.add("work", step.pipe, issue)
             recording.verdicts.needed.add(issue)
-        if operands:
-            event = self._work = self._work or self._add("work", issue.pipe, issue)
-            if price:
-                head, busy, tail = price(self.core)
-                event.head, event.busy, event.tail = event.head or head, event.busy + busy, max(event.tail, tail)
-            for operand in operands:
-                self._touch(event, issue, operand)
+        if prepared := recording.prepared[step]:
+            self._work(prepared[0], prepared[1](self.core))
+        self._catch_up()
         if step in recording.relevant:
             self.core.execute(step)
 
-    def _touch(self, event: TimedEvent, issue: ExpandedCall, operand: _Operand) -> None:
-        low, high, tile, empty = operand.where(self.core)
-        space = operand.access.space
-        if empty:
-            return
-        if isinstance(space, ArrayParam):
-            address = self.core.arrays[space].address
-            self._purposes.touch(
-                issue.pipe, self.recording.memories[space], (address + low, address + high), operand.writes
-            )
-            return
-        self._purposes.touch(event.pipe, space, (low, high), operand.writes)
-        if space == TileType.Acc and issue.call.arguments.get("phase", Phase.Unspecified) != Phase.Unspecified:
-            other = self._accumulators.get(low)  # unit flags order the cube and FIX through the accumulator itself
-            if other and other.pipe != issue.pipe:
-                event.sources = [other]
-            self._accumulators[low] = event
-        if tile >= 0 and self.who.block == 0:
-            uses = self.uses[space, tile]
-            use = next((use for use in uses if use.low <= high and low <= use.high), None)
-            if use:
-                use.low, use.high, use.last = min(use.low, low), max(use.high, high), event
+    def _work(self, work: PreparedWork, values: list[int]) -> None:
+        self.timeline.work(work, tuple(values[: work.key_length]))
+        self._catch_up()
+        for (access, mode), at in zip(work.operands, range(work.size_count, len(values), OPERAND_VALUES)):
+            low, high, _, empty = values[at : at + OPERAND_VALUES]
+            if empty:
+                continue
+            if isinstance(space := access.space, ArrayParam):
+                address, memory = self.core.arrays[space].address, self.recording.memories[space]
+                self._purposes.touch(work.issue.pipe, memory, (address + low, address + high), mode != "read")
             else:
-                uses.append(BufferUse(low, high, event, event))
+                self._purposes.touch(self.timeline.events[-1].pipe, space, (low, high), mode != "read")
 
-    def _order(self, issue: ExpandedCall, step: Order) -> None:
-        if step.action == "handshake":  # part of its instruction's price
-            return
-        pipe = step.pipes[step.action == "wait"]
-        if step.action == "barrier":
-            self._drain("barrier", issue) if pipe == Pipe.ALL else self._add("barrier", pipe, issue)
-            self._purposes.barrier(issue, pipe)
-            return
-        is_token = step.action in ("get_buf", "rls_buf")
-        key = (() if is_token else step.pipes), self.core.value(step.id)
-        if step.action in ("set", "rls_buf"):
-            event = self._add("set", pipe, issue)
-            sent = self._purposes.set(issue, pipe)
-            if self._waiting[key]:
-                wait = self._waiting[key].popleft()
-                wait.sources = [event]
-                self._purposes.pair(issue, wait.issue or issue)
-            else:
-                self._raised[key].append((event, sent))
-        else:
-            event = self._add("wait", pipe, issue)
-            if self._raised[key]:
-                source, sent = self._raised[key].popleft()
-                event.sources = [source]
-                self._purposes.wait(issue, pipe, sent)
-            elif is_token:  # a token starts free
-                event.sources = ()
-            else:
-                self._waiting[key].append(event)
-                self._purposes.wait(issue, pipe, None)
-        if is_token:
+    def _order(self, order: PreparedOrder, number: int) -> None:
+        (issue, kind, pipe, flags), purposes = order, self._purposes
+        partner = self.timeline.order(order, number)
+        self._catch_up()
+        self.recording.verdicts.pair(issue, partner.issue if partner else None)
+        if kind == "barrier":
+            purposes.barrier(issue, pipe)
+        elif kind == "set" and not partner:
+            self._sent[self.timeline.events[-1]] = purposes.set(pipe)
+        elif kind == "wait" and (partner or flags):
+            purposes.wait(issue, pipe, self._sent.pop(partner) if partner else None)
+        if kind != "barrier" and not flags:
             self.recording.verdicts.needed.add(issue)
 
     def signal(self, issue: ExpandedCall, step: Signal, number: int) -> TimedEvent:
         self._purposes.signal(step.pipe)
-        self.recording.verdicts.needed.add(issue)  # syncall's own barrier
-        return self._add("set", step.pipe, issue)
+        self._purposes.position += 1
+        return self.recording.signal(self.timeline, issue, step)
 
     def awaited(self, issue: ExpandedCall, step: Await, number: int, tokens: list[Any]) -> None:
-        self._add("wait", step.pipe, issue).sources = tokens
+        self.recording.awaited(self.timeline, issue, step, tokens)
+        self._purposes.position += 1
         self._purposes.awaited(step.pipe)
 
     def finish(self) -> None:
-        self._drain("edge", None)
-        del self.core, self._purposes  # their memory is not needed for the timing
+        self.timeline.drain("edge", None)

@@ -54,13 +54,16 @@ def _entries(
     shares: Iterable[tuple[TimedEvent, float]], places: Mapping[ExpandedCall, Location] | None = None
 ) -> list[CycleEntry]:
     """`places` stand in for the instructions' own locations."""
+    by_issue: dict[tuple[ExpandedCall | None, Pipe], list[float]] = defaultdict(list)
+    for event, share in shares:
+        by_issue[event.issue, event.pipe].append(share)
     cycles: dict[tuple[Location | None, str, str], float] = defaultdict(float)
     times: Counter[tuple[Location | None, str, str]] = Counter()
-    for event, share in shares:
-        if event.issue:
-            key = places[event.issue] if places else event.issue.location, event.issue.call.op, str(event.pipe)
-            cycles[key] += share
-            times[key] += 1
+    for (issue, pipe), own in by_issue.items():
+        if issue:
+            key = places[issue] if places else issue.location, issue.call.op, str(pipe)
+            cycles[key] += sum(own)
+            times[key] += len(own)
     entries = (CycleEntry(k[0], worded(k[1], k[0]), k[2], round(cycles[k]), times[k]) for k in cycles)
     return sorted(entries, key=lambda entry: -entry.cycles)
 
@@ -87,9 +90,11 @@ class Profile:
             self._critical[event], until, event = until - event.start, event.start, event.cause
         self.critical_path = _entries(self._critical.items())
         orders = [e for core in recording.cores for e in core.events if e.kind != "work"]
-        self.stalls = _entries((e, e.stall) for e in orders if e.stall > 0)
+        self.stalls = _entries((e, e.start - e.ready) for e in orders if e.start > e.ready and e.stall)
         removable = recording.verdicts.removable(source)
-        self.needless = _entries(((e, e.stall) for e in orders if e.issue in removable), removable)
+        self.needless = _entries(
+            ((e, e.stall) for e in (orders if removable else ()) if e.issue in removable), removable
+        )
 
     def _busy_shares(self) -> dict[str, float]:
         cycles: dict[Pipe, float] = dict.fromkeys((pipe for pipe in Pipe if pipe != Pipe.ALL), 0.0)

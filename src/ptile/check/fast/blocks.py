@@ -9,33 +9,22 @@ import numpy as np
 from ptile.check.accesses import Visit
 from ptile.check.cross_core import Counters, Meetings, SentSignal, awaited_flag, most_blocks
 from ptile.check.fast.clocks import KEPT_MEETINGS
-from ptile.check.fast.recording import Pause
 from ptile.check.fast.runner import Judging
 from ptile.check.fifos import FifoLedger
 from ptile.check.pipes import NUMBERS, SLOTS, Clock, Token
 from ptile.check.report import Findings
-from ptile.ir.program import SUBBLOCK_IDX, SUBBLOCK_NUM
 from ptile.ir.steps import Await, ExpandedCall, Signal
 from ptile.machine.targets import A2A3
-from ptile.native.engine import Worker
 from ptile.native.subset import words_at
-from ptile.reference.core import CoreState
 from ptile.runtime.buffers import Buffers
 from ptile.runtime.scheduler import CoreId, Request, Running, Scheduler
 
-_FUEL = 10_000_000
-
 
 def run_in_order(judging: Judging) -> None:
-    code, [core] = next(iter(judging.kernel.codes.values())), judging.new_block()
-    worker = Worker(code)
-    worker.begin(judging.launch, worker.counter, judging.launch.blocks, _FUEL)
-    judging.prepare(worker)
-    number = 0
-    while number := code.function(worker.frame.address, number):
-        site = code.sites[number]
-        judging.pause(worker, core, site.step) if isinstance(site.step, Pause) else worker.serve(site, judging.launch)
-    judging.finish(worker, core)
+    running, [core] = judging.core(CoreId(0, None), judging.launch.blocks, None), judging.new_block()
+    for site in running.stops():
+        judging.read_log(running, core, site.step)
+    judging.finish(running, core)
 
 
 class _JudgedBlock:
@@ -61,38 +50,26 @@ class Turns:
         self.meetings.left_over(scheduler.flags)
 
     def _start(self, who: CoreId, buffers: Buffers) -> Running:
-        judging, code = self.judging, self.judging.kernel.codes[who.kind]
+        judging = self.judging
         if not who.number:
             self._blocks[who.block] = _JudgedBlock(self._idle.pop() if self._idle else judging.new_block())
-        block, worker, counters = self._blocks[who.block], Worker(code, buffers), Counters(self.findings)
-        worker.counter.value, core = who.block, block.cores[who.number]
-        worker.begin(self.launch, worker.counter, who.block + 1, _FUEL)
-        worker.set(SUBBLOCK_IDX, who.subblock)
-        worker.set(SUBBLOCK_NUM, who.subblocks)
-        judging.prepare(worker)
-        state, number = CoreState(worker.frame, buffers, {}), 0
-        while number := code.function(worker.frame.address, number):
-            site = code.sites[number]
-            step, issue = site.step, site.stmt
-            if isinstance(step, Pause):
-                judging.pause(worker, core, step)
-                continue
-            judging.read_log(worker, core)
+        block, counters = self._blocks[who.block], Counters(self.findings)
+        running, core = judging.core(who, who.block + 1, buffers), block.cores[who.number]
+        for site in running.stops():
+            judging.read_log(running, core, step := site.step)
             if isinstance(step, Signal | Await):
+                place, flag = judging.kernel.logging.signalling[step], running.state.value(step.id)
+                issue = place.stmt
                 assert isinstance(issue, ExpandedCall)
-                place, flag = judging.kernel.logging.signalling[step], state.value(step.id)
-                visit = Visit(place, who, [worker.frame[variable] for variable in place.loops])
+                visit = Visit(place, who, [running.frame[variable] for variable in place.loops])
                 if isinstance(step, Signal):
                     yield Request(step, flag, issue, self._send(core, step, visit, block.fifos))
                 else:
                     signals = yield Request(step, flag, issue)
                     self._receive(core, step, (signals or [], visit, awaited_flag(step, flag)), counters)
-            else:
-                worker.serve(site, self.launch)
-                if site.kind == "refuel":
-                    yield None
-            worker.find_buffers()
-        judging.finish(worker, core)
+            elif site.kind == "refuel":
+                yield None
+        judging.finish(running, core)
         block.running -= 1
         if not block.running:
             if self.launch.program.target is A2A3:

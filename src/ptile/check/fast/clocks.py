@@ -6,23 +6,10 @@ than the observer's does, which can only cause a doubt: of two meetings it keeps
 
 from __future__ import annotations
 
-from ptile.check.fast.structs import (
-    COLLIDE,
-    GET,
-    RELEASE,
-    SET,
-    WAIT,
-    Flag,
-    Judge,
-    JudgedCore,
-    PipeState,
-    RecordSite,
-    allocate,
-    clear,
-    copy,
-)
+from ptile.check.fast.structs import COLLIDE, GET, RELEASE, SET, WAIT, Flag, Judge, JudgedCore, PipeState, RecordSite
 from ptile.check.pipes import FLUSHES, NUMBERS, SCALAR_WRITES, SLOTS
 from ptile.machine.enums import Pipe
+from ptile.native.heap import allocate, clear, copy
 from ptile.native.subset import Array
 
 KEPT_MEETINGS = 8
@@ -32,9 +19,9 @@ PIPES = NUMBERS[Pipe.SDMA]  # those before it are the pipes that flags reach
 
 def reset_pipes(judge: Judge, core: JudgedCore) -> None:
     if not core.pipes:
-        core.pipes, core.flags = allocate(judge, PIPES), allocate(judge, judge.flag_count)
+        core.pipes, core.flags = allocate(judge.heap, PIPES), allocate(judge.heap, judge.flag_count)
         for number in range(PIPES):
-            pipe = core.pipes[number] = allocate(judge, PipeState.WORDS + judge.slots + 1)
+            pipe = core.pipes[number] = allocate(judge.heap, PipeState.WORDS + judge.slots + 1)
             pipe.own_slot = core.number * SLOTS + number
             pipe.write_slot = core.number * SLOTS + (SCALAR_WRITES if number == S else number)
             pipe.in_order = judge.in_order_pipes >> number & 1
@@ -110,7 +97,7 @@ def order(judge: Judge, core: JudgedCore, source: RecordSite, number: int) -> No
     assert number >= 0 and number < source.ids, "an id is out of range"
     flag, kind = core.flags[source.first_flag + number], source.kind
     if not flag:
-        flag = core.flags[source.first_flag + number] = allocate(judge, Flag.WORDS + judge.slots + 1)
+        flag = core.flags[source.first_flag + number] = allocate(judge.heap, Flag.WORDS + judge.slots + 1)
     if kind == WAIT:
         assert flag.state, "a wait comes before its set"
         join(judge, core, issue(judge, core, source.second_pipe), flag.sent)

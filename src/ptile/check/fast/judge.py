@@ -25,12 +25,11 @@ from ptile.check.fast.structs import (
     Segment,
     Tally,
     Use,
-    allocate,
-    clear,
 )
 from ptile.check.pipes import NUMBERS, SLOTS
 from ptile.machine.enums import Pipe
 from ptile.machine.targets import CACHE_LINE
+from ptile.native.heap import allocate, clear
 from ptile.native.subset import NULL, Array
 
 NEEDS_PLAN, NEEDS_ANSWER = "a step has new shapes", "a step reads undefined bytes, or overlaps its sources"
@@ -66,7 +65,7 @@ def read_records(judge: Judge, core: JudgedCore, end: int) -> None:
 
 def _begin(judge: Judge, core: JudgedCore, block: int) -> None:
     """A block's first core starts before the others, and finds the buffers undefined."""
-    core.first, core.items = block * judge.slots, core.items or allocate(judge, judge.ring_count + 1)
+    core.first, core.items = block * judge.slots, core.items or allocate(judge.heap, judge.ring_count + 1)
     clear(core.items, judge.ring_count + 1)
     clocks.reset_pipes(judge, core)
     line_cache.drop_all(judge, core, False)
@@ -239,7 +238,7 @@ def _count_clobber(judge: Judge, core: JudgedCore, reader: int, writer: int) -> 
     while tally and tally.writer != writer:
         tally = tally.next
     if not tally:
-        tally = allocate(judge, Tally.WORDS)
+        tally = allocate(judge.heap, Tally.WORDS)
         tally.next, tally.writer, judge.tallies[reader] = judge.tallies[reader], writer, tally
     tally.times, tally.last_visit = tally.times + (tally.last_visit != core.visit), core.visit
 
@@ -254,7 +253,7 @@ def _apply(judge: Judge, core: JudgedCore, pipe: PipeState, plan: Plan, values: 
     use.tick = UNFLUSHED if source.cached and writes else pipe.ticks
     use.owner, use.during, use.publishes = core.first + pipe.own_slot, core.visit, source.final
     if source.final:
-        pipe.published, pipe.published_at = pipe.published or allocate(judge, judge.slots + 1), pipe.ticks
+        pipe.published, pipe.published_at = pipe.published or allocate(judge.heap, judge.slots + 1), pipe.ticks
         clocks.complete(judge, core, pipe, pipe.published)
     for k in range(plan.part_count):
         part = plan.parts[k]

@@ -5,9 +5,10 @@ from __future__ import annotations
 from ptile.check.accesses import UNFLUSHED
 from ptile.check.fast.clocks import S
 from ptile.check.fast.shadow import cut
-from ptile.check.fast.structs import MODES, READ, CacheLine, Judge, JudgedCore, Shadow, allocate, copy
+from ptile.check.fast.structs import MODES, READ, CacheLine, Judge, JudgedCore, Shadow
 from ptile.check.pipes import FLUSHES, SLOTS
 from ptile.machine.targets import CACHE_LINE
+from ptile.native.heap import allocate, copy
 from ptile.native.subset import NULL
 
 _BUCKETS = 256
@@ -17,7 +18,7 @@ _MOST_LINES = 1 << 17
 def fetch(judge: Judge, core: JudgedCore, memory: Shadow, byte: int) -> CacheLine:
     """The line that holds a byte, which is fetched now unless the cache has it."""
     if not core.lines:
-        core.lines = allocate(judge, _BUCKETS)
+        core.lines = allocate(judge.heap, _BUCKETS)
     first, bucket = byte - byte % CACHE_LINE, byte // CACHE_LINE % _BUCKETS
     line = core.lines[bucket]
     while line and (line.memory is not memory or line.first_byte != first):
@@ -25,7 +26,7 @@ def fetch(judge: Judge, core: JudgedCore, memory: Shadow, byte: int) -> CacheLin
     if line:
         return line
     assert core.line_count < _MOST_LINES, "the scalar unit has cached too many lines"
-    line = judge.spare_lines or allocate(judge, CacheLine.WORDS + judge.slots + 1)
+    line = judge.spare_lines or allocate(judge.heap, CacheLine.WORDS + judge.slots + 1)
     judge.spare_lines, core.line_count = line.next, core.line_count + 1
     line.next, line.memory, line.first_byte, line.dirty = core.lines[bucket], memory, first, False
     copy(line.fetched, core.pipes[S].clock, judge.slots + 1)

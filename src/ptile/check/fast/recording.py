@@ -159,26 +159,34 @@ class LoggingPrograms:
         return Log(CURSOR, (len(self.sources) - 1, *(cast(value, "int") for value in values)))
 
     def _steps(self, issue: ExpandedCall) -> Iterator[Step]:
+        yield from self._opening(issue)
+        for step in issue.steps:
+            if isinstance(step, Signal | Await):
+                pipe_number(step.pipe)
+                self.signalling[step] = self.sites[issue]
+                yield step
+                continue
+            yield from self._records(issue, step)
+            is_idle = isinstance(step, Order | Flush) or (isinstance(step, Reach) and not self._uses_buffers)
+            if step in self.relevant and not is_idle:
+                yield step
+
+    def _opening(self, issue: ExpandedCall) -> Iterator[Step]:
+        """The records that come before an instruction's steps."""
         site = self.sites[issue]
         if site.fifo and site.name in ("tpush", "tpop"):
             ring = self.rings.setdefault(ring_of(site), len(self.rings) + 1)
             yield self._log(LogSource({"kind": structs.ITEM, "ring": ring}))
-        for step in issue.steps:
-            if isinstance(step, Order):
-                yield self._log(LogSource(self._order(step)), step.when, step.id)
-            elif isinstance(step, Flush):
-                if step.array is None:
-                    yield self._log(LogSource({"kind": structs.FLUSH_ALL}))
-                elif step.array not in self._constant:
-                    yield self._log(LogSource({"kind": structs.FLUSH_LINE}), self.spaces[step.array], step.byte)
-            elif isinstance(step, Signal | Await):
-                pipe_number(step.pipe)
-                self.signalling[step] = site
-                yield step
-            else:
-                yield from self._work(site, issue, step)
-                if step in self.relevant and (self._uses_buffers or not isinstance(step, Reach)):
-                    yield step
+
+    def _records(self, issue: ExpandedCall, step: Step) -> Iterator[Step]:
+        if isinstance(step, Order):
+            yield self._log(LogSource(self._order(step)), step.when, step.id)
+        elif not isinstance(step, Flush):
+            yield from self._work(self.sites[issue], issue, step)
+        elif step.array is None:
+            yield self._log(LogSource({"kind": structs.FLUSH_ALL}))
+        elif step.array not in self._constant:
+            yield self._log(LogSource({"kind": structs.FLUSH_LINE}), self.spaces[step.array], step.byte)
 
     def _order(self, step: Order) -> dict[str, int]:
         if step.action == "barrier" and step.pipes[0] is Pipe.ALL:

@@ -1,8 +1,7 @@
-"""Runs a logging program on the native engine, and hands its records to the judge."""
+"""Sets the compiled judge up for a launch, hands it the records, and answers its questions."""
 
 from __future__ import annotations
 
-import ctypes
 from collections.abc import Hashable, Mapping
 from functools import cache
 from typing import Any
@@ -10,55 +9,41 @@ from typing import Any
 import numpy as np
 
 from ptile.check.accesses import Picks
-from ptile.check.endless import OverBudget
 from ptile.check.fast import clocks, judge, shadow, structs
+from ptile.check.fast.cores import LoggingCode, LoggingCore
 from ptile.check.fast.plans import Plans, StepPlan
-from ptile.check.fast.recording import BUDGET, CURSOR, LOG_END, MODES, STEPS, Doubt, LoggingPrograms, Pause, pipe_number
+from ptile.check.fast.recording import MODES, Doubt, LoggingPrograms, Pause, pipe_number
 from ptile.check.memories import Memory
 from ptile.check.pipes import SLOTS
 from ptile.ir.expr import Var
 from ptile.ir.indexed_steps import Indexed
 from ptile.ir.program import Program, Stmt
-from ptile.ir.steps import CONFLICTS
+from ptile.ir.steps import CONFLICTS, Step
 from ptile.ir.tensor import ArrayParam
 from ptile.machine.enums import TileType
 from ptile.machine.targets import CACHE_LINE, GENERIC_BUFFER, SECOND_VEC
-from ptile.native.engine import NativeCode, Worker
+from ptile.native import heap
 from ptile.native.subset import WORD, Arena, CompiledFunctions, view, words_at
-from ptile.native.tuning import Tuned
-from ptile.native.tuning.assumptions import Setting
-from ptile.reference.core import CoreState
 from ptile.reference.indexed_steps import picked
+from ptile.runtime.buffers import Buffers
 from ptile.runtime.launch import Launch
-from ptile.runtime.scheduler import SchedulePlan, needs_scheduler
-
-_LOG_WORDS = 1 << 13  # that are written before they are read, so that they stay in the processor's cache
-_MOST_SHADOW = 4 << 30  # bytes
+from ptile.runtime.scheduler import CoreId, needs_scheduler
 
 
 class CompiledJudge:
     """The judge's entry points. Each returns 0, or the position of a reason."""
 
     def __init__(self) -> None:
-        entries = (
-            judge.read_records,
-            judge.add_plan,
-            clocks.send,
-            clocks.receive,
-            shadow.require_defined,
-            structs.free_all,
-        )
-        self._unit = CompiledFunctions(entries, structs.STRUCTS)
-        self.reasons = self._unit.reasons
-        self.read, self.add_plan, self.send, self.receive, self.require_defined, self.free = (
-            self._unit[f] for f in entries
-        )
+        entries = judge.read_records, judge.add_plan, clocks.send, clocks.receive, shadow.require_defined, heap.free_all
+        unit = CompiledFunctions(entries, structs.STRUCTS)
+        self.reasons = unit.reasons
+        self.read, self.add_plan, self.send, self.receive, self.require_defined, self.free = (unit[f] for f in entries)
 
 
 compiled_judge = cache(CompiledJudge)
 
 
-class LoggingKernel:
+class LoggingKernel(LoggingCode):
     """A kernel's logging programs as native code, for arguments that overlap in one way."""
 
     def __init__(
@@ -68,10 +53,8 @@ class LoggingKernel:
         memories: Mapping[ArrayParam, Hashable],
         constant: frozenset[ArrayParam],
     ) -> None:
-        self.logging = LoggingPrograms(lowered, memories, constant)
-        self.codes = {each.core: NativeCode(Tuned(each, Setting())) for each in self.logging.programs}
-        self.schedule, self.is_scheduled = SchedulePlan(self.logging.programs), needs_scheduler(lowered)
-        self.longest_stretch = sum(1 + source.fields["length"] for source in self.logging.sources)  # between two pauses
+        super().__init__(LoggingPrograms(lowered, memories, constant))
+        self.is_scheduled = needs_scheduler(lowered)
         self._program = program
         self._plans = Plans(self.logging, program)
 
@@ -98,7 +81,8 @@ class Judging:
         self._values, self._budget, self._arrays = values, budget, launch.arrays()
         self._plans, self._arena, logging = kernel.plans(), Arena(), kernel.logging
         self._unseen: dict[Var, Any] = dict(logging.bodies)
-        self._log = np.empty(_LOG_WORDS + kernel.longest_stretch + judge.QUESTION_WORDS, np.int64)
+        self._log = kernel.new_log()
+        self._question = np.empty(judge.QUESTION_WORDS, np.int64)
         self._start: int = self._log.ctypes.data
         self._given: StepPlan | None = None
         shadows = {
@@ -112,6 +96,7 @@ class Judging:
         words = self._arena.words
         self.address = self._arena.new(
             structs.Judge,
+            heap=self._arena.new(heap.Heap),
             sources=self._plans.sources,
             plans=self._plans.table,
             conflicts=words([sum(1 << MODES[other] for other in CONFLICTS[mode]) for mode in MODES]),
@@ -123,16 +108,15 @@ class Judging:
             in_order_pipes=sum(1 << pipe_number(pipe) for pipe in launch.program.target.in_order),
             far=words([0] * clocks.KEPT_MEETINGS),
             letter=words([0] * (self.slots + 1)),
-            question=self._start + WORD * (len(self._log) - judge.QUESTION_WORDS),
+            question=self._question.ctypes.data,
             model_use=self._arena.new(structs.Use),
             tallies=words([0] * len(logging.places)),
             no_writers=self._arena.new(structs.Writers),
-            room=_MOST_SHADOW // WORD,
         )
         self.state = view(structs.Judge, self.address)
 
     def close(self) -> None:
-        self.code.free(self.address)
+        self.code.free(self.state.heap)
 
     def new_block(self) -> list[int]:
         """The judge's cores for a block. They can serve one block after another."""
@@ -156,27 +140,15 @@ class Judging:
         if reason:
             self.doubt = self.doubt or self.code.reasons[reason]
 
-    def prepare(self, worker: Worker) -> None:
-        """All cores write to one log, which is read to its end whenever one of them gives way."""
-        for variable, value in (
-            (CURSOR, self._start),
-            (LOG_END, self._start + WORD * _LOG_WORDS),
-            (BUDGET, self._budget),
-        ):
-            worker.set(variable, value)
+    def core(self, who: CoreId, end: int, buffers: Buffers | None) -> LoggingCore:
+        return LoggingCore(self.kernel, self.launch, who, end, buffers, self._start, self._budget)
 
-    def pause(self, worker: Worker, core: int, pause: Pause) -> None:
+    def read_log(self, running: LoggingCore, core: int, stop: Step | None = None) -> None:
+        """A pause that names a step comes right after that step's record, which needs the elements that it picks."""
         picks = None
-        if isinstance(pause.step, Indexed) and not self.doubt:
-            picks = Picks(*picked(CoreState(worker.frame, worker.buffers, self._arrays), pause.step))
-        self.read_log(worker, core, picks)
-        if pause.trips and worker.frame[STEPS] > self._budget:
-            raise OverBudget({loop: worker.frame[trips] for loop, trips in pause.trips}, self._budget)
-
-    def read_log(self, worker: Worker, core: int, picks: Picks | None = None) -> None:
-        """`picks` are those of the last record, if its step depends on data."""
-        cursor = worker.frame.slots[CURSOR]
-        end, worker.frame.ints[cursor], self.state.record = worker.frame.ints[cursor], self._start, self._start
+        if isinstance(stop, Pause) and isinstance(stop.step, Indexed) and not self.doubt:
+            picks = Picks(*picked(running.state, stop.step))
+        end, self.state.record = running.take_log(), self._start
         while end != self._start and not self.doubt and (reason := self.code.read(self.address, core, end)):
             try:
                 self._help(self.code.reasons[reason], picks)
@@ -192,7 +164,7 @@ class Judging:
         values = self._log[at + 1 : at + 1 + fields["length"]].tolist()
         if reason == judge.NEEDS_ANSWER:
             plan = self._given if self._given and state.given_plan else self._plans[state.asked_about]
-            question = ctypes.string_at(state.question, WORD * state.question_length)
+            question = self._question[: state.question_length].tobytes()
             state.answer = self._plans.answer(plan, values, question, bool(state.overlaps), self._arrays, self._values)
         elif fields["key_length"] < 0:
             self._given = self._plans.make(number, values, self._arrays, picks)
@@ -200,9 +172,9 @@ class Judging:
         else:
             self.code.add_plan(self.address, self._plans.make(number, values, self._arrays, None).address)
 
-    def finish(self, worker: Worker, core: int) -> None:
-        self.read_log(worker, core)
-        for ran in [ran for ran in self._unseen if ran in worker.frame.slots and worker.frame[ran]]:
+    def finish(self, running: LoggingCore, core: int) -> None:
+        self.read_log(running, core)
+        for ran in [ran for ran in self._unseen if ran in running.frame.slots and running.frame[ran]]:
             self.executed.update(self._unseen.pop(ran))
 
     def require_defined(self, param: ArrayParam, runs: np.ndarray[Any, Any]) -> None:

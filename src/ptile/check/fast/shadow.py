@@ -6,19 +6,8 @@ So an access costs by its runs of bytes and its pages, and a launch needs memory
 from __future__ import annotations
 
 from ptile.check.fast.clocks import follows
-from ptile.check.fast.structs import (
-    MODES,
-    Judge,
-    JudgedCore,
-    PipeState,
-    Segment,
-    Shadow,
-    Use,
-    Writers,
-    allocate,
-    clear,
-    copy,
-)
+from ptile.check.fast.structs import MODES, Judge, JudgedCore, PipeState, Segment, Shadow, Use, Writers
+from ptile.native.heap import allocate, clear, copy
 from ptile.native.subset import NULL, Array
 
 _PAGE_BITS = 13
@@ -31,7 +20,7 @@ def new_use(judge: Judge, model: Use) -> Use:
     if use:
         judge.spare_uses = use.next
     else:
-        use = allocate(judge, Use.WORDS)
+        use = allocate(judge.heap, Use.WORDS)
     copy(use, model, Use.WORDS)
     use.next = NULL
     return use
@@ -76,7 +65,7 @@ def remember(judge: Judge, core: JudgedCore, pipe: PipeState, head: Use, new: Us
 def _new_segment(judge: Judge) -> Segment:
     segment = judge.spare_segments
     if not segment:
-        return allocate(judge, _SEGMENT_WORDS)  # type: ignore[no-any-return]
+        return allocate(judge.heap, _SEGMENT_WORDS)  # type: ignore[no-any-return]
     judge.spare_segments = segment.next
     clear(segment, _SEGMENT_WORDS)
     return segment
@@ -112,7 +101,7 @@ def _split(judge: Judge, segment: Segment, byte: int) -> Segment:
 
 def _page(judge: Judge, memory: Shadow, number: int) -> Segment:
     if number >= memory.page_count:
-        pages: Array[Segment] = allocate(judge, 2 * number + 1)
+        pages: Array[Segment] = allocate(judge.heap, 2 * number + 1)
         copy(pages, memory.pages, memory.page_count)
         memory.pages, memory.page_count = pages, 2 * number + 1
     if not memory.pages[number]:
@@ -158,7 +147,7 @@ def including(judge: Judge, writers: Writers, family: int) -> Writers:
     while child and child.member != family:
         child = child.next
     if not child:
-        child = allocate(judge, Writers.WORDS)
+        child = allocate(judge.heap, Writers.WORDS)
         child.next, child.parent, child.member, writers.children = writers.children, writers, family, child
     return child
 

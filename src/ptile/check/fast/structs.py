@@ -1,10 +1,9 @@
-"""The compiled judge's data, and its heap. The terms are the observer's: see `check.pipes` and `check.races`."""
+"""The compiled judge's data. The terms are the observer's: see `check.pipes` and `check.races`."""
 
 from __future__ import annotations
 
-from typing import Any
-
-from ptile.native.subset import NULL, WORD, Array, Struct, Tail, calloc, free
+from ptile.native.heap import Heap
+from ptile.native.subset import Array, Struct, Tail
 
 # Modes of access, which also number a segment's lists of uses
 READ, WRITE, ADD, LINE = range(4)
@@ -17,8 +16,6 @@ BEGIN, END, ITEM, WORK, SET, WAIT, SHAKE, COLLIDE, GET, RELEASE, BARRIER, DRAIN,
 
 # When a source of a vector instruction must be examined for being overwritten before it is read
 NEVER, UNLESS_IN_PLACE, IF_OVERLAPPING = range(3)
-
-_CHUNK = 1 << 17  # words
 
 
 class RecordSite(Struct):
@@ -184,6 +181,7 @@ class Tally(Struct):
 class Judge(Struct):
     """One launch. A clock has `slots` ticks for its block, and then the number of the last meeting that it knows."""
 
+    heap: Heap
     sources: Array[RecordSite]
     plans: Array[Plan]
     conflicts: Array[int]  # for each mode, a bit for each mode that it must be ordered with
@@ -210,40 +208,21 @@ class Judge(Struct):
     spare_uses: Use
     spare_segments: Segment
     spare_lines: CacheLine
-    chunks: Array[Any]
-    unused: Array[int]
-    unused_count: int
-    room: int  # words that may yet be taken from the system
 
 
-STRUCTS = (RecordSite, Plan, Part, Use, Writers, Segment, Shadow, PipeState, Flag, CacheLine, JudgedCore, Tally, Judge)
-
-
-def allocate(judge: Judge, count: int) -> Any:
-    """So many words of zeros."""
-    if count > judge.unused_count:
-        size = max(count, _CHUNK)
-        judge.room -= size
-        chunk = calloc(size + 1, WORD) if judge.room >= 0 else NULL
-        assert chunk, "the shadow memory is full"
-        chunk[0], judge.chunks = judge.chunks, chunk
-        judge.unused, judge.unused_count = chunk[1:], size
-    words = judge.unused
-    judge.unused, judge.unused_count = words[count:], judge.unused_count - count
-    return words
-
-
-def free_all(judge: Judge) -> None:
-    while judge.chunks:
-        chunk, judge.chunks = judge.chunks, judge.chunks[0]
-        free(chunk)
-
-
-def copy(destination: Any, origin: Any, count: int) -> None:
-    for k in range(count):
-        destination[k] = origin[k]
-
-
-def clear(words: Any, count: int) -> None:
-    for k in range(count):
-        words[k] = 0
+STRUCTS = (
+    Heap,
+    RecordSite,
+    Plan,
+    Part,
+    Use,
+    Writers,
+    Segment,
+    Shadow,
+    PipeState,
+    Flag,
+    CacheLine,
+    JudgedCore,
+    Tally,
+    Judge,
+)
