@@ -78,9 +78,11 @@ GATHER = (
     Rule(
         A2A3,
         "npu/a2a3/TGather.hpp",
-        "With `GATHER_ROW`, every column of `dst` is valid.",
+        "With `GATHER_ROW` from several rows, every column of `dst` is valid.",
         "widen the valid size of `dst` for this call",
-        lambda op, dst, axis: axis != GatherAxis.GATHER_ROW or op.valid(dst)[1] == dst.spec.cols,
+        lambda op, dst, src, axis: (
+            axis != GatherAxis.GATHER_ROW or any_of(op.valid(src)[0] <= 1, op.valid(dst)[1] == dst.spec.cols)
+        ),
     ),
     Rule(
         A5,

@@ -87,6 +87,9 @@ struct TPipe {
     static constexpr uint32_t SyncPeriod = Count > 2 ? Count / 2 : Count;
     static constexpr TileSplitAxis ptile_split = IsUnsplit ? TILE_NO_SPLIT : TILE_UP_DOWN;
 
+    using Producer = ptile::FifoEnd;
+    using Consumer = ptile::FifoEnd;
+
     RingFiFo fifo;
     ptile::FifoEnd prod, cons;
 

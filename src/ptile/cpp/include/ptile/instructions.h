@@ -12,6 +12,10 @@ struct MrgSortExecutedNumList {
 
 namespace ptile {
 
+template <class T>
+using Resizable = pto::Tile<T::Loc, typename T::DType, T::Rows, T::Cols, T::BFractal, pto::DYNAMIC, pto::DYNAMIC, T::SFractal,
+                            T::SFractalSize, T::PadVal, T::Compact>;
+
 template <class T> constexpr bool is_option = false;
 template <auto Value> constexpr bool is_option<Option<Value>> = true;
 
@@ -88,6 +92,18 @@ template <class T, PadValue Pad, class... Events> PTILE_INLINE RecordEvent TFILL
     static_assert(T::Loc == TileType::Mat && Pad == PadValue::Zero, "only a Mat tile takes a pad value here, and only Zero");
     return TFILLPAD(dst, src, events...);
 }
+
+#if __CCE_AICORE__ != 220
+// What TMOV from ND to NZ passes its operands on to. It takes the tiles' types, addresses and valid sizes.
+template <class T, class Dst, class Src>
+PTILE_INLINE void TMovToVecNd2Nz(typename Dst::TileDType dst, typename Src::TileDType src, uint32_t rows, uint32_t cols,
+                                 uint32_t src_rows) {
+    ptile::Resizable<Dst> to(rows, cols);
+    ptile::Resizable<Src> from(src_rows, cols);
+    TASSIGN(to, (uint64_t)dst), TASSIGN(from, (uint64_t)src);
+    TMOV(to, from);
+}
+#endif
 
 template <class Result, class... Events> PTILE_INLINE RecordEvent SET_QUANT_SCALAR(float scale, Events&... events) {
     ptile::call("set_quant_scalar", ptile::Option<!__is_same(Result, uint8_t)>{}, scale, events...);
