@@ -84,6 +84,8 @@ def _transfer(
             _check_route(op, replace(view, layout=Layout.ND), tile, _STORES[op.target.name])
         return sides
     view = _in_blocks(oriented(view, tile))
+    if _ignores_mismatch(op, view, tile):
+        view = _in_bursts(op, view, tile)
     by_tile = not spec.boxed and view.layout in PLAIN and spec.cols > 1
     access = global_access(op, view, Layout(spec.layout) if by_tile else view.layout)
     region = _moved(op, view, access, tile, storing)
@@ -94,10 +96,27 @@ def _transfer(
     return access.sized(*region.shape), region
 
 
+def _ignores_mismatch(op: CallContext, view: View, tile: Tile) -> bool:
+    """Whether the kernel is to run although the sizes may differ, and the device's lines are then those of the view."""
+    is_plain = tile.loc == TileType.Vec and view.layout == tile.spec.layout and view.layout in PLAIN
+    is_line = view.layout == Layout.ND or same(view.padded()[0][4], 1)
+    return op.on_device and not op.state.obeys_rules and is_plain and is_line
+
+
+def _in_bursts(op: CallContext, view: View, tile: Tile) -> View:
+    """Each line is as long as the tile's valid size says. A2A3 then skips the view's own gap between lines."""
+    (shape, strides), along = map(list, view.padded()), 3 if view.layout == Layout.DN else 4
+    length = op.valid(tile)[along - 3]
+    if op.on_a2a3:
+        strides[7 - along] += length - shape[along]
+    shape[along] = length
+    return replace(view, shape=tuple(shape), strides=tuple(strides))
+
+
 def _size_givers(op: CallContext, view: View, tile: Tile, storing: bool) -> tuple[str, str]:
     """Whether the "view" or the "tile" says how many rows, and how many columns, are moved; or "both" must agree."""
     route = view.layout, tile.spec.layout
-    if op.on_a2a3 and not storing and route in _TO_L1 - _SAME:
+    if (op.on_a2a3 and not storing and route in _TO_L1 - _SAME) or _ignores_mismatch(op, view, tile):
         return "view", "view"
     if op.on_a5 and not storing:
         return _A5_SIZE_GIVERS.get(route, ("both", "both"))

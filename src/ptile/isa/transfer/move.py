@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from ptile.ir.access import Access, packed_shape
-from ptile.ir.expr import Value, all_of, any_of, minimum, select
+from ptile.ir.expr import Value, all_of, any_of, ceil_to, minimum, select
 from ptile.ir.formulas import Formula
 from ptile.ir.tile import Tile
 from ptile.isa.cube.conv_tiles import as_matrix
@@ -178,9 +178,13 @@ def _destination(op: CallContext, dst: Tile, src: Tile) -> Access:
     return op.region(dst)
 
 
+def _drains_fractals(op: CallContext, dst: Tile, src: Tile, mode: str) -> bool:
+    """All the rows of an accumulator go to an NZ tile, whatever its valid size, and so do whole blocks of columns."""
+    return op.on_device and (src.loc, dst.spec.layout, mode) == (TileType.Acc, "NZ", AccToVecMode.SingleModeVec0)
+
+
 def _spill_rows(op: CallContext, dst: Tile, src: Tile, written: Access, row: Value, mode: str) -> None:
-    """All the rows of an accumulator go to an NZ tile, whatever its valid size."""
-    if op.on_device and (src.loc, dst.spec.layout, mode) == (TileType.Acc, "NZ", AccToVecMode.SingleModeVec0):
+    if _drains_fractals(op, dst, src, mode):
         spill(op, written, minimum(src.spec.rows, dst.spec.rows - row), written.cols.count)
 
 
@@ -218,8 +222,10 @@ def move(
     source = _source(op, dst, src, "tmov")
     if (whole_rows := move_rules.copies_whole_rows(op, dst, src)) is not False:
         source = source.sized(source.rows.count, select(whole_rows, src.spec.cols, source.cols.count))
+    if _drains_fractals(op, dst, src, mode):
+        source = source.sized(src.spec.rows, minimum(ceil_to(source.cols.count, dst.spec.box[1]), src.spec.cols))
     _deliver(op, dst, src, source, place, words, relu, mode)
-    _spill_rows(op, dst, src, place(*op.valid(src)), 0, mode)
+    _spill_rows(op, dst, src, place(*source.shape), 0, mode)
     if src.loc == TileType.Vec and dst.spec.layout == "ND":
         spill_to_block(op, place(*source.shape), op.addr(dst) != op.addr(src))
 
@@ -247,6 +253,7 @@ def tmov(
 
     The shapes must be equal from `Mat`, and on A2A3 wherever nothing is quantised or rectified. A device spoils the
     rest of `Left` and `Right`, unless they are compact. Within `Vec`, A2A3 spoils each row to the end of its block.
+    From `Acc` to an NZ tile, a device copies all the rows of the source, and its columns in whole fractals.
     Within `Vec`, a device copies the bits between two dtypes of one size, where `generic` converts the values.
 
     With `tmp`, on A5, it repacks the exponents from `tquant` into boxes of 16x2, transposing those of `grp_axis=0`.

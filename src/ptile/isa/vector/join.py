@@ -166,7 +166,8 @@ def _half_width(
     op.apart(outputs[0], outputs[1], *sources)
     op.apart(outputs[1], *sources)
     rows, cols = op.valid(model)
-    op.require(cols % 2 == 0, "operand", "{} has the odd valid width {}", model, cols, fix="make it even")
+    if op.state.obeys_rules or op.name != "tinterleave":
+        op.require(cols % 2 == 0, "operand", "{} has the odd valid width {}", model, cols, fix="make it even")
     return rows, cols // 2
 
 
@@ -181,9 +182,9 @@ def tinterleave(op: CallContext, dst1: Tile, dst0: Tile, src1: Tile, src0: Tile)
     rows, half = _half_width(op, dst0, (dst0, dst1), (src0, src1))
     op.like(dst1, dst0)
     for phase, src in enumerate((src0, src1)):
-        region = op.like(src, dst0)
+        region, count = op.like(src, dst0), half if phase else op.valid(dst0)[1] - half
         for dst, start in ((dst0, 0), (dst1, half)):
-            op.copy(_alternate(op, dst, rows, phase, half), region.window(0, start, rows, half))
+            op.copy(_alternate(op, dst, rows, phase, count), region.window(0, start, rows, count))
 
 
 @ONLY_READ
