@@ -17,6 +17,7 @@ _INTRODUCTION = """\
 # Instructions
 
 `ptile isa --markdown` writes this page from the table that the engines run. `ptile isa NAME` shows one entry.
+The [glossary](machine.md#glossary) explains terms such as valid region, fractal, line, repeat and spoil.
 
 - An instruction is PTO's name in lower case, with PTO's operands in PTO's order. Template parameters are keywords.
 - Unless an entry says otherwise, tiles are row-major `Vec` tiles of one dtype, and the work covers the valid region
@@ -26,8 +27,8 @@ _INTRODUCTION = """\
 - An index outside its table is an `out-of-bounds` error, raised before the instruction writes anything.
 - `pt.Event`s may follow the operands of any instruction, which then waits for them first.
 - Everything runs as native code, except that `tprint` and the communication group call Python.
-- The dtypes, pipes and limits come from reading PTO's headers and tests. None has been tried on an NPU.
-  Each *rule* names the header that it comes from, under `include/pto` of pto-isa.
+- A *rule* says what a call must satisfy on a device, and a call that breaks it is an error. Each names the header
+  that it comes from, under `include/pto` of pto-isa. No dtype, pipe or rule has been confirmed on an NPU.
 - `check` knows the bytes that a device touches, in `tmp` and [beyond the valid region](quirks.md) too. It counts the
   gaps inside the scratch of `tci` and the arg reductions as written.
 """

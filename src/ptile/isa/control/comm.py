@@ -258,9 +258,9 @@ def comm_tscatter(op: CallContext, group: Group, src: GlobalTensor, stage: Tile,
 def treduce(
     op: CallContext, group: Group, dst: GlobalTensor, acc: Tile, recv: Tile, reduce_op: ReduceOp | str = "Sum"
 ) -> None:
-    """Folds the group's views into a local one, element by element. A second receiving tile may follow `recv`.
+    """Combines the group's views into a local one, element by element. A second receiving tile may follow `recv`.
 
-    ptile folds in the group's order, and rounds at each step. A device starts from the root's view.
+    ptile combines them in the group's order, and rounds at each step. A device starts from the root's view.
     """
     _reduce_with_pong(op, group, dst, acc, recv, None, reduce_op)
 
@@ -337,7 +337,7 @@ def wait_async_event(op: CallContext, event: Value, session: Value) -> None:
 @PtoSpelling(f"event:{EVENT} session:{SESSION} ->", format=_CALLED, name="comm.test_async_event", result="i1")
 @instruction(pipe=Pipe.S, result="bool")
 def test_async_event(op: CallContext, event: Value, session: Value) -> None:
-    """Whether such a copy is complete. In ptile it always is by then."""
+    """Returns whether an asynchronous copy is complete. In ptile it always is."""
     wait_async_event.forms[0].meaning(op, event, session)
 
 
@@ -376,12 +376,12 @@ def _poll(op: CallContext, signal: GlobalTensor, value: Value, cmp: str) -> None
 @PtoSpelling("signal:fixed value:i32 ->", (_TEST,), _SIGNAL, name="comm.twait")
 @instruction(pipe=Pipe.S)
 def twait(op: CallContext, signal: GlobalTensor, value: Value, cmp: WaitCmp | str = "GE") -> None:
-    """Holds up the core until every element of a local i32 view compares so with `value`."""
+    """Holds up the core until the comparison with `value` holds for every element of a local i32 view."""
     _poll(op, signal, value, cmp)
 
 
 @PtoSpelling("signal:fixed value:i32 ->", (_TEST,), f"{_SIGNAL} -> !", name="comm.ttest", result="i1")
 @instruction(pipe=Pipe.S, result="bool")
 def ttest(op: CallContext, signal: GlobalTensor, value: Value, cmp: WaitCmp | str = "GE") -> None:
-    """The test of `twait`, returned at once."""
+    """Returns whether the condition of `twait` holds, without waiting."""
     _poll(op, signal, value, cmp)

@@ -19,8 +19,9 @@ _CUBE_CORES, _ARRIVED, _RELEASED, _VECTOR_CORES = 11, 12, 13, 14  # the flags of
 def set_cross_core_flag(op: CallContext, pipe: Pipe | str, flag_id: Value, mode: int = 2) -> None:
     """Signals other cores once earlier work on the pipe is complete.
 
-    In mode 2 a cube core signals both its vector cores, and it takes both of them to signal the cube core. In mode 1
-    the two vector cores of a block meet, and in mode 0 all cores of the caller's kind.
+    In mode 2, a cube core's signal reaches both its vector cores, and its own wait passes only when both of them have
+    signalled. In mode 1, a wait passes when both vector cores of the block have signalled, and in mode 0 when all cores
+    of the caller's kind have.
     """
     if mode not in range(len(_MODES)):
         op.refuse("there is no mode {}", mode, fix="use 0, 1 or 2")
@@ -32,7 +33,9 @@ def set_cross_core_flag(op: CallContext, pipe: Pipe | str, flag_id: Value, mode:
 @NO_FUNCTION
 @instruction(pipe=None)
 def wait_cross_core_flag(op: CallContext, flag_id: Value, pipe: Pipe | str = "S") -> None:
-    """Takes one count of a cross-core flag. It holds up the whole core, or on A5 the pipe that is named."""
+    """Waits for one signal on a cross-core flag, and consumes it. The whole core waits, or on A5 only the
+    named pipe.
+    """
     check_id(op, "cross-core flag", flag_id, FLAG_IDS)
     op.pipe = Pipe.S if op.on_a2a3 else Pipe(pipe)
     op.steps.append(Await(False, op.pipe, flag_id))
@@ -76,7 +79,7 @@ def _mixed_barrier(core: CoreKind, point_to_point: bool) -> list[Step]:
 def syncall(op: CallContext, core_type: SyncCoreType | str | None = None) -> None:
     """Drains every pipe, then waits for the cores of all blocks. It uses the cross-core flags 11 to 14.
 
-    By default it joins the kinds of core that call it. A core of a kind that `core_type` leaves out only drains its
+    By default, the kinds of core that call it take part. A core of a kind that `core_type` leaves out only drains its
     pipes. On a device, the kernel must have each kind of core that `core_type` names.
     """
     scope, core = SyncCoreType(core_type or "Mix"), op.state.core

@@ -27,7 +27,7 @@ def _flag(op: CallContext, action: Literal["set", "wait"], src: str, dst: str, e
 
 @instruction(pipe=None)
 def set_flag(op: CallContext, src_pipe: Pipe | str, dst_pipe: Pipe | str, event_id: Value = 0) -> None:
-    """Raises a flag once all earlier work on `src_pipe` is complete. Each pair of pipes has 8."""
+    """Raises a flag once all earlier work on `src_pipe` is complete. Each pair of pipes has the ids 0 to 7."""
     _flag(op, "set", src_pipe, dst_pipe, event_id)
 
 
@@ -59,7 +59,7 @@ def _token(op: CallContext, action: Literal["get_buf", "rls_buf"], pipe: str, bu
 
 @instruction(pipe=None)
 def get_buf(op: CallContext, pipe: Pipe | str, buf_id: Value, mode: int = 0) -> None:
-    """Holds up the pipe until the token's previous holder, in program order, has released it."""
+    """Takes a buffer token: the pipe waits until the token's previous holder, in program order, has released it."""
     _token(op, "get_buf", pipe, buf_id)
 
 

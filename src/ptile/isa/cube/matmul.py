@@ -160,7 +160,7 @@ _ONE_BIAS_ROW = Rule(
 @NO_FUNCTION
 @instruction(pipe=Pipe.S)
 def set_mad_tf32_mode(op: CallContext, tile: Tile, mode: RoundMode | str = "CAST_ROUND") -> None:
-    """Until `reset_mad_mode`, the f32 operands of all this core's products are rounded first, whichever tile is named.
+    """Makes all of this core's products round their f32 operands first, until `reset_mad_mode`. The tile is ignored.
 
     They keep 11 bits of fraction on A2A3 (HF32), and 10 elsewhere (TF32). Ties go away from zero, or with `CAST_RINT`
     to even. A launch starts with the mode off, which a device does not promise: reset it before the kernel ends.
@@ -354,7 +354,7 @@ def microscaled(member: Callable[[], bool]) -> Instruction[...]:
 @obeying(*_RULES, _FRACTAL_ROWS, _ONE_BIAS_ROW, *_MX_RULES)
 @microscaled
 def tmatmul_mx() -> bool:
-    """`c = a @ b` in f32, where each 32 elements along K share the e8m0 scale `2 ** (code - 127)`.
+    """`c = a @ b` in f32, where each group of 32 elements along K shares the e8m0 scale `2 ** (code - 127)`.
 
     `a_scale` is M by K/32, and `b_scale` K/32 by N. A5 ignores their addresses: see `tget_scale_addr`.
     """

@@ -44,7 +44,7 @@ def handshakes(
         return True
 
     flag, *others = dict.fromkeys(f"{first} {amid} {last}".split())
-    more = f", and likewise {', '.join(others)}" if others else ""
+    more = f", and also id {id} of {', '.join(others)}" if others else ""
     subject = f"{case}, it" if case else "It"
     text = f"{subject} uses flag {flag} id {id} inside{more}. The kernel must not have such a flag pending."
     return Rule(targets, header, text, "give the kernel's flag another id", holds, "flag")

@@ -181,11 +181,13 @@ def mgather(
 ) -> None:
     """Looks up rows or elements of a table in global memory.
 
-    `Row` sets `dst[i] = src[indexes[i]]`, from a row or a column of indices. `Elem` sets each element from its own
-    index into the flattened table. An index outside the table is an error, unless `oob` clamps it, wraps it or gives
-    zero; a negative index then counts as a very large one. A `Mat` tile takes its indices from global memory, and
-    for `Elem` a device builds the whole tile in `scratch` there, with zeros outside the valid region. Order
-    a `Vec` tile's gather as work on V, on both devices.
+    With `coalesce="Row"`, `dst[i] = src[indexes[i]]`, where `indexes` is one row or one column. With `"Elem"`, each
+    element has its own index into the flattened table. An index outside the table is an error, unless `oob` clamps it,
+    wraps it or gives zero; a negative index then counts as a very large one.
+
+    For a `Mat` tile, the indices lie in global memory. With `Elem`, a device first builds the whole tile in `scratch`,
+    which is in global memory too, with zeros outside the valid region. For a `Vec` tile, set flags as if the gather ran
+    on V, on both devices.
     """
     in_l1, by_row = dst.loc == TileType.Mat, coalesce == Coalesce.Row
     op.pipe = Pipe.MTE2 if in_l1 else Pipe.V
@@ -223,9 +225,9 @@ def mscatter(
 ) -> None:
     """The inverse of `mgather`: stores rows or elements of a tile at indices of a table, or combines them with it.
 
-    Of equal indices the last wins; with `conflict="Default"`, A5 does not promise that. `oob="Skip"` drops what has
-    no place. A2A3 has no atomic `Max` or `Min`. It stores single elements through the scalar unit's cache, so with
-    `Elem` each core needs its own 64-byte lines, even to `Add`.
+    If two indices are equal, the later value wins, but A5 does not promise that with `conflict="Default"`. `oob="Skip"`
+    drops the values whose index is outside the table. A2A3 has no atomic `Max` or `Min`. It stores single elements
+    through the scalar unit's cache, so with `Elem` each core needs its own 64-byte lines, even to `Add`.
     """
     by_row = coalesce == Coalesce.Row
     _enter(op, Pipe.MTE2, *(() if by_row else (Pipe.MTE3,)))

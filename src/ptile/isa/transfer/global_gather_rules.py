@@ -97,7 +97,7 @@ def _of_both(header: str) -> tuple[Rule, ...]:
         _rule(
             A2A3,
             header,
-            "An NZ table has fractals of 16 rows by 32 bytes, and by `Row` all of its columns are valid in the tile.",
+            "An NZ table has fractals of 16 rows by 32 bytes, and with `Row` all of its columns are valid in the tile.",
             "slice the table to the tile's valid width",
             _moves_whole_fractals,
         ),
@@ -111,8 +111,8 @@ def _of_both(header: str) -> tuple[Rule, ...]:
         _rule(
             A5,
             header,
-            "Only the last dimension but one counts as the rows of a `Vec` tile's table, so a scatter by `Row`, or a "
-            "gather with an `oob` policy, takes no outer dimensions.",
+            "For a `Vec` tile, only the table's second-to-last dimension is counted as its rows. So a scatter by "
+            "`Row`, or a gather with an `oob` policy, takes no outer dimensions.",
             "view the table in two dimensions",
             lambda x: (
                 not (x.by_row and x.is_bounded and x.tile.loc == TileType.Vec) or product(x.table.padded()[0][:3]) <= 1
@@ -193,7 +193,7 @@ GATHERS = (
     _rule(
         DEVICES,
         "npu/{}/MGather.hpp",
-        "Indices in global memory are adjacent: all of them by `Row`, and those of each row by `Elem`.",
+        "Indices in global memory are adjacent to one another. With `Elem`, that holds only within each row.",
         "pass a contiguous array of indices",
         _indices_are_adjacent,
     ),

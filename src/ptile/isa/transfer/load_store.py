@@ -195,18 +195,22 @@ def tload(op: CallContext, dst: Tile, src: GlobalTensor) -> None:
     """Copies a view of global memory into the valid region of a tile.
 
     An ND view's first four dimensions flatten into rows; a DN view's first three and its last flatten into columns.
-    With a pad value, each row is filled up to its next 32-byte boundary, and no further; without one, a device
-    spoils those bytes. If the dtypes differ, a device copies bits and `generic` converts values.
+    With a pad value, each row is filled up to its next 32-byte boundary, and no further; without one, a device spoils
+    those bytes. If the dtypes differ, a device copies bits and `generic` converts values.
 
-    The view has the tile's valid size, except where a device reads only one of the two. A2A3 goes by the view when it
-    puts ND or DN in fractals. A5 takes the number of rows from an ND view, or from a DN view for an NZ tile, and the
-    width from the tile; otherwise it takes the number of columns from the view, and the height from the tile. What is
-    moved must lie within both the view and the tile's capacity.
+    The view must have the tile's valid size, except where a device reads a size from only one of the two:
+
+    - When A2A3 loads an ND or DN view into a tile with fractals, it takes both sizes from the view.
+    - When A5 loads an ND view, or a DN view into an NZ tile, it takes the rows from the view and the columns from the
+      tile.
+    - In its other loads, A5 takes the columns from the view and the rows from the tile.
+
+    What is moved must lie within both the view and the tile's capacity.
 
     A `pt.ConvTile` takes an array of its own shape, or a view of its own layout; an `NDC1HWC0` view leaves out the C0
     axis. A5 also puts the channels in blocks as it loads, and fills the last block with zeros: `NHWC` or `NCHW` into
-    NC1HWC0, `NCHW` into FRACTAL_Z, and `NCDHW` into NDC1HWC0 or into FRACTAL_Z_3D, as (C1 * D * H * W, N1, 16, C0).
-    A5 loads those last two in no other way.
+    NC1HWC0, `NCHW` into FRACTAL_Z, and `NCDHW` into NDC1HWC0 or into FRACTAL_Z_3D, as (C1 * D * H * W, N1, 16, C0). A5
+    loads those last two in no other way.
     """
     (outside, region), spec = _transfer(op, src, dst, storing=False), dst.spec
     value = formulas.load(outside)
@@ -234,8 +238,8 @@ def _is_padded(op: CallContext, tile: Tile) -> bool:
 def tprefetch(op: CallContext, dst: Tile, src: GlobalTensor) -> None:
     """Warms the cache by reading a view. It really copies the bits into the tile, so order it like a `tload`.
 
-    A device takes a view of any size and dtype, and packs its rows into the tile, again and again if need be. The
-    tile then holds nothing of use, unless the view is one row of it, or whole rows of it.
+    A device takes a view of any size and dtype, and packs its rows into the tile. When the tile is full, it starts
+    again at the top. So the tile holds useful data only if the view is one row of it, or whole rows of it.
     """
     if not op.on_device:
         outside, region = _transfer(op, src, dst, storing=False)

@@ -160,8 +160,8 @@ def _of_both_directions(header: str) -> tuple[Rule, ...]:
         _rule(
             A2A3,
             header,
-            "Between equal layouts, the lines of the view do not overlap or repeat, because the gap from the end of "
-            "one to the start of the next is unsigned.",
+            "If the tile and the view have the same layout, the lines of the view do not overlap or repeat, because "
+            "the gap from the end of one to the start of the next is unsigned.",
             "move one line at a time, or load one and repeat it with tcolexpand",
             _gaps_are_not_negative,
             inferred=True,
@@ -216,7 +216,7 @@ LOADS = (
     _rule(
         A2A3,
         _LOAD_A2A3,
-        "The lines of a view that is put in fractals do not all lie in one place.",
+        "If a view is loaded into fractals, its lines do not all lie in one place, as they would with a stride of 0.",
         "repeat the line in the array",
         lambda t: (
             not _is_converted_to_fractals(t) or any_of(t.bursts()[0] <= 1, t.bursts()[1] == 0, t.bursts()[2] != 0)

@@ -249,14 +249,16 @@ def tmov(
     phase: Phase | str = "Unspecified",
     acc_mode: AccToVecMode | str = "SingleModeVec0",
 ) -> None:
-    """Copies a tile into another layout or buffer, over the smaller valid size. An `Acc` leaves as in `tstore`.
+    """Copies a tile into another layout or buffer, over the smaller valid size. An `Acc` is converted as in `tstore`.
 
-    The shapes must be equal from `Mat`, and on A2A3 wherever nothing is quantised or rectified. A device spoils the
-    rest of `Left` and `Right`, unless they are compact. Within `Vec`, A2A3 spoils each row to the end of its block.
-    From `Acc` to an NZ tile, a device copies all the rows of the source, and its columns in whole fractals.
-    Within `Vec`, a device copies the bits between two dtypes of one size, where `generic` converts the values.
+    The two shapes must be equal if `src` is in `Mat`. On A2A3 they must always be equal, unless the move quantises or
+    applies ReLU. In a `Left` or `Right` tile that is not compact, a device spoils what lies outside the valid region.
+    Within `Vec`, A2A3 spoils each row to the end of its block. From `Acc` to an NZ tile, a device copies all the rows
+    of the source, and its columns in whole fractals. Within `Vec`, a device copies the bits between two dtypes of one
+    size, where `generic` converts the values.
 
-    With `tmp`, on A5, it repacks the exponents from `tquant` into boxes of 16x2, transposing those of `grp_axis=0`.
+    The form with `tmp` is for A5. It repacks the exponents from `tquant` into fractals of 16x2, and transposes those
+    that were made with `grp_axis=0`.
     """
     move(op, dst, src, lambda _: scalar_word(op, pre_quant_scalar), relu, acc_mode)
 
@@ -335,8 +337,8 @@ def textract(
 ) -> None:
     """`dst[i, j] = src[index_row + i, index_col + j]`. For an `Acc`, a quantisation word may precede the indices.
 
-    On a device, the whole shape of a `Left` or `Right` that is not compact must lie inside `src`. If its fractals run
-    the other way from those of `src`, the shapes and the indices must be multiples of 16, or of 32 for bytes.
+    On a device, the whole shape of a `Left` or `Right` that is not compact must lie inside `src`. If the move
+    transposes the fractals, the shapes and the indices must be multiples of 16, or of 32 for bytes.
 
     A `pt.ConvTile` of filters goes to `Right` as a matrix with a column for each filter, here and in `tmov`.
 
@@ -426,7 +428,7 @@ def tinsert(
 ) -> None:
     """`dst[index_row + i, index_col + j] = src[i, j]`. For an `Acc`, a quantisation word may precede the indices.
 
-    `mode` only divides A5's transfer into parts.
+    `mode` makes A5 divide the transfer into parts, and changes no value.
     """
     _insert(op, dst, src, index_row, index_col, lambda _: None, relu, acc_mode)
 

@@ -160,7 +160,8 @@ def _has_room(op: CallContext, dst: Tile, src: Tile, acc_mode: str) -> Value:
 _ROOM_FOR_ACC = Rule(
     DEVICES,
     _TMOV,
-    "`dst` has room for the valid region of an accumulator, and if it is NZ for all its rows.",
+    "`dst` has room for the valid region of an accumulator. If `dst` is NZ, it has room for all the accumulator's "
+    "rows.",
     "declare `dst` that large, or take a part with textract",
     route("Acc", "Mat Vec", _has_room),
 )
@@ -223,8 +224,8 @@ _WITHIN_VEC = (
     Rule(
         DEVICES,
         _TMOV,
-        "Within `Vec`, a tile that is not row-major is still copied row by row. That is right only for whole rows of"
-        " fractals of a ZN or ZZ tile and, on A2A3, for all of a tile or the top of a single column.",
+        "Within `Vec`, a tile that is not row-major is still copied row by row. So its valid region must be whole "
+        "rows of fractals of a ZN or ZZ tile. On A2A3 it may also be the whole tile, or the top of a single column.",
         "move row-major views of the same bytes, made with treshape",
         route("Vec:DN Vec:NZ Vec:ZN Vec:ZZ Vec:NN", "Vec", _is_copied_by_rows),
     ),

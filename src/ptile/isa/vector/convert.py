@@ -97,8 +97,8 @@ _WHOLE_BYTES = Rule(
     Rule(
         A2A3,
         "npu/a2a3/TCvt.hpp",
-        "To or from i4, the valid width is below 128, or a multiple of 128 up to 32,640. Otherwise the end of each row "
-        "is looked for at a byte for each element.",
+        "To or from i4, the valid width is below 128, or a multiple of 128 up to 32,640. Otherwise the device "
+        "misplaces the end of each row, as if an element took a whole byte.",
         "round up the valid width",
         _nibbles_are_in_place,
     ),
@@ -113,8 +113,8 @@ _WHOLE_BYTES = Rule(
     Rule(
         A5,
         "npu/a5/TCvt.hpp",
-        "Two tiles whose constant valid widths are their full widths are converted as one run of elements, so with "
-        "several rows those widths are equal.",
+        "If both tiles are valid over their full width, and their types say so, they are converted as one run of "
+        "elements. With several rows, the two widths must then be equal.",
         "give `src` the valid size of `dst`",
         _is_one_run,
     ),
@@ -133,19 +133,21 @@ def tcvt(
 ) -> None:
     """Converts to the dtype of `dst`, over the valid region of `dst`. A scratch tile may come before `mode`.
 
-    `CAST_NONE` truncates to an integer and rounds to even otherwise. On a device, so does `CAST_ODD`, except from f32
-    to f16. Between equal float types, the value is rounded to a whole number. Saturation is on by default, except
-    from f16 to i8, u8 and i16, from f32 and i32 to i16, and from i64 to i32, which keep the low bits. With it, a
-    finite float that overflows becomes the largest finite value.
+    `CAST_NONE` truncates if `dst` is an integer, and otherwise rounds to even. On a device, `CAST_ODD` does the same,
+    except from f32 to f16. If both tiles have the same float type, the value is rounded to a whole number, so 1.25
+    becomes 1.0.
 
-    Without `tmp`, A2A3 can switch saturation off only for those six. It uses `tmp` to keep the low bits from f32 to
-    i16, and from f16 to i16 and i8, by way of i32. With `need_set_ctrl=False`, a device leaves its control register
-    alone and so saturates, but for those three on A5.
+    With saturation, a finite float that overflows becomes the largest finite value. It is on by default, except in six
+    conversions, which keep the low bits: from f16 to i8, u8 and i16, from f32 and i32 to i16, and from i64 to i32.
+
+    Without `tmp`, A2A3 can switch saturation off only for those six. Three of them go through i32 in `tmp`, if that is
+    given: from f32 to i16, and from f16 to i16 and i8. With `need_set_ctrl=False`, a device leaves its control register
+    alone and therefore saturates, except that A5 does not in those three.
 
     To fp4, A5 does not work in place, and zeroes the rest of each valid row.
 
-    An i4 tile has a byte of pitch for each column, and packs a row into the first half of it, low four bits first.
-    Move it as a u8 tile of the same shape and half the valid columns, which `treshape` puts on the same bytes.
+    An i4 tile has a byte of pitch for each column, and packs a row into the first half of it, low four bits first. Move
+    it as a u8 tile of the same shape and half the valid columns, which `treshape` puts on the same bytes.
     """
     _with_scratch(op, dst, src, None, mode, sat_mode, need_set_ctrl=need_set_ctrl)
 

@@ -75,11 +75,11 @@ def tscatter(
 ) -> None:
     """Spreads `src` over the positions that a mask pattern selects, and zeroes all the rest of `dst`.
 
-    For a pattern of period p and phase q, `SCATTER_ROW` sets `dst[i, p*j + q]` and `SCATTER_COL` sets
-    `dst[p*i + q, j]` from `src[i, j]`. `P1111` is a plain copy, which zeroes nothing.
+    A pattern selects every p-th position, starting at position q. `SCATTER_ROW` sets `dst[i, p*j + q]` and
+    `SCATTER_COL` sets `dst[p*i + q, j]` from `src[i, j]`. `P1111` is a plain copy, which zeroes nothing.
 
-    With a tile of indices, all of `dst` is zeroed, and then each valid index is the offset in the storage of `dst`
-    to which that element of `src` goes. Of equal indices the last wins.
+    The form with a tile of indices zeroes all of `dst`, and then writes each valid element of `src` at its index. An
+    index counts elements from the start of the storage of `dst`. If two are equal, the later value wins.
     """
     op.vector(dst, src)
     pattern, (rows, cols) = MaskPattern(mask_pattern), op.valid(src)
@@ -165,20 +165,25 @@ def tgather(
 ) -> None:
     """Collects the positions of `src` that a mask pattern selects: the inverse of `tscatter`.
 
-    `GATHER_COL` sets `dst[i, j] = src[p*i + q, j]`. `GATHER_ROW` takes `src[i, p*j + q]`, and packs all rows one after
-    another into the storage of `dst`, whatever its own width. Only the element sizes must agree.
+    With p and q as there, `GATHER_COL` sets `dst[i, j] = src[p*i + q, j]`. `GATHER_ROW` takes `src[i, p*j + q]`, and
+    packs all rows one after another into the storage of `dst`, whatever its own width. Only the element sizes must
+    agree.
 
     By `GATHER_COL` a device goes on to write as many rows as `src` has, past the end of `dst` if need be; the planner
     leaves room.
 
-    With a tile of indices, each is an offset into the storage of `src`, so it counts the columns past the valid ones.
+    The form with a tile of indices reads one element for each. An index counts elements from the start of the storage
+    of `src`, including the columns that are not valid.
 
-    With `k_value`, row i of `dst` lists `offset + i * cols + j` for each j where `src[i, j]` is above (`GT`) or equal
-    to (`EQ`) `k_value[i]`, and `counts[i]` says how many there are. `cols` is the capacity of `src`, and the
-    bounds are integers. A2A3 keeps masks in `tmp`, and **after** it four bytes for each element of `src` and the
-    bounds; the planner leaves room. A5 gives the counts **in bytes**, as `tconcat` takes them. It compares integers as
-    unsigned, and f32 once rounded to one. Its `cols` is the valid width, rounded up to 64 or for bytes to 128, and it
-    compares 8- and 16-bit elements that far.
+    The form with `k_value` finds the positions where `src[i, j]` is above (`GT`) or equal to (`EQ`) the integer
+    `k_value[i]`. Row i of `dst` lists them as `offset + i * cols + j`, where `cols` is the width of `src`, and
+    `counts[i]` says how many there are. The devices differ:
+
+    - A2A3 keeps masks in `tmp`. It also writes **after** `tmp`: four bytes for each element of `src`, and the values of
+      `k_value`. The planner leaves room.
+    - A5 gives the counts **in bytes**, as `tconcat` takes them. It compares integers as unsigned, and first rounds f32
+      values to integers. Its `cols` is the valid width rounded up to 64, or to 128 for bytes, and elements of 8 and 16
+      bits are compared up to that width.
     """
     op.vector(src)
     op.placed(dst, TileType.Vec, "ND")
@@ -290,7 +295,7 @@ def _gather_by_comparison(
 @obeying(GATHER_BLOCKS)
 @instruction(pipe=Pipe.V, dtypes=on(sized(8, 16, 32), generic=EVERY - FP4))
 def tgatherb(op: CallContext, dst: Tile, src: Tile, offset: Tile) -> None:
-    """Fills each 32-byte block of the valid rows of `dst` from the byte of `src` that its entry in `offset` names."""
+    """Gathers blocks of 32 bytes. `offset` has a byte offset into `src` for each block of the valid rows of `dst`."""
     dtype = op.vector(dst)
     op.placed(src, TileType.Vec)
     index_tile(op, offset)

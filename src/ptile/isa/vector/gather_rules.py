@@ -96,8 +96,8 @@ GATHER = (
 GATHER_BLOCKS = Rule(
     A2A3,
     "npu/a2a3/TGatherB.hpp",
-    "A row that ends in part of 256 bytes is still gathered that far, which must be inside `dst`. With several such "
-    "rows, `offset` has 8 columns, because its pitch is ignored.",
+    "If a row ends before a multiple of 256 bytes, it is still gathered that far, and those bytes must lie inside "
+    "`dst`. With several such rows, `offset` has 8 columns, because its pitch is ignored.",
     "round up the valid width of `dst` to a multiple of 256 bytes",
     _short_repeats_fit,
 )

@@ -1,4 +1,4 @@
-"""Instructions that join and part the columns of tiles."""
+"""Instructions that join and split the columns of tiles."""
 
 from ptile.ir.access import Access
 from ptile.ir.expr import Value, all_of, any_of
@@ -100,8 +100,9 @@ _CONCAT_HANDSHAKES = (
 def tconcat(op: CallContext, dst: Tile, src0: Tile, src1: Tile) -> None:
     """Puts the valid columns of `src1` after those of `src0`.
 
-    With index tiles, row i takes `idx[i, 0] / sizeof(idx)` elements from each source, as far as the valid width of
-    `dst` goes. `dst_idx` gets the totals, in the same unit.
+    In the form with index tiles, each source has a tile `idx` that says how much of each row to take. Row i gives
+    `idx[i, 0] / sizeof(idx)` elements, as far as they fit the valid width of `dst`. `dst_idx` gets the totals, in the
+    same unit.
     """
     op.vector(dst, src0, src1)
     op.apart(dst, src1, _with_other_pitch(dst, src0))
@@ -212,8 +213,8 @@ def _of_one_source(op: CallContext, dst1: Tile, dst0: Tile, src: Tile) -> None:
 ROWS_STAY_APART = Rule(
     A5,
     "npu/a5/TPairReduceSum.hpp",
-    "With several valid rows, `dst` and `src` are not both valid over their whole width by type, because the device "
-    "would pack the rows of the result together.",
+    "With several valid rows, the types of `dst` and `src` do not both say that every column is valid, because the "
+    "device would pack the rows of the result together.",
     "declare `dst` wider than its valid columns",
     lambda op, dst, tiles: any_of(
         op.valid(dst)[0] <= 1,
@@ -227,7 +228,7 @@ ROWS_STAY_APART = Rule(
 @obeying(ROWS_STAY_APART)
 @instruction(pipe=Pipe.V, dtypes=on(F))
 def tpairreducesum(op: CallContext, dst: Tile, src: Tile) -> None:
-    """`dst[i, k] = src[i, 2k] + src[i, 2k + 1]`. An odd last is dropped.
+    """`dst[i, k] = src[i, 2k] + src[i, 2k + 1]`. If the width is odd, the last column is dropped.
 
     A device leaves the rest of the valid region as it was. `generic` zeroes it, as PTO's documentation says.
     """

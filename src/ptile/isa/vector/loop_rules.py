@@ -50,7 +50,10 @@ def _repeats_in_a_row(op: CallContext, dst: Tile, one_run: Value) -> Value:
 
 
 def _repeats_fit(header: str, measure: Callable[..., Value]) -> Rule:
-    what = "Where rows are taken one by one and end on a multiple of 256 bytes, the number of repeats in a row"
+    what = (
+        "If the device works on one row at a time, and the valid part of a row is a multiple of 256 bytes, the number "
+        "of repeats in a row"
+    )
     return fits_field(A2A3, header, what, 8, "work on one row at a time, or on rows of less than 64 KiB", measure)
 
 
@@ -88,8 +91,9 @@ def _with_scalar_loop(subject: Subject) -> tuple[Rule, ...]:
 
     header = "npu/a2a3/TBinSOp.hpp"
     text = (
-        "Where a tile has rows of 8 KiB or more, only the first 256 bytes of each row are computed, unless `dst` has "
-        "more rows than elements in 256 bytes, or neither tile has more rows than a row of `dst` has repeats."
+        "If a tile has rows of 8 KiB or more, the device may compute only the first 256 bytes of each row. It "
+        "computes them all if `dst` has more rows than a repeat of 256 bytes has elements, or if neither tile has "
+        "more rows than a row of `dst` has repeats."
     )
     return Rule(A2A3, header, text, _ONE_PITCH, covers_rows), _repeats_fit(header, repeats)
 
@@ -114,8 +118,9 @@ def unary_loop(*, in_pairs: bool = False, subject: Subject = lambda op, tiles: T
 
     header = "npu/a2a3/TUnaryOp.hpp"
     text = (
-        "Where `src` has over 255 rows, or rows of 8 KiB or more, the whole repeats of each row are left out, unless "
-        "`dst` has more rows than elements in 256 bytes, or no more rows than one of them has repeats."
+        "If `src` has over 255 rows, or rows of 8 KiB or more, the device may skip the whole repeats of each row and "
+        "compute only the remainder. It skips nothing if `dst` has more rows than a repeat of 256 bytes has elements, "
+        "or no more rows than one of its rows has repeats."
     )
     return Rule(A2A3, header, text, _ONE_PITCH, covers_rows), _repeats_fit(header, repeats)
 
@@ -186,14 +191,16 @@ FLOAT_SCALAR_LOOP = _with_scalar_loop(lambda op, tiles: tiles[0].spec.dtype.is_f
 WHOLE_COLUMNS = Rule(
     DEVICES,
     "npu/{}/TBinSOp.hpp",
-    "Column-major tiles are one unbroken run of elements of up to 32 bits, with a constant valid size.",
+    "If the tiles are column-major, each valid region is one unbroken run of memory and has a constant size, and the "
+    "elements have at most 32 bits.",
     "view the column as a row: treshape a tile of one row onto it",
     _columns_are_one_run,
 )
 LONG_ROUNDS = Rule(
     A5,
     "npu/a5/Int64Binary.hpp",
-    "Over 32 valid columns of 64-bit integers are written in whole rounds of 32, which fit into a row of `dst`.",
+    "With more than 32 valid columns, 64-bit integers are written in whole rounds of 32, so a row of `dst` has room "
+    "for the valid width rounded up to that.",
     "give `dst` a multiple of 32 columns",
     _holds_last_round,
     inferred=True,

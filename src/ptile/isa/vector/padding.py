@@ -146,10 +146,14 @@ _PADS_BYTES_BY_SCALAR = handshakes(
 def tfillpad(op: CallContext, dst: Tile, src: Tile, *, mode: FillPadMode | str = "Normal") -> None:
     """Copies the valid region of `src`, and fills the rest of `dst` with its pad value.
 
-    A device pads rows only as far as the valid rows of `dst`, so padding in place takes two tiles at one address. A
-    `Mat` tile is padded whole and in place, with zeros, and with `compact="RowAlignedPadding"` only to the end of its
-    valid fractals. In `Mat`, and on A2A3 where both tiles have one pad value, a device does not pad the rest of each
-    row's last 32 bytes: it counts on `tload` to have done that in `src`. A2A3 does nothing if `dst` is empty.
+    The devices have these limits:
+
+    - Only the valid rows of `dst` are padded. To add rows in place, use two tiles at one address.
+    - A `Mat` tile is padded in place, with zeros, over its whole shape. With `compact="RowAlignedPadding"`, it is
+      padded only to the end of its valid fractals.
+    - If a valid row ends inside a block of 32 bytes, the rest of that block is not padded in two cases: in `Mat`, and
+      on A2A3 if both tiles have the same pad value. PTO expects that `tload` has already padded those bytes of `src`.
+    - A2A3 does nothing if `dst` is empty.
     """
     in_l1 = dst.loc == TileType.Mat
     op.pipe = Pipe.MTE2 if in_l1 else Pipe.V

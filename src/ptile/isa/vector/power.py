@@ -103,9 +103,9 @@ def tpow(
 ) -> None:
     """`base ** exp`. Integers wrap, and a negative exponent gives 0 unless the base is 1 or -1. `x ** 0` is 1.
 
-    A device takes floats through `exp(exp * log(abs(base)))`, which is not exact, but A5 does not with
-    `HIGH_PRECISION`. For floats, A2A3 does not work in place and `tmp` is as large as `dst`; a zero base loses its
-    sign there, and 1 to an infinite or NaN power is NaN.
+    A device computes floats as `exp(exp * log(abs(base)))`, which is not exact. `HIGH_PRECISION` avoids that on A5. For
+    floats, A2A3 does not work in place and `tmp` is as large as `dst`; a zero base loses its sign there, and 1 to an
+    infinite or NaN power is NaN.
     """
     dtype = _rules(op, dst, tmp, base, exp)
     a, b = op.read(op.like(base, dst)), op.read(op.like(exp, dst))

@@ -140,15 +140,19 @@ def tquant(
     """Quantises to bytes, or on A5 to an MX format.
 
     `INT8_SYM` gives the i8 `src * scale[i]`, and `INT8_ASYM` the u8 `src * scale[i] + offset[i]`, rounded to even and
-    saturated. Note that it multiplies. On a device, `scale` and `offset` are one column wide, or else one
-    row. A2A3 destroys `src`, and needs a `tmp` of its size, and of 256 bytes for every 8 rows.
+    saturated. Note that it multiplies. On a device, `scale` and `offset` are one column wide, or else one row. A2A3
+    destroys `src`, and needs a `tmp` of its size, and of 256 bytes for every 8 rows.
 
-    `MXFP8` (e4m3) and `MXFP4_E2M1` divide each 32 elements of a row, or with `grp_axis=0` of a column, by a power of
-    two, whose e8m0 code goes to `exp`. `OCP` takes it from the exponent of the largest magnitude, and so may clip;
-    `NV` rounds it up. An `exp` of one row holds the codes one after another, as `max` and `scaling` always do theirs.
-    `interleave` zips each two rows of the codes of `grp_axis=0`. A5 zeroes the columns of a 16-bit `src` past the
-    valid ones, and in one row of codes leaves room for their groups. `exp_zz` gets the codes in boxes of 16x2; A5's
-    C++ lacks that form, so a kernel that will be emitted uses `tmov` for them.
+    `MXFP8` (e4m3) and `MXFP4_E2M1` work on groups of 32 elements of a row, or with `grp_axis=0` of a column. Each group
+    is divided by a power of two, whose e8m0 code goes to `exp`.
+
+    - `OCP` takes that power from the exponent of the group's largest magnitude, and so may clip. `NV` rounds it up.
+    - `max` and `scaling` hold their values one after another, and so does an `exp` of one row.
+    - With `grp_axis=0`, `interleave` zips each pair of rows of codes.
+    - A5 zeroes the columns of a 16-bit `src` beyond the valid ones. An `exp` of one row has places for their groups
+      too.
+    - `exp_zz` gets the codes in fractals of 16x2. A5's C++ lacks that form, so use `tmov` in a kernel that will be
+      emitted.
     """
     _to_bytes(op, dst, src, scale, None, offset, quant_type=quant_type)
 

@@ -169,8 +169,9 @@ _EXPANDS_BY_SCALAR = handshakes(
 def trowexpand(op: CallContext, dst: Tile, src: Tile) -> None:
     """`dst[i, j] = src[i, 0]`. `src` may be column-major.
 
-    On A2A3, a whole row of M 16- or 32-bit values also fills a whole `dst` of M rows of 32 bytes, if both valid sizes
-    are constants.
+    A2A3 has a special case, in which `src` is a single row and `dst[i, j] = src[0, i]`. It applies if `dst` is 32 bytes
+    wide and has a row for each column of `src`, the elements have 16 or 32 bits, and both tiles are wholly valid with
+    constant sizes.
     """
     op.vector(dst)
     dtype = op.dtype(dst, src)

@@ -80,7 +80,8 @@ LONG_ROWS = long_sources("Int64Reduce")
 FOLDS_THROUGH_TMP = Rule(
     A2A3,
     "npu/a2a3/TRowReduceOps.hpp",
-    "For float rows of between 256 and 512 valid bytes, a row of `tmp` has at least 256, or nothing is computed.",
+    "If a row of floats has between 256 and 512 valid bytes, a row of `tmp` has at least 256 bytes, or nothing is "
+    "computed.",
     "give `tmp` the shape of the source, or leave it out",
     _tmp_takes_a_repeat,
 )
@@ -105,7 +106,7 @@ ROW_EXPANSION = (
     Rule(
         A5,
         "npu/a5/TRowExpand.hpp",
-        "In C++, the valid width of `src` is 1 or `DYNAMIC`. ptile declares its own tiles so.",
+        "In C++, the valid width of `src` is 1 or `DYNAMIC`. In a Python kernel, ptile sees to that.",
         MAKE_DYNAMIC,
         lambda op, src: not op.has_static_valid(src, 1) or op.valid(src)[1] == 1,
         lifted_by=("src",),
@@ -125,8 +126,8 @@ ROW_BROADCAST = (
     Rule(
         A2A3,
         "npu/a2a3/TRowExpandBinOp.hpp",
-        "From a column, 256 or more valid rows go in rounds of 240, and their number is not within 7 below a whole "
-        "round, which would be computed to its end.",
+        "If the broadcast source is a column of 256 or more valid rows, they are processed in rounds of 240. Their "
+        "number is not 1 to 7 short of a multiple of 240, because the device would then compute the missing rows too.",
         "round the valid rows up to the multiple of 240",
         _ends_inside_the_valid_rows,
     ),
@@ -147,15 +148,15 @@ ROW_BROADCAST = (
     Rule(
         DEVICES,
         "npu/{}/TRowExpandAdd.hpp",
-        "A `src0` with the valid size of `dst` is not the broadcast source, except on A2A3 without `tmp`.",
+        "If `src0` has the valid size of `dst`, it is not the broadcast source, except on A2A3 without `tmp`.",
         "where the valid sizes are equal, use the elementwise instruction",
         _tells_the_sources_apart,
     ),
     Rule(
         A5,
         "npu/a5/TRowExpandBinOp.hpp",
-        "If rows of `dst` have under 256 bytes and are wholly valid, the full source has their pitch, or the valid "
-        "width of `dst` is `DYNAMIC`. ptile declares its own tiles so.",
+        "If the rows of `dst` have under 256 bytes and its type says that they are wholly valid, the full source has "
+        "their pitch. In a Python kernel, ptile makes the valid width `DYNAMIC` instead.",
         MAKE_DYNAMIC,
         _narrow_rows_have_one_pitch,
         lifted_by=("dst",),
@@ -165,8 +166,8 @@ COLUMN_BROADCAST = replace(
     fits_field(
         A2A3,
         "npu/a2a3/TColExpandBinOp.hpp",
-        "If the type of `dst` says that all columns are valid, which ptile avoids for its own tiles where it matters, "
-        "the number of valid rows, like each pitch in blocks of 32 bytes,",
+        "In a Python kernel, ptile avoids this limit. If the type of `dst` says that all columns are valid, the "
+        "number of valid rows, like each pitch in blocks of 32 bytes,",
         8,
         MAKE_DYNAMIC,
         _rows_as_repeats,

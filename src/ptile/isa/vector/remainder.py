@@ -138,10 +138,11 @@ def trem(
 ) -> None:
     """`src0 - floor(src0 / src1) * src1`, which has the sign of `src1`. Floats round as in `tfmod`.
 
-    A2A3 does not work in place, and `tmp` is a row of `dst` with 2 more elements for every 64. It writes on past
-    those, for 256 bytes after the row or for i32 a second row; the planner leaves room. It does i32 in f32, which is
-    exact up to 2**24, and it **rewrites the sources**: `src0` is rounded through f32, and `src1` is left holding f32
-    bits. A5 gives 64-bit integers the sign of `src0` instead.
+    On A2A3 it does not work in place. `tmp` must hold a row of `dst`, and 2 more elements for every 64. The device
+    writes beyond that: 256 bytes after the row, or for i32 a second row. The planner leaves room.
+
+    A2A3 computes i32 in f32, which is exact up to 2**24, and it **rewrites the sources**: `src0` is rounded through
+    f32, and `src1` is left holding f32 bits. On A5, a remainder of 64-bit integers has the sign of `src0`.
     """
     dtype, (a, b) = _operands(op, dst, src0, src1)
     mask = _row_and_mask(op, tmp, dst, src0, src1)

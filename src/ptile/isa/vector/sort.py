@@ -1,4 +1,4 @@
-"""Instructions about rank: arg reductions, sorts, merges and histograms."""
+"""Instructions that order values: arg reductions, sorts, merges and histograms."""
 
 from typing import Any
 
@@ -244,12 +244,14 @@ def _last_pass_has_groups(op: CallContext, src: Tile) -> Value:
 @overrunning(_padded_reach)
 @instruction(pipe=Pipe.V, dtypes=SORTABLE)
 def tsort32(op: CallContext, dst: Tile, src: Tile, idx: Tile, tmp: Tile | None = None) -> None:
-    """Sorts each 32 columns of `src` into falling order, as 8-byte records of a value and its u32 from `idx`.
+    """Sorts each group of 32 columns in descending order, into 8-byte records of a value and its u32 index from `idx`.
 
-    `dst` is twice as wide as `src` for f32, and four times for f16. One row of `idx` serves all rows. A tie goes to
-    the smaller index, and NaN comes first. For a last group of fewer than 32 a device needs `tmp`, with room for a
-    row. It pads that to whole groups, if need be past the end of `tmp`, and fills the rest of that group's records
-    with junk. A device sorts as many rows as are valid in `dst`.
+    `dst` is twice as wide as `src` for f32, and four times for f16. One row of `idx` serves all rows. A tie goes to the
+    smaller index, and NaN comes first.
+
+    If the last group has fewer than 32 elements, a device needs a `tmp` with room for a row. It pads the row there to
+    whole groups, even past the end of `tmp`, and the last group's extra records hold junk. A device sorts as many rows
+    as are valid in `dst`.
     """
     dtype = op.vector(dst, src)
     op.placed(idx, TileType.Vec, "ND")
@@ -312,11 +314,11 @@ def _one_row(op: CallContext, *tiles: Tile) -> DType:
 @scratching(ScratchOperand())
 @overloaded(pipe=Pipe.V, dtypes=SORTABLE)
 def tmrgsort(op: CallContext, dst: Tile, src: Tile, block_len: Value) -> None:
-    """Merges each four neighbouring sorted runs of records from `tsort32`. `block_len` counts a run's elements.
+    """Merges sorted runs of records from `tsort32`, four neighbours at a time. A run has `block_len` elements.
 
-    The other form merges two to four whole tiles, and gives `dst` as many of the first records as it has room for.
-    With `exhausted`, it stops once a list is used up. It returns how many records it took from each of four lists,
-    and with `exhausted` also puts them in `executed`, unless that is None. Ties go to the earlier list.
+    The other form merges two to four whole tiles, and gives `dst` as many of the first records as it has room for. With
+    `exhausted`, it stops once a list is used up. It returns how many records it took from each of four lists, and with
+    `exhausted` also puts them in `executed`, unless that is None. Ties go to the earlier list.
     """
     dtype = _one_row(op, dst, src)
     width, (rows, cols) = _per_record(dtype), op.valid(src)
@@ -411,9 +413,9 @@ def _histogram_rules(op: CallContext, dst: Tile, src: Tile, idx: Tile, byte: int
 def thistogram(op: CallContext, dst: Tile, src: Tile, idx: Tile, *, byte: HistByte | str = "BYTE_1") -> None:
     """For each row, 256 cumulative u32 counts of one byte of its elements: bin b counts those of b or less.
 
-    Only elements whose higher bytes equal those in the u8 tile `idx` are counted. For u16, `idx[i, 0]` is the high
-    byte for row i. For u32, `idx[0, 0]` is byte 3, `idx[1, 0]` byte 2 and `idx[2, 0]` byte 1, for every row;
-    on A5 it has just the rows that are needed, and the width of `src`.
+    It is a step of a radix selection, so it counts only the elements whose higher bytes equal those in the u8 tile
+    `idx`. For u16, `idx[i, 0]` is the high byte for row i. For u32, `idx[0, 0]` is byte 3, `idx[1, 0]` byte 2 and
+    `idx[2, 0]` byte 1, for every row; on A5 it has just the rows that are needed, and the width of `src`.
     """
     dtype, which = op.vector(src), list(HistByte).index(HistByte(byte))
     op.placed(dst, TileType.Vec, "ND")

@@ -80,9 +80,10 @@ _HANDSHAKES = (
 def ttrans(op: CallContext, dst: Tile, src: Tile, tmp: Tile | None = None) -> None:
     """`dst[j, i] = src[i, j]`, over the valid region of `src`. Only the element sizes must agree: bits are copied.
 
-    A2A3 builds the result in `tmp`, for the columns of `src` in whole blocks of 32 bytes and its rows rounded up to 16
-    (32 for bytes). It then spoils each row of `dst` to the end of its block. If the rows of `dst` are no multiple of
-    that 16 or 32, it copies single elements instead and needs no `tmp`. Then, and on A5, it does not work in place.
+    A2A3 builds the result in `tmp`. That needs room for `src` with its columns rounded up to whole blocks of 32 bytes,
+    and its rows rounded up to 16, or to 32 for bytes. Each row of `dst` is then spoiled to the end of its block. If the
+    length of a row of `dst` is no multiple of that 16 or 32, A2A3 copies single elements instead, and needs no `tmp`.
+    In that case, and always on A5, it does not work in place.
 
     Between two `pt.ConvTile`s it changes the layout. C0 and N0 may have any size.
 
