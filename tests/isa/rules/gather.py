@@ -17,7 +17,7 @@ def pick_rows(rows):
 
 
 def pick(cols):
-    return call(pt.tgather, tile(pt.f32, 1, 16, valid=(1, cols)), tile(pt.f32, 1, 16), mask_pattern="P0101")
+    return call(pt.tgather, tile(pt.f32, 2, 16, valid=(2, cols)), tile(pt.f32, 2, 32), mask_pattern="P0101")
 
 
 def longs(rows, cols, room, axis="GATHER_ROW"):

@@ -5,6 +5,7 @@
 #define PTO_NPU_ARCH_A2A3
 #else
 #define PTO_NPU_ARCH_A5
+#define CCE_VL 256  // the bytes of a vector register
 #define PTO_DIV_ROUNDUP(size, unit) (((size) + (unit) - 1) / (unit))
 #define PTO_CEIL(size, unit) ((unit) * PTO_DIV_ROUNDUP(size, unit))
 #endif
