@@ -49,7 +49,9 @@ def split_choices(total: Sum) -> tuple[frozenset[int], Sum]:
 
 
 def value_of(total: Sum) -> Value:
-    """As it was first written, which is right only while its variables keep their values."""
+    """A polynomial as a scalar expression. That is right only while its variables keep the values that they
+    had in it.
+    """
     terms = (total - total.offset).terms.items()
     return sum((product(atom.expr for atom in atoms) * weight for atoms, weight in terms), start=0) + total.offset
 

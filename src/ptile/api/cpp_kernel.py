@@ -34,7 +34,10 @@ def check_core(core: str | None) -> None:
 
 
 class CppKernel(Kernel):
-    """It is compiled once for each target. A version is lifted for each set of null pointers and of arrays' dtypes."""
+    """A kernel from a C++ file.
+
+    It is compiled once for each target. A version is lifted for each set of null pointers and of arrays' dtypes.
+    """
 
     _obeys_rules = True
 

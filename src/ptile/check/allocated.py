@@ -15,7 +15,9 @@ from ptile.runtime.buffers import Bytes
 
 @dataclass(eq=False)
 class AllocatedBytes:
-    """`defined` has a bit for each bit of `data`. `tensor` is the torch tensor that they belong to, if any.
+    """An allocation of device memory, whose defined bits last from one launch to the next.
+
+    `defined` has a bit for each bit of `data`. `tensor` is the torch tensor that they belong to, if any.
 
     A check sets `checked` to its history and its own defined bits, with the place at which these bytes start there.
     """

@@ -95,7 +95,7 @@ class Footprint(NamedTuple):
         return a is b or (np.array_equal(a.starts, b.starts) and np.array_equal(a.stops, b.stops))
 
     def shared_with(self, other: Footprint) -> tuple[int, int, int]:
-        """Of the bytes in both: the first, the one past the last, and how many."""
+        """The bytes that both footprints have: the first, the one past the last, and how many there are."""
         unit = min(self.unit, other.unit)
         own, others = (side.pattern.cells(unit) + side.start // unit for side in (self, other))
         both = np.intersect1d(own, others, assume_unique=True)

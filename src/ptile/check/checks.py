@@ -29,6 +29,8 @@ _BEFORE_OVERRUN = (
 
 
 class Checked(NamedTuple):
+    """The result of checking a launch: its report, and the statements that ran."""
+
     report: Report
     executed: set[Stmt]
 

@@ -25,7 +25,10 @@ _LONGEST_CYCLE = 64  # trips
 
 
 class OverBudget(PtileError):
-    """`trips` has the loops that the core is in, each with the trips that it has made since it last began."""
+    """The error for a core that has used up the check's budget of steps.
+
+    `trips` has the loops that the core is in, each with the trips that it has made since it last began.
+    """
 
     def __init__(self, trips: Mapping[Loop, int], budget: int) -> None:
         loop = max(trips, key=trips.__getitem__)
@@ -44,7 +47,10 @@ def steps_in(body: Body) -> Iterator[Step]:
 
 
 class LoopFacts(NamedTuple):
-    """`nest` has the loop and those around it, and `cost` is what a trip takes from the budget."""
+    """What is known about a loop before the run.
+
+    `nest` has the loop and those around it, and `cost` is what a trip takes from the budget.
+    """
 
     nest: tuple[Loop, ...]
     cost: int

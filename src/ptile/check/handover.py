@@ -20,7 +20,10 @@ from ptile.reference.scalars import ScalarEvaluator
 
 
 class Arrangement(NamedTuple):
-    """`bits` is the size of an element where a FIFO makes it part of the agreement, and otherwise 0."""
+    """How an access lays out its elements: the pitches on which a writer and a reader must agree.
+
+    `bits` is the size of an element where a FIFO makes it part of the agreement, and otherwise 0.
+    """
 
     pitches: tuple[int, ...]
     bits: int

@@ -28,7 +28,10 @@ def _extent(access: Access, memories: Mapping[ArrayParam, Hashable], bounds: Bou
 
 
 def relevant_steps(programs: tuple[Program, ...], memories: Mapping[ArrayParam, Hashable]) -> set[Step]:
-    """`memories` is equal for arguments that overlap."""
+    """The steps that must really run for the program to take its true path and use its true addresses.
+
+    `memories` is equal for arguments that overlap.
+    """
     bounds = Bounds(replace(programs[0], body=tuple(stmt for program in programs for stmt in program.body)))
     sources: dict[Var, list[Value | Step]] = defaultdict(list)
     writers: dict[Extent, list[Step]] = defaultdict(list)

@@ -140,6 +140,8 @@ def _alone(run: Callable[[Meet], None]) -> Running:
 
 
 class _Abandoned(BaseException):
+    """Unwinds the Python of a core that is being stepped, once the run has ended without it."""
+
     pass
 
 

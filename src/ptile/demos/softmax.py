@@ -9,7 +9,10 @@ import ptile as pt
 
 @pt.kernel(sync="auto")
 def softmax(out: Any, x: Any, width: pt.Const) -> None:
-    """`width` is the capacity of a tile's rows: at least the columns of `x`, and a multiple of 32 bytes."""
+    """The softmax of each row of `x`.
+
+    `width` is the capacity of a tile's rows: at least the columns of `x`, and a multiple of 32 bytes.
+    """
     rows, cols = x.shape
     height = 32 // x.dtype.itemsize  # the shortest column that a tile can be
     tile, tmp = pt.Tile(x.dtype, (height, width)), pt.Tile(x.dtype, (height, width))

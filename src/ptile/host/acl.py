@@ -31,7 +31,10 @@ def _serves(*names: str) -> Callable[[Method], Method]:
 
 
 class Acl:
-    """`name` is that of the call that is being served. A method returns its error code, or None for success."""
+    """ptile's implementation of the runtime calls that a host program makes.
+
+    `name` is that of the call that is being served. A method returns its error code, or None for success.
+    """
 
     def __init__(self, device: Device, target: Target) -> None:
         self.name = self.last_error = ""

@@ -66,7 +66,10 @@ def _with_head(source: SourceFile, is_device_code: bool, after: str) -> bytes:
 
 
 class HostBuild:
-    """`announce` is told of each step that takes time."""
+    """Compiles and links the files of one host program.
+
+    `announce` is told of each step that takes time.
+    """
 
     def __init__(self, target: Target, scratch: Path, announce: Callable[[str], None] = lambda step: None) -> None:
         self._target, self._scratch, self._announce = target, scratch, announce

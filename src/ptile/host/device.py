@@ -17,7 +17,10 @@ _ANY_ACCESS = mmap.PROT_READ | mmap.PROT_WRITE
 
 
 class Device:
-    """`place` is the line of the call that is being served. Without `checks`, order and definedness are not judged."""
+    """The simulated device of one host program: its memory and its streams.
+
+    `place` is the line of the call that is being served. Without `checks`, order and definedness are not judged.
+    """
 
     channel: Channel
 

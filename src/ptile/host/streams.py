@@ -36,6 +36,8 @@ class Stream:
 
 
 class StreamOperation(NamedTuple):
+    """A launch or a copy that a host program has queued, with its place in the order of its stream."""
+
     name: str
     place: Location | None
     stream: Stream

@@ -19,6 +19,8 @@ from ptile.errors import PtileError
 
 
 class HostTools(NamedTuple):
+    """The commands that compile and link a host program."""
+
     compile: tuple[str, ...]
     link: tuple[str, ...]
     builds_library: bool

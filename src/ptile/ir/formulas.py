@@ -143,7 +143,7 @@ def fmod(a: Formula, b: Formula) -> Formula:
 
 
 def power(a: Formula, b: Formula) -> Formula:
-    """Of floats, in f64, so that narrower results are correctly rounded nearly always."""
+    """`a ** b` for floats. It is computed in f64, so that narrower results are nearly always correctly rounded."""
     return Formula("pow", f64, (a.convert(f64), b.convert(f64)))
 
 

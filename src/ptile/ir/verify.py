@@ -44,6 +44,8 @@ def verify(program: Program) -> None:
 
 
 class IrVerifier:
+    """Walks a program, and raises `MalformedProgram` at the first broken rule of the IR."""
+
     def __init__(self, program: Program) -> None:
         self._program = program
         self._set = {*IDENTITY, *(var for stmt in walk(program.body) for var in _set_by(stmt))}

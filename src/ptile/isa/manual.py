@@ -60,7 +60,9 @@ def families() -> Iterator[tuple[str, list[Instruction[...]]]]:
 
 
 def find(name: str) -> Instruction[...]:
-    """In either case. `comm.` is needed only for the two names that the communication group shares with others."""
+    """The instruction of this name, in upper or lower case. `comm.` is needed only for the two names that the
+    communication group shares with others.
+    """
     entries = {public_name(entry): entry for entry in public()}
     wanted = name.lower().replace("::", ".").removeprefix("pto.").removeprefix("pt.")
     if found := entries.get(wanted) or entries.get(f"comm.{wanted}"):

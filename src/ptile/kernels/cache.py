@@ -16,7 +16,10 @@ _TILE_BYTES = 64 * 1024
 
 @pt.kernel(target="generic", sync="auto")
 def cache_kernel(cache: Any, values: Any, index: Any, mode: pt.Const, page: pt.Const, capacity: pt.Const) -> None:
-    """`values` has four axes and `index` two, as in `tileop.index_outcast`. It runs as one block, to keep the order."""
+    """Writes tokens into a KV cache.
+
+    `values` has four axes and `index` two, as in `tileop.index_outcast`. It runs as one block, to keep the order.
+    """
     tokens = 1 if mode == 2 else 2  # their axis
     buffer = pt.TileTensor(values.dtype, capacity)
     indices = pt.TileTensor(index.dtype, (1, max(capacity[tokens], BLOCK)))

@@ -164,7 +164,10 @@ def attend(
     causal: pt.Const,
     shape: pt.Const,
 ) -> None:
-    """`shape` is a tile's queries, keys and head size. With `pages`, `k` and `v` are caches; else they are like `q`."""
+    """The kernel of `attention` and `paged_attention`.
+
+    `shape` is a tile's queries, keys and head size. With `pages`, `k` and `v` are caches; else they are like `q`.
+    """
     rows, keys, head = shape
     cores = _OneCore(shape) if pt.target() == "generic" else _ThreeCores(shape, v.dtype, workspace)
     queries = Factor(q.dtype, (rows, head), "Left")

@@ -14,7 +14,7 @@ from ptile.tileop.loops import split_index
 
 @pt.kernel(target="generic", sync="auto")
 def gather_rows(out: Any, table: Any, ids: Any) -> None:
-    """`ids` has a last axis of size 1."""
+    """Copies the rows of `table` that `ids` names. `ids` has a last axis of size 1."""
     shape, cols, converts = (1, TILE), table.shape[1], out.dtype != table.dtype
     tile = pt.Tile(pt.f32 if converts else table.dtype, shape)
     reader, writer = [Staging(x.dtype if converts else pt.f32, shape) for x in (table, out)]

@@ -20,7 +20,7 @@ _RUN_BYTES = 2048  # of the result, that are written at a time where whole rows 
 
 @pt.kernel(target="generic", sync="auto")
 def permute_kernel(out: Any, x: Any, axes: pt.Const, capacity: pt.Const) -> None:
-    """`axes` is its own inverse."""
+    """Copies `x` to `out` with its axes permuted. `axes` must be its own inverse."""
     buffer = pt.TileTensor(x.dtype, capacity)
 
     def move(coord: Any, valid: Any) -> None:

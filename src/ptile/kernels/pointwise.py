@@ -84,7 +84,10 @@ def _add(a: pt.Tile, b: pt.Tile) -> None:
 
 @pt.kernel(target="generic", sync="auto")
 def pointwise(out: Any, a: Any, b: Any, formula: pt.Const, shape: pt.Const) -> None:
-    """`formula` takes an f32 tile of `a`, and one of `b` if there is a `b`. It leaves its result in the first."""
+    """Applies an elementwise formula to one array or two.
+
+    `formula` takes an f32 tile of `a`, and one of `b` if there is a `b`. It leaves its result in the first.
+    """
     sources = [a] if b is None else [a, b]
     tiles = [pt.Tile(pt.f32, shape) for _ in sources]
     transfers = {dtype: Staging(dtype, shape) for dtype in dict.fromkeys(x.dtype for x in (out, *sources))}
@@ -143,7 +146,10 @@ def add(a: Any, b: Any, *, out: Any = None, target: str = "generic") -> LaunchPl
 
 @pt.kernel(target="generic", sync="auto")
 def rotate(out: Any, x: Any, cos: Any, sin: Any, interleaved: pt.Const, shape: pt.Const) -> None:
-    """`shape` is that of a tile of angles, each of which turns a pair of elements."""
+    """The kernel of `rope`.
+
+    `shape` is that of a tile of angles, each of which turns a pair of elements.
+    """
     first, second, cosine, sine, product = [pt.Tile(pt.f32, shape) for _ in range(5)]
     angles = Staging(cos.dtype, shape)
     pairs = (shape[0], 2 * shape[1]) if interleaved else shape

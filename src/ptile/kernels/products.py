@@ -101,7 +101,10 @@ class _Offsets:
 
 @pt.kernel(target="generic", sync="auto")
 def product(out: Any, a: Any, b: Any, bias: Any, flipped: pt.Const, shape: pt.Const) -> None:
-    """`shape` is a tile's (M, K, N). An operand that is `flipped` is passed as its transpose."""
+    """The kernel of `matmul`.
+
+    `shape` is a tile's (M, K, N). An operand that is `flipped` is passed as its transpose.
+    """
     a, b = a.T if flipped[0] else a, b.T if flipped[1] else b
     (height, depth, width), (*outer, rows, cols), inner = shape, out.shape, a.shape[-1]
     left = Factor(a.dtype, (height, depth), "Left", flipped[0])

@@ -78,5 +78,7 @@ def clear_of(out: Array, x: Array) -> Array:
 
 
 def as_bits(array: Array) -> Array:
-    """For kernels that only move elements, so that they are compiled once for each size."""
+    """The array viewed as integers, so that a kernel that only moves elements is compiled once for each
+    element size.
+    """
     return array.view(f"i{array.itemsize}")

@@ -37,7 +37,7 @@ class Cpu:
 
 @cache
 def host() -> Cpu:
-    """With `PTILE_CPU=baseline`, code uses no extension of the architecture."""
+    """The processor of this machine. With `PTILE_CPU=baseline`, code uses no extension of the architecture."""
     triple = llvm.get_process_triple()
     if os.environ.get("PTILE_CPU") == "baseline":
         return Cpu(triple, "x86-64" if triple.startswith("x86") else "generic", "")

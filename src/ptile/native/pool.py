@@ -13,7 +13,7 @@ def cores() -> int:
 
 @cache
 def helpers() -> ThreadPoolExecutor:
-    """It starts a thread only when none is idle."""
+    """The shared pool of threads. It starts a thread only when none is idle."""
     return ThreadPoolExecutor(MAX_THREADS, "ptile")
 
 

@@ -135,7 +135,10 @@ def _joined_tests(statements: Iterable[Stmt]) -> Body:
 
 
 class _Turns:
-    """`owners` has the statements that only one core can do. All the cores do the rest."""
+    """Divides a program into the turns of the cube core and of the vector core.
+
+    `owners` has the statements that only one core can do. All the cores do the rest.
+    """
 
     def __init__(self, program: Program) -> None:
         expanded = expand(program).body

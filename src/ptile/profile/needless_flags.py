@@ -28,7 +28,7 @@ def _later(a: Clock, b: Clock) -> Clock:
 
 
 class Verdicts:
-    """For the whole launch. A set and the waits that take it stand or fall together."""
+    """Which flags and barriers a launch needs. A set and the waits that take it are needed, or needless, together."""
 
     def __init__(self) -> None:
         self.partners: dict[ExpandedCall, set[ExpandedCall]] = defaultdict(set)
@@ -88,6 +88,8 @@ class FlagKnowledge(NamedTuple):
 
 
 class _Region:
+    """A range of bytes, with the position of each pipe's latest read and write of it."""
+
     __slots__ = ("earlier_reads", "overlapping", "reads", "writes")
 
     def __init__(self) -> None:
@@ -98,7 +100,7 @@ class _Region:
 
 
 class Purposes:
-    """Follows one core, in program order. `position` counts its events. `credits` is the same in compiled code."""
+    """Follows one core in program order, and credits each dependence to the flag or barrier that orders it."""
 
     def __init__(self, target: Target, verdicts: Verdicts) -> None:
         self.verdicts = verdicts

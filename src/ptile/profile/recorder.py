@@ -121,6 +121,8 @@ class Recording:
 
 
 class Recorder(Observer):
+    """The observer of one core, which turns its steps and signals into timed events."""
+
     def __init__(self, core: CoreState, who: CoreId, recording: Recording) -> None:
         super().__init__(core)
         self.recording, self.timeline = recording, Timeline(who)

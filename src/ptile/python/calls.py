@@ -54,8 +54,10 @@ def _construct(kind: type, initialise: Callable[..., None], /, *args: Any, **kwa
 
 
 class Calls:
-    """`kept` has a snapshot of each object that the trace got from a cache, and of each installed function that it
-    called, by its id.
+    """Decides how each function that a traced kernel calls is run.
+
+    `kept` has a snapshot of each object that the trace got from a cache, and of each installed function that it called,
+    by its id.
 
     `edited` has the files that no longer hold the source of a function that was called.
     """

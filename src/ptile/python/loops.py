@@ -35,6 +35,8 @@ class _Revisions:
 
 
 class LoopTracer:
+    """Traces the body of a run-time loop, and finds the variables that it carries from trip to trip."""
+
     def __init__(self, tracer: Tracer) -> None:
         self.tracer, self.builder, self.merger = tracer, tracer.builder, tracer.merger
         self._revisions = _Revisions()

@@ -64,7 +64,10 @@ class Destination:
 
 
 class Tracer:
-    """`failure` is the first error that stands even if the kernel's Python catches it, such as a `refusal`."""
+    """The state of tracing one kernel: its builder, and the loops and `try` statements around the current point.
+
+    `failure` is the first error that stands even if the kernel's Python catches it, such as a `refusal`.
+    """
 
     def __init__(self, builder: Builder) -> None:
         self.builder, self.merger = builder, Merger()

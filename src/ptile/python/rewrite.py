@@ -28,7 +28,7 @@ _PASS_ON = "if _ptile_jump := {}: return _ptile_jump"
 
 
 def rewrite(function: ast.FunctionDef | ast.Lambda) -> None:
-    """In place."""
+    """Rewrites a function's syntax tree in place, so that its control flow can be traced."""
     _rewrite(function, library=False)
 
 
@@ -63,7 +63,10 @@ def _rewrite(function: ast.FunctionDef | ast.Lambda, library: bool) -> None:
 
 
 class _Rewriter(ast.NodeTransformer):
-    """`shared` are the variables that nested functions assign, so that any call may change them."""
+    """Replaces the control flow of one function with calls that trace it.
+
+    `shared` are the variables that nested functions assign, so that any call may change them.
+    """
 
     def __init__(self, globals_: set[str], shared: set[str], parameters: list[str], library: bool) -> None:
         self.globals, self.shared, self.parameters, self.library = globals_, shared, parameters, library

@@ -71,7 +71,10 @@ class CoreState:
                 action(self, step)
 
     def formula(self, formula: Formula, shape: tuple[int, int], **given: Array) -> Array:
-        """`given` has the leaves that a step supplies, by name."""
+        """The value of a formula over a rectangle.
+
+        `given` has the leaves that a step supplies, by name.
+        """
 
         def leaf(node: Formula) -> Array:
             if node.op == "load":

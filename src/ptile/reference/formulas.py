@@ -35,7 +35,10 @@ PRIMITIVES: dict[str, Callable[..., Any]] = {
 
 
 def evaluate(formula: Formula, leaf: Callable[[Formula], Array]) -> Array:
-    """`leaf` gives the arrays of the leaves other than constants. The result broadcasts to the rectangle."""
+    """Computes a formula with NumPy.
+
+    `leaf` gives the arrays of the leaves other than constants. The result broadcasts to the rectangle.
+    """
     values: dict[Formula, Array] = {}
     for node in formula.nodes:
         args = [values[arg] for arg in node.args]

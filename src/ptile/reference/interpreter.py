@@ -125,7 +125,7 @@ class Interpreter:
         self.plan, self.programs = SchedulePlan(programs), {program.core: program for program in programs}
 
     def run(self, launch: Launch, threads: int | None = None, buffers: Buffers | None = None) -> None:
-        """On one thread. Each block has fresh buffers, unless some are given."""
+        """Runs the launch on one thread. Each block has fresh buffers, unless some are given."""
         self.scheduler(launch, buffers=buffers).run()
 
     def scheduler(

@@ -44,7 +44,7 @@ class Place(NamedTuple):
         return max(self.rows.length, 0), max(self.cols.length, 0)
 
     def offsets(self) -> NDArray[np.int64]:
-        """Of every element from the base, in elements."""
+        """The offset of every element from the base, in elements."""
         return self.rows.offsets()[:, None] + self.cols.offsets()
 
     def row(self, index: int) -> "Place":

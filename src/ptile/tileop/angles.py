@@ -60,5 +60,8 @@ def _of_16_bits(size: Term) -> tuple[Term, Term]:
 
 
 def right_angles(x: Term) -> tuple[Term, Term]:
-    """In the magnitude: a count of right angles, modulo 4, in the top two bits of an i32; and an f32 rest, up to 1."""
+    """Splits the magnitude of an angle into whole right angles and a rest.
+
+    The count is taken modulo 4, and lies in the top two bits of an i32. The rest is an f32 of at most 1.
+    """
     return (_of_16_bits if x.dtype is f16 else _of_any_size)(abs(as_real(x)))

@@ -29,7 +29,7 @@ def rounded(x: Term, mode: str) -> Term:
 
 
 def as_real(x: Term) -> Term:
-    """As f32, or f64 if it is that. This is exact for floats, and for integers up to 2**24."""
+    """The term as f32, or f64 if it is that. This is exact for floats, and for integers up to 2**24."""
     if x.dtype is boolean:
         x = x.bits_as(u8)
     if x.dtype is f64 or x.dtype is f32 or is_direct(x.dtype, f32):

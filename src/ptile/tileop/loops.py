@@ -48,7 +48,9 @@ def copy(out: Tile, src: Tile) -> None:
 
 
 def gather_by_mask(out: Tile, src: Tile, pattern: str) -> None:
-    """Of one row. PTO wants the whole of `out` valid, although it writes only what is chosen."""
+    """Gathers the positions of one row that a pattern selects. PTO wants the whole of `out` valid, although it writes
+    only what is chosen.
+    """
     pt.tgather(subview(out, out.shape, out.shape, 0), src, mask_pattern=pattern)
 
 
@@ -171,7 +173,7 @@ class _SweptOperand(NamedTuple):
 
 
 def repeats(tensor: TileTensor, extents: Sequence[Value]) -> tuple[bool, ...]:
-    """Of five axes, those that broadcast: the tensor is known at compile time to have one position there."""
+    """For each of five axes, whether the tensor is broadcast along it, which needs a size of 1 at compile time."""
     axes = zip(padded(tensor.shape), padded(tensor.valid), padded(extents))
     return tuple([(most == 1 or same(have, 1)) and not same(want, 1) for most, have, want in axes])
 

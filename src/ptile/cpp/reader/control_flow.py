@@ -56,6 +56,8 @@ class Join:
 
 
 class FunctionLifter:
+    """Turns the basic blocks of one LLVM function into the IR's loops and branches."""
+
     def __init__(self, state: LiftState, function: ParsedFunction, lessons: Lessons) -> None:
         self._state, self._builder, self._lessons = state, state.builder, lessons
         merge_joins(function)

@@ -51,6 +51,8 @@ class KernelParameter(NamedTuple):
 
 
 class DebugInfo:
+    """A module's debug metadata, from which instructions get their places in the source."""
+
     def __init__(self, text: str, source: SourceFile) -> None:
         self._source = source
         self._nodes = {name: (kind, rest) for name, kind, rest in _NODE.findall(text)}

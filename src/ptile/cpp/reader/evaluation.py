@@ -72,7 +72,10 @@ def _inserted(whole: Lifted, path: list[int], part: Lifted) -> Lifted:
 
 
 class Evaluator:
-    """`values` has what each of the function's SSA names, and each global that it has used, stands for."""
+    """Turns LLVM's instructions into values of the IR.
+
+    `values` has what each of the function's SSA names, and each global that it has used, stands for.
+    """
 
     def __init__(self, state: LiftState, function: ParsedFunction) -> None:
         self._state, self.memory = state, LiftedMemory(state)

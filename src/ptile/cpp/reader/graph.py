@@ -61,7 +61,9 @@ def _merge(blocks: dict[str, BasicBlock], name: str, into: str, sources: list[st
 
 
 class Graph:
-    """`loops` has the blocks of each loop, by its header. Traps are checks, and no part of the graph.
+    """The control-flow graph of a function, with the nesting of its loops and branches.
+
+    `loops` has the blocks of each loop, by its header. Traps are checks, and no part of the graph.
 
     `followers` are the blocks that come after a block's own code, in order, and `exits` those that come after a loop.
     """

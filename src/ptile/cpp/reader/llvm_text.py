@@ -24,7 +24,10 @@ BINARY |= {"fadd", "fsub", "fmul", "fdiv", "frem"}
 
 
 class Operand(NamedTuple):
-    """`value` is a `%local`, an `@global`, `undef`, `zeroinitializer`, a number, a tuple or an expression."""
+    """An operand of an LLVM instruction.
+
+    `value` is a `%local`, an `@global`, `undef`, `zeroinitializer`, a number, a tuple or an expression.
+    """
 
     type: LlvmType
     value: "str | int | float | tuple[Operand, ...] | LlvmInstruction"
@@ -32,7 +35,9 @@ class Operand(NamedTuple):
 
 @dataclass(eq=False)
 class LlvmInstruction:
-    """`detail` is a comparison's test, or the symbol that is called. `inner` is the type that is allocated or indexed.
+    """One parsed instruction of LLVM's IR.
+
+    `detail` is a comparison's test, or the symbol that is called. `inner` is the type that is allocated or indexed.
 
     `labels` are a branch's targets, or the blocks that a phi's operands come from. `place` is its debug location.
     """
@@ -50,18 +55,24 @@ class LlvmInstruction:
 
 @dataclass(eq=False)
 class BasicBlock:
+    """A basic block of LLVM's IR."""
+
     name: str
     phis: list[LlvmInstruction] = field(default_factory=list)
     body: list[LlvmInstruction] = field(default_factory=list)  # the last one ends the block
 
 
 class ParsedFunction(NamedTuple):
+    """An LLVM function, as its parameters and basic blocks."""
+
     parameters: list[Operand]
     blocks: dict[str, BasicBlock]  # the entry first
     copied: dict[str, LlvmType]  # the type of each struct that is passed by value, by the parameter that points at it
 
 
 class ParsedModule:
+    """The text of an LLVM module, indexed so that its functions and types are parsed on demand."""
+
     def __init__(self, text: str) -> None:
         self.text = text
         self._lines: dict[str, str] = {}

@@ -47,6 +47,8 @@ def is_setup(code: Iterable[LlvmInstruction], module: ParsedModule) -> bool:
 
 
 class Markers:
+    """Interprets the marker calls by which ptile's headers describe an instruction and its operands."""
+
     def __init__(self, state: LiftState, memory: LiftedMemory) -> None:
         self._scope = CallScope(state, memory)
         self._lists: list[list[Any]] = []

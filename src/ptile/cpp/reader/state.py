@@ -47,6 +47,8 @@ class ProgramDraft:
 
 
 class LiftState:
+    """What the parts of the C++ reader share while they lift one core's code."""
+
     def __init__(self, draft: ProgramDraft, module: ParsedModule, debug: DebugInfo, core: CoreKind) -> None:
         self.draft, self.builder, self.module, self.debug, self.core = draft, draft.builder, module, debug, core
         self.arrays: dict[Base, ArrayParam] = {}

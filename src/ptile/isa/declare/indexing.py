@@ -15,7 +15,7 @@ FIRST_ROW = formulas.const(0, i64)
 
 
 def index_tile(op: CallContext, tile: Tile, on_device: DTypes = WORDS, *layouts: str) -> DType:
-    """`generic` takes indices of any integer type."""
+    """Checks a tile of indices, and returns its dtype. `generic` takes any integer type."""
     op.placed(tile, TileType.Vec, *(layouts or ("ND",)))
     return op.dtype(tile, among=on_device if op.on_device else INTS | LONGS)
 

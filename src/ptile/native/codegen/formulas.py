@@ -27,7 +27,7 @@ _INTRINSICS = {"abs": "fabs", "fma": "fmuladd"}  # the rest have LLVM's names
 
 
 def splat(code: LlvmFunction, value: str, dtype: DType, width: int) -> str:
-    """From a vector of one element."""
+    """Repeats a vector of one element to this width."""
     return value if width == 1 else code.shuffle(vector_type(dtype, 1), value, "poison", [0] * width)
 
 
@@ -42,7 +42,10 @@ def emit(
     leaf: Callable[[Formula], str],
     ready: Mapping[Formula, str] | None = None,
 ) -> str:
-    """`leaf` gives the leaves other than constants. `ready` has parts that are computed already, at width 1."""
+    """Emits a formula on vectors of this width, and returns its register.
+
+    `leaf` gives the leaves other than constants. `ready` has parts that are computed already, at width 1.
+    """
     values: dict[Formula, str] = {}
     ready = ready or {}
 

@@ -33,7 +33,7 @@ _local = threading.local()
 
 
 def address() -> int:
-    """Of the calling thread's shelf. Its pages are taken from the system only as they are used."""
+    """The address of the calling thread's shelf. Its pages are taken from the system only as they are used."""
     if not hasattr(_local, "address"):
         ring = max(_SMALLEST_RING, min(_LARGEST_RING, _ALL_SHELVES // pool.cores() >> 6 << 6))
         _local.memory = aligned_zeros(_RING_START + ring + _LARGEST_TILE)

@@ -57,7 +57,7 @@ class Lines:
         self._numbered = 0
 
     def name(self, hint: str, type: str, block: TextBlock | None = None) -> Name:
-        """Without a hint, the value gets a number."""
+        """A fresh name for a value, made from the hint. Without a hint, it is a number."""
         base = text = "" if hint.startswith("%") else identifier(hint)
         while base and text in self._taken:
             self._taken[base] += 1
