@@ -25,6 +25,7 @@ Kind = Literal[
     "operand",
     "syntax",
     "limit",
+    "unused-ignore",
 ]
 
 _PACKAGE = os.path.dirname(__file__) + os.sep

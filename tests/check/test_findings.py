@@ -79,7 +79,7 @@ GET, RELEASE = ("get_buf", "V", 3), ("rls_buf", "V", 3)
         ([SET], ["still set"]),
         ([SET, SET, WAIT, WAIT], ["set again"]),
         ([WAIT], ["V waits for flag MTE2->V id 1"]),
-        ([("set_flag", "MTE2", "V", 0), WAIT], ["still set", "V waits"]),
+        ([("set_flag", "MTE2", "V", 0), WAIT], ["while nothing waits for flag MTE2->V id 0"]),
         ([WAIT, ("pipe_barrier", "ALL"), SET], ["S waits for pipe V"]),
         ([("wait_flag", "V", "S", 0), ("set_flag", "V", "S", 0)], ["S waits for flag V->S"]),
         ([WAIT, ("set_wait_flag", "V", "MTE2", 0), SET], ["MTE2 waits for flag V->MTE2"]),

@@ -127,7 +127,7 @@ def test_tiles_may_alias_on_purpose():
         pt.tstore(out, result)
 
     report = alias.check(out := zeros(16, 128), ones(16, 128))
-    found(report, ("clobber", "tadds", "trowexpandmul"), severity="warning")
+    assert_clean(report)
     assert (out == 129).all()
 
 

@@ -339,7 +339,9 @@ def test_a_tile_that_only_stands_in_for_another(load):
     end = " ins(%b : !t) outs(%again : !t)  pto.tstore ins(%a : !t) outs(%out : !m)"
     assert_same(result(load, start + "pto.tmov" + end), -X)
     assert faults(load(function(start + "pto.tmov" + end))) == []
-    assert faults(load(function(start + "pto.tabs" + end))) == ["clobber"]
+    assert faults(load(function(start + "pto.tabs" + end))) == []
+    both_are_read = "pto.tabs" + end + "  pto.tstore ins(%again : !t) outs(%out : !m)"
+    assert faults(load(function(start + both_are_read))) == ["clobber"]
 
 
 def test_a_trap_stops_only_when_it_is_reached(load, engine):

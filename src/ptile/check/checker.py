@@ -14,6 +14,7 @@ import numpy as np
 
 from ptile.check.accesses import MemoryAccess, Picks, PreparedAccess, Site, Visit, operands_of, sites_of
 from ptile.check.byte_maps import Footprint
+from ptile.check.causes import Journal
 from ptile.check.contents import Contents, named_after_roots
 from ptile.check.coverage import unwritten
 from ptile.check.cross_core import (
@@ -24,6 +25,7 @@ from ptile.check.cross_core import (
     most_blocks,
     report_deadlock,
     report_too_many_blocks,
+    report_wrong_id,
 )
 from ptile.check.endless import MAX_STEPS, Loop, LoopWatch, instructions_in, loops_of
 from ptile.check.fifos import FifoLedger
@@ -47,7 +49,7 @@ from ptile.ir.steps import Await, ExpandedCall, Flush, Map, Order, Reach, Read, 
 from ptile.ir.tensor import ArrayParam
 from ptile.machine.enums import Pipe, TileType
 from ptile.machine.targets import A2A3, CACHE_LINE, SECOND_VEC
-from ptile.passes.tile_families import families, loaders
+from ptile.passes.tile_families import families, owners
 from ptile.reference.core import CoreState
 from ptile.reference.indexed_steps import picked
 from ptile.reference.interpreter import Interpreter
@@ -76,6 +78,9 @@ class BlockChecker:
         self.running = 0
 
     def blocked(self) -> list[Queue]:
+        """The pipes that wait, unless the flag that is to blame has been reported."""
+        if any(watcher.flags.is_mismatched for watcher in self.watchers):
+            return []
         return [queue for watcher in self.watchers for queue in watcher.pipes.blocked()]
 
 
@@ -98,8 +103,8 @@ class Checker:
         self.limits, self.loops = limits, loops_of(tuple(stmt for program in lowered for stmt in program.body))
         self.on_work: Callable[[int], None] = lambda steps: None
         self.cores = len(self.interpreter.plan.cores(0))
-        self.family, self.loaders = families(launch.program), loaders(launch.program)
-        named = [replace(program, tiles=named_after_roots(program.tiles, self.family)) for program in lowered]
+        family, self.owners = families(launch.program), owners(launch.program, lowered)
+        named = [replace(program, tiles=named_after_roots(program.tiles, family)) for program in lowered]
         self.sites = {p.core: {site.stmt: site for site in sites_of(p, p.body)} for p in named}
         self.operands: dict[Step, list[PreparedAccess]] = {}
         self.ranks: dict[int | None, Launch] = dict(enumerate(ranks)) if ranks else {None: launch}
@@ -135,8 +140,11 @@ class Checker:
         except Deadlock as deadlock:
             for who, request in deadlock.waits.items():
                 assert isinstance(request.step, Await)
-                self.blocks[self.block_of(who)].watchers[who.number].wait_forever(request.step, request.id)
-            self._report_blocked(deadlock.notes)
+                self._watcher(who).wait_forever(request.step, request.id)
+            raised = {flag: counts[0][0] for each in schedulers for flag, counts in each.flags.items() if counts}
+            waits = [(self._watcher(who).visit, request) for who, request in deadlock.waits.items()]
+            if not report_wrong_id(self.findings, waits, raised):
+                self._report_blocked(deadlock.notes)
         except Stalled:
             self._report_blocked([f"{MAX_QUEUED} instructions were issued behind it, so the check stopped there"])
         except PtileError as error:
@@ -163,6 +171,9 @@ class Checker:
     def block_of(self, who: CoreId) -> int:
         return (who.rank or 0) * self.launch.blocks + who.block
 
+    def _watcher(self, who: CoreId) -> Watcher:
+        return self.blocks[self.block_of(who)].watchers[who.number]
+
     def _report_blocked(self, notes: list[str]) -> None:
         if queues := [queue for block in self.blocks.values() for queue in block.blocked()]:
             report_deadlock(self.findings, queues, notes)
@@ -176,6 +187,8 @@ class Checker:
             if self.interpreter.plan.joins_blocks:
                 return
             report_deadlock(self.findings, queues, [])
+        for watcher in block.watchers:
+            del self.races.journals[watcher.who]
         self.blocks.pop(number).watchers.clear()
 
 
@@ -187,9 +200,10 @@ class Watcher(Observer):
         self.block.watchers.append(self)
         self.block.running += 1
         self.pipes = Pipes(checker.block_of(who), who.number, checker.cores, checker.woken)
-        self.flags, self.counters = Flags(self.pipes, checker.findings), Counters(checker.findings)
+        self.journal = checker.races.journals[who] = Journal()
+        self.flags, self.counters = Flags(self.pipes, self.journal, checker.findings), Counters(checker.findings)
         self.cache = ScalarCache(checker.races)
-        self.contents = Contents(core, checker.family, checker.loaders, checker.findings)
+        self.contents = Contents(core, checker.owners, checker.findings)
         self.memories: dict[str | ArrayParam, tuple[Memory, int]] = dict(checker.memories[who.rank].items())
         self.correspondence = RankObserver(self)
         self.loops = LoopWatch(core, checker.loops, checker.limits.steps)
@@ -251,6 +265,7 @@ class Watcher(Observer):
         elif computed:
             self.core.execute(step)
         if touches:
+            self.journal.note("work", issue.pipe, self.visit)
             work = StepAccesses(touches, next(checker.serials), self.flags.free_id)
             self.pipes.issue(issue.pipe, self.cache.run if cached else checker.races.run, work)
         if change and checker.polls:
@@ -325,12 +340,14 @@ class Watcher(Observer):
             self.block.fifos.signalled(self.visit, step)
         elif step.audience in ("kind", "all") and blocks > self.checker.most_blocks:
             report_too_many_blocks(self.checker.findings, self.visit, blocks, self.checker.most_blocks)
+        self.journal.note("signal", step.pipe, self.visit)
         return self.checker.meetings.send(self.pipes, step, self.visit)
 
     def awaited(self, issue: ExpandedCall, step: Await, number: int, tokens: list[Any]) -> None:
         if isinstance(step, Poll):
             self.correspondence.polled(step)
             return
+        self.journal.note("await", step.pipe, self.visit).signals = tuple(sent.visit for sent in tokens)
         self.checker.meetings.receive(self.pipes, step, number, tokens, self.visit)
         if tokens[0].step.audience in ("peer", "partners") and not tokens[0].step.credit:
             self.pipes.issue(step.pipe, self.counters.take, (tokens, self.visit, awaited_flag(step, number)))

@@ -59,8 +59,8 @@ def named_after_roots(tiles: tuple[TileDecl, ...], family: Mapping[int, int]) ->
 class Contents:
     """For one core. `variables` has those of its scalars that are undefined."""
 
-    def __init__(self, core: CoreState, family: Mapping[int, int], loaders: set[int], findings: Findings) -> None:
-        self.core, self.family, self.loaders, self.findings = core, family, loaders, findings
+    def __init__(self, core: CoreState, owners: Mapping[int, int | None], findings: Findings) -> None:
+        self.core, self.owners, self.findings = core, owners, findings
         self.variables: dict[Var, Origin] = {}
 
     def statement(self, visit: Visit) -> None:
@@ -147,7 +147,7 @@ class Contents:
             if content is None:
                 origin = origin or (Origin(touch, None) if touch.memory.starts_undefined else None)
                 continue
-            if content.displaced and touch.tile is not None and self.family[touch.tile] in content.displaced:
+            if content.displaced and touch.tile is not None and self.owners[touch.tile] in content.displaced:
                 self._report_clobber(content.write, touch)
             if content.arrangement and self._is_misread(content, content.arrangement, touch):
                 return None  # one finding says it all
@@ -170,16 +170,16 @@ class Contents:
 
     def _write(self, touch: MemoryAccess, origin: Origin | None) -> None:
         memory, footprint = touch.memory, touch.footprint
-        writer = None if touch.tile is None else self.family[touch.tile]
+        writer = None if touch.tile is None else self.owners[touch.tile]
 
         arrangement, serial, was_defined = arrangement_of(touch, self.core), next(_SERIALS), True
 
         def overwrite(old: Content | None) -> Content:
             nonlocal was_defined
             was_defined = was_defined and old is not None and not old.origin and not old.write.scratch
-            if old is None or touch.tile in self.loaders:
+            if old is None or (writer is None and touch.tile is not None):
                 return Content(touch, origin, _NONE, arrangement, serial)
-            loser = None if old.write.tile is None else self.family[old.write.tile]
+            loser = None if old.write.tile is None else self.owners[old.write.tile]
             if loser == writer:
                 return Content(touch, origin, old.displaced, arrangement, serial)
             displaced = frozenset(n for n in (*old.displaced, loser) if n is not None and n != writer)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import defaultdict, deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -16,9 +17,10 @@ from ptile.ir.steps import Await, Signal
 from ptile.machine.enums import Pipe
 from ptile.passes.cores import core_kinds
 from ptile.runtime.launch import Launch
-from ptile.runtime.scheduler import CrossCoreFlag
+from ptile.runtime.scheduler import CrossCoreFlag, Request, steps_of
 
 COUNTER_LIMIT = 15  # a cross-core flag is a 4-bit counter
+_LISTED = 2  # of the cores that wait where another does
 
 
 @dataclass(slots=True, eq=False)
@@ -128,20 +130,42 @@ class Counters:
             self.findings.add(("overflow", signals[0].visit.site.key, visit.site.key), lambda: finding)
 
 
+def report_wrong_id(
+    findings: Findings, waits: Iterable[tuple[Visit, Request]], raised: Mapping[CrossCoreFlag, SentSignal]
+) -> bool:
+    """Reports a core that waits for ever while it has been sent a flag for which its code never waits."""
+    for visit, request in waits:
+        if isinstance(request.step, Poll) or not isinstance(request.step, Await) or visit.site.fifo:
+            continue
+        ids = [step.id for step in steps_of((visit.site.program,)) if isinstance(step, Await)]
+        for flag, sent in raised.items() if all(isinstance(number, int) for number in ids) else ():
+            if flag.core == visit.core and flag.id not in ids and not sent.visit.site.fifo:
+                wanted = CrossCoreFlag(visit.core, request.step.from_peer, request.id)
+                message = f"{visit.core} waits for {wanted}, which never comes, and never takes {flag}"
+                labels = [visit.label(f"{wanted} is awaited"), sent.visit.label(f"{flag} is signalled")]
+                fix = f"give the {sent.visit.site.name} and the {visit.site.name} the same id"
+                findings.add(("wrong id", visit.site.key), partial(Finding, "deadlock", message, labels, fix))
+                return True
+    return False
+
+
 def report_deadlock(findings: Findings, queues: Iterable[Queue], notes: list[str]) -> None:
-    """One finding names all these pipes. Those of other blocks that wait at the same lines are only counted."""
+    """One finding names all these pipes. Those of other cores that wait at the same lines are only mentioned."""
     waits = [(queue.pipe, queue.waiting) for queue in queues if queue.waiting]
     waits.sort(key=lambda pair: "drain" in pair[1].what[0])  # a barrier is never the cause
     distinct: dict[object, tuple[Pipe, Wait]] = {}
     for pipe, wait in waits:
-        distinct.setdefault((pipe, wait.visit.core[1:], wait.visit.site.key), (pipe, wait))
+        distinct.setdefault((pipe, wait.visit.core.kind, wait.visit.core.rank, wait.visit.site.key), (pipe, wait))
 
     def describe() -> Finding:
         texts = [
             (wait.visit, f"{pipe} waits for {wait.what[0].format(*wait.what[1:])}") for pipe, wait in distinct.values()
         ]
         message = f"on {texts[0][0].core}, {texts[0][1]}, which never comes"
-        more = [f"{len(waits) - len(texts)} pipes of other blocks wait at the same lines"] * (len(waits) > len(texts))
+        shown = {visit.core for visit, _ in texts}
+        others = list(dict.fromkeys(str(wait.visit.core) for _, wait in waits if wait.visit.core not in shown))
+        rest = f" and {len(others) - _LISTED} more" * (len(others) > _LISTED)
+        more = [f"the same lines hold up {', '.join(others[:_LISTED])}{rest}"] * bool(others)
         fix = (
             "give each wait one signal that does not depend on it, on every path; set a loop's backward flags before it"
         )
@@ -149,4 +173,4 @@ def report_deadlock(findings: Findings, queues: Iterable[Queue], notes: list[str
         pipes = tuple(str(pipe) for pipe, _ in distinct.values())
         return Finding("deadlock", message, labels, fix, notes + more, pipes=pipes)
 
-    findings.add(("deadlock", *distinct), describe)
+    findings.add(("deadlock", next(iter(distinct))), describe)

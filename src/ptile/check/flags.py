@@ -3,21 +3,29 @@
 from __future__ import annotations
 
 from collections import defaultdict, deque
+from collections.abc import Hashable
 from dataclasses import dataclass
+from typing import Literal, NamedTuple
 
 from ptile.check.accesses import Visit
+from ptile.check.causes import FLAG, FlagName, Journal, JournalEntry, spelled
 from ptile.check.pipes import Pipes, Queue, Token, Wait
 from ptile.check.report import CitedLine, Finding, Findings
 from ptile.ir.steps import Order
 from ptile.machine.enums import Pipe
 from ptile.machine.targets import EVENT_IDS
 
-Name = tuple[Pipe, Pipe, int]
-_FLAG = "flag {}->{} id {}"
+
+class _Pending(NamedTuple):
+    """A set that awaits its wait, or the other way round."""
+
+    token: Token
+    entry: JournalEntry
 
 
-def _spelled(function: str, name: Name) -> str:
-    return f'{function}("{name[0]}", "{name[1]}", {name[2]})'
+def _resembles(wanted: FlagName, raised: FlagName) -> bool:
+    """Whether one slip turns one name into the other."""
+    return sum(a != b for a, b in zip(wanted, raised)) == 1 or raised == (wanted[1], wanted[0], wanted[2])
 
 
 @dataclass(slots=True)
@@ -31,10 +39,12 @@ class _Holder:
 class Flags:
     """Of one core. The nth wait on a flag takes its nth set, whichever of the two comes first in the program."""
 
-    def __init__(self, pipes: Pipes, findings: Findings) -> None:
-        self.pipes, self.findings = pipes, findings
-        self._raised: dict[Name, deque[tuple[Token, Visit]]] = defaultdict(deque)
-        self._wanted: dict[Name, deque[tuple[Token, Visit]]] = defaultdict(deque)
+    def __init__(self, pipes: Pipes, journal: Journal, findings: Findings) -> None:
+        self.pipes, self.journal, self.findings = pipes, journal, findings
+        self.is_mismatched = False  # a wait never ends because its set names another flag
+        self._doubled: dict[FlagName, set[Hashable]] = defaultdict(set)  # the keys of the findings of a second set
+        self._raised: dict[FlagName, deque[_Pending]] = defaultdict(deque)
+        self._wanted: dict[FlagName, deque[_Pending]] = defaultdict(deque)
         self._holders: dict[tuple[Pipe, int], _Holder] = {}
         self._last_release: dict[int, Token] = {}
 
@@ -55,36 +65,41 @@ class Flags:
         else:
             self.pipes.issue(pipe, Queue.complete_flushes if step.flushes else Queue.barrier, None)
 
-    def _set(self, name: Name, visit: Visit) -> None:
-        if wanted := self._wanted[name]:
-            token = wanted.popleft()[0]
-        else:
-            if raised := self._raised[name]:
-                message = f"{_FLAG.format(*name)} is set again before its wait, and a flag holds only one signal"
-                fix = f"put {_spelled('wait_flag', name)} between them, or give each its own id"
-                self._report(message, fix, name[:2], (raised[-1][1], "set"), (visit, "set again"))
-            raised.append((token := Token(), visit))
-        self.pipes.issue(name[0], Queue.release, token)
-
-    def _wait(self, name: Name, visit: Visit) -> None:
+    def _set(self, name: FlagName, visit: Visit) -> None:
         if raised := self._raised[name]:
-            token = raised.popleft()[0]
-        else:
-            self._wanted[name].append((token := Token(), visit))
-        self.pipes.issue(name[1], Queue.acquire, Wait(token, visit, (_FLAG, *name)))
+            message = f"{FLAG.format(*name)} is set again before its wait, and a flag holds only one signal"
+            fix = f"put {spelled('wait_flag', *name)} between them, or give each its own id"
+            key = self._report(message, fix, name[:2], (raised[-1].entry.visit, "set"), (visit, "set again"))
+            self._doubled[name].add(key)
+        self.pipes.issue(name[0], Queue.release, self._paired("set", name, visit))
 
-    def _shake(self, name: Name, visit: Visit, amid: bool) -> None:
+    def _wait(self, name: FlagName, visit: Visit) -> None:
+        self.pipes.issue(name[1], Queue.acquire, Wait(self._paired("wait", name, visit), visit, (FLAG, *name)))
+
+    def _paired(self, action: Literal["set", "wait"], name: FlagName, visit: Visit) -> Token:
+        """The token that this set or wait shares with its partner, which may be yet to come."""
+        own, others = (self._raised, self._wanted) if action == "set" else (self._wanted, self._raised)
+        entry = self.journal.note(action, name[0] if action == "set" else name[1], visit)
+        entry.flag = name
+        if not others[name]:
+            own[name].append(_Pending(token := Token(), entry))
+            return token
+        token, entry.partner = others[name].popleft()
+        entry.partner.partner = entry
+        return token
+
+    def _shake(self, name: FlagName, visit: Visit, amid: bool) -> None:
         """A set and a wait inside an instruction. They need the flag to be idle, and then order the pipes as any do."""
         if raised := self._raised.get(name):
-            self._report_collision(name, (raised[-1][1], "set"), visit)
+            self._report_collision(name, (raised[-1].entry.visit, "set"), visit)
         elif wanted := self._wanted.get(name):
-            self._report_collision(name, (wanted[0][1], "waited for"), visit)
+            self._report_collision(name, (wanted[0].entry.visit, "waited for"), visit)
         if not amid:
             self.pipes.issue(name[0], Queue.release, token := Token())
-            self.pipes.issue(name[1], Queue.acquire, Wait(token, visit, (_FLAG, *name)))
+            self.pipes.issue(name[1], Queue.acquire, Wait(token, visit, (FLAG, *name)))
 
-    def _report_collision(self, name: Name, pending: tuple[Visit, str], visit: Visit) -> None:
-        message = f"{visit.site.name} uses {_FLAG.format(*name)} inside, while the kernel is using that flag"
+    def _report_collision(self, name: FlagName, pending: tuple[Visit, str], visit: Visit) -> None:
+        message = f"{visit.site.name} uses {FLAG.format(*name)} inside, while the kernel is using that flag"
         fix = f"give the kernel's flag another id, or complete its set and its wait before the {visit.site.name}"
         self._report(message, fix, name[:2], pending, (visit, "used by PTO's library"))
 
@@ -105,14 +120,37 @@ class Flags:
             message = f"{pipe} releases buffer token {number}, which it does not hold"
             self._report(message, f'put get_buf("{pipe}", {number}) before it', (pipe,), (visit, "released"))
 
+    def _report_mismatches(self) -> None:
+        """A wait without a set, beside a set without a wait that has nearly the same name, is one fault."""
+        for wanted, waits in self._wanted.items():
+            alike = [name for name, sets in self._raised.items() if sets and _resembles(wanted, name)]
+            if waits and alike:
+                name = max(alike, key=lambda name: name[:2] == wanted[:2])
+                self._report_mismatch(waits[0].entry, self._raised.pop(name)[0].entry)
+
+    def _report_mismatch(self, wait: JournalEntry, raised: JournalEntry) -> None:
+        self.is_mismatched = True
+        for key in self._doubled[raised.flag]:
+            self.findings.by_key.pop(key, None)
+        wanted, name = FLAG.format(*wait.flag), FLAG.format(*raised.flag)
+        message = f"{wait.pipe} waits for {wanted}, which never comes, while nothing waits for {name}"
+        labels = [wait.visit.label(f"{wait.pipe} waits for {wanted}"), raised.visit.label(f"{name} is set")]
+        fix = (
+            f"a set and its wait name the same pipes and id: change the wait to {spelled('wait_flag', *raised.flag)},"
+            f" or the set to {spelled('set_flag', *wait.flag)}"
+        )
+        finding = Finding("deadlock", message, labels, fix, pipes=(str(wait.pipe),))
+        self.findings.add(("mismatch", wait.visit.site.key, raised.visit.site.key), lambda: finding)
+
     def finish(self) -> None:
+        self._report_mismatches()
         for name, raised in self._raised.items():
             if raised:
                 message = (
-                    f"{_FLAG.format(*name)} is still set when the kernel ends, so the next kernel would find it set"
+                    f"{FLAG.format(*name)} is still set when the kernel ends, so the next kernel would find it set"
                 )
-                fix = f"add {_spelled('wait_flag', name)} at the end, or drop the set"
-                self._report(message, fix, name[:2], (raised[-1][1], "last set"))
+                fix = f"add {spelled('wait_flag', *name)} at the end, or drop the set"
+                self._report(message, fix, name[:2], (raised[-1].entry.visit, "last set"))
         for (pipe, number), holder in self._holders.items():
             message = f"{pipe} still holds buffer token {number} when the kernel ends"
             self._report(message, f'add rls_buf("{pipe}", {number})', (pipe,), (holder.visit, "taken"))
@@ -122,9 +160,10 @@ class Flags:
         used = {number for *pair, number in (*self._raised, *self._wanted) if pair == [source, destination]}
         return min(set(range(EVENT_IDS)) - used, default=0)
 
-    def _report(self, message: str, fix: str, pipes: tuple[Pipe, ...], *visits: tuple[Visit, str]) -> None:
+    def _report(self, message: str, fix: str, pipes: tuple[Pipe, ...], *visits: tuple[Visit, str]) -> Hashable:
         def describe() -> Finding:
             labels: list[CitedLine] = [visit.label(text) for visit, text in visits]
             return Finding("flag", message, labels, fix, pipes=tuple(map(str, pipes)))
 
-        self.findings.add(("flag", pipes, *((visit.site.key, text) for visit, text in visits)), describe)
+        self.findings.add(key := ("flag", pipes, *((visit.site.key, text) for visit, text in visits)), describe)
+        return key

@@ -7,11 +7,13 @@ from dataclasses import dataclass
 
 from ptile.check.accesses import UNFLUSHED, MemoryAccess
 from ptile.check.byte_maps import ByteMap
+from ptile.check.causes import Cause, Journal, between_cores, within_core
 from ptile.check.pipes import Clock, Queue
 from ptile.check.report import Finding, Findings
 from ptile.ir.steps import CONFLICTS, Mode
 from ptile.machine.enums import Phase, Pipe, TileType
 from ptile.machine.targets import CACHE_LINE, Target
+from ptile.runtime.scheduler import CoreId
 
 _GERUNDS = {"read": "read", "write": "written", "add": "added to", "line": "written back"}
 
@@ -84,6 +86,8 @@ class StepAccesses:
 class Races:
     def __init__(self, target: Target, findings: Findings) -> None:
         self.target, self.findings = target, findings
+        self.journals: dict[CoreId, Journal] = {}  # of the cores that are under way
+        self._blamed: dict[str, Cause] = {}  # the flag that fails to follow an instruction, by that one's place
 
     def run(self, queue: Queue, work: StepAccesses) -> None:
         """A pipe has come to a step."""
@@ -127,6 +131,8 @@ class Races:
             finding = _race(first, second, work.free_id)
             if "line" in (first.mode, second.mode):
                 _blame_line(finding, first, second)
+            elif first.tick != UNFLUSHED and (cause := self._cause(first, second, work)):
+                finding.cause, finding.causes, finding.fix = cause
             if first.tick == UNFLUSHED:
                 finding.notes.append(f"the {first.op} may still be in the scalar unit's cache")
                 finding.fix = f"flush the line with dcci and dsb after the {first.op}, before the {second.op}"
@@ -136,6 +142,20 @@ class Races:
             return finding
 
         self.findings.add(key, describe, new.visit)
+
+    def _cause(self, first: MemoryAccess, second: MemoryAccess, work: StepAccesses) -> Cause | None:
+        own, other = (self.journals.get(access.visit.core) for access in (first, second))
+        if not (own and other):
+            return None
+        if own is other and first.pipe == second.pipe:  # their order was to come by way of another pipe or core
+            return self._blamed.get(first.visit.site.key)
+        if own is other:
+            cause = within_core(own, first, second, work.free_id)
+        elif not (cause := between_cores(own, other, first, second)):
+            first, cause = second, between_cores(other, own, second, first)  # an early signal let the reader go first
+        if cause:
+            self._blamed[first.visit.site.key] = cause
+        return cause
 
     def _report_reversal(self, first: MemoryAccess, second: MemoryAccess) -> None:
         def describe() -> Finding:

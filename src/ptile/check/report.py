@@ -7,9 +7,11 @@ from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
+from ptile.check.accepting import comments_on
 from ptile.errors import Kind, Location, PtileError, printable
 
 Severity = Literal["error", "warning"]
+ACCEPTABLE = ("race", "block-race", "flag", "uninitialized", "clobber", "operand")
 _LISTED = 5  # of the instructions that never ran, in the text
 
 
@@ -34,6 +36,7 @@ class Finding:
 
     `kind` is its class of fault, and `severity` is `"error"` or `"warning"`. `message` describes its first occurrence,
     `count` says how often it occurred, and `fix` suggests a change. `pipes` names the pipes that are involved.
+    `causes` has the lines of a flag that was meant to prevent a race and does not.
     """
 
     kind: Kind
@@ -44,10 +47,24 @@ class Finding:
     severity: Severity = "error"
     pipes: tuple[str, ...] = ()
     count: int = 1
+    causes: list[CitedLine] = field(default_factory=list)
+    cause: Hashable = field(default=None, repr=False)  # findings that share one are mended by one change
+    is_fatal: bool = field(default=False, repr=False)  # the check could not go on
 
     @staticmethod
     def of(error: PtileError, *notes: str) -> Finding:
-        return Finding(error.kind, error.message, [CitedLine(error.location)], error.fix, [*error.details, *notes])
+        labels = [CitedLine(error.location)]
+        return Finding(error.kind, error.message, labels, error.fix, [*error.details, *notes], is_fatal=True)
+
+    @property
+    def can_be_accepted(self) -> bool:
+        """Whether the check goes on past it, so that accepting it hides nothing else."""
+        return self.kind in ACCEPTABLE and not self.is_fatal
+
+    @property
+    def is_accepted(self) -> bool:
+        """Whether one of its lines has the comment `ptile: ignore[KIND]`."""
+        return self.can_be_accepted and any(kind == self.kind for _, _, kind in comments_on(self.locations))
 
     @property
     def locations(self) -> list[Location]:
@@ -57,13 +74,14 @@ class Finding:
     def worded(self) -> Finding:
         """With its names in the language of the file."""
         reword = self.locations[0].reword if self.locations else str
-        labels, notes = [CitedLine(place, reword(text)) for place, text in self.labels], list(map(reword, self.notes))
-        return replace(self, message=reword(self.message), labels=labels, fix=reword(self.fix), notes=notes)
+        labels, causes = ([CitedLine(at, reword(text)) for at, text in each] for each in (self.labels, self.causes))
+        message, fix, *notes = map(reword, (self.message, self.fix, *self.notes))
+        return replace(self, message=message, labels=labels, causes=causes, fix=fix, notes=notes)
 
     def body(self) -> list[str]:
         """The lines between the headline and the help."""
         lines = []
-        for location, text in self.labels:
+        for location, text in self.labels + self.causes:
             lines += location.describe() if location else []
             lines += [f"      {text}"] if text else []
         repeats = [f"it happens {self.count} times; this is the first"] if self.count > 1 else []
@@ -75,9 +93,28 @@ class Finding:
 
     def to_dict(self) -> dict[str, Any]:
         """The finding as plain data, as it appears in `Report.to_json`."""
-        locations = [_as_dict(location) | {"label": text} for location, text in self.labels if location]
+        locations, causes = (
+            [_as_dict(place) | {"label": text} for place, text in lines if place]
+            for lines in (self.labels, self.causes)
+        )
         head = {"kind": self.kind, "severity": self.severity, "message": self.message, "count": self.count}
-        return head | {"locations": locations, "pipes": list(self.pipes), "notes": self.notes, "fix": self.fix}
+        return head | {
+            "locations": locations,
+            "causes": causes,
+            "pipes": list(self.pipes),
+            "notes": self.notes,
+            "fix": self.fix,
+        }
+
+
+def _merged(findings: Iterable[Finding]) -> list[Finding]:
+    """One finding for each cause. It names the lines of the others."""
+    kept: dict[Hashable, Finding] = {}
+    for finding in findings:
+        key = id(finding) if finding.cause is None else (finding.severity, finding.cause)
+        if (first := kept.setdefault(key, finding)) is not finding:
+            first.notes.append(f"for the same reason, {finding.message} ({', '.join(map(str, finding.locations))})")
+    return list(kept.values())
 
 
 class Report:
@@ -85,14 +122,30 @@ class Report:
 
     The verdict covers only what ran: `unreached` has the location of each instruction that never did. Unless
     `ordering_judged`, the flags that were checked are ptile's own, and a device may get others. If the compiled
-    checker did not give the verdict, `observed_because` says why the slower observer did.
+    checker did not give the verdict, `observed_because` says why the slower observer did. `accepted` has the
+    findings that a comment `ptile: ignore[KIND]` accepts; they are not among the `findings`.
     """
 
     def __init__(self, findings: Iterable[Finding]) -> None:
         self.unreached: list[Location] = []
         self.ordering_judged = True
         self.observed_because: str | None = None
-        self.findings = sorted(map(Finding.worded, findings), key=lambda finding: finding.severity != "error")
+        worded = sorted(map(Finding.worded, findings), key=lambda finding: finding.severity != "error")
+        self.accepted = [finding for finding in worded if finding.is_accepted]
+        self.findings = _merged(finding for finding in worded if not finding.is_accepted)
+
+    def warn_of_idle_comments(self, executed: Iterable[Location]) -> None:
+        """Adds a warning for each `ptile: ignore` that accepts nothing on these lines, if the check came to its end."""
+        if any(finding.is_fatal or finding.kind == "deadlock" for finding in self.findings):
+            return
+        used = {each for found in self.accepted for each in comments_on(found.locations) if each[2] == found.kind}
+        for file, line, kind in sorted(set(comments_on(executed)) - used):
+            message, fix = f"`ptile: ignore[{kind}]` accepts nothing, as this line has no such finding", "remove it"
+            if kind not in ACCEPTABLE:
+                message = f"`ptile: ignore{f'[{kind}]' * bool(kind)}` does not name a kind that can be accepted"
+                fix = f"write `ptile: ignore[KIND]` with one of: {', '.join(ACCEPTABLE)}"
+            labels = [CitedLine(Location(file, line))]
+            self.findings.append(Finding("unused-ignore", message, labels, fix, severity="warning"))
 
     @property
     def errors(self) -> list[Finding]:
@@ -108,20 +161,29 @@ class Report:
         """So that `assert kernel.check(...)` cannot pass by mistake."""
         return self.ok
 
-    def raise_for_errors(self) -> None:
-        """Raises a `PtileError` of the first error's kind, whose text holds every error."""
-        if self.errors:
-            raise CheckFailed(self)
+    def raise_for_errors(self, strict: bool = False) -> None:
+        """Raises a `PtileError` of the first error's kind, whose text holds every error. If `strict`, warnings
+        count as errors.
+        """
+        if self.findings if strict else self.errors:
+            raise CheckFailed(self, strict)
 
     def to_json(self) -> str:
         """The verdict, what it covers and every finding, as a JSON object."""
+        return json.dumps(self.to_dict(), indent=2)
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `to_json` writes, as plain data."""
         verdict = {"ok": self.ok, "summary": self._summary(), "ordering_judged": self.ordering_judged}
         findings, unreached = [finding.to_dict() for finding in self.findings], list(map(_as_dict, self.unreached))
-        return json.dumps(verdict | {"findings": findings, "unreached": unreached}, indent=2)
+        accepted = [finding.to_dict() for finding in self.accepted]
+        return verdict | {"findings": findings, "accepted": accepted, "unreached": unreached}
 
     def _summary(self) -> str:
         counts = {"error": len(self.errors), "warning": len(self.findings) - len(self.errors)}
         parts = [", ".join(f"{count or 'no'} {noun}{'s' * (count != 1)}" for noun, count in counts.items())]
+        if self.accepted:
+            parts.append(f"{len(self.accepted)} accepted")
         if self.unreached:
             parts.append(f"{len(self.unreached)} instruction{'s' * (len(self.unreached) > 1)} never ran")
         if not self.ordering_judged:
@@ -139,16 +201,17 @@ class Report:
 
 
 class CheckFailed(PtileError):
-    def __init__(self, report: Report) -> None:
-        first = report.errors[0]
+    def __init__(self, report: Report, strict: bool = False) -> None:
+        self._failures = report.findings if strict else report.errors
+        first = self._failures[0]
         super().__init__(first.kind, first.message, first.fix, next(iter(first.locations), None))
-        self.report = report
+        self.report, self._strict = report, strict
 
     def __str__(self) -> str:
-        return str(Report(self.report.errors))
+        return str(Report(self._failures))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return CheckFailed, (self.report,)
+        return CheckFailed, (self.report, self._strict)
 
 
 class Enough(Exception):
@@ -167,7 +230,7 @@ class Findings:
         """Repeats on one `occasion`, such as for several operands of one instruction, count once."""
         if key not in self.by_key:
             self.by_key[key] = describe()
-            if self.stop_at_error and self.by_key[key].severity == "error":
+            if self.stop_at_error and self.by_key[key].severity == "error" and not self.by_key[key].is_accepted:
                 raise Enough
         elif occasion is None or occasion is not self._latest[key]:
             self.by_key[key].count += 1

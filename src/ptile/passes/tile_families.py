@@ -1,9 +1,16 @@
-"""Tiles whose sharing of bytes is meant. The checker warns of a clobber only between different families."""
+"""Tiles whose sharing of bytes is meant. The checker warns of a clobber only between different `owners`."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
+from typing import NamedTuple
 
 from ptile.ir.analysis import TileChoices, tiles_of
-from ptile.ir.program import Call, Program, walk
+from ptile.ir.program import Call, Declare, Program, walk
+from ptile.ir.steps import ExpandedCall, Scratch
 from ptile.isa.declare.table import TABLE
-from ptile.machine.enums import Pipe
+from ptile.machine.enums import TileType
+from ptile.machine.layouts import TileSpec
 
 
 def families(program: Program) -> dict[int, int]:
@@ -22,17 +29,97 @@ def families(program: Program) -> dict[int, int]:
     return {number: min(group) for number, group in groups.items()}
 
 
-def loaders(program: Program) -> set[int]:
-    """The tiles of a C++ kernel that are only loaded, set or padded, and so can only be meant to fill another's bytes.
+class _Extent(NamedTuple):
+    loc: TileType
+    start: int
+    stop: int
 
-    A valid size or a pad value is part of a tile's type there, so kernels make such a tile for a single load.
+    def holds(self, other: "_Extent") -> bool:
+        return self.loc == other.loc and self.start <= other.start and other.stop <= self.stop
+
+
+def owners(program: Program, lowered: Sequence[Program]) -> dict[int, int | None]:
+    """For each tile, a number that it shares with those that hold the same value; None if it is only a window.
+
+    An address says nothing of intent: kernels lay tiles over one another on purpose as often as by mistake. Use does.
+    Two tiles that are each given a value and each read are rivals for their bytes. A window is no one's rival. It
+    lies inside another tile, and is never read, or only changes what is there, or is one row that moves about.
+    Tiles that are the same bytes under different shapes or kinds of valid size are one tile, as after `treshape`.
     """
-    if program.static_axes is None:
-        return set()
-    choices, loaded, used = TileChoices(program.body), set[int](), set[int]()
-    for call in (stmt for stmt in walk(program.body) if isinstance(stmt, Call)):
-        entry = TABLE[call.op]
-        fills = call.op in ("tload", "set_value") or call.op.startswith("tfillpad")
-        if fills or entry.forms[call.form].pipe != Pipe.S or call.op in ("get_value", "treshape", "tsubview"):
-            (loaded if fills else used).update(number for _, tile in tiles_of(call) for number in choices(tile))
-    return loaded - used
+    family, addresses = families(program), _addresses(program)
+    valued, specs = _valued(lowered, family), [tile.spec for tile in program.tiles]
+    roots = sorted(set(family.values()))
+    extents = {
+        k: {_Extent(specs[k].loc, at, at + specs[k].nbytes) for at in addresses[k] if at is not None} for k in roots
+    }
+    holders: dict[_Extent, list[int]] = defaultdict(list)
+    for root in roots:
+        for extent in extents[root]:
+            holders[extent].append(root)
+
+    @cache
+    def around(extent: _Extent) -> list[int]:
+        return [root for outer, found in holders.items() if outer.holds(extent) for root in found]
+
+    def is_window(root: int) -> bool:
+        moves = len(addresses[root]) > 1 or None in addresses[root]
+        if root in valued and not (moves and 1 in (specs[root].rows, specs[root].cols)):
+            return False
+
+        def hosts(others: Iterable[int]) -> bool:
+            fits = (other for other in others if other != root and specs[other].loc == specs[root].loc)
+            return any(root not in valued or _is_line_of(specs[root], specs[other]) for other in fits)
+
+        return all(hosts(around(extent)) for extent in extents[root]) and (None not in addresses[root] or hosts(roots))
+
+    owner: dict[int, int | None] = {root: None if is_window(root) else root for root in roots}
+    static = _static_sizes(program)
+    for found in holders.values():
+        by_dtype: dict[object, list[int]] = defaultdict(list)
+        for root in (root for root in found if owner[root] is not None and len(addresses[root]) == 1):
+            by_dtype[specs[root].dtype].append(root)
+        for alike in by_dtype.values():
+            if len({(specs[root], static[root]) for root in alike}) > 1:
+                owner |= dict.fromkeys(alike, alike[0])
+    return {number: owner[root] for number, root in family.items()}
+
+
+def _is_line_of(line: TileSpec, matrix: TileSpec) -> bool:
+    return line.dtype is matrix.dtype and 1 not in (matrix.rows, matrix.cols) and line.nbytes < matrix.nbytes
+
+
+def _addresses(program: Program) -> dict[int, set[int | None]]:
+    """Where each tile is put. None stands for an address that only the run knows."""
+    choices, declared, assigned = TileChoices(program.body), defaultdict(set), defaultdict(set)
+    for stmt in walk(program.body):
+        if isinstance(stmt, Declare):
+            declared[stmt.tile].add(stmt.addr if isinstance(stmt.addr, int) else None)
+        elif isinstance(stmt, Call) and stmt.op == "tassign":
+            for number in (number for _, tile in tiles_of(stmt) for number in choices(tile)):
+                assigned[number].add(at if isinstance(at := stmt.arguments.get("addr"), int) else None)
+    return {number: assigned[number] or declared[number] or {None} for number in range(len(program.tiles))}
+
+
+def _static_sizes(program: Program) -> list[object]:
+    """For each tile, which axes of its valid size are constants, and which constants."""
+    sizes = {stmt.tile: stmt.valid for stmt in walk(program.body) if isinstance(stmt, Declare)}
+    known = [tuple(n if isinstance(n, int) else None for n in sizes.get(k, ())) for k in range(len(program.tiles))]
+    typed = program.static_axes or ()
+    return [(known[k], tile.static_axes, (k, 0) in typed, (k, 1) in typed) for k, tile in enumerate(program.tiles)]
+
+
+def _valued(lowered: Sequence[Program], family: Mapping[int, int]) -> set[int]:
+    """The families that are both given a value and read, other than by an instruction that updates them in place."""
+    given, read = set[int](), set[int]()
+    for part in lowered:
+        choices = TileChoices(part.body)
+        for call in (stmt for stmt in walk(part.body) if isinstance(stmt, ExpandedCall)):
+            reads, writes, scratch = set[int](), set[int](), set[int]()
+            for step in call.steps:
+                for access, mode in step.accesses():
+                    used = scratch if isinstance(step, Scratch) else reads if mode == "read" else writes
+                    used.update(family[number] for number in (choices(access.tile) if access.tile else ()))
+            scratch -= reads | writes
+            given |= writes - reads | scratch
+            read |= scratch if call.call.op.startswith("tfillpad") else reads - writes | scratch
+    return given & read

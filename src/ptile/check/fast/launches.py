@@ -70,7 +70,7 @@ class FastChecker:
             for param, array in arrays.items():
                 if array.role == "output" and not judging.doubt:
                     judging.require_defined(param, memories[param][1] + _bytes_of(array))
-            warnings = findings.report().findings
+            warnings = list(findings.by_key.values())
             if any(finding.severity == "error" for finding in warnings):
                 return Judgement("the cores' signals do not match")
             overflows = any(isinstance(key, tuple) and key[0] == "overflow" for key in findings.by_key)

@@ -33,7 +33,7 @@ from ptile.ir.tensor import ArrayParam
 from ptile.machine.enums import Pipe, TileType
 from ptile.machine.targets import CACHE_LINE
 from ptile.native.subset import Arena
-from ptile.passes.tile_families import families, loaders
+from ptile.passes.tile_families import owners
 from ptile.reference.core import CoreState
 from ptile.runtime.buffers import aligned_zeros
 from ptile.runtime.scheduler import CoreId
@@ -58,9 +58,9 @@ class StepPlan(NamedTuple):
 class Plans:
     """For all the launches of one kernel. `table` is the judge's hash table, and `sources` its `RecordSite`s."""
 
-    def __init__(self, logging: LoggingPrograms, program: Program) -> None:
+    def __init__(self, logging: LoggingPrograms, program: Program, lowered: Sequence[Program]) -> None:
         self._logging, self._arena = logging, Arena()
-        self._family, self._loaders = families(program), loaders(program)
+        self._owners = owners(program, lowered)
         self.table = self._arena.words(np.zeros(PLAN_BUCKETS))
         self._addresses = [self._arena.new(structs.RecordSite, **source.fields) for source in logging.sources]
         self.sources = self._arena.words(self._addresses)
@@ -102,7 +102,7 @@ class Plans:
         assert template
         target, runs = site.program.target, [0, CACHE_LINE] if touch.mode == "line" else runs_of(pattern)
         is_long = touch.pipe == Pipe.V and pattern.size >= target.long_vector
-        overtaking = structs.NEVER
+        overtaking, owner = structs.NEVER, None if touch.tile is None else self._owners[touch.tile]
         if touch is not touches[-1] and type(template.step) is Map and touch.pipe == Pipe.V and target.is_device:
             overtaking = structs.UNLESS_IN_PLACE if pattern is touches[-1].footprint.pattern else structs.IF_OVERLAPPING
         return {
@@ -114,8 +114,8 @@ class Plans:
             "runs": arena.words(runs),
             "run_count": len(runs) // 2,
             "fingerprint": int.from_bytes(hashlib.sha256(bytes(np.array(runs))).digest()[:7]) if is_long else 0,
-            "tile_family": 0 if touch.tile is None else self._family[touch.tile] + 1,
-            "renews": touch.tile in self._loaders,
+            "tile_family": 0 if owner is None else owner + 1,
+            "renews": owner is None and touch.tile is not None,
             "pitches": self._arrangement(touch, core),
             "is_scratch": touch.scratch,
             "is_hidden": touch.is_hidden_scratch,
@@ -188,7 +188,7 @@ def _refuse_overtaking(plan: StepPlan, core: CoreState) -> None:
         memory = touch.access.space if touch.access.space != plan.touches[-1].access.space else None
         placed.append(MemoryAccess(touch.visit, touch.access, touch.mode, False, touch.tile, memory, 0, footprint))
     check_overlaps(core, step, placed, findings)
-    if findings.report().findings:
+    if findings.by_key:
         raise Doubt("an instruction overwrites its source")
 
 

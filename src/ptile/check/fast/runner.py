@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -55,12 +55,12 @@ class LoggingKernel(LoggingCode):
     ) -> None:
         super().__init__(LoggingPrograms(lowered, memories, constant))
         self.is_scheduled = needs_scheduler(lowered)
-        self._program = program
-        self._plans = Plans(self.logging, program)
+        self._new_plans = partial(Plans, self.logging, program, lowered)
+        self._plans = self._new_plans()
 
     def plans(self) -> Plans:
         if self._plans.is_full:
-            self._plans = Plans(self.logging, self._program)
+            self._plans = self._new_plans()
         return self._plans
 
 
