@@ -1,12 +1,16 @@
-"""How long `Kernel.check` takes: from process start, at production size, and as the work grows.
+"""How long `Kernel.check` takes: from process start, at production size beside the observer, and as the work grows.
 
-Each case runs in a process of its own, so that its start-up and its peak memory are its own.
+Each case runs in a process of its own, so that its start-up and its peak memory are its own. Times are processor time,
+and include tracing the kernel. Compiled code comes from the cache on disk, as it does after a first check.
 """
 
+import argparse
+import os
 import resource
 import subprocess
 import sys
 import time
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,16 +18,24 @@ import numpy as np
 import ptile as pt
 from ptile.demos import gemm as demo
 
+Case = tuple[pt.Kernel, tuple[Any, ...], int]  # a kernel, its arguments and its blocks
 
-def small() -> None:
+
+def small() -> Case:
     a = np.ones((256, 256), np.float16)
-    demo.gemm.check(np.empty((256, 256), np.float32), a, a, blocks=2).raise_for_errors()
+    return demo.gemm, (np.empty((256, 256), np.float32), a, a), 2
 
 
-def gemm(m: int, k: int, n: int) -> None:
+def gemm(m: int, k: int, n: int) -> Case:
     demo.N = 256  # tiles of 128x64x256, so that 6144^3 takes 110,592 matmuls
-    a, b = np.ones((m, k), np.float16), np.ones((k, n), np.float16)
-    demo.gemm.check(np.empty((m, n), np.float32), a, b, blocks=24, values=False).raise_for_errors()
+    return demo.gemm, (np.empty((m, n), np.float32), np.ones((m, k), np.float16), np.ones((k, n), np.float16)), 24
+
+
+def attention(queries: int, keys: int) -> Case:
+    sys.path.insert(0, str(Path(__file__).parent.parent / "examples"))
+    import flash_attention
+
+    return flash_attention.flash_attention, flash_attention.arguments(queries, keys, 24), 24
 
 
 @pt.kernel
@@ -39,36 +51,81 @@ def double_in_place(x: Any) -> None:
         pt.set_wait_flag("MTE3", "MTE2")
 
 
-def columns(tiles: int, blocks: int) -> None:
-    double_in_place.check(np.ones((16, 63 * tiles), np.float32), blocks=blocks).raise_for_errors()
+def columns(tiles: int, blocks: int) -> Case:
+    return double_in_place, (np.ones((16, 63 * tiles), np.float32),), blocks
 
 
-def measure(job: str, *sizes: int) -> tuple[float, float, float]:
-    """Seconds from process start, CPU seconds of the check alone, and peak megabytes."""
-    start = time.perf_counter()
-    done = subprocess.run([sys.executable, __file__, job, *map(str, sizes)], stdout=subprocess.PIPE, check=True)
-    seconds, megabytes = map(float, done.stdout.split())
-    return time.perf_counter() - start, seconds, megabytes
+@pt.kernel(target="generic")
+def pass_round(rows: Any) -> None:
+    tile, block = pt.Tile(pt.f32, (1, 64)), pt.block_idx()
+    for turn in pt.unroll(2):
+        pt.tload(tile, rows[turn, (block + 1) % pt.block_num()])
+        pt.set_wait_flag("MTE2", "MTE3")
+        pt.tstore(rows[turn + 1, block], tile)
+        pt.syncall()
+
+
+def meeting(blocks: int) -> Case:
+    return pass_round, (np.zeros((3, blocks, 64), np.float32),), blocks
+
+
+def work(action: str, job: str, *sizes: int) -> None:
+    """Prints the seconds that one action takes, and the megabytes that it adds to the peak."""
+    kernel, args, blocks = globals()[job](*sizes)
+
+    def peak() -> float:
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
+
+    begun, before = time.process_time(), peak()
+    if action in ("run", "profile"):
+        getattr(kernel, action)(*args, blocks=blocks)
+    else:
+        report = kernel.check(*args, blocks=blocks, values=action == "values")
+        report.raise_for_errors()
+        if report.observed_because and job != "small" and os.environ.get("PTILE_CHECKER") != "observer":
+            raise SystemExit(f"{job} fell back to the observer: {report.observed_because}")
+    print(time.process_time() - begun, peak() - before, time.process_time())
+
+
+def measure(action: str, *case: object, checker: str = "", repeats: int = 2) -> tuple[float, ...]:
+    """The least seconds, with their megabytes and the seconds from process start."""
+    command, environment = (
+        [sys.executable, __file__, "--work", action, *map(str, case)],
+        os.environ | {"PTILE_CHECKER": checker},
+    )
+    runs = (subprocess.run(command, stdout=subprocess.PIPE, check=True, env=environment) for _ in range(repeats))
+    return min(tuple(map(float, done.stdout.split())) for done in runs)
 
 
 def main() -> None:
-    print(f"small GEMM, from process start: {min(measure('small')[0] for _ in range(5)):.2f} s (target: 1 s)")
-    wall, whole, megabytes = measure("gemm", 6144, 6144, 6144)
-    print(f"GEMM 6144^3, 24 blocks, values=False: {wall:.1f} s, {whole:.1f} s of CPU (target: 60 s)")
-    print(f"  its peak memory, with 151 MB of inputs: {megabytes:.0f} MB (target: 1000 MB)")
-    for name, job, few, many in [
-        ("GEMM", "gemm", (128, 6144, 6144), (1280, 6144, 6144)),
-        ("ragged tiles", "columns", (2000, 8), (20000, 8)),
-        ("ragged tiles, a block for each", "columns", (1000, 1000), (10000, 10000)),
+    default, observer = (measure("values", "small", checker=checker, repeats=3)[2] for checker in ("", "observer"))
+    print(f"small GEMM, from process start: {default:.2f} s, {default / observer:.2f} times the observer's (target: 1)")
+    for name, case, target in [
+        ("GEMM 6144^3", ("gemm", 6144, 6144, 6144), 20),
+        ("flash attention, 4096 tokens", ("attention", 4096, 4096), 10),
+        ("20,000 ragged tiles", ("columns", 20000, 8), 10),
     ]:
-        short, long = (min(measure(job, *sizes)[1] for _ in range(2)) for sizes in (few, many))
-        print(f"ten times the instructions, {name}: {long / short:.1f} times {short:.2f} s (target: 12 times)")
+        (fast, megabytes, _), slow = measure("check", *case), measure("check", *case, checker="observer", repeats=1)[0]
+        print(f"{name}, values=False: {fast:.2f} s and {megabytes:.0f} MB; the observer takes {slow:.1f} s,", end=" ")
+        print(f"{slow / fast:.0f} times as long (target: {target})")
+        run, both = measure("run", *case)[0], measure("values", *case, repeats=1)[0]
+        print(f"  with values: {both:.2f} s, {both / (run + fast):.2f} times a run and such a check (target: 1.3)")
+    for name, action, few, many in [
+        ("GEMM, ten times as deep", "check", ("gemm", 3072, 1536, 3072), ("gemm", 3072, 15360, 3072)),
+        ("ragged tiles, a block for each", "check", ("columns", 5000, 5000), ("columns", 50000, 50000)),
+        ("400 and 4,000 blocks at a syncall", "check", ("meeting", 400), ("meeting", 4000)),
+        ("their profile", "profile", ("meeting", 400), ("meeting", 4000)),
+    ]:
+        short, long = (measure(action, *case, checker="compiled") for case in (few, many))
+        print(
+            f"{name}: {long[0] / short[0]:.1f} times {short[0]:.2f} s (target: 12); {short[1]:.0f} and {long[1]:.0f} MB"
+        )
 
 
-if __name__ == "__main__" and len(sys.argv) == 1:
-    main()
-elif __name__ == "__main__":
-    begun = time.process_time()
-    globals()[sys.argv[1]](*map(int, sys.argv[2:]))
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
-    print(time.process_time() - begun, peak)
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--work", nargs="+", help="an action, a case and its sizes, to be measured in this process")
+    if chosen := parser.parse_args().work:
+        work(*chosen[:2], *map(int, chosen[2:]))
+    else:
+        main()

@@ -1,6 +1,7 @@
 """The profiler's estimates beside upstream's published board times, and the profiler's own speed."""
 
 import argparse
+import os
 import tempfile
 import time
 from pathlib import Path
@@ -83,9 +84,14 @@ def main():
         print(f"GEMM {size}: {estimate:.4f} ms against {board} ms, {error}; cube {profile.busy['M']:.0%} busy")
 
     x = np.zeros((25_000, 64), np.float32)
-    start = time.perf_counter()
-    profile = stream.profile(np.zeros_like(x), x)
-    print(f"100,000 instructions and 100,000 flags and barriers: {time.perf_counter() - start:.1f} s (under 10)")
+    seconds = {}
+    for checker in ("observer", ""):
+        os.environ["PTILE_CHECKER"], profile = checker, None
+        start = time.process_time()
+        profile = stream.profile(np.zeros_like(x), x)
+        seconds[checker] = time.process_time() - start
+    print(f"100,000 instructions and 100,000 flags and barriers: {seconds['']:.1f} s of processor time;", end=" ")
+    print(f"the observer takes {seconds['observer'] / seconds['']:.1f} times as long (target: 5)")
     with tempfile.TemporaryDirectory() as folder:
         start = time.perf_counter()
         profile.save(page := Path(folder) / "stream.html")

@@ -145,7 +145,7 @@ class _Translation:
     def __init__(self, unit: CompiledFunctions, function: Callable[..., Any]) -> None:
         self.unit, self.globals = unit, function.__globals__
         self.tree = _functions_of(inspect.getmodule(function))[function.__name__]
-        self.locals = function.__code__.co_varnames
+        self.locals = [name for name in function.__code__.co_varnames if name.isidentifier()]
         self.lines: list[str] = []
         self.numbers = itertools.count()
         self.loops: list[str] = []  # where a `break` goes

@@ -302,5 +302,5 @@ def test_a_block_may_poll_for_a_later_one():
         marks[pt.block_idx()] = marks[pt.block_idx() + 1] + 1
 
     marks = np.int32([0, 0, 0, 1])
-    assert {finding.kind for finding in relay.check(marks, blocks=3).findings} == {"block-race"}
+    assert not relay.check(marks, blocks=3).findings
     assert marks.tolist() == [4, 3, 2, 1]

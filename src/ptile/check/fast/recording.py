@@ -17,6 +17,7 @@ from ptile.check.wait_loops import wait_loops
 from ptile.ir import indexed_steps, steps
 from ptile.ir.analysis import variables_in
 from ptile.ir.expr import Value, Var, any_of, cast
+from ptile.ir.indexed_steps import Indexed
 from ptile.ir.program import BLOCK_IDX, Assign, Body, Call, For, If, Program, Stmt, While, bodies, walk, with_bodies
 from ptile.ir.steps import Await, ExpandedCall, Flush, Mode, Order, Reach, Read, Signal, Step
 from ptile.ir.tensor import ArrayParam
@@ -109,7 +110,8 @@ class LoggingPrograms:
         used = {access.space for step in steps_of(lowered) for access, _ in step.accesses()}
         self.buffers = sorted({TileType.Vec, SECOND_VEC, *(space for space in used if isinstance(space, str))})
         self.spaces = {space: number for number, space in enumerate([*self.buffers, *memories])}
-        self._uses_buffers = any(isinstance(a.space, str) for step in self.relevant for a, _ in step.accesses())
+        computed = (step for step in steps_of(lowered) if step in self.relevant or isinstance(step, Indexed))
+        self._uses_buffers = any(isinstance(access.space, str) for step in computed for access, _ in step.accesses())
         self.sources: list[LogSource] = []
         self.places: dict[str, int] = {}
         self.rings: dict[Hashable, int] = {}
