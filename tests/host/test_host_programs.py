@@ -90,6 +90,14 @@ def test_a_kernel_that_faults_fails_its_stream(play, capfd, checks):
     assert capfd.readouterr().out == "1 63 507015\n"
 
 
+@pytest.mark.parametrize(
+    ("scene", "kinds"), [("skewed", ["operand"]), ("cramped", ["operand"]), ("overrun", ["operand", "uninitialized"])]
+)
+def test_a_kernel_that_breaks_a_rule_runs_as_on_a_device(play, capfd, scene, kinds):
+    assert [finding.kind for finding in play(scene)[0].report.errors] == kinds
+    assert capfd.readouterr().out == "1 63 0\n"
+
+
 def test_copying_padding_back_is_a_warning(play):
     [finding] = play("padding")[0].report.findings
     assert finding.severity == "warning"

@@ -14,6 +14,7 @@ from ptile.cpp.reader.debug_info import KernelParameter
 from ptile.cpp.reader.whole_file import SymbolReader, WholeFile
 from ptile.errors import PtileError
 from ptile.host.build import HostBuild, has_kernels
+from ptile.host.launches import RAN_ANYWAY
 from ptile.host.session import HostSession
 from ptile.ir.program import SyncMode
 from ptile.machine.targets import Target
@@ -31,7 +32,7 @@ def check_launch(kernel: CppKernel, arguments: Sequence[Any], blocks: int) -> Se
             findings = _findings(kernel._lenient, arguments, blocks)
         except PtileError:
             raise refusal from None
-        return [Finding.of(refusal, "the kernel was run in spite of this"), *findings]
+        return [Finding.of(refusal, RAN_ANYWAY), *findings]
 
 
 def _findings(kernel: CppKernel, arguments: Sequence[Any], blocks: int) -> Sequence[Finding]:

@@ -18,6 +18,7 @@ from ptile.host.streams import MemoryUse
 from ptile.machine import dtypes
 from ptile.runtime.buffers import Bytes
 
+RAN_ANYWAY = "the kernel was run in spite of this"
 _SURVIVED = ("race", "block-race", "uninitialized", "clobber", "flag")  # a device runs on, and returns no error
 
 
@@ -68,7 +69,7 @@ class Launches:
                 finding.notes += [f"`{key}` points {device.allocations.describe(at)}" for key, at in named.items()]
             finding.notes.append(f"in {name}, launched at {device.place} with {blocks} block{'s' * (blocks != 1)}")
             device.report(finding, name)
-            if finding.severity == "error" and finding.kind not in _SURVIVED:
+            if finding.severity == "error" and finding.kind not in _SURVIVED and RAN_ANYWAY not in finding.notes:
                 stream.error = KERNEL_FAULT
         operation = device.issue(name, stream)
         for allocation in dict.fromkeys(map(self._holder, pointers.values())):

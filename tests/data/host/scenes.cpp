@@ -22,6 +22,31 @@ template <class T, int N> AICORE void scale(__gm__ T* dst, __gm__ T* src, T fact
 template <class T, int N> __global__ AICORE void twice(__gm__ T* dst, __gm__ T* src) { scale<T, N>(dst, src, 2); }
 template <int N> __global__ AICORE void racy(__gm__ float* dst, __gm__ float* src) { scale<float, N>(dst, src, 2, false); }
 
+// The view is wider than the valid size, so A2A3 starts each row 8 elements early.
+__global__ AICORE void skewed(__gm__ float* dst, __gm__ float* src) {
+    GlobalTensor<float, Shape<1, 1, 1, 8, 16>, Stride<1, 1, 1, 16, 1>> from(src);
+    GlobalTensor<float, Shape<1, 1, 1, 8, 8>, Stride<1, 1, 1, 8, 1>> to(dst);
+    Tile<TileType::Vec, float, 8, 16, BLayout::RowMajor, -1, -1> tile(8, 8);
+    TASSIGN(tile, 0);
+    TLOAD(tile, from);
+    pipe_barrier(PIPE_ALL);
+    TSTORE(to, tile);
+}
+
+// The scratch tile is too small, and what lies after it is `src` or is free.
+template <int Address> __global__ AICORE void cramped(__gm__ float* dst, __gm__ float* src) {
+    GlobalTensor<float, Shape<1, 1, 1, 2, 64>, Stride<1, 1, 1, 64, 1>> from(src), to(dst);
+    Tile<TileType::Vec, float, 2, 64> tile;
+    Tile<TileType::Vec, uint32_t, 1, 64> places;
+    Tile<TileType::Vec, float, 1, 64> tmp;
+    TASSIGN(tile, 256), TASSIGN(places, 1024), TASSIGN(tmp, Address);
+    TLOAD(tile, from);
+    pipe_barrier(PIPE_ALL);
+    TCOLARGMAX(places, tile, tmp);
+    pipe_barrier(PIPE_ALL);
+    TSTORE(to, tile);
+}
+
 struct Job {
     char unused;
     int16_t back[2];
@@ -121,6 +146,10 @@ int main(int, char** argv) {
     SCENE(copied_undefined) aclrtMemcpy(x, BYTES, y, 4, ACL_MEMCPY_DEVICE_TO_DEVICE), launch(z, x);
     SCENE(padding) launch(y, x), show(y, BYTES);
     SCENE(repeated) for (int k = 0; k < 3; k++) racy<64><<<1, nullptr, stream>>>(y, x), racy<32><<<1, nullptr, stream>>>(y, x);
+
+    SCENE(skewed) skewed<<<1, nullptr, stream>>>(y, x), show(y);
+    SCENE(cramped) cramped<2048><<<1, nullptr, stream>>>(y, x), show(y);
+    SCENE(overrun) cramped<0><<<1, nullptr, stream>>>(y, x), show(y);
 
     SCENE(failing) return racy<64><<<1, nullptr, stream>>>(y, x), atoi(argv[2]);
     SCENE(follows_device_pointer) return x[2];

@@ -139,6 +139,9 @@ def with_scalar(
     return declare
 
 
+Rounding = Callable[[Formula], Formula]
+
+
 class Accumulating(Protocol):
     """The signature of an elementwise instruction that also reads its destination."""
 
@@ -146,12 +149,16 @@ class Accumulating(Protocol):
 
 
 def accumulating(dtypes: Support) -> Family[Accumulating]:
-    """The formula takes what `dst` holds, and then the two sources."""
+    """The formula takes what `dst` holds, the two sources, and the function that rounds a product as the target does.
 
-    def declare(formula: Callable[[Formula, Formula, Formula], Formula]) -> Any:
+    That a device rounds it is inferred: upstream's tests on boards expect it, within less than the difference in f16.
+    """
+
+    def declare(formula: Callable[[Formula, Formula, Formula, Rounding], Formula]) -> Any:
         def meaning(op: CallContext, dst: Tile, src0: Tile, src1: Tile) -> None:
-            op.vector(dst, src0, src1)
-            op.write(op.region(dst), formula(*(op.read(op.like(tile, dst)) for tile in (dst, src0, src1))))
+            dtype = op.vector(dst, src0, src1)
+            held, a, b = (op.read(op.like(tile, dst)) for tile in (dst, src0, src1))
+            op.write(op.region(dst), formula(held, a, b, lambda x: widen(convert(x, dtype)) if op.on_device else x))
 
         return declare_vector(formula, meaning, dtypes)
 

@@ -7,7 +7,7 @@ from ptile.ir.expr import Number, ceil_to
 from ptile.ir.formulas import Formula, where
 from ptile.ir.tile import Tile
 from ptile.isa.declare.context import CallContext
-from ptile.isa.declare.families import accumulating, binary
+from ptile.isa.declare.families import Rounding, accumulating, binary
 from ptile.isa.declare.footprints import destroy, row_bytes, scratch_like, scratch_rows, spoil
 from ptile.isa.declare.scratch import ScratchOperand
 from ptile.isa.declare.spelling import NO_FUNCTION, ONLY_READ
@@ -73,25 +73,25 @@ def tsubrelu(a: Formula, b: Formula) -> Formula:
 @ONLY_READ
 @obeying(BINARY_LOOP)
 @accumulating(on(F))
-def tmuladddst(dst: Formula, a: Formula, b: Formula) -> Formula:
-    """`src0 * src1 + dst`."""
-    return a * b + dst
+def tmuladddst(dst: Formula, a: Formula, b: Formula, rounded: Rounding) -> Formula:
+    """`src0 * src1 + dst`. A device rounds the product to the dtype (inferred)."""
+    return rounded(a * b) + dst
 
 
 @ONLY_READ
 @obeying(BINARY_LOOP)
 @accumulating(on(F))
-def tfusedmuladd(dst: Formula, a: Formula, b: Formula) -> Formula:
-    """`src0 * dst + src1`."""
-    return a * dst + b
+def tfusedmuladd(dst: Formula, a: Formula, b: Formula, rounded: Rounding) -> Formula:
+    """`src0 * dst + src1`. A device rounds the product to the dtype (inferred)."""
+    return rounded(a * dst) + b
 
 
 @ONLY_READ
 @obeying(BINARY_LOOP)
 @accumulating(on(F))
-def tfusedmuladdrelu(dst: Formula, a: Formula, b: Formula) -> Formula:
-    """`max(src0 * dst + src1, 0)`."""
-    return relu(a * dst + b)
+def tfusedmuladdrelu(dst: Formula, a: Formula, b: Formula, rounded: Rounding) -> Formula:
+    """`max(src0 * dst + src1, 0)`. A device rounds the product to the dtype (inferred)."""
+    return relu(rounded(a * dst) + b)
 
 
 @obeying(*SCALAR_LOOP)
