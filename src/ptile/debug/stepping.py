@@ -142,8 +142,6 @@ def _alone(run: Callable[[Meet], None]) -> Running:
 class _Abandoned(BaseException):
     """Unwinds the Python of a core that is being stepped, once the run has ended without it."""
 
-    pass
-
 
 def _in_turns(run: Callable[[Meet], None]) -> Running:
     """Python cannot pause a plain function, so a core that may wait gets a thread. Only one ever runs at a time."""
