@@ -268,7 +268,7 @@ def test_help_has_examples(ptile):
 def test_a_long_run_shows_progress(monkeypatch, capsys):
     import time
 
-    from ptile.cli import progress
+    from ptile import progress
 
     monkeypatch.setattr(progress, "_LOG_PERIOD", 0.01)
     with progress.progress("running"):

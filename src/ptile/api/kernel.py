@@ -1,7 +1,7 @@
 """The kernel object: what every kernel can do, wherever its program comes from."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -19,6 +19,9 @@ from ptile.reference.observer import Observe, Observer
 from ptile.runtime.launch import Launch
 
 if TYPE_CHECKING:
+    from ptile.check.checker import Limits
+    from ptile.check.checks import Checked
+    from ptile.check.search.result import SearchResult
     from ptile.debug.writers import LastWrite
     from ptile.profile.result import Profile
 
@@ -174,17 +177,49 @@ class Kernel(ABC):
             return self._checked(compiled, launch, values)
 
     def _checked(self, compiled: Compiled, launch: Launch, values: bool, ranks: Sequence[Launch] = ()) -> Report:
-        from ptile.check.coverage import unreached  # only those who check pay for loading it
+        from ptile.check.checker import DEFAULT_LIMITS  # only those who check pay for loading it
+        from ptile.check.coverage import unreached
+
+        report, executed = self._judged(compiled, launch, values, ranks, DEFAULT_LIMITS)
+        skipped = self._skipped(compiled.program.target)
+        report.unreached = unreached(compiled.program, compiled.synced.lowered, executed, skipped)
+        return report
+
+    def _judged(
+        self, compiled: Compiled, launch: Launch, values: bool, ranks: Sequence[Launch], limits: "Limits"
+    ) -> "Checked":
+        """The findings of one launch, and the statements that it ran."""
         from ptile.check.sections import missing_sections
 
         synced = compiled.synced
         compute = partial(compiled.run, launch, "native") if values else None
-        report, executed = synced.checks.check(replace(launch, program=synced.program), compute, ranks)
-        report.unreached = unreached(compiled.program, synced.lowered, executed, self._skipped(compiled.program.target))
-        report.ordering_judged = self._ships_its_flags
+        checked = synced.checks.check(replace(launch, program=synced.program), compute, ranks, limits)
+        checked.report.ordering_judged = self._ships_its_flags
         if self._ships_as_written:
-            report.findings[:0] = missing_sections(synced.program, synced.lowered)
-        return report
+            checked.report.findings[:0] = missing_sections(synced.program, synced.lowered)
+        return checked
+
+    def search(
+        self,
+        make_args: Callable[..., Any],
+        /,
+        *,
+        target: str | None = None,
+        seed: int = 0,
+        effort: float = 1,
+        **ranges: range | Sequence[int] | int,
+    ) -> "SearchResult":
+        """Looks for sizes at which `check` finds a fault, and reports each fault at the smallest sizes that show it.
+
+        Each keyword names a size and gives its values, as in `n=range(1, 5000)`; `blocks` may be one of them.
+        `make_args(**sizes)` returns the kernel's arguments. Sizes that an `assert` refuses are skipped. The kernel's
+        constants guide the choice of sizes, so few are checked, and finding nothing is no proof. The same `seed` gives
+        the same result, and `effort` scales the work that is allowed.
+        """
+        from ptile.api.search import search
+
+        with at_call_site():
+            return search(self, make_args, ranges, target, seed, effort)
 
     @takes_options
     def emit(self, format: str, /, *args: Any, target: str | None = None, **kwargs: Any) -> str:

@@ -12,9 +12,9 @@ from typer.core import TyperCommand
 from ptile.api.kernel import parse_sync
 from ptile.check import Finding
 from ptile.cli import options
-from ptile.cli.progress import progress
 from ptile.errors import PtileError, printable
 from ptile.machine import targets
+from ptile.progress import progress
 
 EXAMPLES = options.examples(
     "ptile exec main.cpp add_kernel.cpp",

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from ptile.cli import arguments, kernels, options
-from ptile.cli.progress import progress
+from ptile.progress import progress
 
 EXAMPLES = options.examples(
     "ptile profile add.pto -o trace.html",

@@ -8,10 +8,10 @@ from typing import Annotated, Any
 import typer
 
 from ptile.cli import arguments, arrays, kernels, options
-from ptile.cli.progress import progress
 from ptile.errors import PtileError, printable
 from ptile.files import write_whole
 from ptile.ir.arrays import HostArray
+from ptile.progress import progress
 
 EXAMPLES = options.examples(
     "ptile run add.pto",

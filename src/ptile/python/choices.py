@@ -55,7 +55,7 @@ def key_position(table: Mapping[Any, Any], key: Expr) -> Value:
 
 def checked_key(table: Mapping[Any, Any], key: Expr) -> Value:
     position = key_position(table, key)
-    check_that(position < len(table), f"KeyError: `{key}` is not in the dict", "use dict.get with a default")
+    check_that(position < len(table), f"`{key}` is not in the dict", "use dict.get with a default", name="KeyError")
     return position
 
 

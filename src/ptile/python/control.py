@@ -227,7 +227,7 @@ class Control:
     def _counted(self, items: range | Range, body: Callable[..., Any], cells: Cells, name: str) -> None:
         start, end, step = fit(items.start), fit(items.stop), fit(items.step)
         if isinstance(step, Expr):
-            check_that(step != 0, "the step of range() is 0", "use a step other than 0")
+            check_that(step != 0, "the step of range() is 0", "use a step other than 0", name="range")
         var = Var(name)
         statements = self._loops.trace(lambda: self._iteration(body, cells, var), (body,), cells, type(items) is range)
         self.builder.emit(For(var, start, end, step, statements, location=self.builder.locate()))

@@ -1,0 +1,104 @@
+"""`Kernel.search`: turns sizes into launches, for the search in `check/search/`."""
+
+from __future__ import annotations
+
+import inspect
+import math
+import numbers
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from ptile.api.compiled import Compiled, check_count
+from ptile.check import Report
+from ptile.check.checker import Limits
+from ptile.check.coverage import unreached
+from ptile.check.search.campaign import Campaign
+from ptile.check.search.probes import Prepared
+from ptile.check.search.result import SearchResult, spelled
+from ptile.check.search.space import SizeGrid
+from ptile.errors import Location, PtileError
+from ptile.ir.program import Stmt
+from ptile.progress import progress
+from ptile.runtime.launch import Launch
+
+if TYPE_CHECKING:
+    from ptile.api.kernel import Kernel
+
+
+class Launches:
+    """Makes a kernel's launch for given sizes, and remembers which statements the checks of those have run."""
+
+    def __init__(self, kernel: Kernel, make_args: Callable[..., Any], names: list[str], target: str | None) -> None:
+        self._kernel, self._make_args, self._target = kernel, make_args, target
+        self._executed: dict[Compiled, set[Stmt]] = defaultdict(set)
+        if not callable(make_args):
+            raise PtileError("operand", f"{make_args!r:.60} is not a function", "pass one from sizes to arguments")
+        self._names = [name for name in names if name != "blocks"]
+        with suppress(ValueError):  # some built-in functions have no signature
+            signature = inspect.signature(make_args)
+            self._names += ["blocks"] * ("blocks" in signature.parameters)
+            try:
+                signature.bind(**dict.fromkeys(self._names))
+            except TypeError as error:
+                message = f"make_args does not take the sizes ({', '.join(self._names)}): {error}"
+                raise PtileError("operand", message, "give one range for each of its parameters") from None
+
+    def __call__(self, sizes: dict[str, int]) -> Prepared | None:
+        known = {"blocks": 1} | sizes
+        try:
+            given = self._make_args(**{name: known[name] for name in self._names})
+        except AssertionError:
+            return None
+        except Exception as error:
+            error.add_note(f"in make_args, with {spelled(sizes)}")
+            raise
+        if not isinstance(given, tuple | list | Mapping):
+            message = f"make_args returned a {type(given).__name__}"
+            raise PtileError("operand", message, "return the kernel's arguments as a tuple, or as a dict by name")
+        args, kwargs = ((), given) if isinstance(given, Mapping) else (given, {})
+        compiled, launch = self._kernel._launch(args, kwargs, known["blocks"], self._target)
+        return Prepared(compiled.lowered, launch, partial(self._check, compiled, launch))
+
+    def _check(self, compiled: Compiled, launch: Launch, limits: Limits) -> Report:
+        compiled.check_outputs(launch)
+        report, executed = self._kernel._judged(compiled, launch, False, (), limits)
+        self._executed[compiled] |= executed
+        return report
+
+    def unreached(self) -> list[Location]:
+        """The instructions that no launch ran, in any version of the kernel."""
+        if not (versions := list(self._executed)):
+            return []
+        source = replace(versions[0].program, body=tuple(stmt for each in versions for stmt in each.program.body))
+        lowered = [part for each in versions for part in each.synced.lowered]
+        return unreached(source, lowered, set().union(*self._executed.values()), self._kernel._skipped(source.target))
+
+
+def search(
+    kernel: Kernel,
+    make_args: Callable[..., Any],
+    ranges: Mapping[str, object],
+    target: str | None,
+    seed: int,
+    effort: float,
+) -> SearchResult:
+    if not ranges:
+        raise PtileError("operand", "there is no size to search over", "add a range, as in n=range(1, 1000)")
+    if not isinstance(seed, numbers.Integral):
+        raise PtileError("operand", f"seed={seed!r:.60} is not an integer", "`seed` cannot be the name of a size")
+    if not (isinstance(effort, int | float) and 0 < effort < math.inf):
+        raise PtileError("operand", f"effort={effort!r:.60} is not a positive number", "use 1, or 10 to look harder")
+    kernel._target_for(target)
+    grid = SizeGrid(dict(sorted(ranges.items(), key=lambda item: item[0] == "blocks")))
+    for end in (grid.first, grid.last):
+        check_count("blocks", grid.sizes(end).get("blocks", 1))
+    launches = Launches(kernel, make_args, grid.names, target)
+    campaign = Campaign(grid, launches, int(seed), effort)
+    with progress("searching", campaign.status):
+        result = campaign.run()
+    result.unreached, result.ordering_judged = launches.unreached(), kernel._ships_its_flags
+    return result

@@ -1,0 +1,222 @@
+"""Chooses the launches that the checker sees, and finds the smallest for each fault."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from functools import partial, reduce
+from itertools import chain, zip_longest
+from operator import or_
+from random import Random
+
+from ptile.check.checker import Limits
+from ptile.check.report import Finding, Report
+from ptile.check.search.explore import FIRST_WINDOW, Explorer
+from ptile.check.search.probes import MOST_BYTES, Prepared, Probe, Prober, Purse, is_fault
+from ptile.check.search.result import SearchResult, SizedFinding
+from ptile.check.search.scout import is_assertion
+from ptile.check.search.shrink import Descent
+from ptile.check.search.space import Point, SizeGrid, volume
+from ptile.errors import PtileError
+
+_CHECK_PRICE, _OBSERVED_PRICE, _COMPILED_PRICE = 2500, 100, 0.3  # of a launch, and of a step on each checker
+_BYTES_PER_PRICE = 400
+_LONG = 1500  # steps. The check of a longer launch stops at its first error.
+_WHOLE_GRID = 400  # points
+_MIXED = 120  # launches that have no new feature, but a new mixture of them
+_SCOUTED_REACH, _BLIND_REACH = 1100, 70
+
+
+def _key(finding: Finding) -> Hashable:
+    """What a fault keeps from one size to another."""
+    return finding.kind, finding.severity, frozenset(finding.locations)
+
+
+def _by_cost(probe: Probe) -> tuple[int, Point]:
+    return probe.steps, probe.point
+
+
+def _first_of_each(probes: Iterable[Probe], mask: int) -> list[Point]:
+    """The first point with each set of the features in a mask."""
+    found: dict[int, Point] = {}
+    for probe in probes:
+        found.setdefault(probe.features & mask, probe.point)
+    return list(found.values())
+
+
+class Campaign:
+    """One search. Each stage has a budget, in seconds of the estimated price."""
+
+    def __init__(
+        self, grid: SizeGrid, prepare: Callable[[dict[str, int]], Prepared | None], seed: int, effort: float
+    ) -> None:
+        self._grid, self._purse, self._rng = grid, Purse(effort), Random(seed)
+        self._prober = Prober(grid, prepare, self._purse)
+        self._verdicts: dict[Point, dict[Hashable, Finding]] = {}
+        self._smallest: dict[Hashable, Point] = {}  # for each fault
+        self._refused: set[Point] = set()  # by an assertion that the scout could not judge
+        self._is_observed = False  # whether a long launch has needed the slow checker
+
+    def status(self) -> str:
+        faults = len(self._smallest)
+        return f"{len(self._prober.probes):,} sizes followed, {len(self._verdicts):,} checked, {faults} found"
+
+    def run(self) -> SearchResult:
+        explorer = Explorer(self._prober, self._rng)
+        explorer.run()
+        probes = sorted((probe for probe in self._prober.probes.values() if not probe.is_refused), key=_by_cost)
+        with self._purse.budget(2.0):
+            self._check_all(self._with_new_features(probes, explorer))
+        with self._purse.budget(1.5):
+            self._check_all(self._with_old_features(probes, explorer))
+        with self._purse.budget(1.0):
+            self._check_all(self._largest(explorer.start))
+        shrunk: set[Hashable] = set()
+        while pending := [key for key in self._smallest if key not in shrunk]:
+            shrunk.add(key := min(pending, key=self._smallest.__getitem__))
+            self._shrink(key, 3.0 / len(shrunk))
+        return self._result()
+
+    # Which launches to check
+
+    def _with_new_features(self, probes: list[Probe], explorer: Explorer) -> list[Point]:
+        """The cheapest launch with each feature, those at each threshold, and the rungs of the first ladders."""
+        points, seen = {*explorer.edges, *explorer.rungs}, 0
+        for probe in probes:
+            if probe.features & ~seen:
+                points.add(probe.point)
+                seen |= probe.features
+        return [probe.point for probe in probes if probe.point in points]
+
+    def _with_old_features(self, probes: list[Probe], explorer: Explorer) -> Iterator[Point]:
+        """Faults that need several features at once, or none, are looked for among short launches."""
+        grid, count = self._grid, round(_MIXED * self._purse.effort)
+        if grid.count <= _WHOLE_GRID * self._purse.effort:
+            return grid.ascending()
+        paths = _first_of_each(probes, ~self._prober.remainders)
+        mixtures = _first_of_each((probe for probe in probes if probe.steps < _LONG), -1)
+        kinds = [
+            paths[: 2 * count],
+            self._rng.sample(mixtures, min(count, len(mixtures))),
+            *(grid.following(explorer.start, axis, FIRST_WINDOW) for axis in grid.axes),
+        ]
+        return (point for point in chain.from_iterable(zip_longest(*kinds)) if point)
+
+    def _largest(self, start: Point) -> Iterator[Point]:
+        """Goes on up the ladder of all sizes, past the launches that the scout can follow to their end."""
+        for point in self._grid.ladder(start, self._grid.axes):
+            probe = self._prober.accepted(point, 0)
+            if self._price(probe) > self._purse.left or probe.nbytes > MOST_BYTES:
+                return
+            yield probe.point
+
+    # Checking
+
+    def _steps(self, probe: Probe) -> float:
+        """For a launch that the scout cut short, an estimate from the longest that it did not."""
+        whole = (other for other in self._prober.probes.values() if not other.is_cut_short)
+        longest = max(whole, key=_by_cost, default=probe) if probe.is_cut_short else probe
+        return max(probe.steps, longest.steps * volume(probe.point) / volume(longest.point))
+
+    def _price(self, probe: Probe, is_observed: bool | None = None) -> float:
+        """Once one launch has failed, the next is likely to, and a launch that fails needs the slow checker."""
+        if is_observed is None:
+            is_observed = self._is_observed or bool(self._smallest)
+        step = _OBSERVED_PRICE if is_observed else _COMPILED_PRICE
+        return _CHECK_PRICE + self._steps(probe) * step + probe.nbytes / _BYTES_PER_PRICE
+
+    def _check_all(self, points: Iterable[Point]) -> None:
+        for probe in map(self._prober, points):
+            if not probe.is_refused and (self._price(probe) <= self._purse.left or not self._verdicts):
+                self._faults(probe)
+
+    def _faults(self, probe: Probe) -> dict[Hashable, Finding]:
+        point = probe.point
+        if point not in self._verdicts and point not in self._refused:
+            self._purse.require()
+            report = self._check(probe)
+            is_observed = report.observed_because is not None
+            self._purse.left -= self._price(probe, is_observed)
+            self._is_observed |= is_observed and probe.steps > 2 * _LONG and report.ok
+            if any(is_assertion(finding.message) for finding in report.findings):
+                self._refused.add(point)
+                return {}
+            self._verdicts[point] = {_key(finding): finding for finding in reversed(report.findings)}
+            for key in self._verdicts[point]:
+                self._smallest[key] = min(self._smallest.get(key, point), point)
+        return self._verdicts.get(point, {})
+
+    def _check(self, probe: Probe) -> Report:
+        try:
+            prepared = self._prober.prepare(self._grid.sizes(probe.point))
+            if prepared is None:
+                raise PtileError("operand", "make_args refuses sizes that it accepted", "let it depend on them alone")
+            return prepared.check(Limits(stop_at_error=probe.steps > _LONG))
+        except PtileError as error:
+            if not is_fault(error):
+                raise
+            return Report([Finding.of(error)])
+
+    # Shrinking
+
+    def _shrink(self, key: Hashable, seconds: float) -> None:
+        """A check that fails is slow, so the features lead the way, and checks without them come last."""
+
+        def fails(probe: Probe) -> bool:
+            return key in self._faults(probe)
+
+        def descend(holds: Callable[[Probe], object], reach: int) -> None:
+            Descent(self._prober, self._smallest[key], holds, round(reach * self._purse.effort)).run()
+
+        with self._purse.budget(seconds / 2):
+            self._follow_suspects(key)
+        with self._purse.budget(seconds / 2):
+            descend(lambda probe: self._is_plausible(key, probe) and fails(probe), _SCOUTED_REACH)
+        with self._purse.budget(seconds):
+            descend(fails, _BLIND_REACH)
+
+    def _cleared(self, key: Hashable) -> Iterator[int]:
+        """The features of each launch that had no such fault, and no other error that might have hidden it."""
+        for point, faults in self._verdicts.items():
+            if key not in faults and not any(finding.severity == "error" for finding in faults.values()):
+                yield self._prober(point).features
+
+    def _follow_suspects(self, key: Hashable) -> None:
+        """Checks the least launch that has a feature which only failing launches have had, until that is the best."""
+        tried = 0
+        while True:
+            best = self._prober(self._smallest[key])
+            suspects = best.features & ~reduce(or_, self._cleared(key), tried)
+            descent = Descent(self._prober, best.point, partial(_has_any, suspects), _BLIND_REACH)
+            if suspects:
+                with self._purse.budget(0.5):
+                    descent.run()
+            if descent.point == best.point:
+                return
+            if key not in self._faults(least := self._prober(descent.point)):
+                tried |= least.features
+
+    def _is_plausible(self, key: Hashable, probe: Probe) -> bool:
+        """False if a sound launch had all the features that this one shares with the smallest that fails."""
+        shared = probe.features & self._prober(self._smallest[key]).features
+        return all(shared & ~features for features in self._cleared(key))
+
+    def _result(self) -> SearchResult:
+        sizes, probes = self._grid.sizes, self._prober.probes
+        refused = len(self._refused) + sum(probe.is_refused for probe in probes.values())
+        if not self._verdicts:
+            message = f"assertions refused all the {refused:,} sizes that were tried"
+            raise PtileError("operand", message, "give ranges whose first values and steps satisfy them")
+        found = [(self._verdicts[point][key], point) for key, point in self._smallest.items()]
+        found.sort(key=lambda pair: (pair[0].severity != "error", pair[1]))
+        longest = max(self._verdicts, key=lambda point: (self._steps(probes[point]), probes[point].nbytes, point))
+        return SearchResult(
+            [SizedFinding(sizes(point), finding) for finding, point in found],
+            len(self._verdicts),
+            self._grid.count,
+            refused,
+            sizes(longest),
+        )
+
+
+def _has_any(features: int, probe: Probe) -> bool:
+    return bool(probe.features & features)

@@ -1,0 +1,302 @@
+"""Runs the scalars of an expanded kernel as one generated Python function, which takes readings as it goes.
+
+A *gauge* is the set of values that one expression takes in a launch. There is one for each comparison, remainder,
+quotient, wrap, branch and loop. Instructions are looked at only in the first and last trips of a loop. That loses
+little, because any other trip is the last one of a smaller launch.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, Literal, NamedTuple
+
+from ptile.check.endless import instructions_in
+from ptile.check.relevance import relevant_steps
+from ptile.errors import PtileError
+from ptile.ir.analysis import parts_of, variables_in
+from ptile.ir.expr import SYMBOLS, Float, Op, Value, Var, constant, kind_of
+from ptile.ir.indexed_steps import Indexed
+from ptile.ir.program import IDENTITY, Assign, Body, For, If, Program, Stmt, While
+from ptile.ir.scalars import NARROW_INTS, OPERATIONS, fit
+from ptile.ir.steps import ExpandedCall, Reach, Read, Step
+from ptile.ir.tensor import ArrayParam
+from ptile.reference.core import CoreState
+from ptile.runtime.launch import Launch
+from ptile.runtime.scheduler import SchedulePlan, steps_of
+
+Measure = Literal["order", "equality", "remainder", "quotient", "trips", "truth"]
+_INFIX = {name: symbol for name, symbol in SYMBOLS.items() if name not in ("shl", "truediv")}
+_REMAINDERS, _QUOTIENTS = ("mod", "truncmod", "umod"), ("floordiv", "truncdiv", "udiv")
+_FIRST_TRIPS, _LAST_TRIPS = 4, 2
+_NESTING = 12  # of statements in one function, since Python takes 20 nested loops
+_POLLS = 64  # trips of a `while` loop that may be waiting for another core
+_STEP_WORK = 30  # a step on the reference engine takes about as long as so many trips
+
+
+def is_assertion(message: str) -> bool:
+    """Whether an error says that the kernel's own `assert` or `raise` refuses its arguments."""
+    return message.startswith(("assert: ", "C++: the assertion "))
+
+
+class Gauge(NamedTuple):
+    """`key` names it in every version of a kernel."""
+
+    key: Hashable
+    measure: Measure
+
+
+class Readings(NamedTuple):
+    """What one launch showed. `steps` counts as the checker does, and `work` is the scout's own, in trips of a loop."""
+
+    values: list[set[int]]  # of each gauge
+    divisors: set[int]
+    steps: int
+    work: int
+    stopped_by: Hashable | None  # a run-time check that failed
+    is_refused: bool
+    is_cut_short: bool
+
+
+class _Stop(Exception):
+    """Ends a launch early. Its argument is the failed check's place and message, or None if the launch is too long."""
+
+
+class _SourceWriter:
+    """Writes the function for one kind of core. The text holds only integers and names that are made here."""
+
+    def __init__(self, scout: Scout, program: Program) -> None:
+        self._scout, self._variables = scout, {var: f"v{k}" for k, var in enumerate(IDENTITY)}
+        self.scope: dict[str, Any] = {"Stop": _Stop, "fit": fit, "Failure": (PtileError, ArithmeticError, IndexError)}
+        self._functions: list[list[str]] = [[]]
+        self._lines, self._depth = self._functions[0], 2
+        self._full = "True"  # the variable that says whether this trip is one whose instructions are looked at
+        self._read: set[str] = set()  # the expressions that a gauge already reads on the way to this point
+        self._body(program.body)
+
+    def text(self) -> str:
+        names = ", ".join(self._variables.values())
+        lines = ["def follow(get, adders, divisor, execute, meter, most):", f" [{self._adders()}] = adders"]
+        lines += [f" {name} = get({self._bind(var)}, 0)" for var, name in self._variables.items()]
+        lines += [" steps, work = meter"]
+        for number, body in list(enumerate(self._functions))[1:]:
+            lines += [f" def part{number}(full):", f"  nonlocal steps, work, {names}", *body]
+        return "\n".join([*lines, " try:", *self._functions[0], " finally:", "  meter[:] = steps, work"])
+
+    def _adders(self) -> str:
+        return ", ".join([*(f"g{k}" for k in range(len(self._scout.gauges))), "*_"])
+
+    def _bind(self, thing: object) -> str:
+        self.scope[name := f"k{len(self.scope)}"] = thing
+        return name
+
+    def _line(self, text: str) -> None:
+        self._lines.append(" " * self._depth + text)
+
+    @contextmanager
+    def _block(self, head: str) -> Iterator[None]:
+        self._line(head)
+        self._depth, read = self._depth + 1, set(self._read)
+        self._line("pass")
+        yield
+        self._depth, self._read = self._depth - 1, read
+
+    def _source(self, value: Value) -> str:
+        if isinstance(value, Var):
+            return self._variables.setdefault(value, f"v{len(self._variables)}")
+        if not isinstance(value, Op):
+            return self._bind(value.value) if isinstance(value, Float) else f"({value:d})"
+        args = [self._source(arg) for arg in value.args]
+        if value.name == "select":
+            return f"({args[1]} if {args[0]} else {args[2]})"
+        if value.name == "pick":
+            return f"({''.join(f'lambda: {arg}, ' for arg in args[1:])})[{args[0]}]()"
+        if value.name in _INFIX:
+            return f"({args[0]} {_INFIX[value.name]} {args[1]})"
+        self.scope[f"op_{value.name}"] = OPERATIONS[value.name]
+        return f"op_{value.name}({', '.join(args)})"
+
+    # Gauges
+
+    def _gauge(self, stmt: Stmt, measure: Measure, source: str) -> str:
+        return f"g{self._scout.add_gauge(stmt, measure)}({source})"
+
+    def _measures(self, op: Op) -> Iterator[tuple[Measure, str]]:
+        if any(kind_of(arg) == "float" for arg in op.args) or op.name in ("add", "sub", "mul"):
+            return
+        name, a, b, known = op.name, self._source(op.args[0]), self._source(op.args[-1]), constant(op.args[-1])
+        if name in ("lt", "le", "min", "max", "eq", "ne"):
+            yield "equality" if name in ("eq", "ne") else "order", f"{a} - {b}"
+        elif name in NARROW_INTS:
+            yield "quotient", f"({a} + {1 << NARROW_INTS[name] - 1}) >> {NARROW_INTS[name]}"
+        elif name in (*_REMAINDERS, *_QUOTIENTS, "shr", "ushr") or (name == "and" and op.kind == "int" and known):
+            divisor = {"and": f"(1 << {b}.bit_length())", "shr": f"(1 << ({b} & 63))"}.get(name.lstrip("u"), b)
+            yield "remainder", f"{a} & {b}" if name == "and" else f"{a} % {divisor}"
+            yield "quotient", f"divisor({divisor}) or {a} // {divisor}"
+        elif name == "select":
+            yield "truth", a
+
+    def _observe(self, stmt: Stmt, node: object, but: Measure | None = None) -> None:
+        """Reads the gauges of the operations in a node. One may fail where the kernel would not have computed it."""
+        for op in {part: None for part in parts_of(node) if isinstance(part, Op)}:
+            found = [pair for pair in self._measures(op) if pair[0] != but and pair[1] not in self._read]
+            if found:
+                self._read.update(source for _, source in found)
+                self._line(f"try: {'; '.join(self._gauge(stmt, *pair) for pair in found)}")
+                self._line("except Failure: pass")
+            if op.name == "min":  # as in a tail's `min(64, n - i)`
+                self._scout.constants.update(arg for arg in op.args if isinstance(arg, int))
+
+    # Statements
+
+    def _body(self, body: Body) -> None:
+        if self._depth > _NESTING:
+            self._line(f"part{len(self._functions)}({self._full})")
+            outer, self._lines, self._depth, self._full = (self._lines, self._depth, self._full), [], 2, "full"
+            self._functions.append(self._lines)
+            self._body(body)
+            self._lines, self._depth, self._full = outer
+            return
+        self._line("pass")
+        for stmt in body:
+            if isinstance(stmt, ExpandedCall):
+                self._instruction(stmt)
+            elif isinstance(stmt, Assign):
+                self._observe(stmt, stmt.values)
+                values = (f"fit({self._source(v)})" if _multiplies(v) else self._source(v) for v in stmt.values)
+                self._line(f"{', '.join(map(self._source, stmt.targets))} = {', '.join(values)}")
+                if any(target.definition is None for target in stmt.targets):
+                    self._read = set()
+            elif isinstance(stmt, If):
+                self._branch(stmt)
+            elif isinstance(stmt, For | While):
+                self._loop(stmt)
+
+    def _instruction(self, stmt: ExpandedCall) -> None:
+        executed = [step for step in stmt.steps if step in self._scout.executed]
+        is_guard = any(is_assertion(check.message) for check in stmt.checks)
+        if not (executed or stmt.checks or next(parts_of(stmt.steps), None) is not None):
+            return
+        with self._block(f"if {bool(executed) or is_guard or self._full}:"):
+            self._observe(stmt, stmt.steps)
+            self._observe(stmt, tuple(check.condition for check in stmt.checks), None if is_guard else "order")
+            for check in stmt.checks:
+                failure = self._bind((stmt.location, check.message))
+                self._line(f"if not {self._source(check.condition)}: raise Stop({failure})")
+            for step in executed:
+                known = ", ".join(f"{self._bind(var)}: {self._source(var)}" for var in set(variables_in(step)))
+                result = self._source(step.target) if isinstance(step, Read) else "_"
+                self._line(f"{result} = execute({self._bind(step)}, {{{known}}}); work += {_STEP_WORK}")
+
+    def _branch(self, stmt: If) -> None:
+        self._observe(stmt, stmt.condition)
+        gauge = self._scout.add_gauge(stmt, "truth")
+        for head, taken, body in ((f"if {self._source(stmt.condition)}:", 1, stmt.body), ("else:", 0, stmt.orelse)):
+            with self._block(head):
+                self._line(f"g{gauge}({taken})")
+                self._body(body)
+
+    def _loop(self, stmt: For | While) -> None:
+        outer, trip, full, length = self._full, f"trip{self._depth}", f"full{self._depth}", f"length{self._depth}"
+        cost = 1 + instructions_in(stmt.body) + instructions_in(getattr(stmt, "head", ()))
+        self._line(f"{trip} = 0")
+        if isinstance(stmt, For):
+            start, stop, step = bounds = [self._source(value) for value in (stmt.start, stmt.stop, stmt.step)]
+            self._observe(stmt, (stmt.start, stmt.stop, stmt.step))
+            self._line(self._gauge(stmt, "remainder", f"divisor({step}) or ({stop} - {start}) % {step}"))
+            self._line(f"{length} = len(indices := range({', '.join(bounds)}))")
+            head, is_last = f"for {self._source(stmt.var)} in indices:", f"{trip} >= {length} - {_LAST_TRIPS}"
+        else:
+            head, is_last = "while True:" if self._scout.is_exact else f"while {trip} < {_POLLS}:", "True"
+        with self._block(head):
+            self._line(f"{full} = {outer} and ({trip} < {_FIRST_TRIPS} or {is_last})")
+            self._line(f"steps += {cost}; work += {cost} if {full} else 1")
+            self._line("if work > most: raise Stop(None)")
+            self._full, self._read = full, set()
+            if isinstance(stmt, While):
+                self._body(stmt.head)
+                self._leave_if(stmt, stmt.condition, "not")
+            self._line(f"{trip} += 1")
+            self._body(stmt.body)
+            if isinstance(stmt, For) and stmt.until is not False:
+                self._leave_if(stmt, stmt.until, "")
+        self._full = outer
+        self._line(self._gauge(stmt, "trips", trip))
+
+    def _leave_if(self, stmt: Stmt, condition: Value, negation: str) -> None:
+        self._observe(stmt, condition)
+        self._line(f"if {negation} {self._source(condition)}: break")
+
+
+def _multiplies(value: Value) -> bool:
+    """Whether it could make a variable grow without bound, unless overflow is tested for."""
+    products = (part for part in parts_of(value) if isinstance(part, Op) and part.name == "mul")
+    return any(not any(isinstance(arg, int) for arg in product.args) for product in products)
+
+
+class Scout:
+    """Follows the launches of one expanded kernel, a core at a time. It never writes to an argument.
+
+    Steps are run only where a scalar depends on them. Unless `is_exact`, some scalar depends on a store to global
+    memory or on another core, so the readings are a guess.
+    """
+
+    def __init__(self, lowered: tuple[Program, ...]) -> None:
+        self._plan = SchedulePlan(lowered)
+        self.gauges: list[Gauge] = []
+        self.constants: set[int] = set()
+        self._ordinals: dict[Hashable, int] = {}
+        self.executed: set[Step] = set()
+        self.is_exact = True
+        if any(isinstance(step, Read) for step in steps_of(lowered)):
+            self._choose_steps(lowered)
+        self._functions = {program.core: self._compiled(program) for program in lowered}
+
+    def _choose_steps(self, lowered: tuple[Program, ...]) -> None:
+        arrays = [param for param in lowered[0].params if isinstance(param, ArrayParam)]
+        relevant = relevant_steps(lowered, {param: param for param in arrays})
+        data = {step for step in relevant if step.writes or isinstance(step, Read | Indexed)}
+        self.executed = {step for step in data if not any(access.space in arrays for access in step.writes)}
+        on_chip = any(isinstance(access.space, str) for step in data for access in step.reads)
+        self.is_exact = self.executed == data and not (on_chip and len(lowered) > 1)
+        self.executed |= {step for step in relevant if on_chip and isinstance(step, Reach)}
+
+    def add_gauge(self, stmt: Stmt, measure: Measure) -> int:
+        ordinal = self._ordinals[stmt.location, measure] = self._ordinals.get((stmt.location, measure), 0) + 1
+        self.gauges.append(Gauge((stmt.location, measure, ordinal), measure))
+        return len(self.gauges) - 1
+
+    def _compiled(self, program: Program) -> Callable[..., None]:
+        writer = _SourceWriter(self, program)
+        exec(writer.text(), writer.scope)
+        function: Callable[..., None] = writer.scope["follow"]
+        return function
+
+    def follow(self, launch: Launch, most: int) -> Readings:
+        """Runs the launch until it ends, fails a check, or has done the `most` work."""
+        values: list[set[int]] = [set() for _ in self.gauges]
+        adders, divisors, meter = [found.add for found in values], set(self.constants), [0, 0]
+        given, arrays = launch.variables(), launch.arrays()
+        stop: Any = ()
+
+        def execute(step: Step, variables: dict[Var, Any]) -> Any:
+            with suppress(PtileError):
+                CoreState(variables, buffers, arrays).execute(step)
+            return variables.get(step.target, 0) if isinstance(step, Read) else None
+
+        try:
+            for block in range(launch.blocks):
+                memories = self._plan.buffers() if self.executed else []
+                for core in self._plan.cores(block):
+                    buffers: Any = memories and memories[core.number]
+                    given |= launch.identity(block, core.subblock, core.subblocks)
+                    self._functions[core.kind](given.get, adders, divisors.add, execute, meter, most)
+                    meter[:] = meter[0] + _STEP_WORK, meter[1] + 2
+                if meter[1] > most:
+                    raise _Stop(None)
+        except _Stop as stopped:
+            (stop,) = stopped.args
+        except (PtileError, ArithmeticError, IndexError, ValueError):
+            stop = None, "arithmetic"
+        is_refused = bool(stop) and self.is_exact and is_assertion(stop[1])
+        return Readings(values, divisors, meter[0], meter[1], stop or None, is_refused, stop is None)
