@@ -13,6 +13,7 @@ import ptile as pt
 import ptile.comm
 import ptile.kernels
 from ptile.check.report import Finding, Report
+from ptile.check.search.result import SearchResult, SizedFinding
 from ptile.debug.writers import LastWrite
 from ptile.errors import Location
 from ptile.isa.declare.table import Instruction
@@ -28,7 +29,16 @@ INTRODUCTION = """# Python API
 This page assumes `import ptile as pt` and `from ptile import comm, kernels`. [Instructions](instructions.md) and
 [TileOps](tileops.md) have their own pages, and [the machine](machine.md) explains the terms.
 """
-RESULTS = (Report, Finding, Profile, CycleEntry, LastWrite, Location)  # users get these, and never make them
+RESULTS = (
+    Report,
+    Finding,
+    SearchResult,
+    SizedFinding,
+    Profile,
+    CycleEntry,
+    LastWrite,
+    Location,
+)  # users get these, and never make them
 INTERNAL = {  # methods that other parts of ptile call, and users do not
     "Finding": {"of", "worded", "body"},
     "GlobalTensor": {"of"},

@@ -42,6 +42,7 @@ class SearchResult:
 
     @property
     def findings(self) -> list[Finding]:
+        """Each distinct finding once, in the order of `faults`."""
         return [fault.finding for fault in self.faults]
 
     @property
