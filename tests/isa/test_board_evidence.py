@@ -52,3 +52,28 @@ def test_scratch_may_have_any_valid_size(tmp_path, is_only_scratch):
     else:
         with pytest.raises(pt.PtileError, match="the valid size 8x64 does not fit `tmp`"):
             kernel.check()
+
+
+@pytest.mark.parametrize(("target", "result"), [("a2a3", 0), ("a5", 2**-20)])
+def test_a2a3_rounds_the_product_of_taxpy(target, result):
+    with pt.Core(target, "reference") as core:
+        core.write(dst := pt.Tile(pt.f16, (1, 16)), -(1 + 2**-9))
+        core.write(src := pt.Tile(pt.f16, (1, 16)), 1 + 2**-10)
+        pt.taxpy(dst, src, 1 + 2**-10)
+        assert (core.read(dst) == result).all()
+
+
+def test_a_mixed_kernel_need_not_guard_a_load_into_mat_on_a5(tmp_path):
+    (path := tmp_path / "k.cpp").write_text("""
+        #include <pto/pto-inst.hpp>
+        using namespace pto;
+        __global__ AICORE void k(__gm__ float* x) {
+            GlobalTensor<float, Shape<1, 1, 1, 16, 16>, Stride<1, 1, 1, 16, 1>> from(x);
+            Tile<TileType::Mat, float, 16, 16> mat;
+            TASSIGN(mat, 0);
+            TLOAD(mat, from);
+        }""")
+    x = random(256)
+    assert pt.load(path, target="a5", core="mixed").emit("cpp", x).count("TLOAD(") == 1
+    with pytest.raises(pt.PtileError, match="would run on the vector core"):
+        pt.load(path, target="a2a3", core="mixed").check(x)

@@ -160,6 +160,10 @@ class Builder(Context):
     def identity(self, which: Var) -> Value:
         return which
 
+    @property
+    def current_section(self) -> CoreKind | None:
+        return self._section
+
     @contextmanager
     def section(self, kind: CoreKind) -> Iterator[None]:
         location = self.locate()

@@ -84,7 +84,7 @@ def _overloads(entry: Instruction[...]) -> Iterator[str]:
     options -= set() if entry.cpp.algorithm else {"precision"}
     slots = [slot.rstrip("?!") for slot in entry.cpp.template.split()] or sorted(options)
     leading = next((k for k, slot in enumerate(slots) if slot not in options), len(slots))
-    types = sum(slot not in options for slot in slots)
+    types = sum(slot not in options for slot in slots) + (f"{entry.name}_fp" in TABLE)  # which shares the name
     runs = [["auto... V"]]
     for count in range(leading + 1):
         values = [f"auto V{k}" for k in range(count)]

@@ -97,12 +97,16 @@ def tfusedmuladdrelu(dst: Formula, a: Formula, b: Formula, rounded: Rounding) ->
 @obeying(*SCALAR_LOOP)
 @instruction(pipe=Pipe.V, dtypes=on(F))
 def taxpy(op: CallContext, dst: Tile, src: Tile, scalar: Number) -> None:
-    """`dst + scalar * src`. The scalar is rounded to the dtype of `src`, which may be f16 where `dst` is f32."""
+    """`dst + scalar * src`. The scalar is rounded to the dtype of `src`, which may be f16 where `dst` is f32.
+
+    A2A3 rounds the product to the dtype of `dst` (inferred).
+    """
     dtype = op.vector(src)
     if (op.vector(dst), dtype) != (f32, f16):
         op.dtype(dst, src)
     total, x = _sources(op, dst, dst, src)
-    op.write(op.region(dst), total + widen(op.scalar(scalar, dtype)) * x)
+    product = widen(op.scalar(scalar, dtype)) * x
+    op.write(op.region(dst), total + (widen(convert(product, dst.spec.dtype)) if op.on_a2a3 else product))
 
 
 @instruction(pipe=Pipe.V, dtypes=SIMULATOR_ONLY)
