@@ -23,9 +23,7 @@ if TYPE_CHECKING:
 
 ALLOWANCE = 3000  # steps that take the observer about as long as it takes to load LLVM and compile a kernel
 _LARGE_OUTPUTS = 16 << 20  # bytes. A launch that has more is not begun on the observer, as that needs a copy of them.
-_BEFORE_OVERRUN = (
-    100_000  # steps of each core that the observer follows, of a launch that is known to use up its budget
-)
+_BEFORE_OVERRUN = 100_000  # steps of each core that the observer follows, if the launch is known to use up its budget
 
 
 class Checked(NamedTuple):
@@ -73,8 +71,8 @@ class Checks:
     ) -> Checked:
         """`compute` runs the launch on the native engine. Without it, values are not wanted."""
         choice, values = chosen_checker(), compute is not None
-        observer = Checker(self._lowered, launch, values, ranks, limits) if ranks or choice == "observer" else None
-        if observer:
+        if ranks or choice == "observer":
+            observer = Checker(self._lowered, launch, values, ranks, limits)
             return _observed(observer, "there are several ranks" if ranks else "PTILE_CHECKER asks for it")
         if (
             choice != "compiled"
@@ -143,13 +141,12 @@ class Checks:
         """The observer looks at how the launch begins, which may show why it does not end."""
         assert judgement.overrun
         observer = Checker(self._lowered, launch, values, (), limits._replace(steps=min(limits.steps, _BEFORE_OVERRUN)))
-        report, executed = _observed(observer, judgement.doubt)
-        for key, finding in observer.findings.by_key.items():
-            if isinstance(key, OverBudget):
-                report.findings[report.findings.index(finding)] = Finding.of(
-                    judgement.overrun, "the check stopped here"
-                )
-        return Checked(report, executed | judgement.executed)
+        observer.run()
+        for key in [key for key in observer.findings.by_key if isinstance(key, OverBudget)]:
+            observer.findings.by_key[key] = Finding.of(judgement.overrun, "the check stopped here")
+        report = observer.findings.report()
+        report.observed_because = judgement.doubt
+        return Checked(report, observer.executed | judgement.executed)
 
 
 def _observed(observer: Checker, reason: str | None) -> Checked:

@@ -155,9 +155,9 @@ def test_a_step_of_a_new_kind_goes_to_the_observer(compiled):
 MIRRORED = {
     "checker": "_run _report_unwritten",
     "contents": "_is_misread _report _report_clobber",
-    "cross_core": "_report_left report_too_many_blocks taken report_deadlock",
+    "cross_core": "_report_left report_too_many_blocks taken report_deadlock report_wrong_id",
     "fifos": "report_missing_credits",
-    "flags": "_report",
+    "flags": "_report _report_mismatch",
     "overlaps": "check_overlaps",
     "races": "_report _report_reversal",
     "scalar_cache": "_report_stale",
