@@ -103,7 +103,8 @@ def test_with_pto_auto_ptile_places_and_orders(tmp_path):
 
 def test_a_tile_that_is_made_for_one_load_clobbers_nothing(tmp_path):
     load = "TEXPANDS(b, 0); pipe_barrier(PIPE_ALL); Any part(64); TASSIGN(part, 256); TLOAD(part, from);"
-    bodies = [load, f"{load} pipe_barrier(PIPE_ALL); TABS(a, part);"]
+    rival = load.replace("Any part(64)", "Row part")
+    bodies = [load, f"{rival} pipe_barrier(PIPE_ALL); TABS(a, part);"]
     check = variants(tmp_path, bodies, target="a2a3")
     assert [kinds(check(body)[1]) for body in bodies] == [[], [("clobber", "warning")]]
 
