@@ -146,3 +146,19 @@ def test_a_search_through_memory_is_no_wait(writer):
     x = words(4)
     x[3] = 1
     assert [finding.kind for finding in search.check(zeros(1), x, writer, blocks=2).findings] == ["block-race"]
+
+
+@pytest.mark.parametrize("resetter", [1, 2])
+def test_a_reset_that_another_waiter_may_see_first(resetter):
+    @pt.kernel
+    def release(flag, resetter):
+        if pt.block_idx() == 0:
+            flag[0, 0] = 1
+        else:
+            while flag[0, 0] == 0:
+                pass
+            if pt.block_idx() == resetter:
+                flag[0, 0] = 0
+
+    expected = ("deadlock", "while") if resetter == 1 else ("block-race", "while", "flag[0, 0] = 0")
+    found(release.check(words(1), resetter, blocks=3), expected)
