@@ -172,7 +172,7 @@ def test_cores_wait_for_one_another():
 
     profile = handoff.profile(np.zeros((64, 64), np.float32))
     assert profile.cycles == pytest.approx(265 + 16384 / 40.6 + 265 + 128, abs=4)
-    assert (profile.stalls[0].instruction, profile.stalls[0].times) == ("wait_cross_core_flag", 2)
+    assert (profile.stalls[0].instruction, profile.stalls[0].times) == ("wait_cross_core_flag", 1)
 
 
 def test_branches_follow_the_data():

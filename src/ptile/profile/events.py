@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Literal
 
 from ptile.errors import PtileError
-from ptile.ir.steps import ExpandedCall
+from ptile.ir.steps import Await, ExpandedCall, Order, Signal
 from ptile.machine.enums import Pipe
 
 Kind = Literal["work", "set", "wait", "barrier", "edge"]  # an edge is the start or the end of a core's run
@@ -15,13 +15,15 @@ Kind = Literal["work", "set", "wait", "barrier", "edge"]  # an edge is the start
 class TimedEvent:
     """It follows `previous` on its pipe, is issued after the scalar pipe's `gate`, and waits for its `sources`.
 
+    A set, a wait or a barrier has the `step` that it carries out, and the `flag`, which is that step's id.
+
     The simulation fills in when it was `ready`, when it could `start`, when its pipe is `free` for the next event,
     when it is `done`, the `cause` of its start, and the event on its pipe so far that is `latest` to be done.
     """
 
     __slots__ = (
-        *("busy", "cause", "done", "free", "gate", "head", "issue", "kind"),
-        *("latest", "pipe", "previous", "ready", "sources", "start", "tail"),
+        *("busy", "cause", "done", "flag", "free", "gate", "head", "issue", "kind"),
+        *("latest", "pipe", "previous", "ready", "sources", "start", "step", "tail"),
     )
     ready: float
     start: float
@@ -33,6 +35,8 @@ class TimedEvent:
         self, kind: Kind, pipe: Pipe, issue: ExpandedCall | None, previous: TimedEvent | None, gate: TimedEvent | None
     ) -> None:
         self.kind, self.pipe, self.issue, self.previous, self.gate = kind, pipe, issue, previous, gate
+        self.step: Order | Signal | Await | None = None
+        self.flag = 0
         self.head = self.tail = 0.0
         self.busy = 0.0 if kind in ("work", "edge") else 1.0
         self.sources: Sequence[TimedEvent] | None = None if kind == "wait" else ()  # None until its flag is set

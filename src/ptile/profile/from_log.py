@@ -124,9 +124,9 @@ class LogReader:
                 assert isinstance(issue, ExpandedCall)
                 if isinstance(step, Signal):
                     self._heed(self._signal(self._ledger, follower, pipe_number(step.pipe)))
-                    yield Request(step, number, issue, self._recording.signal(timeline, issue, step))
+                    yield Request(step, number, issue, self._recording.signal(timeline, issue, step, number))
                 else:
-                    self._recording.awaited(timeline, issue, step, (yield Request(step, number, issue)) or [])
+                    self._recording.awaited(timeline, issue, step, number, (yield Request(step, number, issue)) or [])
                     self._heed(self._awaited(self._ledger, follower, pipe_number(step.pipe)))
             elif site.kind == "refuel":
                 yield None

@@ -103,15 +103,17 @@ class Recording:
                 self._logging = ProfileLogging(self._lowered, self.launch)
                 raise Outgrown
 
-    def signal(self, timeline: Timeline, issue: ExpandedCall, step: Signal) -> TimedEvent:
+    def signal(self, timeline: Timeline, issue: ExpandedCall, step: Signal, number: int) -> TimedEvent:
         self.count_events(1)
         self.verdicts.needed.add(issue)  # syncall's own barrier
-        return timeline.add("set", step.pipe, issue)
+        return timeline.cross(issue, step, number)
 
-    def awaited(self, timeline: Timeline, issue: ExpandedCall, step: Await, signals: list[TimedEvent]) -> None:
+    def awaited(
+        self, timeline: Timeline, issue: ExpandedCall, step: Await, number: int, signals: list[TimedEvent]
+    ) -> None:
         """Many cores that meet share one event for it, so that the cost is linear in their number."""
         self.count_events(1)
-        wait = timeline.add("wait", step.pipe, issue)
+        wait = timeline.cross(issue, step, number)
         wait.sources = signals
         if len(signals) > _CORES_OF_A_BLOCK:
             wait.sources = [
@@ -173,7 +175,7 @@ class Recorder(Observer):
                 self._purposes.touch(self.timeline.events[-1].pipe, space, (low, high), mode != "read")
 
     def _order(self, order: PreparedOrder, number: int) -> None:
-        (issue, kind, pipe, flags), purposes = order, self._purposes
+        (issue, kind, pipe, flags, _), purposes = order, self._purposes
         partner = self.timeline.order(order, number)
         self._catch_up()
         self.recording.verdicts.pair(issue, partner.issue if partner else None)
@@ -189,10 +191,10 @@ class Recorder(Observer):
     def signal(self, issue: ExpandedCall, step: Signal, number: int) -> TimedEvent:
         self._purposes.signal(step.pipe)
         self._purposes.position += 1
-        return self.recording.signal(self.timeline, issue, step)
+        return self.recording.signal(self.timeline, issue, step, number)
 
     def awaited(self, issue: ExpandedCall, step: Await, number: int, tokens: list[Any]) -> None:
-        self.recording.awaited(self.timeline, issue, step, tokens)
+        self.recording.awaited(self.timeline, issue, step, number, tokens)
         self._purposes.position += 1
         self._purposes.awaited(step.pipe)
 

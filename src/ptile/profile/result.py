@@ -3,24 +3,36 @@
 from __future__ import annotations
 
 import html
+import json
 import math
 import os
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
 
-from ptile.errors import Location, PtileError, call_site, printable, worded
+from ptile.errors import PtileError, call_site, printable
 from ptile.files import write_whole
 from ptile.ir.program import Program
-from ptile.ir.steps import ExpandedCall
 from ptile.isa import costs
 from ptile.machine.enums import Pipe
-from ptile.profile import page, perfetto
+from ptile.profile import entries, page, perfetto
+from ptile.profile.entries import CycleEntry as CycleEntry
 from ptile.profile.events import TimedEvent
 from ptile.profile.recorder import Recording
+from ptile.runtime.scheduler import CoreId
 
 _SHOWN = 8
+_SATURATED = 0.8  # a pipe that is busy for this share of the run is said to limit it
+_NOTABLE = 0.1  # the share of the critical path from which a pipe is named
+_JOBS = {
+    "S": "scalar accesses",
+    "MTE2": "loads from global memory",
+    "MTE1": "moves into the cube's buffers",
+    "M": "matrix products",
+    "V": "vector work",
+    "FIX": "moves out of the accumulator",
+    "MTE3": "stores from the vector buffer",
+}
 _CAVEATS = {
     "a2a3": "These are estimates from upstream's cost model for A2A3. Nothing was measured on an NPU.",
     "a5": "These are estimates. Nothing was measured on an NPU. Only A5's vector costs are published: its transfers, "
@@ -29,90 +41,88 @@ _CAVEATS = {
 }
 
 
-class CycleEntry(NamedTuple):
-    """A row of a profile: the `cycles` that the `instruction` at `location` accounts for on its `pipe`, over `times`
-    runs.
-    """
-
-    location: Location | None
-    instruction: str
-    pipe: str
-    cycles: int
-    times: int
-
-    def __str__(self) -> str:
-        place = (
-            f"{os.path.basename(self.location.file)}:{self.location.line}  {self.location.text}"
-            if self.location
-            else ""
-        )
-        figures = f"{self.cycles:>12,} {self.times:>7,}x  {self.pipe:<4}"
-        return printable([f"{figures}  {self.instruction:<14} {place}".rstrip()])
-
-
-def _entries(
-    shares: Iterable[tuple[TimedEvent, float]], places: Mapping[ExpandedCall, Location] | None = None
-) -> list[CycleEntry]:
-    """`places` stand in for the instructions' own locations."""
-    by_issue: dict[tuple[ExpandedCall | None, Pipe], list[float]] = defaultdict(list)
-    for event, share in shares:
-        by_issue[event.issue, event.pipe].append(share)
-    cycles: dict[tuple[Location | None, str, str], float] = defaultdict(float)
-    times: Counter[tuple[Location | None, str, str]] = Counter()
-    for (issue, pipe), own in by_issue.items():
-        if issue:
-            key = places[issue] if places else issue.location, issue.call.op, str(pipe)
-            cycles[key] += sum(own)
-            times[key] += len(own)
-    entries = (CycleEntry(k[0], worded(k[1], k[0]), k[2], round(cycles[k]), times[k]) for k in cycles)
-    return sorted(entries, key=lambda entry: -entry.cycles)
-
-
 class Profile:
     """The result of `Kernel.profile`: an estimate of how a launch would run on a device. Print it to read it.
 
-    `cycles` is the length of the launch. `busy` gives the share of that time for which each pipe works, averaged over
-    the cores that use the pipe. Three lists hold a `CycleEntry` for each line: `critical_path` has the instructions
-    that determine the length, `stalls` has the waits and barriers at which pipes stood still, and `needless` has the
-    flags and barriers that order nothing.
+    `cycles` is the length of the launch, and `limit` says in words what sets it. `busy` gives the share of that time
+    for which each pipe works, averaged over the cores that use the pipe. Three lists hold a `CycleEntry` for each line:
+    `critical_path` has the instructions that determine the length, `stalls` has the waits and barriers at which pipes
+    stood still, those on the critical path first, and `needless` has the flags and barriers that order nothing.
     """
 
     def __init__(self, recording: Recording, source: Program) -> None:
         """`source` is the program without the flags that ptile added."""
-        self._recording = recording
+        self._recording, program = recording, recording.launch.program
         last = max((core.events[-1] for core in recording.cores), key=lambda event: event.done)
         self.cycles = math.ceil(last.done)
-        self.busy = self._busy_shares()
-        self._critical: dict[TimedEvent, float] = {}
-        event: TimedEvent | None = last
-        until = last.done
-        while event:
-            self._critical[event], until, event = until - event.start, event.start, event.cause
-        self.critical_path = _entries(self._critical.items())
-        orders = [e for core in recording.cores for e in core.events if e.kind != "work"]
-        self.stalls = _entries((e, e.start - e.ready) for e in orders if e.start > e.ready and e.stall)
-        removable = recording.verdicts.removable(source)
-        self.needless = _entries(
-            ((e, e.stall) for e in (orders if removable else ()) if e.issue in removable), removable
-        )
+        shares = self._busy_shares()
+        self.busy = {str(pipe): sum(own) / max(len(own), 1) for pipe, own in shares.items()}
+        self._path = entries.critical_path(last)
+        self.critical_path = entries.path_entries(self._path)
+        held, removable = entries.held_up(self._path), recording.verdicts.removable(source)
+        self.stalls = entries.wait_entries(self._orders(lambda event: event.stall > 0), held, program, {})
+        idle = self._orders(lambda event: event.issue in removable) if removable else {}
+        self.needless = entries.wait_entries(idle, held, program, removable)
+        self.limit = self._limit({str(pipe): max(own, default=0) for pipe, own in shares.items()})
 
-    def _busy_shares(self) -> dict[str, float]:
-        cycles: dict[Pipe, float] = dict.fromkeys((pipe for pipe in Pipe if pipe != Pipe.ALL), 0.0)
-        users: dict[Pipe, set[object]] = defaultdict(set)
+    def _on_device(self, who: CoreId) -> CoreId:
+        """Blocks that run one after another on a core of the device count as one."""
+        return who._replace(block=who.block % self._recording.concurrent)
+
+    def _orders(self, wanted: Callable[[TimedEvent], bool]) -> dict[CoreId, list[TimedEvent]]:
+        found: dict[CoreId, list[TimedEvent]] = defaultdict(list)
+        for core in self._recording.cores:
+            found[self._on_device(core.who)] += [event for event in core.events if event.step and wanted(event)]
+        return found
+
+    def _busy_shares(self) -> dict[Pipe, list[float]]:
+        """For each pipe, its busy share on each core that uses it."""
+        cycles: dict[Pipe, dict[CoreId, float]] = {pipe: defaultdict(float) for pipe in Pipe if pipe != Pipe.ALL}
         for core in self._recording.cores:
             covered: dict[Pipe, float] = defaultdict(float)
+            who = self._on_device(core.who)
             for event in core.events:
                 if event.kind == "work" and event.done > covered[event.pipe]:
-                    cycles[event.pipe] += event.done - max(event.start, covered[event.pipe])
+                    cycles[event.pipe][who] += event.done - max(event.start, covered[event.pipe])
                     covered[event.pipe] = event.done
-            for pipe in covered:
-                users[pipe].add(core.who._replace(block=core.who.block % self._recording.concurrent))
-        return {str(pipe): busy / max(self.cycles * len(users[pipe]), 1) for pipe, busy in cycles.items()}
+        return {pipe: [busy / max(self.cycles, 1) for busy in own.values()] for pipe, own in cycles.items()}
+
+    def _limit(self, peaks: dict[str, float]) -> str:
+        """`peaks` has each pipe's busy share on the core where that is highest."""
+        on_path: Counter[str] = Counter()
+        for entry in self.critical_path:
+            on_path[entry.pipe] += entry.cycles
+        if not on_path or not any(peaks.values()):
+            return "The kernel does no work that takes time."
+        pipe = max(peaks, key=lambda name: (peaks[name] >= _SATURATED and on_path[name], peaks[name]))
+        uneven = peaks[pipe] - self.busy[pipe] > _NOTABLE
+        load = f"{peaks[pipe]:.0%} of the time" + f" on one core, and {self.busy[pipe]:.0%} on average" * uneven
+        if peaks[pipe] >= _SATURATED and on_path[pipe]:
+            top = next(entry for entry in self.critical_path if entry.pipe == pipe)
+            name = f"{pipe} ({_JOBS[pipe]})" if pipe in _JOBS else pipe
+            return (
+                f"Limited by {name}, which is busy {load}. Its costliest line is the {top.instruction} at {top.place}."
+            )
+        parts = [f"{n / self.cycles:.0%} {name}" for name, n in on_path.most_common() if n >= _NOTABLE * self.cycles]
+        text = f"Limited by pipes that wait for one another: the busiest, {pipe}, works {load}."
+        text += f" The critical path is {', '.join(parts)}." * bool(parts)
+        if self.stalls and (top := self.stalls[0]).critical:
+            text += f" The costliest stall is at {top.place}, where {top.pipe} waits for {top.waits_for}."
+        return text
 
     @property
     def seconds(self) -> float:
         """The estimated time of the launch."""
         return self.cycles / costs.CLOCK_HZ
+
+    def to_json(self) -> str:
+        """The launch, its length, what limits it and every row of the three lists, as a JSON object."""
+        launch = self._recording.launch
+        head = {"kernel": launch.program.name, "target": launch.program.target.name, "blocks": launch.blocks}
+        figures = {"cycles": self.cycles, "seconds": self.seconds, "limit": self.limit, "busy": self.busy}
+        lists = {"critical_path": self.critical_path, "stalls": self.stalls, "needless": self.needless}
+        rows = {name: [entry.to_dict() for entry in own] for name, own in lists.items()}
+        return json.dumps({**head, **figures, **rows}, indent=2)
 
     def _heading(self) -> tuple[str, str]:
         launch = self._recording.launch
@@ -126,23 +136,31 @@ class Profile:
         return {"Critical path": self.critical_path, "Stalls": self.stalls, "Orders nothing": self.needless}
 
     def __str__(self) -> str:
-        lines = [*self._heading(), "", "Busy"]
+        title, caveat = self._heading()
+        lines = [title, self.limit, caveat, "", "Busy"]
         lines += [
             f"  {pipe:<5}{share:>5.0%}  {'#' * round(share * 40)}".rstrip()
             for pipe, share in self.busy.items()
             if share
         ]
-        for title, entries in self._tables().items():
-            if entries:
-                lines += ["", f"{title} (cycles, times, pipe)", *map(str, entries[:_SHOWN])]
-                lines += [f"{'':>12} and {len(entries) - _SHOWN} more"] * (len(entries) > _SHOWN)
+        for title, rows in self._tables().items():
+            if not rows:
+                continue
+            lines += ["", f"{title} (cycles, times, pipe)"]
+            for entry in rows[:_SHOWN]:
+                lines.append(str(entry))
+                if rows is self.stalls:
+                    cost = f"holds up {entry.critical:,} cycles of" if entry.critical else "is not on"
+                    lines.append(f"{'':>29}waits for {entry.waits_for}; {cost} the critical path")
+            if len(rows) > _SHOWN:
+                lines.append(f"{'':>12} and {len(rows) - _SHOWN} more, which the page and the JSON list")
         return printable(lines)
 
     def __repr__(self) -> str:
         return printable([f"<Profile of {self._heading()[0]}>"])
 
     def _page(self) -> str:
-        return page.render(self._recording, self._heading(), self.busy, self._tables(), self._critical.keys())
+        return page.render(self._recording, self._heading(), self.busy, self._tables(), self._path.keys())
 
     def _repr_html_(self) -> str:
         frame = 'sandbox="allow-scripts" style="width:100%;height:760px;border:0"'

@@ -9,7 +9,7 @@ from ptile.ir.access import Access
 from ptile.ir.expr import Value, maximum, minimum
 from ptile.ir.indexed_steps import Verify
 from ptile.ir.ranks import Stage
-from ptile.ir.steps import ExpandedCall, Mode, Order, Scratch, Step
+from ptile.ir.steps import Await, ExpandedCall, Mode, Order, Scratch, Signal, Step
 from ptile.ir.tensor import ArrayParam
 from ptile.machine.enums import Phase, Pipe, TileType
 from ptile.machine.targets import CACHE_LINE, Target
@@ -88,6 +88,7 @@ class PreparedOrder(NamedTuple):
     kind: Kind
     pipe: Pipe
     flags: tuple[Pipe, ...]
+    step: Order
 
     @staticmethod
     def of(issue: ExpandedCall, step: Order) -> "PreparedOrder":
@@ -99,7 +100,7 @@ class PreparedOrder(NamedTuple):
             "barrier": "barrier",
         }
         flags = step.pipes if len(step.pipes) == 2 else ()
-        return PreparedOrder(issue, kinds[step.action], step.pipes[step.action == "wait"], flags)
+        return PreparedOrder(issue, kinds[step.action], step.pipes[step.action == "wait"], flags, step)
 
 
 class Timeline:
@@ -124,6 +125,12 @@ class Timeline:
         event = last[pipe] = TimedEvent(kind, pipe, issue, last.get(pipe), last.get(_S))
         self.events.append(event)
         self.open_work = None
+        return event
+
+    def cross(self, issue: ExpandedCall, step: Signal | Await, number: int) -> TimedEvent:
+        """Adds a signal to other cores, or a wait for one."""
+        event = self.add("set" if isinstance(step, Signal) else "wait", step.pipe, issue)
+        event.step, event.flag = step, number
         return event
 
     def drain(self, kind: Kind, issue: ExpandedCall | None) -> None:
@@ -158,11 +165,13 @@ class Timeline:
 
     def order(self, order: PreparedOrder, number: int) -> TimedEvent | None:
         """Returns the earlier set or wait that this one is paired with, if there is one."""
-        issue, kind, pipe, flags = order
+        issue, kind, pipe, flags, step = order
         if kind == "barrier":
             self.drain(kind, issue) if pipe == "ALL" else self.add(kind, pipe, issue)
+            self.events[-1].step = step
             return None
         event, unpaired = self.add(kind, pipe, issue), self._unpaired[flags, number]
+        event.step, event.flag = step, number
         if unpaired and unpaired[0].kind != kind:
             partner = unpaired.popleft()
             if kind == "wait":

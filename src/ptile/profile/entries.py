@@ -1,0 +1,123 @@
+"""The rows of a profile's tables."""
+
+import os
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from typing import Any, NamedTuple
+
+from ptile.errors import Location, printable, worded
+from ptile.ir.program import Program
+from ptile.ir.steps import ExpandedCall
+from ptile.profile import waits
+from ptile.profile.events import TimedEvent
+from ptile.runtime.scheduler import CoreId
+
+_Row = tuple[Location | None, str, str]  # a line, an instruction and a pipe
+
+
+class CycleEntry(NamedTuple):
+    """A row of a profile: the `cycles` that the `instruction` at `location` accounts for on its `pipe`, over `times`
+    runs.
+
+    A stall says what it `waits_for`, and in `critical` how many cycles of the critical path it held up.
+    """
+
+    location: Location | None
+    instruction: str
+    pipe: str
+    cycles: int
+    times: int
+    waits_for: str = ""
+    critical: int = 0
+
+    @property
+    def place(self) -> str:
+        """The name of the file, without its folder, and the line."""
+        return f"{os.path.basename(self.location.file)}:{self.location.line}" if self.location else ""
+
+    def to_dict(self) -> dict[str, Any]:
+        """The row as plain data, as it appears in `Profile.to_json`."""
+        place = self.location and {"file": self.location.file, "line": self.location.line, "source": self.location.text}
+        return self._asdict() | {"location": place}
+
+    def __str__(self) -> str:
+        figures = f"{self.cycles:>12,} {self.times:>7,}x  {self.pipe:<4}"
+        source = self.location.text if self.location else ""
+        return printable([f"{figures}  {self.instruction:<14} {self.place}  {source}".rstrip()])
+
+
+def _rows(events: Iterable[TimedEvent], places: Mapping[ExpandedCall, Location]) -> dict[_Row, list[TimedEvent]]:
+    """`places` stand in for the instructions' own locations."""
+    by_issue: dict[tuple[ExpandedCall | None, str], list[TimedEvent]] = defaultdict(list)
+    for event in events:
+        by_issue[event.issue, event.pipe].append(event)
+    rows: dict[_Row, list[TimedEvent]] = defaultdict(list)
+    for (issue, pipe), own in by_issue.items():
+        if issue:
+            place = places.get(issue, issue.location)
+            rows[place, worded(issue.call.op, place), str(pipe)] += own
+    return rows
+
+
+def _runs(events: Iterable[TimedEvent]) -> int:
+    """How often their instructions ran. One run may have several events, but has only one for each of its steps."""
+    most: dict[Hashable, int] = defaultdict(int)
+    for (issue, _), count in Counter((event.issue, event.step) for event in events).items():
+        most[issue] = max(most[issue], count)
+    return sum(most.values())
+
+
+def _entry(row: _Row, events: list[TimedEvent], cycles: Callable[[TimedEvent], float]) -> CycleEntry:
+    return CycleEntry(*row, round(sum(map(cycles, events))), _runs(events))
+
+
+def critical_path(last: TimedEvent) -> dict[TimedEvent, float]:
+    """The chain of causes from the last event back to the first, each with the cycles that it adds."""
+    path: dict[TimedEvent, float] = {}
+    event: TimedEvent | None = last
+    until = last.done
+    while event:
+        path[event], until, event = until - event.start, event.start, event.cause
+    return path
+
+
+def path_entries(path: Mapping[TimedEvent, float]) -> list[CycleEntry]:
+    entries = (_entry(row, events, path.__getitem__) for row, events in _rows(path, {}).items())
+    return sorted(entries, key=lambda entry: -entry.cycles)
+
+
+def held_up(path: Mapping[TimedEvent, float]) -> dict[TimedEvent, float]:
+    """For each stall on the critical path, the cycles of the path that could have run while its pipe stood still.
+
+    Those are the cycles from the stall to the next one on the path, but no more than the stall lasted. No cycle counts
+    twice, and a pipe that idles for the whole run and then does one store is charged only with that store.
+    """
+    held, following = {}, 0.0
+    for event, share in path.items():
+        following += share
+        if event.stall:
+            held[event], following = min(event.stall, following), 0.0
+    return held
+
+
+def wait_entries(
+    by_core: Mapping[CoreId, list[TimedEvent]],
+    held: Mapping[TimedEvent, float],
+    program: Program,
+    places: Mapping[ExpandedCall, Location],
+) -> list[CycleEntry]:
+    """Rows for flags and barriers. Each has the figures of the core that stood still longest there."""
+    longest: dict[_Row, tuple[CycleEntry, CoreId, list[TimedEvent]]] = {}
+    for core, events in by_core.items():
+        for row, own in _rows(events, places).items():
+            entry = _entry(row, own, lambda event: event.stall)
+            if row not in longest or entry.cycles > longest[row][0].cycles:
+                longest[row] = entry, core, own
+    critical, entries = _rows(held, places), []
+    for row, (entry, core, own) in longest.items():
+        steps = {event.step: event for event in own if event.kind != "set"}
+        ids = {event.flag for event in own}
+        subjects = dict.fromkeys(waits.subject(event, core.kind, program, ids) for event in steps.values())
+        cycles = round(sum(held[event] for event in critical.get(row, ())))
+        entries.append(entry._replace(waits_for=" or ".join(subjects), critical=cycles))
+    return sorted(entries, key=lambda entry: (-entry.critical, -entry.cycles))
