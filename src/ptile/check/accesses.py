@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ptile.check.byte_maps import Footprint, Offsets, Pattern, rectangle, scattered
-from ptile.check.report import CitedLine
+from ptile.check.report import CitedLine, Execution
 from ptile.ir.access import Access
 from ptile.ir.expr import Expr, Value, Var
 from ptile.ir.fifo import Fifo
@@ -69,11 +69,15 @@ def sites_of(program: Program, body: Body, loops: tuple[Var, ...] = ()) -> Itera
 
 @dataclass(slots=True, eq=False)
 class Visit:
-    """One execution of a statement. A push or a pop has the number of its `item` in the FIFO."""
+    """One execution of a statement. A push or a pop has the number of its `item` in the FIFO.
+
+    `number` counts the core's earlier visits to sites with the same key.
+    """
 
     site: Site
     core: CoreId
     iteration: list[int]
+    number: int = 0
     item: int = 0
 
     @property
@@ -82,7 +86,8 @@ class Visit:
         return f"on {self.core}" + (f", with {loops}" if loops else "")
 
     def label(self, text: str) -> CitedLine:
-        return CitedLine(self.site.stmt.location, f"{text} {self.where}")
+        execution = Execution(self.core, self.site.name, self.number)
+        return CitedLine(self.site.stmt.location, f"{text} {self.where}", execution)
 
 
 @dataclass(slots=True, eq=False)

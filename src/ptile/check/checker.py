@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections import deque
-from collections.abc import Callable, Sequence
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
@@ -208,6 +208,7 @@ class Watcher(Observer):
         self.correspondence = RankObserver(self)
         self.loops = LoopWatch(core, checker.loops, checker.limits.steps)
         checker.on_work(1 + instructions_in(checker.interpreter.programs[who.kind].body))
+        self._visits: dict[str, Iterator[int]] = defaultdict(count)
         self.visit: Visit
         self._present: Visit  # the latest, while `visit` is that of a step that runs late
 
@@ -218,7 +219,7 @@ class Watcher(Observer):
         if (type(stmt) is ExpandedCall and stmt.steps) or self.contents.variables:
             site: Site = self.sites[stmt]
             variables = self.core.variables
-            self.visit = Visit(site, self.who, [variables[var] for var in site.loops])
+            self.visit = Visit(site, self.who, [variables[var] for var in site.loops], next(self._visits[site.key]))
             if site.fifo:
                 self.block.fifos.count(self.visit)
             if self.contents.variables:

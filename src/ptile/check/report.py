@@ -9,10 +9,19 @@ from typing import Any, Literal, NamedTuple
 
 from ptile.check.accepting import comments_on
 from ptile.errors import Kind, Location, PtileError, printable
+from ptile.runtime.scheduler import CoreId
 
 Severity = Literal["error", "warning"]
 ACCEPTABLE = ("race", "block-race", "flag", "uninitialized", "clobber", "operand")
 _LISTED = 5  # of the instructions that never ran, in the text
+
+
+class Execution(NamedTuple):
+    """One run of an instruction. `number` says how often that `core` had run it before, from the same line."""
+
+    core: CoreId
+    instruction: str
+    number: int
 
 
 class CitedLine(NamedTuple):
@@ -20,6 +29,7 @@ class CitedLine(NamedTuple):
 
     location: Location | None
     text: str = ""
+    execution: Execution | None = None
 
 
 def _as_dict(location: Location) -> dict[str, Any]:
@@ -74,14 +84,16 @@ class Finding:
     def worded(self) -> Finding:
         """With its names in the language of the file."""
         reword = self.locations[0].reword if self.locations else str
-        labels, causes = ([CitedLine(at, reword(text)) for at, text in each] for each in (self.labels, self.causes))
+        labels, causes = (
+            [line._replace(text=reword(line.text)) for line in each] for each in (self.labels, self.causes)
+        )
         message, fix, *notes = map(reword, (self.message, self.fix, *self.notes))
         return replace(self, message=message, labels=labels, causes=causes, fix=fix, notes=notes)
 
     def body(self) -> list[str]:
         """The lines between the headline and the help."""
         lines = []
-        for location, text in self.labels + self.causes:
+        for location, text, _ in self.labels + self.causes:
             lines += location.describe() if location else []
             lines += [f"      {text}"] if text else []
         repeats = [f"it happens {self.count} times; this is the first"] if self.count > 1 else []
@@ -94,7 +106,7 @@ class Finding:
     def to_dict(self) -> dict[str, Any]:
         """The finding as plain data, as it appears in `Report.to_json`."""
         locations, causes = (
-            [_as_dict(place) | {"label": text} for place, text in lines if place]
+            [_as_dict(place) | {"label": text} for place, text, _ in lines if place]
             for lines in (self.labels, self.causes)
         )
         head = {"kind": self.kind, "severity": self.severity, "message": self.message, "count": self.count}

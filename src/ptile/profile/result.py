@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import html
 import json
 import math
@@ -10,6 +11,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable
 from pathlib import Path
 
+from ptile.check.report import Report
 from ptile.errors import PtileError, call_site, printable
 from ptile.files import write_whole
 from ptile.ir.program import Program
@@ -53,6 +55,7 @@ class Profile:
     def __init__(self, recording: Recording, source: Program) -> None:
         """`source` is the program without the flags that ptile added."""
         self._recording, program = recording, recording.launch.program
+        self._report: Report | None = None
         last = max((core.events[-1] for core in recording.cores), key=lambda event: event.done)
         self.cycles = math.ceil(last.done)
         shares = self._busy_shares()
@@ -115,6 +118,15 @@ class Profile:
         """The estimated time of the launch."""
         return self.cycles / costs.CLOCK_HZ
 
+    def with_findings(self, report: Report) -> Profile:
+        """This profile with the findings of a `check` of the same launch. Its page marks them on the timeline."""
+        if not isinstance(report, Report):
+            message = f"with_findings takes a report, and got {type(report).__name__}"
+            raise PtileError("operand", message, "pass what check() returns for the same arguments", call_site())
+        marked = copy.copy(self)
+        marked._report = report
+        return marked
+
     def to_json(self) -> str:
         """The launch, its length, what limits it and every row of the three lists, as a JSON object."""
         launch = self._recording.launch
@@ -122,7 +134,8 @@ class Profile:
         figures = {"cycles": self.cycles, "seconds": self.seconds, "limit": self.limit, "busy": self.busy}
         lists = {"critical_path": self.critical_path, "stalls": self.stalls, "needless": self.needless}
         rows = {name: [entry.to_dict() for entry in own] for name, own in lists.items()}
-        return json.dumps({**head, **figures, **rows}, indent=2)
+        checked = {} if self._report is None else {"check": self._report.to_dict()}
+        return json.dumps({**head, **figures, **rows, **checked}, indent=2)
 
     def _heading(self) -> tuple[str, str]:
         launch = self._recording.launch
@@ -154,7 +167,7 @@ class Profile:
                     lines.append(f"{'':>29}waits for {entry.waits_for}; {cost} the critical path")
             if len(rows) > _SHOWN:
                 lines.append(f"{'':>12} and {len(rows) - _SHOWN} more, which the page and the JSON list")
-        return printable(lines)
+        return printable(lines) + ("" if self._report is None else f"\n\n{self._report}")
 
     def __repr__(self) -> str:
         return printable([f"<Profile of {self._heading()[0]}>"])
