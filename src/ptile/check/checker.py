@@ -193,6 +193,8 @@ class Checker:
 
 
 class Watcher(Observer):
+    """The observer of one core. It hands each statement, step and signal to the parts of the checker that judge it."""
+
     def __init__(self, core: CoreState, who: CoreId, checker: Checker) -> None:
         super().__init__(core)
         self.who, self.checker, self.sites = who, checker, checker.sites[who.kind]

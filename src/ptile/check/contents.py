@@ -39,7 +39,9 @@ class Origin(NamedTuple):
 
 @dataclass(slots=True, eq=False)
 class Content:
-    """`origin` is set if any of what the write stored is undefined. `displaced` has the tiles that lost these bytes.
+    """What some bytes hold: the result of one write.
+
+    `origin` is set if any of what the write stored is undefined. `displaced` has the tiles that lost these bytes.
 
     A later write has a larger `serial`.
     """
@@ -57,7 +59,10 @@ def named_after_roots(tiles: tuple[TileDecl, ...], family: Mapping[int, int]) ->
 
 
 class Contents:
-    """For one core. `variables` has those of its scalars that are undefined."""
+    """Follows undefined values through one core's memory and scalars, as a taint analysis does, and reports clobbers.
+
+    `variables` has the scalars that are undefined at present.
+    """
 
     def __init__(self, core: CoreState, owners: Mapping[int, int | None], findings: Findings) -> None:
         self.core, self.owners, self.findings = core, owners, findings

@@ -41,7 +41,10 @@ def awaited_flag(step: Await, number: int) -> tuple[str, int]:
 
 
 class Meetings:
-    """`slots` is the length of a clock over all blocks."""
+    """Applies cross-core signals to the vector clocks: work before a signal precedes work after the wait that takes it.
+
+    `slots` is the length of a clock that covers all blocks.
+    """
 
     def __init__(self, slots: int, findings: Findings) -> None:
         self.slots, self.findings = slots, findings

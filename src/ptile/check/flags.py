@@ -37,7 +37,10 @@ class _Holder:
 
 
 class Flags:
-    """Of one core. The nth wait on a flag takes its nth set, whichever of the two comes first in the program."""
+    """The flags and buffer tokens of one core.
+
+    The nth wait on a flag takes its nth set, whichever of the two comes first in the program.
+    """
 
     def __init__(self, pipes: Pipes, journal: Journal, findings: Findings) -> None:
         self.pipes, self.journal, self.findings = pipes, journal, findings

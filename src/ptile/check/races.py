@@ -1,4 +1,10 @@
-"""Finds accesses to the same bytes that a device might make in either order."""
+"""Finds races: conflicting accesses to the same bytes that a device might make in either order.
+
+Shadow memory keeps the past accesses to each byte, and a new access is a race if its pipe's vector clock has not
+reached one that conflicts with it. Most of the past can be forgotten, because order is transitive. A write is compared
+with all earlier accesses and then replaces them: whatever follows the write follows them too. A read likewise replaces
+the reads that it is known to follow. So the history stays short, and the first race on any byte is still found.
+"""
 
 from __future__ import annotations
 
@@ -20,7 +26,10 @@ _GERUNDS = {"read": "read", "write": "written", "add": "added to", "line": "writ
 
 @dataclass(slots=True, eq=False)
 class Record:
-    """An access, before those `earlier` that it does not stand for. One with a unit flag keeps its `clock`."""
+    """One past access to some bytes. `earlier` links to older accesses that a later one could still race with.
+
+    An access with a unit flag keeps its `clock`, which the access that meets that flag will join.
+    """
 
     touch: MemoryAccess
     serial: int
@@ -29,7 +38,7 @@ class Record:
 
 
 class History:
-    """For each byte of a memory: its last write, and the accesses of each other mode since then."""
+    """The shadow of one memory: for each byte, its last write, and the accesses of each other mode since then."""
 
     def __init__(self, size: int) -> None:
         self.maps: dict[Mode, ByteMap[Record]] = {mode: ByteMap(size) for mode in CONFLICTS}
@@ -84,13 +93,15 @@ class StepAccesses:
 
 
 class Races:
+    """Compares each access with the history of its bytes, and reports the conflicts that the clocks do not order."""
+
     def __init__(self, target: Target, findings: Findings) -> None:
         self.target, self.findings = target, findings
         self.journals: dict[CoreId, Journal] = {}  # of the cores that are under way
         self._blamed: dict[str, Cause] = {}  # the flag that fails to follow an instruction, by that one's place
 
     def run(self, queue: Queue, work: StepAccesses) -> None:
-        """A pipe has come to a step."""
+        """Checks and records the accesses of a step, at the moment when its pipe starts it."""
         touches = work.touches
         slot = queue.start(writes=touches[-1].mode != "read")
         flagged = touches[0].visit.site.phase is not None

@@ -213,6 +213,8 @@ class Report:
 
 
 class CheckFailed(PtileError):
+    """The error that `Report.raise_for_errors` raises. Its text has every error of the report."""
+
     def __init__(self, report: Report, strict: bool = False) -> None:
         self._failures = report.findings if strict else report.errors
         first = self._failures[0]

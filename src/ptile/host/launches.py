@@ -35,7 +35,7 @@ class Launchable(Protocol):
 FindKernel = Callable[[str, str], Launchable]  # by the path of its file, and its symbol
 
 
-class Launches:
+class LaunchCalls:
     """Its public methods are the calls of those names in `runtime.cpp`."""
 
     def __init__(self, device: Device, find: FindKernel) -> None:

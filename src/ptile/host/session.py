@@ -13,7 +13,7 @@ from ptile.errors import Location, PtileError
 from ptile.host.acl import CALLS, INVALID_PARAMETER, NO_MEMORY, Acl
 from ptile.host.channel import Channel, HostCall, HostGone
 from ptile.host.device import Device
-from ptile.host.launches import FindKernel, Launches
+from ptile.host.launches import FindKernel, LaunchCalls
 from ptile.machine.targets import Target
 
 
@@ -29,7 +29,7 @@ class HostSession:
         shown: Callable[[str], str] = str,
     ) -> None:
         self.device = Device(self._add, checks)
-        self.launches, self._acl = Launches(self.device, find), Acl(self.device, target)
+        self.launches, self._acl = LaunchCalls(self.device, find), Acl(self.device, target)
         self.arguments: Sequence[bytes] = ()  # of the launcher that the program calls, if it is one that ptile wrote
         self._on_finding, self._shown = on_finding, shown
         self._findings: dict[tuple[object, ...], Finding] = {}

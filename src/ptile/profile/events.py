@@ -13,12 +13,13 @@ Kind = Literal["work", "set", "wait", "barrier", "edge"]  # an edge is the start
 
 
 class TimedEvent:
-    """It follows `previous` on its pipe, is issued after the scalar pipe's `gate`, and waits for its `sources`.
+    """One piece of work, or one use of a flag, in the simulation. It follows `previous` on its pipe, is issued after
+    the scalar pipe's `gate`, and waits for its `sources`.
 
     A set, a wait or a barrier has the `step` that it carries out, and the `flag`, which is that step's id.
 
-    The simulation fills in when it was `ready`, when it could `start`, when its pipe is `free` for the next event,
-    when it is `done`, the `cause` of its start, and the event on its pipe so far that is `latest` to be done.
+    The simulation fills in when it was `ready`, when it could `start`, when its pipe is `free` for the next event, when
+    it is `done`, the `cause` of its start, and the event on its pipe so far that is `latest` to be done.
     """
 
     __slots__ = (

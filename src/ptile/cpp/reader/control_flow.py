@@ -16,7 +16,7 @@ from ptile.cpp.reader.graph import Graph, IrreducibleLoop, merge_joins, trap_of
 from ptile.cpp.reader.llvm_text import LlvmInstruction, Operand, ParsedFunction
 from ptile.cpp.reader.markers import is_setup
 from ptile.cpp.reader.memory import Cells, held_type
-from ptile.cpp.reader.state import Lessons, LiftState, plain_name
+from ptile.cpp.reader.state import LiftState, LoopLessons, plain_name
 from ptile.cpp.reader.values import Carrier, Datum, Outline, either, without_sign
 from ptile.errors import Kind
 from ptile.ir.early_exits import Label
@@ -58,7 +58,7 @@ class Join:
 class FunctionLifter:
     """Turns the basic blocks of one LLVM function into the IR's loops and branches."""
 
-    def __init__(self, state: LiftState, function: ParsedFunction, lessons: Lessons) -> None:
+    def __init__(self, state: LiftState, function: ParsedFunction, lessons: LoopLessons) -> None:
         self._state, self._builder, self._lessons = state, state.builder, lessons
         merge_joins(function)
         self.evaluator = Evaluator(state, function)

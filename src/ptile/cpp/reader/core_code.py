@@ -13,7 +13,7 @@ from ptile.cpp.reader.debug_info import DebugInfo, KernelParameter
 from ptile.cpp.reader.declarations import declarations
 from ptile.cpp.reader.llvm_text import LlvmInstruction, ParsedModule
 from ptile.cpp.reader.markers import called_names
-from ptile.cpp.reader.state import Lessons, LiftState, ProgramDraft, plain_name
+from ptile.cpp.reader.state import LiftState, LoopLessons, ProgramDraft, plain_name
 from ptile.cpp.reader.unread import drop_unread
 from ptile.cpp.reader.values import Base, Datum
 from ptile.errors import Location, PtileError
@@ -193,7 +193,7 @@ class CoreCode:
         """Its text, without the numbers of its debug locations."""
         return re.sub(r"!\d+|\.unset\d+", "", self.module.body(self.symbol))
 
-    def lift(self, draft: ProgramDraft, arguments: Sequence[Argument], lessons: Lessons) -> None:
+    def lift(self, draft: ProgramDraft, arguments: Sequence[Argument], lessons: LoopLessons) -> None:
         """`arguments` has one entry for each number and pointer among the parameters, or inside them."""
         state, given = LiftState(draft, self.module, self.debug, self.core), iter(arguments)
         lifter = FunctionLifter(state, self.function, lessons)

@@ -9,7 +9,7 @@ from dataclasses import replace
 from ptile.cpp.reader.clang import SourceFile
 from ptile.cpp.reader.core_code import Argument, CoreCode, CoreText, NoSuchKernel
 from ptile.cpp.reader.markers import IDLE
-from ptile.cpp.reader.state import Lessons, ProgramDraft
+from ptile.cpp.reader.state import LoopLessons, ProgramDraft
 from ptile.cpp.reader.tidy import tidied
 from ptile.errors import PtileError
 from ptile.ir.analysis import tiles_of
@@ -72,7 +72,7 @@ class KernelFile:
             dtype = arrays.get(k)
             array = ArrayParam(leaf.name, dtype, None) if dtype else None
             arguments.append(TypedVar(leaf.name, leaf.scalar) if leaf.scalar else array)
-        lessons = {half.core: Lessons() for half in self._halves}
+        lessons = {half.core: LoopLessons() for half in self._halves}
         with _deep_stack():
             program = self._lifted(self._halves, arguments, sync, lessons)
             if self._is_inferred and len(self._halves) == 2:
@@ -87,7 +87,7 @@ class KernelFile:
         halves: Sequence[CoreCode],
         arguments: Sequence[Argument],
         sync: SyncMode,
-        lessons: Mapping[CoreKind, Lessons],
+        lessons: Mapping[CoreKind, LoopLessons],
     ) -> Program:
         for _ in range(_MOST_ATTEMPTS):
             draft = ProgramDraft(self.target, self.home)

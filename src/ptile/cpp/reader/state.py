@@ -24,7 +24,7 @@ from ptile.machine.targets import Target
 
 
 @dataclass
-class Lessons:
+class LoopLessons:
     """What an earlier attempt at a function has learned about its loops.
 
     A loop's body is lifted before the values that come round again are known. The lifter guesses that they are like
