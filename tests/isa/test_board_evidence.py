@@ -77,3 +77,43 @@ def test_a_mixed_kernel_need_not_guard_a_load_into_mat_on_a5(tmp_path):
     assert pt.load(path, target="a5", core="mixed").emit("cpp", x).count("TLOAD(") == 1
     with pytest.raises(pt.PtileError, match="would run on the vector core"):
         pt.load(path, target="a2a3", core="mixed").check(x)
+
+
+def test_a_histogram_may_total_its_own_bins():
+    @pt.kernel(target="a5", sync="auto")
+    def kernel(out, x):
+        pt.tload(src := pt.Tile(pt.u16, (2, 128)), x)
+        high = pt.Tile(pt.u8, (32, 1), valid=(2, 1), blayout="ColMajor")
+        pt.thistogram(bins := pt.Tile(pt.u32, (2, 256)), src, high, byte="BYTE_1")
+        pt.tstore(out, bins)
+
+    x, out = random((2, 128), np.uint16), np.zeros((2, 256), np.uint32)
+    assert kernel.check(out, x).ok
+    assert (out == (x[:, :, None] >> 8 <= np.arange(256)).sum(1)).all()
+
+
+def test_a5_fills_memory_from_a_register(tmp_path):
+    (path := tmp_path / "k.cpp").write_text("""
+        #include <pto/pto-inst.hpp>
+        using namespace pto;
+        __global__ AICORE void k(__gm__ half* x, uint32_t count, bool waits) {
+            GlobalTensor<half, Shape<1, 1, 1, 1, 256>, Stride<1, 1, 1, 256, 1>> view(x);
+            Tile<TileType::Vec, half, 1, 256> tile;
+            TASSIGN(tile, 512);
+            TLOAD(tile, view);
+            pipe_barrier(PIPE_ALL);
+            __VEC_SCOPE__ {
+                RegTensor<half> lanes;
+                for (int k = 0; k < 2; k++) {
+                    MaskReg mask = CreatePredicate<half>(count);
+                    vdup(lanes, -1.5, mask, MODE_ZEROING);
+                    vsts(lanes, tile.data(), 128 * k, NORM_B16, mask);
+                }
+            }
+            if (waits) pipe_barrier(PIPE_ALL);
+            TSTORE(view, tile);
+        }""")
+    kernel, x = pt.load(path, target="a5"), np.zeros(256, np.float16)
+    assert kernel.check(x, 130, True).ok
+    assert (x == np.where(np.arange(256) < 130, -1.5, 0)).all()
+    assert [finding.kind for finding in kernel.check(x, 130, False).errors] == ["race"]

@@ -24,8 +24,20 @@ def check_overlaps(core: CoreState, step: Map, touches: list[MemoryAccess], find
         if read.memory is not write.memory or other >= end or start >= other + pattern.span:
             continue
         in_place = read.footprint == write.footprint  # only accesses of one width, shape and strides share a pattern
-        if not in_place and not _is_staged(write) and _overtakes(core, step, read, write):
+        if (
+            not in_place
+            and not _is_staged(write)
+            and not _is_one_operand(read, write)
+            and _overtakes(core, step, read, write)
+        ):
             findings.add(("overlap", write.visit.site.key), partial(_describe, read, write), write.visit)
+
+
+def _is_one_operand(read: MemoryAccess, write: MemoryAccess) -> bool:
+    """A meaning may work in its own result, as a running total does. The kernel has then overlapped nothing."""
+    issue, tile = write.visit.site.stmt, write.access.tile
+    operands = issue.call.arguments.values() if isinstance(issue, ExpandedCall) else ()
+    return tile is not None and read.access.tile is tile and sum(operand is tile for operand in operands) == 1
 
 
 def _is_staged(write: MemoryAccess) -> bool:

@@ -178,13 +178,13 @@ def _destination(op: CallContext, dst: Tile, src: Tile) -> Access:
     return op.region(dst)
 
 
-def _drains_fractals(op: CallContext, dst: Tile, src: Tile, mode: str) -> bool:
+def _drains_fractals(op: CallContext, dst: Tile, src: Tile) -> bool:
     """All the rows of an accumulator go to an NZ tile, whatever its valid size, and so do whole blocks of columns."""
-    return op.on_device and (src.loc, dst.spec.layout, mode) == (TileType.Acc, "NZ", AccToVecMode.SingleModeVec0)
+    return op.on_device and (src.loc, dst.spec.layout) == (TileType.Acc, "NZ")
 
 
 def _spill_rows(op: CallContext, dst: Tile, src: Tile, written: Access, row: Value, mode: str) -> None:
-    if _drains_fractals(op, dst, src, mode):
+    if _drains_fractals(op, dst, src) and mode == AccToVecMode.SingleModeVec0:
         spill(op, written, minimum(src.spec.rows, dst.spec.rows - row), written.cols.count)
 
 
@@ -222,8 +222,9 @@ def move(
     source = _source(op, dst, src, "tmov")
     if (whole_rows := move_rules.copies_whole_rows(op, dst, src)) is not False:
         source = source.sized(source.rows.count, select(whole_rows, src.spec.cols, source.cols.count))
-    if _drains_fractals(op, dst, src, mode):
-        source = source.sized(src.spec.rows, minimum(ceil_to(source.cols.count, dst.spec.box[1]), src.spec.cols))
+    if _drains_fractals(op, dst, src):
+        unit = 32 if mode == AccToVecMode.DualModeSplitN else dst.spec.box[1]
+        source = source.sized(src.spec.rows, minimum(ceil_to(source.cols.count, unit), src.spec.cols))
     _deliver(op, dst, src, source, place, words, relu, mode)
     _spill_rows(op, dst, src, place(*source.shape), 0, mode)
     if src.loc == TileType.Vec and dst.spec.layout == "ND":

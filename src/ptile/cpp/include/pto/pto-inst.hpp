@@ -16,4 +16,7 @@
 #include <ptile/instructions.h>
 #include <ptile/fifos.h>
 #include <ptile/comm.h>
+#if __PTILE_ARCH__ == 310
+#include <ptile/register_fills.h>
+#endif
 #endif
