@@ -30,8 +30,8 @@ def check_launch(kernel: CppKernel, arguments: Sequence[Any], blocks: int) -> Se
     except PtileError as refusal:
         try:
             findings = _findings(kernel._lenient, arguments, blocks)
-        except PtileError:
-            raise refusal from None
+        except PtileError as further:
+            return [Finding.of(refusal), *[Finding.of(further)] * (further.message != refusal.message)]
         return [Finding.of(refusal, RAN_ANYWAY), *findings]
 
 

@@ -33,9 +33,9 @@ def issue(scope: CallScope, function: str, operands: Sequence[Any]) -> Value | N
     spelled = [operand for operand in operands if isinstance(operand, Spelled)]
     given = [operand for operand in operands if not isinstance(operand, Spelled)]
     entry = _entry(function, given, spelled)
-    if _is_left_to_the_cube(scope, entry, given):
-        return None
     plain = [x.resolved(scope, entry.name, given) if isinstance(x, TileOperand) else x for x in given]
+    if _is_left_to_the_cube(scope, entry, plain):
+        return None
     reasons = []
     for number, form in enumerate(entry.forms):
         try:
@@ -61,7 +61,7 @@ def _is_left_to_the_cube(scope: CallScope, entry: Instruction[...], operands: Se
     """PTO compiles these writes to `Mat` only under `__DAV_CUBE__`, so a mixed kernel need not guard them."""
     builder = scope.state.builder
     is_guarded = entry.name in ("mgather", "tfillpad") or (entry.name, builder.target.name) == ("tload", "a5")
-    is_into_mat = any(isinstance(dst, PlainTile) and dst.tile.loc == TileType.Mat for dst in operands[:1])
+    is_into_mat = any(isinstance(dst, Tile) and dst.loc == TileType.Mat for dst in operands[:1])
     return is_guarded and is_into_mat and builder.current_section == "vector"
 
 
