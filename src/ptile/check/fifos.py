@@ -15,7 +15,7 @@ Ring = tuple[Fifo, bool]  # a FIFO, and whether this is its direction from the c
 
 def ring_of(site: Site) -> Ring:
     assert site.fifo is not None
-    return site.fifo, (site.program.core == "cube") == (site.name == "tpush")
+    return site.fifo.identity, (site.program.core == "cube") == (site.name == "tpush")
 
 
 class FifoLedger:

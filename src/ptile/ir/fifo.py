@@ -48,6 +48,7 @@ class Fifo:
         unit_flag: bool = False,
     ) -> None:
         target = current("pt.Fifo").target
+        self.identity: Fifo = self  # where each core declares its own end, the one that stands for both
         try:
             self.direction, self.unit_flag = Direction.parse(direction), bool(unit_flag)
             sizes = {"flag_id": flag_id, "slot_size": slot_size, "slot_num": slot_num, "local_slot_num": local_slot_num}

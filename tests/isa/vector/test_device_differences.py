@@ -79,7 +79,7 @@ def test_a_pack_and_a_bare_conversion_are_written_out(load):
         pt.tstore(out[2:], narrow)
 
     arguments = np.zeros((4, 16), np.int16), random((2, 16), np.int32)
-    assert "pto.tpack ins(%wide" in assert_round_trip(load, kernel, *arguments)
+    assert "ptile.tpack(dst = %narrow" in assert_round_trip(load, kernel, *arguments)
     text = kernel.emit("cpp", *arguments)
     assert "TPACK(narrow, wide);" in text and "TCVT<false>(narrow, wide, RoundMode::CAST_RINT);" in text
 

@@ -42,7 +42,8 @@ def wait_cross_core_flag(op: CallContext, flag_id: Value, pipe: Pipe | str = "S"
 
 
 def _check_peer(op: CallContext, pipe: str, flag_id: Value) -> Pipe:
-    check_id(op, "intra-block flag", flag_id, FLAG_IDS + SECOND_CORE * (op.state.core == "cube"))
+    on_cube = op.state.core == "cube" if op.state.core else pipe in (Pipe.MTE1, Pipe.M, Pipe.FIX)
+    check_id(op, "intra-block flag", flag_id, FLAG_IDS + SECOND_CORE * on_cube)
     op.pipe = Pipe(pipe)
     return op.pipe
 

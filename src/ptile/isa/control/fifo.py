@@ -194,6 +194,10 @@ def _push_to_vector_cores(end: End, tile: Tile, item: Value, quant: str, relu: s
     end.op.write(replace(first, space=SECOND_VEC), pushed(end.op, tile, second, quant, relu))
 
 
+def _can_keep_layout(tile: Tile) -> bool:
+    return tile.spec.layout == "NZ" or tile.spec.rows == 1 or tile.spec.cols == tile.spec.dtype.per_block
+
+
 def _goes_into_mat(fifo: Fifo, tile: Tile) -> bool:
     return fifo.gm is None and tile.loc == TileType.Vec
 
@@ -243,12 +247,7 @@ _PUSH_RULES = (
         "npu/{}/TPush.hpp",
         "A push straight into `Mat` keeps the layout of the tile, so a row-major one is one row or one block wide.",
         "move it to an NZ `Vec` tile first",
-        lambda op, fifo, tile: (
-            not _goes_into_mat(fifo, tile)
-            or tile.spec.layout == "NZ"
-            or tile.spec.rows == 1
-            or tile.spec.cols == tile.spec.dtype.per_block
-        ),
+        lambda op, fifo, tile: not _goes_into_mat(fifo, tile) or _can_keep_layout(tile),
     ),
     Rule(
         A5,
@@ -310,7 +309,8 @@ def tpush(
     else:
         (rows, cols), (row, col) = end.whole(*tile.shape)[:2], end.whole(*op.valid(tile))[2:]
         end.check_room(rows * cols * tile.spec.dtype.bits // 8)
-        slot = _local(end, item, tile.spec, rows, cols, tile.spec.layout if op.on_device else "NZ")
+        layout = tile.spec.layout if op.on_device and _can_keep_layout(tile) else "NZ"
+        slot = _local(end, item, tile.spec, rows, cols, layout)
         op.copy(slot.window(row, col, *region.shape), region)
     end.signal(end.ready, op.pipe)
 
@@ -382,7 +382,7 @@ def tpop(op: CallContext, fifo: Fifo, tile: Tile, *, split: TileSplitAxis | str 
     _expect(op, tile, *((TileType.Mat, *to_cube) if end.on_cube else (TileType.Vec, "ND")))
     op.pipe = Pipe.MTE2 if fifo.gm is not None else Pipe.MTE1 if end.on_cube else Pipe.V
     item = end.item("pop")
-    end.check_room(tile.nbytes)
+    end.check_room(tile.nbytes if fifo.gm is not None else tile_access(tile, 0, op.valid(tile)).end())
     end.wait(end.ready, op.pipe)
     packed = fifo.gm is not None and op.on_a5  # A5 spaces the copies by the size of the tile
     op.move(tile, addr := end.local_slot(item, tile.nbytes if packed else None))

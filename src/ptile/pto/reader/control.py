@@ -10,10 +10,12 @@ from ptile.errors import PtileError
 from ptile.ir.c_types import TypedVar
 from ptile.ir.expr import Expr, Value, Var, same, select
 from ptile.ir.join_values import Mismatch, zipped
-from ptile.ir.program import Assign, CoreKind, For, If, Stmt, While
+from ptile.ir.program import SUBBLOCK_IDX, Assign, CoreKind, For, If, Stmt, While
 from ptile.ir.tensor import GlobalTensor
 from ptile.isa.declare.table import TABLE
 from ptile.pto.reader.arith import CHOICE_FIX
+from ptile.pto.reader.blocks import read_blocks
+from ptile.pto.reader.fifos import is_for_first_core
 from ptile.pto.reader.flags import SYNC_OPERATIONS
 from ptile.pto.reader.state import TERMINATORS, CallFrame, FunctionReader, Reader, handles
 from ptile.pto.scalars import kind_of_type
@@ -171,20 +173,32 @@ def _while(r: Reader, op: SyntaxOperation) -> tuple[Any, ...]:
 
 
 @contextmanager
-def on_core(r: Reader, kind: CoreKind | None) -> Iterator[None]:
+def _on_first_vector_core(r: Reader) -> Iterator[None]:
+    place = r.location
+    with r.builder.block() as body:
+        yield
+    r.builder.emit(If(SUBBLOCK_IDX == 0, tuple(body), location=place))
+
+
+@contextmanager
+def on_core(r: Reader, kind: CoreKind | None, op: SyntaxOperation) -> Iterator[None]:
+    """Reads the code of a function or a section, which is `op`."""
     outer = r.core
     if outer and kind and kind != outer:
         message = f"{kind} code cannot run inside {outer} code"
         raise PtileError("operand", message, "put the two side by side, in a function of neither kind")
     r.core = kind or outer
-    with r.builder.section(kind) if r.sectioned and kind and not outer else nullcontext():
+    with (
+        r.builder.section(kind) if r.sectioned and kind and not outer else nullcontext(),
+        _on_first_vector_core(r) if kind == "vector" and is_for_first_core(r, op) else nullcontext(),
+    ):
         yield
     r.core = outer
 
 
 @handles("pto.section.cube", "pto.section.vector")
 def _section(r: Reader, op: SyntaxOperation) -> None:
-    with on_core(r, "cube" if op.name.endswith("cube") else "vector"):
+    with on_core(r, "cube" if op.name.endswith("cube") else "vector", op):
         _yielded(r, _regions(op, ())[0], (), ())
 
 
@@ -196,9 +210,12 @@ def _inline(r: Reader, op: SyntaxOperation) -> tuple[Any, ...]:
 
 def invoke(r: Reader, function: FunctionReader, arguments: Sequence[Any]) -> tuple[Any, ...]:
     (body,), results = _regions(function.op, function.signature.inputs), function.signature.results
-    with on_core(r, function.kind):
+    with on_core(r, function.kind, function.op):
         r.frames.append(CallFrame(function, r.location if r.frames else None))
-        returned = r.region(body, arguments, lambda end: r.values_as(end, results), "func.return")
+        if any(op.name == "cf.block" for op in body.operations):
+            returned = read_blocks(r, body, arguments, results)
+        else:
+            returned = r.region(body, arguments, lambda end: r.values_as(end, results), "func.return")
         r.frames.pop()
     return tuple(returned)
 
@@ -211,7 +228,7 @@ def _call(r: Reader, op: SyntaxOperation) -> tuple[Any, ...]:
     return invoke(r, function, r.values_as(op, function.signature.inputs))
 
 
-@handles(*TERMINATORS, "func.func", "builtin.module", "ptile.target")
+@handles(*TERMINATORS, "func.func", "builtin.module", "ptile.target", "cf.block")
 def _misplaced(r: Reader, op: SyntaxOperation) -> None:
     fix = "put it last in its own kind of region" if op.name in TERMINATORS else "put it at the top of the file"
     raise PtileError("syntax", f"`{op.name}` cannot stand here", fix)

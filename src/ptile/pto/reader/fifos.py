@@ -42,6 +42,15 @@ def _slot_count(op: SyntaxOperation) -> int:
     return op.get("slot_num", int, _SLOTS[op.get("dir_mask", int)])
 
 
+def is_for_first_core(r: Reader, op: SyntaxOperation) -> bool:
+    """On A5, PTOAS keeps the second vector core out of code that uses an unsplit FIFO and never asks which it is."""
+    if r.target.name != "a5" or r.is_emitted:
+        return False
+    operations = list(op.walk())
+    is_unsplit = any(x.name in (*_VECTOR_END, *_BY_HANDLE) and x.attributes.get("split") == 0 for x in operations)
+    return is_unsplit and not any(x.name.startswith("pto.get_subblock_") for x in operations)
+
+
 def _address_roles(op: SyntaxOperation) -> list[str | None]:
     """The operands that place the slots from cube to vector, and those from vector to cube."""
     mask = op.get("dir_mask", int)
@@ -179,6 +188,10 @@ def _initialize(r: Reader, op: SyntaxOperation) -> Fifo | None:
     if fifo.gm is not None:
         count = fifo.slot_size * slots * (1 + fifo.both_ways) * 8 // fifo.gm.view.dtype.bits
         r.views.append(replace(fifo.gm.view, shape=(count,), strides=(1,)))
+    if waiting := r.unpaired.get((r.pairs[op], "vector" if r.core == "cube" else "cube")):
+        fifo.identity = waiting.pop(0)
+    else:
+        r.unpaired.setdefault((r.pairs[op], r.core), []).append(fifo)
     r.ends[fifo] = end = FifoEnd(fifo, op, gm if role and isinstance(r.type_of(op, role), Shaped) else None)
     _epilogue(op)
     if op.name in _PER_CORE or FRONTEND_ID in op.attributes:

@@ -26,7 +26,7 @@ from ptile.pto.reader.views import as_boxed_scales
 from ptile.pto.scalars import kind_of_type
 from ptile.pto.syntax.grammar import FORMATS
 from ptile.pto.syntax.scanner import Lack
-from ptile.pto.syntax.tree import SyntaxOperation
+from ptile.pto.syntax.tree import SyntaxOperation, ValueUse
 from ptile.pto.syntax.types import TileBuf
 
 SYNC_OPERATIONS = {f"ptile.{name}" for module in (sync, cores) for name in declared_in(module.__name__)}
@@ -37,6 +37,8 @@ _IGNORED = ("layout", "candidates", "src1Col", "src0eqdst", "highPrecision")
 _HANDLED: dict[str, tuple[str, ...]] = {"pto.tmrgsort": ("no_tmp",), "pto.tfillpad": ("padValue",)}
 _HANDLED |= dict.fromkeys((f"pto.comm.{name}" for name in ("tbroadcast", "tgather", "tscatter", "treduce")), ("root",))
 _IN_TWO_STEPS = {"pto.taddc": "tadd", "pto.tsubc": "tsub", "pto.taddsc": "tadds", "pto.tsubsc": "tsubs"}
+_BY_LANE = [f"pto.t{name}" for name in ("add", "sub", "mul", "div", "max", "min", "colexpand")]
+_BY_ROW = [f"pto.trowexpand{name}" for name in ("add", "sub", "mul", "div", "max", "min")]
 _QUEUE = ("sync_id", "block_bytes", "comm_block_offset", "queue_num", "channel_group_idx")  # they change no value
 _HANDLED["pto.comm.build_async_session"] = _QUEUE
 
@@ -233,6 +235,33 @@ def _with_carry(r: Reader, op: SyntaxOperation) -> None:
         return
     for name, operands in ((_IN_TWO_STEPS[op.name], ins[:2]), ("tadd", (*outs, ins[2]))):
         _issue(r, op, name, *TABLE[name].match((*outs, *operands), {}))
+
+
+@handles(*_BY_LANE, *_BY_ROW)
+def _loosely_sized(r: Reader, op: SyntaxOperation) -> Any:
+    """PyPTO may give a source fewer valid columns than the result, or a column of factors more valid rows.
+
+    A device goes by the size of the result, and only a debug build objects. That is followed where the tiles have
+    addresses, and keep the sizes that they were allocated with.
+    """
+    outs, ins, axis = _values(r, op, "outs"), _values(r, op, "ins"), int(op.name in _BY_LANE)
+    wanted = _allocated_size(r, op.uses("outs")[0], axis) if outs else None
+    for k, use in enumerate(op.uses("ins")[:2]):
+        size, source = _allocated_size(r, use, axis), ins[k]
+        if size and wanted and (size < wanted <= source.spec.cols if axis else size > wanted and source.spec.cols == 1):
+            rows, cols = r.sizes[source.which]
+            ins[k] = declare(r, source.spec, (rows, wanted) if axis else (wanted, cols))
+            r.builder.name_tile(ins[k], r.builder.tiles[source.which].name)
+            scalar.treshape(ins[k], source)
+    return _spelled(r, op, outs, ins)
+
+
+def _allocated_size(r: Reader, use: ValueUse, axis: int) -> int | None:
+    tile, type = r.lookup(use)
+    if not (isinstance(type, TileBuf) and isinstance(tile.which, int) and type.valid[axis] is None) or r.is_emitted:
+        return None
+    size, is_kept = r.sizes[tile.which][axis], use.name not in r.frames[-1].function.resized
+    return size if isinstance(size, int) and is_kept and tile.which in r.addresses else None
 
 
 @handles("pto.tmrgsort")

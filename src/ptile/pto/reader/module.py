@@ -190,7 +190,7 @@ class ModuleReader:
         shares = any(op.attributes.get("accToVecMode", "single_mode_vec0") != "single_mode_vec0" for op in operations)
         crossing = {*fifos.INITIALIZERS, *(_INTRA_BLOCK if entry[0].kind == "cube" and target is targets.A5 else ())}
         sectioned = bool(names & crossing) or shares or len(entry) > 1 or (mixed and not entry[0].kind)
-        r = Reader(self.source, self.functions, target, sectioned, self.is_emitted)
+        r = Reader(self.source, self.functions, target, sectioned, self.is_emitted or self.is_released)
         r.pairs, r.location = self._pairs, self.place(entry[0].op)
         try:
             with r.builder.activated():
@@ -201,7 +201,7 @@ class ModuleReader:
                 for function in entry:
                     r.location = self.place(function.op)
                     with control.on_core(
-                        r, "cube" if shares and not any(f.kind for f in reached) and not mixed else None
+                        r, "cube" if shares and not any(f.kind for f in reached) and not mixed else None, function.op
                     ):
                         control.invoke(r, function, values[function])
         except PtileError as error:

@@ -29,21 +29,23 @@ Handler = Callable[["Reader", SyntaxOperation], Any]
 
 HANDLERS = Handlers[Handler]()  # under a dialect's name stands the handler of its remaining operations
 handles = HANDLERS.of
-TERMINATORS = ("scf.yield", "scf.condition", "func.return", "pto.yield")
+TERMINATORS = ("scf.yield", "scf.condition", "func.return", "pto.yield", "cf.br", "cf.cond_br")
 _WANTED: dict[type, str] = {Tile: "a tile", GlobalTensor: "a pointer or a view", Fifo: "a FIFO"}
 
 
-def _stand_ins(operations: Sequence[SyntaxOperation], uses: Counter[str]) -> set[str]:
-    """Tiles that are only copied or accumulated into, and that nothing reads.
+def _stand_ins(function: SyntaxOperation, uses: Counter[str]) -> set[str]:
+    """Tiles that nothing reads, and that are only copied or accumulated into, or written inside a loop or a branch.
 
-    PyPTO updates a tile in a loop through a new one of these at its address, which is then just another name for it.
+    PyPTO updates a tile through a new one of these at its address, which is then just another name for it.
     """
+    outermost = {op for region in function.regions for op in region.operations}
     updates: Counter[str] = Counter()
-    for op in operations:
+    for op in function.walk():
         if op.name == "pto.tassign":
             return set()  # equal addresses may not stay so
-        if op.name == "pto.tmov" or op.name.endswith(".acc"):
-            names = [use.name for use in (*op.uses("outs"), *op.uses("ins")[: op.name != "pto.tmov"])]
+        accumulates = op.name.endswith(".acc")
+        if op.name == "pto.tmov" or accumulates or op not in outermost:
+            names = [use.name for use in (*op.uses("outs"), *op.uses("ins")[:accumulates])]
             updates.update(names if len(set(names)) == 1 else ())
     return {name for name, count in updates.items() if uses[name] == count}
 
@@ -57,7 +59,9 @@ class FunctionReader:
         self.body = op.regions[0] if op.regions and op.regions[0].operations else None
         self.operations = list(op.walk())[1:]
         self.uses = Counter(use.name for inner in self.operations for use in inner.uses())
-        self.stand_ins = _stand_ins(self.operations, self.uses)
+        self.stand_ins = _stand_ins(op, self.uses)
+        resizes = (inner for inner in self.operations if inner.name == "pto.set_validshape")
+        self.resized = {use.name for inner in resizes for use in inner.uses("source")}
         kind = op.get("pto.kernel_kind", str, "")
         if kind not in ("", "cube", "vector"):
             raise PtileError("syntax", f"there is no kind of kernel `{kind}`", "use cube or vector")
@@ -72,7 +76,7 @@ class Reserved:
     base: int | None
 
 
-@dataclass
+@dataclass(eq=False)
 class FifoPair:
     """What the two ends of a FIFO say of it."""
 
@@ -99,6 +103,7 @@ class CallFrame:
     caller: Location | None
     values: dict[str, tuple[Any, Type]] = field(default_factory=dict)
     pinned: dict[tuple[int, Type], list[tuple[str, Tile]]] = field(default_factory=dict)  # by address and type
+    families: dict[tuple[int, Type], int] = field(default_factory=dict)  # of the stand-ins at those
 
 
 class Reader:
@@ -107,7 +112,7 @@ class Reader:
     def __init__(
         self, source: Source, functions: Mapping[str, FunctionReader], target: Target, sectioned: bool, is_emitted: bool
     ) -> None:
-        self.is_emitted = is_emitted  # by ptile, which states what it means
+        self.is_emitted = is_emitted  # by any release of ptile, which states what it means
         self.source, self.functions, self.target, self.sectioned = source, functions, target, sectioned
         self.builder = Builder(target, lambda: self.location)
         self.location: Location | None = None
@@ -118,11 +123,13 @@ class Reader:
         self.skipped: list[Location] = []  # instructions in branches that a constant condition rules out
         self.reserved: dict[tuple[str, str], Reserved] = {}
         self.addresses: dict[int, int] = {}  # of the tiles that were declared at a constant one
+        self.sizes: dict[int, tuple[Value, Value]] = {}  # the valid sizes that tiles were declared with
         self.untagged: set[object] = set()  # the arrays that have a view without a `layout`
         self.pairs: Mapping[SyntaxOperation, FifoPair] = {}  # by the declarations of their ends
         self.slots: dict[tuple[TileSpec, int], Tile] = {}  # of FIFOs at constant addresses
         self.pipes: dict[tuple[CoreKind | None, int], FifoEnd] = {}  # by core and id
         self.ends: dict[Fifo, FifoEnd] = {}
+        self.unpaired: dict[tuple[FifoPair, CoreKind | None], list[Fifo]] = {}  # ends whose other one is yet to come
         self.scales: dict[int, Any] = {}  # what `set_quant_scalar` or `set_quant_vector` last gave each FIFO, by id
 
     def place(self, op: SyntaxOperation) -> Location:
@@ -200,8 +207,7 @@ class Reader:
         """Reads the operations. `end` is given the terminator, while the region's values are still in scope."""
         outer, values = self.location, self.frames[-1].values
         count, operations = len(values), region.operations
-        for (name, type), value in zip(region.arguments, arguments):
-            self._define(name, value, type)
+        self.enter(region, arguments)
         explicit = bool(operations) and operations[-1].name == terminator
         for op in operations[: len(operations) - explicit]:
             self.operation(op)
@@ -211,6 +217,10 @@ class Reader:
             values.popitem()
         self.location = outer
         return result
+
+    def enter(self, region: SyntaxRegion, arguments: Sequence[Any]) -> None:
+        for (name, type), value in zip(region.arguments, arguments):
+            self._define(name, value, type)
 
     def operation(self, op: SyntaxOperation) -> None:
         self.location = place = self.place(op)

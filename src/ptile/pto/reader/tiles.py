@@ -27,6 +27,7 @@ _CUBE_BUFFERS = (TileType.Left, TileType.Right, TileType.Acc)
 def declare(r: Reader, spec: TileSpec, valid: tuple[Value, Value], addr: Value | None = None) -> Tile:
     spec.verify(r.target)
     number = r.builder.declare(spec, valid, addr)
+    r.sizes[number] = valid
     if isinstance(addr, int):
         r.addresses[number] = addr
     return Tile.numbered(spec, number)
@@ -74,26 +75,24 @@ def declared(r: Reader, op: SyntaxOperation, addr: Value | None = None) -> Tile:
     return _of_type(r, op, _memref_tile(r, op, result_type(op, Shaped)) if memref else result_type(op, TileBuf), addr)
 
 
-def _join_families(r: Reader, earlier: Tile, later: Tile) -> None:
-    """Tells the checker that the two are meant to be the same bytes. The numbers that a file gives are not negative."""
-    tiles, numbers = r.builder.tiles, (int(earlier.which), int(later.which))
-    family = tiles[numbers[0]].family
-    for number in numbers:
-        tiles[number] = replace(tiles[number], family=-1 - numbers[0] if family is None else family)
-
-
 @handles("pto.alloc_tile", "pto.declare_tile", "memref.alloc", "memref.alloca")
 def _allocate(r: Reader, op: SyntaxOperation) -> Tile:
+    """A stand-in is of one family with the others at its address, and with the tiles there that it can see.
+
+    The checker then takes them for the same bytes. The numbers that a file gives to families are not negative.
+    """
     addr = r.scalar(op, "addr") if op.operands.get("addr") else None
-    tile, frame = declared(r, op, addr), r.frames[-1]
-    if isinstance(addr, int) and op.results and not r.is_emitted:
-        earlier = frame.pinned.setdefault((addr, op.types[0]), [])
-        while earlier and frame.values.get(earlier[-1][0], (None,))[0] is not earlier[-1][1]:
-            earlier.pop()  # its region has ended
-        if earlier and op.results[0] in frame.function.stand_ins:
-            _join_families(r, earlier[-1][1], tile)
-        else:
-            earlier.append((op.results[0], tile))
+    tile, frame, tiles = declared(r, op, addr), r.frames[-1], r.builder.tiles
+    if not isinstance(addr, int) or not op.results or r.is_emitted:
+        return tile
+    earlier = frame.pinned.setdefault(key := (addr, op.types[0]), [])
+    earlier.append((op.results[0], tile))
+    if op.results[0] in frame.function.stand_ins:
+        family = frame.families.setdefault(key, -1 - int(tile.which))
+        for name, other in earlier:
+            if other is tile or frame.values.get(name, (None,))[0] is other:
+                tiles[int(other.which)] = replace(tiles[int(other.which)], family=family)
+        earlier.clear()
     return tile
 
 

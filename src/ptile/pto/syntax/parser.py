@@ -53,6 +53,8 @@ class Parser(Literals):
             "arith.constant": self._constant,
             "scf.for": self._for,
             "scf.if": self._if,
+            "cf.br": self._branch,
+            "cf.cond_br": self._branch,
             "scf.while": self._while,
             "pto.section.cube": self._section,
             "pto.section.vector": self._section,
@@ -272,14 +274,29 @@ class Parser(Literals):
         region = SyntaxRegion(arguments or [], [])
         with self.nested():
             self.expect("{")
-            if self.match(_LABEL):
-                region.arguments = self.listed(self._argument, ")") if self.accept("(") else region.arguments
-                self.expect(":")
+            block = region
             while not self.accept("}"):
                 if self.done:
                     raise self.expected("`}`")
-                region.operations.append(self._operation())
+                start = self.at
+                if not (label := self.match(_LABEL)):
+                    block.operations.append(self._operation())
+                    continue
+                if region.operations:  # each further block becomes an operation of the region
+                    block = SyntaxRegion([], [])
+                    region.operations.append(SyntaxOperation("cf.block", start, [], [], {}, {"name": label}, [block]))
+                block.arguments = self.listed(self._argument, ")") if self.accept("(") else block.arguments
+                self.expect(":")
         return region
+
+    def _branch(self, op: SyntaxOperation) -> None:
+        """An attribute names each block, and the operands of that name are its arguments."""
+        if op.name == "cf.cond_br":
+            self._follow(op, ("%condition", ","))
+        for role in ("values", "otherwise") if op.name == "cf.cond_br" else ("values",):
+            self.expect(*(",",) * (role == "otherwise"))
+            op.attributes[role] = self.take(_LABEL, "a block, such as `^bb1`")
+            self._follow(op, (("(", f"%{role}*", ":", f":{role}", ")"),))
 
     def _module(self, op: SyntaxOperation) -> None:
         if self.sees("@"):

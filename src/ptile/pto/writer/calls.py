@@ -311,9 +311,9 @@ class CallWriter:
 
     @SPECIAL.of("set_quant_scalar", "set_quant_vector")
     def _set_quant(self, call: Call, scale: Value | None = None, fp: Tile | None = None, signed: bool = True) -> bool:
-        if (fifo := self.fifos.scaled) is None:
+        if self.fifos.scaled is None:
             return False
-        self.fifos.name(fifo)
+        self.fifos.name(self.fifos.end_of_scaled())
         operand = self._operand(fp) if fp else self._operand(scale, "f32")
         return self._statement(f"pto.{call.op}({operand.typed}) {{id = 0}}")
 
@@ -323,7 +323,7 @@ class CallWriter:
     ) -> bool:
         parameters = TABLE[call.op].forms[call.form].signature.parameters
         is_plain = all(same(value, parameters[key].default) for key, value in rest.items())
-        if view is not None or not (is_plain or fifo in self.fifos.epilogues):
+        if view is not None or not (is_plain or fifo.identity in self.fifos.epilogues):
             return False
         operands = [self._operand(operand) for operand in (tile, fifo) if operand]
         return self._statement(f"pto.{call.op}({typed(operands)}) {{split = {[*TileSplitAxis].index(split)}}}")

@@ -31,10 +31,10 @@ class FifoNames:
         self._on_a5 = program.target.name == "a5"
         self._calls = [stmt for stmt in walk(program.body) if isinstance(stmt, Call)]
         uses = [call.arguments for call in self._calls if "split" in call.arguments]
-        self._unsplit = {use["fifo"] for use in uses if use["split"] == TileSplitAxis.TILE_NO_SPLIT}
+        self._unsplit = {use["fifo"].identity for use in uses if use["split"] == TileSplitAxis.TILE_NO_SPLIT}
         options: dict[Fifo, set[tuple[str, str]]] = {}
         for use in (use for use in uses if "quant" in use):
-            options.setdefault(use["fifo"], set()).add((use["quant"], use["relu"]))
+            options.setdefault(use["fifo"].identity, set()).add((use["quant"], use["relu"]))
         scaled = [fifo for fifo, found in options.items() if any(is_scaled(quant) for quant, _ in found)]
         self.epilogues = {
             fifo: option
@@ -48,7 +48,7 @@ class FifoNames:
 
     def _latches_suit(self, fifo: Fifo, quant: str) -> bool:
         """PTOAS takes the kind of scale from the FIFO, and the sign of bytes from the tiles that are popped."""
-        pops = (c.arguments.get("tile") for c in self._calls if c.op == "tpop" and c.arguments["fifo"] is fifo)
+        pops = (c.arguments.get("tile") for c in self._calls if c.op == "tpop" and c.arguments["fifo"].identity is fifo)
         is_signed = not any(tile and tile.spec.dtype is u8 for tile in pops)
         wanted = "set_quant_vector" if quant.startswith("V") else "set_quant_scalar"
         latches = (call for call in self._calls if call.op.startswith("set_quant_"))
@@ -65,15 +65,20 @@ class FifoNames:
             **({"local_slot_num": fifo.local_slot_num} if fifo.gm and fifo.local_slot_num else {}),
         }
         text = ", ".join(f"{key} = {value}" for key, value in (fields | {"flag_base": fifo.flag_id}).items())
-        text += ", nosplit = true" * (fifo in self._unsplit)
+        text += ", nosplit = true" * (fifo.identity in self._unsplit)
         route, given = "l2g2l" if fifo.gm else "l2l", ", ".join(operand.typed for operand in operands)
-        text = f"pto.initialize_{route}_pipe {{{text}}}({given}){self._attributes(fifo)} -> !pto.pipe"
+        text = f"pto.initialize_{route}_pipe {{{text}}}({given}){self._attributes(fifo.identity)} -> !pto.pipe"
         name = self.values.lines.pure("pipe", "!pto.pipe", text, *operands)
-        if fifo not in self._declared:
-            self._declared[fifo] = name
+        if fifo.identity not in self._declared:
+            self._declared[fifo.identity] = name
             if name.block is self.values.lines.top:
                 name.block.lines += list(self._credits(fifo, producing=True))
         return name
+
+    def end_of_scaled(self) -> Fifo:
+        """The cube core's end of `scaled`."""
+        ends: Iterator[Fifo] = (call.arguments["fifo"] for call in self._calls if "quant" in call.arguments)
+        return next(end for end in ends if end.identity is self.scaled)
 
     def _attributes(self, fifo: Fifo) -> str:
         if fifo not in self.epilogues:
@@ -91,7 +96,7 @@ class FifoNames:
 
         The producer takes them away at the start, and the consumer gives them back at the end, for the destructor.
         """
-        on_cube, unsplit = self.core == "cube", fifo in self._unsplit
+        on_cube, unsplit = self.core == "cube", fifo.identity in self._unsplit
         to_vector = on_cube == producing
         if not self._on_a5 or (fifo.c2v if to_vector else fifo.v2c) is None:
             return

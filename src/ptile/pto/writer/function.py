@@ -1,9 +1,8 @@
 """A function's control flow. Variables that change become the values that loops and branches carry."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence, Set
-from dataclasses import replace
-from itertools import count
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from ptile.analysis.intervals import ANY, NATURAL
@@ -30,11 +29,24 @@ class Parameter(NamedTuple):
 class Slot:
     """One variable's place among what a loop or branch carries. `sources` go in, and `leaves` come out."""
 
-    def __init__(self, number: int, var: Var) -> None:
-        self.number, self.var, self.hint = number, var, var.name.removeprefix("_ptile_")
+    def __init__(self, stmt: Stmt, var: Var) -> None:
+        self.stmt, self.var, self.hint = stmt, var, var.name.removeprefix("_ptile_")
         self.type = var.type if isinstance(var, TypedVar) and var.kind == "float" else WIDEST[var.kind]
         self.sources: list[Value] = []
         self.leaves: list[Var] = []
+
+    @property
+    def is_unchanged(self) -> bool:
+        later = self.sources[1:]
+        return bool(later) and all(any(source is leaf for leaf in self.leaves) for source in later)
+
+
+@dataclass
+class Drafts:
+    """What the earlier drafts of a function have found."""
+
+    omitted: set[tuple[Stmt, Var]] = field(default_factory=set)  # what a loop or branch need not carry
+    rewritten: dict[For, Body] = field(default_factory=dict)  # the loops that `scf.for` cannot say as they are
 
 
 def reads(body: Body) -> Counter[Var]:
@@ -61,11 +73,11 @@ class FunctionWriter:
         parameters: Sequence[Parameter],
         export: Export,
         families: dict[int, int],
-        omitted: Set[int] = frozenset(),
+        drafts: Drafts,
     ) -> None:
         self.lines, self.program, self._reads = Lines(), program, reads(program.body)
         self.values, pointers = Values(self.lines), {}
-        self._omitted, self._numbers = omitted, count()
+        self._drafts = drafts
         self._slots: list[Slot] = []
         self.parameters: list[Name] = []
         self.signature: list[str] = []
@@ -90,15 +102,16 @@ class FunctionWriter:
         first = f"func.func {heading}({', '.join(self.signature)}) attributes {{{attributes}}} {{"
         return [first, *indented(self.lines.constants, self.lines.top), "}"]
 
-    def unused(self) -> set[int]:
-        """The numbers of the slots that no operand depends on."""
+    def needless(self) -> set[tuple[Stmt, Var]]:
+        """The slots that no operand depends on, and those that a loop hands on unchanged."""
         slots = {leaf: slot for slot in self._slots for leaf in slot.leaves}
         needed, pending = set(), list(self.values.operands)
         while pending:
             if (var := pending.pop()) not in needed:
                 needed.add(var)
                 pending += variables_in(tuple(slots[var].sources) if var in slots else var.definition)
-        return {slot.number for slot in self._slots if slot.leaves and needed.isdisjoint(slot.leaves)}
+        carried = (slot for slot in self._slots if slot.leaves)
+        return {(slot.stmt, slot.var) for slot in carried if needed.isdisjoint(slot.leaves) or slot.is_unchanged}
 
     def _body(self, body: Body, guarded: bool = False) -> None:
         for stmt in body:
@@ -119,20 +132,20 @@ class FunctionWriter:
 
     # What is carried
 
-    def _slots_for(self, variables: Sequence[Var]) -> list[Slot]:
-        slots = [Slot(next(self._numbers), var) for var in variables]
+    def _slots_for(self, stmt: Stmt, variables: Sequence[Var]) -> list[Slot]:
+        slots = [Slot(stmt, var) for var in variables if (stmt, var) not in self._drafts.omitted]
         self._slots += slots
-        return [slot for slot in slots if slot.number not in self._omitted]
+        return slots
 
     def _changed(self, stmt: Stmt) -> tuple[list[Slot], dict[Var, Value | None]]:
         """The variables that outlast one pass through the statement, and the values before it of all that it sets."""
-        assigned = [var for inner in walk((stmt,)) if isinstance(inner, Assign) for var in inner.targets]
+        assigned = list(_results(stmt))
         inside, current = reads((stmt,)), self.values.current
         by_last_assignment = reversed(dict.fromkeys(reversed(assigned)))
         lasting = [
-            v for v in by_last_assignment if v.definition is None and (v in current or self._reads[v] > inside[v])
+            v for v in by_last_assignment if (v.definition is None and v in current) or self._reads[v] > inside[v]
         ]
-        return self._slots_for(lasting), {var: current.get(var) for var in assigned}
+        return self._slots_for(stmt, lasting), {var: current.get(var) for var in assigned}
 
     def _restore(self, before: dict[Var, Value | None]) -> None:
         for var, value in before.items():
@@ -212,7 +225,8 @@ class FunctionWriter:
 
     def _for(self, stmt: For) -> None:
         if not same(stmt.until, False) or not self.values.bounds.natural(self.values.of(stmt.step)):
-            rewritten = _counting_up(stmt) if same(stmt.until, False) else _as_while(stmt)
+            rewrite = _counting_up if same(stmt.until, False) else _as_while
+            rewritten = self._drafts.rewritten.setdefault(stmt, rewrite(stmt))
             self._reads.update(reads(rewritten))
             self._reads.subtract(reads((stmt,)))
             self._body(rewritten)
@@ -237,7 +251,7 @@ class FunctionWriter:
             self._body(stmt.head)
             carried, early = {slot.var for slot in slots}, reads((replace(stmt, body=()),))
             made = dict.fromkeys(var for inner in stmt.head for var in _results(inner) if var not in carried)
-            passed = slots + self._slots_for([var for var in made if self._reads[var] > early[var]])
+            passed = slots + self._slots_for(stmt, [var for var in made if self._reads[var] > early[var]])
             test = self.values.named(self.values.of(stmt.condition), "i1")
             self.lines.add(f"scf.condition({test}) {typed(self._given(passed, self._now(passed)))}".rstrip())
         arguments = ", ".join(f"{name}: {name.type}" for name in self._taken(passed, block))

@@ -6,7 +6,7 @@ from dataclasses import replace
 from ptile.ir.analysis import TileChoices, tiles_of
 from ptile.ir.c_types import Size, TypedVar
 from ptile.ir.expr import Var
-from ptile.ir.program import Body, Call, Program, Stmt, TileDecl, transform, walk
+from ptile.ir.program import Body, Call, If, Program, Stmt, TileDecl, transform, walk
 from ptile.ir.tensor import ArrayParam
 from ptile.isa.declare.table import TABLE
 from ptile.isa.vector.convert import default_saturation
@@ -19,10 +19,10 @@ from ptile.pto.migration import MARK, TODAY
 from ptile.pto.scalars import WIDEST
 from ptile.pto.syntax.types import Pointer, widened_axis
 from ptile.pto.writer.calls import scalar_dtype
-from ptile.pto.writer.function import FunctionWriter, Parameter, reads
+from ptile.pto.writer.function import Drafts, FunctionWriter, Parameter, reads
 from ptile.pto.writer.lines import identifier, listed
 from ptile.pto.writer.notes import notes
-from ptile.pto.writer.tile_state import followed
+from ptile.pto.writer.tile_state import FOLLOWED, followed
 
 
 def _parameter_type(var: Var, body: Body) -> str:
@@ -71,16 +71,16 @@ def _in_ptoas_terms(stmt: Stmt) -> Iterator[Stmt]:
 
 
 def _without_idle_sizes(program: Program) -> Program:
-    """A scratch tile that is left out needs no valid size either."""
+    """A tile that this function never works on needs no valid size."""
     calls = [stmt for stmt in walk(program.body) if isinstance(stmt, Call) and stmt.op != "set_valid"]
     choices = TileChoices(program.body)
     used = {number for call in calls for _, tile in tiles_of(call) for number in choices(tile)}
 
     def kept(stmt: Stmt) -> list[Stmt]:
         is_idle = isinstance(stmt, Call) and stmt.op == "set_valid" and used.isdisjoint(choices(stmt.arguments["tile"]))
-        return [] if is_idle else [stmt]
+        return [] if is_idle or (isinstance(stmt, If) and not stmt.body and not stmt.orelse) else [stmt]
 
-    return replace(program, body=transform(program.body, kept))
+    return prune(replace(program, body=transform(program.body, kept)))
 
 
 def _kept_size(tile: TileDecl, valid: tuple[int, int] | None) -> tuple[int, int] | None:
@@ -93,7 +93,8 @@ def _with_families(program: Program) -> Program:
     """Each function allocates its own tiles, so those that both kinds of core use are marked as one."""
     family, choices, used = families(program), TileChoices(program.body), []
     for part in split(program):
-        calls = (stmt for stmt in walk(part.body) if isinstance(stmt, Call) and "fifo" not in stmt.arguments)
+        calls = (stmt for stmt in walk(part.body) if isinstance(stmt, Call) and stmt.op not in FOLLOWED)
+        calls = (call for call in calls if "fifo" not in call.arguments)
         used.append({number for call in calls for _, tile in tiles_of(call) for number in choices(tile)})
     marked = {family[k] for k, tile in enumerate(program.tiles) if tile.family is not None}
     marked |= {family[number] for number in used[0] & used[-1] if len(used) > 1}
@@ -102,26 +103,34 @@ def _with_families(program: Program) -> Program:
 
 
 def _function(export: Export, program: Program, heading: str, attributes: str, numbers: dict[int, int]) -> list[str]:
-    """A first draft shows which of the values that loops and branches carry are never used."""
+    """Each draft shows values that loops and branches need not carry. `numbers` are those of the families so far."""
     parameters = list(_signature(export))
     program, valid = followed(program, export.valid)
-    export = replace(export, valid=valid)
-    draft = FunctionWriter(program, parameters, export, numbers)
-    lines, unused = draft.text(heading, attributes), draft.unused()
-    return FunctionWriter(program, parameters, export, numbers, unused).text(heading, attributes) if unused else lines
+    program, export = _without_idle_sizes(program), replace(export, valid=valid)
+    drafts = Drafts()
+    while True:
+        writer = FunctionWriter(program, parameters, export, numbered := dict(numbers), drafts)
+        lines = writer.text(heading, attributes)
+        if not (needless := writer.needless()):
+            numbers |= numbered
+            return lines
+        drafts.omitted |= needless
 
 
 def write(export: Export) -> str:
     """A kernel with sections becomes a function for each kind of core, and an entry that calls both."""
     program = replace(export.program, body=transform(export.program.body, _in_ptoas_terms))
-    program = _with_families(_without_idle_sizes(program))
+    program = _with_families(program)
     export = replace(export, program=program, valid=tuple(map(_kept_size, program.tiles, export.valid)))
     name, parts = identifier(program.name) or "kernel", split(program)
     numbers: dict[int, int] = {}
     if len(parts) == 1:
         lines = _function(export, program, f"@{name}", "pto.entry" + _kind(program), numbers)
     else:
-        lines, entry = [], FunctionWriter(replace(program, body=()), list(_signature(export)), export, numbers)
+        lines, entry = (
+            [],
+            FunctionWriter(replace(program, body=()), list(_signature(export)), export, numbers, Drafts()),
+        )
         types = ", ".join(parameter.type for parameter in entry.parameters)
         for part in parts:
             kind = f"pto.kernel_kind = #pto.kernel_kind<{part.core}>"

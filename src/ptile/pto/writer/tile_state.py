@@ -21,7 +21,7 @@ from ptile.pto.writer.tiles import TileUses
 
 StaticSizes = tuple[tuple[int, int] | None, ...]
 _MOVES = ("tassign", "treshape", "tsubview")
-_FOLLOWED = (*_MOVES, "set_valid", "set_conv", "get_valid", "tget_scale_addr")
+FOLLOWED = (*_MOVES, "set_valid", "set_conv", "get_valid", "tget_scale_addr")
 
 
 class _Follower:
@@ -76,7 +76,7 @@ def _moving(uses: TileUses) -> set[int]:
         kept.update(
             number for name, tile in tiles_of(call) if call.arguments[name] is not tile for number in choices(tile)
         )
-        if call.op not in _FOLLOWED:
+        if call.op not in FOLLOWED:
             placed.update(moved)
         elif "src" in call.arguments:
             views.append((choices(call.arguments["src"]), moved))
@@ -132,7 +132,7 @@ class _Reallocator:
             tile = Tile.numbered(self.tiles[stmt.tile].spec, stmt.tile)
             for slot, value in zip(("addr", "rows", "cols"), (stmt.addr, *stmt.valid)):
                 state.set(tile, slot, 0 if value is None else value)
-        elif stmt.op in _FOLLOWED:
+        elif stmt.op in FOLLOWED:
             op = CallContext(stmt.op, self.target, cast(TileState, state), None, stmt.result)
             TABLE[stmt.op].forms[stmt.form].meaning(op, **stmt.arguments)
             if stmt.result is not None and op.answer is not None:
