@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import ptile as pt
 import ptile.comm
 import ptile.kernels
+import ptile.torch
 from ptile.check.report import Finding, Report
 from ptile.check.search.result import SearchResult, SizedFinding
 from ptile.debug.writers import LastWrite
@@ -40,7 +41,8 @@ RESULTS = (
     Location,
 )  # users get these, and never make them
 INTERNAL = {  # methods that other parts of ptile call, and users do not
-    "Finding": {"of", "worded", "body"},
+    "Finding": {"of", "worded", "body", "can_be_accepted"},
+    "Report": {"warn_of_idle_comments"},
     "GlobalTensor": {"of"},
     "Fifo": {"both_ways", "period"},
     "PtileError": {"at"},
@@ -83,8 +85,8 @@ def _attribute_docstring(module: Any, name: str) -> str:
 
 
 def _entries(name: str, thing: Any, is_made_by_users: bool = True) -> Iterator[Entry]:
-    if thing is pt.Const:
-        yield Entry(name, "", _attribute_docstring(inspect.getmodule(pt.kernel), "Const"))
+    if thing is pt.Const or thing is pt.Contiguous:
+        yield Entry(name, "", _attribute_docstring(inspect.getmodule(pt.kernel), name.removeprefix("pt.")))
     elif not inspect.isclass(thing):
         yield Entry(name, _parameters(thing) if callable(thing) else "", _docstring(thing))
     else:
@@ -118,14 +120,15 @@ def sections() -> dict[str, list[Entry]]:
         kept = {name: thing for name, thing in things.items() if not _is_enumeration(thing)}
         return [entry for name, thing in kept.items() for entry in _entries(name, thing, is_made_by_users)]
 
-    names = _public(pt, "pt")
-    first = ("pt.kernel", "pt.load", "pt.Kernel", "pt.Const", "pt.output", "pt.workspace", "pt.Core")
+    names = {name: thing for name, thing in _public(pt, "pt").items() if not any(thing is kind for kind in RESULTS)}
+    first = ("pt.kernel", "pt.load", "pt.Kernel", "pt.Const", "pt.Contiguous", "pt.output", "pt.workspace", "pt.Core")
     kernels, error = {name: names.pop(name) for name in first}, {"pt.PtileError": names.pop("pt.PtileError")}
     return {
         "Making and running kernels": listed(kernels),
         "Types": listed({name: thing for name, thing in names.items() if inspect.isclass(thing)}),
         "Functions": listed({name: thing for name, thing in names.items() if not inspect.isclass(thing)}),
         "Results and errors": listed({kind.__name__: kind for kind in RESULTS} | error, False),
+        "torch": listed({"ptile.torch.custom_op": ptile.torch.custom_op}),
         "Several devices": listed(_public(pt.comm, "comm")),
         "Operations on whole arrays": listed({"Operation": Operation}, False) + listed(_public(pt.kernels, "kernels")),
     }

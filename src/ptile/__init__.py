@@ -1,14 +1,14 @@
 """PTO tile kernels for Ascend NPUs: written in Python, and run on a CPU at native speed."""
 
 import importlib as _importlib
-from typing import Any as _Any
+from typing import TYPE_CHECKING as _TYPE_CHECKING, Any as _Any
 
 import numpy as _np
 
 from ptile.api.core import Core as Core
 from ptile.api.kernel import Kernel as Kernel
 from ptile.api.loading import load as load
-from ptile.api.python_kernel import Const as Const, kernel as kernel
+from ptile.api.python_kernel import Const as Const, Contiguous as Contiguous, kernel as kernel
 from ptile.api.queries import (
     block_idx as block_idx,
     block_num as block_num,
@@ -19,6 +19,7 @@ from ptile.api.queries import (
     unroll as unroll,
     vector as vector,
 )
+from ptile.check.report import Finding as Finding, Report as Report
 from ptile.errors import PtileError as PtileError
 from ptile.ir.arrays import output as output, workspace as workspace
 from ptile.ir.conv_tile import ConvTile as ConvTile
@@ -75,10 +76,27 @@ i8, i16, i32, i64 = _np.int8, _np.int16, _np.int32, _np.int64
 u8, u16, u32, u64 = _np.uint8, _np.uint16, _np.uint32, _np.uint64
 
 
-def __getattr__(name: str) -> _Any:
+def _looked_up(name: str) -> _Any:
     """The libraries, and the types of ml_dtypes, are slow to import, so they are looked up on first use."""
-    if name in ("tileop", "kernels", "comm"):
+    if name in ("tileop", "kernels", "comm", "torch"):
         return _importlib.import_module(f"ptile.{name}")
     if name in ("bf16", "f8e4m3", "f8e5m2", "f8e8m0"):
         return _dtypes.BY_NAME[name].array.type
+    if name == "Profile":
+        return _importlib.import_module("ptile.profile.result").Profile
+    if name == "__version__":
+        return _importlib.import_module("importlib.metadata").version("ptile")
     raise AttributeError(f"module 'ptile' has no attribute {name!r}")
+
+
+if _TYPE_CHECKING:  # a type checker that saw `__getattr__` would accept any name
+    from ptile import comm as comm, kernels as kernels, tileop as tileop, torch as torch
+    from ptile.profile.result import Profile as Profile
+
+    __version__: str
+    bf16: _Any
+    f8e4m3: _Any
+    f8e5m2: _Any
+    f8e8m0: _Any
+else:
+    __getattr__ = _looked_up

@@ -7,9 +7,9 @@ import os
 import sys
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from types import FrameType
+from types import FrameType, TracebackType
 from typing import Any, Literal, Self
 
 Kind = Literal[
@@ -144,10 +144,30 @@ class PtileError(Exception):
         return PtileError, (self.kind, self.message, self.fix, self.location), state
 
 
-@contextmanager
-def at_call_site() -> Iterator[None]:
-    """An error from inside that has no place yet gets the line on which the user called ptile."""
-    try:
-        yield
-    except PtileError as error:
-        raise error.at(call_site()) from error.__cause__
+def _users_frames(traceback: TracebackType | None) -> TracebackType | None:
+    entries = []
+    while traceback:
+        entries += [traceback] * is_users(traceback.tb_frame.f_code.co_filename)
+        traceback = traceback.tb_next
+    for entry in reversed(entries):
+        traceback = TracebackType(traceback, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
+    return traceback
+
+
+class _CallSite:
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, PtileError):
+            error.at(call_site()).__suppress_context__ = True
+            for each in () if os.environ.get("PTILE_FULL_TRACEBACK") else filter(None, (error, error.__cause__)):
+                each.__traceback__ = _users_frames(each.__traceback__)
+
+
+def at_call_site() -> AbstractContextManager[None]:
+    """An error from inside gets the line on which the user called ptile, unless it has a place.
+
+    Its traceback loses ptile's own frames, unless `PTILE_FULL_TRACEBACK` is set.
+    """
+    return _CallSite()

@@ -9,7 +9,6 @@ import numpy as np
 import ptile as pt
 from ptile.ir.program import Call, walk
 from ptile.machine import targets
-from ptile.passes.export import export
 from tests.support.cpp import HEAD
 
 _ANY_POINTER = "struct Any { void* p; template <class T> operator T*() const { return (T*)p; } };\n"
@@ -34,7 +33,7 @@ class Written:
             if isinstance(array, np.ndarray):
                 steps = [step // array.itemsize for step in array.strides]
                 sizes |= dict(zip((*param.shape, *param.strides), (*array.shape, *steps)))
-        wanted = export(compiled._for_device, ()).sizes
+        wanted = compiled.exported().sizes
         self.numbers = [sizes[var] for var in wanted] + [0] * ("uint64_t ffts)" in self.text)
 
     def assert_same_as(self, check):

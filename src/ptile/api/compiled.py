@@ -4,7 +4,7 @@ import importlib
 import numbers
 import warnings
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +17,7 @@ from ptile.ir.program import Program
 from ptile.ir.steps import Await
 from ptile.ir.tensor import ArrayParam
 from ptile.machine.enums import Pipe
-from ptile.passes.export import export
+from ptile.passes.export import Export, export, unit_stride_axes
 from ptile.passes.pitch_guard import guard_pitches
 from ptile.passes.sections import add_sections, lacks_sections
 from ptile.reference.interpreter import Interpreter
@@ -28,8 +28,11 @@ from ptile.runtime.scheduler import Deadlock, Scheduler, steps_of
 if TYPE_CHECKING:
     from ptile.check.checks import Checks
 
+EngineName = Literal["native", "reference"]
+Format = Literal["pto", "cpp", "json"]
 ENGINES = ("native", "reference")
-FORMATS = {"pto": "ptile.pto.writer", "cpp": "ptile.cpp.writer"}  # each one's module, which has `write(export)`
+# Each one's module, which has `write(export)`.
+FORMATS = {"pto": "ptile.pto.writer", "cpp": "ptile.cpp.writer", "json": "ptile.cpp.writer.interface"}
 _OUT_OF_ORDER = (
     "runs on the reference engine, which is far slower, because a core signals past a wait that holds only one pipe."
     " To keep native speed, signal before you wait."
@@ -87,11 +90,18 @@ class Compiled:
         """`synced` with its work shared out among a block's cores, if it needs sections on a device and has none."""
         return Compiled(add_sections(self._for_device)) if lacks_sections(self.program) else None
 
-    def emit(self, format: str) -> str:
-        """The program that `check` and `profile` see, as text in one of `FORMATS`."""
+    @cached_property
+    def unit_axes(self) -> dict[ArrayParam, int]:
+        return unit_stride_axes(self.lowered)
+
+    def exported(self) -> Export:
+        """The program that `check` and `profile` see, ready to be written."""
         program = self.sectioned.program if self.sectioned else self._for_device
-        exported = export(program, (param for _, param, _ in self.outputs))
-        return str(importlib.import_module(FORMATS[format]).write(exported))
+        return export(program, (param for _, param, _ in self.outputs), self.unit_axes)
+
+    def emit(self, format: str) -> str:
+        """As text in one of `FORMATS`."""
+        return str(importlib.import_module(FORMATS[format]).write(self.exported()))
 
     @cached_property
     def native(self) -> Engine:

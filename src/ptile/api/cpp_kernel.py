@@ -11,13 +11,13 @@ import numpy as np
 from ptile import passes
 from ptile.api.compiled import Compiled
 from ptile.api.file_kernels import typed_array, typed_number, without_collection
-from ptile.api.kernel import Kernel
+from ptile.api.kernel import DeclaredParameter, Kernel
 from ptile.cpp.reader.core_code import show_sources
 from ptile.cpp.reader.debug_info import KernelParameter
 from ptile.cpp.reader.kernel_file import EntryReader, KernelFile
 from ptile.errors import PtileError
 from ptile.ir.arrays import host_array
-from ptile.ir.c_types import TypedVar
+from ptile.ir.c_types import TypedVar, kind_of_type
 from ptile.ir.expr import is_number
 from ptile.ir.program import SyncMode
 from ptile.ir.tensor import ArrayParam
@@ -69,6 +69,9 @@ class CppKernel(Kernel):
     def _file(self) -> KernelFile:
         return self._files[self._target]
 
+    def _declared(self) -> list[DeclaredParameter]:
+        return declared(self._parameters)
+
     def _compiled(self, arrays: Mapping[int, DType | None], target: Target) -> Compiled:
         key = (target, self._obeys_rules, *arrays.values())
         if key not in self._versions:
@@ -102,6 +105,15 @@ def _unpickled(data: bytes) -> CppKernel:
     vars(kernel).update(state, _target=target, _files={target: file})
     show_sources(file.files)
     return kernel
+
+
+def declared(parameters: Sequence[KernelParameter]) -> list[DeclaredParameter]:
+    return [
+        DeclaredParameter(
+            p.name, "other" if p.members is not None else (kind_of_type(p.scalar) or "int") if p.scalar else "array"
+        )
+        for p in parameters
+    ]
 
 
 def bound_arguments(

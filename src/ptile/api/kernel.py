@@ -1,18 +1,21 @@
 """The kernel object: what every kernel can do, wherever its program comes from."""
 
+import inspect
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-from ptile.api.compiled import FORMATS, Compiled, check_count
+from ptile.api.compiled import FORMATS, Compiled, EngineName, Format, check_count, check_engine
 from ptile.api.options import takes_options
 from ptile.check import Report
-from ptile.errors import Location, PtileError, at_call_site, call_site, printable
-from ptile.ir.program import SyncMode
+from ptile.errors import Location, PtileError, at_call_site, printable
+from ptile.ir.arrays import example_of
+from ptile.ir.program import Program, SyncMode
 from ptile.machine import targets
-from ptile.machine.targets import Target
+from ptile.machine.targets import Target, TargetName
 from ptile.reference.core import CoreState
 from ptile.reference.interpreter import Interpreter
 from ptile.reference.observer import Observe, Observer
@@ -30,6 +33,19 @@ def parse_sync(sync: object) -> SyncMode:
     if sync not in ("manual", "auto"):
         raise PtileError("operand", f"there is no sync mode {sync!r}", 'use "manual" or "auto"')
     return "auto" if sync == "auto" else "manual"
+
+
+def checks_every_launch() -> bool:
+    return os.environ.get("PTILE_CHECK", "0") not in ("", "0")
+
+
+class DeclaredParameter(NamedTuple):
+    """A kernel's parameter as its source declares it. The `kind` of a struct, or of most constants, is "other"."""
+
+    name: str
+    kind: Literal["array", "int", "float", "bool", "other"]
+    default: Any = inspect.Parameter.empty
+    by_keyword: bool = False
 
 
 class Kernel(ABC):
@@ -57,6 +73,14 @@ class Kernel(ABC):
     def _version(self, args: Sequence[Any], kwargs: Mapping[str, Any], target: Target) -> tuple[Compiled, list[Any]]:
         """The version for these arguments, and a `HostArray` or a number for each of its parameters."""
 
+    @abstractmethod
+    def _declared(self) -> list[DeclaredParameter]:
+        """The parameters that a caller gives, in order."""
+
+    def _written(self, args: Sequence[Any], kwargs: Mapping[str, Any], blocks: int) -> list[str]:
+        """The names of the arrays that a launch may write."""
+        return [param.name for _, param, _ in self._launch(args, kwargs, blocks, None)[0].outputs]
+
     def _example(self, args: Sequence[Any], kwargs: Mapping[str, Any], target: Target) -> Compiled:
         """The version for arguments that are only examples."""
         return self._version(args, kwargs, target)[0]
@@ -77,9 +101,9 @@ class Kernel(ABC):
         /,
         *args: Any,
         blocks: int = 1,
-        engine: str = "native",
+        engine: EngineName = "native",
         threads: int | None = None,
-        target: str | None = None,
+        target: TargetName | None = None,
         debug: bool = False,
         debug_block: int = 0,
         stop_on_nan: bool = False,
@@ -91,19 +115,24 @@ class Kernel(ABC):
         `engine="reference"` is the NumPy interpreter. With it, `debug=True` runs the kernel's own Python, so that
         `print(tile)` and `breakpoint()` work in block `debug_block`; and `stop_on_nan=True` raises at the first
         instruction that makes a NaN or an infinity.
+
+        With `PTILE_CHECK=1` in the environment, the launch is also checked, and an error is raised.
         """
-        try:  # not `at_call_site`, whose generator would add a tenth to the launch of a small kernel
+        with at_call_site():
             if threads is not None:
                 check_count("threads", threads)
             if not (debug or stop_on_nan):
                 compiled, launch = self._launch(args, kwargs, blocks, target)
-                compiled.run(launch, engine, threads)
+                if checks_every_launch():
+                    check_engine(engine)
+                    compiled.check_outputs(launch)
+                    self._checked(compiled, launch, values=True).raise_for_errors()
+                else:
+                    compiled.run(launch, engine, threads)
             elif engine == "reference":
                 self._debug(args, kwargs, blocks, target, debug_block if debug else None, stop_on_nan)
             else:
                 raise PtileError("operand", "debugging needs the reference engine", 'add engine="reference"')
-        except PtileError as error:
-            raise error.at(call_site()) from error.__cause__
 
     def _debug(
         self,
@@ -116,13 +145,15 @@ class Kernel(ABC):
     ) -> None:
         from ptile.debug.nonfinite import NonFinite
 
+        lowered: tuple[Program, ...] = ()
+
         def observe(_: object, core: CoreState) -> Observer:
-            return NonFinite(core) if stop_on_nan else Observer(core)
+            return NonFinite(core, lowered) if stop_on_nan else Observer(core)
 
         if block is None:
             compiled, launch = self._launch(args, kwargs, blocks, target)
             compiled.check_outputs(launch)
-            Interpreter(compiled.lowered).scheduler(launch, observe).run()
+            Interpreter(lowered := compiled.lowered).scheduler(launch, observe).run()
             return
         check_count("blocks", blocks)
         if block not in range(blocks):
@@ -136,7 +167,7 @@ class Kernel(ABC):
 
     @takes_options
     def last_writer(
-        self, /, *args: Any, output: Any, index: Any, blocks: int = 1, target: str | None = None, **kwargs: Any
+        self, /, *args: Any, output: Any, index: Any, blocks: int = 1, target: TargetName | None = None, **kwargs: Any
     ) -> "LastWrite | None":
         """Runs the kernel on the reference engine, and says which instruction last wrote `output[index]`, if any did.
 
@@ -150,7 +181,7 @@ class Kernel(ABC):
             return last_writer(compiled.lowered, launch, output, index)
 
     @takes_options
-    def profile(self, /, *args: Any, blocks: int = 1, target: str | None = None, **kwargs: Any) -> "Profile":
+    def profile(self, /, *args: Any, blocks: int = 1, target: TargetName | None = None, **kwargs: Any) -> "Profile":
         """Estimates how the launch would run on a device. As with `check(values=False)`, outputs are not computed."""
         from ptile.profile.recorder import Recording
         from ptile.profile.result import Profile
@@ -164,7 +195,7 @@ class Kernel(ABC):
 
     @takes_options
     def check(
-        self, /, *args: Any, blocks: int = 1, target: str | None = None, values: bool = True, **kwargs: Any
+        self, /, *args: Any, blocks: int = 1, target: TargetName | None = None, values: bool = True, **kwargs: Any
     ) -> Report:
         """Runs the kernel under the checker, and reports what would go wrong on the target's device.
 
@@ -183,6 +214,7 @@ class Kernel(ABC):
         report, executed = self._judged(compiled, launch, values, ranks, DEFAULT_LIMITS)
         skipped = self._skipped(compiled.program.target)
         report.unreached = unreached(compiled.program, compiled.synced.lowered, executed, skipped)
+        report.warn_of_idle_comments(stmt.location for stmt in executed if stmt.location)
         return report
 
     def _judged(
@@ -204,7 +236,7 @@ class Kernel(ABC):
         make_args: Callable[..., Any],
         /,
         *,
-        target: str | None = None,
+        target: TargetName | None = None,
         seed: int = 0,
         effort: float = 1,
         **ranges: range | Sequence[int] | int,
@@ -222,15 +254,16 @@ class Kernel(ABC):
             return search(self, make_args, ranges, target, seed, effort)
 
     @takes_options
-    def emit(self, format: str, /, *args: Any, target: str | None = None, **kwargs: Any) -> str:
-        """The kernel as `"pto"` or `"cpp"` text, with its addresses and flags filled in.
+    def emit(self, format: Format, /, *args: Any, target: TargetName | None = None, **kwargs: Any) -> str:
+        """The kernel as `"pto"` or `"cpp"` text, with its addresses and flags; or as `"json"`, how to call the C++.
 
-        `args` are examples that fix dtypes, ranks and constants. An array becomes a pointer, and each of its sizes and
-        strides that the kernel reads becomes a trailing argument.
+        `args` are examples that fix dtypes, ranks and constants, and may be meta tensors. An array becomes a pointer.
+        Its sizes become trailing arguments, and so do its strides, but for the one that a device takes to be 1.
         """
         with at_call_site():
             if not isinstance(format, str) or format not in FORMATS:
                 fix = f"give the format first, as one of: {', '.join(FORMATS)}"
                 raise PtileError("operand", f"there is no format {format!r:.40}", fix)
+            args, kwargs = tuple(map(example_of, args)), {name: example_of(value) for name, value in kwargs.items()}
             compiled = self._example(args, kwargs, self._target_for(target))
             return compiled.emit(format)

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from ptile.api.compiled import Compiled, check_engine
-from ptile.api.cpp_kernel import CppKernel, bound_arguments
+from ptile.api.compiled import Compiled, EngineName, check_engine
+from ptile.api.cpp_kernel import CppKernel, bound_arguments, declared
 from ptile.api.host_program import HostProgram, Perform
-from ptile.api.kernel import Kernel
+from ptile.api.kernel import DeclaredParameter, Kernel
 from ptile.api.options import takes_options
 from ptile.check import Finding, Report
 from ptile.check.allocated import AllocatedBytes
@@ -24,7 +24,7 @@ from ptile.host.build import HostBuild, scratch_folder
 from ptile.host.session import HostSession
 from ptile.ir.arrays import HostArray
 from ptile.ir.program import SyncMode
-from ptile.machine.targets import Target
+from ptile.machine.targets import Target, TargetName
 from ptile.runtime.launch import Launch
 
 # The file may have a `main` of its own, which a macro renames.
@@ -50,6 +50,13 @@ class Launcher(Kernel):
     def __getstate__(self) -> dict[str, Any]:
         """Another process builds it again."""
         return vars(self) | {"_built": {}}
+
+    def _declared(self) -> list[DeclaredParameter]:
+        return declared(self._parameters)
+
+    def _written(self, args: Sequence[Any], kwargs: Mapping[str, Any], blocks: int) -> list[str]:
+        """Only the run would tell."""
+        return []
 
     def _program(self, target: Target) -> tuple[HostProgram, bytes]:
         if target not in self._built:
@@ -139,9 +146,9 @@ class Launcher(Kernel):
         /,
         *args: Any,
         blocks: int = 1,
-        engine: str = "native",
+        engine: EngineName = "native",
         threads: int | None = None,
-        target: str | None = None,
+        target: TargetName | None = None,
         debug: bool = False,
         debug_block: int = 0,
         stop_on_nan: bool = False,
@@ -158,19 +165,22 @@ class Launcher(Kernel):
 
     @takes_options
     def check(
-        self, /, *args: Any, blocks: int = 1, target: str | None = None, values: bool = True, **kwargs: Any
+        self, /, *args: Any, blocks: int = 1, target: TargetName | None = None, values: bool = True, **kwargs: Any
     ) -> Report:
         """A later launch may branch on what an earlier one computes, so with `values=False` that is done on copies."""
         unreached: dict[CppKernel, list[Location]] = {}
+        accepted: dict[object, Finding] = {}
 
         def perform(kernel: CppKernel, arguments: Sequence[Any], count: int) -> Sequence[Finding]:
             report = kernel.check(*arguments, blocks=count)
             unreached[kernel] = [at for at in report.unreached if at in unreached.get(kernel, report.unreached)]
+            accepted.update({(finding.kind, *finding.locations): finding for finding in report.accepted})
             return report.findings
 
         with at_call_site():
             self._check_blocks(blocks)
             report = self._call(args, kwargs, self._target_for(target), perform, "check" if values else "trial")
+        report.accepted += accepted.values()
         report.unreached = [place for places in unreached.values() for place in places]
         return report
 

@@ -28,6 +28,12 @@ def takes_options(method: Method) -> Method:
             if name in options and 0 <= by_position <= args[where]._positions.get(name, -1):
                 message = f"`{name}=` is both an option of {method.__name__}() and a parameter of `{args[where]._name}`"
                 raise PtileError("operand", message, "pass the parameter by position, or rename it", call_site())
+            if name not in options and name not in args[where]._positions:
+                from difflib import get_close_matches
+
+                for meant in get_close_matches(name, options - args[where]._positions.keys(), 1, 0.8):
+                    message = f"`{name}=` is no option of {method.__name__}(), and no parameter of the kernel"
+                    raise PtileError("operand", message, f"did you mean `{meant}=`?", call_site())
         return method(*args, **kwargs)
 
     return cast(Method, guarded)

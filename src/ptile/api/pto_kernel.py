@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 from ptile import passes
 from ptile.api.compiled import Compiled
 from ptile.api.file_kernels import typed_array, typed_number, without_collection
-from ptile.api.kernel import Kernel, parse_sync
+from ptile.api.kernel import DeclaredParameter, Kernel, parse_sync
 from ptile.errors import Location, PtileError
-from ptile.ir.c_types import TypedVar
+from ptile.ir.c_types import Size, TypedVar
 from ptile.ir.expr import Var
 from ptile.ir.program import Program
 from ptile.ir.tensor import ArrayParam
@@ -96,6 +96,10 @@ class LoadedKernel(Kernel):
         types = (f"{p.dtype} array" if isinstance(p, ArrayParam) else getattr(p, "type", "") for p in params)
         return ", ".join(f"{param.name}: {type}" for param, type in zip(params, types))
 
+    def _declared(self) -> list[DeclaredParameter]:
+        params = required(self._reading.program.params)
+        return [DeclaredParameter(p.name, "array" if isinstance(p, ArrayParam) else p.kind) for p in params]
+
     def _read(self, target: Target, takes_block: bool = False) -> tuple[Reading, Compiled]:
         """With `takes_block`, the caller gives what PyPTO's parameters for the block hold, in place of ptile."""
         key = target, takes_block and bool(self._read(target)[0].supplied)
@@ -125,7 +129,21 @@ class LoadedKernel(Kernel):
                 arguments.append(_argument(param, given, arguments))
             except PtileError as error:
                 raise PtileError(error.kind, f"argument `{param.name}`: {error.message}", error.fix) from None
+        if not self._module.is_released and len(given) == len(needed):
+            _check_strides(params, arguments)
         return compiled, arguments
+
+
+def _check_strides(params: Sequence[ArrayParam | Var], arguments: Sequence[Any]) -> None:
+    """`emit` leaves out the strides that it takes for granted: one that is 1, or all those of a contiguous array."""
+    sizes = {param.size_of for param in params if isinstance(param, TypedVar) and param.size_of}
+    for position in {size.position for size in sizes if size.of == "shape"}:
+        array = arguments[position]
+        axes = [axis for axis in range(len(array.shape)) if Size("strides", position, axis) not in sizes]
+        if len(axes) == len(array.shape):
+            array.require_contiguous(params[position].name)
+        elif len(axes) == 1:
+            array.require_unit_stride(params[position].name, axes[0])
 
 
 @lru_cache(maxsize=64)

@@ -12,16 +12,16 @@ import numpy as np
 
 from ptile import passes
 from ptile.api.compiled import Compiled
-from ptile.api.kernel import Kernel, parse_sync
+from ptile.api.kernel import DeclaredParameter, Kernel, parse_sync
 from ptile.errors import PtileError, call_site
-from ptile.ir.arrays import host_array
+from ptile.ir.arrays import HostArray, host_array
 from ptile.ir.context import active
 from ptile.ir.expr import Var, constant, is_number, lift
 from ptile.ir.program import Program, SyncMode
 from ptile.ir.scalars import fit
 from ptile.ir.tensor import MAX_RANK, ArrayParam, GlobalTensor, View
 from ptile.machine import targets
-from ptile.machine.targets import Target
+from ptile.machine.targets import Target, TargetName
 from ptile.passes.single_precision import single_precision
 from ptile.python import Traced, trace
 from ptile.python.source import source_of
@@ -32,12 +32,22 @@ from ptile.runtime.launch import Launch
 Const: TypeAlias = Annotated[Any, "compile-time"]
 """Marks a kernel's parameter as a compile-time value. Each new value compiles the kernel again."""
 
+Contiguous: TypeAlias = Annotated[Any, "contiguous"]
+"""Marks a kernel's array as dense and in row-major order. A launch checks that, and emitted code takes no strides."""
+
 _MAX_VERSIONS = 256  # of one kernel, kept in memory
 _NUMBER_KINDS: dict[type, Any] = {bool: "bool", int: "int", float: "float"}
 
 
-def _is_const(annotation: object) -> bool:
-    return annotation is Const or (isinstance(annotation, str) and bool(re.search(r"\bConst\b", annotation)))
+def _is_marked(annotation: object, mark: object, name: str) -> bool:
+    return annotation is mark or (isinstance(annotation, str) and bool(re.search(rf"\b{name}\b", annotation)))
+
+
+def _declared(parameter: inspect.Parameter, is_const: bool) -> DeclaredParameter:
+    """A number is known by its annotation or its default."""
+    annotated = next((kind for type, kind in _NUMBER_KINDS.items() if parameter.annotation in (type, kind)), None)
+    kind = annotated or _NUMBER_KINDS.get(type(parameter.default), "other" if is_const else "array")
+    return DeclaredParameter(parameter.name, kind, parameter.default, parameter.kind == parameter.KEYWORD_ONLY)
 
 
 def _argument(value: Any) -> tuple[Hashable, Any]:
@@ -55,7 +65,7 @@ def _argument(value: Any) -> tuple[Hashable, Any]:
     if len(array.shape) > MAX_RANK:
         message = f"the array has {len(array.shape)} dimensions, and a tensor at most {MAX_RANK}"
         raise PtileError("operand", message, "reshape it")
-    return (array.dtype, len(array.shape)), array
+    return (array.dtype, len(array.shape), "strided"), array
 
 
 class PythonKernel(Kernel):
@@ -73,7 +83,8 @@ class PythonKernel(Kernel):
         if any(p.kind == p.VAR_KEYWORD for p in parameters):
             raise PtileError("syntax", f"the kernel `{self._name}` takes **kwargs", "name each parameter")
         self._plain = all(p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD) for p in parameters)
-        self._parameters = [(p.name, _is_const(p.annotation)) for p in parameters]
+        self._parameters = [(p.name, _is_marked(p.annotation, Const, "Const")) for p in parameters]
+        self._contiguous = {p.name for p in parameters if _is_marked(p.annotation, Contiguous, "Contiguous")}
         self._positions = {
             p.name: sys.maxsize if p.kind == p.KEYWORD_ONLY else k
             for k, p in enumerate(parameters)
@@ -91,6 +102,10 @@ class PythonKernel(Kernel):
             message = f"the kernel `{self._name}` is called directly"
             raise PtileError("syntax", message, f"use {self._name}.run(...)", call_site())
         return self.__wrapped_kernel__(*args, **kwargs)
+
+    def _declared(self) -> list[DeclaredParameter]:
+        pairs = zip(self._signature.parameters.values(), self._parameters)
+        return [_declared(parameter, const) for parameter, (_, const) in pairs]
 
     def _bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[list[tuple[str, bool]], list[Any], int]:
         """The name, constness and value of every argument, and how many of them are positional."""
@@ -121,6 +136,9 @@ class PythonKernel(Kernel):
                 form, argument = (constant_key(value), None) if const else _argument(value)
             except PtileError as error:
                 raise PtileError(error.kind, f"argument `{name}`: {error.message}", error.fix) from None
+            if name in self._contiguous and isinstance(argument, HostArray):
+                argument.require_contiguous(name)
+                form = argument.dtype, len(argument.shape), "contiguous"
             forms.append(form)
             if argument is not None:
                 arguments.append(argument)
@@ -139,6 +157,12 @@ class PythonKernel(Kernel):
             traced = trace(self.__wrapped_kernel__, self._source, target, self._sync, params, constants, call)
             version = self._versions[key] = traced, Compiled(passes.complete(single_precision(traced.program)))
         return version[1], arguments
+
+    def _example(self, args: Sequence[Any], kwargs: Mapping[str, Any], target: Target) -> Compiled:
+        compiled, arguments = self._version(args, kwargs, target)
+        for array, axis in compiled.unit_axes.items():
+            dict(zip(compiled.program.params, arguments))[array].require_unit_stride(array.name, axis)
+        return compiled
 
     def _step(
         self, args: Sequence[Any], kwargs: Mapping[str, Any], target: Target, blocks: int, block: int, observe: Observe
@@ -173,10 +197,10 @@ def _caller(
 
 
 @overload
-def kernel(function: Callable[..., None], /, *, target: str = ..., sync: str = ...) -> PythonKernel: ...
+def kernel(function: Callable[..., None], /, *, target: TargetName = ..., sync: SyncMode = ...) -> PythonKernel: ...
 @overload
-def kernel(*, target: str = ..., sync: str = ...) -> Callable[[Callable[..., None]], PythonKernel]: ...
-def kernel(function: Any = None, /, *, target: str = "a2a3", sync: str = "manual") -> Any:
+def kernel(*, target: TargetName = ..., sync: SyncMode = ...) -> Callable[[Callable[..., None]], PythonKernel]: ...
+def kernel(function: Any = None, /, *, target: TargetName = "a2a3", sync: SyncMode = "manual") -> Any:
     """Makes a function a tile kernel for `"a2a3"`, `"a5"` or `"generic"`.
 
     With `sync="manual"`, the flags that it sets are all there are; with `"auto"`, ptile adds the missing ones.

@@ -2,7 +2,7 @@
 
 import operator
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import cast
 
 from ptile.errors import PtileError, call_site
 from ptile.ir import program
@@ -10,26 +10,26 @@ from ptile.ir.builder import MAX_STATEMENTS
 from ptile.ir.context import current
 
 
-def block_idx() -> Any:
+def block_idx() -> int:
     """This block's number, from 0."""
-    return current("pt.block_idx").identity(program.BLOCK_IDX)
+    return cast(int, current("pt.block_idx").identity(program.BLOCK_IDX))
 
 
-def block_num() -> Any:
+def block_num() -> int:
     """The number of blocks in the launch."""
-    return current("pt.block_num").identity(program.BLOCK_NUM)
+    return cast(int, current("pt.block_num").identity(program.BLOCK_NUM))
 
 
-def subblock_idx() -> Any:
+def subblock_idx() -> int:
     """Which of a block's two vector cores this is. It is 0 on the cube core, and in a kernel without sections."""
-    return current("pt.subblock_idx").identity(program.SUBBLOCK_IDX)
+    return cast(int, current("pt.subblock_idx").identity(program.SUBBLOCK_IDX))
 
 
-def subblock_num() -> Any:
+def subblock_num() -> int:
     """The number of cores of this kind in the block: 2 on the vector cores of a kernel with sections, and
     otherwise 1.
     """
-    return current("pt.subblock_num").identity(program.SUBBLOCK_NUM)
+    return cast(int, current("pt.subblock_num").identity(program.SUBBLOCK_NUM))
 
 
 def target() -> str:

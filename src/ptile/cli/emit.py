@@ -4,10 +4,11 @@ import sys
 from contextlib import redirect_stdout
 from itertools import takewhile
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, cast
 
 import typer
 
+from ptile.api.compiled import Format
 from ptile.api.kernel import Kernel
 from ptile.api.pto_kernel import LoadedKernel
 from ptile.cli import arguments, kernels, options
@@ -42,7 +43,9 @@ def _check_level(kernel: Kernel, level: str | None) -> None:
 def emit(
     kernel: options.KernelName,
     args: options.Arguments = None,
-    format: Annotated[str | None, typer.Option(metavar="cpp|pto", help="By default cpp, unless FILE is .pto.")] = None,
+    format: Annotated[
+        str | None, typer.Option(metavar="cpp|pto|json", help="By default, as FILE ends; or cpp.")
+    ] = None,
     output: Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE", help="Not standard output.")] = None,
     target: options.Target = None,
     blocks: Annotated[int, typer.Option(min=1, help="No effect: the text is the same for any number.")] = 1,
@@ -62,13 +65,17 @@ def emit(
     """Write a kernel as PTO C++ or as .pto, with its addresses and flags. A Python kernel needs example ARGs."""
     if pto_arch and pto_arch.lower() not in _ARCHITECTURES:
         raise PtileError("operand", f"there is no architecture `{pto_arch}`", "use a3 or a5")
-    target = _agreed(target, pto_arch and _ARCHITECTURES[pto_arch.lower()], "--target and --pto-arch")
+    target = _agreed(
+        _ARCHITECTURES.get(target or "", target),
+        pto_arch and _ARCHITECTURES[pto_arch.lower()],
+        "--target and --pto-arch",
+    )
     sync = _agreed(sync, "auto" if insert_sync else None, "--sync and --enable-insert-sync")
     with redirect_stdout(sys.stderr):
         found = kernels.find(kernel, target, sync, include, define, core, dialect)
         _check_level(found, pto_level)
-        format = format or ("pto" if output and output.suffix == ".pto" else "cpp")
-        text = found.emit(format, *(arguments.parse(found, args, ("emit", kernel)) if args else ()))
+        format = format or (output.suffix[1:] if output and output.suffix in (".pto", ".json") else "cpp")
+        text = found.emit(cast(Format, format), *(arguments.parse(found, args, ("emit", kernel)) if args else ()))
     if format == "pto":
         for line in takewhile(lambda line: line.startswith("// "), text.splitlines()):
             print(f"note: {line.removeprefix('// ')}", file=sys.stderr)

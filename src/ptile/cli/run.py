@@ -3,10 +3,11 @@
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 import typer
 
+from ptile.api.compiled import EngineName
 from ptile.cli import arguments, arrays, kernels, options
 from ptile.errors import PtileError, printable
 from ptile.files import write_whole
@@ -63,7 +64,7 @@ def run(
             arguments.protect_inputs(paths.values(), kernel, args)
             _make(out)
         start = time.perf_counter()
-        found.run(*values, blocks=blocks, engine=engine, threads=threads)
+        found.run(*values, blocks=blocks, engine=cast(EngineName, engine), threads=threads)
         seconds = time.perf_counter() - start
     count = f"{blocks} block{'s' * (blocks > 1)}"
     took = f"in {seconds * 1e3:.0f} ms, compiling included"

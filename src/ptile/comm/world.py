@@ -9,8 +9,8 @@ from typing import Any, Self
 
 from numpy.typing import NDArray
 
-from ptile.api.compiled import Compiled, check_count, check_engine
-from ptile.api.kernel import Kernel
+from ptile.api.compiled import Compiled, EngineName, Format, check_count, check_engine
+from ptile.api.kernel import Kernel, checks_every_launch
 from ptile.api.options import takes_options
 from ptile.check import Report
 from ptile.comm.addressing import table
@@ -19,6 +19,7 @@ from ptile.errors import PtileError, at_call_site, call_site
 from ptile.ir.arrays import UndefinedArray
 from ptile.ir.ranks import RANK_PITCH
 from ptile.machine import dtypes
+from ptile.machine.targets import TargetName
 from ptile.reference.ranks import SymmetricArray
 from ptile.runtime.launch import Launch
 from ptile.runtime.scheduler import run_together
@@ -130,8 +131,8 @@ class World:
         /,
         *args: Any,
         blocks: int = 1,
-        engine: str = "native",
-        target: str | None = None,
+        engine: EngineName = "native",
+        target: TargetName | None = None,
         **kwargs: Any,
     ) -> None:
         """Runs the kernel on every rank, between two barriers.
@@ -141,6 +142,10 @@ class World:
         """
         with at_call_site():
             check_engine(engine)
+            if checks_every_launch() and len(self.local_ranks) == self.size:
+                compiled, launches = self._launches(kernel, args, kwargs, blocks, target)
+                kernel._checked(compiled, launches[0], True, list(launches.values())).raise_for_errors()
+                return
             fabric, (compiled, launches) = self._fabric, self._launches(kernel, args, kwargs, blocks, target)
             schedulers = [compiled.scheduler(launch, engine, rank) for rank, launch in launches.items()]
             fabric.meet(f"run {compiled.program.name}")
@@ -154,7 +159,7 @@ class World:
         /,
         *args: Any,
         blocks: int = 1,
-        target: str | None = None,
+        target: TargetName | None = None,
         values: bool = True,
         **kwargs: Any,
     ) -> Report:
@@ -166,7 +171,9 @@ class World:
             return kernel._checked(compiled, launches[0], values, list(launches.values()))
 
     @takes_options
-    def emit(self, kernel: Kernel, format: str, /, *args: Any, target: str | None = None, **kwargs: Any) -> str:
+    def emit(
+        self, kernel: Kernel, format: Format, /, *args: Any, target: TargetName | None = None, **kwargs: Any
+    ) -> str:
         """`Kernel.emit`. Every rank runs the same text."""
         rank = self.local_ranks[0]
         given = {name: self._on(rank, value) for name, value in kwargs.items()}

@@ -1,13 +1,18 @@
 """Stops at the first instruction that makes a NaN or an infinity."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
+from ptile.check.accesses import sites_of
 from ptile.errors import PtileError
 from ptile.ir.access import Access
 from ptile.ir.formulas import Formula, load
 from ptile.ir.indexed_steps import Indexed, Merge, Sort
+from ptile.ir.program import Program
 from ptile.ir.steps import ExpandedCall, Map, Scratch, Step
 from ptile.isa.numerics.formats import widen
+from ptile.reference.core import CoreState
 from ptile.reference.formulas import Array
 from ptile.reference.observer import Observer
 
@@ -21,6 +26,16 @@ class NonFinite(Observer):
     """An observer that raises at the first new NaN or infinity. Passing one on, as a copy or a mask of -inf does, is
     allowed.
     """
+
+    def __init__(self, core: CoreState, lowered: Sequence[Program]) -> None:
+        """`lowered` has the loops that an error names."""
+        super().__init__(core)
+        self._lowered = lowered
+
+    def _trip(self, issue: ExpandedCall) -> list[str]:
+        sites = (site for program in self._lowered for site in sites_of(program, program.body) if site.stmt is issue)
+        loops = next((site.loops for site in sites), ())
+        return [f"with {', '.join(f'{var} = {self.core.value(var)}' for var in loops)}"] * bool(loops)
 
     def step(self, issue: ExpandedCall, step: Step) -> None:
         outputs = [access for access in step.writes if access.dtype.is_float]
@@ -47,6 +62,7 @@ class NonFinite(Observer):
                 if isinstance(step, Map):
                     operands = (str(np.broadcast_to(x, result.shape)[row, col]) for x in inputs)
                     error.message += f"; its operands there are {' and '.join(operands)}"
+                error.details += self._trip(issue)
                 raise error
 
     def _formula(self, formula: Formula, shape: tuple[int, int]) -> Array:

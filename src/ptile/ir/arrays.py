@@ -76,6 +76,17 @@ class HostArray:
         twin.dtype = dtype
         return twin
 
+    def require_contiguous(self, name: str) -> None:
+        if not self.array.flags.c_contiguous:
+            message = f"argument `{name}` is declared contiguous, and has the strides {self.strides}"
+            raise PtileError("operand", message, "pass np.ascontiguousarray(array) or tensor.contiguous()")
+
+    def require_unit_stride(self, name: str, axis: int) -> None:
+        if self.array.size and self.shape[axis] > 1 and self.strides[axis] != 1:
+            message = f"axis {axis} of `{name}` has the stride {self.strides[axis]}, which emitted code takes to be 1"
+            fix = "pass an array that is contiguous along that axis, and take any step inside the kernel"
+            raise PtileError("operand", message, fix)
+
     def owns(self, offsets: NDArray[np.int64]) -> NDArray[np.bool_]:
         """Which of these bytes, counted from the first element, belong to the array and not to its gaps."""
         rest = offsets - self.span[0]
@@ -138,6 +149,15 @@ def is_tensor(value: object) -> bool:
     """Whether it is a torch tensor. Nobody has one unless torch is imported."""
     torch = sys.modules.get("torch")
     return torch is not None and isinstance(value, torch.Tensor)
+
+
+def example_of(value: Any) -> Any:
+    """For a tensor that is not in CPU memory, such as a meta tensor, a small one with its dtype and order of axes."""
+    if isinstance(value, UndefinedArray):
+        return UndefinedArray(example_of(value.array), value.role)
+    if not is_tensor(value) or value.is_cpu:
+        return value
+    return sys.modules["torch"].empty_like(value[(slice(2),) * value.ndim], device="cpu")
 
 
 def _from_torch(tensor: Any) -> HostArray:

@@ -43,6 +43,7 @@ class Builder(Context):
         self._open: list[list[Stmt]] = [[]]
         self._section: CoreKind | None = None
         self._scope: int | None = None
+        self._name_depths: dict[int, int] = {}
         self._labels: set[Label] = set()
         self.count = 0  # of the statements that were emitted
 
@@ -133,11 +134,12 @@ class Builder(Context):
         self.tiles.append(TileDecl("" if self._scope is None else "scratch", spec, location, scope=self._scope))
         return len(self.tiles) - 1
 
-    def name_tile(self, tile: Tile, name: str) -> None:
-        """A tile keeps the first name that it is given."""
+    def name_tile(self, tile: Tile, name: str, depth: int = 0) -> None:
+        """A tile keeps its first name, unless that is a helper's and its caller gives another. `depth` counts calls."""
         tile.check_owner(self)
-        if isinstance(tile.which, int) and not self.tiles[tile.which].name:
-            self.tiles[tile.which] = replace(self.tiles[tile.which], name=name)
+        number = tile.which
+        if isinstance(number, int) and (not self.tiles[number].name or depth < self._name_depths.get(number, 0)):
+            self.tiles[number], self._name_depths[number] = replace(self.tiles[number], name=name), depth
 
     def _name_view(self, view: Tile, parent: Tile) -> None:
         """A TileOp's own view is called what its caller calls the operand."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, cast
 
 from ptile.errors import PtileError, call_site
 from ptile.ir.arrays import HostArray, host_array
@@ -25,11 +25,15 @@ class ArrayParam:
 
     `rank` is None for a bare pointer, which takes an array of any shape. Strides count elements. The array's bytes lie
     from `low` to `high` around its first element, and `dense` says that all of those are its own.
+
+    `passing` says what emitted code is told of it: the sizes and strides that it reads; or, for a Python kernel, the
+    same whatever it reads: its sizes and strides, or only its sizes if it is contiguous.
     """
 
     name: str
     dtype: DType
     rank: int | None
+    passing: Literal["as read", "strided", "contiguous"] = "as read"
     shape: tuple[Var, ...] = field(init=False)
     strides: tuple[Var, ...] = field(init=False)
     low: Var = field(init=False)
@@ -130,9 +134,9 @@ class GlobalTensor:
         return self.view.dtype.public
 
     @property
-    def shape(self) -> tuple[Any, ...]:
-        """The size of each axis. In a kernel, these may be run-time values."""
-        return self.view.shape
+    def shape(self) -> tuple[int, ...]:
+        """The size of each axis. In a kernel, these may be run-time values, which behave as integers."""
+        return cast(tuple[int, ...], self.view.shape)
 
     @property
     def stride(self) -> tuple[Any, ...]:

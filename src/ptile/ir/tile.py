@@ -146,6 +146,7 @@ def _capacity(shape: object) -> tuple[int, int]:
     rows, cols = _pair(shape, "a tile's shape")
     if isinstance(rows, Expr) or isinstance(cols, Expr):
         fix = "give it a constant shape (or a parameter annotated pt.Const), and the run-time size as valid="
+        fix += "; if it changes from trip to trip, unroll the loop: `for n in (256, 128)` or pt.unroll"
         raise PtileError("operand", f"a tile's shape is fixed at compile time, and {shape} is not", fix)
     if rows < 1 or cols < 1:
         raise PtileError("operand", f"a tile cannot have the shape {shape}", "give it at least one row and column")

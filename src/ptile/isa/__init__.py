@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from ptile.isa.control import comm as comm  # in the table, but exported by `ptile.comm`
+from ptile.isa.control import comm as _comm  # noqa: F401  (in the table, but exported by `ptile.comm`)
 from ptile.isa.control.cores import *
 from ptile.isa.control.debug import *
 from ptile.isa.control.events import *

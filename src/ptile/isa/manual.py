@@ -69,6 +69,8 @@ def find(name: str) -> Instruction[...]:
         return found
     near = difflib.get_close_matches(wanted[:40], entries, 4)
     fix = f"try {' or '.join(near)}" if near else "`ptile isa` lists them all"
+    if wanted in ("tile", "convtile", "fifo", "globaltensor", "tiletensor", "event"):
+        fix = "that is a type: see its entry in docs/api.md, or Python's help() on it"
     raise PtileError("operand", f"there is no instruction {name!r:.60}", fix)
 
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ptile.api.compiled import EngineName, Format
 from ptile.api.kernel import Kernel
 from ptile.errors import PtileError, call_site
 from ptile.ir.arrays import UndefinedArray, host_array, is_tensor, share_memory
@@ -56,7 +57,7 @@ class Operation:
             raise error.at(call_site()) from None
         return plan, options.get("target", "generic")
 
-    def __call__(self, *args: Any, engine: str = "native", threads: int | None = None, **options: Any) -> Any:
+    def __call__(self, *args: Any, engine: EngineName = "native", threads: int | None = None, **options: Any) -> Any:
         plan, target = self._planned(args, options)
         plan.kernel.run(*plan.args, blocks=plan.blocks, engine=engine, threads=threads, target=target)
         return plan.result
@@ -71,7 +72,7 @@ class Operation:
         plan, target = self._planned(args, options)
         return plan.kernel.profile(*plan.args, blocks=plan.blocks, target=target)
 
-    def emit(self, format: str, *args: Any, **options: Any) -> Any:
+    def emit(self, format: Format, *args: Any, **options: Any) -> Any:
         """The kernel that these arguments select, as `"pto"` or `"cpp"`."""
         plan, target = self._planned(args, options, writes=False)
         return plan.kernel.emit(format, *plan.args, target=target)

@@ -2,9 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Literal
 
 from ptile.errors import PtileError
 from ptile.machine.enums import Pipe, TileType
+
+TargetName = Literal["a2a3", "a2", "a3", "a5", "generic"]
 
 KIB = 1024
 BLOCK = 32  # bytes: the unit of on-chip addresses and of rows
@@ -65,6 +68,8 @@ TARGETS = {target.name: target for target in (A2A3, A5, GENERIC)}
 
 
 def parse(name: object) -> Target:
+    if isinstance(name, str) and name in ("a2", "a3"):
+        return A2A3
     if isinstance(name, str) and name in TARGETS:
         return TARGETS[name]
     raise PtileError("operand", f"there is no target {name!r}", f"use one of: {', '.join(TARGETS)}")

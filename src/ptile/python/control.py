@@ -96,6 +96,10 @@ class Control:
         if isinstance(value := attributes_of(owner).get(name), Tile | TileTensor | Fifo):
             self.named(value, name)
 
+    def _name_tile(self, tile: Tile, name: str) -> None:
+        place = self.builder.locate()
+        self.builder.name_tile(tile, name, len([*place.chain()]) if place else 0)
+
     def named(self, value: Any, name: str) -> Any:
         """Gives a value the name that the user gave it, for messages and for emitted code."""
         if isinstance(value, Op):
@@ -103,12 +107,12 @@ class Control:
         if isinstance(value, Var) and not value.name:
             value.name = name
         elif isinstance(value, Tile):
-            self.builder.name_tile(value, name)
+            self._name_tile(value, name)
         elif isinstance(value, TileTensor):
-            self.builder.name_tile(value.storage, name)
+            self._name_tile(value.storage, name)
         elif isinstance(value, Fifo):
             for slots in filter(None, (value.c2v, value.v2c)):
-                self.builder.name_tile(slots, name)
+                self._name_tile(slots, name)
         elif isinstance(value, list | tuple) and value and isinstance(value[0], Tile | TileTensor | list | tuple):
             for position, item in enumerate(value):
                 if not isinstance(item, Expr):

@@ -1,0 +1,6 @@
+"""`python -m ptile`."""
+
+from ptile.cli import main
+
+if __name__ == "__main__":
+    main()
