@@ -35,7 +35,7 @@ def test_the_signature_does_not_depend_on_the_body(reads):
 def test_a_column_major_array_keeps_the_stride_of_its_columns():
     @pt.kernel
     def load(x):
-        pt.tload(pt.Tile(pt.f32, (16, 64), blayout="ColMajor"), pt.GlobalTensor(x, (16, 64), x.strides, layout="DN"))
+        pt.tload(pt.Tile(pt.f32, (16, 64), blayout="ColMajor"), pt.GlobalTensor(x, (16, 64), x.stride, layout="DN"))
 
     assert json.loads(load.emit("json", np.asfortranarray(X)))["parameters"][-1]["name"] == "x_stride1"
 

@@ -181,7 +181,7 @@ def test_spellings(name, number, chosen, expected):
 # Arguments, valid sizes and scratch
 
 
-def test_only_the_sizes_and_strides_that_are_read_become_arguments():
+def test_sizes_and_strides_become_arguments_whether_or_not_they_are_read():
     @pt.kernel
     def kernel(out, x, unused, width: pt.Const, count):
         assert unused.shape[0] > 0
@@ -190,7 +190,8 @@ def test_only_the_sizes_and_strides_that_are_read_become_arguments():
         pt.tload(tile, x[:, :width])
         pt.tstore(pt.GlobalTensor(out, (count, width), (width, 1)), tile)
 
-    names = ["out", "x", "unused", "count", "x_shape0", "x_stride0", "x_stride1"]
+    names = ["out", "x", "unused", "count"]
+    names += [f"{array}_{size}" for array in names[:3] for size in ("shape0", "shape1", "stride0")]
     assert parameters(kernel.emit("cpp", X, X, X, 64, 16)) == names
 
 

@@ -43,9 +43,7 @@ def _check_level(kernel: Kernel, level: str | None) -> None:
 def emit(
     kernel: options.KernelName,
     args: options.Arguments = None,
-    format: Annotated[
-        str | None, typer.Option(metavar="cpp|pto|json", help="By default, as FILE ends; or cpp.")
-    ] = None,
+    format: Annotated[str | None, typer.Option(metavar="cpp|pto|json", help="By default cpp, or FILE's type.")] = None,
     output: Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE", help="Not standard output.")] = None,
     target: options.Target = None,
     blocks: Annotated[int, typer.Option(min=1, help="No effect: the text is the same for any number.")] = 1,

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from types import MappingProxyType
 
 from ptile.errors import PtileError
 from ptile.ir.analysis import parts_of, variables_in
@@ -35,7 +36,9 @@ class Export:
     unit_axes: Mapping[ArrayParam, int]
 
 
-def export(program: Program, written: Iterable[ArrayParam], unit_axes: Mapping[ArrayParam, int]) -> Export:
+def export(
+    program: Program, written: Iterable[ArrayParam], unit_axes: Mapping[ArrayParam, int] = MappingProxyType({})
+) -> Export:
     """`program` has its scratch, addresses and flags, and has been verified. `written` are its output arrays."""
     for stmt in walk(program.body):
         if isinstance(stmt, Call) and stmt.op in UNWRITTEN:

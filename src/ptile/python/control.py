@@ -1,5 +1,6 @@
 """What rewritten code calls. With compile-time operands, each method does what the Python that it replaces would."""
 
+import sys
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NoReturn
@@ -17,7 +18,7 @@ from ptile.python.builtins import Range, RunTimeIndexed, comparisons, opposite
 from ptile.python.calls import Calls
 from ptile.python.loops import LoopTracer
 from ptile.python.merge import UNSET, Cells
-from ptile.python.messages import Message, is_reporter, reporting
+from ptile.python.messages import PRINT_NOTE, Message, is_reporter, reporting
 from ptile.python.regions import BREAK, CONTINUE, DONE, GONE, NEXT, RETURN, Jump, Statements, Tracer
 from ptile.python.snapshot import Snapshot
 from ptile.python.stand_ins import holds_run_time_value
@@ -45,6 +46,10 @@ class TentativeBuilder(Builder):
 def _unless(kind: int, jump: Jump | None) -> Jump | None:
     """A jump that goes on past the end of the block that takes those of `kind`."""
     return None if jump is None or jump.among or jump.kind == kind else jump
+
+
+def _has_no_value_yet(value: Any) -> bool:
+    return isinstance(value, Expr | Message) or (isinstance(value, Tile) and str(value) == repr(value))
 
 
 def _as_text(value: Any) -> Any:
@@ -132,7 +137,14 @@ class Control:
         """Calls a function that is named like one which prints or logs."""
         if not is_reporter(function):
             return call(self.callee(function))
-        return self.reporting(lambda: call(lambda *args, **options: function(*map(_as_text, args), **options)))
+
+        def report(*args: Any, **options: Any) -> Any:
+            result = function(*map(_as_text, args), **options)
+            if function is print and any(map(_has_no_value_yet, args)):
+                print(PRINT_NOTE, file=sys.stderr)
+            return result
+
+        return self.reporting(lambda: call(report))
 
     def text(self, formatted: Callable[[], str]) -> str | Message:
         """An f-string."""

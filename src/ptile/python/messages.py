@@ -13,6 +13,7 @@ reporting: ContextVar[bool] = ContextVar("ptile_reporting", default=False)
 """Set while such text is made."""
 
 REPORT_FIX = "format it only to print, log, raise or assert"
+PRINT_NOTE = 'note: print runs once, as the kernel is compiled. For values, run with engine="reference", debug=True.'
 _LOGGING = ("debug", "info", "warning", "error", "exception", "critical", "log")
 REPORTER_NAMES = frozenset({"print", "pprint", "warn", "write", "flush", *_LOGGING})
 _REPORTERS = (print, pprint.pprint, warnings.warn, *(getattr(logging, name) for name in _LOGGING))
