@@ -1,8 +1,7 @@
 """Prepares a complete program to be written out, as `.pto` or as C++."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from types import MappingProxyType
+from dataclasses import dataclass, field, replace
 
 from ptile.errors import PtileError
 from ptile.ir.analysis import parts_of, variables_in
@@ -33,12 +32,10 @@ class Export:
     sizes: tuple[Var, ...]
     valid: tuple[tuple[int, int] | None, ...]
     written: frozenset[ArrayParam]
-    unit_axes: Mapping[ArrayParam, int]
+    unit_axes: Mapping[ArrayParam, int] = field(default_factory=dict)
 
 
-def export(
-    program: Program, written: Iterable[ArrayParam], unit_axes: Mapping[ArrayParam, int] = MappingProxyType({})
-) -> Export:
+def export(program: Program, written: Iterable[ArrayParam], unit_axes: Mapping[ArrayParam, int]) -> Export:
     """`program` has its scratch, addresses and flags, and has been verified. `written` are its output arrays."""
     for stmt in walk(program.body):
         if isinstance(stmt, Call) and stmt.op in UNWRITTEN:

@@ -46,26 +46,23 @@ AICORE inline void store(__gm__ T* place, Value value)
 } // namespace ptile
 
 __global__ AICORE void arithmetic(
-    __gm__ int64_t* out, __gm__ float* reals, int64_t a, int64_t b, float x, int64_t out_shape0, int64_t out_stride0,
-    int64_t reals_stride0)
+    __gm__ int64_t* out, __gm__ float* reals, int64_t a, int64_t b, float x, int64_t out_shape0, int64_t reals_shape0)
 {
     set_mask_norm();
     set_vector_mask(-1, -1);
 
     ptile::store(out, ptile::floor_div(a, b));
-    ptile::store(out + out_stride0, ptile::floor_mod(a, b));
-    ptile::store(out + 2 * out_stride0, out_shape0 / 3 + out_shape0 % 3);
-    ptile::store(out + 3 * out_stride0, (int64_t(1) << (ptile::magnitude(b) + 30)) - (a >> 1) - (a - b) * -a);
-    ptile::store(out + 4 * out_stride0, int64_t(a < b ? 100000 : 7) * 100000);
-    ptile::store(out + 5 * out_stride0, int64_t(((a & 6) | 1) == 3 || (a <= b && b != 0)));
-    ptile::store(
-        out + 6 * out_stride0, int64_t(ptile::floor_mod(a, 3) == 0 ? 10 : ptile::floor_mod(a, 3) == 1 ? 20 : 30));
-    ptile::store(out + 7 * out_stride0, ptile::maximum(a, b) + int64_t(x) + int64_t(__builtin_rintf(x)));
+    ptile::store(out + 1, ptile::floor_mod(a, b));
+    ptile::store(out + 2, out_shape0 / 3 + out_shape0 % 3);
+    ptile::store(out + 3, (int64_t(1) << (ptile::magnitude(b) + 30)) - (a >> 1) - (a - b) * -a);
+    ptile::store(out + 4, int64_t(a < b ? 100000 : 7) * 100000);
+    ptile::store(out + 5, int64_t(((a & 6) | 1) == 3 || (a <= b && b != 0)));
+    ptile::store(out + 6, int64_t(ptile::floor_mod(a, 3) == 0 ? 10 : ptile::floor_mod(a, 3) == 1 ? 20 : 30));
+    ptile::store(out + 7, ptile::maximum(a, b) + int64_t(x) + int64_t(__builtin_rintf(x)));
     ptile::store(reals, ptile::float_floor_div(x, 2.0f));
-    ptile::store(reals + reals_stride0, ptile::float_floor_mod(x, 2.0f));
+    ptile::store(reals + 1, ptile::float_floor_mod(x, 2.0f));
     ptile::store(
-        reals + 2 * reals_stride0,
-        ptile::float_minimum(x, 0.1f) + float(a) / float(b) - __builtin_powf(__builtin_fabsf(x), 0.5f));
+        reals + 2, ptile::float_minimum(x, 0.1f) + float(a) / float(b) - __builtin_powf(__builtin_fabsf(x), 0.5f));
     const int64_t value = ptile::load(out);
     float value_2 = 0;
     if (value < 0) {
@@ -73,15 +70,15 @@ __global__ AICORE void arithmetic(
     } else {
         value_2 = ptile::load(reals);
     }
-    ptile::store(reals + 3 * reals_stride0, value_2);
+    ptile::store(reals + 3, value_2);
 }
 
 #ifndef __CPU_SIM
 extern "C" void launch_arithmetic(
     uint32_t blocks, void* stream, void* out, void* reals, int64_t a, int64_t b, float x, int64_t out_shape0,
-    int64_t out_stride0, int64_t reals_stride0)
+    int64_t reals_shape0)
 {
     arithmetic<<<blocks, nullptr, stream>>>(
-        (__gm__ int64_t*)out, (__gm__ float*)reals, a, b, x, out_shape0, out_stride0, reals_stride0);
+        (__gm__ int64_t*)out, (__gm__ float*)reals, a, b, x, out_shape0, reals_shape0);
 }
 #endif

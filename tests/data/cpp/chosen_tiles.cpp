@@ -7,8 +7,7 @@
 using namespace pto;
 
 __global__ AICORE void chosen_tiles(
-    __gm__ half* out, __gm__ half* x, int64_t out_stride0, int64_t x_shape0, int64_t x_shape1, int64_t x_stride0,
-    int64_t x_stride1)
+    __gm__ half* out, __gm__ half* x, int64_t out_shape0, int64_t x_shape0, int64_t x_shape1, int64_t x_stride0)
 {
     set_mask_norm();
     set_vector_mask(-1, -1);
@@ -30,8 +29,8 @@ __global__ AICORE void chosen_tiles(
     int64_t which_old = 4;
 
     for (int64_t i = 0; i < x_shape0; ++i) {
-        GlobalTensor<half, pto::Shape<1, 1, 1, 1, -1>, pto::Stride<1, 1, 1, -1, -1>> x_view(
-            x + i * x_stride0, {x_shape1}, {x_shape1, x_stride1});
+        GlobalTensor<half, pto::Shape<1, 1, 1, 1, -1>, pto::Stride<1, 1, 1, -1, 1>> x_view(
+            x + i * x_stride0, {x_shape1}, {x_shape1});
         TLOAD(ring[i % 3], x_view);
         set_flag(PIPE_MTE2, PIPE_V, event_t(i % 3));
         wait_flag(PIPE_MTE2, PIPE_V, event_t(i % 3));
@@ -50,16 +49,16 @@ __global__ AICORE void chosen_tiles(
         which_new = next_which_new;
     }
 
-    GlobalTensor<half, pto::Shape<1, 1, 1, 1, 16>, pto::Stride<1, 1, 1, 16, -1>> out_view(out, {}, {out_stride0});
+    GlobalTensor<half, pto::Shape<1, 1, 1, 1, 16>, pto::Stride<1, 1, 1, 16, 1>> out_view(out);
     TSTORE(out_view, which_old == 3 ? new_ : old);
 }
 
 #ifndef __CPU_SIM
 extern "C" void launch_chosen_tiles(
-    uint32_t blocks, void* stream, void* out, void* x, int64_t out_stride0, int64_t x_shape0, int64_t x_shape1,
-    int64_t x_stride0, int64_t x_stride1)
+    uint32_t blocks, void* stream, void* out, void* x, int64_t out_shape0, int64_t x_shape0, int64_t x_shape1,
+    int64_t x_stride0)
 {
     chosen_tiles<<<blocks, nullptr, stream>>>(
-        (__gm__ half*)out, (__gm__ half*)x, out_stride0, x_shape0, x_shape1, x_stride0, x_stride1);
+        (__gm__ half*)out, (__gm__ half*)x, out_shape0, x_shape0, x_shape1, x_stride0);
 }
 #endif

@@ -24,7 +24,7 @@ AICORE inline void store(__gm__ T* place, Value value)
 } // namespace ptile
 
 __global__ AICORE void control_flow(
-    __gm__ int32_t* out, __gm__ int32_t* x, int64_t n, int64_t step, int64_t out_stride0, int64_t x_stride0)
+    __gm__ int32_t* out, __gm__ int32_t* x, int64_t n, int64_t step, int64_t out_shape0, int64_t x_shape0)
 {
     set_mask_norm();
     set_vector_mask(-1, -1);
@@ -44,7 +44,7 @@ __global__ AICORE void control_flow(
     int64_t total_2 = 0;
     int64_t total_3 = 0;
     for (int64_t i = n; i > -3; i -= 2) {
-        const int64_t value = x[ptile::magnitude(i) * x_stride0];
+        const int64_t value = x[ptile::magnitude(i)];
         if (value < 0) {
             total_2 = total;
         } else {
@@ -73,12 +73,12 @@ __global__ AICORE void control_flow(
 
     while (b > 1) {
         if (ptile::floor_mod(b, 2) != 0) {
-            ptile::store(out + 3 * out_stride0, int32_t(b));
+            ptile::store(out + 3, int32_t(b));
             b = b - 1;
         } else if (ptile::floor_mod(b, 3) != 0) {
             b = ptile::floor_div(b, 2);
         } else {
-            ptile::store(out + 4 * out_stride0, int32_t(b));
+            ptile::store(out + 4, int32_t(b));
             b = ptile::floor_div(b, 3);
         }
     }
@@ -86,21 +86,20 @@ __global__ AICORE void control_flow(
     int64_t k = 0;
 
     while (true) {
-        const int64_t value = x[k * x_stride0];
+        const int64_t value = x[k];
         if (value == 7) break;
         k = k + 1;
     }
 
     ptile::store(out, int32_t(a + k));
-    ptile::store(out + out_stride0, int32_t(total_3));
-    ptile::store(out + 2 * out_stride0, int32_t(last));
+    ptile::store(out + 1, int32_t(total_3));
+    ptile::store(out + 2, int32_t(last));
 }
 
 #ifndef __CPU_SIM
 extern "C" void launch_control_flow(
-    uint32_t blocks, void* stream, void* out, void* x, int64_t n, int64_t step, int64_t out_stride0, int64_t x_stride0)
+    uint32_t blocks, void* stream, void* out, void* x, int64_t n, int64_t step, int64_t out_shape0, int64_t x_shape0)
 {
-    control_flow<<<blocks, nullptr, stream>>>(
-        (__gm__ int32_t*)out, (__gm__ int32_t*)x, n, step, out_stride0, x_stride0);
+    control_flow<<<blocks, nullptr, stream>>>((__gm__ int32_t*)out, (__gm__ int32_t*)x, n, step, out_shape0, x_shape0);
 }
 #endif

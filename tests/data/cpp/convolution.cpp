@@ -6,7 +6,9 @@
 
 using namespace pto;
 
-__global__ AICORE void convolution(__gm__ float* out, __gm__ half* x, __gm__ half* weights)
+__global__ AICORE void convolution(
+    __gm__ float* out, __gm__ half* x, __gm__ half* weights, int64_t out_shape0, int64_t x_shape0,
+    int64_t weights_shape0)
 {
     ConvTile<TileType::Mat, half, 1024, Layout::NC1HWC0, ConvTileShape<1, 1, 4, 8, 16>> image;
     TASSIGN(image, 0);
@@ -49,8 +51,11 @@ __global__ AICORE void convolution(__gm__ float* out, __gm__ half* x, __gm__ hal
 }
 
 #ifndef __CPU_SIM
-extern "C" void launch_convolution(uint32_t blocks, void* stream, void* out, void* x, void* weights)
+extern "C" void launch_convolution(
+    uint32_t blocks, void* stream, void* out, void* x, void* weights, int64_t out_shape0, int64_t x_shape0,
+    int64_t weights_shape0)
 {
-    convolution<<<blocks, nullptr, stream>>>((__gm__ float*)out, (__gm__ half*)x, (__gm__ half*)weights);
+    convolution<<<blocks, nullptr, stream>>>(
+        (__gm__ float*)out, (__gm__ half*)x, (__gm__ half*)weights, out_shape0, x_shape0, weights_shape0);
 }
 #endif

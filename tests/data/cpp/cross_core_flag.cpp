@@ -7,9 +7,9 @@
 using namespace pto;
 
 __global__ AICORE void cross_core_flag(
-    __gm__ float* out, __gm__ half* a, __gm__ half* b, __gm__ float* between, int64_t out_stride0, int64_t out_stride1,
-    int64_t a_stride0, int64_t a_stride1, int64_t b_stride0, int64_t b_stride1, int64_t between_stride0,
-    int64_t between_stride1, uint64_t ffts)
+    __gm__ float* out, __gm__ half* a, __gm__ half* b, __gm__ float* between, int64_t out_shape0, int64_t out_shape1,
+    int64_t out_stride0, int64_t a_shape0, int64_t a_shape1, int64_t a_stride0, int64_t b_shape0, int64_t b_shape1,
+    int64_t b_stride0, int64_t between_shape0, int64_t between_shape1, int64_t between_stride0, uint64_t ffts)
 {
 #ifndef __CPU_SIM
     set_ffts_base_addr(ffts);
@@ -31,11 +31,9 @@ __global__ AICORE void cross_core_flag(
         TASSIGN(right, 0);
         TileAcc<float, 32, 32> acc;
         TASSIGN(acc, 0);
-        GlobalTensor<half, pto::Shape<1, 1, 1, 32, 32>, pto::Stride<1, 1, 1, -1, -1>> a_view(
-            a, {}, {a_stride0, a_stride1});
+        GlobalTensor<half, pto::Shape<1, 1, 1, 32, 32>, pto::Stride<1, 1, 1, -1, 1>> a_view(a, {}, {a_stride0});
         TLOAD(in_l1_0, a_view);
-        GlobalTensor<half, pto::Shape<1, 1, 1, 32, 32>, pto::Stride<1, 1, 1, -1, -1>> b_view(
-            b, {}, {b_stride0, b_stride1});
+        GlobalTensor<half, pto::Shape<1, 1, 1, 32, 32>, pto::Stride<1, 1, 1, -1, 1>> b_view(b, {}, {b_stride0});
         TLOAD(in_l1_1, b_view);
         set_flag(PIPE_MTE2, PIPE_MTE1, EVENT_ID0);
         wait_flag(PIPE_MTE2, PIPE_MTE1, EVENT_ID0);
@@ -46,8 +44,8 @@ __global__ AICORE void cross_core_flag(
         TMATMUL(acc, left, right);
         set_flag(PIPE_M, PIPE_FIX, EVENT_ID0);
         wait_flag(PIPE_M, PIPE_FIX, EVENT_ID0);
-        GlobalTensor<float, pto::Shape<1, 1, 1, 32, 32>, pto::Stride<1, 1, 1, -1, -1>> between_view(
-            between, {}, {between_stride0, between_stride1});
+        GlobalTensor<float, pto::Shape<1, 1, 1, 32, 32>, pto::Stride<1, 1, 1, -1, 1>> between_view(
+            between, {}, {between_stride0});
         TSTORE(between_view, acc);
         ffts_cross_core_sync(PIPE_FIX, getFFTSMsg(2, 3));
     }
@@ -59,8 +57,8 @@ __global__ AICORE void cross_core_flag(
         TASSIGN(part, 0);
         const int64_t first = int64_t(get_subblockid()) * 16;
         wait_flag_dev(3);
-        GlobalTensor<float, pto::Shape<1, 1, 1, 16, 32>, pto::Stride<1, 1, 1, -1, -1>> between_view(
-            between + first * between_stride0, {}, {between_stride0, between_stride1});
+        GlobalTensor<float, pto::Shape<1, 1, 1, 16, 32>, pto::Stride<1, 1, 1, -1, 1>> between_view(
+            between + first * between_stride0, {}, {between_stride0});
         TLOAD(part, between_view);
         const int64_t row = int64_t(get_subblockid()) * 16;
         set_flag(PIPE_MTE2, PIPE_V, EVENT_ID0);
@@ -68,8 +66,8 @@ __global__ AICORE void cross_core_flag(
         TRELU(part, part);
         set_flag(PIPE_V, PIPE_MTE3, EVENT_ID0);
         wait_flag(PIPE_V, PIPE_MTE3, EVENT_ID0);
-        GlobalTensor<float, pto::Shape<1, 1, 1, 16, 32>, pto::Stride<1, 1, 1, -1, -1>> out_view(
-            out + row * out_stride0, {}, {out_stride0, out_stride1});
+        GlobalTensor<float, pto::Shape<1, 1, 1, 16, 32>, pto::Stride<1, 1, 1, -1, 1>> out_view(
+            out + row * out_stride0, {}, {out_stride0});
         TSTORE(out_view, part);
     }
 #endif
@@ -79,15 +77,16 @@ __global__ AICORE void cross_core_flag(
 extern "C" int32_t rtGetC2cCtrlAddr(uint64_t* address, uint32_t* size);
 
 extern "C" void launch_cross_core_flag(
-    uint32_t blocks, void* stream, void* out, void* a, void* b, void* between, int64_t out_stride0, int64_t out_stride1,
-    int64_t a_stride0, int64_t a_stride1, int64_t b_stride0, int64_t b_stride1, int64_t between_stride0,
-    int64_t between_stride1)
+    uint32_t blocks, void* stream, void* out, void* a, void* b, void* between, int64_t out_shape0, int64_t out_shape1,
+    int64_t out_stride0, int64_t a_shape0, int64_t a_shape1, int64_t a_stride0, int64_t b_shape0, int64_t b_shape1,
+    int64_t b_stride0, int64_t between_shape0, int64_t between_shape1, int64_t between_stride0)
 {
     uint64_t ffts = 0;
     uint32_t ffts_size = 0;
     rtGetC2cCtrlAddr(&ffts, &ffts_size);
     cross_core_flag<<<blocks, nullptr, stream>>>(
-        (__gm__ float*)out, (__gm__ half*)a, (__gm__ half*)b, (__gm__ float*)between, out_stride0, out_stride1,
-        a_stride0, a_stride1, b_stride0, b_stride1, between_stride0, between_stride1, ffts);
+        (__gm__ float*)out, (__gm__ half*)a, (__gm__ half*)b, (__gm__ float*)between, out_shape0, out_shape1,
+        out_stride0, a_shape0, a_shape1, a_stride0, b_shape0, b_shape1, b_stride0, between_shape0, between_shape1,
+        between_stride0, ffts);
 }
 #endif

@@ -7,8 +7,9 @@
 using namespace pto;
 
 __global__ AICORE void fifo(
-    __gm__ float* out, __gm__ half* a, __gm__ half* b, __gm__ float* ring, int64_t out_stride0, int64_t out_stride1,
-    int64_t a_stride0, int64_t a_stride1, int64_t b_stride0, int64_t b_stride1, uint64_t ffts)
+    __gm__ float* out, __gm__ half* a, __gm__ half* b, __gm__ float* ring, int64_t out_shape0, int64_t out_shape1,
+    int64_t out_stride0, int64_t a_shape0, int64_t a_shape1, int64_t a_stride0, int64_t b_shape0, int64_t b_shape1,
+    int64_t b_stride0, int64_t ring_shape0, uint64_t ffts)
 {
 #ifndef __CPU_SIM
     set_ffts_base_addr(ffts);
@@ -31,11 +32,9 @@ __global__ AICORE void fifo(
         TASSIGN(right, 0);
         TileAcc<float, 32, 32> acc;
         TASSIGN(acc, 0);
-        GlobalTensor<half, pto::Shape<1, 1, 1, 32, 32>, pto::Stride<1, 1, 1, -1, -1>> a_view(
-            a, {}, {a_stride0, a_stride1});
+        GlobalTensor<half, pto::Shape<1, 1, 1, 32, 32>, pto::Stride<1, 1, 1, -1, 1>> a_view(a, {}, {a_stride0});
         TLOAD(in_l1_0, a_view);
-        GlobalTensor<half, pto::Shape<1, 1, 1, 32, 32>, pto::Stride<1, 1, 1, -1, -1>> b_view(
-            b, {}, {b_stride0, b_stride1});
+        GlobalTensor<half, pto::Shape<1, 1, 1, 32, 32>, pto::Stride<1, 1, 1, -1, 1>> b_view(b, {}, {b_stride0});
         TLOAD(in_l1_1, b_view);
         set_flag(PIPE_MTE2, PIPE_MTE1, EVENT_ID0);
         wait_flag(PIPE_MTE2, PIPE_MTE1, EVENT_ID0);
@@ -61,8 +60,8 @@ __global__ AICORE void fifo(
         TRELU(part, part);
         set_flag(PIPE_V, PIPE_MTE3, EVENT_ID0);
         wait_flag(PIPE_V, PIPE_MTE3, EVENT_ID0);
-        GlobalTensor<float, pto::Shape<1, 1, 1, 16, 32>, pto::Stride<1, 1, 1, -1, -1>> out_view(
-            out + row * out_stride0, {}, {out_stride0, out_stride1});
+        GlobalTensor<float, pto::Shape<1, 1, 1, 16, 32>, pto::Stride<1, 1, 1, -1, 1>> out_view(
+            out + row * out_stride0, {}, {out_stride0});
         TSTORE(out_view, part);
         set_flag(PIPE_MTE3, PIPE_V, EVENT_ID0);
         wait_flag(PIPE_MTE3, PIPE_V, EVENT_ID0);
@@ -75,14 +74,15 @@ __global__ AICORE void fifo(
 extern "C" int32_t rtGetC2cCtrlAddr(uint64_t* address, uint32_t* size);
 
 extern "C" void launch_fifo(
-    uint32_t blocks, void* stream, void* out, void* a, void* b, void* ring, int64_t out_stride0, int64_t out_stride1,
-    int64_t a_stride0, int64_t a_stride1, int64_t b_stride0, int64_t b_stride1)
+    uint32_t blocks, void* stream, void* out, void* a, void* b, void* ring, int64_t out_shape0, int64_t out_shape1,
+    int64_t out_stride0, int64_t a_shape0, int64_t a_shape1, int64_t a_stride0, int64_t b_shape0, int64_t b_shape1,
+    int64_t b_stride0, int64_t ring_shape0)
 {
     uint64_t ffts = 0;
     uint32_t ffts_size = 0;
     rtGetC2cCtrlAddr(&ffts, &ffts_size);
     fifo<<<blocks, nullptr, stream>>>(
-        (__gm__ float*)out, (__gm__ half*)a, (__gm__ half*)b, (__gm__ float*)ring, out_stride0, out_stride1, a_stride0,
-        a_stride1, b_stride0, b_stride1, ffts);
+        (__gm__ float*)out, (__gm__ half*)a, (__gm__ half*)b, (__gm__ float*)ring, out_shape0, out_shape1, out_stride0,
+        a_shape0, a_shape1, a_stride0, b_shape0, b_shape1, b_stride0, ring_shape0, ffts);
 }
 #endif

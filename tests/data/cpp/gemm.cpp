@@ -8,7 +8,7 @@ using namespace pto;
 
 __global__ AICORE void gemm(
     __gm__ float* c, __gm__ half* a, __gm__ half* b, int64_t c_shape0, int64_t c_shape1, int64_t c_stride0,
-    int64_t c_stride1, int64_t a_shape1, int64_t a_stride0, int64_t a_stride1, int64_t b_stride0, int64_t b_stride1)
+    int64_t a_shape0, int64_t a_shape1, int64_t a_stride0, int64_t b_shape0, int64_t b_shape1, int64_t b_stride0)
 {
     Tile<TileType::Mat, half, 128, 64, BLayout::ColMajor, 128, 64, SLayout::RowMajor> a_l1[2];
     TASSIGN(a_l1[0], 0);
@@ -39,11 +39,11 @@ __global__ AICORE void gemm(
         for (int64_t k = 0; k < a_shape1; k += 64) {
             const int64_t side = k / 64 % 2;
             wait_flag(PIPE_MTE1, PIPE_MTE2, event_t(side));
-            GlobalTensor<half, pto::Shape<1, 1, 1, 128, 64>, pto::Stride<1, 1, 1, -1, -1>> a_view(
-                a + m * a_stride0 + k * a_stride1, {}, {a_stride0, a_stride1});
+            GlobalTensor<half, pto::Shape<1, 1, 1, 128, 64>, pto::Stride<1, 1, 1, -1, 1>> a_view(
+                a + m * a_stride0 + k, {}, {a_stride0});
             TLOAD(a_l1[side], a_view);
-            GlobalTensor<half, pto::Shape<1, 1, 1, 64, 128>, pto::Stride<1, 1, 1, -1, -1>> b_view(
-                b + k * b_stride0 + n * b_stride1, {}, {b_stride0, b_stride1});
+            GlobalTensor<half, pto::Shape<1, 1, 1, 64, 128>, pto::Stride<1, 1, 1, -1, 1>> b_view(
+                b + k * b_stride0 + n, {}, {b_stride0});
             TLOAD(b_l1[side], b_view);
             set_flag(PIPE_MTE2, PIPE_MTE1, event_t(side));
             wait_flag(PIPE_MTE2, PIPE_MTE1, event_t(side));
@@ -63,8 +63,8 @@ __global__ AICORE void gemm(
 
         set_flag(PIPE_M, PIPE_FIX, EVENT_ID0);
         wait_flag(PIPE_M, PIPE_FIX, EVENT_ID0);
-        GlobalTensor<float, pto::Shape<1, 1, 1, 128, 128>, pto::Stride<1, 1, 1, -1, -1>> c_view(
-            c + m * c_stride0 + n * c_stride1, {}, {c_stride0, c_stride1});
+        GlobalTensor<float, pto::Shape<1, 1, 1, 128, 128>, pto::Stride<1, 1, 1, -1, 1>> c_view(
+            c + m * c_stride0 + n, {}, {c_stride0});
         TSTORE(c_view, acc);
         set_flag(PIPE_FIX, PIPE_M, EVENT_ID0);
     }
@@ -79,10 +79,10 @@ __global__ AICORE void gemm(
 #ifndef __CPU_SIM
 extern "C" void launch_gemm(
     uint32_t blocks, void* stream, void* c, void* a, void* b, int64_t c_shape0, int64_t c_shape1, int64_t c_stride0,
-    int64_t c_stride1, int64_t a_shape1, int64_t a_stride0, int64_t a_stride1, int64_t b_stride0, int64_t b_stride1)
+    int64_t a_shape0, int64_t a_shape1, int64_t a_stride0, int64_t b_shape0, int64_t b_shape1, int64_t b_stride0)
 {
     gemm<<<blocks, nullptr, stream>>>(
-        (__gm__ float*)c, (__gm__ half*)a, (__gm__ half*)b, c_shape0, c_shape1, c_stride0, c_stride1, a_shape1,
-        a_stride0, a_stride1, b_stride0, b_stride1);
+        (__gm__ float*)c, (__gm__ half*)a, (__gm__ half*)b, c_shape0, c_shape1, c_stride0, a_shape0, a_shape1,
+        a_stride0, b_shape0, b_shape1, b_stride0);
 }
 #endif

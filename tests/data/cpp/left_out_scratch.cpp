@@ -7,8 +7,8 @@
 using namespace pto;
 
 __global__ AICORE void left_out_scratch(
-    __gm__ float* out, __gm__ int16_t* bits, __gm__ float* x, int64_t out_stride0, int64_t bits_shape0,
-    int64_t bits_stride0, int64_t bits_stride1, int64_t x_stride0, int64_t x_stride1)
+    __gm__ float* out, __gm__ int16_t* bits, __gm__ float* x, int64_t out_shape0, int64_t bits_shape0,
+    int64_t bits_shape1, int64_t bits_stride0, int64_t x_shape0, int64_t x_shape1, int64_t x_stride0)
 {
     set_mask_norm();
     set_vector_mask(-1, -1);
@@ -25,11 +25,10 @@ __global__ AICORE void left_out_scratch(
     TASSIGN(a, 4128);
     Tile<TileType::Vec, int16_t, 2, 16, BLayout::RowMajor, DYNAMIC, DYNAMIC> b(bits_shape0, 16);
     TASSIGN(b, 4192);
-    GlobalTensor<float, pto::Shape<1, 1, 1, 8, 128>, pto::Stride<1, 1, 1, -1, -1>> x_view(
-        x, {}, {x_stride0, x_stride1});
+    GlobalTensor<float, pto::Shape<1, 1, 1, 8, 128>, pto::Stride<1, 1, 1, -1, 1>> x_view(x, {}, {x_stride0});
     TLOAD(tile, x_view);
-    GlobalTensor<int16_t, pto::Shape<1, 1, 1, -1, 16>, pto::Stride<1, 1, 1, -1, -1>> bits_view(
-        bits, {bits_shape0}, {bits_stride0, bits_stride1});
+    GlobalTensor<int16_t, pto::Shape<1, 1, 1, -1, 16>, pto::Stride<1, 1, 1, -1, 1>> bits_view(
+        bits, {bits_shape0}, {bits_stride0});
     TLOAD(a, bits_view);
     set_flag(PIPE_MTE2, PIPE_V, EVENT_ID0);
     wait_flag(PIPE_MTE2, PIPE_V, EVENT_ID0);
@@ -41,21 +40,20 @@ __global__ AICORE void left_out_scratch(
     TXORS(b, a, int16_t(65520), scratch_2);
     set_flag(PIPE_V, PIPE_MTE3, EVENT_ID0);
     wait_flag(PIPE_V, PIPE_MTE3, EVENT_ID0);
-    GlobalTensor<float, pto::Shape<1, 1, 1, 8, 1>, pto::Stride<1, 1, 1, -1, 8>, Layout::DN> out_view(
-        out, {}, {out_stride0});
+    GlobalTensor<float, pto::Shape<1, 1, 1, 8, 1>, pto::Stride<1, 1, 1, 1, 8>, Layout::DN> out_view(out);
     TSTORE(out_view, column);
-    GlobalTensor<int16_t, pto::Shape<1, 1, 1, -1, 16>, pto::Stride<1, 1, 1, -1, -1>> bits_view_2(
-        bits, {bits_shape0}, {bits_stride0, bits_stride1});
+    GlobalTensor<int16_t, pto::Shape<1, 1, 1, -1, 16>, pto::Stride<1, 1, 1, -1, 1>> bits_view_2(
+        bits, {bits_shape0}, {bits_stride0});
     TSTORE(bits_view_2, b);
 }
 
 #ifndef __CPU_SIM
 extern "C" void launch_left_out_scratch(
-    uint32_t blocks, void* stream, void* out, void* bits, void* x, int64_t out_stride0, int64_t bits_shape0,
-    int64_t bits_stride0, int64_t bits_stride1, int64_t x_stride0, int64_t x_stride1)
+    uint32_t blocks, void* stream, void* out, void* bits, void* x, int64_t out_shape0, int64_t bits_shape0,
+    int64_t bits_shape1, int64_t bits_stride0, int64_t x_shape0, int64_t x_shape1, int64_t x_stride0)
 {
     left_out_scratch<<<blocks, nullptr, stream>>>(
-        (__gm__ float*)out, (__gm__ int16_t*)bits, (__gm__ float*)x, out_stride0, bits_shape0, bits_stride0,
-        bits_stride1, x_stride0, x_stride1);
+        (__gm__ float*)out, (__gm__ int16_t*)bits, (__gm__ float*)x, out_shape0, bits_shape0, bits_shape1, bits_stride0,
+        x_shape0, x_shape1, x_stride0);
 }
 #endif
