@@ -79,7 +79,7 @@ def test_ptoas_spellings_are_used(load):
     assert re.search(r'pto.tgather ins\(%a, {maskPattern = #pto.mask_pattern<P1010>} : .*>, "row"\) outs', text)
     assert "outs(%out_part) {atomicType = #pto<atomic_type atomic_add>}" in lines
     assert "outs(%a) {precisionType = #pto<div_precision high_precision>}" in lines
-    assert re.findall(r"ptile\.\w+", text) == ["ptile.dialect"]
+    assert set(re.findall(r"ptile\.\w+", text)) == {"ptile.dialect", "ptile.shape", "ptile.strides"}
 
 
 def test_every_spelling_is_an_instruction():

@@ -12,6 +12,7 @@ from ptile.api.compiled import EngineName, Format
 from ptile.api.kernel import Kernel
 from ptile.errors import PtileError, call_site
 from ptile.ir.arrays import UndefinedArray, host_array, is_tensor, share_memory
+from ptile.machine.targets import TargetName
 from ptile.runtime.launch import begin_tensor_write
 
 _BYTES_PER_BLOCK = 1 << 20
@@ -40,7 +41,9 @@ class Operation:
     def __reduce__(self) -> str:
         return self._plan.__qualname__
 
-    def _planned(self, args: tuple[Any, ...], options: dict[str, Any], writes: bool = True) -> tuple[LaunchPlan, str]:
+    def _planned(
+        self, args: tuple[Any, ...], options: dict[str, Any], writes: bool = True
+    ) -> tuple[LaunchPlan, TargetName]:
         """The plan and its target. A plan sees plain arrays, so what they cannot carry is dealt with here."""
         try:
             plan = self._plan(*args, **options)
