@@ -19,6 +19,8 @@ def ring_of(site: Site) -> Ring:
 
 
 class FifoLedger:
+    """Counts the items and credits of each FIFO, so that a pop can be paired with the pushes of its item."""
+
     def __init__(self) -> None:
         self._items: Counter[tuple[Ring, CoreId]] = Counter()  # that each core has pushed or popped
         self._credits: Counter[tuple[Ring, CoreId]] = Counter()

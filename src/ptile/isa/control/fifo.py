@@ -291,8 +291,9 @@ def tpush(
     """Waits for space, writes an `Acc` or `Vec` tile into the next slot, and signals the consumer.
 
     It runs on FIX or MTE3, so order the work that fills the tile before it. Given the view from `talloc` instead of a
-    tile, it only signals. Without a split, A2A3 needs both vector cores to take part, and A5 uses only the first.
-    An `Acc` can be rectified, converted, and quantised by what `set_quant_scalar` or `set_quant_vector` latched.
+    tile, it only signals. Without a split, A2A3 needs both vector cores to take part, and A5 uses only the first. On
+    its way, an `Acc` can have ReLU applied, be converted, or be quantised with the values last given to
+    `set_quant_scalar` or `set_quant_vector`.
     """
     end = _end(op, fifo, split, producing=True)
     op.pipe = Pipe.FIX if end.on_cube else Pipe.MTE3
@@ -360,8 +361,9 @@ _SPLIT_VIEW = Rule(
 def talloc(op: CallContext, fifo: Fifo, view: GlobalTensor, *, split: TileSplitAxis | str = "TILE_NO_SPLIT") -> None:
     """Waits for space, and returns a view of the next slot with the dtype, shape and strides of `view`.
 
-    Each call takes a further slot, whether or not the one before has been pushed. With a split, a device puts the
-    second vector core's half after as many elements as the first half, or one row of it, has; it ignores the strides.
+    Each call takes a further slot, whether or not the one before has been pushed. With a split, a device ignores the
+    strides in finding the second vector core's half. That starts after all the elements of the first half, or for a
+    split by columns, after one row of them.
     """
     end = _end(op, fifo, split, producing=True, needs_gm=True)
     op.pipe, item = Pipe.FIX if end.on_cube else Pipe.MTE3, end.item("push")
@@ -405,8 +407,9 @@ def tfree(
 ) -> None:
     """Returns the oldest popped slot to the producer. Popping a tile from global memory has done so already.
 
-    A device sends one credit for half a ring of items, or for a whole ring of two. It decides by the *latest* pop, so
-    free each item before the next pop: otherwise a slot is given back too early, or never.
+    A device returns slots in batches of half the ring, or both at once in a ring of two. It looks at the *latest* pop
+    to see whether a batch is complete, so free each item before the next pop: otherwise a slot is given back too early,
+    or never.
     """
     end = _end(op, fifo, split, producing=False, needs_gm=view is not None)
     op.pipe = Pipe.MTE2 if fifo.gm is not None else Pipe.MTE1 if end.on_cube else Pipe.V

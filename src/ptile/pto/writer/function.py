@@ -21,6 +21,8 @@ from ptile.pto.writer.values import Values
 
 
 class Parameter(NamedTuple):
+    """A parameter of the written function. `size_of` is set if it carries a size or a stride of an array."""
+
     param: ArrayParam | Var
     type: str
     size_of: Size | None
@@ -67,6 +69,8 @@ def _only_computes(stmt: If) -> bool:
 
 
 class FunctionWriter:
+    """Writes one core's program as a function in SSA form."""
+
     def __init__(
         self,
         program: Program,

@@ -40,6 +40,8 @@ def _literal(number: float, type: str) -> str:
 
 
 class Values:
+    """Writes scalar expressions as `arith` operations, each at most once where it is in scope."""
+
     def __init__(self, lines: Lines) -> None:
         self.lines, self.bounds = lines, Bounds()
         self.current: dict[Var, Value] = {var: var for var in IDENTITY}  # what each of the program's variables holds
