@@ -32,7 +32,8 @@ def test_a_stall_at_a_fifo_names_it_and_the_other_core(attention):
 def test_no_stall_outlasts_the_run_and_those_on_the_critical_path_lead(attention):
     assert all(entry.cycles <= attention.cycles for entry in attention.stalls)
     held = [entry.critical for entry in attention.stalls]
-    assert held == sorted(held, reverse=True) and attention.cycles / 2 < sum(held) <= attention.cycles
+    assert held == sorted(held, reverse=True) and 0 < sum(held) <= attention.cycles
+    assert "FIFO" in attention.stalls[0].waits_for + attention.stalls[1].waits_for
 
 
 def test_a_stall_names_its_flag():
@@ -57,7 +58,7 @@ def test_an_idle_pipe_does_not_lead_the_stalls():
     profile = total.profile(*np.zeros((2, 64, 64), np.float32), blocks=4)
     store = next(entry for entry in profile.stalls if entry.pipe == "MTE3")
     assert store is not profile.stalls[0] and 0.9 * profile.cycles < store.cycles < profile.cycles
-    assert store.critical == pytest.approx(265 + 16384 / 109.4, abs=3)  # only the store itself
+    assert store.critical == pytest.approx(10 + 128 + 14, abs=3)  # the store could overlap only the last tadd
     assert profile.needless == []  # the flags are ptile's own
 
 

@@ -3,6 +3,7 @@
 import os
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from ptile.errors import Location, printable, worded
@@ -87,17 +88,19 @@ def path_entries(path: Mapping[TimedEvent, float]) -> list[CycleEntry]:
 
 
 def held_up(path: Mapping[TimedEvent, float]) -> dict[TimedEvent, float]:
-    """For each stall on the critical path, the cycles of the path that could have run while its pipe stood still.
+    """For each stall on the critical path, the cycles that it keeps from overlapping.
 
-    Those are the cycles from the stall to the next one on the path, but no more than the stall lasted. No cycle counts
-    twice, and a pipe that idles for the whole run and then does one store is charged only with that store.
+    The stalls cut the path into stretches. Without a stall, the stretches before and after it could run side by side,
+    which saves the shorter of them, and no more than the stall lasted. So a pipe that idles for the whole run and then
+    does one store is charged with that store at most.
     """
-    held, following = {}, 0.0
+    stalls, stretches = [], [0.0]
     for event, share in path.items():
-        following += share
+        stretches[-1] += share
         if event.stall:
-            held[event], following = min(event.stall, following), 0.0
-    return held
+            stalls.append(event)
+            stretches.append(0.0)
+    return {event: min(event.stall, *sides) for event, sides in zip(stalls, pairwise(stretches))}
 
 
 def wait_entries(

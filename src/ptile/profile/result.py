@@ -163,7 +163,8 @@ class Profile:
             for entry in rows[:_SHOWN]:
                 lines.append(str(entry))
                 if rows is self.stalls:
-                    cost = f"holds up {entry.critical:,} cycles of" if entry.critical else "is not on"
+                    held = f"{entry.critical:,} cycle{'s' * (entry.critical > 1)}"
+                    cost = f"holds up {held} of" if entry.critical else "is not on"
                     lines.append(f"{'':>29}waits for {entry.waits_for}; {cost} the critical path")
             if len(rows) > _SHOWN:
                 lines.append(f"{'':>12} and {len(rows) - _SHOWN} more, which the page and the JSON list")
@@ -173,7 +174,9 @@ class Profile:
         return printable([f"<Profile of {self._heading()[0]}>"])
 
     def _page(self) -> str:
-        return page.render(self._recording, self._heading(), self.busy, self._tables(), self._path.keys())
+        title, caveat = self._heading()
+        heading = {"title": title, "limit": self.limit, "caveat": caveat}
+        return page.render(self._recording, heading, self.busy, self._tables(), self._path.keys(), self._report)
 
     def _repr_html_(self) -> str:
         frame = 'sandbox="allow-scripts" style="width:100%;height:760px;border:0"'

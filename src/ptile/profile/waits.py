@@ -32,7 +32,8 @@ def subject(event: TimedEvent, core: CoreKind | None, program: Program, ids: Ite
     if isinstance(step, Poll):
         return "a signal in global memory"
     signal = step if isinstance(step, Signal) else next((source.step for source in event.sources or ()), None)
-    assert isinstance(signal, Signal)
+    if not isinstance(signal, Signal):  # a wait that holds only its pipe, and that no signal ever ended
+        return f"cross-core flag {numbers}"
     peers = _OTHER_END[core if signal.audience in ("peer", "partners") else None]
     direction = f"{'to' if signal is step else 'from'} {peers}"
     if isinstance(fifo := event.issue.call.arguments.get("fifo"), Fifo):
