@@ -1,6 +1,7 @@
 """A profile as one HTML file. All of the user's text travels as JSON, and the page's script shows it only as text."""
 
 import json
+import math
 from collections.abc import Collection, Mapping
 from importlib import resources
 from typing import Any
@@ -46,7 +47,7 @@ def render(
     lanes = Lanes(recording, sites)
     data = {
         **heading,
-        "cycles": max(core.events[-1].done for core in recording.cores),
+        "cycles": math.ceil(max(core.events[-1].done for core in recording.cores)),
         "busy": [[pipe, busy[pipe]] for pipe in PIPE_ORDER if busy[pipe]],
         "tables": {title: [_row(entry, sites) for entry in entries] for title, entries in tables.items()},
         "buffers": buffers(recording, sites),

@@ -63,7 +63,8 @@ function drawAxis() {
 function drawBar(context, shape) {
   const { event, left, top, width, height } = shape, works = event.kind === WORK, size = width - (width > 3);
   const dimmed = picked.sites.size && !picked.sites.has(event.site);
-  context.globalAlpha = works ? (dimmed ? 0.6 : 1) : picked.sites.has(event.site) ? 0.7 : 0.25;
+  const busy = width > 1 ? 1 : clamp(0.3 + (0.7 * shape.cycles * plotWidth) / view.span, 0, 1);
+  context.globalAlpha = works ? (dimmed ? 0.6 : 1) * busy : picked.sites.has(event.site) ? 0.7 : 0.25;
   context.fillStyle = colourOf(event.lane.pipe);
   context.fillRect(left, top, size, height);
   context.globalAlpha = 1;
@@ -75,18 +76,21 @@ function drawBar(context, shape) {
   if (event.critical) context.fillRect(left, top - 3, width, 2);
 }
 
-// Where several events share a pixel, it goes to the first, unless a later one is from the chosen line.
+// Where several events share a pixel, it goes to the first, unless a later one is from the chosen line. The others add
+// to its `cycles`, so that a pixel of work is as dark as its pipe is busy there.
 function drawLane(context, lane) {
-  const covered = [{ any: 0, chosen: 0 }, { any: 0, chosen: 0 }], to = view.from + view.span;
+  const covered = [{ any: 0, chosen: 0 }, { any: 0, chosen: 0 }], to = view.from + view.span, bars = [];
   for (let k = firstAfter(lane, view.from); lane.events[k]?.floor <= to; k++) {
     const event = lane.events[k];
     if (!isBar(event) || event.right < view.from || event.left > to) continue;
     const track = covered[+(event.kind === WORK)], rank = picked.sites.has(event.site) ? "chosen" : "any";
-    if (Math.max(Math.round(toX(event.right)), Math.round(toX(event.left)) + 1) <= track[rank]) continue;
-    const shape = shapeOf(event);
-    track.any = track[rank] = shape.left + shape.width;
-    drawBar(context, shape);
+    if (Math.max(Math.round(toX(event.right)), Math.round(toX(event.left)) + 1) > track[rank]) {
+      bars.push((track.last = { ...shapeOf(event), cycles: 0 }));
+      track.any = track[rank] = track.last.left + track.last.width;
+    }
+    track.last.cycles += event.right - event.left;
   }
+  for (const bar of bars) drawBar(context, bar);
 }
 
 function drawArrow(context, { set, wait }, colour) {
