@@ -32,3 +32,8 @@ def assert_round_trip(load, kernel, *args, examples=None, engine="reference", **
         if isinstance(a, np.ndarray):
             assert_same(a, b)
     return text
+
+
+def view(shape):
+    """The type of a view of global memory, from such as `8x8xf32`."""
+    return f"!pto.partition_tensor_view<{shape}>"
