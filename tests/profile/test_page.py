@@ -232,7 +232,7 @@ def test_a_tile_is_found_by_its_name(page, show, attention):
     assert page.locator(".tile:visible b").all_inner_texts() == ["peak_row"] * 2  # one for each vector core
     assert page.inner_text("#details h2") == "peak_row: Vec f32 1x32 ND" and "peak_row = " in chosen_line(page)
     assert "(128 B) of Vec of AIV1" in press(page, "Enter", "ArrowDown")
-    for name in ("weights", "tmp", "p"):
+    for name in ("decay_row", "weights", "tmp", "p"):
         page.fill("#search", name)
         assert page.inner_text("#details h2").startswith(f"{name}: ")
     page.fill("#search", "per_query()")  # where no name matches, the line that made the tile does
