@@ -17,6 +17,8 @@ def progress(activity: str, status: Callable[[], str] = str) -> Iterator[None]:
     """
     start, done, stream = time.monotonic(), threading.Event(), sys.stderr
     terminal = stream.isatty()
+    if (pools := sys.modules.get("multiprocessing")) and pools.parent_process():
+        done.set()  # the workers of a pool would write over one another
 
     def count() -> None:
         line = ""

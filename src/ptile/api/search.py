@@ -13,7 +13,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from ptile.api.compiled import Compiled, check_count
-from ptile.check import Report
+from ptile.check import Finding, Report
 from ptile.check.checker import Limits
 from ptile.check.coverage import unreached
 from ptile.check.search.campaign import Campaign
@@ -35,6 +35,7 @@ class Launches:
     def __init__(self, kernel: Kernel, make_args: Callable[..., Any], names: list[str], target: str | None) -> None:
         self._kernel, self._make_args, self._target = kernel, make_args, target
         self._executed: dict[Compiled, set[Stmt]] = defaultdict(set)
+        self.accepted: dict[object, Finding] = {}
         if not callable(make_args):
             raise PtileError("operand", f"{make_args!r:.60} is not a function", "pass one from sizes to arguments")
         self._names = [name for name in names if name != "blocks"]
@@ -67,7 +68,15 @@ class Launches:
         compiled.check_outputs(launch)
         report, executed = self._kernel._judged(compiled, launch, False, (), limits)
         self._executed[compiled] |= executed
+        self.accepted |= {(finding.kind, *finding.locations): finding for finding in report.accepted}
         return report
+
+    def idle_comments(self) -> list[Finding]:
+        """A warning for each `ptile: ignore` that accepted nothing in any launch."""
+        report = Report(self.accepted.values())
+        places = (stmt.location for executed in self._executed.values() for stmt in executed)
+        report.warn_of_idle_comments(filter(None, places))
+        return report.findings
 
     def unreached(self) -> list[Location]:
         """The instructions that no launch ran, in any version of the kernel."""
@@ -101,4 +110,6 @@ def search(
     with progress("searching", campaign.status):
         result = campaign.run()
     result.unreached, result.ordering_judged = launches.unreached(), kernel._ships_its_flags
+    result.accepted = list(launches.accepted.values())
+    result.idle_comments = launches.idle_comments() if result.ok else []
     return result

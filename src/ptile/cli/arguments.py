@@ -1,9 +1,10 @@
 """From the ARGs of a command line to a kernel's arguments."""
 
 import ast
+import inspect
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -19,12 +20,15 @@ from ptile.machine import dtypes
 from ptile.machine.dtypes import DType
 
 _FILE = re.compile(r"(.+\.(?:npy|bin))(?::([^:]*)(?::([^:]*))?)?", re.DOTALL | re.IGNORECASE)
+_LIST = re.compile(r"(\[.*\])(?::(\w+))?", re.DOTALL)
+NAMED = re.compile(r"([^\W\d]\w*)=(.*)", re.DOTALL)
 _SHAPE = re.compile(r"\d{1,18}(x\d{1,18}){0,7}", re.ASCII)
 
 
-def protect_inputs(outputs: Iterable[Path], kernel: str, words: Sequence[str] | None) -> None:
+def protect_inputs(outputs: Iterable[Path], kernel: str, words: Sequence[str] | None, folder: Path = Path()) -> None:
     """Refuses to write over the kernel's file or an argument's, by whatever name."""
-    inputs = [split(kernel)[0], *(Path(match[1]) for match in map(_FILE.fullmatch, words or ()) if match)]
+    values = (part for word in words or () for part in (word, word.partition("=")[2]))
+    inputs = [folder / split(kernel)[0], *(folder / match[1] for match in map(_FILE.fullmatch, values) if match)]
     for path in filter(os.path.exists, outputs):
         if any(map(path.samefile, filter(os.path.exists, inputs))):
             raise PtileError("operand", f"{path} is an input, and would be overwritten", "write somewhere else")
@@ -56,6 +60,8 @@ def _value(word: str, seed: int, expected: DType | None, is_constant: bool) -> A
         with suppress(ValueError, SyntaxError):
             return ast.literal_eval(word)
         return word
+    if listed := _LIST.fullmatch(word):
+        return arrays.literal(listed[1], dtypes.parse(listed[2]) if listed[2] else expected)
     if file := _FILE.fullmatch(word):
         path, dtype, shape = file.groups()
         given = None if dtype is None else dtypes.parse(dtype)
@@ -87,14 +93,56 @@ def parse(kernel: Kernel, words: Sequence[str] | None, command: Sequence[str], b
 
     Random arrays are seeded with their position, so a command gives the same result each time.
     """
-    words = words or ()
     params = kernel._reading.program.params if isinstance(kernel, LoadedKernel) else getattr(kernel, "_parameters", ())
     constants = [const for _, const in kernel._parameters] if isinstance(kernel, PythonKernel) else []
-    values = []
-    for position, word in enumerate(words):
+    words, named = _separated(kernel, words or ())
+
+    def value(position: int, word: str) -> Any:
         try:
             expected = getattr(params[position], "dtype", None) if position < len(params) else None
-            values.append(_value(word, position, expected, any(constants[position : position + 1])))
+            return _value(word, position, expected, any(constants[position : position + 1]))
         except PtileError as error:
             raise PtileError(error.kind, f"argument {position} (`{word:.200}`): {error.message}", error.fix) from None
+
+    values, declared = [value(*each) for each in enumerate(words)], kernel._declared()
+    order = list(range(len(declared)))
+    if isinstance(kernel, LoadedKernel) and all(isinstance(each, int | float) for each in values):
+        scalars = [k for k in order if declared[k].kind != "array"]
+        order = scalars if named.keys() <= set(scalars) else order  # its arrays may be left out
+    if twice := [k for k in order[: len(words)] if k in named and not declared[k].by_keyword]:
+        raise PtileError("syntax", f"`{declared[twice[0]].name}` is given twice", "give it by position or by name")
+    for k in order[len(words) :]:
+        if declared[k].by_keyword or k > max(named, default=-1):
+            break
+        if k not in named and declared[k].default is inspect.Parameter.empty:
+            raise PtileError("syntax", f"no value is given for `{declared[k].name}`", f"add {declared[k].name}=VALUE")
+        values.append(value(k, named[k]) if k in named else declared[k].default)
+        words.append(named.get(k, repr(values[-1])))
+    if isinstance(kernel, PythonKernel):
+        _set_defaults(kernel, {declared[k].name: value(k, word) for k, word in named.items() if declared[k].by_keyword})
     return completed(kernel, words, values, blocks, ["ptile", *command])
+
+
+def _separated(kernel: Kernel, words: Sequence[str]) -> tuple[list[str], dict[int, str]]:
+    """The words that go by position, and each `NAME=ARG` by the position of its parameter."""
+    names, plain = [parameter.name for parameter in kernel._declared()], []
+    named: dict[int, str] = {}
+    for word in words:
+        found = NAMED.fullmatch(word)
+        if not found or (found[1] not in names and _FILE.fullmatch(word)):
+            plain.append(word)
+        elif found[1] not in names:
+            fix = f"use one of: {', '.join(names):.400}; options have dashes, as in --blocks 8"
+            raise PtileError("syntax", f"`{kernel._name}` has no parameter `{found[1]:.60}`", fix)
+        elif (position := names.index(found[1])) in named:
+            raise PtileError("syntax", f"`{found[1]}` is given twice", "give it once")
+        else:
+            named[position] = found[2]
+    return plain, named
+
+
+def _set_defaults(kernel: PythonKernel, values: Mapping[str, Any]) -> None:
+    """Keyword-only parameters get their values as defaults, since a keyword could be taken for an option."""
+    parameters = kernel._signature.parameters.values()
+    filled = [each.replace(default=values.get(each.name, each.default)) for each in parameters]
+    kernel._signature = kernel._signature.replace(parameters=filled)

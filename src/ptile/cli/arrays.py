@@ -4,6 +4,7 @@ A format that NumPy lacks is held as its bits. Importing ml_dtypes takes longer 
 """
 
 import io
+import json
 from collections.abc import Callable
 from math import prod
 from pathlib import Path
@@ -68,6 +69,22 @@ def generated(name: str, dtype: DType, shape: Shape, seed: int) -> HostArray:
     host = HostArray(array, dtype)
     host.role = next((role for role in get_args(Role) if role == name), None)
     return host
+
+
+def literal(text: str, dtype: DType | None) -> HostArray:
+    """From nested lists of numbers, such as `[[1, 2], [3, 4]]`."""
+    if dtype is None:
+        raise PtileError("syntax", "the list does not say its dtype", "add it, as in [3,5,8]:i32")
+    try:
+        numbers = np.array(json.loads(text))
+        if numbers.dtype.kind not in "biuf":
+            raise ValueError
+    except (ValueError, RecursionError):
+        raise PtileError("syntax", "this is not a list of numbers", "write [3,5,8] or [[1,2],[3,4]]") from None
+    if not dtype.is_float and not all(n % 1 == 0 and dtype.lowest <= n <= dtype.highest for n in numbers.flat):
+        raise PtileError("operand", f"the list has a number that is no value of {dtype}", "use a wider dtype")
+    with np.errstate(over="ignore"):
+        return HostArray(_encoded(numbers, dtype), dtype)
 
 
 def _load(path: Path) -> tuple[Array, DType | None]:

@@ -1,36 +1,44 @@
 """`ptile check`."""
 
-import io
-import shlex
+import json
+import os
 import sys
-from collections.abc import Mapping, Sequence
-from contextlib import redirect_stderr, redirect_stdout
+from collections.abc import Sequence
+from contextlib import redirect_stdout
+from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from ptile.api.compiled import check_count
-from ptile.api.kernel import Kernel
 from ptile.api.loading import is_cpp
 from ptile.check import Finding, Report
-from ptile.cli import arguments, kernels, options, sizes
-from ptile.cli.failure import for_terminal
-from ptile.errors import PtileError
-from ptile.progress import progress
+from ptile.cli import arguments, kernels, options
+from ptile.errors import PtileError, printable
+from ptile.files import write_whole
 
-if TYPE_CHECKING:
-    from ptile.check.search.result import SearchResult
+if TYPE_CHECKING:  # only this command pays for loading them
+    from ptile.cli.jobs import CheckJob, CheckOutcome
 
 EXAMPLES = options.examples(
     "ptile check abs.cpp:vabs randn:f16:5000 output:f16:5000 5000 --blocks 8",
     "ptile check 'add.cpp:add<float, 64>' -I include -DROWS=16 output:f32:16x64 randn:f32:16x64",
     "ptile check k.cpp:add output:f32:N randn:f32:N N --for N=1..100000 --blocks 1..48",
-    "ptile check add.pto",
-    "ptile check add.pto --sync manual --json",
+    "ptile check add.pto mul.pto --sync manual --json",
     "ptile check gemm.py:gemm zeros:f32:256x256 randn:f16:256x256 randn:f16:256x256 --blocks 4",
+    "ptile check --strict --format sarif -o ptile.sarif",
 )
 
+_FORMATS = ("text", "json", "sarif")
 _SEARCH = "To search over sizes"
+Words = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="[KERNEL [ARG]...]...",
+        help=f"{options.KERNEL_HELP} Without any, those that pyproject.toml lists. ARG: {options.ARGUMENT_HELP}",
+        show_default=False,
+    ),
+]
 Ranges = Annotated[
     list[str] | None,
     typer.Option(
@@ -42,40 +50,66 @@ Ranges = Annotated[
 ]
 
 
-def _search(
-    kernel: Kernel,
-    name: str,
-    words: Sequence[str],
-    ranges: Mapping[str, Sequence[int]],
-    rest: Sequence[str],
-    **how: Any,
-) -> "SearchResult":
-    """`rest` has the options that a command needs to check one of the launches again."""
-    from ptile.api.search import search
+def _named_jobs(words: Sequence[str]) -> list["CheckJob"]:
+    """Each word that names a kernel's file starts another job."""
+    from ptile.cli.jobs import CheckJob
 
-    template = sizes.Template(words, [size for size in ranges if size != "blocks"])
+    groups: list[list[str]] = []
+    for word in words:
+        path = kernels.split(word)[0]
+        is_kernel = (is_cpp(path) or path.suffix.lower() in (".py", ".pto")) and not arguments.NAMED.match(word)
+        if is_kernel or not groups:
+            groups.append([])
+        groups[-1].append(word)
+    return [CheckJob(kernel, args) for kernel, *args in groups]
 
-    def make_args(blocks: int, **named: int) -> list[Any]:
-        with redirect_stderr(io.StringIO()):  # the note on arrays that are made up would come for every size
-            return arguments.parse(kernel, template(named | {"blocks": blocks}), ("check", name), blocks)
 
-    def command(at: dict[str, int]) -> str:
-        return shlex.join(["ptile", "check", name, *template(at), "--blocks", str(at["blocks"]), *rest])
+def _with_options(job: "CheckJob", include: Sequence[str], define: Sequence[str], **chosen: Any) -> "CheckJob":
+    """The command's folders and macros are added to a listed kernel's, and its other options replace that one's."""
+    folders = [path if job.folder == Path() else os.path.abspath(path) for path in include]
+    given = {name: value for name, value in chosen.items() if value is not None}
+    return replace(job, include=[*folders, *job.include], define=[*job.define, *define], **given)
 
-    result = search(kernel, make_args, ranges, None, **how)
-    result.command = command
-    return result
+
+def _summary(outcomes: Sequence["CheckOutcome"]) -> str:
+    passed, failed, unread = (sum(each.status == status for each in outcomes) for status in range(3))
+    accepted = sum(len(each.data["accepted"]) for each in outcomes)
+    text = f"{passed} passed, {failed} failed" + f", {unread} not checked" * bool(unread)
+    return text + f"; {accepted} finding{'s' * (accepted > 1)} accepted" * bool(accepted)
+
+
+def _written(outcomes: Sequence["CheckOutcome"], format: str, is_single: bool) -> str:
+    if format == "sarif":
+        from ptile.cli import sarif
+
+        return sarif.write(outcomes)
+    if is_single:
+        return json.dumps(outcomes[0].data, indent=2) if format == "json" else outcomes[0].text
+    if format == "text":
+        reports = (f"{printable([f'== {each.job}'])}\n{each.text}" for each in outcomes)
+        return "\n\n".join([*reports, _summary(outcomes)])
+    each = [{"kernel": job.kernel, "target": job.target, "status": status} | data for job, status, _, data in outcomes]
+    verdict = {"ok": not any(outcome.status for outcome in outcomes), "summary": _summary(outcomes)}
+    return json.dumps(verdict | {"kernels": each}, indent=2)
 
 
 def check(
-    kernel: options.KernelName,
-    args: options.Arguments = None,
-    json: Annotated[bool, typer.Option("--json", help="Prints the findings as JSON.")] = False,
+    words: Words = None,
+    format: Annotated[str | None, typer.Option(metavar="|".join(_FORMATS), help="By default, text.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="--format json.")] = False,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="FILE", help="Takes that format; text is still printed.")
+    ] = None,
+    strict: Annotated[bool | None, typer.Option("--strict/--no-strict", help="Fails on warnings too.")] = None,
+    values: Annotated[
+        bool | None, typer.Option("--values/--no-values", help="Computes every value. By default, only what steers.")
+    ] = None,
+    workers: Annotated[int | None, typer.Option("--jobs", "-j", min=1, help="How many kernels at once.")] = None,
     target: options.Target = None,
-    blocks: Annotated[str, typer.Option(metavar="COUNT|RANGE", help="How many blocks to run, or a range.")] = "1",
+    blocks: Annotated[str | None, typer.Option(metavar="COUNT|RANGE", help="How many blocks; 1 by default.")] = None,
     ranges: Ranges = None,
-    seed: Annotated[int, typer.Option(help="Of the search's random choices.", rich_help_panel=_SEARCH)] = 0,
-    effort: Annotated[float, typer.Option(help="Scales the search's work.", rich_help_panel=_SEARCH)] = 1,
+    seed: Annotated[int | None, typer.Option(help="Of the search's random choices.", rich_help_panel=_SEARCH)] = None,
+    effort: Annotated[float | None, typer.Option(help="Scales the search's work.", rich_help_panel=_SEARCH)] = None,
     sync: options.Sync = None,
     dialect: options.Dialect = None,
     include: options.Include = None,
@@ -83,30 +117,29 @@ def check(
     core: options.Core = None,
 ) -> None:
     """Report what would go wrong on the device. Exits with 0 for no error, 1 for errors, and 2 for bad input."""
-    is_loaded = False
-    report: Report | SearchResult
+    from ptile.cli.jobs import BAD_INPUT, perform, perform_all
+    from ptile.cli.project import listed_jobs
+
+    format = format or ("json" if as_json else "text")
+    if format not in _FORMATS or (as_json and format != "json"):
+        raise PtileError("syntax", f"the format cannot be `{format:.40}`", f"give one of: {', '.join(_FORMATS)}")
     try:
-        grid = sizes.parse_ranges(ranges or ()) | {"blocks": sizes.parse_range(blocks, "--blocks")}
-        is_search, count = bool(ranges) or len(grid["blocks"]) > 1, grid["blocks"][0]
-        check_count("blocks", count)
-        with redirect_stdout(sys.stderr if json else sys.stdout):
-            with progress("checking"):
-                found = kernels.find(kernel, target, sync, include, define, core, dialect)
-                is_loaded = True
-                if not is_search:
-                    given = arguments.parse(found, args, ("check", kernel), count)
-                    report = found.check(*given, blocks=count, values=False)
-            if is_search:
-                chosen = {"target": target, "sync": sync, "dialect": dialect, "core": core}
-                rest = [f"--{name}={value}" for name, value in chosen.items() if value]
-                rest += [*(f"-I{folder}" for folder in include or ()), *(f"-D{macro}" for macro in define or ())]
-                report = _search(found, kernel, args or (), grid, rest, seed=seed, effort=effort)
-        status = int(not report.ok)
+        found = _named_jobs(words) if words else listed_jobs()
     except PtileError as error:
-        report = Report([Finding.of(for_terminal(error))])
-        is_unread = not is_loaded and is_cpp(kernels.split(kernel)[0])  # loading C++ only compiles it
-        status = 2 if error.kind in ("syntax", "limit") or error.location is None or is_unread else 1
-        if status == 2 and not json:
-            raise
-    print(report.to_json() if json else report)
+        if format == "json" and not output:
+            print(Report([Finding.of(error)]).to_json())
+        raise
+    chosen: dict[str, Any] = {"strict": strict, "values": values, "target": target, "blocks": blocks}
+    chosen |= {"sizes": ranges or None, "seed": seed, "effort": effort, "sync": sync, "dialect": dialect, "core": core}
+    jobs = [_with_options(job, include or (), define or (), **chosen) for job in found]
+    for job in jobs:
+        arguments.protect_inputs([output] if output else [], job.kernel, job.args, job.folder)
+    is_single, shown = bool(words) and len(jobs) == 1, "text" if output else format
+    with redirect_stdout(sys.stdout if is_single and shown == "text" else sys.stderr):
+        outcomes = [perform(jobs[0])] if len(jobs) == 1 else perform_all(jobs, workers)
+    status = max(outcome.status for outcome in outcomes)
+    is_complaint = is_single and status == BAD_INPUT and shown == "text"
+    print(_written(outcomes, shown, is_single), file=sys.stderr if is_complaint else sys.stdout)
+    if output:
+        write_whole(output, f"{_written(outcomes, format, is_single)}\n".encode())
     raise typer.Exit(status)

@@ -4,19 +4,14 @@ from typing import Annotated
 
 import typer
 
-KernelName = Annotated[
-    str, typer.Argument(metavar="KERNEL", help="file.cpp, file.pto or file.py, with :entry if it has several kernels.")
-]
-Arguments = Annotated[
-    list[str] | None,
-    typer.Argument(
-        metavar="ARG",
-        help="A .npy or raw .bin file, a number, or a generator such as randn:f16:64x128 (also rand, zeros, ones, "
-        "arange; workspace and output start undefined). A .pto kernel's arrays may be left out if its views give "
-        "their sizes. In C++, null is a null pointer, and {1,2} a struct.",
-        show_default=False,
-    ),
-]
+KERNEL_HELP = "file.cpp, file.pto or file.py, with :entry if it has several kernels."
+ARGUMENT_HELP = (
+    "A .npy or raw .bin file, a number, None, a list such as [3,5]:i32, or a generator such as randn:f16:64x128 (also "
+    "rand, zeros, ones, arange; workspace and output start undefined). NAME=ARG gives one by name. A .pto kernel's "
+    "arrays may be left out if its views give their sizes. In C++, {1,2} is a struct."
+)
+KernelName = Annotated[str, typer.Argument(metavar="KERNEL", help=KERNEL_HELP)]
+Arguments = Annotated[list[str] | None, typer.Argument(metavar="ARG", help=ARGUMENT_HELP, show_default=False)]
 Target = Annotated[str | None, typer.Option(metavar="a2a3|a5|generic", help="Overrides the kernel's own target.")]
 Blocks = Annotated[int, typer.Option(min=1, help="How many blocks to run.")]
 Sync = Annotated[

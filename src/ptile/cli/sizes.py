@@ -11,6 +11,7 @@ _NUMBER = r"-?\d{1,18}"
 _RANGE = re.compile(rf"({_NUMBER})\.\.({_NUMBER})(?::(\d{{1,18}}))?", re.ASCII)
 _LIST = re.compile(rf"{_NUMBER}(,{_NUMBER})*", re.ASCII)
 _ARITHMETIC = re.compile(r"[-+*/%()\d ]{1,400}", re.ASCII)
+_PART = r"(?:(?<=[][{},=])|^)[^][{},=]+(?=[]{},]|$)"  # a value within an ARG, and not the name before `=`
 _OPERATORS: dict[type, Callable[[int, int], int]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
@@ -58,7 +59,7 @@ class Template:
     def __init__(self, words: Sequence[str], names: Sequence[str]) -> None:
         choices = "|".join(sorted({*names, "blocks"}, key=len, reverse=True))
         self._words, self._name = words, re.compile(rf"(?<![^\Wx])({choices})(?![^\Wx])")
-        parts = (part for word in words for part in re.split("[{},]", word))
+        parts = (part for word in words for part in re.findall(_PART, word))
         used = {name for part in parts for name in self._name.findall(part.rpartition(":")[2])}
         if unused := [name for name in names if name not in used]:
             fix = f"use it as a scalar or in a shape, as in randn:f32:{unused[0]}x64"
@@ -66,7 +67,7 @@ class Template:
 
     def __call__(self, sizes: Mapping[str, int]) -> list[str]:
         """The ARGs with numbers in place of the names."""
-        return [re.sub("[^{},]+", lambda part: self._part(part[0], sizes), word) for word in self._words]
+        return [re.sub(_PART, lambda part: self._part(part[0], sizes), word) for word in self._words]
 
     def _part(self, text: str, sizes: Mapping[str, int]) -> str:
         head, colon, tail = text.rpartition(":")
