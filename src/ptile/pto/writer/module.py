@@ -49,7 +49,7 @@ def _signature(export: Export) -> Iterator[Parameter]:
 
 
 def _kind(program: Program) -> str:
-    calls = (stmt for stmt in walk(program.body) if isinstance(stmt, Call))
+    calls = (stmt for stmt in walk(program.body) if isinstance(stmt, Call) and stmt.op not in FOLLOWED)
     kinds = {"vector" if tile.loc == TileType.Vec else "cube" for call in calls for _, tile in tiles_of(call)}
     return f", pto.kernel_kind = #pto.kernel_kind<{kinds.pop()}>" if len(kinds) == 1 else ""
 
