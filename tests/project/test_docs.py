@@ -24,6 +24,7 @@ RUNNABLE = [
     "docs/mixed-kernels.md",
     "docs/cpp.md",
     "docs/emitting.md",
+    "docs/torch.md",
 ]
 
 
