@@ -15,13 +15,14 @@ from ptile.check.report import Enough, Finding, Report
 from ptile.errors import PtileError
 from ptile.ir.analysis import written_arrays
 from ptile.ir.arrays import HostArray
-from ptile.ir.program import Program, Stmt
+from ptile.ir.program import Program, Stmt, walk
+from ptile.ir.steps import ExpandedCall
 from ptile.runtime.launch import Launch
 
 if TYPE_CHECKING:
     from ptile.check.fast.launches import FastChecker, Judgement
 
-ALLOWANCE = 3000  # steps that take the observer about as long as it takes to load LLVM and compile a kernel
+_STEPS_TO_LOAD, _STEPS_TO_COMPILE = 2000, 10  # what LLVM costs in steps of the observer: once, and for each instruction
 _LARGE_OUTPUTS = 16 << 20  # bytes. A launch that has more is not begun on the observer, as that needs a copy of them.
 _BEFORE_OVERRUN = 100_000  # steps of each core that the observer follows, if the launch is known to use up its budget
 
@@ -35,6 +36,12 @@ class Checked(NamedTuple):
 
 class Outgrown(Exception):
     """The observer has used up its allowance."""
+
+
+def allowance(lowered: tuple[Program, ...]) -> int:
+    """The steps that take the observer about as long as compiling the kernel would."""
+    instructions = sum(isinstance(stmt, ExpandedCall) for program in lowered for stmt in walk(program.body))
+    return _STEPS_TO_LOAD + _STEPS_TO_COMPILE * instructions
 
 
 def chosen_checker() -> str:
@@ -53,7 +60,7 @@ class Checks:
     """
 
     def __init__(self, lowered: tuple[Program, ...]) -> None:
-        self._lowered, self._allowance = lowered, ALLOWANCE
+        self._lowered, self._allowance = lowered, allowance(lowered)
         self._written = written_arrays(tuple(stmt for program in lowered for stmt in program.body))
 
     @cached_property
@@ -74,11 +81,8 @@ class Checks:
         if ranks or choice == "observer":
             observer = Checker(self._lowered, launch, values, ranks, limits)
             return _observed(observer, "there are several ranks" if ranks else "PTILE_CHECKER asks for it")
-        if (
-            choice != "compiled"
-            and self._allowance > 0
-            and sum(a.array.nbytes for a in self._outputs(launch)) <= _LARGE_OUTPUTS
-        ):
+        is_large = sum(output.array.nbytes for output in self._outputs(launch)) > _LARGE_OUTPUTS
+        if choice != "compiled" and self._allowance > 0 and not is_large:
             with suppress(Outgrown):
                 return self._within_allowance(launch, values, limits)
         kernel = self._fast.kernel(launch)
@@ -119,10 +123,8 @@ class Checks:
         """The observer goes as far as the first time of each `clobber`. None if it finds anything worse."""
         if not counts:
             return []
-        keys, observer = (
-            {("clobber", *places): count for places, count in counts.items()},
-            Checker(self._lowered, launch, False),
-        )
+        keys = {("clobber", *places): count for places, count in counts.items()}
+        observer = Checker(self._lowered, launch, False)
 
         def stop_when_all_are_found(steps: int) -> None:
             if keys.keys() <= observer.findings.by_key.keys():

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from typing import Any
 
-from ptile.check.checks import ALLOWANCE, Outgrown, chosen_checker
+from ptile.check.checks import Outgrown, allowance, chosen_checker
 from ptile.check.endless import OverBudget
 from ptile.check.memories import global_memories, restoring
 from ptile.check.relevance import relevant_steps
@@ -57,9 +57,9 @@ class Recording:
     def _record(self) -> None:
         written = {access.space for step in self.relevant for access in step.writes}
         arrays = [array for param, array in self.launch.arrays().items() if param in written]
-        allowance = {"observer": None, "compiled": 0}.get(chosen_checker(), ALLOWANCE)
+        events = {"observer": None, "compiled": 0}.get(chosen_checker(), allowance(self._lowered))
         with suppress(Outgrown), restoring(arrays, only_after=Outgrown):
-            self._observe(allowance)
+            self._observe(events)
             return
         with suppress(Outgrown), restoring(arrays, only_after=Outgrown):
             self._read_log()

@@ -106,7 +106,7 @@ def accumulate(totals, turns, is_sound):
 @pytest.mark.parametrize("is_sound", [True, False])
 def test_a_launch_that_outgrows_the_observer_runs_once(is_sound, monkeypatch):
     monkeypatch.delenv("PTILE_CHECKER", raising=False)
-    monkeypatch.setattr(checks, "ALLOWANCE", 100)
+    monkeypatch.setattr(checks, "allowance", lambda _: 100)
     kernel, paths = pt.kernel(accumulate.__wrapped_kernel__), []
     for rows in (3, 30, 3):
         totals, turns = zeros(rows, 8), zeros(1, dtype=np.int32)
