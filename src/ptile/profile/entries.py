@@ -4,6 +4,7 @@ import os
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from itertools import pairwise
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from ptile.errors import Location, printable, worded
@@ -63,7 +64,7 @@ def _rows(events: Iterable[TimedEvent], places: Mapping[ExpandedCall, Location])
 def _runs(events: Iterable[TimedEvent]) -> int:
     """How often their instructions ran. One run may have several events, but has only one for each of its steps."""
     most: dict[Hashable, int] = defaultdict(int)
-    for (issue, _), count in Counter((event.issue, event.step) for event in events).items():
+    for (issue, _), count in Counter(map(attrgetter("issue", "step"), events)).items():
         most[issue] = max(most[issue], count)
     return sum(most.values())
 
@@ -113,7 +114,7 @@ def wait_entries(
     longest: dict[_Row, tuple[CycleEntry, CoreId, list[TimedEvent]]] = {}
     for core, events in by_core.items():
         for row, own in _rows(events, places).items():
-            entry = _entry(row, own, lambda event: event.stall)
+            entry = _entry(row, own, attrgetter("stall"))
             if row not in longest or entry.cycles > longest[row][0].cycles:
                 longest[row] = entry, core, own
     critical, entries = _rows(held, places), []

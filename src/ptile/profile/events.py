@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import gc
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Literal
 
 from ptile.errors import PtileError
@@ -24,10 +26,11 @@ class TimedEvent:
 
     __slots__ = (
         *("busy", "cause", "done", "flag", "free", "gate", "head", "issue", "kind"),
-        *("latest", "pipe", "previous", "ready", "sources", "start", "step", "tail"),
+        *("latest", "pipe", "previous", "ready", "sources", "stall", "start", "step", "tail"),
     )
     ready: float
     start: float
+    stall: float  # of a wait or a barrier: how long its pipe stood still
     free: float
     cause: TimedEvent | None
     latest: TimedEvent
@@ -43,13 +46,21 @@ class TimedEvent:
         self.sources: Sequence[TimedEvent] | None = None if kind == "wait" else ()  # None until its flag is set
         self.done = _UNTIMED
 
-    @property
-    def stall(self) -> float:
-        return self.start - self.ready if self.kind in ("wait", "barrier") else 0
-
 
 _UNTIMED, _TIMING = -1.0, -2.0
 _V = Pipe.V
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """No event is garbage, and looking through them all again and again would take a quarter of a profile's time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def meeting_of(signals: Sequence[TimedEvent]) -> TimedEvent:
@@ -114,5 +125,6 @@ def _time(event: TimedEvent) -> None:
     streaming = previous is not None and previous.kind == "work" and previous.free == start
     end = start + event.busy + (0 if streaming else event.head)
     event.start, event.cause, event.done = start, cause, end + event.tail
+    event.stall = start - event.ready if kind in ("wait", "barrier") else 0
     event.free = event.ready + event.busy if kind == "set" and event.pipe is not _V else end
     event.latest = previous.latest if previous and previous.latest.done > event.done else event

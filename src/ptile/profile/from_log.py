@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 from collections.abc import Iterator, Mapping
 from functools import cache
 from typing import TYPE_CHECKING, Any
@@ -18,6 +17,7 @@ from ptile.ir.tensor import ArrayParam
 from ptile.native import heap
 from ptile.native.subset import WORD, Arena, CompiledFunctions, words_at
 from ptile.profile import credits
+from ptile.profile.events import collector_paused
 from ptile.profile.timeline import PreparedOrder, PreparedWork, Timeline
 from ptile.runtime.buffers import Buffers
 from ptile.runtime.launch import Launch
@@ -94,15 +94,13 @@ class LogReader:
             words += [spaces[first.get(memory, access.space)], origin, mode != "read"]
         return words
 
+    @collector_paused()
     def run(self) -> None:
-        recording, collects = self._recording, gc.isenabled()
-        gc.disable()  # no event is garbage, and looking through them all again and again would take a fifth of the time
+        recording = self._recording
         try:
             Scheduler(self._code.schedule, recording.launch.blocks, self._run_core).run()
         finally:
             self._unit[heap.free_all](self._heap)
-            if collects:
-                gc.enable()
         needed, verdicts = words_at(self._needed, len(self._logging.issues)), recording.verdicts
         verdicts.needed.update(issue for issue, place in self._logging.issues.items() if needed[place])
 

@@ -19,7 +19,7 @@ from ptile.isa import costs
 from ptile.machine.enums import Pipe
 from ptile.profile import entries, page, perfetto
 from ptile.profile.entries import CycleEntry as CycleEntry
-from ptile.profile.events import TimedEvent
+from ptile.profile.events import TimedEvent, collector_paused
 from ptile.profile.recorder import Recording
 from ptile.runtime.scheduler import CoreId
 
@@ -52,6 +52,7 @@ class Profile:
     stood still, those on the critical path first, and `needless` has the flags and barriers that order nothing.
     """
 
+    @collector_paused()
     def __init__(self, recording: Recording, source: Program) -> None:
         """`source` is the program without the flags that ptile added."""
         self._recording, program = recording, recording.launch.program
