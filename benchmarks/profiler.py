@@ -1,6 +1,7 @@
 """The profiler's estimates beside upstream's published board times, and the profiler's own speed."""
 
 import argparse
+import gc
 import os
 import tempfile
 import time
@@ -87,6 +88,7 @@ def main():
     seconds = {}
     for checker in ("observer", ""):
         os.environ["PTILE_CHECKER"], profile = checker, None
+        gc.collect()  # the events of the last one
         start = time.process_time()
         profile = stream.profile(np.zeros_like(x), x)
         seconds[checker] = time.process_time() - start

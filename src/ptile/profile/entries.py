@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from itertools import pairwise
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -69,10 +69,6 @@ def _runs(events: Iterable[TimedEvent]) -> int:
     return sum(most.values())
 
 
-def _entry(row: _Row, events: list[TimedEvent], cycles: Callable[[TimedEvent], float]) -> CycleEntry:
-    return CycleEntry(*row, round(sum(map(cycles, events))), _runs(events))
-
-
 def critical_path(last: TimedEvent) -> dict[TimedEvent, float]:
     """The chain of causes from the last event back to the first, each with the cycles that it adds."""
     path: dict[TimedEvent, float] = {}
@@ -84,7 +80,17 @@ def critical_path(last: TimedEvent) -> dict[TimedEvent, float]:
 
 
 def path_entries(path: Mapping[TimedEvent, float]) -> list[CycleEntry]:
-    entries = (_entry(row, events, path.__getitem__) for row, events in _rows(path, {}).items())
+    """The path may hold most of a run's events, so it is read only once."""
+    shares: dict[tuple[ExpandedCall | None, str, object], list[float]] = defaultdict(list)
+    for event, share in path.items():
+        shares[event.issue, event.pipe, event.step].append(share)
+    cycles: dict[_Row, float] = defaultdict(float)
+    runs: dict[_Row, Counter[ExpandedCall]] = defaultdict(Counter)
+    for (issue, pipe, _), own in shares.items():
+        if issue:
+            row = issue.location, worded(issue.call.op, issue.location), str(pipe)
+            cycles[row], runs[row][issue] = cycles[row] + sum(own), max(runs[row][issue], len(own))
+    entries = (CycleEntry(*row, round(cycles[row]), runs[row].total()) for row in cycles)
     return sorted(entries, key=lambda entry: -entry.cycles)
 
 
@@ -114,7 +120,7 @@ def wait_entries(
     longest: dict[_Row, tuple[CycleEntry, CoreId, list[TimedEvent]]] = {}
     for core, events in by_core.items():
         for row, own in _rows(events, places).items():
-            entry = _entry(row, own, attrgetter("stall"))
+            entry = CycleEntry(*row, round(sum(map(attrgetter("stall"), own))), _runs(own))
             if row not in longest or entry.cycles > longest[row][0].cycles:
                 longest[row] = entry, core, own
     critical, entries = _rows(held, places), []
