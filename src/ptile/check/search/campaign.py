@@ -97,7 +97,7 @@ class Campaign:
         kinds = [
             paths[: 2 * count],
             self._rng.sample(mixtures, min(count, len(mixtures))),
-            *(grid.following(explorer.start, axis, FIRST_WINDOW) for axis in grid.axes),
+            *(self._prober.window(explorer.start, axis, FIRST_WINDOW) for axis in grid.axes),
         ]
         return (point for point in chain.from_iterable(zip_longest(*kinds)) if point)
 
@@ -134,9 +134,9 @@ class Campaign:
         if point not in self._verdicts and point not in self._refused:
             self._purse.require()
             report = self._check(probe)
-            is_observed = report.observed_because is not None
-            self._purse.left -= self._price(probe, is_observed)
-            self._is_observed |= is_observed and probe.steps > 2 * _LONG and report.ok
+            # Which checker takes a short launch depends on earlier checks, and the search must not.
+            self._is_observed |= report.observed_because is not None and probe.steps > 6 * _LONG and report.ok
+            self._purse.left -= self._price(probe, self._is_observed or not report.ok)
             if any(is_assertion(finding.message) for finding in report.findings):
                 self._refused.add(point)
                 return {}

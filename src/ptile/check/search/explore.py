@@ -4,24 +4,27 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from heapq import heappop, heappush
+from itertools import product
 from random import Random
 
 from ptile.check.search.probes import Probe, Prober
-from ptile.check.search.space import Point, volume
+from ptile.check.search.space import Point, moved, volume
 
 FIRST_WINDOW, _WINDOW = 130, 65  # consecutive values of a size that are tried from the first point, and from others
 _SHORT_WORK, _SHORT_BYTES = 3000, 4 << 20  # where a ladder ends, unless it starts from the first point
+_STRIDES, _SMALL_AXIS = 50, 64
 _JUMPS = 3  # in a row towards one equality
 _RANDOM_POINTS = 150
 _WHOLE_GRID = 2500  # points
 
 
 class Explorer:
-    """Four moves find different features:
+    """Five moves find different features:
 
     - a *window* of consecutive values meets every small remainder;
     - a *ladder* of doubling values crosses each threshold, be it on a size, a sum or a product;
     - *bisection* between two rungs finds where a feature begins;
+    - *strides* of one of the kernel's divisors keep a seed's remainder, and meet what needs it on a later trip;
     - a *jump* extends the line through two differences of a comparison, to where they would be zero.
 
     A point with a new feature becomes a seed, from which the moves are made again along each axis. So does one that
@@ -34,6 +37,7 @@ class Explorer:
         self._seen = {False: 0, True: 0}  # the features of accepted launches, and of refused ones
         self._equalities: set[int] = set()
         self._seeds: list[tuple[bool, int, int, Point]] = []
+        self._seeds_to_stride: list[Point] = []
         self._lines: set[tuple[int, Point]] = set()
         self.edges: list[Point] = []
         self.rungs: list[Point] = []
@@ -50,14 +54,16 @@ class Explorer:
         for axis in grid.axes:
             with purse.budget(0.3):
                 self._sweep(self.start, axis, FIRST_WINDOW)
-        with purse.budget(1.2):
+        with purse.budget(3.0):
             self._grow()
+        with purse.budget(1.5):
+            self._stride_all()
         with purse.budget(0.6):
             for point in grid.ascending() if grid.count <= _WHOLE_GRID else ():
                 self._note(self._prober(point))
             for _ in range(round(_RANDOM_POINTS * purse.effort) if grid.axes else 0):
                 self._wander()
-        with purse.budget(0.4):
+        with purse.budget(0.8):
             self._grow()
 
     def _find_start(self) -> None:
@@ -84,12 +90,36 @@ class Explorer:
                 if (line := (axis, seed[:axis] + seed[axis + 1 :])) not in self._lines:
                     self._lines.add(line)
                     self._climb(seed, [axis], is_short=True)
+            self._seeds_to_stride.append(seed)
+
+    def _stride_all(self) -> None:
+        """Strides from each seed, and from its twin that has the most of a small size, such as `blocks`."""
+        grid, seen = self._grid, set()
+        for seed in self._seeds_to_stride:
+            if (equalities := self._prober(seed).features & self._prober.equalities) not in seen:
+                seen.add(equalities)
+                for axis in grid.axes:
+                    ends = (moved(seed, k, grid.last[k]) for k in grid.axes if k != axis and grid.last[k] < _SMALL_AXIS)
+                    for start, period in product((seed, *ends), self._prober.periods(seed, axis)):
+                        self._stride(start, axis, period)
+
+    def _stride(self, seed: Point, axis: int, period: int) -> None:
+        """Goes a period at a time while launches are short, and in doubling steps after that."""
+        count, below = 1, None
+        while (position := seed[axis] + count * period) <= self._grid.last[axis]:
+            self._note(probe := self._prober(moved(seed, axis, position)))
+            if below and count.bit_count() == 1:
+                self._jump(below, probe, axis)
+            if probe.work > _SHORT_WORK or probe.nbytes > _SHORT_BYTES:
+                return
+            is_near = count < _STRIDES and probe.work < _SHORT_WORK // 10
+            count, below = count + 1 if is_near else 1 << count.bit_length(), probe
 
     def _sweep(self, seed: Point, axis: int, count: int) -> None:
         """Large launches get a narrower window."""
         before = self._prober(seed)
         count = min(count, max(count * _SHORT_WORK // 8 // (before.work + 1), 4))
-        for number, point in enumerate(self._grid.following(seed, axis, count)):
+        for number, point in enumerate(self._prober.window(seed, axis, count)):
             probe = self._prober(point)
             self._note(probe)
             if number == 0:

@@ -27,6 +27,7 @@ _CLASSES = {"remainder": 64, "quotient": 4, "trips": 18, "truth": 1}  # larger r
 _PROBE_PRICE, _GAUGE_PRICE, _WORK_PRICE, _INSTRUCTION_PRICE = 120, 2, 4, 4000
 _BYTES_PER_PRICE = 2000
 _REPAIR_WINDOW = 8
+_PERIODS = 6  # of the kernel's divisors, that are tried as the period of a feature
 
 
 class Prepared(NamedTuple):
@@ -175,6 +176,23 @@ class Prober:
                 if not self(candidate).is_refused:
                     return self(candidate)
         return probe
+
+    def window(self, point: Point, axis: int, count: int) -> Iterator[Point]:
+        """The next points along an axis, leaping over those that the kernel refuses."""
+        for _ in range(count):
+            if point[axis] == self.grid.last[axis]:
+                return
+            yield (point := self.accepted(moved(point, axis, point[axis] + 1), axis).point)
+
+    def periods(self, point: Point, axis: int) -> list[int]:
+        """Steps along an axis that may keep a point's remainders, in positions and from the longest.
+
+        They are the kernel's divisors, and twice or three times the largest, as for a ring of buffers.
+        """
+        values, divisors = self.grid.values[axis], sorted(self(point).divisors)[-_PERIODS:]
+        sizes = [*divisors, *(divisor * k for k in (2, 3) for divisor in divisors[-2:]), math.lcm(*divisors)]
+        steps = {size // math.gcd(size, values[1] - values[0]) for size in sizes}
+        return sorted((step for step in steps if 1 < step < len(values)), reverse=True)
 
     def boundary(self, low: Point, high: Point, holds: Callable[[Probe], object]) -> tuple[Point, Point]:
         """Bisects between a point at which something does not hold and one at which it does, to two neighbours."""

@@ -30,6 +30,7 @@ _INFIX = {name: symbol for name, symbol in SYMBOLS.items() if name not in ("shl"
 _REMAINDERS, _QUOTIENTS = ("mod", "truncmod", "umod"), ("floordiv", "truncdiv", "udiv")
 _FIRST_TRIPS, _LAST_TRIPS = 4, 2
 _NESTING = 12  # of statements in one function, since Python takes 20 nested loops
+_WIDEST_TILE = 32_768  # a smaller bound, as in `min(64, n - i)`, counts as a divisor
 _POLLS = 64  # trips of a `while` loop that may be waiting for another core
 _STEP_WORK = 30  # a step on the reference engine takes about as long as so many trips
 
@@ -144,8 +145,8 @@ class _SourceWriter:
                 self._read.update(source for _, source in found)
                 self._line(f"try: {'; '.join(self._gauge(stmt, *pair) for pair in found)}")
                 self._line("except Failure: pass")
-            if op.name == "min":  # as in a tail's `min(64, n - i)`
-                self._scout.constants.update(arg for arg in op.args if isinstance(arg, int))
+            if op.name == "min" or (op.name in ("lt", "le") and not isinstance(stmt, ExpandedCall)):
+                self._scout.constants.update(arg for arg in op.args if isinstance(arg, int) and arg <= _WIDEST_TILE)
 
     # Statements
 

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, islice
 
 from ptile.check.search.probes import Probe, Prober
 from ptile.check.search.space import Point, moved
 
-_PERIODS = 6  # of the kernel's divisors, that are tried as the period of a fault
 _WHOLE_AXIS = 64  # values
 
 
@@ -64,7 +62,7 @@ class Descent:
             low, high = (low, number) if take(number) else (number, high)
 
     def _by_periods(self, axis: int) -> None:
-        for period in self._periods(axis):
+        for period in self._prober.periods(self.point, axis):
             self._bisect(axis, period)
 
     def _scan(self, axis: int) -> None:
@@ -78,13 +76,6 @@ class Descent:
 
     # Candidates
 
-    def _periods(self, axis: int) -> list[int]:
-        """In positions. They are the kernel's divisors, and twice or three times those, as for a ring of buffers."""
-        values = self._grid.values[axis]
-        divisors = sorted(self._prober(self.point).divisors)
-        sizes = [*divisors[:_PERIODS], *(d * k for k in (2, 3) for d in divisors[-2:]), math.lcm(*divisors[:_PERIODS])]
-        return sorted({size // math.gcd(size, values[1] - values[0]) for size in sizes} - {1}, reverse=True)
-
     def _completions(self, axis: int, position: int) -> list[Point]:
         """The point with one size lowered, and with the later sizes as they are, at their ends, or making up for it."""
         grid, point = self._grid, moved(self.point, axis, position)
@@ -95,7 +86,7 @@ class Descent:
             sums = value + old - new, value - old + new
             products = value * new // (old or 1), -(-value * old // (new or 1))
             found += [grid.at_least(point, later, goal) for goal in (*sums, *products)]
-            in_phase = (last - (last - point[later]) % period for period in self._periods(later)[:1])
+            in_phase = (last - (last - point[later]) % period for period in self._prober.periods(self.point, later)[:1])
             found += [moved(point, later, end) for end in (*in_phase, last)]
         return sorted({*found, point[: axis + 1] + grid.last[axis + 1 :]})
 
