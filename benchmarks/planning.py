@@ -1,6 +1,9 @@
-"""How the cost of planning memory and of inserting flags grows with a kernel's length."""
+"""How the cost of planning memory and of inserting flags grows with a kernel's length, and with its depth of loops."""
 
+import runpy
+import tempfile
 import time
+from pathlib import Path
 
 import numpy as np
 
@@ -27,18 +30,37 @@ def kernel_of(instructions):
     return long
 
 
-def seconds(instructions):
+def nest_of(depth):
+    """Loops nested so deep, each of which loads before its inner loop, and computes and stores after it."""
+    lines = ["import ptile as pt", "@pt.kernel(sync='auto')", "def deep(out, x):"]
+    lines += [" tiles, total = [pt.Tile(pt.f32, (8, 64)) for _ in range(2)], pt.Tile(pt.f32, (8, 64))"]
+    for d in range(1, depth + 1):
+        lines += [" " * d + f"for i{d} in range(x.shape[0]):", " " * d + f" pt.tload(tiles[i{d} % 2], x[i{d}])"]
+    for d in range(depth, 0, -1):
+        lines += [" " * d + f" pt.tadds(total, tiles[i{d} % 2], 1.0)", " " * d + f" pt.tstore(out[i{d}], total)"]
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, f"deep{depth}.py")).write_text("\n".join(lines), encoding="utf-8")
+        return runpy.run_path(str(path))["deep"]
+
+
+def seconds(kernel):
     """Of CPU time: to trace, plan and expand, as `run` does, and then to insert flags."""
     start = time.thread_time()
-    program = kernel_of(instructions)._launch((X, X), {}, 1, None)[0].program
+    program = kernel._launch((X, X), {}, 1, None)[0].program
     middle = time.thread_time()
     passes.synchronize(program)
     return middle - start, time.thread_time() - middle
 
 
-if __name__ == "__main__":
-    times = {n: np.min([seconds(n) for _ in range(3)], axis=0) for n in (60, 400, 4000)}
+def table(make, sizes, unit):
+    times = {n: np.min([seconds(make(n)) for _ in range(3)], axis=0) for n in sizes}
     for n, (front, flags) in times.items():
-        print(f"{n:5} instructions: {front:6.3f} s to trace, plan and expand, {flags:6.3f} s to insert flags")
-    front, flags = times[4000] / times[400]
-    print(f"ten times the length takes {front:.1f} and {flags:.1f} times as long (target: about 10)")
+        print(f"{n:5} {unit}: {front:6.3f} s to trace, plan and expand, {flags:6.3f} s to insert flags")
+    return times[sizes[-1]] / times[sizes[-2]]
+
+
+if __name__ == "__main__":
+    front, flags = table(kernel_of, (40, 400, 4000), "instructions")
+    print(f"ten times the length takes {front:.1f} and {flags:.1f} times as long (target: at most 12)")
+    front, flags = table(nest_of, (3, 6, 9, 18), "loops deep")
+    print(f"twice the depth takes {front:.1f} and {flags:.1f} times as long (target: about 2)")

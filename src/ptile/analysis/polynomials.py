@@ -43,6 +43,11 @@ def span_of(monomial: tuple[Unknown, ...]) -> Span:
     return reduce(times, (atom.span for atom in monomial), Span(1, 1))
 
 
+def all_integers(value: Op) -> bool:
+    """Whether neither an operation's result nor any of its operands is a float."""
+    return value.kind != "float" and "float" not in [getattr(arg, "kind", "") for arg in value.args]
+
+
 class Polynomial(Generic[A]):
     """A sum of products of atoms, each with its coefficient. Equal polynomials have equal values.
 
@@ -60,6 +65,7 @@ class Polynomial(Generic[A]):
         self.terms: dict[tuple[A, ...], int] = total
         self.offset, self.varies = self.terms.get((), 0), any(self.terms)
         self.constant = None if self.varies else self.offset
+        self._hash: int | None = None
 
     @staticmethod
     def of(value: int | A) -> Polynomial[A]:
@@ -69,7 +75,9 @@ class Polynomial(Generic[A]):
         return isinstance(other, Polynomial) and self.terms == other.terms
 
     def __hash__(self) -> int:
-        return hash(frozenset(self.terms.items()))
+        if self._hash is None:
+            self._hash = hash(frozenset(self.terms.items()))
+        return self._hash
 
     def __add__(self, other: Polynomial[A] | int) -> Polynomial[A]:
         return Polynomial([((), other)] if isinstance(other, int) else other.terms.items(), self)
@@ -168,7 +176,7 @@ class Algebra(ABC, Generic[A]):
             return Polynomial.of(value)
         if isinstance(value, Var):
             return self.variable(value)
-        if not isinstance(value, Op) or any(isinstance(x, Expr) and x.kind == "float" for x in (value, *value.args)):
+        if not isinstance(value, Op) or not all_integers(value):
             return self.unknown(value)
         result = self._apply(value, tuple(map(self, value.args)))
         return result if result.is_simple else self.unknown(value)

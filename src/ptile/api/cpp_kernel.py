@@ -10,7 +10,7 @@ import numpy as np
 
 from ptile import passes
 from ptile.api.compiled import Compiled
-from ptile.api.file_kernels import typed_array, typed_number, without_collection
+from ptile.api.file_kernels import typed_array, typed_number
 from ptile.api.kernel import DeclaredParameter, Kernel
 from ptile.cpp.reader.core_code import show_sources
 from ptile.cpp.reader.debug_info import KernelParameter
@@ -24,6 +24,7 @@ from ptile.ir.tensor import ArrayParam
 from ptile.machine import dtypes, targets
 from ptile.machine.dtypes import DType
 from ptile.machine.targets import Target
+from ptile.passes.collection import without_collection
 
 CORES = ("vector", "cube", "mixed")
 

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import gc
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -47,15 +44,3 @@ def typed_number(param: TypedVar, value: Any) -> Any:
     if isinstance(number, float) or not -(1 << bits - 1) <= number < 1 << bits - (param.type == "index"):
         raise PtileError("operand", f"{number} is not a value of {param.type}", f"pass an integer of {bits} bits")
     return narrowed(number, param.type)
-
-
-@contextmanager
-def without_collection() -> Iterator[None]:
-    """Python's collector would search the growing program again and again, so that time outgrew the file."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()

@@ -4,11 +4,11 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 
-from ptile.api.file_kernels import without_collection
 from ptile.api.kernel import Kernel, parse_sync
 from ptile.api.pto_kernel import LoadedKernel
 from ptile.errors import PtileError, at_call_site
 from ptile.machine import targets
+from ptile.passes.collection import without_collection
 
 CPP_SUFFIXES = (".cpp", ".cc", ".cxx", ".cce", ".asc", ".hpp", ".h")
 

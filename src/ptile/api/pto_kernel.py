@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from ptile import passes
 from ptile.api.compiled import Compiled
-from ptile.api.file_kernels import typed_array, typed_number, without_collection
+from ptile.api.file_kernels import typed_array, typed_number
 from ptile.api.kernel import DeclaredParameter, Kernel, parse_sync
 from ptile.errors import Location, PtileError
 from ptile.ir.c_types import Size, TypedVar
@@ -18,6 +18,7 @@ from ptile.ir.program import Program
 from ptile.ir.tensor import ArrayParam
 from ptile.machine import targets
 from ptile.machine.targets import Target
+from ptile.passes.collection import without_collection
 
 if TYPE_CHECKING:
     from ptile.pto.reader import ModuleReader, Reading

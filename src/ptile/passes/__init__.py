@@ -5,8 +5,8 @@ from contextlib import suppress
 from ptile.errors import PtileError
 from ptile.ir.program import Program
 from ptile.ir.verify import inspected
-from ptile.passes.cores import check_own_values, settle_syncall, split
-from ptile.passes.expand import expand
+from ptile.passes.cores import check_own_values, parts, settle_syncall
+from ptile.passes.expand import expand_for
 from ptile.passes.memory.place import place
 from ptile.passes.prune import prune
 from ptile.passes.supply_scratch import supply_scratch
@@ -42,7 +42,7 @@ def synchronize(program: Program) -> Program:
 
 def lower(program: Program) -> tuple[Program, ...]:
     """A complete program, as the engines run it: one program, or the cube core's and the vector cores'."""
-    expanded = (inspected(expand(part), "expand") for part in split(program))
+    expanded = (inspected(expand_for(program, core), "expand") for core in parts(program))
     lowered = tuple(inspected(prune(part), "prune") for part in expanded)
     for part in lowered:
         if part.core:

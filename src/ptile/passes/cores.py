@@ -39,8 +39,13 @@ def for_core(program: Program, kind: CoreKind) -> Program:
     return replace(program, body=transform(program.body, inline), core=kind, static_axes=static_axes(program))
 
 
+def parts(program: Program) -> tuple[CoreKind | None, ...]:
+    """The kinds of core that have code of their own, or None alone for a program without sections."""
+    return KINDS if has_sections(program) else (None,)
+
+
 def split(program: Program) -> tuple[Program, ...]:
-    return tuple(for_core(program, kind) for kind in KINDS) if has_sections(program) else (program,)
+    return tuple(for_core(program, kind) if kind else program for kind in parts(program))
 
 
 def core_kinds(program: Program) -> set[CoreKind]:

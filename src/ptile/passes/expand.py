@@ -4,18 +4,19 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from ptile.errors import PtileError
 from ptile.ir.analysis import TileChoices, tiles_of, variables_in
 from ptile.ir.expr import Kind, Value, Var, pick, same, select
-from ptile.ir.program import Assign, Body, Call, Declare, For, If, Program, Stmt, While, bodies, walk
+from ptile.ir.program import Assign, Body, Call, CoreKind, Declare, For, If, Program, Stmt, While, bodies, walk
 from ptile.ir.scalars import Overflow
 from ptile.ir.steps import ExpandedCall
 from ptile.ir.tile import Tile
 from ptile.isa.declare.context import CallContext, Slot
 from ptile.isa.declare.table import TABLE
 from ptile.machine.enums import Pipe
-from ptile.passes.cores import check_core
+from ptile.passes.cores import check_core, for_core
 from ptile.passes.static_sizes import static_axes
 
 Key = tuple[int, Slot]
@@ -235,3 +236,14 @@ class Expander:
 
 def expand(program: Program) -> Program:
     return Expander(program).run()
+
+
+_EXPANSIONS: WeakKeyDictionary[Program, dict[CoreKind | None, Program]] = WeakKeyDictionary()
+
+
+def expand_for(program: Program, core: CoreKind | None) -> Program:
+    """The expansion of what one kind of core runs. It is kept if flags are to be inserted, which needs it again."""
+    kept = _EXPANSIONS.setdefault(program, {}) if program.sync == "auto" else {}
+    if core not in kept:
+        kept[core] = expand(for_core(program, core) if core else program)
+    return kept[core]

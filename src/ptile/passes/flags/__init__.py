@@ -17,30 +17,30 @@ from ptile.isa.control import comm
 from ptile.isa.control.sync import set_wait_flag
 from ptile.isa.declare.table import TABLE
 from ptile.machine.enums import Pipe
-from ptile.passes.cores import KINDS, has_sections
+from ptile.passes.collection import without_collection
+from ptile.passes.cores import parts
 from ptile.passes.flags.build_tree import Survey
 from ptile.passes.flags.flow import OrderFlow
-from ptile.passes.flags.hazards import Table, extent
+from ptile.passes.flags.hazards import Table
 from ptile.passes.flags.ids import Ids
 from ptile.passes.flags.place_flags import Chooser
-from ptile.passes.flags.tree import Node
 
 
 def _flags_of(program: Program, core: CoreKind | None) -> Iterator[tuple[Stmt, Body, Body]]:
     """Yields statements of the program, each with the calls that this core needs before it and after it."""
     survey = Survey(program, core)
-    extents = {touch: {extent(touch): None} for work in survey.works for touch in work.touches}
+    flow = OrderFlow(survey)
     if survey.cases.moduli:
-        OrderFlow(survey, None, extents)
-    table = Table(survey.works, extents, program.target.in_order)
-    chooser = Chooser(survey, table, extents)
-    while hazards := OrderFlow(survey, table, extents).hazards:
+        flow.run(None)
+    table = Table(survey.works, flow.extents, program.target.in_order)
+    chooser = Chooser(survey, table, flow.extents)
+    while hazards := flow.run(table):
         chooser.add(hazards)
 
     ids = Ids(survey.works, chooser.flags)
-    nodes: dict[Node, None] = {node: None for work in survey.works for node in work.ancestry}
-    for node in nodes:
-        yield node.stmt, tuple(ids.calls(node.before, node)), tuple(ids.calls(node.after, node))
+    for node in survey.nodes:
+        if node.before or node.after:
+            yield node.stmt, tuple(ids.calls(node.before, node)), tuple(ids.calls(node.after, node))
 
 
 def _inside_out(body: Body) -> Iterator[Stmt]:
@@ -51,26 +51,31 @@ def _inside_out(body: Body) -> Iterator[Stmt]:
         yield stmt
 
 
+def _crosses_ranks(stmt: Stmt) -> bool:
+    instruction = TABLE[stmt.op] if isinstance(stmt, Call) else None
+    return (
+        instruction is not None and instruction.__module__ == comm.__name__ and instruction.forms[0].pipe == Pipe.MTE3
+    )
+
+
 def _completed(stmt: Stmt) -> Iterator[Stmt]:
     """A transfer between ranks counts as work of the scalar pipe, so that pipe waits for its last store."""
     yield stmt
-    if (
-        isinstance(stmt, Call)
-        and TABLE[stmt.op].__module__ == comm.__name__
-        and TABLE[stmt.op].forms[0].pipe == Pipe.MTE3
-    ):
+    if _crosses_ranks(stmt):
         yield Call(set_wait_flag.name, *set_wait_flag.match((Pipe.MTE3, Pipe.S), {}), location=stmt.location)
 
 
+@without_collection()
 def insert_flags(program: Program) -> Program:
     """Returns the program with every flag that it needs, marked `sync="manual"`. Its tiles must have their
     addresses.
     """
-    program = replace(program, body=transform(program.body, _completed))
+    if any(map(_crosses_ranks, walk(program.body))):
+        program = replace(program, body=transform(program.body, _completed))
     sections = [stmt for stmt in walk(program.body) if isinstance(stmt, Section)]
     in_section = {stmt for section in sections for stmt in walk(section.body)}
     added: dict[Stmt, tuple[list[Stmt], list[Stmt]]] = defaultdict(lambda: ([], []))
-    for core in KINDS if has_sections(program) else (None,):
+    for core in parts(program):
         for stmt, *sides in _flags_of(program, core):
             for side, calls in zip(added[stmt], sides):
                 shared = core is not None and stmt not in in_section

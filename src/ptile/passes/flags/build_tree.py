@@ -2,10 +2,10 @@
 
 import math
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from typing import TypeVar
 
-from ptile.analysis.intervals import NATURAL, Bounds, Span
+from ptile.analysis.intervals import NATURAL, Bounds, Span, combine
 from ptile.ir.access import Access
 from ptile.ir.analysis import parts_of, tiles_of, variables_in
 from ptile.ir.expr import Expr, Op, Value, Var, same
@@ -17,9 +17,9 @@ from ptile.ir.tensor import ArrayParam
 from ptile.machine.enums import Pipe, TileType
 from ptile.machine.targets import EVENT_IDS
 from ptile.passes.cores import for_core
-from ptile.passes.expand import expand
+from ptile.passes.expand import expand_for
 from ptile.passes.flags.cases import Cases
-from ptile.passes.flags.disjoint import box_of
+from ptile.passes.flags.disjoint import Boxes
 from ptile.passes.flags.forms import Atom, Form, Forms
 from ptile.passes.flags.tree import BlockNode, BranchNode, Key, LoopNode, Node, Touch, WorkNode
 from ptile.passes.flags.wraps import CountedLoop, start_of
@@ -40,9 +40,31 @@ def _compounds(body: Body, core: CoreKind | None) -> Iterator[Stmt]:
                 yield from _compounds(inner, core)
 
 
-def _reassigned(stmt: Stmt) -> list[Var]:
-    assigns = (inner for inner in walk((stmt,)) if isinstance(inner, Assign))
-    return list({var: None for inner in assigns for var in inner.targets if var.definition is None})
+def _reassigned(body: Body) -> dict[Stmt, list[Var]]:
+    """For each loop and branch, the variables that it may change."""
+    found: dict[Stmt, list[Var]] = {}
+
+    def changed_by(stmt: Stmt) -> list[Var]:
+        if isinstance(stmt, Assign):
+            return [var for var in stmt.targets if var.definition is None]
+        if inner := bodies(stmt):
+            found[stmt] = list({var: None for part in inner for each in part for var in changed_by(each)})
+        return found.get(stmt, [])
+
+    for stmt in body:
+        changed_by(stmt)
+    return found
+
+
+def _spelling(value: Value) -> Hashable:
+    """It is equal for values that are the `same`."""
+    return (
+        (value.name, *map(_spelling, value.args))
+        if isinstance(value, Op)
+        else (id(value),)
+        if isinstance(value, Expr)
+        else value
+    )
 
 
 class Survey:
@@ -54,11 +76,15 @@ class Survey:
 
     def __init__(self, program: Program, core: CoreKind | None) -> None:
         part = for_core(program, core) if core else program
-        expanded = expand(part)
+        expanded = expand_for(program, core)
         self.target, self.cases, self.root = program.target, Cases(), BlockNode(None, ())
         self.works: list[WorkNode] = []
+        self.nodes: list[Node] = []
         self._arrays = [param for param in program.params if isinstance(param, ArrayParam)]
         self._core, self._storages, self._forms = core, Storages(part), Forms(Bounds(expanded))
+        self._boxes, self._changed = Boxes(self._forms), _reassigned(expanded.body)
+        self._spans: dict[Op, Span] = {}
+        self._chosen: dict[Hashable, tuple[Value, int] | None] = {}
         self._compounds, self._position = _compounds(program.body, core), 0
         self._counted: list[CountedLoop] = []  # the loops round this point, up to the nearest branch
         self._assigned: dict[Var, list[int]] = {}
@@ -69,7 +95,7 @@ class Survey:
         self._fill(self.root, expanded.body)
         for work in self.works:
             chosen = [touch.box.start for touch in work.touches if touch.box and isinstance(touch.space, str)]
-            for form in (*chosen, *(number for _, number in work.orders)):
+            for form in dict.fromkeys((*chosen, *(number for _, number in work.orders))):
                 self.cases.demand(form, work.end)
             for key in (touch.key for touch in work.touches if touch.key):
                 self.cases.demand(key.form, work.ancestry[0].end)  # a flag may use it later in any loop round it
@@ -110,6 +136,7 @@ class Survey:
 
     def _node(self, kind: type[N], block: BlockNode, stmt: Stmt) -> N:
         block.nodes.append(node := kind(stmt, block, len(block.nodes), self._position, self._position))
+        self.nodes.append(node)
         return node
 
     def _assign(self, var: Var, form: Form) -> None:
@@ -126,7 +153,7 @@ class Survey:
 
     def _branch(self, block: BlockNode, stmt: If) -> Node:
         branch = self._node(BranchNode, block, next(self._compounds))
-        changed = _reassigned(stmt)
+        changed = self._changed[stmt]
         before, after = self._current(changed), []
         for body in bodies(stmt):
             self._forms.variables |= before
@@ -140,7 +167,7 @@ class Survey:
         return branch
 
     def _loop(self, block: BlockNode, stmt: For | While) -> Node:
-        loop, forms, changed = self._node(LoopNode, block, next(self._compounds)), self._forms, _reassigned(stmt)
+        loop, forms, changed = self._node(LoopNode, block, next(self._compounds)), self._forms, self._changed[stmt]
         first = self._current(changed)
         start, stop, step = map(forms, (stmt.start, stmt.stop, stmt.step) if isinstance(stmt, For) else (0, 0, 0))
         forms.nest = (*block.nest, loop.start)
@@ -172,20 +199,21 @@ class Survey:
     # Instructions
 
     def _work(self, block: BlockNode, issue: ExpandedCall) -> None:
-        if not any(step.reads or step.writes or isinstance(step, Order | Signal | Await) for step in issue.steps):
+        accesses = [step.accesses() for step in issue.steps]
+        if not any(accesses) and not any(isinstance(step, (Order, Signal, Await)) for step in issue.steps):
             return
         work = self._node(WorkNode, block, issue.call)
         communicates = any(isinstance(step, Communication) for step in issue.steps)
         work.pipe = Pipe.S if communicates else issue.pipe  # it spans several pipes, so the core waits before and after
         self.works.append(work)
         raw = {step.area.space for step in issue.steps if isinstance(step, AvoidGaps)}
-        for step in issue.steps:
+        for step, used in zip(issue.steps, accesses):
             if isinstance(step, Order):
                 work.orders.append((step, self._forms(step.id)))
-            for access, mode in step.accesses():
+            for access, mode in used:
                 if isinstance(step, Scratch) and access.tile is None:
                     mode = "add"  # like atomic adds, writes to the library's hidden scratch need no order of their own
-                if access.is_empty is not True:
+                if not any(isinstance(count, int) and count <= 0 for count in access.shape):
                     work.touches.append(self._touch(work, issue, access, mode, access.space in raw))
             if isinstance(step, Read):
                 self._assign(step.target, self._forms.unknown(step.target))
@@ -197,7 +225,7 @@ class Survey:
     def _touch(self, work: WorkNode, issue: ExpandedCall, access: Access, mode: Mode, raw: bool) -> Touch:
         seen_as = None if work.pipe == Pipe.S and mode == "read" else mode  # done before anything later is issued
         start = start_of(access, issue, self._counted, self._forms)
-        box = None if mode == "line" else box_of(access, start, self._forms, raw)  # a line may reach into any other row
+        box = None if mode == "line" else self._boxes(access, start, raw)  # a line may reach into any other row
         touch = Touch(work, access.space, seen_as, CONFLICTS[mode], box)
         if not isinstance(access.space, ArrayParam):
             tile, fixed = access.tile, isinstance(access.base, int)
@@ -227,27 +255,41 @@ class Survey:
 
     def _key(self, base: Value) -> Key | None:
         """The value that chooses a buffer for an address, if there is just one and the kernel itself can compute it."""
+        if (spelling := _spelling(base)) not in self._chosen:
+            self._chosen[spelling] = self._chooser(base)
+        if (chosen := self._chosen[spelling]) is None:
+            return None
+        return Key(chosen[0], self._forms(chosen[0]), chosen[1])
+
+    def _chooser(self, base: Value) -> tuple[Value, int] | None:
         found = self._choosers(base, _NAMES_FOLLOWED)
         if not found or any(not same(found[0], other) for other in found):
             return None
         if any(var in self._internal for var in variables_in(found[0])):
             return None
-        low, high = map(int, self._forms.bounds(found[0]))
-        return Key(found[0] - low, self._forms(found[0] - low), high - low + 1)
+        low, high = map(int, self._span(found[0]))
+        return found[0] - low, high - low + 1
+
+    def _span(self, value: Value) -> Span:
+        """As `Bounds` gives it, but without going down the whole expression again for each of its parts."""
+        if not isinstance(value, Op) or value.kind != "int":
+            return self._forms.bounds(value)
+        if value not in self._spans:
+            self._spans[value] = combine(value.name, [*map(self._span, value.args)])
+        return self._spans[value]
 
     def _choosers(self, value: Value, names: int) -> list[Value]:
         """The outermost parts of a value that have only a few values, leaving out tile numbers and tests of them."""
         if not isinstance(value, Expr):
             return []
-        bounds = self._forms.bounds
-        span = bounds(value)
+        span = self._span(value)
         few = 0 < span.high - span.low < EVENT_IDS
         if isinstance(value, Var):
             named = value.definition if names and value.definition is not None else 0
             return [value] if few else self._choosers(named, names - 1)
         if not isinstance(value, Op):
             return []
-        if value.name == "mod" and few and bounds(value.args[0]) == span:
+        if value.name == "mod" and few and self._span(value.args[0]) == span:
             return [value.args[0]]
         if few and (value.name in ("mod", "and", "xor", "sub") or (value.kind == "bool" and value.name != "eq")):
             return [value]

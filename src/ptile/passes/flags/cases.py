@@ -67,7 +67,7 @@ class Cases:
 
     def demand(self, form: Form, position: int) -> None:
         """Announces that a polynomial's exact value will be needed at a position, so that cases follow its atoms."""
-        stack = [(form, EXACT, position)]
+        stack = [(form, EXACT, position)] if form.varies else []
         while stack:
             form, modulus, position = stack.pop()
             for atom in form.atoms:

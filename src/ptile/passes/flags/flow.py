@@ -12,79 +12,106 @@ of trips. Paths that choose different buffers keep separate states (see `cases`)
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
-from typing import TypeVar
+from functools import partial, reduce
+from operator import or_
+from typing import Any, NamedTuple, TypeVar
 
+from ptile.analysis.intervals import Span
 from ptile.ir.steps import Order
 from ptile.machine.enums import Pipe
 from ptile.passes.flags.build_tree import Survey
 from ptile.passes.flags.cases import Case, split
-from ptile.passes.flags.forms import Atom
+from ptile.passes.flags.forms import Atom, Form
 from ptile.passes.flags.hazards import Hazard, Table, extent
 from ptile.passes.flags.tree import BlockNode, BranchNode, LoopNode, Mark, Moves, Node, Touch, WorkNode
 
 T = TypeVar("T")
+Effect = tuple[Touch, tuple[int, int], int | None]  # an access, those that it conflicts with, and its own number
 _MAX_CASES = 16  # at one point of the program; past that they are merged, which may cost flags but never safety
 _DEEP = 4  # each loop round a point past this many halves its cases
-_PIPES = tuple(pipe for pipe in Pipe if pipe != Pipe.ALL)
 
 
-@dataclass
+@dataclass(slots=True)
 class OrderState:
     """What is known at one point of the program, on the paths that belong to one case.
 
-    `unfinished` maps each pipe and each raised flag to a bit set of the accesses that it does not know to be complete.
-    A flag that is missing is lowered, or gives no information. `fresh` holds the newest accesses, which belong in every
-    set; `settled` adds them only when the sets are needed.
+    `pipes` maps each pipe to a bit set of the accesses that it does not know to be complete, and `flags` does so for
+    each raised flag. A flag that is missing is lowered, or gives no information.
+
+    A new access belongs in every set, but adding it to each would cost as much as there are flags. So it goes to
+    `fresh`, which the pipes take in when they are next needed, and then to `recent`. A flag keeps `recent` as it was at
+    its set, and the difference is what came later: no access runs twice before a loop's edge, where all is settled.
     """
 
     case: Case
-    unfinished: dict[Hashable, int]
+    pipes: dict[Pipe, int]
+    flags: dict[Hashable, tuple[int, int]] = field(default_factory=dict)
     fresh: int = 0
+    recent: int = 0
 
     def copy(self, case: Case) -> OrderState:
-        return OrderState(case, dict(self.unfinished), self.fresh)
+        return OrderState(case, dict(self.pipes), dict(self.flags), self.fresh, self.recent)
 
-    def settled(self) -> dict[Hashable, int]:
-        if self.fresh:
-            self.unfinished, self.fresh = {name: bits | self.fresh for name, bits in self.unfinished.items()}, 0
-        return self.unfinished
+    def current(self) -> dict[Pipe, int]:
+        if fresh := self.fresh:
+            self.pipes = {pipe: bits | fresh for pipe, bits in self.pipes.items()}
+            self.fresh, self.recent = 0, self.recent | fresh
+        return self.pipes
+
+    def set(self, flag: Hashable, bits: int) -> None:
+        self.current()
+        self.flags[flag] = bits, self.recent
+
+    def take(self, flag: Hashable) -> int | None:
+        if flag not in self.flags:
+            return None
+        self.current()
+        bits, then = self.flags.pop(flag)
+        return bits if then is self.recent else bits | self.recent ^ then
+
+    def _settle(self) -> None:
+        self.current()
+        if recent := self.recent:
+            self.flags, self.recent = {flag: (bits | recent ^ then, 0) for flag, (bits, then) in self.flags.items()}, 0
 
     def absorb(self, other: OrderState) -> bool:
         """Makes this state hold for the other's paths too, and says whether that changed it."""
-        mine, theirs = self.settled(), other.settled()
-        if mine.keys() == theirs.keys():
-            self.unfinished = {name: bits | theirs[name] for name, bits in mine.items()}
-        else:
-            my_worst, their_worst = _worst(mine), _worst(theirs)
-            self.unfinished = {name: mine.get(name, my_worst) | theirs.get(name, their_worst) for name in mine | theirs}
-        return self.unfinished != mine
+        self._settle()
+        other._settle()
+        before = self.pipes, self.flags
+        mine, theirs = ((reduce(or_, state.pipes.values(), 0), 0) for state in (self, other))  # for a missing flag
+        self.pipes = {pipe: bits | other.pipes[pipe] for pipe, bits in self.pipes.items()}
+        self.flags = {
+            flag: (self.flags.get(flag, mine)[0] | other.flags.get(flag, theirs)[0], 0)
+            for flag in self.flags | other.flags
+        }
+        return (self.pipes, self.flags) != before
 
     def move(self, bits: int, shift: int) -> None:
         """Moves these bits to another plane, as when accesses of this trip become accesses of an earlier trip."""
-        for name, old in self.settled().items():
-            if moved := old & bits:
-                self.unfinished[name] = old ^ moved | (moved << shift if shift > 0 else moved >> -shift)
 
-    def learn(self, pipe: Pipe, bits: int) -> None:
+        def shifted(old: int) -> int:
+            moved = old & bits
+            return old ^ moved | (moved << shift if shift > 0 else moved >> -shift) if moved else old
+
+        self._settle()
+        self.pipes = {pipe: shifted(old) for pipe, old in self.pipes.items()}
+        self.flags = {flag: (shifted(old), 0) for flag, (old, _) in self.flags.items()}
+
+    def learn(self, pipe: Pipe, bits: int | None) -> None:
         """Records that a pipe knows every access outside `bits` to be complete. S issues all work, so all pipes learn
-        what it does.
+        what it does. None comes from a flag that tells nothing.
         """
-        unfinished = self.settled()
-        for name in _PIPES if pipe in (Pipe.S, Pipe.ALL) else (pipe,):
-            unfinished[name] &= bits
+        if bits is not None:
+            pipes = self.current()
+            for each in pipes if pipe is Pipe.S or pipe is Pipe.ALL else (pipe,):
+                pipes[each] &= bits
 
 
 def _room(block: BlockNode) -> int:
     return max(_MAX_CASES >> max(len(block.nest) - _DEEP, 0), 1)
-
-
-def _worst(unfinished: dict[Hashable, int]) -> int:
-    worst = 0
-    for pipe in _PIPES:
-        worst |= unfinished[pipe]
-    return worst
 
 
 @dataclass
@@ -109,45 +136,99 @@ class Meeting:
                 changed[key] = self.states[key]
         return list(changed.values())
 
+    def current(self, states: Iterable[OrderState]) -> list[OrderState]:
+        """Those that it holds now for the cases of these."""
+        keys = {frozenset(() if self.merged else state.case.items()): None for state in states}
+        return [self.states[key] for key in keys]
+
+
+class LoopStates(NamedTuple):
+    """The states at the start of a loop's trips, those after it, and the starts that are yet to take a trip."""
+
+    starts: Meeting
+    ends: Meeting
+    waiting: list[OrderState]
+
+
+def _is_chosen(touch: Touch) -> bool:
+    return touch.box is not None and isinstance(touch.space, str) and touch.box.start.varies
+
+
+def _chosen_places(work: WorkNode) -> tuple[Form, ...]:
+    """The addresses on the chip that an instruction is given at run time."""
+    return tuple(touch.box.start for touch in work.touches if touch.box and _is_chosen(touch))
+
 
 def _copies(states: Iterable[OrderState]) -> list[OrderState]:
     return [state.copy(state.case) for state in states]
 
 
 class OrderFlow:
-    """Follows every path through a core's program, and collects in `hazards` the pairs of accesses that no flag orders.
+    """Follows every path through a core's program, and collects the pairs of accesses that no flag orders.
 
-    Without a table, it only records in `extents` which bytes each access can touch.
+    What it works out about cases does not depend on the flags, so it is kept from one run to the next. `visits` counts
+    the times that a state has passed an instruction.
     """
 
-    def __init__(self, survey: Survey, table: Table | None, extents: dict[Touch, dict[range, None]]) -> None:
-        self._cases, self._table, self.extents = survey.cases, table, extents
-        self.hazards: dict[Hazard, None] = {}
-        self._loops: dict[LoopNode, tuple[Meeting, Meeting]] = {}
-        self._room = _MAX_CASES
-        self._block(survey.root, [OrderState({}, dict.fromkeys(_PIPES, 0))])
+    def __init__(self, survey: Survey) -> None:
+        self._root, self._cases = survey.root, survey.cases
+        used = {pipe for work in survey.works for order, _ in work.orders for pipe in order.pipes}
+        used |= {work.pipe for work in survey.works}
+        self._pipes = [pipe for pipe in Pipe if pipe in used and pipe != Pipe.ALL]
+        self.extents = {touch: {extent(touch): None} for work in survey.works for touch in work.touches}
+        self._answers: dict[Hashable, list[tuple[Case | None, Any]]] = {}
+        self._places: dict[WorkNode, tuple[Form, ...]] = {work: _chosen_places(work) for work in survey.works}
+        self._known_areas: dict[Hashable, dict[Touch, range]] = {}
+        self._effects: dict[Hashable, list[Effect]] = {}
+        self._room, self.visits = _MAX_CASES, 0
 
-    def _ask(self, states: list[OrderState], question: Callable[[Case], T]) -> Iterator[tuple[OrderState, T | None]]:
-        """Yields each state with its answer to a question. A state that cannot answer is split into cases,
-        in `states`.
+    def run(self, table: Table | None) -> list[Hazard]:
+        """The hazards between two pipes or, if there are none, those within a pipe. A flag often mends those too.
+
+        Without a table, it only records in `extents` which bytes each access can touch.
         """
-        old, room = states[:], max(self._room // max(len(states), 1), 1)
-        states.clear()
-        for state in old:
-            for case, answer in list(split(state.case, question, room)):
-                states.append(state if case is state.case else state.copy(case))
-                yield states[-1], answer
+        self._table = table
+        self._between_pipes: dict[Hazard, None] = {}
+        self._within_a_pipe: dict[Hazard, None] = {}
+        self._loops: dict[LoopNode, LoopStates] = {}
+        self._unsettled: set[Node] = set()  # the loops that have states waiting at their start, and all round them
+        self._block(self._root, [OrderState({}, dict.fromkeys(self._pipes, 0))])
+        return list(self._between_pipes or self._within_a_pipe)
+
+    def _ask(
+        self, states: list[OrderState], name: Hashable, question: Callable[[Case], T]
+    ) -> list[tuple[OrderState, T | None]]:
+        """Each state with its answer to the question of this name. A state that cannot answer is split into cases, in
+        `states`.
+        """
+        room, found = max(self._room // max(len(states), 1), 1), []
+        for state in states:
+            if (answers := self._answers.get(key := (name, room, *state.case.items()))) is None:
+                parts = split(state.case, question, room)
+                answers = self._answers[key] = [(None if case is state.case else case, each) for case, each in parts]
+            for case, answer in answers:
+                found.append((state if case is None else state.copy(case), answer))
+        states[:] = [state for state, _ in found]
+        return found
+
+    def _value(self, states: list[OrderState], form: Form) -> list[tuple[OrderState, int | None]]:
+        if form.constant is not None:
+            return [(state, form.constant) for state in states]
+        return self._ask(states, form, partial(self._cases.value, form))
 
     # Control flow
 
     def _block(self, block: BlockNode, states: list[OrderState]) -> list[OrderState]:
         outer_room, self._room = self._room, _room(block)
         for node in block.nodes:
+            if not states and node not in self._unsettled:
+                continue
             for mark in node.before:
                 self._mark(mark, states)
             if isinstance(node, WorkNode):
                 self._work(node, states)
             elif isinstance(node, BranchNode):
+                self._unsettled.discard(node)
                 states = self._leave(node, [s for arm in node.arms for s in self._block(arm, _copies(states))])
             else:
                 assert isinstance(node, LoopNode)
@@ -165,7 +246,7 @@ class OrderFlow:
                 found = {atom: cases.value(form, case, cases.moduli[atom]) for atom, form in followed.items()}
                 return {atom: value for atom, value in found.items() if value is not None}
 
-            for state, new in self._ask(states, values):
+            for state, new in self._ask(states, id(moves), values):
                 state.case = {atom: value for atom, value in state.case.items() if atom not in followed} | (new or {})
         return states
 
@@ -184,24 +265,35 @@ class OrderFlow:
     def _loop(self, loop: LoopNode, states: list[OrderState]) -> list[OrderState]:
         """Follows a loop until its states stop changing, and returns the states after it.
 
-        The states are kept between visits, so an inner loop resumes from what it found before. Nested loops therefore
-        cost their depth times their size, instead of a power of their depth.
+        The states are kept between visits, so an inner loop resumes from what it found before. A loop that lies deep
+        takes one trip on each visit, and is left `_unsettled` for a loop round it to come back to. All the levels of a
+        deep nest then settle together, in a number of sweeps that does not grow with its depth.
         """
-        starts, ends = self._loops.setdefault(loop, (Meeting(_room(loop.body)), Meeting(_room(loop.body))))
+        if loop not in self._loops:
+            self._loops[loop] = LoopStates(Meeting(_room(loop.body)), Meeting(_room(loop.body)), [])
+        starts, ends, waiting = self._loops[loop]
         depth, inside = len(loop.body.nest), self._table.inside(loop) if self._table else 0
         carried = {atom for atom, _ in loop.entering}
-        states, first = self._assign(loop.entering, states), True
-        while states:
-            if not (first and loop.takes_a_trip) and not loop.head.nodes:
-                ends.add(_copies(states))
-            states = self._block(loop.head, _copies(starts.add(states)))
+        states = self._assign(loop.entering, states)
+        left = [] if loop.takes_a_trip or loop.head.nodes else ends.add(_copies(states))
+        waiting += starts.add(states)
+        while waiting or loop in self._unsettled:
+            self._unsettled.discard(loop)
+            states = self._block(loop.head, _copies(starts.current(waiting)))
             if loop.head.nodes:
-                ends.add(_copies(states))
-            states, first = self._block(loop.body, states) if states else [], False
+                left += ends.add(_copies(states))
+            states = self._block(loop.body, states)
             for state in states:
                 state.move(inside, depth)
                 state.case = {a: value for a, value in state.case.items() if len(a.nest) < depth or a in carried}
-        states = _copies(ends.states.values())
+            if not loop.head.nodes:
+                left += ends.add(_copies(states))
+            waiting[:] = starts.add(states)
+            if depth > _DEEP:
+                if waiting:
+                    self._unsettled.update(loop.ancestry)
+                break
+        states = _copies(ends.current(left) if depth > _DEEP else ends.states.values())
         for state in states:
             state.move(inside << depth, -depth)
         return self._assign(loop.leaving, states)
@@ -209,38 +301,54 @@ class OrderFlow:
     # Work
 
     def _work(self, work: WorkNode, states: list[OrderState]) -> None:
+        self.visits += len(states)
         for order, form in work.orders:
-            for state, number in self._ask(states, lambda case: self._cases.value(form, case)):  # noqa: B023
+            for state, number in self._value(states, form):
                 self._order(order, number, state)
         if not work.touches:
             return
-        chosen = [t for t in work.touches if t.box and isinstance(t.space, str) and t.box.start.constant is None]
+        if places := self._places[work]:
+            for state, spans in self._ask(states, places, partial(self._spans, places)):
+                self._touch(work, state, spans or ())
+        else:
+            for state in states:
+                self._touch(work, state, ())
 
-        def resolve(case: Case) -> dict[Touch, range]:
-            return {t: extent(t, self._cases.span(t.box.start, case)) for t in chosen if t.box}
+    def _spans(self, places: tuple[Form, ...], case: Case) -> tuple[Span, ...]:
+        return tuple(self._cases.span(place, case) for place in places)
 
-        for state, areas in self._ask(states, resolve) if chosen else ((state, None) for state in states):
-            self._touch(work, state, areas or {})
-
-    def _touch(self, work: WorkNode, state: OrderState, areas: dict[Touch, range]) -> None:
-        table = self._table
-        if table is None:
-            for touch, found in areas.items():
-                self.extents[touch][found] = None
+    def _touch(self, work: WorkNode, state: OrderState, spans: tuple[Span, ...]) -> None:
+        """`spans` says where the `_chosen_places` of the instruction lie in this case."""
+        if self._table is None:
+            for touch, area in self._areas(work, spans).items():
+                self.extents[touch][area] = None
             return
-        unfinished = state.unfinished[work.pipe] | state.fresh
-        for touch in work.touches:
-            extents, area = self.extents[touch], areas.get(touch)
-            if area is None or area not in extents:
-                area = next(iter(extents))  # the first holds in every case
-            if bits := unfinished & table.clashing(touch, area):
-                self.hazards.update(dict.fromkeys(table.hazards(touch, bits)))
-            if touch.mode:
-                state.fresh |= 1 << table.numbers[touch, area]
+        table = self._table  # of an access's extents, the first holds in every case
+        if (effects := self._effects.get((work, spans))) is None:
+            areas = {t: area for t, area in self._areas(work, spans).items() if area in self.extents[t]}
+            places = ((t, areas[t] if t in areas else next(iter(self.extents[t]))) for t in work.touches)
+            effects = self._effects[work, spans] = [
+                (t, table.clashing(t, area), table.numbers.get((t, area))) for t, area in places
+            ]
+        unfinished = state.pipes[work.pipe] | state.fresh if state.fresh else state.pipes[work.pipe]
+        for touch, (on_others, on_any), number in effects:
+            if bits := unfinished & (on_others if self._between_pipes else on_any):
+                for hazard in table.hazards(touch, bits):
+                    (self._within_a_pipe if hazard.earlier.work.pipe is work.pipe else self._between_pipes)[hazard] = (
+                        None
+                    )
+            if number is not None:
+                state.fresh |= 1 << number
+
+    def _areas(self, work: WorkNode, spans: tuple[Span, ...]) -> dict[Touch, range]:
+        if (work, spans) not in self._known_areas:
+            chosen = (touch for touch in work.touches if _is_chosen(touch))
+            self._known_areas[work, spans] = {touch: extent(touch, span) for touch, span in zip(chosen, spans)}
+        return self._known_areas[work, spans]
 
     def _completed(self, pipe: Pipe, state: OrderState) -> int:
         """What is still unfinished once all the work of a pipe is complete."""
-        return state.settled()[pipe] & ~self._table.of_pipe[pipe] if self._table else 0
+        return state.current()[pipe] & self._table.off_pipe[pipe] if self._table else 0
 
     def _order(self, order: Order, number: int | None, state: OrderState) -> None:
         """Applies one of the kernel's own flags, barriers or buffer tokens. One whose id is unknown adds no order."""
@@ -251,21 +359,20 @@ class OrderFlow:
         elif order.action == "handshake":
             return  # the library may leave it out, so no order rests on it
         elif number is not None and order.action in ("set", "rls_buf"):
-            state.settled()[name] = self._completed(pipe, state)
+            state.set(name, self._completed(pipe, state))
         elif number is not None:
-            state.learn(order.pipes[-1], state.settled().pop(name, -1))
+            state.learn(order.pipes[-1], state.take(name))
 
     def _mark(self, mark: Mark, states: list[OrderState]) -> None:
         """Applies a set or a wait that this pass has added."""
         action, flag = mark
         key = flag.key if flag.carried else None
         keyed = action in ("set", "wait")
-        slots: Iterable[tuple[OrderState, int | None]] = ((state, 0) for state in states)
-        for state, slot in (
-            self._ask(states, lambda case: self._cases.value(key.form, case)) if key and keyed else slots
-        ):
+        for state, slot in self._value(states, key.form) if key and keyed else [(state, 0) for state in states]:
             for each in range(key.slots) if key and not keyed else () if slot is None else (slot,):
-                if action in ("set", "both", "prime"):
-                    state.settled()[flag, each] = self._completed(flag.source, state)
-                if action in ("wait", "both", "drain"):
-                    state.learn(flag.destination, state.settled().pop((flag, each), -1))
+                if action == "both":
+                    state.learn(flag.destination, self._completed(flag.source, state))
+                elif action in ("set", "prime"):
+                    state.set((flag, each), self._completed(flag.source, state))
+                else:
+                    state.learn(flag.destination, state.take((flag, each)))

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeAlias
 
 from ptile.analysis.intervals import Bounds, Span
-from ptile.analysis.polynomials import MAX_SIZE, Algebra, Polynomial, Unknown
-from ptile.ir.expr import Expr, Op, Var
+from ptile.analysis.polynomials import MAX_SIZE, Algebra, Polynomial, Unknown, all_integers
+from ptile.ir.expr import Expr, Op, Value, Var
 
 Nest = tuple[int, ...]  # the positions of the loops round a statement, from the outside in
 MAX_MODULUS = 8  # of a remainder that is followed through the program
@@ -60,6 +61,8 @@ Form: TypeAlias = Polynomial[Atom]
 class Forms(Algebra[Atom]):
     """Turns scalar expressions into polynomials over atoms. `Survey` updates `variables` and `nest` as it walks the
     program.
+
+    An operation on the same operands gives the very same object, so what is derived from a polynomial is derived once.
     """
 
     def __init__(self, bounds: Bounds) -> None:
@@ -68,6 +71,19 @@ class Forms(Algebra[Atom]):
         self.variables: dict[Var, Form] = {}
         self._fixed: dict[Var, Form] = {}
         self._atoms: dict[tuple[str, tuple[Form, ...]], Form] = {}
+        self._constants: dict[int, Form] = {}
+        self._applied: dict[Hashable, Form | None] = {}
+
+    def __call__(self, value: Value) -> Form:
+        if not isinstance(value, Expr):
+            return self._constants.get(value) or self._constants.setdefault(value, Form.of(value))
+        if not isinstance(value, Op) or not all_integers(value):
+            return super().__call__(value)
+        args = tuple(map(self, value.args))
+        if (key := (value.name, value.kind, *args)) not in self._applied:
+            result = self._apply(value, args)
+            self._applied[key] = result if result.is_simple else None
+        return self._applied[key] or self.unknown(value)
 
     def unknown(self, value: Expr) -> Form:
         return Form.of(Atom(self.bounds(value), self.nest))

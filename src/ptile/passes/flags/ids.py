@@ -44,6 +44,7 @@ class Ids:
             pair = order.pipes[0], order.pipes[1]
             self._free[pair] = [number for number in self._free[pair] if not form.span.low <= number <= form.span.high]
         self._ids: dict[FlagNode, list[int]] = {}
+        self._expressions: dict[tuple[int, ...], Value] = {}
         by_pair: dict[Pair, list[FlagNode]] = defaultdict(list)
         for flag in flags:
             if flag.key or not flag.is_adjacent:
@@ -98,7 +99,7 @@ class Ids:
         pipes = {"src_pipe": flag.source, "dst_pipe": flag.destination}
         if numbers := self._ids.get(flag):
             op = _CALLS[action]
-            for number in numbers if action in ("prime", "drain") else [_chosen(flag, numbers)]:
+            for number in numbers if action in ("prime", "drain") else [self._chosen(flag, numbers)]:
                 yield op, pipes | {"event_id": number}
         elif action in ("set", "prime"):
             return
@@ -111,9 +112,12 @@ class Ids:
         else:
             yield "pipe_barrier", {"pipe": Pipe.ALL}
 
-
-def _chosen(flag: FlagNode, numbers: list[int]) -> Value:
-    if flag.key is None:
-        return numbers[0]
-    slot = flag.key.value if len(numbers) == flag.key.slots else flag.key.value % len(numbers)
-    return slot + numbers[0] if numbers[-1] - numbers[0] < len(numbers) else pick(slot, numbers)
+    def _chosen(self, flag: FlagNode, numbers: list[int]) -> Value:
+        if flag.key is None or len(numbers) == 1:
+            return numbers[0]
+        if (key := (id(flag.key.value), *numbers)) not in self._expressions:
+            slot = flag.key.value if len(numbers) == flag.key.slots else flag.key.value % len(numbers)
+            self._expressions[key] = (
+                slot + numbers[0] if numbers[-1] - numbers[0] < len(numbers) else pick(slot, numbers)
+            )
+        return self._expressions[key]

@@ -7,6 +7,7 @@ from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from functools import cache
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -87,26 +88,25 @@ class Chooser:
     def __init__(self, survey: Survey, table: Table, extents: Mapping[Touch, Iterable[range]]) -> None:
         self._survey, self._table, self._extents = survey, table, extents
         self.flags: list[FlagNode] = []
+        self._stages_of = cache(self._stages)
         self._rounds: Counter[bool] = Counter()
         self._tries: Counter[tuple[Touch, Pipe, BlockNode]] = Counter()
 
-    def add(self, hazards: Iterable[Hazard]) -> None:
-        """Adds flags for one round's hazards.
+    def add(self, hazards: list[Hazard]) -> None:
+        """Adds flags for one round's hazards, which are all between two pipes or all within one.
 
-        Inner blocks go first, since their flags often remove the hazards of outer blocks. For the same reason, barriers
-        wait until no hazard between two pipes is left.
+        Inner blocks go first, since their flags often remove the hazards of outer blocks.
         """
-        hazards = list(hazards)
-        between_pipes = [hazard for hazard in hazards if hazard.earlier.work.pipe != hazard.later.work.pipe]
+        between_pipes = hazards[0].earlier.work.pipe != hazards[0].later.work.pipe
         by_block: dict[BlockNode, list[tuple[Hazard, int, int, bool]]] = defaultdict(list)
-        for hazard in between_pipes or hazards:
+        for hazard in hazards:
             block, earlier, later, carried = _meeting(hazard)
             by_block[block].append((hazard, earlier, later, carried))
         outer = {node.block for block in by_block if block.owner for node in block.owner.ancestry}
-        self._rounds[bool(between_pipes)] += 1
+        self._rounds[between_pipes] += 1
         for block, found in by_block.items():
-            if block not in outer or self._rounds[bool(between_pipes)] > _CAREFUL_ROUNDS:
-                stages = self._stages(block) if between_pipes else [range(k, k + 1) for k in range(len(block.nodes))]
+            if block not in outer or self._rounds[between_pipes] > _CAREFUL_ROUNDS:
+                stages = self._stages_of(block) if between_pipes else [range(k, k + 1) for k in range(len(block.nodes))]
                 for edge in self._fewest(block, [self._edge(block, stages, *each) for each in found]):
                     self._tries[edge.hazard.later, edge.source, block] += 1
                     self._place(edge.flag)
@@ -169,9 +169,7 @@ class Chooser:
             for work in _works(node):
                 for touch in work.touches:
                     if isinstance(touch.space, str) and "read" not in touch.follows:
-                        bits = (
-                            unread & table.clashing(touch, next(iter(self._extents[touch]))) & ~table.of_pipe[work.pipe]
-                        )
+                        bits = unread & table.clashing(touch, next(iter(self._extents[touch])))[0]
                         unread ^= bits
                         for written in table.touches(bits):
                             consumer.setdefault(written.work, node.index)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal, NamedTuple
 
 from ptile.ir.expr import Value
@@ -89,7 +90,7 @@ class Node:
     before: list[Mark] = field(default_factory=list)
     after: list[Mark] = field(default_factory=list)
 
-    @property
+    @cached_property
     def ancestry(self) -> list[Node]:
         """The nodes that hold this one, from the outside in, and then itself."""
         return [*self.block.owner.ancestry, self] if self.block.owner else [self]
@@ -104,7 +105,7 @@ class BlockNode:
     nodes: list[Node] = field(default_factory=list)
     moves: Moves = field(default_factory=list)  # at its end
 
-    @property
+    @cached_property
     def outermost_loop(self) -> Node:
         assert self.owner
         return next(node for node in self.owner.ancestry if isinstance(node, LoopNode))
