@@ -96,6 +96,8 @@ OTHER_NAMES = {
     "dcci": "dcci",
     "get_address": ".data()",
     "dsb": "dsb",
+    "taddrelu": "TADD",
+    "print_scalar": "cce::printf",
     **{"set_valid": "SetValidShape", "get_valid": "GetValidCol", "get_value": "GetValue", "set_value": "SetValue"},
     **{"load_scalar": "array[0]", "store_scalar": "ptile::store", "set_wait_flag": "wait_flag"},
     **{"set_cross_core_flag": "ffts_cross_core_sync", "wait_cross_core_flag": "wait_flag_dev", "tsync": "pipe_barrier"},
@@ -125,6 +127,7 @@ def test_every_form_has_a_spelling_with_its_tiles_and_options(name, number):
         if parameter.kind != parameter.KEYWORD_ONLY or (key == "precision" and not TABLE[name].cpp.algorithm):
             continue
         values = list(get_args(parameter.annotation)[0]) if is_choice(parameter) else [0, 1]
+        values = ["%d", "%f"] if parameter.annotation is str else values
         without = {"exp_zz": None} if key == "scale_alg" else {}
         assert len({tuple(unverified(name, number, **{key: value}, **without)) for value in values}) == len(values), key
 
