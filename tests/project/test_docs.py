@@ -21,6 +21,7 @@ RUNNABLE = [
     "docs/kernels.md",
     "docs/tileops.md",
     "docs/checking.md",
+    "docs/search.md",
     "docs/mixed-kernels.md",
     "docs/cpp.md",
     "docs/emitting.md",
