@@ -20,7 +20,7 @@ SHARED = ROOT.parent / "shared"
 def shared(path):
     """A file of the material that lies beside the checkout. CI must have it; elsewhere its tests skip."""
     if not (SHARED / path).exists():
-        reason = f"needs ../shared/{path}"
+        reason = f"needs {SHARED / path}"
         pytest.fail(reason) if os.environ.get("CI") else pytest.skip(reason)
     return SHARED / path
 

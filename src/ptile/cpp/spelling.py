@@ -6,15 +6,7 @@ from ptile.isa.declare.table import Instruction, Overload
 from ptile.machine.enums import Choice, Phase, Pipe, Precision
 
 ENUMERATIONS = {"FillPadMode": "TFillPadMode"} | {name: f"comm::{name}" for name in ("NotifyOp", "WaitCmp", "ReduceOp")}
-
-# The operands that one template parameter types, so that they must have the very same type.
-ONE_TYPE = {
-    "tsel": ("dst src0 src1",),
-    "tdequant": ("scale offset",),
-    "tquant": ("scale offset",),
-    **dict.fromkeys(("tinterleave", "tdeinterleave"), ("dst1 dst0", "src1 src0")),
-    **dict.fromkeys(("tmatmul_acc", "tgemv_acc", "tmatmul_mx", "tgemv_mx"), ("c_out c_in",)),
-}
+CUSTOM_PAD = 1 << 32  # a `PadValue` with this bit has a value of its own in the bits below
 
 
 def function_name(entry: Instruction[...]) -> str:

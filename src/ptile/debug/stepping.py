@@ -27,6 +27,7 @@ from ptile.ir.tile import Tile
 from ptile.isa.declare.context import CallContext
 from ptile.machine.layouts import TileSpec, round_up
 from ptile.machine.targets import BLOCK, GENERIC_BUFFER
+from ptile.passes.cores import KINDS
 from ptile.passes.expand import Expander
 from ptile.python.bytecode import mentions
 from ptile.python.source import rewritten, twin_of
@@ -38,8 +39,7 @@ from ptile.runtime.buffers import Buffers
 from ptile.runtime.launch import Launch, check_writable
 from ptile.runtime.scheduler import CoreId, Request, Running, SchedulePlan, Scheduler
 
-_SECTIONS = ("cube", "vector")
-_MEETINGS = {"syncall", "wait_cross_core_flag"}
+_WAITS_FOR_BLOCKS = {"syncall", "wait_cross_core_flag"}
 _AREA = GENERIC_BUFFER // 4  # of each buffer, for pinned tiles, then those outside sections, and those inside
 
 Meet = Callable[[Request], list[Any] | None]
@@ -124,7 +124,7 @@ def _guard_sections(function: ast.FunctionDef | ast.Lambda) -> None:
             self.generic_visit(node)
             opened = node.items[0].context_expr
             kind = ast.unparse(opened.func).rpartition(".")[2] if isinstance(opened, ast.Call) else ""
-            return snippet(f"if {RUNTIME}.runs({kind!r}): BODY", node, BODY=[node]) if kind in _SECTIONS else node
+            return snippet(f"if {RUNTIME}.runs({kind!r}): BODY", node, BODY=[node]) if kind in KINDS else node
 
     Guard().visit(function)
 
@@ -197,10 +197,10 @@ def step_through(
     """`call` invokes the function on the launch's arguments. The launch's program has only its parameters."""
     code = function.__code__
     names = mentions(code).attributes
-    guarded = rewritten(code, code.co_filename, source, _guard_sections) if names & {*_SECTIONS} else None
+    guarded = rewritten(code, code.co_filename, source, _guard_sections) if names & {*KINDS} else None
     mixed = guarded is not None and RUNTIME in guarded.co_freevars
     plan = SchedulePlan((launch.program,))
-    plan.mixed, plan.joins_blocks = mixed, mixed or bool(names & _MEETINGS)
+    plan.mixed, plan.joins_blocks = mixed, mixed or bool(names & _WAITS_FOR_BLOCKS)
     plan.sizes = {loc: 0 for loc, size in launch.program.target.capacity.items() if size}  # they grow
 
     def start(who: CoreId, buffers: Buffers) -> Running:

@@ -2,7 +2,10 @@
 
 from typing import TYPE_CHECKING
 
-from ptile.isa.control import comm as _comm  # noqa: F401  (in the table, but exported by `ptile.comm`)
+from ptile.isa.control import (
+    comm as _comm,  # noqa: F401  (in the table, but exported by `ptile.comm`)
+    raw as _raw,  # noqa: F401  (in the table, but issued only by the C++ front end)
+)
 from ptile.isa.control.cores import *
 from ptile.isa.control.debug import *
 from ptile.isa.control.events import *

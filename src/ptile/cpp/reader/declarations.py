@@ -57,9 +57,7 @@ def _declarations(entries: tuple[Instruction[...], ...]) -> str:
         macros[f"PTO_{name}_SIZE_BYTES"] = f"(__PTILE_ARCH__ == 220 ? {A2A3.capacity[loc]}u : {A5.capacity[loc]}u)"
         macros[f"PTO_{name}_ALIGN_BYTES"] = f"{BLOCK}u"
     # Kernels sometimes call the function that an instruction passes its operands on to.
-    macros |= {
-        f"{entry.name.upper()}_IMPL": entry.name.upper() for entry in local if entry.name not in spelling.ONE_TYPE
-    }
+    macros |= {f"{entry.name.upper()}_IMPL": entry.name.upper() for entry in local if not entry.cpp.one_type}
     return "".join(f"#define {name} {text}\n" for name, text in macros.items())
 
 
@@ -93,7 +91,7 @@ def _overloads(entry: Instruction[...]) -> Iterator[str]:
             runs.append([*values, *(f"class T{k}" for k in range(last + 1)), "auto W", "auto... X"])
     counts = any("executed" in form.types for form in entry.forms)
     issuer = "issue_moving" if entry.moves else "issue_counting" if counts else "issue"
-    for function in (name := spelling.function_name(entry), *[f"{name}_IMPL"] * (entry.name in spelling.ONE_TYPE)):
+    for function in (name := spelling.function_name(entry), *[f"{name}_IMPL"] * bool(entry.cpp.one_type)):
         for run in runs:
             spelled = " PTILE_COMMA ".join(map(_argument, run))
             declared = function.removeprefix("COMM_")

@@ -157,7 +157,7 @@ def _check_overload(
         raise TypeError("PTO needs a scratch tile, `tmp`, here")
     if tmp is not None and use == "absent" and entry.name != "tcolsum":
         raise TypeError("PTO takes no scratch tile here")
-    for group in spelling.ONE_TYPE.get(entry.name, ()) * (not function.endswith("_IMPL")):
+    for group in () if function.endswith("_IMPL") else entry.cpp.one_type:
         tiles = {name: given[name] for name in group.split() if isinstance(given.get(name), PlainTile)}
         if len({tile.type(scope) for tile in tiles.values()}) > 1:
             raise TypeError(f"PTO needs `{'` and `'.join(tiles)}` to have one type")

@@ -10,10 +10,10 @@ import numpy as np
 from ptile.cpp.reader.llvm_types import BYTE, FLOATS, POINTER, VOID, LlvmType
 from ptile.errors import PtileError
 
-_NAME = r'(?:[-\w$.]+|"[^"]*")'
-_TOKEN = re.compile(rf'[%@!]{_NAME}|c?"[^"]*"|[-+\w$.]+|\S')
-_TOP_LEVEL = re.compile(rf"^(?:([%@]{_NAME}) = (.*)|define [^@\n]*(@{_NAME})\()", re.MULTILINE)
-_PARTS = re.compile(rf'\s+(?:(%{_NAME}) = )?((?:[^,"]+|"[^"]*"|,(?! !))*)(.*)')  # name, operation, attachments
+NAME = r'(?:[-\w$.]+|"[^"]*")'  # what follows LLVM's `%`, `@` or `!`
+_TOKEN = re.compile(rf'[%@!]{NAME}|c?"[^"]*"|[-+\w$.]+|\S')
+_TOP_LEVEL = re.compile(rf"^(?:([%@]{NAME}) = (.*)|define [^@\n]*(@{NAME})\()", re.MULTILINE)
+_PARTS = re.compile(rf'\s+(?:(%{NAME}) = )?((?:[^,"]+|"[^"]*"|,(?! !))*)(.*)')  # name, operation, attachments
 _TYPE_WORD = re.compile(r"i\d+$|ptr$|void$|half$|bfloat$|float$|double$")
 _FLAGS = frozenset({"nsw", "nuw", "nusw", "exact", "inbounds", "disjoint", "nneg", "samesign", "volatile"})
 _FLAGS |= {"fast", "contract", "nnan", "ninf", "nsz", "arcp", "afn", "reassoc"}
@@ -127,7 +127,7 @@ class ParsedModule:
             elif text:
                 name = "%" + text.partition(";")[0].rstrip().removesuffix(":")
                 blocks[name] = BasicBlock(name)
-        structs = re.findall(rf"byval\((%{_NAME})\) align \d+ (%{_NAME})", heading)
+        structs = re.findall(rf"byval\((%{NAME})\) align \d+ (%{NAME})", heading)
         return ParsedFunction(parameters, blocks, {name: self.named_type(type) for type, name in structs})
 
 

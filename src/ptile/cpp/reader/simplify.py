@@ -3,6 +3,7 @@
 import re
 
 from ptile.cpp.reader import address_spaces, tile_names
+from ptile.cpp.reader.llvm_text import NAME
 from ptile.errors import PtileError
 
 UNSET = "__ptile_unset"  # whatever is loaded from this variable is a value that the program never set
@@ -15,9 +16,8 @@ MAX_INSTRUCTIONS = 3_000_000  # once every call is inlined
 _PASSES = """global_dead_code_eliminate sroa always_inliner global_dead_code_eliminate sroa sccp always_inliner
     global_dead_code_eliminate sroa sccp loop_simplify lcssa"""
 
-_NAME = r'(?:[-\w$.]+|"[^"]*")'
 _DEFINITION = re.compile(
-    rf"^define ((?:\w+ )*?)((?:ptx_kernel )?)([^@\n]*@({_NAME})\(.*\))[^()\n]*?"
+    rf"^define ((?:\w+ )*?)((?:ptx_kernel )?)([^@\n]*@({NAME})\(.*\))[^()\n]*?"
     r"( !dbg !\d+)?(?: !\w+ !\d+)* \{$",
     re.MULTILINE,
 )
@@ -33,8 +33,8 @@ _DROPPED = re.compile(
     r"|,? comdat(?:\(\S+\))?(?=,| !| \{|$)| #\d+(?=,| !| \{|$)",
     re.MULTILINE,
 )
-_FUNCTION = re.compile(rf"^define [^@\n]*@({_NAME})\(.*\n(?:[^}}\n].*\n|\n)*\}}", re.MULTILINE)
-_CALLED = re.compile(rf" call [^@\n]*@({_NAME})\(")
+_FUNCTION = re.compile(rf"^define [^@\n]*@({NAME})\(.*\n(?:[^}}\n].*\n|\n)*\}}", re.MULTILINE)
+_CALLED = re.compile(rf" call [^@\n]*@({NAME})\(")
 _POINTER_SUM = re.compile(
     r"^  %(?:arrayidx|add\.ptr|incdec\.ptr)\d* = getelementptr .*, ptr (%[\w.]+), i\d+ [^,]+(, !dbg !\d+)$",
     re.MULTILINE,

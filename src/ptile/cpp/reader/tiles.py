@@ -7,14 +7,13 @@ from typing import Any
 
 from ptile.cpp.reader.operands import HANDLERS, MAKERS, Alternatives, CallScope, TileOperand
 from ptile.cpp.reader.values import Base, Datum
+from ptile.cpp.spelling import CUSTOM_PAD
 from ptile.ir.expr import Value
 from ptile.ir.tile import Tile
 from ptile.isa.control.scalar import set_valid, treshape
 from ptile.machine import dtypes
 from ptile.machine.enums import BLayout, CompactMode, PadValue, SLayout, TileType
 from ptile.machine.layouts import TileSpec
-
-_CUSTOM_PAD = 1 << 32
 
 StaticValid = tuple[int | None, int | None]  # the valid rows and columns, where they are constants of the type
 
@@ -105,8 +104,8 @@ def _new_tile(
         blayout=blayout,
         slayout=slayout,
         fractal=fractal,
-        pad=list(PadValue)[pad] if pad < _CUSTOM_PAD else "Null",
-        pad_bits=None if pad < _CUSTOM_PAD else pad % _CUSTOM_PAD,
+        pad=list(PadValue)[pad] if pad < CUSTOM_PAD else "Null",
+        pad_bits=None if pad < CUSTOM_PAD else pad % CUSTOM_PAD,
         compact=compact,
         addr=None if is_automatic else 0,
     )

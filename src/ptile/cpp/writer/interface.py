@@ -17,7 +17,7 @@ from ptile.passes.export import Export
 from ptile.passes.static_sizes import static_valid_sizes
 
 _BETWEEN_CORES = frozenset({"set_cross_core_flag", "wait_cross_core_flag", "syncall", "tpush", "tpop", "talloc"})
-_MEETINGS = frozenset({"set_cross_core_flag", "syncall"})
+_SIGNALS_BLOCKS = frozenset({"set_cross_core_flag", "syncall"})
 _ARCHITECTURES = {"a2a3": "dav-c220", "a5": "dav-c310"}
 
 
@@ -39,7 +39,7 @@ class Interface:
         self.kinds = core_kinds(program)
         # On A2A3, cores meet only in a kernel that is launched as a mixed one. Vector cores get that from the kernel's
         # metadata, and cube cores from a mixed build in which the vector cores do nothing.
-        meets = needs_ffts and any(call.op in _MEETINGS for call in self.calls)
+        meets = needs_ffts and any(call.op in _SIGNALS_BLOCKS for call in self.calls)
         self.has_meta, self.idle_vectors = meets and self.kinds == {"vector"}, meets and self.kinds == {"cube"}
 
     def _declared(self, param: ArrayParam | Var) -> tuple[str, str]:

@@ -14,6 +14,7 @@ from ptile.ir.analysis import tiles_of, variables_in
 from ptile.ir.expr import Value, Var, negate, same
 from ptile.ir.fifo import Fifo
 from ptile.ir.program import Assign, Body, Call, CoreKind, Declare, For, If, Section, Stmt, While, bodies, walk
+from ptile.isa.control.scalar import MOVES
 
 CORE_MACROS: dict[CoreKind, str] = {"cube": "__DAV_CUBE__", "vector": "__DAV_VEC__"}
 
@@ -188,7 +189,7 @@ class Statements:
 
 def _moves(stmt: Stmt | None, number: int) -> bool:
     """Whether it gives this tile an address that does not depend on its old one."""
-    if not isinstance(stmt, Call) or stmt.op not in ("tassign", "treshape", "tsubview"):
+    if not isinstance(stmt, Call) or stmt.op not in MOVES:
         return False
     moved, *sources = (tile.which for _, tile in tiles_of(stmt))
     return same(moved, number) and all(isinstance(source, int) and source != number for source in sources)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from ptile.cpp.spelling import CUSTOM_PAD
 from ptile.ir.expr import Value
 from ptile.isa.vector.padding import pad_bits
 from ptile.machine.dtypes import DType
@@ -16,7 +17,6 @@ _ELEMENTS |= {"f4e2m1x2": "float4_e2m1x2_t", "f4e1m2x2": "float4_e1m2x2_t", "i4"
 # These take the usual layout of whichever device, or simulator, the file is compiled for.
 _ALIASES = {TileType.Left: "TileLeft", TileType.Right: "TileRight", TileType.Acc: "TileAcc"}
 _ALIASES |= {TileType.ScaleLeft: "TileLeftScale", TileType.ScaleRight: "TileRightScale"}
-_CUSTOM_PAD = 1 << 32
 
 
 def element_type(dtype: DType) -> str:
@@ -46,7 +46,7 @@ def tile_type(spec: TileSpec, valid: tuple[int | str, int | str] | None, target:
         return f"{name}<{', '.join(without_defaults([element, *capacity, size], [whole]))}>"
     pad = f"PadValue::{spec.pad}"
     if spec.pad == PadValue.Custom:
-        pad = f"PadValue({_CUSTOM_PAD | pad_bits(spec) % (1 << min(spec.dtype.bits, 32)):#x})"
+        pad = f"PadValue({CUSTOM_PAD | pad_bits(spec) % (1 << min(spec.dtype.bits, 32)):#x})"
     values = [f"TileType::{spec.loc}", element, *capacity, f"BLayout::{spec.blayout}", size]
     values += [f"SLayout::{spec.slayout}", spec.fractal, pad, f"CompactMode::{spec.compact}"]
     defaults = ["BLayout::RowMajor", whole, "SLayout::NoneBox", 512, "PadValue::Null", "CompactMode::Null"]

@@ -188,5 +188,6 @@ def check_that(
     op.require(condition != 0, cast(Kind, kind), text, *shown, fix=fix)
 
 
+MOVES = frozenset(move.name for move in (tassign, treshape, tsubview))  # all that these do is give a tile an address
 CHECKS = frozenset(check.name for check in (check_multiple, check_index, check_that))  # no file has these
 __all__ = ["dcci", "dsb", "set_valid", "tassign", "treshape", "tsubview"]

@@ -11,7 +11,7 @@ from ptile.ir.tile import Tile
 from ptile.isa.cube.placement import SAME_PITCH, left_operand, packed
 from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.rules import A5, DEVICES, Rule
-from ptile.isa.declare.spelling import NO_FUNCTION, Attribute, PtoSpelling
+from ptile.isa.declare.spelling import NO_FUNCTION, Attribute, CppSpelling, PtoSpelling
 from ptile.isa.declare.table import Instruction, instruction, named_after, obeying, on, overloaded
 from ptile.isa.numerics.formats import convert
 from ptile.machine.dtypes import (
@@ -231,6 +231,7 @@ def tmatmul(op: CallContext, c: Tile, a: Tile, b: Tile, *, phase: Phase | str = 
 
 
 @PtoSpelling("c_in a b -> c_out | c a b -> c", _PHASE, name="tmatmul.acc")
+@CppSpelling(one_type=("c_out c_in",))
 @obeying(*_RULES, _FRACTAL_ROWS, _ADDS_IN_PLACE)
 @overloaded(pipe=Pipe.M, dtypes=INPUTS)
 def tmatmul_acc(
@@ -262,6 +263,7 @@ def tgemv(op: CallContext, c: Tile, a: Tile, b: Tile, *, phase: Phase | str = "U
 
 
 @PtoSpelling(attributes=_PHASE, name="tgemv.acc")
+@CppSpelling(one_type=("c_out c_in",))
 @obeying(*_RULES, _ADDS_IN_PLACE)
 @instruction(pipe=Pipe.M, dtypes=INPUTS)
 def tgemv_acc(
@@ -351,6 +353,7 @@ def microscaled(member: Callable[[], bool]) -> Instruction[...]:
 @PtoSpelling("a a_scale b b_scale -> c", _PHASE, name="tmatmul.mx")
 @PtoSpelling("c_in a a_scale b b_scale -> c_out", _PHASE, name="tmatmul.mx.acc")
 @PtoSpelling("a a_scale b b_scale bias -> c", name="tmatmul.mx.bias")
+@CppSpelling(one_type=("c_out c_in",))
 @obeying(*_RULES, _FRACTAL_ROWS, _ONE_BIAS_ROW, *_MX_RULES)
 @microscaled
 def tmatmul_mx() -> bool:
@@ -364,6 +367,7 @@ def tmatmul_mx() -> bool:
 @PtoSpelling("a a_scale b b_scale -> c", _PHASE, name="tgemv.mx")
 @PtoSpelling("c_in a a_scale b b_scale -> c_out", _PHASE, name="tgemv.mx.acc")
 @PtoSpelling("a a_scale b b_scale bias -> c", name="tgemv.mx.bias")
+@CppSpelling(one_type=("c_out c_in",))
 @obeying(*_RULES, _ONE_BIAS_ROW, *_MX_RULES)
 @microscaled
 def tgemv_mx() -> bool:

@@ -93,6 +93,7 @@ class CppSpelling:
 
     template: str = ""
     algorithm: str = ""  # the enumeration of `precision`, less its suffix "Algorithm", if C++ has that choice
+    one_type: tuple[str, ...] = ()  # groups of operands that one template parameter types, so that they must be alike
     is_function: bool = True
 
     def __call__(self, declared: T) -> T:

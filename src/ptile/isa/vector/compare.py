@@ -13,7 +13,7 @@ from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.handshakes import handshakes
 from ptile.isa.declare.rules import A2A3, A5, DEVICES, Rule
 from ptile.isa.declare.scratch import ScratchOperand
-from ptile.isa.declare.spelling import ATTRIBUTES_INSIDE, Attribute, PtoSpelling
+from ptile.isa.declare.spelling import ATTRIBUTES_INSIDE, Attribute, CppSpelling, PtoSpelling
 from ptile.isa.declare.table import obeying, on, overloaded, scratching
 from ptile.isa.numerics.formats import widen
 from ptile.isa.vector.loop_rules import (
@@ -183,6 +183,7 @@ def _with_first_element(op: CallContext, dst: Tile, src0: Tile, src1: Tile, mode
     _compare(op, dst, src0, load(op.region(src0)), load(op.part(src1, 1, 1).repeat_row(rows).repeat_col(cols)), mode)
 
 
+@CppSpelling(one_type=("dst src0 src1",))
 @obeying(*SELECTING, long_results("Int64Binary"))
 @scratching(ScratchOperand(i32, any_dtype=True))
 @overloaded(pipe=Pipe.V, dtypes=on(sized(16, 32), sized(8, 16, 32, 64), EVERY))

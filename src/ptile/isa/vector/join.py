@@ -10,7 +10,7 @@ from ptile.isa.declare.footprints import spill_to_block
 from ptile.isa.declare.handshakes import handshakes
 from ptile.isa.declare.indexing import index_tile, verified
 from ptile.isa.declare.rules import A2A3, A5, DEVICES, Rule
-from ptile.isa.declare.spelling import ONLY_READ, PtoSpelling
+from ptile.isa.declare.spelling import ONLY_READ, CppSpelling, PtoSpelling
 from ptile.isa.declare.table import instruction, obeying, on, overloaded
 from ptile.machine.dtypes import EVERY, FP4, INTS, LONGS, NONE, STANDARD, F, i64
 from ptile.machine.enums import Pipe
@@ -173,6 +173,7 @@ def _half_width(
 
 
 @ONLY_READ
+@CppSpelling(one_type=("dst1 dst0", "src1 src0"))
 @obeying(_alike("npu/a5/TInterleave.hpp"))
 @instruction(pipe=Pipe.V, dtypes=ZIPPABLE)
 def tinterleave(op: CallContext, dst1: Tile, dst0: Tile, src1: Tile, src0: Tile) -> None:
@@ -189,6 +190,7 @@ def tinterleave(op: CallContext, dst1: Tile, dst0: Tile, src1: Tile, src0: Tile)
 
 
 @ONLY_READ
+@CppSpelling(one_type=("dst1 dst0", "src1 src0"))
 @obeying(_alike("npu/a5/TDeInterleave.hpp"))
 @overloaded(pipe=Pipe.V, dtypes=ZIPPABLE)
 def tdeinterleave(op: CallContext, dst1: Tile, dst0: Tile, src1: Tile, src0: Tile) -> None:

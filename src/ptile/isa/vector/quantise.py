@@ -124,7 +124,10 @@ _WHOLE_GROUPS = tuple(
 
 @PtoSpelling("src scale offset? -> dst tmp?", (_TYPE,), generic="%ins %ins %ins* %tmp* %outs")
 @PtoSpelling("src -> dst exp max scaling exp_zz?", _MX_OPTIONS, generic="%ins %outs*", name="tquant.mx")
-@CppSpelling("grp_axis! mx_alg! interleave? quant_type! store_mode? dst src exp max scaling scale_alg")
+@CppSpelling(
+    "grp_axis! mx_alg! interleave? quant_type! store_mode? dst src exp max scaling scale_alg",
+    one_type=("scale offset",),
+)
 @obeying(_one_type("npu/{}/TQuant.hpp"), _ZIPPED, *_WHOLE_GROUPS)
 @scratching(_scratch)
 @overloaded(pipe=Pipe.V, dtypes=on(frozenset({f32}), generic=FLOATS), when=_is_to_bytes)
@@ -184,6 +187,7 @@ def _to_bytes(
         destroy(op, src, dst)
 
 
+@CppSpelling(one_type=("scale offset",))
 @obeying(_one_type("common/pto_instr.hpp"), handshakes(A2A3, "npu/a2a3/TDequant.hpp", **PARTLY))
 @overrunning(rounded_rows)
 @instruction(pipe=Pipe.V, dtypes=on(frozenset({i8, i16}), generic=INTS))

@@ -13,6 +13,7 @@ from ptile.ir.analysis import TileChoices, tiles_of
 from ptile.ir.expr import Value, Var, select
 from ptile.ir.program import Assign, Body, Call, Declare, Program, Stmt, bodies, walk, with_bodies
 from ptile.ir.tile import Tile
+from ptile.isa.control.scalar import MOVES
 from ptile.isa.declare.context import CallContext, Slot, TileState
 from ptile.isa.declare.table import TABLE
 from ptile.passes.prune import prune
@@ -20,8 +21,7 @@ from ptile.passes.tile_families import families
 from ptile.pto.writer.tiles import TileUses
 
 StaticSizes = tuple[tuple[int, int] | None, ...]
-_MOVES = ("tassign", "treshape", "tsubview")
-FOLLOWED = (*_MOVES, "set_valid", "set_conv", "get_valid", "tget_scale_addr")
+FOLLOWED = (*MOVES, "set_valid", "set_conv", "get_valid", "tget_scale_addr")
 
 
 class _Follower:
@@ -80,7 +80,7 @@ def _moving(uses: TileUses) -> set[int]:
             placed.update(moved)
         elif "src" in call.arguments:
             views.append((choices(call.arguments["src"]), moved))
-        if call.op in _MOVES and not (moved and uses.reshapes.get(moved[0]) is call):
+        if call.op in MOVES and not (moved and uses.reshapes.get(moved[0]) is call):
             moving.update(moved)
     while new := {number for src, dst in views if not placed.isdisjoint(src) for number in dst} - placed:
         placed |= new
