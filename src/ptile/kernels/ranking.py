@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 import ptile as pt
+from ptile.ir.indexed_steps import SORT_GROUP
 from ptile.kernels.operands import keep_apart, merged, operand, output, refuse
 from ptile.kernels.operation import LaunchPlan, Operation, blocks_for
 from ptile.kernels.staging import PerRow, Staging, fitting
@@ -13,8 +14,7 @@ from ptile.kernels.tiling import share
 from ptile.tileop.loops import split_index
 
 LARGEST_K = {"a2a3": 4096, "a5": 4096, "generic": 32767}  # what the vector buffer holds; the longest list of a merge
-_GROUP = 32  # what one instruction sorts
-_PIECE = 16 * _GROUP  # groups are merged four at a time, twice
+_PIECE = 16 * SORT_GROUP  # groups are merged four at a time, twice
 _LONG = 4 * _PIECE  # from here on, a first pass over the row saves more sorting than it costs
 
 
@@ -33,7 +33,7 @@ class _Ranking:
 
     def enter(self, slot: Any, piece: pt.Tile, start: Any, offset: Any) -> None:
         """The group at `offset` in the piece, which begins at column `start`, waits at `slot`."""
-        values, places = pt.Tile(pt.f32, (1, _GROUP)), pt.Tile(pt.i32, (1, _GROUP))
+        values, places = pt.Tile(pt.f32, (1, SORT_GROUP)), pt.Tile(pt.i32, (1, SORT_GROUP))
         pt.textract(values, piece, 0, offset)
         pt.tinsert(self.waiting, values, 0, slot)
         pt.tci(places, start + offset, self.scratch)
@@ -49,8 +49,8 @@ class _Ranking:
         pt.treshape(places, self.places)
         if count > quarter:
             pt.tsort32(records, self.waiting, places)
-            pt.tmrgsort(runs, records, 2 * _GROUP)
-            pt.tmrgsort(records, runs, 8 * _GROUP)
+            pt.tmrgsort(runs, records, 2 * SORT_GROUP)
+            pt.tmrgsort(records, runs, 8 * SORT_GROUP)
         else:
             few, their_places = pt.Tile(pt.f32, (1, quarter)), pt.Tile(pt.u32, (1, quarter))
             pt.tsubview(few, self.waiting, 0, 0)
@@ -58,7 +58,7 @@ class _Ranking:
             pt.set_valid(runs, 1, 2 * quarter)
             pt.set_valid(records, 1, 2 * quarter)
             pt.tsort32(runs, few, their_places)
-            pt.tmrgsort(records, runs, 2 * _GROUP)
+            pt.tmrgsort(records, runs, 2 * SORT_GROUP)
         pt.set_valid(records, 1, 2 * count)
 
     def floor(self, reader: Staging, piece: pt.Tile, row: Any) -> Any:
@@ -102,9 +102,9 @@ def _is_out(peak: Any, floor: Any, bar: Any) -> Any:
 @pt.kernel(target="generic", sync="auto")
 def largest(values: Any, indices: Any, x: Any, capacity: pt.Const) -> None:
     cols, k = x.shape[-1], values.shape[-1]
-    ranking, reader, peaks = _Ranking(capacity, k), Staging(x.dtype, (1, _PIECE)), PerRow(_PIECE // _GROUP)
+    ranking, reader, peaks = _Ranking(capacity, k), Staging(x.dtype, (1, _PIECE)), PerRow(_PIECE // SORT_GROUP)
     piece, padded = pt.Tile(pt.f32, (1, _PIECE)), pt.Tile(pt.f32, (1, _PIECE), pad="Min")
-    groups, best = pt.Tile(pt.f32, (_PIECE // _GROUP, _GROUP)), ranking.best
+    groups, best = pt.Tile(pt.f32, (_PIECE // SORT_GROUP, SORT_GROUP)), ranking.best
     pt.treshape(groups, padded)
     top = PerRow(1)
     top.resize(1)
@@ -122,11 +122,11 @@ def largest(values: Any, indices: Any, x: Any, capacity: pt.Const) -> None:
                 continue
             pt.tfillpad(padded, piece)
             pt.trowmax(peaks.column, groups, ranking.scratch)
-            for offset in range(0, width, _GROUP):
-                if _is_out(peaks.column[offset // _GROUP, 0], floor, bar):
+            for offset in range(0, width, SORT_GROUP):
+                if _is_out(peaks.column[offset // SORT_GROUP, 0], floor, bar):
                     continue
                 ranking.enter(waiting, padded, start, offset)
-                waiting += min(_GROUP, width - offset)
+                waiting += min(SORT_GROUP, width - offset)
                 if waiting == _PIECE:
                     ranked, waiting = ranking.merge(ranked, waiting), 0
                     if ranked == k:

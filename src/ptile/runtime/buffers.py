@@ -12,13 +12,13 @@ from ptile.machine.enums import TileType
 from ptile.machine.targets import SECOND_VEC
 
 Bytes = NDArray[np.uint8]
-_CACHE_LINE = 64
+HOST_CACHE_LINE = 64  # bytes, on the processor that ptile runs on
 
 
 def aligned_zeros(size: int) -> Bytes:
     """The system gives pages only as they are touched, so a large buffer costs what is used of it."""
-    raw = np.zeros(size + _CACHE_LINE, np.uint8)
-    start = -raw.ctypes.data % _CACHE_LINE
+    raw = np.zeros(size + HOST_CACHE_LINE, np.uint8)
+    start = -raw.ctypes.data % HOST_CACHE_LINE
     return raw[start : start + size]
 
 

@@ -10,6 +10,7 @@ from numbers import Integral
 import ptile as pt
 from ptile.ir.context import require
 from ptile.ir.expr import Value, minimum
+from ptile.ir.indexed_steps import SORT_GROUP
 from ptile.ir.tile import Tile
 from ptile.ir.tile_tensor import TileTensor, subview
 from ptile.machine.dtypes import FLOATS, STANDARD, DType, f32, i32, signed, u32
@@ -21,7 +22,6 @@ from ptile.tileop.operands import has_valid, one_dtype, options, padded, refuse,
 from ptile.tileop.shaping import SEQUENCE_SCRATCH
 from ptile.tileop.terms import Term, evaluate
 
-_GROUP = 32  # records that TSORT32 puts in order
 _RECORDS = frozenset({f32})
 _POSITIONS = frozenset({i32, u32})
 
@@ -31,7 +31,7 @@ def _keys(x: Term, falling: bool) -> Term:
 
 
 def _sort_groups(records: Tile, row: Tile, count: Value, first: Value, falling: bool, scratch: ScratchPool) -> None:
-    shape = 1, round_up(row.shape[1], _GROUP)
+    shape = 1, round_up(row.shape[1], SORT_GROUP)
     keys, positions = scratch(f32, shape, (1, count)), scratch(u32, shape, (1, count))
     spare = scratch(f32, (1, max(shape[1], SEQUENCE_SCRATCH)))
     evaluate(scratch, keys, lambda x: _keys(as_real(x), falling), row)
@@ -39,13 +39,13 @@ def _sort_groups(records: Tile, row: Tile, count: Value, first: Value, falling: 
     step(pt.tsort32, records, keys, positions, spare)
 
 
-def _record_rows(capacity: int, count: Value, scratch: ScratchPool, run: int = _GROUP) -> list[Tile]:
+def _record_rows(capacity: int, count: Value, scratch: ScratchPool, run: int = SORT_GROUP) -> list[Tile]:
     """Two rows between which `_merge` goes back and forth."""
     room = run << (max(capacity - 1, 0) // run).bit_length()
     return [scratch(f32, (1, 2 * room), (1, 2 * count)) for _ in (0, 1)]
 
 
-def _merge(rows: Sequence[Tile], count: Value, run: int = _GROUP) -> Tile:
+def _merge(rows: Sequence[Tile], count: Value, run: int = SORT_GROUP) -> Tile:
     """Merges the sorted runs of the first row in pairs, until they are one. Returns the row that it ends in."""
     source, out = rows
     if 2 * run >= source.shape[1]:
@@ -98,13 +98,13 @@ def bit_sort(dst: TileTensor, src: TileTensor, offset: Value = 0, tmp: Tmp = Non
 
 
 @tileop
-def mrg_sort(dst: TileTensor, src: TileTensor, tmp: Tmp = None, *, run: int = _GROUP) -> None:
+def mrg_sort(dst: TileTensor, src: TileTensor, tmp: Tmp = None, *, run: int = SORT_GROUP) -> None:
     """Merges the sorted runs of each row, such as `bit_sort` makes. `dst` gets the first records, as many as are valid.
 
     `run` counts the records of each but the last, which may be shorter.
     """
-    if not isinstance(run, Integral) or run <= 0 or run % _GROUP:
-        refuse("mrg_sort", f"`run` is {run!r:.60}", f"give a positive constant multiple of {_GROUP}")
+    if not isinstance(run, Integral) or run <= 0 or run % SORT_GROUP:
+        refuse("mrg_sort", f"`run` is {run!r:.60}", f"give a positive constant multiple of {SORT_GROUP}")
     one_dtype("mrg_sort", _RECORDS, dst=dst, src=src)
     count, room = src.valid[-1] // 2, options("mrg_sort", tmp, dst, src)
     _takes_first("mrg_sort", "dst", dst, src, dst.valid[-1], 2 * count)

@@ -6,8 +6,9 @@ from ptile.ir.formulas import Formula
 from ptile.ir.steps import Map
 from ptile.native.codegen import formulas
 from ptile.native.codegen.llvm import Int, vector_type
-from ptile.native.codegen.routine import HOST_CACHE_LINE, Grid, Routine
+from ptile.native.codegen.routine import Grid, Routine
 from ptile.native.tuning.steps import is_dense
+from ptile.runtime.buffers import HOST_CACHE_LINE
 
 _SHORT_FORMULA = 80  # nodes; a longer one is not repeated for a second, narrower vector
 _LONG_CHAIN = 6  # of multiply-adds, as in a polynomial: it takes more vectors at once to hide their latency

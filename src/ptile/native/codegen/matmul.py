@@ -9,8 +9,8 @@ from ptile.ir.steps import Map, Matmul, Step
 from ptile.machine.dtypes import DType, i8, i16, i32, u8, u32, unsigned
 from ptile.machine.layouts import round_up
 from ptile.native.codegen.products import PANEL, SHORT, Product, ThinProduct, suits_thin_product
-from ptile.native.codegen.routine import HOST_CACHE_LINE
 from ptile.native.cpu import Cpu
+from ptile.runtime.buffers import HOST_CACHE_LINE
 
 TEMP = "temp"  # the space of the engine's own working memory
 _LEFT, _RIGHT = "packed left", "packed right"  # spaces whose addresses are set for each product

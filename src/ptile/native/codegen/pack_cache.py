@@ -13,8 +13,8 @@ import threading
 from ptile.native import frame, pool
 from ptile.native.codegen.entry import EntryFunction
 from ptile.native.codegen.llvm import Int
-from ptile.native.codegen.routine import HOST_CACHE_LINE, Routine
-from ptile.runtime.buffers import aligned_zeros
+from ptile.native.codegen.routine import Routine
+from ptile.runtime.buffers import HOST_CACHE_LINE, aligned_zeros
 
 _ALL_SHELVES, _LARGEST_RING, _SMALLEST_RING = 128 << 20, 40 << 20, 1 << 20
 _LARGEST_TILE = 256 << 10

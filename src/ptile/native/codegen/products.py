@@ -9,7 +9,8 @@ from ptile.ir.steps import Step
 from ptile.machine.dtypes import DType
 from ptile.native.codegen import formulas
 from ptile.native.codegen.llvm import Int, vector_type
-from ptile.native.codegen.routine import HOST_CACHE_LINE, PREFETCHED, Grid, Routine
+from ptile.native.codegen.routine import PREFETCHED, Grid, Routine
+from ptile.runtime.buffers import HOST_CACHE_LINE
 
 PANEL = 16  # columns: the width of an accumulator's fractals, so that it needs no repacking
 SHORT = 4  # the rows of the block that takes what the tall ones leave; fewer would wait on their own sums

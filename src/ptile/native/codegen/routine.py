@@ -11,9 +11,9 @@ from ptile.native.codegen import formulas
 from ptile.native.codegen.llvm import Int, LlvmFunction, LlvmModule, element_type, vector_type
 from ptile.native.codegen.math import legalised
 from ptile.native.tuning.steps import Hinted, is_dense
+from ptile.runtime.buffers import HOST_CACHE_LINE
 
 _LOW_HALVES = f"splat (i16 {0x0F0F})"
-HOST_CACHE_LINE = 64
 PREFETCHED = 160 << 10  # bytes; the next of a larger access would push this one out of the second-level cache
 _NEAR = 2048  # bytes: how far ahead to prefetch along a long row
 
