@@ -155,6 +155,8 @@ def _users_frames(traceback: TracebackType | None) -> TracebackType | None:
 
 
 class _CallSite:
+    """The context manager of `at_call_site`."""
+
     def __enter__(self) -> None:
         pass
 

@@ -79,6 +79,8 @@ def _with_dependents(change: Change, changes: list[Change]) -> list[Change]:
 
 
 class _Replay(Observer):
+    """The observer of a wait loop that is run again. It checks nothing, and only notices whether the loop spins."""
+
     def __init__(self, core: CoreState, watcher: Watcher) -> None:
         super().__init__(core)
         self.loops = LoopWatch(core, watcher.checker.loops, _REPLAY_STEPS, first_probe=2)

@@ -47,6 +47,8 @@ class Handover:
 
 @dataclass(frozen=True, eq=False)
 class Labelled(Stmt):
+    """A block that a `Leave` can jump to the end of."""
+
     label: Label
     body: Body
 

@@ -11,6 +11,8 @@ MOST_WORDS = 1 << 29
 
 
 class Heap(Struct):
+    """A list of chunks, and the words of the latest that are still unused."""
+
     chunks: Array[Any]
     unused: Array[int]
     unused_count: int

@@ -30,6 +30,8 @@ def families(program: Program) -> dict[int, int]:
 
 
 class _Extent(NamedTuple):
+    """The bytes of a buffer that a tile covers."""
+
     loc: TileType
     start: int
     stop: int

@@ -19,7 +19,7 @@ _READS, _EARLIER_READS, _WRITES = 0, PIPES, 2 * PIPES  # where a region's three 
 
 
 class SentFlag(Struct):
-    """`known` has the clock of its pipe, and then that of S."""
+    """A flag that has been set and not yet waited for. `known` has the clock of its pipe, and then that of S."""
 
     next: SentFlag
     sender: int
@@ -28,6 +28,8 @@ class SentFlag(Struct):
 
 
 class FlagQueue(Struct):
+    """The sets of one flag that no wait has taken. `waits_ahead` counts the waits that came before their sets."""
+
     oldest: SentFlag
     newest: SentFlag
     waits_ahead: int
@@ -42,6 +44,8 @@ class Lessons(Struct):
 
 
 class RegionUse(Struct):
+    """A range of one memory, with the positions at which each pipe last read and wrote it."""
+
     next: RegionUse
     low: int
     high: int
@@ -49,13 +53,15 @@ class RegionUse(Struct):
 
 
 class RegionList(Struct):
+    """The `RegionUse`s of one memory. Once there are too many, they are merged into one."""
+
     head: RegionUse
     count: int
     is_merged: int
 
 
 class Ledger(Struct):
-    """Of a launch. `needed` has a word for each place."""
+    """The record of which flags and barriers a launch needs. `needed` has a word for each place."""
 
     heap: Heap
     sources: Array[RecordSite]
@@ -67,7 +73,10 @@ class Ledger(Struct):
 
 
 class Follower(Struct):
-    """Of a core. `clocks` has a clock for each pipe, and `barriers` the position and place of each pipe's latest."""
+    """What is known of one core as its log is read.
+
+    `clocks` has a clock for each pipe, and `barriers` the position and place of each pipe's latest.
+    """
 
     position: int
     is_working: int

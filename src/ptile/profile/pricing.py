@@ -17,7 +17,7 @@ Price = tuple[float, float, float]  # head, busy and tail
 
 
 class Pricing(NamedTuple):
-    """`price` takes the values of the `sizes`."""
+    """The price of a step as a function of its sizes. `price` takes the values of the `sizes`."""
 
     sizes: tuple[Value, ...]
     price: Callable[..., Price]

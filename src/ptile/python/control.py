@@ -34,6 +34,11 @@ class _Emits(BaseException):
 
 
 class TentativeBuilder(Builder):
+    """A builder that, while `tentative` is set, stops at the first statement.
+
+    A loop can thus be tried as plain Python.
+    """
+
     tentative = False
 
     def emit(self, stmt: Stmt) -> None:

@@ -28,6 +28,8 @@ def run_in_order(judging: Judging) -> None:
 
 
 class _JudgedBlock:
+    """The cores of one block, how many of them still run, and what its FIFOs hold."""
+
     def __init__(self, cores: list[int]) -> None:
         self.cores, self.running, self.fifos = cores, len(cores), FifoLedger()
 

@@ -23,6 +23,8 @@ _FUEL = 10_000_000
 
 
 class LoggingCode:
+    """A kernel's logging programs as machine code, one for each kind of core."""
+
     def __init__(self, logging: LoggingPrograms) -> None:
         self.logging, self.schedule = logging, SchedulePlan(logging.programs)
         self.codes = {each.core: NativeCode(Tuned(each, Setting())) for each in logging.programs}

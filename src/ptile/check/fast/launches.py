@@ -24,7 +24,9 @@ from ptile.runtime.launch import Launch
 
 @dataclass
 class Judgement:
-    """Without a `doubt`, the observer would find only the `warnings` and the `clobbers`, which are counted by places.
+    """The compiled checker's verdict on one launch.
+
+    Without a `doubt`, the observer would find only the `warnings` and the `clobbers`, which are counted by places.
 
     `overrun` is set if a core used up its steps, with or without a doubt before that.
     """
@@ -37,7 +39,7 @@ class Judgement:
 
 
 class FastChecker:
-    """For all the launches of one expanded kernel."""
+    """The compiled checker of one expanded kernel, which serves all its launches."""
 
     def __init__(self, lowered: tuple[Program, ...]) -> None:
         self._lowered = lowered

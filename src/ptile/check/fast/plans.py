@@ -46,7 +46,10 @@ def runs_of(pattern: Pattern) -> Offsets:
 
 
 class StepPlan(NamedTuple):
-    """`touches` has the accesses that have any bytes, as if their bases were 0. `arena` holds the judge's copy."""
+    """The bytes that a step touches when it has certain shapes.
+
+    `touches` has the accesses that have any bytes, as if their bases were 0. `arena` holds the judge's copy.
+    """
 
     source: LogSource
     touches: list[MemoryAccess]
@@ -56,7 +59,10 @@ class StepPlan(NamedTuple):
 
 
 class Plans:
-    """For all the launches of one kernel. `table` is the judge's hash table, and `sources` its `RecordSite`s."""
+    """The `StepPlan`s of one kernel, kept for all its launches.
+
+    `table` is the judge's hash table, and `sources` its `RecordSite`s.
+    """
 
     def __init__(self, logging: LoggingPrograms, program: Program, lowered: Sequence[Program]) -> None:
         self._logging, self._arena = logging, Arena()

@@ -91,7 +91,9 @@ class LogSource:
 
 
 class LoggingPrograms:
-    """`memories` is equal for arguments that overlap, and nothing writes those that are `constant`.
+    """A kernel's programs, rewritten so that each step logs its shapes and addresses.
+
+    `memories` is equal for arguments that overlap, and nothing writes those that are `constant`.
 
     `bodies` has a variable for each body, which is set once that runs. `spaces` has the buffers and then the arguments.
     """

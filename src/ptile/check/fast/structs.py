@@ -125,7 +125,10 @@ class Shadow(Struct):
 
 
 class PipeState(Struct):
-    """`published` is its clock after its last `Final` instruction, which had the tick `published_at`."""
+    """A pipe of one core, with its vector clock.
+
+    `published` is its clock after its last `Final` instruction, which had the tick `published_at`.
+    """
 
     own_slot: int
     write_slot: int
@@ -138,13 +141,15 @@ class PipeState(Struct):
 
 
 class Flag(Struct):
-    """Also a buffer token, whose `state` is 1 more than the pipe that holds it."""
+    """A flag between two pipes, or a buffer token, whose `state` is 1 more than the pipe that holds it."""
 
     state: int
     sent: Tail[int]
 
 
 class CacheLine(Struct):
+    """A line in the scalar unit's cache."""
+
     next: CacheLine
     memory: Shadow
     first_byte: int
@@ -153,7 +158,10 @@ class CacheLine(Struct):
 
 
 class JudgedCore(Struct):
-    """`first` is its block's first slot among all blocks', and `number` its place in the block."""
+    """What the judge knows of one core.
+
+    `first` is its block's first slot among all blocks', and `number` its place in the block.
+    """
 
     number: int
     first: int

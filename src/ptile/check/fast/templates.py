@@ -17,7 +17,9 @@ _EXTENTS = ("shape", "length", "depth")
 
 
 class StepTemplate:
-    """`values` are what a record holds, and `variables` stand for them in `step`.
+    """A step with variables in place of its run-time values, which a record of the log fills in.
+
+    `values` are what a record holds, and `variables` stand for them in `step`.
 
     The first `key_length` are the shapes and tiles of the `operands`. Each operand's base follows, and then what only
     decides where undefined elements go. Arguments that are `constant` are no operands, and variables that are `unknown`

@@ -28,7 +28,10 @@ _MOST_PADDING = 255
 
 @dataclass
 class ConvType:
-    """`largest` has the greatest constant that each axis has been given, or -1. `size` is the type's own bound."""
+    """The C++ type of a `ConvTile`.
+
+    `largest` has the greatest constant that each axis has been given, or -1. `size` is the type's own bound.
+    """
 
     dtype: DType
     layout: str
@@ -50,7 +53,10 @@ class ConvType:
 
 
 class ConvSettings(NamedTuple):
-    """`fixed` has the filter, the stride and the dilation as (height, width), the pad value, and the rare settings."""
+    """The members of a `ConvTile` that describe its convolution.
+
+    `fixed` has the filter, the stride and the dilation as (height, width), the pad value, and the rare settings.
+    """
 
     shape: tuple[Value, ...]
     padding: tuple[Value, ...]
@@ -61,7 +67,7 @@ class ConvSettings(NamedTuple):
 
 @dataclass
 class ConvOperand(TileOperand):
-    """`holder` has the address."""
+    """A `ConvTile` that is passed to an instruction. `holder` has the address."""
 
     holder: PlainTile
     settings: ConvSettings

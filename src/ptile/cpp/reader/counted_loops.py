@@ -29,8 +29,10 @@ class LoopParts(NamedTuple):
 
 
 class Counting(NamedTuple):
-    """`range(start, stop, step)`. It is the loop's true course provided that `before` holds on entry, and `each` after
-    every trip. They fail only where the counter runs the wrong way, or wraps and starts again.
+    """The course of a loop that counts, as `range(start, stop, step)`.
+
+    It is the true one provided that `before` holds on entry, and `each` after every trip. They fail only where the
+    counter runs the wrong way, or wraps and starts again.
     """
 
     stop: Value

@@ -64,7 +64,10 @@ class MemoryObject:
 
 
 class LiftedMemory:
-    """`cells` has what each cell holds at this point of the function. A cell that it lacks has not been set."""
+    """The objects in a function's memory, and what each of their cells holds at this point.
+
+    A cell that is missing has not been set.
+    """
 
     def __init__(self, state: LiftState) -> None:
         self._state = state

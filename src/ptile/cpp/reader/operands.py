@@ -83,6 +83,8 @@ def for_each_choice(scope: CallScope, call: Callable[[Sequence[Any]], Any], oper
 
 
 class TemplateArgument(NamedTuple):
+    """A value among the template arguments of a call."""
+
     value: Any
 
 

@@ -76,7 +76,7 @@ def _lengths(definition: str) -> list[str]:
 
 
 class TileNames:
-    """Follows the comments as the function is lifted."""
+    """The names that tiles were declared with. It follows the comments that mark them as the function is lifted."""
 
     def __init__(self) -> None:
         self._open = [""]

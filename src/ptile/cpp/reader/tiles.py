@@ -28,7 +28,7 @@ class Unset(IntFlag):
 
 @dataclass
 class PlainTile(TileOperand):
-    """`numbers` has each tile that it may be."""
+    """A `Tile` that is passed to an instruction. `numbers` has each tile that it may be."""
 
     tile: Tile
     numbers: list[int]

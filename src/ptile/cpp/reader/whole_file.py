@@ -17,6 +17,8 @@ _OF_ONE_FILE = re.compile(r"(?:__|\.)(?:static|intern)(?:__|\.)\w+$")  # what cl
 
 
 class WholeText(CoreText):
+    """A file's LLVM text for one kind of core, with every kernel kept."""
+
     every_kernel = True
 
     @cached_property
@@ -46,6 +48,8 @@ class SharedCode(CoreCode):
 
 
 class WholeFile:
+    """A source file and its `WholeText`s, each of which is made when it is first needed."""
+
     def __init__(self, source: SourceFile, target: Target) -> None:
         self.source, self.target = source, target
         self._texts: dict[CoreKind, WholeText] = {}
@@ -74,6 +78,8 @@ class WholeFile:
 
 
 class SymbolReader(EntryReader):
+    """The reader of the kernel that has a certain symbol in a `WholeFile`."""
+
     def __init__(self, file: WholeFile, symbol: str) -> None:
         super().__init__(file.source, symbol, file.target)
         self._file, self._symbol = file, symbol
