@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -57,13 +60,16 @@ class Turns:
             self._blocks[who.block] = _JudgedBlock(self._idle.pop() if self._idle else judging.new_block())
         block, counters = self._blocks[who.block], Counters(self.findings)
         running, core = judging.core(who, who.block + 1, buffers), block.cores[who.number]
+        visits: dict[str, Iterator[int]] = defaultdict(count)
         for site in running.stops():
             judging.read_log(running, core, step := site.step)
             if isinstance(step, Signal | Await):
                 place, flag = judging.kernel.logging.signalling[step], running.state.value(step.id)
                 issue = place.stmt
                 assert isinstance(issue, ExpandedCall)
-                visit = Visit(place, who, [running.frame[variable] for variable in place.loops])
+                visit = Visit(
+                    place, who, [running.frame[variable] for variable in place.loops], next(visits[place.key])
+                )
                 if isinstance(step, Signal):
                     yield Request(step, flag, issue, self._send(core, step, visit, block.fifos))
                 else:
