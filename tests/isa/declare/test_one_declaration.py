@@ -57,9 +57,9 @@ def kernel_of(operation, sync="auto", **options):
     return kernel
 
 
-def result(kernel, **options):
+def result(kernel, *sizes, **options):
     out = np.zeros_like(X)
-    kernel.run(out, X, Y, **options)
+    kernel.run(out, X, Y, *sizes, **options)
     return out
 
 
@@ -69,7 +69,8 @@ def round_trip(kernel, language, tmp_path):
         pytest.importorskip("ziglang", reason="reading C++ needs clang")
     path = tmp_path / f"kernel.{language}"
     path.write_text(kernel.emit(language, X.copy(), X, Y))
-    return re.sub(r"!pto\.tile_buf<[^>]*>", "T", path.read_text()), result(pt.load(path))
+    sizes = (8, 64, 64) * 3 if language == "cpp" else ()  # the shape and the row stride of each array
+    return re.sub(r"!pto\.tile_buf<[^>]*>", "T", path.read_text()), result(pt.load(path), *sizes)
 
 
 @pytest.mark.parametrize("engine", ["reference", "native"])
