@@ -90,13 +90,17 @@ def test_failed_build(execute, source, text):
 
 
 def test_ctrl_c(execute, tmp_path):
-    (tmp_path / "a.cpp").write_text('#include <unistd.h>\nint main() { write(1, "started\\n", 8); pause(); }')
+    (tmp_path / "a.cpp").write_text('#include <unistd.h>\nint main() { write(1, "started\\n", 8); sleep(100); }')
     command = [sys.executable, "-c", "from ptile.cli import main; main()", "exec", "a.cpp"]
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    options["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # a background job ignores it
     with subprocess.Popen(command, env=os.environ | {"PTILE_CACHE_DIR": "cache"}, **options) as process:
-        assert process.stdout.readline() == "started\n"
-        process.send_signal(signal.SIGINT)
-        _, err = process.communicate(timeout=60)  # it returns only once the program has closed its output too
+        try:
+            assert process.stdout.readline() == "started\n"
+            process.send_signal(signal.SIGINT)
+            _, err = process.communicate(timeout=60)  # it returns only once the program has closed its output too
+        finally:
+            process.terminate()
     assert (process.returncode, err.splitlines()[-1]) == (130, "ptile: interrupted")
     assert sorted(path.name for path in tmp_path.rglob("*") if path.suffix != ".ptobj") == ["a.cpp", "cache"]
 

@@ -117,3 +117,23 @@ def test_a5_fills_memory_from_a_register(tmp_path):
     assert kernel.check(x, 130, True).ok
     assert (x == np.where(np.arange(256) < 130, -1.5, 0)).all()
     assert [finding.kind for finding in kernel.check(x, 130, False).errors] == ["race"]
+
+
+def test_a5_inserts_from_vec_at_any_row():
+    values, nz = random((16, 16)), {"blayout": "ColMajor", "slayout": "RowMajor"}
+    with pt.Core("a5", "reference") as core:
+        core.write(src := pt.Tile(pt.f32, (16, 16), **nz), values)
+        core.write(dst := pt.Tile(pt.f32, (32, 16), loc="Mat", **nz), 0)
+        pt.tinsert(dst, src, 4, 0)
+        assert_same(core.read(dst), np.pad(values, ((4, 12), (0, 0))))
+
+
+def test_a5_inserts_only_all_of_a_zz_tile():
+    values, zz = random((32, 64), np.int8), {"blayout": "RowMajor", "slayout": "RowMajor", "fractal": 32}
+    with pt.Core("a5", "reference") as core:
+        core.write(src := pt.Tile(pt.i8, (32, 64), **zz), values)
+        pt.tinsert(dst := pt.Tile(pt.i8, (32, 64), loc="Mat", **zz), src, 0, 0)
+        assert_same(core.read(dst), values)
+        pt.set_valid(src, 16, 64)
+        with pytest.raises(pt.PtileError, match="wholly valid"):
+            pt.tinsert(dst, src, 0, 0)

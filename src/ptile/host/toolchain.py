@@ -31,14 +31,21 @@ def zig_cache(scratch: Path) -> Path:
     return (scratch.parent if scratch.parent == cache.folder().absolute() else scratch) / "zig"
 
 
-def run_tool(command: Sequence[str], scratch: Path, text: bytes = b"", folder: str | None = None) -> tuple[bytes, str]:
-    """Its output, and its complaint if it failed. Whatever else it writes goes to the scratch folder or zig's cache."""
+def _finished(
+    command: Sequence[str], scratch: Path, text: bytes = b"", folder: str | None = None
+) -> subprocess.CompletedProcess[bytes]:
+    """Whatever the tool writes besides its output goes to the scratch folder or to zig's cache."""
     zig = str(zig_cache(scratch))
-    environment = os.environ | {"TMPDIR": str(scratch), "ZIG_GLOBAL_CACHE_DIR": zig, "ZIG_LOCAL_CACHE_DIR": zig}
+    settings = {"TMPDIR": str(scratch), "ZIG_GLOBAL_CACHE_DIR": zig, "ZIG_LOCAL_CACHE_DIR": zig, "LC_ALL": "C"}
     try:
-        done = subprocess.run(command, input=text, capture_output=True, cwd=folder, env=environment | {"LC_ALL": "C"})
+        return subprocess.run(command, input=text, capture_output=True, cwd=folder, env=os.environ | settings)
     except (OSError, ValueError) as error:
         raise PtileError("operand", f"{command[0]} could not be started: {error}", "check the options") from None
+
+
+def run_tool(command: Sequence[str], scratch: Path, text: bytes = b"", folder: str | None = None) -> tuple[bytes, str]:
+    """Its output, and its complaint if it failed."""
+    done = _finished(command, scratch, text, folder)
     return done.stdout, os.fsdecode(done.stderr) or f"exit code {done.returncode}" if done.returncode else ""
 
 
@@ -53,7 +60,7 @@ def host_tools(scratch: Path) -> HostTools:
         return HostTools((*clang, home), (gcc, "-pthread", "-Wl,--gc-sections"), False)
     # zig's own driver cannot compile CUDA, so clang is given the headers and macros that the driver would add.
     (empty := scratch / "empty.cpp").touch()
-    shown = run_tool([zig, "c++", "-###", "-c", str(empty), "-o", str(scratch / "empty.o")], scratch)[1]
+    shown = os.fsdecode(_finished([zig, "c++", "-###", "-c", str(empty), "-o", f"{empty}.o"], scratch).stderr)
     options = re.findall(r'"(-isystem|-D)" "((?:[^"\\]|\\.)*)"', shown)
     words = (word for option, value in options for word in (option, re.sub(r"\\(.)", r"\1", value)))
     return HostTools((*clang, "-nostdinc", *words), (zig, "c++", "-w", "-Wl,--gc-sections"), True)

@@ -287,9 +287,14 @@ def _check_offset(op: CallContext, large: Tile, small: Tile, row: Value, col: Va
         return
     spec = large.spec
     height, width = spec.box
+    is_nz_from_vec = (op.name, small.loc, small.spec.layout) == ("tinsert", TileType.Vec, "NZ")
     if spec.loc == TileType.Vec and not spec.boxed and op.on_a2a3:
         width = spec.dtype.per_block
-    elif spec.loc == TileType.Acc or (spec.loc == TileType.Vec and not op.on_a2a3):
+    elif (
+        spec.loc == TileType.Acc
+        or (spec.loc == TileType.Vec and not op.on_a2a3)
+        or (op.on_a5 and (op.name, small.loc, small.spec.layout) == ("tinsert", TileType.Vec, "NZ"))
+    ):
         height = 1
     message = "the offset ({}, {}) in {} is not a multiple of ({}, {})"
     aligned = all_of(row % height == 0, col % width == 0)

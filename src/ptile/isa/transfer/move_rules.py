@@ -37,6 +37,12 @@ def _never(op: CallContext, dst: Tile, src: Tile) -> bool:
     return False
 
 
+def _is_whole_zz(op: CallContext, dst: Tile, src: Tile) -> Value:
+    """A5 copies such a tile as if it had no fractals, which is right only for all of it."""
+    is_alike = (src.spec.layout, src.shape, src.spec.box) == (dst.spec.layout, dst.shape, dst.spec.box)
+    return is_alike and src.spec.layout == "ZZ" and all_of(*(a == b for a, b in zip(op.valid(src), src.shape)))
+
+
 def is_like_rows(spec: TileSpec) -> bool:
     """Whether the bytes lie as in a row-major tile, as do those of an NZ tile of one row, or one fractal wide."""
     return spec.layout == "ND" or (spec.layout == "NZ" and (spec.rows == 1 or spec.cols == spec.box[1]))
@@ -460,9 +466,9 @@ INSERT_RULES = (
     Rule(
         A5,
         _TINSERT,
-        "From `Vec` to `Mat`, `src` is ND, NZ or ZN.",
+        "From `Vec` to `Mat`, `src` is ND, NZ or ZN; or it is ZZ, wholly valid, and has the shape and layout of `dst`.",
         "use an NZ tile",
-        route("Vec:DN Vec:ZZ Vec:NN", "Mat", _never),
+        route("Vec:DN Vec:ZZ Vec:NN", "Mat", _is_whole_zz),
     ),
     Rule(
         A5,
