@@ -115,8 +115,8 @@ class HostBuild:
         paths = [self._scratch / f"{k}.o" for k in range(len(objects))]
         for path, code in zip(paths, objects):
             path.write_bytes(code)
-        is_first = self._tools.builds_library and not (zig_cache(self._scratch) / "o").exists()
-        self._announce("building the C++ library, which takes a minute or two, once" if is_first else "linking")
+        is_first = self._tools.builds_library and not any(zig_cache(self._scratch).glob("o/*/libc++.a"))
+        self._announce("building the C++ library, which takes a few minutes, once" if is_first else "linking")
         command = [*self._tools.link, *map(str, paths), *libraries, "-o", str(program)]
         if complaint := run_tool(command, self._scratch)[1]:
             raise _link_error(complaint)

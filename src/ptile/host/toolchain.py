@@ -63,4 +63,6 @@ def host_tools(scratch: Path) -> HostTools:
     shown = os.fsdecode(_finished([zig, "c++", "-###", "-c", str(empty), "-o", f"{empty}.o"], scratch).stderr)
     options = re.findall(r'"(-isystem|-D)" "((?:[^"\\]|\\.)*)"', shown)
     words = (word for option, value in options for word in (option, re.sub(r"\\(.)", r"\1", value)))
-    return HostTools((*clang, "-nostdinc", *words), (zig, "c++", "-w", "-Wl,--gc-sections"), True)
+    return HostTools(
+        (*clang, "-nostdinc", *words), (zig, "c++", "-w", "-fno-sanitize=undefined", "-Wl,--gc-sections"), True
+    )

@@ -290,11 +290,7 @@ def _check_offset(op: CallContext, large: Tile, small: Tile, row: Value, col: Va
     is_nz_from_vec = (op.name, small.loc, small.spec.layout) == ("tinsert", TileType.Vec, "NZ")
     if spec.loc == TileType.Vec and not spec.boxed and op.on_a2a3:
         width = spec.dtype.per_block
-    elif (
-        spec.loc == TileType.Acc
-        or (spec.loc == TileType.Vec and not op.on_a2a3)
-        or (op.on_a5 and (op.name, small.loc, small.spec.layout) == ("tinsert", TileType.Vec, "NZ"))
-    ):
+    elif spec.loc == TileType.Acc or (not op.on_a2a3 and (spec.loc == TileType.Vec or is_nz_from_vec)):
         height = 1
     message = "the offset ({}, {}) in {} is not a multiple of ({}, {})"
     aligned = all_of(row % height == 0, col % width == 0)
