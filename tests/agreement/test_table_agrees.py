@@ -25,7 +25,7 @@ from ptile.machine.layouts import LAYOUTS, TileSpec
 from tests.support.table import COMMON, FORMS, NUMBERS, SEEDS, assert_agree, contents, draw_option, kinds_of
 
 MEMORY = 1 << 18  # bytes, which hold any tile that is drawn
-CALLS_PYTHON = {"tprint"}  # as the manual says
+CALLS_PYTHON = {"tprint", "print_scalar"}  # as the manual says
 
 
 @dataclass(frozen=True)
@@ -61,6 +61,8 @@ class Search:
             return None
         if pt.Tile in kinds or pt.GlobalTensor in kinds:
             return self.tile(first, in_memory=pt.Tile not in kinds)
+        if kinds == (str,):  # a format of `printf`
+            return rng.choice(["%d", "%5u\n", "x = %x", "%.3f", "%g"])
         if Ellipsis in kinds:
             return tuple(rng.getrandbits(32) for _ in range(rng.choice([2, 4])))
         if tuple[Value, ...] in kinds:  # a padding, or a shape that ends in C0

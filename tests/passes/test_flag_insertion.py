@@ -358,11 +358,11 @@ def test_tci_is_ordered_on_the_pipe_that_its_operands_choose(scratch):
     @auto
     def kernel(out):
         t = pt.Tile(pt.i32, (1, 32))
-        pt.tci(t, 31, *[pt.Tile(pt.f32, (1, 512)) for _ in range(scratch)], descending=True)
+        pt.tci(t, 0, *[pt.Tile(pt.f32, (1, 512)) for _ in range(scratch)], descending=True)
         pt.tstore(out, t)
 
     clean(kernel, out := np.zeros(32, np.int32))
-    assert out.tolist() == list(range(31, -1, -1))
+    assert out.tolist() == list(range(0, -32, -1))
     assert flags.spelled(inserted(kernel, out).body)[0].split()[1:3] == ["V" if scratch else "S", "MTE3"]
 
 

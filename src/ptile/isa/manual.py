@@ -26,7 +26,7 @@ The [glossary](machine.md#glossary) explains terms such as valid region, fractal
 - f16 and bf16 are computed in f32 and rounded once. `precision` changes nothing: ptile is always precise.
 - An index outside its table is an `out-of-bounds` error, raised before the instruction writes anything.
 - `pt.Event`s may follow the operands of any instruction, which then waits for them first.
-- Everything runs as native code, except that `tprint` and the communication group call Python.
+- Everything runs as native code, except that the printing and communication groups call Python.
 - A *rule* says what a call must satisfy on a device, and a call that breaks it is an error. Each names the header
   that it comes from, under `include/pto` of pto-isa. No dtype, pipe or rule has been confirmed on an NPU.
 - `check` knows the bytes that a device touches, in `tmp` and [beyond the valid region](quirks.md) too. It counts the

@@ -4,7 +4,20 @@ import operator
 
 import numpy as np
 
-from tests.support.form_cases.cases import A5, ALL, COLS, ENGINES, GENERIC, ROWS, case, numbers, out, scratch, tile
+from tests.support.form_cases.cases import (
+    A2A3,
+    A5,
+    ALL,
+    COLS,
+    ENGINES,
+    GENERIC,
+    ROWS,
+    case,
+    numbers,
+    out,
+    scratch,
+    tile,
+)
 
 f16, f32, i8, i16, i32 = np.float16, np.float32, np.int8, np.int16, np.int32
 a, b, c = (numbers(seed=seed) for seed in range(3))
@@ -27,7 +40,7 @@ def truncated(x, y):
 def at_both_precisions(form, *operands, **options):
     """A case, and again with `HIGH_PRECISION`, which changes no value on `generic`."""
     case(form, *operands, **options)
-    case(form, *operands, on=GENERIC, precision="HIGH_PRECISION", **options)
+    case(form, *operands, **options | {"on": GENERIC, "precision": "HIGH_PRECISION"})
 
 
 for name, function in (COMMUTATIVE | {"sub": np.subtract}).items():
@@ -74,6 +87,7 @@ for name, x, want, rtol in (
 # Fused
 at_both_precisions("tlrelu", out(np.where(a > 0, a, a / 8)), a, 0.125)
 at_both_precisions("tprelu", out(np.where(a > 0, a, a * b)), a, b)
+at_both_precisions("taddrelu", out(relu(a + b)), a, b, on=A2A3)
 at_both_precisions("tsubrelu", out(relu(a - b)), a, b)
 case("tmuladddst", tile(c, a * b + c), a, b)
 case("tfusedmuladd", tile(c, a * c + b), a, b)

@@ -125,3 +125,14 @@ def printing(engine, format):
         pt.tprint(src, format=format)
         pt.tprint(np.int8([[-7, 8]]))
     assert text.getvalue().splitlines() == ["tile0: f16 2x2", *PRINTED[format], "src: i8 1x2", "      -7        8"]
+
+
+@scene("print_scalar", ENGINES)
+def printing_a_number(engine):
+    with pt.Core("generic", engine), contextlib.redirect_stdout(io.StringIO()) as text:
+        pt.print_scalar(1.5)
+        pt.print_scalar(-7, format=" [%4d%%]")
+        pt.print_scalar(-1, format=" %x")
+        pt.print_scalar(-1, format=" %lu")
+        pt.print_scalar(1250.0, format=" %.2e\n")
+    assert text.getvalue() == "1.500000 [  -7%] ffffffff 18446744073709551615 1.25e+03\n"
