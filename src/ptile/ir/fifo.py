@@ -10,6 +10,7 @@ from ptile.ir.tensor import GlobalTensor, as_tensor
 from ptile.ir.tile import Tile
 from ptile.machine.dtypes import u8
 from ptile.machine.enums import Direction
+from ptile.machine.option_names import DirectionName
 from ptile.machine.targets import BLOCK
 
 
@@ -37,7 +38,7 @@ class Fifo:
     def __init__(
         self,
         flag_id: int,
-        direction: Direction | str,
+        direction: Direction | DirectionName,
         slot_size: int,
         slot_num: int,
         *,

@@ -11,6 +11,7 @@ from ptile.machine import dtypes
 from ptile.machine.convolution import Convolution
 from ptile.machine.enums import BLayout, CompactMode, PadValue, SLayout, TileType
 from ptile.machine.layouts import TileSpec, usual_layout
+from ptile.machine.option_names import BLayoutName, CompactModeName, PadValueName, SLayoutName, TileTypeName
 
 
 class Tile:
@@ -31,14 +32,14 @@ class Tile:
         dtype: Any,
         shape: tuple[int, int],
         *,
-        loc: TileType | str = "Vec",
+        loc: TileType | TileTypeName = "Vec",
         valid: tuple[Value, Value] | None = None,
-        blayout: BLayout | str | None = None,
-        slayout: SLayout | str | None = None,
+        blayout: BLayout | BLayoutName | None = None,
+        slayout: SLayout | SLayoutName | None = None,
         fractal: int | None = None,
-        pad: PadValue | str = "Null",
+        pad: PadValue | PadValueName = "Null",
         addr: Value | None = None,
-        compact: CompactMode | str | bool = "Null",
+        compact: CompactMode | CompactModeName | bool = "Null",
         k_aligned: bool = False,
         pad_bits: int | None = None,
         _conv: Convolution | None = None,

@@ -19,6 +19,7 @@ from ptile.isa.numerics.formats import convert, widen
 from ptile.isa.transfer.load_store import ATOMIC, check_strides
 from ptile.machine.dtypes import ARITHMETIC, EVERY, FP4, NUMBERS, WIDE, DType, boolean, f64, i32, listed
 from ptile.machine.enums import AtomicType, Layout, NotifyOp, Pipe, ReduceOp, TileType, WaitCmp
+from ptile.machine.option_names import AtomicTypeName, NotifyOpName, ReduceOpName, WaitCmpName
 
 MOVABLE = on(WIDE | {boolean}, EVERY - FP4 - {f64}, EVERY - FP4)
 # These cut a view into pieces the size of their tiles. Only a dynamic valid size allows a shorter last piece.
@@ -167,7 +168,7 @@ def tput(
     stage: Tile,
     pong: Tile | None = None,
     *,
-    atomic: AtomicType | str = "AtomicNone",
+    atomic: AtomicType | AtomicTypeName = "AtomicNone",
 ) -> None:
     """Copies a local view to one on any rank, or adds it there, through one staging tile or two.
 
@@ -256,7 +257,7 @@ def comm_tscatter(op: CallContext, group: Group, src: GlobalTensor, stage: Tile,
 @obeying(*_staging_rules("TReduce", _cuts_dst, "MTE2->V, V->MTE2, V->MTE3 and MTE3->MTE2"))
 @overloaded(pipe=Pipe.MTE3, dtypes=on(ARITHMETIC, WIDE))
 def treduce(
-    op: CallContext, group: Group, dst: GlobalTensor, acc: Tile, recv: Tile, reduce_op: ReduceOp | str = "Sum"
+    op: CallContext, group: Group, dst: GlobalTensor, acc: Tile, recv: Tile, reduce_op: ReduceOp | ReduceOpName = "Sum"
 ) -> None:
     """Combines the group's views into a local one, element by element. A second receiving tile may follow `recv`.
 
@@ -273,7 +274,7 @@ def _reduce_with_pong(
     acc: Tile,
     recv: Tile,
     pong: Tile | None,
-    reduce_op: ReduceOp | str = "Sum",
+    reduce_op: ReduceOp | ReduceOpName = "Sum",
 ) -> None:
     for member in group.tensors:
         _alike(op, member.view, dst.view)
@@ -355,7 +356,9 @@ def _check_words(op: CallContext, signal: GlobalTensor, value: Value) -> None:
     name="comm.tnotify",
 )
 @instruction(pipe=Pipe.S)
-def tnotify(op: CallContext, signal: GlobalTensor, value: Value, notify_op: NotifyOp | str = "AtomicAdd") -> None:
+def tnotify(
+    op: CallContext, signal: GlobalTensor, value: Value, notify_op: NotifyOp | NotifyOpName = "AtomicAdd"
+) -> None:
     """Adds to one i32 on any rank, or sets it. It runs on S, so order the transfers that it announces before it.
 
     It drains every pipe, but only after it has signalled.
@@ -375,13 +378,13 @@ def _poll(op: CallContext, signal: GlobalTensor, value: Value, cmp: str) -> None
 
 @PtoSpelling("signal:fixed value:i32 ->", (_TEST,), _SIGNAL, name="comm.twait")
 @instruction(pipe=Pipe.S)
-def twait(op: CallContext, signal: GlobalTensor, value: Value, cmp: WaitCmp | str = "GE") -> None:
+def twait(op: CallContext, signal: GlobalTensor, value: Value, cmp: WaitCmp | WaitCmpName = "GE") -> None:
     """Holds up the core until the comparison with `value` holds for every element of a local i32 view."""
     _poll(op, signal, value, cmp)
 
 
 @PtoSpelling("signal:fixed value:i32 ->", (_TEST,), f"{_SIGNAL} -> !", name="comm.ttest", result="i1")
 @instruction(pipe=Pipe.S, result="bool")
-def ttest(op: CallContext, signal: GlobalTensor, value: Value, cmp: WaitCmp | str = "GE") -> None:
+def ttest(op: CallContext, signal: GlobalTensor, value: Value, cmp: WaitCmp | WaitCmpName = "GE") -> None:
     """Returns whether the condition of `twait` holds, without waiting."""
     _poll(op, signal, value, cmp)

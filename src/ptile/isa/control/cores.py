@@ -9,6 +9,7 @@ from ptile.isa.declare.spelling import NO_FUNCTION, CppSpelling
 from ptile.isa.declare.table import instruction, on
 from ptile.machine.dtypes import EVERY, NONE
 from ptile.machine.enums import Pipe, SyncCoreType
+from ptile.machine.option_names import PipeName, SyncCoreTypeName
 
 FLAG_IDS = 16
 _MODES: tuple[Audience, ...] = ("kind", "pair", "partners")
@@ -16,7 +17,7 @@ _CUBE_CORES, _ARRIVED, _RELEASED, _VECTOR_CORES = 11, 12, 13, 14  # the flags of
 
 
 @instruction(pipe=None)
-def set_cross_core_flag(op: CallContext, pipe: Pipe | str, flag_id: Value, mode: int = 2) -> None:
+def set_cross_core_flag(op: CallContext, pipe: Pipe | PipeName, flag_id: Value, mode: int = 2) -> None:
     """Signals other cores once earlier work on the pipe is complete.
 
     In mode 2, a cube core's signal reaches both its vector cores, and its own wait passes only when both of them have
@@ -32,7 +33,7 @@ def set_cross_core_flag(op: CallContext, pipe: Pipe | str, flag_id: Value, mode:
 
 @NO_FUNCTION
 @instruction(pipe=None)
-def wait_cross_core_flag(op: CallContext, flag_id: Value, pipe: Pipe | str = "S") -> None:
+def wait_cross_core_flag(op: CallContext, flag_id: Value, pipe: Pipe | PipeName = "S") -> None:
     """Waits for one signal on a cross-core flag, and consumes it. The whole core waits, or on A5 only the
     named pipe.
     """
@@ -49,13 +50,13 @@ def _check_peer(op: CallContext, pipe: str, flag_id: Value) -> Pipe:
 
 
 @instruction(pipe=None, dtypes=on(NONE, EVERY))
-def set_intra_block(op: CallContext, pipe: Pipe | str, flag_id: Value) -> None:
+def set_intra_block(op: CallContext, pipe: Pipe | PipeName, flag_id: Value) -> None:
     """Signals one core of the block. A cube core adds 16 to the id for its second vector core."""
     op.steps.append(Signal("peer", _check_peer(op, pipe, flag_id), flag_id))
 
 
 @instruction(pipe=None, dtypes=on(NONE, EVERY))
-def wait_intra_block(op: CallContext, pipe: Pipe | str, flag_id: Value) -> None:
+def wait_intra_block(op: CallContext, pipe: Pipe | PipeName, flag_id: Value) -> None:
     """Holds up the pipe until a `set_intra_block`. A cube core adds 16 to the id for its second vector core."""
     op.steps.append(Await(True, _check_peer(op, pipe, flag_id), flag_id))
 
@@ -77,7 +78,7 @@ def _mixed_barrier(core: CoreKind, point_to_point: bool) -> list[Step]:
 
 @CppSpelling("core_type!")
 @instruction(pipe=Pipe.S)
-def syncall(op: CallContext, core_type: SyncCoreType | str | None = None) -> None:
+def syncall(op: CallContext, core_type: SyncCoreType | SyncCoreTypeName | None = None) -> None:
     """Drains every pipe, then waits for the cores of all blocks. It uses the cross-core flags 11 to 14.
 
     By default, the kinds of core that call it take part. A core of a kind that `core_type` leaves out only drains its

@@ -20,6 +20,7 @@ from ptile.isa.declare.table import instruction, obeying, on
 from ptile.isa.declare.views import global_access
 from ptile.machine.dtypes import EVERY, INTS, DType, F
 from ptile.machine.enums import Pipe, PrintFormat, TileType
+from ptile.machine.option_names import PrintFormatName
 
 _DIGITS: dict[str, tuple[int, int]] = {
     PrintFormat.Width8_Precision4: (8, 4),
@@ -69,7 +70,7 @@ def tprint(
     src: Tile | GlobalTensor,
     tmp: GlobalTensor | None = None,
     *,
-    format: PrintFormat | str = "Width8_Precision4",
+    format: PrintFormat | PrintFormatName = "Width8_Precision4",
 ) -> None:
     """Drains every pipe, and prints the valid region of a tile, or a view of global memory.
 

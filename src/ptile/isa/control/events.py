@@ -13,6 +13,7 @@ from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.rules import A5, Rule
 from ptile.isa.declare.table import TABLE, Awaited, Instruction, instruction, obeying
 from ptile.machine.enums import Pipe
+from ptile.machine.option_names import PipeName
 from ptile.machine.targets import EVENT_IDS
 
 _A5_BARRIERS = (Pipe.MTE2, Pipe.MTE3, Pipe.ALL)
@@ -69,7 +70,7 @@ _HAS_A_BARRIER = Rule(
 
 @obeying(_HAS_A_BARRIER)
 @instruction(pipe=None)
-def tsync(op: CallContext, pipe: Pipe | str | None = None) -> None:
+def tsync(op: CallContext, pipe: Pipe | PipeName | None = None) -> None:
     """Waits for the `pt.Event`s that it is given; or, given a pipe, is a barrier on it."""
     op.pipe = Pipe(pipe or Pipe.S)
     if pipe is None:

@@ -25,6 +25,7 @@ from ptile.isa.transfer.move_rules import CUBE_TYPES
 from ptile.machine.dtypes import DType, i32
 from ptile.machine.enums import Pipe, QuantMode, ReluPreMode, TileSplitAxis, TileType
 from ptile.machine.layouts import LAYOUTS, TileSpec
+from ptile.machine.option_names import QuantModeName, ReluPreModeName, TileSplitAxisName
 from ptile.machine.targets import SECOND_VEC
 
 NO_SPLIT = TileSplitAxis.TILE_NO_SPLIT
@@ -284,9 +285,9 @@ def tpush(
     fifo: Fifo,
     tile: Tile,
     *,
-    split: TileSplitAxis | str = "TILE_NO_SPLIT",
-    quant: QuantMode | str = "NoQuant",
-    relu: ReluPreMode | str = "NoRelu",
+    split: TileSplitAxis | TileSplitAxisName = "TILE_NO_SPLIT",
+    quant: QuantMode | QuantModeName = "NoQuant",
+    relu: ReluPreMode | ReluPreModeName = "NoRelu",
 ) -> None:
     """Waits for space, writes an `Acc` or `Vec` tile into the next slot, and signals the consumer.
 
@@ -318,7 +319,7 @@ def tpush(
 
 @tpush.form()
 def _push_view(
-    op: CallContext, fifo: Fifo, view: GlobalTensor, *, split: TileSplitAxis | str = "TILE_NO_SPLIT"
+    op: CallContext, fifo: Fifo, view: GlobalTensor, *, split: TileSplitAxis | TileSplitAxisName = "TILE_NO_SPLIT"
 ) -> None:
     end = _end(op, fifo, split, producing=True, needs_gm=True)
     op.pipe = Pipe.FIX if end.on_cube else Pipe.MTE3
@@ -358,7 +359,9 @@ _SPLIT_VIEW = Rule(
 
 @obeying(_SPLIT_VIEW)
 @instruction(pipe="MTE3; FIX from Acc", returns=_rebased)
-def talloc(op: CallContext, fifo: Fifo, view: GlobalTensor, *, split: TileSplitAxis | str = "TILE_NO_SPLIT") -> None:
+def talloc(
+    op: CallContext, fifo: Fifo, view: GlobalTensor, *, split: TileSplitAxis | TileSplitAxisName = "TILE_NO_SPLIT"
+) -> None:
     """Waits for space, and returns a view of the next slot with the dtype, shape and strides of `view`.
 
     Each call takes a further slot, whether or not the one before has been pushed. With a split, a device ignores the
@@ -373,7 +376,9 @@ def talloc(op: CallContext, fifo: Fifo, view: GlobalTensor, *, split: TileSplitA
 
 @obeying(SAME_ITEM, _SPLIT_VIEW, *_THROUGH_GLOBAL)
 @overloaded(pipe=_CONSUMING, moves=("tile",))
-def tpop(op: CallContext, fifo: Fifo, tile: Tile, *, split: TileSplitAxis | str = "TILE_NO_SPLIT") -> None:
+def tpop(
+    op: CallContext, fifo: Fifo, tile: Tile, *, split: TileSplitAxis | TileSplitAxisName = "TILE_NO_SPLIT"
+) -> None:
     """Waits for the next item, and moves a `Vec` or `Mat` tile to the local slot that holds it.
 
     Through global memory it loads on MTE2, so order later work after it. Given a view instead of a tile, it returns
@@ -394,7 +399,9 @@ def tpop(op: CallContext, fifo: Fifo, tile: Tile, *, split: TileSplitAxis | str 
 
 
 @tpop.form(returns=_rebased)
-def _pop_view(op: CallContext, fifo: Fifo, view: GlobalTensor, *, split: TileSplitAxis | str = "TILE_NO_SPLIT") -> None:
+def _pop_view(
+    op: CallContext, fifo: Fifo, view: GlobalTensor, *, split: TileSplitAxis | TileSplitAxisName = "TILE_NO_SPLIT"
+) -> None:
     end = _end(op, fifo, split, producing=False, needs_gm=True)
     op.pipe = Pipe.MTE2
     end.wait(end.ready, op.pipe)
@@ -403,7 +410,11 @@ def _pop_view(op: CallContext, fifo: Fifo, view: GlobalTensor, *, split: TileSpl
 
 @instruction(pipe=_CONSUMING)
 def tfree(
-    op: CallContext, fifo: Fifo, view: GlobalTensor | None = None, *, split: TileSplitAxis | str = "TILE_NO_SPLIT"
+    op: CallContext,
+    fifo: Fifo,
+    view: GlobalTensor | None = None,
+    *,
+    split: TileSplitAxis | TileSplitAxisName = "TILE_NO_SPLIT",
 ) -> None:
     """Returns the oldest popped slot to the producer. Popping a tile from global memory has done so already.
 

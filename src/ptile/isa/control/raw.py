@@ -23,6 +23,7 @@ from ptile.isa.declare.views import global_access
 from ptile.isa.numerics.formats import convert
 from ptile.machine import dtypes
 from ptile.machine.enums import Pipe, TileSplitAxis, TileType
+from ptile.machine.option_names import TileSplitAxisName
 from ptile.machine.targets import BLOCK, SECOND_VEC
 
 
@@ -120,7 +121,7 @@ def _pipe(end: End, producing: bool) -> Pipe:
 
 @NO_FUNCTION
 @instruction(pipe=Pipe.S)
-def signal_fifo(op: CallContext, fifo: Fifo, action: str, split: TileSplitAxis | str) -> None:
+def signal_fifo(op: CallContext, fifo: Fifo, action: str, split: TileSplitAxis | TileSplitAxisName) -> None:
     """The producer can `allocate` a slot and `record` an item, and the consumer `wait` for one and `free` its slot."""
     producing = action in ("allocate", "record")
     if end := _end(op, fifo, split, producing):
@@ -131,7 +132,7 @@ def signal_fifo(op: CallContext, fifo: Fifo, action: str, split: TileSplitAxis |
 
 @NO_FUNCTION
 @instruction(pipe=Pipe.S)
-def open_fifo(op: CallContext, fifo: Fifo, split: TileSplitAxis | str) -> None:
+def open_fifo(op: CallContext, fifo: Fifo, split: TileSplitAxis | TileSplitAxisName) -> None:
     """A `TPipe`'s constructor. On A5 the consumer gives credits on top of the free slots."""
     for role in ("push", "pop", "free"):
         op.state.register((fifo, role), 0)
@@ -143,7 +144,7 @@ def open_fifo(op: CallContext, fifo: Fifo, split: TileSplitAxis | str) -> None:
 
 @NO_FUNCTION
 @instruction(pipe=Pipe.S)
-def close_fifo(op: CallContext, fifo: Fifo, split: TileSplitAxis | str) -> None:
+def close_fifo(op: CallContext, fifo: Fifo, split: TileSplitAxis | TileSplitAxisName) -> None:
     """A `TPipe`'s destructor. The producer takes as many credits as it started with on A5, and all others elsewhere."""
     if end := _end(op, fifo, split, producing=True):
         op.pipe, pushed, period = _pipe(end, producing=True), end.item("push", advance=False), end.fifo.period

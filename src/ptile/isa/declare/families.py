@@ -19,6 +19,7 @@ from ptile.isa.declare.table import Support, instruction, named_after, scratchin
 from ptile.isa.numerics.formats import convert, widen
 from ptile.machine.dtypes import DType, unsigned
 from ptile.machine.enums import Pipe, Precision, TileType
+from ptile.machine.option_names import PrecisionName
 from ptile.machine.targets import BLOCK
 
 Rules = Callable[..., None]
@@ -79,7 +80,12 @@ def unary(dtypes: Support, rules: Rules = no_rules, *, bitwise: bool = False, co
 
     def declare(formula: Callable[[Formula], Formula]) -> Any:
         def meaning(
-            op: CallContext, dst: Tile, src: Tile, tmp: Tile | None = None, *, precision: Precision | str = "DEFAULT"
+            op: CallContext,
+            dst: Tile,
+            src: Tile,
+            tmp: Tile | None = None,
+            *,
+            precision: Precision | PrecisionName = "DEFAULT",
         ) -> None:
             (rows_or_columns if columns else CallContext.vector)(op, dst, src)
             rules(op, dst, src, tmp)
@@ -99,7 +105,7 @@ def binary(dtypes: Support, rules: Rules = no_rules, *, bitwise: bool = False) -
             src1: Tile,
             tmp: Tile | None = None,
             *,
-            precision: Precision | str = "DEFAULT",
+            precision: Precision | PrecisionName = "DEFAULT",
         ) -> None:
             op.vector(dst, src0, src1)
             rules(op, dst, src0, src1, tmp)
@@ -127,7 +133,7 @@ def with_scalar(
             scalar: Number,
             tmp: Tile | None = None,
             *,
-            precision: Precision | str = "DEFAULT",
+            precision: Precision | PrecisionName = "DEFAULT",
         ) -> None:
             dtype = (CallContext.vector if bitwise else rows_or_columns)(op, dst, src)
             rules(op, dst, src, tmp)
@@ -223,7 +229,7 @@ def row_broadcast(dtypes: Support) -> Family[Binary]:
             src1: Tile,
             tmp: Tile | None = None,
             *,
-            precision: Precision | str = "DEFAULT",
+            precision: Precision | PrecisionName = "DEFAULT",
         ) -> None:
             swapped = comes_first_by_row(op, dst, src0, src1)
             full, spread = (src1, src0) if swapped else (src0, src1)
@@ -261,7 +267,7 @@ def column_broadcast(dtypes: Support) -> Family[Binary]:
 
     def declare(formula: Callable[[Formula, Formula], Formula]) -> Any:
         def meaning(
-            op: CallContext, dst: Tile, src0: Tile, src1: Tile, *, precision: Precision | str = "DEFAULT"
+            op: CallContext, dst: Tile, src0: Tile, src1: Tile, *, precision: Precision | PrecisionName = "DEFAULT"
         ) -> None:
             op.vector(dst, src0, src1)
             if comes_first_by_column(op, dst, src0, src1):

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, update_wrapper
 from types import UnionType
-from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, Union, get_args, get_origin
+from typing import Any, Concatenate, Generic, Literal, ParamSpec, TypeVar, Union, get_args, get_origin
 
 import numpy as np
 
@@ -23,6 +23,7 @@ from ptile.isa.declare.scratch import OPTIONAL, ScratchChoice, ScratchOperand
 from ptile.isa.declare.spelling import CppSpelling, PtoSpelling
 from ptile.machine.dtypes import NUMBERS, DType, DTypes
 from ptile.machine.enums import Choice, Pipe
+from ptile.machine.option_names import PipeName
 from ptile.machine.targets import Target
 
 P = ParamSpec("P")
@@ -87,7 +88,7 @@ class Awaited(ABC):
 
 def _alternatives(annotation: Any) -> tuple[Any, ...]:
     options = get_args(annotation) if get_origin(annotation) in (Union, UnionType) else (annotation,)
-    return tuple(get_origin(option) or option for option in options)
+    return tuple(str if get_origin(option) is Literal else get_origin(option) or option for option in options)
 
 
 def _coerce(name: str, value: Any, types: tuple[Any, ...]) -> Any:
@@ -189,7 +190,7 @@ class Instruction(Generic[P]):
 
 def instruction(
     *,
-    pipe: Pipe | str | None,
+    pipe: Pipe | PipeName | None,
     dtypes: Support | None = None,
     moves: tuple[str, ...] = (),
     resizes: tuple[str, ...] = (),

@@ -48,6 +48,14 @@ from ptile.machine.enums import (
     ScatterOOB,
     TileType,
 )
+from ptile.machine.option_names import (
+    CoalesceName,
+    GatherExecName,
+    GatherOOBName,
+    ScatterAtomicOpName,
+    ScatterConflictName,
+    ScatterOOBName,
+)
 
 MOVABLE = on(STANDARD, STANDARD | FP8, EVERY - FP4)
 _FOLDS: dict[str, Fold] = {"Add": "sum", "Max": "max", "Min": "min"}
@@ -175,9 +183,9 @@ def mgather(
     indexes: Tile | GlobalTensor,
     scratch: GlobalTensor | None = None,
     *,
-    coalesce: Coalesce | str = "Row",
-    oob: GatherOOB | str = "Undefined",
-    exec: GatherExec | str = "Scalar",
+    coalesce: Coalesce | CoalesceName = "Row",
+    oob: GatherOOB | GatherOOBName = "Undefined",
+    exec: GatherExec | GatherExecName = "Scalar",
 ) -> None:
     """Looks up rows or elements of a table in global memory.
 
@@ -218,10 +226,10 @@ def mscatter(
     src: Tile,
     indexes: Tile,
     *,
-    coalesce: Coalesce | str = "Row",
-    atomic: ScatterAtomicOp | str = "None",
-    oob: ScatterOOB | str = "Undefined",
-    conflict: ScatterConflict | str = "Last",
+    coalesce: Coalesce | CoalesceName = "Row",
+    atomic: ScatterAtomicOp | ScatterAtomicOpName = "None",
+    oob: ScatterOOB | ScatterOOBName = "Undefined",
+    conflict: ScatterConflict | ScatterConflictName = "Last",
 ) -> None:
     """The inverse of `mgather`: stores rows or elements of a tile at indices of a table, or combines them with it.
 

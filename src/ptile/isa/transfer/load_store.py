@@ -29,6 +29,7 @@ from ptile.isa.transfer.load_store_rules import LOADS, STORES
 from ptile.isa.vector.padding import pad_bits
 from ptile.machine.dtypes import EVERY, FLOATS, NUMBERS, WIDE, boolean, f32, f64, i8, i16, i32, listed
 from ptile.machine.enums import AtomicType, Layout, PadValue, Phase, Pipe, ReluPreMode, TileType
+from ptile.machine.option_names import AtomicTypeName, PhaseName, ReluPreModeName
 
 MOVABLE = on(WIDE | {boolean}, EVERY - {f64}, EVERY)
 ATOMIC = FLOATS | {i8, i16, i32}
@@ -306,9 +307,9 @@ def tstore(
     src: Tile,
     pre_quant_scalar: Value | None = None,
     *,
-    atomic: AtomicType | str = "AtomicNone",
-    relu: ReluPreMode | str = "NoRelu",
-    phase: Phase | str = "Unspecified",
+    atomic: AtomicType | AtomicTypeName = "AtomicNone",
+    relu: ReluPreMode | ReluPreModeName = "NoRelu",
+    phase: Phase | PhaseName = "Unspecified",
 ) -> None:
     """Copies the valid region of a tile to a view of global memory, or adds it there. Shapes flatten as for `tload`.
 
@@ -335,8 +336,8 @@ def tstore_fp(
     src: Tile,
     fp: Tile,
     *,
-    atomic: AtomicType | str = "AtomicNone",
-    relu: ReluPreMode | str = "NoRelu",
+    atomic: AtomicType | AtomicTypeName = "AtomicNone",
+    relu: ReluPreMode | ReluPreModeName = "NoRelu",
 ) -> None:
     """`tstore` of an accumulator, quantised with the u64 word that the `Scaling` row `fp` has for each column."""
     store(op, dst, src, column_words(op, fp, op.region(src)), atomic, relu)

@@ -30,6 +30,7 @@ from ptile.machine.dtypes import (
     listed,
 )
 from ptile.machine.enums import Pipe, RoundMode, SaturationMode, TileType
+from ptile.machine.option_names import RoundModeName, SaturationModeName
 from ptile.machine.targets import REPEAT
 
 _ROUNDING = Attribute("rmode", "mode", "#pto<round_mode {}>", snake=False)
@@ -126,8 +127,8 @@ def tcvt(
     op: CallContext,
     dst: Tile,
     src: Tile,
-    mode: RoundMode | str = "CAST_RINT",
-    sat_mode: SaturationMode | str | None = None,
+    mode: RoundMode | RoundModeName = "CAST_RINT",
+    sat_mode: SaturationMode | SaturationModeName | None = None,
     *,
     need_set_ctrl: bool = True,
 ) -> None:
@@ -158,8 +159,8 @@ def _with_scratch(
     dst: Tile,
     src: Tile,
     tmp: Tile | None,
-    mode: RoundMode | str = "CAST_RINT",
-    sat_mode: SaturationMode | str | None = None,
+    mode: RoundMode | RoundModeName = "CAST_RINT",
+    sat_mode: SaturationMode | SaturationModeName | None = None,
     *,
     need_set_ctrl: bool = True,
 ) -> None:

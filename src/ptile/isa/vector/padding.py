@@ -12,6 +12,7 @@ from ptile.isa.declare.table import instruction, obeying, on
 from ptile.machine.dtypes import EVERY, FP4, bf16, f16, f32, f64, sized
 from ptile.machine.enums import CompactMode, FillPadMode, PadValue, Pipe, TileType
 from ptile.machine.layouts import TileSpec
+from ptile.machine.option_names import FillPadModeName
 
 _INFINITY = {f16: 0x7C00, bf16: 0x7F80, f32: 0x7F80 << 16, f64: 0x7FF << 52}
 PADDABLE = on(sized(8, 16, 32), generic=EVERY)
@@ -143,7 +144,7 @@ _PADS_BYTES_BY_SCALAR = handshakes(
 
 @obeying(*BY_MODE, NO_SMALLER, *IN_VEC, *IN_MAT, _PADS_BYTES_BY_SCALAR)
 @instruction(pipe="V; MTE2 for Mat", dtypes=on(sized(8, 16, 32), sized(8, 16, 32) | FP4, EVERY))
-def tfillpad(op: CallContext, dst: Tile, src: Tile, *, mode: FillPadMode | str = "Normal") -> None:
+def tfillpad(op: CallContext, dst: Tile, src: Tile, *, mode: FillPadMode | FillPadModeName = "Normal") -> None:
     """Copies the valid region of `src`, and fills the rest of `dst` with its pad value.
 
     The devices have these limits:

@@ -21,6 +21,7 @@ from ptile.isa.vector.scratch_rules import (
 )
 from ptile.machine.dtypes import FLOATS, INTS, DType, bf16, f32, i32
 from ptile.machine.enums import Pipe, Precision
+from ptile.machine.option_names import PrecisionName
 
 POWERS = on(INTS | {f32}, INTS | FLOATS)
 PRECISIONS = (
@@ -99,7 +100,7 @@ def tpow(
     exp: Tile,
     tmp: Tile | None = None,
     *,
-    precision: Precision | str = "DEFAULT",
+    precision: Precision | PrecisionName = "DEFAULT",
 ) -> None:
     """`base ** exp`. Integers wrap, and a negative exponent gives 0 unless the base is 1 or -1. `x ** 0` is 1.
 
@@ -124,7 +125,7 @@ def tpows(
     exp: Number,
     tmp: Tile | None = None,
     *,
-    precision: Precision | str = "DEFAULT",
+    precision: Precision | PrecisionName = "DEFAULT",
 ) -> None:
     """`tpow` with a scalar exponent."""
     dtype, known = _rules(op, dst, tmp, base), constant(lift(exp))

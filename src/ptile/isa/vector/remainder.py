@@ -21,6 +21,7 @@ from ptile.isa.vector.scratch_rules import (
 )
 from ptile.machine.dtypes import BYTES, INTS, LONGS, DType, F, f16, f32, i32, u8, u64
 from ptile.machine.enums import Pipe, Precision, RoundMode
+from ptile.machine.option_names import PrecisionName
 from ptile.machine.targets import A2A3, REPEAT, Target
 
 TRUNCATED = on(frozenset({f32}), F | INTS - BYTES)
@@ -85,7 +86,9 @@ def _operands(op: CallContext, dst: Tile, *sources: Tile) -> tuple[DType, list[F
 
 @CppSpelling(algorithm="Fmod")
 @instruction(pipe=Pipe.V, dtypes=TRUNCATED)
-def tfmod(op: CallContext, dst: Tile, src0: Tile, src1: Tile, *, precision: Precision | str = "DEFAULT") -> None:
+def tfmod(
+    op: CallContext, dst: Tile, src0: Tile, src1: Tile, *, precision: Precision | PrecisionName = "DEFAULT"
+) -> None:
     """`src0 - trunc(src0 / src1) * src1`, which has the sign of `src0`.
 
     A device rounds each step, so a large quotient loses the result; `HIGH_PRECISION` f32 on A5 is exact. A5 narrows an
@@ -97,7 +100,9 @@ def tfmod(op: CallContext, dst: Tile, src0: Tile, src1: Tile, *, precision: Prec
 
 @CppSpelling(algorithm="FmodS")
 @instruction(pipe=Pipe.V, dtypes=TRUNCATED)
-def tfmods(op: CallContext, dst: Tile, src: Tile, scalar: Number, *, precision: Precision | str = "DEFAULT") -> None:
+def tfmods(
+    op: CallContext, dst: Tile, src: Tile, scalar: Number, *, precision: Precision | PrecisionName = "DEFAULT"
+) -> None:
     """`tfmod` by a scalar."""
     dtype, (a,) = _operands(op, dst, src)
     op.write(op.region(dst), _truncated(op, dtype, a, widen(op.scalar(scalar, dtype)), precision))
@@ -134,7 +139,7 @@ def trem(
     src1: Tile,
     tmp: Tile | None = None,
     *,
-    precision: Precision | str = "DEFAULT",
+    precision: Precision | PrecisionName = "DEFAULT",
 ) -> None:
     """`src0 - floor(src0 / src1) * src1`, which has the sign of `src1`. Floats round as in `tfmod`.
 
@@ -166,7 +171,7 @@ def trems(
     scalar: Number,
     tmp: Tile | None = None,
     *,
-    precision: Precision | str = "DEFAULT",
+    precision: Precision | PrecisionName = "DEFAULT",
 ) -> None:
     """`trem` by a scalar, with one row of `tmp`. On A2A3 an i32 `src` is left rounded through f32.
 

@@ -48,6 +48,7 @@ from ptile.machine.dtypes import (
     unsigned,
 )
 from ptile.machine.enums import HistByte, Pipe, TileType
+from ptile.machine.option_names import HistByteName
 from ptile.machine.targets import REPEAT, Target
 
 SORTABLE = on(F, generic=FLOATS)
@@ -410,7 +411,7 @@ def _histogram_rules(op: CallContext, dst: Tile, src: Tile, idx: Tile, byte: int
 )
 @CppSpelling("byte!")
 @instruction(pipe=Pipe.V, dtypes=on(NONE, frozenset({u16, u32}), NONE))
-def thistogram(op: CallContext, dst: Tile, src: Tile, idx: Tile, *, byte: HistByte | str = "BYTE_1") -> None:
+def thistogram(op: CallContext, dst: Tile, src: Tile, idx: Tile, *, byte: HistByte | HistByteName = "BYTE_1") -> None:
     """For each row, 256 cumulative u32 counts of one byte of its elements: bin b counts those of b or less.
 
     It is a step of a radix selection, so it counts only the elements whose higher bytes equal those in the u8 tile
