@@ -1,7 +1,8 @@
 """PTO tile kernels for Ascend NPUs: written in Python, and run on a CPU at native speed."""
 
 import importlib as _importlib
-from typing import TYPE_CHECKING as _TYPE_CHECKING, Any as _Any
+import typing as _typing
+from typing import Any as _Any
 
 import numpy as _np
 
@@ -89,7 +90,7 @@ def _looked_up(name: str) -> _Any:
     raise AttributeError(f"module 'ptile' has no attribute {name!r}")
 
 
-if _TYPE_CHECKING:  # a type checker that saw `__getattr__` would accept any name
+if _typing.TYPE_CHECKING:  # a type checker that saw `__getattr__` would accept any name
     from ptile import comm as comm, kernels as kernels, tileop as tileop, torch as torch
     from ptile.profile.result import Profile as Profile
 

@@ -8,6 +8,7 @@ from ptile.ir.tile import Tile
 from ptile.machine import dtypes
 from ptile.machine.convolution import Convolution
 from ptile.machine.enums import TileType
+from ptile.machine.option_names import TileTypeName
 
 
 class ConvTile(Tile):
@@ -30,7 +31,7 @@ class ConvTile(Tile):
         shape: tuple[int, ...],
         *,
         layout: str = "NC1HWC0",
-        loc: TileType | str = "Mat",
+        loc: TileType | TileTypeName = "Mat",
         filter: tuple[int, int] = (1, 1),
         stride: tuple[int, int] = (1, 1),
         dilation: tuple[int, int] = (1, 1),

@@ -10,7 +10,7 @@ from ptile.ir.tensor import GlobalTensor, as_tensor
 from ptile.ir.tile import Tile
 from ptile.machine.dtypes import u8
 from ptile.machine.enums import Direction
-from ptile.machine.option_names import DirectionName
+from ptile.machine.option_names import DirectionName, TileTypeName
 from ptile.machine.targets import BLOCK
 
 
@@ -63,7 +63,7 @@ class Fifo:
         self.c2v = None if "V2C" in self.direction else self._slots("Vec", c2v_addr)
         self.v2c = None if "C2V" in self.direction else self._slots("Mat", v2c_addr)
 
-    def _slots(self, loc: str, place: Value | Tile | None) -> Tile:
+    def _slots(self, loc: TileTypeName, place: Value | Tile | None) -> Tile:
         size = self.local_slot_num * self.slot_size or BLOCK
         if not isinstance(place, Tile):
             return Tile(u8, (1, size), loc=loc, addr=place, blayout="RowMajor", slayout="NoneBox")

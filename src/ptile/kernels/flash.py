@@ -16,7 +16,7 @@ from ptile.tileop.loops import split_index
 
 LARGEST_HEAD = 512  # on a device, where sixteen f32 queries of twice this size would fill a side of the cube
 _LOWEST = float(np.finfo(np.float32).min)
-_SPLIT = "TILE_UP_DOWN"
+_SPLIT = pt.TileSplitAxis.TILE_UP_DOWN
 
 
 class _OneCore:

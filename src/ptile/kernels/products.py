@@ -53,7 +53,9 @@ def cube_tile(dtype: Any, shape: tuple[int, int], loc: str, flipped: bool = Fals
     A2A3 turns f32 in squares of 16, so a product must round K up as far to find a `flipped` left operand.
     """
     k_aligned = flipped and loc == "Left" and dtype == pt.f32 and pt.target() == "a2a3"
-    return pt.Tile(dtype, shape, loc=loc, compact=pt.target() != "generic" and shape[0] > 1, k_aligned=k_aligned)
+    return pt.Tile(
+        dtype, shape, loc=pt.TileType(loc), compact=pt.target() != "generic" and shape[0] > 1, k_aligned=k_aligned
+    )
 
 
 def multiply(acc: pt.Tile, left: pt.Tile, right: pt.Tile, first: Any = True, bias: pt.Tile | None = None) -> None:

@@ -15,7 +15,13 @@ def is_direct(source: DType, dtype: DType) -> bool:
 def _convert(dst: Tile, src: Tile, mode: str, saturation: str | None) -> None:
     """A2A3 heeds `OFF` for most dtypes only in the form with scratch, which it uses only for narrow signed results."""
     needs_form = target().name == "a2a3" and saturation == "OFF" and dst.spec.dtype not in (i8, i16)
-    pt.tcvt(dst, src, *([dst] if needs_form else []), mode, saturation)
+    pt.tcvt(
+        dst,
+        src,
+        *([dst] if needs_form else []),
+        pt.RoundMode.parse(mode),
+        None if saturation is None else pt.SaturationMode.parse(saturation),
+    )
 
 
 def converted(x: Term, dtype: DType, mode: str = "CAST_RINT", saturation: str | None = None) -> Term:

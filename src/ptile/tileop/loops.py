@@ -57,7 +57,7 @@ def gather_by_mask(out: Tile, src: Tile, pattern: str) -> None:
 def handoff(*pipes: str) -> None:
     """Later work on each pipe follows earlier work on the one before it."""
     for earlier, later in zip(pipes, pipes[1:]):  # noqa: RUF007
-        pt.set_wait_flag(earlier, later, EVENT_ID)
+        pt.set_wait_flag(pt.Pipe(earlier), pt.Pipe(later), EVENT_ID)
 
 
 def for_each(extents: Sequence[Value], body: Callable[..., None], *outer: Value) -> None:

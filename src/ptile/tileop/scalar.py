@@ -128,7 +128,7 @@ def remainder_rs(dst: TileTensor, src: TileTensor, scalar: Number, tmp: Tile | N
         dividend = scratch(dtype)
         pt.texpands(dividend, scalar)
         barrier()
-        pt.trem(out, dividend, x, row, precision=precision)
+        pt.trem(out, dividend, x, row, precision=pt.Precision.parse(precision))
 
     sweep((dst, src), part, needs=dtype.bits // 8, tmp=tmp, reserved=spare or 0)
 

@@ -169,7 +169,7 @@ def fill_pad(dst: TileTensor, src: TileTensor, value: int | float = 0) -> None:
     def one(*at: Value) -> None:
         out = view_tile(dtype, (rows, cols), pad_bits=bits)
         pt.tsubview(out, dst.storage, flat_index(at, planes) * rows, 0)
-        pt.tfillpad(out, plane(src, at), mode=mode)
+        pt.tfillpad(out, plane(src, at), mode=pt.FillPadMode.parse(mode))
 
     for_each(padded(src.valid)[:3], one)
 

@@ -16,6 +16,7 @@ from ptile.isa.control.cores import set_cross_core_flag
 from ptile.isa.control.raw import open_fifo
 from ptile.machine import dtypes
 from ptile.machine.enums import Direction, Layout, Pipe, SyncCoreType, TileSplitAxis
+from ptile.machine.option_names import TileTypeName
 from ptile.machine.targets import BLOCK
 
 _VIEW_WORDS = 1 + 2 * MAX_RANK  # of a `GlobalTensor` in memory: its pointer, its shape and its strides
@@ -24,7 +25,7 @@ _VIEW_WORDS = 1 + 2 * MAX_RANK  # of a `GlobalTensor` in memory: its pointer, it
 class PipeEnd(Fifo):
     """One core's `TPipe`. It is told only where its local slots start, and with views it never uses them."""
 
-    def _slots(self, loc: str, place: Value | Tile | None) -> Tile:
+    def _slots(self, loc: TileTypeName, place: Value | Tile | None) -> Tile:
         if self.gm is None or isinstance(place, Tile):
             return super()._slots(loc, place)
         return Tile(dtypes.u8, (1, BLOCK), loc=loc, addr=place, blayout="RowMajor", slayout="NoneBox")

@@ -12,7 +12,6 @@ from ptile.isa.numerics import common_formulas
 from ptile.isa.numerics.formats import CODECS, clamp, convert, finite, widen
 from ptile.machine.dtypes import BYTES, FLOATS, DType, bf16, f8e4m3, f16, f32, hif8, i8, i16, i32, listed, u32, u64
 from ptile.machine.enums import Pipe, QuantMode, ReluPreMode, TileType
-from ptile.machine.option_names import ReluPreModeName
 from ptile.machine.targets import SCALING_UNIT
 
 _SCALE, _FLAGS, _WORDS = "quant scale", "quant flags", "quant words"  # registers; the last two are 0 until set
@@ -105,9 +104,7 @@ def pushed(op: CallContext, src: Tile, region: Access, quant: str, relu: str) ->
     return outgoing(op, src, region, pushed_type(src, quant), word, relu)
 
 
-def outgoing(
-    op: CallContext, src: Tile, region: Access, dtype: DType, word: Formula | None, relu: ReluPreMode | ReluPreModeName
-) -> Formula:
+def outgoing(op: CallContext, src: Tile, region: Access, dtype: DType, word: Formula | None, relu: str) -> Formula:
     """The elements of `region`, a part of `src`, as they arrive in a destination of this dtype."""
     rectify = relu == ReluPreMode.NormalRelu
     if op.on_device:

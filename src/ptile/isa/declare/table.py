@@ -23,7 +23,6 @@ from ptile.isa.declare.scratch import OPTIONAL, ScratchChoice, ScratchOperand
 from ptile.isa.declare.spelling import CppSpelling, PtoSpelling
 from ptile.machine.dtypes import NUMBERS, DType, DTypes
 from ptile.machine.enums import Choice, Pipe
-from ptile.machine.option_names import PipeName
 from ptile.machine.targets import Target
 
 P = ParamSpec("P")
@@ -190,7 +189,7 @@ class Instruction(Generic[P]):
 
 def instruction(
     *,
-    pipe: Pipe | PipeName | None,
+    pipe: Pipe | str | None,
     dtypes: Support | None = None,
     moves: tuple[str, ...] = (),
     resizes: tuple[str, ...] = (),

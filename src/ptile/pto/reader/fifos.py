@@ -16,7 +16,7 @@ from ptile.isa.control import fifo as instructions
 from ptile.isa.cube import fixpipe
 from ptile.isa.declare.table import TABLE
 from ptile.machine.dtypes import u8
-from ptile.machine.enums import TileSplitAxis, TileType
+from ptile.machine.enums import Direction, TileSplitAxis, TileType
 from ptile.machine.layouts import TileSpec
 from ptile.pto.reader.state import FifoEnd, FifoPair, FunctionReader, Reader, Reserved, handles
 from ptile.pto.reader.tiles import declare, declared
@@ -184,7 +184,16 @@ def _initialize(r: Reader, op: SyntaxOperation) -> Fifo | None:
         local = 0  # only views are popped
     else:
         places = [_slots(r, op, given, loc, size * local) for given, loc in zip(roles, (TileType.Vec, TileType.Mat))]
-    fifo = Fifo(flag, direction, size, slots, gm=gm, local_slot_num=local, c2v_addr=places[0], v2c_addr=places[1])
+    fifo = Fifo(
+        flag,
+        Direction.parse(direction),
+        size,
+        slots,
+        gm=gm,
+        local_slot_num=local,
+        c2v_addr=places[0],
+        v2c_addr=places[1],
+    )
     if fifo.gm is not None:
         count = fifo.slot_size * slots * (1 + fifo.both_ways) * 8 // fifo.gm.view.dtype.bits
         r.views.append(replace(fifo.gm.view, shape=(count,), strides=(1,)))
