@@ -9,6 +9,7 @@ import pytest
 from typer.testing import CliRunner
 
 import ptile as pt
+from ptile.check.search.scout import Scout
 from ptile.cli import app
 from ptile.cli.sizes import Template, parse_range
 from tests.support.common import ROOT
@@ -118,3 +119,13 @@ def test_the_command_prints_one_that_repeats_the_failure(tmp_path):
     assert result.exit_code == 1 and found["sizes"] == {"N": 7, "blocks": 1} and found["refused"] == 2
     again = CliRunner().invoke(app, shlex.split(found["findings"][0]["command"])[1:])
     assert again.exit_code == 1 and "error[race]" in again.stdout
+
+
+def test_the_scout_follows_a_deep_nest_with_many_gauges():
+    planning = runpy.run_path(str(ROOT / "benchmarks" / "planning.py"))
+    x = planning["X"][:1]
+    compiled, launch = planning["nest_of"](18)._launch((x.copy(), x), {}, 1, None)
+    scout = Scout(compiled.lowered)
+    readings = scout.follow(launch, 10_000)
+    trips = [values for gauge, values in zip(scout.gauges, readings.values) if gauge.measure == "trips"]
+    assert trips == [{1}] * 18 and len(scout.gauges) > 256 and not readings.stopped_by

@@ -29,6 +29,10 @@ def test_ten_times_the_length_takes_ten_times_the_visits(visits):
     assert 0 < visits(KERNELS["kernel_of"](200)) <= 12 * visits(KERNELS["kernel_of"](20))
 
 
+def test_twice_the_depth_takes_about_twice_the_visits(visits):
+    assert visits(KERNELS["nest_of"](16)) <= 3 * visits(KERNELS["nest_of"](8))
+
+
 def test_the_program_is_not_expanded_again(monkeypatch):
     program = written(KERNELS["kernel_of"](8), X, X)
     monkeypatch.setattr(expand, "Expander", None)

@@ -77,15 +77,13 @@ class _SourceWriter:
 
     def text(self) -> str:
         names = ", ".join(self._variables.values())
-        lines = ["def follow(get, adders, divisor, execute, meter, most):", f" [{self._adders()}] = adders"]
+        lines = ["def follow(get, adders, divisor, execute, meter, most):"]
+        lines += [f" g{k} = adders[{k}]" for k in range(len(self._scout.gauges))]
         lines += [f" {name} = get({self._bind(var)}, 0)" for var, name in self._variables.items()]
         lines += [" steps, work = meter"]
         for number, body in list(enumerate(self._functions))[1:]:
             lines += [f" def part{number}(full):", f"  nonlocal steps, work, {names}", *body]
         return "\n".join([*lines, " try:", *self._functions[0], " finally:", "  meter[:] = steps, work"])
-
-    def _adders(self) -> str:
-        return ", ".join([*(f"g{k}" for k in range(len(self._scout.gauges))), "*_"])
 
     def _bind(self, thing: object) -> str:
         self.scope[name := f"k{len(self.scope)}"] = thing

@@ -83,10 +83,9 @@ class OrderState:
         before = self.pipes, self.flags
         mine, theirs = ((reduce(or_, state.pipes.values(), 0), 0) for state in (self, other))  # for a missing flag
         self.pipes = {pipe: bits | other.pipes[pipe] for pipe, bits in self.pipes.items()}
-        self.flags = {
-            flag: (self.flags.get(flag, mine)[0] | other.flags.get(flag, theirs)[0], 0)
-            for flag in self.flags | other.flags
-        }
+        if self.flags != other.flags:
+            own, others = self.flags.get, other.flags.get
+            self.flags = {flag: (own(flag, mine)[0] | others(flag, theirs)[0], 0) for flag in self.flags | other.flags}
         return (self.pipes, self.flags) != before
 
     def move(self, bits: int, shift: int) -> None:
@@ -98,7 +97,7 @@ class OrderState:
 
         self._settle()
         self.pipes = {pipe: shifted(old) for pipe, old in self.pipes.items()}
-        self.flags = {flag: (shifted(old), 0) for flag, (old, _) in self.flags.items()}
+        self.flags = {flag: (shifted(pair[0]), 0) if pair[0] & bits else pair for flag, pair in self.flags.items()}
 
     def learn(self, pipe: Pipe, bits: int | None) -> None:
         """Records that a pipe knows every access outside `bits` to be complete. S issues all work, so all pipes learn
@@ -265,9 +264,9 @@ class OrderFlow:
     def _loop(self, loop: LoopNode, states: list[OrderState]) -> list[OrderState]:
         """Follows a loop until its states stop changing, and returns the states after it.
 
-        The states are kept between visits, so an inner loop resumes from what it found before. A loop that lies deep
-        takes one trip on each visit, and is left `_unsettled` for a loop round it to come back to. All the levels of a
-        deep nest then settle together, in a number of sweeps that does not grow with its depth.
+        The states are kept between visits, so an inner loop resumes from what it found before. It takes one trip on
+        each visit, and is left `_unsettled` for the outermost loop to come back to. All the levels of a nest thus
+        settle together, instead of each one again for every trip of those round it.
         """
         if loop not in self._loops:
             self._loops[loop] = LoopStates(Meeting(_room(loop.body)), Meeting(_room(loop.body)), [])
@@ -289,11 +288,11 @@ class OrderFlow:
             if not loop.head.nodes:
                 left += ends.add(_copies(states))
             waiting[:] = starts.add(states)
-            if depth > _DEEP:
+            if depth > 1:
                 if waiting:
                     self._unsettled.update(loop.ancestry)
                 break
-        states = _copies(ends.current(left) if depth > _DEEP else ends.states.values())
+        states = _copies(ends.current(left) if depth > 1 else ends.states.values())
         for state in states:
             state.move(inside << depth, -depth)
         return self._assign(loop.leaving, states)
