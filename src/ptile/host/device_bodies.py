@@ -12,7 +12,7 @@ _TEXT = rb"""R"([^(\s]*)\((?s:.*?)\)\1"|"(?:[^"\\\n]|\\.)*"|(?<![0-9a-fA-F])'(?:
 _TOKEN = re.compile(rb"^#.*|" + _TEXT + rb"|::|[(){};:]", re.MULTILINE)
 _NEEDED = re.compile(rb"\b(?:constexpr|auto)\b")  # the body gives a constant or a type
 _LINES = re.compile(rb"\n#.*|\n")
-_BODY = b"{ void __ptile_on_device(); __ptile_on_device(); %b}"  # a link error, if the host calls it
+_BODY = b"{ __ptile_on_device(); %b}"  # a link error, if the host calls it
 
 
 def without_device_bodies(text: bytes) -> bytes:

@@ -23,7 +23,7 @@ template <class T, int N> __global__ AICORE void twice(__gm__ T* dst, __gm__ T* 
 template <int N> __global__ AICORE void racy(__gm__ float* dst, __gm__ float* src) { scale<float, N>(dst, src, 2, false); }
 
 // The view is wider than the valid size, so A2A3 starts each row 8 elements early.
-__global__ AICORE void skewed(__gm__ float* dst, __gm__ float* src) {
+extern "C" __global__ AICORE void skewed(__gm__ float* dst, __gm__ float* src) {
     GlobalTensor<float, Shape<1, 1, 1, 8, 16>, Stride<1, 1, 1, 16, 1>> from(src);
     GlobalTensor<float, Shape<1, 1, 1, 8, 8>, Stride<1, 1, 1, 8, 1>> to(dst);
     Tile<TileType::Vec, float, 8, 16, BLayout::RowMajor, -1, -1> tile(8, 8);

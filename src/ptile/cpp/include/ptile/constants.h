@@ -48,6 +48,12 @@ constexpr uint64_t BLOCK_MAX_PER_REPEAT = 8, MASK_LEN = 64;
 using TRandomKey = uint32_t[PTO_RANDOM_KEY_SIZE];
 using TRandomCounter = uint32_t[PTO_RANDOM_COUNTER_SIZE];
 enum class TileLayoutCustom : uint8_t { ND, DN, NZ, ZN, ZZ, NONE };
+template <class T> constexpr TileLayoutCustom GetTileLayoutCustom() {
+    using L = TileLayoutCustom;
+    if (T::SFractal == SLayout::NoneBox) return T::isRowMajor ? L::ND : L::DN;
+    if (T::SFractal == SLayout::RowMajor) return T::isRowMajor ? L::ZZ : L::NZ;
+    return T::isRowMajor ? L::ZN : L::NONE;
+}
 
 // A custom pad value is the bits of an element, below `PadValue::CustomBase`.
 template <class T> constexpr PadValue PadValueCustom(T value) {

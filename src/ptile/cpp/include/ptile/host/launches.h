@@ -21,6 +21,7 @@ struct Unused { unsigned word; };
 }  // namespace ptile
 
 extern "C" {
+void __ptile_on_device();  // defined nowhere
 void __ptile_configure(unsigned blocks, const void* stream, const char* file, int line);
 int cudaLaunchKernel(const void* stub, ptile::Unused, ptile::Unused, void** arguments, size_t, void*);
 }
