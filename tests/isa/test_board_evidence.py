@@ -137,3 +137,12 @@ def test_a5_inserts_only_all_of_a_zz_tile():
         pt.set_valid(src, 16, 64)
         with pytest.raises(pt.PtileError, match="wholly valid"):
             pt.tinsert(dst, src, 0, 0)
+
+
+def test_one_element_of_fp4_is_not_moved():
+    @pt.kernel(target="a5")
+    def kernel():
+        pt.textract(pt.Tile(pt.f4e2m1x2, (1, 64), valid=(1, 1)), pt.Tile(pt.f4e2m1x2, (16, 64)), 4, 7)
+
+    with pytest.raises(pt.PtileError, match="would move a whole byte"):
+        kernel.check()

@@ -295,7 +295,11 @@ def _check_offset(op: CallContext, large: Tile, small: Tile, row: Value, col: Va
     message = "the offset ({}, {}) in {} is not a multiple of ({}, {})"
     aligned = all_of(row % height == 0, col % width == 0)
     if spec.loc == small.loc == TileType.Vec and op.has_static_valid(small):  # the scalar unit moves one element
-        aligned = any_of(aligned, all_of(*(size == 1 for size in op.valid(small))))
+        is_one = all_of(*(size == 1 for size in op.valid(small)))
+        aligned = any_of(aligned, is_one)
+        if spec.dtype.bits < 8:
+            halves = "{} would move a whole byte for the one element of {}, and count the offset in bytes"
+            op.require(is_one ^ True, "operand", halves, op.target, small, fix="view both tiles as u8, with treshape")
     op.require(aligned, "alignment", message, row, col, large, height, width, fix="start at a whole block or fractal")
 
 

@@ -51,6 +51,7 @@ enum class TileLayoutCustom : uint8_t { ND, DN, NZ, ZN, ZZ, NONE };
 template <class T> constexpr TileLayoutCustom GetTileLayoutCustom() {
     using L = TileLayoutCustom;
     if (T::SFractal == SLayout::NoneBox) return T::isRowMajor ? L::ND : L::DN;
+    if (T::SFractalSize != 512) return L::NONE;
     if (T::SFractal == SLayout::RowMajor) return T::isRowMajor ? L::ZZ : L::NZ;
     return T::isRowMajor ? L::ZN : L::NONE;
 }
