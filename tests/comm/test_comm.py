@@ -219,3 +219,31 @@ def test_mistakes(name, engine):
 
     with comm.World(2) as world, refused(kind, mention, at="lambda"):
         world.run(mistaken, world, world.symmetric(8, np.float32), np.zeros(8, np.float32), engine=engine)
+
+
+MIXED_ATOMICS = """
+import numpy as np
+import ptile as pt
+from ptile import comm
+
+@pt.kernel(sync="auto")
+def add(world, total, own, x):
+    tile, stage = pt.Tile(pt.f32, (1, 8)), pt.Tile(pt.f32, (1, 8))
+    pt.tload(tile, x)
+    pt.tstore(own, tile, atomic="AtomicAdd")
+    comm.tput(comm.remote(world, total, 0), x, stage, atomic="AtomicAdd")
+
+with comm.World() as world:
+    total, other, x = world.symmetric(8, np.float32), world.symmetric(8, np.float32), np.ones(8, np.float32)
+    world.run(add, world, total, other, x, engine="reference")
+    print("apart", flush=True)
+    world.run(add, world, total, total, x, engine="reference")
+"""
+
+
+def test_two_kinds_of_atomic_add_to_one_buffer_are_refused_between_processes(tmp_path):
+    (script := tmp_path / "add.py").write_text(MIXED_ATOMICS)
+    done = mpiexec(2, script)
+    assert "apart" in done.stdout
+    assert done.returncode != 0
+    assert "not atomic against" in done.stderr

@@ -15,12 +15,15 @@ from ptile.api.options import takes_options
 from ptile.check import Report
 from ptile.comm.addressing import table
 from ptile.comm.fabric import Fabric
-from ptile.errors import PtileError, at_call_site, call_site
+from ptile.errors import Location, PtileError, at_call_site, call_site
 from ptile.ir.arrays import UndefinedArray
-from ptile.ir.ranks import RANK_PITCH
+from ptile.ir.program import walk
+from ptile.ir.ranks import RANK_PITCH, Deliver
+from ptile.ir.steps import ExpandedCall
+from ptile.ir.tensor import ArrayParam
 from ptile.machine import dtypes
 from ptile.machine.targets import TargetName
-from ptile.reference.ranks import SymmetricArray
+from ptile.reference.ranks import SymmetricArray, SymmetricWindow
 from ptile.runtime.launch import Launch
 from ptile.runtime.scheduler import run_together
 
@@ -39,6 +42,24 @@ class Symmetric:
             fix = "loop over world.local_ranks"
             raise PtileError("out-of-bounds", f"rank {rank} is not in this process", fix, call_site())
         return self._copies[rank].array
+
+
+def _refuse_mixed_atomics(compiled: Compiled, launch: Launch) -> None:
+    """Between processes, an atomic `tput` takes a lock and an atomic store does not, so adds could be lost."""
+    arguments = dict(zip(compiled.program.params, launch.arguments))
+    put: set[SymmetricWindow] = set()
+    stored: dict[SymmetricWindow, Location | None] = {}
+    for stmt in (stmt for part in compiled.lowered for stmt in walk(part.body) if isinstance(stmt, ExpandedCall)):
+        for step in (step for step in stmt.steps if getattr(step, "atomic", False)):
+            space = step.writes[0].space
+            if isinstance(space, ArrayParam) and isinstance(array := arguments[space], SymmetricArray):
+                if isinstance(step, Deliver):
+                    put.add(array.window)
+                else:
+                    stored.setdefault(array.window, stmt.location)
+    for window in put & stored.keys():
+        message = "under mpiexec, this atomic store is not atomic against the atomic tput to the same buffer"
+        raise PtileError("operand", message, "add with an atomic tput to this rank's own copy", stored[window])
 
 
 class World:
@@ -147,6 +168,8 @@ class World:
                 kernel._checked(compiled, launches[0], True, list(launches.values())).raise_for_errors()
                 return
             fabric, (compiled, launches) = self._fabric, self._launches(kernel, args, kwargs, blocks, target)
+            if len(launches) < self.size:
+                _refuse_mixed_atomics(compiled, *launches.values())
             schedulers = [compiled.scheduler(launch, engine, rank) for rank, launch in launches.items()]
             fabric.meet(f"run {compiled.program.name}")
             run_together(schedulers, may_progress=fabric.may_progress)

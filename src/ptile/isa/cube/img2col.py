@@ -5,15 +5,16 @@ from dataclasses import replace
 
 from ptile.ir import formulas
 from ptile.ir.access import Access, packed_shape, tile_access
-from ptile.ir.expr import Value, all_of, ceil_to, maximum, product
+from ptile.ir.expr import Value, all_of, any_of, ceil_to, maximum, product
 from ptile.ir.formulas import COL, ROW, Formula, where
 from ptile.ir.tile import Tile
 from ptile.isa.cube.conv_tiles import convolution, extents
 from ptile.isa.cube.placement import packed
 from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.indexing import gather, in_blocks
+from ptile.isa.declare.rules import DEVICES, Rule
 from ptile.isa.declare.spelling import NO_FUNCTION, ONLY_READ, CppSpelling
-from ptile.isa.declare.table import instruction, on
+from ptile.isa.declare.table import instruction, obeying, on
 from ptile.machine.convolution import FEATURE_MAPS, FRACTAL_ROWS, LARGEST, SIDES, Convolution
 from ptile.machine.dtypes import FLOATS, STANDARD, i8, i64
 from ptile.machine.enums import Pipe, SetFmatrixMode, TileType
@@ -202,11 +203,35 @@ def _destination(op: CallContext, dst: Tile, conv: Convolution, rows: Value, col
     return replace(access, tile=dst).T
 
 
+def _room(op: CallContext, src: Tile) -> tuple[Value, Value]:
+    """How far the filter can move down and across the padded feature map."""
+    conv, sizes = convolution(src), extents(op, src)
+    left, right, top, bottom = (op.state.get(src, side) for side in SIDES)
+    return sizes["H"] + top + bottom - conv.reach(0), sizes["W"] + left + right - conv.reach(1)
+
+
+def _within_one_image(op: CallContext, dst: Tile, src: Tile, pos_m: Value) -> Value:
+    conv, sizes = convolution(src), extents(op, src)
+    repeats = 0 if conv.repeat_mode else (conv.repeat_time - 1) * conv.repeat_stride * FRACTAL_ROWS
+    positions = product(n // stride + 1 for n, stride in zip(_room(op, src), conv.stride))
+    return any_of(sizes["N"] * sizes.get("D", 1) <= 1, pos_m + repeats + op.valid(dst)[0] <= positions)
+
+
+ONE_IMAGE = Rule(
+    DEVICES,
+    "npu/{}/TImg2col.hpp",
+    "The unfolded rows end within the first image and depth of `src`, as a device is told only one height and width.",
+    "unfold one image at a time, from a ConvTile of its own",
+    _within_one_image,
+    inferred=True,
+)
+
+
 def _source(op: CallContext, src: Tile, row: Formula, block: Formula) -> Formula:
     """The row of `src` that is at a row, and a block of C0 columns, of the unfolded matrix; or -1 in the padding."""
     conv, sizes = convolution(src), extents(op, src)
-    left, right, top, bottom = (op.state.get(src, side) for side in SIDES)
-    room = sizes["H"] + top + bottom - conv.reach(0), sizes["W"] + left + right - conv.reach(1)
+    left, _, top, _ = (op.state.get(src, side) for side in SIDES)
+    room = _room(op, src)
     message = "the filter is larger than the padded feature map of {}"
     op.require(all_of(room[0] >= 0, room[1] >= 0), "operand", message, src, fix="add padding")
     depth, blocks = sizes.get("D", 1), sizes["C1"]
@@ -223,6 +248,7 @@ def _source(op: CallContext, src: Tile, row: Formula, block: Formula) -> Formula
 
 @ONLY_READ
 @CppSpelling("dst src mode")
+@obeying(ONE_IMAGE)
 @instruction(pipe=Pipe.MTE1, dtypes=on(FLOATS | {i8}, STANDARD))
 def timg2col(
     op: CallContext,
