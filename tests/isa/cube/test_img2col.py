@@ -35,10 +35,10 @@ def filled(core, image, **options):
 
 @pytest.mark.parametrize("target", ["a2a3", "a5"])
 def test_a_window_of_the_matrix(target, engine):
-    image = random((2, 2, 7, 9, 16), np.float16)
+    image = random((1, 2, 15, 9, 16), np.float16)
     padded = np.pad(image, [(0, 0), (0, 0), (2, 0), (1, 3), (0, 0)], constant_values=-1)
     windows = sliding_window_view(padded, (3, 3), (2, 3))[:, :, ::2, :, :, :, ::2]
-    unfolded = windows.transpose(0, 2, 3, 1, 5, 6, 4).reshape(2 * 4 * 11, 2 * 3 * 2 * 16)
+    unfolded = windows.transpose(0, 2, 3, 1, 5, 6, 4).reshape(8 * 11, 2 * 3 * 2 * 16)
     with pt.Core(target, engine) as core:
         options = {"filter": (3, 2), "stride": (2, 1), "dilation": (1, 2), "padding": (1, 3, 2, 0), "pad_value": -1}
         fmap, left = pt.ConvTile(pt.f16, image.shape, **options), pt.Tile(pt.f16, (80, 160), loc="Left")
@@ -51,7 +51,7 @@ def test_a_window_of_the_matrix(target, engine):
         pt.timg2col(left, fmap, 8, 32)
         assert_same(core.read(left), unfolded[8:, 32:])
         with refused("operand", "filter is larger"):
-            pt.ConvTile(pt.f16, image.shape, filter=(8, 1))
+            pt.ConvTile(pt.f16, image.shape, filter=(16, 1))
 
 
 pairs = st.tuples(st.integers(1, 3), st.integers(1, 3))
@@ -76,6 +76,7 @@ windows = st.fixed_dictionaries(
 )
 def test_any_settings(kind, sizes, small, window, repeat, transpose, place):
     (target, dtype), (times, step, along_k), (rows, cols, pos_m, block) = kind, repeat, place
+    target = "generic" if sizes[0] > 1 else target  # a device unfolds one image
     width = 32 // np.dtype(dtype).itemsize
     shape = (sizes[0], 1, *sizes[2:], small) if small else (*sizes, width)
     window["pad_value"] = abs(window["pad_value"]) if dtype is np.uint16 else window["pad_value"]
