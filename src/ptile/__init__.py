@@ -46,6 +46,7 @@ from ptile.machine.enums import (
     GatherOOB as GatherOOB,
     HistByte as HistByte,
     Layout as Layout,
+    LayoutMode as LayoutMode,
     MaskPattern as MaskPattern,
     MxQuantAlg as MxQuantAlg,
     PadValue as PadValue,

@@ -237,6 +237,32 @@ def test_a_fifo_that_converts_and_scales(load):
     assert written.count(epilogue) == 2 and "pto.set_quant_scalar(" in written
 
 
+@pytest.mark.parametrize("layout, options", [("nz2dn", ""), ("nz2nz", ", slayout=row_major")])
+def test_a_fifo_that_changes_the_layout(layout, options, load):
+    epilogue = f"#pto.acc_push_epilogue<layout = {layout}, quant = f32_f16, relu = no_relu>"
+    declared = f"{{dir_mask = 1, slot_size = 512, nosplit = true, acc_push_epilogue = {epilogue}}}"
+    declared += " (c2v_consumer_buf = %at : i32)"
+    acc = "!pto.tile_buf<acc, 16x16xf32, blayout=col_major, slayout=row_major, fractal=1024>"
+    body = f"""%at = arith.constant 0 : i32
+    pto.section.cube {{ pto.aic_initialize_pipe {declared}
+      %c = pto.alloc_tile : {acc}  pto.tpush_to_aiv(%c : {acc}) {{split = 0}}
+    }}
+    pto.section.vector {{ pto.aiv_initialize_pipe {declared}
+      %item = pto.tpop_from_aic {{split = 0}} -> !pto.tile_buf<vec, 16x16xf16, blayout=col_major{options}>
+      pto.tfree_from_aic {{split = 0}}
+    }}"""
+    kernel = load(function(body, "", "a5"))
+    assert assert_round_trip(load, kernel).count(epilogue) == 2
+    assert f"LayoutMode_t::{layout.upper()}" in kernel.emit("cpp")
+
+
+def test_scratch_with_a_row_of_padding_is_written_with_its_pitch(load):
+    big, padded = "!pto.tile_buf<vec, 4x96xf32>", "!pto.tile_buf<vec, 4x96xi8, compact=2>"
+    body = f"""%a = pto.alloc_tile : {big}  %b = pto.alloc_tile : {big}  %tmp = pto.alloc_tile : {padded}
+    pto.tprelu ins(%a, %a, %tmp : {big}, {big}, {padded}) outs(%b : {big})"""
+    assert "5x96xui8" in assert_round_trip(load, load(function(body, "", "a5")))
+
+
 def test_slots_as_views_and_the_credits_between_two_declarations(load):
     slot = "!pto.tensor_view<8x8xf32>"
     start = f"%ring = pto.make_tensor_view %gm, shape = [%c8, %c8], strides = [%c8, %c1] : {slot}\n"

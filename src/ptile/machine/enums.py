@@ -402,3 +402,13 @@ class QuantMode(Choice):
     VQS322BF16_PRE = auto()
     REQ8 = auto()
     VREQ8 = auto()
+    QF322HIF8_PRE = auto()
+    QF322FP8_PRE = auto()
+
+
+class LayoutMode(Choice):
+    """The layout in which `tpush` leaves an accumulator in a vector core's buffer."""
+
+    NZ2NZ = auto()
+    NZ2ND = auto()
+    NZ2DN = auto()

@@ -13,6 +13,7 @@ GatherAxisName = Literal["GATHER_ROW", "GATHER_COL"]
 GatherExecName = Literal["Scalar", "Simt"]
 GatherOOBName = Literal["Undefined", "Clamp", "Wrap", "Zero"]
 HistByteName = Literal["BYTE_0", "BYTE_1", "BYTE_2", "BYTE_3"]
+LayoutModeName = Literal["NZ2NZ", "NZ2ND", "NZ2DN"]
 MaskPatternName = Literal["P0101", "P1010", "P0001", "P0010", "P0100", "P1000", "P1111"]
 NotifyOpName = Literal["AtomicAdd", "Set"]
 PadValueName = Literal["Null", "Zero", "Max", "Min", "Custom"]
@@ -37,6 +38,8 @@ QuantModeName = Literal[
     "VQS322BF16_PRE",
     "REQ8",
     "VREQ8",
+    "QF322HIF8_PRE",
+    "QF322FP8_PRE",
 ]
 ReduceOpName = Literal["Sum", "Max", "Min"]
 ReluPreModeName = Literal["NoRelu", "NormalRelu"]

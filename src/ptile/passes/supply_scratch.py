@@ -136,7 +136,7 @@ class _Supplier:
     def retyped(self, call: Call, operand: ScratchOperand) -> Iterator[Stmt]:
         """ptile takes scratch of any dtype. PTO gets a view of the same rows of bytes."""
         tmp, dtype, where = call.arguments["tmp"], operand.dtype_in(call.arguments), call.location
-        rows = tmp.spec.rows if tmp.spec.layout == "ND" else 1
+        rows = tmp.spec.stored[0] if tmp.spec.layout == "ND" else 1
         spec = TileSpec(dtype, rows, tmp.nbytes // rows * 8 // dtype.bits)
         model = call.arguments[operand.like] if operand.like and self.program.target is A2A3 else None
         valid = self._static_valid(model) if model else (spec.rows, spec.cols)

@@ -13,7 +13,7 @@ from ptile.isa.control import comm
 from ptile.isa.declare.scratch import ScratchOperand
 from ptile.isa.declare.spelling import Attribute, PtoSpelling
 from ptile.isa.declare.table import TABLE, Instruction, Overload
-from ptile.machine.enums import MxQuantAlg, Pipe, QuantMode, ReluPreMode, SyncCoreType
+from ptile.machine.enums import LayoutMode, MxQuantAlg, Pipe, QuantMode, ReluPreMode, SyncCoreType
 
 EVENT_PIPES = {"TLOAD": Pipe.MTE2, "TSTORE_VEC": Pipe.MTE3, "TSTORE_ACC": Pipe.FIX, "TMOV_M2L": Pipe.MTE1}
 EVENT_PIPES |= {"TMATMUL": Pipe.M, "TVEC": Pipe.V, "TMOV_M2B": Pipe.MTE1, "TMOV_M2S": Pipe.FIX, "TMOV_M2V": Pipe.V}
@@ -31,6 +31,12 @@ PUSH_QUANTS |= {
     for mode in QuantMode
     if mode not in PUSH_QUANTS.values()
 }
+PUSH_OPTIONS: dict[str, Mapping[str, str]] = {
+    "layout": {mode.lower(): mode for mode in LayoutMode},
+    "quant": PUSH_QUANTS,
+    "relu": PUSH_RELUS,
+}
+"""The words of each field of a FIFO's epilogue. The fields have the names of the options of `tpush`."""
 
 MX_ALGORITHMS = {
     (format, alg): MxQuantAlg(f"{alg.title()}MxFp{bits}")

@@ -127,6 +127,7 @@ QUANTISED = {  # the dtype of the factors and of the result
     "VQS322BF16_PRE": (np.int8, ml_dtypes.bfloat16),
     "REQ8": (np.int8, np.uint8),
     "VREQ8": (np.int8, np.int8),
+    "QF322FP8_PRE": (np.float16, ml_dtypes.float8_e4m3fn),
 }
 
 
@@ -136,7 +137,7 @@ def a_push_quantises_by_what_was_latched(engine, quant, target):
     narrow, result = QUANTISED[quant]
     a, b, product = factors(narrow)
     want = np.maximum(product, 0) * (SCALES if quant[0] == "V" else 1 if quant[0] == "F" else 0.125)
-    if np.dtype(result).itemsize == 1:
+    if np.issubdtype(result, np.integer):
         want = np.rint(want).clip(0, np.iinfo(result).max)
 
     @pt.kernel(target=target, sync="auto")
@@ -159,6 +160,51 @@ def a_push_quantises_by_what_was_latched(engine, quant, target):
         assert kernel.check(*arrays, 0.125).ok
         with refused("operand", "set_quant_scalar"):
             kernel.run(*arrays, 0.0, engine=engine)
+
+
+@scene("tpush", ENGINES)
+def a_push_quantises_to_hif8(engine):
+    @pt.kernel(target="a5", sync="auto")
+    def kernel(out, a, b):
+        fifo = pt.Fifo(0, "DIR_C2V", 1024, 2)
+        with pt.cube():
+            pt.set_quant_scalar(0.5)
+            pt.tpush(fifo, accumulate(a, b), quant="QF322HIF8_PRE")
+        with pt.vector():
+            if pt.subblock_idx() == 0:
+                pt.tpop(fifo, item := pt.Tile(pt.hif8, (32, 32)))
+                pt.tcvt(wide := pt.Tile(pt.f32, (32, 32)), item)
+                pt.tstore(out, wide)
+                pt.tfree(fifo)
+
+    b = np.resize(np.float16([2, -3, 0.5, 12, 0]), (32, 32))  # hif8 holds the half of each exactly
+    kernel.run(out := np.zeros((32, 32), np.float32), np.eye(32, dtype=np.float16), b, engine=engine)
+    assert_same(out, b.astype(np.float32) / 2)
+
+
+@scene("tpush", ENGINES, layout=["NZ2DN", "NZ2NZ"], target=["generic", "a5"])
+def a_push_gives_the_layout_of_the_popped_tile(engine, layout, target):
+    a, b, product = factors(np.float16)
+
+    @pt.kernel(target=target, sync="auto")
+    def kernel(out, a, b):
+        fifo = pt.Fifo(0, "DIR_C2V", 2048, 2)
+        with pt.cube():
+            pt.tpush(fifo, accumulate(a, b), quant="F322F16", layout=layout)
+        with pt.vector():
+            if pt.subblock_idx() == 0:
+                inner = "RowMajor" if layout == "NZ2NZ" else "NoneBox"
+                pt.tpop(fifo, item := pt.Tile(pt.f16, (32, 32), blayout="ColMajor", slayout=inner))
+                shape, strides = (
+                    ((1, 2, 2, 16, 16), (1024, 512, 256, 16, 1)) if inner == "RowMajor" else ((32, 32), (1, 32))
+                )
+                pt.tstore(pt.GlobalTensor(out, shape, strides, layout=layout[3:]), item)
+                pt.tfree(fifo)
+
+    assert kernel.check(np.zeros(1024, np.float16), a, b).ok
+    kernel.run(out := np.zeros(1024, np.float16), a, b, engine=engine)
+    want = product.reshape(32, 2, 16).transpose(1, 0, 2) if layout == "NZ2NZ" else product.T
+    assert_same(out, want.astype(np.float16).ravel())
 
 
 def handed_over(engine, target, signal, wait):

@@ -60,6 +60,7 @@ ENUMERATIONS = {
     "TInsertMode": _enumeration(enums.TInsertMode, "SPLIT2=2 SPLIT4"),
     "TileSplitAxis": _enumeration(enums.TileSplitAxis, scoped=False),
     "Direction": _enumeration(enums.Direction, _DIRECTIONS, scoped=False),
+    "LayoutMode_t": _enumeration(enums.LayoutMode),
     "::QuantMode_t": _enumeration(enums.QuantMode),
     "::pipe_t": _enumeration(
         enums.Pipe, "PIPE_S PIPE_V PIPE_M PIPE_MTE1 PIPE_MTE2 PIPE_MTE3 PIPE_ALL PIPE_FIX=10", "int", False

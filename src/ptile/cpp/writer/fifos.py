@@ -23,12 +23,13 @@ def fifo_of(stmt: Stmt) -> Fifo | None:
 def _conversion(out: Operands, call: Call) -> str | None:
     """What a push does to an accumulator. It takes the place of the split, which A2A3's cube core has no use for."""
     quant, relu = call.arguments.get("quant", "NoQuant"), call.arguments.get("relu", "NoRelu")
-    if (quant, relu) == ("NoQuant", "NoRelu"):
+    layout = call.arguments.get("layout", "NZ2ND")
+    if (quant, relu, layout) == ("NoQuant", "NoRelu", "NZ2ND"):
         return None
     if out.target.name == "a5" and call.arguments["split"] != TileSplitAxis.TILE_NO_SPLIT:
         message = "tpush: on a5, C++ cannot both split and convert an accumulator"
         raise PtileError("operand", message, "convert it on the vector cores", call.location)
-    return f"FixpipeParams<LayoutMode_t::NZ2ND, QuantMode_t::{quant}, ReluPreMode::{relu}>"
+    return f"FixpipeParams<LayoutMode_t::{layout}, QuantMode_t::{quant}, ReluPreMode::{relu}>"
 
 
 class FifoWriter:

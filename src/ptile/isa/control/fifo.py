@@ -23,9 +23,9 @@ from ptile.isa.declare.table import instruction, obeying, overloaded
 from ptile.isa.declare.views import global_access
 from ptile.isa.transfer.move_rules import CUBE_TYPES
 from ptile.machine.dtypes import DType, i32
-from ptile.machine.enums import Pipe, QuantMode, ReluPreMode, TileSplitAxis, TileType
+from ptile.machine.enums import LayoutMode, Pipe, QuantMode, ReluPreMode, TileSplitAxis, TileType
 from ptile.machine.layouts import LAYOUTS, TileSpec
-from ptile.machine.option_names import QuantModeName, ReluPreModeName, TileSplitAxisName
+from ptile.machine.option_names import LayoutModeName, QuantModeName, ReluPreModeName, TileSplitAxisName
 from ptile.machine.targets import SECOND_VEC
 
 NO_SPLIT = TileSplitAxis.TILE_NO_SPLIT
@@ -171,12 +171,12 @@ def _local(end: End, item: Value, spec: TileSpec, rows: Value, cols: Value, layo
     return replace(tile_access(Tile.numbered(there, 0), end.local_slot(item), (rows, cols)), tile=end.slots)
 
 
-def _push_to_vector_cores(end: End, tile: Tile, item: Value, quant: str, relu: str) -> None:
-    region, (rows, cols) = drained(end.op, TileType.Vec, "ND", tile, "tmov"), tile.shape
+def _push_to_vector_cores(end: End, tile: Tile, item: Value, quant: str, relu: str, layout: str) -> None:
+    region, (rows, cols) = drained(end.op, TileType.Vec, layout, tile, "tmov"), tile.shape
     spec = replace(tile.spec, dtype=pushed_type(tile, quant))
     if end.split == NO_SPLIT:
-        slot = _local(end, item, spec, rows, cols, "ND").sized(*region.shape)
-        end.check_room(region.rows.count * cols * spec.dtype.bits // 8)
+        slot = _local(end, item, spec, rows, cols, layout).sized(*region.shape)
+        end.check_room((region.rows.count if layout == "ND" else rows) * cols * spec.dtype.bits // 8)
         end.op.write(slot, pushed(end.op, tile, region, quant, relu))
         return
     (height, width), unit = region.shape, 32 if end.op.on_device and not end.by_rows else 2
@@ -273,6 +273,13 @@ _PUSH_RULES = (
             fifo.gm is not None or tile.loc != TileType.Acc or "LEFT_RIGHT" not in split or tile.spec.cols % 32 == 0
         ),
     ),
+    Rule(
+        A5,
+        "npu/{}/TMov.hpp",
+        "An accumulator is not pushed as an NZ tile of i32, because only f32 is split into fractals of 8 columns.",
+        'use layout="NZ2ND"',
+        lambda op, tile, quant, layout: layout != LayoutMode.NZ2NZ or pushed_type(tile, quant) is not i32,
+    ),
     SAME_ITEM,
     _THROUGH_GLOBAL[0],
 )
@@ -288,13 +295,15 @@ def tpush(
     split: TileSplitAxis | TileSplitAxisName = "TILE_NO_SPLIT",
     quant: QuantMode | QuantModeName = "NoQuant",
     relu: ReluPreMode | ReluPreModeName = "NoRelu",
+    layout: LayoutMode | LayoutModeName = "NZ2ND",
 ) -> None:
     """Waits for space, writes an `Acc` or `Vec` tile into the next slot, and signals the consumer.
 
     It runs on FIX or MTE3, so order the work that fills the tile before it. Given the view from `talloc` instead of a
     tile, it only signals. Without a split, A2A3 needs both vector cores to take part, and A5 uses only the first. On
     its way, an `Acc` can have ReLU applied, be converted, or be quantised with the values last given to
-    `set_quant_scalar` or `set_quant_vector`.
+    `set_quant_scalar` or `set_quant_vector`. An `Acc` that goes unsplit into a vector core's buffer can also take
+    another `layout` than ND, which the popped tile must then have.
     """
     end = _end(op, fifo, split, producing=True)
     op.pipe = Pipe.FIX if end.on_cube else Pipe.MTE3
@@ -302,17 +311,19 @@ def tpush(
     _expect(op, tile, *((TileType.Acc, "NZ") if end.on_cube else (TileType.Vec, *from_vector)))
     if not end.on_cube and (quant, relu) != (QuantMode.NoQuant, ReluPreMode.NoRelu):
         op.refuse("only an Acc is quantised or rectified as it is pushed", fix="use tquant or trelu first")
+    if layout != LayoutMode.NZ2ND and not (end.on_cube and fifo.gm is None and split == NO_SPLIT):
+        op.refuse("{} is only for an Acc that goes unsplit into a FIFO on the chip", layout, fix="leave `layout` out")
     item, region = end.item("push"), end.own(op.region(tile))
     end.wait_for_space(item, op.pipe)
     if fifo.gm is not None:
         op.write(end.in_global(tile, item, pushed_type(tile, quant)), pushed(op, tile, region, quant, relu))
     elif end.on_cube:
-        _push_to_vector_cores(end, tile, item, quant, relu)
+        _push_to_vector_cores(end, tile, item, quant, relu, layout.removeprefix("NZ2"))
     else:
         (rows, cols), (row, col) = end.whole(*tile.shape)[:2], end.whole(*op.valid(tile))[2:]
         end.check_room(rows * cols * tile.spec.dtype.bits // 8)
-        layout = tile.spec.layout if op.on_device and _can_keep_layout(tile) else "NZ"
-        slot = _local(end, item, tile.spec, rows, cols, layout)
+        kept = tile.spec.layout if op.on_device and _can_keep_layout(tile) else "NZ"
+        slot = _local(end, item, tile.spec, rows, cols, kept)
         op.copy(slot.window(row, col, *region.shape), region)
     end.signal(end.ready, op.pipe)
 
@@ -386,7 +397,8 @@ def tpop(
     """
     end = _end(op, fifo, split, producing=False)
     to_cube = ("NZ", "ND") if fifo.gm is not None else ("NZ", "ZN", "ND")  # a ZN tile sees the transpose
-    _expect(op, tile, *((TileType.Mat, *to_cube) if end.on_cube else (TileType.Vec, "ND")))
+    to_vector = ("ND",) if fifo.gm is not None or split != NO_SPLIT else ("ND", "DN", "NZ")
+    _expect(op, tile, *((TileType.Mat, *to_cube) if end.on_cube else (TileType.Vec, *to_vector)))
     op.pipe = Pipe.MTE2 if fifo.gm is not None else Pipe.MTE1 if end.on_cube else Pipe.V
     item = end.item("pop")
     end.check_room(tile.nbytes if fifo.gm is not None else tile_access(tile, 0, op.valid(tile)).end())

@@ -82,6 +82,8 @@ def set_quant_vector(op: CallContext, fp: Tile) -> None:
 def pushed_type(src: Tile, quant: str) -> DType:
     if quant == QuantMode.NoQuant:
         return src.spec.dtype
+    if quant in (QuantMode.QF322HIF8_PRE, QuantMode.QF322FP8_PRE):
+        return hif8 if quant == QuantMode.QF322HIF8_PRE else f8e4m3
     return i8 if "8" in quant else bf16 if "BF16" in quant else f16
 
 

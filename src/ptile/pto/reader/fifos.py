@@ -20,7 +20,7 @@ from ptile.machine.enums import Direction, TileSplitAxis, TileType
 from ptile.machine.layouts import TileSpec
 from ptile.pto.reader.state import FifoEnd, FifoPair, FunctionReader, Reader, Reserved, handles
 from ptile.pto.reader.tiles import declare, declared
-from ptile.pto.spelling import EPILOGUE, FRONTEND_ID, PUSH_QUANTS, PUSH_RELUS, is_scaled
+from ptile.pto.spelling import EPILOGUE, FRONTEND_ID, PUSH_OPTIONS, is_scaled
 from ptile.pto.syntax.scanner import Source
 from ptile.pto.syntax.tree import SyntaxOperation
 from ptile.pto.syntax.types import SPACES, Shaped, TileBuf, Type
@@ -214,11 +214,14 @@ def _epilogue(op: SyntaxOperation) -> dict[str, str]:
     """The options of `tpush` that a FIFO's declaration gives."""
     if EPILOGUE not in op.attributes:
         return {}
-    layout, quant, relu = (str(op.get(EPILOGUE, dict).get(key)) for key in ("layout", "quant", "relu"))
-    if layout != "nz2nd" or quant not in PUSH_QUANTS or relu not in PUSH_RELUS or op.attributes["dir_mask"] != 1:
-        message = f"ptile cannot push with the layout {layout:.40}, the quantisation {quant:.40} and {relu:.40} here"
-        raise PtileError("operand", message, f"use dir_mask = 1, nz2nd, and one of: {', '.join(PUSH_QUANTS)}")
-    return {"quant": PUSH_QUANTS[quant], "relu": PUSH_RELUS[relu]}
+    if op.attributes["dir_mask"] != 1:
+        raise PtileError("operand", f"only a FIFO from cube to vector has an `{EPILOGUE}`", "use dir_mask = 1")
+    options: dict[str, str] = {}
+    for key, words in PUSH_OPTIONS.items():
+        if (word := str(op.get(EPILOGUE, dict).get(key))) not in words:
+            raise PtileError("operand", f"a push cannot have the {key} {word:.40}", f"use one of: {', '.join(words)}")
+        options[key] = words[word]
+    return options
 
 
 def _named_end(r: Reader, op: SyntaxOperation, core: CoreKind) -> FifoEnd:

@@ -1,19 +1,19 @@
 """The declarations of FIFOs."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from ptile.ir.fifo import Fifo
 from ptile.ir.program import SUBBLOCK_IDX, Call, CoreKind, Program, walk
 from ptile.ir.steps import SECOND_CORE
 from ptile.machine.dtypes import u8
-from ptile.machine.enums import Pipe, QuantMode, ReluPreMode, TileSplitAxis
-from ptile.pto.spelling import CREDIT, EPILOGUE, FRONTEND_ID, PUSH_QUANTS, PUSH_RELUS, is_scaled
+from ptile.machine.enums import LayoutMode, Pipe, QuantMode, ReluPreMode, TileSplitAxis
+from ptile.pto.spelling import CREDIT, EPILOGUE, FRONTEND_ID, PUSH_OPTIONS, is_scaled
 from ptile.pto.writer.lines import Name
 from ptile.pto.writer.operands import Views
 from ptile.pto.writer.tiles import Tiles
 
 
-def _word(words: dict[str, QuantMode] | dict[str, ReluPreMode], member: str) -> str:
+def _word(words: Mapping[str, str], member: str) -> str:
     return next(word for word, known in words.items() if known == member)
 
 
@@ -32,16 +32,16 @@ class FifoNames:
         self._calls = [stmt for stmt in walk(program.body) if isinstance(stmt, Call)]
         uses = [call.arguments for call in self._calls if "split" in call.arguments]
         self._unsplit = {use["fifo"].identity for use in uses if use["split"] == TileSplitAxis.TILE_NO_SPLIT}
-        options: dict[Fifo, set[tuple[str, str]]] = {}
+        options: dict[Fifo, set[tuple[str, ...]]] = {}
         for use in (use for use in uses if "quant" in use):
-            options.setdefault(use["fifo"].identity, set()).add((use["quant"], use["relu"]))
-        scaled = [fifo for fifo, found in options.items() if any(is_scaled(quant) for quant, _ in found)]
+            options.setdefault(use["fifo"].identity, set()).add(tuple(use[key] for key in PUSH_OPTIONS))
+        scaled = [fifo for fifo, found in options.items() if any(is_scaled(quant) for _, quant, _ in found)]
         self.epilogues = {
             fifo: option
             for fifo, (option, *others) in options.items()
-            if not others and option != (QuantMode.NoQuant, ReluPreMode.NoRelu)
+            if not others and option != (LayoutMode.NZ2ND, QuantMode.NoQuant, ReluPreMode.NoRelu)
             if fifo in self._unsplit and fifo.v2c is None
-            if fifo not in scaled or (len(scaled) == 1 and self._latches_suit(fifo, option[0]))
+            if fifo not in scaled or (len(scaled) == 1 and self._latches_suit(fifo, option[1]))
         }
         self.scaled = next((fifo for fifo in scaled if fifo in self.epilogues), None)
         self._declared: dict[Fifo, Name] = {}
@@ -83,8 +83,8 @@ class FifoNames:
     def _attributes(self, fifo: Fifo) -> str:
         if fifo not in self.epilogues:
             return ""
-        quant, relu = self.epilogues[fifo]
-        fields = f"layout = nz2nd, quant = {_word(PUSH_QUANTS, quant)}, relu = {_word(PUSH_RELUS, relu)}"
+        given = zip(PUSH_OPTIONS.items(), self.epilogues[fifo])
+        fields = ", ".join(f"{key} = {_word(words, member)}" for (key, words), member in given)
         return f" {{{EPILOGUE} = #pto.{EPILOGUE}<{fields}>{f', {FRONTEND_ID} = 0 : i32' * (fifo is self.scaled)}}}"
 
     def last_lines(self) -> list[str]:

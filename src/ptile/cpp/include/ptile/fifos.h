@@ -4,7 +4,6 @@
 namespace pto {
 
 enum ClipReluMode_t { NOCLIP_RELU, CLIP_RELU };
-enum class LayoutMode_t : uint8_t { NZ2NZ, NZ2ND, NZ2DN };
 
 // What a push does to an accumulator.
 template <LayoutMode_t Order = LayoutMode_t::NZ2ND, QuantMode_t Quant = QuantMode_t::NoQuant,
@@ -151,9 +150,10 @@ PTILE_INLINE RecordEvent TPOP(Pipe& pipe, Item& item, int32_t subblock, Events&.
 
 template <class Pipe, class Item, class Params, class... Events>
 PTILE_INLINE RecordEvent TPUSH(Pipe& pipe, Item& item, Events&... events) {
-    if constexpr (!__is_same(Params, FixpipeParams<LayoutMode_t::NZ2ND, Params::QuantPre, Params::ReluMode>))
-        ptile::unsupported("FixpipeParams other than a quantisation and a ReLU", "use TSTORE or TMOV, and cross-core flags");
-    ptile::call("tpush", ptile::Option<Params::QuantPre>{}, ptile::Option<Params::ReluMode>{}, pipe, item, events...);
+    if constexpr (!__is_same(Params, FixpipeParams<Params::LayoutMode, Params::QuantPre, Params::ReluMode>))
+        ptile::unsupported("FixpipeParams other than a layout, a quantisation and a ReLU", "use TSTORE or TMOV, and cross-core flags");
+    ptile::call("tpush", ptile::Option<Params::QuantPre>{}, ptile::Option<Params::ReluMode>{},
+                ptile::Option<Params::LayoutMode>{}, pipe, item, events...);
     return {};
 }
 
