@@ -92,10 +92,11 @@ def _looked_up(name: str) -> _Any:
 
 
 if _typing.TYPE_CHECKING:  # a type checker that saw `__getattr__` would accept any name
-    from ptile import comm as comm, kernels as kernels, tileop as tileop, torch as torch
+    from ptile import comm as comm, kernels as kernels, tileop as tileop
     from ptile.profile.result import Profile as Profile
 
     __version__: str
+    torch: _Any  # importing it would make every user's type checker read torch
     bf16: _Any
     f8e4m3: _Any
     f8e5m2: _Any

@@ -195,7 +195,7 @@ def matmul(
     """
     shortens = pt.RoundMode.parse(tf32) != "CAST_NONE"
     if shortens:
-        pt.set_mad_tf32_mode(a, tf32)
+        pt.set_mad_tf32_mode(a, pt.RoundMode.parse(tf32))
     if accumulate:
         pt.tmatmul_acc(c, c, a, b)
     elif bias is None:

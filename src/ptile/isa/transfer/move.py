@@ -19,6 +19,7 @@ from ptile.isa.transfer import move_rules
 from ptile.machine.convolution import FILTERS
 from ptile.machine.dtypes import EVERY, FLOATS, LONGS, STANDARD, bf16, boolean, f16, f32, f64, i8, i32, u64
 from ptile.machine.enums import AccToVecMode, CompactMode, Phase, Pipe, ReluPreMode, TileType, TInsertMode
+from ptile.machine.option_names import AccToVecModeName, PhaseName, ReluPreModeName, TInsertModeName
 from ptile.machine.targets import BLOCK, SECOND_VEC
 
 MOVABLE = on(STANDARD | {u64, boolean}, EVERY - {f64}, EVERY)
@@ -246,9 +247,9 @@ def tmov(
     src: Tile,
     pre_quant_scalar: Value | None = None,
     *,
-    relu: ReluPreMode | str = "NoRelu",
-    phase: Phase | str = "Unspecified",
-    acc_mode: AccToVecMode | str = "SingleModeVec0",
+    relu: ReluPreMode | ReluPreModeName = "NoRelu",
+    phase: Phase | PhaseName = "Unspecified",
+    acc_mode: AccToVecMode | AccToVecModeName = "SingleModeVec0",
 ) -> None:
     """Copies a tile into another layout or buffer, over the smaller valid size. An `Acc` is converted as in `tstore`.
 
@@ -274,9 +275,9 @@ def tmov_fp(
     src: Tile,
     fp: Tile,
     *,
-    relu: ReluPreMode | str = "NoRelu",
-    phase: Phase | str = "Unspecified",
-    acc_mode: AccToVecMode | str = "SingleModeVec0",
+    relu: ReluPreMode | ReluPreModeName = "NoRelu",
+    phase: Phase | PhaseName = "Unspecified",
+    acc_mode: AccToVecMode | AccToVecModeName = "SingleModeVec0",
 ) -> None:
     """`tmov` of an accumulator, quantised with a word of `fp` for each column."""
     move(op, dst, src, lambda region: column_words(op, fp, region), relu, acc_mode)
@@ -338,8 +339,8 @@ def textract(
     index_row: Value = 0,
     index_col: Value = 0,
     *,
-    relu: ReluPreMode | str = "NoRelu",
-    acc_mode: AccToVecMode | str = "SingleModeVec0",
+    relu: ReluPreMode | ReluPreModeName = "NoRelu",
+    acc_mode: AccToVecMode | AccToVecModeName = "SingleModeVec0",
 ) -> None:
     """`dst[i, j] = src[index_row + i, index_col + j]`. For an `Acc`, a quantisation word may precede the indices.
 
@@ -362,8 +363,8 @@ def _extract_quantised(
     index_row: Value,
     index_col: Value,
     *,
-    relu: ReluPreMode | str = "NoRelu",
-    acc_mode: AccToVecMode | str = "SingleModeVec0",
+    relu: ReluPreMode | ReluPreModeName = "NoRelu",
+    acc_mode: AccToVecMode | AccToVecModeName = "SingleModeVec0",
 ) -> None:
     _extract(op, dst, src, index_row, index_col, lambda _: scalar_word(op, pre_quant_scalar), relu, acc_mode)
 
@@ -405,8 +406,8 @@ def textract_fp(
     index_row: Value,
     index_col: Value,
     *,
-    relu: ReluPreMode | str = "NoRelu",
-    acc_mode: AccToVecMode | str = "SingleModeVec0",
+    relu: ReluPreMode | ReluPreModeName = "NoRelu",
+    acc_mode: AccToVecMode | AccToVecModeName = "SingleModeVec0",
 ) -> None:
     """`textract` from an accumulator, quantised with a word of `fp` for each column.
 
@@ -428,9 +429,9 @@ def tinsert(
     index_row: Value = 0,
     index_col: Value = 0,
     *,
-    relu: ReluPreMode | str = "NoRelu",
-    acc_mode: AccToVecMode | str = "SingleModeVec0",
-    mode: TInsertMode | str | None = None,
+    relu: ReluPreMode | ReluPreModeName = "NoRelu",
+    acc_mode: AccToVecMode | AccToVecModeName = "SingleModeVec0",
+    mode: TInsertMode | TInsertModeName | None = None,
 ) -> None:
     """`dst[index_row + i, index_col + j] = src[i, j]`. For an `Acc`, a quantisation word may precede the indices.
 
@@ -448,8 +449,8 @@ def _insert_quantised(
     index_row: Value,
     index_col: Value,
     *,
-    relu: ReluPreMode | str = "NoRelu",
-    acc_mode: AccToVecMode | str = "SingleModeVec0",
+    relu: ReluPreMode | ReluPreModeName = "NoRelu",
+    acc_mode: AccToVecMode | AccToVecModeName = "SingleModeVec0",
 ) -> None:
     _insert(op, dst, src, index_row, index_col, lambda _: scalar_word(op, pre_quant_scalar), relu, acc_mode)
 
@@ -466,8 +467,8 @@ def tinsert_fp(
     index_row: Value,
     index_col: Value,
     *,
-    relu: ReluPreMode | str = "NoRelu",
-    acc_mode: AccToVecMode | str = "SingleModeVec0",
+    relu: ReluPreMode | ReluPreModeName = "NoRelu",
+    acc_mode: AccToVecMode | AccToVecModeName = "SingleModeVec0",
 ) -> None:
     """`tinsert` from an accumulator, quantised with a word of `fp` for each column of `src`."""
     _insert(op, dst, src, index_row, index_col, lambda region: column_words(op, fp, region), relu, acc_mode)

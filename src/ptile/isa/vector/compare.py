@@ -22,6 +22,7 @@ from ptile.isa.vector.loop_rules import (
 )
 from ptile.machine.dtypes import EVERY, FP4, INTS, LONGS, WIDE, F, bit, f16, i16, i32, sized, u8, u16
 from ptile.machine.enums import CmpMode, Pipe, TileType
+from ptile.machine.option_names import CmpModeName
 from ptile.machine.targets import REPEAT
 
 PREDICATES: dict[str, Callable[[Formula, Formula], Formula]] = {
@@ -135,7 +136,7 @@ ONE_PITCH = Rule(
 @PtoSpelling(attributes=(_MODE,), format=ATTRIBUTES_INSIDE)
 @obeying(ONE_PITCH, replace(MASK_ROWS, targets=A2A3, header="npu/a2a3/TCmp.hpp"), *COMPARING)
 @overloaded(pipe=Pipe.V, dtypes=on(F | {i32}, WIDE))
-def tcmp(op: CallContext, dst: Tile, src0: Tile, src1: Tile, mode: CmpMode | str) -> None:
+def tcmp(op: CallContext, dst: Tile, src0: Tile, src1: Tile, mode: CmpMode | CmpModeName) -> None:
     """Compares the valid region of `src0` with `src1`. Element (i, j) sets bit `j % 8` of byte `j // 8` in row i.
 
     A device writes on past the valid bits, to the end of a vector: A5 writes zeros there, and A2A3 leaves junk. A2A3
@@ -166,7 +167,7 @@ _READS_ITS_SCALAR = handshakes(
 @PtoSpelling(attributes=(_MODE,), format=ATTRIBUTES_INSIDE)
 @obeying(NO_LONG_SCALAR_TILE, MASK_ROWS, *COMPARING, _READS_ITS_SCALAR)
 @overloaded(pipe=Pipe.V, dtypes=on(F | {i32, i16, u16}, WIDE))
-def tcmps(op: CallContext, dst: Tile, src0: Tile, src1: Number, mode: CmpMode | str) -> None:
+def tcmps(op: CallContext, dst: Tile, src0: Tile, src1: Number, mode: CmpMode | CmpModeName) -> None:
     """`tcmp` with a scalar, or with the first element of a tile.
 
     A2A3 compares 16-bit integers as the f16 values with the same bits, which is right only from 0 to 0x7C00.
@@ -175,7 +176,7 @@ def tcmps(op: CallContext, dst: Tile, src0: Tile, src1: Number, mode: CmpMode | 
 
 
 @tcmps.form()
-def _with_first_element(op: CallContext, dst: Tile, src0: Tile, src1: Tile, mode: CmpMode | str) -> None:
+def _with_first_element(op: CallContext, dst: Tile, src0: Tile, src1: Tile, mode: CmpMode | CmpModeName) -> None:
     op.vector(src0)
     op.dtype(src0, src1)
     op.placed(src1, TileType.Vec)

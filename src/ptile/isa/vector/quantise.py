@@ -30,6 +30,7 @@ from ptile.isa.transfer.move import tmov
 from ptile.machine.dtypes import BYTES, FLOATS, INTS, NONE, DType, f4e2m1x2, f8e4m3, f8e8m0, f32, hif8, i8, i16, i32, u8
 from ptile.machine.enums import MxQuantAlg, Pipe, QuantScaleAlg, QuantType, TileType, VecStoreMode
 from ptile.machine.layouts import MX_GROUP
+from ptile.machine.option_names import MxQuantAlgName, QuantScaleAlgName, QuantTypeName, VecStoreModeName
 from ptile.machine.targets import Target
 
 _MX = on(NONE, FLOATS, NONE)
@@ -138,7 +139,7 @@ def tquant(
     scale: Tile,
     offset: Tile | None = None,
     *,
-    quant_type: QuantType | str = "INT8_SYM",
+    quant_type: QuantType | QuantTypeName = "INT8_SYM",
 ) -> None:
     """Quantises to bytes, or on A5 to an MX format.
 
@@ -169,7 +170,7 @@ def _to_bytes(
     tmp: Tile | None,
     offset: Tile | None = None,
     *,
-    quant_type: QuantType | str = "INT8_SYM",
+    quant_type: QuantType | QuantTypeName = "INT8_SYM",
 ) -> None:
     op.vector(src)
     op.placed(dst, TileType.Vec, "ND")
@@ -328,9 +329,9 @@ def _mx_by_type(
     scaling: Tile,
     exp_zz: Tile | None = None,
     *,
-    quant_type: QuantType | str = "MXFP8",
-    scale_alg: QuantScaleAlg | str = "OCP",
-    store_mode: VecStoreMode | str = "ND",
+    quant_type: QuantType | QuantTypeName = "MXFP8",
+    scale_alg: QuantScaleAlg | QuantScaleAlgName = "OCP",
+    store_mode: VecStoreMode | VecStoreModeName = "ND",
 ) -> None:
     if store_mode == VecStoreMode.NZ and exp_zz is None:
         op.refuse("the store mode NZ needs a tile for the exponents in boxes", fix="pass `exp_zz`")
@@ -348,7 +349,7 @@ def _mx_by_axis(
     max: Tile,
     scaling: Tile,
     *,
-    mx_alg: MxQuantAlg | str,
+    mx_alg: MxQuantAlg | MxQuantAlgName,
     grp_axis: int = 1,
     interleave: bool = False,
 ) -> None:
