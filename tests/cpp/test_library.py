@@ -106,7 +106,7 @@ def test_a_tile_that_is_made_for_one_load_clobbers_nothing(tmp_path):
     rival = load.replace("Any part(64)", "Row part")
     bodies = [load, f"{rival} pipe_barrier(PIPE_ALL); TABS(a, part);"]
     check = variants(tmp_path, bodies, target="a2a3")
-    assert [kinds(check(body)[1]) for body in bodies] == [[], []]
+    assert [kinds(check(body)[1]) for body in bodies] == [[], [("clobber", "warning")]]
 
 
 @pytest.mark.parametrize(("target", "is_sound"), [("a2a3", False), ("a5", True)])
