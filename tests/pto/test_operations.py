@@ -45,6 +45,26 @@ def test_a_subview_keeps_its_sources_pitch(load):
         windowed(load, "[%c0, %c0] sizes [4, 16]", "!pto.tile_buf<vec, 4x8xf32>", (4, 8))
 
 
+@pytest.mark.parametrize("columns", [8, 16])
+def test_a_subview_of_columns_at_the_end_of_the_buffer(columns, load):
+    """With its source's pitch, the view's last row ends 96 bytes past the buffer."""
+    part = "!pto.tile_buf<vec, 8x8xf32, valid=?x?>"
+    body = f"""%at = arith.constant {192 * 1024 - 1024} : i64  %c24 = arith.constant 24 : index
+    %a = pto.alloc_tile addr = %at : {WIDE}  pto.tload ins(%x : <8x32xf32>) outs(%a : {WIDE})
+    %part = pto.subview %a[%c0, %c24] sizes [8, 8] valid [%c8, %c8] : {WIDE} -> {part}
+    %n = arith.constant {columns} : index  pto.set_validshape %part, %c8, %n : {part}
+    pto.tstore ins(%part : {part}) outs(%out : <8x{columns}xf32>)"""
+    text = function(body, f"%out: {view(f'8x{columns}xf32')}, %x: {view('8x32xf32')}")
+    out, x = np.zeros((8, columns), np.float32), np.arange(256, dtype=np.float32).reshape(8, 32)
+    if columns > 8:
+        with refused("out-of-bounds", "used up to byte 196640"):
+            load(text).run(out, x)
+        return
+    assert load(text).check(out, x).findings == []
+    assert_round_trip(load, load(text), np.zeros_like(out), x)
+    assert_same(out, x[:, 24:])
+
+
 def test_a_subview_of_fractals(load):
     acc = "!pto.tile_buf<acc, 16x16xf32, blayout=col_major, slayout=row_major, fractal=1024>"
     text = MATMUL_RELU.replace(

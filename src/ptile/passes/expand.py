@@ -201,12 +201,15 @@ class Expander:
             op.resize(tile, *self._first_valid(stmt))
             for slot, value in (*tile.spec.adjustable.items(), *stmt.settings):
                 self.set(tile, slot, value)
-            op.move(tile, Var("unplaced") if stmt.addr is None else stmt.addr)
+            is_view = self.program.tiles[stmt.tile].family is not None
+            op.move(tile, Var("unplaced") if stmt.addr is None else stmt.addr, is_view)
         else:
             call, form = stmt, TABLE[stmt.op].forms[stmt.form]
             op = CallContext(call.op, self.program.target, self, form.dtypes, call.result)
             op.pipe = form.pipe
             form.meaning(op, **call.arguments)
+            for _, operand in tiles_of(call):
+                op.stays_in_buffer(operand)
             for rule in TABLE[stmt.op].rules if self.program.obeys_rules else ():
                 rule.enforce(op, call.arguments)
         assert op.pipe is not None

@@ -71,7 +71,9 @@ def tsubview(op: CallContext, dst: Tile, src: Tile, row_idx: Value, col_idx: Val
     offset = row_idx * spec.cols + col_idx if spec.blayout == BLayout.RowMajor else col_idx * spec.rows + row_idx
     if spec.dtype.bits < 8:
         op.require(offset % 2 == 0, "alignment", "a view cannot start inside a byte", fix="start at an even element")
-    op.move(dst, op.addr(src) + (offset * (spec.dtype.bits // 8) if spec.dtype.bits >= 8 else offset // 2))
+    op.move(
+        dst, op.addr(src) + (offset * (spec.dtype.bits // 8) if spec.dtype.bits >= 8 else offset // 2), is_view=True
+    )
 
 
 # The rest are spelled with attributes and subscripts in Python.

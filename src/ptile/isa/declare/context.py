@@ -19,6 +19,7 @@ from ptile.ir.expr import (
     constant,
     kind_of,
     lift,
+    same,
 )
 from ptile.ir.formulas import Formula
 from ptile.ir.program import Call, CoreKind
@@ -249,21 +250,38 @@ class CallContext:
             clear = self.overlap(first, other) ^ True
             self.require(clear, "operand", message, *spans, self.target, fix="give them separate addresses")
 
-    def fits_buffer(self, tile: Tile, addr: Value) -> None:
+    def fits_buffer(self, tile: Tile, addr: Value, is_view: bool = False) -> None:
+        """A view of some columns has its source's pitch, so the unused end of its last row may pass the buffer's end.
+
+        That is allowed at a constant address, where `stays_in_buffer` then tests each use.
+        """
         spec, capacity = tile.spec, self.target.capacity[tile.loc]
         unit = BLOCK if self.on_device else max(spec.dtype.bits // 8, 1)
         message = "{} takes {} bytes at address {}, and the {} buffer of {} has {}"
         inside = all_of(addr >= 0, addr <= capacity - spec.nbytes)
+        if is_view and isinstance(addr, int) and 0 <= addr < capacity < addr + spec.nbytes:
+            inside = tile_access(tile, addr, self.valid(tile)).end() <= capacity
         kind: Kind = "out-of-bounds" if isinstance(addr, Expr) or addr < 0 else "capacity"
         fix = f"use an address from 0 to {capacity - spec.nbytes}"
         self.require(inside, kind, message, tile, spec.nbytes, addr, spec.loc, self.target, capacity, fix=fix)
         message = "the address {} of {} is not a multiple of {}"
         self.require(addr % unit == 0, "alignment", message, addr, tile, unit, fix=f"round it up to {unit} bytes")
 
+    def stays_in_buffer(self, tile: Tile) -> None:
+        """Tests the steps so far, if the tile is a view that passes the end of its buffer."""
+        addr, capacity = self.addr(tile), self.target.capacity[tile.loc]
+        if not isinstance(addr, int) or addr + tile.nbytes <= capacity:
+            return
+        message, fix = "{} is used up to byte {}, and its buffer has {}", "use only the part that lies in its source"
+        for access in (access for step in self.steps for access in (*step.reads, *step.writes)):
+            if access.space == tile.loc and access.tile and same(access.tile.which, tile.which):
+                fits = any_of(access.end() <= capacity, *(count == 0 for count in access.shape))
+                self.require(fits, "out-of-bounds", message, tile, access.end(), capacity, fix=fix)
+
     # Effects
 
-    def move(self, tile: Tile, addr: Value) -> None:
-        self.fits_buffer(tile, addr)
+    def move(self, tile: Tile, addr: Value, is_view: bool = False) -> None:
+        self.fits_buffer(tile, addr, is_view)
         self.steps.append(Reach(tile.loc, addr + tile.nbytes))
         self.state.set(tile, "addr", addr)
 
