@@ -78,12 +78,12 @@ def store(dtype):
     return call(pt.tstore, np.zeros((16, 16), dtype), tile(i32, 16, 16, **ACC), ONE)
 
 
-def push(pushed, popped, split="TILE_UP_DOWN", to_cube=True):
+def push(pushed, popped, split="TILE_UP_DOWN", to_cube=True, **options):
     @pt.kernel(sync="auto")
     def kernel():
         fifo = pt.Fifo(0, "DIR_V2C" if to_cube else "DIR_C2V", 8192, 2)
         with (pt.vector if to_cube else pt.cube)():
-            pt.tpush(fifo, pushed(), split=split)
+            pt.tpush(fifo, pushed(), split=split, **options)
         with (pt.cube if to_cube else pt.vector)():
             pt.tpop(fifo, popped(), split=split)
             pt.tfree(fifo, split=split)
@@ -101,6 +101,10 @@ def sideways(cols):
 
 def down(cols):
     return push(tile(f32, 16, cols, valid=(16, 32), **ACC), tile(f32, 16, cols // 2), "TILE_LEFT_RIGHT", False)
+
+
+def in_fractals(dtype):
+    return push(tile(dtype, 16, 16, **ACC), tile(dtype, 16, 16, **NZ), "TILE_NO_SPLIT", False, layout="NZ2NZ")
 
 
 def part(op, layout, valid):
@@ -179,6 +183,7 @@ TWINS = [
     Twins("a5", "What is pushed straight", up(u8, **NZ), up(i8, **NZ)),
     Twins("a5", "pushed side by side", sideways(24), sideways(32)),
     Twins("a5", "multiple of 32 columns", down(48), down(32)),
+    Twins("a5", "NZ tile of i32", in_fractals(i32), in_fractals(f32)),
 ]
 for op, small in ((pt.textract, "dst"), (pt.tinsert, "src")):
     TWINS += [

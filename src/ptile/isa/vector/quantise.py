@@ -369,7 +369,8 @@ def _check_axis(op: CallContext, axis: int) -> None:
 @tmov.form(pipe=Pipe.V, dtypes=on(NONE, _EXPONENTS | {hif8}, NONE), when=lambda src, **_: src.loc != TileType.Acc)
 def _scales_to_boxes(op: CallContext, dst: Tile, src: Tile, tmp: Tile, *, grp_axis: int = 1) -> None:
     _check_axis(op, grp_axis)
-    rows, cols = op.valid(dst) if grp_axis else op.valid(src)[::-1]
+    by_source = not grp_axis and (op.on_device or dst.spec.rows == 1)  # one row of bytes does not give the size
+    rows, cols = op.valid(src)[::-1] if by_source else op.valid(dst)
     codes = _exponents(op, src, rows, cols) if grp_axis else _exponents(op, src, cols, rows).T
     if op.on_device and grp_axis:
         op.scratch(tmp, 2 * (32 + ceil_to(rows, 16) // 16 * (cols // 2)), dst, src)
