@@ -159,7 +159,7 @@ def test_what_cpp_leaves_undefined_is_a_finding(tmp_path, code, faulty, kind, me
         ("int total;\n__global__ void k(int* out) {\n *out = total;\n}", "`total`, which lies in the host's", "*out"),
         ("struct B { virtual void f() {} };\n__global__ void k(int n) { B b[2]; b[n].f(); }", "virtual", "struct"),
         ("__global__ void k(int** rows) {\n **rows = 1;\n}", "read from global memory", "= 1"),
-        ('__global__ void k() {\n asm("nop");\n}', "inline assembly", "nop"),
+        ('__global__ void k() {\n asm("DMB");\n}', "inline assembly", "DMB"),
     ],
 )
 def test_what_cannot_be_read_is_refused_at_its_line(tmp_path, text, mention, at):

@@ -146,3 +146,16 @@ def test_one_element_of_fp4_is_not_moved():
 
     with pytest.raises(pt.PtileError, match="would move a whole byte"):
         kernel.check()
+
+
+def test_instructions_of_two_steps_round_between_them():
+    x, y = np.abs(random((1, 64), np.float16)) * 3, random((1, 64), np.float16, seed=1)
+    with pt.Core("a5", "reference") as core:
+        core.write(tile := pt.Tile(pt.f16, (1, 64)), x)
+        pt.trsqrt(dst := pt.Tile(pt.f16, (1, 64)), tile)
+        assert_same(core.read(dst), 1 / np.sqrt(x))
+    with pt.Core("a2a3", "reference") as core:
+        core.write(a := pt.Tile(pt.f16, (1, 64)), x)
+        core.write(b := pt.Tile(pt.f16, (1, 64)), y)
+        pt.tcolexpandexpdif(dst := pt.Tile(pt.f16, (1, 64)), a, b)
+        assert_same(core.read(dst), np.exp((x - y).astype(np.float64)).astype(np.float16))

@@ -207,8 +207,10 @@ class Evaluator:
             case "asm" if instruction.detail.startswith((tile_names.OPENS, tile_names.CLOSES)):
                 state.names.read(instruction.detail)
                 return None
-            case "asm" if not instruction.detail.strip() and not instruction.name:
-                return None  # a barrier to the compiler only
+            case "asm" if instruction.detail.strip() in ("", "nop") and not instruction.name:
+                return None  # a barrier to the compiler, or a pause
+            case "asm" if instruction.detail.strip() in ("MOV $0, SYS_CNT", "MOV $0, PC"):
+                return Datum(0, "i64")  # only profiling and prefetching read the clock and the program counter
         state.refuse("inline assembly" if op == "asm" else instruction.detail)
 
     def _arithmetic(self, instruction: LlvmInstruction) -> Datum:

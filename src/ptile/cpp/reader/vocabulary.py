@@ -61,7 +61,7 @@ ENUMERATIONS = {
     "TileSplitAxis": _enumeration(enums.TileSplitAxis, scoped=False),
     "Direction": _enumeration(enums.Direction, _DIRECTIONS, scoped=False),
     "LayoutMode_t": _enumeration(enums.LayoutMode),
-    "::QuantMode_t": _enumeration(enums.QuantMode),
+    "::QuantMode_t": _enumeration(enums.QuantMode, scoped=False),
     "::pipe_t": _enumeration(
         enums.Pipe, "PIPE_S PIPE_V PIPE_M PIPE_MTE1 PIPE_MTE2 PIPE_MTE3 PIPE_ALL PIPE_FIX=10", "int", False
     ),

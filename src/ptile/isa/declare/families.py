@@ -5,6 +5,7 @@ called with the `CallContext` and the tile operands, in order.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Protocol, TypeVar
 
 from ptile.ir.access import Access, Axis
@@ -25,6 +26,19 @@ from ptile.machine.targets import BLOCK
 Rules = Callable[..., None]
 T = TypeVar("T")
 Family = Callable[[Callable[..., Any]], T]
+
+
+Rounding = Callable[..., Formula]
+"""`rounded(x)` rounds an intermediate result to the dtype of `dst` on a device, and `rounded(x, "a5")` on A5."""
+
+
+def _with_rounding(formula: Callable[..., Formula], op: CallContext, dst: Tile) -> Callable[..., Formula]:
+    """A formula that a device computes in two steps has a last parameter, `rounded`."""
+
+    def rounded(x: Formula, device: str = op.target.name) -> Formula:
+        return widen(convert(x, dst.spec.dtype)) if op.on_device and device == op.target.name else x
+
+    return partial(formula, rounded=rounded) if "rounded" in formula.__annotations__ else formula
 
 
 class Unary(Protocol):
@@ -78,7 +92,7 @@ def rows_or_columns(op: CallContext, dst: Tile, src: Tile) -> DType:
 def unary(dtypes: Support, rules: Rules = no_rules, *, bitwise: bool = False, columns: bool = False) -> Family[Unary]:
     """With `columns`, the tiles may be column-major."""
 
-    def declare(formula: Callable[[Formula], Formula]) -> Any:
+    def declare(formula: Callable[..., Formula]) -> Any:
         def meaning(
             op: CallContext,
             dst: Tile,
@@ -89,7 +103,7 @@ def unary(dtypes: Support, rules: Rules = no_rules, *, bitwise: bool = False, co
         ) -> None:
             (rows_or_columns if columns else CallContext.vector)(op, dst, src)
             rules(op, dst, src, tmp)
-            _write(op, dst, formula(op.read(op.like(src, dst))), bitwise)
+            _write(op, dst, _with_rounding(formula, op, dst)(op.read(op.like(src, dst))), bitwise)
 
         return declare_vector(formula, meaning, dtypes)
 
@@ -145,9 +159,6 @@ def with_scalar(
     return declare
 
 
-Rounding = Callable[[Formula], Formula]
-
-
 class Accumulating(Protocol):
     """The signature of an elementwise instruction that also reads its destination."""
 
@@ -162,9 +173,9 @@ def accumulating(dtypes: Support) -> Family[Accumulating]:
 
     def declare(formula: Callable[[Formula, Formula, Formula, Rounding], Formula]) -> Any:
         def meaning(op: CallContext, dst: Tile, src0: Tile, src1: Tile) -> None:
-            dtype = op.vector(dst, src0, src1)
-            held, a, b = (op.read(op.like(tile, dst)) for tile in (dst, src0, src1))
-            op.write(op.region(dst), formula(held, a, b, lambda x: widen(convert(x, dtype)) if op.on_device else x))
+            op.vector(dst, src0, src1)
+            operands = (op.read(op.like(tile, dst)) for tile in (dst, src0, src1))
+            op.write(op.region(dst), _with_rounding(formula, op, dst)(*operands))
 
         return declare_vector(formula, meaning, dtypes)
 
@@ -221,7 +232,7 @@ def spread_bytes(rows: Value) -> Value:
 def row_broadcast(dtypes: Support) -> Family[Binary]:
     """Either source has the shape of `dst`. The other has one value, or one 32-byte block, for each row."""
 
-    def declare(formula: Callable[[Formula, Formula], Formula]) -> Any:
+    def declare(formula: Callable[..., Formula]) -> Any:
         def meaning(
             op: CallContext,
             dst: Tile,
@@ -246,7 +257,10 @@ def row_broadcast(dtypes: Support) -> Family[Binary]:
                 op.hidden_scratch(spread_bytes(op.valid(dst)[0]))
             a = op.read(op.like(full, dst))
             b = op.read((per_row if column else _block_per_row)(op, spread, dst))
-            op.write(op.region(dst), formula(b, a) if swapped else formula(a, b))
+            op.write(
+                op.region(dst),
+                _with_rounding(formula, op, dst)(b, a) if swapped else _with_rounding(formula, op, dst)(a, b),
+            )
 
         return declare_vector(formula, meaning, dtypes, OPTIONAL)
 
@@ -265,7 +279,7 @@ def comes_first_by_column(op: CallContext, dst: Tile, src0: Tile, src1: Tile) ->
 def column_broadcast(dtypes: Support) -> Family[Binary]:
     """Either source has the shape of `dst`. The other, which is `src1` in case of doubt, has one row."""
 
-    def declare(formula: Callable[[Formula, Formula], Formula]) -> Any:
+    def declare(formula: Callable[..., Formula]) -> Any:
         def meaning(
             op: CallContext, dst: Tile, src0: Tile, src1: Tile, *, precision: Precision | PrecisionName = "DEFAULT"
         ) -> None:
@@ -274,7 +288,7 @@ def column_broadcast(dtypes: Support) -> Family[Binary]:
                 a, b = per_column(op, src0, dst), op.like(src1, dst)
             else:
                 a, b = op.like(src0, dst), per_column(op, src1, dst)
-            op.write(op.region(dst), formula(op.read(a), op.read(b)))
+            op.write(op.region(dst), _with_rounding(formula, op, dst)(op.read(a), op.read(b)))
 
         return declare_vector(formula, meaning, dtypes)
 

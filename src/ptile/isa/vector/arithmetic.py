@@ -6,7 +6,7 @@ from ptile.ir.tile import Tile
 from ptile.isa import costs
 from ptile.isa.costs import Cost
 from ptile.isa.declare.context import CallContext
-from ptile.isa.declare.families import binary, rows_or_columns, unary, with_scalar
+from ptile.isa.declare.families import Rounding, binary, rows_or_columns, unary, with_scalar
 from ptile.isa.declare.footprints import scratch_like, spill_to_pair, spoil
 from ptile.isa.declare.handshakes import BY_SCALAR, ON_INTEGERS, handshakes
 from ptile.isa.declare.rules import A2A3, A5, DEVICES, Rule
@@ -427,9 +427,12 @@ def _rsqrt_rules(op: CallContext, dst: Tile, src: Tile, tmp: Tile | None) -> Non
 @scratching(OPTIONAL)
 @costing(Cost(10, 1, 14))
 @unary(on(F), _rsqrt_rules)
-def trsqrt(a: Formula) -> Formula:
-    """`1 / sqrt(src)`. A2A3 uses 32 bytes of `tmp`, and without it approximates; ptile is precise either way."""
-    return 1 / real(a).sqrt()
+def trsqrt(a: Formula, rounded: Rounding) -> Formula:
+    """`1 / sqrt(src)`. A2A3 uses 32 bytes of `tmp`, and without it approximates; ptile is precise either way.
+
+    A5 rounds the root before it divides.
+    """
+    return 1 / rounded(real(a).sqrt(), "a5")
 
 
 def _recip_rules(op: CallContext, dst: Tile, src: Tile, tmp: Tile | None) -> None:

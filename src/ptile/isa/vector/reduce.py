@@ -9,6 +9,7 @@ from ptile.ir.tile import Tile
 from ptile.isa import costs
 from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.families import (
+    Rounding,
     column_broadcast,
     column_reduction,
     per_column,
@@ -246,9 +247,9 @@ def trowexpandmin(a: Formula, b: Formula) -> Formula:
 @obeying(*ROW_BROADCAST)
 @costing(costs.SUBTRACT_AND_EXP)
 @row_broadcast(on(F))
-def trowexpandexpdif(a: Formula, b: Formula) -> Formula:
-    """`exp(src0 - src1)`, where one source has a value for each row."""
-    return (real(a) - real(b)).exp()
+def trowexpandexpdif(a: Formula, b: Formula, rounded: Rounding) -> Formula:
+    """`exp(src0 - src1)`, where one source has a value for each row. A2A3 rounds the difference."""
+    return rounded(real(a) - real(b), "a2a3").exp()
 
 
 @obeying(COLUMN_BROADCAST)
@@ -303,6 +304,6 @@ def tcolexpandmin(a: Formula, b: Formula) -> Formula:
 @obeying(COLUMN_BROADCAST)
 @costing(costs.SUBTRACT_AND_EXP)
 @column_broadcast(on(F))
-def tcolexpandexpdif(a: Formula, b: Formula) -> Formula:
-    """`exp(src0 - src1)`, where one source has a value for each column."""
-    return (real(a) - real(b)).exp()
+def tcolexpandexpdif(a: Formula, b: Formula, rounded: Rounding) -> Formula:
+    """`exp(src0 - src1)`, where one source has a value for each column. A2A3 rounds the difference."""
+    return rounded(real(a) - real(b), "a2a3").exp()
