@@ -83,7 +83,12 @@ def _tree_scratch(op: CallContext, dst: Tile, src: Tile, tmp: Tile | None) -> No
 @costing(costs.ROW_FOLD)
 @row_reduction(on(ARITHMETIC, ARITHMETIC | LONGS), partial(_row_scratch, pairwise=True))
 def trowsum() -> Fold:
-    """The sum of each valid row of `src`. Floats are summed in f32, and not from left to right."""
+    """The sum of each valid row of `src`. Floats are summed in f32, and not from left to right.
+
+    The sums go to the first column of `dst`, which is a row-major tile or a column-major one of one column. Leave `tmp`
+    out, and ptile supplies it. Only A2A3 uses it: 32 bytes for integers, and for floats at most a row for each row of
+    `src`, of half that row's bytes or of 256 if that is more.
+    """
     return "sum"
 
 
