@@ -1,6 +1,7 @@
 """C's scalar types against NumPy's, in both engines, through `.pto` text and back, and in C++."""
 
 import ctypes
+import json
 import re
 import shutil
 import subprocess
@@ -51,9 +52,14 @@ def on_host(kernel, arrays, tmp_path):
     (source := tmp_path / "k.cpp").write_text("#include <cstdint>\n" + text)
     empty = [f"-D{name}=" for name in ("__gm__", "__global__", "AICORE")]
     subprocess.run([compiler, "-shared", "-fPIC", *empty, source, "-o", tmp_path / "k.so"], check=True)
-    steps = [ctypes.c_int64(step // array.itemsize) for array in arrays for step in array.strides]
+    parameters = json.loads(kernel.emit("json", *arrays))["parameters"]
+    named = {parameter["name"]: array for parameter, array in zip(parameters, arrays)}
+    sizes = []
+    for parameter in parameters[len(arrays) :]:
+        array, axis = named[parameter["array"]], parameter["axis"]
+        sizes.append(array.shape[axis] if parameter["kind"] == "size" else array.strides[axis] // array.itemsize)
     pointers = [ctypes.c_void_p(array.ctypes.data) for array in arrays]
-    ctypes.CDLL(str(tmp_path / "k.so")).launch_each(1, None, *pointers, *steps)
+    ctypes.CDLL(str(tmp_path / "k.so")).launch_each(1, None, *pointers, *map(ctypes.c_int64, sizes))
 
 
 @pytest.fixture(params=["reference", "native", "pto", "cpp"])
