@@ -158,7 +158,7 @@ def test_a_read_only_output(engine):
         ((zeros(4, 8), 0), {"blocks": 2**40}, "limit", "blocks"),
         ((zeros(4, 8), 0), {"threads": 1.5}, "operand", "threads=1.5"),
         ((zeros(4, 8), 0), {"engine": "fast"}, "operand", "reference"),
-        ((zeros(4, 8), 0), {"target": "a3"}, "operand", "a2a3"),
+        ((zeros(4, 8), 0), {"target": "a4"}, "operand", "a2a3"),
     ],
 )
 def test_mistakes_in_a_launch(args, options, kind, mention):

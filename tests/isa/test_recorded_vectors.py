@@ -58,6 +58,10 @@ def test_a_device_takes_what_its_own_tests_do(target):
             for arg in case["args"]:
                 if arg.get("loc") == "Left" and target == "a2a3":  # the simulator that recorded it has only A5's
                     arg["blayout"] = "RowMajor"
+                # The recording lacks two things that upstream's kernels do, and that matter on a device.
+                if op == "TMATMUL_MX" and arg.get("loc") in ("Right", "ScaleRight"):
+                    arg["compact"] = "Normal"
+                arg["loaded"] = op == "TFILLPAD" and arg["name"] == "src" and arg["loc"] == "Vec"
             check(case, "reference", target)
 
 

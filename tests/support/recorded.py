@@ -42,7 +42,9 @@ def check(case, engine, target="generic"):
             if arg["kind"] == "tile":
                 options = {name: arg[name] for name in TILE_OPTIONS if name in arg}
                 operand = pt.Tile(_dtype(arg), (arg["rows"], arg["cols"]), valid=tuple(arg["valid"]), **options)
-                core.write(operand, _typed(arrays[arg["before"]], arg))
+                core.write(operand, before := _typed(arrays[arg["before"]], arg))
+                if arg.get("loaded"):  # a load pads the last block of each row
+                    pt.tload(operand, before[: arg["valid"][0], : arg["valid"][1]])
             elif arg["kind"] == "global":
                 memory[position] = _in_memory(arrays[arg["before"]], arg)
                 shape, stride = tuple(arg["shape"]), tuple(arg["stride"])
