@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from ptile.check.allocated import AllocatedArray
-from ptile.check.report import Finding
+from ptile.check.report import CitedLine, Finding
 from ptile.cpp.reader.debug_info import KernelParameter
 from ptile.errors import PtileError
 from ptile.host.acl import KERNEL_FAULT
@@ -63,6 +63,8 @@ class LaunchCalls:
             findings = [Finding.of(error.at(device.place))]
         sys.stdout.flush()  # what the kernel has printed
         for finding in findings:
+            if not finding.locations:  # the launch itself is at fault
+                finding.labels.append(CitedLine(device.place))
             text = " ".join([finding.message, *(label.text for label in finding.labels)])
             if finding.kind in ("out-of-bounds", "uninitialized"):
                 named = {key: address for key, address in pointers.items() if f"`{key}`" in text}
