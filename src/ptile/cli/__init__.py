@@ -1,5 +1,6 @@
 """The command line: arguments in, text out. Each command has a file of its own."""
 
+import gc
 from typing import Annotated
 
 import typer
@@ -39,6 +40,7 @@ def _about(
 
 
 def main() -> None:
+    gc.freeze()  # what the imports made lives to the end, so the collector need not search it
     try:
         app(prog_name="ptile")
     except PtileError as error:
