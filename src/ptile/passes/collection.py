@@ -1,4 +1,4 @@
-"""Pauses Python's garbage collector while a large program is built."""
+"""Pauses Python's garbage collector while a large program, or a long profile, is built."""
 
 import gc
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def without_collection() -> Iterator[None]:
-    """Python's collector would search the growing program again and again, so that time outgrew its length."""
+    """Python's collector would search the growing structure again and again, so that time outgrew its size."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import gc
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from typing import Literal
 
 from ptile.errors import PtileError
@@ -49,18 +47,6 @@ class TimedEvent:
 
 _UNTIMED, _TIMING = -1.0, -2.0
 _V = Pipe.V
-
-
-@contextmanager
-def collector_paused() -> Iterator[None]:
-    """No event is garbage, and looking through them all again and again would take a quarter of a profile's time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def meeting_of(signals: Sequence[TimedEvent]) -> TimedEvent:

@@ -16,8 +16,8 @@ from ptile.ir.steps import Await, ExpandedCall, Flush, Order, Signal, Step
 from ptile.ir.tensor import ArrayParam
 from ptile.native import heap
 from ptile.native.subset import WORD, Arena, CompiledFunctions, words_at
+from ptile.passes.collection import without_collection
 from ptile.profile import credits
-from ptile.profile.events import collector_paused
 from ptile.profile.timeline import PreparedOrder, PreparedWork, Timeline
 from ptile.runtime.buffers import Buffers
 from ptile.runtime.launch import Launch
@@ -94,7 +94,7 @@ class LogReader:
             words += [spaces[first.get(memory, access.space)], origin, mode != "read"]
         return words
 
-    @collector_paused()
+    @without_collection()
     def run(self) -> None:
         recording = self._recording
         try:

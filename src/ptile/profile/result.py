@@ -17,9 +17,10 @@ from ptile.files import write_whole
 from ptile.ir.program import Program
 from ptile.isa import costs
 from ptile.machine.enums import Pipe
+from ptile.passes.collection import without_collection
 from ptile.profile import entries, page, perfetto
 from ptile.profile.entries import CycleEntry as CycleEntry
-from ptile.profile.events import TimedEvent, collector_paused
+from ptile.profile.events import TimedEvent
 from ptile.profile.recorder import Recording
 from ptile.runtime.scheduler import CoreId
 
@@ -52,7 +53,7 @@ class Profile:
     stood still, those on the critical path first, and `needless` has the flags and barriers that order nothing.
     """
 
-    @collector_paused()
+    @without_collection()
     def __init__(self, recording: Recording, source: Program) -> None:
         """`source` is the program without the flags that ptile added."""
         self._recording, program = recording, recording.launch.program
