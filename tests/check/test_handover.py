@@ -187,3 +187,17 @@ def test_a_pop_has_the_pitch_of_its_push(target, n, width, dtype, expected):
     workspace = np.zeros(1 << 15, np.uint8) if target == "a2a3" else None
     assert disagreement(through_a_fifo, out, a, b, workspace, width, target=target) == expected
     assert expected or (out.reshape(64, 32) == (a @ b)[:, :32]).all()
+
+
+@pytest.mark.parametrize(("groups", "disagree"), [(2, False), (4, True)])
+def test_scales_take_their_pitch_from_k(groups, disagree):
+    @pt.kernel(target="a5", sync="auto")
+    def kernel():
+        zz = {"blayout": "RowMajor", "slayout": "RowMajor", "fractal": 32}
+        scales = pt.Tile(pt.f8e8m0, (32, groups), loc="ScaleLeft", addr=0)
+        pt.tmov(scales, pt.Tile(pt.f8e8m0, (32, groups), loc="Mat", **zz))
+        a, b = pt.Tile(pt.f8e4m3, (32, 64), loc="Left", addr=0), pt.Tile(pt.f8e4m3, (64, 32), loc="Right", addr=0)
+        acc, others = pt.Tile(pt.f32, (32, 32), loc="Acc"), pt.Tile(pt.f8e8m0, (2, 32), loc="ScaleRight", addr=0)
+        pt.tmatmul_mx(acc, a, scales, b, others)
+
+    assert any("wrong elements" in finding.message for finding in kernel.check().errors) == disagree

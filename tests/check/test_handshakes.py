@@ -5,6 +5,7 @@ import re
 import numpy as np
 
 import ptile as pt
+from ptile import comm
 from tests.support.checking import assert_clean, found, zeros
 
 
@@ -49,3 +50,16 @@ def test_automatic_flags_leave_the_librarys_ids_alone():
     assert_clean(kernel.check(*args))
     ids = re.findall(r"set_flag\(PIPE_MTE2, PIPE_V, EVENT_ID(\d)\)", kernel.emit("cpp", *args))
     assert ids and "0" not in ids
+
+
+def test_a_notification_ends_with_a_barrier():
+    @pt.kernel
+    def kernel(out, signal, notifies: pt.Const):
+        pt.texpands(tile := pt.Tile(pt.f32, (1, 8)), 1)
+        if notifies:
+            comm.tnotify(signal, 1)
+        pt.tstore(out, tile)
+
+    args = zeros(1, 8), zeros(1, dtype=np.int32)
+    assert_clean(kernel.check(*args, True))
+    found(kernel.check(*args, False), ("race", "texpands", "tstore"))

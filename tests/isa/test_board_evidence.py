@@ -159,3 +159,17 @@ def test_instructions_of_two_steps_round_between_them():
         core.write(b := pt.Tile(pt.f16, (1, 64)), y)
         pt.tcolexpandexpdif(dst := pt.Tile(pt.f16, (1, 64)), a, b)
         assert_same(core.read(dst), np.exp((x - y).astype(np.float64)).astype(np.float16))
+
+
+@pytest.mark.parametrize("dtype", [pt.f8e4m3, pt.f8e5m2])
+@pytest.mark.parametrize(("instruction", "valid"), [(pt.trowexpand, (4, 1)), (pt.tcolexpand, (1, 32))])
+def test_a5_expands_fp8(instruction, valid, dtype, engine):
+    @pt.kernel(target="a5", sync="auto")
+    def kernel(out, x):
+        pt.tload(src := pt.Tile(dtype, (4, 32), valid=valid), pt.GlobalTensor(x, valid, (32, 1), dtype=dtype))
+        instruction(dst := pt.Tile(dtype, (4, 32)), src)
+        pt.tstore(pt.GlobalTensor(out, (4, 32), (32, 1), dtype=dtype), dst)
+
+    x, out = random((4, 32), np.uint8), np.zeros((4, 32), np.uint8)
+    kernel.run(out, x, engine=engine)
+    assert (out == x[: valid[0], : valid[1]]).all()

@@ -41,7 +41,19 @@ def staged(rows):
     return SimpleNamespace(check=check), np.zeros((8, 8), np.float32), np.zeros((8, 8), np.float32)
 
 
+@pt.kernel(sync="auto")
+def six_items(ring, slots: pt.Const):
+    fifo = pt.Fifo(0, "DIR_V2C_GM", 1024, slots, gm=ring)
+    for _ in range(6):
+        with pt.vector():
+            pt.tpush(fifo, pt.Tile(pt.f32, (8, 16)), split="TILE_UP_DOWN")
+        with pt.cube():
+            pt.tpop(fifo, pt.Tile(pt.f32, (16, 16), loc="Mat"), split="TILE_UP_DOWN")
+            pt.tfree(fifo, split="TILE_UP_DOWN")
+
+
 TWINS = [
+    Twins("a2a3 a5", "an odd number of slots", (six_items, RING, 5), (six_items, RING, 4)),
     Twins("a2a3 a5", "from the type of the view", (half_of_a_view, RING, 8, False), (half_of_a_view, RING, 8, True)),
     Twins("a2a3", "4,096 valid rows", (through_global, RING, 4096, 8, 8), (through_global, RING, 4094, 8, 8)),
     Twins("a2a3", "popped in whole blocks", (through_global, RING, 16, 16, 12), (through_global, RING, 16, 16, 8)),

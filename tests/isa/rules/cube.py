@@ -119,7 +119,25 @@ def column(rows):
     return call(pt.tmov, *[tile(f32, 16, 8, valid=(rows, 8), **DN)] * 2)
 
 
+def repack(rows):
+    return call(pt.tmov, tile(f32, rows, 32, valid=(8, 32), **NZ), tile(f32, 16, 32, valid=(8, 32)))
+
+
+def cut_in_two(rows):
+    return call(pt.textract, *[tile(f32, rows, 32, valid=(8, 32), **NZ)] * 2, tile(f32, 16, 32))
+
+
+def nibbles(op, cols):
+    tiles = tile(pt.f4e2m1x2, 1, 64, valid=(1, cols)), tile(pt.f4e2m1x2, 16, 64)
+    return call(op, *(tiles if op is pt.textract else tiles[::-1]))
+
+
+WORDS, IGNORED = tile(u64, 1, 32, loc="Scaling"), "the scale would be ignored"
 TWINS = [
+    Twins("a5", IGNORED, drain(f32, ONE), drain(f16, ONE)),
+    Twins("a5", IGNORED, drain(f32, WORDS, op=pt.tmov_fp), drain(f16, WORDS, op=pt.tmov_fp)),
+    Twins("a5", "gets the pitch of its valid rows", repack(8), repack(16)),
+    Twins("a5", "gets the pitch of its valid rows", cut_in_two(8), cut_in_two(16)),
     Twins("a5", "What goes to `Left` or `Right`", move(u8, LEFT, MAT), move(i8, LEFT, MAT)),
     Twins("a5", "What goes to `Left` or `Right`", move(i32, MAT, NZ), move(f32, MAT, NZ)),
     Twins(BOTH, "multiples of 512 bytes", row("Left", f16, f16, 128), row("Left", f16, f16, 256)),
@@ -187,6 +205,8 @@ TWINS = [
 ]
 for op, small in ((pt.textract, "dst"), (pt.tinsert, "src")):
     TWINS += [
+        Twins("a5", IGNORED, drain(f32, ONE, 0, 0, op=op), drain(f16, ONE, 0, 0, op=op)),
+        Twins("a5", "would move a whole byte", nibbles(op, 1), nibbles(op, 64)),
         Twins(BOTH, "both are NZ", window(op, f16, **DN), window(op, f16, **NZ)),
         Twins(BOTH, f"shape of `{small}` is no larger", window(op, f16, 64, valid=(8, 32)), window(op, f16)),
         Twins("a2a3", "at most 32 bits", window(op, u64), window(op, i32)),

@@ -1,6 +1,7 @@
 import numpy as np
 
 import ptile as pt
+from ptile import comm
 from tests.support.twins import Twins, tile
 
 
@@ -47,7 +48,53 @@ def conv(layout, *shape):
     return lambda: pt.ConvTile(pt.f32, shape, layout=layout, loc="Vec")
 
 
+def reduce(x, *tiles):
+    comm.treduce(comm.Group([x[0:1], x[1:2], x[2:3]], 0), x[3:4], *tiles)
+
+
+def put(x, *tiles):
+    comm.tput(x[4:], x[:4], *tiles)
+
+
+def last_id(flag, number, instruction, count):
+    """With `count` staging tiles, the instruction takes the ids up to `number`. With one fewer, that id is free."""
+    calls = (holding(flag, number, instruction, table, *[tile(pt.f32, 1, 64)] * n) for n in (count, count - 1))
+    return Twins("a2a3 a5", f"uses flag {flag} id {number} inside", *calls)
+
+
+def padded(pad):
+    return pt.tfillpad, tile(pt.i8, 8, 64, pad="Zero"), tile(pt.i8, 8, 64, valid=(8, 40), pad=pad)
+
+
+def joined(cols):
+    return pt.tconcat, floats, tile(pt.f32, 8, 64, valid=(8, cols)), tile(pt.f32, 8, 64, valid=(8, 64 - cols))
+
+
+def cut(cols):
+    return pt.textract, *[tile(pt.f32, 16, 8, valid=(1, cols), blayout="ColMajor", slayout="RowMajor")] * 2, floats
+
+
+one_index = tile(pt.i32, 1, 8, valid=(1, 1))
 TWINS = [
+    last_id("MTE2->V", 2, reduce, 3),
+    last_id("MTE2->MTE3", 1, put, 2),
+    twins("a2a3 a5", "MTE3->MTE2", put, table, tile(pt.f32, 1, 64)),
+    twins("a2a3", "V->S", pt.tshr, ints, ints, ints),
+    twins("a2a3", "V->S", pt.tpow, ints, ints, ints),
+    twins("a2a3", "V->S", pt.tpow, floats, floats, floats),
+    twins("a2a3", "V->S", pt.trowmax, column(pt.i32), ints),
+    twins("a2a3", "V->S", pt.trowmin, column(pt.i32), ints),
+    twins("a2a3", "V->S", pt.trowexpand, floats, tile(pt.f32, 8, 8, valid=(8, 1))),
+    twins("a2a3", "V->S", pt.tdequant, floats, tile(pt.i16, 8, 64), column(pt.f32), column(pt.f32)),
+    twins("a2a3", "V->S", pt.tscatter, floats, tile(pt.f32, 8, 32), mask_pattern="P0101"),
+    twins("a2a3", "MTE2->S", pt.mgather, row, table, index, coalesce="Elem"),
+    twins("a2a3", "MTE3->S", pt.mscatter, table, row, index, coalesce="Elem"),
+    twins("a2a3", "S->V", pt.mscatter, table, floats, index, atomic="Add"),
+    only_if("a5", "V->S", (pt.mgather, one, table, one_index), (pt.mgather, row, table, index), coalesce="Elem"),
+    only_if("a5", "V->S", (pt.mscatter, table, one, one_index), (pt.mscatter, table, row, index), coalesce="Elem"),
+    only_if("a2a3", "V->S", padded("Null"), padded("Zero")),
+    only_if("a2a3", "V->S", joined(30), joined(32)),
+    only_if("a2a3 a5", "V->S", cut(1), cut(8)),
     twins("a2a3", "MTE3->V", pt.ttrans, conv("FRACTAL_Z_3D", 16, 1, 16, 8), conv("NCDHW", 16, 8, 2, 1, 8)),
     only_if(
         "a2a3",

@@ -29,7 +29,7 @@ def test_every_rule_has_twins_on_each_of_its_targets():
         (target, rule.text)
         for entry in TABLE.values()
         for rule in entry.rules
-        if rule.holds  # the others span several instructions, and are tested with the checker
+        if rule.holds  # of the others, those that span several instructions are tested with the checker
         for target in rule.targets
         if rule.refuses and not any(twins.says in rule.text and on == target for twins, on in tested)
     }

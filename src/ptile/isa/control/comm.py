@@ -31,6 +31,14 @@ _COPY = "( %dst , %src , buf ( %stage (? , %pong )? ) : :dst , :src , :stage (? 
 _SIGNAL = "( %signal , %value : :signal , :value ) {}"
 _ATOMIC = Attribute("atomicType", "atomic", "#pto<atomic_type {}>", always=True)
 _TEST = Attribute("cmp", "cmp", "#pto<wait_cmp {}>", always=True)
+_SIGNALS_FIRST = Rule(
+    DEVICES,
+    "comm/a2a3/TNotify.hpp",
+    "It ends with a barrier on all pipes, which orders the core's later work but not the signal itself.",
+    "order the transfers that it announces before it",
+    None,
+    "race",
+)
 
 
 def _collective(name: str, local: list[str], stage: str = "stage", *attributes: Attribute) -> PtoSpelling:
@@ -355,6 +363,7 @@ def _check_words(op: CallContext, signal: GlobalTensor, value: Value) -> None:
     _SIGNAL,
     name="comm.tnotify",
 )
+@obeying(_SIGNALS_FIRST)
 @instruction(pipe=Pipe.S)
 def tnotify(
     op: CallContext, signal: GlobalTensor, value: Value, notify_op: NotifyOp | NotifyOpName = "AtomicAdd"

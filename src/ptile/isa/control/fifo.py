@@ -96,10 +96,8 @@ class End(NamedTuple):
 
     def wait_for_space(self, item: Value, pipe: Pipe) -> None:
         """A device waits only before every `slot_num // 2`th item, which must include the first to reuse a slot."""
-        if self.op.on_device and (count := self.fifo.slot_num) > 3 and count % 2:
-            message = "with {} slots, {} would write item {} into the first slot without waiting until that is free"
-            fix = "use an even number of slots, or 3"
-            self.op.require(item < count, "operand", message, count, self.op.target, count, fix=fix)
+        if (count := self.fifo.slot_num) > 3 and count % 2:
+            EVEN_SLOTS.demand(self.op, item < count, "it has {} slots", count)
         self.wait(self.ready + 1, pipe, all_of(item >= self.fifo.slot_num, item % self.fifo.period == 0))
 
     def give_credit(self, item: Value, pipe: Pipe) -> None:
@@ -209,6 +207,14 @@ def _is_in_blocks(op: CallContext, fifo: Fifo, tile: Tile, split: str) -> Value:
     )
 
 
+EVEN_SLOTS = Rule(
+    DEVICES,
+    "npu/{}/TPush.hpp",
+    "A FIFO with an odd number of slots above 3 carries no more items than it has slots. The device would write the"
+    " next item into the first slot without waiting until that is free.",
+    "use an even number of slots, or 3",
+    None,
+)
 SAME_ITEM = Rule(
     DEVICES,
     "npu/{}/TPush.hpp",
@@ -281,6 +287,7 @@ _PUSH_RULES = (
         lambda op, tile, quant, layout: layout != LayoutMode.NZ2NZ or pushed_type(tile, quant) is not i32,
     ),
     SAME_ITEM,
+    EVEN_SLOTS,
     _THROUGH_GLOBAL[0],
 )
 
@@ -368,7 +375,7 @@ _SPLIT_VIEW = Rule(
 )
 
 
-@obeying(_SPLIT_VIEW)
+@obeying(_SPLIT_VIEW, EVEN_SLOTS)
 @instruction(pipe="MTE3; FIX from Acc", returns=_rebased)
 def talloc(
     op: CallContext, fifo: Fifo, view: GlobalTensor, *, split: TileSplitAxis | TileSplitAxisName = "TILE_NO_SPLIT"

@@ -11,7 +11,7 @@ from ptile.ir.access import Access, Axis, packed_shape, tile_access
 from ptile.ir.expr import Value, any_of, ceil_to, minimum
 from ptile.ir.tile import Tile
 from ptile.isa.declare.context import CallContext
-from ptile.isa.declare.rules import DEVICES, Rule
+from ptile.isa.declare.rules import A5, DEVICES, Rule
 from ptile.machine.dtypes import f32
 from ptile.machine.enums import CompactMode, TileType
 
@@ -20,11 +20,20 @@ Shape = tuple[Value, Value]
 SAME_PITCH = Rule(
     DEVICES,
     "npu/{}/TMatmul.hpp",
-    "A product takes the pitches of its operands and its result from M, K and N, whatever the types of the tiles are."
-    " The instructions that fill the operands, and those that read the result, must use the same pitches.",
+    "A product takes the pitches of its operands, of any scales and of its result from M, K and N, whatever the types"
+    " of the tiles are. The instructions that fill the operands, and those that read the result, must use the same"
+    " pitches.",
     'declare the tiles with compact="Normal", and give them the valid sizes of the product',
     None,
     inferred=True,
+)
+ROOM_TO_REPACK = Rule(
+    A5,
+    "npu/{}/TMov.hpp",
+    "An NZ tile that is filled from `Vec` gets the pitch of its valid rows, rounded up to 16. It has that many rows,"
+    " unless it is valid in only one column of fractals.",
+    "round its rows up to a multiple of 16",
+    None,
 )
 
 
@@ -79,7 +88,6 @@ def repacked(op: CallContext, dst: Tile) -> Access:
     if not op.on_a5:
         return op.region(dst)
     pitch = ceil_to(rows, 16) + (dst.spec.compact == CompactMode.RowPlusOne)
-    message = "{} would write {} with a pitch of {} rows, and it has {}"
     fits = any_of(pitch <= height, cols <= dst.spec.box[1])
-    op.require(fits, "operand", message, op.target, dst, pitch, height, fix="round its rows up to a multiple of 16")
+    ROOM_TO_REPACK.demand(op, fits, "the pitch is {} rows, and {} has {}", pitch, dst, height)
     return laid_out(op, dst, (minimum(pitch, height), width))

@@ -25,7 +25,7 @@ class Rule:
     `holds` takes the `CallContext`, and then the operands that it needs, by their names in the instruction. It may
     also ask for `tiles`, the list of all tile operands. A form that lacks one of the names is not subject to the rule.
     The result may be a run-time value. `holds` is None for a rule that spans several instructions, which the checker
-    enforces.
+    enforces, and for one that shares its values with the meaning, which then calls `demand`.
 
     `lifted_by` names operands for a rule that binds only while their valid size is a constant of their type. Where
     the type is ptile's to choose, it makes their valid size dynamic instead of refusing the call. Such a
@@ -60,9 +60,14 @@ class Rule:
         if not self.refuses or (holds := self.test(op, operands)) is True:
             return
         shown = [_describe(op, name, operands[name]) for name in (operands if "tiles" in self._names else self._names)]
-        text = self.text.replace("{", "{{").replace("}", "}}")
-        message = f"this breaks a rule of {op.target}. {text} Here {'; '.join(words for words, _ in shown)}"
-        op.require(holds, self.kind, message, *(value for _, values in shown for value in values), fix=self.fix)
+        self.demand(op, holds, "; ".join(words for words, _ in shown), *(v for _, values in shown for v in values))
+
+    def demand(self, op: CallContext, condition: Value, here: str, *values: object) -> None:
+        """Requires the condition on the rule's targets. `here` is a format string that describes the call."""
+        if op.target.name in self.targets:
+            text = self.text.replace("{", "{{").replace("}", "}}")
+            message = f"this breaks a rule of {op.target}. {text} Here {here}"
+            op.require(condition, self.kind, message, *values, fix=self.fix)
 
 
 def fits_field(

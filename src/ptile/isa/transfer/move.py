@@ -115,8 +115,8 @@ def _deliver(
     """`place` gives the part of `dst` for so many rows and columns. On A5 an accumulator can go to the second vector
     core, or be shared between the two."""
     parts: list[tuple[str, Access]] = [(dst.loc, region)]
-    if op.on_a5 and src.loc == TileType.Acc and words(region) is not None and dst.spec.dtype is f32:
-        op.refuse("{} would ignore the scale in a move to {}, which is f32", op.target, dst, fix="scale it afterwards")
+    if op.on_a5 and src.loc == TileType.Acc and words(region) is not None:
+        move_rules.NO_SCALE_TO_F32.demand(op, dst.spec.dtype is not f32, "{} is f32", dst)
     if op.on_a2a3 and src.loc == TileType.Acc and words(region) is None and dst.spec.dtype not in (f16, bf16):
         fix = "make it f16 or bf16, or give a quantisation word"
         op.refuse("{} cannot move the accumulator {} to {}, which is {}", op.target, src, dst, dst.spec.dtype, fix=fix)
@@ -299,8 +299,7 @@ def _check_offset(op: CallContext, large: Tile, small: Tile, row: Value, col: Va
         is_one = all_of(*(size == 1 for size in op.valid(small)))
         aligned = any_of(aligned, is_one)
         if spec.dtype.bits < 8:
-            halves = "{} would move a whole byte for the one element of {}, and count the offset in bytes"
-            op.require(is_one ^ True, "operand", halves, op.target, small, fix="view both tiles as u8, with treshape")
+            move_rules.NO_SINGLE_FP4.demand(op, is_one ^ True, "{} has one valid element", small)
     op.require(aligned, "alignment", message, row, col, large, height, width, fix="start at a whole block or fractal")
 
 

@@ -1,11 +1,13 @@
 """What the devices demand of `tmov`, `textract` and `tinsert`, for each route."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import wraps
 from typing import Any
 
 from ptile.ir.expr import Value, all_of, any_of
 from ptile.ir.tile import Tile
+from ptile.isa.cube.placement import ROOM_TO_REPACK
 from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.handshakes import BY_SCALAR, PARTLY, handshakes, in_vec, is_one_element
 from ptile.isa.declare.rules import A2A3, A5, DEVICES, Rule
@@ -131,7 +133,15 @@ _TO_TABLES = (
 
 # From Acc
 
+NO_SCALE_TO_F32 = Rule(
+    A5,
+    _COMMON,
+    "An accumulator does not go to f32 with a quantisation word, because the scale would be ignored.",
+    "scale it afterwards",
+    None,
+)
 FROM_ACC = (
+    NO_SCALE_TO_F32,
     Rule(
         A2A3,
         _COMMON,
@@ -290,6 +300,16 @@ _TO_MAT = (
 )
 
 
+NO_SINGLE_FP4 = Rule(
+    A5,
+    _TEXTRACT,
+    "Within `Vec`, a window of fp4 does not have a constant valid size of one element. The device would move a whole"
+    " byte, and count the offset in bytes.",
+    "view both tiles as u8, with treshape",
+    None,
+)
+
+
 def _windows(header: str, small: str, large: str) -> tuple[Rule, ...]:
     """The rules for a window within `Vec`. `small` names the operand that is the window."""
 
@@ -306,6 +326,7 @@ def _windows(header: str, small: str, large: str) -> tuple[Rule, ...]:
         return any_of(part.spec.dtype.bits > 8, single, all_of(op.has_static_valid(part, 1), cols % 2 == 0))
 
     return (
+        replace(NO_SINGLE_FP4, header=header),
         Rule(
             DEVICES,
             header,
@@ -393,7 +414,7 @@ _INSERT_HANDSHAKES = (
         **BY_SCALAR,
     ),
 )
-MOVE_RULES = (*_FROM_MAT, *_TO_TABLES, *FROM_ACC, _ROOM_FOR_ACC, *_WITHIN_VEC, *_TO_MAT)
+MOVE_RULES = (*_FROM_MAT, *_TO_TABLES, *FROM_ACC, _ROOM_FOR_ACC, *_WITHIN_VEC, *_TO_MAT, ROOM_TO_REPACK)
 MOVE_FP_RULES = (*FROM_ACC, _ROOM_FOR_ACC)
 EXTRACT_FP_RULES = (
     *FROM_ACC,
@@ -438,6 +459,7 @@ EXTRACT_RULES = (
     *EXTRACT_FP_RULES,
     *_windows(_TEXTRACT, "dst", "src"),
     *_TO_MAT,
+    replace(ROOM_TO_REPACK, header=_TEXTRACT),
     *_EXTRACT_HANDSHAKES,
 )
 INSERT_FP_RULES = (
