@@ -1,6 +1,7 @@
 """`ptile exec`: building, exit codes, and how it fails."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -47,6 +48,15 @@ def test_example_with_a_planted_race(execute):
     assert err.count("error[race]: TADD may read `a` before TLOAD has written it") == 1
     assert "in `add<256>`, launched at" in err
     assert execute(*arguments, "--no-check") == (0, out, "ptile: 1 launch run, unchecked\n")
+
+
+def test_an_accepted_race_is_counted_and_not_shown(execute):
+    folder = ROOT / "examples/host"
+    lines = (folder / "add_kernel.cpp").read_text().splitlines()
+    kernel = "\n".join(line + "  // ptile: ignore[race]" * ("TADD(" in line) for line in lines)
+    status, _, err = execute(folder / "main.cpp", "k.cpp", "-I", folder, "-D", "PLANT_RACE", k_cpp=kernel)
+    assert (status, "error[race]" in err) == (0, False)
+    assert re.search(r"1 launch checked: no errors, no warnings; [12] accepted\n$", err)
 
 
 def test_only_what_changed_is_compiled(execute, tmp_path):

@@ -37,7 +37,8 @@ def check_launch(kernel: CppKernel, arguments: Sequence[Any], blocks: int) -> Se
 
 def _findings(kernel: CppKernel, arguments: Sequence[Any], blocks: int) -> Sequence[Finding]:
     compiled, launch = kernel._launch(arguments, {}, blocks, None)
-    return kernel._checked(compiled, launch, values=True).findings
+    report = kernel._checked(compiled, launch, values=True)
+    return [*report.findings, *report.accepted]
 
 
 def run_launch(kernel: CppKernel, arguments: Sequence[Any], blocks: int) -> Sequence[Finding]:

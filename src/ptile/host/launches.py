@@ -71,7 +71,8 @@ class LaunchCalls:
                 finding.notes += [f"`{key}` points {device.allocations.describe(at)}" for key, at in named.items()]
             finding.notes.append(f"in {name}, launched at {device.place} with {blocks} block{'s' * (blocks != 1)}")
             device.report(finding, name)
-            if finding.severity == "error" and finding.kind not in _SURVIVED and RAN_ANYWAY not in finding.notes:
+            runs_on = finding.kind in _SURVIVED or RAN_ANYWAY in finding.notes or finding.is_accepted
+            if finding.severity == "error" and not runs_on:
                 stream.error = KERNEL_FAULT
         operation = device.issue(name, stream)
         for allocation in dict.fromkeys(map(self._holder, pointers.values())):

@@ -18,7 +18,9 @@ from ptile.machine.targets import Target
 
 
 class HostSession:
-    """`on_finding` hears of each finding once, when it is first made. `shown` gives the name of a file for messages."""
+    """`on_finding` hears once of each finding that no comment accepts, when it is first made. `shown` gives the name
+    of a file for messages.
+    """
 
     def __init__(
         self,
@@ -43,7 +45,10 @@ class HostSession:
     def _add(self, finding: Finding, kernel: str = "") -> None:
         """Within a kernel, a fault is known by its lines. The host's are told apart by their messages as well."""
         key = finding.kind, finding.severity, kernel or finding.message, *finding.locations
-        if self._findings.setdefault(key, finding) is finding:
+        is_new = self._findings.setdefault(key, finding) is finding
+        if finding.is_accepted:  # the report counts it
+            return
+        if is_new:
             self._on_finding(finding)
         if finding.severity == "error":
             self._acl.last_error = finding.message
