@@ -14,7 +14,7 @@ import ptile as pt
 QUERIES, KEYS, HEAD = 64, 64, 64
 ROWS = QUERIES // 2  # of each vector core
 SLOT, SLOTS = QUERIES * max(KEYS, HEAD) * 4, 2
-SPLIT = "TILE_UP_DOWN"
+SPLIT = pt.TileSplitAxis.TILE_UP_DOWN
 
 
 def products(q: Any, k: Any, v: Any, scores: pt.Fifo, weights: pt.Fifo, updates: pt.Fifo) -> None:

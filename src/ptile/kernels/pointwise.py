@@ -165,7 +165,7 @@ def rotate(out: Any, x: Any, cos: Any, sin: Any, interleaved: pt.Const, shape: p
         if interleaved:
             reader.load(evens, source[:, 2 * col : 2 * col + 2 * width])
             pt.set_valid(evens, height, pairs[1])  # a gather packs its rows, so only whole ones keep their pitch
-            for tile, pattern in ((first, "P0101"), (second, "P1010")):
+            for tile, pattern in ((first, pt.MaskPattern.P0101), (second, pt.MaskPattern.P1010)):
                 pt.set_valid(tile, height, shape[1])
                 pt.tgather(tile, evens, mask_pattern=pattern)
                 pt.set_valid(tile, height, width)
@@ -182,7 +182,7 @@ def rotate(out: Any, x: Any, cos: Any, sin: Any, interleaved: pt.Const, shape: p
         pt.tadd(second, second, sine)
 
         if interleaved:
-            for spread, tile, pattern in ((evens, first, "P0101"), (odds, second, "P1010")):
+            for spread, tile, pattern in ((evens, first, pt.MaskPattern.P0101), (odds, second, pt.MaskPattern.P1010)):
                 pt.set_valid(spread, height, 2 * width)
                 pt.tscatter(spread, tile, mask_pattern=pattern)
             pt.tadd(evens, evens, odds)

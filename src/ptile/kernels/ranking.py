@@ -11,6 +11,7 @@ from ptile.kernels.operands import keep_apart, merged, operand, output, refuse
 from ptile.kernels.operation import LaunchPlan, Operation, blocks_for
 from ptile.kernels.staging import PerRow, Staging, fitting
 from ptile.kernels.tiling import share
+from ptile.machine.option_names import MaskPatternName
 from ptile.tileop.loops import split_index
 
 LARGEST_K = {"a2a3": 4096, "a5": 4096, "generic": 32767}  # what the vector buffer holds; the longest list of a merge
@@ -87,7 +88,7 @@ class _Ranking:
         return total
 
 
-def _unpacked(records: pt.Tile, dtype: Any, pattern: str) -> pt.Tile:
+def _unpacked(records: pt.Tile, dtype: Any, pattern: MaskPatternName) -> pt.Tile:
     tile = pt.Tile(dtype, (1, records.shape[1] // 2))
     pt.tgather(tile, records, mask_pattern=pattern)
     pt.set_valid(tile, 1, records.valid[1] // 2)

@@ -47,7 +47,7 @@ def copy(out: Tile, src: Tile) -> None:
         pt.tmov(into, source)
 
 
-def gather_by_mask(out: Tile, src: Tile, pattern: str) -> None:
+def gather_by_mask(out: Tile, src: Tile, pattern: pt.MaskPattern) -> None:
     """Gathers the positions of one row that a pattern selects. PTO wants the whole of `out` valid, although it writes
     only what is chosen.
     """

@@ -12,7 +12,14 @@ from ptile.isa.cube.placement import SAME_PITCH, left_operand, packed
 from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.rules import A5, DEVICES, Rule
 from ptile.isa.declare.spelling import NO_FUNCTION, Attribute, CppSpelling, PtoSpelling
-from ptile.isa.declare.table import Instruction, instruction, named_after, obeying, on, overloaded
+from ptile.isa.declare.table import (
+    OverloadedInstruction,
+    instruction,
+    named_after,
+    obeying,
+    on,
+    overloaded,
+)
 from ptile.isa.numerics.formats import convert
 from ptile.machine.dtypes import (
     EVERY,
@@ -318,7 +325,7 @@ def _multiply_mx(
     op.steps.append(Matmul(out, *factors, left.cols.count, most, starting_value(op, c, out, onto, bias)))
 
 
-def microscaled(member: Callable[[], bool]) -> Instruction[...]:
+def microscaled(member: Callable[[], bool]) -> OverloadedInstruction:
     """The member says whether it has one row. Both have a form with a bias, and one that accumulates."""
 
     def plain(

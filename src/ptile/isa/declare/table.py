@@ -7,7 +7,19 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, update_wrapper
 from types import UnionType
-from typing import Any, Concatenate, Generic, Literal, ParamSpec, TypeVar, Union, get_args, get_origin
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Concatenate,
+    Generic,
+    Literal,
+    ParamSpec,
+    TypeVar,
+    Union,
+    Unpack,
+    get_args,
+    get_origin,
+)
 
 import numpy as np
 
@@ -24,6 +36,9 @@ from ptile.isa.declare.spelling import CppSpelling, PtoSpelling
 from ptile.machine.dtypes import NUMBERS, DType, DTypes
 from ptile.machine.enums import Choice, Pipe
 from ptile.machine.targets import Target
+
+if TYPE_CHECKING:
+    from ptile.isa.declare.keywords import Keywords, Positional
 
 P = ParamSpec("P")
 Meaning = TypeVar("Meaning", bound=Callable[..., None])
@@ -206,9 +221,17 @@ def instruction(
     return lambda meaning: Instruction(Overload(meaning, fixed, dtypes, kind, returns, when), pipes, moves, resizes)
 
 
-def overloaded(**declaration: Any) -> Callable[[Callable[..., None]], Instruction[...]]:
+class OverloadedInstruction(Instruction[...]):
+    """An instruction with several forms, as a type checker sees it: it takes options that are spelt right."""
+
+    if TYPE_CHECKING:
+
+        def __call__(self, *operands: Positional | Awaited, **options: Unpack[Keywords]) -> Any: ...
+
+
+def overloaded(**declaration: Any) -> Callable[[Callable[..., None]], OverloadedInstruction]:
     """`instruction`, for one that has further forms, which one static signature cannot describe."""
-    return instruction(**declaration)
+    return instruction(**declaration)  # type: ignore[return-value]
 
 
 def _changing(change: Callable[[Instruction[...]], None]) -> Callable[[Declared], Declared]:

@@ -1,7 +1,5 @@
 """Conversion between dtypes."""
 
-from typing import TYPE_CHECKING, Any, TypeAlias
-
 from ptile.ir.expr import Value, all_of, any_of, minimum, select
 from ptile.ir.formulas import load
 from ptile.ir.tile import Tile
@@ -10,7 +8,7 @@ from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.footprints import row_bytes, scratch_rows
 from ptile.isa.declare.rules import A2A3, A5, Rule, fits_field
 from ptile.isa.declare.spelling import ATTRIBUTES_INSIDE, ONLY_READ, Attribute, PtoSpelling
-from ptile.isa.declare.table import Awaited, Instruction, costing, instruction, obeying, on, overloaded
+from ptile.isa.declare.table import costing, instruction, obeying, on, overloaded
 from ptile.isa.numerics.formats import cast
 from ptile.isa.vector.loop_rules import MOST_REPEATS
 from ptile.machine.dtypes import (
@@ -90,21 +88,6 @@ _WHOLE_BYTES = Rule(
 )
 
 
-_Option: TypeAlias = Tile | RoundMode | RoundModeName | SaturationMode | SaturationModeName | Awaited | bool | None
-
-
-class _Conversion(Instruction[...]):
-    """`tcvt` as a type checker sees it: either form, with options that are spelt right."""
-
-    if TYPE_CHECKING:
-
-        def __call__(self, *operands: _Option, **options: _Option) -> Any: ...
-
-
-def _typed(entry: Instruction[...]) -> _Conversion:
-    return entry  # type: ignore[return-value]
-
-
 @PtoSpelling(
     "src tmp? -> dst",
     (_ROUNDING, _SATURATION._replace(key="satmode"), _SATURATION),
@@ -139,7 +122,6 @@ def _typed(entry: Instruction[...]) -> _Conversion:
     _WHOLE_BYTES,
 )
 @costing(costs.CONVERT)
-@_typed
 @overloaded(pipe=Pipe.V, dtypes=on(WIDE | {i4}, EVERY - {boolean}, EVERY))
 def tcvt(
     op: CallContext,

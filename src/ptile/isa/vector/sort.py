@@ -17,7 +17,7 @@ from ptile.isa.declare.rules import A2A3, A5, DEVICES, Rule
 from ptile.isa.declare.scratch import ScratchOperand
 from ptile.isa.declare.spelling import ATTRIBUTES_INSIDE, I32, Attribute, CppSpelling, PtoSpelling
 from ptile.isa.declare.table import (
-    Instruction,
+    OverloadedInstruction,
     Support,
     instruction,
     named_after,
@@ -133,10 +133,10 @@ def _arg_reduce(
     op.steps.append(Reduce(out, "min", axis, length, position, Formula("total", i32).convert(out.dtype)))
 
 
-def arg_reduction(axis: int, dtypes: Support) -> Family[Instruction[...]]:
+def arg_reduction(axis: int, dtypes: Support) -> Family[OverloadedInstruction]:
     """The member returns its fold. A second form also gives the winning values."""
 
-    def declare(member: Any) -> Instruction[...]:
+    def declare(member: Any) -> OverloadedInstruction:
         def index_only(op: CallContext, dst: Tile, src: Tile, tmp: Tile | None = None) -> None:
             _arg_reduce(op, member(), axis, None, dst, src, tmp)
 

@@ -294,7 +294,7 @@ def _use(r: Reader, op: SyntaxOperation) -> Tile | GlobalTensor | None:
         instructions.tfree(fifo, entry if isinstance(entry, GlobalTensor) else None, split=split)
         return None
     if action == "tpush":
-        options = _epilogue(end.op)
+        options: Mapping[str, Any] = _epilogue(end.op)
         if is_scaled(options.get("quant", "NoQuant")) and _id(end.op) not in r.scales:
             fix = f"put a `pto.set_quant_scalar` or `pto.set_quant_vector` with the id {_id(end.op)} before it"
             raise PtileError("operand", f"`{op.name}` quantises, and has no scale", fix)

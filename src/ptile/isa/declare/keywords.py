@@ -1,0 +1,103 @@
+"""What a type checker lets a call of an instruction with several forms pass. Nothing imports this at run time.
+
+All such instructions share these types, so a misspelt option is caught, but not one that belongs to another of them.
+"""
+
+from typing import Any, TypeAlias, TypedDict
+
+from ptile.ir.expr import Number, Value
+from ptile.ir.fifo import Fifo
+from ptile.ir.ranks import Group
+from ptile.ir.tensor import GlobalTensor
+from ptile.ir.tile import Tile
+from ptile.machine import enums, option_names
+
+_Option: TypeAlias = (
+    enums.CmpMode | option_names.CmpModeName
+    | enums.ReduceOp | option_names.ReduceOpName
+    | enums.RoundMode | option_names.RoundModeName
+    | enums.SaturationMode | option_names.SaturationModeName
+)  # fmt: skip
+Positional: TypeAlias = Tile | GlobalTensor | Fifo | Group | Number | list[Any] | _Option | None
+
+
+class Keywords(TypedDict, total=False):
+    """Every parameter of those instructions, by name."""
+
+    acc_mode: enums.AccToVecMode | option_names.AccToVecModeName
+    axis: enums.GatherAxis | option_names.GatherAxisName | enums.ScatterAxis | option_names.ScatterAxisName
+    cmp_mode: enums.CmpMode | option_names.CmpModeName
+    layout: enums.LayoutMode | option_names.LayoutModeName
+    mask_pattern: enums.MaskPattern | option_names.MaskPatternName
+    mode: (
+        enums.CmpMode
+        | option_names.CmpModeName
+        | enums.RoundMode
+        | option_names.RoundModeName
+        | enums.TInsertMode
+        | option_names.TInsertModeName
+        | None
+    )
+    mx_alg: enums.MxQuantAlg | option_names.MxQuantAlgName
+    phase: enums.Phase | option_names.PhaseName
+    precision: enums.Precision | option_names.PrecisionName
+    quant: enums.QuantMode | option_names.QuantModeName
+    quant_type: enums.QuantType | option_names.QuantTypeName
+    reduce_op: enums.ReduceOp | option_names.ReduceOpName
+    relu: enums.ReluPreMode | option_names.ReluPreModeName
+    sat_mode: enums.SaturationMode | option_names.SaturationModeName | None
+    scale_alg: enums.QuantScaleAlg | option_names.QuantScaleAlgName
+    split: enums.TileSplitAxis | option_names.TileSplitAxisName
+    store_mode: enums.VecStoreMode | option_names.VecStoreModeName
+    a: Tile
+    a_scale: Tile
+    acc: Tile
+    b: Tile
+    b_scale: Tile
+    bias: Tile | None
+    block_len: Value
+    c: Tile
+    c_in: Tile
+    c_out: Tile
+    counts: Tile
+    dst: Tile | GlobalTensor
+    dst0: Tile
+    dst1: Tile
+    dst_idx: Tile | None
+    dst_val: Tile
+    executed: list[Any] | None
+    exhausted: bool
+    exp: Tile
+    exp_zz: Tile | None
+    fifo: Fifo
+    group: Group
+    grp_axis: int
+    index_col: Value
+    index_col0: Value
+    index_col1: Value
+    index_row: Value
+    index_row0: Value
+    index_row1: Value
+    indexes: Tile
+    interleave: bool
+    k_value: Tile
+    mask: Tile
+    max: Tile
+    need_set_ctrl: bool
+    offset: Tile | Value | None
+    pong: Tile | None
+    pre_quant_scalar: Value | None
+    recv: Tile
+    scalar: Number
+    scale: Tile
+    scaling: Tile
+    src: Tile
+    src0: Tile
+    src0_idx: Tile
+    src1: Tile | Number
+    src1_idx: Tile
+    src2: Tile | None
+    src3: Tile | None
+    tile: Tile
+    tmp: Tile | None
+    view: GlobalTensor
