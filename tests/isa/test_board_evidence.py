@@ -5,6 +5,7 @@ import pytest
 
 import ptile as pt
 from tests.support.common import assert_same, random
+from tests.support.twins import errors
 
 DEVICES = ["a2a3", "a5"]
 
@@ -173,3 +174,21 @@ def test_a5_expands_fp8(instruction, valid, dtype, engine):
     x, out = random((4, 32), np.uint8), np.zeros((4, 32), np.uint8)
     kernel.run(out, x, engine=engine)
     assert (out == x[: valid[0], : valid[1]]).all()
+
+
+@pytest.mark.parametrize(
+    ("instruction", "expected"), [(pt.tmuls, np.multiply), (pt.tmaxs, np.maximum), (pt.tmins, np.minimum)]
+)
+def test_a5_takes_the_top_rows_of_a_taller_source(instruction, expected):
+    @pt.kernel(target="a5", sync="auto")
+    def kernel(out, x):
+        pt.tload(src := pt.Tile(pt.f32, (8, 16), valid=x.shape), x)
+        instruction(dst := pt.Tile(pt.f32, (8, 16), valid=out.shape), src, 0.5)
+        pt.tstore(out, dst)
+
+    x, out = random((8, 16)), np.zeros((5, 16), np.float32)
+    assert kernel.check(out, x).ok
+    assert_same(out, expected(x[:5], np.float32(0.5)))
+    for source, target in ((x, "a2a3"), (random((4, 16)), "a5"), (random((8, 8)), "a5")):
+        assert "has the valid size" in errors(kernel, out, source, target=target)
+    assert "has the valid size" in errors(kernel, np.zeros((5, 8), np.float32), x)

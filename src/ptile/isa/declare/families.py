@@ -130,14 +130,25 @@ def binary(dtypes: Support, rules: Rules = no_rules, *, bitwise: bool = False) -
     return declare
 
 
+def _top_rows(op: CallContext, src: Tile, dst: Tile) -> Access:
+    """As many rows of `src` as `dst` has. Unless that is none, the two have one valid width."""
+    rows, cols = op.valid(dst)
+    op.matching(src, select(rows == 0, 0, op.valid(src)[0]), cols, dst)
+    return op.matching(src, rows, cols, dst, exactly=False)
+
+
 def with_scalar(
     dtypes: Support,
     rules: Rules = no_rules,
     *,
     bitwise: bool = False,
+    taller: bool = False,
     as_passed: Callable[[CallContext, Formula], Formula] = lambda op, scalar: scalar,
 ) -> Family[WithScalar]:
-    """`as_passed` gives the scalar as the target's library hands it on."""
+    """`as_passed` gives the scalar as the target's library hands it on.
+
+    With `taller`, A5 takes a row-major `src` that has more valid rows than `dst`.
+    """
 
     def declare(formula: Callable[[Formula, Formula], Formula]) -> Any:
         def meaning(
@@ -151,7 +162,8 @@ def with_scalar(
         ) -> None:
             dtype = (CallContext.vector if bitwise else rows_or_columns)(op, dst, src)
             rules(op, dst, src, tmp)
-            a, s = load(op.like(src, dst)), as_passed(op, op.scalar(scalar, dtype))
+            source = _top_rows(op, src, dst) if taller and op.on_a5 and src.spec.layout == "ND" else op.like(src, dst)
+            a, s = load(source), as_passed(op, op.scalar(scalar, dtype))
             _write(op, dst, formula(_operand(a, bitwise), _operand(s, bitwise)), bitwise)
 
         return declare_vector(formula, meaning, dtypes)

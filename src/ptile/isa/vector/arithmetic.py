@@ -233,25 +233,25 @@ def tsubs(a: Formula, s: Formula) -> Formula:
 
 @obeying(*WITH_SCALAR)
 @costing(Cost(11, 1, 15, a5=1))
-@with_scalar(PRODUCTS)
+@with_scalar(PRODUCTS, taller=True)
 def tmuls(a: Formula, s: Formula) -> Formula:
-    """`src * scalar`."""
+    """`src * scalar`. On A5, `src` may have more valid rows than `dst`."""
     return a * s
 
 
 @obeying(*WITH_SCALAR)
 @costing(Cost(10, 1, 13, a5=1))
-@with_scalar(COMMON)
+@with_scalar(COMMON, taller=True)
 def tmaxs(a: Formula, s: Formula) -> Formula:
-    """The larger of `src` and `scalar`."""
+    """The larger of `src` and `scalar`. On A5, `src` may have more valid rows than `dst`."""
     return maximum(a, s)
 
 
 @obeying(*WITH_SCALAR)
 @costing(Cost(14, 1, 16, a5=1))
-@with_scalar(COMMON)
+@with_scalar(COMMON, taller=True)
 def tmins(a: Formula, s: Formula) -> Formula:
-    """The smaller of `src` and `scalar`."""
+    """The smaller of `src` and `scalar`. On A5, `src` may have more valid rows than `dst`."""
     return minimum(a, s)
 
 
