@@ -65,6 +65,14 @@ def microscaled(k=64, scale_at=0):
     return call(pt.tmatmul_mx, tile(f32, 16, 32, **ACC), *left, *right)
 
 
+def words_in(cols):
+    return drain(i8, tile(f32, 1, cols, loc="Scaling"), op=pt.tmov_fp)
+
+
+def laid_as_nz(split):
+    return push(tile(f32, 16, 16, **ACC), tile(f32, 16, 16, **NZ), split, False, layout="NZ2NZ")
+
+
 def words_at(addr):
     return drain(i8, tile(u64, 1, 32, loc="Scaling", addr=addr), op=pt.tmov_fp)
 
@@ -134,6 +142,8 @@ def nibbles(op, cols):
 
 WORDS, IGNORED = tile(u64, 1, 32, loc="Scaling"), "the scale would be ignored"
 TWINS = [
+    Twins(BOTH, "words of 8 bytes are read", words_in(32), words_in(64)),
+    Twins("a5", "only for an Acc that goes unsplit", laid_as_nz("TILE_UP_DOWN"), laid_as_nz("TILE_NO_SPLIT")),
     Twins("a5", IGNORED, drain(f32, ONE), drain(f16, ONE)),
     Twins("a5", IGNORED, drain(f32, WORDS, op=pt.tmov_fp), drain(f16, WORDS, op=pt.tmov_fp)),
     Twins("a5", "gets the pitch of its valid rows", repack(8), repack(16)),
