@@ -1,6 +1,7 @@
 """A kernel that breaks a device rule, beside a sound one that differs from it as little as possible."""
 
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 from typing import NamedTuple
@@ -8,15 +9,21 @@ from typing import NamedTuple
 import numpy as np
 
 import ptile as pt
+from ptile.api.compiled import Compiled
 
 
 class Twins(NamedTuple):
-    """`says` is a part of the rule's text. `faulty` and `sound` are each a kernel and its arguments, in one tuple."""
+    """`faulty` and `sound` are each a kernel and its arguments, in one tuple.
+
+    `says` is a part of the faulty one's error. It is also a part of the rule's text, and of no other rule's. Where the
+    checker words the error, `rule` is such a part instead.
+    """
 
     targets: str
     says: str
     faulty: tuple
     sound: tuple
+    rule: str = ""
 
 
 def tile(dtype, rows, cols, **options):
@@ -54,5 +61,18 @@ def as_written(twin):
             path = Path(folder, "kernel.pto")
             path.write_text(kernel.emit("pto", *args, target="generic"))
             return pt.load(path, target=target).check(*args)
+
+    return SimpleNamespace(check=check), *args
+
+
+def in_cpp(twin, dynamic=()):
+    """The kernel as if it were read from C++. Valid sizes are constants, except in the tiles with these numbers."""
+    kernel, *args = twin
+
+    def check(*args, target):
+        compiled, launch = kernel._launch(args, {}, 1, target)
+        axes = {(number, axis) for number in range(len(compiled.program.tiles)) for axis in (0, 1)}
+        static = frozenset(pair for pair in axes if pair[0] not in dynamic)
+        return kernel._checked(Compiled(replace(compiled.program, is_from_cpp=True, static_axes=static)), launch, True)
 
     return SimpleNamespace(check=check), *args

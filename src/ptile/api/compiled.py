@@ -81,7 +81,7 @@ class Compiled:
 
         A device gets its kernels as C++, so what cannot be written as C++ is refused here.
         """
-        if self.program.target.is_device and self.program.static_axes is None:  # else it was read from C++
+        if self.program.target.is_device and not self.program.is_from_cpp:
             self.emit("cpp")
         return self if self._for_device is self.program else Compiled(self._for_device)
 

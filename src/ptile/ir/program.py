@@ -128,6 +128,7 @@ class Program:
     core: CoreKind | None = None  # set once a program with sections has been split
     # Each tile's number and axis whose valid size is a constant of its type. None leaves it to `passes.static_sizes`.
     static_axes: frozenset[tuple[int, int]] | None = None
+    is_from_cpp: bool = False  # so a device runs its calls as they are, and no writer can respell them
     obeys_rules: bool = True  # whether expanding it enforces the `Rule`s of its target
 
 

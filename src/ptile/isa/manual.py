@@ -81,7 +81,8 @@ def _facts(entry: Instruction[...], form: Overload) -> dict[str, str]:
 
 def _rule_text(rule: Rule) -> str:
     headers = ", ".join(dict.fromkeys(f"`{rule.header.format(target)}`" for target in rule.targets))
-    return f"- Rule on {' and '.join(rule.targets)}: {rule.text} ({'Inferred from ' * rule.inferred}{headers})"
+    scope = " and ".join(rule.targets) + ", in a C++ kernel" * rule.only_in_cpp
+    return f"- Rule on {scope}: {rule.text} ({'Inferred from ' * rule.inferred}{headers})"
 
 
 def entry_text(entry: Instruction[...]) -> str:

@@ -207,11 +207,16 @@ class Expander:
             call, form = stmt, TABLE[stmt.op].forms[stmt.form]
             op = CallContext(call.op, self.program.target, self, form.dtypes, call.result)
             op.pipe = form.pipe
+            rules = [rule for rule in TABLE[stmt.op].rules if self.program.is_from_cpp or not rule.only_in_cpp]
+            for rule in rules:
+                if rule.guards:
+                    rule.enforce(op, call.arguments)
             form.meaning(op, **call.arguments)
             for _, operand in tiles_of(call):
                 op.stays_in_buffer(operand)
-            for rule in TABLE[stmt.op].rules if self.program.obeys_rules else ():
-                rule.enforce(op, call.arguments)
+            for rule in rules if self.program.obeys_rules else ():
+                if not rule.guards:
+                    rule.enforce(op, call.arguments)
         assert op.pipe is not None
         if self.core:
             check_core(op, self.core)

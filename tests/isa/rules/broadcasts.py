@@ -57,7 +57,7 @@ TWINS = [
     Twins("a5", "not summed with `is_binary`", tree(i64, 64), tree(f32, 64)),
     Twins("a5", "at most 64 valid columns: the rest", long_sum(65), long_sum(64)),
     Twins("a5", "A source of 64-bit integers is row-major", expand(i64, 1), expand(i64, 4)),
-    Twins("a2a3 a5", "has one valid column", by_columns(2, 2), by_columns(1, 1)),
+    Twins("a2a3 a5", "source has one valid column", by_columns(2, 2), by_columns(1, 1)),
     Twins("a5", "holds one column", by_columns(2, 1), by_columns(1, 1)),
     Twins("a2a3 a5", "is not the broadcast source", column_first(1), column_first(2)),
     Twins("a5", "the full source has their pitch", as_written(narrow(32)), as_written(narrow(16))),

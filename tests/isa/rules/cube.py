@@ -140,8 +140,36 @@ def nibbles(op, cols):
     return call(op, *(tiles if op is pt.textract else tiles[::-1]))
 
 
+def narrow_right(**options):
+    """`Right` is filled with the pitch of its 32 columns, unless it is compact, and read with that of the valid 16."""
+
+    @pt.kernel(sync="auto")
+    def kernel():
+        right = pt.Tile(f16, (32, 32), loc="Right", valid=(32, 16), **options)
+        pt.tmov(right, pt.Tile(f16, (32, 32), **MAT))
+        pt.tmatmul(pt.Tile(f32, (16, 16), **ACC), pt.Tile(f16, (16, 32), **LEFT), right)
+
+    return (kernel,)
+
+
+def popped_as(cols):
+    """Through global memory, which holds rows of the 16 valid columns that were pushed."""
+
+    @pt.kernel(sync="auto")
+    def kernel(ring):
+        fifo = pt.Fifo(0, "DIR_C2V_GM", 2048, 2, gm=ring)
+        with pt.cube():
+            pt.tpush(fifo, pt.Tile(f32, (16, 16), **ACC), split="TILE_UP_DOWN")
+        with pt.vector():
+            pt.tpop(fifo, pt.Tile(f32, (8, 16), valid=(8, cols)), split="TILE_UP_DOWN")
+
+    return kernel, np.zeros(1024, np.float32)
+
+
 WORDS, IGNORED = tile(u64, 1, 32, loc="Scaling"), "the scale would be ignored"
 TWINS = [
+    Twins(BOTH, "error[operand]", narrow_right(), narrow_right(compact=True), "A product takes the pitches"),
+    Twins(BOTH, "error[operand]", popped_as(8), popped_as(16), "Each end lays an item out"),
     Twins(BOTH, "words of 8 bytes are read", words_in(32), words_in(64)),
     Twins("a5", "only for an Acc that goes unsplit", laid_as_nz("TILE_UP_DOWN"), laid_as_nz("TILE_NO_SPLIT")),
     Twins("a5", IGNORED, drain(f32, ONE), drain(f16, ONE)),
@@ -190,7 +218,7 @@ TWINS = [
     Twins("a5", "keeps its layout", move(f16, MAT, {}), move(f16, {**MAT, **ND}, {})),
     Twins("a5", "keeps its layout", move(f16, MAT, {}, pt.tinsert), move(f16, MAT, NZ, pt.tinsert)),
     Twins("a5", "unless `src` is ND or NZ", part(pt.tmov, ZN, (32, 32)), part(pt.tinsert, ZN, (32, 32))),
-    Twins("a5", "as one run", part(pt.tmov, ND, (32, 16)), part(pt.tmov, ND, (16, 32))),
+    Twins("a5", "goes as one run", part(pt.tmov, ND, (32, 16)), part(pt.tmov, ND, (16, 32))),
     Twins("a5", "at least as many rows as `dst`", to_mat(16), to_mat(32)),
     Twins("a5", "`src` is ND, NZ or ZN", part(pt.tinsert, DN, (32, 32)), part(pt.tinsert, ND, (32, 32))),
     Twins("a5", "valid in whole 32-byte blocks", part(pt.tinsert, ND, (32, 24)), part(pt.tinsert, ND, (32, 16))),
@@ -219,7 +247,7 @@ for op, small in ((pt.textract, "dst"), (pt.tinsert, "src")):
         Twins("a5", "would move a whole byte", nibbles(op, 1), nibbles(op, 64)),
         Twins(BOTH, "both are NZ", window(op, f16, **DN), window(op, f16, **NZ)),
         Twins(BOTH, f"shape of `{small}` is no larger", window(op, f16, 64, valid=(8, 32)), window(op, f16)),
-        Twins("a2a3", "at most 32 bits", window(op, u64), window(op, i32)),
+        Twins("a2a3", "`Vec`, the elements have at most 32", window(op, u64), window(op, i32)),
         Twins("a2a3", f"a `{small}` of bytes", window(op, i8, valid=(8, 7)), window(op, i8, valid=(1, 1))),
         Twins("a2a3", "NZ tiles have a multiple of 16 rows", window(op, f16, 8, **NZ), window(op, f16, **NZ)),
         Twins("a5", "A window of a `Vec` tile", window(op, i16), window(op, f16)),

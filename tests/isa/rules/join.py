@@ -24,7 +24,7 @@ TWINS = [
     Twins("a5", "add up to that of `dst`", join(pt.f32, 2, 72), join(pt.f32, 2)),
     Twins("a5", "first 256 elements", join(pt.i8, 5), join(pt.i8, 4)),
     Twins("a2a3 a5", "the sources have the valid rows", by_counts(rows=7), by_counts()),
-    Twins("a2a3 a5", "has one valid column", by_counts(totals=2), by_counts()),
+    Twins("a2a3 a5", "`dst_idx` has one valid column", by_counts(totals=2), by_counts()),
     Twins("a5", "each pair has one", pairs(pt.tinterleave, 16, 32, 16, 16), pairs(pt.tinterleave, 32, 32, 16, 16)),
     Twins("a5", "each pair has one", pairs(pt.tdeinterleave, 16, 16, 32, 16), pairs(pt.tdeinterleave, 16, 16, 32, 32)),
 ]

@@ -111,7 +111,7 @@ TWINS = [
     Twins("a5", "at most 524,288 elements", fp4(8208), fp4(8192)),
     Twins("a5", "holds MX scales", scales(pt.u8), scales(pt.f8e8m0)),
     Twins("a5", "move in pairs", scales(pt.f8e8m0, 1), scales(pt.f8e8m0)),
-    Twins("a2a3 a5", "at most 32 bits", feature_map(pt.i64, 4), feature_map(pt.i32, 8)),
+    Twins("a2a3 a5", "has elements of at most 32 bits", feature_map(pt.i64, 4), feature_map(pt.i32, 8)),
     Twins("a2a3", "rows of a feature map", feature_map(pt.f32, 8, 65537), feature_map(pt.f32, 8, 65536)),
     Twins("a2a3", "column stride of at most", into_fractals(65536), into_fractals(65535)),
     Twins("a2a3 a5", "64-bit elements move only", in_64_bits(loc="Mat"), in_64_bits()),

@@ -88,7 +88,12 @@ TWINS = [
     Twins("a2a3 a5", "An i8 for a `Mat` tile", fill_mat(pt.i8, -2), fill_mat(pt.i8, -1)),
     Twins("a5", "filled only in a row-major `Vec` tile", fill_mat(i64, 5), fill_mat(i32, 5)),
     Twins("a2a3 a5", "has five axes", fill_filters(2, 1, 16, 16), fill_filters(2, 1, 1, 16, 16)),
-    Twins("a2a3", "`tmp` has the valid size", through(pt.txor, i32, 2, (4, 16)), through(pt.txor, i32, 2, (4, 32))),
+    Twins(
+        "a2a3",
+        "`tmp` has the same valid size as `dst`.",
+        through(pt.txor, i32, 2, (4, 16)),
+        through(pt.txor, i32, 2, (4, 32)),
+    ),
     Twins("a2a3", "For floats, `tmp` has", through(pt.tpow, f32, 2, (8, 32)), through(pt.tpow, f32, 2, (4, 32))),
     Twins("a2a3", "holds an i32 for each", sums(3), sums(4)),
     Twins("a2a3", "holds a valid row", through(pt.trems, f32, 1, (1, 31), 3), through(pt.trems, f32, 1, (1, 32), 3)),

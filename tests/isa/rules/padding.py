@@ -33,8 +33,10 @@ TWINS = [
     Twins("a2a3 a5", "take only `Vec` tiles", in_mat(pt.tfillpad_inplace), in_mat(pt.tfillpad)),
     Twins("a2a3 a5", "take only `Vec` tiles", in_mat(pt.tfillpad, mode="Expand"), in_mat(pt.tfillpad)),
     Twins("a2a3 a5", "one type and one valid size", in_mat(pt.tfillpad, 32), in_mat(pt.tfillpad)),
-    Twins("a2a3 a5", "have one shape", placed(pt.tfillpad, 16, 512), placed(pt.tfillpad_expand, 16, 512)),
+    Twins(
+        "a2a3 a5", "`dst` and `src` have one shape", placed(pt.tfillpad, 16, 512), placed(pt.tfillpad_expand, 16, 512)
+    ),
     Twins("a2a3 a5", "have one address", placed(pt.tfillpad_inplace, 8, 512), placed(pt.tfillpad_inplace, 8, 0)),
     Twins("a2a3 a5", "only with zeros", in_mat(pt.tfillpad, pad="Max"), in_mat(pt.tfillpad)),
-    Twins("a5", "4-bit elements", NIBBLES, in_mat(pt.tfillpad, dtype=pt.f4e2m1x2)),
+    Twins("a5", "can have 4-bit elements", NIBBLES, in_mat(pt.tfillpad, dtype=pt.f4e2m1x2)),
 ]

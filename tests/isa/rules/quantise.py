@@ -24,8 +24,8 @@ def flat_groups(cols, **options):
 
 BY_TYPE, BY_AXIS = {"quant_type": "MXFP8"}, {"mx_alg": "OcpMxFp8E4M3"}
 TWINS = [
-    Twins("a5", "is one run of groups", flat_groups(40, **BY_TYPE), flat_groups(64, **BY_TYPE)),
-    Twins("a5", "is one run of groups", flat_groups(40, **BY_AXIS), flat_groups(64, **BY_AXIS)),
+    Twins("a5", "With `quant_type` and", flat_groups(40, **BY_TYPE), flat_groups(64, **BY_TYPE)),
+    Twins("a5", "With `grp_axis=1` and", flat_groups(40, **BY_AXIS), flat_groups(64, **BY_AXIS)),
     Twins("a2a3 a5", "one shape and layout", back(tile(pt.f32, 8, 8, valid=(8, 1))), back(COLUMN)),
     Twins("a2a3 a5", "one shape and layout", to_bytes(tile(pt.f32, 16, 1, valid=(8, 1))), to_bytes(COLUMN)),
     Twins("a5", "With `interleave`", zipped(96, (2, 64)), zipped(128, (2, 64))),

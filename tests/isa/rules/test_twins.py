@@ -24,13 +24,10 @@ def test_only_the_faulty_twin_is_refused(twins, target):
 
 
 def test_every_rule_has_twins_on_each_of_its_targets():
-    tested = [case.values for case in CASES]
-    untested = {
-        (target, rule.text)
-        for entry in TABLE.values()
-        for rule in entry.rules
-        if rule.holds  # of the others, those that span several instructions are tested with the checker
-        for target in rule.targets
-        if rule.refuses and not any(twins.says in rule.text and on == target for twins, on in tested)
-    }
+    rules = {(on, rule.text) for entry in TABLE.values() for rule in entry.rules for on in rule.targets if rule.refuses}
+    untested = set(rules)
+    for twins, target in (case.values for case in CASES):
+        named = {(on, text) for on, text in rules if on == target and (twins.rule or twins.says) in text}
+        if len(named) == 1:  # words that several rules share could stand for any of them
+            untested -= named
     assert not untested

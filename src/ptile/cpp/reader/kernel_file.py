@@ -98,7 +98,7 @@ class KernelFile:
                         half.lift(draft, arguments, lessons[half.core])
             if not any(lessons[half.core].are_new for half in halves):
                 program = draft.builder.finish(self.name, sync, [p for p in arguments if p is not None], self.home)
-                return tidied(replace(program, static_axes=frozenset(draft.static_axes)))
+                return tidied(replace(program, static_axes=frozenset(draft.static_axes), is_from_cpp=True))
         fix = "use offsets in place of them"
         raise PtileError("limit", "the kernel's loops pass too many pointers round", fix, self.home)
 

@@ -23,13 +23,20 @@ class Rule:
     `text` is one sentence that states the rule, and `fix` says what to do about a call that breaks it.
 
     `holds` takes the `CallContext`, and then the operands that it needs, by their names in the instruction. It may
-    also ask for `tiles`, the list of all tile operands. A form that lacks one of the names is not subject to the rule.
+    also ask for `tiles`, the list of all tile operands. A form that lacks one of the names is not subject to the rule,
+    unless that parameter has a default.
     The result may be a run-time value. `holds` is None for a rule that spans several instructions, which the checker
     enforces, and for one that shares its values with the meaning, which then calls `demand`.
 
+    A rule is tested after the checks of the instruction's meaning, and not at all where a kernel is to run in spite of
+    its faults. One that `guards` the meaning, which has no steps to give without it, is always tested, and first.
+
     `lifted_by` names operands for a rule that binds only while their valid size is a constant of their type. Where
     the type is ptile's to choose, it makes their valid size dynamic instead of refusing the call. Such a
-    rule `refuses` nothing at all if only a C++ compiler minds it, because PTOAS can compile `.pto` without C++.
+    rule `refuses` nothing at all if the meaning follows what the device does with the constant size.
+
+    A rule is `only_in_cpp` if it binds only the kernels that were read from C++. For the others, ptile's writers and
+    PTOAS choose a spelling that keeps it.
     """
 
     targets: tuple[str, ...]
@@ -41,25 +48,30 @@ class Rule:
     inferred: bool = False
     lifted_by: tuple[str, ...] = ()
     refuses: bool = True
+    guards: bool = False
+    only_in_cpp: bool = False
 
     @cached_property
-    def _names(self) -> list[str]:
-        return list(inspect.signature(self.holds).parameters)[1:] if self.holds else []
+    def _names(self) -> dict[str, bool]:
+        """The operands that `holds` takes, and whether it needs each."""
+        parameters = list(inspect.signature(self.holds).parameters.values())[1:] if self.holds else []
+        return {each.name: each.default is each.empty for each in parameters}
 
     def test(self, op: CallContext, operands: Mapping[str, Any]) -> Value:
         """Whether the call keeps the rule, or is not subject to it."""
         if self.holds is None or op.target.name not in self.targets:
             return True
         known = {"tiles": [value for value in operands.values() if isinstance(value, Tile)], **operands}
-        if not all(name in known for name in self._names):
+        if any(is_needed and name not in known for name, is_needed in self._names.items()):
             return True
-        return self.holds(op, **{name: known[name] for name in self._names})
+        return self.holds(op, **{name: known[name] for name in self._names if name in known})
 
     def enforce(self, op: CallContext, operands: Mapping[str, Any]) -> None:
         """Raises if the call is known to break the rule, and adds a run-time check if it may."""
         if not self.refuses or (holds := self.test(op, operands)) is True:
             return
-        shown = [_describe(op, name, operands[name]) for name in (operands if "tiles" in self._names else self._names)]
+        names = [name for name in operands if name in self._names or "tiles" in self._names]
+        shown = [_describe(op, name, operands[name]) for name in names if operands[name] is not None]
         self.demand(op, holds, "; ".join(words for words, _ in shown), *(v for _, values in shown for v in values))
 
     def demand(self, op: CallContext, condition: Value, here: str, *values: object) -> None:
@@ -90,9 +102,18 @@ def fits_field(
 
 def _describe(op: CallContext, name: str, value: Any) -> tuple[str, tuple[object, ...]]:
     """A format string for one operand, and its values."""
+    if isinstance(value, Tile) and (conv := value.spec.conv):
+        return f"{name} is {{}}, {{}} {{}} {{}} {{}}", (value, value.loc, value.spec.dtype, conv.layout, conv.shape)
     if isinstance(value, Tile):
         return f"{name} is {{}}, {{}} with the valid size {{}}x{{}}", (value, value.spec, *op.valid(value))
     if isinstance(value, GlobalTensor):
-        words = f"{name} is {{}} with the shape {spelled(value.shape)} and the strides {spelled(value.stride)}"
-        return words, (value.dtype, *value.shape, *value.stride)
+        sizes = f"the shape {spelled(value.shape)} and the strides {spelled(value.stride)}"
+        view = value.view
+        return f"{name} is `{{}}`, {{}} {{}} with {sizes}", (
+            view.source.name,
+            view.dtype,
+            view.layout,
+            *value.shape,
+            *value.stride,
+        )
     return f"{name} is {{}}", (value,)

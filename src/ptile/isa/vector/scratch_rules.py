@@ -23,7 +23,7 @@ def _holds_words(op: CallContext, tmp: Tile, rows: Value, words: Value) -> Value
     return all_of(op.valid(tmp)[0] >= rows, valid_bytes(op, tmp) >= 4 * words)
 
 
-XOR_SCRATCH = _rule("TXor", "`tmp` has the valid size of `dst`.", _is_like)
+XOR_SCRATCH = _rule("TXor", "`tmp` has the same valid size as `dst`.", _is_like)
 POWER_SCRATCH = _rule(
     "TPow",
     "For floats, `tmp` has the valid size of `dst`.",
