@@ -1,19 +1,22 @@
 """The processor that code is generated for."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 
 import llvmlite.binding as llvm
 
+from ptile.runtime.processor import CacheSizes, cache_sizes
+
 
 @dataclass(frozen=True)
 class Cpu:
-    """A processor as LLVM names it, and the vector features that follow from that."""
+    """A processor as LLVM names it, with its features and caches. Those two decide what code it gets."""
 
     triple: str
     name: str
     features: str
+    caches: CacheSizes = field(default_factory=CacheSizes)
 
     def has(self, feature: str) -> bool:
         return f"+{feature}" in self.features.split(",")
@@ -41,4 +44,4 @@ def host() -> Cpu:
     triple = llvm.get_process_triple()
     if os.environ.get("PTILE_CPU") == "baseline":
         return Cpu(triple, "x86-64" if triple.startswith("x86") else "generic", "")
-    return Cpu(triple, llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
+    return Cpu(triple, llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten(), cache_sizes())
