@@ -17,6 +17,7 @@ from ptile.demos.softmax import softmax
 from ptile.ir.builder import Builder
 from ptile.ir.expr import Value
 from ptile.ir.tensor import ArrayParam
+from ptile.isa.control.loaded import LOADED
 from ptile.isa.control.raw import IMPLIED, UNWRITTEN
 from ptile.isa.control.scalar import CHECKS
 from ptile.isa.declare.table import TABLE
@@ -109,7 +110,7 @@ OTHER_NAMES = {
 FORMS = [
     (name, number)
     for name in TABLE
-    if name not in CHECKS | IMPLIED | UNWRITTEN
+    if name not in CHECKS | IMPLIED | UNWRITTEN | LOADED
     for number in range(len(TABLE[name].forms))
 ]
 

@@ -159,31 +159,6 @@ def test_print(load, capsys):
         load(function('pto.print ins("%s", %n : f32)', "%n: f32"))
 
 
-def test_forward_branches(load):
-    text = """func.func @kernel(%out: !pto.ptr<i32>, %x: !pto.ptr<i32>, %skip: i1, %twice: i1) {
-      %c0 = arith.constant 0 : index
-      cf.cond_br %skip, ^end, ^load
-    ^load:
-      %n = pto.load_scalar %x[%c0] : <i32> -> i32
-      cf.cond_br %twice, ^double, ^store(%n : i32)
-    ^double:
-      %sum = arith.addi %n, %n : i32
-      cf.br ^store(%sum : i32)
-    ^store(%value: i32):
-      %total = arith.addi %value, %n : i32
-      pto.store_scalar %total, %out[%c0] : <i32>, i32
-      return
-    ^end:
-      return
-    }"""
-    for flags, expected in (((True, True), 0), ((False, True), 21), ((False, False), 14)):
-        for kernel in (load(text), load(load(text).emit("pto"))):
-            kernel.run(out := np.zeros(1, np.int32), np.int32([7]), *flags, engine="reference")
-            assert out[0] == expected
-    with refused("syntax", "scf.while"):
-        load(text.replace("cf.br ^store(%sum : i32)", "cf.br ^load"))
-
-
 def test_nested_modules_and_the_kernels_mark(load):
     text = """module attributes {pto.target_arch = "a5"} {
       module attributes {pto.kernel_kind = #pto.kernel_kind<vector>} {

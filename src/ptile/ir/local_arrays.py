@@ -42,7 +42,7 @@ class LocalArray:
         if min(shape, default=0) < 1 or size > MAX_ELEMENTS:
             message = f"the local array `{name}` has {size} elements"
             raise PtileError("limit", message, f"use 1 to {MAX_ELEMENTS}, or keep the values in a tile")
-        self._builder = builder
+        self._builder, self.number = builder, builder.count  # which no other array of the kernel has
         self._elements: list[Var] = [TypedVar(f"{name}{k}", type) for k in range(size)]
         self._marks = [] if zeroed else [Var(f"{name}_set") for _ in range(0, size, _WORD)]  # a bit for each element
         variables = [*self._elements, *self._marks]

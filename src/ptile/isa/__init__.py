@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from ptile.isa.control import (
     comm as _comm,  # noqa: F401  (in the table, but exported by `ptile.comm`)
+    loaded as _loaded,  # noqa: F401  (in the table, but issued only by the `.pto` front end)
     raw as _raw,  # noqa: F401  (in the table, but issued only by the C++ front end)
 )
 from ptile.isa.control.cores import *

@@ -12,7 +12,7 @@ from functools import partial
 from ptile.cpp.reader.arithmetic import gives_unsigned
 from ptile.cpp.reader.counted_loops import LoopParts, as_counted
 from ptile.cpp.reader.evaluation import Evaluator
-from ptile.cpp.reader.graph import Graph, IrreducibleLoop, merge_joins, trap_of
+from ptile.cpp.reader.graph import graph_of, merge_joins, trap_of
 from ptile.cpp.reader.llvm_text import LlvmInstruction, Operand, ParsedFunction
 from ptile.cpp.reader.markers import is_setup
 from ptile.cpp.reader.memory import Cells, held_type
@@ -21,6 +21,7 @@ from ptile.cpp.reader.values import Carrier, Datum, Outline, either, without_sig
 from ptile.errors import Kind
 from ptile.ir.early_exits import Label
 from ptile.ir.expr import Value, any_of, negate
+from ptile.ir.flow_graph import IrreducibleLoop
 from ptile.ir.program import Assign, If, Stmt, While
 
 MAX_UNROLLED = 256
@@ -64,7 +65,7 @@ class FunctionLifter:
         self.evaluator = Evaluator(state, function)
         self._memory, self._blocks = self.evaluator.memory, function.blocks
         try:
-            self._graph = Graph(function)
+            self._graph = graph_of(function)
         except IrreducibleLoop as error:
             self.evaluator.locate(function.blocks[error.args[0]].body[-1])
             state.refuse("a jump into the middle of a loop", "enter the loop at its top")

@@ -65,6 +65,17 @@ def _get_address(out: Operands, call: Call) -> Result:
     )
 
 
+@SPECIAL.of("get_pointer")
+def _get_pointer(out: Operands, call: Call) -> Result:
+    return lambda: f"reinterpret_cast<int64_t>({out.pointer(call.arguments['src'].view).text})"
+
+
+@SPECIAL.of("get_local", "set_local")
+def _local_element(out: Operands, call: Call) -> Result:
+    """Each element is a variable."""
+    return lambda: out.scalars(call.arguments["value"])
+
+
 @SPECIAL.of("get_valid")
 def _get_valid(out: Operands, call: Call) -> Result:
     return lambda: _member(out, call, "GetValidCol()" if call.arguments["axis"] else "GetValidRow()")

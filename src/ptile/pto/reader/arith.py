@@ -2,22 +2,22 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from ptile.errors import PtileError
 from ptile.ir import c_types
 from ptile.ir.c_types import narrowed, ratio, related, root, width
 from ptile.ir.expr import Float, Value, all_of, apply, maximum, minimum, negate, select
-from ptile.ir.join_values import Mismatch, zipped
 from ptile.ir.program import IDENTITY
 from ptile.ir.tensor import GlobalTensor
+from ptile.pto.reader.paths import merged
 from ptile.pto.reader.state import Inferred, Reader, handles, result_type
 from ptile.pto.scalars import INTEGER_BITS, kind_of_type
 from ptile.pto.syntax.literals import HexLiteral
 from ptile.pto.syntax.tree import SyntaxOperation
 from ptile.pto.syntax.types import Shaped, agree
 
-CHOICE_FIX = "only numbers, tiles of one type and views of one argument can depend on a run-time path"
 _INTEGER = {f"{name}i": name for name in ("add", "sub", "mul", "shl", "and", "or", "xor")}  # with LLVM's names
 _INTEGER |= {f"{name}{sign}i": sign + name for name in ("div", "rem", "min", "max") for sign in "su"}
 _INTEGER |= {"shrsi": "ashr", "shrui": "lshr"}
@@ -65,8 +65,9 @@ class Counts:
 def _integer(r: Reader, op: SyntaxOperation) -> Value | GlobalTensor:
     name, type = op.name.removeprefix("arith."), _scalar_type(op, "int", "bool")
     for place, step in {"addi": [("a", "b"), ("b", "a")], "subi": [("a", "b")]}.get(name, ()):
-        if isinstance(address := r.one(op, place, object), GlobalTensor) and r.type_of(op, place) == type:
-            offset = apply(_INTEGER[name], address.view.offset, r.scalar(op, step))  # it comes from pto.ptrtoint
+        address, other = r.one(op, place, object), r.one(op, step, object)  # an address comes from pto.ptrtoint
+        if isinstance(address, GlobalTensor) and not isinstance(other, GlobalTensor) and r.type_of(op, place) == type:
+            offset = apply(_INTEGER[name], address.view.offset, r.scalar(op, step))
             return GlobalTensor.of(replace(address.view, offset=offset))
     a, b = _operands(r, op, type, "int", "bool")
     if name.endswith("ui") and type[0] != "u" and type != "i1" and r.bounds.natural(a, b):
@@ -150,10 +151,7 @@ def _select(r: Reader, op: SyntaxOperation) -> Any:
     for role in ("a", "b"):
         if not agree(r.type_of(op, role), op.types[0]):
             raise r.mismatch(op, op.operands[role][0], str(type))
-    try:
-        return zipped(r.one(op, "a", object), r.one(op, "b", object), lambda a, b: select(condition, a, b))
-    except Mismatch as mismatch:
-        raise PtileError("operand", f"a run-time condition cannot choose this: {mismatch}", CHOICE_FIX) from None
+    return merged(r, (r.one(op, "a", object), r.one(op, "b", object)), partial(select, condition))
 
 
 def _cast_operands(

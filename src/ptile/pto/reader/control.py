@@ -2,24 +2,19 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from ptile.errors import PtileError
-from ptile.ir.c_types import TypedVar
-from ptile.ir.expr import Expr, Value, Var, same, select
-from ptile.ir.join_values import Mismatch, zipped
-from ptile.ir.program import SUBBLOCK_IDX, Assign, CoreKind, For, If, Stmt, While
-from ptile.ir.tensor import GlobalTensor
+from ptile.ir.expr import Expr, Value, Var
+from ptile.ir.program import SUBBLOCK_IDX, CoreKind, For, If, While
 from ptile.isa.declare.table import TABLE
-from ptile.pto.reader.arith import CHOICE_FIX
-from ptile.pto.reader.blocks import read_blocks
+from ptile.pto.reader.blocks import BlockReader
 from ptile.pto.reader.fifos import is_for_first_core
 from ptile.pto.reader.flags import SYNC_OPERATIONS
+from ptile.pto.reader.paths import branch, carried, next_trip, variable
 from ptile.pto.reader.state import TERMINATORS, CallFrame, FunctionReader, Reader, handles
-from ptile.pto.scalars import kind_of_type
-from ptile.pto.syntax.tree import SyntaxOperation, SyntaxRegion
+from ptile.pto.syntax.tree import Argument, SyntaxOperation, SyntaxRegion
 from ptile.pto.syntax.types import Type, agree
 
 
@@ -37,23 +32,6 @@ def _yielded(r: Reader, region: SyntaxRegion, arguments: Sequence[Any], types: S
     return r.region(region, arguments, lambda end: r.values_as(end, types), "scf.yield")
 
 
-def _variable(name: str, type: Type) -> Var:
-    name = "" if name[:1].isdigit() else name.replace("#", "_")
-    return TypedVar(name, type) if isinstance(type, str) and kind_of_type(type) else Var(name)
-
-
-def _merged(a: Any, b: Any, join: Any) -> Any:
-    try:
-        return zipped(a, b, join)
-    except Mismatch as mismatch:
-        raise PtileError("operand", f"a run-time path cannot choose this: {mismatch}", CHOICE_FIX) from None
-
-
-def _assigned(r: Reader, pairs: Sequence[tuple[Var, Value]]) -> list[Stmt]:
-    targets, values = zip(*pairs) if pairs else ((), ())
-    return [Assign(targets, values, location=r.location)] if pairs else []
-
-
 def _is_instruction(name: str) -> bool:
     return name.removeprefix("pto.") in TABLE or name in (*SYNC_OPERATIONS, "func.call") or name.startswith("pto.comm.")
 
@@ -65,28 +43,8 @@ def _if(r: Reader, op: SyntaxOperation) -> tuple[Any, ...]:
         dead = (inner for outer in regions[bool(condition)].operations for inner in outer.walk())
         r.skipped += [r.place(inner) for inner in dead if _is_instruction(inner.name)]
         return tuple(_yielded(r, regions[not condition], (), op.types))
-    bodies, arms = [], []
-    for region in regions:
-        with r.builder.block() as body:
-            arms.append(_yielded(r, region, (), op.types))
-        bodies.append(body)
-    ends: tuple[list[tuple[Var, Value]], ...] = ([], [])
-
-    def join(name: str, type: Type, a: Value, b: Value) -> Value:
-        if same(a, b) or not any(bodies):
-            return select(condition, a, b)
-        var = _variable(name, type)
-        r.bounds.learn(var, a, b)
-        ends[0].append((var, a))
-        ends[1].append((var, b))
-        return var
-
-    names = op.results or [""] * len(op.types)
-    results = tuple(_merged(a, b, partial(join, name, type)) for name, type, a, b in zip(names, op.types, *arms))
-    if any(bodies):
-        then, orelse = ((*body, *_assigned(r, end)) for body, end in zip(bodies, ends))
-        r.builder.emit(If(condition, then, orelse, location=r.location))
-    return results
+    arms = [partial(_yielded, r, region, (), op.types) for region in regions]
+    return tuple(branch(r, condition, arms, list(map(Argument, op.results or [""] * len(op.types), op.types))))
 
 
 def _forwarded(region: SyntaxRegion) -> list[str | None]:
@@ -112,63 +70,35 @@ def _unchanged(body: SyntaxRegion) -> list[bool]:
     return [argument.name == name for argument, name in zip(body.arguments[1:], _forwarded(body))]
 
 
-def _carried(r: Reader, region: SyntaxRegion, first: list[Any], fixed: Sequence[bool] = ()) -> list[Any]:
-    """A loop's values, with a variable for each number that may change. Gives those their first values."""
-    pairs: list[tuple[Var, Value]] = []
-
-    def start(name: str, type: Type, value: Value, _: Value) -> Value:
-        pairs.append((_variable(name, type), value))
-        return pairs[-1][0]
-
-    carried = []
-    for position, (argument, value) in enumerate(zip(region.arguments[-len(first) :], first)):
-        if position >= len(fixed) or not fixed[position]:
-            if isinstance(value, GlobalTensor):
-                value = GlobalTensor.of(replace(value.view, limits=(), raw=True))
-            value = zipped(value, value, partial(start, *argument))
-        carried.append(value)
-    for stmt in _assigned(r, pairs):
-        r.builder.emit(stmt)
-    return carried
-
-
-def _next(r: Reader, carried: list[Any], last: list[Any]) -> list[Stmt]:
-    pairs: list[tuple[Var, Value]] = []
-    for old, new in zip(carried, last):
-        if old is not new:
-            _merged(old, new, lambda var, value: var if same(var, value) else pairs.append((var, value)) or var)  # type: ignore[func-returns-value]
-    return _assigned(r, pairs)
-
-
 @handles("scf.for")
 def _for(r: Reader, op: SyntaxOperation) -> tuple[Any, ...]:
     start, stop, step = (r.scalar(op, role) for role in ("start", "stop", "step"))
     (region,) = _regions(op, [r.type_of(op, "start"), *op.types])
     if isinstance(step, int) and step < 1:
         raise PtileError("operand", f"the step of `scf.for` is {step}", "use a positive step")
-    var = Var(_variable(*region.arguments[0]).name)
+    var = Var(variable(*region.arguments[0]).name)
     r.bounds.spans[var] = r.bounds.counter(start, stop, step)
-    carried = _carried(r, region, r.values_as(op, op.types), _unchanged(region) if op.types else ())
+    values = carried(r, region.arguments[1:], r.values_as(op, op.types), _unchanged(region))
     with r.builder.block() as body:
-        last = _yielded(r, region, [var, *carried], op.types)
-    r.builder.emit(For(var, start, stop, step, (*body, *_next(r, carried, last)), location=r.location))
-    return tuple(carried)
+        last = _yielded(r, region, [var, *values], op.types)
+    r.builder.emit(For(var, start, stop, step, (*body, *next_trip(r, values, last)), location=r.location))
+    return tuple(values)
 
 
 @handles("scf.while")
 def _while(r: Reader, op: SyntaxOperation) -> tuple[Any, ...]:
     types = [r.lookup(use)[1] for use in op.operands["values"]]
     before, after = _regions(op, types, op.types)
-    carried = _carried(r, before, r.values_as(op, types))
+    values = carried(r, before.arguments, r.values_as(op, types))
 
     def test(end: SyntaxOperation) -> tuple[Value, list[Any]]:
         return r.scalar(end, "condition", "bool"), r.values_as(end, op.types)
 
     with r.builder.block() as head:
-        condition, passed = r.region(before, carried, test, "scf.condition")
+        condition, passed = r.region(before, values, test, "scf.condition")
     with r.builder.block() as body:
         last = _yielded(r, after, passed, types)
-    r.builder.emit(While(tuple(head), condition, (*body, *_next(r, carried, last)), location=r.location))
+    r.builder.emit(While(tuple(head), condition, (*body, *next_trip(r, values, last)), location=r.location))
     return tuple(passed)
 
 
@@ -213,7 +143,7 @@ def invoke(r: Reader, function: FunctionReader, arguments: Sequence[Any]) -> tup
     with on_core(r, function.kind, function.op):
         r.frames.append(CallFrame(function, r.location if r.frames else None))
         if any(op.name == "cf.block" for op in body.operations):
-            returned = read_blocks(r, body, arguments, results)
+            returned = BlockReader(r, body, results).read(arguments)
         else:
             returned = r.region(body, arguments, lambda end: r.values_as(end, results), "func.return")
         r.frames.pop()

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from ptile.errors import PtileError
-from ptile.ir.expr import Var
+from ptile.ir.expr import Value, Var
 from ptile.ir.local_arrays import LocalArray
 from ptile.pto.reader.state import Inferred, Reader, handles, result_type
 from ptile.pto.scalars import kind_of_type
@@ -32,21 +32,38 @@ def _declare_ids(r: Reader, op: SyntaxOperation) -> LocalArray:
     return LocalArray(r.builder, _name(op), "index", [result_type(op, EventIds).size], zeroed=True)
 
 
-@handles("pto.local_array_get", "pto.eventid_array_get")
-def _get(r: Reader, op: SyntaxOperation) -> Inferred:
+def _marked(r: Reader, op: SyntaxOperation, instruction: str, array: LocalArray, value: Value) -> Var | None:
+    """Issues the call from which `emit` writes the access again."""
+    identity = array.number, array.name, str(r.type_of(op, "source"))
+    arguments = {"array": identity, "indices": r.integers(op, "indices"), "value": value}
+    return r.builder.call(instruction, 0, arguments, kind_of_type(array.type) if op.types else None)
+
+
+@handles("pto.local_array_get")
+def _get(r: Reader, op: SyntaxOperation) -> Var | None:
     array = r.one(op, "source", LocalArray)
-    if op.name == "pto.local_array_get" and op.types != [array.type]:
+    if op.types != [array.type]:
         raise PtileError("operand", f"`{array.name}` holds {array.type}", "read its elements as that type")
-    return Inferred(array.get(r.integers(op, "indices") or r.integers(op, "index")), array.type)
+    return _marked(r, op, "get_local", array, array.get(r.integers(op, "indices")))
 
 
-@handles("pto.local_array_set", "pto.eventid_array_set")
+@handles("pto.local_array_set")
 def _set(r: Reader, op: SyntaxOperation) -> None:
     array = r.one(op, "source", LocalArray)
-    if op.name == "pto.local_array_set" and r.type_of(op, "value") != array.type:
+    if r.type_of(op, "value") != array.type:
         raise r.mismatch(op, op.operands["value"][0], array.type)
-    value = r.scalar(op, "value", str(kind_of_type(array.type)))
-    array.set(r.integers(op, "indices") or r.integers(op, "index"), value)
+    array.set(r.integers(op, "indices"), value := r.scalar(op, "value", str(kind_of_type(array.type))))
+    _marked(r, op, "set_local", array, value)
+
+
+@handles("pto.eventid_array_get")
+def _get_id(r: Reader, op: SyntaxOperation) -> Inferred:
+    return Inferred(r.one(op, "source", LocalArray).get(r.integers(op, "index")), "index")
+
+
+@handles("pto.eventid_array_set")
+def _set_id(r: Reader, op: SyntaxOperation) -> None:
+    r.one(op, "source", LocalArray).set(r.integers(op, "index"), r.scalar(op, "value"))
 
 
 @dataclass(frozen=True)

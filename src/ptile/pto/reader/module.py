@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import zip_longest
 from typing import Any
 
@@ -12,8 +12,9 @@ from ptile.ir.builder import MAX_NESTING, MAX_STATEMENTS
 from ptile.ir.c_types import Size, TypedVar
 from ptile.ir.expr import Var
 from ptile.ir.program import IDENTITY, SUBBLOCK_IDX, Program, SyncMode
-from ptile.ir.tensor import ArrayParam, View
+from ptile.ir.tensor import ArrayParam, GlobalTensor, View
 from ptile.machine import targets
+from ptile.machine.dtypes import DType, u8
 from ptile.machine.targets import Target
 from ptile.pto import migration, verifier
 from ptile.pto.reader import arith, control, fifos, flags, instructions, local_arrays, views  # noqa: F401  each adds its handlers
@@ -29,6 +30,7 @@ MAX_CHARACTERS = 16 << 20
 _ARCHITECTURES = {"a2": "a2a3", "a3": "a2a3"}
 _INTRA_BLOCK = ("pto.set_intra_block", "pto.wait_intra_block")
 _ENTRY_MARKS = {"pto.entry", "pto.kernel", "pto.aicore", "hacc.entry"}
+_IN_GLOBAL = ("", "memref", "!pto.tensor_view", "!pto.partition_tensor_view")
 _SUPPLIED = {f"__pypto_spmd_{var.name}": var for var in IDENTITY}  # the parameters that PyPTO's runtime fills in
 
 
@@ -275,20 +277,25 @@ class ModuleReader:
         known = {name: supplied[name] for name, type in arguments if name in supplied and kind_of_type(type) == "int"}
         own = [pair for pair in zip_longest(arguments, marks[: len(arguments)]) if pair[0].name not in known]
         if (types := tuple(argument.type for argument, _ in own)) not in lists:
-            lists[types] = [_parameter(r, argument, mark, params) for argument, mark in own]
+            pointees = views.pointees(r, function)
+            lists[types] = [_parameter(r, each, mark, pointees.get(each.name), params) for each, mark in own]
         rest = iter(lists[types])
         return [known[name] if name in known else next(rest) for name, _ in arguments]
 
 
-def _parameter(r: Reader, argument: Argument, marks: object, params: list[ArrayParam | Var]) -> Any:
-    """Adds a parameter to the kernel, and returns its value."""
+def _parameter(
+    r: Reader, argument: Argument, marks: object, pointee: DType | None, params: list[ArrayParam | Var]
+) -> Any:
+    """Adds a parameter to the kernel, and returns its value. An integer with a `pointee` is the address of an array."""
     name, type = f"arg{argument.name}" if argument.name[:1].isdigit() else argument.name, argument.type
     if isinstance(type, Shaped) and type.kind == "vector":
         return arith.Counts()
-    if isinstance(type, Pointer) or (isinstance(type, Shaped) and type.loc is None):
+    type = Pointer(pointee) if pointee else type
+    if isinstance(type, Pointer) or (isinstance(type, Shaped) and type.loc is None and type.kind in _IN_GLOBAL):
         param, tensor = views.argument(r, name, type)
         params.append(param)
-        return tensor
+        r.arrays.append(param)
+        return GlobalTensor.of(replace(tensor.view, dtype=u8)) if pointee else tensor
     params.append(_scalar_parameter(Argument(name, type), marks, params))
     return params[-1]
 

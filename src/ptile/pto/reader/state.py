@@ -4,23 +4,28 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import Any, TypeVar, cast
 
 from ptile.analysis.intervals import Bounds
 from ptile.errors import Location, PtileError
+from ptile.ir.arrays import HostArray
 from ptile.ir.builder import Builder
-from ptile.ir.expr import Expr, Op, Value
+from ptile.ir.expr import Expr, Op, Value, Var
 from ptile.ir.fifo import Fifo
 from ptile.ir.program import CoreKind
-from ptile.ir.tensor import GlobalTensor, View
+from ptile.ir.tensor import ArrayParam, GlobalTensor, View
 from ptile.ir.tile import Tile
 from ptile.isa.declare.spelling import Handlers
+from ptile.machine.dtypes import DType
 from ptile.machine.layouts import TileSpec
 from ptile.machine.targets import Target
+from ptile.pto.reader.origins import Origins
+from ptile.pto.reader.paths import ChosenView, branch, in_array
 from ptile.pto.scalars import kind_of_type
 from ptile.pto.syntax.scanner import Source
-from ptile.pto.syntax.tree import SyntaxOperation, SyntaxRegion, ValueUse
+from ptile.pto.syntax.tree import Argument, SyntaxOperation, SyntaxRegion, ValueUse
 from ptile.pto.syntax.types import Signature, Type, agree
 
 T = TypeVar("T")
@@ -30,6 +35,7 @@ Handler = Callable[["Reader", SyntaxOperation], Any]
 HANDLERS = Handlers[Handler]()  # under a dialect's name stands the handler of its remaining operations
 handles = HANDLERS.of
 TERMINATORS = ("scf.yield", "scf.condition", "func.return", "pto.yield", "cf.br", "cf.cond_br")
+_HANDING_ON = ("scf.", "func.", "arith.select")  # these take a `ChosenView` as it is
 _WANTED: dict[type, str] = {Tile: "a tile", GlobalTensor: "a pointer or a view", Fifo: "a FIFO"}
 
 
@@ -66,6 +72,10 @@ class FunctionReader:
         if kind not in ("", "cube", "vector"):
             raise PtileError("syntax", f"there is no kind of kernel `{kind}`", "use cube or vector")
         self.kind: CoreKind | None = "cube" if kind == "cube" else "vector" if kind else None
+
+    @cached_property
+    def origins(self) -> Origins:
+        return Origins(self.operations)
 
 
 @dataclass(frozen=True)
@@ -119,6 +129,8 @@ class Reader:
         self.frames: list[CallFrame] = []
         self.core: CoreKind | None = None
         self.bounds = Bounds()
+        self.arrays: list[ArrayParam | HostArray] = []  # the kernel's, in order
+        self.pointees: dict[FunctionReader, dict[str, DType]] = {}  # see `views.pointees`
         self.views: list[View] = []  # those that say how large an argument is
         self.skipped: list[Location] = []  # instructions in branches that a constant condition rules out
         self.reserved: dict[tuple[str, str], Reserved] = {}
@@ -158,6 +170,15 @@ class Reader:
             raise PtileError("operand", "only a FIFO can take the address of a buffer that ptile places", fix)
         return value.base
 
+    def origins(self, name: str) -> list[Any]:
+        """The values in scope that a value which is yet to be defined may be made of."""
+        frame = self.frames[-1]
+        return [frame.values[found][0] for found in frame.function.origins.of(name, frame.values.__contains__)]
+
+    def address(self, tensor: GlobalTensor) -> Value:
+        arguments = {"src": tensor, "number": self.arrays.index(tensor.view.source)}
+        return cast(Var, self.builder.call("get_pointer", 0, arguments, "int"))
+
     def type_of(self, op: SyntaxOperation, role: str) -> Type:
         return self.lookup(_only(op, role))[1]
 
@@ -178,10 +199,7 @@ class Reader:
         if kind_of_type(self.lookup(use)[1]) not in kinds:
             raise self.mismatch(op, use, {"int": "an integer", "float": "a float", "bool": "an i1"}[kinds[0]])
         value: Value | GlobalTensor = self.value(use)
-        if isinstance(value, GlobalTensor):
-            message = f"`{op.name}` is given an address, which has no known value as a number"
-            raise PtileError("operand", message, "only add offsets to it, and turn it back with pto.inttoptr")
-        return value
+        return self.address(value) if isinstance(value, GlobalTensor) else value
 
     def mismatch(self, op: SyntaxOperation, use: ValueUse | int, wanted: str) -> PtileError:
         name = use if isinstance(use, int) else f"%{use.name}"
@@ -225,23 +243,49 @@ class Reader:
     def operation(self, op: SyntaxOperation) -> None:
         self.location = place = self.place(op)
         try:
-            for group in op.operands.values():
-                for use in group:
-                    self.lookup(use)
-            types = list(op.types)
-            results = (HANDLERS.get(op.name) or HANDLERS[op.name.partition(".")[0]])(self, op)
-            results = results if type(results) is tuple else () if results is None else (results,)
-            if results and isinstance(results[0], Inferred):
-                results, types = [each.value for each in results], [each.type for each in results]
-            if len(results) != len(types) or len(op.results) not in (0, len(results)):
-                message = f"`{op.name}` has {len(results)} results here, with {len(op.results) or len(types)} named"
-                raise PtileError("syntax", message, "name and type each result")
-            for name, value, result_type in zip(op.results, results, types):
-                self._define(name, self._named(value, name), result_type)
+            results: list[Argument] = []
+            for name, value, result in zip(op.results, self._results(op, results), results):
+                self._define(name, self._named(value, name), result.type)
         except PtileError as error:
             if error.location is None or error.location.file != place.file:
                 error.location = place  # and not the line of Python that called `load`
             raise
+
+    def _results(self, op: SyntaxOperation, results: list[Argument]) -> Sequence[Any]:
+        """Reads the operation, and fills in the names and types of its `results`."""
+        chosen = [use for use in op.uses() if isinstance(self.lookup(use)[0], ChosenView)]
+        if chosen and not op.name.startswith(_HANDING_ON):
+            return self._for_each_array(op, results, chosen[0], self.lookup(chosen[0])[0])
+        values, types = (HANDLERS.get(op.name) or HANDLERS[op.name.partition(".")[0]])(self, op), op.types
+        values = values if type(values) is tuple else () if values is None else (values,)
+        if values and isinstance(values[0], Inferred):
+            values, types = [each.value for each in values], [each.type for each in values]
+        if len(values) != len(types) or len(op.results) not in (0, len(values)):
+            message = f"`{op.name}` has {len(values)} results here, with {len(op.results) or len(types)} named"
+            raise PtileError("syntax", message, "name and type each result")
+        results[:] = map(Argument, op.results or [""] * len(types), types)
+        return list(values)
+
+    def _for_each_array(
+        self, op: SyntaxOperation, results: list[Argument], use: ValueUse, chosen: ChosenView
+    ) -> list[Any]:
+        """Reads the operation in a branch for each array that its operand may be in."""
+        if "initialize" in op.name:
+            message = "the global memory of a FIFO cannot be chosen among arrays at run time"
+            raise PtileError("operand", message, "choose an offset into one array")
+
+        def read(options: tuple[int, ...]) -> Sequence[Any]:
+            if len(options) == 1:
+                self.rebind(use, in_array(self, chosen.view, options[0]))
+                return self._results(op, results)
+            middle = len(options) // 2
+            arms = partial(read, options[:middle]), partial(read, options[middle:])
+            return branch(self, chosen.which < options[middle], arms, results)
+
+        values = read(chosen.options)
+        self.rebind(use, chosen)
+        is_derived = op.name.startswith(("pto.", "memref.")) and use in op.uses("source")
+        return [replace(x, which=chosen.which) if is_derived and isinstance(x, ChosenView) else x for x in values]
 
     def rebind(self, use: ValueUse, value: Any) -> None:
         """Gives a name another value, where an operation changes its operand in place."""

@@ -9,13 +9,16 @@ from ptile.ir.c_types import narrowed
 from ptile.ir.expr import Value, pick, product, same
 from ptile.ir.tensor import MAX_RANK, ArrayParam, GlobalTensor, Limit, View
 from ptile.machine import dtypes
+from ptile.machine.dtypes import DType
 from ptile.machine.enums import Layout
 from ptile.machine.layouts import TileSpec
-from ptile.pto.reader.state import Inferred, Reader, handles, result_type
+from ptile.pto.reader.paths import ChosenView, options_of
+from ptile.pto.reader.state import FunctionReader, Inferred, Reader, handles, result_type
 from ptile.pto.scalars import kind_of_type
-from ptile.pto.syntax.tree import SyntaxOperation
+from ptile.pto.syntax.tree import SyntaxOperation, ValueUse
 from ptile.pto.syntax.types import Pointer, Shaped, element_name, packed_axis
 
+ADDRESS_TYPES = ("i64", "ui64", "index")
 _BOXED_SCALES = {"ZZ": Layout.MX_A_ZZ, "NN": Layout.MX_B_NN}
 
 
@@ -115,13 +118,48 @@ def _advance(r: Reader, op: SyntaxOperation) -> GlobalTensor:
 
 @handles("pto.castptr", "pto.ptrtoint", "pto.inttoptr")
 def _reinterpret(r: Reader, op: SyntaxOperation) -> GlobalTensor:
-    """An address that is held in an integer stays a place in its argument, as a pointer to bytes."""
+    """An address that is held in an integer stays a place in its array, as a pointer to bytes."""
     source, type = r.one(op, "source", object), result_type(op, object)
     if not isinstance(source, GlobalTensor):
-        message = f"`{op.name}` is given a value that does not come from a pointer, so its argument is unknown"
-        raise PtileError("operand", message, "pass the memory as a pointer, and add offsets to its pto.ptrtoint")
-    dtype = dtypes.u8 if type in ("i64", "ui64", "index") else result_type(op, Pointer).dtype
+        source = _place_of(r, op)
+    dtype = dtypes.u8 if type in ADDRESS_TYPES else result_type(op, Pointer).dtype
     return GlobalTensor.of(replace(GlobalTensor(source, (1,), (1,), dtype=dtype).view, shape=(), strides=()))
+
+
+def _place_of(r: Reader, op: SyntaxOperation) -> GlobalTensor:
+    """The bytes at an address that has been computed with as a number, as to align it."""
+    address, frame = r.scalar(op, "source"), r.frames[-1]
+    views = {name: value for name, (value, _) in frame.values.items() if isinstance(value, GlobalTensor | ChosenView)}
+    names = frame.function.origins.of(op.uses("source")[0].name, views.__contains__)
+    if len(options := options_of(r, (views[name] for name in names))) != 1:
+        message = f"`{op.name}` is given a number that comes from {len(options)} pointers, so its array is unknown"
+        raise PtileError("operand", message, "pass the memory as an argument, and add offsets to its address")
+    start = View(r.arrays[options[0]], dtypes.u8, 0, (), (), raw=True)
+    return GlobalTensor.of(replace(start, offset=address - r.address(GlobalTensor.of(start))))
+
+
+def pointees(r: Reader, function: FunctionReader) -> dict[str, DType]:
+    """The function's integer parameters that it takes for addresses, with the dtype that it first finds there.
+
+    Of the two operands of a sum, the first is the address, unless only the second comes from a parameter.
+    """
+    if function in r.pointees:
+        return r.pointees[function]
+    types = dict(function.body.arguments if function.body else ())
+    addresses: list[tuple[ValueUse, DType]] = []
+    for op in function.operations:
+        if op.name in ("pto.inttoptr", "pto.castptr") and op.types and isinstance(op.types[0], Pointer):
+            addresses += [(use, op.types[0].dtype) for use in op.uses("source")]
+        elif op.name == "func.call" and (body := (callee := r.functions[op.get("callee", str)]).body):
+            pairs = zip(op.uses("values"), (pointees(r, callee).get(argument.name) for argument in body.arguments))
+            addresses += [(use, dtype) for use, dtype in pairs if dtype]
+    found: dict[str, DType] = {}
+    for use, dtype in addresses:
+        first, every = (function.origins.of(use.name, types.__contains__, each) for each in (False, True))
+        if all(isinstance(types[name], str) for name in every):
+            wide = [[name for name in names if types[name] in ADDRESS_TYPES] for names in (first, every)]
+            found = dict.fromkeys(wide[0] or wide[1][:1], dtype) | found
+    return r.pointees.setdefault(function, found)
 
 
 @handles("pto.make_tensor_view")
@@ -208,7 +246,10 @@ def as_boxed_scales(r: Reader, view: View, spec: TileSpec) -> View:
 
 
 def _element(r: Reader, op: SyntaxOperation) -> GlobalTensor:
+    """An element of a format that no scalar operation has is moved as its bits."""
     view = _source(r, op)
+    if view.dtype.bits == 8 and view.dtype.is_float:
+        view = replace(view, dtype=dtypes.u8)
     if op.name.startswith("pto."):
         return GlobalTensor.of(View(view.source, view.dtype, view.offset + r.scalar(op, "offset"), (), (), raw=True))
     indices = r.integers(op, "indices")

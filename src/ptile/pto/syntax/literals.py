@@ -12,6 +12,7 @@ from ptile.machine.layouts import TileSpec
 from ptile.pto.syntax.scanner import STRING, WORD, Lack, Scanner, Source
 from ptile.pto.syntax.types import (
     ELEMENTS,
+    PAIRS,
     SINGLES,
     SPACES,
     TILE_OPTIONS,
@@ -34,7 +35,8 @@ _QUOTED_NUMBER = re.compile(r'"-?(?:inf|nan|\d{1,30}(?:\.\d+)?(?:e[-+]\d+)?)"', 
 _HASHED = re.compile(r"#[A-Za-z_][\w$.]*+", re.ASCII)
 _SYMBOL = re.compile(r"[\w$.-]++", re.ASCII)
 _HANDLES = ("!pto.pipe", "!pto.async_session", "!pto.async_event", "!pto.prefetch_async_context")
-_SHAPED = ("!pto.local_array", "!pto.tensor_view", "!pto.partition_tensor_view", "vector", "memref", "tensor")
+_SHAPED: tuple[str, ...] = ("!pto.local_array", "!pto.tensor_view", "!pto.partition_tensor_view", "!pto.tile")
+_SHAPED += ("vector", "memref", "tensor")
 _OTHERS = ("", "!pto.ptr", "!pto.tile_buf", "!pto.multi_tile_buf", "!pto.struct", "!pto.eventid_array")
 _RECORDS = ("#pto.tile_buf_config", "#pto.acc_push_epilogue")
 _COUNT = re.compile(r",\s*+count\b")
@@ -93,6 +95,8 @@ class Literals(Scanner):
         if self.sees("("):
             return self.signature()
         start, name = self.at, "" if self.sees("<") else self.take(_TYPE_NAME, "a type")
+        if name in PAIRS or (name in ELEMENTS and ELEMENTS[name].is_float and ELEMENTS[name].bits <= 8):
+            return f"ui{max(ELEMENTS[name].bits, 8)}"  # no scalar operation has such a format, so it is just its bits
         if name in ELEMENTS or name in ("index", *_HANDLES):
             return name
         if name in self.aliases:

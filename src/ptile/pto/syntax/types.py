@@ -18,6 +18,8 @@ SINGLES = {dtypes.f4e2m1x2: "!ptile.f4E2M1", dtypes.f4e1m2x2: "!ptile.f4E1M2"}  
 ELEMENTS = {name: dtype for dtype, name in (*_SPELLINGS.items(), *SINGLES.items())}
 ELEMENTS |= {"f8E4M3": dtypes.f8e4m3, "f8E8M0FNU": dtypes.f8e8m0}
 ELEMENTS |= {f"si{bits}": dtypes.signed(bits) for bits in (8, 16, 32, 64)}
+PAIRS = {"!pto.hif8x2": dtypes.u16, "!pto.bf16x2": dtypes.u32}  # only SIMT code computes with these; others move them
+ELEMENTS |= PAIRS
 
 SPACES = {loc.lower(): loc for loc in TileType}
 TILE_OPTIONS: dict[str, dict[str, Any]] = {  # in the order of their numbers

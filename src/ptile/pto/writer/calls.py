@@ -24,7 +24,7 @@ from ptile.pto.syntax.scanner import quoted
 from ptile.pto.syntax.types import element_name
 from ptile.pto.writer.fifos import FifoNames
 from ptile.pto.writer.formats import printed
-from ptile.pto.writer.lines import Name, typed
+from ptile.pto.writer.lines import Name, listed, typed
 from ptile.pto.writer.operands import Views
 from ptile.pto.writer.tiles import Tiles
 
@@ -50,6 +50,7 @@ class CallWriter:
         self, program: Program, views: Views, tiles: Tiles, read: Callable[[Any], bool], export: Export
     ) -> None:
         self._written = export.written
+        self._arrays: dict[tuple[int, str, str], Name] = {}
         self.target, self.views, self.tiles, self._is_read = program.target, views, tiles, read
         self.values, self.lines, self.fifos = (
             views.values,
@@ -243,6 +244,23 @@ class CallWriter:
                 attributes["quant_type"] = f"#pto<quant_type {format}>"
                 attributes |= {"quantScaleAlg": f"#pto<quant_scale_alg {alg}>"} if alg != "ocp" else {}
         return self._regular(replace(call, arguments=rest), **attributes)
+
+    @SPECIAL.of("get_pointer")
+    def _get_pointer(self, call: Call, src: GlobalTensor, number: int) -> bool:
+        pointer = self.views.pointer(src.view, src.view.offset)
+        return self._result(call, "i64", f"pto.ptrtoint {pointer.typed} -> i64")
+
+    @SPECIAL.of("get_local", "set_local")
+    def _local_element(self, call: Call, array: tuple[int, str, str], indices: tuple[Value, ...], value: Value) -> bool:
+        _, name, type = array
+        if array not in self._arrays:
+            self._arrays[array] = self.lines.name(name, type, self.lines.top)
+            self.lines.top.lines.append(f"{self._arrays[array]} = pto.declare_local_array -> {type}")
+        place = f"{self._arrays[array]}[{listed([self.values.index(index) for index in indices])}]"
+        element = type.removesuffix(">").rpartition("x")[2]
+        if call.op == "get_local":
+            return self._result(call, element, f"pto.local_array_get {place} : {type} -> {element}")
+        return self._statement(f"pto.local_array_set {place}, {self._operand(value, element)} : {type}, {element}")
 
     @SPECIAL.of("set_valid")
     def _set_valid(self, call: Call, tile: Tile, rows: Value, cols: Value) -> bool:

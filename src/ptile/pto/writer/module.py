@@ -62,6 +62,8 @@ def _in_ptoas_terms(stmt: Stmt) -> Iterator[Stmt]:
             given["sat_mode"] = default_saturation(given["src"].spec.dtype, given["dst"].spec.dtype)
         elif stmt.op == "tfillpad":
             given["mode"] = FillPadMode.Normal  # it follows from the operands
+        elif stmt.op == "get_local":
+            given["value"] = None  # so the variables that held the elements are dropped
         elif stmt.op in ("tpow", "tpows") and given["dst"].spec.dtype.is_integer:
             given["tmp"] = None
         if "precision" in given and not TABLE[stmt.op].cpp.algorithm:
