@@ -40,7 +40,7 @@ class Origins:
     def __init__(self, operations: Sequence[SyntaxOperation]) -> None:
         self._bases: dict[str, list[str]] = defaultdict(list)
         self._offsets: dict[str, list[str]] = defaultdict(list)  # second operands, which are seldom the address
-        blocks: dict[object, SyntaxRegion] = {
+        blocks: dict[str, SyntaxRegion] = {
             str(op.attributes.get("name")): region
             for op in operations
             if op.name == "cf.block"
