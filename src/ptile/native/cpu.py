@@ -5,8 +5,11 @@ from dataclasses import dataclass, field
 from functools import cache
 
 import llvmlite.binding as llvm
+import numpy as np
 
 from ptile.runtime.processor import CacheSizes, cache_sizes
+
+_ARM_FEATURES = {"ASIMDDP": "+dotprod"}  # NumPy's name and LLVM's, for those that LLVM does not detect
 
 
 @dataclass(frozen=True)
@@ -44,4 +47,7 @@ def host() -> Cpu:
     triple = llvm.get_process_triple()
     if os.environ.get("PTILE_CPU") == "baseline":
         return Cpu(triple, "x86-64" if triple.startswith("x86") else "generic", "")
-    return Cpu(triple, llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten(), cache_sizes())
+    simd = np.show_config(mode="dicts")["SIMD Extensions"]
+    found = [*simd.get("baseline", ()), *simd.get("found", ())]
+    features = [llvm.get_host_cpu_features().flatten(), *(_ARM_FEATURES.get(name, "") for name in found)]
+    return Cpu(triple, llvm.get_host_cpu_name(), ",".join(filter(None, features)), cache_sizes())
