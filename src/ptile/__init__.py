@@ -32,46 +32,7 @@ from ptile.isa import *
 from ptile.isa.control.events import Event as Event
 from ptile.machine import dtypes as _dtypes
 from ptile.machine.dtypes import f4e1m2x2 as f4e1m2x2, f4e2m1x2 as f4e2m1x2, hif8 as hif8, i4 as i4
-from ptile.machine.enums import (
-    AccToVecMode as AccToVecMode,
-    AtomicType as AtomicType,
-    BLayout as BLayout,
-    CmpMode as CmpMode,
-    Coalesce as Coalesce,
-    CompactMode as CompactMode,
-    Direction as Direction,
-    FillPadMode as FillPadMode,
-    GatherAxis as GatherAxis,
-    GatherExec as GatherExec,
-    GatherOOB as GatherOOB,
-    HistByte as HistByte,
-    Layout as Layout,
-    LayoutMode as LayoutMode,
-    MaskPattern as MaskPattern,
-    MxQuantAlg as MxQuantAlg,
-    PadValue as PadValue,
-    Phase as Phase,
-    Pipe as Pipe,
-    Precision as Precision,
-    PrintFormat as PrintFormat,
-    QuantMode as QuantMode,
-    QuantScaleAlg as QuantScaleAlg,
-    QuantType as QuantType,
-    ReluPreMode as ReluPreMode,
-    RoundMode as RoundMode,
-    SaturationMode as SaturationMode,
-    ScatterAtomicOp as ScatterAtomicOp,
-    ScatterAxis as ScatterAxis,
-    ScatterConflict as ScatterConflict,
-    ScatterOOB as ScatterOOB,
-    SetFmatrixMode as SetFmatrixMode,
-    SLayout as SLayout,
-    SyncCoreType as SyncCoreType,
-    TileSplitAxis as TileSplitAxis,
-    TileType as TileType,
-    TInsertMode as TInsertMode,
-    VecStoreMode as VecStoreMode,
-)
+from ptile.machine.enums import *
 
 f16, f32 = _np.float16, _np.float32
 i8, i16, i32, i64 = _np.int8, _np.int16, _np.int32, _np.int64

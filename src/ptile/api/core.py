@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ptile.api.compiled import Compiled, check_engine
-from ptile.errors import PtileError, call_site
+from ptile.errors import PtileError, at_call_site, call_site
 from ptile.ir.access import Access, stored_shape, tile_access
 from ptile.ir.arrays import HostArray
 from ptile.ir.context import Context, active
@@ -44,11 +44,9 @@ class Core:
     """
 
     def __init__(self, target: str = "a2a3", engine: str = "native") -> None:
-        try:
+        with at_call_site():
             check_engine(engine)
             self._context = Immediate(targets.parse(target), engine)
-        except PtileError as error:
-            raise error.at(call_site()) from None
         self._tokens: list[Token[Context | None]] = []
 
     def __enter__(self) -> Self:

@@ -13,7 +13,7 @@ import numpy as np
 from ptile import passes
 from ptile.api.compiled import Compiled
 from ptile.api.kernel import DeclaredParameter, Kernel, parse_sync
-from ptile.errors import PtileError, call_site
+from ptile.errors import PtileError, at_call_site, call_site
 from ptile.ir.arrays import HostArray, host_array
 from ptile.ir.context import active
 from ptile.ir.expr import Var, constant, is_number, lift
@@ -207,10 +207,8 @@ def kernel(function: Any = None, /, *, target: TargetName = "a2a3", sync: SyncMo
     """
     if function is None:
         return lambda function: kernel(function, target=target, sync=sync)
-    try:
+    with at_call_site():
         if not isinstance(function, FunctionType):
             fix = 'give options by name, as in @pt.kernel(target="a5")'
             raise PtileError("operand", f"@pt.kernel needs a function, not {function!r}", fix)
         return PythonKernel(function, targets.parse(target), parse_sync(sync))
-    except PtileError as error:
-        raise error.at(call_site()) from None

@@ -93,8 +93,8 @@ class RankObserver:
         staged = isinstance(step, Deliver) and step.pipe != Pipe.SDMA  # its sources were read on MTE2
         adds = step.adds if isinstance(step, Notify) else isinstance(step, Deliver) and step.atomic
         writing: Mode = "add" if adds else "write"
-        ends: list[tuple[Far, Mode]] = [] if staged else [(far, "read") for far in step.sources]
-        for far, mode in ends + [(far, writing) for far in step.destinations]:
+        ends: list[tuple[Far, Mode]] = [] if staged else [(far, "read") for far in step.ends(step.read_fields)]
+        for far, mode in ends + [(far, writing) for far in step.ends(step.written_fields)]:
             access, rank = far.access, self._rank(far)
             base, tile, pattern = PreparedAccess(access, mode, step).locate(self.core, None)
             if not pattern or access.space in self.checker.constant:

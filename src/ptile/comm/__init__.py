@@ -1,49 +1,23 @@
 """Kernels that span several devices, or ranks: in one process, or one process for each rank under `mpiexec`."""
 
-from ptile.comm.addressing import group, rank, remote, size
-from ptile.comm.world import Symmetric, World
-from ptile.ir.ranks import Group
+from ptile.comm.addressing import group as group, rank as rank, remote as remote, size as size
+from ptile.comm.world import Symmetric as Symmetric, World as World
+from ptile.ir.ranks import Group as Group
+from ptile.isa.control import comm as _instructions
 from ptile.isa.control.comm import (
-    build_async_session,
-    comm_tgather as tgather,
-    comm_tscatter as tscatter,
-    tbroadcast,
-    test_async_event,
-    tget,
-    tget_async,
-    tnotify,
-    tput,
-    tput_async,
-    treduce,
-    ttest,
-    twait,
-    wait_async_event,
+    build_async_session as build_async_session,
+    tbroadcast as tbroadcast,
+    test_async_event as test_async_event,
+    tget as tget,
+    tget_async as tget_async,
+    tnotify as tnotify,
+    tput as tput,
+    tput_async as tput_async,
+    treduce as treduce,
+    ttest as ttest,
+    twait as twait,
+    wait_async_event as wait_async_event,
 )
-from ptile.machine.enums import NotifyOp, ReduceOp, WaitCmp
+from ptile.machine.enums import NotifyOp as NotifyOp, ReduceOp as ReduceOp, WaitCmp as WaitCmp
 
-__all__ = [  # noqa: RUF022
-    "Group",
-    "NotifyOp",
-    "ReduceOp",
-    "Symmetric",
-    "WaitCmp",
-    "World",
-    "group",
-    "rank",
-    "remote",
-    "size",
-    "tbroadcast",
-    "tgather",
-    "tget",
-    "tnotify",
-    "tput",
-    "treduce",
-    "tscatter",
-    "ttest",
-    "twait",
-    "build_async_session",
-    "test_async_event",
-    "tget_async",
-    "tput_async",
-    "wait_async_event",
-]
+tgather, tscatter = _instructions.comm_tgather, _instructions.comm_tscatter  # `pt` has others of these names

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ptile.errors import PtileError, call_site
+from ptile.errors import at_call_site
 from ptile.ir.expr import Value
 from ptile.ir.tile import Tile
 from ptile.machine import dtypes
@@ -50,8 +50,6 @@ class ConvTile(Tile):
         conv = Convolution(
             shape, window[0], window[1], window[2], sides, pad_value, str(layout), bool(transpose), *repeats
         )
-        try:
+        with at_call_site():
             conv.verify(dtypes.parse(dtype), loc)
-        except PtileError as error:
-            raise error.at(call_site()) from None
         super().__init__(dtype, conv.matrix, loc=loc, blayout="RowMajor", slayout="NoneBox", addr=addr, _conv=conv)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from ptile.errors import PtileError, call_site
+from ptile.errors import PtileError, at_call_site, call_site
 from ptile.ir.context import current
 from ptile.ir.expr import Value, integer
 from ptile.ir.tensor import GlobalTensor, as_tensor
@@ -50,7 +50,7 @@ class Fifo:
     ) -> None:
         target = current("pt.Fifo").target
         self.identity: Fifo = self  # where each core declares its own end, the one that stands for both
-        try:
+        with at_call_site():
             self.direction, self.unit_flag = Direction.parse(direction), bool(unit_flag)
             sizes = {"flag_id": flag_id, "slot_size": slot_size, "slot_num": slot_num, "local_slot_num": local_slot_num}
             self.flag_id, self.slot_size, self.slot_num, local = (int(integer(v, k)) for k, v in sizes.items())
@@ -58,8 +58,6 @@ class Fifo:
             self.gm = None if gm is None or (target.is_device and not needs_gm) else as_tensor(gm)
             self.local_slot_num = self.slot_num if self.gm is None else local
             self._verify(needs_gm)
-        except PtileError as error:
-            raise error.at(call_site()) from None
         self.c2v = None if "V2C" in self.direction else self._slots("Vec", c2v_addr)
         self.v2c = None if "C2V" in self.direction else self._slots("Mat", v2c_addr)
 

@@ -26,9 +26,7 @@ class Verify(Step):
     message: str
     fix: str
 
-    @property
-    def reads(self) -> tuple[Access, ...]:
-        return tuple(self.index.loads())
+    read_fields = ("index",)
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,13 +68,7 @@ class Gather(Lookup):
     dst: Access
     otherwise: Formula
 
-    @property
-    def reads(self) -> tuple[Access, ...]:
-        return (*self.index_reads, self.table)
-
-    @property
-    def writes(self) -> tuple[Access, ...]:
-        return (self.dst,)
+    read_fields, written_fields = ("indices", "table"), ("dst",)
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,17 +84,16 @@ class Scatter(Lookup):
     atomic: bool = False
     cached: bool = False
 
+    read_fields, written_fields = ("indices", "value", "combined"), ("table",)
+
     @property
     def write_modes(self) -> tuple[Mode, ...]:
         return ("line", "write") if self.cached else ("add",) if self.atomic else ("write",)
 
     @property
-    def reads(self) -> tuple[Access, ...]:
-        return (*self.index_reads, *self.value.loads(), *(() if self.combine is None else (self.table,)))
-
-    @property
-    def writes(self) -> tuple[Access, ...]:
-        return (self.table,)
+    def combined(self) -> Access | None:
+        """The table, if its old values take part."""
+        return None if self.combine is None else self.table
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,17 +103,11 @@ class Pack(Indexed):
     keep: Formula
     value: Formula
 
+    read_fields, written_fields = ("keep", "value"), ("table",)
+
     @property
     def indices(self) -> tuple[Formula, ...]:
         return (self.keep,)
-
-    @property
-    def reads(self) -> tuple[Access, ...]:
-        return (*self.index_reads, *self.value.loads())
-
-    @property
-    def writes(self) -> tuple[Access, ...]:
-        return (self.table,)
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,13 +118,7 @@ class Sort(Step):
     key: Formula
     value: Formula
 
-    @property
-    def reads(self) -> tuple[Access, ...]:
-        return (*self.key.loads(), *self.value.loads())
-
-    @property
-    def writes(self) -> tuple[Access, ...]:
-        return (self.dst,)
+    read_fields, written_fields = ("key", "value"), ("dst",)
 
 
 @dataclass(frozen=True, eq=False)
@@ -157,10 +136,4 @@ class Merge(Step):
     stops_early: bool = False
     taken: Access | None = None
 
-    @property
-    def reads(self) -> tuple[Access, ...]:
-        return self.lists
-
-    @property
-    def writes(self) -> tuple[Access, ...]:
-        return (self.dst,) if self.taken is None else (self.dst, self.taken)
+    read_fields, written_fields = ("lists",), ("dst", "taken")

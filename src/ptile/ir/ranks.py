@@ -6,11 +6,11 @@ That is far outside the argument, so only the communication instructions can use
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from ptile.errors import PtileError, call_site
+from ptile.errors import PtileError, at_call_site
 from ptile.ir.access import Access
 from ptile.ir.expr import Value, Var, integer
 from ptile.ir.formulas import Formula
@@ -29,12 +29,10 @@ class Group:
     root: Value
 
     def __init__(self, tensors: Sequence[Any], root: Value) -> None:
-        try:
+        with at_call_site():
             self.tensors, self.root = tuple(map(as_tensor, tensors)), integer(root, "a group's root")
             if not self.tensors:
                 raise PtileError("operand", "a group has no ranks", "give it a view for each rank")
-        except PtileError as error:
-            raise error.at(call_site()) from None
 
 
 class Far(NamedTuple):
@@ -52,21 +50,10 @@ class Communication(Step):
 
     pipe: Pipe
 
-    @property
-    def sources(self) -> tuple[Far, ...]:
-        return ()
-
-    @property
-    def destinations(self) -> tuple[Far, ...]:
-        return ()
-
-    @property
-    def reads(self) -> tuple[Access, ...]:
-        return tuple(far.access for far in self.sources)
-
-    @property
-    def writes(self) -> tuple[Access, ...]:
-        return tuple(far.access for far in self.destinations)
+    def ends(self, fields: tuple[str, ...]) -> Iterator[Far]:
+        """The accesses in its `read_fields` or its `written_fields`, each with its rank."""
+        for item in (getattr(self, name) for name in fields):
+            yield from (item,) if isinstance(item, Far) else (x if isinstance(x, Far) else Far(x, 0) for x in item)
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,13 +63,7 @@ class Stage(Communication):
     loaded: tuple[Far, ...]
     tiles: tuple[Access, ...]
 
-    @property
-    def sources(self) -> tuple[Far, ...]:
-        return self.loaded
-
-    @property
-    def destinations(self) -> tuple[Far, ...]:
-        return tuple(Far(tile, 0) for tile in self.tiles)
+    read_fields, written_fields = ("loaded",), ("tiles",)
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,13 +79,7 @@ class Deliver(Communication):
     atomic: bool = False
     event: Value = 0
 
-    @property
-    def sources(self) -> tuple[Far, ...]:
-        return self.parts
-
-    @property
-    def destinations(self) -> tuple[Far, ...]:
-        return (self.dst,)
+    read_fields, written_fields = ("parts",), ("dst",)
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,9 +97,7 @@ class Notify(Communication):
     value: Value
     adds: bool
 
-    @property
-    def destinations(self) -> tuple[Far, ...]:
-        return (self.word,)
+    written_fields = ("word",)
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,9 +111,7 @@ class Poll(Await):
     value: Value = field(kw_only=True)
     target: Var | None = field(kw_only=True)
 
-    @property
-    def reads(self) -> tuple[Access, ...]:
-        return (self.words,)
+    read_fields = ("words",)
 
     def __str__(self) -> str:
         assert isinstance(self.words.space, ArrayParam)

@@ -9,7 +9,8 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal
+from functools import cached_property
+from typing import Any, ClassVar, Literal
 
 from ptile.errors import Kind, PtileError
 from ptile.ir import formulas
@@ -51,15 +52,18 @@ CONFLICTS: dict[Mode, tuple[Mode, ...]] = {
 
 
 class Step:
-    """One effect of an instruction."""
+    """One effect of an instruction. Each kind names the fields that hold the accesses which it reads and writes."""
 
-    @property
+    read_fields: ClassVar[tuple[str, ...]] = ()
+    written_fields: ClassVar[tuple[str, ...]] = ()
+
+    @cached_property
     def reads(self) -> tuple[Access, ...]:
-        return ()
+        return _accesses_in(tuple(getattr(self, name) for name in self.read_fields))
 
-    @property
+    @cached_property
     def writes(self) -> tuple[Access, ...]:
-        return ()
+        return _accesses_in(tuple(getattr(self, name) for name in self.written_fields))
 
     @property
     def write_modes(self) -> tuple[Mode, ...]:
@@ -74,6 +78,12 @@ class Step:
         return reads + [(access, mode) for access in writes for mode in modes]
 
 
+def _accesses_in(item: object) -> tuple[Access, ...]:
+    if isinstance(item, tuple):
+        return tuple(access for part in item for access in _accesses_in(part))
+    return tuple(item.loads()) if isinstance(item, Formula) else (item,) if isinstance(item, Access) else ()
+
+
 @dataclass(frozen=True, eq=False)
 class Map(Step):
     """`dst[r, c] = value[r, c]`. Every load has the shape of `dst`. No two atomic steps ever run at once.
@@ -86,17 +96,11 @@ class Map(Step):
     atomic: bool = False
     cached: bool = False
 
+    read_fields, written_fields = ("value",), ("dst",)
+
     @property
     def write_modes(self) -> tuple[Mode, ...]:
         return ("add",) if self.atomic else ("line", "write") if self.cached else ("write",)
-
-    @property
-    def reads(self) -> tuple[Access, ...]:
-        return tuple(self.value.loads())
-
-    @property
-    def writes(self) -> tuple[Access, ...]:
-        return (self.dst,)
 
 
 Fold = Literal["sum", "prod", "max", "min"]
@@ -130,13 +134,7 @@ class Reduce(Step):
     value: Formula
     result: Formula
 
-    @property
-    def reads(self) -> tuple[Access, ...]:
-        return tuple(self.value.loads())
-
-    @property
-    def writes(self) -> tuple[Access, ...]:
-        return (self.dst,)
+    read_fields, written_fields = ("value",), ("dst",)
 
 
 @dataclass(frozen=True, eq=False)
@@ -153,13 +151,7 @@ class Matmul(Step):
     most: tuple[int, int, int]
     start: Formula | None
 
-    @property
-    def reads(self) -> tuple[Access, ...]:
-        return (*self.a.loads(), *self.b.loads(), *(() if self.start is None else self.start.loads()))
-
-    @property
-    def writes(self) -> tuple[Access, ...]:
-        return (self.dst,)
+    read_fields, written_fields = ("a", "b", "start"), ("dst",)
 
 
 @dataclass(frozen=True, eq=False)
@@ -169,9 +161,7 @@ class Read(Step):
     target: Var
     value: Formula
 
-    @property
-    def reads(self) -> tuple[Access, ...]:
-        return tuple(self.value.loads())
+    read_fields = ("value",)
 
 
 @dataclass(frozen=True, eq=False)
@@ -180,9 +170,7 @@ class Scratch(Step):
 
     area: Access
 
-    @property
-    def writes(self) -> tuple[Access, ...]:
-        return (self.area,)
+    written_fields = ("area",)
 
 
 @dataclass(frozen=True, eq=False)
@@ -194,13 +182,7 @@ class Host(Step):
     inputs: tuple[Access, ...]
     scalars: tuple[Value, ...] = ()
 
-    @property
-    def reads(self) -> tuple[Access, ...]:
-        return self.inputs
-
-    @property
-    def writes(self) -> tuple[Access, ...]:
-        return self.outputs
+    read_fields, written_fields = ("inputs",), ("outputs",)
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ptile.errors import PtileError, call_site
+from ptile.errors import PtileError, at_call_site, call_site
 from ptile.ir.context import Context, active, current
 from ptile.ir.expr import Expr, Number, Value, integer, is_number, lift
 from ptile.machine import dtypes
@@ -45,7 +45,7 @@ class Tile:
         _conv: Convolution | None = None,
     ) -> None:
         self._context = context = current("pt.Tile")
-        try:
+        with at_call_site():
             rows, cols = _capacity(shape)
             loc = TileType.parse(loc)
             usual = usual_layout(loc, context.target)
@@ -70,8 +70,6 @@ class Tile:
             self.spec.verify(context.target)
             valid = (rows, cols) if valid is None else _pair(valid, "a tile's valid size")
             self.which = context.declare(self.spec, valid, None if addr is None else integer(addr, "an address"))
-        except PtileError as error:
-            raise error.at(call_site()) from None
 
     @staticmethod
     def numbered(spec: TileSpec, which: Value) -> Tile:

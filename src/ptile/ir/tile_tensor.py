@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from ptile.errors import PtileError, call_site
+from ptile.errors import PtileError, at_call_site
 from ptile.ir.context import current, require
 from ptile.ir.expr import Expr, Value, all_of, integer
 from ptile.ir.tensor import MAX_RANK
@@ -31,7 +31,7 @@ class TileTensor:
         self, dtype: Any, shape: Sequence[int], *, valid: Sequence[Value] | None = None, addr: Value | None = None
     ) -> None:
         target = current("pt.TileTensor").target
-        try:
+        with at_call_site():
             self.shape, element = _capacity(shape), dtypes.parse(dtype)
             *outer, cols = self.shape
             if target.is_device and cols % element.per_block:
@@ -40,8 +40,6 @@ class TileTensor:
                 raise PtileError("alignment", message, fix)
             self.valid = self.shape if valid is None else self._checked(valid)
             self.storage = Tile(element, (math.prod(outer), cols), blayout="RowMajor", addr=addr)
-        except PtileError as error:
-            raise error.at(call_site()) from None
 
     @staticmethod
     def of(storage: Tile, shape: tuple[int, ...], valid: tuple[Value, ...]) -> TileTensor:
@@ -67,16 +65,14 @@ class TileTensor:
 
     def with_valid(self, *valid: Value) -> TileTensor:
         """A view of the same bytes with another valid shape. This tensor keeps its own."""
-        try:
+        with at_call_site():
             return TileTensor.of(self.storage, self.shape, self._checked(valid))
-        except PtileError as error:
-            raise error.at(call_site()) from None
 
     def tile(self, *outer: Value) -> Tile:
         """A tile that views the last two axes, at these indices of the outer axes. Leading zeros may pad the indices to
         three.
         """
-        try:
+        with at_call_site():
             if not self.ndim - 2 <= len(outer) <= MAX_RANK - 2:
                 message = f"tile() is given {len(outer)} indices for {self!r}"
                 raise PtileError("operand", message, "give one for each axis but the last two")
@@ -88,8 +84,6 @@ class TileTensor:
                 require(all_of(index >= 0, index < extent), "out-of-bounds", "tile", message, index, extent, fix=fix)
                 plane = plane * extent + index
             return subview(self.storage, (rows, cols), (1, *self.valid)[-2:], plane * rows)
-        except PtileError as error:
-            raise error.at(call_site()) from None
 
     def _checked(self, valid: object) -> tuple[Value, ...]:
         if not isinstance(valid, tuple | list) or len(valid) != self.ndim:

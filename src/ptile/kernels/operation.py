@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from ptile.api.compiled import EngineName, Format
 from ptile.api.kernel import Kernel
-from ptile.errors import PtileError, call_site
+from ptile.errors import PtileError, at_call_site
 from ptile.ir.arrays import UndefinedArray, host_array, is_tensor, share_memory
 from ptile.machine.targets import TargetName
 from ptile.runtime.launch import begin_tensor_write
@@ -45,7 +45,7 @@ class Operation:
         self, args: tuple[Any, ...], options: dict[str, Any], writes: bool = True
     ) -> tuple[LaunchPlan, TargetName]:
         """The plan and its target. A plan sees plain arrays, so what they cannot carry is dealt with here."""
-        try:
+        with at_call_site():
             plan = self._plan(*args, **options)
             given = options.get("out")
             marked = [v for v in (*args, *options.values(), *_parts(given)) if type(v) is UndefinedArray]
@@ -56,8 +56,6 @@ class Operation:
             for array in _parts(plan.result) if writes else ():
                 if type(array) is not np.ndarray and is_tensor(array):
                     begin_tensor_write("out", array)
-        except PtileError as error:
-            raise error.at(call_site()) from None
         return plan, options.get("target", "generic")
 
     def __call__(self, *args: Any, engine: EngineName = "native", threads: int | None = None, **options: Any) -> Any:

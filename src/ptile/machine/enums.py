@@ -1,7 +1,7 @@
 """PTO's enumerations. A member is also its PTO name as a string."""
 
 from enum import StrEnum, auto
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from ptile.errors import PtileError
 
@@ -412,3 +412,7 @@ class LayoutMode(Choice):
     NZ2NZ = auto()
     NZ2ND = auto()
     NZ2DN = auto()
+
+
+if not TYPE_CHECKING:  # a type checker cannot compute this list, and takes every public name instead
+    __all__ = [choice.__name__ for choice in Choice.__subclasses__()]

@@ -13,7 +13,6 @@ from ptile.ir.formulas import Formula
 from ptile.ir.indexed_steps import COUNT_BITS, SORT_GROUP, Gather, Indexed, Lookup, Merge, Pack, Scatter, Sort, Verify
 from ptile.ir.steps import Step
 from ptile.reference.formulas import Array
-from ptile.reference.memory import Place
 
 if TYPE_CHECKING:
     from ptile.reference.core import CoreState
@@ -44,13 +43,6 @@ def picked(core: CoreState, step: Indexed) -> tuple[Array, Array]:
     return inside, table.rows.offsets_at(row[inside]) + table.cols.offsets_at(col[inside])
 
 
-def _elements(table: Place) -> tuple[Array, int]:
-    """The table's memory as an array of its dtype, and the position of its base there."""
-    first, skew = divmod(table.base, table.dtype.storage.itemsize)
-    count = (len(table.memory) - skew) // table.dtype.storage.itemsize
-    return np.ndarray(count, table.dtype.storage, table.memory, skew), first
-
-
 def _verify(core: CoreState, step: Verify) -> None:
     shape, limit = _shape(core, step), core.value(step.limit)
     if 0 in shape:
@@ -67,7 +59,7 @@ def _gather(core: CoreState, step: Gather) -> None:
     inside, offsets = picked(core, step)
     values = _everywhere(core, step.otherwise, _shape(core, step)).copy()
     if offsets.size:
-        elements, first = _elements(core.place(step.table))
+        elements, first = core.place(step.table).elements()
         values[inside] = elements[first + offsets]
     core.place(step.dst).write(values)
 
@@ -77,7 +69,7 @@ def _scatter(core: CoreState, step: Scatter | Pack) -> None:
     if not offsets.size:
         return
     values = _everywhere(core, step.value, _shape(core, step))[inside]
-    elements, first = _elements(core.place(step.table))
+    elements, first = core.place(step.table).elements()
     order = np.argsort(offsets, kind="stable")
     index, values = first + offsets[order], values[order]
     starts = np.flatnonzero(np.diff(index, prepend=-1))

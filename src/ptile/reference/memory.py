@@ -58,11 +58,11 @@ class Place(NamedTuple):
         strides = [line.strides[0] * size if line.length > 1 else 0 for line in (rows, cols)]
         return np.ndarray(self.shape, self.dtype.storage, self.memory, first, strides)
 
-    def _indexed(self) -> tuple[Array, NDArray[np.int64]]:
-        size = self.dtype.bits // 8
-        skew = self.base % size
-        typed = np.ndarray((len(self.memory) - skew) // size, self.dtype.storage, self.memory, skew)
-        return typed, self.offsets() + self.base // size
+    def elements(self) -> tuple[Array, int]:
+        """Its memory as an array of its dtype, and the position of its base there."""
+        first, skew = divmod(self.base, self.dtype.storage.itemsize)
+        count = (len(self.memory) - skew) // self.dtype.storage.itemsize
+        return np.ndarray(count, self.dtype.storage, self.memory, skew), first
 
     def _packed(self) -> tuple[NDArray[np.int64], NDArray[np.uint8], int]:
         """For elements smaller than a byte: the byte of each, its shift there, and their mask."""
@@ -78,8 +78,8 @@ class Place(NamedTuple):
         if self.dtype.bits < 8:
             index, shift, mask = self._packed()
             return np.asarray(self.memory[index] >> shift & mask).view(self.dtype.storage)
-        typed, index = self._indexed()
-        return typed.take(index)
+        typed, first = self.elements()
+        return typed.take(self.offsets() + first)
 
     def write(self, values: Array) -> None:
         if 0 in self.shape:
@@ -93,8 +93,8 @@ class Place(NamedTuple):
             np.bitwise_and.at(self.memory, index, ~(mask << shift))
             np.bitwise_or.at(self.memory, index, (values.view(np.uint8) & mask) << shift)
         else:
-            typed, index = self._indexed()
-            typed[index] = values
+            typed, first = self.elements()
+            typed[self.offsets() + first] = values
 
     def overlaps_itself(self) -> bool:
         """False only where no two positions share an element."""

@@ -1,188 +1,26 @@
 """TileOps: operations on `pt.TileTensor`, built from instructions. They work in kernels and under a `pt.Core`."""
 
-from ptile.tileop.binary import (
-    add as add,
-    atan2 as atan2,
-    axpy as axpy,
-    bitlshift as bitlshift,
-    bitlshifts as bitlshifts,
-    bitrshift as bitrshift,
-    bitrshifts as bitrshifts,
-    bitwise_and as bitwise_and,
-    bitwise_or as bitwise_or,
-    bitwise_xor as bitwise_xor,
-    copysign as copysign,
-    div as div,
-    expand_exp_dif as expand_exp_dif,
-    floor_div as floor_div,
-    gcd as gcd,
-    hypot as hypot,
-    max as max,
-    min as min,
-    mod as mod,
-    mul as mul,
-    pow as pow,
-    prelu as prelu,
-    remainder as remainder,
-    sbitlshift as sbitlshift,
-    sbitrshift as sbitrshift,
-    sub as sub,
-)
-from ptile.tileop.cache import index_outcast as index_outcast
-from ptile.tileop.cube import (
-    copy_l0c_to_ub as copy_l0c_to_ub,
-    copy_ub_to_l1 as copy_ub_to_l1,
-    extract_l0c_to_l1 as extract_l0c_to_l1,
-    extract_l1_to_bt as extract_l1_to_bt,
-    extract_l1_to_fb as extract_l1_to_fb,
-    extract_l1_to_l0 as extract_l1_to_l0,
-    extract_mx as extract_mx,
-    gather_in_l1 as gather_in_l1,
-    matmul as matmul,
-    matmul_mx as matmul_mx,
-    move_nd_to_nz as move_nd_to_nz,
-)
-from ptile.tileop.gathers import (
-    gather as gather,
-    gather_element as gather_element,
-    gather_in_ub as gather_in_ub,
-    gather_mask as gather_mask,
-)
-from ptile.tileop.logic import (
-    compare as compare,
-    compare_scalar as compare_scalar,
-    logical_and as logical_and,
-    logical_not as logical_not,
-    where as where,
-)
-from ptile.tileop.permutation import (
-    permute as permute,
-    permute_elewise as permute_elewise,
-    trans_move_in as trans_move_in,
-    trans_move_out as trans_move_out,
-)
-from ptile.tileop.quantisation import (
-    dequant as dequant,
-    online_softmax as online_softmax,
-    online_softmax_update as online_softmax_update,
-    quant as quant,
-    quant_mx as quant_mx,
-)
-from ptile.tileop.ranking import (
-    bit_sort as bit_sort,
-    extract as extract,
-    mrg_sort as mrg_sort,
-    radix_select as radix_select,
-    sort as sort,
-    tiled_mrg_sort as tiled_mrg_sort,
-    top_k as top_k,
-    two_tile_mrg_sort as two_tile_mrg_sort,
-)
-from ptile.tileop.reduction import (
-    cum_operation as cum_operation,
-    pair_arg_max as pair_arg_max,
-    pair_arg_min as pair_arg_min,
-    pair_max as pair_max,
-    pair_min as pair_min,
-    pair_prod as pair_prod,
-    pair_sum as pair_sum,
-    row_arg_max_line as row_arg_max_line,
-    row_arg_max_with_value_line as row_arg_max_with_value_line,
-    row_arg_max_with_value_single as row_arg_max_with_value_single,
-    row_arg_min_with_value_line as row_arg_min_with_value_line,
-    row_arg_min_with_value_single as row_arg_min_with_value_single,
-    row_max_line as row_max_line,
-    row_max_single as row_max_single,
-    row_min_line as row_min_line,
-    row_min_single as row_min_single,
-    row_prod_line as row_prod_line,
-    row_prod_single as row_prod_single,
-    row_sum_line as row_sum_line,
-    row_sum_single as row_sum_single,
-)
-from ptile.tileop.scalar import (
-    adds as adds,
-    bitwise_ands as bitwise_ands,
-    bitwise_ors as bitwise_ors,
-    bitwise_xors as bitwise_xors,
-    divs as divs,
-    floor_divs as floor_divs,
-    gcds as gcds,
-    lrelu as lrelu,
-    maxs as maxs,
-    mins as mins,
-    mods as mods,
-    muls as muls,
-    pows as pows,
-    remainder_rs as remainder_rs,
-    remainders as remainders,
-    subs as subs,
-)
-from ptile.tileop.scatters import (
-    index_add as index_add,
-    index_add_ub as index_add_ub,
-    index_put as index_put,
-    one_hot as one_hot,
-    scatter as scatter,
-    scatter_element_s as scatter_element_s,
-)
-from ptile.tileop.shaping import (
-    brcb as brcb,
-    de_interleave as de_interleave,
-    expand as expand,
-    fill_pad as fill_pad,
-    interleave as interleave,
-    pack as pack,
-    pad as pad,
-    range as range,
-    trans as trans,
-    tri_ul as tri_ul,
-    un_pack as un_pack,
-    uniform as uniform,
-    vec_dup as vec_dup,
-)
-from ptile.tileop.transfer import (
-    load as load,
-    reshape_load as reshape_load,
-    reshape_store as reshape_store,
-    store as store,
-)
-from ptile.tileop.unary import (
-    abs as abs,
-    acos as acos,
-    acosh as acosh,
-    asin as asin,
-    asinh as asinh,
-    atan as atan,
-    atanh as atanh,
-    bitwise_not as bitwise_not,
-    cast as cast,
-    ceil as ceil,
-    cos as cos,
-    cosh as cosh,
-    erf as erf,
-    erfc as erfc,
-    exp as exp,
-    exp2 as exp2,
-    expm1 as expm1,
-    floor as floor,
-    is_finite as is_finite,
-    is_nan as is_nan,
-    log as log,
-    log1p as log1p,
-    reciprocal as reciprocal,
-    relu as relu,
-    round as round,
-    rsqrt as rsqrt,
-    sign as sign,
-    signbit as signbit,
-    sin as sin,
-    sinh as sinh,
-    sqrt as sqrt,
-    tan as tan,
-    tanh as tanh,
-    trunc as trunc,
-)
+import typing as _typing
+
+from ptile.tileop import operands as _operands
+
+if _typing.TYPE_CHECKING:  # a type checker cannot read the table, and takes every public name instead
+    from ptile.tileop.binary import *
+    from ptile.tileop.cache import *
+    from ptile.tileop.cube import *
+    from ptile.tileop.gathers import *
+    from ptile.tileop.logic import *
+    from ptile.tileop.permutation import *
+    from ptile.tileop.quantisation import *
+    from ptile.tileop.ranking import *
+    from ptile.tileop.reduction import *
+    from ptile.tileop.scalar import *
+    from ptile.tileop.scatters import *
+    from ptile.tileop.shaping import *
+    from ptile.tileop.transfer import *
+    from ptile.tileop.unary import *
+else:
+    globals().update(_operands.every_tileop())
 
 # PyPTO's own names for what is one function here, or is spelled out
 where_tt = where_ts = where_st = where_ss = where

@@ -9,7 +9,7 @@ from ptile.ir.tile import Tile
 from ptile.ir.tile_tensor import TileTensor
 from ptile.isa.declare.table import on
 from ptile.machine.dtypes import BYTES, FLOATS, INTS, LONGS, F, f64, i32, signed, unsigned
-from ptile.tileop import functions
+from ptile.tileop import functions, terms
 from ptile.tileop.division import floor_divide, greatest_common_divisor
 from ptile.tileop.families import (
     REALS,
@@ -38,7 +38,7 @@ from ptile.tileop.operands import (
     tileop,
     whole_number,
 )
-from ptile.tileop.terms import Term, compute, where
+from ptile.tileop.terms import Term, compute
 
 _SHIFTABLE = on(INTS - BYTES, INTS | LONGS, LONGS)
 _SLOPED = on(F, generic=FLOATS)
@@ -81,7 +81,7 @@ def _exp_dif(a: Term, b: Term) -> Term:
 
 
 def _prelu(x: Term, weight: Term) -> Term:
-    return where(x > 0, x, x * weight)
+    return terms.where(x > 0, x, x * weight)
 
 
 remainder = binary("remainder", dtypes_of(pt.trem), _remainder, "The remainder that has the sign of `src1`.")

@@ -80,12 +80,14 @@ def _check_options(cache: GlobalTensor, src: TileTensor, index: TileTensor, mode
         require(all_of(*[extent <= 1 for extent in extents]), "operand", NAME, message, fix=fix)
 
 
-def _each_index(index: TileTensor, batch: Value, write: Callable[[Value, Value], None]) -> None:
-    """Calls `write(position, value)` along one row of indices."""
+def _each_index(index: TileTensor, batch: Value, room: Value, unit: str, write: Callable[[Value, Value], None]) -> None:
+    """Calls `write(position, value)` along one row of indices, each of which names one of `room` slots or rows."""
 
     def one(position: Value) -> None:
         value = index.storage[batch, position]
         if value >= 0:
+            message = f"the index {{}} is outside a cache of {{}} {unit}"
+            require(value < room, "out-of-bounds", NAME, message, value, room, fix=INDEX_FIX)
             write(position, value)
             pt.pipe_barrier("MTE3")  # stores may otherwise finish in any order
 
@@ -120,15 +122,6 @@ def _into_slots(cache: GlobalTensor, src: TileTensor, index: TileTensor) -> None
 
     def batch(number: Value) -> None:
         def write(position: Value, slot: Value) -> None:
-            require(
-                slot < slots,
-                "out-of-bounds",
-                NAME,
-                "the index {} is outside a cache of {} slots",
-                slot,
-                slots,
-                fix=INDEX_FIX,
-            )
             first = (number * (count if src.ndim == 2 else shape[1]) + position) * shape[2]
 
             def head(row: Value) -> None:
@@ -141,7 +134,7 @@ def _into_slots(cache: GlobalTensor, src: TileTensor, index: TileTensor) -> None
             else:
                 for_each((heads,), head)
 
-        _each_index(index, number, write)
+        _each_index(index, number, slots, "slots", write)
 
     for_each((batches,), batch)
 
@@ -165,15 +158,6 @@ def _into_planes(
         into = cache[split_index(first + batch * heads + head, cache.shape[:3])]
 
         def write(position: Value, row: Value) -> None:
-            require(
-                row < room,
-                "out-of-bounds",
-                NAME,
-                "the index {} is outside a cache of {} rows",
-                row,
-                room,
-                fix=INDEX_FIX,
-            )
             source = flat_index((batch, head, position), padded(src.shape)[1:])
             if page is None:
                 tile = subview(src.storage, (1, src.shape[-1]), (1, width), source)
@@ -182,7 +166,7 @@ def _into_planes(
                 offset = (start[3] + row // page * page) * into.shape[1] + start[4]
                 _store_blocks(into, offset + row % page * element(src).per_block, page, src.storage, source, width)
 
-        _each_index(index, (head if index_rows > 1 else 0) if per_plane else batch, write)
+        _each_index(index, (head if index_rows > 1 else 0) if per_plane else batch, room, "rows", write)
 
     for_each((batches, heads), plane)
 

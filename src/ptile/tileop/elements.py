@@ -2,9 +2,8 @@
 
 from typing import Any
 
+from ptile.ir.expr import apply
 from ptile.machine.dtypes import DType
-
-_WORD = (1 << 32) - 1
 
 
 def wrapped(value: Any, dtype: DType) -> Any:
@@ -12,25 +11,9 @@ def wrapped(value: Any, dtype: DType) -> Any:
     return value & (1 << dtype.bits) - 1 if dtype.is_integer and dtype.bits < 64 else value
 
 
-def _signed_word(value: Any) -> Any:
-    return (value & _WORD ^ 1 << 31) - (1 << 31)
-
-
-def _joined(high: Any, low: Any) -> Any:
-    """`high * 2**32 + low`, wrapped to 64 bits."""
-    return _signed_word(high + (low >> 32)) * (1 << 32) + (low & _WORD)
-
-
 def plus(a: Any, b: Any, dtype: DType) -> Any:
-    if not dtype.is_integer or dtype.bits < 64:
-        return wrapped(a + b, dtype)
-    return _joined((a >> 32) + (b >> 32), (a & _WORD) + (b & _WORD))
+    return wrapped(apply("wadd", a, b), dtype) if dtype.is_integer else a + b
 
 
 def times(a: Any, b: Any, dtype: DType) -> Any:
-    if not dtype.is_integer or dtype.bits < 64:
-        return wrapped((_signed_word(a) if dtype.is_integer and dtype.bits == 32 else a) * b, dtype)
-    a_low, b_low = a & _WORD, b & _WORD
-    middle = a_low * (b_low >> 16)
-    high = ((a >> 32) * b_low & _WORD) + ((b >> 32) * a_low & _WORD) + (middle >> 16)
-    return _joined(high, a_low * (b_low & 0xFFFF) + ((middle & 0xFFFF) << 16))
+    return wrapped(apply("wmul", a, b), dtype) if dtype.is_integer else a * b

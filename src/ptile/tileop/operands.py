@@ -1,12 +1,15 @@
 """What every TileOp asks of its operands, and the errors that it gives."""
 
+import importlib
+import os
+import pkgutil
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import wraps
 from numbers import Integral
 from typing import Any, NoReturn, ParamSpec
 
-from ptile.errors import PtileError, call_site
+from ptile.errors import PtileError, at_call_site, call_site
 from ptile.ir.context import current, require
 from ptile.ir.expr import Expr, Value, all_of, any_of, apply, cast, integer, is_number, kind_of, lift, same
 from ptile.ir.tensor import MAX_RANK, GlobalTensor, as_tensor
@@ -18,21 +21,26 @@ from ptile.machine.enums import Precision
 from ptile.machine.targets import Target
 
 P = ParamSpec("P")
+_TABLE: dict[str, Callable[..., None]] = {}
 
 
 def tileop(function: Callable[P, None]) -> Callable[P, None]:
-    """Frees a TileOp's views and scratch when it returns, and points its errors at the caller's line."""
+    """Declares a TileOp. Its views and scratch are freed when it returns, and its errors point at the caller's line."""
 
     @wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> None:
         context = current(f"tileop.{function.__name__}")
-        try:
-            with context.scope():
-                context.callee(function)(*args, **kwargs)
-        except PtileError as error:
-            raise error.at(call_site()) from None
+        with at_call_site(), context.scope():
+            context.callee(function)(*args, **kwargs)
 
+    _TABLE[function.__name__] = call
     return call
+
+
+def every_tileop() -> dict[str, Callable[..., None]]:
+    for module in pkgutil.iter_modules([os.path.dirname(__file__)]):
+        importlib.import_module(f"{__package__}.{module.name}")
+    return _TABLE
 
 
 def refuse(name: str, message: str, fix: str) -> NoReturn:

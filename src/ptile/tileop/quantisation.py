@@ -9,9 +9,9 @@ from ptile.ir.tile import Tile
 from ptile.ir.tile_tensor import TileTensor, view_tile
 from ptile.machine.dtypes import FLOATS, f4e2m1x2, f32
 from ptile.machine.layouts import MX_GROUP, round_up
+from ptile.tileop import functions
 from ptile.tileop.conversions import converted
 from ptile.tileop.families import Tmp, broadcasts
-from ptile.tileop.functions import exp
 from ptile.tileop.loops import ScratchPool, barrier, copy, for_each, plane, row_of, step
 from ptile.tileop.operands import (
     axis_of,
@@ -188,7 +188,7 @@ def online_softmax_update(
 
     def joined(peak0: Term, peak1: Term, part0: Term, part1: Term) -> Term:
         peak = peak0.max(peak1)
-        return part0 * exp(peak0 - peak) + part1 * exp(peak1 - peak)
+        return part0 * functions.exp(peak0 - peak) + part1 * functions.exp(peak1 - peak)
 
     for k in (2, 1, 0):  # the peaks are replaced last
         sources = {"previous[0]": previous[0], "current[0]": current[0]}

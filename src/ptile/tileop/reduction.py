@@ -10,6 +10,7 @@ from ptile.ir.tile_tensor import TileTensor
 from ptile.isa.declare.context import spelled
 from ptile.isa.declare.table import on
 from ptile.machine.dtypes import ARITHMETIC, FLOATS, NONE, DTypes, f64, i32, i64, u32
+from ptile.tileop import terms
 from ptile.tileop.elements import plus, times
 from ptile.tileop.families import Tmp, dtypes_of, named
 from ptile.tileop.logic import compared
@@ -28,7 +29,7 @@ from ptile.tileop.loops import (
     step,
 )
 from ptile.tileop.operands import axis_of, element, has_valid, is_empty, one_dtype, options, padded, target, tileop
-from ptile.tileop.terms import Term, evaluate, where
+from ptile.tileop.terms import Term, evaluate
 
 _INDICES = frozenset({i32, u32})
 _CUMULATIVE = on(ARITHMETIC, ARITHMETIC | FLOATS, frozenset({f64, i64}))
@@ -173,7 +174,7 @@ def _choose(
                 step(in_pieces, _widest(src, index), fold.between, best, best, row, winner, winner, candidate)
 
     def better(new: Term, old: Term, if_new: Term, if_old: Term) -> Term:
-        return where(compared(new, relation, old), if_new, if_old)
+        return terms.where(compared(new, relation, old), if_new, if_old)
 
     if not is_empty(src):
         by_planes = along == 4 or (along == 3 and not (compares and target().name == "a2a3"))

@@ -23,7 +23,7 @@ from ptile.machine.dtypes import (
     signed,
     u8,
 )
-from ptile.tileop import functions
+from ptile.tileop import functions, terms
 from ptile.tileop.conversions import as_real, converted, narrowed, rounded
 from ptile.tileop.families import (
     REALS,
@@ -39,7 +39,7 @@ from ptile.tileop.families import (
 )
 from ptile.tileop.logic import compared, is_zero, nonzero, truth
 from ptile.tileop.operands import element, held, local, options, refuse, target, tileop
-from ptile.tileop.terms import Term, compute, where
+from ptile.tileop.terms import Term, compute
 
 _ANY_FLOAT = on(FLOATS, generic=frozenset({f64}))
 _ROUNDABLE = on(ARITHMETIC | FLOATS)
@@ -109,7 +109,7 @@ def _sign(x: Term) -> Term:
     if not x.dtype.is_float:
         return x.max(-1).min(1)
     real = as_real(x)
-    return converted(where(real > 0, 1, where(real < 0, -1, real.like(0))), x.dtype)
+    return converted(terms.where(real > 0, 1, terms.where(real < 0, -1, real.like(0))), x.dtype)
 
 
 def _is_nan(x: Term) -> Term:
@@ -139,7 +139,7 @@ def _to_places(x: Term, decimals: int) -> Term:
         whole: Term = rounded(x / scale, "CAST_RINT") * scale
         return whole
     scaled = x * scale
-    return where(scaled.then(pt.tabs) < math.inf, rounded(scaled, "CAST_RINT") / scale, x)
+    return terms.where(scaled.then(pt.tabs) < math.inf, rounded(scaled, "CAST_RINT") / scale, x)
 
 
 @tileop

@@ -4,7 +4,7 @@ from collections import Counter
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from ptile.errors import PtileError, call_site
+from ptile.errors import PtileError, at_call_site
 from ptile.ir.context import Context, current
 from ptile.ir.expr import Value
 from ptile.ir.steps import Order
@@ -39,10 +39,8 @@ class Event(Awaited):
 
     def __init__(self, src: Any, dst: Any, event_id: Value | None = None) -> None:
         counts = _handed_out.setdefault(current("pt.Event"), Counter())
-        try:
+        with at_call_site():
             self.pipes = _pipe_of(src), _pipe_of(dst)
-        except PtileError as error:
-            raise error.at(call_site()) from None
         self.event_id = counts[self.pipes] % EVENT_IDS if event_id is None else event_id
         counts[self.pipes] += event_id is None
 

@@ -23,7 +23,7 @@ from typing import (
 
 import numpy as np
 
-from ptile.errors import PtileError, call_site
+from ptile.errors import PtileError, at_call_site
 from ptile.ir.context import current
 from ptile.ir.expr import Expr, Kind, integer, is_number, lift
 from ptile.ir.tensor import GlobalTensor, as_tensor
@@ -179,7 +179,7 @@ class Instruction(Generic[P]):
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Any:
         context = current(f"pt.{self.name}")
-        try:
+        with at_call_site():
             number, arguments = self.match(tuple(arg for arg in args if not isinstance(arg, Awaited)), kwargs)
             for event in args:
                 if isinstance(event, Awaited):
@@ -187,8 +187,6 @@ class Instruction(Generic[P]):
             form = self.forms[number]
             result = context.call(self.name, number, arguments, form.result)
             return form.returns(result, **arguments) if form.returns else result
-        except PtileError as error:
-            raise error.at(call_site()) from None
 
     def match(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[int, dict[str, Any]]:
         reasons = []
