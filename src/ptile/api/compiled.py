@@ -2,28 +2,22 @@
 
 import importlib
 import numbers
-import warnings
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, Protocol
-
-import numpy as np
-from numpy.typing import NDArray
+from typing import TYPE_CHECKING, Literal, Protocol
 
 from ptile import passes
 from ptile.analysis.intervals import MAX_BLOCKS
 from ptile.errors import PtileError
 from ptile.ir.analysis import written_arrays
 from ptile.ir.program import Program
-from ptile.ir.steps import Await
 from ptile.ir.tensor import ArrayParam
-from ptile.machine.enums import Pipe
 from ptile.passes.export import Export, export, unit_stride_axes
 from ptile.passes.pitch_guard import guard_pitches
 from ptile.passes.sections import add_sections, lacks_sections
 from ptile.reference.interpreter import Interpreter
 from ptile.runtime.buffers import Buffers
 from ptile.runtime.launch import Launch, check_writable
-from ptile.runtime.scheduler import Deadlock, Scheduler, steps_of
+from ptile.runtime.scheduler import Scheduler, holds_single_pipes
 
 if TYPE_CHECKING:
     from ptile.check.checks import Checks
@@ -33,10 +27,6 @@ Format = Literal["pto", "cpp", "json"]
 ENGINES = ("native", "reference")
 # Each one's module, which has `write(export)`.
 FORMATS = {"pto": "ptile.pto.writer", "cpp": "ptile.cpp.writer", "json": "ptile.cpp.writer.interface"}
-_OUT_OF_ORDER = (
-    "runs on the reference engine, which is far slower, because a core signals past a wait that holds only one pipe."
-    " To keep native speed, signal before you wait."
-)
 
 
 class Engine(Protocol):
@@ -69,7 +59,6 @@ class Compiled:
         written = written_arrays(tuple(stmt for part in self.lowered for stmt in part.body))
         arrays = [(k, param) for k, param in enumerate(program.params) if isinstance(param, ArrayParam)]
         self.outputs = [(k, param, written[param]) for k, param in arrays if param in written]
-        self._in_order: bool | None = None  # whether the native engine got through, once a launch has shown it
 
     @cached_property
     def _for_device(self) -> Program:
@@ -119,8 +108,14 @@ class Compiled:
 
         return Checks(self.lowered)
 
+    @cached_property
+    def runnable(self) -> tuple[Program, ...]:
+        """`lowered`, with its flags if a wait may hold a single pipe, as only they tell what else that holds up."""
+        needs_flags = self.program.sync == "auto" and holds_single_pipes(self.lowered)
+        return passes.lower(passes.with_flags(self.program)) if needs_flags else self.lowered
+
     def _guarded(self) -> tuple[Program, ...]:
-        return guard_pitches(self.program, self.lowered)
+        return guard_pitches(self.program, self.runnable)
 
     def check_outputs(self, launch: Launch) -> None:
         for position, param, location in self.outputs:
@@ -129,54 +124,7 @@ class Compiled:
     def run(self, launch: Launch, engine: str, threads: int | None = None, buffers: Buffers | None = None) -> None:
         check_engine(engine)
         self.check_outputs(launch)
-        if engine != "native":
-            finished = self._run_in_order(launch, engine, threads, buffers, is_trial=True)
-        else:
-            known = self._in_order
-            finished = known is not False and self._run_in_order(launch, engine, threads, buffers, known is None)
-        if not finished:
-            self.synced.reference.run(launch, threads, buffers)  # out of order, a core needs every flag
-        if engine == "native":
-            self._in_order = finished
-            if not finished:
-                warnings.warn(f"`{self.program.name}` {_OUT_OF_ORDER}", RuntimeWarning, stacklevel=2)
-
-    def _run_in_order(
-        self, launch: Launch, engine: str, threads: int | None, buffers: Buffers | None, is_trial: bool
-    ) -> bool:
-        """False, with the arguments as they were, if the cores all wait but a device might let one of them go on.
-
-        To undo a launch takes a copy of the arrays that it updates, which only a trial makes.
-        """
-        saved = [(array, array.copy()) for array in self._updated(launch)] if is_trial and self._holds_pipes else []
-        try:
-            (self.native if engine == "native" else self.reference).run(launch, threads, buffers)
-        except Deadlock as deadlock:
-            could_pass = engine == "reference" and self.program.sync == "manual"
-            if could_pass or all(request.step.pipe is Pipe.S for request in deadlock.waits.values()):
-                raise
-            if not is_trial and self._updated(launch):
-                deadlock.details.append("a device may go on, as these waits hold only their pipes: `check` will tell")
-                self._in_order = None
-                raise
-            for array, original in saved:
-                array[...] = original
-            return False
-        return True
-
-    @cached_property
-    def _holds_pipes(self) -> bool:
-        return any(isinstance(step, Await) and step.pipe is not Pipe.S for step in steps_of(self.lowered))
-
-    @cached_property
-    def _inputs(self) -> set[str | ArrayParam]:
-        return {access.space for step in steps_of(self.lowered) for access in step.reads}
-
-    def _updated(self, launch: Launch) -> list[NDArray[Any]]:
-        """The outputs that the kernel may also read, so that a second run would not find them as the first did."""
-        inputs = [host.array for param, host in launch.arrays().items() if param in self._inputs]
-        outputs = (launch.arguments[position].array for position, _, _ in self.outputs)
-        return [array for array in outputs if any(np.may_share_memory(array, other) for other in inputs)]
+        (self.native if engine == "native" else self.reference).run(launch, threads, buffers)
 
     def scheduler(self, launch: Launch, engine: str, rank: int) -> Scheduler:
         """One rank's launch, ready to run."""

@@ -153,7 +153,7 @@ class Kernel(ABC):
         if block is None:
             compiled, launch = self._launch(args, kwargs, blocks, target)
             compiled.check_outputs(launch)
-            Interpreter(lowered := compiled.lowered).scheduler(launch, observe).run()
+            Interpreter(lowered := compiled.runnable).scheduler(launch, observe).run()
             return
         check_count("blocks", blocks)
         if block not in range(blocks):
@@ -178,7 +178,7 @@ class Kernel(ABC):
         with at_call_site():
             compiled, launch = self._launch(args, kwargs, blocks, target)
             compiled.check_outputs(launch)
-            return last_writer(compiled.lowered, launch, output, index)
+            return last_writer(compiled.runnable, launch, output, index)
 
     @takes_options
     def profile(self, /, *args: Any, blocks: int = 1, target: TargetName | None = None, **kwargs: Any) -> "Profile":

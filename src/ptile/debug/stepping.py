@@ -16,8 +16,10 @@ from typing import Any
 
 import numpy as np
 
+from ptile.debug.held_by_data import HeldByData
 from ptile.debug.single import on_target
 from ptile.errors import PtileError, call_site
+from ptile.ir.access import Access
 from ptile.ir.analysis import written_arrays
 from ptile.ir.builder import Builder
 from ptile.ir.expr import Kind, Value, Var
@@ -33,6 +35,7 @@ from ptile.python.bytecode import mentions
 from ptile.python.source import rewritten, twin_of
 from ptile.python.syntax import RUNTIME, snippet
 from ptile.reference.core import CoreState
+from ptile.reference.held_pipes import HeldPipes
 from ptile.reference.interpreter import run_body
 from ptile.reference.observer import Observe
 from ptile.runtime.buffers import Buffers
@@ -66,6 +69,8 @@ class Stepping(Builder):
             self.target, capacity={loc: GENERIC_BUFFER * bool(n) for loc, n in self.target.capacity.items()}
         )
         self._expander = _OpenEndedExpander(replace(launch.program, target=roomy, core=who.kind))
+        is_auto = launch.program.sync == "auto"  # its flags are not known, since no pass sees the whole kernel
+        self._held = HeldByData(self.observer, self._storage) if is_auto else HeldPipes(self.observer)
         self._used: dict[tuple[str, bool], int] = {}
         self._in_section = False
 
@@ -73,7 +78,13 @@ class Stepping(Builder):
         body = self._expander.body((stmt,))
         for param, location in written_arrays(body).items():
             check_writable(param, self.core.arrays[param], location)
-        running = run_body(body, self.core, self.observer)
+        self._drive(run_body(body, self.core, self.observer, self._held))
+
+    def drain(self) -> None:
+        """Runs the work that still waits on held pipes."""
+        self._drive(self._held.drain())
+
+    def _drive(self, running: Running) -> None:
         with contextlib.suppress(StopIteration):
             request = next(running)
             while True:
@@ -102,6 +113,9 @@ class Stepping(Builder):
     def contents(self, tile: Tile) -> Any:
         region = CallContext("print", self.target, self._expander, None).region(tile)
         return np.array(self.core.place(region).read()).view(tile.spec.dtype.array)
+
+    def _storage(self, tile: Tile) -> Access:
+        return CallContext("storage", self.target, self._expander, None).storage(tile)
 
     def runs(self, kind: str) -> bool:
         return kind == self.who.kind
@@ -211,6 +225,7 @@ def step_through(
             stepping = Stepping(launch, who, core, observe, meet)
             with stepping.activated():
                 call(twin_of(function, guarded, stepping) if guarded and mixed else function)
+            stepping.drain()
 
         running = _in_turns(run) if plan.joins_blocks else _alone(run)
         return running if who.block == block else _muted(running)

@@ -7,9 +7,8 @@ from concurrent.futures import Future, wait
 
 from ptile.errors import PtileError
 from ptile.ir.expr import Var
-from ptile.ir.program import BLOCK_IDX, BLOCK_NUM, SUBBLOCK_IDX, SUBBLOCK_NUM, Program
-from ptile.ir.ranks import Deliver
-from ptile.ir.steps import Await, ExpandedCall, Signal
+from ptile.ir.program import BLOCK_IDX, BLOCK_NUM, SUBBLOCK_NUM
+from ptile.ir.steps import ExpandedCall
 from ptile.ir.tensor import ArrayParam
 from ptile.native import frame, jit, pool
 from ptile.native.codegen import pack_cache
@@ -19,15 +18,14 @@ from ptile.native.cpu import host
 from ptile.native.frame import Frame
 from ptile.native.tuning import Tuned
 from ptile.reference.core import CoreState
-from ptile.reference.interpreter import located, waiting
+from ptile.reference.interpreter import located
 from ptile.runtime.buffers import Buffers, allocate
 from ptile.runtime.launch import Launch
-from ptile.runtime.scheduler import CoreId, Request, Running, SchedulePlan, Scheduler, steps_of
 
 _FIRST_FUEL = 400_000  # some tens of microseconds: a launch that ends sooner is not worth waking a thread for
-_FUEL = 100_000_000  # some tens of milliseconds
+FUEL = 100_000_000  # some tens of milliseconds
 _ATOMIC_LOCK = (ctypes.c_int64 * 16)()
-_LAUNCHES = itertools.count(1)
+LAUNCHES = itertools.count(1)
 
 
 class Worker:
@@ -67,12 +65,12 @@ class Worker:
         ints[slots[frame.NEXT_BLOCK]], ints[slots[frame.END_BLOCK]] = ctypes.addressof(counter), end
         ints[slots[frame.FUEL]], ints[slots[BLOCK_NUM]] = fuel, launch.blocks
         if self.code.packs:
-            self.set(frame.LAUNCH, number or next(_LAUNCHES))
+            self.set(frame.LAUNCH, number or next(LAUNCHES))
             self.set(frame.SHELF, pack_cache.address())
 
     def serve(self, site: StopSite, launch: Launch) -> None:
         if site.stmt is None:
-            self.set(frame.FUEL, _FUEL)
+            self.set(frame.FUEL, FUEL)
             return
         core = CoreState(self.frame, self.buffers, launch.arrays())
         try:
@@ -95,6 +93,7 @@ class NativeCode:
     def __init__(self, tuned: Tuned) -> None:
         driver, program = Driver(tuned, host()), tuned.program
         self.layout, self.sites, self.sizes = driver.entry.layout, driver.entry.sites, driver.sizes
+        self.limits = driver.limits
         self.packs = frame.SHELF in self.layout.slots
         self.function = jit.load(driver.text, host())
         self.layout[BLOCK_NUM]
@@ -121,53 +120,6 @@ class NativeCode:
             _Team(self, launch, worker.counter, threads).lead(worker, site)
         if buffers is None:
             self.release(worker)
-
-
-class NativeCores:
-    """Cores that wait for one another. Each stops at a signal or a wait, and the scheduler picks the next to run."""
-
-    def __init__(self, programs: tuple[Program, ...], tuned: list[Tuned]) -> None:
-        self.plan = SchedulePlan(programs)
-        self._adds_in_python = any(isinstance(step, Deliver) and step.atomic for step in steps_of(programs))
-        self.codes = {each.program.core: NativeCode(each) for each in tuned}
-
-    def run(self, launch: Launch, threads: int | None = None, buffers: Buffers | None = None) -> None:
-        self.scheduler(launch, threads).run()
-
-    def scheduler(self, launch: Launch, threads: int | None = None) -> Scheduler:
-        serial = next(_LAUNCHES)
-
-        def start(core: CoreId, memory: Buffers) -> Running:
-            code = self.codes[core.kind]
-            worker = Worker(code, memory)
-            worker.counter.value = core.block
-            worker.begin(launch, worker.counter, core.block + 1, _FUEL // 16, serial)
-            worker.set(SUBBLOCK_IDX, core.subblock)
-            worker.set(SUBBLOCK_NUM, core.subblocks)
-            state, number = CoreState(worker.frame, worker.buffers, launch.arrays()), 0
-            while number := code.function(worker.frame.address, number):
-                site = code.sites[number]
-                if isinstance(site.step, Signal | Await):
-                    assert isinstance(site.stmt, ExpandedCall)
-                    step, issue = site.step, site.stmt
-                    yield (
-                        waiting(issue, step, state)
-                        if isinstance(step, Await)
-                        else Request(step, state.value(step.id), issue)
-                    )
-                else:
-                    worker.serve(site, launch)
-                    if site.kind == "refuel":
-                        yield None
-                worker.find_buffers()  # another core of the block may have grown one
-                if code.packs:  # the core may now be on another thread
-                    worker.set(frame.SHELF, pack_cache.address())
-
-        scheduler = Scheduler(self.plan, launch.blocks, start)
-        if not self._adds_in_python:  # such an add cannot take the lock that native code's atomic steps hold
-            scheduler.helpers = pool.helpers()
-            scheduler.threads = min(threads or pool.cores(), launch.blocks, pool.MAX_THREADS)
-        return scheduler
 
 
 class _Team:
@@ -205,7 +157,7 @@ class _Team:
 
     def _help(self) -> None:
         worker = self.code.take_worker()
-        worker.begin(self.launch, self.counter, self.launch.blocks, _FUEL)
+        worker.begin(self.launch, self.counter, self.launch.blocks, FUEL)
         self._drive(worker, self.code.function(worker.frame.address, 0))
         self.code.release(worker)
 

@@ -6,7 +6,8 @@ from typing import Any
 from ptile.ir.analysis import written_arrays
 from ptile.ir.program import Program
 from ptile.ir.tensor import ArrayParam
-from ptile.native.engine import NativeCode, NativeCores
+from ptile.native.cores import NativeCores
+from ptile.native.engine import NativeCode
 from ptile.native.tuning import tune
 from ptile.native.tuning.assumptions import Setting
 from ptile.native.tuning.switches import enabled

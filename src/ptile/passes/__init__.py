@@ -33,9 +33,14 @@ def synchronize(program: Program) -> Program:
     """
     if (supplied := supply_scratch(program)) is not program:
         program = inspected(place(inspected(supplied, "scratch"), may_share=program.sync == "auto"), "place")
+    return with_flags(program)
+
+
+def with_flags(program: Program) -> Program:
+    """A complete program, with the flags that `sync="auto"` adds."""
     if program.sync == "manual":
         return program
-    from ptile.passes.flags import insert_flags  # running a kernel never loads it
+    from ptile.passes.flags import insert_flags  # running a kernel seldom loads it
 
     return inspected(insert_flags(program), "flags")
 

@@ -1,6 +1,6 @@
 """Lets a core go on past a wait that holds only one of its pipes, as a cross-core wait does on A5.
 
-The interpreter keeps program order for as long as any core can. Only when none can does the scheduler let a core pass
+An engine keeps program order for as long as any core can. Only when none can does the scheduler let a core pass
 such a wait. The work of the held pipe then queues up behind the wait, with the values that its operands had, and so
 does the work of any pipe that waits for a flag from it. The rest runs, and may send the signal that the others lack.
 Steps therefore run in an order that the kernel's flags allow, which for a sound kernel gives the same values.
@@ -15,17 +15,18 @@ from functools import partial
 from typing import Any
 
 from ptile.errors import PtileError
+from ptile.ir.analysis import variables_in
 from ptile.ir.expr import Var
 from ptile.ir.ranks import Communication
-from ptile.ir.steps import Await, ExpandedCall, Order, Read, Signal, Step
+from ptile.ir.steps import Await, ExpandedCall, Order, Reach, Read, Signal, Step
 from ptile.machine.enums import Pipe
 from ptile.reference.observer import Observer
 from ptile.runtime.scheduler import Request, Running
 
 
 @dataclass(eq=False)
-class _QueuedStep:
-    """A step, with the core's variables and the observer's bookmark at the time when it was issued."""
+class QueuedStep:
+    """A step, with its instruction's variables and the observer's bookmark at the time when it was issued."""
 
     issue: ExpandedCall
     step: Step
@@ -33,7 +34,7 @@ class _QueuedStep:
     id: int  # of its flag
     variables: dict[Var, Any]
     bookmark: Any
-    after: list[_QueuedStep]  # the steps on other pipes that it waits for
+    after: list[QueuedStep]  # the steps on other pipes that it waits for
     done: bool = False
 
     def request(self, on_end: Callable[[], None]) -> Request:
@@ -41,20 +42,35 @@ class _QueuedStep:
         return Request(self.step, self.id, self.issue, on_end=on_end)
 
 
+def route(issue: ExpandedCall, step: Step) -> tuple[Pipe, Pipe | None]:
+    """The pipe that a step runs on, and the pipe whose earlier work it needs, which may be ALL."""
+    if isinstance(step, Signal | Await | Communication):
+        return step.pipe, None
+    if isinstance(step, Order) and step.pipes[0] is Pipe.ALL:
+        return Pipe.S, Pipe.ALL
+    if isinstance(step, Order):
+        source, destination = step.pipes[0], step.pipes[-1]
+        return source if step.action == "set" else destination, source if step.action == "handshake" else None
+    if isinstance(step, Reach):
+        return Pipe.S, None
+    return (Pipe.S, issue.pipe) if isinstance(step, Read) else (issue.pipe, None)
+
+
 class HeldPipes:
     """The queues of one core. There are none while it keeps program order."""
 
     def __init__(self, observer: Observer) -> None:
         self.observer, self.core = observer, observer.core
-        self.queues: dict[Pipe, deque[_QueuedStep]] = {}
-        self._last_use: dict[Hashable, _QueuedStep] = {}  # of each flag and buffer token
+        self.queues: dict[Pipe, deque[QueuedStep]] = {}
+        self._last_use: dict[Hashable, QueuedStep] = {}  # of each flag and buffer token
+        self._used: dict[ExpandedCall, set[Var]] = {}
 
-    def hold(self, issue: ExpandedCall, step: Step) -> _QueuedStep:
+    def hold(self, issue: ExpandedCall, step: Step) -> QueuedStep:
         """Puts a step in its pipe's queue. The uses of one flag or token keep their order in the program."""
-        pipe, drained = self._route(issue, step)
+        pipe, drained = route(issue, step)
         after = [queue[-1] for other, queue in self.queues.items() if drained in (other, Pipe.ALL)]
         number = self.core.value(step.id) if isinstance(step, Signal | Await | Order) else 0
-        queued = _QueuedStep(issue, step, pipe, number, dict(self.core.variables), self.observer.bookmark(), after)
+        queued = QueuedStep(issue, step, pipe, number, self._values(issue), self.observer.bookmark(), after)
         if isinstance(step, Order) and step.action != "barrier":
             name = step.pipes if len(step.pipes) == 2 else "token", number
             after += [self._last_use[name]] if name in self._last_use else []
@@ -62,17 +78,11 @@ class HeldPipes:
         self.queues.setdefault(pipe, deque()).append(queued)
         return queued
 
-    @staticmethod
-    def _route(issue: ExpandedCall, step: Step) -> tuple[Pipe, Pipe | None]:
-        """The pipe that a step runs on, and the pipe whose earlier work it needs, which may be ALL."""
-        if isinstance(step, Signal | Await):
-            return step.pipe, None
-        if isinstance(step, Communication) or (isinstance(step, Order) and step.pipes[0] is Pipe.ALL):
-            return Pipe.S, Pipe.ALL
-        if isinstance(step, Order):
-            source, destination = step.pipes[0], step.pipes[-1]
-            return source if step.action == "set" else destination, source if step.action == "handshake" else None
-        return (Pipe.S, issue.pipe) if isinstance(step, Read) else (issue.pipe, None)
+    def _values(self, issue: ExpandedCall) -> dict[Var, Any]:
+        variables = self.core.variables
+        if issue not in self._used:
+            self._used[issue] = set(variables_in(issue))
+        return {var: variables[var] for var in self._used[issue] if var in variables}
 
     def issue(self, issue: ExpandedCall, step: Step) -> Running:
         """Takes the core's next step. After a signal the others may be able to go on, so it waits for them again."""
@@ -98,7 +108,7 @@ class HeldPipes:
                 continue
             if enough():
                 break
-            ended: list[_QueuedStep] = []
+            ended: list[QueuedStep] = []
             first, *others = (head.request(partial(ended.append, head)) for head in heads)
             self.observer.revisit(heads[0].bookmark)  # where a deadlock is reported
             tokens = yield first._replace(others=tuple(others), may_pass=may_pass)
@@ -107,7 +117,7 @@ class HeldPipes:
             yield from self._perform(ended[0], tokens)
         self.observer.revisit(None)
 
-    def _perform(self, queued: _QueuedStep, tokens: list[Any]) -> Running:
+    def _perform(self, queued: QueuedStep, tokens: list[Any]) -> Running:
         issue, step, variables = queued.issue, queued.step, self.core.variables
         self.observer.revisit(queued.bookmark)
         if isinstance(step, Signal):
@@ -115,7 +125,7 @@ class HeldPipes:
         elif isinstance(step, Await):
             self.observer.awaited(issue, step, queued.id, tokens)
         else:
-            present = {} if queued.pipe is Pipe.S else dict(variables)  # S is never behind, and may set a variable
+            present = {} if queued.pipe is Pipe.S else self._values(issue)  # S is never behind, and may set a variable
             variables.update(queued.variables)
             try:
                 self.observer.step(issue, step)

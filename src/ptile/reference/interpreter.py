@@ -17,7 +17,7 @@ from ptile.ir.program import (
     While,
 )
 from ptile.ir.ranks import Poll
-from ptile.ir.steps import Await, ExpandedCall, Signal
+from ptile.ir.steps import Await, ExpandedCall, Signal, Step
 from ptile.machine.enums import Pipe
 from ptile.reference.core import CoreState
 from ptile.reference.held_pipes import HeldPipes
@@ -64,12 +64,10 @@ def run_body(body: Body, core: CoreState, observer: Observer | None = None, held
                 if stmt.checks and not _passes(stmt, core):
                     core.check(stmt)
                 for step in stmt.steps:
-                    if held and held.queues and not isinstance(step, Poll):
-                        yield from held.issue(stmt, step)
-                    elif not isinstance(step, (Signal, Await)):
+                    if isinstance(step, (Signal, Await)) or (held and held.queues):
+                        yield from take_turn(stmt, step, observer, held)
+                    else:
                         observer.step(stmt, step)
-                    elif value(step.when):
-                        yield from _meet(stmt, step, value(step.id), observer, held)
             elif isinstance(stmt, Assign):
                 variables.update(zip(stmt.targets, _scalars(stmt)(core)))
             elif isinstance(stmt, If):
@@ -92,34 +90,43 @@ def run_body(body: Body, core: CoreState, observer: Observer | None = None, held
                     if not value(stmt.condition):
                         break
                     yield from run_body(stmt.body, core, observer, held)
-                    yield observer.trip(stmt, trip)  # the loop may be polling memory that another core writes
+                    if held and held.queues:  # the loop may be polling for what a held pipe has yet to do
+                        yield from held.drain(may_pass=True)
+                    yield observer.trip(stmt, trip)  # or for memory that another core writes
                 observer.leave(stmt)
         except PtileError as error:
             raise located(error, stmt, core) from None
 
 
-def waiting(issue: ExpandedCall, step: Await, core: CoreState) -> Request:
-    return Request(step, core.value(step.id), issue, partial(poll, core, step) if isinstance(step, Poll) else None)
+def waiting(issue: ExpandedCall, step: Await, core: CoreState, can_hold: bool = True) -> Request:
+    """`can_hold` says whether the core could go on with only the wait's pipe held."""
+    test = partial(poll, core, step) if isinstance(step, Poll) else None
+    return Request(step, core.value(step.id), issue, test, may_pass=can_hold and step.pipe is not Pipe.S)
 
 
-def _meet(
-    issue: ExpandedCall, step: Signal | Await, number: int, observer: Observer, held: HeldPipes | None
-) -> Running:
+def take_turn(issue: ExpandedCall, step: Step, observer: Observer, held: HeldPipes | None) -> Running:
+    """Runs a step that may let other cores go on: a signal, a wait, or any step while a pipe is held."""
+    core = observer.core
+    if held and held.queues:
+        if not isinstance(step, Poll):
+            yield from held.issue(issue, step)
+            return
+        # A `twait` that has to wait drains the pipes now and then.
+        yield from held.drain(may_pass=step.target is not None or poll(core, step))
+    assert isinstance(step, Signal | Await)
+    if not core.value(step.when):
+        return
+    number = core.value(step.id)
     if isinstance(step, Signal):
         yield Request(step, number, issue, observer.signal(issue, step, number))
-        return
-    if held and held.queues:
-        yield from held.drain()
-    may_pass = held is not None and step.pipe is not Pipe.S
-    tokens = yield waiting(issue, step, observer.core)._replace(may_pass=may_pass)
-    if held and may_pass and tokens is None:
+    elif (tokens := (yield waiting(issue, step, core, held is not None))) is not None:
+        observer.awaited(issue, step, number, tokens)
+    elif held:
         held.hold(issue, step)
-    else:
-        observer.awaited(issue, step, number, tokens or [])
 
 
 class Interpreter:
-    """The reference engine for one kernel."""
+    """The reference engine for one kernel. If a wait may hold a single pipe, the programs must have their flags."""
 
     def __init__(self, programs: tuple[Program, ...]) -> None:
         self.plan, self.programs = SchedulePlan(programs), {program.core: program for program in programs}
@@ -135,9 +142,9 @@ class Interpreter:
         arrays, given = launch.arrays(), launch.variables()
 
         def run_core(program: Program, observer: Observer) -> Running:
-            held = HeldPipes(observer) if program.sync == "manual" else None  # only flags tell what a wait holds up
+            held = HeldPipes(observer)
             yield from run_body(program.body, observer.core, observer, held)
-            if held and held.queues:
+            if held.queues:
                 yield from held.drain()
             observer.finish()
 

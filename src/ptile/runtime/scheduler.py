@@ -9,13 +9,15 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Generator, Hashable, Iterator
 from concurrent.futures import Executor, wait
 from dataclasses import dataclass, field
+from itertools import count
 from typing import Any, NamedTuple
 
 from ptile.errors import PtileError
-from ptile.ir.program import CoreKind, Program, walk
+from ptile.ir.program import CoreKind, Program, Stmt, While, walk
 from ptile.ir.ranks import Communication, Poll
 from ptile.ir.steps import SECOND_CORE, Await, ExpandedCall, Signal, Step
-from ptile.machine.enums import TileType
+from ptile.ir.tensor import ArrayParam
+from ptile.machine.enums import Pipe, TileType
 from ptile.machine.targets import SECOND_VEC
 from ptile.runtime.buffers import Buffers, aligned_zeros, allocate, buffer_sizes
 
@@ -87,6 +89,17 @@ def needs_scheduler(programs: tuple[Program, ...]) -> bool:
     return len(programs) > 1 or any(isinstance(step, Signal | Await | Communication) for step in steps_of(programs))
 
 
+def holds_single_pipes(programs: tuple[Program, ...]) -> bool:
+    """Whether a core may go on past one of its waits."""
+    return any(isinstance(step, Await) and step.pipe is not Pipe.S for step in steps_of(programs))
+
+
+def _may_poll(stmt: Stmt) -> bool:
+    """Whether it is a `while` loop that reads global memory."""
+    calls = (inner for inner in walk((stmt,)) if isinstance(inner, ExpandedCall)) if isinstance(stmt, While) else ()
+    return any(isinstance(access.space, ArrayParam) for call in calls for step in call.steps for access in step.reads)
+
+
 class SchedulePlan:
     """The cores and buffers of a block, which are the same for every block of every launch."""
 
@@ -95,6 +108,7 @@ class SchedulePlan:
         self.joins_blocks = any(
             isinstance(s, Poll) or (isinstance(s, Signal) and s.audience in ("kind", "all")) for s in steps_of(programs)
         )
+        self.may_poll = any(_may_poll(stmt) for program in programs for stmt in walk(program.body))
         self.sizes: dict[str, int] = {}
         for program in programs:
             for space, size in buffer_sizes(program)[0].items():
@@ -152,6 +166,7 @@ class _Block:
     waits: dict[CoreId, Request] = field(default_factory=dict)
     spinning: dict[CoreId, Spin] = field(default_factory=dict)
     spins: int = 0
+    signals_seen: int = 0  # how many the launch had sent when the block last made way
     passing: CoreId | None = None  # the core that is to go on past its wait
 
     def let_pass(self) -> bool:
@@ -172,13 +187,13 @@ class Scheduler:
         self.plan, self.blocks, self.start = plan, blocks, start
         self.rank: int | None = None
         self.helpers: Executor | None = None  # with `threads`, set by an engine that can use several
-        self.threads = 1
+        self.threads, self.patience = 1, _PATIENCE
         self.flags: dict[CrossCoreFlag, deque[list[Any]]] = {}
         self._joining: dict[Hashable, dict[CoreId, deque[Any]]] = defaultdict(dict)
         self._ready: deque[_Block] = deque()
         self._parked: dict[int, _Block] = {}
         self._spinning: set[int] = set()  # the parked blocks in which a core spins
-        self._started = self._busy = 0
+        self._started = self._busy = self._signals = 0
         self._last_wanted = blocks
         self._faults: dict[int, Exception] = {}
         self._changed = threading.Condition()
@@ -216,8 +231,8 @@ class Scheduler:
 
     def pass_waits(self) -> int:
         """In each block that waits, lets a core go on past a wait that holds only one pipe. Returns how many do."""
-        numbers = [number for number, block in self._parked.items() if block.let_pass()]
         with self._changed:
+            numbers = [number for number, block in self._parked.items() if block.let_pass()]
             for number in numbers:
                 self._wake(number)
         return len(numbers)
@@ -301,10 +316,13 @@ class Scheduler:
                         return
                     if not block.let_pass():
                         raise self._deadlock([block])
-                if block.running and block.spins > _PATIENCE:
+                if block.running and block.spins > self.patience:
                     if len(self._ready) < _MOST_POLLING:
                         self._start_next()
-                    block.spins = 0
+                    if self.plan.may_poll and block.signals_seen == self._signals:
+                        block.let_pass()  # the loop may be polling for what a core does past its wait
+                        self.pass_waits()
+                    block.spins, block.signals_seen = 0, self._signals
                     self._ready.append(block)
                     return
 
@@ -358,6 +376,7 @@ class Scheduler:
 
     def _signal(self, core: CoreId, step: Signal, request: Request) -> None:
         number, mates = request.id, self.plan.cores(core.block, self.rank)
+        self._signals += 1
         if step.audience == "peer":
             if core.kind == "cube":
                 self._raise(
@@ -396,12 +415,16 @@ class Scheduler:
 def run_together(schedulers: list[Scheduler], may_progress: Callable[[int], bool] = lambda _: False) -> None:
     """The ranks of this process take turns. While none can go on, `may_progress` says whether others may free them."""
     progress = 0
-    while True:
+    for turn in count(1):
         for scheduler in schedulers:
             scheduler.advance()
         waiting = [scheduler for scheduler in schedulers if not scheduler.finished]
         if not waiting:
             return
+        if turn % _PATIENCE == 0:  # a loop of `ttest` may be polling for what a core does past its wait
+            for scheduler in waiting:
+                scheduler.pass_waits()
+            continue
         while not (ended := sum(scheduler.end_polls() for scheduler in waiting)):
             if sum(scheduler.pass_waits() for scheduler in waiting):
                 break

@@ -21,7 +21,10 @@ _STATEMENT_COST = 32  # in the unit of fuel, which is about the time to move one
 
 
 class Driver:
-    """Generates the LLVM module of one program. `text` is the result, and `sizes` the memory that it needs."""
+    """Generates the LLVM module of one program. `text` is the result, and `sizes` the memory that it needs.
+
+    `limits` has the variables that it adds for the stop and the step of each `For`, in source order.
+    """
 
     def __init__(self, tuned: Tuned, cpu: Cpu) -> None:
         self.module = LlvmModule(cpu)
@@ -29,6 +32,7 @@ class Driver:
         self.code, self.calls = self.entry.code, RoutineCalls(self.entry, tuned.program)
         sizes, fixed = buffer_sizes(tuned.program)
         self._cleared = {space: n for space, n in fixed.items() if tuned.cleared is None or space in tuned.cleared}
+        self.limits: list[Var] = []
         self.text = self._program(tuned.program)
         self.sizes = sizes | self.calls.sizes
 
@@ -100,6 +104,7 @@ class Driver:
         for var, value in zip((stmt.var, stop, step), self.entry.values(stmt, [stmt.start, stmt.stop, stmt.step])):
             if isinstance(var, Var):
                 self.entry.write(var, value)
+        self.limits += [var for var in (stop, step) if isinstance(var, Var)]
         code.jump(head)
         self.entry.enter(head)
         code.branch(self.entry.scalars.emit(select(step > 0, stmt.var < stop, stmt.var > stop))[0], body, after)

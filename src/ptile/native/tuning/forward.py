@@ -11,6 +11,7 @@ from ptile.ir.analysis import variables_in
 from ptile.ir.expr import same
 from ptile.ir.formulas import Formula, load
 from ptile.ir.tensor import ArrayParam
+from ptile.machine.enums import Pipe
 from ptile.native.tuning.assumptions import Sharing
 from ptile.native.tuning.flow import COMPUTING, FlowEvent, VisibleRead
 from ptile.native.tuning.regions import Region
@@ -143,6 +144,8 @@ class Forwarder:
         for between in self.events[event.position + 1 : stop]:
             if not variables.isdisjoint(between.assigns) or (exposed and not self._is_unseen(between)):
                 return False
+            if isinstance(between.step, steps.Await) and between.step.pipe is not Pipe.S:
+                return False  # a core that passes this wait goes on in code without passes, and needs its tiles
             if any(sharing.may_meet(written, source) for written in between.writes for source in sources):
                 return False
         in_place = _is_whole(use) and sharing.allows_in_place(reader, formula)
