@@ -173,3 +173,60 @@ def test_the_cube_core_waits_for_both_vector_cores(target):
     assert_clean(fan_in.check(out := zeros(32, 32), 0 * HALVES, True))
     assert (out == 32).all()
     assert {finding.kind for finding in fan_in.check(out, 0 * HALVES, False).errors} == {"block-race"}
+
+
+def test_twin_vector_cores_may_store_the_same_bytes():
+    @pt.kernel(target="a5")
+    def copy(out, x, asks: pt.Const = False, then_clears: pt.Const = False):
+        with pt.cube():
+            pt.pipe_barrier("ALL")
+        with pt.vector():
+            pt.tload(tile := pt.Tile(pt.f32, (1, 64)), x[pt.subblock_idx() if asks else 0])
+            pt.set_wait_flag("MTE2", "MTE3")
+            pt.tstore(out, tile)
+            if then_clears:
+                pt.pipe_barrier("ALL")
+                pt.texpands(tile, 0.0)
+                pt.set_wait_flag("V", "MTE3")
+                pt.tstore(out[:], tile)
+
+    out, x = zeros(64), ones(2, 64)
+    found(copy.check(out, x), ("block-race", "tstore", "tstore"), severity="warning")
+    found(copy.check(out, x, asks=True), ("block-race", "tstore", "tstore"))  # the rows are equal only by chance
+    assert not copy.check(out, x, then_clears=True).ok
+    assert not copy.check(out, x, blocks=2).ok
+    assert not copy.check(out, x, values=False).ok
+
+
+@pytest.mark.parametrize("way", ["back", "elsewhere", "doubled", "over what was written since"])
+def test_unwritten_bytes_may_go_back_where_they_came_from(way):
+    @pt.kernel(sync="auto")
+    def kernel(room):
+        whole, left = pt.Tile(pt.f32, (1, 64), addr=0), pt.Tile(pt.f32, (1, 64), valid=(1, 8), addr=0)
+        pt.tload(whole, room[0])
+        pt.texpands(left, 1.0)
+        if way == "doubled":
+            pt.tadd(whole, whole, whole)
+        if way == "over what was written since":
+            pt.texpands(other := pt.Tile(pt.f32, (1, 64), addr=256), 2.0)
+            pt.tstore(room[0], other)
+        pt.tstore(room[int(way == "elsewhere")], whole)
+
+    report = kernel.check(pt.workspace(zeros(2, 64)))
+    assert [error.kind for error in report.errors] == ([] if way == "back" else ["uninitialized"])
+    if way == "back":
+        [error] = kernel.check(pt.output(zeros(1, 64))).errors
+        assert "56 of the 64 elements" in error.message
+
+
+@pytest.mark.parametrize(
+    ("dtype", "is_itself", "is_zero"), [(np.int32, True, True), (np.int32, False, False), (np.float32, True, False)]
+)
+def test_an_integer_minus_itself_is_defined(dtype, is_itself, is_zero):
+    @pt.kernel(sync="auto")
+    def clear(out):
+        tile = pt.Tile(dtype, (1, 64))
+        pt.tsub(tile, tile, tile if is_itself else pt.Tile(dtype, (1, 64)))
+        pt.tstore(out, tile)
+
+    assert clear.check(ones(64, dtype=dtype)).ok == is_zero

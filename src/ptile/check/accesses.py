@@ -96,7 +96,7 @@ class MemoryAccess:
     argument, starts in `memory`.
 
     `slot` and `tick` are its place in the order of events, once its pipe has come to it. `changes_nothing` is set for a
-    push into a FIFO whose slot already held the same bytes.
+    write that both vector cores make, if the place already held the same bytes.
     """
 
     visit: Visit

@@ -39,6 +39,7 @@ from ptile.check.ranks import RankObserver, Words
 from ptile.check.relevance import relevant_steps
 from ptile.check.report import Enough, Finding, Findings, Report
 from ptile.check.scalar_cache import ScalarCache, lines_round
+from ptile.check.twin_cores import are_twins
 from ptile.check.wait_loops import wait_loops
 from ptile.errors import PtileError
 from ptile.ir.analysis import written_arrays
@@ -168,6 +169,10 @@ class Checker:
     def most_blocks(self) -> int:
         return most_blocks(self.launch)
 
+    @cached_property
+    def has_twins(self) -> bool:
+        return are_twins(self.lowered)
+
     def block_of(self, who: CoreId) -> int:
         return (who.rank or 0) * self.launch.blocks + who.block
 
@@ -263,8 +268,8 @@ class Watcher(Observer):
         self.contents.step(step, self.visit, [touch for touch in touches if touch.mode != "line"], picks, computed)
         if len(touches) > 1 and type(step) is Map and issue.pipe is checker.streaming:
             check_overlaps(self.core, step, touches, checker.findings)
-        if touches and self.who.kind == "vector" and touches[-1].is_global and self.visit.site.is_push:
-            self._push(step, touches[-1], computed)
+        if touches and self.who.kind == "vector" and type(step) is Map and self._may_repeat(touches[-1], computed):
+            self._repeat(step, touches[-1], computed)
         elif computed:
             self.core.execute(step)
         if touches:
@@ -298,7 +303,14 @@ class Watcher(Observer):
                 else:
                     writes.append(touch)
 
-    def _push(self, step: Step, touch: MemoryAccess, computed: bool) -> None:
+    def _may_repeat(self, touch: MemoryAccess, computed: bool) -> bool:
+        """Whether the block's other vector core may write the same bytes here without harm."""
+        if self.visit.site.is_push:
+            return touch.is_global
+        is_shared = touch.is_global or touch.access.space == TileType.Mat
+        return is_shared and touch.mode == "write" and computed and self.checker.has_twins
+
+    def _repeat(self, step: Step, touch: MemoryAccess, computed: bool) -> None:
         slot = self.core.place(touch.access)
         before = slot.read().tobytes()
         if computed:

@@ -58,6 +58,27 @@ def named_after_roots(tiles: tuple[TileDecl, ...], family: Mapping[int, int]) ->
     return tuple(replace(t, name=tiles[family[k]].name) if t.name == f"tile{k}" else t for k, t in enumerate(tiles))
 
 
+def _returns(touches: list[MemoryAccess], bits: DefinedBits, spoiled: Mask) -> bool:
+    """Whether a store only puts undefined bytes back where a load found them, and they are still undefined there.
+
+    A kernel that changes part of a region loads and stores all of it, and the rest of it may never have been written.
+    """
+    if [touch.op for touch in touches] != ["tstore", "tstore"] or touches[1].mode != "write":
+        return False
+    tile, store = touches
+
+    def is_as_loaded(content: Content | None) -> bool:
+        if content is None or content.write.scratch:
+            return False
+        load = content.origin.read if content.origin else None
+        return load is None or (
+            (load.op, load.visit, load.memory) == ("tload", content.write.visit, store.memory)
+            and load.footprint.same_as(store.footprint)
+        )
+
+    return all(map(is_as_loaded, tile.memory.contents.get(tile.footprint))) and not (spoiled & ~bits.undefined()).any()
+
+
 class Contents:
     """Follows undefined values through one core's memory and scalars, as a taint analysis does, and reports clobbers.
 
@@ -111,7 +132,7 @@ class Contents:
             if origin and masks:
                 bits = self._bits(step, touch, picks)
                 spoiled = masks[step.writes.index(touch.access)] & (bits.picks.chosen if bits.picks else True)
-                if spoiled.any() and not self._is_output(touch, origin, spoiled):
+                if spoiled.any() and (_returns(touches, bits, spoiled) or not self._is_output(touch, origin, spoiled)):
                     self._write(touch, origin)
                     bits.spoil(spoiled)
                     continue

@@ -9,7 +9,7 @@ the reads that it is known to follow. So the history stays short, and the first 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ptile.check.accesses import UNFLUSHED, MemoryAccess
 from ptile.check.byte_maps import ByteMap
@@ -106,11 +106,14 @@ class Races:
         slot = queue.start(writes=touches[-1].mode != "read")
         flagged = touches[0].visit.site.phase is not None
         conflicts = [(touch, record) for touch in touches for record in touch.memory.history.conflicts(touch)]
+        twins: dict[MemoryAccess, Record] = {}  # either may come last, so a later access must follow both
         for touch, record in conflicts if flagged else ():
             if record.clock and _unit_flags_meet(record.touch, touch):
                 queue.join(record.clock)
         for touch, record in reversed(conflicts) if touches[0].mode == "line" else conflicts:  # the element first
             old = record.touch
+            if (_repeats_twin(old, touch) or _repeats_twin(touch, old)) and old.footprint.same_as(touch.footprint):
+                twins[touch] = replace(record, earlier=None)
             if not (follows_access(queue, old) or self._needs_no_order(old, touch, queue.pipe)):
                 self._report(record, touch, work)
             elif record.serial > work.serial:
@@ -118,7 +121,7 @@ class Races:
         clock = queue.completed() if flagged else None
         for touch in touches:
             touch.slot, touch.tick = slot, queue.tick
-            touch.memory.history.add(Record(touch, work.serial, clock), queue)
+            touch.memory.history.add(Record(touch, work.serial, clock, twins.get(touch)), queue)
 
     def _needs_no_order(self, old: MemoryAccess, new: MemoryAccess, pipe: Pipe) -> bool:
         if old.visit.core != new.visit.core:
@@ -133,9 +136,7 @@ class Races:
     def _report(self, record: Record, new: MemoryAccess, work: StepAccesses) -> None:
         first, second = (record.touch, new) if record.serial < work.serial else (new, record.touch)
         one_core = first.visit.core == second.visit.core
-        # On A2A3 both vector cores must push into an unsplit FIFO, and shipped kernels let them push the same item.
-        twins = first.visit.site is second.visit.site and first.visit.core.block == second.visit.core.block
-        harmless = twins and not one_core and second.changes_nothing
+        harmless = _repeats_twin(first, second)
         key = "race", one_core, harmless, first.visit.site.key, second.visit.site.key
 
         def describe() -> Finding:
@@ -149,7 +150,8 @@ class Races:
                 finding.fix = f"flush the line with dcci and dsb after the {first.op}, before the {second.op}"
             if harmless:
                 finding.severity = "warning"
-                finding.notes.append("both vector cores push the same bytes here, so the order did not matter")
+                verb = "push" if second.visit.site.is_push else "write"
+                finding.notes.append(f"both vector cores {verb} the same bytes here, so the order did not matter")
             return finding
 
         self.findings.add(key, describe, new.visit)
@@ -176,6 +178,16 @@ class Races:
             return Finding("race", message, labels, fix, [note], "warning", (second.pipe, first.pipe))
 
         self.findings.add(("reversed", first.visit.site.key, second.visit.site.key), describe, second.visit)
+
+
+def _repeats_twin(first: MemoryAccess, second: MemoryAccess) -> bool:
+    """Whether a block's two vector cores write the same bytes with one instruction.
+
+    On A2A3 both must push into an unsplit FIFO, and many kernels do not trouble to leave a store to one of them.
+    """
+    a, b = first.visit, second.visit
+    is_twin = a.site is b.site and a.core != b.core and (a.core.rank, a.core.block) == (b.core.rank, b.core.block)
+    return is_twin and second.changes_nothing and first.mode == "write"
 
 
 def _unit_flags_meet(old: MemoryAccess, new: MemoryAccess) -> bool:

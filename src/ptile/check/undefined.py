@@ -10,7 +10,7 @@ from ptile.check.accesses import MemoryAccess, Picks
 from ptile.check.byte_maps import Offsets
 from ptile.ir.access import Access
 from ptile.ir.analysis import variables_in
-from ptile.ir.expr import Value, Var
+from ptile.ir.expr import Value, Var, same
 from ptile.ir.formulas import Formula
 from ptile.ir.indexed_steps import SORT_GROUP, Gather, Indexed, Pack, Scatter, Sort, Verify
 from ptile.ir.program import Stmt
@@ -136,7 +136,7 @@ class Undefined:
             elif node.op == "select":
                 masks[node] = self._select(node.args[0], shape, *args)
             else:
-                masks[node] = _either(args)
+                masks[node] = _DEFINED if _cancels(node) else _either(args)
         return masks[formula]
 
     def _select(self, condition: Formula, shape: tuple[int, int], unsure: Mask, a: Mask, b: Mask) -> Mask:
@@ -146,6 +146,18 @@ class Undefined:
         if self.computed or not any(condition.loads()):
             return unsure | np.where(self.core.formula(condition, shape), a, b)
         return unsure | a & b
+
+
+def _cancels(node: Formula) -> bool:
+    """Whether it is `x - x` or `x ^ x` of integers. That is 0 whatever x holds, and kernels clear tiles with it."""
+    if node.op not in ("sub", "xor") or node.dtype.is_float:
+        return False
+    a, b = node.args
+    while a.op == b.op and a.op in ("convert", "bitcast") and a.dtype is b.dtype:
+        (a,), (b,) = a.args, b.args
+    if not (a.op == b.op == "load" and a.dtype is b.dtype and a.data.space == b.data.space):
+        return False
+    return same(a.data.base, b.data.base) and a.data.same_elements(b.data)
 
 
 def _either(masks: list[Mask]) -> Mask:
