@@ -45,8 +45,14 @@ RIGHT = {
     ).ravel(),
     "set_atomic_f32(); set_atomic_add(); TABS(b, a);": 1 + abs(X),
     "Event<Op::TLOAD, Op::TABS> e = TLOAD(b, from), f = TLOAD(a, from); TSYNC(f); TABS(b, b, e);": abs(X),
+    "auto& p = b.data(); TASSIGN(b, 512); copy_gm_to_ubuf(p, x, 0, 1, 8, 0, 0);": X,
+    "for (int64_t start = get_sys_cnt(); get_sys_cnt() - start < 5000;); TMOV(b, a);": X,
+    r"""uint64_t now; do asm volatile("MOV %0, SYS_CNT\n" : "+l"(now)); while (now < 5000); TMOV(b, a);""": X,
+    "PrefetchAsyncContext c; if (TPREFETCH_ASYNC(from, c).Wait(c.GetSession())) TMOV(b, a);": X,
+    "static_assert(GetTileLayoutCustom<Row>() == TileLayoutCustom::ND); TNEG(b, a);": -X,
 }
 FAULTY = {
+    "auto& p = b.data(); TRESHAPE(b, a); p[n] = 1;": ("uninitialized", "set"),
     "Row c; TADD(c, a, a); TMOV(b, a);": ("uninitialized", "`c` is used before it is given an address"),
     "Row d; if (n > 1) TASSIGN(d, 512); TMOV(d, a); TMOV(b, a);": ("uninitialized", "`d` is used before"),
     "Any g; TASSIGN(g, 512); TADD(g, a, a); TMOV(b, a);": ("uninitialized", "`g` has a DYNAMIC valid size"),
@@ -64,6 +70,7 @@ REFUSED = {
     "TADD<DivAlgorithm::DEFAULT>(b, a, a);": ("operand", "template argument 1"),
     "TSTORE<View, Row, AtomicType::AtomicAdd>(to, a);": ("operand", "type of `src`"),
     "Any c(64); TASSIGN(c, 512); TSEL(b, a, a, c, a);": ("operand", "one type"),
+    "set_nd_para(1);": ("syntax", "`set_nd_para`"),
     "set_vector_mask(0, 255);": ("syntax", "vector mask"),
     "set_ctrl(sbitset1(get_ctrl(), 59));": ("syntax", "control register"),
 }
@@ -125,6 +132,23 @@ def test_a_valid_size_is_written_out_as_its_type_has_it(tmp_path):
     assert "RowMajor, 1, DYNAMIC> one(64);" in text
     assert ".SetValidCol(" in text
     assert "DYNAMIC, DYNAMIC> both(1, 64);" in text
+
+
+def test_a_store_to_the_flag_address_raises_a_flag(tmp_path):
+    text = """__global__ void k(uint64_t* flags, uint64_t* other, bool raises) {
+        set_ffts_base_addr((uint64_t)flags);
+    #ifdef __DAV_CUBE__
+        if (raises) st_dev(0x321, flags, 0); else st_dev(0x321, other, 0);
+    #else
+        wait_flag_dev(3);
+    #endif
+    }
+    void launch(uint64_t* flags, uint32_t bytes, void* stream) { k<<<1, bytes, stream>>>(flags, flags, true); }"""
+    kernel, flags, other = load_cpp(tmp_path, text, target="a2a3"), np.zeros(8, np.uint64), np.zeros(8, np.uint64)
+    assert kinds(kernel.check(flags, other, True)) == []
+    assert not flags.any()
+    assert kinds(kernel.check(flags, other, False)) == [("deadlock", "error")]
+    assert other[0] == 0x321
 
 
 def test_printf(tmp_path, capsys):

@@ -189,6 +189,11 @@ class Acl:
         self._device.free(self.name, address, on_device=self.name == "aclrtFree")
         return None
 
+    @_serves("aclrtCmoAsync")
+    def _manage_cache(self, handle: int) -> None:
+        """ptile has no L2 cache."""
+        self._device.stream(handle)
+
     def _queue(self, room: int, size: int, handle: int | None) -> Stream:
         """The stream of a copy or a fill."""
         if size > room:

@@ -84,7 +84,7 @@ def _expect_every_core(scope: CallScope, count: Datum, kinds: SyncCoreType) -> N
 
 
 @HANDLERS.of("ffts_cross_core_sync")
-def _ffts_cross_core_sync(scope: CallScope, pipe: Pipe, message: Datum) -> None:
+def send_message(scope: CallScope, pipe: Pipe, message: Datum) -> None:
     """The message packs the mode into bits 4 and 5, and the flag's id into bits 8 to 11."""
     mode, flag = message.value >> 4 & 3, scope.state.hold(message.value >> 8 & 15, "flag")
     if (known := known_bits(message.value, 0b11 << 4)) is not None:

@@ -5,10 +5,11 @@ from collections.abc import Callable, Hashable, Iterator
 from itertools import product
 from typing import Any
 
+from ptile.cpp.reader.between_cores import send_message
 from ptile.cpp.reader.operands import HANDLERS, MAKERS, CallScope, for_each_choice, view
 from ptile.cpp.reader.values import NUMBER, Datum
 from ptile.errors import PtileError
-from ptile.ir.expr import Value, cast
+from ptile.ir.expr import Value, cast, same
 from ptile.ir.tensor import GlobalTensor
 from ptile.isa.control.raw import BufferBursts, copy_bursts, print_text
 from ptile.isa.control.scalar import dcci, load_scalar, store_scalar
@@ -16,7 +17,7 @@ from ptile.machine import dtypes
 from ptile.machine.enums import Layout, Pipe
 from ptile.machine.targets import EVENT_IDS, SECOND_VEC
 
-ATOMIC, ATOMIC_TYPE, _CLOCK = "atomic", "atomic type", "clock"
+ATOMIC, ATOMIC_TYPE, _CLOCK, _FLAG_ADDRESS = "atomic", "atomic type", "clock", "flag address"
 ATOMIC_TYPES = [None, dtypes.f32, dtypes.f16, dtypes.bf16, dtypes.i32, dtypes.i16, dtypes.i8]
 _TICKS = 100  # between two readings of the clock, so that a loop which waits for a time ends
 _CONVERSION = re.compile(r"%([-+ #0]*\d{0,3}(?:\.\d{0,3})?)(hh?|ll?|[jzt])?([diuoxXcfFeEgGsp%])|%")
@@ -26,7 +27,7 @@ def registers(text: str) -> Iterator[Hashable]:
     """Those that the built-ins in this LLVM text can change."""
     if '"set_atomic' in text:
         yield from (ATOMIC, ATOMIC_TYPE)
-    if '"get_sys_cnt' in text:
+    if '"get_sys_cnt' in text or "SYS_CNT" in text:
         yield _CLOCK
     if '"next_event_id' in text:
         yield from product(Pipe, Pipe)
@@ -46,7 +47,7 @@ def _next_event_id(scope: CallScope, source: Pipe, destination: Pipe) -> Value:
 
 
 @HANDLERS.of("get_sys_cnt")
-def _get_sys_cnt(scope: CallScope) -> Value:
+def read_clock(scope: CallScope) -> Value:
     scope.write(_CLOCK, scope.read(_CLOCK) + _TICKS)
     return scope.read(_CLOCK)
 
@@ -82,9 +83,19 @@ def _load_uncached(scope: CallScope, pointer: Datum, dtype: str) -> Any:
     return _on_element(scope, pointer, dtype, load)
 
 
+@HANDLERS.of("set_ffts_base_addr")
+def _set_ffts_base_addr(scope: CallScope, pointer: Datum) -> None:
+    scope.objects[_FLAG_ADDRESS] = pointer
+
+
 @HANDLERS.of("store_uncached")
 def _store_uncached(scope: CallScope, pointer: Datum, dtype: str, value: Datum) -> None:
-    _on_element(scope, pointer, dtype, lambda element: store_scalar(element, value.value, False))
+    """A store to the address of the cross-core flags is a message that raises one."""
+    flags = scope.objects.get(_FLAG_ADDRESS)
+    if flags and flags.bases == pointer.bases and same(flags.value, pointer.value):
+        send_message(scope, Pipe.S, value)
+    else:
+        _on_element(scope, pointer, dtype, lambda element: store_scalar(element, value.value, False))
 
 
 @MAKERS.of("bursts")

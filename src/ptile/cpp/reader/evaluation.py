@@ -209,8 +209,10 @@ class Evaluator:
                 return None
             case "asm" if instruction.detail.strip() in ("", "nop") and not instruction.name:
                 return None  # a barrier to the compiler, or a pause
-            case "asm" if instruction.detail.strip() in ("MOV $0, SYS_CNT", "MOV $0, PC"):
-                return Datum(0, "i64")  # only profiling and prefetching read the clock and the program counter
+            case "asm" if instruction.detail.strip() == "MOV $0, SYS_CNT":
+                return self.markers.read_clock()
+            case "asm" if instruction.detail.strip() == "MOV $0, PC":
+                return Datum(0, "i64")  # only the prefetching of code reads the program counter
         state.refuse("inline assembly" if op == "asm" else instruction.detail)
 
     def _arithmetic(self, instruction: LlvmInstruction) -> Datum:

@@ -25,7 +25,7 @@ _SETUP = frozenset(["new_tile", "copy_tile", "assign_tile", "tassign", "set_vali
 _SETUP |= {"new_conv_tile", "note_conv_shape", "get_address", "align_k", "next_event_id"}
 # A kind of core that does only these takes no part in the kernel.
 IDLE = _SETUP | {"treshape", "tsubview", "TRESHAPE", "TSUBVIEW", "set_flag", "wait_flag", "pipe_barrier", "get_sys_cnt"}
-IDLE |= {"set_atomic", "set_atomic_type", "dcci", "dsb"}
+IDLE |= {"set_ffts_base_addr", "set_atomic", "set_atomic_type", "dcci", "dsb"}
 
 
 def called_names(code: Iterable[LlvmInstruction], module: ParsedModule) -> set[str]:
@@ -79,6 +79,9 @@ class Markers:
         else:
             return self._in_buffer(instruction, data)
         return None
+
+    def read_clock(self) -> Datum:
+        return Datum(built_ins.read_clock(self._scope), "i64")
 
     def _text(self, pointer: Datum) -> str:
         if not pointer.is_constant:

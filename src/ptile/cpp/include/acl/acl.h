@@ -24,6 +24,7 @@ enum aclrtMemcpyKind {
     ACL_MEMCPY_HOST_TO_HOST, ACL_MEMCPY_HOST_TO_DEVICE, ACL_MEMCPY_DEVICE_TO_HOST, ACL_MEMCPY_DEVICE_TO_DEVICE,
     ACL_MEMCPY_DEFAULT
 };
+enum aclrtCmoType { ACL_RT_CMO_TYPE_PREFETCH, ACL_RT_CMO_TYPE_WRITEBACK, ACL_RT_CMO_TYPE_INVALID, ACL_RT_CMO_TYPE_FLUSH };
 enum aclrtRunMode { ACL_DEVICE, ACL_HOST };
 enum aclrtDevAttr { ACL_DEV_ATTR_AICORE_CORE_NUM = 101, ACL_DEV_ATTR_CUBE_CORE_NUM = 102, ACL_DEV_ATTR_VECTOR_CORE_NUM = 201 };
 
@@ -64,6 +65,7 @@ PTILE_CALL(aclrtMemcpyAsync, (void* dst, size_t room, const void* src, size_t by
            dst, room, src, bytes, kind, stream)
 PTILE_CALL(aclrtMemset, (void* dst, size_t room, int32_t value, size_t bytes), dst, room, value, bytes)
 PTILE_CALL(aclrtMemsetAsync, (void* dst, size_t room, int32_t value, size_t bytes, aclrtStream stream), dst, room, value, bytes, stream)
+PTILE_CALL(aclrtCmoAsync, (void*, size_t, aclrtCmoType, aclrtStream stream), stream)
 
 extern "C" const char* aclGetRecentErrMsg();
 extern "C" const char* aclrtGetSocName();

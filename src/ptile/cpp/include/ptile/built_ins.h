@@ -32,7 +32,7 @@ PTILE_INLINE void wait_flag_dev(int64_t id) { ptile::call("wait_cross_core_flag"
 PTILE_INLINE void wait_flag_dev(pipe_t pipe, int64_t id) { ptile::call("wait_cross_core_flag", id, pipe); }
 PTILE_INLINE void set_intra_block(pipe_t pipe, int64_t id) { ptile::call("set_intra_block", pipe, id); }
 PTILE_INLINE void wait_intra_block(pipe_t pipe, int64_t id) { ptile::call("wait_intra_block", pipe, id); }
-PTILE_INLINE void set_ffts_base_addr(uint64_t) {}
+PTILE_INLINE void set_ffts_base_addr(uint64_t address) { ptile::call("set_ffts_base_addr", address); }
 
 // The scalar unit's cache. `ld_dev` and `st_dev` pass it by.
 
@@ -42,10 +42,10 @@ template <class T> PTILE_INLINE void dcci(T* place, int lines, int = CACHELINE_A
 }
 PTILE_INLINE void dsb(int) { ptile::call("dsb", false); }
 template <class T> PTILE_INLINE __remove_cv(T) ld_dev(T* place, int16_t offset) {
-    return ptile::call("load_uncached", (int64_t)place + offset, +ptile::Element<T>::name);
+    return ptile::call("load_uncached", (int64_t)((const volatile char*)place + offset), +ptile::Element<T>::name);
 }
 template <class Value, class T> PTILE_INLINE void st_dev(Value value, T* place, int16_t offset) {
-    ptile::call("store_uncached", (int64_t)place + offset, +ptile::Element<T>::name, (T)value);
+    ptile::call("store_uncached", (int64_t)((const volatile char*)place + offset), +ptile::Element<T>::name, (T)value);
 }
 
 // Modes. PTO's instructions count on the full vector mask and on the first state of the control register.

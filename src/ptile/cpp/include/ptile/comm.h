@@ -42,16 +42,20 @@ struct AsyncSession {
     PTILE_INLINE void ptile_put() const { ptile::put(ptile_number); }
 };
 
-// The handle is one more than the lifter's number, so that 0 stands for no copy.
+// The handle is one more than the lifter's number, so that 0 stands for no copy. A prefetch needs no waiting for.
 struct AsyncEvent {
+    static constexpr uint64_t PTILE_PREFETCH = -1;
     uint64_t handle = 0;
     DmaEngine engine = DmaEngine::SDMA;
 
     PTILE_INLINE AsyncEvent() {}
     PTILE_INLINE AsyncEvent(uint64_t handle, DmaEngine engine) : handle(handle), engine(engine) {}
     PTILE_INLINE bool valid() const { return handle; }
-    PTILE_INLINE bool Wait(const AsyncSession& session) const { return !handle || ptile::call("wait_async_event", handle - 1, session); }
-    PTILE_INLINE bool Test(const AsyncSession& session) const { return !handle || ptile::call("test_async_event", handle - 1, session); }
+    PTILE_INLINE bool Wait(const AsyncSession& session) const { return is_idle() || ptile::call("wait_async_event", handle - 1, session); }
+    PTILE_INLINE bool Test(const AsyncSession& session) const { return is_idle() || ptile::call("test_async_event", handle - 1, session); }
+
+private:
+    PTILE_INLINE bool is_idle() const { return !handle || handle == PTILE_PREFETCH; }
 };
 
 template <DmaEngine Engine = DmaEngine::SDMA, class Scratch>
@@ -97,7 +101,7 @@ struct PrefetchAsyncContext {
 template <class View, class... Events>
 PTILE_INLINE comm::AsyncEvent TPREFETCH_ASYNC(View& src, PrefetchAsyncContext&, Events&... events) {
     ptile::call("tprefetch_async", src, events...);
-    return {1, comm::DmaEngine::SDMA};
+    return {comm::AsyncEvent::PTILE_PREFETCH, comm::DmaEngine::SDMA};
 }
 
 }  // namespace pto

@@ -122,7 +122,7 @@ PTILE_FIFO_INSTRUCTION(TPOP) {
     if constexpr (is_global_data_v<Item>) {
         ptile::take_slot<Split>("tpop", pipe, item);
     } else {
-        item.ptile_handle.unset &= ~ptile::TileHandle::ADDRESS;
+        ptile::note_move(item);
         ptile::call("tpop", ptile::Option<Split>{}, pipe, item);
     }
     return {};

@@ -14,4 +14,4 @@ struct BlockCount {
 };
 }  // namespace ptile
 
-extern "C" int cudaConfigureCall(ptile::BlockCount, const void* l2 = 0, const void* stream = 0, void* = 0, void* = 0, void* = 0);
+extern "C" int cudaConfigureCall(ptile::BlockCount, ptile::LaunchHint = {}, const void* stream = 0, void* = 0, void* = 0, void* = 0);

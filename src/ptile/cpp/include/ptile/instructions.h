@@ -50,7 +50,7 @@ template <class... Spelled, class... Operands> PTILE_INLINE int64_t issue(const 
 // For an instruction that gives its first operand an address.
 template <class... Spelled, class First, class... Rest>
 PTILE_INLINE void issue_moving(const char* name, First& first, Rest&&... rest) {
-    first.ptile_handle.unset &= ~TileHandle::ADDRESS;
+    note_move(first);
     issue<Spelled...>(name, first, static_cast<Rest&&>(rest)...);
 }
 
@@ -80,6 +80,7 @@ template <class T, class Address> PTILE_INLINE void TASSIGN(T& object, Address a
         static_assert(std::is_integral_v<Address>, "a tile's address is an integer");
         if constexpr (!ptile::is_automatic) ptile::call("tassign", object.ptile_handle.needing(0), address);
         object.ptile_handle.unset &= ~ptile::TileHandle::ADDRESS;
+        if constexpr (is_tile_data_v<T> && !ptile::is_automatic) object.ptile_data = (typename T::TileDType)(uint64_t)address;
     } else {
         static_assert(__is_same(__remove_cv(__remove_pointer(Address)), typename T::DType), "a view takes a pointer to its own type");
         object.data_ = address;

@@ -39,10 +39,21 @@ struct float4_e2m1x2_t { uint8_t bits; };
 struct float4_e1m2x2_t { uint8_t bits; };
 namespace pto { struct int4b_t { uint8_t storage; }; }
 
+namespace ptile {
+// The second argument of a launch: a pointer to settings of the L2 cache, or on A5 the bytes of the vector buffer that
+// the kernel wants. Neither changes a result.
+struct LaunchHint {
+    LaunchHint() = default;
+    template <class Hint> __attribute__((nodebug)) LaunchHint(Hint) {}
+    void* unused = nullptr;
+};
+}  // namespace ptile
+
 // A launch, `kernel<<<blocks, nullptr, stream>>>(...)`, becomes calls of these two.
 extern "C" void* cudaGetParameterBuffer(size_t alignment, size_t size);
-extern "C" int cudaLaunchDevice(void* kernel, void* arguments, unsigned blocks, void* l2 = 0, void* stream = 0, void* = 0);
+extern "C" int cudaLaunchDevice(void* kernel, void* arguments, unsigned blocks, ptile::LaunchHint = {}, void* stream = 0, void* = 0);
 
 #include <ptile/markers.h>
 #include <ptile/built_ins.h>
 #include <ptile/raw_transfers.h>
+#include <ptile/unmodelled.h>

@@ -96,8 +96,3 @@ template <class Value> PTILE_INLINE void create_cbuf_matrix(void* dst, int64_t s
     ptile::call("fill_bursts", ptile::Bursts{"Mat", (int64_t)dst, 32 * (blocks + gap)}, count, 32 * blocks, word);
 }
 PTILE_INLINE void create_cbuf_matrix_bf16(void* dst, int64_t shape, bfloat16_t value) { create_cbuf_matrix(dst, shape, value); }
-
-// These are an error only in a kernel that reaches them, so the file's other kernels can run.
-#define PTILE_UNMODELLED(name) \
-    template <class... Operands> PTILE_INLINE void name(Operands...) { ptile::unsupported("the device's `" #name "`", "write it with PTO's instructions"); }
-PTILE_UNMODELLED(load_cbuf_to_ca_mx) PTILE_UNMODELLED(load_cbuf_to_cb_mx) PTILE_UNMODELLED(copy_matrix_cc_to_gm)

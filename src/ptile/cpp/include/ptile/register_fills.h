@@ -6,6 +6,10 @@
 enum MaskMode_t { MODE_ZEROING };
 enum StoreDistribution_t { NORM_B8 = 1, NORM_B16 = 2, NORM_B32 = 4 };  // the bytes that a bit of the mask stands for
 
+// ptile does each store of a register in full before the next access, so a barrier between them changes nothing.
+enum MemoryBarrier_t { VST_VLD, VLD_VST, VST_VST, VV_ALL };
+PTILE_INLINE void mem_bar(MemoryBarrier_t) {}
+
 namespace pto {
 
 struct MaskReg { uint32_t ptile_bytes; };  // those that are switched on, from the first

@@ -13,6 +13,11 @@ struct TileHandle {
     PTILE_INLINE TileHandle needing(int64_t properties) const { return {number, unset & properties}; }
 };
 
+template <class T> PTILE_INLINE T unset() {
+    T value;
+    return value;
+}
+
 // One side of a valid size, which kernels read and assign as a member of the tile.
 template <int Axis, bool IsDynamic> struct ValidSide {
     static constexpr int64_t BIT = TileHandle::ROWS << Axis;
@@ -77,6 +82,7 @@ struct Tile {
     PTILE_INLINE Tile& operator=(const Tile& other) {
         ptile::call("assign_tile", ptile_handle.needing(0), other.ptile_handle.needing(0), dynamic_sides != 0);
         ptile_handle.unset = other.ptile_handle.unset;
+        ptile_data = ptile::unset<TileDType>();
         return *this;
     }
 
@@ -98,7 +104,9 @@ struct Tile {
         ptile_handle.unset &= ~dynamic_sides;
     }
 
-    PTILE_INLINE TileDType data() const { return (TileDType)ptile::call("get_address", placed()); }
+    // Kernels bind references to the result. TASSIGN updates those, and any other move leaves them without a value.
+    PTILE_INLINE const TileDType& data() const { return ptile_data = (TileDType)ptile::call("get_address", placed()); }
+    mutable TileDType ptile_data = nullptr;
 
     // In a tile of fractals an offset names no row and column, so it goes through the pointer.
     PTILE_INLINE DType GetValue(uint32_t offset) const {
@@ -170,3 +178,13 @@ template <class T> struct is_Zn_layout : std::bool_constant<T::isRowMajor && T::
 template <class T> struct is_Zz_layout : std::bool_constant<T::isRowMajor && T::isInnerRowMajor> {};
 
 }  // namespace pto
+
+namespace ptile {
+
+// For a tile that an instruction is about to give an address.
+template <class T> PTILE_INLINE void note_move(T& tile) {
+    tile.ptile_handle.unset &= ~TileHandle::ADDRESS;
+    if constexpr (pto::is_tile_data_v<T>) tile.ptile_data = unset<typename T::TileDType>();
+}
+
+}  // namespace ptile

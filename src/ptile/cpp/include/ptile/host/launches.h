@@ -26,6 +26,6 @@ void __ptile_configure(unsigned blocks, const void* stream, const char* file, in
 int cudaLaunchKernel(const void* stub, ptile::Unused, ptile::Unused, void** arguments, size_t, void*);
 }
 
-inline int __cudaPushCallConfiguration(ptile::BlockCount blocks, const void* l2 = 0, const void* stream = 0, void* = 0) {
+inline int __cudaPushCallConfiguration(ptile::BlockCount blocks, ptile::LaunchHint = {}, const void* stream = 0, void* = 0) {
     return __ptile_configure(blocks.count, stream, blocks.file, blocks.line), 0;
 }
