@@ -16,7 +16,17 @@ from ptile.ir.arrays import HostArray
 from ptile.ir.context import Context, active
 from ptile.ir.expr import Expr, Float, Kind, Value, Var, minimum
 from ptile.ir.fifo import Fifo
-from ptile.ir.program import BLOCK_NUM, SUBBLOCK_NUM, Call, CoreKind, Declare, Program, Stmt, TileDecl, transform
+from ptile.ir.program import (
+    BLOCK_NUM,
+    SUBBLOCK_NUM,
+    Call,
+    CoreKind,
+    Declare,
+    Program,
+    Stmt,
+    TileDecl,
+    edited,
+)
 from ptile.ir.steps import Await, ExpandedCall, Read
 from ptile.ir.tensor import ArrayParam, GlobalTensor
 from ptile.ir.tile import Tile
@@ -80,11 +90,9 @@ class Core:
         self._context.hand_over("write", {}, placed(self._context.whole(storage)))
 
 
-def _only_reads(stmt: Stmt) -> Iterator[Stmt]:
+def _only_reads(call: ExpandedCall) -> ExpandedCall:
     """What is left to do for a scalar result, once an engine has run the instruction."""
-    if isinstance(stmt, ExpandedCall):
-        stmt = replace(stmt, steps=tuple(step for step in stmt.steps if isinstance(step, Read)))
-    yield stmt
+    return replace(call, steps=tuple(step for step in call.steps if isinstance(step, Read)))
 
 
 class Immediate(Context):
@@ -174,7 +182,7 @@ class Immediate(Context):
             compiled.run(launch, self.engine, 1, self.buffers)
             if answer is None:
                 return None
-            lowered = replace(lowered, body=transform(lowered.body, _only_reads))
+            lowered = edited(lowered, ExpandedCall, _only_reads)
         # Flags and scalar instructions have no vector code to compile.
         compiled.check_outputs(launch)
         core = CoreState(launch.variables(), self.buffers, launch.arrays())

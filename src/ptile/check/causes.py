@@ -15,7 +15,7 @@ from typing import Literal, NamedTuple
 
 from ptile.check.accesses import MemoryAccess, Visit
 from ptile.check.report import CitedLine
-from ptile.ir.program import walk
+from ptile.ir.program import every
 from ptile.ir.steps import ExpandedCall, Order
 from ptile.machine.enums import Pipe
 
@@ -166,7 +166,7 @@ def _follows_anyway(journal: Journal, wait: JournalEntry, later: JournalEntry) -
     """Whether the pipe that waits for this flag has no work, or gets its order from the second access's pipe."""
     if any(entry.pipe == wait.pipe and entry.action != "wait" for entry in journal.between(wait, later)):
         return False
-    calls = [stmt for stmt in walk(wait.visit.site.program.body) if isinstance(stmt, ExpandedCall)]
+    calls = list(every(ExpandedCall, wait.visit.site.program))
     steps = [(call, step) for call in calls for step in call.steps]
     is_fed = any(isinstance(step, Order) and step.pipes == (later.pipe, wait.pipe) for _, step in steps)
     return is_fed or not any(call.pipe == wait.pipe and step.accesses() for call, step in steps)

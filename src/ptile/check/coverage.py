@@ -8,11 +8,11 @@ from ptile.check.memories import Memory
 from ptile.check.report import CitedLine, Finding
 from ptile.errors import Location
 from ptile.ir.arrays import HostArray
-from ptile.ir.program import Body, Call, Program, Stmt, bodies, walk
+from ptile.ir.program import Body, Call, Program, Stmt, bodies, every
 from ptile.ir.steps import ExpandedCall
+from ptile.isa.declare.table import TABLE
 
 _Key = tuple[str, Location | None]  # a call is known by this before and after expansion, and no inserted flag has it
-_ASSERTIONS = "check_"  # calls that the front ends add, and that are no instructions
 
 
 def _calls(body: Body, ran: dict[_Key, bool]) -> Iterator[tuple[Call, bool]]:
@@ -36,7 +36,7 @@ def unreached(
     `source` has no inserted flags, and lacks the `skipped` instructions, which its reader saw could never run.
     """
     ran: dict[_Key, bool] = {}
-    for stmt in (stmt for program in lowered for stmt in walk(program.body) if isinstance(stmt, ExpandedCall)):
+    for stmt in every(ExpandedCall, *lowered):
         key = stmt.call.op, stmt.location
         ran[key] = ran.get(key, False) or stmt in executed
     if all(ran.values()) and not skipped:
@@ -44,7 +44,7 @@ def unreached(
     calls = [(call, [*call.location.chain()], did) for call, did in _calls(source.body, ran) if call.location]
     busy = {(place.file, place.line) for _, chain, did in calls if did for place in chain}
     idle: dict[tuple[str, int], Location] = {}
-    chains = [chain for call, chain, _ in calls if not call.op.startswith(_ASSERTIONS)]
+    chains = [chain for call, chain, _ in calls if TABLE[call.op].role != "check"]
     for chain in chains + [[*location.chain()] for location in skipped]:
         place = next((place for place in chain if (place.file, place.line) not in busy), None)
         if place:

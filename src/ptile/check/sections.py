@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ptile.check.report import CitedLine, Finding
-from ptile.ir.program import Program, walk
+from ptile.ir.program import Program, every
 from ptile.ir.steps import ExpandedCall
 from ptile.passes.cores import buffers_of, core_with
 from ptile.passes.sections import SECTIONS_FIX, lacks_sections
@@ -12,7 +12,7 @@ from ptile.passes.sections import SECTIONS_FIX, lacks_sections
 def missing_sections(program: Program, lowered: Sequence[Program]) -> list[Finding]:
     if not lacks_sections(program):
         return []
-    calls = [stmt for stmt in walk(lowered[0].body) if isinstance(stmt, ExpandedCall)]
+    calls = list(every(ExpandedCall, lowered[0]))
     first = {core_with(buffer): call for call in reversed(calls) for buffer in buffers_of(call.steps)}
     if len(first) < 2:
         return []

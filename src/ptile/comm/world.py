@@ -17,7 +17,7 @@ from ptile.comm.addressing import table
 from ptile.comm.fabric import Fabric
 from ptile.errors import Location, PtileError, at_call_site, call_site
 from ptile.ir.arrays import UndefinedArray
-from ptile.ir.program import walk
+from ptile.ir.program import every
 from ptile.ir.ranks import RANK_PITCH, Deliver
 from ptile.ir.steps import ExpandedCall
 from ptile.ir.tensor import ArrayParam
@@ -49,7 +49,7 @@ def _refuse_mixed_atomics(compiled: Compiled, launch: Launch) -> None:
     arguments = dict(zip(compiled.program.params, launch.arguments))
     put: set[SymmetricWindow] = set()
     stored: dict[SymmetricWindow, Location | None] = {}
-    for stmt in (stmt for part in compiled.lowered for stmt in walk(part.body) if isinstance(stmt, ExpandedCall)):
+    for stmt in every(ExpandedCall, *compiled.lowered):
         for step in (step for step in stmt.steps if getattr(step, "atomic", False)):
             space = step.writes[0].space
             if isinstance(space, ArrayParam) and isinstance(array := arguments[space], SymmetricArray):

@@ -27,6 +27,7 @@ from ptile.ir.program import CoreKind, Declare, Stmt, TileDecl
 from ptile.ir.steps import Await
 from ptile.ir.tile import Tile
 from ptile.isa.declare.context import CallContext
+from ptile.isa.declare.table import TABLE
 from ptile.machine.layouts import TileSpec, round_up
 from ptile.machine.targets import BLOCK, GENERIC_BUFFER
 from ptile.passes.cores import KINDS
@@ -42,7 +43,6 @@ from ptile.runtime.buffers import Buffers
 from ptile.runtime.launch import Launch, check_writable
 from ptile.runtime.scheduler import CoreId, Request, Running, SchedulePlan, Scheduler
 
-_WAITS_FOR_BLOCKS = {"syncall", "wait_cross_core_flag"}
 _AREA = GENERIC_BUFFER // 4  # of each buffer, for pinned tiles, then those outside sections, and those inside
 
 Meet = Callable[[Request], list[Any] | None]
@@ -214,7 +214,8 @@ def step_through(
     guarded = rewritten(code, code.co_filename, source, _guard_sections) if names & {*KINDS} else None
     mixed = guarded is not None and RUNTIME in guarded.co_freevars
     plan = SchedulePlan((launch.program,))
-    plan.mixed, plan.joins_blocks = mixed, mixed or bool(names & _WAITS_FOR_BLOCKS)
+    may_wait = any(TABLE[name].role == "between cores" for name in names & TABLE.keys())
+    plan.mixed, plan.joins_blocks = mixed, mixed or may_wait
     plan.sizes = {loc: 0 for loc, size in launch.program.target.capacity.items() if size}  # they grow
 
     def start(who: CoreId, buffers: Buffers) -> Running:

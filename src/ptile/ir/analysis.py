@@ -1,18 +1,22 @@
 """Questions about a program that several layers ask."""
 
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from dataclasses import is_dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from ptile.errors import Location
 from ptile.ir.expr import Expr, Op, Value, Var
 from ptile.ir.fifo import Fifo
 from ptile.ir.formulas import Formula
-from ptile.ir.program import Assign, Body, Call, Stmt, walk
-from ptile.ir.steps import ExpandedCall
+from ptile.ir.program import Assign, Body, Call, For, Program, Stmt, every
+from ptile.ir.ranks import Poll
+from ptile.ir.steps import ExpandedCall, Read, Step
 from ptile.ir.tensor import ArrayParam, GlobalTensor
 from ptile.ir.tile import Tile
 from ptile.machine.dtypes import DType
+
+T = TypeVar("T")
 
 
 def values_in(node: Any) -> Iterator[Expr]:
@@ -51,14 +55,44 @@ def variables_in(node: Any) -> Iterator[Var]:
     return (part for part in parts_of(node) if isinstance(part, Var))
 
 
-def written_arrays(body: Body) -> dict[ArrayParam, Location | None]:
+def steps_in(*parts: Program | Body) -> Iterator[Step]:
+    return (step for call in every(ExpandedCall, *parts) for step in call.steps)
+
+
+def variables_set(stmt: Stmt) -> tuple[Var, ...]:
+    """The variables that a statement sets itself, leaving out nested statements."""
+    if isinstance(stmt, Assign | For):
+        return stmt.targets if isinstance(stmt, Assign) else (stmt.var,)
+    if isinstance(stmt, ExpandedCall):
+        return tuple(step.target for step in stmt.steps if isinstance(step, Read | Poll) and step.target is not None)
+    return (stmt.result,) if isinstance(stmt, Call) and stmt.result is not None else ()
+
+
+def assignments(*parts: Program | Body) -> defaultdict[Var, list[Value]]:
+    """For each variable, the values that `Assign` statements give it."""
+    values = defaultdict(list)
+    for stmt in every(Assign, *parts):
+        for target, value in zip(stmt.targets, stmt.values):
+            values[target].append(value)
+    return values
+
+
+def reachable(start: Iterable[T], successors: Callable[[T], Iterable[T]]) -> set[T]:
+    """The nodes of a graph that some path from `start` leads to, with those of `start`."""
+    pending = list(found := set(start))
+    while pending:
+        pending += (new := set(successors(pending.pop())) - found)
+        found |= new
+    return found
+
+
+def written_arrays(*parts: Program | Body) -> dict[ArrayParam, Location | None]:
     """The arguments that an expanded program may write, each with the first line that does."""
     written: dict[ArrayParam, Location | None] = {}
-    for stmt in walk(body):
-        for step in stmt.steps if isinstance(stmt, ExpandedCall) else ():
-            for access in step.writes:
-                if isinstance(access.space, ArrayParam):
-                    written.setdefault(access.space, stmt.location)
+    for call in every(ExpandedCall, *parts):
+        for access in (access for step in call.steps for access in step.writes):
+            if isinstance(access.space, ArrayParam):
+                written.setdefault(access.space, call.location)
     return written
 
 
@@ -71,27 +105,22 @@ def tiles_of(call: Call) -> Iterator[tuple[str, Tile]]:
 
 
 class TileChoices:
-    """Which tiles a `Tile` may be, when it is chosen at run time."""
+    """Which tiles a `Tile` may be, when it is chosen at run time. Called with one, it gives their numbers."""
 
     def __init__(self, body: Body) -> None:
-        self._assigned: dict[Var, list[Value]] = {}
-        for stmt in walk(body):
-            if isinstance(stmt, Assign):
-                for target, value in zip(stmt.targets, stmt.values):
-                    self._assigned.setdefault(target, []).append(value)
+        self._assigned = assignments(body)
 
     def __call__(self, tile: Tile) -> list[int]:
-        numbers: set[int] = set()
-        seen: set[Expr] = set()
-        stack = [tile.which]
-        while stack:
-            value = stack.pop()
-            if not isinstance(value, Expr):
-                numbers.add(value)
-            elif value not in seen:
-                seen.add(value)
-                if isinstance(value, Var):
-                    stack += self._assigned[value]
-                elif isinstance(value, Op):  # in a select or a pick, the first operand only chooses
-                    stack += value.args[:1] if value.name == "defined" else value.args[1:]
-        return sorted(numbers)
+        values: Iterable[Value] = (tile.which,)
+        values = values if isinstance(tile.which, int) else reachable(values, self._options)
+        return sorted([value for value in values if isinstance(value, int)])
+
+    def _options(self, value: Value) -> Iterable[Value]:
+        if isinstance(value, Op):  # in a select or a pick, the first operand only chooses
+            return value.args[:1] if value.name == "defined" else value.args[1:]
+        return self._assigned[value] if isinstance(value, Var) else ()
+
+    def among(self, calls: Iterable[Call], operands: Container[str] | None = None) -> set[int]:
+        """The tiles that these calls may use as the named operands, or as any."""
+        tiles = (tile for call in calls for name, tile in tiles_of(call) if operands is None or name in operands)
+        return {number for tile in tiles for number in self(tile)}

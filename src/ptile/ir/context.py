@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
@@ -27,6 +28,8 @@ class Context(ABC):
     unplaced: int | None = None  # the address to declare a tile with that is moved before it is used
     # Gives the form of a library's function whose loops and branches take run-time values, whoever calls it
     callee: Callable[[Any], Any] = staticmethod(lambda function: function)
+    # Gives the length of a slice from its stop and its start. A front end that has run-time slices cancels terms.
+    difference: Callable[[Value, Value], Value] = staticmethod(operator.sub)
 
     @abstractmethod
     def declare(self, spec: TileSpec, valid: tuple[Value, Value], addr: Value | None) -> int:

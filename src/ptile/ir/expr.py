@@ -324,39 +324,3 @@ def ceil_div(value: Any, unit: Any) -> Any:
 def ceil_to(value: Value, unit: int) -> Value:
     count: Value = ceil_div(value, unit)
     return count * unit
-
-
-def difference(stop: Value, start: Value) -> Value:
-    """`stop - start` with common terms cancelled, so that `x[r : r + 64]` has a constant size."""
-    for depth in range(4):  # look through ever more names, as in `end = r + 64`
-        terms: list[tuple[Value, int]] = []
-        _add_terms(terms, stop, 1, depth)
-        _add_terms(terms, start, -1, depth)
-        offset = sum(weight for term, weight in terms if not isinstance(term, Expr))
-        left = [term * weight for term, weight in terms if weight and isinstance(term, Expr)]
-        if len(left) <= 1:
-            return sum(left, start=0) + offset
-    return stop - start
-
-
-def _add_terms(terms: list[tuple[Value, int]], value: Value, weight: int, depth: int) -> None:
-    if not isinstance(value, Expr):
-        value, weight = 1, weight * value
-    elif isinstance(value, Var) and value.definition is not None and depth:
-        return _add_terms(terms, value.definition, weight, depth - 1)
-    elif isinstance(value, Op) and value.name in ("add", "sub"):
-        _add_terms(terms, value.args[0], weight, depth)
-        return _add_terms(terms, value.args[1], weight if value.name == "add" else -weight, depth)
-    elif isinstance(value, Op) and value.name == "mul":
-        a, b = sorted(value.args, key=lambda arg: isinstance(arg, Expr))
-        if not isinstance(a, Expr):
-            return _add_terms(terms, b, weight * a, depth)
-        if depth and isinstance(a, Op) and a.name == "add":  # (i + 1) * n
-            for part in a.args:
-                _add_terms(terms, part * b, weight, depth - 1)
-            return None
-    for position, (term, old) in enumerate(terms):
-        if same(term, value):
-            terms[position] = term, old + weight
-            return None
-    return terms.append((value, weight))

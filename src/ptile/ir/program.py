@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from ptile.errors import Location
 from ptile.ir.expr import Value, Var
@@ -28,6 +28,7 @@ class Stmt:
 
 
 Body = tuple[Stmt, ...]
+_Kind = TypeVar("_Kind", bound=Stmt)
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,6 +132,12 @@ class Program:
     is_from_cpp: bool = False  # so a device runs its calls as they are, and no writer can respell them
     obeys_rules: bool = True  # whether expanding it enforces the `Rule`s of its target
 
+    @property
+    def given(self) -> set[Var]:
+        """The variables that a launch sets."""
+        parts = ((p,) if isinstance(p, Var) else (*p.shape, *p.strides, p.low, p.high, p.dense) for p in self.params)
+        return {*IDENTITY}.union(*parts)
+
 
 _BODIES: dict[type, tuple[str, ...]] = {If: ("body", "orelse"), For: ("body",), While: ("head", "body")}
 _BODIES[Section] = ("body",)
@@ -154,10 +161,20 @@ def walk(body: Body) -> Iterator[Stmt]:
             yield from walk(inner)
 
 
+def every(kind: type[_Kind], *parts: Program | Body) -> Iterator[_Kind]:
+    """The statements of one kind in these programs or bodies, nested ones included."""
+    return (s for part in parts for s in walk(part if isinstance(part, tuple) else part.body) if isinstance(s, kind))
+
+
 def transform(body: Body, function: Callable[[Stmt], Iterable[Stmt]]) -> Body:
     """Replaces each statement with those that `function` gives for it, from the inside out."""
     result: list[Stmt] = []
     for stmt in body:
-        inner: dict[str, Any] = {n: transform(getattr(stmt, n), function) for n in _BODIES.get(type(stmt), ())}
-        result += function(replace(stmt, **inner) if inner else stmt)
+        result += function(with_bodies(stmt, [transform(inner, function) for inner in bodies(stmt)]))
     return tuple(result)
+
+
+def edited(program: Program, kind: type[_Kind], function: Callable[[_Kind], Stmt | None]) -> Program:
+    """The program with each statement of one kind replaced by `function` of it, or dropped where that gives None."""
+    body = transform(program.body, lambda stmt: filter(None, [function(stmt) if isinstance(stmt, kind) else stmt]))
+    return replace(program, body=body)

@@ -8,8 +8,8 @@ from typing import Any, Literal, NamedTuple, cast
 
 from ptile.errors import PtileError, call_site
 from ptile.ir.arrays import HostArray, host_array
-from ptile.ir.context import current
-from ptile.ir.expr import Expr, Number, Value, Var, difference, integer, is_number, kind_of, lift, product, same
+from ptile.ir.context import active, current
+from ptile.ir.expr import Expr, Number, Value, Var, integer, is_number, kind_of, lift, product, same
 from ptile.ir.scalars import Overflow
 from ptile.ir.tile import element
 from ptile.machine import dtypes
@@ -282,4 +282,5 @@ def _selection(entry: object, extent: Value) -> tuple[Value, Value | None, int]:
         raise PtileError("operand", message, "give other strides with pt.GlobalTensor(base, shape, stride)")
     start = 0 if entry.start is None else position(entry.start)
     stop = extent if entry.stop is None else position(entry.stop)
-    return start, (difference(stop, start) + (step - 1)) // step, step
+    length = context.difference(stop, start) if (context := active.get()) else stop - start
+    return start, (length + (step - 1)) // step, step

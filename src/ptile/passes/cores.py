@@ -1,15 +1,22 @@
 """Splits a program with sections into the cube core's and the vector cores'."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import TypeGuard
 
 from ptile.errors import PtileError
-from ptile.ir.analysis import tiles_of, variables_in
-from ptile.ir.expr import Var
-from ptile.ir.program import IDENTITY, Assign, Call, CoreKind, For, Program, Section, Stmt, transform, walk
-from ptile.ir.ranks import Poll
-from ptile.ir.steps import ExpandedCall, Read, Step
+from ptile.ir.analysis import tiles_of, variables_in, variables_set
+from ptile.ir.program import (
+    Call,
+    CoreKind,
+    Program,
+    Section,
+    Stmt,
+    edited,
+    every,
+    transform,
+    walk,
+)
+from ptile.ir.steps import Step
 from ptile.isa.declare.context import CallContext
 from ptile.machine.enums import Pipe, SyncCoreType, TileType
 from ptile.passes.static_sizes import static_axes
@@ -27,7 +34,7 @@ _JOINED: dict[SyncCoreType, set[CoreKind]] = {
 
 
 def has_sections(program: Program) -> bool:
-    return any(isinstance(stmt, Section) for stmt in walk(program.body))
+    return any(every(Section, program))
 
 
 def for_core(program: Program, kind: CoreKind) -> Program:
@@ -52,37 +59,29 @@ def core_kinds(program: Program) -> set[CoreKind]:
     """The kinds of core that a device runs a kernel on. Without sections, its tiles tell, or else its barrier."""
     if has_sections(program):
         return set(KINDS)
-    calls = [stmt for stmt in walk(program.body) if isinstance(stmt, Call)]
+    calls = list(every(Call, program))
     kinds = {core_with(tile.loc) for call in calls for _, tile in tiles_of(call)}
     for_cubes = any(call.op == "syncall" and call.arguments["core_type"] == SyncCoreType.AICOnly for call in calls)
     return kinds or {program.core or ("cube" if for_cubes else "vector")}
 
 
-def _is_syncall(stmt: Stmt) -> TypeGuard[Call]:
-    return isinstance(stmt, Call) and stmt.op == "syncall"
-
-
 def settle_syncall(program: Program) -> Program:
     """A `syncall` that names no cores joins the kinds of core that have such a call. Any other must have its cores."""
-    if not any(map(_is_syncall, walk(program.body))):
+    if not any(call.op == "syncall" for call in every(Call, program)):
         return program
     present = calling = core_kinds(program)
     if has_sections(program):
-        calls = ((kind, stmt) for kind in KINDS for stmt in walk(for_core(program, kind).body))
-        calling = {kind for kind, stmt in calls if _is_syncall(stmt) and stmt.arguments["core_type"] is None}
+        calls = ((kind, call) for kind in KINDS for call in every(Call, for_core(program, kind)))
+        calling = {kind for kind, call in calls if call.op == "syncall" and call.arguments["core_type"] is None}
 
-    def settle(stmt: Stmt) -> Iterator[Stmt]:
-        if _is_syncall(stmt):
-            scope = stmt.arguments["core_type"] or next(s for s, kinds in _JOINED.items() if kinds == calling)
-            if program.target.is_device and (missing := _JOINED[scope] - present):
-                message = f"syncall: {scope} joins the {missing.pop()} cores, and this kernel does not run on any"
-                raise PtileError(
-                    "operand", message, "leave out core_type, to join the cores that it has", stmt.location
-                )
-            stmt = replace(stmt, arguments={"core_type": scope})
-        yield stmt
+    def settled(call: Call) -> Call:
+        scope = call.arguments["core_type"] or next(s for s, kinds in _JOINED.items() if kinds == calling)
+        if program.target.is_device and (missing := _JOINED[scope] - present):
+            message = f"syncall: {scope} joins the {missing.pop()} cores, and this kernel does not run on any"
+            raise PtileError("operand", message, "leave out core_type, to join the cores that it has", call.location)
+        return replace(call, arguments={"core_type": scope})
 
-    return replace(program, body=transform(program.body, settle))
+    return edited(program, Call, lambda call: settled(call) if call.op == "syncall" else call)
 
 
 def core_with(buffer: TileType) -> CoreKind:
@@ -106,18 +105,7 @@ def check_core(op: CallContext, core: CoreKind) -> None:
 
 def check_own_values(program: Program) -> None:
     """A core cannot use a value or a tile that only the other kind of core has made."""
-    known: set[Var] = {*IDENTITY}
-    for param in program.params:
-        known |= (
-            {param} if isinstance(param, Var) else {*param.shape, *param.strides, param.low, param.high, param.dense}
-        )
-    for stmt in walk(program.body):
-        known |= {*stmt.targets} if isinstance(stmt, Assign) else {stmt.var} if isinstance(stmt, For) else set()
-        known |= {
-            step.target
-            for step in (stmt.steps if isinstance(stmt, ExpandedCall) else ())
-            if isinstance(step, Read | Poll) and step.target is not None
-        }
+    known = program.given.union(*map(variables_set, walk(program.body)))
     for stmt in walk(program.body):
         for var in variables_in(stmt):
             if var not in known:

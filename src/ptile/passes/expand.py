@@ -3,13 +3,28 @@
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 from ptile.errors import PtileError
 from ptile.ir.analysis import TileChoices, tiles_of, variables_in
 from ptile.ir.expr import Kind, Value, Var, pick, same, select
-from ptile.ir.program import Assign, Body, Call, CoreKind, Declare, For, If, Program, Stmt, While, bodies, walk
+from ptile.ir.program import (
+    Assign,
+    Body,
+    Call,
+    CoreKind,
+    Declare,
+    For,
+    If,
+    Program,
+    Stmt,
+    While,
+    bodies,
+    every,
+    walk,
+    with_bodies,
+)
 from ptile.ir.scalars import Overflow
 from ptile.ir.steps import ExpandedCall
 from ptile.ir.tile import Tile
@@ -20,6 +35,7 @@ from ptile.passes.cores import check_core, for_core
 from ptile.passes.static_sizes import static_axes
 
 Key = tuple[int, Slot]
+T = TypeVar("T")
 _LONGEST_CHAIN = 8  # of tests for which tile was chosen
 
 
@@ -98,9 +114,8 @@ class Expander:
         return register
 
     def uses(self, tile: Tile, instruction: str) -> list[Call]:
-        calls = (stmt for stmt in walk(self.program.body) if isinstance(stmt, Call) and stmt.op == instruction)
-        numbers = set(self.choices(tile))
-        return [call for call in calls if any(numbers.intersection(self.choices(t)) for _, t in tiles_of(call))]
+        calls = (call for call in every(Call, self.program) if call.op == instruction)
+        return [call for call in calls if self.choices.among([call]).intersection(self.choices(tile))]
 
     @property
     def obeys_rules(self) -> bool:
@@ -111,7 +126,7 @@ class Expander:
 
     @cached_property
     def _called(self) -> frozenset[str]:
-        return frozenset(stmt.op for stmt in walk(self.program.body) if isinstance(stmt, Call))
+        return frozenset(call.op for call in every(Call, self.program))
 
     def _variable(self, key: Key) -> Var:
         if key not in self._variables:
@@ -152,12 +167,7 @@ class Expander:
         if isinstance(stmt, If):
             agreed = [key for key in changed if all(isinstance(state.get(key), int) for state in after)]
             self.known |= {key: after[0][key] for key in agreed if same(after[0][key], after[1][key])}
-            yield replace(stmt, body=inner[0], orelse=inner[1])
-        elif isinstance(stmt, While):
-            yield replace(stmt, head=inner[0], body=inner[1])
-        else:
-            assert isinstance(stmt, For), "sections are split first"
-            yield replace(stmt, body=inner[0])
+        yield with_bodies(stmt, inner)
 
     def _forget(self, keys: Iterable[Key]) -> None:
         for key in keys:
@@ -170,12 +180,9 @@ class Expander:
                 yield from ((inner.tile, slot) for slot in ("addr", *self._sizes(inner.tile)))
             elif isinstance(inner, Call):
                 instruction = TABLE[inner.op]
-                yield from ((number, "addr") for number in self._numbers(inner, instruction.moves))
-                for number in self._numbers(inner, instruction.resizes):
+                yield from ((number, "addr") for number in self.choices.among([inner], instruction.moves))
+                for number in self.choices.among([inner], instruction.resizes):
                     yield from ((number, slot) for slot in self._sizes(number))
-
-    def _numbers(self, call: Call, names: tuple[str, ...]) -> Iterator[int]:
-        return (number for name, tile in tiles_of(call) if name in names for number in self.choices(tile))
 
     def _sizes(self, number: int) -> tuple[Slot, ...]:
         return "rows", "cols", *self.program.tiles[number].spec.adjustable
@@ -188,7 +195,7 @@ class Expander:
 
     @cached_property
     def _only_scratch(self) -> frozenset[int]:
-        calls = (stmt for stmt in walk(self.program.body) if isinstance(stmt, Call) and stmt.op != "tassign")
+        calls = (call for call in every(Call, self.program) if call.op != "tassign")
         uses = {(name == "tmp", n) for call in calls for name, tile in tiles_of(call) for n in self.choices(tile)}
         return frozenset(number for is_scratch, number in uses if is_scratch and (False, number) not in uses)
 
@@ -228,18 +235,15 @@ class Expander:
             self._updates[call.result] = op.answer
         if self._updates:
             yield Assign(tuple(self._updates), tuple(self._updates.values()), location=stmt.location)
-        self._learn()
+        self._learn(self.known, self._learned)
+        self._learn(self._if_chosen, self._chosen_now)
 
-    def _learn(self) -> None:
+    def _learn(self, facts: dict[Key, T], new: dict[Key, T]) -> None:
         """A value that reads a state variable would go stale with it, so only the variable itself is used then."""
-        for key, value in self._learned.items():
-            self.known[key] = value
+        for key, value in new.items():
+            facts[key] = value
             if any(var in self._volatile for var in variables_in(value)):
-                del self.known[key]
-        for key, entry in self._chosen_now.items():
-            self._if_chosen[key] = entry
-            if any(var in self._volatile for var in variables_in(entry)):
-                del self._if_chosen[key]
+                del facts[key]
 
 
 def expand(program: Program) -> Program:

@@ -1,18 +1,17 @@
 """Prepares a complete program to be written out, as `.pto` or as C++."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from ptile.errors import PtileError
 from ptile.ir.analysis import parts_of, variables_in
 from ptile.ir.c_types import ratio
 from ptile.ir.expr import Expr, Op, Value, Var, kind_of, product, same
-from ptile.ir.program import Call, If, Program, Stmt, transform, walk
+from ptile.ir.program import Call, If, Program, edited, every, walk
 from ptile.ir.steps import ExpandedCall
 from ptile.ir.tensor import ArrayParam, View
 from ptile.ir.verify import inspected
-from ptile.isa.control.raw import IMPLIED, UNWRITTEN
-from ptile.isa.control.scalar import CHECKS
+from ptile.isa.declare.table import TABLE
 from ptile.passes.prune import prune
 from ptile.passes.static_sizes import static_valid_sizes
 from ptile.passes.substitute import substitute
@@ -37,8 +36,8 @@ class Export:
 
 def export(program: Program, written: Iterable[ArrayParam], unit_axes: Mapping[ArrayParam, int]) -> Export:
     """`program` has its scratch, addresses and flags, and has been verified. `written` are its output arrays."""
-    for stmt in walk(program.body):
-        if isinstance(stmt, Call) and stmt.op in UNWRITTEN:
+    for stmt in every(Call, program):
+        if TABLE[stmt.op].role == "unwritten":
             message = "a raw pointer, a raw transfer, a FIFO's own signal or a printf cannot be written out"
             raise PtileError("operand", message, "use PTO's instructions in its place", stmt.location)
     arrays = [param for param in program.params if isinstance(param, ArrayParam)]
@@ -65,8 +64,7 @@ def unit_stride_axes(lowered: Sequence[Program]) -> dict[ArrayParam, int]:
     """
     if not lowered[0].target.is_device:
         return {}
-    calls = (stmt for part in lowered for stmt in walk(part.body) if isinstance(stmt, ExpandedCall))
-    tests = parts_of(tuple(check.condition for call in calls for check in call.checks))
+    tests = parts_of(tuple(check.condition for call in every(ExpandedCall, *lowered) for check in call.checks))
     demanded = {test.args[0] for test in tests if isinstance(test, Op) and test.name == "eq" and same(test.args[1], 1)}
     found: dict[ArrayParam, int] = {}
     for array in lowered[0].params:
@@ -99,13 +97,5 @@ def _without_checks(program: Program, known: set[Var] | None) -> Program:
         keeps = known is not None and known.issuperset(variables_in(view.limits))
         return view if keeps else replace(view, limits=(), raw=True)
 
-    def strip(stmt: Stmt) -> Iterator[Stmt]:
-        if not (isinstance(stmt, Call) and stmt.op in CHECKS | IMPLIED):
-            yield stmt
-
-    def drop_empty(stmt: Stmt) -> Iterator[Stmt]:
-        if not isinstance(stmt, If) or stmt.body or stmt.orelse:
-            yield stmt
-
-    program = prune(substitute(replace(program, body=transform(program.body, strip)), unguarded, bare))
-    return prune(replace(program, body=transform(program.body, drop_empty)))
+    program = edited(program, Call, lambda call: None if TABLE[call.op].role in ("check", "implied") else call)
+    return prune(edited(prune(substitute(program, unguarded, bare)), If, lambda s: s if s.body or s.orelse else None))

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from ptile.ir.access import Access, tile_access
 from ptile.ir.expr import Value, Var, any_of, select
 from ptile.ir.pitches import PITCH_FIXES, Pitches, pitches_of
-from ptile.ir.program import Assign, Program, Stmt, transform, walk
+from ptile.ir.program import Assign, Program, Stmt, edited, every, transform, walk
 from ptile.ir.steps import ExpandedCall, Require, Scratch
 from ptile.machine.enums import TileType
 from ptile.passes.tile_families import families
@@ -61,12 +61,10 @@ def guard_pitches(program: Program, lowered: tuple[Program, ...]) -> tuple[Progr
         return lowered
     hopeless = dict(_hopeless_reads(lowered, families(program)))
 
-    def stop(stmt: Stmt) -> Iterator[Stmt]:
-        if isinstance(stmt, ExpandedCall) and stmt in hopeless:
-            stmt = replace(stmt, checks=(*stmt.checks, hopeless[stmt]))
-        yield stmt
+    def stopped(call: ExpandedCall) -> ExpandedCall:
+        return replace(call, checks=(*call.checks, hopeless[call])) if call in hopeless else call
 
-    parts = (replace(part, body=transform(part.body, stop)) for part in lowered) if hopeless else lowered
+    parts = (edited(part, ExpandedCall, stopped) for part in lowered) if hopeless else lowered
     return tuple(map(_guard_cube_buffers, parts))
 
 
@@ -96,7 +94,7 @@ def _hopeless_reads(lowered: tuple[Program, ...], family: Mapping[int, int]) -> 
     written: dict[Hashable, list[Pitches | None]] = defaultdict(list)
     reads = []
     for part in lowered:
-        for call in (stmt for stmt in walk(part.body) if isinstance(stmt, ExpandedCall)):
+        for call in every(ExpandedCall, part):
             for key, place, access, writes in _handovers(call, part.core == "cube", family):
                 pitches = pitches_of(access) if place == "FIFO" or (access.tile and access.tile.spec.boxed) else None
                 if writes:

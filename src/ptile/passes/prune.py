@@ -1,11 +1,10 @@
 """Drops assignments whose variables nothing reads."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 
-from ptile.ir.analysis import parts_of, variables_in
-from ptile.ir.expr import Op, Value, Var, constant
-from ptile.ir.program import Assign, Program, Stmt, transform, walk
+from ptile.ir.analysis import assignments, parts_of, reachable, variables_in
+from ptile.ir.expr import Op, Value, constant
+from ptile.ir.program import Assign, Program, edited, walk
 
 
 def _may_divide_by_zero(value: Value) -> bool:
@@ -14,27 +13,13 @@ def _may_divide_by_zero(value: Value) -> bool:
 
 
 def prune(program: Program) -> Program:
-    assigned: dict[Var, list[Value]] = {}
-    pending: list[Var] = []
-    for stmt in walk(program.body):
-        if isinstance(stmt, Assign):
-            for target, value in zip(stmt.targets, stmt.values):
-                assigned.setdefault(target, []).append(value)
-                if _may_divide_by_zero(value):  # Python would raise, so the division stays
-                    pending.append(target)
-        else:
-            pending += variables_in(stmt)
-    needed: set[Var] = set()
-    while pending:
-        var = pending.pop()
-        if var not in needed:
-            needed.add(var)
-            pending += variables_in(tuple(assigned.get(var, ())))
+    assigned = assignments(program)
+    used = [var for stmt in walk(program.body) if not isinstance(stmt, Assign) for var in variables_in(stmt)]
+    used += [var for var, values in assigned.items() if any(map(_may_divide_by_zero, values))]  # Python would raise
+    needed = reachable(used, lambda var: variables_in(tuple(assigned[var])))
 
-    def trim(stmt: Stmt) -> Iterator[Stmt]:
-        if not isinstance(stmt, Assign):
-            yield stmt
-        elif kept := [(t, v) for t, v in zip(stmt.targets, stmt.values) if t in needed and v is not t]:
-            yield replace(stmt, targets=tuple(t for t, _ in kept), values=tuple(v for _, v in kept))
+    def trimmed(stmt: Assign) -> Assign | None:
+        kept = [(t, v) for t, v in zip(stmt.targets, stmt.values) if t in needed and v is not t]
+        return replace(stmt, targets=tuple(t for t, _ in kept), values=tuple(v for _, v in kept)) if kept else None
 
-    return replace(program, body=transform(program.body, trim))
+    return edited(program, Assign, trimmed)

@@ -12,7 +12,7 @@ from itertools import groupby
 from typing import Any, NoReturn
 
 from ptile.errors import PtileError
-from ptile.ir.analysis import TileChoices, tiles_of, variables_in, written_arrays
+from ptile.ir.analysis import TileChoices, variables_in, variables_set, written_arrays
 from ptile.ir.expr import Expr, Value, Var
 from ptile.ir.program import (
     SUBBLOCK_IDX,
@@ -21,18 +21,19 @@ from ptile.ir.program import (
     Body,
     Call,
     CoreKind,
-    Declare,
+    For,
     If,
     Program,
     Section,
     Stmt,
     bodies,
+    every,
     transform,
     walk,
     with_bodies,
 )
 from ptile.ir.steps import Await, ExpandedCall, Order, Reach, Read, Signal, Step
-from ptile.isa.declare.table import TABLE
+from ptile.isa.declare.table import TABLE, changed_tiles
 from ptile.machine.enums import Pipe, SyncCoreType
 from ptile.passes.cores import KINDS, PIPES, buffers_of, core_kinds, core_with, has_sections
 from ptile.passes.expand import expand
@@ -42,10 +43,6 @@ SECTIONS_FIX = "put the work of each core in a section of its own, and order the
 _FLAG = 0
 _FIRST_CORE = SUBBLOCK_IDX == 0
 _LAST_PIPE: dict[CoreKind, Pipe] = {"cube": Pipe.FIX, "vector": Pipe.MTE3}
-_CUBE_SETTINGS = frozenset(
-    """set_quant_scalar set_quant_vector setfmatrix set_img2col_rpt set_img2col_padding set_mad_tf32_mode
-    reset_mad_mode""".split()  # noqa: SIM905
-)
 
 
 def lacks_sections(program: Program) -> bool:
@@ -103,15 +100,9 @@ def _call(op: str, where: Stmt, **arguments: Any) -> Call:
 
 
 def _results(stmt: Stmt, choices: TileChoices) -> Iterator[Var | int]:
-    """The variables that a statement sets, and the numbers of the tiles that it moves or resizes."""
-    if isinstance(stmt, Assign):
-        yield from stmt.targets
-    elif isinstance(stmt, Declare):
-        yield stmt.tile
-    elif isinstance(stmt, Call):
-        changed = (*TABLE[stmt.op].moves, *TABLE[stmt.op].resizes)
-        yield from (number for name, tile in tiles_of(stmt) if name in changed for number in choices(tile))
-        yield from () if stmt.result is None else (stmt.result,)
+    """The variables that a statement sets, other than a loop's, and the tiles that it moves or resizes."""
+    yield from () if isinstance(stmt, For) else variables_set(stmt)
+    yield from changed_tiles(stmt, choices)
 
 
 def _joined(statements: Iterable[Stmt]) -> Body:
@@ -144,8 +135,9 @@ class _Turns:
         expanded = expand(program).body
         self._written = written_arrays(expanded)
         self._expanded: dict[Stmt, ExpandedCall] = {s.call: s for s in walk(expanded) if isinstance(s, ExpandedCall)}
-        calls = (stmt for stmt in walk(program.body) if isinstance(stmt, Call))
-        self.owners: dict[Stmt, CoreKind] = {call: kind for call in calls if (kind := self._worker(call))}
+        self.owners: dict[Stmt, CoreKind] = {
+            call: kind for call in every(Call, program) if (kind := self._worker(call))
+        }
         while self._spread(program):
             pass
         # The other cores skip these, so their ends of such flags would not pair up
@@ -163,7 +155,7 @@ class _Turns:
             _refuse(f"{call.op} does not say which of them it is for", call)
         if buffers := buffers_of(steps):
             return core_with(min(buffers))
-        if call.op in _CUBE_SETTINGS:
+        if call.op.startswith(("set_quant", "setfmatrix", "set_img2col")) or TABLE[call.op].role == "cube setting":
             return "cube"
         reads = [access for step in steps for access in step.reads]
         unchanging = all(isinstance(step, Read) for step in steps) and not any(a.space in self._written for a in reads)
@@ -181,7 +173,7 @@ class _Turns:
         for stmt, kind in self.owners.items():
             known |= dict.fromkeys(_results(stmt, choices), kind)
         for stmt in walk(program.body):
-            tiles = (n for _, tile in tiles_of(stmt) for n in choices(tile)) if isinstance(stmt, Call) else ()
+            tiles = choices.among([stmt]) if isinstance(stmt, Call) else ()
             for kind in {known[item] for item in (*variables_in(stmt), *tiles) if item in known}:
                 for part in walk((stmt,)):
                     if self.owners.setdefault(part, kind) != kind or (isinstance(part, Call) and part.op == "syncall"):

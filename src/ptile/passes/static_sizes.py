@@ -5,7 +5,7 @@ from typing import cast
 
 from ptile.ir.analysis import TileChoices, tiles_of
 from ptile.ir.expr import Value, Var
-from ptile.ir.program import Call, Declare, Program, walk
+from ptile.ir.program import Call, Declare, Program, every, walk
 from ptile.ir.tile import Tile
 from ptile.isa.control.comm import STAGED
 from ptile.isa.declare.context import CallContext, Slot, TileState
@@ -35,8 +35,7 @@ def _unsound_if_static(program: Program, calls: Iterable[Call], state: _Declared
             if rule.lifted_by:
                 op = CallContext(call.op, program.target, cast(TileState, state), None)
                 if rule.test(op, call.arguments) is not True:
-                    tiles = (tile for name, tile in tiles_of(call) if name in rule.lifted_by)
-                    yield from (number for tile in tiles for number in state.choices(tile))
+                    yield from state.choices.among([call], rule.lifted_by)
 
 
 def _make_dynamic(sizes: list[Size], numbers: Iterable[int], groups: set[tuple[int, ...]]) -> None:
@@ -84,9 +83,5 @@ def static_axes(program: Program) -> frozenset[tuple[int, int]]:
         return program.static_axes
     chosen = {(tile, axis) for tile, size in enumerate(static_valid_sizes(program)) if size for axis in (0, 1)}
     written = {(number, axis) for number, tile in enumerate(program.tiles) for axis in tile.static_axes or ()}
-    choices, calls = (
-        TileChoices(program.body),
-        (s for s in walk(program.body) if isinstance(s, Call) and s.op in STAGED),
-    )
-    staging = {number for call in calls for _, tile in tiles_of(call) for number in choices(tile)}
+    staging = TileChoices(program.body).among(call for call in every(Call, program) if call.op in STAGED)
     return frozenset(pair for pair in chosen | written if pair[0] not in staging)  # the C++ writer makes those dynamic

@@ -6,7 +6,7 @@ from functools import cache
 from typing import NamedTuple
 
 from ptile.ir.analysis import TileChoices, tiles_of
-from ptile.ir.program import Call, Declare, Program, walk
+from ptile.ir.program import Call, Declare, Program, every, walk
 from ptile.ir.steps import ExpandedCall, Scratch
 from ptile.isa.declare.table import TABLE
 from ptile.machine.enums import TileType
@@ -97,7 +97,7 @@ def _addresses(program: Program) -> dict[int, set[int | None]]:
         if isinstance(stmt, Declare):
             declared[stmt.tile].add(stmt.addr if isinstance(stmt.addr, int) else None)
         elif isinstance(stmt, Call) and stmt.op == "tassign":
-            for number in (number for _, tile in tiles_of(stmt) for number in choices(tile)):
+            for number in choices.among([stmt]):
                 assigned[number].add(at if isinstance(at := stmt.arguments.get("addr"), int) else None)
     return {number: assigned[number] or declared[number] or {None} for number in range(len(program.tiles))}
 
@@ -115,7 +115,7 @@ def _valued(lowered: Sequence[Program], family: Mapping[int, int]) -> set[int]:
     given, read = set[int](), set[int]()
     for part in lowered:
         choices = TileChoices(part.body)
-        for call in (stmt for stmt in walk(part.body) if isinstance(stmt, ExpandedCall)):
+        for call in every(ExpandedCall, part):
             reads, writes, scratch = set[int](), set[int](), set[int]()
             for step in call.steps:
                 for access, mode in step.accesses():

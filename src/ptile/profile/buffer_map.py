@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from ptile.ir.fifo import Fifo
-from ptile.ir.program import Call, Declare, Program, walk
+from ptile.ir.program import Call, Declare, Program, every, walk
 from ptile.machine.enums import TileType
 from ptile.machine.targets import SECOND_VEC
 from ptile.profile.recorder import Recording
@@ -40,7 +40,7 @@ def _uses(recording: Recording) -> dict[tuple[TileType, str], Uses]:
 
 def _declared(program: Program) -> dict[int, Span]:
     """The bytes of each tile whose address is a constant."""
-    declarations = (stmt for stmt in walk(program.body) if isinstance(stmt, Declare))
+    declarations = every(Declare, program)
     return {d.tile: (d.addr, d.addr + program.tiles[d.tile].spec.nbytes) for d in declarations if type(d.addr) is int}
 
 

@@ -8,14 +8,14 @@ from typing import Any, NoReturn
 from ptile.errors import PtileError
 from ptile.ir.expr import Expr, Op, Value, integer, is_number, pick, select
 from ptile.ir.join_values import Mismatch
-from ptile.ir.program import Assign, Call, If, walk
+from ptile.ir.program import Assign, Call, If, Stmt, walk
 from ptile.isa.control.scalar import check_index, check_that
+from ptile.isa.declare.table import TABLE
 from ptile.python.merge import MERGE_FIX
 from ptile.python.regions import Tracer
 from ptile.python.snapshot import Snapshot
 
 _LONGEST_INLINE = 8  # a longer choice is computed once, as a tile's number is tested again for each option
-_READS = ("load_scalar", "get_value", "get_valid")
 
 
 def refuse_scalar(scalar: object, what: str, fix: str) -> NoReturn:
@@ -59,6 +59,11 @@ def checked_key(table: Mapping[Any, Any], key: Expr) -> Value:
     return position
 
 
+def _only_reads(stmt: Stmt) -> bool:
+    is_query = isinstance(stmt, Call) and stmt.result is not None and TABLE[stmt.op].role in ("element", "tile state")
+    return is_query or isinstance(stmt, Assign | If)
+
+
 def drained(tracer: Tracer, iterator: Iterator[Any]) -> list[Any]:
     """The items of a generator that a run may stop short of. It is refused unless making them only reads."""
     fix = "pass a list, or write a `for` loop with a `break`"
@@ -67,8 +72,7 @@ def drained(tracer: Tracer, iterator: Iterator[Any]) -> list[Any]:
     snapshot = Snapshot([item for item in gc.get_referents(iterator) if callable(item)])
     with tracer.builder.block() as statements:
         items = [*iterator]
-    reads = (isinstance(s, Assign | If) or (isinstance(s, Call) and s.op in _READS) for s in walk(tuple(statements)))
-    if snapshot.opaque or snapshot.change() is not None or not all(reads):
+    if snapshot.opaque or snapshot.change() is not None or not all(map(_only_reads, walk(tuple(statements)))):
         tracer.refuse("any() or all() may stop at run time, but making its later items has an effect", fix)
     tracer.builder.include(statements)
     return items

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NoReturn
 
+from ptile.analysis.differences import difference
 from ptile.ir.builder import Builder
 from ptile.ir.expr import Expr, Op, Value, Var, cast
 from ptile.ir.fifo import Fifo
@@ -40,6 +41,7 @@ class TentativeBuilder(Builder):
     """
 
     tentative = False
+    difference = staticmethod(difference)
 
     def emit(self, stmt: Stmt) -> None:
         if self.tentative:

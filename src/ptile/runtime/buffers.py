@@ -6,8 +6,9 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import NDArray
 
-from ptile.ir.program import Program, walk
-from ptile.ir.steps import ExpandedCall, Reach
+from ptile.ir.analysis import steps_in
+from ptile.ir.program import Program
+from ptile.ir.steps import Reach
 from ptile.machine.enums import TileType
 from ptile.machine.targets import SECOND_VEC
 
@@ -69,12 +70,9 @@ def buffer_sizes(program: Program) -> tuple[dict[str, int], dict[str, int]]:
     target = program.target
     sizes: dict[str, int] = {}
     fixed: dict[str, int] = {}
-    for stmt in walk(program.body):
-        for step in stmt.steps if isinstance(stmt, ExpandedCall) else ():
-            if isinstance(step, Reach):
-                end = (
-                    step.end if isinstance(step.end, int) else target.capacity[TileType(step.space)] * target.is_device
-                )
-                sizes[step.space] = max(sizes.get(step.space, 0), end)
-                fixed[step.space] = max(fixed.get(step.space, 0), end if isinstance(step.end, int) else 0)
+    for step in steps_in(program):
+        if isinstance(step, Reach):
+            end = step.end if isinstance(step.end, int) else target.capacity[TileType(step.space)] * target.is_device
+            sizes[step.space] = max(sizes.get(step.space, 0), end)
+            fixed[step.space] = max(fixed.get(step.space, 0), end if isinstance(step.end, int) else 0)
     return sizes, fixed

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 import ptile as pt
+from ptile.ir.analysis import reachable
 from ptile.ir.expr import all_of, lift, select
 from ptile.ir.tile import Tile
 from ptile.ir.tile_tensor import TileTensor, subview
@@ -112,11 +113,7 @@ class Schedule:
     """
 
     def __init__(self, result: Term) -> None:
-        found, pending = {result}, [result]
-        while pending:
-            fresh = set(pending.pop().inputs) - found
-            found |= fresh
-            pending += fresh
+        found = reachable([result], lambda term: term.inputs)
         self.result = result.holder
         self.steps = sorted((term for term in found if term.issue), key=lambda term: term.order)
         last_use = {source.holder: term for term in self.steps for source in term.inputs}

@@ -17,7 +17,7 @@ from ptile.check.report import Report
 from ptile.check.search.scout import Gauge, Readings, Scout, is_assertion
 from ptile.check.search.space import Point, SizeGrid, moved
 from ptile.errors import PtileError
-from ptile.ir.program import Program, walk
+from ptile.ir.program import Program, every
 from ptile.ir.steps import ExpandedCall
 from ptile.runtime.launch import Launch
 
@@ -128,7 +128,7 @@ class Prober:
         """A version's scout, a number for each of its gauges, and the features that say which instructions it has."""
         if lowered not in self._scouts:
             scout = Scout(lowered)
-            calls = [stmt for program in lowered for stmt in walk(program.body) if isinstance(stmt, ExpandedCall)]
+            calls = list(every(ExpandedCall, *lowered))
             numbers = [self.bit(gauge.key).bit_length() for gauge in scout.gauges]
             self.purse.left -= _INSTRUCTION_PRICE * len(calls) * bool(self._scouts)
             self._scouts[lowered] = scout, numbers, sum({self.bit((stmt.call.op, stmt.location)) for stmt in calls})

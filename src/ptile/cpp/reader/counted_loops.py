@@ -3,13 +3,14 @@
 from collections.abc import Container, Sequence
 from typing import NamedTuple
 
+from ptile.analysis.differences import difference
 from ptile.cpp.reader.state import LiftState
 from ptile.cpp.reader.tidy import flipped
 from ptile.cpp.reader.values import Carrier, Datum
 from ptile.ir.analysis import variables_in
 from ptile.ir.c_types import TypedVar, unsigned, width
 from ptile.ir.early_exits import lower_exits
-from ptile.ir.expr import Expr, Op, Value, Var, apply, difference, same, select
+from ptile.ir.expr import Expr, Op, Value, Var, apply, same, select
 from ptile.ir.program import Assign, Call, For, Stmt, walk
 from ptile.ir.scalars import NARROW_INTS, WRAPPING
 

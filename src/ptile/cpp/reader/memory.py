@@ -11,13 +11,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from ptile.analysis.differences import difference
 from ptile.cpp.reader.llvm_types import BYTE, LlvmType
 from ptile.cpp.reader.state import LiftState, plain_name
 from ptile.cpp.reader.values import Base, Carrier, Datum, chosen, exact_quotient, zero
 from ptile.errors import PtileError
 from ptile.ir import c_types
 from ptile.ir.analysis import variables_in
-from ptile.ir.expr import Expr, Value, Var, all_of, cast, difference
+from ptile.ir.expr import Expr, Value, Var, all_of, cast
 from ptile.ir.local_arrays import by_halves
 from ptile.isa.control.scalar import load_scalar, store_scalar
 from ptile.machine import dtypes

@@ -4,12 +4,9 @@ The lifter follows each operation of C++ with its wrap or its test for overflow.
 loop's counter, but that is known only once the whole loop has been read.
 """
 
-from collections.abc import Iterator
-from dataclasses import replace
-
 from ptile.analysis.intervals import Bounds
 from ptile.ir.expr import Expr, Op, Value, apply, negate, same
-from ptile.ir.program import Call, Program, Stmt, transform
+from ptile.ir.program import Call, Program, edited
 from ptile.ir.scalars import INT_MIN
 from ptile.passes.substitute import substitute
 
@@ -38,12 +35,10 @@ def tidied(program: Program) -> Program:
             return test.name != "eq"
         return test.name == "ne" if a.low > b.high else apply(test.name, *test.args)
 
-    def needed(stmt: Stmt) -> Iterator[Stmt]:
-        if not (isinstance(stmt, Call) and stmt.op == "check_that" and decided(stmt.arguments["condition"]) is True):
-            yield stmt
+    def if_needed(call: Call) -> Call | None:
+        return None if call.op == "check_that" and decided(call.arguments["condition"]) is True else call
 
-    program = substitute(program, plain)
-    return replace(program, body=transform(program.body, needed))
+    return edited(substitute(program, plain), Call, if_needed)
 
 
 def flipped(value: Value) -> Value | None:

@@ -7,7 +7,7 @@ from ptile.cpp.writer.operands import Operands
 from ptile.cpp.writer.scalars import Binding
 from ptile.errors import PtileError
 from ptile.ir.expr import maximum, product
-from ptile.ir.program import Call, walk
+from ptile.ir.program import Call, every
 from ptile.ir.ranks import Group
 from ptile.ir.tile import Tile
 from ptile.isa.control import comm
@@ -25,8 +25,7 @@ class CommunicationWriter:
 
     def __init__(self, out: Operands, is_used: Callable[[object], bool]) -> None:
         self._is_used = is_used
-        calls = (stmt for stmt in walk(out.export.program.body) if isinstance(stmt, Call))
-        self._builds = [call for call in calls if call.op == "build_async_session"]
+        self._builds = [call for call in every(Call, out.export.program) if call.op == "build_async_session"]
         self._sessions = out.names.fresh("sessions") if self._builds else "sessions"
         if self._builds:
             out.line(f"comm::AsyncSession {self._sessions}[{len(self._builds)}];")

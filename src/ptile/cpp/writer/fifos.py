@@ -7,9 +7,9 @@ from ptile.cpp.writer.operands import Operands
 from ptile.cpp.writer.scalars import Binding
 from ptile.cpp.writer.types import without_defaults
 from ptile.errors import PtileError
-from ptile.ir.analysis import tiles_of, variables_in
+from ptile.ir.analysis import variables_in
 from ptile.ir.fifo import Fifo
-from ptile.ir.program import IDENTITY, Call, Stmt, walk
+from ptile.ir.program import IDENTITY, Call, Stmt, every
 from ptile.ir.tensor import GlobalTensor
 from ptile.ir.tile import Tile
 from ptile.machine.enums import TileSplitAxis, TileType
@@ -45,12 +45,10 @@ class FifoWriter:
         self._freed: set[Fifo] = set()
         self._first_use: dict[Fifo, Call] = {}
         self._first_call: dict[int, Call] = {}
-        for stmt in walk(out.export.program.body):
-            for _, tile in tiles_of(stmt) if isinstance(stmt, Call) and stmt.op != "set_valid" else ():
-                assert isinstance(stmt, Call)
-                for number in out.choices(tile):
-                    self._first_call.setdefault(number, stmt)
-            if isinstance(stmt, Call) and (fifo := fifo_of(stmt)):
+        for stmt in every(Call, out.export.program):
+            for number in out.choices.among([stmt]) if stmt.op != "set_valid" else ():
+                self._first_call.setdefault(number, stmt)
+            if fifo := fifo_of(stmt):
                 self.slots |= {int(tile.which): None for tile in (fifo.c2v, fifo.v2c) if tile}
                 self._first_use.setdefault(fifo, stmt)
                 if stmt.op == "tfree":

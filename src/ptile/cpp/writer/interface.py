@@ -4,20 +4,20 @@ import json
 from dataclasses import replace
 from typing import Any
 
+from ptile.cpp.writer.fifos import fifo_of
 from ptile.cpp.writer.operands import Operands
 from ptile.cpp.writer.types import element_type
 from ptile.cpp.writer.variables import joined
 from ptile.ir.expr import Var
-from ptile.ir.program import Call, walk
+from ptile.ir.program import Call, every
 from ptile.ir.tensor import ArrayParam
 from ptile.isa.control.comm import STAGED
+from ptile.isa.declare.table import TABLE
 from ptile.machine.dtypes import BY_NAME
 from ptile.passes.cores import core_kinds
 from ptile.passes.export import Export
 from ptile.passes.static_sizes import static_valid_sizes
 
-_BETWEEN_CORES = frozenset({"set_cross_core_flag", "wait_cross_core_flag", "syncall", "tpush", "tpop", "talloc"})
-_SIGNALS_BLOCKS = frozenset({"set_cross_core_flag", "syncall"})
 _ARCHITECTURES = {"a2a3": "dav-c220", "a5": "dav-c310"}
 
 
@@ -30,16 +30,17 @@ class Interface:
     def __init__(self, export: Export) -> None:
         self.program = program = joined(export.program)
         self.out = out = Operands(replace(export, program=program, valid=static_valid_sizes(program, STAGED)))
-        self.calls = [stmt for stmt in walk(program.body) if isinstance(stmt, Call)]
+        self.calls = list(every(Call, program))
         self.name = out.names.fresh(program.name)
         self.launcher = f"launch_{self.name.rstrip('_')}"
         self.parameters = [self._declared(param) for param in (*program.params, *export.sizes)]
-        needs_ffts = program.target.name == "a2a3" and any(call.op in _BETWEEN_CORES for call in self.calls)
+        signals = any(TABLE[call.op].role == "between cores" for call in self.calls)
+        needs_ffts = program.target.name == "a2a3" and (signals or any(map(fifo_of, self.calls)))
         self.ffts = out.names.fresh("ffts") if needs_ffts else None
         self.kinds = core_kinds(program)
         # On A2A3, cores meet only in a kernel that is launched as a mixed one. Vector cores get that from the kernel's
         # metadata, and cube cores from a mixed build in which the vector cores do nothing.
-        meets = needs_ffts and any(call.op in _SIGNALS_BLOCKS for call in self.calls)
+        meets = needs_ffts and signals
         self.has_meta, self.idle_vectors = meets and self.kinds == {"vector"}, meets and self.kinds == {"cube"}
 
     def _declared(self, param: ArrayParam | Var) -> tuple[str, str]:

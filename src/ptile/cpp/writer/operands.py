@@ -9,9 +9,9 @@ from ptile.cpp.writer.names import Names
 from ptile.cpp.writer.scalars import Binding, Code, ScalarWriter
 from ptile.cpp.writer.scopes import tile_arrays
 from ptile.cpp.writer.types import element_type, is_static, tensor_type
-from ptile.ir.analysis import TileChoices, tiles_of
+from ptile.ir.analysis import TileChoices
 from ptile.ir.expr import Op, Value, same
-from ptile.ir.program import Call, CoreKind, Declare, walk
+from ptile.ir.program import Call, CoreKind, Declare, every
 from ptile.ir.tensor import MAX_RANK, ArrayParam, View
 from ptile.ir.tile import Tile
 from ptile.isa.control.comm import STAGED
@@ -56,20 +56,18 @@ class Operands:
     @cached_property
     def unfolded_in_parts(self) -> set[int]:
         """The tiles that some `timg2col` writes from a `dst_m_position`."""
-        body = self.export.program.body
-        uses = (stmt.arguments for stmt in walk(body) if isinstance(stmt, Call) and stmt.op == "timg2col")
-        return {number for use in uses if use["src"].spec.conv.dst_m_position for number in self.choices(use["dst"])}
+        calls = (call for call in every(Call, self.export.program) if call.op == "timg2col")
+        return self.choices.among((call for call in calls if call.arguments["src"].spec.conv.dst_m_position), ["dst"])
 
     @cached_property
     def half_static(self) -> dict[int, tuple[int, int]]:
         """The axis and size of each tile that came from C++ with just one side of its valid size in its type."""
         written, body = self.export.program.static_axes or (), self.export.program.body
-        calls = (stmt for stmt in walk(body) if isinstance(stmt, Call) and stmt.op in STAGED)
-        staging = {number for call in calls for _, tile in tiles_of(call) for number in self.choices(tile)}
+        staging = self.choices.among(call for call in every(Call, body) if call.op in STAGED)
         return {
             stmt.tile: (axis, size)
-            for stmt in walk(body)
-            if isinstance(stmt, Declare) and stmt.tile not in staging
+            for stmt in every(Declare, body)
+            if stmt.tile not in staging
             for axis, size in enumerate(stmt.valid)
             if (stmt.tile, axis) in written and (stmt.tile, 1 - axis) not in written and isinstance(size, int)
         }

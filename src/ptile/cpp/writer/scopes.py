@@ -2,10 +2,23 @@
 
 from collections.abc import Hashable, Iterator
 
-from ptile.ir.analysis import TileChoices, tiles_of, variables_in
+from ptile.ir.analysis import TileChoices, tiles_of, variables_in, variables_set
 from ptile.ir.expr import Op, Var
 from ptile.ir.fifo import Fifo
-from ptile.ir.program import Assign, Body, Call, Declare, For, If, Program, Section, Stmt, While, bodies, walk
+from ptile.ir.program import (
+    Assign,
+    Body,
+    Call,
+    Declare,
+    For,
+    If,
+    Program,
+    Section,
+    Stmt,
+    While,
+    bodies,
+    walk,
+)
 from ptile.ir.tile import Tile
 
 Path = tuple[tuple[int, int], ...]  # from the outside in: which body of the enclosing statement, and where in it
@@ -82,9 +95,7 @@ class Scopes:
     def _sets(self, stmt: Stmt) -> tuple[Hashable, ...]:
         if isinstance(stmt, Declare):
             return (self._arrays.get(stmt.tile, stmt.tile),)
-        if isinstance(stmt, Call):
-            return () if stmt.result is None else (stmt.result,)
-        return stmt.targets if isinstance(stmt, Assign) else ()
+        return () if isinstance(stmt, For) else variables_set(stmt)
 
     def _reads(self, stmt: Stmt) -> Iterator[Hashable]:
         if isinstance(stmt, Call):

@@ -8,9 +8,9 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from ptile.ir.analysis import tiles_of, variables_in
+from ptile.ir.analysis import tiles_of, variables_in, variables_set
 from ptile.ir.expr import Var
-from ptile.ir.program import Assign, Body, Call, For, If, Program, Section, Stmt, While, walk
+from ptile.ir.program import Assign, Body, Call, For, If, Program, Section, Stmt, While, every, walk
 from ptile.passes.prune import prune
 from ptile.passes.substitute import substitute
 
@@ -65,16 +65,9 @@ class _Conflicts:
 
 
 def joined(program: Program) -> Program:
-    statements = list(walk(program.body))
-    assigned = {var for stmt in statements if isinstance(stmt, Assign) for var in stmt.targets}
-    assigned |= {stmt.result for stmt in statements if isinstance(stmt, Call) and stmt.result is not None}
-    copies = [
-        (target, source)
-        for stmt in statements
-        if isinstance(stmt, Assign)
-        for target, source in zip(stmt.targets, stmt.values)
-        if isinstance(source, Var) and source in assigned and source.name in (target.name, "")
-    ]
+    assigned = {var for stmt in walk(program.body) if not isinstance(stmt, For) for var in variables_set(stmt)}
+    pairs = (pair for stmt in every(Assign, program) for pair in zip(stmt.targets, stmt.values))
+    copies = [(to, x) for to, x in pairs if isinstance(x, Var) and x in assigned and x.name in (to.name, "")]
     conflicts = _Conflicts(var for copy in copies for var in copy)
     conflicts.body(program.body, set())
     groups = {var: {var} for var in conflicts.of}
@@ -84,8 +77,7 @@ def joined(program: Program) -> Program:
             large |= small
             groups |= dict.fromkeys(small, large)
 
-    calls = [stmt for stmt in statements if isinstance(stmt, Call)]
-    choosers = {tile.which for call in calls for _, tile in tiles_of(call)}  # these hold a tile's number
+    choosers = {tile.which for call in every(Call, program) for _, tile in tiles_of(call)}  # these hold a tile's number
     new: dict[Any, Var] = {}
     for var in assigned:
         if var not in new:

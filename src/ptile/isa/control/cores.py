@@ -16,7 +16,7 @@ _MODES: tuple[Audience, ...] = ("kind", "pair", "partners")
 _CUBE_CORES, _ARRIVED, _RELEASED, _VECTOR_CORES = 11, 12, 13, 14  # the flags of `syncall`
 
 
-@instruction(pipe=None)
+@instruction(pipe=None, role="between cores")
 def set_cross_core_flag(op: CallContext, pipe: Pipe | PipeName, flag_id: Value, mode: int = 2) -> None:
     """Signals other cores once earlier work on the pipe is complete.
 
@@ -32,7 +32,7 @@ def set_cross_core_flag(op: CallContext, pipe: Pipe | PipeName, flag_id: Value, 
 
 
 @NO_FUNCTION
-@instruction(pipe=None)
+@instruction(pipe=None, role="between cores")
 def wait_cross_core_flag(op: CallContext, flag_id: Value, pipe: Pipe | PipeName = "S") -> None:
     """Waits for one signal on a cross-core flag, and consumes it. The whole core waits, or on A5 only the
     named pipe.
@@ -49,13 +49,13 @@ def _check_peer(op: CallContext, pipe: str, flag_id: Value) -> Pipe:
     return op.pipe
 
 
-@instruction(pipe=None, dtypes=on(NONE, EVERY))
+@instruction(pipe=None, dtypes=on(NONE, EVERY), role="between cores")
 def set_intra_block(op: CallContext, pipe: Pipe | PipeName, flag_id: Value) -> None:
     """Signals one core of the block. A cube core adds 16 to the id for its second vector core."""
     op.steps.append(Signal("peer", _check_peer(op, pipe, flag_id), flag_id))
 
 
-@instruction(pipe=None, dtypes=on(NONE, EVERY))
+@instruction(pipe=None, dtypes=on(NONE, EVERY), role="between cores")
 def wait_intra_block(op: CallContext, pipe: Pipe | PipeName, flag_id: Value) -> None:
     """Holds up the pipe until a `set_intra_block`. A cube core adds 16 to the id for its second vector core."""
     op.steps.append(Await(True, _check_peer(op, pipe, flag_id), flag_id))
@@ -77,7 +77,7 @@ def _mixed_barrier(core: CoreKind, point_to_point: bool) -> list[Step]:
 
 
 @CppSpelling("core_type!")
-@instruction(pipe=Pipe.S)
+@instruction(pipe=Pipe.S, role="between cores")
 def syncall(op: CallContext, core_type: SyncCoreType | SyncCoreTypeName | None = None) -> None:
     """Drains every pipe, then waits for the cores of all blocks. It uses the cross-core flags 11 to 14.
 

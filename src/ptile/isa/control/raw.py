@@ -37,7 +37,7 @@ class BufferBursts:
 
 
 @NO_FUNCTION
-@instruction(pipe=Pipe.S, result="int")
+@instruction(pipe=Pipe.S, result="int", role="tile state")
 def get_address(op: CallContext, tile: Tile) -> None:
     """`tile.data()`."""
     op.answer = op.addr(tile)
@@ -61,7 +61,7 @@ def _element(op: CallContext, addr: Value, dtype: str) -> Access:
 
 
 @NO_FUNCTION
-@instruction(pipe=Pipe.S)
+@instruction(pipe=Pipe.S, role="unwritten")
 def load_buffer(op: CallContext, addr: Value, dtype: str) -> None:
     """`*pointer`, in the vector buffer."""
     assert op.result is not None
@@ -70,7 +70,7 @@ def load_buffer(op: CallContext, addr: Value, dtype: str) -> None:
 
 
 @NO_FUNCTION
-@instruction(pipe=Pipe.S)
+@instruction(pipe=Pipe.S, role="unwritten")
 def store_buffer(op: CallContext, addr: Value, dtype: str, value: Number) -> None:
     """`*pointer = value`, in the vector buffer."""
     element = _element(op, addr, dtype)
@@ -87,7 +87,7 @@ def _bursts(op: CallContext, side: BufferBursts | GlobalTensor, count: Value, le
 
 
 @NO_FUNCTION
-@instruction(pipe="MTE2 from global memory, MTE1 from Mat to Vec, V within Vec, and otherwise MTE3")
+@instruction(pipe="MTE2 from global memory, MTE1 from Mat to Vec, V within Vec, and otherwise MTE3", role="unwritten")
 def copy_bursts(
     op: CallContext, dst: BufferBursts | GlobalTensor, src: BufferBursts | GlobalTensor, count: Value, length: Value
 ) -> None:
@@ -99,7 +99,7 @@ def copy_bursts(
 
 
 @NO_FUNCTION
-@instruction(pipe=Pipe.MTE2)
+@instruction(pipe=Pipe.MTE2, role="unwritten")
 def fill_bursts(op: CallContext, dst: BufferBursts, count: Value, length: Value, word: Value) -> None:
     """Fills `count` runs of `length` bytes with a word of 32 bits."""
     area = _bursts(op, dst, count, length)
@@ -120,7 +120,7 @@ def _pipe(end: End, producing: bool) -> Pipe:
 
 
 @NO_FUNCTION
-@instruction(pipe=Pipe.S)
+@instruction(pipe=Pipe.S, role="unwritten")
 def signal_fifo(op: CallContext, fifo: Fifo, action: str, split: TileSplitAxis | TileSplitAxisName) -> None:
     """The producer can `allocate` a slot and `record` an item, and the consumer `wait` for one and `free` its slot."""
     producing = action in ("allocate", "record")
@@ -131,7 +131,7 @@ def signal_fifo(op: CallContext, fifo: Fifo, action: str, split: TileSplitAxis |
 
 
 @NO_FUNCTION
-@instruction(pipe=Pipe.S)
+@instruction(pipe=Pipe.S, role="implied")
 def open_fifo(op: CallContext, fifo: Fifo, split: TileSplitAxis | TileSplitAxisName) -> None:
     """A `TPipe`'s constructor. On A5 the consumer gives credits on top of the free slots."""
     for role in ("push", "pop", "free"):
@@ -143,7 +143,7 @@ def open_fifo(op: CallContext, fifo: Fifo, split: TileSplitAxis | TileSplitAxisN
 
 
 @NO_FUNCTION
-@instruction(pipe=Pipe.S)
+@instruction(pipe=Pipe.S, role="implied")
 def close_fifo(op: CallContext, fifo: Fifo, split: TileSplitAxis | TileSplitAxisName) -> None:
     """A `TPipe`'s destructor. The producer takes as many credits as it started with on A5, and all others elsewhere."""
     if end := _end(op, fifo, split, producing=True):
@@ -158,11 +158,11 @@ def _print(format: str, *values: Any) -> None:
 
 
 @NO_FUNCTION
-@instruction(pipe=Pipe.S)
+@instruction(pipe=Pipe.S, role="unwritten")
 def print_text(op: CallContext, format: str, values: tuple[Value, ...]) -> None:
     """`printf`, with a format for Python's `%` operator."""
     op.steps.append(Host(partial(_print, format), (), (), values))
 
 
-IMPLIED = frozenset({open_fifo.name, close_fifo.name})  # a written FIFO does these by itself
+IMPLIED = frozenset({open_fifo.name, close_fifo.name})
 UNWRITTEN = frozenset(e.name for e in (load_buffer, store_buffer, copy_bursts, fill_bursts, signal_fifo, print_text))

@@ -22,20 +22,20 @@ from ptile.machine.targets import BLOCK
 _SUBVIEW_INDICES = 1 << 16
 
 
-@instruction(pipe=Pipe.S, moves=("tile",))
+@instruction(pipe=Pipe.S, moves=("tile",), role="tile state")
 def tassign(op: CallContext, tile: Tile, addr: Value) -> None:
     """Puts a tile at a byte address in its buffer. No data moves."""
     op.move(tile, addr)
 
 
 @NO_FUNCTION
-@instruction(pipe=Pipe.S, resizes=("tile",))
+@instruction(pipe=Pipe.S, resizes=("tile",), role="tile state")
 def set_valid(op: CallContext, tile: Tile, rows: Value, cols: Value) -> None:
     """Sets the size of a tile's valid region."""
     op.resize(tile, rows, cols)
 
 
-@instruction(pipe=Pipe.S, moves=("dst",))
+@instruction(pipe=Pipe.S, moves=("dst",), role="tile state")
 def treshape(op: CallContext, dst: Tile, src: Tile) -> None:
     """Makes `dst` another view of the bytes of `src`."""
     unit = BLOCK if dst.spec.conv or src.spec.conv else 1  # a ConvTile may end inside a block
@@ -46,7 +46,7 @@ def treshape(op: CallContext, dst: Tile, src: Tile) -> None:
     op.state.set(dst, "addr", op.addr(src))
 
 
-@instruction(pipe=Pipe.S, moves=("dst",))
+@instruction(pipe=Pipe.S, moves=("dst",), role="tile state")
 def tsubview(op: CallContext, dst: Tile, src: Tile, row_idx: Value, col_idx: Value) -> None:
     """Makes `dst` a view that starts at an element of `src`.
 
@@ -80,7 +80,7 @@ def tsubview(op: CallContext, dst: Tile, src: Tile, row_idx: Value, col_idx: Val
 
 
 @NO_FUNCTION
-@instruction(pipe=Pipe.S, result="int")
+@instruction(pipe=Pipe.S, result="int", role="tile state")
 def get_valid(op: CallContext, tile: Tile, axis: int) -> None:
     """`tile.valid[axis]`."""
     op.answer = op.valid(tile)[axis]
@@ -97,7 +97,7 @@ def _element(op: CallContext, tile: Tile, row: Value, col: Value) -> Access:
 
 
 @NO_FUNCTION
-@instruction(pipe=Pipe.S)
+@instruction(pipe=Pipe.S, role="element")
 def get_value(op: CallContext, tile: Tile, row: Value, col: Value) -> None:
     """`tile[row, col]`."""
     _read(op, _element(op, tile, row, col))
@@ -116,7 +116,7 @@ def _flush(view: View) -> Flush:
 
 
 @NO_FUNCTION
-@instruction(pipe=Pipe.S)
+@instruction(pipe=Pipe.S, role="element")
 def load_scalar(op: CallContext, src: GlobalTensor, cached: bool = False) -> None:
     """`tensor[i, j]`. Unless it is `cached`, as a plain load of C++ or `.pto` is, it flushes its line first."""
     element = global_access(op, src.view)
@@ -134,7 +134,7 @@ def store_scalar(op: CallContext, dst: GlobalTensor, value: Number, cached: bool
 
 
 @NO_FUNCTION
-@instruction(pipe=Pipe.S)
+@instruction(pipe=Pipe.S, role="order")
 def dcci(op: CallContext, view: GlobalTensor | None = None) -> None:
     """Flushes the scalar unit's cache: the 64-byte line of the view's first element, or without a view every line.
 
@@ -145,7 +145,7 @@ def dcci(op: CallContext, view: GlobalTensor | None = None) -> None:
 
 
 @NO_FUNCTION
-@instruction(pipe=Pipe.S)
+@instruction(pipe=Pipe.S, role="order")
 def dsb(op: CallContext, fence: bool = False) -> None:
     """Holds up the core until the flushes of `dcci` are complete. It does not wait for scalar writes to tiles.
 
@@ -158,7 +158,7 @@ def dsb(op: CallContext, fence: bool = False) -> None:
 
 
 @NO_FUNCTION
-@instruction(pipe=Pipe.S)
+@instruction(pipe=Pipe.S, role="check")
 def check_multiple(op: CallContext, offset: Value, ratio: int) -> None:
     """`GlobalTensor(view, dtype=wider)` must start at a whole element."""
     message = "a view of a {} times wider dtype cannot start at element {}"
@@ -166,7 +166,7 @@ def check_multiple(op: CallContext, offset: Value, ratio: int) -> None:
 
 
 @NO_FUNCTION
-@instruction(pipe=Pipe.S)
+@instruction(pipe=Pipe.S, role="check")
 def check_index(op: CallContext, index: Value, length: int) -> None:
     """`items[index]`, on a list or tuple, with a run-time index."""
     inside = (index >= -length) & (index < length)
@@ -174,7 +174,7 @@ def check_index(op: CallContext, index: Value, length: int) -> None:
 
 
 @NO_FUNCTION
-@instruction(pipe=Pipe.S)
+@instruction(pipe=Pipe.S, role="check")
 def check_that(
     op: CallContext,
     condition: Value,
@@ -191,5 +191,6 @@ def check_that(
 
 
 MOVES = frozenset(move.name for move in (tassign, treshape, tsubview))  # all that these do is give a tile an address
-CHECKS = frozenset(check.name for check in (check_multiple, check_index, check_that))  # no file has these
+CHECKS = frozenset(check.name for check in (check_multiple, check_index, check_that))
+
 __all__ = ["dcci", "dsb", "set_valid", "tassign", "treshape", "tsubview"]

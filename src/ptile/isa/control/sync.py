@@ -26,26 +26,26 @@ def _flag(op: CallContext, action: Literal["set", "wait"], src: str, dst: str, e
     op.steps.append(Order(action, (Pipe(src), Pipe(dst)), event_id))
 
 
-@instruction(pipe=None)
+@instruction(pipe=None, role="order")
 def set_flag(op: CallContext, src_pipe: Pipe | PipeName, dst_pipe: Pipe | PipeName, event_id: Value = 0) -> None:
     """Raises a flag once all earlier work on `src_pipe` is complete. Each pair of pipes has the ids 0 to 7."""
     _flag(op, "set", src_pipe, dst_pipe, event_id)
 
 
-@instruction(pipe=None)
+@instruction(pipe=None, role="order")
 def wait_flag(op: CallContext, src_pipe: Pipe | PipeName, dst_pipe: Pipe | PipeName, event_id: Value = 0) -> None:
     """Holds up `dst_pipe` until the flag is raised, and lowers it."""
     _flag(op, "wait", src_pipe, dst_pipe, event_id)
 
 
-@instruction(pipe=None)
+@instruction(pipe=None, role="order")
 def set_wait_flag(op: CallContext, src_pipe: Pipe | PipeName, dst_pipe: Pipe | PipeName, event_id: Value = 0) -> None:
     """`set_flag` and then `wait_flag`: later work on `dst_pipe` follows earlier work on `src_pipe`."""
     _flag(op, "set", src_pipe, dst_pipe, event_id)
     _flag(op, "wait", src_pipe, dst_pipe, event_id)
 
 
-@instruction(pipe=None)
+@instruction(pipe=None, role="order")
 def pipe_barrier(op: CallContext, pipe: Pipe | PipeName) -> None:
     """Later work on the pipe starts after its earlier work is complete. `ALL` drains every pipe of the core."""
     op.pipe = Pipe(pipe)

@@ -166,7 +166,7 @@ _ONE_BIAS_ROW = Rule(
 
 
 @NO_FUNCTION
-@instruction(pipe=Pipe.S)
+@instruction(pipe=Pipe.S, role="cube setting")
 def set_mad_tf32_mode(op: CallContext, tile: Tile, mode: RoundMode | RoundModeName = "CAST_ROUND") -> None:
     """Makes all of this core's products round their f32 operands first, until `reset_mad_mode`. The tile is ignored.
 
@@ -179,7 +179,7 @@ def set_mad_tf32_mode(op: CallContext, tile: Tile, mode: RoundMode | RoundModeNa
 
 
 @NO_FUNCTION
-@instruction(pipe=Pipe.S)
+@instruction(pipe=Pipe.S, role="cube setting")
 def reset_mad_mode(op: CallContext, tile: Tile) -> None:
     """Ends `set_mad_tf32_mode`."""
     op.state.register(_TF32, 0)
@@ -388,7 +388,7 @@ def tgemv_mx() -> bool:
 
 
 @PtoSpelling()
-@instruction(pipe=Pipe.S, dtypes=on(NONE, EVERY), moves=("dst",))
+@instruction(pipe=Pipe.S, dtypes=on(NONE, EVERY), moves=("dst",), role="tile state")
 def tget_scale_addr(op: CallContext, dst: Tile, src: Tile) -> None:
     """Puts the scale tile `dst` where the cube looks for the scales of the operand `src`: at 1/16 of its address."""
     op.placed(dst, TileType.ScaleRight if src.loc == TileType.Right else TileType.ScaleLeft)

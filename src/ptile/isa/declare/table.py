@@ -5,7 +5,7 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cached_property, update_wrapper
+from functools import cached_property, partial, update_wrapper
 from types import UnionType
 from typing import (
     TYPE_CHECKING,
@@ -24,8 +24,10 @@ from typing import (
 import numpy as np
 
 from ptile.errors import PtileError, at_call_site
+from ptile.ir.analysis import TileChoices
 from ptile.ir.context import current
 from ptile.ir.expr import Expr, Kind, integer, is_number, lift
+from ptile.ir.program import Call, Declare, Stmt
 from ptile.ir.tensor import GlobalTensor, as_tensor
 from ptile.ir.tile import Tile
 from ptile.isa.costs import Cost
@@ -44,6 +46,19 @@ P = ParamSpec("P")
 Meaning = TypeVar("Meaning", bound=Callable[..., None])
 Declared = TypeVar("Declared")
 Support = Mapping[str, DTypes]
+Operands = tuple[str, ...]
+# What an instruction is for, where a tool must know that without running its meaning.
+Purpose = Literal[
+    "work",
+    "tile state",  # it only gives or tells the address or the sizes of a tile
+    "element",  # it only reads one element
+    "order",  # it only orders the work of one core
+    "between cores",  # it signals other cores or waits for them, other than through a FIFO
+    "cube setting",  # it sets a register that only a cube core has
+    "check",  # an assertion that a front end adds, and that no written file has
+    "implied",  # a written FIFO does it by itself
+    "unwritten",  # only the C++ front end issues it, and no writer has a spelling for it
+]
 
 TABLE: dict[str, "Instruction[...]"] = {}
 
@@ -141,9 +156,9 @@ class Instruction(Generic[P]):
     pto: tuple[PtoSpelling, ...] = ()
     cpp = CppSpelling()
 
-    def __init__(self, form: Overload, pipes: str, moves: tuple[str, ...], resizes: tuple[str, ...]) -> None:
+    def __init__(self, form: Overload, pipes: str, role: Purpose, moves: Operands, resizes: Operands) -> None:
         update_wrapper(self, form.meaning, ("__module__", "__name__", "__qualname__", "__doc__"))
-        self.name = form.meaning.__name__
+        self.name, self.role = form.meaning.__name__, role
         self.forms, self.pipes, self.moves, self.resizes = [form], pipes, moves, resizes
         assert self.name not in TABLE
         TABLE[self.name] = self
@@ -204,8 +219,9 @@ def instruction(
     *,
     pipe: Pipe | str | None,
     dtypes: Support | None = None,
-    moves: tuple[str, ...] = (),
-    resizes: tuple[str, ...] = (),
+    role: Purpose = "work",
+    moves: Operands = (),
+    resizes: Operands = (),
     result: Kind | None = None,
     returns: Callable[..., Any] | None = None,
     when: Callable[..., bool] | None = None,
@@ -215,8 +231,8 @@ def instruction(
     If the meaning sets `op.pipe`, then `pipe` is a phrase that tells the manual how, or None if an operand names it.
     """
     fixed, pipes = pipe if isinstance(pipe, Pipe) else None, pipe or "the one that it names"
-    kind = "int" if returns else result
-    return lambda meaning: Instruction(Overload(meaning, fixed, dtypes, kind, returns, when), pipes, moves, resizes)
+    form = partial(Overload, pipe=fixed, dtypes=dtypes, result="int" if returns else result, returns=returns, when=when)
+    return lambda meaning: Instruction(form(meaning), pipes, role, moves, resizes)
 
 
 class OverloadedInstruction(Instruction[...]):
@@ -281,6 +297,13 @@ def scalar_dtype(operands: Mapping[str, Any]) -> DType:
     candidates = operands.get("src"), operands.get("src0"), *operands.values()
     model = next(operand for operand in candidates if isinstance(operand, Tile | GlobalTensor))
     return model.spec.dtype if isinstance(model, Tile) else model.view.dtype
+
+
+def changed_tiles(stmt: Stmt, choices: TileChoices) -> set[int]:
+    """The tiles to which a statement itself may give another address or valid size."""
+    if isinstance(stmt, Call):
+        return choices.among([stmt], TABLE[stmt.op].moves + TABLE[stmt.op].resizes)
+    return {stmt.tile} if isinstance(stmt, Declare) else set()
 
 
 def declared_in(package: str) -> list[str]:

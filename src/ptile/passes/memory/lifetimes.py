@@ -11,11 +11,11 @@ from typing import NamedTuple
 
 from ptile.errors import Location
 from ptile.ir.access import Access
-from ptile.ir.analysis import tiles_of, variables_in
+from ptile.ir.analysis import tiles_of, variables_in, variables_set
 from ptile.ir.expr import Var, same
 from ptile.ir.indexed_steps import Merge, Pack, Scatter
-from ptile.ir.program import Assign, Body, Declare, For, If, Program, Stmt, While, bodies, walk
-from ptile.ir.steps import ExpandedCall, Read, Scratch
+from ptile.ir.program import Body, Declare, For, If, Program, Stmt, While, bodies, walk
+from ptile.ir.steps import ExpandedCall, Scratch
 from ptile.ir.tensor import ArrayParam
 from ptile.ir.tile import Tile
 from ptile.machine.enums import TileType
@@ -82,8 +82,7 @@ class Lifetimes:
             self._note_assignments(stmt)
 
     def _note_assignments(self, stmt: Stmt) -> None:
-        read = [step.target for step in stmt.steps if isinstance(step, Read)] if isinstance(stmt, ExpandedCall) else ()
-        self._assigned |= dict.fromkeys(stmt.targets if isinstance(stmt, Assign) else read, len(self.lines) - 1)
+        self._assigned |= dict.fromkeys(() if isinstance(stmt, For) else variables_set(stmt), len(self.lines) - 1)
 
     def _branch(self, stmt: If) -> None:
         writes, begun = [], []

@@ -11,11 +11,11 @@ exists, and its error tells that case from one in which the live tiles exceed th
 
 import heapq
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 
 from ptile.errors import Location, PtileError
-from ptile.ir.program import Declare, Program, Stmt, TileDecl, transform
+from ptile.ir.program import Declare, Program, TileDecl, edited
 from ptile.machine.enums import Pipe, TileType
 from ptile.machine.layouts import FRACTAL_BYTES, round_up
 from ptile.machine.targets import A5, BLOCK, SCALING_UNIT, Target
@@ -242,10 +242,5 @@ def place(program: Program, may_share: bool = True) -> Program:
             addresses = buffer.shared(owner.lines, may_share)
         plan |= addresses
 
-    def assign(stmt: Stmt) -> Iterator[Stmt]:
-        if isinstance(stmt, Declare) and stmt.addr is None:
-            storage = storages.free.get(stmt.tile)
-            stmt = replace(stmt, addr=plan.get(storage, 0) if storage else 0)
-        yield stmt
-
-    return replace(program, body=transform(program.body, assign))
+    addrs = {number: plan.get(storage, 0) for number, storage in storages.free.items()}
+    return edited(program, Declare, lambda s: replace(s, addr=addrs.get(s.tile, 0)) if s.addr is None else s)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from ptile.analysis.intervals import Bounds
-from ptile.ir.analysis import TileChoices, tiles_of
+from ptile.ir.analysis import TileChoices, reachable, tiles_of
 from ptile.ir.expr import Value, Var
 from ptile.ir.program import Body, Call, Declare, If, Program, Section, TileDecl, bodies
 from ptile.ir.tile import Tile
@@ -70,11 +70,7 @@ class Storages:
         """The tiles that this one may be, or be a view of."""
         for number in self.choices(tile):
             if number not in self._reached:
-                seen, stack = {number}, [number]
-                while stack:
-                    stack += (new := self._sources.get(stack.pop(), set()) - seen)
-                    seen |= new
-                self._reached[number] = sorted(seen)
+                self._reached[number] = sorted(reachable([number], lambda view: self._sources.get(view, ())))
             yield from self._reached[number]
 
     @cached_property
