@@ -35,6 +35,13 @@ class Unknown:
         self.number = next(_numbers)  # newer atoms have higher numbers
         self.size: int = min(1 + sum(atom.size for arg in self.args for atom in arg.atoms), MAX_SIZE + 1)
 
+    @property
+    def period(self) -> int:
+        """If it is its first operand wrapped to a type, a multiple of this number lies between the two. Otherwise 0."""
+        divisor = self.args[-1].constant or 0 if self.args else 0
+        is_wrap = self.op == "truncmod" or (self.op == "mod" and divisor >= 1 << 8)  # the latter, of unsigned types
+        return 1 << WRAPS[self.op] if self.op in WRAPS else abs(divisor) * is_wrap
+
 
 A = TypeVar("A", bound=Unknown)
 
@@ -241,9 +248,7 @@ class Algebra(ABC, Generic[A]):
             if not atom.args or atom.size > MAX_SIZE:
                 return None
             first, divisor = atom.args[0], atom.args[-1].constant or 0
-            is_wrap = atom.op == "truncmod" or (atom.op == "mod" and divisor >= 1 << 8)  # the latter, of unsigned types
-            period = 1 << WRAPS[atom.op] if atom.op in WRAPS else divisor if is_wrap else 0
-            if period and period % modulus == 0:
+            if atom.period and atom.period % modulus == 0:
                 return self._congruent(first, modulus)
             if atom.op == "floordiv" and divisor > 0 and (plain := self._congruent(first, modulus * divisor)) != first:
                 return self.divide("floordiv", plain, atom.args[1])

@@ -8,7 +8,7 @@ import math
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
-from ptile.analysis.intervals import Span, times
+from ptile.analysis.intervals import ANY, Span, times
 from ptile.analysis.polynomials import span_of
 from ptile.ir.access import Access
 from ptile.ir.tensor import ArrayParam
@@ -77,36 +77,75 @@ class DependenceTest:
         self._pairs: dict[Hashable, bool] = {}
         self._distances: dict[Hashable, bool] = {}
 
-    def __call__(self, earlier: Box, later: Box, fixed: Nest, carried: bool) -> bool:
+    def __call__(self, earlier: Box, later: Box, fixed: Nest, carried: bool, lag: float = math.inf) -> bool:
         """Whether two accesses certainly do not overlap.
 
         Both run within one trip of each loop of `fixed`. If `carried`, they run in different trips of the last of those
-        loops.
+        loops, which are at most `lag` apart.
         """
-        if (pair := (earlier, later, fixed, carried)) not in self._pairs:
-            distance = _distance(*pair)
-            if (key := (id(earlier.steps), id(later.steps), distance)) not in self._distances:
-                self._distances[key] = _are_disjoint(earlier, later, distance)
-            self._pairs[pair] = self._distances[key]
+        if (pair := (earlier, later, fixed, carried, lag)) not in self._pairs:
+            self._pairs[pair] = any(self._excludes(earlier, later, distance) for distance in _distances(*pair))
         return self._pairs[pair]
 
+    def _excludes(self, earlier: Box, later: Box, distance: tuple[Term, ...]) -> bool:
+        if (key := (id(earlier.steps), id(later.steps), distance)) not in self._distances:
+            self._distances[key] = _are_disjoint(earlier, later, distance)
+        return self._distances[key]
 
-def _distance(earlier: Box, later: Box, fixed: Nest, carried: bool) -> tuple[Term, ...]:
-    """From the start of one access to that of the other. Terms cancel unless they may have changed in between."""
-    terms: list[Term] = []
-    shared: dict[Monomial, int] = {}
+
+def _distances(earlier: Box, later: Box, fixed: Nest, carried: bool, lag: float) -> Iterator[tuple[Term, ...]]:
+    """The distance from the start of one access to that of the other: as it is written, and then without its wraps."""
     steady = fixed[: len(fixed) - carried]
-    for box, sign in ((later, 1), (earlier, -1)):
-        for monomial, coefficient in box.start.terms.items():
-            moving = [atom for atom in monomial if atom.nest != steady[: len(atom.nest)]]
-            if moving and not (carried and len(moving) == 1 and moving[0].is_trip and moving[0].nest == fixed):
-                terms.append((monomial, sign * coefficient, _ONE))
+    yield tuple(_distance(earlier.start, later.start, steady, fixed if carried else None, lag))
+    (first, periods), (second, more) = (_unwrapped(box.start, steady) for box in (earlier, later))
+    if periods or more:
+        yield *_distance(first, second, steady, fixed if carried else None, lag), *periods, *more
+
+
+def _distance(earlier: Form, later: Form, steady: Nest, carrier: Nest | None, lag: float) -> Iterator[Term]:
+    """Terms cancel unless they may have changed in between. A counter of the `carrier` loop has moved by its step."""
+    shared: dict[Monomial, int] = {}
+    for start, sign in ((later, 1), (earlier, -1)):
+        for monomial, coefficient in start.terms.items():
+            moving = [atom for atom in monomial if _moves(atom, steady)]
+            counting = _counting(moving[0], steady) if len(moving) == 1 and moving[0].nest == carrier else None
+            if moving and not counting:
+                yield monomial, sign * coefficient, _ONE
                 continue
             shared[monomial] = shared.get(monomial, 0) + sign * coefficient
-            if moving and sign > 0:
-                others = tuple(atom for atom in monomial if atom is not moving[0])
-                terms.append((others, coefficient, Span(1, max(moving[0].span.high, 1))))
-    return (*terms, *((monomial, coefficient, _ONE) for monomial, coefficient in shared.items() if coefficient))
+            if counting and sign > 0:
+                others, (step, periods) = tuple(atom for atom in monomial if atom is not moving[0]), counting
+                trips = Span(1, max(min(math.inf if periods else moving[0].span.high - moving[0].span.low, lag), 1))
+                moves = [(atoms, factor, trips) for atoms, factor in step.terms.items()] + periods
+                yield from ((others + atoms, coefficient * factor, span) for atoms, factor, span in moves)
+    yield from ((monomial, coefficient, _ONE) for monomial, coefficient in shared.items() if coefficient)
+
+
+def _moves(atom: Atom, steady: Nest) -> bool:
+    return atom.nest != steady[: len(atom.nest)]
+
+
+def _counting(atom: Atom, steady: Nest) -> tuple[Form, list[Term]] | None:
+    """If each trip adds the same amount to a variable, that step, and the periods of the wraps that follow the sum."""
+    if not atom.sources or atom.sources[-1].sole is atom:
+        return None
+    following, periods = _unwrapped(atom.sources[-1], steady)
+    step = following - Form.of(atom)
+    changes = (other for monomial in (*step.terms, *(term[0] for term in periods)) for other in monomial)
+    return None if any(_moves(other, steady) for other in changes) else (step, periods)
+
+
+def _unwrapped(form: Form, steady: Nest) -> tuple[Form, list[Term]]:
+    """A wrap changes a number by some multiple of its period. Those that move become their operand and such a term."""
+    periods: list[Term] = []
+    while found := next(((m, a) for m in form.terms for a in m if a.period and _moves(a, steady)), None):
+        monomial, atom = found
+        others = Form([(monomial[: (k := monomial.index(atom))] + monomial[k + 1 :], form.terms[monomial])])
+        if not (plain := form + others * (atom.args[0] - Form.of(atom))).is_simple:
+            break
+        form = plain
+        periods += [(atoms, factor * atom.period, ANY) for atoms, factor in others.terms.items()]
+    return form, periods
 
 
 def _are_disjoint(earlier: Box, later: Box, distance: tuple[Term, ...]) -> bool:
