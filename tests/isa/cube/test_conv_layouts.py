@@ -116,7 +116,7 @@ def test_a_load_leaves_spare_blocks_and_depths_alone(engine):
         ("generic", (9, 1, 16, 16), "FRACTAL_Z", (17, 16, 3, 3), "NCHW", "(17, 16, 3, 3)"),
         ("generic", (9, 1, 16, 16), "FRACTAL_Z", (16, 17, 3, 3), "NCHW", "(16, 17, 3, 3)"),
         ("generic", (1, 2, 1, 2, 2, 16), "NDC1HWC0", (1, 16, 3, 2, 2), "NCDHW", "(1, 16, 3, 2, 2)"),
-        ("a5", (9, 1, 16, 16), "FRACTAL_Z_3D", (9, 1, 16, 16), "ND", "only from NCDHW"),
+        ("a5", (9, 1, 16, 16), "FRACTAL_Z_3D", (9, 1, 16, 16), "ND", "only from an NCDHW view"),
         ("a5", (1, 1, 4, 4, 4), "NC1HWC0", (1, 1, 4, 4, 4), "ND", "plain tile"),
     ],
 )
@@ -156,7 +156,7 @@ def test_filters_become_a_right_operand(dtype, outer, target, engine):
         assert_same(core.read(part), matrix[3 * c0 : 5 * c0, 16:])
         with refused("out-of-bounds", f"{6 * c0}x48"):
             pt.textract(part, filters, 5 * c0, 0)
-        with refused("alignment", "(0, 8)"):
+        with refused("alignment", "index_col is 8"):
             pt.textract(part, filters, 0, 8)
 
 
@@ -185,7 +185,11 @@ def test_an_accumulator_is_stored_as_a_feature_map(target, layout, split, axes, 
 
 @pytest.mark.parametrize(
     ("target", "shape", "reason"),
-    [("a2a3", (2, 2, 2, 8, 16), "image count"), ("a2a3", (1, 1, 4, 8, 32), "C0"), ("a5", (1, 2, 4, 8, 16), "NC1HWC0")],
+    [
+        ("a2a3", (2, 2, 2, 8, 16), "one image"),
+        ("a2a3", (1, 1, 4, 8, 32), "The last dimension"),
+        ("a5", (1, 2, 4, 8, 16), "NC1HWC0"),
+    ],
 )
 def test_feature_maps_that_a_device_cannot_store(target, shape, reason):
     with pt.Core(target, "reference"), refused("operand", reason):

@@ -118,10 +118,10 @@ def test_a5_puts_a_result_together_from_parts(engine):
 @pytest.mark.parametrize(
     ("dtype", "options", "reason"),
     [
-        (pt.f16, {"dst_m_position": 1}, "no dst_m_position"),
-        (pt.i8, {"transpose": True}, "cannot transpose"),
-        (pt.f16, {"stride": (1, 64)}, "keep it to 63"),
-        (pt.f16, {"padding": (0, 0, 256, 0)}, "the top padding = 256"),
+        (pt.f16, {"dst_m_position": 1}, "no `dst_m_position`"),
+        (pt.i8, {"transpose": True}, "not transposed"),
+        (pt.f16, {"stride": (1, 64)}, "at most 63"),
+        (pt.f16, {"padding": (0, 0, 256, 0)}, "the top padding of"),
     ],
 )
 def test_settings_that_a2a3_lacks(dtype, options, reason):
@@ -178,7 +178,7 @@ def test_a_move_on_a2a3_overwrites_a_register(loc, spoilt, engine):
 
     kernel.run(0, spoilt, engine=engine)
     kernel.run(1, ({"FMATRIX_A_MANUAL", "FMATRIX_B_MANUAL"} - {spoilt}).pop(), engine=engine)
-    with refused("operand", "tmov or textract", at="timg2col"):
+    with refused("operand", "setfmatrix has not latched", at="timg2col"):
         kernel.run(1, spoilt, engine=engine)
 
 
@@ -186,7 +186,7 @@ def test_a_move_on_a2a3_would_be_repeated():
     with pt.Core("a2a3", "reference"):
         left, staged = pt.Tile(pt.f16, (32, 16), loc="Left", valid=(16, 16)), pt.Tile(pt.f16, (32, 16), loc="Mat")
         pt.timg2col(left, pt.ConvTile(pt.f16, (1, 1, 4, 8, 16), repeat_time=2), **AUTO)
-        with refused("operand", "would repeat"):
+        with refused("operand", "would be repeated"):
             pt.tmov(left, staged)
         pt.set_img2col_rpt(pt.ConvTile(pt.f16, (1, 1, 4, 8, 16)))
         pt.tmov(left, staged)

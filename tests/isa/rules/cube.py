@@ -182,7 +182,7 @@ TWINS = [
     Twins(
         BOTH,
         "only from a `Mat` tile with fractals",
-        call(pt.textract, tile(f16, 16, 16, loc="Right", valid=(1, 16), compact=True), tile(f16, 1, 16, **MAT, **ND)),
+        call(pt.textract, tile(f16, 1, 16, loc="Right"), tile(f16, 1, 16, **MAT, **ND)),
         move(f16, {"loc": "Right"}, MAT, pt.textract),
     ),
     Twins("a5", "ZZ for a move to `ScaleLeft`", scales(NZ), scales(ZZ)),

@@ -1,7 +1,7 @@
 import numpy as np
 
 import ptile as pt
-from tests.support.twins import Twins, call, tile
+from tests.support.twins import Twins, call, in_cpp, tile
 
 ROWS = {"blayout": "RowMajor", "slayout": "NoneBox"}
 SCALES = {"loc": "Mat", "blayout": "RowMajor", "slayout": "RowMajor", "fractal": 32}
@@ -88,7 +88,55 @@ def feature_map(dtype, c0, pitch=1):
     return move(pt.tload, map_tile, (1, 1, 2, 1, c0), (0, 0, pitch * c0, c0, 1), dtype)
 
 
+def paired(instruction, layout, **options):
+    shape, stride = ((1, 16, 8), (128, 8, 1)) if layout == "NZ" else ((16, 8), (8, 1))
+    return move(instruction, tile(pt.f32, 16, 8, **options), shape, stride, layout=layout)
+
+
+def in_strips(width):
+    return move(
+        pt.tload,
+        tile(pt.f32, 16, 16, loc="Mat"),
+        (16 // width, 1, 16, width),
+        (16 * width,) * 2 + (width, 1),
+        layout="NZ",
+    )
+
+
+def matrices(count):
+    return move(pt.tload, tile(pt.f32, 16, 8, loc="Mat"), (count, 16 // count, 8), (64, 8, 1))
+
+
+def added(dtype):
+    return call(pt.tstore, np.zeros((8, 8), dtype), tile(dtype, 8, 8), atomic="AtomicAdd")
+
+
+def long_column(rows):
+    return call(
+        pt.tload, tile(pt.i8, rows, 1, loc="Mat", blayout="ColMajor", slayout="NoneBox"), np.zeros(rows, np.int8)
+    )
+
+
+def scale_pairs(shape, stride):
+    return move(pt.tload, tile(pt.f8e8m0, 16, 4, **SCALES), shape, stride, pt.f8e8m0, "MX_A_ND")
+
+
+@pt.kernel(sync="auto")
+def one_of_a_batch(x, is_constant: pt.Const):
+    pt.tload(pt.Tile(pt.f32, (16, 8), loc="Mat"), x[:1] if is_constant else x)
+
+
+BATCH = np.zeros((1, 16, 8), np.float32)
 TWINS = [
+    Twins("a2a3 a5", "In a load, the layouts", paired(pt.tload, "NZ"), paired(pt.tload, "ND")),
+    Twins("a2a3 a5", "In a load, the layouts", paired(pt.tload, "ND", loc="Left"), paired(pt.tload, "ND", loc="Mat")),
+    Twins("a2a3 a5", "In a store, the layouts", paired(pt.tstore, "ND", loc="Mat"), paired(pt.tstore, "ND")),
+    Twins("a2a3 a5", "an NZ or NC1HWC0 view is 32 bytes", in_strips(16), in_strips(8)),
+    Twins("a2a3 a5", "moves one matrix", matrices(2), matrices(1)),
+    Twins("a2a3 a5", "Only these are added", added(np.uint32), added(np.int32)),
+    Twins("a5", "at most 16,384 rows", long_column(16416), long_column(16384)),
+    Twins("a5", "of an MX view is 2", scale_pairs((16, 1, 4), (4, 4, 1)), scale_pairs((16, 2, 2), (4, 2, 1))),
+    Twins("a5", "constants of its type", in_cpp((one_of_a_batch, BATCH, False)), in_cpp((one_of_a_batch, BATCH, True))),
     *(
         twins
         for way in (pt.tload, pt.tstore)
@@ -110,7 +158,7 @@ TWINS = [
     Twins("a5", "DN view of fp4", fp4(64, "DN"), fp4(64)),
     Twins("a5", "at most 524,288 elements", fp4(8208), fp4(8192)),
     Twins("a5", "holds MX scales", scales(pt.u8), scales(pt.f8e8m0)),
-    Twins("a5", "move in pairs", scales(pt.f8e8m0, 1), scales(pt.f8e8m0)),
+    Twins("a5", "loaded move in pairs", scales(pt.f8e8m0, 1), scales(pt.f8e8m0)),
     Twins("a2a3 a5", "has elements of at most 32 bits", feature_map(pt.i64, 4), feature_map(pt.i32, 8)),
     Twins("a2a3", "rows of a feature map", feature_map(pt.f32, 8, 65537), feature_map(pt.f32, 8, 65536)),
     Twins("a2a3", "column stride of at most", into_fractals(65536), into_fractals(65535)),

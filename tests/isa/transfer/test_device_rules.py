@@ -20,10 +20,10 @@ def nz_view(dtype, rows, c0):
 
 
 BEYOND_A_DEVICE = {
-    "unequal shapes": ("a2a3", "equal shapes", lambda: pt.tmov(pt.Tile(pt.f32, (8, 16)), pt.Tile(pt.f32, (8, 8)))),
+    "unequal shapes": ("a2a3", "shapes are equal", lambda: pt.tmov(pt.Tile(pt.f32, (8, 16)), pt.Tile(pt.f32, (8, 8)))),
     "unequal shapes from Mat": (
         "a5",
-        "equal shapes",
+        "shapes are equal",
         lambda: pt.tmov(matrix(pt.f16, (16, 16), "Left"), matrix(pt.f16, (32, 16), "Mat")),
     ),
     "half a square": (

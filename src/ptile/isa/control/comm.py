@@ -16,7 +16,8 @@ from ptile.isa.declare.spelling import Attribute, PtoSpelling
 from ptile.isa.declare.table import instruction, obeying, on, overloaded
 from ptile.isa.declare.views import avoid_overlap, global_access
 from ptile.isa.numerics.formats import convert, widen
-from ptile.isa.transfer.load_store import ATOMIC, check_strides
+from ptile.isa.transfer.load_store import check_strides
+from ptile.isa.transfer.load_store_rules import ATOMIC
 from ptile.machine.dtypes import ARITHMETIC, EVERY, FP4, NUMBERS, WIDE, DType, boolean, f64, i32, listed
 from ptile.machine.enums import AtomicType, Layout, NotifyOp, Pipe, ReduceOp, TileType, WaitCmp
 from ptile.machine.option_names import AtomicTypeName, NotifyOpName, ReduceOpName, WaitCmpName

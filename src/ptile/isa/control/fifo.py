@@ -15,13 +15,13 @@ from ptile.ir.program import SUBBLOCK_IDX
 from ptile.ir.steps import SECOND_CORE, Await, Signal
 from ptile.ir.tensor import GlobalTensor, View
 from ptile.ir.tile import Tile
-from ptile.isa.cube.fixpipe import pushed, pushed_type
+from ptile.isa.cube.fixpipe import CONVERSIONS, pushed, pushed_type
 from ptile.isa.cube.placement import drained
 from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.rules import A2A3, A5, DEVICES, Rule
 from ptile.isa.declare.table import instruction, obeying, overloaded
 from ptile.isa.declare.views import global_access
-from ptile.isa.transfer.move_rules import CUBE_TYPES
+from ptile.isa.transfer.routes import CUBE_TYPES
 from ptile.machine.dtypes import DType, i32
 from ptile.machine.enums import LayoutMode, Pipe, QuantMode, ReluPreMode, TileSplitAxis, TileType
 from ptile.machine.layouts import LAYOUTS, TileSpec
@@ -286,6 +286,7 @@ _PUSH_RULES = (
         'use layout="NZ2ND"',
         lambda op, tile, quant, layout: layout != LayoutMode.NZ2NZ or pushed_type(tile, quant) is not i32,
     ),
+    *CONVERSIONS,
     SAME_ITEM,
     EVEN_SLOTS,
     _THROUGH_GLOBAL[0],

@@ -8,10 +8,10 @@ from ptile.ir.expr import Value, all_of, any_of, ceil_div, maximum, product
 from ptile.ir.tensor import MAX_RANK, View
 from ptile.ir.tile import Tile
 from ptile.isa.declare.context import CallContext, spelled
+from ptile.isa.declare.rules import A2A3, Rule
 from ptile.isa.declare.views import flattened, global_access, require_strides, with_blocks
 from ptile.machine.convolution import FILTERS, FRACTAL_ROWS, Convolution
-from ptile.machine.enums import Layout, TileType
-from ptile.machine.targets import BLOCK
+from ptile.machine.enums import Layout
 
 Extents = Mapping[str, Value]
 
@@ -21,6 +21,14 @@ _UNBLOCKED = {
     Layout.NCHW: ("-NCHW", ("NC1HWC0", "FRACTAL_Z")),
     Layout.NCDHW: ("NCDHW", ("NDC1HWC0", "FRACTAL_Z_3D")),
 }
+STRIDES_IN_BLOCKS = Rule(
+    A2A3,
+    "npu/a2a3/TLoad.hpp",
+    "For a `ConvTile`, the strides of the view are counted in blocks of 32 bytes, so each is a multiple of C0.",
+    "pad the array",
+    None,
+    "alignment",
+)
 
 
 def convolution(tile: Tile) -> Convolution:
@@ -60,25 +68,18 @@ def as_matrix(op: CallContext, filters: Tile) -> Access:
 
 
 def rearranges(view: View, tile: Tile) -> bool:
-    return view.layout in _UNBLOCKED and view.layout != convolution(tile).layout
+    """Whether the view has whole channels, in a layout that can become the tile's."""
+    return view.layout in _UNBLOCKED and convolution(tile).layout in _UNBLOCKED[view.layout][1]
 
 
-def sides(op: CallContext, view: View, tile: Tile, storing: bool) -> tuple[Access, Access]:
+def sides(op: CallContext, view: View, tile: Tile) -> tuple[Access, Access]:
     """The elements that a transfer pairs up: those of the view, and those of the tile."""
     conv = convolution(tile)
-    if op.on_device and (tile.loc == TileType.Vec or conv.shape[-1] != tile.spec.dtype.per_block):
-        what = "a Vec ConvTile" if tile.loc == TileType.Vec else "whose C0 is less than 32 bytes"
-        op.refuse("{} cannot transfer {}, {}", op.target, tile, what, fix="treshape a plain tile onto it")
-    if rearranges(view, tile) and conv.layout in _UNBLOCKED[view.layout][1]:
-        if op.on_a2a3 or (op.on_device and storing):
-            fix = f"keep the array in {conv.layout}, or change its layout with ttrans"
-            op.refuse("{} cannot move between {} and {}", op.target, view.layout, conv.layout, fix=fix)
+    if rearranges(view, tile):
         return _rearranged(op, view, tile)
     if view.layout not in (Layout.ND, conv.layout):
         message = "the view of `{}` is {}, and {} is {}"
         op.refuse(message, view.source.name, view.layout, tile, conv.layout, fix="give them the same layout")
-    if op.on_a5 and conv.layout in ("NDC1HWC0", "FRACTAL_Z_3D"):
-        op.refuse("{} fills a {} tile only from NCDHW", op.target, conv.layout, fix='give the view layout="NCDHW"')
     return _alike(op, with_blocks(view, conv.shape[-1]), tile), op.region(tile)
 
 
@@ -106,11 +107,9 @@ def _alike(op: CallContext, view: View, tile: Tile) -> Access:
     else:
         dense = {rank - 1: 1, rank - 2: shape[-1]}
     require_strides(op, view, dense, access.is_empty, conv.layout)
-    for axis in sorted({*range(1, rank)} - dense.keys()) if op.on_a2a3 else ():
-        message = "{} counts the stride {} of `{}` in blocks of {} bytes"
+    for axis in sorted({*range(1, rank)} - dense.keys()):
         whole = any_of(strides[axis] % shape[-1] == 0, shape[axis] <= 1)
-        fix = "make it a multiple of C0"
-        op.require(whole, "alignment", message, op.target, strides[axis], view.source.name, BLOCK, fix=fix)
+        STRIDES_IN_BLOCKS.demand(op, whole, "`{}` has the stride {}", view.source.name, strides[axis])
     return access.sized(rows, cols)
 
 
@@ -125,9 +124,6 @@ def _rearranged(op: CallContext, view: View, tile: Tile) -> tuple[Access, Access
         window = {axis: used[axis] for axis in "DHW" if axis in used}
         fits = all_of(fits, stored["K1"] == blocks * product(window.values()))
         stored = {"C1": blocks, **window, "N": stored["N1"] * FRACTAL_ROWS, "C0": stored["C0"]}
-    elif op.on_device and conv.layout in FILTERS:
-        fix = "declare it as (C1 * H * W, N1, 16, C0)"
-        op.refuse("{} cannot fill the five axes of {} from {}", op.target, tile, view.layout, fix=fix)
     spare = ("N", "D") if conv.layout in FILTERS else ("D",)
     agree = (used[a] <= stored[a] if a in spare else used[a] == stored[a] for a in "NDHW" if a in stored)
     message = f"the {{}} view of `{{}}` has the shape {spelled(view.shape)}, and {{}} is {{}} {spelled(sizes)}"

@@ -10,7 +10,23 @@ from ptile.isa.declare.rules import A2A3, DEVICES, Rule
 from ptile.isa.declare.table import instruction, obeying
 from ptile.isa.numerics import common_formulas
 from ptile.isa.numerics.formats import CODECS, clamp, convert, finite, widen
-from ptile.machine.dtypes import BYTES, FLOATS, DType, bf16, f8e4m3, f16, f32, hif8, i8, i16, i32, listed, u32, u64
+from ptile.machine.dtypes import (
+    BYTES,
+    FLOATS,
+    DType,
+    DTypes,
+    bf16,
+    f8e4m3,
+    f16,
+    f32,
+    hif8,
+    i8,
+    i16,
+    i32,
+    listed,
+    u32,
+    u64,
+)
 from ptile.machine.enums import Pipe, QuantMode, ReluPreMode, TileType
 from ptile.machine.targets import SCALING_UNIT
 
@@ -22,6 +38,25 @@ _QUANTISED = {
 }
 
 
+def _conversions(targets: tuple[str, ...], case: str, table: dict[DType, DTypes], fix: str) -> Rule:
+    pairs = "; ".join(f"{source} to {listed(results)}" for source, results in table.items())
+    return Rule(targets, "npu/{}/common.hpp", f"{case}, an accumulator converts from {pairs}.", fix, None)
+
+
+CONVERSIONS = (
+    _conversions(DEVICES, "Without quantisation", _PLAIN, "use one of those dtypes, or give a quantisation word"),
+    *(
+        _conversions((name,), "With quantisation", table, "use one of those dtypes")
+        for name, table in _QUANTISED.items()
+    ),
+)
+ONLY_FROM_ACC = Rule(
+    DEVICES,
+    "npu/{}/common.hpp",
+    "Only an accumulator is quantised or rectified as it moves.",
+    "use tquant or trelu on a Vec tile",
+    None,
+)
 NO_I16_STORE = Rule(
     A2A3,
     "npu/{}/TStore.hpp",
@@ -119,17 +154,13 @@ def outgoing(op: CallContext, src: Tile, region: Access, dtype: DType, word: For
 
 def _check(op: CallContext, src: Tile, dtype: DType, quantised: bool, rectify: bool) -> None:
     if src.loc != TileType.Acc:
-        if quantised or rectify:
-            fix = "use trelu or tquant on a Vec tile"
-            op.refuse("{} is a {} tile, and only an Acc is quantised or rectified as it moves", src, src.loc, fix=fix)
+        ONLY_FROM_ACC.demand(op, not (quantised or rectify), "{} is a {} tile", src, src.loc)
         return
     op.placed(src, TileType.Acc, "NZ")
     table = _QUANTISED[op.target.name] if quantised else _PLAIN
-    allowed = table[op.dtype(src, among=frozenset(table))]
-    if dtype not in allowed:
-        message = "{} cannot turn the {} accumulator {} into {} {} quantisation"
-        how = "with" if quantised else "without"
-        op.refuse(message, op.target, src.spec.dtype, src, dtype, how, fix=f"use one of: {listed(allowed)}")
+    source = op.dtype(src, among=frozenset(table))
+    for rule in CONVERSIONS[1:] if quantised else CONVERSIONS[:1]:
+        rule.demand(op, dtype in table[source], "{} goes from {} to {}", src, source, dtype)
 
 
 def _quantise(x: Formula, word: Formula, dtype: DType) -> Formula:

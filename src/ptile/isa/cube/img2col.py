@@ -12,7 +12,7 @@ from ptile.isa.cube.conv_tiles import convolution, extents
 from ptile.isa.cube.placement import packed
 from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.indexing import gather, in_blocks
-from ptile.isa.declare.rules import DEVICES, Rule
+from ptile.isa.declare.rules import A2A3, DEVICES, Rule
 from ptile.isa.declare.spelling import NO_FUNCTION, ONLY_READ, CppSpelling
 from ptile.isa.declare.table import instruction, obeying, on
 from ptile.machine.convolution import FEATURE_MAPS, FRACTAL_ROWS, LARGEST, SIDES, Convolution
@@ -23,6 +23,34 @@ from ptile.machine.option_names import SetFmatrixModeName
 _FMATRIX, _REPEAT, _PADDING = _REGISTERS = ("setfmatrix", "set_img2col_rpt", "set_img2col_padding")
 _FIELD_BITS = {"H": 15, "W": 15} | dict.fromkeys(SIDES, 8)  # of the register that `setfmatrix` fills
 _MOST = {"filter": 511, "stride": 63, "dilation": 255}
+_HEADER = "npu/{}/TImg2col.hpp"
+
+_MAP_FITS = Rule(
+    DEVICES,
+    _HEADER,
+    "The height and the width of the feature map are at most 32,767, and each padding is at most 255.",
+    "split the feature map",
+    None,
+)
+_NO_POSITION = Rule(
+    A2A3, _HEADER, "There is no `dst_m_position`.", "give each part a Left tile at its own address", None
+)
+_LATCHED = Rule(
+    DEVICES,
+    _HEADER,
+    "In a MANUAL mode, what `setfmatrix`, `set_img2col_rpt` and `set_img2col_padding` last latched is the "
+    "configuration of `src`. On A2A3, a move into `Left` or `Right` may overwrite the first.",
+    'call that instruction on the tile first, or use mode="FMATRIX_A_AUTO"',
+    None,
+)
+REPEATS_ONCE = Rule(
+    A2A3,
+    "common/arch/memory/textract_common.hpp",
+    "Most moves into `Left` or `Right` are made by the unit that unfolds feature maps, and would be repeated as the "
+    "last `timg2col` was. So its latched `repeat_time` is 1.",
+    "call pt.set_img2col_rpt first, on a ConvTile with repeat_time=1",
+    None,
+)
 
 
 @NO_FUNCTION
@@ -75,16 +103,13 @@ def _contents(op: CallContext, register: str, tile: Tile) -> Value:
     if register == _PADDING:
         return int.from_bytes(struct.pack("<d", conv.pad_value), "little", signed=True)
     if register == _REPEAT:
-        if conv.dst_m_position and op.on_a2a3:
-            op.refuse("{} has no dst_m_position", op.target, fix="give each part a Left tile at its own address")
+        _NO_POSITION.demand(op, not conv.dst_m_position, "that of {} is {}", tile, conv.dst_m_position)
         repeats = conv.repeat_time != 1 and 1 | conv.repeat_mode << 1 | conv.repeat_time << 2 | conv.repeat_stride << 10
         return conv.dst_m_position << 32 | repeats << 1 | (not op.on_a2a3)  # A5's also holds the pitch of the result
     packed: Value = 0
     for name, bits in _FIELD_BITS.items():
-        value, most = op.state.get(tile, name), (1 << bits) - 1
-        message = "{} cannot take {} = {}; the most is {}"
-        what = f"the {name} padding" if name in SIDES else name
-        op.require(value <= most, "operand", message, op.target, what, value, most, fix="split the feature map")
+        value, what = op.state.get(tile, name), f"the {name} padding" if name in SIDES else name
+        _MAP_FITS.demand(op, value < 1 << bits, "{} of {} is {}", what, tile, value)
         packed = packed * (1 << bits) + value
     return packed
 
@@ -96,6 +121,7 @@ def _latch(op: CallContext, src: Tile, mode: str) -> None:
 
 
 @CppSpelling("src mode")
+@obeying(_MAP_FITS)
 @instruction(pipe=Pipe.S)
 def setfmatrix(op: CallContext, src: Tile, *, mode: SetFmatrixMode | SetFmatrixModeName = "FMATRIX_A_MANUAL") -> None:
     """Latches the height, width and padding of a `ConvTile` for `timg2col`. An AUTO mode does nothing.
@@ -106,6 +132,7 @@ def setfmatrix(op: CallContext, src: Tile, *, mode: SetFmatrixMode | SetFmatrixM
 
 
 @CppSpelling("src mode")
+@obeying(_NO_POSITION)
 @instruction(pipe=Pipe.S)
 def set_img2col_rpt(
     op: CallContext, src: Tile, *, mode: SetFmatrixMode | SetFmatrixModeName = "FMATRIX_A_MANUAL"
@@ -138,28 +165,16 @@ def borrow_registers(op: CallContext, dst: Tile, src: Tile) -> None:
     if in_use(key := (_FMATRIX, not is_left)):
         op.state.register(key, 0)
     if in_use(key := (_REPEAT, False)):
-        message = "{} would repeat this move as the last timg2col was repeated"
-        fix = "call pt.set_img2col_rpt first, on a ConvTile with repeat_time=1"
-        op.require(op.state.register(key) == 0, "operand", message, op.target, fix=fix)
+        REPEATS_ONCE.demand(op, op.state.register(key) == 0, "it is another when {} is moved", src)
 
 
-def _check_device(op: CallContext, src: Tile, mode: str) -> None:
-    conv = convolution(src)
-    for name, most in _MOST.items():
-        if max(getattr(conv, name)) > most:
-            op.refuse("{} cannot take the {} {}", op.target, name, getattr(conv, name), fix=f"keep it to {most}")
-    if conv.transpose and op.on_a2a3 and src.spec.dtype.bits == 8:
-        op.refuse("{} cannot transpose {} as it unfolds it", op.target, src.spec.dtype, fix="leave out transpose=")
+def _use_registers(op: CallContext, src: Tile, mode: str) -> None:
     for register in _REGISTERS:
         key, value = _key(op, register, mode), _contents(op, register, src)
         if mode.endswith("AUTO"):
             op.state.register(key, value)
-            continue
-        message = "{} would use what {} last latched, which is not the configuration of {}"
-        fix = f'call pt.{register} on the tile first, or use mode="FMATRIX_A_AUTO"'
-        if register == _FMATRIX and op.on_a2a3:
-            fix += "; a tmov or textract into Left or Right may overwrite it"
-        op.require(op.state.register(key) == value, "operand", message, op.target, register, src, fix=fix)
+        else:
+            _LATCHED.demand(op, op.state.register(key) == value, "{} has not latched that of {}", register, src)
 
 
 # The unfolding
@@ -217,13 +232,34 @@ def _within_one_image(op: CallContext, dst: Tile, src: Tile, pos_m: Value) -> Va
     return any_of(sizes["N"] * sizes.get("D", 1) <= 1, pos_m + repeats + op.valid(dst)[0] <= positions)
 
 
-ONE_IMAGE = Rule(
-    DEVICES,
-    "npu/{}/TImg2col.hpp",
-    "The unfolded rows end within the first image and depth of `src`, as a device is told only one height and width.",
-    "unfold one image at a time, from a ConvTile of its own",
-    _within_one_image,
-    inferred=True,
+_UNFOLDING = (
+    Rule(
+        DEVICES,
+        _HEADER,
+        "A side of the filter is at most 511, a stride at most 63, and a dilation at most 255.",
+        "use a smaller one",
+        lambda op, src: all(max(getattr(convolution(src), name)) <= most for name, most in _MOST.items()),
+    ),
+    Rule(
+        A2A3,
+        _HEADER,
+        "Bytes are not transposed as they are unfolded.",
+        "leave out transpose=",
+        lambda op, src: not convolution(src).transpose or src.spec.dtype.bits > 8,
+        inferred=True,
+    ),
+    Rule(
+        DEVICES,
+        _HEADER,
+        "The unfolded rows end within the first image and depth of `src`, as a device is told only one height and "
+        "width.",
+        "unfold one image at a time, from a ConvTile of its own",
+        _within_one_image,
+        inferred=True,
+    ),
+    _MAP_FITS,
+    _NO_POSITION,
+    _LATCHED,
 )
 
 
@@ -248,7 +284,7 @@ def _source(op: CallContext, src: Tile, row: Formula, block: Formula) -> Formula
 
 @ONLY_READ
 @CppSpelling("dst src mode")
-@obeying(ONE_IMAGE)
+@obeying(*_UNFOLDING)
 @instruction(pipe=Pipe.MTE1, dtypes=on(FLOATS | {i8}, STANDARD))
 def timg2col(
     op: CallContext,
@@ -279,7 +315,7 @@ def timg2col(
     if dst.spec.layout not in ("ND", "NZ", "ZZ") or dst.spec.box[1] not in (1, width):
         op.refuse("{} is {}, whose rows are not in blocks", dst, dst.spec, fix="use the usual layout of Left")
     if op.on_device:
-        _check_device(op, src, mode)
+        _use_registers(op, src, mode)
     message = "the position ({}, {}) is outside 0 to 65535"
     inside = all_of(pos_m >= 0, pos_k >= 0, pos_m < 1 << 16, pos_k < 1 << 16)
     op.require(inside, "out-of-bounds", message, pos_m, pos_k, fix="split the feature map")

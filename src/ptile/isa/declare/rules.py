@@ -7,7 +7,7 @@ from functools import cached_property, wraps
 from typing import Any
 
 from ptile.errors import Kind
-from ptile.ir.expr import Value, all_of
+from ptile.ir.expr import Value, all_of, any_of
 from ptile.ir.tensor import GlobalTensor
 from ptile.ir.tile import Tile
 from ptile.isa.declare.context import CallContext, spelled
@@ -98,6 +98,22 @@ def fits_field(
 
     text = f"{what} is at most {(1 << bits) - 1:,}, because it goes into a field of {bits} bits."
     return Rule(targets, header, text, fix, holds)
+
+
+def has_a_last(header: str, case: str, sizes: Callable[..., tuple[Value, Value]]) -> Rule:
+    """The rule for a loop of A5 that treats its last round apart. It counts the others in 16 bits, so 0 gives 65,535.
+
+    `case` says when the loop has nothing to count. `sizes` takes operands as `Rule.holds` does, and gives what the loop
+    counts and how often it is run.
+    """
+
+    @wraps(sizes)
+    def holds(op: CallContext, **operands: Any) -> Value:
+        counted, runs = sizes(op, **operands)
+        return any_of(counted > 0, runs == 0)
+
+    text = f"{case}: a count of 0 wraps round, and the device writes far beyond `dst`."
+    return Rule(A5, header, text, "skip the instruction, or make both valid sizes 0", holds)
 
 
 def _describe(op: CallContext, name: str, value: Any) -> tuple[str, tuple[object, ...]]:

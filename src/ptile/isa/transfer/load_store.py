@@ -10,7 +10,15 @@ from ptile.ir.steps import Map
 from ptile.ir.tensor import GlobalTensor, View
 from ptile.ir.tile import Tile
 from ptile.isa.cube import conv_tiles
-from ptile.isa.cube.fixpipe import NO_I16_STORE, WORDS_ALIGNED, column_words, outgoing, scalar_word
+from ptile.isa.cube.fixpipe import (
+    CONVERSIONS,
+    NO_I16_STORE,
+    ONLY_FROM_ACC,
+    WORDS_ALIGNED,
+    column_words,
+    outgoing,
+    scalar_word,
+)
 from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.footprints import spoil
 from ptile.isa.declare.spelling import (
@@ -25,35 +33,21 @@ from ptile.isa.declare.spelling import (
 from ptile.isa.declare.table import instruction, obeying, on
 from ptile.isa.declare.views import PLAIN, avoid_overlap, global_access, oriented, require_strides, with_blocks
 from ptile.isa.numerics.formats import convert, widen
-from ptile.isa.transfer.load_store_rules import LOADS, STORES
+from ptile.isa.transfer import conv_tile_rules
+from ptile.isa.transfer.load_store_rules import LOADS, MX_ROUTES, STORES, TO_FRACTALS
 from ptile.isa.vector.padding import pad_bits
-from ptile.machine.dtypes import EVERY, FLOATS, NUMBERS, WIDE, boolean, f32, f64, i8, i16, i32, listed
+from ptile.machine.dtypes import EVERY, NUMBERS, WIDE, boolean, f32, f64, i32, listed
 from ptile.machine.enums import AtomicType, Layout, PadValue, Phase, Pipe, ReluPreMode, TileType
 from ptile.machine.option_names import AtomicTypeName, PhaseName, ReluPreModeName
 
 MOVABLE = on(WIDE | {boolean}, EVERY - {f64}, EVERY)
-ATOMIC = FLOATS | {i8, i16, i32}
 
-# For each buffer, the (tensor layout, tile layout) pairs that a device transfers.
-_SAME = {("ND", "ND"), ("DN", "DN"), ("NZ", "NZ")}
-_TO_L1 = _SAME | {("ND", "NZ"), ("DN", "ZN")}
-_MX_ROUTES = {(str(tag), "ZZ" if "_A_" in tag else "NN") for tag in Layout if tag.startswith("MX")}
-_SCALES = _MX_ROUTES | {(tag, layout) for tag in ("ND", "DN") for layout in ("ZZ", "NN")}
-_LOADS = {"a2a3": {"Vec": _SAME, "Mat": _TO_L1}, "a5": {"Vec": _SAME, "Mat": _TO_L1 | {("DN", "NZ")} | _SCALES}}
-_FROM_ACC = {("ND", "NZ"), ("NZ", "NZ")}
-_STORES = {
-    "a2a3": {"Vec": _SAME, "Mat": _SAME, "Acc": _FROM_ACC | {("NC1HWC0", "NZ"), ("NDC1HWC0", "NZ")}},
-    "a5": {"Vec": _SAME, "Acc": _FROM_ACC | {(tag, "NZ") for tag in ("NHWC", "NCHW", "NCDHW")}},
-}
 # A5 loads as many lines as the view has, each as long as the tile's valid size says. See `_size_givers`.
 _A5_SIZE_GIVERS = (
     dict.fromkeys((("ND", "ND"), ("ND", "NZ"), ("DN", "NZ")), ("view", "tile"))
     | dict.fromkeys((("DN", "DN"), ("DN", "ZN"), ("NZ", "NZ")), ("tile", "view"))
-    | {route: ("view", "view") if route[0].endswith(route[1]) else ("tile", "tile") for route in _MX_ROUTES}
+    | {route: ("view", "view") if route[0].endswith(route[1]) else ("tile", "tile") for route in MX_ROUTES}
 )
-# For each layout of a feature map, the axes along which one transfer does not step.
-_SINGLE: dict[Layout, tuple[int, ...]] = {Layout.NCHW: (0, 1), Layout.NCDHW: (0, 2)}
-_SINGLE |= dict.fromkeys((Layout.NC1HWC0, Layout.NDC1HWC0, Layout.NHWC), (0,))
 
 # PTOAS parses these after a load, and its output does not depend on them.
 _LOAD_CLAUSES = (
@@ -80,10 +74,7 @@ def _transfer(
         fix = f"declare the tile as {view.dtype}, and convert with tcvt"
         op.refuse(message, tile, spec.dtype, view.source.name, view.dtype, fix=fix)
     if spec.conv:
-        sides = conv_tiles.sides(op, view, tile, storing)
-        if op.on_device and storing:
-            _check_route(op, replace(view, layout=Layout.ND), tile, _STORES[op.target.name])
-        return sides
+        return conv_tiles.sides(op, view, tile)
     view = _in_blocks(oriented(view, tile))
     if _ignores_mismatch(op, view, tile):
         view = _in_bursts(op, view, tile)
@@ -91,9 +82,7 @@ def _transfer(
     access = global_access(op, view, Layout(spec.layout) if by_tile else view.layout)
     region = _moved(op, view, access, tile, storing)
     if op.on_device:
-        _check_route(op, view, tile, (_STORES if storing else _LOADS)[op.target.name])
         check_strides(op, view, access.is_empty)
-        _check_sizes(op, view, tile)
     return access.sized(*region.shape), region
 
 
@@ -117,7 +106,7 @@ def _in_bursts(op: CallContext, view: View, tile: Tile) -> View:
 def _size_givers(op: CallContext, view: View, tile: Tile, storing: bool) -> tuple[str, str]:
     """Whether the "view" or the "tile" says how many rows, and how many columns, are moved; or "both" must agree."""
     route = view.layout, tile.spec.layout
-    if (op.on_a2a3 and not storing and route in _TO_L1 - _SAME) or _ignores_mismatch(op, view, tile):
+    if (op.on_a2a3 and not storing and route in TO_FRACTALS) or _ignores_mismatch(op, view, tile):
         return "view", "view"
     if op.on_a5 and not storing:
         return _A5_SIZE_GIVERS.get(route, ("both", "both"))
@@ -136,18 +125,6 @@ def _moved(op: CallContext, view: View, access: Access, tile: Tile, storing: boo
     return op.region(tile) if same((rows, cols), valid) else op.part(tile, rows, cols)
 
 
-def _check_route(op: CallContext, view: View, tile: Tile, routes: dict[str, set[tuple[str, str]]]) -> None:
-    spec = tile.spec
-    if spec.loc not in routes:
-        fix = f"go through a {' or '.join(routes)} tile, with tmov"
-        op.refuse("{} has no path between global memory and {}, a {} tile", op.target, tile, spec.loc, fix=fix)
-    if (view.layout, spec.layout) not in routes[spec.loc]:
-        pairs = ", ".join(f"{tag} with {layout}" for tag, layout in sorted(routes[spec.loc]))
-        fix = f"pair tensor and tile as: {pairs}; `.T` or GlobalTensor(layout=) makes a DN view"
-        message = "{} cannot move between the {} tensor `{}` and {}, which is {} {}"
-        op.refuse(message, op.target, view.layout, view.source.name, tile, spec.loc, spec.layout, fix=fix)
-
-
 def check_strides(op: CallContext, view: View, empty: Value) -> None:
     """A device copies contiguous bursts, whatever the innermost strides say."""
     shape, strides = view.padded()
@@ -160,37 +137,13 @@ def check_strides(op: CallContext, view: View, empty: Value) -> None:
         dense = {4: 1, 2: shape[3] * strides[3], 1: shape[2] * shape[3] * strides[3]}
     elif view.layout in (Layout.NCHW, Layout.NCDHW):
         dense = {4: 1, 3: shape[4]}
+    elif view.layout.startswith("MX"):
+        dense = {4: 1, 3: shape[4]} | ({2: shape[3] * shape[4]} if view.layout.endswith(("ZZ", "NN")) else {})
     require_strides(op, view, dense, empty, view.layout)
 
 
-def _check_blocks(op: CallContext, view: View, tile: Tile) -> None:
-    """The last dimensions of a view in blocks. An accumulator keeps its 16 columns of 32 bits, unless f32 is split."""
-    shape, widths = view.padded()[0], (view.dtype.per_block,)
-    sizes = {f32: (8, 16), i32: (16,)}.get(view.dtype, widths) if tile.spec.box[1] == 16 else widths
-    message, fix = "{} cannot move {} with C0 = {}", f"make the last dimension {' or '.join(map(str, sizes))}"
-    op.require(any_of(*(shape[4] == n for n in sizes)), "operand", message, op.target, view.dtype, shape[4], fix=fix)
-    if view.layout == Layout.NZ:
-        message, fix = "{} cannot move fractals of {} rows", "make the last dimension but one 16"
-        op.require(shape[3] == 16, "operand", message, op.target, shape[3], fix=fix)
-
-
-def _check_sizes(op: CallContext, view: View, tile: Tile) -> None:
-    shape, spec = view.padded()[0], tile.spec
-    limits: list[tuple[str, Value, int]] = []
-    if view.layout in (Layout.NC1HWC0, Layout.NZ):
-        _check_blocks(op, view, tile)
-    if view.layout in _SINGLE:
-        limits.append(("an image count of", product(shape[axis] for axis in _SINGLE[view.layout]), 1))
-    elif view.layout != spec.layout and not view.layout.startswith("MX"):
-        limits.append(("outer dimensions of size", product(shape[:3]), 1))
-    for what, value, most in limits:
-        message = "{} cannot transfer between {} and {} with {} {}; the most is {}"
-        values = (op.target, view.layout, spec.layout, what, value, most)
-        op.require(value <= most, "operand", message, *values, fix="split the transfer")
-
-
 @PtoSpelling(format=f"{ATTRIBUTES_LAST} {_LOAD_CLAUSES}", generic="%ins %outs %pad* %left* %right* %init*")
-@obeying(*LOADS)
+@obeying(*LOADS, *conv_tile_rules.LOADS)
 @instruction(pipe=Pipe.MTE2, dtypes=MOVABLE)
 def tload(op: CallContext, dst: Tile, src: GlobalTensor) -> None:
     """Copies a view of global memory into the valid region of a tile.
@@ -289,9 +242,8 @@ def store(op: CallContext, dst: GlobalTensor, src: Tile, word: Formula | None, a
     else:
         value = outgoing(op, src, region, out.dtype, word, relu)
     if atomic == AtomicType.AtomicAdd:
-        addable = ATOMIC if op.on_device else NUMBERS
-        if out.dtype not in addable:
-            op.refuse("{} cannot add {} atomically", op.target, out.dtype, fix=f"use one of: {listed(addable)}")
+        if out.dtype not in NUMBERS:
+            op.refuse("{} cannot be added atomically", out.dtype, fix=f"use one of: {listed(NUMBERS)}")
         value = convert(op.read(out) + widen(value), out.dtype)
     avoid_overlap(op, _in_blocks(dst.view), out, by_row=atomic == AtomicType.AtomicAdd)
     op.steps.append(Map(out, value, atomic=atomic == AtomicType.AtomicAdd))
@@ -299,7 +251,7 @@ def store(op: CallContext, dst: GlobalTensor, src: Tile, word: Formula | None, a
 
 @PtoSpelling("src pre_quant_scalar?:i64 -> dst", _STORE_ATTRIBUTES, TYPED_ONE_BY_ONE, "%ins %outs %ins* %ins*")
 @CppSpelling("phase? src dst atomic relu")
-@obeying(*STORES, NO_I16_STORE)
+@obeying(*STORES, *conv_tile_rules.STORES, ONLY_FROM_ACC, *CONVERSIONS, NO_I16_STORE)
 @instruction(pipe="MTE3; FIX from Acc", dtypes=MOVABLE)
 def tstore(
     op: CallContext,
@@ -328,7 +280,7 @@ def tstore(
 
 @PtoSpelling("src fp -> dst", (_ATOMIC, RELU), "ins ( %src : :src fp %fp : :fp ) outs(%:) {}", name="tstore")
 @CppSpelling("src dst fp atomic relu")
-@obeying(*STORES, NO_I16_STORE, WORDS_ALIGNED)
+@obeying(*STORES, *CONVERSIONS[1:], NO_I16_STORE, WORDS_ALIGNED)
 @instruction(pipe="FIX", dtypes=on(frozenset({f32, i32})))
 def tstore_fp(
     op: CallContext,

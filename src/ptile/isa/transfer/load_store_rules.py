@@ -1,21 +1,41 @@
 """What a device asks of a transfer between global memory and a tile."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ptile.errors import Kind
 from ptile.ir.expr import Value, all_of, any_of, product
-from ptile.ir.tensor import MAX_RANK, GlobalTensor, View
+from ptile.ir.tensor import GlobalTensor, View
 from ptile.ir.tile import Tile
 from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.rules import A2A3, A5, DEVICES, Rule
-from ptile.isa.declare.views import oriented, with_blocks
-from ptile.machine.dtypes import FP4, LONGS, f8e8m0, hif8
+from ptile.isa.declare.views import oriented
+from ptile.machine.dtypes import FLOATS, FP4, LONGS, f8e8m0, f32, i8, i16, i32, listed
 from ptile.machine.enums import Layout, PadValue, TileType
 from ptile.machine.layouts import TileSpec
 
 _LOAD_A2A3, _LOAD_A5 = "common/arch/memory/tload_common.hpp", "common/arch/register/tload_common.hpp"
-_LONGEST_GAP = 0xFFFF  # blocks of 32 bytes
+LONGEST_GAP = 0xFFFF  # blocks of 32 bytes
+ATOMIC = FLOATS | {i8, i16, i32}
+
+# For each buffer, the (tensor layout, tile layout) pairs that a device transfers.
+_SAME = {("ND", "ND"), ("DN", "DN"), ("NZ", "NZ")}
+TO_FRACTALS = {("ND", "NZ"), ("DN", "ZN")}
+_TO_L1 = _SAME | TO_FRACTALS
+MX_ROUTES = {(str(tag), "ZZ" if "_A_" in tag else "NN") for tag in Layout if tag.startswith("MX")}
+_SCALE_ROUTES = MX_ROUTES | {(tag, layout) for tag in ("ND", "DN") for layout in ("ZZ", "NN")}
+_LOAD_ROUTES = {
+    "a2a3": {"Vec": _SAME, "Mat": _TO_L1},
+    "a5": {"Vec": _SAME, "Mat": _TO_L1 | {("DN", "NZ")} | _SCALE_ROUTES},
+}
+_FROM_ACC = {("ND", "NZ"), ("NZ", "NZ")}
+_STORE_ROUTES = {
+    "a2a3": {"Vec": _SAME, "Mat": _SAME, "Acc": _FROM_ACC | {("NC1HWC0", "NZ"), ("NDC1HWC0", "NZ")}},
+    "a5": {"Vec": _SAME, "Acc": _FROM_ACC | {(tag, "NZ") for tag in ("NHWC", "NCHW", "NCDHW")}},
+}
+# For each layout of a feature map, the axes along which one transfer does not step.
+_SINGLE: dict[Layout, tuple[int, ...]] = {Layout.NCHW: (0, 1), Layout.NCDHW: (0, 2)}
+_SINGLE |= dict.fromkeys((Layout.NC1HWC0, Layout.NDC1HWC0, Layout.NHWC), (0,))
 
 
 @dataclass(frozen=True)
@@ -88,7 +108,7 @@ def _gaps_fit_in_blocks(t: Transfer) -> Value:
     if not t.is_in_blocks():
         return True
     (count, length, stride), block = t.bursts(), t.spec.dtype.per_block
-    return any_of(count <= 1, length == 0, all_of(stride % block == 0, stride - length <= _LONGEST_GAP * block))
+    return any_of(count <= 1, length == 0, all_of(stride % block == 0, stride - length <= LONGEST_GAP * block))
 
 
 def _constant_sizes_agree(t: Transfer) -> Value:
@@ -117,24 +137,66 @@ def _scales_come_in_pairs(t: Transfer) -> Value:
     return t.op.valid(t.tile)[layout == "ZZ"] % 2 == 0
 
 
-def _map_gaps_fit(op: CallContext, dst: Tile, src: GlobalTensor) -> Value:
-    """A burst is a row of a feature map, or all the filters at one position."""
-    if (conv := dst.spec.conv) is None:
-        return True
-    c0 = conv.shape[-1]
-    shape, strides = with_blocks(src.view, c0).padded(max(len(conv.shape), MAX_RANK))
-    axis = 1 if conv.axes[0] == "K1" else len(shape) - 3
-    gap = strides[axis] - product(shape[axis + 1 :])
-    return any_of(shape[axis] <= 1, all_of(gap >= 0, gap <= _LONGEST_GAP * c0))
-
-
 def _fits_conversion(t: Transfer) -> Value:
     count, _, stride = t.bursts()
     return not _is_converted_to_fractals(t) or all_of(count <= 16384, any_of(count <= 1, stride <= 0xFFFF))
 
 
-def _of_both_directions(header: str) -> tuple[Rule, ...]:
+def _only_routes(target: str, header: str, routes: dict[str, set[tuple[str, str]]]) -> Rule:
+    pairs = {loc: ", ".join(" with ".join(pair) for pair in sorted(own)) for loc, own in routes.items()}
+    text = f"In a {'store' if 'Store' in header else 'load'}, the layouts of the view and the tile go in these pairs. "
+    text += "".join(f"In `{loc}`: {own}. " for loc, own in pairs.items()) + "No other buffer has a path."
+    fix = "go through another tile with tmov, or change the view: `.T` or GlobalTensor(layout=) makes it DN"
+    return _rule((target,), header, text, fix, lambda t: (t.view.layout, t.spec.layout) in routes.get(t.spec.loc, ()))
+
+
+def _has_whole_blocks(t: Transfer) -> Value:
+    """An accumulator keeps its 16 columns of 32 bits, unless f32 is split."""
+    if t.view.layout not in (Layout.NC1HWC0, Layout.NZ):
+        return True
+    shape, widths = t.view.padded()[0], (t.view.dtype.per_block,)
+    sizes = {f32: (8, 16), i32: (16,)}.get(t.view.dtype, widths) if t.spec.box[1] == 16 else widths
+    return all_of(any_of(*(shape[4] == n for n in sizes)), t.view.layout != Layout.NZ or shape[3] == 16)
+
+
+def _is_one_matrix(t: Transfer) -> Value:
+    if t.view.layout not in _SINGLE and (t.keeps_layout or t.view.layout.startswith("MX")):
+        return True
+    shape = t.view.padded()[0]
+    return product(shape[axis] for axis in _SINGLE.get(t.view.layout, range(3))) <= 1
+
+
+def _has_scale_shape(t: Transfer) -> Value:
+    if not t.view.layout.startswith("MX") or t.spec.rows == 1:
+        return True
+    shape = t.view.padded()[0]
+    return all_of(shape[4] == 2, shape[3] == 16 if t.view.layout.endswith(("ZZ", "NN")) else shape[0] * shape[1] <= 1)
+
+
+def _has_constant_shape(t: Transfer) -> bool:
+    axes = (3, 4) if t.view.layout == Layout.NZ else range(3) if t.spec.layout == "NZ" else ()
+    return all(isinstance(t.view.padded()[0][axis], int) for axis in axes)
+
+
+def _of_both_directions(header: str, routes: dict[str, dict[str, set[tuple[str, str]]]]) -> tuple[Rule, ...]:
     return (
+        *(_only_routes(target, header, own) for target, own in routes.items()),
+        _rule(
+            DEVICES,
+            header,
+            "The last dimension of an NZ or NC1HWC0 view is 32 bytes, and the one before it is 16 in NZ. For an "
+            "accumulator, it is 16 elements of i32, and 8 or 16 of f32.",
+            "give the view those dimensions",
+            _has_whole_blocks,
+        ),
+        _rule(
+            DEVICES,
+            header,
+            "A transfer that changes the layout moves one matrix, or one image of a feature map, so the outer "
+            "dimensions of the view are 1.",
+            "split the transfer",
+            _is_one_matrix,
+        ),
         _rule(
             DEVICES,
             header,
@@ -187,7 +249,7 @@ def _of_both_directions(header: str) -> tuple[Rule, ...]:
 
 
 LOADS = (
-    *_of_both_directions("npu/{}/TLoad.hpp"),
+    *_of_both_directions("npu/{}/TLoad.hpp", _LOAD_ROUTES),
     _rule(
         A2A3,
         _LOAD_A2A3,
@@ -253,9 +315,9 @@ LOADS = (
     _rule(
         A5,
         _LOAD_A5,
-        "A `Mat` tile has at most 524,288 elements, even of fp4.",
+        "A `Mat` tile has at most 16,384 rows, and at most 524,288 elements even of fp4.",
         "use a smaller tile and a loop",
-        lambda t: t.spec.loc != TileType.Mat or t.spec.rows * t.spec.cols <= 1 << 19,
+        lambda t: t.spec.loc != TileType.Mat or (t.spec.rows <= 1 << 14 and t.spec.rows * t.spec.cols <= 1 << 19),
     ),
     _rule(
         A5,
@@ -273,25 +335,36 @@ LOADS = (
         "round up the valid size",
         _scales_come_in_pairs,
     ),
-    Rule(
-        DEVICES,
-        "npu/{}/TLoad.hpp",
-        "A `ConvTile` has elements of at most 32 bits, and not hif8 or f8e8m0.",
-        "load it as integers of 8, 16 or 32 bits",
-        lambda op, dst: not dst.spec.conv or dst.spec.dtype not in LONGS | {hif8, f8e8m0},
+    _rule(
+        A5,
+        "npu/a5/TLoad.hpp",
+        "The last dimension of an MX view is 2. The one before it is 16 in a ZZ or NN view, and the others have no "
+        "more than three dimensions.",
+        "give the view that shape",
+        _has_scale_shape,
     ),
-    Rule(
-        A2A3,
-        "npu/a2a3/TLoad.hpp",
-        "For a `ConvTile`, the gap between the rows of a feature map, or between the positions of filters, is from 0 "
-        "to 65,535 blocks of 32 bytes.",
-        "load one row or position at a time",
-        _map_gaps_fit,
+    replace(
+        _rule(
+            A5,
+            _LOAD_A5,
+            "The last two dimensions of an NZ view are constants of its type. So are the first three of an ND or DN "
+            "view that goes into an NZ tile.",
+            "put those numbers in the view's Shape",
+            _has_constant_shape,
+        ),
+        only_in_cpp=True,
     ),
 )
 
 STORES = (
-    *_of_both_directions("npu/{}/TStore.hpp"),
+    *_of_both_directions("npu/{}/TStore.hpp", _STORE_ROUTES),
+    Rule(
+        DEVICES,
+        "npu/{}/TStore.hpp",
+        f"Only these are added atomically: {listed(ATOMIC)}.",
+        "use one of those dtypes",
+        lambda op, dst, atomic: atomic == "AtomicNone" or dst.view.dtype in ATOMIC,
+    ),
     _rule(
         A5,
         "npu/a5/TStore.hpp",

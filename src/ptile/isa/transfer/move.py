@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from ptile.ir.access import Access, packed_shape
-from ptile.ir.expr import Value, all_of, any_of, ceil_to, minimum, select
+from ptile.ir.expr import Value, all_of, ceil_to, minimum, select
 from ptile.ir.formulas import Formula
 from ptile.ir.tile import Tile
 from ptile.isa.cube.conv_tiles import as_matrix
@@ -15,30 +15,16 @@ from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.footprints import spill, spill_to_block
 from ptile.isa.declare.spelling import GROUP_AXIS, RELU, TYPED_ONE_BY_ONE, Attribute, CppSpelling, PtoSpelling
 from ptile.isa.declare.table import instruction, obeying, on, overloaded
-from ptile.isa.transfer import move_rules
-from ptile.machine.convolution import FILTERS
-from ptile.machine.dtypes import EVERY, FLOATS, LONGS, STANDARD, bf16, boolean, f16, f32, f64, i8, i32, u64
+from ptile.isa.transfer import accumulator_rules, move_rules
+from ptile.isa.transfer.routes import pipe_of, takes_filters
+from ptile.isa.transfer.vec_move_rules import copies_whole_rows
+from ptile.machine.dtypes import EVERY, FLOATS, LONGS, STANDARD, boolean, f32, f64, i8, i32, u64
 from ptile.machine.enums import AccToVecMode, CompactMode, Phase, Pipe, ReluPreMode, TileType, TInsertMode
 from ptile.machine.option_names import AccToVecModeName, PhaseName, ReluPreModeName, TInsertModeName
 from ptile.machine.targets import BLOCK, SECOND_VEC
 
 MOVABLE = on(STANDARD | {u64, boolean}, EVERY - {f64}, EVERY)
 
-_A2A3_ROUTES = {
-    ("Vec", "Vec"): Pipe.V,
-    ("Mat", "Left"): Pipe.MTE1,
-    ("Mat", "Right"): Pipe.MTE1,
-    ("Mat", "Bias"): Pipe.MTE1,
-    ("Mat", "Scaling"): Pipe.FIX,
-    ("Acc", "Mat"): Pipe.FIX,
-}
-_A5_ROUTES = _A2A3_ROUTES | {
-    ("Acc", "Vec"): Pipe.FIX,
-    ("Vec", "Mat"): Pipe.MTE3,
-    ("Mat", "ScaleLeft"): Pipe.MTE1,
-    ("Mat", "ScaleRight"): Pipe.MTE1,
-}
-_PIPE_FROM = {TileType.Vec: Pipe.V, TileType.Acc: Pipe.FIX}  # for the routes that only `generic` has
 _OPERANDS = (TileType.Left, TileType.Right)
 
 Words = Callable[[Access], Formula | None]
@@ -56,10 +42,6 @@ def _window_with(keyword: str, name: str) -> str:
     return f"ins ( {window} {keyword} %{name} : :{name} ) outs(%:) {{}}"
 
 
-def _takes_filters(dst: Tile, src: Tile) -> bool:
-    return (src.loc, dst.loc) == ("Mat", "Right") and src.spec.conv is not None and src.spec.conv.layout in FILTERS
-
-
 def _extract_filters(op: CallContext, dst: Tile, src: Tile, row: Value, col: Value, words: Words, relu: str) -> None:
     matrix, (rows, cols) = as_matrix(op, src), op.valid(dst)
     inside = all_of(row >= 0, col >= 0, row + rows <= matrix.rows.count, col + cols <= matrix.cols.count)
@@ -68,15 +50,6 @@ def _extract_filters(op: CallContext, dst: Tile, src: Tile, row: Value, col: Val
         "use a smaller valid size",
     )
     op.require(inside, "out-of-bounds", message, rows, cols, row, col, src, *matrix.shape, fix=fix)
-    if op.on_device:
-        height, width = dst.spec.box
-        message, fix = "the offset ({}, {}) in {} is not a multiple of ({}, {})", "start at a whole fractal"
-        aligned = all_of(row % height == 0, col % width == 0)
-        op.require(aligned, "alignment", message, row, col, src, height, width, fix=fix)
-        message, fix = "{} has {} filters, and {} needs a multiple of {}", "pad it with filters of zeros"
-        op.require(
-            matrix.cols.count % width == 0, "alignment", message, src, matrix.cols.count, op.target, width, fix=fix
-        )
     window = matrix.window(row, col, rows, cols)
     op.write(packed(op, dst, rows, cols), outgoing(op, src, window, dst.spec.dtype, words(window), relu))
 
@@ -86,26 +59,28 @@ def _copies_bits(op: CallContext, dst: Tile, src: Tile) -> bool:
     return op.on_device and within_vec and dst.spec.dtype.bits == src.spec.dtype.bits
 
 
+def _inserts_turned(op: CallContext, dst: Tile, src: Tile) -> bool:
+    """A5 fills a ZN `Mat` tile as the NZ tile of its transpose, which has the same bytes."""
+    route = src.loc, src.spec.layout, dst.loc, dst.spec.layout
+    return op.on_a5 and op.name == "tinsert" and route == ("Vec", "NZ", "Mat", "ZN")
+
+
 def _route(op: CallContext, dst: Tile, src: Tile) -> None:
-    routes = _A2A3_ROUTES if op.on_a2a3 else _A5_ROUTES
-    op.pipe = routes.get((src.loc, dst.loc), _PIPE_FROM.get(src.loc, Pipe.MTE1))
+    op.pipe = pipe_of(dst, src)
     op.dtype(src)
     if not op.on_device:
         return
-    if (src.loc, dst.loc) not in routes:
-        fix = "the routes are " + ", ".join(f"{a} to {b}" for a, b in routes) + "; else go through global memory"
-        op.refuse("{} cannot move {} from {} to {} in {}", op.target, src, src.loc, dst, dst.loc, fix=fix)
     widens_bias = dst.loc == TileType.Bias and dst.spec.dtype is f32 and src.spec.dtype in FLOATS
     if src.loc != TileType.Acc and not widens_bias and not _copies_bits(op, dst, src):
         op.dtype(dst, src)
     if dst.loc in _OPERANDS:
-        if not _takes_filters(dst, src):
+        if not takes_filters(dst, src):
             op.placed(src, TileType.Mat, "NZ", "ZN", *(("ND",) if src.spec.rows == 1 else ()))
         op.placed(dst, dst.loc, op.target.left_layout if dst.loc == TileType.Left else "ZN")
         if op.on_a2a3:
             op.dtype(dst, among=FLOATS | {i8})
             borrow_registers(op, dst, src)
-    elif src.loc == TileType.Vec and (op.on_a2a3 or src.spec.layout != "ND"):
+    elif src.loc == TileType.Vec and (op.on_a2a3 or src.spec.layout != "ND") and not _inserts_turned(op, dst, src):
         op.placed(dst, dst.loc, src.spec.layout)
 
 
@@ -115,18 +90,11 @@ def _deliver(
     """`place` gives the part of `dst` for so many rows and columns. On A5 an accumulator can go to the second vector
     core, or be shared between the two."""
     parts: list[tuple[str, Access]] = [(dst.loc, region)]
-    if op.on_a5 and src.loc == TileType.Acc and words(region) is not None:
-        move_rules.NO_SCALE_TO_F32.demand(op, dst.spec.dtype is not f32, "{} is f32", dst)
-    if op.on_a2a3 and src.loc == TileType.Acc and words(region) is None and dst.spec.dtype not in (f16, bf16):
-        fix = "make it f16 or bf16, or give a quantisation word"
-        op.refuse("{} cannot move the accumulator {} to {}, which is {}", op.target, src, dst, dst.spec.dtype, fix=fix)
     if mode != AccToVecMode.SingleModeVec0:
         if (src.loc, dst.loc, op.state.core) != (TileType.Acc, TileType.Vec, "cube"):
             op.refuse("{} is for a move from Acc to Vec", mode, fix="use it there, inside `with pt.cube():`")
         parts = [(SECOND_VEC, region)]
     if mode in (AccToVecMode.DualModeSplitM, AccToVecMode.DualModeSplitN):
-        if op.on_device and (words(region) is not None or dst.spec.layout == "DN"):
-            op.refuse("{} can neither quantise nor write DN", mode, fix="use a single mode")
         rows, cols = region.shape
         row, col = ((rows + 1) // 2, 0) if mode == AccToVecMode.DualModeSplitM else (0, (cols + 1) // 2)
         first = region.sized(row, cols) if mode == AccToVecMode.DualModeSplitM else region.sized(rows, col)
@@ -147,7 +115,6 @@ def _fill_operand(
     op: CallContext, dst: Tile, src: Tile, row: Value, col: Value, words: Words, relu: str, mode: str
 ) -> None:
     """A device fills all of an operand of the cube, whatever its valid size, unless it is compact."""
-    _check_turn(op, dst, src, row, col)
     stored = filled_shape(op, dst, src, op.name == "textract")
     out = laid_out(op, dst, stored)
     if not src.spec.boxed:  # one row goes as it is, for tgemv
@@ -160,6 +127,12 @@ def _fill_operand(
 
 def _source(op: CallContext, dst: Tile, src: Tile, instruction: str) -> Access:
     """The valid region of `src`, with the pitch that this instruction takes it to have."""
+    if (
+        op.on_a5
+        and (src.loc, src.spec.layout, src.spec.compact) == ("Vec", "ZN", "Normal")
+        and instruction == "tinsert"
+    ):
+        return packed(op, src, *op.valid(src))
     if not op.on_device or src.spec.layout != "NZ" or src.loc == TileType.Mat:
         return op.region(src)
     if src.loc == TileType.Acc:
@@ -184,20 +157,24 @@ def _drains_fractals(op: CallContext, dst: Tile, src: Tile) -> bool:
     return op.on_device and (src.loc, dst.spec.layout) == (TileType.Acc, "NZ")
 
 
-def _spill_rows(op: CallContext, dst: Tile, src: Tile, written: Access, row: Value, mode: str) -> None:
-    if _drains_fractals(op, dst, src) and mode == AccToVecMode.SingleModeVec0:
-        spill(op, written, minimum(src.spec.rows, dst.spec.rows - row), written.cols.count)
-
-
-def _check_turn(op: CallContext, dst: Tile, src: Tile, row: Value, col: Value) -> None:
-    if not src.spec.boxed or src.spec.slayout == dst.spec.slayout:
+def _spill(op: CallContext, dst: Tile, src: Tile, written: Access, rows: Value, mode: str) -> None:
+    """A device writes so many rows. From an accumulator, and on A5 from NZ, it also writes whole blocks of columns."""
+    if not op.on_device or mode != AccToVecMode.SingleModeVec0:
         return
-    side = dst.spec.dtype.per_square
-    sizes = (*src.shape, *(() if dst.spec.compact == CompactMode.Normal or side > 16 else dst.shape))
-    message = "{} turns {} ({}) into {} ({}) in squares of {}, and the shapes and the offset ({}, {}) are no multiples"
-    values = (op.target, src, src.spec, dst, dst.spec, side, row, col)
-    whole = all_of(*(size % side == 0 for size in (*sizes, row, col)))
-    op.require(whole, "alignment", message, *values, fix=f"round them to {side}")
+    cols = written.cols.count
+    from_acc = src.loc == TileType.Acc and (dst.spec.boxed or op.name.startswith("textract"))
+    if from_acc or (op.on_a5 and src.spec.layout == "NZ" and dst.spec.boxed):
+        cols = ceil_to(cols, max(dst.spec.dtype.per_block, dst.spec.box[1]))
+    spill(op, written, rows, cols)
+
+
+def _rows_written(op: CallContext, dst: Tile, src: Tile, rows: Value, row: Value = 0) -> Value:
+    """How many rows a device writes from row `row` of `dst`, when it is to move so many."""
+    if _drains_fractals(op, dst, src) and not op.name.startswith("textract"):
+        return minimum(src.spec.rows, dst.spec.rows - row)
+    if op.on_a5 and (src.loc, src.spec.layout, dst.loc) == ("Vec", "NZ", "Mat") and op.name != "tinsert":
+        return minimum(ceil_to(rows, 16), dst.spec.rows)
+    return rows
 
 
 def move(
@@ -208,28 +185,30 @@ def move(
     relu: str = "NoRelu",
     mode: str = "SingleModeVec0",
 ) -> None:
-    if _takes_filters(dst, src):
+    if takes_filters(dst, src):
         _extract(op, dst, src, 0, 0, words, relu, mode)
         return
     _route(op, dst, src)
-    plain = words(op.region(src)) is None and relu == ReluPreMode.NoRelu
-    if dst.shape != src.shape and op.on_device and (src.loc == TileType.Mat or (op.on_a2a3 and plain)):
-        message, fix = "{} is {} and {} is {}, and {} needs equal shapes", "use textract or tinsert for part of a tile"
-        op.refuse(message, dst, dst.shape, src, src.shape, op.target, fix=fix)
     if dst.loc in _OPERANDS and op.on_device:  # it moves whole fractals, so the padding of the source comes along
         _fill_operand(op, dst, src, 0, 0, words, relu, mode)
         return
     place = _clipped(_destination(op, dst, src))
     source = _source(op, dst, src, "tmov")
-    if (whole_rows := move_rules.copies_whole_rows(op, dst, src)) is not False:
+    if op.on_device and dst.loc in (TileType.Bias, TileType.Scaling):  # it goes by the shape alone
+        place, source = _clipped(op.whole(dst)), op.whole(src)
+    elif op.on_a5 and src.loc == TileType.Vec and (dst.loc, dst.spec.layout) != (src.loc, src.spec.layout):
+        rows, cols = (minimum(size, most) for size, most in zip(op.valid(dst), src.shape))
+        source = source.sized(source.rows.count if (dst.loc, dst.spec.layout) == ("Vec", "NZ") else rows, cols)
+    if (whole_rows := copies_whole_rows(op, dst, src)) is not False:
         source = source.sized(source.rows.count, select(whole_rows, src.spec.cols, source.cols.count))
     if _drains_fractals(op, dst, src):
         unit = 32 if mode == AccToVecMode.DualModeSplitN else dst.spec.box[1]
         source = source.sized(src.spec.rows, minimum(ceil_to(source.cols.count, unit), src.spec.cols))
     _deliver(op, dst, src, source, place, words, relu, mode)
-    _spill_rows(op, dst, src, place(*source.shape), 0, mode)
+    written = place(*source.shape)
+    _spill(op, dst, src, written, _rows_written(op, dst, src, written.rows.count), mode)
     if src.loc == TileType.Vec and dst.spec.layout == "ND":
-        spill_to_block(op, place(*source.shape), op.addr(dst) != op.addr(src))
+        spill_to_block(op, written, op.addr(dst) != op.addr(src))
 
 
 @PtoSpelling(
@@ -253,11 +232,16 @@ def tmov(
 ) -> None:
     """Copies a tile into another layout or buffer, over the smaller valid size. An `Acc` is converted as in `tstore`.
 
-    The two shapes must be equal if `src` is in `Mat`. On A2A3 they must always be equal, unless the move quantises or
-    applies ReLU. In a `Left` or `Right` tile that is not compact, a device spoils what lies outside the valid region.
-    Within `Vec`, A2A3 spoils each row to the end of its block. From `Acc` to an NZ tile, a device copies all the rows
-    of the source, and its columns in whole fractals. Within `Vec`, a device copies the bits between two dtypes of one
-    size, where `generic` converts the values.
+    On some routes a device moves more than that:
+
+    - In a `Left` or `Right` tile that is not compact, it spoils what lies outside the valid region. It fills the whole
+      of a `Bias` or `Scaling` tile.
+    - From `Acc` to an NZ tile, it copies all the rows of the source, and its columns in whole fractals.
+    - Within `Vec`, A2A3 spoils each row to the end of its block.
+    - From `Vec` to `Mat` or to another layout, A5 goes by the valid size of `dst`, except for the rows of an NZ `Vec`
+      tile.
+
+    Within `Vec`, a device copies the bits between two dtypes of one size, where `generic` converts the values.
 
     The form with `tmp` is for A5. It repacks the exponents from `tquant` into fractals of 16x2, and transposes those
     that were made with `grp_axis=0`.
@@ -267,7 +251,7 @@ def tmov(
 
 @PtoSpelling(name="tmov", attributes=_ATTRIBUTES, format=TYPED_ONE_BY_ONE)
 @CppSpelling("phase? dst src fp acc_mode? relu")
-@obeying(*move_rules.MOVE_FP_RULES, WORDS_ALIGNED)
+@obeying(*accumulator_rules.MOVE_FP_RULES, WORDS_ALIGNED)
 @instruction(pipe="FIX", dtypes=MOVABLE)
 def tmov_fp(
     op: CallContext,
@@ -283,32 +267,11 @@ def tmov_fp(
     move(op, dst, src, lambda region: column_words(op, fp, region), relu, acc_mode)
 
 
-def _check_offset(op: CallContext, large: Tile, small: Tile, row: Value, col: Value) -> None:
-    if not op.on_device:
-        return
-    spec = large.spec
-    height, width = spec.box
-    is_nz_from_vec = (op.name, small.loc, small.spec.layout) == ("tinsert", TileType.Vec, "NZ")
-    if spec.loc == TileType.Vec and not spec.boxed and op.on_a2a3:
-        width = spec.dtype.per_block
-    elif spec.loc == TileType.Acc or (not op.on_a2a3 and (spec.loc == TileType.Vec or is_nz_from_vec)):
-        height = 1
-    message = "the offset ({}, {}) in {} is not a multiple of ({}, {})"
-    aligned = all_of(row % height == 0, col % width == 0)
-    if spec.loc == small.loc == TileType.Vec and op.has_static_valid(small):  # the scalar unit moves one element
-        is_one = all_of(*(size == 1 for size in op.valid(small)))
-        aligned = any_of(aligned, is_one)
-        if spec.dtype.bits < 8:
-            move_rules.NO_SINGLE_FP4.demand(op, is_one ^ True, "{} has one valid element", small)
-    op.require(aligned, "alignment", message, row, col, large, height, width, fix="start at a whole block or fractal")
-
-
 def _extract(op: CallContext, dst: Tile, src: Tile, row: Value, col: Value, words: Words, relu: str, mode: str) -> None:
     _route(op, dst, src)
-    if _takes_filters(dst, src):
+    if takes_filters(dst, src):
         _extract_filters(op, dst, src, row, col, words, relu)
         return
-    _check_offset(op, src, dst, row, col)
     if dst.loc in _OPERANDS and op.on_device:
         _fill_operand(op, dst, src, row, col, words, relu, mode)
         return
@@ -316,15 +279,34 @@ def _extract(op: CallContext, dst: Tile, src: Tile, row: Value, col: Value, word
     size = rows * (1 + (mode == AccToVecMode.DualModeSplitM)), cols * (1 + (mode == AccToVecMode.DualModeSplitN))
     op.part(src, *size, row, col)
     window = _source(op, dst, src, "textract").window(row, col, *size)
-    _deliver(op, dst, src, window, _clipped(_destination(op, dst, src)), words, relu, mode)
+    written = _destination(op, dst, src)
+    _deliver(op, dst, src, window, _clipped(written), words, relu, mode)
+    _spill(op, dst, src, written, _rows_written(op, dst, src, rows), mode)
 
 
-def _insert(op: CallContext, dst: Tile, src: Tile, row: Value, col: Value, words: Words, relu: str, mode: str) -> None:
+def _insert(
+    op: CallContext,
+    dst: Tile,
+    src: Tile,
+    row: Value,
+    col: Value,
+    words: Words,
+    relu: str,
+    mode: str,
+    in_parts: bool = False,
+) -> None:
+    def place(rows: Value, cols: Value) -> Access:
+        return op.part(dst, cols, rows, col, row).T if is_turned else op.part(dst, rows, cols, row, col)
+
     _route(op, dst, src)
-    _check_offset(op, dst, src, row, col)
-    region = _source(op, dst, src, "tinsert")
-    _deliver(op, dst, src, region, lambda rows, cols: op.part(dst, rows, cols, row, col), words, relu, mode)
-    _spill_rows(op, dst, src, op.region(dst).window(row, col, *region.shape), row, mode)
+    region, is_turned = _source(op, dst, src, "tinsert"), _inserts_turned(op, dst, src)
+    _deliver(op, dst, src, region, place, words, relu, mode)
+    written, rows = (
+        (op.region(dst).T if is_turned else op.region(dst)).window(row, col, *region.shape),
+        region.rows.count,
+    )
+    rows = minimum(ceil_to(rows, 16), dst.spec.rows - row) if in_parts else _rows_written(op, dst, src, rows, row)
+    _spill(op, dst, src, written, rows, mode)
 
 
 @PtoSpelling(f"{_WINDOW} pre_quant_scalar?:i64 -> dst", _ATTRIBUTES, generic=_WINDOW_IN_GENERIC_FORM)
@@ -343,8 +325,7 @@ def textract(
 ) -> None:
     """`dst[i, j] = src[index_row + i, index_col + j]`. For an `Acc`, a quantisation word may precede the indices.
 
-    On a device, the whole shape of a `Left` or `Right` that is not compact must lie inside `src`. If the move
-    transposes the fractals, the shapes and the indices must be multiples of 16, or of 32 for bytes.
+    On a device, the whole shape of a `Left` or `Right` that is not compact must lie inside `src`.
 
     A `pt.ConvTile` of filters goes to `Right` as a matrix with a column for each filter, here and in `tmov`.
 
@@ -395,7 +376,7 @@ def _extract_two(
 
 @PtoSpelling(f"{_WINDOW} fp -> dst", _ATTRIBUTES, _window_with("fp", "fp"), name="textract")
 @CppSpelling("dst src fp acc_mode? relu")
-@obeying(*move_rules.EXTRACT_FP_RULES, WORDS_ALIGNED)
+@obeying(*accumulator_rules.EXTRACT_FP_RULES, WORDS_ALIGNED)
 @instruction(pipe="FIX", dtypes=MOVABLE)
 def textract_fp(
     op: CallContext,
@@ -434,9 +415,10 @@ def tinsert(
 ) -> None:
     """`dst[index_row + i, index_col + j] = src[i, j]`. For an `Acc`, a quantisation word may precede the indices.
 
-    `mode` makes A5 divide the transfer into parts, and changes no value.
+    `mode` makes A5 divide the transfer into parts, and write whole fractals. From an NZ `Vec` tile into a ZN `Mat`
+    tile, A5 transposes: `dst[index_col + j, index_row + i] = src[i, j]`.
     """
-    _insert(op, dst, src, index_row, index_col, lambda _: None, relu, acc_mode)
+    _insert(op, dst, src, index_row, index_col, lambda _: None, relu, acc_mode, in_parts=mode is not None)
 
 
 @tinsert.form()
@@ -456,7 +438,7 @@ def _insert_quantised(
 
 @PtoSpelling(f"{_WINDOW} fp -> dst", _ATTRIBUTES, _window_with("fp", "fp"), name="tinsert")
 @CppSpelling("dst src fp acc_mode? relu")
-@obeying(*move_rules.INSERT_FP_RULES, WORDS_ALIGNED)
+@obeying(*accumulator_rules.INSERT_FP_RULES, WORDS_ALIGNED)
 @instruction(pipe="FIX", dtypes=MOVABLE)
 def tinsert_fp(
     op: CallContext,
