@@ -155,11 +155,12 @@ def test_instructions_of_two_steps_round_between_them():
         core.write(tile := pt.Tile(pt.f16, (1, 64)), x)
         pt.trsqrt(dst := pt.Tile(pt.f16, (1, 64)), tile)
         assert_same(core.read(dst), 1 / np.sqrt(x))
-    with pt.Core("a2a3", "reference") as core:
-        core.write(a := pt.Tile(pt.f16, (1, 64)), x)
-        core.write(b := pt.Tile(pt.f16, (1, 64)), y)
-        pt.tcolexpandexpdif(dst := pt.Tile(pt.f16, (1, 64)), a, b)
-        assert_same(core.read(dst), np.exp((x - y).astype(np.float64)).astype(np.float16))
+    for target in DEVICES:
+        with pt.Core(target, "reference") as core:
+            core.write(a := pt.Tile(pt.f16, (1, 64)), x)
+            core.write(b := pt.Tile(pt.f16, (1, 64)), y)
+            pt.tcolexpandexpdif(dst := pt.Tile(pt.f16, (1, 64)), a, b)
+            assert_same(core.read(dst), np.exp((x - y).astype(np.float64)).astype(np.float16))
 
 
 @pytest.mark.parametrize("dtype", [pt.f8e4m3, pt.f8e5m2])
@@ -192,3 +193,70 @@ def test_a5_takes_the_top_rows_of_a_taller_source(instruction, expected):
     for source, target in ((x, "a2a3"), (random((4, 16)), "a5"), (random((8, 8)), "a5")):
         assert "has the valid size" in errors(kernel, out, source, target=target)
     assert "has the valid size" in errors(kernel, np.zeros((5, 8), np.float32), x)
+
+
+def test_a5_rounds_a_precise_power_to_f32_first(engine):
+    """The true power lies just below the middle between two f16 values, and its f32 lies on it."""
+    base, exponent = np.float16(0.57), np.float16(1.987)
+    true = float(base) ** float(exponent)
+    assert np.float16(true) != np.float16(np.float32(true))
+    with pt.Core("a5", engine) as core:
+        core.write(tile := pt.Tile(pt.f16, (1, 16)), base)
+        pt.tpows(dst := pt.Tile(pt.f16, (1, 16)), tile, float(exponent), precision="HIGH_PRECISION")
+        assert (core.read(dst) == np.float16(np.float32(true))).all()
+
+
+OVERHANGS = """
+    #include <pto/pto-inst.hpp>
+    using namespace pto;
+    template <int Rows, int At> __global__ AICORE void k(__gm__ float* out, int rows) {
+        Tile<TileType::Vec, float, Rows, 64, BLayout::RowMajor, -1, 64> tile(4);
+        GlobalTensor<float, Shape<1, 1, 1, -1, 64>, Stride<1, 1, 1, 64, 1>> to(out, {rows});
+        TASSIGN(tile, At);
+        tile.SetValidRow(rows);
+        TEXPANDS(tile, 1.0f);
+        pipe_barrier(PIPE_ALL);
+        TSTORE(to, tile);
+    }"""
+
+
+def test_the_unused_part_of_a_cpp_tile_may_pass_the_end_of_its_buffer(tmp_path, engine):
+    (path := tmp_path / "k.cpp").write_text(OVERHANGS)
+    kernel, out = pt.load(path, "k<1024, (190 << 10)>"), np.zeros((16, 64), np.float32)
+    assert kernel.check(out, 8).ok
+    assert out.sum() == 8 * 64
+    with pytest.raises(pt.PtileError, match="is used up to byte 196864"):
+        kernel.run(out, 9, engine=engine)
+
+
+def test_the_valid_part_of_a_cpp_tile_must_lie_in_its_buffer(tmp_path):
+    (path := tmp_path / "k.cpp").write_text(OVERHANGS)
+    with pytest.raises(pt.PtileError, match="TASSIGN: `tile` takes 2048 bytes at address 196096"):
+        pt.load(path, "k<8, 196096>").check(np.zeros((16, 64), np.float32), 1)
+
+
+@pytest.mark.parametrize(("address", "is_sound"), [(1024 - 256, True), (1024 - 224, False)])
+def test_only_the_scratch_that_is_used_must_be_clear_of_the_operands(address, is_sound):
+    @pt.kernel(target="a2a3", sync="auto")
+    def kernel():
+        pt.texpands(src := pt.Tile(pt.f32, (1, 32), addr=1024), 1.0)
+        pt.tcolargmax(pt.Tile(pt.u32, (1, 32), addr=0), src, pt.Tile(pt.f32, (1, 512), addr=address))
+
+    assert ("overlaps" not in errors(kernel)) == is_sound
+
+
+def test_a_region_without_columns_may_have_any_number_of_rows(tmp_path):
+    (path := tmp_path / "k.cpp").write_text("""
+        #include <pto/pto-inst.hpp>
+        using namespace pto;
+        __global__ AICORE void k(__gm__ float* x, void* has_column, __gm__ int* rows) {
+            GlobalTensor<float, Shape<1, 1, 1, 8, 0>, Stride<1, 1, 1, 8, 1>> none(x);
+            Tile<TileType::Vec, float, 1, 8, BLayout::RowMajor, -1, -1> tile(8, has_column != nullptr);
+            TASSIGN(tile, 0);
+            TLOAD(tile, none);
+            if (rows) *rows = tile.GetValidRow();
+        }""")
+    kernel, x = pt.load(path, target="a5"), random(64)
+    assert not errors(kernel, x, None, None)
+    assert "does not fit" in errors(kernel, x, x, None)
+    assert "does not fit" in errors(kernel, x, None, np.zeros(1, np.int32))

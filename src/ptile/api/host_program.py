@@ -24,26 +24,38 @@ Perform = Callable[[CppKernel, Sequence[Any], int], Sequence[Finding]]
 
 
 def check_launch(kernel: CppKernel, arguments: Sequence[Any], blocks: int) -> Sequence[Finding]:
+    return _in_spite_of_rules(_checked, kernel, arguments, blocks)
+
+
+def run_launch(kernel: CppKernel, arguments: Sequence[Any], blocks: int) -> Sequence[Finding]:
+    return _in_spite_of_rules(_ran, kernel, arguments, blocks)
+
+
+def _in_spite_of_rules(perform: Perform, kernel: CppKernel, arguments: Sequence[Any], blocks: int) -> Sequence[Finding]:
     """A kernel that breaks a rule of the device is run if it can be, so that the program's own test means something."""
     try:
-        return _findings(kernel, arguments, blocks)
+        return perform(kernel, arguments, blocks)
     except PtileError as refusal:
         try:
-            findings = _findings(kernel._lenient, arguments, blocks)
+            findings = perform(kernel._lenient, arguments, blocks)
         except PtileError as further:
             return [Finding.of(refusal), *[Finding.of(further)] * (further.message != refusal.message)]
         return [Finding.of(refusal, RAN_ANYWAY), *findings]
 
 
-def _findings(kernel: CppKernel, arguments: Sequence[Any], blocks: int) -> Sequence[Finding]:
+def _checked(kernel: CppKernel, arguments: Sequence[Any], blocks: int) -> Sequence[Finding]:
     compiled, launch = kernel._launch(arguments, {}, blocks, None)
     report = kernel._checked(compiled, launch, values=True)
     return [*report.findings, *report.accepted]
 
 
-def run_launch(kernel: CppKernel, arguments: Sequence[Any], blocks: int) -> Sequence[Finding]:
+def _ran(kernel: CppKernel, arguments: Sequence[Any], blocks: int) -> Sequence[Finding]:
+    """A fault during the run is a finding, as it is in a check, since the kernel may have written by then."""
     compiled, launch = kernel._launch(arguments, {}, blocks, None)
-    compiled.run(launch, "native")
+    try:
+        compiled.run(launch, "native")
+    except PtileError as fault:
+        return [Finding.of(fault)]
     return ()
 
 

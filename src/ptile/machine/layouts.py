@@ -9,6 +9,7 @@ from ptile.machine.dtypes import DType, i4
 from ptile.machine.enums import BLayout, CompactMode, PadValue, SLayout, TileType
 from ptile.machine.targets import BLOCK, Target
 
+_LARGEST_OVERHANG = 16 << 20  # bytes of a tile that is larger than its buffer
 MX_GROUP = 32  # elements that share a scale
 FRACTAL_BYTES = 512  # the cube reads its operands in fractals of this size
 LAYOUTS = {
@@ -98,8 +99,8 @@ class TileSpec:
     def nbytes(self) -> int:
         return -(-self.stored[0] * self.stored[1] * self.dtype.bits // 8)
 
-    def verify(self, target: Target) -> None:
-        """Refuses a tile that cannot exist on the target."""
+    def verify(self, target: Target, may_overhang: bool = False) -> None:
+        """Refuses a tile that cannot exist on the target. One that `may_overhang` can be larger than its buffer."""
         if self.fractal not in (32, 512, 1024):
             raise PtileError("operand", f"there is no fractal of {self.fractal} bytes", "use 512, 1024 or 32")
         if self.conv:
@@ -110,7 +111,7 @@ class TileSpec:
         capacity = target.capacity[self.loc]
         if not capacity:
             raise PtileError("operand", f"{target} has no {self.loc} buffer", 'use target="a5"')
-        if self.nbytes > capacity:
+        if self.nbytes > (_LARGEST_OVERHANG if may_overhang and target.is_device else capacity):
             message = (
                 f"a tile of {self} takes {self.nbytes} bytes, and the {self.loc} buffer of {target} has {capacity}"
             )

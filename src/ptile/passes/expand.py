@@ -121,6 +121,23 @@ class Expander:
     def obeys_rules(self) -> bool:
         return self.program.obeys_rules
 
+    @property
+    def is_from_cpp(self) -> bool:
+        return self.program.is_from_cpp
+
+    def is_only_scratch(self, tile: Tile) -> bool:
+        return all(self._roles[number] == {"tmp"} for number in self.choices(tile))
+
+    @cached_property
+    def _roles(self) -> list[frozenset[str]]:
+        """For each tile, the names of the operands that it is given as, or "size" where the kernel reads that."""
+        roles: list[list[str]] = [[] for _ in self.program.tiles]
+        for call in (stmt for stmt in walk(self.program.body) if isinstance(stmt, Call) and stmt.op != "tassign"):
+            for name, tile in tiles_of(call):
+                for number in self.choices(tile):
+                    roles[number].append("size" if call.op == "get_valid" else name)
+        return list(map(frozenset, roles))
+
     def may_be_set(self, key: Hashable, setter: str) -> bool:
         return key in self._initial or setter in self._called
 
@@ -188,16 +205,17 @@ class Expander:
         return "rows", "cols", *self.program.tiles[number].spec.adjustable
 
     def _first_valid(self, stmt: Declare) -> tuple[Value, ...]:
-        """A device ignores the valid size of scratch, so kernels give it that of the source, whatever it holds."""
+        """A constant size may exceed the tile where a device makes nothing of it.
+
+        It ignores that of scratch, so kernels give it the source's. And a region without columns has nothing in its
+        rows, however many a C++ constructor is given.
+        """
         spec = self.program.tiles[stmt.tile].spec
         held = tuple(min(n, most) if isinstance(n, int) else n for n, most in zip(stmt.valid, (spec.rows, spec.cols)))
-        return held if not same(held, stmt.valid) and stmt.tile in self._only_scratch else stmt.valid
-
-    @cached_property
-    def _only_scratch(self) -> frozenset[int]:
-        calls = (call for call in every(Call, self.program) if call.op != "tassign")
-        uses = {(name == "tmp", n) for call in calls for name, tile in tiles_of(call) for n in self.choices(tile)}
-        return frozenset(number for is_scratch, number in uses if is_scratch and (False, number) not in uses)
+        if same(held, stmt.valid):
+            return stmt.valid
+        roles, is_empty = self._roles[stmt.tile], any(same(size, 0) for size in held)
+        return held if roles == {"tmp"} or (is_empty and self.is_from_cpp and "size" not in roles) else stmt.valid
 
     def _instruction(self, stmt: Call | Declare) -> Iterator[Stmt]:
         self._updates, self._learned, self._chosen_now = {}, {}, {}

@@ -146,6 +146,8 @@ def with_overflow(state: LiftState, instruction: LlvmInstruction, a: Datum, b: D
     """
     name, type = instruction.detail.split(".")[1], instruction.type.fields[0].name
     is_sanitizers = "nosanitize" in instruction.flags
+    if not (a.is_number and b.is_number):  # no address is near the ends of its type
+        return _of_addresses(state, name[1:], a, b), Datum(False, "i1")
     if type == "i64" or name == "umul":
         if name[0] == "u":
             state.refuse("this built-in test for overflow", "compare the operands instead")

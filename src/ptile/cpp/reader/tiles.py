@@ -8,7 +8,7 @@ from typing import Any
 from ptile.cpp.reader.operands import HANDLERS, MAKERS, Alternatives, CallScope, TileOperand
 from ptile.cpp.reader.values import Base, Datum
 from ptile.cpp.spelling import CUSTOM_PAD
-from ptile.ir.expr import Value
+from ptile.ir.expr import Value, cast
 from ptile.ir.tile import Tile
 from ptile.isa.control.scalar import set_valid, treshape
 from ptile.machine import dtypes
@@ -95,20 +95,11 @@ def _new_tile(
     *numbers: Datum,
 ) -> Datum:
     rows, cols, fractal, pad, is_automatic, *is_static = (int(number.value) for number in numbers[:7])
-    valid = numbers[7].value, numbers[8].value
-    tile = Tile(
-        dtypes.BY_NAME[dtype],
-        (rows, cols),
-        loc=loc,
-        valid=valid,
-        blayout=blayout,
-        slayout=slayout,
-        fractal=fractal,
-        pad=list(PadValue)[pad] if pad < CUSTOM_PAD else "Null",
-        pad_bits=None if pad < CUSTOM_PAD else pad % CUSTOM_PAD,
-        compact=compact,
-        addr=None if is_automatic else 0,
-    )
+    valid = cast(numbers[7].value, "int"), cast(numbers[8].value, "int")
+    padding = (list(PadValue)[pad], 0) if pad < CUSTOM_PAD else (PadValue.Custom, pad % CUSTOM_PAD)
+    spec = TileSpec(dtypes.BY_NAME[dtype], rows, cols, loc, blayout, slayout, fractal, *padding, compact)
+    spec.verify(scope.state.builder.target, may_overhang=not is_automatic)
+    tile = Tile.numbered(spec, scope.state.builder.declare(spec, valid, None if is_automatic else 0))
     static = [int(size) if fixed else None for size, fixed in zip(valid, is_static)]
     return handle_of(scope, tile, scope.state.names.current(), (static[0], static[1]))
 

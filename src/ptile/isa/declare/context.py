@@ -20,6 +20,7 @@ from ptile.ir.expr import (
     kind_of,
     lift,
     same,
+    select,
 )
 from ptile.ir.formulas import Formula
 from ptile.ir.program import Call, CoreKind
@@ -64,6 +65,11 @@ class TileState(Protocol):
     def obeys_rules(self) -> bool:
         """False if the kernel is to run although it breaks a rule."""
 
+    @property
+    def is_from_cpp(self) -> bool: ...
+    def is_only_scratch(self, tile: Tile) -> bool:
+        """Whether every instruction that uses the tile takes it as `tmp`."""
+
     def may_be_set(self, key: Hashable, setter: str) -> bool:
         """False if a register, which only this instruction sets, is 0 throughout the program."""
 
@@ -100,6 +106,11 @@ class CallContext:
     @property
     def on_a5(self) -> bool:
         return self.target.name == "a5"
+
+    @property
+    def is_forced(self) -> bool:
+        """Whether a call that breaks a rule is to do what a device then does, as a host program's test expects."""
+        return self.on_device and not self.state.obeys_rules and self.state.is_from_cpp
 
     # Operands
 
@@ -143,11 +154,21 @@ class CallContext:
     def part(self, tile: Tile, rows: Value, cols: Value, row: Value = 0, col: Value = 0) -> Access:
         """A window that may leave the valid region, but not the tile."""
         height, width = self.capacity(tile)
-        inside = all_of(row >= 0, col >= 0, row + rows <= height, col + cols <= width)
+        is_nothing = same((row, col), (0, 0)) and (same(rows, 0) or same(cols, 0))
+        inside = is_nothing or all_of(row >= 0, col >= 0, row + rows <= height, col + cols <= width)
         message = "{}x{} elements at ({}, {}) do not lie inside {}, which holds {}x{}"
         fix = "use a larger tile, or a smaller size or offset"
         self.require(inside, "out-of-bounds", message, rows, cols, row, col, tile, height, width, fix=fix)
         return self.region(tile).window(row, col, rows, cols)
+
+    def past_the_tile(self, access: Access) -> Access:
+        """An access that may leave its tile, but not the buffer."""
+        loc, end = TileType(str(access.space)), select(access.is_empty, 0, access.end())
+        message, fix = "it goes on to byte {} of the {} buffer, which has {}", "keep it inside the tile"
+        capacity = self.target.capacity[loc]
+        self.require(end <= capacity, "out-of-bounds", message, end, loc, capacity, fix=fix)
+        self.steps.append(Reach(loc, end))
+        return access
 
     def scalar(self, value: Number, dtype: DType) -> Formula:
         """A scalar operand, rounded to the type. An integer may be given in its signed or its unsigned spelling."""
@@ -241,17 +262,21 @@ class CallContext:
             return False
         return all_of(self.addr(a) < self.addr(b) + b.nbytes, self.addr(b) < self.addr(a) + a.nbytes)
 
-    def apart(self, first: Tile, *others: Tile | None) -> None:
-        """The instruction would go wrong if `first` shared bytes with one of the others."""
+    def apart(self, first: Tile, *others: Tile | None, used: int | None = None) -> None:
+        """The instruction would go wrong if `first`, or the bytes of it that are `used`, met one of the others."""
+        start, length = self.addr(first), first.nbytes if used is None else used
         for other in filter(None, others):
             self.disjoint.append((first, other))
-            spans = [x for t in (first, other) for x in (t, self.addr(t), self.addr(t) + t.nbytes)]
-            message = "{} (bytes {} to {}) overlaps {} (bytes {} to {}), which {} does not allow"
-            clear = self.overlap(first, other) ^ True
-            self.require(clear, "operand", message, *spans, self.target, fix="give them separate addresses")
+            if other.loc == first.loc and length:
+                low, high = self.addr(other), self.addr(other) + other.nbytes
+                message = "{} (bytes {} to {}) overlaps {} (bytes {} to {}), which {} does not allow"
+                values = first, start, start + length, other, low, high, self.target
+                clear = all_of(start < high, low < start + length) ^ True
+                self.require(clear, "operand", message, *values, fix="give them separate addresses")
 
     def fits_buffer(self, tile: Tile, addr: Value, is_view: bool = False) -> None:
         """A view of some columns has its source's pitch, so the unused end of its last row may pass the buffer's end.
+        In C++ the unused part of any tile may, as nothing on a device looks at it.
 
         That is allowed at a constant address, where `stays_in_buffer` then tests each use.
         """
@@ -259,8 +284,9 @@ class CallContext:
         unit = BLOCK if self.on_device else max(spec.dtype.bits // 8, 1)
         message = "{} takes {} bytes at address {}, and the {} buffer of {} has {}"
         inside = all_of(addr >= 0, addr <= capacity - spec.nbytes)
-        if is_view and isinstance(addr, int) and 0 <= addr < capacity < addr + spec.nbytes:
-            inside = tile_access(tile, addr, self.valid(tile)).end() <= capacity
+        if inside is False and isinstance(addr, int) and 0 <= addr < capacity and (is_view or self.state.is_from_cpp):
+            is_scratch = not is_view and self.state.is_only_scratch(tile)
+            inside = is_scratch or tile_access(tile, addr, self.valid(tile)).end() <= capacity
         kind: Kind = "out-of-bounds" if isinstance(addr, Expr) or addr < 0 else "capacity"
         fix = f"use an address from 0 to {capacity - spec.nbytes}"
         self.require(inside, kind, message, tile, spec.nbytes, addr, spec.loc, self.target, capacity, fix=fix)
@@ -268,11 +294,11 @@ class CallContext:
         self.require(addr % unit == 0, "alignment", message, addr, tile, unit, fix=f"round it up to {unit} bytes")
 
     def stays_in_buffer(self, tile: Tile) -> None:
-        """Tests the steps so far, if the tile is a view that passes the end of its buffer."""
+        """Tests the steps so far, if the tile passes the end of its buffer."""
         addr, capacity = self.addr(tile), self.target.capacity[tile.loc]
         if not isinstance(addr, int) or addr + tile.nbytes <= capacity:
             return
-        message, fix = "{} is used up to byte {}, and its buffer has {}", "use only the part that lies in its source"
+        message, fix = "{} is used up to byte {}, and its buffer has {}", "use only the part that lies in the buffer"
         for access in (access for step in self.steps for access in (*step.reads, *step.writes)):
             if access.space == tile.loc and access.tile and same(access.tile.which, tile.which):
                 fits = any_of(access.end() <= capacity, *(count == 0 for count in access.shape))
@@ -319,7 +345,8 @@ class CallContext:
         # A device goes on past the end of the tile, and the checker sees what that spoils.
         room = tmp.nbytes if self.state.obeys_rules else self.target.capacity[tmp.loc] - self.addr(tmp)
         self.require(needed <= room, "operand", message, tmp, tmp.nbytes, self.target, needed, fix=fix)
-        self.apart(tmp, *operands)
+        used = min(needed, tmp.nbytes) if isinstance(needed, int) else None
+        self.apart(tmp, *operands, used=0 if self.is_forced else used)
 
     def scratch(self, tmp: Tile | None, needed: Value, *operands: Tile) -> None:
         """The device overwrites the first `needed` bytes of `tmp`."""

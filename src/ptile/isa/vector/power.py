@@ -68,10 +68,12 @@ def _through_logarithm(op: CallContext, base: Formula, exponent: Formula) -> For
 
 
 def _power(op: CallContext, dtype: DType, base: Formula, exponent: Formula, precision: str, bits: int) -> Formula:
-    precise = not op.on_device or (precision == Precision.HIGH_PRECISION and not op.on_a2a3)
     if not dtype.is_float:
         return _integer_power(base, exponent, bits)
-    return power(base, exponent) if precise else _through_logarithm(op, base, exponent)
+    if not op.on_device:
+        return power(base, exponent)
+    is_precise = op.on_a5 and precision == Precision.HIGH_PRECISION
+    return power(base, exponent).convert(f32) if is_precise else _through_logarithm(op, base, exponent)
 
 
 def _rules(op: CallContext, dst: Tile, tmp: Tile | None, *sources: Tile) -> DType:
@@ -104,9 +106,9 @@ def tpow(
 ) -> None:
     """`base ** exp`. Integers wrap, and a negative exponent gives 0 unless the base is 1 or -1. `x ** 0` is 1.
 
-    A device computes floats as `exp(exp * log(abs(base)))`, which is not exact. `HIGH_PRECISION` avoids that on A5. For
-    floats, A2A3 does not work in place and `tmp` is as large as `dst`; a zero base loses its sign there, and 1 to an
-    infinite or NaN power is NaN.
+    A device computes floats as `exp(exp * log(abs(base)))`, which is not exact. `HIGH_PRECISION` avoids that on A5, but
+    still rounds to f32 first. For floats, A2A3 does not work in place and `tmp` is as large as `dst`; a zero base loses
+    its sign there, and 1 to an infinite or NaN power is NaN.
     """
     dtype = _rules(op, dst, tmp, base, exp)
     a, b = op.read(op.like(base, dst)), op.read(op.like(exp, dst))

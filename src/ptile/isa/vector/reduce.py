@@ -253,8 +253,8 @@ def trowexpandmin(a: Formula, b: Formula) -> Formula:
 @costing(costs.SUBTRACT_AND_EXP)
 @row_broadcast(on(F))
 def trowexpandexpdif(a: Formula, b: Formula, rounded: Rounding) -> Formula:
-    """`exp(src0 - src1)`, where one source has a value for each row. A2A3 rounds the difference."""
-    return rounded(real(a) - real(b), "a2a3").exp()
+    """`exp(src0 - src1)`, where one source has a value for each row. A device rounds the difference."""
+    return rounded(real(a) - real(b)).exp()
 
 
 @obeying(COLUMN_BROADCAST)
@@ -310,5 +310,5 @@ def tcolexpandmin(a: Formula, b: Formula) -> Formula:
 @costing(costs.SUBTRACT_AND_EXP)
 @column_broadcast(on(F))
 def tcolexpandexpdif(a: Formula, b: Formula, rounded: Rounding) -> Formula:
-    """`exp(src0 - src1)`, where one source has a value for each column. A2A3 rounds the difference."""
-    return rounded(real(a) - real(b), "a2a3").exp()
+    """`exp(src0 - src1)`, where one source has a value for each column. A device rounds the difference."""
+    return rounded(real(a) - real(b)).exp()
