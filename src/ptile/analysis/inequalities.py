@@ -7,8 +7,8 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Hashable, Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from ptile.analysis.intervals import Bounds, Span
@@ -17,6 +17,8 @@ from ptile.ir.expr import Expr, Float, Op, Value, Var, apply, kind_of, product
 
 _SEARCH = 200  # steps of one proof; giving up only loses an optimisation
 _MOST_CHOICES = 16
+_MOST_SIDES = 4  # of a variable that picks among buffers
+_MOST_FILED, _MOST_RECENT = 16, 100  # facts under one term, and terms
 
 
 @dataclass(eq=False)
@@ -58,16 +60,31 @@ def value_of(total: Sum) -> Value:
 
 @dataclass(frozen=True)
 class Facts:
-    """The sums that are at least 0 at some point of a program, each filed under its leading term."""
+    """The sums that are at least 0 at some point of a program, each filed under its leading term.
 
-    filed: Mapping[tuple[ScalarUnknown, ...], tuple[Sum, ...]]
+    Every point has facts of its own, so only the `recent` terms are copied for each, and the `older` ones are shared.
+    """
 
-    def adding(self, facts: Iterable[Sum]) -> Facts:
-        new = [fact for fact in facts if fact.varies and fact not in self.filed.get(fact.leading[0], ())]
-        filed = dict(self.filed) if new else {}
-        for fact in new:
-            filed[fact.leading[0]] = (*filed.get(fact.leading[0], ()), fact)
-        return Facts(filed) if new else self
+    recent: Mapping[tuple[ScalarUnknown, ...], tuple[Sum, ...]]
+    older: Mapping[tuple[ScalarUnknown, ...], tuple[Sum, ...]] = field(default_factory=dict)
+
+    def filed(self, monomial: tuple[ScalarUnknown, ...]) -> tuple[Sum, ...]:
+        return self.recent.get(monomial) or self.older.get(monomial, ())
+
+    def adding(self, fact: Sum) -> Facts:
+        """Of two facts that differ by a constant, only the stronger is kept."""
+        if not fact.varies:
+            return self
+        term, rest = fact.leading[0], fact - fact.offset
+        alike = [old for old in self.filed(term) if len(old.terms) <= len(rest.terms) + 1 and old - old.offset == rest]
+        if alike and alike[0].offset <= fact.offset:
+            return self
+        kept = (*(old for old in self.filed(term) if old not in alike), fact)
+        if len(kept) > _MOST_FILED:  # the first are from the outer loops, and the last from the nearest checks
+            kept = kept[: _MOST_FILED // 2] + kept[-_MOST_FILED // 2 :]
+        if len(self.recent) < _MOST_RECENT:
+            return Facts({**self.recent, term: kept}, self.older)
+        return Facts({term: kept}, {**self.older, **self.recent})
 
     def lowest(self, total: Sum, enough: float = math.inf) -> float:
         """A lower bound, found by eliminating the leading term again and again.
@@ -83,7 +100,7 @@ class Facts:
                 return -math.inf
             (monomial, weight), best = goal.leading, -math.inf
             facts, cases = (monomial[0].facts, monomial[0].cases) if len(monomial) == 1 else ((), ())
-            for fact in (*facts, *self.filed.get(monomial, ())):
+            for fact in (*facts, *self.filed(monomial)):
                 times, rest = divmod(weight, fact.leading[1])
                 if times > 0 and not rest and (best := max(best, search(goal - fact * times))) >= enough:
                     return best
@@ -105,7 +122,7 @@ class Symbols(Algebra[ScalarUnknown]):
 
     def __init__(self, bounds: Bounds) -> None:
         super().__init__(bounds)
-        self.values: dict[Var, Sum] = {}
+        self.values: dict[Var, Sum] = {}  # a variable that is not here gets a new unknown at its next use
         self.facts = Facts({})
         self._atoms: dict[Hashable, Sum] = {}
 
@@ -126,11 +143,20 @@ class Symbols(Algebra[ScalarUnknown]):
 
     def forget(self, var: Var, cases: tuple[Sum, ...] = ()) -> Sum:
         """The variable now has a new value, which is one of the cases if any are given."""
-        self.values[var] = Polynomial.of(ScalarUnknown(self.bounds(var), var, cases=cases, choices=_choices(cases)))
+        span = self.bounds(var)
+        self.assign(var, Polynomial.of(ScalarUnknown(span, var, cases=cases, choices=_choices(cases, span))))
         return self.values[var]
 
+    def assign(self, var: Var, value: Sum | None) -> None:
+        """None stands for a value of which nothing is known."""
+        if value is None:
+            self.values.pop(var, None)
+        else:
+            self.values[var] = value
+
     def know(self, *facts: Sum) -> None:
-        self.facts = self.facts.adding(facts)
+        for fact in facts:
+            self.facts = self.facts.adding(fact)
 
     def assume(self, condition: Value) -> None:
         pending = [self(condition)] if kind_of(condition) == "bool" else []
@@ -143,7 +169,10 @@ class Symbols(Algebra[ScalarUnknown]):
                     self.know(*((gap, gap * -1) if atom.op == "eq" else (gap - (atom.op == "lt"),)))
 
 
-def _choices(cases: tuple[Sum, ...]) -> frozenset[int] | None:
+def _choices(cases: tuple[Sum, ...], span: Span) -> frozenset[int] | None:
+    """The few values that an unknown can have."""
+    if not cases:
+        return frozenset(range(int(span.low), int(span.high) + 1)) if span.high - span.low < _MOST_SIDES else None
     parts = [split_choices(case) for case in cases]
     values = frozenset(value for choices, _ in parts for value in choices)
     return values if 0 < len(values) <= _MOST_CHOICES and not any(rest.varies for _, rest in parts) else None
@@ -163,5 +192,5 @@ def _described(atom: ScalarUnknown) -> Sum:
         top = divisor - (name == "mod")
         atom.facts = (this, this * -1 + top)
         atom.choices = frozenset(range(top + 1)) if top < _MOST_CHOICES else None
-    atom.choices = atom.choices or _choices(atom.cases)
+    atom.choices = atom.choices or _choices(atom.cases, atom.span)
     return this

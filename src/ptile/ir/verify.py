@@ -107,4 +107,5 @@ def _set_by(stmt: Stmt) -> tuple[Var, ...]:
         return stmt.targets if isinstance(stmt, Assign) else (stmt.var,)
     steps = stmt.steps if isinstance(stmt, ExpandedCall) else ()
     results = (getattr(stmt, "result", None), *(getattr(step, "target", None) for step in steps))
+    results += tuple(var for step in steps for var in getattr(step, "targets", ()))
     return tuple(result for result in results if isinstance(result, Var))

@@ -4,16 +4,18 @@ import ctypes
 import itertools
 from collections.abc import Hashable
 from concurrent.futures import Future, wait
+from functools import partial
 
 from ptile.errors import PtileError
 from ptile.ir.expr import Var
 from ptile.ir.program import BLOCK_IDX, BLOCK_NUM, SUBBLOCK_NUM
 from ptile.ir.steps import ExpandedCall
 from ptile.ir.tensor import ArrayParam
-from ptile.native import frame, jit, pool
+from ptile.native import backlog, frame, jit, pool
 from ptile.native.codegen import pack_cache
 from ptile.native.codegen.driver import Driver
 from ptile.native.codegen.entry import StopSite
+from ptile.native.codegen.row_merge import BACKLOG, BACKLOG_COUNT, BACKLOG_NEXT
 from ptile.native.cpu import host
 from ptile.native.frame import Frame
 from ptile.native.tuning import Tuned
@@ -23,7 +25,7 @@ from ptile.runtime.buffers import Buffers, allocate
 from ptile.runtime.launch import Launch
 
 _FIRST_FUEL = 400_000  # some tens of microseconds: a launch that ends sooner is not worth waking a thread for
-FUEL = 100_000_000  # some tens of milliseconds
+FUEL = frame.FULL_TANK
 _ATOMIC_LOCK = (ctypes.c_int64 * 16)()
 LAUNCHES = itertools.count(1)
 
@@ -68,7 +70,24 @@ class Worker:
             self.set(frame.LAUNCH, number or next(LAUNCHES))
             self.set(frame.SHELF, pack_cache.address())
 
+    def finish_backlog(self, site: StopSite, threads: int) -> None:
+        """Sorts the calls that the code has put off, and makes them."""
+        ints, slots, record = self.frame.ints, self.frame.slots, self.code.backlog
+        assert record is not None
+        calls = self._own[BACKLOG].view("i8").reshape(-1, len(record.advances))[: ints[slots[BACKLOG_COUNT]]]
+        if len(calls) and (fewer := backlog.joined(calls, record)) is not None:
+            calls[: len(fewer)], calls = fewer, fewer
+        else:
+            threads = 1
+        ints[slots[BACKLOG_COUNT]], ints[slots[BACKLOG_NEXT]] = len(calls), 0
+        drain = partial(self.code.function, self.frame.address, self.code.sites.index(site))
+        backlog.make_calls(drain, calls, record, threads)
+        ints[slots[BACKLOG_COUNT]] = 0
+
     def serve(self, site: StopSite, launch: Launch) -> None:
+        if site.kind == "backlog":
+            self.finish_backlog(site, 1)
+            return
         if site.stmt is None:
             self.set(frame.FUEL, FUEL)
             return
@@ -93,7 +112,12 @@ class NativeCode:
     def __init__(self, tuned: Tuned) -> None:
         driver, program = Driver(tuned, host()), tuned.program
         self.layout, self.sites, self.sizes = driver.entry.layout, driver.entry.sites, driver.sizes
-        self.limits = driver.limits
+        self.limits, self.backlog, self.guesses, self.core = (
+            driver.limits,
+            driver.backlog,
+            driver.calls.guesses,
+            program.core,
+        )
         self.packs = frame.SHELF in self.layout.slots
         self.function = jit.load(driver.text, host())
         self.layout[BLOCK_NUM]
@@ -162,7 +186,12 @@ class _Team:
         self.code.release(worker)
 
     def _drive(self, worker: Worker, site: int) -> None:
-        while site and (block := worker.frame[BLOCK_IDX]) <= self.last_wanted:
+        while site:
+            if self.code.sites[site].kind == "backlog":  # its calls may be from blocks that are still wanted
+                worker.finish_backlog(self.code.sites[site], self.threads)
+                return
+            if (block := worker.frame[BLOCK_IDX]) > self.last_wanted:
+                return
             try:
                 worker.serve(self.code.sites[site], self.launch)
             except Exception as error:

@@ -16,6 +16,9 @@ LOCK = "lock"  # the address of the lock around atomic steps
 CLEARS = "clears"  # whether a block starts with zeroed buffers
 SHELF = "shelf"  # the address of the running thread's packed operands
 LAUNCH = "launch"  # a number that no other launch has
+REHEARSES = "rehearses"  # whether only the scalar code is to run
+
+FULL_TANK = 100_000_000  # of fuel: some tens of milliseconds
 
 
 def reach(space: str) -> Hashable:
@@ -45,7 +48,7 @@ class FrameLayout:
 
     def reserve(self, count: int) -> int:
         """The first of some adjacent slots, for a routine's own use."""
-        return min(self[object()] for _ in range(count))
+        return min([self[object()] for _ in range(count)])
 
 
 class Frame(MutableMapping[Var, Any]):

@@ -1,22 +1,71 @@
 """The native engine: it picks, or compiles, the code that suits a launch's arrays."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from ptile.ir.analysis import written_arrays
-from ptile.ir.program import Program
+from ptile.ir.arrays import HostArray
+from ptile.ir.program import BLOCK_NUM, SUBBLOCK_NUM, Call, Program
+from ptile.ir.steps import Read
 from ptile.ir.tensor import ArrayParam
 from ptile.native.cores import NativeCores
 from ptile.native.engine import NativeCode
+from ptile.native.rehearsal import first_fault
 from ptile.native.tuning import tune
 from ptile.native.tuning.assumptions import Setting
-from ptile.native.tuning.switches import enabled
+from ptile.native.tuning.branches import BranchChooser, Choice
+from ptile.native.tuning.switches import Pass, enabled
 from ptile.runtime.buffers import Buffers
 from ptile.runtime.launch import Launch
-from ptile.runtime.scheduler import Scheduler, needs_scheduler
+from ptile.runtime.scheduler import Scheduler, needs_scheduler, steps_of
 
 # Each array's axis of stride 1; and the pairs of arrays that overlap, each with whether the two are the same view
 Key = tuple[tuple[int | None, ...], tuple[tuple[int, int, bool], ...]]
+Runner = NativeCode | NativeCores
+_MOST_ATTEMPTS = 2  # with guesses
+_MOST_SIZES = 256
+
+
+class Version:
+    """The code for one `Setting` and one choice of branches. It may be compiled several times, with fewer guesses."""
+
+    def __init__(self, programs: tuple[Program, ...], setting: Setting) -> None:
+        self._programs, self._setting = programs, setting
+        self._attempts: dict[frozenset[Call] | None, Runner] = {}
+        first = self._attempt(frozenset())
+        self.certain = None if any(code.guesses for code in _codes(first)) else first
+
+    def _attempt(self, refused: frozenset[Call] | None) -> Runner:
+        """The code that makes no guess about these instructions, or with None about any."""
+        if refused not in self._attempts:
+            tuned = tune(
+                self._programs, _without_guesses(self._setting) if refused is None else self._setting, refused or ()
+            )
+            scheduled = needs_scheduler(self._programs)
+            self._attempts[refused] = NativeCores(self._programs, tuned) if scheduled else NativeCode(tuned[0])
+        return self._attempts[refused]
+
+    def rehearsed(self, launch: Launch) -> Runner:
+        """Code whose guesses hold for this launch."""
+        refused: frozenset[Call] = frozenset()
+        for _ in range(_MOST_ATTEMPTS):
+            runner = self._attempt(refused)
+            faults = (first_fault(code, launch) for code in _codes(runner) if code.guesses)
+            if (site := next(filter(None, faults), None)) is None:
+                return runner
+            if site.guess is None:
+                break
+            refused |= {site.guess}
+        return self._attempt(None)
+
+
+def _codes(runner: Runner) -> Iterable[NativeCode]:
+    return runner.codes.values() if isinstance(runner, NativeCores) else (runner,)
+
+
+def _without_guesses(setting: Setting) -> Setting:
+    return replace(setting, passes=setting.passes - {Pass.DEFER})
 
 
 class Native:
@@ -29,22 +78,50 @@ class Native:
         self._strided = [k for k, param in self._arrays.items() if param.rank]
         self._written = [k for k, param in self._arrays.items() if param in written]
         self._pairs = [(a, b) for a in self._written for b in self._arrays if b > a or b not in self._written]
-        self._versions: dict[Key | None, NativeCode | NativeCores] = {}
+        choosers = [BranchChooser(program) for program in programs] if Pass.CHOOSE in self._passes else []
+        self._choosers = choosers if any(chooser.is_useful for chooser in choosers) else []
+        self._reads_scalars = any(isinstance(step, Read) for step in steps_of(programs))
+        self._versions: dict[tuple[Key | None, tuple[Choice, ...]], Version] = {}
+        self._for_any_sizes: dict[Key | None, Runner] = {}
+        self._for_sizes: dict[Hashable, Version | Runner] = {}
         self._scheduled: dict[Key, NativeCores] = {}
 
     def run(self, launch: Launch, threads: int | None = None, buffers: Buffers | None = None) -> None:
         """Buffers that are given outlive the launch, so every write to them is made."""
         key = self._key(launch.arguments) if buffers is None else None
-        if (version := self._versions.get(key)) is None:
-            version = self._versions[key] = self._compile(key)
-        version.run(launch, threads, buffers)
+        (self._for_any_sizes.get(key) or self._runner(key, launch)).run(launch, threads, buffers)
 
     def scheduler(self, launch: Launch) -> Scheduler:
         """The launch, ready to take turns with those of other ranks."""
         key = self._key(launch.arguments)
         if key not in self._scheduled:
-            self._scheduled[key] = NativeCores(self._programs, tune(self._programs, self._setting(key)))
+            tuned = tune(self._programs, _without_guesses(self._setting(key)))
+            self._scheduled[key] = NativeCores(self._programs, tuned)
         return self._scheduled[key].scheduler(launch)
+
+    def _runner(self, key: Key | None, launch: Launch) -> Runner:
+        """The code for a launch, where that may depend on its numbers and sizes. The latest answers are kept."""
+        sizes = key, launch.blocks, *[a.geometry if isinstance(a, HostArray) else repr(a) for a in launch.arguments]
+        found = self._for_sizes.get(sizes) or self._version(key, launch)
+        runner = (found.certain or found.rehearsed(launch)) if isinstance(found, Version) else found
+        if len(self._for_sizes) >= _MOST_SIZES:
+            self._for_sizes.clear()
+        self._for_sizes[sizes] = found if self._reads_scalars else runner  # what it reads may change its path
+        return runner
+
+    def _version(self, key: Key | None, launch: Launch) -> Version:
+        choosers = [] if key is None else list(zip(self._choosers, self._programs))
+        choices = tuple(
+            chooser.choice(launch.variables() | {BLOCK_NUM: launch.blocks, SUBBLOCK_NUM: 1 + (part.core == "vector")})
+            for chooser, part in choosers
+        )
+        if (key, choices) not in self._versions:
+            programs = tuple(map(BranchChooser.chosen, self._choosers, choices)) or self._programs
+            self._versions[key, choices] = Version(programs, Setting() if key is None else self._setting(key))
+        version = self._versions[key, choices]
+        if version.certain and not choosers:
+            self._for_any_sizes[key] = version.certain
+        return version
 
     def _key(self, arguments: Sequence[Any]) -> Key:
         overlaps = [(k, k, False) for k in self._written if arguments[k].geometry.crowded]
@@ -63,7 +140,3 @@ class Native:
                 twins.setdefault(self._arrays[k], twins.get(self._arrays[j], self._arrays[j]))
         overlapping = frozenset(self._arrays[n] for j, k, alike in key[1] if not alike for n in (j, k))
         return Setting(self._passes, ones, overlapping | {twins.get(array, array) for array in overlapping}, twins)
-
-    def _compile(self, key: Key | None) -> NativeCode | NativeCores:
-        tuned = tune(self._programs, Setting() if key is None else self._setting(key))
-        return NativeCores(self._programs, tuned) if needs_scheduler(self._programs) else NativeCode(tuned[0])

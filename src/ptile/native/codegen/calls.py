@@ -1,7 +1,7 @@
 """Each step of a program, as a call of a routine or as a stop for Python."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -10,21 +10,23 @@ from ptile.ir.access import Access, flat
 from ptile.ir.analysis import values_in
 from ptile.ir.expr import Expr, Op, Value, all_of, negate, same
 from ptile.ir.indexed_steps import Scatter, Verify
-from ptile.ir.program import For, Program, Stmt, While, bodies, walk
+from ptile.ir.program import Body, Program, walk
 from ptile.ir.steps import ExpandedCall, Step
 from ptile.machine.dtypes import f64, i64
 from ptile.machine.layouts import round_up
 from ptile.native import frame
 from ptile.native.codegen import indexed_steps, matmul, pack_cache, products
 from ptile.native.codegen.entry import EntryFunction, StopSite
+from ptile.native.codegen.forms import Source, StepForm
+from ptile.native.codegen.ledger import LedgerWriter
 from ptile.native.codegen.maps import write_map
 from ptile.native.codegen.matmul import TEMP
-from ptile.native.codegen.prefetch import predicted
+from ptile.native.codegen.prefetch import Predictors
 from ptile.native.codegen.reductions import write_reduce
 from ptile.native.codegen.routine import Ahead, Routine
-from ptile.native.codegen.row_merge import RowMerger
+from ptile.native.codegen.row_merge import BACKLOG, BACKLOG_CALLS, COLUMNS, ROWS, RowMerger, widened
 from ptile.native.codegen.scalars import TYPES
-from ptile.native.tuning.steps import Hinted, Log, Skipped, identical
+from ptile.native.tuning.steps import Expect, Forget, Hinted, Log, Recall, Remember, Skipped, identical
 
 _FRAME = "frame"  # the space of a variable's own slot
 _WRITERS: dict[type[Step], Callable[[Routine, Any], None]] = {
@@ -37,15 +39,15 @@ _WRITERS: dict[type[Step], Callable[[Routine, Any], None]] = {
 
 
 class Callee(NamedTuple):
-    """A step, with the routine that carries it out and that routine's name."""
+    """A step, with the name of the routine that carries it out, and that routine's `Routine.parameters`."""
 
     step: Step
-    routine: Routine
     name: str
+    parameters: list[tuple[str, Source]]
 
 
-def _hinted(stmts: Iterator[Stmt]) -> Iterator[Hinted]:
-    return (step for stmt in stmts if isinstance(stmt, ExpandedCall) for step in stmt.steps if isinstance(step, Hinted))
+def _steps_in(body: Body) -> Iterator[Step]:
+    return (step for stmt in walk(body) if isinstance(stmt, ExpandedCall) for step in stmt.steps)
 
 
 class RoutineCalls:
@@ -57,23 +59,29 @@ class RoutineCalls:
         self.sizes: dict[str, int] = {}
         self._temp_in_use = 0
         self._recipes: dict[tuple[str, ...], int] = {}
-        self._mergers: dict[Hinted, tuple[Callee, RowMerger]] = {}
-        if self.code.cpu.is_x86 and any(step.streams is not False for step in _hinted(walk(program.body))):
+        self._written: dict[Hashable, tuple[StepForm, Callee]] = {}
+        self._predictors = Predictors(entry)
+        self.merger: RowMerger | None = None
+        every = list(_steps_in(program.body))
+        self.guesses = any(isinstance(step, Expect) for step in every)
+        ledgers = dict.fromkeys(step.ledger for step in every if isinstance(step, Remember))
+        self.ledgers = {ledger: LedgerWriter(entry, ledger) for ledger in ledgers}
+        if self.code.cpu.is_x86 and any(isinstance(step, Hinted) and step.streams is not False for step in every):
             self.code.module.declare("llvm.x86.sse.sfence", "void", [])  # streamed stores are not ordered without it
             entry.before_leaving.append("call void @llvm.x86.sse.sfence()")
 
     def step(self, issue: ExpandedCall, step: Step) -> None:
         entry, hints = self.entry, step if isinstance(step, Hinted) else Hinted(step)
         step = hints.step
-        if hints.merges:
-            callee, merger = self._mergers[hints]
-            merger.add(issue, lambda: self._arguments(issue, callee))
-        elif type(step) in _WRITERS:
-            self._call(issue, step, hints)
-        elif isinstance(step, steps.Matmul):
-            self._matmul(issue, step, hints)
+        if type(step) in _WRITERS or isinstance(step, steps.Matmul):
+            with self._unless_rehearsing():
+                self._work(issue, step, hints)
         elif isinstance(step, Skipped):
             entry.values(issue, [value for value in values_in(step.step) if isinstance(value, Op)])
+        elif isinstance(step, Forget | Remember | Recall):
+            self.ledgers[step.ledger].step(issue, step)
+        elif isinstance(step, Expect):
+            entry.stop_if(entry.values(issue, [negate(step.condition)])[0], StopSite("fault", issue, guess=step.call))
         elif isinstance(step, Log):
             cursor, *values = entry.values(issue, [step.cursor, *step.values])
             for position, value in enumerate(values):
@@ -81,12 +89,13 @@ class RoutineCalls:
             entry.store(step.cursor, self.code.add(cursor, 8 * len(values)))
         elif isinstance(step, steps.Read):
             dtype = f64 if step.target.kind == "float" else i64
-            self._call(issue, steps.Map(flat(_FRAME, dtype, entry.layout[step.target] * 8, 1), step.value), hints)
+            with self._unless_rehearsing() if any(isinstance(a.space, str) for a in step.reads) else nullcontext():
+                self._call(issue, steps.Map(flat(_FRAME, dtype, entry.layout[step.target] * 8, 1), step.value), hints)
             self.code.available.pop(f"load {TYPES[step.target.kind]}, ptr {entry.slot(step.target)}", None)
         elif isinstance(step, Verify):
-            self._call(issue, indexed_steps.Test(step, flat(_FRAME, i64, entry.layout[Verify] * 8, 1)), hints)
-            fault = self.code.word("%frame", entry.layout[Verify])
-            entry.stop_if(self.code.compare("ne", fault, 0), StopSite("step", issue, step=step))
+            with self._unless_rehearsing():
+                self._call(issue, indexed_steps.Test(step, flat(_FRAME, i64, entry.layout[Verify] * 8, 1)), hints)
+            self._hand_over_if(self.code.compare("ne", self.code.word("%frame", entry.layout[Verify]), 0), issue, step)
         elif isinstance(step, steps.Reach):
             if isinstance(step.end, Expr):
                 end = entry.values(issue, [step.end])[0]
@@ -97,28 +106,52 @@ class RoutineCalls:
                 old = entry.load(frame.reach(step.space))
                 entry.store(frame.reach(step.space), self.code.select(self.code.compare("sgt", end, old), end, old))
         elif isinstance(step, steps.Inspection):
-            entry.stop_if(entry.scalars.emit(negate(step.sound))[0], StopSite("step", issue, step=step))
+            self._hand_over_if(entry.scalars.emit(negate(step.sound))[0], issue, step)
         elif isinstance(step, steps.Signal | steps.Await):
-            entry.stop_if(entry.values(issue, [step.when])[0], StopSite("step", issue, step=step))
+            self._hand_over_if(entry.values(issue, [step.when])[0], issue, step)
         elif not isinstance(step, steps.Order | steps.Flush | steps.Scratch):
-            entry.stop_if("true", StopSite("step", issue, step=step))
+            self._hand_over_if("true", issue, step)
+
+    def _is_real(self) -> str:
+        return self.code.compare("eq", self.entry.load(frame.REHEARSES), 0)
+
+    def _unless_rehearsing(self) -> AbstractContextManager[None]:
+        return self.code.when(self._is_real()) if self.guesses else nullcontext()
+
+    def _hand_over_if(self, condition: str, issue: ExpandedCall, step: Step) -> None:
+        """Stops for Python to carry out the step."""
+        condition = self.code.all([condition, self._is_real()]) if self.guesses else condition
+        self.entry.stop_if(condition, StopSite("step", issue, step=step))
+
+    def _work(self, issue: ExpandedCall, step: Step, hints: Hinted) -> None:
+        if isinstance(step, steps.Matmul):
+            self._matmul(issue, step, hints)
+        elif self.merger is None:
+            self._call(issue, step, hints)
+        else:
+            assert isinstance(step, steps.Map)
+            rows, cols, pitch = self.entry.values(issue, [*step.dst.shape, step.dst.rows.strides[0]])
+            self.entry.write(ROWS, rows)
+            self.entry.write(COLUMNS, cols)
+            values = [*self._arguments(issue, self._merged(hints)), rows, pitch]
+            self.code.invoke(self.merger.add, ("ptr", "%frame"), *zip(self.merger.kinds, values, strict=True))
+
+    def _merged(self, hints: Hinted) -> Callee:
+        merged = widened(hints)
+        return self._callee(merged.step, merged)
 
     @contextmanager
-    def merging(self, loop: Stmt) -> Iterator[None]:
-        """Around a loop: if it puts a map off, that runs wherever the code stops inside the loop, and after it."""
-        inside = [stmt for body in bodies(loop) for stmt in walk(body)]
-        innermost = not any(isinstance(stmt, For | While) for stmt in inside)
-        hints = next((step for step in _hinted(iter(inside)) if step.merges), None) if innermost else None
-        if hints is None:
-            yield
-            return
-        assert isinstance(hints.step, steps.Map)
-        merger = RowMerger(self.entry, hints.step)
-        callee = self._callee(merger.step, replace(hints, near=True))
-        self._mergers[hints] = callee, merger
-        self.entry.before_leaving.append(merger.prepare(callee.routine, callee.name))
-        yield
+    def merging(self, model: Hinted, has_backlog: bool = False) -> Iterator[RowMerger]:
+        """Around a stretch of maps like `model`. The one that waits runs wherever the code stops, and at the end."""
+        callee = self._merged(model)
+        assert isinstance(callee.step, steps.Map)
+        self.merger = RowMerger(self.entry, callee.step, callee.name, callee.parameters, has_backlog)
+        if has_backlog:
+            self.sizes[BACKLOG] = BACKLOG_CALLS * len(self.merger.kinds) * 8
+        self.entry.before_leaving.append(self.merger.flush)
+        yield self.merger
         self.code.do(self.entry.before_leaving.pop())
+        self.merger = None
 
     def _matmul(self, issue: ExpandedCall, step: steps.Matmul, hints: Hinted) -> None:
         plan, unhinted = matmul.MatmulPlan(step, self.code.cpu), Hinted(step)
@@ -153,7 +186,7 @@ class RoutineCalls:
         home = code.offset(entry.load(TEMP, "ptr"), packing.home)
         entry.store(packing.space, home, "ptr")
         callees = [self._callee(step, Hinted(step, hints.ahead, near=True)) for step in packing.steps]
-        sources = [parameter for callee in callees for parameter in callee.routine.parameters]
+        sources = [parameter for callee in callees for parameter in callee.parameters]
         given = [(k, s) for k, s in sources if not (isinstance(s, Access) and s.space in (TEMP, packing.space))]
         steady = all(any(identical(s, a) for a in hints.steady) for _, s in given if isinstance(s, Access))
         if not (hints.steady and steady and pack_cache.holds(packing.size, len(given))):
@@ -174,15 +207,22 @@ class RoutineCalls:
         self.sizes[TEMP] = max(self.sizes.get(TEMP, 0), size)
 
     def _callee(self, step: Step, hints: Hinted) -> Callee:
+        form = StepForm(step, replace(hints, step=Step(), steady=()))
+        if form.key in self._written:
+            model, callee = self._written[form.key]
+            known = [(kind, form.counterpart(source, model)) for kind, source in callee.parameters]
+            if len(parameters := [(kind, source) for kind, source in known if source is not None]) == len(known):
+                return Callee(step, callee.name, parameters)
         routine = Routine(self.code.module, hints)
         _WRITERS[type(step)](routine, step)
-        return Callee(step, routine, routine.finish())
+        self._written[form.key] = form, (callee := Callee(step, routine.finish(), routine.parameters))
+        return callee
 
     def _call(self, issue: ExpandedCall, step: Step, hints: Hinted) -> None:
         callee = self._callee(step, hints)
         self._invoke(callee, self._arguments(issue, callee))
 
-    def _evaluated(self, issue: ExpandedCall, sources: list[Value | Access | Ahead]) -> list[str]:
+    def _evaluated(self, issue: ExpandedCall, sources: list[Source]) -> list[str]:
         """An access gives its address."""
         entry, plain = self.entry, [source.access if isinstance(source, Ahead) else source for source in sources]
         values = entry.values(issue, [source.base if isinstance(source, Access) else source for source in plain])
@@ -193,11 +233,11 @@ class RoutineCalls:
         return values
 
     def _arguments(self, issue: ExpandedCall, callee: Callee) -> list[str]:
-        sources, temp = [source for _, source in callee.routine.parameters], round_up(self._temp_in_use, 64)
+        sources, temp = [source for _, source in callee.parameters], round_up(self._temp_in_use, 64)
         values = self._evaluated(issue, sources)
         for k, source in enumerate(sources):
             if isinstance(source, Ahead):
-                values[k] = predicted(self.entry, values[k])
+                values[k] = self._predictors.distance(values[k], (callee.name, k, source.access.space))
             elif isinstance(source, Access) and (clash := _clash(callee.step, source)) is not False:
                 assert source.tile is not None
                 values[k] = self._set_aside(issue, source, values[k], clash, temp)
@@ -208,7 +248,7 @@ class RoutineCalls:
         code, atomic = self.code, isinstance(callee.step, steps.Map | Scatter) and callee.step.atomic
         if atomic:
             self._lock()
-        code.invoke(callee.name, *((kind, value) for (kind, _), value in zip(callee.routine.parameters, values)))
+        code.invoke(callee.name, *((kind, value) for (kind, _), value in zip(callee.parameters, values)))
         if atomic:
             code.do(f"store atomic i64 0, ptr {self.entry.load(frame.LOCK, 'ptr')} release, align 8")
 

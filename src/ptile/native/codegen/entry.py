@@ -6,24 +6,26 @@ from typing import Literal
 
 from ptile.ir.analysis import variables_in
 from ptile.ir.expr import Value, Var
-from ptile.ir.program import Stmt
+from ptile.ir.program import Call, Stmt
 from ptile.ir.steps import ExpandedCall, Step
 from ptile.native import frame
 from ptile.native.codegen.llvm import LlvmFunction, LlvmModule
 from ptile.native.codegen.scalars import NEVER, TYPES, ScalarEmitter
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class StopSite:
     """A place at which native code returns to Python.
 
-    At a fault, the reference engine evaluates the statement's checks and `values` again, and raises the error.
+    At a fault, the reference engine evaluates the statement's checks and `values` again, and raises the error. A
+    fault with a `guess` is one that only a rehearsal meets: a guess about that instruction is wrong.
     """
 
-    kind: Literal["done", "refuel", "fault", "step"]
+    kind: Literal["done", "refuel", "fault", "step", "backlog"]
     stmt: Stmt | None = None
     values: tuple[Value, ...] = ()
     step: Step | None = None
+    guess: Call | None = None
 
 
 class EntryFunction:

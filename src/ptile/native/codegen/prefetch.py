@@ -4,17 +4,36 @@ In two nested loops, an address moves by one step several times and then jumps. 
 and the period. A wrong guess only wastes a prefetch.
 """
 
+from collections import defaultdict
+from collections.abc import Hashable
+from functools import cached_property
+
 from ptile.native.codegen.entry import EntryFunction
 from ptile.native.codegen.routine import Routine
 
 _LAST, _USUAL, _JUMP, _RUN, _PERIOD, _GUESS = _FIELDS = range(6)
+_MOST_APART = 4
 
 
-def predicted(entry: EntryFunction, address: str) -> str:
-    """Emits the prediction for an access that is now at `address`, as a distance in bytes."""
-    code, state = entry.code, entry.code.offset("%frame", entry.layout.reserve(len(_FIELDS)), "i64")
-    code.invoke(_routine(Routine(code.module)), ("ptr", state), ("i64", code.as_word("ptr", address)))
-    return code.word(state, _GUESS)
+class Predictors:
+    """Emits predictions. Each access has its own state, unless many are `alike`, as in an unrolled loop."""
+
+    def __init__(self, entry: EntryFunction) -> None:
+        self._entry = entry
+        self._states: dict[Hashable, list[int]] = defaultdict(list)
+
+    @cached_property
+    def _name(self) -> str:
+        return _routine(Routine(self._entry.code.module))
+
+    def distance(self, address: str, alike: Hashable) -> str:
+        """How many bytes further on an access that is now at `address` will be next time."""
+        code, states = self._entry.code, self._states[alike]
+        if len(states) < _MOST_APART:
+            states.append(self._entry.layout.reserve(len(_FIELDS)))
+        state = code.offset("%frame", states[-1], "i64")
+        code.invoke(self._name, ("ptr", state), ("i64", code.as_word("ptr", address)))
+        return code.word(state, _GUESS)
 
 
 def _routine(code: Routine) -> str:

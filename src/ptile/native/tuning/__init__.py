@@ -4,21 +4,24 @@ They change no result and no error, because every check stays in place and a wri
 readers is known. docs/architecture.md lists the passes.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import chain
 
-from ptile.ir.program import Program, Stmt, transform, walk
+from ptile.ir.program import Call, Program, Stmt, transform
 from ptile.ir.steps import ExpandedCall, Step
 from ptile.ir.verify import inspected
 from ptile.native.tuning.assumptions import Setting, Sharing
+from ptile.native.tuning.deferral import Deferrer, can_rehearse
 from ptile.native.tuning.flow import COMPUTING, INERT, DataFlow, FlowEvent
 from ptile.native.tuning.forward import Forwarder, drop_unread, is_skipped
 from ptile.native.tuning.hints import add_hints
 from ptile.native.tuning.steps import with_accesses
 from ptile.native.tuning.switches import Pass, Passes
+from ptile.runtime.scheduler import holds_single_pipes
 
-MOST_STEPS = 1000  # a longer program is compiled as it stands, since the analysis grows faster than its length
 _ROUNDS = 4
+_MOST_DEFERRALS = 3  # rounds: a tile may pass through so many buffers, a trip at a time
 
 
 @dataclass(frozen=True)
@@ -33,41 +36,61 @@ class Tuned:
     cleared: frozenset[object] | None = None
 
 
-def _with_steps(program: Program, function: Callable[[Step], Step]) -> Program:
-    """`function` is given the steps that an engine acts on, in source order."""
+def _with_steps(program: Program, function: Callable[[Step], Iterable[Step]]) -> Program:
+    """`function` is given the steps that an engine acts on, in source order, and gives those that replace each."""
 
     def change(stmt: Stmt) -> Iterator[Stmt]:
-        if isinstance(stmt, ExpandedCall):
-            stmt = replace(stmt, steps=tuple(s if isinstance(s, INERT) else function(s) for s in stmt.steps))
+        if isinstance(stmt, ExpandedCall) and not all(isinstance(step, INERT) for step in stmt.steps):
+            steps = ((step,) if isinstance(step, INERT) else function(step) for step in stmt.steps)
+            stmt = replace(stmt, steps=tuple(chain.from_iterable(steps)))
         yield stmt
 
     return replace(program, body=transform(program.body, change))
 
 
-def tune(programs: tuple[Program, ...], setting: Setting) -> list[Tuned]:
+def tune(programs: tuple[Program, ...], setting: Setting, refused: Collection[Call] = ()) -> list[Tuned]:
     """Optimises the programs of one block's cores. Removing one write can expose another, so the passes run for a few
-    rounds.
+    rounds. No guess is made about the instructions in `refused`.
     """
 
-    def specialised(step: Step) -> Step:
-        return with_accesses(step, setting.specialised) if isinstance(step, COMPUTING) else step
+    def specialised(step: Step) -> Iterator[Step]:
+        yield with_accesses(step, setting.specialised) if isinstance(step, COMPUTING) else step
 
     programs = tuple(_with_steps(program, specialised) for program in programs)
-    issues = [stmt for program in programs for stmt in walk(program.body) if isinstance(stmt, ExpandedCall)]
-    if not setting.passes or sum(not isinstance(s, INERT) for issue in issues for s in issue.steps) > MOST_STEPS:
+    if not setting.passes:
         return [Tuned(program, setting) for program in programs]
-    for rounds_left in reversed(range(_ROUNDS)):
+    # A core that passes a wait goes on in code without passes, which needs every tile that is still to be read.
+    may_defer = {Pass.DEFER, Pass.FORWARD, Pass.DROP} <= setting.passes and not holds_single_pipes(programs)
+    rounds, deferrals = _ROUNDS, _MOST_DEFERRALS * may_defer
+    while True:
         flows = {program: DataFlow(program, setting.twins) for program in programs}
         cores = {program: flow.events for program, flow in flows.items()}
         sharings = [Sharing(program, cores, setting) for program in programs]
-        cleared, more = zip(*(_trim(flow, sharing, setting.passes) for flow, sharing in zip(flows.values(), sharings)))
-        if last := not (rounds_left and any(more)):
+        if deferrals and (deferrers := _deferrers(cores, sharings, refused)):
+            deferrals, last = deferrals - 1, False
+            for deferrer in deferrers:
+                deferrer.run()
+        else:
+            cleared, more = zip(*(_trim(flow, each, setting.passes) for flow, each in zip(flows.values(), sharings)))
+            rounds -= 1
+            last = not (rounds and (any(more) or (deferrals and _deferrers(cores, sharings, refused))))
+        if last:
             for events, sharing in zip(cores.values(), sharings):
                 add_hints(events, sharing, setting.passes)
         programs = tuple(inspected(_rebuilt(program, events), "tune") for program, events in cores.items())
         if last:
-            break
-    return [Tuned(program, setting, spaces) for program, spaces in zip(programs, cleared)]
+            return [Tuned(program, setting, spaces) for program, spaces in zip(programs, cleared)]
+
+
+def _deferrers(
+    cores: dict[Program, list[FlowEvent]], sharings: list[Sharing], refused: Collection[Call]
+) -> list[Deferrer]:
+    """One for each core that has reads to defer."""
+    return [
+        deferrer
+        for (program, events), sharing in zip(cores.items(), sharings)
+        if (deferrer := Deferrer(events, sharing, refused)).reads and can_rehearse(program, events, sharing)
+    ]
 
 
 def _trim(flow: DataFlow, sharing: Sharing, passes: Passes) -> tuple[frozenset[object] | None, bool]:
@@ -79,5 +102,5 @@ def _trim(flow: DataFlow, sharing: Sharing, passes: Passes) -> tuple[frozenset[o
 
 
 def _rebuilt(program: Program, events: list[FlowEvent]) -> Program:
-    results = (event.step for event in events if event.step is not None)
+    results = ((*event.before, event.step, *event.after) for event in events if event.step is not None)
     return _with_steps(program, lambda _: next(results))

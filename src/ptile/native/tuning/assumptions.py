@@ -14,6 +14,7 @@ from ptile.machine.targets import SECOND_VEC
 from ptile.native.tuning.flow import FlowEvent
 from ptile.native.tuning.regions import Region
 from ptile.native.tuning.switches import Passes
+from ptile.runtime.scheduler import needs_scheduler
 
 _VECTOR_SPACES = (TileType.Vec, SECOND_VEC)  # a vector core calls either of them `Vec`
 
@@ -59,7 +60,9 @@ class Sharing:
         self._read = {region.space for event in events for region in event.reads}
         self._written = {region.space for event in events for region in event.writes}
         others = [event for core, own in cores.items() if core is not program for event in own]
-        self._foreign = [r for event in others for r in event.reads + event.writes]
+        on_chip = (r for event in others for r in event.reads + event.writes if not isinstance(r.space, ArrayParam))
+        self._foreign = list({(region.space, region.spans): region for region in on_chip}.values())
+        self._alone = not needs_scheduler(tuple(cores))
 
     def is_private(self, region: Region) -> bool:
         """Whether it is on-chip memory that no other core reaches."""
@@ -74,6 +77,10 @@ class Sharing:
         """Whether it is an argument that stays as it is during the launch."""
         space = access.space
         return isinstance(space, ArrayParam) and space not in self._written and space not in self._tangled
+
+    def sees_every_write(self, access: Access) -> bool:
+        """Whether its array changes, while a block runs, only by that block's writes to this very argument."""
+        return self._alone and access.space not in self._tangled
 
     def is_write_only(self, access: Access) -> bool:
         space = access.space

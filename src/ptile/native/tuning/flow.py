@@ -3,10 +3,15 @@
 The walk keeps a list of visible writes. A write leaves the list only when a later one is proved to cover it, and the
 writes of a loop's body count as visible from the loop's start. So the readers that are found for a write include all
 its true readers, which is what makes it safe to remove a write that has none.
+
+The list's length is limited, so that the cost is linear. Writes that are pushed out of it are `lost`: they are never
+removed, and one write that may be anywhere stands for them.
 """
 
 from __future__ import annotations
 
+import bisect
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -16,14 +21,17 @@ from ptile.analysis.inequalities import Sum, Symbols, value_of
 from ptile.analysis.intervals import Bounds
 from ptile.ir import steps
 from ptile.ir.access import Access
+from ptile.ir.analysis import variables_in
 from ptile.ir.expr import Value, Var, cast
-from ptile.ir.program import Assign, Body, For, If, Program, Stmt, While, bodies, walk
+from ptile.ir.program import Assign, Body, For, If, Program, While, bodies, walk
 from ptile.ir.steps import ExpandedCall, Step
 from ptile.ir.tensor import ArrayParam
-from ptile.native.tuning.regions import Region, Window
+from ptile.native.tuning.regions import Anywhere, Region, Window
+from ptile.native.tuning.steps import Recall
 
 INERT = (steps.Order, steps.Flush, steps.Scratch, steps.Reach, steps.Inspection)  # they move no data in an engine
 COMPUTING = (steps.Map, steps.Reduce, steps.Matmul)  # they write all of their destination, and do nothing else
+_MOST_VISIBLE = 200
 _COMPARED = 6  # of the newest writes that an access may meet; older ones are judged by their constant bounds alone
 
 
@@ -40,7 +48,11 @@ class VisibleRead(NamedTuple):
 
 @dataclass(eq=False)
 class FlowEvent:
-    """A step, or else an assignment or the edge of a loop. `position` counts events in source order."""
+    """A step, or else an assignment or the edge of a loop. `position` counts events in source order.
+
+    `uses` has the reads that can see its write, and `sees` the writes that each of its reads can see, newest first.
+    The passes put the steps of `before` and `after` round it.
+    """
 
     position: int
     loops: tuple[FlowLoop, ...]
@@ -51,7 +63,10 @@ class FlowEvent:
     reads: list[Region] = field(default_factory=list)
     writes: list[Region] = field(default_factory=list)
     uses: list[VisibleRead] = field(default_factory=list)
-    values: dict[Var, Sum] = field(default_factory=dict)
+    sees: dict[Region, list[Visible]] = field(default_factory=dict)
+    lost: bool = False
+    before: list[Step] = field(default_factory=list)
+    after: list[Step] = field(default_factory=list)
 
 
 class Visible(NamedTuple):
@@ -92,15 +107,38 @@ Item = FlowEvent | FlowLoop | FlowBranch
 
 def _targets(step: Step) -> tuple[Var, ...]:
     """A step that sets a variable, as a `Read` does, has it in `target`."""
+    if isinstance(step, Recall):
+        return step.targets
     return (target,) if isinstance(target := getattr(step, "target", None), Var) else ()
 
 
-def _assigned(stmt: Stmt) -> Iterator[Var]:
-    for inner in walk((stmt,)):
+def assigned_in(body: Body) -> Iterator[Var]:
+    for inner in walk(body):
         if isinstance(inner, ExpandedCall):
             yield from (var for step in inner.steps for var in _targets(step))
         elif isinstance(inner, Assign | For):
             yield from inner.targets if isinstance(inner, Assign) else (inner.var,)
+
+
+class _Timeline(Symbols):
+    """Symbols that remember what each variable held at each of `events`, which grows as the walk goes on."""
+
+    def __init__(self, bounds: Bounds, events: list[FlowEvent]) -> None:
+        super().__init__(bounds)
+        self._events = events
+        self._history: dict[Var, list[tuple[int, Sum | None]]] = defaultdict(list)
+
+    def assign(self, var: Var, value: Sum | None) -> None:
+        super().assign(var, value)
+        self._history[var].append((len(self._events), value))
+
+    def at(self, event: FlowEvent, value: Value) -> Sum:
+        """A value's polynomial just before an event. This ends the walk."""
+        for var in variables_in(value):
+            history = self._history[var]
+            changes = bisect.bisect_right(history, event.position, key=lambda change: change[0])
+            super().assign(var, history[changes - 1][1] if changes else None)
+        return self(value)
 
 
 class DataFlow:
@@ -112,10 +150,11 @@ class DataFlow:
     def __init__(self, program: Program, twins: Mapping[ArrayParam, ArrayParam]) -> None:
         self.events: list[FlowEvent] = []
         self.unwritten: list[VisibleRead] = []
-        self._symbols, self._twins = Symbols(Bounds(program)), twins
+        self._symbols, self._twins = _Timeline(Bounds(program), self.events), twins
         for twin, array in twins.items():
             own, model = (*twin.shape, *twin.strides), (*array.shape, *array.strides)
-            self._symbols.values.update(zip(own, [*map(self._symbols, model)]))
+            for var, value in zip(own, [*map(self._symbols, model)]):
+                self._symbols.assign(var, value)
         self._loops: tuple[FlowLoop, ...] = ()
         _follow(self._items(program.body), [], self)
 
@@ -132,7 +171,8 @@ class DataFlow:
                     symbols.assume(check.condition)
                 items += [self._step(stmt, step) for step in stmt.steps if not isinstance(step, INERT)]
             elif isinstance(stmt, Assign):
-                symbols.values |= {t: symbols(cast(v, t.kind)) for t, v in zip(stmt.targets, stmt.values)}
+                for var, value in [(t, symbols(cast(v, t.kind))) for t, v in zip(stmt.targets, stmt.values)]:
+                    symbols.assign(var, value)
                 self._event(frozenset(stmt.targets))
             elif isinstance(stmt, If):
                 items.append(self._branch(stmt))
@@ -142,13 +182,11 @@ class DataFlow:
         return items
 
     def _step(self, issue: ExpandedCall, step: Step) -> FlowEvent:
-        symbols, event = self._symbols, self._event()
-        event.issue, event.step = issue, step
-        event.reads, event.writes = ([*map(self._region, side)] for side in (step.reads, step.writes))
-        event.values = dict(symbols.values)
-        event.assigns = frozenset(_targets(step))
+        reads, writes = ([*map(self._region, side)] for side in (step.reads, step.writes))
+        event = self._event(frozenset(_targets(step)))
+        event.issue, event.step, event.reads, event.writes = issue, step, reads, writes
         for var in event.assigns:
-            symbols.forget(var)
+            self._symbols.assign(var, None)
         return event
 
     def _region(self, access: Access) -> Region:
@@ -158,27 +196,31 @@ class DataFlow:
         return region
 
     def _branch(self, stmt: If) -> FlowBranch:
-        symbols, changed = self._symbols, dict.fromkeys(_assigned(stmt))
-        before, facts = {var: symbols(var) for var in changed}, symbols.facts
+        symbols, changed = self._symbols, dict.fromkeys(assigned_in((stmt,)))
+        before, facts = {var: symbols.values.get(var) for var in changed}, symbols.facts
         arms, results = [], []
         symbols.assume(stmt.condition)
         for body in bodies(stmt):
             arms.append(self._items(body))
-            results.append({var: symbols(var) for var in changed})
-            symbols.values |= before
+            results.append([symbols.values.get(var) for var in changed])
+            for var, value in before.items():
+                symbols.assign(var, value)
             symbols.facts = facts
-        for var in changed:
-            symbols.forget(var, tuple(result[var] for result in results))
+        for var, first, second in zip(changed, *results):
+            if first is None or second is None:
+                symbols.assign(var, None)
+            else:
+                symbols.forget(var, (first, second))
         return FlowBranch(tuple(arms))
 
     def _loop(self, stmt: For | While) -> FlowLoop:
-        symbols, loop, changed = self._symbols, FlowLoop(), dict.fromkeys(_assigned(stmt))
+        symbols, loop, changed = self._symbols, FlowLoop(), dict.fromkeys(assigned_in((stmt,)))
         limits = [symbols(value) for value in (stmt.start, stmt.stop, stmt.step)] if isinstance(stmt, For) else []
         facts, outer = symbols.facts, self._loops
         self._loops = (*outer, loop)
         self._event(frozenset(changed), is_edge=True)
         for var in changed:
-            symbols.forget(var)
+            symbols.assign(var, None)
         if isinstance(stmt, While):
             loop.head = self._items(stmt.head)
             symbols.assume(stmt.condition)
@@ -190,29 +232,28 @@ class DataFlow:
         loop.end = self._event(is_edge=True).position
         symbols.facts, self._loops = facts, outer
         for var in changed:
-            symbols.forget(var)
+            symbols.assign(var, None)
         return loop
 
     def look(self, reader: FlowEvent, region: Region, visible: list[Visible]) -> None:
         """Goes from the newest write back to one that covers the read."""
-        facts, alone = region.facts, True
+        facts, found = region.facts, reader.sees.setdefault(region, [])
         for age, seen in enumerate(seen for seen in reversed(visible) if seen.region.may_meet(region)):
             compared = age < _COMPARED and not seen.stale
             window = seen.region.window_of(region, facts) if compared and seen.certain else None
             if compared and not window and _apart(seen.region, region):
                 continue
-            origin = self._origin(reader, window) if window and alone else None
+            origin = self._origin(reader, window) if window and not found else None
             seen.event.uses.append(VisibleRead(reader, region, origin, bool(window and window.transposed)))
+            found.append(seen)
             if window or (seen.certain and seen.region.fills(region)):
                 return
-            alone = False
         self.unwritten.append(VisibleRead(reader, region))
 
     def _origin(self, reader: FlowEvent, window: Window) -> tuple[Value, Value] | None:
         """The window's corner, in variables that still have the right values at the reader."""
-        self._symbols.values = reader.values
         row, col = value_of(window.row), value_of(window.col)
-        return (row, col) if (self._symbols(row), self._symbols(col)) == window[:2] else None
+        return (row, col) if (self._symbols.at(reader, row), self._symbols.at(reader, col)) == window[:2] else None
 
 
 def _apart(earlier: Region, later: Region) -> bool:
@@ -245,6 +286,10 @@ def _follow(items: list[Item], visible: list[Visible], flow: DataFlow | None) ->
                 if not isinstance(region.space, ArrayParam):
                     certain = isinstance(item.step, COMPUTING) and not region.repeats
                     hidden = set(_hidden_by(region, visible)) if certain else set()
-                    visible = [seen for seen in visible if seen not in hidden]
-                    visible.append(Visible(item, region, certain))
+                    visible = [seen for seen in visible if seen not in hidden] if hidden else visible
+                    visible = [*visible, Visible(item, region, certain)]
+        if len(visible) > _MOST_VISIBLE:
+            for seen in visible[: -_MOST_VISIBLE // 2]:
+                seen.event.lost = True
+            visible = [Visible(FlowEvent(-1, ()), Anywhere(), False, stale=True), *visible[-_MOST_VISIBLE // 2 :]]
     return visible

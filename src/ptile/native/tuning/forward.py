@@ -15,7 +15,7 @@ from ptile.machine.enums import Pipe
 from ptile.native.tuning.assumptions import Sharing
 from ptile.native.tuning.flow import COMPUTING, FlowEvent, VisibleRead
 from ptile.native.tuning.regions import Region
-from ptile.native.tuning.steps import Skipped, is_dense, repeats, with_formulas, without_repeats
+from ptile.native.tuning.steps import Idle, Skipped, is_dense, repeats, with_formulas, without_repeats
 from ptile.native.tuning.switches import Pass, Passes
 
 _LONGEST = 80  # operations in a fused formula; beyond this it runs out of registers and compiles slowly
@@ -45,7 +45,7 @@ def _skip(event: FlowEvent) -> None:
 
 
 def _is_removable(event: FlowEvent, sharing: Sharing) -> bool:
-    return isinstance(event.step, COMPUTING) and all(map(sharing.is_private, event.writes))
+    return isinstance(event.step, COMPUTING) and not event.lost and all(map(sharing.is_private, event.writes))
 
 
 def drop_unread(events: list[FlowEvent], sharing: Sharing) -> None:
@@ -83,9 +83,9 @@ class Forwarder:
             if not self._pays(event, step.value, uses):
                 shared.append(event)
                 continue
-            moved = [_moved(step.value, use) for use in uses]
-            if all(self._fits(use, new) and self._is_safe(event, use, new) for use, new in zip(uses, moved)):
-                for use, formula in zip(uses, moved):
+            formulas = [moved(step.value, use) for use in uses]
+            if all(self._fits(use, new) and self._is_safe(event, use, new) for use, new in zip(uses, formulas)):
+                for use, formula in zip(uses, formulas):
                     _substitute(use, formula, event.reads)
                 _skip(event)
         return any(sum(not is_skipped(use) for use in event.uses) <= 1 < len(event.uses) for event in shared)
@@ -156,7 +156,7 @@ class Forwarder:
         """Whether it cannot tell another core to go on, or wait for one. Every loop may be doing that."""
         if event.step is None:
             return not event.is_edge
-        return isinstance(event.step, (*COMPUTING, Skipped)) and all(map(self.sharing.is_private, event.writes))
+        return isinstance(event.step, (*COMPUTING, Idle)) and all(map(self.sharing.is_private, event.writes))
 
 
 def _is_whole(use: VisibleRead) -> bool:
@@ -175,7 +175,7 @@ def _feeds_matmul(event: FlowEvent) -> bool:
     return isinstance(event.step, steps.Matmul)
 
 
-def _moved(formula: Formula, use: VisibleRead) -> Formula:
+def moved(formula: Formula, use: VisibleRead) -> Formula:
     """The formula over the window that the reader takes."""
     assert use.origin is not None
     (row, col), wanted = use.origin, use.region.access

@@ -74,18 +74,32 @@ class Region:
         return any(ZERO in line.strides and not same(axis.count, 1) for axis, line in zip(axes, self.lines))
 
     @cached_property
-    def spans(self) -> list[tuple[float, float]]:
-        """Ranges of bytes, one of which holds all of a tile's access."""
-        if not all(self.facts.ordered(ZERO, stride) for line in self.lines for stride in line.strides):
-            return [(-math.inf, math.inf)]
-        starts, rest = split_choices(self.base)
-        low, high = self.facts.lowest(rest), math.inf
+    def grows(self) -> bool:
+        """Whether no stride is negative, so that no byte lies before the base."""
+        return all(self.facts.ordered(ZERO, stride) for line in self.lines for stride in line.strides)
+
+    def _highest_end(self, start: Sum) -> float:
+        """A bound on the byte past the last, if the base were `start`."""
         rows, cols = (line.furthest(self.facts) for line in self.lines)
         if rows is not None and cols is not None:
-            high = (self.facts.highest(rest * 8 + (rows + cols + 1) * self.bits) + 7) / 8
-        if math.isinf(high) and self.access.tile is not None:
-            high = self.facts.highest(rest) + self.access.tile.nbytes
-        return [(start + low, start + (high if math.isinf(high) else int(high))) for start in starts]
+            bits = self.facts.highest(start * 8 + (rows + cols + 1) * self.bits)
+            if math.isfinite(bits):
+                return (bits + 7) // 8
+        return math.inf if self.access.tile is None else self.facts.highest(start) + self.access.tile.nbytes
+
+    @cached_property
+    def extent(self) -> float:
+        """A bound on the bytes from the base to the end of a tile's access."""
+        return self._highest_end(ZERO) if self.grows else math.inf
+
+    @cached_property
+    def spans(self) -> tuple[tuple[float, float], ...]:
+        """Ranges of bytes, one of which holds all of a tile's access."""
+        if not self.grows:
+            return ((-math.inf, math.inf),)
+        starts, rest = split_choices(self.base)
+        low, high = self.facts.lowest(rest), self._highest_end(rest)
+        return tuple((start + low, start + high) for start in starts)
 
     @cached_property
     def solid(self) -> range:
@@ -104,7 +118,11 @@ class Region:
 
     def shares_addresses(self, other: Region) -> bool:
         """Judged by constant bounds, so that it holds between any two iterations of a loop."""
-        return any(a[0] < b[1] and b[0] < a[1] for a in self.spans for b in other.spans)
+        for low, high in self.spans:
+            for start, end in other.spans:
+                if low < end and start < high:
+                    return True
+        return False
 
     def may_meet(self, other: Region) -> bool:
         return self.space == other.space and self.shares_addresses(other)
@@ -141,7 +159,9 @@ class Region:
         return None
 
     def lies_beside(self, other: Region, facts: Facts) -> bool:
-        """Whether the two are different parts of one rectangle."""
+        """Whether the other starts after this one's end, or the two are different parts of one rectangle."""
+        if (gap := (other.base - self.base).constant) is not None and gap >= self.extent and other.grows:
+            return True
         inner, room = self._inner_room()
         for window, lines in self._windows(other) if room else ():
             own, first = self.lines[inner], self.lines[inner].start + window[inner]
@@ -168,3 +188,13 @@ class Region:
                 return 0, 0
             covered = stride * size
         return inner, large // small * positions if small >= covered else 0
+
+
+class Anywhere(Region):
+    """A region that may meet every other."""
+
+    def __init__(self) -> None:
+        self.spans = ((-math.inf, math.inf),)
+
+    def may_meet(self, other: Region) -> bool:
+        return True

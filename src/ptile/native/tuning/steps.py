@@ -7,11 +7,17 @@ from typing import Any
 from ptile.ir.access import Access, Axis
 from ptile.ir.expr import Value, Var, same
 from ptile.ir.formulas import Formula, load
+from ptile.ir.program import Call
 from ptile.ir.steps import Step
+from ptile.ir.tensor import ArrayParam
+
+
+class Idle(Step):
+    """A step that moves no data."""
 
 
 @dataclass(frozen=True, eq=False)
-class Skipped(Step):
+class Skipped(Idle):
     """A step whose work is not needed. Its scalars are still computed, as that may be an error."""
 
     step: Step
@@ -22,9 +28,9 @@ class Hinted(Step):
     """A `Map`, `Reduce` or `Matmul`, with what may make it faster.
 
     For each access in `ahead`, the place that it will probably have next time is prefetched, or with `near` its own
-    next lines. If `streams` holds, stores bypass the cache. One that `merges` may be put off until its loop ends, and
-    joined to the next columns. `steady` has the loads whose bytes no one writes during the launch, and `thin` allows a
-    product of one row its own routine.
+    next lines. If `streams` holds, stores bypass the cache. One that `merges` may be put off until other work comes,
+    and joined to the next columns. `steady` has the loads whose bytes no one writes during the launch, and `thin`
+    allows a product of one row its own routine.
     """
 
     step: Step
@@ -42,6 +48,61 @@ class Log(Step):
 
     cursor: Var
     values: tuple[Value, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Ledger:
+    """A table that compiled code keeps of the tiles whose contents it can compute again, with `words` for each."""
+
+    words: int
+
+
+@dataclass(frozen=True, eq=False)
+class Forget(Idle):
+    """Strikes out the entries that a write to `area` makes untrue: those of its tiles, or those that load its bytes.
+
+    An `unbounded` area may reach any byte of its buffer or array.
+    """
+
+    ledger: Ledger
+    area: Access
+    unbounded: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Remember(Idle):
+    """Notes that `area` holds formula number `recipe`, with these values. An access among them stands for its address.
+
+    `source` is what the formula loads from an array that the kernel also writes.
+    """
+
+    ledger: Ledger
+    recipe: int
+    area: Access
+    values: tuple[Value | Access, ...]
+    source: Access | None
+
+
+@dataclass(frozen=True, eq=False)
+class Recall(Idle):
+    """Looks up the entry whose tile holds the first byte of `area`. It sets the `targets` to the entry's recipe, or to
+    0 if there is none; to how far into the tile that byte is; and to the entry's values.
+
+    `arrays` has, for each value that is an address, the array from whose start it is to count.
+    """
+
+    ledger: Ledger
+    area: Access
+    targets: tuple[Var, ...]
+    arrays: tuple[ArrayParam | None, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Expect(Idle):
+    """A guess about the instruction `call`, which the code after it relies on. A rehearsal tests that it holds."""
+
+    condition: Value
+    call: Call
 
 
 def with_formulas(step: Any, function: Callable[[Formula], Formula]) -> Any:

@@ -9,9 +9,11 @@ from ptile.errors import PtileError
 class Pass(StrEnum):
     """One of the native engine's optimisations, by the name that `PTILE_DISABLE` takes."""
 
+    CHOOSE = "choose"  # branches that a launch's arguments rule out are not compiled
     DROP = "drop"  # writes that nothing reads, and the clearing of buffers that are written before they are read
     FORWARD = "forward"  # a copy's readers read its source
     FUSE = "fuse"  # a formula moves into its reader
+    DEFER = "defer"  # a tile that is filled in one trip and read in a later one is filled just before it is read
     MERGE = "merge"  # a loop's adjacent column tiles become whole rows
     PREFETCH = "prefetch"
     STREAM = "stream"  # large outputs bypass the cache

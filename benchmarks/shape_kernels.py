@@ -1,0 +1,226 @@
+"""The kernels of `shapes.py`: the same work, written in the ways that people ship it."""
+
+import ptile as pt
+
+ROWS, COLS = 64, 128
+M, K, N = 128, 64, 128
+
+
+def part(array, number, rows=ROWS, cols=COLS):
+    """One of an array's tiles, which are numbered row by row."""
+    r, c = divmod(number, array.shape[1] // cols)
+    return array[r * rows : r * rows + rows, c * cols : c * cols + cols]
+
+
+def count_of(array, rows=ROWS, cols=COLS):
+    return array.shape[0] // rows * (array.shape[1] // cols)
+
+
+@pt.kernel(sync="auto")
+def plain(out, x, rows: pt.Const = ROWS, cols: pt.Const = COLS):
+    """`out = 2 * x + 1`. Blocks take the tiles in turn."""
+    tile = pt.Tile(x.dtype, (rows, cols))
+    for number in range(pt.block_idx(), count_of(x, rows, cols), pt.block_num()):
+        pt.tload(tile, part(x, number, rows, cols))
+        pt.tmuls(tile, tile, 2)
+        pt.tadds(tile, tile, 1)
+        pt.tstore(part(out, number, rows, cols), tile)
+
+
+@pt.kernel(sync="auto")
+def strips(out, x, rows: pt.Const, cols: pt.Const):
+    """Blocks take strips of columns in turn, and go down them."""
+    tile = pt.Tile(x.dtype, (rows, cols))
+    for c in range(pt.block_idx() * cols, x.shape[1], pt.block_num() * cols):
+        for r in range(0, x.shape[0], rows):
+            pt.tload(tile, x[r : r + rows, c : c + cols])
+            pt.tmuls(tile, tile, 2)
+            pt.tadds(tile, tile, 1)
+            pt.tstore(out[r : r + rows, c : c + cols], tile)
+
+
+@pt.kernel
+def ring(out, x, depth: pt.Const):
+    """Loads run `depth - 1` trips ahead of the work, which is done in place. The flags are manual."""
+    tiles, count = [pt.Tile(x.dtype, (ROWS, COLS)) for _ in range(depth)], count_of(x)
+
+    def fetch(number):
+        pt.wait_flag("MTE3", "MTE2", number % depth)
+        pt.tload(tiles[number % depth], part(x, number))
+        pt.set_flag("MTE2", "V", number % depth)
+
+    for slot in pt.unroll(depth):
+        pt.set_flag("MTE3", "MTE2", slot)
+    for number in range(min(depth - 1, count)):
+        fetch(number)
+    for number in range(count):
+        if number + depth - 1 < count:
+            fetch(number + depth - 1)
+        tile = tiles[number % depth]
+        pt.wait_flag("MTE2", "V", number % depth)
+        pt.tmuls(tile, tile, 2)
+        pt.tadds(tile, tile, 1)
+        pt.set_wait_flag("V", "MTE3", 0)
+        pt.tstore(part(out, number), tile)
+        pt.set_flag("MTE3", "MTE2", number % depth)
+    for slot in pt.unroll(depth):
+        pt.wait_flag("MTE3", "MTE2", slot)
+
+
+@pt.kernel(sync="auto")
+def ping_pong(out, x):
+    """The tiles get their addresses at run time, from a variable that flips."""
+    coming, present, result = (pt.Tile(x.dtype, (ROWS, COLS), addr=0) for _ in range(3))
+    size, side = ROWS * COLS * 4, 0
+    pt.tload(coming, part(x, 0))
+    for number in range(count_of(x)):
+        pt.tassign(coming, (1 - side) * 2 * size)
+        pt.tassign(present, side * 2 * size)
+        pt.tassign(result, side * 2 * size + size)
+        if number + 1 < count_of(x):
+            pt.tload(coming, part(x, number + 1))
+        pt.tmuls(result, present, 2)
+        pt.tadds(result, result, 1)
+        pt.tstore(part(out, number), result)
+        side = 1 - side
+
+
+@pt.kernel(sync="auto")
+def three_stages(out, x):
+    """A trip loads one tile, computes the one before it, and stores the one before that."""
+    sources, results = ([pt.Tile(x.dtype, (ROWS, COLS)) for _ in range(2)] for _ in range(2))
+    count = count_of(x)
+    for trip in range(count + 2):
+        if trip < count:
+            pt.tload(sources[trip % 2], part(x, trip))
+        if 1 <= trip <= count:
+            result = results[(trip - 1) % 2]
+            pt.tmuls(result, sources[(trip - 1) % 2], 2)
+            pt.tadds(result, result, 1)
+        if trip >= 2:
+            pt.tstore(part(out, trip - 2), results[trip % 2])
+
+
+@pt.kernel(sync="auto")
+def in_steps(out, x, rows: pt.Const, cols: pt.Const, down: pt.Const, across: pt.Const, unrolled: pt.Const):
+    """Four steps for each of `down * across` tiles."""
+    tile, each = pt.Tile(x.dtype, (rows, cols)), pt.unroll if unrolled else range
+    for r in each(down):
+        for c in each(across):
+            pt.tload(tile, x[r * rows : (r + 1) * rows, c * cols : (c + 1) * cols])
+            pt.tmuls(tile, tile, 2)
+            pt.tadds(tile, tile, 1)
+            pt.tstore(out[r * rows : (r + 1) * rows, c * cols : (c + 1) * cols], tile)
+
+
+@pt.kernel(sync="auto")
+def softmax_in_steps(out, x, count: pt.Const, unrolled: pt.Const):
+    """Seven steps for every eight rows of 512."""
+    tile, scratch, column = pt.Tile(x.dtype, (8, 512)), pt.Tile(x.dtype, (8, 512)), pt.Tile(x.dtype, (8, 1))
+    for k in (pt.unroll if unrolled else range)(count):
+        pt.tload(tile, x[8 * k : 8 * k + 8, :512])
+        pt.trowmax(column, tile, scratch)
+        pt.trowexpandsub(tile, tile, column)
+        pt.texp(tile, tile)
+        pt.trowsum(column, tile, scratch)
+        pt.trowexpanddiv(tile, tile, column)
+        pt.tstore(out[8 * k : 8 * k + 8, :512], tile)
+
+
+@pt.kernel(sync="auto")
+def column_sums(out, x, rows: pt.Const, cols: pt.Const):
+    tile, sums, total = pt.Tile(x.dtype, (rows, cols)), pt.Tile(x.dtype, (1, cols)), pt.Tile(x.dtype, (1, cols))
+    for c in range(pt.block_idx() * cols, x.shape[1], pt.block_num() * cols):
+        pt.texpands(total, 0)
+        for r in range(0, x.shape[0], rows):
+            pt.tload(tile, x[r : r + rows, c : c + cols])
+            pt.tcolsum(sums, tile)
+            pt.tadd(total, total, sums)
+        pt.tstore(out[:, c : c + cols], total)
+
+
+@pt.kernel(sync="auto")
+def product(c, a, b, shape: pt.Const = (M, K, N), ahead: pt.Const = 0):
+    """`c = a @ b`. Operands are loaded `ahead` trips before their product."""
+    (m, k, n), depth = shape, max(2, ahead + 1)
+    a_l1 = [pt.Tile(a.dtype, (m, k), loc="Mat") for _ in range(depth)]
+    b_l1 = [pt.Tile(b.dtype, (k, n), loc="Mat") for _ in range(depth)]
+    left = [pt.Tile(a.dtype, (m, k), loc="Left") for _ in range(2)]
+    right = [pt.Tile(b.dtype, (k, n), loc="Right") for _ in range(2)]
+    acc, trips = pt.Tile(pt.f32, (m, n), loc="Acc"), a.shape[1] // k
+    for number in range(pt.block_idx(), count_of(c, m, n), pt.block_num()):
+        i, j = divmod(number, c.shape[1] // n)
+
+        def fetch(trip, i=i, j=j):
+            pt.tload(a_l1[trip % depth], a[i * m : i * m + m, trip * k : trip * k + k])
+            pt.tload(b_l1[trip % depth], b[trip * k : trip * k + k, j * n : j * n + n])
+
+        for trip in pt.unroll(ahead):
+            fetch(trip)
+        for trip in range(trips):
+            if not ahead or trip + ahead < trips:
+                fetch(trip + ahead)
+            pt.tmov(left[trip % 2], a_l1[trip % depth])
+            pt.tmov(right[trip % 2], b_l1[trip % depth])
+            if trip == 0:
+                pt.tmatmul(acc, left[trip % 2], right[trip % 2])
+            else:
+                pt.tmatmul_acc(acc, acc, left[trip % 2], right[trip % 2])
+        pt.tstore(part(c, number, m, n), acc)
+
+
+def gated_rows(out, x, width, factor):
+    """SwiGLU of the two halves of `x`, double-buffered, in tiles of one width."""
+    height, (rows, cols) = 16384 // width, out.shape
+    gates, values, results = (
+        [pt.Tile(x.dtype, (height, width), addr=a + b) for b in (0, 98304)] for a in (0, 32768, 65536)
+    )
+    across = (cols + width - 1) // width
+    count = (rows + height - 1) // height * across
+
+    def place(number):
+        r, c = number // across * height, number % across * width
+        return r, c, min(height, rows - r), min(width, cols - c)
+
+    def fetch(number, side):
+        r, c, h, w = place(number)
+        pt.wait_flag("V", "MTE2", side)
+        for tile, first in ((gates[side], c), (values[side], cols + c)):
+            pt.set_valid(tile, h, w)
+            pt.tload(tile, x[r : r + h, first : first + w])
+        pt.set_flag("MTE2", "V", side)
+
+    side = 0
+    if pt.block_idx() < count:
+        fetch(pt.block_idx(), 0)
+    for number in range(pt.block_idx(), count, pt.block_num()):
+        if number + pt.block_num() < count:
+            fetch(number + pt.block_num(), 1 - side)
+        (r, c, h, w), result = place(number), results[side]
+        for tile in (gates[side], values[side], result):
+            pt.set_valid(tile, h, w)
+        pt.wait_flag("MTE2", "V", side)
+        pt.wait_flag("MTE3", "V", side)
+        pt.tmuls(result, gates[side], factor)
+        pt.texp(result, result)
+        pt.tadds(result, result, 1)
+        pt.tdiv(result, gates[side], result)
+        pt.tmul(result, result, values[side])
+        pt.set_flag("V", "MTE2", side)
+        pt.set_wait_flag("V", "MTE3", side)
+        pt.tstore(out[r : r + h, c : c + w], result)
+        pt.set_flag("MTE3", "V", side)
+        side = 1 - side
+
+
+@pt.kernel(target="a5")
+def eleven_widths(out, x, width: int, factor: pt.Const):
+    for side in (0, 1):
+        pt.set_flag("V", "MTE2", side)
+        pt.set_flag("MTE3", "V", side)
+    for power in pt.unroll(11):
+        if width == 16 << power:
+            gated_rows(out, x, 16 << power, factor)
+    for side in (0, 1):
+        pt.wait_flag("V", "MTE2", side)
+        pt.wait_flag("MTE3", "V", side)

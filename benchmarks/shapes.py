@@ -1,0 +1,195 @@
+"""Kernels in the shapes that people ship, each beside its peer on one thread. Name some rows to run only those."""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from functools import cache, partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import shape_kernels as kernels
+from threadpoolctl import threadpool_limits
+
+import ptile as pt
+from ptile.demos.workloads import best_times, random
+
+CPP = Path(__file__).with_suffix(".cpp")
+
+
+class Pair(NamedTuple):
+    """A job and its peer. `agree` says, once both have run, whether they gave the same."""
+
+    ours: Callable[[], object]
+    peer: Callable[[], object]
+    agree: Callable[[], Any]
+
+
+def launch(kernel, *arguments, **options):
+    return partial(kernel.run, *arguments, threads=1, **options)
+
+
+@cache
+def matrix(rows=4096, cols=4096, dtype=np.float32, seed=0):
+    return random((rows, cols), dtype, seed)
+
+
+def through_pto(kernel, arrays, *constants):
+    """The kernel as it is read back from `.pto`, and the sizes and strides that it then takes."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "kernel.pto")
+        path.write_text(kernel.emit("pto", *arrays, *constants))
+        return pt.load(path), [n for array in arrays for n in (*array.shape, array.shape[1])]
+
+
+def buffered(kernel, *constants, size=4096, source="py", in_place=False):
+    x, (out, want) = matrix(size, size), np.zeros((2, size, size), np.float32)
+    if source == "cpp":
+        kernel, constants = pt.load(CPP, kernel), x.shape
+    elif source == "pto":
+        kernel, constants = through_pto(kernel, (out, x), *constants)
+    ours, peer = (
+        launch(kernel, out, out if in_place else x, *constants),
+        launch(kernels.plain, want, want if in_place else x),
+    )
+    return Pair(ours, peer, lambda: np.array_equal(out, want))
+
+
+def buffered_product(ahead, source="py"):
+    a, b, (c, want) = matrix(1024, 1024, np.float16), matrix(1024, 1024, np.float16, 1), np.zeros((2, 1024, 1024), "f")
+    kernel, constants = kernels.product, ((128, 64, 128), ahead)
+    if source == "cpp":
+        kernel, constants = pt.load(CPP, "product"), (1024, 1024, 1024)
+    elif source == "pto":
+        kernel, constants = through_pto(kernel, (c, a, b), *constants)
+    return Pair(launch(kernel, c, a, b, *constants), launch(kernels.product, want, a, b), lambda: (c == want).all())
+
+
+def narrow(kernel, rows, cols, blocks, size=4096):
+    """NumPy is given one pass, though the kernel does two operations."""
+    x, (out, spare) = matrix(size, size), np.zeros((2, size, size), np.float32)
+    ours = launch(kernel, out, x, rows, cols, blocks=blocks)
+    return Pair(ours, partial(np.add, x, 1, out=spare), lambda: np.array_equal(out, 2 * x + 1))
+
+
+def column_sums(rows, cols, shape=(4096, 4096)):
+    x, (out, want) = matrix(*shape), np.zeros((2, 1, shape[1]), np.float32)
+    ours = launch(kernels.column_sums, out, x, rows, cols, blocks=8)
+    return Pair(ours, partial(np.sum, x, 0, out=want[0]), lambda: np.allclose(out, want, atol=0.01))
+
+
+def small_products(side):
+    a, b, (c, want) = matrix(1024, 1024, np.float16), matrix(1024, 1024, np.float16, 1), np.zeros((2, 1024, 1024), "f")
+    peer = partial(np.matmul, a.astype(np.float32), b.astype(np.float32), out=want)
+    return Pair(launch(kernels.product, c, a, b, (side,) * 3), peer, lambda: np.allclose(c, want, atol=0.01))
+
+
+def top(rows, cols, k):
+    import torch
+
+    torch.set_num_threads(1)
+    x = matrix(rows, cols)
+    ours, peer = partial(pt.kernels.topk, x, k, threads=1), partial(torch.topk, torch.from_numpy(x), k)
+    return Pair(ours, peer, lambda: np.array_equal(ours()[0], peer()[0].numpy()))
+
+
+def unrolled(kernel, shape, *constants):
+    x, (out, want) = matrix(*shape), np.zeros((2, *shape), np.float32)
+    ours, peer = launch(kernel, out, x, *constants, True), launch(kernel, want, x, *constants, False)
+    return Pair(ours, peer, lambda: np.array_equal(out, want))
+
+
+PLAIN, NUMPY, TORCH, ROLLED = ("the plain form", 0.95), ("NumPy", 0.8), ("torch", 0.7), ("the rolled form", 0.9)
+ROWS = {
+    "buffered-two": (partial(buffered, kernels.ring, 2), PLAIN),
+    "buffered-three": (partial(buffered, kernels.ring, 3), PLAIN),
+    "buffered-addresses": (partial(buffered, kernels.ping_pong), PLAIN),
+    "buffered-stages": (partial(buffered, kernels.three_stages), PLAIN),
+    "buffered-in-place": (partial(buffered, kernels.ring, 2, in_place=True), PLAIN),
+    "buffered-cached": (partial(buffered, kernels.ring, 2, size=1024), PLAIN),
+    "buffered-cpp": (partial(buffered, "ping_pong", source="cpp"), PLAIN),
+    "buffered-pto": (partial(buffered, kernels.ring, 2, source="pto"), PLAIN),
+    "gemm-two": (partial(buffered_product, 1), PLAIN),
+    "gemm-three": (partial(buffered_product, 2), PLAIN),
+    "gemm-cpp": (partial(buffered_product, 1, "cpp"), PLAIN),
+    "gemm-pto": (partial(buffered_product, 1, "pto"), PLAIN),
+    "narrow-64x16": (partial(narrow, kernels.plain, 64, 16, 1), NUMPY),
+    "narrow-64x16-in-turn": (partial(narrow, kernels.plain, 64, 16, 8), NUMPY),
+    "narrow-64x128-in-turn": (partial(narrow, kernels.plain, 64, 128, 8), NUMPY),
+    "narrow-16x16-in-turn": (partial(narrow, kernels.plain, 16, 16, 8), NUMPY),
+    "narrow-1x256-in-turn": (partial(narrow, kernels.plain, 1, 256, 8), NUMPY),
+    "narrow-strips": (partial(narrow, kernels.strips, 64, 16, 8), NUMPY),
+    "narrow-cached": (partial(narrow, kernels.plain, 64, 16, 8, 1024), NUMPY),
+    "sums-64x128": (partial(column_sums, 64, 128), NUMPY),
+    "sums-64x64": (partial(column_sums, 64, 64), NUMPY),
+    "sums-64x16": (partial(column_sums, 64, 16), NUMPY),
+    "sums-cached": (partial(column_sums, 64, 64, (1024, 1024)), NUMPY),
+    "cubes-32": (partial(small_products, 32), NUMPY),
+    "cubes-64": (partial(small_products, 64), NUMPY),
+    "top-1000-of-50257": (partial(top, 16, 50257, 1000), TORCH),
+    "top-1000-of-4096": (partial(top, 128, 4096, 1000), TORCH),
+    "top-8-of-256": (partial(top, 4096, 256, 8), TORCH),
+    "top-40-of-256": (partial(top, 4096, 256, 40), TORCH),
+    "top-40-of-50257": (partial(top, 64, 50257, 40), TORCH),
+    "steps-elementwise": (partial(unrolled, kernels.in_steps, (2560, 4096), 64, 128, 40, 32), ROLLED),
+    "steps-softmax": (partial(unrolled, kernels.softmax_in_steps, (5760, 512), 720), ROLLED),
+}
+
+
+def compare(name, repeats):
+    """Prints a row, and says whether its results are right."""
+    make, (peer, least) = ROWS[name]
+    pair, start = make(), time.process_time()
+    pair.ours()
+    first = time.process_time() - start
+    pair.peer()
+    own, other = best_times(pair.ours, pair.peer, repeats=repeats)
+    is_right = bool(pair.agree())
+    verdict = f"{other / own:5.2f}x {peer} (at least {least})" if is_right else "WRONG"
+    print(f"{name:22} {own * 1e3:7.2f} ms {verdict}; first launch {first:.2f} s", flush=True)
+    return is_right
+
+
+def edited_launch(factor):
+    """The seconds that a new process takes for the first launch of a kernel with eleven tile widths."""
+    x = matrix(256, 2048, np.float16)
+    out, start = np.empty((256, 1024), np.float16), time.process_time()
+    kernels.eleven_widths.run(out, x, 512, factor, threads=1)
+    return time.process_time() - start
+
+
+def edits():
+    """Each process is given another constant, which changes the arithmetic of every width."""
+    with tempfile.TemporaryDirectory() as folder:
+        commands = ([sys.executable, __file__, "--factor", str(factor)] for factor in (-1, -2, -3))
+        cold, *later = (
+            float(subprocess.check_output(c, env=os.environ | {"PTILE_CACHE_DIR": folder})) for c in commands
+        )
+    print(
+        f"{'edit':22} {min(later):.2f} s to compile eleven widths again (under 1), and {cold:.2f} s with nothing cached"
+    )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, epilog=f"The rows are: {', '.join(ROWS)}, edit.")
+    parser.add_argument("rows", nargs="*", default=[""], help="a row's name, or the start of several")
+    parser.add_argument("--repeats", type=int, default=9)
+    parser.add_argument("--factor", type=int, help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.factor:
+        print(edited_launch(options.factor))
+        return
+    with threadpool_limits(1):
+        results = [compare(name, options.repeats) for name in ROWS if name.startswith(tuple(options.rows))]
+    if "edit".startswith(tuple(options.rows)):
+        edits()
+    if not all(results):
+        sys.exit(1)
+
+
+if __name__ == "__main__":
+    main()
