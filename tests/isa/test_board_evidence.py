@@ -260,3 +260,16 @@ def test_a_region_without_columns_may_have_any_number_of_rows(tmp_path):
     assert not errors(kernel, x, None, None)
     assert "does not fit" in errors(kernel, x, x, None)
     assert "does not fit" in errors(kernel, x, None, np.zeros(1, np.int32))
+
+
+@pytest.mark.parametrize("is_stored", [True, False])
+def test_a_quantised_store_waits_for_its_words_on_a2a3(is_stored):
+    @pt.kernel(target="a2a3")
+    def kernel(out):
+        words = pt.Tile(pt.u64, (1, 16), loc="Mat", blayout="RowMajor", slayout="NoneBox")
+        pt.tmov(fp := pt.Tile(pt.u64, (1, 16), loc="Scaling"), words)
+        acc = pt.Tile(pt.i32, (16, 16), loc="Acc")
+        pt.tstore_fp(out, acc, fp) if is_stored else pt.tmov_fp(pt.Tile(pt.f16, (16, 16), loc="Mat"), acc, fp)
+
+    kinds = {error.kind for error in kernel.check(np.zeros((16, 16), np.float16)).errors}
+    assert ("race" in kinds) != is_stored

@@ -166,13 +166,16 @@ def _check_overload(
 def _tiles_are_set(
     scope: CallScope, entry: Instruction[...], form: Overload, given: Mapping[str, Any], arguments: Mapping[str, Any]
 ) -> Iterator[bool]:
-    """A view takes only the address of its source. Scratch needs an address only where the target touches it."""
+    """A view takes only the address of its source, and an MX quantisation only that of its result. Scratch needs an
+    address only where the target touches it.
+    """
     target = scope.state.builder.target
     for name, operand in given.items():
         if not isinstance(operand, TileOperand) or operand.is_set:
             continue
         if name != "tmp":
-            yield operand.require_set(scope, only_address=bool(entry.moves) and entry.name != "tpop")
+            is_codes = entry.name == "tquant" and name == "dst" and "exp" in given
+            yield operand.require_set(scope, only_address=is_codes or (bool(entry.moves) and entry.name != "tpop"))
         elif _touches_scratch(target, entry, form, arguments):
             yield operand.require_set(scope, only_address=not entry.scratch_operand(target, arguments).like)
 

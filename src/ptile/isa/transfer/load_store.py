@@ -6,7 +6,7 @@ from ptile.ir import formulas
 from ptile.ir.access import Access
 from ptile.ir.expr import Value, all_of, any_of, ceil_to, minimum, product, same, select
 from ptile.ir.formulas import Formula
-from ptile.ir.steps import Map
+from ptile.ir.steps import Map, Order
 from ptile.ir.tensor import GlobalTensor, View
 from ptile.ir.tile import Tile
 from ptile.isa.cube import conv_tiles
@@ -34,6 +34,7 @@ from ptile.isa.declare.table import instruction, obeying, on
 from ptile.isa.declare.views import PLAIN, avoid_overlap, global_access, oriented, require_strides, with_blocks
 from ptile.isa.numerics.formats import convert, widen
 from ptile.isa.transfer import conv_tile_rules
+from ptile.isa.transfer.bursts import in_bursts
 from ptile.isa.transfer.load_store_rules import LOADS, MX_ROUTES, STORES, TO_FRACTALS
 from ptile.isa.vector.padding import pad_bits
 from ptile.machine.dtypes import EVERY, NUMBERS, WIDE, boolean, f32, f64, i32, listed
@@ -76,37 +77,22 @@ def _transfer(
     if spec.conv:
         return conv_tiles.sides(op, view, tile)
     view = _in_blocks(oriented(view, tile))
-    if _ignores_mismatch(op, view, tile):
-        view = _in_bursts(op, view, tile)
+    view = (bursts := in_bursts(op, view, tile, storing)) or view
     by_tile = not spec.boxed and view.layout in PLAIN and spec.cols > 1
     access = global_access(op, view, Layout(spec.layout) if by_tile else view.layout)
-    region = _moved(op, view, access, tile, storing)
+    if bursts and op.is_forced:
+        region = op.past_the_tile(op.region(tile).sized(*access.shape))
+    else:
+        region = op.part(tile, *access.shape) if bursts else _moved(op, view, access, tile, storing)
     if op.on_device:
         check_strides(op, view, access.is_empty)
     return access.sized(*region.shape), region
 
 
-def _ignores_mismatch(op: CallContext, view: View, tile: Tile) -> bool:
-    """Whether the kernel is to run although the sizes may differ, and the device's lines are then those of the view."""
-    is_plain = tile.loc == TileType.Vec and view.layout == tile.spec.layout and view.layout in PLAIN
-    is_line = view.layout == Layout.ND or same(view.padded()[0][4], 1)
-    return op.on_device and not op.state.obeys_rules and is_plain and is_line
-
-
-def _in_bursts(op: CallContext, view: View, tile: Tile) -> View:
-    """Each line is as long as the tile's valid size says. A2A3 then skips the view's own gap between lines."""
-    (shape, strides), along = map(list, view.padded()), 3 if view.layout == Layout.DN else 4
-    length = op.valid(tile)[along - 3]
-    if op.on_a2a3:
-        strides[7 - along] += length - shape[along]
-    shape[along] = length
-    return replace(view, shape=tuple(shape), strides=tuple(strides))
-
-
 def _size_givers(op: CallContext, view: View, tile: Tile, storing: bool) -> tuple[str, str]:
     """Whether the "view" or the "tile" says how many rows, and how many columns, are moved; or "both" must agree."""
     route = view.layout, tile.spec.layout
-    if (op.on_a2a3 and not storing and route in TO_FRACTALS) or _ignores_mismatch(op, view, tile):
+    if op.on_a2a3 and not storing and route in TO_FRACTALS:
         return "view", "view"
     if op.on_a5 and not storing:
         return _A5_SIZE_GIVERS.get(route, ("both", "both"))
@@ -291,5 +277,10 @@ def tstore_fp(
     atomic: AtomicType | AtomicTypeName = "AtomicNone",
     relu: ReluPreMode | ReluPreModeName = "NoRelu",
 ) -> None:
-    """`tstore` of an accumulator, quantised with the u64 word that the `Scaling` row `fp` has for each column."""
+    """`tstore` of an accumulator, quantised with the u64 word that the `Scaling` row `fp` has for each column.
+
+    On A2A3 it begins with a barrier on FIX, so it may directly follow the `tmov` that fills `fp`.
+    """
+    if op.on_a2a3:
+        op.steps.append(Order("barrier", (Pipe.FIX,)))
     store(op, dst, src, column_words(op, fp, op.region(src)), atomic, relu)

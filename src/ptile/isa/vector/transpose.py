@@ -152,7 +152,10 @@ def _change_layout(op: CallContext, dst: Tile, src: Tile, tmp: Tile | None) -> N
     if op.on_a2a3 and (needed := layout_scratch(dst.spec, src.spec)):
         op.scratch(tmp, needed * src.spec.dtype.bits // 8, dst, src)
     out = by_channel(op, dst, stored, used)
-    op.copy(out, by_channel(op, src, old, used))
+    if op.on_device and _has_short_groups(used, stored):
+        op.copy(out, op.past_the_tile(by_channel(op, src, old | {"N": stored["N"]}, used)))
+    else:
+        op.copy(out, by_channel(op, src, old, used))
     if "C0" in stored:
         op.fill(out.window(0, channels, out.rows.count, blocks * c0 - channels), 0)
     if "G" in old or "D" in old:
@@ -178,6 +181,10 @@ def _result_axes(op: CallContext, dst: Tile, src: Tile, sizes: dict[str, int]) -
     return stored
 
 
+def _has_short_groups(used: dict[str, int], stored: dict[str, int]) -> bool:
+    return used.get("G", 1) > 1 and used["N"] != stored["N"]
+
+
 def _check_device(op: CallContext, dst: Tile, src: Tile, used: dict[str, int], stored: dict[str, int]) -> None:
     """It steps through both tiles by the sizes of the padded one."""
     c0 = stored.get("C0") or convolution(src).extents["C0"]
@@ -188,6 +195,6 @@ def _check_device(op: CallContext, dst: Tile, src: Tile, used: dict[str, int], s
         op.refuse("{} has {} channels, and {} would take it to have {}", tile, used["C"], op.target, padded, fix=fix)
     if "G" in used and "C" in stored and c0 != src.spec.dtype.per_block:
         op.refuse("{} would take the C0 of {} to be 32 bytes", op.target, src, fix="change one group at a time")
-    if used.get("G", 1) > 1 and used["N"] != stored["N"]:
+    if _has_short_groups(used, stored) and not op.is_forced:
         message = "{} has {} filters in a group, and {} would take it to have {}"
         op.refuse(message, src, used["N"], op.target, stored["N"], fix="pad each group with filters of zeros")
