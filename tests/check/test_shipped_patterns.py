@@ -29,6 +29,39 @@ def test_long_vector_chains_need_no_barrier():
 
 
 @pt.kernel
+def two_vector_instructions(out, x, case: pt.Const, rows: pt.Const = 8, valid: pt.Const = 128):
+    a, b, c = (pt.Tile(pt.f32, (rows, 128), valid=(rows, valid)) for _ in range(3))
+    for tile in (a, b, c):
+        pt.tload(tile, x[:rows, :valid])
+    pt.set_wait_flag("MTE2", "V")
+    pt.tabs(b, a)
+    for dst, src in case.split():
+        pt.texp(*({"a": a, "b": b, "c": c}[name] for name in (dst, src)))
+    pt.set_wait_flag("V", "MTE3")
+    pt.tstore(out[:rows, :valid], b)
+
+
+@pytest.mark.parametrize(
+    ("case", "rows", "valid", "verdict"),
+    [
+        ("cb", 8, 128, None),  # it reads what the first wrote
+        ("bb", 8, 128, None),  # in place
+        ("cb", 7, 128, "error"),  # 14 repeats
+        ("cb", 16, 64, "error"),  # the bytes are not adjacent
+        ("ac", 8, 128, "error"),  # a write after a read
+        ("bc", 8, 128, "error"),  # a write after a write
+        ("ab", 8, 128, "error"),  # it reads the result, but also overwrites the source
+        ("bb ab", 8, 128, None),  # the reader in between has seen the first to its end
+        ("cc bc", 8, 128, "error"),  # a chain that does not include the first
+        ("cc bc", 32, 128, "warning"),  # though it is far longer than the pipe
+    ],
+)
+def test_only_a_reader_of_a_long_result_needs_no_barrier(case, rows, valid, verdict):
+    report = two_vector_instructions.check(zeros(32, 128), ones(32, 128), case, rows, valid)
+    assert [(finding.kind, finding.severity) for finding in report.findings] == [("race", verdict)] * bool(verdict)
+
+
+@pt.kernel
 def accumulate(out, a, phases: pt.Const, flags: pt.Const):
     left, right = operand(a[:32, :32], "Left"), operand(a[:32, :32], "Right")
     acc = pt.Tile(pt.f32, (32, 32), loc="Acc")

@@ -12,6 +12,7 @@ from ptile.ir.analysis import written_arrays
 from ptile.ir.program import Program
 from ptile.ir.tensor import ArrayParam
 from ptile.passes.export import Export, export, unit_stride_axes
+from ptile.passes.flushes import with_flushes
 from ptile.passes.pitch_guard import guard_pitches
 from ptile.passes.sections import add_sections, lacks_sections
 from ptile.reference.interpreter import Interpreter
@@ -51,10 +52,12 @@ def check_engine(name: object) -> None:
 class Compiled:
     """One version of a kernel, ready to run. Its engines, checker and flags are made on first use.
 
-    `program` has every address filled in, and `lowered` is its expansion for each kind of core.
+    `program` has every address filled in, and `lowered` is its expansion for each kind of core. A kernel that comes
+    `from_python` leaves the scalar unit's cache to ptile.
     """
 
-    def __init__(self, program: Program, lowered: tuple[Program, ...] = ()) -> None:
+    def __init__(self, program: Program, lowered: tuple[Program, ...] = (), from_python: bool = False) -> None:
+        self._from_python = from_python
         self.program, self.lowered = program, lowered or passes.lower(program)
         written = written_arrays(tuple(stmt for part in self.lowered for stmt in part.body))
         arrays = [(k, param) for k, param in enumerate(program.params) if isinstance(param, ArrayParam)]
@@ -62,7 +65,7 @@ class Compiled:
 
     @cached_property
     def _for_device(self) -> Program:
-        return passes.synchronize(self.program)
+        return passes.synchronize(with_flushes(self.program, self.lowered, self._from_python))
 
     @cached_property
     def synced(self) -> "Compiled":

@@ -155,7 +155,8 @@ class PythonKernel(Kernel):
             params, call = _caller(parameters, values, forms, positional)
             constants = [value for (_, const), value in zip(parameters, values) if const]
             traced = trace(self.__wrapped_kernel__, self._source, target, self._sync, params, constants, call)
-            version = self._versions[key] = traced, Compiled(passes.complete(single_precision(traced.program)))
+            program = passes.complete(single_precision(traced.program))
+            version = self._versions[key] = traced, Compiled(program, from_python=True)
         return version[1], arguments
 
     def _example(self, args: Sequence[Any], kwargs: Mapping[str, Any], target: Target) -> Compiled:

@@ -46,7 +46,7 @@ from ptile.ir.analysis import written_arrays
 from ptile.ir.indexed_steps import Indexed
 from ptile.ir.program import Program, Stmt
 from ptile.ir.ranks import Communication, Poll
-from ptile.ir.steps import Await, ExpandedCall, Flush, Map, Order, Reach, Read, Signal, Step
+from ptile.ir.steps import Await, ExpandedCall, Flush, Map, Order, Reach, Signal, Step
 from ptile.ir.tensor import ArrayParam
 from ptile.machine.enums import Pipe, TileType
 from ptile.machine.targets import A2A3, CACHE_LINE, SECOND_VEC
@@ -262,7 +262,6 @@ class Watcher(Observer):
         picks = Picks(*picked(self.core, step)) if isinstance(step, Indexed) else None
         touches = self._touches(step, picks)
         change = checker.polls.before(self, step, touches) if checker.polls else None
-        cached = bool(touches) and touches[0].is_global and (type(step) is Read or touches[0].mode == "line")
         if self.visit.site.fifo:
             self._follow_item(touches)
         self.contents.step(step, self.visit, [touch for touch in touches if touch.mode != "line"], picks, computed)
@@ -273,11 +272,20 @@ class Watcher(Observer):
         elif computed:
             self.core.execute(step)
         if touches:
-            self.journal.note("work", issue.pipe, self.visit)
-            work = StepAccesses(touches, next(checker.serials), self.flags.free_id)
-            self.pipes.issue(issue.pipe, self.cache.run if cached else checker.races.run, work)
+            self._issue(issue.pipe, touches)
         if change and checker.polls:
             checker.polls.after(self, issue.pipe, change)
+
+    def _issue(self, pipe: Pipe, touches: list[MemoryAccess]) -> None:
+        """The scalar unit makes its own accesses to global memory as it issues the instruction."""
+        serial = next(self.checker.serials)
+        if cached := [touch for touch in touches if touch.own_pipe]:
+            self.journal.note("work", Pipe.S, self.visit)
+            self.pipes.issue(Pipe.S, self.cache.run, StepAccesses(cached, serial, self.flags.free_id))
+            touches = [touch for touch in touches if not touch.own_pipe]
+        if touches:
+            self.journal.note("work", pipe, self.visit)
+            self.pipes.issue(pipe, self.checker.races.run, StepAccesses(touches, serial, self.flags.free_id))
 
     def _reach(self, step: Reach) -> None:
         if self.core.buffers.reach(step.space, self.core.value(step.end)):
@@ -335,6 +343,8 @@ class Watcher(Observer):
                 touches.append(
                     MemoryAccess(self.visit, access, operand.mode, operand.scratch, tile, memory, origin, footprint)
                 )
+                if operand.cached:
+                    touches[-1].own_pipe = Pipe.S
             elif operand.mode != "read" and not picks and len(step.writes) == 1:
                 return []  # with nothing to write, nothing is read
         return touches

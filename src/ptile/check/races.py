@@ -10,10 +10,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from weakref import WeakKeyDictionary
 
 from ptile.check.accesses import UNFLUSHED, MemoryAccess
 from ptile.check.byte_maps import ByteMap
 from ptile.check.causes import Cause, Journal, between_cores, within_core
+from ptile.check.long_vectors import VectorOverlap
 from ptile.check.pipes import Clock, Queue
 from ptile.check.report import Finding, Findings
 from ptile.ir.steps import CONFLICTS, Mode
@@ -98,12 +100,15 @@ class Races:
     def __init__(self, target: Target, findings: Findings) -> None:
         self.target, self.findings = target, findings
         self.journals: dict[CoreId, Journal] = {}  # of the cores that are under way
+        self._overlaps: WeakKeyDictionary[Queue, VectorOverlap] = WeakKeyDictionary()
         self._blamed: dict[str, Cause] = {}  # the flag that fails to follow an instruction, by that one's place
 
     def run(self, queue: Queue, work: StepAccesses) -> None:
         """Checks and records the accesses of a step, at the moment when its pipe starts it."""
         touches = work.touches
         slot = queue.start(writes=touches[-1].mode != "read")
+        if overlap := self._overlap_of(queue):
+            overlap.begin(touches, queue.tick)
         flagged = touches[0].visit.site.phase is not None
         conflicts = [(touch, record) for touch in touches for record in touch.memory.history.conflicts(touch)]
         twins: dict[MemoryAccess, Record] = {}  # either may come last, so a later access must follow both
@@ -114,30 +119,38 @@ class Races:
             old = record.touch
             if (_repeats_twin(old, touch) or _repeats_twin(touch, old)) and old.footprint.same_as(touch.footprint):
                 twins[touch] = replace(record, earlier=None)
-            if not (follows_access(queue, old) or self._needs_no_order(old, touch, queue.pipe)):
-                self._report(record, touch, work)
+            if not (follows_access(queue, old) or self._needs_no_order(old, touch, queue, touches)):
+                is_outlasted = overlap is not None and old.slot == slot and old.tick <= overlap.outlasted
+                self.report(record, touch, work, is_outlasted)
             elif record.serial > work.serial:
-                self._report_reversal(old, touch)
+                self.report_reversal(old, touch)
         clock = queue.completed() if flagged else None
         for touch in touches:
             touch.slot, touch.tick = slot, queue.tick
             touch.memory.history.add(Record(touch, work.serial, clock, twins.get(touch)), queue)
 
-    def _needs_no_order(self, old: MemoryAccess, new: MemoryAccess, pipe: Pipe) -> bool:
+    def _overlap_of(self, queue: Queue) -> VectorOverlap | None:
+        """None but for a vector pipe that needs barriers."""
+        if queue.pipe is not Pipe.V or Pipe.V in self.target.in_order:
+            return None
+        return self._overlaps.get(queue) or self._overlaps.setdefault(queue, VectorOverlap(self.target))
+
+    def _needs_no_order(self, old: MemoryAccess, new: MemoryAccess, queue: Queue, touches: list[MemoryAccess]) -> bool:
         if old.visit.core != new.visit.core:
             return old.polls or new.polls
-        if old.pipe != pipe:
-            return False
-        if pipe in self.target.in_order or old.visit is new.visit or (old.is_hidden_scratch and new.is_hidden_scratch):
+        if old.visit is new.visit:
             return True
-        is_long = new.footprint.pattern.size >= self.target.long_vector
-        return pipe is Pipe.V and is_long and new.footprint.same_as(old.footprint)
+        if old.pipe != queue.pipe:
+            return False
+        if queue.pipe in self.target.in_order or (old.is_hidden_scratch and new.is_hidden_scratch):
+            return True
+        return (overlap := self._overlap_of(queue)) is not None and overlap.excuses(old, new, touches)
 
-    def _report(self, record: Record, new: MemoryAccess, work: StepAccesses) -> None:
+    def report(self, record: Record, new: MemoryAccess, work: StepAccesses, is_outlasted: bool = False) -> None:
         first, second = (record.touch, new) if record.serial < work.serial else (new, record.touch)
         one_core = first.visit.core == second.visit.core
         harmless = _repeats_twin(first, second)
-        key = "race", one_core, harmless, first.visit.site.key, second.visit.site.key
+        key = "race", one_core, harmless or is_outlasted, first.visit.site.key, second.visit.site.key
 
         def describe() -> Finding:
             finding = _race(first, second, work.free_id)
@@ -148,6 +161,9 @@ class Races:
             if first.tick == UNFLUSHED:
                 finding.notes.append(f"the {first.op} may still be in the scalar unit's cache")
                 finding.fix = f"flush the line with dcci and dsb after the {first.op}, before the {second.op}"
+            if is_outlasted:
+                finding.severity = "warning"
+                finding.notes.append("a long vector instruction between the two very probably keeps them apart")
             if harmless:
                 finding.severity = "warning"
                 verb = "push" if second.visit.site.is_push else "write"
@@ -170,7 +186,7 @@ class Races:
             self._blamed[first.visit.site.key] = cause
         return cause
 
-    def _report_reversal(self, first: MemoryAccess, second: MemoryAccess) -> None:
+    def report_reversal(self, first: MemoryAccess, second: MemoryAccess) -> None:
         def describe() -> Finding:
             message = f"flags make {second.op} follow {first.op}, though it comes first in the program"
             note = f"both use {second.subject}, and ptile computes in program order, so a device gives other values"

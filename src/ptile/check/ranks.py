@@ -19,6 +19,7 @@ from ptile.ir.ranks import AwaitCopies, Communication, Deliver, Far, Notify, Pol
 from ptile.ir.steps import Mode, Signal
 from ptile.ir.tensor import ArrayParam
 from ptile.machine.enums import Pipe
+from ptile.machine.targets import CACHE_LINE
 from ptile.reference.ranks import COMPARISONS, resolve
 from ptile.runtime.scheduler import CoreId
 
@@ -160,11 +161,18 @@ class RankObserver:
             self.checker.words.unset.add(self._word(step.word, 0))
         list(self._touches(step))  # for what they define; a signal word does not race
         before = window.read(rank, place).item()
+        self._flush(step.word, [0])
         self.core.execute(step)
         sent = self.checker.meetings.send(self.watcher.pipes, _TO_ANY_CORE, self.watcher.visit)
         self.checker.words.change(self._word(step.word, 0), window.read(rank, place).item() - before, sent)
 
+    def _flush(self, words: Far, offsets: list[int]) -> None:
+        """Every instruction on signals flushes the lines of its words."""
+        for memory, start in (self._word(words, offset) for offset in offsets):
+            self.watcher.pipes.issue(Pipe.S, self.watcher.cache.flush, (memory, start // CACHE_LINE))
+
     def polled(self, step: Poll) -> None:
+        self._flush(Far(step.words, 0), self.core.place(step.words).offsets().ravel().tolist())
         self._require_defined(step)
         if step.target is not None and not self.core.value(step.target):
             return

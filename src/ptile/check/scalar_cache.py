@@ -8,12 +8,14 @@ back whole if it was stored to, and drops it. A device may do so earlier, or may
 3. What a load reads, and the whole line of a store, must have been written before the line was fetched.
 
 The first two are ordinary races, once a store has the time of its flush. Lines count from the start of each argument,
-as a device's allocations start a line.
+as a device's allocations start a line. The end of a kernel flushes every line, because PTOAS and the device's compiler
+both add that flush.
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from collections import defaultdict
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -31,23 +33,44 @@ LineName = tuple[Memory, int]
 _WHOLE_LINE = Pattern(np.array([0]), np.array([8 * CACHE_LINE]))
 
 
+def _lines_of(elements: Footprint) -> list[int]:
+    start, pattern = elements
+    if start % CACHE_LINE + pattern.span <= CACHE_LINE:
+        return [start // CACHE_LINE]
+    unit = min(elements.unit, CACHE_LINE)
+    return list(map(int, np.unique((pattern.cells(unit) * unit + start) // CACHE_LINE)))
+
+
 def lines_round(elements: Footprint) -> Footprint:
     """The whole lines in which these bytes lie."""
-    start, pattern = elements
-    first = start - start % CACHE_LINE
-    if start + pattern.span <= first + CACHE_LINE:
-        return Footprint(first, _WHOLE_LINE)
-    lines = np.unique((pattern.cells(1) + (start - first)) // CACHE_LINE)
-    return Footprint(first, Pattern(lines * 8 * CACHE_LINE, (lines + 1) * 8 * CACHE_LINE))
+    lines = _lines_of(elements)
+    if len(lines) == 1:
+        return Footprint(lines[0] * CACHE_LINE, _WHOLE_LINE)
+    starts = (np.array(lines) - lines[0]) * 8 * CACHE_LINE
+    return Footprint(lines[0] * CACHE_LINE, Pattern(starts, starts + 8 * CACHE_LINE))
 
 
-@dataclass(slots=True)
-class _CachedLine:
-    """A line in the cache: the access that fetched it, the clock of S at that time, and the stores to it since."""
+def _within(elements: Footprint, lines: list[int]) -> Footprint:
+    """Those of the bytes that lie in these lines, each of which has some."""
+    places = elements.pattern.cells(1) + elements.start
+    places = places[np.isin(places // CACHE_LINE, lines)]
+    return Footprint(int(places[0]), Pattern((places - places[0]) * 8, (places - places[0] + 1) * 8))
 
-    fetch: MemoryAccess
+
+@dataclass(slots=True, eq=False)
+class _Fetch:
+    """An access that brought lines into the cache, and the clock of S at that time."""
+
+    touch: MemoryAccess
     clock: Clock
-    stores: list[MemoryAccess] = field(default_factory=list)
+
+
+@dataclass(slots=True, eq=False)
+class _CachedStore:
+    """The accesses of a store, which is complete once the last of its `lines` has been flushed."""
+
+    touches: list[MemoryAccess]
+    lines: int
 
 
 class ScalarCache:
@@ -55,39 +78,55 @@ class ScalarCache:
 
     def __init__(self, races: Races) -> None:
         self._races = races
-        self._lines: dict[LineName, _CachedLine] = {}
+        self._lines: dict[LineName, _Fetch] = {}
+        self._stores: dict[LineName, list[_CachedStore]] = defaultdict(list)
 
     def run(self, queue: Queue, work: StepAccesses) -> None:
-        """A load, or a store, whose first access is then that of its whole line."""
-        touch = work.touches[0]
-        name = touch.memory, touch.footprint.start // CACHE_LINE
-        if line := self._lines.get(name):
-            touch.polls = False  # it looks at the cache, and not at memory
-            self._check_fresh(queue, line, touch)
-        else:
-            line = self._lines[name] = _CachedLine(touch, queue.clock)
+        """Loads, and perhaps a store, which is an access to whole lines and then one to its elements.
+
+        Scratch in global memory is flushed by the instruction that fills it, and leaves no line behind.
+        """
+        lines: list[int] = []
+        for touch in work.touches:
+            if touch.mode != "write":
+                self._look_up(queue, touch, lines := _lines_of(touch.footprint))
         self._races.run(queue, work)
-        if touch.mode != "read":
-            line.stores += work.touches
-            for store in work.touches:
-                store.tick = UNFLUSHED
+        if (last := work.touches[-1]).mode == "write" and not last.scratch:
+            store = _CachedStore(work.touches[-2:], len(lines))
+            for line in lines:
+                self._stores[last.memory, line].append(store)
+            for touch in store.touches:
+                touch.tick = UNFLUSHED
 
     def flush(self, queue: Queue, name: LineName | None) -> None:
         """Flushes one line, or else all."""
         queue.start(writes=True)
         for each in list(self._lines) if name is None else [name]:
-            for store in line.stores if (line := self._lines.pop(each, None)) else ():
-                store.slot, store.tick = queue.first + queue.flush_slot, queue.tick
+            self._lines.pop(each, None)
+            for store in self._stores.pop(each, ()):
+                store.lines -= 1
+                for touch in () if store.lines else store.touches:
+                    touch.slot, touch.tick = queue.first + queue.flush_slot, queue.tick
 
-    def _check_fresh(self, queue: Queue, line: _CachedLine, touch: MemoryAccess) -> None:
+    def _look_up(self, queue: Queue, touch: MemoryAccess, lines: list[int]) -> None:
+        own, hits = _Fetch(touch, queue.clock), defaultdict(list)
+        for line in lines:
+            if (fetch := self._lines.setdefault((touch.memory, line), own)) is not own:
+                hits[fetch].append(line)
+        for fetch, found in hits.items():
+            touch.polls = False  # it looks at the cache, and not at memory
+            part = touch if len(found) == len(lines) else replace(touch, footprint=_within(touch.footprint, found))
+            self._check_fresh(queue, fetch, part)
+
+    def _check_fresh(self, queue: Queue, fetch: _Fetch, touch: MemoryAccess) -> None:
         """A write that is not even ordered before this access is left to be reported as a race."""
         for record in touch.memory.history.conflicts(touch):
             old = record.touch
             own = old.visit.core == touch.visit.core and old.pipe == Pipe.S
-            if not own and follows_access(queue, old) and not follows_access(queue, old, line.clock):
-                self._report_stale(line.fetch, old, touch)
+            if not own and follows_access(queue, old) and not follows_access(queue, old, fetch.clock):
+                self.report_stale(fetch.touch, old, touch)
 
-    def _report_stale(self, fetch: MemoryAccess, write: MemoryAccess, touch: MemoryAccess) -> None:
+    def report_stale(self, fetch: MemoryAccess, write: MemoryAccess, touch: MemoryAccess) -> None:
         def describe() -> Finding:
             effect = "read an old value of" if touch.mode == "read" else "write old bytes back to"
             message = f"{touch.op} may {effect} {touch.subject}, from a line that was cached before {write.op} wrote it"

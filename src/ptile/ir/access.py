@@ -56,6 +56,7 @@ class Access:
     of `space`.
 
     `space` is an on-chip buffer, named by its `TileType`, or an argument. `tile` is the tile that is meant, if any.
+    A `cached` access to an argument is made by the scalar unit, through its cache, whatever its instruction's pipe.
     """
 
     space: str | ArrayParam
@@ -64,6 +65,7 @@ class Access:
     rows: Axis
     cols: Axis
     tile: Tile | None = None
+    cached: bool = False
 
     @property
     def shape(self) -> tuple[Value, Value]:

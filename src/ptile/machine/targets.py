@@ -24,15 +24,17 @@ class Target:
     """A device's buffers, and the order that it keeps without being asked.
 
     A pipe starts its instructions in order. Those in `in_order` also finish each before the next starts, and the others
-    need a barrier for that. The exception is `long_vector`: two vector instructions that touch the very same bytes, at
-    least that many, need none, since the first has finished the bytes that the second starts with.
+    need a barrier for that. The exception is a vector instruction that reads just what another wrote, if that is at
+    least `long_vector` bytes. One that writes `outlasting_vector` bytes takes twice as long as any stays in the pipe,
+    by upstream's cost model.
     """
 
     name: str
     capacity: Mapping[TileType, int]
     left_layout: str
     in_order: frozenset[Pipe] = frozenset({Pipe.S, Pipe.M, Pipe.V, Pipe.MTE1, Pipe.FIX})
-    long_vector: int = 16 * REPEAT
+    long_vector: int = 15 * REPEAT + 1  # so it takes 16 repeats
+    outlasting_vector: int = 64 * REPEAT
     hidden_scratch: range = range(0)  # bytes of the vector buffer that PTO's own library overwrites
     cube_cores: int | None = None  # of the largest model that upstream names; each comes with two vector cores
 

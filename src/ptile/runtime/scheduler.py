@@ -23,8 +23,8 @@ from ptile.runtime.buffers import Buffers, aligned_zeros, allocate, buffer_sizes
 
 MAX_WAITING_BLOCKS = 4096  # blocks that wait for one another all hold their buffers at once
 _LISTED = 6
-_PATIENCE = 256  # turns of a `while` loop before its block makes way, in case it is polling another block's writes
-_MOST_POLLING = 64  # blocks that take turns for that reason: more than a device holds at once
+PATIENCE = 256  # turns of a `while` loop before its block makes way, in case it is polling another block's writes
+MOST_POLLING = 64  # blocks that take turns for that reason: more than a device holds at once
 
 
 class CoreId(NamedTuple):
@@ -94,7 +94,7 @@ def holds_single_pipes(programs: tuple[Program, ...]) -> bool:
     return any(isinstance(step, Await) and step.pipe is not Pipe.S for step in steps_of(programs))
 
 
-def _may_poll(stmt: Stmt) -> bool:
+def may_poll(stmt: Stmt) -> bool:
     """Whether it is a `while` loop that reads global memory."""
     calls = (inner for inner in walk((stmt,)) if isinstance(inner, ExpandedCall)) if isinstance(stmt, While) else ()
     return any(isinstance(access.space, ArrayParam) for call in calls for step in call.steps for access in step.reads)
@@ -108,7 +108,7 @@ class SchedulePlan:
         self.joins_blocks = any(
             isinstance(s, Poll) or (isinstance(s, Signal) and s.audience in ("kind", "all")) for s in steps_of(programs)
         )
-        self.may_poll = any(_may_poll(stmt) for program in programs for stmt in walk(program.body))
+        self.may_poll = any(may_poll(stmt) for program in programs for stmt in walk(program.body))
         self.sizes: dict[str, int] = {}
         for program in programs:
             for space, size in buffer_sizes(program)[0].items():
@@ -187,7 +187,7 @@ class Scheduler:
         self.plan, self.blocks, self.start = plan, blocks, start
         self.rank: int | None = None
         self.helpers: Executor | None = None  # with `threads`, set by an engine that can use several
-        self.threads, self.patience = 1, _PATIENCE
+        self.threads, self.patience = 1, PATIENCE
         self.flags: dict[CrossCoreFlag, deque[list[Any]]] = {}
         self._joining: dict[Hashable, dict[CoreId, deque[Any]]] = defaultdict(dict)
         self._ready: deque[_Block] = deque()
@@ -246,7 +246,7 @@ class Scheduler:
         if not self._spinning:
             return None
         core, spin = next(iter(self._parked[min(self._spinning)].spinning.items()))
-        spin.error.details += [f"on {core}"] + [f"later blocks cannot start while {_MOST_POLLING} wait"] * (
+        spin.error.details += [f"on {core}"] + [f"later blocks cannot start while {MOST_POLLING} wait"] * (
             self._started < self.blocks
         )
         return spin.error
@@ -299,7 +299,7 @@ class Scheduler:
             return None
 
     def _start_next(self) -> None:
-        if self._started < self.blocks and (self.plan.joins_blocks or len(self._spinning) < _MOST_POLLING):
+        if self._started < self.blocks and (self.plan.joins_blocks or len(self._spinning) < MOST_POLLING):
             cores = zip(self.plan.cores(self._started, self.rank), self.plan.buffers())
             self._ready.append(_Block(self._started, {core: self.start(core, memory) for core, memory in cores}))
             self._started += 1
@@ -317,7 +317,7 @@ class Scheduler:
                     if not block.let_pass():
                         raise self._deadlock([block])
                 if block.running and block.spins > self.patience:
-                    if len(self._ready) < _MOST_POLLING:
+                    if len(self._ready) < MOST_POLLING:
                         self._start_next()
                     if self.plan.may_poll and block.signals_seen == self._signals:
                         block.let_pass()  # the loop may be polling for what a core does past its wait
@@ -421,7 +421,7 @@ def run_together(schedulers: list[Scheduler], may_progress: Callable[[int], bool
         waiting = [scheduler for scheduler in schedulers if not scheduler.finished]
         if not waiting:
             return
-        if turn % _PATIENCE == 0:  # a loop of `ttest` may be polling for what a core does past its wait
+        if turn % PATIENCE == 0:  # a loop of `ttest` may be polling for what a core does past its wait
             for scheduler in waiting:
                 scheduler.pass_waits()
             continue

@@ -1,4 +1,4 @@
-"""`mgather` and `mscatter`, which need more round them than their operands."""
+"""`mgather` and `mscatter`, whose operands A5 wants in types that agree."""
 
 from dataclasses import replace
 
@@ -14,23 +14,12 @@ from ptile.ir.tile import Tile
 def write_lookup(out: Operands, call: Call) -> None:
     tile, table = ("dst", "src") if call.op == "mgather" else ("src", "dst")
     by_row, in_vec = call.arguments["coalesce"] == "Row", call.arguments[tile].loc == "Vec"
+    spelled = {}
     if out.target.name == "a5" and in_vec:
-        spelled = {"indexes": _indexes_like(out, call.arguments["indexes"], call.arguments[tile], by_row)}
+        spelled["indexes"] = _indexes_like(out, call.arguments["indexes"], call.arguments[tile], by_row)
         if by_row:
             spelled[table] = _table_like(out, call, table, call.arguments[tile])
-        regular(out, call, **spelled)
-        return
-    is_cached = out.target.name == "a2a3" and not by_row  # its scalar unit moves the elements, and flushes nothing
-    if is_cached:
-        _flush(out)
-    regular(out, call)
-    if is_cached and call.op == "mscatter":
-        _flush(out)
-
-
-def _flush(out: Operands) -> None:
-    out.call("dcci", "(__gm__ void*)0", "cache_line_t::ENTIRE_DATA_CACHE")
-    out.call("dsb", "DSB_DDR")
+    regular(out, call, **spelled)
 
 
 def _table_like(out: Operands, call: Call, name: str, tile: Tile) -> str:

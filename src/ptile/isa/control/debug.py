@@ -3,6 +3,7 @@
 import math
 import re
 import sys
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -81,7 +82,7 @@ def tprint(
         op.dtype(src)
         region, title = op.region(src), op.state.name(src)
     else:
-        region, title = global_access(op, src.view, src.layout), src.view.source.name
+        region, title = replace(global_access(op, src.view, src.layout), cached=op.on_device), src.view.source.name
     op.steps.append(Order("barrier", (Pipe.ALL,)))
     if op.on_device and tmp is not None and isinstance(src, Tile) and src.loc != TileType.Vec:
         stage(op, tmp, src)

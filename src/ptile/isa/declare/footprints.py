@@ -1,5 +1,7 @@
 """The bytes that a device touches beyond an instruction's valid regions: rows of scratch, and the ends of blocks."""
 
+from dataclasses import replace
+
 from ptile.ir.access import Access, Axis, flat
 from ptile.ir.expr import Value, all_of, any_of, ceil_to, maximum, minimum, same, select
 from ptile.ir.steps import Reach, Scratch, Step
@@ -52,16 +54,17 @@ def overrun(op: CallContext, tmp: Tile, start: Value, length: Value) -> list[Ste
     return [Reach(tmp.loc, minimum(first + length, capacity)), Scratch(flat(tmp.loc, u8, first, inside, tmp))]
 
 
-def stage(op: CallContext, scratch: GlobalTensor, tile: Tile) -> None:
-    """All of a tile's bytes pass through the start of a tensor in global memory."""
+def stage(op: CallContext, scratch: GlobalTensor, tile: Tile, by_scalar: bool = False) -> None:
+    """All of a tile's bytes pass through the start of a tensor in global memory, perhaps by scalar stores."""
     room, name = global_access(op, scratch.view), scratch.view.source.name
     held = room.rows.count * room.cols.count * room.dtype.bits // 8
     message = "the scratch tensor `{}` has {} bytes, and {} needs the {} of {}"
     values = name, held, op.target, tile.nbytes, tile
     op.require(held >= tile.nbytes, "operand", message, *values, fix="give it the shape of the tile")
     count, width = tile.nbytes * 8 // room.dtype.bits, maximum(room.cols.count, 1)
-    spoil(op, room.sized(count // width, width))
-    spoil(op, room.window(count // width, 0, 1, count % width))
+    for area in (replace(room, cached=True), room) if by_scalar else (room,):
+        spoil(op, area.sized(count // width, width))
+        spoil(op, area.window(count // width, 0, 1, count % width))
 
 
 def spoil(op: CallContext, area: Access) -> None:

@@ -12,6 +12,7 @@ from ptile.ir.tensor import GlobalTensor
 from ptile.ir.tile import Tile
 from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.footprints import stage
+from ptile.isa.declare.handshakes import is_one_element
 from ptile.isa.declare.indexing import FIRST_ROW, WORDS, gather, index_tile, verified
 from ptile.isa.declare.spelling import Attribute, PtoSpelling
 from ptile.isa.declare.table import instruction, obeying, on
@@ -136,10 +137,11 @@ def _picks(
     tile: Tile,
     by_row: bool,
     oob: str,
+    by_scalar: bool = False,
 ) -> tuple[Formula, Formula | None]:
     """The row and the column of a lookup. A device reads an index as unsigned, so a negative one is very large."""
     given, holder = _indices(op, indexes, tile, by_row)
-    index, size, name = load(given), table.shape[not by_row], tensor.view.source.name
+    index, size, name = load(replace(given, cached=by_scalar)), table.shape[not by_row], tensor.view.source.name
     if oob == "Undefined":
         what = f"`{name}` has $limit {'rows' if by_row else 'elements'}"
         fix = 'keep it inside the table, or choose a policy such as oob="Clamp"'
@@ -153,6 +155,11 @@ def _picks(
         )
         index = formulas.minimum(wide, count - 1) if oob == "Clamp" else wide - wide / count * count
     return (index.convert(i64), None) if by_row else (FIRST_ROW, index.convert(i64))
+
+
+def _moves_by_scalar(op: CallContext, tile: Tile) -> bool:
+    """Whether single elements go between a `Vec` tile and the table through the scalar unit."""
+    return op.on_a2a3 or (op.on_a5 and is_one_element(op, tile) is True)
 
 
 def _handshakes(op: CallContext, *pairs: tuple[Pipe, Pipe]) -> None:
@@ -196,6 +203,10 @@ def mgather(
     For a `Mat` tile, the indices lie in global memory. With `Elem`, a device first builds the whole tile in `scratch`,
     which is in global memory too, with zeros outside the valid region. For a `Vec` tile, set flags as if the gather ran
     on V, on both devices.
+
+    The scalar unit reads the indices for a `Mat` tile and fills `scratch`, so the pipes that last used those need a
+    flag to S. It also reads the table for `Elem`, except in A5's SIMT code. Those reads go through
+    [its cache](checking.md#the-scalar-units-cache).
     """
     in_l1, by_row = dst.loc == TileType.Mat, coalesce == Coalesce.Row
     op.pipe = Pipe.MTE2 if in_l1 else Pipe.V
@@ -204,13 +215,15 @@ def mgather(
     if op.on_device and in_l1 == isinstance(indexes, Tile):
         wanted = "in global memory" if in_l1 else "in a Vec tile"
         op.refuse("{} needs the indices for {} {}", op.target, dst, wanted, fix="pass them from there")
-    table = _table(op, src, dst, by_row)
-    picks = _picks(op, src, table, indexes, dst, by_row, oob)
+    by_scalar = op.on_device and in_l1 and (by_row or op.on_a2a3 or exec == GatherExec.Scalar)
+    cached = not by_row and (by_scalar if in_l1 else _moves_by_scalar(op, dst))
+    table = replace(_table(op, src, dst, by_row), cached=cached)
+    picks = _picks(op, src, table, indexes, dst, by_row, oob, by_scalar)
     staged = op.on_device and in_l1 and not by_row
     if staged:
         if scratch is None:
             op.refuse("{} gathers elements for {} through global memory", op.target, dst, fix="pass `scratch`")
-        stage(op, scratch, dst)
+        stage(op, scratch, dst, by_scalar)
     if staged or (op.on_device and by_row and oob == "Zero" and dst.spec.boxed):
         op.fill(op.storage(dst), 0)
     gather(op, op.region(dst), table, *picks)
@@ -248,6 +261,8 @@ def mscatter(
         old, new = (widen(Formula(leaf, table.dtype)) for leaf in ("old", "new"))
         combine = convert(FOLDS[_FOLDS[atomic]](old, new), table.dtype)
     row, col = _picks(op, dst, table, indexes, src, by_row, oob)
-    values, cached = load(op.region(src)), op.on_a2a3 and not by_row
+    values = load(op.region(src))
+    cached = not by_row and _moves_by_scalar(op, src) and (op.on_a2a3 or combine is None)
+    table = replace(table, cached=cached)
     op.steps.append(Scatter(table, op.valid(src), row, col, values, combine, combine is not None, cached))
     _leave(op)
