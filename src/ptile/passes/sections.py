@@ -155,7 +155,7 @@ class _Turns:
             _refuse(f"{call.op} does not say which of them it is for", call)
         if buffers := buffers_of(steps):
             return core_with(min(buffers))
-        if call.op.startswith(("set_quant", "setfmatrix", "set_img2col")) or TABLE[call.op].role == "cube setting":
+        if TABLE[call.op].role == "cube setting":
             return "cube"
         reads = [access for step in steps for access in step.reads]
         unchanging = all(isinstance(step, Read) for step in steps) and not any(a.space in self._written for a in reads)

@@ -98,7 +98,7 @@ def column_words(op: CallContext, fp: Tile, region: Access, first: Value = 0) ->
     return formulas.load(words.repeat_row(rows)) & ~0x1FFF
 
 
-@instruction(pipe=Pipe.S)
+@instruction(pipe=Pipe.S, role="cube setting")
 def set_quant_scalar(op: CallContext, scale: Number, *, signed: bool = True) -> None:
     """Latches the f32 scale for each later `tpush` that quantises by a scalar. `signed` chooses i8 or u8 for bytes."""
     op.state.register(_SCALE, cast(lift(scale), "float"), "float")
@@ -106,7 +106,7 @@ def set_quant_scalar(op: CallContext, scale: Number, *, signed: bool = True) -> 
 
 
 @obeying(WORDS_ALIGNED)
-@instruction(pipe=Pipe.S)
+@instruction(pipe=Pipe.S, role="cube setting")
 def set_quant_vector(op: CallContext, fp: Tile) -> None:
     """Latches a `Scaling` row of u64 words, as for `tstore_fp`, for each later `tpush` that quantises by column."""
     op.placed(fp, TileType.Scaling)

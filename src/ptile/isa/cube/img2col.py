@@ -54,7 +54,7 @@ REPEATS_ONCE = Rule(
 
 
 @NO_FUNCTION
-@instruction(pipe=Pipe.S, resizes=("tile",))
+@instruction(pipe=Pipe.S, resizes=("tile",), role="tile state")
 def set_conv(
     op: CallContext, tile: Tile, shape: tuple[Value, ...] | None = None, padding: tuple[Value, ...] | None = None
 ) -> None:
@@ -122,7 +122,7 @@ def _latch(op: CallContext, src: Tile, mode: str) -> None:
 
 @CppSpelling("src mode")
 @obeying(_MAP_FITS)
-@instruction(pipe=Pipe.S)
+@instruction(pipe=Pipe.S, role="cube setting")
 def setfmatrix(op: CallContext, src: Tile, *, mode: SetFmatrixMode | SetFmatrixModeName = "FMATRIX_A_MANUAL") -> None:
     """Latches the height, width and padding of a `ConvTile` for `timg2col`. An AUTO mode does nothing.
 
@@ -133,7 +133,7 @@ def setfmatrix(op: CallContext, src: Tile, *, mode: SetFmatrixMode | SetFmatrixM
 
 @CppSpelling("src mode")
 @obeying(_NO_POSITION)
-@instruction(pipe=Pipe.S)
+@instruction(pipe=Pipe.S, role="cube setting")
 def set_img2col_rpt(
     op: CallContext, src: Tile, *, mode: SetFmatrixMode | SetFmatrixModeName = "FMATRIX_A_MANUAL"
 ) -> None:
@@ -145,7 +145,7 @@ def set_img2col_rpt(
 
 
 @CppSpelling("src mode")
-@instruction(pipe=Pipe.S)
+@instruction(pipe=Pipe.S, role="cube setting")
 def set_img2col_padding(
     op: CallContext, src: Tile, *, mode: SetFmatrixMode | SetFmatrixModeName = "FMATRIX_A_MANUAL"
 ) -> None:
