@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import operator
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
@@ -25,6 +25,7 @@ class Context(ABC):
     """
 
     target: Target
+    function = ""  # see `inside`
     unplaced: int | None = None  # the address to declare a tile with that is moved before it is used
     # Gives the form of a library's function whose loops and branches take run-time values, whoever calls it
     callee: Callable[[Any], Any] = staticmethod(lambda function: function)
@@ -58,6 +59,15 @@ class Context(ABC):
     def scope(self) -> AbstractContextManager[None]:
         """The tiles that are declared inside are not used afterwards."""
         return nullcontext()
+
+    @contextmanager
+    def inside(self, function: str) -> Iterator[None]:
+        """Calls are made for this function of a library, whose name then starts its errors."""
+        outer, self.function = self.function, function
+        try:
+            yield
+        finally:
+            self.function = outer
 
 
 active: ContextVar[Context | None] = ContextVar("ptile_context", default=None)

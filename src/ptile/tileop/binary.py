@@ -107,15 +107,15 @@ def prelu(
     last_use: Any = None,
 ) -> None:
     """`src0` if it is positive, else `src0 * src1`. With `axis`, `src1` has one weight for each position of that."""
-    one_dtype("prelu", _SLOPED[target().name], dst=dst, src0=src0, src1=src1)
-    along = axis_of("prelu", dst, axis)
-    room = options("prelu", tmp, dst, src0, src1, precision=precision, last_use=last_use)
+    one_dtype(_SLOPED[target().name], dst=dst, src0=src0, src1=src1)
+    along = axis_of(dst, axis)
+    room = options(tmp, dst, src0, src1, precision=precision, last_use=last_use)
     if along == 4:
-        broadcasts("prelu", dst, src0=src0, src1=src1)
+        broadcasts(dst, src0=src0, src1=src1)
         compute(dst, _prelu, src0, src1, tmp=room, broadcast=True)
         return
-    has_valid("prelu", "src0", src0, dst.valid)
-    has_valid("prelu", "src1", src1, padded(dst.valid)[along : along + 1])
+    has_valid("src0", src0, dst.valid)
+    has_valid("src1", src1, padded(dst.valid)[along : along + 1])
     part = row_of if along == 3 else plane
 
     def one(*at: Value) -> None:
@@ -127,10 +127,10 @@ def prelu(
 @tileop
 def axpy(dst: TileTensor, src: TileTensor, alpha: Number, tmp: Tmp = None) -> None:
     """`dst += alpha * src`. `src` may be f16 where `dst` is f32."""
-    local("axpy", dst=dst, src=src)
-    broadcasts("axpy", dst, src=src)
-    factor = number("axpy", alpha)
-    sweep((dst, src), lambda _, out, x: pt.taxpy(out, x, factor), tmp=options("axpy", tmp, dst, src), broadcast=True)
+    local(dst=dst, src=src)
+    broadcasts(dst, src=src)
+    factor = number(alpha)
+    sweep((dst, src), lambda _, out, x: pt.taxpy(out, x, factor), tmp=options(tmp, dst, src), broadcast=True)
 
 
 def _shifted(x: Term, count: Any, left: bool) -> Term:
@@ -157,17 +157,17 @@ def _shift(name: str, left: bool) -> BinaryTileOp:
 
 def _shift_by_scalar(name: str, left: bool) -> Callable[..., None]:
     def function(dst: TileTensor, src: TileTensor, scalar: Number, tmp: Tmp = None) -> None:
-        check(name, _SHIFTABLE, False, dst, src=src)
-        count = whole_number(name, scalar, signed(64))
-        compute(dst, lambda x: _shifted(x, count, left), src, tmp=options(name, tmp, dst, src), broadcast=True)
+        check(_SHIFTABLE, False, dst, src=src)
+        count = whole_number(scalar, signed(64))
+        compute(dst, lambda x: _shifted(x, count, left), src, tmp=options(tmp, dst, src), broadcast=True)
 
     return named(name, f"`{name[:-1]}` by a scalar.", function)
 
 
 def _shift_of_scalar(name: str, left: bool) -> Callable[..., None]:
     def function(dst: TileTensor, scalar: Number, src: TileTensor, tmp: Tmp = None) -> None:
-        check(name, _SHIFTABLE, False, dst, src=src)
-        value, room = whole_number(name, scalar, element(dst)), options(name, tmp, dst, src)
+        check(_SHIFTABLE, False, dst, src=src)
+        value, room = whole_number(scalar, element(dst)), options(tmp, dst, src)
         compute(dst, lambda count: _shifted(count.like(value), count, left), src, tmp=room, broadcast=True)
 
     return named(name, f"`{name[1:]}` of a scalar, by the counts in `src`.", function)

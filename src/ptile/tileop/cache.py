@@ -5,7 +5,6 @@ from numbers import Integral
 from typing import Any
 
 import ptile as pt
-from ptile.ir.context import require
 from ptile.ir.expr import Value, all_of, any_of, negate, product, same
 from ptile.ir.tensor import GlobalTensor
 from ptile.ir.tile import Tile
@@ -22,11 +21,11 @@ from ptile.tileop.operands import (
     one_dtype,
     padded,
     refuse,
+    require,
     restrided,
     tileop,
 )
 
-NAME = "index_outcast"
 INDEX_FIX = "keep each index below that, or make it negative to skip the row"
 
 
@@ -50,14 +49,14 @@ def index_outcast(
       rows, then the second 32 bytes, and so on.
     - Mode 2 (paged BSND): `src` is `[b, s, n, d]`. The whole cache counts as slots of `n * d` elements.
     """
-    cache = global_tensor(NAME, tensor)
-    local(NAME, src=src, index=index)
-    one_dtype(NAME, INTS | {i64}, index=index)
+    cache = global_tensor(tensor)
+    local(src=src, index=index)
+    one_dtype(INTS | {i64}, index=index)
     _check_options(cache, src, index, cache_mode, block_size)
-    start = coordinate(NAME, cache, coord)
+    start = coordinate(cache, coord)
     if cache_mode == 2:
         message, fix = "mode 2 addresses the whole cache, so it takes no coordinate", "add the offset to the indices"
-        require(all_of(*[offset == 0 for offset in start]), "operand", NAME, message, fix=fix)
+        require(all_of(*[offset == 0 for offset in start]), "operand", message, fix=fix)
     if negate(any_of(is_empty(src), is_empty(index))):
         handoff("MTE2", "S")
         handoff("V", "S", "MTE3")
@@ -69,15 +68,15 @@ def index_outcast(
 
 def _check_options(cache: GlobalTensor, src: TileTensor, index: TileTensor, mode: object, block_size: object) -> None:
     if not isinstance(mode, Integral) or int(mode) not in (0, 1, 2):
-        refuse(NAME, f"there is no cache mode {mode!r}", "use the constant 0 (rows), 1 (paged NZ) or 2 (paged BSND)")
+        refuse(f"there is no cache mode {mode!r}", "use the constant 0 (rows), 1 (paged NZ) or 2 (paged BSND)")
     if not isinstance(block_size, Integral) or int(block_size) < (1 if int(mode) == 1 else 0):
-        refuse(NAME, f"`block_size` is {block_size!r}", "give the rows of a page, as a positive constant")
+        refuse(f"`block_size` is {block_size!r}", "give the rows of a page, as a positive constant")
     if cache.view.dtype is not element(src):
         message = f"the cache is {cache.view.dtype} and `src` is {element(src)}, but they must have the same dtype"
-        refuse(NAME, message, "convert `src` with tileop.cast")
+        refuse(message, "convert `src` with tileop.cast")
     for role, extents, rank in (("src", padded(src.valid)[:1], 4), ("index", padded(index.valid)[:3], 2)):
         message, fix = f"`{role}` has more than {rank} axes in use", "loop over the outer ones"
-        require(all_of(*[extent <= 1 for extent in extents]), "operand", NAME, message, fix=fix)
+        require(all_of(*[extent <= 1 for extent in extents]), "operand", message, fix=fix)
 
 
 def _each_index(index: TileTensor, batch: Value, room: Value, unit: str, write: Callable[[Value, Value], None]) -> None:
@@ -87,7 +86,7 @@ def _each_index(index: TileTensor, batch: Value, room: Value, unit: str, write: 
         value = index.storage[batch, position]
         if value >= 0:
             message = f"the index {{}} is outside a cache of {{}} {unit}"
-            require(value < room, "out-of-bounds", NAME, message, value, room, fix=INDEX_FIX)
+            require(value < room, "out-of-bounds", message, value, room, fix=INDEX_FIX)
             write(position, value)
             pt.pipe_barrier("MTE3")  # stores may otherwise finish in any order
 
@@ -96,7 +95,7 @@ def _each_index(index: TileTensor, batch: Value, room: Value, unit: str, write: 
 
 def _covers(what: str, have: Value, needed: Value) -> None:
     message = f"{{}} {what} are called for, and there are {{}}"
-    require(have >= needed, "operand", NAME, message, needed, have, fix="give `src` and `index` matching valid shapes")
+    require(have >= needed, "operand", message, needed, have, fix="give `src` and `index` matching valid shapes")
 
 
 def _is_dense(cache: GlobalTensor, axes: int) -> Value:
@@ -118,7 +117,7 @@ def _into_slots(cache: GlobalTensor, src: TileTensor, index: TileTensor) -> None
         _covers("tokens of `src`", valid[1], count)
     slots, dense = cache.size // (heads * width), _is_dense(cache, 5)
     message, fix = "the cache has gaps, and its rows of {} are not those of `src`, {}", "pass a contiguous cache"
-    require(any_of(dense, cache.shape[4] == width), "operand", NAME, message, cache.shape[4], width, fix=fix)
+    require(any_of(dense, cache.shape[4] == width), "operand", message, cache.shape[4], width, fix=fix)
 
     def batch(number: Value) -> None:
         def write(position: Value, slot: Value) -> None:
@@ -151,7 +150,7 @@ def _into_planes(
     inside = all_of(*[all_of(at >= 0, at < size) for at, size in zip(start, cache.shape[:4])], start[4] >= 0)
     message = "{} planes at ({}, {}, {}, {}, {}) do not lie inside a cache of ({}, {}, {}, {}, {})"
     values, fix = (batches * heads, *start, *cache.shape), "move the coordinate, or write fewer batches"
-    require(all_of(inside, first + batches * heads <= planes), "out-of-bounds", NAME, message, *values, fix=fix)
+    require(all_of(inside, first + batches * heads <= planes), "out-of-bounds", message, *values, fix=fix)
     room = _check_plane(cache, src, start, page)
 
     def plane(batch: Value, head: Value) -> None:
@@ -177,13 +176,13 @@ def _check_plane(cache: GlobalTensor, src: TileTensor, start: tuple[Value, ...],
     rows: Value = height - start[3]
     message, fix = "rows of {} elements at column {} do not fit the cache's rows of {}", "use a wider cache"
     if page is None:
-        require(start[4] + width <= pitch, "out-of-bounds", NAME, message, width, start[4], pitch, fix=fix)
+        require(start[4] + width <= pitch, "out-of-bounds", message, width, start[4], pitch, fix=fix)
         return rows
     last = (width - 1) // block * page * block + (page - 1) * block + (width - 1) % block
     fix = f"give the cache rows of a multiple of {block} elements, at least as wide as `src`"
-    require(start[4] + last < page * pitch, "out-of-bounds", NAME, message, width, start[4], pitch, fix=fix)
+    require(start[4] + last < page * pitch, "out-of-bounds", message, width, start[4], pitch, fix=fix)
     dense = any_of(height == 1, cache.stride[3] == pitch * cache.stride[4])
-    require(dense, "operand", NAME, "the cache has gaps between rows, which NZ pages cannot", fix="make it contiguous")
+    require(dense, "operand", "the cache has gaps between rows, which NZ pages cannot", fix="make it contiguous")
     return rows // page * page
 
 

@@ -7,13 +7,12 @@ from collections.abc import Sequence
 from typing import Any
 
 import ptile as pt
-from ptile.ir.context import require
 from ptile.ir.expr import Value
 from ptile.ir.tensor import GlobalTensor
 from ptile.ir.tile import Tile
 from ptile.ir.tile_tensor import TileTensor, view_tile
 from ptile.tileop.gathers import each_paged_row
-from ptile.tileop.operands import refuse, tileop
+from ptile.tileop.operands import refuse, require, tileop
 from ptile.tileop.transfer import nz_window
 
 Corner = Sequence[Value] | None
@@ -22,14 +21,14 @@ Scale = Tile | Value | None
 _TURNED = {"NZ": ("RowMajor", "ColMajor"), "ZN": ("ColMajor", "RowMajor")}  # the same bytes, seen transposed
 
 
-def _placed(name: str, role: str, tile: object, *places: str) -> None:
+def _placed(role: str, tile: object, *places: str) -> None:
     if not isinstance(tile, Tile) or tile.loc not in places:
-        refuse(name, f"`{role}` is {tile!r:.80}", f"give a pt.Tile in {' or '.join(places)}")
+        refuse(f"`{role}` is {tile!r:.80}", f"give a pt.Tile in {' or '.join(places)}")
 
 
-def _corner(name: str, coord: Sequence[Value]) -> tuple[Value, Value]:
+def _corner(coord: Sequence[Value]) -> tuple[Value, Value]:
     if not isinstance(coord, tuple | list) or len(coord) != 2:
-        refuse(name, f"the coordinate is {coord!r:.60}", "give (row, col)")
+        refuse(f"the coordinate is {coord!r:.60}", "give (row, col)")
     return coord[0], coord[1]
 
 
@@ -39,28 +38,28 @@ def extract_l1_to_l0(dst: Tile, src: Tile, coord: Sequence[Value] = (0, 0), *, t
 
     `coord` is in the axes of `src`.
     """
-    _placed("extract_l1_to_l0", "dst", dst, "Left", "Right")
-    _placed("extract_l1_to_l0", "src", src, "Mat")
-    row, col = _corner("extract_l1_to_l0", coord)
+    _placed("dst", dst, "Left", "Right")
+    _placed("src", src, "Mat")
+    row, col = _corner(coord)
     if not transpose:
         pt.textract(dst, src, row, col)
         return
     if src.spec.layout not in _TURNED:
-        refuse("extract_l1_to_l0", f"`src` is {src.spec.layout}", "transpose from an NZ or ZN tile")
+        refuse(f"`src` is {src.spec.layout}", "transpose from an NZ or ZN tile")
     blayout, slayout = _TURNED[src.spec.layout]
     turned = view_tile(src.dtype, src.shape[::-1], loc="Mat", blayout=blayout, slayout=slayout)
     pt.treshape(turned, src)
     pt.textract(dst, turned, col, row)
 
 
-def _extract_row(name: str, place: str, dst: Tile, src: Tile, coord: Sequence[Value]) -> None:
-    _placed(name, "dst", dst, place)
-    _placed(name, "src", src, "Mat")
-    (row, col), width = _corner(name, coord), dst.valid[1]
+def _extract_row(place: str, dst: Tile, src: Tile, coord: Sequence[Value]) -> None:
+    _placed("dst", dst, place)
+    _placed("src", src, "Mat")
+    (row, col), width = _corner(coord), dst.valid[1]
     if src.spec.layout != "ND":
-        refuse(name, f"`src` is {src.spec.layout}", 'declare it with blayout="RowMajor" and slayout="NoneBox"')
+        refuse(f"`src` is {src.spec.layout}", 'declare it with blayout="RowMajor" and slayout="NoneBox"')
     message, fix = "{} columns at {} do not lie inside a row of {}", "move the coordinate, or narrow `dst`"
-    require(col + width <= src.shape[1], "out-of-bounds", name, message, width, col, src.shape[1], fix=fix)
+    require(col + width <= src.shape[1], "out-of-bounds", message, width, col, src.shape[1], fix=fix)
     part = view_tile(src.dtype, dst.shape, (1, width), loc="Mat", slayout="NoneBox")
     pt.tsubview(part, src, row, col)
     pt.tmov(dst, part)
@@ -69,40 +68,40 @@ def _extract_row(name: str, place: str, dst: Tile, src: Tile, coord: Sequence[Va
 @tileop
 def extract_l1_to_bt(dst: Tile, src: Tile, coord: Sequence[Value] = (0, 0)) -> None:
     """Fills a `Bias` tile from a part of a row of an ND `Mat` tile. It runs on MTE1."""
-    _extract_row("extract_l1_to_bt", "Bias", dst, src, coord)
+    _extract_row("Bias", dst, src, coord)
 
 
 @tileop
 def extract_l1_to_fb(dst: Tile, src: Tile, coord: Sequence[Value] = (0, 0)) -> None:
     """Fills a `Scaling` tile with quantisation words from a part of a row of an ND `Mat` tile. It runs on FIX."""
-    _extract_row("extract_l1_to_fb", "Scaling", dst, src, coord)
+    _extract_row("Scaling", dst, src, coord)
 
 
 @tileop
 def extract_mx(dst: Tile, src: Tile, operand: Tile, coord: Sequence[Value] = (0, 0)) -> None:
     """Puts a scale tile where the cube looks for the scales of `operand`, and fills it from `src`. It runs on MTE1."""
-    _placed("extract_mx", "dst", dst, "ScaleLeft", "ScaleRight")
+    _placed("dst", dst, "ScaleLeft", "ScaleRight")
     pt.tget_scale_addr(dst, operand)
-    pt.textract(dst, src, *_corner("extract_mx", coord))
+    pt.textract(dst, src, *_corner(coord))
 
 
-def _in_ub(name: str, role: str, operand: Tile | TileTensor) -> Tile:
+def _in_ub(role: str, operand: Tile | TileTensor) -> Tile:
     tile = operand.tile() if isinstance(operand, TileTensor) and operand.ndim <= 2 else operand
-    _placed(name, role, tile, "Vec")
+    _placed(role, tile, "Vec")
     assert isinstance(tile, Tile)
     return tile
 
 
 def _copy_window(
-    name: str, dst: Tile, src: Tile, dst_coord: Corner, src_coord: Corner, scale: Scale = None, **options: str
+    dst: Tile, src: Tile, dst_coord: Corner, src_coord: Corner, scale: Scale = None, **options: str
 ) -> None:
     """All of `src` goes to `dst_coord`, or all of `dst` comes from `src_coord`."""
     if dst_coord is not None and src_coord is not None:
-        refuse(name, "both `dst_coord` and `src_coord` are given", "give only that of the larger tile")
+        refuse("both `dst_coord` and `src_coord` are given", "give only that of the larger tile")
     plain, by_column = (pt.textract, pt.textract_fp) if dst_coord is None else (pt.tinsert, pt.tinsert_fp)
     instruction: Any = by_column if isinstance(scale, Tile) else plain
     coord = dst_coord if dst_coord is not None else (0, 0) if src_coord is None else src_coord
-    row, col = _corner(name, coord)
+    row, col = _corner(coord)
     if isinstance(scale, Tile) and dst_coord is None and pt.target() == "generic":  # a device skips `col` words itself
         words, scale = scale, view_tile(scale.dtype, (1, dst.shape[1]), loc=scale.loc)
         pt.tsubview(scale, words, 0, col)
@@ -123,9 +122,9 @@ def extract_l0c_to_l1(
 
     `relu` and `scale` are those of `store`. A tile of words has one for each column of `src`.
     """
-    _placed("extract_l0c_to_l1", "dst", dst, "Mat")
-    _placed("extract_l0c_to_l1", "src", src, "Acc")
-    _copy_window("extract_l0c_to_l1", dst, src, dst_coord, src_coord, scale, relu=relu)
+    _placed("dst", dst, "Mat")
+    _placed("src", src, "Acc")
+    _copy_window(dst, src, dst_coord, src_coord, scale, relu=relu)
 
 
 @tileop
@@ -140,21 +139,19 @@ def copy_l0c_to_ub(
     acc_mode: str = "SingleModeVec0",
 ) -> None:
     """`extract_l0c_to_l1` into the buffer of the vector core, or both, that `acc_mode` names. Not on A2A3."""
-    _placed("copy_l0c_to_ub", "src", src, "Acc")
-    out = _in_ub("copy_l0c_to_ub", "dst", dst)
-    _copy_window("copy_l0c_to_ub", out, src, dst_coord, src_coord, scale, relu=relu, acc_mode=acc_mode)
+    _placed("src", src, "Acc")
+    out = _in_ub("dst", dst)
+    _copy_window(out, src, dst_coord, src_coord, scale, relu=relu, acc_mode=acc_mode)
 
 
 @tileop
 def move_nd_to_nz(dst: Tile, src: Tile | TileTensor) -> None:
     """Repacks a row-major matrix as an NZ `Vec` tile, for `copy_ub_to_l1`. It runs on V. Not on A2A3."""
-    _placed("move_nd_to_nz", "dst", dst, "Vec")
-    rows = _in_ub("move_nd_to_nz", "src", src)
+    _placed("dst", dst, "Vec")
+    rows = _in_ub("src", src)
     if (rows.spec.layout, dst.spec.layout) != ("ND", "NZ"):
         message = f"`src` is {rows.spec.layout} and `dst` is {dst.spec.layout}"
-        refuse(
-            "move_nd_to_nz", message, 'give an ND source, and declare `dst` with blayout="ColMajor", slayout="RowMajor"'
-        )
+        refuse(message, 'give an ND source, and declare `dst` with blayout="ColMajor", slayout="RowMajor"')
     pt.tmov(dst, rows)
 
 
@@ -164,25 +161,25 @@ def copy_ub_to_l1(dst: Tile, src: Tile, *, dst_coord: Corner = None, src_coord: 
 
     It runs on MTE3. Not on A2A3.
     """
-    _placed("copy_ub_to_l1", "dst", dst, "Mat")
-    _placed("copy_ub_to_l1", "src", src, "Vec")
+    _placed("dst", dst, "Mat")
+    _placed("src", src, "Vec")
     if src.spec.layout != "NZ":
-        refuse("copy_ub_to_l1", f"`src` is {src.spec.layout}", "repack it with move_nd_to_nz")
-    _copy_window("copy_ub_to_l1", dst, src, dst_coord, src_coord)
+        refuse(f"`src` is {src.spec.layout}", "repack it with move_nd_to_nz")
+    _copy_window(dst, src, dst_coord, src_coord)
 
 
 @tileop
 def gather_in_l1(dst: Tile, tensor: Any, index: Any, block_table: Any, block_size: int) -> None:
     """`gather_in_ub` into an NZ `Mat` tile. The cube core has no vector buffer, so give it indices in global memory."""
-    _placed("gather_in_l1", "dst", dst, "Mat")
+    _placed("dst", dst, "Mat")
     if dst.spec.layout != "NZ" or dst.spec.compact != "Null":
-        refuse("gather_in_l1", f"`dst` is {dst.spec}", "give a plain NZ tile")
+        refuse(f"`dst` is {dst.spec}", "give a plain NZ tile")
     shape = dst.valid
 
     def load(position: Value, row: GlobalTensor) -> None:
         pt.tload(nz_window(dst, position, 0, (1, shape[1])), row)
 
-    each_paged_row("gather_in_l1", tensor, index, block_table, block_size, shape, load)
+    each_paged_row(tensor, index, block_table, block_size, shape, load)
 
 
 @tileop

@@ -6,7 +6,7 @@ which is then broadcast.
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol, TypedDict, TypeVar, Unpack
 
 from ptile.ir.tile import Tile
 from ptile.ir.tile_tensor import TileTensor
@@ -25,26 +25,24 @@ REALS = on(FLOATS, generic=FLOATS)
 TRUTHS = frozenset({boolean, u8})
 
 
+class Hints(TypedDict, total=False):
+    """The options of most elementwise TileOps."""
+
+    precision: str
+    last_use: Any
+
+
 class UnaryTileOp(Protocol):
     """The signature of a TileOp on one tensor."""
 
-    def __call__(
-        self, dst: TileTensor, src: TileTensor, tmp: Tmp = None, *, precision: str = ..., last_use: Any = None
-    ) -> None: ...
+    def __call__(self, dst: TileTensor, src: TileTensor, tmp: Tmp = None, **hints: Unpack[Hints]) -> None: ...
 
 
 class BinaryTileOp(Protocol):
     """The signature of a TileOp on two tensors."""
 
     def __call__(
-        self,
-        dst: TileTensor,
-        src0: TileTensor,
-        src1: TileTensor,
-        tmp: Tmp = None,
-        *,
-        precision: str = ...,
-        last_use: Any = None,
+        self, dst: TileTensor, src0: TileTensor, src1: TileTensor, tmp: Tmp = None, **hints: Unpack[Hints]
     ) -> None: ...
 
 
@@ -61,18 +59,18 @@ def named(name: str, doc: str, function: F) -> F:
     return tileop(function)  # type: ignore[return-value]
 
 
-def broadcasts(name: str, dst: TileTensor, **sources: TileTensor) -> None:
+def broadcasts(dst: TileTensor, **sources: TileTensor) -> None:
     for role, source in sources.items():
         wanted = [1 if once else n for once, n in zip(repeats(source, dst.valid), padded(dst.valid))]
-        has_valid(name, role, source, wanted[-dst.ndim :], at_least=True)
+        has_valid(role, source, wanted[-dst.ndim :], at_least=True)
 
 
-def check(name: str, dtypes: Support, tests: bool, dst: TileTensor, **sources: TileTensor) -> None:
+def check(dtypes: Support, tests: bool, dst: TileTensor, **sources: TileTensor) -> None:
     """The sources share a dtype. So does `dst`, unless the TileOp `tests` them."""
     if tests:
-        one_dtype(name, TRUTHS, dst=dst)
-    one_dtype(name, dtypes[target().name], **({} if tests else {"dst": dst}), **sources)
-    broadcasts(name, dst, **sources)
+        one_dtype(TRUTHS, dst=dst)
+    one_dtype(dtypes[target().name], **({} if tests else {"dst": dst}), **sources)
+    broadcasts(dst, **sources)
 
 
 def unary(
@@ -83,13 +81,13 @@ def unary(
     def function(
         dst: TileTensor, src: TileTensor, tmp: Tmp = None, *, precision: str = "DEFAULT", last_use: Any = None
     ) -> None:
-        local(name, dst=dst, src=src)
+        local(dst=dst, src=src)
         if element(src) in promoted:
-            one_dtype(name, frozenset({f32}), dst=dst)
-            broadcasts(name, dst, src=src)
+            one_dtype(frozenset({f32}), dst=dst)
+            broadcasts(dst, src=src)
         else:
-            check(name, dtypes, tests, dst, src=src)
-        body(dst, src, options(name, tmp, dst, src, precision=precision, last_use=last_use), precision)
+            check(dtypes, tests, dst, src=src)
+        body(dst, src, options(tmp, dst, src, precision=precision, last_use=last_use), precision)
 
     return named(name, doc, function)
 
@@ -104,8 +102,8 @@ def binary(name: str, dtypes: Support, body: Body, doc: str, tests: bool = False
         precision: str = "DEFAULT",
         last_use: Any = None,
     ) -> None:
-        check(name, dtypes, tests, dst, src0=src0, src1=src1)
-        body(dst, src0, src1, options(name, tmp, dst, src0, src1, precision=precision, last_use=last_use), precision)
+        check(dtypes, tests, dst, src0=src0, src1=src1)
+        body(dst, src0, src1, options(tmp, dst, src0, src1, precision=precision, last_use=last_use), precision)
 
     return named(name, doc, function)
 

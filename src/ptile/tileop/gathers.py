@@ -5,7 +5,6 @@ from numbers import Integral
 from typing import Any
 
 import ptile as pt
-from ptile.ir.context import require
 from ptile.ir.expr import Value
 from ptile.ir.tensor import GlobalTensor
 from ptile.ir.tile_tensor import TileTensor
@@ -35,6 +34,7 @@ from ptile.tileop.operands import (
     options,
     padded,
     refuse,
+    require,
     tileop,
     window,
 )
@@ -44,16 +44,16 @@ from ptile.tileop.transfer import each_block
 @tileop
 def gather_element(dst: TileTensor, src: TileTensor, index: TileTensor, axis: int, tmp: Tmp = None) -> None:
     """`np.take_along_axis(src, index, axis)`. `index` has the valid shape of `dst`."""
-    one_dtype("gather_element", dst=dst, src=src)
-    one_dtype("gather_element", INDICES, index=index)
-    options("gather_element", tmp, dst, src, index)
-    along, valid = axis_of("gather_element", src, axis), padded(dst.valid)
-    has_valid("gather_element", "index", index, dst.valid)
-    has_valid("gather_element", "src", src, replaced(valid, along, 1)[-dst.ndim :], at_least=True)
+    one_dtype(dst=dst, src=src)
+    one_dtype(INDICES, index=index)
+    options(tmp, dst, src, index)
+    along, valid = axis_of(src, axis), padded(dst.valid)
+    has_valid("index", index, dst.valid)
+    has_valid("src", src, replaced(valid, along, 1)[-dst.ndim :], at_least=True)
     out, source = bits_of(dst), bits_of(src)
 
     def one(*at: Value) -> None:
-        found = replaced(at, along, index_at("gather_element", index, at, padded(src.valid)[along]))
+        found = replaced(at, along, index_at(index, at, padded(src.valid)[along]))
         out[position_of(dst, at)] = source[position_of(src, found)]
 
     on_scalar_pipe(valid, one)
@@ -62,31 +62,29 @@ def gather_element(dst: TileTensor, src: TileTensor, index: TileTensor, axis: in
 @tileop
 def gather_mask(dst: TileTensor, src: TileTensor, pattern: str) -> None:
     """The positions of the last axis that a `pt.MaskPattern` selects."""
-    one_dtype("gather_mask", dst=dst, src=src)
+    one_dtype(dst=dst, src=src)
     mask = pt.MaskPattern.parse(pattern)
-    has_valid("gather_mask", "dst", dst, (*src.valid[:-1], (src.valid[-1] - mask.phase - 1) // mask.period + 1))
+    has_valid("dst", dst, (*src.valid[:-1], (src.valid[-1] - mask.phase - 1) // mask.period + 1))
     for_each(padded(src.valid)[:4], lambda *at: gather_by_mask(row_of(dst, at), row_of(src, at), mask))
 
 
 @tileop
 def gather(dst: TileTensor, tensor: Any, index: Any, axis: int, coord: Sequence[Value] | None = None) -> None:
     """`np.take(tensor, index, axis)`, from global memory, where `index` may lie too. The axes start at `coord`."""
-    source = global_tensor("gather", tensor)
-    local("gather", dst=dst)
-    index, extents = _indices("gather", "index", index)
-    same_dtype("gather", source, dst)
-    before = axis_of("gather", source, axis) - (5 - source.ndim)
-    after, start = before + index.ndim, coordinate("gather", source, coord)[-source.ndim :]
+    source = global_tensor(tensor)
+    local(dst=dst)
+    index, extents = _indices("index", index)
+    same_dtype(source, dst)
+    before = axis_of(source, axis) - (5 - source.ndim)
+    after, start = before + index.ndim, coordinate(source, coord)[-source.ndim :]
     if dst.ndim != source.ndim + index.ndim - 1:
-        refuse(
-            "gather", f"`dst` has {dst.ndim} dimensions", "give it the tensor's, with the axis replaced by the index's"
-        )
-    has_shape("gather", "index", extents, dst.valid[before:after])
+        refuse(f"`dst` has {dst.ndim} dimensions", "give it the tensor's, with the axis replaced by the index's")
+    has_shape("index", extents, dst.valid[before:after])
 
     def one(*at: Value) -> None:
-        found = index_at("gather", index, at[before:], source.shape[before] - start[before])
+        found = index_at(index, at[before:], source.shape[before] - start[before])
         corner = [a + b for a, b in zip(start, (*at[:before], found, 0, 0, 0, 0))]
-        part = window("gather", source, corner, dst.valid[after:] or (1,))
+        part = window(source, corner, dst.valid[after:] or (1,))
         if after < dst.ndim:
             each_block(part_at(dst, at), part, pt.tload)
         else:
@@ -97,39 +95,37 @@ def gather(dst: TileTensor, tensor: Any, index: Any, axis: int, coord: Sequence[
     handoff("S", "MTE2")
 
 
-def _indices(name: str, role: str, indices: Any) -> tuple[TileTensor | GlobalTensor, Sequence[Value]]:
+def _indices(role: str, indices: Any) -> tuple[TileTensor | GlobalTensor, Sequence[Value]]:
     """Integers in either memory, and their shape."""
     if isinstance(indices, TileTensor):
-        one_dtype(name, INDICES, **{role: indices})
+        one_dtype(INDICES, **{role: indices})
         return indices, indices.valid
-    tensor = global_tensor(name, indices)
+    tensor = global_tensor(indices)
     if tensor.view.dtype not in INDICES:
-        refuse(name, f"`{role}` is {tensor!r:.80}", "give integers")
+        refuse(f"`{role}` is {tensor!r:.80}", "give integers")
     return tensor, tensor.shape
 
 
-def _index_list(name: str, role: str, indices: Any) -> tuple[TileTensor | GlobalTensor, Value]:
+def _index_list(role: str, indices: Any) -> tuple[TileTensor | GlobalTensor, Value]:
     """Indices along one axis, and their number."""
-    tensor, shape = _indices(name, role, indices)
-    has_shape(name, role, shape, shape[-1:])
+    tensor, shape = _indices(role, indices)
+    has_shape(role, shape, shape[-1:])
     return tensor, shape[-1]
 
 
-def each_paged_row(
-    name: str, tensor: Any, index: Any, table: Any, page: int, shape: Sequence[Value], load: Any
-) -> None:
+def each_paged_row(tensor: Any, index: Any, table: Any, page: int, shape: Sequence[Value], load: Any) -> None:
     """Calls `load(position, row)` with the row of a paged matrix that each of the first `shape[0]` indices names."""
-    source = global_tensor(name, tensor)
-    (tokens, count), (pages, page_count) = _index_list(name, "index", index), _index_list(name, "block_table", table)
+    source = global_tensor(tensor)
+    (tokens, count), (pages, page_count) = _index_list("index", index), _index_list("block_table", table)
     message, fix = "{} rows are valid, and there are {} indices", "give an index for each row"
-    require(shape[0] <= count, "operand", name, message, shape[0], count, fix=fix)
+    require(shape[0] <= count, "operand", message, shape[0], count, fix=fix)
     if source.ndim != 2 or not isinstance(page, Integral) or page < 1:
-        refuse(name, "it takes a matrix and a constant `block_size`", "pass the cache as [pages * block_size, width]")
+        refuse("it takes a matrix and a constant `block_size`", "pass the cache as [pages * block_size, width]")
 
     def one(position: Value) -> None:
-        token = index_at(name, tokens, (position,), page_count * page)
-        row = index_at(name, pages, (token // page,), source.shape[0] // page) * page + token % page
-        load(position, window(name, source, (row, 0), (1, shape[1])))
+        token = index_at(tokens, (position,), page_count * page)
+        row = index_at(pages, (token // page,), source.shape[0] // page) * page + token % page
+        load(position, window(source, (row, 0), (1, shape[1])))
 
     if isinstance(tokens, TileTensor) or isinstance(pages, TileTensor):
         await_operands()
@@ -142,11 +138,11 @@ def gather_in_ub(dst: TileTensor, tensor: Any, index: Any, block_table: Any, blo
 
     The two lists are TileTensors or global tensors.
     """
-    local("gather_in_ub", dst=dst)
+    local(dst=dst)
     shape = padded(dst.valid)[-2:]
-    has_valid("gather_in_ub", "dst", dst, shape)
+    has_valid("dst", dst, shape)
 
     def load(position: Value, row: GlobalTensor) -> None:
         pt.tload(row_of(dst, (0, 0, 0, position)), row)
 
-    each_paged_row("gather_in_ub", tensor, index, block_table, block_size, shape, load)
+    each_paged_row(tensor, index, block_table, block_size, shape, load)

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 
-from ptile.ir.context import require
 from ptile.ir.expr import Value, all_of
 from ptile.ir.tensor import GlobalTensor
 from ptile.ir.tile_tensor import TileTensor, subview
@@ -19,17 +18,18 @@ from ptile.tileop.operands import (
     one_dtype,
     padded,
     refuse,
+    require,
 )
 
 INDICES = INTS | LONGS
 
 
-def index_at(name: str, index: TileTensor | GlobalTensor, at: Sequence[Value], extent: Value) -> Value:
+def index_at(index: TileTensor | GlobalTensor, at: Sequence[Value], extent: Value) -> Value:
     value: Value = (
         index.storage[position_of(index, at)] if isinstance(index, TileTensor) else index[padded(at, index.ndim, 0)]
     )
     message, fix = "the index {} is outside an axis of {}", "keep each index from 0 to below that"
-    require(all_of(value >= 0, value < extent), "out-of-bounds", name, message, value, extent, fix=fix)
+    require(all_of(value >= 0, value < extent), "out-of-bounds", message, value, extent, fix=fix)
     return value
 
 
@@ -38,16 +38,16 @@ def await_operands() -> None:
     handoff("V", "S")
 
 
-def one_axis(name: str, **indices: TileTensor) -> None:
+def one_axis(**indices: TileTensor) -> None:
     for role, index in indices.items():
-        one_dtype(name, INDICES, **{role: index})
-        has_valid(name, role, index, index.valid[-1:])
+        one_dtype(INDICES, **{role: index})
+        has_valid(role, index, index.valid[-1:])
 
 
-def same_dtype(name: str, tensor: GlobalTensor, other: TileTensor) -> None:
+def same_dtype(tensor: GlobalTensor, other: TileTensor) -> None:
     if tensor.view.dtype is not element(other):
         message = f"the global tensor is {tensor.view.dtype} and the TileTensor {element(other)}"
-        refuse(name, message, "give both the same dtype")
+        refuse(message, "give both the same dtype")
 
 
 def part_at(tensor: TileTensor, outer: Sequence[Value]) -> TileTensor:

@@ -50,22 +50,22 @@ def _in_bytes(valid: tuple[Value, ...]) -> tuple[Value, ...]:
     return (*valid[:-1], (valid[-1] + 7) // 8)
 
 
-def _compare(name: str, dst: TileTensor, src: TileTensor, other: Any, mode: str, packed: bool, tmp: Tmp) -> None:
+def _compare(dst: TileTensor, src: TileTensor, other: Any, mode: str, packed: bool, tmp: Tmp) -> None:
     sources = {"src0": src, "src1": other} if isinstance(other, TileTensor) else {"src": src}
-    one_dtype(name, TRUTHS, dst=dst)
-    one_dtype(name, COMPARABLE[target().name], **sources)
-    room, relation = options(name, tmp, dst, *sources.values()), CmpMode.parse(mode)
+    one_dtype(TRUTHS, dst=dst)
+    one_dtype(COMPARABLE[target().name], **sources)
+    room, relation = options(tmp, dst, *sources.values()), CmpMode.parse(mode)
 
     def mask(a: Term, b: Any = other) -> Term:
         return compared(a, relation, b)
 
     if not packed:
-        broadcasts(name, dst, **sources)
+        broadcasts(dst, **sources)
         compute(dst, lambda *operands: truth(mask(*operands)), *sources.values(), tmp=room, broadcast=True)
         return
-    has_valid(name, "dst", dst, _in_bytes(src.valid))
+    has_valid("dst", dst, _in_bytes(src.valid))
     for role, source in sources.items():
-        has_valid(name, role, source, src.valid)
+        has_valid(role, source, src.valid)
 
     def one(*index: Value) -> None:
         scratch = ScratchPool(room, padded(src.shape)[-2:], padded(src.valid)[-2:])
@@ -82,8 +82,8 @@ def compare(
 
     With `packed`, a byte of `dst` holds 8 results, the first in its lowest bit, and nothing is broadcast.
     """
-    one_dtype("compare", src0=src0, src1=src1)
-    _compare("compare", dst, src0, src1, mode, packed, tmp)
+    one_dtype(src0=src0, src1=src1)
+    _compare(dst, src0, src1, mode, packed, tmp)
 
 
 @tileop
@@ -91,7 +91,7 @@ def compare_scalar(
     dst: TileTensor, src: TileTensor, scalar: Number, mode: str, tmp: Tmp = None, *, packed: bool = False
 ) -> None:
     """`compare` with a scalar."""
-    _compare("compare_scalar", dst, src, number("compare_scalar", scalar), mode, packed, tmp)
+    _compare(dst, src, number(scalar), mode, packed, tmp)
 
 
 @tileop
@@ -109,25 +109,25 @@ def where(
     With `packed`, `condition` has the bits that `compare` packs, and nothing is broadcast.
     """
     tensors = {role: x for role, x in (("a", a), ("b", b)) if isinstance(x, TileTensor)}
-    check("where", _SELECTABLE, False, dst, **tensors)
-    one_dtype("where", TRUTHS, condition=condition)
-    dtype, room = held(element(dst)), options("where", tmp, dst, condition, *tensors.values())
+    check(_SELECTABLE, False, dst, **tensors)
+    one_dtype(TRUTHS, condition=condition)
+    dtype, room = held(element(dst)), options(tmp, dst, condition, *tensors.values())
 
     def formula(truths: Term, *given: Term) -> Term:
         sources = dict(zip(tensors, given))
         choices = [
-            sources[role] if role in sources else Term(dtype, pt.texpands, (number("where", x),))
+            sources[role] if role in sources else Term(dtype, pt.texpands, (number(x),))
             for role, x in (("a", a), ("b", b))
         ]
         return terms.where(truths if packed else converted(truths, f16).ne(0), *choices)
 
     if not packed:
-        broadcasts("where", dst, condition=condition)
+        broadcasts(dst, condition=condition)
         compute(dst, formula, condition, *tensors.values(), tmp=room, broadcast=True)
         return
-    has_valid("where", "condition", condition, _in_bytes(dst.valid))
+    has_valid("condition", condition, _in_bytes(dst.valid))
     for role, source in tensors.items():
-        has_valid("where", role, source, dst.valid)
+        has_valid(role, source, dst.valid)
 
     def row(*index: Value) -> None:
         scratch = ScratchPool(room, (1, dst.shape[-1]), (1, dst.valid[-1]))
@@ -147,9 +147,9 @@ def logical_and(
     last_use: Any = None,
 ) -> None:
     """Whether both are other than 0. Their dtypes may differ."""
-    check("logical_and", COMPARABLE, True, dst, src0=src0)
-    check("logical_and", COMPARABLE, True, dst, src1=src1)
-    room = options("logical_and", tmp, dst, src0, src1, precision=precision, last_use=last_use)
+    check(COMPARABLE, True, dst, src0=src0)
+    check(COMPARABLE, True, dst, src1=src1)
+    room = options(tmp, dst, src0, src1, precision=precision, last_use=last_use)
     compute(dst, lambda a, b: truth(nonzero(a)) & truth(nonzero(b)), src0, src1, tmp=room, broadcast=True)
 
 

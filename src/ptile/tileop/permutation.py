@@ -31,18 +31,18 @@ from ptile.tileop.transfer import each_block
 _SQUARE = 32  # rows and columns that one TTRANS takes
 
 
-def _reordered(name: str, dst: TileTensor, tensor: Any, axes: Sequence[int], coord: Any) -> tuple[GlobalTensor, int]:
+def _reordered(dst: TileTensor, tensor: Any, axes: Sequence[int], coord: Any) -> tuple[GlobalTensor, int]:
     """The part of the tensor that `dst` is to hold, with its five axes in order; and where its last axis went."""
-    local(name, dst=dst)
-    source, rank = global_tensor(name, tensor), dst.ndim
+    local(dst=dst)
+    source, rank = global_tensor(tensor), dst.ndim
     if source.ndim != rank:
-        refuse(name, f"`dst` has {rank} dimensions and the tensor {source.ndim}", "give both the same number")
+        refuse(f"`dst` has {rank} dimensions and the tensor {source.ndim}", "give both the same number")
     known = isinstance(axes, tuple | list) and all(isinstance(axis, Integral) for axis in axes)
     if not known or sorted([axis + rank * (axis < 0) for axis in axes]) != list(range(rank)):
         fix = f"name each of 0 to {rank - 1} once, in a tuple of constants"
-        refuse(name, f"{axes!r:.80} is not a permutation of {rank} axes", fix)
+        refuse(f"{axes!r:.80} is not a permutation of {rank} axes", fix)
     order = [int(axis) % rank for axis in axes]
-    part = window(name, source, coord, [dst.valid[order.index(axis)] for axis in tuple(range(rank))])
+    part = window(source, coord, [dst.valid[order.index(axis)] for axis in tuple(range(rank))])
     missing = MAX_RANK - rank
     return part.transpose(*range(missing), *[axis + missing for axis in order]), order.index(rank - 1) + missing
 
@@ -60,10 +60,10 @@ def permute(
     To flags it is work on MTE2. A device moves whole rows if the last axis stays last, transposes blocks on V if that
     axis ends up next to last, and else moves single elements on S.
     """
-    (part, inner), dtype = _reordered("permute", dst, tensor, axes, coord), element(dst)
-    room = options("permute", tmp, dst)
+    (part, inner), dtype = _reordered(dst, tensor, axes, coord), element(dst)
+    room = options(tmp, dst)
     if part.view.dtype.bits != dtype.bits:
-        refuse("permute", f"`dst` is {dtype} and the tensor {part.view.dtype}", "convert with permute_elewise")
+        refuse(f"`dst` is {dtype} and the tensor {part.view.dtype}", "convert with permute_elewise")
     part = as_dtype(part, dtype)
     if inner == 4 or not target().is_device:
         each_block(dst, part, pt.tload)
@@ -146,7 +146,7 @@ def permute_elewise(dst: TileTensor, tensor: Any, axes: Sequence[int], coord: Se
     Floats round to even. Integers wrap; a float truncates and saturates to an integer, and NaN gives 0. It runs on S,
     after earlier work on MTE2, and later work on MTE2 follows it.
     """
-    part, _ = _reordered("permute_elewise", dst, tensor, axes, coord)
+    part, _ = _reordered(dst, tensor, axes, coord)
     source, dtype = part.view.dtype, element(dst)
     handoff("MTE2", "S")
     if source is dtype:
@@ -156,20 +156,20 @@ def permute_elewise(dst: TileTensor, tensor: Any, axes: Sequence[int], coord: Se
     handoff("S", "MTE2")
 
 
-def _swapped(name: str, tensor: TileTensor, axis0: int, axis1: int) -> list[int]:
-    local(name, **{"the TileTensor": tensor})
-    a, b = (axis_of(name, tensor, axis) - MAX_RANK + tensor.ndim for axis in (axis0, axis1))
+def _swapped(tensor: TileTensor, axis0: int, axis1: int) -> list[int]:
+    local(**{"the TileTensor": tensor})
+    a, b = (axis_of(tensor, axis) - MAX_RANK + tensor.ndim for axis in (axis0, axis1))
     return [{a: b, b: a}.get(axis, axis) for axis in range(tensor.ndim)]
 
 
 @tileop
 def trans_move_in(dst: TileTensor, tensor: Any, axis0: int, axis1: int, coord: Sequence[Value] | None = None) -> None:
     """`permute` that swaps two axes."""
-    permute(dst, tensor, _swapped("trans_move_in", dst, axis0, axis1), coord)
+    permute(dst, tensor, _swapped(dst, axis0, axis1), coord)
 
 
 @tileop
 def trans_move_out(tensor: Any, src: TileTensor, axis0: int, axis1: int, coord: Sequence[Value] | None = None) -> None:
     """`store` that swaps two axes; `coord` is in the tensor's order. On a device the last axis stays last."""
-    part, _ = _reordered("trans_move_out", src, tensor, _swapped("trans_move_out", src, axis0, axis1), coord)
+    part, _ = _reordered(src, tensor, _swapped(src, axis0, axis1), coord)
     each_block(src, part, lambda tile, view: pt.tstore(view, tile))

@@ -36,15 +36,15 @@ def _is_list(parameter: TileTensor, src: TileTensor) -> bool:
     return parameter.ndim == src.ndim - 1 and parameter.shape[-1] > 1 and not same(parameter.valid[-1], 1)
 
 
-def _per_row(name: str, dst: TileTensor, src: TileTensor, **parameters: TileTensor | None) -> list[TileTensor]:
+def _per_row(dst: TileTensor, src: TileTensor, **parameters: TileTensor | None) -> list[TileTensor]:
     """Checks the operands, and returns the parameters that are given."""
     given = {role: x for role, x in parameters.items() if x is not None or role == "scale"}
-    local(name, dst=dst, src=src, **given)
+    local(dst=dst, src=src, **given)
     tensors = {role: x for role, x in given.items() if x is not None}
-    one_dtype(name, _F32, **tensors)
-    has_valid(name, "src", src, dst.valid)
+    one_dtype(_F32, **tensors)
+    has_valid("src", src, dst.valid)
     for role, parameter in tensors.items():
-        has_valid(name, role, parameter, dst.valid[:-1] + (() if _is_list(parameter, src) else (1,)))
+        has_valid(role, parameter, dst.valid[:-1] + (() if _is_list(parameter, src) else (1,)))
     return list(tensors.values())
 
 
@@ -71,8 +71,8 @@ def quant(
 
     `scale` and `offset` have one value for each row, as `[..., rows]` or `[..., rows, 1]`. A2A3 destroys `src`.
     """
-    parameters = _per_row("quant", dst, src, scale=scale, offset=offset)
-    room, kind = options("quant", tmp, dst, src, *parameters), "INT8_SYM" if offset is None else "INT8_ASYM"
+    parameters = _per_row(dst, src, scale=scale, offset=offset)
+    room, kind = options(tmp, dst, src, *parameters), "INT8_SYM" if offset is None else "INT8_ASYM"
 
     def one(*at: Value) -> None:
         factor, shift = _column(scale, src, at), None if offset is None else _column(offset, src, at)
@@ -85,7 +85,7 @@ def quant(
 @tileop
 def dequant(dst: TileTensor, src: TileTensor, scale: TileTensor, offset: TileTensor | None = None) -> None:
     """The f32 `(src - offset) * scale`, from i8 or i16, with parameters as for `quant`."""
-    _per_row("dequant", dst, src, scale=scale, offset=offset)
+    _per_row(dst, src, scale=scale, offset=offset)
 
     def one(*at: Value) -> None:
         step(pt.tdequant, plane(dst, at), plane(src, at), _column(scale, src, at), _column(offset, src, at))
@@ -103,17 +103,16 @@ def quant_mx(
     The groups lie along a row; or with `axis=-2` down a column, and then each two rows of exponents are zipped into
     one: `exponent` is `[..., ceil(rows / 64), 2 * cols]`.
     """
-    name = "quant_mx"
-    dtype = one_dtype(name, FLOATS, src=src)
-    local(name, dst=dst, exponent=exponent)
-    along, algorithm = axis_of(name, src, axis), pt.QuantScaleAlg.parse(scale_alg)
+    dtype = one_dtype(FLOATS, src=src)
+    local(dst=dst, exponent=exponent)
+    along, algorithm = axis_of(src, axis), pt.QuantScaleAlg.parse(scale_alg)
     if along < 3:
-        refuse(name, f"the groups cannot lie along axis {axis}", "give one of the last two")
+        refuse(f"the groups cannot lie along axis {axis}", "give one of the last two")
     (*outer, height, width), (rows, cols) = padded(src.valid), padded(src.shape)[-2:]
     groups = (height, ceil_div(width, MX_GROUP)) if along == 4 else (ceil_div(height, 2 * MX_GROUP), 2 * width)
-    has_valid(name, "dst", dst, src.valid)
-    has_valid(name, "exponent", exponent, (*outer, *groups)[-src.ndim :])
-    room, is_fp4 = options(name, tmp, dst, exponent, src), element(dst) is f4e2m1x2
+    has_valid("dst", dst, src.valid)
+    has_valid("exponent", exponent, (*outer, *groups)[-src.ndim :])
+    room, is_fp4 = options(tmp, dst, exponent, src), element(dst) is f4e2m1x2
 
     def along_rows(part: Callable[..., Tile], *at: Value) -> None:
         scratch, kind = ScratchPool(room, (1, rows * ceil_div(cols, MX_GROUP))), "MXFP4_E2M1" if is_fp4 else "MXFP8"
@@ -149,14 +148,13 @@ def online_softmax(
 
     `weights` may be f16 or bf16; `total` is summed before they are rounded.
     """
-    name = "online_softmax"
-    one_dtype(name, _F32, scores=scores, peak=peak, total=total)
-    dtype, factor = one_dtype(name, FLOATS, weights=weights), number(name, scale)
+    one_dtype(_F32, scores=scores, peak=peak, total=total)
+    dtype, factor = one_dtype(FLOATS, weights=weights), number(scale)
     *outer, rows, cols = padded(scores.valid)
-    has_valid(name, "weights", weights, scores.valid)
+    has_valid("weights", weights, scores.valid)
     for role, statistic in (("peak", peak), ("total", total)):
-        has_valid(name, role, statistic, (*scores.valid[:-2], 1, cols))
-    room = options(name, tmp, weights, peak, total, scores)
+        has_valid(role, statistic, (*scores.valid[:-2], 1, cols))
+    room = options(tmp, weights, peak, total, scores)
 
     def one(*at: Value) -> None:
         scratch = ScratchPool(room, padded(scores.shape)[-2:], (rows, cols))
@@ -179,12 +177,12 @@ def online_softmax_update(
 
     The totals and the outputs are added, each scaled by `exp(its peak - the larger peak)`.
     """
-    name, triples = "online_softmax_update", {"updated": updated, "previous": previous, "current": current}
+    triples = {"updated": updated, "previous": previous, "current": current}
     for role, triple in triples.items():
         if not isinstance(triple, tuple | list) or len(triple) != 3:
-            refuse(name, f"`{role}` is not three tensors", "pass (peak, total, output)")
-        one_dtype(name, _F32, **{f"{role}[{k}]": tensor for k, tensor in enumerate(triple)})
-    room = options(name, tmp, *updated, *previous, *current)
+            refuse(f"`{role}` is not three tensors", "pass (peak, total, output)")
+        one_dtype(_F32, **{f"{role}[{k}]": tensor for k, tensor in enumerate(triple)})
+    room = options(tmp, *updated, *previous, *current)
 
     def joined(peak0: Term, peak1: Term, part0: Term, part1: Term) -> Term:
         peak = peak0.max(peak1)
@@ -193,6 +191,6 @@ def online_softmax_update(
     for k in (2, 1, 0):  # the peaks are replaced last
         sources = {"previous[0]": previous[0], "current[0]": current[0]}
         sources = sources | {f"previous[{k}]": previous[k], f"current[{k}]": current[k]}
-        broadcasts(name, updated[k], **sources)
+        broadcasts(updated[k], **sources)
         compute(updated[k], joined if k else Term.max, *sources.values(), tmp=room, broadcast=True)
         barrier()

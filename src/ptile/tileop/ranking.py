@@ -8,7 +8,6 @@ from collections.abc import Callable, Sequence
 from numbers import Integral
 
 import ptile as pt
-from ptile.ir.context import require
 from ptile.ir.expr import Value, minimum
 from ptile.ir.indexed_steps import SORT_GROUP
 from ptile.ir.tile import Tile
@@ -18,7 +17,7 @@ from ptile.machine.layouts import round_up
 from ptile.tileop.conversions import as_i32, as_real, from_i32, narrowed
 from ptile.tileop.families import Tmp
 from ptile.tileop.loops import ScratchPool, barrier, copy, for_each, gather_by_mask, row_of, step
-from ptile.tileop.operands import has_valid, one_dtype, options, padded, refuse, target, tileop
+from ptile.tileop.operands import has_valid, one_dtype, options, padded, refuse, require, target, tileop
 from ptile.tileop.shaping import SEQUENCE_SCRATCH
 from ptile.tileop.terms import Term, evaluate
 
@@ -76,19 +75,19 @@ def _unpack(out: Tile, records: Tile, count: Value, values: bool, falling: bool,
     evaluate(scratch, out, lambda x: narrowed(_keys(x, falling), out.spec.dtype), keys)
 
 
-def _takes_first(name: str, role: str, dst: TileTensor, src: TileTensor, wanted: Value, have: Value) -> None:
-    has_valid(name, role, dst, (*src.valid[:-1], dst.valid[-1]))
+def _takes_first(role: str, dst: TileTensor, src: TileTensor, wanted: Value, have: Value) -> None:
+    has_valid(role, dst, (*src.valid[:-1], dst.valid[-1]))
     message, fix = "the first {} of {} elements are asked for", f"shorten the last valid extent of `{role}`"
-    require(wanted <= have, "operand", name, message, wanted, have, fix=fix)
+    require(wanted <= have, "operand", message, wanted, have, fix=fix)
 
 
 @tileop
 def bit_sort(dst: TileTensor, src: TileTensor, offset: Value = 0, tmp: Tmp = None, *, descending: bool = True) -> None:
     """Sorts each 32 elements of a row into records, whose positions count from `offset`. `dst` is twice as wide."""
-    one_dtype("bit_sort", FLOATS, src=src)
-    one_dtype("bit_sort", _RECORDS, dst=dst)
-    count, room = src.valid[-1], options("bit_sort", tmp, dst, src)
-    has_valid("bit_sort", "dst", dst, (*src.valid[:-1], 2 * count))
+    one_dtype(FLOATS, src=src)
+    one_dtype(_RECORDS, dst=dst)
+    count, room = src.valid[-1], options(tmp, dst, src)
+    has_valid("dst", dst, (*src.valid[:-1], 2 * count))
 
     def row(*at: Value) -> None:
         scratch = ScratchPool(room, (1, src.shape[-1]), (1, count))
@@ -104,10 +103,10 @@ def mrg_sort(dst: TileTensor, src: TileTensor, tmp: Tmp = None, *, run: int = SO
     `run` counts the records of each but the last, which may be shorter.
     """
     if not isinstance(run, Integral) or run <= 0 or run % SORT_GROUP:
-        refuse("mrg_sort", f"`run` is {run!r:.60}", f"give a positive constant multiple of {SORT_GROUP}")
-    one_dtype("mrg_sort", _RECORDS, dst=dst, src=src)
-    count, room = src.valid[-1] // 2, options("mrg_sort", tmp, dst, src)
-    _takes_first("mrg_sort", "dst", dst, src, dst.valid[-1], 2 * count)
+        refuse(f"`run` is {run!r:.60}", f"give a positive constant multiple of {SORT_GROUP}")
+    one_dtype(_RECORDS, dst=dst, src=src)
+    count, room = src.valid[-1] // 2, options(tmp, dst, src)
+    _takes_first("dst", dst, src, dst.valid[-1], 2 * count)
 
     def row(*at: Value) -> None:
         rows = _record_rows(src.shape[-1] // 2, count, ScratchPool(room, (1, 1)), run)
@@ -121,10 +120,10 @@ def mrg_sort(dst: TileTensor, src: TileTensor, tmp: Tmp = None, *, run: int = SO
 def tiled_mrg_sort(dst: TileTensor, *sources: TileTensor) -> None:
     """Merges two to four tensors whose rows are sorted records. `dst` gets the first, as in `mrg_sort`."""
     if not 2 <= len(sources) <= 4:
-        refuse("tiled_mrg_sort", f"there are {len(sources)} sources", "give two to four")
-    one_dtype("tiled_mrg_sort", _RECORDS, dst=dst, **{f"src{k}": src for k, src in enumerate(sources)})
+        refuse(f"there are {len(sources)} sources", "give two to four")
+    one_dtype(_RECORDS, dst=dst, **{f"src{k}": src for k, src in enumerate(sources)})
     for src in sources:
-        _takes_first("tiled_mrg_sort", "dst", dst, src, dst.valid[-1], sum([x.valid[-1] for x in sources]))
+        _takes_first("dst", dst, src, dst.valid[-1], sum([x.valid[-1] for x in sources]))
 
     def merge(filled: Sequence[TileTensor], rest: Sequence[TileTensor]) -> None:
         """A device cannot merge an empty list."""
@@ -145,11 +144,11 @@ def tiled_mrg_sort(dst: TileTensor, *sources: TileTensor) -> None:
 @tileop
 def two_tile_mrg_sort(dst: TileTensor, src: TileTensor, split: int) -> None:
     """Merges the two sorted runs of records in each row. The second starts at element `split`, and may be empty."""
-    one_dtype("two_tile_mrg_sort", _RECORDS, dst=dst, src=src)
+    one_dtype(_RECORDS, dst=dst, src=src)
     unit, width = f32.per_block if target().is_device else 2, src.valid[-1]
     if not isinstance(split, Integral) or split <= 0 or split % unit:
-        refuse("two_tile_mrg_sort", f"`split` is {split!r:.60}", f"give a positive constant multiple of {unit}")
-    _takes_first("two_tile_mrg_sort", "dst", dst, src, dst.valid[-1], width)
+        refuse(f"`split` is {split!r:.60}", f"give a positive constant multiple of {unit}")
+    _takes_first("dst", dst, src, dst.valid[-1], width)
 
     def row(*at: Value) -> None:
         whole = row_of(src, at)
@@ -165,10 +164,10 @@ def two_tile_mrg_sort(dst: TileTensor, src: TileTensor, split: int) -> None:
 @tileop
 def extract(dst: TileTensor, src: TileTensor, tmp: Tmp = None, *, descending: bool = True) -> None:
     """From the first records of each row: the values if `dst` is a float, and the positions if it is i32 or u32."""
-    one_dtype("extract", _RECORDS, src=src)
-    values = one_dtype("extract", FLOATS | _POSITIONS, dst=dst).is_float
-    count, room = dst.valid[-1], options("extract", tmp, dst, src)
-    _takes_first("extract", "dst", dst, src, count, src.valid[-1] // 2)
+    one_dtype(_RECORDS, src=src)
+    values = one_dtype(FLOATS | _POSITIONS, dst=dst).is_float
+    count, room = dst.valid[-1], options(tmp, dst, src)
+    _takes_first("dst", dst, src, count, src.valid[-1] // 2)
 
     def row(*at: Value) -> None:
         scratch = ScratchPool(room, (1, dst.shape[-1]), (1, count))
@@ -177,12 +176,12 @@ def extract(dst: TileTensor, src: TileTensor, tmp: Tmp = None, *, descending: bo
     for_each(padded(dst.valid)[:4], row)
 
 
-def _select(name: str, value: TileTensor, index: TileTensor, src: TileTensor, falling: bool, tmp: Tmp) -> None:
-    one_dtype(name, FLOATS, value=value, src=src)
-    one_dtype(name, _POSITIONS, index=index)
-    count, wanted, room = src.valid[-1], value.valid[-1], options(name, tmp, value, index, src)
-    _takes_first(name, "value", value, src, wanted, count)
-    has_valid(name, "index", index, value.valid)
+def _select(value: TileTensor, index: TileTensor, src: TileTensor, falling: bool, tmp: Tmp) -> None:
+    one_dtype(FLOATS, value=value, src=src)
+    one_dtype(_POSITIONS, index=index)
+    count, wanted, room = src.valid[-1], value.valid[-1], options(tmp, value, index, src)
+    _takes_first("value", value, src, wanted, count)
+    has_valid("index", index, value.valid)
 
     def row(*at: Value) -> None:
         scratch = ScratchPool(room, (1, src.shape[-1]), (1, count))
@@ -200,13 +199,13 @@ def _select(name: str, value: TileTensor, index: TileTensor, src: TileTensor, fa
 @tileop
 def top_k(value: TileTensor, index: TileTensor, src: TileTensor, tmp: Tmp = None, *, largest: bool = True) -> None:
     """The largest or smallest elements of each row, in order, and their positions: as many as are valid in `value`."""
-    _select("top_k", value, index, src, largest, tmp)
+    _select(value, index, src, largest, tmp)
 
 
 @tileop
 def sort(value: TileTensor, index: TileTensor, src: TileTensor, tmp: Tmp = None, *, descending: bool = False) -> None:
     """Each row in order, and the position that each element came from."""
-    _select("sort", value, index, src, descending, tmp)
+    _select(value, index, src, descending, tmp)
 
 
 def _rank(bits: Term, dtype: DType) -> Term:
@@ -221,11 +220,11 @@ def radix_select(
     value: TileTensor, index: TileTensor, src: TileTensor, tmp: Tmp = None, *, largest: bool = True
 ) -> None:
     """`top_k` by the bits, which also takes integers. -0 is below 0, and a NaN lies beyond the infinity of its sign."""
-    dtype = one_dtype("radix_select", STANDARD, value=value, src=src)
-    one_dtype("radix_select", _POSITIONS, index=index)
-    count, wanted, room = src.valid[-1], value.valid[-1], options("radix_select", tmp, value, index, src)
-    _takes_first("radix_select", "value", value, src, wanted, count)
-    has_valid("radix_select", "index", index, value.valid)
+    dtype = one_dtype(STANDARD, value=value, src=src)
+    one_dtype(_POSITIONS, index=index)
+    count, wanted, room = src.valid[-1], value.valid[-1], options(tmp, value, index, src)
+    _takes_first("value", value, src, wanted, count)
+    has_valid("index", index, value.valid)
     raw = signed(dtype.bits)
 
     def row(*at: Value) -> None:

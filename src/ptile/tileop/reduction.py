@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import ptile as pt
-from ptile.ir.context import require
 from ptile.ir.expr import Value, all_of, any_of
 from ptile.ir.tile_tensor import TileTensor
 from ptile.isa.declare.context import spelled
@@ -28,7 +27,18 @@ from ptile.tileop.loops import (
     starts,
     step,
 )
-from ptile.tileop.operands import axis_of, element, has_valid, is_empty, one_dtype, options, padded, target, tileop
+from ptile.tileop.operands import (
+    axis_of,
+    element,
+    has_valid,
+    is_empty,
+    one_dtype,
+    options,
+    padded,
+    require,
+    target,
+    tileop,
+)
 from ptile.tileop.terms import Term, evaluate
 
 _INDICES = frozenset({i32, u32})
@@ -52,18 +62,16 @@ _ARG_MAX = Fold("maximum", pt.trowargmax, pt.tcolargmax, pt.tpartargmax)
 _ARG_MIN = Fold("minimum", pt.trowargmin, pt.tcolargmin, pt.tpartargmin)
 
 
-def _prepared(
-    name: str, fold: Fold, src: TileTensor, axis: int, **results: TileTensor
-) -> tuple[int, tuple[Value, ...]]:
+def _prepared(fold: Fold, src: TileTensor, axis: int, **results: TileTensor) -> tuple[int, tuple[Value, ...]]:
     """Checks the operands. Returns the axis as one of five, and the valid shape of a result."""
-    one_dtype(name, src=src)
-    along = axis_of(name, src, axis)
-    one_dtype(name, _dtypes(fold.along) if along == 4 else _dtypes(fold.down, *[fold.between] * (along < 3)), src=src)
+    one_dtype(src=src)
+    along = axis_of(src, axis)
+    one_dtype(_dtypes(fold.along) if along == 4 else _dtypes(fold.down, *[fold.between] * (along < 3)), src=src)
     kept = replaced(padded(src.valid), along, 1)
     for role, result in results.items():
-        one_dtype(name, _INDICES, index=result) if role == "index" else one_dtype(name, src=src, **{role: result})
+        one_dtype(_INDICES, index=result) if role == "index" else one_dtype(src=src, **{role: result})
         if not is_empty(src):
-            has_valid(name, role, result, kept[-src.ndim :])
+            has_valid(role, result, kept[-src.ndim :])
     return along, kept
 
 
@@ -78,9 +86,9 @@ def _widest(values: TileTensor, indices: TileTensor | None = None) -> int | None
     return 64 if limited and values.shape[-1] > 64 else None
 
 
-def _reduce(name: str, fold: Fold, dst: TileTensor, src: TileTensor, axis: int, tmp: Tmp, last_use: Any = None) -> None:
-    along, kept = _prepared(name, fold, src, axis, dst=dst)
-    room = options(name, tmp, dst, src, last_use=last_use)
+def _reduce(fold: Fold, dst: TileTensor, src: TileTensor, axis: int, tmp: Tmp, last_use: Any = None) -> None:
+    along, kept = _prepared(fold, src, axis, dst=dst)
+    room = options(tmp, dst, src, last_use=last_use)
 
     width = _widest(src)
 
@@ -114,14 +122,14 @@ def _reduce(name: str, fold: Fold, dst: TileTensor, src: TileTensor, axis: int, 
 
 def _single(name: str, fold: Fold) -> Callable[..., None]:
     def function(dst: TileTensor, src: TileTensor, tmp: Tmp = None, *, last_use: Any = None) -> None:
-        _reduce(name, fold, dst, src, -1, tmp, last_use)
+        _reduce(fold, dst, src, -1, tmp, last_use)
 
     return named(name, f"The {fold.word} along the last axis.", function)
 
 
 def _line(name: str, fold: Fold) -> Callable[..., None]:
     def function(dst: TileTensor, src: TileTensor, axis: int, tmp: Tmp = None) -> None:
-        _reduce(name, fold, dst, src, axis, tmp)
+        _reduce(fold, dst, src, axis, tmp)
 
     return named(name, f"The {fold.word} along an axis.", function)
 
@@ -133,7 +141,6 @@ row_min_single, row_min_line = _single("row_min_single", _MIN), _line("row_min_l
 
 
 def _choose(
-    name: str,
     fold: Fold,
     value: TileTensor | None,
     index: TileTensor,
@@ -143,8 +150,8 @@ def _choose(
     last_use: Any = None,
 ) -> None:
     results = {"index": index} if value is None else {"index": index, "value": value}
-    along, kept = _prepared(name, fold, src, axis, **results)
-    room, length = options(name, tmp, src, *results.values(), last_use=last_use), padded(src.valid)[along]
+    along, kept = _prepared(fold, src, axis, **results)
+    room, length = options(tmp, src, *results.values(), last_use=last_use), padded(src.valid)[along]
 
     dtype, plain, relation = element(src), *((_MAX, "GT") if fold is _ARG_MAX else (_MIN, "LT"))
     compares = target().is_device and dtype.is_integer  # the instructions are for floats, but for two on A5
@@ -185,14 +192,14 @@ def _arg_single(name: str, fold: Fold) -> Callable[..., None]:
     def function(
         value: TileTensor, index: TileTensor, src: TileTensor, tmp: Tmp = None, *, last_use: Any = None
     ) -> None:
-        _choose(name, fold, value, index, src, -1, tmp, last_use)
+        _choose(fold, value, index, src, -1, tmp, last_use)
 
     return named(name, f"The {fold.word} along the last axis, and its first position, as i32 or u32.", function)
 
 
 def _arg_line(name: str, fold: Fold) -> Callable[..., None]:
     def function(value: TileTensor, index: TileTensor, src: TileTensor, axis: int, tmp: Tmp = None) -> None:
-        _choose(name, fold, value, index, src, axis, tmp)
+        _choose(fold, value, index, src, axis, tmp)
 
     return named(name, f"The {fold.word} along an axis, and its first position, as i32 or u32.", function)
 
@@ -206,22 +213,22 @@ row_arg_min_with_value_line = _arg_line("row_arg_min_with_value_line", _ARG_MIN)
 @tileop
 def row_arg_max_line(index: TileTensor, src: TileTensor, axis: int, tmp: Tmp = None) -> None:
     """The first position of the maximum along an axis, as i32 or u32."""
-    _choose("row_arg_max_line", _ARG_MAX, None, index, src, axis, tmp)
+    _choose(_ARG_MAX, None, index, src, axis, tmp)
 
 
-def _join(name: str, fold: Fold, *triples: dict[str, TileTensor]) -> None:
+def _join(fold: Fold, *triples: dict[str, TileTensor]) -> None:
     """A triple is a result and its two sources, by role. The first has the values, and any other their indices."""
     dst, src0, src1 = triples[0].values()
-    one_dtype(name, _dtypes(fold.between), **triples[0])
+    one_dtype(_dtypes(fold.between), **triples[0])
     for triple in triples[1:]:
-        one_dtype(name, **triple)
+        one_dtype(**triple)
         for (role, positions), values in zip(triple.items(), triples[0].values()):
-            has_valid(name, role, positions, values.valid)
+            has_valid(role, positions, values.valid)
     for src in (src0, src1):
-        has_valid(name, next(iter(triples[0])), dst, src.valid, at_least=True)
+        has_valid(next(iter(triples[0])), dst, src.valid, at_least=True)
     covered = any_of(*[all_of(*[a == b for a, b in zip(padded(x.valid), padded(dst.valid))]) for x in (src0, src1)])
     message = f"the valid shape {spelled(dst.valid)} of the result is that of neither source"
-    require(any_of(covered, is_empty(dst)), "operand", name, message, *dst.valid, fix="give it that of the larger")
+    require(any_of(covered, is_empty(dst)), "operand", message, *dst.valid, fix="give it that of the larger")
 
     width = _widest(*[next(iter(triple.values())) for triple in triples])
 
@@ -249,7 +256,7 @@ def _has_plane(tensor: TileTensor, at: Sequence[Value]) -> Value:
 
 def _pair(name: str, fold: Fold) -> Callable[..., None]:
     def function(dst: TileTensor, src0: TileTensor, src1: TileTensor) -> None:
-        _join(name, fold, {"dst": dst, "src0": src0, "src1": src1})
+        _join(fold, {"dst": dst, "src0": src0, "src1": src1})
 
     doc = f"The {fold.word} where both are valid, else the one that is. One may be the shorter along any axes."
     return named(name, doc, function)
@@ -264,7 +271,7 @@ def _arg_pair(name: str, fold: Fold) -> Callable[..., None]:
         value: TileTensor, index: TileTensor, src0: TileTensor, index0: TileTensor, src1: TileTensor, index1: TileTensor
     ) -> None:
         values = {"value": value, "src0": src0, "src1": src1}
-        _join(name, fold, values, {"index": index, "index0": index0, "index1": index1})
+        _join(fold, values, {"index": index, "index0": index0, "index1": index1})
 
     return named(name, f"The {fold.word} of a pair, as in `pair_max`, and its index. A tie goes to `src0`.", function)
 
@@ -275,9 +282,9 @@ pair_arg_max, pair_arg_min = _arg_pair("pair_arg_max", _ARG_MAX), _arg_pair("pai
 @tileop
 def cum_operation(dst: TileTensor, src: TileTensor, axis: int, *, product: bool = False) -> None:
     """The running sum, or product, along an axis, rounded at each step. The last axis is done on the scalar pipe."""
-    dtype = one_dtype("cum_operation", _CUMULATIVE[target().name], dst=dst, src=src)
-    has_valid("cum_operation", "src", src, dst.valid)
-    along, valid = axis_of("cum_operation", src, axis), padded(dst.valid)
+    dtype = one_dtype(_CUMULATIVE[target().name], dst=dst, src=src)
+    has_valid("src", src, dst.valid)
+    along, valid = axis_of(src, axis), padded(dst.valid)
     part = row_of if along == 3 else plane
 
     def of_tiles(*at: Value) -> None:

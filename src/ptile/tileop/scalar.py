@@ -5,7 +5,7 @@ rounded to the dtype. `precision` matters on A5 only, and `last_use` is a hint t
 """
 
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any, Protocol, Unpack
 
 import ptile as pt
 from ptile.ir.expr import Number
@@ -14,7 +14,7 @@ from ptile.ir.tile_tensor import TileTensor
 from ptile.isa.declare.table import Support, named_after, on
 from ptile.machine.dtypes import INTS, LONGS, i32
 from ptile.tileop.division import floor_divide, greatest_common_divisor
-from ptile.tileop.families import Tmp, dtypes_of
+from ptile.tileop.families import Hints, Tmp, dtypes_of
 from ptile.tileop.loops import ScratchPool, barrier, sweep
 from ptile.tileop.operands import (
     element,
@@ -39,21 +39,12 @@ class ScalarOp(Protocol):
     __name__: str
 
     def __call__(
-        self,
-        dst: TileTensor,
-        src: TileTensor,
-        scalar: Number,
-        tmp: Tmp = None,
-        *,
-        precision: str = "DEFAULT",
-        last_use: Any = None,
+        self, dst: TileTensor, src: TileTensor, scalar: Number, tmp: Tmp = None, **hints: Unpack[Hints]
     ) -> None: ...
 
 
 def _scalar_op(dtypes: Support) -> Callable[[Body], ScalarOp]:
     def declare(body: Body) -> ScalarOp:
-        name = body.__name__
-
         def function(
             dst: TileTensor,
             src: TileTensor,
@@ -63,10 +54,10 @@ def _scalar_op(dtypes: Support) -> Callable[[Body], ScalarOp]:
             precision: str = "DEFAULT",
             last_use: Any = None,
         ) -> None:
-            one_dtype(name, dtypes[target().name], dst=dst, src=src)
-            has_valid(name, "src", src, dst.valid, at_least=True)
-            room = options(name, tmp, dst, src, precision=precision, last_use=last_use)
-            body(dst, src, number(name, scalar), room, precision)
+            one_dtype(dtypes[target().name], dst=dst, src=src)
+            has_valid("src", src, dst.valid, at_least=True)
+            room = options(tmp, dst, src, precision=precision, last_use=last_use)
+            body(dst, src, number(scalar), room, precision)
 
         return tileop(named_after(body)(function))
 
@@ -106,11 +97,11 @@ remainders = _direct("remainders", pt.trems, "The remainder that has the scalar'
 pows = _direct("pows", pt.tpows, "`src ** scalar`, as in `pt.tpows`.", uses_tmp=True)
 
 
-def _has_rows(name: str, tmp: Tile | None, rows: int, dst: TileTensor) -> None:
+def _has_rows(tmp: Tile | None, rows: int, dst: TileTensor) -> None:
     needed = rows * dst.shape[-1] * element(dst).bits // 8
     if tmp is not None and target().is_device and tmp.nbytes < needed:
         message = f"`tmp` has {tmp.nbytes} bytes, and {target()} needs {needed}"
-        refuse(name, message, f"give it {rows} rows as wide as `dst`, or leave it out")
+        refuse(message, f"give it {rows} rows as wide as `dst`, or leave it out")
 
 
 @_scalar_op(dtypes_of(pt.trem))
@@ -120,7 +111,7 @@ def remainder_rs(dst: TileTensor, src: TileTensor, scalar: Number, tmp: Tile | N
     `tmp` has as many rows as are valid in `dst`, and 2 more.
     """
     dtype, cols, rows = element(dst), dst.shape[-1], padded(dst.valid)[-2]
-    _has_rows("remainder_rs", tmp, (rows if isinstance(rows, int) else 1) + 2, dst)
+    _has_rows(tmp, (rows if isinstance(rows, int) else 1) + 2, dst)
     spare = None if tmp is None or target().name != "a2a3" else 2 * cols * 4
 
     def part(scratch: ScratchPool, out: Tile, x: Tile) -> None:
@@ -136,7 +127,7 @@ def remainder_rs(dst: TileTensor, src: TileTensor, scalar: Number, tmp: Tile | N
 @_scalar_op(on(INTS, generic=LONGS))
 def gcds(dst: TileTensor, src: TileTensor, scalar: Number, tmp: Tile | None, precision: str) -> None:
     """The greatest common divisor of the magnitudes, so that `gcds(x, 0)` is `abs(x)`. The lowest integer wraps."""
-    greatest_common_divisor(dst, src, whole_number("gcds", scalar, element(dst)), tmp)
+    greatest_common_divisor(dst, src, whole_number(scalar, element(dst)), tmp)
 
 
 @_scalar_op(on(frozenset({i32})))
@@ -147,5 +138,5 @@ def floor_divs(dst: TileTensor, src: TileTensor, scalar: Number, tmp: Tile | Non
     over 0 gives 0x7FFF7F7F, or 0x80008080 if it is negative.
     """
     dtype = element(dst)
-    _has_rows("floor_divs", tmp, 2 if target().name == "a2a3" else 3, dst)
-    floor_divide(dst, src, scalar if dtype.is_float else whole_number("floor_divs", scalar, dtype), tmp)
+    _has_rows(tmp, 2 if target().name == "a2a3" else 3, dst)
+    floor_divide(dst, src, scalar if dtype.is_float else whole_number(scalar, dtype), tmp)

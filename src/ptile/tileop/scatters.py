@@ -49,18 +49,18 @@ from ptile.tileop.transfer import each_block
 _COMBINE = {"add": plus, "multiply": times}
 
 
-def _scatter(name: str, dst: TileTensor, index: TileTensor, value: Any, axis: int, mode: str) -> None:
-    one_dtype(name, INDICES, index=index)
+def _scatter(dst: TileTensor, index: TileTensor, value: Any, axis: int, mode: str) -> None:
+    one_dtype(INDICES, index=index)
     if mode not in ("set", *_COMBINE):
-        refuse(name, f"there is no mode {mode!r}", 'use "set", "add" or "multiply"')
-    along, valid, dtype = axis_of(name, dst, axis), padded(index.valid), element(dst)
-    has_valid(name, "dst", dst, replaced(valid, along, 1)[-index.ndim :], at_least=True)
+        refuse(f"there is no mode {mode!r}", 'use "set", "add" or "multiply"')
+    along, valid, dtype = axis_of(dst, axis), padded(index.valid), element(dst)
+    has_valid("dst", dst, replaced(valid, along, 1)[-index.ndim :], at_least=True)
     moves_bits = mode == "set" and isinstance(value, TileTensor)
     out = bits_of(dst) if moves_bits else dst.storage
     source = bits_of(value) if moves_bits else value.storage if isinstance(value, TileTensor) else None
 
     def one(*at: Value) -> None:
-        place = position_of(dst, replaced(at, along, index_at(name, index, at, padded(dst.valid)[along])))
+        place = position_of(dst, replaced(at, along, index_at(index, at, padded(dst.valid)[along])))
         new = value if source is None else source[position_of(value, at)]
         out[place] = new if mode == "set" else _COMBINE[mode](out[place], new, dtype)
 
@@ -70,34 +70,34 @@ def _scatter(name: str, dst: TileTensor, index: TileTensor, value: Any, axis: in
 @tileop
 def scatter(dst: TileTensor, index: TileTensor, src: TileTensor, axis: int, mode: str = "set", tmp: Tmp = None) -> None:
     """`np.put_along_axis(dst, index, src, axis)`, in order. The modes `"add"` and `"multiply"` combine instead."""
-    one_dtype("scatter", dst=dst, src=src)
-    local("scatter", index=index)
-    options("scatter", tmp, dst, index, src)
-    has_valid("scatter", "src", src, index.valid, at_least=True)
-    _scatter("scatter", dst, index, src, axis, mode)
+    one_dtype(dst=dst, src=src)
+    local(index=index)
+    options(tmp, dst, index, src)
+    has_valid("src", src, index.valid, at_least=True)
+    _scatter(dst, index, src, axis, mode)
 
 
 @tileop
 def scatter_element_s(dst: TileTensor, index: TileTensor, scalar: Number, axis: int, mode: str = "set") -> None:
     """`scatter` of one scalar."""
-    dtype = one_dtype("scatter_element_s", dst=dst)
-    _scatter("scatter_element_s", dst, index, _scalar("scatter_element_s", scalar, dtype), axis, mode)
+    dtype = one_dtype(dst=dst)
+    _scatter(dst, index, _scalar(scalar, dtype), axis, mode)
 
 
-def _scalar(name: str, scalar: Number, dtype: DType) -> Value:
-    return whole_number(name, scalar, dtype) if dtype.is_integer else number(name, scalar)
+def _scalar(scalar: Number, dtype: DType) -> Value:
+    return whole_number(scalar, dtype) if dtype.is_integer else number(scalar)
 
 
 @tileop
 def one_hot(dst: TileTensor, index: TileTensor) -> None:
     """Zeros, with a 1 at each index along the last axis of `dst`, which has one axis more than `index`."""
-    local("one_hot", dst=dst)
-    one_dtype("one_hot", INDICES, index=index)
-    has_valid("one_hot", "index", index, dst.valid[:-1])
-    vec_dup(as_bytes("one_hot", dst) if element(dst).bits == 64 else dst, 0)  # A2A3 has no vectors of 64 bits
+    local(dst=dst)
+    one_dtype(INDICES, index=index)
+    has_valid("index", index, dst.valid[:-1])
+    vec_dup(as_bytes(dst) if element(dst).bits == 64 else dst, 0)  # A2A3 has no vectors of 64 bits
 
     def one(*at: Value) -> None:
-        dst.storage[position_of(dst, (*at, index_at("one_hot", index, at, dst.valid[-1])))] = 1
+        dst.storage[position_of(dst, (*at, index_at(index, at, dst.valid[-1])))] = 1
 
     on_scalar_pipe(dst.valid[:-1], one)
 
@@ -112,25 +112,24 @@ def index_put(
     accumulate: bool = False,
 ) -> None:
     """`tensor[indices] = src`, in order; or adds there. Each index tensor has one axis. The axes start at `coord`."""
-    name = "index_put"
-    into = global_tensor(name, tensor)
-    local(name, src=src)
-    same_dtype(name, into, src)
+    into = global_tensor(tensor)
+    local(src=src)
+    same_dtype(into, src)
     if not isinstance(indices, tuple | list) or not 0 < len(indices) == into.ndim - src.ndim + 1:
         fix = "give a tuple with an index tensor for each leading axis, and `src` one axis for them and then the rest"
-        refuse(name, f"the indices do not lead from {src.ndim} dimensions to {into.ndim}", fix)
+        refuse(f"the indices do not lead from {src.ndim} dimensions to {into.ndim}", fix)
     for index in indices:
-        one_axis(name, index=index)
-        has_valid(name, "index", index, src.valid[:1])
-    start, bits = coordinate(name, into, coord)[-into.ndim :], signed(max(element(src).bits, 8))
+        one_axis(index=index)
+        has_valid("index", index, src.valid[:1])
+    start, bits = coordinate(into, coord)[-into.ndim :], signed(max(element(src).bits, 8))
 
     def move(tile: pt.Tile, view: GlobalTensor) -> None:
         pt.tstore(view, tile, atomic="AtomicAdd" if accumulate else "AtomicNone")
 
     def one(position: Value) -> None:
-        found = [index_at(name, index, (position,), n - first) for index, n, first in zip(indices, into.shape, start)]
+        found = [index_at(index, (position,), n - first) for index, n, first in zip(indices, into.shape, start)]
         corner = [a + b for a, b in zip(start, (*found, 0, 0, 0, 0))]
-        part = window(name, into, corner, src.valid[1:] or (1,))
+        part = window(into, corner, src.valid[1:] or (1,))
         if src.ndim > 1:
             each_block(part_at(src, (position,)), part, move)
             pt.pipe_barrier("MTE3")
@@ -148,12 +147,12 @@ def index_put(
         handoff("S", "V")  # the scratch may be another TileOp's next
 
 
-def _prepare_add(name: str, src: TileTensor, index: TileTensor, axis: int, alpha: Number) -> tuple[int, Value]:
-    dtype = one_dtype(name, dtypes_of(pt.tmuls)[target().name] | STANDARD - {u16, u32}, src=src)
-    along = axis_of(name, src, axis)
-    one_axis(name, index=index)
-    has_valid(name, "index", index, padded(src.valid)[along : along + 1])
-    return along, _scalar(name, alpha, dtype)
+def _prepare_add(src: TileTensor, index: TileTensor, axis: int, alpha: Number) -> tuple[int, Value]:
+    dtype = one_dtype(dtypes_of(pt.tmuls)[target().name] | STANDARD - {u16, u32}, src=src)
+    along = axis_of(src, axis)
+    one_axis(index=index)
+    has_valid("index", index, padded(src.valid)[along : along + 1])
+    return along, _scalar(alpha, dtype)
 
 
 def _in_kind(formula: Callable[[Term, Term], Term], a: Term, b: Any) -> Term:
@@ -176,14 +175,13 @@ def index_add_ub(
     dst: TileTensor, src: TileTensor, index: TileTensor, axis: int, alpha: Number = 1, tmp: Tmp = None
 ) -> None:
     """`dst[..., index[i], ...] += alpha * src[..., i, ...]` along an axis, in order. Each step is rounded."""
-    name = "index_add_ub"
-    dtype = one_dtype(name, dst=dst, src=src)
-    (along, factor), valid = _prepare_add(name, src, index, axis, alpha), padded(src.valid)
-    has_valid(name, "dst", dst, replaced(valid, along, 1)[-src.ndim :], at_least=True)
-    room = options(name, tmp, dst, src, index)
+    dtype = one_dtype(dst=dst, src=src)
+    (along, factor), valid = _prepare_add(src, index, axis, alpha), padded(src.valid)
+    has_valid("dst", dst, replaced(valid, along, 1)[-src.ndim :], at_least=True)
+    room = options(tmp, dst, src, index)
 
     def goal(at: Sequence[Value]) -> tuple[Value, ...]:
-        return replaced(at, along, index_at(name, index, (at[along],), padded(dst.valid)[along]))
+        return replaced(at, along, index_at(index, (at[along],), padded(dst.valid)[along]))
 
     def row(*at: Value) -> None:
         scratch = ScratchPool(room, (1, src.shape[-1]), (1, valid[4]))
@@ -213,17 +211,16 @@ def index_add(
     tmp: Tmp = None,
 ) -> None:
     """`index_add_ub` into global memory from `coord` on, with atomic adds: several blocks may add to one tensor."""
-    name = "index_add"
-    into = global_tensor(name, tensor)
-    (along, factor), valid = _prepare_add(name, src, index, axis, alpha), padded(src.valid)
-    same_dtype(name, into, src)
-    start, room = coordinate(name, into, coord), options(name, tmp, src, index)
+    into = global_tensor(tensor)
+    (along, factor), valid = _prepare_add(src, index, axis, alpha), padded(src.valid)
+    same_dtype(into, src)
+    start, room = coordinate(into, coord), options(tmp, src, index)
 
     def add(tile: Tile, at: Sequence[Value], width: Value, writer: str) -> None:
-        found = index_at(name, index, (at[along],), padded(into.shape)[along] - start[along])
+        found = index_at(index, (at[along],), padded(into.shape)[along] - start[along])
         corner = [a + b for a, b in zip(start, replaced(at, along, found))]
         handoff(writer, "MTE3")
-        pt.tstore(window(name, into, corner, (width,)), tile, atomic="AtomicAdd")
+        pt.tstore(window(into, corner, (width,)), tile, atomic="AtomicAdd")
         handoff("MTE3", "S")
 
     def row(*at: Value) -> None:

@@ -65,26 +65,26 @@ SEQUENCE_SCRATCH = 192  # words that A2A3 needs to count on V
 @tileop
 def vec_dup(dst: TileTensor, scalar: Number) -> None:
     """Fills the valid region with a scalar."""
-    dtype, value = one_dtype("vec_dup", dst=dst), number("vec_dup", scalar)
+    dtype, value = one_dtype(dst=dst), number(scalar)
     sweep((dst,), lambda _, out: pt.texpands(out, value != 0 if dtype is boolean else value))
 
 
 @tileop
 def expand(dst: TileTensor, src: TileTensor, tmp: Tmp = None, *, last_use: Any = None) -> None:
     """Copies `src`, repeating it along each axis where its valid extent is the constant 1."""
-    one_dtype("expand", dst=dst, src=src)
-    broadcasts("expand", dst, src=src)
-    compute(dst, lambda x: x, src, tmp=options("expand", tmp, dst, src, last_use=last_use), broadcast=True)
+    one_dtype(dst=dst, src=src)
+    broadcasts(dst, src=src)
+    compute(dst, lambda x: x, src, tmp=options(tmp, dst, src, last_use=last_use), broadcast=True)
 
 
 @tileop
 def brcb(dst: TileTensor, src: TileTensor, *, last_use: Any = None) -> None:
     """Fills row i of each plane of `dst`, usually a 32-byte block, with element i of a plane of one row or column."""
-    dtype = held(one_dtype("brcb", dst=dst, src=src))
-    options("brcb", None, last_use=last_use)
+    dtype = held(one_dtype(dst=dst, src=src))
+    options(None, last_use=last_use)
     *outer, rows, _ = padded(dst.valid)
     is_column = src.shape[-1] == 1 or same(src.valid[-1], 1)
-    has_valid("brcb", "src", src, (*outer, rows, 1) if is_column else (*outer, 1, rows))
+    has_valid("src", src, (*outer, rows, 1) if is_column else (*outer, 1, rows))
 
     def one(*at: Value) -> None:
         column = plane(src, at)
@@ -100,10 +100,10 @@ def brcb(dst: TileTensor, src: TileTensor, *, last_use: Any = None) -> None:
         for_each(outer, one)
 
 
-def as_bytes(name: str, tensor: TileTensor) -> TileTensor:
+def as_bytes(tensor: TileTensor) -> TileTensor:
     size = element(tensor).bits // 8
     if not size:
-        refuse(name, f"an element of {element(tensor)} is less than a byte", "use a dtype of whole bytes")
+        refuse(f"an element of {element(tensor)} is less than a byte", "use a dtype of whole bytes")
     shape = tensor.storage.shape[0], tensor.shape[-1] * size
     storage = subview(tensor.storage, shape, shape, 0, 0, u8)
     return TileTensor.of(storage, (*tensor.shape[:-1], shape[1]), (*tensor.valid[:-1], tensor.valid[-1] * size))
@@ -112,30 +112,30 @@ def as_bytes(name: str, tensor: TileTensor) -> TileTensor:
 @tileop
 def pack(dst: TileTensor, src: TileTensor) -> None:
     """The bytes of each row of `src`, as u8."""
-    local("pack", src=src)
-    one_dtype("pack", frozenset({u8}), dst=dst)
-    octets = as_bytes("pack", src)
-    has_valid("pack", "dst", dst, octets.valid)
+    local(src=src)
+    one_dtype(frozenset({u8}), dst=dst)
+    octets = as_bytes(src)
+    has_valid("dst", dst, octets.valid)
     compute(dst, lambda x: x, octets)
 
 
 @tileop
 def un_pack(dst: TileTensor, src: TileTensor) -> None:
     """The inverse of `pack`."""
-    local("un_pack", dst=dst)
-    one_dtype("un_pack", frozenset({u8}), src=src)
-    octets = as_bytes("un_pack", dst)
-    has_valid("un_pack", "src", src, octets.valid)
+    local(dst=dst)
+    one_dtype(frozenset({u8}), src=src)
+    octets = as_bytes(dst)
+    has_valid("src", src, octets.valid)
     compute(octets, lambda x: x, src)
 
 
 @tileop
 def pad(dst: TileTensor, src: TileTensor, value: Number = 0) -> None:
     """Copies `src` to the corner of `dst`, and fills the rest of the valid region of `dst`, along every axis."""
-    one_dtype("pad", dst=dst, src=src)
+    one_dtype(dst=dst, src=src)
     if same(dst.storage.which, src.storage.which):
-        refuse("pad", "`dst` is `src`", "pad in place with fill_pad")
-    has_valid("pad", "dst", dst, src.valid, at_least=True)
+        refuse("`dst` is `src`", "pad in place with fill_pad")
+    has_valid("dst", dst, src.valid, at_least=True)
     vec_dup(dst, value)
     barrier()
     compute(dst.with_valid(*padded(src.valid)[-dst.ndim :]), lambda x: x, src)
@@ -151,10 +151,10 @@ def pad(dst: TileTensor, src: TileTensor, value: Number = 0) -> None:
 @tileop
 def fill_pad(dst: TileTensor, src: TileTensor, value: int | float = 0) -> None:
     """Copies each plane of `src`, and fills the rest of the capacity of that plane of `dst`. It works in place."""
-    dtype, known = one_dtype("fill_pad", STANDARD, dst=dst, src=src), constant(number("fill_pad", value))
+    dtype, known = one_dtype(STANDARD, dst=dst, src=src), constant(number(value))
     if known is None or not (dtype.is_float or (known % 1 == 0 and dtype.lowest <= known <= dtype.highest)):
-        refuse("fill_pad", f"the value {value} is not a constant of {dtype}", "use pad for a run-time value")
-    has_valid("fill_pad", "dst", dst, (*src.valid[:-2], 1, 1), at_least=True)
+        refuse(f"the value {value} is not a constant of {dtype}", "use pad for a run-time value")
+    has_valid("dst", dst, (*src.valid[:-2], 1, 1), at_least=True)
     bits = int(np.array(known).astype(dtype.array).view(unsigned(dtype.bits).array))
     *planes, rows, cols = padded(dst.shape)
     height, width = padded(src.shape)[-2:]
@@ -177,8 +177,8 @@ def fill_pad(dst: TileTensor, src: TileTensor, value: int | float = 0) -> None:
 @tileop
 def range(dst: TileTensor, start: Number = 0, step: Number = 1, tmp: Tmp = None) -> None:
     """`start + step * j` at position j of the last axis."""
-    dtype = one_dtype("range", _COUNTABLE[target().name], dst=dst)
-    first, stride, room = number("range", start), number("range", step), options("range", tmp, dst)
+    dtype = one_dtype(_COUNTABLE[target().name], dst=dst)
+    first, stride, room = number(start), number(step), options(tmp, dst)
 
     def formula(position: Term) -> Term:
         if dtype is f64 or not dtype.is_float:
@@ -211,14 +211,14 @@ def uniform(
 
     The key and the two halves of the counter, the low one first, have 64 bits each.
     """
-    dtype = one_dtype("uniform", FLOATS, dst=dst)
+    dtype = one_dtype(FLOATS, dst=dst)
     if dst.ndim != 1:
-        refuse("uniform", f"`dst` has {dst.ndim} axes", "give it one axis")
-    longs = [whole_number("uniform", value, u64) for value in (key, counter0, counter1)]
+        refuse(f"`dst` has {dst.ndim} axes", "give it one axis")
+    longs = [whole_number(value, u64) for value in (key, counter0, counter1)]
     words = tuple([value >> shift & 0xFFFFFFFF for value in longs for shift in (0, 32)])
     one = int(np.ones((), dtype.array).view(signed(dtype.bits).array))
     fraction = (one & -one) - 1  # the bits below the exponent
-    scratch = ScratchPool(options("uniform", tmp, dst), (1, dst.shape[0]), (1, dst.valid[0]))
+    scratch = ScratchPool(options(tmp, dst), (1, dst.shape[0]), (1, dst.valid[0]))
     bits = scratch(i32)
     step(pt.trandom, bits, words[:2], words[2:], rounds=rounds)
     evaluate(scratch, row_of(dst, (0, 0, 0, 0)), lambda x: from_i32(x & fraction | one, dtype) - 1, bits)
@@ -227,9 +227,9 @@ def uniform(
 @tileop
 def tri_ul(dst: TileTensor, src: TileTensor, diagonal: Value = 0, tmp: Tmp = None, *, upper: bool = False) -> None:
     """Keeps the lower triangle of each plane, or the upper one, as `np.tril` and `np.triu` do, and zeroes the rest."""
-    dtype = one_dtype("tri_ul", WIDE & sized(16, 32) if target().is_device else WIDE | {f64}, dst=dst, src=src)
-    has_valid("tri_ul", "src", src, dst.valid)
-    bits, edge, room = signed(dtype.bits), integer(diagonal, "`diagonal`"), options("tri_ul", tmp, dst, src)
+    dtype = one_dtype(WIDE & sized(16, 32) if target().is_device else WIDE | {f64}, dst=dst, src=src)
+    has_valid("src", src, dst.valid)
+    bits, edge, room = signed(dtype.bits), integer(diagonal, "`diagonal`"), options(tmp, dst, src)
 
     def row(*at: Value) -> None:
         scratch = ScratchPool(room, (1, dst.shape[-1]), (1, dst.valid[-1]))
@@ -244,18 +244,18 @@ def tri_ul(dst: TileTensor, src: TileTensor, diagonal: Value = 0, tmp: Tmp = Non
 @tileop
 def trans(dst: TileTensor, src: TileTensor, tmp: Tmp = None) -> None:
     """Swaps the last two axes."""
-    one_dtype("trans", dtypes_of(pt.ttrans)[target().name], dst=dst, src=src)
+    one_dtype(dtypes_of(pt.ttrans)[target().name], dst=dst, src=src)
     *outer, rows, cols = padded(src.valid)
-    has_valid("trans", "dst", dst, (*outer, cols, rows)[-max(src.ndim, 2) :])
-    room = options("trans", tmp, dst, src)
+    has_valid("dst", dst, (*outer, cols, rows)[-max(src.ndim, 2) :])
+    room = options(tmp, dst, src)
     for_each(outer, lambda *at: step(pt.ttrans, plane(dst, at), plane(src, at), room))
 
 
-def _zip(name: str, instruction: Any, dst0: TileTensor, dst1: TileTensor, **sources: TileTensor) -> None:
-    one_dtype(name, dst0=dst0, dst1=dst1, **sources)
-    has_valid(name, "dst1", dst1, dst0.valid)
+def _zip(instruction: Any, dst0: TileTensor, dst1: TileTensor, **sources: TileTensor) -> None:
+    one_dtype(dst0=dst0, dst1=dst1, **sources)
+    has_valid("dst1", dst1, dst0.valid)
     for role, source in sources.items():
-        has_valid(name, role, source, (*dst0.valid[:-1], dst0.valid[-1] * (2 // len(sources))))
+        has_valid(role, source, (*dst0.valid[:-1], dst0.valid[-1] * (2 // len(sources))))
     groups, valid = ((dst1, dst0), tuple(reversed(sources.values()))), padded(dst0.valid)
     by_planes = all(len({padded(x.shape)[-2:] for x in group}) == 1 for group in groups)
 
@@ -271,10 +271,10 @@ def _zip(name: str, instruction: Any, dst0: TileTensor, dst1: TileTensor, **sour
 @tileop
 def interleave(dst0: TileTensor, dst1: TileTensor, src0: TileTensor, src1: TileTensor) -> None:
     """Zips the last axes of the sources, into `dst0` and on into `dst1`. The width is even. A2A3 does not have it."""
-    _zip("interleave", pt.tinterleave, dst0, dst1, src0=src0, src1=src1)
+    _zip(pt.tinterleave, dst0, dst1, src0=src0, src1=src1)
 
 
 @tileop
 def de_interleave(dst0: TileTensor, dst1: TileTensor, src0: TileTensor, src1: TileTensor | None = None) -> None:
     """The inverse of `interleave`. A lone source is twice as wide as the results."""
-    _zip("de_interleave", pt.tdeinterleave, dst0, dst1, src0=src0, **({} if src1 is None else {"src1": src1}))
+    _zip(pt.tdeinterleave, dst0, dst1, src0=src0, **({} if src1 is None else {"src1": src1}))

@@ -6,14 +6,24 @@ from dataclasses import replace
 from typing import Any
 
 import ptile as pt
-from ptile.ir.context import require
 from ptile.ir.expr import Value, all_of, any_of, ceil_to, integer, is_number, maximum, product, same, select
 from ptile.ir.tensor import MAX_RANK
 from ptile.ir.tile_tensor import TileTensor, subview, view_tile
 from ptile.isa.declare.context import spelled
 from ptile.machine.convolution import FRACTAL_ROWS
 from ptile.tileop.loops import flat_index, for_each
-from ptile.tileop.operands import coordinate, global_tensor, local, padded, refuse, restrided, target, tileop, window
+from ptile.tileop.operands import (
+    coordinate,
+    global_tensor,
+    local,
+    padded,
+    refuse,
+    require,
+    restrided,
+    target,
+    tileop,
+    window,
+)
 
 _MOST_BURSTS = 4095  # in one transfer on A2A3
 # For the rows and for the columns of a matrix in boxes: the axis that counts boxes, and any that runs inside one
@@ -51,34 +61,32 @@ def _fits_one_transfer(rows: int) -> bool:
     return rows <= _MOST_BURSTS or target().name != "a2a3"
 
 
-def _boxes(name: str, tensor: pt.GlobalTensor, coord: Any, valid: Sequence[Value]) -> pt.GlobalTensor:
+def _boxes(tensor: pt.GlobalTensor, coord: Any, valid: Sequence[Value]) -> pt.GlobalTensor:
     """The part at (row, col) of a matrix that is stored in boxes."""
     extents: list[Value] = [1] * MAX_RANK
     starts: list[Value] = [0] * MAX_RANK
-    corner, shape = coordinate(name, tensor, coord), padded(tensor.shape)
+    corner, shape = coordinate(tensor, coord), padded(tensor.shape)
     message, fix = "the coordinate in a tensor of boxes is (row, col)", "slice the tensor to choose its matrix"
-    require(all_of(*[start == 0 for start in corner[:-2]]), "operand", name, message, fix=fix)
+    require(all_of(*[start == 0 for start in corner[:-2]]), "operand", message, fix=fix)
     for (outer, *inner), start, count in zip(_BOXES[tensor.layout], corner[-2:], valid):
         size = maximum(product([shape[axis] for axis in inner]), 1)
         message = f"{{}} elements from {{}} are not whole boxes of {{}} of the {tensor.layout} tensor"
         whole = all_of(start % size == 0, count % size == 0)
-        require(whole, "alignment", name, message, count, start, size, fix="round the coordinate and the valid size")
+        require(whole, "alignment", message, count, start, size, fix="round the coordinate and the valid size")
         starts[outer], extents[outer] = start // size, count // size
         for axis in inner:
             extents[axis] = shape[axis]
-    return window(name, tensor, starts, extents)
+    return window(tensor, starts, extents)
 
 
-def _transfer(
-    name: str, operand: Any, tensor: Any, coord: Any, move: Callable[[pt.Tile, pt.GlobalTensor], None]
-) -> None:
+def _transfer(operand: Any, tensor: Any, coord: Any, move: Callable[[pt.Tile, pt.GlobalTensor], None]) -> None:
     if not isinstance(operand, pt.Tile):
-        local(name, **{"dst" if name == "load" else "src": operand})
-    whole = global_tensor(name, tensor)
+        local(**{"dst" if move is pt.tload else "src": operand})
+    whole = global_tensor(tensor)
     if whole.layout in _BOXES and isinstance(operand, pt.Tile):
-        move(operand, _boxes(name, whole, coord, operand.valid))
+        move(operand, _boxes(whole, coord, operand.valid))
         return
-    part = window(name, whole, coord, operand.valid)
+    part = window(whole, coord, operand.valid)
     if isinstance(operand, pt.Tile):
         move(operand, part)
     else:
@@ -96,15 +104,15 @@ def nz_window(tile: pt.Tile, row: Value, col: Value, valid: Sequence[Value]) -> 
 
 def _part_at(dst: Any, corner: Any) -> pt.Tile:
     if not isinstance(dst, pt.Tile) or (dst.loc, dst.spec.layout, dst.spec.compact) != ("Mat", "NZ", "Null"):
-        refuse("load", "`dst_coord` is for a plain NZ Mat tile", "load into a view of the part instead")
+        refuse("`dst_coord` is for a plain NZ Mat tile", "load into a view of the part instead")
     if not isinstance(corner, tuple | list) or len(corner) != 2 or not all(map(is_number, corner)):
-        refuse("load", f"`dst_coord` is {corner!r:.60}", "give (row, col)")
+        refuse(f"`dst_coord` is {corner!r:.60}", "give (row, col)")
     (row, col), (rows, cols), block = (integer(n, "a coordinate") for n in corner), dst.valid, dst.spec.dtype.per_block
     inside = all_of(row >= 0, col >= 0, row + rows <= dst.shape[0], col + cols <= dst.shape[1])
     message, fix = "{}x{} elements at ({}, {}) do not lie inside `dst`", "give it the valid size of the part"
-    require(inside, "out-of-bounds", "load", message, rows, cols, row, col, fix=fix)
+    require(inside, "out-of-bounds", message, rows, cols, row, col, fix=fix)
     message = "the column {} of `dst_coord` is not a multiple of {}"
-    require(col % block == 0, "alignment", "load", message, col, block, fix="start at a whole block")
+    require(col % block == 0, "alignment", message, col, block, fix="start at a whole block")
     return nz_window(dst, row, col, (rows, cols))
 
 
@@ -120,7 +128,7 @@ def load(
 
     With `dst_coord`, as many elements land at that (row, col) of an NZ `Mat` tile.
     """
-    _transfer("load", dst if dst_coord is None else _part_at(dst, dst_coord), tensor, coord, pt.tload)
+    _transfer(dst if dst_coord is None else _part_at(dst, dst_coord), tensor, coord, pt.tload)
 
 
 @tileop
@@ -148,7 +156,7 @@ def store(
         else:
             write(tile, view)
 
-    _transfer("store", src, tensor, coord, move)
+    _transfer(src, tensor, coord, move)
 
 
 def _by_strips(acc: pt.Tile, view: pt.GlobalTensor, scale: Any, write: Callable[..., None]) -> None:
@@ -179,21 +187,21 @@ def _dense_strides(shape: Sequence[Value]) -> list[Value]:
     return [product(shape[axis + 1 :]) for axis, _ in enumerate(shape)]
 
 
-def _reshaped(name: str, tensor: Any, shape: Sequence[Value]) -> pt.GlobalTensor:
+def _reshaped(tensor: Any, shape: Sequence[Value]) -> pt.GlobalTensor:
     """The first elements of a tensor that has no gaps, in another shape."""
-    whole = global_tensor(name, tensor)
+    whole = global_tensor(tensor)
     if not isinstance(shape, tuple | list) or not 1 <= len(shape) <= MAX_RANK or not all(map(is_number, shape)):
-        refuse(name, f"the shape is {shape!r:.80}", f"give a tuple of 1 to {MAX_RANK} integers")
+        refuse(f"the shape is {shape!r:.80}", f"give a tuple of 1 to {MAX_RANK} integers")
     if whole.layout != "ND":
-        refuse(name, f"`tensor` is {whole.layout}", "give an ND tensor")
+        refuse(f"`tensor` is {whole.layout}", "give an ND tensor")
     axes = zip(whole.shape, whole.stride, _dense_strides(whole.shape))
     dense = any_of(whole.size == 0, all_of(*[any_of(size == 1, have == want) for size, have, want in axes]))
     message = f"a tensor of {spelled(whole.shape)} with the strides {spelled(whole.shape)} is not contiguous"
-    require(dense, "operand", name, message, *whole.shape, *whole.stride, fix="pass a contiguous array")
+    require(dense, "operand", message, *whole.shape, *whole.stride, fix="pass a contiguous array")
     extents = [integer(extent, "an extent") for extent in shape]
     fits = all_of(*[extent >= 0 for extent in extents], product(extents) <= whole.size)
     message = f"the shape {spelled(extents)} does not fit a tensor of {{}} elements"
-    require(fits, "out-of-bounds", name, message, *extents, whole.size, fix="give a shape with at most that many")
+    require(fits, "out-of-bounds", message, *extents, whole.size, fix="give a shape with at most that many")
     view = restrided(whole, 0, extents, _dense_strides(extents)).view
     return pt.GlobalTensor.of(replace(view, raw=True))  # the product of run-time extents may have wrapped
 
@@ -203,7 +211,7 @@ def reshape_load(
     dst: TileTensor | pt.Tile, tensor: Any, shape: Sequence[Value], coord: Sequence[Value] | None = None
 ) -> None:
     """`load` from the start of a contiguous tensor, seen with `shape`. `coord` is in that shape."""
-    load(dst, _reshaped("reshape_load", tensor, shape), coord)
+    load(dst, _reshaped(tensor, shape), coord)
 
 
 @tileop
@@ -218,4 +226,4 @@ def reshape_store(
     scale: pt.Tile | Value | None = None,
 ) -> None:
     """`store` to the start of a contiguous tensor, seen with `shape`. `coord` is in that shape."""
-    store(_reshaped("reshape_store", tensor, shape), src, coord, atomic=atomic, relu=relu, scale=scale)
+    store(_reshaped(tensor, shape), src, coord, atomic=atomic, relu=relu, scale=scale)

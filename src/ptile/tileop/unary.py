@@ -148,9 +148,9 @@ def round(dst: TileTensor, src: TileTensor, decimals: int = 0, tmp: Tmp = None) 
 
     To tens and above, an integer goes through f32 on a device, and through f64 on `generic`. It saturates.
     """
-    check("round", _ROUNDABLE, False, dst, src=src)
+    check(_ROUNDABLE, False, dst, src=src)
     if not isinstance(decimals, Integral) or not -38 <= decimals <= 38:
-        refuse("round", f"`decimals` is {decimals!r}", "give a constant integer from -38 to 38")
+        refuse(f"`decimals` is {decimals!r}", "give a constant integer from -38 to 38")
 
     def formula(x: Term) -> Term:
         if x.dtype.is_float:
@@ -158,7 +158,7 @@ def round(dst: TileTensor, src: TileTensor, decimals: int = 0, tmp: Tmp = None) 
         real = as_real(x) if target().is_device else converted(x, f64)
         return x if decimals >= 0 else converted(_to_places(real, decimals), x.dtype, saturation="ON")
 
-    compute(dst, formula, src, tmp=options("round", tmp, dst, src), broadcast=True)
+    compute(dst, formula, src, tmp=options(tmp, dst, src), broadcast=True)
 
 
 @tileop
@@ -175,8 +175,8 @@ def cast(
 
     Whatever is not 0 becomes a true bool. Within one float dtype, any mode but `CAST_NONE` rounds to a whole number.
     """
-    local("cast", dst=dst, src=src)
-    broadcasts("cast", dst, src=src)
+    local(dst=dst, src=src)
+    broadcasts(dst, src=src)
     dtype, rounding, limits = element(dst), pt.RoundMode.parse(mode), pt.SaturationMode.parse(saturation)
 
     def formula(x: Term) -> Term:
@@ -188,4 +188,4 @@ def cast(
             as_real(x) if element(src) is boolean and dtype.bits == 32 else x, held(dtype), rounding, limits
         )
 
-    compute(dst, formula, src, tmp=options("cast", tmp, dst, src, last_use=last_use), broadcast=True)
+    compute(dst, formula, src, tmp=options(tmp, dst, src, last_use=last_use), broadcast=True)
