@@ -14,7 +14,9 @@ from ptile.machine import enums, option_names
 @pytest.mark.parametrize("alias", [name for name in vars(option_names) if re.fullmatch(r"\w+Name", name)])
 def test_the_names_of_an_option_are_the_members_of_its_enumeration(alias):
     enumeration = getattr(enums, alias.removesuffix("Name"))
-    assert set(map(enumeration.parse, get_args(getattr(option_names, alias)))) == set(enumeration)
+    member, names = get_args(getattr(option_names, alias))
+    assert member is enumeration
+    assert set(map(enumeration.parse, get_args(names))) == set(enumeration)
 
 
 def test_no_module_of_the_tileops_hides_one_from_a_type_checker():

@@ -7,7 +7,6 @@ from ptile.ir.expr import Value
 from ptile.ir.tile import Tile
 from ptile.machine import dtypes
 from ptile.machine.convolution import Convolution
-from ptile.machine.enums import TileType
 from ptile.machine.option_names import TileTypeName
 
 
@@ -31,7 +30,7 @@ class ConvTile(Tile):
         shape: tuple[int, ...],
         *,
         layout: str = "NC1HWC0",
-        loc: TileType | TileTypeName = "Mat",
+        loc: TileTypeName = "Mat",
         filter: tuple[int, int] = (1, 1),
         stride: tuple[int, int] = (1, 1),
         dilation: tuple[int, int] = (1, 1),

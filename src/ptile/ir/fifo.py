@@ -38,7 +38,7 @@ class Fifo:
     def __init__(
         self,
         flag_id: int,
-        direction: Direction | DirectionName,
+        direction: DirectionName,
         slot_size: int,
         slot_num: int,
         *,

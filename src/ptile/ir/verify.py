@@ -8,12 +8,22 @@ import os
 import sys
 from weakref import WeakKeyDictionary
 
-from ptile.ir.analysis import tiles_of, values_in, variables_in
+from ptile.ir.analysis import tiles_of, values_in, variables_set
 from ptile.ir.expr import Op, Var, kind_of
-from ptile.ir.program import IDENTITY, Assign, Body, Call, Declare, For, Program, Section, Stmt, bodies, walk
+from ptile.ir.program import (
+    Assign,
+    Body,
+    Call,
+    Declare,
+    For,
+    Program,
+    Section,
+    Stmt,
+    bodies,
+    walk,
+)
 from ptile.ir.scalars import OPERATIONS
-from ptile.ir.steps import ExpandedCall
-from ptile.ir.tensor import ArrayParam, GlobalTensor
+from ptile.ir.tensor import GlobalTensor
 
 # What each sound statement reads. Most statements pass unchanged from one program to the next.
 _variables: WeakKeyDictionary[Stmt, set[Var]] = WeakKeyDictionary()
@@ -48,10 +58,7 @@ class IrVerifier:
 
     def __init__(self, program: Program) -> None:
         self._program = program
-        self._set = {*IDENTITY, *(var for stmt in walk(program.body) for var in _set_by(stmt))}
-        for param in program.params:
-            is_array = isinstance(param, ArrayParam)
-            self._set.update(variables_in(tuple(vars(param).values()) if is_array else param))
+        self._set = program.given.union(*map(variables_set, walk(program.body)))
 
     def body(self, body: Body, in_section: bool) -> None:
         for stmt in body:
@@ -100,12 +107,3 @@ def _operation_fault(node: Op) -> str | None:
         return f"there is no operation `{node.name}`"
     alike = node.args[1:] if node.name in ("select", "pick") else node.args[: 1 if node.name == "defined" else None]
     return f"`{node}` mixes floats and integers" if len({kind_of(x) == "float" for x in alike}) > 1 else None
-
-
-def _set_by(stmt: Stmt) -> tuple[Var, ...]:
-    if isinstance(stmt, Assign | For):
-        return stmt.targets if isinstance(stmt, Assign) else (stmt.var,)
-    steps = stmt.steps if isinstance(stmt, ExpandedCall) else ()
-    results = (getattr(stmt, "result", None), *(getattr(step, "target", None) for step in steps))
-    results += tuple(var for step in steps for var in getattr(step, "targets", ()))
-    return tuple(result for result in results if isinstance(result, Var))

@@ -177,7 +177,7 @@ def tput(
     stage: Tile,
     pong: Tile | None = None,
     *,
-    atomic: AtomicType | AtomicTypeName = "AtomicNone",
+    atomic: AtomicTypeName = "AtomicNone",
 ) -> None:
     """Copies a local view to one on any rank, or adds it there, through one staging tile or two.
 
@@ -266,7 +266,7 @@ def comm_tscatter(op: CallContext, group: Group, src: GlobalTensor, stage: Tile,
 @obeying(*_staging_rules("TReduce", _cuts_dst, "MTE2->V, V->MTE2, V->MTE3 and MTE3->MTE2"))
 @overloaded(pipe=Pipe.MTE3, dtypes=on(ARITHMETIC, WIDE))
 def treduce(
-    op: CallContext, group: Group, dst: GlobalTensor, acc: Tile, recv: Tile, reduce_op: ReduceOp | ReduceOpName = "Sum"
+    op: CallContext, group: Group, dst: GlobalTensor, acc: Tile, recv: Tile, reduce_op: ReduceOpName = "Sum"
 ) -> None:
     """Combines the group's views into a local one, element by element. A second receiving tile may follow `recv`.
 
@@ -283,7 +283,7 @@ def _reduce_with_pong(
     acc: Tile,
     recv: Tile,
     pong: Tile | None,
-    reduce_op: ReduceOp | ReduceOpName = "Sum",
+    reduce_op: ReduceOpName = "Sum",
 ) -> None:
     for member in group.tensors:
         _alike(op, member.view, dst.view)
@@ -366,9 +366,7 @@ def _check_words(op: CallContext, signal: GlobalTensor, value: Value) -> None:
 )
 @obeying(_SIGNALS_FIRST)
 @instruction(pipe=Pipe.S)
-def tnotify(
-    op: CallContext, signal: GlobalTensor, value: Value, notify_op: NotifyOp | NotifyOpName = "AtomicAdd"
-) -> None:
+def tnotify(op: CallContext, signal: GlobalTensor, value: Value, notify_op: NotifyOpName = "AtomicAdd") -> None:
     """Adds to one i32 on any rank, or sets it. It runs on S, so order the transfers that it announces before it.
 
     It drains every pipe, but only after it has signalled.
@@ -388,13 +386,13 @@ def _poll(op: CallContext, signal: GlobalTensor, value: Value, cmp: str) -> None
 
 @PtoSpelling("signal:fixed value:i32 ->", (_TEST,), _SIGNAL, name="comm.twait")
 @instruction(pipe=Pipe.S)
-def twait(op: CallContext, signal: GlobalTensor, value: Value, cmp: WaitCmp | WaitCmpName = "GE") -> None:
+def twait(op: CallContext, signal: GlobalTensor, value: Value, cmp: WaitCmpName = "GE") -> None:
     """Holds up the core until the comparison with `value` holds for every element of a local i32 view."""
     _poll(op, signal, value, cmp)
 
 
 @PtoSpelling("signal:fixed value:i32 ->", (_TEST,), f"{_SIGNAL} -> !", name="comm.ttest", result="i1")
 @instruction(pipe=Pipe.S, result="bool")
-def ttest(op: CallContext, signal: GlobalTensor, value: Value, cmp: WaitCmp | WaitCmpName = "GE") -> None:
+def ttest(op: CallContext, signal: GlobalTensor, value: Value, cmp: WaitCmpName = "GE") -> None:
     """Returns whether the condition of `twait` holds, without waiting."""
     _poll(op, signal, value, cmp)

@@ -17,7 +17,7 @@ _CUBE_CORES, _ARRIVED, _RELEASED, _VECTOR_CORES = 11, 12, 13, 14  # the flags of
 
 
 @instruction(pipe=None, role="between cores")
-def set_cross_core_flag(op: CallContext, pipe: Pipe | PipeName, flag_id: Value, mode: int = 2) -> None:
+def set_cross_core_flag(op: CallContext, pipe: PipeName, flag_id: Value, mode: int = 2) -> None:
     """Signals other cores once earlier work on the pipe is complete.
 
     In mode 2, a cube core's signal reaches both its vector cores, and its own wait passes only when both of them have
@@ -33,7 +33,7 @@ def set_cross_core_flag(op: CallContext, pipe: Pipe | PipeName, flag_id: Value, 
 
 @NO_FUNCTION
 @instruction(pipe=None, role="between cores")
-def wait_cross_core_flag(op: CallContext, flag_id: Value, pipe: Pipe | PipeName = "S") -> None:
+def wait_cross_core_flag(op: CallContext, flag_id: Value, pipe: PipeName = "S") -> None:
     """Waits for one signal on a cross-core flag, and consumes it. The whole core waits, or on A5 only the
     named pipe.
     """
@@ -50,13 +50,13 @@ def _check_peer(op: CallContext, pipe: str, flag_id: Value) -> Pipe:
 
 
 @instruction(pipe=None, dtypes=on(NONE, EVERY), role="between cores")
-def set_intra_block(op: CallContext, pipe: Pipe | PipeName, flag_id: Value) -> None:
+def set_intra_block(op: CallContext, pipe: PipeName, flag_id: Value) -> None:
     """Signals one core of the block. A cube core adds 16 to the id for its second vector core."""
     op.steps.append(Signal("peer", _check_peer(op, pipe, flag_id), flag_id))
 
 
 @instruction(pipe=None, dtypes=on(NONE, EVERY), role="between cores")
-def wait_intra_block(op: CallContext, pipe: Pipe | PipeName, flag_id: Value) -> None:
+def wait_intra_block(op: CallContext, pipe: PipeName, flag_id: Value) -> None:
     """Holds up the pipe until a `set_intra_block`. A cube core adds 16 to the id for its second vector core."""
     op.steps.append(Await(True, _check_peer(op, pipe, flag_id), flag_id))
 
@@ -78,7 +78,7 @@ def _mixed_barrier(core: CoreKind, point_to_point: bool) -> list[Step]:
 
 @CppSpelling("core_type!")
 @instruction(pipe=Pipe.S, role="between cores")
-def syncall(op: CallContext, core_type: SyncCoreType | SyncCoreTypeName | None = None) -> None:
+def syncall(op: CallContext, core_type: SyncCoreTypeName | None = None) -> None:
     """Drains every pipe, then waits for the cores of all blocks. It uses the cross-core flags 11 to 14.
 
     By default, the kinds of core that call it take part. A core of a kind that `core_type` leaves out only drains its

@@ -68,7 +68,7 @@ _HAS_A_BARRIER = Rule(
 
 @obeying(_HAS_A_BARRIER)
 @instruction(pipe=None)
-def tsync(op: CallContext, pipe: Pipe | PipeName | None = None) -> None:
+def tsync(op: CallContext, pipe: PipeName | None = None) -> None:
     """Waits for the `pt.Event`s that it is given; or, given a pipe, is a barrier on it."""
     op.pipe = Pipe(pipe or Pipe.S)
     if pipe is None:

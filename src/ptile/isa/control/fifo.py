@@ -300,10 +300,10 @@ def tpush(
     fifo: Fifo,
     tile: Tile,
     *,
-    split: TileSplitAxis | TileSplitAxisName = "TILE_NO_SPLIT",
-    quant: QuantMode | QuantModeName = "NoQuant",
-    relu: ReluPreMode | ReluPreModeName = "NoRelu",
-    layout: LayoutMode | LayoutModeName = "NZ2ND",
+    split: TileSplitAxisName = "TILE_NO_SPLIT",
+    quant: QuantModeName = "NoQuant",
+    relu: ReluPreModeName = "NoRelu",
+    layout: LayoutModeName = "NZ2ND",
 ) -> None:
     """Waits for space, writes an `Acc` or `Vec` tile into the next slot, and signals the consumer.
 
@@ -337,9 +337,7 @@ def tpush(
 
 
 @tpush.form()
-def _push_view(
-    op: CallContext, fifo: Fifo, view: GlobalTensor, *, split: TileSplitAxis | TileSplitAxisName = "TILE_NO_SPLIT"
-) -> None:
+def _push_view(op: CallContext, fifo: Fifo, view: GlobalTensor, *, split: TileSplitAxisName = "TILE_NO_SPLIT") -> None:
     end = _end(op, fifo, split, producing=True, needs_gm=True)
     op.pipe = Pipe.FIX if end.on_cube else Pipe.MTE3
     end.signal(end.ready, op.pipe)
@@ -378,9 +376,7 @@ _SPLIT_VIEW = Rule(
 
 @obeying(_SPLIT_VIEW, EVEN_SLOTS)
 @instruction(pipe="MTE3; FIX from Acc", returns=_rebased)
-def talloc(
-    op: CallContext, fifo: Fifo, view: GlobalTensor, *, split: TileSplitAxis | TileSplitAxisName = "TILE_NO_SPLIT"
-) -> None:
+def talloc(op: CallContext, fifo: Fifo, view: GlobalTensor, *, split: TileSplitAxisName = "TILE_NO_SPLIT") -> None:
     """Waits for space, and returns a view of the next slot with the dtype, shape and strides of `view`.
 
     Each call takes a further slot, whether or not the one before has been pushed. With a split, a device ignores the
@@ -395,9 +391,7 @@ def talloc(
 
 @obeying(SAME_ITEM, _SPLIT_VIEW, *_THROUGH_GLOBAL)
 @overloaded(pipe=_CONSUMING, moves=("tile",))
-def tpop(
-    op: CallContext, fifo: Fifo, tile: Tile, *, split: TileSplitAxis | TileSplitAxisName = "TILE_NO_SPLIT"
-) -> None:
+def tpop(op: CallContext, fifo: Fifo, tile: Tile, *, split: TileSplitAxisName = "TILE_NO_SPLIT") -> None:
     """Waits for the next item, and moves a `Vec` or `Mat` tile to the local slot that holds it.
 
     Through global memory it loads on MTE2, so order later work after it. Given a view instead of a tile, it returns
@@ -419,9 +413,7 @@ def tpop(
 
 
 @tpop.form(returns=_rebased)
-def _pop_view(
-    op: CallContext, fifo: Fifo, view: GlobalTensor, *, split: TileSplitAxis | TileSplitAxisName = "TILE_NO_SPLIT"
-) -> None:
+def _pop_view(op: CallContext, fifo: Fifo, view: GlobalTensor, *, split: TileSplitAxisName = "TILE_NO_SPLIT") -> None:
     end = _end(op, fifo, split, producing=False, needs_gm=True)
     op.pipe = Pipe.MTE2
     end.wait(end.ready, op.pipe)
@@ -434,7 +426,7 @@ def tfree(
     fifo: Fifo,
     view: GlobalTensor | None = None,
     *,
-    split: TileSplitAxis | TileSplitAxisName = "TILE_NO_SPLIT",
+    split: TileSplitAxisName = "TILE_NO_SPLIT",
 ) -> None:
     """Returns the oldest popped slot to the producer. Popping a tile from global memory has done so already.
 

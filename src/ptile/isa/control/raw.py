@@ -22,7 +22,7 @@ from ptile.isa.declare.table import instruction
 from ptile.isa.declare.views import global_access
 from ptile.isa.numerics.formats import convert
 from ptile.machine import dtypes
-from ptile.machine.enums import Pipe, TileSplitAxis, TileType
+from ptile.machine.enums import Pipe, TileType
 from ptile.machine.option_names import TileSplitAxisName
 from ptile.machine.targets import BLOCK, SECOND_VEC
 
@@ -121,7 +121,7 @@ def _pipe(end: End, producing: bool) -> Pipe:
 
 @NO_FUNCTION
 @instruction(pipe=Pipe.S, role="unwritten")
-def signal_fifo(op: CallContext, fifo: Fifo, action: str, split: TileSplitAxis | TileSplitAxisName) -> None:
+def signal_fifo(op: CallContext, fifo: Fifo, action: str, split: TileSplitAxisName) -> None:
     """The producer can `allocate` a slot and `record` an item, and the consumer `wait` for one and `free` its slot."""
     producing = action in ("allocate", "record")
     if end := _end(op, fifo, split, producing):
@@ -132,7 +132,7 @@ def signal_fifo(op: CallContext, fifo: Fifo, action: str, split: TileSplitAxis |
 
 @NO_FUNCTION
 @instruction(pipe=Pipe.S, role="implied")
-def open_fifo(op: CallContext, fifo: Fifo, split: TileSplitAxis | TileSplitAxisName) -> None:
+def open_fifo(op: CallContext, fifo: Fifo, split: TileSplitAxisName) -> None:
     """A `TPipe`'s constructor. On A5 the consumer gives credits on top of the free slots."""
     for role in ("push", "pop", "free"):
         op.state.register((fifo, role), 0)
@@ -144,7 +144,7 @@ def open_fifo(op: CallContext, fifo: Fifo, split: TileSplitAxis | TileSplitAxisN
 
 @NO_FUNCTION
 @instruction(pipe=Pipe.S, role="implied")
-def close_fifo(op: CallContext, fifo: Fifo, split: TileSplitAxis | TileSplitAxisName) -> None:
+def close_fifo(op: CallContext, fifo: Fifo, split: TileSplitAxisName) -> None:
     """A `TPipe`'s destructor. The producer takes as many credits as it started with on A5, and all others elsewhere."""
     if end := _end(op, fifo, split, producing=True):
         op.pipe, pushed, period = _pipe(end, producing=True), end.item("push", advance=False), end.fifo.period

@@ -27,26 +27,26 @@ def _flag(op: CallContext, action: Literal["set", "wait"], src: str, dst: str, e
 
 
 @instruction(pipe=None, role="order")
-def set_flag(op: CallContext, src_pipe: Pipe | PipeName, dst_pipe: Pipe | PipeName, event_id: Value = 0) -> None:
+def set_flag(op: CallContext, src_pipe: PipeName, dst_pipe: PipeName, event_id: Value = 0) -> None:
     """Raises a flag once all earlier work on `src_pipe` is complete. Each pair of pipes has the ids 0 to 7."""
     _flag(op, "set", src_pipe, dst_pipe, event_id)
 
 
 @instruction(pipe=None, role="order")
-def wait_flag(op: CallContext, src_pipe: Pipe | PipeName, dst_pipe: Pipe | PipeName, event_id: Value = 0) -> None:
+def wait_flag(op: CallContext, src_pipe: PipeName, dst_pipe: PipeName, event_id: Value = 0) -> None:
     """Holds up `dst_pipe` until the flag is raised, and lowers it."""
     _flag(op, "wait", src_pipe, dst_pipe, event_id)
 
 
 @instruction(pipe=None, role="order")
-def set_wait_flag(op: CallContext, src_pipe: Pipe | PipeName, dst_pipe: Pipe | PipeName, event_id: Value = 0) -> None:
+def set_wait_flag(op: CallContext, src_pipe: PipeName, dst_pipe: PipeName, event_id: Value = 0) -> None:
     """`set_flag` and then `wait_flag`: later work on `dst_pipe` follows earlier work on `src_pipe`."""
     _flag(op, "set", src_pipe, dst_pipe, event_id)
     _flag(op, "wait", src_pipe, dst_pipe, event_id)
 
 
 @instruction(pipe=None, role="order")
-def pipe_barrier(op: CallContext, pipe: Pipe | PipeName) -> None:
+def pipe_barrier(op: CallContext, pipe: PipeName) -> None:
     """Later work on the pipe starts after its earlier work is complete. `ALL` drains every pipe of the core."""
     op.pipe = Pipe(pipe)
     op.steps.append(Order("barrier", (op.pipe,)))
@@ -59,12 +59,12 @@ def _token(op: CallContext, action: Literal["get_buf", "rls_buf"], pipe: str, bu
 
 
 @instruction(pipe=None)
-def get_buf(op: CallContext, pipe: Pipe | PipeName, buf_id: Value, mode: int = 0) -> None:
+def get_buf(op: CallContext, pipe: PipeName, buf_id: Value, mode: int = 0) -> None:
     """Takes a buffer token: the pipe waits until the token's previous holder, in program order, has released it."""
     _token(op, "get_buf", pipe, buf_id)
 
 
 @instruction(pipe=None)
-def rls_buf(op: CallContext, pipe: Pipe | PipeName, buf_id: Value, mode: int = 0) -> None:
+def rls_buf(op: CallContext, pipe: PipeName, buf_id: Value, mode: int = 0) -> None:
     """Releases a buffer token once all earlier work on the pipe is complete."""
     _token(op, "rls_buf", pipe, buf_id)

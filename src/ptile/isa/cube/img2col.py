@@ -17,7 +17,7 @@ from ptile.isa.declare.spelling import NO_FUNCTION, ONLY_READ, CppSpelling
 from ptile.isa.declare.table import instruction, obeying, on
 from ptile.machine.convolution import FEATURE_MAPS, FRACTAL_ROWS, LARGEST, SIDES, Convolution
 from ptile.machine.dtypes import FLOATS, STANDARD, i8, i64
-from ptile.machine.enums import Pipe, SetFmatrixMode, TileType
+from ptile.machine.enums import Pipe, TileType
 from ptile.machine.option_names import SetFmatrixModeName
 
 _FMATRIX, _REPEAT, _PADDING = _REGISTERS = ("setfmatrix", "set_img2col_rpt", "set_img2col_padding")
@@ -123,7 +123,7 @@ def _latch(op: CallContext, src: Tile, mode: str) -> None:
 @CppSpelling("src mode")
 @obeying(_MAP_FITS)
 @instruction(pipe=Pipe.S, role="cube setting")
-def setfmatrix(op: CallContext, src: Tile, *, mode: SetFmatrixMode | SetFmatrixModeName = "FMATRIX_A_MANUAL") -> None:
+def setfmatrix(op: CallContext, src: Tile, *, mode: SetFmatrixModeName = "FMATRIX_A_MANUAL") -> None:
     """Latches the height, width and padding of a `ConvTile` for `timg2col`. An AUTO mode does nothing.
 
     On A2A3, most moves into `Left` overwrite the A register, and most from an NZ tile into `Right` overwrite B.
@@ -134,9 +134,7 @@ def setfmatrix(op: CallContext, src: Tile, *, mode: SetFmatrixMode | SetFmatrixM
 @CppSpelling("src mode")
 @obeying(_NO_POSITION)
 @instruction(pipe=Pipe.S, role="cube setting")
-def set_img2col_rpt(
-    op: CallContext, src: Tile, *, mode: SetFmatrixMode | SetFmatrixModeName = "FMATRIX_A_MANUAL"
-) -> None:
+def set_img2col_rpt(op: CallContext, src: Tile, *, mode: SetFmatrixModeName = "FMATRIX_A_MANUAL") -> None:
     """Latches the repeat settings of a `ConvTile` for `timg2col`.
 
     A5 always needs it. A2A3 starts with a single repeat, and needs that again before the moves named in `setfmatrix`.
@@ -146,9 +144,7 @@ def set_img2col_rpt(
 
 @CppSpelling("src mode")
 @instruction(pipe=Pipe.S, role="cube setting")
-def set_img2col_padding(
-    op: CallContext, src: Tile, *, mode: SetFmatrixMode | SetFmatrixModeName = "FMATRIX_A_MANUAL"
-) -> None:
+def set_img2col_padding(op: CallContext, src: Tile, *, mode: SetFmatrixModeName = "FMATRIX_A_MANUAL") -> None:
     """Latches the pad value of a `ConvTile` for `timg2col`. A launch starts with 0, which a device does not promise."""
     _latch(op, src, mode)
 
@@ -293,7 +289,7 @@ def timg2col(
     pos_m: Value = 0,
     pos_k: Value = 0,
     *,
-    mode: SetFmatrixMode | SetFmatrixModeName = "FMATRIX_A_MANUAL",
+    mode: SetFmatrixModeName = "FMATRIX_A_MANUAL",
 ) -> None:
     """Fills a `Left` tile from (`pos_m`, `pos_k`) of the unfolded feature map of a `pt.ConvTile`.
 

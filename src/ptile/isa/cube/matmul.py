@@ -38,7 +38,7 @@ from ptile.machine.dtypes import (
     i64,
     u32,
 )
-from ptile.machine.enums import Phase, Pipe, RoundMode, TileType
+from ptile.machine.enums import Pipe, RoundMode, TileType
 from ptile.machine.layouts import MX_GROUP
 from ptile.machine.option_names import PhaseName, RoundModeName
 
@@ -167,7 +167,7 @@ _ONE_BIAS_ROW = Rule(
 
 @NO_FUNCTION
 @instruction(pipe=Pipe.S, role="cube setting")
-def set_mad_tf32_mode(op: CallContext, tile: Tile, mode: RoundMode | RoundModeName = "CAST_ROUND") -> None:
+def set_mad_tf32_mode(op: CallContext, tile: Tile, mode: RoundModeName = "CAST_ROUND") -> None:
     """Makes all of this core's products round their f32 operands first, until `reset_mad_mode`. The tile is ignored.
 
     They keep 11 bits of fraction on A2A3 (HF32), and 10 elsewhere (TF32). Ties go away from zero, or with `CAST_RINT`
@@ -230,7 +230,7 @@ def starting_value(op: CallContext, c: Tile, out: Access, onto: Tile | None, bia
 @PtoSpelling(attributes=_PHASE)
 @obeying(*_RULES, _FRACTAL_ROWS)
 @instruction(pipe=Pipe.M, dtypes=INPUTS)
-def tmatmul(op: CallContext, c: Tile, a: Tile, b: Tile, *, phase: Phase | PhaseName = "Unspecified") -> None:
+def tmatmul(op: CallContext, c: Tile, a: Tile, b: Tile, *, phase: PhaseName = "Unspecified") -> None:
     """`c = a @ b`, summed in f32 or i32.
 
     On a device, a tile whose valid size is a fractal or more below its shape usually has to be compact.
@@ -243,23 +243,21 @@ def tmatmul(op: CallContext, c: Tile, a: Tile, b: Tile, *, phase: Phase | PhaseN
 @obeying(*_RULES, _FRACTAL_ROWS, _ADDS_IN_PLACE)
 @overloaded(pipe=Pipe.M, dtypes=INPUTS)
 def tmatmul_acc(
-    op: CallContext, c_out: Tile, c_in: Tile, a: Tile, b: Tile, *, phase: Phase | PhaseName = "Unspecified"
+    op: CallContext, c_out: Tile, c_in: Tile, a: Tile, b: Tile, *, phase: PhaseName = "Unspecified"
 ) -> None:
     """`c_out = c_in + a @ b`. `c_in` may be left out; on a device it must be `c_out`."""
     _multiply(op, c_out, a, b, onto=c_in)
 
 
 @tmatmul_acc.form()
-def _in_place(op: CallContext, c: Tile, a: Tile, b: Tile, *, phase: Phase | PhaseName = "Unspecified") -> None:
+def _in_place(op: CallContext, c: Tile, a: Tile, b: Tile, *, phase: PhaseName = "Unspecified") -> None:
     _multiply(op, c, a, b, onto=c)
 
 
 @PtoSpelling(attributes=_PHASE, name="tmatmul.bias")
 @obeying(*_RULES, _FRACTAL_ROWS, _ONE_BIAS_ROW)
 @instruction(pipe=Pipe.M, dtypes=INPUTS)
-def tmatmul_bias(
-    op: CallContext, c: Tile, a: Tile, b: Tile, bias: Tile, *, phase: Phase | PhaseName = "Unspecified"
-) -> None:
+def tmatmul_bias(op: CallContext, c: Tile, a: Tile, b: Tile, bias: Tile, *, phase: PhaseName = "Unspecified") -> None:
     """`c = a @ b + bias[0]`."""
     _multiply(op, c, a, b, bias=bias)
 
@@ -267,7 +265,7 @@ def tmatmul_bias(
 @PtoSpelling(attributes=_PHASE)
 @obeying(*_RULES)
 @instruction(pipe=Pipe.M, dtypes=INPUTS)
-def tgemv(op: CallContext, c: Tile, a: Tile, b: Tile, *, phase: Phase | PhaseName = "Unspecified") -> None:
+def tgemv(op: CallContext, c: Tile, a: Tile, b: Tile, *, phase: PhaseName = "Unspecified") -> None:
     """`tmatmul` for the first row of `a` (on `generic`, for its valid rows). K is the valid rows of `b`."""
     _multiply(op, c, a, b, one_row=True)
 
@@ -276,9 +274,7 @@ def tgemv(op: CallContext, c: Tile, a: Tile, b: Tile, *, phase: Phase | PhaseNam
 @CppSpelling(one_type=("c_out c_in",))
 @obeying(*_RULES, _ADDS_IN_PLACE)
 @instruction(pipe=Pipe.M, dtypes=INPUTS)
-def tgemv_acc(
-    op: CallContext, c_out: Tile, c_in: Tile, a: Tile, b: Tile, *, phase: Phase | PhaseName = "Unspecified"
-) -> None:
+def tgemv_acc(op: CallContext, c_out: Tile, c_in: Tile, a: Tile, b: Tile, *, phase: PhaseName = "Unspecified") -> None:
     """`tmatmul_acc` for the first row of `a`."""
     _multiply(op, c_out, a, b, onto=c_in, one_row=True)
 
@@ -286,9 +282,7 @@ def tgemv_acc(
 @PtoSpelling(attributes=_PHASE, name="tgemv.bias")
 @obeying(*_RULES, _ONE_BIAS_ROW)
 @instruction(pipe=Pipe.M, dtypes=INPUTS)
-def tgemv_bias(
-    op: CallContext, c: Tile, a: Tile, b: Tile, bias: Tile, *, phase: Phase | PhaseName = "Unspecified"
-) -> None:
+def tgemv_bias(op: CallContext, c: Tile, a: Tile, b: Tile, bias: Tile, *, phase: PhaseName = "Unspecified") -> None:
     """`tmatmul_bias` for the first row of `a`."""
     _multiply(op, c, a, b, bias=bias, one_row=True)
 
@@ -337,7 +331,7 @@ def microscaled(member: Callable[[], bool]) -> OverloadedInstruction:
         b_scale: Tile,
         bias: Tile | None = None,
         *,
-        phase: Phase | PhaseName = "Unspecified",
+        phase: PhaseName = "Unspecified",
     ) -> None:
         _multiply_mx(op, c, (a, a_scale, b, b_scale), None, bias, member())
 
@@ -350,7 +344,7 @@ def microscaled(member: Callable[[], bool]) -> OverloadedInstruction:
         b: Tile,
         b_scale: Tile,
         *,
-        phase: Phase | PhaseName = "Unspecified",
+        phase: PhaseName = "Unspecified",
     ) -> None:
         _multiply_mx(op, c_out, (a, a_scale, b, b_scale), c_in, None, member())
 

@@ -19,7 +19,7 @@ from ptile.isa.declare.scratch import ABSENT, OPTIONAL, ScratchOperand
 from ptile.isa.declare.table import Support, instruction, named_after, scratching
 from ptile.isa.numerics.formats import convert, widen
 from ptile.machine.dtypes import DType, unsigned
-from ptile.machine.enums import Pipe, Precision, TileType
+from ptile.machine.enums import Pipe, TileType
 from ptile.machine.option_names import PrecisionName
 from ptile.machine.targets import BLOCK
 
@@ -99,7 +99,7 @@ def unary(dtypes: Support, rules: Rules = no_rules, *, bitwise: bool = False, co
             src: Tile,
             tmp: Tile | None = None,
             *,
-            precision: Precision | PrecisionName = "DEFAULT",
+            precision: PrecisionName = "DEFAULT",
         ) -> None:
             (rows_or_columns if columns else CallContext.vector)(op, dst, src)
             rules(op, dst, src, tmp)
@@ -119,7 +119,7 @@ def binary(dtypes: Support, rules: Rules = no_rules, *, bitwise: bool = False) -
             src1: Tile,
             tmp: Tile | None = None,
             *,
-            precision: Precision | PrecisionName = "DEFAULT",
+            precision: PrecisionName = "DEFAULT",
         ) -> None:
             op.vector(dst, src0, src1)
             rules(op, dst, src0, src1, tmp)
@@ -158,7 +158,7 @@ def with_scalar(
             scalar: Number,
             tmp: Tile | None = None,
             *,
-            precision: Precision | PrecisionName = "DEFAULT",
+            precision: PrecisionName = "DEFAULT",
         ) -> None:
             dtype = (CallContext.vector if bitwise else rows_or_columns)(op, dst, src)
             rules(op, dst, src, tmp)
@@ -252,7 +252,7 @@ def row_broadcast(dtypes: Support) -> Family[Binary]:
             src1: Tile,
             tmp: Tile | None = None,
             *,
-            precision: Precision | PrecisionName = "DEFAULT",
+            precision: PrecisionName = "DEFAULT",
         ) -> None:
             swapped = comes_first_by_row(op, dst, src0, src1)
             full, spread = (src1, src0) if swapped else (src0, src1)
@@ -293,7 +293,7 @@ def column_broadcast(dtypes: Support) -> Family[Binary]:
 
     def declare(formula: Callable[..., Formula]) -> Any:
         def meaning(
-            op: CallContext, dst: Tile, src0: Tile, src1: Tile, *, precision: Precision | PrecisionName = "DEFAULT"
+            op: CallContext, dst: Tile, src0: Tile, src1: Tile, *, precision: PrecisionName = "DEFAULT"
         ) -> None:
             op.vector(dst, src0, src1)
             if comes_first_by_column(op, dst, src0, src1):

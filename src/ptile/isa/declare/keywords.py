@@ -10,45 +10,32 @@ from ptile.ir.fifo import Fifo
 from ptile.ir.ranks import Group
 from ptile.ir.tensor import GlobalTensor
 from ptile.ir.tile import Tile
-from ptile.machine import enums, option_names
+from ptile.machine import option_names as names
 
-_Option: TypeAlias = (
-    enums.CmpMode | option_names.CmpModeName
-    | enums.ReduceOp | option_names.ReduceOpName
-    | enums.RoundMode | option_names.RoundModeName
-    | enums.SaturationMode | option_names.SaturationModeName
-)  # fmt: skip
+_Option: TypeAlias = names.CmpModeName | names.ReduceOpName | names.RoundModeName | names.SaturationModeName
 Positional: TypeAlias = Tile | GlobalTensor | Fifo | Group | Number | list[Any] | _Option | None
 
 
 class Keywords(TypedDict, total=False):
     """Every parameter of those instructions, by name."""
 
-    acc_mode: enums.AccToVecMode | option_names.AccToVecModeName
-    axis: enums.GatherAxis | option_names.GatherAxisName | enums.ScatterAxis | option_names.ScatterAxisName
-    cmp_mode: enums.CmpMode | option_names.CmpModeName
-    layout: enums.LayoutMode | option_names.LayoutModeName
-    mask_pattern: enums.MaskPattern | option_names.MaskPatternName
-    mode: (
-        enums.CmpMode
-        | option_names.CmpModeName
-        | enums.RoundMode
-        | option_names.RoundModeName
-        | enums.TInsertMode
-        | option_names.TInsertModeName
-        | None
-    )
-    mx_alg: enums.MxQuantAlg | option_names.MxQuantAlgName
-    phase: enums.Phase | option_names.PhaseName
-    precision: enums.Precision | option_names.PrecisionName
-    quant: enums.QuantMode | option_names.QuantModeName
-    quant_type: enums.QuantType | option_names.QuantTypeName
-    reduce_op: enums.ReduceOp | option_names.ReduceOpName
-    relu: enums.ReluPreMode | option_names.ReluPreModeName
-    sat_mode: enums.SaturationMode | option_names.SaturationModeName | None
-    scale_alg: enums.QuantScaleAlg | option_names.QuantScaleAlgName
-    split: enums.TileSplitAxis | option_names.TileSplitAxisName
-    store_mode: enums.VecStoreMode | option_names.VecStoreModeName
+    acc_mode: names.AccToVecModeName
+    axis: names.GatherAxisName | names.ScatterAxisName
+    cmp_mode: names.CmpModeName
+    layout: names.LayoutModeName
+    mask_pattern: names.MaskPatternName
+    mode: names.CmpModeName | names.RoundModeName | names.TInsertModeName | None
+    mx_alg: names.MxQuantAlgName
+    phase: names.PhaseName
+    precision: names.PrecisionName
+    quant: names.QuantModeName
+    quant_type: names.QuantTypeName
+    reduce_op: names.ReduceOpName
+    relu: names.ReluPreModeName
+    sat_mode: names.SaturationModeName | None
+    scale_alg: names.QuantScaleAlgName
+    split: names.TileSplitAxisName
+    store_mode: names.VecStoreModeName
     a: Tile
     a_scale: Tile
     acc: Tile

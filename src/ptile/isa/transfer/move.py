@@ -19,7 +19,7 @@ from ptile.isa.transfer import accumulator_rules, move_rules
 from ptile.isa.transfer.routes import pipe_of, takes_filters
 from ptile.isa.transfer.vec_move_rules import copies_whole_rows
 from ptile.machine.dtypes import EVERY, FLOATS, LONGS, STANDARD, boolean, f32, f64, i8, i32, u64
-from ptile.machine.enums import AccToVecMode, CompactMode, Phase, Pipe, ReluPreMode, TileType, TInsertMode
+from ptile.machine.enums import AccToVecMode, CompactMode, Pipe, TileType
 from ptile.machine.option_names import AccToVecModeName, PhaseName, ReluPreModeName, TInsertModeName
 from ptile.machine.targets import BLOCK, SECOND_VEC
 
@@ -226,9 +226,9 @@ def tmov(
     src: Tile,
     pre_quant_scalar: Value | None = None,
     *,
-    relu: ReluPreMode | ReluPreModeName = "NoRelu",
-    phase: Phase | PhaseName = "Unspecified",
-    acc_mode: AccToVecMode | AccToVecModeName = "SingleModeVec0",
+    relu: ReluPreModeName = "NoRelu",
+    phase: PhaseName = "Unspecified",
+    acc_mode: AccToVecModeName = "SingleModeVec0",
 ) -> None:
     """Copies a tile into another layout or buffer, over the smaller valid size. An `Acc` is converted as in `tstore`.
 
@@ -259,9 +259,9 @@ def tmov_fp(
     src: Tile,
     fp: Tile,
     *,
-    relu: ReluPreMode | ReluPreModeName = "NoRelu",
-    phase: Phase | PhaseName = "Unspecified",
-    acc_mode: AccToVecMode | AccToVecModeName = "SingleModeVec0",
+    relu: ReluPreModeName = "NoRelu",
+    phase: PhaseName = "Unspecified",
+    acc_mode: AccToVecModeName = "SingleModeVec0",
 ) -> None:
     """`tmov` of an accumulator, quantised with a word of `fp` for each column."""
     move(op, dst, src, lambda region: column_words(op, fp, region), relu, acc_mode)
@@ -320,8 +320,8 @@ def textract(
     index_row: Value = 0,
     index_col: Value = 0,
     *,
-    relu: ReluPreMode | ReluPreModeName = "NoRelu",
-    acc_mode: AccToVecMode | AccToVecModeName = "SingleModeVec0",
+    relu: ReluPreModeName = "NoRelu",
+    acc_mode: AccToVecModeName = "SingleModeVec0",
 ) -> None:
     """`dst[i, j] = src[index_row + i, index_col + j]`. For an `Acc`, a quantisation word may precede the indices.
 
@@ -343,8 +343,8 @@ def _extract_quantised(
     index_row: Value,
     index_col: Value,
     *,
-    relu: ReluPreMode | ReluPreModeName = "NoRelu",
-    acc_mode: AccToVecMode | AccToVecModeName = "SingleModeVec0",
+    relu: ReluPreModeName = "NoRelu",
+    acc_mode: AccToVecModeName = "SingleModeVec0",
 ) -> None:
     _extract(op, dst, src, index_row, index_col, lambda _: scalar_word(op, pre_quant_scalar), relu, acc_mode)
 
@@ -386,8 +386,8 @@ def textract_fp(
     index_row: Value,
     index_col: Value,
     *,
-    relu: ReluPreMode | ReluPreModeName = "NoRelu",
-    acc_mode: AccToVecMode | AccToVecModeName = "SingleModeVec0",
+    relu: ReluPreModeName = "NoRelu",
+    acc_mode: AccToVecModeName = "SingleModeVec0",
 ) -> None:
     """`textract` from an accumulator, quantised with a word of `fp` for each column.
 
@@ -409,9 +409,9 @@ def tinsert(
     index_row: Value = 0,
     index_col: Value = 0,
     *,
-    relu: ReluPreMode | ReluPreModeName = "NoRelu",
-    acc_mode: AccToVecMode | AccToVecModeName = "SingleModeVec0",
-    mode: TInsertMode | TInsertModeName | None = None,
+    relu: ReluPreModeName = "NoRelu",
+    acc_mode: AccToVecModeName = "SingleModeVec0",
+    mode: TInsertModeName | None = None,
 ) -> None:
     """`dst[index_row + i, index_col + j] = src[i, j]`. For an `Acc`, a quantisation word may precede the indices.
 
@@ -430,8 +430,8 @@ def _insert_quantised(
     index_row: Value,
     index_col: Value,
     *,
-    relu: ReluPreMode | ReluPreModeName = "NoRelu",
-    acc_mode: AccToVecMode | AccToVecModeName = "SingleModeVec0",
+    relu: ReluPreModeName = "NoRelu",
+    acc_mode: AccToVecModeName = "SingleModeVec0",
 ) -> None:
     _insert(op, dst, src, index_row, index_col, lambda _: scalar_word(op, pre_quant_scalar), relu, acc_mode)
 
@@ -448,8 +448,8 @@ def tinsert_fp(
     index_row: Value,
     index_col: Value,
     *,
-    relu: ReluPreMode | ReluPreModeName = "NoRelu",
-    acc_mode: AccToVecMode | AccToVecModeName = "SingleModeVec0",
+    relu: ReluPreModeName = "NoRelu",
+    acc_mode: AccToVecModeName = "SingleModeVec0",
 ) -> None:
     """`tinsert` from an accumulator, quantised with a word of `fp` for each column of `src`."""
     _insert(op, dst, src, index_row, index_col, lambda region: column_words(op, fp, region), relu, acc_mode)

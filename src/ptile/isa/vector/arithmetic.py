@@ -46,7 +46,7 @@ from ptile.machine.dtypes import (
     i8,
     i32,
 )
-from ptile.machine.enums import Pipe, Precision, TileType
+from ptile.machine.enums import Pipe, TileType
 from ptile.machine.option_names import PrecisionName
 from ptile.machine.targets import BLOCK
 
@@ -316,9 +316,7 @@ _DIVIDES_BY_SCALAR = (
 @obeying(WHOLE_COLUMNS, *FLOAT_SCALAR_LOOP, LONG_QUOTIENTS, *_DIVIDES_BY_SCALAR)
 @costing(costs.DIVIDE)
 @overloaded(pipe=Pipe.V, dtypes=on(ARITHMETIC, DIVISIBLE))
-def tdivs(
-    op: CallContext, dst: Tile, src: Tile, scalar: Number, *, precision: Precision | PrecisionName = "DEFAULT"
-) -> None:
+def tdivs(op: CallContext, dst: Tile, src: Tile, scalar: Number, *, precision: PrecisionName = "DEFAULT") -> None:
     """`src / scalar`; or, with the scalar first, `scalar / src`. Integers truncate.
 
     In place on A2A3, floats are multiplied by the rounded reciprocal of the scalar, and `scalar / src` is refused.
@@ -335,7 +333,7 @@ def tdivs(
 
 @tdivs.form()
 def _scalar_over_tile(
-    op: CallContext, dst: Tile, scalar: Number, src: Tile, *, precision: Precision | PrecisionName = "DEFAULT"
+    op: CallContext, dst: Tile, scalar: Number, src: Tile, *, precision: PrecisionName = "DEFAULT"
 ) -> None:
     dtype = rows_or_columns(op, dst, src)
     if dtype.is_float:

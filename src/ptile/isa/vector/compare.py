@@ -136,7 +136,7 @@ ONE_PITCH = Rule(
 @PtoSpelling(attributes=(_MODE,), format=ATTRIBUTES_INSIDE)
 @obeying(ONE_PITCH, replace(MASK_ROWS, targets=A2A3, header="npu/a2a3/TCmp.hpp"), *COMPARING)
 @overloaded(pipe=Pipe.V, dtypes=on(F | {i32}, WIDE))
-def tcmp(op: CallContext, dst: Tile, src0: Tile, src1: Tile, mode: CmpMode | CmpModeName) -> None:
+def tcmp(op: CallContext, dst: Tile, src0: Tile, src1: Tile, mode: CmpModeName) -> None:
     """Compares the valid region of `src0` with `src1`. Element (i, j) sets bit `j % 8` of byte `j // 8` in row i.
 
     A device writes on past the valid bits, to the end of a vector: A5 writes zeros there, and A2A3 leaves junk. A2A3
@@ -167,7 +167,7 @@ _READS_ITS_SCALAR = handshakes(
 @PtoSpelling(attributes=(_MODE,), format=ATTRIBUTES_INSIDE)
 @obeying(NO_LONG_SCALAR_TILE, MASK_ROWS, *COMPARING, _READS_ITS_SCALAR)
 @overloaded(pipe=Pipe.V, dtypes=on(F | {i32, i16, u16}, WIDE))
-def tcmps(op: CallContext, dst: Tile, src0: Tile, src1: Number, mode: CmpMode | CmpModeName) -> None:
+def tcmps(op: CallContext, dst: Tile, src0: Tile, src1: Number, mode: CmpModeName) -> None:
     """`tcmp` with a scalar, or with the first element of a tile.
 
     A2A3 compares 16-bit integers as the f16 values with the same bits, which is right only from 0 to 0x7C00.
@@ -176,7 +176,7 @@ def tcmps(op: CallContext, dst: Tile, src0: Tile, src1: Number, mode: CmpMode | 
 
 
 @tcmps.form()
-def _with_first_element(op: CallContext, dst: Tile, src0: Tile, src1: Tile, mode: CmpMode | CmpModeName) -> None:
+def _with_first_element(op: CallContext, dst: Tile, src0: Tile, src1: Tile, mode: CmpModeName) -> None:
     op.vector(src0)
     op.dtype(src0, src1)
     op.placed(src1, TileType.Vec)

@@ -127,8 +127,8 @@ def tcvt(
     op: CallContext,
     dst: Tile,
     src: Tile,
-    mode: RoundMode | RoundModeName = "CAST_RINT",
-    sat_mode: SaturationMode | SaturationModeName | None = None,
+    mode: RoundModeName = "CAST_RINT",
+    sat_mode: SaturationModeName | None = None,
     *,
     need_set_ctrl: bool = True,
 ) -> None:
@@ -159,8 +159,8 @@ def _with_scratch(
     dst: Tile,
     src: Tile,
     tmp: Tile | None,
-    mode: RoundMode | RoundModeName = "CAST_RINT",
-    sat_mode: SaturationMode | SaturationModeName | None = None,
+    mode: RoundModeName = "CAST_RINT",
+    sat_mode: SaturationModeName | None = None,
     *,
     need_set_ctrl: bool = True,
 ) -> None:

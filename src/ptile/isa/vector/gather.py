@@ -36,7 +36,7 @@ from ptile.machine.dtypes import (
     u32,
     unsigned,
 )
-from ptile.machine.enums import CmpMode, GatherAxis, MaskPattern, Pipe, ScatterAxis, TileType
+from ptile.machine.enums import GatherAxis, MaskPattern, Pipe, ScatterAxis, TileType
 from ptile.machine.option_names import CmpModeName, GatherAxisName, MaskPatternName, ScatterAxisName
 from ptile.machine.targets import BLOCK, REPEAT, Target
 
@@ -71,8 +71,8 @@ def tscatter(
     dst: Tile,
     src: Tile,
     *,
-    mask_pattern: MaskPattern | MaskPatternName = "P1111",
-    axis: ScatterAxis | ScatterAxisName = "SCATTER_ROW",
+    mask_pattern: MaskPatternName = "P1111",
+    axis: ScatterAxisName = "SCATTER_ROW",
 ) -> None:
     """Spreads `src` over the positions that a mask pattern selects, and zeroes all the rest of `dst`.
 
@@ -161,8 +161,8 @@ def tgather(
     dst: Tile,
     src: Tile,
     *,
-    mask_pattern: MaskPattern | MaskPatternName = "P1111",
-    axis: GatherAxis | GatherAxisName = "GATHER_ROW",
+    mask_pattern: MaskPatternName = "P1111",
+    axis: GatherAxisName = "GATHER_ROW",
 ) -> None:
     """Collects the positions of `src` that a mask pattern selects: the inverse of `tscatter`.
 
@@ -261,7 +261,7 @@ def _gather_by_comparison(
     tmp: Tile | None,
     offset: Value = 0,
     *,
-    cmp_mode: CmpMode | CmpModeName = "GT",
+    cmp_mode: CmpModeName = "GT",
 ) -> None:
     dtype = op.vector(src)
     if op.on_device and cmp_mode not in (modes := ("EQ",) if dtype is (i32 if op.on_a2a3 else u16) else ("GT", "EQ")):

@@ -144,7 +144,7 @@ _PADS_BYTES_BY_SCALAR = handshakes(
 
 @obeying(*BY_MODE, NO_SMALLER, *IN_VEC, *IN_MAT, _PADS_BYTES_BY_SCALAR)
 @instruction(pipe="V; MTE2 for Mat", dtypes=on(sized(8, 16, 32), sized(8, 16, 32) | FP4, EVERY))
-def tfillpad(op: CallContext, dst: Tile, src: Tile, *, mode: FillPadMode | FillPadModeName = "Normal") -> None:
+def tfillpad(op: CallContext, dst: Tile, src: Tile, *, mode: FillPadModeName = "Normal") -> None:
     """Copies the valid region of `src`, and fills the rest of `dst` with its pad value.
 
     The devices have these limits:

@@ -102,7 +102,7 @@ def tpow(
     exp: Tile,
     tmp: Tile | None = None,
     *,
-    precision: Precision | PrecisionName = "DEFAULT",
+    precision: PrecisionName = "DEFAULT",
 ) -> None:
     """`base ** exp`. Integers wrap, and a negative exponent gives 0 unless the base is 1 or -1. `x ** 0` is 1.
 
@@ -127,7 +127,7 @@ def tpows(
     exp: Number,
     tmp: Tile | None = None,
     *,
-    precision: Precision | PrecisionName = "DEFAULT",
+    precision: PrecisionName = "DEFAULT",
 ) -> None:
     """`tpow` with a scalar exponent."""
     dtype, known = _rules(op, dst, tmp, base), constant(lift(exp))

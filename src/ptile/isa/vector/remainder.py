@@ -86,9 +86,7 @@ def _operands(op: CallContext, dst: Tile, *sources: Tile) -> tuple[DType, list[F
 
 @CppSpelling(algorithm="Fmod")
 @instruction(pipe=Pipe.V, dtypes=TRUNCATED)
-def tfmod(
-    op: CallContext, dst: Tile, src0: Tile, src1: Tile, *, precision: Precision | PrecisionName = "DEFAULT"
-) -> None:
+def tfmod(op: CallContext, dst: Tile, src0: Tile, src1: Tile, *, precision: PrecisionName = "DEFAULT") -> None:
     """`src0 - trunc(src0 / src1) * src1`, which has the sign of `src0`.
 
     A device rounds each step, so a large quotient loses the result; `HIGH_PRECISION` f32 on A5 is exact. A5 narrows an
@@ -100,9 +98,7 @@ def tfmod(
 
 @CppSpelling(algorithm="FmodS")
 @instruction(pipe=Pipe.V, dtypes=TRUNCATED)
-def tfmods(
-    op: CallContext, dst: Tile, src: Tile, scalar: Number, *, precision: Precision | PrecisionName = "DEFAULT"
-) -> None:
+def tfmods(op: CallContext, dst: Tile, src: Tile, scalar: Number, *, precision: PrecisionName = "DEFAULT") -> None:
     """`tfmod` by a scalar."""
     dtype, (a,) = _operands(op, dst, src)
     op.write(op.region(dst), _truncated(op, dtype, a, widen(op.scalar(scalar, dtype)), precision))
@@ -139,7 +135,7 @@ def trem(
     src1: Tile,
     tmp: Tile | None = None,
     *,
-    precision: Precision | PrecisionName = "DEFAULT",
+    precision: PrecisionName = "DEFAULT",
 ) -> None:
     """`src0 - floor(src0 / src1) * src1`, which has the sign of `src1`. Floats round as in `tfmod`.
 
@@ -171,7 +167,7 @@ def trems(
     scalar: Number,
     tmp: Tile | None = None,
     *,
-    precision: Precision | PrecisionName = "DEFAULT",
+    precision: PrecisionName = "DEFAULT",
 ) -> None:
     """`trem` by a scalar, with one row of `tmp`. On A2A3 an i32 `src` is left rounded through f32.
 

@@ -411,7 +411,7 @@ def _histogram_rules(op: CallContext, dst: Tile, src: Tile, idx: Tile, byte: int
 )
 @CppSpelling("byte!")
 @instruction(pipe=Pipe.V, dtypes=on(NONE, frozenset({u16, u32}), NONE))
-def thistogram(op: CallContext, dst: Tile, src: Tile, idx: Tile, *, byte: HistByte | HistByteName = "BYTE_1") -> None:
+def thistogram(op: CallContext, dst: Tile, src: Tile, idx: Tile, *, byte: HistByteName = "BYTE_1") -> None:
     """For each row, 256 cumulative u32 counts of one byte of its elements: bin b counts those of b or less.
 
     It is a step of a radix selection, so it counts only the elements whose higher bytes equal those in the u8 tile
