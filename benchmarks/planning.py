@@ -1,9 +1,6 @@
 """How the cost of planning memory and of inserting flags grows with a kernel's length, and with its depth of loops."""
 
-import runpy
-import tempfile
 import time
-from pathlib import Path
 
 import numpy as np
 
@@ -32,15 +29,20 @@ def kernel_of(instructions):
 
 def nest_of(depth):
     """Loops nested so deep, each of which loads before its inner loop, and computes and stores after it."""
-    lines = ["import ptile as pt", "@pt.kernel(sync='auto')", "def deep(out, x):"]
-    lines += [" tiles, total = [pt.Tile(pt.f32, (8, 64)) for _ in range(2)], pt.Tile(pt.f32, (8, 64))"]
-    for d in range(1, depth + 1):
-        lines += [" " * d + f"for i{d} in range(x.shape[0]):", " " * d + f" pt.tload(tiles[i{d} % 2], x[i{d}])"]
-    for d in range(depth, 0, -1):
-        lines += [" " * d + f" pt.tadds(total, tiles[i{d} % 2], 1.0)", " " * d + f" pt.tstore(out[i{d}], total)"]
-    with tempfile.TemporaryDirectory() as folder:
-        (path := Path(folder, f"deep{depth}.py")).write_text("\n".join(lines), encoding="utf-8")
-        return runpy.run_path(str(path))["deep"]
+
+    def level(out, x, tiles, total, left):
+        for i in range(x.shape[0]):
+            pt.tload(tiles[i % 2], x[i])
+            if left > 1:
+                level(out, x, tiles, total, left - 1)
+            pt.tadds(total, tiles[i % 2], 1.0)
+            pt.tstore(out[i], total)
+
+    @pt.kernel(sync="auto")
+    def deep(out, x):
+        level(out, x, [pt.Tile(pt.f32, (8, 64)) for _ in range(2)], pt.Tile(pt.f32, (8, 64)), depth)
+
+    return deep
 
 
 def seconds(kernel):
@@ -52,15 +54,16 @@ def seconds(kernel):
     return middle - start, time.thread_time() - middle
 
 
-def table(make, sizes, unit):
-    times = {n: np.min([seconds(make(n)) for _ in range(3)], axis=0) for n in sizes}
+def table(make, sizes, factor, unit):
+    """Prints the times, and returns how much they grow at most from one size to the next, among the last three."""
+    times = {n: np.min([seconds(make(n)) for _ in range(3 if n < 10000 else 1)], axis=0) for n in sizes}
     for n, (front, flags) in times.items():
         print(f"{n:5} {unit}: {front:6.3f} s to trace, plan and expand, {flags:6.3f} s to insert flags")
-    return times[sizes[-1]] / times[sizes[-2]]
+    return np.max([times[n] / times[n // factor] for n in sizes[-2:]], axis=0)
 
 
 if __name__ == "__main__":
-    front, flags = table(kernel_of, (40, 400, 4000), "instructions")
+    front, flags = table(kernel_of, (400, 4000, 40000), 10, "instructions")
     print(f"ten times the length takes {front:.1f} and {flags:.1f} times as long (target: at most 12)")
-    front, flags = table(nest_of, (3, 6, 9, 18), "loops deep")
+    front, flags = table(nest_of, (3, 6, 12, 24, 48), 2, "loops deep")
     print(f"twice the depth takes {front:.1f} and {flags:.1f} times as long (target: about 2)")

@@ -8,6 +8,7 @@ import pytest
 import ptile as pt
 from ptile.demos.gemm import gemm
 from ptile.ir.program import transform
+from ptile.passes.flags import regions
 from tests.support import flags, random_programs
 from tests.support.common import assert_same, import_file, python, random
 from tests.support.random_programs import random_arguments
@@ -48,6 +49,16 @@ def test_random_programs_check_clean_and_give_the_same_in_little_room(seed, tmp_
         clean(kernel, *got)
         for a, b in zip(got[:3], want):
             assert_same(a, b)
+
+
+@pytest.mark.parametrize(("seed", "nodes", "loops"), [(20, 4, 6), (21, 1000, 1), (22, 9, 2), (23, 2, 1)])
+def test_random_programs_check_clean_when_divided_into_regions(seed, nodes, loops, tmp_path, monkeypatch):
+    monkeypatch.setattr(regions, "MOST_NODES", nodes)
+    monkeypatch.setattr(regions, "MOST_LOOPS", loops)
+    (path := tmp_path / "program.py").write_text(random_programs.source(seed))
+    kernel = auto(import_file(path).kernel)
+    for trips in ((0, 0), (4, 3)):
+        clean(kernel, *random_arguments(*trips, (14 * 2048, 192 * 1024)), values=False)
 
 
 # The GEMM
@@ -228,6 +239,18 @@ def test_scalars_wait_for_tiles_and_tiles_for_scalars():
     clean(kernel, np.zeros_like(X), X)
     pairs = [line.split(maxsplit=1)[1][:-2] for line in flags.spelled(inserted(kernel, X, X).body)]
     assert pairs == ["MTE2 S", "S MTE3", "MTE3 S", "S MTE2"]
+
+
+def test_dsb_does_not_count_as_order():
+    @auto
+    def kernel(out):
+        counted = pt.Tile(pt.i32, (1, COLS))
+        pt.tci(counted, 0)
+        pt.dsb()
+        pt.tadd(counted, counted, counted)
+        pt.tstore(out[:1, :COLS], counted)
+
+    clean(kernel, np.zeros((1, COLS), np.int32))
 
 
 def test_a_while_loop_that_tests_a_tile():

@@ -2,7 +2,8 @@
 
 The pass works on one core at a time. `build_tree` reduces the program to its accesses, loops and branches. `flow` finds
 the hazards: pairs of conflicting accesses that nothing orders on some path. `place_flags` adds flags for some of them,
-and the two alternate until `flow` finds none. `ids` then numbers the flags.
+and the two alternate until `flow` finds none. `ids` then numbers the flags. A very large program is first divided into
+`regions`, so that the cost stays in proportion to it.
 
 The result is safe because that last run of `flow` sees every flag and errs only towards reporting too much. A poor
 choice in `place_flags` can therefore cost time on a device, but cannot leave a race.
@@ -14,7 +15,7 @@ from dataclasses import replace
 
 from ptile.ir.program import Body, Call, CoreKind, Program, Section, Stmt, bodies, transform, walk
 from ptile.isa.control import comm
-from ptile.isa.control.sync import set_wait_flag
+from ptile.isa.control.sync import pipe_barrier, set_wait_flag
 from ptile.isa.declare.table import TABLE
 from ptile.machine.enums import Pipe
 from ptile.passes.collection import without_collection
@@ -24,23 +25,38 @@ from ptile.passes.flags.flow import OrderFlow
 from ptile.passes.flags.hazards import Table
 from ptile.passes.flags.ids import Ids
 from ptile.passes.flags.place_flags import Chooser
+from ptile.passes.flags.tree import BlockNode, FencedNode, FlagNode, Node
 
 
-def _flags_of(program: Program, core: CoreKind | None) -> Iterator[tuple[Stmt, Body, Body]]:
-    """Yields statements of the program, each with the calls that this core needs before it and after it."""
-    survey = Survey(program, core)
-    flow = OrderFlow(survey)
+def _chosen_flags(survey: Survey, region: BlockNode) -> list[FlagNode]:
+    """Adds flags to one region of the tree until no hazard is left in it."""
+    flow = OrderFlow(survey, region)
     if survey.cases.moduli:
         flow.run(None)
-    table = Table(survey.works, flow.extents, program.target.in_order)
+    table = Table(region, flow.extents, survey.target.in_order)
     chooser = Chooser(survey, table, flow.extents)
     while hazards := flow.run(table):
         chooser.add(hazards)
+    return chooser.flags
 
-    ids = Ids(survey.works, chooser.flags)
+
+def _flags_of(program: Program, core: CoreKind | None) -> Iterator[tuple[Stmt, Body, Body]]:
+    """Yields statements of the program, each with calls that this core needs before it and after it, in their order."""
+    survey = Survey(program, core)
+    regions = [*(fence.body for fence in survey.fences), survey.root]
+    ids = Ids(survey.works, [flag for region in regions for flag in _chosen_flags(survey, region)])
+
+    def barrier(fence: Node) -> Call:
+        return Call(pipe_barrier.name, 0, {"pipe": Pipe.ALL}, location=fence.stmt.location)
+
+    for fence in reversed(survey.fences):
+        follows_a_fence = fence.index > 0 and isinstance(fence.block.nodes[fence.index - 1], FencedNode)
+        yield fence.stmt, (*ids.calls(fence.before, fence), *([] if follows_a_fence else [barrier(fence)])), ()
     for node in survey.nodes:
         if node.before or node.after:
             yield node.stmt, tuple(ids.calls(node.before, node)), tuple(ids.calls(node.after, node))
+    for fence in survey.fences:
+        yield fence.last, (), (barrier(fence), *ids.calls(fence.after, fence))
 
 
 def _inside_out(body: Body) -> Iterator[Stmt]:

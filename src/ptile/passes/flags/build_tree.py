@@ -21,6 +21,7 @@ from ptile.passes.expand import expand_for
 from ptile.passes.flags.cases import Cases
 from ptile.passes.flags.disjoint import Boxes
 from ptile.passes.flags.forms import Atom, Form, Forms
+from ptile.passes.flags.regions import divide
 from ptile.passes.flags.tree import BlockNode, BranchNode, Key, LoopNode, Node, Touch, WorkNode
 from ptile.passes.flags.wraps import CountedLoop, start_of
 from ptile.passes.memory.storage import Storages
@@ -92,7 +93,10 @@ class Survey:
         for stmt in walk(part.body):
             self._internal -= {*stmt.targets} if isinstance(stmt, Assign) else set()
             self._internal -= {stmt.result} if isinstance(stmt, Call) else set()
-        self._fill(self.root, expanded.body)
+        self.fences = divide(self._fill(self.root, expanded.body))
+        used = {pipe for work in self.works for order, _ in work.orders for pipe in order.pipes}
+        used |= {work.pipe for work in self.works}
+        self.pipes = [pipe for pipe in Pipe if pipe in used and pipe != Pipe.ALL]
         for work in self.works:
             chosen = [touch.box.start for touch in work.touches if touch.box and isinstance(touch.space, str)]
             for form in dict.fromkeys((*chosen, *(number for _, number in work.orders))):
@@ -208,7 +212,7 @@ class Survey:
         self.works.append(work)
         raw = {step.area.space for step in issue.steps if isinstance(step, AvoidGaps)}
         for step, used in zip(issue.steps, accesses):
-            if isinstance(step, Order):
+            if isinstance(step, Order) and not step.flushes:  # `dsb` completes cache operations, and orders no pipe
                 work.orders.append((step, self._forms(step.id)))
             for access, mode in used:
                 if isinstance(step, Scratch) and access.tile is None:

@@ -25,7 +25,7 @@ from ptile.passes.flags.build_tree import Survey
 from ptile.passes.flags.cases import Case, split
 from ptile.passes.flags.forms import Atom, Form
 from ptile.passes.flags.hazards import Hazard, Table, extent
-from ptile.passes.flags.tree import BlockNode, BranchNode, LoopNode, Mark, Moves, Node, Touch, WorkNode
+from ptile.passes.flags.tree import BlockNode, BranchNode, FencedNode, LoopNode, Mark, Moves, Node, Touch, WorkNode
 
 T = TypeVar("T")
 Effect = tuple[Touch, tuple[int, int], int | None]  # an access, those that it conflicts with, and its own number
@@ -109,10 +109,6 @@ class OrderState:
                 pipes[each] &= bits
 
 
-def _room(block: BlockNode) -> int:
-    return max(_MAX_CASES >> max(len(block.nest) - _DEEP, 0), 1)
-
-
 @dataclass
 class Meeting:
     """A join point of the control flow, with one state for each case. Past `room` cases, all are merged into one."""
@@ -163,20 +159,18 @@ def _copies(states: Iterable[OrderState]) -> list[OrderState]:
 
 
 class OrderFlow:
-    """Follows every path through a core's program, and collects the pairs of accesses that no flag orders.
+    """Follows every path through one region of a program, and collects the pairs of accesses that no flag orders.
 
     What it works out about cases does not depend on the flags, so it is kept from one run to the next. `visits` counts
     the times that a state has passed an instruction.
     """
 
-    def __init__(self, survey: Survey) -> None:
-        self._root, self._cases = survey.root, survey.cases
-        used = {pipe for work in survey.works for order, _ in work.orders for pipe in order.pipes}
-        used |= {work.pipe for work in survey.works}
-        self._pipes = [pipe for pipe in Pipe if pipe in used and pipe != Pipe.ALL]
-        self.extents = {touch: {extent(touch): None} for work in survey.works for touch in work.touches}
+    def __init__(self, survey: Survey, region: BlockNode) -> None:
+        self._root, self._cases, works = region, survey.cases, list(region.works)
+        self._pipes = survey.pipes
+        self.extents = {touch: {extent(touch): None} for work in works for touch in work.touches}
         self._answers: dict[Hashable, list[tuple[Case | None, Any]]] = {}
-        self._places: dict[WorkNode, tuple[Form, ...]] = {work: _chosen_places(work) for work in survey.works}
+        self._places: dict[WorkNode, tuple[Form, ...]] = {work: _chosen_places(work) for work in works}
         self._known_areas: dict[Hashable, dict[Touch, range]] = {}
         self._effects: dict[Hashable, list[Effect]] = {}
         self._room, self.visits = _MAX_CASES, 0
@@ -191,8 +185,18 @@ class OrderFlow:
         self._within_a_pipe: dict[Hazard, None] = {}
         self._loops: dict[LoopNode, LoopStates] = {}
         self._unsettled: set[Node] = set()  # the loops that have states waiting at their start, and all round them
-        self._block(self._root, [OrderState({}, dict.fromkeys(self._pipes, 0))])
+        self._block(self._root, [self._idle({})])
         return list(self._between_pipes or self._within_a_pipe)
+
+    def _idle(self, case: Case) -> OrderState:
+        return OrderState(case, dict.fromkeys(self._pipes, 0))
+
+    def _level(self, block: BlockNode) -> int:
+        """How many of the region's loops lie round a block."""
+        return len(block.nest) - len(self._root.nest)
+
+    def _room_in(self, block: BlockNode) -> int:
+        return _MAX_CASES >> max(self._level(block) - _DEEP, 0)
 
     def _ask(
         self, states: list[OrderState], name: Hashable, question: Callable[[Case], T]
@@ -218,7 +222,7 @@ class OrderFlow:
     # Control flow
 
     def _block(self, block: BlockNode, states: list[OrderState]) -> list[OrderState]:
-        outer_room, self._room = self._room, _room(block)
+        outer_room, self._room = self._room, self._room_in(block)
         for node in block.nodes:
             if not states and node not in self._unsettled:
                 continue
@@ -229,6 +233,8 @@ class OrderFlow:
             elif isinstance(node, BranchNode):
                 self._unsettled.discard(node)
                 states = self._leave(node, [s for arm in node.arms for s in self._block(arm, _copies(states))])
+            elif isinstance(node, FencedNode):
+                states = self._leave(node, [self._idle(state.case) for state in states])
             else:
                 assert isinstance(node, LoopNode)
                 states = self._leave(node, self._loop(node, states))
@@ -251,7 +257,7 @@ class OrderFlow:
 
     def _leave(self, node: Node, states: list[OrderState]) -> list[OrderState]:
         """Forgets what nothing after a loop or a branch needs."""
-        depth, last, meeting = len(node.block.nest), self._cases.last, Meeting(_room(node.block))
+        depth, last, meeting = len(node.block.nest), self._cases.last, Meeting(self._room_in(node.block))
         for state in states:
             state.case = {
                 atom: value
@@ -269,9 +275,10 @@ class OrderFlow:
         settle together, instead of each one again for every trip of those round it.
         """
         if loop not in self._loops:
-            self._loops[loop] = LoopStates(Meeting(_room(loop.body)), Meeting(_room(loop.body)), [])
+            self._loops[loop] = LoopStates(Meeting(self._room_in(loop.body)), Meeting(self._room_in(loop.body)), [])
         starts, ends, waiting = self._loops[loop]
-        depth, inside = len(loop.body.nest), self._table.inside(loop) if self._table else 0
+        depth, level = len(loop.body.nest), self._level(loop.body)
+        inside = self._table.inside(loop) if self._table else 0
         carried = {atom for atom, _ in loop.entering}
         states = self._assign(loop.entering, states)
         left = [] if loop.takes_a_trip or loop.head.nodes else ends.add(_copies(states))
@@ -283,18 +290,18 @@ class OrderFlow:
                 left += ends.add(_copies(states))
             states = self._block(loop.body, states)
             for state in states:
-                state.move(inside, depth)
+                state.move(inside, level)
                 state.case = {a: value for a, value in state.case.items() if len(a.nest) < depth or a in carried}
             if not loop.head.nodes:
                 left += ends.add(_copies(states))
             waiting[:] = starts.add(states)
-            if depth > 1:
+            if level > 1:
                 if waiting:
                     self._unsettled.update(loop.ancestry)
                 break
-        states = _copies(ends.current(left) if depth > 1 else ends.states.values())
+        states = _copies(ends.current(left) if level > 1 else ends.states.values())
         for state in states:
-            state.move(inside << depth, -depth)
+            state.move(inside << level, -level)
         return self._assign(loop.leaving, states)
 
     # Work

@@ -2,7 +2,8 @@
 
 An access whose address is chosen at run time gets a number for each range of bytes that it may touch. Each number has
 several bits, called planes. Plane 0 means that the access ran in the current trip of every loop, and plane d that it
-ran in an earlier trip of the enclosing loop at depth d. A hazard's plane thus says which loop must carry its flag.
+ran in an earlier trip of the enclosing loop at depth d of the region. A hazard's plane thus says which loop must carry
+its flag.
 """
 
 from bisect import bisect_left, bisect_right
@@ -18,7 +19,7 @@ from ptile.ir.steps import Mode
 from ptile.ir.tensor import ArrayParam
 from ptile.machine.enums import Pipe
 from ptile.passes.flags.disjoint import DependenceTest
-from ptile.passes.flags.tree import Node, Touch, WorkNode
+from ptile.passes.flags.tree import BlockNode, Node, Touch
 
 _PROOFS_TRIED = 16  # for one access to an array; past them, earlier accesses are taken to overlap it
 _BEYOND = 1 << 62  # past the end of any memory
@@ -72,15 +73,14 @@ class _Buffer:
 
 
 class Table:
-    """The numbering of a core's accesses, with masks that select them by pipe, mode and bytes.
+    """The numbering of a region's accesses, with masks that select them by pipe, mode and bytes.
 
     `extents` gives the ranges of bytes that each access may touch, and `in_order` the pipes that need no barrier.
     """
 
-    def __init__(
-        self, works: list[WorkNode], extents: Mapping[Touch, Iterable[range]], in_order: frozenset[Pipe]
-    ) -> None:
-        self.planes = 1 + max((len(work.block.nest) for work in works), default=0)
+    def __init__(self, region: BlockNode, extents: Mapping[Touch, Iterable[range]], in_order: frozenset[Pipe]) -> None:
+        works, self._outside = list(region.works), len(region.nest)
+        self.planes = 1 + max((len(work.block.nest) - self._outside for work in works), default=0)
         self.items = [(t, area) for work in works for t in work.touches if t.mode for area in extents[t]]
         self.numbers = {item: number * self.planes for number, item in enumerate(self.items)}
         self._positions = [touch.work.start for touch, _ in self.items]
@@ -149,9 +149,10 @@ class Table:
         """
         found = []
         while bits:
-            number, depth = divmod(bits.bit_length() - 1, self.planes)
+            number, plane = divmod(bits.bit_length() - 1, self.planes)
             pipe = self.items[number][0].work.pipe
-            bits ^= (own := bits & self._planes_of[pipe][depth])
+            bits ^= (own := bits & self._planes_of[pipe][plane])
+            depth = plane and plane + self._outside
             if depth <= len(touch.work.block.nest) and (hazard := self._last_conflict(touch, own, depth)):
                 found.append((self._ranks[pipe], depth, hazard))
         return [hazard for _, _, hazard in sorted(found)]
@@ -159,7 +160,7 @@ class Table:
     def _last_conflict(self, touch: Touch, bits: int, depth: int) -> Hazard | None:
         if isinstance(touch.space, str):
             return Hazard(self.items[(bits.bit_length() - 1) // self.planes][0], touch, depth)
-        width = 1024  # only the highest bits matter, and taking those out keeps the cost from growing with the program
+        width = 1024  # only the highest bits matter, and without the others the same question comes again
         while (shift := max(bits.bit_length() - width, 0)) and (bits >> shift).bit_count() <= _PROOFS_TRIED:
             width *= 4
         if (key := (touch, depth, shift, bits >> shift)) not in self._last_conflicts:

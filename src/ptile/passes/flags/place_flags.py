@@ -5,7 +5,7 @@ A flag's set and wait lie in the same block, so they pair up whichever branches 
 
 from bisect import bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cache
 from itertools import pairwise
@@ -14,7 +14,7 @@ from typing import NamedTuple
 from ptile.machine.enums import Pipe
 from ptile.passes.flags.build_tree import Survey
 from ptile.passes.flags.hazards import Hazard, Table
-from ptile.passes.flags.tree import BlockNode, BranchNode, FlagNode, Key, LoopNode, Mark, Node, Touch, WorkNode
+from ptile.passes.flags.tree import BlockNode, FlagNode, Key, LoopNode, Mark, Node, Touch, WorkNode
 
 Clock = dict[Pipe, int]  # for each pipe, the index of the node up to which its work is complete
 _CAREFUL_ROUNDS = 6  # after which blocks at every depth get their flags at once, so that cost stays linear
@@ -46,16 +46,6 @@ def _meeting(hazard: Hazard) -> tuple[BlockNode, int, int, bool]:
         if first is not second or (isinstance(first, LoopNode) and 0 < hazard.depth <= len(first.block.nest)):
             break
     return found
-
-
-def _works(node: Node) -> Iterator[WorkNode]:
-    if isinstance(node, WorkNode):
-        yield node
-    for block in (
-        node.arms if isinstance(node, BranchNode) else (node.head, node.body) if isinstance(node, LoopNode) else ()
-    ):
-        for inner in block.nodes:
-            yield from _works(inner)
 
 
 def _needed(given: Iterable[Edge], wanted: Iterable[Edge]) -> list[Edge]:
@@ -166,7 +156,7 @@ class Chooser:
         consumer: dict[Node, int] = {}
         unread = 0
         for node in nodes:
-            for work in _works(node):
+            for work in node.works:
                 for touch in work.touches:
                     if isinstance(touch.space, str) and "read" not in touch.follows:
                         bits = unread & table.clashing(touch, next(iter(self._extents[touch])))[0]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, NamedTuple
@@ -90,6 +91,22 @@ class Node:
     before: list[Mark] = field(default_factory=list)
     after: list[Mark] = field(default_factory=list)
 
+    @property
+    def blocks(self) -> Sequence[BlockNode]:
+        """The blocks that it holds, unless they lie behind a fence."""
+        return ()
+
+    @property
+    def works(self) -> Iterator[WorkNode]:
+        """Its instructions in program order, without those behind a fence."""
+        for block in self.blocks:
+            yield from block.works
+
+    @property
+    def last(self) -> Stmt:
+        """The statement that its `after` marks follow."""
+        return self.stmt
+
     @cached_property
     def ancestry(self) -> list[Node]:
         """The nodes that hold this one, from the outside in, and then itself."""
@@ -105,6 +122,11 @@ class BlockNode:
     nodes: list[Node] = field(default_factory=list)
     moves: Moves = field(default_factory=list)  # at its end
 
+    @property
+    def works(self) -> Iterator[WorkNode]:
+        for node in self.nodes:
+            yield from node.works
+
     @cached_property
     def outermost_loop(self) -> Node:
         assert self.owner
@@ -119,12 +141,20 @@ class WorkNode(Node):
     touches: list[Touch] = field(default_factory=list)
     orders: list[tuple[Order, Form]] = field(default_factory=list)  # the kernel's own, each with its id
 
+    @property
+    def works(self) -> Iterator[WorkNode]:
+        yield self
+
 
 @dataclass(eq=False)
 class BranchNode(Node):
     """An `if`, with a block for each arm."""
 
     arms: list[BlockNode] = field(default_factory=list)
+
+    @property
+    def blocks(self) -> Sequence[BlockNode]:
+        return self.arms
 
 
 @dataclass(eq=False)
@@ -136,3 +166,18 @@ class LoopNode(Node):
     entering: Moves = field(default_factory=list)
     leaving: Moves = field(default_factory=list)
     takes_a_trip: bool = False
+
+    @property
+    def blocks(self) -> Sequence[BlockNode]:
+        return self.head, self.body
+
+
+@dataclass(eq=False)
+class FencedNode(Node):
+    """A run of statements, from `stmt` to `last`, that has a barrier of all pipes at each end (see `regions`)."""
+
+    body: BlockNode = field(init=False)
+
+    @property
+    def last(self) -> Stmt:
+        return self.body.nodes[-1].last
