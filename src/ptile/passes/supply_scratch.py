@@ -48,7 +48,7 @@ class ScratchTrial(CallContext):
         return max((cast(int, area.cols.count) for area in rowwise), default=0)
 
 
-class _Supplier:
+class ScratchSupplier:
     """Adds scratch tiles to a program. Calls that need equal ones share one.
 
     It is also the `TileState` of the trials, in which each tile has the largest valid size that it can have.
@@ -99,24 +99,26 @@ class _Supplier:
         """
         dtype = operand.dtype_in(call.arguments)
         model = call.arguments[operand.like] if operand.like else None
-        rows, cols = (self._static_valid(model) or model.shape) if model else (1, 0)
+        rows, cols = map(max, (self._static_valid(model) or model.shape) if model else (1, 0), operand.shape)
         pitch = round_up(max(self._trial(call, dtype, _UNLIKE_ANY_PITCH).row_width, -(-cols * dtype.bits // 8)), BLOCK)
         reserved = self._trial(call, dtype, pitch or BLOCK).reserved
-        pitch = pitch or round_up(reserved or 1, BLOCK)
-        return TileSpec(dtype, max(rows, -(-(reserved or 0) // pitch)), pitch * 8 // dtype.bits), reserved is not None
+        nbytes = max(reserved or 0, operand.nbytes)
+        pitch = pitch or round_up(nbytes or 1, BLOCK)
+        return TileSpec(dtype, max(rows, -(-nbytes // pitch)), pitch * 8 // dtype.bits), reserved is not None
 
-    def _tile_for(self, tile: TileDecl, valid: tuple[int, int] | None, addr: int | None) -> Tile:
-        key = tile.name, tile.spec, valid
+    def _tile_for(self, tile: TileDecl, valid: tuple[int, int] | None, addr: int | None, owner: Hashable = None) -> Tile:
+        key = tile.name, tile.spec, valid, owner
         if key not in self.declarations:
             size = valid or (tile.spec.rows, tile.spec.cols)
             self.declarations[key] = Declare(len(self.tiles), size, addr, location=tile.location)
             self.tiles.append(tile)
         return Tile.numbered(tile.spec, self.declarations[key].tile)
 
-    def supplied(self, call: Call, operand: ScratchOperand, even_if_unused: bool) -> list[Stmt]:
+    def supplied(self, call: Call, operand: ScratchOperand, even_if_unused: bool, owner: Hashable = None) -> list[Stmt]:
         """The call with a `tmp`, after the statements that give that its valid size.
 
-        A tile that the target never touches lies at address 0. Any other has no address yet.
+        A tile that the target never touches lies at address 0. Any other has no address yet. One with an `owner`
+        shares its bytes only with that owner's other calls.
         """
         complete, where = _with_tmp(call), call.location
         if complete is None:
@@ -127,9 +129,9 @@ class _Supplier:
         model = call.arguments[operand.like] if operand.like else None
         valid = self._static_valid(model) if model else (spec.rows, spec.cols)
         # With manual flags, the tiles are placed after all others, and a scope each lets them lie in one area.
-        scope = len(self.tiles) if self.program.sync == "manual" else None
+        scope = len(self.tiles) if self.program.sync == "manual" and owner is None else None
         declared = TileDecl("scratch" if used else "unused_scratch", spec, where, scope=scope)
-        tmp = self._tile_for(declared, valid, None if used else 0)
+        tmp = self._tile_for(declared, valid, None if used else 0, owner)
         statements = _sized_like(model, tmp, call) if model and valid is None else []
         return [*statements, replace(complete, arguments={**complete.arguments, "tmp": tmp})]
 
@@ -218,7 +220,7 @@ def supply_scratch(program: Program) -> Program:
     """Gives `tmp` to each call that needs one on the target and has none. The new tiles have no addresses yet."""
     if not program.target.is_device or not any(_lacks_scratch(program, stmt) for stmt in walk(program.body)):
         return program
-    supplier = _Supplier(program)
+    supplier = ScratchSupplier(program)
 
     def supply(stmt: Stmt) -> list[Stmt]:
         if isinstance(stmt, Call) and (operand := _lacks_scratch(program, stmt)):
@@ -234,7 +236,7 @@ def supply_scratch(program: Program) -> Program:
 
 def spell_scratch(program: Program) -> Program:
     """A verified program with just the scratch operands that PTO's signatures have, in the dtypes that they take."""
-    supplier, target = _Supplier(program), program.target
+    supplier, target = ScratchSupplier(program), program.target
 
     def spell(stmt: Stmt) -> Iterator[Stmt]:
         if not isinstance(stmt, Call):

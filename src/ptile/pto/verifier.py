@@ -4,7 +4,7 @@ The rules look only at the types that are written, as PTOAS does. The reader ref
 writer says where its own text does.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from ptile.isa.declare.spelling import Handlers
@@ -12,6 +12,7 @@ from ptile.machine.dtypes import FLOATS, FP4
 from ptile.machine.enums import TileType
 from ptile.machine.layouts import MX_GROUP
 from ptile.machine.targets import A2A3, A5, Target
+from ptile.pto.scratch import SOURCES, need_of, wraps_through_scratch
 from ptile.pto.syntax.tree import SyntaxOperation
 from ptile.pto.syntax.types import Extent, Shaped, TileBuf
 
@@ -32,26 +33,31 @@ class WrittenTiles(NamedTuple):
     dst: TileBuf
 
 
-_OF_TILES = Handlers[Callable[[WrittenTiles], Iterator[str]]]()  # for instructions that write a tile
+_OF_TILES = Handlers[Callable[[WrittenTiles], Iterable[str]]]()  # for instructions that write a tile
 _OF_OTHERS = Handlers[Callable[[SyntaxOperation, Target], Iterator[str]]]()
+_WITH_SCRATCH = {f"pto.{name}" for name in (*SOURCES, "tmrgsort", "tquant")}
 _LOGICAL = "pto.ptodsl.logical_name"
 _SHARED_PIPES = ("PIPE_S", "PIPE_MTE2", "PIPE_MTE3")  # both kinds of core have these
 
 
 def is_checked(name: str) -> bool:
-    return name in _OF_TILES or name in _OF_OTHERS
+    return name in _OF_TILES or name in _OF_OTHERS or name in _WITH_SCRATCH
 
 
-def broken_rules(module: SyntaxOperation, target: Target) -> Broken:
+def broken_rules(module: SyntaxOperation, target: Target, is_level_3: bool = False) -> Broken:
     operations = list(module.walk()) if target.is_device else []
     is_placed = any(op.name == "pto.alloc_tile" and op.operands.get("addr") for op in operations)
     for op in operations:
         if op.name in _OF_OTHERS:
             yield from ((op, rule) for rule in _OF_OTHERS[op.name](op, target))
-        elif op.name in _OF_TILES:
+        elif is_checked(op.name):
             ins, outs = ([x.type for x in op.uses(role) if isinstance(x.type, TileBuf)] for role in ("ins", "outs"))
             for dst in outs[:1]:
-                yield from ((op, rule) for rule in _OF_TILES[op.name](WrittenTiles(op, target, is_placed, ins, dst)))
+                written = WrittenTiles(op, target, is_placed, ins, dst)
+                yield from ((op, rule) for rule in _OF_TILES.get(op.name, lambda _: ())(written))
+                yield from ((op, rule) for rule in (_of_scratch(written) if op.name in _WITH_SCRATCH else ()))
+                if is_level_3 and _lacks_scratch(written):
+                    yield op, "at level 3 it needs a scratch tile"
 
 
 def _differ(a: tuple[Extent, ...], b: tuple[Extent, ...]) -> bool:
@@ -66,9 +72,27 @@ def _is_precise(x: WrittenTiles) -> bool:
     return x.op.attributes.get("precisionType") == "high_precision"
 
 
-def _scratch(x: WrittenTiles, sources: int) -> list[TileBuf]:
-    """The scratch tile, if there is one and the target uses it."""
-    return x.ins[sources:] if x.target is A2A3 else []
+def _of_scratch(x: WrittenTiles) -> Iterator[str]:
+    name, attributes = x.op.name.removeprefix("pto."), x.op.attributes
+    outs = [use.type for use in x.op.uses("outs") if isinstance(use.type, TileBuf)]
+    is_merge = name == "tmrgsort" and "no_tmp" not in attributes
+    count = max(len(x.ins) - 1, 2) if is_merge else SOURCES.get(name, len(x.ins))
+    tmp = next(iter(outs[1:] if name == "tquant" else x.ins[count:]), None)
+    is_idle = {"tcolsum": not attributes.get("isBinary"), "tcvt": attributes.get("sat_mode", "OFF") != "OFF"}.get(name)
+    if tmp and not is_idle and (name, len(outs)) != ("tgather", 2):
+        if need := need_of(name, x.target, x.ins[:count], x.dst, tmp):
+            yield from need.unmet(tmp, x.dst if need.like in (None, "dst") else x.ins[need.like == "indexes"])
+        sized_by = {"tcolsum": x.ins[0], "tprelu": x.dst, "tcvt": x.dst}.get(name) if x.ins else None
+        if need and sized_by and None in sized_by.valid:
+            yield "with a scratch tile, its valid size must be constant"
+
+
+def _lacks_scratch(x: WrittenTiles) -> bool:
+    """Whether PTOAS would add a scratch tile, which it cannot where tiles have addresses. PyPTO leaves some out too."""
+    if x.target is not A2A3 or len(x.ins) != SOURCES.get(x.op.name.removeprefix("pto.")):
+        return False
+    wraps = x.op.name == "pto.tcvt" and x.op.attributes.get("sat_mode", "OFF") == "OFF"
+    return x.op.name == "pto.tci" or (wraps and wraps_through_scratch(x.ins[0].spec.dtype, x.dst.spec.dtype))
 
 
 @_OF_TILES.of("pto.tpow", "pto.tpows")
@@ -78,26 +102,8 @@ def _power(x: WrittenTiles) -> Iterator[str]:
         yield "A2A3 has no high precision"
     if x.target is A2A3 and x.is_placed and not scratch and x.dst.spec.dtype.is_float:
         yield "where tiles have addresses, a power of floats needs its scratch tile"
-    for tmp in scratch:
-        if x.dst.spec.dtype.is_integer:
-            yield "a power of integers takes no scratch tile"
-        if _differ(tmp.valid, x.dst.valid):
-            yield "the scratch tile must have the valid size of the result"
-
-
-@_OF_TILES.of("pto.trem", "pto.trems")
-def _remainder(x: WrittenTiles) -> Iterator[str]:
-    rows = 1 + (x.op.name == "pto.trem")
-    for tmp in _scratch(x, rows):
-        if _below(tmp.valid[0], rows) or _below(tmp.valid[1], x.dst.valid[1]):
-            yield f"the scratch tile must have {rows} valid row{'s' * (rows > 1)} as wide as the result's"
-
-
-@_OF_TILES.of("pto.tprelu")
-def _prelu(x: WrittenTiles) -> Iterator[str]:
-    for tmp in _scratch(x, 2):
-        if _below(tmp.valid[1], x.dst.valid[1] and -(-x.dst.valid[1] // 8)):
-            yield "the scratch tile must have a valid byte for every 8 columns of the result"
+    if scratch and x.dst.spec.dtype.is_integer:
+        yield "a power of integers takes no scratch tile"
 
 
 @_OF_TILES.of("pto.tgather")

@@ -18,13 +18,15 @@ class ScratchOperand:
 
     `dtype` is its element type, or the name of the operand whose type it has. Unless it takes `any_dtype`, a device
     compiles the call, or steps through `tmp` rightly, only with that type. `like` names the operand whose valid size
-    it must have.
+    it must have. A tile that is supplied has at least the `shape` and the `nbytes`, whatever a device uses of it.
     """
 
     dtype: DType | str = "dst"
     like: str | None = None
     use: Literal["required", "optional", "absent"] = "required"
     any_dtype: bool = False
+    shape: tuple[int, int] = (1, 0)
+    nbytes: int = 0
 
     def dtype_in(self, operands: Mapping[str, Any]) -> DType:
         if isinstance(self.dtype, DType):

@@ -22,6 +22,7 @@ from ptile.pto.writer.calls import scalar_dtype
 from ptile.pto.writer.function import Drafts, FunctionWriter, Parameter, reads
 from ptile.pto.writer.lines import identifier, listed
 from ptile.pto.writer.notes import notes
+from ptile.pto.writer.scratch import with_scratch_for_ptoas
 from ptile.pto.writer.tile_state import FOLLOWED, followed
 
 
@@ -122,7 +123,8 @@ def _function(export: Export, program: Program, heading: str, attributes: str, n
 def write(export: Export) -> str:
     """A kernel with sections becomes a function for each kind of core, and an entry that calls both."""
     program = replace(export.program, body=transform(export.program.body, _in_ptoas_terms))
-    program = _with_families(program)
+    export = with_scratch_for_ptoas(replace(export, program=program))
+    program = _with_families(export.program)
     export = replace(export, program=program, valid=tuple(map(_kept_size, program.tiles, export.valid)))
     name, parts = identifier(program.name) or "kernel", split(program)
     numbers: dict[int, int] = {}

@@ -26,7 +26,8 @@ def _refusals(lines: Sequence[str], target: Target) -> Iterator[str]:
     checked = [line for line in lines if (name := _INSTRUCTION.search(line)) and verifier.is_checked(name[1])]
     if checked:
         known = {name: found[0][1] for name, found in spelling.operations().items()} | dict.fromkeys(FORMATS)
-        for op, rule in verifier.broken_rules(parse(Source("<emitted>", "\n".join(checked)), known)[0], target):
+        module = parse(Source("<emitted>", "\n".join(checked)), known)[0]
+        for op, rule in verifier.broken_rules(module, target, is_level_3=True):
             yield f"PTOAS will refuse `{op.name}`, though the device would take it: {rule}."
 
 
