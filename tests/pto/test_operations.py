@@ -280,6 +280,7 @@ def test_slots_as_views_and_the_credits_between_two_declarations(load):
     ring = np.zeros((2, 8, 8), np.float32)
     assert kernel.check(ring, X).findings == []
     assert_same(ring, np.stack([X, X]))
+    assert "PTOAS cannot" not in assert_round_trip(load, kernel, np.zeros_like(ring), X)
 
 
 def test_communication(load):

@@ -106,7 +106,9 @@ class ScratchSupplier:
         pitch = pitch or round_up(nbytes or 1, BLOCK)
         return TileSpec(dtype, max(rows, -(-nbytes // pitch)), pitch * 8 // dtype.bits), reserved is not None
 
-    def _tile_for(self, tile: TileDecl, valid: tuple[int, int] | None, addr: int | None, owner: Hashable = None) -> Tile:
+    def _tile_for(
+        self, tile: TileDecl, valid: tuple[int, int] | None, addr: int | None, owner: Hashable = None
+    ) -> Tile:
         key = tile.name, tile.spec, valid, owner
         if key not in self.declarations:
             size = valid or (tile.spec.rows, tile.spec.cols)

@@ -23,7 +23,7 @@ SOURCES = (
 
 
 class Need(NamedTuple):
-    """A scratch tile has this dtype, or with `any_kind` one of its width, and at least these bytes and valid sizes.
+    """A scratch tile has this dtype, or with `any_kind` one as wide, and at least these bytes, rows and valid sizes.
 
     It has the valid size of the operand that `like` names, and exactly the sizes that `shape` states.
     """
@@ -31,6 +31,7 @@ class Need(NamedTuple):
     dtype: DType | None
     nbytes: int = BLOCK
     valid: tuple[int, int] = (0, 0)
+    rows: int = 1
     like: str | None = None
     shape: tuple[Extent, Extent] = (None, None)
     any_kind: bool = False
@@ -42,6 +43,8 @@ class Need(NamedTuple):
             yield f"the scratch tile must be {f'of {self.dtype.bits} bits' if self.any_kind else self.dtype}"
         if spec.nbytes < self.nbytes:
             yield f"the scratch tile must have {self.nbytes} bytes"
+        if spec.rows < self.rows:
+            yield f"the scratch tile must have {self.rows} rows"
         if any(size is not None and size < least for size, least in zip(tmp.valid, self.valid)):
             yield "the scratch tile must have a valid size of at least {}x{}".format(*self.valid)
         if self.like and any(None not in pair and pair[0] != pair[1] for pair in zip(tmp.valid, model.valid)):
@@ -80,7 +83,7 @@ def need_of(name: str, target: Target, sources: Sequence[TileBuf], dst: TileBuf,
         return Need(dtype, lines * dst.spec.cols * dtype.bits // 8, (lines, cols or 0))
     if name == "tprelu":
         mask = -(-(cols or 0) // 8)
-        return Need(u8, ((rows or 0) + 1) * round_up(mask or 1, BLOCK), ((rows or 0) + 1, mask), any_kind=True)
+        return Need(u8, ((rows or 0) + 1) * round_up(mask or 1, BLOCK), (0, mask), (rows or 0) + 1, any_kind=True)
     if name == "ttrans":
         is_staged = dst.spec.cols % max(16, dtype.per_block) == 0 and src.spec.cols <= 255 * dtype.per_block
         return Need(dtype, src.spec.nbytes if is_staged else BLOCK)

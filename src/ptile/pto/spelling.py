@@ -24,6 +24,7 @@ SIGNALLING_PIPES = (Pipe.FIX, Pipe.MTE1, Pipe.MTE2, Pipe.MTE3, Pipe.V)  # those 
 
 EPILOGUE = "acc_push_epilogue"  # on a FIFO's declaration: how an accumulator is converted as it is pushed
 FRONTEND_ID = "__pto.frontend_id"  # on the declaration of a FIFO with a handle: the id that `set_quant_*` names
+SLOT_STRIDES = "__pto.globaltensor_strides"  # on `pto.declare_global`, whose view is dense without it
 PUSH_RELUS = {"no_relu": ReluPreMode.NoRelu, "normal_relu": ReluPreMode.NormalRelu}
 PUSH_QUANTS = {"no_convert": QuantMode.NoQuant, "f32_f16": QuantMode.F322F16, "f32_bf16": QuantMode.F322BF16}
 PUSH_QUANTS |= {

@@ -191,9 +191,14 @@ def _placement(op: SyntaxOperation, target: Target) -> Iterator[str]:
 
 
 @_OF_OTHERS.of("func.func")
-def _helper(op: SyntaxOperation, target: Target) -> Iterator[str]:
+def _function(op: SyntaxOperation, target: Target) -> Iterator[str]:
     if "pto.tileop.helper" in op.attributes and any(x.name.endswith(("_flag", ".barrier")) for x in op.walk()):
         yield "a TileOp's helper cannot hold flags or barriers"
+    made: set[str] = set()
+    for inner in op.walk():
+        if not inner.name.endswith("_scalar") and made and made.intersection(use.name for use in inner.uses()):
+            yield f"`{inner.name}` takes the result of `pto.inttoptr`, which is only for scalar loads and stores"
+        made = made.union(inner.results) if inner.name == "pto.inttoptr" else made.difference(inner.results)
 
 
 def _members(module: SyntaxOperation, name: str) -> list[SyntaxOperation]:

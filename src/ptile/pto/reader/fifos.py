@@ -20,9 +20,9 @@ from ptile.machine.enums import Direction, TileSplitAxis, TileType
 from ptile.machine.layouts import TileSpec
 from ptile.pto.reader.state import FifoEnd, FifoPair, FunctionReader, Reader, Reserved, handles
 from ptile.pto.reader.tiles import declare, declared
-from ptile.pto.spelling import EPILOGUE, FRONTEND_ID, PUSH_OPTIONS, is_scaled
+from ptile.pto.spelling import EPILOGUE, FRONTEND_ID, PUSH_OPTIONS, SLOT_STRIDES, is_scaled
 from ptile.pto.syntax.scanner import Source
-from ptile.pto.syntax.tree import SyntaxOperation
+from ptile.pto.syntax.tree import SyntaxOperation, ValueUse
 from ptile.pto.syntax.types import SPACES, Shaped, TileBuf, Type
 
 _PER_CORE = ("pto.aic_initialize_pipe", "pto.aiv_initialize_pipe")
@@ -231,6 +231,11 @@ def _named_end(r: Reader, op: SyntaxOperation, core: CoreKind) -> FifoEnd:
     return r.pipes[core, _id(op)]
 
 
+def _has_several_scales(r: Reader) -> bool:
+    """Each FIFO has its own scale, and a device has one register, which is then set anew for each push."""
+    return len({_id(end) for end in r.pairs if is_scaled(_epilogue(end).get("quant", "NoQuant"))}) > 1
+
+
 def _latch(r: Reader, end: FifoEnd) -> None:
     if isinstance(scale := r.scales[_id(end.op)], Tile):
         fixpipe.set_quant_vector(scale)
@@ -245,7 +250,8 @@ def _set_scale(r: Reader, op: SyntaxOperation) -> None:
     if not is_scaled(quant) or quant.startswith("V") != by_column:
         raise PtileError("operand", f"`{op.name}` does not suit a FIFO that pushes by {quant}", f"see its `{EPILOGUE}`")
     r.scales[_id(op)] = r.one(op, "value", Tile) if by_column else r.scalar(op, "value", "float")
-    _latch(r, end)
+    if not _has_several_scales(r):
+        _latch(r, end)
 
 
 @dataclass(frozen=True)
@@ -258,15 +264,24 @@ def _declare_view(r: Reader, op: SyntaxOperation) -> SlotView:
     return SlotView()
 
 
-def _model(op: SyntaxOperation, end: FifoEnd, type: Type) -> GlobalTensor:
-    """A view of the type, with the strides of the view that the FIFO was declared with, or else dense ones."""
+def _stated_strides(r: Reader, entry: ValueUse, rank: int) -> tuple[int, ...]:
+    """Those of the `declare_global` that made a view, which is the last of that name above its use."""
+    made = (op for op in r.frames[-1].function.operations if entry.name in op.results and op.offset < entry.offset)
+    strides = next((op.get(SLOT_STRIDES, list, []) for op in reversed([*made])), [])
+    return tuple(strides) if len(strides) == rank and all(type(n) is int for n in strides) else ()
+
+
+def _model(r: Reader, op: SyntaxOperation, end: FifoEnd, type: Type) -> GlobalTensor:
+    """A view of the type. Its strides are those of its own declaration, or without one those of its FIFO's."""
     if not isinstance(type, Shaped) or None in type.shape or end.fifo.gm is None:
         fix = "give the FIFO a `gm_slot_tensor`, and the slot a view of constant shape"
         raise PtileError("operand", f"`{op.name}` cannot give {type} from {end.fifo}", fix)
     shape = tuple(size or 0 for size in type.shape)
     strides: tuple[Value, ...] = tuple(prod(shape[axis + 1 :]) for axis in range(len(shape)))
+    if op.name in _BY_HANDLE:
+        strides = _stated_strides(r, op.uses("tile", "pipe")[0], len(shape)) or strides
     if end.model is not None and end.model.ndim == len(shape):
-        strides = end.model.view.strides
+        strides = strides if op.name in _BY_HANDLE else end.model.view.strides
         if any(isinstance(whole, int) and size > whole for size, whole in zip(shape, end.model.shape)):
             message = f"a slot has the shape {list(end.model.shape)}, and `{op.name}` takes it as {type}"
             raise PtileError("operand", message, "give it the type of the view that the FIFO is declared with")
@@ -290,6 +305,8 @@ def _use(r: Reader, op: SyntaxOperation) -> Tile | GlobalTensor | None:
         require(given == SUBBLOCK_IDX, "operand", op.name, message, SUBBLOCK_IDX, given, fix=fix)
     action, fifo, split = op.name.removeprefix("pto.").partition("_")[0], end.fifo, splits[number]
     entry = r.value(entries[0]) if entries else None
+    if isinstance(entry, SlotView) and action in ("tpush", "tfree"):  # they only signal, and need no address
+        entry = _model(r, op, end, r.lookup(entries[0])[1])
     if action == "tfree":
         instructions.tfree(fifo, entry if isinstance(entry, GlobalTensor) else None, split=split)
         return None
@@ -298,7 +315,7 @@ def _use(r: Reader, op: SyntaxOperation) -> Tile | GlobalTensor | None:
         if is_scaled(options.get("quant", "NoQuant")) and _id(end.op) not in r.scales:
             fix = f"put a `pto.set_quant_scalar` or `pto.set_quant_vector` with the id {_id(end.op)} before it"
             raise PtileError("operand", f"`{op.name}` quantises, and has no scale", fix)
-        if len(r.scales) > 1 and _id(end.op) in r.scales:  # each FIFO has its own scale, and a device has one register
+        if _has_several_scales(r) and is_scaled(options.get("quant", "NoQuant")):
             _latch(r, end)
         instructions.tpush(fifo, entry, split=split, **options)
         return None
@@ -306,7 +323,7 @@ def _use(r: Reader, op: SyntaxOperation) -> Tile | GlobalTensor | None:
     if action == "tpop" and not (isinstance(type, Shaped) and type.loc is None):
         instructions.tpop(fifo, tile := entry or declared(r, op), split=split)
         return None if entry else tile
-    view: GlobalTensor = TABLE[action](fifo, _model(op, end, type), split=split)
+    view: GlobalTensor = TABLE[action](fifo, _model(r, op, end, type), split=split)
     if entries:
         r.rebind(entries[0], view)
     return None if entries else view

@@ -18,6 +18,7 @@ from ptile.machine.dtypes import DType, u8
 from ptile.machine.targets import Target
 from ptile.pto import migration, verifier
 from ptile.pto.reader import arith, control, fifos, flags, instructions, local_arrays, views  # noqa: F401  each adds its handlers
+from ptile.pto.reader.implied_sections import add_implied_sections
 from ptile.pto.reader.state import FunctionReader, Reader
 from ptile.pto.reader.vocabulary import refuse_lacks
 from ptile.pto.scalars import kind_of_type
@@ -130,6 +131,7 @@ class ModuleReader:
             return
         if op.name != "func.func":
             raise PtileError("syntax", f"`{op.name}` stands outside any function", "put it in a `func.func`")
+        add_implied_sections(op)
         function = FunctionReader(op)
         earlier = self.functions.setdefault(function.name, function)
         if earlier.body is None:

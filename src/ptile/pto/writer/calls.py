@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from ptile.errors import PtileError
-from ptile.ir.expr import Expr, Op, Value, kind_of, same
+from ptile.ir.expr import Expr, Op, Value, Var, kind_of, same
 from ptile.ir.fifo import Fifo
 from ptile.ir.program import Call, Program
 from ptile.ir.ranks import Group
@@ -44,18 +44,30 @@ def _scalar_type(dtype: DType) -> str:
 
 
 class CallWriter:
-    """Writes instruction calls as operations."""
+    """Writes instruction calls as operations.
+
+    PTOAS gives a FIFO's slot as a view, and has no name for its offset. `offsets` has the variables that stand for
+    those. If an operand comes to need one, its call is among `as_numbers` in the next draft, and is ptile's own.
+    """
 
     def __init__(
-        self, program: Program, views: Views, tiles: Tiles, read: Callable[[Any], bool], export: Export
+        self,
+        program: Program,
+        views: Views,
+        tiles: Tiles,
+        read: Callable[[Any], bool],
+        export: Export,
+        as_numbers: set[Call],
     ) -> None:
         self._written = export.written
+        self._as_numbers, self.offsets = as_numbers, dict[Var, Call]()
+        self._scales: dict[Call, Name | Value] = {}
         self._arrays: dict[tuple[int, str, str], Name] = {}
         self.target, self.views, self.tiles, self._is_read = program.target, views, tiles, read
         self.values, self.lines, self.fifos = (
             views.values,
             views.lines,
-            FifoNames(views, tiles, export.program, program.core),
+            FifoNames(views, tiles, export.program, program),
         )
 
     def write(self, call: Call) -> None:
@@ -267,7 +279,7 @@ class CallWriter:
         self.tiles.resize(self.tiles.name(tile), rows, cols)
         return True
 
-    @SPECIAL.of("treshape")
+    @SPECIAL.of("treshape", "tsubview")
     def _treshape(self, call: Call, **_: Any) -> bool:
         return self.tiles.reshape(call)
 
@@ -329,19 +341,43 @@ class CallWriter:
 
     @SPECIAL.of("set_quant_scalar", "set_quant_vector")
     def _set_quant(self, call: Call, scale: Value | None = None, fp: Tile | None = None, signed: bool = True) -> bool:
-        if self.fifos.scaled is None:
+        if not self.fifos.scaled:
             return False
+        if len(self.fifos.scaled) > 1:
+            self._scales[call] = self._operand(fp) if fp else self.values.of(0 if scale is None else scale)
+            return True
         self.fifos.name(self.fifos.end_of_scaled())
         operand = self._operand(fp) if fp else self._operand(scale, "f32")
         return self._statement(f"pto.{call.op}({operand.typed}) {{id = 0}}")
 
-    @SPECIAL.of("tpush", "tpop", "tfree")
-    def _tpush(
+    @SPECIAL.of("tpush", "tpop", "tfree", "talloc")
+    def _on_fifo(
         self, call: Call, fifo: Fifo, split: str, tile: Tile | None = None, view: Any = None, **rest: Any
     ) -> bool:
         parameters = TABLE[call.op].forms[call.form].signature.parameters
         is_plain = all(same(value, parameters[key].default) for key, value in rest.items())
-        if view is not None or not (is_plain or fifo.identity in self.fifos.epilogues):
+        if view is not None:
+            return self._on_slot(call, fifo, split, view)
+        if not (is_plain or fifo.identity in self.fifos.epilogues):
             return False
         operands = [self._operand(operand) for operand in (tile, fifo) if operand]
+        if len(self.fifos.scaled) > 1 and (setter := self.fifos.scales.get(call)):
+            scale = self._scales[setter]
+            scale = scale if isinstance(scale, Name) else self.values.named(scale, "f32")
+            self.lines.add(f"pto.{setter.op}({scale.typed}) {{id = {self.fifos.scaled.index(fifo.identity)}}}")
         return self._statement(f"pto.{call.op}({typed(operands)}) {{split = {[*TileSplitAxis].index(split)}}}")
+
+    def _on_slot(self, call: Call, fifo: Fifo, split: str, view: GlobalTensor) -> bool:
+        """A push and a free only signal, so they take any view of the slot's type where the slot is not at hand."""
+        if not (model := self.fifos.model(fifo)) or call in self._as_numbers:
+            return False
+        pipe, type = self.fifos.name(fifo), str(self.fifos.slot_type(model))
+        slot = self.views.slot(view.view) if call.result is None else None
+        if not (slot and slot.block.is_open):
+            strides = f"{{{spelling.SLOT_STRIDES} = array<i64: {', '.join(map(str, model.strides))}>}}"
+            slot = self.lines.result("slot", type, f"pto.declare_global {strides} -> {type}")
+        if (returns := TABLE[call.op].forms[call.form].returns) and call.result is not None:
+            self.values.assign(call.result, offset := self.values.leaf(replace(slot, type="index")))
+            self.views.add_slot(returns(call.result, fifo=fifo, view=view).view, slot)
+            self.offsets[offset] = call
+        return self._statement(f"pto.{call.op}({typed([slot, pipe])}) {{split = {[*TileSplitAxis].index(split)}}}")

@@ -49,6 +49,7 @@ class Drafts:
 
     omitted: set[tuple[Stmt, Var]] = field(default_factory=set)  # what a loop or branch need not carry
     rewritten: dict[For, Body] = field(default_factory=dict)  # the loops that `scf.for` cannot say as they are
+    as_numbers: set[Call] = field(default_factory=set)  # the calls whose slot of a FIFO is used other than as a view
 
 
 def reads(body: Body) -> Counter[Var]:
@@ -95,9 +96,8 @@ class FunctionWriter:
                 self.values.assign(param, leaf := self.values.leaf(name))
                 self.values.bounds.spans[leaf] = NATURAL if size and size.of == "shape" else ANY
         self.tiles = Tiles(self.values, program, export.valid, families)
-        self.calls = CallWriter(
-            program, Views(self.values, pointers, program.target), self.tiles, lambda var: self._reads[var] > 0, export
-        )
+        views = Views(self.values, pointers, program.target)
+        self.calls = CallWriter(program, views, self.tiles, lambda var: self._reads[var] > 0, export, drafts.as_numbers)
 
     def text(self, heading: str, attributes: str) -> list[str]:
         self.tiles.allocate_escaping()
@@ -106,8 +106,11 @@ class FunctionWriter:
         first = f"func.func {heading}({', '.join(self.signature)}) attributes {{{attributes}}} {{"
         return [first, *indented(self.lines.constants, self.lines.top), "}"]
 
-    def needless(self) -> set[tuple[Stmt, Var]]:
-        """The slots that no operand depends on, and those that a loop hands on unchanged."""
+    def revise(self) -> bool:
+        """Notes what the next draft must do otherwise, and returns whether there is anything.
+
+        It leaves out the slots that no operand depends on, and those that a loop hands on unchanged.
+        """
         slots = {leaf: slot for slot in self._slots for leaf in slot.leaves}
         needed, pending = set(), list(self.values.operands)
         while pending:
@@ -115,7 +118,11 @@ class FunctionWriter:
                 needed.add(var)
                 pending += variables_in(tuple(slots[var].sources) if var in slots else var.definition)
         carried = (slot for slot in self._slots if slot.leaves)
-        return {(slot.stmt, slot.var) for slot in carried if needed.isdisjoint(slot.leaves) or slot.is_unchanged}
+        omitted = {(slot.stmt, slot.var) for slot in carried if needed.isdisjoint(slot.leaves) or slot.is_unchanged}
+        as_numbers = set() if omitted else {call for offset, call in self.calls.offsets.items() if offset in needed}
+        self._drafts.omitted |= omitted
+        self._drafts.as_numbers |= as_numbers
+        return bool(omitted or as_numbers)
 
     def _body(self, body: Body, guarded: bool = False) -> None:
         for stmt in body:

@@ -114,10 +114,9 @@ def _function(export: Export, program: Program, heading: str, attributes: str, n
     while True:
         writer = FunctionWriter(program, parameters, export, numbered := dict(numbers), drafts)
         lines = writer.text(heading, attributes)
-        if not (needless := writer.needless()):
+        if not writer.revise():
             numbers |= numbered
             return lines
-        drafts.omitted |= needless
 
 
 def write(export: Export) -> str:

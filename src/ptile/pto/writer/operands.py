@@ -1,6 +1,6 @@
 """Views and FIFOs, as operands."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from ptile.ir.expr import Expr, Op, Value, same
@@ -24,18 +24,44 @@ def _halved(value: Value) -> Value:
     return value.args[0] if isinstance(value, Op) and is_doubled else value // 2
 
 
+def _parts(offset: Value) -> tuple[int, list[Expr]]:
+    """The constant of a sum, and its other terms."""
+    terms = list(_terms(offset))
+    return sum(term for term in terms if not isinstance(term, Expr)), [term for term in terms if isinstance(term, Expr)]
+
+
 class Views:
     """Writes the operations that make pointers and views of global memory."""
 
     def __init__(self, values: Values, pointers: Mapping[ArrayParam, Name], target: Target) -> None:
         self.values, self.lines, self.pointers, self.target = values, values.lines, pointers, target
+        self._slots: dict[Hashable, Name] = {}  # of FIFOs, by where and how they lie
+
+    def _key(self, view: View, base: int, terms: Sequence[Expr], shape: Sequence[Value]) -> Hashable:
+        numbers = ([self.values.of(x) for x in part] for part in (terms, shape, view.strides))
+        places, *sizes = ([id(x) if isinstance(x, Expr) else str(x) for x in part] for part in numbers)
+        return view.source, view.dtype, view.layout, base, tuple(sorted(places, key=str)), *map(tuple, sizes)
+
+    def add_slot(self, view: View, name: Name) -> None:
+        """No operation gives the address of a FIFO's slot, so a window on it is a partition of this value."""
+        self._slots[self._key(view, *_parts(view.offset), view.shape)] = name
+
+    def slot(self, view: View) -> Name | None:
+        return self._slots.get(self._key(view, *_parts(view.offset), view.shape))
+
+    def whole(self, view: View, pointer: Name, type: Shaped) -> Name:
+        shape, strides = ([self.values.index(x) for x in part] for part in (view.shape, view.strides))
+        text = f"pto.make_tensor_view {pointer}, shape = [{listed(shape)}], strides = [{listed(strides)}]"
+        text += f" {{layout = #pto.layout<{view.layout.lower()}>}} : {type}"
+        return self.lines.pure(f"{view.source.name}_view", str(type), text, pointer, *shape, *strides)
+
+    def cast(self, name: Name, type: str) -> Name:
+        return name if name.type == type else self.lines.pure("", type, f"pto.castptr {name.typed} -> {type}", name)
 
     def pointer(self, view: View, offset: Value, exact: bool = False) -> Name:
         """`offset` counts the pointer's elements, which for fp4 are pairs unless it is `exact`."""
         assert isinstance(view.source, ArrayParam)
-        name, type = self.pointers[view.source], str(Pointer(view.dtype, exact=exact))
-        if name.type != type:
-            name = self.lines.pure("", type, f"pto.castptr {name.typed} -> {type}", name)
+        name = self.cast(self.pointers[view.source], type := str(Pointer(view.dtype, exact=exact)))
         if same(offset := self.values.of(offset), 0):
             return name
         step = self.values.named(offset, "index")
@@ -57,8 +83,7 @@ class Views:
         view = view if view.shape else replace(view, shape=(1,), strides=(1,))
         paired = self._in_pairs(view)
         view, exact = paired or view, paired is None
-        terms = list(_terms(view.offset))
-        base, terms = sum(t for t in terms if not isinstance(t, Expr)), [t for t in terms if isinstance(t, Expr)]
+        base, terms = _parts(view.offset)
         starts: list[Value] = [0] * len(view.shape)
         extents = list(view.shape)
         for axis, stride in enumerate(view.strides):
@@ -74,14 +99,13 @@ class Views:
                     limit = None
             if limit:
                 terms, base, starts[axis], extents[axis] = rest, base - constant, limit.start, limit.extent
-        pointer, name = self.pointer(view, sum(terms) + base, exact), view.source.name
-        shape, strides = ([self.values.index(x) for x in part] for part in (extents, view.strides))
-        whole = str(Shaped("!pto.tensor_view", view.dtype, (None,) * len(shape), exact=exact))
-        text = f"pto.make_tensor_view {pointer}, shape = [{listed(shape)}], strides = [{listed(strides)}]"
-        text += f" {{layout = #pto.layout<{view.layout.lower()}>}} : {whole}"
-        tensor = self.lines.pure(f"{name}_view", whole, text, pointer, *shape, *strides)
+        if not (self._slots and (tensor := self._slots.get(self._key(view, base, terms, extents)))):
+            whole = Shaped("!pto.tensor_view", view.dtype, (None,) * len(extents), exact=exact)
+            tensor = self.whole(
+                replace(view, shape=tuple(extents)), self.pointer(view, sum(terms) + base, exact), whole
+            )
         offsets, sizes = ([self.values.index(x) for x in part] for part in (starts, view.shape))
         known = tuple(size if isinstance(size, int) and size > 0 else None for size in map(self.values.of, view.shape))
         type = str(Shaped("!pto.partition_tensor_view", view.dtype, known, exact=exact))
         text = f"pto.partition_view {tensor}, offsets = [{listed(offsets)}], sizes = [{listed(sizes)}]"
-        return self.lines.pure(f"{name}_part", type, f"{text} : {whole} -> {type}", here=True)
+        return self.lines.pure(f"{view.source.name}_part", type, f"{text} : {tensor.type} -> {type}", here=True)

@@ -56,7 +56,7 @@ def with_scratch_for_ptoas(export: Export) -> Export:
             return
         rows, cols = (max(least, exact or 0) for least, exact in zip(need.valid, need.shape))
         dtype = need.dtype or (tmp.spec.dtype if tmp else u8)
-        operand = ScratchOperand(dtype, need.like, shape=(rows, cols), nbytes=need.nbytes)
+        operand = ScratchOperand(dtype, need.like, shape=(max(rows, need.rows), cols), nbytes=need.nbytes)
         changes_pipe = stmt.op == "tci" and not tmp  # from S to V, for which the flags were not made
         yield from () if tmp else (barrier(Pipe.ALL if changes_pipe else Pipe.V, stmt),)
         yield from supplier.supplied(stmt, operand, even_if_unused=True, owner=tmp.which if tmp else stmt.op)

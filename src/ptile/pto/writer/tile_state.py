@@ -28,6 +28,7 @@ class _Follower:
     """The `TileState` that those instructions' meanings run against."""
 
     core = None
+    is_from_cpp = False
 
     def __init__(self, program: Program) -> None:
         self.program, self.choices = program, TileChoices(program.body)

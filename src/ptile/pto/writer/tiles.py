@@ -1,8 +1,11 @@
 """Tiles as MLIR values."""
 
+from collections.abc import Container
+from dataclasses import replace
+
 from ptile.ir.analysis import TileChoices
 from ptile.ir.expr import Expr, Op, Value, Var, same
-from ptile.ir.program import Body, Call, Declare, Program, bodies
+from ptile.ir.program import Body, Call, Declare, Program, bodies, walk
 from ptile.ir.tile import Tile
 from ptile.isa.declare.table import TABLE
 from ptile.pto.spelling import FAMILY
@@ -11,11 +14,20 @@ from ptile.pto.writer.lines import Name
 from ptile.pto.writer.values import Values
 
 
+def _is_window(call: Call) -> bool:
+    """Whether `pto.subview` can say a `tsubview`: it keeps the type and the pitch of a source without fractals."""
+    dst, src = call.arguments["dst"].spec, call.arguments["src"].spec
+    lines = {"ND": {"rows": dst.rows}, "DN": {"cols": dst.cols}}.get(src.layout)
+    return lines is not None and src.dtype.bits >= 8 and dst == replace(src, **lines) and dst.nbytes <= src.nbytes
+
+
 class TileUses:
     """Where each tile is declared, and whether it is used, moved, or used outside the region that declares it."""
 
-    def __init__(self, program: Program, valid: tuple[tuple[int, int] | None, ...]) -> None:
-        self.program, self.valid = program, valid
+    def __init__(
+        self, program: Program, valid: tuple[tuple[int, int] | None, ...], subviews: Container[Call] = ()
+    ) -> None:
+        self.program, self.valid, self._subviews = program, valid, subviews
         self.choices = TileChoices(program.body)
         self.declarations: dict[int, list[Declare]] = {}
         self.reshapes: dict[int, Call] = {}
@@ -34,6 +46,9 @@ class TileUses:
         """Whether a tile's declarations give it addresses that one allocation cannot."""
         return number in self._escaping and number in self._used and self.fixed_address(number) is None
 
+    def _is_one_operation(self, call: Call) -> bool:
+        return call.op == "treshape" or call in self._subviews
+
     def _survey(self, body: Body, visible: set[int]) -> None:
         own = set()
         for stmt in body:
@@ -45,7 +60,7 @@ class TileUses:
                 assert isinstance(stmt, Call)
                 for number in self.choices(tile) if isinstance(tile, Tile) else ():
                     fresh = number in own and number not in self._used and same(tile.which, number)
-                    if (stmt.op, role) == ("treshape", "dst") and fresh and self.valid[number]:
+                    if role == "dst" and fresh and self.valid[number] and self._is_one_operation(stmt):
                         self.reshapes[number] = stmt
                     self._used.add(number)
                     self.moved |= {number} if role in TABLE[stmt.op].moves else set()
@@ -59,13 +74,15 @@ class Tiles(TileUses):
     """Each tile is one value, whose valid size is changed in place. `tile_state` has replaced the tiles that move.
 
     MLIR's values do not outlive their region, so a tile that is used outside the one that declares it is allocated at
-    the top of the function. A tile whose first use makes it a reshape of another is the result of `pto.treshape`.
+    the top of the function. A tile whose first use makes it a reshape of another is the result of `pto.treshape`,
+    and likewise of `pto.subview`.
     """
 
     def __init__(
         self, values: Values, program: Program, valid: tuple[tuple[int, int] | None, ...], families: dict[int, int]
     ) -> None:
-        super().__init__(program, valid)
+        calls = (stmt for stmt in walk(program.body) if isinstance(stmt, Call) and stmt.op == "tsubview")
+        super().__init__(program, valid, set(filter(_is_window, calls)))
         self.values, self.lines = values, values.lines
         self._names: dict[int, Name] = {}
         self._families = families  # numbered in the order of the module's text
@@ -105,8 +122,12 @@ class Tiles(TileUses):
         number = call.arguments["dst"].which
         if isinstance(number, int) and self.reshapes.get(number) is call:
             source, type = self.name(call.arguments["src"]), self._type(number)
-            hint = self.program.tiles[number].name
-            self._names[number] = self.lines.result(hint, type, f"pto.treshape {source.typed} -> {type}")
+            text, tile = f"pto.treshape {source.typed} -> {type}", self.program.tiles[number]
+            if call.op == "tsubview":
+                row, col = (self.values.index(call.arguments[name]) for name in ("row_idx", "col_idx"))
+                sizes = f"sizes [{tile.spec.rows}, {tile.spec.cols}]"
+                text = f"pto.subview {source}[{row}, {col}] {sizes} : {source.type} -> {type}"
+            self._names[number] = self.lines.result(tile.name, type, text)
             return True
         return False
 
