@@ -150,7 +150,7 @@ class Instruction(Generic[P]):
     """
 
     cost: Cost | None = None  # on the vector pipe
-    reach: Callable[..., int] | None = None  # see `overrunning`
+    reaches: tuple[tuple[tuple[str, ...], Callable[..., int]], ...] = ()  # see `overrunning`
     rules: tuple[Rule, ...] = ()  # see `obeying`
     scratch: ScratchChoice = OPTIONAL  # see `scratching`
     pto: tuple[PtoSpelling, ...] = ()
@@ -272,13 +272,15 @@ def scratching(scratch: ScratchChoice) -> Callable[[Declared], Declared]:
     return _changing(lambda entry: setattr(entry, "scratch", scratch))
 
 
-def overrunning(reach: Callable[..., int]) -> Callable[[Declared], Declared]:
+def overrunning(
+    reach: Callable[..., int], operands: tuple[str, ...] = ("tmp", "dst")
+) -> Callable[[Declared], Declared]:
     """Above the declaration of an instruction with which a device may write past the end of a tile.
 
-    The tile is `tmp`, or `dst` in a form that has no `tmp`. Given the target and the operands by name, `reach` says how
-    many bytes the planner must keep from its start.
+    The tile is the first of these `operands` that the form has. Given the target and the operands by name, `reach` says
+    how many bytes the planner must keep from its start.
     """
-    return _changing(lambda entry: setattr(entry, "reach", reach))
+    return _changing(lambda entry: setattr(entry, "reaches", (*entry.reaches, (operands, reach))))
 
 
 def named_after(formula: Callable[..., Any]) -> Callable[[Meaning], Meaning]:

@@ -97,8 +97,9 @@ class Storages:
         instruction, operands = TABLE[call.op], list(tiles_of(call))
         moved = [tile for name, tile in operands if name in instruction.moves]
         others = [tile for name, tile in operands if name not in instruction.moves + instruction.resizes]
-        if instruction.reach and (tmp := call.arguments.get("tmp", call.arguments.get("dst"))):
-            self._overruns.append((tmp, instruction.reach(self._program.target, **call.arguments) - tmp.nbytes))
+        for names, reach in instruction.reaches:
+            if tmp := next((call.arguments[name] for name in names if name in call.arguments), None):
+                self._overruns.append((tmp, reach(self._program.target, **call.arguments) - tmp.nbytes))
         for tile in others:
             for number in self.choices(tile) if tile.which not in self._addressed else ():
                 if number not in self._addressed and number not in self._used:
