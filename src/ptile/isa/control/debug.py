@@ -71,7 +71,7 @@ def tprint(
     src: Tile | GlobalTensor,
     tmp: GlobalTensor | None = None,
     *,
-    format: PrintFormat | PrintFormatName = "Width8_Precision4",
+    format: PrintFormatName = "Width8_Precision4",
 ) -> None:
     """Drains every pipe, and prints the valid region of a tile, or a view of global memory.
 

@@ -38,7 +38,7 @@ from ptile.isa.transfer.bursts import in_bursts
 from ptile.isa.transfer.load_store_rules import LOADS, MX_ROUTES, STORES, TO_FRACTALS
 from ptile.isa.vector.padding import pad_bits
 from ptile.machine.dtypes import EVERY, NUMBERS, WIDE, boolean, f32, f64, i32, listed
-from ptile.machine.enums import AtomicType, Layout, PadValue, Phase, Pipe, ReluPreMode, TileType
+from ptile.machine.enums import AtomicType, Layout, PadValue, Pipe, TileType
 from ptile.machine.option_names import AtomicTypeName, PhaseName, ReluPreModeName
 
 MOVABLE = on(WIDE | {boolean}, EVERY - {f64}, EVERY)
@@ -245,9 +245,9 @@ def tstore(
     src: Tile,
     pre_quant_scalar: Value | None = None,
     *,
-    atomic: AtomicType | AtomicTypeName = "AtomicNone",
-    relu: ReluPreMode | ReluPreModeName = "NoRelu",
-    phase: Phase | PhaseName = "Unspecified",
+    atomic: AtomicTypeName = "AtomicNone",
+    relu: ReluPreModeName = "NoRelu",
+    phase: PhaseName = "Unspecified",
 ) -> None:
     """Copies the valid region of a tile to a view of global memory, or adds it there. Shapes flatten as for `tload`.
 
@@ -274,8 +274,8 @@ def tstore_fp(
     src: Tile,
     fp: Tile,
     *,
-    atomic: AtomicType | AtomicTypeName = "AtomicNone",
-    relu: ReluPreMode | ReluPreModeName = "NoRelu",
+    atomic: AtomicTypeName = "AtomicNone",
+    relu: ReluPreModeName = "NoRelu",
 ) -> None:
     """`tstore` of an accumulator, quantised with the u64 word that the `Scaling` row `fp` has for each column.
 
