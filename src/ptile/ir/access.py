@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from ptile.ir.expr import Value, any_of, ceil_to, minimum, same
+from ptile.ir.records import Record
 from ptile.ir.tensor import ArrayParam
 from ptile.ir.tile import Tile
 from ptile.machine.dtypes import DType
@@ -12,8 +13,7 @@ from ptile.machine.enums import CompactMode, TileType
 from ptile.machine.layouts import TileSpec
 
 
-@dataclass(frozen=True, eq=False)
-class Axis:
+class Axis(Record):
     """The rows or the columns of an access: `count` positions from `start`. A position is split into digits by `sizes`,
     innermost first; each digit is multiplied by its stride, in elements. The last stride has no size: it takes what is
     left.
@@ -50,8 +50,7 @@ class Axis:
         return same((self.strides, self.sizes, self.start), (other.strides, other.sizes, other.start))
 
 
-@dataclass(frozen=True, eq=False)
-class Access:
+class Access(Record):
     """A matrix of elements in memory. Element (r, c) lies `rows.offset(r) + cols.offset(c)` elements past byte `base`
     of `space`.
 

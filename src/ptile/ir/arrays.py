@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import sys
 from copy import copy
-from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from types import SimpleNamespace
 from typing import Any, Literal
@@ -13,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ptile.errors import PtileError
+from ptile.ir.records import Record
 from ptile.machine import dtypes
 from ptile.machine.dtypes import DType
 
@@ -120,8 +120,7 @@ def overlaps_itself(array: NDArray[Any]) -> bool:
     return any(share_memory(rest[:1], rest[1:]) for rest in rests)
 
 
-@dataclass(frozen=True, eq=False)
-class UndefinedArray:
+class UndefinedArray(Record):
     """An argument whose contents mean nothing before the launch. `pt.workspace` and `pt.output` make one."""
 
     array: Any

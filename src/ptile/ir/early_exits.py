@@ -45,7 +45,6 @@ class Handover:
         return (Assign(tuple(self.targets), tuple(self.values), location=location),) if self.targets else ()
 
 
-@dataclass(frozen=True, eq=False)
 class Labelled(Stmt):
     """A block that a `Leave` can jump to the end of."""
 
@@ -53,7 +52,6 @@ class Labelled(Stmt):
     body: Body
 
 
-@dataclass(frozen=True, eq=False)
 class Leave(Stmt):
     """Makes the assignments of `handover`, and goes to the end of the block of `label`."""
 

@@ -15,12 +15,12 @@ Narrower floats only convert: `isa.numerics.formats` widens and narrows them.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeAlias
 
 from ptile.ir.access import Access
 from ptile.ir.expr import Value, cast, kind_of
+from ptile.ir.records import Record
 from ptile.machine.dtypes import DType, bit, f64, i32, i64
 
 Operand: TypeAlias = "Formula | int | float"
@@ -38,8 +38,7 @@ def _function(op: str) -> Callable[[Formula], Formula]:
     return lambda self: Formula(op, self.dtype, (self,))
 
 
-@dataclass(frozen=True, eq=False)
-class Formula:
+class Formula(Record):
     """An expression that gives a value at each position of a rectangle: the primitive `op`, applied to `args`."""
 
     op: str

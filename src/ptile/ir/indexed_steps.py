@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from ptile.ir.access import Access
 from ptile.ir.expr import Value
 from ptile.ir.formulas import Formula
@@ -13,7 +11,6 @@ SORT_GROUP = 32
 COUNT_BITS = 16  # of each list's count in `Merge.taken`
 
 
-@dataclass(frozen=True, eq=False)
 class Verify(Step):
     """Raises `out-of-bounds` at the first position where the i64 `index` is not from 0 to below `limit`.
 
@@ -29,7 +26,6 @@ class Verify(Step):
     read_fields = ("index",)
 
 
-@dataclass(frozen=True, eq=False)
 class Indexed(Step):
     """Each position of `shape` picks one element of `table`, or none. `reads` and `writes` name the whole table."""
 
@@ -46,7 +42,6 @@ class Indexed(Step):
         return tuple(access for formula in self.indices for access in formula.loads())
 
 
-@dataclass(frozen=True, eq=False)
 class Lookup(Indexed):
     """Picks `table[row, col]`, where both are i64 formulas. A pair that lies outside the table picks nothing.
 
@@ -61,7 +56,6 @@ class Lookup(Indexed):
         return (self.row,) if self.col is None else (self.row, self.col)
 
 
-@dataclass(frozen=True, eq=False)
 class Gather(Lookup):
     """Copies the picked elements to `dst`. `otherwise` has no loads, and stands in where nothing is picked."""
 
@@ -71,7 +65,6 @@ class Gather(Lookup):
     read_fields, written_fields = ("indices", "table"), ("dst",)
 
 
-@dataclass(frozen=True, eq=False)
 class Scatter(Lookup):
     """Stores `value` in the picked elements, position by position in row-major order.
 
@@ -96,7 +89,6 @@ class Scatter(Lookup):
         return None if self.combine is None else self.table
 
 
-@dataclass(frozen=True, eq=False)
 class Pack(Indexed):
     """Stores `value` where `keep` holds, one after another from the start of the same row, as far as there is room."""
 
@@ -110,7 +102,6 @@ class Pack(Indexed):
         return (self.keep,)
 
 
-@dataclass(frozen=True, eq=False)
 class Sort(Step):
     """Stores `value` with each `SORT_GROUP` columns in falling order of the i64 `key`. Ties keep their order."""
 
@@ -121,7 +112,6 @@ class Sort(Step):
     read_fields, written_fields = ("key", "value"), ("dst",)
 
 
-@dataclass(frozen=True, eq=False)
 class Merge(Step):
     """In each row, keeps taking the head of the list whose head has the largest `key`; on a tie, of the first such.
 

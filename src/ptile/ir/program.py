@@ -8,6 +8,7 @@ from typing import Any, Literal, TypeVar
 
 from ptile.errors import Location
 from ptile.ir.expr import Value, Var
+from ptile.ir.records import Record
 from ptile.ir.tensor import ArrayParam
 from ptile.machine.layouts import TileSpec
 from ptile.machine.targets import Target
@@ -20,8 +21,7 @@ SUBBLOCK_IDX, SUBBLOCK_NUM = Var("subblock_idx"), Var("subblock_num")
 IDENTITY = (BLOCK_IDX, BLOCK_NUM, SUBBLOCK_IDX, SUBBLOCK_NUM)
 
 
-@dataclass(frozen=True, eq=False)
-class Stmt:
+class Stmt(Record):
     """A statement of a program, with the place in the user's source that it came from."""
 
     location: Location | None = field(kw_only=True)
@@ -31,7 +31,6 @@ Body = tuple[Stmt, ...]
 _Kind = TypeVar("_Kind", bound=Stmt)
 
 
-@dataclass(frozen=True, eq=False)
 class Assign(Stmt):
     """Computes all the values, then sets all the variables.
 
@@ -42,7 +41,6 @@ class Assign(Stmt):
     values: tuple[Value, ...]
 
 
-@dataclass(frozen=True, eq=False)
 class If(Stmt):
     """Runs `body` if `condition` holds, and otherwise `orelse`."""
 
@@ -51,7 +49,6 @@ class If(Stmt):
     orelse: Body = ()
 
 
-@dataclass(frozen=True, eq=False)
 class For(Stmt):
     """`for var in range(start, stop, step)`. It ends early if `until` holds after an iteration."""
 
@@ -63,7 +60,6 @@ class For(Stmt):
     until: Value = False
 
 
-@dataclass(frozen=True, eq=False)
 class While(Stmt):
     """Runs `head`, leaves unless `condition` holds, runs `body`, and starts again."""
 
@@ -72,7 +68,6 @@ class While(Stmt):
     body: Body
 
 
-@dataclass(frozen=True, eq=False)
 class Section(Stmt):
     """Code that only the cube core, or only the vector cores, of a block run."""
 
@@ -80,7 +75,6 @@ class Section(Stmt):
     body: Body
 
 
-@dataclass(frozen=True, eq=False)
 class Declare(Stmt):
     """Gives tile number `tile` its valid size and address. `addr` is None until the tile is placed.
 
@@ -93,7 +87,6 @@ class Declare(Stmt):
     settings: tuple[tuple[str, Value], ...] = ()
 
 
-@dataclass(frozen=True, eq=False)
 class Call(Stmt):
     """Form number `form` of the instruction `op`. `arguments` has every parameter of that form, in order."""
 
@@ -115,8 +108,7 @@ class TileDecl:
     static_axes: tuple[int, ...] | None = None  # those whose valid size is a constant of its type, if it came with one
 
 
-@dataclass(frozen=True, eq=False)
-class Program:
+class Program(Record):
     """A kernel in the IR: its parameters, its tiles and its statements, for one target."""
 
     name: str

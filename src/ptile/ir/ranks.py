@@ -42,7 +42,6 @@ class Far(NamedTuple):
     hop: Value
 
 
-@dataclass(frozen=True, eq=False)
 class Communication(Step):
     """A step of a communication instruction. Each names its own pipe, as one instruction may use several. `reads` and
     `writes` leave out which rank is meant.
@@ -56,7 +55,6 @@ class Communication(Step):
             yield from (item,) if isinstance(item, Far) else (x if isinstance(x, Far) else Far(x, 0) for x in item)
 
 
-@dataclass(frozen=True, eq=False)
 class Stage(Communication):
     """The use of staging tiles, through which a device passes the data piece by piece. The engines leave them alone."""
 
@@ -66,7 +64,6 @@ class Stage(Communication):
     read_fields, written_fields = ("loaded",), ("tiles",)
 
 
-@dataclass(frozen=True, eq=False)
 class Deliver(Communication):
     """Sets `dst` from `parts`, folded in turn by `combine`, a formula of the leaves `a` and `b`.
 
@@ -82,14 +79,12 @@ class Deliver(Communication):
     read_fields, written_fields = ("parts",), ("dst",)
 
 
-@dataclass(frozen=True, eq=False)
 class AwaitCopies(Communication):
     """Holds up the core until its asynchronous copies up to number `event` are complete."""
 
     event: Value
 
 
-@dataclass(frozen=True, eq=False)
 class Notify(Communication):
     """Sets one i32 of global memory, or adds to it, atomically."""
 
@@ -100,7 +95,6 @@ class Notify(Communication):
     written_fields = ("word",)
 
 
-@dataclass(frozen=True, eq=False)
 class Poll(Await):
     """Waits until the `comparison` with `value` holds for all the `words`. With a `target`, it only sets that to
     whether they do.

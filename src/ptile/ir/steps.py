@@ -8,9 +8,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal
 
 from ptile.errors import Kind, PtileError
 from ptile.ir import formulas
@@ -18,14 +17,14 @@ from ptile.ir.access import Access
 from ptile.ir.expr import Value, Var
 from ptile.ir.formulas import Formula
 from ptile.ir.program import Call, Stmt
+from ptile.ir.records import Record
 from ptile.ir.tensor import ArrayParam
 from ptile.ir.tile import Tile
 from ptile.machine.dtypes import DType
 from ptile.machine.enums import Pipe
 
 
-@dataclass(frozen=True, eq=False)
-class Require:
+class Require(Record):
     """A condition that is tested at run time. `message` takes the values, through `str.format`."""
 
     condition: Value
@@ -51,11 +50,10 @@ CONFLICTS: dict[Mode, tuple[Mode, ...]] = {
 }
 
 
-class Step:
+class Step(Record):
     """One effect of an instruction. Each kind names the fields that hold the accesses which it reads and writes."""
 
-    read_fields: ClassVar[tuple[str, ...]] = ()
-    written_fields: ClassVar[tuple[str, ...]] = ()
+    read_fields = written_fields = tuple[str, ...]()
 
     @cached_property
     def reads(self) -> tuple[Access, ...]:
@@ -84,7 +82,6 @@ def _accesses_in(item: object) -> tuple[Access, ...]:
     return tuple(item.loads()) if isinstance(item, Formula) else (item,) if isinstance(item, Access) else ()
 
 
-@dataclass(frozen=True, eq=False)
 class Map(Step):
     """`dst[r, c] = value[r, c]`. Every load has the shape of `dst`. No two atomic steps ever run at once.
 
@@ -119,7 +116,6 @@ def neutral(fold: Fold, dtype: DType) -> Formula:
     return formulas.const({"sum": -0.0, "prod": 1, "max": low, "min": high}[fold], dtype)
 
 
-@dataclass(frozen=True, eq=False)
 class Reduce(Step):
     """Folds `length` values along `axis` into the one column (axis 1) or one row (axis 0) of `dst`.
 
@@ -137,7 +133,6 @@ class Reduce(Step):
     read_fields, written_fields = ("value",), ("dst",)
 
 
-@dataclass(frozen=True, eq=False)
 class Matmul(Step):
     """`dst = start + a @ b`, in the type of `dst`, which the three formulas already have. `depth` is K.
 
@@ -154,7 +149,6 @@ class Matmul(Step):
     read_fields, written_fields = ("a", "b", "start"), ("dst",)
 
 
-@dataclass(frozen=True, eq=False)
 class Read(Step):
     """Sets a variable from a formula of one element, as f64 or i64."""
 
@@ -164,7 +158,6 @@ class Read(Step):
     read_fields = ("value",)
 
 
-@dataclass(frozen=True, eq=False)
 class Scratch(Step):
     """Bytes that a device overwrites with values of no meaning. The engines leave them alone."""
 
@@ -173,7 +166,6 @@ class Scratch(Step):
     written_fields = ("area",)
 
 
-@dataclass(frozen=True, eq=False)
 class Host(Step):
     """Python code, on either engine: `outputs = function(*inputs, *scalars)`, with 2-D arrays of storage dtypes."""
 
@@ -185,7 +177,6 @@ class Host(Step):
     read_fields, written_fields = ("inputs",), ("outputs",)
 
 
-@dataclass(frozen=True, eq=False)
 class Inspection(Step):
     """Examines each element of a view that has strides of its own, unless a quick test shows that it is `sound`."""
 
@@ -193,19 +184,16 @@ class Inspection(Step):
     sound: Value
 
 
-@dataclass(frozen=True, eq=False)
 class AvoidGaps(Inspection):
     """Refuses an access that falls between the elements of an argument that is not dense."""
 
 
-@dataclass(frozen=True, eq=False)
 class AvoidOverlap(Inspection):
     """Refuses a store of two elements to one place. An atomic add goes `by_row`, and its rows may meet."""
 
     by_row: bool
 
 
-@dataclass(frozen=True, eq=False)
 class Reach(Step):
     """Announces that a tile now lies in `space` up to byte `end`. Engines allocate and clear no more of a buffer than
     is reached.
@@ -215,7 +203,6 @@ class Reach(Step):
     end: Value
 
 
-@dataclass(frozen=True, eq=False)
 class Order(Step):
     """Orders the pipes of one core. An engine keeps program order anyway, so only observers act on it.
 
@@ -233,7 +220,6 @@ class Order(Step):
     flushes: bool = False
 
 
-@dataclass(frozen=True, eq=False)
 class Flush(Step):
     """Writes back and drops the line of the scalar unit's cache that holds a byte of `array`, or else every line.
 
@@ -248,7 +234,6 @@ Audience = Literal["peer", "partners", "pair", "kind", "all"]
 SECOND_CORE = 16  # added to an id by which a cube core means its second vector core
 
 
-@dataclass(frozen=True, eq=False)
 class Signal(Step):
     """Raises a counting flag on other cores, once earlier work on `pipe` is complete.
 
@@ -264,7 +249,6 @@ class Signal(Step):
     credit: bool = False
 
 
-@dataclass(frozen=True, eq=False)
 class Await(Step):
     """Takes one count from a flag that other cores raise. It holds up `pipe`; S holds up the whole core."""
 
@@ -274,7 +258,6 @@ class Await(Step):
     when: Value = True
 
 
-@dataclass(frozen=True, eq=False)
 class ExpandedCall(Stmt):
     """An instruction with its operands resolved: all the checks are made, then the steps run on `pipe`.
 

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any, Literal, NamedTuple, cast
 
 from ptile.errors import PtileError, call_site
 from ptile.ir.arrays import HostArray, host_array
 from ptile.ir.context import active, current
 from ptile.ir.expr import Expr, Number, Value, Var, integer, is_number, kind_of, lift, product, same
+from ptile.ir.records import Record
 from ptile.ir.scalars import Overflow
 from ptile.ir.tile import element
 from ptile.machine import dtypes
@@ -19,8 +20,7 @@ from ptile.machine.enums import Layout
 MAX_RANK = 5
 
 
-@dataclass(frozen=True, eq=False)
-class ArrayParam:
+class ArrayParam(Record):
     """An array that a kernel is given. A launch fills in its variables.
 
     `rank` is None for a bare pointer, which takes an array of any shape. Strides count elements. The array's bytes lie
@@ -65,8 +65,7 @@ class Limit(NamedTuple):
     parent_axis: int
 
 
-@dataclass(frozen=True, eq=False)
-class View:
+class View(Record):
     """A strided window on an array: the contents of a `GlobalTensor`.
 
     `offset` and `strides` count elements of `dtype` from the source's first element.

@@ -10,7 +10,7 @@ entry.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from ptile.errors import PtileError
 from ptile.ir.expr import Var
@@ -31,14 +31,12 @@ _HELD = Var("held pipes")  # a bit for each
 _BITS = {pipe: 1 << number for number, pipe in enumerate(Pipe)}
 
 
-@dataclass(frozen=True, eq=False)
 class Gate(Step):
     """Stands in for a step that may have to wait."""
 
     step: Step
 
 
-@dataclass(frozen=True, eq=False)
 class Entry(Step):
     """The place in the appendix from which a step is run. The last has no step."""
 

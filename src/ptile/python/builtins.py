@@ -4,7 +4,6 @@ import math
 import operator
 import sys
 from collections.abc import Callable, Iterable, KeysView, Mapping, Sequence, ValuesView
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, NoReturn
 
@@ -12,6 +11,7 @@ import numpy as np
 
 from ptile.errors import PtileError
 from ptile.ir.expr import Expr, Value, all_of, any_of, apply, cast, integer, is_number, lift, maximum, minimum, negate
+from ptile.ir.records import Record
 from ptile.ir.tensor import GlobalTensor
 from ptile.python.choices import checked_key, chosen, chosen_by_index, drained, key_position, refuse_scalar
 from ptile.python.messages import Message
@@ -26,8 +26,7 @@ def _needs_loop(*_: object) -> NoReturn:
     raise PtileError("syntax", message, "loop over it directly, with a `for` statement")
 
 
-@dataclass(frozen=True, eq=False)
-class Range:
+class Range(Record):
     """A `range` with a run-time bound."""
 
     start: Value

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Literal, NamedTuple
 
 from ptile.ir.c_types import TypedVar, kind_of_type, narrowed
 from ptile.ir.expr import Expr, Op, Value, Var, all_of, any_of, apply, cast, pick, same, select
+from ptile.ir.records import Record
 from ptile.ir.scalars import NARROW_INTS
 
 
@@ -41,8 +42,7 @@ class Outline(NamedTuple):
         return Outline(self.bases | other.bases, offsets, self.may_be_unset or other.may_be_unset)
 
 
-@dataclass(frozen=True, eq=False)
-class Datum:
+class Datum(Record):
     """A number or a pointer. `value` is held as the `type` of `ir.c_types`; for a pointer it is an offset in bytes.
 
     A pointer points into one of `bases`, and `which` is the number of that one. An integer that was made from a pointer

@@ -4,7 +4,7 @@ The C++ front end issues these. They have no Python spelling, and `emit` has non
 """
 
 import sys
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -12,6 +12,7 @@ from ptile.ir.access import Access, Axis, flat
 from ptile.ir.expr import Number, Value, all_of, any_of, ceil_div, maximum, select
 from ptile.ir.fifo import Fifo
 from ptile.ir.formulas import load
+from ptile.ir.records import Record
 from ptile.ir.steps import Host, Reach, Read
 from ptile.ir.tensor import GlobalTensor
 from ptile.ir.tile import Tile
@@ -27,8 +28,7 @@ from ptile.machine.option_names import TileSplitAxisName
 from ptile.machine.targets import BLOCK, SECOND_VEC
 
 
-@dataclass(frozen=True, eq=False)
-class BufferBursts:
+class BufferBursts(Record):
     """Runs of bytes in an on-chip buffer, `pitch` bytes apart."""
 
     space: str

@@ -1,20 +1,19 @@
 """The function that Python calls: its frame, and the sites at which it stops."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
 from typing import Literal
 
 from ptile.ir.analysis import variables_in
 from ptile.ir.expr import Value, Var
 from ptile.ir.program import Call, Stmt
+from ptile.ir.records import Record
 from ptile.ir.steps import ExpandedCall, Step
 from ptile.native import frame
 from ptile.native.codegen.llvm import LlvmFunction, LlvmModule
 from ptile.native.codegen.scalars import NEVER, TYPES, ScalarEmitter
 
 
-@dataclass(frozen=True, eq=False)
-class StopSite:
+class StopSite(Record):
     """A place at which native code returns to Python.
 
     At a fault, the reference engine evaluates the statement's checks and `values` again, and raises the error. A

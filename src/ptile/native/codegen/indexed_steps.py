@@ -1,7 +1,6 @@
 """The routines of the steps in `ir.indexed_steps`. Each tests the indices that it follows, whatever came before."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
@@ -17,7 +16,6 @@ from ptile.native.codegen.routine import Grid, Routine
 _WIDTH = 8  # of the vectors in which formulas are computed
 
 
-@dataclass(frozen=True, eq=False)
 class Test(Step):
     """A `Verify` that sets the i64 `fault` to 1 or 0. The reference engine words the error."""
 

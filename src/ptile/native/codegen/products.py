@@ -1,7 +1,5 @@
 """The routines that multiply. Each sum runs over K in order, so all of them give the same bits."""
 
-from dataclasses import dataclass
-
 from ptile.ir.access import Access, Axis
 from ptile.ir.expr import Value, same
 from ptile.ir.formulas import Formula
@@ -20,7 +18,6 @@ _THIN_DEPTH = 8  # rows of `b` that a thin product reads side by side
 _PAIR_SUMS = {16: "llvm.x86.sse2.pmadd.wd", 32: "llvm.x86.avx2.pmadd.wd", 64: "llvm.x86.avx512.pmaddw.d.512"}
 
 
-@dataclass(frozen=True, eq=False)
 class Product(Step):
     """`c = a @ b`, or `c += a @ b`, where `a` is row-major and the other two are in panels.
 
@@ -36,7 +33,6 @@ class Product(Step):
     most: tuple[int, int]  # rows and depth
 
 
-@dataclass(frozen=True, eq=False)
 class ThinProduct(Step):
     """A `Product` of at most one row. Each element of `b` is used once, so it is read where it lies."""
 

@@ -1,13 +1,14 @@
 """The steps that passes leave for the driver, and edits of steps."""
 
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from ptile.ir.access import Access, Axis
 from ptile.ir.expr import Value, Var, same
 from ptile.ir.formulas import Formula, load
 from ptile.ir.program import Call
+from ptile.ir.records import Record
 from ptile.ir.steps import Step
 from ptile.ir.tensor import ArrayParam
 
@@ -16,14 +17,12 @@ class Idle(Step):
     """A step that moves no data."""
 
 
-@dataclass(frozen=True, eq=False)
 class Skipped(Idle):
     """A step whose work is not needed. Its scalars are still computed, as that may be an error."""
 
     step: Step
 
 
-@dataclass(frozen=True, eq=False)
 class Hinted(Step):
     """A `Map`, `Reduce` or `Matmul`, with what may make it faster.
 
@@ -42,7 +41,6 @@ class Hinted(Step):
     thin: bool = False
 
 
-@dataclass(frozen=True, eq=False)
 class Log(Step):
     """Stores integers at the address in `cursor`, and moves that past them. The program must see that there is room."""
 
@@ -50,14 +48,12 @@ class Log(Step):
     values: tuple[Value, ...]
 
 
-@dataclass(frozen=True, eq=False)
-class Ledger:
+class Ledger(Record):
     """A table that compiled code keeps of the tiles whose contents it can compute again, with `words` for each."""
 
     words: int
 
 
-@dataclass(frozen=True, eq=False)
 class Forget(Idle):
     """Strikes out the entries that a write to `area` makes untrue: those of its tiles, or those that load its bytes.
 
@@ -69,7 +65,6 @@ class Forget(Idle):
     unbounded: bool = False
 
 
-@dataclass(frozen=True, eq=False)
 class Remember(Idle):
     """Notes that `area` holds formula number `recipe`, with these values. An access among them stands for its address.
 
@@ -83,7 +78,6 @@ class Remember(Idle):
     source: Access | None
 
 
-@dataclass(frozen=True, eq=False)
 class Recall(Idle):
     """Looks up the entry whose tile holds the first byte of `area`. It sets the `targets` to the entry's recipe, or to
     0 if there is none; to how far into the tile that byte is; and to the entry's values.
@@ -97,7 +91,6 @@ class Recall(Idle):
     arrays: tuple[ArrayParam | None, ...]
 
 
-@dataclass(frozen=True, eq=False)
 class Expect(Idle):
     """A guess about the instruction `call`, which the code after it relies on. A rehearsal tests that it holds."""
 

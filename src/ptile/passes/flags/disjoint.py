@@ -6,11 +6,11 @@ and `_never_zero` combines the GCD test with a test of its bounds. A failed proo
 
 import math
 from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass
 
 from ptile.analysis.intervals import ANY, Span, times
 from ptile.analysis.polynomials import span_of
 from ptile.ir.access import Access
+from ptile.ir.records import Record
 from ptile.ir.tensor import ArrayParam
 from ptile.passes.flags.forms import Atom, Form, Forms, Monomial, Nest
 
@@ -18,8 +18,7 @@ Term = tuple[Monomial, int, Span]  # a product of atoms, a coefficient, and the 
 _ONE = Span(1, 1)
 
 
-@dataclass(frozen=True, eq=False)
-class Box:
+class Box(Record):
     """A superset of the addresses of an access, in bits: `start` plus, for each step, the step times any integer of its
     span.
 

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
+from ptile.ir.records import Record
+
 
 @dataclass(eq=False)
 class TextBlock:
@@ -18,8 +20,7 @@ class TextBlock:
     known: dict[str, Name] = field(default_factory=dict)  # the operations without effects that it has, by their text
 
 
-@dataclass(frozen=True, eq=False)
-class Name:
+class Name(Record):
     """A value that has been written, and the block that can see it."""
 
     text: str
