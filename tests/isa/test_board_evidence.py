@@ -273,3 +273,14 @@ def test_a_quantised_store_waits_for_its_words_on_a2a3(is_stored):
 
     kinds = {error.kind for error in kernel.check(np.zeros((16, 16), np.float16)).errors}
     assert ("race" in kinds) != is_stored
+
+
+@pytest.mark.parametrize(("mode", "rows"), [(None, 8), ("SPLIT2", 16)])
+def test_a_split_insert_copies_whole_fractals(mode, rows):
+    values, nz = random((16, 16)), {"blayout": "ColMajor", "slayout": "RowMajor"}
+    with pt.Core("a5", "reference") as core:
+        core.write(src := pt.Tile(pt.f32, (16, 16), **nz), values)
+        core.write(dst := pt.Tile(pt.f32, (32, 16), loc="Mat", **nz), 0)
+        pt.set_valid(src, 8, 16)
+        pt.tinsert(dst, src, mode=mode)
+        assert_same(core.read(dst), np.pad(values[:rows], ((0, 32 - rows), (0, 0))))

@@ -239,8 +239,8 @@ class Expander:
             form.meaning(op, **call.arguments)
             for _, operand in tiles_of(call):
                 op.stays_in_buffer(operand)
-            for rule in rules if self.program.obeys_rules else ():
-                if not rule.guards:
+            for rule in rules:
+                if not rule.guards and (self.program.obeys_rules or rule.kind == "flag"):  # those also add order
                     rule.enforce(op, call.arguments)
         assert op.pipe is not None
         if self.core:

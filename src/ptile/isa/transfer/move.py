@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from ptile.ir.access import Access, packed_shape
-from ptile.ir.expr import Value, all_of, ceil_to, minimum, select
+from ptile.ir.expr import Value, all_of, ceil_to, maximum, minimum, select
 from ptile.ir.formulas import Formula
 from ptile.ir.tile import Tile
 from ptile.isa.cube.conv_tiles import as_matrix
@@ -300,13 +300,13 @@ def _insert(
 
     _route(op, dst, src)
     region, is_turned = _source(op, dst, src, "tinsert"), _inserts_turned(op, dst, src)
+    rows, cols = region.shape
+    if in_parts and op.on_device:
+        room = minimum(src.spec.rows, maximum(dst.spec.rows - row, rows))
+        region = region.sized(rows := minimum(ceil_to(rows, 16), room), cols)
     _deliver(op, dst, src, region, place, words, relu, mode)
-    written, rows = (
-        (op.region(dst).T if is_turned else op.region(dst)).window(row, col, *region.shape),
-        region.rows.count,
-    )
-    rows = minimum(ceil_to(rows, 16), dst.spec.rows - row) if in_parts else _rows_written(op, dst, src, rows, row)
-    _spill(op, dst, src, written, rows, mode)
+    written = (op.region(dst).T if is_turned else op.region(dst)).window(row, col, rows, cols)
+    _spill(op, dst, src, written, _rows_written(op, dst, src, rows, row), mode)
 
 
 @PtoSpelling(f"{_WINDOW} pre_quant_scalar?:i64 -> dst", _ATTRIBUTES, generic=_WINDOW_IN_GENERIC_FORM)
@@ -415,7 +415,7 @@ def tinsert(
 ) -> None:
     """`dst[index_row + i, index_col + j] = src[i, j]`. For an `Acc`, a quantisation word may precede the indices.
 
-    `mode` makes A5 divide the transfer into parts, and write whole fractals. From an NZ `Vec` tile into a ZN `Mat`
+    `mode` makes A5 divide the transfer into parts, and copy whole fractals. From an NZ `Vec` tile into a ZN `Mat`
     tile, A5 transposes: `dst[index_col + j, index_row + i] = src[i, j]`.
     """
     _insert(op, dst, src, index_row, index_col, lambda _: None, relu, acc_mode, in_parts=mode is not None)
