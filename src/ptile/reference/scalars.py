@@ -1,6 +1,6 @@
 """Scalars that are evaluated again and again, as in a loop."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from ptile.ir.expr import Float, Op, Value, Var
@@ -30,33 +30,45 @@ class ScalarEvaluator:
         return [core.value(value) for value in self._values]
 
 
-def _compile(values: tuple[Value, ...]) -> Callable[[Any], list[Any]]:
-    """The source holds only names made here, and integers."""
-    scope: dict[str, Any] = {}
-    loaded: dict[Var, str] = {}
+class PythonSource:
+    """Spells scalars as Python expressions, which hold only integers and names that are made here.
 
-    def bind(thing: object) -> str:
-        scope[name := f"k{len(scope)}"] = thing
+    `scope` has what those names stand for, and `variables` the name of each variable. `infix` gives the operations that
+    are written as Python's operators.
+    """
+
+    def __init__(self, infix: Mapping[str, str], variables: Iterable[Var] = ()) -> None:
+        self._infix, self.variables = infix, {var: f"v{k}" for k, var in enumerate(variables)}
+        self.scope: dict[str, Any] = {}
+
+    def bind(self, thing: object) -> str:
+        self.scope[name := f"k{len(self.scope)}"] = thing
         return name
 
-    def source(value: Value) -> str:
+    def loads(self) -> list[str]:
+        """Lines of a function that fetch each variable with its parameter `get`."""
+        return [f" {name} = get({self.bind(var)}, 0)" for var, name in self.variables.items()]
+
+    def __call__(self, value: Value) -> str:
         if isinstance(value, Var):
-            return loaded.setdefault(value, f"v{len(loaded)}")
+            return self.variables.setdefault(value, f"v{len(self.variables)}")
         if not isinstance(value, Op):
-            return (
-                bind(value.value) if isinstance(value, Float) else f"({value:d})" if type(value) is int else bind(value)
-            )
-        args = [source(arg) for arg in value.args]
+            plain = value.value if isinstance(value, Float) else value
+            return f"({plain})" if type(plain) in (int, bool) else self.bind(plain)
+        args = [self(arg) for arg in value.args]
         if value.name == "select":
             return f"({args[1]} if {args[0]} else {args[2]})"
         if value.name == "pick":
             return f"({''.join(f'lambda: {arg}, ' for arg in args[1:])})[{args[0]}]()"
-        if value.name in _INFIX:
-            return f"({args[0]} {_INFIX[value.name]} {args[1]})"
-        return f"{bind(OPERATIONS[value.name])}({', '.join(args)})"
+        if value.name in self._infix:
+            return f"({args[0]} {self._infix[value.name]} {args[1]})"
+        self.scope[f"op_{value.name}"] = OPERATIONS[value.name]
+        return f"op_{value.name}({', '.join(args)})"
 
+
+def _compile(values: tuple[Value, ...]) -> Callable[[Any], list[Any]]:
+    source = PythonSource(_INFIX)
     results = ", ".join(map(source, values))
-    loads = "".join(f"    {name} = get({bind(var)}, 0)\n" for var, name in loaded.items())
-    exec(f"def evaluate(get):\n{loads}    return [{results}]", scope)
-    function: Callable[[Any], list[Any]] = scope["evaluate"]
+    exec("\n".join(["def evaluate(get):", *source.loads(), f" return [{results}]"]), source.scope)
+    function: Callable[[Any], list[Any]] = source.scope["evaluate"]
     return function

@@ -15,13 +15,14 @@ from ptile.check.endless import instructions_in
 from ptile.check.relevance import relevant_steps
 from ptile.errors import PtileError
 from ptile.ir.analysis import parts_of, variables_in
-from ptile.ir.expr import SYMBOLS, Float, Op, Value, Var, constant, kind_of
+from ptile.ir.expr import SYMBOLS, Op, Value, Var, constant, kind_of
 from ptile.ir.indexed_steps import Indexed
 from ptile.ir.program import IDENTITY, Assign, Body, For, If, Program, Stmt, While
-from ptile.ir.scalars import NARROW_INTS, OPERATIONS, fit
+from ptile.ir.scalars import NARROW_INTS, fit
 from ptile.ir.steps import ExpandedCall, Reach, Read, Step
 from ptile.ir.tensor import ArrayParam
 from ptile.reference.core import CoreState
+from ptile.reference.scalars import PythonSource
 from ptile.runtime.launch import Launch
 from ptile.runtime.scheduler import SchedulePlan, steps_of
 
@@ -64,11 +65,12 @@ class _Stop(Exception):
 
 
 class _SourceWriter:
-    """Writes the function for one kind of core. The text holds only integers and names that are made here."""
+    """Writes the function for one kind of core."""
 
     def __init__(self, scout: Scout, program: Program) -> None:
-        self._scout, self._variables = scout, {var: f"v{k}" for k, var in enumerate(IDENTITY)}
-        self.scope: dict[str, Any] = {"Stop": _Stop, "fit": fit, "Failure": (PtileError, ArithmeticError, IndexError)}
+        self._scout, self._source = scout, PythonSource(_INFIX, IDENTITY)
+        self.scope = self._source.scope
+        self.scope |= {"Stop": _Stop, "fit": fit, "Failure": (PtileError, ArithmeticError, IndexError)}
         self._functions: list[list[str]] = [[]]
         self._lines, self._depth = self._functions[0], 2
         self._full = "True"  # the variable that says whether this trip is one whose instructions are looked at
@@ -76,18 +78,14 @@ class _SourceWriter:
         self._body(program.body)
 
     def text(self) -> str:
-        names = ", ".join(self._variables.values())
+        names = ", ".join(self._source.variables.values())
         lines = ["def follow(get, adders, divisor, execute, meter, most):"]
         lines += [f" g{k} = adders[{k}]" for k in range(len(self._scout.gauges))]
-        lines += [f" {name} = get({self._bind(var)}, 0)" for var, name in self._variables.items()]
+        lines += self._source.loads()
         lines += [" steps, work = meter"]
         for number, body in list(enumerate(self._functions))[1:]:
             lines += [f" def part{number}(full):", f"  nonlocal steps, work, {names}", *body]
         return "\n".join([*lines, " try:", *self._functions[0], " finally:", "  meter[:] = steps, work"])
-
-    def _bind(self, thing: object) -> str:
-        self.scope[name := f"k{len(self.scope)}"] = thing
-        return name
 
     def _line(self, text: str) -> None:
         self._lines.append(" " * self._depth + text)
@@ -99,21 +97,6 @@ class _SourceWriter:
         self._line("pass")
         yield
         self._depth, self._read = self._depth - 1, read
-
-    def _source(self, value: Value) -> str:
-        if isinstance(value, Var):
-            return self._variables.setdefault(value, f"v{len(self._variables)}")
-        if not isinstance(value, Op):
-            return self._bind(value.value) if isinstance(value, Float) else f"({value:d})"
-        args = [self._source(arg) for arg in value.args]
-        if value.name == "select":
-            return f"({args[1]} if {args[0]} else {args[2]})"
-        if value.name == "pick":
-            return f"({''.join(f'lambda: {arg}, ' for arg in args[1:])})[{args[0]}]()"
-        if value.name in _INFIX:
-            return f"({args[0]} {_INFIX[value.name]} {args[1]})"
-        self.scope[f"op_{value.name}"] = OPERATIONS[value.name]
-        return f"op_{value.name}({', '.join(args)})"
 
     # Gauges
 
@@ -180,12 +163,12 @@ class _SourceWriter:
             self._observe(stmt, stmt.steps)
             self._observe(stmt, tuple(check.condition for check in stmt.checks), None if is_guard else "order")
             for check in stmt.checks:
-                failure = self._bind((stmt.location, check.message))
+                failure = self._source.bind((stmt.location, check.message))
                 self._line(f"if not {self._source(check.condition)}: raise Stop({failure})")
             for step in executed:
-                known = ", ".join(f"{self._bind(var)}: {self._source(var)}" for var in set(variables_in(step)))
+                known = ", ".join(f"{self._source.bind(var)}: {self._source(var)}" for var in set(variables_in(step)))
                 result = self._source(step.target) if isinstance(step, Read) else "_"
-                self._line(f"{result} = execute({self._bind(step)}, {{{known}}}); work += {_STEP_WORK}")
+                self._line(f"{result} = execute({self._source.bind(step)}, {{{known}}}); work += {_STEP_WORK}")
 
     def _branch(self, stmt: If) -> None:
         self._observe(stmt, stmt.condition)
