@@ -20,6 +20,7 @@ from ptile.isa.declare.table import declared_in as _declared_in
 from ptile.isa.transfer.global_gather import *
 from ptile.isa.transfer.load_store import *
 from ptile.isa.transfer.move import *
+from ptile.isa.vector.argmax import *
 from ptile.isa.vector.arithmetic import *
 from ptile.isa.vector.compare import *
 from ptile.isa.vector.convert import *

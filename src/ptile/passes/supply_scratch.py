@@ -54,7 +54,7 @@ class ScratchSupplier:
     It is also the `TileState` of the trials, in which each tile has the largest valid size that it can have.
     """
 
-    core = None
+    core, obeys_rules = None, True
 
     def __init__(self, program: Program) -> None:
         self.program, self.tiles = program, list(program.tiles)

@@ -298,7 +298,7 @@ def test_each_change_of_layout(target, name, dtype, engine):
 def test_changes_that_a_device_would_get_wrong(target, name):
     with pt.Core(target, "reference") as core:
         dst, src, _ = operands(core, name, np.float32)
-        with refused("operand", "no change of layout" if target == "a5" else "would take"):
+        with refused("operand", "only changes of layout" if target == "a5" else "breaks a rule"):
             pt.ttrans(dst, src)
 
 
@@ -385,9 +385,9 @@ def test_bad_changes_of_layout():
     with pt.Core("a5", "reference"):
         nchw = pt.ConvTile(pt.f16, (1, 20, 4, 4), layout="NCHW", loc="Vec")
         blocked = pt.ConvTile(pt.f16, (1, 2, 4, 4, 16), loc="Vec")
-        with refused("operand", "(1, 32, 4, 4)"):
+        with refused("operand", "C1 * C0 channels"):
             pt.ttrans(blocked, nchw)
-        with refused("operand", "no change of layout"):
+        with refused("operand", "only changes of layout"):
             pt.ttrans(nchw, blocked)
         with refused("operand", "plain tile"):
             pt.tload(blocked, np.zeros((1, 2, 4, 4, 16), np.float16))

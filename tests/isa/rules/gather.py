@@ -33,7 +33,20 @@ def blocks(rows, cols, offsets):
     return (kernel,)
 
 
+def compared(dtype, mode):
+    bounds = tile(pt.u32, 8, 1, blayout="ColMajor")
+    return call(pt.tgather, tile(pt.i32, 8, 64), tile(dtype, 8, 64), bounds, bounds, None, cmp_mode=mode)
+
+
+def no_blocks(rows):
+    return call(pt.tgatherb, tile(pt.f32, 2, 64, valid=(rows, 0)), tile(pt.f32, 1, 64), tile(pt.u32, 2, 8))
+
+
 TWINS = [
+    Twins("a2a3 a5", "The comparison is `GT` or `EQ`", compared(pt.f32, "LT"), compared(pt.f32, "GT")),
+    Twins("a2a3", "The comparison is `GT` or `EQ`", compared(pt.i32, "GT"), compared(pt.i32, "EQ")),
+    Twins("a5", "The comparison is `GT` or `EQ`", compared(pt.u16, "GT"), compared(pt.u16, "EQ")),
+    Twins("a5", "A valid row of `dst` has a valid column", no_blocks(2), no_blocks(0)),
     Twins("a2a3 a5", "times the pattern's period", spread(4, 32), spread(4, 16)),
     Twins("a2a3 a5", "times the pattern's period", spread(8, 16), spread(4, 16)),
     Twins("a2a3 a5", "last selected row of `dst`", spread_rows(17), spread_rows(16)),

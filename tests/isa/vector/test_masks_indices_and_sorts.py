@@ -164,13 +164,13 @@ def test_what_a2a3_compares_in_its_own_way(a2a3):
 
 
 def test_what_a_device_would_get_wrong_is_refused(a2a3):
-    x, index = pt.Tile(pt.f32, (1, 40)), pt.Tile(pt.u32, (1, 40))
-    with refused("operand", "drop the last 8"):
+    x, index, one = pt.Tile(pt.f32, (1, 40)), pt.Tile(pt.u32, (1, 40)), pt.Tile(pt.u32, (1, 8), valid=(1, 1))
+    with refused("operand", "would be dropped"):
         pt.tsort32(pt.Tile(pt.f32, (1, 80)), x, index)
-    with refused("operand", "no atomic Max"):
-        pt.mscatter(np.zeros((4, 40), np.float32), x, index, atomic="Max")
-    with refused("operand", "ignores the stride 2"):
-        pt.mgather(x, np.zeros((4, 80), np.float32)[:, ::2], index)
+    with refused("operand", "only atomic operation"):
+        pt.mscatter(np.zeros((4, 40), np.float32), x, one, atomic="Max")
+    with refused("operand", "are adjacent"):
+        pt.mgather(x, np.zeros((4, 80), np.float32)[:, ::2], one)
     with refused("operand", "does not have this instruction"):
         pt.taddc(x, x, x, x)
     with refused("out-of-bounds", "mask"):

@@ -75,10 +75,13 @@ class Rule(Record):
 
     def demand(self, op: CallContext, condition: Value, here: str, *values: object) -> None:
         """Requires the condition on the rule's targets. `here` is a format string that describes the call."""
-        if op.target.name in self.targets:
-            text = self.text.replace("{", "{{").replace("}", "}}")
-            message = f"this breaks a rule of {op.target}. {text} Here {here}"
-            op.require(condition, self.kind, message, *values, fix=self.fix)
+        if condition is not True and op.target.name in self.targets:
+            breach = self.breach(op).replace("{", "{{").replace("}", "}}")
+            op.require(condition, self.kind, f"{breach} Here {here}", *values, fix=self.fix)
+
+    def breach(self, op: CallContext) -> str:
+        """How an error about the rule starts."""
+        return f"this breaks a rule of {op.target}. {self.text}"
 
 
 def fits_field(

@@ -21,18 +21,12 @@ from ptile.isa.numerics.formats import convert, widen
 from ptile.isa.transfer.global_gather_rules import GATHERS, SCATTERS
 from ptile.machine.dtypes import (
     EVERY,
-    FLOATS,
     FP4,
     FP8,
     INTS,
     LONGS,
-    NONE,
     NUMBERS,
     STANDARD,
-    f32,
-    i8,
-    i16,
-    i32,
     i64,
     listed,
     u64,
@@ -60,11 +54,6 @@ from ptile.machine.option_names import (
 
 MOVABLE = on(STANDARD, STANDARD | FP8, EVERY - FP4)
 _FOLDS: dict[str, Fold] = {"Add": "sum", "Max": "max", "Min": "min"}
-_ATOMICS = {
-    "a2a3": {"Add": FLOATS | {i8, i16, i32}, "Max": NONE, "Min": NONE},
-    "a5": {"Add": FLOATS | WORDS, "Max": WORDS | {f32}, "Min": WORDS | {f32}},
-    "generic": dict.fromkeys(_FOLDS, NUMBERS),
-}
 _ATOMIC = Attribute("scatterAtomicOp", "atomic", "#pto<scatter_atomic_op {}>")
 _COALESCE = Attribute("coalesce", "coalesce", "#pto<coalesce {}>", always=True)
 _CONFLICT = Attribute("scatterConflict", "conflict", "#pto<scatter_conflict {}>")
@@ -75,17 +64,7 @@ def _table(op: CallContext, tensor: GlobalTensor, tile: Tile, by_row: bool) -> A
     view, name = tensor.view, tensor.view.source.name
     if view.dtype is not op.dtype(tile):
         op.refuse("{} is {} and `{}` is {}", tile, tile.spec.dtype, name, view.dtype, fix="give them one dtype")
-    if op.on_a2a3 and tile.loc == TileType.Vec and (view.layout != tile.spec.layout or view.layout == Layout.DN):
-        message = "{} cannot look up the {} table `{}` for {}, which is {}"
-        op.refuse(message, op.target, view.layout, name, tile, tile.spec.layout, fix="make both ND, or both NZ")
     (shape, strides), table = view.padded(), global_access(op, view, view.layout)
-    if op.on_device and view.layout == Layout.ND:
-        for axis in (4,) if by_row and (op.on_a2a3 or tile.loc == TileType.Mat) else (3, 4):
-            step = product(shape[axis + 1 :])
-            message = "{} ignores the stride {} of `{}`, and would step by {}"
-            fix = 'pass a contiguous table, or use target="generic"'
-            honoured = any_of(strides[axis] == step, shape[axis] <= 1, table.is_empty)
-            op.require(honoured, "operand", message, op.target, strides[axis], name, step, fix=fix)
     if by_row:
         rows, cols = op.valid(tile)
         message = "the rows of `{}` have {} elements, and {} has {} valid columns"
@@ -93,11 +72,6 @@ def _table(op: CallContext, tensor: GlobalTensor, tile: Tile, by_row: bool) -> A
         op.require(
             fits, "out-of-bounds", message, name, table.cols.count, tile, cols, fix="narrow it with pt.set_valid"
         )
-        if op.on_a5 and tile.loc == TileType.Vec:
-            message = "{} would step through `{}` by the {} valid columns of {}, and its rows have {}"
-            whole = any_of(cols == table.cols.count, rows == 0, cols == 0)
-            values = op.target, name, cols, tile, table.cols.count
-            op.require(whole, "operand", message, *values, fix='take whole rows, or use coalesce="Elem"')
         return table
     if view.layout == Layout.NZ:  # an index counts the elements of the matrix, and not of its storage
         shape, strides = (tuple(values[axis] for axis in (2, 3, 0, 1, 4)) for values in (shape, strides))
@@ -122,9 +96,6 @@ def _indices(op: CallContext, indexes: Tile | GlobalTensor, tile: Tile, by_row: 
     message = "{} has {}x{} indices, and {} ({}x{}) calls for {}x{}"
     fix = 'give one for each row, or with coalesce="Elem" one for each element'
     op.require(enough, "operand", message, name, *given.shape, tile, rows, cols, *wanted, fix=fix)
-    if op.on_device and by_row and not is_row and isinstance(indexes, Tile) and indexes.spec.layout == "ND":
-        message = "{} would read the indices of {} along its first row"
-        op.require(rows <= 1, "operand", message, op.target, name, fix="put them in one row")
     given = given.sized(*wanted)
     return given.T if by_row and is_row else given, name
 
@@ -212,17 +183,12 @@ def mgather(
     op.pipe = Pipe.MTE2 if in_l1 else Pipe.V
     _enter(op, Pipe.MTE3, *(() if by_row else (Pipe.MTE2,)))
     op.placed(dst, *((TileType.Mat, "NZ") if in_l1 else (TileType.Vec, "ND", "DN", "NZ")))
-    if op.on_device and in_l1 == isinstance(indexes, Tile):
-        wanted = "in global memory" if in_l1 else "in a Vec tile"
-        op.refuse("{} needs the indices for {} {}", op.target, dst, wanted, fix="pass them from there")
     by_scalar = op.on_device and in_l1 and (by_row or op.on_a2a3 or exec == GatherExec.Scalar)
     cached = not by_row and (by_scalar if in_l1 else _moves_by_scalar(op, dst))
     table = replace(_table(op, src, dst, by_row), cached=cached)
     picks = _picks(op, src, table, indexes, dst, by_row, oob, by_scalar)
     staged = op.on_device and in_l1 and not by_row
-    if staged:
-        if scratch is None:
-            op.refuse("{} gathers elements for {} through global memory", op.target, dst, fix="pass `scratch`")
+    if staged and scratch is not None:
         stage(op, scratch, dst, by_scalar)
     if staged or (op.on_device and by_row and oob == "Zero" and dst.spec.boxed):
         op.fill(op.storage(dst), 0)
@@ -247,7 +213,7 @@ def mscatter(
     """The inverse of `mgather`: stores rows or elements of a tile at indices of a table, or combines them with it.
 
     If two indices are equal, the later value wins, but A5 does not promise that with `conflict="Default"`. `oob="Skip"`
-    drops the values whose index is outside the table. A2A3 has no atomic `Max` or `Min`. It stores single elements
+    drops the values whose index is outside the table. A2A3 stores single elements
     through the scalar unit's cache, so with `Elem` each core needs its own 64-byte lines, even to `Add`.
     """
     by_row = coalesce == Coalesce.Row
@@ -255,9 +221,8 @@ def mscatter(
     op.placed(src, TileType.Vec, "ND", "DN", "NZ")
     table, combine = _table(op, dst, src, by_row), None
     if atomic in _FOLDS:
-        if table.dtype not in (able := _ATOMICS[op.target.name][atomic]):
-            fix = f"use one of: {listed(able)}" if able else 'use target="a5"'
-            op.refuse("{} has no atomic {} for {}", op.target, atomic, table.dtype, fix=fix)
+        if table.dtype not in NUMBERS:
+            op.refuse("there is no atomic {} for {}", atomic, table.dtype, fix=f"use one of: {listed(NUMBERS)}")
         old, new = (widen(Formula(leaf, table.dtype)) for leaf in ("old", "new"))
         combine = convert(FOLDS[_FOLDS[atomic]](old, new), table.dtype)
     row, col = _picks(op, dst, table, indexes, src, by_row, oob)

@@ -1,6 +1,7 @@
 """What the devices ask of `mgather` and `mscatter`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 from ptile.ir.expr import Value, all_of, any_of, product
@@ -8,7 +9,9 @@ from ptile.ir.tensor import GlobalTensor, View
 from ptile.ir.tile import Tile
 from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.handshakes import BY_SCALAR, handshakes, in_vec, is_one_element
+from ptile.isa.declare.indexing import WORDS
 from ptile.isa.declare.rules import A2A3, A5, DEVICES, Rule
+from ptile.machine.dtypes import FLOATS, NONE, DTypes, f32, i8, i16, i32
 from ptile.machine.enums import Coalesce, Layout, TileType
 
 
@@ -36,6 +39,16 @@ def _constant_sizes_agree(x: GatherOperands) -> Value:
     return any_of(all_of(have[0] == 1, have[1] == want[0]), all_of(op.on_a5, have[0] == want[0], have[1] == 1))
 
 
+def _are_dynamic_alike(x: GatherOperands) -> Value:
+    if not isinstance(x.indexes, Tile):
+        return True
+    tile, indexes = ([x.op.has_static_valid(each, axis) for axis in (0, 1)] for each in (x.tile, x.indexes))
+    if not x.by_row:
+        return tile == indexes
+    has_width = not tile[1] or isinstance(x.table.padded()[0][4], int)
+    return has_width and sorted(indexes) == [tile[0], True]
+
+
 def _moves_whole_fractals(x: GatherOperands) -> Value:
     if x.table.layout != Layout.NZ:
         return True
@@ -50,6 +63,40 @@ def _outer_dimensions_are_adjacent(x: GatherOperands) -> Value:
     shape, strides = x.table.padded()
     pitch = strides[3] if x.by_row and (x.op.on_a2a3 or x.tile.loc == TileType.Mat) else shape[4]
     return all_of(*(any_of(shape[k] <= 1, strides[k] == pitch * product(shape[k + 1 : 4])) for k in range(3)))
+
+
+def _lines_are_dense(x: GatherOperands) -> Value:
+    if x.table.layout != Layout.ND:
+        return True
+    shape, strides = x.table.padded()
+    axes = (4,) if x.by_row and (x.op.on_a2a3 or x.tile.loc == TileType.Mat) else (3, 4)
+    dense = (any_of(shape[k] <= 1, strides[k] == product(shape[k + 1 :])) for k in axes)
+    return any_of(all_of(*dense), product(shape) == 0)
+
+
+def _takes_whole_rows(x: GatherOperands) -> Value:
+    if not x.by_row or x.tile.loc != TileType.Vec:
+        return True
+    rows, cols = x.op.valid(x.tile)
+    return any_of(cols == x.table.padded()[0][4], rows == 0, cols == 0)
+
+
+def _lists_rows_along_a_line(x: GatherOperands) -> Value:
+    if not x.by_row or not isinstance(x.indexes, Tile) or x.indexes.spec.layout != "ND":
+        return True
+    return any_of(x.op.valid(x.indexes)[0] <= 1, x.op.valid(x.indexes)[1] > 1, x.op.valid(x.tile)[0] <= 1)
+
+
+def _leaves_room_for_the_cache(x: GatherOperands) -> bool:
+    tiles = (tile for tile in (x.tile, x.indexes) if isinstance(tile, Tile) and tile.loc == TileType.Vec)
+    return sum(tile.nbytes for tile in tiles) <= 216 << 10
+
+
+def _atomics(targets: tuple[str, ...], text: str, dtypes: Mapping[str, DTypes]) -> Rule:
+    def holds(op: CallContext, src: Tile, atomic: str) -> bool:
+        return atomic == "None" or src.spec.dtype in dtypes.get(atomic, NONE)
+
+    return Rule(targets, "npu/{}/MScatter.hpp", text, "use one of those dtypes", holds)
 
 
 def _indices_are_adjacent(x: GatherOperands) -> Value:
@@ -81,11 +128,29 @@ def _rule(targets: tuple[str, ...], header: str, text: str, fix: str, test: Call
 def _of_both(header: str) -> tuple[Rule, ...]:
     return (
         _rule(
+            A2A3,
+            header,
+            "A `Vec` tile and its table are both ND, or both NZ.",
+            "give them one of those layouts",
+            lambda x: x.tile.loc != TileType.Vec or x.table.layout == x.tile.spec.layout != Layout.DN,
+        ),
+        _rule(
             DEVICES,
             header,
             "Where the valid sizes are constants, there is exactly one index for each row, or for each element.",
             "give the indices that valid size",
             _constant_sizes_agree,
+        ),
+        replace(
+            _rule(
+                A5,
+                header,
+                "Sizes that must be equal are both constants or both `DYNAMIC`, because the types are compared as "
+                "numbers. With `Row`, the other valid size of the indices is the constant 1.",
+                "declare the tile, the indices and the table's width alike",
+                _are_dynamic_alike,
+            ),
+            only_in_cpp=True,
         ),
         _rule(
             DEVICES,
@@ -107,6 +172,36 @@ def _of_both(header: str) -> tuple[Rule, ...]:
             "A `Vec` tile has no fractals and its table is ND, because both are addressed as plain matrices.",
             "use a row-major tile and a row-major table",
             lambda x: x.tile.loc != TileType.Vec or (not x.tile.spec.boxed and x.table.layout == Layout.ND),
+        ),
+        _rule(
+            DEVICES,
+            header,
+            "The elements of a row of an ND table are adjacent, whatever its strides say. So are the rows themselves "
+            "with `Elem`, and on A5 for a `Vec` tile.",
+            'pass a contiguous table, or use target="generic"',
+            _lines_are_dense,
+        ),
+        _rule(
+            A5,
+            header,
+            "With `Row`, the valid width of a `Vec` tile is the width of the table, because the device steps by it.",
+            'take whole rows, or use coalesce="Elem"',
+            _takes_whole_rows,
+        ),
+        _rule(
+            DEVICES,
+            header,
+            "With `Row`, the indices in a row-major tile are read along its first row, and not down its first column.",
+            "put them in one row",
+            _lists_rows_along_a_line,
+        ),
+        _rule(
+            A5,
+            header,
+            "A `Vec` tile and its indices take at most 216 KiB together, because the rest of the buffer serves as a "
+            "cache. Above 128 KiB the launch must also ask for that much, which ptile does not check.",
+            "work on fewer rows at a time",
+            _leaves_room_for_the_cache,
         ),
         _rule(
             A5,
@@ -180,8 +275,29 @@ _SCATTER_HANDSHAKES = (
         **BY_SCALAR,
     ),
 )
-SCATTERS = (*_of_both("npu/{}/MScatter.hpp"), *_SCATTER_HANDSHAKES)
+SCATTERS = (
+    *_of_both("npu/{}/MScatter.hpp"),
+    _atomics(
+        A2A3, "The only atomic operation is `Add`, of i8, i16, i32, f16, bf16 or f32.", {"Add": FLOATS | {i8, i16, i32}}
+    ),
+    _atomics(
+        A5,
+        "The atomic operations take i32, u32 and f32, and `Add` also takes f16 and bf16.",
+        {"Add": FLOATS | WORDS, "Max": WORDS | {f32}, "Min": WORDS | {f32}},
+    ),
+    *_SCATTER_HANDSHAKES,
+)
 GATHERS = (
+    replace(
+        _rule(
+            DEVICES,
+            "npu/{}/MGather.hpp",
+            "The indices for a `Mat` tile lie in global memory, and those for a `Vec` tile in another `Vec` tile.",
+            "pass them from there",
+            lambda x: (x.tile.loc == TileType.Mat) != isinstance(x.indexes, Tile),
+        ),
+        guards=True,
+    ),
     *_of_both("npu/{}/MGather.hpp"),
     _rule(
         DEVICES,
@@ -200,9 +316,11 @@ GATHERS = (
     Rule(
         DEVICES,
         "npu/{}/MGather.hpp",
-        "`scratch` has the dtype of `dst`.",
-        "view it with pt.GlobalTensor(dtype=)",
-        lambda op, dst, scratch: scratch is None or scratch.view.dtype is dst.spec.dtype,
+        "`scratch` is given for `Elem` into `Mat`, and it has the dtype of `dst`.",
+        "pass an array of the tile's shape, and view it with pt.GlobalTensor(dtype=) if need be",
+        lambda op, dst, scratch, coalesce: (
+            scratch.view.dtype is dst.spec.dtype if scratch is not None else in_vec(dst) or coalesce == Coalesce.Row
+        ),
     ),
     *_GATHER_HANDSHAKES,
 )

@@ -1,14 +1,16 @@
 """Elementwise instructions that do two operations in one."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from ptile.ir.access import flat
 from ptile.ir.expr import Number, ceil_to
 from ptile.ir.formulas import Formula, where
 from ptile.ir.tile import Tile
 from ptile.isa.declare.context import CallContext
-from ptile.isa.declare.families import Rounding, accumulating, binary
+from ptile.isa.declare.families import Rounding, accumulating, binary, rows_or_columns
 from ptile.isa.declare.footprints import destroy, row_bytes, scratch_like, scratch_rows, spoil
+from ptile.isa.declare.rules import A2A3
 from ptile.isa.declare.scratch import ScratchOperand
 from ptile.isa.declare.spelling import NO_FUNCTION, ONLY_READ
 from ptile.isa.declare.table import instruction, obeying, on, scratching
@@ -17,6 +19,7 @@ from ptile.isa.numerics.formats import cast, convert, rounded, widen
 from ptile.isa.vector.loop_rules import (
     BINARY_LOOP,
     SCALAR_LOOP,
+    WHOLE_COLUMNS,
 )
 from ptile.isa.vector.scratch_rules import (
     SUMS_SCRATCH,
@@ -94,16 +97,18 @@ def tfusedmuladdrelu(dst: Formula, a: Formula, b: Formula, rounded: Rounding) ->
     return relu(rounded(a * dst) + b)
 
 
-@obeying(*SCALAR_LOOP)
+@obeying(*SCALAR_LOOP, replace(WHOLE_COLUMNS, targets=A2A3))
 @instruction(pipe=Pipe.V, dtypes=on(F))
 def taxpy(op: CallContext, dst: Tile, src: Tile, scalar: Number) -> None:
     """`dst + scalar * src`. The scalar is rounded to the dtype of `src`, which may be f16 where `dst` is f32.
 
-    A2A3 rounds the product to the dtype of `dst` (inferred).
+    A2A3 rounds the product to the dtype of `dst` (inferred). There, two tiles of one dtype may be column-major.
     """
-    dtype = op.vector(src)
-    if (op.vector(dst), dtype) != (f32, f16):
-        op.dtype(dst, src)
+    if (dst.spec.dtype, dtype := src.spec.dtype) == (f32, f16):
+        op.vector(dst)
+        op.vector(src)
+    else:
+        (rows_or_columns if op.on_a2a3 else CallContext.vector)(op, dst, src)
     total, x = _sources(op, dst, dst, src)
     product = widen(op.scalar(scalar, dtype)) * x
     op.write(op.region(dst), total + (widen(convert(product, dst.spec.dtype)) if op.on_a2a3 else product))

@@ -264,8 +264,6 @@ def _gather_by_comparison(
     cmp_mode: CmpModeName = "GT",
 ) -> None:
     dtype = op.vector(src)
-    if op.on_device and cmp_mode not in (modes := ("EQ",) if dtype is (i32 if op.on_a2a3 else u16) else ("GT", "EQ")):
-        op.refuse("{} cannot gather {} by {}", op.target, dtype, cmp_mode, fix=f"use {' or '.join(modes)}")
     index_tile(op, dst)
     index_tile(op, counts, WORDS, "ND", "DN")
     op.placed(k_value, TileType.Vec)
@@ -293,7 +291,7 @@ def _gather_by_comparison(
     op.steps += areas  # past `tmp`, they may spoil the results as well as a source
 
 
-@obeying(GATHER_BLOCKS)
+@obeying(*GATHER_BLOCKS)
 @instruction(pipe=Pipe.V, dtypes=on(sized(8, 16, 32), generic=EVERY - FP4))
 def tgatherb(op: CallContext, dst: Tile, src: Tile, offset: Tile) -> None:
     """Gathers blocks of 32 bytes. `offset` has a byte offset into `src` for each block of the valid rows of `dst`."""

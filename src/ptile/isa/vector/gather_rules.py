@@ -3,7 +3,8 @@
 from ptile.ir.expr import Value, all_of, any_of, ceil_to
 from ptile.ir.tile import Tile
 from ptile.isa.declare.context import CallContext
-from ptile.isa.declare.rules import A2A3, A5, DEVICES, Rule, fits_field
+from ptile.isa.declare.rules import A2A3, A5, DEVICES, Rule, fits_field, has_a_last
+from ptile.machine.dtypes import i32, u16
 from ptile.machine.enums import GatherAxis, MaskPattern, ScatterAxis
 from ptile.machine.targets import BLOCK, REPEAT
 
@@ -92,12 +93,24 @@ GATHER = (
         "gather with a tile of indices",
         _longs_fit_one_vector,
     ),
+    Rule(
+        DEVICES,
+        "npu/{}/TGather.hpp",
+        "The comparison is `GT` or `EQ`. It is only `EQ` for i32 on A2A3, and for u16 on A5.",
+        "convert `src` to f32, or make a mask with tcmps",
+        lambda op, src, cmp_mode: (
+            cmp_mode == "EQ" or (cmp_mode == "GT" and src.spec.dtype is not (u16 if op.on_a5 else i32))
+        ),
+    ),
 )
-GATHER_BLOCKS = Rule(
-    A2A3,
-    "npu/a2a3/TGatherB.hpp",
-    "If a row ends before a multiple of 256 bytes, it is still gathered that far, and those bytes must lie inside "
-    "`dst`. With several such rows, `offset` has 8 columns, because its pitch is ignored.",
-    "round up the valid width of `dst` to a multiple of 256 bytes",
-    _short_repeats_fit,
+GATHER_BLOCKS = (
+    Rule(
+        A2A3,
+        "npu/a2a3/TGatherB.hpp",
+        "If a row ends before a multiple of 256 bytes, it is still gathered that far, and those bytes must lie inside "
+        "`dst`. With several such rows, `offset` has 8 columns, because its pitch is ignored.",
+        "round up the valid width of `dst` to a multiple of 256 bytes",
+        _short_repeats_fit,
+    ),
+    has_a_last("npu/a5/TGatherB.hpp", "A valid row of `dst` has a valid column", lambda op, dst: op.valid(dst)[::-1]),
 )

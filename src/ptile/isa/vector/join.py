@@ -3,13 +3,13 @@
 from ptile.ir.access import Access
 from ptile.ir.expr import Value, all_of, any_of
 from ptile.ir.formulas import COL, ROW, Formula, const, load, minimum, scalar, where
-from ptile.ir.indexed_steps import Scatter
+from ptile.ir.indexed_steps import Scatter, Verify
 from ptile.ir.tile import Tile
 from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.footprints import spill_to_block
 from ptile.isa.declare.handshakes import handshakes
 from ptile.isa.declare.indexing import index_tile, verified
-from ptile.isa.declare.rules import A2A3, A5, DEVICES, Rule
+from ptile.isa.declare.rules import A2A3, A5, DEVICES, Rule, has_a_last
 from ptile.isa.declare.spelling import ONLY_READ, CppSpelling, PtoSpelling
 from ptile.isa.declare.table import instruction, obeying, on, overloaded
 from ptile.machine.dtypes import EVERY, FP4, INTS, LONGS, NONE, STANDARD, F, i64
@@ -43,6 +43,14 @@ def _alike(header: str) -> Rule:
     )
 
 
+_COUNTS_END_IN_A_REPEAT = Rule(
+    A2A3,
+    "npu/a2a3/TConcat.hpp",
+    "With index tiles, each row takes at least one element of `src0`. If those end a 32-byte block, it takes at least"
+    " one of `src1` too. The device copies the last repeat apart, and would make 255 others of a count of 0.",
+    "join such rows separately, or use tinsert",
+    None,
+)
 _CONCAT_HANDSHAKES = (
     handshakes(
         A2A3,
@@ -94,6 +102,7 @@ _CONCAT_HANDSHAKES = (
         "narrow it with valid=",
         lambda op, dst_idx: dst_idx is None or op.valid(dst_idx)[1] == 1,
     ),
+    _COUNTS_END_IN_A_REPEAT,
     *_CONCAT_HANDSHAKES,
 )
 @overloaded(pipe=Pipe.V, dtypes=on(STANDARD, generic=EVERY - FP4))
@@ -144,6 +153,11 @@ def _with_totals(
         what = f"so asks for more than the {src.spec.cols} columns of `{op.state.name(src)}`"
         holder = f"`{op.state.name(idx)}`, counted in elements,"
         verified(op, stop - start, (rows, 1), src.spec.cols + 1, holder, what, "keep each count inside its source")
+    if op.on_a2a3 and op.state.obeys_rules:
+        (_, middle, end), block = spans(1), dst.spec.dtype.per_block
+        is_empty = middle.eq(0) | (middle.eq(end) & (middle & block - 1).eq(0))
+        message = f"{op.name}: {_COUNTS_END_IN_A_REPEAT.breach(op)} Here it takes none at $position"
+        op.steps.append(Verify((rows, 1), is_empty.convert(i64), 1, message, _COUNTS_END_IN_A_REPEAT.fix))
     for k, src in enumerate((src0, src1)):
         region = op.part(src, rows, src.spec.cols)
         start, stop = spans(src.spec.cols)[k : k + 2]
@@ -191,7 +205,14 @@ def tinterleave(op: CallContext, dst1: Tile, dst0: Tile, src1: Tile, src0: Tile)
 
 @ONLY_READ
 @CppSpelling(one_type=("dst1 dst0", "src1 src0"))
-@obeying(_alike("npu/a5/TDeInterleave.hpp"))
+@obeying(
+    _alike("npu/a5/TDeInterleave.hpp"),
+    has_a_last(
+        "npu/a5/TDeInterleave.hpp",
+        "With two sources, the results do not have valid rows without valid columns",
+        lambda op, dst0, src1: op.valid(dst0)[::-1],
+    ),
+)
 @overloaded(pipe=Pipe.V, dtypes=ZIPPABLE)
 def tdeinterleave(op: CallContext, dst1: Tile, dst0: Tile, src1: Tile, src0: Tile) -> None:
     """The inverse of `tinterleave`: the even columns of `src0` and then of `src1` go to `dst0`, the odd to `dst1`.

@@ -1,26 +1,23 @@
-"""Instructions that order values: arg reductions, sorts, merges and histograms."""
+"""Instructions that order values: sorts, merges and histograms."""
 
+from collections.abc import Callable
 from typing import Any
 
 from ptile.ir.access import Access, Axis, flat
 from ptile.ir.expr import Value, all_of, any_of, ceil_to, maximum, minimum, select
-from ptile.ir.formulas import COL, ROW, Formula, const, load, where
+from ptile.ir.formulas import ROW, Formula, const, load, where
 from ptile.ir.indexed_steps import COUNT_BITS, SORT_GROUP, Merge, Scatter, Sort
-from ptile.ir.steps import Fold, Read, Reduce, Step
+from ptile.ir.steps import Read, Step
 from ptile.ir.tile import Tile
 from ptile.isa.declare.context import CallContext
-from ptile.isa.declare.families import Family, reduce
-from ptile.isa.declare.footprints import overrun, scratch_rows, spoil
-from ptile.isa.declare.handshakes import PARTLY, handshakes
-from ptile.isa.declare.indexing import WORDS, index_tile
-from ptile.isa.declare.rules import A2A3, A5, DEVICES, Rule
+from ptile.isa.declare.footprints import overrun, spoil
+from ptile.isa.declare.handshakes import handshakes
+from ptile.isa.declare.indexing import WORDS
+from ptile.isa.declare.rules import A2A3, A5, DEVICES, Rule, fits_field
 from ptile.isa.declare.scratch import ScratchOperand
 from ptile.isa.declare.spelling import ATTRIBUTES_INSIDE, I32, Attribute, CppSpelling, PtoSpelling
 from ptile.isa.declare.table import (
-    OverloadedInstruction,
-    Support,
     instruction,
-    named_after,
     obeying,
     on,
     overloaded,
@@ -29,18 +26,12 @@ from ptile.isa.declare.table import (
 )
 from ptile.isa.numerics.formats import widen
 from ptile.machine.dtypes import (
-    ARITHMETIC,
-    BY_NAME,
-    BYTES,
     FLOATS,
-    INTS,
     NONE,
     DType,
     F,
     i32,
     i64,
-    signed,
-    sized,
     u8,
     u16,
     u32,
@@ -49,7 +40,7 @@ from ptile.machine.dtypes import (
 )
 from ptile.machine.enums import HistByte, Pipe, TileType
 from ptile.machine.option_names import HistByteName
-from ptile.machine.targets import REPEAT, Target
+from ptile.machine.targets import Target
 
 SORTABLE = on(F, generic=FLOATS)
 _RECORD = 8  # bytes: a value, padded to 4, and a u32 index
@@ -61,138 +52,6 @@ def _rank(x: Formula) -> Formula:
     x = widen(x)
     bits = (x + 0.0).bitcast(i32)
     return where(x.ne(x), i32.highest, bits ^ (bits >> 31 & i32.highest))
-
-
-def _as_wide_as(dtype: DType, other: DType) -> DType:
-    """A type of the other's width that holds every value of this one."""
-    if dtype.bits == other.bits:
-        return dtype
-    return BY_NAME[f"f{other.bits}"] if dtype.is_float else signed(other.bits)
-
-
-def _row_scratch(op: CallContext, src: Tile, tmp: Tile | None, with_value: bool) -> None:
-    """A2A3 finds a pair of a value and an index for each repeat, and then the best of those, in up to three rounds.
-
-    With one round the pairs of all rows lie together. With more, each row of `tmp` has the indices and the values of
-    each round, and its last pair must stay until all rows are done.
-    """
-    (rows, cols), size, block = op.valid(src), src.spec.dtype.bits // 8, src.spec.dtype.per_block
-    first = -(-cols * size // REPEAT)
-    second = -(-first * size // REPEAT)
-    values = ceil_to(2 * first, block)
-    last = select(second > 1, ceil_to(first, block) + ceil_to(2 * second, block), values)
-    width, kept = (select(first > 1, n * size, 0) for n in (maximum(values + first, last + second), last + 2))
-    scratch_rows(op, tmp, rows, width, src, kept=kept)
-    if with_value:
-        op.scratch(tmp, select(first > 1, 0, rows * 2 * size))
-
-
-def _column_scratch(op: CallContext, src: Tile, tmp: Tile | None, with_value: bool) -> None:
-    """For a repeat of columns A2A3 keeps the row's number, the best values, and 16-bit indices that it will widen."""
-    dtype = src.spec.dtype
-    width = minimum(ceil_to(op.valid(src)[1], dtype.per_block) * (dtype.bits // 8), REPEAT)
-    op.scratch(tmp, width * (3 if dtype.bits == 16 and not with_value else 2), src)
-
-
-def _arg_reduce(
-    op: CallContext, fold: Fold, axis: int, value: Tile | None, index: Tile, src: Tile, tmp: Tile | None
-) -> None:
-    dtype, (rows, cols) = op.vector(src), op.valid(src)
-    layouts = ("ND", "DN") if axis else ("ND",)
-    if op.on_device and value is not None and dtype.bits == 8:
-        op.refuse(
-            "{} gives no values beside the indices of {}", op.target, dtype, fix="use tcolmax or tcolmin for them"
-        )
-    index_tile(op, index, WORDS if value is None else INTS & sized(dtype.bits, 32 if axis else dtype.bits), *layouts)
-    length, others = (cols, rows) if axis else (rows, cols)
-    message = "{} has no valid {} to choose from"
-    fix = "skip the instruction for an empty tile"
-    op.require(any_of(length > 0, others == 0), "operand", message, src, "columns" if axis else "rows", fix=fix)
-    if op.on_a2a3:
-        (_row_scratch if axis else _column_scratch)(op, src, tmp, value is not None)
-
-    def result(tile: Tile) -> Access:
-        return op.matching(tile, rows, None, src) if axis else op.matching(tile, None, cols, src)
-
-    op.apart(index, src, value)
-    out = result(index)
-    if value is not None:
-        op.placed(value, TileType.Vec, *layouts)
-        op.dtype(value, src)
-        op.apart(value, src)
-    elif out.dtype.bits < dtype.bits:
-        op.refuse("{} is narrower than the {} of {}", index, dtype, src, fix=f"use i{dtype.bits}")
-    # The winning value comes first. Without a tile of its own it waits in that of the indices.
-    if op.on_a2a3 and not axis:  # it compares unsigned integers as the floats with the same bits
-        dtype = BY_NAME[f"f{dtype.bits}"]
-    best = out.viewed_as(_as_wide_as(dtype, out.dtype)) if value is None else result(value).viewed_as(dtype)
-    reduce(op, best, fold, axis, op.region(src).viewed_as(dtype))
-    x = op.read(op.region(src).viewed_as(dtype))
-    wins = x.eq(op.read(best.repeat_col(cols) if axis else best.repeat_row(rows)).convert(x.dtype))
-    position = where(wins | x.ne(x) if dtype.is_float else wins, COL if axis else ROW, i32.highest)
-    op.steps.append(Reduce(out, "min", axis, length, position, Formula("total", i32).convert(out.dtype)))
-
-
-def arg_reduction(axis: int, dtypes: Support) -> Family[OverloadedInstruction]:
-    """The member returns its fold. A second form also gives the winning values."""
-
-    def declare(member: Any) -> OverloadedInstruction:
-        def index_only(op: CallContext, dst: Tile, src: Tile, tmp: Tile | None = None) -> None:
-            _arg_reduce(op, member(), axis, None, dst, src, tmp)
-
-        def with_value(op: CallContext, dst_val: Tile, dst_idx: Tile, src: Tile, tmp: Tile | None) -> None:
-            _arg_reduce(op, member(), axis, dst_val, dst_idx, src, tmp)
-
-        declared = overloaded(pipe=Pipe.V, dtypes=dtypes)(named_after(member)(index_only))
-        declared.form()(with_value)
-        return scratching(ScratchOperand("src"))(declared)
-
-    return declare
-
-
-_ALONG_ROWS = on(ARITHMETIC, F | INTS - BYTES)
-_DOWN_COLUMNS = on(F | {u16, u32}, F | INTS)
-
-
-def _finds_index_by_scalar(op: CallContext, tiles: list[Tile], src: Tile) -> Value:
-    results = tiles[: next(position for position, tile in enumerate(tiles) if tile is src)]
-    in_rows = len(results) == 2 and any(tile.spec.cols != 1 for tile in results)
-    return any_of(in_rows, op.valid(src)[1] * src.spec.dtype.bits > 8 * REPEAT)
-
-
-_INDEX_BY_SCALAR = handshakes(
-    A2A3,
-    "npu/a2a3/TRowReduceIdxOps.hpp",
-    "On rows of more than 256 bytes, or with `dst_val` unless both results are single columns",
-    _finds_index_by_scalar,
-    **PARTLY,
-)
-
-
-@obeying(_INDEX_BY_SCALAR)
-@arg_reduction(1, _ALONG_ROWS)
-def trowargmax() -> Fold:
-    """The column of each row's first maximum, or first NaN. The form with `dst_val` needs `tmp`, which may be None."""
-    return "max"
-
-
-@obeying(_INDEX_BY_SCALAR)
-@arg_reduction(1, _ALONG_ROWS)
-def trowargmin() -> Fold:
-    """The column of each row's first minimum, or first NaN. The form with `dst_val` needs `tmp`, which may be None."""
-    return "min"
-
-
-@arg_reduction(0, _DOWN_COLUMNS)
-def tcolargmax() -> Fold:
-    """The row of each column's first maximum, or first NaN. The form with `dst_val` needs `tmp`, which may be None."""
-    return "max"
-
-
-@arg_reduction(0, _DOWN_COLUMNS)
-def tcolargmin() -> Fold:
-    """The row of each column's first minimum, or first NaN. The form with `dst_val` needs `tmp`, which may be None."""
-    return "min"
 
 
 def _per_record(dtype: DType) -> int:
@@ -240,7 +99,14 @@ def _last_pass_has_groups(op: CallContext, src: Tile) -> Value:
         "last 255 are not sorted as they should be.",
         "sort one group more or fewer at a time",
         _last_pass_has_groups,
-    )
+    ),
+    Rule(
+        DEVICES,
+        "npu/{}/TSort32.hpp",
+        "Without `tmp`, the valid width of `src` is a multiple of 32, because a short last group would be dropped.",
+        "pass `tmp`",
+        lambda op, src, tmp: tmp is not None or op.valid(src)[1] % SORT_GROUP == 0,
+    ),
 )
 @overrunning(_padded_reach)
 @instruction(pipe=Pipe.V, dtypes=SORTABLE)
@@ -258,9 +124,6 @@ def tsort32(op: CallContext, dst: Tile, src: Tile, idx: Tile, tmp: Tile | None =
     op.placed(idx, TileType.Vec, "ND")
     op.dtype(idx, among=frozenset({u32}) if op.on_device else WORDS)
     rows, cols = op.valid(dst if op.on_device else src)[0], op.valid(src)[1]
-    if op.on_device and tmp is None:
-        message = "{} would drop the last {} columns of {}"
-        op.require(cols % SORT_GROUP == 0, "operand", message, op.target, cols % SORT_GROUP, src, fix="pass `tmp`")
     copy = _padded_copy(op, tmp, dst, src, idx)
     op.steps += copy
     shared = op.valid(idx)[0] == 1
@@ -284,13 +147,8 @@ def _merge_key(dtype: DType) -> Formula:
     return _rank(Formula("element", u64).convert(unsigned(dtype.bits)).bitcast(dtype))
 
 
-def _one_row(op: CallContext, *tiles: Tile) -> DType:
-    for tile in tiles:
-        if op.on_device and tile.spec.rows != 1:
-            op.refuse(
-                "{} has {} rows, and {} merges one", tile, tile.spec.rows, op.target, fix="view each with tsubview"
-            )
-    return op.vector(*tiles)
+def _merges(targets: tuple[str, ...], text: str, fix: str, holds: Callable[..., Value], inferred: bool = False) -> Rule:
+    return Rule(targets, "npu/{}/TMrgSort.hpp", text, fix, holds, inferred=inferred)
 
 
 @PtoSpelling(
@@ -301,9 +159,30 @@ def _one_row(op: CallContext, *tiles: Tile) -> DType:
 )
 @CppSpelling("dst tmp src0 src1 src2 src3 exhausted!")
 @obeying(
-    Rule(
+    _merges(
+        DEVICES,
+        "`dst` and the sources each have one row.",
+        "view each row with tsubview",
+        lambda op, tiles, tmp=None: all(tile.spec.rows == 1 for tile in tiles if tile is not tmp),
+    ),
+    _merges(A2A3, "A run has a multiple of 64 elements.", "use longer runs", lambda op, block_len: block_len % 64 == 0),
+    _merges(
+        A5,
+        "A run is a multiple of 32 bytes long.",
+        "use longer runs",
+        lambda op, src, block_len: block_len % src.spec.dtype.per_block == 0,
+        inferred=True,
+    ),
+    fits_field(  # on A2A3, so many runs of 64 elements do not fit the buffer twice
+        A5,
+        "npu/{}/TMrgSort.hpp",
+        "The number of groups of four runs",
+        8,
+        "merge fewer at a time",
+        lambda op, src, block_len: op.valid(src)[1] // maximum(4 * block_len, 1),
+    ),
+    _merges(
         A2A3,
-        "npu/a2a3/TMrgSort.hpp",
         "The valid parts of `dst` and `src` together take less than the whole vector buffer.",
         "merge fewer runs at a time",
         lambda op, dst, src: (
@@ -321,21 +200,17 @@ def tmrgsort(op: CallContext, dst: Tile, src: Tile, block_len: Value) -> None:
     `exhausted`, it stops once a list is used up. It returns how many records it took from each of four lists, and with
     `exhausted` also puts them in `executed`, unless that is None. Ties go to the earlier list.
     """
-    dtype = _one_row(op, dst, src)
+    dtype = op.vector(dst, src)
     width, (rows, cols) = _per_record(dtype), op.valid(src)
-    unit = 64 if op.on_device else width
     message = "the run length {} is not a positive multiple of {}"
     fix = f"count elements, of which a record has {width}"
-    op.require(all_of(block_len > 0, block_len % unit == 0), "operand", message, block_len, unit, fix=fix)
+    op.require(all_of(block_len > 0, block_len % width == 0), "operand", message, block_len, width, fix=fix)
     group = maximum(4 * block_len, 1)
     message = "the valid width {} of {} is not a multiple of four runs of {}"
     op.require(cols % group == 0, "operand", message, cols, src, block_len, fix="merge the rest as separate lists")
     count = cols // group
     if op.on_device:
         op.apart(dst, src)
-        op.require(
-            count <= 255, "operand", "{} cannot merge {} groups of runs", op.target, count, fix="split it at 255"
-        )
 
     def runs(tile: Tile, first: int, length: int) -> Access:
         records, run = _records(op, tile, rows, cols // width), block_len // width
@@ -366,7 +241,7 @@ def _merge_lists(
     exhausted: bool = False,
 ) -> None:
     sources = [tile for tile in (src0, src1, src2, src3) if tile]
-    dtype = _one_row(op, dst, *sources)
+    dtype = op.vector(dst, *sources)
     out, *lists = (_records(op, tile, 1, op.valid(tile)[1] // _per_record(dtype)) for tile in (dst, *sources))
     for tile, records in zip(sources, lists):
         message = "{} has {} records, and a list has at most 32767"
@@ -374,7 +249,9 @@ def _merge_lists(
     total = sum(records.cols.count for records in lists)
     if op.on_device:
         op.scratch(tmp, total * _RECORD, *sources)
-        spoil(op, out.window(0, total, 1, maximum(out.cols.count - total, 0)))  # all of `dst` is copied from there
+        copied = minimum(ceil_to(op.valid(dst)[1], dtype.per_block), dst.spec.cols) // _per_record(dtype)
+        first = minimum(out.cols.count, total)
+        spoil(op, out.window(0, first, 1, copied - first))  # all of `dst` is copied from there, in whole blocks
     out = out.sized(1, minimum(out.cols.count, total))
     if not exhausted:
         op.steps.append(Merge(out, tuple(lists), _merge_key(dtype)))
@@ -389,18 +266,11 @@ def _merge_lists(
     op.steps.append(Read(op.result, load(taken).convert(i64)))
 
 
-def _histogram_rules(op: CallContext, dst: Tile, src: Tile, idx: Tile, byte: int) -> None:
-    message = "{} ignores the width {} of {}, and would step by 256"
-    dense = any_of(dst.spec.cols == _BINS, op.valid(src)[0] <= 1)
-    op.require(dense, "operand", message, op.target, dst.spec.cols, dst, fix="give it 256 columns")
+def _has_the_higher_bytes(op: CallContext, src: Tile, idx: Tile, byte: str) -> bool:
     if src.spec.dtype is u16:
-        layout, shape = "DN", (idx.spec.rows, 1)
-    elif byte < 3:
-        layout, shape = "ND", (3 - byte, src.spec.cols)
-    else:
-        return
-    if (idx.spec.layout, idx.shape) != (layout, shape):
-        op.refuse("{} is {}, and {} needs {}x{} {}", idx, idx.spec, op.target, *shape, layout, fix="declare it so")
+        return (idx.spec.layout, idx.spec.cols) == ("DN", 1)
+    count = 3 - list(HistByte).index(HistByte(byte))
+    return not count or (idx.spec.layout, idx.shape) == ("ND", (count, src.spec.cols))
 
 
 @PtoSpelling(
@@ -410,13 +280,30 @@ def _histogram_rules(op: CallContext, dst: Tile, src: Tile, idx: Tile, byte: int
     )
 )
 @CppSpelling("byte!")
+@obeying(
+    Rule(
+        A5,
+        "npu/a5/THistogram.hpp",
+        "For several rows, `dst` has 256 columns, because the device steps by that whatever its width is.",
+        "give it 256 columns",
+        lambda op, dst, src: dst.spec.cols == _BINS or op.valid(src)[0] <= 1,
+    ),
+    Rule(
+        A5,
+        "npu/a5/THistogram.hpp",
+        "For u16, `idx` is one column-major column. For u32 it is row-major, with a row for each higher byte and the "
+        "width of `src`.",
+        "declare it so",
+        _has_the_higher_bytes,
+    ),
+)
 @instruction(pipe=Pipe.V, dtypes=on(NONE, frozenset({u16, u32}), NONE))
 def thistogram(op: CallContext, dst: Tile, src: Tile, idx: Tile, *, byte: HistByteName = "BYTE_1") -> None:
     """For each row, 256 cumulative u32 counts of one byte of its elements: bin b counts those of b or less.
 
     It is a step of a radix selection, so it counts only the elements whose higher bytes equal those in the u8 tile
     `idx`. For u16, `idx[i, 0]` is the high byte for row i. For u32, `idx[0, 0]` is byte 3, `idx[1, 0]` byte 2 and
-    `idx[2, 0]` byte 1, for every row; on A5 it has just the rows that are needed, and the width of `src`.
+    `idx[2, 0]` byte 1, for every row.
     """
     dtype, which = op.vector(src), list(HistByte).index(HistByte(byte))
     op.placed(dst, TileType.Vec, "ND")
@@ -427,8 +314,6 @@ def thistogram(op: CallContext, dst: Tile, src: Tile, idx: Tile, *, byte: HistBy
     if which * 8 >= dtype.bits:
         op.refuse("{} is {}, which has no {}", src, dtype, byte, fix="use BYTE_0 or BYTE_1")
     rows, cols = op.valid(src)
-    if op.on_device:
-        _histogram_rules(op, dst, src, idx, which)
     x = load(op.region(src))
     bin_ = (x >> 8 * which).convert(u8).convert(i64)
     for row, higher in enumerate(range(dtype.bits // 8 - 1, which, -1)):

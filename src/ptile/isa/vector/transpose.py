@@ -1,5 +1,7 @@
 """Transposition."""
 
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from math import prod
 
 from ptile.ir.expr import ceil_to
@@ -8,7 +10,7 @@ from ptile.isa.cube.conv_tiles import by_channel, convolution
 from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.footprints import spill_to_block
 from ptile.isa.declare.handshakes import BY_SCALAR, PARTLY, handshakes
-from ptile.isa.declare.rules import A2A3, A5, Rule
+from ptile.isa.declare.rules import A2A3, A5, DEVICES, Rule, has_a_last
 from ptile.isa.declare.scratch import ScratchOperand
 from ptile.isa.declare.table import instruction, obeying, on, scratching
 from ptile.machine.convolution import FILTERS
@@ -18,7 +20,7 @@ from ptile.machine.layouts import TileSpec, round_up
 
 _MOST_BLOCKS = 255  # in a row of a ConvTile that A2A3 transposes with vector operations
 _ON_A5 = [("NCHW", "NC1HWC0"), ("GNCHW", "GNC1HWC0"), ("NC1HWC0", "FRACTAL_Z"), ("GNC1HWC0", "FRACTAL_Z")]
-_ELSEWHERE = [*_ON_A5, ("NC1HWC0", "NCHW"), ("GNC1HWC0", "GNCHW"), ("NCDHW", "FRACTAL_Z_3D")]
+_CHANGES = [*_ON_A5, ("NC1HWC0", "NCHW"), ("GNC1HWC0", "GNCHW"), ("NCDHW", "FRACTAL_Z_3D")]
 
 
 def _indexed_elements(dst: TileSpec, src: TileSpec) -> int:
@@ -38,6 +40,52 @@ _SHORT_INDICES = Rule(
     "rows than columns, the limit is on `dst` instead, and between `ConvTile`s it is on C0 * H * W.",
     "transpose it in parts",
     lambda op, dst, src: src.spec.dtype.bits > 16 or _indexed_elements(dst.spec, src.spec) <= 1 << 16,
+)
+
+
+_NOT_EMPTY = has_a_last(
+    "npu/a5/TTrans.hpp",
+    "`src` does not have valid columns without valid rows, or the other way round if it has fewer rows than columns",
+    lambda op, src: op.valid(src)[:: -1 if src.spec.rows < src.spec.cols else 1],
+)
+Extents = Mapping[str, int]
+
+
+def _between_layouts(text: str, fix: str, test: Callable[[Extents, Extents, int], bool]) -> Rule:
+    """`test` takes the axes of `dst` and of `src`, and the elements in 32 bytes."""
+
+    def holds(op: CallContext, dst: Tile, src: Tile) -> bool:
+        return not src.spec.conv or test(convolution(dst).extents, src.spec.conv.extents, src.spec.dtype.per_block)
+
+    return Rule(DEVICES, "npu/{}/TTrans.hpp", text, fix, holds)
+
+
+_LAYOUT_RULES = (
+    Rule(
+        A5,
+        "npu/a5/TTrans.hpp",
+        f"The only changes of layout are {', '.join(' to '.join(pair) for pair in _ON_A5)}. Any other does nothing.",
+        'use target="a2a3", or let tload change the layout',
+        lambda op, dst, src: not src.spec.conv or (src.spec.conv.layout, convolution(dst).layout) in _ON_A5,
+    ),
+    _between_layouts(
+        "Except from NCDHW, C is a multiple of C0, because the device steps through the tile as if it were padded.",
+        "give the tile C1 * C0 channels",
+        lambda new, old, block: "D" in old or {**new, **old}.get("C", 0) % {**new, **old}["C0"] == 0,
+    ),
+    replace(
+        _between_layouts(
+            "From GNC1HWC0 to GNCHW, C0 is 32 bytes.",
+            "change one group at a time",
+            lambda new, old, block: not ("G" in old and "C" in new) or old["C0"] == block,
+        ),
+        targets=A2A3,
+    ),
+    _between_layouts(
+        "From several groups to FRACTAL_Z, N is N1 * N0, because the device steps through `src` as if it were padded.",
+        "pad each group with filters of zeros",
+        lambda new, old, block: old.get("G", 1) == 1 or "N0" not in new or old["N"] == new["N1"] * new["N0"],
+    ),
 )
 
 
@@ -75,7 +123,7 @@ _HANDSHAKES = (
 
 
 @scratching(ScratchOperand(any_dtype=True))
-@obeying(_SHORT_INDICES, *_HANDSHAKES)
+@obeying(_SHORT_INDICES, _NOT_EMPTY, *_LAYOUT_RULES, *_HANDSHAKES)
 @instruction(pipe=Pipe.V, dtypes=on(sized(8, 16, 32), generic=EVERY - FP4))
 def ttrans(op: CallContext, dst: Tile, src: Tile, tmp: Tile | None = None) -> None:
     """`dst[j, i] = src[i, j]`, over the valid region of `src`. Only the element sizes must agree: bits are copied.
@@ -87,10 +135,9 @@ def ttrans(op: CallContext, dst: Tile, src: Tile, tmp: Tile | None = None) -> No
 
     Between two `pt.ConvTile`s it changes the layout. C0 and N0 may have any size.
 
-    - NCHW to NC1HWC0, GNCHW to GNC1HWC0, and (not on A5) back. A device needs C to be C1 * C0; `generic` adds zeros.
+    - NCHW to NC1HWC0, GNCHW to GNC1HWC0, and (not on A5) back. `generic` adds zeros up to C1 * C0.
     - NC1HWC0 to FRACTAL_Z, which leaves the filters from N up to N1 * N0 as they were.
-    - GNC1HWC0 to FRACTAL_Z, as (G * C1 * H * W, N1, N0, C0), which zeroes them. A device with more than one group needs
-      N to be N1 * N0.
+    - GNC1HWC0 to FRACTAL_Z, as (G * C1 * H * W, N1, N0, C0), which zeroes them.
     - (Not on A5.) NCDHW to FRACTAL_Z_3D, as (D * C1 * H * W, N1, N0, C0), with zeros for missing channels and filters.
     """
     dtype, (rows, cols) = op.vector(src), op.valid(src)
@@ -136,10 +183,9 @@ def layout_scratch(dst: TileSpec, src: TileSpec) -> int:
 
 
 def _change_layout(op: CallContext, dst: Tile, src: Tile, tmp: Tile | None) -> None:
-    changes = _ON_A5 if op.on_a5 else _ELSEWHERE
-    if not dst.spec.conv or not src.spec.conv or (src.spec.conv.layout, dst.spec.conv.layout) not in changes:
-        fix = f"give two ConvTiles: {', '.join(' to '.join(pair) for pair in changes)}"
-        op.refuse("{} has no change of layout from {} to {}", op.target, src, dst, fix=fix)
+    if not dst.spec.conv or not src.spec.conv or (src.spec.conv.layout, dst.spec.conv.layout) not in _CHANGES:
+        fix = f"give two ConvTiles: {', '.join(' to '.join(pair) for pair in _CHANGES)}"
+        op.refuse("there is no change of layout from {} to {}", src, dst, fix=fix)
     old, new = src.spec.conv.extents, dst.spec.conv.extents
     c0 = old.get("C0") or new["C0"]
     channels = old.get("C") or new.get("C") or old["C1"] * c0
@@ -148,11 +194,10 @@ def _change_layout(op: CallContext, dst: Tile, src: Tile, tmp: Tile | None) -> N
     stored = _result_axes(op, dst, src, used | {"C1": blocks, "C0": c0})
     if op.on_device:
         op.apart(dst, src)
-        _check_device(op, dst, src, used, stored)
     if op.on_a2a3 and (needed := layout_scratch(dst.spec, src.spec)):
         op.scratch(tmp, needed * src.spec.dtype.bits // 8, dst, src)
     out = by_channel(op, dst, stored, used)
-    if op.on_device and _has_short_groups(used, stored):
+    if used.get("G", 1) > 1 and used["N"] != stored["N"] and op.is_forced:
         op.copy(out, op.past_the_tile(by_channel(op, src, old | {"N": stored["N"]}, used)))
     else:
         op.copy(out, by_channel(op, src, old, used))
@@ -179,22 +224,3 @@ def _result_axes(op: CallContext, dst: Tile, src: Tile, sizes: dict[str, int]) -
         fix = f"give the {new.layout} tile the shape {wanted}"
         op.refuse("{} is {} and {} is {}", src, convolution(src).shape, dst, new.shape, fix=fix)
     return stored
-
-
-def _has_short_groups(used: dict[str, int], stored: dict[str, int]) -> bool:
-    return used.get("G", 1) > 1 and used["N"] != stored["N"]
-
-
-def _check_device(op: CallContext, dst: Tile, src: Tile, used: dict[str, int], stored: dict[str, int]) -> None:
-    """It steps through both tiles by the sizes of the padded one."""
-    c0 = stored.get("C0") or convolution(src).extents["C0"]
-    if used["C"] % c0 and "D" not in used:
-        tile = dst if "C" in stored else src
-        conv, padded = convolution(tile), round_up(used["C"], c0)
-        fix = f"give it the shape {tuple((conv.extents | {'C': padded}).values())}"
-        op.refuse("{} has {} channels, and {} would take it to have {}", tile, used["C"], op.target, padded, fix=fix)
-    if "G" in used and "C" in stored and c0 != src.spec.dtype.per_block:
-        op.refuse("{} would take the C0 of {} to be 32 bytes", op.target, src, fix="change one group at a time")
-    if _has_short_groups(used, stored) and not op.is_forced:
-        message = "{} has {} filters in a group, and {} would take it to have {}"
-        op.refuse(message, src, used["N"], op.target, stored["N"], fix="pad each group with filters of zeros")
