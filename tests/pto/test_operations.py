@@ -1,5 +1,7 @@
 """The operations, types and syntax that PTOAS gained by August 2026. NumPy supplies the expected values."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -376,3 +378,23 @@ def test_scratch_that_a5_never_touches_takes_no_room(load):
     tiles = "".join(f"%{name} = pto.alloc_tile : {big}\n" for name in "abcd")
     text = function(f"{tiles}pto.txor ins(%a, %b, %c : {big}, {big}, {big}) outs(%d : {big})", "", "a5")
     assert "TXOR" in load(text).emit("cpp")
+
+
+def test_a_soft_barrier_counts_the_cores_that_take_part(load):
+    meet = "pto.syncall(%counter, %two : !pto.ptr<i32>, i32) mode = <soft>, core_type = <aiv_only>"
+    body = f"""%two = arith.constant 2 : i32  %0 = pto.get_block_idx  %block = arith.index_cast %0 : i64 to index
+    %takes_part = arith.cmpi slt, %block, %c2 : index
+    scf.if %takes_part {{ {meet} }}"""
+    kernel, counter = load(function(body, "%counter: !pto.ptr<i32>")), np.zeros(1, np.int32)
+    assert kernel.check(counter, blocks=3).findings == [] and counter[0] == 2
+    assert [finding.kind for finding in kernel.check(counter, blocks=1).findings] == ["deadlock"]
+    assert "sync_all_mode<soft>" in (text := kernel.emit("pto")) and load(text).emit("pto") == text
+    assert "SYNCALL<SyncAllMode::Soft, SyncCoreType::AIVOnly>(" in kernel.emit("cpp")
+
+
+def test_a_core_pops_the_half_that_it_names(load):
+    other = "%id = pto.get_subblock_idx  %one = arith.constant 1 : i64  %other = arith.xori %id, %one : i64\n"
+    pop = re.search(r"%\w+ = pto.tpop_from_aic {split = 1}", MATMUL_RELU)[0]
+    out, written = product(load, MATMUL_RELU.replace(pop, f"{other}{pop} aiv_subblockid(%other)"))
+    assert_same(out, np.roll(np.maximum(PRODUCT, 0), len(PRODUCT) // 2, 0))
+    assert "aiv_subblockid(" in written

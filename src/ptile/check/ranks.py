@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
+from itertools import takewhile
 from typing import TYPE_CHECKING, NamedTuple
 
 from ptile.check.accesses import MemoryAccess, PreparedAccess
 from ptile.check.byte_maps import Footprint
-from ptile.check.cross_core import SentSignal
+from ptile.check.cross_core import SentSignal, report_too_many_blocks
 from ptile.check.memories import Memory
 from ptile.check.pipes import Queue, Token, Wait
 from ptile.check.races import StepAccesses
@@ -30,10 +31,14 @@ _TO_ANY_CORE = Signal("all", Pipe.S, -1)
 
 
 class _Change(NamedTuple):
-    """One core's change to a signal word, with the signal that carries its clock."""
+    """One core's change to a signal word, with the signal that carries its clock.
+
+    `after` says how many of each core's changes to the word its sender had waited for.
+    """
 
     by: int
     sent: SentSignal
+    after: Mapping[CoreId, int]
 
 
 class Words:
@@ -42,27 +47,40 @@ class Words:
     def __init__(self) -> None:
         self.unset: set[Hashable] = set()  # those of workspaces that held nothing before their first signal
         self._changes: dict[Hashable, dict[CoreId, list[_Change]]] = defaultdict(lambda: defaultdict(list))
+        self._awaited: dict[tuple[Hashable, CoreId], Mapping[CoreId, int]] = {}
 
     def change(self, word: Hashable, by: int, sent: SentSignal) -> None:
-        self._changes[word][sent.visit.core].append(_Change(by, sent))
+        core = sent.visit.core
+        self._changes[word][core].append(_Change(by, sent, self._awaited.get((word, core), {})))
 
     def is_announced(self, word: Hashable, core: CoreId) -> bool:
         """Whether all that ever happened to a word is one signal from another core."""
         changes = self._changes[word]
         return core not in changes and sum(map(len, changes.values())) == 1
 
-    def needed(self, word: Hashable, value: int, passes: Callable[[int], bool]) -> Iterator[SentSignal]:
+    def needed(self, word: Hashable, value: int, waiter: CoreId, passes: Callable[[int], bool]) -> list[SentSignal]:
         """The last signal of each core that the wait could not have passed without.
 
-        A wait for one count of three says nothing of any particular sender, though all three may have run by now.
+        A wait for one count of three says nothing of any particular sender, though all three may have run by now. But
+        without a signal, those that were sent only after waiting for it would be missing too, as at a second barrier.
         """
-        for changes in self._changes[word].values():
+        history, counts = self._changes[word], dict[CoreId, int]()
+        for core, changes in history.items():
             without = value
-            for change in reversed(changes):
-                without -= change.by
-                if not passes(without):
-                    yield replace(change.sent)  # a copy: each wait merges its own set of clocks
+            for position in reversed(range(len(changes))):
+                without -= changes[position].by
+                later = (_sent_after(other, core, position) for other in history.values() if other is not changes)
+                if not passes(without) or not passes(without - sum(later)):
+                    counts[core] = position + 1
                     break
+        self._awaited[word, waiter] = {**self._awaited.get((word, waiter), {}), **counts}
+        # Copies, as each wait merges its own set of clocks
+        return [replace(history[core][count - 1].sent) for core, count in counts.items()]
+
+
+def _sent_after(changes: list[_Change], core: CoreId, position: int) -> int:
+    """The sum of those changes that followed a wait for the other core's change at this position."""
+    return sum(each.by for each in takewhile(lambda each: each.after.get(core, 0) > position, reversed(changes)))
 
 
 class RankObserver:
@@ -161,6 +179,9 @@ class RankObserver:
             self.checker.words.unset.add(self._word(step.word, 0))
         list(self._touches(step))  # for what they define; a signal word does not race
         before = window.read(rank, place).item()
+        checker = self.checker
+        if step.target is not None and self.watcher.who.block >= checker.most_blocks:
+            report_too_many_blocks(checker.findings, self.watcher.visit, checker.launch.blocks, checker.most_blocks)
         self._flush(step.word, [0])
         self.core.execute(step)
         sent = self.checker.meetings.send(self.watcher.pipes, _TO_ANY_CORE, self.watcher.visit)
@@ -182,6 +203,6 @@ class RankObserver:
             return bool(COMPARISONS[step.comparison](value, wanted))
 
         words = zip(place.offsets().ravel().tolist(), place.read().ravel().tolist())
-        needed = partial(self.checker.words.needed, passes=passes)
+        needed = partial(self.checker.words.needed, waiter=self.watcher.who, passes=passes)
         if signals := [s for offset, value in words for s in needed(self._word(Far(step.words, 0), offset), value)]:
             self.checker.meetings.receive(self.watcher.pipes, step, -1, signals, self.watcher.visit)

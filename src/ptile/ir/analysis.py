@@ -10,7 +10,7 @@ from ptile.ir.expr import Expr, Op, Value, Var
 from ptile.ir.fifo import Fifo
 from ptile.ir.formulas import Formula
 from ptile.ir.program import Assign, Body, Call, For, Program, Stmt, every
-from ptile.ir.ranks import Poll
+from ptile.ir.ranks import Notify, Poll
 from ptile.ir.steps import ExpandedCall, Read, Step
 from ptile.ir.tensor import ArrayParam, GlobalTensor
 from ptile.ir.tile import Tile
@@ -64,7 +64,9 @@ def variables_set(stmt: Stmt) -> tuple[Var, ...]:
     if isinstance(stmt, Assign | For):
         return stmt.targets if isinstance(stmt, Assign) else (stmt.var,)
     if isinstance(stmt, ExpandedCall):
-        return tuple(step.target for step in stmt.steps if isinstance(step, Read | Poll) and step.target is not None)
+        return tuple(
+            step.target for step in stmt.steps if isinstance(step, Read | Poll | Notify) and step.target is not None
+        )
     return (stmt.result,) if isinstance(stmt, Call) and stmt.result is not None else ()
 
 

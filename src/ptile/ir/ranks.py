@@ -86,11 +86,12 @@ class AwaitCopies(Communication):
 
 
 class Notify(Communication):
-    """Sets one i32 of global memory, or adds to it, atomically."""
+    """Sets one i32 of global memory, or adds to it, atomically. A barrier's `target` gets what the word held before."""
 
     word: Far
     value: Value
     adds: bool
+    target: Var | None = None
 
     written_fields = ("word",)
 

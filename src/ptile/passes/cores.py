@@ -79,7 +79,7 @@ def settle_syncall(program: Program) -> Program:
         if program.target.is_device and (missing := _JOINED[scope] - present):
             message = f"syncall: {scope} joins the {missing.pop()} cores, and this kernel does not run on any"
             raise PtileError("operand", message, "leave out core_type, to join the cores that it has", call.location)
-        return replace(call, arguments={"core_type": scope})
+        return replace(call, arguments={**call.arguments, "core_type": scope})
 
     return edited(program, Call, lambda call: settled(call) if call.op == "syncall" else call)
 

@@ -136,7 +136,10 @@ def _deliver(core: CoreState, step: Deliver) -> None:
 
 def _notify(core: CoreState, step: Notify) -> None:
     window, rank, place = resolve(core, step.word)
-    window.notify(rank, place, core.value(step.value), step.adds)
+    with window.exclusive(rank) if step.target is not None else nullcontext():
+        if step.target is not None:
+            core.variables[step.target] = window.read(rank, place).item()
+        window.notify(rank, place, core.value(step.value), step.adds)
 
 
 def poll(core: CoreState, step: Poll) -> bool:

@@ -52,7 +52,16 @@ def six_items(ring, slots: pt.Const):
             pt.tfree(fifo, split="TILE_UP_DOWN")
 
 
+@pt.kernel(sync="auto")
+def pushed_out(ring, layout: pt.Const = "NZ2ND", relu: pt.Const = "NoRelu"):
+    fifo = pt.Fifo(0, "DIR_C2V_GM", 1024, 2, gm=ring)
+    with pt.cube():
+        pt.tpush(fifo, pt.Tile(pt.f32, (16, 16), loc="Acc"), layout=layout, relu=relu)
+
+
 TWINS = [
+    Twins("a2a3 a5", "through global memory only as ND", (pushed_out, RING, "NZ2DN"), (pushed_out, RING)),
+    Twins("a5", "converts or rectifies", (pushed_out, RING, "NZ2ND", "NormalRelu"), (pushed_out, RING)),
     Twins("a2a3 a5", "an odd number of slots", (six_items, RING, 5), (six_items, RING, 4)),
     Twins("a2a3 a5", "from the type of the view", (half_of_a_view, RING, 8, False), (half_of_a_view, RING, 8, True)),
     Twins("a2a3", "4,096 valid rows", (through_global, RING, 4096, 8, 8), (through_global, RING, 4094, 8, 8)),

@@ -269,3 +269,59 @@ def cores_meet(engine, how):
     kernel.run(totals, marks, blocks=2, engine=engine)
     want = {1: [[3, 3, 0], [24, 24, 0]], "AICOnly": [[0, 0, 36]] * 2, "Mix": [[63] * 3] * 2}.get(how, [[27, 27, 0]] * 2)
     assert totals[..., 0].tolist() == want
+
+
+@scene("syncall-1", how=["AIVOnly", "AICOnly", "Mix"], engines=ENGINES)
+def cores_meet_in_software(engine, how):
+    """Twice, the cores mark their lines, meet, add the marks up and meet. Without `Mix`, two of three blocks do."""
+    kinds = {"AICOnly": [pt.cube], "Mix": [pt.cube, pt.vector]}.get(how, [pt.vector])
+    used, arrivals = {"AIVOnly": (4, 4), "AICOnly": (2, 2), "Mix": (0, 9)}[how]
+
+    @pt.kernel
+    def kernel(totals, marks, counter):
+        for kind in kinds:
+            with kind():
+                block, core = pt.block_idx(), 2 if kind is pt.cube else pt.subblock_idx()
+                for trip in range(2 * (block < 2 or how == "Mix")):
+                    marks[block, core, 0] = 1 + trip
+                    pt.syncall(counter, used, core_type=how)
+                    for other in range(3):
+                        totals[block, core, 0] += marks[other, 0, 0] + marks[other, 1, 0] + marks[other, 2, 0]
+                    pt.syncall(counter, used_cores=used, core_type=how)
+
+    (totals, marks), counter = (
+        np.zeros((2, 3, 3, 16), np.int32),
+        np.int32([5 * arrivals]),
+    )  # as earlier launches left it
+    assert kernel.check(totals.copy(), marks.copy(), counter.copy(), blocks=3).findings == []
+    kernel.run(totals, marks, counter, blocks=3, engine=engine)
+    assert counter[0] == 9 * arrivals and totals[..., 0][totals[..., 0] > 0].tolist() == [3 * arrivals] * arrivals
+
+
+@scene("tpush tpop")
+def vector_cores_swap_their_halves(engine):
+    """Each pushes its rows as the other's half, and pops its own. A second trip does the reverse."""
+    a, b, product = factors(np.float16)
+
+    @pt.kernel(sync="auto")
+    def kernel(out, a, b, ring):
+        fifo = pt.Fifo(0, "DIR_BOTH", 4096, 2, gm=ring)
+        with pt.cube():
+            left, right = (pt.Tile(pt.f16, (32, 32), loc=loc) for loc in ("Left", "Right"))
+            pt.tload(staged := pt.Tile(pt.f16, (32, 32), loc="Mat"), b)
+            pt.tmov(right, staged)
+            for _ in range(2):
+                pt.tpop(fifo, popped := pt.Tile(pt.f16, (32, 32), loc="Mat"), split="TILE_UP_DOWN")
+                pt.tmov(left, popped)
+                pt.tmatmul(acc := pt.Tile(pt.f32, (32, 32), loc="Acc"), left, right)
+                pt.tpush(fifo, acc, split="TILE_UP_DOWN")
+        with pt.vector():
+            own = pt.subblock_idx()
+            pt.tload(rows := pt.Tile(pt.f16, (16, 32)), a[16 * own : 16 * own + 16])
+            for trip in range(2):
+                pt.tpush(fifo, rows, split="TILE_UP_DOWN", subblock=own ^ trip ^ 1)
+                pt.tpop(fifo, result := pt.Tile(pt.f32, (16, 32)), split="TILE_UP_DOWN", subblock=own ^ trip)
+                pt.tstore(out[trip, 16 * own : 16 * own + 16], result)
+
+    kernel.run(out := np.zeros((2, 32, 32), np.float32), a, b, np.zeros(1 << 14, np.uint8), engine=engine)
+    assert_same(out, np.stack([np.roll(product, 16, 0)] * 2))

@@ -100,6 +100,8 @@ class FifoWriter:
             elif isinstance(operand, GlobalTensor):
                 arguments.append(out.tensor(operand.view))
                 types.append(f"decltype({arguments[-1]})")
+        if (half := call.arguments.get("subblock")) is not None and out.core != "cube":
+            arguments.append(f"int32_t({out.scalars(half)})")
         function = f"{call.op.upper()}<{', '.join(types)}, {_conversion(out, call) or f'TileSplitAxis::{split}'}>"
         if out.core == "vector" and self._first_core_only(fifo):
             with out.block("if (get_subblockid() == 0)"):

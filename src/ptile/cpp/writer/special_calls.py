@@ -194,6 +194,16 @@ def _pipe_barrier(out: Operands, call: Call) -> None:
         regular(out, call)
 
 
+@SPECIAL.of("syncall")
+def _syncall(out: Operands, call: Call) -> None:
+    if "workspace" not in call.arguments:
+        regular(out, call)
+        return
+    workspace, used, scope = call.arguments.values()
+    counter = out.tensor(replace(workspace.view, shape=(1,), strides=(1,), limits=()))
+    out.call(f"SYNCALL<SyncAllMode::Soft, SyncCoreType::{scope}>", counter, f"int32_t({out.scalars(used)})")
+
+
 @SPECIAL.of("tsync")
 def _tsync(out: Operands, call: Call) -> None:
     """Its events have become flags already."""

@@ -1,14 +1,19 @@
 """Ordering between cores."""
 
-from ptile.ir.expr import Value
-from ptile.ir.program import CoreKind
+from dataclasses import replace
+
+from ptile.ir.expr import Value, Var, select
+from ptile.ir.program import BLOCK_NUM, SUBBLOCK_NUM, CoreKind
+from ptile.ir.ranks import Far, Notify, Poll
 from ptile.ir.steps import SECOND_CORE, Audience, Await, Order, Signal, Step
+from ptile.ir.tensor import GlobalTensor
 from ptile.isa.control.sync import check_id
 from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.spelling import NO_FUNCTION, CppSpelling
-from ptile.isa.declare.table import instruction, on
-from ptile.machine.dtypes import EVERY, NONE
-from ptile.machine.enums import Pipe, SyncCoreType
+from ptile.isa.declare.table import instruction, on, overloaded
+from ptile.isa.declare.views import global_access
+from ptile.machine.dtypes import EVERY, NONE, i32
+from ptile.machine.enums import Pipe, SyncCoreType, WaitCmp
 from ptile.machine.option_names import PipeName, SyncCoreTypeName
 
 FLAG_IDS = 16
@@ -77,12 +82,16 @@ def _mixed_barrier(core: CoreKind, point_to_point: bool) -> list[Step]:
 
 
 @CppSpelling("core_type!")
-@instruction(pipe=Pipe.S, role="between cores")
+@overloaded(pipe=Pipe.S, role="between cores")
 def syncall(op: CallContext, core_type: SyncCoreTypeName | None = None) -> None:
     """Drains every pipe, then waits for the cores of all blocks. It uses the cross-core flags 11 to 14.
 
     By default, the kinds of core that call it take part. A core of a kind that `core_type` leaves out only drains its
     pipes. On a device, the kernel must have each kind of core that `core_type` names.
+
+    Given a `workspace`, it is PTO's software barrier, which uses no flag. The cores count their arrivals in its first
+    i32, which must be 0 before the first use. `used_cores` says how many take part, and the others must not call it.
+    With 0, a device takes all of them for `Mix`, and otherwise one for each block.
     """
     scope, core = SyncCoreType(core_type or "Mix"), op.state.core
     op.steps.append(Order("barrier", (Pipe.ALL,)))
@@ -92,3 +101,22 @@ def syncall(op: CallContext, core_type: SyncCoreTypeName | None = None) -> None:
         op.steps += _meeting("all", _RELEASED)
     elif (core, scope) not in (("cube", "AIVOnly"), ("vector", "AICOnly")):
         op.steps += _meeting("kind", _CUBE_CORES if scope == SyncCoreType.AICOnly else _VECTOR_CORES)
+
+
+@syncall.form()
+def _in_software(
+    op: CallContext, workspace: GlobalTensor, used_cores: Value = 0, core_type: SyncCoreTypeName | None = None
+) -> None:
+    scope, core, view = SyncCoreType(core_type or "Mix"), op.state.core, workspace.view
+    if view.dtype is not i32:
+        op.refuse("the workspace `{}` is {}", view.source.name, view.dtype, fix="make it i32")
+    op.require(used_cores >= 0, "operand", "{} cores cannot meet", used_cores, fix="pass 0, or how many take part")
+    op.steps.append(Order("barrier", (Pipe.ALL,)))
+    if (core, scope) not in (("cube", "AIVOnly"), ("vector", "AICOnly")):
+        each = 3 if scope == SyncCoreType.Mix else 1 if op.on_device else SUBBLOCK_NUM
+        total, before = select(used_cores == 0, BLOCK_NUM * each, used_cores), Var("arrived")
+        word = global_access(op, replace(view, shape=(), strides=(), limits=(), raw=True))
+        arrivals = 3 if scope == SyncCoreType.Mix and not core else 1  # without sections, one core stands for a block
+        goal = (before // total + 1) * total
+        op.steps += [Order("barrier", (Pipe.S,), flushes=True), Notify(Pipe.S, Far(word, 0), arrivals, True, before)]
+        op.steps.append(Poll(False, Pipe.S, -1, words=word, comparison=WaitCmp.GE, value=goal, target=None))

@@ -39,6 +39,7 @@ class End(NamedTuple):
     fifo: Fifo
     split: str
     to_vector: bool
+    half: Value = SUBBLOCK_IDX  # of a split item, which this vector core takes
 
     @property
     def on_cube(self) -> bool:
@@ -115,7 +116,7 @@ class End(NamedTuple):
         if self.on_cube or self.split == NO_SPLIT:
             return rows, cols, 0, 0
         own = rows if self.by_rows else cols
-        total, start = 2 * own + (2 * SUBBLOCK_IDX - 1 if self.odd else 0), SUBBLOCK_IDX * (own + self.odd)
+        total, start = 2 * own + (2 * self.half - 1 if self.odd else 0), self.half * (own + self.odd)
         return (total, cols, start, 0) if self.by_rows else (rows, total, 0, start)
 
     def check_room(self, size: Value) -> None:
@@ -155,6 +156,14 @@ def _end(op: CallContext, fifo: Fifo, split: str, producing: bool, needs_gm: boo
         fix = "use an even split, and pad the item"
         op.refuse("{} is only for vector cores that pop from global memory", split, fix=fix)
     return end
+
+
+def _taking(end: End, subblock: Value | None) -> End:
+    if subblock is None or end.on_cube or end.split == NO_SPLIT:
+        return end
+    is_half = any_of(subblock == 0, subblock == 1)
+    end.op.require(is_half, "out-of-bounds", "an item has no half {}", subblock, fix="use 0 or 1")
+    return end._replace(half=subblock)
 
 
 def _expect(op: CallContext, tile: Tile, loc: TileType, *layouts: str) -> None:
@@ -286,6 +295,21 @@ _PUSH_RULES = (
         'use layout="NZ2ND"',
         lambda op, tile, quant, layout: layout != LayoutMode.NZ2NZ or pushed_type(tile, quant) is not i32,
     ),
+    Rule(
+        DEVICES,
+        "npu/{}/TPush.hpp",
+        "An accumulator goes through global memory only as ND. For `NZ2NZ` the call does not compile, and for `NZ2DN`"
+        " it does not compile on A5 and stores nothing on A2A3.",
+        "leave `layout` out, and rearrange the popped tile",
+        lambda op, fifo, layout: fifo.gm is None or layout == LayoutMode.NZ2ND,
+    ),
+    Rule(
+        A5,
+        "npu/{}/TPush.hpp",
+        "A push that converts or rectifies an accumulator does not compile for a FIFO in global memory.",
+        "use a FIFO on the chip, or take the slot with talloc and fill it with tstore",
+        lambda op, fifo, quant, relu: fifo.gm is None or (quant, relu) == (QuantMode.NoQuant, ReluPreMode.NoRelu),
+    ),
     *CONVERSIONS,
     SAME_ITEM,
     EVEN_SLOTS,
@@ -304,6 +328,7 @@ def tpush(
     quant: QuantModeName = "NoQuant",
     relu: ReluPreModeName = "NoRelu",
     layout: LayoutModeName = "NZ2ND",
+    subblock: Value | None = None,
 ) -> None:
     """Waits for space, writes an `Acc` or `Vec` tile into the next slot, and signals the consumer.
 
@@ -311,16 +336,17 @@ def tpush(
     tile, it only signals. Without a split, A2A3 needs both vector cores to take part, and A5 uses only the first. On
     its way, an `Acc` can have ReLU applied, be converted, or be quantised with the values last given to
     `set_quant_scalar` or `set_quant_vector`. An `Acc` that goes unsplit into a vector core's buffer can also take
-    another `layout` than ND, which the popped tile must then have.
+    another `layout` than ND, which the popped tile must then have. A vector core fills its own half of a split item,
+    or the one that `subblock` names.
     """
-    end = _end(op, fifo, split, producing=True)
+    end = _taking(_end(op, fifo, split, producing=True), subblock)
     op.pipe = Pipe.FIX if end.on_cube else Pipe.MTE3
     from_vector = ("ND",) if fifo.gm is not None else ("ND", "NZ")  # straight into Mat, it is a `tinsert`
     _expect(op, tile, *((TileType.Acc, "NZ") if end.on_cube else (TileType.Vec, *from_vector)))
     if not end.on_cube and (quant, relu) != (QuantMode.NoQuant, ReluPreMode.NoRelu):
         op.refuse("only an Acc is quantised or rectified as it is pushed", fix="use tquant or trelu first")
-    if layout != LayoutMode.NZ2ND and not (end.on_cube and fifo.gm is None and split == NO_SPLIT):
-        op.refuse("{} is only for an Acc that goes unsplit into a FIFO on the chip", layout, fix="leave `layout` out")
+    if layout != LayoutMode.NZ2ND and not (end.on_cube and split == NO_SPLIT):
+        op.refuse("{} is only for an Acc that is not split", layout, fix="leave `layout` out")
     item, region = end.item("push"), end.own(op.region(tile))
     end.wait_for_space(item, op.pipe)
     if fifo.gm is not None:
@@ -391,13 +417,21 @@ def talloc(op: CallContext, fifo: Fifo, view: GlobalTensor, *, split: TileSplitA
 
 @obeying(SAME_ITEM, _SPLIT_VIEW, *_THROUGH_GLOBAL)
 @overloaded(pipe=_CONSUMING, moves=("tile",))
-def tpop(op: CallContext, fifo: Fifo, tile: Tile, *, split: TileSplitAxisName = "TILE_NO_SPLIT") -> None:
+def tpop(
+    op: CallContext,
+    fifo: Fifo,
+    tile: Tile,
+    *,
+    split: TileSplitAxisName = "TILE_NO_SPLIT",
+    subblock: Value | None = None,
+) -> None:
     """Waits for the next item, and moves a `Vec` or `Mat` tile to the local slot that holds it.
 
     Through global memory it loads on MTE2, so order later work after it. Given a view instead of a tile, it returns
-    a view of the slot, as `talloc` does.
+    a view of the slot, as `talloc` does. From global memory, a vector core takes its own half of a split item, or the
+    one that `subblock` names.
     """
-    end = _end(op, fifo, split, producing=False)
+    end = _taking(_end(op, fifo, split, producing=False), subblock)
     to_cube = ("NZ", "ND") if fifo.gm is not None else ("NZ", "ZN", "ND")  # a ZN tile sees the transpose
     to_vector = ("ND",) if fifo.gm is not None or split != NO_SPLIT else ("ND", "DN", "NZ")
     _expect(op, tile, *((TileType.Mat, *to_cube) if end.on_cube else (TileType.Vec, *to_vector)))

@@ -13,7 +13,9 @@ from ptile.ir.tile import Tile
 from ptile.machine import option_names as names
 
 _Option: TypeAlias = names.CmpModeName | names.ReduceOpName | names.RoundModeName | names.SaturationModeName
-Positional: TypeAlias = Tile | GlobalTensor | Fifo | Group | Number | list[Any] | _Option | None
+Positional: TypeAlias = (
+    Tile | GlobalTensor | Fifo | Group | Number | list[Any] | _Option | names.SyncCoreTypeName | None
+)
 
 
 class Keywords(TypedDict, total=False):
@@ -22,6 +24,7 @@ class Keywords(TypedDict, total=False):
     acc_mode: names.AccToVecModeName
     axis: names.GatherAxisName | names.ScatterAxisName
     cmp_mode: names.CmpModeName
+    core_type: names.SyncCoreTypeName | None
     layout: names.LayoutModeName
     mask_pattern: names.MaskPatternName
     mode: names.CmpModeName | names.RoundModeName | names.TInsertModeName | None
@@ -85,6 +88,9 @@ class Keywords(TypedDict, total=False):
     src1_idx: Tile
     src2: Tile | None
     src3: Tile | None
+    subblock: Value | None
     tile: Tile
     tmp: Tile | None
+    used_cores: Value
     view: GlobalTensor
+    workspace: GlobalTensor

@@ -6,7 +6,6 @@ from math import prod
 from typing import Any
 
 from ptile.errors import PtileError
-from ptile.ir.context import require
 from ptile.ir.expr import Value
 from ptile.ir.fifo import Fifo
 from ptile.ir.program import SUBBLOCK_IDX, CoreKind
@@ -300,9 +299,7 @@ def _use(r: Reader, op: SyntaxOperation) -> Tile | GlobalTensor | None:
     if not 0 <= number < len(splits):
         fix = "use 0 (none), 1 (by rows), 2 (by columns), or 3 or 4 for an odd number of those"
         raise PtileError("operand", f"there is no split {number}", fix)
-    for given in r.integers(op, "subblock"):
-        message, fix = "ptile moves only a core's own half, and core {} names half {}", "pass pto.get_subblock_idx"
-        require(given == SUBBLOCK_IDX, "operand", op.name, message, SUBBLOCK_IDX, given, fix=fix)
+    half = next((given for given in r.integers(op, "subblock") if given is not SUBBLOCK_IDX), None)
     action, fifo, split = op.name.removeprefix("pto.").partition("_")[0], end.fifo, splits[number]
     entry = r.value(entries[0]) if entries else None
     if isinstance(entry, SlotView) and action in ("tpush", "tfree"):  # they only signal, and need no address
@@ -311,7 +308,7 @@ def _use(r: Reader, op: SyntaxOperation) -> Tile | GlobalTensor | None:
         instructions.tfree(fifo, entry if isinstance(entry, GlobalTensor) else None, split=split)
         return None
     if action == "tpush":
-        options: Mapping[str, Any] = _epilogue(end.op)
+        options: dict[str, Any] = {**_epilogue(end.op), **({} if half is None else {"subblock": half})}
         if is_scaled(options.get("quant", "NoQuant")) and _id(end.op) not in r.scales:
             fix = f"put a `pto.set_quant_scalar` or `pto.set_quant_vector` with the id {_id(end.op)} before it"
             raise PtileError("operand", f"`{op.name}` quantises, and has no scale", fix)
@@ -321,7 +318,7 @@ def _use(r: Reader, op: SyntaxOperation) -> Tile | GlobalTensor | None:
         return None
     type = r.lookup(entries[0])[1] if entries else op.types[0] if op.types else ""
     if action == "tpop" and not (isinstance(type, Shaped) and type.loc is None):
-        instructions.tpop(fifo, tile := entry or declared(r, op), split=split)
+        instructions.tpop(fifo, tile := entry or declared(r, op), split=split, subblock=half)
         return None if entry else tile
     view: GlobalTensor = TABLE[action](fifo, _model(r, op, end, type), split=split)
     if entries:

@@ -4,11 +4,10 @@ import re
 from dataclasses import replace
 
 from ptile.errors import PtileError
-from ptile.ir.context import require
-from ptile.ir.expr import Value, any_of
-from ptile.ir.program import BLOCK_NUM, SUBBLOCK_NUM
+from ptile.ir.expr import Value
+from ptile.ir.tensor import GlobalTensor
 from ptile.isa.control import cores, scalar, sync
-from ptile.machine.enums import Pipe, SyncCoreType
+from ptile.machine.enums import Pipe
 from ptile.pto.reader.state import Reader, handles
 from ptile.pto.spelling import CORE_TYPES, CREDIT, EVENT_PIPES
 from ptile.pto.syntax.tree import SyntaxOperation
@@ -86,15 +85,12 @@ def _across_cores(r: Reader, op: SyntaxOperation) -> None:
 
 @handles("pto.syncall")
 def _meet(r: Reader, op: SyntaxOperation) -> None:
-    """The soft form, which counts in global memory, is read as the hard one. It must be for all the cores."""
     scope, mode, operands = CORE_TYPES.get(op.get("core_type", str)), op.get("mode", str), op.operands.get("values", [])
     if scope is None or len(operands) not in {"hard": (0,), "soft": (1, 2)}.get(mode, ()):
         fix = f"use one of {', '.join(CORE_TYPES)}, and `hard`, or `soft` with a workspace"
         raise PtileError("operand", "`pto.syncall` cannot take this mode, kind of core and operands", fix)
-    for used in r.integers(replace(op, operands={"used": operands[1:]}), "used"):
-        each = SUBBLOCK_NUM if scope == SyncCoreType.AIVOnly else 3 if scope == SyncCoreType.Mix else 1
-        message, fix = "it waits for {} cores, and the launch has {}", "pass 0, or the number of cores"
-        require(
-            any_of(used == 0, used == BLOCK_NUM * each), "operand", op.name, message, used, BLOCK_NUM * each, fix=fix
-        )
-    cores.syncall(scope)
+    if not operands:
+        cores.syncall(scope)
+        return
+    parts = replace(op, operands={"workspace": operands[:1], "used": operands[1:]})
+    cores.syncall(r.one(parts, "workspace", GlobalTensor), *r.integers(parts, "used"), core_type=scope)

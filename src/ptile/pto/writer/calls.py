@@ -233,10 +233,12 @@ class CallWriter:
         return self._signal(call.op, pipe, flag_id)
 
     @SPECIAL.of("syncall")
-    def _syncall(self, call: Call, core_type: str | None) -> bool:
+    def _syncall(self, call: Call, core_type: str | None, workspace: Any = None, used_cores: Value = 0) -> bool:
         scope = next(word for word, known in spelling.CORE_TYPES.items() if known == (core_type or SyncCoreType.Mix))
-        mode = "mode = #pto.sync_all_mode<hard>"
-        return self._statement(f"pto.syncall() {mode}, core_type = #pto.sync_core_type<{scope}>")
+        operands = [self.views.pointer(workspace.view, workspace.view.offset)] if workspace is not None else []
+        operands += [] if same(used_cores, 0) else [self._operand(used_cores, "i32")]
+        mode = f"mode = #pto.sync_all_mode<{'soft' if operands else 'hard'}>"
+        return self._statement(f"pto.syncall({typed(operands)}) {mode}, core_type = #pto.sync_core_type<{scope}>")
 
     @SPECIAL.of("tsync")
     def _tsync(self, call: Call, pipe: str | None) -> bool:
@@ -355,6 +357,7 @@ class CallWriter:
         self, call: Call, fifo: Fifo, split: str, tile: Tile | None = None, view: Any = None, **rest: Any
     ) -> bool:
         parameters = TABLE[call.op].forms[call.form].signature.parameters
+        half = rest.pop("subblock", None)
         is_plain = all(same(value, parameters[key].default) for key, value in rest.items())
         if view is not None:
             return self._on_slot(call, fifo, split, view)
@@ -365,7 +368,9 @@ class CallWriter:
             scale = self._scales[setter]
             scale = scale if isinstance(scale, Name) else self.values.named(scale, "f32")
             self.lines.add(f"pto.{setter.op}({scale.typed}) {{id = {self.fifos.scaled.index(fifo.identity)}}}")
-        return self._statement(f"pto.{call.op}({typed(operands)}) {{split = {[*TileSplitAxis].index(split)}}}")
+        text = f"pto.{call.op}({typed(operands)}) {{split = {[*TileSplitAxis].index(split)}}}"
+        takes_half = half is not None and self.fifos.core == "vector" and split != TileSplitAxis.TILE_NO_SPLIT
+        return self._statement(f"{text} aiv_subblockid({self._operand(half, 'i64')})" if takes_half else text)
 
     def _on_slot(self, call: Call, fifo: Fifo, split: str, view: GlobalTensor) -> bool:
         """A push and a free only signal, so they take any view of the slot's type where the slot is not at hand."""
