@@ -69,6 +69,16 @@ def test_a_product_takes_its_pitches_from_its_sizes(sizes, compact, on_a2a3, on_
         assert (out == a @ b).all()
 
 
+def stops(kernel, *args, **options):
+    """Whether `run` refuses the launch for its pitches."""
+    try:
+        kernel.run(*args, **options)
+    except pt.PtileError as error:
+        assert "another pitch" in error.message and error.location.file == __file__
+        return True
+    return False
+
+
 def test_the_native_engine_stops_too_and_generic_does_what_is_written():
     a, b, out = numbers(64, 64), numbers(64, 32), np.zeros((64, 32), np.float32)
     with pytest.raises(pt.PtileError, match="Right tile was written with another pitch"):
@@ -144,6 +154,7 @@ def test_a_load_into_mat_and_its_reader_have_one_height(rows, expected):
         pt.textract(pt.Tile(pt.f16, (32, 32), loc="Left"), pt.Tile(pt.f16, (rows, 32), loc="Mat", addr=0))
 
     assert disagreement(kernel, numbers(64, 64)) == expected
+    assert stops(kernel, numbers(64, 64), engine="reference") == bool(expected)
 
 
 @pytest.mark.parametrize(("rows", "expected"), [(32, None), (16, ("tmov", "tinsert"))])
@@ -156,6 +167,40 @@ def test_a5_makes_fractals_with_the_pitch_of_the_valid_rows(rows, expected):
         pt.tinsert(pt.Tile(pt.f16, (32, 32), loc="Mat"), boxed)
 
     assert disagreement(kernel, numbers(rows, 32)) == expected
+    assert stops(kernel, numbers(rows, 32), engine="reference") == bool(expected)
+
+
+@pt.kernel(target="a5", sync="auto")
+def fractals_one_ahead(x, heights):
+    """Each trip fills one of two tiles, with a height that only the run knows, and uses the one before."""
+    plain, boxed = pt.Tile(pt.f16, (32, 32)), [pt.Tile(pt.f16, (32, 32), **NZ) for _ in range(2)]
+    pt.tload(plain, x)
+    for k in range(heights.shape[0]):
+        pt.set_valid(plain, heights[k], 32)
+        pt.set_valid(boxed[k % 2], heights[k], 32)
+        pt.tmov(boxed[k % 2], plain)
+        if k:
+            pt.tinsert(pt.Tile(pt.f16, (32, 32), loc="Mat"), boxed[1 - k % 2])
+
+
+@pytest.mark.parametrize(("heights", "expected"), [((32, 32, 16), False), ((32, 16, 32), True)])
+def test_a_run_follows_run_time_pitches_through_two_buffers(engine, heights, expected):
+    arguments = numbers(32, 32), np.array(heights)
+    assert stops(fractals_one_ahead, *arguments, engine=engine) == expected
+    assert bool(disagreement(fractals_one_ahead, *arguments)) == expected
+
+
+@pytest.mark.parametrize("top", [0, 16])
+def test_a_run_follows_a_write_into_its_strips_and_forgets_one_that_is_overwritten(top):
+    @pt.kernel(sync="auto")
+    def kernel(x, again):
+        pt.tload(pt.Tile(pt.f16, (64, 64), loc="Mat", addr=0), x[:64, :64])
+        low = pt.Tile(pt.f16, (32, 32), loc="Mat", addr=0)
+        if again:
+            pt.tload(low, x[:32, :32])
+        pt.textract(pt.Tile(pt.f16, (16, 32), loc="Left"), low, top, 0)
+
+    assert [stops(kernel, numbers(64, 64), again, engine="reference") for again in (0, 1)] == [True, False]
 
 
 @pt.kernel(sync="auto")
@@ -187,6 +232,13 @@ def test_a_pop_has_the_pitch_of_its_push(target, n, width, dtype, expected):
     workspace = np.zeros(1 << 15, np.uint8) if target == "a2a3" else None
     assert disagreement(through_a_fifo, out, a, b, workspace, width, target=target) == expected
     assert expected or (out.reshape(64, 32) == (a @ b)[:, :32]).all()
+    assert stops(through_a_fifo, out, a, b, workspace, width, target=target, engine="reference") == bool(expected)
+
+
+def test_the_native_engine_compares_the_run_time_widths_of_a_push_and_its_pop():
+    out, workspace = np.zeros((2, 32, 32), np.float32), np.zeros(1 << 15, np.uint8)
+    outcomes = [stops(through_a_fifo, out, numbers(64, 64), numbers(64, n), workspace, 64) for n in (32, 64)]
+    assert outcomes == [False, True]
 
 
 @pytest.mark.parametrize(("groups", "disagree"), [(2, False), (4, True)])

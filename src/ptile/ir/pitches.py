@@ -5,13 +5,16 @@ and ZN, have the same pitches. A *block* is the part of a line that one fractal 
 fractals. A *band* is 16 lines.
 """
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from ptile.ir.access import Access, Axis
 from ptile.ir.expr import Value, all_of, any_of, same, select
+from ptile.ir.steps import Await, Require, Signal
 from ptile.machine.targets import BLOCK
 
 BAND = 16
+_FIELD = 1 << 26  # more than any pitch in a slot
 
 
 class Pitches(NamedTuple):
@@ -26,25 +29,56 @@ class Pitches(NamedTuple):
     band: Value
 
     def agree(self, other: "Pitches") -> Value:
-        return all_of(*(any_of(own == 0, others == 0, own == others) for own, others in zip(self, other)))
+        return agree(self, other)
 
 
-def _if_crossed(axis: Axis, size: Value, pitch: Value) -> Value:
-    return select(axis.start % size + axis.count > size, pitch, 0)
+def agree(first: Iterable[Value], second: Iterable[Value]) -> Value:
+    """Whether each pair of distances is equal, or has a 0."""
+    return all_of(*(any_of(own == 0, others == 0, own == others) for own, others in zip(first, second)))
 
 
-def pitches_of(access: Access) -> Pitches | None:
-    """None for an access that is not a matrix in one of the layouts of tiles, such as a broadcast."""
+class ItemSignal(Signal):
+    """Announces an item of a FIFO, and carries its `item_layout`."""
+
+    layout: Value = 0
+
+
+class ItemAwait(Await):
+    """Waits for an item of a FIFO, and stops the run if that comes with another `layout`."""
+
+    layout: Value = 0
+
+
+def pitches_of(access: Access, whether_taken: bool = True) -> Pitches | None:
+    """None for an access that is not a matrix in one of the layouts of tiles, such as a broadcast.
+
+    Without `whether_taken`, a step that the access may take at run time counts as taken.
+    """
     lines, along = map(_without_repeats, _as_matrix(access))
     if not same(along.strides[0], 1):
         lines, along = along, lines
     if not same(along.strides[0], 1) or same(lines.strides[0], 0) or max(len(lines.sizes), len(along.sizes)) > 1:
         return None
+
+    def if_crossed(axis: Axis, size: Value, pitch: Value) -> Value:
+        crosses = axis.start % size + axis.count > size
+        return select(crosses if whether_taken else crosses is not False, pitch, 0) * access.dtype.bits
+
     per_block = BLOCK * 8 // access.dtype.bits
-    block = _if_crossed(along, *((along.sizes[0], along.strides[1]) if along.sizes else (per_block, per_block)))
+    block = if_crossed(along, *((along.sizes[0], along.strides[1]) if along.sizes else (per_block, per_block)))
     height, step = (lines.sizes[0], lines.strides[1]) if lines.sizes else (BAND, BAND * lines.strides[0])
-    line, band = select(lines.count > 1, lines.strides[0], 0), _if_crossed(lines, height, step)
-    return Pitches(block * access.dtype.bits, line * access.dtype.bits, band * access.dtype.bits)
+    return Pitches(block, if_crossed(lines, 1, lines.strides[0]), if_crossed(lines, height, step))
+
+
+def item_layout(item: Access) -> Value:
+    """One number for the pitches and the element size of a FIFO's item, which the scheduler can pass on quickly."""
+    block, line, _ = pitches_of(item) or Pitches(0, 0, 0)
+    return select(item.is_empty, 0, (item.dtype.bits * _FIELD + block) * _FIELD + line)
+
+
+def layouts_agree(first: int, second: int) -> bool:
+    fields = ([layout // _FIELD**place % _FIELD for place in range(3)] for layout in (first, second))
+    return bool(agree(*fields))
 
 
 def _as_matrix(access: Access) -> tuple[Axis, Axis]:
@@ -75,3 +109,12 @@ PITCH_FIXES = {
     "Vec": _AS_THE_WRITER,
     "FIFO": "pop a tile with the dtype, layout and shape of the one that is pushed, halved or doubled by the split",
 }
+
+
+def agreement(holds: Value, place: str, name: str) -> Require:
+    """The test that the instruction `name` reads a buffer, or a FIFO, as it was written."""
+    message = (
+        f"{name}: the {place} tile was written with another pitch than it is read with, so a device computes with"
+        " the wrong elements"
+    )
+    return Require(holds, "operand", message, (), PITCH_FIXES[place])

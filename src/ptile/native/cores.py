@@ -12,6 +12,7 @@ from ptile.native.out_of_order import GatedCode, OutOfOrderCore
 from ptile.native.tuning import Tuned
 from ptile.reference.core import CoreState
 from ptile.reference.interpreter import waiting
+from ptile.reference.observer import Observer
 from ptile.runtime.buffers import Buffers
 from ptile.runtime.launch import Launch
 from ptile.runtime.scheduler import CoreId, Request, Running, SchedulePlan, Scheduler, steps_of
@@ -50,13 +51,16 @@ class NativeCores:
 
         worker = worker_for(code := self.codes[core.kind], core.block)
         state, number = CoreState(worker.frame, worker.buffers, launch.arrays()), 0
+        observer = Observer(state)
         while number := code.function(worker.frame.address, number):
             site = code.sites[number]
             if isinstance(step := site.step, Signal | Await):
                 assert isinstance(site.stmt, ExpandedCall)
                 if isinstance(step, Signal):
-                    yield Request(step, state.value(step.id), site.stmt)
-                elif (yield waiting(site.stmt, step, state)) is None:  # it is let past the wait
+                    yield Request(step, state.value(step.id), site.stmt, observer.signal(site.stmt, step, 0))
+                elif (tokens := (yield waiting(site.stmt, step, state))) is not None:
+                    observer.awaited(site.stmt, step, 0, tokens)
+                else:  # it is let past the wait
                     if core.kind not in self._gated:
                         self._gated[core.kind] = GatedCode(self._programs[core.kind])
                     successor = worker_for(gated := self._gated[core.kind], core.block + 1)

@@ -120,18 +120,20 @@ class HeldPipes:
     def _perform(self, queued: QueuedStep, tokens: list[Any]) -> Running:
         issue, step, variables = queued.issue, queued.step, self.core.variables
         self.observer.revisit(queued.bookmark)
-        if isinstance(step, Signal):
-            yield Request(step, queued.id, issue, self.observer.signal(issue, step, queued.id))
-        elif isinstance(step, Await):
-            self.observer.awaited(issue, step, queued.id, tokens)
-        else:
-            present = {} if queued.pipe is Pipe.S else self._values(issue)  # S is never behind, and may set a variable
-            variables.update(queued.variables)
-            try:
+        present = {} if queued.pipe is Pipe.S else self._values(issue)  # S is never behind, and may set a variable
+        variables.update(queued.variables)
+        try:
+            if isinstance(step, Signal):
+                token = self.observer.signal(issue, step, queued.id)
+            elif isinstance(step, Await):
+                self.observer.awaited(issue, step, queued.id, tokens)
+            else:
                 self.observer.step(issue, step)
-            except PtileError as error:
-                raise error.at(issue.location) from None
-            variables.update(present)
+        except PtileError as error:
+            raise error.at(issue.location) from None
+        variables.update(present)
+        if isinstance(step, Signal):
+            yield Request(step, queued.id, issue, token)
         queued.done, queued.after = True, []
         self.queues[queued.pipe].popleft()
         if not self.queues[queued.pipe]:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from ptile.ir.pitches import ItemAwait, ItemSignal, agreement, layouts_agree
 from ptile.ir.program import For, Stmt, While
 from ptile.ir.steps import Await, ExpandedCall, Signal, Step
 from ptile.reference.core import CoreState
@@ -35,9 +36,14 @@ class Observer:
 
     def signal(self, issue: ExpandedCall, step: Signal, number: int) -> Any:
         """Returns the token that the signal carries."""
+        return self.core.value(step.layout) if isinstance(step, ItemSignal) else None
 
     def awaited(self, issue: ExpandedCall, step: Await, number: int, tokens: list[Any]) -> None:
         """The wait has ended, by the signals with these tokens."""
+        if isinstance(step, ItemAwait):
+            wanted = self.core.value(step.layout)
+            if any(token and token != wanted and not layouts_agree(token, wanted) for token in tokens):
+                raise agreement(False, "FIFO", issue.call.op).error(()).at(issue.location)
 
     def bookmark(self) -> Any:
         """The current step may be run late, because its pipe is held. The result is given to `revisit` before that."""
