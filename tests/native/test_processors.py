@@ -19,6 +19,12 @@ AVX2 = Cpu(X86, "haswell", "+avx2,+fma,+f16c")
 AVX512 = Cpu(X86, "icelake-server", "+avx2,+fma,+f16c,+avx512f,+avx512bw,+avx512dq,+avx512vl,+avx512vnni")
 NEON = Cpu("aarch64-unknown-linux-gnu", "neoverse-n1", "+neon,+dotprod")
 CPUS = pytest.mark.parametrize("cpu", [AVX2, AVX512, NEON], ids=["avx2", "avx512", "neon"])
+FOUR = "{" + ", ".join(["<8 x float>"] * 4) + "}"
+TIED = "\n".join(  # what the empty assembly that ties four registers does
+    [f"\ndefine internal {FOUR} @plain.tied({', '.join(f'<8 x float> %p{k}' for k in range(4))}) #0 {{"]
+    + [f"%r{k + 1} = insertvalue {FOUR} {f'%r{k}' if k else 'poison'}, <8 x float> %p{k}, {k}" for k in range(4)]
+    + [f"ret {FOUR} %r4\n}}"]
+)
 
 
 def product(c, a, b):
@@ -60,6 +66,7 @@ def run_as(monkeypatch):
     def load_here(text, _):
         texts.append(text)
         text = re.sub(r"declare (<.*>) @llvm\.(x86.*pmadd.*|aarch64.*)\((.*)\)", portable, text)
+        text = re.sub(r'call (\{.*\}) asm "", "[^"]*"\((.*)\)', r"call \1 @plain.tied(\2)", text) + TIED
         text = re.sub(r".*sfence.*", "", text)
         return load(re.sub(r"@llvm\.(x86|aarch64)", r"@plain.\1", text), host())
 

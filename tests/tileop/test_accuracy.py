@@ -19,7 +19,16 @@ BOUNDS = {
     **dict.fromkeys(("tan", "asin", "sinh", "erfc"), 6),
 }
 INSTRUCTIONS = ("abs", "sqrt", "reciprocal", "exp", "log", "rsqrt")  # a device has these for f16 and f32 only
-NEAREST_TO_RIGHT_ANGLES = [16367173 * 2.0**72, 10741887 * 2.0**11, 16573937 * 2.0**-16, np.pi / 2, np.pi, 355]
+NEAREST_TO_RIGHT_ANGLES = [
+    16367173 * 2.0**72,
+    10741887 * 2.0**11,
+    16573937 * 2.0**-16,
+    np.pi / 2,
+    np.pi,
+    355,
+    6399.6,
+    6400,
+]
 
 
 @pt.kernel(sync="auto")
@@ -65,6 +74,15 @@ def test_over_the_whole_range(number, name):
     assert_accurate(name, narrow, TARGETS[(number + 1) % 3], "reference")
 
 
-@pytest.mark.parametrize(("name", "dtype"), [("sin", pt.f32), ("tan", pt.f16), ("exp2", pt.f32), ("erfc", pt.f32)])
+def test_sine_and_cosine_reach_1_and_do_not_pass_it():
+    x = (np.pi / 2 * np.arange(16)[:, None] + np.linspace(0, 1e-3, 256)).astype(np.float32)
+    for operation, peaks in ((tileop.cos, slice(0, None, 2)), (tileop.sin, slice(1, None, 2))):
+        apply.run(out := np.empty_like(x), x, operation, engine="reference")
+        assert abs(out).max() == abs(out[peaks][0, 0]) == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype"), [("sin", pt.f32), ("cos", pt.bf16), ("tan", pt.f16), ("exp2", pt.f32), ("erfc", pt.f32)]
+)
 def test_natively(name, dtype):
     assert_accurate(name, dtype, "a2a3", "native")

@@ -13,9 +13,9 @@ from ptile.kernels.staging import Staging, band_shape
 from ptile.kernels.tiling import each_tile
 
 # The normal distribution has P(X > a) = exp(-a*a/2) * above(a) / below(a). These polynomials, highest power first, are
-# a fit with a relative error below 1e-8 up to `_FAR`, where P is 0 in f32.
-_ABOVE = (0.398946911, 3.93812959, 17.7589982, 42.4792636, 48.4597837)
-_BELOW = (1, 9.87205186, 45.5006993, 116.545791, 162.289194, 96.9195669)
+# a fit up to `_FAR`, where P is 0 in f32. It is off by (1 + a*a/2) / 2**24 of P at most, as rounding a*a is.
+_ABOVE = (0.398820023, 2.98700135, 9.42249163, 13.7324807)
+_BELOW = (1, 7.47694405, 24.7634082, 40.7587365, 27.4649638)
 _FAR = 14.5
 
 

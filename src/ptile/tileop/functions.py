@@ -14,6 +14,12 @@ from ptile.tileop.terms import Term, where
 
 _ERFC_END = 10.1  # beyond this it is 0 in f32
 _HUGE = 1e9  # where a square may overflow, and adding 1 changes nothing
+# Minimax fits, with the constant first: of (sin(x) - x) / x**3 in x**2, up to a right angle; and of
+# (expm1(x) - x) / x**2 up to `_TANH_END`, with the errors weighted by their effect on tanh(x).
+_SINE = (-0.1666666, 0.008333068, -0.00019809665, 2.605777e-06)
+_GROWTH = (0.5000013, 0.16664667, 0.04176586, 0.008105815, 0.001666483, 6.986181e-06, 0.00010012093, -1.3357524e-05,
+           1.8496281e-06)  # fmt: skip
+_TANH_END = 9.5  # beyond this it is 1 in f32
 
 
 def exp(x: Term) -> Term:
@@ -84,8 +90,11 @@ def cosh(x: Term) -> Term:
 
 
 def tanh(x: Term) -> Term:
-    grown = expm1(abs(x).min(20) * 2)
-    return copysign(grown / (grown + 2), x)
+    """With `g = expm1(x)`, `expm1(2 * x)` is `g * g + 2 * g`. The larger `g` is, the less its error matters."""
+    size = abs(x).min(_TANH_END)
+    root = _polynomial(size, _GROWTH) * size * size + size
+    grown = root * root + (root + root)
+    return _flipped(grown / (grown + 2), x.bits_as(i32))
 
 
 def asinh(x: Term) -> Term:
@@ -137,18 +146,6 @@ def acos(x: Term) -> Term:
     return atan2(sqrt((1 - x) * (x + 1)), x)
 
 
-def _quadrant(x: Term) -> tuple[Term, Term, Term]:
-    """The `right_angles`, and the sine and cosine of what is left. Unlike the rest, these take `x` in its own dtype."""
-    turns, rest = right_angles(x)
-    square = rest * rest
-    sine = _polynomial(square, [-c for c in _series(3, 2, 4, -1)]) * square * rest + rest
-    return turns, sine, _polynomial(square, _series(0, 2, 6, -1))
-
-
-def _is_even(turns: Term) -> Term:
-    return (turns & 1 << 30).eq(0)
-
-
 def _flipped(x: Term, word: Term) -> Term:
     """Negated where the top bit of the word is set."""
     return (x.bits_as(i32) + (word & i32.lowest)).bits_as(f32)
@@ -158,19 +155,27 @@ def _odd(value: Term, x: Term) -> Term:
     return _flipped(value, as_real(x).bits_as(i32))
 
 
+def _sine(rest: Term) -> Term:
+    square = rest * rest
+    return _polynomial(square, _SINE) * (square * rest) + rest
+
+
+# Unlike the rest, these three take `x` in its own dtype.
+
+
 def sin(x: Term) -> Term:
-    turns, sine, cosine = _quadrant(x)
-    return _odd(_flipped(where(_is_even(turns), sine, cosine), turns), x)
+    turns, rest = right_angles(x, 2)
+    return _odd(_flipped(_sine(rest), turns), x)
 
 
 def cos(x: Term) -> Term:
-    turns, sine, cosine = _quadrant(x)
-    return _flipped(where(_is_even(turns), cosine, sine), turns + (1 << 30))
+    turns, rest = right_angles(x, 2, phase=1)
+    return _flipped(_sine(rest), turns)
 
 
 def tan(x: Term) -> Term:
-    turns, sine, cosine = _quadrant(x)
-    even = _is_even(turns)
+    turns, rest = right_angles(x, 1)
+    sine, cosine, even = _sine(rest), _polynomial(rest * rest, _series(0, 2, 6, -1)), (turns & 1 << 30).eq(0)
     return _odd(_flipped(where(even, sine, cosine) / where(even, cosine, sine), turns << 1), x)
 
 

@@ -3,7 +3,9 @@
 from collections.abc import Callable, Mapping
 
 from ptile.ir.formulas import Formula
-from ptile.machine.dtypes import DType, bit, f16
+from ptile.machine.dtypes import DType, bit, f16, f32
+from ptile.native.codegen.detours import Detour, is_nan_test, with_detours
+from ptile.native.codegen.lanes import LaneOrder, in_step
 from ptile.native.codegen.llvm import LlvmFunction, element_type, literal, vector_type
 
 # The opcodes for floats, signed integers and unsigned integers
@@ -23,6 +25,7 @@ _BINARY = {
     "eq": ("fcmp oeq", "icmp eq", "icmp eq"),
     "ne": ("fcmp une", "icmp ne", "icmp ne"),
 }
+_FEW_PRODUCTS = 8  # in a formula with more, LLVM runs short of registers
 _INTRINSICS = {"abs": "fabs", "fma": "fmuladd"}  # the rest have LLVM's names
 
 
@@ -41,23 +44,69 @@ def emit(
     width: int,
     leaf: Callable[[Formula], str],
     ready: Mapping[Formula, str] | None = None,
+    order: LaneOrder | None = None,
 ) -> str:
     """Emits a formula on vectors of this width, and returns its register.
 
-    `leaf` gives the leaves other than constants. `ready` has parts that are computed already, at width 1.
+    `leaf` gives the leaves other than constants. `ready` has parts that are computed already, at width 1. With an
+    `order`, the result is in that order.
     """
     values: dict[Formula, str] = {}
     ready = ready or {}
+    nodes = [node for node in formula.nodes if node.op != "const" and node not in ready]
+    is_long = sum(node.op in ("mul", "fma") for node in nodes) > _FEW_PRODUCTS
 
     def value(node: Formula) -> str:
         if node.op == "const":
             return constant(node.data, node.dtype)
         return splat(code, ready[node], node.dtype, width) if node in ready else values[node]
 
-    for node in formula.nodes:
-        if node.op != "const" and node not in ready:
-            values[node] = _primitive(code, node, [value(arg) for arg in node.args], width) if node.args else leaf(node)
+    def compute(node: Formula) -> None:
+        if not node.args:
+            values[node] = order.arranged(leaf(node), node.dtype) if order else leaf(node)
+        else:
+            shuffle = order.as_shuffle(node, values) if order else None
+            values[node] = shuffle or _primitive(code, node, [value(arg) for arg in node.args], width)
+            if is_long and node.op in ("mul", "fma") and node.dtype is f32:
+                values[node] = in_step(code, values[node], width)
+
+    def branch(detour: Detour) -> None:
+        condition = detour.selects[0].args[0]
+        usual, before = [value(select.args[3 - detour.side]) for select in detour.selects], code.block
+        if detour.side == 1 and is_nan_test(condition):
+            wanted = _any_nan(code, value(condition.args[0]), condition.args[0].dtype, width)
+        else:
+            flipped = f"xor <{width} x i1> {value(condition)}, splat (i1 true)"
+            wanted = _any(code, value(condition) if detour.side == 1 else code.op(flipped), width)
+        with code.when(wanted):
+            for node in (*detour.work, *detour.selects):
+                compute(node)
+            inside = code.block
+        for select, other in zip(detour.selects, usual):
+            arms = f"[{values[select]}, %{inside}], [{other}, %{before}]"
+            values[select] = code.once(f"phi {vector_type(select.dtype, width)} {arms}")
+
+    # With masks in registers of their own, a select costs less than a test.
+    tests_nan = width * 4 >= 2 * code.cpu.vector_bytes and code.cpu.vector_bytes < 64
+    for part in with_detours(nodes, tests_nan):
+        if isinstance(part, Detour):
+            branch(part)
+        else:
+            compute(part)
     return value(formula)
+
+
+def _any(code: LlvmFunction, truths: str, width: int) -> str:
+    kind = vector_type(bit, width)
+    return code.call(f"llvm.vector.reduce.or.v{width}i1", "i1", (kind, code.op(f"freeze {kind} {truths}")))
+
+
+def _any_nan(code: LlvmFunction, vector: str, dtype: DType, width: int) -> str:
+    """One comparison tests two registers."""
+    low, high = (
+        code.shuffle(vector_type(dtype, width), vector, "poison", range(k, k + width // 2)) for k in (0, width // 2)
+    )
+    return _any(code, code.op(f"fcmp uno {vector_type(dtype, width // 2)} {low}, {high}"), width // 2)
 
 
 def _primitive(code: LlvmFunction, node: Formula, args: list[str], width: int) -> str:

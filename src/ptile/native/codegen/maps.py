@@ -5,13 +5,13 @@ from ptile.ir.expr import same
 from ptile.ir.formulas import Formula
 from ptile.ir.steps import Map
 from ptile.native.codegen import formulas
+from ptile.native.codegen.lanes import LaneOrder
 from ptile.native.codegen.llvm import Int, vector_type
 from ptile.native.codegen.routine import Grid, Routine
 from ptile.native.tuning.steps import is_dense
 from ptile.runtime.buffers import HOST_CACHE_LINE
 
-_SHORT_FORMULA = 80  # nodes; a longer one is not repeated for a second, narrower vector
-_LONG_CHAIN = 6  # of multiply-adds, as in a polynomial: it takes more vectors at once to hide their latency
+_LONG_CHAIN = 14  # operations, as in a polynomial: it takes more vectors at once to hide their latency
 _GATHERED = 8  # the widest vector that is put together from single elements
 _STREAMED_LINES = 2  # in a shorter row there may be no whole line
 _STREAMED_ENDS = 16  # lines; a lone row of this length streams its ends too, as they are seldom prefetched
@@ -24,6 +24,15 @@ def _runs_down(accesses: list[Access]) -> bool:
     if same(dst.rows.count, 1) or same(dst.cols.count, 1):
         return not same(dst.rows.count, 1)
     return next((is_dense(a.rows) for a in accesses if is_dense(a.rows) != is_dense(a.cols)), False)
+
+
+def _longest_chain(nodes: list[Formula]) -> int:
+    """Of the operations on floats, which take some cycles each, the most that wait for one another."""
+    lengths: dict[Formula, int] = {}
+    for node in nodes:
+        is_slow = node.dtype.is_float and node.op != "bitcast"
+        lengths[node] = is_slow + max((lengths.get(arg, 0) for arg in node.args), default=0)
+    return max(lengths.values(), default=0)
 
 
 class MapWriter:
@@ -66,7 +75,7 @@ class MapWriter:
         """Some registers of the widest type, unless rows or fractals are shorter."""
         varying = [node for node in self.formula.nodes if node not in self.code.uniform and node.op != "const"]
         widest = max(node.dtype.bits for node in (self.formula, *varying))
-        registers = 4 if sum(node.op == "fma" for node in varying) >= _LONG_CHAIN else 2
+        registers = 4 if _longest_chain(varying) >= _LONG_CHAIN else 2
         width = min(64, registers * self.code.cpu.vector_bytes * 8 // max(widest, 8))
         if isinstance(self.cols, int):
             width = min(width, 1 << max(self.cols, 1).bit_length() - 1)
@@ -123,8 +132,11 @@ class MapWriter:
             streams = code.all([wanted, code.compare("eq", odd, 0)])
             head = code.select(streams, gap, 0)
             end = code.add(head, code.round_down(code.sub(vectorised, head), line))
-            with code.loop(head, end, line) as col:
-                self._stream_if(streams, row.index, col.index, line)
+            done: Int = head
+            for width in [self.width] * (self.width > line) + [line]:
+                start, done = done, code.add(head, code.round_down(code.sub(vectorised, head), width))
+                with code.loop(start, done, width) as col:
+                    self._stream_if(streams, row.index, col.index, width)
             even = [code.compare("eq", code.divmod(n, piece)[1], 0) for n in (head, cols)]
             alone = code.compare("eq", self.rows, 1), code.compare("sge", cols, _STREAMED_ENDS * line)
             ends = code.all([streams, *even, *alone])
@@ -139,7 +151,7 @@ class MapWriter:
     def _stream_if(self, condition: str, row: Int, col: Int, width: int) -> None:
         code, dst = self.code, self.dst
         value, kind = self._value(row, col, width, {}), vector_type(dst.dtype, width)
-        alignment = width * dst.dtype.bits // 8
+        alignment = min(width * dst.dtype.bits // 8, HOST_CACHE_LINE)
         streamed = f"store {kind} {value}, ptr {dst.address(row, col)}, align {alignment}, !nontemporal !0"
         code.either(condition, lambda: code.do(streamed), lambda: dst.store(row, col, width, True, value))
 
@@ -154,9 +166,8 @@ class MapWriter:
 
     def _row(self, row: Int, vectorised: Int) -> None:
         self._start_row(row)
-        short = len(self.formula.nodes) - len(self.code.uniform) <= _SHORT_FORMULA
         done: Int = 0
-        for width in [self.width] + [_GATHERED] * (short and self.width > _GATHERED):
+        for width in [self.width] + [_GATHERED] * (self.width > _GATHERED):
             if width > 1:
                 done = self._span(row, done, self.code.round_down(vectorised, width), width)
         self._span(row, done, self.cols, 1)
@@ -181,7 +192,9 @@ class MapWriter:
             along = (node.op == "col") != self.transposed
             return self.code.position(col if along else row, width, along)
 
-        return formulas.emit(self.code, self.formula, width, leaf, self.code.uniform)
+        order = LaneOrder(self.code, width, [grid.dtype for grid in self.grids if not grid.cols.repeats])
+        value = formulas.emit(self.code, self.formula, width, leaf, self.code.uniform, order)
+        return order.restored(value, self.dst.dtype)
 
 
 def write_map(code: Routine, step: Map) -> None:

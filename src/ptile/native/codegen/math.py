@@ -2,16 +2,20 @@
 
 import math
 
-from ptile.ir.formulas import Formula, where
-from ptile.machine.dtypes import f16, f32, f64, i32, u16, u32, u64
+import numpy as np
+
+from ptile.ir.expr import Expr
+from ptile.ir.formulas import Formula, const, where
+from ptile.machine.dtypes import bit, f16, f32, f64, i32, i64, u16, u32, u64
 from ptile.native.cpu import Cpu
 
-# The polynomials' coefficients are those of Cephes' expf and logf (Stephen Moshier).
-_EXP = (1.9875691500e-4, 1.3981999507e-3, 8.3334519073e-3, 4.1665795894e-2, 1.6666665459e-1, 5.0000001201e-1)
+# A minimax fit of (exp(x) - 1 - x) / x**2; and the coefficients of Cephes' logf (Stephen Moshier).
+_EXP = (0.0013821129, 0.008368677, 0.041668262, 0.16666521, 0.49999994)
 _LOG = (7.0376836292e-2, -1.1514610310e-1, 1.1676998740e-1, -1.2420140846e-1, 1.4249322787e-1, -1.6668057665e-1,
         2.0000714765e-1, -2.4999993993e-1, 3.3333331174e-1)  # fmt: skip
 _LN2_HIGH, _LN2_LOW = 0.693359375, -2.12194440e-4
 _ROUNDER = 1.5 * 2**23 + 2 * 127  # adding it leaves the nearest integer in the low bits, with two exponents' biases
+_SHORT = 24  # nodes
 
 
 def fma(a: Formula, b: Formula | float, c: Formula | float) -> Formula:
@@ -102,8 +106,41 @@ def _to_f16(x: Formula) -> Formula:
     return (code | x.bitcast(u32) >> 16 & 0x8000).convert(u16).bitcast(f16)
 
 
+def _folded(node: Formula) -> Formula:
+    """An instruction's number arrives as a conversion of an f64 or an i64."""
+    (number,) = node.args
+    if not (node.dtype in (f32, f64) or (node.dtype.is_integer and node.dtype.bits >= 8 and number.dtype.is_integer)):
+        return node
+    with np.errstate(over="ignore"):
+        return const(np.array(number.data, number.dtype.storage).astype(node.dtype.storage).item(), node.dtype)
+
+
+def _clamp(node: Formula) -> Formula:
+    """`minimum` or `maximum` with a number needs no test for NaN, if the comparison is turned round."""
+    is_nan, x, picked = node.args
+    if (is_nan.op, is_nan.args, picked.op) != ("ne", (x, x), "select"):
+        return node
+    test, first, limit = picked.args
+    if first is not x or test.op != "lt" or {*test.args} != {x, limit} or limit.op != "const" or math.isnan(limit.data):
+        return node
+    return where(Formula("lt" if limit.data else "le", bit, test.args[::-1]), limit, x)  # equal zeros may differ
+
+
 def legalised(formula: Formula, cpu: Cpu) -> Formula:
+    """A short formula keeps its numbers as parameters, so that one routine serves for all. A long one is seldom
+    repeated with other numbers, and has no registers to spare for them.
+    """
+    is_long = len(formula.nodes) > _SHORT
+
     def replace(node: Formula) -> Formula:
+        if node.op == "scalar" and is_long and not isinstance(node.data, Expr):
+            return const(node.data, node.dtype)
+        if node.op == "convert" and node.args[0].op == "const" and node.args[0].dtype in (f64, i64):
+            return _folded(node)
+        if node.op == "and" and all(arg.op == "const" for arg in node.args):  # as a shift's count is masked
+            return const(node.args[0].data & node.args[1].data, node.dtype)
+        if node.op == "select":
+            return _clamp(node)
         if node.op in ("exp", "log") and node.dtype is f32:
             return (_exp if node.op == "exp" else _log)(node.args[0])
         if node.op == "div" and node.dtype.is_integer and node.dtype.bits <= 32:

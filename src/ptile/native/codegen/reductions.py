@@ -3,6 +3,7 @@
 from ptile.ir.formulas import Formula
 from ptile.ir.steps import FOLDS, REDUCE_LANES, Reduce, neutral
 from ptile.native.codegen import formulas
+from ptile.native.codegen.lanes import LaneOrder
 from ptile.native.codegen.llvm import Int, element_type, vector_type
 from ptile.native.codegen.routine import Grid, Routine
 
@@ -24,13 +25,13 @@ class ReduceWriter:
     def _adjacent(self, grid: Grid, width: int) -> bool:
         return grid.dense and grid.cols.longest_run() >= width and not grid.cols.conditions(width, dense=True)
 
-    def _values(self, row: Int, col: Int, width: int) -> str:
+    def _values(self, row: Int, col: Int, width: int, order: LaneOrder | None = None) -> str:
         def leaf(node: Formula) -> str:
             if node.op == "load":
                 return self.sources[node].load(row, col, width, self._adjacent(self.sources[node], width))
             return self.code.position(col if node.op == "col" else row, width, node.op == "col")
 
-        return formulas.emit(self.code, self.value, width, leaf, self.code.uniform)
+        return formulas.emit(self.code, self.value, width, leaf, self.code.uniform, order)
 
     def _fold(self, a: str, b: str, width: int) -> str:
         return formulas.emit(self.code, self.folding, width, lambda node: a if node.op == "a" else b)
@@ -43,11 +44,12 @@ class ReduceWriter:
         code, width = self.code, REDUCE_LANES
         kind = vector_type(self.dtype, width)
         whole = code.round_down(self.length, width)
+        order = LaneOrder(code, width, [grid.dtype for grid in self.sources.values() if not grid.cols.repeats])
         tail = code.once(f"alloca {kind}, align 64")
         with code.loop(0, code.integer(self.step.dst.rows.count)) as row:
             with code.loop(0, whole, width, [(kind, self.neutral)]) as chunk:
-                chunk.next = [self._fold(chunk.values[0], self._values(row.index, chunk.index, width), width)]
-            total = chunk.values[0]
+                chunk.next = [self._fold(chunk.values[0], self._values(row.index, chunk.index, width, order), width)]
+            total = order.restored(chunk.values[0], self.dtype)
             if whole != self.length:
                 code.do(f"store {kind} {self.neutral}, ptr {tail}")
                 middle = code.round_down(self.length, _PART)

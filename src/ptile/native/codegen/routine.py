@@ -8,6 +8,7 @@ from ptile.ir.formulas import Formula
 from ptile.ir.steps import Step
 from ptile.machine.dtypes import DType, i32
 from ptile.native.codegen import formulas
+from ptile.native.codegen.lanes import joined
 from ptile.native.codegen.llvm import Int, LlvmFunction, LlvmModule, element_type, vector_type
 from ptile.native.codegen.math import legalised
 from ptile.native.tuning.steps import Hinted, is_dense
@@ -233,7 +234,7 @@ class Grid:
         first = self.address(row, col)
         steps = [code.mul(k, self.cols.strides[0]) for k in range(width)]
         pieces = [code.once(f"load {piece}, ptr {code.offset(first, step, self.kind)}, align 1") for step in steps]
-        vectors = [self._joined(pieces[k::height], height) for k in range(height)]
+        vectors = [joined(code, pieces[k::height], self.dtype, height) for k in range(height)]
         kind, half = vector_type(self.dtype, width), height // 2
         masks = [
             [lane + part + k // 2 + k % 2 * width for lane in range(0, width, height) for k in range(height)]
@@ -242,10 +243,3 @@ class Grid:
         for _ in range(height.bit_length() - 1):
             vectors = [code.shuffle(kind, vectors[k], vectors[k + half], mask) for k in range(half) for mask in masks]
         return vectors
-
-    def _joined(self, pieces: list[str], length: int) -> str:
-        while len(pieces) > 1:
-            kind = vector_type(self.dtype, length)
-            length *= 2
-            pieces = [self.code.shuffle(kind, a, b, range(length)) for a, b in zip(pieces[::2], pieces[1::2])]
-        return pieces[0]

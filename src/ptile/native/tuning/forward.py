@@ -5,6 +5,8 @@ if it sees no other write, and if the formula's sources and variables do not cha
 with its roundings, so the result keeps its bits. Only tiles that no other core can reach are considered.
 """
 
+from collections import Counter
+
 from ptile.ir import steps
 from ptile.ir.access import Access
 from ptile.ir.analysis import variables_in
@@ -18,9 +20,9 @@ from ptile.native.tuning.regions import Region
 from ptile.native.tuning.steps import Idle, Skipped, is_dense, repeats, with_formulas, without_repeats
 from ptile.native.tuning.switches import Pass, Passes
 
-_LONGEST = 80  # operations in a fused formula; beyond this it runs out of registers and compiles slowly
+_LONGEST = 192  # operations in a fused formula; beyond this it runs out of registers and compiles slowly
 _MOST_LOADS = 10
-_CHEAP = 2  # operations that cost less to repeat than to store and load, as widening does
+_CHEAP = 3  # operations that cost less to repeat than to store and load, as widening and centring a row do
 _MOST_READERS = 4
 _FURTHEST = 500  # events from a write to its reader, so that the cost of the pass stays linear
 _WEIGHTS = {"exp": 20, "log": 30, "bitcast": 0}
@@ -70,6 +72,7 @@ class Forwarder:
         """Whether another round may find more, because a formula's readers have been joined."""
         for event in self.events:  # from here on, a reader that is skipped has only handed its reads on
             event.uses = [use for use in event.uses if not is_skipped(use)]
+        self._sinks = self._find_sinks()
         shared: list[FlowEvent] = []
         for event in self.events:
             if isinstance(event.step, COMPUTING):  # all that will move into it has done so by now
@@ -84,11 +87,31 @@ class Forwarder:
                 shared.append(event)
                 continue
             formulas = [moved(step.value, use) for use in uses]
-            if all(self._fits(use, new) and self._is_safe(event, use, new) for use, new in zip(uses, formulas)):
+            if all(self._fits(event, use, new) and self._is_safe(event, use, new) for use, new in zip(uses, formulas)):
                 for use, formula in zip(uses, formulas):
                     _substitute(use, formula, event.reads)
                 _skip(event)
         return any(sum(not is_skipped(use) for use in event.uses) <= 1 < len(event.uses) for event in shared)
+
+    def _find_sinks(self) -> dict[FlowEvent, FlowEvent]:
+        """For each map whose values reach only one later map, by however many ways, that later one.
+
+        Such a formula may be copied into all its readers, as the copies meet again there and are computed once.
+        """
+        sinks: dict[FlowEvent, FlowEvent] = {}
+        sizes: Counter[FlowEvent] = Counter()
+        for event in reversed(self.events):
+            if type(event.step) is not steps.Map:
+                continue
+            sizes[event] = operations(event.step.value)
+            ends = {sinks.get(use.reader, use.reader) for use in event.uses}
+            whole = all(_is_whole(use) and not use.region.repeats for use in event.uses)
+            if not whole or len(ends) != 1 or (sink := ends.pop()) not in sizes or sink.loops != event.loops:
+                continue
+            if sizes[sink] + sizes[event] <= _LONGEST and _is_removable(event, self.sharing):
+                sinks[event] = sink
+                sizes[sink] += sizes[event]
+        return sinks
 
     def _pays(self, event: FlowEvent, formula: Formula, uses: list[VisibleRead]) -> bool:
         cost, loads = operations(formula), list(formula.loads())
@@ -100,15 +123,17 @@ class Forwarder:
         looped = any(len(reader.loops) > len(event.loops) for reader in readers)
         if len(readers) == 1 and not looped and (len(uses) == 1 or all(map(_is_whole, uses))):
             return True
+        if event in self._sinks and all(map(_is_plain, loads)):
+            return True
         if cost or len(loads) > 1:
-            return (
-                cost <= _CHEAP and len(loads) == 1 and len(uses) <= _MOST_READERS and not looped and _is_plain(loads[0])
-            )
+            rows = [access for access in loads if not repeats(access.cols)]
+            cheap = cost <= _CHEAP and len(rows) <= 1 <= len(loads) and all(map(_is_plain, loads))
+            return cheap and len(uses) <= _MOST_READERS and not looped
         # A copy that is used several times is worth keeping if it puts the elements in order, unless a matmul would
         # put them in its own order anyway.
         return all(_is_plain(access) for access in loads) or all(map(_feeds_matmul, readers))
 
-    def _fits(self, use: VisibleRead, formula: Formula) -> bool:
+    def _fits(self, event: FlowEvent, use: VisibleRead, formula: Formula) -> bool:
         """Whether the reader still runs well with the formula in it, and writes in the same order."""
         step, loads = use.reader.step, list(formula.loads())
         assert step is not None
@@ -117,7 +142,7 @@ class Forwarder:
         if isinstance(step, steps.Matmul):
             return True
         assert isinstance(step, steps.Map | steps.Reduce)
-        if (cost := operations(formula)) and cost + operations(step.value) > _LONGEST:
+        if event not in self._sinks and (cost := operations(formula)) and cost + operations(step.value) > _LONGEST:
             return False
         if isinstance(step, steps.Reduce):
             return all(_is_plain(access) and not access.cols.sizes for access in loads)
