@@ -34,7 +34,8 @@ def test_the_cache_survives_concurrent_writers_and_damage(tmp_path):
 
     with ThreadPoolExecutor(3) as pool:
         list(pool.map(run, range(3)))
-    (entry,) = tmp_path.iterdir()
+    assert all(path.suffix == ".ptobj" for path in tmp_path.iterdir())
+    entry = min(tmp_path.iterdir())
     good, written = entry.read_bytes(), entry.stat().st_mtime_ns
     run()
     assert entry.stat().st_mtime_ns == written

@@ -1,4 +1,8 @@
-"""The largest elements of each row, by sorting pieces of it and merging them into the best so far."""
+"""The largest elements of each row.
+
+A first pass finds a value that `k` elements reach. The second gathers the few elements that reach it too, sorts those
+in batches, and merges each batch into the best so far.
+"""
 
 import math
 from typing import Any
@@ -10,13 +14,14 @@ from ptile.ir.indexed_steps import SORT_GROUP
 from ptile.kernels.operands import keep_apart, merged, operand, output, refuse
 from ptile.kernels.operation import LaunchPlan, Operation, blocks_for
 from ptile.kernels.staging import PerRow, Staging, fitting
-from ptile.kernels.tiling import share
+from ptile.kernels.tiling import power_of_two, share
 from ptile.machine.option_names import MaskPatternName
 from ptile.tileop.loops import split_index
 
 LARGEST_K = {"a2a3": 4096, "a5": 4096, "generic": 32767}  # what the vector buffer holds; the longest list of a merge
-_PIECE = 16 * SORT_GROUP  # groups are merged four at a time, twice
-_LONG = 4 * _PIECE  # from here on, a first pass over the row saves more sorting than it costs
+_RUN = 4 * SORT_GROUP  # groups are merged four at a time
+_BATCH = 3 * _RUN  # and then up to three such runs are merged with the best
+_PIECE = {"a2a3": 2048, "a5": 2048, "generic": 8192}  # the elements of a row that a tile holds
 
 
 def _records(number: int) -> pt.Tile:
@@ -24,68 +29,67 @@ def _records(number: int) -> pt.Tile:
     return pt.Tile(pt.f32, (1, 2 * number))
 
 
+def _part(tile: pt.Tile, start: Any, length: Any, most: int) -> pt.Tile:
+    part = pt.Tile(tile.dtype, (1, most), valid=(1, length))
+    pt.tsubview(part, tile, 0, start)
+    return part
+
+
 class _Ranking:
-    """The best `k` of a row so far, and groups of candidates that wait to be sorted into them."""
+    """The best `k` of a row so far, as sorted records."""
 
     def __init__(self, capacity: int, k: Any) -> None:
         self.k, self.best, self.joined = k, _records(capacity), _records(capacity)
-        self.scratch = _records(capacity + _PIECE)
-        self.waiting, self.places = pt.Tile(pt.f32, (1, _PIECE)), pt.Tile(pt.i32, (1, _PIECE))
+        self.scratch = _records(capacity + _BATCH)
 
-    def enter(self, slot: Any, piece: pt.Tile, start: Any, offset: Any) -> None:
-        """The group at `offset` in the piece, which begins at column `start`, waits at `slot`."""
-        values, places = pt.Tile(pt.f32, (1, SORT_GROUP)), pt.Tile(pt.i32, (1, SORT_GROUP))
-        pt.textract(values, piece, 0, offset)
-        pt.tinsert(self.waiting, values, 0, slot)
-        pt.tci(places, start + offset, self.scratch)
-        pt.tinsert(self.places, places, 0, slot)
+    def add(self, ranked: Any, piece: pt.Tile, columns: pt.Tile, count: Any, start: Any) -> Any:
+        """Sorts the elements at the first `count` of the `columns` of a piece into the `ranked` best, and returns how
+        many of those there are now. The piece begins at column `start` of its row.
+        """
+        done = 0
+        while done < count:
+            size = min(count - done, _BATCH if ranked > 0 else _RUN)
+            runs = self._sorted(piece, _part(columns, done, size, _BATCH), start)
+            self._merge(ranked, runs, size)
+            ranked, done = min(self.k, ranked + size), done + size
+        return ranked
 
-    def clear(self) -> None:
-        pt.texpands(self.waiting, -math.inf)
-        pt.texpands(self.places, 2**31 - 1)
-
-    def sort_waiting(self, records: pt.Tile, count: Any) -> None:
-        """Only as many groups are sorted as the merges of `count` candidates take."""
-        runs, places, quarter = _records(_PIECE), pt.Tile(pt.u32, (1, _PIECE)), _PIECE // 4
-        pt.treshape(places, self.places)
-        if count > quarter:
-            pt.tsort32(records, self.waiting, places)
-            pt.tmrgsort(runs, records, 2 * SORT_GROUP)
-            pt.tmrgsort(records, runs, 8 * SORT_GROUP)
+    def _sorted(self, piece: pt.Tile, columns: pt.Tile, start: Any) -> pt.Tile:
+        """Runs of records. The last is filled up with ones that lose every tie."""
+        size, groups, runs = columns.valid[1], _records(_BATCH), _records(_BATCH)
+        whole = SORT_GROUP if size <= SORT_GROUP else (size + _RUN - 1) // _RUN * _RUN
+        values, places = (pt.Tile(dtype, (1, _BATCH), valid=(1, whole)) for dtype in (pt.f32, pt.i32))
+        pt.texpands(values, -math.inf)
+        pt.texpands(places, 2**31 - 1)
+        pt.tgather(_part(values, 0, size, _BATCH), piece, columns, pt.Tile(pt.i32, (1, _BATCH), valid=(1, size)))
+        pt.tadds(_part(places, 0, size, _BATCH), columns, start)
+        unsigned = pt.Tile(pt.u32, (1, _BATCH), valid=(1, whole))
+        pt.treshape(unsigned, places)
+        pt.set_valid(groups, 1, 2 * whole)
+        pt.set_valid(runs, 1, 2 * whole)
+        if whole == SORT_GROUP:
+            pt.tsort32(runs, values, unsigned)
         else:
-            few, their_places = pt.Tile(pt.f32, (1, quarter)), pt.Tile(pt.u32, (1, quarter))
-            pt.tsubview(few, self.waiting, 0, 0)
-            pt.tsubview(their_places, places, 0, 0)
-            pt.set_valid(runs, 1, 2 * quarter)
-            pt.set_valid(records, 1, 2 * quarter)
-            pt.tsort32(runs, few, their_places)
-            pt.tmrgsort(records, runs, 2 * SORT_GROUP)
-        pt.set_valid(records, 1, 2 * count)
+            pt.tsort32(groups, values, unsigned)
+            pt.tmrgsort(runs, groups, 2 * SORT_GROUP)
+        return runs
 
-    def floor(self, reader: Staging, piece: pt.Tile, row: Any) -> Any:
-        """A value that `k` elements reach: the kth of the maxima of each position in the row's whole pieces."""
-        records = _records(_PIECE)
-        for start in range(0, row.shape[1] - _PIECE + 1, _PIECE):
-            reader.load(piece, row[:, start : start + _PIECE])
-            pt.tmax(self.waiting, self.waiting, piece)
-        self.sort_waiting(records, _PIECE)
-        self.clear()
-        return records[0, 2 * self.k - 2]
+    def _merge(self, ranked: Any, runs: pt.Tile, size: Any) -> None:
+        def run(number: int) -> pt.Tile:
+            return _part(runs, 2 * number * _RUN, 2 * min(size - number * _RUN, _RUN), 2 * _RUN)
 
-    def merge(self, ranked: Any, count: Any) -> Any:
-        """Sorts `count` candidates into the `ranked` best, and returns how many of those there are now."""
-        records, total = _records(_PIECE), min(self.k, ranked + count)
-        self.sort_waiting(records, count)
-        pt.set_valid(self.joined, 1, 2 * total)
-        if ranked > 0:
-            pt.tmrgsort(self.joined, None, self.scratch, self.best, records)
+        total = min(self.k, ranked + size)
+        if ranked == 0:
+            first = _part(self.best, 0, 2 * total, min(2 * _RUN, self.best.shape[1]))
+            pt.tmov(first, _part(runs, 0, 2 * total, first.shape[1]))
         else:
-            pt.set_valid(records, 1, 2 * total)
-            (pt.tinsert if self.joined.shape[1] > records.shape[1] else pt.textract)(self.joined, records)
+            pt.set_valid(self.joined, 1, 2 * total)
+            for count in pt.unroll(1, 4):
+                if (size + _RUN - 1) // _RUN == count:
+                    pt.tmrgsort(self.joined, None, self.scratch, self.best, *map(run, range(count)))
+            pt.set_valid(self.best, 1, 2 * total)
+            pt.tmov(self.best, self.joined)
         pt.set_valid(self.best, 1, 2 * total)
-        pt.tmov(self.best, self.joined)
-        self.clear()
-        return total
 
 
 def _unpacked(records: pt.Tile, dtype: Any, pattern: MaskPatternName) -> pt.Tile:
@@ -95,45 +99,45 @@ def _unpacked(records: pt.Tile, dtype: Any, pattern: MaskPatternName) -> pt.Tile
     return tile
 
 
-def _is_out(peak: Any, floor: Any, bar: Any) -> Any:
-    """`bar` is the kth of the earlier elements, which win ties. A NaN on either side rules out nothing."""
-    return peak < floor or peak <= bar
+def _above(columns: pt.Tile, piece: pt.Tile, bar: Any) -> Any:
+    """Lists the columns of the piece's elements that exceed the bar, and counts them. A NaN on either side counts."""
+    width = piece.valid[1]
+    flags, scratch = (pt.Tile(pt.f32, piece.shape, valid=(1, width)) for _ in range(2))
+    mask, total = pt.Tile(pt.u8, (1, piece.shape[1] // 8), valid=(1, (width + 7) // 8)), PerRow(1)
+    zero, unused = (pt.Tile(pt.u32, (1, 8), valid=(1, 1)) for _ in range(2))
+    pt.tcmps(mask, piece, bar, "LE")
+    pt.texpands(flags, 0)
+    pt.tsels(flags, mask, flags, scratch, 1)
+    total.resize(1)
+    pt.trowsum(total.column, flags, scratch)
+    pt.texpands(zero, 0)
+    pt.tgather(columns, flags, zero, unused, pt.Tile(pt.u8, (1, piece.shape[1] // 8)))
+    return int(total.column[0, 0])
 
 
 @pt.kernel(target="generic", sync="auto")
-def largest(values: Any, indices: Any, x: Any, capacity: pt.Const) -> None:
+def largest(values: Any, indices: Any, x: Any, capacity: pt.Const, most: pt.Const, lanes: int) -> None:
+    """With `lanes`, the first pass ranks the maxima of every so manyth element. `k` elements reach the kth of those."""
     cols, k = x.shape[-1], values.shape[-1]
-    ranking, reader, peaks = _Ranking(capacity, k), Staging(x.dtype, (1, _PIECE)), PerRow(_PIECE // SORT_GROUP)
-    piece, padded = pt.Tile(pt.f32, (1, _PIECE)), pt.Tile(pt.f32, (1, _PIECE), pad="Min")
-    groups, best = pt.Tile(pt.f32, (_PIECE // SORT_GROUP, SORT_GROUP)), ranking.best
-    pt.treshape(groups, padded)
-    top = PerRow(1)
-    top.resize(1)
-    ranking.clear()
+    ranking, reader = _Ranking(capacity, k), Staging(x.dtype, (1, most))
+    piece, following, columns = pt.Tile(pt.f32, (1, most)), pt.Tile(pt.f32, (1, most)), pt.Tile(pt.i32, (1, most))
+    best = ranking.best
     for item in share(math.prod(x.shape[:-1])):
         index = split_index(item, x.shape[:-1])
-        row, ranked, waiting, floor, bar = x[*index, None], 0, 0, -math.inf, math.nan
-        if k <= _PIECE and cols >= _LONG:
-            floor = ranking.floor(reader, piece, row)
-        for start in range(0, cols, _PIECE):
-            width = min(_PIECE, cols - start)
-            reader.load(piece, row[:, start : start + width])
-            pt.trowmax(top.column, piece, ranking.scratch)
-            if _is_out(top.column[0, 0], floor, bar):  # in a long row, so are most pieces, and most groups of the rest
-                continue
-            pt.tfillpad(padded, piece)
-            pt.trowmax(peaks.column, groups, ranking.scratch)
-            for offset in range(0, width, SORT_GROUP):
-                if _is_out(peaks.column[offset // SORT_GROUP, 0], floor, bar):
-                    continue
-                ranking.enter(waiting, padded, start, offset)
-                waiting += min(SORT_GROUP, width - offset)
-                if waiting == _PIECE:
-                    ranked, waiting = ranking.merge(ranked, waiting), 0
-                    if ranked == k:
-                        bar = best[0, 2 * k - 2]
-        if waiting > 0:
-            ranking.merge(ranked, waiting)
+        row, ranked, bar = x[*index, None], 0, math.nan
+        for start in range(-most if lanes else 0, cols, most):
+            reader.load(piece, row[:, max(start, 0) : lanes if start < 0 else min(start + most, cols)])
+            if start < 0:
+                for first in range(lanes, cols - lanes + 1, lanes):
+                    reader.load(following, row[:, first : first + lanes])
+                    pt.tmax(piece, piece, following)
+            ranked = ranking.add(ranked, piece, columns, _above(columns, piece, bar), max(start, 0))
+            if ranked == k:
+                kth = best[0, 2 * k - 2]
+                if start < 0:  # the bar must let the kth itself through
+                    ranked, bar = 0, kth - abs(kth) * 2**-20 - 2**-100 if kth > -math.inf else math.nan
+                elif not kth < bar:  # earlier elements win ties
+                    bar = kth
 
         Staging(values.dtype, (1, capacity)).store(values[*index, None], _unpacked(best, pt.f32, "P0101"))
         positions = _unpacked(best, pt.i32, "P1010")
@@ -167,4 +171,9 @@ def topk(x: Any, k: int, *, out: tuple[Any, Any] | None = None, target: str = "g
     arrays = merged((into, positions, source), keep=1, least=2)
     if not k:
         arrays = [array[..., :0, :] for array in arrays]
-    return LaunchPlan(largest, (*arrays, fitting(int(k), 64, 1 << 15)), (values, indices), blocks_for(4 * source.size))
+    piece, lanes = (
+        _PIECE.get(target, 2048),
+        max(fitting(2 * int(k), SORT_GROUP, 1 << 16), power_of_two(cols // 64, 512)),
+    )
+    constants = fitting(int(k), 64, 1 << 15), piece, lanes if lanes <= min(piece, cols // 2) else 0
+    return LaunchPlan(largest, (*arrays, *constants), (values, indices), blocks_for(4 * source.size))

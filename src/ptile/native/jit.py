@@ -3,8 +3,9 @@
 import ctypes
 import hashlib
 import itertools
+import re
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import cache, lru_cache
 from typing import Any
 
@@ -16,14 +17,18 @@ from ptile.native.cpu import Cpu
 _SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_int32)  # calls release the GIL
 _LOCK = threading.Lock()
 _NUMBERS = itertools.count()
+_LONGEST_TUNED = 5000  # lines of a driver. LLVM's quick code generator takes a sixth of the time, for slower code
+_TOP_LEVEL = re.compile(r"\n(?=define|declare|attributes|!)")
+_NAME = re.compile(r"@[\w.]+")
+_KERNELS_OWN = re.compile(r"define (?:internal )?(fastcc void @routine\w+\(.*\)|i32 @run\(.*\)) #0")
 
 
 @cache
-def _machine(cpu: Cpu) -> Any:
+def _machine(cpu: Cpu, level: int = 2) -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     return llvm.Target.from_triple(cpu.triple).create_target_machine(
-        cpu.name, cpu.features, 2, "pic", "small", jit=True
+        cpu.name, cpu.features, level, "pic", "small", jit=True
     )
 
 
@@ -37,9 +42,9 @@ def _linker(cpu: Cpu) -> Any:
     return llvm.create_lljit_compiler(_machine(cpu), use_jit_link="windows" not in cpu.triple, suppress_errors=True)
 
 
-def object_code(text: str, cpu: Cpu, optimise: bool = False) -> bytes:
+def object_code(text: str, cpu: Cpu, optimise: bool = False, level: int = 2) -> bytes:
     """A kernel's text is already as it should run, so LLVM's optimiser is only for other code."""
-    key = hashlib.sha256(f"{llvm.llvm_version_info} {cpu}\n{text}".encode()).hexdigest()
+    key = hashlib.sha256(f"{llvm.llvm_version_info} {cpu} {level}\n{text}".encode()).hexdigest()
     code = disk.fetch(key)
     if code is None:
         module = llvm.parse_assembly(text, llvm.create_context())
@@ -48,24 +53,46 @@ def object_code(text: str, cpu: Cpu, optimise: bool = False) -> bytes:
         if optimise:
             passes = llvm.create_pass_builder(_machine(cpu), llvm.create_pipeline_tuning_options(speed_level=2))
             passes.getModulePassManager().run(module, passes)
-        code = bytes(_machine(cpu).emit_object(module))
+        code = bytes(_machine(cpu, level).emit_object(module))
         disk.store(key, code)
     return code
 
 
-def link(text: str, cpu: Cpu, names: Iterable[str], optimise: bool = False) -> Any:
-    """The address of each of these functions of the module. Their code stays mapped for as long as the result lives."""
+def _linked(objects: Iterable[bytes], cpu: Cpu, names: Iterable[str]) -> Any:
     with _LOCK:
-        builder = llvm.JITLibraryBuilder().add_object_img(object_code(text, cpu, optimise)).add_current_process()
+        builder = llvm.JITLibraryBuilder().add_current_process()
+        for code in objects:
+            builder.add_object_img(code)
         for name in names:
             builder.export_symbol(name)
         return builder.link(_linker(cpu), f"kernel{next(_NUMBERS)}")
 
 
+def link(text: str, cpu: Cpu, names: Iterable[str], optimise: bool = False) -> Any:
+    """The address of each of these functions of the module. Their code stays mapped for as long as the result lives."""
+    return _linked((object_code(each, cpu, optimise) for each in (text,)), cpu, names)
+
+
+def _separate_objects(text: str, cpu: Cpu) -> Iterator[bytes]:
+    """The driver and each routine of a kernel's module, compiled and cached one by one.
+
+    A routine is named by its text. So after an edit, and from kernel to kernel, only new routines are compiled.
+    """
+    parts = _TOP_LEVEL.split(text)
+    named = {match[0]: part for part in parts if (match := _NAME.search(part))}
+    ending = [part for part in parts if not _NAME.search(part)]
+    own = {name: match[1] for name, part in named.items() if (match := _KERNELS_OWN.match(part))}
+    for name in own:
+        used = (other for other in dict.fromkeys(_NAME.findall(named[name])) if other != name)
+        needed = [f"declare {own[other]}" if other in own else named[other] for other in used]
+        module = "\n".join([named[name].replace("define internal", "define", 1), *needed, *ending])
+        yield object_code(module, cpu, level=0 if name == "@run" and module.count("\n") > _LONGEST_TUNED else 2)
+
+
 @lru_cache(maxsize=512)
 def load(text: str, cpu: Cpu) -> Any:
     """The module's `run`, which keeps its code mapped for as long as it lives."""
-    library = link(text, cpu, ["run"])
+    library = _linked(_separate_objects(text, cpu), cpu, ["run"])
     function: Any = _SIGNATURE(library["run"])
     function.library = library
     return function

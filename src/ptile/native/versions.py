@@ -16,6 +16,7 @@ from ptile.native.tuning import tune
 from ptile.native.tuning.assumptions import Setting
 from ptile.native.tuning.branches import BranchChooser, Choice
 from ptile.native.tuning.switches import Pass, enabled
+from ptile.passes.collection import without_collection
 from ptile.runtime.buffers import Buffers
 from ptile.runtime.launch import Launch
 from ptile.runtime.scheduler import Scheduler, needs_scheduler, steps_of
@@ -36,6 +37,7 @@ class Version:
         first = self._attempt(frozenset())
         self.certain = None if any(code.guesses for code in _codes(first)) else first
 
+    @without_collection()
     def _attempt(self, refused: frozenset[Call] | None) -> Runner:
         """The code that makes no guess about these instructions, or with None about any."""
         if refused not in self._attempts:

@@ -171,15 +171,25 @@ class ScatterWriter(LookupWriter):
 
 
 def _write_pack(code: Routine, step: Pack) -> None:
+    """It tests a vector of elements at once, and then visits the set bits of the result."""
     table, keep, value = Grid(code, step.table), BoundFormula(code, step.keep), BoundFormula(code, step.value)
     (rows, cols), room = map(code.integer, step.shape), code.integer(step.table.cols.count)
-    spare = code.once(f"alloca {table.kind}")  # takes what is not kept, which spares a branch that cannot be predicted
-    with code.loop(0, rows) as row, code.loop(0, cols, 1, [("i64", "0")]) as col:
-        count = col.values[0]
-        kept = code.all([keep.element(row.index, col.index), code.compare("slt", count, room)])
-        address = code.select(kept, table.address(row.index, count), spare, "ptr")
-        code.do(f"store {table.kind} {value.element(row.index, col.index)}, ptr {address}, align 1")
-        col.next = [str(code.add(count, code.op(f"zext i1 {kept} to i64")))]
+    spans = _spans(code, cols, [*keep.grids.values()], (4 * _WIDTH,))
+    with code.loop(0, rows) as row:
+        count = "0"
+        for start, stop, width in spans:
+            with code.loop(start, stop, width, [("i64", count)]) as col:
+                kept = code.op(f"bitcast <{width} x i1> {keep.vector(row.index, col.index, width, True)} to i{width}")
+                bits = code.op(f"zext i{width} {kept} to i64")
+                end = code.minimum(code.add(col.values[0], code.call("llvm.ctpop.i64", "i64", ("i64", bits))), room)
+                with code.loop(col.values[0], end, 1, [("i64", bits)]) as place:
+                    left = place.values[0]
+                    lane = code.call("llvm.cttz.i64", "i64", ("i64", left), ("i1", "true"))
+                    element = value.element(row.index, code.add(col.index, lane))
+                    code.do(f"store {table.kind} {element}, ptr {table.address(row.index, place.index)}, align 1")
+                    place.next = [code.op(f"and i64 {left}, {code.sub(left, 1)}")]
+                col.next = [str(end)]
+            count = col.values[0]
 
 
 class SortWriter:
@@ -284,6 +294,8 @@ class MergeWriter:
     def write(self) -> None:
         code, count = self.code, len(self.lists)
         total = reduce(code.add, self.lengths)
+        if self.taken is None:  # then nothing shows how the merge would go on
+            total = code.minimum(total, self.room)
         with code.loop(0, self.rows) as row:
             starts = [grid.address(row.index, 0) for grid in self.lists]
             some = [code.compare("sgt", length, 0) for length in self.lengths]

@@ -1,5 +1,6 @@
 """Writes LLVM IR. No optimiser runs on it, so repeated computations are shared here."""
 
+import hashlib
 import itertools
 import struct
 from collections.abc import Callable, Iterator, Sequence
@@ -45,7 +46,9 @@ class LlvmModule:
 
     def routine(self, definition: str) -> str:
         """The name for a parameter list and body. Equal routines are compiled once."""
-        return self._routines.setdefault(definition, f"@routine{len(self._routines)}")
+        if definition not in self._routines:
+            self._routines[definition] = f"@routine{hashlib.sha256(definition.encode()).hexdigest()[:24]}"
+        return self._routines[definition]
 
     def text(self, entry: str) -> str:
         routines = [f"define internal fastcc void {name}{body}" for body, name in self._routines.items()]
