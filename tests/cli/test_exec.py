@@ -9,6 +9,7 @@ import sys
 import pytest
 
 from ptile.cli import main
+from ptile.host.toolchain import host_tools, run_tool
 from tests.support.common import ROOT
 
 SCENES = ROOT / "tests/data/host/scenes.cpp"
@@ -113,6 +114,28 @@ def test_ctrl_c(execute, tmp_path):
             process.terminate()
     assert (process.returncode, err.splitlines()[-1]) == (130, "ptile: interrupted")
     assert sorted(path.name for path in tmp_path.rglob("*") if path.suffix != ".ptobj") == ["a.cpp", "cache"]
+
+
+def test_without_gcc_zig_compiles_with_its_own_library(tmp_path, monkeypatch):
+    """Linking C++ would build libc++, which takes minutes. So only the command is checked."""
+    monkeypatch.setenv("PATH", "")
+    tools = host_tools(tmp_path)
+    source = b"#include <cstddef>\nstatic_assert(_LIBCPP_VERSION > 0);"
+    assert run_tool([*tools.compile, "-c", "-x", "c++", "-", "-o", "a.o"], tmp_path, source, str(tmp_path))[1] == ""
+    assert tools.builds_library
+    assert tools.link[:2] == (tools.compile[0], "c++")
+    assert "-fno-sanitize=undefined" in tools.link  # zig would otherwise build its sanitizer's library too
+
+
+def test_the_workspace_of_the_dma_engine(execute):
+    source = """#include <pto/comm/async/sdma/sdma_workspace_manager.hpp>
+    int main() {
+        pto::comm::sdma::SdmaWorkspaceManager manager;
+        char byte = 1;
+        if (!manager.Init() || aclrtCmoAsync(manager.GetWorkspaceAddr(), 1, ACL_RT_CMO_TYPE_INVALID, nullptr)) return 3;
+        return aclrtMemcpy(&byte, 1, manager.GetWorkspaceAddr(), 1, ACL_MEMCPY_DEVICE_TO_HOST) + byte;
+    }"""
+    assert execute("a.cpp", a_cpp=source)[0] == 0
 
 
 def test_googletest(execute):

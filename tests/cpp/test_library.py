@@ -48,10 +48,12 @@ RIGHT = {
     "auto& p = b.data(); TASSIGN(b, 512); copy_gm_to_ubuf(p, x, 0, 1, 8, 0, 0);": X,
     "for (int64_t start = get_sys_cnt(); get_sys_cnt() - start < 5000;); TMOV(b, a);": X,
     r"""uint64_t now; do asm volatile("MOV %0, SYS_CNT\n" : "+l"(now)); while (now < 5000); TMOV(b, a);""": X,
-    "PrefetchAsyncContext c; if (TPREFETCH_ASYNC(from, c).Wait(c.GetSession())) TMOV(b, a);": X,
+    "PrefetchAsyncContext c((uint8_t*)x); if (TPREFETCH_ASYNC(from, c).Wait(c.GetSession())) TLOAD(b, from);": X,
+    "View on((float*)((int64_t)x + 4 * n - 4)); TLOAD(b, on);": X,
     "static_assert(GetTileLayoutCustom<Row>() == TileLayoutCustom::ND); TNEG(b, a);": -X,
 }
 FAULTY = {
+    "PrefetchAsyncContext d((uint8_t*)x); TPREFETCH_ASYNC(from, d); TMOV(b, a);": ("uninitialized", "as scratch"),
     "auto& p = b.data(); TRESHAPE(b, a); p[n] = 1;": ("uninitialized", "set"),
     "Row c; TADD(c, a, a); TMOV(b, a);": ("uninitialized", "`c` is used before it is given an address"),
     "Row d; if (n > 1) TASSIGN(d, 512); TMOV(d, a); TMOV(b, a);": ("uninitialized", "`d` is used before"),

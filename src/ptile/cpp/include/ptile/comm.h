@@ -65,6 +65,7 @@ PTILE_INLINE bool BuildAsyncSession(Scratch& scratch, uint8_t* workspace, AsyncS
     if (config.comm_block_offset) ptile::unsupported("a session with a block offset", "add the offset to the views");
     GlobalTensor<uint8_t, Shape<1, 1, 1, 1, 1>, Stride<1, 1, 1, 1, 1>> queue(workspace);
     session = {ptile::call("build_async_session", scratch, queue), true};
+    pipe_barrier(PIPE_ALL);
     return true;
 }
 
@@ -93,13 +94,21 @@ template <class View, class... Events> PTILE_INLINE bool TTEST(View& signal, int
 
 struct PrefetchAsyncContext {
     Tile<TileType::Vec, uint8_t, 1, comm::sdma::UB_ALIGN_SIZE> scratchTile;
-    comm::AsyncSession session;
-    PTILE_INLINE explicit PrefetchAsyncContext(uint8_t* = nullptr, comm::AsyncSession* = nullptr) { TASSIGN(scratchTile, 0); }
-    PTILE_INLINE comm::AsyncSession& GetSession() { return session; }
+    uint8_t* workspace;
+    comm::AsyncSession session, *externalSession;
+    PTILE_INLINE explicit PrefetchAsyncContext(uint8_t* queues = nullptr, comm::AsyncSession* shared = nullptr)
+        : workspace(queues), externalSession(shared) {}
+    PTILE_INLINE comm::AsyncSession& GetSession() { return externalSession ? *externalSession : session; }
 };
 
+// The first prefetch builds the session, with its scratch at the start of the vector buffer.
 template <class View, class... Events>
-PTILE_INLINE comm::AsyncEvent TPREFETCH_ASYNC(View& src, PrefetchAsyncContext&, Events&... events) {
+PTILE_INLINE comm::AsyncEvent TPREFETCH_ASYNC(View& src, PrefetchAsyncContext& context, Events&... events) {
+    if (!context.GetSession().valid) {
+        if (!context.workspace) return {};
+        TASSIGN(context.scratchTile, 0);
+        comm::BuildAsyncSession(context.scratchTile, context.workspace, context.GetSession());
+    }
     ptile::call("tprefetch_async", src, events...);
     return {comm::AsyncEvent::PTILE_PREFETCH, comm::DmaEngine::SDMA};
 }
