@@ -59,14 +59,19 @@ def steps_in(*parts: Program | Body) -> Iterator[Step]:
     return (step for call in every(ExpandedCall, *parts) for step in call.steps)
 
 
+def targets_of(step: Step) -> tuple[Var, ...]:
+    """The variables that a step sets. One that an engine adds has them in `targets`."""
+    if isinstance(step, Read | Poll | Notify):
+        return () if step.target is None else (step.target,)
+    return getattr(step, "targets", ())
+
+
 def variables_set(stmt: Stmt) -> tuple[Var, ...]:
     """The variables that a statement sets itself, leaving out nested statements."""
     if isinstance(stmt, Assign | For):
         return stmt.targets if isinstance(stmt, Assign) else (stmt.var,)
     if isinstance(stmt, ExpandedCall):
-        return tuple(
-            step.target for step in stmt.steps if isinstance(step, Read | Poll | Notify) and step.target is not None
-        )
+        return tuple(var for step in stmt.steps for var in targets_of(step))
     return (stmt.result,) if isinstance(stmt, Call) and stmt.result is not None else ()
 
 

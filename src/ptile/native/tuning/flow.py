@@ -21,13 +21,12 @@ from ptile.analysis.inequalities import Sum, Symbols, value_of
 from ptile.analysis.intervals import Bounds
 from ptile.ir import steps
 from ptile.ir.access import Access
-from ptile.ir.analysis import variables_in
+from ptile.ir.analysis import targets_of, variables_in, variables_set
 from ptile.ir.expr import Value, Var, cast
 from ptile.ir.program import Assign, Body, For, If, Program, While, bodies, walk
 from ptile.ir.steps import ExpandedCall, Step
 from ptile.ir.tensor import ArrayParam
 from ptile.native.tuning.regions import Anywhere, Region, Window
-from ptile.native.tuning.steps import Recall
 
 INERT = (steps.Order, steps.Flush, steps.Scratch, steps.Reach, steps.Inspection)  # they move no data in an engine
 COMPUTING = (steps.Map, steps.Reduce, steps.Matmul)  # they write all of their destination, and do nothing else
@@ -105,19 +104,8 @@ class FlowBranch(NamedTuple):
 Item = FlowEvent | FlowLoop | FlowBranch
 
 
-def _targets(step: Step) -> tuple[Var, ...]:
-    """A step that sets a variable, as a `Read` does, has it in `target`."""
-    if isinstance(step, Recall):
-        return step.targets
-    return (target,) if isinstance(target := getattr(step, "target", None), Var) else ()
-
-
 def assigned_in(body: Body) -> Iterator[Var]:
-    for inner in walk(body):
-        if isinstance(inner, ExpandedCall):
-            yield from (var for step in inner.steps for var in _targets(step))
-        elif isinstance(inner, Assign | For):
-            yield from inner.targets if isinstance(inner, Assign) else (inner.var,)
+    return (var for stmt in walk(body) for var in variables_set(stmt))
 
 
 class _Timeline(Symbols):
@@ -183,7 +171,7 @@ class DataFlow:
 
     def _step(self, issue: ExpandedCall, step: Step) -> FlowEvent:
         reads, writes = ([*map(self._region, side)] for side in (step.reads, step.writes))
-        event = self._event(frozenset(_targets(step)))
+        event = self._event(frozenset(targets_of(step)))
         event.issue, event.step, event.reads, event.writes = issue, step, reads, writes
         for var in event.assigns:
             self._symbols.assign(var, None)
