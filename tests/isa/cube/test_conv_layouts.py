@@ -423,3 +423,24 @@ def test_a_stored_file_may_leave_c0_out_of_its_shapes(engine):
     rows = [padded[h : h + 3, w : w + 3].ravel() for h in range(4) for w in range(0, 8, 2)]
     np.testing.assert_allclose(out, np.stack(rows) @ weights.astype(np.float32), atol=1e-4)
     assert_same(in_blocks, blocked(planes, 16).ravel())
+
+
+@pytest.mark.parametrize("target", ["a2a3", "a5"])
+@pytest.mark.parametrize(("width", "pipe"), [(8, "V"), (6, "S")])
+def test_lines_that_are_not_whole_blocks_are_turned_by_the_scalar_unit(target, width, pipe):
+    @pt.kernel
+    def block_channels(x, waiting: pt.Const):
+        planes = pt.ConvTile(pt.f32, (1, 8, 2, width), layout="NCHW", loc="Vec")
+        blocks = pt.ConvTile(pt.f32, (1, 1, 2, width, 8), layout="NC1HWC0", loc="Vec")
+        pt.tassign(flat := pt.Tile(pt.f32, (1, 16 * width)), 0)
+        pt.tassign(planes, 0)
+        pt.tassign(blocks, 1024)
+        pt.tassign(tmp := pt.Tile(pt.f32, (16, 16)), 2048)
+        pt.tload(flat, x)
+        pt.set_flag("MTE2", waiting, 0)
+        pt.wait_flag("MTE2", waiting, 0)
+        pt.ttrans(blocks, planes, tmp)
+
+    x = random((1, 16 * width), np.float32)
+    assert block_channels.check(x, pipe, target=target).ok
+    assert "race" in str(block_channels.check(x, "MTE3" if pipe == "V" else "V", target=target))

@@ -173,10 +173,9 @@ TWINS = [
     ),
     only_if(
         "a2a3",
-        "Where the lines of a `ConvTile`",
+        "From NC1HWC0 to FRACTAL_Z, where",
         "V->S",
-        (pt.ttrans, conv("NC1HWC0", 1, 1, 2, 6, 8), conv("NCHW", 1, 8, 2, 6)),
-        (pt.ttrans, conv("NC1HWC0", 1, 1, 2, 8, 8), conv("NCHW", 1, 8, 2, 8)),
+        *((pt.ttrans, conv("FRACTAL_Z", 4, 1, 16, c0), conv("NC1HWC0", 16, 1, 2, 2, c0)) for c0 in (4, 8)),
     ),
     twins("a2a3", "It uses flag S->V", "S->V", pt.tsels, floats, mask, floats, None, 1.0),
     only_if("a2a3 a5", "On integers", "V->S", (pt.tdivs, ints, ints, 3), (pt.tdivs, floats, floats, 3)),

@@ -13,6 +13,7 @@ from ptile.isa.cube.img2col import borrow_registers
 from ptile.isa.cube.placement import drained, filled_shape, laid_out, left_operand, packed, repacked
 from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.footprints import spill, spill_to_block
+from ptile.isa.declare.handshakes import is_one_element
 from ptile.isa.declare.spelling import GROUP_AXIS, RELU, TYPED_ONE_BY_ONE, Attribute, CppSpelling, PtoSpelling
 from ptile.isa.declare.table import instruction, obeying, on, overloaded
 from ptile.isa.transfer import accumulator_rules, move_rules
@@ -281,7 +282,8 @@ def _extract(op: CallContext, dst: Tile, src: Tile, row: Value, col: Value, word
     window = _source(op, dst, src, "textract").window(row, col, *size)
     written = _destination(op, dst, src)
     _deliver(op, dst, src, window, _clipped(written), words, relu, mode)
-    _spill(op, dst, src, written, _rows_written(op, dst, src, rows), mode)
+    if src.loc != dst.loc or is_one_element(op, dst) is not True:  # that one is copied by the scalar unit
+        _spill(op, dst, src, written, _rows_written(op, dst, src, rows), mode)
 
 
 def _insert(
@@ -306,7 +308,8 @@ def _insert(
         region = region.sized(rows := minimum(ceil_to(rows, 16), room), cols)
     _deliver(op, dst, src, region, place, words, relu, mode)
     written = (op.region(dst).T if is_turned else op.region(dst)).window(row, col, rows, cols)
-    _spill(op, dst, src, written, _rows_written(op, dst, src, rows, row), mode)
+    if src.loc != dst.loc or is_one_element(op, src) is not True:
+        _spill(op, dst, src, written, _rows_written(op, dst, src, rows, row), mode)
 
 
 @PtoSpelling(f"{_WINDOW} pre_quant_scalar?:i64 -> dst", _ATTRIBUTES, generic=_WINDOW_IN_GENERIC_FORM)

@@ -9,7 +9,7 @@ from ptile.ir.tile import Tile
 from ptile.isa.cube.conv_tiles import by_channel, convolution
 from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.footprints import spill_to_block
-from ptile.isa.declare.handshakes import BY_SCALAR, PARTLY, handshakes
+from ptile.isa.declare.handshakes import BY_SCALAR, handshakes
 from ptile.isa.declare.rules import A2A3, A5, DEVICES, Rule, has_a_last
 from ptile.isa.declare.scratch import ScratchOperand
 from ptile.isa.declare.table import instruction, obeying, on, scratching
@@ -89,12 +89,21 @@ _LAYOUT_RULES = (
 )
 
 
-def _turns_by_scalar(op: CallContext, dst: Tile, src: Tile) -> bool:
-    if not dst.spec.conv or not src.spec.conv:
+def _by_scalar(op: CallContext, dst: TileSpec, src: TileSpec) -> bool:
+    """Whether a device changes the layout on the scalar unit, because its lines are not whole blocks."""
+    assert dst.conv and src.conv
+    axes, block = {**dst.conv.extents, **src.conv.extents}, src.dtype.per_block
+    if not op.on_device or "D" in axes:
         return False
-    if src.spec.conv.layout.endswith("C0") and dst.spec.conv.layout in FILTERS:  # it copies whole runs of C0
-        return "G" not in src.spec.conv.axes and src.spec.conv.shape[-1] % src.spec.dtype.per_block != 0
-    return not _staged_elements(dst.spec, src.spec)
+    if op.on_a2a3 and "C" in axes:
+        return not _staged_elements(dst, src)
+    return axes["C0"] % block != 0 or ("C" in axes and axes["H"] * axes["W"] % block != 0)
+
+
+def _has_flags(op: CallContext, dst: Tile, src: Tile) -> bool:
+    """Only this one of the scalar unit's changes of layout orders itself against the vector pipe."""
+    is_plain = src.spec.conv and src.spec.conv.layout == "NC1HWC0" and convolution(dst).layout in FILTERS
+    return bool(op.on_a2a3 and is_plain and _by_scalar(op, dst.spec, src.spec))
 
 
 _HANDSHAKES = (
@@ -108,9 +117,9 @@ _HANDSHAKES = (
     handshakes(
         A2A3,
         "npu/a2a3/TTrans.hpp",
-        "Where the lines of a `ConvTile` are not whole blocks, or are over 255 of them",
-        _turns_by_scalar,
-        **PARTLY,
+        "From NC1HWC0 to FRACTAL_Z, where C0 is not whole blocks",
+        _has_flags,
+        **BY_SCALAR,
     ),
     handshakes(
         A2A3,
@@ -124,7 +133,7 @@ _HANDSHAKES = (
 
 @scratching(ScratchOperand(any_dtype=True))
 @obeying(_SHORT_INDICES, _NOT_EMPTY, *_LAYOUT_RULES, *_HANDSHAKES)
-@instruction(pipe=Pipe.V, dtypes=on(sized(8, 16, 32), generic=EVERY - FP4))
+@instruction(pipe="V, but S for some changes of layout", dtypes=on(sized(8, 16, 32), generic=EVERY - FP4))
 def ttrans(op: CallContext, dst: Tile, src: Tile, tmp: Tile | None = None) -> None:
     """`dst[j, i] = src[i, j]`, over the valid region of `src`. Only the element sizes must agree: bits are copied.
 
@@ -139,7 +148,12 @@ def ttrans(op: CallContext, dst: Tile, src: Tile, tmp: Tile | None = None) -> No
     - NC1HWC0 to FRACTAL_Z, which leaves the filters from N up to N1 * N0 as they were.
     - GNC1HWC0 to FRACTAL_Z, as (G * C1 * H * W, N1, N0, C0), which zeroes them.
     - (Not on A5.) NCDHW to FRACTAL_Z_3D, as (D * C1 * H * W, N1, N0, C0), with zeros for missing channels and filters.
+
+    A device leaves a change of layout to the scalar unit if C0 is not whole blocks, and likewise H * W beside NCHW or
+    GNCHW. So does A2A3 for lines of over 255 blocks. The kernel must then order it as work of pipe S. The exceptions,
+    which stay on V, are NCDHW and, on A2A3, NC1HWC0 to FRACTAL_Z.
     """
+    op.pipe = Pipe.V
     dtype, (rows, cols) = op.vector(src), op.valid(src)
     is_column = op.on_a2a3 and dst.spec.cols == 1  # its elements are adjacent, whichever layout it names
     op.placed(dst, TileType.Vec, *(("ND", "DN") if is_column else ("ND",)))
@@ -192,6 +206,8 @@ def _change_layout(op: CallContext, dst: Tile, src: Tile, tmp: Tile | None) -> N
     used = {axis: size for axis, size in old.items() if axis in ("G", "N", "D", "H", "W")} | {"C": channels}
     blocks = old.get("C1") or -(-channels // c0)
     stored = _result_axes(op, dst, src, used | {"C1": blocks, "C0": c0})
+    if _by_scalar(op, dst.spec, src.spec) and not _has_flags(op, dst, src):
+        op.pipe = Pipe.S
     if op.on_device:
         op.apart(dst, src)
     if op.on_a2a3 and (needed := layout_scratch(dst.spec, src.spec)):
