@@ -11,13 +11,11 @@ from pathlib import Path
 from typing import Any, get_args
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ptile.errors import PtileError
-from ptile.ir.arrays import HostArray, Role
+from ptile.ir.arrays import Array, HostArray, Role
 from ptile.machine.dtypes import DType, bf16, f8e5m2, f8e8m0, from_numpy
 
-Array = NDArray[Any]
 Shape = tuple[int, ...]
 
 MAX_BYTES = 16 << 30

@@ -19,15 +19,8 @@ def demo(threads: Annotated[int, typer.Option(min=1, help="Threads, for ptile an
     console, all_correct = Console(), True
     figures = [Column(title, justify="right") for title in ("ptile ms", "NumPy ms", "speed-up")]
     table = Table("kernel", "result", *figures, caption=f"best of 5, on {threads} thread{'s' * (threads > 1)}")
-    makers = (
-        w.gemm_workload,
-        w.softmax_workload,
-        w.add_scalar_workload,
-        w.strided_store_workload,
-        w.mask_scatter_workload,
-    )
     with threadpool_limits(threads), console.status("compiling and running"):
-        for make in makers:
+        for make in w.WORKLOADS:
             work = make()
             ours, theirs = w.best_times(partial(work.run, blocks=BLOCKS, threads=threads), work.peer, repeats=5)
             all_correct &= (correct := work.agrees())

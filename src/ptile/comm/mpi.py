@@ -14,7 +14,7 @@ from mpi4py import MPI
 
 from ptile.comm.fabric import Fabric
 from ptile.errors import PtileError
-from ptile.reference.formulas import Array
+from ptile.ir.arrays import Array
 from ptile.reference.memory import Place
 from ptile.reference.ranks import SymmetricWindow, is_contiguous
 from ptile.runtime.buffers import Bytes

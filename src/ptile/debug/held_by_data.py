@@ -7,10 +7,10 @@ import numpy as np
 
 from ptile.ir.access import Access
 from ptile.ir.analysis import tiles_of
+from ptile.ir.arrays import Array
 from ptile.ir.steps import Await, ExpandedCall, Signal, Step
 from ptile.ir.tensor import ArrayParam
 from ptile.ir.tile import Tile
-from ptile.reference.formulas import Array
 from ptile.reference.held_pipes import HeldPipes, QueuedStep
 from ptile.reference.observer import Observer
 

@@ -7,13 +7,13 @@ import numpy as np
 from ptile.check.accesses import sites_of
 from ptile.errors import PtileError
 from ptile.ir.access import Access
+from ptile.ir.arrays import Array
 from ptile.ir.formulas import Formula, load
 from ptile.ir.indexed_steps import Indexed, Merge, Sort
 from ptile.ir.program import Program
 from ptile.ir.steps import ExpandedCall, Map, Scratch, Step
 from ptile.isa.numerics.formats import widen
 from ptile.reference.core import CoreState
-from ptile.reference.formulas import Array
 from ptile.reference.observer import Observer
 
 

@@ -9,13 +9,12 @@ import numpy as np
 from ptile.check.accesses import sites_of
 from ptile.errors import Location, PtileError
 from ptile.ir.access import Access
-from ptile.ir.arrays import host_array
+from ptile.ir.arrays import Array, host_array
 from ptile.ir.indexed_steps import Indexed
 from ptile.ir.program import Program
 from ptile.ir.steps import ExpandedCall, Step
 from ptile.ir.tensor import ArrayParam
 from ptile.reference.core import CoreState
-from ptile.reference.formulas import Array
 from ptile.reference.indexed_steps import picked
 from ptile.reference.interpreter import Interpreter
 from ptile.reference.observer import Observer

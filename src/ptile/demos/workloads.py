@@ -99,3 +99,6 @@ def mask_scatter_workload(count: int = 1024) -> Workload:
 
     run = partial(mask_scatter.run, out, x, "P1010", (16, 64), (32, 128))
     return Workload("mask scatter P1010 float32", run, peer, out, expected)
+
+
+WORKLOADS = gemm_workload, softmax_workload, add_scalar_workload, strided_store_workload, mask_scatter_workload

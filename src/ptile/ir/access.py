@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from ptile.ir.expr import Value, any_of, ceil_to, minimum, same
-from ptile.ir.records import Record
+from ptile.ir.records import Frozen
 from ptile.ir.tensor import ArrayParam
 from ptile.ir.tile import Tile
 from ptile.machine.dtypes import DType
@@ -13,7 +13,7 @@ from ptile.machine.enums import CompactMode, TileType
 from ptile.machine.layouts import TileSpec
 
 
-class Axis(Record):
+class Axis(Frozen):
     """The rows or the columns of an access: `count` positions from `start`. A position is split into digits by `sizes`,
     innermost first; each digit is multiplied by its stride, in elements. The last stride has no size: it takes what is
     left.
@@ -50,7 +50,7 @@ class Axis(Record):
         return same((self.strides, self.sizes, self.start), (other.strides, other.sizes, other.start))
 
 
-class Access(Record):
+class Access(Frozen):
     """A matrix of elements in memory. Element (r, c) lies `rows.offset(r) + cols.offset(c)` elements past byte `base`
     of `space`.
 

@@ -12,10 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ptile.errors import PtileError
-from ptile.ir.records import Record
+from ptile.ir.records import Frozen
 from ptile.machine import dtypes
 from ptile.machine.dtypes import DType
 
+Array = NDArray[Any]
 Role = Literal["workspace", "output"]
 _OVERLAP_EFFORT = 100_000  # candidate solutions that NumPy may try
 
@@ -120,7 +121,7 @@ def overlaps_itself(array: NDArray[Any]) -> bool:
     return any(share_memory(rest[:1], rest[1:]) for rest in rests)
 
 
-class UndefinedArray(Record):
+class UndefinedArray(Frozen):
     """An argument whose contents mean nothing before the launch. `pt.workspace` and `pt.output` make one."""
 
     array: Any

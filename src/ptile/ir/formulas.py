@@ -20,7 +20,7 @@ from typing import Any, TypeAlias
 
 from ptile.ir.access import Access
 from ptile.ir.expr import Value, cast, kind_of
-from ptile.ir.records import Record
+from ptile.ir.records import Frozen
 from ptile.machine.dtypes import DType, bit, f64, i32, i64
 
 Operand: TypeAlias = "Formula | int | float"
@@ -38,7 +38,7 @@ def _function(op: str) -> Callable[[Formula], Formula]:
     return lambda self: Formula(op, self.dtype, (self,))
 
 
-class Formula(Record):
+class Formula(Frozen):
     """An expression that gives a value at each position of a rectangle: the primitive `op`, applied to `args`."""
 
     op: str

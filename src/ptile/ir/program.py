@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeVar
 
 from ptile.errors import Location
 from ptile.ir.expr import Value, Var
-from ptile.ir.records import Record
+from ptile.ir.records import Frozen
 from ptile.ir.tensor import ArrayParam
 from ptile.machine.layouts import TileSpec
 from ptile.machine.targets import Target
@@ -21,7 +21,7 @@ SUBBLOCK_IDX, SUBBLOCK_NUM = Var("subblock_idx"), Var("subblock_num")
 IDENTITY = (BLOCK_IDX, BLOCK_NUM, SUBBLOCK_IDX, SUBBLOCK_NUM)
 
 
-class Stmt(Record):
+class Stmt(Frozen):
     """A statement of a program, with the place in the user's source that it came from."""
 
     location: Location | None = field(kw_only=True)
@@ -108,7 +108,7 @@ class TileDecl:
     static_axes: tuple[int, ...] | None = None  # those whose valid size is a constant of its type, if it came with one
 
 
-class Program(Record):
+class Program(Frozen):
     """A kernel in the IR: its parameters, its tiles and its statements, for one target."""
 
     name: str

@@ -5,7 +5,7 @@ from typing import dataclass_transform
 
 
 @dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(field,))
-class Record:
+class Frozen:
     """A frozen dataclass that equals only itself, since `==` between run-time values builds an expression."""
 
     def __init_subclass__(cls) -> None:

@@ -17,14 +17,14 @@ from ptile.ir.access import Access
 from ptile.ir.expr import Value, Var
 from ptile.ir.formulas import Formula
 from ptile.ir.program import Call, Stmt
-from ptile.ir.records import Record
+from ptile.ir.records import Frozen
 from ptile.ir.tensor import ArrayParam
 from ptile.ir.tile import Tile
 from ptile.machine.dtypes import DType
 from ptile.machine.enums import Pipe
 
 
-class Require(Record):
+class Require(Frozen):
     """A condition that is tested at run time. `message` takes the values, through `str.format`."""
 
     condition: Value
@@ -50,7 +50,7 @@ CONFLICTS: dict[Mode, tuple[Mode, ...]] = {
 }
 
 
-class Step(Record):
+class Step(Frozen):
     """One effect of an instruction. Each kind names the fields that hold the accesses which it reads and writes."""
 
     read_fields = written_fields = tuple[str, ...]()

@@ -10,7 +10,7 @@ from ptile.errors import PtileError, call_site
 from ptile.ir.arrays import HostArray, host_array
 from ptile.ir.context import active, current
 from ptile.ir.expr import Expr, Number, Value, Var, integer, is_number, kind_of, lift, product, same
-from ptile.ir.records import Record
+from ptile.ir.records import Frozen
 from ptile.ir.scalars import Overflow
 from ptile.ir.tile import element
 from ptile.machine import dtypes
@@ -20,7 +20,7 @@ from ptile.machine.enums import Layout
 MAX_RANK = 5
 
 
-class ArrayParam(Record):
+class ArrayParam(Frozen):
     """An array that a kernel is given. A launch fills in its variables.
 
     `rank` is None for a bare pointer, which takes an array of any shape. Strides count elements. The array's bytes lie
@@ -65,7 +65,7 @@ class Limit(NamedTuple):
     parent_axis: int
 
 
-class View(Record):
+class View(Frozen):
     """A strided window on an array: the contents of a `GlobalTensor`.
 
     `offset` and `strides` count elements of `dtype` from the source's first element.

@@ -11,21 +11,4 @@ from ptile.kernels.pointwise import add as add, gelu as gelu, rope as rope, silu
 from ptile.kernels.products import matmul as matmul
 from ptile.kernels.ranking import topk as topk
 from ptile.kernels.rowwise import layer_norm as layer_norm, rms_norm as rms_norm, softmax as softmax
-from ptile.kernels.scalar import (
-    adds as adds,
-    bitwise_ands as bitwise_ands,
-    bitwise_ors as bitwise_ors,
-    bitwise_xors as bitwise_xors,
-    divs as divs,
-    floor_divs as floor_divs,
-    gcds as gcds,
-    lrelu as lrelu,
-    maxs as maxs,
-    mins as mins,
-    mods as mods,
-    muls as muls,
-    pows as pows,
-    remainder_rs as remainder_rs,
-    remainders as remainders,
-    subs as subs,
-)
+from ptile.kernels.scalar import *

@@ -7,8 +7,9 @@ from typing import Any, NoReturn
 import ptile as pt
 from ptile import tileop
 from ptile.errors import PtileError
+from ptile.ir.arrays import Array
 from ptile.kernels.operation import LaunchPlan, Operation, as_numpy
-from ptile.kernels.tiling import Array, as_bits, clear_of, each_tile, power_of_two, row_capacity
+from ptile.kernels.tiling import as_bits, clear_of, each_tile, power_of_two, row_capacity
 from ptile.machine.targets import BLOCK
 
 _TILE_BYTES = 64 * 1024

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 import ptile as pt
+from ptile.ir.arrays import Array
 from ptile.ir.expr import ceil_div
-from ptile.kernels.operands import INDICES, Array, keep_apart, merged, number, operand, output, refuse, shaped, within
+from ptile.kernels.operands import INDICES, keep_apart, merged, number, operand, output, refuse, shaped, within
 from ptile.kernels.operation import LaunchPlan, Operation, blocks_for
 from ptile.kernels.products import Factor, cube_tile, multiply
 from ptile.kernels.staging import PerRow, Staging, fitting

@@ -2,18 +2,15 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, NoReturn
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ptile.errors import PtileError
-from ptile.ir.arrays import share_memory
+from ptile.ir.arrays import Array, share_memory
 from ptile.kernels.operation import as_numpy, empty_like
 from ptile.kernels.tiling import merged_sizes
 from ptile.machine.dtypes import from_numpy
-
-Array: TypeAlias = NDArray[Any]
 
 FLOATS = ("f16", "bf16", "f32")
 INDICES = ("i32", "i64")

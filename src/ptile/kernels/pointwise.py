@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 import ptile as pt
-from ptile.kernels.operands import Array, broadcast, common_shape, keep_apart, merged, operand, output, refuse
+from ptile.ir.arrays import Array
+from ptile.kernels.operands import broadcast, common_shape, keep_apart, merged, operand, output, refuse
 from ptile.kernels.operation import LaunchPlan, Operation, blocks_for
 from ptile.kernels.staging import Staging, band_shape
 from ptile.kernels.tiling import each_tile

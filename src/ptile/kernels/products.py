@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 import ptile as pt
+from ptile.ir.arrays import Array
 from ptile.ir.expr import ceil_div
 from ptile.kernels.operands import (
     FLOATS,
-    Array,
     broadcast,
     common_shape,
     keep_apart,

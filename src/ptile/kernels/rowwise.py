@@ -4,7 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 import ptile as pt
-from ptile.kernels.operands import Array, keep_apart, merged, number, operand, output, shaped
+from ptile.ir.arrays import Array
+from ptile.kernels.operands import keep_apart, merged, number, operand, output, shaped
 from ptile.kernels.operation import LaunchPlan, Operation, blocks_for
 from ptile.kernels.staging import PerRow, Staging, band_shape
 from ptile.kernels.tiling import each_tile

@@ -1,7 +1,7 @@
 """The operations on a whole array and a scalar."""
 
 from numbers import Integral
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -76,3 +76,6 @@ remainders = _on_arrays(tileop.remainders)
 remainder_rs = _on_arrays(tileop.remainder_rs)
 pows = _on_arrays(tileop.pows)
 floor_divs = _on_arrays(tileop.floor_divs)
+
+if not TYPE_CHECKING:  # a type checker cannot compute this list, and takes every public name instead
+    __all__ = [name for name, value in globals().items() if isinstance(value, Operation)]

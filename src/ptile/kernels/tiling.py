@@ -5,16 +5,14 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 import ptile as pt
 from ptile.errors import PtileError
+from ptile.ir.arrays import Array
 from ptile.ir.expr import product
 from ptile.ir.tensor import MAX_RANK
 from ptile.machine.targets import BLOCK
 from ptile.tileop.loops import split_index
-
-Array = NDArray[Any]
 
 
 def share(items: Any) -> Any:

@@ -11,7 +11,7 @@ import numpy as np
 
 from ptile.errors import PtileError
 from ptile.ir.expr import Expr, Value, all_of, any_of, apply, cast, integer, is_number, lift, maximum, minimum, negate
-from ptile.ir.records import Record
+from ptile.ir.records import Frozen
 from ptile.ir.tensor import GlobalTensor
 from ptile.python.choices import checked_key, chosen, chosen_by_index, drained, key_position, refuse_scalar
 from ptile.python.messages import Message
@@ -26,7 +26,7 @@ def _needs_loop(*_: object) -> NoReturn:
     raise PtileError("syntax", message, "loop over it directly, with a `for` statement")
 
 
-class Range(Record):
+class Range(Frozen):
     """A `range` with a run-time bound."""
 
     start: Value

@@ -8,14 +8,14 @@ import numpy as np
 from ptile.errors import PtileError
 from ptile.ir import steps
 from ptile.ir.access import Access, Axis
-from ptile.ir.arrays import HostArray
+from ptile.ir.arrays import Array, HostArray
 from ptile.ir.expr import Float, Op, Value, Var
 from ptile.ir.formulas import Formula
 from ptile.ir.scalars import OPERATIONS, Overflow
 from ptile.ir.steps import REDUCE_LANES, ExpandedCall, Step
 from ptile.ir.tensor import ArrayParam
 from ptile.reference import indexed_steps, ranks
-from ptile.reference.formulas import Array, evaluate
+from ptile.reference.formulas import evaluate
 from ptile.reference.memory import ConcreteAxis, Place
 from ptile.runtime.buffers import Buffers
 

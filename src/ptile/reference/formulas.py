@@ -4,11 +4,9 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from ptile.ir.arrays import Array
 from ptile.ir.formulas import Formula
-
-Array = NDArray[Any]
 
 
 def _divide(a: Array, b: Array) -> Any:

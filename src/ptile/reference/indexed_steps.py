@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ptile.errors import PtileError
+from ptile.ir.arrays import Array
 from ptile.ir.formulas import Formula
 from ptile.ir.indexed_steps import COUNT_BITS, SORT_GROUP, Gather, Indexed, Lookup, Merge, Pack, Scatter, Sort, Verify
 from ptile.ir.steps import Step
-from ptile.reference.formulas import Array
 
 if TYPE_CHECKING:
     from ptile.reference.core import CoreState

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ptile.ir.arrays import Array
 from ptile.machine.dtypes import DType
-from ptile.reference.formulas import Array
 from ptile.runtime.buffers import Bytes
 
 

@@ -13,12 +13,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ptile.errors import PtileError
-from ptile.ir.arrays import HostArray
+from ptile.ir.arrays import Array, HostArray
 from ptile.ir.ranks import Deliver, Far, Notify, Poll
 from ptile.ir.steps import Step
 from ptile.ir.tensor import ArrayParam
 from ptile.machine.dtypes import DType
-from ptile.reference.formulas import Array
 from ptile.reference.memory import ConcreteAxis, Place
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ from ptile.analysis.differences import difference
 from ptile.cpp.reader.state import LiftState
 from ptile.cpp.reader.tidy import flipped
 from ptile.cpp.reader.values import Carrier, Datum
-from ptile.ir.analysis import variables_in
+from ptile.ir.analysis import variables_in, variables_set
 from ptile.ir.c_types import TypedVar, unsigned, width
 from ptile.ir.early_exits import lower_exits
 from ptile.ir.expr import Expr, Op, Value, Var, apply, same, select
@@ -45,7 +45,7 @@ class Counting(NamedTuple):
 def as_counted(state: LiftState, loop: LoopParts) -> bool:
     """Emits the loop as a `For`, if it is one. What its head computes is moved before the loop, or into its body."""
     inside = {var for one in loop.carriers for var in (one.value, one.which, one.assigned)}
-    inside |= {var for stmt in walk(lower_exits(tuple(loop.body))[0]) for var in _assigned(stmt)}
+    inside |= {var for stmt in walk(lower_exits(tuple(loop.body))[0]) for var in variables_set(stmt)}
     early: list[Stmt] = []
     late: list[Stmt] = []
     for stmt in loop.head:
@@ -54,7 +54,7 @@ def as_counted(state: LiftState, loop: LoopParts) -> bool:
         if not (is_named_value or (isinstance(stmt, Call) and stmt.op == "check_that" and not varies)):
             return False
         (late if varies else early).append(stmt)
-        inside.update(_assigned(stmt) if varies else ())
+        inside.update(variables_set(stmt) if varies else ())
     for carrier, first, following in zip(loop.carriers, loop.first, loop.following):
         start, after = first.held_as(carrier.type).value, following.held_as(carrier.type).value
         if first.is_number and (found := _counting(carrier.value, start, loop, after, inside)):
@@ -75,14 +75,6 @@ def as_counted(state: LiftState, loop: LoopParts) -> bool:
     body = (*late, *loop.body, *tail)
     state.builder.emit(For(counter, start, found.stop, found.step, body, location=state.draft.here))
     return True
-
-
-def _assigned(stmt: Stmt) -> Sequence[Var]:
-    if isinstance(stmt, Assign):
-        return stmt.targets
-    if isinstance(stmt, For):
-        return [stmt.var]
-    return [stmt.result] if isinstance(stmt, Call) and stmt.result is not None else []
 
 
 def _looked_through(value: Value, inside: Container[Var]) -> Value:

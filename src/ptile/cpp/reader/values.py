@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from ptile.ir.c_types import TypedVar, kind_of_type, narrowed
 from ptile.ir.expr import Expr, Op, Value, Var, all_of, any_of, apply, cast, pick, same, select
-from ptile.ir.records import Record
+from ptile.ir.records import Frozen
 from ptile.ir.scalars import NARROW_INTS
 
 
@@ -42,7 +42,7 @@ class Outline(NamedTuple):
         return Outline(self.bases | other.bases, offsets, self.may_be_unset or other.may_be_unset)
 
 
-class Datum(Record):
+class Datum(Frozen):
     """A number or a pointer. `value` is held as the `type` of `ir.c_types`; for a pointer it is an offset in bytes.
 
     A pointer points into one of `bases`, and `which` is the number of that one. An integer that was made from a pointer

@@ -12,7 +12,7 @@ from ptile.ir.access import Access, Axis, flat
 from ptile.ir.expr import Number, Value, all_of, any_of, ceil_div, maximum, select
 from ptile.ir.fifo import Fifo
 from ptile.ir.formulas import load
-from ptile.ir.records import Record
+from ptile.ir.records import Frozen
 from ptile.ir.steps import Host, Reach, Read
 from ptile.ir.tensor import GlobalTensor
 from ptile.ir.tile import Tile
@@ -28,7 +28,7 @@ from ptile.machine.option_names import TileSplitAxisName
 from ptile.machine.targets import BLOCK, SECOND_VEC
 
 
-class BufferBursts(Record):
+class BufferBursts(Frozen):
     """Runs of bytes in an on-chip buffer, `pitch` bytes apart."""
 
     space: str
@@ -60,7 +60,6 @@ def _element(op: CallContext, addr: Value, dtype: str) -> Access:
     return flat(TileType.Vec, type, addr, 1)
 
 
-@NO_FUNCTION
 @instruction(pipe=Pipe.S, role="unwritten")
 def load_buffer(op: CallContext, addr: Value, dtype: str) -> None:
     """`*pointer`, in the vector buffer."""
@@ -69,7 +68,6 @@ def load_buffer(op: CallContext, addr: Value, dtype: str) -> None:
     op.steps.append(Read(op.result, convert(load(element), dtypes.f64 if element.dtype.is_float else dtypes.i64)))
 
 
-@NO_FUNCTION
 @instruction(pipe=Pipe.S, role="unwritten")
 def store_buffer(op: CallContext, addr: Value, dtype: str, value: Number) -> None:
     """`*pointer = value`, in the vector buffer."""
@@ -86,7 +84,6 @@ def _bursts(op: CallContext, side: BufferBursts | GlobalTensor, count: Value, le
     return Access(space, dtypes.u8, side.start, Axis(count, (side.pitch,)), Axis(length, (1,)))
 
 
-@NO_FUNCTION
 @instruction(pipe="MTE2 from global memory, MTE1 from Mat to Vec, V within Vec, and otherwise MTE3", role="unwritten")
 def copy_bursts(
     op: CallContext, dst: BufferBursts | GlobalTensor, src: BufferBursts | GlobalTensor, count: Value, length: Value
@@ -98,7 +95,6 @@ def copy_bursts(
     op.copy(_bursts(op, dst, count, length), _bursts(op, src, count, length))
 
 
-@NO_FUNCTION
 @instruction(pipe=Pipe.MTE2, role="unwritten")
 def fill_bursts(op: CallContext, dst: BufferBursts, count: Value, length: Value, word: Value) -> None:
     """Fills `count` runs of `length` bytes with a word of 32 bits."""
@@ -119,7 +115,6 @@ def _pipe(end: End, producing: bool) -> Pipe:
     return Pipe.MTE2 if end.fifo.gm is not None else Pipe.MTE1 if end.on_cube else Pipe.V
 
 
-@NO_FUNCTION
 @instruction(pipe=Pipe.S, role="unwritten")
 def signal_fifo(op: CallContext, fifo: Fifo, action: str, split: TileSplitAxisName) -> None:
     """The producer can `allocate` a slot and `record` an item, and the consumer `wait` for one and `free` its slot."""
@@ -130,7 +125,6 @@ def signal_fifo(op: CallContext, fifo: Fifo, action: str, split: TileSplitAxisNa
         act(end.ready + (action in ("allocate", "free")), op.pipe)
 
 
-@NO_FUNCTION
 @instruction(pipe=Pipe.S, role="implied")
 def open_fifo(op: CallContext, fifo: Fifo, split: TileSplitAxisName) -> None:
     """A `TPipe`'s constructor. On A5 the consumer gives credits on top of the free slots."""
@@ -142,7 +136,6 @@ def open_fifo(op: CallContext, fifo: Fifo, split: TileSplitAxisName) -> None:
             end.signal(end.ready + 1, op.pipe)
 
 
-@NO_FUNCTION
 @instruction(pipe=Pipe.S, role="implied")
 def close_fifo(op: CallContext, fifo: Fifo, split: TileSplitAxisName) -> None:
     """A `TPipe`'s destructor. The producer takes as many credits as it started with on A5, and all others elsewhere."""
@@ -157,12 +150,7 @@ def _print(format: str, *values: Any) -> None:
     sys.stdout.write(format % values)
 
 
-@NO_FUNCTION
 @instruction(pipe=Pipe.S, role="unwritten")
 def print_text(op: CallContext, format: str, values: tuple[Value, ...]) -> None:
     """`printf`, with a format for Python's `%` operator."""
     op.steps.append(Host(partial(_print, format), (), (), values))
-
-
-IMPLIED = frozenset({open_fifo.name, close_fifo.name})
-UNWRITTEN = frozenset(e.name for e in (load_buffer, store_buffer, copy_bursts, fill_bursts, signal_fifo, print_text))

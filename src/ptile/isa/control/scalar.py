@@ -157,7 +157,6 @@ def dsb(op: CallContext, fence: bool = False) -> None:
     op.steps.append(Order("barrier", (Pipe.S,), flushes=True))
 
 
-@NO_FUNCTION
 @instruction(pipe=Pipe.S, role="check")
 def check_multiple(op: CallContext, offset: Value, ratio: int) -> None:
     """`GlobalTensor(view, dtype=wider)` must start at a whole element."""
@@ -165,7 +164,6 @@ def check_multiple(op: CallContext, offset: Value, ratio: int) -> None:
     op.require(offset % ratio == 0, "alignment", message, ratio, offset, fix=f"start at a multiple of {ratio}")
 
 
-@NO_FUNCTION
 @instruction(pipe=Pipe.S, role="check")
 def check_index(op: CallContext, index: Value, length: int) -> None:
     """`items[index]`, on a list or tuple, with a run-time index."""
@@ -173,7 +171,6 @@ def check_index(op: CallContext, index: Value, length: int) -> None:
     op.require(inside, "out-of-bounds", "the index {} is outside a list of {}", index, length, fix=f"use % {length}")
 
 
-@NO_FUNCTION
 @instruction(pipe=Pipe.S, role="check")
 def check_that(
     op: CallContext,
@@ -191,6 +188,5 @@ def check_that(
 
 
 MOVES = frozenset(move.name for move in (tassign, treshape, tsubview))  # all that these do is give a tile an address
-CHECKS = frozenset(check.name for check in (check_multiple, check_index, check_that))
 
 __all__ = ["dcci", "dsb", "set_valid", "tassign", "treshape", "tsubview"]

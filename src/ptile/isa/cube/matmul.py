@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Unpack
 
 from ptile.ir.access import Access, Axis
 from ptile.ir.expr import Value, all_of, any_of, ceil_to
@@ -10,6 +11,7 @@ from ptile.ir.steps import Matmul
 from ptile.ir.tile import Tile
 from ptile.isa.cube.placement import SAME_PITCH, left_operand, packed
 from ptile.isa.declare.context import CallContext
+from ptile.isa.declare.options import Phased
 from ptile.isa.declare.rules import A5, DEVICES, Rule
 from ptile.isa.declare.spelling import NO_FUNCTION, Attribute, CppSpelling, PtoSpelling
 from ptile.isa.declare.table import (
@@ -40,7 +42,7 @@ from ptile.machine.dtypes import (
 )
 from ptile.machine.enums import Pipe, RoundMode, TileType
 from ptile.machine.layouts import MX_GROUP
-from ptile.machine.option_names import PhaseName, RoundModeName
+from ptile.machine.option_names import RoundModeName
 
 INPUTS = on(FLOATS | {i8}, FLOATS | FP8 | {i8}, NUMBERS | FP4)
 _MX_INPUTS = on(NONE, FP4 | FP8 - {hif8}, FP8)
@@ -230,7 +232,7 @@ def starting_value(op: CallContext, c: Tile, out: Access, onto: Tile | None, bia
 @PtoSpelling(attributes=_PHASE)
 @obeying(*_RULES, _FRACTAL_ROWS)
 @instruction(pipe=Pipe.M, dtypes=INPUTS)
-def tmatmul(op: CallContext, c: Tile, a: Tile, b: Tile, *, phase: PhaseName = "Unspecified") -> None:
+def tmatmul(op: CallContext, c: Tile, a: Tile, b: Tile, **_: Unpack[Phased]) -> None:
     """`c = a @ b`, summed in f32 or i32.
 
     On a device, a tile whose valid size is a fractal or more below its shape usually has to be compact.
@@ -242,22 +244,20 @@ def tmatmul(op: CallContext, c: Tile, a: Tile, b: Tile, *, phase: PhaseName = "U
 @CppSpelling(one_type=("c_out c_in",))
 @obeying(*_RULES, _FRACTAL_ROWS, _ADDS_IN_PLACE)
 @overloaded(pipe=Pipe.M, dtypes=INPUTS)
-def tmatmul_acc(
-    op: CallContext, c_out: Tile, c_in: Tile, a: Tile, b: Tile, *, phase: PhaseName = "Unspecified"
-) -> None:
+def tmatmul_acc(op: CallContext, c_out: Tile, c_in: Tile, a: Tile, b: Tile, **_: Unpack[Phased]) -> None:
     """`c_out = c_in + a @ b`. `c_in` may be left out; on a device it must be `c_out`."""
     _multiply(op, c_out, a, b, onto=c_in)
 
 
 @tmatmul_acc.form()
-def _in_place(op: CallContext, c: Tile, a: Tile, b: Tile, *, phase: PhaseName = "Unspecified") -> None:
+def _in_place(op: CallContext, c: Tile, a: Tile, b: Tile, **_: Unpack[Phased]) -> None:
     _multiply(op, c, a, b, onto=c)
 
 
 @PtoSpelling(attributes=_PHASE, name="tmatmul.bias")
 @obeying(*_RULES, _FRACTAL_ROWS, _ONE_BIAS_ROW)
 @instruction(pipe=Pipe.M, dtypes=INPUTS)
-def tmatmul_bias(op: CallContext, c: Tile, a: Tile, b: Tile, bias: Tile, *, phase: PhaseName = "Unspecified") -> None:
+def tmatmul_bias(op: CallContext, c: Tile, a: Tile, b: Tile, bias: Tile, **_: Unpack[Phased]) -> None:
     """`c = a @ b + bias[0]`."""
     _multiply(op, c, a, b, bias=bias)
 
@@ -265,7 +265,7 @@ def tmatmul_bias(op: CallContext, c: Tile, a: Tile, b: Tile, bias: Tile, *, phas
 @PtoSpelling(attributes=_PHASE)
 @obeying(*_RULES)
 @instruction(pipe=Pipe.M, dtypes=INPUTS)
-def tgemv(op: CallContext, c: Tile, a: Tile, b: Tile, *, phase: PhaseName = "Unspecified") -> None:
+def tgemv(op: CallContext, c: Tile, a: Tile, b: Tile, **_: Unpack[Phased]) -> None:
     """`tmatmul` for the first row of `a` (on `generic`, for its valid rows). K is the valid rows of `b`."""
     _multiply(op, c, a, b, one_row=True)
 
@@ -274,7 +274,7 @@ def tgemv(op: CallContext, c: Tile, a: Tile, b: Tile, *, phase: PhaseName = "Uns
 @CppSpelling(one_type=("c_out c_in",))
 @obeying(*_RULES, _ADDS_IN_PLACE)
 @instruction(pipe=Pipe.M, dtypes=INPUTS)
-def tgemv_acc(op: CallContext, c_out: Tile, c_in: Tile, a: Tile, b: Tile, *, phase: PhaseName = "Unspecified") -> None:
+def tgemv_acc(op: CallContext, c_out: Tile, c_in: Tile, a: Tile, b: Tile, **_: Unpack[Phased]) -> None:
     """`tmatmul_acc` for the first row of `a`."""
     _multiply(op, c_out, a, b, onto=c_in, one_row=True)
 
@@ -282,7 +282,7 @@ def tgemv_acc(op: CallContext, c_out: Tile, c_in: Tile, a: Tile, b: Tile, *, pha
 @PtoSpelling(attributes=_PHASE, name="tgemv.bias")
 @obeying(*_RULES, _ONE_BIAS_ROW)
 @instruction(pipe=Pipe.M, dtypes=INPUTS)
-def tgemv_bias(op: CallContext, c: Tile, a: Tile, b: Tile, bias: Tile, *, phase: PhaseName = "Unspecified") -> None:
+def tgemv_bias(op: CallContext, c: Tile, a: Tile, b: Tile, bias: Tile, **_: Unpack[Phased]) -> None:
     """`tmatmul_bias` for the first row of `a`."""
     _multiply(op, c, a, b, bias=bias, one_row=True)
 
@@ -330,21 +330,12 @@ def microscaled(member: Callable[[], bool]) -> OverloadedInstruction:
         b: Tile,
         b_scale: Tile,
         bias: Tile | None = None,
-        *,
-        phase: PhaseName = "Unspecified",
+        **_: Unpack[Phased],
     ) -> None:
         _multiply_mx(op, c, (a, a_scale, b, b_scale), None, bias, member())
 
     def accumulating(
-        op: CallContext,
-        c_out: Tile,
-        c_in: Tile,
-        a: Tile,
-        a_scale: Tile,
-        b: Tile,
-        b_scale: Tile,
-        *,
-        phase: PhaseName = "Unspecified",
+        op: CallContext, c_out: Tile, c_in: Tile, a: Tile, a_scale: Tile, b: Tile, b_scale: Tile, **_: Unpack[Phased]
     ) -> None:
         _multiply_mx(op, c_out, (a, a_scale, b, b_scale), c_in, None, member())
 

@@ -6,7 +6,7 @@ called with the `CallContext` and the tile operands, in order.
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar, Unpack
 
 from ptile.ir.access import Access, Axis
 from ptile.ir.expr import Number, Value, any_of, ceil_to, minimum, same, select
@@ -15,12 +15,12 @@ from ptile.ir.steps import Fold, Reduce
 from ptile.ir.tile import Tile
 from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.footprints import spill_to_block, spill_to_pair
+from ptile.isa.declare.options import Precise
 from ptile.isa.declare.scratch import ABSENT, OPTIONAL, ScratchOperand
 from ptile.isa.declare.table import Support, instruction, named_after, scratching
 from ptile.isa.numerics.formats import convert, widen
 from ptile.machine.dtypes import DType, unsigned
 from ptile.machine.enums import Pipe, TileType
-from ptile.machine.option_names import PrecisionName
 from ptile.machine.targets import BLOCK
 
 Rules = Callable[..., None]
@@ -44,20 +44,22 @@ def _with_rounding(formula: Callable[..., Formula], op: CallContext, dst: Tile) 
 class Unary(Protocol):
     """The signature of an elementwise instruction on one tile."""
 
-    def __call__(self, dst: Tile, src: Tile, tmp: Tile | None = None, *, precision: str = ...) -> None: ...
+    def __call__(self, dst: Tile, src: Tile, tmp: Tile | None = None, **options: Unpack[Precise]) -> None: ...
 
 
 class Binary(Protocol):
     """The signature of an elementwise instruction on two tiles."""
 
-    def __call__(self, dst: Tile, src0: Tile, src1: Tile, tmp: Tile | None = None, *, precision: str = ...) -> None: ...
+    def __call__(
+        self, dst: Tile, src0: Tile, src1: Tile, tmp: Tile | None = None, **options: Unpack[Precise]
+    ) -> None: ...
 
 
 class WithScalar(Protocol):
     """The signature of an elementwise instruction on a tile and a scalar."""
 
     def __call__(
-        self, dst: Tile, src: Tile, scalar: Number, tmp: Tile | None = None, *, precision: str = ...
+        self, dst: Tile, src: Tile, scalar: Number, tmp: Tile | None = None, **options: Unpack[Precise]
     ) -> None: ...
 
 
@@ -93,14 +95,7 @@ def unary(dtypes: Support, rules: Rules = no_rules, *, bitwise: bool = False, co
     """With `columns`, the tiles may be column-major."""
 
     def declare(formula: Callable[..., Formula]) -> Any:
-        def meaning(
-            op: CallContext,
-            dst: Tile,
-            src: Tile,
-            tmp: Tile | None = None,
-            *,
-            precision: PrecisionName = "DEFAULT",
-        ) -> None:
+        def meaning(op: CallContext, dst: Tile, src: Tile, tmp: Tile | None = None, **_: Unpack[Precise]) -> None:
             (rows_or_columns if columns else CallContext.vector)(op, dst, src)
             rules(op, dst, src, tmp)
             _write(op, dst, _with_rounding(formula, op, dst)(op.read(op.like(src, dst))), bitwise)
@@ -113,13 +108,7 @@ def unary(dtypes: Support, rules: Rules = no_rules, *, bitwise: bool = False, co
 def binary(dtypes: Support, rules: Rules = no_rules, *, bitwise: bool = False) -> Family[Binary]:
     def declare(formula: Callable[[Formula, Formula], Formula]) -> Any:
         def meaning(
-            op: CallContext,
-            dst: Tile,
-            src0: Tile,
-            src1: Tile,
-            tmp: Tile | None = None,
-            *,
-            precision: PrecisionName = "DEFAULT",
+            op: CallContext, dst: Tile, src0: Tile, src1: Tile, tmp: Tile | None = None, **_: Unpack[Precise]
         ) -> None:
             op.vector(dst, src0, src1)
             rules(op, dst, src0, src1, tmp)
@@ -152,13 +141,7 @@ def with_scalar(
 
     def declare(formula: Callable[[Formula, Formula], Formula]) -> Any:
         def meaning(
-            op: CallContext,
-            dst: Tile,
-            src: Tile,
-            scalar: Number,
-            tmp: Tile | None = None,
-            *,
-            precision: PrecisionName = "DEFAULT",
+            op: CallContext, dst: Tile, src: Tile, scalar: Number, tmp: Tile | None = None, **_: Unpack[Precise]
         ) -> None:
             dtype = (CallContext.vector if bitwise else rows_or_columns)(op, dst, src)
             rules(op, dst, src, tmp)
@@ -246,13 +229,7 @@ def row_broadcast(dtypes: Support) -> Family[Binary]:
 
     def declare(formula: Callable[..., Formula]) -> Any:
         def meaning(
-            op: CallContext,
-            dst: Tile,
-            src0: Tile,
-            src1: Tile,
-            tmp: Tile | None = None,
-            *,
-            precision: PrecisionName = "DEFAULT",
+            op: CallContext, dst: Tile, src0: Tile, src1: Tile, tmp: Tile | None = None, **_: Unpack[Precise]
         ) -> None:
             swapped = comes_first_by_row(op, dst, src0, src1)
             full, spread = (src1, src0) if swapped else (src0, src1)
@@ -292,9 +269,7 @@ def column_broadcast(dtypes: Support) -> Family[Binary]:
     """Either source has the shape of `dst`. The other, which is `src1` in case of doubt, has one row."""
 
     def declare(formula: Callable[..., Formula]) -> Any:
-        def meaning(
-            op: CallContext, dst: Tile, src0: Tile, src1: Tile, *, precision: PrecisionName = "DEFAULT"
-        ) -> None:
+        def meaning(op: CallContext, dst: Tile, src0: Tile, src1: Tile, **_: Unpack[Precise]) -> None:
             op.vector(dst, src0, src1)
             if comes_first_by_column(op, dst, src0, src1):
                 a, b = per_column(op, src0, dst), op.like(src1, dst)

@@ -35,6 +35,14 @@ class Storing(TypedDict, total=False):
     relu: Annotated[ReluPreModeName, "NoRelu"]
 
 
+class PhasedStoring(Storing, Phased):
+    """The options of a store that can take part in a unit flag."""
+
+
+class PhasedMoving(Moving, Phased):
+    """The options of a move that can take part in a unit flag."""
+
+
 def spelled_out(parameter: Parameter) -> list[Parameter]:
     """The parameter itself, or the options of the group that it takes."""
     if parameter.kind is not Parameter.VAR_KEYWORD:

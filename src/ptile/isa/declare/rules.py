@@ -7,7 +7,7 @@ from typing import Any
 
 from ptile.errors import Kind
 from ptile.ir.expr import Value, all_of, any_of
-from ptile.ir.records import Record
+from ptile.ir.records import Frozen
 from ptile.ir.tensor import GlobalTensor
 from ptile.ir.tile import Tile
 from ptile.isa.declare.context import CallContext, spelled
@@ -15,7 +15,7 @@ from ptile.isa.declare.context import CallContext, spelled
 A2A3, A5, DEVICES = ("a2a3",), ("a5",), ("a2a3", "a5")
 
 
-class Rule(Record):
+class Rule(Frozen):
     """A condition that a device puts on the operands of an instruction.
 
     `header` is the file under PTO's `include/pto` that the rule comes from; `{}` in it stands for the target.

@@ -32,6 +32,7 @@ from ptile.ir.tensor import GlobalTensor, as_tensor
 from ptile.ir.tile import Tile
 from ptile.isa.costs import Cost
 from ptile.isa.declare.context import CallContext
+from ptile.isa.declare.options import spelled_out
 from ptile.isa.declare.rules import Rule
 from ptile.isa.declare.scratch import OPTIONAL, ScratchChoice, ScratchOperand
 from ptile.isa.declare.spelling import CppSpelling, PtoSpelling
@@ -58,6 +59,7 @@ Purpose = Literal[
     "check",  # an assertion that a front end adds, and that no written file has
     "implied",  # a written FIFO does it by itself
     "unwritten",  # only the C++ front end issues it, and no writer has a spelling for it
+    "loaded",  # only the `.pto` reader issues it, and each writer has code of its own for it
 ]
 
 TABLE: dict[str, "Instruction[...]"] = {}
@@ -82,8 +84,8 @@ class Overload:
 
     @cached_property
     def signature(self) -> inspect.Signature:
-        full = inspect.signature(self.meaning)
-        return full.replace(parameters=list(full.parameters.values())[1:])
+        _, *parameters = inspect.signature(self.meaning).parameters.values()
+        return inspect.Signature([each for parameter in parameters for each in spelled_out(parameter)])
 
     @cached_property
     def types(self) -> dict[str, tuple[Any, ...]]:
@@ -154,12 +156,13 @@ class Instruction(Generic[P]):
     rules: tuple[Rule, ...] = ()  # see `obeying`
     scratch: ScratchChoice = OPTIONAL  # see `scratching`
     pto: tuple[PtoSpelling, ...] = ()
-    cpp = CppSpelling()
 
     def __init__(self, form: Overload, pipes: str, role: Purpose, moves: Operands, resizes: Operands) -> None:
         update_wrapper(self, form.meaning, ("__module__", "__name__", "__qualname__", "__doc__"))
         self.name, self.role = form.meaning.__name__, role
         self.forms, self.pipes, self.moves, self.resizes = [form], pipes, moves, resizes
+        self.is_written = role not in ("check", "implied", "unwritten", "loaded")  # as a call, in either language
+        self.cpp = CppSpelling(is_function=self.is_written)
         assert self.name not in TABLE
         TABLE[self.name] = self
 

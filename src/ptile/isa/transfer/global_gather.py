@@ -35,12 +35,8 @@ from ptile.machine.dtypes import (
 from ptile.machine.enums import (
     Coalesce,
     GatherExec,
-    GatherOOB,
     Layout,
     Pipe,
-    ScatterAtomicOp,
-    ScatterConflict,
-    ScatterOOB,
     TileType,
 )
 from ptile.machine.option_names import (
@@ -161,9 +157,9 @@ def mgather(
     indexes: Tile | GlobalTensor,
     scratch: GlobalTensor | None = None,
     *,
-    coalesce: Coalesce | CoalesceName = "Row",
-    oob: GatherOOB | GatherOOBName = "Undefined",
-    exec: GatherExec | GatherExecName = "Scalar",
+    coalesce: CoalesceName = "Row",
+    oob: GatherOOBName = "Undefined",
+    exec: GatherExecName = "Scalar",
 ) -> None:
     """Looks up rows or elements of a table in global memory.
 
@@ -205,10 +201,10 @@ def mscatter(
     src: Tile,
     indexes: Tile,
     *,
-    coalesce: Coalesce | CoalesceName = "Row",
-    atomic: ScatterAtomicOp | ScatterAtomicOpName = "None",
-    oob: ScatterOOB | ScatterOOBName = "Undefined",
-    conflict: ScatterConflict | ScatterConflictName = "Last",
+    coalesce: CoalesceName = "Row",
+    atomic: ScatterAtomicOpName = "None",
+    oob: ScatterOOBName = "Undefined",
+    conflict: ScatterConflictName = "Last",
 ) -> None:
     """The inverse of `mgather`: stores rows or elements of a tile at indices of a table, or combines them with it.
 

@@ -1,6 +1,7 @@
 """Transfers between global memory and tiles."""
 
 from dataclasses import replace
+from typing import Unpack
 
 from ptile.ir import formulas
 from ptile.ir.access import Access
@@ -21,6 +22,7 @@ from ptile.isa.cube.fixpipe import (
 )
 from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.footprints import spoil
+from ptile.isa.declare.options import PhasedStoring, Storing
 from ptile.isa.declare.spelling import (
     ATTRIBUTES_LAST,
     ONLY_READ,
@@ -39,7 +41,6 @@ from ptile.isa.transfer.load_store_rules import LOADS, MX_ROUTES, STORES, TO_FRA
 from ptile.isa.vector.padding import pad_bits
 from ptile.machine.dtypes import EVERY, NUMBERS, WIDE, boolean, f32, f64, i32, listed
 from ptile.machine.enums import AtomicType, Layout, PadValue, Pipe, TileType
-from ptile.machine.option_names import AtomicTypeName, PhaseName, ReluPreModeName
 
 MOVABLE = on(WIDE | {boolean}, EVERY - {f64}, EVERY)
 
@@ -244,10 +245,7 @@ def tstore(
     dst: GlobalTensor,
     src: Tile,
     pre_quant_scalar: Value | None = None,
-    *,
-    atomic: AtomicTypeName = "AtomicNone",
-    relu: ReluPreModeName = "NoRelu",
-    phase: PhaseName = "Unspecified",
+    **options: Unpack[PhasedStoring],
 ) -> None:
     """Copies the valid region of a tile to a view of global memory, or adds it there. Shapes flatten as for `tload`.
 
@@ -261,26 +259,18 @@ def tstore(
     and in `NCDHW` one depth. An `NDC1HWC0` view is (N, D, C1, H, W), of blocks of 32 bytes or of 16 i32, and its
     columns are (d, c1, c0).
     """
-    store(op, dst, src, scalar_word(op, pre_quant_scalar), atomic, relu)
+    store(op, dst, src, scalar_word(op, pre_quant_scalar), options["atomic"], options["relu"])
 
 
 @PtoSpelling("src fp -> dst", (_ATOMIC, RELU), "ins ( %src : :src fp %fp : :fp ) outs(%:) {}", name="tstore")
 @CppSpelling("src dst fp atomic relu")
 @obeying(*STORES, *CONVERSIONS[1:], NO_I16_STORE, WORDS_ALIGNED)
 @instruction(pipe="FIX", dtypes=on(frozenset({f32, i32})))
-def tstore_fp(
-    op: CallContext,
-    dst: GlobalTensor,
-    src: Tile,
-    fp: Tile,
-    *,
-    atomic: AtomicTypeName = "AtomicNone",
-    relu: ReluPreModeName = "NoRelu",
-) -> None:
+def tstore_fp(op: CallContext, dst: GlobalTensor, src: Tile, fp: Tile, **options: Unpack[Storing]) -> None:
     """`tstore` of an accumulator, quantised with the u64 word that the `Scaling` row `fp` has for each column.
 
     On A2A3 it begins with a barrier on FIX, so it may directly follow the `tmov` that fills `fp`.
     """
     if op.on_a2a3:
         op.steps.append(Order("barrier", (Pipe.FIX,)))
-    store(op, dst, src, column_words(op, fp, op.region(src)), atomic, relu)
+    store(op, dst, src, column_words(op, fp, op.region(src)), **options)

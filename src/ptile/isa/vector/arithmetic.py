@@ -1,5 +1,7 @@
 """Elementwise instructions on one or two tiles, or on a tile and a scalar."""
 
+from typing import Unpack
+
 from ptile.ir.expr import Number, Value, all_of, any_of, ceil_to, lift, minimum as least, same, select
 from ptile.ir.formulas import Formula, maximum, minimum, scalar as run_time, where
 from ptile.ir.tile import Tile
@@ -9,6 +11,7 @@ from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.families import Rounding, binary, rows_or_columns, unary, with_scalar
 from ptile.isa.declare.footprints import scratch_like, spill_to_pair, spoil
 from ptile.isa.declare.handshakes import BY_SCALAR, ON_INTEGERS, handshakes
+from ptile.isa.declare.options import Precise
 from ptile.isa.declare.rules import A2A3, A5, DEVICES, Rule
 from ptile.isa.declare.scratch import OPTIONAL, ScratchOperand
 from ptile.isa.declare.spelling import CppSpelling, PtoSpelling
@@ -47,7 +50,6 @@ from ptile.machine.dtypes import (
     i32,
 )
 from ptile.machine.enums import Pipe, TileType
-from ptile.machine.option_names import PrecisionName
 from ptile.machine.targets import BLOCK
 
 COMMON = on(ARITHMETIC, WIDE)
@@ -316,7 +318,7 @@ _DIVIDES_BY_SCALAR = (
 @obeying(WHOLE_COLUMNS, *FLOAT_SCALAR_LOOP, LONG_QUOTIENTS, *_DIVIDES_BY_SCALAR)
 @costing(costs.DIVIDE)
 @overloaded(pipe=Pipe.V, dtypes=on(ARITHMETIC, DIVISIBLE))
-def tdivs(op: CallContext, dst: Tile, src: Tile, scalar: Number, *, precision: PrecisionName = "DEFAULT") -> None:
+def tdivs(op: CallContext, dst: Tile, src: Tile, scalar: Number, **_: Unpack[Precise]) -> None:
     """`src / scalar`; or, with the scalar first, `scalar / src`. Integers truncate.
 
     In place on A2A3, floats are multiplied by the rounded reciprocal of the scalar, and `scalar / src` is refused.
@@ -332,9 +334,7 @@ def tdivs(op: CallContext, dst: Tile, src: Tile, scalar: Number, *, precision: P
 
 
 @tdivs.form()
-def _scalar_over_tile(
-    op: CallContext, dst: Tile, scalar: Number, src: Tile, *, precision: PrecisionName = "DEFAULT"
-) -> None:
+def _scalar_over_tile(op: CallContext, dst: Tile, scalar: Number, src: Tile, **_: Unpack[Precise]) -> None:
     dtype = rows_or_columns(op, dst, src)
     if dtype.is_float:
         _not_in_place(op, dst, src, None)

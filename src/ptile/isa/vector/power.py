@@ -1,6 +1,7 @@
 """Powers."""
 
 import math
+from typing import Unpack
 
 from ptile.ir.expr import Number, constant, lift
 from ptile.ir.formulas import Formula, power, where
@@ -8,6 +9,7 @@ from ptile.ir.tile import Tile
 from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.footprints import scratch_like
 from ptile.isa.declare.handshakes import BY_SCALAR, ON_INTEGERS, PARTLY, handshakes
+from ptile.isa.declare.options import Precise
 from ptile.isa.declare.rules import A2A3, A5, Rule
 from ptile.isa.declare.scratch import ScratchOperand
 from ptile.isa.declare.spelling import CppSpelling, PtoSpelling
@@ -21,7 +23,6 @@ from ptile.isa.vector.scratch_rules import (
 )
 from ptile.machine.dtypes import FLOATS, INTS, DType, bf16, f32, i32
 from ptile.machine.enums import Pipe, Precision
-from ptile.machine.option_names import PrecisionName
 
 POWERS = on(INTS | {f32}, INTS | FLOATS)
 PRECISIONS = (
@@ -96,13 +97,7 @@ _HANDSHAKES = (
 @scratching(ScratchOperand(like="dst"))
 @instruction(pipe=Pipe.V, dtypes=POWERS)
 def tpow(
-    op: CallContext,
-    dst: Tile,
-    base: Tile,
-    exp: Tile,
-    tmp: Tile | None = None,
-    *,
-    precision: PrecisionName = "DEFAULT",
+    op: CallContext, dst: Tile, base: Tile, exp: Tile, tmp: Tile | None = None, **options: Unpack[Precise]
 ) -> None:
     """`base ** exp`. Integers wrap, and a negative exponent gives 0 unless the base is 1 or -1. `x ** 0` is 1.
 
@@ -112,7 +107,7 @@ def tpow(
     """
     dtype = _rules(op, dst, tmp, base, exp)
     a, b = op.read(op.like(base, dst)), op.read(op.like(exp, dst))
-    op.write(op.region(dst), _power(op, dtype, a, b, precision, dtype.bits))
+    op.write(op.region(dst), _power(op, dtype, a, b, options["precision"], dtype.bits))
 
 
 @PtoSpelling("base exp tmp? -> dst", generic="%ins %ins %outs %ins*")
@@ -121,16 +116,10 @@ def tpow(
 @scratching(ScratchOperand(like="dst"))
 @instruction(pipe=Pipe.V, dtypes=POWERS)
 def tpows(
-    op: CallContext,
-    dst: Tile,
-    base: Tile,
-    exp: Number,
-    tmp: Tile | None = None,
-    *,
-    precision: PrecisionName = "DEFAULT",
+    op: CallContext, dst: Tile, base: Tile, exp: Number, tmp: Tile | None = None, **options: Unpack[Precise]
 ) -> None:
     """`tpow` with a scalar exponent."""
     dtype, known = _rules(op, dst, tmp, base), constant(lift(exp))
     bits = min(known.bit_length(), dtype.bits) if isinstance(known, int) and known >= 0 else dtype.bits
     a, b = op.read(op.like(base, dst)), widen(op.scalar(exp, dtype))
-    op.write(op.region(dst), _power(op, dtype, a, b, precision, bits))
+    op.write(op.region(dst), _power(op, dtype, a, b, options["precision"], bits))

@@ -24,7 +24,7 @@ from ptile.isa.transfer.move import tmov
 from ptile.isa.vector import mx
 from ptile.isa.vector.mx_rules import QUANTISING, REPACKING, MxCall, algorithm
 from ptile.machine.dtypes import FLOATS, INTS, NONE, f32, i8, i16, u8
-from ptile.machine.enums import MxQuantAlg, Pipe, QuantScaleAlg, QuantType, TileType, VecStoreMode
+from ptile.machine.enums import Pipe, QuantType, TileType, VecStoreMode
 from ptile.machine.option_names import MxQuantAlgName, QuantScaleAlgName, QuantTypeName, VecStoreModeName
 from ptile.machine.targets import Target
 
@@ -105,7 +105,7 @@ def tquant(
     scale: Tile,
     offset: Tile | None = None,
     *,
-    quant_type: QuantType | QuantTypeName = "INT8_SYM",
+    quant_type: QuantTypeName = "INT8_SYM",
 ) -> None:
     """Quantises to bytes, or on A5 to an MX format.
 
@@ -141,7 +141,7 @@ def _to_bytes(
     tmp: Tile | None,
     offset: Tile | None = None,
     *,
-    quant_type: QuantType | QuantTypeName = "INT8_SYM",
+    quant_type: QuantTypeName = "INT8_SYM",
 ) -> None:
     op.vector(src)
     op.placed(dst, TileType.Vec, "ND")
@@ -186,9 +186,9 @@ def _mx_by_type(
     scaling: Tile,
     exp_zz: Tile | None = None,
     *,
-    quant_type: QuantType | QuantTypeName = "MXFP8",
-    scale_alg: QuantScaleAlg | QuantScaleAlgName = "OCP",
-    store_mode: VecStoreMode | VecStoreModeName = "ND",
+    quant_type: QuantTypeName = "MXFP8",
+    scale_alg: QuantScaleAlgName = "OCP",
+    store_mode: VecStoreModeName = "ND",
 ) -> None:
     if store_mode == VecStoreMode.NZ and exp_zz is None:
         op.refuse("the store mode NZ needs a tile for the exponents in boxes", fix="pass `exp_zz`")
@@ -206,7 +206,7 @@ def _mx_by_axis(
     max: Tile,
     scaling: Tile,
     *,
-    mx_alg: MxQuantAlg | MxQuantAlgName,
+    mx_alg: MxQuantAlgName,
     grp_axis: int = 1,
     interleave: bool = False,
 ) -> None:

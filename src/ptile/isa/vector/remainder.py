@@ -1,5 +1,7 @@
 """Remainders. A device rounds each step of `a - whole(a / b) * b`; `generic` is exact."""
 
+from typing import Unpack
+
 from ptile.ir.access import flat
 from ptile.ir.expr import Number, Value, maximum
 from ptile.ir.formulas import Formula, fmod, where
@@ -7,6 +9,7 @@ from ptile.ir.steps import Step
 from ptile.ir.tile import Tile
 from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.footprints import overrun, row_bytes, spoil
+from ptile.isa.declare.options import Precise
 from ptile.isa.declare.rules import A5, Rule
 from ptile.isa.declare.scratch import ScratchOperand
 from ptile.isa.declare.spelling import CppSpelling
@@ -21,7 +24,6 @@ from ptile.isa.vector.scratch_rules import (
 )
 from ptile.machine.dtypes import BYTES, INTS, LONGS, DType, F, f16, f32, i32, u8, u64
 from ptile.machine.enums import Pipe, Precision, RoundMode
-from ptile.machine.option_names import PrecisionName
 from ptile.machine.targets import A2A3, REPEAT, Target
 
 TRUNCATED = on(frozenset({f32}), F | INTS - BYTES)
@@ -86,22 +88,22 @@ def _operands(op: CallContext, dst: Tile, *sources: Tile) -> tuple[DType, list[F
 
 @CppSpelling(algorithm="Fmod")
 @instruction(pipe=Pipe.V, dtypes=TRUNCATED)
-def tfmod(op: CallContext, dst: Tile, src0: Tile, src1: Tile, *, precision: PrecisionName = "DEFAULT") -> None:
+def tfmod(op: CallContext, dst: Tile, src0: Tile, src1: Tile, **options: Unpack[Precise]) -> None:
     """`src0 - trunc(src0 / src1) * src1`, which has the sign of `src0`.
 
     A device rounds each step, so a large quotient loses the result; `HIGH_PRECISION` f32 on A5 is exact. A5 narrows an
     f16 result toward 0. On A2A3 it does not work in place.
     """
     dtype, (a, b) = _operands(op, dst, src0, src1)
-    op.write(op.region(dst), _truncated(op, dtype, a, b, precision))
+    op.write(op.region(dst), _truncated(op, dtype, a, b, options["precision"]))
 
 
 @CppSpelling(algorithm="FmodS")
 @instruction(pipe=Pipe.V, dtypes=TRUNCATED)
-def tfmods(op: CallContext, dst: Tile, src: Tile, scalar: Number, *, precision: PrecisionName = "DEFAULT") -> None:
+def tfmods(op: CallContext, dst: Tile, src: Tile, scalar: Number, **options: Unpack[Precise]) -> None:
     """`tfmod` by a scalar."""
     dtype, (a,) = _operands(op, dst, src)
-    op.write(op.region(dst), _truncated(op, dtype, a, widen(op.scalar(scalar, dtype)), precision))
+    op.write(op.region(dst), _truncated(op, dtype, a, widen(op.scalar(scalar, dtype)), options["precision"]))
 
 
 def _mask_bytes(dst: Tile, cols: Value) -> Value:
@@ -129,13 +131,7 @@ def _row_and_mask(op: CallContext, tmp: Tile | None, dst: Tile, *sources: Tile) 
 @overrunning(_reach)
 @instruction(pipe=Pipe.V, dtypes=FLOORED)
 def trem(
-    op: CallContext,
-    dst: Tile,
-    src0: Tile,
-    src1: Tile,
-    tmp: Tile | None = None,
-    *,
-    precision: PrecisionName = "DEFAULT",
+    op: CallContext, dst: Tile, src0: Tile, src1: Tile, tmp: Tile | None = None, **options: Unpack[Precise]
 ) -> None:
     """`src0 - floor(src0 / src1) * src1`, which has the sign of `src1`. Floats round as in `tfmod`.
 
@@ -149,7 +145,9 @@ def trem(
     mask = _row_and_mask(op, tmp, dst, src0, src1)
     op.steps += mask
     rewrites = op.on_a2a3 and dtype is i32
-    op.write(op.region(dst), _floored(op, dtype, a, _through_f32(b) if rewrites else b, precision, corrected=True))
+    op.write(
+        op.region(dst), _floored(op, dtype, a, _through_f32(b) if rewrites else b, options["precision"], corrected=True)
+    )
     if rewrites:
         op.write(op.like(src0, dst), _through_f32(a))
         op.write(op.like(src1, dst), convert(b, f32).bitcast(i32))
@@ -161,13 +159,7 @@ def trem(
 @scratching(ScratchOperand(any_dtype=True))
 @instruction(pipe=Pipe.V, dtypes=FLOORED)
 def trems(
-    op: CallContext,
-    dst: Tile,
-    src: Tile,
-    scalar: Number,
-    tmp: Tile | None = None,
-    *,
-    precision: PrecisionName = "DEFAULT",
+    op: CallContext, dst: Tile, src: Tile, scalar: Number, tmp: Tile | None = None, **options: Unpack[Precise]
 ) -> None:
     """`trem` by a scalar, with one row of `tmp`. On A2A3 an i32 `src` is left rounded through f32.
 
@@ -177,6 +169,6 @@ def trems(
     if op.on_a2a3:
         op.scratch(tmp, op.valid(dst)[1] * 4, dst, src)
     b = widen(op.scalar(scalar, dtype))
-    op.write(op.region(dst), _floored(op, dtype, a, b, precision, corrected=op.on_a2a3))
+    op.write(op.region(dst), _floored(op, dtype, a, b, options["precision"], corrected=op.on_a2a3))
     if op.on_a2a3 and dtype is i32:
         op.write(op.like(src, dst), _through_f32(a))

@@ -6,14 +6,14 @@ from typing import Literal
 from ptile.ir.analysis import variables_in
 from ptile.ir.expr import Value, Var
 from ptile.ir.program import Call, Stmt
-from ptile.ir.records import Record
+from ptile.ir.records import Frozen
 from ptile.ir.steps import ExpandedCall, Step
 from ptile.native import frame
 from ptile.native.codegen.llvm import LlvmFunction, LlvmModule
 from ptile.native.codegen.scalars import NEVER, TYPES, ScalarEmitter
 
 
-class StopSite(Record):
+class StopSite(Frozen):
     """A place at which native code returns to Python.
 
     At a fault, the reference engine evaluates the statement's checks and `values` again, and raises the error. A

@@ -8,7 +8,7 @@ from ptile.ir.access import Access, Axis
 from ptile.ir.expr import Value, Var, same
 from ptile.ir.formulas import Formula, load
 from ptile.ir.program import Call
-from ptile.ir.records import Record
+from ptile.ir.records import Frozen
 from ptile.ir.steps import Step
 from ptile.ir.tensor import ArrayParam
 
@@ -48,7 +48,7 @@ class Log(Step):
     values: tuple[Value, ...]
 
 
-class Ledger(Record):
+class Ledger(Frozen):
     """A table that compiled code keeps of the tiles whose contents it can compute again, with `words` for each."""
 
     words: int

@@ -13,7 +13,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ptile.ir.program import Body, Call, CoreKind, Program, Section, Stmt, bodies, transform, walk
+from ptile.ir.program import Body, Call, CoreKind, Program, Section, Stmt, bodies, every, transform, walk
 from ptile.isa.control import comm
 from ptile.isa.control.sync import pipe_barrier, set_wait_flag
 from ptile.isa.declare.table import TABLE
@@ -88,7 +88,7 @@ def insert_flags(program: Program) -> Program:
     """
     if any(map(_crosses_ranks, walk(program.body))):
         program = replace(program, body=transform(program.body, _completed))
-    sections = [stmt for stmt in walk(program.body) if isinstance(stmt, Section)]
+    sections = list(every(Section, program))
     in_section = {stmt for section in sections for stmt in walk(section.body)}
     added: dict[Stmt, tuple[list[Stmt], list[Stmt]]] = defaultdict(lambda: ([], []))
     for core in parts(program):

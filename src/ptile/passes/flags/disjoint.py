@@ -10,7 +10,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from ptile.analysis.intervals import ANY, Span, times
 from ptile.analysis.polynomials import span_of
 from ptile.ir.access import Access
-from ptile.ir.records import Record
+from ptile.ir.records import Frozen
 from ptile.ir.tensor import ArrayParam
 from ptile.passes.flags.forms import Atom, Form, Forms, Monomial, Nest
 
@@ -18,7 +18,7 @@ Term = tuple[Monomial, int, Span]  # a product of atoms, a coefficient, and the 
 _ONE = Span(1, 1)
 
 
-class Box(Record):
+class Box(Frozen):
     """A superset of the addresses of an access, in bits: `start` plus, for each step, the step times any integer of its
     span.
 

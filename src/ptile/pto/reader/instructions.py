@@ -10,7 +10,7 @@ from ptile.ir.ranks import Group
 from ptile.ir.tensor import GlobalTensor
 from ptile.ir.tile import Tile
 from ptile.ir.tile_tensor import view_tile
-from ptile.isa.control import cores, debug, loaded, raw, scalar, sync
+from ptile.isa.control import cores, debug, scalar, sync
 from ptile.isa.declare.spelling import PtoSpelling
 from ptile.isa.declare.table import TABLE, Instruction, declared_in
 from ptile.isa.transfer import load_store
@@ -30,7 +30,6 @@ from ptile.pto.syntax.tree import SyntaxOperation, ValueUse
 from ptile.pto.syntax.types import TileBuf
 
 SYNC_OPERATIONS = {f"ptile.{name}" for module in (sync, cores) for name in declared_in(module.__name__)}
-_NEVER_WRITTEN = scalar.CHECKS | raw.IMPLIED | raw.UNWRITTEN | loaded.LOADED  # as `ptile.NAME`
 _OPERATIONS: dict[str, list[tuple[Instruction[...], PtoSpelling]]] = {}  # as of when the last file was opened
 # A view has its layout already. The others are notes for PTOAS's own templates, or that it never reads.
 _IGNORED = ("layout", "candidates", "src1Col", "src0eqdst", "highPrecision")
@@ -47,7 +46,7 @@ _HANDLED["pto.comm.build_async_session"] = _QUEUE
 def known_operations() -> dict[str, PtoSpelling | None]:
     """Every operation that can be read, with the record that gives its format if it is an instruction's."""
     _OPERATIONS.update(current := spelling.operations())
-    others = *(name for name in HANDLERS if "." in name), *(f"ptile.{name}" for name in TABLE.keys() - _NEVER_WRITTEN)
+    others = *(name for name in HANDLERS if "." in name), *(f"ptile.{x.name}" for x in TABLE.values() if x.is_written)
     return dict.fromkeys(others) | {name: found[0][1] for name, found in current.items() if name not in FORMATS}
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from ptile.errors import PtileError
 from ptile.ir.expr import Float, Op, Value, Var
-from ptile.ir.program import Call, Program, walk
+from ptile.ir.program import Call, Program, every
 from ptile.ir.scalars import OPERATIONS
 from ptile.ir.steps import ExpandedCall
 from ptile.ir.tensor import ArrayParam, GlobalTensor, View
@@ -51,10 +51,10 @@ def implied_shape(reading: Reading, param: ArrayParam, scalars: Mapping[Var, Any
 
 
 def read_arrays(lowered: Sequence[Program]) -> set[object]:
-    issues = (stmt for part in lowered for stmt in walk(part.body) if isinstance(stmt, ExpandedCall))
+    issues = every(ExpandedCall, *lowered)
     return {access.space for issue in issues for step in issue.steps for access in step.reads}
 
 
 def _used(reading: Reading) -> list[Any]:
-    calls = (stmt for stmt in walk(reading.program.body) if isinstance(stmt, Call))
+    calls = every(Call, reading.program)
     return [x.view.source for call in calls for x in call.arguments.values() if isinstance(x, GlobalTensor)]

@@ -6,7 +6,7 @@ from math import prod
 
 from ptile.ir.expr import same
 from ptile.ir.fifo import Fifo
-from ptile.ir.program import SUBBLOCK_IDX, Body, Call, If, Program, bodies, walk
+from ptile.ir.program import SUBBLOCK_IDX, Body, Call, If, Program, bodies, every, walk
 from ptile.ir.steps import SECOND_CORE
 from ptile.ir.tensor import View
 from ptile.machine.dtypes import u8
@@ -74,7 +74,7 @@ class FifoNames:
     def __init__(self, views: Views, tiles: Tiles, whole: Program, own: Program) -> None:
         self.views, self.tiles, self.values, self.core = views, tiles, views.values, own.core
         self._on_a5 = whole.target.name == "a5"
-        self._calls, self._own = ([stmt for stmt in walk(p.body) if isinstance(stmt, Call)] for p in (whole, own))
+        self._calls, self._own = (list(every(Call, p)) for p in (whole, own))
         uses = [call.arguments for call in self._calls if "split" in call.arguments]
         self._unsplit = {use["fifo"].identity for use in uses if use["split"] == TileSplitAxis.TILE_NO_SPLIT}
         options: dict[Fifo, set[tuple[str, ...]]] = {}

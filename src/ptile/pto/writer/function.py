@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from ptile.analysis.intervals import ANY, NATURAL
-from ptile.ir.analysis import variables_in
+from ptile.ir.analysis import reachable, variables_in, variables_set
 from ptile.ir.c_types import Size, TypedVar
 from ptile.ir.expr import Expr, Value, Var, all_of, maximum, negate, same, select
 from ptile.ir.program import Assign, Body, Call, Declare, For, If, Program, Stmt, While, walk
@@ -111,12 +111,8 @@ class FunctionWriter:
 
         It leaves out the slots that no operand depends on, and those that a loop hands on unchanged.
         """
-        slots = {leaf: slot for slot in self._slots for leaf in slot.leaves}
-        needed, pending = set(), list(self.values.operands)
-        while pending:
-            if (var := pending.pop()) not in needed:
-                needed.add(var)
-                pending += variables_in(tuple(slots[var].sources) if var in slots else var.definition)
+        sources = {leaf: tuple(slot.sources) for slot in self._slots for leaf in slot.leaves}
+        needed = reachable(self.values.operands, lambda var: variables_in(sources.get(var, var.definition)))
         carried = (slot for slot in self._slots if slot.leaves)
         omitted = {(slot.stmt, slot.var) for slot in carried if needed.isdisjoint(slot.leaves) or slot.is_unchanged}
         as_numbers = set() if omitted else {call for offset, call in self.calls.offsets.items() if offset in needed}
@@ -273,11 +269,7 @@ class FunctionWriter:
 
 
 def _results(stmt: Stmt) -> Iterator[Var]:
-    for inner in walk((stmt,)):
-        if isinstance(inner, Assign):
-            yield from inner.targets
-        elif isinstance(inner, Call) and inner.result is not None:
-            yield inner.result
+    return (var for inner in walk((stmt,)) if not isinstance(inner, For) for var in variables_set(inner))
 
 
 def _counting_up(loop: For) -> Body:

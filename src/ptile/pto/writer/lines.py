@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from ptile.ir.records import Record
+from ptile.ir.records import Frozen
 
 
 @dataclass(eq=False)
@@ -20,7 +20,7 @@ class TextBlock:
     known: dict[str, Name] = field(default_factory=dict)  # the operations without effects that it has, by their text
 
 
-class Name(Record):
+class Name(Frozen):
     """A value that has been written, and the block that can see it."""
 
     text: str

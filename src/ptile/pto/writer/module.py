@@ -6,7 +6,7 @@ from dataclasses import replace
 from ptile.ir.analysis import TileChoices, tiles_of
 from ptile.ir.c_types import Size, TypedVar
 from ptile.ir.expr import Var
-from ptile.ir.program import Body, Call, If, Program, Stmt, TileDecl, transform, walk
+from ptile.ir.program import Body, Call, If, Program, TileDecl, edited, every
 from ptile.ir.tensor import ArrayParam
 from ptile.isa.declare.table import TABLE
 from ptile.isa.vector.convert import default_saturation
@@ -23,14 +23,14 @@ from ptile.pto.writer.function import Drafts, FunctionWriter, Parameter, reads
 from ptile.pto.writer.lines import identifier, listed
 from ptile.pto.writer.notes import notes
 from ptile.pto.writer.scratch import with_scratch_for_ptoas
-from ptile.pto.writer.tile_state import FOLLOWED, followed
+from ptile.pto.writer.tile_state import followed
 
 
 def _parameter_type(var: Var, body: Body) -> str:
     """A float that instructions only take as it is has their type. One that the kernel computes with is f64."""
     if isinstance(var, TypedVar) or var.kind != "float":
         return var.type if isinstance(var, TypedVar) else WIDEST[var.kind]
-    calls = [stmt for stmt in walk(body) if isinstance(stmt, Call)]
+    calls = list(every(Call, body))
     dtypes = [scalar_dtype(call) for call in calls for operand in call.arguments.values() if operand is var]
     alike = len(dtypes) == reads(body)[var] and len(set(dtypes)) == 1
     return dtypes[0].name if alike and dtypes[0] and dtypes[0].is_float else "f64" if reads(body)[var] else "f32"
@@ -50,40 +50,31 @@ def _signature(export: Export) -> Iterator[Parameter]:
 
 
 def _kind(program: Program) -> str:
-    calls = (stmt for stmt in walk(program.body) if isinstance(stmt, Call) and stmt.op not in FOLLOWED)
+    calls = (call for call in every(Call, program) if TABLE[call.op].role != "tile state")
     kinds = {"vector" if tile.loc == TileType.Vec else "cube" for call in calls for _, tile in tiles_of(call)}
     return f", pto.kernel_kind = #pto.kernel_kind<{kinds.pop()}>" if len(kinds) == 1 else ""
 
 
-def _in_ptoas_terms(stmt: Stmt) -> Iterator[Stmt]:
+def _in_ptoas_terms(call: Call) -> Call:
     """The call with the same meaning, where PTOAS has another default for an option or no need of it."""
-    if isinstance(stmt, Call):
-        given = dict(stmt.arguments)
-        if stmt.op == "tcvt" and given["sat_mode"] is None:
-            given["sat_mode"] = default_saturation(given["src"].spec.dtype, given["dst"].spec.dtype)
-        elif stmt.op == "tfillpad":
-            given["mode"] = FillPadMode.Normal  # it follows from the operands
-        elif stmt.op == "get_local":
-            given["value"] = None  # so the variables that held the elements are dropped
-        elif stmt.op in ("tpow", "tpows") and given["dst"].spec.dtype.is_integer:
-            given["tmp"] = None
-        if "precision" in given and not TABLE[stmt.op].cpp.algorithm:
-            given["precision"] = TABLE[stmt.op].forms[stmt.form].signature.parameters["precision"].default
-        stmt = replace(stmt, arguments=given)
-    yield stmt
+    given = dict(call.arguments)
+    if call.op == "tcvt" and given["sat_mode"] is None:
+        given["sat_mode"] = default_saturation(given["src"].spec.dtype, given["dst"].spec.dtype)
+    elif call.op == "tfillpad":
+        given["mode"] = FillPadMode.Normal  # it follows from the operands
+    elif call.op in ("tpow", "tpows") and given["dst"].spec.dtype.is_integer:
+        given["tmp"] = None
+    if "precision" in given and not TABLE[call.op].cpp.algorithm:
+        given["precision"] = TABLE[call.op].forms[call.form].signature.parameters["precision"].default
+    return replace(call, arguments=given)
 
 
 def _without_idle_sizes(program: Program) -> Program:
     """A tile that this function never works on needs no valid size."""
-    calls = [stmt for stmt in walk(program.body) if isinstance(stmt, Call) and stmt.op != "set_valid"]
     choices = TileChoices(program.body)
-    used = {number for call in calls for _, tile in tiles_of(call) for number in choices(tile)}
-
-    def kept(stmt: Stmt) -> list[Stmt]:
-        is_idle = isinstance(stmt, Call) and stmt.op == "set_valid" and used.isdisjoint(choices(stmt.arguments["tile"]))
-        return [] if is_idle or (isinstance(stmt, If) and not stmt.body and not stmt.orelse) else [stmt]
-
-    return prune(replace(program, body=transform(program.body, kept)))
+    used = choices.among(call for call in every(Call, program) if call.op != "set_valid")
+    program = edited(program, Call, lambda s: None if s.op == "set_valid" and not used & choices.among([s]) else s)
+    return prune(edited(program, If, lambda stmt: stmt if stmt.body or stmt.orelse else None))
 
 
 def _kept_size(tile: TileDecl, valid: tuple[int, int] | None) -> tuple[int, int] | None:
@@ -96,9 +87,8 @@ def _with_families(program: Program) -> Program:
     """Each function allocates its own tiles, so those that both kinds of core use are marked as one."""
     family, choices, used = families(program), TileChoices(program.body), []
     for part in split(program):
-        calls = (stmt for stmt in walk(part.body) if isinstance(stmt, Call) and stmt.op not in FOLLOWED)
-        calls = (call for call in calls if "fifo" not in call.arguments)
-        used.append({number for call in calls for _, tile in tiles_of(call) for number in choices(tile)})
+        calls = (call for call in every(Call, part) if TABLE[call.op].role != "tile state")
+        used.append(choices.among(call for call in calls if "fifo" not in call.arguments))
     marked = {family[k] for k, tile in enumerate(program.tiles) if tile.family is not None}
     marked |= {family[number] for number in used[0] & used[-1] if len(used) > 1}
     tiles = (replace(tile, family=family[k]) if family[k] in marked else tile for k, tile in enumerate(program.tiles))
@@ -121,7 +111,7 @@ def _function(export: Export, program: Program, heading: str, attributes: str, n
 
 def write(export: Export) -> str:
     """A kernel with sections becomes a function for each kind of core, and an entry that calls both."""
-    program = replace(export.program, body=transform(export.program.body, _in_ptoas_terms))
+    program = edited(export.program, Call, _in_ptoas_terms)
     export = with_scratch_for_ptoas(replace(export, program=program))
     program = _with_families(export.program)
     export = replace(export, program=program, valid=tuple(map(_kept_size, program.tiles, export.valid)))

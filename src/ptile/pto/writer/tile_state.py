@@ -11,17 +11,16 @@ from typing import Any, cast
 
 from ptile.ir.analysis import TileChoices, tiles_of
 from ptile.ir.expr import Value, Var, select
-from ptile.ir.program import Assign, Body, Call, Declare, Program, Stmt, bodies, walk, with_bodies
+from ptile.ir.program import Assign, Body, Call, Declare, Program, Stmt, bodies, every, walk, with_bodies
 from ptile.ir.tile import Tile
 from ptile.isa.control.scalar import MOVES
 from ptile.isa.declare.context import CallContext, Slot, TileState
-from ptile.isa.declare.table import TABLE
+from ptile.isa.declare.table import TABLE, changed_tiles
 from ptile.passes.prune import prune
 from ptile.passes.tile_families import families
 from ptile.pto.writer.tiles import TileUses
 
 StaticSizes = tuple[tuple[int, int] | None, ...]
-FOLLOWED = (*MOVES, "set_valid", "set_conv", "get_valid", "tget_scale_addr")
 
 
 class _Follower:
@@ -64,20 +63,16 @@ def _closed(numbers: set[int], groups: Collection[list[int]]) -> set[int]:
 def _moving(uses: TileUses) -> set[int]:
     """The tiles that move, but for those whose state variables cannot hold: a `ConvTile`'s, and what a FIFO places."""
     program, choices = uses.program, uses.choices
-    calls = [stmt for stmt in walk(program.body) if isinstance(stmt, Call)]
+    calls = list(every(Call, program))
     groups = [choices(tile) for call in calls for _, tile in tiles_of(call) if not isinstance(tile.which, int)]
     moving = set(filter(uses.needs_moving, uses.declarations))
     placed: set[int] = set()
     kept = {number for number, tile in enumerate(program.tiles) if tile.spec.conv}
     views = []
     for call in calls:
-        moved = [
-            number for name in TABLE[call.op].moves if (tile := call.arguments.get(name)) for number in choices(tile)
-        ]
-        kept.update(
-            number for name, tile in tiles_of(call) if call.arguments[name] is not tile for number in choices(tile)
-        )
-        if call.op not in FOLLOWED:
+        moved = sorted(choices.among([call], TABLE[call.op].moves))
+        kept |= choices.among([call], [name for name, tile in tiles_of(call) if call.arguments[name] is not tile])
+        if TABLE[call.op].role != "tile state":
             placed.update(moved)
         elif "src" in call.arguments:
             views.append((choices(call.arguments["src"]), moved))
@@ -101,24 +96,11 @@ class _Reallocator:
         }
         self.tiles = [replace(t, family=family[k]) if family[k] in marked else t for k, t in enumerate(program.tiles)]
 
-    def _changed_by(self, stmt: Stmt) -> set[int]:
-        """The moving tiles to which the statement may give another address or valid size."""
-        changed = set()
-        for inner in walk((stmt,)):
-            if isinstance(inner, Declare):
-                changed.add(inner.tile)
-            elif isinstance(inner, Call):
-                names = TABLE[inner.op].moves + TABLE[inner.op].resizes
-                changed.update(
-                    number for name, tile in tiles_of(inner) if name in names for number in self.choices(tile)
-                )
-        return changed & self.moving
-
     def body(self, body: Body, current: dict[int, Tile]) -> Body:
         """`current` has the allocations that still stand for their moving tiles at the start of the body."""
         result: list[Stmt] = []
         for stmt in body:
-            changed = self._changed_by(stmt)
+            changed = self.moving & {number for part in walk((stmt,)) for number in changed_tiles(part, self.choices)}
             current = {number: tile for number, tile in current.items() if number not in changed}
             if isinstance(stmt, Call | Declare):
                 result += self._followed(stmt, not changed, current)
@@ -133,7 +115,7 @@ class _Reallocator:
             tile = Tile.numbered(self.tiles[stmt.tile].spec, stmt.tile)
             for slot, value in zip(("addr", "rows", "cols"), (stmt.addr, *stmt.valid)):
                 state.set(tile, slot, 0 if value is None else value)
-        elif stmt.op in FOLLOWED:
+        elif TABLE[stmt.op].role == "tile state":
             op = CallContext(stmt.op, self.target, cast(TileState, state), None, stmt.result)
             TABLE[stmt.op].forms[stmt.form].meaning(op, **stmt.arguments)
             if stmt.result is not None and op.answer is not None:
