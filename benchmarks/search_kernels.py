@@ -1,4 +1,4 @@
-"""Twenty kernels whose fault shows at few sizes. With `bad=False`, each is its own sound twin.
+"""Kernels whose fault shows at few sizes. With `bad=False`, each is its own sound twin.
 
 `CASES` gives the smallest failing sizes of each, which follow from its text.
 """
@@ -97,6 +97,18 @@ def tail_after_many_trips(m, n, index, width):
 @racing_when
 def rare_remainder(m, n, index, width):
     return n % 1000 == 777 and n > 40_000
+
+
+@case("race", {"n": 99_991})
+@racing_when
+def remainder_past_a_threshold(m, n, index, width):
+    return n > 99_000 and n % 10_000 == 9991
+
+
+@case("race", {"m": 200, "n": 200}, matrices, **MATRIX)
+@racing_when
+def large_square(m, n, index, width):
+    return m == n and m >= 200
 
 
 @case("race", {"m": 17, "n": 3856, "blocks": 1}, matrices, **MATRIX, blocks=BLOCKS)
@@ -278,6 +290,11 @@ def from_cpp(offset="int", needs_flag="true"):
 @case("out-of-bounds", {"n": 32_769, "blocks": 1}, with_count, n=N, blocks=BLOCKS)
 def cpp_short_offset(bad):
     return from_cpp(offset="int16_t" if bad else "int32_t")
+
+
+@case("uninitialized", {"n": 65_537, "blocks": 1}, with_count, n=N, blocks=BLOCKS)
+def cpp_unsigned_offset(bad):
+    return from_cpp(offset="uint16_t" if bad else "uint32_t")
 
 
 @case("race", {"n": 64 * 11 + 24, "blocks": 12}, with_count, n=range(8, 100_001, 8), blocks=BLOCKS)

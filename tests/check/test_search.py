@@ -18,7 +18,7 @@ KERNELS = runpy.run_path(str(ROOT / "benchmarks" / "search_kernels.py"))
 CASES, copy, vectors = (KERNELS[name] for name in ("CASES", "copy", "vectors"))
 
 
-@pytest.mark.parametrize("name", ["rare_remainder", "product_past_16_bits", "sizes_that_an_assert_refuses"])
+@pytest.mark.parametrize("name", ["large_square", "product_past_16_bits", "sizes_that_an_assert_refuses"])
 def test_it_finds_the_smallest_sizes(name):
     case = CASES[name]
     found = case.make(True).search(case.arguments, **case.ranges)

@@ -2,13 +2,16 @@
 
 A *gauge* is the set of values that one expression takes in a launch. There is one for each comparison, remainder,
 quotient, wrap, branch and loop. Instructions are looked at only in the first and last trips of a loop. That loses
-little, because any other trip is the last one of a smaller launch.
+little, because any other trip is the last one of a smaller launch. Where only running a loop tells its last trip, a
+launch is followed twice.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator
+import math
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import count
 from typing import Any, Literal, NamedTuple
 
 from ptile.check.endless import instructions_in
@@ -30,6 +33,8 @@ Measure = Literal["order", "equality", "remainder", "quotient", "trips", "truth"
 _INFIX = {name: symbol for name, symbol in SYMBOLS.items() if name not in ("shl", "truediv")}
 _REMAINDERS, _QUOTIENTS = ("mod", "truncmod", "umod"), ("floordiv", "truncdiv", "udiv")
 _FIRST_TRIPS, _LAST_TRIPS = 4, 2
+_BLIND_TRIPS = 24  # that are all looked at, in a loop whose length is not known yet
+_MOST_TERMS = 6  # of a condition whose terms are each read again where the others let it decide
 _NESTING = 12  # of statements in one function, since Python takes 20 nested loops
 _WIDEST_TILE = 32_768  # a smaller bound, as in `min(64, n - i)`, counts as a divisor
 _POLLS = 64  # trips of a `while` loop that may be waiting for another core
@@ -64,6 +69,51 @@ class _Stop(Exception):
     """Ends a launch early. Its argument is the failed check's place and message, or None if the launch is too long."""
 
 
+class _Lengths:
+    """The trips of the long loops that end by a condition, by the order in which a launch enters such loops."""
+
+    def __init__(self, known: dict[int, int]) -> None:
+        self._known, self.enter = known, count().__next__
+        self.found: dict[int, int] = {}
+
+    def recall(self, run: int) -> float:
+        return self._known.get(run, math.inf)
+
+
+def _defined(value: Value) -> Value:
+    while isinstance(value, Var) and value.definition is not None:
+        value = value.definition
+    return value
+
+
+def _joined(condition: Value) -> tuple[str, Sequence[Value]]:
+    """Whether a condition is an "and" or an "or", and of what. One that may stop at its first term is a `select`."""
+    if isinstance(condition, Op) and condition.kind == "bool":
+        if condition.name in ("and", "or"):
+            return condition.name, condition.args
+        if condition.name == "select" and condition.args[2] is False:
+            return "and", condition.args[:2]
+        if condition.name == "select" and condition.args[1] is True:
+            return "or", condition.args[::2]
+    return "", ()
+
+
+def _terms(condition: Value) -> tuple[str, list[Value]]:
+    """How a condition is joined, and its terms however they are bracketed. It has none if they are too many."""
+    pending = [_defined(condition)]
+    terms: list[Value] = []
+    joint, _ = _joined(pending[0])
+    while joint and pending:
+        if len(pending) + len(terms) > _MOST_TERMS:
+            return joint, []
+        own, parts = _joined(term := pending.pop())
+        if own == joint:
+            pending += map(_defined, parts)
+        else:
+            terms.append(term)
+    return joint, terms
+
+
 class _SourceWriter:
     """Writes the function for one kind of core."""
 
@@ -79,7 +129,7 @@ class _SourceWriter:
 
     def text(self) -> str:
         names = ", ".join(self._source.variables.values())
-        lines = ["def follow(get, adders, divisor, execute, meter, most):"]
+        lines = ["def follow(get, adders, divisor, execute, lengths, meter, most):"]
         lines += [f" g{k} = adders[{k}]" for k in range(len(self._scout.gauges))]
         lines += self._source.loads()
         lines += [" steps, work = meter"]
@@ -110,7 +160,7 @@ class _SourceWriter:
         if name in ("lt", "le", "min", "max", "eq", "ne"):
             yield "equality" if name in ("eq", "ne") else "order", f"{a} - {b}"
         elif name in NARROW_INTS:
-            yield "quotient", f"({a} + {1 << NARROW_INTS[name] - 1}) >> {NARROW_INTS[name]}"
+            yield "quotient", f"{a} >> {NARROW_INTS[name] - 1}"  # it may be read as signed or as unsigned
         elif name in (*_REMAINDERS, *_QUOTIENTS, "shr", "ushr") or (name == "and" and op.kind == "int" and known):
             divisor = {"and": f"(1 << {b}.bit_length())", "shr": f"(1 << ({b} & 63))"}.get(name.lstrip("u"), b)
             yield "remainder", f"{a} & {b}" if name == "and" else f"{a} % {divisor}"
@@ -128,6 +178,17 @@ class _SourceWriter:
                 self._line("except Failure: pass")
             if op.name == "min" or (op.name in ("lt", "le") and not isinstance(stmt, ExpandedCall)):
                 self._scout.constants.update(arg for arg in op.args if isinstance(arg, int) and arg <= _WIDEST_TILE)
+
+    def _observe_terms(self, stmt: Stmt, condition: Value) -> None:
+        """Reads each term of `a and b` again, but only where the others hold, so that a launch can be led to all."""
+        joint, terms = _terms(condition)
+        negation = "not " * (joint == "or")
+        for k, term in enumerate(terms):
+            others = " and ".join(negation + self._source(other) for other in terms[:k] + terms[k + 1 :])
+            with self._block("try:"), self._block(f"if {others}:"):
+                self._read = set()
+                self._observe(stmt, term)
+            self._line("except Failure: pass")
 
     # Statements
 
@@ -172,6 +233,7 @@ class _SourceWriter:
 
     def _branch(self, stmt: If) -> None:
         self._observe(stmt, stmt.condition)
+        self._observe_terms(stmt, stmt.condition)
         gauge = self._scout.add_gauge(stmt, "truth")
         for head, taken, body in ((f"if {self._source(stmt.condition)}:", 1, stmt.body), ("else:", 0, stmt.orelse)):
             with self._block(head):
@@ -187,11 +249,15 @@ class _SourceWriter:
             self._observe(stmt, (stmt.start, stmt.stop, stmt.step))
             self._line(self._gauge(stmt, "remainder", f"divisor({step}) or ({stop} - {start}) % {step}"))
             self._line(f"{length} = len(indices := range({', '.join(bounds)}))")
-            head, is_last = f"for {self._source(stmt.var)} in indices:", f"{trip} >= {length} - {_LAST_TRIPS}"
+            head = f"for {self._source(stmt.var)} in indices:"
         else:
-            head, is_last = "while True:" if self._scout.is_exact else f"while {trip} < {_POLLS}:", "True"
+            head = "while True:" if self._scout.is_exact else f"while {trip} < {_POLLS}:"
+        first = _FIRST_TRIPS
+        if is_open := isinstance(stmt, While) or stmt.until is not False:
+            self._line(f"{length} = lengths.recall(run{self._depth} := lengths.enter())")
+            first = _BLIND_TRIPS
         with self._block(head):
-            self._line(f"{full} = {outer} and ({trip} < {_FIRST_TRIPS} or {is_last})")
+            self._line(f"{full} = {outer} and ({trip} < {first} or {trip} >= {length} - {_LAST_TRIPS})")
             self._line(f"steps += {cost}; work += {cost} if {full} else 1")
             self._line("if work > most: raise Stop(None)")
             self._full, self._read = full, set()
@@ -204,6 +270,8 @@ class _SourceWriter:
                 self._leave_if(stmt, stmt.until, "")
         self._full = outer
         self._line(self._gauge(stmt, "trips", trip))
+        if is_open:
+            self._line(f"if {outer} and {trip} > {_BLIND_TRIPS}: lengths.found[run{self._depth}] = {trip}")
 
     def _leave_if(self, stmt: Stmt, condition: Value, negation: str) -> None:
         self._observe(stmt, condition)
@@ -256,6 +324,13 @@ class Scout:
 
     def follow(self, launch: Launch, most: int) -> Readings:
         """Runs the launch until it ends, fails a check, or has done the `most` work."""
+        readings = self._follow(launch, most, lengths := _Lengths({}))
+        if not lengths.found:
+            return readings
+        again = self._follow(launch, most, _Lengths(lengths.found))
+        return again._replace(work=readings.work + again.work)
+
+    def _follow(self, launch: Launch, most: int, lengths: _Lengths) -> Readings:
         values: list[set[int]] = [set() for _ in self.gauges]
         adders, divisors, meter = [found.add for found in values], set(self.constants), [0, 0]
         given, arrays = launch.variables(), launch.arrays()
@@ -272,7 +347,7 @@ class Scout:
                 for core in self._plan.cores(block):
                     buffers: Any = memories and memories[core.number]
                     given |= launch.identity(block, core.subblock, core.subblocks)
-                    self._functions[core.kind](given.get, adders, divisors.add, execute, meter, most)
+                    self._functions[core.kind](given.get, adders, divisors.add, execute, lengths, meter, most)
                     meter[:] = meter[0] + _STEP_WORK, meter[1] + 2
                 if meter[1] > most:
                     raise _Stop(None)
