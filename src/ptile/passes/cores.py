@@ -66,13 +66,16 @@ def core_kinds(program: Program) -> set[CoreKind]:
 
 
 def settle_syncall(program: Program) -> Program:
-    """A `syncall` that names no cores joins the kinds of core that have such a call. Any other must have its cores."""
+    """A `syncall` that names no cores joins the kinds of core that have such a call, or a `Mix` one.
+
+    Any other must have its cores.
+    """
     if not any(call.op == "syncall" for call in every(Call, program)):
         return program
     present = calling = core_kinds(program)
     if has_sections(program):
-        calls = ((kind, call) for kind in KINDS for call in every(Call, for_core(program, kind)))
-        calling = {kind for kind, call in calls if call.op == "syncall" and call.arguments["core_type"] is None}
+        calls = ((k, call) for k in KINDS for call in every(Call, for_core(program, k)) if call.op == "syncall")
+        calling = {kind for kind, call in calls if call.arguments["core_type"] in (None, "Mix")}
 
     def settled(call: Call) -> Call:
         scope = call.arguments["core_type"] or next(s for s, kinds in _JOINED.items() if kinds == calling)

@@ -237,6 +237,17 @@ def test_syncall_cannot_join_cores_that_the_kernel_lacks(loc, scope):
     assert_clean(kernel.check(x, blocks=2, target="generic"))
 
 
+def test_a_syncall_that_names_no_cores_meets_a_mixed_one():
+    @pt.kernel
+    def meet():
+        with pt.cube():
+            pt.syncall()
+        with pt.vector():
+            pt.syncall("Mix")
+
+    assert_clean(meet.check(blocks=2))
+
+
 @pytest.mark.parametrize("threads", [1, 3])
 def test_a_block_that_skips_syncall_deadlocks(engine, threads):
     @pt.kernel
