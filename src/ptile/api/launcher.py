@@ -155,7 +155,8 @@ class Launcher(Kernel):
         **kwargs: Any,
     ) -> None:
         def perform(kernel: CppKernel, arguments: Sequence[Any], count: int) -> Sequence[Finding]:
-            kernel.run(*arguments, blocks=count, engine=engine, threads=threads, debug=debug, stop_on_nan=stop_on_nan)
+            debugging: dict[str, Any] = {"debug": debug, "debug_block": debug_block, "stop_on_nan": stop_on_nan}
+            kernel.run(*arguments, blocks=count, engine=engine, threads=threads, **debugging)
             return ()
 
         with at_call_site():
