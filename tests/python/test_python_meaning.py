@@ -170,6 +170,11 @@ match Rec(n):|    case Rec(v): r = v
 class Local:|    def f(self): return 1 if n else 2|r = Local().f()
 r = 3 ** (n + 35) % 1000 + (n - 1) ** (n + 1) + (-1) ** (n + 100) + pow(7, n + 19) % 10 + (n + 1) ** -1 + 2.5**n
 r = [np.int8(100), np.int8(1)][n % 2] + 100
+x = 2**53 + n|r = (x > 2.0**53) + 2 * (x == 2.0**53) + 4 * (2.0**53 >= x) + 8 * (x != 2.0**53) + 16 * (x < 1e30)
+r = (n < 1.5) + 2 * (n <= 1.5) + 4 * (-0.5 > n) + 8 * (n >= 0.5) + 16 * (n == 1.5) + 32 * (n != float('nan'))
+r = (n < n / 2) + 2 * (n * 1.0 == n) + 4 * (n * 1e30 > n) + 8 * (n * float('inf') != 2**60)
+r = (np.int8(5) if n else 5) + n
+x = 5|for i in range(n): x = np.int8(5)|r = x + n
 r = (np.uint8(200) if n else np.uint8(3)) * 2 + -np.uint8(1) * n + ~(np.uint8(1) + n)
 h = np.uint32(2166136261)|for i in range(n): h = (h ^ i) * np.uint32(4016777619)|r = h
 for i in range(n): r += (np.int8(100), np.int8(90))[i % 2]
@@ -203,6 +208,9 @@ def test_everyday_python_compiles(lines):
         (lambda n: 3 ** (n + 37), "overflows 64 bits"),
         (lambda n: np.uint8(1) + n * 100, "300 is out of bounds for uint8"),
         (lambda n: (np.int8(100) if n else 99) + 100, "200 is out of bounds for int8"),
+        (lambda n: (np.int8(100) if n < 0 else 100) + 100, "200 is out of bounds for int8"),
+        (lambda n: [100, np.int8(100)][n % 2] + 100, "200 is out of bounds for int8"),
+        (lambda n: 2**60 + n > (n - 2) * 2.0**60, "cannot be told from the float"),
     ],
 )
 def test_a_run_stops_where_it_cannot_give_pythons_result(value, message):

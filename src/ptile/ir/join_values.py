@@ -5,7 +5,9 @@ from copy import copy
 from dataclasses import is_dataclass, replace
 from typing import Any
 
-from ptile.ir.expr import Expr, Value, is_number, lift
+import numpy as np
+
+from ptile.ir.expr import Expr, Op, Value, constant, is_number, kind_of, lift
 from ptile.ir.tensor import GlobalTensor, View
 from ptile.ir.tile import Tile
 from ptile.ir.tile_tensor import TileTensor
@@ -34,6 +36,8 @@ def joined(values: Sequence[Any], join: Join, copied: Copied = lambda new, origi
     if all(map(is_number, values)):
         lifted = lift(first)
         number = join(*(lifted if value is first else lift(value) for value in values))
+        if constant(number) is not None and len(set(map(_narrow_type, values))) > 1:
+            number = Op("defined", (number, True), kind_of(number))  # the path decides its type, so it is no constant
         if isinstance(number, Expr):
             copied(number, values)
         return first if number is lifted else number
@@ -57,6 +61,12 @@ def joined(values: Sequence[Any], join: Join, copied: Copied = lambda new, origi
         return first
     copied(new, values)
     return new
+
+
+def _narrow_type(number: Any) -> type | None:
+    """The type of a NumPy scalar that computes otherwise than Python's own numbers."""
+    is_narrow = isinstance(number, np.generic) and not isinstance(number, np.int64 | np.float64 | np.bool_)
+    return type(number) if is_narrow else None
 
 
 def _form(value: Any) -> object:

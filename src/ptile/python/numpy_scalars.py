@@ -15,13 +15,13 @@ import numpy as np
 from ptile.ir.context import current, require
 from ptile.ir.expr import Expr, Value, Var, all_of, apply, cast, kind_of, lift, negate
 from ptile.ir.scalars import INT_MAX
+from ptile.python.comparisons import COMPARISONS
 
 Types = frozenset[type]
 
 _BINARY = "add sub mul floordiv mod truediv pow lshift rshift and or xor".split()  # noqa: SIM905
-_COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
-    **{name: getattr(operator, f"__{name}__") for name in (*_BINARY, *_COMPARISONS, "neg", "pos", "abs", "invert")},
+    **{name: getattr(operator, f"__{name}__") for name in (*_BINARY, *COMPARISONS, "neg", "pos", "abs", "invert")},
     **{"floor": math.floor, "ceil": math.ceil, "round": round},
 }
 METHODS = {f"__{name}__": (name, False) for name in _FUNCTIONS} | {f"__r{name}__": (name, True) for name in _BINARY}
@@ -71,7 +71,7 @@ class NumpyScalars:
         function, possible = _FUNCTIONS[name], [*map(self._possible, operands)]
         samples = [[kind(1) for kind in kinds] for kinds in product(*possible)]
         types = frozenset(type(function(*sample)) for sample in samples)
-        compares = name in _COMPARISONS
+        compares = name in COMPARISONS
         working = {type(a + b) for a, b in samples} if compares else types
         values = [_rounded(lift(operand), working) for operand in operands]
         if not compares:

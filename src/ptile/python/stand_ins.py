@@ -18,11 +18,12 @@ from typing import Any
 import numpy as np
 
 from ptile.errors import is_users
-from ptile.ir.expr import Expr, Float, Op, Var, is_number
+from ptile.ir.expr import Expr, Float, Op, Var, is_number, kind_of, lift
 from ptile.ir.tensor import GlobalTensor
 from ptile.ir.tile import Tile
 from ptile.ir.tile_tensor import TileTensor
 from ptile.python.bytecode import inspects_values, reads_outside
+from ptile.python.comparisons import COMPARISONS, compared
 from ptile.python.messages import REPORT_FIX, reporting
 from ptile.python.numpy_scalars import METHODS
 from ptile.python.regions import Tracer
@@ -84,9 +85,15 @@ def _as_numpy(method: Callable[..., Any], name: str, reflected: bool) -> Callabl
             tracer.refuse(message, "use an int or a float")
         if any(map(numpy.noted, operands)) and all(map(is_number, operands)) and _asked_by_user():
             return numpy.computed(name, operands[::-1] if reflected else operands)
+        if name in COMPARISONS and _is_int_and_float(*operands) and _asked_by_user():
+            return compared(name, *operands)
         return method(*operands)
 
     return operate
+
+
+def _is_int_and_float(first: Expr, second: Any) -> bool:
+    return is_number(second) and {first.kind, kind_of(lift(second))} == {"int", "float"}
 
 
 CHOSEN = "this object is chosen at run time, and this code needs to know at compile time which one it is"
