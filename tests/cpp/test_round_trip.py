@@ -153,6 +153,7 @@ def ordering(out, x):
     pt.dcci(out)
     pt.dsb()
     pt.syncall()
+    pt.syncall(pt.GlobalTensor(out, (1,), (1,), offset=448, dtype=pt.i32))
 
 
 def generating(out, x):

@@ -67,6 +67,25 @@ def test_a_subview_of_columns_at_the_end_of_the_buffer(columns, load):
     assert_same(out, x[:, 24:])
 
 
+@pytest.mark.parametrize("engine", ["reference", "native"])
+def test_a_subview_at_a_run_time_column_may_end_with_the_buffer(engine, load):
+    part = "!pto.tile_buf<vec, 8x8xf32, valid=?x?>"
+    body = f"""%at = arith.constant {192 * 1024 - 1024} : i64
+    %a = pto.alloc_tile addr = %at : {WIDE}  pto.tload ins(%x : <8x32xf32>) outs(%a : {WIDE})
+    %part = pto.subview %a[%c0, %column] sizes [8, 8] valid [%c8, %c8] : {WIDE} -> {part}
+    pto.set_validshape %part, %c8, %n : {part}
+    %whole = pto.make_tensor_view %out, shape = [%c8, %n], strides = [%n, %c1] : !pto.tensor_view<?x?xf32>
+    pto.tstore ins(%part : {part}) outs(%whole : !pto.tensor_view<?x?xf32>)"""
+    kernel = load(function(body, f"%out: !pto.ptr<f32>, %x: {view('8x32xf32')}, %column: index, %n: index"))
+    out, x = np.zeros((8, 8), np.float32), np.arange(256, dtype=np.float32).reshape(8, 32)
+    for each in (kernel, load(kernel.emit("pto"))):
+        each.run(out, x, 24, 8, engine=engine)
+        assert_same(out, x[:, 24:])
+        with refused("out-of-bounds", "used up to byte 196640"):
+            each.run(np.zeros((8, 16), np.float32), x, 24, 16, engine=engine)
+    assert kernel.check(out, x, 16, 8).findings == []
+
+
 def test_a_subview_of_fractals(load):
     acc = "!pto.tile_buf<acc, 16x16xf32, blayout=col_major, slayout=row_major, fractal=1024>"
     text = MATMUL_RELU.replace(

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from functools import cached_property, lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
@@ -24,9 +23,11 @@ if TYPE_CHECKING:
     from ptile.pto.reader import ModuleReader, Reading
 
 
-def _compiled(reading: Reading, obeys_rules: bool = True) -> tuple[Reading, Compiled]:
+def _compiled(reading: Reading, is_released: bool = False) -> tuple[Reading, Compiled]:
+    from ptile.pto.first_release import as_released
+
     try:
-        return reading, Compiled(passes.complete(replace(reading.program, obeys_rules=obeys_rules)))
+        return reading, Compiled(passes.complete(as_released(reading.program) if is_released else reading.program))
     except PtileError as error:
         raise error.at(reading.program.location) from None
 
@@ -42,11 +43,14 @@ class _OnlyRuns(Compiled):
     def _for_device(self) -> Program:
         return self._strict()._for_device
 
+    def _guarded(self) -> tuple[Program, ...]:
+        return self.lowered  # every tile has the pitch of its type
+
 
 def _as_released(read: Callable[[Target], Reading], target: Target) -> tuple[Reading, Compiled]:
-    """A file that ptile's first release wrote still runs, even if it breaks a rule that was found later."""
+    """A file that ptile's first release wrote runs as it did then, even if it breaks a rule that was found later."""
     try:
-        reading, lenient = _compiled(read(target), obeys_rules=False)
+        reading, lenient = _compiled(read(target), is_released=True)
     except PtileError as error:
         try:
             reading, lenient = _compiled(read(targets.GENERIC))

@@ -37,13 +37,10 @@ class Target:
     outlasting_vector: int = 64 * REPEAT
     hidden_scratch: range = range(0)  # bytes of the vector buffer that PTO's own library overwrites
     cube_cores: int | None = None  # of the largest model that upstream names; each comes with two vector cores
+    is_device: bool = True
 
     def __repr__(self) -> str:
         return self.name
-
-    @property
-    def is_device(self) -> bool:
-        return self.name != "generic"
 
 
 def _kib(**sizes: int) -> dict[TileType, int]:
@@ -64,7 +61,7 @@ A5 = Target(
     left_layout="NZ",
     cube_cores=36,
 )
-GENERIC = Target("generic", dict.fromkeys(TileType, GENERIC_BUFFER), left_layout="NZ")
+GENERIC = Target("generic", dict.fromkeys(TileType, GENERIC_BUFFER), left_layout="NZ", is_device=False)
 
 TARGETS = {target.name: target for target in (A2A3, A5, GENERIC)}
 

@@ -1,7 +1,7 @@
 """Replaces each instruction call with its checks and steps, and so verifies it."""
 
 from collections.abc import Hashable, Iterable, Iterator, Mapping
-from dataclasses import replace
+from dataclasses import field, replace
 from functools import cached_property
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
@@ -31,12 +31,20 @@ from ptile.ir.tile import Tile
 from ptile.isa.declare.context import CallContext, Slot
 from ptile.isa.declare.table import TABLE
 from ptile.machine.enums import Pipe
+from ptile.machine.targets import Target
 from ptile.passes.cores import check_core, for_core
 from ptile.passes.static_sizes import static_axes
+from ptile.passes.tile_families import near_the_end
 
 Key = tuple[int, Slot]
 T = TypeVar("T")
 _LONGEST_CHAIN = 8  # of tests for which tile was chosen
+
+
+class BoundCall(Call):
+    """A call that means what it does on another target than its program's. That target has the same buffers."""
+
+    target: Target = field(kw_only=True)
 
 
 class Expander:
@@ -138,6 +146,13 @@ class Expander:
                     roles[number].append("size" if call.op == "get_valid" else name)
         return list(map(frozenset, roles))
 
+    def _may_overhang(self, tile: Tile) -> bool:
+        return bool(self._near_the_end) and not self._near_the_end.isdisjoint(self.choices(tile))
+
+    @cached_property
+    def _near_the_end(self) -> frozenset[int]:
+        return near_the_end(self.program)
+
     def may_be_set(self, key: Hashable, setter: str) -> bool:
         return key in self._initial or setter in self._called
 
@@ -222,6 +237,7 @@ class Expander:
         if isinstance(stmt, Declare):
             call = Call("Tile", 0, {}, location=stmt.location)
             op = CallContext(call.op, self.program.target, self, None)
+            op.may_overhang = self._may_overhang
             op.pipe, tile = Pipe.S, Tile.numbered(self.program.tiles[stmt.tile].spec, stmt.tile)
             op.resize(tile, *self._first_valid(stmt))
             for slot, value in (*tile.spec.adjustable.items(), *stmt.settings):
@@ -230,8 +246,9 @@ class Expander:
             op.move(tile, Var("unplaced") if stmt.addr is None else stmt.addr, is_view)
         else:
             call, form = stmt, TABLE[stmt.op].forms[stmt.form]
-            op = CallContext(call.op, self.program.target, self, form.dtypes, call.result)
-            op.pipe = form.pipe
+            target = call.target if isinstance(call, BoundCall) else self.program.target
+            op = CallContext(call.op, target, self, form.dtypes, call.result)
+            op.pipe, op.may_overhang = form.pipe, self._may_overhang
             rules = [rule for rule in TABLE[stmt.op].rules if self.program.is_from_cpp or not rule.only_in_cpp]
             for rule in rules:
                 if rule.guards:

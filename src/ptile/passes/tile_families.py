@@ -29,6 +29,29 @@ def families(program: Program) -> dict[int, int]:
     return {number: min(group) for number, group in groups.items()}
 
 
+def near_the_end(program: Program) -> frozenset[int]:
+    """The views that may pass the end of a device's buffer: their sources lie near it, or at no constant address."""
+    tiles, moves = program.tiles, [call for call in every(Call, program) if TABLE[call.op].moves]
+    has_views = any(call.op == "tsubview" for call in moves) or any(tile.family is not None for tile in tiles)
+    if not (has_views and program.target.is_device):
+        return frozenset()
+    family, choices = families(program), TileChoices(program.body)
+    views = choices.among([call for call in moves if "src" in call.arguments], ("dst",))
+    moved = choices.among([call for call in moves if "src" not in call.arguments])
+    size: dict[int, int] = defaultdict(int)  # of a family's largest view
+    for stmt in every(Declare, program):
+        if tiles[stmt.tile].family is not None and not isinstance(stmt.addr, int):
+            views.add(stmt.tile)
+    for number in views:
+        size[family[number]] = max(size[family[number]], tiles[number].spec.nbytes)
+    near = {family[number] for number in moved}
+    for stmt in every(Declare, program):
+        spec, root = tiles[stmt.tile].spec, family[stmt.tile]
+        if not isinstance(stmt.addr, int) or stmt.addr + spec.nbytes + size[root] > program.target.capacity[spec.loc]:
+            near.add(root)
+    return frozenset(number for number in views if family[number] in near)
+
+
 class _Extent(NamedTuple):
     """The bytes of a buffer that a tile covers."""
 

@@ -6,16 +6,15 @@ from functools import partial
 from ptile.cpp.reader.operands import HANDLERS, MAKERS, WORD, Alternatives, CallScope
 from ptile.cpp.reader.values import NUMBER, Datum, known_bits
 from ptile.errors import PtileError
-from ptile.ir.expr import Expr, Value, any_of
+from ptile.ir.expr import Expr, Value
 from ptile.ir.fifo import Fifo
-from ptile.ir.program import BLOCK_NUM, SUBBLOCK_IDX, SUBBLOCK_NUM
 from ptile.ir.ranks import Group
 from ptile.ir.tensor import MAX_RANK, GlobalTensor
 from ptile.ir.tile import Tile
 from ptile.isa.control.cores import set_cross_core_flag
 from ptile.isa.control.raw import open_fifo
 from ptile.machine import dtypes
-from ptile.machine.enums import Direction, Layout, Pipe, SyncCoreType, TileSplitAxis
+from ptile.machine.enums import Direction, Layout, Pipe, TileSplitAxis
 from ptile.machine.option_names import TileTypeName
 from ptile.machine.targets import BLOCK
 
@@ -66,21 +65,6 @@ def _new_fifo(
 def _fifo(scope: CallScope, number: Datum) -> Fifo:
     fifo: Fifo = scope.objects["fifo", scope.constant(number, "a choice of TPipe")]
     return fifo
-
-
-@HANDLERS.of("expect_own_half")
-def _expect_own_half(scope: CallScope, subblock: Datum) -> None:
-    message, fix = "ptile does not model a vector core that takes the half of core {}", "pass get_subblockid()"
-    is_own = scope.state.core == "cube" or subblock.value == SUBBLOCK_IDX
-    scope.state.check(is_own, "syntax", message, subblock.value, fix=fix)
-
-
-@HANDLERS.of("expect_every_core")
-def _expect_every_core(scope: CallScope, count: Datum, kinds: SyncCoreType) -> None:
-    per_block = SUBBLOCK_NUM if kinds == SyncCoreType.AIVOnly else 3 if kinds == SyncCoreType.Mix else 1
-    message, fix = "ptile does not model a barrier of only {} cores", "launch just those cores"
-    is_all = any_of(count.value == 0, count.value == BLOCK_NUM * per_block)
-    scope.state.check(is_all, "syntax", message, count.value, fix=fix)
 
 
 @HANDLERS.of("ffts_cross_core_sync")

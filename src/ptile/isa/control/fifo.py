@@ -97,7 +97,7 @@ class End(NamedTuple):
 
     def wait_for_space(self, item: Value, pipe: Pipe) -> None:
         """A device waits only before every `slot_num // 2`th item, which must include the first to reuse a slot."""
-        if (count := self.fifo.slot_num) > 3 and count % 2:
+        if self.op.on_device and (count := self.fifo.slot_num) > 3 and count % 2:
             EVEN_SLOTS.demand(self.op, item < count, "it has {} slots", count)
         self.wait(self.ready + 1, pipe, all_of(item >= self.fifo.slot_num, item % self.fifo.period == 0))
 
@@ -323,12 +323,12 @@ def tpush(
     op: CallContext,
     fifo: Fifo,
     tile: Tile,
+    subblock: Value | None = None,
     *,
     split: TileSplitAxisName = "TILE_NO_SPLIT",
     quant: QuantModeName = "NoQuant",
     relu: ReluPreModeName = "NoRelu",
     layout: LayoutModeName = "NZ2ND",
-    subblock: Value | None = None,
 ) -> None:
     """Waits for space, writes an `Acc` or `Vec` tile into the next slot, and signals the consumer.
 
@@ -421,9 +421,9 @@ def tpop(
     op: CallContext,
     fifo: Fifo,
     tile: Tile,
+    subblock: Value | None = None,
     *,
     split: TileSplitAxisName = "TILE_NO_SPLIT",
-    subblock: Value | None = None,
 ) -> None:
     """Waits for the next item, and moves a `Vec` or `Mat` tile to the local slot that holds it.
 

@@ -1,6 +1,6 @@
 """What the meaning of an instruction is written against: its operands' state, checks on them, and steps."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NoReturn, Protocol
 
 from ptile.errors import Kind, PtileError
@@ -88,6 +88,7 @@ class CallContext:
         self.name, self.target, self.state, self.support, self.result = name, target, state, support, result
         self.pipe: Pipe | None = None
         self.answer: Value | None = None  # the result, where no step is needed to find it
+        self.may_overhang: Callable[[Tile], bool] = lambda tile: False  # at a run-time address; see `fits_buffer`
         self.checks: list[Require] = []
         self.steps: list[Step] = []
         self.disjoint: list[tuple[Tile, Tile]] = []
@@ -278,7 +279,7 @@ class CallContext:
         """A view of some columns has its source's pitch, so the unused end of its last row may pass the buffer's end.
         In C++ the unused part of any tile may, as nothing on a device looks at it.
 
-        That is allowed at a constant address, where `stays_in_buffer` then tests each use.
+        `stays_in_buffer` then tests each use. That takes a constant address, or a tile that `may_overhang`.
         """
         spec, capacity = tile.spec, self.target.capacity[tile.loc]
         unit = BLOCK if self.on_device else max(spec.dtype.bits // 8, 1)
@@ -287,6 +288,8 @@ class CallContext:
         if inside is False and isinstance(addr, int) and 0 <= addr < capacity and (is_view or self.state.is_from_cpp):
             is_scratch = not is_view and self.state.is_only_scratch(tile)
             inside = is_scratch or tile_access(tile, addr, self.valid(tile)).end() <= capacity
+        elif is_view and isinstance(addr, Expr) and self.may_overhang(tile):
+            inside = all_of(addr >= 0, addr < capacity)
         kind: Kind = "out-of-bounds" if isinstance(addr, Expr) or addr < 0 else "capacity"
         fix = f"use an address from 0 to {capacity - spec.nbytes}"
         self.require(inside, kind, message, tile, spec.nbytes, addr, spec.loc, self.target, capacity, fix=fix)
@@ -296,7 +299,7 @@ class CallContext:
     def stays_in_buffer(self, tile: Tile) -> None:
         """Tests the steps so far, if the tile passes the end of its buffer."""
         addr, capacity = self.addr(tile), self.target.capacity[tile.loc]
-        if not isinstance(addr, int) or addr + tile.nbytes <= capacity:
+        if not (addr + tile.nbytes > capacity if isinstance(addr, int) else self.may_overhang(tile)):
             return
         message, fix = "{} is used up to byte {}, and its buffer has {}", "use only the part that lies in the buffer"
         for access in (access for step in self.steps for access in (*step.reads, *step.writes)):
@@ -308,7 +311,8 @@ class CallContext:
 
     def move(self, tile: Tile, addr: Value, is_view: bool = False) -> None:
         self.fits_buffer(tile, addr, is_view)
-        self.steps.append(Reach(tile.loc, addr + tile.nbytes))
+        end, is_inside = addr + tile.nbytes, isinstance(addr, Expr) and not self.may_overhang(tile)
+        self.steps.append(Reach(tile.loc, end if is_inside else apply("min", end, self.target.capacity[tile.loc])))
         self.state.set(tile, "addr", addr)
 
     def resize(self, tile: Tile, rows: Value, cols: Value) -> None:

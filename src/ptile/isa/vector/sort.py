@@ -196,6 +196,8 @@ def _merges(targets: tuple[str, ...], text: str, fix: str, holds: Callable[..., 
 def tmrgsort(op: CallContext, dst: Tile, src: Tile, block_len: Value) -> None:
     """Merges sorted runs of records from `tsort32`, four neighbours at a time. A run has `block_len` elements.
 
+    The valid width is a multiple of four runs. Only A5 takes more, and then leaves the rest of `dst` as it was.
+
     The other form merges two to four whole tiles, and gives `dst` as many of the first records as it has room for. With
     `exhausted`, it stops once a list is used up. It returns how many records it took from each of four lists, and with
     `exhausted` also puts them in `executed`, unless that is None. Ties go to the earlier list.
@@ -207,7 +209,8 @@ def tmrgsort(op: CallContext, dst: Tile, src: Tile, block_len: Value) -> None:
     op.require(all_of(block_len > 0, block_len % width == 0), "operand", message, block_len, width, fix=fix)
     group = maximum(4 * block_len, 1)
     message = "the valid width {} of {} is not a multiple of four runs of {}"
-    op.require(cols % group == 0, "operand", message, cols, src, block_len, fix="merge the rest as separate lists")
+    is_whole = any_of(cols % group == 0, op.on_a5 and cols > group)
+    op.require(is_whole, "operand", message, cols, src, block_len, fix="merge the rest as separate lists")
     count = cols // group
     if op.on_device:
         op.apart(dst, src)

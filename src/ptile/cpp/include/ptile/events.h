@@ -71,11 +71,10 @@ enum class SyncAllMode : uint8_t { Hard, Soft };
 template <SyncCoreType Cores = SyncCoreType::AIVOnly> PTILE_INLINE void SYNCALL() {
     if constexpr (!ptile::is_automatic) ptile::call("syncall", ptile::Option<Cores>{});
 }
-// The soft barrier counts arrivals in its workspace. It gives the order that the hard one does.
 template <SyncAllMode Mode, SyncCoreType Cores = SyncCoreType::AIVOnly, class View>
-PTILE_INLINE void SYNCALL(View&, int32_t count = 0) {
-    if constexpr (Mode == SyncAllMode::Soft) ptile::call("expect_every_core", count, Cores);
-    SYNCALL<Cores>();
+PTILE_INLINE void SYNCALL(View& workspace, int32_t count = 0) {
+    if constexpr (Mode == SyncAllMode::Hard) SYNCALL<Cores>();
+    else if constexpr (!ptile::is_automatic) ptile::call("syncall", ptile::Option<Cores>{}, workspace, count);
 }
 
 }  // namespace pto

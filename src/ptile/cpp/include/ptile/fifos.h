@@ -65,8 +65,6 @@ template <auto Split, class Pipe, class View> PTILE_INLINE void take_slot(const 
     view.data_ = (typename View::DType*)((char*)pipe.fifo.GM_SLOT_BUFFER + with_slot<Split>(name, pipe, view));
 }
 
-PTILE_INLINE void expect_own_half(int32_t subblock) { call("expect_own_half", subblock); }
-
 }  // namespace ptile
 
 namespace pto {
@@ -84,6 +82,12 @@ struct TPipe {
     static constexpr uint8_t DIR_TYPE = Way & 7, FlagIDPlusOne = Flag + 1, FlagIDPlusTwo = Flag + 2, FlagIDPlusThree = Flag + 3;
     static constexpr bool is_c2v = DIR_TYPE % 4 == DIR_C2V, is_v2c = DIR_TYPE % 4 == DIR_V2C, is_both = DIR_TYPE == DIR_BOTH;
     static constexpr uint32_t SyncPeriod = Count > 2 ? Count / 2 : Count;
+    // The credits that are left when so many items have passed, which the destructor takes on A2A3.
+    static constexpr uint32_t countPendingFreeCredits(uint32_t items) {
+        uint32_t begun = (items + SyncPeriod - 1) / SyncPeriod, free = (Count + SyncPeriod - 1) / SyncPeriod;
+        uint32_t given = items / SyncPeriod, taken = begun > free ? begun - free : 0;
+        return given > taken ? given - taken : 0;
+    }
     static constexpr TileSplitAxis ptile_split = IsUnsplit ? TILE_NO_SPLIT : TILE_UP_DOWN;
 
     using Producer = ptile::FifoEnd;
@@ -139,13 +143,16 @@ template <class Pipe, TileSplitAxis Split, class... Events> PTILE_INLINE RecordE
 
 template <class Pipe, class Item, TileSplitAxis Split, class... Events>
 PTILE_INLINE RecordEvent TPUSH(Pipe& pipe, Item& item, int32_t subblock, Events&... events) {
-    ptile::expect_own_half(subblock);
-    return TPUSH<Pipe, Item, Split>(pipe, item, events...);
+    TSYNC(events...);
+    ptile::call("tpush", ptile::Option<Split>{}, pipe, item, subblock);
+    return {};
 }
 template <class Pipe, class Item, TileSplitAxis Split, class... Events>
 PTILE_INLINE RecordEvent TPOP(Pipe& pipe, Item& item, int32_t subblock, Events&... events) {
-    ptile::expect_own_half(subblock);
-    return TPOP<Pipe, Item, Split>(pipe, item, events...);
+    TSYNC(events...);
+    item.ptile_handle.unset &= ~ptile::TileHandle::ADDRESS;
+    ptile::call("tpop", ptile::Option<Split>{}, pipe, item, subblock);
+    return {};
 }
 
 template <class Pipe, class Item, class Params, class... Events>
