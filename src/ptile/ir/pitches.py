@@ -10,7 +10,9 @@ from typing import NamedTuple
 
 from ptile.ir.access import Access, Axis
 from ptile.ir.expr import Value, all_of, any_of, same, select
-from ptile.ir.steps import Await, Require, Signal
+from ptile.ir.program import TileDecl
+from ptile.ir.steps import Await, ExpandedCall, Require, Signal
+from ptile.machine.enums import Pipe, TileType
 from ptile.machine.targets import BLOCK
 
 BAND = 16
@@ -70,6 +72,17 @@ def pitches_of(access: Access, whether_taken: bool = True) -> Pitches | None:
     return Pitches(block, if_crossed(lines, 1, lines.strides[0]), if_crossed(lines, height, step))
 
 
+def takes_part(issue: ExpandedCall, access: Access, tile: TileDecl | None) -> bool:
+    """Whether an access to a tile must agree with others, outside a FIFO.
+
+    That holds for fractals, for the rows into which FIX turns them, and for two tiles that stand for one matrix.
+    """
+    if access.tile is None:
+        return False
+    from_product = issue.pipe is Pipe.FIX and access.tile.loc == TileType.Vec
+    return access.tile.spec.boxed or from_product or bool(tile and tile.keeps_pitch)
+
+
 def item_layout(item: Access) -> Value:
     """One number for the pitches and the element size of a FIFO's item, which the scheduler can pass on quickly."""
     block, line, _ = pitches_of(item) or Pitches(0, 0, 0)
@@ -98,7 +111,7 @@ def _without_repeats(axis: Axis) -> Axis:
 
 
 _AS_THE_PRODUCT = 'declare it with compact="Normal", and give it the valid size of the product while it is filled'
-_AS_THE_WRITER = "read it through a tile with the layout of the one that wrote it, and make all the rows of NZ valid"
+_AS_THE_WRITER = "give it the layout and shape of the tile that wrote it, and make all the rows of NZ valid"
 PITCH_FIXES = {
     "Left": f"{_AS_THE_PRODUCT}; a tgemv needs a Left of one row, and an f32 Left from a ZN tile needs k_aligned=True",
     "Right": _AS_THE_PRODUCT,

@@ -106,6 +106,7 @@ class TileDecl:
     scope: int | None = None  # the TileOp call that alone uses it. Different calls may share bytes with no flags.
     family: int | None = None  # tiles with the same number here are meant to be the same bytes
     static_axes: tuple[int, ...] | None = None  # those whose valid size is a constant of its type, if it came with one
+    keeps_pitch: bool = False  # it has no fractals, and yet its writer and its reader must agree: `passes.same_matrix`
 
 
 class Program(Frozen):

@@ -9,6 +9,7 @@ from ptile.passes.cores import check_own_values, parts, settle_syncall
 from ptile.passes.expand import expand_for
 from ptile.passes.memory.place import place
 from ptile.passes.prune import prune
+from ptile.passes.same_matrix import mark_same_matrices
 from ptile.passes.supply_scratch import supply_scratch
 
 
@@ -21,8 +22,8 @@ def complete(program: Program) -> Program:
     program = settle_syncall(inspected(program, "read"))
     if program.sync == "auto" and (supplied := supply_scratch(program)) is not program:
         with suppress(PtileError):
-            return inspected(place(inspected(supplied, "scratch")), "place")
-    return inspected(place(program), "place")
+            return mark_same_matrices(inspected(place(inspected(supplied, "scratch")), "place"))
+    return mark_same_matrices(inspected(place(program), "place"))
 
 
 def synchronize(program: Program) -> Program:

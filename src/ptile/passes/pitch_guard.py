@@ -16,7 +16,17 @@ from typing import NamedTuple
 
 from ptile.ir.access import Access, tile_access
 from ptile.ir.expr import Value, Var, all_of, any_of, same, select
-from ptile.ir.pitches import PITCH_FIXES, ItemAwait, ItemSignal, Pitches, agree, agreement, item_layout, pitches_of
+from ptile.ir.pitches import (
+    PITCH_FIXES,
+    ItemAwait,
+    ItemSignal,
+    Pitches,
+    agree,
+    agreement,
+    item_layout,
+    pitches_of,
+    takes_part,
+)
 from ptile.ir.program import Assign, Program, Stmt, every, transform
 from ptile.ir.steps import Await, ExpandedCall, Require, Scratch, Signal, Step
 from ptile.machine.enums import TileType
@@ -68,21 +78,21 @@ def _may_differ(first: tuple[int | None, ...], second: tuple[int | None, ...]) -
 
 
 class _Use(NamedTuple):
-    """An access to a buffer, with the bytes that it cannot leave. It is `foreign` if the buffer is another core's."""
+    """An access to a buffer, with the bytes that it cannot leave. It is `foreign` if the buffer is another core's.
+
+    Its pitches count only if it `takes_part` in the agreement.
+    """
 
     call: ExpandedCall
     access: Access
     loc: TileType
     area: range
     foreign: bool
-
-    @property
-    def is_boxed(self) -> bool:
-        return self.access.tile is not None and self.access.tile.spec.boxed
+    takes_part: bool
 
     @property
     def pitches(self) -> Pitches:
-        return (self.is_boxed and pitches_of(self.access)) or _ANY
+        return (self.takes_part and pitches_of(self.access)) or _ANY
 
     def pads(self, other: "_Use") -> bool:
         """Whether it only goes on with the other's instruction and layout, as the padding of a load does."""
@@ -133,14 +143,16 @@ class _Guards:
                 if (access.tile.loc if access.tile else access.space) == loc:
                     areas = (access.tile and self._storages.areas(access.tile)) or [whole]
                     area = range(min(each.start for each in areas), max(each.stop for each in areas))
-                    yield _Use(call, access, loc, area, foreign or access.tile is None)
+                    number = access.tile.which if access.tile else None
+                    tile = part.tiles[number] if isinstance(number, int) else None
+                    yield _Use(call, access, loc, area, foreign or not access.tile, takes_part(call, access, tile))
 
     def guard_buffer(self, loc: TileType) -> None:
         [own] = [part for part in self.lowered if part.core in (None, core_with(loc))]
         writes = [write for part in self.lowered for write in self._uses(part, loc, 1)]
-        kinds = {(write.area, _outline(write.access)): write for write in writes if write.is_boxed}
+        kinds = {(write.area, _outline(write.access)): write for write in writes if write.takes_part}
         doubtful = []
-        for read in (read for read in self._uses(own, loc, 0) if read.is_boxed):
+        for read in (read for read in self._uses(own, loc, 0) if read.takes_part):
             wanted = _outline(read.access)
             if any(write.meets(loc, read.area) and _may_differ(given, wanted) for (_, given), write in kinds.items()):
                 doubtful.append(read)
@@ -213,11 +225,11 @@ def _neighbours(uses: list[_Use]) -> list[tuple[range, list[_Use]]]:
 
 def guard_pitches(program: Program, lowered: tuple[Program, ...]) -> tuple[Program, ...]:
     """`lowered`, which is the expansion of `program` for each kind of core, with those tests."""
-    buffers = dict.fromkeys(tile.spec.loc for tile in program.tiles if tile.spec.boxed and tile.spec.loc in PITCH_FIXES)
+    buffers = dict.fromkeys(tile.spec.loc for tile in program.tiles if tile.spec.boxed or tile.keeps_pitch)
     if not (program.target.is_device and buffers):
         return lowered
     guards = _Guards(program, lowered)
-    for loc in buffers:
+    for loc in filter(PITCH_FIXES.__contains__, buffers):
         guards.guard_buffer(loc)
     guards.guard_fifos()
     return tuple(map(guards.added_to, lowered))
