@@ -8,6 +8,7 @@ import ptile as pt
 from ptile.analysis.inequalities import Symbols
 from ptile.analysis.intervals import Bounds, Span
 from ptile.errors import PtileError
+from ptile.ir import c_types
 from ptile.ir.expr import Op, Var, apply
 from ptile.ir.program import walk
 from ptile.ir.scalars import OPERATIONS
@@ -68,8 +69,13 @@ def test_the_analysis_agrees_with_evaluation(value, ranges):
                 continue
 
 
-def i32(value):
-    return apply("i32", value)
+def converted(name):
+    """C's conversion to a type such as `u16`."""
+    as_named = c_types.unsigned if name[0] == "u" else c_types.signed
+    return lambda value: as_named(c_types.narrowed(value, f"i{name[1:]}"), f"i{name[1:]}")
+
+
+i32 = converted("i32")
 
 
 def double_buffered(out, x, n, wrap: pt.Const, remainder: pt.Const, step: pt.Const):
@@ -90,25 +96,78 @@ def by_plane(out, x, n, wrap: pt.Const, remainder: pt.Const, step: pt.Const):
         pt.tstore(out[wrap(i)], t)
 
 
+def counted_by_hand(out, x, n, wrap: pt.Const, remainder: pt.Const, step: pt.Const):
+    tiles = [pt.Tile(pt.f32, (8, 64)), pt.Tile(pt.f32, (8, 64))]
+    i = row = 0
+    while i < n:
+        t = tiles[apply(remainder, i, 2)]
+        pt.tload(t, x[row : row + 8, 0:64])
+        pt.tadds(t, t, 1.0)
+        pt.tstore(out[row : row + 8, 0:64], t)
+        i, row = wrap(i + 1), wrap(row + step)
+
+
+def in_place(out, x, n, wrap: pt.Const, remainder: pt.Const, step: pt.Const):
+    double_buffered(out, out, n, wrap, remainder, step)
+
+
 def plain(value):
     return value
 
 
-def inserted(function, *constants):
-    """Each flag, without the spelling of its id."""
-    x = np.zeros((4, 8, 64) if function is by_plane else (32, 64), np.float32)
-    kernel, arguments = pt.kernel(function, sync="auto"), (x.copy(), x, 4, *constants)
+def flags_of(kernel, *arguments):
+    """Each flag that the kernel is given, without the spelling of its id."""
     program = flags.synced(flags.written(kernel, *arguments))
     assert not flags.findings(program, kernel, *arguments)
     return [line.split()[:3] for line in flags.spelled(program.body)]
 
 
-@pytest.mark.parametrize("function", [double_buffered, by_plane])
+def inserted(function, *constants):
+    x = np.zeros((4, 8, 64) if function is by_plane else (32, 64), np.float32)
+    return flags_of(pt.kernel(function, sync="auto"), x.copy(), x, 4, *constants)
+
+
+@pytest.mark.parametrize("function", [double_buffered, by_plane, in_place])
 @pytest.mark.parametrize("remainder", ["mod", "truncmod"])
-def test_i32_indices_get_the_flags_of_plain_ones(function, remainder):
-    wrapped = inserted(function, i32, remainder, 8)
+@pytest.mark.parametrize("index", ["i32", "u32", "i16", "u16"])
+def test_indices_that_wrap_get_the_flags_of_plain_ones(function, remainder, index):
+    wrapped = inserted(function, converted(index), remainder, 8)
     assert wrapped == inserted(function, plain, "mod", 8)
     assert not any(op == "pipe_barrier" for op, *_ in wrapped)
+
+
+@pytest.mark.parametrize("wrap", [plain, *map(converted, ["i32", "u32", "u16"])])
+def test_a_while_loop_gets_the_flags_of_a_counted_one(wrap):
+    assert inserted(counted_by_hand, wrap, "mod", 8) == inserted(double_buffered, plain, "mod", 8)
+
+
+IN_CPP = """
+#include <pto/pto-inst.hpp>
+using namespace pto;
+__global__ AICORE void twice(__gm__ float *out, __gm__ float *x, INDEX n) {
+    using Part = GlobalTensor<float, Shape<1, 1, 1, 8, 64>, Stride<512, 512, 512, 64, 1>>;
+    Tile<TileType::Vec, float, 8, 64> tiles[2];
+    TASSIGN(tiles[0], 0);
+    TASSIGN(tiles[1], 2048);
+    LOOP {
+        Part from(x + i * 512), to(out + i * 512);
+        TLOAD(tiles[i % 2], from);
+        TADDS(tiles[i % 2], tiles[i % 2], 1.0f);
+        TSTORE(to, tiles[i % 2]);
+        NEXT
+    }
+}
+"""
+LOOPS = {"for": ("for (INDEX i = 0; i < n; ++i)", ""), "while": ("INDEX i = 0; while (i != n)", "i += 1;")}
+
+
+@pytest.mark.parametrize("loop", LOOPS)
+@pytest.mark.parametrize("index", ["int", "uint32_t", "uint16_t", "int64_t", "size_t"])
+def test_every_index_type_of_cpp_gets_the_flags_of_a_plain_one(index, loop, tmp_path):
+    source = IN_CPP.replace("LOOP", LOOPS[loop][0]).replace("NEXT", LOOPS[loop][1]).replace("INDEX", index)
+    (path := tmp_path / "twice.cpp").write_text(source)
+    x = np.zeros((32, 64), np.float32)
+    assert flags_of(pt.load(path, sync="auto"), x.copy(), x, 4) == inserted(double_buffered, plain, "mod", 8)
 
 
 def sometimes(out, x, n, wrap: pt.Const, remainder: pt.Const, step: pt.Const):

@@ -3,8 +3,8 @@
 The pass works on one core at a time. `build_tree` reduces the program to its accesses, loops and branches. `flow` finds
 the hazards: pairs of conflicting accesses that nothing orders on some path. `place_flags` adds flags for some of them,
 and the two alternate until `flow` finds none. `ids` then numbers the flags. A very large program is first divided into
-`regions`, so that the cost stays in proportion to it.
-
+`regions`, so that the cost stays in proportion to it. Two accesses to an array are no hazard if `disjoint` proves that
+they touch different elements, at any distance in trips that `pacing` allows.
 The result is safe because that last run of `flow` sees every flag and errs only towards reporting too much. A poor
 choice in `place_flags` can therefore cost time on a device, but cannot leave a race.
 """

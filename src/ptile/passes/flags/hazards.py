@@ -6,10 +6,11 @@ ran in an earlier trip of the enclosing loop at depth d of the region. A hazard'
 its flag.
 """
 
+import math
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Mapping
-from functools import lru_cache
+from collections.abc import Collection, Hashable, Iterator, Mapping
+from functools import cache, lru_cache, partial
 from itertools import accumulate
 from operator import or_
 from typing import NamedTuple
@@ -19,6 +20,7 @@ from ptile.ir.steps import Mode
 from ptile.ir.tensor import ArrayParam
 from ptile.machine.enums import Pipe
 from ptile.passes.flags.disjoint import DependenceTest
+from ptile.passes.flags.pacing import lags
 from ptile.passes.flags.tree import BlockNode, Node, Touch
 
 _PROOFS_TRIED = 16  # for one access to an array; past them, earlier accesses are taken to overlap it
@@ -78,7 +80,9 @@ class Table:
     `extents` gives the ranges of bytes that each access may touch, and `in_order` the pipes that need no barrier.
     """
 
-    def __init__(self, region: BlockNode, extents: Mapping[Touch, Iterable[range]], in_order: frozenset[Pipe]) -> None:
+    def __init__(
+        self, region: BlockNode, extents: Mapping[Touch, Collection[range]], in_order: frozenset[Pipe]
+    ) -> None:
         works, self._outside = list(region.works), len(region.nest)
         self.planes = 1 + max((len(work.block.nest) - self._outside for work in works), default=0)
         self.items = [(t, area) for work in works for t in work.touches if t.mode for area in extents[t]]
@@ -109,6 +113,7 @@ class Table:
         self._clashing: dict[Hashable, tuple[int, int]] = {}
         self._last_conflicts: dict[Hashable, Hazard | None] = {}
         self._are_disjoint = DependenceTest()
+        self._lags = cache(partial(lags, extents=extents))
 
     def _mask(self, numbers: list[int]) -> int:
         """Every plane of these accesses. Setting the bits of an integer one by one would take quadratic time."""
@@ -174,4 +179,5 @@ class Table:
         fixed = (
             second[:depth] if depth else first if first is second else tuple(a for a, b in zip(first, second) if a == b)
         )
-        return not (earlier.box and later.box and self._are_disjoint(earlier.box, later.box, fixed, depth > 0))
+        lag = self._lags(later.work.loops[depth - 1])[earlier.work.pipe, later.work.pipe] if depth else math.inf
+        return not (earlier.box and later.box and self._are_disjoint(earlier.box, later.box, fixed, depth > 0, lag))

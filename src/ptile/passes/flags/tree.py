@@ -112,6 +112,11 @@ class Node:
         """The nodes that hold this one, from the outside in, and then itself."""
         return [*self.block.owner.ancestry, self] if self.block.owner else [self]
 
+    @cached_property
+    def loops(self) -> list[LoopNode]:
+        """The loops of its `ancestry`."""
+        return [node for node in self.ancestry if isinstance(node, LoopNode)]
+
 
 @dataclass(eq=False)
 class BlockNode:
@@ -130,7 +135,7 @@ class BlockNode:
     @cached_property
     def outermost_loop(self) -> Node:
         assert self.owner
-        return next(node for node in self.owner.ancestry if isinstance(node, LoopNode))
+        return self.owner.loops[0]
 
 
 @dataclass(eq=False)
