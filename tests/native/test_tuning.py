@@ -1,7 +1,5 @@
 """What the native passes remove, and what they must leave."""
 
-from concurrent.futures import ThreadPoolExecutor
-
 import numpy as np
 import pytest
 
@@ -11,7 +9,7 @@ from ptile.demos.gemm import gemm
 from ptile.demos.softmax import softmax
 from ptile.ir.program import walk
 from ptile.ir.steps import ExpandedCall
-from ptile.native import pool, versions
+from ptile.native import versions
 from ptile.native.tuning.steps import Hinted, Skipped
 from tests.support.common import assert_same, random, refused
 
@@ -110,16 +108,6 @@ def test_packed_operands_do_not_outlive_their_launch():
         a[:], b[:] = value, -value
         gemm.run(c, a, b, blocks=3, threads=value)
         assert (c == -128 * value * value).all()
-
-
-def test_more_operands_than_a_thread_keeps(monkeypatch):
-
-    monkeypatch.setattr(pool, "cores", lambda: 1024)  # a new thread then has the smallest shelf, of 1 MB
-    a, b = (random(shape, np.int8).astype(np.float16) for shape in ((1536, 192), (192, 384)))
-    c = np.zeros((1536, 384), np.float32)
-    with ThreadPoolExecutor(1) as fresh:
-        fresh.submit(gemm.run, c, a, b, threads=1).result()
-    np.testing.assert_array_equal(c, a.astype(np.float64) @ b.astype(np.float64))
 
 
 def test_a_skipped_step_still_raises(engine):

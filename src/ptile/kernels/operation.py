@@ -13,6 +13,7 @@ from ptile.api.kernel import Kernel
 from ptile.errors import PtileError, at_call_site
 from ptile.ir.arrays import UndefinedArray, host_array, is_tensor, share_memory
 from ptile.machine.targets import TargetName
+from ptile.native.pool import cores
 from ptile.runtime.launch import begin_tensor_write
 
 _BYTES_PER_BLOCK = 1 << 20
@@ -20,12 +21,16 @@ _MOST_BLOCKS = 24  # the cores of the largest device
 
 
 class LaunchPlan(NamedTuple):
-    """One launch, and what the operation returns after it."""
+    """One launch, and what the operation returns after it.
+
+    If each block more makes the kernel's runs through memory shorter, it `wants_few`, and gets one for each thread.
+    """
 
     kernel: Kernel
     args: tuple[Any, ...]
     result: Any
     blocks: int = 1
+    wants_few: bool = False
 
 
 class Operation:
@@ -60,7 +65,10 @@ class Operation:
 
     def __call__(self, *args: Any, engine: EngineName = "native", threads: int | None = None, **options: Any) -> Any:
         plan, target = self._planned(args, options)
-        plan.kernel.run(*plan.args, blocks=plan.blocks, engine=engine, threads=threads, target=target)
+        blocks = plan.blocks
+        if plan.wants_few:
+            blocks = min(blocks, threads if type(threads) is int and threads > 0 else cores())
+        plan.kernel.run(*plan.args, blocks=blocks, engine=engine, threads=threads, target=target)
         return plan.result
 
     def check(self, *args: Any, **options: Any) -> Any:

@@ -24,6 +24,7 @@ from ptile.kernels.tiling import share
 from ptile.tileop.loops import split_index
 
 _STRIPE = 8  # tiles side by side. Going down one stripe at a time keeps its part of `b` in the cache
+_RUN_UNIT = 64  # columns
 _VECTOR = 512  # bytes. A device moves a left operand of one row in multiples of this
 
 
@@ -114,14 +115,18 @@ def product(out: Any, a: Any, b: Any, bias: Any, flipped: pt.Const, shape: pt.Co
     acc = cube_tile(pt.i32 if a.dtype == pt.i8 else pt.f32, (height, width), "Acc")
     offsets = None if bias is None else _Offsets(bias, acc)
 
-    bands, columns = ceil_div(rows, height), ceil_div(cols, width)
+    bands, span = ceil_div(rows, height), width
+    if height == 1 and pt.target() == "generic":  # every block gets as many columns, in runs as long as they can be
+        runs = max(ceil_div(cols, width * pt.block_num()), 1) * ceil_div(pt.block_num(), max(math.prod(outer), 1))
+        span = min(max(ceil_div(cols, runs * _RUN_UNIT), 1) * _RUN_UNIT, width)
+    columns = ceil_div(cols, span)
     for item in share(math.prod(outer) * bands * columns):
         *index, number = split_index(item, (*outer, bands * columns))
         first = number // (bands * _STRIPE) * _STRIPE
         down, across = split_index(number - first * bands, (bands, min(_STRIPE, columns - first)))
         across += first
-        m, n = down * height, across * width
-        h, w = 1 if height == 1 else min(height, rows - m), min(width, cols - n)
+        m, n = down * height, across * span
+        h, w = 1 if height == 1 else min(height, rows - m), min(span, cols - n)
         pt.set_valid(acc, h, w)
         start = None if offsets is None else offsets.load(n)
         for k in range(0, max(inner, 1), depth):
@@ -137,12 +142,14 @@ def _is_flipped(array: Array) -> bool:
     return rows > 1 and cols > 1 and down == array.itemsize and across != array.itemsize
 
 
-def _tile_shape(rows: int, itemsize: int, target: str) -> tuple[int, int, int]:
+def _tile_shape(rows: int, itemsize: int, is_flipped: bool, target: str) -> tuple[int, int, int]:
     if target != "generic":
         return (1, _VECTOR // itemsize, 64) if rows == 1 else (128, 256 // itemsize, 128)
     # One row uses nothing twice, so what counts is to read long runs of `b`. For more, deep tiles save trips to the
     # accumulator, and these two fit a second-level cache together.
-    return (1, 1024, 1024) if rows == 1 else (60, 1024, 64)
+    if rows == 1:
+        return (1, 1024, 1024) if is_flipped else (1, 512, 4096)
+    return 60, 1024, 64
 
 
 @Operation
@@ -182,7 +189,8 @@ def matmul(a: Any, b: Any, bias: Any = None, *, out: Any = None, target: str = "
             into, left, right = merged((into, left, right), keep=2, least=2)
     flipped = _is_flipped(left), _is_flipped(right)
     rows = into.shape[-2]
-    tile = _tile_shape(rows, right.itemsize, target)
-    blocks = blocks_for(right.nbytes * ceil_div(rows, 16))
+    tile = _tile_shape(rows, right.itemsize, flipped[1], target)
+    in_runs = rows == 1 and target == "generic" and not flipped[1]
+    blocks = blocks_for(right.nbytes * (4 if in_runs else ceil_div(rows, 16)))
     left, right = left.mT if flipped[0] else left, right.mT if flipped[1] else right
-    return LaunchPlan(product, (into, left, right, offsets, flipped, tile), result, blocks)
+    return LaunchPlan(product, (into, left, right, offsets, flipped, tile), result, blocks, in_runs)

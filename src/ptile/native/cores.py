@@ -5,8 +5,7 @@ from functools import partial
 from ptile.ir.program import SUBBLOCK_IDX, SUBBLOCK_NUM, CoreKind, Program
 from ptile.ir.ranks import Deliver
 from ptile.ir.steps import Await, ExpandedCall, Signal
-from ptile.native import frame, pool
-from ptile.native.codegen import pack_cache
+from ptile.native import pool
 from ptile.native.engine import FUEL, LAUNCHES, NativeCode, Worker
 from ptile.native.out_of_order import GatedCode, OutOfOrderCore
 from ptile.native.tuning import Tuned
@@ -71,5 +70,4 @@ class NativeCores:
                 if site.kind == "refuel":
                     yield None
             worker.find_buffers()  # another core of the block may have grown one
-            if code.packs:  # the core may now be on another thread
-                worker.set(frame.SHELF, pack_cache.address())
+            worker.sit()  # the core may now be on another thread

@@ -2,16 +2,17 @@
 
 import ctypes
 import itertools
-from collections.abc import Hashable
-from concurrent.futures import Future, wait
+import time
+from collections.abc import Callable, Hashable
 from functools import partial
 
 from ptile.errors import PtileError
+from ptile.ir.arrays import HostArray
 from ptile.ir.expr import Var
 from ptile.ir.program import BLOCK_IDX, BLOCK_NUM, SUBBLOCK_NUM
 from ptile.ir.steps import ExpandedCall
 from ptile.ir.tensor import ArrayParam
-from ptile.native import backlog, frame, jit, pool
+from ptile.native import backlog, crew, frame, jit, pool
 from ptile.native.codegen import pack_cache
 from ptile.native.codegen.driver import Driver
 from ptile.native.codegen.entry import StopSite
@@ -24,7 +25,9 @@ from ptile.reference.interpreter import located
 from ptile.runtime.buffers import Buffers, allocate
 from ptile.runtime.launch import Launch
 
-_FIRST_FUEL = 400_000  # some tens of microseconds: a launch that ends sooner is not worth waking a thread for
+_FIRST_FUEL = 400_000  # some tens of microseconds
+_WORTH_A_THREAD = 80e-6  # seconds of work that is left, for each helper
+_MOST_TIMINGS = 256
 FUEL = frame.FULL_TANK
 _ATOMIC_LOCK = (ctypes.c_int64 * 16)()
 LAUNCHES = itertools.count(1)
@@ -57,7 +60,7 @@ class Worker:
                 self.set(frame.size(space), len(memory))
 
     def begin(self, launch: Launch, counter: ctypes.c_int64, end: int, fuel: int, number: int = 0) -> None:
-        """Prepares to take blocks from `counter` until it reaches `end`. Those with one `number` share a shelf."""
+        """Prepares to take blocks from `counter` until it reaches `end`. Those with one `number` share operands."""
         ints, slots = self.frame.ints, self.frame.slots
         for position, slot, is_float in self.code.numbers:
             (self.frame.floats if is_float else ints)[slot] = launch.arguments[position]
@@ -68,7 +71,14 @@ class Worker:
         ints[slots[frame.FUEL]], ints[slots[BLOCK_NUM]] = fuel, launch.blocks
         if self.code.packs:
             self.set(frame.LAUNCH, number or next(LAUNCHES))
-            self.set(frame.SHELF, pack_cache.address())
+            self.sit()
+
+    def sit(self, seat: pack_cache.Seat | None = None) -> None:
+        """Gives the code the seat of the thread that will run it, which by default is this one."""
+        if self.code.packs:
+            seat = seat or pack_cache.own_seat()
+            self.set(frame.SHELF, seat.shelf)
+            self.set(frame.SEAT, seat.pins)
 
     def finish_backlog(self, site: StopSite, threads: int) -> None:
         """Sorts the calls that the code has put off, and makes them."""
@@ -120,11 +130,13 @@ class NativeCode:
         )
         self.packs = frame.SHELF in self.layout.slots
         self.function = jit.load(driver.text, host())
+        self.address = ctypes.cast(self.function, ctypes.c_void_p).value or 0
         self.layout[BLOCK_NUM]
         params = [(position, param, self.layout[param]) for position, param in enumerate(program.params)]
         self.numbers = [(k, slot, p.kind == "float") for k, p, slot in params if isinstance(p, Var)]
         self.arrays = [(k, slot, len(frame.described(p))) for k, p, slot in params if isinstance(p, ArrayParam)]
         self._idle: list[Worker] = []
+        self._timings: dict[Hashable, float] = {}  # the seconds of work in the latest long launch of each size
 
     def take_worker(self) -> Worker:
         try:
@@ -137,63 +149,99 @@ class NativeCode:
 
     def run(self, launch: Launch, threads: int | None = None, buffers: Buffers | None = None) -> None:
         worker = self.take_worker() if buffers is None else Worker(self, buffers)
-        worker.counter.value = 0
-        worker.begin(launch, worker.counter, launch.blocks, _FIRST_FUEL)
-        site = self.function(worker.frame.address, 0)
-        if site:
-            _Team(self, launch, worker.counter, threads).lead(worker, site)
+        worker.counter.value, number, start = 0, next(LAUNCHES), time.perf_counter()
+        worker.begin(launch, worker.counter, launch.blocks, _FIRST_FUEL, number)
+        may_share = launch.blocks > 1 and threads != 1 and self.backlog is None
+        expected = self._timings.get(_sizes(launch), 0) if may_share and self._timings else 0
+        site = None if expected else self.function(worker.frame.address, 0)
+        if site != 0:
+            work = _Team(self, launch, worker, number, threads).lead(site, start, expected)
+            if may_share:
+                if len(self._timings) >= _MOST_TIMINGS:
+                    self._timings.clear()
+                self._timings[_sizes(launch)] = work * (work >= _WORTH_A_THREAD)
         if buffers is None:
             self.release(worker)
 
 
+def _sizes(launch: Launch) -> Hashable:
+    sizes = [a.shape if isinstance(a, HostArray) else a for a in launch.arguments if type(a) is not float]
+    return launch.blocks, *sizes
+
+
 class _Team:
-    """The threads of a launch that has outlasted its first fuel."""
+    """The threads of a launch that has outlasted its first fuel, or is expected to.
 
-    def __init__(self, code: NativeCode, launch: Launch, counter: ctypes.c_int64, threads: int | None) -> None:
-        self.code, self.launch, self.counter = code, launch, counter
+    A helper is hired only for work that is known to be there: because a launch of these sizes had it, or because the
+    blocks that have begun took so long. So a short launch wakes no thread.
+    """
+
+    def __init__(self, code: NativeCode, launch: Launch, leader: Worker, number: int, threads: int | None) -> None:
+        self.code, self.launch, self.leader, self.counter, self.number = code, launch, leader, leader.counter, number
         self.threads = min(threads or pool.cores(), pool.MAX_THREADS)
-        self.last_wanted = (
-            launch.blocks
-        )  # later blocks are abandoned; earlier ones finish, so the first fault is certain
+        self.last_wanted = launch.blocks  # earlier blocks finish after a fault, so that the first fault is certain
         self.faults: dict[int, Exception] = {}
+        self.helpers: list[tuple[crew.Helper, Worker, float]] = []  # each with the time at which it was hired
 
-    def lead(self, worker: Worker, site: int) -> None:
-        futures: list[Future[None]] = []
+    def lead(self, site: int | None, start: float, expected: float) -> float:
+        """Goes on from a site, or else from the beginning, and returns the seconds that all the threads spent."""
+        fuel = _FIRST_FUEL
+
+        def refuel() -> None:
+            nonlocal fuel
+            left = self.launch.blocks - self.counter.value
+            self._hire_for((time.perf_counter() - start) / self.counter.value * left, left)
+            fuel = min(2 * fuel, FUEL) if len(self.helpers) < self.threads - 1 and left > 0 else FUEL
+            self.leader.set(frame.FUEL, fuel)
+
         try:
-            if self.code.sites[site].kind != "fault":
-                for _ in range(min(self.threads - 1, self.launch.blocks - self.counter.value)):
-                    futures.append(pool.helpers().submit(self._help))
-            self._drive(worker, site)
-            wait([future for future in futures if not future.cancel()])
+            if site is None:
+                self._hire_for(expected, self.launch.blocks - 1)
+                self.leader.set(frame.FUEL, FUEL)
+                site = self.code.function(self.leader.frame.address, 0)
+            self._drive(self.leader, site, refuel)
+            end = time.perf_counter()
+            for helper, _, _ in self.helpers:
+                helper.join()
         except BaseException:  # Ctrl-C: the arguments must outlive every thread that uses them
             self._abandon_after(-1)
-            wait(futures)
+            for helper, _, _ in self.helpers:
+                helper.join()
             raise
-        for future in futures:
-            if not future.cancelled():
-                future.result()
+        for helper, worker, _ in reversed(self.helpers):
+            crew.dismiss(helper)
+            self.code.release(worker)
         if self.faults:
             raise self.faults[min(self.faults)]
+        return end - start + sum(end - hired for _, _, hired in self.helpers)
+
+    def _hire_for(self, seconds: float, blocks: int) -> None:
+        """For so much work, in so many blocks that no thread has begun."""
+        wanted = min(self.threads - 1, self.launch.blocks - 1, int(seconds / _WORTH_A_THREAD))
+        for _ in range(min(wanted - len(self.helpers), blocks)):
+            helper, worker = crew.hire(), self.code.take_worker()
+            worker.begin(self.launch, self.counter, self.launch.blocks, FUEL, self.number)
+            worker.sit(helper.seat)
+            self.helpers.append((helper, worker, time.perf_counter()))
+            helper.post(self.code.address, worker.frame.address, partial(self._drive, worker))
 
     def _abandon_after(self, block: int) -> None:
         self.last_wanted = min(self.last_wanted, block)
         self.counter.value = self.launch.blocks
 
-    def _help(self) -> None:
-        worker = self.code.take_worker()
-        worker.begin(self.launch, self.counter, self.launch.blocks, FUEL)
-        self._drive(worker, self.code.function(worker.frame.address, 0))
-        self.code.release(worker)
-
-    def _drive(self, worker: Worker, site: int) -> None:
+    def _drive(self, worker: Worker, site: int, refuel: Callable[[], None] | None = None) -> None:
         while site:
-            if self.code.sites[site].kind == "backlog":  # its calls may be from blocks that are still wanted
-                worker.finish_backlog(self.code.sites[site], self.threads)
-                return
-            if (block := worker.frame[BLOCK_IDX]) > self.last_wanted:
-                return
+            stop, block = self.code.sites[site], worker.frame[BLOCK_IDX]
             try:
-                worker.serve(self.code.sites[site], self.launch)
+                if stop.kind == "backlog":  # its calls may be from blocks that are still wanted
+                    worker.finish_backlog(stop, self.threads)
+                    return
+                if block > self.last_wanted:
+                    return
+                if refuel and stop.kind == "refuel":
+                    refuel()
+                else:
+                    worker.serve(stop, self.launch)
             except Exception as error:
                 self.faults[block] = error
                 self._abandon_after(block)

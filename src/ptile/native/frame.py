@@ -14,7 +14,8 @@ NEXT_BLOCK = "next block"  # the address of the counter that threads take blocks
 END_BLOCK = "end block"
 LOCK = "lock"  # the address of the lock around atomic steps
 CLEARS = "clears"  # whether a block starts with zeroed buffers
-SHELF = "shelf"  # the address of the running thread's packed operands
+SHELF = "shelf"  # the address of the packed operands that the running thread shares with others
+SEAT = "seat"  # the address of that thread's pins there
 LAUNCH = "launch"  # a number that no other launch has
 REHEARSES = "rehearses"  # whether only the scalar code is to run
 

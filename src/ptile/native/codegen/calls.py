@@ -21,6 +21,7 @@ from ptile.native.codegen.forms import Source, StepForm
 from ptile.native.codegen.ledger import LedgerWriter
 from ptile.native.codegen.maps import write_map
 from ptile.native.codegen.matmul import TEMP
+from ptile.native.codegen.pack_cache import Shelved
 from ptile.native.codegen.prefetch import Predictors
 from ptile.native.codegen.reductions import write_reduce
 from ptile.native.codegen.routine import Ahead, Routine
@@ -163,9 +164,11 @@ class RoutineCalls:
                 self._call(issue, part, hints)
 
         def blocked() -> None:
-            shelved = [self._pack(issue, packing, hints) for packing in plan.packings]
+            shelved = [self._pack(issue, packing, hints, side) for side, packing in enumerate(plan.packings)]
             ahead = (plan.product.a, plan.product.b) if hints.ahead and any(shelved) else ()
             call_all([plan.product], replace(unhinted, ahead=ahead))
+            for tile in filter(None, shelved):
+                self.code.release(tile.pin)
 
         def thin() -> None:
             call_all(plan.thin[:-1])
@@ -180,8 +183,8 @@ class RoutineCalls:
         call_all(plan.after)
         self._temp_in_use = 0
 
-    def _pack(self, issue: ExpandedCall, packing: matmul.Packing, hints: Hinted) -> bool:
-        """Whether the operand may be on the shelf."""
+    def _pack(self, issue: ExpandedCall, packing: matmul.Packing, hints: Hinted, side: int) -> Shelved | None:
+        """Packs an operand, and says where it is if that may be on the shelf."""
         entry, code = self.entry, self.code
         home = code.offset(entry.load(TEMP, "ptr"), packing.home)
         entry.store(packing.space, home, "ptr")
@@ -192,16 +195,17 @@ class RoutineCalls:
         if not (hints.steady and steady and pack_cache.holds(packing.size, len(given))):
             for callee in callees:
                 self._invoke(callee, self._arguments(issue, callee))
-            return False
+            return None
         key = [(kind, value) for (kind, _), value in zip(given, self._evaluated(issue, [s for _, s in given]))]
         number = self._recipes.setdefault(tuple(callee.name for callee in callees), len(self._recipes))
         recipe = 2 * number + (self._core == "vector")  # the cores of a block share a shelf
-        place, missing = pack_cache.look_up(entry, recipe, key, packing.size, home)
-        entry.store(packing.space, place, "ptr")
-        with code.when(missing):
+        tile = pack_cache.look_up(entry, recipe, key, packing.size, home, side)
+        entry.store(packing.space, tile.place, "ptr")
+        with code.when(tile.is_missing):
             for callee in callees:
                 self._invoke(callee, self._arguments(issue, callee))
-        return True
+            code.release(tile.pin, code.op(f"and i64 {code.word(tile.pin, 0)}, -2"))  # it is packed now
+        return tile
 
     def _need_temp(self, size: int) -> None:
         self.sizes[TEMP] = max(self.sizes.get(TEMP, 0), size)
@@ -246,11 +250,11 @@ class RoutineCalls:
 
     def _invoke(self, callee: Callee, values: list[str]) -> None:
         code, atomic = self.code, isinstance(callee.step, steps.Map | Scatter) and callee.step.atomic
-        if atomic:
-            self._lock()
+        if atomic:  # vector adds under one lock are far faster than an atomic operation on each element
+            code.acquire(self.entry.load(frame.LOCK, "ptr"))
         code.invoke(callee.name, *((kind, value) for (kind, _), value in zip(callee.parameters, values)))
         if atomic:
-            code.do(f"store atomic i64 0, ptr {self.entry.load(frame.LOCK, 'ptr')} release, align 8")
+            code.release(self.entry.load(frame.LOCK, "ptr"))
 
     def _set_aside(self, issue: ExpandedCall, source: Access, pointer: str, clash: Value, temp: int) -> str:
         """A routine streams, so it reads a copy of a source that its own writes could reach first."""
@@ -260,15 +264,6 @@ class RoutineCalls:
         with code.when(needed):
             code.effect("llvm.memcpy.p0.p0.i64", ("ptr", copy), ("ptr", pointer), ("i64", size), ("i1", 0))
         return code.select(needed, copy, pointer, "ptr")
-
-    def _lock(self) -> None:
-        """One lock for the process. Vector adds under it are far faster than an atomic operation on each element."""
-        code, lock = self.code, self.entry.load(frame.LOCK, "ptr")
-        spin, held = code.fresh("spin"), code.fresh("held")
-        code.jump(spin)
-        code.label(spin)
-        code.branch(code.compare("eq", code.once(f"atomicrmw xchg ptr {lock}, i64 1 acquire"), 0), held, spin)
-        code.label(held)
 
 
 def _clash(step: Step, source: Access) -> Value:

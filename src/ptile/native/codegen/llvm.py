@@ -181,6 +181,18 @@ class LlvmFunction:
 
     # Control flow
 
+    def acquire(self, lock: str) -> None:
+        """Spins until it has the lock, which is a word that is 0 while it is free."""
+        spin, held = self.fresh("spin"), self.fresh("held")
+        self.jump(spin)
+        self.label(spin)
+        self.branch(self.compare("eq", self.once(f"atomicrmw xchg ptr {lock}, i64 1 acquire"), 0), held, spin)
+        self.label(held)
+
+    def release(self, word: str, value: Int = 0) -> None:
+        """Stores to a word, such as a lock, so that a thread which sees that sees the earlier stores too."""
+        self.do(f"store atomic i64 {value}, ptr {word} release, align 8")
+
     @contextmanager
     def scope(self) -> Iterator[None]:
         """Code that does not dominate what follows it."""

@@ -1,14 +1,23 @@
-"""A cache of packed matmul operands, so that a thread widens each tile of an argument only once in a launch.
+"""A cache of packed matmul operands, so that each tile of an argument is widened only once in a launch.
 
-Each thread has a *shelf*: a header, a hash table and a ring of bytes. An entry's key is the launch, the packing
+A few threads share a *shelf*: a header, a hash table and a ring of bytes. An entry's key is the launch, the packing
 routines and their arguments. Only arrays that the kernel never writes are cached, so an equal key means equal bytes.
+
+A lock guards the header and the table, but is not held while a tile is packed or multiplied. Instead each thread has a
+*seat* with a *pin* for each operand, which holds the tile's position, plus 1 until it is packed. The ring never runs
+over a pinned tile, and a thread that finds its tile unfinished packs a copy of its own. So none waits for long.
 
 Caching a tile that never comes back only evicts others, so each call site has a credit, its *trust*. Caching a tile not
 seen before spends one, and seeing a tile again earns one. At zero, new tiles are packed at `home`, a fixed place that
 stays in the CPU's cache.
 """
 
+import os
 import threading
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from ptile.native import frame, pool
 from ptile.native.codegen.entry import EntryFunction
@@ -20,7 +29,9 @@ _ALL_SHELVES, _LARGEST_RING, _SMALLEST_RING = 128 << 20, 40 << 20, 1 << 20
 _LARGEST_TILE = 256 << 10
 _SMALLEST_TILE = 8 << 10  # packing less is as quick as looking it up
 
-_LAUNCH, _RING, _TOP, _CLOCK = range(4)  # the header: `top` counts the bytes stored, and `clock` those packed
+_SEATS = 4  # at a shelf. More threads would queue for its lock
+_LOCK, _LAUNCH, _RING, _TOP, _CLOCK = range(5)  # the header: `top` counts the bytes stored, and `clock` those packed
+_PINS = 8  # where they start in the header
 _FOLLOWER, _STORED_AT, _SEEN_AT, _KEY = range(4)  # an entry. Its follower is the one that was looked up next
 _ENTRY_WORDS, _TABLE_BITS = 16, 14
 _RING_START = (1 + (1 << _TABLE_BITS)) * _ENTRY_WORDS * 8
@@ -29,41 +40,90 @@ _TRUST, _PLACE, _MISSING, _PREVIOUS = _SITE = range(4)
 _MOST_TRUST = 64
 _MIXER = 0x9E3779B97F4A7C15 - (1 << 64)
 
-_local = threading.local()
+
+class _Shelves:
+    """The shelves of this process, and the seats that threads have left."""
+
+    def __init__(self) -> None:
+        self.memories: list[NDArray[np.uint8]] = []
+        self.vacant: list[int] = []
+        self.lock, self.local = threading.Lock(), threading.local()
+
+    def take(self) -> int:
+        with self.lock:
+            if not self.vacant:
+                ring = max(_SMALLEST_RING, min(_LARGEST_RING, _ALL_SHELVES * _SEATS // pool.cores() >> 6 << 6))
+                memory = aligned_zeros(_RING_START + ring + _LARGEST_TILE)  # pages are taken only as they are used
+                memory[:_RING_START].view("i8")[[_RING, _TOP]] = ring
+                self.vacant += range(len(self.memories) * _SEATS, (len(self.memories) + 1) * _SEATS)
+                self.memories.append(memory)
+            self.vacant.remove(number := min(self.vacant))
+            return number
 
 
-def address() -> int:
-    """The address of the calling thread's shelf. Its pages are taken from the system only as they are used."""
-    if not hasattr(_local, "address"):
-        ring = max(_SMALLEST_RING, min(_LARGEST_RING, _ALL_SHELVES // pool.cores() >> 6 << 6))
-        _local.memory = aligned_zeros(_RING_START + ring + _LARGEST_TILE)
-        _local.memory[:_RING_START].view("i8")[_RING] = ring
-        _local.address = _local.memory.ctypes.data
-    return int(_local.address)
+_shelves = _Shelves()
+
+
+class Seat:
+    """One thread's place at a shelf: the addresses of that shelf, and of the thread's pins."""
+
+    def __init__(self) -> None:
+        self._shelves, self._number = _shelves, _shelves.take()
+        self.shelf: int = _shelves.memories[self._number // _SEATS].ctypes.data
+        self.pins = self.shelf + (_PINS + 2 * (self._number % _SEATS)) * 8
+
+    def __del__(self) -> None:
+        self._shelves.vacant.append(self._number)
+
+
+def own_seat() -> Seat:
+    """That of the calling thread."""
+    if not hasattr(_shelves.local, "seat"):
+        _shelves.local.seat = Seat()
+    seat: Seat = _shelves.local.seat
+    return seat
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: globals().update(_shelves=_Shelves()))  # a lock there may be held
 
 
 def holds(size: int, arguments: int) -> bool:
     return _SMALLEST_TILE <= size <= _LARGEST_TILE and _KEY + 2 + arguments <= _ENTRY_WORDS
 
 
+class Shelved(NamedTuple):
+    """Where a packed tile is; whether it has yet to be put there; and the pin that keeps it there."""
+
+    place: str
+    is_missing: str
+    pin: str
+
+
 def look_up(
-    entry: EntryFunction, recipe: int, arguments: list[tuple[str, str]], size: int, home: str
-) -> tuple[str, str]:
-    """Where the packed tile is, and whether it has yet to be put there. `size` is a multiple of 64."""
+    entry: EntryFunction, recipe: int, arguments: list[tuple[str, str]], size: int, home: str, side: int
+) -> Shelved:
+    """Finds a place for operand number `side` of a product. `size` is a multiple of 64."""
     code = entry.code
     key: list[Int] = [entry.load(frame.LAUNCH), recipe, *(code.as_word(*each) for each in arguments)]
     site = code.offset("%frame", entry.layout.reserve(len(_SITE)), "i64")
-    pointers = [("ptr", pointer) for pointer in (entry.load(frame.SHELF, "ptr"), site, home)]
+    pin = code.offset(entry.load(frame.SEAT, "ptr"), side, "i64")
+    pointers = [("ptr", pointer) for pointer in (entry.load(frame.SHELF, "ptr"), site, home, pin)]
     code.invoke(_routine(Routine(code.module), len(key)), *pointers, *(("i64", word) for word in (size, *key)))
-    return code.word(site, _PLACE, "ptr"), code.compare("ne", code.word(site, _MISSING), 0)
+    return Shelved(code.word(site, _PLACE, "ptr"), code.compare("ne", code.word(site, _MISSING), 0), pin)
 
 
 def _routine(code: Routine, words: int) -> str:
-    shelf, site, home = (code.parameter("ptr", 0) for _ in range(3))
+    shelf, site, home, own_pin = (code.parameter("ptr", 0) for _ in range(4))
     size, *key = (code.parameter("i64", 0) for _ in range(1 + words))
+    lock = code.offset(shelf, _LOCK, "i64")
+    code.acquire(lock)
     launch, ring, top, clock = (code.word(shelf, field) for field in (_LAUNCH, _RING, _TOP, _CLOCK))
-    top = code.select(code.compare("eq", launch, key[0]), top, ring)  # each launch starts on the same, warm, bytes
-    reach = code.sub(ring, 2 * _LARGEST_TILE)  # what is found must outlast the storing of the other operand
+    is_new = code.compare("slt", launch, key[0])  # each launch starts on the same, warm, bytes
+    top = code.select(is_new, code.mul(code.divmod(code.add(top, code.sub(ring, 1)), ring)[0], ring), top)
+    reach = code.sub(ring, 2 * _LARGEST_TILE)  # a tile that is older would soon hold the ring up
+    places = (code.offset(shelf, _PINS + k, "i64") for k in range(2 * _SEATS))
+    pins = [code.once(f"load atomic i64, ptr {place} acquire, align 8") for place in places]
 
     mixed: Int = 0
     for word in key[1:]:
@@ -77,24 +137,29 @@ def _routine(code: Routine, words: int) -> str:
     code.set_word(site, _PREVIOUS, index)
     known = code.all([code.compare("eq", code.word(entry, k), word) for k, word in enumerate(key, _KEY)])
     stored_at = code.word(entry, _STORED_AT)
-    found = code.all([known, code.compare("sle", code.sub(top, stored_at), reach)])
+    is_stored = code.all([known, code.compare("sle", code.sub(top, stored_at), reach)])
+    found = code.all([is_stored, *(code.compare("ne", pin, code.add(stored_at, 1)) for pin in pins)])
     recent = code.all([known, code.compare("sle", code.sub(clock, code.word(entry, _SEEN_AT)), reach)])
 
     trust = code.word(site, _TRUST)
-    trusted = code.compare("sgt", trust, 0)
-    comes_back = code.op(f"or i1 {found}, {recent}")
+    comes_back = code.op(f"or i1 {is_stored}, {recent}")
     changed = code.select(comes_back, code.minimum(code.add(trust, 1), _MOST_TRUST), code.sub(trust, 1))
-    kept = code.op(f"or i1 {comes_back}, {trusted}")
-    code.set_word(site, _TRUST, code.select(kept, changed, 0))
+    wanted = code.op(f"or i1 {comes_back}, {code.compare('sgt', trust, 0)}")
+    code.set_word(site, _TRUST, code.select(wanted, changed, 0))
 
-    stored_at = code.select(found, stored_at, code.select(kept, top, 0))
+    overrun = code.sub(code.add(top, size), ring)  # storing this tile would overwrite any that lies before here
+    has_room = [code.compare("uge", code.sub(pin, 1), overrun) for pin in pins]  # an unused pin is 0, and so passes
+    stores = code.all([wanted, code.op(f"xor i1 {is_stored}, true"), *has_room])
+    stored_at = code.select(is_stored, stored_at, code.select(stores, top, 0))
+    is_shelved = code.op(f"or i1 {found}, {stores}")
     place = code.offset(code.offset(shelf, _RING_START), code.op(f"urem i64 {stored_at}, {ring}"))
-    code.set_word(site, _PLACE, code.select(kept, place, home, "ptr"), "ptr")
+    code.set_word(site, _PLACE, code.select(is_shelved, place, home, "ptr"), "ptr")
     code.set_word(site, _MISSING, code.select(found, 0, 1))
-    packed = code.select(found, 0, size)
+    code.set_word(own_pin, 0, code.select(is_shelved, code.add(stored_at, code.select(found, 0, 1)), 0))
     for field, value in enumerate((stored_at, clock, *key), _STORED_AT):
         code.set_word(entry, field, value)
-    code.set_word(shelf, _LAUNCH, key[0])
-    code.set_word(shelf, _TOP, code.add(top, code.select(kept, packed, 0)))
-    code.set_word(shelf, _CLOCK, code.add(clock, packed))
+    code.set_word(shelf, _LAUNCH, code.select(is_new, key[0], launch))
+    code.set_word(shelf, _TOP, code.add(top, code.select(stores, size, 0)))
+    code.set_word(shelf, _CLOCK, code.add(clock, code.select(is_stored, 0, size)))
+    code.release(lock)
     return code.finish()

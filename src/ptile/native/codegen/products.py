@@ -14,6 +14,7 @@ PANEL = 16  # columns: the width of an accumulator's fractals, so that it needs 
 SHORT = 4  # the rows of the block that takes what the tall ones leave; fewer would wait on their own sums
 _MOST_AHEAD = 1024  # bytes of `b` that one block prefetches
 _PAGE = 4096
+_STREAMS, _CHUNK = 4, 64 << 10  # memory gives one core most where it reads a few runs at once, each of some pages
 _THIN_DEPTH = 8  # rows of `b` that a thin product reads side by side
 _PAIR_SUMS = {16: "llvm.x86.sse2.pmadd.wd", 32: "llvm.x86.avx2.pmadd.wd", 64: "llvm.x86.avx512.pmaddw.d.512"}
 
@@ -243,7 +244,7 @@ class ThinProductWriter:
     def _prefetch(self, first: str, position: Int, count: int, lines: int) -> None:
         """For a turn that reads `count` elements at `position` in each of the `lines` that start at `first`.
 
-        Lines that follow one another are prefetched in the order of memory, which is what the hardware is quick at.
+        If the lines follow one another, the next chunk of memory is prefetched as a few runs, side by side.
         """
         code, b, size = self.code, self.b, self.b.dtype.bits // 8
         if not b.ahead or b.cols.sizes or b.rows.sizes:
@@ -254,13 +255,23 @@ class ThinProductWriter:
         small = code.compare("sle", code.mul(self.cols, self.depth), PREFETCHED // size)
         apart = code.add(code.select(small, b.ahead, code.mul(pitch, lines)), code.mul(position, size))
         apart = code.add(apart, code.mul(code.divmod(code.divmod(position, count)[0], sharing)[1], pitch))
-        along = code.mul(code.add(pitch, code.mul(position, size)), lines)
-        start, step = code.select(adjoin, along, apart), code.select(adjoin, HOST_CACHE_LINE, code.mul(pitch, sharing))
-        for k in range(lines // sharing):
-            code.prefetch(code.offset(code.offset(first, start), code.mul(step, k)))
+        turns, step = lines // sharing, code.mul(pitch, sharing)
+        streams, here = min(turns, _STREAMS), code.as_word("ptr", first)
+        within = code.divmod(code.add(here, code.mul(position, size * lines)), _CHUNK)[1]
+        along = code.add(code.sub(code.mul(position, size * lines), within), code.divmod(within, streams)[0])
+        start = code.offset(first, code.select(adjoin, code.add(along, _CHUNK), apart))
+        across, down = (
+            code.select(adjoin, _CHUNK // streams, step),
+            code.select(adjoin, HOST_CACHE_LINE, code.mul(step, streams)),
+        )
+        for k in range(turns):
+            code.prefetch(code.offset(code.offset(start, code.mul(across, k % streams)), code.mul(down, k // streams)))
 
     def _by_rows(self, cols: Int) -> tuple[Int, Int]:
         code, whole = self.code, self.code.round_down(self.depth, _THIN_DEPTH)
+        # The hardware does better alone on pieces of rows that lie apart, and are longer than a page.
+        is_short = code.compare("slt", self.cols, _PAGE * 8 // self.b.dtype.bits)
+        wants_help = code.op(f"or i1 {is_short}, {code.compare('eq', self.cols, self.b.rows.strides[0])}")
         for start, stop, height in ((0, whole, _THIN_DEPTH), (whole, self.depth, 1)):
             if start != stop:
                 with code.loop(start, stop, height) as k:
@@ -269,8 +280,8 @@ class ThinProductWriter:
                         self._factor(line, PANEL), self.b.address(line, 0)
                     with code.loop(0, cols, PANEL) as col:
                         total = self.c.load(0, col.index, PANEL, True)
-                        if height > 1 and self.b.ahead:  # the hardware does better alone, where each row has a page
-                            with code.when(code.compare("slt", self.b.rows.strides[0], _PAGE * 8 // self.b.dtype.bits)):
+                        if height > 1 and self.b.ahead:
+                            with code.when(wants_help):
                                 self._prefetch(self.b.address(k.index, 0), col.index, PANEL, height)
                         for line in lines:
                             total = self._add(total, line, self.b.load(line, col.index, PANEL, True), PANEL)
