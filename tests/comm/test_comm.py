@@ -247,3 +247,38 @@ def test_two_kinds_of_atomic_add_to_one_buffer_are_refused_between_processes(tmp
     assert "apart" in done.stdout
     assert done.returncode != 0
     assert "not atomic against" in done.stderr
+
+
+@pt.kernel(sync="auto")
+def fetch_between(out, x, workspace, aliased: pt.Const):
+    """Keeps a tile across an asynchronous copy, which a device starts through the session's scratch tile."""
+    scratch, kept = pt.Tile(pt.u8, (1, 256)), pt.Tile(pt.f32, (1, 64))
+    if aliased:
+        pt.tassign(scratch, 0)
+        pt.tassign(kept, 0)
+    session = comm.build_async_session(scratch, workspace)
+    pt.tload(kept, x[1:])
+    comm.wait_async_event(comm.tget_async(out[:2], x[:1], session), session)
+    pt.tstore(out[2:], kept)
+
+
+@pytest.mark.parametrize("target", ["a2a3", "a5"])
+def test_a_session_keeps_its_scratch_tile(target):
+    x, out = np.arange(128, dtype=np.float32).reshape(2, 64), np.zeros((3, 64), np.float32)
+    assert fetch_between.check(out, x, np.zeros(64, np.uint8), False, target=target).findings == []
+    assert (out == [x[0], np.zeros(64), x[1]]).all()
+    assert not fetch_between.check(out, x, np.zeros(64, np.uint8), True, target=target).ok
+
+
+@pytest.mark.parametrize(("target", "is_ordered"), [("a2a3", True), ("a5", False)])
+def test_a2a3_drains_its_pipes_before_an_asynchronous_copy(target, is_ordered):
+    @pt.kernel
+    def store_and_send(out, x, workspace):
+        session = comm.build_async_session(pt.Tile(pt.u8, (1, 256)), workspace)
+        pt.texpands(filled := pt.Tile(pt.f32, (1, 64)), 1)
+        pt.set_wait_flag("V", "MTE3")
+        pt.tstore(x, filled)
+        comm.wait_async_event(comm.tput_async(out, x, session), session)
+
+    out, x = np.zeros((2, 1, 64), np.float32)
+    assert store_and_send.check(out.copy(), x, np.zeros(64, np.uint8), target=target).ok == is_ordered

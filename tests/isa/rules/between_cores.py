@@ -1,10 +1,6 @@
-from types import SimpleNamespace
-from unittest import mock
-
 import numpy as np
 
 import ptile as pt
-from ptile import comm
 from tests.support.twins import Twins
 
 RING = np.zeros(1 << 16, np.float32)
@@ -25,20 +21,6 @@ def through_global(ring, rows: pt.Const, cols: pt.Const, valid: pt.Const):
     with pt.cube():
         mat = pt.Tile(pt.f32, (rows, cols), loc="Mat", blayout="RowMajor", slayout="NoneBox", valid=(rows, valid))
         pt.tpop(fifo, mat, split="TILE_UP_DOWN")
-
-
-def staged(rows):
-    """A `tput` whose staging tile keeps its constant valid size, as in a C++ kernel."""
-
-    @pt.kernel(sync="auto")
-    def kernel(dst, src):
-        comm.tput(dst[:rows, :8], src[:rows, :8], pt.Tile(pt.f32, (4, 8)))
-
-    def check(*args, target):
-        with mock.patch("ptile.passes.static_sizes.STAGED", ()):
-            return kernel.check(*args, target=target)
-
-    return SimpleNamespace(check=check), np.zeros((8, 8), np.float32), np.zeros((8, 8), np.float32)
 
 
 @pt.kernel(sync="auto")
@@ -66,5 +48,4 @@ TWINS = [
     Twins("a2a3 a5", "from the type of the view", (half_of_a_view, RING, 8, False), (half_of_a_view, RING, 8, True)),
     Twins("a2a3", "4,096 valid rows", (through_global, RING, 4096, 8, 8), (through_global, RING, 4094, 8, 8)),
     Twins("a2a3", "popped in whole blocks", (through_global, RING, 16, 16, 12), (through_global, RING, 16, 16, 8)),
-    Twins("a2a3 a5", "of a staging tile divides", staged(6), staged(8)),
 ]

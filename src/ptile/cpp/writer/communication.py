@@ -1,12 +1,13 @@
 """The instructions of PTO's namespace `comm`. A session is its position in an array, and an event its handle."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from ptile.cpp.writer.calls import spelled_call
 from ptile.cpp.writer.operands import Operands
 from ptile.cpp.writer.scalars import Binding
 from ptile.errors import PtileError
-from ptile.ir.expr import maximum, product
+from ptile.ir.expr import maximum, product, same
 from ptile.ir.program import Call, every
 from ptile.ir.ranks import Group
 from ptile.ir.tile import Tile
@@ -32,14 +33,23 @@ class CommunicationWriter:
 
     def call(self, out: Operands, call: Call) -> Callable[[], str] | None:
         """Returns how to spell its result, unless it has been written as a statement."""
+        if call.op == "tbroadcast" and len((given := dict(call.arguments))["group"].tensors) == 1:
+            # PTO does not cut a broadcast to one rank into pieces.
+            call = replace(call, op="tput", arguments={"dst": given.pop("group").tensors[0], **given})
         arguments, texts = call.arguments, {}
         if call.op == "build_async_session":
             number, workspace = self._builds.index(call), out.pointer(arguments["workspace"].view)
             operands = out.tile(arguments["scratch"]).text, f"(__gm__ uint8_t*)({workspace.text})"
-            out.call("comm::BuildAsyncSession", *operands, f"{self._sessions}[{number}]")
+            flag = [] if same(sync_id := arguments.get("sync_id", 0), 0) else [out.scalars(sync_id)]
+            out.call("comm::BuildAsyncSession", *operands, f"{self._sessions}[{number}]", *flag)
             return lambda: str(number)
         if "session" in arguments:
             texts["session"] = f"{self._sessions}[{out.scalars(arguments['session'])}]"
+        if call.op.endswith("_async"):  # PTO takes one line, with the strides of a dense tensor
+            length = arguments["src"].size
+            for name in ("dst", "src"):
+                line = replace(arguments[name].view, shape=(1, 1, 1, 1, length), strides=(*[length] * 4, 1))
+                texts[name] = out.tensor(line)
         if "value" in arguments:
             texts["value"] = out.scalars.element(arguments["value"], i32)
         if "group" in arguments:

@@ -1,24 +1,22 @@
 """The communication instructions, which `ptile.comm` exports."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
-from ptile.ir.access import Access
-from ptile.ir.expr import Value, all_of, any_of, ceil_div, maximum, pick, same
+from ptile.ir.access import Access, flat
+from ptile.ir.expr import Value, all_of, any_of, ceil_div, pick, same, select
 from ptile.ir.formulas import Formula
 from ptile.ir.ranks import RANK_PITCH, AwaitCopies, Deliver, Far, Group, Notify, Poll, Stage
 from ptile.ir.steps import FOLDS, Fold, Order
 from ptile.ir.tensor import GlobalTensor, View
 from ptile.ir.tile import Tile
+from ptile.isa.control import comm_rules as rules
 from ptile.isa.declare.context import CallContext
-from ptile.isa.declare.rules import DEVICES, Rule
-from ptile.isa.declare.spelling import Attribute, PtoSpelling
+from ptile.isa.declare.spelling import I32, Attribute, PtoSpelling
 from ptile.isa.declare.table import instruction, obeying, on, overloaded
 from ptile.isa.declare.views import avoid_overlap, global_access
 from ptile.isa.numerics.formats import convert, widen
 from ptile.isa.transfer.load_store import check_strides
-from ptile.isa.transfer.load_store_rules import ATOMIC
-from ptile.machine.dtypes import ARITHMETIC, EVERY, FP4, NUMBERS, WIDE, DType, boolean, f64, i32, listed
+from ptile.machine.dtypes import ARITHMETIC, EVERY, FP4, NUMBERS, WIDE, DType, boolean, f64, i32, listed, u8
 from ptile.machine.enums import AtomicType, Layout, NotifyOp, Pipe, ReduceOp, TileType, WaitCmp
 from ptile.machine.option_names import AtomicTypeName, NotifyOpName, ReduceOpName, WaitCmpName
 
@@ -32,14 +30,9 @@ _COPY = "( %dst , %src , buf ( %stage (? , %pong )? ) : :dst , :src , :stage (? 
 _SIGNAL = "( %signal , %value : :signal , :value ) {}"
 _ATOMIC = Attribute("atomicType", "atomic", "#pto<atomic_type {}>", always=True)
 _TEST = Attribute("cmp", "cmp", "#pto<wait_cmp {}>", always=True)
-_SIGNALS_FIRST = Rule(
-    DEVICES,
-    "comm/a2a3/TNotify.hpp",
-    "It ends with a barrier on all pipes, which orders the core's later work but not the signal itself.",
-    "order the transfers that it announces before it",
-    None,
-    "race",
-)
+_DRAIN = Order("barrier", (Pipe.ALL,))
+_SESSIONS = "sessions"  # the key under which a core keeps the scratch tile and the flag id of each
+_QUEUE_WORD = 8  # the bytes of a session's scratch tile through which the core talks to the engine
 
 
 def _collective(name: str, local: list[str], stage: str = "stage", *attributes: Attribute) -> PtoSpelling:
@@ -100,67 +93,32 @@ def _staging(op: CallContext, model: View, *given: Tile | None) -> tuple[Access,
 
 
 def _is_halved(op: CallContext, stage: Access, whole: Access) -> Value:
-    """Whether `tput` takes the halves of a single staging tile in turn, as it does for 8 to 16 full pieces."""
+    """Whether the halves of a single staging tile are taken in turn: for 8 to 16 pieces, and in `tget` for more."""
     assert stage.tile is not None
     rows, cols = stage.tile.shape
-    if op.name != "tput" or rows % 2:
+    if op.name not in ("tput", "tget") or rows % 2:
         return False
     pieces = ceil_div(whole.rows.count, rows) * ceil_div(whole.cols.count, cols)
     is_full = all_of(
         stage.rows.count == rows, stage.cols.count == cols, whole.rows.count >= rows, whole.cols.count >= cols
     )
-    return all_of(is_full, pieces >= 8, pieces <= 16)
-
-
-def _fills_each_piece(op: CallContext, tiles: list[Tile], view: View) -> Value:
-    sizes = zip(view.padded()[0][3:], op.valid(tiles[0]))
-    return all_of(
-        *(size % maximum(own, 1) == 0 for axis, (size, own) in enumerate(sizes) if op.has_static_valid(tiles[0], axis))
-    )
-
-
-def _cuts_dst(op: CallContext, tiles: list[Tile], dst: GlobalTensor) -> Value:
-    return _fills_each_piece(op, tiles, dst.view)
-
-
-def _cuts_members(op: CallContext, tiles: list[Tile], group: Group) -> Value:
-    return _fills_each_piece(op, tiles, group.tensors[0].view)
-
-
-def _staging_rules(
-    header: str, holds: Callable[..., Value], flags: str = "MTE2->MTE3 and MTE3->MTE2"
-) -> tuple[Rule, ...]:
-    return (
-        Rule(
-            DEVICES,
-            f"comm/a2a3/{header}.hpp",
-            "A constant valid size of a staging tile divides that size of the view. `emit` makes it `DYNAMIC`.",
-            "make the valid size DYNAMIC",
-            holds,
-        ),
-        Rule(
-            DEVICES,
-            f"comm/a2a3/{header}.hpp",
-            f"It uses the flags {flags} inside, with an id from 0 for each tile that it takes in turn."
-            " The kernel must not have such a flag pending.",
-            "give the kernel's flag another id",
-            None,
-            "flag",
-        ),
-    )
+    return all_of(is_full, pieces >= 8, op.name == "tget" or pieces <= 16)
 
 
 def _through(op: CallContext, tiles: tuple[Access, ...], deliveries: list[Deliver], *between: Pipe) -> None:
     """Loads on MTE2 and stores on MTE3, which PTO's library orders with its own flags of ids 0 and 1."""
     loaded = tuple(dict.fromkeys(part for delivery in deliveries for part in delivery.parts))
     room, size = (access.rows.count * access.cols.count for access in (tiles[0], loaded[0].access))
+    uses_id_1 = size > room if len(tiles) > 1 else _is_halved(op, tiles[0], loaded[0].access)
     if between:  # a reduction has an id for each receiving tile, and hands that tile back
         op.steps += [Order("handshake", (Pipe.MTE2, Pipe.V), number, amid=True) for number in range(1, len(tiles))]
         op.steps.append(Order("handshake", (Pipe.V, Pipe.MTE2), amid=True))
-    elif (uses_id_1 := size > room if len(tiles) > 1 else _is_halved(op, tiles[0], loaded[0].access)) is not False:
+    elif uses_id_1 is not False:
         for pair in ((Pipe.MTE2, Pipe.MTE3), (Pipe.MTE3, Pipe.MTE2)):
             op.steps.append(Order("handshake", pair, 1, uses_id_1, amid=True))
     op.steps.append(Stage(Pipe.MTE2, loaded, tiles))
+    if op.on_device and op.name == "tget" and uses_id_1 is False:
+        op.steps.append(_DRAIN)
     route = (Pipe.MTE2, *between, Pipe.MTE3)
     for pair in zip(route, route[1:]):  # noqa: RUF007
         op.steps += [Order("handshake", pair), Stage(pair[1], (), tiles)]
@@ -168,7 +126,7 @@ def _through(op: CallContext, tiles: tuple[Access, ...], deliveries: list[Delive
 
 
 @PtoSpelling("dst src stage pong? ->", (_ATOMIC,), _COPY, name="comm.tput")
-@obeying(*_staging_rules("TPut", _cuts_dst))
+@obeying(*rules.PUT_RULES)
 @instruction(pipe=Pipe.MTE3, dtypes=MOVABLE)
 def tput(
     op: CallContext,
@@ -185,8 +143,8 @@ def tput(
     """
     _alike(op, dst.view, src.view)
     dtype, adds = dst.view.dtype, atomic == AtomicType.AtomicAdd
-    if adds and dtype not in (addable := ATOMIC if op.on_device else NUMBERS):
-        op.refuse("{} cannot add {} atomically", op.target, dtype, fix=f"use one of: {listed(addable)}")
+    if adds and dtype not in NUMBERS:
+        op.refuse("{} cannot be added atomically", dtype, fix=f"use one of: {listed(NUMBERS)}")
     parts, combine = (_local(op, src.view, "the source"),), _combining("sum", dtype) if adds else None
     _through(
         op,
@@ -196,10 +154,13 @@ def tput(
 
 
 @PtoSpelling("dst src stage pong? ->", format=_COPY, name="comm.tget")
-@obeying(*_staging_rules("TGet", _cuts_dst))
+@obeying(*rules.GET_RULES)
 @instruction(pipe=Pipe.MTE3, dtypes=MOVABLE)
 def tget(op: CallContext, dst: GlobalTensor, src: GlobalTensor, stage: Tile, pong: Tile | None = None) -> None:
-    """Copies a view on any rank to a local one, through one staging tile or two."""
+    """Copies a view on any rank to a local one, through one staging tile or two.
+
+    Unless it takes tiles, or halves of one, in turn, a device drains every pipe between each load and its store.
+    """
     _alike(op, dst.view, src.view)
     delivery = Deliver(Pipe.MTE3, _local(op, dst.view, "the destination", written=True), (_far(op, src.view),))
     _through(op, _staging(op, src.view, stage, pong), [delivery])
@@ -230,7 +191,7 @@ def _shares(op: CallContext, whole: GlobalTensor, group: Group, written: bool = 
 
 
 @_collective("tbroadcast", ["src"])
-@obeying(*_staging_rules("TBroadCast", _cuts_members))
+@obeying(*rules.BROADCAST_RULES)
 @instruction(pipe=Pipe.MTE3, dtypes=MOVABLE)
 def tbroadcast(op: CallContext, group: Group, src: GlobalTensor, stage: Tile, pong: Tile | None = None) -> None:
     """Copies a local view to every view of the group. Only the root calls a collective, and it signals no one."""
@@ -245,7 +206,7 @@ def tbroadcast(op: CallContext, group: Group, src: GlobalTensor, stage: Tile, po
 
 
 @_collective("tgather", ["dst"])
-@obeying(*_staging_rules("TGather", _cuts_members))
+@obeying(*rules.GATHER_RULES)
 @instruction(pipe=Pipe.MTE3, dtypes=MOVABLE)
 def comm_tgather(op: CallContext, group: Group, dst: GlobalTensor, stage: Tile, pong: Tile | None = None) -> None:
     """`comm.tgather`: the H rows of the group's view number r go to the rows of `dst` from r * H."""
@@ -254,7 +215,7 @@ def comm_tgather(op: CallContext, group: Group, dst: GlobalTensor, stage: Tile, 
 
 
 @_collective("tscatter", ["src"])
-@obeying(*_staging_rules("TScatter", _cuts_members))
+@obeying(*rules.SCATTER_RULES)
 @instruction(pipe=Pipe.MTE3, dtypes=MOVABLE)
 def comm_tscatter(op: CallContext, group: Group, src: GlobalTensor, stage: Tile, pong: Tile | None = None) -> None:
     """`comm.tscatter`: the inverse of `comm.tgather`."""
@@ -263,7 +224,7 @@ def comm_tscatter(op: CallContext, group: Group, src: GlobalTensor, stage: Tile,
 
 
 @_collective("treduce", ["dst", "acc"], "recv", Attribute("reduceOp", "reduce_op", "#pto<reduce_op {}>", always=True))
-@obeying(*_staging_rules("TReduce", _cuts_dst, "MTE2->V, V->MTE2, V->MTE3 and MTE3->MTE2"))
+@obeying(*rules.REDUCE_RULES)
 @overloaded(pipe=Pipe.MTE3, dtypes=on(ARITHMETIC, WIDE))
 def treduce(
     op: CallContext, group: Group, dst: GlobalTensor, acc: Tile, recv: Tile, reduce_op: ReduceOpName = "Sum"
@@ -297,40 +258,91 @@ def _reduce_with_pong(
     )
 
 
-@PtoSpelling("scratch workspace:pointer ->", format=_CALLED, name="comm.build_async_session", result=SESSION)
+@PtoSpelling(
+    "scratch workspace:pointer ->",
+    (Attribute("sync_id", "sync_id", I32),),
+    _CALLED,
+    name="comm.build_async_session",
+    result=SESSION,
+)
+@obeying(rules.SESSION_FLAG)
 @instruction(pipe=Pipe.S, result="int")
-def build_async_session(op: CallContext, scratch: Tile, workspace: GlobalTensor) -> None:
-    """Returns the session that asynchronous copies need. A device keeps its queue in `scratch` and `workspace`."""
+def build_async_session(op: CallContext, scratch: Tile, workspace: GlobalTensor, *, sync_id: Value = 0) -> None:
+    """Returns the session that asynchronous copies need. A device keeps its queue in `workspace`.
+
+    A device drains every pipe here. It overwrites `scratch` whenever it starts or awaits a copy of the session.
+    """
     op.placed(scratch, TileType.Vec)
+    op.require(all_of(sync_id >= 0, sync_id < 8), "flag", "there is no flag id {}", sync_id, fix="use 0 to 7")
     op.scratch(scratch, scratch.nbytes)
-    op.answer = 0
+    sessions = op.state.latched.setdefault(_SESSIONS, [])
+    op.answer = len(sessions)
+    sessions.append(
+        (scratch, sync_id if isinstance(sync_id, int) else op.state.register((_SESSIONS, op.answer), sync_id))
+    )
+    if op.on_device:
+        op.steps += [Order("handshake", (Pipe.MTE3, Pipe.MTE2), sync_id, amid=True), _DRAIN]
 
 
-def _start_copy(op: CallContext, dst: Far, src: Far, *views: View) -> None:
-    _alike(op, *views)
-    for view in views:
+def _use_session(op: CallContext, session: Value, *flags: tuple[Pipe, Pipe], drains: bool) -> None:
+    """What a device does with the scratch tile and the flag id of a session. Two flags carry data through the tile."""
+    if not op.on_device:
+        return
+    for number, (scratch, sync_id) in enumerate(op.state.latched.get(_SESSIONS, ())):
+        size = select(session == number, scratch.nbytes if len(flags) > 1 else _QUEUE_WORD, 0)
+        op.steps += [Order("handshake", flag, sync_id, session == number, amid=True) for flag in flags]
+        op.steps.append(Stage(Pipe.S, (), (flat(TileType.Vec, u8, op.addr(scratch), size, scratch),)))
+    op.steps += [_DRAIN] * drains
+
+
+def _start_copy(op: CallContext, dst: GlobalTensor, src: GlobalTensor, session: Value, puts: bool) -> None:
+    source = src.view
+    to = replace(dst.view, shape=source.shape, strides=source.strides, limits=(), raw=True)  # as much as is written
+    _alike(op, to, source)
+    for view in (dst.view, src.view):
         dense: Value = 1
         for size, stride in zip(view.shape[::-1], view.strides[::-1]):
             message = "an asynchronous copy takes contiguous views, and `{}` has a stride of {} for {}"
             fits = any_of(stride == dense, size <= 1) if view.layout == Layout.ND else same(size, 1)
             op.require(fits, "operand", message, view.source.name, stride, dense, fix="use tput or tget")
             dense = dense * size
+    message, fix = "`{}` has {} elements, too few for the {} of the source", "slice them alike"
+    op.require(dst.size >= src.size, "operand", message, dst.view.source.name, dst.size, src.size, fix=fix)
+    if not dst.view.raw:
+        _far(op, dst.view)  # a slice stays inside its tensor
+    if puts:
+        written, read = _far(op, to, written=True), _local(op, source, "the source")
+    else:
+        written, read = _local(op, to, "the destination", written=True), _far(op, source)
+    if puts and op.on_a5:
+        _use_session(op, session, (Pipe.MTE2, Pipe.MTE3), (Pipe.MTE3, Pipe.MTE2), drains=False)
+    else:
+        op.steps += [_DRAIN] * op.on_device
+        _use_session(op, session, (Pipe.MTE3, Pipe.MTE2), drains=True)
     op.answer = event = op.state.count("asynchronous copies")
-    op.steps.append(Deliver(Pipe.SDMA, dst, (src,), event=event))
+    op.steps.append(Deliver(Pipe.SDMA, written, (read,), event=event))
 
 
 @PtoSpelling(f"dst:flat src:flat session:{SESSION} ->", format=_CALLED, name="comm.tput_async", result=EVENT)
+@obeying(rules.ONE_LINE, rules.SESSION_FLAG)
 @instruction(pipe=Pipe.SDMA, result="int")
 def tput_async(op: CallContext, dst: GlobalTensor, src: GlobalTensor, session: Value) -> None:
-    """Starts to copy a contiguous local view to any rank, and returns an event. No flag or barrier waits for it."""
-    _start_copy(op, _far(op, dst.view, written=True), _local(op, src.view, "the source"), dst.view, src.view)
+    """Starts to copy a contiguous local view to any rank, and returns an event. No flag or barrier waits for it.
+
+    `dst` may be the longer. A2A3 drains every pipe first. A5 does not, and passes the data through the scratch tile.
+    """
+    _start_copy(op, dst, src, session, puts=True)
 
 
 @PtoSpelling(f"dst:flat src:flat session:{SESSION} ->", format=_CALLED, name="comm.tget_async", result=EVENT)
+@obeying(rules.ONE_LINE, rules.SESSION_FLAG)
 @instruction(pipe=Pipe.SDMA, result="int")
 def tget_async(op: CallContext, dst: GlobalTensor, src: GlobalTensor, session: Value) -> None:
-    """Starts to copy a contiguous view on any rank to a local one, and returns an event."""
-    _start_copy(op, _local(op, dst.view, "the destination", written=True), _far(op, src.view), dst.view, src.view)
+    """Starts to copy a contiguous view on any rank to a local one, and returns an event.
+
+    `dst` may be the longer. A device drains every pipe first.
+    """
+    _start_copy(op, dst, src, session, puts=False)
 
 
 @PtoSpelling(f"event:{EVENT} session:{SESSION} ->", format=_CALLED, name="comm.wait_async_event", result="i1")
@@ -340,6 +352,7 @@ def wait_async_event(op: CallContext, event: Value, session: Value) -> None:
     started = op.state.count("asynchronous copies", advance=False)
     fix = "pass what tput_async or tget_async returned"
     op.require(all_of(event >= 0, event < started), "operand", "{} is no copy's event", event, fix=fix)
+    _use_session(op, session, drains=op.on_a2a3)
     op.steps.append(AwaitCopies(Pipe.S, event))
     op.answer = True
 
@@ -364,7 +377,7 @@ def _check_words(op: CallContext, signal: GlobalTensor, value: Value) -> None:
     _SIGNAL,
     name="comm.tnotify",
 )
-@obeying(_SIGNALS_FIRST)
+@obeying(rules.SIGNALS_FIRST)
 @instruction(pipe=Pipe.S)
 def tnotify(op: CallContext, signal: GlobalTensor, value: Value, notify_op: NotifyOpName = "AtomicAdd") -> None:
     """Adds to one i32 on any rank, or sets it. It runs on S, so order the transfers that it announces before it.
@@ -375,7 +388,7 @@ def tnotify(op: CallContext, signal: GlobalTensor, value: Value, notify_op: Noti
     word = _far(op, signal.view)
     message = "the signal has {} elements"
     op.require(signal.size == 1, "operand", message, signal.size, fix="pass one, as in signals[k : k + 1]")
-    op.steps += [Notify(Pipe.S, word, value, notify_op == NotifyOp.AtomicAdd), Order("barrier", (Pipe.ALL,))]
+    op.steps += [Notify(Pipe.S, word, value, notify_op == NotifyOp.AtomicAdd), _DRAIN]
 
 
 def _poll(op: CallContext, signal: GlobalTensor, value: Value, cmp: str) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 
 from ptile.errors import Kind
 from ptile.ir.expr import Value, all_of, any_of
+from ptile.ir.ranks import Group
 from ptile.ir.records import Frozen
 from ptile.ir.tensor import GlobalTensor
 from ptile.ir.tile import Tile
@@ -134,4 +135,6 @@ def _describe(op: CallContext, name: str, value: Any) -> tuple[str, tuple[object
             *value.shape,
             *value.stride,
         )
+    if isinstance(value, Group):
+        return _describe(op, f"the first of the {len(value.tensors)} views of {name}", value.tensors[0])
     return f"{name} is {{}}", (value,)

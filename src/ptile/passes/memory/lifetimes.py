@@ -15,6 +15,7 @@ from ptile.ir.analysis import tiles_of, variables_in, variables_set
 from ptile.ir.expr import Var, same
 from ptile.ir.indexed_steps import Merge, Pack, Scatter
 from ptile.ir.program import Body, Declare, For, If, Program, Stmt, While, bodies, walk
+from ptile.ir.ranks import Stage
 from ptile.ir.steps import ExpandedCall, Scratch
 from ptile.ir.tensor import ArrayParam
 from ptile.ir.tile import Tile
@@ -117,7 +118,8 @@ class Lifetimes:
             return
         touched = [access.tile for step in issue.steps for access in (*step.reads, *step.writes)]
         touched += [tile for pair in issue.disjoint for tile in pair]
-        tiles = (tile for name, tile in tiles_of(issue.call) if name != "tmp" or any(tile is t for t in touched))
+        tiles = [tile for name, tile in tiles_of(issue.call) if name != "tmp" or any(tile is t for t in touched)]
+        tiles += [area.tile for step in issue.steps if isinstance(step, Stage) for area in step.tiles if area.tile]
         operands = {storage: None for tile in tiles for storage in self._storages.of(tile)}  # but for idle scratch
         for storage in operands:  # so no two operands of one instruction overlap
             if not self._is_foreign(storage):

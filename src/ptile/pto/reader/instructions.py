@@ -39,7 +39,7 @@ _HANDLED |= dict.fromkeys((f"pto.comm.{name}" for name in ("tbroadcast", "tgathe
 _IN_TWO_STEPS = {"pto.taddc": "tadd", "pto.tsubc": "tsub", "pto.taddsc": "tadds", "pto.tsubsc": "tsubs"}
 _BY_LANE = [f"pto.t{name}" for name in ("add", "sub", "mul", "div", "max", "min", "colexpand")]
 _BY_ROW = [f"pto.trowexpand{name}" for name in ("add", "sub", "mul", "div", "max", "min")]
-_QUEUE = ("sync_id", "block_bytes", "comm_block_offset", "queue_num", "channel_group_idx")  # they change no value
+_QUEUE = ("block_bytes", "comm_block_offset", "queue_num", "channel_group_idx")  # they change no value
 _HANDLED["pto.comm.build_async_session"] = _QUEUE
 
 

@@ -59,13 +59,12 @@ private:
 };
 
 template <DmaEngine Engine = DmaEngine::SDMA, class Scratch>
-PTILE_INLINE bool BuildAsyncSession(Scratch& scratch, uint8_t* workspace, AsyncSession& session, uint32_t = 0,
+PTILE_INLINE bool BuildAsyncSession(Scratch& scratch, uint8_t* workspace, AsyncSession& session, uint32_t syncId = 0,
                                     const sdma::SdmaBaseConfig& config = {}, uint32_t = 0) {
     static_assert(Engine == DmaEngine::SDMA, "ptile models only the SDMA engine");
     if (config.comm_block_offset) ptile::unsupported("a session with a block offset", "add the offset to the views");
     GlobalTensor<uint8_t, Shape<1, 1, 1, 1, 1>, Stride<1, 1, 1, 1, 1>> queue(workspace);
-    session = {ptile::call("build_async_session", scratch, queue), true};
-    pipe_barrier(PIPE_ALL);
+    session = {ptile::call("build_async_session", scratch, queue, syncId), true};
     return true;
 }
 
