@@ -1,6 +1,7 @@
 """The routines of the steps in `ir.indexed_steps`. Each tests the indices that it follows, whatever came before."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import reduce
 from typing import Any
 
@@ -14,6 +15,7 @@ from ptile.native.codegen.llvm import Int, element_type, vector_type
 from ptile.native.codegen.routine import Grid, Routine
 
 _WIDTH = 8  # of the vectors in which formulas are computed
+_MOST_LISTS, _POSITIONS = 4, 1 << 29  # of a merge; no buffer holds so long a list
 
 
 class Test(Step):
@@ -265,9 +267,14 @@ class SortWriter:
 
 
 class MergeWriter:
-    """Writes the routine of a `Merge`. Its loop carries, for each list, how many it has given and the priority of its
-    head: the key, and then the list.
+    """Writes the routine of a `Merge`, with no branch that depends on the keys.
+
+    An element's *priority* has its key, then its list, then its position there. The loop carries the priorities of the
+    lists' heads, highest first. That of the element after each head is computed a turn early, so that no turn waits
+    for a load and a key.
     """
+
+    _START, _LENGTH, _SECOND, _GIVEN = _FIELDS = range(4)  # the words that are kept for each list
 
     def __init__(self, code: Routine, step: Merge) -> None:
         self.code, self.step, self.key = code, step, BoundFormula(code, step.key)
@@ -276,54 +283,67 @@ class MergeWriter:
         self.rows, self.room = map(code.integer, step.dst.shape)
         self.taken = None if step.taken is None else code.parameter("ptr", step.taken)
         self.kind = element_type(step.dst.dtype)
-        self.spare = code.once(f"alloca {self.kind}")  # stands in for an element past the end of a list or of `dst`
+        self.words = code.once(f"alloca i64, i32 {len(self._FIELDS) * (_MOST_LISTS + 1)}")
+        self.spare = code.once(f"alloca {self.kind}")  # stands in for an element past the end of a list
         code.do(f"store {self.kind} zeroinitializer, ptr {self.spare}")
 
-    def _priority(self, address: str, left: str, number: Int) -> str:
-        code = self.code
-        head = code.once(f"load <1 x {self.kind}>, ptr {code.select(left, address, self.spare, 'ptr')}, align 1")
-        key = code.op(f"sext i32 {self.key.element(0, 0, element=head)} to i64")
-        return code.select(left, code.sub(code.mul(key, 4), number), i64.lowest)
+    def _state(self, rank: Int) -> str:
+        """The words of a list. The first list has the highest `rank`, and the last at least 1."""
+        return self.code.offset(self.words, self.code.mul(rank, len(self._FIELDS)), "i64")
 
-    def _chosen(self, wins: list[str], values: list[Any], kind: str = "i64") -> str:
-        result = values[0]
-        for won, value in zip(wins[1:], values[1:]):
-            result = self.code.select(won, value, result, kind)
-        return str(result)
+    def _priority(self, state: str, place: Int) -> str:
+        """`place` has the list's rank above the position. Past the end of the list, it is the lowest number."""
+        code, position = self.code, self.code.divmod(place, _POSITIONS)[1]
+        inside = code.compare("slt", position, code.word(state, self._LENGTH))
+        address = code.offset(code.word(state, self._START, "ptr"), position, self.kind)
+        element = code.once(f"load <1 x {self.kind}>, ptr {code.select(inside, address, self.spare, 'ptr')}, align 1")
+        key = code.op(f"zext i32 {self.key.element(0, 0, element=element)} to i64")
+        return code.select(inside, code.add(code.mul(key, 1 << 32), place), i64.lowest)
+
+    def _inserted(self, priority: str, others: list[str]) -> list[str]:
+        """In falling order, as the others are."""
+        result = []
+        for other in others:
+            pair = ("i64", priority), ("i64", other)
+            result.append(self.code.call("llvm.smax.i64", "i64", *pair))
+            priority = self.code.call("llvm.smin.i64", "i64", *pair)
+        return [*result, priority]
 
     def write(self) -> None:
-        code, count = self.code, len(self.lists)
-        total = reduce(code.add, self.lengths)
-        if self.taken is None:  # then nothing shows how the merge would go on
-            total = code.minimum(total, self.room)
+        code, total = self.code, reduce(self.code.add, self.lengths)
+        ranks = range(_MOST_LISTS, _MOST_LISTS - len(self.lists), -1)
         with code.loop(0, self.rows) as row:
-            starts = [grid.address(row.index, 0) for grid in self.lists]
-            some = [code.compare("sgt", length, 0) for length in self.lengths]
-            carried = [("i64", "0")] * count + [("i64", p) for p in map(self._priority, starts, some, range(count))]
-            with code.loop(0, total, 1, carried) as turn:
-                turn.next = self._turn(row.index, turn.index, starts, turn.values[:count], turn.values[count:])
+            heads: list[str] = []
+            for rank, grid, length in zip(ranks, self.lists, self.lengths):
+                state = self._state(rank)
+                code.set_word(state, self._START, grid.address(row.index, 0), "ptr")
+                code.set_word(state, self._LENGTH, length)
+                code.set_word(state, self._SECOND, self._priority(state, rank * _POSITIONS + 1))
+                code.set_word(state, self._GIVEN, 0)
+                heads = self._inserted(self._priority(state, rank * _POSITIONS), heads)
+            # Unless the counts are wanted, nothing shows how the merge would go on once `dst` is full.
+            turns = code.minimum(total, self.room) if self.taken is None else total
+            with code.loop(0, turns, 1, [("i64", head) for head in heads]) as turn:
+                turn.next = self._turn(row.index, turn.index, turn.values)
             if self.taken is not None:
-                fields = [code.mul(given, 1 << COUNT_BITS * k) for k, given in enumerate(turn.values[:count])]
+                given = (code.word(self._state(rank), self._GIVEN) for rank in ranks)
+                fields = [code.mul(count, 1 << COUNT_BITS * k) for k, count in enumerate(given)]
                 code.do(f"store i64 {reduce(code.add, fields)}, ptr {self.taken}, align 1")
 
-    def _turn(self, row: Int, turn: Int, starts: list[str], given: list[str], heads: list[str]) -> list[str]:
-        code = self.code
-        best = reduce(lambda a, b: code.call("llvm.smax.i64", "i64", ("i64", a), ("i64", b)), heads)
-        wins = [code.compare("eq", head, best) for head in heads]
-        number, length = self._chosen(wins, [*range(len(wins))]), self._chosen(wins, self.lengths)
-        position = self._chosen(wins, given)
-        address = code.offset(self._chosen(wins, starts, "ptr"), position, self.kind)
-        going = [code.compare("ne", head, i64.lowest) for head in heads] if self.step.stops_early else []
-        stores = code.all([code.compare("slt", turn, self.room), *going])
-        element = code.once(f"load {self.kind}, ptr {address}, align 1")
-        place = code.select(stores, self.dst.address(row, turn), self.spare, "ptr")
-        code.do(f"store {self.kind} {element}, ptr {place}, align 1")
-        following = code.add(position, 1)
-        head = self._priority(code.offset(address, 1, self.kind), code.compare("slt", following, length), number)
-        moves = [code.all([won, *going]) for won in wins]
-        return [code.select(m, following, old) for m, old in zip(moves, given)] + [
-            code.select(m, head, old) for m, old in zip(moves, heads)
-        ]
+    def _turn(self, row: Int, turn: Int, heads: list[str]) -> list[str]:
+        code, place = self.code, self.code.divmod(heads[0], 1 << 32)[1]
+        rank, position = code.divmod(place, _POSITIONS)
+        state, going = self._state(rank), code.compare("ne", heads[-1], i64.lowest)
+        following = self._inserted(code.word(state, self._SECOND), heads[1:])
+        with code.when(going) if self.step.stops_early else nullcontext():
+            address = code.offset(code.word(state, self._START, "ptr"), position, self.kind)
+            with nullcontext() if self.taken is None else code.when(code.compare("slt", turn, self.room)):
+                element = code.once(f"load {self.kind}, ptr {address}, align 1")
+                code.do(f"store {self.kind} {element}, ptr {self.dst.address(row, turn)}, align 1")
+            code.set_word(state, self._SECOND, self._priority(state, code.add(place, 2)))
+            if self.taken is not None:
+                code.set_word(state, self._GIVEN, code.add(position, 1))
+        return [code.select(going, *pair) for pair in zip(following, heads)] if self.step.stops_early else following
 
 
 WRITERS: dict[type[Step], Callable[[Routine, Any], None]] = {

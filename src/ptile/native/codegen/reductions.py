@@ -8,6 +8,8 @@ from ptile.native.codegen.llvm import Int, element_type, vector_type
 from ptile.native.codegen.routine import Grid, Routine
 
 _PART = 8  # the width of the vectors in the tail of a row
+_STRIP, _BAND = 1024, 8  # the columns and rows that a reduction down columns takes at a time
+_ROWS_AHEAD = 16
 
 
 class ReduceWriter:
@@ -69,21 +71,47 @@ class ReduceWriter:
             self._store(row.index, 0, 1, total)
 
     def down_columns(self) -> None:
-        code = self.code
+        """A few rows at a time, so that memory is read nearly in its own order. The totals wait on the stack."""
+        code, kind = self.code, element_type(self.dtype)
         rows, cols = map(code.integer, self.step.dst.shape)
+        totals = code.once(f"alloca {vector_type(self.dtype, _STRIP)}, align 64")
         widths = [w for w in (32, 8) if all(self._adjacent(grid, w) for grid in self.sources.values())]
-        with code.when(code.compare("sgt", rows, 0)):
-            done: Int = 0
-            for width in (*widths, 1):
-                stop = code.round_down(cols, width)
-                if stop == done:
-                    continue
-                carried = [(vector_type(self.dtype, width), self.neutral)]
-                with code.loop(done, stop, width) as col:
-                    with code.loop(0, self.length, 1, carried) as row:
-                        row.next = [self._fold(row.values[0], self._values(row.index, col.index, width), width)]
-                    self._store(0, col.index, width, row.values[0])
-                done = stop
+        guesses = {grid: grid.ahead for grid in self.sources.values() if grid.ahead and not grid.rows.sizes}
+        bands = code.select(code.compare("sgt", self.length, 0), self.length, 1)  # with no rows, it stores the neutral
+        with code.when(code.compare("sgt", rows, 0)), code.loop(0, cols, _STRIP) as strip:
+            count = cols if isinstance(cols, int) and cols <= _STRIP else code.minimum(code.sub(cols, strip.index), _STRIP)
+            with code.loop(0, bands, _BAND) as band:
+                end = code.minimum(code.add(band.index, _BAND), self.length)
+                for grid, guess in guesses.items():
+                    grid.ahead = self._rows_ahead(grid, guess, band.index, cols)
+                    with code.loop(band.index, end) as row:  # a row that is not aligned has one more line
+                        grid.prefetch(grid.address(row.index, code.add(strip.index, code.sub(count, 1))), 1)
+                done: Int = 0
+                for width in (*widths, 1):
+                    if (stop := code.round_down(count, width)) != done:
+                        with code.loop(done, stop, width) as col:
+                            total = code.offset(totals, col.index, kind)
+                            self._band(band.index, end, code.add(strip.index, col.index), width, total)
+                    done = stop
+
+    def _rows_ahead(self, grid: Grid, guess: str, row: Int, cols: Int) -> str:
+        """How far to prefetch. All the short rows of a tall tile would not fit the few sets of the cache that they
+        share, so it keeps some rows ahead, and goes on into the next call's place.
+        """
+        code, pitch = self.code, self.code.mul(grid.rows.strides[0], grid.dtype.bits // 8)
+        is_last = code.compare("sge", code.add(row, _ROWS_AHEAD), self.length)
+        wrapped = code.select(is_last, code.sub(guess, code.mul(self.length, pitch)), 0)
+        is_tall = code.all([code.compare("sgt", self.length, _ROWS_AHEAD), code.compare("slt", cols, _STRIP // 2)])
+        return code.select(is_tall, code.add(code.mul(pitch, _ROWS_AHEAD), wrapped), guess)
+
+    def _band(self, first: str, end: Int, col: Int, width: int, total: str) -> None:
+        code, kind = self.code, vector_type(self.dtype, width)
+        earlier = code.once(f"load {kind}, ptr {total}, align 1")
+        with code.loop(first, end, 1, [(kind, code.select(code.compare("eq", first, 0), self.neutral, earlier, kind))]) as row:
+            row.next = [self._fold(row.values[0], self._values(row.index, col, width), width)]
+        code.do(f"store {kind} {row.values[0]}, ptr {total}, align 1")
+        with code.when(code.compare("sge", end, self.length)):
+            self._store(0, col, width, row.values[0])
 
 
 def write_reduce(code: Routine, step: Reduce) -> None:
