@@ -22,6 +22,7 @@ from ptile.ir.scalars import fit
 from ptile.ir.tensor import MAX_RANK, ArrayParam, GlobalTensor, View
 from ptile.machine import targets
 from ptile.machine.targets import Target, TargetName
+from ptile.passes.collection import without_collection
 from ptile.passes.single_precision import single_precision
 from ptile.python import Traced, trace
 from ptile.python.source import source_of
@@ -53,6 +54,8 @@ def _declared(parameter: inspect.Parameter, is_const: bool) -> DeclaredParameter
 def _argument(value: Any) -> tuple[Hashable, Any]:
     """What selects a compiled version, and what the launch is given. None is a compile-time value."""
     if not isinstance(value, np.ndarray):
+        if type(value) is float:
+            return "float", value
         if value is None:
             return None, None
         if type(value) in _NUMBER_KINDS or is_number(value):
@@ -154,9 +157,10 @@ class PythonKernel(Kernel):
                 self._versions.pop(next(iter(self._versions)), None)
             params, call = _caller(parameters, values, forms, positional)
             constants = [value for (_, const), value in zip(parameters, values) if const]
-            traced = trace(self.__wrapped_kernel__, self._source, target, self._sync, params, constants, call)
-            program = passes.complete(single_precision(traced.program))
-            version = self._versions[key] = traced, Compiled(program, from_python=True)
+            with without_collection():
+                traced = trace(self.__wrapped_kernel__, self._source, target, self._sync, params, constants, call)
+                program = passes.complete(single_precision(traced.program))
+                version = self._versions[key] = traced, Compiled(program, from_python=True)
         return version[1], arguments
 
     def _example(self, args: Sequence[Any], kwargs: Mapping[str, Any], target: Target) -> Compiled:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from copy import copy
+from ctypes import c_size_t
 from functools import cached_property, lru_cache
 from types import SimpleNamespace
 from typing import Any, Literal
@@ -47,6 +48,10 @@ class Geometry:
 _geometry = lru_cache(maxsize=1024)(Geometry)  # most launches repeat a shape, and this would be most of their time
 
 
+# In NumPy's ABI, an array's first field is its address. `array.ctypes.data` would take a fifth of a short launch.
+_pointer_at, _DATA_FIELD = c_size_t.from_address, object.__basicsize__
+
+
 class HostArray:
     """An array that the caller passed, from whichever library.
 
@@ -61,7 +66,7 @@ class HostArray:
 
     def __init__(self, array: NDArray[Any], dtype: DType) -> None:
         self.array, self.dtype, self.shape = array, dtype, array.shape
-        self.address: int = array.ctypes.data
+        self.address: int = _pointer_at(id(array) + _DATA_FIELD).value
         self.geometry = geometry = _geometry(self.shape, array.strides, array.itemsize)
         self.strides, self.span, self.dense = geometry.strides, geometry.span, geometry.dense
 

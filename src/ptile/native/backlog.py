@@ -19,44 +19,44 @@ _SHARED = 1 << 20  # elements; fewer are not worth waking a thread for
 
 def _lie_apart(calls: NDArray[np.int64], record: CallRecord) -> bool:
     """For calls in the order of their destinations. Each must start beside the last, or below all before it."""
-    size = record.advances[record.dst]
-    start, width, rows = (
-        calls[:, record.dst] - calls[0, record.dst],
-        calls[:, record.cols] * size,
-        calls[:, record.rows],
-    )
-    if (rows <= 1).all():
-        return bool((start[:-1] + width[:-1] <= start[1:]).all())
-    pitch = int(calls[0, record.pitch]) * size
-    if pitch <= 0 or (calls[:, record.pitch] != calls[0, record.pitch]).any():
+    size, rows, pitches = record.advances[record.dst], calls[record.rows], calls[record.pitch]
+    start = calls[record.dst] - calls[record.dst, 0]
+    end, pitch = start + calls[record.cols] * size, int(pitches[0]) * size
+    if rows.max() <= 1:
+        return bool((end[:-1] <= start[1:]).all())
+    if pitch <= 0 or pitches.min() != pitches.max():
         return False
     row = start // pitch
-    end = start + width
     below = np.maximum.accumulate(row + rows)[:-1] <= row[1:]
     beside = (row[:-1] == row[1:]) & (end[:-1] <= start[1:])
     return bool((below | beside).all() and (end - row * pitch <= pitch).all())
 
 
 def joined(calls: NDArray[np.int64], record: CallRecord) -> NDArray[np.int64] | None:
-    """Fewer and wider calls that do the same, in any order. None if their order may matter."""
-    calls = calls.take(calls[:, record.dst].argsort(kind="stable"), axis=0)
-    if not _lie_apart(calls, record):
-        return None
-    cols, dst = calls[:, record.cols], calls[:, record.dst]
-    breaks = dst[1:] // _PIECE != dst[:-1] // _PIECE if (calls[:, record.rows] <= 1).all() else False
-    for word, advance in enumerate(record.advances):
-        if word != record.cols:
-            breaks = breaks | (calls[1:, word] - calls[:-1, word] != (cols[:-1] * advance if advance else 0))
-    firsts = np.flatnonzero(np.concatenate(([True], breaks)))
-    result: NDArray[np.int64] = calls[firsts]
-    result[:, record.cols] = np.add.reduceat(cols, firsts)
-    return result
+    """Fewer and wider calls that do the same, in any order. None if their order may matter.
+
+    `calls` has a row for each word of the record, and a column for each call.
+    """
+    order, varies = calls[record.dst].argsort(kind="stable"), (calls.min(1) != calls.max(1)).tolist()
+    words = [word.take(order) if differs else word for word, differs in zip(calls, varies)]
+    cols, starts = words[record.cols], np.zeros(len(order), bool)
+    starts[0] = True
+    for k, (word, advance) in enumerate(zip(words, record.advances)):
+        if k != record.cols and (advance or varies[k]):
+            starts[1:] |= word[1:] - word[:-1] != (cols[:-1] if varies[record.cols] else cols[0]) * advance
+    if words[record.rows].max() <= 1:
+        pieces = words[record.dst] // _PIECE
+        starts[1:] |= pieces[1:] != pieces[:-1]
+    firsts = starts.nonzero()[0]
+    fewer = np.array([word[firsts] for word in words])
+    fewer[record.cols] = np.add.reduceat(cols, firsts)
+    return fewer if _lie_apart(fewer, record) else None
 
 
 def make_calls(drain: Callable[[], object], calls: NDArray[np.int64], record: CallRecord, threads: int) -> None:
     """Runs `drain` on as many threads as are worth it."""
-    elements = int(calls[:, record.rows] @ calls[:, record.cols])
-    futures = [pool.helpers().submit(drain) for _ in range(min(threads, len(calls), elements // _SHARED) - 1)]
+    elements = int(calls[record.rows] @ calls[record.cols])
+    futures = [pool.helpers().submit(drain) for _ in range(min(threads, calls.shape[1], elements // _SHARED) - 1)]
     try:
         drain()
     finally:  # the arguments must outlive every thread that uses them

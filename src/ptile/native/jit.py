@@ -5,6 +5,7 @@ import hashlib
 import itertools
 import re
 import threading
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cache, lru_cache
 from typing import Any
@@ -20,6 +21,7 @@ _NUMBERS = itertools.count()
 _LONGEST_TUNED = 5000  # lines of a driver. LLVM's quick code generator takes a sixth of the time, for slower code
 _TOP_LEVEL = re.compile(r"\n(?=define|declare|attributes|!)")
 _NAME = re.compile(r"@[\w.]+")
+_FLOAT_OPCODE = re.compile(r"= (f\w+)")
 _KERNELS_OWN = re.compile(r"define (?:internal )?(fastcc void @routine\w+\(.*\)|i32 @run\(.*\)) #0")
 
 
@@ -74,19 +76,25 @@ def link(text: str, cpu: Cpu, names: Iterable[str], optimise: bool = False) -> A
 
 
 def _separate_objects(text: str, cpu: Cpu) -> Iterator[bytes]:
-    """The driver and each routine of a kernel's module, compiled and cached one by one.
+    """A kernel's module in parts, which are compiled and cached one by one: the driver, and groups of routines.
 
-    A routine is named by its text. So after an edit, and from kernel to kernel, only new routines are compiled.
+    A routine is named by its text, so an edit changes only the parts that it touches. Each part costs LLVM some
+    milliseconds, so routines with the same floating-point instructions, which an edit tends to change together, share
+    one.
     """
     parts = _TOP_LEVEL.split(text)
     named = {match[0]: part for part in parts if (match := _NAME.search(part))}
     ending = [part for part in parts if not _NAME.search(part)]
     own = {name: match[1] for name, part in named.items() if (match := _KERNELS_OWN.match(part))}
-    for name in own:
-        used = (other for other in dict.fromkeys(_NAME.findall(named[name])) if other != name)
-        needed = [f"declare {own[other]}" if other in own else named[other] for other in used]
-        module = "\n".join([named[name].replace("define internal", "define", 1), *needed, *ending])
-        yield object_code(module, cpu, level=0 if name == "@run" and module.count("\n") > _LONGEST_TUNED else 2)
+    groups: dict[frozenset[str], list[str]] = defaultdict(list)
+    for name in sorted(own):
+        groups[frozenset((name,) if name == "@run" else _FLOAT_OPCODE.findall(named[name]))].append(name)
+    for group in groups.values():
+        defined = "\n".join(named[name].replace("define internal", "define", 1) for name in group)
+        used = (name for name in dict.fromkeys(_NAME.findall(defined)) if name not in group)
+        needed = [f"declare {own[name]}" if name in own else named[name] for name in used]
+        is_long = group == ["@run"] and defined.count("\n") > _LONGEST_TUNED
+        yield object_code("\n".join([defined, *needed, *ending]), cpu, level=0 if is_long else 2)
 
 
 @lru_cache(maxsize=512)

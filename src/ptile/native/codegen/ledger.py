@@ -1,4 +1,4 @@
-"""The code of the steps that keep a `Ledger`, which lies in the frame.
+"""The code of the steps that keep a `TileLedger`, which lies in the frame.
 
 It is a count of entries, a blank entry, and the entries. Each has two *extents*: the bytes of its tile, and those of
 its source if the kernel writes that array. An extent is a range of numbers, with a range for each buffer and array. One
@@ -15,7 +15,7 @@ from ptile.native.codegen.entry import EntryFunction
 from ptile.native.codegen.llvm import Int
 from ptile.native.codegen.routine import Routine
 from ptile.native.codegen.scalars import TYPES
-from ptile.native.tuning.steps import Forget, Ledger, Recall, Remember
+from ptile.native.tuning.steps import Forget, Recall, Remember, TileLedger
 
 _ENTRIES = 32  # a tile that finds no room is not noted, so the guess about it fails
 _COUNT, _CHOSEN, _BLANK = range(3)  # `chosen` is the address of the entry that a routine picked
@@ -26,7 +26,7 @@ _ROOM = 1 << 54  # numbers for each buffer or array, half of them before its sta
 class LedgerWriter:
     """Emits the steps of one ledger into the driver."""
 
-    def __init__(self, entry: EntryFunction, ledger: Ledger) -> None:
+    def __init__(self, entry: EntryFunction, ledger: TileLedger) -> None:
         self.entry, self.code, self._words = entry, entry.code, _VALUES + ledger.words
         self._first = entry.layout.reserve(_BLANK + (_ENTRIES + 2) * self._words)  # the last takes what finds no room
         self._spaces: dict[Hashable, int] = {}

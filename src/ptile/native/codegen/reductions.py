@@ -79,7 +79,9 @@ class ReduceWriter:
         guesses = {grid: grid.ahead for grid in self.sources.values() if grid.ahead and not grid.rows.sizes}
         bands = code.select(code.compare("sgt", self.length, 0), self.length, 1)  # with no rows, it stores the neutral
         with code.when(code.compare("sgt", rows, 0)), code.loop(0, cols, _STRIP) as strip:
-            count = cols if isinstance(cols, int) and cols <= _STRIP else code.minimum(code.sub(cols, strip.index), _STRIP)
+            count = (
+                cols if isinstance(cols, int) and cols <= _STRIP else code.minimum(code.sub(cols, strip.index), _STRIP)
+            )
             with code.loop(0, bands, _BAND) as band:
                 end = code.minimum(code.add(band.index, _BAND), self.length)
                 for grid, guess in guesses.items():
@@ -107,7 +109,9 @@ class ReduceWriter:
     def _band(self, first: str, end: Int, col: Int, width: int, total: str) -> None:
         code, kind = self.code, vector_type(self.dtype, width)
         earlier = code.once(f"load {kind}, ptr {total}, align 1")
-        with code.loop(first, end, 1, [(kind, code.select(code.compare("eq", first, 0), self.neutral, earlier, kind))]) as row:
+        with code.loop(
+            first, end, 1, [(kind, code.select(code.compare("eq", first, 0), self.neutral, earlier, kind))]
+        ) as row:
             row.next = [self._fold(row.values[0], self._values(row.index, col, width), width)]
         code.do(f"store {kind} {row.values[0]}, ptr {total}, align 1")
         with code.when(code.compare("sge", end, self.length)):

@@ -28,7 +28,7 @@ from ptile.native.tuning.steps import Hinted, Idle, with_accesses
 
 ROWS, COLUMNS = Var("rows"), Var("columns")
 BACKLOG, BACKLOG_COUNT, BACKLOG_NEXT = "backlog", "backlog count", "backlog next"  # a space, and two slots
-BACKLOG_CALLS = 1 << 19  # when it is full, they are made in order
+BACKLOG_CALLS = 500_008  # when it is full, they are made in order. A power of two would crowd the cache's sets
 BACKLOG_OUTPUT = 1 << 20  # bytes; a smaller array stays in the cache, so the order of its tiles matters little
 _NARROW = 2048  # bytes of a row; the processor's own prefetching follows longer ones
 
@@ -119,11 +119,14 @@ class RowMerger:
         slots = code.parameter("ptr", 0)
         return code, slots, code.offset(slots, self._first, "i64")
 
-    def _make_call(self, code: Routine, record: str) -> None:
-        code.invoke(self._name, *[(kind, code.word(record, k, kind)) for k, kind in enumerate(self.kinds[:-2])])
+    def _make_call(self, code: Routine, record: str, stride: int = 1) -> None:
+        code.invoke(
+            self._name, *[(kind, code.word(record, k * stride, kind)) for k, kind in enumerate(self.kinds[:-2])]
+        )
 
     def _logged(self, code: Routine, slots: str, number: Int) -> str:
-        return code.offset(code.word(slots, self._layout[BACKLOG], "ptr"), code.mul(number, len(self.kinds)), "i64")
+        """The first word of a call in the backlog. The others follow `BACKLOG_CALLS` words apart."""
+        return code.offset(code.word(slots, self._layout[BACKLOG], "ptr"), number, "i64")
 
     def draining(self) -> str:
         """The routine that makes the calls of the backlog. Several threads may run it with one frame."""
@@ -134,7 +137,7 @@ class RowMerger:
         number = code.once(f"atomicrmw add ptr {counter}, i64 1 monotonic")
         code.branch(code.compare("slt", number, code.word(slots, self._layout[BACKLOG_COUNT])), "make", "done")
         code.label("make")
-        self._make_call(code, self._logged(code, slots, number))
+        self._make_call(code, self._logged(code, slots, number), BACKLOG_CALLS)
         code.jump("take")
         code.label("done")
         return code.finish()
@@ -170,7 +173,7 @@ class RowMerger:
         def append() -> None:
             logged = self._logged(code, slots, count)
             for k, kind in enumerate(self.kinds):
-                code.set_word(logged, k, code.as_word(kind, code.word(waiting, k, kind)))
+                code.set_word(logged, k * BACKLOG_CALLS, code.as_word(kind, code.word(waiting, k, kind)))
             code.set_word(slots, layout[BACKLOG_COUNT], code.add(count, 1))
             code.set_word(slots, layout[frame.FUEL], frame.FULL_TANK)  # a stop would make the calls in order
             code.set_word(waiting, record.cols, 0)

@@ -1,10 +1,11 @@
 """The pass `defer`: undoes software pipelining, by filling a tile again just before it is read.
 
 A double-buffered kernel loads a tile in one trip and reads it in a later one. Which load a read sees then depends on
-counters and addresses in ways that no proof covers in general, so the code finds out as it runs. It keeps a `Ledger` of
-which formula over the arguments each tile holds, and strikes out an entry when its tile or its source is written.
-Before the read, it looks the tile up and writes that formula to it once more. That changes no byte. But now the read
-has a known source in its own trip, and the earlier write has no reader, so the other passes remove both writes.
+counters and addresses in ways that no proof covers in general, so the code finds out as it runs. It keeps a
+`TileLedger` of which formula over the arguments each tile holds, and strikes out an entry when its tile or its source
+is written. Before the read, it looks the tile up and writes that formula to it once more. That changes no byte. But now
+the read has a known source in its own trip, and the earlier write has no reader, so the other passes remove both
+writes.
 
 That the entry will be there is a guess. Before each launch, `native.rehearsal` runs the scalar code alone to test every
 guess, and the kernel is compiled again without one that fails. So the pass needs control flow and addresses that do not
@@ -28,7 +29,7 @@ from ptile.native.tuning.assumptions import Sharing
 from ptile.native.tuning.flow import COMPUTING, FlowEvent, VisibleRead
 from ptile.native.tuning.forward import moved, operations
 from ptile.native.tuning.regions import Region
-from ptile.native.tuning.steps import Expect, Forget, Idle, Ledger, Recall, Remember, repeats
+from ptile.native.tuning.steps import Expect, Forget, Idle, Recall, Remember, TileLedger, repeats
 
 _MOST_LOADS = 4
 _MOST_READS = 64  # that are deferred in one round; each costs the driver a look-up
@@ -208,9 +209,9 @@ class Deferrer:
         if len({self._forms[fill] for fill in fills}) > 1 or _is_transposed(region.access, model.dst) is None:
             return False
         others = [seen for seen in reader.sees[region] if seen.event not in fills]
-        for seen in reader.sees[region]:  # a write to this very tile, earlier in this trip
+        for seen in reader.sees[region]:  # earlier in this trip, only a load under a condition may write this very tile
             is_fresh = not seen.stale and seen.event.loops[:depth] == reader.loops and seen.region.base == region.base
-            if is_fresh and (seen.certain or seen.event not in fills):
+            if is_fresh and (seen.certain or seen.event not in fills or operations(model.value)):
                 return False
         if any(fill.loops[:depth] == reader.loops for fill in fills):
             return True
@@ -230,13 +231,13 @@ class Deferrer:
                 for first, *others in zip(*fills.values())
             ]  # fmt: skip
             recipes[form] = Recipe(number, next(iter(fills)), [k for k, is_fixed in enumerate(fixed) if not is_fixed])
-        ledger = Ledger(max(len(recipe.varying) for recipe in recipes.values()))
+        ledger = TileLedger(max(len(recipe.varying) for recipe in recipes.values()))
         noted = {fill: (recipes[form], values) for form, fills in alike.items() for fill, values in fills.items()}
         self._note_writes(ledger, noted)
         for reader, region in self.reads:
             self._fill_again(ledger, recipes[self._forms[self._fills[reader, region][0]]], reader, region)
 
-    def _note_writes(self, ledger: Ledger, noted: dict[FlowEvent, tuple[Recipe, list[Any]]]) -> None:
+    def _note_writes(self, ledger: TileLedger, noted: dict[FlowEvent, tuple[Recipe, list[Any]]]) -> None:
         sharing = self._sharing
         tiles = {(region.space, region.spans): region for fill in noted for region in fill.writes}.values()
         sources = {fill: next((r for r in fill.reads if not sharing.is_steady(r.access)), None) for fill in noted}
@@ -255,7 +256,7 @@ class Deferrer:
                 elif any(region.may_meet(tile) for tile in tiles):
                     event.after.append(Forget(ledger, region.access, not region.grows))
 
-    def _fill_again(self, ledger: Ledger, recipe: Recipe, reader: FlowEvent, region: Region) -> None:
+    def _fill_again(self, ledger: TileLedger, recipe: Recipe, reader: FlowEvent, region: Region) -> None:
         model, wanted = recipe.model.step, region.access
         assert isinstance(model, steps.Map) and reader.issue is not None
         values: list[Any] = _values(model)

@@ -48,7 +48,7 @@ class Log(Step):
     values: tuple[Value, ...]
 
 
-class Ledger(Frozen):
+class TileLedger(Frozen):
     """A table that compiled code keeps of the tiles whose contents it can compute again, with `words` for each."""
 
     words: int
@@ -60,7 +60,7 @@ class Forget(Idle):
     An `unbounded` area may reach any byte of its buffer or array.
     """
 
-    ledger: Ledger
+    ledger: TileLedger
     area: Access
     unbounded: bool = False
 
@@ -71,7 +71,7 @@ class Remember(Idle):
     `source` is what the formula loads from an array that the kernel also writes.
     """
 
-    ledger: Ledger
+    ledger: TileLedger
     recipe: int
     area: Access
     values: tuple[Value | Access, ...]
@@ -85,7 +85,7 @@ class Recall(Idle):
     `arrays` has, for each value that is an address, the array from whose start it is to count.
     """
 
-    ledger: Ledger
+    ledger: TileLedger
     area: Access
     targets: tuple[Var, ...]
     arrays: tuple[ArrayParam | None, ...]
