@@ -84,12 +84,12 @@ class Worker:
         """Sorts the calls that the code has put off, and makes them."""
         ints, slots, record = self.frame.ints, self.frame.slots, self.code.backlog
         assert record is not None
-        calls = self._own[BACKLOG].view("i8").reshape(-1, len(record.advances))[: ints[slots[BACKLOG_COUNT]]]
-        if len(calls) and (fewer := backlog.joined(calls, record)) is not None:
-            calls[: len(fewer)], calls = fewer, fewer
+        calls = self._own[BACKLOG].view("i8").reshape(len(record.advances), -1)[:, : ints[slots[BACKLOG_COUNT]]]
+        if calls.size and (fewer := backlog.joined(calls, record)) is not None:
+            calls[:, : fewer.shape[1]], calls = fewer, fewer
         else:
             threads = 1
-        ints[slots[BACKLOG_COUNT]], ints[slots[BACKLOG_NEXT]] = len(calls), 0
+        ints[slots[BACKLOG_COUNT]], ints[slots[BACKLOG_NEXT]] = calls.shape[1], 0
         drain = partial(self.code.function, self.frame.address, self.code.sites.index(site))
         backlog.make_calls(drain, calls, record, threads)
         ints[slots[BACKLOG_COUNT]] = 0
