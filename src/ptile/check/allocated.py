@@ -1,14 +1,14 @@
 """Global memory that outlasts a launch, as a host program's does, with what the checker knows of it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from ptile.check.byte_maps import Offsets
-from ptile.check.races import History
+from ptile.check.byte_maps import Offsets, Runs
 from ptile.ir.arrays import Geometry, HostArray
+from ptile.ir.steps import Mode
 from ptile.machine.dtypes import DType
 from ptile.runtime.buffers import Bytes
 
@@ -19,22 +19,23 @@ class AllocatedBytes:
 
     `defined` has a bit for each bit of `data`. `tensor` is the torch tensor that they belong to, if any.
 
-    A check sets `checked` to its history and its own defined bits, with the place at which these bytes start there.
+    A check sets `checked` to a function that gives the bytes that it touched in a mode, its own defined bits, and the
+    place at which these bytes start there.
     """
 
     data: Bytes
     defined: Bytes
     tensor: Any = None
-    checked: tuple[History, Bytes, int] | None = None
+    checked: tuple[Callable[[Mode], Runs], Bytes, int] | None = None
 
     def take_accesses(self) -> Iterator[tuple[bool, Offsets, Offsets]]:
         """After a check, keeps what it left defined. Gives the runs that it touched, each with whether it wrote."""
         if self.checked is None:
             return
-        (history, defined, start), self.checked = self.checked, None
+        (touched, defined, start), self.checked = self.checked, None
         self.defined[:] = defined[start : start + len(self.data)]
         for mode in ("read", "write", "add"):
-            starts, stops = history.maps[mode].runs()
+            starts, stops = touched(mode)
             if starts.size:
                 yield mode != "read", starts - start, stops - start
 

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from ptile.reference.memory import ConcreteAxis
 
 Offsets = NDArray[np.int64]
+Runs = tuple[Offsets, Offsets]  # the starts and the stops of runs of bytes, in ascending order
 Cells = slice | Offsets
 T = TypeVar("T")
 
@@ -19,12 +20,24 @@ LARGEST_CELL = 4096
 _FEW = 48  # cells that a Python set takes faster than NumPy does
 
 
-def _merged(starts: Offsets, stops: Offsets) -> tuple[Offsets, Offsets]:
+def merged(starts: Offsets, stops: Offsets) -> Runs:
     """The union of intervals, as ascending ones that do not touch."""
+    if not starts.size:
+        return starts, stops
     order = np.argsort(starts, kind="stable")
     starts, stops = starts[order], np.maximum.accumulate(stops[order])
     gaps = np.flatnonzero(starts[1:] > stops[:-1])
     return starts[np.append(0, gaps + 1)], stops[np.append(gaps, -1)]
+
+
+def runs_where(holds: NDArray[np.bool_]) -> Runs:
+    edges = np.flatnonzero(np.diff(holds, prepend=False, append=False))
+    return edges[::2], edges[1::2]
+
+
+def meet(a: Runs, b: Runs) -> bool:
+    """Whether they share a byte."""
+    return bool((a[1].searchsorted(b[0], "right") < a[0].searchsorted(b[1])).any())
 
 
 class Pattern:
@@ -34,7 +47,7 @@ class Pattern:
     """
 
     def __init__(self, start_bits: Offsets, stop_bits: Offsets) -> None:
-        starts, stops = _merged(start_bits >> 3, stop_bits + 7 >> 3)
+        starts, stops = merged(start_bits >> 3, stop_bits + 7 >> 3)
         self.first = int(starts[0])
         self.starts, self.stops = starts - self.first, stops - self.first
         self.span, self.size = int(self.stops[-1]), int((stops - starts).sum())
@@ -57,7 +70,7 @@ def rectangle(bits: int, *lines: int | tuple[int, ...]) -> Pattern | None:
     rows, cols = ConcreteAxis(*lines[:4]), ConcreteAxis(*lines[4:])  # type: ignore[arg-type]
     if rows.length <= 0 or cols.length <= 0:
         return None
-    runs = [_merged(offsets := line.offsets(), offsets + 1) for line in (rows, cols)]
+    runs = [merged(offsets := line.offsets(), offsets + 1) for line in (rows, cols)]
     if len(runs[0][0]) * cols.length < len(runs[1][0]) * rows.length:
         (starts, stops), across = runs[0], cols.offsets()[:, None]
     else:
@@ -132,12 +145,13 @@ class ByteMap(Generic[T]):
         return footprint.cells(self._unit)
 
     def _distinct(self, labels: NDArray[np.uint32]) -> list[int]:
+        """In the order of their first cells."""
         if len(labels) <= _FEW:
-            return sorted(set(labels.tolist()))
-        return sorted({int(labels[0]), *labels[1:][labels[1:] != labels[:-1]].tolist()})
+            return list(dict.fromkeys(labels.tolist()))
+        return list(dict.fromkeys([int(labels[0]), *labels[1:][labels[1:] != labels[:-1]].tolist()]))
 
     def get(self, footprint: Footprint) -> list[T | None]:
-        """The values of these bytes."""
+        """The values of these bytes, by rising address."""
         if label := self._whole.get(footprint):
             return [self._values[label]]
         if not self._last:
@@ -145,11 +159,11 @@ class ByteMap(Generic[T]):
         cells = self._locate(footprint)
         return [self._values[label] for label in self._distinct(self._labels[cells])]
 
-    def runs(self) -> tuple[Offsets, Offsets]:
+    def runs(self) -> Runs:
         """The starts and the stops of the runs of bytes that have a value."""
         is_set = np.isin(self._used(), [label for label, value in self._values.items() if value is not None])
-        edges = np.flatnonzero(np.diff(is_set, prepend=False, append=False)) * self._unit
-        return edges[::2], edges[1::2]
+        starts, stops = runs_where(is_set)
+        return starts * self._unit, stops * self._unit
 
     def set(self, footprint: Footprint, value: T | None) -> None:
         if label := self._whole.get(footprint):
@@ -163,7 +177,7 @@ class ByteMap(Generic[T]):
             self._values[label] = change(self._values[label])
         else:
             cells = self._locate(footprint)
-            old = self._distinct(self._labels[cells])
+            old = sorted(self._distinct(self._labels[cells]))
             self._relabel(footprint, cells, old, [change(self._values[label]) for label in old])
 
     def _relabel(self, footprint: Footprint, cells: Cells, old: list[int], values: list[T | None]) -> None:

@@ -21,7 +21,7 @@ from ptile.machine.enums import Pipe
 
 FlagName = tuple[Pipe, Pipe, int]
 FLAG = "flag {}->{} id {}"
-_REMEMBERED = 2000  # entries of each core
+REMEMBERED = 2000  # entries of each core
 
 
 def spelled(function: str, source: str, destination: str, number: int) -> str:
@@ -45,7 +45,7 @@ class Journal:
     """What one core did last."""
 
     def __init__(self) -> None:
-        self.entries: deque[JournalEntry] = deque(maxlen=_REMEMBERED)
+        self.entries: deque[JournalEntry] = deque(maxlen=REMEMBERED)
         self._times = count()
 
     def note(self, action: Literal["work", "set", "wait", "signal", "await"], pipe: Pipe, visit: Visit) -> JournalEntry:

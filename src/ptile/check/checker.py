@@ -16,8 +16,9 @@ from ptile.check.accesses import MemoryAccess, Picks, PreparedAccess, Site, Visi
 from ptile.check.byte_maps import Footprint
 from ptile.check.causes import Journal
 from ptile.check.contents import Contents, named_after_roots
-from ptile.check.coverage import unwritten
+from ptile.check.coverage import report_unwritten
 from ptile.check.cross_core import (
+    STALL_NOTE,
     Counters,
     Meetings,
     SentSignal,
@@ -32,7 +33,7 @@ from ptile.check.fifos import FifoLedger
 from ptile.check.flags import Flags
 from ptile.check.memories import Memory, constant_arrays, global_memories
 from ptile.check.overlaps import check_overlaps
-from ptile.check.pipes import MAX_QUEUED, SLOTS, Pipes, Queue, Stalled, Token, Wait
+from ptile.check.pipes import SLOTS, Pipes, Queue, Stalled, Token, Wait
 from ptile.check.polling import Polls
 from ptile.check.races import Races, StepAccesses
 from ptile.check.ranks import RankObserver, Words
@@ -42,7 +43,6 @@ from ptile.check.scalar_cache import ScalarCache, lines_round
 from ptile.check.twin_cores import are_twins
 from ptile.check.wait_loops import wait_loops
 from ptile.errors import PtileError
-from ptile.ir.analysis import written_arrays
 from ptile.ir.indexed_steps import Indexed
 from ptile.ir.program import Program, Stmt
 from ptile.ir.ranks import Communication, Poll
@@ -147,23 +147,15 @@ class Checker:
             if not report_wrong_id(self.findings, waits, raised):
                 self._report_blocked(deadlock.notes)
         except Stalled:
-            self._report_blocked([f"{MAX_QUEUED} instructions were issued behind it, so the check stopped there"])
+            self._report_blocked([STALL_NOTE])
         except PtileError as error:
             self.findings.add(error, partial(Finding.of, error, "the check stopped here"))
         else:
             self._report_blocked([])
             for scheduler in schedulers:
                 self.meetings.left_over(scheduler.flags)
-            self._report_unwritten()
-
-    def _report_unwritten(self) -> None:
-        stores = written_arrays(tuple(stmt for program in self.lowered for stmt in program.body))
-        for rank, launch in self.ranks.items():
-            for param, array in launch.arrays().items():
-                place = stores.get(param) or launch.program.location
-                if array.role == "output" and (gap := unwritten(param.name, array, *self.memories[rank][param], place)):
-                    gap.notes += [] if rank is None else [f"on rank {rank}"]
-                    self.findings.add(("unwritten", param), partial(replace, gap))
+            for rank, launch in self.ranks.items():
+                report_unwritten(self.findings, launch, self.lowered, self.memories[rank], rank)
 
     @cached_property
     def most_blocks(self) -> int:

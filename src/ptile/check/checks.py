@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
+import io
 import os
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, redirect_stdout, suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 from ptile.check.checker import DEFAULT_LIMITS, Checker, Limits
-from ptile.check.endless import OverBudget
+from ptile.check.endless import OBSERVED_STEPS, OverBudget
 from ptile.check.memories import restoring
-from ptile.check.report import Enough, Finding, Report
+from ptile.check.report import Finding, Report
 from ptile.errors import PtileError
 from ptile.ir.analysis import written_arrays
 from ptile.ir.arrays import HostArray
 from ptile.ir.program import Program, Stmt, walk
-from ptile.ir.steps import ExpandedCall
+from ptile.ir.steps import ExpandedCall, Host
 from ptile.runtime.launch import Launch
+from ptile.runtime.scheduler import steps_of
 
 if TYPE_CHECKING:
     from ptile.check.fast.launches import FastChecker, Judgement
@@ -62,6 +64,7 @@ class Checks:
     def __init__(self, lowered: tuple[Program, ...]) -> None:
         self._lowered, self._allowance = lowered, allowance(lowered)
         self._written = written_arrays(tuple(stmt for program in lowered for stmt in program.body))
+        self._prints = any(isinstance(step, Host) for step in steps_of(lowered))
 
     @cached_property
     def _fast(self) -> FastChecker:
@@ -72,72 +75,58 @@ class Checks:
     def check(
         self,
         launch: Launch,
-        compute: Callable[[], None] | None,
+        compute: Callable[[int | None], None] | None,
         ranks: Sequence[Launch] = (),
         limits: Limits = DEFAULT_LIMITS,
     ) -> Checked:
-        """`compute` runs the launch on the native engine. Without it, values are not wanted."""
+        """`compute` runs the launch on the native engine, on so many threads. Without it, values are not wanted."""
         choice, values = chosen_checker(), compute is not None
+        slow = limits._replace(steps=min(limits.steps, OBSERVED_STEPS))
         if ranks or choice == "observer":
-            observer = Checker(self._lowered, launch, values, ranks, limits)
+            observer = Checker(self._lowered, launch, values, ranks, slow)
             return _observed(observer, "there are several ranks" if ranks else "PTILE_CHECKER asks for it")
         is_large = sum(output.array.nbytes for output in self._outputs(launch)) > _LARGE_OUTPUTS
         if choice != "compiled" and self._allowance > 0 and not is_large:
             with suppress(Outgrown):
-                return self._within_allowance(launch, values, limits)
-        kernel = self._fast.kernel(launch)
-        if isinstance(kernel, str):
-            return _observed(Checker(self._lowered, launch, values, (), limits), kernel)
-        judgement = self._fast.judge(kernel, launch, values, limits.steps)
+                return self._within_allowance(launch, values, slow)
+        trial = self._fast.trial(launch, values, limits)
+        if isinstance(trial, str):
+            return _observed(Checker(self._lowered, launch, values, (), slow), trial)
+        judgement = trial.judge()
         if judgement.overrun:
             return self._with_overrun(launch, values, limits, judgement)
-        if judgement.doubt or (clobbers := self._worded(launch, judgement.clobbers)) is None:
+        if judgement.doubt:
             return _observed(
-                Checker(self._lowered, launch, values, (), limits), judgement.doubt or "a tile is overwritten"
+                Checker(self._lowered, launch, values, (), limits if judgement.ends else slow), judgement.doubt
             )
-        findings = clobbers + judgement.warnings
+        findings = judgement.findings
         try:
-            if compute:
-                compute()
-        except PtileError as error:  # in arithmetic that no index or branch depends on
-            findings.append(Finding.of(error, "the check stopped here"))
+            if compute:  # one thread keeps the observer's order, which matters to what races or prints
+                compute(1 if self._prints or any(finding.kind == "block-race" for finding in findings) else None)
+            elif self._prints:
+                trial.print()
+        except PtileError as error:  # unless it is known, it lies in arithmetic that no index or branch depends on
+            if not any(finding.is_fatal or finding.kind in ("deadlock", error.kind) for finding in findings):
+                findings.append(Finding.of(error, "the check stopped here"))
         return Checked(Report(findings), judgement.executed)
 
     def _outputs(self, launch: Launch) -> list[HostArray]:
         return [array for param, array in launch.arrays().items() if param in self._written]
 
     def _within_allowance(self, launch: Launch, values: bool, limits: Limits) -> Checked:
+        """What the kernel prints is held back, as the launch may yet start again."""
+
         def spend(steps: int) -> None:
             self._allowance -= steps
             if self._allowance <= 0:
-                if not isinstance(self._fast.kernel(launch), str):
-                    raise Outgrown
-                observer.on_work = lambda steps: None
+                raise Outgrown
 
-        observer = Checker(self._lowered, launch, values, (), limits)
+        observer, printed = Checker(self._lowered, launch, values, (), limits), io.StringIO()
         observer.on_work = spend
-        with restoring(self._outputs(launch), only_after=Outgrown):
-            return _observed(observer, "the launch is small")
-
-    def _worded(self, launch: Launch, counts: dict[tuple[str, str], int]) -> list[Finding] | None:
-        """The observer goes as far as the first time of each `clobber`. None if it finds anything worse."""
-        if not counts:
-            return []
-        keys = {("clobber", *places): count for places, count in counts.items()}
-        observer = Checker(self._lowered, launch, False)
-
-        def stop_when_all_are_found(steps: int) -> None:
-            if keys.keys() <= observer.findings.by_key.keys():
-                raise Enough
-
-        observer.on_work = stop_when_all_are_found
-        with restoring(self._outputs(launch)):
-            if not (observer.run().ok and keys.keys() <= observer.findings.by_key.keys()):
-                return None
-        clobbers = {key: finding for key, finding in observer.findings.by_key.items() if key in keys}
-        for key, finding in clobbers.items():
-            finding.count = keys[key]
-        return list(clobbers.values())
+        with restoring(self._outputs(launch), Outgrown), redirect_stdout(printed) if self._prints else nullcontext():
+            checked = _observed(observer, "the launch is small")
+        print(printed.getvalue(), end="")
+        return checked
 
     def _with_overrun(self, launch: Launch, values: bool, limits: Limits, judgement: Judgement) -> Checked:
         """The observer looks at how the launch begins, which may show why it does not end."""

@@ -15,7 +15,7 @@ import numpy as np
 
 from ptile.check.accesses import MemoryAccess, Picks, Visit
 from ptile.check.byte_maps import Footprint, rectangle
-from ptile.check.handover import Arrangement, arrangement_of, disagreement
+from ptile.check.handover import Arrangement, arrangement_of, report_disagreement
 from ptile.check.report import CitedLine, Finding, Findings
 from ptile.check.undefined import DefinedBits, Mask, Undefined, control_of
 from ptile.ir.analysis import variables_in
@@ -97,7 +97,7 @@ class Contents:
             for target, origin in zip(stmt.targets, origins):
                 self._assign(target, origin)
         elif origin := self._origin(control_of(stmt)):
-            self._report(
+            self.report_undefined(
                 origin, visit, "an address, a size or an index" if isinstance(stmt, ExpandedCall) else "a branch"
             )
 
@@ -122,7 +122,7 @@ class Contents:
             if origin := next((suspects[touch] for touch in found), origin):
                 undefined = Undefined(self.core, {t.access: m for t, m in found.items()}, self.variables, computed)
                 if undefined.in_index(step):
-                    self._report(origin, visit, "an index")
+                    self.report_undefined(origin, visit, "an index")
                 masks = undefined.results(step)
         if isinstance(step, Read):
             self._assign(step.target, origin if masks and masks[0].any() else None)
@@ -163,8 +163,11 @@ class Contents:
         if touch.memory.on_chip or touch.visit.site.is_push:
             touch.memory.followed = True
             return False
-        self._report(origin, touch.visit, f"global memory ({touch.subject})", touch.label(), spoiled)
+        self.report_output(touch, origin, spoiled)
         return True
+
+    def report_output(self, touch: MemoryAccess, origin: Origin, spoiled: Mask) -> None:
+        self.report_undefined(origin, touch.visit, f"global memory ({touch.subject})", touch.label(), spoiled)
 
     def _read(self, touch: MemoryAccess) -> Origin | None:
         """Where undefined bytes would come from, if the access may have any."""
@@ -174,7 +177,7 @@ class Contents:
                 origin = origin or (Origin(touch, None) if touch.memory.starts_undefined else None)
                 continue
             if content.displaced and touch.tile is not None and self.owners[touch.tile] in content.displaced:
-                self._report_clobber(content.write, touch)
+                self.report_clobber(content.write, touch)
             if content.arrangement and self._is_misread(content, content.arrangement, touch):
                 return None  # one finding says it all
             origin = origin or (Origin(touch, content.write) if content.write.scratch else content.origin)
@@ -190,8 +193,7 @@ class Contents:
         [first] = read.memory.contents.get(Footprint(read.footprint.start, one_byte))
         if first is None or content.serial < first.serial:
             return False
-        key = "pitch", content.write.visit.site.key, read.visit.site.key
-        self.findings.add(key, lambda: disagreement(content.write, written, read, wanted), read.visit)
+        report_disagreement(self.findings, content.write, written, read, wanted)
         return True
 
     def _write(self, touch: MemoryAccess, origin: Origin | None) -> None:
@@ -216,7 +218,7 @@ class Contents:
             unit = footprint.unit
             memory.defined.reshape(-1, unit)[footprint.cells(unit)] = 0 if touch.scratch else 0xFF
 
-    def _report(
+    def report_undefined(
         self, origin: Origin, visit: Visit, sink: str, label: CitedLine | None = None, mask: Mask | None = None
     ) -> None:
         read, scratch = origin
@@ -249,7 +251,7 @@ class Contents:
 
         self.findings.add(("uninitialized", visit.site.key, read.visit.site.key), describe, visit)
 
-    def _report_clobber(self, write: MemoryAccess, read: MemoryAccess) -> None:
+    def report_clobber(self, write: MemoryAccess, read: MemoryAccess) -> None:
         def describe() -> Finding:
             message = f"{read.op} reads {read.subject} after {write.op} replaced its bytes through {write.subject}"
             notes = [f"both touch {read.bytes(*read.footprint.shared_with(write.footprint))}"]

@@ -1,16 +1,20 @@
 """What a check did not cover: instructions that never ran, and elements of outputs that were never written."""
 
 from collections.abc import Container, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from ptile.check.memories import Memory
-from ptile.check.report import CitedLine, Finding
+from ptile.check.memories import Memories, Memory
+from ptile.check.report import CitedLine, Finding, Findings
 from ptile.errors import Location
+from ptile.ir.analysis import written_arrays
 from ptile.ir.arrays import HostArray
 from ptile.ir.program import Body, Call, Program, Stmt, bodies, every
 from ptile.ir.steps import ExpandedCall
 from ptile.isa.declare.table import TABLE
+from ptile.runtime.launch import Launch
 
 _Key = tuple[str, Location | None]  # a call is known by this before and after expansion, and no inserted flag has it
 
@@ -50,6 +54,17 @@ def unreached(
         if place:
             idle.setdefault((place.file, place.line), place)
     return list(idle.values())
+
+
+def report_unwritten(
+    findings: Findings, launch: Launch, lowered: Sequence[Program], memories: Memories, rank: int | None = None
+) -> None:
+    stores = written_arrays(tuple(stmt for program in lowered for stmt in program.body))
+    for param, array in launch.arrays().items():
+        place = stores.get(param) or launch.program.location
+        if array.role == "output" and (gap := unwritten(param.name, array, *memories[param], place)):
+            gap.notes += [] if rank is None else [f"on rank {rank}"]
+            findings.add(("unwritten", param), partial(replace, gap))
 
 
 def unwritten(name: str, array: HostArray, memory: Memory, origin: int, place: Location | None) -> Finding | None:

@@ -6,11 +6,12 @@ from collections import defaultdict, deque
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from ptile.check.accesses import Visit
-from ptile.check.pipes import Clock, Pipes, Queue, Token, Wait
+from ptile.check.pipes import MAX_QUEUED, Clock, Pipes, Queue, Token, Wait
 from ptile.check.report import Finding, Findings
 from ptile.ir.ranks import Poll
 from ptile.ir.steps import Await, Signal
@@ -20,6 +21,7 @@ from ptile.runtime.launch import Launch
 from ptile.runtime.scheduler import CrossCoreFlag, Request, steps_of
 
 COUNTER_LIMIT = 15  # a cross-core flag is a 4-bit counter
+STALL_NOTE = f"{MAX_QUEUED} instructions were issued behind it, so the check stopped there"
 _LISTED = 2  # of the cores that wait where another does
 
 
@@ -116,21 +118,21 @@ class Counters:
         self._taken: dict[tuple[str, int], deque[int]] = defaultdict(deque)
 
     def take(self, queue: Queue, wait: tuple[list[SentSignal], Visit, tuple[str, int]]) -> None:
-        self.taken(queue.start(writes=False) - queue.first, queue.tick, wait)
-
-    def taken(self, slot: int, tick: int, wait: tuple[list[SentSignal], Visit, tuple[str, int]]) -> None:
         """Signal n + 15 must follow wait n."""
-        signals, visit, what = wait
-        (taken := self._taken[what]).append(tick)
+        (signals, visit, what), slot = wait, queue.start(writes=False) - queue.first
+        (taken := self._taken[what]).append(queue.tick)
         if len(taken) <= COUNTER_LIMIT:
             return
         tick = taken.popleft()
         if all(sent.token.clock and sent.token.clock.near[slot] < tick for sent in signals):
-            message = f"{what[0].format(what[1])} may count past {COUNTER_LIMIT}, the most that it holds"
-            labels = [signals[0].visit.label("signalled"), visit.label("awaited")]
-            fix = "make the core that signals wait for the other now and then, as a FIFO's credits do"
-            finding = Finding("flag", message, labels, fix, severity="warning")
-            self.findings.add(("overflow", signals[0].visit.site.key, visit.site.key), lambda: finding)
+            report_overflow(self.findings, signals[0].visit, visit, what)
+
+
+def report_overflow(findings: Findings, signal: Visit, wait: Visit, what: tuple[Any, ...]) -> None:
+    message = f"{what[0].format(what[1])} may count past {COUNTER_LIMIT}, the most that it holds"
+    fix = "make the core that signals wait for the other now and then, as a FIFO's credits do"
+    finding = Finding("flag", message, [signal.label("signalled"), wait.label("awaited")], fix, severity="warning")
+    findings.add(("overflow", signal.site.key, wait.site.key), lambda: finding)
 
 
 def report_wrong_id(

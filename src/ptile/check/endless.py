@@ -20,6 +20,7 @@ from ptile.runtime.scheduler import Spin
 Loop = For | While
 
 MAX_STEPS = 200_000_000  # of one core. A 16384^3 GEMM on a single core takes about 60 million.
+OBSERVED_STEPS = 1_000_000  # of one core, in a launch that only the observer can run, and that may not end
 _FIRST_PROBE = 16  # trips of a `while` loop before its state is first remembered
 _LONGEST_CYCLE = 64  # trips
 

@@ -1,8 +1,7 @@
 """What has gone through the FIFOs of one block: which bytes each item filled, and whether the slots came back."""
 
 from collections import Counter
-from dataclasses import replace
-from functools import partial
+from collections.abc import Mapping
 
 from ptile.check.accesses import MemoryAccess, Site, Visit
 from ptile.check.report import Finding, Findings
@@ -52,12 +51,16 @@ class FifoLedger:
         self._credits[ring_of(visit.site), visit.core] += step.credit
 
     def report_missing_credits(self, cores: list[CoreId], findings: Findings) -> None:
-        """As its kernel ends, A2A3's producer waits for a credit for each whole period of items that it pushed."""
         for ring, push in self._last_push.items():
-            due = (push.item + 1) // ring[0].period
-            given = min(self._credits[ring, core] for core in cores if core.kind != push.core.kind)
-            if given < due:
-                message = f"{push.core} waits at its end for {due} credits of a FIFO, and the consumer gives {given}"
-                fix = "pop every item that is pushed, and call tfree for each that is popped as a view"
-                finding = Finding("deadlock", message, [push.label(f"item {push.item} is pushed")], fix)
-                findings.add(("credits", push.site.key), partial(replace, finding))
+            require_credits(push, {core: self._credits[ring, core] for core in cores}, findings)
+
+
+def require_credits(push: Visit, credits: Mapping[CoreId, int], findings: Findings) -> None:
+    """As its kernel ends, A2A3's producer waits for a credit for each whole period of items up to its last push."""
+    due = (push.item + 1) // ring_of(push.site)[0].period
+    given = min(count for core, count in credits.items() if core.kind != push.core.kind)
+    if given < due:
+        message = f"{push.core} waits at its end for {due} credits of a FIFO, and the consumer gives {given}"
+        fix = "pop every item that is pushed, and call tfree for each that is popped as a view"
+        finding = Finding("deadlock", message, [push.label(f"item {push.item} is pushed")], fix)
+        findings.add(("credits", push.site.key), lambda: finding)

@@ -158,6 +158,10 @@ class Flags:
             message = f"{pipe} still holds buffer token {number} when the kernel ends"
             self._report(message, f'add rls_buf("{pipe}", {number})', (pipe,), (holder.visit, "taken"))
 
+    def mention(self, name: FlagName) -> None:
+        """Counts a flag as used."""
+        self._raised[name], self._wanted[name] = deque(), deque()
+
     def free_id(self, source: str, destination: str) -> int:
         """An id that this core has not used between these pipes so far, if there is one."""
         used = {number for *pair, number in (*self._raised, *self._wanted) if pair == [source, destination]}

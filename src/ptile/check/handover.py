@@ -8,7 +8,7 @@ from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from ptile.check.accesses import MemoryAccess
-from ptile.check.report import Finding
+from ptile.check.report import Finding, Findings
 from ptile.ir.access import Access, tile_access
 from ptile.ir.analysis import TileChoices
 from ptile.ir.pitches import BAND, PITCH_FIXES, Pitches, pitches_of
@@ -91,7 +91,14 @@ def _spelled(touch: MemoryAccess, own: Arrangement, other: Arrangement) -> str:
     return f"a pitch of {count} {lines}" if count != 1 else f"dense {lines}"
 
 
-def disagreement(write: MemoryAccess, written: Arrangement, read: MemoryAccess, wanted: Arrangement) -> Finding:
+def report_disagreement(
+    findings: Findings, write: MemoryAccess, written: Arrangement, read: MemoryAccess, wanted: Arrangement
+) -> None:
+    key = "pitch", write.visit.site.key, read.visit.site.key
+    findings.add(key, lambda: _disagreement(write, written, read, wanted), read.visit)
+
+
+def _disagreement(write: MemoryAccess, written: Arrangement, read: MemoryAccess, wanted: Arrangement) -> Finding:
     message = (
         f"{write.op} writes {write.subject} with {_spelled(write, written, wanted)}, but {read.op} reads"
         f" {read.subject} with {_spelled(read, wanted, written)}, so a device computes with the wrong elements"

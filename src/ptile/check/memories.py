@@ -9,12 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ptile.check.allocated import AllocatedArray
-from ptile.check.byte_maps import LARGEST_CELL, ByteMap
+from ptile.check.byte_maps import LARGEST_CELL, ByteMap, Runs
 from ptile.check.contents import Content
 from ptile.check.races import History
 from ptile.ir.analysis import written_arrays
 from ptile.ir.arrays import HostArray
 from ptile.ir.program import Program
+from ptile.ir.steps import Mode
 from ptile.ir.tensor import ArrayParam
 from ptile.runtime.buffers import Bytes
 
@@ -30,6 +31,7 @@ class Memory:
         self.size, self.on_chip, self.followed = size, on_chip, on_chip
         self.starts_undefined = on_chip
         self.marked: list[tuple[HostArray, int]] = []  # the arguments that start undefined, each with its origin
+        self.judged: dict[Mode, Runs] = {}  # what the compiled checker gives in place of a `history`
 
     @cached_property
     def history(self) -> History:
@@ -48,6 +50,10 @@ class Memory:
             _elements(defined, array, origin)[...] = 0
         return defined
 
+    def touched(self, mode: Mode) -> Runs:
+        """The bytes whose history has an access in this mode."""
+        return self.judged[mode] if self.judged else self.history.maps[mode].runs()
+
     def grow(self, size: int) -> None:
         """Follows a buffer that has grown."""
         if size > self.size:
@@ -58,6 +64,9 @@ class Memory:
     def bits_of(self, array: HostArray, origin: int) -> NDArray[Any]:
         """The part of `defined` for each element of an argument whose first element lies at `origin`."""
         return _elements(self.defined, array, origin)
+
+
+Memories = Mapping[ArrayParam, tuple[Memory, int]]
 
 
 def _elements(bits: Bytes, array: HostArray, origin: int) -> NDArray[Any]:
@@ -86,22 +95,26 @@ def global_memories(arrays: Mapping[ArrayParam, HostArray]) -> dict[ArrayParam, 
             memory.followed = True
             memory.starts_undefined |= bool(allocation.defined.min(initial=0xFF) != 0xFF)
             memory.defined[start : start + len(allocation.data)] = allocation.defined
-            allocation.checked = memory.history, memory.defined, start
+            allocation.checked = memory.touched, memory.defined, start
     return placed
 
 
-def constant_arrays(
-    lowered: tuple[Program, ...], memories: Mapping[ArrayParam, tuple[Memory, int]]
-) -> frozenset[ArrayParam]:
-    """The arguments that are all defined and that no core writes, so that nothing can go wrong in reading them."""
+def unwritten_arrays(lowered: tuple[Program, ...], memories: Memories) -> frozenset[ArrayParam]:
+    """The arguments that no core writes."""
     written = {memories[param][0] for program in lowered for param in written_arrays(program.body)}
-    return frozenset(param for param, (memory, _) in memories.items() if not (memory in written or memory.followed))
+    return frozenset(param for param, (memory, _) in memories.items() if memory not in written)
+
+
+def constant_arrays(lowered: tuple[Program, ...], memories: Memories) -> frozenset[ArrayParam]:
+    """The arguments that are all defined and that no core writes, so that nothing can go wrong in reading them."""
+    return frozenset(param for param in unwritten_arrays(lowered, memories) if not memories[param][0].followed)
 
 
 @contextmanager
 def restoring(arrays: Iterable[HostArray], only_after: type[Exception] | None = None) -> Iterator[None]:
     """Gives arrays their contents back: in any case, or only after such an exception."""
-    saved, restores = [(host.array, host.array.copy()) for host in arrays], only_after is None
+    spans = (host.bytes if isinstance(host, AllocatedArray) else host.array for host in arrays)
+    saved, restores = [(array, array.copy()) for array in spans], only_after is None
     try:
         yield
     except Exception as error:

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from ptile.check.accesses import UNFLUSHED, MemoryAccess
-from ptile.check.byte_maps import Footprint
+from ptile.check.byte_maps import Footprint, meet
 from ptile.check.cross_core import SentSignal
 from ptile.check.endless import Loop, LoopWatch
 from ptile.check.pipes import Queue, Token
@@ -70,8 +70,8 @@ def _taken_back(changes: list[Change]) -> Iterator[None]:
 
 
 def _meet(a: Footprint, b: Footprint) -> bool:
-    starts, stops = (edges + b.start - a.start for edges in (b.pattern.starts, b.pattern.stops))
-    return bool((a.pattern.stops.searchsorted(starts, "right") < a.pattern.starts.searchsorted(stops)).any())
+    shift = b.start - a.start
+    return meet((a.pattern.starts, a.pattern.stops), (b.pattern.starts + shift, b.pattern.stops + shift))
 
 
 def _with_dependents(change: Change, changes: list[Change]) -> list[Change]:

@@ -110,12 +110,13 @@ class Races:
         if overlap := self._overlap_of(queue):
             overlap.begin(touches, queue.tick)
         flagged = touches[0].visit.site.phase is not None
-        conflicts = [(touch, record) for touch in touches for record in touch.memory.history.conflicts(touch)]
+        in_turn = touches[::-1] if touches[0].mode == "line" else touches  # a scalar store's element first
+        conflicts = [(touch, record) for touch in in_turn for record in touch.memory.history.conflicts(touch)]
         twins: dict[MemoryAccess, Record] = {}  # either may come last, so a later access must follow both
         for touch, record in conflicts if flagged else ():
             if record.clock and _unit_flags_meet(record.touch, touch):
                 queue.join(record.clock)
-        for touch, record in reversed(conflicts) if touches[0].mode == "line" else conflicts:  # the element first
+        for touch, record in conflicts:
             old = record.touch
             if (_repeats_twin(old, touch) or _repeats_twin(touch, old)) and old.footprint.same_as(touch.footprint):
                 twins[touch] = replace(record, earlier=None)

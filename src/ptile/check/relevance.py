@@ -1,7 +1,7 @@
 """The steps whose values an index or a branch may depend on. `check(values=False)` runs only those."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Mapping
+from collections.abc import Collection, Hashable, Mapping
 from dataclasses import replace
 
 from ptile.analysis.intervals import ANY, Bounds
@@ -27,15 +27,17 @@ def _extent(access: Access, memories: Mapping[ArrayParam, Hashable], bounds: Bou
     return space, low, high + (access.tile.nbytes if access.tile else 0)
 
 
-def relevant_steps(programs: tuple[Program, ...], memories: Mapping[ArrayParam, Hashable]) -> set[Step]:
+def relevant_steps(
+    programs: tuple[Program, ...], memories: Mapping[ArrayParam, Hashable], watched: Collection[Step] = ()
+) -> set[Step]:
     """The steps that must really run for the program to take its true path and use its true addresses.
 
-    `memories` is equal for arguments that overlap.
+    `memories` is equal for arguments that overlap. The steps that are `watched` must find their true operands too.
     """
     bounds = Bounds(replace(programs[0], body=tuple(stmt for program in programs for stmt in program.body)))
     sources: dict[Var, list[Value | Step]] = defaultdict(list)
     writers: dict[Extent, list[Step]] = defaultdict(list)
-    pending: list[Value | Step | Access] = []
+    pending: list[Value | Step | Access] = [*watched, *(access for step in watched for access in step.writes)]
     for stmt in (stmt for program in programs for stmt in walk(program.body)):
         if isinstance(stmt, Assign):
             for target, value in zip(stmt.targets, stmt.values):

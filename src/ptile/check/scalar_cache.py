@@ -33,7 +33,7 @@ LineName = tuple[Memory, int]
 _WHOLE_LINE = Pattern(np.array([0]), np.array([8 * CACHE_LINE]))
 
 
-def _lines_of(elements: Footprint) -> list[int]:
+def lines_of(elements: Footprint) -> list[int]:
     start, pattern = elements
     if start % CACHE_LINE + pattern.span <= CACHE_LINE:
         return [start // CACHE_LINE]
@@ -43,18 +43,19 @@ def _lines_of(elements: Footprint) -> list[int]:
 
 def lines_round(elements: Footprint) -> Footprint:
     """The whole lines in which these bytes lie."""
-    lines = _lines_of(elements)
+    lines = lines_of(elements)
     if len(lines) == 1:
         return Footprint(lines[0] * CACHE_LINE, _WHOLE_LINE)
     starts = (np.array(lines) - lines[0]) * 8 * CACHE_LINE
     return Footprint(lines[0] * CACHE_LINE, Pattern(starts, starts + 8 * CACHE_LINE))
 
 
-def _within(elements: Footprint, lines: list[int]) -> Footprint:
-    """Those of the bytes that lie in these lines, each of which has some."""
-    places = elements.pattern.cells(1) + elements.start
+def within(touch: MemoryAccess, lines: list[int]) -> MemoryAccess:
+    """The part of an access that lies in these lines."""
+    places = touch.footprint.pattern.cells(1) + touch.footprint.start
     places = places[np.isin(places // CACHE_LINE, lines)]
-    return Footprint(int(places[0]), Pattern((places - places[0]) * 8, (places - places[0] + 1) * 8))
+    pattern = Pattern((places - places[0]) * 8, (places - places[0] + 1) * 8)
+    return replace(touch, footprint=Footprint(int(places[0]), pattern))
 
 
 @dataclass(slots=True, eq=False)
@@ -89,7 +90,7 @@ class ScalarCache:
         lines: list[int] = []
         for touch in work.touches:
             if touch.mode != "write":
-                self._look_up(queue, touch, lines := _lines_of(touch.footprint))
+                self._look_up(queue, touch, lines := lines_of(touch.footprint))
         self._races.run(queue, work)
         if (last := work.touches[-1]).mode == "write" and not last.scratch:
             store = _CachedStore(work.touches[-2:], len(lines))
@@ -115,8 +116,7 @@ class ScalarCache:
                 hits[fetch].append(line)
         for fetch, found in hits.items():
             touch.polls = False  # it looks at the cache, and not at memory
-            part = touch if len(found) == len(lines) else replace(touch, footprint=_within(touch.footprint, found))
-            self._check_fresh(queue, fetch, part)
+            self._check_fresh(queue, fetch, touch if len(found) == len(lines) else within(touch, found))
 
     def _check_fresh(self, queue: Queue, fetch: _Fetch, touch: MemoryAccess) -> None:
         """A write that is not even ordered before this access is left to be reported as a race."""

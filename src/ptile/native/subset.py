@@ -54,15 +54,19 @@ class Tail(Array[T]):
 
 
 class Struct:
-    """A word for each annotated field. Structs that are compiled together must give a name the same position."""
+    """A word for each annotated field, after those of its base class.
+
+    Structs that are compiled together must give a name the same position.
+    """
 
     WORDS: ClassVar[int]
+    TYPES: ClassVar[dict[str, str]] = {}  # of each field, as written
     FIELDS: ClassVar[dict[str, tuple[int, bool]]]  # each one's position, and whether it is the tail
     VIEW: ClassVar[Any]
 
     def __init_subclass__(cls) -> None:
-        notes = inspect.get_annotations(cls)
-        cls.FIELDS = {name: (k, str(note).startswith("Tail")) for k, (name, note) in enumerate(notes.items())}
+        cls.TYPES = cls.TYPES | {name: str(note) for name, note in inspect.get_annotations(cls).items()}
+        cls.FIELDS = {name: (k, note.startswith("Tail")) for k, (name, note) in enumerate(cls.TYPES.items())}
         words = [(name, ctypes.c_int64) for name, (_, is_tail) in cls.FIELDS.items() if not is_tail]
         cls.WORDS, cls.VIEW = len(words), type(cls.__name__, (ctypes.Structure,), {"_fields_": words})
 
@@ -73,6 +77,11 @@ def calloc(count: int, size: int) -> Any:
 
 def free(memory: Any) -> None:
     raise NotImplementedError("only compiled code calls the C library")
+
+
+def invoke(function: int, pointer: Any, number: int) -> int:
+    """Calls the machine code at an address as `i32 (ptr, i32)`, which is the type of a kernel's driver."""
+    raise NotImplementedError("only compiled code calls an address")
 
 
 class Arena:
@@ -86,8 +95,13 @@ class Arena:
         self._kept.append(array := np.array(values, np.int64))
         return int(array.ctypes.data)
 
-    def new(self, kind: type[Struct], tail: Iterable[int] = (), /, **fields: int) -> int:
-        return self.words([*memoryview(kind.VIEW(**fields)).cast("B").cast("q"), *tail])
+    def new(self, kind: type[Struct], tail: Sequence[int] = (), /, **fields: int) -> int:
+        self._kept.append(struct := kind.VIEW(**fields))
+        return self.words([*memoryview(struct).cast("B").cast("q"), *tail]) if tail else ctypes.addressof(struct)
+
+    def zeros(self, count: int) -> int:
+        self._kept.append(words := (ctypes.c_int64 * count)())
+        return ctypes.addressof(words)
 
 
 def view(kind: type[Struct], address: int) -> Any:
@@ -303,6 +317,11 @@ class _Translation:
     def call(self, function: Any, arguments: list[ast.expr]) -> str:
         if function is cast:
             return self.value(arguments[1])
+        if function is invoke:
+            *addresses, number = map(self.value, arguments)
+            code, pointer = (self.emit(f"inttoptr i64 {address} to ptr") for address in addresses)
+            result = self.emit(f"call i32 {code}(ptr {pointer}, i32 {self.emit(f'trunc i64 {number} to i32')})")
+            return self.emit(f"zext i32 {result} to i64")
         words = ", ".join(f"i64 {self.value(argument)}" for argument in arguments)
         if function is free:
             self.lines.append(f"call void @free({words})")

@@ -8,9 +8,10 @@ from ptile.ir.fifo import Fifo
 from ptile.ir.program import Call, Declare, Program, every, walk
 from ptile.machine.enums import TileType
 from ptile.machine.targets import SECOND_VEC
+from ptile.profile.events import BufferUse
 from ptile.profile.recorder import Recording
 from ptile.profile.sites import Sites
-from ptile.profile.timeline import BufferUse
+from ptile.profile.structs import TICKS
 
 Span = tuple[int, int]  # a first byte, and the one past the last
 Uses = dict[int, list[BufferUse]]  # by the number of the tile
@@ -27,15 +28,20 @@ def _size(spans: Iterable[Span]) -> int:
 def _uses(recording: Recording) -> dict[tuple[TileType, str], Uses]:
     """By each buffer's kind and name. A cube core that writes to a vector core's buffer counts as its user."""
     buffers: dict[tuple[TileType, str], Uses] = defaultdict(lambda: defaultdict(list))
-    for core in recording.cores:
-        for (space, number), uses in core.uses.items():
+    for who, own in recording.uses.items():
+        for (space, number), uses in own.items():
             loc = TileType.Vec if space == SECOND_VEC else TileType(space)
-            second = space == SECOND_VEC or core.who.subblock
-            name = f"Vec of AIV{int(second)}" if loc == TileType.Vec and core.who.kind else str(loc)
+            second = space == SECOND_VEC or who.subblock
+            name = f"Vec of AIV{int(second)}" if loc == TileType.Vec and who.kind else str(loc)
             buffers[loc, name][number] += uses
     for loc in {tile.spec.loc for tile in recording.launch.program.tiles} - {loc for loc, _ in buffers}:
         buffers[loc, str(loc)] = {}
     return buffers
+
+
+def _lifetime(recording: Recording, use: BufferUse) -> tuple[int, int]:
+    rows = recording.events.rows
+    return round(rows["start"][use.first] / TICKS), round(rows["done"][use.last] / TICKS)
 
 
 def _declared(program: Program) -> dict[int, Span]:
@@ -68,9 +74,7 @@ def buffers(recording: Recording, sites: Sites) -> list[dict[str, Any]]:
                 continue
             own, span = uses.get(number, []), declared.get(number)
             row = {"name": tile.name or "unnamed", "site": sites.number(tile.location, str(tile.spec))}
-            rows += [
-                row | {"bytes": (u.low, u.high), "cycles": (round(u.first.start), round(u.last.done))} for u in own
-            ]
+            rows += [row | {"bytes": (u.low, u.high), "cycles": _lifetime(recording, u)} for u in own]
             if span and not (span[0] or number in slots or any(use.low < span[1] for use in own)):
                 span = None
             held += [span] if span else []

@@ -2,17 +2,17 @@
 
 import os
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Mapping
-from itertools import pairwise
-from operator import attrgetter
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from ptile.errors import Location, printable, worded
 from ptile.ir.program import Program
 from ptile.ir.steps import ExpandedCall
 from ptile.profile import waits
-from ptile.profile.events import TimedEvent
-from ptile.runtime.scheduler import CoreId
+from ptile.profile.events import Events, Numbers, groups
+from ptile.profile.structs import PIPES, SETS, TICKS
 
 _Row = tuple[Location | None, str, str]  # a line, an instruction and a pipe
 
@@ -48,86 +48,89 @@ class CycleEntry(NamedTuple):
         return printable([f"{figures}  {self.instruction:<14} {self.place}  {source}".rstrip()])
 
 
-def _rows(events: Iterable[TimedEvent], places: Mapping[ExpandedCall, Location]) -> dict[_Row, list[TimedEvent]]:
+class _Tally(NamedTuple):
+    """Some events that have one label: the `first` of them, how many they are, and the ticks that they account for."""
+
+    first: int
+    times: int
+    ticks: float
+
+
+def _tallies(numbers: Numbers, ticks: Numbers, *columns: Numbers) -> Iterator[_Tally]:
+    firsts, group = groups(*columns)
+    return map(_Tally, numbers[firsts].tolist(), np.bincount(group).tolist(), np.bincount(group, ticks).tolist())
+
+
+def _rows(
+    events: Events, tallies: Iterable[_Tally], places: Mapping[ExpandedCall, Location]
+) -> dict[_Row, list[_Tally]]:
     """`places` stand in for the instructions' own locations."""
-    by_issue: dict[tuple[ExpandedCall | None, str], list[TimedEvent]] = defaultdict(list)
-    for event in events:
-        by_issue[event.issue, event.pipe].append(event)
-    rows: dict[_Row, list[TimedEvent]] = defaultdict(list)
-    for (issue, pipe), own in by_issue.items():
-        if issue:
+    rows: dict[_Row, list[_Tally]] = defaultdict(list)
+    for tally in tallies:
+        if issue := events.source(tally.first).issue:
             place = places.get(issue, issue.location)
-            rows[place, worded(issue.call.op, place), str(pipe)] += own
+            rows[place, worded(issue.call.op, place), str(events.pipe(tally.first))].append(tally)
     return rows
 
 
-def _runs(events: Iterable[TimedEvent]) -> int:
-    """How often their instructions ran. One run may have several events, but has only one for each of its steps."""
-    most: dict[Hashable, int] = defaultdict(int)
-    for (issue, _), count in Counter(map(attrgetter("issue", "step"), events)).items():
-        most[issue] = max(most[issue], count)
-    return sum(most.values())
+def _entry(events: Events, row: _Row, tallies: list[_Tally]) -> CycleEntry:
+    """One run of an instruction may have several events, but has only one for each of its steps."""
+    counts: Counter[Hashable] = Counter()
+    runs: Counter[ExpandedCall | None] = Counter()
+    for tally in tallies:
+        source = events.source(tally.first)
+        counts[source.issue, source.step] += tally.times
+        runs[source.issue] = max(runs[source.issue], counts[source.issue, source.step])
+    return CycleEntry(*row, round(sum(tally.ticks for tally in tallies) / TICKS), runs.total())
 
 
-def critical_path(last: TimedEvent) -> dict[TimedEvent, float]:
-    """The chain of causes from the last event back to the first, each with the cycles that it adds."""
-    path: dict[TimedEvent, float] = {}
-    event: TimedEvent | None = last
-    until = last.done
-    while event:
-        path[event], until, event = until - event.start, event.start, event.cause
-    return path
+def _shares(events: Events, path: Numbers) -> Numbers:
+    """The ticks that each event adds to the critical path, which runs from the last event back to the first."""
+    return -np.diff(events.rows["start"][path], prepend=events.rows["done"][path[0]])
 
 
-def path_entries(path: Mapping[TimedEvent, float]) -> list[CycleEntry]:
-    """The path may hold most of a run's events, so it is read only once."""
-    shares: dict[tuple[ExpandedCall | None, str, object], list[float]] = defaultdict(list)
-    for event, share in path.items():
-        shares[event.issue, event.pipe, event.step].append(share)
-    cycles: dict[_Row, float] = defaultdict(float)
-    runs: dict[_Row, Counter[ExpandedCall]] = defaultdict(Counter)
-    for (issue, pipe, _), own in shares.items():
-        if issue:
-            row = issue.location, worded(issue.call.op, issue.location), str(pipe)
-            cycles[row], runs[row][issue] = cycles[row] + sum(own), max(runs[row][issue], len(own))
-    entries = (CycleEntry(*row, round(cycles[row]), runs[row].total()) for row in cycles)
-    return sorted(entries, key=lambda entry: -entry.cycles)
+def path_entries(events: Events, path: Numbers) -> list[CycleEntry]:
+    rows = _rows(events, _tallies(path, _shares(events, path), events.rows["label"][path]), {})
+    return sorted((_entry(events, *each) for each in rows.items()), key=lambda entry: -entry.cycles)
 
 
-def held_up(path: Mapping[TimedEvent, float]) -> dict[TimedEvent, float]:
-    """For each stall on the critical path, the cycles that it keeps from overlapping.
+def _held_up(events: Events, path: Numbers) -> list[_Tally]:
+    """For the stalls on the critical path, the ticks that they keep from overlapping.
 
     The stalls cut the path into stretches. Without a stall, the stretches before and after it could run side by side,
     which saves the shorter of them, and no more than the stall lasted. So a pipe that idles for the whole run and then
     does one store is charged with that store at most.
     """
-    stalls, stretches = [], [0.0]
-    for event, share in path.items():
-        stretches[-1] += share
-        if event.stall:
-            stalls.append(event)
-            stretches.append(0.0)
-    return {event: min(event.stall, *sides) for event, sides in zip(stalls, pairwise(stretches))}
+    stalls, reached = events.stalls(path), np.cumsum(_shares(events, path))
+    cuts = np.flatnonzero(stalls)
+    stretches = np.diff(reached[cuts], prepend=0, append=reached[-1])
+    held = np.minimum(stalls[cuts], np.minimum(stretches[:-1], stretches[1:]))
+    return list(_tallies(path[cuts], held, events.rows["label"][path[cuts]]))
 
 
-def wait_entries(
-    by_core: Mapping[CoreId, list[TimedEvent]],
-    held: Mapping[TimedEvent, float],
-    program: Program,
-    places: Mapping[ExpandedCall, Location],
-) -> list[CycleEntry]:
-    """Rows for flags and barriers. Each has the figures of the core that stood still longest there."""
-    longest: dict[_Row, tuple[CycleEntry, CoreId, list[TimedEvent]]] = {}
-    for core, events in by_core.items():
-        for row, own in _rows(events, places).items():
-            entry = CycleEntry(*row, round(sum(map(attrgetter("stall"), own))), _runs(own))
-            if row not in longest or entry.cycles > longest[row][0].cycles:
-                longest[row] = entry, core, own
-    critical, entries = _rows(held, places), []
-    for row, (entry, core, own) in longest.items():
-        steps = {event.step: event for event in own if event.kind != "set"}
-        ids = {event.flag for event in own}
-        subjects = dict.fromkeys(waits.subject(event, core.kind, program, ids) for event in steps.values())
-        cycles = round(sum(held[event] for event in critical.get(row, ())))
-        entries.append(entry._replace(waits_for=" or ".join(subjects), critical=cycles))
-    return sorted(entries, key=lambda entry: (-entry.critical, -entry.cycles))
+class WaitEntries:
+    """Makes rows for flags and barriers. `on_device` has the core of the device on which each of the launch's runs."""
+
+    def __init__(self, events: Events, path: Numbers, on_device: Numbers, program: Program) -> None:
+        self._events, self._on_device, self._program, self._held = events, on_device, program, _held_up(events, path)
+
+    def of(self, numbers: Numbers, places: Mapping[ExpandedCall, Location]) -> list[CycleEntry]:
+        """Each row has the figures of the core that stood still longest there."""
+        events, table = self._events, self._events.rows
+        cores, by_core = self._on_device[table["lane"][numbers] // PIPES], defaultdict(list)
+        for tally in _tallies(numbers, events.stalls(numbers), cores, table["label"][numbers], table["flag"][numbers]):
+            by_core[self._on_device[table["lane"][tally.first] // PIPES]].append(tally)
+        longest: dict[_Row, tuple[CycleEntry, list[_Tally]]] = {}
+        for core in sorted(by_core):
+            for row, own in _rows(events, by_core[core], places).items():
+                entry = _entry(events, row, own)
+                if row not in longest or entry.cycles > longest[row][0].cycles:
+                    longest[row] = entry, own
+        critical, entries = _rows(events, self._held, places), []
+        for row, (entry, own) in longest.items():
+            ids = {int(table["flag"][tally.first]) for tally in own}
+            waiting = (tally.first for tally in own if table["sort"][tally.first] != SETS)
+            subjects = dict.fromkeys(waits.subject(events, number, self._program, ids) for number in waiting)
+            cycles = round(sum(tally.ticks for tally in critical.get(row, ())) / TICKS)
+            entries.append(entry._replace(waits_for=" or ".join(subjects), critical=cycles))
+        return sorted(entries, key=lambda entry: (-entry.critical, -entry.cycles))

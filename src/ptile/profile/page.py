@@ -1,15 +1,13 @@
 """A profile as one HTML file. All of the user's text travels as JSON, and the page's script shows it only as text."""
 
 import json
-import math
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from importlib import resources
 from typing import Any
 
 from ptile.check.report import Finding, Report
 from ptile.profile.buffer_map import buffers
 from ptile.profile.entries import CycleEntry
-from ptile.profile.events import TimedEvent
 from ptile.profile.lanes import PIPE_ORDER, Lanes
 from ptile.profile.recorder import Recording
 from ptile.profile.sites import Sites
@@ -40,20 +38,20 @@ def render(
     heading: Mapping[str, str],
     busy: Mapping[str, float],
     tables: Mapping[str, list[CycleEntry]],
-    critical: Collection[TimedEvent],
+    cycles: int,
     report: Report | None,
 ) -> str:
     sites = Sites()
     lanes = Lanes(recording, sites)
     data = {
         **heading,
-        "cycles": math.ceil(max(core.events[-1].done for core in recording.cores)),
+        "cycles": cycles,
         "busy": [[pipe, busy[pipe]] for pipe in PIPE_ORDER if busy[pipe]],
         "tables": {title: [_row(entry, sites) for entry in entries] for title, entries in tables.items()},
         "buffers": buffers(recording, sites),
         "verdict": None if report is None else report.to_dict()["summary"],
         "findings": [] if report is None else [_finding(finding, lanes, sites) for finding in report.findings],
-        **lanes.data(critical),
+        **lanes.data(),
     }
     text = json.dumps(data | sites.data(), separators=(",", ":")).replace("<", "\\u003c")  # so no text ends the script
     script = "\n".join(_resource(f"{name}.js") for name in _SCRIPTS)

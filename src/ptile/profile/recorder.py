@@ -1,202 +1,170 @@
 """Turns a launch into events. Only the arithmetic that an index or a branch needs is done."""
 
-from contextlib import suppress
+import ctypes
+from array import array
+from collections.abc import Callable
+from contextlib import closing, suppress
 from typing import Any
 
 from ptile.check.checks import Outgrown, allowance, chosen_checker
-from ptile.check.endless import OverBudget
-from ptile.check.memories import global_memories, restoring
-from ptile.check.relevance import relevant_steps
-from ptile.errors import PtileError
-from ptile.ir.program import Program, Stmt, walk
-from ptile.ir.ranks import Communication
-from ptile.ir.steps import Await, ExpandedCall, Order, Signal, Step
-from ptile.ir.tensor import ArrayParam
+from ptile.check.endless import MAX_STEPS
+from ptile.check.fast import structs
+from ptile.check.fast.cores import LoggingCode, LoggingCore, at_stop
+from ptile.check.fast.recording import CURSOR, Doubt, require_loggable
+from ptile.check.memories import global_memories, restoring, unwritten_arrays
+from ptile.ir.program import Program, walk
+from ptile.ir.steps import Await, ExpandedCall, Host, Signal, Step
 from ptile.isa import costs
 from ptile.machine.enums import Pipe
-from ptile.profile.events import TimedEvent, meeting_of, simulate
-from ptile.profile.needless_flags import FlagKnowledge, Purposes, Verdicts
-from ptile.profile.timeline import OPERAND_VALUES, PreparedOrder, PreparedWork, Timeline
+from ptile.native.subset import WORD
+from ptile.profile.bookkeeping import Books
+from ptile.profile.records import ProfileLogging
 from ptile.reference.core import CoreState
 from ptile.reference.interpreter import Interpreter
 from ptile.reference.observer import Observer
 from ptile.reference.scalars import ScalarEvaluator
+from ptile.runtime.buffers import Buffers
 from ptile.runtime.launch import Launch
-from ptile.runtime.scheduler import CoreId
+from ptile.runtime.scheduler import CoreId, Deadlock, Request, Running, Scheduler
 
-MAX_EVENTS = 10_000_000
-_CORES_OF_A_BLOCK = 3
+_BATCH = 1 << 10  # words that the interpreter logs before they are read
 
 
 class Recording:
-    """A launch, recorded and timed. `cores` is in the order of the blocks.
+    """A launch, recorded and timed. Its cores are in the order of the blocks, of which so many are `concurrent`.
 
     As with a check, an observer of the interpreter begins, and a launch that outgrows it starts again in native code.
+    Both write the same log. `busy` has, for each core and pipe, 1 more than the ticks for which it works, if it does.
     """
 
     def __init__(self, lowered: tuple[Program, ...], launch: Launch) -> None:
         self.launch, self._lowered, self._interpreter = launch, lowered, Interpreter(lowered)
-        self.memories = {param: memory for param, (memory, _) in global_memories(launch.arrays()).items()}
-        self.relevant = relevant_steps(lowered, self.memories)
-        self.prepared: dict[Step, tuple[PreparedWork, ScalarEvaluator] | None] = {}
-        self._logging: Any = None
-        self.is_from_log = False
-        self._record()
+        self._memories = global_memories(launch.arrays())
+        self.logging = ProfileLogging(lowered, self._memories)
         pipes = {stmt.pipe for program in lowered for stmt in walk(program.body) if isinstance(stmt, ExpandedCall)}
         on_device = costs.CORES["cube" if len(lowered) > 1 or Pipe.M in pipes else "vector"]
         self.concurrent = launch.blocks if self._interpreter.plan.joins_blocks else min(launch.blocks, on_device)
-        per_block = len(self.cores) // launch.blocks
-        for position, core in enumerate(self.cores[self.concurrent * per_block :]):  # it takes over an earlier block's
-            first = position - position % per_block
-            core.events[0].sources = [earlier.events[-1] for earlier in self.cores[first : first + per_block]]
-        for core in self.cores:
-            simulate(core.events)
-        for wait in self._at_meetings:  # of all the signals, the last one stands for the rest
-            wait.sources = [meeting.cause or (meeting.sources or ())[0] for meeting in wait.sources or ()]
+        self.is_native = False
+        self.evaluators: dict[tuple[ExpandedCall, Step], ScalarEvaluator] = {}
+        self.allowance = {"observer": None, "compiled": 0}.get(chosen_checker(), allowance(lowered))
+        try:
+            require_loggable(lowered, unwritten_arrays(lowered, self._memories))
+        except Doubt:
+            self.allowance = None
+        if any(isinstance(step, Host) for step in self.logging.issues):  # it must print only once
+            self.allowance = None
+        for way in (self._observe, self._run_natively, self._observe):
+            with suppress(Outgrown):
+                self._record(way)
+                break
+            self.allowance = None
 
-    def _record(self) -> None:
-        written = {access.space for step in self.relevant for access in step.writes}
-        arrays = [array for param, array in self.launch.arrays().items() if param in written]
-        events = {"observer": None, "compiled": 0}.get(chosen_checker(), allowance(self._lowered))
-        with suppress(Outgrown), restoring(arrays, only_after=Outgrown):
-            self._observe(events)
-            return
-        with suppress(Outgrown), restoring(arrays, only_after=Outgrown):
-            self._read_log()
-            return
-        self._observe(None)
+    def _record(self, way: Callable[[], None]) -> None:
+        written = {access.space for step in self.logging.computed for access in step.writes}
+        arrays = [host for param, host in self.launch.arrays().items() if param in written]
+        self.books = books = Books(self.logging, self._memories, self.launch.program.target)
+        with closing(books), restoring(arrays, only_after=Outgrown):
+            way()
+            per_block = len(books.cores) // self.launch.blocks
+            for position, edges in enumerate(books.edges[self.concurrent * per_block :]):  # it follows an earlier block
+                first = position - position % per_block
+                books.require(edges[0], [earlier[-1] for earlier in books.edges[first : first + per_block]])
+            self.events, self.busy = books.timed()
+            self.path, self.verdicts, self.uses = (
+                books.critical_path(),
+                books.verdicts(self.events),
+                books.buffer_uses(),
+            )
 
-    def _begin(self, allowance: int | None) -> None:
-        self.cores: list[Timeline] = []
-        self.verdicts, self._events, self._allowance = Verdicts(), 0, allowance
-        self._meetings: dict[TimedEvent, TimedEvent] = {}
-        self._at_meetings: list[TimedEvent] = []
-
-    def _observe(self, allowance: int | None) -> None:
-        self._begin(allowance)
+    def _observe(self) -> None:
         self._interpreter.scheduler(self.launch, lambda who, core: Recorder(core, who, self)).run()
 
-    def _read_log(self) -> None:
-        """Whatever goes wrong here is left to the observer, which can word it or get past it."""
-        from ptile.check.fast.recording import Doubt
-        from ptile.profile.from_log import LogReader
+    def _run_natively(self) -> None:
+        """Cores that all wait are left to the interpreter, which may get past that."""
+        code = LoggingCode(self.logging.programs, self.logging.sources)
+        log = code.new_log()
 
-        self._begin(None)
+        def start(who: CoreId, buffers: Buffers) -> Running:
+            blocks = ctypes.c_int64(who.block), who.block + 1
+            core = LoggingCore(code, self.launch, who, blocks, buffers, log.ctypes.data, MAX_STEPS)
+            return _turns(core, Recorder(core.state, who, self), log.ctypes.data)
+
         try:
-            LogReader(self._logging, self).run()
-        except (Doubt, PtileError) as error:
-            if isinstance(error, OverBudget) or self._events > MAX_EVENTS:
-                raise
+            Scheduler(code.schedule, self.launch.blocks, start).run()
+        except Deadlock:
             raise Outgrown from None
-        self.is_from_log = True
-
-    def count_events(self, count: int) -> None:
-        self._events += count
-        if self._events > MAX_EVENTS:
-            raise PtileError("limit", f"the run has more than {MAX_EVENTS} events", "profile a smaller size")
-        if self._allowance is not None and self._events > self._allowance:
-            from ptile.check.fast.recording import Doubt
-            from ptile.profile.from_log import ProfileLogging
-
-            self._allowance = None
-            with suppress(Doubt):
-                self._logging = ProfileLogging(self._lowered, self.launch)
-                raise Outgrown
-
-    def signal(self, timeline: Timeline, issue: ExpandedCall, step: Signal, number: int) -> TimedEvent:
-        self.count_events(1)
-        self.verdicts.needed.add(issue)  # syncall's own barrier
-        return timeline.cross(issue, step, number)
-
-    def awaited(
-        self, timeline: Timeline, issue: ExpandedCall, step: Await, number: int, signals: list[TimedEvent]
-    ) -> None:
-        """Many cores that meet share one event for it, so that the cost is linear in their number."""
-        self.count_events(1)
-        wait = timeline.cross(issue, step, number)
-        wait.sources = signals
-        if len(signals) > _CORES_OF_A_BLOCK:
-            wait.sources = [
-                self._meetings.get(signals[0]) or self._meetings.setdefault(signals[0], meeting_of(signals))
-            ]
-            self._at_meetings.append(wait)
+        self.is_native = True
 
 
 class Recorder(Observer):
-    """The observer of one core, which turns its steps and signals into timed events."""
+    """Logs the signals of one core, and on the interpreter all its other steps too."""
 
     def __init__(self, core: CoreState, who: CoreId, recording: Recording) -> None:
         super().__init__(core)
-        self.recording, self.timeline = recording, Timeline(who)
-        recording.cores.append(self.timeline)
-        self._purposes = Purposes(recording.launch.program.target, recording.verdicts)
-        self._sent: dict[TimedEvent, FlagKnowledge] = {}
-        self._catch_up()
-
-    def _catch_up(self) -> None:
-        self.recording.count_events(len(self.timeline.events) - self._purposes.position)
-        self._purposes.position = len(self.timeline.events)
-
-    def statement(self, stmt: Stmt) -> None:
-        self.timeline.open_work = None
+        self.recording, self.books, self._logging = recording, recording.books, recording.logging
+        self.number, self._words = self.books.begin(who), array("q")
 
     def revisit(self, bookmark: Any) -> None:
-        self.timeline.open_work = None
+        self._words.append(self._logging.boundary)
+
+    def _log(self, issue: ExpandedCall, step: Step) -> None:
+        evaluators = self.recording.evaluators
+        if (issue, step) not in evaluators:
+            logs = self._logging.logs[issue, step]
+            evaluators[issue, step] = ScalarEvaluator(value for log in logs for value in log.values)
+        self._words.extend(evaluators[issue, step](self.core))
+
+    def _flush(self) -> int:
+        """Returns the latest event."""
+        start, count = self._words.buffer_info()
+        self.books.read(self.number, start, start + WORD * count)
+        del self._words[:]
+        if self.recording.allowance is not None and self.books.event_count >= self.recording.allowance:
+            raise Outgrown
+        return self.books.event_count
 
     def step(self, issue: ExpandedCall, step: Step) -> None:
-        recording, timeline = self.recording, self.timeline
-        if isinstance(step, Order):
-            if step.action != "handshake":  # that is part of its instruction's price
-                self._order(PreparedOrder.of(issue, step), self.core.value(step.id))
-            return
-        if step not in recording.prepared:
-            work = PreparedWork(issue, step, recording.launch.program.target) if step.accesses() else None
-            recording.prepared[step] = (work, ScalarEvaluator(work.values)) if work else None
-        if isinstance(step, Communication):  # priced as local copies, since no figures for the links are published
-            timeline.open_work = timeline.add("work", step.pipe, issue)
-            recording.verdicts.needed.add(issue)
-        if prepared := recording.prepared[step]:
-            self._work(prepared[0], prepared[1](self.core))
-        self._catch_up()
-        if step in recording.relevant:
+        self._log(issue, step)
+        if len(self._words) > _BATCH:
+            self._flush()
+        if step in self._logging.computed:
             self.core.execute(step)
 
-    def _work(self, work: PreparedWork, values: list[int]) -> None:
-        self.timeline.work(work, tuple(values[: work.key_length]))
-        self._catch_up()
-        for (access, mode), at in zip(work.operands, range(work.size_count, len(values), OPERAND_VALUES)):
-            low, high, _, empty = values[at : at + OPERAND_VALUES]
-            if empty:
-                continue
-            if isinstance(space := access.space, ArrayParam):
-                address, memory = self.core.arrays[space].address, self.recording.memories[space]
-                self._purposes.touch(work.issue.pipe, memory, (address + low, address + high), mode != "read")
-            else:
-                self._purposes.touch(self.timeline.events[-1].pipe, space, (low, high), mode != "read")
+    def _cross(self, issue: ExpandedCall, step: Signal | Await, number: int) -> int:
+        self._words.extend((self._logging.logs[issue, step][0].values[0], number))  # type: ignore[arg-type]
+        return self._flush()
 
-    def _order(self, order: PreparedOrder, number: int) -> None:
-        (issue, kind, pipe, flags, _), purposes = order, self._purposes
-        partner = self.timeline.order(order, number)
-        self._catch_up()
-        self.recording.verdicts.pair(issue, partner.issue if partner else None)
-        if kind == "barrier":
-            purposes.barrier(issue, pipe)
-        elif kind == "set" and not partner:
-            self._sent[self.timeline.events[-1]] = purposes.set(pipe)
-        elif kind == "wait" and (partner or flags):
-            purposes.wait(issue, pipe, self._sent.pop(partner) if partner else None)
-        if kind != "barrier" and not flags:
-            self.recording.verdicts.needed.add(issue)
-
-    def signal(self, issue: ExpandedCall, step: Signal, number: int) -> TimedEvent:
-        self._purposes.signal(step.pipe)
-        self._purposes.position += 1
-        return self.recording.signal(self.timeline, issue, step, number)
+    def signal(self, issue: ExpandedCall, step: Signal, number: int) -> int:
+        return self._cross(issue, step, number)
 
     def awaited(self, issue: ExpandedCall, step: Await, number: int, tokens: list[Any]) -> None:
-        self.recording.awaited(self.timeline, issue, step, number, tokens)
-        self._purposes.position += 1
-        self._purposes.awaited(step.pipe)
+        self._cross(issue, step, number)
+        self.books.take_signals(tokens)
 
     def finish(self) -> None:
-        self.timeline.drain("edge", None)
+        self._flush()
+        self.books.finish(self.number)
+
+
+def _turns(core: LoggingCore, recorder: Recorder, log: int) -> Running:
+    """Runs a core's logging program."""
+    code, frame, number = core.worker.code, core.worker.frame, 0
+    issues = recorder.recording.logging.issues
+    while True:
+        site = code.sites[number := code.function(frame.address, number)]
+        recorder.books.read(recorder.number, log, frame[CURSOR])
+        frame[CURSOR], stop = log, at_stop(site, prints=True)
+        if stop == structs.DONE:
+            break
+        if isinstance(step := site.step, Signal | Await):
+            issue, flag = issues[step], core.state.value(step.id)
+            if isinstance(step, Signal):
+                yield Request(step, flag, issue, recorder.signal(issue, step, flag))
+            else:
+                recorder.awaited(issue, step, flag, (yield Request(step, flag, issue)) or [])
+        else:
+            core.serve(site)
+            if stop == structs.MAKE_WAY:
+                yield None
+        core.worker.find_buffers()  # another core of the block may have grown one
+    recorder.finish()

@@ -7,9 +7,10 @@ import html
 import json
 import math
 import os
-from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections import Counter
 from pathlib import Path
+
+import numpy as np
 
 from ptile.check.report import Report
 from ptile.errors import PtileError, call_site, printable
@@ -17,12 +18,11 @@ from ptile.files import write_whole
 from ptile.ir.program import Program
 from ptile.isa import costs
 from ptile.machine.enums import Pipe
-from ptile.passes.collection import without_collection
 from ptile.profile import entries, page, perfetto
 from ptile.profile.entries import CycleEntry as CycleEntry
-from ptile.profile.events import TimedEvent
+from ptile.profile.events import Numbers
 from ptile.profile.recorder import Recording
-from ptile.runtime.scheduler import CoreId
+from ptile.profile.structs import TICKS
 
 _SHOWN = 8
 _SATURATED = 0.8  # a pipe that is busy for this share of the run is said to limit it
@@ -53,44 +53,31 @@ class Profile:
     stood still, those on the critical path first, and `needless` has the flags and barriers that order nothing.
     """
 
-    @without_collection()
     def __init__(self, recording: Recording, source: Program) -> None:
         """`source` is the program without the flags that ptile added."""
         self._recording, program = recording, recording.launch.program
         self._report: Report | None = None
-        last = max((core.events[-1] for core in recording.cores), key=lambda event: event.done)
-        self.cycles = math.ceil(last.done)
-        shares = self._busy_shares()
+        events, path = recording.events, recording.path
+        self.cycles: int = math.ceil(events.rows["done"][path[0]] / TICKS)
+        # Blocks that run one after another on a core of the device count as one.
+        on_device = np.arange(len(events.cores)) % (len(events.cores) // recording.launch.blocks * recording.concurrent)
+        shares = self._busy_shares(on_device)
         self.busy = {str(pipe): sum(own) / max(len(own), 1) for pipe, own in shares.items()}
-        self._path = entries.critical_path(last)
-        self.critical_path = entries.path_entries(self._path)
-        held, removable = entries.held_up(self._path), recording.verdicts.removable(source)
-        self.stalls = entries.wait_entries(self._orders(lambda event: event.stall > 0), held, program, {})
-        idle = self._orders(lambda event: event.issue in removable) if removable else {}
-        self.needless = entries.wait_entries(idle, held, program, removable)
+        self.critical_path = entries.path_entries(events, path)
+        waits, removable = entries.WaitEntries(events, path, on_device, program), recording.verdicts.removable(source)
+        self.stalls = waits.of(np.flatnonzero(events.stalls(np.arange(len(events.rows)))), {})
+        is_idle = np.array([label.issue in removable and label.step is not None for label in events.labels])
+        self.needless = waits.of(np.flatnonzero(is_idle[events.rows["label"]]), removable)
         self.limit = self._limit({str(pipe): max(own, default=0) for pipe, own in shares.items()})
 
-    def _on_device(self, who: CoreId) -> CoreId:
-        """Blocks that run one after another on a core of the device count as one."""
-        return who._replace(block=who.block % self._recording.concurrent)
-
-    def _orders(self, wanted: Callable[[TimedEvent], bool]) -> dict[CoreId, list[TimedEvent]]:
-        found: dict[CoreId, list[TimedEvent]] = defaultdict(list)
-        for core in self._recording.cores:
-            found[self._on_device(core.who)] += [event for event in core.events if event.step and wanted(event)]
-        return found
-
-    def _busy_shares(self) -> dict[Pipe, list[float]]:
+    def _busy_shares(self, on_device: Numbers) -> dict[Pipe, list[float]]:
         """For each pipe, its busy share on each core that uses it."""
-        cycles: dict[Pipe, dict[CoreId, float]] = {pipe: defaultdict(float) for pipe in Pipe if pipe != Pipe.ALL}
-        for core in self._recording.cores:
-            covered: dict[Pipe, float] = defaultdict(float)
-            who = self._on_device(core.who)
-            for event in core.events:
-                if event.kind == "work" and event.done > covered[event.pipe]:
-                    cycles[event.pipe][who] += event.done - max(event.start, covered[event.pipe])
-                    covered[event.pipe] = event.done
-        return {pipe: [busy / max(self.cycles, 1) for busy in own.values()] for pipe, own in cycles.items()}
+        shares = {}
+        for pipe, ticks in zip(Pipe, self._recording.busy.T):
+            cycles = np.bincount(on_device, np.maximum(ticks - 1, 0))[np.bincount(on_device, ticks) > 0] / TICKS
+            shares[pipe] = (cycles / max(self.cycles, 1)).tolist()
+        del shares[Pipe.ALL]
+        return shares
 
     def _limit(self, peaks: dict[str, float]) -> str:
         """`peaks` has each pipe's busy share on the core where that is highest."""
@@ -178,7 +165,7 @@ class Profile:
     def _page(self) -> str:
         title, caveat = self._heading()
         heading = {"title": title, "limit": self.limit, "caveat": caveat}
-        return page.render(self._recording, heading, self.busy, self._tables(), self._path.keys(), self._report)
+        return page.render(self._recording, heading, self.busy, self._tables(), self.cycles, self._report)
 
     def _repr_html_(self) -> str:
         frame = 'sandbox="allow-scripts" style="width:100%;height:760px;border:0"'

@@ -1,186 +1,179 @@
-"""The events of one core, in the order in which it issues them."""
+"""Compiled: turns the records of one core into events, in the order in which it issues them."""
 
-from collections import defaultdict, deque
-from collections.abc import Hashable
-from dataclasses import dataclass
-from typing import NamedTuple
+from __future__ import annotations
 
-from ptile.ir.access import Access
-from ptile.ir.expr import Value, maximum, minimum
-from ptile.ir.indexed_steps import Verify
-from ptile.ir.ranks import Stage
-from ptile.ir.steps import Await, ExpandedCall, Mode, Order, Scratch, Signal, Step
-from ptile.ir.tensor import ArrayParam
-from ptile.machine.enums import Phase, Pipe, TileType
-from ptile.machine.targets import CACHE_LINE, Target
-from ptile.profile.events import Kind, TimedEvent
-from ptile.profile.pricing import Price, pricer
-from ptile.runtime.scheduler import CoreId
+from typing import cast
 
-OPERAND_VALUES = 4  # its first byte, the one past its last, its tile's number, and whether it is empty
-_S = Pipe.S
+from ptile.check.fast import structs
+from ptile.check.fast.structs import RecordSite
+from ptile.native.heap import allocate
+from ptile.native.memos import recall
+from ptile.native.subset import NULL, Array
+from ptile.profile import credits
+from ptile.profile.credits import ALL, S
+from ptile.profile.structs import (
+    BARS,
+    EDGE,
+    OPERAND_VALUES,
+    PIPES,
+    SETS,
+    TICKS,
+    WAITS,
+    WORKS,
+    Event,
+    FlagQueue,
+    Follower,
+    Ledger,
+    Lessons,
+    Needs,
+    Outcome,
+    RegionList,
+    SentFlag,
+)
 
-
-@dataclass
-class BufferUse:
-    """The bytes of a buffer that a tile used, from its first event to its last."""
-
-    low: int
-    high: int
-    first: TimedEvent
-    last: TimedEvent
-
-
-def _bounds(access: Access, mode: Mode) -> tuple[Value, Value]:
-    if mode == "line":
-        return access.base - CACHE_LINE, access.base + CACHE_LINE
-    if not isinstance(access.space, ArrayParam):
-        return access.base, access.end()
-    low = high = access.base
-    for axis in (access.rows, access.cols):
-        for size, stride in zip((*axis.sizes, axis.start + axis.count), axis.strides):
-            reach = (size - 1) * stride * max(access.dtype.bits // 8, 1)
-            low, high = low + minimum(reach, 0), high + maximum(reach, 0)
-    return low, high + max(access.dtype.bits // 8, 1)
+UNPRICED = "a step has new sizes"
 
 
-@dataclass(eq=False, slots=True)
-class _Outcome:
-    """Of a step with certain values: its price, the bytes of each tile, and the accumulators that have unit flags."""
-
-    price: Price | None
-    tiles: list[tuple[str, int, int, int]]
-    accumulators: list[int]
+def event_at(ledger: Ledger, number: int) -> Event:
+    return ledger.table[Event.WORDS * number :]  # type: ignore[no-any-return]
 
 
-class PreparedWork:
-    """A step that has accesses. `values` has the `size_count` sizes that set its price, and then those of each operand.
-
-    Operands on the chip come first, so the first `key_length` values are all that a timeline needs.
-    """
-
-    def __init__(self, issue: ExpandedCall, step: Step, target: Target) -> None:
-        self.issue = issue
-        self._pricing = None if isinstance(step, Scratch | Verify | Stage) else pricer(issue, step, target)
-        self.operands = sorted(step.accesses(), key=lambda operand: isinstance(operand[0].space, ArrayParam))
-        self.values = list(self._pricing.sizes if self._pricing else ())
-        self.size_count = len(self.values)
-        self.key_length = self.size_count + OPERAND_VALUES * sum(isinstance(a.space, str) for a, _ in self.operands)
-        for access, mode in self.operands:
-            self.values += *_bounds(access, mode), access.tile.which if access.tile else -1, access.is_empty
-        self.outcomes: dict[tuple[int, ...], _Outcome] = {}
-
-    def work_out(self, key: tuple[int, ...]) -> _Outcome:
-        outcome = self.outcomes[key] = _Outcome(self._pricing and self._pricing.price(*key[: self.size_count]), [], [])
-        phased = self.issue.call.arguments.get("phase", Phase.Unspecified) != Phase.Unspecified
-        for (access, _), at in zip(self.operands, range(self.size_count, len(key), OPERAND_VALUES)):
-            low, high, tile, empty = key[at : at + OPERAND_VALUES]
-            if not empty:
-                outcome.tiles += [(str(access.space), tile, low, high)] * (tile >= 0)
-                outcome.accumulators += [low] * (phased and access.space == TileType.Acc)
-        return outcome
+def begin(ledger: Ledger, core: Follower) -> None:
+    heap = ledger.heap
+    core.clocks, core.lessons = allocate(heap, PIPES * PIPES), allocate(heap, PIPES * PIPES * Lessons.WORDS)
+    core.regions = allocate(heap, ledger.memory_count * RegionList.WORDS)
+    core.flags, core.barriers = allocate(heap, ledger.flag_count * FlagQueue.WORDS), allocate(heap, 2 * PIPES)
+    core.awaits, core.worked, core.earlier = allocate(heap, PIPES), allocate(heap, PIPES), allocate(heap, PIPES)
+    core.lasts = allocate(heap, PIPES)
+    _add(ledger, core, EDGE, S, 0)
 
 
-class PreparedOrder(NamedTuple):
-    """`flags` names the set of flags that its id chooses from, which for buffer tokens is empty."""
-
-    issue: ExpandedCall
-    kind: Kind
-    pipe: Pipe
-    flags: tuple[Pipe, ...]
-    step: Order
-
-    @staticmethod
-    def of(issue: ExpandedCall, step: Order) -> "PreparedOrder":
-        kinds: dict[str, Kind] = {
-            "set": "set",
-            "rls_buf": "set",
-            "wait": "wait",
-            "get_buf": "wait",
-            "barrier": "barrier",
-        }
-        flags = step.pipes if len(step.pipes) == 2 else ()
-        return PreparedOrder(issue, kinds[step.action], step.pipes[step.action == "wait"], flags, step)
+def finish(ledger: Ledger, core: Follower) -> None:
+    _drain(ledger, core, EDGE, 0)
 
 
-class Timeline:
-    """`uses` goes by buffer and tile, and is kept for the first block only.
+def follow(ledger: Ledger, core: Follower, end: int) -> None:
+    """Reads on from `ledger.record`. It stops at one that Python has yet to price, and can then be called again."""
+    while cast(int, ledger.record) < end:
+        source, values = ledger.sources[ledger.record[0]], ledger.record[1:]
+        kind = source.kind
+        if source.opens:
+            core.open_work = 0
+        if kind == structs.WORK:
+            _work(ledger, core, source, values)
+        elif kind == structs.ITEM:
+            _add(ledger, core, WORKS, source.pipe, source.number)
+            ledger.needed[source.number] = True
+        elif kind in (structs.SIGNAL, structs.AWAIT):
+            _cross(ledger, core, source, values[0])
+        elif kind >= structs.SET:
+            _order(ledger, core, source, values[0])
+        ledger.record = values[source.length :]
 
-    The steps of one instruction add to one event, `open_work`, until something else happens.
-    """
 
-    def __init__(self, who: CoreId) -> None:
-        self.who = who
-        self.events: list[TimedEvent] = []
-        self.uses: dict[tuple[str, int], list[BufferUse]] = defaultdict(list)
-        self.open_work: TimedEvent | None = None
-        self._last: dict[Pipe, TimedEvent] = {}
-        self._unpaired: dict[Hashable, deque[TimedEvent]] = defaultdict(deque)  # a flag's sets, or else its waits
-        self._accumulators: dict[int, TimedEvent] = {}
-        self._uses_of: dict[_Outcome, list[BufferUse]] = {}
-        self.add("edge", _S, None)
+def _add(ledger: Ledger, core: Follower, sort: int, pipe: int, label: int) -> Event:
+    number = core.position = ledger.event_count = ledger.event_count + 1
+    event = event_at(ledger, number)
+    event.label, event.sort, event.lane, event.done = label, sort, core.first_lane + pipe, -1
+    event.previous, event.gate, core.lasts[pipe] = core.lasts[pipe], core.lasts[S], number
+    event.busy = 0 if sort in (WORKS, EDGE) else TICKS
+    event.needs, core.open_work = NULL if sort == WAITS else ledger.no_needs, number if sort == WORKS else 0
+    return event
 
-    def add(self, kind: Kind, pipe: Pipe, issue: ExpandedCall | None) -> TimedEvent:
-        last = self._last
-        event = last[pipe] = TimedEvent(kind, pipe, issue, last.get(pipe), last.get(_S))
-        self.events.append(event)
-        self.open_work = None
-        return event
 
-    def cross(self, issue: ExpandedCall, step: Signal | Await, number: int) -> TimedEvent:
-        """Adds a signal to other cores, or a wait for one."""
-        event = self.add("set" if isinstance(step, Signal) else "wait", step.pipe, issue)
-        event.step, event.flag = step, number
-        return event
+def _needs(ledger: Ledger, events: Array[int], count: int) -> Needs:
+    """Of those that are not 0."""
+    needs: Needs = allocate(ledger.heap, Needs.WORDS + count)
+    for k in range(count):
+        needs.events[needs.need_count], needs.need_count = events[k], needs.need_count + (events[k] != 0)
+    needs.untimed = needs.need_count
+    return needs
 
-    def drain(self, kind: Kind, issue: ExpandedCall | None) -> None:
-        sources = list(self._last.values())
-        self.add(kind, _S, issue).sources = sources
 
-    def work(self, work: PreparedWork, key: tuple[int, ...]) -> None:
-        outcome, issue = work.outcomes.get(key) or work.work_out(key), work.issue
-        event = self.open_work = self.open_work or self.add("work", issue.pipe, issue)
-        if outcome.price:
-            head, busy, tail = outcome.price
-            event.head, event.busy = event.head or head, event.busy + busy
-            if tail > event.tail:
-                event.tail = tail
-        for low in outcome.accumulators:  # unit flags order the cube and FIX through the accumulator itself
-            if (other := self._accumulators.get(low)) and other.pipe != issue.pipe:
-                event.sources = [other]
-            self._accumulators[low] = event
-        if not self.who.block:
-            for use in self._uses_of.get(outcome) or self._find_uses(outcome, event):
-                use.last = event
+def _wait_for(ledger: Ledger, event: Event, other: int) -> None:
+    needs = event.needs = allocate(ledger.heap, Needs.WORDS + 1)
+    needs.need_count, needs.untimed, needs.events[0], event.partner = 1, 1, other, other
 
-    def _find_uses(self, outcome: _Outcome, event: TimedEvent) -> list[BufferUse]:
-        found = self._uses_of[outcome] = []
-        for space, tile, low, high in outcome.tiles:
-            uses = self.uses[space, tile]
-            if not (use := next((use for use in uses if use.low <= high and low <= use.high), None)):
-                uses.append(use := BufferUse(low, high, event, event))
-            use.low, use.high = min(use.low, low), max(use.high, high)
-            found.append(use)
-        return found
 
-    def order(self, order: PreparedOrder, number: int) -> TimedEvent | None:
-        """Returns the earlier set or wait that this one is paired with, if there is one."""
-        issue, kind, pipe, flags, step = order
-        if kind == "barrier":
-            self.drain(kind, issue) if pipe == "ALL" else self.add(kind, pipe, issue)
-            self.events[-1].step = step
-            return None
-        event, unpaired = self.add(kind, pipe, issue), self._unpaired[flags, number]
-        event.step, event.flag = step, number
-        if unpaired and unpaired[0].kind != kind:
-            partner = unpaired.popleft()
-            if kind == "wait":
-                event.sources = (partner,)
+def _drain(ledger: Ledger, core: Follower, sort: int, label: int) -> None:
+    needs = _needs(ledger, core.lasts, PIPES)
+    _add(ledger, core, sort, S, label).needs = needs
+
+
+def _work(ledger: Ledger, core: Follower, source: RecordSite, values: Array[int]) -> None:
+    """The record has the step's sizes as far as `bases_end`, and then its operands."""
+    memo = ledger.unpriced = recall(ledger.heap, ledger.outcomes, ledger.record, 1 + source.key_length)
+    outcome: Outcome = memo.said
+    assert outcome, UNPRICED
+    if not core.open_work:
+        _add(ledger, core, WORKS, source.pipe, source.number)
+    event = event_at(ledger, core.open_work)
+    event.head, event.busy = event.head or outcome.head_price, event.busy + outcome.busy_price
+    event.tail = max(event.tail, outcome.tail_price)
+    for k in range(outcome.accumulators[0]):
+        _use_accumulator(ledger, core, event, outcome.accumulators[1 + k])
+    if core.use_at >= 0:
+        uses = outcome.uses[core.use_at :]
+        uses[0], uses[1] = uses[0] or core.open_work, core.open_work
+    for k in range((source.length - source.bases_end) // OPERAND_VALUES):
+        bounds, operand = values[source.bases_end + OPERAND_VALUES * k :], ledger.operands[source.number][3 * k :]
+        if not bounds[3]:
+            pipe = event.lane - core.first_lane if operand[0] < ledger.buffer_count else source.pipe
+            credits.touch(ledger, core, pipe, operand, bounds)
+
+
+def _use_accumulator(ledger: Ledger, core: Follower, event: Event, address: int) -> None:
+    """Unit flags order the cube and FIX through the accumulator itself. No source has a negative number."""
+    core.earlier[0], core.earlier[1] = -1 - core.first_lane, address
+    last = recall(ledger.heap, ledger.outcomes, core.earlier, 2)
+    if last.said and event_at(ledger, last.said).lane != event.lane:
+        _wait_for(ledger, event, last.said)
+    last.said = core.open_work
+
+
+def _cross(ledger: Ledger, core: Follower, source: RecordSite, number: int) -> None:
+    """A signal to other cores, or a wait for one. Any later work may rely on what another core has done."""
+    if source.kind == structs.SIGNAL:
+        credits.signal(ledger, core, source.pipe)
+        ledger.needed[source.number] = True  # syncall's own barrier
+    _add(ledger, core, SETS if source.kind == structs.SIGNAL else WAITS, source.pipe, source.number).flag = number
+    if source.kind == structs.AWAIT and source.pipe != S:
+        core.awaits[source.pipe] = core.position
+
+
+def _order(ledger: Ledger, core: Follower, source: RecordSite, number: int) -> None:
+    kind, label = source.kind, source.number
+    if kind == structs.DRAIN:
+        _drain(ledger, core, BARS, label)
+        credits.barrier(ledger, core, ALL, label)
+    elif kind in (structs.BARRIER, structs.FENCE):
+        _add(ledger, core, BARS, source.pipe, label)
+        credits.barrier(ledger, core, source.pipe, label)
+    else:
+        assert number >= 0 and number < source.ids, "an id is out of range"
+        ledger.needed[label] |= kind in (structs.GET, structs.RELEASE)
+        queue: FlagQueue = core.flags[FlagQueue.WORDS * (source.first_flag + number) :]
+        is_set = kind in (structs.SET, structs.RELEASE)
+        event = _add(ledger, core, SETS if is_set else WAITS, source.pipe if is_set else source.second_pipe, label)
+        event.flag, other = number, queue.oldest
+        if other and event_at(ledger, other.sent_at).sort != event.sort:
+            queue.oldest = other.next
+            if is_set:
+                _wait_for(ledger, event_at(ledger, other.sent_at), core.position)
             else:
-                partner.sources = (event,)
-            return partner
-        if kind == "wait" and not flags:  # a token starts free
-            event.sources = ()
+                _wait_for(ledger, event, other.sent_at)
+                credits.wait(ledger, core, source.second_pipe, label, other)
+        elif kind == structs.GET:  # a token starts free
+            event.needs = ledger.no_needs
         else:
-            unpaired.append(event)
-        return None
+            ledger.needed[label] |= not is_set
+            _leave_unpaired(ledger, core, queue, source.pipe)
+
+
+def _leave_unpaired(ledger: Ledger, core: Follower, queue: FlagQueue, pipe: int) -> None:
+    sent: SentFlag = allocate(ledger.heap, SentFlag.WORDS + 2 * PIPES)
+    sent.sender, sent.sent_at = pipe, core.position
+    credits.send(core, pipe, sent)
+    if queue.oldest:
+        queue.newest.next = sent
+    queue.oldest, queue.newest = queue.oldest or sent, sent

@@ -6,7 +6,7 @@ from ptile.ir.fifo import Fifo
 from ptile.ir.program import CoreKind, Program
 from ptile.ir.ranks import Poll
 from ptile.ir.steps import Order, Signal
-from ptile.profile.events import TimedEvent
+from ptile.profile.events import Events
 
 _OTHER_END: dict[CoreKind | None, str] = {"cube": "the vector cores", "vector": "the cube core", None: "other cores"}
 
@@ -17,13 +17,14 @@ def fifo_name(fifo: Fifo, program: Program) -> str:
     return f"FIFO `{name}`" if name else f"the FIFO at flag {fifo.flag_id}"
 
 
-def subject(event: TimedEvent, core: CoreKind | None, program: Program, ids: Iterable[int] = ()) -> str:
+def subject(events: Events, number: int, program: Program, ids: Iterable[int] = ()) -> str:
     """What a wait or a barrier waits for, or what a set gives. Work has no subject.
 
     `ids` stands in for the event's own id, where it speaks for several events.
     """
-    step, numbers = event.step, ", ".join(map(str, sorted(ids or (event.flag,))))
-    if step is None or event.issue is None:
+    source, core = events.source(number), events.core(number).kind
+    step, numbers = source.step, ", ".join(map(str, sorted(ids or (events.rows["flag"][number],))))
+    if step is None or source.issue is None:
         return ""
     if isinstance(step, Order):
         if step.action == "barrier":
@@ -31,11 +32,11 @@ def subject(event: TimedEvent, core: CoreKind | None, program: Program, ids: Ite
         return f"flag {' -> '.join(step.pipes)} id {numbers}" if len(step.pipes) == 2 else f"buffer token {numbers}"
     if isinstance(step, Poll):
         return "a signal in global memory"
-    signal = step if isinstance(step, Signal) else next((source.step for source in event.sources or ()), None)
+    signal = step if isinstance(step, Signal) else events.source(events.rows["partner"][number]).step
     if not isinstance(signal, Signal):  # a wait that holds only its pipe, and that no signal ever ended
         return f"cross-core flag {numbers}"
     peers = _OTHER_END[core if signal.audience in ("peer", "partners") else None]
     direction = f"{'to' if signal is step else 'from'} {peers}"
-    if isinstance(fifo := event.issue.call.arguments.get("fifo"), Fifo):
+    if isinstance(fifo := source.issue.call.arguments.get("fifo"), Fifo):
         return f"{'a free slot' if signal.credit else 'an item'} of {fifo_name(fifo, program)} {direction}"
     return f"cross-core flag {numbers} {direction}"

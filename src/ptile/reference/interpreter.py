@@ -26,7 +26,7 @@ from ptile.reference.ranks import poll
 from ptile.reference.scalars import ScalarEvaluator
 from ptile.runtime.buffers import Buffers
 from ptile.runtime.launch import Launch
-from ptile.runtime.scheduler import CoreId, Request, Running, SchedulePlan, Scheduler
+from ptile.runtime.scheduler import CoreId, Request, Running, SchedulePlan, Scheduler, may_poll
 
 
 def located(error: PtileError, stmt: Stmt, core: CoreState) -> PtileError:
@@ -45,6 +45,13 @@ def _scalars(stmt: ExpandedCall | Assign) -> ScalarEvaluator:
         values = stmt.values if isinstance(stmt, Assign) else [check.condition for check in stmt.checks]
         scalars = _SCALARS[stmt] = ScalarEvaluator(values)
     return scalars
+
+
+_POLLS: WeakKeyDictionary[Stmt, bool] = WeakKeyDictionary()
+
+
+def _polls(loop: While) -> bool:
+    return _POLLS[loop] if loop in _POLLS else _POLLS.setdefault(loop, may_poll(loop))
 
 
 def _passes(issue: ExpandedCall, core: CoreState) -> bool:
@@ -92,7 +99,8 @@ def run_body(body: Body, core: CoreState, observer: Observer | None = None, held
                     yield from run_body(stmt.body, core, observer, held)
                     if held and held.queues:  # the loop may be polling for what a held pipe has yet to do
                         yield from held.drain(may_pass=True)
-                    yield observer.trip(stmt, trip)  # or for memory that another core writes
+                    if (spin := observer.trip(stmt, trip)) or _polls(stmt):  # or for memory that another core writes
+                        yield spin
                 observer.leave(stmt)
         except PtileError as error:
             raise located(error, stmt, core) from None

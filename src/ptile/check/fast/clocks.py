@@ -1,132 +1,87 @@
-"""Compiled: the vector clocks of `check.pipes`, and the flags of `check.flags`.
-
-No pipe ever queues its work here, since a wait that comes before its set is left to the observer. A clock may know less
-than the observer's does, which can only cause a doubt: of two meetings it keeps the later, and old ones are forgotten.
-"""
+"""Compiled: the vector clocks of `check.pipes`."""
 
 from __future__ import annotations
 
-from ptile.check.fast.structs import COLLIDE, GET, RELEASE, SET, WAIT, Flag, Judge, JudgedCore, PipeState, RecordSite
-from ptile.check.pipes import FLUSHES, NUMBERS, SCALAR_WRITES, SLOTS
+from ptile.check.fast.cells import clone, new
+from ptile.check.fast.structs import FAR_CLOCK, STAMP, FarClock, Judge, PipeState, Stamp
+from ptile.check.pipes import FLUSHES, NUMBERS, SLOTS
 from ptile.machine.enums import Pipe
-from ptile.native.heap import allocate, clear, copy
-from ptile.native.subset import Array
+from ptile.native.heap import copy
 
-KEPT_MEETINGS = 8
 S = NUMBERS[Pipe.S]
 PIPES = NUMBERS[Pipe.SDMA]  # those before it are the pipes that flags reach
 
 
-def reset_pipes(judge: Judge, core: JudgedCore) -> None:
-    if not core.pipes:
-        core.pipes, core.flags = allocate(judge.heap, PIPES), allocate(judge.heap, judge.flag_count)
-        for number in range(PIPES):
-            pipe = core.pipes[number] = allocate(judge.heap, PipeState.WORDS + judge.slots + 1)
-            pipe.own_slot = core.number * SLOTS + number
-            pipe.write_slot = core.number * SLOTS + (SCALAR_WRITES if number == S else number)
-            pipe.in_order = judge.in_order_pipes >> number & 1
-    for number in range(PIPES):
-        pipe = core.pipes[number]
-        pipe.ticks, pipe.published_at = 0, 0
-        clear(pipe.clock, judge.slots + 1)
-    for number in range(judge.flag_count):
-        if core.flags[number]:
-            clear(core.flags[number].sent, judge.slots + 1)
-
-
-def follows(judge: Judge, core: JudgedCore, clock: Array[int], slot: int, tick: int) -> bool:
-    """Whether that work is complete by this clock of the core's. The slot counts over all blocks."""
-    near, meeting = slot - core.first, clock[judge.slots]
-    if near >= 0 and near < judge.slots and clock[near] >= tick:
+def follows(judge: Judge, pipe: PipeState, clock: Stamp, slot: int, tick: int) -> bool:
+    """Whether that work is complete by this clock of the pipe's. The slot counts over all blocks, or is -1."""
+    near = slot - pipe.core.base
+    if near >= 0 and near < judge.slots and clock.ticks[near] >= tick:
         return True
-    return meeting > max(judge.meetings - KEPT_MEETINGS, 0) and judge.far[meeting % KEPT_MEETINGS][slot] >= tick
+    return clock.far.far_ticks[slot] >= tick if clock.far else False
 
 
-def join(judge: Judge, core: JudgedCore, pipe: PipeState, clock: Array[int]) -> None:
-    for k in range(judge.slots + 1):
-        pipe.clock[k] = max(pipe.clock[k], clock[k])
-    core.scalar_changes += pipe is core.pipes[S]
+def join(judge: Judge, pipe: PipeState, other: Stamp) -> None:
+    clock = pipe.clock
+    for k in range(judge.slots):
+        clock.ticks[k] = max(clock.ticks[k], other.ticks[k])
+    if other.far and other.far is not clock.far:
+        clock.far = joined(judge, clock.far, other.far)
+    changed(pipe)
 
 
-def issue(judge: Judge, core: JudgedCore, number: int) -> PipeState:
-    """S hands work to a pipe, which so follows all that S has waited for."""
-    pipe = core.pipes[number]
-    if number != S and pipe.issued_after != core.scalar_changes:
-        pipe.issued_after = core.scalar_changes
-        join(judge, core, pipe, core.pipes[S].clock)
-    return pipe
+def changed(pipe: PipeState) -> None:
+    pipe.core.scalar_changes += pipe.pipe_number == S
 
 
-def start(core: JudgedCore, pipe: PipeState, writes: bool) -> int:
+def new_far(judge: Judge) -> FarClock:
+    far: FarClock = new(judge, FAR_CLOCK)
+    far.ordinal = judge.serials = judge.serials + 1
+    return far
+
+
+def joined(judge: Judge, a: FarClock, b: FarClock) -> FarClock:
+    if not a or b.covers == a.ordinal or (a.covers != b.ordinal and _covers(judge, b, a)):
+        return b
+    if a.covers == b.ordinal or _covers(judge, a, b):
+        return a
+    both = new_far(judge)
+    for k in range(judge.block_count * judge.slots):
+        both.far_ticks[k] = max(a.far_ticks[k], b.far_ticks[k])
+    return both
+
+
+def _covers(judge: Judge, later: FarClock, earlier: FarClock) -> bool:
+    """All blocks ask this of the same two clocks, so the answer is kept."""
+    for k in range(judge.block_count * judge.slots):
+        if later.far_ticks[k] < earlier.far_ticks[k]:
+            return False
+    later.covers = earlier.ordinal
+    return True
+
+
+def start(pipe: PipeState, writes: bool) -> int:
     """Starts a piece of work, and returns its slot among all blocks'."""
-    pipe.ticks += 1
+    pipe.last_tick += 1
     if not writes and pipe.own_slot != pipe.write_slot:
-        pipe.clock[pipe.own_slot] = pipe.ticks
-        core.scalar_changes += 1
-    return core.first + (pipe.write_slot if writes else pipe.own_slot)
+        pipe.clock.ticks[pipe.own_slot] = pipe.last_tick
+        changed(pipe)
+    return pipe.core.base + (pipe.write_slot if writes else pipe.own_slot)
 
 
-def complete(judge: Judge, core: JudgedCore, pipe: PipeState, clock: Array[int]) -> None:
+def flush_slot(pipe: PipeState) -> int:
+    return pipe.core.position * SLOTS + FLUSHES
+
+
+def complete(judge: Judge, pipe: PipeState, clock: Stamp) -> Stamp:
     """Sets a clock to the pipe's, once all its work so far is complete."""
-    copy(clock, pipe.clock, judge.slots + 1)
-    clock[pipe.write_slot] = pipe.ticks
-    if pipe is core.pipes[S]:
-        clock[core.number * SLOTS + FLUSHES] = pipe.ticks
+    copy(clock.ticks, pipe.clock.ticks, judge.slots)
+    clock.far, clock.is_sent, clock.ticks[pipe.write_slot] = pipe.clock.far, True, pipe.last_tick
+    if pipe.pipe_number == S:
+        clock.ticks[flush_slot(pipe)] = pipe.last_tick
+    return clock
 
 
-def barrier(judge: Judge, core: JudgedCore, number: int) -> None:
-    pipe = issue(judge, core, number)
-    complete(judge, core, pipe, pipe.clock)
-    core.scalar_changes += number == S
-
-
-def fence(core: JudgedCore) -> None:
-    scalar = core.pipes[S]
-    scalar.clock[core.number * SLOTS + FLUSHES] = scalar.ticks
-    core.scalar_changes += 1
-
-
-def drain(judge: Judge, core: JudgedCore) -> None:
-    for number in range(PIPES):
-        complete(judge, core, core.pipes[number], judge.letter)
-        join(judge, core, core.pipes[S], judge.letter)
-
-
-def order(judge: Judge, core: JudgedCore, source: RecordSite, number: int) -> None:
-    """An action on a flag or a buffer token."""
-    assert number >= 0 and number < source.ids, "an id is out of range"
-    flag, kind = core.flags[source.first_flag + number], source.kind
-    if not flag:
-        flag = core.flags[source.first_flag + number] = allocate(judge.heap, Flag.WORDS + judge.slots + 1)
-    if kind == WAIT:
-        assert flag.state, "a wait comes before its set"
-        join(judge, core, issue(judge, core, source.second_pipe), flag.sent)
-        flag.state, core.flags_in_use = 0, core.flags_in_use - 1
-    elif kind == RELEASE:
-        assert flag.state == source.pipe + 1, "a buffer token is released by a pipe that does not hold it"
-        complete(judge, core, issue(judge, core, source.pipe), flag.sent)
-        flag.state, core.flags_in_use = 0, core.flags_in_use - 1
-    else:
-        assert not flag.state, "a flag or a buffer token is still in use"
-        if kind == GET:
-            join(judge, core, issue(judge, core, source.pipe), flag.sent)
-        elif kind != COLLIDE:
-            complete(judge, core, issue(judge, core, source.pipe), flag.sent)
-        if kind in (SET, GET):
-            flag.state, core.flags_in_use = source.pipe + 1, core.flags_in_use + 1
-        elif kind != COLLIDE:
-            join(judge, core, issue(judge, core, source.second_pipe), flag.sent)
-
-
-def send(judge: Judge, core: JudgedCore, number: int) -> None:
-    """Leaves in `letter` the clock of a signal from this pipe."""
-    complete(judge, core, issue(judge, core, number), judge.letter)
-
-
-def receive(judge: Judge, core: JudgedCore, number: int, counted: int) -> None:
-    """The pipe waits for the clock in `letter`. A `counted` wait is a piece of work, and leaves its tick there."""
-    pipe = issue(judge, core, number)
-    join(judge, core, pipe, judge.letter)
-    if counted:
-        start(core, pipe, False)
-        judge.letter[0] = pipe.ticks
+def snapshot(judge: Judge, pipe: PipeState) -> Stamp:
+    stamp: Stamp = clone(judge, STAMP, pipe.clock)
+    stamp.is_sent = True
+    return stamp

@@ -1,13 +1,15 @@
-"""Runs logging programs on the native engine, as far as each place where Python has something to do."""
+"""Logging programs as machine code, and the frames in which they run."""
 
-from collections.abc import Iterator
+import ctypes
 
 import numpy as np
 
 from ptile.check.endless import OverBudget
-from ptile.check.fast.recording import BUDGET, CURSOR, LOG_END, STEPS, LoggingPrograms, Pause
-from ptile.ir.program import SUBBLOCK_IDX, SUBBLOCK_NUM
-from ptile.ir.steps import Await, Signal
+from ptile.check.fast import structs
+from ptile.check.fast.recording import BUDGET, CURSOR, LOG_END, STEPS, LogSource, Pause
+from ptile.ir.expr import Var
+from ptile.ir.program import SUBBLOCK_IDX, SUBBLOCK_NUM, Program
+from ptile.ir.steps import Await, Host, Signal
 from ptile.native.codegen.entry import StopSite
 from ptile.native.engine import NativeCode, Worker
 from ptile.native.subset import WORD
@@ -18,52 +20,60 @@ from ptile.runtime.buffers import Buffers
 from ptile.runtime.launch import Launch
 from ptile.runtime.scheduler import CoreId, SchedulePlan
 
-_LOG_WORDS = 1 << 13  # that are written before they are read, so that they stay in the processor's cache
+_LOG_WORDS = 1 << 12  # that are written before they are read, so that they stay in the processor's cache
 _FUEL = 10_000_000
 
 
 class LoggingCode:
     """A kernel's logging programs as machine code, one for each kind of core."""
 
-    def __init__(self, logging: LoggingPrograms) -> None:
-        self.logging, self.schedule = logging, SchedulePlan(logging.programs)
-        self.codes = {each.core: NativeCode(Tuned(each, Setting())) for each in logging.programs}
+    def __init__(self, programs: tuple[Program, ...], sources: list[LogSource]) -> None:
+        self.schedule = SchedulePlan(programs)
+        self.codes = {each.core: NativeCode(Tuned(each, Setting())) for each in programs}
+        self._words = _LOG_WORDS + sum(1 + source.fields["length"] for source in sources)
 
     def new_log(self) -> np.ndarray[tuple[int], np.dtype[np.int64]]:
         """No source writes twice between two pauses, so that much room past the log's end is enough."""
-        return np.empty(_LOG_WORDS + sum(1 + source.fields["length"] for source in self.logging.sources), np.int64)
+        return np.empty(self._words, np.int64)
+
+
+def at_stop(site: StopSite, prints: bool) -> int:
+    """What is to be done where a logging program stops."""
+    if isinstance(site.step, Pause) and site.step.trips:
+        return structs.MAKE_WAY if site.step.makes_way else structs.CHECK_BUDGET
+    if isinstance(site.step, Pause | Await) or (isinstance(site.step, Host) and not prints):
+        return structs.READ_ON
+    return structs.END_TURN if isinstance(site.step, Signal) else structs.DONE if site.kind == "done" else structs.SERVE
 
 
 class LoggingCore:
-    """A core that runs the blocks from `who.block` to before `end`. Cores can share a log that each empties."""
+    """A core that takes blocks from a `counter` until that reaches `end`. Cores can share a log that each empties."""
 
     def __init__(
-        self, code: LoggingCode, launch: Launch, who: CoreId, end: int, buffers: Buffers | None, log: int, budget: int
+        self,
+        code: LoggingCode,
+        launch: Launch,
+        who: CoreId,
+        blocks: tuple[ctypes.c_int64, int],
+        buffers: Buffers | None,
+        log: int,
+        budget: int,
     ) -> None:
-        self._launch, self._log, self._budget = launch, log, budget
-        self._worker = worker = Worker(code.codes[who.kind], buffers)
-        worker.counter.value = who.block
-        worker.begin(launch, worker.counter, end, _FUEL)
+        self._launch, self._budget, self._counter = launch, budget, blocks[0]
+        self.worker = worker = Worker(code.codes[who.kind], buffers)
+        worker.begin(launch, *blocks, _FUEL)
         given = {SUBBLOCK_IDX: who.subblock, SUBBLOCK_NUM: who.subblocks, BUDGET: budget}
         for variable, value in (given | {CURSOR: log, LOG_END: log + WORD * _LOG_WORDS}).items():
             worker.set(variable, value)
-        self.frame, self.state = worker.frame, CoreState(worker.frame, worker.buffers, launch.arrays())
+        self.state = CoreState(worker.frame, worker.buffers, launch.arrays())
 
-    def stops(self) -> Iterator[StopSite]:
-        """Its pauses, signals and waits, and the sites where it refuels. The log must be emptied at each."""
-        worker, code, number = self._worker, self._worker.code, 0
-        while number := code.function(worker.frame.address, number):
-            site = code.sites[number]
-            if not (is_own := isinstance(site.step, Pause | Signal | Await)):
-                worker.serve(site, self._launch)
-            if is_own or site.kind == "refuel":
-                yield site
-            if isinstance(site.step, Pause) and site.step.trips and self.frame[STEPS] > self._budget:
-                raise OverBudget({loop: self.frame[trips] for loop, trips in site.step.trips}, self._budget)
-            worker.find_buffers()  # another core of the block may have grown one
+    def address(self, variable: Var) -> int:
+        return self.worker.frame.address + WORD * self.worker.frame.slots[variable]
 
-    def take_log(self) -> int:
-        """The address at which the records end. The next ones will overwrite them."""
-        slot, ints = self.frame.slots[CURSOR], self.frame.ints
-        end, ints[slot] = ints[slot], self._log
-        return int(end)
+    def serve(self, site: StopSite) -> None:
+        """Raises the error if the core has stopped at a fault, or at the end of a trip beyond its budget."""
+        frame = self.worker.frame
+        if not isinstance(site.step, Pause):
+            self.worker.serve(site, self._launch)
+        elif site.step.trips and frame[STEPS] > self._budget:
+            raise OverBudget({loop: frame[trips] for loop, trips in site.step.trips}, self._budget)

@@ -1,99 +1,275 @@
-"""Judges a launch, and leaves its arguments as they were."""
+"""Judges a launch, and leaves its arguments as they were.
+
+A coarse pass comes first, on several threads and in little memory. It ends as soon as anything might be found. Only then
+does a blind pass see whether the launch ends, and an exact one follow it in the observer's order, to find and count the same.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Iterator
+from concurrent.futures import Future, wait
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from ptile.check.byte_maps import Offsets, rectangle
+from ptile.check.allocated import AllocatedArray
+from ptile.check.byte_maps import Runs, meet, merged, rectangle, runs_where
+from ptile.check.checker import Limits
+from ptile.check.coverage import report_unwritten
+from ptile.check.cross_core import STALL_NOTE
 from ptile.check.endless import OverBudget
-from ptile.check.fast.blocks import Turns, run_in_order
-from ptile.check.fast.plans import runs_of
-from ptile.check.fast.recording import Doubt
-from ptile.check.fast.runner import Judging, LoggingKernel
-from ptile.check.memories import constant_arrays, global_memories, restoring
-from ptile.check.report import Finding, Findings
-from ptile.errors import PtileError
-from ptile.ir.analysis import written_arrays
+from ptile.check.fast import asking, contents, queues, shadow, structs, turns
+from ptile.check.fast.recording import MODES, Doubt
+from ptile.check.fast.records import Variety
+from ptile.check.fast.runner import Judging, LoggingKernel, Pass
+from ptile.check.fast.wording import KeyedFindings, NeedsValues, Suspect
+from ptile.check.memories import Memories, Memory, constant_arrays, global_memories, restoring, unwritten_arrays
+from ptile.check.report import Enough, Finding
 from ptile.ir.arrays import HostArray
 from ptile.ir.program import Program, Stmt
+from ptile.ir.steps import CONFLICTS
+from ptile.native import pool
+from ptile.runtime.buffers import Bytes
 from ptile.runtime.launch import Launch
+from ptile.runtime.scheduler import MAX_WAITING_BLOCKS, SchedulePlan
+
+_NOTHING: Runs = np.zeros(0, np.int64), np.zeros(0, np.int64)
 
 
 @dataclass
 class Judgement:
-    """The compiled checker's verdict on one launch.
+    """The compiled checker's verdict on one launch: the observer's findings, unless there is a `doubt`.
 
-    Without a `doubt`, the observer would find only the `warnings` and the `clobbers`, which are counted by places.
-
-    `overrun` is set if a core used up its steps, with or without a doubt before that.
+    `overrun` is set if a core used up its steps, and `ends` if the launch is known not to.
     """
 
-    doubt: str | None
-    overrun: OverBudget | None = None
+    findings: list[Finding] = field(default_factory=list)
     executed: set[Stmt] = field(default_factory=set)
-    warnings: list[Finding] = field(default_factory=list)
-    clobbers: dict[tuple[str, str], int] = field(default_factory=dict)
+    doubt: str | None = None
+    overrun: OverBudget | None = None
+    ends: bool = True
 
 
 class FastChecker:
     """The compiled checker of one expanded kernel, which serves all its launches."""
 
     def __init__(self, lowered: tuple[Program, ...]) -> None:
-        self._lowered = lowered
-        self._kernels: dict[Hashable, LoggingKernel | str] = {}
+        self.lowered = lowered
+        self._kernels: dict[Variety, LoggingKernel | str] = {}
 
-    def kernel(self, launch: Launch) -> LoggingKernel | str:
-        """The code for these arguments, or the reason why there is none."""
-        if any(type(array) is not HostArray for array in launch.arrays().values()):
+    def trial(self, launch: Launch, values: bool, limits: Limits) -> Trial | str:
+        """Or the reason why there can be none."""
+        if any(type(array) not in (HostArray, AllocatedArray) for array in launch.arrays().values()):
             return "an argument carries more than its elements"
+        if launch.blocks > MAX_WAITING_BLOCKS and SchedulePlan(self.lowered).joins_blocks:
+            return "too many blocks meet"
         memories = global_memories(launch.arrays())
-        constant, first = constant_arrays(self._lowered, memories), {memory: p for p, (memory, _) in memories.items()}
-        groups = {param: first[memories[param][0]] for param in launch.arrays()}
-        key = frozenset(frozenset(p for p in groups if groups[p] is group) for group in first.values()), constant
-        if key not in self._kernels:
+        first = {memories[param][0]: param for param in reversed(launch.arrays())}
+        groups = tuple((param, first[memories[param][0]]) for param in launch.arrays())
+        sorts = unwritten_arrays(self.lowered, memories), constant_arrays(self.lowered, memories)
+        kernel = self.kernel(launch.program, Variety(groups, *sorts))
+        return kernel if isinstance(kernel, str) else Trial(self, kernel, launch, memories, values, limits)
+
+    def kernel(self, program: Program, variety: Variety) -> LoggingKernel | str:
+        if variety not in self._kernels:
             try:
-                self._kernels[key] = LoggingKernel(launch.program, self._lowered, groups, constant)
+                self._kernels[variety] = LoggingKernel(program, self.lowered, variety)
             except Doubt as doubt:
-                self._kernels[key] = str(doubt)
-        return self._kernels[key]
+                self._kernels[variety] = str(doubt)
+        return self._kernels[variety]
 
-    def judge(self, kernel: LoggingKernel, launch: Launch, values: bool, budget: int) -> Judgement:
-        """`values` is that of the check, which decides only what the observer would make of a `tsel`."""
-        arrays, findings = launch.arrays(), Findings()
-        memories = global_memories(arrays)
-        judging = Judging(kernel, launch, {param: memories[param] for param in arrays}, values, budget)
-        written = written_arrays(tuple(stmt for program in kernel.logging.programs for stmt in program.body))
+
+class Trial:
+    """The passes over one launch. `values` is whether the check computes them, as the observer then knows more."""
+
+    def __init__(
+        self,
+        checker: FastChecker,
+        kernel: LoggingKernel,
+        launch: Launch,
+        memories: Memories,
+        values: bool,
+        limits: Limits,
+    ) -> None:
+        self._checker, self._kernel, self._launch, self._memories = checker, kernel, launch, memories
+        self._values, self._limits, self._arrays = values, limits, launch.arrays()
+        self._blanks = {memory: self._undefined(memory) for memory, _ in memories.values()}
+        self._lent = {memories[p][0] for p, array in self._arrays.items() if isinstance(array, AllocatedArray)}
+
+    def _undefined(self, memory: Memory) -> Runs:
+        if not memory.starts_undefined:
+            return _NOTHING
+        if not memory.marked:
+            return runs_where(memory.defined[: memory.size] != 0xFF)
+        return _union([_bytes_of(array, origin) for array, origin in memory.marked])
+
+    def judge(self) -> Judgement:
+        with suppress(Suspect, Doubt, OverBudget):
+            return self._coarse()
+        with self._pass(structs.BLIND) as judges:
+            try:
+                ends = judges[0].run() != turns.DEADLOCK
+            except OverBudget as overrun:
+                return Judgement([], judges[0].executed(), "a loop may not end", overrun)
         try:
-            with restoring(arrays[param] for param in written), np.errstate(all="ignore"):
-                Turns(judging, findings).run() if kernel.is_scheduled else run_in_order(judging)
-            for param, array in arrays.items():
-                if array.role == "output" and not judging.doubt:
-                    judging.require_defined(param, memories[param][1] + _bytes_of(array))
-            warnings = list(findings.by_key.values())
-            if any(finding.severity == "error" for finding in warnings):
-                return Judgement("the cores' signals do not match")
-            overflows = any(isinstance(key, tuple) and key[0] == "overflow" for key in findings.by_key)
-            if overflows and any(source.fields.get("phased") for source in kernel.logging.sources):
-                return Judgement("a cross-core flag may overflow")  # clocks know less after a unit flag
-            return Judgement(judging.doubt, None, judging.executed, warnings, judging.clobbers())
-        except OverBudget as overrun:
-            return Judgement(judging.doubt or "a loop may not end", overrun, judging.executed)
-        except PtileError:
-            return Judgement("the launch stops at a fault")
+            try:
+                return self._exact()
+            except NeedsValues:
+                variety = self._kernel.variety._replace(watching=True, values=self._values)
+                if isinstance(kernel := self._checker.kernel(self._launch.program, variety), str):
+                    raise Doubt(kernel) from None
+                self._kernel = kernel
+                return self._exact()
+        except (Doubt, NeedsValues) as doubt:
+            return Judgement(doubt=str(doubt) or asking.NEEDS_VALUES, ends=ends)
+
+    def print(self) -> None:
+        """Prints what the kernel does. No other pass has."""
+        with self._pass(structs.BLIND, prints=True) as judges:
+            judges[0].run()
+
+    @contextmanager
+    def _pass(self, closeness: int, prints: bool = False) -> Iterator[list[Judging]]:
+        """Gives a list with one judge. Those that are added to it are closed too."""
+        shared = Pass(
+            self._kernel, self._launch, self._memories, self._blanks, closeness, self._values, self._limits.steps
+        )
+        shared.prints = prints
+        judges = [Judging(shared, KeyedFindings(closeness == structs.EXACT, self._limits.stop_at_error))]
+        try:
+            with restoring(self._arrays[param] for param in self._kernel.written), np.errstate(all="ignore"):
+                yield judges
         finally:
-            judging.close()
+            for judging in judges:
+                judging.close()
+
+    def _coarse(self) -> Judgement:
+        with self._pass(structs.COARSE) as judges:
+            is_divisible = not (self._kernel.written or self._kernel.schedule.joins_blocks)
+            _Jury(judges, min(pool.cores(), self._launch.blocks) if is_divisible else 1).run()
+            for memory in self._blanks if len(judges) > 1 else ():
+                _require_apart(judges, memory)
+            if not self._outputs_are_written(judges):
+                raise Suspect
+            self._hand_back(judges, self._lent)
+            return Judgement([], {stmt for judging in judges for stmt in judging.executed()})
+
+    def _exact(self) -> Judgement:
+        with self._pass(structs.EXACT) as judges:
+            judging, wording = judges[0], judges[0].wording
+            with suppress(Enough):
+                self._conclude(judging, judging.run())
+            wording.count_repeats()
+            self._hand_back(judges, self._lent)
+            return Judgement(list(wording.findings.by_key.values()), judging.executed())
+
+    def _conclude(self, judging: Judging, reason: str) -> None:
+        """`Checker._run`."""
+        wording, fault = judging.wording, judging.fault
+        if reason == turns.FAULT and fault:
+            wording.findings.add(fault, lambda: Finding.of(fault, "the check stopped here"))
+        elif reason == queues.STALLED:
+            wording.report_blocked([STALL_NOTE])
+        elif reason == asking.NEEDS_VALUES:
+            raise NeedsValues
+        elif reason:
+            if reason == contents.STEERED:
+                wording.require_certainty()
+            raise Doubt(reason)
+        else:
+            wording.report_blocked([])
+            wording.report_left_over()
+            if not self._outputs_are_written([judging]):
+                wording.require_certainty()
+                self._hand_back([judging], {memory for memory in self._blanks if memory.marked})
+                report_unwritten(wording.findings, self._launch, self._checker.lowered, self._memories)
+
+    def _outputs_are_written(self, judges: list[Judging]) -> bool:
+        for param, array in self._arrays.items():
+            if array.role == "output":
+                memory, origin = self._memories[param]
+                starts, stops = _union([judging.runs(memory, shadow.DEFINED) for judging in judges])
+                if meet((np.append(-1, stops), np.append(starts, memory.size + 1)), _bytes_of(array, origin)):
+                    return False
+        return True
+
+    def _hand_back(self, judges: list[Judging], memories: set[Memory]) -> None:
+        """Leaves in memories what the observer would have."""
+        for memory in memories:
+            memory.judged = {name: _union([each.runs(memory, mode) for each in judges]) for name, mode in MODES.items()}
+            for judging in judges:
+                _fill(memory.defined, judging.runs(memory, shadow.DEFINED), 0xFF)
+                _fill(memory.defined, judging.runs(memory, shadow.SPOILT), 0)
 
 
-def _bytes_of(array: HostArray) -> Offsets:
-    """The runs of an argument's bytes, from its first element."""
-    if array.dense or 0 in array.shape:
-        return np.array(array.span)
+class _Jury:
+    """The threads of a coarse pass. Each has a judge and blocks of its own. The first calls the rest if it takes long."""
+
+    def __init__(self, judges: list[Judging], threads: int) -> None:
+        self._judges, self._shared, self._uncalled = judges, judges[0].shared, min(threads, pool.MAX_THREADS) - 1
+        self._futures: list[Future[None]] = []
+        self._is_over = False
+        self._shared.on_pulse = self._pulse
+
+    def run(self) -> None:
+        try:
+            self._sit(self._judges[0])
+            for future in self._futures:
+                future.result()
+        finally:
+            self._is_over = True
+            wait(self._futures)
+
+    def _sit(self, judging: Judging) -> None:
+        try:
+            with np.errstate(all="ignore"):
+                if judging.run():
+                    raise Suspect
+            judging.wording.report_blocked([])
+            judging.wording.report_left_over()
+        except BaseException:
+            self._is_over = True
+            raise
+
+    def _pulse(self) -> None:
+        if self._is_over:
+            raise Suspect
+        helpers, self._uncalled = self._uncalled, 0
+        for _ in range(helpers):
+            self._judges.append(Judging(self._shared, KeyedFindings(False)))
+            self._futures.append(pool.helpers().submit(self._sit, self._judges[-1]))
+
+
+def _require_apart(judges: list[Judging], memory: Memory) -> None:
+    """Blocks that never meet have no order, so the threads' accesses must not conflict at all."""
+    earlier = dict.fromkeys(MODES, _NOTHING)
+    for judging in judges:
+        own = {name: judging.runs(memory, mode) for name, mode in MODES.items()}
+        if any(meet(own[mode], earlier[other]) for mode in MODES for other in CONFLICTS[mode]):
+            raise Suspect
+        earlier = {mode: _union([earlier[mode], own[mode]]) for mode in MODES}
+
+
+def _union(sets: list[Runs]) -> Runs:
+    return merged(np.concatenate([runs[0] for runs in sets]), np.concatenate([runs[1] for runs in sets]))
+
+
+def _fill(bits: Bytes, runs: Runs, value: int) -> None:
+    if runs[0].size:
+        edges = np.stack(runs, axis=1).ravel()
+        bits[edges[0] : edges[-1]][np.repeat(np.arange(len(edges) - 1) % 2 == 0, np.diff(edges))] = value
+
+
+def _bytes_of(array: HostArray, origin: int) -> Runs:
+    """The runs of an argument's bytes, if its first element lies at `origin`."""
+    if 0 in array.shape:
+        return _NOTHING
+    if array.dense:
+        return np.array([origin + array.span[0]]), np.array([origin + array.span[1]])
     *outer, (length, stride) = (1, 0), *zip(array.shape, array.strides)
     sizes, strides = zip(*reversed(outer))
     rows = array.array.size // length, strides, sizes[:-1], 0
     pattern = rectangle(8 * array.array.itemsize, *rows, length, (stride,), (), 0)
     assert pattern
-    return runs_of(pattern) + pattern.first
+    return origin + pattern.first + pattern.starts, origin + pattern.first + pattern.stops

@@ -1,74 +1,80 @@
-"""Compiled: the lines in a core's scalar cache. `check.scalar_cache` has the rules."""
+"""Compiled: the lines in a core's scalar cache, in a hash table. `check.scalar_cache` has the rules."""
 
 from __future__ import annotations
 
-from ptile.check.accesses import UNFLUSHED
-from ptile.check.fast.clocks import S
-from ptile.check.fast.shadow import cut
-from ptile.check.fast.structs import MODES, READ, CacheLine, Judge, JudgedCore, Shadow
-from ptile.check.pipes import FLUSHES, SLOTS
+from ptile.check.fast import clocks
+from ptile.check.fast.cells import new
+from ptile.check.fast.structs import CACHED_LINE, CachedLine, Deed, Judge, Link, PipeState, Runner, Shadow
 from ptile.machine.targets import CACHE_LINE
-from ptile.native.heap import allocate, copy
+from ptile.native.heap import allocate
 from ptile.native.subset import NULL
 
-_BUCKETS = 256
-_MOST_LINES = 1 << 17
+
+def _bucket(runner: Runner, number: int) -> int:
+    return number % runner.bucket_count
 
 
-def fetch(judge: Judge, core: JudgedCore, memory: Shadow, byte: int) -> CacheLine:
-    """The line that holds a byte, which is fetched now unless the cache has it."""
-    if not core.lines:
-        core.lines = allocate(judge.heap, _BUCKETS)
-    first, bucket = byte - byte % CACHE_LINE, byte // CACHE_LINE % _BUCKETS
-    line = core.lines[bucket]
-    while line and (line.memory is not memory or line.first_byte != first):
+def find(runner: Runner, memory: Shadow, number: int) -> CachedLine:
+    line = runner.lines[_bucket(runner, number)] if runner.line_count else NULL
+    while line and (line.fetch.memory is not memory or line.line_number != number):
         line = line.next
-    if line:
-        return line
-    assert core.line_count < _MOST_LINES, "the scalar unit has cached too many lines"
-    line = judge.spare_lines or allocate(judge.heap, CacheLine.WORDS + judge.slots + 1)
-    judge.spare_lines, core.line_count = line.next, core.line_count + 1
-    line.next, line.memory, line.first_byte, line.dirty = core.lines[bucket], memory, first, False
-    copy(line.fetched, core.pipes[S].clock, judge.slots + 1)
-    core.lines[bucket] = line
     return line
 
 
-def _write_back(judge: Judge, core: JudgedCore, line: CacheLine) -> None:
-    """The core's stores to the line get the time of this flush."""
-    scalar, byte = core.pipes[S], line.first_byte
-    while byte < line.first_byte + CACHE_LINE:
-        segment = cut(judge, line.memory, byte, line.first_byte + CACHE_LINE)
-        for mode in range(MODES):
-            use = segment.uses[mode]
-            while use and mode != READ:
-                if use.tick == UNFLUSHED and use.owner == core.first + scalar.own_slot:
-                    use.slot, use.tick = core.first + core.number * SLOTS + FLUSHES, scalar.ticks
-                use = use.next
-        byte = segment.stop
+def fetch(judge: Judge, pipe: PipeState, deed: Deed, number: int) -> None:
+    runner = pipe.core.runner
+    line: CachedLine = new(judge, CACHED_LINE)
+    line.fetch, line.fetched, line.line_number = deed, clocks.snapshot(judge, pipe), number
+    if runner.line_count >= runner.bucket_count:
+        count = 4 * runner.bucket_count + 3
+        others, runner.bucket_count = take_all(runner), count
+        if count > runner.bucket_room:
+            runner.lines, runner.bucket_room = allocate(judge.heap, count), count
+        _add_all(runner, others)
+    _add_all(runner, line)
 
 
-def _drop_lines(judge: Judge, core: JudgedCore, bucket: int, memory: Shadow, first: int, writes_back: bool) -> None:
-    """One line of a bucket, or without a memory all of them."""
-    line, core.lines[bucket] = core.lines[bucket], NULL
+def _add_all(runner: Runner, line: CachedLine) -> None:
     while line:
-        following = line.next
-        if memory and (line.memory is not memory or line.first_byte != first):
-            line.next, core.lines[bucket] = core.lines[bucket], line
-        else:
-            if line.dirty and writes_back:
-                _write_back(judge, core, line)
-            line.next, judge.spare_lines, core.line_count = judge.spare_lines, line, core.line_count - 1
+        bucket, following = _bucket(runner, line.line_number), line.next
+        line.next, runner.lines[bucket], runner.line_count = runner.lines[bucket], line, runner.line_count + 1
         line = following
 
 
-def flush_line(judge: Judge, core: JudgedCore, memory: Shadow, byte: int) -> None:
-    core.pipes[S].ticks += 1
-    if core.line_count and byte >= 0:
-        _drop_lines(judge, core, byte // CACHE_LINE % _BUCKETS, memory, byte - byte % CACHE_LINE, True)
+def _take_bucket(runner: Runner, bucket: int, others: CachedLine, dropped: CachedLine) -> CachedLine:
+    """Moves a bucket's lines to the list of `others`, but for the one that is `dropped`."""
+    while runner.lines[bucket]:
+        line = runner.lines[bucket]
+        runner.lines[bucket], runner.line_count = line.next, runner.line_count - 1
+        if line is not dropped:
+            line.next, others = others, line
+    return others
 
 
-def drop_all(judge: Judge, core: JudgedCore, writes_back: bool) -> None:
-    core.pipes[S].ticks += writes_back
-    for bucket in range(_BUCKETS if core.line_count else 0):
-        _drop_lines(judge, core, bucket, NULL, 0, writes_back)
+def take_all(runner: Runner) -> CachedLine:
+    """Empties the cache, and returns a list of its lines."""
+    lines: CachedLine = NULL
+    for bucket in range(runner.bucket_count):
+        lines = _take_bucket(runner, bucket, lines, NULL)
+    runner.bucket_count = 0
+    return lines
+
+
+def flush(pipe: PipeState, memory: Shadow, byte: int) -> None:
+    """One line, or without a memory all of them. A store gets the time of the flush of its last line."""
+    runner = pipe.core.runner
+    clocks.start(pipe, True)
+    line = take_all(runner) if not memory else find(runner, memory, byte // CACHE_LINE) if byte >= 0 else NULL
+    if line and memory:
+        _add_all(runner, _take_bucket(runner, _bucket(runner, line.line_number), NULL, line))
+        line.next = NULL
+    while line:
+        link = line.stores
+        while link:
+            store: Link = link.held
+            store.value -= 1
+            deed = NULL if store.value else store.held
+            while deed:
+                deed.slot, deed.tick, deed = pipe.core.base + clocks.flush_slot(pipe), pipe.last_tick, deed.following
+            link = link.next
+        line = line.next

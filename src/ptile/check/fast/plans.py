@@ -6,8 +6,9 @@ The observer's own code gives the answers, and each is worked out once.
 from __future__ import annotations
 
 import hashlib
-from collections import defaultdict
-from collections.abc import Hashable, Mapping, Sequence
+from collections import ChainMap, defaultdict
+from collections.abc import Container, Hashable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,228 +16,270 @@ import numpy as np
 from ptile.check.accesses import MemoryAccess, Picks, PreparedAccess, Visit
 from ptile.check.byte_maps import Footprint, Offsets, Pattern, scattered
 from ptile.check.fast import structs
-from ptile.check.fast.judge import PLAN_BUCKETS
-from ptile.check.fast.recording import MODES, Doubt, LoggingPrograms, LogSource
+from ptile.check.fast.contents import QUESTION_HEAD
+from ptile.check.fast.recording import MODES, Doubt, LogSource
+from ptile.check.fast.records import CheckLogging
+from ptile.check.fast.templates import StepTemplate
 from ptile.check.fifos import ring_of
-from ptile.check.handover import arrangement_of
+from ptile.check.handover import Arrangement, arrangement_of
 from ptile.check.overlaps import check_overlaps
+from ptile.check.pipes import NUMBERS
 from ptile.check.report import Findings
+from ptile.check.scalar_cache import lines_round
 from ptile.check.undefined import Mask, Undefined
 from ptile.ir.access import Access
 from ptile.ir.arrays import HostArray
-from ptile.ir.expr import Expr
+from ptile.ir.expr import Expr, Var
 from ptile.ir.formulas import Formula
 from ptile.ir.indexed_steps import Indexed
 from ptile.ir.program import Program
-from ptile.ir.steps import ExpandedCall, Map, Read, Scratch
+from ptile.ir.steps import Map, Read
 from ptile.ir.tensor import ArrayParam
 from ptile.machine.enums import Pipe, TileType
-from ptile.machine.targets import CACHE_LINE
 from ptile.native.subset import Arena
 from ptile.passes.tile_families import owners
 from ptile.reference.core import CoreState
+from ptile.reference.indexed_steps import picked
 from ptile.runtime.buffers import aligned_zeros
 from ptile.runtime.scheduler import CoreId
 
-MOST_KEPT = 20_000  # plans and answers of one kernel
+MOST_KEPT = 50_000  # plans and answers of one kernel
 
 
 def runs_of(pattern: Pattern) -> Offsets:
     return np.stack([pattern.starts, pattern.stops], axis=1).ravel()
 
 
+class LoggedStep(NamedTuple):
+    """A record of work. `live` is the core that wrote it, if that has stopped before the step."""
+
+    source: LogSource
+    template: StepTemplate
+    values: Sequence[int]
+    arrays: Mapping[ArrayParam, HostArray]
+    live: CoreState | None
+
+    def core(self) -> CoreState:
+        """A core in which the template has the record's values. Unless it is live, its buffers have no bytes."""
+        variables = dict(zip(self.template.variables, self.values))
+        if self.live:
+            return CoreState(ChainMap(variables, self.live.variables), self.live.buffers, self.arrays)
+        buffers: Any = defaultdict(lambda: aligned_zeros(0))
+        return CoreState(variables, buffers, self.arrays)
+
+
 class StepPlan(NamedTuple):
     """The bytes that a step touches when it has certain shapes.
 
-    `touches` has the accesses that have any bytes, as if their bases were 0. `arena` holds the judge's copy.
+    `touches` has the accesses that have any bytes, as if their bases were 0, by the address of their parts. `arena`
+    holds the judge's copy.
     """
 
-    source: LogSource
-    touches: list[MemoryAccess]
+    touches: dict[int, MemoryAccess]
+    arrangements: dict[int, Arrangement | None]
     picks: Picks | None
     address: int
     arena: Arena
 
 
-class Plans:
-    """The `StepPlan`s of one kernel, kept for all its launches.
+class StepAnswer(NamedTuple):
+    """Python's side of a `structs.Answer`. `outputs` has the undefined elements that reach global memory, by part.
 
-    `table` is the judge's hash table, and `sources` its `RecordSite`s.
+    It may hold more undefined than the observer would: if it `needs_values`, or if it `is_rough` for splitting bytes.
     """
 
-    def __init__(self, logging: LoggingPrograms, program: Program, lowered: Sequence[Program]) -> None:
+    address: int
+    outputs: dict[int, Mask]
+    needs_values: bool
+    is_rough: bool
+    arena: Arena
+
+
+class Plans:
+    """The plans and answers of one kernel, kept for all its launches. `sources` has its `RecordSite`s."""
+
+    def __init__(self, logging: CheckLogging, program: Program, lowered: Sequence[Program]) -> None:
         self._logging, self._arena = logging, Arena()
         self._owners = owners(program, lowered)
-        self.table = self._arena.words(np.zeros(PLAN_BUCKETS))
-        self._addresses = [self._arena.new(structs.RecordSite, **source.fields) for source in logging.sources]
-        self.sources = self._arena.words(self._addresses)
-        self._kept: dict[int, StepPlan] = {}
-        self._answers: dict[Hashable, int] = {}
+        self.sources = self._arena.words([self._arena.new(structs.RecordSite, **s.fields) for s in logging.sources])
+        self._plans: dict[Hashable, StepPlan] = {}
+        self._answers: dict[Hashable, StepAnswer] = {}
         self._pitches: dict[tuple[int, ...], int] = {}
-        pushes = [s.site for s in logging.sources if s.site and s.site.fifo and s.site.name == "tpush"]
-        self._pushed_rings = set(map(ring_of, pushes))
 
     @property
     def is_full(self) -> bool:
-        return len(self._kept) + len(self._answers) >= MOST_KEPT
+        return len(self._plans) + len(self._answers) >= MOST_KEPT
 
-    def __getitem__(self, address: int) -> StepPlan:
-        return self._kept[address]
-
-    def make(
-        self, number: int, values: Sequence[int], arrays: Mapping[ArrayParam, HostArray], picks: Picks | None
-    ) -> StepPlan:
-        """The plan for a record. One that has `picks` serves only once."""
+    def _require_room(self) -> None:
         if self.is_full:
             raise Doubt("the launch has too many different shapes")
-        source, arena = self._logging.sources[number], Arena()
-        assert source.template
-        core = _core_of(source, values, arrays)
-        touches = _touches(source, core, picks)
-        parts = [arena.new(structs.Part, **self._part(source, touch, touches, core, arena)) for touch in touches]
-        known = {"source": self._addresses[number], "parts": arena.words(parts), "part_count": len(parts)}
-        address = arena.new(structs.Plan, values[: source.template.key_length], **known)
-        plan = StepPlan(source, touches, picks, address, arena)
-        if picks is None:
-            self._kept[address] = plan
-        return plan
+
+    def plan(self, record: LoggedStep) -> StepPlan:
+        """For a gather, this takes the whole table."""
+        key = record.source.fields["number"], *record.values[: record.template.key_length]
+        if key not in self._plans:
+            self._require_room()
+            self._plans.setdefault(key, self._made(record, None, 0))  # another thread may have been quicker
+        return self._plans[key]
+
+    def plan_by_data(self, record: LoggedStep, origins: Mapping[ArrayParam, int]) -> StepPlan:
+        """It serves only this record."""
+        step = record.source.step
+        assert isinstance(step, Indexed) and record.live
+        base = origins.get(step.table.space, 0) + record.live.value(step.table.base)  # type: ignore[arg-type]
+        return self._made(record, Picks(*picked(record.live, step)), base)
+
+    def _made(self, record: LoggedStep, picks: Picks | None, table_base: int) -> StepPlan:
+        core, arena, touches, arrangements = record.core(), Arena(), {}, {}
+        found = self._touches(record, core, picks, table_base)
+        for touch in found:
+            arrangement = arrangement_of(touch, core)
+            fields = self._part(record, touch, found[-1], picks, arena) | {"pitches": self._numbers(arrangement)}
+            touches[part := arena.new(structs.Part, **fields)], arrangements[part] = touch, arrangement
+        address = arena.new(structs.Plan, parts=arena.words(list(touches)), part_count=len(touches))
+        return StepPlan(touches, arrangements, picks, address, arena)
+
+    def _touches(self, record: LoggedStep, core: CoreState, picks: Picks | None, table_base: int) -> list[MemoryAccess]:
+        assert record.source.issue
+        site, step, touches = self._logging.sites[record.source.issue], record.template.step, []
+        visit = Visit(site, CoreId(0, site.program.core), [])
+        for (access, mode), tile in zip(record.template.operands, record.template.tiles):
+            if pattern := (operand := PreparedAccess(access, mode, step)).pattern(core, picks):
+                number, footprint = None if tile is None else core.value(tile), Footprint(pattern.first, pattern)
+                if mode == "line":
+                    start, lines = lines_round(Footprint(table_base + pattern.first, pattern))
+                    footprint = Footprint(start - table_base if picks else pattern.first, lines)
+                touches.append(MemoryAccess(visit, access, mode, operand.scratch, number, None, 0, footprint))
+                touches[-1].own_pipe = Pipe.S if operand.cached else None
+            elif mode != "read" and not isinstance(step, Indexed) and len(step.writes) == 1:
+                return []
+        return touches
 
     def _part(
-        self, source: LogSource, touch: MemoryAccess, touches: list[MemoryAccess], core: CoreState, arena: Arena
+        self, record: LoggedStep, touch: MemoryAccess, last: MemoryAccess, picks: Picks | None, arena: Arena
     ) -> dict[str, int]:
-        site, (lead, pattern), template = touch.visit.site, touch.footprint, source.template
-        assert template
-        target, runs = site.program.target, [0, CACHE_LINE] if touch.mode == "line" else runs_of(pattern)
-        is_long = touch.pipe == Pipe.V and pattern.size >= target.long_vector
+        site, (lead, pattern), step = touch.visit.site, touch.footprint, record.template.step
+        target, runs = site.program.target, runs_of(pattern)
+        is_exact = picks is not None or not (isinstance(step, Indexed) and touch.access is step.table)
         overtaking, owner = structs.NEVER, None if touch.tile is None else self._owners[touch.tile]
-        if touch is not touches[-1] and type(template.step) is Map and touch.pipe == Pipe.V and target.is_device:
-            overtaking = structs.UNLESS_IN_PLACE if pattern is touches[-1].footprint.pattern else structs.IF_OVERLAPPING
+        if (
+            touch is not last
+            and type(step) is Map
+            and record.source.fields["pipe"] == NUMBERS[Pipe.V]
+            and target.is_device
+        ):
+            overtaking = structs.UNLESS_IN_PLACE if pattern is last.footprint.pattern else structs.IF_OVERLAPPING
         return {
             "space": self._logging.spaces[touch.access.space],
             "mode": MODES[touch.mode],
-            "base_at": template.position(touch.access.base),
+            "base_at": record.template.position(touch.access.base),
             "lead": lead,
             "span": pattern.span,
             "runs": arena.words(runs),
             "run_count": len(runs) // 2,
-            "fingerprint": int.from_bytes(hashlib.sha256(bytes(np.array(runs))).digest()[:7]) if is_long else 0,
+            "fingerprint": int.from_bytes(hashlib.sha256(runs.tobytes()).digest()[:7]) if is_exact else 0,
+            "is_cached": touch.own_pipe is not None,
+            "is_long": pattern.span == pattern.size >= target.long_vector,
+            "outlasts": touch.mode == "write" and not touch.scratch and pattern.size >= target.outlasting_vector,
             "tile_family": 0 if owner is None else owner + 1,
             "renews": owner is None and touch.tile is not None,
-            "pitches": self._arrangement(touch, core),
             "is_scratch": touch.scratch,
             "is_hidden": touch.is_hidden_scratch,
             "in_accumulator": touch.access.space == TileType.Acc,
-            "in_ring": touch.is_global and site.fifo is not None and ring_of(site) in self._pushed_rings,
+            "in_ring": touch.is_global and site.fifo is not None and ring_of(site) in self._logging.pushed_rings,
+            "element": max(touch.access.dtype.bits // 8, 1),
             "overtaking": overtaking,
         }
 
-    def _arrangement(self, touch: MemoryAccess, core: CoreState) -> int:
-        if (arrangement := arrangement_of(touch, core)) is None:
+    def _numbers(self, arrangement: Arrangement | None) -> int:
+        if arrangement is None:
             return 0
         numbers = *arrangement.pitches, arrangement.bits
         return self._pitches.get(numbers) or self._pitches.setdefault(numbers, self._arena.words(numbers))
 
-    def answer(
-        self,
-        plan: StepPlan,
-        values: Sequence[int],
-        question: bytes,
-        overlaps: bool,
-        arrays: Mapping[ArrayParam, HostArray],
-        all_computed: bool,
-    ) -> int:
-        """The address of the judge's `answer`. `all_computed` is whether the observer would know every value."""
-        template = plan.source.template
-        assert template
-        bases = values[template.key_length : template.bases_end]
-        distances = tuple(base - bases[0] for base in bases) if overlaps else ()
-        key = plan.address, question, distances, tuple(values[template.bases_end :]), all_computed
-        if plan.picks is None and key in self._answers:
-            return self._answers[key]
-        core = _core_of(plan.source, values, arrays)
-        if overlaps:
-            _refuse_overtaking(plan, core)
-        computed = all_computed or plan.source.step in self._logging.relevant
-        spoilt = _spoilt(plan, core, np.frombuffer(question, np.int64).reshape(-1, 3), computed)
-        address = plan.arena.words([plan.arena.words([len(runs) // 2, *runs]) for runs in spoilt])
-        if plan.picks is None:
-            if self.is_full:
-                raise Doubt("the launch has too many different shapes")
-            self._answers[key] = address
-        return address
+    def answer(self, record: LoggedStep, plan: StepPlan, question: Offsets, all_computed: bool) -> StepAnswer:
+        """`all_computed` is whether the observer would know every value."""
+        template, values, overlaps = record.template, record.values, bool(question[3])
+        if plan.picks or record.source.fields["is_watched"]:
+            return self._answered(record, plan, question, all_computed)
+        bases = values[template.key_length : template.bases_end] if overlaps else ()
+        key = question.tobytes(), *(base - bases[0] for base in bases), *values[template.bases_end :], all_computed
+        if key not in self._answers:
+            self._require_room()
+            self._answers.setdefault(key, self._answered(record._replace(live=None), plan, question, all_computed))
+        return self._answers[key]
+
+    def _answered(self, record: LoggedStep, plan: StepPlan, question: Offsets, all_computed: bool) -> StepAnswer:
+        assert record.source.step
+        core, step, arena, runs = record.core(), record.template.step, Arena(), question[QUESTION_HEAD:].reshape(-1, 3)
+        loads = {}
+        for part in np.unique(runs[:, 0]).tolist():
+            starts, stops = runs[runs[:, 0] == part, 1:].T + plan.touches[part].footprint.start
+            offsets, chosen = _elements(record, plan, core, access := plan.touches[part].access)
+            first, end = offsets * access.dtype.bits >> 3, (offsets + 1) * access.dtype.bits + 7 >> 3
+            loads[access] = chosen & (np.searchsorted(stops, first, "right") < np.searchsorted(starts, end))
+        scalars = self._logging.undefined_scalars(record.source.step, int(question[2]))
+        computed = all_computed or record.source.step in self._logging.relevant
+        undefined = _Guessing(core, loads, scalars, computed, bool(record.source.fields["is_watched"]))
+        masks = undefined.results(step) if loads or scalars else []
+        spoilt, outputs, is_rough = dict.fromkeys(plan.touches, 0), {}, False
+        for part, touch in plan.touches.items() if masks else ():
+            if touch.mode in ("write", "add"):
+                offsets, chosen = _elements(record, plan, core, touch.access)
+                mask = masks[step.writes.index(touch.access)] & chosen
+                if pattern := scattered(touch.access.dtype.bits, offsets[mask]):
+                    if touch.is_global and not touch.visit.site.is_push:
+                        outputs[part] = mask
+                    bounds = runs_of(pattern) + pattern.first - touch.footprint.start
+                    spoilt[part] = arena.words(np.append(len(bounds) // 2, bounds))
+                    is_rough |= touch.access.dtype.bits < 8 and part not in outputs
+        address = arena.new(
+            structs.Answer,
+            list(spoilt.values()),
+            to_index=bool(masks) and undefined.in_index(step),
+            to_scalar=isinstance(step, Read) and bool(masks and masks[0].any()),
+            to_output=sum(1 << k for k, part in enumerate(plan.touches) if part in outputs),
+            overtakes=bool(question[3]) and report_overlaps(record, _placed(plan, core), Findings()),
+        )
+        return StepAnswer(address, outputs, undefined.has_guessed, is_rough, arena)
 
 
-def _core_of(source: LogSource, values: Sequence[int], arrays: Mapping[ArrayParam, HostArray]) -> CoreState:
-    """A core in which the template has the values of a record. Its buffers have no bytes."""
-    assert source.template
-    buffers: Any = defaultdict(lambda: aligned_zeros(0))
-    return CoreState(dict(zip(source.template.variables, values)), buffers, arrays)
+def _placed(plan: StepPlan, core: CoreState) -> list[MemoryAccess]:
+    def placed(touch: MemoryAccess) -> MemoryAccess:
+        start, pattern = touch.footprint
+        footprint = Footprint(start + core.value(touch.access.base), pattern)
+        return replace(touch, memory=touch.access.space, footprint=footprint)
+
+    return list(map(placed, plan.touches.values()))
 
 
-def _touches(source: LogSource, core: CoreState, picks: Picks | None) -> list[MemoryAccess]:
-    assert source.template and source.site and isinstance(source.site.stmt, ExpandedCall)
-    step, visit = source.template.step, Visit(source.site, CoreId(0, source.site.program.core), [])
-    touches = []
-    for (access, mode), tile in zip(source.template.operands, source.template.tiles):
-        if pattern := PreparedAccess(access, mode, step).pattern(core, picks):
-            number, footprint = None if tile is None else core.value(tile), Footprint(pattern.first, pattern)
-            touches.append(MemoryAccess(visit, access, mode, isinstance(step, Scratch), number, None, 0, footprint))
-        elif mode != "read" and not isinstance(step, Indexed) and len(step.writes) == 1:
-            return []
-    return touches
+def report_overlaps(record: LoggedStep, touches: list[MemoryAccess], findings: Findings) -> bool:
+    assert isinstance(record.template.step, Map)
+    check_overlaps(record.core(), record.template.step, touches, findings)
+    return bool(findings.by_key)
 
 
-def _refuse_overtaking(plan: StepPlan, core: CoreState) -> None:
-    step, findings, placed = plan.source.template and plan.source.template.step, Findings(), []
-    assert isinstance(step, Map)
-    for touch in plan.touches:
-        footprint = touch.footprint._replace(start=touch.footprint.start + core.value(touch.access.base))
-        memory = touch.access.space if touch.access.space != plan.touches[-1].access.space else None
-        placed.append(MemoryAccess(touch.visit, touch.access, touch.mode, False, touch.tile, memory, 0, footprint))
-    check_overlaps(core, step, placed, findings)
-    if findings.by_key:
-        raise Doubt("an instruction overwrites its source")
+class _Guessing(Undefined):
+    """Where the observer would look at values to see what is chosen, and they are not at hand, either choice counts."""
 
-
-class _WithoutValues(Undefined):
-    """Where the observer would look at values to see what is chosen, either choice counts."""
+    def __init__(
+        self, core: CoreState, loads: Mapping[Access, Mask], variables: Container[Var], computed: bool, is_live: bool
+    ) -> None:
+        super().__init__(core, loads, variables, computed)
+        self._is_live, self.has_guessed = is_live, False
 
     def _select(self, condition: Formula, shape: tuple[int, int], unsure: Mask, a: Mask, b: Mask) -> Mask:
         scalars = [node.data for node in condition.nodes if node.op == "scalar" and isinstance(node.data, Expr)]
-        if self.computed if any(condition.loads()) else not all(scalar in self.core.variables for scalar in scalars):
-            return unsure | a | b
-        return super()._select(condition, shape, unsure, a, b)
+        looks = self.computed if any(condition.loads()) else not all(each in self.core.variables for each in scalars)
+        if self._is_live or not looks:
+            return super()._select(condition, shape, unsure, a, b)
+        self.has_guessed |= bool(((a ^ b) & ~unsure).any())
+        return unsure | a | b
 
 
-def _spoilt(plan: StepPlan, core: CoreState, question: Offsets, computed: bool) -> list[Sequence[int]]:
-    """For each access, the runs of bytes that it leaves undefined."""
-    assert plan.source.template
-    step, loads = plan.source.template.step, {}
-    for k in np.unique(question[:, 0]).tolist():
-        starts, stops = question[question[:, 0] == k, 1:].T + plan.touches[k].footprint.start
-        offsets, chosen = _elements(plan, core, access := plan.touches[k].access)
-        first, end = offsets * access.dtype.bits >> 3, (offsets + 1) * access.dtype.bits + 7 >> 3
-        loads[access] = chosen & (np.searchsorted(stops, first, "right") < np.searchsorted(starts, end))
-    spoilt: list[Sequence[int]] = [() for _ in plan.touches]
-    if not loads:
-        return spoilt
-    undefined = _WithoutValues(core, loads, (), computed)
-    masks = undefined.results(step)
-    if undefined.in_index(step) or (isinstance(step, Read) and masks[0].any()):
-        raise Doubt("undefined bytes may reach an index or a scalar")
-    for k, touch in enumerate(plan.touches):
-        if touch.mode in ("write", "add"):
-            offsets, chosen = _elements(plan, core, touch.access)
-            if pattern := scattered(touch.access.dtype.bits, offsets[masks[step.writes.index(touch.access)] & chosen]):
-                if touch.is_global and not touch.visit.site.is_push:
-                    raise Doubt("undefined bytes may reach global memory")
-                spoilt[k] = (runs_of(pattern) + pattern.first - touch.footprint.start).tolist()
-    return spoilt
-
-
-def _elements(plan: StepPlan, core: CoreState, access: Access) -> tuple[Offsets, Mask]:
+def _elements(record: LoggedStep, plan: StepPlan, core: CoreState, access: Access) -> tuple[Offsets, Mask]:
     """The offset of the element at each position of an access, and the positions that have one."""
-    step = plan.source.template and plan.source.template.step
+    step = record.template.step
     if plan.picks and isinstance(step, Indexed) and access is step.table:
         offsets = np.zeros(plan.picks.chosen.shape, np.int64)
         offsets[plan.picks.chosen] = plan.picks.offsets

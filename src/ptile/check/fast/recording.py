@@ -1,31 +1,27 @@
-"""Turns a program into one that logs its accesses and flags, and computes only what an index or a branch depends on."""
+"""Turns a program into one that logs its work and its flags, and computes only what an index or a branch depends on."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Collection, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
-from ptile.check.accesses import Site, sites_of
 from ptile.check.endless import Loop, loops_of
 from ptile.check.fast import structs
-from ptile.check.fast.templates import StepTemplate
-from ptile.check.fifos import ring_of
 from ptile.check.pipes import NUMBERS
 from ptile.check.relevance import relevant_steps
 from ptile.check.wait_loops import wait_loops
 from ptile.ir import indexed_steps, steps
-from ptile.ir.analysis import variables_in
 from ptile.ir.expr import Value, Var, any_of, cast
 from ptile.ir.indexed_steps import Indexed
 from ptile.ir.program import BLOCK_IDX, Assign, Body, Call, For, If, Program, Stmt, While, bodies, walk, with_bodies
-from ptile.ir.steps import Await, ExpandedCall, Flush, Mode, Order, Reach, Read, Signal, Step
+from ptile.ir.steps import ExpandedCall, Flush, Mode, Order, Reach, Step
 from ptile.ir.tensor import ArrayParam
 from ptile.isa.control.sync import BUFFER_TOKENS
-from ptile.machine.enums import Phase, Pipe, TileType
+from ptile.machine.enums import Pipe, TileType
 from ptile.machine.targets import EVENT_IDS, SECOND_VEC
 from ptile.native.tuning.steps import Log
-from ptile.runtime.scheduler import steps_of
+from ptile.runtime.scheduler import may_poll, steps_of
 
 # All that the judge understands. A step of another kind, or with a further field, sends its kernel to the observer.
 _KNOWN_STEPS: dict[type[Step], str] = {
@@ -34,6 +30,7 @@ _KNOWN_STEPS: dict[type[Step], str] = {
     steps.Matmul: "dst a b depth most start",
     steps.Read: "target value",
     steps.Scratch: "area",
+    steps.Host: "function outputs inputs scalars",
     steps.AvoidGaps: "area sound",
     steps.AvoidOverlap: "area sound by_row",
     steps.Reach: "space end",
@@ -57,7 +54,7 @@ CURSOR, LOG_END, STEPS, BUDGET = Var("cursor"), Var("log_end"), Var("steps"), Va
 
 
 class Doubt(Exception):
-    """The compiled checker cannot vouch for the launch. The argument says why not."""
+    """The compiled checker cannot judge the launch. The argument says why not."""
 
 
 def pipe_number(pipe: Pipe) -> int:
@@ -68,129 +65,110 @@ def pipe_number(pipe: Pipe) -> int:
 
 def _require_known(issue: ExpandedCall, step: Any) -> None:
     known = _KNOWN_STEPS.get(type(step)) == " ".join(each.name for each in fields(step))
-    if not (known and all(mode in MODES for _, mode in step.accesses()) and getattr(step, "action", "set") in _ACTIONS):
+    known &= all(mode in MODES for _, mode in step.accesses()) and not getattr(step, "outputs", ())
+    if not (known and getattr(step, "action", "set") in _ACTIONS):
         raise Doubt(f"the kernel uses {issue.call.op}")
+
+
+def require_loggable(lowered: tuple[Program, ...], unwritten: frozenset[ArrayParam]) -> None:
+    """Raises a `Doubt` if only the interpreter can follow the kernel. It writes none of the `unwritten` arguments."""
+    for issue in (stmt for program in lowered for stmt in walk(program.body) if isinstance(stmt, ExpandedCall)):
+        for step in issue.steps:
+            _require_known(issue, step)
+    if any(any(wait_loops(program, unwritten)) for program in lowered):
+        raise Doubt("the kernel polls global memory")
 
 
 @dataclass(frozen=True, eq=False)
 class Pause(Step):
-    """Stops for Python to read the log. It has the loops around it with their counts of `trips`, or the next `step`."""
+    """Stops for the log to be read. It has the loops around it with their counts of `trips`, or the next `step`.
+
+    At the end of a trip that may have polled global memory, the core `makes_way` for others.
+    """
 
     trips: tuple[tuple[Loop, Var], ...] = ()
     step: Step | None = None
+    makes_way: bool = False
 
 
 @dataclass
 class LogSource:
-    """What Python knows of a `structs.Source`, which has the `fields`."""
+    """What Python knows of a `structs.RecordSite`, which has the `fields`. A record shows that `covers` have run."""
 
     fields: dict[str, int]
-    site: Site | None = None
+    issue: ExpandedCall | None = None
     step: Step | None = None
-    template: StepTemplate | None = field(default=None, repr=False)
+    covers: list[Stmt] = field(default_factory=list)
 
 
 class LoggingPrograms:
-    """A kernel's programs, rewritten so that each step logs its shapes and addresses.
+    """A kernel's programs, rewritten to write records. A subclass chooses what to log of each statement.
 
-    `memories` is equal for arguments that overlap, and nothing writes those that are `constant`.
+    `memories` is equal for arguments that overlap.
 
-    `bodies` has a variable for each body, which is set once that runs. `spaces` has the buffers and then the arguments.
+    `spaces` numbers the buffers and then the arguments. The steps that are `computed` stay in the programs.
     """
 
     def __init__(
-        self, lowered: tuple[Program, ...], memories: Mapping[ArrayParam, Hashable], constant: frozenset[ArrayParam]
+        self,
+        lowered: tuple[Program, ...],
+        memories: Mapping[ArrayParam, Hashable],
+        watched: Collection[Step] = (),
     ) -> None:
-        self.sites = {site.stmt: site for program in lowered for site in sites_of(program, program.body)}
-        for issue in (stmt for stmt in self.sites if isinstance(stmt, ExpandedCall)):
-            for step in issue.steps:
-                _require_known(issue, step)
-        if any(any(wait_loops(program, constant)) for program in lowered):
-            raise Doubt("the kernel polls global memory")
-        self._constant, self.relevant = constant, relevant_steps(lowered, memories)
-        self._unknown = _not_computed(lowered, self.relevant)
+        statements = tuple(stmt for program in lowered for stmt in program.body)
+        self.computed = relevant_steps(lowered, memories, watched)
         used = {access.space for step in steps_of(lowered) for access, _ in step.accesses()}
         self.buffers = sorted({TileType.Vec, SECOND_VEC, *(space for space in used if isinstance(space, str))})
         self.spaces = {space: number for number, space in enumerate([*self.buffers, *memories])}
-        computed = (step for step in steps_of(lowered) if step in self.relevant or isinstance(step, Indexed))
-        self._uses_buffers = any(isinstance(access.space, str) for step in computed for access, _ in step.accesses())
+        needed = (step for step in steps_of(lowered) if step in self.computed or isinstance(step, Indexed))
+        self._uses_buffers = any(isinstance(access.space, str) for step in needed for access, _ in step.accesses())
         self.sources: list[LogSource] = []
-        self.places: dict[str, int] = {}
-        self.rings: dict[Hashable, int] = {}
-        self.signalling: dict[Step, Site] = {}
-        self.bodies: dict[Var, Body] = {}
-        self._flags: dict[tuple[Pipe, ...], int] = {}
-        self._loops = loops_of(tuple(stmt for program in lowered for stmt in program.body))
+        self.flags: dict[tuple[Pipe, ...], int] = {}  # the number of the flag with id 0 between two pipes
+        self._loops = loops_of(statements)
         self._trips = {loop: Var("trips") for loop in self._loops}
-        self.programs = tuple(map(self._program, lowered))
+        self._lowered = lowered
 
-    @property
-    def flag_count(self) -> int:
-        return BUFFER_TOKENS + EVENT_IDS * len(self._flags)
+    def rewritten(self) -> tuple[Program, ...]:
+        return tuple(map(self._program, self._lowered))
 
     def _program(self, program: Program) -> Program:
-        begin = _added(self._log(LogSource({"kind": structs.BEGIN}), BLOCK_IDX))
-        end = _added(self._log(LogSource({"kind": structs.END})))
-        body = _assign(STEPS, 0), begin, *self._body(program.body), end, _pause_if(CURSOR > LOG_END, Pause())
+        begin = added(self._log(LogSource({"kind": structs.BEGIN}), BLOCK_IDX))
+        end = added(self._log(LogSource({"kind": structs.END})))
+        body = _assign(STEPS, 0), begin, *self._body(program.body, None), end, _pause_if(CURSOR > LOG_END, Pause())
         return replace(program, body=body)
 
-    def _body(self, body: Body) -> Body:
-        if not body:
-            return ()
-        self.bodies[ran := Var("ran")] = body
-        return _assign(ran, 1), *(new for stmt in body for new in self._statement(stmt))
+    def _body(self, body: Body, owner: Stmt | None) -> Body:
+        return tuple(new for stmt in body for new in self._statement(stmt))
 
     def _statement(self, stmt: Stmt) -> Iterator[Stmt]:
         if isinstance(stmt, ExpandedCall):
-            first = len(self.sources)
             yield replace(stmt, steps=tuple(self._steps(stmt)))
-            for source in self.sources[first : first + 1]:
-                source.fields["opens"] = True
         elif isinstance(stmt, For | While):
-            *head, body = map(self._body, bodies(stmt))
+            *head, body = (self._body(each, stmt) for each in bodies(stmt))
             (nest, cost), trips = self._loops[stmt], self._trips[stmt]
             count = Assign((trips, STEPS), (trips + 1, STEPS + cost), location=None)
-            pause = _pause_if(any_of(CURSOR > LOG_END, STEPS > BUDGET), Pause(tuple((k, self._trips[k]) for k in nest)))
+            pause = Pause(tuple((loop, self._trips[loop]) for loop in nest), makes_way=may_poll(stmt))
+            stop = added(pause) if pause.makes_way else _pause_if(any_of(CURSOR > LOG_END, STEPS > BUDGET), pause)
             yield _assign(trips, 0)
-            yield with_bodies(stmt, [*head, (*body, count, pause)])
+            yield with_bodies(stmt, [*head, (*body, count, stop)])
         else:
             assert isinstance(stmt, Assign | If)
-            yield with_bodies(stmt, map(self._body, bodies(stmt)))
+            yield with_bodies(stmt, [self._body(each, stmt) for each in bodies(stmt)])
 
     def _log(self, source: LogSource, *values: Value) -> Log:
-        source.fields["length"] = len(values)
+        source.fields.update(number=len(self.sources), length=len(values))
         self.sources.append(source)
         return Log(CURSOR, (len(self.sources) - 1, *(cast(value, "int") for value in values)))
 
     def _steps(self, issue: ExpandedCall) -> Iterator[Step]:
-        yield from self._opening(issue)
         for step in issue.steps:
-            if isinstance(step, Signal | Await):
-                pipe_number(step.pipe)
-                self.signalling[step] = self.sites[issue]
-                yield step
-                continue
             yield from self._records(issue, step)
             is_idle = isinstance(step, Order | Flush) or (isinstance(step, Reach) and not self._uses_buffers)
-            if step in self.relevant and not is_idle:
+            if step in self.computed and not is_idle:
                 yield step
 
-    def _opening(self, issue: ExpandedCall) -> Iterator[Step]:
-        """The records that come before an instruction's steps."""
-        site = self.sites[issue]
-        if site.fifo and site.name in ("tpush", "tpop"):
-            ring = self.rings.setdefault(ring_of(site), len(self.rings) + 1)
-            yield self._log(LogSource({"kind": structs.ITEM, "ring": ring}))
-
     def _records(self, issue: ExpandedCall, step: Step) -> Iterator[Step]:
-        if isinstance(step, Order):
-            yield self._log(LogSource(self._order(step)), step.when, step.id)
-        elif not isinstance(step, Flush):
-            yield from self._work(self.sites[issue], issue, step)
-        elif step.array is None:
-            yield self._log(LogSource({"kind": structs.FLUSH_ALL}))
-        elif step.array not in self._constant:
-            yield self._log(LogSource({"kind": structs.FLUSH_LINE}), self.spaces[step.array], step.byte)
+        raise NotImplementedError
 
     def _order(self, step: Order) -> dict[str, int]:
         if step.action == "barrier" and step.pipes[0] is Pipe.ALL:
@@ -199,53 +177,17 @@ class LoggingPrograms:
         known = {"kind": kind, "pipe": pipe_number(step.pipes[0]), "second_pipe": pipe_number(step.pipes[-1])}
         if len(step.pipes) == 1:
             return known | {"ids": BUFFER_TOKENS}
-        pair = self._flags.setdefault(step.pipes, len(self._flags))
-        return known | {"first_flag": BUFFER_TOKENS + EVENT_IDS * pair, "ids": EVENT_IDS}
-
-    def _work(self, site: Site, issue: ExpandedCall, step: Step) -> Iterator[Step]:
-        if all(access.space in self._constant for access, _ in step.accesses()):
-            return
-        template = StepTemplate(step, self._constant, self._unknown)
-        access, mode = template.operands[0]
-        cached = isinstance(access.space, ArrayParam) and (isinstance(step, Read) or mode == "line")
-        if issue.pipe is not Pipe.S or template.depends_on_data if cached else "line" in step.write_modes:
-            raise Doubt(f"{site.name} goes through the scalar unit's cache")
-        known = {
-            "kind": structs.WORK,
-            "pipe": pipe_number(issue.pipe),
-            "key_length": -1 if template.depends_on_data else template.key_length,
-            "place": self.places.setdefault(site.key, len(self.places)),
-            "phased": site.phase is not None,
-            "final": site.phase == Phase.Final,
-            "cached": cached,
-        }
-        yield self._log(LogSource(known, site, step, template), *template.values)
-        if template.depends_on_data:
-            yield Pause(step=step)
+        first = self.flags.setdefault(step.pipes, BUFFER_TOKENS + EVENT_IDS * len(self.flags))
+        return known | {"first_flag": first, "ids": EVENT_IDS}
 
 
 def _assign(variable: Var, value: int) -> Assign:
     return Assign((variable,), (value,), location=None)
 
 
-def _added(step: Step) -> ExpandedCall:
+def added(step: Step) -> ExpandedCall:
     return ExpandedCall(Call("", 0, {}, location=None), Pipe.S, (), (step,), location=None)
 
 
 def _pause_if(condition: Value, pause: Pause) -> If:
-    return If(condition, (_added(pause),), location=None)
-
-
-def _not_computed(lowered: tuple[Program, ...], relevant: set[Step]) -> set[Var]:
-    """The variables that come from memory by a step that is skipped."""
-    unknown = {step.target for step in steps_of(lowered) if isinstance(step, Read) and step not in relevant}
-    assigns = [stmt for program in lowered for stmt in walk(program.body) if isinstance(stmt, Assign)]
-    pairs = [
-        (target, set(variables_in(value)))
-        for stmt in assigns
-        if unknown
-        for target, value in zip(stmt.targets, stmt.values)
-    ]
-    while more := {target for target, sources in pairs if target not in unknown and sources & unknown}:
-        unknown |= more
-    return unknown
+    return If(condition, (added(pause),), location=None)

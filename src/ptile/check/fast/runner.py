@@ -1,60 +1,63 @@
-"""Sets the compiled judge up for a launch, hands it the records, and answers its questions."""
+"""Sets the compiled judge up for a launch, and serves its requests."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+import ctypes
+from collections.abc import Callable, Iterator
 from functools import cache, partial
+from itertools import count
 from typing import Any
 
 import numpy as np
 
-from ptile.check.accesses import Picks
-from ptile.check.fast import clocks, judge, shadow, structs
-from ptile.check.fast.cores import LoggingCode, LoggingCore
-from ptile.check.fast.plans import Plans, StepPlan
-from ptile.check.fast.recording import MODES, Doubt, LoggingPrograms, Pause, pipe_number
-from ptile.check.memories import Memory
+from ptile.check.byte_maps import Runs
+from ptile.check.cross_core import most_blocks
+from ptile.check.fast import asking, contents, shadow, structs, turns
+from ptile.check.fast.clocks import PIPES
+from ptile.check.fast.cores import LoggingCode, LoggingCore, at_stop
+from ptile.check.fast.plans import LoggedStep, Plans, StepAnswer, StepPlan
+from ptile.check.fast.recording import CURSOR, MODES, STEPS, pipe_number
+from ptile.check.fast.records import CheckLogging, Variety
+from ptile.check.fast.wording import KeyedFindings, Wording
+from ptile.check.memories import Memories, Memory
 from ptile.check.pipes import SLOTS
-from ptile.ir.expr import Var
-from ptile.ir.indexed_steps import Indexed
-from ptile.ir.program import Program, Stmt
-from ptile.ir.steps import CONFLICTS, Step
-from ptile.ir.tensor import ArrayParam
+from ptile.errors import PtileError
+from ptile.ir.analysis import written_arrays
+from ptile.ir.program import Call, Program, Stmt
+from ptile.ir.steps import CONFLICTS
 from ptile.machine.enums import TileType
-from ptile.machine.targets import CACHE_LINE, GENERIC_BUFFER, SECOND_VEC
-from ptile.native import heap
-from ptile.native.subset import WORD, Arena, CompiledFunctions, view, words_at
-from ptile.reference.indexed_steps import picked
-from ptile.runtime.buffers import Buffers
+from ptile.machine.targets import A2A3, CACHE_LINE, GENERIC_BUFFER, SECOND_VEC
+from ptile.native import heap, memos
+from ptile.native.subset import Arena, CompiledFunctions, view, words_at
 from ptile.runtime.launch import Launch
-from ptile.runtime.scheduler import CoreId, needs_scheduler
+from ptile.runtime.scheduler import holds_single_pipes, needs_scheduler
+
+_SLAB_WORDS = 1 << 12
+_FEW_PLANS = 256  # that depend on data, and that are kept without a look at which are still in use
 
 
 class CompiledJudge:
     """The judge's entry points. Each returns 0, or the position of a reason."""
 
     def __init__(self) -> None:
-        entries = judge.read_records, judge.add_plan, clocks.send, clocks.receive, shadow.require_defined, heap.free_all
+        entries = turns.run_launch, shadow.find_runs, heap.free_all
         unit = CompiledFunctions(entries, structs.STRUCTS)
         self.reasons = unit.reasons
-        self.read, self.add_plan, self.send, self.receive, self.require_defined, self.free = (unit[f] for f in entries)
+        self.run, self.find_runs, self.free = (unit[function] for function in entries)
 
 
 compiled_judge = cache(CompiledJudge)
 
 
 class LoggingKernel(LoggingCode):
-    """A kernel's logging programs as native code, for arguments that overlap in one way."""
+    """A kernel's logging programs as native code, in one `Variety`. They change the arguments that are `written`."""
 
-    def __init__(
-        self,
-        program: Program,
-        lowered: tuple[Program, ...],
-        memories: Mapping[ArrayParam, Hashable],
-        constant: frozenset[ArrayParam],
-    ) -> None:
-        super().__init__(LoggingPrograms(lowered, memories, constant))
-        self.is_scheduled = needs_scheduler(lowered)
+    def __init__(self, program: Program, lowered: tuple[Program, ...], variety: Variety) -> None:
+        self.logging, self.variety = CheckLogging(program, lowered, variety), variety
+        super().__init__(self.logging.programs, self.logging.sources)
+        self.takes_turns = needs_scheduler(lowered) or self.schedule.may_poll
+        self.holds_pipes = holds_single_pipes(lowered)
+        self.written = written_arrays(tuple(stmt for each in self.logging.programs for stmt in each.body))
         self._new_plans = partial(Plans, self.logging, program, lowered)
         self._plans = self._new_plans()
 
@@ -64,127 +67,258 @@ class LoggingKernel(LoggingCode):
         return self._plans
 
 
-class Judging:
-    """The judge of one launch. After a `doubt` it reads no more, and the launch only goes on to see if it ends."""
+class Pass:
+    """One pass over a launch, which its threads share. `blanks` has the bytes of each memory that start undefined.
+
+    `on_pulse` is called now and then, and may raise an exception to end the pass.
+    """
 
     def __init__(
         self,
         kernel: LoggingKernel,
         launch: Launch,
-        memories: Mapping[ArrayParam, tuple[Memory, int]],
+        memories: Memories,
+        blanks: dict[Memory, Runs],
+        closeness: int,
         values: bool,
         budget: int,
     ) -> None:
-        self.kernel, self.launch, self.code = kernel, launch, compiled_judge()
-        self.doubt: str | None = None
-        self.executed: set[Stmt] = set()
-        self._values, self._budget, self._arrays = values, budget, launch.arrays()
-        self._plans, self._arena, logging = kernel.plans(), Arena(), kernel.logging
-        self._unseen: dict[Var, Any] = dict(logging.bodies)
-        self._log = kernel.new_log()
-        self._question = np.empty(judge.QUESTION_WORDS, np.int64)
-        self._start: int = self._log.ctypes.data
-        self._given: StepPlan | None = None
-        shadows = {
-            memory: self._arena.new(
-                structs.Shadow, size=memory.size + CACHE_LINE, starts_undefined=memory.starts_undefined
-            )
-            for memory, _ in memories.values()
+        self.kernel, self.launch, self.memories, self.blanks = kernel, launch, memories, blanks
+        self.closeness, self.values, self.budget = closeness, values, budget
+        self.plans, self.arrays, self.prints = kernel.plans(), launch.arrays(), False
+        self.counter, self.numbers = ctypes.c_int64(), count()  # of the next block, for native code and for Python
+        self.on_pulse: Callable[[], None] = lambda: None
+
+
+class Judging:
+    """One thread's judge. The methods that `asking.REQUESTS` names serve it.
+
+    After `run`, `fault` is the error at which a core stopped, if one did.
+    """
+
+    def __init__(self, shared: Pass, findings: KeyedFindings) -> None:
+        self.shared, self.kernel, self.code, self._arena = shared, shared.kernel, compiled_judge(), Arena()
+        self.fault: PtileError | None = None
+        self._faulty: Call | None = None
+        self._log, self._question = self.kernel.new_log(), np.empty(contents.QUESTION_WORDS + (1 << 10), np.int64)
+        self._cores: dict[int, LoggingCore] = {}  # by the address of their runners
+        self._stops = {
+            kind: self._arena.words([at_stop(site, shared.prints) for site in code.sites])
+            for kind, code in self.kernel.codes.items()
         }
-        self.shadows = {param: shadows[memory] for param, (memory, _) in memories.items()}
-        self.slots = SLOTS * len(kernel.schedule.cores(0))
-        words = self._arena.words
-        self.address = self._arena.new(
-            structs.Judge,
-            heap=self._arena.new(heap.Heap),
-            sources=self._plans.sources,
-            plans=self._plans.table,
-            conflicts=words([sum(1 << MODES[other] for other in CONFLICTS[mode]) for mode in MODES]),
-            origins=words([0] * len(logging.buffers) + [origin for _, origin in memories.values()]),
-            buffer_count=len(logging.buffers),
-            flag_count=logging.flag_count,
-            ring_count=len(logging.rings),
-            slots=self.slots,
-            in_order_pipes=sum(1 << pipe_number(pipe) for pipe in launch.program.target.in_order),
-            far=words([0] * clocks.KEPT_MEETINGS),
-            letter=words([0] * (self.slots + 1)),
-            question=self._question.ctypes.data,
-            model_use=self._arena.new(structs.Use),
-            tallies=words([0] * len(logging.places)),
-            no_writers=self._arena.new(structs.Writers),
-        )
+        self.plans: dict[int, StepPlan] = {}  # by address
+        self.answers: dict[int, StepAnswer] = {}
+        self._passing: list[int] = []  # the addresses of the plans that depend on data
+        self._review_at, self._latest_answer = _FEW_PLANS, 0
+        self.needs_values = self.is_rough = False
+        self.shadows = {memory: self._shadow(memory, blanks) for memory, blanks in shared.blanks.items()}
+        self.origins = {param: origin for param, (_, origin) in shared.memories.items()}
+        self.address = self._new_judge()
         self.state = view(structs.Judge, self.address)
+        self.wording = Wording(self, findings)
+        self._raised: BaseException | None = None
+
+    def _shadow(self, memory: Memory, blanks: Runs) -> int:
+        """A push makes a memory followed. Another thread's may have done so, for all that a coarse judge knows."""
+        return self._arena.new(
+            structs.Shadow,
+            size=memory.size + CACHE_LINE,
+            blanks=self._arena.words(np.stack(blanks, axis=1).ravel()),
+            blank_count=len(blanks[0]),
+            starts_undefined=memory.starts_undefined,
+            followed=memory.followed or (self.shared.closeness == structs.COARSE and bool(self.kernel.logging.rings)),
+        )
+
+    def _new_judge(self) -> int:
+        shared, logging, new, words = self.shared, self.kernel.logging, self._arena.new, self._arena.words
+        launch, cores, zeros = shared.launch, len(self.kernel.schedule.cores(0)), self._arena.zeros
+        in_order = [[1 << MODES[other] for other in CONFLICTS[mode]] for mode in MODES]
+        tails = {structs.FarClock: launch.blocks * cores * SLOTS * self.kernel.schedule.joins_blocks}
+        tails |= {structs.Stamp: cores * SLOTS, structs.Segment: structs.MODES}  # type: ignore[dict-item]
+        tails |= {structs.JudgedCore: PIPES, structs.JudgedBlock: cores}  # type: ignore[dict-item]
+        stranger = {"source": words_at(shared.plans.sources, 1)[0], "part": new(structs.Part), "slot": -1, "owner": -1}
+        return new(
+            structs.Judge,
+            heap=new(heap.Heap),
+            sources=shared.plans.sources,
+            seen=zeros(len(logging.sources)),
+            closeness=shared.closeness,
+            computes_all=shared.values,
+            conflicts=words([*map(sum, in_order), *(bit for bits in in_order for bit in [*bits, 0, 0][: len(MODES)])]),
+            origins=words([self.origins.get(space, 0) for space in logging.spaces]),  # type: ignore[arg-type]
+            memories=words(list(self.shadows.values())),
+            memory_count=len(self.shadows),
+            buffer_count=len(logging.buffers),
+            place_count=len(logging.places),
+            ring_count=len(logging.rings),
+            variable_count=len(logging.scalars),
+            core_count=cores,
+            block_count=launch.blocks,
+            most_blocks=most_blocks(launch) if self.kernel.schedule.joins_blocks else launch.blocks,
+            joins_blocks=self.kernel.schedule.joins_blocks,
+            holds_pipes=self.kernel.holds_pipes,
+            slots=cores * SLOTS,
+            in_order_pipes=sum(1 << pipe_number(pipe) for pipe in launch.program.target.in_order),
+            counts_credits=launch.program.target is A2A3,
+            budget=shared.budget,
+            request=zeros(asking.REQUEST_WORDS),
+            memos=zeros(memos.BUCKETS),
+            question=self._question.ctypes.data,
+            log=self._log.ctypes.data,
+            job=new(structs.Job),
+            no_writers=new(structs.Writers),
+            stranger=new(structs.Deed, **stranger),
+            pools=words([self._pool(kind, tails.get(kind, 0)) for kind in structs.CELLS]),  # type: ignore[arg-type]
+        )
+
+    def _pool(self, kind: type[structs.Cell], tail: int) -> int:
+        cells = {"Any", *(each.__name__ for each in structs.CELLS)}
+        types = [each for name in kind.TYPES.values() for each in ([name[5:-1]] * tail if "Tail" in name else [name])]
+        links = sum(1 << position for position, name in enumerate(types) if name in cells)
+        return self._arena.new(structs.Pool, words=len(types), links=links, slab_cells=_SLAB_WORDS // len(types) + 1)
+
+    def run(self) -> str:
+        """Returns the reason why the judge stopped early, if it did. What a request raises is raised here."""
+        next(serving := self._serving())
+        callback = ctypes.CFUNCTYPE(None)(serving.__next__)
+        self.state.callback = ctypes.cast(callback, ctypes.c_void_p).value
+        reason = self.code.reasons[self.code.run(self.address)]
+        if self._raised:
+            raise self._raised
+        return reason
+
+    def _serving(self) -> Iterator[None]:
+        """Ctrl-C strikes as soon as Python runs again. In a generator that is inside the `try`, and so it is not lost."""
+        state, request = self.state, words_at(self.state.request, asking.REQUEST_WORDS)
+        methods = [getattr(self, name, None) or getattr(self.wording, name) for name in asking.REQUESTS]
+        try:
+            while True:
+                yield
+                state.reply = methods[request[0]](request[1], request[2]) or 0
+        except GeneratorExit:
+            return
+        except BaseException as error:
+            self._raised = error
+        yield
 
     def close(self) -> None:
         self.code.free(self.state.heap)
 
-    def new_block(self) -> list[int]:
-        """The judge's cores for a block. They can serve one block after another."""
-        buffers = {
-            name: self._arena.new(structs.Shadow, size=GENERIC_BUFFER, starts_undefined=True)
-            for name in self.kernel.logging.buffers
-        }
-        cores = []
+    def executed(self) -> set[Stmt]:
+        sources = self.kernel.logging.sources
+        seen = (source for source, is_seen in zip(sources, words_at(self.state.seen, len(sources))) if is_seen)
+        faulty = {source.issue for source in sources if source.issue and source.issue.call is self._faulty}
+        return {stmt for source in seen for stmt in source.covers} | faulty
+
+    def runs(self, memory: Memory, wanted: int) -> Runs:
+        """See `shadow.find_runs`."""
+        self.state.found_runs = 0
+        self.code.find_runs(self.address, self.shadows[memory], wanted)
+        runs = np.empty((self.state.found_count, 2), np.int64)
+        self.state.found_runs = runs.ctypes.data
+        self.code.find_runs(self.address, self.shadows[memory], wanted)
+        return runs[:, 0], runs[:, 1]
+
+    def record(self, runner: int | None = None) -> LoggedStep:
+        """The record of work that the judge is reading."""
+        source = self.kernel.logging.sources[words_at(self.state.record, 1)[0]]
+        assert source.step
+        values = words_at(self.state.record, 1 + source.fields["length"])[1:]
+        live = self._cores[runner].state if runner else None
+        return LoggedStep(source, self.kernel.logging.templates[source.step], values, self.shared.arrays, live)
+
+    # Requests
+
+    def pulse(self, *_: int) -> None:
+        self.shared.on_pulse()
+
+    def seat(self, idle: int, _: int) -> int:
+        shared, schedule = self.shared, self.kernel.schedule
+        block = next(shared.numbers) if self.kernel.takes_turns else shared.launch.blocks * bool(self._cores)
+        if block >= shared.launch.blocks:
+            return 0
+        seat, cores = idle or self._new_seat(), schedule.cores(block)
+        runners = words_at(view(structs.Seat, seat).runners, len(cores))
+        for address, who, buffers in zip(runners, cores, schedule.buffers() if self.kernel.takes_turns else [None]):
+            blocks = (shared.counter, shared.launch.blocks) if buffers is None else (ctypes.c_int64(block), block + 1)
+            core = LoggingCore(self.kernel, shared.launch, who, blocks, buffers, self.state.log, shared.budget)
+            self._cores[address], runner = core, view(structs.Runner, address)
+            runner.code = ctypes.cast(core.worker.code.function, ctypes.c_void_p).value
+            runner.frame, runner.stops = core.worker.frame.address, self._stops[who.kind]
+            runner.cursor, runner.steps = core.address(CURSOR), core.address(STEPS)
+        return seat
+
+    def _new_seat(self) -> int:
+        arena, logging = self._arena, self.kernel.logging
+        blank = {"size": GENERIC_BUFFER, "blanks": arena.words([0, 2 * GENERIC_BUFFER]), "blank_count": 1}
+        buffers = {name: arena.new(structs.Shadow, starts_undefined=1, followed=1, **blank) for name in logging.buffers}
+        seat, runners = arena.new(structs.Seat, buffers=arena.words(list(buffers.values()))), []
         for who in self.kernel.schedule.cores(0):
             own = buffers | {TileType.Vec: buffers[SECOND_VEC]} if who.subblock else buffers
-            cores.append(
-                self._arena.new(
-                    structs.JudgedCore,
-                    number=who.number,
-                    spaces=self._arena.words([*own.values(), *self.shadows.values()]),
-                )
-            )
-        return cores
+            arrays = (self.shadows[self.shared.memories[param][0]] for param, _ in self.kernel.variety.groups)
+            sizes = {"visits": logging.places, "items": logging.rings, "credits": logging.rings}
+            tables = {name: arena.zeros(len(each) + 1) for name, each in (sizes | {"taints": logging.scalars}).items()}
+            spaces = arena.words([*own.values(), *arrays])
+            runners.append(arena.new(structs.Runner, seat=seat, core_number=who.number, spaces=spaces, **tables))
+        view(structs.Seat, seat).runners = arena.words(runners)
+        return seat
 
-    def heed(self, reason: int) -> None:
-        if reason:
-            self.doubt = self.doubt or self.code.reasons[reason]
+    def serve(self, address: int, is_over_budget: int) -> int:
+        """Replies 1 at a fault, or 2 if it lies in the step of the latest record."""
+        runner, core = view(structs.Runner, address), self._cores[address]
+        site = core.worker.code.sites[runner.site]
+        try:
+            core.serve(site)
+        except PtileError as error:
+            if is_over_budget:
+                raise
+            self.fault, self._faulty = error, getattr(site.stmt, "call", None)
+            return 1 + (site.step in self.kernel.logging.templates)
+        for other in words_at(view(structs.Seat, runner.seat).runners, self.state.core_count):
+            self._cores[other].worker.find_buffers()  # the step may have grown one
+        return 0
 
-    def core(self, who: CoreId, end: int, buffers: Buffers | None) -> LoggingCore:
-        return LoggingCore(self.kernel, self.launch, who, end, buffers, self._start, self._budget)
-
-    def read_log(self, running: LoggingCore, core: int, stop: Step | None = None) -> None:
-        """A pause that names a step comes right after that step's record, which needs the elements that it picks."""
-        picks = None
-        if isinstance(stop, Pause) and isinstance(stop.step, Indexed) and not self.doubt:
-            picks = Picks(*picked(running.state, stop.step))
-        end, self.state.record = running.take_log(), self._start
-        while end != self._start and not self.doubt and (reason := self.code.read(self.address, core, end)):
-            try:
-                self._help(self.code.reasons[reason], picks)
-            except Doubt as doubt:
-                self.doubt = str(doubt)
-
-    def _help(self, reason: str, picks: Picks | None) -> None:
-        if reason not in (judge.NEEDS_PLAN, judge.NEEDS_ANSWER):
-            raise Doubt(reason)
-        state, at = self.state, (self.state.record - self._start) // WORD
-        number = int(self._log[at])
-        fields = self.kernel.logging.sources[number].fields
-        values = self._log[at + 1 : at + 1 + fields["length"]].tolist()
-        if reason == judge.NEEDS_ANSWER:
-            plan = self._given if self._given and state.given_plan else self._plans[state.asked_about]
-            question = self._question[: state.question_length].tobytes()
-            state.answer = self._plans.answer(plan, values, question, bool(state.overlaps), self._arrays, self._values)
-        elif fields["key_length"] < 0:
-            self._given = self._plans.make(number, values, self._arrays, picks)
-            state.given_plan = self._given.address
+    def plan(self, runner: int, _: int) -> int:
+        record = self.record(runner)
+        if record.source.fields["picks"] > self.shared.closeness:
+            plan = self.shared.plans.plan(record._replace(live=None))
         else:
-            self.code.add_plan(self.address, self._plans.make(number, values, self._arrays, None).address)
+            if len(self._passing) > self._review_at:
+                self._drop_unused_plans()
+            self._passing.append((plan := self.shared.plans.plan_by_data(record, self.origins)).address)
+        self.plans[plan.address] = plan
+        return plan.address
 
-    def finish(self, running: LoggingCore, core: int) -> None:
-        self.read_log(running, core)
-        for ran in [ran for ran in self._unseen if ran in running.frame.slots and running.frame[ran]]:
-            self.executed.update(self._unseen.pop(ran))
+    def _drop_unused_plans(self) -> None:
+        pool, used = view(structs.Pool, words_at(self.state.pools, len(structs.CELLS))[structs.DEED]), set()
+        slab, size = pool.slabs, pool.slab_cells * pool.words
+        while slab:
+            words = words_at(slab, 1 + size)
+            used.update(words[1 + structs.Deed.FIELDS["plan"][0] :: pool.words])
+            slab = words[0]
+        for address in set(self._passing) - used:
+            del self.plans[address]
+        self._passing = [address for address in self._passing if address in used]
+        self._review_at = 2 * len(self._passing) + _FEW_PLANS + len(used)
 
-    def require_defined(self, param: ArrayParam, runs: np.ndarray[Any, Any]) -> None:
-        self.heed(self.code.require_defined(self.address, self.shadows[param], self._arena.words(runs), len(runs) // 2))
+    def answer(self, runner: int, _: int) -> int:
+        record, plan = self.record(runner), self.plans[self.state.plan_in_use]
+        question = self._question[: self.state.question_length]
+        answer = self.shared.plans.answer(record, plan, question, self.shared.values)
+        if plan.picks or record.source.fields["is_watched"]:  # it serves only once
+            self.answers.pop(self._latest_answer, None)
+            self._latest_answer = answer.address
+        self.answers[answer.address] = answer
+        self.needs_values, self.is_rough = self.needs_values or answer.needs_values, self.is_rough or answer.is_rough
+        return answer.address
 
-    def clobbers(self) -> dict[tuple[str, str], int]:
-        """How often each pair of places, a writer and a reader, had a `clobber`."""
-        places, counts = list(self.kernel.logging.places), {}
-        for reader, address in zip(places, words_at(self.state.tallies, len(places))):
-            while address:
-                tally = view(structs.Tally, address)
-                counts[places[tally.writer], reader], address = tally.times, tally.next
-        return counts
+    def compare(self, runner: int, _: int) -> bool:
+        """Whether a write would leave its place as it is."""
+        core, step = self._cores[runner].state, self.record().source.step
+        assert step
+        slot = core.place(step.writes[-1])
+        before: Any = slot.read().copy()
+        core.execute(step)
+        is_same = slot.read().tobytes() == before.tobytes()
+        slot.write(before)
+        return bool(is_same)

@@ -1,8 +1,11 @@
-"""The compiled judge's data. The terms are the observer's: see `check.pipes` and `check.races`."""
+"""The compiled judge's data. Where a struct stands for a class of the observer, its docstring names that class."""
 
 from __future__ import annotations
 
+from typing import Any
+
 from ptile.native.heap import Heap
+from ptile.native.memos import Memo
 from ptile.native.subset import Array, Struct, Tail
 
 # Modes of access, which also number a segment's lists of uses
@@ -10,51 +13,77 @@ READ, WRITE, ADD, LINE = range(4)
 MODES = 4
 
 # Kinds of record
-BEGIN, END, ITEM, WORK, SET, WAIT, SHAKE, COLLIDE, GET, RELEASE, BARRIER, DRAIN, FLUSH_LINE, FLUSH_ALL, FENCE = range(
-    15
-)
+BEGIN, END, PASS, TRIP, ITEM, CLOSE, ASSIGN, STEER, WORK, FLUSH_LINE, FLUSH_ALL = range(11)
+SIGNAL, AWAIT, SET, WAIT, SHAKE, COLLIDE, GET, RELEASE, BARRIER, DRAIN, FENCE = range(11, 22)
+
+PEER, PARTNERS, PAIR, KIND, ALL = range(5)  # audiences of a signal
 
 # When a source of a vector instruction must be examined for being overwritten before it is read
 NEVER, UNLESS_IN_PLACE, IF_OVERLAPPING = range(3)
 
+# Whether both vector cores may write the same bytes with a step: no, as far as values show that, or as it is a push
+NO_TWIN, TWIN_IF_COMPUTED, TWIN = range(3)
+ASSUMED = 2  # that such a write changes nothing, where the observer would know
+
+LOAD, STORE = 1, 2  # transfers
+
+# How closely a launch is judged: not at all, until anything might be found, or exactly as the observer would
+BLIND, COARSE, EXACT = range(3)
+
+# What happens where a logging program stops
+DONE, READ_ON, CHECK_BUDGET, MAKE_WAY, END_TURN, SERVE = range(6)
+
+
+# What Python lays out
+
 
 class RecordSite(Struct):
-    """A place in a program that writes records. A record is the number of its source, and then `length` values.
+    """A place in a program that writes records. A record is its `number`, and then `length` values.
 
-    The first record of an instruction `opens` a visit. `place` numbers the instruction's line. For an `Order`,
-    `first_flag` is the flag with id 0, and `second_pipe` is the flag's destination.
+    The first record of an instruction `opens` a visit when the launch is judged at least that closely. `place` numbers
+    the instruction's line. For an `Order`, `first_flag` is the flag with id 0, and `second_pipe` is its destination.
     """
 
+    number: int
     kind: int
     length: int
     opens: int
+    place: int
     pipe: int
     second_pipe: int
     first_flag: int
     ids: int
-    key_length: int  # the values that choose the plan. -1 for a step whose plan depends on data, and is given each time
-    place: int
+    key_length: int  # the values that choose the plan
+    bases_end: int
+    picks: int  # how closely a launch must be judged for this step's plan to depend on data, if it ever does
+    is_watched: int  # whether the program stops before the step, so that Python can see its values
+    is_relevant: int  # whether the observer computes the step even without values
+    twin: int
+    transfer: int
     phased: int
     final: int
-    cached: int
-    ring: int  # of a push or a pop, counted from 1
+    ring: int  # of an instruction on a FIFO, counted from 1
+    is_push: int
+    audience: int
+    credit: int
+    from_peer: int
+    depth: int  # of a loop
+    sets: int  # the variable that it sets, counted from 1, if that may be undefined
+    scalars: Array[int]  # how many such variables it uses, and their numbers
 
 
 class Plan(Struct):
     """The accesses of a step that has certain shapes."""
 
-    next: Plan
-    source: RecordSite
     parts: Array[Part]
     part_count: int
-    key: Tail[int]
 
 
 class Part(Struct):
     """One access of a plan: `run_count` pairs of a start and a stop, from `lead` bytes past the record's base.
 
-    `fingerprint` stands for its shape if it is a long vector access. `tile_family` counts from 1, and `pitches` is null
-    or the four numbers of its arrangement.
+    `fingerprint` stands for its shape. It is 0 for a whole table that stands for the elements that a gather picks.
+    `tile_family` counts from 1, and `pitches` is null or the four numbers of its arrangement.
     """
 
     space: int
@@ -65,6 +94,9 @@ class Part(Struct):
     runs: Array[int]
     run_count: int
     fingerprint: int
+    is_cached: int
+    is_long: int
+    outlasts: int
     tile_family: int
     renews: int  # whether its tile takes the bytes over, so that none loses them to it
     pitches: Array[int]
@@ -72,165 +104,354 @@ class Part(Struct):
     is_hidden: int
     in_accumulator: int
     in_ring: int
+    element: int  # bytes
     overtaking: int
 
 
-class Use(Struct):
-    """An access that some bytes remember. `owner` is the slot of its pipe, and `mark` stands for its very bytes."""
+class Answer(Struct):
+    """Where a step's undefined inputs go. For each part, `spoilt` has null or the number and bounds of some runs."""
 
-    next: Use
-    slot: int
-    tick: int
-    owner: int
-    during: int  # the visit
-    mark: int
-    hidden: int
-    publishes: int
+    to_index: int
+    to_scalar: int
+    to_output: int  # a bit for each part
+    overtakes: int
+    spoilt: Tail[Array[int]]
+
+
+class Shadow(Struct):
+    """A memory. Each page has a list of segments once it is touched, and `recent` is where the last search ended.
+
+    The `blanks` are the starts and stops of the runs of bytes that begin undefined.
+    """
+
+    pages: Array[Segment]
+    page_count: int
+    recent: Segment
+    size: int
+    blanks: Array[int]
+    blank_count: int
+    starts_undefined: int
+    followed: int
+
+
+class Runner(Struct):
+    """A core's logging program, which has stopped at `site`. `cursor` and `steps` point into its `frame`."""
+
+    code: int
+    frame: int
+    stops: Array[int]
+    site: int
+    cursor: Array[int]
+    steps: Array[int]
+    is_running: int
+    awaiting: RecordSite
+    awaited_id: int
+    seat: Seat
+    core_number: int
+    judged: JudgedCore
+    spaces: Array[Shadow]
+    visits: Array[int]  # by place
+    items: Array[int]  # pushed or popped, by ring
+    credits: Array[int]
+    taints: Array[Taint]  # by variable
+    lines: Array[CachedLine]  # a hash table, which uses `bucket_count` of its `bucket_room`
+    line_count: int
+    bucket_count: int
+    bucket_room: int
+
+
+class Seat(Struct):
+    """The runners and the buffers of a block that is under way. They serve one block after another."""
+
+    next_seat: Seat
+    next_idle: Seat
+    runners: Array[Runner]
+    buffers: Array[Shadow]
+    running: int
+    spins: int
+    signals_seen: int
+    is_parked: int
+
+
+# What the judge keeps for the whole launch
 
 
 class Writers(Struct):
     """The families of tiles that have written some bytes: those of `parent`, and `member`."""
 
-    next: Writers
+    sibling: Writers
     parent: Writers
     member: int
     children: Writers
 
 
-class Segment(Struct):
-    """Adjacent bytes of one page that have the same history and contents."""
+# What the collector frees
+
+
+class Pool(Struct):
+    """The cells of one kind. `links` has a bit for each of their `words` that points to a cell."""
+
+    words: int
+    links: int
+    slab_cells: int
+    slabs: Array[Any]
+    spare: Array[Any]
+
+
+class Cell(Struct):
+    """`pool` is null while the cell is free, and odd while it is marked."""
+
+    pool: int
+
+
+class Link(Cell):
+    """An element of a list, which holds a cell or a number."""
+
+    next: Link
+    held: Any
+    value: int
+
+
+class Chain(Cell):
+    """A queue. A core has one with a `label` for each flag, and it holds sets, or else waits if it is `wanted`."""
+
+    next: Chain
+    oldest: Link
+    newest: Link
+    met: Stamp  # for the signals of a meeting, their joint clock
+    count: int
+    label: int
+    wanted: int
+    since: int
+
+
+class FarClock(Cell):
+    """The ticks of all blocks. It is known to be nowhere behind the one whose `ordinal` it `covers`."""
+
+    ordinal: int
+    covers: int
+    far_ticks: Tail[int]
+
+
+class Stamp(Cell):
+    """`Token`, or a clock by itself. `entry` is its set, its wait or its signal, whichever came first."""
+
+    far: FarClock
+    entry: Entry
+    waiters: Chain
+    is_sent: int
+    first_slot: int
+    ticks: Tail[int]
+
+
+class Trip(Cell):
+    """The variable of a loop that lies `level` deep."""
+
+    outer: Trip
+    level: int
+    index: int
+
+
+class Occasion(Cell):
+    """`Visit`."""
+
+    core: JudgedCore
+    source: RecordSite
+    serial: int
+    trip: Trip
+    earlier: int
+    item: int
+
+
+class Entry(Cell):
+    """`JournalEntry`. Work has the number of its pipe as its `flag`."""
+
+    occasion: Occasion
+    source: RecordSite
+    partner: Entry
+    signals: Chain
+    flag: int
+    time: int
+
+
+class Taint(Cell):
+    """`Origin`."""
+
+    reading: Deed
+    spoiler: Deed
+
+
+class Deed(Cell):
+    """`MemoryAccess`, with its `Record` and its `Content`. `owner` is the slot of its pipe among all blocks'."""
+
+    occasion: Occasion
+    source: RecordSite
+    serial: int
+    agent: JudgedCore
+    following: Deed  # in its step
+    plan: Plan
+    part: Part
+    memory: Shadow
+    first: int
+    slot: int
+    tick: int
+    owner: int
+    published: Stamp
+    taint: Taint
+    changes_nothing: int
+
+
+class Segment(Cell):
+    """Adjacent bytes of one page that have the same history and contents. Lists of uses share their tails."""
 
     next: Segment
     start: int
     stop: int
     undefined: int
     writers: Writers
-    family: int
-    arrangement: Array[int]
-    serial: int
-    author: int  # the first slot of the core that wrote them
-    written_at: int  # the place of that instruction
-    item: int
-    uses: Tail[Use]
+    write: Deed
+    uses: Tail[Link]
 
 
-class Shadow(Struct):
-    """A memory. Each page has a list of segments once it is touched, and `recent` is where the last search ended."""
+class Job(Cell):
+    """Something for the pipe `target` to do."""
 
-    pages: Array[Segment]
-    page_count: int
-    size: int
-    starts_undefined: int
-    recent: Segment
+    occasion: Occasion
+    source: RecordSite
+    target: PipeState
+    action: int
+    subject: Any
+    detail: int
 
 
-class PipeState(Struct):
-    """A pipe of one core, with its vector clock.
+class PipeState(Cell):
+    """`Queue`."""
 
-    `published` is its clock after its last `Final` instruction, which had the tick `published_at`.
-    """
-
+    core: JudgedCore
+    clock: Stamp
+    waiting: Job
+    pending: Chain
+    pipe_number: int
     own_slot: int
     write_slot: int
-    ticks: int
+    last_tick: int
     issued_after: int  # the core's `scalar_changes` when S last handed it work
     in_order: int
-    published: Array[int]
-    published_at: int
-    clock: Tail[int]
+    overlap_visit: int  # this and the rest are those of `VectorOverlap`
+    finished: int
+    outlasted: int
+    finishing: int
+    outlasting: int
+    before: int
 
 
-class Flag(Struct):
-    """A flag between two pipes, or a buffer token, whose `state` is 1 more than the pipe that holds it."""
-
-    state: int
-    sent: Tail[int]
-
-
-class CacheLine(Struct):
+class CachedLine(Cell):
     """A line in the scalar unit's cache."""
 
-    next: CacheLine
-    memory: Shadow
-    first_byte: int
-    dirty: int
-    fetched: Tail[int]
+    next: CachedLine
+    fetch: Deed
+    fetched: Stamp
+    stores: Link  # each holds a link with the store's first deed, and with the number of its lines that are not flushed
+    line_number: int
 
 
-class JudgedCore(Struct):
-    """What the judge knows of one core.
+class JudgedCore(Cell):
+    """`Watcher`. `base` is its block's first slot among all blocks'."""
 
-    `first` is its block's first slot among all blocks', and `number` its place in the block.
-    """
-
-    number: int
-    first: int
-    spaces: Array[Shadow]
-    pipes: Array[PipeState]
-    flags: Array[Flag]
-    flags_in_use: int
+    occasion: Occasion
+    block: JudgedBlock
+    runner: Runner
+    trip: Trip
+    base: int
+    position: int  # in its block
+    channels: Chain
+    journal: Chain
+    used_pipes: Chain
+    stand_ins: Link
+    in_use: int  # flags and tokens
     scalar_changes: int
-    visit: int
-    items: Array[int]  # pushed or popped, by ring
-    current_item: int
-    lines: Array[CacheLine]
-    line_count: int
+    pipes: Tail[PipeState]
 
 
-class Tally(Struct):
-    """How many visits to a place read a tile whose bytes the place `writer` had replaced."""
+class JudgedBlock(Cell):
+    """`BlockChecker`. `pushes` has the last push into each ring."""
 
-    next: Tally
-    writer: int
-    times: int
-    last_visit: int
+    pushes: Link
+    block_number: int
+    unfinished: int
+    blocked: int  # pipes
+    unclaimed: int  # counts of cross-core flags
+    is_retired: int
+    cores: Tail[JudgedCore]
 
 
 class Judge(Struct):
-    """One launch. A clock has `slots` ticks for its block, and then the number of the last meeting that it knows."""
+    """One thread's part in a launch."""
 
     heap: Heap
     sources: Array[RecordSite]
-    plans: Array[Plan]
-    conflicts: Array[int]  # for each mode, a bit for each mode that it must be ordered with
+    seen: Array[int]  # for each source
+    closeness: int
+    computes_all: int
+    # The launch
+    conflicts: Array[int]  # for each mode, a bit for each mode that it must be ordered with, and then those in order
     origins: Array[int]
-    buffer_count: int  # the spaces that come first, which are on the chip
-    flag_count: int
+    memories: Array[Shadow]  # the global ones
+    memory_count: int
+    buffer_count: int
+    place_count: int
     ring_count: int
-    slots: int
+    variable_count: int
+    core_count: int
+    block_count: int
+    most_blocks: int
+    joins_blocks: int
+    slots: int  # of a block
     in_order_pipes: int  # a bit for each
-    meetings: int
-    far: Array[Array[int]]  # the latest meetings' clocks over all blocks
-    letter: Array[int]  # the clock of a signal, on its way to or from Python
-    record: Array[int]  # the next to be read
-    given_plan: Plan
-    asked_about: Plan
-    question: Array[int]  # the undefined bytes that a step reads: its part, a start and a stop, for each run
+    counts_credits: int
+    budget: int
+    # Asking Python
+    callback: int
+    request: Array[int]
+    reply: Any
+    memos: Array[Memo]
+    question: Array[int]
     question_length: int
-    overlaps: int
-    answer: Array[Array[int]]  # for each part, null or the number and bounds of the runs that it leaves undefined
+    effort: int
+    # Reading
+    log: Array[int]
+    record: Array[int]
+    present: RecordSite  # of that record, or of a wait that has just ended
+    plan_in_use: int
+    cut_short: int  # the end of a record whose step has faulted
     serials: int
-    model_use: Use
-    tallies: Array[Tally]
+    job: Job
     no_writers: Writers
-    spare_uses: Use
-    spare_segments: Segment
-    spare_lines: CacheLine
+    step_deeds: Deed  # this and the next two serve the step that a pipe is starting
+    twin_deed: Deed
+    line_in_use: CachedLine
+    stranger: Deed  # stands for any access of a block that has ended
+    # Taking turns
+    seats: Seat
+    idle: Seat
+    parked: int
+    signal_count: int
+    holds_pipes: int
+    ready: Chain
+    woken: Chain
+    hub: JudgedCore  # its channels gather the signals of all blocks
+    # Collecting
+    pools: Array[Pool]
+    debt: int
+    marks: Array[Any]
+    mark_count: int
+    mark_room: int
+    found_runs: Array[int]
+    found_count: int
 
 
-STRUCTS = (
-    Heap,
-    RecordSite,
-    Plan,
-    Part,
-    Use,
-    Writers,
-    Segment,
-    Shadow,
-    PipeState,
-    Flag,
-    CacheLine,
-    JudgedCore,
-    Tally,
-    Judge,
-)
+# In the order of `Judge.pools`
+CELLS: tuple[type[Cell], ...] = tuple(Cell.__subclasses__())
+LINK, CHAIN, FAR_CLOCK, STAMP, LOOP_TRIP, OCCASION, ENTRY, TAINT = range(8)
+DEED, SEGMENT, JOB, PIPE, CACHED_LINE, CORE, BLOCK = range(8, len(CELLS))
+STRUCTS = Heap, RecordSite, Plan, Part, Answer, Shadow, Runner, Seat, Writers, Memo, Pool, Judge, *CELLS

@@ -10,7 +10,6 @@ from ptile.ir.access import Access, Axis
 from ptile.ir.analysis import variables_in
 from ptile.ir.expr import Expr, Value, Var, cast, kind_of, same
 from ptile.ir.formulas import Formula, load
-from ptile.ir.indexed_steps import Indexed
 from ptile.ir.steps import Mode, Step
 
 _EXTENTS = ("shape", "length", "depth")
@@ -34,13 +33,12 @@ class StepTemplate:
         self.tiles = [self._named(access.tile.which) if access.tile else None for access, _ in operands]
         self.key_length = len(self.values)
         self._accesses = {
-            a: replace(a, base=self._new(a.base), rows=rows, cols=cols) for a, (rows, cols) in axes.items()
+            a: replace(a, base=self._base(a.base), rows=rows, cols=cols) for a, (rows, cols) in axes.items()
         }
         self.bases_end = len(self.values)
         self.operands: list[tuple[Access, Mode]] = [(self._accesses[access], mode) for access, mode in operands]
         self._unknown = unknown
         self.step: Step = replace(step, **{f.name: self._part(f.name, getattr(step, f.name)) for f in fields(step)})
-        self.depends_on_data = isinstance(step, Indexed) and step.table.space not in constant
 
     def position(self, variable: Value) -> int:
         return next(k for k, each in enumerate(self.variables) if each is variable)
@@ -51,9 +49,14 @@ class StepTemplate:
         return self.variables[-1]
 
     def _named(self, value: Value) -> Value:
-        if not isinstance(value, Expr):
-            return value
-        known = [variable for variable, each in zip(self.variables, self.values) if same(each, value)]
+        return self._shared(value, 0) if isinstance(value, Expr) else value
+
+    def _base(self, value: Value) -> Var:
+        return self._shared(value, self.key_length)
+
+    def _shared(self, value: Value, first: int) -> Var:
+        """Equal values have one variable, from this position on."""
+        known = [variable for variable, each in zip(self.variables[first:], self.values[first:]) if same(each, value)]
         return known[0] if known else self._new(value)
 
     def _axis(self, axis: Axis) -> Axis:

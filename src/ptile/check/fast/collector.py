@@ -1,0 +1,120 @@
+"""Compiled: frees what the judge no longer needs, so that its memory does not grow with the number of instructions.
+
+A coarse judge also forgets who made the older accesses to global memory. One deed stands in for all those of a slot, with
+the latest of their ticks, and another for all those of blocks that have ended. Whatever follows a stand-in follows all that
+it stands for, so no race is lost. Neighbouring segments then look alike, and become one.
+"""
+
+from __future__ import annotations
+
+from ptile.check.accesses import UNFLUSHED
+from ptile.check.fast import shadow
+from ptile.check.fast.cells import clone, linked, mark, sweep
+from ptile.check.fast.structs import COARSE, DEED, MODES, Deed, Judge, Link, Runner, Segment, Shadow
+from ptile.native.subset import NULL
+
+_LEAST_DEBT = 1 << 16  # words that are taken between two collections, unless more than that are in use
+_RECENT = 1 << 12  # serials. A stand-in's tick is so old that later work has most likely come to follow it.
+_NEAR = 8  # how far down a list a stand-in is looked for
+
+
+def collect(judge: Judge) -> None:
+    for k in range(judge.memory_count if judge.closeness == COARSE else 0):
+        _coarsen(judge, judge.memories[k])
+    for k in range(judge.memory_count):
+        _mark_memory(judge, judge.memories[k])
+    seat = judge.seats
+    while seat:
+        for k in range(judge.buffer_count):
+            _mark_memory(judge, seat.buffers[k])
+        for k in range(judge.core_count):
+            _mark_runner(judge, seat.runners[k])
+        seat = seat.next_seat
+    mark(judge, judge.ready)
+    mark(judge, judge.woken)
+    mark(judge, judge.hub)
+    mark(judge, judge.stranger)
+    judge.debt = -max(sweep(judge), _LEAST_DEBT)
+
+
+def _mark_memory(judge: Judge, memory: Shadow) -> None:
+    memory.recent = NULL
+    for number in range(memory.page_count):
+        mark(judge, memory.pages[number])
+
+
+def _mark_runner(judge: Judge, runner: Runner) -> None:
+    mark(judge, runner.judged)
+    for k in range(judge.variable_count + 1):
+        mark(judge, runner.taints[k])
+    for k in range(runner.bucket_count):
+        mark(judge, runner.lines[k])
+
+
+def _coarsen(judge: Judge, memory: Shadow) -> None:
+    for number in range(memory.page_count):
+        segment, previous = memory.pages[number], NULL
+        while segment:
+            write = segment.write
+            if write and not (write.taint or write.part.pitches or write.part.in_ring or write.part.is_scratch):
+                segment.write = judge.stranger
+            for mode in range(MODES):
+                segment.uses[mode] = _with_stand_ins(judge, segment.uses[mode])
+            if previous and _look_alike(previous, segment):
+                shadow.absorb_next(memory, previous)
+            else:
+                previous = segment
+            segment = segment.next
+
+
+def _with_stand_ins(judge: Judge, head: Link) -> Link:
+    """Changes a list in place, which is right for all that share a part of it. A link's value says when it last was."""
+    use = head
+    while use and use.value != judge.serials:
+        use.held, use.value, use = _stand_in(judge, use.held), judge.serials, use.next
+    end, head = use, _without_repeats(head)
+    use = head
+    while use and use is not end and use.next is not end:
+        use.next = _without_repeats(use.next)
+        use = use.next
+    return head
+
+
+def _without_repeats(use: Link) -> Link:
+    """Skips the links whose deeds soon come again."""
+    later, distance = use and use.next, 0
+    while later and distance < _NEAR:
+        if later.held is use.held:
+            use, later, distance = use.next, use.next.next, 0
+        else:
+            later, distance = later.next, distance + 1
+    return use
+
+
+def _stand_in(judge: Judge, deed: Deed) -> Deed:
+    if deed.owner < 0:
+        return deed
+    core = deed.agent
+    if core.block.is_retired and not judge.joins_blocks:
+        return judge.stranger
+    if not deed.occasion or deed.serial > judge.serials - _RECENT or deed.tick == UNFLUSHED:
+        return deed
+    known = core.stand_ins
+    while known and known.value != deed.slot:
+        known = known.next
+    if not known:
+        known = core.stand_ins = linked(judge, clone(judge, DEED, judge.stranger), deed.slot, core.stand_ins)
+    twin: Deed = known.held
+    twin.agent, twin.slot, twin.owner = core, deed.slot, deed.owner
+    twin.tick, twin.serial = max(twin.tick, deed.tick), max(twin.serial, deed.serial)
+    return twin
+
+
+def _look_alike(a: Segment, b: Segment) -> bool:
+    for mode in range(MODES):
+        own, other = a.uses[mode], b.uses[mode]
+        while own is not other and own and other and own.held is other.held:
+            own, other = own.next, other.next
+        if own is not other:
+            return False
+    return shadow.have_same_contents(a, b)
