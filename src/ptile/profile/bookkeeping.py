@@ -43,7 +43,7 @@ _compiled = cache(CompiledTimeline)
 
 
 class Books:
-    """The events of a launch so far. A core is known by its place in `cores`, and `edges` has its first and last event."""
+    """The events of a launch so far. A core is known by its place in `cores`. `edges` has its first and last."""
 
     def __init__(self, logging: ProfileLogging, memories: Memories, target: Target) -> None:
         self._logging, self._code, self._arena = logging, _compiled(), Arena()
@@ -160,10 +160,9 @@ class Books:
         events = Events(self._rows[: self.event_count + 1], self._logging.sources, self.cores, self._signals)
         if self._code.simulate(self._address):
             issue = events.source(ledger.stuck).issue
+            assert issue
             message = f"pipe {events.pipe(ledger.stuck)} would wait here for ever, so the kernel has no running time"
-            raise PtileError(
-                "deadlock", message, "run check(), which says what each pipe awaits", issue and issue.location
-            )
+            raise PtileError("deadlock", message, "run check(), which says what each pipe awaits", issue.location)
         for wait, signals in self._signals.items():
             if len(signals) > _CORES_OF_A_BLOCK:
                 signals = self._signals[wait] = [view(structs.Needs, int(self._rows["needs"][wait])).last]

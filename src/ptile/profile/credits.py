@@ -1,7 +1,7 @@
 """Compiled: credits each dependence between two instructions to the cheapest thing that orders it.
 
-That is a barrier on their own pipe, else the earliest flags, else a barrier of all pipes. Whatever is never credited can
-go, all together. Accesses are compared by the bounds of their bytes, so a doubtful flag counts as needed.
+That is a barrier on their own pipe, else the earliest flags, else a barrier of all pipes. Whatever is never credited
+can go, all together. Accesses are compared by the bounds of their bytes, so a doubtful flag counts as needed.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from ptile.profile.structs import PIPES, Follower, Ledger, Lessons, RegionList, 
 
 S, ALL = NUMBERS[Pipe.S], NUMBERS[Pipe.ALL]
 _MOST_REGIONS = 256  # of one memory; beyond that, it counts as a single region
-# Where a region's three clocks start. The last read but one is kept, as an instruction that works in place hides the last.
+# Where a region's three clocks start. The last read but one is kept, as work in place hides the last.
 _READS, _EARLIER_READS, _WRITES = 0, PIPES, 2 * PIPES
 
 

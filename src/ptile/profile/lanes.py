@@ -79,8 +79,9 @@ class Lanes:
         """
         if not (run := line.execution):
             return _ABSENT
-        events, issues = self._events, (label.issue for label in self._events.labels)
-        is_meant = np.array([bool(i) and (i.call.op, i.location) == (run.instruction, line.location) for i in issues])  # type: ignore[union-attr]
+        events = self._events
+        names = (label.issue and (label.issue.call.op, label.issue.location) for label in events.labels)
+        is_meant = np.array([name == (run.instruction, line.location) for name in names])
         cores = (
             numbers[is_meant[events.rows["label"][numbers]]]
             for who, numbers in zip(events.cores[:MAX_CORES], self._by_core)

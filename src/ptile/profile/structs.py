@@ -1,4 +1,4 @@
-"""The data of the profiler's compiled parts. An event is known by its number, which counts from 1 through the launch."""
+"""The data of the profiler's compiled parts. An event is known by its number, which counts from 1 in a launch."""
 
 from __future__ import annotations
 

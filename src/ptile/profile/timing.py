@@ -74,10 +74,8 @@ def _time(ledger: Ledger, event: Event, number: int) -> None:
     event.free = event.ready + event.busy if sort == SETS and not on_vector else end
     event.latest = previous.latest if latest.done > event.done else number
     if sort == WORKS and event.done > ledger.covered[event.lane]:
-        ledger.totals[event.lane] = (
-            max(ledger.totals[event.lane], 1) + event.done - max(start, ledger.covered[event.lane])
-        )
-        ledger.covered[event.lane] = event.done
+        fresh = event.done - max(start, ledger.covered[event.lane])
+        ledger.totals[event.lane], ledger.covered[event.lane] = max(ledger.totals[event.lane], 1) + fresh, event.done
 
 
 def trace(ledger: Ledger, number: int, path: Array[int]) -> None:

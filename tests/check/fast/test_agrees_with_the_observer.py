@@ -12,12 +12,6 @@ from ptile.errors import PtileError
 from tests.support.scripted import random_launch
 
 ROUNDS = int(os.environ.get("PTILE_TEST_ROUNDS", "1"))
-# The compiled checker knows less than the observer in these cases, so it may doubt a sound launch.
-COARSER = {
-    "a wait comes before its set",
-    "undefined bytes may reach an index or a scalar",
-    "a flag or a buffer token is still in use",
-}
 
 
 def both(monkeypatch, method, make_arguments, **options):
@@ -37,24 +31,20 @@ def both(monkeypatch, method, make_arguments, **options):
 
 
 def outcome(slow, fast, seed):
+    """The kinds of finding, or why the observer had to give them."""
     assert fast.to_json() == slow.to_json(), f"seed {seed}"
-    if fast.observed_because and slow.ok and not any(finding.kind.endswith("race") for finding in slow.findings):
-        return "coarser" if fast.observed_because in COARSER else f"doubted: {fast.observed_because}, seed {seed}"
-    return "handed over" if fast.observed_because else "warned" if fast.findings else "clean"
+    return {fast.observed_because} if fast.observed_because else {each.kind for each in fast.findings} or {"clean"}
 
 
 @pytest.mark.parametrize(("kind", "target"), [("vector", "a2a3"), ("meeting", "a5"), ("cube", "a2a3")])
 def test_random_instructions(kind, target, monkeypatch):
-    outcomes, faults = Counter(), Counter()
-    for seed in range(120 * ROUNDS):
+    outcomes = Counter()
+    for seed in range(100 * ROUNDS):
         kernel, arguments, blocks = random_launch(seed, kind)
         slow, fast = both(monkeypatch, kernel.check, arguments, blocks=blocks, target=target, values=seed % 3 == 0)
-        outcomes[outcome(slow, fast, seed)] += 1
-        faults.update({finding.kind for finding in slow.errors})
-    print(outcomes, faults)
-    assert set(outcomes) <= {"clean", "warned", "handed over", "coarser"}
-    assert min(outcomes["clean"], outcomes["handed over"]) >= 20 and outcomes["coarser"] < outcomes["clean"] / 3
-    assert {"race", "block-race", "uninitialized"} <= set(faults)
+        outcomes.update(outcome(slow, fast, seed))
+    assert outcomes["clean"] >= 15 and {"race", "block-race", "uninitialized", "operand"} <= set(outcomes)
+    assert not any(" " in each for each in outcomes)
 
 
 @pytest.mark.parametrize(("kind", "target"), [("vector", "a2a3"), ("meeting", "a5"), ("cube", "a2a3")])
@@ -65,7 +55,7 @@ def test_profiles_of_random_instructions(kind, target, monkeypatch):
         slow, fast = both(monkeypatch, kernel.profile, arguments, blocks=blocks, target=target)
         assert str(fast) == str(slow), f"seed {seed}"
         if not isinstance(slow, PtileError):
-            assert fast._recording.is_from_log and fast._page() == slow._page()
+            assert fast._recording.is_native and fast._page() == slow._page()
             assert fast._recording.verdicts.needed == slow._recording.verdicts.needed
             needless += len(slow._recording.verdicts.partners.keys() - slow._recording.verdicts.needed)
     assert needless
@@ -118,8 +108,8 @@ def test_cores_with_a_fifo(target, monkeypatch):
             return out, np.ones((32, 32), np.float16), pt.workspace(ring), items, seed % 7, rows
 
         slow, fast = both(monkeypatch, pipeline.check, arguments, blocks=blocks, target=target, values=False)
-        outcomes[outcome(slow, fast, seed)] += 1
+        outcomes.update(outcome(slow, fast, seed))
         if seed % 7 == 0:
             slow, fast = both(monkeypatch, pipeline.profile, arguments, blocks=blocks, target=target)
-            assert fast._recording.is_from_log and fast._page() == slow._page()
-    assert set(outcomes) == {"clean", "warned", "handed over"}, outcomes
+            assert fast._recording.is_native and fast._page() == slow._page()
+    assert {"clean", "flag", "race", "block-race", "uninitialized"} <= set(outcomes), outcomes

@@ -113,7 +113,7 @@ def test_a_launch_that_outgrows_the_observer_runs_once(is_sound, monkeypatch):
         report = kernel.check(totals, turns, is_sound)
         assert report.ok == is_sound and (totals == 1).all() and turns[0] == rows
         paths.append(report.observed_because)
-    assert paths == ["the launch is small", *[None if is_sound else "two accesses may race"] * 2]
+    assert paths == ["the launch is small", None, None]
 
 
 def test_a_small_check_does_not_load_llvm():
@@ -125,12 +125,13 @@ def test_a_small_check_does_not_load_llvm():
     assert python("-c", script).stdout.split() == ["True", "False"]
 
 
-def test_what_is_printed_is_printed_once(compiled, capsys):
+@pytest.mark.parametrize("values", [False, True])
+def test_what_is_printed_is_printed_once(values, compiled, capsys):
     @pt.kernel(sync="auto")
     def show(x):
         pt.tprint(x)
 
-    assert show.check(np.float32([[1234] + [0] * 7])).observed_because == "the kernel uses tprint"
+    assert_compiled(show.check(np.float32([[1234] + [0] * 7]), values=values))
     assert capsys.readouterr().out.count("1234") == 1
 
 
@@ -142,7 +143,7 @@ class NewMap(Map):
 def test_a_step_of_a_new_kind_goes_to_the_observer(compiled):
     def renew(stmt):
         steps = stmt.steps if isinstance(stmt, ExpandedCall) else ()
-        new = tuple(NewMap(**vars(step)) if type(step) is Map else step for step in steps)
+        new = tuple(NewMap(step.dst, step.value) if type(step) is Map else step for step in steps)
         yield replace(stmt, steps=new) if steps else stmt
 
     version, launch = accumulate._launch((zeros(2, 8), zeros(1, dtype=np.int32), True), {}, 1, None)
@@ -153,14 +154,16 @@ def test_a_step_of_a_new_kind_goes_to_the_observer(compiled):
 
 # Each function of the observer that makes a finding. A new one needs its counterpart in `check/fast`, or a `Doubt`.
 MIRRORED = {
-    "checker": "_run _report_unwritten",
-    "contents": "_is_misread _report _report_clobber",
-    "cross_core": "_report_left report_too_many_blocks taken report_deadlock report_wrong_id",
-    "fifos": "report_missing_credits",
+    "checker": "_run",
+    "contents": "report_undefined report_clobber",
+    "coverage": "report_unwritten",
+    "cross_core": "_report_left report_too_many_blocks report_overflow report_deadlock report_wrong_id",
+    "fifos": "require_credits",
     "flags": "_report _report_mismatch",
+    "handover": "report_disagreement",
     "overlaps": "check_overlaps",
-    "races": "_report _report_reversal",
-    "scalar_cache": "_report_stale",
+    "races": "report report_reversal",
+    "scalar_cache": "report_stale",
 }
 NEVER_COMPILED = ("polling", "ranks")
 

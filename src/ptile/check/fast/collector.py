@@ -1,8 +1,8 @@
 """Compiled: frees what the judge no longer needs, so that its memory does not grow with the number of instructions.
 
-A coarse judge also forgets who made the older accesses to global memory. One deed stands in for all those of a slot, with
-the latest of their ticks, and another for all those of blocks that have ended. Whatever follows a stand-in follows all that
-it stands for, so no race is lost. Neighbouring segments then look alike, and become one.
+A coarse judge also forgets who made the older accesses to global memory. One deed stands in for all those of a slot,
+with the latest of their ticks, and another for all those of blocks that have ended. Whatever follows a stand-in follows
+all that it stands for, so no race is lost. Neighbouring segments then look alike, and become one.
 """
 
 from __future__ import annotations

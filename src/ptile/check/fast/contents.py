@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any, cast
+
 from ptile.check.fast import asking, shadow, structs
 from ptile.check.fast.asking import report, tally
 from ptile.check.fast.cells import new
@@ -32,15 +34,17 @@ def scalar_taint(runner: Runner, scalars: Array[int]) -> Taint:
     for k in range(scalars[0] if scalars else 0):
         if runner.taints[scalars[k + 1]]:
             return runner.taints[scalars[k + 1]]
-    return NULL  # type: ignore[no-any-return]
+    return cast(Taint, NULL)
 
 
 def assign(judge: Judge, runner: Runner, source: RecordSite) -> None:
     """Its `scalars` are the number of targets, and for each its variable and a list of those that it comes from."""
-    for k in range(source.scalars[0]):
-        judge.question[k] = scalar_taint(runner, source.scalars[2 * k + 2])  # type: ignore
-    for k in range(source.scalars[0]):
-        runner.taints[source.scalars[2 * k + 1]] = judge.question[k]  # type: ignore[assignment]
+    words: Array[Any] = source.scalars
+    taints: Array[Any] = judge.question
+    for k in range(words[0]):
+        taints[k] = scalar_taint(runner, words[2 * k + 2])
+    for k in range(words[0]):
+        runner.taints[words[2 * k + 1]] = taints[k]
 
 
 def follow(judge: Judge, core: JudgedCore, source: RecordSite, deeds: Deed) -> None:
@@ -100,9 +104,7 @@ def _is_as_loaded(write: Deed, store: Deed) -> bool:
     if not write.taint:
         return not write.part.is_scratch
     load = write.taint.reading
-    is_same = (
-        load.memory is store.memory and load.first == store.first and load.part.fingerprint == store.part.fingerprint
-    )
+    is_same = load.memory is store.memory and shadow.have_same_bytes(load, store)
     return is_same and load.source.transfer == structs.LOAD and load.occasion is write.occasion
 
 
@@ -117,11 +119,8 @@ def _overlaps(deed: Deed, write: Deed) -> bool:
     while deed:
         if deed.part.overtaking and deed.memory is write.memory:
             in_place = deed.first == write.first and deed.part.overtaking == structs.UNLESS_IN_PLACE
-            if (
-                not in_place
-                and deed.first < write.first + write.part.span
-                and write.first < deed.first + deed.part.span
-            ):
+            distance = write.first - deed.first
+            if not in_place and -distance < write.part.span and distance < deed.part.span:
                 return True
         deed = deed.following
     return False
@@ -134,13 +133,13 @@ def _answer(judge: Judge, core: JudgedCore, source: RecordSite, deeds: Deed, ove
         scalars |= (core.runner.taints[source.scalars[k + 1]] is not NULL) << k
     question[0], question[1], question[2], question[3], question[4] = -1, judge.plan_in_use, scalars, overlaps, length
     if source.is_watched or source.picks <= judge.closeness:
-        return asking.ask(judge, asking.ANSWER, core.runner, NULL)  # type: ignore[no-any-return]
+        return cast(Answer, asking.ask(judge, asking.ANSWER, core.runner, NULL))
     for k in range(source.length - source.key_length):
         at = source.key_length + k
         question[length + k] = values[at] if at >= source.bases_end else overlaps * (values[at] - values[at - k])
     memo = recall(judge.heap, judge.memos, question, length + source.length - source.key_length)
     memo.said = memo.said or asking.ask(judge, asking.ANSWER, core.runner, NULL)
-    return memo.said  # type: ignore[no-any-return]
+    return cast(Answer, memo.said)
 
 
 def _new_taint(judge: Judge, reading: Deed, spoiler: Deed) -> Taint:
@@ -182,14 +181,14 @@ def _read(judge: Judge, deed: Deed) -> Taint:
                 _check_owner(judge, deed, segment)
                 if _is_misread(judge, deed, write, first):
                     judge.question_length = asked
-                    return NULL  # type: ignore[no-any-return]
+                    return cast(Taint, NULL)
             if not cause and (write.taint or write.part.is_scratch if write else memory.starts_undefined):
                 cause = write or deed
             if segment.undefined:
                 _add_run(judge, deed, segment)
             byte = segment.stop
     if judge.question_length == asked:
-        return NULL  # type: ignore[no-any-return]
+        return cast(Taint, NULL)
     assert part.fingerprint, asking.SUSPECT
     return cause.taint or _new_taint(judge, deed, NULL if cause is deed else cause)
 

@@ -7,6 +7,7 @@ from ptile.check.fast import asking, clocks, line_cache, shadow
 from ptile.check.fast.asking import report, tally
 from ptile.check.fast.cells import linked, new
 from ptile.check.fast.clocks import follows
+from ptile.check.fast.shadow import have_same_bytes
 from ptile.check.fast.structs import ASSUMED, LINE, MODES, READ, STAMP, WRITE, Deed, Judge, Link, PipeState
 from ptile.check.pipes import NUMBERS
 from ptile.machine.enums import Pipe
@@ -138,16 +139,12 @@ def _excuses(pipe: PipeState, old: Deed, deed: Deed, other: Deed) -> bool:
         return True
     if not old.part.is_long or old.part.mode != WRITE or old.part.is_scratch or deed.part.is_scratch:
         return False
-    while other and not (other.part.mode == READ and _have_same_bytes(old, other)):
+    while other and not (other.part.mode == READ and have_same_bytes(old, other)):
         other = other.following
-    if not (other and _have_same_bytes(old, deed)):
+    if not (other and have_same_bytes(old, deed)):
         return False
     pipe.finishing = max(pipe.finishing, old.tick)
     return True
-
-
-def _have_same_bytes(a: Deed, b: Deed) -> bool:
-    return a.first == b.first and a.part.fingerprint == b.part.fingerprint and a.part.fingerprint != 0
 
 
 def _consider(judge: Judge, pipe: PipeState, old: Deed, deed: Deed, purpose: int) -> None:
@@ -156,7 +153,7 @@ def _consider(judge: Judge, pipe: PipeState, old: Deed, deed: Deed, purpose: int
         if old.published and old.source.pipe == _M + _FIX - pipe.pipe_number:
             clocks.join(judge, pipe, old.published)
     elif purpose == _FIND_TWIN:
-        if old.occasion and (_repeats_twin(old, deed) or _repeats_twin(deed, old)) and _have_same_bytes(old, deed):
+        if old.occasion and (_repeats_twin(old, deed) or _repeats_twin(deed, old)) and have_same_bytes(old, deed):
             judge.twin_deed = old
     elif purpose == _FIND_STALE:
         is_done = old.owner != deed.owner and follows(judge, pipe, pipe.clock, old.slot, old.tick)
@@ -213,7 +210,7 @@ def _remember(judge: Judge, pipe: PipeState, deed: Deed) -> None:
 def _unfollowed(judge: Judge, pipe: PipeState, deed: Deed, use: Link) -> Link:
     while use:
         old: Deed = use.held
-        repeats = old.slot == deed.slot and _have_same_bytes(old, deed)
+        repeats = old.slot == deed.slot and have_same_bytes(old, deed)
         if not (repeats or follows(judge, pipe, pipe.clock, old.slot, old.tick)):
             break
         use = use.next

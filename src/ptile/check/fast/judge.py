@@ -196,4 +196,4 @@ def _deeds(judge: Judge, core: JudgedCore, source: RecordSite, plan: Plan, value
 def _changes_nothing(judge: Judge, core: JudgedCore, source: RecordSite) -> int:
     if not (judge.computes_all or source.is_relevant):
         return source.twin == structs.TWIN
-    return asking.ask(judge, asking.COMPARE, core.runner, NULL) if source.is_watched else structs.ASSUMED  # type: ignore
+    return asking.ask(judge, asking.COMPARE, core.runner, NULL) if source.is_watched else structs.ASSUMED

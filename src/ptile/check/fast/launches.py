@@ -1,7 +1,8 @@
 """Judges a launch, and leaves its arguments as they were.
 
-A coarse pass comes first, on several threads and in little memory. It ends as soon as anything might be found. Only then
-does a blind pass see whether the launch ends, and an exact one follow it in the observer's order, to find and count the same.
+A coarse pass comes first, on several threads and in little memory. It ends as soon as anything might be found. Only
+then does a blind pass see whether the launch ends, and an exact one follow it in the observer's order, so as to find
+and count what that would.
 """
 
 from __future__ import annotations
@@ -204,7 +205,7 @@ class Trial:
 
 
 class _Jury:
-    """The threads of a coarse pass. Each has a judge and blocks of its own. The first calls the rest if it takes long."""
+    """The threads of a coarse pass. Each has its own judge and blocks. The first calls the rest if it takes long."""
 
     def __init__(self, judges: list[Judging], threads: int) -> None:
         self._judges, self._shared, self._uncalled = judges, judges[0].shared, min(threads, pool.MAX_THREADS) - 1

@@ -122,11 +122,11 @@ class Plans:
             self._plans.setdefault(key, self._made(record, None, 0))  # another thread may have been quicker
         return self._plans[key]
 
-    def plan_by_data(self, record: LoggedStep, origins: Mapping[ArrayParam, int]) -> StepPlan:
+    def plan_by_data(self, record: LoggedStep, origins: Mapping[object, int]) -> StepPlan:
         """It serves only this record."""
         step = record.source.step
         assert isinstance(step, Indexed) and record.live
-        base = origins.get(step.table.space, 0) + record.live.value(step.table.base)  # type: ignore[arg-type]
+        base = origins.get(step.table.space, 0) + record.live.value(step.table.base)
         return self._made(record, Picks(*picked(record.live, step)), base)
 
     def _made(self, record: LoggedStep, picks: Picks | None, table_base: int) -> StepPlan:
@@ -162,12 +162,8 @@ class Plans:
         target, runs = site.program.target, runs_of(pattern)
         is_exact = picks is not None or not (isinstance(step, Indexed) and touch.access is step.table)
         overtaking, owner = structs.NEVER, None if touch.tile is None else self._owners[touch.tile]
-        if (
-            touch is not last
-            and type(step) is Map
-            and record.source.fields["pipe"] == NUMBERS[Pipe.V]
-            and target.is_device
-        ):
+        streams = type(step) is Map and record.source.fields["pipe"] == NUMBERS[Pipe.V] and target.is_device
+        if streams and touch is not last:
             overtaking = structs.UNLESS_IN_PLACE if pattern is last.footprint.pattern else structs.IF_OVERLAPPING
         return {
             "space": self._logging.spaces[touch.access.space],

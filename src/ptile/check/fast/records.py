@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import replace
-from typing import NamedTuple, get_args
+from itertools import chain
+from typing import Any, NamedTuple, get_args
 
 from ptile.check.accesses import Site, sites_of
 from ptile.check.contents import named_after_roots
@@ -15,7 +17,7 @@ from ptile.check.fifos import Ring, ring_of
 from ptile.check.relevance import relevant_steps
 from ptile.check.twin_cores import are_twins
 from ptile.check.undefined import control_of
-from ptile.ir.analysis import variables_in
+from ptile.ir.analysis import assignments, reachable, steps_in, variables_in
 from ptile.ir.expr import Expr, Var
 from ptile.ir.formulas import Formula
 from ptile.ir.indexed_steps import Gather, Indexed
@@ -223,20 +225,13 @@ def _issue(site: Site) -> ExpandedCall:
     return site.stmt
 
 
-def _derived(lowered: tuple[Program, ...], reads: Iterable[Read]) -> dict[Var, None]:
+def _derived(lowered: tuple[Program, ...], reads: Iterable[Read]) -> set[Var]:
     """The variables that these steps set, and those that are computed from them."""
-    found = dict.fromkeys(read.target for read in reads)
-    users: dict[Var, list[Var]] = {}
-    for stmt in (stmt for program in lowered for stmt in walk(program.body)) if found else ():
-        pairs: Iterable[tuple[Var, object]] = zip(stmt.targets, stmt.values) if isinstance(stmt, Assign) else ()
-        if isinstance(stmt, ExpandedCall):
-            pairs = ((step.target, step.value) for step in stmt.steps if isinstance(step, Read))
-        for target, value in pairs:
-            for source in variables_in(value):
-                users.setdefault(source, []).append(target)
-    pending = list(found)
-    while pending:
-        new = dict.fromkeys(target for target in users.get(pending.pop(), ()) if target not in found)
-        found |= new
-        pending += new
-    return found
+    targets, users = [read.target for read in reads], defaultdict(list)
+    sources: list[tuple[Var, list[Any]]] = [
+        (step.target, [step.value]) for step in steps_in(*lowered) if isinstance(step, Read)
+    ]
+    for target, values in chain(assignments(*lowered).items(), sources) if targets else ():
+        for variable in variables_in(tuple(values)):
+            users[variable].append(target)
+    return reachable(targets, users.__getitem__)

@@ -112,7 +112,7 @@ class Judging:
         self._review_at, self._latest_answer = _FEW_PLANS, 0
         self.needs_values = self.is_rough = False
         self.shadows = {memory: self._shadow(memory, blanks) for memory, blanks in shared.blanks.items()}
-        self.origins = {param: origin for param, (_, origin) in shared.memories.items()}
+        self.origins: dict[object, int] = {param: origin for param, (_, origin) in shared.memories.items()}
         self.address = self._new_judge()
         self.state = view(structs.Judge, self.address)
         self.wording = Wording(self, findings)
@@ -133,9 +133,8 @@ class Judging:
         shared, logging, new, words = self.shared, self.kernel.logging, self._arena.new, self._arena.words
         launch, cores, zeros = shared.launch, len(self.kernel.schedule.cores(0)), self._arena.zeros
         in_order = [[1 << MODES[other] for other in CONFLICTS[mode]] for mode in MODES]
-        tails = {structs.FarClock: launch.blocks * cores * SLOTS * self.kernel.schedule.joins_blocks}
-        tails |= {structs.Stamp: cores * SLOTS, structs.Segment: structs.MODES}  # type: ignore[dict-item]
-        tails |= {structs.JudgedCore: PIPES, structs.JudgedBlock: cores}  # type: ignore[dict-item]
+        tails: dict[type, int] = {structs.FarClock: launch.blocks * cores * SLOTS, structs.Stamp: cores * SLOTS}
+        tails |= {structs.Segment: structs.MODES, structs.JudgedCore: PIPES, structs.JudgedBlock: cores}
         stranger = {"source": words_at(shared.plans.sources, 1)[0], "part": new(structs.Part), "slot": -1, "owner": -1}
         return new(
             structs.Judge,
@@ -145,7 +144,7 @@ class Judging:
             closeness=shared.closeness,
             computes_all=shared.values,
             conflicts=words([*map(sum, in_order), *(bit for bits in in_order for bit in [*bits, 0, 0][: len(MODES)])]),
-            origins=words([self.origins.get(space, 0) for space in logging.spaces]),  # type: ignore[arg-type]
+            origins=words([self.origins.get(space, 0) for space in logging.spaces]),
             memories=words(list(self.shadows.values())),
             memory_count=len(self.shadows),
             buffer_count=len(logging.buffers),
@@ -168,14 +167,16 @@ class Judging:
             job=new(structs.Job),
             no_writers=new(structs.Writers),
             stranger=new(structs.Deed, **stranger),
-            pools=words([self._pool(kind, tails.get(kind, 0)) for kind in structs.CELLS]),  # type: ignore[arg-type]
+            pools=words([self._pool(kind, tails.get(kind, 0)) for kind in structs.CELLS]),
         )
 
     def _pool(self, kind: type[structs.Cell], tail: int) -> int:
         cells = {"Any", *(each.__name__ for each in structs.CELLS)}
-        types = [each for name in kind.TYPES.values() for each in ([name[5:-1]] * tail if "Tail" in name else [name])]
-        links = sum(1 << position for position, name in enumerate(types) if name in cells)
-        return self._arena.new(structs.Pool, words=len(types), links=links, slab_cells=_SLAB_WORDS // len(types) + 1)
+        links, words = 0, kind.WORDS + tail
+        for position, name in enumerate(kind.TYPES.values()):
+            if name.removeprefix("Tail[").removesuffix("]") in cells:
+                links |= (1 << (tail if name.startswith("Tail") else 1)) - 1 << position
+        return self._arena.new(structs.Pool, words=words, links=links, slab_cells=_SLAB_WORDS // words + 1)
 
     def run(self) -> str:
         """Returns the reason why the judge stopped early, if it did. What a request raises is raised here."""
@@ -188,7 +189,7 @@ class Judging:
         return reason
 
     def _serving(self) -> Iterator[None]:
-        """Ctrl-C strikes as soon as Python runs again. In a generator that is inside the `try`, and so it is not lost."""
+        """Ctrl-C strikes as soon as Python runs again. In a generator that is inside the `try`, so it is not lost."""
         state, request = self.state, words_at(self.state.request, asking.REQUEST_WORDS)
         methods = [getattr(self, name, None) or getattr(self.wording, name) for name in asking.REQUESTS]
         try:
@@ -256,8 +257,10 @@ class Judging:
         for who in self.kernel.schedule.cores(0):
             own = buffers | {TileType.Vec: buffers[SECOND_VEC]} if who.subblock else buffers
             arrays = (self.shadows[self.shared.memories[param][0]] for param, _ in self.kernel.variety.groups)
-            sizes = {"visits": logging.places, "items": logging.rings, "credits": logging.rings}
-            tables = {name: arena.zeros(len(each) + 1) for name, each in (sizes | {"taints": logging.scalars}).items()}
+            sizes = len(logging.places), len(logging.rings), len(logging.rings), len(logging.scalars)
+            tables = {
+                name: arena.zeros(size + 1) for name, size in zip(("visits", "items", "credits", "taints"), sizes)
+            }
             spaces = arena.words([*own.values(), *arrays])
             runners.append(arena.new(structs.Runner, seat=seat, core_number=who.number, spaces=spaces, **tables))
         view(structs.Seat, seat).runners = arena.words(runners)

@@ -6,7 +6,7 @@ So an access costs by its runs of bytes and its pages, and a launch needs memory
 from __future__ import annotations
 
 from ptile.check.fast.cells import clone, new
-from ptile.check.fast.structs import MODES, SEGMENT, Judge, Segment, Shadow, Writers
+from ptile.check.fast.structs import MODES, SEGMENT, Deed, Judge, Segment, Shadow, Writers
 from ptile.native.heap import allocate, clear, copy
 from ptile.native.subset import NULL, Array
 
@@ -69,6 +69,10 @@ def absorb_next(memory: Shadow, segment: Segment) -> None:
 
 def have_same_contents(a: Segment, b: Segment) -> bool:
     return a.write is b.write and a.undefined == b.undefined and a.writers is b.writers
+
+
+def have_same_bytes(a: Deed, b: Deed) -> bool:
+    return a.first == b.first and a.part.fingerprint == b.part.fingerprint and a.part.fingerprint != 0
 
 
 def reset(memory: Shadow) -> None:

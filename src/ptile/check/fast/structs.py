@@ -454,4 +454,5 @@ class Judge(Struct):
 CELLS: tuple[type[Cell], ...] = tuple(Cell.__subclasses__())
 LINK, CHAIN, FAR_CLOCK, STAMP, LOOP_TRIP, OCCASION, ENTRY, TAINT = range(8)
 DEED, SEGMENT, JOB, PIPE, CACHED_LINE, CORE, BLOCK = range(8, len(CELLS))
-STRUCTS = Heap, RecordSite, Plan, Part, Answer, Shadow, Runner, Seat, Writers, Memo, Pool, Judge, *CELLS
+STRUCTS: list[type[Struct]] = [Heap, RecordSite, Plan, Part, Answer, Shadow, Runner, Seat, Writers, Memo, Pool, Judge]
+STRUCTS += CELLS

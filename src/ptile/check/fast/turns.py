@@ -48,7 +48,8 @@ def _advance(judge: Judge, seat: Seat) -> None:
             if seat.runners[k].is_running:
                 _turn(judge, seat.runners[k])
         for k in range(judge.core_count):
-            stuck += seat.runners[k].awaiting and not ordering.awaited(judge, seat.runners[k]).count
+            if seat.runners[k].awaiting:
+                stuck += not ordering.awaited(judge, seat.runners[k]).count
         if stuck and stuck == seat.running:
             assert judge.joins_blocks, DEADLOCK
             seat.is_parked, judge.parked = True, judge.parked + 1

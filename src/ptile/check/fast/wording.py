@@ -1,4 +1,4 @@
-"""Words what the judge finds. It rebuilds the few objects that a finding cites, and gives them to the observer's code."""
+"""Words what the judge finds. It rebuilds the few objects that a finding cites, for the observer's code."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import replace
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from ptile.check.accesses import MemoryAccess, Visit
 from ptile.check.causes import FLAG, Journal, JournalEntry
@@ -26,7 +26,7 @@ from ptile.check.fast.recording import Doubt, LogSource
 from ptile.check.fifos import require_credits
 from ptile.check.flags import Flags
 from ptile.check.handover import report_disagreement
-from ptile.check.pipes import Clock, Queue, Token, Wait
+from ptile.check.pipes import Clock, Pipes, Queue, Token, Wait
 from ptile.check.races import Races, Record, StepAccesses
 from ptile.check.report import Finding, Findings
 from ptile.check.scalar_cache import ScalarCache, within
@@ -34,6 +34,8 @@ from ptile.ir.steps import Await, Order, Signal
 from ptile.machine.enums import Pipe
 from ptile.native.memos import Memo
 from ptile.native.subset import WORD, Struct, view, words_at
+from ptile.reference.core import CoreState
+from ptile.runtime.buffers import Buffers
 from ptile.runtime.scheduler import CoreId, CrossCoreFlag
 
 if TYPE_CHECKING:
@@ -94,7 +96,7 @@ class Wording:
     def __init__(self, judging: Judging, findings: KeyedFindings) -> None:
         self._judging, self._logging, self.findings = judging, judging.kernel.logging, findings
         self._races = Races(judging.shared.launch.program.target, findings)
-        self._contents = Contents(None, {}, findings)  # type: ignore[arg-type]
+        self._contents = Contents(CoreState({}, Buffers(), {}), {}, findings)
         self._memos: dict[Hashable, list[Any]] = defaultdict(list)  # by the observer's key
         self._visits: dict[int, Visit] = {}  # for as long as one request lasts
         self._mismatched: set[int] = set()  # blocks
@@ -103,11 +105,11 @@ class Wording:
     # The observer's objects
 
     def _source(self, address: int) -> LogSource:
-        return self._logging.sources[view(structs.RecordSite, address).number]
+        return self._logging.sources[int(view(structs.RecordSite, address).number)]
 
     def _who(self, address: int) -> CoreId:
         core = view(structs.JudgedCore, address)
-        return self._judging.kernel.schedule.cores(core.base // self._judging.state.slots)[core.position]
+        return self._judging.kernel.schedule.cores(core.base // self._judging.state.slots)[int(core.position)]
 
     def _visit(self, address: int) -> Visit:
         occasion = view(structs.Occasion, address)
@@ -144,11 +146,8 @@ class Wording:
                 entry = view(structs.Entry, address)
                 source = self._source(entry.source)
                 kind = source.fields["kind"]
-                pipe = (
-                    entry.flag
-                    if kind == structs.WORK
-                    else source.fields["second_pipe" if kind == structs.WAIT else "pipe"]
-                )
+                pipe = source.fields["second_pipe" if kind == structs.WAIT else "pipe"]
+                pipe = entry.flag if kind == structs.WORK else pipe
                 entries[address] = JournalEntry(_ACTIONS[kind], _PIPES[pipe], self._visit(entry.occasion), entry.time)
                 if isinstance(source.step, Order):
                     entries[address].flag = source.step.pipes[0], source.step.pipes[1], entry.flag
@@ -166,7 +165,8 @@ class Wording:
 
     def _flags(self, core: int) -> Flags:
         """The core's flags as they stand, from a replay of the sets, waits and tokens that are pending."""
-        flags, replayed = Flags(_Unheeded(), Journal(), Findings()), []  # type: ignore[arg-type]
+        flags = Flags(cast(Pipes, _Unheeded()), Journal(), Findings())
+        replayed: list[tuple[int, Any]] = []
         names = {first: pipes for pipes, first in self._logging.flags.items()}
         channels = _list(view(structs.JudgedCore, core).channels, structs.Chain)
         for channel in sorted((each for each in channels if 0 <= each.label < CROSS_CORE), key=lambda each: each.since):
@@ -176,7 +176,7 @@ class Wording:
             replayed += kept.items()
             if channel.since:
                 first = max(first for first in names if first <= channel.label)
-                flags.mention((*names[first], channel.label - first))  # type: ignore[arg-type]
+                flags.mention((names[first][0], names[first][1], channel.label - first))
         for _, entry in sorted(replayed, key=lambda pair: pair[0]):
             step = self._source(entry.source).step
             assert isinstance(step, Order)
