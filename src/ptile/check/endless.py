@@ -22,7 +22,7 @@ Loop = For | While
 MAX_STEPS = 200_000_000  # of one core. A 16384^3 GEMM on a single core takes about 60 million.
 OBSERVED_STEPS = 1_000_000  # of one core, in a launch that only the observer can run, and that may not end
 _FIRST_PROBE = 16  # trips of a `while` loop before its state is first remembered
-_LONGEST_CYCLE = 64  # trips
+LONGEST_CYCLE = 64  # trips
 
 
 class OverBudget(PtileError):
@@ -166,7 +166,7 @@ class LoopWatch:
             return Spin(probe.memory_changed, error)
         if number >= self._first_probe and number.bit_count() == 1:
             self.probes[loop] = _Probe(loop, self.core, number)
-        elif probe and number > probe.trip + _LONGEST_CYCLE:
+        elif probe and number > probe.trip + LONGEST_CYCLE:
             del self.probes[loop]
         return None
 

@@ -1,14 +1,16 @@
 """Logging programs as machine code, and the frames in which they run."""
 
 import ctypes
+from functools import cache
 
 import numpy as np
 
-from ptile.check.endless import OverBudget
+from ptile.check.endless import OverBudget, deciding_state
 from ptile.check.fast import structs
-from ptile.check.fast.recording import BUDGET, CURSOR, LOG_END, STEPS, LogSource, Pause
+from ptile.check.fast.recording import BUDGET, CURSOR, FIRST_PROBE, LOG_END, PROBE_PERIOD, STEPS, LogSource, Pause
+from ptile.ir.analysis import steps_in, written_arrays
 from ptile.ir.expr import Var
-from ptile.ir.program import SUBBLOCK_IDX, SUBBLOCK_NUM, Program
+from ptile.ir.program import SUBBLOCK_IDX, SUBBLOCK_NUM, Program, While
 from ptile.ir.steps import Await, Host, Signal
 from ptile.native.codegen.entry import StopSite
 from ptile.native.engine import NativeCode, Worker
@@ -16,7 +18,7 @@ from ptile.native.subset import WORD
 from ptile.native.tuning import Tuned
 from ptile.native.tuning.assumptions import Setting
 from ptile.reference.core import CoreState
-from ptile.runtime.buffers import Buffers
+from ptile.runtime.buffers import Buffers, Bytes
 from ptile.runtime.launch import Launch
 from ptile.runtime.scheduler import CoreId, SchedulePlan
 
@@ -30,6 +32,7 @@ class LoggingCode:
     def __init__(self, programs: tuple[Program, ...], sources: list[LogSource]) -> None:
         self.schedule = SchedulePlan(programs)
         self.codes = {each.core: NativeCode(Tuned(each, Setting())) for each in programs}
+        self.deciding = cache(deciding_state)
         self._words = _LOG_WORDS + sum(1 + source.fields["length"] for source in sources)
 
     def new_log(self) -> np.ndarray[tuple[int], np.dtype[np.int64]]:
@@ -41,6 +44,8 @@ def at_stop(site: StopSite, prints: bool) -> int:
     """What is to be done where a logging program stops."""
     if isinstance(site.step, Pause) and site.step.trips:
         return structs.MAKE_WAY if site.step.makes_way else structs.CHECK_BUDGET
+    if isinstance(site.step, Pause) and site.step.probed:
+        return structs.SERVE
     if isinstance(site.step, Pause | Await) or (isinstance(site.step, Host) and not prints):
         return structs.READ_ON
     return structs.END_TURN if isinstance(site.step, Signal) else structs.DONE if site.kind == "done" else structs.SERVE
@@ -65,6 +70,8 @@ class LoggingCore:
         given = {SUBBLOCK_IDX: who.subblock, SUBBLOCK_NUM: who.subblocks, BUDGET: budget}
         for variable, value in (given | {CURSOR: log, LOG_END: log + WORD * _LOG_WORDS}).items():
             worker.set(variable, value)
+        self._deciding = code.deciding
+        self._probe: tuple[list[str], list[Bytes]] = [], []
         self.state = CoreState(worker.frame, worker.buffers, launch.arrays())
 
     def address(self, variable: Var) -> int:
@@ -77,3 +84,20 @@ class LoggingCore:
             self.worker.serve(site, self._launch)
         elif site.step.trips and frame[STEPS] > self._budget:
             raise OverBudget({loop: frame[trips] for loop, trips in site.step.trips}, self._budget)
+
+    def repeats(self, loop: While, trips: Var) -> bool:
+        """Whether a loop is as it was when its probe began. Memory is compared only once the variables have repeated."""
+        (variables, in_memory), frame = self._deciding(loop), self.worker.frame
+        values = [repr(frame.get(variable)) for variable in variables]
+        if frame[trips] % PROBE_PERIOD == FIRST_PROBE:
+            self._probe = values, []
+            return False
+        if values != self._probe[0] or not in_memory:
+            return values == self._probe[0]
+        memory = [*self.state.buffers.values(), *(self.state.arrays[param].bytes for param in written_arrays((loop,)))]
+        if not self._probe[1]:
+            self._probe = values, [each.copy() for each in memory]
+            return False
+        earlier, self._probe = self._probe[1], ([""], [])
+        meets = any(isinstance(step, Signal | Await) for step in steps_in((loop,)))
+        return not meets and all(map(np.array_equal, earlier, memory))

@@ -95,6 +95,7 @@ class Trial:
     ) -> None:
         self._checker, self._kernel, self._launch, self._memories = checker, kernel, launch, memories
         self._values, self._limits, self._arrays = values, limits, launch.arrays()
+        self._executed: set[Stmt] = set()  # in the latest pass
         self._blanks = {memory: self._undefined(memory) for memory, _ in memories.values()}
         self._lent = {memories[p][0] for p, array in self._arrays.items() if isinstance(array, AllocatedArray)}
 
@@ -106,22 +107,21 @@ class Trial:
         return _union([_bytes_of(array, origin) for array, origin in memory.marked])
 
     def judge(self) -> Judgement:
-        with suppress(Suspect, Doubt, OverBudget):
-            return self._coarse()
-        with self._pass(structs.BLIND) as judges:
-            try:
-                ends = judges[0].run() != turns.DEADLOCK
-            except OverBudget as overrun:
-                return Judgement([], judges[0].executed(), "a loop may not end", overrun)
+        ends = False
         try:
-            try:
+            with suppress(Suspect):
+                return self._coarse()
+            with self._pass(structs.BLIND) as judges:
+                ends = judges[0].run() != turns.DEADLOCK
+            with suppress(NeedsValues):
                 return self._exact()
-            except NeedsValues:
-                variety = self._kernel.variety._replace(watching=True, values=self._values)
-                if isinstance(kernel := self._checker.kernel(self._launch.program, variety), str):
-                    raise Doubt(kernel) from None
-                self._kernel = kernel
-                return self._exact()
+            variety = self._kernel.variety._replace(watching=True, values=self._values)
+            if isinstance(kernel := self._checker.kernel(self._launch.program, variety), str):
+                raise Doubt(kernel)
+            self._kernel = kernel
+            return self._exact()
+        except OverBudget as overrun:
+            return Judgement([], self._executed, "a loop may not end", overrun)
         except (Doubt, NeedsValues) as doubt:
             return Judgement(doubt=str(doubt) or asking.NEEDS_VALUES, ends=ends)
 
@@ -142,6 +142,7 @@ class Trial:
             with restoring(self._arrays[param] for param in self._kernel.written), np.errstate(all="ignore"):
                 yield judges
         finally:
+            self._executed = {stmt for judging in judges for stmt in judging.executed()}
             for judging in judges:
                 judging.close()
 
@@ -154,7 +155,7 @@ class Trial:
             if not self._outputs_are_written(judges):
                 raise Suspect
             self._hand_back(judges, self._lent)
-            return Judgement([], {stmt for judging in judges for stmt in judging.executed()})
+        return Judgement([], self._executed)
 
     def _exact(self) -> Judgement:
         with self._pass(structs.EXACT) as judges:
@@ -163,7 +164,7 @@ class Trial:
                 self._conclude(judging, judging.run())
             wording.count_repeats()
             self._hand_back(judges, self._lent)
-            return Judgement(list(wording.findings.by_key.values()), judging.executed())
+        return Judgement(list(wording.findings.by_key.values()), self._executed)
 
     def _conclude(self, judging: Judging, reason: str) -> None:
         """`Checker._run`."""
@@ -218,6 +219,12 @@ class _Jury:
             self._sit(self._judges[0])
             for future in self._futures:
                 future.result()
+        except OverBudget:
+            if self._futures:  # which block comes to it first is then chance
+                raise Suspect from None
+            raise
+        except Doubt:
+            raise Suspect from None
         finally:
             self._is_over = True
             wait(self._futures)

@@ -6,13 +6,13 @@ from collections.abc import Collection, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
-from ptile.check.endless import Loop, loops_of
+from ptile.check.endless import LONGEST_CYCLE, Loop, loops_of
 from ptile.check.fast import structs
 from ptile.check.pipes import NUMBERS
 from ptile.check.relevance import relevant_steps
 from ptile.check.wait_loops import wait_loops
 from ptile.ir import indexed_steps, steps
-from ptile.ir.expr import Value, Var, any_of, cast
+from ptile.ir.expr import Value, Var, all_of, any_of, cast
 from ptile.ir.indexed_steps import Indexed
 from ptile.ir.program import BLOCK_IDX, Assign, Body, Call, For, If, Program, Stmt, While, bodies, walk, with_bodies
 from ptile.ir.steps import ExpandedCall, Flush, Mode, Order, Reach, Step
@@ -50,6 +50,7 @@ _ACTIONS = {"set": structs.SET, "wait": structs.WAIT, "handshake": structs.SHAKE
 _ACTIONS |= {"get_buf": structs.GET, "rls_buf": structs.RELEASE}
 MODES: dict[Mode, int] = {"read": structs.READ, "write": structs.WRITE, "add": structs.ADD, "line": structs.LINE}
 
+FIRST_PROBE, PROBE_PERIOD = 1 << 10, 1 << 20  # trips
 CURSOR, LOG_END, STEPS, BUDGET = Var("cursor"), Var("log_end"), Var("steps"), Var("budget")
 
 
@@ -83,12 +84,14 @@ def require_loggable(lowered: tuple[Program, ...], unwritten: frozenset[ArrayPar
 class Pause(Step):
     """Stops for the log to be read. It has the loops around it with their counts of `trips`, or the next `step`.
 
-    At the end of a trip that may have polled global memory, the core `makes_way` for others.
+    At the end of a trip that may have polled global memory, the core `makes_way` for others. Now and then a `while`
+    loop stops in some trips that follow one another, so that its state can be `probed` for a repeat.
     """
 
     trips: tuple[tuple[Loop, Var], ...] = ()
     step: Step | None = None
     makes_way: bool = False
+    probed: tuple[While, Var] | None = None
 
 
 @dataclass
@@ -149,8 +152,10 @@ class LoggingPrograms:
             count = Assign((trips, STEPS), (trips + 1, STEPS + cost), location=None)
             pause = Pause(tuple((loop, self._trips[loop]) for loop in nest), makes_way=may_poll(stmt))
             stop = added(pause) if pause.makes_way else _pause_if(any_of(CURSOR > LOG_END, STEPS > BUDGET), pause)
+            is_probed = all_of(trips % PROBE_PERIOD >= FIRST_PROBE, trips % PROBE_PERIOD <= FIRST_PROBE + LONGEST_CYCLE)
+            probes = [_pause_if(is_probed, Pause(probed=(stmt, trips)))] if isinstance(stmt, While) else []
             yield _assign(trips, 0)
-            yield with_bodies(stmt, [*head, (*body, count, stop)])
+            yield with_bodies(stmt, [*head, (*body, count, *probes, stop)])
         else:
             assert isinstance(stmt, Assign | If)
             yield with_bodies(stmt, [self._body(each, stmt) for each in bodies(stmt)])

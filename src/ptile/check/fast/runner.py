@@ -16,7 +16,7 @@ from ptile.check.fast import asking, contents, shadow, structs, turns
 from ptile.check.fast.clocks import PIPES
 from ptile.check.fast.cores import LoggingCode, LoggingCore, at_stop
 from ptile.check.fast.plans import LoggedStep, Plans, StepAnswer, StepPlan
-from ptile.check.fast.recording import CURSOR, MODES, STEPS, pipe_number
+from ptile.check.fast.recording import CURSOR, MODES, STEPS, Doubt, Pause, pipe_number
 from ptile.check.fast.records import CheckLogging, Variety
 from ptile.check.fast.wording import KeyedFindings, Wording
 from ptile.check.memories import Memories, Memory
@@ -270,6 +270,8 @@ class Judging:
         """Replies 1 at a fault, or 2 if it lies in the step of the latest record."""
         runner, core = view(structs.Runner, address), self._cores[address]
         site = core.worker.code.sites[runner.site]
+        if isinstance(site.step, Pause) and site.step.probed and core.repeats(*site.step.probed):
+            raise Doubt("a loop repeats its state")
         try:
             core.serve(site)
         except PtileError as error:
