@@ -71,7 +71,7 @@ class LoggingCore:
         for variable, value in (given | {CURSOR: log, LOG_END: log + WORD * _LOG_WORDS}).items():
             worker.set(variable, value)
         self._deciding = code.deciding
-        self._probe: tuple[list[str], list[Bytes]] = [], []
+        self._probe: tuple[list[str] | None, list[Bytes] | None] = None, None
         self.state = CoreState(worker.frame, worker.buffers, launch.arrays())
 
     def address(self, variable: Var) -> int:
@@ -86,18 +86,18 @@ class LoggingCore:
             raise OverBudget({loop: frame[trips] for loop, trips in site.step.trips}, self._budget)
 
     def repeats(self, loop: While, trips: Var) -> bool:
-        """Whether a loop is as it was when its probe began. Memory is compared only once the variables have repeated."""
+        """Whether a loop is as it was when its probe began. Memory is compared once the variables have repeated."""
         (variables, in_memory), frame = self._deciding(loop), self.worker.frame
         values = [repr(frame.get(variable)) for variable in variables]
         if frame[trips] % PROBE_PERIOD == FIRST_PROBE:
-            self._probe = values, []
+            self._probe = values, None
             return False
         if values != self._probe[0] or not in_memory:
             return values == self._probe[0]
         memory = [*self.state.buffers.values(), *(self.state.arrays[param].bytes for param in written_arrays((loop,)))]
-        if not self._probe[1]:
+        if self._probe[1] is None:
             self._probe = values, [each.copy() for each in memory]
             return False
-        earlier, self._probe = self._probe[1], ([""], [])
+        earlier, self._probe = self._probe[1], (None, None)
         meets = any(isinstance(step, Signal | Await) for step in steps_in((loop,)))
         return not meets and all(map(np.array_equal, earlier, memory))
