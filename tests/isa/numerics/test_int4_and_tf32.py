@@ -49,7 +49,7 @@ def test_int4_wraps_on_generic_and_is_only_converted():
         assert core.read(wide).tolist() == [[7, -8, 7, -4]]
         with refused("operand", "i4"):
             pt.tadd(narrow, narrow, narrow)
-    with pt.Core("a5", "reference"), refused("operand", "cannot convert"):
+    with pt.Core("a5", "reference"), refused("operand", "The only conversions are"):
         pt.tcvt(pt.Tile(pt.i4, (1, 64)), pt.Tile(pt.f16, (1, 64)))
 
 

@@ -1,7 +1,7 @@
 """The reductions and the broadcasts."""
 
 import ptile as pt
-from tests.support.twins import Twins, as_written, call, tile
+from tests.support.twins import Twins, as_written, call, in_cpp, tile
 
 f32, i64 = pt.f32, pt.i64
 COLUMN = tile(f32, 8, 1)
@@ -50,7 +50,18 @@ def in_rounds(rows):
     return call(pt.trowexpandadd, full, full, tile(f32, 480, 1, valid=(rows, 1)))
 
 
+def from_wide(*dynamic):
+    return in_cpp(call(pt.trowexpand, tile(f32, 8, 16), tile(f32, 8, 8)), dynamic)
+
+
+def by_blocks(width, *tmp):
+    return call(pt.trowexpandadd, tile(f32, 8, 64), tile(f32, 8, 64), tile(f32, 8, width, valid=(8, 8)), *tmp)
+
+
 TWINS = [
+    Twins("a2a3 a5", "steps by one block", by_blocks(16), by_blocks(8)),
+    Twins("a2a3", "the broadcast source is a column, because", by_blocks(8, tile(f32, 8, 8)), by_blocks(8)),
+    Twins("a5", "is 1 or `DYNAMIC`", from_wide(), from_wide(1)),
     Twins("a2a3", "in rounds of 240", in_rounds(473), in_rounds(472)),
     Twins("a2a3", "or nothing is computed", row_max(8, 8), row_max(1, 64)),
     Twins("a2a3 a5", "at least as long as a valid row", wide_tree(120), wide_tree(128)),

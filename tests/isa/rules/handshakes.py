@@ -179,6 +179,7 @@ TWINS = [
     ),
     twins("a2a3", "It uses flag S->V", "S->V", pt.tsels, floats, mask, floats, None, 1.0),
     only_if("a2a3 a5", "On integers", "V->S", (pt.tdivs, ints, ints, 3), (pt.tdivs, floats, floats, 3)),
+    only_if("a2a3 a5", "On integers", "V->S", (pt.trecip, ints, ints), (pt.trecip, floats, floats)),
     only_if(
         "a2a3",
         "Where `src1` is a tile",

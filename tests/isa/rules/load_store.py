@@ -128,6 +128,10 @@ def one_of_a_batch(x, is_constant: pt.Const):
 
 BATCH = np.zeros((1, 16, 8), np.float32)
 TWINS = [
+    *(
+        Twins("a2a3 a5", "copies contiguous bursts", *(move(way, tile(pt.f32, 2, 8), (2, 8), (16, n)) for n in (2, 1)))
+        for way in (pt.tload, pt.tstore)
+    ),
     Twins("a2a3 a5", "In a load, the layouts", paired(pt.tload, "NZ"), paired(pt.tload, "ND")),
     Twins("a2a3 a5", "In a load, the layouts", paired(pt.tload, "ND", loc="Left"), paired(pt.tload, "ND", loc="Mat")),
     Twins("a2a3 a5", "In a store, the layouts", paired(pt.tstore, "ND", loc="Mat"), paired(pt.tstore, "ND")),

@@ -70,7 +70,14 @@ def select_from(rows):
 
 
 OTHER, TALL = tile(f32, 4, 64), {"src": (256, 64)}
+
+
+def powers(rows):
+    return call(pt.tpows, *[tile(pt.f16, 1100, 64, valid=(rows, 64), addr=0)] * 2, 2.0)
+
+
 TWINS = [
+    Twins("a5", "the last 64 valid elements", powers(1025), powers(1024)),
     Twins("a2a3", "number of repeats in a row", long_rows(pt.tadd, 16384, 2), long_rows(pt.tadd, 16320, 2)),
     Twins("a2a3", "number of repeats in a row", long_rows(pt.texp, 16384, 1), long_rows(pt.texp, 16385, 1)),
     Twins("a2a3", "number of repeats in a row", long_rows(pt.tadds, 16384, 1, 1), long_rows(pt.tadds, 16448, 1, 1)),

@@ -342,6 +342,8 @@ def tpush(
     end = _taking(_end(op, fifo, split, producing=True), subblock)
     op.pipe = Pipe.FIX if end.on_cube else Pipe.MTE3
     from_vector = ("ND",) if fifo.gm is not None else ("ND", "NZ")  # straight into Mat, it is a `tinsert`
+    if fifo.gm is not None and tile.spec.cols == 1 and "LEFT_RIGHT" not in split:  # one column is stored as one line
+        from_vector = ("ND", "DN")
     _expect(op, tile, *((TileType.Acc, "NZ") if end.on_cube else (TileType.Vec, *from_vector)))
     if not end.on_cube and (quant, relu) != (QuantMode.NoQuant, ReluPreMode.NoRelu):
         op.refuse("only an Acc is quantised or rectified as it is pushed", fix="use tquant or trelu first")

@@ -213,9 +213,6 @@ def _block_per_row(op: CallContext, tile: Tile, dst: Tile) -> Access:
     if tile.spec.layout != "ND":
         op.refuse("{} is {}, not one column or a row-major block", tile, tile.spec, fix="make it one column wide")
     region = op.matching(tile, rows, block, dst)
-    if op.on_device and tile.spec.cols != block:
-        message = "{} ignores the width {} of {}, and would step by one block"
-        op.require(rows <= 1, "operand", message, op.target, tile.spec.cols, tile, fix=f"give it {block} columns")
     return Access(region.space, region.dtype, region.base, region.rows, Axis(cols, (1, 0), (block,)), tile)
 
 
@@ -238,9 +235,6 @@ def row_broadcast(dtypes: Support) -> Family[Binary]:
             op.placed(spread, TileType.Vec, "DN", "ND")
             column = _is_column(op, spread)
             if op.on_a2a3 and tmp is not None:
-                if not column:
-                    message = "with a scratch tile, {} would read {} as one column"
-                    op.refuse(message, op.target, spread, fix="leave `tmp` out: blocks need none")
                 op.scratch(tmp, spread_bytes(op.valid(dst)[0]), dst, full, spread)
             elif op.on_a2a3 and column:
                 op.hidden_scratch(spread_bytes(op.valid(dst)[0]))

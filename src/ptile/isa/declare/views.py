@@ -9,6 +9,7 @@ from ptile.ir.steps import AvoidGaps, AvoidOverlap
 from ptile.ir.tensor import MAX_RANK, ArrayParam, GlobalTensor, View
 from ptile.ir.tile import Tile
 from ptile.isa.declare.context import CallContext
+from ptile.isa.declare.rules import DEVICES, Rule
 from ptile.machine.enums import Layout
 
 PLAIN = (Layout.ND, Layout.DN)
@@ -105,14 +106,22 @@ def avoid_overlap(op: CallContext, view: View, access: Access, by_row: bool) -> 
         op.steps.append(AvoidOverlap(access, sound, by_row))
 
 
+DENSE_BURSTS = Rule(
+    DEVICES,
+    "npu/{}/TLoad.hpp",
+    "A view is contiguous along the innermost axes of its layout, because a transfer copies contiguous bursts.",
+    'pass an array that is contiguous along that axis, or use target="generic"',
+    None,
+)
+
+
 def require_strides(op: CallContext, view: View, dense: Mapping[int, Value], empty: Value, layout: str) -> None:
-    """A device copies contiguous bursts, so along these padded dimensions it steps by these strides."""
+    """Along these padded dimensions, a device steps by these strides."""
     shape, strides = view.padded(max(MAX_RANK, max(dense) + 1))
     for axis, stride in dense.items():
-        message = "{} ignores the stride {} of `{}`, and would step by {} as the {} layout implies"
-        fix = 'pass an array that is contiguous along that axis, or use target="generic"'
+        here = "it ignores the stride {} of `{}`, and would step by {} as the {} layout implies"
         honoured = any_of(strides[axis] == stride, shape[axis] <= 1, empty)
-        op.require(honoured, "operand", message, op.target, strides[axis], view.source.name, stride, layout, fix=fix)
+        DENSE_BURSTS.demand(op, honoured, here, strides[axis], view.source.name, stride, layout)
 
 
 def _bytes(view: View, elements: Value) -> Value:

@@ -9,7 +9,7 @@ from ptile.ir.tensor import GlobalTensor, View
 from ptile.ir.tile import Tile
 from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.rules import A2A3, A5, DEVICES, Rule
-from ptile.isa.declare.views import oriented
+from ptile.isa.declare.views import DENSE_BURSTS, oriented
 from ptile.machine.dtypes import FLOATS, FP4, LONGS, f8e8m0, f32, i8, i16, i32, listed
 from ptile.machine.enums import Layout, PadValue, TileType
 from ptile.machine.layouts import TileSpec
@@ -249,6 +249,7 @@ def _of_both_directions(header: str, routes: dict[str, dict[str, set[tuple[str, 
 
 
 LOADS = (
+    DENSE_BURSTS,
     *_of_both_directions("npu/{}/TLoad.hpp", _LOAD_ROUTES),
     _rule(
         A2A3,
@@ -357,6 +358,7 @@ LOADS = (
 )
 
 STORES = (
+    DENSE_BURSTS,
     *_of_both_directions("npu/{}/TStore.hpp", _STORE_ROUTES),
     Rule(
         DEVICES,

@@ -439,7 +439,7 @@ def _recip_rules(op: CallContext, dst: Tile, src: Tile, tmp: Tile | None) -> Non
 
 
 @CppSpelling(algorithm="Recip")
-@obeying(WHOLE_COLUMNS, *FLOAT_SCALAR_LOOP, LONG_QUOTIENTS)
+@obeying(WHOLE_COLUMNS, *FLOAT_SCALAR_LOOP, LONG_QUOTIENTS, *_DIVIDES_BY_SCALAR)
 @costing(costs.DIVIDE)
 @unary(on(ARITHMETIC, DIVISIBLE), _recip_rules, columns=True)
 def trecip(a: Formula) -> Formula:

@@ -66,11 +66,28 @@ def _nibbles_are_in_place(op: CallContext, dst: Tile, src: Tile) -> Value:
     return any_of(cols < 128, all_of(cols % 128 == 0, cols <= 128 * MOST_REPEATS))
 
 
+def _heads(op: CallContext, dst: Tile, src: Tile) -> Value:
+    """The columns that make up whole repeats."""
+    per_repeat = REPEAT * 8 // max(dst.spec.dtype.bits, src.spec.dtype.bits)
+    return op.valid(dst)[1] // per_repeat * per_repeat
+
+
+def _has_tails(op: CallContext, dst: Tile, src: Tile) -> Value:
+    """A2A3 converts what follows the whole repeats last, and in all rows at once, with a repeat for each row."""
+    rows, cols = op.valid(dst)
+    return all_of(rows > 1, cols != _heads(op, dst, src))
+
+
 def _tail_pitches(op: CallContext, dst: Tile, src: Tile) -> list[Value]:
-    """A2A3 converts what follows the whole repeats in all rows at once, with a repeat for each row."""
-    (rows, cols), widest = op.valid(dst), max(dst.spec.dtype.bits, src.spec.dtype.bits)
-    has_tails = all_of(rows > 1, cols % (REPEAT * 8 // widest) != 0)
-    return [select(has_tails, tile.spec.cols, 0) for tile in (dst, src) if tile.spec.cols >> 16]
+    return [select(_has_tails(op, dst, src), tile.spec.cols, 0) for tile in (dst, src) if tile.spec.cols >> 16]
+
+
+def _spares_the_tails(op: CallContext, dst: Tile, src: Tile) -> Value:
+    if row_bytes(dst) >= row_bytes(src) or (shared := op.overlap(dst, src)) is False:
+        return True
+    heads, last_row = _heads(op, dst, src), op.addr(dst) + (op.valid(dst)[0] - 1) * row_bytes(dst)
+    reaches = last_row + heads * dst.spec.dtype.bits // 8 > op.addr(src) + heads * src.spec.dtype.bits // 8
+    return all_of(shared, heads > 0, _has_tails(op, dst, src), reaches) ^ True
 
 
 def _is_one_run(op: CallContext, dst: Tile, src: Tile) -> Value:
@@ -88,6 +105,26 @@ _WHOLE_BYTES = Rule(
 )
 
 
+def _spelled_pairs(target: str) -> str:
+    sources = sorted({source for source, _ in PAIRS[target]}, key=str)
+    return "; ".join(
+        f"{source} to {listed(to for start, to in PAIRS[target] if start is source)}" for source in sources
+    )
+
+
+_KNOWN_PAIRS = tuple(
+    Rule(
+        (target,),
+        "npu/{}/TCvt.hpp",
+        f"The only conversions are: {_spelled_pairs(target)}.",
+        "go in two steps",
+        lambda op, dst, src: (src.spec.dtype, dst.spec.dtype) in PAIRS[op.target.name],
+        guards=True,
+    )
+    for target in PAIRS
+)
+
+
 @PtoSpelling(
     "src tmp? -> dst",
     (_ROUNDING, _SATURATION._replace(key="satmode"), _SATURATION),
@@ -95,6 +132,22 @@ _WHOLE_BYTES = Rule(
     "%ins %ins* %outs",
 )
 @obeying(
+    *_KNOWN_PAIRS,
+    Rule(
+        A2A3,
+        "npu/a2a3/TCvt.hpp",
+        "A conversion in place to a shorter pitch has no rows that consist of whole repeats and a rest. The repeats of "
+        "later rows would overwrite that rest before it is read.",
+        "give `dst` its own memory, or convert one row at a time",
+        _spares_the_tails,
+    ),
+    Rule(
+        A2A3,
+        "npu/a2a3/TCvt.hpp",
+        "From i4, where several rows have fewer than 128 valid elements, `dst` has at most 4,080 columns.",
+        "convert one row at a time",
+        lambda op, dst, src: src.spec.dtype is not i4 or dst.spec.cols <= 4080 or _has_tails(op, dst, src) ^ True,
+    ),
     Rule(
         A2A3,
         "npu/a2a3/TCvt.hpp",
@@ -164,13 +217,9 @@ def _with_scratch(
     *,
     need_set_ctrl: bool = True,
 ) -> None:
-    pair = source, dtype = src.spec.dtype, dst.spec.dtype
+    pair = _, dtype = src.spec.dtype, dst.spec.dtype
     for tile in (dst, src):
         op.placed(tile, TileType.Vec, "ND")
-    if op.on_device and pair not in PAIRS[op.target.name]:
-        possible = listed(to for start, to in PAIRS[op.target.name] if start is source) or "nothing"
-        fix = f"go in two steps: {source} converts to {possible}"
-        op.refuse("{} cannot convert {} from {} to {}", op.target, src, source, dtype, fix=fix)
     wraps = (sat_mode or default_saturation(*pair)) == SaturationMode.OFF
     if op.on_a2a3:
         wraps = wraps and need_set_ctrl and (tmp is not None or pair in _WRAPS_BY_DEFAULT)

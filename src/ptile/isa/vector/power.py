@@ -3,14 +3,14 @@
 import math
 from typing import Unpack
 
-from ptile.ir.expr import Number, constant, lift
+from ptile.ir.expr import Number, Value, constant, lift, maximum
 from ptile.ir.formulas import Formula, power, where
 from ptile.ir.tile import Tile
 from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.footprints import scratch_like
 from ptile.isa.declare.handshakes import BY_SCALAR, ON_INTEGERS, PARTLY, handshakes
 from ptile.isa.declare.options import Precise
-from ptile.isa.declare.rules import A2A3, A5, Rule
+from ptile.isa.declare.rules import A2A3, A5, Rule, fits_field
 from ptile.isa.declare.scratch import ScratchOperand
 from ptile.isa.declare.spelling import CppSpelling, PtoSpelling
 from ptile.isa.declare.table import instruction, obeying, on, scratching
@@ -40,6 +40,21 @@ PRECISIONS = (
         'pass precision="HIGH_PRECISION"',
         lambda op, dst, precision: dst.spec.dtype is not bf16 or precision == Precision.HIGH_PRECISION,
     ),
+)
+
+
+def _last_offsets(op: CallContext, dst: Tile, tiles: list[Tile], tmp: Tile | None) -> list[Value]:
+    (rows, cols), large = op.valid(dst), [t for t in tiles if t is not tmp and math.prod(t.shape) > 1 << 16]
+    return [maximum((rows - 1) * t.spec.cols + (cols - 1) // 64 * 64, 0) for t in large if dst.spec.dtype.is_float]
+
+
+_SHORT_OFFSETS = fits_field(
+    A5,
+    "npu/a5/TPow.hpp",
+    "On floats, the position in each tile at which the last 64 valid elements start",
+    16,
+    "work on parts of at most 65,536 elements",
+    _last_offsets,
 )
 
 
@@ -93,7 +108,7 @@ _HANDSHAKES = (
 
 @PtoSpelling("base exp tmp? -> dst", generic="%ins %ins %outs %ins*")
 @CppSpelling(algorithm="Pow")
-@obeying(POWER_SCRATCH, *PRECISIONS, *_HANDSHAKES)
+@obeying(POWER_SCRATCH, *PRECISIONS, _SHORT_OFFSETS, *_HANDSHAKES)
 @scratching(ScratchOperand(like="dst"))
 @instruction(pipe=Pipe.V, dtypes=POWERS)
 def tpow(
@@ -112,7 +127,7 @@ def tpow(
 
 @PtoSpelling("base exp tmp? -> dst", generic="%ins %ins %outs %ins*")
 @CppSpelling(algorithm="Pow")
-@obeying(POWER_SCRATCH, *PRECISIONS, *FLOAT_SCALAR_LOOP, *_HANDSHAKES)
+@obeying(POWER_SCRATCH, *PRECISIONS, _SHORT_OFFSETS, *FLOAT_SCALAR_LOOP, *_HANDSHAKES)
 @scratching(ScratchOperand(like="dst"))
 @instruction(pipe=Pipe.V, dtypes=POWERS)
 def tpows(

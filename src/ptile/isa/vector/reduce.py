@@ -33,7 +33,22 @@ from ptile.isa.vector.reduce_rules import (
     ROW_EXPANSION,
     SUMS_IN_A_TREE,
 )
-from ptile.machine.dtypes import ARITHMETIC, BYTES, EVERY, FP4, FP8, LONGS, STANDARD, WIDE, F, bf16, f32, u16, u32
+from ptile.machine.dtypes import (
+    ARITHMETIC,
+    BYTES,
+    EVERY,
+    FP4,
+    FP8,
+    LONGS,
+    STANDARD,
+    WIDE,
+    F,
+    bf16,
+    f8e8m0,
+    f32,
+    u16,
+    u32,
+)
 from ptile.machine.enums import Pipe, TileType
 from ptile.machine.targets import BLOCK, REPEAT, Target
 
@@ -160,6 +175,7 @@ def _is_one_block_wide(op: CallContext, dst: Tile, src: Tile) -> Value:
     )
 
 
+_SPREAD = on(STANDARD, WIDE | FP8 | {f8e8m0}, EVERY - FP4)
 _EXPANDS_BY_SCALAR = handshakes(
     A2A3,
     "npu/a2a3/TRowExpand.hpp",
@@ -171,7 +187,7 @@ _EXPANDS_BY_SCALAR = handshakes(
 
 @obeying(*ROW_EXPANSION, _EXPANDS_BY_SCALAR)
 @costing(costs.FILL)
-@instruction(pipe=Pipe.V, dtypes=on(STANDARD, WIDE | FP8, EVERY - FP4))
+@instruction(pipe=Pipe.V, dtypes=_SPREAD)
 def trowexpand(op: CallContext, dst: Tile, src: Tile) -> None:
     """`dst[i, j] = src[i, 0]`. `src` may be column-major.
 
@@ -192,7 +208,7 @@ def trowexpand(op: CallContext, dst: Tile, src: Tile) -> None:
 
 @obeying(LONG_EXPANSION)
 @costing(costs.FILL)
-@instruction(pipe=Pipe.V, dtypes=on(STANDARD, WIDE | FP8, EVERY - FP4))
+@instruction(pipe=Pipe.V, dtypes=_SPREAD)
 def tcolexpand(op: CallContext, dst: Tile, src: Tile) -> None:
     """`dst[i, j] = src[0, j]`. A2A3 spoils each row to the end of its block of 32 bytes."""
     op.vector(dst, src)

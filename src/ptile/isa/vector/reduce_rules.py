@@ -45,6 +45,16 @@ def _steps_down_the_column(op: CallContext, dst: Tile, src0: Tile, src1: Tile) -
     return spread.spec.layout != "DN" or spread.spec.cols == 1 or op.valid(dst)[0] <= 1
 
 
+def _has_blocks(op: CallContext, dst: Tile, src0: Tile, src1: Tile) -> bool:
+    spread = _roles(op, dst, src0, src1)[1]
+    return spread.spec.layout == "ND" and spread.spec.cols > 1
+
+
+def _steps_by_a_block(op: CallContext, dst: Tile, src0: Tile, src1: Tile) -> Value:
+    is_wider = _has_blocks(op, dst, src0, src1) and row_bytes(_roles(op, dst, src0, src1)[1]) != BLOCK
+    return not is_wider or op.valid(dst)[0] <= 1
+
+
 def _tells_the_sources_apart(op: CallContext, dst: Tile, src0: Tile, src1: Tile, tmp: Tile | None) -> Value:
     if not comes_first_by_row(op, dst, src0, src1) or (op.on_a2a3 and tmp is None):
         return True
@@ -106,11 +116,11 @@ ROW_EXPANSION = (
     Rule(
         A5,
         "npu/a5/TRowExpand.hpp",
-        "In C++, the valid width of `src` is 1 or `DYNAMIC`. In a Python kernel, ptile sees to that.",
+        "The valid width of `src` is 1 or `DYNAMIC`.",
         MAKE_DYNAMIC,
         lambda op, src: not op.has_static_valid(src, 1) or op.valid(src)[1] == 1,
         lifted_by=("src",),
-        refuses=False,
+        only_in_cpp=True,
     ),
     Rule(
         A5,
@@ -144,6 +154,20 @@ ROW_BROADCAST = (
         "A column-major source holds one column, because its width is taken as the step from row to row.",
         "declare it with one column, or take that column with tsubview",
         _steps_down_the_column,
+    ),
+    Rule(
+        DEVICES,
+        "npu/{}/TRowExpandBinOp.hpp",
+        "A row-major broadcast source of several rows is 32 bytes wide, because the device steps by one block.",
+        "declare it one block wide, or as one column",
+        _steps_by_a_block,
+    ),
+    Rule(
+        A2A3,
+        "npu/a2a3/TRowExpandBinOp.hpp",
+        "With `tmp`, the broadcast source is a column, because blocks would be read as one.",
+        "leave `tmp` out: blocks need none",
+        lambda op, dst, src0, src1, tmp: tmp is None or not _has_blocks(op, dst, src0, src1),
     ),
     Rule(
         DEVICES,
