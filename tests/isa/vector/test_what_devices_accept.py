@@ -113,3 +113,32 @@ def test_a_pad_in_place_does_not_race_with_the_load(target):
         pt.tfillpad_inplace(pt.Tile(pt.f32, (1, 64), pad="Zero", addr=0), short)
 
     assert not kernel.check(X, target=target).findings
+
+
+def test_a2a3_adds_a_multiple_of_a_column(engine):
+    with pt.Core("a2a3", engine) as core:
+        total, column = (pt.Tile(pt.f32, (16, 1), blayout="ColMajor") for _ in range(2))
+        core.write(total, 1)
+        core.write(column, X.T)
+        pt.taxpy(total, column, 2)
+        assert (core.read(total) == 1 + 2 * X.T).all()
+
+
+def test_a5_spreads_exponents(engine):
+    codes = np.arange(100, 132, dtype=np.uint8).reshape(1, 32)
+    with pt.Core("a5", engine) as core:
+        core.write(row := pt.Tile(pt.f8e8m0, (1, 32)), 2.0 ** (codes - 127.0))
+        down, across = pt.Tile(pt.f8e8m0, (4, 32)), pt.Tile(pt.f8e8m0, (4, 32))
+        pt.tcolexpand(down, row)
+        pt.trowexpand(across, down)
+        assert (core.read(down).view(np.uint8) == codes).all()
+        assert (core.read(across).view(np.uint8) == 100).all()
+
+
+def test_a5_merges_runs_of_one_block(engine):
+    keys = -np.sort(-np.random.default_rng(0).permutation(16).astype(np.float32).reshape(4, 4)).ravel()
+    pairs = np.stack([keys, np.arange(16, dtype=np.uint32).view(np.float32)], -1)
+    with pt.Core("a5", engine) as core:
+        core.write(src := pt.Tile(pt.f32, (1, 32)), pairs.reshape(1, 32))
+        pt.tmrgsort(dst := pt.Tile(pt.f32, (1, 32)), src, 8)
+        assert core.read(dst).tobytes() == pairs[np.argsort(-keys)].tobytes()
