@@ -1,7 +1,8 @@
 """A `.pto` file that the release 81fbaa3 wrote still loads, and gives the same bytes.
 
 `data/released` has such files: the examples, the ways of joining cores and ranks, and one for each operation that
-the release wrote in its own dialect or that PTOAS has since changed. `launches.json` gives each file's arguments, and
+the release wrote in its own dialect or that PTOAS has since changed, or whose meaning on a device
+ptile has since corrected. `launches.json` gives each file's arguments, and
 the digest of its arrays after the release had run it. `inputs.xz` has the arrays' first contents, one after another.
 These stand for what users have stored, so they are never written again: a failure here is mended in the reader.
 """

@@ -8,7 +8,7 @@ import pytest
 import ptile as pt
 from tests.support.common import assert_same, random, refused
 from tests.support.form_cases import CASES, SingleCall
-from tests.support.pto import assert_round_trip, function
+from tests.support.pto import assert_round_trip, function, view
 
 
 def for_ptoas(load, kernel, *arguments, **options):
@@ -107,6 +107,29 @@ def test_signals_without_sections_go_to_the_core_that_has_the_pipe(load):
     pto.tneg ins(%v : {vec}) outs(%v : {vec})"""
     cube, vector, _ = for_ptoas(load, load(function(body, "", "a5"))).split("return\n")[:3]
     assert cube.count("set_intra_block") == 2 and "wait_intra_block" in vector and "pto.tneg" in vector
+
+
+def test_a_gather_by_comparison_with_a_number(load):
+    row, found = "!pto.tile_buf<vec, 1x64xf32>", "!pto.tile_buf<vec, 1x64xi32>"
+    counts, tmp = "!pto.tile_buf<vec, 1x8xi32, valid=1x1>", "!pto.tile_buf<vec, 1x32xui8>"
+    body = f"""%a = pto.alloc_tile : {row}  %found = pto.alloc_tile : {found}
+    %counts = pto.alloc_tile : {counts}  %tmp = pto.alloc_tile : {tmp}  %k = arith.constant 59.0 : f32
+    pto.tload ins(%x : <1x64xf32>) outs(%a : {row})  pto.barrier <PIPE_ALL>
+    pto.tgather ins(%a, %k, %tmp : {row}, f32, {tmp})
+      outs(%found, %counts : {found}, {counts}) {{cmpMode = #pto<cmp gt>}}
+    pto.barrier <PIPE_ALL>  pto.tstore ins(%counts : {counts}) outs(%out : <1x1xi32>)"""
+    kernel = load(function(body, f"%out: {view('1x1xi32')}, %x: {view('1x64xf32')}"))
+    out, x = np.zeros(1, np.int32), np.arange(64, dtype=np.float32)
+    for_ptoas(load, kernel, out.copy(), x)
+    assert kernel.check(out, x).findings == [] and out[0] == 4
+
+
+def test_a_prefetch_with_a_workspace(load):
+    @pt.kernel
+    def kernel(x, workspace):
+        pt.tprefetch_async(pt.GlobalTensor(x, (64,), (1,)), workspace)
+
+    assert "pto.make_prefetch_async_context" in for_ptoas(load, kernel, random(64), np.zeros(64, np.int8))
 
 
 def calls_with_scratch():

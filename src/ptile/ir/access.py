@@ -135,7 +135,8 @@ def flat(space: str | ArrayParam, dtype: DType, base: Value, count: Value, tile:
 
 def stored_shape(spec: TileSpec, valid: tuple[Value, Value]) -> tuple[Value, Value]:
     """The rows and columns that set a tile's pitch. A compact tile of the cube packs its valid fractals together."""
-    packs = spec.compact == CompactMode.Normal and spec.boxed and spec.loc not in (TileType.Vec, TileType.Mat)
+    can_pack = spec.loc not in (TileType.Vec, TileType.Mat) or spec.packs_anywhere
+    packs = spec.compact == CompactMode.Normal and spec.boxed and can_pack
     return packed_shape(spec, valid) if packs else spec.stored
 
 

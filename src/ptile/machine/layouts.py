@@ -56,6 +56,7 @@ class TileSpec:
     compact: CompactMode = CompactMode.Null
     k_aligned: bool = False
     conv: Convolution | None = None
+    packs_anywhere: bool = False  # being compact changes its pitch even in Vec and Mat, as it did in the first release
 
     def __str__(self) -> str:
         return f"{self.loc} {self.dtype} {self.rows}x{self.cols} {self.layout}"

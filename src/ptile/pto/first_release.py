@@ -9,12 +9,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from ptile.ir.expr import Var, minimum, negate
+from ptile.ir.expr import Var, negate
 from ptile.ir.fifo import Fifo
-from ptile.ir.program import Assign, Call, If, Program, Stmt, transform
+from ptile.ir.program import Assign, Call, If, Program, Stmt, edited, transform
 from ptile.ir.tensor import GlobalTensor
+from ptile.ir.tile import Tile
 from ptile.machine.dtypes import FP4
-from ptile.machine.enums import RoundMode, SaturationMode, TileType
+from ptile.machine.enums import CompactMode, RoundMode, SaturationMode, TileType
+from ptile.machine.layouts import TileSpec
 from ptile.machine.targets import Target
 from ptile.passes.expand import BoundCall
 
@@ -32,20 +34,28 @@ def _bound(call: Call, target: Target, **changed: Any) -> Call:
     return BoundCall(call.op, call.form, arguments, call.result, location=call.location, target=target)
 
 
-def _with_single_lines(call: Call) -> Iterator[Stmt]:
-    """A device took one row of a vector, and one column of a column-major operand, however many were valid."""
-    given, place, rows, cols = call.arguments, call.location, Var("rows"), Var("cols")
-    sources = (given["src0"], given["src1"]) if call.op == "trowexpandexpdif" else ()
-    tile = given["a"] if call.op.startswith("tgemv") else next((x for x in sources if x.spec.layout == "DN"), None)
-    if tile is None:
+def _with_single_column(call: Call) -> Iterator[Stmt]:
+    """A device took the first column of a column-major operand, however many were valid."""
+    sources = (call.arguments[name] for name in ("src0", "src1") if call.op == "trowexpandexpdif")
+    if (tile := next((source for source in sources if source.spec.layout == "DN"), None)) is None:
         yield call
         return
+    place, rows, cols = call.location, Var("rows"), Var("cols")
     for axis, size in enumerate((rows, cols)):
         yield Call("get_valid", 0, {"tile": tile, "axis": axis}, size, location=place)
-    line = {"rows": rows, "cols": 1} if sources else {"rows": minimum(rows, 1), "cols": cols}
-    yield Call("set_valid", 0, {"tile": tile, **line}, location=place)
+    yield Call("set_valid", 0, {"tile": tile, "rows": rows, "cols": 1}, location=place)
     yield call
     yield Call("set_valid", 0, {"tile": tile, "rows": rows, "cols": cols}, location=place)
+
+
+def _packed(spec: TileSpec) -> TileSpec:
+    return replace(spec, packs_anywhere=True) if spec.compact == CompactMode.Normal else spec
+
+
+def _with_packed_tiles(call: Call) -> Call:
+    tiles = {name: x for name, x in call.arguments.items() if isinstance(x, Tile) and _packed(x.spec) is not x.spec}
+    packed = {name: Tile.numbered(_packed(tile.spec), tile.which) for name, tile in tiles.items()}
+    return replace(call, arguments={**call.arguments, **packed}) if packed else call
 
 
 class _Binder:
@@ -61,8 +71,8 @@ class _Binder:
             yield stmt
         elif stmt.op.startswith(_BY_NAME_ALONE):
             call = _bound(stmt, self._named)
-            yield from self._with_one_slot(call) if "view" in call.arguments else _with_single_lines(call)
-        elif stmt.op in _AS_ON_GENERIC:
+            yield from self._with_one_slot(call) if "view" in call.arguments else _with_single_column(call)
+        elif stmt.op in _AS_ON_GENERIC or self._kept_other_rows(stmt):
             yield self._as_on_generic(stmt)
         elif stmt.op == "tcvt" and stmt.arguments["dst"].spec.dtype in FP4:  # it did not clear the rest of each row
             mode = stmt.arguments["mode"]
@@ -71,6 +81,11 @@ class _Binder:
             yield _bound(stmt, self._generic, mode=mode, sat_mode=saturation)
         else:
             yield stmt
+
+    def _kept_other_rows(self, call: Call) -> bool:
+        """Gathering rows into `Mat`, A5 did not clear the rest of the tile."""
+        into_mat = call.op == "mgather" and call.arguments["dst"].loc == TileType.Mat
+        return into_mat and call.arguments["coalesce"] == "Row" and self._named.name == "a5"
 
     def _as_on_generic(self, call: Call) -> Call:
         given, plain = call.arguments, _bound(call, self._generic)
@@ -108,6 +123,7 @@ def as_released(program: Program) -> Program:
     if not program.target.is_device:
         return program
     binder = _Binder(program.target)
-    body = transform(program.body, binder)
+    body = transform(edited(program, Call, _with_packed_tiles).body, binder)
     start = (Assign(state, (False, 0), location=program.location) for state in binder.slots.values())
-    return replace(program, body=(*start, *body), obeys_rules=False)
+    tiles = tuple(replace(tile, spec=_packed(tile.spec)) for tile in program.tiles)
+    return replace(program, tiles=tiles, body=(*start, *body), obeys_rules=False)

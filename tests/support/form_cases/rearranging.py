@@ -95,6 +95,8 @@ def gather_by_comparison(engine, mode):
         hits = (x > bounds if mode == "GT" else x == bounds)[:, :50]
         for row, (found, (count,)) in enumerate(zip(core.read(dst), core.read(counts))):
             assert found[:count].tolist() == (1000 + 64 * row + np.flatnonzero(hits[row])).tolist()
+        pt.tgather(dst, src, k, counts, None, cmp_mode=mode, k_fill=1)
+        assert core.read(counts)[:, 0].tolist() == (x > 1 if mode == "GT" else x == 1)[:, :50].sum(1).tolist()
 
 
 # Joined and split

@@ -25,6 +25,7 @@ NZ = {"blayout": "ColMajor", "slayout": "RowMajor"}
 case("tload", out(a), MemoryOperand(a))
 case("tprefetch", out(a[:, :64]), MemoryOperand(a[:, :64].copy()))
 case("tprefetch_async", MemoryOperand(a))
+case("tprefetch_async", MemoryOperand(a), MemoryOperand(b))
 case("tstore", MemoryOperand(b, a), a)
 case("tstore", MemoryOperand(b, a + b), a, atomic="AtomicAdd")
 case("tmov", out(a), a)

@@ -17,6 +17,7 @@ from ptile.ir.program import Call
 from ptile.isa.control.debug import conversion_of
 from ptile.isa.declare.spelling import Handlers
 from ptile.machine.dtypes import DType, f32, i32, u32
+from ptile.machine.enums import Pipe
 
 Result = Callable[[], str] | None  # spells the call's scalar result, if that is needed
 SPECIAL = Handlers[Callable[[Operands, Call], Result]]()
@@ -227,6 +228,15 @@ def _tquant(out: Operands, call: Call) -> None:
         regular(out, call, "quant_type! store_mode! scale_alg", **_addresses(out, call))
     else:
         _with_scratch_on_devices(out, call, **_addresses(out, call))
+
+
+@SPECIAL.of("tgather")
+def _tgather(out: Operands, call: Call) -> None:
+    given = dict(call.arguments)
+    if (bound := given.pop("k_fill", None)) is not None:
+        out.call("TEXPANDS", out.tile(given["k_value"]).text, out.scalars.element(bound, given["k_value"].spec.dtype))
+        _pipe_barrier(out, Call("pipe_barrier", 0, {"pipe": Pipe.V}, location=call.location))
+    regular(out, replace(call, arguments=given))
 
 
 @SPECIAL.of("tpartargmax", "tpartargmin")

@@ -72,7 +72,7 @@ def product(op: CallContext, c: Tile, a: Tile, b: Tile, one_row: bool = False) -
     """The checked regions of the result and the two operands."""
     (m, k), (depth, n) = op.valid(a), op.valid(b)
     if one_row:
-        m, k = 1 if op.on_device else m, k if op.on_device and op.name.endswith("_mx") else depth
+        m, k = 1 if op.on_a2a3 or op.on_a5 else m, k if op.on_device and op.name.endswith("_mx") else depth
     message = "{} has {} valid columns, and {} has only {} valid rows"
     op.require(k <= depth, "operand", message, a, k, b, depth, fix="give both the same K with pt.set_valid")
     if not op.on_device:

@@ -70,6 +70,7 @@ class Keywords(TypedDict, total=False):
     index_row1: Value
     indexes: Tile
     interleave: bool
+    k_fill: Number | None
     k_value: Tile
     mask: Tile
     max: Tile

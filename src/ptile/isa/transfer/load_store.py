@@ -201,8 +201,11 @@ def tprefetch(op: CallContext, dst: Tile, src: GlobalTensor) -> None:
 
 @ONLY_READ
 @instruction(pipe=Pipe.SDMA)
-def tprefetch_async(op: CallContext, src: GlobalTensor) -> None:
-    """Asks the DMA engine to bring a contiguous view into the L2 cache. No value changes, so nothing need wait."""
+def tprefetch_async(op: CallContext, src: GlobalTensor, workspace: GlobalTensor | None = None) -> None:
+    """Asks the DMA engine to bring a contiguous view into the L2 cache. No value changes, so nothing need wait.
+
+    A device keeps its queue in `workspace`, which PTOAS needs and ptile leaves alone.
+    """
     view = src.view
     empty = global_access(op, view).is_empty
     for axis in range(len(view.shape) if op.on_device else 0):

@@ -1,7 +1,7 @@
 """Gathers and scatters within the vector buffer."""
 
 from ptile.ir.access import Access, Axis
-from ptile.ir.expr import Value, ceil_to, minimum, select
+from ptile.ir.expr import Number, Value, ceil_to, minimum, select
 from ptile.ir.formulas import COL, ROW, Formula, load
 from ptile.ir.indexed_steps import Pack, Scatter
 from ptile.ir.steps import Reduce, Step
@@ -147,9 +147,8 @@ def _gather_scratch(target: Target, indexes: Tile | None = None, **_: object) ->
 @PtoSpelling("src indexes tmp? -> dst", generic="%ins %outs %outs* %gathered* %scratch* %ins*")
 @PtoSpelling("src -> dst", mask_attributes("GATHER_ROW", "GATHER_COL"), BY_MASK)
 @PtoSpelling(
-    "src k_value tmp -> dst counts",
+    "src k_fill:element tmp -> dst counts",
     (Attribute("cmpMode", "cmp_mode", "#pto<cmp {}>", default="EQ"), Attribute("offset", "offset", I32)),
-    written=False,
 )
 @CppSpelling("dst src k_value counts tmp mask_pattern axis cmp_mode!")
 @scratching(_gather_scratch)
@@ -178,7 +177,8 @@ def tgather(
 
     The form with `k_value` finds the positions where `src[i, j]` is above (`GT`) or equal to (`EQ`) the integer
     `k_value[i]`. Row i of `dst` lists them as `offset + i * cols + j`, where `cols` is the width of `src`, and
-    `counts[i]` says how many there are. The devices differ:
+    `counts[i]` says how many there are. With `k_fill`, every row is compared with that number, as in `.pto`, and
+    `k_value` is only scratch for it. The devices differ:
 
     - A2A3 keeps masks in `tmp`. It also writes **after** `tmp`: four bytes for each element of `src`, and the values of
       `k_value`. The planner leaves room.
@@ -262,6 +262,7 @@ def _gather_by_comparison(
     offset: Value = 0,
     *,
     cmp_mode: CmpModeName = "GT",
+    k_fill: Number | None = None,
 ) -> None:
     dtype = op.vector(src)
     index_tile(op, dst)
@@ -278,6 +279,8 @@ def _gather_by_comparison(
         op.dtype(k_value, among=INTS & sized(dtype.bits))
     areas = _masks_and_indices(op, tmp, dst, src)
     op.steps += areas
+    if k_fill is not None:
+        op.write(op.region(k_value), op.scalar(k_fill, k_value.spec.dtype))
     bounds = one_for_each_row(op, k_value, rows).repeat_col(cols)
     keep = PREDICATES[cmp_mode](*_comparands(op, op.region(src).sized(rows, cols), bounds))
     totals, room = one_for_each_row(op, counts, rows), op.part(dst, rows, dst.spec.cols)

@@ -14,7 +14,6 @@ from ptile.isa.control import cores, debug, scalar, sync
 from ptile.isa.declare.spelling import PtoSpelling
 from ptile.isa.declare.table import TABLE, Instruction, declared_in
 from ptile.isa.transfer import load_store
-from ptile.isa.vector import arithmetic
 from ptile.machine.dtypes import unsigned
 from ptile.machine.enums import TileType
 from ptile.machine.layouts import TileSpec, round_up
@@ -156,13 +155,11 @@ def _options(op: SyntaxOperation, entry: Instruction[...], record: PtoSpelling) 
     return {attribute.parameter: attribute.default for attribute in record.attributes if attribute.default} | options
 
 
-def _bounds(r: Reader, src: Tile, bound: Any) -> Tile:
+def _bounds(r: Reader, src: Tile) -> Tile:
     """PTOAS compares with one scalar, and PTO with a tile that has a value for each row: on a device, an integer."""
     dtype = unsigned(max(src.spec.dtype.bits, 16)) if r.target.is_device else src.spec.dtype
     shape = 1, round_up(src.spec.rows, dtype.per_block)
-    tile = declare(r, TileSpec(dtype, *shape), shape)
-    arithmetic.texpands(tile, bound)
-    return tile
+    return declare(r, TileSpec(dtype, *shape), shape)
 
 
 def _valid_part(src: GlobalTensor, dst: object, target: Target) -> GlobalTensor:
@@ -189,9 +186,8 @@ def _as_rows(tile: Tile) -> Tile:
 def _gather(r: Reader, op: SyntaxOperation) -> None:
     """With two outputs it gathers by comparison."""
     outs, ins = _values(r, op, "outs"), _values(r, op, "ins", "gathered", "scratch")
-    if len(outs) == 2 and len(ins) > 1 and isinstance(ins[0], Tile) and not isinstance(ins[1], Tile):
-        ins[1] = _bounds(r, ins[0], ins[1])
-    _spelled(r, op, outs, ins)
+    compares = len(outs) == 2 and ins and isinstance(ins[0], Tile)
+    _spelled(r, op, outs, ins, "", **({"k_value": _bounds(r, ins[0])} if compares else {}))
 
 
 @handles("pto.tload")
@@ -298,12 +294,17 @@ def _print(r: Reader, op: SyntaxOperation) -> None:
 class Prefetching:
     """The context, session or event of a prefetch. It changes no value, so there is nothing to wait for."""
 
+    workspace: GlobalTensor
+
 
 @handles("pto.make_prefetch_async_context", "pto.get_prefetch_async_session", "pto.tprefetch_async")
 def _prefetch(r: Reader, op: SyntaxOperation) -> Prefetching:
+    if op.name == "pto.make_prefetch_async_context":
+        return Prefetching(r.one(op, "source", GlobalTensor))
+    context = r.one(op, "context" if op.name == "pto.tprefetch_async" else "source", Prefetching)
     if op.name == "pto.tprefetch_async":
-        load_store.tprefetch_async(r.one(op, "source", GlobalTensor))
-    return Prefetching()
+        load_store.tprefetch_async(r.one(op, "source", GlobalTensor), context.workspace)
+    return context
 
 
 @handles("pto.comm.wait_async_event", "pto.comm.test_async_event")

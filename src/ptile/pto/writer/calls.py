@@ -11,6 +11,7 @@ from ptile.ir.program import Call, Program
 from ptile.ir.ranks import Group
 from ptile.ir.tensor import GlobalTensor
 from ptile.ir.tile import Tile
+from ptile.isa.control.comm import EVENT
 from ptile.isa.declare import table
 from ptile.isa.declare.spelling import Handlers, PtoSpelling
 from ptile.isa.declare.table import TABLE
@@ -248,6 +249,17 @@ class CallWriter:
     def _print_scalar(self, call: Call, value: Value, format: str) -> bool:
         scalar = self._operand(value, None if kind_of(value) == "float" else "i64")
         return self._statement(f"pto.print ins({quoted(format)}, {scalar.typed})")
+
+    @SPECIAL.of("tprefetch_async")
+    def _prefetch(self, call: Call, src: GlobalTensor, workspace: GlobalTensor | None) -> bool:
+        if workspace is None:
+            return False
+        start, type = self.views.pointer(workspace.view, workspace.view.offset), "!pto.prefetch_async_context"
+        start = self.views.cast(start, "!pto.ptr<i8>")
+        context = self.lines.pure("context", type, f"pto.make_prefetch_async_context({start.typed}) -> {type}", start)
+        row = self.views.window(replace(src.view, shape=(src.size,), strides=(1,), limits=()))
+        self.lines.result("", EVENT, f"pto.tprefetch_async({typed([row, context])}) -> {EVENT}")
+        return True
 
     @SPECIAL.of("tquant")
     def _tquant(self, call: Call, mx_alg: str | None = None, **rest: Any) -> bool:

@@ -62,6 +62,10 @@ def _in_ptoas_terms(call: Call) -> Call:
         given["sat_mode"] = default_saturation(given["src"].spec.dtype, given["dst"].spec.dtype)
     elif call.op == "tfillpad":
         given["mode"] = FillPadMode.Normal  # it follows from the operands
+    elif call.op == "get_local":
+        given["value"] = None  # so the variables that held the elements are dropped
+    elif given.get("k_fill") is not None:
+        given["k_value"] = None  # PTOAS needs no tile for it
     elif call.op in ("tpow", "tpows") and given["dst"].spec.dtype.is_integer:
         given["tmp"] = None
     if "precision" in given and not TABLE[call.op].cpp.algorithm:
