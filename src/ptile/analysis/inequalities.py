@@ -8,16 +8,19 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
 from ptile.analysis.intervals import Bounds, Span
-from ptile.analysis.polynomials import Algebra, Polynomial, Unknown
+from ptile.analysis.polynomials import MAX_SIZE, Algebra, Polynomial, Unknown
+from ptile.analysis.value_sets import Few, few_in_span
+from ptile.errors import PtileError
 from ptile.ir.expr import Expr, Float, Op, Value, Var, apply, kind_of, product
+from ptile.ir.scalars import OPERATIONS
 
 _SEARCH = 200  # steps of one proof; giving up only loses an optimisation
 _MOST_CHOICES = 16
-_MOST_SIDES = 4  # of a variable that picks among buffers
 _MOST_FILED, _MOST_RECENT = 16, 100  # facts under one term, and terms
 
 
@@ -67,6 +70,7 @@ class Facts:
 
     recent: Mapping[tuple[ScalarUnknown, ...], tuple[Sum, ...]]
     older: Mapping[tuple[ScalarUnknown, ...], tuple[Sum, ...]] = field(default_factory=dict)
+    pinned: Mapping[ScalarUnknown, int] = field(default_factory=dict)  # the unknowns that are known to equal a number
 
     def filed(self, monomial: tuple[ScalarUnknown, ...]) -> tuple[Sum, ...]:
         return self.recent.get(monomial) or self.older.get(monomial, ())
@@ -83,8 +87,35 @@ class Facts:
         if len(kept) > _MOST_FILED:  # the first are from the outer loops, and the last from the nearest checks
             kept = kept[: _MOST_FILED // 2] + kept[-_MOST_FILED // 2 :]
         if len(self.recent) < _MOST_RECENT:
-            return Facts({**self.recent, term: kept}, self.older)
-        return Facts({term: kept}, {**self.older, **self.recent})
+            return Facts({**self.recent, term: kept}, self.older, self.pinned)
+        return Facts({term: kept}, {**self.older, **self.recent}, self.pinned)
+
+    def pinning(self, zero: Sum) -> Facts:
+        """With the value of the unknown, if it is the only one in a sum that is 0."""
+        if (atom := (zero - zero.offset).sole) is not None:
+            return replace(self, pinned=dict([*self.pinned.items(), (atom, -zero.offset)][-_MOST_FILED:]))
+        return self
+
+    def folded(self, total: Sum) -> Sum:
+        """With a number for each unknown that is pinned, or is computed from such.
+
+        A compiler writes `tiles[0]` for `tiles[side]` where it knows `side` to be 0. This shows the two to be equal.
+        """
+
+        def number(atom: ScalarUnknown) -> Sum | None:
+            if atom in self.pinned:
+                return Polynomial.of(self.pinned[atom])
+            if not atom.args or atom.size > MAX_SIZE or (first := self.folded(atom.args[0])).varies:
+                return None
+            if atom.op in ("select", "pick"):
+                position = 1 + (first.offset if atom.op == "pick" else not first.offset)
+                return self.folded(atom.args[position]) if 0 < position < len(atom.args) else None
+            args = [first.constant, *(self.folded(arg).constant for arg in atom.args[1:])]
+            with suppress(PtileError):
+                return Polynomial.of(OPERATIONS[atom.op](*args)) if atom.op in OPERATIONS and None not in args else None
+            return None
+
+        return total.substituted(number) if self.pinned else total
 
     def lowest(self, total: Sum, enough: float = math.inf) -> float:
         """A lower bound, found by eliminating the leading term again and again.
@@ -120,8 +151,9 @@ class Facts:
 class Symbols(Algebra[ScalarUnknown]):
     """Follows a program's variables, and what its checks and loops imply."""
 
-    def __init__(self, bounds: Bounds) -> None:
+    def __init__(self, bounds: Bounds, sets: Mapping[Var, Few] | None = None) -> None:
         super().__init__(bounds)
+        self._sets = sets or {}
         self.values: dict[Var, Sum] = {}  # a variable that is not here gets a new unknown at its next use
         self.facts = Facts({})
         self._atoms: dict[Hashable, Sum] = {}
@@ -144,7 +176,8 @@ class Symbols(Algebra[ScalarUnknown]):
     def forget(self, var: Var, cases: tuple[Sum, ...] = ()) -> Sum:
         """The variable now has a new value, which is one of the cases if any are given."""
         span = self.bounds(var)
-        self.assign(var, Polynomial.of(ScalarUnknown(span, var, cases=cases, choices=_choices(cases, span))))
+        choices = _choices(cases, span) or self._sets.get(var) or None
+        self.assign(var, Polynomial.of(ScalarUnknown(span, var, cases=cases, choices=choices)))
         return self.values[var]
 
     def assign(self, var: Var, value: Sum | None) -> None:
@@ -158,21 +191,27 @@ class Symbols(Algebra[ScalarUnknown]):
         for fact in facts:
             self.facts = self.facts.adding(fact)
 
-    def assume(self, condition: Value) -> None:
-        pending = [self(condition)] if kind_of(condition) == "bool" else []
+    def assume(self, condition: Value, holds: bool = True) -> None:
+        pending = [(self(condition), holds)] if kind_of(condition) == "bool" else []
         while pending:
-            for atom in pending.pop().atoms:
-                if atom.op == "and":
-                    pending += atom.args
-                elif atom.op in ("lt", "le", "eq"):
-                    gap = atom.args[1] - atom.args[0]
-                    self.know(*((gap, gap * -1) if atom.op == "eq" else (gap - (atom.op == "lt"),)))
+            truth, holds = pending.pop()
+            if (atom := truth.sole) is None or kind_of(atom.expr) != "bool":
+                continue
+            if atom.op == "not" or atom.op == ("and" if holds else "or"):
+                pending += [(arg, holds != (atom.op == "not")) for arg in atom.args]
+            elif atom.op in ("lt", "le"):
+                gap = atom.args[1] - atom.args[0] - (atom.op == "lt")
+                self.know(gap if holds else gap * -1 - 1)
+            elif atom.op == ("eq" if holds else "ne"):
+                gap = atom.args[0] - atom.args[1]
+                self.know(gap, gap * -1)
+                self.facts = self.facts.pinning(gap).pinning(gap * -1)
 
 
 def _choices(cases: tuple[Sum, ...], span: Span) -> frozenset[int] | None:
     """The few values that an unknown can have."""
     if not cases:
-        return frozenset(range(int(span.low), int(span.high) + 1)) if span.high - span.low < _MOST_SIDES else None
+        return few_in_span(*span)
     parts = [split_choices(case) for case in cases]
     values = frozenset(value for choices, _ in parts for value in choices)
     return values if 0 < len(values) <= _MOST_CHOICES and not any(rest.varies for _, rest in parts) else None

@@ -19,10 +19,11 @@ from typing import NamedTuple
 
 from ptile.analysis.inequalities import Sum, Symbols, value_of
 from ptile.analysis.intervals import Bounds
+from ptile.analysis.value_sets import value_sets
 from ptile.ir import steps
 from ptile.ir.access import Access
-from ptile.ir.analysis import targets_of, variables_in, variables_set
-from ptile.ir.expr import Value, Var, cast
+from ptile.ir.analysis import steps_in, targets_of, variables_in, variables_set
+from ptile.ir.expr import Expr, Value, Var, cast
 from ptile.ir.program import Assign, Body, For, If, Program, While, bodies, walk
 from ptile.ir.steps import ExpandedCall, Step
 from ptile.ir.tensor import ArrayParam
@@ -111,8 +112,10 @@ def assigned_in(body: Body) -> Iterator[Var]:
 class _Timeline(Symbols):
     """Symbols that remember what each variable held at each of `events`, which grows as the walk goes on."""
 
-    def __init__(self, bounds: Bounds, events: list[FlowEvent]) -> None:
-        super().__init__(bounds)
+    def __init__(self, program: Program, events: list[FlowEvent]) -> None:
+        bounds, accesses = Bounds(program), (a for step in steps_in(program) for a in (*step.reads, *step.writes))
+        tiles_move = any(isinstance(access.space, str) and isinstance(access.base, Expr) for access in accesses)
+        super().__init__(bounds, value_sets(program, bounds) if tiles_move else None)
         self._events = events
         self._history: dict[Var, list[tuple[int, Sum | None]]] = defaultdict(list)
 
@@ -138,7 +141,7 @@ class DataFlow:
     def __init__(self, program: Program, twins: Mapping[ArrayParam, ArrayParam]) -> None:
         self.events: list[FlowEvent] = []
         self.unwritten: list[VisibleRead] = []
-        self._symbols, self._twins = _Timeline(Bounds(program), self.events), twins
+        self._symbols, self._twins = _Timeline(program, self.events), twins
         for twin, array in twins.items():
             own, model = (*twin.shape, *twin.strides), (*array.shape, *array.strides)
             for var, value in zip(own, [*map(self._symbols, model)]):
@@ -187,8 +190,9 @@ class DataFlow:
         symbols, changed = self._symbols, dict.fromkeys(assigned_in((stmt,)))
         before, facts = {var: symbols.values.get(var) for var in changed}, symbols.facts
         arms, results = [], []
-        symbols.assume(stmt.condition)
-        for body in bodies(stmt):
+        for body, holds in zip(bodies(stmt), (True, False)):
+            if body:
+                symbols.assume(stmt.condition, holds)
             arms.append(self._items(body))
             results.append([symbols.values.get(var) for var in changed])
             for var, value in before.items():

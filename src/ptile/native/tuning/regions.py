@@ -130,7 +130,7 @@ class Region:
     def fills(self, other: Region) -> bool:
         return all(self.solid.start <= low and high <= self.solid.stop for low, high in other.spans)
 
-    def _windows(self, other: Region) -> Iterator[tuple[Window, tuple[SymbolicAxis, ...]]]:
+    def _windows(self, other: Region, facts: Facts) -> Iterator[tuple[Window, tuple[SymbolicAxis, ...]]]:
         """The ways to see `other` among this region's positions, be it inside its bounds or not."""
         if self.bits != other.bits:
             return
@@ -139,7 +139,7 @@ class Region:
             if not all(line.follows(own) for line, own in zip(lines, self.lines)):
                 continue
             left, starts = (
-                (other.base - self.base) * 8,
+                facts.folded(other.base - self.base) * 8,
                 [line.start - own.start for line, own in zip(lines, self.lines)],
             )
             for k in sorted((0, 1), key=lambda k: -self.lines[k].outermost()[0]):
@@ -152,7 +152,7 @@ class Region:
 
     def window_of(self, other: Region, facts: Facts) -> Window | None:
         """Where `other` lies, if it is certain to lie inside."""
-        for window, lines in self._windows(other):
+        for window, lines in self._windows(other, facts):
             bounds = zip(window[:2], lines, self.lines)
             if all(facts.ordered(ZERO, at) and facts.ordered(at + a.length, b.length) for at, a, b in bounds):
                 return window
@@ -163,7 +163,7 @@ class Region:
         if (gap := (other.base - self.base).constant) is not None and gap >= self.extent and other.grows:
             return True
         inner, room = self._inner_room()
-        for window, lines in self._windows(other) if room else ():
+        for window, lines in self._windows(other, facts) if room else ():
             own, first = self.lines[inner], self.lines[inner].start + window[inner]
             starts = facts.ordered(ZERO, first) and facts.ordered(ZERO, own.start)
             if starts and all(
