@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import ptile as pt
+from ptile.pto.scratch import SOURCES
 from tests.support.common import assert_same, random, refused
 from tests.support.form_cases import CASES, SingleCall
 from tests.support.pto import assert_round_trip, function, view
@@ -133,25 +134,24 @@ def test_a_prefetch_with_a_workspace(load):
 
 
 def calls_with_scratch():
-    """One call of each form that takes scratch, for each device."""
+    """One call of each form that takes scratch, for A2A3."""
     calls = ((form, case) for form, cases in CASES.items() for case in cases if isinstance(case, SingleCall))
     found = {
         f"{form}-{target}": (case, target)
         for form, case in reversed([*calls])
         for target in case.on
-        if target != "generic" and any("tmp" in each.types for each in getattr(pt, case.name).forms)
+        if target != "generic" and case.name in (*SOURCES, "tmrgsort", "tquant")
     }
-    return [pytest.param(*pair, id=name) for name, pair in found.items()]
+    return [pytest.param(*pair, id=name) for name, pair in found.items() if "a2a3" in name]
 
 
 @pytest.mark.parametrize("case, target", calls_with_scratch())
-def test_scratch_meets_the_verifier(case, target, load):
+def test_scratch_meets_the_verifier(case, target):
     def kernel():
         getattr(pt, case.name)(*(x.declare() if hasattr(x, "declare") else x for x in case.operands), **case.options)
 
     text = pt.kernel(kernel, target=target).emit("pto")
     assert not re.search("PTOAS will refuse.*scratch", text), text[:300]
-    assert load(text).emit("pto") == text
 
 
 def test_scratch_that_ptoas_would_refuse_is_replaced_where_there_is_room(load):

@@ -162,7 +162,7 @@ class CallWriter:
                 operands[slot.role] += operands[slot.name]
         known = {attribute.parameter: attribute for attribute in record.attributes}
         for key, parameter in TABLE[call.op].forms[call.form].signature.parameters.items():
-            if key in known and (known[key].always or call.arguments[key] != parameter.default):
+            if key in known and (known[key].always or call.arguments[key] != (known[key].default or parameter.default)):
                 attributes[known[key].key] = spelling.attribute_text(known[key], call.arguments[key])
         return printed(f"pto.{record.name}", compiled(record.format), operands, attributes, record.result)
 
