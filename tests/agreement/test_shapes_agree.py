@@ -140,6 +140,7 @@ def test_narrow_tiles_in_any_order(seed, monkeypatch):
     name, height, width = rng.choice(["f32", "f16", "i8"]), rng.choice([1, 4, 8]), rng.choice([16, 32])
     down, along = (rng.choice([n] * 5 + [n + 1, max(1, n - 3)]) for n in (height, width))
     by_strips, in_place, varies, faults, skews = (rng.random() < p for p in (0.5, 0.25, 0.4, 0.15, 0.2))
+    spreads = rng.choice([None, None, "tcolexpandadd", "trowexpandadd"])
 
     def program(out, x):
         (rows, cols), tile = x.shape, pt.Tile(x.dtype, (height, width))
@@ -151,6 +152,11 @@ def test_narrow_tiles_in_any_order(seed, monkeypatch):
             pt.set_valid(tile, h, w)
             pt.tload(tile, (out if in_place else x)[r : r + h, c : c + w])
             pt.tadds(tile, tile, number // 3 if varies else 3)
+            if spreads:
+                shape = (1, w) if spreads == "tcolexpandadd" else (h, 1)
+                line = pt.Tile(x.dtype, (1, width) if spreads == "tcolexpandadd" else (height, 1), valid=shape)
+                pt.tload(line, x[r : r + shape[0], c : c + shape[1]])
+                getattr(pt, spreads)(tile, tile, line)
             pt.tstore(out[r : r + h, c : c + w], tile)
 
     arrays = two_arrays(rng, name, rng.randint(9, 30), rng.choice([64, 100]))

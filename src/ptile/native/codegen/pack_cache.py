@@ -27,7 +27,7 @@ from ptile.runtime.buffers import HOST_CACHE_LINE, aligned_zeros
 
 _ALL_SHELVES, _LARGEST_RING, _SMALLEST_RING = 128 << 20, 40 << 20, 1 << 20
 _LARGEST_TILE = 256 << 10
-_SMALLEST_TILE = 8 << 10  # packing less is as quick as looking it up
+_SMALLEST_TILE = 4 << 10  # packing less is as quick as looking it up
 
 _SEATS = 4  # at a shelf. More threads would queue for its lock
 _LOCK, _LAUNCH, _RING, _TOP, _CLOCK = range(5)  # the header: `top` counts the bytes stored, and `clock` those packed

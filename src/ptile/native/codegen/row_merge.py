@@ -24,13 +24,12 @@ from ptile.native.codegen.forms import Source, StepForm
 from ptile.native.codegen.llvm import Int
 from ptile.native.codegen.routine import Routine
 from ptile.native.tuning.flow import INERT
-from ptile.native.tuning.steps import Hinted, Idle, with_accesses
+from ptile.native.tuning.steps import NARROW_ROW, Hinted, Idle, with_accesses
 
 ROWS, COLUMNS = Var("rows"), Var("columns")
 BACKLOG, BACKLOG_COUNT, BACKLOG_NEXT = "backlog", "backlog count", "backlog next"  # a space, and two slots
 BACKLOG_CALLS = 500_008  # when it is full, they are made in order. A power of two would crowd the cache's sets
 BACKLOG_OUTPUT = 1 << 20  # bytes; a smaller array stays in the cache, so the order of its tiles matters little
-_NARROW = 2048  # bytes of a row; the processor's own prefetching follows longer ones
 
 
 class CallRecord(NamedTuple):
@@ -165,7 +164,7 @@ class RowMerger:
         cols, rows, pitch = (code.word(waiting, k) for k in (record.cols, record.rows, record.pitch))
         count, size = code.word(slots, layout[BACKLOG_COUNT]), self._dst.dtype.bits // 8
         adjoining = code.compare("eq", pitch, cols)
-        is_narrow = code.compare("slt", code.mul(cols, code.select(adjoining, rows, 1)), _NARROW // size)
+        is_narrow = code.compare("slt", code.mul(cols, code.select(adjoining, rows, 1)), NARROW_ROW // size)
         span = code.sub(code.word(slots, layout[array.high]), code.word(slots, layout[array.low]))
         starts = code.all([is_narrow, code.compare("sge", span, BACKLOG_OUTPUT)])
         wanted = code.op(f"or i1 {starts}, {code.compare('sgt', count, 0)}")

@@ -17,7 +17,7 @@ from ptile.machine.enums import Pipe
 from ptile.native.tuning.assumptions import Sharing
 from ptile.native.tuning.flow import COMPUTING, FlowEvent, VisibleRead
 from ptile.native.tuning.regions import Region
-from ptile.native.tuning.steps import Idle, Skipped, is_dense, repeats, with_formulas, without_repeats
+from ptile.native.tuning.steps import NARROW_ROW, Idle, Skipped, is_dense, repeats, with_formulas, without_repeats
 from ptile.native.tuning.switches import Pass, Passes
 
 _LONGEST = 192  # operations in a fused formula; beyond this it runs out of registers and compiles slowly
@@ -115,8 +115,13 @@ class Forwarder:
 
     def _pays(self, event: FlowEvent, formula: Formula, uses: list[VisibleRead]) -> bool:
         cost, loads = operations(formula), list(formula.loads())
-        if (Pass.FUSE if cost else Pass.FORWARD) not in self.passes or any(use.region.repeats for use in uses):
+        if (Pass.FUSE if cost else Pass.FORWARD) not in self.passes:
             return False
+        if any(use.region.repeats for use in uses):  # a narrow tile's bias would keep its calls from merging
+            is_copy = not cost and len(loads) == 1 and _is_plain(loads[0]) and self.sharing.is_steady(loads[0])
+            return (
+                is_copy and event.writes[0].extent < NARROW_ROW and all(type(u.reader.step) is steps.Map for u in uses)
+            )
         if any(node.op in ("row", "col") for node in formula.nodes) and not all(map(_is_whole, uses)):
             return False
         readers = {use.reader for use in uses}
@@ -204,13 +209,16 @@ def moved(formula: Formula, use: VisibleRead) -> Formula:
     """The formula over the window that the reader takes."""
     assert use.origin is not None
     (row, col), wanted = use.origin, use.region.access
-    rows, cols = wanted.shape[::-1] if use.transposed else wanted.shape
+    shape = [1 if repeats(axis) and use.region.repeats else axis.count for axis in (wanted.rows, wanted.cols)]
+    rows, cols = shape[::-1] if use.transposed else shape
 
     def move(node: Formula) -> Formula:
         if node.op != "load":
             return node
         part = node.data.sized(rows, cols) if same((row, col), (0, 0)) else node.data.window(row, col, rows, cols)
-        return load(part.T if use.transposed else part)
+        part = part.T if use.transposed else part
+        part = part.repeat_row(wanted.rows.count) if repeats(wanted.rows) and use.region.repeats else part
+        return load(part.repeat_col(wanted.cols.count) if repeats(wanted.cols) and use.region.repeats else part)
 
     return formula.rewritten(move).bitcast(wanted.dtype)
 

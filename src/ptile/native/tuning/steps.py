@@ -12,6 +12,8 @@ from ptile.ir.records import Frozen
 from ptile.ir.steps import Step
 from ptile.ir.tensor import ArrayParam
 
+NARROW_ROW = 2048  # bytes; the processor's own prefetching follows longer rows
+
 
 class Idle(Step):
     """A step that moves no data."""

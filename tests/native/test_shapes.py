@@ -1,0 +1,158 @@
+"""What the native passes make of kernels that load ahead, have narrow tiles, are long, or have many branches."""
+
+import numpy as np
+import pytest
+
+import ptile as pt
+from ptile.ir.analysis import steps_in
+from ptile.native import backlog, jit, versions
+from ptile.native.codegen.row_merge import CallRecord
+from ptile.native.tuning.steps import Hinted
+from tests.support.common import assert_same, random
+
+
+@pytest.fixture
+def compiled(monkeypatch):
+    """For each time that the passes ran, the steps that still move data."""
+    results, tune = [], versions.tune
+
+    def spy(*arguments):
+        tuned = tune(*arguments)
+        results.append([step.step for step in steps_in(*(each.program for each in tuned)) if isinstance(step, Hinted)])
+        return tuned
+
+    monkeypatch.setattr(versions, "tune", spy)
+    return results
+
+
+def pipelined(out, x, spoiled):
+    """A ring of three, whose slot is a variable. In trip `spoiled`, the next tile gets a 7."""
+    present, coming = (pt.Tile(x.dtype, (8, 32), addr=0) for _ in range(2))
+    count, slot = x.shape[1] // 32, 0
+    pt.tload(coming, x[:, :32])
+    for number in range(count):
+        pt.tassign(present, slot * 1024)
+        slot = 0 if slot == 2 else slot + 1
+        pt.tassign(coming, slot * 1024)
+        if number + 1 < count:
+            pt.tload(coming, x[:, 32 * number + 32 : 32 * number + 64])
+        if number == spoiled:
+            coming[0, 0] = 7
+        pt.tadds(present, present, 1)
+        pt.tstore(out[:, 32 * number : 32 * number + 32], present)
+
+
+@pytest.mark.parametrize("in_place", [False, True])
+def test_a_pipeline_goes_from_array_to_array_until_a_launch_spoils_a_tile(in_place, compiled):
+    kernel = pt.kernel(pipelined, target="generic")
+    for spoiled, versions_so_far in ((-1, 1), (2, 2), (-1, 2)):
+        x = random((8, 256))
+        out, want = x if in_place else np.zeros_like(x), x + 1
+        if spoiled >= 0:
+            want[0, 32 * spoiled + 32] = 8
+        kernel.run(out, x, spoiled)
+        assert_same(out, want)
+        assert len(compiled) == versions_so_far
+    (store,) = (step for step in compiled[0] if step.reads)
+    assert [access.space.name for access in (store.dst, *store.reads)] == ["out", "out" if in_place else "x"]
+
+
+def test_a_guess_is_tested_again_if_the_path_depends_on_an_argument(compiled):
+    @pt.kernel(target="generic")
+    def by_table(out, x, table):
+        pipelined(out, x, table[0])
+
+    x, out, table = random((8, 128)), np.zeros((8, 128), np.float32), np.array([-1], np.int32)
+    by_table.run(out, x, table)
+    table[0] = 0
+    by_table.run(out, x, table)
+    assert out[0, 32] == 8 and len(compiled) == 2
+
+
+def test_narrow_tiles_that_blocks_take_in_turn_become_whole_rows(monkeypatch):
+    @pt.kernel(target="generic")
+    def biased(out, x, bias):
+        tile, row = pt.Tile(x.dtype, (64, 16)), pt.Tile(x.dtype, (1, 16))
+        for c in range(16 * pt.block_idx(), x.shape[1], 16 * pt.block_num()):
+            pt.tload(row, bias[:, c : c + 16])
+            for r in range(0, x.shape[0], 64):
+                pt.tload(tile, x[r : r + 64, c : c + 16])
+                pt.tcolexpandadd(tile, tile, row)
+                pt.tstore(out[r : r + 64, c : c + 16], tile)
+
+    widths, make_calls = [], backlog.make_calls
+
+    def spy(drain, calls, record, threads):
+        widths.extend(calls[record.cols])
+        make_calls(drain, calls, record, threads)
+
+    monkeypatch.setattr(backlog, "make_calls", spy)
+    x, bias, out = random((2048, 1024)), random((1, 1024)), np.zeros((2048, 1024), np.float32)
+    biased.run(out, x, bias, blocks=8, threads=2)
+    assert widths == [1024] * 32
+    assert_same(out, x + bias)
+
+
+@pytest.mark.parametrize(
+    ("calls", "count"),  # each call's destination, columns and rows, in an array whose pitch is 10
+    [
+        ([(5, 5, 2), (20, 10, 1), (0, 5, 2)], 2),
+        ([(0, 5, 2), (4, 5, 2)], None),
+        ([(0, 5, 3), (5, 5, 1), (22, 2, 1)], None),
+        ([(0, 2, 2), (8, 3, 2)], None),
+        ([(0, 10, 1), (10, 10, 1)], 1),
+    ],
+)
+def test_a_backlog_keeps_its_order_if_two_calls_meet(calls, count):
+    fewer = backlog.joined(np.array([(*call, 10) for call in calls]).T, CallRecord((1, 0, 0, 0), 0, 1, 2, 3))
+    assert (None if fewer is None else fewer.shape[1]) == count
+
+
+def test_a_program_of_over_a_thousand_steps_is_tuned(compiled):
+    @pt.kernel(target="generic")
+    def unrolled(out, x):
+        tile = pt.Tile(x.dtype, (1, 8))
+        for k in pt.unroll(3):
+            pt.tload(tile, x[:, 8 * k : 8 * k + 8])
+            for _ in pt.unroll(340):
+                pt.tmov(tile, tile)
+            pt.tstore(out[:, 8 * k : 8 * k + 8], tile)
+
+    x, out = random((1, 24)), np.zeros((1, 24), np.float32)
+    unrolled.run(out, x)
+    assert_same(out, x)
+    assert len(compiled[0]) == 3
+
+
+def by_width(out, x, width, addend):
+    for power in pt.unroll(11):
+        if width == 1 << power:
+            tile = pt.Tile(x.dtype, (1, 1 << power))
+            pt.tload(tile, x[:, : 1 << power])
+            pt.tabs(tile, tile)
+            pt.tadds(tile, tile, addend)
+            pt.tstore(out[:, : 1 << power], tile)
+
+
+def test_only_the_branch_that_a_launch_takes_is_compiled(compiled):
+    kernel, x = pt.kernel(by_width, target="generic"), random((1, 64))
+    for width in (8, 64, 8):
+        out = np.zeros_like(x)
+        kernel.run(out, x, width, 1.0)
+        assert_same(out, np.where(np.arange(64) < width, abs(x) + 1, 0))
+    assert [[step.dst.shape for step in steps] for steps in compiled] == [[(1, 8)], [(1, 64)]]
+
+
+def test_an_edit_of_the_scalar_code_compiles_only_the_driver(monkeypatch, tmp_path):
+    monkeypatch.setenv("PTILE_CACHE_DIR", str(tmp_path))
+    jit.load.cache_clear()
+
+    @pt.kernel(target="generic")
+    def edited(out, x, addend: pt.Const):
+        by_width(out, x, 8, addend)
+
+    x, counts = random((1, 8)), []
+    for addend in (1.5, 2.5):
+        edited.run(np.zeros_like(x), x, addend)
+        counts.append(len(list(tmp_path.iterdir())))
+    assert counts[1] == counts[0] + 1 > 2
