@@ -2,8 +2,9 @@
 
 import importlib
 import numbers
+from collections.abc import Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Literal, Protocol
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from ptile import passes
 from ptile.analysis.intervals import MAX_BLOCKS
@@ -59,7 +60,7 @@ class Compiled:
     def __init__(self, program: Program, lowered: tuple[Program, ...] = (), from_python: bool = False) -> None:
         self._from_python = from_python
         self.program, self.lowered = program, lowered or passes.lower(program)
-        written = written_arrays(tuple(stmt for part in self.lowered for stmt in part.body))
+        written = written_arrays(*self.lowered)
         arrays = [(k, param) for k, param in enumerate(program.params) if isinstance(param, ArrayParam)]
         self.outputs = [(k, param, written[param]) for k, param in arrays if param in written]
 
@@ -120,13 +121,15 @@ class Compiled:
     def _guarded(self) -> tuple[Program, ...]:
         return guard_pitches(self.program, self.runnable)
 
-    def check_outputs(self, launch: Launch) -> None:
+    def launch(self, arguments: Sequence[Any], blocks: int) -> Launch:
+        """Binds the arguments. Each array that the program writes must be writable."""
+        launch = Launch(self.program, arguments, blocks)
         for position, param, location in self.outputs:
-            check_writable(param, launch.arguments[position], location)
+            check_writable(param, arguments[position], location)
+        return launch
 
     def run(self, launch: Launch, engine: str, threads: int | None = None, buffers: Buffers | None = None) -> None:
         check_engine(engine)
-        self.check_outputs(launch)
         (self.native if engine == "native" else self.reference).run(launch, threads, buffers)
 
     def scheduler(self, launch: Launch, engine: str, rank: int) -> Scheduler:

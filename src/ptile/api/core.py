@@ -42,7 +42,6 @@ from ptile.reference.core import CoreState
 from ptile.reference.interpreter import run_body
 from ptile.reference.memory import Place
 from ptile.runtime.buffers import Buffers, buffer_sizes
-from ptile.runtime.launch import Launch
 from ptile.runtime.scheduler import Request
 
 
@@ -176,7 +175,7 @@ class Immediate(Context):
     def _run(self, program: Program, lowered: Program, arguments: list[Any], answer: Var | None) -> Any:
         for space, size in buffer_sizes(lowered)[0].items():
             self.buffers.reach(space, size)
-        compiled, launch = Compiled(program, (prune(lowered),)), Launch(program, arguments, 1)
+        launch = (compiled := Compiled(program, (prune(lowered),))).launch(arguments, 1)
         issues = [stmt for stmt in lowered.body if isinstance(stmt, ExpandedCall) and stmt.call is program.body[-1]]
         if any(issue.pipe != Pipe.S and any(step.writes for step in issue.steps) for issue in issues):
             compiled.run(launch, self.engine, 1, self.buffers)
@@ -184,7 +183,6 @@ class Immediate(Context):
                 return None
             lowered = edited(lowered, ExpandedCall, _only_reads)
         # Flags and scalar instructions have no vector code to compile.
-        compiled.check_outputs(launch)
         core = CoreState(launch.variables(), self.buffers, launch.arrays())
         for request in run_body(lowered.body, core):
             if isinstance(request, Request) and isinstance(request.step, Await):

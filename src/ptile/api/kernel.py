@@ -93,7 +93,7 @@ class Kernel(ABC):
     ) -> tuple[Compiled, Launch]:
         check_count("blocks", blocks)
         compiled, arguments = self._version(args, kwargs, self._target_for(target))
-        return compiled, Launch(compiled.program, arguments, int(blocks))
+        return compiled, compiled.launch(arguments, int(blocks))
 
     @takes_options
     def run(
@@ -118,21 +118,19 @@ class Kernel(ABC):
 
         With `PTILE_CHECK=1` in the environment, the launch is also checked, and an error is raised.
         """
-        with at_call_site():
-            if threads is not None:
-                check_count("threads", threads)
-            if not (debug or stop_on_nan):
-                compiled, launch = self._launch(args, kwargs, blocks, target)
-                if checks_every_launch():
-                    check_engine(engine)
-                    compiled.check_outputs(launch)
-                    self._checked(compiled, launch, values=True).raise_for_errors()
-                else:
-                    compiled.run(launch, engine, threads)
-            elif engine == "reference":
-                self._debug(args, kwargs, blocks, target, debug_block if debug else None, stop_on_nan)
+        if threads is not None:
+            check_count("threads", threads)
+        if not (debug or stop_on_nan):
+            compiled, launch = self._launch(args, kwargs, blocks, target)
+            if checks_every_launch():
+                check_engine(engine)
+                self._checked(compiled, launch, values=True).raise_for_errors()
             else:
-                raise PtileError("operand", "debugging needs the reference engine", 'add engine="reference"')
+                compiled.run(launch, engine, threads)
+        elif engine == "reference":
+            self._debug(args, kwargs, blocks, target, debug_block if debug else None, stop_on_nan)
+        else:
+            raise PtileError("operand", "debugging needs the reference engine", 'add engine="reference"')
 
     def _debug(
         self,
@@ -152,7 +150,6 @@ class Kernel(ABC):
 
         if block is None:
             compiled, launch = self._launch(args, kwargs, blocks, target)
-            compiled.check_outputs(launch)
             Interpreter(lowered := compiled.runnable).scheduler(launch, observe).run()
             return
         check_count("blocks", blocks)
@@ -175,10 +172,8 @@ class Kernel(ABC):
         """
         from ptile.debug.writers import last_writer
 
-        with at_call_site():
-            compiled, launch = self._launch(args, kwargs, blocks, target)
-            compiled.check_outputs(launch)
-            return last_writer(compiled.runnable, launch, output, index)
+        compiled, launch = self._launch(args, kwargs, blocks, target)
+        return last_writer(compiled.runnable, launch, output, index)
 
     @takes_options
     def profile(self, /, *args: Any, blocks: int = 1, target: TargetName | None = None, **kwargs: Any) -> "Profile":
@@ -186,12 +181,10 @@ class Kernel(ABC):
         from ptile.profile.recorder import Recording
         from ptile.profile.result import Profile
 
-        with at_call_site():
-            compiled, launch = self._launch(args, kwargs, blocks, target)
-            compiled.check_outputs(launch)
-            synced = compiled.synced
-            synced = compiled.sectioned or synced
-            return Profile(Recording(synced.lowered, replace(launch, program=synced.program)), compiled.program)
+        compiled, launch = self._launch(args, kwargs, blocks, target)
+        synced = compiled.synced
+        synced = compiled.sectioned or synced
+        return Profile(Recording(synced.lowered, replace(launch, program=synced.program)), compiled.program)
 
     @takes_options
     def check(
@@ -202,10 +195,8 @@ class Kernel(ABC):
         Outputs are written as by `run`. With `values=False` they are not: only the arithmetic that an index or a branch
         depends on is done, which suits production sizes. What is wrong before anything runs is raised.
         """
-        with at_call_site():
-            compiled, launch = self._launch(args, kwargs, blocks, target)
-            compiled.check_outputs(launch)
-            return self._checked(compiled, launch, values)
+        compiled, launch = self._launch(args, kwargs, blocks, target)
+        return self._checked(compiled, launch, values)
 
     def _checked(self, compiled: Compiled, launch: Launch, values: bool, ranks: Sequence[Launch] = ()) -> Report:
         from ptile.check.checker import DEFAULT_LIMITS  # only those who check pay for loading it
@@ -260,10 +251,9 @@ class Kernel(ABC):
         `args` are examples that fix dtypes, ranks and constants, and may be meta tensors. An array becomes a pointer.
         Its sizes become trailing arguments, and so do its strides, but for the one that a device takes to be 1.
         """
-        with at_call_site():
-            if not isinstance(format, str) or format not in FORMATS:
-                fix = f"give the format first, as one of: {', '.join(FORMATS)}"
-                raise PtileError("operand", f"there is no format {format!r:.40}", fix)
-            args, kwargs = tuple(map(example_of, args)), {name: example_of(value) for name, value in kwargs.items()}
-            compiled = self._example(args, kwargs, self._target_for(target))
-            return compiled.emit(format)
+        if not isinstance(format, str) or format not in FORMATS:
+            fix = f"give the format first, as one of: {', '.join(FORMATS)}"
+            raise PtileError("operand", f"there is no format {format!r:.40}", fix)
+        args, kwargs = tuple(map(example_of, args)), {name: example_of(value) for name, value in kwargs.items()}
+        compiled = self._example(args, kwargs, self._target_for(target))
+        return compiled.emit(format)

@@ -19,7 +19,7 @@ from ptile.check.memories import Memory
 from ptile.cpp.reader.clang import SourceFile
 from ptile.cpp.reader.core_code import NotAKernel
 from ptile.cpp.reader.debug_info import KernelParameter
-from ptile.errors import Location, PtileError, at_call_site
+from ptile.errors import Location, PtileError
 from ptile.host.build import HostBuild, scratch_folder
 from ptile.host.session import HostSession
 from ptile.ir.arrays import HostArray
@@ -159,10 +159,9 @@ class Launcher(Kernel):
             kernel.run(*arguments, blocks=count, engine=engine, threads=threads, **debugging)
             return ()
 
-        with at_call_site():
-            self._check_blocks(blocks)
-            check_engine(engine)
-            self._call(args, kwargs, self._target_for(target), perform, "run").raise_for_errors()
+        self._check_blocks(blocks)
+        check_engine(engine)
+        self._call(args, kwargs, self._target_for(target), perform, "run").raise_for_errors()
 
     @takes_options
     def check(
@@ -178,9 +177,8 @@ class Launcher(Kernel):
             accepted.update({(finding.kind, *finding.locations): finding for finding in report.accepted})
             return report.findings
 
-        with at_call_site():
-            self._check_blocks(blocks)
-            report = self._call(args, kwargs, self._target_for(target), perform, "check" if values else "trial")
+        self._check_blocks(blocks)
+        report = self._call(args, kwargs, self._target_for(target), perform, "check" if values else "trial")
         report.accepted += accepted.values()
         report.unreached = [place for places in unreached.values() for place in places]
         return report

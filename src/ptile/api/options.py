@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any, TypeVar, cast
 
-from ptile.errors import PtileError, call_site
+from ptile.errors import PtileError, at_call_site, call_site
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -14,7 +14,7 @@ def takes_options(method: Method) -> Method:
     """Marks a method whose keywords are both its own options and the arguments of a kernel.
 
     A keyword that could mean either is refused. One whose parameter is filled by position can only be the option. The
-    kernel is the method's parameter `kernel`, or else `self`.
+    kernel is the method's parameter `kernel`, or else `self`. Errors get the user's line, as with `at_call_site`.
     """
     parameters = inspect.signature(method).parameters.values()
     options = {p.name for p in parameters if p.kind == p.KEYWORD_ONLY}
@@ -34,6 +34,7 @@ def takes_options(method: Method) -> Method:
                 for meant in get_close_matches(name, options - args[where]._positions.keys(), 1, 0.8):
                     message = f"`{name}=` is no option of {method.__name__}(), and no parameter of the kernel"
                     raise PtileError("operand", message, f"did you mean `{meant}=`?", call_site())
-        return method(*args, **kwargs)
+        with at_call_site():
+            return method(*args, **kwargs)
 
     return cast(Method, guarded)

@@ -65,7 +65,6 @@ class Launches:
         return Prepared(compiled.lowered, launch, partial(self._check, compiled, launch))
 
     def _check(self, compiled: Compiled, launch: Launch, limits: Limits) -> Report:
-        compiled.check_outputs(launch)
         report, executed = self._kernel._judged(compiled, launch, False, (), limits)
         self._executed[compiled] |= executed
         self.accepted |= {(finding.kind, *finding.locations): finding for finding in report.accepted}

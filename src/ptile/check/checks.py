@@ -14,12 +14,11 @@ from ptile.check.endless import OBSERVED_STEPS, OverBudget
 from ptile.check.memories import restoring
 from ptile.check.report import Finding, Report
 from ptile.errors import PtileError
-from ptile.ir.analysis import written_arrays
+from ptile.ir.analysis import steps_in, written_arrays
 from ptile.ir.arrays import HostArray
 from ptile.ir.program import Program, Stmt, walk
 from ptile.ir.steps import ExpandedCall, Host
 from ptile.runtime.launch import Launch
-from ptile.runtime.scheduler import steps_of
 
 if TYPE_CHECKING:
     from ptile.check.fast.launches import FastChecker, Judgement
@@ -64,7 +63,7 @@ class Checks:
     def __init__(self, lowered: tuple[Program, ...]) -> None:
         self._lowered, self._allowance = lowered, allowance(lowered)
         self._written = written_arrays(tuple(stmt for program in lowered for stmt in program.body))
-        self._prints = any(isinstance(step, Host) for step in steps_of(lowered))
+        self._prints = any(isinstance(step, Host) for step in steps_in(*lowered))
 
     @cached_property
     def _fast(self) -> FastChecker:

@@ -13,12 +13,13 @@ import numpy as np
 from ptile.check.accesses import Visit
 from ptile.check.pipes import MAX_QUEUED, Clock, Pipes, Queue, Token, Wait
 from ptile.check.report import Finding, Findings
+from ptile.ir.analysis import steps_in
 from ptile.ir.ranks import Poll
 from ptile.ir.steps import Await, Signal
 from ptile.machine.enums import Pipe
 from ptile.passes.cores import core_kinds
 from ptile.runtime.launch import Launch
-from ptile.runtime.scheduler import CrossCoreFlag, Request, steps_of
+from ptile.runtime.scheduler import CrossCoreFlag, Request
 
 COUNTER_LIMIT = 15  # a cross-core flag is a 4-bit counter
 STALL_NOTE = f"{MAX_QUEUED} instructions were issued behind it, so the check stopped there"
@@ -142,7 +143,7 @@ def report_wrong_id(
     for visit, request in waits:
         if isinstance(request.step, Poll) or not isinstance(request.step, Await) or visit.site.fifo:
             continue
-        ids = [step.id for step in steps_of((visit.site.program,)) if isinstance(step, Await)]
+        ids = [step.id for step in steps_in(visit.site.program) if isinstance(step, Await)]
         for flag, sent in raised.items() if all(isinstance(number, int) for number in ids) else ():
             if flag.core == visit.core and flag.id not in ids and not sent.visit.site.fifo:
                 wanted = CrossCoreFlag(visit.core, request.step.from_peer, request.id)

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Hashable, Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Hashable, Mapping
+from typing import NamedTuple
 
 from ptile.errors import PtileError
 from ptile.ir.access import Access
-from ptile.ir.analysis import variables_in
+from ptile.ir.analysis import assignments, reachable, steps_in, variables_in
 from ptile.ir.expr import Var
 from ptile.ir.program import Assign, Body, For, If, Stmt, While, bodies, walk
 from ptile.ir.ranks import Communication, Poll
@@ -43,10 +42,6 @@ def instructions_in(body: Body) -> int:
     return sum(isinstance(stmt, ExpandedCall) for stmt in body) + sum(map(instructions_in, branches))
 
 
-def steps_in(body: Body) -> Iterator[Step]:
-    return (step for stmt in walk(body) if isinstance(stmt, ExpandedCall) for step in stmt.steps)
-
-
 class LoopFacts(NamedTuple):
     """What is known about a loop before the run.
 
@@ -71,27 +66,16 @@ def loops_of(body: Body, around: tuple[Loop, ...] = ()) -> dict[Loop, LoopFacts]
 
 def deciding_state(loop: While) -> tuple[list[Var], bool]:
     """The variables that decide whether a loop ends or faults, and whether memory does so too."""
-    sources: dict[Var, list[Any]] = defaultdict(list)
-    pending: list[Var] = []
-    for stmt in walk((loop,)):
-        if isinstance(stmt, Assign):
-            for target, value in zip(stmt.targets, stmt.values):
-                sources[target].append(value)
-        else:
-            pending += variables_in(_conditions(stmt))
-    deciding = _with_sources(pending, sources)
+    values = assignments((loop,))
+
+    def with_sources(*nodes: object) -> set[Var]:
+        return reachable(
+            (var for node in nodes for var in variables_in(node)), lambda v: variables_in(tuple(values[v]))
+        )
+
+    deciding = with_sources(*(_conditions(stmt) for stmt in walk((loop,)) if not isinstance(stmt, Assign)))
     in_memory = any(isinstance(step, Read | Poll) and step.target in deciding for step in steps_in((loop,)))
-    if in_memory:
-        deciding |= _with_sources(list(variables_in(tuple(steps_in((loop,))))), sources)
-    return list(deciding), in_memory
-
-
-def _with_sources(pending: list[Var], sources: dict[Var, list[Any]]) -> set[Var]:
-    found: set[Var] = set()
-    while pending:
-        found.add(var := pending.pop())
-        pending += variables_in(tuple(sources.pop(var, ())))
-    return found
+    return list(deciding | with_sources(*steps_in((loop,))) if in_memory else deciding), in_memory
 
 
 def _conditions(stmt: Stmt) -> object:

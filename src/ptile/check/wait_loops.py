@@ -3,8 +3,8 @@
 from collections.abc import Container, Iterator
 from typing import NamedTuple
 
-from ptile.check.endless import deciding_state, steps_in
-from ptile.ir.analysis import TileChoices, variables_in
+from ptile.check.endless import deciding_state
+from ptile.ir.analysis import TileChoices, steps_in, variables_in
 from ptile.ir.program import Assign, Body, For, Program, Stmt, While, bodies, walk
 from ptile.ir.ranks import Communication
 from ptile.ir.steps import Await, Flush, Host, Read, Signal, Step

@@ -138,7 +138,6 @@ class World:
         for rank in self.local_ranks:
             given = [self._on(rank, value) for value in args], {k: self._on(rank, v) for k, v in kwargs.items()}
             compiled, launches[rank] = kernel._launch(*given, blocks, target)
-            compiled.check_outputs(launches[rank])
         for position, param, location in compiled.outputs:
             if not isinstance(launches[rank].arguments[position], SymmetricArray):
                 message = f"`{param.name}` is written here, but each rank does not have its own"
@@ -161,19 +160,18 @@ class World:
         A rank gets its own copy of each symmetric buffer, and for the world itself the table that `comm.rank`,
         `comm.size` and `comm.remote` read. Other arguments are the same for all, and may not be written.
         """
-        with at_call_site():
-            check_engine(engine)
-            if checks_every_launch() and len(self.local_ranks) == self.size:
-                compiled, launches = self._launches(kernel, args, kwargs, blocks, target)
-                kernel._checked(compiled, launches[0], True, list(launches.values())).raise_for_errors()
-                return
-            fabric, (compiled, launches) = self._fabric, self._launches(kernel, args, kwargs, blocks, target)
-            if len(launches) < self.size:
-                _refuse_mixed_atomics(compiled, *launches.values())
-            schedulers = [compiled.scheduler(launch, engine, rank) for rank, launch in launches.items()]
-            fabric.meet(f"run {compiled.program.name}")
-            run_together(schedulers, may_progress=fabric.may_progress)
-            fabric.meet(f"finish {compiled.program.name}")
+        check_engine(engine)
+        if checks_every_launch() and len(self.local_ranks) == self.size:
+            compiled, launches = self._launches(kernel, args, kwargs, blocks, target)
+            kernel._checked(compiled, launches[0], True, list(launches.values())).raise_for_errors()
+            return
+        fabric, (compiled, launches) = self._fabric, self._launches(kernel, args, kwargs, blocks, target)
+        if len(launches) < self.size:
+            _refuse_mixed_atomics(compiled, *launches.values())
+        schedulers = [compiled.scheduler(launch, engine, rank) for rank, launch in launches.items()]
+        fabric.meet(f"run {compiled.program.name}")
+        run_together(schedulers, may_progress=fabric.may_progress)
+        fabric.meet(f"finish {compiled.program.name}")
 
     @takes_options
     def check(
@@ -187,11 +185,10 @@ class World:
         **kwargs: Any,
     ) -> Report:
         """`Kernel.check`, over all ranks together."""
-        with at_call_site():
-            if len(self.local_ranks) < self.size:
-                raise PtileError("operand", "a check needs all ranks in one process", "run the script without mpiexec")
-            compiled, launches = self._launches(kernel, args, kwargs, blocks, target)
-            return kernel._checked(compiled, launches[0], values, list(launches.values()))
+        if len(self.local_ranks) < self.size:
+            raise PtileError("operand", "a check needs all ranks in one process", "run the script without mpiexec")
+        compiled, launches = self._launches(kernel, args, kwargs, blocks, target)
+        return kernel._checked(compiled, launches[0], values, list(launches.values()))
 
     @takes_options
     def emit(

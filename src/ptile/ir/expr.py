@@ -212,6 +212,22 @@ def same(a: object, b: object) -> bool:
     return a is b or (not isinstance(a, Expr) and not isinstance(b, Expr) and a == b)
 
 
+def evaluated(get: Callable[[Var, int], Any], value: Value) -> Any:
+    """The number that a value has. `get` gives that of a variable, and is called like a dict's, with the default 0."""
+    if isinstance(value, Var):
+        return get(value, 0)
+    if type(value) is not Op:
+        return value.value if type(value) is Float else value
+    args = value.args
+    if value.name == "select":
+        return evaluated(get, args[1] if evaluated(get, args[0]) else args[2])
+    if value.name == "pick":
+        return evaluated(get, args[1 + evaluated(get, args[0])])
+    if len(args) == 2:
+        return OPERATIONS[value.name](evaluated(get, args[0]), evaluated(get, args[1]))
+    return OPERATIONS[value.name](evaluated(get, args[0]))
+
+
 def apply(name: str, *operands: Number) -> Value:
     """An operation of `scalars.OPERATIONS`, with Python's promotion of bool to int to float."""
     args = tuple(map(lift, operands))

@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from ptile.ir.analysis import steps_in
 from ptile.ir.program import SUBBLOCK_IDX, SUBBLOCK_NUM, CoreKind, Program
 from ptile.ir.ranks import Deliver
 from ptile.ir.steps import Await, ExpandedCall, Signal
@@ -14,7 +15,7 @@ from ptile.reference.interpreter import waiting
 from ptile.reference.observer import Observer
 from ptile.runtime.buffers import Buffers
 from ptile.runtime.launch import Launch
-from ptile.runtime.scheduler import CoreId, Request, Running, SchedulePlan, Scheduler, steps_of
+from ptile.runtime.scheduler import CoreId, Request, Running, SchedulePlan, Scheduler
 
 
 class NativeCores:
@@ -22,7 +23,7 @@ class NativeCores:
 
     def __init__(self, programs: tuple[Program, ...], tuned: list[Tuned]) -> None:
         self.plan = SchedulePlan(programs)
-        self._adds_in_python = any(isinstance(step, Deliver) and step.atomic for step in steps_of(programs))
+        self._adds_in_python = any(isinstance(step, Deliver) and step.atomic for step in steps_in(*programs))
         self.codes = {each.program.core: NativeCode(each) for each in tuned}
         self._programs = {program.core: program for program in programs}
         self._gated: dict[CoreKind | None, GatedCode] = {}

@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from ptile.ir.analysis import written_arrays
+from ptile.ir.analysis import steps_in, written_arrays
 from ptile.ir.arrays import HostArray
 from ptile.ir.program import BLOCK_NUM, SUBBLOCK_NUM, Call, Program
 from ptile.ir.steps import Read
@@ -19,7 +19,7 @@ from ptile.native.tuning.switches import Pass, enabled
 from ptile.passes.collection import without_collection
 from ptile.runtime.buffers import Buffers
 from ptile.runtime.launch import Launch
-from ptile.runtime.scheduler import Scheduler, needs_scheduler, steps_of
+from ptile.runtime.scheduler import Scheduler, needs_scheduler
 
 # Each array's axis of stride 1; and the pairs of arrays that overlap, each with whether the two are the same view
 Key = tuple[tuple[int | None, ...], tuple[tuple[int, int, bool], ...]]
@@ -82,7 +82,7 @@ class Native:
         self._pairs = [(a, b) for a in self._written for b in self._arrays if b > a or b not in self._written]
         choosers = [BranchChooser(program) for program in programs] if Pass.CHOOSE in self._passes else []
         self._choosers = choosers if any(chooser.is_useful for chooser in choosers) else []
-        self._reads_scalars = any(isinstance(step, Read) for step in steps_of(programs))
+        self._reads_scalars = any(isinstance(step, Read) for step in steps_in(*programs))
         self._versions: dict[tuple[Key | None, tuple[Choice, ...]], Version] = {}
         self._for_any_sizes: dict[Key | None, Runner] = {}
         self._for_sizes: dict[Hashable, Version | Runner] = {}

@@ -1,6 +1,7 @@
 """One core's variables and memory, and how each step acts on them."""
 
 from collections.abc import Callable, Mapping, MutableMapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,9 +10,9 @@ from ptile.errors import PtileError
 from ptile.ir import steps
 from ptile.ir.access import Access, Axis
 from ptile.ir.arrays import Array, HostArray
-from ptile.ir.expr import Float, Op, Value, Var
+from ptile.ir.expr import Var, evaluated
 from ptile.ir.formulas import Formula
-from ptile.ir.scalars import OPERATIONS, Overflow
+from ptile.ir.scalars import Overflow
 from ptile.ir.steps import REDUCE_LANES, ExpandedCall, Step
 from ptile.ir.tensor import ArrayParam
 from ptile.reference import indexed_steps, ranks
@@ -27,20 +28,7 @@ class CoreState:
         self, variables: MutableMapping[Var, Any], buffers: Buffers, arrays: Mapping[ArrayParam, HostArray]
     ) -> None:
         self.variables, self.buffers, self.arrays = variables, buffers, arrays
-
-    def value(self, value: Value) -> Any:
-        if isinstance(value, Var):
-            return self.variables.get(value, 0)
-        if type(value) is not Op:
-            return value.value if type(value) is Float else value
-        args = value.args
-        if value.name == "select":
-            return self.value(args[1] if self.value(args[0]) else args[2])
-        if value.name == "pick":
-            return self.value(args[1 + self.value(args[0])])
-        if len(args) == 2:
-            return OPERATIONS[value.name](self.value(args[0]), self.value(args[1]))
-        return OPERATIONS[value.name](self.value(args[0]))
+        self.value = partial(evaluated, variables.get)
 
     def line(self, axis: Axis) -> ConcreteAxis:
         value = self.value

@@ -6,16 +6,17 @@ signal from another block puts it back in the queue. On one thread the order is 
 
 import threading
 from collections import defaultdict, deque
-from collections.abc import Callable, Generator, Hashable, Iterator
+from collections.abc import Callable, Generator, Hashable
 from concurrent.futures import Executor, wait
 from dataclasses import dataclass, field
 from itertools import count
 from typing import Any, NamedTuple
 
 from ptile.errors import PtileError
+from ptile.ir.analysis import steps_in
 from ptile.ir.program import CoreKind, Program, Stmt, While, walk
 from ptile.ir.ranks import Communication, Poll
-from ptile.ir.steps import SECOND_CORE, Await, ExpandedCall, Signal, Step
+from ptile.ir.steps import SECOND_CORE, Await, ExpandedCall, Signal
 from ptile.ir.tensor import ArrayParam
 from ptile.machine.enums import Pipe, TileType
 from ptile.machine.targets import SECOND_VEC
@@ -81,23 +82,18 @@ class Spin(NamedTuple):
 Running = Generator[Request | Spin | None, list[Any] | None, None]  # None lets the other cores have a turn
 
 
-def steps_of(programs: tuple[Program, ...]) -> Iterator[Step]:
-    return (step for p in programs for stmt in walk(p.body) if isinstance(stmt, ExpandedCall) for step in stmt.steps)
-
-
 def needs_scheduler(programs: tuple[Program, ...]) -> bool:
-    return len(programs) > 1 or any(isinstance(step, Signal | Await | Communication) for step in steps_of(programs))
+    return len(programs) > 1 or any(isinstance(step, Signal | Await | Communication) for step in steps_in(*programs))
 
 
 def holds_single_pipes(programs: tuple[Program, ...]) -> bool:
     """Whether a core may go on past one of its waits."""
-    return any(isinstance(step, Await) and step.pipe is not Pipe.S for step in steps_of(programs))
+    return any(isinstance(step, Await) and step.pipe is not Pipe.S for step in steps_in(*programs))
 
 
 def may_poll(stmt: Stmt) -> bool:
     """Whether it is a `while` loop that reads global memory."""
-    calls = (inner for inner in walk((stmt,)) if isinstance(inner, ExpandedCall)) if isinstance(stmt, While) else ()
-    return any(isinstance(access.space, ArrayParam) for call in calls for step in call.steps for access in step.reads)
+    return isinstance(stmt, While) and any(isinstance(a.space, ArrayParam) for s in steps_in((stmt,)) for a in s.reads)
 
 
 class SchedulePlan:
@@ -106,7 +102,8 @@ class SchedulePlan:
     def __init__(self, programs: tuple[Program, ...]) -> None:
         self.mixed = len(programs) > 1
         self.joins_blocks = any(
-            isinstance(s, Poll) or (isinstance(s, Signal) and s.audience in ("kind", "all")) for s in steps_of(programs)
+            isinstance(s, Poll) or (isinstance(s, Signal) and s.audience in ("kind", "all"))
+            for s in steps_in(*programs)
         )
         self.may_poll = any(may_poll(stmt) for program in programs for stmt in walk(program.body))
         self.sizes: dict[str, int] = {}

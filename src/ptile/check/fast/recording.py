@@ -12,6 +12,7 @@ from ptile.check.pipes import NUMBERS
 from ptile.check.relevance import relevant_steps
 from ptile.check.wait_loops import wait_loops
 from ptile.ir import indexed_steps, steps
+from ptile.ir.analysis import steps_in
 from ptile.ir.expr import Value, Var, all_of, any_of, cast
 from ptile.ir.indexed_steps import Indexed
 from ptile.ir.program import BLOCK_IDX, Assign, Body, Call, For, If, Program, Stmt, While, bodies, walk, with_bodies
@@ -21,7 +22,7 @@ from ptile.isa.control.sync import BUFFER_TOKENS
 from ptile.machine.enums import Pipe, TileType
 from ptile.machine.targets import EVENT_IDS, SECOND_VEC
 from ptile.native.tuning.steps import Log
-from ptile.runtime.scheduler import may_poll, steps_of
+from ptile.runtime.scheduler import may_poll
 
 # All that the judge understands. A step of another kind, or with a further field, sends its kernel to the observer.
 _KNOWN_STEPS: dict[type[Step], str] = {
@@ -80,7 +81,6 @@ def require_loggable(lowered: tuple[Program, ...], unwritten: frozenset[ArrayPar
         raise Doubt("the kernel polls global memory")
 
 
-@dataclass(frozen=True, eq=False)
 class Pause(Step):
     """Stops for the log to be read. It has the loops around it with their counts of `trips`, or the next `step`.
 
@@ -120,10 +120,10 @@ class LoggingPrograms:
     ) -> None:
         statements = tuple(stmt for program in lowered for stmt in program.body)
         self.computed = relevant_steps(lowered, memories, watched)
-        used = {access.space for step in steps_of(lowered) for access, _ in step.accesses()}
+        used = {access.space for step in steps_in(*lowered) for access, _ in step.accesses()}
         self.buffers = sorted({TileType.Vec, SECOND_VEC, *(space for space in used if isinstance(space, str))})
         self.spaces = {space: number for number, space in enumerate([*self.buffers, *memories])}
-        needed = (step for step in steps_of(lowered) if step in self.computed or isinstance(step, Indexed))
+        needed = (step for step in steps_in(*lowered) if step in self.computed or isinstance(step, Indexed))
         self._uses_buffers = any(isinstance(access.space, str) for step in needed for access, _ in step.accesses())
         self.sources: list[LogSource] = []
         self.flags: dict[tuple[Pipe, ...], int] = {}  # the number of the flag with id 0 between two pipes

@@ -27,7 +27,6 @@ from ptile.ir.tensor import ArrayParam
 from ptile.machine.enums import Phase, TileType
 from ptile.native.subset import Arena
 from ptile.passes.tile_families import families
-from ptile.runtime.scheduler import steps_of
 
 _NEVER = structs.EXACT + 1
 _MOST_SCALARS = 62  # of one step that may be undefined, as each has a bit in a word
@@ -64,7 +63,7 @@ class CheckLogging(LoggingPrograms):
         wanted = self._steps_that_need_values() if variety.watching else ()
         self.watched = {step for step in wanted if variety.values or step in self.relevant}
         super().__init__(lowered, groups, self.watched)
-        reads = [step for step in steps_of(lowered) if isinstance(step, Read)]
+        reads = [step for step in steps_in(*lowered) if isinstance(step, Read)]
         self._unknown = _derived(lowered, (read for read in reads if read not in self.computed))
         doubtful = (read for read in reads if any(access.space not in self._constant for access in read.reads))
         self.scalars = {variable: k for k, variable in enumerate(_derived(lowered, doubtful), 1)}

@@ -17,7 +17,7 @@ from typing import Any, Literal, NamedTuple
 from ptile.check.endless import instructions_in
 from ptile.check.relevance import relevant_steps
 from ptile.errors import PtileError
-from ptile.ir.analysis import parts_of, variables_in
+from ptile.ir.analysis import parts_of, steps_in, variables_in
 from ptile.ir.expr import SYMBOLS, Op, Value, Var, constant, kind_of
 from ptile.ir.indexed_steps import Indexed
 from ptile.ir.program import IDENTITY, Assign, Body, For, If, Program, Stmt, While
@@ -27,7 +27,7 @@ from ptile.ir.tensor import ArrayParam
 from ptile.reference.core import CoreState
 from ptile.reference.scalars import PythonSource
 from ptile.runtime.launch import Launch
-from ptile.runtime.scheduler import SchedulePlan, steps_of
+from ptile.runtime.scheduler import SchedulePlan
 
 Measure = Literal["order", "equality", "remainder", "quotient", "trips", "truth"]
 _INFIX = {name: symbol for name, symbol in SYMBOLS.items() if name not in ("shl", "truediv")}
@@ -298,7 +298,7 @@ class Scout:
         self._ordinals: dict[Hashable, int] = {}
         self.executed: set[Step] = set()
         self.is_exact = True
-        if any(isinstance(step, Read) for step in steps_of(lowered)):
+        if any(isinstance(step, Read) for step in steps_in(*lowered)):
             self._choose_steps(lowered)
         self._functions = {program.core: self._compiled(program) for program in lowered}
 

@@ -6,20 +6,16 @@ from functools import cache
 from ptile.cpp import spelling
 from ptile.cpp.reader.vocabulary import ELEMENTS, ENUMERATIONS
 from ptile.cpp.writer.types import element_type
+from ptile.ir.fifo import Fifo
 from ptile.ir.tile import Tile
 from ptile.isa.control import comm
 from ptile.isa.cube.fixpipe import pushed_type
 from ptile.isa.declare.table import TABLE, Instruction
 from ptile.machine.dtypes import f32
-from ptile.machine.enums import QuantMode, TileType
+from ptile.machine.enums import Pipe, QuantMode, TileType
 from ptile.machine.layouts import TileSpec
 from ptile.machine.targets import A2A3, A5, BLOCK
 
-# The headers declare these themselves, as their operands are not simply those of the table.
-_BY_HAND = frozenset(
-    """tassign tsync syncall set_quant_scalar tprefetch_async tpush tpop talloc tfree build_async_session tput_async
-    tget_async wait_async_event test_async_event ttest""".split()  # noqa: SIM905
-)
 # The members of `pto::Op` that are not an instruction with one pipe.
 _OPS = {
     "S": "SCALAR TCI",
@@ -32,9 +28,15 @@ _OPS = {
 _BUFFERS = dict(zip(TileType, ("UBUF", "CBUF", "L0A", "L0B", "L0C", "BIAS", "FBUF", "SCALELEFT", "SCALERIGHT")))
 
 
+def _is_regular(entry: Instruction[...]) -> bool:
+    """Whether it is a function of PTO that takes just the operands of the table, and returns an event."""
+    form = entry.forms[0]
+    is_special = entry.cpp.by_hand or form.result or form.pipe is Pipe.SDMA or (Fifo,) in form.types.values()
+    return entry.cpp.is_function and not is_special and spelling.function_name(entry).isupper()
+
+
 def declarations() -> str:
-    functions = (entry for entry in TABLE.values() if entry.cpp.is_function and entry.name not in _BY_HAND)
-    return _declarations(tuple(entry for entry in functions if spelling.function_name(entry).isupper()))
+    return _declarations(tuple(filter(_is_regular, TABLE.values())))
 
 
 @cache

@@ -16,16 +16,19 @@ from ptile.cpp.reader.memory import LiftedMemory, held_type
 from ptile.cpp.reader.operands import HANDLERS, MAKERS, CallScope, for_each_choice
 from ptile.cpp.reader.state import LiftState
 from ptile.cpp.reader.values import Datum, zero
+from ptile.cpp.spelling import function_name
 from ptile.ir.expr import cast
 from ptile.isa.control.raw import load_buffer, store_buffer
+from ptile.isa.declare.table import TABLE
 from ptile.machine import dtypes
 
 MARKER = "@__ptile_"
+# The built-ins of ptile's headers that only make tiles and events, or place and size them
 _SETUP = frozenset(["new_tile", "copy_tile", "assign_tile", "tassign", "set_valid", "set_valid_side", "get_valid"])
 _SETUP |= {"new_conv_tile", "note_conv_shape", "get_address", "align_k", "next_event_id"}
-# A kind of core that does only these takes no part in the kernel.
-IDLE = _SETUP | {"treshape", "tsubview", "TRESHAPE", "TSUBVIEW", "set_flag", "wait_flag", "pipe_barrier", "get_sys_cnt"}
-IDLE |= {"set_ffts_base_addr", "set_atomic", "set_atomic_type", "dcci", "dsb"}
+# A kind of core takes no part in a kernel if it calls only these built-ins, and instructions that move no data.
+IDLE = _SETUP | {"get_sys_cnt", "set_ffts_base_addr", "set_atomic", "set_atomic_type"}
+IDLE |= {name for e in TABLE.values() if e.role in ("tile state", "order") for name in (e.name, function_name(e))}
 
 
 def called_names(code: Iterable[LlvmInstruction], module: ParsedModule) -> set[str]:

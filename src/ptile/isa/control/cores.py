@@ -81,7 +81,7 @@ def _mixed_barrier(core: CoreKind, point_to_point: bool) -> list[Step]:
     return [*arrivals, *_meeting("kind", _CUBE_CORES), *releases]
 
 
-@CppSpelling("core_type!")
+@CppSpelling("core_type!", by_hand=True)
 @overloaded(pipe=Pipe.S, role="between cores")
 def syncall(op: CallContext, core_type: SyncCoreTypeName | None = None) -> None:
     """Drains every pipe, then waits for the cores of all blocks. It uses the cross-core flags 11 to 14.

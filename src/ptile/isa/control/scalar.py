@@ -10,7 +10,7 @@ from ptile.ir.steps import Flush, Map, Order, Read
 from ptile.ir.tensor import ArrayParam, GlobalTensor, View
 from ptile.ir.tile import Tile
 from ptile.isa.declare.context import CallContext
-from ptile.isa.declare.spelling import NO_FUNCTION
+from ptile.isa.declare.spelling import NO_FUNCTION, CppSpelling
 from ptile.isa.declare.table import instruction
 from ptile.isa.declare.views import global_access
 from ptile.isa.numerics.formats import convert
@@ -22,6 +22,7 @@ from ptile.machine.targets import BLOCK
 _SUBVIEW_INDICES = 1 << 16
 
 
+@CppSpelling(by_hand=True)
 @instruction(pipe=Pipe.S, moves=("tile",), role="tile state")
 def tassign(op: CallContext, tile: Tile, addr: Value) -> None:
     """Puts a tile at a byte address in its buffer. No data moves."""

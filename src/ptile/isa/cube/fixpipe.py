@@ -7,6 +7,7 @@ from ptile.ir.formulas import Formula, maximum, minimum, where
 from ptile.ir.tile import Tile
 from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.rules import A2A3, DEVICES, Rule
+from ptile.isa.declare.spelling import CppSpelling
 from ptile.isa.declare.table import instruction, obeying
 from ptile.isa.numerics import common_formulas
 from ptile.isa.numerics.formats import CODECS, clamp, convert, finite, widen
@@ -98,6 +99,7 @@ def column_words(op: CallContext, fp: Tile, region: Access, first: Value = 0) ->
     return formulas.load(words.repeat_row(rows)) & ~0x1FFF
 
 
+@CppSpelling(by_hand=True)
 @instruction(pipe=Pipe.S, role="cube setting")
 def set_quant_scalar(op: CallContext, scale: Number, *, signed: bool = True) -> None:
     """Latches the f32 scale for each later `tpush` that quantises by a scalar. `signed` chooses i8 or u8 for bytes."""

@@ -67,10 +67,14 @@ def no_rules(op: CallContext, *tiles: Tile | None) -> None:
     """Most members have none."""
 
 
-def declare_vector(
-    formula: Callable[..., Any], meaning: Callable[..., None], dtypes: Support, scratch: ScratchOperand = ABSENT
-) -> Any:
-    return scratching(scratch)(instruction(pipe=Pipe.V, dtypes=dtypes)(named_after(formula)(meaning)))
+def family(meaning: Callable[..., None], dtypes: Support, scratch: ScratchOperand = ABSENT) -> Family[Any]:
+    """The decorator that declares a member. `meaning` is like an instruction's, but takes that member first."""
+
+    def declare(member: Callable[..., Any]) -> Any:
+        own = named_after(member)(partial(meaning, member))
+        return scratching(scratch)(instruction(pipe=Pipe.V, dtypes=dtypes)(own))
+
+    return declare
 
 
 def _operand(value: Formula, bitwise: bool) -> Formula:
@@ -94,29 +98,25 @@ def rows_or_columns(op: CallContext, dst: Tile, src: Tile) -> DType:
 def unary(dtypes: Support, rules: Rules = no_rules, *, bitwise: bool = False, columns: bool = False) -> Family[Unary]:
     """With `columns`, the tiles may be column-major."""
 
-    def declare(formula: Callable[..., Formula]) -> Any:
-        def meaning(op: CallContext, dst: Tile, src: Tile, tmp: Tile | None = None, **_: Unpack[Precise]) -> None:
-            (rows_or_columns if columns else CallContext.vector)(op, dst, src)
-            rules(op, dst, src, tmp)
-            _write(op, dst, _with_rounding(formula, op, dst)(op.read(op.like(src, dst))), bitwise)
+    def meaning(
+        member: Any, op: CallContext, dst: Tile, src: Tile, tmp: Tile | None = None, **_: Unpack[Precise]
+    ) -> None:
+        (rows_or_columns if columns else CallContext.vector)(op, dst, src)
+        rules(op, dst, src, tmp)
+        _write(op, dst, _with_rounding(member, op, dst)(op.read(op.like(src, dst))), bitwise)
 
-        return declare_vector(formula, meaning, dtypes)
-
-    return declare
+    return family(meaning, dtypes)
 
 
 def binary(dtypes: Support, rules: Rules = no_rules, *, bitwise: bool = False) -> Family[Binary]:
-    def declare(formula: Callable[[Formula, Formula], Formula]) -> Any:
-        def meaning(
-            op: CallContext, dst: Tile, src0: Tile, src1: Tile, tmp: Tile | None = None, **_: Unpack[Precise]
-        ) -> None:
-            op.vector(dst, src0, src1)
-            rules(op, dst, src0, src1, tmp)
-            _write(op, dst, formula(*(_operand(load(op.like(src, dst)), bitwise) for src in (src0, src1))), bitwise)
+    def meaning(
+        member: Any, op: CallContext, dst: Tile, src0: Tile, src1: Tile, tmp: Tile | None = None, **_: Unpack[Precise]
+    ) -> None:
+        op.vector(dst, src0, src1)
+        rules(op, dst, src0, src1, tmp)
+        _write(op, dst, member(*(_operand(load(op.like(src, dst)), bitwise) for src in (src0, src1))), bitwise)
 
-        return declare_vector(formula, meaning, dtypes)
-
-    return declare
+    return family(meaning, dtypes)
 
 
 def _top_rows(op: CallContext, src: Tile, dst: Tile) -> Access:
@@ -139,19 +139,22 @@ def with_scalar(
     With `taller`, A5 takes a row-major `src` that has more valid rows than `dst`.
     """
 
-    def declare(formula: Callable[[Formula, Formula], Formula]) -> Any:
-        def meaning(
-            op: CallContext, dst: Tile, src: Tile, scalar: Number, tmp: Tile | None = None, **_: Unpack[Precise]
-        ) -> None:
-            dtype = (CallContext.vector if bitwise else rows_or_columns)(op, dst, src)
-            rules(op, dst, src, tmp)
-            source = _top_rows(op, src, dst) if taller and op.on_a5 and src.spec.layout == "ND" else op.like(src, dst)
-            a, s = load(source), as_passed(op, op.scalar(scalar, dtype))
-            _write(op, dst, formula(_operand(a, bitwise), _operand(s, bitwise)), bitwise)
+    def meaning(
+        member: Any,
+        op: CallContext,
+        dst: Tile,
+        src: Tile,
+        scalar: Number,
+        tmp: Tile | None = None,
+        **_: Unpack[Precise],
+    ) -> None:
+        dtype = (CallContext.vector if bitwise else rows_or_columns)(op, dst, src)
+        rules(op, dst, src, tmp)
+        source = _top_rows(op, src, dst) if taller and op.on_a5 and src.spec.layout == "ND" else op.like(src, dst)
+        a, s = load(source), as_passed(op, op.scalar(scalar, dtype))
+        _write(op, dst, member(_operand(a, bitwise), _operand(s, bitwise)), bitwise)
 
-        return declare_vector(formula, meaning, dtypes)
-
-    return declare
+    return family(meaning, dtypes)
 
 
 class Accumulating(Protocol):
@@ -166,15 +169,12 @@ def accumulating(dtypes: Support) -> Family[Accumulating]:
     That a device rounds it is inferred: upstream's tests on boards expect it, within less than the difference in f16.
     """
 
-    def declare(formula: Callable[[Formula, Formula, Formula, Rounding], Formula]) -> Any:
-        def meaning(op: CallContext, dst: Tile, src0: Tile, src1: Tile) -> None:
-            op.vector(dst, src0, src1)
-            operands = (op.read(op.like(tile, dst)) for tile in (dst, src0, src1))
-            op.write(op.region(dst), _with_rounding(formula, op, dst)(*operands))
+    def meaning(member: Any, op: CallContext, dst: Tile, src0: Tile, src1: Tile) -> None:
+        op.vector(dst, src0, src1)
+        operands = (op.read(op.like(tile, dst)) for tile in (dst, src0, src1))
+        op.write(op.region(dst), _with_rounding(member, op, dst)(*operands))
 
-        return declare_vector(formula, meaning, dtypes)
-
-    return declare
+    return family(meaning, dtypes)
 
 
 def per_row(op: CallContext, tile: Tile, dst: Tile) -> Access:
@@ -224,30 +224,24 @@ def spread_bytes(rows: Value) -> Value:
 def row_broadcast(dtypes: Support) -> Family[Binary]:
     """Either source has the shape of `dst`. The other has one value, or one 32-byte block, for each row."""
 
-    def declare(formula: Callable[..., Formula]) -> Any:
-        def meaning(
-            op: CallContext, dst: Tile, src0: Tile, src1: Tile, tmp: Tile | None = None, **_: Unpack[Precise]
-        ) -> None:
-            swapped = comes_first_by_row(op, dst, src0, src1)
-            full, spread = (src1, src0) if swapped else (src0, src1)
-            op.vector(dst, full)
-            op.dtype(dst, spread)
-            op.placed(spread, TileType.Vec, "DN", "ND")
-            column = _is_column(op, spread)
-            if op.on_a2a3 and tmp is not None:
-                op.scratch(tmp, spread_bytes(op.valid(dst)[0]), dst, full, spread)
-            elif op.on_a2a3 and column:
-                op.hidden_scratch(spread_bytes(op.valid(dst)[0]))
-            a = op.read(op.like(full, dst))
-            b = op.read((per_row if column else _block_per_row)(op, spread, dst))
-            op.write(
-                op.region(dst),
-                _with_rounding(formula, op, dst)(b, a) if swapped else _with_rounding(formula, op, dst)(a, b),
-            )
+    def meaning(
+        member: Any, op: CallContext, dst: Tile, src0: Tile, src1: Tile, tmp: Tile | None = None, **_: Unpack[Precise]
+    ) -> None:
+        swapped = comes_first_by_row(op, dst, src0, src1)
+        full, spread = (src1, src0) if swapped else (src0, src1)
+        op.vector(dst, full)
+        op.dtype(dst, spread)
+        op.placed(spread, TileType.Vec, "DN", "ND")
+        column = _is_column(op, spread)
+        if op.on_a2a3 and tmp is not None:
+            op.scratch(tmp, spread_bytes(op.valid(dst)[0]), dst, full, spread)
+        elif op.on_a2a3 and column:
+            op.hidden_scratch(spread_bytes(op.valid(dst)[0]))
+        a = op.read(op.like(full, dst))
+        b = op.read((per_row if column else _block_per_row)(op, spread, dst))
+        op.write(op.region(dst), _with_rounding(member, op, dst)(*((b, a) if swapped else (a, b))))
 
-        return declare_vector(formula, meaning, dtypes, OPTIONAL)
-
-    return declare
+    return family(meaning, dtypes, OPTIONAL)
 
 
 def _is_row(op: CallContext, tile: Tile) -> bool:
@@ -262,18 +256,15 @@ def comes_first_by_column(op: CallContext, dst: Tile, src0: Tile, src1: Tile) ->
 def column_broadcast(dtypes: Support) -> Family[Binary]:
     """Either source has the shape of `dst`. The other, which is `src1` in case of doubt, has one row."""
 
-    def declare(formula: Callable[..., Formula]) -> Any:
-        def meaning(op: CallContext, dst: Tile, src0: Tile, src1: Tile, **_: Unpack[Precise]) -> None:
-            op.vector(dst, src0, src1)
-            if comes_first_by_column(op, dst, src0, src1):
-                a, b = per_column(op, src0, dst), op.like(src1, dst)
-            else:
-                a, b = op.like(src0, dst), per_column(op, src1, dst)
-            op.write(op.region(dst), _with_rounding(formula, op, dst)(op.read(a), op.read(b)))
+    def meaning(member: Any, op: CallContext, dst: Tile, src0: Tile, src1: Tile, **_: Unpack[Precise]) -> None:
+        op.vector(dst, src0, src1)
+        if comes_first_by_column(op, dst, src0, src1):
+            a, b = per_column(op, src0, dst), op.like(src1, dst)
+        else:
+            a, b = op.like(src0, dst), per_column(op, src1, dst)
+        op.write(op.region(dst), _with_rounding(member, op, dst)(op.read(a), op.read(b)))
 
-        return declare_vector(formula, meaning, dtypes)
-
-    return declare
+    return family(meaning, dtypes)
 
 
 class Reduction(Protocol):
@@ -290,34 +281,30 @@ def reduce(op: CallContext, dst: Access, fold: Fold, axis: int, src: Access) -> 
 def row_reduction(dtypes: Support, rules: Rules = no_rules) -> Family[Reduction]:
     """The member returns its fold. The result goes to the first column of `dst`."""
 
-    def declare(member: Callable[[], Fold]) -> Any:
-        def meaning(op: CallContext, dst: Tile, src: Tile, tmp: Tile | None = None) -> None:
-            op.vector(src)
-            op.dtype(dst, src)
-            op.placed(dst, TileType.Vec, *(("DN", "ND") if dst.spec.cols == 1 else ("ND",)))
-            rows, cols = op.valid(src)
-            fix = "skip the instruction for an empty row"
-            op.require(any_of(cols > 0, rows == 0), "operand", "{} has no valid columns to reduce", src, fix=fix)
-            rules(op, dst, src, tmp)
-            reduce(op, op.matching(dst, rows, None, src), member(), 1, op.region(src))
+    def meaning(member: Any, op: CallContext, dst: Tile, src: Tile, tmp: Tile | None = None) -> None:
+        op.vector(src)
+        op.dtype(dst, src)
+        op.placed(dst, TileType.Vec, *(("DN", "ND") if dst.spec.cols == 1 else ("ND",)))
+        rows, cols = op.valid(src)
+        fix = "skip the instruction for an empty row"
+        op.require(any_of(cols > 0, rows == 0), "operand", "{} has no valid columns to reduce", src, fix=fix)
+        rules(op, dst, src, tmp)
+        reduce(op, op.matching(dst, rows, None, src), member(), 1, op.region(src))
 
-        return declare_vector(member, meaning, dtypes, ScratchOperand("src"))
-
-    return declare
+    return family(meaning, dtypes, ScratchOperand("src"))
 
 
 def column_reduction(dtypes: Support, rules: Rules = no_rules) -> Family[Reduction]:
     """The result goes to the first row of `dst`. With no valid rows, nothing happens."""
 
-    def declare(member: Callable[[], Fold]) -> Any:
-        def meaning(op: CallContext, dst: Tile, src: Tile, tmp: Tile | None = None, is_binary: bool = False) -> None:
-            op.vector(dst, src)
-            rules(op, dst, src, tmp if is_binary else None)
-            rows, cols = op.valid(src)
-            out = op.matching(dst, None, cols, src).sized(minimum(rows, 1), cols)
-            reduce(op, out, member(), 0, op.region(src))
-            spill_to_block(op, out)  # it starts with a copy of the first row, or ends with one of the tree's root
+    def meaning(
+        member: Any, op: CallContext, dst: Tile, src: Tile, tmp: Tile | None = None, is_binary: bool = False
+    ) -> None:
+        op.vector(dst, src)
+        rules(op, dst, src, tmp if is_binary else None)
+        rows, cols = op.valid(src)
+        out = op.matching(dst, None, cols, src).sized(minimum(rows, 1), cols)
+        reduce(op, out, member(), 0, op.region(src))
+        spill_to_block(op, out)  # it starts with a copy of the first row, or ends with one of the tree's root
 
-        return declare_vector(member, meaning, dtypes)
-
-    return declare
+    return family(meaning, dtypes)

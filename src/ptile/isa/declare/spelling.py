@@ -95,6 +95,7 @@ class CppSpelling:
     algorithm: str = ""  # the enumeration of `precision`, less its suffix "Algorithm", if C++ has that choice
     one_type: tuple[str, ...] = ()  # groups of operands that one template parameter types, so that they must be alike
     is_function: bool = True
+    by_hand: bool = False  # ptile's headers declare it, as they do all with a result, a FIFO or an asynchronous copy
 
     def __call__(self, declared: T) -> T:
         cast(Any, declared).cpp = self

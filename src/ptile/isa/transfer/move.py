@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Unpack
 
 from ptile.ir.access import Access, packed_shape
 from ptile.ir.expr import Value, all_of, ceil_to, maximum, minimum, select
@@ -14,6 +15,7 @@ from ptile.isa.cube.placement import drained, filled_shape, laid_out, left_opera
 from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.footprints import spill, spill_to_block
 from ptile.isa.declare.handshakes import is_one_element
+from ptile.isa.declare.options import Moving, PhasedMoving
 from ptile.isa.declare.spelling import GROUP_AXIS, RELU, TYPED_ONE_BY_ONE, Attribute, CppSpelling, PtoSpelling
 from ptile.isa.declare.table import instruction, obeying, on, overloaded
 from ptile.isa.transfer import accumulator_rules, move_rules
@@ -21,7 +23,7 @@ from ptile.isa.transfer.routes import pipe_of, takes_filters
 from ptile.isa.transfer.vec_move_rules import copies_whole_rows
 from ptile.machine.dtypes import EVERY, FLOATS, LONGS, STANDARD, boolean, f32, f64, i8, i32, u64
 from ptile.machine.enums import AccToVecMode, CompactMode, Pipe, TileType
-from ptile.machine.option_names import AccToVecModeName, PhaseName, ReluPreModeName, TInsertModeName
+from ptile.machine.option_names import TInsertModeName
 from ptile.machine.targets import BLOCK, SECOND_VEC
 
 MOVABLE = on(STANDARD | {u64, boolean}, EVERY - {f64}, EVERY)
@@ -86,10 +88,11 @@ def _route(op: CallContext, dst: Tile, src: Tile) -> None:
 
 
 def _deliver(
-    op: CallContext, dst: Tile, src: Tile, region: Access, place: Placing, words: Words, relu: str, mode: str
+    op: CallContext, dst: Tile, src: Tile, region: Access, place: Placing, words: Words, options: Moving
 ) -> None:
     """`place` gives the part of `dst` for so many rows and columns. On A5 an accumulator can go to the second vector
     core, or be shared between the two."""
+    mode = options["acc_mode"]
     parts: list[tuple[str, Access]] = [(dst.loc, region)]
     if mode != AccToVecMode.SingleModeVec0:
         if (src.loc, dst.loc, op.state.core) != (TileType.Acc, TileType.Vec, "cube"):
@@ -105,22 +108,20 @@ def _deliver(
         part = part.sized(*out.shape)
         if _copies_bits(op, dst, src):
             out = out.viewed_as(src.spec.dtype)
-        op.write(replace(out, space=space), outgoing(op, src, part, out.dtype, words(part), relu))
+        op.write(replace(out, space=space), outgoing(op, src, part, out.dtype, words(part), options["relu"]))
 
 
 def _clipped(region: Access) -> Placing:
     return lambda rows, cols: region.sized(minimum(rows, region.rows.count), minimum(cols, region.cols.count))
 
 
-def _fill_operand(
-    op: CallContext, dst: Tile, src: Tile, row: Value, col: Value, words: Words, relu: str, mode: str
-) -> None:
+def _fill_operand(op: CallContext, dst: Tile, src: Tile, row: Value, col: Value, words: Words, options: Moving) -> None:
     """A device fills all of an operand of the cube, whatever its valid size, unless it is compact."""
     stored = filled_shape(op, dst, src, op.name == "textract")
     out = laid_out(op, dst, stored)
     if not src.spec.boxed:  # one row goes as it is, for tgemv
         out = left_operand(op, dst, dst, 1, out.cols.count, one_row=True)
-    _deliver(op, dst, src, op.part(src, *out.shape, row, col), lambda *_: out, words, relu, mode)
+    _deliver(op, dst, src, op.part(src, *out.shape, row, col), lambda *_: out, words, options)
     if dst.spec.compact == CompactMode.Null:
         op.part(src, *stored, row, col)
     spill(op, out, stored[0] if src.spec.boxed else 1, stored[1])
@@ -178,20 +179,13 @@ def _rows_written(op: CallContext, dst: Tile, src: Tile, rows: Value, row: Value
     return rows
 
 
-def move(
-    op: CallContext,
-    dst: Tile,
-    src: Tile,
-    words: Words = lambda _: None,
-    relu: str = "NoRelu",
-    mode: str = "SingleModeVec0",
-) -> None:
+def move(op: CallContext, dst: Tile, src: Tile, words: Words, options: Moving) -> None:
     if takes_filters(dst, src):
-        _extract(op, dst, src, 0, 0, words, relu, mode)
+        _extract(op, dst, src, 0, 0, words, options)
         return
     _route(op, dst, src)
     if dst.loc in _OPERANDS and op.on_device:  # it moves whole fractals, so the padding of the source comes along
-        _fill_operand(op, dst, src, 0, 0, words, relu, mode)
+        _fill_operand(op, dst, src, 0, 0, words, options)
         return
     place = _clipped(_destination(op, dst, src))
     source = _source(op, dst, src, "tmov")
@@ -203,11 +197,11 @@ def move(
     if (whole_rows := copies_whole_rows(op, dst, src)) is not False:
         source = source.sized(source.rows.count, select(whole_rows, src.spec.cols, source.cols.count))
     if _drains_fractals(op, dst, src):
-        unit = 32 if mode == AccToVecMode.DualModeSplitN else dst.spec.box[1]
+        unit = 32 if options["acc_mode"] == AccToVecMode.DualModeSplitN else dst.spec.box[1]
         source = source.sized(src.spec.rows, minimum(ceil_to(source.cols.count, unit), src.spec.cols))
-    _deliver(op, dst, src, source, place, words, relu, mode)
+    _deliver(op, dst, src, source, place, words, options)
     written = place(*source.shape)
-    _spill(op, dst, src, written, _rows_written(op, dst, src, written.rows.count), mode)
+    _spill(op, dst, src, written, _rows_written(op, dst, src, written.rows.count), options["acc_mode"])
     if src.loc == TileType.Vec and dst.spec.layout == "ND":
         spill_to_block(op, written, op.addr(dst) != op.addr(src))
 
@@ -222,14 +216,7 @@ def move(
 @obeying(*move_rules.MOVE_RULES)
 @overloaded(pipe=_BY_ROUTE, dtypes=MOVABLE)
 def tmov(
-    op: CallContext,
-    dst: Tile,
-    src: Tile,
-    pre_quant_scalar: Value | None = None,
-    *,
-    relu: ReluPreModeName = "NoRelu",
-    phase: PhaseName = "Unspecified",
-    acc_mode: AccToVecModeName = "SingleModeVec0",
+    op: CallContext, dst: Tile, src: Tile, pre_quant_scalar: Value | None = None, **options: Unpack[PhasedMoving]
 ) -> None:
     """Copies a tile into another layout or buffer, over the smaller valid size. An `Acc` is converted as in `tstore`.
 
@@ -247,55 +234,38 @@ def tmov(
     The form with `tmp` is for A5. It repacks the exponents from `tquant` into fractals of 16x2, and transposes those
     that were made with `grp_axis=0`.
     """
-    move(op, dst, src, lambda _: scalar_word(op, pre_quant_scalar), relu, acc_mode)
+    move(op, dst, src, lambda _: scalar_word(op, pre_quant_scalar), options)
 
 
 @PtoSpelling(name="tmov", attributes=_ATTRIBUTES, format=TYPED_ONE_BY_ONE)
 @CppSpelling("phase? dst src fp acc_mode? relu")
 @obeying(*accumulator_rules.MOVE_FP_RULES, WORDS_ALIGNED)
 @instruction(pipe="FIX", dtypes=MOVABLE)
-def tmov_fp(
-    op: CallContext,
-    dst: Tile,
-    src: Tile,
-    fp: Tile,
-    *,
-    relu: ReluPreModeName = "NoRelu",
-    phase: PhaseName = "Unspecified",
-    acc_mode: AccToVecModeName = "SingleModeVec0",
-) -> None:
+def tmov_fp(op: CallContext, dst: Tile, src: Tile, fp: Tile, **options: Unpack[PhasedMoving]) -> None:
     """`tmov` of an accumulator, quantised with a word of `fp` for each column."""
-    move(op, dst, src, lambda region: column_words(op, fp, region), relu, acc_mode)
+    move(op, dst, src, lambda region: column_words(op, fp, region), options)
 
 
-def _extract(op: CallContext, dst: Tile, src: Tile, row: Value, col: Value, words: Words, relu: str, mode: str) -> None:
+def _extract(op: CallContext, dst: Tile, src: Tile, row: Value, col: Value, words: Words, options: Moving) -> None:
     _route(op, dst, src)
     if takes_filters(dst, src):
-        _extract_filters(op, dst, src, row, col, words, relu)
+        _extract_filters(op, dst, src, row, col, words, options["relu"])
         return
     if dst.loc in _OPERANDS and op.on_device:
-        _fill_operand(op, dst, src, row, col, words, relu, mode)
+        _fill_operand(op, dst, src, row, col, words, options)
         return
-    rows, cols = op.valid(dst)  # in a dual mode, each vector core gets that much
+    (rows, cols), mode = op.valid(dst), options["acc_mode"]  # in a dual mode, each vector core gets that much
     size = rows * (1 + (mode == AccToVecMode.DualModeSplitM)), cols * (1 + (mode == AccToVecMode.DualModeSplitN))
     op.part(src, *size, row, col)
     window = _source(op, dst, src, "textract").window(row, col, *size)
     written = _destination(op, dst, src)
-    _deliver(op, dst, src, window, _clipped(written), words, relu, mode)
+    _deliver(op, dst, src, window, _clipped(written), words, options)
     if src.loc != dst.loc or is_one_element(op, dst) is not True:  # that one is copied by the scalar unit
         _spill(op, dst, src, written, _rows_written(op, dst, src, rows), mode)
 
 
 def _insert(
-    op: CallContext,
-    dst: Tile,
-    src: Tile,
-    row: Value,
-    col: Value,
-    words: Words,
-    relu: str,
-    mode: str,
-    in_parts: bool = False,
+    op: CallContext, dst: Tile, src: Tile, row: Value, col: Value, words: Words, options: Moving, in_parts: bool = False
 ) -> None:
     def place(rows: Value, cols: Value) -> Access:
         return op.part(dst, cols, rows, col, row).T if is_turned else op.part(dst, rows, cols, row, col)
@@ -306,10 +276,10 @@ def _insert(
     if in_parts and op.on_device:
         room = minimum(src.spec.rows, maximum(dst.spec.rows - row, rows))
         region = region.sized(rows := minimum(ceil_to(rows, 16), room), cols)
-    _deliver(op, dst, src, region, place, words, relu, mode)
+    _deliver(op, dst, src, region, place, words, options)
     written = (op.region(dst).T if is_turned else op.region(dst)).window(row, col, rows, cols)
     if src.loc != dst.loc or is_one_element(op, src) is not True:
-        _spill(op, dst, src, written, _rows_written(op, dst, src, rows, row), mode)
+        _spill(op, dst, src, written, _rows_written(op, dst, src, rows, row), options["acc_mode"])
 
 
 @PtoSpelling(f"{_WINDOW} pre_quant_scalar?:i64 -> dst", _ATTRIBUTES, generic=_WINDOW_IN_GENERIC_FORM)
@@ -317,14 +287,7 @@ def _insert(
 @obeying(*move_rules.EXTRACT_RULES)
 @overloaded(pipe=_BY_ROUTE, dtypes=MOVABLE)
 def textract(
-    op: CallContext,
-    dst: Tile,
-    src: Tile,
-    index_row: Value = 0,
-    index_col: Value = 0,
-    *,
-    relu: ReluPreModeName = "NoRelu",
-    acc_mode: AccToVecModeName = "SingleModeVec0",
+    op: CallContext, dst: Tile, src: Tile, index_row: Value = 0, index_col: Value = 0, **options: Unpack[Moving]
 ) -> None:
     """`dst[i, j] = src[index_row + i, index_col + j]`. For an `Acc`, a quantisation word may precede the indices.
 
@@ -334,7 +297,7 @@ def textract(
 
     With two destinations, it cuts two windows of a row-major `Vec` tile into NZ tiles.
     """
-    _extract(op, dst, src, index_row, index_col, lambda _: None, relu, acc_mode)
+    _extract(op, dst, src, index_row, index_col, lambda _: None, options)
 
 
 @textract.form()
@@ -345,11 +308,9 @@ def _extract_quantised(
     pre_quant_scalar: Value,
     index_row: Value,
     index_col: Value,
-    *,
-    relu: ReluPreModeName = "NoRelu",
-    acc_mode: AccToVecModeName = "SingleModeVec0",
+    **options: Unpack[Moving],
 ) -> None:
-    _extract(op, dst, src, index_row, index_col, lambda _: scalar_word(op, pre_quant_scalar), relu, acc_mode)
+    _extract(op, dst, src, index_row, index_col, lambda _: scalar_word(op, pre_quant_scalar), options)
 
 
 @textract.form(pipe=Pipe.V, dtypes=on(FLOATS | {i8, i32}, EVERY - LONGS - {f64}, EVERY))
@@ -382,22 +343,14 @@ def _extract_two(
 @obeying(*accumulator_rules.EXTRACT_FP_RULES, WORDS_ALIGNED)
 @instruction(pipe="FIX", dtypes=MOVABLE)
 def textract_fp(
-    op: CallContext,
-    dst: Tile,
-    src: Tile,
-    fp: Tile,
-    index_row: Value,
-    index_col: Value,
-    *,
-    relu: ReluPreModeName = "NoRelu",
-    acc_mode: AccToVecModeName = "SingleModeVec0",
+    op: CallContext, dst: Tile, src: Tile, fp: Tile, index_row: Value, index_col: Value, **options: Unpack[Moving]
 ) -> None:
     """`textract` from an accumulator, quantised with a word of `fp` for each column.
 
     A device has a word for each column of `src`, so it starts at word `index_col`. `generic` starts at the first.
     """
     first = index_col if op.on_device else 0
-    _extract(op, dst, src, index_row, index_col, lambda region: column_words(op, fp, region, first), relu, acc_mode)
+    _extract(op, dst, src, index_row, index_col, lambda region: column_words(op, fp, region, first), options)
 
 
 @PtoSpelling(f"{_WINDOW} -> dst", (*_ATTRIBUTES, _INSERT_MODE), generic=_WINDOW_IN_GENERIC_FORM)
@@ -412,16 +365,15 @@ def tinsert(
     index_row: Value = 0,
     index_col: Value = 0,
     *,
-    relu: ReluPreModeName = "NoRelu",
-    acc_mode: AccToVecModeName = "SingleModeVec0",
     mode: TInsertModeName | None = None,
+    **options: Unpack[Moving],
 ) -> None:
     """`dst[index_row + i, index_col + j] = src[i, j]`. For an `Acc`, a quantisation word may precede the indices.
 
     `mode` makes A5 divide the transfer into parts, and copy whole fractals. From an NZ `Vec` tile into a ZN `Mat`
     tile, A5 transposes: `dst[index_col + j, index_row + i] = src[i, j]`.
     """
-    _insert(op, dst, src, index_row, index_col, lambda _: None, relu, acc_mode, in_parts=mode is not None)
+    _insert(op, dst, src, index_row, index_col, lambda _: None, options, in_parts=mode is not None)
 
 
 @tinsert.form()
@@ -432,11 +384,9 @@ def _insert_quantised(
     pre_quant_scalar: Value,
     index_row: Value,
     index_col: Value,
-    *,
-    relu: ReluPreModeName = "NoRelu",
-    acc_mode: AccToVecModeName = "SingleModeVec0",
+    **options: Unpack[Moving],
 ) -> None:
-    _insert(op, dst, src, index_row, index_col, lambda _: scalar_word(op, pre_quant_scalar), relu, acc_mode)
+    _insert(op, dst, src, index_row, index_col, lambda _: scalar_word(op, pre_quant_scalar), options)
 
 
 @PtoSpelling(f"{_WINDOW} fp -> dst", _ATTRIBUTES, _window_with("fp", "fp"), name="tinsert")
@@ -444,15 +394,7 @@ def _insert_quantised(
 @obeying(*accumulator_rules.INSERT_FP_RULES, WORDS_ALIGNED)
 @instruction(pipe="FIX", dtypes=MOVABLE)
 def tinsert_fp(
-    op: CallContext,
-    dst: Tile,
-    src: Tile,
-    fp: Tile,
-    index_row: Value,
-    index_col: Value,
-    *,
-    relu: ReluPreModeName = "NoRelu",
-    acc_mode: AccToVecModeName = "SingleModeVec0",
+    op: CallContext, dst: Tile, src: Tile, fp: Tile, index_row: Value, index_col: Value, **options: Unpack[Moving]
 ) -> None:
     """`tinsert` from an accumulator, quantised with a word of `fp` for each column of `src`."""
-    _insert(op, dst, src, index_row, index_col, lambda region: column_words(op, fp, region), relu, acc_mode)
+    _insert(op, dst, src, index_row, index_col, lambda region: column_words(op, fp, region), options)

@@ -10,7 +10,7 @@ from ptile.ir.expr import Value, all_of, any_of, minimum, select
 from ptile.ir.formulas import Formula, load, where
 from ptile.ir.tile import Tile
 from ptile.isa.declare.context import CallContext
-from ptile.isa.declare.families import Family, declare_vector
+from ptile.isa.declare.families import Family, family
 from ptile.isa.declare.footprints import spoil
 from ptile.isa.declare.rules import A2A3, A5, Rule
 from ptile.isa.declare.spelling import PtoSpelling
@@ -116,17 +116,14 @@ def _copy_the_rest(op: CallContext, dst: Tile, sources: tuple[Tile, Tile], sizes
 
 
 def partial(dtypes: Support) -> Family[Partial]:
-    def declare(formula: Callable[[Formula, Formula], Formula]) -> Any:
-        def meaning(op: CallContext, dst: Tile, src0: Tile, src1: Tile) -> None:
-            op.vector(dst, src0, src1)
-            sizes = _sizes(op, dst, src0, src1)
-            out, a, b = (op.region(tile).sized(*_shared(sizes)) for tile in (dst, src0, src1))
-            op.write(out, formula(op.read(a), op.read(b)))
-            _copy_the_rest(op, dst, (src0, src1), sizes)
+    def meaning(member: Any, op: CallContext, dst: Tile, src0: Tile, src1: Tile) -> None:
+        op.vector(dst, src0, src1)
+        sizes = _sizes(op, dst, src0, src1)
+        out, a, b = (op.region(tile).sized(*_shared(sizes)) for tile in (dst, src0, src1))
+        op.write(out, member(op.read(a), op.read(b)))
+        _copy_the_rest(op, dst, (src0, src1), sizes)
 
-        return declare_vector(formula, meaning, dtypes)
-
-    return declare
+    return family(meaning, dtypes)
 
 
 @obeying(SPARES_THE_NARROWER, LONG_RESULTS)

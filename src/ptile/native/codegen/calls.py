@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 from ptile.ir import steps
 from ptile.ir.access import Access, flat
-from ptile.ir.analysis import values_in
+from ptile.ir.analysis import steps_in, values_in
 from ptile.ir.expr import Expr, Op, Value, all_of, negate, same
 from ptile.ir.indexed_steps import Scatter, Verify
-from ptile.ir.program import Body, Program, walk
+from ptile.ir.program import Program
 from ptile.ir.steps import ExpandedCall, Step
 from ptile.machine.dtypes import f64, i64
 from ptile.machine.layouts import round_up
@@ -47,10 +47,6 @@ class Callee(NamedTuple):
     parameters: list[tuple[str, Source]]
 
 
-def _steps_in(body: Body) -> Iterator[Step]:
-    return (step for stmt in walk(body) if isinstance(stmt, ExpandedCall) for step in stmt.steps)
-
-
 class RoutineCalls:
     """Emits the call of a routine for each step. `sizes` collects the working memory that the calls need."""
 
@@ -63,7 +59,7 @@ class RoutineCalls:
         self._written: dict[Hashable, tuple[StepForm, Callee]] = {}
         self._predictors = Predictors(entry)
         self.merger: RowMerger | None = None
-        every = list(_steps_in(program.body))
+        every = list(steps_in(program))
         self.guesses = any(isinstance(step, Expect) for step in every)
         ledgers = dict.fromkeys(step.ledger for step in every if isinstance(step, Remember))
         self.ledgers = {ledger: LedgerWriter(entry, ledger) for ledger in ledgers}

@@ -7,14 +7,14 @@ core.
 """
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from ptile.errors import PtileError
 from ptile.ir.analysis import variables_in
-from ptile.ir.expr import Op, Value, Var, cast, constant
+from ptile.ir.expr import Value, Var, cast, evaluated
 from ptile.ir.program import Assign, Body, For, If, Program, Stmt, bodies, walk, with_bodies
-from ptile.ir.scalars import OPERATIONS
 from ptile.ir.steps import ExpandedCall
 from ptile.native.tuning.flow import INERT, assigned_in
 
@@ -107,15 +107,11 @@ class BranchChooser:
 
 def _value(value: Value, known: Mapping[Var, Any]) -> Any:
     """None if it is not known, or if computing it is an error."""
-    if not isinstance(value, Op):
-        return known.get(value) if isinstance(value, Var) else constant(value)
-    if value.name in ("select", "pick"):
-        if (key := _value(value.args[0], known)) is None:
-            return None
-        position = 1 + (key if value.name == "pick" else not key)
-        return _value(value.args[position], known) if 0 < position < len(value.args) else None
-    args = [_value(arg, known) for arg in value.args]
-    try:
-        return None if None in args else OPERATIONS[value.name](*args)
-    except PtileError:
-        return None
+
+    def get(var: Var, _: int) -> Any:
+        if known[var] is None:
+            raise KeyError(var)
+        return known[var]
+
+    with suppress(LookupError, PtileError):
+        return evaluated(get, value)

@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 
 from ptile.ir import steps
 from ptile.ir.access import Access, Axis
-from ptile.ir.analysis import variables_in
+from ptile.ir.analysis import assignments, reachable, steps_in, variables_in
 from ptile.ir.expr import Value, Var, all_of, kind_of, product, same
 from ptile.ir.formulas import Formula, load
 from ptile.ir.program import Assign, Call, Program, walk
@@ -39,29 +39,13 @@ Read = tuple[FlowEvent, Region]
 
 def can_rehearse(program: Program, events: Sequence[FlowEvent], sharing: Sharing) -> bool:
     """Whether no branch, loop or address depends on memory that the kernel writes."""
-    pending = [
-        var for event in events if not all(sharing.is_steady(r.access) for r in event.reads) for var in event.assigns
-    ]
-    if not pending:
+    unsteady = {var for e in events if not all(sharing.is_steady(r.access) for r in e.reads) for var in e.assigns}
+    if not unsteady:
         return True
-    feeds: dict[Var, list[Var]] = defaultdict(list)
-    deciding: set[Var] = set()
-    for stmt in walk(program.body):
-        if isinstance(stmt, Assign):
-            for target, value in zip(stmt.targets, stmt.values):
-                for var in variables_in(value):
-                    feeds[var].append(target)
-        elif isinstance(stmt, ExpandedCall):
-            deciding.update(
-                variables_in(tuple(access for step in stmt.steps for access in (*step.reads, *step.writes)))
-            )
-        else:
-            deciding.update(variables_in(stmt))
-    while pending:
-        if (var := pending.pop()) in deciding:
-            return False
-        pending += feeds.pop(var, ())
-    return True
+    control = [stmt for stmt in walk(program.body) if not isinstance(stmt, Assign | ExpandedCall)]
+    accesses = [access for step in steps_in(program) for access in (*step.reads, *step.writes)]
+    deciding, values = (var for node in control + accesses for var in variables_in(node)), assignments(program)
+    return unsteady.isdisjoint(reachable(deciding, lambda var: variables_in(tuple(values[var]))))
 
 
 def _geometry(axis: Axis) -> tuple[Value, ...]:

@@ -5,26 +5,22 @@ from math import prod
 from typing import Any
 
 from ptile.errors import PtileError
-from ptile.ir.expr import Float, Op, Value, Var
+from ptile.ir.analysis import steps_in
+from ptile.ir.expr import Value, Var, evaluated
 from ptile.ir.program import Call, Program, every
-from ptile.ir.scalars import OPERATIONS
-from ptile.ir.steps import ExpandedCall
 from ptile.ir.tensor import ArrayParam, GlobalTensor, View
 from ptile.pto.reader.module import Reading
 
 
 def _evaluated(value: Value, known: dict[Var, Any]) -> Any:
     """Raises KeyError if it depends on anything else."""
-    if isinstance(value, Var):
-        if value not in known and value.definition is not None:
-            known[value] = _evaluated(value.definition, known)
-        return known[value]
-    if not isinstance(value, Op):
-        return value.value if isinstance(value, Float) else value
-    if value.name in ("select", "pick"):
-        key = _evaluated(value.args[0], known)
-        return _evaluated(value.args[1 + (key if value.name == "pick" else not key)], known)
-    return OPERATIONS[value.name](*(_evaluated(arg, known) for arg in value.args))
+
+    def get(var: Var, _: int) -> Any:
+        if var not in known and var.definition is not None:
+            known[var] = evaluated(get, var.definition)
+        return known[var]
+
+    return evaluated(get, value)
 
 
 def _needed(view: View, known: dict[Var, Any]) -> tuple[int, ...]:
@@ -51,8 +47,7 @@ def implied_shape(reading: Reading, param: ArrayParam, scalars: Mapping[Var, Any
 
 
 def read_arrays(lowered: Sequence[Program]) -> set[object]:
-    issues = every(ExpandedCall, *lowered)
-    return {access.space for issue in issues for step in issue.steps for access in step.reads}
+    return {access.space for step in steps_in(*lowered) for access in step.reads}
 
 
 def _used(reading: Reading) -> list[Any]:
