@@ -25,7 +25,7 @@ from ptile.native.codegen.pack_cache import Shelved
 from ptile.native.codegen.prefetch import Predictors
 from ptile.native.codegen.reductions import write_reduce
 from ptile.native.codegen.routine import Ahead, Routine
-from ptile.native.codegen.row_merge import BACKLOG, BACKLOG_CALLS, COLUMNS, ROWS, RowMerger, widened
+from ptile.native.codegen.row_merge import BACKLOG, COLUMNS, ROWS, RowMerger, widened
 from ptile.native.codegen.scalars import TYPES
 from ptile.native.tuning.steps import Expect, Forget, Hinted, Log, Recall, Remember, Skipped, identical
 
@@ -144,7 +144,7 @@ class RoutineCalls:
         assert isinstance(callee.step, steps.Map)
         self.merger = RowMerger(self.entry, callee.step, callee.name, callee.parameters, has_backlog)
         if has_backlog:
-            self.sizes[BACKLOG] = BACKLOG_CALLS * len(self.merger.kinds) * 8
+            self.sizes[BACKLOG] = self.merger.backlog_bytes
         self.entry.before_leaving.append(self.merger.flush)
         yield self.merger
         self.code.do(self.entry.before_leaving.pop())

@@ -109,6 +109,7 @@ class RowMerger:
         dst, cols = (next(k for k, source in enumerate(sources) if source is x) for x in (step.dst, COLUMNS))
         self.record = CallRecord((*advances, 0, 0), dst, cols, len(sources), len(sources) + 1)
         self._first, self.has_backlog = entry.layout.reserve(len(self.kinds)), has_backlog
+        self.backlog_bytes = BACKLOG_CALLS * len(self.kinds) * 8
         self.flush = f"call fastcc void {self._flushing()}(ptr %frame)"
         self.add = self._adding()
 
