@@ -1,6 +1,7 @@
 import numpy as np
 
 import ptile as pt
+from ptile.isa.transfer.load_store import tprefetch_async
 from tests.support.twins import Twins, call, in_cpp, tile
 
 ROWS = {"blayout": "RowMajor", "slayout": "NoneBox"}
@@ -127,7 +128,14 @@ def one_of_a_batch(x, is_constant: pt.Const):
 
 
 BATCH = np.zeros((1, 16, 8), np.float32)
+
+
+def prefetch(cols):
+    return call(lambda x: tprefetch_async(x[:2, :cols]), np.zeros((2, 16), np.float32))
+
+
 TWINS = [
+    Twins("a2a3 a5", "or else nothing is fetched", prefetch(8), prefetch(16)),
     *(
         Twins("a2a3 a5", "copies contiguous bursts", *(move(way, tile(pt.f32, 2, 8), (2, 8), (16, n)) for n in (2, 1)))
         for way in (pt.tload, pt.tstore)

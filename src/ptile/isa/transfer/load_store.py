@@ -5,7 +5,7 @@ from typing import Unpack
 
 from ptile.ir import formulas
 from ptile.ir.access import Access
-from ptile.ir.expr import Value, all_of, any_of, ceil_to, minimum, product, same, select
+from ptile.ir.expr import Value, all_of, any_of, ceil_to, minimum, same, select
 from ptile.ir.formulas import Formula
 from ptile.ir.steps import Map, Order
 from ptile.ir.tensor import GlobalTensor, View
@@ -37,7 +37,7 @@ from ptile.isa.declare.views import PLAIN, avoid_overlap, global_access, oriente
 from ptile.isa.numerics.formats import convert, widen
 from ptile.isa.transfer import conv_tile_rules
 from ptile.isa.transfer.bursts import in_bursts
-from ptile.isa.transfer.load_store_rules import LOADS, MX_ROUTES, STORES, TO_FRACTALS
+from ptile.isa.transfer.load_store_rules import LOADS, MX_ROUTES, ONE_RUN, STORES, TO_FRACTALS
 from ptile.isa.vector.padding import pad_bits
 from ptile.machine.dtypes import EVERY, NUMBERS, WIDE, boolean, f32, f64, i32, listed
 from ptile.machine.enums import AtomicType, Layout, PadValue, Pipe, TileType
@@ -200,18 +200,14 @@ def tprefetch(op: CallContext, dst: Tile, src: GlobalTensor) -> None:
 
 
 @ONLY_READ
+@obeying(ONE_RUN)
 @instruction(pipe=Pipe.SDMA)
 def tprefetch_async(op: CallContext, src: GlobalTensor, workspace: GlobalTensor | None = None) -> None:
     """Asks the DMA engine to bring a contiguous view into the L2 cache. No value changes, so nothing need wait.
 
     A device keeps its queue in `workspace`, which PTOAS needs and ptile leaves alone.
     """
-    view = src.view
-    empty = global_access(op, view).is_empty
-    for axis in range(len(view.shape) if op.on_device else 0):
-        adjacent = any_of(view.strides[axis] == product(view.shape[axis + 1 :]), view.shape[axis] == 1, empty)
-        message = "the view of `{}` is not contiguous"
-        op.require(adjacent, "operand", message, view.source.name, fix="prefetch its rows one by one")
+    global_access(op, src.view)
 
 
 def _rest_of_blocks(op: CallContext, tile: Tile, loaded: Access) -> Access:

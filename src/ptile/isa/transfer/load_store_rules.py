@@ -389,3 +389,18 @@ STORES = (
         lambda t: t.spec.loc != TileType.Acc or t.view.layout != Layout.NZ or t.op.valid(t.tile)[1] % 16 == 0,
     ),
 )
+
+
+def _is_one_run(op: CallContext, src: GlobalTensor) -> Value:
+    axes = enumerate(zip(src.shape, src.stride), 1)
+    adjacent = (any_of(stride == product(src.shape[after:]), size == 1) for after, (size, stride) in axes)
+    return any_of(src.size == 0, all_of(*adjacent))
+
+
+ONE_RUN = Rule(
+    DEVICES,
+    "comm/async/sdma/TPrefetchAsyncImpl.hpp",
+    "The whole view is contiguous, or else nothing is fetched.",
+    "prefetch its rows one by one",
+    _is_one_run,
+)
