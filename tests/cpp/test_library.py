@@ -54,6 +54,10 @@ RIGHT = {
     "static_assert(GetTileLayoutCustom<Row>() == TileLayoutCustom::ND); TNEG(b, a);": -X,
 }
 FAULTY = {
+    "comm::AsyncSession s; set_flag(PIPE_MTE3, PIPE_MTE2, EVENT_ID2); comm::BuildAsyncSession(a, (uint8_t*)x, s, 2);": (
+        "flag",
+        "MTE3->MTE2 id 2",
+    ),
     "PrefetchAsyncContext d((uint8_t*)x); TPREFETCH_ASYNC(from, d); TMOV(b, a);": ("uninitialized", "as scratch"),
     "auto& p = b.data(); TRESHAPE(b, a); p[n] = 1;": ("uninitialized", "set"),
     "Row c; TADD(c, a, a); TMOV(b, a);": ("uninitialized", "`c` is used before it is given an address"),
@@ -66,6 +70,10 @@ FAULTY = {
     "set_atomic_f16(); set_atomic_add(); TABS(b, a);": ("operand", "atomic mode"),
 }
 REFUSED = {
+    "Tile<TileType::Vec, float, 1, 128, BLayout::RowMajor, 1, -1> s(128); TASSIGN(s, 512); comm::TPUT(to, from, s);": (
+        "operand",
+        "is as wide as its valid size",
+    ),
     "TROWSUM(b, a);": ("operand", "scratch tile"),
     "Row c; TASSIGN(c, 512); TADD(b, a, a, c);": ("operand", "no scratch"),
     "TCVT(b, a);": ("operand", "no default for `mode`"),

@@ -10,19 +10,17 @@ from ptile.ir.access import Access, tile_access
 from ptile.ir.expr import Value, all_of, any_of, select
 from ptile.ir.fifo import Fifo
 from ptile.ir.formulas import load
-from ptile.ir.pitches import PITCH_FIXES
 from ptile.ir.program import SUBBLOCK_IDX
 from ptile.ir.steps import SECOND_CORE, Await, Signal
 from ptile.ir.tensor import GlobalTensor, View
 from ptile.ir.tile import Tile
-from ptile.isa.cube.fixpipe import CONVERSIONS, pushed, pushed_type
+from ptile.isa.control.fifo_rules import EVEN_SLOTS, PUSH_RULES, SAME_ITEM, SPLIT_VIEW, THROUGH_GLOBAL, can_keep_layout
+from ptile.isa.cube.fixpipe import pushed, pushed_type
 from ptile.isa.cube.placement import drained
 from ptile.isa.declare.context import CallContext
-from ptile.isa.declare.rules import A2A3, A5, DEVICES, Rule
 from ptile.isa.declare.table import instruction, obeying, overloaded
 from ptile.isa.declare.views import global_access
-from ptile.isa.transfer.routes import CUBE_TYPES
-from ptile.machine.dtypes import DType, i32
+from ptile.machine.dtypes import DType
 from ptile.machine.enums import LayoutMode, Pipe, QuantMode, ReluPreMode, TileSplitAxis, TileType
 from ptile.machine.layouts import LAYOUTS, TileSpec
 from ptile.machine.option_names import LayoutModeName, QuantModeName, ReluPreModeName, TileSplitAxisName
@@ -202,122 +200,7 @@ def _push_to_vector_cores(end: End, tile: Tile, item: Value, quant: str, relu: s
     end.op.write(replace(first, space=SECOND_VEC), pushed(end.op, tile, second, quant, relu))
 
 
-def _can_keep_layout(tile: Tile) -> bool:
-    return tile.spec.layout == "NZ" or tile.spec.rows == 1 or tile.spec.cols == tile.spec.dtype.per_block
-
-
-def _goes_into_mat(fifo: Fifo, tile: Tile) -> bool:
-    return fifo.gm is None and tile.loc == TileType.Vec
-
-
-def _is_in_blocks(op: CallContext, fifo: Fifo, tile: Tile, split: str) -> Value:
-    return any_of(
-        not _goes_into_mat(fifo, tile), "LEFT_RIGHT" not in split, op.valid(tile)[1] % tile.spec.dtype.per_block == 0
-    )
-
-
-EVEN_SLOTS = Rule(
-    DEVICES,
-    "npu/{}/TPush.hpp",
-    "A FIFO with an odd number of slots above 3 carries no more items than it has slots. The device would write the"
-    " next item into the first slot without waiting until that is free.",
-    "use an even number of slots, or 3",
-    None,
-)
-SAME_ITEM = Rule(
-    DEVICES,
-    "npu/{}/TPush.hpp",
-    "Each end lays an item out by its own tile, so the two must have one pitch, one layout and one size of element."
-    " The pitch is the valid width in global memory, and otherwise comes from the tile's shape.",
-    PITCH_FIXES["FIFO"],
-    None,
-)
-_THROUGH_GLOBAL = (
-    Rule(
-        A2A3,
-        "npu/a2a3/TPush.hpp",
-        "A tile without fractals moves in fewer than 4,096 valid rows, and a popped `Vec` tile has no more in all.",
-        "declare it with fewer and longer rows",
-        lambda op, tile: (
-            tile.spec.boxed
-            or tile.spec.rows < 4096
-            or ((op.name, tile.loc) != ("tpop", TileType.Vec) and op.valid(tile)[0] < 4096)
-        ),
-    ),
-    Rule(
-        A2A3,
-        "npu/a2a3/TPush.hpp",
-        "A row-major `Mat` tile of several rows is popped in whole blocks of 32 bytes.",
-        "round up the valid columns at both ends",
-        lambda op, tile: (
-            (tile.loc, tile.spec.layout) != (TileType.Mat, "ND")
-            or tile.spec.rows == 1
-            or op.valid(tile)[1] % tile.spec.dtype.per_block == 0
-        ),
-        "alignment",
-    ),
-)
-_PUSH_RULES = (
-    Rule(
-        A5,
-        "npu/{}/TPush.hpp",
-        "A push straight into `Mat` keeps the layout of the tile, so a row-major one is one row or one block wide.",
-        "move it to an NZ `Vec` tile first",
-        lambda op, fifo, tile: not _goes_into_mat(fifo, tile) or _can_keep_layout(tile),
-    ),
-    Rule(
-        A5,
-        "npu/{}/TInsert.hpp",
-        "What is pushed straight into `Mat` is i8, i32 or a float of at most 32 bits.",
-        "view the tile as such a dtype of the same size, with treshape",
-        lambda op, fifo, tile: not _goes_into_mat(fifo, tile) or tile.spec.dtype in CUBE_TYPES | {i32},
-    ),
-    Rule(
-        A5,
-        "npu/{}/TPush.hpp",
-        "The halves that are pushed side by side into `Mat` have valid widths of whole 32-byte blocks.",
-        "round up the valid columns",
-        _is_in_blocks,
-    ),
-    Rule(
-        A5,
-        "npu/{}/TPush.hpp",
-        "An accumulator that is split by columns into the vector cores' buffers has a multiple of 32 columns.",
-        "round up its columns",
-        lambda op, fifo, tile, split: (
-            fifo.gm is not None or tile.loc != TileType.Acc or "LEFT_RIGHT" not in split or tile.spec.cols % 32 == 0
-        ),
-    ),
-    Rule(
-        A5,
-        "npu/{}/TMov.hpp",
-        "An accumulator is not pushed as an NZ tile of i32, because only f32 is split into fractals of 8 columns.",
-        'use layout="NZ2ND"',
-        lambda op, tile, quant, layout: layout != LayoutMode.NZ2NZ or pushed_type(tile, quant) is not i32,
-    ),
-    Rule(
-        DEVICES,
-        "npu/{}/TPush.hpp",
-        "An accumulator goes through global memory only as ND. For `NZ2NZ` the call does not compile, and for `NZ2DN`"
-        " it does not compile on A5 and stores nothing on A2A3.",
-        "leave `layout` out, and rearrange the popped tile",
-        lambda op, fifo, layout: fifo.gm is None or layout == LayoutMode.NZ2ND,
-    ),
-    Rule(
-        A5,
-        "npu/{}/TPush.hpp",
-        "A push that converts or rectifies an accumulator does not compile for a FIFO in global memory.",
-        "use a FIFO on the chip, or take the slot with talloc and fill it with tstore",
-        lambda op, fifo, quant, relu: fifo.gm is None or (quant, relu) == (QuantMode.NoQuant, ReluPreMode.NoRelu),
-    ),
-    *CONVERSIONS,
-    SAME_ITEM,
-    EVEN_SLOTS,
-    _THROUGH_GLOBAL[0],
-)
-
-
-@obeying(*_PUSH_RULES)
+@obeying(*PUSH_RULES)
 @overloaded(pipe="MTE3; FIX from Acc")
 def tpush(
     op: CallContext,
@@ -358,7 +241,7 @@ def tpush(
     else:
         (rows, cols), (row, col) = end.whole(*tile.shape)[:2], end.whole(*op.valid(tile))[2:]
         end.check_room(rows * cols * tile.spec.dtype.bits // 8)
-        kept = tile.spec.layout if op.on_device and _can_keep_layout(tile) else "NZ"
+        kept = tile.spec.layout if op.on_device and can_keep_layout(tile) else "NZ"
         slot = _local(end, item, tile.spec, rows, cols, kept)
         op.copy(slot.window(row, col, *region.shape), region)
     end.signal(end.ready, op.pipe)
@@ -385,24 +268,7 @@ def _view_offset(end: End, view: View, item: Value) -> Value:
     return end.ring_offset(item) + (row * down + col * across) * view.dtype.bits // 8
 
 
-_SPLIT_VIEW = Rule(
-    DEVICES,
-    "npu/{}/TAlloc.hpp",
-    "A vector core finds its half of a slot from the type of the view, so the split is even, and the sizes that"
-    " lie before the second half are constants.",
-    "give the view constant sizes, and an even split",
-    lambda op, view, split: (
-        op.state.core == "cube"
-        or split == NO_SPLIT
-        or (
-            not split.endswith("_ODD")
-            and all(isinstance(size, int) for size in view.view.padded()[0][3 if "UP_DOWN" in split else 4 :])
-        )
-    ),
-)
-
-
-@obeying(_SPLIT_VIEW, EVEN_SLOTS)
+@obeying(SPLIT_VIEW, EVEN_SLOTS)
 @instruction(pipe="MTE3; FIX from Acc", returns=_rebased)
 def talloc(op: CallContext, fifo: Fifo, view: GlobalTensor, *, split: TileSplitAxisName = "TILE_NO_SPLIT") -> None:
     """Waits for space, and returns a view of the next slot with the dtype, shape and strides of `view`.
@@ -417,7 +283,7 @@ def talloc(op: CallContext, fifo: Fifo, view: GlobalTensor, *, split: TileSplitA
     op.answer = _view_offset(end, view.view, item)
 
 
-@obeying(SAME_ITEM, _SPLIT_VIEW, *_THROUGH_GLOBAL)
+@obeying(SAME_ITEM, SPLIT_VIEW, *THROUGH_GLOBAL)
 @overloaded(pipe=_CONSUMING, moves=("tile",))
 def tpop(
     op: CallContext,
