@@ -267,7 +267,7 @@ def _reduce_with_pong(
 )
 @obeying(rules.SESSION_FLAG)
 @instruction(pipe=Pipe.S, result="int")
-def build_async_session(op: CallContext, scratch: Tile, workspace: GlobalTensor, *, sync_id: Value = 0) -> None:
+def build_async_session(op: CallContext, scratch: Tile, workspace: GlobalTensor, sync_id: Value = 0) -> None:
     """Returns the session that asynchronous copies need. A device keeps its queue in `workspace`.
 
     A device drains every pipe here. It overwrites `scratch` whenever it starts or awaits a copy of the session.
