@@ -170,3 +170,26 @@ def test_scratch_that_ptoas_would_refuse_is_replaced_where_there_is_room(load):
     assert "the scratch tile must have 8192 bytes" in kernel.emit("pto", *arguments, 172)
     with refused("operand", "PTOAS refuses", "8192 bytes"):
         load(kernel.emit("pto", *arguments, 172).replace('ptile.dialect = "2026-08"', "other"), dialect="2026-08")
+
+
+@pytest.mark.parametrize("target", ["a2a3", "a5"])
+def test_options_and_scratch_that_only_ptoas_minds(target, load):
+    @pt.kernel(target=target, sync="auto")
+    def kernel(out, x):
+        a, b, column = pt.Tile(pt.f16, (16, 32)), pt.Tile(pt.f16, (16, 32)), pt.Tile(pt.f16, (16, 1))
+        counted, narrow = pt.Tile(pt.i16, (1, 32)), pt.Tile(pt.i16, (16, 32))
+        pt.tload(a, pt.GlobalTensor(x, (16, 32), (32, 1)))
+        wide, squared = pt.Tile(pt.f32, (16, 32)), pt.Tile(pt.f32, (16, 32))
+        pt.tcvt(wide, a)
+        pt.tpows(squared, wide, 2.0, precision="HIGH_PRECISION")
+        pt.tcvt(b, squared)
+        pt.trowmax(column, a)
+        pt.trowexpanddiv(b, b, column, precision="HIGH_PRECISION" if target == "a5" else "DEFAULT")
+        pt.tcolmax(pt.Tile(pt.f16, (1, 32)), b, is_binary=True)
+        pt.tcvt(narrow, b)
+        pt.tci(counted, 3)
+        pt.tcolexpandadd(narrow, narrow, counted)
+        pt.tstore(pt.GlobalTensor(out, (16, 32), (32, 1)), narrow)
+
+    arguments = np.zeros(512, np.int16), np.arange(1, 513).astype(np.float16) % 100 + 1
+    assert load(for_ptoas(load, kernel, *arguments)).check(*arguments).findings == []

@@ -147,7 +147,8 @@ class ScratchSupplier:
         if valid and valid[1] > spec.cols:  # only a single row may run on through the rows of `tmp`
             spec = replace(spec, rows=1, cols=spec.rows * spec.cols)
         view = self._tile_for(TileDecl("scratch_view", spec, where), valid, 0)
-        yield Call("treshape", 0, {"dst": view, "src": tmp}, location=where)
+        start = {"row_idx": 0, "col_idx": 0} if tmp.spec.boxed else {}  # no reshape drops fractals
+        yield Call("tsubview" if start else "treshape", 0, {"dst": view, "src": tmp, **start}, location=where)
         if model and valid is None:
             yield from _sized_like(model, view, call)
         yield replace(call, arguments={**call.arguments, "tmp": view})

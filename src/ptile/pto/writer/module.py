@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 from ptile.ir.analysis import TileChoices, tiles_of
 from ptile.ir.c_types import Size, TypedVar
@@ -10,7 +11,8 @@ from ptile.ir.program import Body, Call, If, Program, TileDecl, edited, every
 from ptile.ir.tensor import ArrayParam
 from ptile.isa.declare.table import TABLE
 from ptile.isa.vector.convert import default_saturation
-from ptile.machine.enums import FillPadMode, TileType
+from ptile.machine.enums import FillPadMode, Phase, TileType
+from ptile.machine.targets import A2A3, Target
 from ptile.passes.cores import split
 from ptile.passes.export import Export
 from ptile.passes.prune import prune
@@ -55,7 +57,7 @@ def _kind(program: Program) -> str:
     return f", pto.kernel_kind = #pto.kernel_kind<{kinds.pop()}>" if len(kinds) == 1 else ""
 
 
-def _in_ptoas_terms(call: Call) -> Call:
+def _in_ptoas_terms(target: Target, call: Call) -> Call:
     """The call with the same meaning, where PTOAS has another default for an option or no need of it."""
     given = dict(call.arguments)
     if call.op == "tcvt" and given["sat_mode"] is None:
@@ -68,7 +70,12 @@ def _in_ptoas_terms(call: Call) -> Call:
         given["k_value"] = None  # PTOAS needs no tile for it
     elif call.op in ("tpow", "tpows") and given["dst"].spec.dtype.is_integer:
         given["tmp"] = None
-    if "precision" in given and not TABLE[call.op].cpp.algorithm:
+    elif call.op in ("tcolmax", "tcolmin"):
+        given["is_binary"] = False  # the order changes nothing
+    elif call.op == "tmov" and "phase" in given and given["src"].loc != TileType.Acc:
+        given["phase"] = Phase.Unspecified
+    is_alike = target is A2A3 and call.op in ("tpow", "tpows", "trems", "tfmods")  # it has one algorithm for each
+    if "precision" in given and (is_alike or not TABLE[call.op].cpp.algorithm):
         given["precision"] = TABLE[call.op].forms[call.form].signature.parameters["precision"].default
     return replace(call, arguments=given)
 
@@ -115,7 +122,7 @@ def _function(export: Export, program: Program, heading: str, attributes: str, n
 
 def write(export: Export) -> str:
     """A kernel with sections becomes a function for each kind of core, and an entry that calls both."""
-    program = edited(export.program, Call, _in_ptoas_terms)
+    program = edited(export.program, Call, partial(_in_ptoas_terms, export.program.target))
     export = with_scratch_for_ptoas(replace(export, program=program))
     program = _with_families(export.program)
     export = replace(export, program=program, valid=tuple(map(_kept_size, program.tiles, export.valid)))

@@ -13,8 +13,8 @@ from ptile.ir.analysis import TileChoices, tiles_of
 from ptile.ir.expr import same
 from ptile.ir.program import Call, Stmt, transform
 from ptile.isa.declare.scratch import ScratchOperand
-from ptile.machine.dtypes import u8
-from ptile.machine.enums import Pipe, SaturationMode
+from ptile.machine.dtypes import f16, u8
+from ptile.machine.enums import Pipe, Precision, SaturationMode
 from ptile.machine.targets import A2A3
 from ptile.passes.export import Export
 from ptile.passes.memory.place import place
@@ -29,10 +29,14 @@ def _unmet_need(call: Call, types: dict[str, TileBuf], export: Export) -> Need |
     if (call.op == "tcvt" and given["sat_mode"] != SaturationMode.OFF) or "k_value" in given or "dst" not in types:
         return None
     sources = [type for name, type in types.items() if name != "tmp" and not name.startswith("dst")]
-    if tmp is None:  # PTOAS would add one to these two
+    if tmp is None and target is not A2A3:  # A5 never touches it
+        is_precise = call.op == "trowexpanddiv" and given["precision"] == Precision.HIGH_PRECISION
+        return Need(types["dst"].spec.dtype) if is_precise else None
+    if tmp is None:  # PTOAS would add one to these two. From f32, it would change what huge values wrap to.
         is_sound = not given.get("descending") or same(given["start"], 0)
-        is_wanted = (call.op == "tci" and is_sound) or (call.op == "tcvt" and None not in types["dst"].valid)
-        return need_of(call.op, target, sources, types["dst"], None) if is_wanted and target is A2A3 else None
+        is_half = call.op == "tcvt" and given["src"].spec.dtype is f16 and None not in types["dst"].valid
+        is_wanted = (call.op == "tci" and is_sound) or is_half
+        return need_of(call.op, target, sources, types["dst"], None) if is_wanted else None
     need = need_of(call.op, target, sources, types["dst"], tmp)
     return need if need and any(need.unmet(tmp, types[need.like or "dst"])) else None
 
@@ -58,7 +62,7 @@ def with_scratch_for_ptoas(export: Export) -> Export:
         dtype = need.dtype or (tmp.spec.dtype if tmp else u8)
         operand = ScratchOperand(dtype, need.like, shape=(max(rows, need.rows), cols), nbytes=need.nbytes)
         changes_pipe = stmt.op == "tci" and not tmp  # from S to V, for which the flags were not made
-        yield from () if tmp else (barrier(Pipe.ALL if changes_pipe else Pipe.V, stmt),)
+        yield from () if tmp or program.target is not A2A3 else (barrier(Pipe.ALL if changes_pipe else Pipe.V, stmt),)
         yield from supplier.supplied(stmt, operand, even_if_unused=True, owner=tmp.which if tmp else stmt.op)
         yield from (barrier(Pipe.ALL, stmt),) * changes_pipe
 
