@@ -46,6 +46,33 @@ def test_what_is_left_of_an_earlier_item_is_undefined(target):
     assert finding.kind == "uninitialized" and "beyond the pushed item" in finding.message
 
 
+@pt.kernel(target="a5", sync="auto")
+def short_item_on_the_chip(out, x, pushed, kept, in_place: pt.Const):
+    fifo = pt.Fifo(0, "DIR_C2V", 1024, 1)
+    for k in range(2):
+        with pt.cube():
+            pt.tpush(fifo, product(x, 16, 16 if k == 0 else pushed))
+        with pt.vector():
+            if pt.subblock_idx() == 0:
+                pt.tpop(fifo, item := pt.Tile(pt.f32, (16, 16)))
+                if in_place:
+                    pt.trelu(item, item)
+                pt.set_valid(item, 16, cols := 16 if k == 0 else kept)
+                pt.tstore(out[:16, :cols], item)
+                pt.tfree(fifo)
+
+
+@pytest.mark.parametrize("in_place", [False, True])
+@pytest.mark.parametrize("checker", ["observer", "compiled"])
+def test_what_is_left_of_an_earlier_item_on_the_chip_is_undefined(in_place, checker, monkeypatch):
+    monkeypatch.setenv("PTILE_CHECKER", checker)
+    assert_clean(short_item_on_the_chip.check(zeros(16, 16), X, 8, 8, in_place))
+    report = short_item_on_the_chip.check(zeros(16, 16), X, 8, 9, in_place)
+    [finding] = report.findings
+    assert finding.kind == "uninitialized" and "beyond the pushed item" in finding.message
+    assert (report.observed_because is None) == (checker == "compiled")
+
+
 @pt.kernel(sync="auto")
 def through_views(out, x, ring, ahead: pt.Const, frees: pt.Const = True, items: pt.Const = 4):
     """Each side takes `ahead` slots before it hands on the first of them."""

@@ -203,6 +203,46 @@ def test_a_run_follows_a_write_into_its_strips_and_forgets_one_that_is_overwritt
     assert [stops(kernel, numbers(64, 64), again, engine="reference") for again in (0, 1)] == [True, False]
 
 
+@pt.kernel(target="a5", sync="auto")
+def straight_to_vec(out, a, b, written: pt.Const, read: pt.Const, layout: pt.Const):
+    with pt.cube():
+        acc = pt.Tile(pt.f32, (32, 32), loc="Acc")
+        pt.tmatmul(acc, operand(a[:32, :32], "Left", 32), operand(b[:32, :32], "Right", 32))
+        pt.tmov(pt.Tile(pt.f32, (32, written), valid=(32, 32), addr=0), acc, acc_mode="SingleModeVec0")
+        pt.set_intra_block("FIX", 0)
+    with pt.vector():
+        if pt.subblock_idx() == 0:
+            pt.wait_intra_block("S", 0)
+            tile = pt.Tile(pt.f32, (32, read), valid=(32, 32), addr=0, **layout)
+            if layout:
+                pt.tinsert(pt.Tile(pt.f32, (32, 32), loc="Mat"), tile)
+            else:
+                pt.tstore(out[:32, :32], tile)
+
+
+@pytest.mark.parametrize(
+    ("written", "read", "layout", "reader"),
+    [(64, 64, {}, None), (64, 32, {}, "tstore"), (32, 64, {}, "tstore"), (32, 32, NZ, "tinsert")],
+)
+def test_each_core_has_its_own_tile_for_a_product_that_is_moved(written, read, layout, reader):
+    a, b, out = numbers(32, 32), numbers(32, 32).T.copy(), np.zeros((32, 32), np.float32)
+    assert disagreement(straight_to_vec, out, a, b, written, read, layout) == (reader and ("tmov", reader))
+    assert stops(straight_to_vec, out, a, b, written, read, layout, engine="reference") == bool(reader)
+    assert reader or (out == a @ b).all()
+
+
+@pytest.mark.parametrize(("rows", "valid", "is_faulty"), [(8, 32, True), (4, 64, False)])
+def test_a_row_major_alias_is_a_reshape_unless_it_has_the_same_valid_size(rows, valid, is_faulty):
+    @pt.kernel(sync="auto")
+    def kernel(out, x):
+        pt.tload(pt.Tile(pt.f32, (8, 32), addr=0), x[:8, :32])
+        pt.tstore(out[:rows, :valid], pt.Tile(pt.f32, (rows, 64), valid=(rows, valid), addr=0))
+
+    arguments = np.zeros((8, 64), np.float32), numbers(8, 32, dtype=np.float32)
+    assert disagreement(kernel, *arguments) == (("tload", "tstore") if is_faulty else None)
+    assert stops(kernel, *arguments, engine="reference") == is_faulty
+
+
 @pt.kernel(sync="auto")
 def through_a_fifo(out, a, b, workspace, width: pt.Const):
     fifo = pt.Fifo(0, "DIR_C2V", 64 * 64 * 4, 2, gm=workspace)

@@ -26,6 +26,20 @@ def test_cores_that_store_into_one_line_race(target):
     assert "same cache line" in finding.message
 
 
+def test_slices_of_one_array_may_share_a_line():
+    @pt.kernel
+    def one_each(a, b):
+        if pt.block_idx():
+            a[0] = 1
+        else:
+            b[0] = 1
+
+    whole = words(32)
+    found(one_each.check(whole[:4], whole[4:8], blocks=2), ("block-race", "] = 1", "] = 1"))
+    assert_clean(one_each.check(whole[:4], whole[16:20], blocks=2))
+    assert_clean(one_each.check(words(4), words(4), blocks=2))
+
+
 def test_generic_has_no_cache():
     assert_clean(one_word_each.check(words(4, 1), blocks=4, target="generic"))
 

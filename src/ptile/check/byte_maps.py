@@ -159,6 +159,13 @@ class ByteMap(Generic[T]):
         cells = self._locate(footprint)
         return [self._values[label] for label in self._distinct(self._labels[cells])]
 
+    def bytes_with(self, value: T, footprint: Footprint) -> Offsets:
+        """Those of these bytes that have the value."""
+        self._locate(footprint)
+        places = footprint.pattern.cells(1) + footprint.start
+        labels = [label for label, held in self._values.items() if held is value]
+        return places[np.isin(self._labels[places // self._unit], labels)]
+
     def runs(self) -> Runs:
         """The starts and the stops of the runs of bytes that have a value."""
         is_set = np.isin(self._used(), [label for label, value in self._values.items() if value is not None])
@@ -172,7 +179,7 @@ class ByteMap(Generic[T]):
             cells = self._locate(footprint)
             self._relabel(footprint, cells, self._distinct(self._labels[cells]), [value])
 
-    def update(self, footprint: Footprint, change: Callable[[T | None], T]) -> None:
+    def update(self, footprint: Footprint, change: Callable[[T | None], T | None]) -> None:
         if label := self._whole.get(footprint):
             self._values[label] = change(self._values[label])
         else:

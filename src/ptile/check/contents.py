@@ -31,7 +31,10 @@ _SERIALS = count()
 
 
 class Origin(NamedTuple):
-    """The first read of some undefined bytes. If they had been written, `scratch` is what spoiled them."""
+    """The first read of some undefined bytes. If they had been written, `scratch` is what spoiled them.
+
+    For what an earlier item left in a slot, that is the push of the present one.
+    """
 
     read: MemoryAccess
     scratch: MemoryAccess | None
@@ -77,6 +80,13 @@ def _returns(touches: list[MemoryAccess], bits: DefinedBits, spoiled: Mask) -> b
         )
 
     return all(map(is_as_loaded, tile.memory.contents.get(tile.footprint))) and not (spoiled & ~bits.undefined()).any()
+
+
+def _first_content(read: MemoryAccess) -> Content | None:
+    one_byte = rectangle(8, 1, (0,), (), 0, 1, (1,), (), 0)
+    assert one_byte is not None
+    found: list[Content | None] = read.memory.contents.get(Footprint(read.footprint.start, one_byte))
+    return found[0]
 
 
 class Contents:
@@ -171,8 +181,10 @@ class Contents:
 
     def _read(self, touch: MemoryAccess) -> Origin | None:
         """Where undefined bytes would come from, if the access may have any."""
-        origin = None
-        for content in touch.memory.contents.get(touch.footprint):
+        origin, contents = None, touch.memory.contents.get(touch.footprint)
+        if len(contents) > 1 and self._expire_left_overs(touch, contents):
+            contents = touch.memory.contents.get(touch.footprint)
+        for content in contents:
             if content is None:
                 origin = origin or (Origin(touch, None) if touch.memory.starts_undefined else None)
                 continue
@@ -183,15 +195,33 @@ class Contents:
             origin = origin or (Origin(touch, content.write) if content.write.scratch else content.origin)
         return origin
 
+    def _expire_left_overs(self, read: MemoryAccess, contents: Iterable[Content | None]) -> bool:
+        """Makes undefined what a popped tile is about to read of an earlier item on the chip, if anything."""
+        marked = [content for content in contents if content and content.arrangement]
+        if not any(content.write.op == "tpush" for content in marked) or read.tile is None:
+            return False
+        first, wanted, owner = _first_content(read), arrangement_of(read, self.core), self.owners[read.tile]
+        if not (first and first.write.op == "tpush" and wanted and wanted.bits):
+            return False
+
+        def is_left_over(write: MemoryAccess) -> bool:
+            if write.op == "tpush":
+                return write.visit.item != first.write.visit.item
+            return write.tile is not None and self.owners[write.tile] == owner
+
+        old = [content for content in marked if content.serial < first.serial and is_left_over(content.write)]
+        if old:
+            stale = Content(read, Origin(read, first.write), _NONE, None, next(_SERIALS))
+            read.memory.contents.update(read.footprint, lambda content: stale if content in old else content)
+            read.memory.defined[read.memory.contents.bytes_with(stale, read.footprint)] = 0
+        return bool(old)
+
     def _is_misread(self, content: Content, written: Arrangement, read: MemoryAccess) -> bool:
         """Reports it if so. A write that is older than that of the read's first byte is only left in its padding."""
         wanted = arrangement_of(read, self.core)
         if wanted is None or wanted.fits(written):
             return False
-        one_byte = rectangle(8, 1, (0,), (), 0, 1, (1,), (), 0)
-        assert one_byte is not None
-        [first] = read.memory.contents.get(Footprint(read.footprint.start, one_byte))
-        if first is None or content.serial < first.serial:
+        if (first := _first_content(read)) is None or content.serial < first.serial:
             return False
         report_disagreement(self.findings, content.write, written, read, wanted)
         return True
@@ -222,12 +252,13 @@ class Contents:
         self, origin: Origin, visit: Visit, sink: str, label: CitedLine | None = None, mask: Mask | None = None
     ) -> None:
         read, scratch = origin
+        is_beyond = read.op == "tpop" or (scratch is not None and not scratch.scratch)
 
         def describe() -> Finding:
             how = f"that {scratch.op} used as scratch" if scratch else "that were never written"
             if scratch and scratch.spills:
                 how = f"that {scratch.op} spoilt, beyond the valid region,"
-            elif read.op == "tpop":
+            elif is_beyond:
                 how = "that lie beyond the pushed item"
             message = f"bytes of {read.subject} {how} reach {sink}"
             labels = [label or visit.label("they are used")]
@@ -237,7 +268,7 @@ class Contents:
                 row, col = np.argwhere(mask)[0]
                 notes.append(f"{mask.sum()} of {mask.size} elements are undefined; the first is ({row}, {col})")
             fix = f"write all of {read.subject} that is read (tload, texpands, tfillpad), or shrink its valid size"
-            if read.op == "tpop":
+            if is_beyond:
                 fix = "pop a tile with the valid size of the one that is pushed, halved or doubled by the split"
             elif read.is_global:
                 fix = (
@@ -245,7 +276,7 @@ class Contents:
                 )
             if scratch and scratch.spills:
                 fix = f"write those bytes after the {scratch.op}, or give it a valid size in whole blocks"
-            elif scratch:
+            elif scratch and not is_beyond:
                 fix = f"keep {read.subject} clear of {scratch.subject}, or write it again first"
             return Finding("uninitialized", message, labels, fix, notes)
 

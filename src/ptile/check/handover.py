@@ -1,7 +1,7 @@
 """Whether an instruction looks for the elements of a matrix where the one that wrote them put them.
 
 Bytes remember the `Pitches` of the access that wrote them, and a read must have the same. That holds for tiles with
-fractals, and from a push to its pop. Other row-major tiles are left out, because kernels reshape them freely.
+fractals, from a push to its pop, and wherever else an access `takes_part`. Kernels reshape other tiles freely.
 """
 
 from typing import NamedTuple
@@ -11,10 +11,11 @@ from ptile.check.accesses import MemoryAccess
 from ptile.check.report import Finding, Findings
 from ptile.ir.access import Access, tile_access
 from ptile.ir.analysis import TileChoices
-from ptile.ir.pitches import BAND, PITCH_FIXES, Pitches, pitches_of
+from ptile.ir.pitches import BAND, PITCH_FIXES, Pitches, pitches_of, takes_part
 from ptile.ir.program import Program, walk
 from ptile.ir.steps import ExpandedCall
 from ptile.ir.tile import Tile
+from ptile.machine.targets import BLOCK
 from ptile.reference.core import CoreState
 from ptile.reference.scalars import ScalarEvaluator
 
@@ -54,14 +55,18 @@ class _Arrangements:
         access, tile, reads = touch.access, touch.access.tile, touch.mode == "read"
         if touch.scratch or not self._on_device:
             return None
-        boxed = tile is not None and tile.spec.boxed
+        issue, program, popped = touch.visit.site.stmt, touch.visit.site.program, touch.tile in self._popped
+        assert isinstance(issue, ExpandedCall)
+        agrees = takes_part(issue, access, None if touch.tile is None else program.tiles[touch.tile])
         if not reads:
             in_fifo = touch.op == "tpush"
         elif tile is None:
             in_fifo = touch.op == "tpop"
-        elif (in_fifo := touch.tile in self._popped) and not boxed:
+        elif (in_fifo := popped) and not tile.spec.boxed:
             access = tile_access(tile, 0, tile.shape)  # the instruction may pick or repeat its elements
-        pitches = pitches_of(access) if boxed or in_fifo else None
+        pitches = pitches_of(access) if agrees or in_fifo else None
+        if pitches is None and popped and not reads:
+            pitches = Pitches(0, 0, 0)  # it agrees with all, and marks the bytes as part of an item
         return pitches and (ScalarEvaluator(pitches), access.dtype.bits * in_fifo)
 
 
@@ -70,8 +75,6 @@ _PREPARED: WeakKeyDictionary[Program, _Arrangements] = WeakKeyDictionary()
 
 def arrangement_of(touch: MemoryAccess, core: CoreState) -> Arrangement | None:
     """None for an access that takes no part in the agreement."""
-    if (tile := touch.access.tile) and not tile.spec.boxed and touch.mode != "read" and touch.op != "tpush":
-        return None  # most writes, so it is worth a short cut
     program = touch.visit.site.program
     prepared = _PREPARED.get(program) or _PREPARED.setdefault(program, _Arrangements(program))
     return prepared.of(touch, core)
@@ -87,7 +90,7 @@ def _spelled(touch: MemoryAccess, own: Arrangement, other: Arrangement) -> str:
     lines, elements = ("columns", "rows") if tile and tile.spec.layout in ("ZN", "NN") else ("rows", "columns")
     if differs != "block":
         return f"a pitch of {getattr(mine, differs) // bits // (BAND if differs == 'band' else 1)} {elements}"
-    count = mine.block // bits // tile.spec.box[lines == "rows"] if tile and tile.spec.boxed else 1
+    count = mine.block // (bits * tile.spec.box[lines == "rows"] if tile and tile.spec.boxed else 8 * BLOCK)
     return f"a pitch of {count} {lines}" if count != 1 else f"dense {lines}"
 
 

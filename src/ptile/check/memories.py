@@ -17,6 +17,8 @@ from ptile.ir.arrays import HostArray
 from ptile.ir.program import Program
 from ptile.ir.steps import Mode
 from ptile.ir.tensor import ArrayParam
+from ptile.machine.layouts import round_up
+from ptile.machine.targets import CACHE_LINE
 from ptile.runtime.buffers import Bytes
 
 
@@ -73,12 +75,21 @@ def _elements(bits: Bytes, array: HostArray, origin: int) -> NDArray[Any]:
     return np.ndarray(array.shape, f"u{array.array.itemsize}", bits, origin, array.array.strides)
 
 
+def _shares_a_line(array: HostArray, before: HostArray, low: int, high: int) -> bool:
+    """Whether an array starts in the last line of the bytes from `low` to `high`, and has the base of `before`."""
+    is_near = array.address + array.span[0] < low + round_up(high - low, CACHE_LINE)
+    return is_near and array.array.base is not None and array.array.base is before.array.base
+
+
 def global_memories(arrays: Mapping[ArrayParam, HostArray]) -> dict[ArrayParam, tuple[Memory, int]]:
-    """The memory of each argument, and where its first element lies there. Arguments that overlap share one."""
+    """The memory of each argument, and where its first element lies there. Arguments that overlap share one.
+
+    So do slices of one array that share a line of the scalar unit's cache.
+    """
     groups: list[tuple[int, int, list[ArrayParam]]] = []
     for param, array in sorted(arrays.items(), key=lambda item: item[1].address + item[1].span[0]):
         low, high = (array.address + end for end in array.span)
-        if groups and low < groups[-1][1]:
+        if groups and (low < groups[-1][1] or _shares_a_line(array, arrays[groups[-1][2][-1]], *groups[-1][:2])):
             groups[-1] = groups[-1][0], max(high, groups[-1][1]), [*groups[-1][2], param]
         else:
             groups.append((low, high, [param]))

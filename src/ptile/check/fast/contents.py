@@ -177,6 +177,9 @@ def _read(judge: Judge, deed: Deed) -> Taint:
             segment = shadow.cut(judge, memory, byte, stop)
             write = segment.write
             first = write if byte == deed.first else first
+            if write and _is_left_over(deed, write, first):
+                deed.taint = deed.taint or _new_taint(judge, deed, first)
+                segment.write, segment.undefined, write = deed, True, deed
             if write:
                 _check_owner(judge, deed, segment)
                 if _is_misread(judge, deed, write, first):
@@ -191,6 +194,17 @@ def _read(judge: Judge, deed: Deed) -> Taint:
         return cast(Taint, NULL)
     assert part.fingerprint, asking.SUSPECT
     return cause.taint or _new_taint(judge, deed, NULL if cause is deed else cause)
+
+
+def _is_left_over(deed: Deed, write: Deed, first: Deed) -> bool:
+    """Whether a popped tile reads what an earlier item left in its slot on the chip."""
+    if write is first or not (first and first.source.is_push and deed.part.tile_family and deed.part.pitches):
+        return False
+    if not (deed.part.pitches[3] and write.part.pitches and write.part.mode != READ and write.serial < first.serial):
+        return False
+    if write.source.is_push:
+        return write.occasion.item != first.occasion.item
+    return write.part.tile_family == deed.part.tile_family
 
 
 def _check_owner(judge: Judge, deed: Deed, segment: Segment) -> None:
