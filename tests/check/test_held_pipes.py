@@ -192,6 +192,31 @@ def test_work_that_is_held_gives_the_values_of_program_order(seed):
 
 
 @pt.kernel
+def two_signals(staged, x, pipe: pt.Const, second: pt.Const, waits_for_both: pt.Const = False):
+    with pt.cube():
+        pt.tload(row := pt.Tile(pt.f32, (1, 16), loc="Mat", blayout="RowMajor", slayout="NoneBox"), x[:1, :16])
+        pt.set_wait_flag("MTE2", "MTE3")
+        pt.tstore(staged[:1, :16], row)
+        pt.set_cross_core_flag("MTE3", 0)
+        pt.set_cross_core_flag(pipe, second)
+    with pt.vector():
+        pt.wait_cross_core_flag(0)
+        if waits_for_both:
+            pt.wait_cross_core_flag(second)
+        pt.tload(pt.Tile(pt.f32, (1, 16)), staged[:1, :16])
+        if not waits_for_both:
+            pt.wait_cross_core_flag(second)
+
+
+@pytest.mark.parametrize("checker", ["observer", "compiled"])
+def test_a_signal_from_another_pipe_may_overtake_one_on_its_flag(checker, monkeypatch):
+    monkeypatch.setenv("PTILE_CHECKER", checker)
+    found(two_signals.check(zeros(1, 16), X, "MTE2", 0), ("block-race", "tstore", "tload"))
+    for sound in (("MTE2", 1), ("MTE3", 0), ("MTE2", 0, True)):
+        assert_clean(two_signals.check(zeros(1, 16), X, *sound))
+
+
+@pt.kernel
 def meet(mixed: pt.Const):
     if mixed:
         with pt.cube():

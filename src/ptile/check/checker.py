@@ -33,6 +33,7 @@ from ptile.check.fifos import FifoLedger
 from ptile.check.flags import Flags
 from ptile.check.memories import Memory, constant_arrays, global_memories
 from ptile.check.overlaps import check_overlaps
+from ptile.check.overtaking import Overtaking, may_overtake
 from ptile.check.pipes import SLOTS, Pipes, Queue, Stalled, Token, Wait
 from ptile.check.polling import Polls
 from ptile.check.races import Races, StepAccesses
@@ -121,6 +122,7 @@ class Checker:
         self.streaming = Pipe.V if launch.program.target.is_device else None  # it writes while it still reads
         self.races = Races(launch.program.target, self.findings)
         self.meetings = Meetings(len(self.ranks) * launch.blocks * self.cores * SLOTS, self.findings)
+        self.has_overtaking = any(map(may_overtake, lowered))
         self.woken: deque[Queue] = deque()
         self.serials = count()
         self.blocks: dict[int, BlockChecker] = {}
@@ -134,7 +136,7 @@ class Checker:
         schedulers = []
         for rank, launch in self.ranks.items():
             schedulers.append(self.interpreter.scheduler(launch, lambda who, core: Watcher(core, who, self)))
-            schedulers[-1].rank = rank
+            schedulers[-1].rank, schedulers[-1].runs_ahead = rank, self.has_overtaking
         try:
             with np.errstate(all="ignore"):
                 run_together(schedulers)
@@ -201,7 +203,7 @@ class Watcher(Observer):
         self.pipes = Pipes(checker.block_of(who), who.number, checker.cores, checker.woken)
         self.journal = checker.races.journals[who] = Journal()
         self.flags, self.counters = Flags(self.pipes, self.journal, checker.findings), Counters(checker.findings)
-        self.cache = ScalarCache(checker.races)
+        self.cache, self.overtaking = ScalarCache(checker.races), Overtaking()
         self.contents = Contents(core, checker.owners, checker.findings)
         self.memories: dict[str | ArrayParam, tuple[Memory, int]] = dict(checker.memories[who.rank].items())
         self.correspondence = RankObserver(self)
@@ -358,7 +360,10 @@ class Watcher(Observer):
         elif step.audience in ("kind", "all") and blocks > self.checker.most_blocks:
             report_too_many_blocks(self.checker.findings, self.visit, blocks, self.checker.most_blocks)
         self.journal.note("signal", step.pipe, self.visit)
-        return self.checker.meetings.send(self.pipes, step, self.visit)
+        sent = self.checker.meetings.send(self.pipes, step, self.visit)
+        if self.checker.has_overtaking:
+            self.overtaking.sent(self.pipes, step, number, sent.token)
+        return sent
 
     def awaited(self, issue: ExpandedCall, step: Await, number: int, tokens: list[Any]) -> None:
         if isinstance(step, Poll):

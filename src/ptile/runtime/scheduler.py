@@ -183,6 +183,7 @@ class Scheduler:
             raise PtileError("limit", message, "use about as many blocks as the device has cores")
         self.plan, self.blocks, self.start = plan, blocks, start
         self.rank: int | None = None
+        self.runs_ahead = False  # whether a core keeps its turn after a signal
         self.helpers: Executor | None = None  # with `threads`, set by an engine that can use several
         self.threads, self.patience = 1, PATIENCE
         self.flags: dict[CrossCoreFlag, deque[list[Any]]] = {}
@@ -368,6 +369,8 @@ class Scheduler:
             if isinstance(request.step, Signal):
                 with self._changed:
                     self._signal(core, request.step, request)
+                if self.runs_ahead:
+                    continue
                 return
             block.waits[core] = request
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from ptile.check.endless import LONGEST_CYCLE, Loop, loops_of
 from ptile.check.fast import structs
+from ptile.check.overtaking import may_overtake
 from ptile.check.pipes import NUMBERS
 from ptile.check.relevance import relevant_steps
 from ptile.check.wait_loops import wait_loops
@@ -79,6 +80,8 @@ def require_loggable(lowered: tuple[Program, ...], unwritten: frozenset[ArrayPar
             _require_known(issue, step)
     if any(any(wait_loops(program, unwritten)) for program in lowered):
         raise Doubt("the kernel polls global memory")
+    if any(map(may_overtake, lowered)):
+        raise Doubt("a core signals on one flag from several pipes")
 
 
 class Pause(Step):
