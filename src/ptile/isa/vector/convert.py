@@ -112,17 +112,12 @@ def _spelled_pairs(target: str) -> str:
     )
 
 
-_KNOWN_PAIRS = tuple(
-    Rule(
-        (target,),
-        "npu/{}/TCvt.hpp",
-        f"The only conversions are: {_spelled_pairs(target)}.",
-        "go in two steps",
-        lambda op, dst, src: (src.spec.dtype, dst.spec.dtype) in PAIRS[op.target.name],
-        guards=True,
+_KNOWN_PAIRS = {
+    target: Rule(
+        (target,), "npu/{}/TCvt.hpp", f"The only conversions are: {_spelled_pairs(target)}.", "go in two steps", None
     )
     for target in PAIRS
-)
+}
 
 
 @PtoSpelling(
@@ -132,7 +127,7 @@ _KNOWN_PAIRS = tuple(
     "%ins %ins* %outs",
 )
 @obeying(
-    *_KNOWN_PAIRS,
+    *_KNOWN_PAIRS.values(),
     Rule(
         A2A3,
         "npu/a2a3/TCvt.hpp",
@@ -217,9 +212,12 @@ def _with_scratch(
     *,
     need_set_ctrl: bool = True,
 ) -> None:
-    pair = _, dtype = src.spec.dtype, dst.spec.dtype
+    pair = source, dtype = src.spec.dtype, dst.spec.dtype
     for tile in (dst, src):
         op.placed(tile, TileType.Vec, "ND")
+    if op.on_device:
+        name = op.target.name
+        _KNOWN_PAIRS[name].demand(op, pair in PAIRS[name], "{} is converted from {} to {}", src, source, dtype)
     wraps = (sat_mode or default_saturation(*pair)) == SaturationMode.OFF
     if op.on_a2a3:
         wraps = wraps and need_set_ctrl and (tmp is not None or pair in _WRAPS_BY_DEFAULT)
