@@ -85,9 +85,8 @@ class GPT2:
 
         # A server would hand out pages as sequences grow. One sequence can take them in order.
         self.pages = np.arange(-(-self.context // PAGE), dtype=np.int32)[None]
-        self.cache = np.zeros(
-            (config["n_layer"], 2, self.pages.size, PAGE, self.heads, self.width // self.heads), dtype
-        )
+        token = 2 * self.heads, self.width // self.heads  # its keys, and then its values
+        self.cache = np.zeros((config["n_layer"], self.pages.size, PAGE, *token), dtype)
 
     def norm(self, x, name):
         weight, bias, eps = (
@@ -104,13 +103,12 @@ class GPT2:
 
     def attend(self, qkv, cache, slots, length):
         """`qkv` has each new token's queries, keys and values, and `slots` its row of the cache."""
-        qkv = qkv.reshape(len(qkv), 3, self.heads, -1)
-        queries = kernels.permute(qkv[:, 0], (1, 0, 2), **self.options)
-        kernels.update_kv_cache(cache[0], qkv[:, 1], slots, **self.options)
-        kernels.update_kv_cache(cache[1], qkv[:, 2], slots, **self.options)
-        joined = np.empty(qkv[:, 0].shape, self.dtype)
-        by_head = joined.swapaxes(0, 1)[None]
-        kernels.paged_attention(queries[None], *cache, self.pages, length, out=by_head, **self.options)
+        heads, qkv = self.heads, qkv.reshape(len(qkv), 3 * self.heads, -1)
+        kernels.update_kv_cache(cache, qkv[:, heads:], slots, **self.options)
+        joined = np.empty((len(qkv), heads, qkv.shape[2]), self.dtype)
+        queries, by_head = qkv[None, :, :heads].swapaxes(1, 2), joined[None].swapaxes(1, 2)
+        keys, values = cache[:, :, :heads], cache[:, :, heads:]
+        kernels.paged_attention(queries, keys, values, self.pages, length, out=by_head, **self.options)
         return joined.reshape(len(qkv), -1)
 
     def logits(self, tokens, start=0):

@@ -52,6 +52,10 @@ _geometry = lru_cache(maxsize=1024)(Geometry)  # most launches repeat a shape, a
 _pointer_at, _DATA_FIELD = c_size_t.from_address, object.__basicsize__
 
 
+def address_of(array: NDArray[Any]) -> int:
+    return _pointer_at(id(array) + _DATA_FIELD).value
+
+
 class HostArray:
     """An array that the caller passed, from whichever library.
 
@@ -66,7 +70,7 @@ class HostArray:
 
     def __init__(self, array: NDArray[Any], dtype: DType) -> None:
         self.array, self.dtype, self.shape = array, dtype, array.shape
-        self.address: int = _pointer_at(id(array) + _DATA_FIELD).value
+        self.address: int = address_of(array)
         self.geometry = geometry = _geometry(self.shape, array.strides, array.itemsize)
         self.strides, self.span, self.dense = geometry.strides, geometry.span, geometry.dense
 
@@ -100,6 +104,20 @@ class HostArray:
             if stride:
                 rest = rest - np.clip(rest // stride, 0, count - 1) * stride
         return (rest >= 0) & (rest < self.array.itemsize)
+
+
+class MovedArray(HostArray):
+    """An argument like `model`, at another address, in the memory of `owner`."""
+
+    def __init__(self, model: HostArray, address: int, owner: Any) -> None:
+        self.address, self._owner, self.dtype, self.shape = address, owner, model.dtype, model.shape
+        self.geometry, self.strides, self.span, self.dense = model.geometry, model.strides, model.span, model.dense
+
+    @cached_property
+    def array(self) -> NDArray[Any]:  # type: ignore[override]
+        storage = self.dtype.storage
+        layout = {"shape": self.shape, "strides": tuple([n * storage.itemsize for n in self.strides])}
+        return _at(self.address, self._owner, self._owner.flags.writeable, typestr=storage.str, **layout)
 
 
 def _at(address: int, owner: object, writable: bool, **layout: Any) -> NDArray[Any]:

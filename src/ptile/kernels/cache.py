@@ -1,6 +1,7 @@
 """Updates of a whole KV cache."""
 
 import math
+from functools import partial
 from numbers import Integral
 from typing import Any, NoReturn
 
@@ -8,6 +9,7 @@ import ptile as pt
 from ptile import tileop
 from ptile.errors import PtileError
 from ptile.ir.arrays import Array
+from ptile.kernels.operands import extremes
 from ptile.kernels.operation import LaunchPlan, Operation, as_numpy
 from ptile.kernels.tiling import as_bits, clear_of, each_tile, power_of_two, row_capacity
 from ptile.machine.targets import BLOCK
@@ -67,6 +69,13 @@ def _as_planes(cache: Array, values: Array, index: Array, page: int) -> tuple[Ar
     return cache[new_axes], values[new_axes], cache.shape[-2] // page * page
 
 
+def _test_index(index: Array, room: int) -> None:
+    """Before the launch, so that nothing is written."""
+    if (largest := max(extremes(index), default=-1)) >= room:
+        fix = "keep each index below that, or make it negative to skip the token"
+        raise PtileError("out-of-bounds", f"the index {largest} is outside a cache of {room} rows", fix)
+
+
 @Operation
 def update_kv_cache(
     cache: Any, values: Any, index: Any, *, cache_mode: int = 2, block_size: int = 128, target: str = "generic"
@@ -93,12 +102,11 @@ def update_kv_cache(
         raise PtileError("operand", message, "give signed integers, in at most two dimensions")
     into, source = as_bits(into), as_bits(clear_of(into, source))
     into, source, room = _as_slots(into, source, slots) if cache_mode == 2 else _as_planes(into, source, slots, page)
-    if slots.size and (largest := int(slots.max())) >= room:  # found here, so that nothing is written
-        fix = "keep each index below that, or make it negative to skip the token"
-        raise PtileError("out-of-bounds", f"the index {largest} is outside a cache of {room} rows", fix)
+    (test := partial(_test_index, slots, room))()
     cols = row_capacity(source.shape[3], source.itemsize, _TILE_BYTES)
     rows = _TILE_BYTES // (cols * source.itemsize)
     heads = power_of_two(source.shape[2], rows)
     capacity = (1, rows // heads, heads, cols) if cache_mode == 2 else (1, 1, rows, cols)
     slots = clear_of(into, slots)[(None,) * (2 - slots.ndim)]
-    return LaunchPlan(cache_kernel, (into, source, slots, int(cache_mode), int(page), capacity), cache)
+    arguments = into, source, slots, int(cache_mode), int(page), capacity
+    return LaunchPlan(cache_kernel, arguments, cache, repeats=True, tests=(test,))

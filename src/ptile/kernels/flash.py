@@ -2,6 +2,7 @@
 
 import math
 from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -253,7 +254,9 @@ def _plan(
     shape = _tile_shape(q.shape[-2], max(q.shape[-1], v.shape[-1]), q.itemsize, target)
     blocks = blocks_for(out.size * keys // 4)
     workspace = np.empty((blocks, 2, _slot_size(shape)), np.uint8) if target == "a2a3" else None
-    return LaunchPlan(attend, (out, q, k, v, *paging, workspace, factor, bool(causal), shape), result, blocks)
+    return LaunchPlan(
+        attend, (out, q, k, v, *paging, workspace, factor, bool(causal), shape), result, blocks, repeats=True
+    )
 
 
 def _check_heads(q: Array, k: Array, v: Array, heads: int, shared: int, target: str) -> None:
@@ -325,8 +328,14 @@ def paged_attention(
     keep_apart(into, q=queries, k_cache=keys, v_cache=values, pages=table, lengths=counts)
     if queries.ndim == 3:
         into, queries = into[:, :, None], queries[:, :, None]
-    size, listed = keys.shape[1], counts.tolist()
-    within("lengths", counts, queries.shape[2], table.shape[1] * size)
-    for row, length in zip(table, listed):
-        within("pages", row[: length and ceil_div(length, size)], 0, len(keys) - 1)
-    return _plan(result, [into, queries, keys, values], (table, counts), max(listed, default=0), True, scale, target)
+    (test := partial(_test_paging, table, counts, queries.shape[2], *keys.shape[:2]))()
+    longest = table.shape[1] * keys.shape[1]
+    return _plan(result, [into, queries, keys, values], (table, counts), longest, True, scale, target)._replace(
+        tests=(test,)
+    )
+
+
+def _test_paging(table: Array, counts: Array, tokens: int, pages: int, size: int) -> None:
+    within("lengths", counts, tokens, table.shape[1] * size)
+    for row, length in zip(table, counts.tolist()):
+        within("pages", row[: length and ceil_div(length, size)], 0, pages - 1)

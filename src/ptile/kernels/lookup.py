@@ -1,6 +1,7 @@
 """Rows of a table, picked by index."""
 
 import math
+from functools import partial
 from typing import Any
 
 import ptile as pt
@@ -33,9 +34,9 @@ def embedding(table: Any, ids: Any, *, out: Any = None, target: str = "generic")
     rows, picks = operand("table", table, None), operand("ids", ids, INDICES)
     if rows.ndim != 2:
         refuse(f"`table` has the shape {rows.shape}", "pass an array of two dimensions, with a row for each id")
-    within("ids", picks, 0, len(rows) - 1)
+    (test := partial(within, "ids", picks, 0, len(rows) - 1))()
     name = from_numpy(rows.dtype).name
     result, into = output(out, table, picks.shape + rows.shape[1:], rows.dtype, FLOATS if name in FLOATS else (name,))
     keep_apart(into, table=rows, ids=picks)
     into, picks = merged((into, picks[..., None]), keep=1, least=2)
-    return LaunchPlan(gather_rows, (into, rows, picks), result, blocks_for(into.nbytes))
+    return LaunchPlan(gather_rows, (into, rows, picks), result, blocks_for(into.nbytes), repeats=True, tests=(test,))

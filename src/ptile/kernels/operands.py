@@ -14,6 +14,7 @@ from ptile.machine.dtypes import from_numpy
 
 FLOATS = ("f16", "bf16", "f32")
 INDICES = ("i32", "i64")
+_FEW = 32
 
 
 def refuse(message: str, fix: str) -> NoReturn:
@@ -109,8 +110,15 @@ def merged(arrays: Sequence[Array], keep: int, least: int, most: int = 5) -> lis
     return [array.reshape(outer + array.shape[array.ndim - keep :]) for array in arrays]
 
 
+def extremes(array: Array) -> tuple[int, ...]:
+    """The least and the greatest of some integers, if there are any. Python is quicker than NumPy for a few."""
+    if array.size > _FEW:
+        return int(array.min()), int(array.max())
+    return (min(values), max(values)) if (values := array.ravel().tolist()) else ()
+
+
 def within(name: str, array: Array, lowest: int, highest: int) -> None:
     """Indices are checked before the launch, so that a bad one leaves no output half written."""
-    for value in (array.min(), array.max()) if array.size else ():
+    for value in extremes(array):
         if not lowest <= value <= highest:
             raise PtileError("out-of-bounds", f"`{name}` holds {value}", f"keep it from {lowest} to {highest}")

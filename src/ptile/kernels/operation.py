@@ -1,22 +1,24 @@
 """What the whole-array operations share: their options, their arrays, and their `check`, `profile` and `emit`."""
 
 import sys
-from collections.abc import Callable
-from functools import update_wrapper
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable
+from functools import partial, update_wrapper
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ptile.api.compiled import EngineName, Format
-from ptile.api.kernel import Kernel
+from ptile.api.kernel import Kernel, checks_every_launch
 from ptile.errors import PtileError, at_call_site
 from ptile.ir.arrays import UndefinedArray, host_array, is_tensor, share_memory
+from ptile.kernels.repeats import Repeat, form_of, recorded
 from ptile.machine.targets import TargetName
 from ptile.native.pool import cores
 from ptile.runtime.launch import begin_tensor_write
 
 _BYTES_PER_BLOCK = 1 << 20
+_MOST_REPEATS = 256
 _MOST_BLOCKS = 24  # the cores of the largest device
 
 
@@ -24,6 +26,9 @@ class LaunchPlan(NamedTuple):
     """One launch, and what the operation returns after it.
 
     If each block more makes the kernel's runs through memory shorter, it `wants_few`, and gets one for each thread.
+
+    One that `repeats` serves for every call of the same form. Of the arrays' contents, it may depend only on the
+    `tests` that it has passed, which are made again.
     """
 
     kernel: Kernel
@@ -31,6 +36,8 @@ class LaunchPlan(NamedTuple):
     result: Any
     blocks: int = 1
     wants_few: bool = False
+    repeats: bool = False
+    tests: tuple[partial[None], ...] = ()
 
 
 class Operation:
@@ -42,6 +49,7 @@ class Operation:
     def __init__(self, plan: Callable[..., LaunchPlan]) -> None:
         update_wrapper(self, plan)
         self._plan = plan
+        self._repeats: dict[Hashable, Repeat | Literal["seen once"] | None] = {}
 
     def __reduce__(self) -> str:
         return self._plan.__qualname__
@@ -64,12 +72,28 @@ class Operation:
         return plan, options.get("target", "generic")
 
     def __call__(self, *args: Any, engine: EngineName = "native", threads: int | None = None, **options: Any) -> Any:
+        form, arrays = form_of((*args, *options.values(), *options, len(args), threads))
+        form = form if engine == "native" and not checks_every_launch() else None
+        if type(repeat := self._repeats.get(form)) is Repeat and (result := repeat.run(arrays, threads)) is not None:
+            return result
         plan, target = self._planned(args, options)
         blocks = plan.blocks
         if plan.wants_few:
             blocks = min(blocks, threads if type(threads) is int and threads > 0 else cores())
         plan.kernel.run(*plan.args, blocks=blocks, engine=engine, threads=threads, target=target)
+        if plan.repeats and form is not None:
+            self._remember(form, plan._replace(blocks=blocks), target, arrays)
         return plan.result
+
+    def _remember(self, form: Hashable, plan: LaunchPlan, target: TargetName, arrays: list[NDArray[Any]]) -> None:
+        """A form is recorded when it is seen again, so that calls whose shapes keep changing pay nothing."""
+        if len(self._repeats) >= _MOST_REPEATS:
+            self._repeats.clear()
+        if form not in self._repeats:
+            self._repeats[form] = "seen once"
+        elif self._repeats.get(form) == "seen once":
+            compiled, launch = plan.kernel._launch(plan.args, {}, plan.blocks, target)
+            self._repeats[form] = recorded(compiled, launch, arrays, plan.result, plan.tests)
 
     def check(self, *args: Any, **options: Any) -> Any:
         """Runs the operation under the checker, and returns the `Report`."""

@@ -110,7 +110,7 @@ def _plan(formula: Callable[..., None], result: Any, target: str, *arrays: Array
         flat = merged(arrays, keep=1, least=2)
     shape = band_shape(flat[0].shape[-1], target)
     into, a, b = (*flat, None)[:3]
-    return LaunchPlan(pointwise, (into, a, b, formula, shape), result, blocks_for(4 * arrays[0].size))
+    return LaunchPlan(pointwise, (into, a, b, formula, shape), result, blocks_for(4 * arrays[0].size), repeats=True)
 
 
 def _activation(formula: Callable[..., None], x: Any, out: Any, target: str) -> LaunchPlan:
@@ -216,4 +216,4 @@ def rope(
     keep_apart(into, cos=cosine, sin=sine)
     angles = (*source.shape[:-1], half)
     arrays = merged((into, source, broadcast("cos", cosine, angles), broadcast("sin", sine, angles)), keep=1, least=2)
-    return LaunchPlan(rotate, (*arrays, bool(interleaved), (32, 64)), result, blocks_for(4 * source.size))
+    return LaunchPlan(rotate, (*arrays, bool(interleaved), (32, 64)), result, blocks_for(4 * source.size), repeats=True)

@@ -193,4 +193,4 @@ def matmul(a: Any, b: Any, bias: Any = None, *, out: Any = None, target: str = "
     in_runs = rows == 1 and target == "generic" and not flipped[1]
     blocks = blocks_for(right.nbytes * (4 if in_runs else ceil_div(rows, 16)))
     left, right = left.mT if flipped[0] else left, right.mT if flipped[1] else right
-    return LaunchPlan(product, (into, left, right, offsets, flipped, tile), result, blocks, in_runs)
+    return LaunchPlan(product, (into, left, right, offsets, flipped, tile), result, blocks, in_runs, repeats=True)

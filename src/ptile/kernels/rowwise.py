@@ -163,9 +163,8 @@ def _plan(kernel: pt.Kernel, x: Any, out: Any, target: str, *args: Any, **vector
     if not cols:
         arrays = [array[..., :0, :] for array in arrays]
     shape = band_shape(cols, target, _WIDEST)
-    return LaunchPlan(
-        kernel, (*arrays, *given.values(), *args, shape, cols > shape[1]), result, blocks_for(4 * source.size)
-    )
+    arguments = (*arrays, *given.values(), *args, shape, cols > shape[1])
+    return LaunchPlan(kernel, arguments, result, blocks_for(4 * source.size), repeats=True)
 
 
 @Operation
