@@ -7,16 +7,22 @@ import numpy as np
 import pytest
 
 import ptile as pt
+from ptile import tileop
 from ptile.demos.add_scalar import add_scalar
 from ptile.demos.softmax import softmax
+from ptile.kernels import rowwise
 from ptile.native import engine, jit
 from ptile.native.cpu import Cpu, host
 from ptile.native.tuning import hints
+from ptile.runtime.processor import CacheSizes
 from tests.support.common import assert_same, random
 
 X86 = "x86_64-unknown-linux-gnu"
 AVX2 = Cpu(X86, "haswell", "+avx2,+fma,+f16c")
-AVX512 = Cpu(X86, "icelake-server", "+avx2,+fma,+f16c,+avx512f,+avx512bw,+avx512dq,+avx512vl,+avx512vnni")
+WIDE = "+avx2,+fma,+f16c,+avx512f,+avx512bw,+avx512dq,+avx512vl"
+SKYLAKE = Cpu(X86, "skylake-avx512", WIDE, CacheSizes(32 << 10, 1 << 20, 33 << 20))
+AVX512 = Cpu(X86, "icelake-server", f"{WIDE},+avx512vnni,+avx512vbmi", CacheSizes(48 << 10, 1280 << 10, 54 << 20))
+AVX_VNNI = Cpu(X86, "alderlake", "+avx2,+fma,+f16c,+avxvnni")
 NEON = Cpu("aarch64-unknown-linux-gnu", "neoverse-n1", "+neon,+dotprod")
 CPUS = pytest.mark.parametrize("cpu", [AVX2, AVX512, NEON], ids=["avx2", "avx512", "neon"])
 FOUR = "{" + ", ".join(["<8 x float>"] * 4) + "}"
@@ -39,13 +45,22 @@ def product(c, a, b):
     pt.tstore(c, acc)
 
 
+@pt.kernel(target="generic")
+def sine(out, x):
+    part = pt.TileTensor(x.dtype, (3, 208), valid=x.shape)
+    tileop.load(part, x, (0, 0))
+    tileop.sin(part, part)
+    tileop.store(out, part, (0, 0))
+
+
 def portable(declaration):
     """A definition in plain LLVM for one of the intrinsics that multiply groups of integers and add them up."""
     result, name, parameters = declaration.groups()
     *start, narrow, _ = parameters.split(", ")
     lanes, count = (int(re.match(r"<(\d+)", kind)[1]) for kind in (result, narrow))
     wide, group = f"<{count} x i32>", count // lanes
-    lines = [f"%{x}w = sext {narrow} %{x} to {wide}" for x in "ab"] + [f"%m = mul {wide} %aw, %bw"]
+    extensions = {"a": "zext" if "vpdpbusd" in name else "sext", "b": "sext"}
+    lines = [f"%{x}w = {extensions[x]} {narrow} %{x} to {wide}" for x in "ab"] + [f"%m = mul {wide} %aw, %bw"]
     for k in range(group):
         mask = ", ".join(f"i32 {lane * group + k}" for lane in range(lanes))
         lines.append(f"%p{k} = shufflevector {wide} %m, {wide} poison, <{lanes} x i32> <{mask}>")
@@ -65,7 +80,7 @@ def run_as(monkeypatch):
 
     def load_here(text, _):
         texts.append(text)
-        text = re.sub(r"declare (<.*>) @llvm\.(x86.*pmadd.*|aarch64.*)\((.*)\)", portable, text)
+        text = re.sub(r"declare (<.*>) @llvm\.(x86.*pmadd.*|x86.*vpdp.*|aarch64.*)\((.*)\)", portable, text)
         text = re.sub(r'call (\{.*\}) asm "", "[^"]*"\((.*)\)', r"call \1 @plain.tied(\2)", text) + TIED
         text = re.sub(r".*sfence.*", "", text)
         return load(re.sub(r"@llvm\.(x86|aarch64)", r"@plain.\1", text), host())
@@ -102,15 +117,17 @@ MULTIPLIES = {  # the instruction, and how many of them a turn of the main loop 
     ("f16", AVX512): (r"vfmadd\d+ps\t.*zmm", 4 * 12 * 2),
     ("f16", NEON): (r"fmla\tv\d+\.4s", 4 * 6 * 4),
     ("i8", AVX2): (r"vpmaddwd\t.*ymm", 2 * 6 * 2),
-    ("i8", AVX512): (r"(?:vpdpwssd|vpmaddwd)\t.*zmm", 2 * 12 * 2),  # LLVM splits some, to shorten chains
+    ("i8", SKYLAKE): (r"vpmaddwd\t.*zmm", 2 * 12 * 2),
+    ("i8", AVX512): (r"vpdpbusd\t.*zmm", 2 * 12 * 2),
+    ("i8", AVX_VNNI): (r"vpdpbusd\t.*ymm", 2 * 6 * 2),
     ("i8", NEON): (r"sdot\tv\d+\.4s", 2 * 6 * 4),
 }
 
 
-@CPUS
-@pytest.mark.parametrize("name", ["f16", "i8"])
+@pytest.mark.parametrize(("name", "cpu"), MULTIPLIES, ids=lambda value: getattr(value, "name", value))
 def test_products(cpu, name, run_as):
     whole, sums = random((2, 64, 80), np.int8), np.int32 if name == "i8" else np.float32
+    whole[:, :2, :2] = [[-128, 127], [-128, -128]]
     a, b = whole.astype(getattr(pt, name))  # small enough for every sum to be exact
     for m, k, n in [(48, 64, 80), (31, 63, 41), (5, 2, 16), (14, 1, 3), (1, 43, 77)]:
         c = np.zeros((m, n), sums)
@@ -119,8 +136,41 @@ def test_products(cpu, name, run_as):
     instruction, count = MULTIPLIES[name, cpu]
     loop = busiest_block(assembly(kernel, cpu), instruction)
     assert len(re.findall(instruction, loop)) == count
-    assert ("vpdpwssd" in loop) == ((name, cpu) == ("i8", AVX512))
     assert not re.search(r"[xyz]mm.*\(%rsp\)|\(%rsp\).*[xyz]mm|\tst[rp]\tq", loop), "the sums do not fit the registers"
+
+
+def test_which_factor_of_vnni_is_unsigned():
+    """`portable` must read the intrinsic as LLVM does, which also picks the instruction for plain IR."""
+    head = "define i32 @f(<64 x i8> %unsigned, <64 x i8> %signed) #0 {"
+    tail = [
+        "%total = call i32 @llvm.vector.reduce.add(WIDE %sums)",
+        "ret i32 %total\n}",
+        'attributes #0 = { nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512" }',
+    ]
+    plain = [
+        "%a = zext <64 x i8> %unsigned to <64 x i32>",
+        "%b = sext <64 x i8> %signed to <64 x i32>",
+        "%sums = mul <64 x i32> %a, %b",
+    ]
+    operands = "<16 x i32> zeroinitializer, <64 x i8> %unsigned, <64 x i8> %signed"
+    intrinsic = [f"%sums = call <16 x i32> @llvm.x86.avx512.vpdpbusd.512({operands})"]
+    texts = [
+        "\n".join([head, *body, *tail]).replace("WIDE", f"<{n} x i32>") for body, n in ((plain, 64), (intrinsic, 16))
+    ]
+    first, second = (re.findall(r"vpdpbusd\t%zmm\d+, %zmm\d+", assembly(text, AVX512)) for text in texts)
+    assert first == second != []
+
+
+@pytest.mark.parametrize("cpu", [SKYLAKE, NEON], ids=["skylake", "neon"])
+def test_long_formulas_and_bf16_give_the_hosts_bits(cpu, run_as):
+    x, weight = (random((3, 200)) * 30).astype(pt.bf16), random((200,))
+    x[1, 77], x[2, 130] = np.nan, 1e20
+    for kernel, arguments in [(rowwise.norm_rows, (weight, None, 1e-5, True, (16, 256), False)), (sine, ())]:
+        got, want = np.zeros((2, *x.shape), x.dtype)
+        code = assembly(run_as(cpu, kernel.__wrapped_kernel__, got, x, *arguments), cpu)
+        kernel.run(want, x, *arguments, engine="reference")
+        assert_same(got, want)
+        assert cpu is NEON or ("zmm" in busiest_block(code, "vmulps") and "vmovnt" not in code)
 
 
 @CPUS

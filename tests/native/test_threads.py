@@ -93,21 +93,21 @@ def test_a_thread_uses_what_another_has_packed(shelves, monkeypatch):
 
 @pytest.mark.parametrize("threads", [1, 4, 6])
 def test_more_operands_than_a_shelf_holds(threads, shelves, monkeypatch):
-    monkeypatch.setattr(pool, "cores", lambda: 1024)  # shelves are then the smallest, of 1 MB
-    a, b = whole_numbers((1536, 192), (192, 1152))
+    monkeypatch.setattr(pool, "cores", lambda: 1024)  # shelves are then the smallest, of 2 MB
+    a, b = whole_numbers((1536, 256), (256, 1152))
     gemm.run(c := np.zeros((1536, 1152), np.float32), a, b, blocks=27, threads=threads)
     np.testing.assert_array_equal(c, a.astype(np.float32) @ b.astype(np.float32))
 
 
 def test_the_ring_never_runs_over_a_pinned_tile(shelves, monkeypatch):
     monkeypatch.setattr(pool, "cores", lambda: 1024)
-    a, b = whole_numbers((1024, 128), (128, 256))
+    a, b = whole_numbers((2048, 256), (256, 256))
     stalled = pack_cache.Seat()
     (shelf,) = shelves.memories
     header, tile = shelf[:128].view(np.int64), shelf[pack_cache._RING_START :][:4096]
     header[(stalled.pins - stalled.shelf) // 8], tile[:] = header[pack_cache._TOP], 7
     header[pack_cache._TOP] += len(tile)
-    gemm.run(c := np.zeros((1024, 256), np.float32), a, b, threads=1)
+    gemm.run(c := np.zeros((2048, 256), np.float32), a, b, threads=1)
     np.testing.assert_array_equal(c, a.astype(np.float32) @ b.astype(np.float32))
     assert (tile == 7).all()
 

@@ -21,9 +21,12 @@ from ptile.kernels.operands import (
 )
 from ptile.kernels.operation import LaunchPlan, Operation, blocks_for
 from ptile.kernels.tiling import share
+from ptile.runtime.processor import CacheSizes, cache_sizes
 from ptile.tileop.loops import split_index
 
-_STRIPE = 8  # tiles side by side. Going down one stripe at a time keeps its part of `b` in the cache
+_STRIPE = 8  # tiles side by side, on a device. Going down one stripe at a time keeps its part of `b` in the cache
+_MOST_TILES = 1024  # that have a block each
+_SHORTEST_RUN = 2048  # bytes of a row for a block. A core that reads less fetches its neighbour's part as well
 _RUN_UNIT = 64  # columns
 _VECTOR = 512  # bytes. A device moves a left operand of one row in multiples of this
 
@@ -119,11 +122,13 @@ def product(out: Any, a: Any, b: Any, bias: Any, flipped: pt.Const, shape: pt.Co
     if height == 1 and pt.target() == "generic":  # every block gets as many columns, in runs as long as they can be
         runs = max(ceil_div(cols, width * pt.block_num()), 1) * ceil_div(pt.block_num(), max(math.prod(outer), 1))
         span = min(max(ceil_div(cols, runs * _RUN_UNIT), 1) * _RUN_UNIT, width)
-    columns = ceil_div(cols, span)
+    columns, stripe = ceil_div(cols, span), _STRIPE
+    if pt.target() == "generic":  # a stripe of `b`, packed as f32, takes up to a quarter of the last cache
+        stripe = max(cache_sizes().last // 4 // (4 * width) // max(inner, 1), 2)
     for item in share(math.prod(outer) * bands * columns):
         *index, number = split_index(item, (*outer, bands * columns))
-        first = number // (bands * _STRIPE) * _STRIPE
-        down, across = split_index(number - first * bands, (bands, min(_STRIPE, columns - first)))
+        first = number // (bands * stripe) * stripe
+        down, across = split_index(number - first * bands, (bands, min(stripe, columns - first)))
         across += first
         m, n = down * height, across * span
         h, w = 1 if height == 1 else min(height, rows - m), min(span, cols - n)
@@ -145,11 +150,21 @@ def _is_flipped(array: Array) -> bool:
 def _tile_shape(rows: int, itemsize: int, is_flipped: bool, target: str) -> tuple[int, int, int]:
     if target != "generic":
         return (1, _VECTOR // itemsize, 64) if rows == 1 else (128, 256 // itemsize, 128)
-    # One row uses nothing twice, so what counts is to read long runs of `b`. For more, deep tiles save trips to the
-    # accumulator, and these two fit a second-level cache together.
-    if rows == 1:
+    if rows == 1:  # it uses nothing twice, so what counts is to read long runs of `b`
         return (1, 1024, 1024) if is_flipped else (1, 512, 4096)
-    return 60, 1024, 64
+    height, depth, width = blocking(cache_sizes())
+    return height, depth * (2 if itemsize == 1 else 1), width
+
+
+def blocking(caches: CacheSizes) -> tuple[int, int, int]:
+    """The (M, K, N) of a tile on a CPU, where operands are packed as f32.
+
+    Sixteen columns of `b` take half the first cache. The second holds the sums, both operands, and the next two. The
+    sides are multiples of every processor's block of registers, and stay small enough to share among threads.
+    """
+    depth = min(max(caches.first // 2 // (16 * 4), 128), 512) // 64 * 64
+    shapes = [(3 * unit, depth, 4 * unit) for unit in range(48, 0, -8)]
+    return next(((m, k, n) for m, k, n in shapes if 4 * (m * n + 2 * k * (m + n)) <= caches.second), shapes[-1])
 
 
 @Operation
@@ -191,6 +206,11 @@ def matmul(a: Any, b: Any, bias: Any = None, *, out: Any = None, target: str = "
     rows = into.shape[-2]
     tile = _tile_shape(rows, right.itemsize, flipped[1], target)
     in_runs = rows == 1 and target == "generic" and not flipped[1]
-    blocks = blocks_for(right.nbytes * (4 if in_runs else ceil_div(rows, 16)))
+    blocks, planes = blocks_for(right.nbytes * (4 if in_runs else ceil_div(rows, 16))), math.prod(into.shape[:-2])
+    if in_runs:
+        blocks = min(blocks, max(planes * (into.shape[-1] * right.itemsize // _SHORTEST_RUN), planes, 1))
+    elif blocks > 1 and target == "generic":  # a tile each, so that threads finish together
+        tiles = planes * ceil_div(rows, tile[0]) * ceil_div(into.shape[-1], tile[2])
+        blocks = min(max(tiles, 1), _MOST_TILES)
     left, right = left.mT if flipped[0] else left, right.mT if flipped[1] else right
     return LaunchPlan(product, (into, left, right, offsets, flipped, tile), result, blocks, in_runs, repeats=True)

@@ -37,6 +37,25 @@ class Cpu:
         return 16 if self.is_x86 and not self.has("avx512bw") else 32
 
     @property
+    def most_prefetched(self) -> int:
+        """In bytes. The next of a larger access would push this one out of the second-level cache."""
+        return self.caches.second * 5 // 16
+
+    @property
+    def streams_quickly(self) -> bool:
+        """Whether stores that bypass the cache are faster than others, for one core.
+
+        They are not on Intel's first server cores with AVX-512, where each holds one of a few buffers all the way to
+        memory. Those are the only processors that have AVX-512 without its VBMI.
+        """
+        return not self.has("avx512bw") or self.has("avx512vbmi")
+
+    @property
+    def has_vnni(self) -> bool:
+        """Whether one instruction multiplies unsigned bytes by signed ones, on whole registers."""
+        return self.has("avx512vnni" if self.vector_bytes == 64 else "avxvnni")
+
+    @property
     def converts_f16(self) -> bool:
         return not self.is_x86 or self.has("f16c")
 

@@ -39,7 +39,7 @@ class MapWriter:
     """Writes the routine of a `Map`, choosing the direction and the vector width from its accesses."""
 
     def __init__(self, code: Routine, step: Map) -> None:
-        self.code = code
+        self.code, self.may_stream = code, code.hints.streams is not False and code.cpu.streams_quickly
         self.transposed = _runs_down([step.dst, *step.reads])
         self.formula = code.prepared(step.value)
         self.dst = Grid(code, step.dst, self.transposed)
@@ -63,9 +63,7 @@ class MapWriter:
         pitches = [grid.rows.strides[0] for grid in self.grids]
         if isinstance(self.cols, int) and isinstance(self.rows, int) and all(p == self.cols for p in pitches):
             self.rows, self.cols = min(self.rows, 1), self.rows * self.cols
-        elif (
-            0 not in pitches and self.rows != 1 and (code.hints.streams is not False or not isinstance(self.cols, int))
-        ):
+        elif 0 not in pitches and self.rows != 1 and (self.may_stream or not isinstance(self.cols, int)):
             adjoining = [code.compare("eq", pitch, self.cols) for pitch in pitches]
             joined = code.all([*adjoining, code.compare("sgt", self.rows, 0)])
             self.cols = code.select(joined, code.mul(self.rows, self.cols), self.cols)
@@ -102,7 +100,7 @@ class MapWriter:
             conditions += grid.rows.conditions(self.height, dense=True) + grid.cols.conditions(self.width, dense=False)
         vectorised = code.select(code.all(conditions), cols, 0) if conditions else cols
         line = HOST_CACHE_LINE * 8 // self.dst.dtype.bits
-        if code.hints.streams is not False and self.straight and not (isinstance(cols, int) and cols < line):
+        if self.may_stream and self.straight and not (isinstance(cols, int) and cols < line):
             self._streamed(vectorised, line)
             return
         if not self.across:

@@ -8,11 +8,12 @@ from ptile.ir.formulas import Formula, const, load
 from ptile.ir.steps import Map, Matmul, Step
 from ptile.machine.dtypes import DType, i8, i16, i32, u8, u32, unsigned
 from ptile.machine.layouts import round_up
-from ptile.native.codegen.products import PANEL, SHORT, Product, ThinProduct, suits_thin_product
+from ptile.native.codegen.products import EXCESS, PANEL, SHORT, Product, ThinProduct, has_excess, suits_thin_product
 from ptile.native.cpu import Cpu
 from ptile.runtime.buffers import HOST_CACHE_LINE
 
 TEMP = "temp"  # the space of the engine's own working memory
+_CROWDED = 2048  # bytes
 _LEFT, _RIGHT = "packed left", "packed right"  # spaces whose addresses are set for each product
 
 
@@ -33,6 +34,8 @@ def _narrow_type(step: Matmul, cpu: Cpu) -> DType | None:
         return None
     sources = {step.a.args[0].dtype, step.b.args[0].dtype}
     if cpu.is_x86:
+        if sources == {i8} and cpu.has_vnni:
+            return i8
         return i16 if sources <= {i8, u8, i16} else None
     return i8 if sources == {i8} and cpu.has("dotprod") else None
 
@@ -62,10 +65,12 @@ class MatmulPlan:
         narrow = _narrow_type(step, cpu)
         group = 32 // narrow.bits if narrow else 1
         depth, pitch = (step.depth + (group - 1)) // group, round_up(-(-most_depth // group), PANEL)
-        a = Access(_LEFT, dtype, 0, Axis(dst.rows.count, (pitch,)), Axis(depth, (1,)))
+        # Rows whose distance is a large power of two would compete for one set of the first-level cache.
+        apart = pitch + PANEL * (pitch * dtype.bits // 8 % _CROWDED == 0)
+        a = Access(_LEFT, dtype, 0, Axis(dst.rows.count, (apart,)), Axis(depth, (1,)))
         b = self._panels(_RIGHT, 0, depth, pitch)
-        left, right = self._grouped(a, b, narrow) if narrow else ([Map(a, step.a)], [Map(b, step.b)])
-        counts = (most_rows + SHORT) * pitch, pitch * self._width  # the last block may read rows that it does not use
+        left, right = self._grouped(a, b, narrow, cpu) if narrow else ([Map(a, step.a)], [Map(b, step.b)])
+        counts = (most_rows + SHORT) * apart, pitch * self._width  # the last block may read rows that it does not use
         self.packings = [
             Packing(space, self._take(count, dtype), round_up(count * dtype.bits // 8, HOST_CACHE_LINE), steps)
             for space, count, steps in zip((_LEFT, _RIGHT), counts, (left, right))
@@ -84,7 +89,7 @@ class MatmulPlan:
         cols = Axis(self.step.dst.cols.count, (1, most * PANEL), (PANEL,))
         return Access(space, self.step.dst.dtype, base, Axis(rows, (PANEL,)), cols)
 
-    def _grouped(self, a: Access, b: Access, narrow: DType) -> tuple[list[Map], list[Map]]:
+    def _grouped(self, a: Access, b: Access, narrow: DType, cpu: Cpu) -> tuple[list[Map], list[Map]]:
         """Packs neighbours along K into words. Zeros fill up the last words of `b`, so those of `a` may be anything."""
         step, group = self.step, 32 // narrow.bits
         depth, cols = step.depth, b.cols.count
@@ -98,7 +103,8 @@ class MatmulPlan:
         word: Formula = next(parts).convert(u32)
         for k, part in enumerate(parts, 1):
             word = word | part.convert(u32) << k * narrow.bits
-        return [Map(left, step.a.args[0].convert(narrow))], [*right, Map(b, word.bitcast(i32))]
+        factor = step.a.args[0].convert(narrow)
+        return [Map(left, factor ^ EXCESS if has_excess(cpu, group) else factor)], [*right, Map(b, word.bitcast(i32))]
 
 
 def _same_place(a: Access, b: Access) -> bool:

@@ -25,8 +25,8 @@ from ptile.native.codegen.llvm import Int
 from ptile.native.codegen.routine import Routine
 from ptile.runtime.buffers import HOST_CACHE_LINE, aligned_zeros
 
-_ALL_SHELVES, _LARGEST_RING, _SMALLEST_RING = 128 << 20, 40 << 20, 1 << 20
-_LARGEST_TILE = 256 << 10
+_ALL_SHELVES, _LARGEST_RING, _SMALLEST_RING = 128 << 20, 40 << 20, 2 << 20
+_LARGEST_TILE = 512 << 10
 _SMALLEST_TILE = 4 << 10  # packing less is as quick as looking it up
 
 _SEATS = 4  # at a shelf. More threads would queue for its lock

@@ -7,11 +7,13 @@ from ptile.ir.steps import Step
 from ptile.machine.dtypes import DType
 from ptile.native.codegen import formulas
 from ptile.native.codegen.llvm import Int, vector_type
-from ptile.native.codegen.routine import PREFETCHED, Grid, Routine
+from ptile.native.codegen.routine import Grid, Routine
+from ptile.native.cpu import Cpu
 from ptile.runtime.buffers import HOST_CACHE_LINE
 
 PANEL = 16  # columns: the width of an accumulator's fractals, so that it needs no repacking
 SHORT = 4  # the rows of the block that takes what the tall ones leave; fewer would wait on their own sums
+EXCESS = 128
 _MOST_AHEAD = 1024  # bytes of `b` that one block prefetches
 _PAGE = 4096
 _STREAMS, _CHUNK = 4, 64 << 10  # memory gives one core most where it reads a few runs at once, each of some pages
@@ -44,6 +46,14 @@ class ThinProduct(Step):
     accumulates: bool
 
 
+def has_excess(cpu: Cpu, group: int) -> bool:
+    """Whether each byte of `a` is packed with `EXCESS` added, because VNNI takes its first factor to be unsigned.
+
+    The sums then start lower by that many times their column of `b`. They wrap, so the result is exact.
+    """
+    return cpu.is_x86 and group == 4
+
+
 def _multiply_add(code: Routine, dtype: DType, width: int, x: str, y: str, total: str, group: int = 1) -> str:
     kind = vector_type(dtype, width)
     if dtype.is_float:
@@ -54,6 +64,8 @@ def _multiply_add(code: Routine, dtype: DType, width: int, x: str, y: str, total
     factors = [(narrow, code.op(f"bitcast {kind} {value} to {narrow}")) for value in (x, y)]
     if not code.cpu.is_x86:
         return code.call("llvm.aarch64.neon.sdot.v4i32.v16i8", kind, (kind, total), *factors)
+    if has_excess(code.cpu, group):
+        return code.call(f"llvm.x86.avx512.vpdpbusd.{width * 32}", kind, (kind, total), *factors)
     return code.op(
         f"add {kind} {total}, {code.call(_PAIR_SUMS[width * 4], kind, *factors)}"
     )  # with VNNI, one instruction
@@ -91,14 +103,26 @@ class ProductWriter:
         with code.loop(0, self.cols, self.panels * PANEL) as col:
             # An odd panel at the end is computed twice, which takes less code than a block of its own.
             panels = [col.index, *(code.minimum(code.add(col.index, PANEL), last) for _ in range(self.panels - 1))]
+            parts = [(panel, lane) for panel in panels for lane in range(0, PANEL, self.lanes)]
+            excess = self._excess(parts) if has_excess(code.cpu, self.step.group) else []
             for start, end, height, whole in ((0, stop, tall, True), (stop, rows, short, exact)):
                 if start != end:
                     with code.loop(start, end, height) as row:
-                        self._block(row.index, panels, height, whole)
+                        self._block(row.index, parts, height, whole, excess)
 
-    def _block(self, row: Int, panels: list[Int], height: int, whole: bool) -> None:
-        code, kind, element = self.code, self.kind, self.c.kind
-        parts = [(col, lane) for col in panels for lane in range(0, PANEL, self.lanes)]
+    def _excess(self, parts: list[tuple[Int, int]]) -> list[str]:
+        """What a row of `a` that is all zeros would add to each vector of sums."""
+        code, kind = self.code, self.kind
+        zeros = formulas.constant(int.from_bytes([EXCESS] * 4, signed=True), self.dtype)
+        with code.loop(0, self.depth, 1, [(kind, "zeroinitializer")] * len(parts)) as k:
+            for (col, lane), total in zip(parts, k.values):
+                y = code.once(f"load {kind}, ptr {code.offset(self.b.address(k.index, col), lane, 'i32')}, align 1")
+                k.next.append(_multiply_add(code, self.dtype, self.lanes, zeros, y, total, self.step.group))
+        return k.values
+
+    def _block(self, row: Int, parts: list[tuple[Int, int]], height: int, whole: bool, excess: list[str]) -> None:
+        """`parts` has the panel's first column, and the first lane there, of each vector of a row."""
+        code, kind, element, last_panel = self.code, self.kind, self.c.kind, parts[-1][0]
         spare = code.sub(code.sub(self.rows, row), 1)
         places = [
             code.offset(code.offset(self.c.address(row, col), code.mul(line, PANEL), element), lane, element)
@@ -108,11 +132,13 @@ class ProductWriter:
         starts = [
             code.once(f"load {kind}, ptr {p}, align 1") if self.step.accumulates else "zeroinitializer" for p in places
         ]
+        if excess:
+            starts = [code.op(f"sub {kind} {start}, {more}") for start, more in zip(starts, excess * height)]
         left, rights = (
             self.a.address(row, 0),
             [code.offset(self.b.address(0, col), lane, element) for col, lane in parts],
         )
-        coming = self._look_ahead(row, panels[-1], height, left) if height == self.tall else left
+        coming = self._look_ahead(row, last_panel, height, left) if height == self.tall else left
         totals, unrolled = starts, code.round_down(self.depth, self.unroll) if height == self.tall else 0
         for start, stop, count in ((0, unrolled, self.unroll), (unrolled, self.depth, 1)):
             if start != stop:
@@ -134,7 +160,7 @@ class ProductWriter:
         if isinstance(self.cols, int) and self.cols % PANEL == 0:
             store(False)
         else:  # masked stores are very slow on some processors
-            is_full = code.compare("sle", code.add(panels[-1], PANEL), self.cols)
+            is_full = code.compare("sle", code.add(last_panel, PANEL), self.cols)
             code.either(is_full, lambda: store(False), lambda: store(True))
 
     def _look_ahead(self, row: Int, col: Int, height: int, left: str) -> str:
@@ -252,7 +278,7 @@ class ThinProductWriter:
         length, pitch = (self.cols, b.rows.strides[0]) if self.along_rows else (self.depth, b.cols.strides[0])
         adjoin, pitch = code.compare("eq", length, pitch), code.mul(pitch, size)
         sharing = max(HOST_CACHE_LINE // (count * size), 1)  # the turns that read one cache line
-        small = code.compare("sle", code.mul(self.cols, self.depth), PREFETCHED // size)
+        small = code.compare("sle", code.mul(self.cols, self.depth), code.cpu.most_prefetched // size)
         apart = code.add(code.select(small, b.ahead, code.mul(pitch, lines)), code.mul(position, size))
         apart = code.add(apart, code.mul(code.divmod(code.divmod(position, count)[0], sharing)[1], pitch))
         turns, step = lines // sharing, code.mul(pitch, sharing)

@@ -15,7 +15,6 @@ from ptile.native.tuning.steps import Hinted, is_dense
 from ptile.runtime.buffers import HOST_CACHE_LINE
 
 _LOW_HALVES = f"splat (i16 {0x0F0F})"
-PREFETCHED = 160 << 10  # bytes; the next of a larger access would push this one out of the second-level cache
 _NEAR = 2048  # bytes: how far ahead to prefetch along a long row
 
 
@@ -134,7 +133,7 @@ class Grid:
         near = code.select(code.compare("slt", length, _NEAR // size), lines, _NEAR)
         if code.hints.near:
             return near
-        is_large = code.compare("sgt", code.mul(rows, cols), PREFETCHED // size)
+        is_large = code.compare("sgt", code.mul(rows, cols), code.cpu.most_prefetched // size)
         return code.select(is_large, near, code.parameter("i64", Ahead(access)))
 
     def prefetch(self, address: str, nbytes: int) -> None:

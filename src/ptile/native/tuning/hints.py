@@ -17,8 +17,10 @@ from ptile.native.tuning.flow import COMPUTING, FlowEvent
 from ptile.native.tuning.forward import operations
 from ptile.native.tuning.steps import Hinted, Idle, repeats
 from ptile.native.tuning.switches import Pass, Passes
+from ptile.runtime.processor import cache_sizes
 
-STREAMED_BYTES = 8 << 20  # a smaller output is better left in the cache, for whoever reads it next
+# A smaller output is better left in the cache, for whoever reads it next. Many cores share the largest caches.
+STREAMED_BYTES = min(cache_sizes().last // 4, 32 << 20)
 
 
 def add_hints(events: list[FlowEvent], sharing: Sharing, passes: Passes) -> None:
