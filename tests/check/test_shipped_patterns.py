@@ -52,6 +52,7 @@ def two_vector_instructions(out, x, case: pt.Const, rows: pt.Const = 8, valid: p
         ("bc", 8, 128, "error"),  # a write after a write
         ("ab", 8, 128, "error"),  # it reads the result, but also overwrites the source
         ("bb ab", 8, 128, None),  # the reader in between has seen the first to its end
+        ("cc cc bc", 8, 128, "error"),  # a chain says nothing of what came before it
         ("cc bc", 8, 128, "error"),  # a chain that does not include the first
         ("cc bc", 32, 128, "warning"),  # though it is far longer than the pipe
     ],

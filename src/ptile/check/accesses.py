@@ -79,6 +79,7 @@ class Visit:
     iteration: list[int]
     number: int = 0
     item: int = 0
+    chained_at: int = 0  # the tick at which a vector instruction began to read its long result, with no barrier
 
     @property
     def where(self) -> str:

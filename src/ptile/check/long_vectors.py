@@ -2,7 +2,7 @@
 
 The vector pipe overlaps the end of one instruction with the start of the next. PTOAS leaves the barrier out only where
 an instruction reads all the adjacent bytes that a long one wrote: the first of them are ready by the time that the last
-are begun. Such a reader cannot end before its source has, so whatever comes after it follows both.
+are begun. Such a reader cannot end before its source has, so whatever comes after it follows that source.
 """
 
 from ptile.check.accesses import MemoryAccess, Visit
@@ -12,27 +12,26 @@ from ptile.machine.targets import Target
 class VectorOverlap:
     """What is known of one core's vector pipe without a barrier, as ticks of that pipe.
 
-    Work up to `finished` is complete. Work up to `outlasted` very probably is, since a far longer instruction has run
-    after it. Both speak of the instructions before the present one.
+    Work up to `outlasted` is very probably complete, since a far longer instruction has run after it, and before the
+    present one.
     """
 
     def __init__(self, target: Target) -> None:
         self._target = target
         self._visit: Visit | None = None
-        self.finished = self.outlasted = self._finishing = self._outlasting = self._before = 0
+        self.outlasted = self._outlasting = self._before = 0
 
     def begin(self, touches: list[MemoryAccess], tick: int) -> None:
         """A step starts, at this tick."""
         last = touches[-1]
         if last.visit is not self._visit:
-            self._visit, self._before = last.visit, tick - 1
-            self.finished, self.outlasted = self._finishing, self._outlasting
+            self._visit, self._before, self.outlasted = last.visit, tick - 1, self._outlasting
         if last.mode == "write" and not last.scratch and last.footprint.pattern.size >= self._target.outlasting_vector:
             self._outlasting = self._before
 
     def excuses(self, old: MemoryAccess, new: MemoryAccess, touches: list[MemoryAccess]) -> bool:
         """Whether `new`, which is one of a step's `touches`, may follow `old` on this pipe without a barrier."""
-        if old.tick <= self.finished:
+        if 0 < old.visit.chained_at <= self._before:
             return True
         written = old.footprint
         is_long = written.pattern.span == written.pattern.size >= self._target.long_vector
@@ -40,5 +39,5 @@ class VectorOverlap:
             return False
         if not any(touch.mode == "read" and written.same_as(touch.footprint) for touch in touches):
             return False
-        self._finishing = max(self._finishing, old.tick)
+        old.visit.chained_at = old.visit.chained_at or self._before + 1
         return True
