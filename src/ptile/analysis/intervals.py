@@ -125,7 +125,9 @@ def _exact(name: str, a: Span, b: Span) -> Span:
 
 
 class Bounds:
-    """Called with a value, gives its `Span`. Branch conditions are not used, so a span may be wider than the truth.
+    """An interval analysis of a program's integers. Called with a value, it gives that value's `Span`.
+
+    Branch conditions are not used, so a span may be wider than the truth.
 
     With a program, each variable's span takes in all that is assigned to it, until nothing changes. A reader or writer
     whose variables are each set once can start without a program, and `learn` as it goes.

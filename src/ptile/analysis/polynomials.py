@@ -161,7 +161,9 @@ class Polynomial(Generic[A]):
 
 
 class Algebra(ABC, Generic[A]):
-    """Called with a value, gives its polynomial at the point that a walk through the program has reached."""
+    """Turns scalar expressions into polynomials, given what each variable holds at one point of a walk through a
+    program.
+    """
 
     def __init__(self, bounds: Bounds) -> None:
         self.bounds = bounds

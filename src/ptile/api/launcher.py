@@ -35,7 +35,10 @@ int main() {{ using namespace pto; ptile::drive(&{entry}); }}"""
 
 
 class Launcher(Kernel):
-    """Each call runs the function in a process of its own, where a pointer argument is the device's memory."""
+    """A kernel whose entry is a C++ host function that launches kernels itself.
+
+    Each call runs the function in a process of its own, where a pointer argument is the device's memory.
+    """
 
     def __init__(
         self, source: SourceFile, entry: str, found: NotAKernel, target: Target, sync: SyncMode, core: str | None

@@ -30,7 +30,10 @@ def spelled(function: str, source: str, destination: str, number: int) -> str:
 
 @dataclass(slots=True, eq=False)
 class JournalEntry:
-    """`time` counts in program order. A set and its wait are each other's `partner`, and an await has its `signals`."""
+    """One piece of work, use of a flag or signal in a core's `Journal`.
+
+    `time` counts in program order. A set and its wait are each other's `partner`, and an await has its `signals`.
+    """
 
     action: Literal["work", "set", "wait", "signal", "await"]
     pipe: Pipe
@@ -42,7 +45,7 @@ class JournalEntry:
 
 
 class Journal:
-    """What one core did last."""
+    """The latest work, flags and signals of one core, in program order."""
 
     def __init__(self) -> None:
         self.entries: deque[JournalEntry] = deque(maxlen=REMEMBERED)

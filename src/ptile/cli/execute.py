@@ -26,7 +26,7 @@ _LINKING = "For linking"
 
 
 class PassesOnArguments(TyperCommand):
-    """What follows `--` is the program's."""
+    """A command that leaves the words after `--` unparsed, for the host program."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         end = args.index("--") if "--" in args else len(args)

@@ -21,7 +21,11 @@ _GAP = 2 << 20
 
 @dataclass(eq=False)
 class Allocation:
-    """A device's allocation has its `contents` here. A host's lies in the program, and has none."""
+    """One block of memory that a host program has allocated.
+
+    The bytes of the device's allocations are their `contents`. The host's lie in the program's own process, and have
+    none.
+    """
 
     address: int
     size: int
@@ -63,7 +67,7 @@ class Allocation:
 
 
 class Allocations:
-    """Those of the device stay known once they are freed."""
+    """A program's allocations, sorted by address. The device's stay known after they are freed, for messages."""
 
     def __init__(self) -> None:
         self._sorted: list[Allocation] = []

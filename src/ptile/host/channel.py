@@ -14,11 +14,14 @@ _REQUEST, _REPLY = struct.Struct("12Q"), struct.Struct("4Q")
 
 
 class HostGone(Exception):
-    """The program has ended."""
+    """Raised when the host program has ended, and so has closed the socket."""
 
 
 class HostCall(NamedTuple):
-    """Each argument is a word of 64 bits. `file` is empty unless the call says where it stands."""
+    """One call of the runtime, as the host program sent it.
+
+    Each argument is a word of 64 bits. `file` is empty unless the call says where it stands.
+    """
 
     name: str
     file: str
@@ -27,7 +30,10 @@ class HostCall(NamedTuple):
 
 
 class Channel:
-    """Between `next_call` and `answer`, the program waits, and its memory can be reached."""
+    """The connection over which a host program makes its calls, and ptile reads and writes its memory.
+
+    Between `next_call` and `answer`, the program waits, and its memory can be reached.
+    """
 
     def __init__(self, connection: socket.socket) -> None:
         self._connection = connection

@@ -23,7 +23,7 @@ _SURVIVED = ("race", "block-race", "uninitialized", "clobber", "flag")  # a devi
 
 
 class Launchable(Protocol):
-    """A kernel of the program."""
+    """A kernel of a host program, as far as a launch needs to know it."""
 
     @property
     def name(self) -> str: ...
@@ -36,7 +36,10 @@ FindKernel = Callable[[str, str], Launchable]  # by the path of its file, and it
 
 
 class LaunchCalls:
-    """Its public methods are the calls of those names in `runtime.cpp`."""
+    """Serves the calls that register a host program's kernels and launch them.
+
+    Its public methods are the calls of those names in `runtime.cpp`.
+    """
 
     def __init__(self, device: Device, find: FindKernel) -> None:
         self.count = 0

@@ -18,8 +18,10 @@ from ptile.machine.targets import Target
 
 
 class HostSession:
-    """`on_finding` hears once of each finding that no comment accepts, when it is first made. `shown` gives the name
-    of a file for messages.
+    """One run of a host program: starts its process, serves its calls and collects the findings.
+
+    `on_finding` hears once of each finding that no comment accepts, when it is first made. `shown` gives the name of a
+    file for messages.
     """
 
     def __init__(

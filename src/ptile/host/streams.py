@@ -17,7 +17,10 @@ from ptile.errors import Location
 
 @dataclass(eq=False)
 class Stream:
-    """`clock` counts the operations of each stream that come before its next one. The host is a stream too."""
+    """A queue of the device's work, with the vector clock that orders it after other queues.
+
+    `clock` counts the operations of each stream that come before its next one. The host is a stream too.
+    """
 
     clock: dict[Stream, int] = field(default_factory=dict)
     error: int = 0  # what the next wait for it returns
@@ -45,7 +48,7 @@ class StreamOperation(NamedTuple):
 
 
 class MemoryUse(NamedTuple):
-    """An operation reads or writes these runs of an allocation's bytes. The runs ascend."""
+    """The runs of an allocation's bytes that one operation reads or writes. The runs ascend."""
 
     operation: StreamOperation
     writes: bool

@@ -35,7 +35,10 @@ MAX_STATEMENTS = 200_000
 
 
 class Builder(Context):
-    """While it is `activated`, tiles and instructions add themselves to it. `locate` gives the current source line."""
+    """Builds a `Program`. While it is `activated`, tiles and instructions add themselves to it.
+
+    `locate` gives the current source line.
+    """
 
     def __init__(self, target: Target, locate: Callable[[], Location | None]) -> None:
         self.target, self.locate = target, locate

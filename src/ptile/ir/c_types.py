@@ -32,7 +32,7 @@ def width(type: str) -> int:
 
 
 class Size(NamedTuple):
-    """`shape[axis]` or `strides[axis]` of the kernel's array at this position."""
+    """Names a size or a stride of one of a kernel's arrays, by the array's position and an axis."""
 
     of: str
     position: int

@@ -27,7 +27,10 @@ class Verify(Step):
 
 
 class Indexed(Step):
-    """Each position of `shape` picks one element of `table`, or none. `reads` and `writes` name the whole table."""
+    """A step whose addresses depend on data, such as a gather or a scatter.
+
+    Each position of `shape` picks one element of `table`, or none. `reads` and `writes` name the whole table.
+    """
 
     table: Access
     shape: tuple[Value, Value]
@@ -113,11 +116,13 @@ class Sort(Step):
 
 
 class Merge(Step):
-    """In each row, keeps taking the head of the list whose head has the largest `key`; on a tie, of the first such.
+    """The step that merges sorted lists.
+
+    In each row, keeps taking the head of the list whose head has the largest `key`; on a tie, of the first such.
 
     `key` is an i32 formula of the leaf `element`. What does not fit `dst` is dropped. With `stops_early`, it ends as
-    soon as one list is used up. The u64 `taken` gets how many came from each list, in `COUNT_BITS` each.
-    A list has adjacent columns, and there are at most four.
+    soon as one list is used up. The u64 `taken` gets how many came from each list, in `COUNT_BITS` each. A list has
+    adjacent columns, and there are at most four.
     """
 
     dst: Access

@@ -35,7 +35,10 @@ def by_halves(builder: Builder, index: Value, positions: range, write: Callable[
 
 
 class LocalArray:
-    """Making one declares it at the builder's present place, with no element set unless it is `zeroed`."""
+    """An array of scalars that is local to a core, held as one variable for each element.
+
+    Making one declares it at the builder's present place, with no element set unless it is `zeroed`.
+    """
 
     def __init__(self, builder: Builder, name: str, type: str, shape: Sequence[int], zeroed: bool = False) -> None:
         self.name, self.type, self.shape, size = name, type, tuple(shape), math.prod(shape)

@@ -21,7 +21,10 @@ def printed(program: Program) -> str:
 
 
 class IrPrinter:
-    """Variables that share a name get a number after it, so that a name in the text is one variable."""
+    """Prints a program as text.
+
+    Variables that share a name get a number after it, so that a name in the text is one variable.
+    """
 
     def __init__(self, program: Program) -> None:
         self._program = program

@@ -50,7 +50,10 @@ class If(Stmt):
 
 
 class For(Stmt):
-    """`for var in range(start, stop, step)`. It ends early if `until` holds after an iteration."""
+    """A counted loop, like `for var in range(start, stop, step)`.
+
+    It ends early if `until` holds after an iteration.
+    """
 
     var: Var
     start: Value
@@ -76,7 +79,9 @@ class Section(Stmt):
 
 
 class Declare(Stmt):
-    """Gives tile number `tile` its valid size and address. `addr` is None until the tile is placed.
+    """The statement that gives tile number `tile` its first valid size and address.
+
+    `addr` is None until the tile is placed.
 
     A `ConvTile` gets its declared shape and padding, but for the `settings` that a `Core` has changed by then.
     """
@@ -88,7 +93,10 @@ class Declare(Stmt):
 
 
 class Call(Stmt):
-    """Form number `form` of the instruction `op`. `arguments` has every parameter of that form, in order."""
+    """A call of the instruction `op`, in its form number `form`.
+
+    `arguments` has every parameter of that form, in order.
+    """
 
     op: str
     form: int

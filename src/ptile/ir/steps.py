@@ -83,7 +83,9 @@ def _accesses_in(item: object) -> tuple[Access, ...]:
 
 
 class Map(Step):
-    """`dst[r, c] = value[r, c]`. Every load has the shape of `dst`. No two atomic steps ever run at once.
+    """An elementwise step: `dst[r, c] = value[r, c]`.
+
+    Every load has the shape of `dst`. No two atomic steps ever run at once.
 
     One that is `cached` stores a single element through the scalar unit's cache.
     """
@@ -134,7 +136,9 @@ class Reduce(Step):
 
 
 class Matmul(Step):
-    """`dst = start + a @ b`, in the type of `dst`, which the three formulas already have. `depth` is K.
+    """A matrix product: `dst = start + a @ b`, in the type of `dst`, which the three formulas already have.
+
+    `depth` is K.
 
     `most` bounds M, K and N at compile time.
     """
@@ -167,7 +171,10 @@ class Scratch(Step):
 
 
 class Host(Step):
-    """Python code, on either engine: `outputs = function(*inputs, *scalars)`, with 2-D arrays of storage dtypes."""
+    """A step that calls back into Python.
+
+    Python code, on either engine: `outputs = function(*inputs, *scalars)`, with 2-D arrays of storage dtypes.
+    """
 
     function: Callable[..., Any]
     outputs: tuple[Access, ...]

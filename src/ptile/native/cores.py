@@ -19,7 +19,10 @@ from ptile.runtime.scheduler import CoreId, Request, Running, SchedulePlan, Sche
 
 
 class NativeCores:
-    """Cores that wait for one another. Each stops at a signal or a wait, and the scheduler picks the next to run."""
+    """The compiled programs of cores that wait for one another.
+
+    Each stops at a signal or a wait, and the scheduler picks the next to run.
+    """
 
     def __init__(self, programs: tuple[Program, ...], tuned: list[Tuned]) -> None:
         self.plan = SchedulePlan(programs)

@@ -12,7 +12,10 @@ _HASH_FACTOR = 0x9E3779B1
 
 
 class Memo(Struct):
-    """What Python has `said` about a key. If that is a finding, its `repeats` are counted, once for each visit."""
+    """An entry of a hash table in which compiled code keeps Python's answers.
+
+    What Python has `said` about a key. If that is a finding, its `repeats` are counted, once for each visit.
+    """
 
     next_memo: Memo
     said: Any

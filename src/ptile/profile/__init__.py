@@ -1,1 +1,1 @@
-"""The profiler: an event simulation of a device's pipes, fed by a run of the reference interpreter."""
+"""The profiler: a discrete-event simulation of a device's pipes, fed by a log of the steps that a launch makes."""

@@ -22,7 +22,10 @@ _ABSENT = -1
 
 
 class Lanes:
-    """The events that the page shows. They have places lane by lane, as the page's script reads them."""
+    """The events that a profile's page shows, sorted into a lane for each pipe of each core.
+
+    They have places lane by lane, as the page's script reads them.
+    """
 
     def __init__(self, recording: Recording, sites: Sites) -> None:
         self._recording, self._events, self._sites = recording, recording.events, sites

@@ -70,7 +70,9 @@ class PreparedWork:
 
 
 class ProfileLogging(LoggingPrograms):
-    """Has the `logs` of each step, whether native code or the interpreter runs it. `work` goes by source.
+    """A kernel's programs, rewritten to log what the profiler needs. `logs` has the records of each step.
+
+    `work` goes by source.
 
     An instruction's first record `opens` an event. So does that of the source `boundary`, for steps that run late.
     """

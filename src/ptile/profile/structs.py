@@ -53,7 +53,10 @@ class Needs(Struct):
 
 
 class Outcome(Struct):
-    """`PricedStep`. `uses` has its first and its last event on each core of the first block."""
+    """The compiled form of a `PricedStep`.
+
+    `uses` has its first and its last event on each core of the first block.
+    """
 
     head_price: int
     busy_price: int
@@ -104,7 +107,10 @@ class RegionList(Struct):
 
 
 class Ledger(Struct):
-    """One launch. `needed` and `totals` have a word for each source and each lane."""
+    """All that the compiled profiler knows of one launch.
+
+    `needed` and `totals` have a word for each source and each lane.
+    """
 
     heap: Heap
     sources: Array[RecordSite]

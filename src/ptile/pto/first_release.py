@@ -59,7 +59,10 @@ def _with_packed_tiles(call: Call) -> Call:
 
 
 class _Binder:
-    """Rewrites calls. `slots` has, for each FIFO, whether a slot is allocated and not yet pushed, and where it lies."""
+    """Rewrites the calls of a file from the first release, so that they keep the meanings that they had.
+
+    `slots` has, for each FIFO, whether a slot is allocated and not yet pushed, and where it lies.
+    """
 
     def __init__(self, device: Target) -> None:
         self._named = replace(device, is_device=False)

@@ -11,7 +11,7 @@ from ptile.runtime.buffers import Bytes
 
 
 class ConcreteAxis(NamedTuple):
-    """An `Axis` of integers."""
+    """An `Axis` whose run-time values have been evaluated to integers."""
 
     length: int
     strides: tuple[int, ...]

@@ -44,7 +44,10 @@ def _first_of_each(probes: Iterable[Probe], mask: int) -> list[Point]:
 
 
 class Campaign:
-    """One search. Each stage has a budget, in seconds of the estimated price."""
+    """One search over the sizes of a kernel, which explores, checks and shrinks in stages.
+
+    Each stage has a budget, in seconds of the estimated price.
+    """
 
     def __init__(
         self, grid: SizeGrid, prepare: Callable[[dict[str, int]], Prepared | None], seed: int, effort: float

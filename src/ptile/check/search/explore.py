@@ -19,7 +19,9 @@ _WHOLE_GRID = 2500  # points
 
 
 class Explorer:
-    """Five moves find different features:
+    """A coverage-guided walk through the grid of sizes, which looks for launches that show new features.
+
+    Five moves find different features:
 
     - a *window* of consecutive values meets every small remainder;
     - a *ladder* of doubling values crosses each threshold, be it on a size, a sum or a product;

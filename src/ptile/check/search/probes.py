@@ -1,4 +1,4 @@
-"""What the scout learns about each point, and what that costs.
+"""Runs the scout on points of the grid of sizes, and keeps account of what a search spends.
 
 A search is bounded by a *price*: an estimate in microseconds that is computed from counts of steps and bytes. A clock
 would make the result depend on the machine and its load.
@@ -39,7 +39,9 @@ class Prepared(NamedTuple):
 
 
 class Probe(NamedTuple):
-    """One point, as the scout saw it. `features` has a bit for each, numbered by `Prober`.
+    """What the scout saw of the launch at one point of the grid of sizes.
+
+    `features` has a bit for each, numbered by `Prober`.
 
     `misses` has, for each comparison whose sides were never equal, the nearest differences below and above zero.
     """
@@ -64,7 +66,7 @@ class OutOfBudget(Exception):
 
 
 class Purse:
-    """Counts what a search spends. `effort` scales every budget."""
+    """The account of what a search has spent, against which its stages have budgets. `effort` scales every budget."""
 
     def __init__(self, effort: float) -> None:
         self.effort, self.left = effort, math.inf
@@ -84,7 +86,10 @@ class Purse:
 
 
 class Prober:
-    """Probes points, each once. `prepare` gives the launch for some sizes, or None if they are refused."""
+    """Runs the scout on points of the grid, each only once, and turns its readings into features.
+
+    `prepare` gives the launch for some sizes, or None if they are refused.
+    """
 
     def __init__(self, grid: SizeGrid, prepare: Callable[[dict[str, int]], Prepared | None], purse: Purse) -> None:
         self.grid, self.prepare, self.purse = grid, prepare, purse

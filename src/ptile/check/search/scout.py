@@ -47,14 +47,20 @@ def is_assertion(message: str) -> bool:
 
 
 class Gauge(NamedTuple):
-    """`key` names it in every version of a kernel."""
+    """A place at which the scout records values, such as a comparison, a remainder or a loop.
+
+    `key` names it in every version of a kernel.
+    """
 
     key: Hashable
     measure: Measure
 
 
 class Readings(NamedTuple):
-    """What one launch showed. `steps` counts as the checker does, and `work` is the scout's own, in trips of a loop."""
+    """The values that the gauges recorded during one launch.
+
+    `steps` counts as the checker does, and `work` is the scout's own, in trips of a loop.
+    """
 
     values: list[set[int]]  # of each gauge
     divisors: set[int]
@@ -115,7 +121,7 @@ def _terms(condition: Value) -> tuple[str, list[Value]]:
 
 
 class _SourceWriter:
-    """Writes the function for one kind of core."""
+    """Writes the source of the Python function that runs the scalar code of one kind of core."""
 
     def __init__(self, scout: Scout, program: Program) -> None:
         self._scout, self._source = scout, PythonSource(_INFIX, IDENTITY)
@@ -285,7 +291,9 @@ def _multiplies(value: Value) -> bool:
 
 
 class Scout:
-    """Follows the launches of one expanded kernel, a core at a time. It never writes to an argument.
+    """Runs only the scalar code of an expanded kernel's launches, one core at a time, and takes readings.
+
+    It never writes to an argument.
 
     Steps are run only where a scalar depends on them. Unless `is_exact`, some scalar depends on a store to global
     memory or on another core, so the readings are a guess.

@@ -1,4 +1,4 @@
-"""Lowers a point for as long as something stays true of it."""
+"""Shrinks a failing launch: looks for the smallest sizes at which the fault still shows."""
 
 from __future__ import annotations
 

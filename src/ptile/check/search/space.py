@@ -42,7 +42,7 @@ def volume(point: Point) -> int:
 
 
 class SizeGrid:
-    """Each size is an axis, with its values in ascending order."""
+    """The combinations of sizes that a search may try. Each size is an axis, with its values in ascending order."""
 
     def __init__(self, ranges: Mapping[str, object]) -> None:
         if len(ranges) > MAX_SIZES:

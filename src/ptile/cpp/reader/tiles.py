@@ -19,7 +19,10 @@ StaticValid = tuple[int | None, int | None]  # the valid rows and columns, where
 
 
 class Unset(IntFlag):
-    """What a kernel has yet to give a tile. On a device, each holds whatever was in its register."""
+    """The settings that a C++ kernel has not yet given a tile.
+
+    On a device, each holds whatever was in its register.
+    """
 
     ADDRESS = 1
     ROWS = 2

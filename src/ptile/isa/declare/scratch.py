@@ -14,11 +14,13 @@ from ptile.machine.dtypes import DType
 
 @dataclass(frozen=True)
 class ScratchOperand:
-    """In ptile, `tmp` may always be given or left out. `use` says whether PTO requires it, allows it, or has none.
+    """What PTO's own spelling of an instruction asks of its scratch operand.
+
+    In ptile, `tmp` may always be given or left out. `use` says whether PTO requires it, allows it, or has none.
 
     `dtype` is its element type, or the name of the operand whose type it has. Unless it takes `any_dtype`, a device
-    compiles the call, or steps through `tmp` rightly, only with that type. `like` names the operand whose valid size
-    it must have. A tile that is supplied has at least the `shape` and the `nbytes`, whatever a device uses of it.
+    compiles the call, or steps through `tmp` rightly, only with that type. `like` names the operand whose valid size it
+    must have. A tile that is supplied has at least the `shape` and the `nbytes`, whatever a device uses of it.
     """
 
     dtype: DType | str = "dst"

@@ -13,7 +13,10 @@ Source = Value | Access | Ahead  # what a caller passes for a routine's paramete
 
 
 class StepForm:
-    """`key` is equal for steps that differ only in their `operands`: the addresses and the run-time values."""
+    """The structure of a step, by which steps that can share a routine are recognised.
+
+    `key` is equal for steps that differ only in their `operands`: the addresses and the run-time values.
+    """
 
     def __init__(self, *parts: object) -> None:
         self.operands: list[Expr | Access] = []

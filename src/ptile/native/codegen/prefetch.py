@@ -16,7 +16,10 @@ _MOST_APART = 4
 
 
 class Predictors:
-    """Emits predictions. Each access has its own state, unless many are `alike`, as in an unrolled loop."""
+    """Emits the calls of the stride predictor into the driver.
+
+    Each access has its own state, unless many are `alike`, as in an unrolled loop.
+    """
 
     def __init__(self, entry: EntryFunction) -> None:
         self._entry = entry

@@ -68,7 +68,10 @@ def _set_id(r: Reader, op: SyntaxOperation) -> None:
 
 @dataclass(frozen=True)
 class LocalStruct:
-    """Each scalar member is an array of one element, under the path that leads to it."""
+    """A struct that is local to a core.
+
+    Each scalar member is an array of one element, under the path that leads to it.
+    """
 
     members: dict[tuple[int, ...], LocalArray]
 

@@ -71,11 +71,13 @@ class TileUses:
 
 
 class Tiles(TileUses):
-    """Each tile is one value, whose valid size is changed in place. `tile_state` has replaced the tiles that move.
+    """Writes the operations that allocate and resize a function's tiles.
+
+    Each tile is one value, whose valid size is changed in place. `tile_state` has replaced the tiles that move.
 
     MLIR's values do not outlive their region, so a tile that is used outside the one that declares it is allocated at
-    the top of the function. A tile whose first use makes it a reshape of another is the result of `pto.treshape`,
-    and likewise of `pto.subview`.
+    the top of the function. A tile whose first use makes it a reshape of another is the result of `pto.treshape`, and
+    likewise of `pto.subview`.
     """
 
     def __init__(
