@@ -142,3 +142,15 @@ def test_a5_merges_runs_of_one_block(engine):
         core.write(src := pt.Tile(pt.f32, (1, 32)), pairs.reshape(1, 32))
         pt.tmrgsort(dst := pt.Tile(pt.f32, (1, 32)), src, 8)
         assert core.read(dst).tobytes() == pairs[np.argsort(-keys)].tobytes()
+
+
+@pytest.mark.parametrize(("target", "count", "copied"), [("a2a3", 70, 128), ("a2a3", 60, 60), ("a5", 70, 70)])
+def test_a2a3_joins_a_long_part_in_whole_repeats(engine, target, count, copied):
+    x = np.arange(1, 129, dtype=np.float32).reshape(1, 128)
+    with pt.Core(target, engine) as core:
+        dst, first, second = (pt.Tile(pt.f32, (1, cols)) for cols in (160, 128, 128))
+        short, long = pt.Tile(pt.i32, (1, 8)), pt.Tile(pt.i32, (1, 8))
+        for each, values in ((dst, 0), (first, -x), (second, x), (short, 4 * 8), (long, 4 * count)):
+            core.write(each, values)
+        pt.tconcat(dst, first, second, short, long)
+        assert core.read(dst).tolist() == [[*-x[0, :8], *x[0, :copied], *[0] * (152 - copied)]]

@@ -12,8 +12,9 @@ from ptile.isa.declare.indexing import index_tile, verified
 from ptile.isa.declare.rules import A2A3, A5, DEVICES, Rule, has_a_last
 from ptile.isa.declare.spelling import ONLY_READ, CppSpelling, PtoSpelling
 from ptile.isa.declare.table import instruction, obeying, on, overloaded
-from ptile.machine.dtypes import EVERY, FP4, INTS, LONGS, NONE, STANDARD, F, i64
+from ptile.machine.dtypes import EVERY, FP4, INTS, LONGS, NONE, STANDARD, DType, F, i64
 from ptile.machine.enums import Pipe
+from ptile.machine.targets import REPEAT
 
 ZIPPABLE = on(NONE, STANDARD, EVERY - FP4)
 
@@ -111,7 +112,8 @@ def tconcat(op: CallContext, dst: Tile, src0: Tile, src1: Tile) -> None:
 
     In the form with index tiles, each source has a tile `idx` that says how much of each row to take. Row i gives
     `idx[i, 0] / sizeof(idx)` elements, as far as they fit the valid width of `dst`. `dst_idx` gets the totals, in the
-    same unit.
+    same unit. A2A3 copies more of a part that starts a 32-byte block: bytes in pairs, and over 64 elements of 32 bits
+    in whole multiples of 64.
     """
     op.vector(dst, src0, src1)
     op.apart(dst, src1, _with_other_pitch(dst, src0))
@@ -161,12 +163,23 @@ def _with_totals(
     for k, src in enumerate((src0, src1)):
         region = op.part(src, rows, src.spec.cols)
         start, stop = spans(src.spec.cols)[k : k + 2]
+        if op.on_a2a3:
+            stop = minimum(start + _copied(stop - start, start, dst.spec.dtype), scalar(cols))
         place = start + COL.convert(i64)
         op.steps.append(
             Scatter(op.region(dst), region.shape, ROW.convert(i64), where(place < stop, place, -1), load(region))
         )
     if dst_idx is not None:
         op.write(op.part(dst_idx, rows, 1), spans(1)[2] * unit)
+
+
+def _copied(count: Formula, start: Formula, dtype: DType) -> Formula:
+    """How many elements A2A3 copies for a count. It masks the last repeat by the whole count, and not by the rest."""
+    lanes = REPEAT // 4
+    if dtype.bits == 16:
+        return count
+    rounded = count + (count & 1) if dtype.bits == 8 else where(count > lanes, count + (-count & lanes - 1), count)
+    return where((start & dtype.per_block - 1).eq(0), rounded, count)
 
 
 def _alternate(op: CallContext, tile: Tile, rows: Value, first: int, count: Value) -> Access:
