@@ -21,6 +21,7 @@ from ptile.native.tuning import Tuned
 from ptile.native.tuning.steps import Hinted, Skipped
 from ptile.runtime.buffers import buffer_sizes
 
+_MOST_REUSED = 2000  # instructions. Each branch copies the record of them, so it must not grow with a long program
 _STATEMENT_COST = 32  # in the unit of fuel, which is about the time to move one element
 
 
@@ -107,6 +108,8 @@ class Driver:
 
     def _statements(self, body: Body) -> None:
         for stmt in body:
+            if len(self.code.available) > _MOST_REUSED:
+                self.code.available.clear()
             if isinstance(stmt, ExpandedCall):
                 self.entry.values(stmt, (), [check.condition for check in stmt.checks])
                 for step in stmt.steps:

@@ -90,11 +90,15 @@ class EntryFunction:
             self.layout[var]  # Python reads them there, although native code may not
 
     def values(self, stmt: Stmt, values: Sequence[Value], conditions: Sequence[Value] = ()) -> list[str]:
-        """Evaluates the values. It is a fault if that fails, or if one of the conditions does not hold."""
-        results = [self.scalars.emit(value) for value in (*values, *conditions)]
-        faults = [fault for _, fault in results]
-        if conditions:
-            faults.append(self.code.op(f"xor i1 {self.code.all([r for r, _ in results[len(values) :]])}, true"))
-        if (fault := self.scalars.either(*faults)) != NEVER:
+        """Evaluates the values. It is a fault if that fails, or if one of the conditions does not hold.
+
+        A test that has passed on the way here is not made again.
+        """
+        code, results = self.code, [self.scalars.emit(value) for value in (*values, *conditions)]
+        faults = [fault for _, fault in results if f"{fault} is false" not in code.available]
+        needed = [holds for holds, _ in results[len(values) :] if f"{holds} is true" not in code.available]
+        failing = [code.op(f"xor i1 {code.all(needed)}, true")] if needed else []
+        if (fault := self.scalars.either(*faults, *failing)) != NEVER:
             self.stop_if(fault, StopSite("fault", stmt, tuple(values)))
+            code.available |= {f"{flag} is false": "" for flag in faults} | {f"{flag} is true": "" for flag in needed}
         return [result for result, _ in results[: len(values)]]

@@ -38,8 +38,12 @@ Read = tuple[FlowEvent, Region]
 
 
 def can_rehearse(program: Program, events: Sequence[FlowEvent], sharing: Sharing) -> bool:
-    """Whether no branch, loop or address depends on memory that the kernel writes."""
-    unsteady = {var for e in events if not all(sharing.is_steady(r.access) for r in e.reads) for var in e.assigns}
+    """Whether no branch, loop or address depends on memory that the kernel writes, or on a poll."""
+
+    def is_repeatable(event: FlowEvent) -> bool:
+        return isinstance(event.step, steps.Read | Recall) and all(sharing.is_steady(r.access) for r in event.reads)
+
+    unsteady = {var for event in events if event.step and not is_repeatable(event) for var in event.assigns}
     if not unsteady:
         return True
     control = [stmt for stmt in walk(program.body) if not isinstance(stmt, Assign | ExpandedCall)]
