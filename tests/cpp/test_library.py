@@ -51,6 +51,7 @@ RIGHT = {
     "PrefetchAsyncContext c((uint8_t*)x); if (TPREFETCH_ASYNC(from, c).Wait(c.GetSession())) TLOAD(b, from);": X,
     "View on((float*)((int64_t)x + 4 * n - 4)); TLOAD(b, on);": X,
     "static_assert(TPipe<0, DIR_C2V, 256, 8>::countPendingFreeCredits(42) == 1); TABS(b, a);": abs(X),
+    "static_assert(OpPipeEntry<Op::TTRANS>::pipe == PIPE_V); TMOV(b, a);": X,
     "static_assert(GetTileLayoutCustom<Row>() == TileLayoutCustom::ND); TNEG(b, a);": -X,
 }
 FAULTY = {

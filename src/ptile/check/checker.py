@@ -165,7 +165,7 @@ class Checker:
 
     @cached_property
     def has_twins(self) -> bool:
-        return are_twins(self.lowered)
+        return self.cores > 1 and are_twins(self.lowered)
 
     def block_of(self, who: CoreId) -> int:
         return (who.rank or 0) * self.launch.blocks + who.block

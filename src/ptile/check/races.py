@@ -202,9 +202,10 @@ def _repeats_twin(first: MemoryAccess, second: MemoryAccess) -> bool:
 
     On A2A3 both must push into an unsplit FIFO, and many kernels do not trouble to leave a store to one of them.
     """
+    if not second.changes_nothing or first.mode != "write":
+        return False
     a, b = first.visit, second.visit
-    is_twin = a.site is b.site and a.core != b.core and (a.core.rank, a.core.block) == (b.core.rank, b.core.block)
-    return is_twin and second.changes_nothing and first.mode == "write"
+    return a.site is b.site and a.core != b.core and (a.core.rank, a.core.block) == (b.core.rank, b.core.block)
 
 
 def _unit_flags_meet(old: MemoryAccess, new: MemoryAccess) -> bool:

@@ -19,7 +19,7 @@ from ptile.machine.targets import A2A3, A5, BLOCK
 # The members of `pto::Op` that are not an instruction with one pipe.
 _OPS = {
     "S": "SCALAR TCI",
-    "V": "VECTOR TEXPANDS TMOV_V2V TFILLPAD_VEC MGATHER_VEC MSCATTER",
+    "V": "VECTOR TEXPANDS TMOV_V2V TFILLPAD_VEC MGATHER_VEC MSCATTER TTRANS",
     "MTE1": "TMOV_M2B TMOV_M2L TMOV_M2R TEXTRACT_M2LR",
     "MTE2": "TEXPANDS_MAT TFILLPAD_MAT MGATHER_MAT",
     "MTE3": "TSTORE_VEC TSTORE_MAT",
