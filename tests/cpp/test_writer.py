@@ -17,9 +17,6 @@ from ptile.demos.softmax import softmax
 from ptile.ir.builder import Builder
 from ptile.ir.expr import Value
 from ptile.ir.tensor import ArrayParam
-from ptile.isa.control.loaded import LOADED
-from ptile.isa.control.raw import IMPLIED, UNWRITTEN
-from ptile.isa.control.scalar import CHECKS
 from ptile.isa.declare.table import TABLE
 from ptile.machine import dtypes, targets
 from ptile.machine.enums import Choice
@@ -110,7 +107,7 @@ OTHER_NAMES = {
 FORMS = [
     (name, number)
     for name in TABLE
-    if name not in CHECKS | IMPLIED | UNWRITTEN | LOADED
+    if TABLE[name].role not in ("check", "implied", "unwritten", "loaded")
     for number in range(len(TABLE[name].forms))
 ]
 
