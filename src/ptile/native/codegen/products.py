@@ -22,7 +22,7 @@ _PAIR_SUMS = {16: "llvm.x86.sse2.pmadd.wd", 32: "llvm.x86.avx2.pmadd.wd", 64: "l
 
 
 class Product(Step):
-    """`c = a @ b`, or `c += a @ b`, where `a` is row-major and the other two are in panels.
+    """A product of packed operands: `c = a @ b` or `c += a @ b`, where `a` is row-major and the others are in panels.
 
     An element of `a` or `b` is a word of `group` narrower integers, which are neighbours along K.
     """
