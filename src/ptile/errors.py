@@ -7,7 +7,7 @@ import os
 import sys
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from types import FrameType, TracebackType
 from typing import Any, Literal, Self
@@ -173,3 +173,12 @@ def at_call_site() -> AbstractContextManager[None]:
     Its traceback loses ptile's own frames, unless `PTILE_FULL_TRACEBACK` is set.
     """
     return _CallSite()
+
+
+@contextmanager
+def located_at(location: Location | None) -> Iterator[None]:
+    """An error from inside gets this place, unless it has one."""
+    try:
+        yield
+    except PtileError as error:
+        raise error.at(location) from None

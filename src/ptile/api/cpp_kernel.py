@@ -15,7 +15,7 @@ from ptile.api.kernel import DeclaredParameter, Kernel
 from ptile.cpp.reader.core_code import show_sources
 from ptile.cpp.reader.debug_info import KernelParameter
 from ptile.cpp.reader.kernel_file import EntryReader, KernelFile
-from ptile.errors import PtileError
+from ptile.errors import PtileError, located_at
 from ptile.ir.arrays import host_array
 from ptile.ir.c_types import TypedVar, kind_of_type
 from ptile.ir.expr import is_number
@@ -79,11 +79,9 @@ class CppKernel(Kernel):
             with without_collection():
                 if target not in self._files:
                     self._files[target] = KernelFile(EntryReader(self._source, self._entry, target), self._core)
-                try:
+                with located_at(self._files[target].home):
                     program = replace(self._files[target].program(arrays, self._sync), obeys_rules=self._obeys_rules)
                     self._versions[key] = Compiled(passes.complete(program))
-                except PtileError as error:
-                    raise error.at(self._files[target].home) from None
         return self._versions[key]
 
     def _example(self, args: Sequence[Any], kwargs: Mapping[str, Any], target: Target) -> Compiled:

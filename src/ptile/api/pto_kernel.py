@@ -10,7 +10,7 @@ from ptile import passes
 from ptile.api.compiled import Compiled
 from ptile.api.file_kernels import typed_array, typed_number
 from ptile.api.kernel import DeclaredParameter, Kernel, parse_sync
-from ptile.errors import Location, PtileError
+from ptile.errors import Location, PtileError, located_at
 from ptile.ir.c_types import Size, TypedVar
 from ptile.ir.expr import Var
 from ptile.ir.program import Program
@@ -26,10 +26,8 @@ if TYPE_CHECKING:
 def _compiled(reading: Reading, is_released: bool = False) -> tuple[Reading, Compiled]:
     from ptile.pto.first_release import as_released
 
-    try:
+    with located_at(reading.program.location):
         return reading, Compiled(passes.complete(as_released(reading.program) if is_released else reading.program))
-    except PtileError as error:
-        raise error.at(reading.program.location) from None
 
 
 class _OnlyRuns(Compiled):

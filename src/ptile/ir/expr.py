@@ -319,10 +319,7 @@ def maximum(*values: Number) -> Value:
 
 
 def product(values: Iterable[Value]) -> Value:
-    total: Value = 1
-    for value in values:
-        total = total * value
-    return total
+    return reduce(lambda a, b: a * b, (1, *values))
 
 
 def all_of(*conditions: Value) -> Value:

@@ -14,6 +14,8 @@ from ptile.ir.tile import Tile
 from ptile.machine import dtypes
 from ptile.machine.layouts import round_up
 
+Coord = Sequence[Value] | None  # where a tensor starts inside a larger one: an offset along each axis
+
 
 class TileTensor:
     """A tensor of one to five dimensions in the vector buffer.

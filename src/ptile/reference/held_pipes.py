@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from ptile.errors import PtileError
+from ptile.errors import located_at
 from ptile.ir.analysis import variables_in
 from ptile.ir.expr import Var
 from ptile.ir.ranks import Communication
@@ -122,15 +122,13 @@ class HeldPipes:
         self.observer.revisit(queued.bookmark)
         present = {} if queued.pipe is Pipe.S else self._values(issue)  # S is never behind, and may set a variable
         variables.update(queued.variables)
-        try:
+        with located_at(issue.location):
             if isinstance(step, Signal):
                 token = self.observer.signal(issue, step, queued.id)
             elif isinstance(step, Await):
                 self.observer.awaited(issue, step, queued.id, tokens)
             else:
                 self.observer.step(issue, step)
-        except PtileError as error:
-            raise error.at(issue.location) from None
         variables.update(present)
         if isinstance(step, Signal):
             yield Request(step, queued.id, issue, token)

@@ -1,7 +1,7 @@
 """TileOps on two tensors. Several have the names of Python's built-in functions, which this module cannot use."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Unpack
 
 import ptile as pt
 from ptile.ir.expr import Number, Value, minimum, select
@@ -14,6 +14,7 @@ from ptile.tileop.division import floor_divide, greatest_common_divisor
 from ptile.tileop.families import (
     REALS,
     BinaryTileOp,
+    Hints,
     Tmp,
     binary,
     broadcasts,
@@ -97,19 +98,12 @@ expand_exp_dif = binary("expand_exp_dif", REALS, of_reals(_exp_dif), "`exp(src0 
 
 @tileop
 def prelu(
-    dst: TileTensor,
-    src0: TileTensor,
-    src1: TileTensor,
-    tmp: Tmp = None,
-    *,
-    axis: int = -1,
-    precision: str = "DEFAULT",
-    last_use: Any = None,
+    dst: TileTensor, src0: TileTensor, src1: TileTensor, tmp: Tmp = None, *, axis: int = -1, **hints: Unpack[Hints]
 ) -> None:
     """`src0` if it is positive, else `src0 * src1`. With `axis`, `src1` has one weight for each position of that."""
     one_dtype(_SLOPED[target().name], dst=dst, src0=src0, src1=src1)
     along = axis_of(dst, axis)
-    room = options(tmp, dst, src0, src1, precision=precision, last_use=last_use)
+    room = options(tmp, dst, src0, src1, **hints)
     if along == 4:
         broadcasts(dst, src0=src0, src1=src1)
         compute(dst, _prelu, src0, src1, tmp=room, broadcast=True)

@@ -1,6 +1,6 @@
 """Writes rows into a KV cache, at places that an index tensor gives."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from numbers import Integral
 from typing import Any
 
@@ -8,7 +8,7 @@ import ptile as pt
 from ptile.ir.expr import Value, all_of, any_of, negate, product, same
 from ptile.ir.tensor import GlobalTensor
 from ptile.ir.tile import Tile
-from ptile.ir.tile_tensor import TileTensor, subview
+from ptile.ir.tile_tensor import Coord, TileTensor, subview
 from ptile.machine.dtypes import INTS, i64
 from ptile.tileop.loops import flat_index, for_each, handoff, split_index
 from ptile.tileop.operands import (
@@ -31,12 +31,7 @@ INDEX_FIX = "keep each index below that, or make it negative to skip the row"
 
 @tileop
 def index_outcast(
-    tensor: Any,
-    src: TileTensor,
-    index: TileTensor,
-    coord: Sequence[Value] | None = None,
-    cache_mode: int = 2,
-    block_size: int = 128,
+    tensor: Any, src: TileTensor, index: TileTensor, coord: Coord = None, cache_mode: int = 2, block_size: int = 128
 ) -> None:
     """Writes row k of `src` to the row of the cache `tensor` that `index[..., k]` names.
 

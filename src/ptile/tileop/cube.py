@@ -10,12 +10,11 @@ import ptile as pt
 from ptile.ir.expr import Value
 from ptile.ir.tensor import GlobalTensor
 from ptile.ir.tile import Tile
-from ptile.ir.tile_tensor import TileTensor, view_tile
+from ptile.ir.tile_tensor import Coord, TileTensor, view_tile
 from ptile.tileop.gathers import each_paged_row
 from ptile.tileop.operands import refuse, require, tileop
 from ptile.tileop.transfer import nz_window
 
-Corner = Sequence[Value] | None
 Scale = Tile | Value | None
 
 _TURNED = {"NZ": ("RowMajor", "ColMajor"), "ZN": ("ColMajor", "RowMajor")}  # the same bytes, seen transposed
@@ -92,9 +91,7 @@ def _in_ub(role: str, operand: Tile | TileTensor) -> Tile:
     return tile
 
 
-def _copy_window(
-    dst: Tile, src: Tile, dst_coord: Corner, src_coord: Corner, scale: Scale = None, **options: str
-) -> None:
+def _copy_window(dst: Tile, src: Tile, dst_coord: Coord, src_coord: Coord, scale: Scale = None, **options: str) -> None:
     """All of `src` goes to `dst_coord`, or all of `dst` comes from `src_coord`."""
     if dst_coord is not None and src_coord is not None:
         refuse("both `dst_coord` and `src_coord` are given", "give only that of the larger tile")
@@ -110,13 +107,7 @@ def _copy_window(
 
 @tileop
 def extract_l0c_to_l1(
-    dst: Tile,
-    src: Tile,
-    *,
-    dst_coord: Corner = None,
-    src_coord: Corner = None,
-    relu: str = "NoRelu",
-    scale: Scale = None,
+    dst: Tile, src: Tile, *, dst_coord: Coord = None, src_coord: Coord = None, relu: str = "NoRelu", scale: Scale = None
 ) -> None:
     """Fills a `Mat` tile from an `Acc` tile at `src_coord`, or puts all of that at `dst_coord`. It runs on FIX.
 
@@ -132,8 +123,8 @@ def copy_l0c_to_ub(
     dst: Tile | TileTensor,
     src: Tile,
     *,
-    dst_coord: Corner = None,
-    src_coord: Corner = None,
+    dst_coord: Coord = None,
+    src_coord: Coord = None,
     relu: str = "NoRelu",
     scale: Scale = None,
     acc_mode: str = "SingleModeVec0",
@@ -156,7 +147,7 @@ def move_nd_to_nz(dst: Tile, src: Tile | TileTensor) -> None:
 
 
 @tileop
-def copy_ub_to_l1(dst: Tile, src: Tile, *, dst_coord: Corner = None, src_coord: Corner = None) -> None:
+def copy_ub_to_l1(dst: Tile, src: Tile, *, dst_coord: Coord = None, src_coord: Coord = None) -> None:
     """Fills a `Mat` tile from an NZ `Vec` tile at `src_coord`, or puts all of that at `dst_coord`.
 
     It runs on MTE3. Not on A2A3.

@@ -78,32 +78,22 @@ def unary(
 ) -> UnaryTileOp:
     """A source of a `promoted` dtype has an f32 result."""
 
-    def function(
-        dst: TileTensor, src: TileTensor, tmp: Tmp = None, *, precision: str = "DEFAULT", last_use: Any = None
-    ) -> None:
+    def function(dst: TileTensor, src: TileTensor, tmp: Tmp = None, **hints: Unpack[Hints]) -> None:
         local(dst=dst, src=src)
         if element(src) in promoted:
             one_dtype(frozenset({f32}), dst=dst)
             broadcasts(dst, src=src)
         else:
             check(dtypes, tests, dst, src=src)
-        body(dst, src, options(tmp, dst, src, precision=precision, last_use=last_use), precision)
+        body(dst, src, options(tmp, dst, src, **hints), hints.get("precision", "DEFAULT"))
 
     return named(name, doc, function)
 
 
 def binary(name: str, dtypes: Support, body: Body, doc: str, tests: bool = False) -> BinaryTileOp:
-    def function(
-        dst: TileTensor,
-        src0: TileTensor,
-        src1: TileTensor,
-        tmp: Tmp = None,
-        *,
-        precision: str = "DEFAULT",
-        last_use: Any = None,
-    ) -> None:
+    def function(dst: TileTensor, src0: TileTensor, src1: TileTensor, tmp: Tmp = None, **hints: Unpack[Hints]) -> None:
         check(dtypes, tests, dst, src0=src0, src1=src1)
-        body(dst, src0, src1, options(tmp, dst, src0, src1, precision=precision, last_use=last_use), precision)
+        body(dst, src0, src1, options(tmp, dst, src0, src1, **hints), hints.get("precision", "DEFAULT"))
 
     return named(name, doc, function)
 

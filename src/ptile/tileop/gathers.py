@@ -7,7 +7,7 @@ from typing import Any
 import ptile as pt
 from ptile.ir.expr import Value
 from ptile.ir.tensor import GlobalTensor
-from ptile.ir.tile_tensor import TileTensor
+from ptile.ir.tile_tensor import Coord, TileTensor
 from ptile.machine.dtypes import signed
 from ptile.tileop.families import Tmp
 from ptile.tileop.indexed import INDICES, await_operands, index_at, part_at, same_dtype
@@ -69,7 +69,7 @@ def gather_mask(dst: TileTensor, src: TileTensor, pattern: str) -> None:
 
 
 @tileop
-def gather(dst: TileTensor, tensor: Any, index: Any, axis: int, coord: Sequence[Value] | None = None) -> None:
+def gather(dst: TileTensor, tensor: Any, index: Any, axis: int, coord: Coord = None) -> None:
     """`np.take(tensor, index, axis)`, from global memory, where `index` may lie too. The axes start at `coord`."""
     source = global_tensor(tensor)
     local(dst=dst)

@@ -1,6 +1,6 @@
 """Comparisons, truth values and selection. A truth value is one byte, 0 or 1."""
 
-from typing import Any
+from typing import Any, Unpack
 
 import ptile as pt
 from ptile.ir.expr import Number, Value
@@ -10,7 +10,7 @@ from ptile.machine.dtypes import NUMBERS, STANDARD, WIDE, bit, boolean, f16, f32
 from ptile.machine.enums import CmpMode
 from ptile.tileop import terms
 from ptile.tileop.conversions import as_real, converted
-from ptile.tileop.families import TRUTHS, Tmp, broadcasts, check, of_formula, unary
+from ptile.tileop.families import TRUTHS, Hints, Tmp, broadcasts, check, of_formula, unary
 from ptile.tileop.loops import ScratchPool, for_each, plane, row_of
 from ptile.tileop.operands import element, has_valid, held, number, one_dtype, options, padded, target, tileop
 from ptile.tileop.terms import Term, compute, evaluate
@@ -137,19 +137,11 @@ def where(
 
 
 @tileop
-def logical_and(
-    dst: TileTensor,
-    src0: TileTensor,
-    src1: TileTensor,
-    tmp: Tmp = None,
-    *,
-    precision: str = "DEFAULT",
-    last_use: Any = None,
-) -> None:
+def logical_and(dst: TileTensor, src0: TileTensor, src1: TileTensor, tmp: Tmp = None, **hints: Unpack[Hints]) -> None:
     """Whether both are other than 0. Their dtypes may differ."""
     check(COMPARABLE, True, dst, src0=src0)
     check(COMPARABLE, True, dst, src1=src1)
-    room = options(tmp, dst, src0, src1, precision=precision, last_use=last_use)
+    room = options(tmp, dst, src0, src1, **hints)
     compute(dst, lambda a, b: truth(nonzero(a)) & truth(nonzero(b)), src0, src1, tmp=room, broadcast=True)
 
 

@@ -15,7 +15,7 @@ from ptile.ir.context import current
 from ptile.ir.expr import Expr, Value, all_of, any_of, apply, cast, integer, is_number, kind_of, lift, same
 from ptile.ir.tensor import MAX_RANK, GlobalTensor, as_tensor
 from ptile.ir.tile import Tile
-from ptile.ir.tile_tensor import TileTensor
+from ptile.ir.tile_tensor import Coord, TileTensor
 from ptile.isa.declare.context import spelled
 from ptile.machine.dtypes import DType, DTypes, boolean, listed, u8
 from ptile.machine.enums import Precision
@@ -109,8 +109,12 @@ def has_shape(role: str, valid: Sequence[Value], wanted: Sequence[Value], at_lea
         require(fits, "operand", message, *valid, *wanted, fix="make them agree with valid= or with_valid")
 
 
-def options(tmp: object, *operands: TileTensor, precision: str = "DEFAULT", last_use: object = None) -> Tile | None:
+def options(
+    tmp: object, *operands: TileTensor, precision: str = "DEFAULT", last_use: object = None, **others: object
+) -> Tile | None:
     """Checks what most TileOps accept beside their operands, and returns the tile of `tmp`."""
+    for name in others:
+        refuse(f"there is no option `{name}`", "the options are `precision` and `last_use`")
     Precision.parse(precision)
     hints = last_use if isinstance(last_use, tuple | list) else () if last_use is None else (last_use,)
     if not all(isinstance(hint, int) and hint in (0, 1) for hint in hints):
@@ -160,7 +164,7 @@ def global_tensor(tensor: Any) -> GlobalTensor:
     return as_tensor(tensor)
 
 
-def coordinate(tensor: GlobalTensor, coord: Sequence[Value] | None) -> tuple[Value, ...]:
+def coordinate(tensor: GlobalTensor, coord: Coord) -> tuple[Value, ...]:
     """An offset along each of five axes."""
     if coord is None:
         return (0,) * MAX_RANK
@@ -170,7 +174,7 @@ def coordinate(tensor: GlobalTensor, coord: Sequence[Value] | None) -> tuple[Val
     return padded([integer(offset, "a coordinate") for offset in coord], filler=0)
 
 
-def window(tensor: GlobalTensor, coord: Sequence[Value] | None, extents: Sequence[Value]) -> GlobalTensor:
+def window(tensor: GlobalTensor, coord: Coord, extents: Sequence[Value]) -> GlobalTensor:
     """The five-dimensional part of a tensor that starts at `coord`. It must lie inside, unless it is empty."""
     starts, counts, sizes = coordinate(tensor, coord), padded(extents), padded(tensor.shape)
     inside = all_of(*[all_of(start >= 0, start <= size - count) for start, count, size in zip(starts, counts, sizes)])

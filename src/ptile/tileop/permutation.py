@@ -8,7 +8,7 @@ import ptile as pt
 from ptile.ir.expr import Value, ceil_div, minimum
 from ptile.ir.tensor import MAX_RANK, GlobalTensor
 from ptile.ir.tile import Tile
-from ptile.ir.tile_tensor import TileTensor, subview
+from ptile.ir.tile_tensor import Coord, TileTensor, subview
 from ptile.machine.dtypes import DType, boolean, f16, signed, u64
 from ptile.machine.layouts import round_up
 from ptile.tileop.elements import wrapped
@@ -49,11 +49,7 @@ def _reordered(dst: TileTensor, tensor: Any, axes: Sequence[int], coord: Any) ->
 
 @tileop
 def permute(
-    dst: TileTensor,
-    tensor: Any,
-    axes: Sequence[int],
-    coord: Sequence[Value] | None = None,
-    tmp: TileTensor | Tile | None = None,
+    dst: TileTensor, tensor: Any, axes: Sequence[int], coord: Coord = None, tmp: TileTensor | Tile | None = None
 ) -> None:
     """Fills the valid region of `dst` from `tensor.transpose(axes)`, copying bits. `coord` is in the tensor's order.
 
@@ -140,7 +136,7 @@ def _by_value(value: Any, source: DType, dtype: DType) -> Any:
 
 
 @tileop
-def permute_elewise(dst: TileTensor, tensor: Any, axes: Sequence[int], coord: Sequence[Value] | None = None) -> None:
+def permute_elewise(dst: TileTensor, tensor: Any, axes: Sequence[int], coord: Coord = None) -> None:
     """`permute` by single elements, which takes any strides and converts between dtypes by value.
 
     Floats round to even. Integers wrap; a float truncates and saturates to an integer, and NaN gives 0. It runs on S,
@@ -163,13 +159,13 @@ def _swapped(tensor: TileTensor, axis0: int, axis1: int) -> list[int]:
 
 
 @tileop
-def trans_move_in(dst: TileTensor, tensor: Any, axis0: int, axis1: int, coord: Sequence[Value] | None = None) -> None:
+def trans_move_in(dst: TileTensor, tensor: Any, axis0: int, axis1: int, coord: Coord = None) -> None:
     """`permute` that swaps two axes."""
     permute(dst, tensor, _swapped(dst, axis0, axis1), coord)
 
 
 @tileop
-def trans_move_out(tensor: Any, src: TileTensor, axis0: int, axis1: int, coord: Sequence[Value] | None = None) -> None:
+def trans_move_out(tensor: Any, src: TileTensor, axis0: int, axis1: int, coord: Coord = None) -> None:
     """`store` that swaps two axes; `coord` is in the tensor's order. On a device the last axis stays last."""
     part, _ = _reordered(src, tensor, _swapped(src, axis0, axis1), coord)
     each_block(src, part, lambda tile, view: pt.tstore(view, tile))

@@ -45,19 +45,11 @@ class ScalarOp(Protocol):
 
 def _scalar_op(dtypes: Support) -> Callable[[Body], ScalarOp]:
     def declare(body: Body) -> ScalarOp:
-        def function(
-            dst: TileTensor,
-            src: TileTensor,
-            scalar: Number,
-            tmp: Tmp = None,
-            *,
-            precision: str = "DEFAULT",
-            last_use: Any = None,
-        ) -> None:
+        def function(dst: TileTensor, src: TileTensor, scalar: Number, tmp: Tmp = None, **hints: Unpack[Hints]) -> None:
             one_dtype(dtypes[target().name], dst=dst, src=src)
             has_valid("src", src, dst.valid, at_least=True)
-            room = options(tmp, dst, src, precision=precision, last_use=last_use)
-            body(dst, src, number(scalar), room, precision)
+            room = options(tmp, dst, src, **hints)
+            body(dst, src, number(scalar), room, hints.get("precision", "DEFAULT"))
 
         return tileop(named_after(body)(function))
 

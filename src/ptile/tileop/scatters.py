@@ -9,7 +9,7 @@ import ptile as pt
 from ptile.ir.expr import Number, Value
 from ptile.ir.tensor import GlobalTensor
 from ptile.ir.tile import Tile
-from ptile.ir.tile_tensor import TileTensor, subview
+from ptile.ir.tile_tensor import Coord, TileTensor, subview
 from ptile.machine.dtypes import BYTES, STANDARD, DType, signed, u16, u32
 from ptile.tileop.conversions import as_i32, as_real, from_i32, narrowed
 from ptile.tileop.elements import plus, times
@@ -104,12 +104,7 @@ def one_hot(dst: TileTensor, index: TileTensor) -> None:
 
 @tileop
 def index_put(
-    tensor: Any,
-    src: TileTensor,
-    indices: Sequence[TileTensor],
-    coord: Sequence[Value] | None = None,
-    *,
-    accumulate: bool = False,
+    tensor: Any, src: TileTensor, indices: Sequence[TileTensor], coord: Coord = None, *, accumulate: bool = False
 ) -> None:
     """`tensor[indices] = src`, in order; or adds there. Each index tensor has one axis. The axes start at `coord`."""
     into = global_tensor(tensor)
@@ -202,13 +197,7 @@ def index_add_ub(
 
 @tileop
 def index_add(
-    tensor: Any,
-    src: TileTensor,
-    index: TileTensor,
-    axis: int,
-    alpha: Number = 1,
-    coord: Sequence[Value] | None = None,
-    tmp: Tmp = None,
+    tensor: Any, src: TileTensor, index: TileTensor, axis: int, alpha: Number = 1, coord: Coord = None, tmp: Tmp = None
 ) -> None:
     """`index_add_ub` into global memory from `coord` on, with atomic adds: several blocks may add to one tensor."""
     into = global_tensor(tensor)

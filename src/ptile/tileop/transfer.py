@@ -8,7 +8,7 @@ from typing import Any
 import ptile as pt
 from ptile.ir.expr import Value, all_of, any_of, ceil_to, integer, is_number, maximum, product, same, select
 from ptile.ir.tensor import MAX_RANK
-from ptile.ir.tile_tensor import TileTensor, subview, view_tile
+from ptile.ir.tile_tensor import Coord, TileTensor, subview, view_tile
 from ptile.isa.declare.context import spelled
 from ptile.machine.convolution import FRACTAL_ROWS
 from ptile.tileop.loops import flat_index, for_each
@@ -117,13 +117,7 @@ def _part_at(dst: Any, corner: Any) -> pt.Tile:
 
 
 @tileop
-def load(
-    dst: TileTensor | pt.Tile,
-    tensor: Any,
-    coord: Sequence[Value] | None = None,
-    *,
-    dst_coord: Sequence[Value] | None = None,
-) -> None:
+def load(dst: TileTensor | pt.Tile, tensor: Any, coord: Coord = None, *, dst_coord: Coord = None) -> None:
     """Fills the valid region of `dst` from `tensor`, starting at `coord`. It runs on MTE2.
 
     With `dst_coord`, as many elements land at that (row, col) of an NZ `Mat` tile.
@@ -135,7 +129,7 @@ def load(
 def store(
     tensor: Any,
     src: TileTensor | pt.Tile,
-    coord: Sequence[Value] | None = None,
+    coord: Coord = None,
     *,
     atomic: str = "AtomicNone",
     relu: str = "NoRelu",
@@ -207,9 +201,7 @@ def _reshaped(tensor: Any, shape: Sequence[Value]) -> pt.GlobalTensor:
 
 
 @tileop
-def reshape_load(
-    dst: TileTensor | pt.Tile, tensor: Any, shape: Sequence[Value], coord: Sequence[Value] | None = None
-) -> None:
+def reshape_load(dst: TileTensor | pt.Tile, tensor: Any, shape: Sequence[Value], coord: Coord = None) -> None:
     """`load` from the start of a contiguous tensor, seen with `shape`. `coord` is in that shape."""
     load(dst, _reshaped(tensor, shape), coord)
 
@@ -219,7 +211,7 @@ def reshape_store(
     tensor: Any,
     src: TileTensor | pt.Tile,
     shape: Sequence[Value],
-    coord: Sequence[Value] | None = None,
+    coord: Coord = None,
     *,
     atomic: str = "AtomicNone",
     relu: str = "NoRelu",

@@ -10,7 +10,7 @@ from ptile.cpp.reader.llvm_text import unescaped
 from ptile.cpp.reader.llvm_types import POINTER, LlvmType
 from ptile.cpp.reader.vocabulary import as_written, dtype_named
 from ptile.cpp.wording import in_cpp
-from ptile.errors import Location, PtileError
+from ptile.errors import Location, PtileError, located_at
 from ptile.machine.dtypes import DType
 
 _NODE = re.compile(r"^(!\d+) = (?:distinct )?!(\w*)(.*)$", re.MULTILINE)
@@ -118,10 +118,8 @@ class DebugInfo:
 
     def parameters(self, function: str, names: Sequence[str]) -> list[KernelParameter]:
         types = self.items(self.fields(self.fields(function)["type"])["types"])[1:]
-        try:
+        with located_at(self.home(function)):
             return [self._parameter(name, self._plain(type), 0) for name, type in zip(names, types)]
-        except PtileError as error:
-            raise error.at(self.home(function)) from None
 
     def _parameter(self, name: str, type: dict[str, str], offset: int) -> KernelParameter:
         tag, base = type.get("tag", "").removeprefix("DW_TAG_"), type.get("baseType", "null")

@@ -9,7 +9,7 @@ from ptile.cpp.writer.lookups import write_lookup
 from ptile.cpp.writer.operands import Operands
 from ptile.cpp.writer.scalars import Binding
 from ptile.cpp.writer.types import element_type
-from ptile.errors import PtileError
+from ptile.errors import PtileError, located_at
 from ptile.ir.access import tile_access
 from ptile.ir.expr import Var, same
 from ptile.ir.indexed_steps import COUNT_BITS
@@ -25,10 +25,8 @@ SPECIAL.of("mgather", "mscatter")(write_lookup)
 
 
 def write_call(out: Operands, call: Call) -> Result:
-    try:
+    with located_at(call.location):
         return SPECIAL.get(call.op, regular)(out, call)
-    except PtileError as error:
-        raise error.at(call.location) from None
 
 
 def _member(out: Operands, call: Call, name: str) -> str:

@@ -105,8 +105,12 @@ def _is_halved(op: CallContext, stage: Access, whole: Access) -> Value:
     return all_of(is_full, pieces >= 8, op.name == "tget" or pieces <= 16)
 
 
-def _through(op: CallContext, tiles: tuple[Access, ...], deliveries: list[Deliver], *between: Pipe) -> None:
-    """Loads on MTE2 and stores on MTE3, which PTO's library orders with its own flags of ids 0 and 1."""
+def _through(op: CallContext, model: View, deliveries: list[Deliver], *stages: Tile | None) -> None:
+    """Loads on MTE2 and stores on MTE3, which PTO's library orders with its own flags of ids 0 and 1.
+
+    The staging tiles have the dtype and the layout of `model`. A reduction also passes through V.
+    """
+    tiles, between = _staging(op, model, *stages), (Pipe.V,) * (op.name == "treduce")
     loaded = tuple(dict.fromkeys(part for delivery in deliveries for part in delivery.parts))
     room, size = (access.rows.count * access.cols.count for access in (tiles[0], loaded[0].access))
     uses_id_1 = size > room if len(tiles) > 1 else _is_halved(op, tiles[0], loaded[0].access)
@@ -146,11 +150,7 @@ def tput(
     if adds and dtype not in NUMBERS:
         op.refuse("{} cannot be added atomically", dtype, fix=f"use one of: {listed(NUMBERS)}")
     parts, combine = (_local(op, src.view, "the source"),), _combining("sum", dtype) if adds else None
-    _through(
-        op,
-        _staging(op, src.view, stage, pong),
-        [Deliver(Pipe.MTE3, _far(op, dst.view, written=True), parts, combine, adds)],
-    )
+    _through(op, src.view, [Deliver(Pipe.MTE3, _far(op, dst.view, written=True), parts, combine, adds)], stage, pong)
 
 
 @PtoSpelling("dst src stage pong? ->", format=_COPY, name="comm.tget")
@@ -163,7 +163,7 @@ def tget(op: CallContext, dst: GlobalTensor, src: GlobalTensor, stage: Tile, pon
     """
     _alike(op, dst.view, src.view)
     delivery = Deliver(Pipe.MTE3, _local(op, dst.view, "the destination", written=True), (_far(op, src.view),))
-    _through(op, _staging(op, src.view, stage, pong), [delivery])
+    _through(op, src.view, [delivery], stage, pong)
 
 
 def _members(op: CallContext, group: Group, written: bool = False) -> list[Far]:
@@ -198,11 +198,7 @@ def tbroadcast(op: CallContext, group: Group, src: GlobalTensor, stage: Tile, po
     for member in group.tensors:
         _alike(op, member.view, src.view)
     parts = (_local(op, src.view, "the source"),)
-    _through(
-        op,
-        _staging(op, src.view, stage, pong),
-        [Deliver(Pipe.MTE3, dst, parts) for dst in _members(op, group, written=True)],
-    )
+    _through(op, src.view, [Deliver(Pipe.MTE3, dst, parts) for dst in _members(op, group, written=True)], stage, pong)
 
 
 @_collective("tgather", ["dst"])
@@ -211,7 +207,7 @@ def tbroadcast(op: CallContext, group: Group, src: GlobalTensor, stage: Tile, po
 def comm_tgather(op: CallContext, group: Group, dst: GlobalTensor, stage: Tile, pong: Tile | None = None) -> None:
     """`comm.tgather`: the H rows of the group's view number r go to the rows of `dst` from r * H."""
     pairs = zip(_shares(op, dst, group, written=True), _members(op, group))
-    _through(op, _staging(op, dst.view, stage, pong), [Deliver(Pipe.MTE3, share, (member,)) for share, member in pairs])
+    _through(op, dst.view, [Deliver(Pipe.MTE3, share, (member,)) for share, member in pairs], stage, pong)
 
 
 @_collective("tscatter", ["src"])
@@ -220,7 +216,7 @@ def comm_tgather(op: CallContext, group: Group, dst: GlobalTensor, stage: Tile, 
 def comm_tscatter(op: CallContext, group: Group, src: GlobalTensor, stage: Tile, pong: Tile | None = None) -> None:
     """`comm.tscatter`: the inverse of `comm.tgather`."""
     pairs = zip(_shares(op, src, group), _members(op, group, written=True))
-    _through(op, _staging(op, src.view, stage, pong), [Deliver(Pipe.MTE3, member, (share,)) for share, member in pairs])
+    _through(op, src.view, [Deliver(Pipe.MTE3, member, (share,)) for share, member in pairs], stage, pong)
 
 
 @_collective("treduce", ["dst", "acc"], "recv", Attribute("reduceOp", "reduce_op", "#pto<reduce_op {}>", always=True))
@@ -248,14 +244,9 @@ def _reduce_with_pong(
 ) -> None:
     for member in group.tensors:
         _alike(op, member.view, dst.view)
-    tiles = _staging(op, dst.view, acc, recv, pong)
     combine = _combining(_FOLDS[reduce_op], dst.view.dtype)
-    _through(
-        op,
-        tiles,
-        [Deliver(Pipe.MTE3, _local(op, dst.view, "the result", written=True), (*_members(op, group),), combine)],
-        Pipe.V,
-    )
+    delivery = Deliver(Pipe.MTE3, _local(op, dst.view, "the result", written=True), (*_members(op, group),), combine)
+    _through(op, dst.view, [delivery], acc, recv, pong)
 
 
 @PtoSpelling(

@@ -324,11 +324,7 @@ def _pop_view(op: CallContext, fifo: Fifo, view: GlobalTensor, *, split: TileSpl
 
 @instruction(pipe=_CONSUMING)
 def tfree(
-    op: CallContext,
-    fifo: Fifo,
-    view: GlobalTensor | None = None,
-    *,
-    split: TileSplitAxisName = "TILE_NO_SPLIT",
+    op: CallContext, fifo: Fifo, view: GlobalTensor | None = None, *, split: TileSplitAxisName = "TILE_NO_SPLIT"
 ) -> None:
     """Returns the oldest popped slot to the producer. Popping a tile from global memory has done so already.
 

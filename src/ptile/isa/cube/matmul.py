@@ -198,17 +198,10 @@ def _factor(op: CallContext, region: Access, dtype: DType) -> Formula:
 
 
 def _multiply(
-    op: CallContext,
-    c: Tile,
-    a: Tile,
-    b: Tile,
-    *,
-    onto: Tile | None = None,
-    bias: Tile | None = None,
-    one_row: bool = False,
+    op: CallContext, c: Tile, a: Tile, b: Tile, onto: Tile | None = None, bias: Tile | None = None, gemv: bool = False
 ) -> None:
     dtype = _accumulator_type(op, c, a, b)
-    out, left, right = product(op, c, a, b, one_row)
+    out, left, right = product(op, c, a, b, gemv)
     factors = _factor(op, left, dtype), _factor(op, right, dtype)
     most = (a.spec.rows, a.spec.cols, b.spec.cols)
     op.steps.append(Matmul(out, *factors, left.cols.count, most, starting_value(op, c, out, onto, bias)))
@@ -267,7 +260,7 @@ def tmatmul_bias(op: CallContext, c: Tile, a: Tile, b: Tile, bias: Tile, **_: Un
 @instruction(pipe=Pipe.M, dtypes=INPUTS)
 def tgemv(op: CallContext, c: Tile, a: Tile, b: Tile, **_: Unpack[Phased]) -> None:
     """`tmatmul` for the first row of `a` (on `generic`, for its valid rows). K is the valid rows of `b`."""
-    _multiply(op, c, a, b, one_row=True)
+    _multiply(op, c, a, b, gemv=True)
 
 
 @PtoSpelling(attributes=_PHASE, name="tgemv.acc")
@@ -276,7 +269,7 @@ def tgemv(op: CallContext, c: Tile, a: Tile, b: Tile, **_: Unpack[Phased]) -> No
 @instruction(pipe=Pipe.M, dtypes=INPUTS)
 def tgemv_acc(op: CallContext, c_out: Tile, c_in: Tile, a: Tile, b: Tile, **_: Unpack[Phased]) -> None:
     """`tmatmul_acc` for the first row of `a`."""
-    _multiply(op, c_out, a, b, onto=c_in, one_row=True)
+    _multiply(op, c_out, a, b, onto=c_in, gemv=True)
 
 
 @PtoSpelling(attributes=_PHASE, name="tgemv.bias")
@@ -284,14 +277,13 @@ def tgemv_acc(op: CallContext, c_out: Tile, c_in: Tile, a: Tile, b: Tile, **_: U
 @instruction(pipe=Pipe.M, dtypes=INPUTS)
 def tgemv_bias(op: CallContext, c: Tile, a: Tile, b: Tile, bias: Tile, **_: Unpack[Phased]) -> None:
     """`tmatmul_bias` for the first row of `a`."""
-    _multiply(op, c, a, b, bias=bias, one_row=True)
+    _multiply(op, c, a, b, bias=bias, gemv=True)
 
 
 def _scaled(op: CallContext, region: Access, operand: Tile, scale: Tile, loc: TileType) -> Formula:
     """An operand times its scales. `region` is the left one, or the transpose of the right one."""
     left = loc == TileType.ScaleLeft
-    op.placed(scale, loc, "ZZ" if left else "NN")
-    op.dtype(scale, among=frozenset({f8e8m0}))
+    op.placed(scale, loc, "ZZ" if left else "NN", among=frozenset({f8e8m0}))
     lines, depth = region.shape
     groups = ceil_to(depth, MX_GROUP) // MX_GROUP
     scales = op.part(scale, lines, groups) if left else op.part(scale, groups, lines).T
@@ -302,18 +294,13 @@ def _scaled(op: CallContext, region: Access, operand: Tile, scale: Tile, loc: Ti
 
 
 def _multiply_mx(
-    op: CallContext,
-    c: Tile,
-    operands: tuple[Tile, Tile, Tile, Tile],
-    onto: Tile | None,
-    bias: Tile | None,
-    one_row: bool,
+    op: CallContext, c: Tile, operands: tuple[Tile, ...], onto: Tile | None, bias: Tile | None, gemv: bool
 ) -> None:
     a, a_scale, b, b_scale = operands
     op.dtype(a)
     op.dtype(b)
     op.dtype(c, among=frozenset({f32}))
-    out, left, right = product(op, c, a, b, one_row)
+    out, left, right = product(op, c, a, b, gemv)
     factors = _scaled(op, left, a, a_scale, TileType.ScaleLeft), _scaled(op, right.T, b, b_scale, TileType.ScaleRight)
     most = (a.spec.rows, a.spec.cols, b.spec.cols)
     op.steps.append(Matmul(out, *factors, left.cols.count, most, starting_value(op, c, out, onto, bias)))

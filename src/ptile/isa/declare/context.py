@@ -222,8 +222,8 @@ class CallContext:
             self.refuse("{} is {}, which {} does not take here", first, dtype, self.target, fix=fix)
         return dtype
 
-    def placed(self, tile: Tile, loc: str, *layouts: str) -> None:
-        """On a device, the tile must be in this buffer, in one of these layouts."""
+    def placed(self, tile: Tile, loc: str, *layouts: str, among: DTypes | None = None) -> None:
+        """On a device, the tile must be in this buffer, in one of these layouts. `among` is as for `dtype`."""
         spec = tile.spec
         if self.on_device and (spec.loc != loc or (layouts and spec.layout not in layouts)):
             wanted = f"{loc} {' or '.join(layouts)}".strip()
@@ -231,6 +231,8 @@ class CallContext:
             if spec.layout == "DN" and spec.cols == 1 and "ND" in layouts:
                 fix = f"view the column as a row: treshape a 1x{spec.rows} tile onto it"
             self.refuse("{} is {} {}, and {} needs {}", tile, spec.loc, spec.layout, self.target, wanted, fix=fix)
+        if among is not None:
+            self.dtype(tile, among=among)
 
     def vector(self, *tiles: Tile) -> DType:
         """Row-major tiles in the vector buffer, of one dtype."""

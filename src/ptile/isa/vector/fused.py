@@ -185,8 +185,7 @@ def tadddeqrelu(op: CallContext, dst: Tile, src0: Tile, src1: Tile, deq_scale: N
     A2A3 keeps the i32 sums in `tmp`, which has the shape of a source, and **destroys both sources**.
     """
     op.vector(src0, src1)
-    op.placed(dst, TileType.Vec, "ND")
-    op.dtype(dst, among=frozenset({f16}))
+    op.placed(dst, TileType.Vec, "ND", among=frozenset({f16}))
     if op.on_a2a3:
         scratch_like(op, tmp, src0, dst, src0)
     a, b = _sources(op, dst, src0, src1)

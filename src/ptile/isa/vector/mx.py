@@ -38,15 +38,13 @@ def _packed(op: CallContext, tile: Tile, dtype: DType, rows: Value, cols: Value,
 
 
 def _exponents(op: CallContext, tile: Tile, rows: Value, cols: Value, pitch: Value | None = None) -> Access:
-    op.placed(tile, TileType.Vec)
-    op.dtype(tile, among=EXPONENTS)
+    op.placed(tile, TileType.Vec, among=EXPONENTS)
     return _packed(op, tile, u8, rows, cols, pitch) if is_packed(tile) else op.part(tile, rows, cols).viewed_as(u8)
 
 
 def in_boxes(op: CallContext, tile: Tile, rows: Value, cols: Value) -> Access:
     """Scales as the cube reads them: ZZ, in boxes of 16 rows by 2 groups. A device ignores the type of the tile."""
-    op.placed(tile, TileType.Vec)
-    op.dtype(tile, among=EXPONENTS)
+    op.placed(tile, TileType.Vec, among=EXPONENTS)
     if (tile.spec.layout, tile.spec.fractal) == ("ZZ", 32) and not op.on_device:
         return op.part(tile, rows, cols).viewed_as(u8)
     room = _packed(op, tile, u8, ceil_to(rows, 16), ceil_to(cols, 2))
@@ -94,8 +92,7 @@ def _covered(op: CallContext, call: MxCall) -> tuple[Value, Value]:
 def _results(op: CallContext, call: MxCall, rows: Value, cols: Value) -> Access:
     """On A5, a `dst` of one row takes the rows one after another. C++ gives it a byte for each column, even of fp4."""
     dst, dtype, pitch = call.dst, _FORMATS[call.to_fp4][0], call.src.spec.cols
-    op.placed(dst, TileType.Vec, "ND")
-    op.dtype(dst, among=frozenset({dtype}) | (NONE if call.to_fp4 else BYTES))
+    op.placed(dst, TileType.Vec, "ND", among=frozenset({dtype}) | (NONE if call.to_fp4 else BYTES))
     if not (op.on_device and dst.spec.rows == 1 < call.src.spec.rows):
         return op.part(dst, rows, cols).viewed_as(dtype)
     room, size = minimum(dst.spec.cols, op.target.capacity[dst.loc] - op.addr(dst)), rows * pitch * dtype.bits // 8

@@ -40,8 +40,7 @@ _MX_OPTIONS = (
 
 
 def _row_parameter(op: CallContext, tile: Tile, model: Tile) -> Formula:
-    op.placed(tile, TileType.Vec)
-    op.dtype(tile, among=frozenset({f32}) if op.on_device else FLOATS)
+    op.placed(tile, TileType.Vec, among=frozenset({f32}) if op.on_device else FLOATS)
     return op.read(per_row(op, tile, model))
 
 
@@ -49,8 +48,7 @@ def _listed_parameter(op: CallContext, tile: Tile, model: Tile) -> Formula:
     """A device reads the values for the rows one after another, whatever the shape of their tile."""
     if not op.on_device:
         return _row_parameter(op, tile, model)
-    op.placed(tile, TileType.Vec)
-    op.dtype(tile, among=frozenset({f32}))
+    op.placed(tile, TileType.Vec, among=frozenset({f32}))
     rows, cols = op.valid(model)
     return load(one_for_each_row(op, tile, rows).repeat_col(cols))
 
@@ -144,8 +142,7 @@ def _to_bytes(
     quant_type: QuantTypeName = "INT8_SYM",
 ) -> None:
     op.vector(src)
-    op.placed(dst, TileType.Vec, "ND")
-    op.dtype(dst, among=frozenset({i8 if quant_type == QuantType.INT8_SYM else u8}))
+    op.placed(dst, TileType.Vec, "ND", among=frozenset({i8 if quant_type == QuantType.INT8_SYM else u8}))
     if quant_type == QuantType.INT8_ASYM and offset is None:
         op.refuse("INT8_ASYM needs an offset for each row", fix='pass `offset`, or use "INT8_SYM"')
     value, (rows, cols) = op.read(op.region(src)) * _listed_parameter(op, scale, src), op.valid(src)
@@ -166,8 +163,7 @@ def _to_bytes(
 def tdequant(op: CallContext, dst: Tile, src: Tile, scale: Tile, offset: Tile) -> None:
     """The f32 `(src - offset[i]) * scale[i]`."""
     op.vector(src)
-    op.placed(dst, TileType.Vec, "ND")
-    op.dtype(dst, among=frozenset({f32}) if op.on_device else FLOATS)
+    op.placed(dst, TileType.Vec, "ND", among=frozenset({f32}) if op.on_device else FLOATS)
     centred = convert(load(op.like(src, dst)), f32) - _row_parameter(op, offset, dst)
     op.write(op.region(dst), centred * _row_parameter(op, scale, dst))
     if op.on_a5 and dst.spec.cols > 64:  # it makes the mask for the first repeat of a row, and uses it for all

@@ -121,8 +121,7 @@ def tsort32(op: CallContext, dst: Tile, src: Tile, idx: Tile, tmp: Tile | None =
     as are valid in `dst`.
     """
     dtype = op.vector(dst, src)
-    op.placed(idx, TileType.Vec, "ND")
-    op.dtype(idx, among=frozenset({u32}) if op.on_device else WORDS)
+    op.placed(idx, TileType.Vec, "ND", among=frozenset({u32}) if op.on_device else WORDS)
     rows, cols = op.valid(dst if op.on_device else src)[0], op.valid(src)[1]
     copy = _padded_copy(op, tmp, dst, src, idx)
     op.steps += copy
@@ -309,10 +308,8 @@ def thistogram(op: CallContext, dst: Tile, src: Tile, idx: Tile, *, byte: HistBy
     `idx[2, 0]` byte 1, for every row.
     """
     dtype, which = op.vector(src), list(HistByte).index(HistByte(byte))
-    op.placed(dst, TileType.Vec, "ND")
-    op.placed(idx, TileType.Vec)
-    op.dtype(dst, among=frozenset({u32}))
-    op.dtype(idx, among=frozenset({u8}))
+    op.placed(dst, TileType.Vec, "ND", among=frozenset({u32}))
+    op.placed(idx, TileType.Vec, among=frozenset({u8}))
     op.apart(dst, src, idx)
     if which * 8 >= dtype.bits:
         op.refuse("{} is {}, which has no {}", src, dtype, byte, fix="use BYTE_0 or BYTE_1")

@@ -2,12 +2,11 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import zip_longest
 from typing import Any
 
-from ptile.errors import Location, PtileError
+from ptile.errors import Location, PtileError, located_at
 from ptile.ir.builder import MAX_NESTING, MAX_STATEMENTS
 from ptile.ir.c_types import Size, TypedVar
 from ptile.ir.expr import Var
@@ -85,7 +84,7 @@ class ModuleReader:
         self.stated_dialect, known = dialect, instructions.known_operations()
         root, lacks = parse(self.source, known | migration.dropped_operations(known))
         refuse_lacks(self.source, lacks | instructions.unknown_attributes(root))
-        with self._blamed(root):
+        with located_at(self.place(root)):
             self.target = target or self._own_target(root)
             is_own = root.attributes.get("pto.target_arch") == self.target.name
             self.is_released = is_own and migration.is_from_first_release(root)  # so it ran on this target
@@ -100,9 +99,9 @@ class ModuleReader:
             self._verify(root)
         self.functions: dict[str, FunctionReader] = {}
         for op in _members(root):
-            with self._blamed(op):
+            with located_at(self.place(op)):
                 self._add(op)
-        with self._blamed(root):
+        with located_at(self.place(root)):
             self._pairs = fifos.pair_ends(self.source, self.functions.values())
         names = {op.name for function in self.functions.values() for op in function.operations}
         self.sync: SyncMode = "manual" if names & (flags.SYNC_OPERATIONS | instructions.SYNC_OPERATIONS) else "auto"
@@ -143,13 +142,6 @@ class ModuleReader:
 
     def place(self, op: SyntaxOperation) -> Location:
         return Location(self.source.file, self.source.line(op.offset))
-
-    @contextmanager
-    def _blamed(self, op: SyntaxOperation) -> Iterator[None]:
-        try:
-            yield
-        except PtileError as error:
-            raise error.at(self.place(op)) from None
 
     def entry(self, name: str | None) -> list[FunctionReader]:
         """The kernel: one function, or a cube and a vector function that signal each other.
@@ -225,7 +217,7 @@ class ModuleReader:
             """How many operations there are, and how deep they nest, once calls are replaced with their functions."""
             size = deepest = 0
             for op in (op for region in regions for op in region.operations):
-                with self._blamed(op):
+                with located_at(self.place(op)):
                     inner = (0, 0)
                     if depth < MAX_NESTING and (op.regions or op.name == "func.call"):
                         inner = (
