@@ -17,7 +17,7 @@ from ptile.ir.expr import Expr, Value, Var
 from ptile.ir.fifo import Fifo
 from ptile.ir.indexed_steps import Indexed
 from ptile.ir.program import Body, For, Program, Stmt, bodies
-from ptile.ir.steps import ExpandedCall, Mode, Read, Scratch, Signal, Step
+from ptile.ir.steps import ExpandedCall, Mode, Scratch, Signal, Step
 from ptile.ir.tensor import ArrayParam
 from ptile.machine.enums import Phase, Pipe
 from ptile.reference.core import CoreState
@@ -175,8 +175,7 @@ class PreparedAccess:
 
     def __init__(self, access: Access, mode: Mode, step: Step) -> None:
         self.access, self.mode, self.scratch = access, mode, isinstance(step, Scratch)
-        is_subscript = isinstance(step, Read) or "line" in step.write_modes
-        self.cached = access.cached or (is_subscript and isinstance(access.space, ArrayParam))
+        self.cached = access.cached
         self._is_table = isinstance(step, Indexed) and access is step.table
         self._is_stored = isinstance(step, Indexed) and mode == "read" and access not in step.index_reads
         self._scalars = ScalarEvaluator((access.base, -1 if access.tile is None else access.tile.which))

@@ -72,19 +72,18 @@ class Scatter(Lookup):
     """Stores `value` in the picked elements, position by position in row-major order.
 
     With `combine`, a formula of the leaves `old` and `new`, that is stored instead. `atomic` is as for a `Map`.
-    One that is `cached` goes through the scalar unit's cache, so on a device it is not atomic whatever it is here.
+    With a `cached` table it is not atomic on a device, whatever it is here.
     """
 
     value: Formula
     combine: Formula | None = None
     atomic: bool = False
-    cached: bool = False
 
     read_fields, written_fields = ("indices", "value", "combined"), ("table",)
 
     @property
     def write_modes(self) -> tuple[Mode, ...]:
-        return ("line", "write") if self.cached else ("add",) if self.atomic else ("write",)
+        return ("line", "write") if self.table.cached else ("add",) if self.atomic else ("write",)
 
     @property
     def combined(self) -> Access | None:

@@ -85,21 +85,17 @@ def _accesses_in(item: object) -> tuple[Access, ...]:
 class Map(Step):
     """An elementwise step: `dst[r, c] = value[r, c]`.
 
-    Every load has the shape of `dst`. No two atomic steps ever run at once.
-
-    One that is `cached` stores a single element through the scalar unit's cache.
-    """
+    Every load has the shape of `dst`. No two atomic steps ever run at once."""
 
     dst: Access
     value: Formula
     atomic: bool = False
-    cached: bool = False
 
     read_fields, written_fields = ("value",), ("dst",)
 
     @property
     def write_modes(self) -> tuple[Mode, ...]:
-        return ("add",) if self.atomic else ("line", "write") if self.cached else ("write",)
+        return ("add",) if self.atomic else ("line", "write") if self.dst.cached else ("write",)
 
 
 Fold = Literal["sum", "prod", "max", "min"]

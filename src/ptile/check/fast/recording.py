@@ -27,7 +27,7 @@ from ptile.runtime.scheduler import may_poll
 
 # All that the judge understands. A step of another kind, or with a further field, sends its kernel to the observer.
 _KNOWN_STEPS: dict[type[Step], str] = {
-    steps.Map: "dst value atomic cached",
+    steps.Map: "dst value atomic",
     steps.Reduce: "dst fold axis length value result",
     steps.Matmul: "dst a b depth most start",
     steps.Read: "target value",
@@ -42,7 +42,7 @@ _KNOWN_STEPS: dict[type[Step], str] = {
     steps.Await: "from_peer pipe id when",
     indexed_steps.Verify: "shape index limit message fix",
     indexed_steps.Gather: "table shape row col dst otherwise",
-    indexed_steps.Scatter: "table shape row col value combine atomic cached",
+    indexed_steps.Scatter: "table shape row col value combine atomic",
     indexed_steps.Pack: "table shape keep value",
     indexed_steps.Sort: "dst key value",
     indexed_steps.Merge: "dst lists key stops_early taken",

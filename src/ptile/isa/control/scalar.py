@@ -1,5 +1,6 @@
 """The scalar pipe: a tile's address and valid size, and single elements."""
 
+from dataclasses import replace
 from typing import cast
 
 from ptile.errors import Kind
@@ -120,7 +121,7 @@ def _flush(view: View) -> Flush:
 @instruction(pipe=Pipe.S, role="element")
 def load_scalar(op: CallContext, src: GlobalTensor, cached: bool = False) -> None:
     """`tensor[i, j]`. Unless it is `cached`, as a plain load of C++ or `.pto` is, it flushes its line first."""
-    element = global_access(op, src.view)
+    element = replace(global_access(op, src.view), cached=True)
     if not (cached and op.on_device):
         op.steps.append(_flush(src.view))
     _read(op, element)
@@ -130,8 +131,8 @@ def load_scalar(op: CallContext, src: GlobalTensor, cached: bool = False) -> Non
 @instruction(pipe=Pipe.S)
 def store_scalar(op: CallContext, dst: GlobalTensor, value: Number, cached: bool = False) -> None:
     """`tensor[i, j] = value`. Unless it is `cached`, it flushes its line before and after."""
-    element, flush = global_access(op, dst.view), [] if cached else [_flush(dst.view)]
-    op.steps += [*flush, Map(element, op.scalar(value, element.dtype), cached=op.on_device), *flush]
+    element, flush = replace(global_access(op, dst.view), cached=op.on_device), [] if cached else [_flush(dst.view)]
+    op.steps += [*flush, Map(element, op.scalar(value, element.dtype)), *flush]
 
 
 @NO_FUNCTION

@@ -225,5 +225,5 @@ def mscatter(
     values = load(op.region(src))
     cached = not by_row and _moves_by_scalar(op, src) and (op.on_a2a3 or combine is None)
     table = replace(table, cached=cached)
-    op.steps.append(Scatter(table, op.valid(src), row, col, values, combine, combine is not None, cached))
+    op.steps.append(Scatter(table, op.valid(src), row, col, values, combine, combine is not None))
     _leave(op)
