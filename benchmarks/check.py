@@ -39,20 +39,24 @@ def attention(queries: int, keys: int) -> Case:
 
 
 @pt.kernel
-def double_in_place(x: Any) -> None:
-    """Its tiles are ragged, and all interleave in global memory, which is the hard case for finding overlaps."""
+def double_in_place(x: Any, careless_from: int) -> None:
+    """Its tiles are ragged, and all interleave in global memory, which is the hard case for finding overlaps.
+
+    From a column on, it stores a tile without waiting for the sum.
+    """
     tile = pt.Tile(x.dtype, (16, 64), valid=(16, 63))
     for first in range(pt.block_idx() * 63, x.shape[1], pt.block_num() * 63):
         pt.tload(tile, x[:, first : first + 63])
         pt.set_wait_flag("MTE2", "V")
         pt.tadd(tile, tile, tile)
-        pt.set_wait_flag("V", "MTE3")
+        if first < careless_from:
+            pt.set_wait_flag("V", "MTE3")
         pt.tstore(x[:, first : first + 63], tile)
         pt.set_wait_flag("MTE3", "MTE2")
 
 
-def columns(tiles: int, blocks: int) -> Case:
-    return double_in_place, (np.ones((16, 63 * tiles), np.float32),), blocks
+def columns(tiles: int, blocks: int, faulty_tiles: int = 0) -> Case:
+    return double_in_place, (np.ones((16, 63 * tiles), np.float32), 63 * (tiles - faulty_tiles)), blocks
 
 
 @pt.kernel(target="generic")
@@ -81,10 +85,22 @@ def work(action: str, job: str, *sizes: int) -> None:
         getattr(kernel, action)(*args, blocks=blocks)
     else:
         report = kernel.check(*args, blocks=blocks, values=action == "values")
-        report.raise_for_errors()
+        if report.ok == (action == "fault"):
+            raise SystemExit(f"{job} has the wrong verdict: {report}")
         if report.observed_because and job != "small" and os.environ.get("PTILE_CHECKER") != "observer":
             raise SystemExit(f"{job} fell back to the observer: {report.observed_because}")
     print(time.process_time() - begun, peak() - before, time.process_time())
+
+
+def on_threads(case: Case) -> str:
+    """The wall-clock time of a later check, on one processor and on all."""
+    (kernel, args, blocks), processors, seconds = case, os.sched_getaffinity(0), []
+    for allowed in (processors, {min(processors)}, processors):
+        os.sched_setaffinity(0, allowed)
+        begun = time.perf_counter()
+        kernel.check(*args, blocks=blocks, values=False)
+        seconds.append(time.perf_counter() - begun)
+    return f"{seconds[1]:.2f} s on one processor, and {seconds[2]:.2f} s on {len(processors)}"
 
 
 def measure(action: str, *case: object, checker: str = "", repeats: int = 2) -> tuple[float, ...]:
@@ -110,8 +126,17 @@ def main() -> None:
         print(f"{slow / fast:.0f} times as long (target: {target})")
         run, both = measure("run", *case)[0], measure("values", *case, repeats=1)[0]
         print(f"  with values: {both:.2f} s, {both / (run + fast):.2f} times a run and such a check (target: 1.3)")
+    for name, faulty_tiles in [("the last", 1), ("each", 20000)]:
+        fast, slow = (
+            measure("fault", "columns", 20000, 8, faulty_tiles, checker=checker, repeats=1 if checker else 2)[0]
+            for checker in ("", "observer")
+        )
+        print(
+            f"a race in {name} of 20,000 ragged tiles: {fast:.2f} s; the observer takes {slow / fast:.0f} times as long"
+        )
     for name, action, few, many in [
         ("GEMM, ten times as deep", "check", ("gemm", 3072, 1536, 3072), ("gemm", 3072, 15360, 3072)),
+        ("ragged tiles on 8 blocks", "check", ("columns", 5000, 8), ("columns", 50000, 8)),
         ("ragged tiles, a block for each", "check", ("columns", 5000, 5000), ("columns", 50000, 50000)),
         ("400 and 4,000 blocks at a syncall", "check", ("meeting", 400), ("meeting", 4000)),
         ("their profile", "profile", ("meeting", 400), ("meeting", 4000)),
@@ -120,6 +145,9 @@ def main() -> None:
         print(
             f"{name}: {long[0] / short[0]:.1f} times {short[0]:.2f} s (target: 12); {short[1]:.0f} and {long[1]:.0f} MB"
         )
+    if sys.platform == "linux":
+        print(f"GEMM 6144^3 again: {on_threads(gemm(6144, 6144, 6144))}")
+        print(f"flash attention again: {on_threads(attention(4096, 4096))}")
 
 
 if __name__ == "__main__":

@@ -1,7 +1,6 @@
 """The profiler's estimates beside upstream's published board times, and the profiler's own speed."""
 
 import argparse
-import gc
 import os
 import tempfile
 import time
@@ -87,12 +86,11 @@ def main():
     x = np.zeros((25_000, 64), np.float32)
     seconds = {}
     for checker in ("observer", ""):
-        os.environ["PTILE_CHECKER"], profile = checker, None
-        gc.collect()  # the events of the last one
+        os.environ["PTILE_CHECKER"] = checker
         start = time.process_time()
         profile = stream.profile(np.zeros_like(x), x)
         seconds[checker] = time.process_time() - start
-    print(f"100,000 instructions and 100,000 flags and barriers: {seconds['']:.1f} s of processor time;", end=" ")
+    print(f"100,000 instructions and 100,000 flags and barriers: {seconds['']:.2f} s of processor time;", end=" ")
     print(f"the observer takes {seconds['observer'] / seconds['']:.1f} times as long (target: 5)")
     with tempfile.TemporaryDirectory() as folder:
         start = time.perf_counter()

@@ -10,14 +10,18 @@ from __future__ import annotations
 
 import ast
 import ctypes
+import hashlib
 import inspect
 import itertools
+import json
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
+from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar, cast, overload
 
 import numpy as np
 
+from ptile import cache as disk
 from ptile.native import jit
 from ptile.native.cpu import host
 
@@ -123,8 +127,13 @@ class CompiledFunctions:
             for name, place in kind.FIELDS.items():
                 assert self.fields.setdefault(name, place) == place, f"the field {name} has two positions"
         self._definitions: dict[Callable[..., Any], str] = {}
-        entries = [self._entry(function) for function in functions]
-        text = "\n".join([*entries, *self._definitions.values(), _DECLARATIONS])
+        key = _digest(functions, self.fields)
+        if stored := disk.fetch(key):
+            self.reasons, text = json.loads(stored)
+        else:
+            entries = [self._entry(function) for function in functions]
+            text = "\n".join([*entries, *self._definitions.values(), _DECLARATIONS])
+            disk.store(key, json.dumps([self.reasons, text]).encode())
         self._library = jit.link(text, host(), [f"run_{function.__name__}" for function in functions], optimise=True)
 
     def __getitem__(self, function: Callable[..., Any]) -> Callable[..., int]:
@@ -146,6 +155,25 @@ class CompiledFunctions:
             self._definitions[function] = ""
             self._definitions[function] = _Translation(self, function).text(name)
         return name
+
+
+def _digest(functions: Sequence[Callable[..., Any]], fields: object) -> str:
+    """Of all that a translation depends on: the files of the functions that these reach, and the constants in them."""
+    reached, files, constants = set(functions), {__file__}, [repr(fields), *(f.__name__ for f in functions)]
+    pending = list(functions)
+    while pending:
+        code, names = (function := pending.pop()).__code__, function.__globals__
+        files.add(code.co_filename)
+        named = [names[name] for name in code.co_names if name in names]
+        owners = [each for each in named if inspect.ismodule(each) or isinstance(each, type)]
+        for value in named + [getattr(owner, name, None) for owner in owners for name in code.co_names]:
+            if isinstance(value, int | str):
+                constants.append(repr(value))
+            elif inspect.isfunction(value) and value not in reached and value.__module__ != cast.__module__:
+                reached.add(value)
+                pending.append(value)
+    sources = b"".join(Path(file).read_bytes() for file in sorted(files))
+    return hashlib.sha256(sources + " ".join(constants).encode()).hexdigest()
 
 
 @cache

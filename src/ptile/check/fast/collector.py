@@ -19,10 +19,15 @@ _NEAR = 8  # how far down a list a stand-in is looked for
 
 
 def collect(judge: Judge) -> None:
+    style, pages = judge.styles, 0
+    while style:
+        _forget(judge, style)
+        style = style.next
     for k in range(judge.memory_count if judge.closeness == COARSE else 0):
         _coarsen(judge, judge.memories[k])
     for k in range(judge.memory_count):
         _mark_memory(judge, judge.memories[k])
+        pages += judge.memories[k].page_count
     seat = judge.seats
     while seat:
         for k in range(judge.buffer_count):
@@ -30,17 +35,19 @@ def collect(judge: Judge) -> None:
         for k in range(judge.core_count):
             _mark_runner(judge, seat.runners[k])
         seat = seat.next_seat
+    mark(judge, judge.styles)
     mark(judge, judge.ready)
     mark(judge, judge.woken)
     mark(judge, judge.hub)
     mark(judge, judge.stranger)
-    judge.debt = -max(sweep(judge), _LEAST_DEBT)
+    judge.debt = -max(sweep(judge) + pages, _LEAST_DEBT)
 
 
 def _mark_memory(judge: Judge, memory: Shadow) -> None:
     memory.recent = NULL
     for number in range(memory.page_count):
-        mark(judge, memory.pages[number])
+        if memory.pages[number] and not shadow.is_folded(memory.pages[number]):
+            mark(judge, memory.pages[number])
 
 
 def _mark_runner(judge: Judge, runner: Runner) -> None:
@@ -52,19 +59,31 @@ def _mark_runner(judge: Judge, runner: Runner) -> None:
 
 
 def _coarsen(judge: Judge, memory: Shadow) -> None:
+    """A page with nothing but stand-ins has not been touched for long, and is folded."""
     for number in range(memory.page_count):
-        segment, previous = memory.pages[number], NULL
+        segment = NULL if shadow.is_folded(memory.pages[number]) else memory.pages[number]
+        previous, count, is_cold = NULL, 0, True
         while segment:
-            write = segment.write
-            if write and not (write.taint or write.part.pitches or write.part.in_ring or write.part.is_scratch):
-                segment.write = judge.stranger
-            for mode in range(MODES):
-                segment.uses[mode] = _with_stand_ins(judge, segment.uses[mode])
-            if previous and _look_alike(previous, segment):
+            is_cold &= _forget(judge, segment)
+            if previous and shadow.look_alike(previous, segment):
                 shadow.absorb_next(memory, previous)
             else:
-                previous = segment
+                previous, count = segment, count + 1
             segment = segment.next
+        if count and is_cold:
+            shadow.fold(judge, memory, number, count)
+
+
+def _forget(judge: Judge, segment: Segment) -> bool:
+    """Returns whether the latest access in each mode has a stand-in."""
+    write = segment.write
+    if write and not (write.taint or write.part.pitches or write.part.in_ring or write.part.is_scratch):
+        segment.write = judge.stranger
+    is_cold = not write or segment.write is judge.stranger
+    for mode in range(MODES):
+        use = segment.uses[mode] = segment.uses[mode] and _with_stand_ins(judge, segment.uses[mode])
+        is_cold &= not use or not use.held.occasion
+    return is_cold
 
 
 def _with_stand_ins(judge: Judge, head: Link) -> Link:
@@ -108,13 +127,3 @@ def _stand_in(judge: Judge, deed: Deed) -> Deed:
     twin.agent, twin.slot, twin.owner = core, deed.slot, deed.owner
     twin.tick, twin.serial = max(twin.tick, deed.tick), max(twin.serial, deed.serial)
     return twin
-
-
-def _look_alike(a: Segment, b: Segment) -> bool:
-    for mode in range(MODES):
-        own, other = a.uses[mode], b.uses[mode]
-        while own is not other and own and other and own.held is other.held:
-            own, other = own.next, other.next
-        if own is not other:
-            return False
-    return shadow.have_same_contents(a, b)

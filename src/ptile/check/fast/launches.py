@@ -35,6 +35,7 @@ from ptile.runtime.buffers import Bytes
 from ptile.runtime.launch import Launch
 from ptile.runtime.scheduler import MAX_WAITING_BLOCKS, SchedulePlan
 
+_PAGES_AT_ONCE = 1 << 11
 _NOTHING: Runs = np.zeros(0, np.int64), np.zeros(0, np.int64)
 
 
@@ -150,7 +151,8 @@ class Trial:
         with self._pass(structs.COARSE) as judges:
             is_divisible = not (self._kernel.written or self._kernel.schedule.joins_blocks)
             _Jury(judges, min(pool.cores(), self._launch.blocks) if is_divisible else 1).run()
-            for memory in self._blanks if len(judges) > 1 else ():
+            written = {self._memories[param][0] for param in self._arrays.keys() - self._kernel.variety.unwritten}
+            for memory in written if len(judges) > 1 else ():
                 _require_apart(judges, memory)
             if not self._outputs_are_written(judges):
                 raise Suspect
@@ -251,12 +253,14 @@ class _Jury:
 
 def _require_apart(judges: list[Judging], memory: Memory) -> None:
     """Blocks that never meet have no order, so the threads' accesses must not conflict at all."""
-    earlier = dict.fromkeys(MODES, _NOTHING)
-    for judging in judges:
-        own = {name: judging.runs(memory, mode) for name, mode in MODES.items()}
-        if any(meet(own[mode], earlier[other]) for mode in MODES for other in CONFLICTS[mode]):
-            raise Suspect
-        earlier = {mode: _union([earlier[mode], own[mode]]) for mode in MODES}
+    for first in range(0, memory.size // shadow.PAGE + 2, _PAGES_AT_ONCE):
+        earlier = dict.fromkeys(MODES, _NOTHING)
+        for judging in judges:
+            own = {name: judging.runs(memory, mode, (first, first + _PAGES_AT_ONCE)) for name, mode in MODES.items()}
+            if any(meet(own[mode], earlier[other]) for mode in MODES for other in CONFLICTS[mode]):
+                raise Suspect
+            if judging is not judges[-1]:
+                earlier = {mode: _union([earlier[mode], own[mode]]) for mode in MODES}
 
 
 def _union(sets: list[Runs]) -> Runs:

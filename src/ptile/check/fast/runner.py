@@ -40,10 +40,10 @@ class CompiledJudge:
     """The judge's entry points. Each returns 0, or the position of a reason."""
 
     def __init__(self) -> None:
-        entries = turns.run_launch, shadow.find_runs, heap.free_all
+        entries = turns.run_launch, shadow.find_runs, shadow.free_folded, heap.free_all
         unit = CompiledFunctions(entries, structs.STRUCTS)
         self.reasons = unit.reasons
-        self.run, self.find_runs, self.free = (unit[function] for function in entries)
+        self.run, self.find_runs, self.free_folded, self.free = (unit[function] for function in entries)
 
 
 compiled_judge = cache(CompiledJudge)
@@ -203,6 +203,7 @@ class Judging:
         yield
 
     def close(self) -> None:
+        self.code.free_folded(self.address)
         self.code.free(self.state.heap)
 
     def executed(self) -> set[Stmt]:
@@ -211,13 +212,13 @@ class Judging:
         faulty = {source.issue for source in sources if source.issue and source.issue.call is self._faulty}
         return {stmt for source in seen for stmt in source.covers} | faulty
 
-    def runs(self, memory: Memory, wanted: int) -> Runs:
+    def runs(self, memory: Memory, wanted: int, pages: tuple[int, int] = (0, 1 << 62)) -> Runs:
         """See `shadow.find_runs`."""
         self.state.found_runs = 0
-        self.code.find_runs(self.address, self.shadows[memory], wanted)
+        self.code.find_runs(self.address, self.shadows[memory], wanted, *pages)
         runs = np.empty((self.state.found_count, 2), np.int64)
         self.state.found_runs = runs.ctypes.data
-        self.code.find_runs(self.address, self.shadows[memory], wanted)
+        self.code.find_runs(self.address, self.shadows[memory], wanted, *pages)
         return runs[:, 0], runs[:, 1]
 
     def record(self, runner: int | None = None) -> LoggedStep:

@@ -5,12 +5,16 @@ So an access costs by its runs of bytes and its pages, and a launch needs memory
 
 from __future__ import annotations
 
+from typing import Any, cast
+
 from ptile.check.fast.cells import clone, new
 from ptile.check.fast.structs import MODES, SEGMENT, Deed, Judge, Segment, Shadow, Writers
 from ptile.native.heap import allocate, clear, copy
-from ptile.native.subset import NULL, Array
+from ptile.native.subset import NULL, WORD, Array, calloc, free
 
 _PAGE_BITS = 13
+PAGE, _STOP_BITS = 1 << _PAGE_BITS, _PAGE_BITS + 1
+_SEARCHED = 16  # of the latest styles, for one that fits
 DEFINED, SPOILT = MODES, MODES + 1  # beside the modes of access, what `find_runs` can look for
 
 
@@ -26,12 +30,62 @@ def _page(judge: Judge, memory: Shadow, number: int) -> Segment:
         pages: Array[Segment] = allocate(judge.heap, 2 * number + 1)
         copy(pages, memory.pages, memory.page_count)
         memory.pages, memory.page_count = pages, 2 * number + 1
-    if not memory.pages[number]:
+    if is_folded(memory.pages[number]):
+        _unfold(judge, memory, number)
+    elif not memory.pages[number]:
         segment = memory.pages[number] = new(judge, SEGMENT)
         segment.start, segment.stop = number << _PAGE_BITS, number + 1 << _PAGE_BITS
         segment.writers = judge.no_writers
         _begin_blank(judge, memory, segment)
     return memory.pages[number]
+
+
+def is_folded(page: Segment) -> bool:
+    return cast(int, page) & 1 != 0
+
+
+def fold(judge: Judge, memory: Shadow, number: int, count: int) -> None:
+    """Packs each of a page's segments into a word: its stop, and a style, which is any segment that looks like it."""
+    words, segment = calloc(count, WORD), memory.pages[number]
+    for k in range(count if words else 0):
+        words[k] = cast(int, _style(judge, segment)) << _STOP_BITS | segment.stop - (number << _PAGE_BITS)
+        segment = segment.next
+    memory.pages[number] = words + 1 if words else segment
+
+
+def _style(judge: Judge, segment: Segment) -> Segment:
+    style = judge.styles
+    for _ in range(_SEARCHED):
+        if style and look_alike(style, segment):
+            return style
+        style = style and style.next
+    style = cast(Segment, clone(judge, SEGMENT, segment))
+    style.next, judge.styles = judge.styles, style
+    return style
+
+
+def _folded_words(memory: Shadow, number: int) -> Array[Any]:
+    return cast("Array[Any]", cast(int, memory.pages[number]) - 1)
+
+
+def _unfold(judge: Judge, memory: Shadow, number: int) -> None:
+    words, byte, last, k = _folded_words(memory, number), number << _PAGE_BITS, NULL, 0
+    while byte < number + 1 << _PAGE_BITS:
+        segment: Segment = clone(judge, SEGMENT, words[k] >> _STOP_BITS)
+        segment.next, segment.start, segment.stop = NULL, byte, (number << _PAGE_BITS) + words[k] % (1 << _STOP_BITS)
+        if last:
+            last.next = segment
+        else:
+            memory.pages[number] = segment
+        byte, last, k = segment.stop, segment, k + 1
+    free(words)
+
+
+def free_folded(judge: Judge) -> None:
+    for k in range(judge.memory_count):
+        for number in range(judge.memories[k].page_count):
+            if is_folded(judge.memories[k].pages[number]):
+                free(_folded_words(judge.memories[k], number))
 
 
 def _begin_blank(judge: Judge, memory: Shadow, segment: Segment) -> None:
@@ -75,6 +129,16 @@ def have_same_bytes(a: Deed, b: Deed) -> bool:
     return a.first == b.first and a.part.fingerprint == b.part.fingerprint and a.part.fingerprint != 0
 
 
+def look_alike(a: Segment, b: Segment) -> bool:
+    for mode in range(MODES):
+        own, other = a.uses[mode], b.uses[mode]
+        while own is not other and own and other and own.held is other.held:
+            own, other = own.next, other.next
+        if own is not other:
+            return False
+    return have_same_contents(a, b)
+
+
 def reset(memory: Shadow) -> None:
     memory.recent = NULL
     clear(memory.pages, memory.page_count)
@@ -99,19 +163,29 @@ def including(judge: Judge, writers: Writers, family: int) -> Writers:
     return child
 
 
-def find_runs(judge: Judge, memory: Shadow, wanted: int) -> None:
+def find_runs(judge: Judge, memory: Shadow, wanted: int, first_page: int, end_page: int) -> None:
     """Counts the runs of bytes that have a use in a mode, or that a write has left defined or spoilt.
 
     Their starts and stops go to `found_runs`, unless that is null.
     """
-    judge.found_count, end = 0, -1
-    for number in range(memory.page_count):
-        segment = memory.pages[number]
+    judge.found_count, judge.found_end = 0, -1
+    for k in range(min(end_page, memory.page_count) - first_page):
+        segment, byte, words = memory.pages[first_page + k], first_page + k << _PAGE_BITS, NULL
+        if is_folded(segment):
+            segment, words = NULL, _folded_words(memory, first_page + k)
+        while words and byte < first_page + k + 1 << _PAGE_BITS:
+            stop = (first_page + k << _PAGE_BITS) + words[0] % (1 << _STOP_BITS)
+            _note_run(judge, words[0] >> _STOP_BITS, wanted, byte, stop)
+            byte, words = stop, words[1:]
         while segment:
-            if segment.uses[wanted] if wanted < MODES else segment.write and segment.undefined == wanted - DEFINED:
-                judge.found_count += segment.start != end
-                if judge.found_runs:
-                    run = judge.found_runs[2 * judge.found_count - 2 :]
-                    run[0], run[1] = run[0] if segment.start == end else segment.start, segment.stop
-                end = segment.stop
+            _note_run(judge, segment, wanted, segment.start, segment.stop)
             segment = segment.next
+
+
+def _note_run(judge: Judge, style: Segment, wanted: int, start: int, stop: int) -> None:
+    if style.uses[wanted] if wanted < MODES else style.write and style.undefined == wanted - DEFINED:
+        judge.found_count += start != judge.found_end
+        if judge.found_runs:
+            run = judge.found_runs[2 * judge.found_count - 2 :]
+            run[0], run[1] = run[0] if start == judge.found_end else start, stop
+        judge.found_end = stop

@@ -121,6 +121,8 @@ class Answer(Struct):
 class Shadow(Struct):
     """A memory. Each page has a list of segments once it is touched, and `recent` is where the last search ended.
 
+    A page that nothing has touched for long may be folded instead: see `shadow.fold`.
+
     The `blanks` are the starts and stops of the runs of bytes that begin undefined.
     """
 
@@ -448,6 +450,8 @@ class Judge(Struct):
     mark_room: int
     found_runs: Array[int]
     found_count: int
+    found_end: int
+    styles: Segment  # a list of those that folded pages refer to
 
 
 # In the order of `Judge.pools`
