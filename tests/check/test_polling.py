@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 import ptile as pt
+from ptile.check.polling import Polling
 from tests.support.checking import assert_clean, found, ones, zeros
+from tests.support.cpp import load_cpp
 
 LINE = 16  # words
 
@@ -162,3 +164,53 @@ def test_a_reset_that_another_waiter_may_see_first(resetter):
 
     expected = ("deadlock", "while") if resetter == 1 else ("block-race", "while", "flag[0, 0] = 0")
     found(release.check(words(1), resetter, blocks=3), expected)
+
+
+def test_a_barrier_needs_replays_in_proportion_to_its_cores(monkeypatch):
+    @pt.kernel
+    def meet(count):
+        for turn in range(2):
+            add_one(count[0])
+            pt.pipe_barrier("ALL")
+            while count[0, 0] < (turn + 1) * pt.block_num():
+                pass
+
+    replay, replays = Polling.is_stuck_without, []
+    monkeypatch.setattr(Polling, "is_stuck_without", lambda *args: replays.append(1) or replay(*args))
+    assert_clean(meet.check(words(1), blocks=16))
+    assert 0 < len(replays) < 8 * 16
+
+
+HAND_OVER = """
+using Row = Tile<TileType::Vec, float, 1, 8>;
+using View = GlobalTensor<float, Shape<1, 1, 1, 1, 8>, Stride<8, 8, 8, 8, 1>>;
+__global__ AICORE void hand_over(__gm__ float *out, __gm__ float *data, __gm__ float *x,
+                                 __gm__ int32_t *flag, int fault) {
+    volatile __gm__ int32_t *word = flag;
+    bool produces = get_block_idx() == 1;
+    while (!produces) {
+        dcci(flag, SINGLE_CACHE_LINE);
+        if (*word != 0) break;
+    }
+    Row tile;
+    TASSIGN(tile, 0);
+    View from(produces ? x : data), to(produces ? data : out);
+    TLOAD(tile, from);
+    set_flag(PIPE_MTE2, PIPE_MTE3, EVENT_ID0);
+    wait_flag(PIPE_MTE2, PIPE_MTE3, EVENT_ID0);
+    TSTORE(to, tile);
+    if (fault != 1) pipe_barrier(PIPE_ALL);
+    if (produces && fault != 2) {
+        *word = 1;
+        dcci(flag, SINGLE_CACHE_LINE);
+    }
+}
+"""
+
+
+@pytest.mark.parametrize(("fault", "kinds"), [(0, set()), (1, {"block-race"}), (2, {"deadlock"})])
+def test_polling_in_cpp(fault, kinds, tmp_path):
+    out = zeros(8)
+    report = load_cpp(tmp_path, HAND_OVER).check(out, zeros(8), ones(8), words(1), fault, blocks=2)
+    assert {finding.kind for finding in report.findings} == kinds, report
+    assert fault or (out == 1).all()

@@ -72,15 +72,27 @@ def vector_work(op, a, b, c, d, e, g, meets):
     elif op == WORK + 14:
         pt.tfillpad(pt.Tile(pt.f32, (ROWS, COLS), addr=b, pad="Zero"), x)
     elif op == WORK + 15:
-        indices = pt.Tile(pt.i32, (1, 8), addr=4 * 4096)
+        pt.tadds(y, x, whole[ROWS - 1, d - 1] + 1.0)
+    elif op == WORK + 16:
+        mask = pt.Tile(pt.u8, (ROWS, 32), valid=(ROWS, COLS // 8), addr=5 * 4096)
+        pt.tcmps(mask, whole, 100.0 * e, "LT")
+        pt.pipe_barrier("V")
+        pt.tsel(whole, mask, whole, pt.Tile(pt.f32, (ROWS, COLS), addr=b), tmp)
+    elif op > WORK + 16:
+        indices, row = pt.Tile(pt.i32, (1, 8), addr=4 * 4096), pt.Tile(pt.f32, (1, 8), addr=b)
         pt.tci(indices, d)
         pt.set_wait_flag("S", "V", 7)
-        pt.tgather(pt.Tile(pt.f32, (1, 8), addr=b), whole, indices)
+        if op == WORK + 17:
+            pt.tgather(row, whole, indices)
+        elif op == WORK + 18:
+            pt.mgather(row, part[e % 8 : e % 8 + 1], indices, coalesce="Elem")
+        else:
+            pt.mscatter(part[e % 8 : e % 8 + 1], row, indices, coalesce="Elem")
         pt.set_wait_flag("V", "S", 7)
 
 
-VECTOR_WORK = ["MTE2", "MTE3", "MTE3", "V", "V", "V", "V", "V", "S", "S", "S", "S", "S", "S", "V", "V"]
-VECTOR_WEIGHTS = 6, 5, 1, 3, 3, 2, 2, 1, 1, 1, 1, 1, 1, 1, 1, 1
+VECTOR_WORK = ["MTE2", "MTE3", "MTE3", "V", "V", "V", "V", "V", "S", "S", "S", "S", "S", "S"] + ["V"] * 6
+VECTOR_WEIGHTS = 6, 5, 1, 3, 3, 2, 2, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1
 
 
 def cube_work(op, a, b, c, d, e, g, h):

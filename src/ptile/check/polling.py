@@ -7,9 +7,10 @@ wait for one count of three gives no order with any one sender, and neither does
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterator
+from collections.abc import Container, Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from ptile.check.accesses import UNFLUSHED, MemoryAccess
@@ -21,8 +22,9 @@ from ptile.check.races import StepAccesses, follows_access
 from ptile.check.report import Finding
 from ptile.check.wait_loops import WaitLoop
 from ptile.errors import PtileError
+from ptile.ir.analysis import steps_in, variables_in
 from ptile.ir.expr import Var
-from ptile.ir.program import Stmt
+from ptile.ir.program import Stmt, walk
 from ptile.ir.steps import Await, ExpandedCall, Signal, Step
 from ptile.machine.enums import Pipe
 from ptile.reference.core import CoreState
@@ -41,7 +43,10 @@ _TO_ANY_CORE, _ON_S = Signal("all", Pipe.S, -1), Await(False, Pipe.S, -1)
 
 @dataclass(eq=False)
 class Change:
-    """A write to memory that some loop polls. `started` has what its pipe followed, once that has come to it."""
+    """A write to memory that some loop polls. `started` has what its pipe followed, once that has come to it.
+
+    Atomic adds of the same amounts to the same bytes have one `effect`.
+    """
 
     touches: list[MemoryAccess]
     place: Place
@@ -49,6 +54,9 @@ class Change:
     after: Any = None
     started: Token = field(default_factory=Token)
     queue: Queue | None = None
+    effect: Hashable = None
+    dependents: list[Change] = field(default_factory=list)  # the later ones that follow it, of the first `compared`
+    compared: int = 0
 
     def follows(self, other: Change) -> bool:
         if self.touches[-1].visit.core == other.touches[-1].visit.core:
@@ -71,11 +79,9 @@ def _taken_back(changes: list[Change]) -> Iterator[None]:
 
 def _meet(a: Footprint, b: Footprint) -> bool:
     shift = b.start - a.start
+    if a.pattern.size == a.pattern.span and b.pattern.size == b.pattern.span:
+        return -b.pattern.span < shift < a.pattern.span
     return meet((a.pattern.starts, a.pattern.stops), (b.pattern.starts + shift, b.pattern.stops + shift))
-
-
-def _with_dependents(change: Change, changes: list[Change]) -> list[Change]:
-    return [change, *(later for later in changes[changes.index(change) + 1 :] if later.follows(change))]
 
 
 class _Replay(Observer):
@@ -101,7 +107,7 @@ class Polling:
     loop: WaitLoop
     variables: dict[Var, Any]
     reads: dict[object, MemoryAccess] = field(default_factory=dict)
-    needs: list[Change] = field(default_factory=list)
+    needs: set[Change] = field(default_factory=set)
     ended: tuple[int, int] | None = None  # a slot and a tick
 
     def sees(self, change: Change) -> bool:
@@ -109,6 +115,14 @@ class Polling:
         return write.visit.core != self.watcher.who and any(
             read.memory is write.memory and _meet(read.footprint, write.footprint) for read in self.reads.values()
         )
+
+    @cached_property
+    def state(self) -> Hashable:
+        """Runs with equal states do the same on the same global memory."""
+        uses_tiles = any(access.tile for step in steps_in(self.loop.statements) for access in step.reads)
+        used = {variable for stmt in walk(self.loop.statements) for variable in variables_in(stmt)}
+        values = frozenset((variable, repr(self.variables.get(variable))) for variable in used)
+        return self.loop.statements[-1], self.watcher.who.rank, self if uses_tiles else values
 
     def is_stuck_without(self, changes: list[Change]) -> bool:
         own = self.watcher.core
@@ -130,6 +144,26 @@ class Polls:
         self.changes: list[Change] = []
         self._running: dict[Watcher, Polling] = {}
         self._ended: dict[tuple[Watcher, Stmt], Polling] = {}
+        self._unseen: dict[Watcher, tuple[list[Change], int]] = {}  # of so many changes, those S may not follow
+        self._replays: dict[Hashable, bool] = {}  # since the latest change
+
+    def _is_stuck_without(self, polling: Polling, changes: list[Change]) -> bool:
+        """The cores at a barrier ask the same, and its adds are all alike, so a few replays serve them all."""
+        key = polling.state, *(change.effect for change in changes)
+        if key not in self._replays:
+            self._replays[key] = polling.is_stuck_without(changes)
+        return self._replays[key]
+
+    def _with_dependents(self, change: Change) -> list[Change]:
+        """Whether a change follows another is settled once its pipe has started it."""
+        while change.compared < len(self.changes) and (later := self.changes[change.compared]).queue:
+            change.dependents += [later] * later.follows(change)
+            change.compared += 1
+        return [
+            change,
+            *change.dependents,
+            *(later for later in self.changes[change.compared :] if later.follows(change)),
+        ]
 
     def statement(self, watcher: Watcher, stmt: Stmt) -> None:
         if stmt in self._starts and watcher not in self._running:
@@ -148,7 +182,11 @@ class Polls:
 
     def after(self, watcher: Watcher, pipe: Pipe, change: Change) -> None:
         change.after = change.place.read().copy()
+        adds, place = change.touches[-1].mode == "add", change.touches[-1]
+        change.effect = (place.memory, place.footprint, (change.after - change.before).tobytes()) if adds else change
         self.changes.append(change)
+        change.compared = len(self.changes)
+        self._replays.clear()
         watcher.pipes.issue(pipe, self._start, (change, pipe in watcher.checker.launch.program.target.in_order))
 
     def _start(self, queue: Queue, work: tuple[Change, bool]) -> None:
@@ -158,16 +196,16 @@ class Polls:
         queue.release(change.started)
         if not in_order:
             change.started.clock = queue.clock
-        for polling in self._ended.values():
-            if polling.ended and not queue.follows(*polling.ended) and polling.sees(change):
-                self._check_late(polling, change)
+        overtaken = [p for p in self._ended.values() if p.ended and not queue.follows(*p.ended) and p.sees(change)]
+        others = {other for other in set().union(*(each.needs for each in overtaken)) if not change.follows(other)}
+        for polling in overtaken:
+            self._check_late(polling, change, others & polling.needs)
 
-    def _check_late(self, polling: Polling, late: Change) -> None:
-        """On a device, this write may come before the loop has ended."""
-        others = [change for change in polling.needs if not late.follows(change)]
-        if polling.is_stuck_without([]):
+    def _check_late(self, polling: Polling, late: Change, others: set[Change]) -> None:
+        """On a device, this write may come before the loop has ended, and before `others` that the loop needs."""
+        if self._is_stuck_without(polling, []):
             problem = "may take away what a loop on another core polls for, before that has seen it"
-        elif any(not polling.is_stuck_without(_with_dependents(change, self.changes)) for change in others):
+        elif any(not self._is_stuck_without(polling, self._with_dependents(change)) for change in others):
             problem = "may end a loop that polls on another core, before the write that ended it here"
         else:
             return
@@ -182,12 +220,14 @@ class Polls:
         if (polling := self._running.get(watcher)) is None or loop is not polling.loop.statements[-1]:
             return
         self._ended[watcher, loop] = self._running.pop(watcher)
-        unordered = [
-            c for c in self.changes if polling.sees(c) and not follows_access(watcher.pipes.scalar, c.touches[-1])
-        ]
-        if unordered and polling.is_stuck_without(unordered):
-            polling.needs = [c for c in unordered if polling.is_stuck_without(_with_dependents(c, unordered))]
-        visible = [change for change in polling.needs if change.touches[-1].tick != UNFLUSHED]
+        unseen, count = self._unseen.get(watcher, ([], 0))
+        unseen = [c for c in unseen + self.changes[count:] if not follows_access(watcher.pipes.scalar, c.touches[-1])]
+        self._unseen[watcher] = unseen, len(self.changes)
+        unordered = dict.fromkeys(filter(polling.sees, unseen))
+        if unordered and self._is_stuck_without(polling, list(unordered)):
+            taken_back = {c: [each for each in self._with_dependents(c) if each in unordered] for c in unordered}
+            polling.needs = {c for c, changes in taken_back.items() if self._is_stuck_without(polling, changes)}
+        visible = [c for c in unordered if c in polling.needs and c.touches[-1].tick != UNFLUSHED]
         signals = [SentSignal(c.started, c.touches[-1].visit, _TO_ANY_CORE, _first_slot(c, watcher)) for c in visible]
         if signals:
             watcher.checker.meetings.receive(watcher.pipes, _ON_S, -1, signals, watcher.visit)

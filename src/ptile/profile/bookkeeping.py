@@ -27,6 +27,7 @@ from ptile.runtime.scheduler import CoreId
 
 MAX_EVENTS = 10_000_000
 _CORES_OF_A_BLOCK = 3
+_GROWTH = 32
 
 
 class CompiledTimeline:
@@ -90,7 +91,7 @@ class Books:
         if (used := self.event_count + 1) > MAX_EVENTS:
             raise PtileError("limit", f"the run has more than {MAX_EVENTS} events", "profile a smaller size")
         if used + count > len(self._rows):
-            old, self._rows = self._rows, np.zeros(min(4 * used, MAX_EVENTS) + count, ROW)
+            old, self._rows = self._rows, np.zeros(min(_GROWTH * (used + count), MAX_EVENTS + count), ROW)
             self._rows[:used].view(np.int64)[...] = old[:used].view(np.int64)
             self._ledger.table = self._rows.ctypes.data
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import closing, suppress
 from typing import Any
 
-from ptile.check.checks import Outgrown, allowance, chosen_checker
+from ptile.check.checks import Outgrown, chosen_checker
 from ptile.check.endless import MAX_STEPS
 from ptile.check.fast import structs
 from ptile.check.fast.cores import LoggingCode, LoggingCore, at_stop
@@ -27,6 +27,7 @@ from ptile.runtime.buffers import Buffers
 from ptile.runtime.launch import Launch
 from ptile.runtime.scheduler import CoreId, Deadlock, Request, Running, Scheduler
 
+_EVENTS_TO_COMPILE = 30  # what compiling a source of records costs, in events on the interpreter
 _BATCH = 1 << 10  # words that the interpreter logs before they are read
 
 
@@ -46,7 +47,9 @@ class Recording:
         self.concurrent = launch.blocks if self._interpreter.plan.joins_blocks else min(launch.blocks, on_device)
         self.is_native = False
         self.evaluators: dict[tuple[ExpandedCall, Step], ScalarEvaluator] = {}
-        self.allowance = {"observer": None, "compiled": 0}.get(chosen_checker(), allowance(lowered))
+        self.allowance = {"observer": None, "compiled": 0}.get(
+            chosen_checker(), _EVENTS_TO_COMPILE * len(self.logging.sources)
+        )
         try:
             require_loggable(lowered, unwritten_arrays(lowered, self._memories))
         except Doubt:
