@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
@@ -182,6 +181,8 @@ class Report:
 
     def to_json(self) -> str:
         """The verdict, what it covers and every finding, as a JSON object."""
+        import json  # every process loads this module, and few need that
+
         return json.dumps(self.to_dict(), indent=2)
 
     def to_dict(self) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """The base class of the IR's nodes."""
 
-from dataclasses import dataclass, field
-from typing import dataclass_transform
+from dataclasses import dataclass, field, fields
+from typing import Any, cast, dataclass_transform
 
 
 @dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(field,))
@@ -9,5 +9,9 @@ class Frozen:
     """A frozen dataclass that equals only itself, since `==` between run-time values builds an expression."""
 
     def __init_subclass__(cls) -> None:
-        dataclass(frozen=True, eq=False)(cls)
-        del cls.__setattr__, cls.__delattr__
+        """Each generated method slows the import, so only the type checker keeps the fields frozen."""
+        dataclass(eq=False, repr=False)(cls)
+
+    def __repr__(self) -> str:
+        parts = (f"{each.name}={getattr(self, each.name)!r}" for each in fields(cast(Any, self)) if each.repr)
+        return f"{type(self).__qualname__}({', '.join(parts)})"

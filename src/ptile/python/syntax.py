@@ -7,27 +7,31 @@ RUNTIME = "_ptile"
 SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
 
 
+class _Filler(ast.NodeTransformer):
+    """Puts syntax in the place of names."""
+
+    def __init__(self, holes: dict[str, ast.expr | list[ast.stmt]]) -> None:
+        self.holes = holes
+
+    def visit_Name(self, node: ast.Name) -> ast.AST:
+        hole = self.holes.get(node.id)
+        return hole if isinstance(hole, ast.expr) else node
+
+    def visit_Expr(self, node: ast.Expr) -> ast.AST | list[ast.stmt]:
+        hole = self.holes.get(node.value.id) if isinstance(node.value, ast.Name) else None
+        return (hole or [ast.copy_location(ast.Pass(), node)]) if isinstance(hole, list) else self.generic_visit(node)
+
+
 def snippet(source: str, where: ast.AST, **holes: ast.expr | list[ast.stmt]) -> list[ast.stmt]:
     """Statements from source text, on the line of `where`. A name in `holes` stands for that syntax."""
-
-    class Fill(ast.NodeTransformer):
-        def visit_Name(self, node: ast.Name) -> ast.AST:
-            hole = holes.get(node.id)
-            return hole if isinstance(hole, ast.expr) else node
-
-        def visit_Expr(self, node: ast.Expr) -> ast.AST | list[ast.stmt]:
-            hole = holes.get(node.value.id) if isinstance(node.value, ast.Name) else None
-            return (
-                (hole or [ast.copy_location(ast.Pass(), node)]) if isinstance(hole, list) else self.generic_visit(node)
-            )
-
     module = ast.parse(source)
     for node in ast.walk(module):
         if "lineno" in node._attributes:
             vars(node).update(
                 lineno=vars(where)["lineno"], end_lineno=vars(where)["lineno"], col_offset=0, end_col_offset=0
             )
-    Fill().visit(module)
+    if holes:
+        _Filler(holes).visit(module)
     return module.body
 
 

@@ -4,7 +4,7 @@ import ast
 import re
 import shlex
 import sys
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -135,7 +135,6 @@ def test_what_is_printed_is_printed_once(values, compiled, capsys):
     assert capsys.readouterr().out.count("1234") == 1
 
 
-@dataclass(frozen=True, eq=False)
 class NewMap(Map):
     pass
 
