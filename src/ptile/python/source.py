@@ -106,9 +106,7 @@ def rewritten(code: CodeType, file: str, source: str, change: Callable[[Function
     """None if the source does not hold this function. `file` is in the key, as code objects ignore it."""
     with _PARSING:
         node = _syntax_of(code, source)
-        return (
-            None if node is None else _rewritten(code, file, pickle.loads(pickle.dumps(node)), change)
-        )
+        return None if node is None else _rewritten(code, file, pickle.loads(pickle.dumps(node)), change)
 
 
 def _rewritten(code: CodeType, file: str, node: Function, change: Callable[[Function], None]) -> CodeType:

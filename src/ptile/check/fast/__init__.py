@@ -1,6 +1,6 @@
-"""The compiled checker. It tells only that a launch is clean, or that it is in doubt and the observer must look.
+"""The compiled checker, which gives the observer's findings tens of times faster.
 
-`recording` turns a program into one that logs what it would do, and `runner` runs that on the native engine. `judge`,
-`clocks` and `shadow` read the log. They are compiled by `native.subset`, and `structs` has their data. Whatever depends
-on shapes alone is worked out in `plans`, once for each shape, by the observer's own code.
+`launches` is its entry. `recording` and `records` turn a program into one that logs what it would do. The modules that
+say "Compiled" make up the judge, which reads that log, and `structs` has its data. `runner` serves its requests:
+`plans` for whatever depends on shapes alone, and `wording` for the first occurrence of each finding.
 """

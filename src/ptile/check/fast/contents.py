@@ -9,6 +9,7 @@ from ptile.check.fast.asking import report, tally
 from ptile.check.fast.cells import new
 from ptile.check.fast.structs import (
     ADD,
+    ALL_BITS,
     READ,
     TAINT,
     WRITE,
@@ -24,7 +25,7 @@ from ptile.check.fast.structs import (
 from ptile.native.memos import recall
 from ptile.native.subset import NULL, Array
 
-QUESTION_WORDS = 3 << 16
+QUESTION_WORDS = 4 << 16
 QUESTION_HEAD = 5  # -1, the plan, a bit for each undefined scalar, whether operands overlap, and where the runs end
 STEERED = "undefined bytes reach a branch or an address"
 
@@ -88,12 +89,15 @@ def _returns(judge: Judge, tile: Deed, store: Deed, spoilt: Array[int]) -> bool:
                 return False
             byte = segment.stop
     for run in range(spoilt[0]):
-        start, stop = store.first + spoilt[2 * run + 1], store.first + spoilt[2 * run + 2]
+        start, stop = store.first + spoilt[3 * run + 1], store.first + spoilt[3 * run + 2]
         byte, size = start, store.part.element
         while byte < stop:
             segment = shadow.cut(judge, store.memory, byte, stop)
             byte = segment.stop
-            if segment.undefined:
+            if size == 0:  # smaller than a byte
+                if spoilt[3 * run + 3] & segment.undefined != spoilt[3 * run + 3]:
+                    return False
+            elif segment.undefined:
                 start += (byte - start + size - 1) // size * size  # the next element that may be wholly defined
             elif byte >= start + size:
                 return False
@@ -158,7 +162,7 @@ def _expire(judge: Judge, pop: Deed) -> None:
             byte, push = segment.stop, segment.write
             if not (push and push.part.in_ring and push.part.mode != READ and _is_same_item(push, pop)):
                 pop.taint, pop.memory.followed = pop.taint or _new_taint(judge, pop, NULL), True
-                segment.write, segment.undefined = pop, True
+                segment.write, segment.undefined = pop, ALL_BITS
 
 
 def _is_same_item(push: Deed, pop: Deed) -> bool:
@@ -179,7 +183,7 @@ def _read(judge: Judge, deed: Deed) -> Taint:
             first = write if byte == deed.first else first
             if write and _is_left_over(deed, write, first):
                 deed.taint = deed.taint or _new_taint(judge, deed, first)
-                segment.write, segment.undefined, write = deed, True, deed
+                segment.write, segment.undefined, write = deed, ALL_BITS, deed
             if write:
                 _check_owner(judge, deed, segment)
                 if _is_misread(judge, deed, write, first):
@@ -225,14 +229,15 @@ def _is_misread(judge: Judge, deed: Deed, write: Deed, first: Deed) -> bool:
 
 
 def _add_run(judge: Judge, deed: Deed, segment: Segment) -> None:
-    """Each run is the address of its part, a start and a stop."""
-    run = judge.question[judge.question_length :]
-    if judge.question_length > QUESTION_HEAD and run[-3] is deed.part and run[-1] == segment.start - deed.first:
+    """Each run is the address of its part, its undefined bits, a start and a stop."""
+    run, start = judge.question[judge.question_length :], segment.start - deed.first
+    is_alike = judge.question_length > QUESTION_HEAD and run[-4] is deed.part and run[-3] == segment.undefined
+    if is_alike and run[-1] == start:
         run[-1] = segment.stop - deed.first
     else:
         assert judge.question_length < QUESTION_WORDS, "a step reads too many runs of undefined bytes"
-        run[0], run[1], run[2] = deed.part, segment.start - deed.first, segment.stop - deed.first
-        judge.question_length += 3
+        run[0], run[1], run[2], run[3] = deed.part, segment.undefined, start, segment.stop - deed.first
+        judge.question_length += 4
 
 
 def _write(judge: Judge, deed: Deed, taint: Taint, spoilt: Array[int]) -> None:
@@ -246,9 +251,9 @@ def _write(judge: Judge, deed: Deed, taint: Taint, spoilt: Array[int]) -> None:
                 segment.writers = judge.no_writers
             elif not segment.write or segment.write.part.tile_family != part.tile_family:
                 segment.writers = shadow.including(judge, segment.writers, part.tile_family)
-            segment.write, segment.undefined, byte = deed, part.is_scratch, segment.stop
+            segment.write, segment.undefined, byte = deed, ALL_BITS * part.is_scratch, segment.stop
     for run in range(spoilt[0] if spoilt else 0):
-        deed.taint, byte, stop = taint, deed.first + spoilt[2 * run + 1], deed.first + spoilt[2 * run + 2]
+        deed.taint, byte, stop = taint, deed.first + spoilt[3 * run + 1], deed.first + spoilt[3 * run + 2]
         while byte < stop:
             segment = shadow.cut(judge, memory, byte, stop)
-            segment.undefined, byte = True, segment.stop
+            segment.undefined, byte = spoilt[3 * run + 3], segment.stop

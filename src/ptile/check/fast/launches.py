@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ptile.check.allocated import AllocatedArray
-from ptile.check.byte_maps import Runs, meet, merged, rectangle, runs_where
+from ptile.check.byte_maps import Offsets, Runs, meet, merged, rectangle
 from ptile.check.checker import Limits
 from ptile.check.coverage import report_unwritten
 from ptile.check.cross_core import STALL_NOTE
@@ -100,12 +100,14 @@ class Trial:
         self._blanks = {memory: self._undefined(memory) for memory, _ in memories.values()}
         self._lent = {memories[p][0] for p, array in self._arrays.items() if isinstance(array, AllocatedArray)}
 
-    def _undefined(self, memory: Memory) -> Runs:
-        if not memory.starts_undefined:
-            return _NOTHING
-        if not memory.marked:
-            return runs_where(memory.defined[: memory.size] != 0xFF)
-        return _union([_bytes_of(array, origin) for array, origin in memory.marked])
+    def _undefined(self, memory: Memory) -> Offsets:
+        """A row for each byte from which on other bits start undefined."""
+        if memory.starts_undefined and not memory.marked:
+            edges = np.append(0, np.flatnonzero(memory.defined[1:] != memory.defined[:-1]) + 1)
+            return np.stack([edges, ~memory.defined[edges]], axis=1)
+        starts, stops = _union([_NOTHING, *(_bytes_of(array, origin) for array, origin in memory.marked)])
+        edges = np.append(0, np.stack([starts, stops], axis=1))
+        return np.stack([edges, np.arange(len(edges)) % 2 * structs.ALL_BITS], axis=1)
 
     def judge(self) -> Judgement:
         ends = False

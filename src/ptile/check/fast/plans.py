@@ -85,13 +85,12 @@ class StepPlan(NamedTuple):
 class StepAnswer(NamedTuple):
     """Python's side of a `structs.Answer`. `outputs` has the undefined elements that reach global memory, by part.
 
-    It may hold more undefined than the observer would: if it `needs_values`, or if it `is_rough` for splitting bytes.
+    If it `needs_values`, it holds more undefined than the observer might.
     """
 
     address: int
     outputs: dict[int, Mask]
     needs_values: bool
-    is_rough: bool
     arena: Arena
 
 
@@ -183,7 +182,7 @@ class Plans:
             "is_hidden": touch.is_hidden_scratch,
             "in_accumulator": touch.access.space == TileType.Acc,
             "in_ring": touch.is_global and site.fifo is not None and ring_of(site) in self._logging.pushed_rings,
-            "element": max(touch.access.dtype.bits // 8, 1),
+            "element": touch.access.dtype.bits // 8,
             "overtaking": overtaking,
         }
 
@@ -207,28 +206,25 @@ class Plans:
 
     def _answered(self, record: LoggedStep, plan: StepPlan, question: Offsets, all_computed: bool) -> StepAnswer:
         assert record.source.step
-        core, step, arena, runs = record.core(), record.template.step, Arena(), question[QUESTION_HEAD:].reshape(-1, 3)
+        core, step, arena, runs = record.core(), record.template.step, Arena(), question[QUESTION_HEAD:].reshape(-1, 4)
         loads = {}
         for part in np.unique(runs[:, 0]).tolist():
-            starts, stops = runs[runs[:, 0] == part, 1:].T + plan.touches[part].footprint.start
-            offsets, chosen = _elements(record, plan, core, access := plan.touches[part].access)
-            first, end = offsets * access.dtype.bits >> 3, (offsets + 1) * access.dtype.bits + 7 >> 3
-            loads[access] = chosen & (np.searchsorted(stops, first, "right") < np.searchsorted(starts, end))
+            touch = plan.touches[part]
+            offsets, chosen = _elements(record, plan, core, touch.access)
+            loads[touch.access] = chosen & _undefined_elements(touch, offsets, runs[runs[:, 0] == part, 1:])
         scalars = self._logging.undefined_scalars(record.source.step, int(question[2]))
         computed = all_computed or record.source.step in self._logging.relevant
         undefined = _Guessing(core, loads, scalars, computed, bool(record.source.fields["is_watched"]))
         masks = undefined.results(step) if loads or scalars else []
-        spoilt, outputs, is_rough = dict.fromkeys(plan.touches, 0), {}, False
+        spoilt, outputs = dict.fromkeys(plan.touches, 0), {}
         for part, touch in plan.touches.items() if masks else ():
             if touch.mode in ("write", "add"):
                 offsets, chosen = _elements(record, plan, core, touch.access)
                 mask = masks[step.writes.index(touch.access)] & chosen
-                if pattern := scattered(touch.access.dtype.bits, offsets[mask]):
+                if mask.any():
+                    spoilt[part] = arena.words(_spoilt_runs(touch, offsets[mask]))
                     if touch.is_global and not touch.visit.site.is_push:
                         outputs[part] = mask
-                    bounds = runs_of(pattern) + pattern.first - touch.footprint.start
-                    spoilt[part] = arena.words(np.append(len(bounds) // 2, bounds))
-                    is_rough |= touch.access.dtype.bits < 8 and part not in outputs
         address = arena.new(
             structs.Answer,
             list(spoilt.values()),
@@ -237,7 +233,35 @@ class Plans:
             to_output=sum(1 << k for k, part in enumerate(plan.touches) if part in outputs),
             overtakes=bool(question[3]) and report_overlaps(record, _placed(plan, core), Findings()),
         )
-        return StepAnswer(address, outputs, undefined.has_guessed, is_rough, arena)
+        return StepAnswer(address, outputs, undefined.has_guessed, arena)
+
+
+def _undefined_elements(touch: MemoryAccess, offsets: Offsets, runs: Offsets) -> Mask:
+    """Which of the elements at these offsets have a bit in one of the runs of a question."""
+    bits, (starts, stops) = touch.access.dtype.bits, runs[:, 1:].T + touch.footprint.start
+    first, end = offsets * bits >> 3, (offsets + 1) * bits + 7 >> 3
+    run = np.searchsorted(stops, first, "right")
+    meets = run < np.searchsorted(starts, end)
+    if bits < 8:
+        meets &= np.append(runs[:, 0], 0)[run] >> (offsets * bits & 7) & (1 << bits) - 1 != 0
+    return np.asarray(meets)
+
+
+def _spoilt_runs(touch: MemoryAccess, offsets: Offsets) -> Offsets:
+    """The elements at these offsets, as `structs.Answer` has them."""
+    bits = touch.access.dtype.bits
+    pattern = scattered(bits, offsets)
+    assert pattern
+    starts, stops, masks = pattern.starts, pattern.stops, np.full(len(pattern.starts), structs.ALL_BITS)
+    if bits < 8:
+        of_bytes = np.zeros(pattern.span, np.int64)
+        np.bitwise_or.at(of_bytes, (offsets * bits >> 3) - pattern.first, (1 << bits) - 1 << (offsets * bits & 7))
+        edges = np.flatnonzero(np.diff(of_bytes, prepend=0, append=0))
+        starts, stops, masks = (
+            each[of_bytes[edges[:-1]] != 0] for each in (edges[:-1], edges[1:], of_bytes[edges[:-1]])
+        )
+    shift = pattern.first - touch.footprint.start
+    return np.append(len(starts), np.stack([starts + shift, stops + shift, masks], axis=1))
 
 
 def _placed(plan: StepPlan, core: CoreState) -> list[MemoryAccess]:

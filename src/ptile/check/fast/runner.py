@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ptile.check.byte_maps import Runs
+from ptile.check.byte_maps import Offsets, Runs
 from ptile.check.cross_core import most_blocks
 from ptile.check.fast import asking, contents, shadow, structs, turns
 from ptile.check.fast.clocks import PIPES
@@ -68,7 +68,7 @@ class LoggingKernel(LoggingCode):
 
 
 class Pass:
-    """One pass over a launch, which its threads share. `blanks` has the bytes of each memory that start undefined.
+    """One pass over a launch, which its threads share. `blanks` has those of each memory's `Shadow`.
 
     `on_pulse` is called now and then, and may raise an exception to end the pass.
     """
@@ -78,7 +78,7 @@ class Pass:
         kernel: LoggingKernel,
         launch: Launch,
         memories: Memories,
-        blanks: dict[Memory, Runs],
+        blanks: dict[Memory, Offsets],
         closeness: int,
         values: bool,
         budget: int,
@@ -110,7 +110,7 @@ class Judging:
         self.answers: dict[int, StepAnswer] = {}
         self._passing: list[int] = []  # the addresses of the plans that depend on data
         self._review_at, self._latest_answer = _FEW_PLANS, 0
-        self.needs_values = self.is_rough = False
+        self.needs_values = False
         self.shadows = {memory: self._shadow(memory, blanks) for memory, blanks in shared.blanks.items()}
         self.origins: dict[object, int] = {param: origin for param, (_, origin) in shared.memories.items()}
         self.address = self._new_judge()
@@ -118,13 +118,13 @@ class Judging:
         self.wording = Wording(self, findings)
         self._raised: BaseException | None = None
 
-    def _shadow(self, memory: Memory, blanks: Runs) -> int:
+    def _shadow(self, memory: Memory, blanks: Offsets) -> int:
         """A push makes a memory followed. Another thread's may have done so, for all that a coarse judge knows."""
         return self._arena.new(
             structs.Shadow,
             size=memory.size + CACHE_LINE,
-            blanks=self._arena.words(np.stack(blanks, axis=1).ravel()),
-            blank_count=len(blanks[0]),
+            blanks=self._arena.words(blanks),
+            blank_count=len(blanks),
             starts_undefined=memory.starts_undefined,
             followed=memory.followed or (self.shared.closeness == structs.COARSE and bool(self.kernel.logging.rings)),
         )
@@ -252,7 +252,7 @@ class Judging:
 
     def _new_seat(self) -> int:
         arena, logging = self._arena, self.kernel.logging
-        blank = {"size": GENERIC_BUFFER, "blanks": arena.words([0, 2 * GENERIC_BUFFER]), "blank_count": 1}
+        blank = {"size": GENERIC_BUFFER, "blanks": arena.words([0, structs.ALL_BITS]), "blank_count": 1}
         buffers = {name: arena.new(structs.Shadow, starts_undefined=1, followed=1, **blank) for name in logging.buffers}
         seat, runners = arena.new(structs.Seat, buffers=arena.words(list(buffers.values()))), []
         for who in self.kernel.schedule.cores(0):
@@ -315,7 +315,7 @@ class Judging:
             self.answers.pop(self._latest_answer, None)
             self._latest_answer = answer.address
         self.answers[answer.address] = answer
-        self.needs_values, self.is_rough = self.needs_values or answer.needs_values, self.is_rough or answer.is_rough
+        self.needs_values |= answer.needs_values
         return answer.address
 
     def compare(self, runner: int, _: int) -> bool:

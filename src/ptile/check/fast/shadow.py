@@ -89,17 +89,16 @@ def free_folded(judge: Judge) -> None:
 
 
 def _begin_blank(judge: Judge, memory: Shadow, segment: Segment) -> None:
-    """A byte is undefined if an odd number of the edges of the blanks lie at or below it."""
-    edge, high = 0, 2 * memory.blank_count
+    edge, high = 0, memory.blank_count
     while edge < high:
-        if memory.blanks[(edge + high) // 2] <= segment.start:
+        if memory.blanks[2 * ((edge + high) // 2)] <= segment.start:
             edge = (edge + high) // 2 + 1
         else:
             high = (edge + high) // 2
-    segment.undefined = edge & 1
-    while edge < 2 * memory.blank_count and memory.blanks[edge] < segment.stop:
-        segment, edge = _split(judge, segment, memory.blanks[edge]), edge + 1
-        segment.undefined = edge & 1
+    segment.undefined = memory.blanks[2 * edge - 1]
+    while edge < memory.blank_count and memory.blanks[2 * edge] < segment.stop:
+        segment, edge = _split(judge, segment, memory.blanks[2 * edge]), edge + 1
+        segment.undefined = memory.blanks[2 * edge - 1]
 
 
 def cut(judge: Judge, memory: Shadow, start: int, stop: int) -> Segment:
@@ -183,7 +182,7 @@ def find_runs(judge: Judge, memory: Shadow, wanted: int, first_page: int, end_pa
 
 
 def _note_run(judge: Judge, style: Segment, wanted: int, start: int, stop: int) -> None:
-    if style.uses[wanted] if wanted < MODES else style.write and style.undefined == wanted - DEFINED:
+    if style.uses[wanted] if wanted < MODES else style.write and (style.undefined != 0) == wanted - DEFINED:
         judge.found_count += start != judge.found_end
         if judge.found_runs:
             run = judge.found_runs[2 * judge.found_count - 2 :]

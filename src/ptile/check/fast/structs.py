@@ -11,6 +11,7 @@ from ptile.native.subset import Array, Struct, Tail
 # Modes of access, which also number a segment's lists of uses
 READ, WRITE, ADD, LINE = range(4)
 MODES = 4
+ALL_BITS = 0xFF
 
 # Kinds of record
 BEGIN, END, PASS, TRIP, ITEM, CLOSE, ASSIGN, STEER, WORK, FLUSH_LINE, FLUSH_ALL = range(11)
@@ -109,7 +110,10 @@ class Part(Struct):
 
 
 class Answer(Struct):
-    """Where a step's undefined inputs go. For each part, `spoilt` has null or the number and bounds of some runs."""
+    """Where a step's undefined inputs go.
+
+    For each part, `spoilt` has null or the number of some runs, and for each its start, stop and undefined bits.
+    """
 
     to_index: int
     to_scalar: int
@@ -123,7 +127,7 @@ class Shadow(Struct):
 
     A page that nothing has touched for long may be folded instead: see `shadow.fold`.
 
-    The `blanks` are the starts and stops of the runs of bytes that begin undefined.
+    The `blanks` are pairs of a byte and the bits that begin undefined from there on. The first byte is 0.
     """
 
     pages: Array[Segment]
@@ -309,7 +313,7 @@ class Segment(Cell):
     next: Segment
     start: int
     stop: int
-    undefined: int
+    undefined: int  # bits of each byte
     writers: Writers
     write: Deed
     uses: Tail[Link]

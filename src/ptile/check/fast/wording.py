@@ -22,7 +22,7 @@ from ptile.check.cross_core import (
 from ptile.check.fast import asking, structs
 from ptile.check.fast.ordering import CROSS_CORE, IDS
 from ptile.check.fast.plans import report_overlaps
-from ptile.check.fast.recording import Doubt, LogSource
+from ptile.check.fast.recording import LogSource
 from ptile.check.fifos import require_credits
 from ptile.check.flags import Flags
 from ptile.check.handover import report_disagreement
@@ -247,8 +247,6 @@ class Wording:
         """Before undefined bytes are reported."""
         if self._judging.needs_values:
             raise NeedsValues
-        if self._judging.is_rough:
-            raise Doubt("part of a byte may be undefined")
 
     def _cores(self, block: int) -> list[int]:
         return _tail(structs.JudgedBlock, block, self._judging.state.core_count)
