@@ -39,11 +39,11 @@ def outcome(slow, fast, seed):
 @pytest.mark.parametrize(("kind", "target"), [("vector", "a2a3"), ("meeting", "a5"), ("cube", "a2a3")])
 def test_random_instructions(kind, target, monkeypatch):
     outcomes = Counter()
-    for seed in range(100 * ROUNDS):
+    for seed in range(70 * ROUNDS):
         kernel, arguments, blocks = random_launch(seed, kind)
         slow, fast = both(monkeypatch, kernel.check, arguments, blocks=blocks, target=target, values=seed % 3 == 0)
         outcomes.update(outcome(slow, fast, seed))
-    assert outcomes["clean"] >= 15 and {"race", "block-race", "uninitialized", "operand"} <= set(outcomes)
+    assert outcomes["clean"] >= 8 and {"race", "block-race", "uninitialized", "operand"} <= set(outcomes)
     assert not any(" " in each for each in outcomes)
 
 

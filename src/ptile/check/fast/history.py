@@ -128,14 +128,14 @@ def _begin_overlap(pipe: PipeState, last: Deed) -> None:
     """`VectorOverlap.begin`."""
     if last.occasion.serial != pipe.overlap_visit:
         pipe.overlap_visit, pipe.before = last.occasion.serial, pipe.last_tick - 1
-        pipe.finished, pipe.outlasted = pipe.finishing, pipe.outlasting
+        pipe.outlasted = pipe.outlasting
     if last.part.outlasts:
         pipe.outlasting = pipe.before
 
 
 def _excuses(pipe: PipeState, old: Deed, deed: Deed, other: Deed) -> bool:
     """`VectorOverlap.excuses`. `other` is the first deed of the step."""
-    if old.tick <= pipe.finished:
+    if old.occasion and old.occasion.chained_at and old.occasion.chained_at <= pipe.before:
         return True
     if not old.part.is_long or old.part.mode != WRITE or old.part.is_scratch or deed.part.is_scratch:
         return False
@@ -143,7 +143,7 @@ def _excuses(pipe: PipeState, old: Deed, deed: Deed, other: Deed) -> bool:
         other = other.following
     if not (other and have_same_bytes(old, deed)):
         return False
-    pipe.finishing = max(pipe.finishing, old.tick)
+    old.occasion.chained_at = old.occasion.chained_at or pipe.before + 1
     return True
 
 

@@ -267,6 +267,7 @@ class Occasion(Cell):
     trip: Trip
     earlier: int
     item: int
+    chained_at: int
 
 
 class Entry(Cell):
@@ -344,9 +345,7 @@ class PipeState(Cell):
     issued_after: int  # the core's `scalar_changes` when S last handed it work
     in_order: int
     overlap_visit: int  # this and the rest are those of `VectorOverlap`
-    finished: int
     outlasted: int
-    finishing: int
     outlasting: int
     before: int
 
