@@ -112,6 +112,17 @@ def test_what_pto_lacks_or_ptile_cannot_model_is_refused(check, body):
         check(body)
 
 
+def test_the_short_textract_of_a5_loses_its_relu(tmp_path):
+    text = """using C = TileAcc<float, 16, 16>; using V = Tile<TileType::Vec, float, 16, 16>;
+    __global__ void k(float* is_short) {
+        C c; V v; TASSIGN(c, 0); TASSIGN(v, 0);
+        if (is_short) TEXTRACT<V, C, ReluPreMode::NormalRelu>(v, c, 0, 0);
+        else TEXTRACT<V, C, AccToVecMode::SingleModeVec0, ReluPreMode::NormalRelu>(v, c, 0, 0);
+    }"""
+    kernel = load_cpp(tmp_path, text, target="a5")
+    assert ["NormalRelu" in kernel.emit("cpp", given) for given in (X, None)] == [False, True]
+
+
 def test_with_pto_auto_ptile_places_and_orders(tmp_path):
     body = "View to(out), from(x); Row a, b; TASSIGN(a, 0); TASSIGN(b, 0); TLOAD(a, from); TABS(b, a); TADD(b, b, a);"
     text = f"{TYPES}__global__ void k(float* out, float* x) {{ {body} TSTORE(to, b); }}"

@@ -3,7 +3,7 @@ import numpy as np
 import ptile as pt
 from tests.isa.rules.cube import BOTH, MAT, ND
 from tests.isa.rules.load_store import move
-from tests.support.twins import Twins, call, tile
+from tests.support.twins import Twins, call, in_cpp, tile
 
 MAP = (1, 2, 2, 4, 16)
 
@@ -47,7 +47,15 @@ def loading(order):
 
 
 VOLUME, PLANES = conv((1, 2, 1, 2, 4, 16), "NDC1HWC0"), (16, 16, 2, 2)
+
+
+def moved(*shape, layout="FRACTAL_Z"):
+    return in_cpp(call(pt.tmov, tile(pt.f16, 32, 32, loc="Right"), conv(shape, layout)))
+
+
 TWINS = [
+    Twins(BOTH, "its fourth size is its number", moved(2, 2, 16, 16), moved(2, 1, 1, 32, 16)),
+    Twins(BOTH, "FRACTAL_Z_3D nothing is moved", moved(2, 2, 16, 16, layout="FRACTAL_Z_3D"), moved(1, 2, 1, 32, 16)),
     Twins(BOTH, "only if it lies in `Mat`", alike(MAP, loc="Vec"), alike(MAP)),
     Twins(BOTH, "only if it lies in `Mat`", alike((1, 1, 2, 4, 4)), alike(MAP)),
     Twins("a2a3", "are not put into blocks", from_planes(conv(MAP), (1, 32, 2, 4), "NCHW"), alike(MAP)),

@@ -21,7 +21,7 @@ from ptile.ir.tile import Tile
 from ptile.isa.declare.context import Slot, TileState
 from ptile.isa.declare.table import TABLE, Instruction, Overload, scalar_dtype
 from ptile.machine.dtypes import DType
-from ptile.machine.enums import AccToVecMode, AtomicType, Choice, TileType
+from ptile.machine.enums import AccToVecMode, AtomicType, Choice, ReluPreMode, TileType
 from ptile.machine.targets import Target
 from ptile.passes.supply_scratch import ScratchTrial
 
@@ -48,6 +48,8 @@ def issue(scope: CallScope, function: str, operands: Sequence[Any]) -> Value | N
             continue
         if not all(_tiles_are_set(scope, entry, form, dict(zip(form.types, given)), arguments)):
             return None  # the fault is certain, and the made-up address would only lead to others
+        if scope.state.builder.target.name == "a5" and _loses_relu(entry, options, arguments):
+            arguments = {**arguments, "relu": ReluPreMode.NoRelu}
         if entry.name in ("tstore", "tstore_fp") and ATOMIC in scope.registers:
             _store_in_atomic_mode(scope, entry, arguments)
             return None
@@ -161,6 +163,12 @@ def _check_overload(
         tiles = {name: given[name] for name in group.split() if isinstance(given.get(name), PlainTile)}
         if len({tile.type(scope) for tile in tiles.values()}) > 1:
             raise TypeError(f"PTO needs `{'` and `'.join(tiles)}` to have one type")
+
+
+def _loses_relu(entry: Instruction[...], options: Mapping[str, Any], arguments: Mapping[str, Any]) -> bool:
+    """Whether it is A5's short overload of `TEXTRACT`, which does not hand the ReLU on if `dst` is in Vec."""
+    is_short = entry.name == "textract" and "acc_mode" not in options and "pre_quant_scalar" not in arguments
+    return is_short and "relu" in options and arguments["dst"].loc == TileType.Vec
 
 
 def _tiles_are_set(

@@ -1,6 +1,6 @@
 """What the devices demand of a move out of `Mat`, and all the rules of `tmov`, `textract` and `tinsert` together."""
 
-from ptile.ir.expr import Value, all_of, ceil_to
+from ptile.ir.expr import Value, all_of, any_of, ceil_to
 from ptile.ir.tile import Tile
 from ptile.isa.cube.conv_tiles import as_matrix, convolution
 from ptile.isa.cube.img2col import REPEATS_ONCE
@@ -49,6 +49,14 @@ def _has_whole_filters(op: CallContext, dst: Tile, src: Tile) -> Value:
     sizes = convolution(src).extents
     is_boxed = sizes["C0"] == src.spec.dtype.per_block and sizes.get("N0", 16) == 16
     return all_of(is_boxed, as_matrix(op, src).cols.count % 16 == 0)
+
+
+def _counts_the_filters(op: CallContext, dst: Tile, src: Tile) -> Value:
+    if not takes_filters(dst, src):
+        return True
+    conv = convolution(src)
+    is_one_deep = op.valid(dst)[0] <= conv.extents["C0"]
+    return conv.layout == "FRACTAL_Z" and any_of(conv.shape[3] == as_matrix(op, src).cols.count, is_one_deep)
 
 
 def _has_equal_shapes(op: CallContext, dst: Tile, src: Tile, relu: str, pre_quant_scalar: Value | None) -> bool:
@@ -191,6 +199,15 @@ MOVE_RULES = (
         "use textract or tinsert for part of a tile",
         _has_equal_shapes,
         guards=True,
+    ),
+    Rule(
+        DEVICES,
+        TMOV,
+        "A `ConvTile` that goes to `Right` is FRACTAL_Z, and its fourth size is its number of filters. From"
+        " FRACTAL_Z_3D nothing is moved.",
+        "use TEXTRACT",
+        _counts_the_filters,
+        only_in_cpp=True,
     ),
     *_FROM_MAT,
     *_TO_TABLES,
