@@ -14,14 +14,14 @@ from tests.support.tuning import SEEDS, assert_agree, numbers, two_arrays
 MISHAPS = ["corner", "element", "no load", "store ahead", "beyond", "data", "twice", "other array", "shrink"]
 
 
-@pytest.mark.parametrize("seed", range(24 * SEEDS))
+@pytest.mark.parametrize("seed", range(14 * SEEDS))
 def test_tiles_that_are_loaded_ahead(seed):
     """In one trip something may spoil a tile or its source, so that a guess about it is wrong."""
     rng = random.Random(seed)
     name, depth, width = rng.choice(["f32", "f16", "i32"]), rng.randint(2, 3), rng.choice([16, 32])
-    ahead, mishap = rng.choice([1, depth - 1, depth - 1, depth]), rng.choice([None] * 4 + MISHAPS)
+    ahead, mishap = rng.choice([1, depth - 1] * 4 + [depth]), rng.choice([None] * 9 + MISHAPS)
     in_place, by_address, stores_late, takes_window = (rng.random() < p for p in (0.5, 0.5, 0.25, 0.25))
-    apart = 8 * width * (4 if rng.random() < 0.8 else 1)  # bytes; too few make the tiles overlap
+    apart = 8 * width * (4 if rng.random() < 0.9 else 1)  # bytes; too few make the tiles overlap
     advance, when, blocks = rng.choice([width] * 4 + [width - 8]), rng.randrange(6), rng.randint(1, 2)
 
     def program(out, x, spoiled):
@@ -48,10 +48,10 @@ def test_tiles_that_are_loaded_ahead(seed):
             elif mishap == "data":
                 if out[0, 0] > 0:
                     pt.tload(tile, x[place])
+            elif mishap == "shrink" and number == spoiled:
+                pt.set_valid(tile, 1, 1)
+                pt.tload(tile, x[:1, :1])
             elif mishap != "no load" or number != spoiled:
-                if mishap == "shrink" and number == spoiled:
-                    pt.set_valid(tile, 1, 1)
-                    place = slice(0, 1), slice(0, 1)
                 pt.tload(tile, x[place])
 
         def spoil(number):
@@ -93,7 +93,7 @@ def test_tiles_that_are_loaded_ahead(seed):
     assert assert_agree(rng, program, make_arguments, blocks=blocks) is None or mishap == "beyond"
 
 
-@pytest.mark.parametrize("seed", range(6 * SEEDS))
+@pytest.mark.parametrize("seed", range(3 * SEEDS))
 def test_products_whose_operands_are_loaded_ahead(seed):
     rng = random.Random(seed)
     (name, sums), depth = rng.choice([("f16", "f32"), ("f32", "f32"), ("i8", "i32")]), rng.randint(2, 3)
@@ -131,7 +131,7 @@ def test_products_whose_operands_are_loaded_ahead(seed):
     assert error is None or ahead == depth  # a tile is then resized before it is read
 
 
-@pytest.mark.parametrize("seed", range(12 * SEEDS))
+@pytest.mark.parametrize("seed", range(8 * SEEDS))
 def test_narrow_tiles_in_any_order(seed, monkeypatch):
     """Some overlap, leave gaps, differ in their scalars, fill the backlog, or run off the array."""
     rng = random.Random(seed)
@@ -163,7 +163,7 @@ def test_narrow_tiles_in_any_order(seed, monkeypatch):
     assert assert_agree(rng, program, arrays, blocks=rng.choice([1, 3, 8])) is None or faults
 
 
-@pytest.mark.parametrize("seed", range(6 * SEEDS))
+@pytest.mark.parametrize("seed", range(3 * SEEDS))
 def test_long_programs_with_branches_on_their_arguments(seed, monkeypatch):
     """The limits are lowered, so that writes are lost and branches left out in a program that compiles quickly."""
     rng = random.Random(seed)

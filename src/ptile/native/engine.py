@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable
 from functools import partial
 
 from ptile.errors import PtileError
-from ptile.ir.arrays import HostArray
+from ptile.ir.arrays import Geometry, HostArray
 from ptile.ir.expr import Var
 from ptile.ir.program import BLOCK_IDX, BLOCK_NUM, SUBBLOCK_NUM
 from ptile.ir.steps import ExpandedCall
@@ -42,6 +42,7 @@ class Worker:
         self._own = allocate({s: n for s, n in code.sizes.items() if s not in (buffers or ())})
         self.buffers = self._own if buffers is None else buffers
         self._moves = -1
+        self._geometries: dict[int, Geometry] = {}  # of the arrays that the frame now describes, by slot
         self.find_buffers()
         self.set(frame.CLEARS, buffers is None)
         self.set(frame.LOCK, ctypes.addressof(_ATOMIC_LOCK))
@@ -66,7 +67,10 @@ class Worker:
             (self.frame.floats if is_float else ints)[slot] = launch.arguments[position]
         for position, slot, count in self.code.arrays:
             array = launch.arguments[position]
-            ints[slot], ints[slot + 1 : slot + 1 + count] = array.address, array.geometry.words[:count]
+            ints[slot] = array.address
+            if self._geometries.get(slot) is not array.geometry:
+                self._geometries[slot] = array.geometry
+                ints[slot + 1 : slot + 1 + count] = array.geometry.words[:count]
         ints[slots[frame.NEXT_BLOCK]], ints[slots[frame.END_BLOCK]] = ctypes.addressof(counter), end
         ints[slots[frame.FUEL]], ints[slots[BLOCK_NUM]] = fuel, launch.blocks
         if self.code.packs:

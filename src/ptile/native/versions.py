@@ -126,13 +126,19 @@ class Native:
         return version
 
     def _key(self, arguments: Sequence[Any]) -> Key:
-        overlaps = [(k, k, False) for k in self._written if arguments[k].geometry.crowded]
+        """Every launch pays for this, and plain loops start sooner than comprehensions."""
+        units, overlaps = [], []
+        for k in self._strided:
+            units.append(arguments[k].geometry.unit_axis)
+        for k in self._written:
+            if arguments[k].geometry.crowded:
+                overlaps.append((k, k, False))
         for j, k in self._pairs:
             a, b = arguments[j], arguments[k]
             if a.span[0] - b.span[1] < b.address - a.address < a.span[1] - b.span[0]:
                 alike = (a.address, a.dtype, a.shape, a.strides) == (b.address, b.dtype, b.shape, b.strides)
                 overlaps.append((j, k, alike and self._arrays[j].rank == self._arrays[k].rank))
-        return tuple([arguments[k].geometry.unit_axis for k in self._strided]), tuple(overlaps)
+        return tuple(units), tuple(overlaps)
 
     def _setting(self, key: Key) -> Setting:
         ones = frozenset(self._arrays[k].strides[axis] for k, axis in zip(self._strided, key[0]) if axis)
