@@ -110,11 +110,13 @@ def _per_column(instruction: Any, vector: Any, bands: _Bands) -> Step:
     """The step that applies a weight or a bias."""
     reader = Staging(vector.dtype, (1, bands.width))
     values = pt.Tile(pt.f32, (1, bands.width))
-    if not bands.streams:
+    # Beside a long row, bf16 leaves room in a CPU's first cache, and is as quick to widen as f32 is to load.
+    reloads = bands.streams or (pt.target() == "generic" and bands.height == 1 and vector.dtype == pt.bf16)
+    if not reloads:
         reader.load(values, vector[None])
 
     def step(tile: pt.Tile, col: Any) -> None:
-        if bands.streams:
+        if reloads:
             reader.load(values, vector[None, col : col + tile.valid[1]])
         instruction(tile, tile, values)
 
