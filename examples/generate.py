@@ -83,6 +83,12 @@ class GPT2:
         self.context, self.width = self.weights["wpe.weight"].shape
         self.heads = config["n_head"]
 
+        # Each layer's matrices are kept as panels of columns, so that every thread reads one run of memory.
+        self.panel = self.width // 2 if self.width % 2 == 0 else self.width
+        for name, weight in self.weights.items():
+            if name.startswith("h.") and weight.ndim == 2:
+                self.weights[name] = kernels.permute(weight.reshape(len(weight), -1, self.panel), (1, 0, 2))
+
         # A server would hand out pages as sequences grow. One sequence can take them in order.
         self.pages = np.arange(-(-self.context // PAGE), dtype=np.int32)[None]
         token = 2 * self.heads, self.width // self.heads  # its keys, and then its values
@@ -99,7 +105,9 @@ class GPT2:
     def linear(self, x, name, dtype=None):
         weight, bias = self.weights[f"{name}.weight"], self.weights[f"{name}.bias"]
         out = np.empty((len(x), len(bias)), dtype or self.dtype)
-        return kernels.matmul(x, weight, bias, out=out, **self.options)
+        panels = out.reshape(len(x), -1, self.panel).swapaxes(0, 1)
+        kernels.matmul(x, weight, bias.reshape(-1, 1, self.panel), out=panels, **self.options)
+        return out
 
     def attend(self, qkv, cache, slots, length):
         """`qkv` has each new token's queries, keys and values, and `slots` its row of the cache."""

@@ -67,6 +67,16 @@ def test_matmul(target, dtype, rows, flipped):
     assert_close(got, exact(a) @ exact(b) + exact(bias), dtype)
 
 
+@pytest.mark.parametrize(("target", "rows"), [("generic", 1), ("generic", 5), ("a2a3", 1)])
+def test_matmul_with_a_bias_for_each_product(target, rows):
+    a, b, bias = random((2, 1, rows, 40)), random((3, 40, 70), seed=1), random((3, 1, 70), seed=2)
+    got = computed(kernels.matmul, (2, 3, rows, 70), f32, a, b, bias, target=target)
+    np.testing.assert_allclose(got, a.astype(float) @ b.astype(float) + bias, atol=1e-4)
+    for wrong in (bias[:2], bias[:, 0], bias.repeat(2, 1)):
+        with refused("operand", "`bias` has the shape"):
+            kernels.matmul(a, b, wrong, target=target)
+
+
 @pytest.mark.parametrize("target", ["generic", *DEVICES])
 def test_matmul_of_bytes_is_exact(target):
     a, b = random((19, 1100), np.int8), random((1100, 131), np.int8, 1)

@@ -87,10 +87,10 @@ class _Offsets:
             self.staged = pt.Tile(bias.dtype, (1, width), loc="Mat", blayout="RowMajor", slayout="NoneBox")
             self.table = pt.Tile(acc.dtype, (1, width), loc="Bias")
 
-    def load(self, col: Any) -> pt.Tile | None:
+    def load(self, index: Any, col: Any) -> pt.Tile | None:
         """The tile that the first product starts from, or None if the bias is in the accumulator already."""
         rows, cols = self.acc.valid
-        view = self.bias[None, col : col + cols]
+        view = self.bias[*index[: self.bias.ndim - 1], None, col : col + cols]
         if self.by_product:
             pt.set_valid(self.ones.staged, rows, 1)
             pt.set_valid(self.ones.tile, rows, 1)
@@ -133,7 +133,7 @@ def product(out: Any, a: Any, b: Any, bias: Any, flipped: pt.Const, shape: pt.Co
         m, n = down * height, across * span
         h, w = 1 if height == 1 else min(height, rows - m), min(span, cols - n)
         pt.set_valid(acc, h, w)
-        start = None if offsets is None else offsets.load(n)
+        start = None if offsets is None else offsets.load(index, n)
         for k in range(0, max(inner, 1), depth):
             d = min(depth, inner - k)
             left.load(a[*index, m : m + h, k : k + d])
@@ -169,7 +169,8 @@ def blocking(caches: CacheSizes) -> tuple[int, int, int]:
 
 @Operation
 def matmul(a: Any, b: Any, bias: Any = None, *, out: Any = None, target: str = "generic") -> LaunchPlan:
-    """`a @ b + bias`, with NumPy's rules for shapes. `bias` has a value for each column.
+    """`a @ b + bias`, with NumPy's rules for shapes. `bias` has a value for each column: it is (N,), or (..., 1, N)
+    for a row of its own in each product of a batch.
 
     Floats are summed in f32, and the result has the dtype of `a` unless `out` has another. i8 gives i32, and takes an
     i32 bias. Either operand may be a transposed view, as in `matmul(x, weight.T)`.
@@ -190,18 +191,24 @@ def matmul(a: Any, b: Any, bias: Any = None, *, out: Any = None, target: str = "
         right, into = right[:, None], into[..., None]
     if left.ndim == 1:
         left, into = left[None], into[..., None, :]
-    offsets = None if bias is None else shaped("bias", bias, right.shape[-1:], sums)
+    offsets = None if bias is None else operand("bias", bias, sums)
+    if offsets is not None and offsets.ndim > 2 and offsets.shape[-2:] == (1, right.shape[-1]) and batch:
+        offsets = broadcast("bias", offsets, batch + offsets.shape[-2:])
+    elif offsets is not None:
+        offsets = shaped("bias", bias, right.shape[-1:], sums)
     keep_apart(into, a=left, b=right, bias=offsets)
     if target != "generic" and not left.shape[-1]:  # a device's product needs a K of at least 1
         left = np.zeros((*left.shape[:-1], 1), left.dtype)
         right = np.zeros((*right.shape[:-2], 1, right.shape[-1]), right.dtype)
 
     if batch:
-        if right.ndim == 2 and into.flags.c_contiguous and left.flags.c_contiguous:
+        own_rows = [] if offsets is None or offsets.ndim == 1 else [offsets]
+        if right.ndim == 2 and not own_rows and into.flags.c_contiguous and left.flags.c_contiguous:
             into, left = merged((into, left), keep=1, least=2)
         else:
             left, right = broadcast("a", left, batch + left.shape[-2:]), broadcast("b", right, batch + right.shape[-2:])
-            into, left, right = merged((into, left, right), keep=2, least=2)
+            into, left, right, *own_rows = merged((into, left, right, *own_rows), keep=2, least=2)
+            offsets = own_rows[0][..., 0, :] if own_rows else offsets
     flipped = _is_flipped(left), _is_flipped(right)
     rows = into.shape[-2]
     tile = _tile_shape(rows, right.itemsize, flipped[1], target)
