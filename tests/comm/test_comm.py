@@ -282,3 +282,17 @@ def test_a2a3_drains_its_pipes_before_an_asynchronous_copy(target, is_ordered):
 
     out, x = np.zeros((2, 1, 64), np.float32)
     assert store_and_send.check(out.copy(), x, np.zeros(64, np.uint8), target=target).ok == is_ordered
+
+
+def test_cpp_gets_the_forms_that_ptos_library_moves_whole():
+    @pt.kernel(sync="auto")
+    def kernel(out, x, workspace):
+        comm.tbroadcast(comm.Group([out[:8, :8]], 0), x[:8, :8], pt.Tile(pt.f32, (4, 8)))
+        session = comm.build_async_session(pt.Tile(pt.u8, (1, 256)), workspace)
+        rows = (pt.GlobalTensor(array, (2, 8), (8, 1)) for array in (out, x))
+        comm.wait_async_event(comm.tget_async(*rows, session), session)
+
+    text = kernel.emit("cpp", *np.zeros((2, 8, 8), np.float32), np.zeros(64, np.uint8), target="a2a3")
+    assert "comm::TPUT(" in text
+    assert "TBROADCAST" not in text
+    assert text.count("pto::Shape<1, 1, 1, 1, 16>, pto::Stride<16, 16, 16, 16, 1>") == 2
