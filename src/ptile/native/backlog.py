@@ -11,9 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ptile.native import pool
-from ptile.native.codegen.row_merge import CallRecord
+from ptile.native.codegen.row_merge import LONGEST_ROW, CallRecord
 
-_PIECE = 1 << 18  # bytes: about the most that one joined call has of a row, so that threads can share the calls
 _SHARED = 1 << 20  # elements; fewer are not worth waking a thread for
 
 
@@ -45,7 +44,7 @@ def joined(calls: NDArray[np.int64], record: CallRecord) -> NDArray[np.int64] | 
         if k != record.cols and (advance or varies[k]):
             starts[1:] |= word[1:] - word[:-1] != (cols[:-1] if varies[record.cols] else cols[0]) * advance
     if words[record.rows].max() <= 1:
-        pieces = words[record.dst] // _PIECE
+        pieces = words[record.dst] // LONGEST_ROW
         starts[1:] |= pieces[1:] != pieces[:-1]
     firsts = starts.nonzero()[0]
     fewer = np.array([word[firsts] for word in words])

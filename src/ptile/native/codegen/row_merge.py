@@ -29,6 +29,7 @@ from ptile.native.tuning.steps import NARROW_ROW, Hinted, Idle, with_accesses
 ROWS, COLUMNS = Var("rows"), Var("columns")
 BACKLOG, BACKLOG_COUNT, BACKLOG_NEXT = "backlog", "backlog count", "backlog next"  # a space, and two slots
 BACKLOG_CALLS = 500_008  # when it is full, they are made in order. A power of two would crowd the cache's sets
+LONGEST_ROW = 1 << 18  # bytes, about. A thread that joined more would take every block, and leave the others idle
 BACKLOG_OUTPUT = 1 << 20  # bytes; a smaller array stays in the cache, so the order of its tiles matters little
 
 
@@ -192,6 +193,7 @@ class RowMerger:
         apart = code.compare("sge", values[record.pitch], total), code.compare("eq", values[record.rows], 1)
         conditions = [
             code.compare("sgt", before, 0),
+            code.compare("slt", before, LONGEST_ROW * 8 // self._dst.dtype.bits),
             code.compare("sge", cols, 0),
             code.op(f"or i1 {', '.join(apart)}"),
         ]
