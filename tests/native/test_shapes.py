@@ -69,6 +69,24 @@ def test_a_guess_is_tested_again_if_the_path_depends_on_an_argument(compiled):
     assert out[0, 32] == 8 and len(compiled) == 2
 
 
+def test_a_tile_that_one_inner_loop_fills_and_another_stores_stays(compiled):
+    @pt.kernel(target="generic")
+    def reversed_rows(out, x):
+        part = pt.Tile(x.dtype, (1, 32), addr=0)
+        for first in range(0, x.shape[0], 4):
+            for row in range(4):
+                pt.tassign(part, 128 * row)
+                pt.tload(part, x[first + row])
+            for row in range(4):
+                pt.tassign(part, 128 * (3 - row))
+                pt.tstore(out[first + row], part)
+
+    x, out = random((4, 32)), np.zeros((4, 32), np.float32)
+    reversed_rows.run(out, x)
+    assert_same(out, x[::-1])
+    assert [step.dst.space == "Vec" for step in compiled[0]] == [True, False]
+
+
 def test_narrow_tiles_that_blocks_take_in_turn_become_whole_rows(monkeypatch):
     @pt.kernel(target="generic")
     def biased(out, x, bias):

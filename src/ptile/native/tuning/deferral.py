@@ -186,7 +186,9 @@ class Deferrer:
                 if not self._looks_pipelined(reader, region):
                     return []
                 chosen.append((reader, region))
-        return chosen if any(reader.loops for reader, _ in chosen) else []
+        # A tile that one inner loop fills and another reads is staged on purpose, as in a transposition.
+        pairs = ((reader, fill) for reader, region in chosen for fill in self._fills[reader, region])
+        return chosen if any(fill.loops and _follows(reader, fill) for reader, fill in pairs) else []
 
     def _looks_pipelined(self, reader: FlowEvent, region: Region) -> bool:
         fills, depth = self._fills[reader, region], len(reader.loops)
@@ -294,7 +296,8 @@ def _follows(later: FlowEvent, earlier: FlowEvent) -> bool:
 
 def _only_copies(event: FlowEvent) -> bool:
     step = event.step
-    return isinstance(step, steps.Matmul) or (isinstance(step, steps.Map) and not operations(step.value))
+    is_move = isinstance(step, steps.Map) and isinstance(step.dst.space, str) and not operations(step.value)
+    return is_move or isinstance(step, steps.Matmul)
 
 
 def _is_whole_tile(read: Region, written: Region) -> bool:
