@@ -19,7 +19,7 @@ from ptile.machine.targets import EVENT_IDS, Target
 from ptile.native import heap, memos
 from ptile.native.subset import WORD, Arena, CompiledFunctions, view, words_at
 from ptile.profile import structs, timeline, timing
-from ptile.profile.events import ROW, BufferUse, Events, Numbers
+from ptile.profile.events import ROW, BufferUse, Events, Numbers, groups
 from ptile.profile.needless_flags import Verdicts
 from ptile.profile.records import PricedStep, ProfileLogging
 from ptile.profile.structs import PIPES, TICKS
@@ -154,7 +154,7 @@ class Books:
         self._rows["needs"][number] = needs
         return needs
 
-    def timed(self) -> tuple[Events, Numbers]:
+    def timed(self) -> tuple[Events, Numbers, groups]:
         """The events, and for each core and pipe 1 more than the ticks for which it works, if it does."""
         ledger, (totals, covered) = self._ledger, np.zeros((2, len(self.cores), PIPES), np.int64)
         ledger.totals, ledger.covered = totals.ctypes.data, covered.ctypes.data
@@ -177,11 +177,12 @@ class Books:
         return path[: np.count_nonzero(path)]
 
     def verdicts(self, events: Events) -> Verdicts:
-        verdicts, sources, labels = Verdicts(), self._logging.sources, events.rows["label"]
+        verdicts, sources, labels = Verdicts(), self._logging.sources, events.rows["label"].copy()
         needed = words_at(self._ledger.needed, len(sources))
         verdicts.needed.update(source.issue for source, is_needed in zip(sources, needed) if is_needed and source.issue)
-        for pair in np.unique(labels * len(sources) + labels[events.rows["partner"]]).tolist():
-            own, other = (sources[label] for label in divmod(pair, len(sources)))
+        partners = labels[events.rows["partner"]]
+        for first in groups(labels, partners)[0]:
+            own, other = sources[labels[first]], sources[partners[first]]
             if own.issue and isinstance(own.step, Order):
                 verdicts.pair(own.issue, other.issue)
         return verdicts

@@ -101,7 +101,7 @@ def _held_up(events: Events, path: Numbers) -> list[_Tally]:
     which saves the shorter of them, and no more than the stall lasted. So a pipe that idles for the whole run and then
     does one store is charged with that store at most.
     """
-    stalls, reached = events.stalls(path), np.cumsum(_shares(events, path))
+    stalls, reached = events.stalls[path], np.cumsum(_shares(events, path))
     cuts = np.flatnonzero(stalls)
     stretches = np.diff(reached[cuts], prepend=0, append=reached[-1])
     held = np.minimum(stalls[cuts], np.minimum(stretches[:-1], stretches[1:]))
@@ -118,7 +118,7 @@ class WaitEntries:
         """Each row has the figures of the core that stood still longest there."""
         events, table = self._events, self._events.rows
         cores, by_core = self._on_device[table["lane"][numbers] // PIPES], defaultdict(list)
-        for tally in _tallies(numbers, events.stalls(numbers), cores, table["label"][numbers], table["flag"][numbers]):
+        for tally in _tallies(numbers, events.stalls[numbers], cores, table["label"][numbers], table["flag"][numbers]):
             by_core[self._on_device[table["lane"][tally.first] // PIPES]].append(tally)
         longest: dict[_Row, tuple[CycleEntry, list[_Tally]]] = {}
         for core in sorted(by_core):

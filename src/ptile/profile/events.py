@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -45,11 +46,11 @@ class Events:
     def cycles(self, field: str, numbers: Numbers) -> NDArray[np.float64]:
         return np.asarray(self.rows[field][numbers] / TICKS)
 
-    def stalls(self, numbers: Numbers) -> Numbers:
-        """The ticks for which a wait or a barrier made its pipe stand still."""
-        rows = self.rows
-        stands = (rows["sort"][numbers] == WAITS) | (rows["sort"][numbers] == BARS)
-        return np.asarray((rows["start"][numbers] - rows["ready"][numbers]) * stands)
+    @cached_property
+    def stalls(self) -> Numbers:
+        """The ticks for which each wait or barrier made its pipe stand still."""
+        sorts = self.rows["sort"].astype(np.int8)
+        return np.asarray((self.rows["start"] - self.rows["ready"]) * ((sorts == WAITS) | (sorts == BARS)))
 
     def source(self, number: int) -> LogSource:
         return self.labels[int(self.rows["label"][number])]
@@ -80,6 +81,7 @@ def groups(*columns: Numbers) -> tuple[Numbers, Numbers]:
     Returns the first position of each group, in rising order, and the group of each position.
     """
     keys = np.ravel_multi_index(columns, [int(column.max(initial=0)) + 1 for column in columns])
+    keys = keys.astype(np.min_scalar_type(int(keys.max(initial=0))))  # narrow integers are sorted in linear time
     _, firsts, inverse = np.unique(keys, return_index=True, return_inverse=True)
     order = np.argsort(firsts)
     return firsts[order], np.argsort(order)[inverse]

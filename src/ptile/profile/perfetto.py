@@ -24,7 +24,7 @@ def _slices(events: Events, numbers: Numbers) -> Iterator[tuple[Any, ...]]:
     following = np.flatnonzero(np.isin(rows["previous"], numbers))
     earlier = np.searchsorted(numbers, rows["previous"][following])
     ends[earlier] = np.minimum(ends[earlier], starts[following])
-    lengths = np.where((stalls := events.stalls(numbers)) > 0, stalls, rows["done"] - rows["start"])
+    lengths = np.where((stalls := events.stalls[numbers]) > 0, stalls, rows["done"] - rows["start"])
     columns = numbers, rows["label"], rows["sort"], rows["lane"] % PIPES + 1, starts, ends, lengths
     return zip(*(column.tolist() for column in columns))
 

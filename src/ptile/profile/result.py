@@ -65,7 +65,7 @@ class Profile:
         self.busy = {str(pipe): sum(own) / max(len(own), 1) for pipe, own in shares.items()}
         self.critical_path = entries.path_entries(events, path)
         waits, removable = entries.WaitEntries(events, path, on_device, program), recording.verdicts.removable(source)
-        self.stalls = waits.of(np.flatnonzero(events.stalls(np.arange(len(events.rows)))), {})
+        self.stalls = waits.of(np.flatnonzero(events.stalls), {})
         is_idle = np.array([label.issue in removable and label.step is not None for label in events.labels])
         self.needless = waits.of(np.flatnonzero(is_idle[events.rows["label"]]), removable)
         self.limit = self._limit({str(pipe): max(own, default=0) for pipe, own in shares.items()})

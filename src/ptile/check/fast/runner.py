@@ -32,6 +32,7 @@ from ptile.native.subset import Arena, CompiledFunctions, view, words_at
 from ptile.runtime.launch import Launch
 from ptile.runtime.scheduler import holds_single_pipes, needs_scheduler
 
+_NO_HINTS = [0] * structs.RECENT_PAGES
 _SLAB_WORDS = 1 << 12
 _FEW_PLANS = 256  # that depend on data, and that are kept without a look at which are still in use
 
@@ -122,6 +123,7 @@ class Judging:
         """A push makes a memory followed. Another thread's may have done so, for all that a coarse judge knows."""
         return self._arena.new(
             structs.Shadow,
+            _NO_HINTS,
             size=memory.size + CACHE_LINE,
             blanks=self._arena.words(blanks),
             blank_count=len(blanks),
@@ -253,7 +255,10 @@ class Judging:
     def _new_seat(self) -> int:
         arena, logging = self._arena, self.kernel.logging
         blank = {"size": GENERIC_BUFFER, "blanks": arena.words([0, structs.ALL_BITS]), "blank_count": 1}
-        buffers = {name: arena.new(structs.Shadow, starts_undefined=1, followed=1, **blank) for name in logging.buffers}
+        buffers = {
+            name: arena.new(structs.Shadow, _NO_HINTS, starts_undefined=1, followed=1, **blank)
+            for name in logging.buffers
+        }
         seat, runners = arena.new(structs.Seat, buffers=arena.words(list(buffers.values()))), []
         for who in self.kernel.schedule.cores(0):
             own = buffers | {TileType.Vec: buffers[SECOND_VEC]} if who.subblock else buffers

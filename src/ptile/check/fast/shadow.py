@@ -8,7 +8,7 @@ from __future__ import annotations
 from typing import Any, cast
 
 from ptile.check.fast.cells import clone, new
-from ptile.check.fast.structs import MODES, SEGMENT, Deed, Judge, Segment, Shadow, Writers
+from ptile.check.fast.structs import MODES, RECENT_PAGES, SEGMENT, Deed, Judge, Segment, Shadow, Writers
 from ptile.native.heap import allocate, clear, copy
 from ptile.native.subset import NULL, WORD, Array, calloc, free
 
@@ -101,9 +101,14 @@ def _begin_blank(judge: Judge, memory: Shadow, segment: Segment) -> None:
         segment.undefined = memory.blanks[2 * edge - 1]
 
 
+def _hint(memory: Shadow, byte: int) -> Any:
+    return memory.recent[(byte >> _PAGE_BITS) % RECENT_PAGES :]
+
+
 def cut(judge: Judge, memory: Shadow, start: int, stop: int) -> Segment:
     """The segment that starts at a byte, and ends at `stop` or before."""
-    segment = memory.recent
+    hint = _hint(memory, start)
+    segment: Segment = hint[0]
     if not (segment and segment.start <= start and segment.start >> _PAGE_BITS == start >> _PAGE_BITS):
         segment = _page(judge, memory, start >> _PAGE_BITS)
     while segment.stop <= start:
@@ -112,12 +117,14 @@ def cut(judge: Judge, memory: Shadow, start: int, stop: int) -> Segment:
         segment = _split(judge, segment, start)
     if segment.stop > stop:
         _split(judge, segment, stop)
-    memory.recent = segment
+    hint[0] = segment
     return segment
 
 
 def absorb_next(memory: Shadow, segment: Segment) -> None:
-    segment.stop, segment.next, memory.recent = segment.next.stop, segment.next.next, segment
+    segment.stop, segment.next = segment.next.stop, segment.next.next
+    hint = _hint(memory, segment.start)
+    hint[0] = segment
 
 
 def have_same_contents(a: Segment, b: Segment) -> bool:
@@ -139,7 +146,7 @@ def look_alike(a: Segment, b: Segment) -> bool:
 
 
 def reset(memory: Shadow) -> None:
-    memory.recent = NULL
+    clear(memory.recent, RECENT_PAGES)
     clear(memory.pages, memory.page_count)
 
 

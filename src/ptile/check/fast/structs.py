@@ -12,6 +12,7 @@ from ptile.native.subset import Array, Struct, Tail
 READ, WRITE, ADD, LINE = range(4)
 MODES = 4
 ALL_BITS = 0xFF
+RECENT_PAGES = 37
 
 # Kinds of record
 BEGIN, END, PASS, TRIP, ITEM, CLOSE, ASSIGN, STEER, WORK, FLUSH_LINE, FLUSH_ALL = range(11)
@@ -123,7 +124,9 @@ class Answer(Struct):
 
 
 class Shadow(Struct):
-    """A memory. Each page has a list of segments once it is touched, and `recent` is where the last search ended.
+    """A memory. Each page has a list of segments once it is touched.
+
+    `recent` has where the last search ended, for each remainder of a page's number, as a tile's rows lie far apart.
 
     A page that nothing has touched for long may be folded instead: see `shadow.fold`.
 
@@ -132,12 +135,12 @@ class Shadow(Struct):
 
     pages: Array[Segment]
     page_count: int
-    recent: Segment
     size: int
     blanks: Array[int]
     blank_count: int
     starts_undefined: int
     followed: int
+    recent: Tail[Segment]
 
 
 class Runner(Struct):
