@@ -80,7 +80,7 @@ def work(action: str, job: str, *sizes: int) -> None:
     def peak() -> float:
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
 
-    begun, before = time.process_time(), peak()
+    begun, before, clock = time.process_time(), peak(), time.perf_counter()
     if action in ("run", "profile"):
         getattr(kernel, action)(*args, blocks=blocks)
     else:
@@ -89,7 +89,7 @@ def work(action: str, job: str, *sizes: int) -> None:
             raise SystemExit(f"{job} has the wrong verdict: {report}")
         if report.observed_because and job != "small" and os.environ.get("PTILE_CHECKER") != "observer":
             raise SystemExit(f"{job} fell back to the observer: {report.observed_because}")
-    print(time.process_time() - begun, peak() - before, time.process_time())
+    print(time.process_time() - begun, peak() - before, time.process_time(), time.perf_counter() - clock)
 
 
 def on_threads(case: Case) -> str:
@@ -104,7 +104,7 @@ def on_threads(case: Case) -> str:
 
 
 def measure(action: str, *case: object, checker: str = "", repeats: int = 2) -> tuple[float, ...]:
-    """The least seconds, with their megabytes and the seconds from process start."""
+    """The least seconds, with their megabytes, the seconds from process start, and those by the clock."""
     command, environment = (
         [sys.executable, __file__, "--work", action, *map(str, case)],
         os.environ | {"PTILE_CHECKER": checker},
@@ -121,9 +121,10 @@ def main() -> None:
         ("flash attention, 4096 tokens", ("attention", 4096, 4096), 10),
         ("20,000 ragged tiles", ("columns", 20000, 8), 10),
     ]:
-        (fast, megabytes, _), slow = measure("check", *case), measure("check", *case, checker="observer", repeats=1)[0]
+        fast, megabytes, _, clock = measure("check", *case)
+        slow, *_, slow_clock = measure("check", *case, checker="observer", repeats=1)
         print(f"{name}, values=False: {fast:.2f} s and {megabytes:.0f} MB; the observer takes {slow:.1f} s,", end=" ")
-        print(f"{slow / fast:.0f} times as long (target: {target})")
+        print(f"{slow / fast:.0f} times as long, and {slow_clock / clock:.0f} by the clock (target: {target})")
         run, both = measure("run", *case)[0], measure("values", *case, repeats=1)[0]
         print(f"  with values: {both:.2f} s, {both / (run + fast):.2f} times a run and such a check (target: 1.3)")
     for name, faulty_tiles in [("the last", 1), ("each", 20000)]:

@@ -193,9 +193,9 @@ def wander(out, goal, stride, races):
 def test_a_loop_that_never_ends_in_compiled_code(stride, kind, races, compiled, monkeypatch):
     monkeypatch.setattr(checks, "_BEFORE_OVERRUN", 200)
     version, launch = wander._launch((zeros(8), 7, stride, races), {}, 1, None)
-    report = version.checks.check(launch, None, (), Limits(steps=10_000_000)).report
+    report = version.checks.check(launch, None, (), Limits(steps=1_000_000)).report
     found(report, (kind, "while at != goal"), *[("race", "texpands", "tstore")] * races)
-    assert kind == "deadlock" or "10,000,000 steps" in str(report)
+    assert kind == "deadlock" or "1,000,000 steps" in str(report)
 
 
 @pytest.mark.parametrize("columns", [8, 16])
