@@ -154,7 +154,7 @@ class Books:
         self._rows["needs"][number] = needs
         return needs
 
-    def timed(self) -> tuple[Events, Numbers, groups]:
+    def timed(self) -> tuple[Events, Numbers]:
         """The events, and for each core and pipe 1 more than the ticks for which it works, if it does."""
         ledger, (totals, covered) = self._ledger, np.zeros((2, len(self.cores), PIPES), np.int64)
         ledger.totals, ledger.covered = totals.ctypes.data, covered.ctypes.data
