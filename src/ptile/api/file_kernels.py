@@ -1,7 +1,5 @@
 """What kernels from files share: they declare the types of their parameters, and can be large."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Instructions and their accesses as they happen, and how a report describes them."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property

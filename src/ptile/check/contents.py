@@ -4,8 +4,6 @@ Reading undefined bytes is no fault, as kernels compute on padding all the time.
 until they reach global memory, an index or a branch.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from itertools import count

@@ -1,7 +1,5 @@
 """Signals between cores: the order that they give, flags that overflow or are left over, and deadlocks."""
 
-from __future__ import annotations
-
 from collections import defaultdict, deque
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass

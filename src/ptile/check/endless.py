@@ -1,7 +1,5 @@
 """Loops that never end: those that come back to a state that they were in, and those that outrun a budget of steps."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Mapping
 from typing import NamedTuple
 

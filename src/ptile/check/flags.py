@@ -1,7 +1,5 @@
 """Flags, barriers and buffer tokens: each wait is paired with its signal, and misuse is reported."""
 
-from __future__ import annotations
-
 from collections import defaultdict, deque
 from collections.abc import Hashable
 from dataclasses import dataclass

@@ -12,8 +12,6 @@ as a device's allocations start a line. The end of a kernel flushes every line, 
 both add that flush.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
 from dataclasses import dataclass, replace
 

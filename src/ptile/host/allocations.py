@@ -1,7 +1,5 @@
 """The memory that a program has asked for: where it lies, what it holds, and which operations may still be using it."""
 
-from __future__ import annotations
-
 import mmap
 from bisect import bisect_right, insort
 from collections.abc import Iterator

@@ -12,8 +12,6 @@ A loop or a branch is a `For`, `While` or `If` whose bodies were collected with 
         builder.emit(For(i, 0, n, 1, tuple(body), location=here))
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace

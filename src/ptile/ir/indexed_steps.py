@@ -1,7 +1,5 @@
 """The steps whose addresses depend on data: lookups by index, sorts and merges."""
 
-from __future__ import annotations
-
 from ptile.ir.access import Access
 from ptile.ir.expr import Value
 from ptile.ir.formulas import Formula

@@ -1,7 +1,5 @@
 """A kernel as structured statements. There are no jumps: the front end turns `break` and `return` into flags."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeVar

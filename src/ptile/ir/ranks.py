@@ -4,8 +4,6 @@ Another rank's memory is an ordinary view, a whole number of `RANK_PITCH` bytes 
 That is far outside the argument, so only the communication instructions can use such a view.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple

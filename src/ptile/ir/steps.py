@@ -4,8 +4,6 @@
 sources before it wrote anything, however they overlap.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from functools import cached_property

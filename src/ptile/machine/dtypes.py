@@ -1,7 +1,5 @@
 """Element types, and the sets of them that instructions accept."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache, cached_property

@@ -4,8 +4,6 @@ That is sound only if a path leaves no mark but the variables that it assigns. S
 older objects that it can reach, and is refused if one of them changes.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field

@@ -15,6 +15,7 @@ from ptile.tileop.loops import ScratchPool, for_each, plane, row_of
 from ptile.tileop.operands import element, has_valid, held, number, one_dtype, options, padded, target, tileop
 from ptile.tileop.terms import Term, compute, evaluate
 
+Alternative = TileTensor | Number
 COMPARABLE = on(STANDARD | {boolean}, WIDE | {boolean}, NUMBERS)
 _SELECTABLE = on(WIDE & sized(16, 32), WIDE | {boolean}, NUMBERS)
 
@@ -96,13 +97,7 @@ def compare_scalar(
 
 @tileop
 def where(
-    dst: TileTensor,
-    condition: TileTensor,
-    a: TileTensor | Number,
-    b: TileTensor | Number,
-    tmp: Tmp = None,
-    *,
-    packed: bool = False,
+    dst: TileTensor, condition: TileTensor, a: Alternative, b: Alternative, tmp: Tmp = None, *, packed: bool = False
 ) -> None:
     """`a` where `condition` is true, and else `b`. Each of the two is a tensor or a scalar.
 

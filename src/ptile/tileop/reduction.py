@@ -141,13 +141,7 @@ row_min_single, row_min_line = _single("row_min_single", _MIN), _line("row_min_l
 
 
 def _choose(
-    fold: Fold,
-    value: TileTensor | None,
-    index: TileTensor,
-    src: TileTensor,
-    axis: int,
-    tmp: Tmp,
-    last_use: Any = None,
+    fold: Fold, value: TileTensor | None, index: TileTensor, src: TileTensor, axis: int, tmp: Tmp, last_use: Any
 ) -> None:
     results = {"index": index} if value is None else {"index": index, "value": value}
     along, kept = _prepared(fold, src, axis, **results)
@@ -199,7 +193,7 @@ def _arg_single(name: str, fold: Fold) -> Callable[..., None]:
 
 def _arg_line(name: str, fold: Fold) -> Callable[..., None]:
     def function(value: TileTensor, index: TileTensor, src: TileTensor, axis: int, tmp: Tmp = None) -> None:
-        _choose(fold, value, index, src, axis, tmp)
+        _choose(fold, value, index, src, axis, tmp, None)
 
     return named(name, f"The {fold.word} along an axis, and its first position, as i32 or u32.", function)
 
@@ -213,7 +207,7 @@ row_arg_min_with_value_line = _arg_line("row_arg_min_with_value_line", _ARG_MIN)
 @tileop
 def row_arg_max_line(index: TileTensor, src: TileTensor, axis: int, tmp: Tmp = None) -> None:
     """The first position of the maximum along an axis, as i32 or u32."""
-    _choose(_ARG_MAX, None, index, src, axis, tmp)
+    _choose(_ARG_MAX, None, index, src, axis, tmp, None)
 
 
 def _join(fold: Fold, *triples: dict[str, TileTensor]) -> None:

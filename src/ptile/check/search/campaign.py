@@ -1,7 +1,5 @@
 """Chooses the launches that the checker sees, and finds the smallest for each fault."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from functools import partial, reduce
 from itertools import chain, zip_longest

@@ -1,7 +1,5 @@
 """Looks for launches with new features, by moving one size at a time away from launches that had some."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from heapq import heappop, heappush
 from itertools import product

@@ -4,8 +4,6 @@ A search is bounded by a *price*: an estimate in microseconds that is computed f
 would make the result depend on the machine and its load.
 """
 
-from __future__ import annotations
-
 import math
 from bisect import bisect_left
 from collections.abc import Callable, Hashable, Iterator

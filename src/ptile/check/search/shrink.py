@@ -1,7 +1,5 @@
 """Shrinks a failing launch: looks for the smallest sizes at which the fault still shows."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, islice
 

@@ -1,7 +1,5 @@
 """The sizes that a search may try, as a grid of points."""
 
-from __future__ import annotations
-
 import math
 import numbers
 from bisect import bisect_left

@@ -32,6 +32,7 @@ from ptile.machine.dtypes import DType, DTypes
 from ptile.machine.enums import Pipe, TileType
 from ptile.machine.targets import BLOCK, Target
 
+Support = Mapping[str, DTypes]  # the dtypes that an instruction takes, by the name of the target
 Slot = str  # "addr", "rows", "cols", or a name in `Convolution.adjustable`
 
 
@@ -78,12 +79,7 @@ class CallContext:
     """One call of an instruction, while its meaning is worked out."""
 
     def __init__(
-        self,
-        name: str,
-        target: Target,
-        state: TileState,
-        support: Mapping[str, DTypes] | None,
-        result: Var | None = None,
+        self, name: str, target: Target, state: TileState, support: Support | None, result: Var | None = None
     ) -> None:
         self.name, self.target, self.state, self.support, self.result = name, target, state, support, result
         self.pipe: Pipe | None = None

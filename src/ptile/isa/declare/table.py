@@ -31,7 +31,7 @@ from ptile.ir.program import Call, Declare, Stmt
 from ptile.ir.tensor import GlobalTensor, as_tensor
 from ptile.ir.tile import Tile
 from ptile.isa.costs import Cost
-from ptile.isa.declare.context import CallContext
+from ptile.isa.declare.context import CallContext, Support as Support
 from ptile.isa.declare.options import spelled_out
 from ptile.isa.declare.rules import Rule
 from ptile.isa.declare.scratch import OPTIONAL, ScratchChoice, ScratchOperand
@@ -46,7 +46,6 @@ if TYPE_CHECKING:
 P = ParamSpec("P")
 Meaning = TypeVar("Meaning", bound=Callable[..., None])
 Declared = TypeVar("Declared")
-Support = Mapping[str, DTypes]
 Operands = tuple[str, ...]
 # What an instruction is for, where a tool must know that without running its meaning.
 Purpose = Literal[

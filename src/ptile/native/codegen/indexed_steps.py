@@ -66,13 +66,10 @@ def _write_test(code: Routine, step: Test) -> None:
     spans = _spans(code, cols, [*outside.grids.values()], (_WIDTH,))
     code.do(f"store i64 0, ptr {fault}")
     with code.loop(0, rows) as row:
-        for start, stop, width in spans:
-            with code.loop(start, stop, width) as col:
-                found = code.op(
-                    f"bitcast <{width} x i1> {outside.vector(row.index, col.index, width, True)} to i{width}"
-                )
-                with code.when(code.op(f"icmp ne i{width} {found}, 0")):
-                    code.do(f"store i64 1, ptr {fault}")
+        for col, width in code.loops(*spans):
+            found = code.op(f"bitcast <{width} x i1> {outside.vector(row.index, col, width, True)} to i{width}")
+            with code.when(code.op(f"icmp ne i{width} {found}, 0")):
+                code.do(f"store i64 1, ptr {fault}")
 
 
 class LookupWriter:
@@ -115,13 +112,11 @@ class LookupWriter:
             picked = self.row.element(row.index, 0)
             inside = code.compare("ult", picked, self.height)
             with code.when(inside):
-                for start, stop, width in spans:
-                    with code.loop(start, stop, width) as col:
-                        self.hit(row.index, col.index, width, table.address(picked, col.index))
+                for col, width in code.loops(*spans):
+                    self.hit(row.index, col, width, table.address(picked, col))
             with code.when(_not(code, inside)):
-                for start, stop, width in spans:
-                    with code.loop(start, stop, width) as col:
-                        self.miss(row.index, col.index, width)
+                for col, width in code.loops(*spans):
+                    self.miss(row.index, col, width)
 
     def _elements(self, column: BoundFormula, along: Callable[[Int], Int]) -> None:
         code, table = self.code, self.table
@@ -229,12 +224,11 @@ class SortWriter:
         code = self.code
         code.do(f"store {vector_type(i64, SORT_GROUP)} {formulas.constant(i64.lowest, i64)}, ptr {self.keys}")
         grids = [grid for formula in self.formulas for grid in formula.grids.values()]
-        for start, stop, width in _spans(code, length, grids, (_WIDTH,)):
-            with code.loop(start, stop, width) as k:
-                for formula, memory in zip(self.formulas, (self.keys, self.values)):
-                    dtype, vector = formula.formula.dtype, formula.vector(row, code.add(first, k.index), width, True)
-                    address = code.offset(memory, k.index, element_type(dtype))
-                    code.do(f"store {vector_type(dtype, width)} {vector}, ptr {address}, align 1")
+        for k, width in code.loops(*_spans(code, length, grids, (_WIDTH,))):
+            for formula, memory in zip(self.formulas, (self.keys, self.values)):
+                dtype, vector = formula.formula.dtype, formula.vector(row, code.add(first, k), width, True)
+                address = code.offset(memory, k, element_type(dtype))
+                code.do(f"store {vector_type(dtype, width)} {vector}, ptr {address}, align 1")
 
     def _count(self, length: Int, dtype: DType, precedes: Callable[[Formula, Formula, Formula], Formula]) -> str:
         """Stores, for every key, how many others precede it, going by as many high bits as `dtype` has.

@@ -241,3 +241,9 @@ class LlvmFunction:
         )
         self.jump(head)
         self.label(after)
+
+    def loops(self, *spans: tuple[Int, Int, int]) -> Iterator[tuple[str, int]]:
+        """A loop for each (start, stop, step) that may not be empty. Yields its index and its step, inside its body."""
+        for start, stop, step in (span for span in spans if span[0] != span[1]):
+            with self.loop(start, stop, step) as loop:
+                yield loop.index, step

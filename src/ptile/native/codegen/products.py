@@ -246,9 +246,8 @@ class ThinProductWriter:
         with code.when(code.compare("sgt", self.rows, 0)):
             whole = code.round_down(cols, PANEL)
             if not self.step.accumulates:
-                for start, stop, width in ((0, whole, PANEL), (whole, cols, 1)):
-                    with code.loop(start, stop, width) as col:
-                        self.c.store(0, col.index, width, True, "zeroinitializer")
+                for at, width in code.loops((0, whole, PANEL), (whole, cols, 1)):
+                    self.c.store(0, at, width, True, "zeroinitializer")
             done_depth, done_cols = self._by_rows(whole) if self.along_rows else self._by_columns(whole)
             if (done_depth, done_cols) != (depth, cols):
                 with code.loop(code.select(code.compare("eq", done_depth, depth), done_cols, 0), cols) as col:
@@ -298,20 +297,18 @@ class ThinProductWriter:
         # The hardware does better alone on pieces of rows that lie apart, and are longer than a page.
         is_short = code.compare("slt", self.cols, _PAGE * 8 // self.b.dtype.bits)
         wants_help = code.op(f"or i1 {is_short}, {code.compare('eq', self.cols, self.b.rows.strides[0])}")
-        for start, stop, height in ((0, whole, _THIN_DEPTH), (whole, self.depth, 1)):
-            if start != stop:
-                with code.loop(start, stop, height) as k:
-                    lines = [code.add(k.index, line) for line in range(height)]
-                    for line in lines:  # no pass would move these out of the inner loop
-                        self._factor(line, PANEL), self.b.address(line, 0)
-                    with code.loop(0, cols, PANEL) as col:
-                        total = self.c.load(0, col.index, PANEL, True)
-                        if height > 1 and self.b.ahead:
-                            with code.when(wants_help):
-                                self._prefetch(self.b.address(k.index, 0), col.index, PANEL, height)
-                        for line in lines:
-                            total = self._add(total, line, self.b.load(line, col.index, PANEL, True), PANEL)
-                        self.c.store(0, col.index, PANEL, True, total)
+        for k, height in code.loops((0, whole, _THIN_DEPTH), (whole, self.depth, 1)):
+            lines = [code.add(k, line) for line in range(height)]
+            for line in lines:  # no pass would move these out of the inner loop
+                self._factor(line, PANEL), self.b.address(line, 0)
+            with code.loop(0, cols, PANEL) as col:
+                total = self.c.load(0, col.index, PANEL, True)
+                if height > 1 and self.b.ahead:
+                    with code.when(wants_help):
+                        self._prefetch(self.b.address(k, 0), col.index, PANEL, height)
+                for line in lines:
+                    total = self._add(total, line, self.b.load(line, col.index, PANEL, True), PANEL)
+                self.c.store(0, col.index, PANEL, True, total)
         return self.depth, cols
 
     def _by_columns(self, cols: Int) -> tuple[Int, Int]:

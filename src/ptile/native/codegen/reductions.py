@@ -55,12 +55,10 @@ class ReduceWriter:
             if whole != self.length:
                 code.do(f"store {kind} {self.neutral}, ptr {tail}")
                 middle = code.round_down(self.length, _PART)
-                for start, stop, count in ((whole, middle, _PART), (middle, self.length, 1)):
-                    if start != stop:
-                        with code.loop(start, stop, count) as col:
-                            lane = code.offset(tail, code.sub(col.index, whole), element_type(self.dtype))
-                            values = self._values(row.index, col.index, count)
-                            code.do(f"store {vector_type(self.dtype, count)} {values}, ptr {lane}, align 1")
+                for col, count in code.loops((whole, middle, _PART), (middle, self.length, 1)):
+                    lane = code.offset(tail, code.sub(col, whole), element_type(self.dtype))
+                    values = self._values(row.index, col, count)
+                    code.do(f"store {vector_type(self.dtype, count)} {values}, ptr {lane}, align 1")
                 total = self._fold(total, code.once(f"load {kind}, ptr {tail}"), width)
             while width > 1:
                 pairs = [

@@ -1,7 +1,5 @@
 """The walk over a function's operations. The other files of this package say what each one does."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace

@@ -6,7 +6,7 @@ from difflib import get_close_matches
 from typing import Any
 
 from ptile.errors import PtileError
-from ptile.isa.declare.spelling import PtoSpelling
+from ptile.isa.declare.spelling import Handlers, PtoSpelling
 from ptile.pto.syntax.grammar import BY_KEYWORD, FORMATS, GENERIC, Format, compiled, is_clause, operand_order
 from ptile.pto.syntax.literals import Literals, Member, Typed
 from ptile.pto.syntax.scanner import WORD, Lack, Source
@@ -23,6 +23,7 @@ _DICTIONARY = re.compile(r'\{\s*+(?:"?[\w.-]++"?\s*+[=,]|\w*+\s*+\})', re.ASCII)
 _SHORT = {"module": "builtin.module", "return": "func.return", "call": "func.call"}
 _SHORT["unrealized_conversion_cast"] = "builtin.unrealized_conversion_cast"
 _MOST_RESULTS = 10_000
+_CUSTOM = Handlers[Callable[..., None]]()  # the methods that parse what no format describes
 _DYNAMIC = -(1 << 63)  # in the generic form of a memref operation, an operand stands here
 
 
@@ -46,21 +47,6 @@ class Parser(Literals):
     def __init__(self, source: Source, known: Mapping[str, PtoSpelling | None]) -> None:
         super().__init__(source)
         self._names = known
-        self._custom: dict[str, Callable[[SyntaxOperation], None]] = {
-            "builtin.module": self._module,
-            "func.func": self._function,
-            "func.call": self._call,
-            "arith.constant": self._constant,
-            "scf.for": self._for,
-            "scf.if": self._if,
-            "cf.br": self._branch,
-            "cf.cond_br": self._branch,
-            "scf.while": self._while,
-            "pto.section.cube": self._section,
-            "pto.section.vector": self._section,
-            "pto.fusion_region": self._fusion,
-            "scf.execute_region": self._execute,
-        }
 
     def file(self) -> SyntaxOperation:
         operations = []
@@ -85,8 +71,8 @@ class Parser(Literals):
             self._unknown(op, at)
         elif generic:
             self._generic(op)
-        elif op.name in self._custom:
-            self._custom[op.name](op)
+        elif op.name in _CUSTOM:
+            _CUSTOM[op.name](self, op)
         elif record := self._names[op.name]:
             self._follow(op, compiled(record.format))
             op.types = [self.type()] if not op.types and self.accept("->") else op.types
@@ -289,6 +275,7 @@ class Parser(Literals):
                 self.expect(":")
         return region
 
+    @_CUSTOM.of("cf.br", "cf.cond_br")
     def _branch(self, op: SyntaxOperation) -> None:
         """An attribute names each block, and the operands of that name are its arguments."""
         if op.name == "cf.cond_br":
@@ -298,6 +285,7 @@ class Parser(Literals):
             op.attributes[role] = self.take(_LABEL, "a block, such as `^bb1`")
             self._follow(op, (("(", f"%{role}*", ":", f":{role}", ")"),))
 
+    @_CUSTOM.of("builtin.module")
     def _module(self, op: SyntaxOperation) -> None:
         if self.sees("@"):
             self.symbol()
@@ -305,6 +293,7 @@ class Parser(Literals):
             op.attributes = self.dictionary()
         op.regions = [self._region()]
 
+    @_CUSTOM.of("func.func")
     def _function(self, op: SyntaxOperation) -> None:
         def parameter() -> tuple[Argument, dict[str, Any]]:
             argument = self._argument() if self.sees("%") else Argument("", self.type())
@@ -325,10 +314,12 @@ class Parser(Literals):
         op.attributes["arg_attrs"] = [attributes for _, attributes in parameters]
         op.regions = [self._region(arguments)] if self.sees("{") else []
 
+    @_CUSTOM.of("func.call")
     def _call(self, op: SyntaxOperation) -> None:
         op.attributes["callee"] = self.symbol()
         self._generic(op)
 
+    @_CUSTOM.of("arith.constant")
     def _constant(self, op: SyntaxOperation) -> None:
         self._attributes(op)
         value = self.typed_attribute()
@@ -355,6 +346,7 @@ class Parser(Literals):
             raise self.source.error(self.last, f"{len(names)} values have {len(types)} types", "give each one type")
         return list(map(Argument, names, types))
 
+    @_CUSTOM.of("scf.for")
     def _for(self, op: SyntaxOperation) -> None:
         name = self._name()
         self._follow(op, ("=", "%start", "to", "%stop", "step", "%step"))
@@ -367,12 +359,14 @@ class Parser(Literals):
         op.regions = [self._region([Argument(name, self.type() if self.accept(":") else "index"), *carried])]
         self._attributes(op)
 
+    @_CUSTOM.of("scf.if")
     def _if(self, op: SyntaxOperation) -> None:
         op.operands["condition"] = [self._use()]
         op.types = self.result_types() if self.accept("->") else []
         op.regions = [self._region(), self._region() if self.accept("else") else SyntaxRegion([], [])]
         self._attributes(op)
 
+    @_CUSTOM.of("scf.while")
     def _while(self, op: SyntaxOperation) -> None:
         names = self._initial(op)
         self.expect(":")
@@ -384,16 +378,19 @@ class Parser(Literals):
         if self.accept("attributes"):
             op.attributes = self.dictionary()
 
+    @_CUSTOM.of("pto.section.cube", "pto.section.vector")
     def _section(self, op: SyntaxOperation) -> None:
         op.regions = [self._region()]
         self._attributes(op)
 
+    @_CUSTOM.of("pto.fusion_region")
     def _fusion(self, op: SyntaxOperation) -> None:
         self._section(op)
         self.expect(":")
         while self.accept(",") if op.types else op.results:
             op.types.append(self.type())
 
+    @_CUSTOM.of("scf.execute_region")
     def _execute(self, op: SyntaxOperation) -> None:
         op.types = self.result_types() if self.accept("->") else []
         self._section(op)

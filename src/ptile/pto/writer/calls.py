@@ -7,7 +7,7 @@ from typing import Any
 from ptile.errors import PtileError
 from ptile.ir.expr import Expr, Op, Value, Var, kind_of, same
 from ptile.ir.fifo import Fifo
-from ptile.ir.program import Call, Program
+from ptile.ir.program import Call
 from ptile.ir.ranks import Group
 from ptile.ir.tensor import GlobalTensor
 from ptile.ir.tile import Tile
@@ -52,24 +52,15 @@ class CallWriter:
     """
 
     def __init__(
-        self,
-        program: Program,
-        views: Views,
-        tiles: Tiles,
-        read: Callable[[Any], bool],
-        export: Export,
-        as_numbers: set[Call],
+        self, views: Views, tiles: Tiles, read: Callable[[Any], bool], export: Export, as_numbers: set[Call]
     ) -> None:
         self._written = export.written
         self._as_numbers, self.offsets = as_numbers, dict[Var, Call]()
         self._scales: dict[Call, Name | Value] = {}
         self._arrays: dict[tuple[int, str, str], Name] = {}
-        self.target, self.views, self.tiles, self._is_read = program.target, views, tiles, read
-        self.values, self.lines, self.fifos = (
-            views.values,
-            views.lines,
-            FifoNames(views, tiles, export.program, program),
-        )
+        self.target, self.views, self.tiles, self._is_read = export.program.target, views, tiles, read
+        self.values, self.lines = views.values, views.lines
+        self.fifos = FifoNames(views, tiles, export.program, tiles.program)
 
     def write(self, call: Call) -> None:
         own = SPECIAL.get(call.op)

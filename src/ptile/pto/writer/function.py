@@ -97,7 +97,7 @@ class FunctionWriter:
                 self.values.bounds.spans[leaf] = NATURAL if size and size.of == "shape" else ANY
         self.tiles = Tiles(self.values, program, export.valid, families)
         views = Views(self.values, pointers, program.target)
-        self.calls = CallWriter(program, views, self.tiles, lambda var: self._reads[var] > 0, export, drafts.as_numbers)
+        self.calls = CallWriter(views, self.tiles, lambda var: self._reads[var] > 0, export, drafts.as_numbers)
 
     def text(self, heading: str, attributes: str) -> list[str]:
         self.tiles.allocate_escaping()
