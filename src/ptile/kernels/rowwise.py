@@ -16,7 +16,7 @@ Step = Callable[[pt.Tile, Any], None]  # changes a tile in place, given the colu
 
 
 class _Bands:
-    """Works on a few rows at a time.
+    """The tiles with which a kernel works on a few rows at a time.
 
     Rows that fit the tile are loaded once, and steps change them in place. Longer ones stream through it for each
     reduction and for the store, and the steps so far are repeated on every piece.

@@ -40,7 +40,7 @@ declare i64 @llvm.smax.i64(i64, i64)"""
 
 
 class Array(Generic[T]):
-    """Adjacent words. `array[k:]` is the array that starts at the kth."""
+    """A pointer to adjacent words, in compiled code. `array[k:]` is the array that starts at the kth."""
 
     @overload
     def __getitem__(self, index: int) -> T: ...
@@ -118,7 +118,10 @@ def words_at(address: int, count: int) -> Any:
 
 
 class CompiledFunctions:
-    """`self[function]` takes words, and returns 0 or the position in `reasons` of the assertion that failed."""
+    """A group of Python functions, compiled to machine code.
+
+    `self[function]` takes words, and returns 0 or the position in `reasons` of the assertion that failed.
+    """
 
     def __init__(self, functions: Sequence[Callable[..., Any]], structs: Iterable[type[Struct]]) -> None:
         self.reasons = [""]

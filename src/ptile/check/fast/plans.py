@@ -280,7 +280,10 @@ def report_overlaps(record: LoggedStep, touches: list[MemoryAccess], findings: F
 
 
 class _Guessing(Undefined):
-    """Where the observer would look at values to see what is chosen, and they are not at hand, either choice counts."""
+    """A propagation of undefined elements that works without values.
+
+    Where the observer would look at values to see what is chosen, and they are not at hand, either choice counts.
+    """
 
     def __init__(
         self, core: CoreState, loads: Mapping[Access, Mask], variables: Container[Var], computed: bool, is_live: bool
