@@ -62,6 +62,21 @@ def test_only_a_reader_of_a_long_result_needs_no_barrier(case, rows, valid, verd
     assert [(finding.kind, finding.severity) for finding in report.findings] == [("race", verdict)] * bool(verdict)
 
 
+@pytest.mark.parametrize("checker", ["observer", "compiled"])
+def test_a_long_instruction_does_not_excuse_a_short_race_across_it(checker, monkeypatch):
+    @pt.kernel
+    def kernel(out):
+        short, long = pt.Tile(pt.f32, (1, 64)), pt.Tile(pt.f32, (64, 128))
+        pt.texpands(short, 1.0)
+        pt.texpands(long, 1.0)
+        pt.texp(short, short)
+        pt.set_wait_flag("V", "MTE3")
+        pt.tstore(out[:1, :64], short)
+
+    monkeypatch.setenv("PTILE_CHECKER", checker)
+    assert [(finding.kind, finding.severity) for finding in kernel.check(zeros(1, 64)).findings] == [("race", "error")]
+
+
 @pt.kernel
 def accumulate(out, a, phases: pt.Const, flags: pt.Const):
     left, right = operand(a[:32, :32], "Left"), operand(a[:32, :32], "Right")

@@ -29,13 +29,26 @@ class VectorOverlap:
         if last.mode == "write" and not last.scratch and last.footprint.pattern.size >= self._target.outlasting_vector:
             self._outlasting = self._before
 
+    def outlasts(self, old: MemoryAccess, new: MemoryAccess) -> bool:
+        """Whether two accesses of the same long run of bytes have a far longer instruction between them."""
+        return old.tick <= self.outlasted and self._is_long(old) and old.footprint.same_as(new.footprint)
+
+    def _is_long(self, touch: MemoryAccess) -> bool:
+        pattern = touch.footprint.pattern
+        return pattern.span == pattern.size >= self._target.long_vector
+
     def excuses(self, old: MemoryAccess, new: MemoryAccess, touches: list[MemoryAccess]) -> bool:
         """Whether `new`, which is one of a step's `touches`, may follow `old` on this pipe without a barrier."""
         if 0 < old.visit.chained_at <= self._before:
             return True
         written = old.footprint
-        is_long = written.pattern.span == written.pattern.size >= self._target.long_vector
-        if not is_long or old.mode != "write" or old.scratch or new.scratch or not written.same_as(new.footprint):
+        if (
+            not self._is_long(old)
+            or old.mode != "write"
+            or old.scratch
+            or new.scratch
+            or not written.same_as(new.footprint)
+        ):
             return False
         if not any(touch.mode == "read" and written.same_as(touch.footprint) for touch in touches):
             return False

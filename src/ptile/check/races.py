@@ -121,7 +121,7 @@ class Races:
             if (_repeats_twin(old, touch) or _repeats_twin(touch, old)) and old.footprint.same_as(touch.footprint):
                 twins[touch] = replace(record, earlier=None)
             if not (follows_access(queue, old) or self._needs_no_order(old, touch, queue, touches)):
-                is_outlasted = overlap is not None and old.slot == slot and old.tick <= overlap.outlasted
+                is_outlasted = overlap is not None and old.slot == slot and overlap.outlasts(old, touch)
                 self.report(record, touch, work, is_outlasted)
             elif record.serial > work.serial:
                 self.report_reversal(old, touch)

@@ -161,7 +161,8 @@ def _consider(judge: Judge, pipe: PipeState, old: Deed, deed: Deed, purpose: int
             memo = tally(judge, asking.STALE, old.source.place, deed.source.place, 0)
             report(judge, memo, deed.occasion, line.fetch, old, deed)
     elif not _is_ordered(judge, pipe, old, deed):
-        _report_race(judge, old, deed, _overlaps(pipe) and old.owner == deed.owner and old.tick <= pipe.outlasted)
+        is_past = _overlaps(pipe) and old.owner == deed.owner and old.tick <= pipe.outlasted
+        _report_race(judge, old, deed, is_past and old.part.is_long != 0 and have_same_bytes(old, deed))
     elif old.serial > deed.serial:
         memo = tally(judge, asking.REVERSAL, old.source.place, deed.source.place, 0)
         report(judge, memo, deed.occasion, old, deed, NULL)
