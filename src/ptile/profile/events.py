@@ -12,11 +12,11 @@ from numpy.typing import NDArray
 
 from ptile.check.fast.recording import LogSource
 from ptile.machine.enums import Pipe
-from ptile.profile.structs import BARS, PIPES, TICKS, WAITS, Event
+from ptile.profile.structs import BARS, PIPES, TICKS, WAITS, TimedEvent
 from ptile.runtime.scheduler import CoreId
 
 Numbers = NDArray[np.int64]  # of events
-ROW = np.dtype([(name, np.int64) for name in Event.FIELDS])
+ROW = np.dtype([(name, np.int64) for name in TimedEvent.FIELDS])
 PIPE_LIST = list(Pipe)
 SORTS = "work", "set", "wait", "barrier"
 
@@ -33,7 +33,7 @@ class BufferUse:
 
 @dataclass
 class Events:
-    """`rows` has the fields of `structs.Event`, and its row 0 is no event. A `label` is a place in `labels`.
+    """`rows` has the fields of `structs.TimedEvent`, and its row 0 is no event. A `label` is a place in `labels`.
 
     `signals` has the events that each wait for other cores needs. Of a meeting's, the last stands for the rest.
     """

@@ -14,7 +14,7 @@ OPERAND_VALUES = 4  # its first byte, the one past its last, its tile's number, 
 WORKS, SETS, WAITS, BARS, EDGE = range(5)  # sorts of event. An edge is the start or the end of a core's run.
 
 
-class Event(Struct):
+class TimedEvent(Struct):
     """One piece of work, or one use of a flag. It follows `previous` on its pipe, is issued after the scalar pipe's
     `gate`, and waits for its `needs`, which are null until its flag is set.
 
@@ -157,7 +157,7 @@ STRUCTS = (
     Heap,
     Memo,
     RecordSite,
-    Event,
+    TimedEvent,
     Needs,
     Outcome,
     SentFlag,

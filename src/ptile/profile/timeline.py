@@ -20,7 +20,6 @@ from ptile.profile.structs import (
     TICKS,
     WAITS,
     WORKS,
-    Event,
     FlagQueue,
     Follower,
     Ledger,
@@ -29,13 +28,14 @@ from ptile.profile.structs import (
     Outcome,
     RegionList,
     SentFlag,
+    TimedEvent,
 )
 
 UNPRICED = "a step has new sizes"
 
 
-def event_at(ledger: Ledger, number: int) -> Event:
-    return ledger.table[Event.WORDS * number :]  # type: ignore[no-any-return]
+def event_at(ledger: Ledger, number: int) -> TimedEvent:
+    return ledger.table[TimedEvent.WORDS * number :]  # type: ignore[no-any-return]
 
 
 def begin(ledger: Ledger, core: Follower) -> None:
@@ -71,7 +71,7 @@ def follow(ledger: Ledger, core: Follower, end: int) -> None:
         ledger.record = values[source.length :]
 
 
-def _add(ledger: Ledger, core: Follower, sort: int, pipe: int, label: int) -> Event:
+def _add(ledger: Ledger, core: Follower, sort: int, pipe: int, label: int) -> TimedEvent:
     number = core.position = ledger.event_count = ledger.event_count + 1
     event = event_at(ledger, number)
     event.label, event.sort, event.lane, event.done = label, sort, core.first_lane + pipe, -1
@@ -90,7 +90,7 @@ def _needs(ledger: Ledger, events: Array[int], count: int) -> Needs:
     return needs
 
 
-def _wait_for(ledger: Ledger, event: Event, other: int) -> None:
+def _wait_for(ledger: Ledger, event: TimedEvent, other: int) -> None:
     needs = event.needs = allocate(ledger.heap, Needs.WORDS + 1)
     needs.need_count, needs.untimed, needs.events[0], event.partner = 1, 1, other, other
 
@@ -122,7 +122,7 @@ def _work(ledger: Ledger, core: Follower, source: RecordSite, values: Array[int]
             credits.touch(ledger, core, pipe, operand, bounds)
 
 
-def _use_accumulator(ledger: Ledger, core: Follower, event: Event, address: int) -> None:
+def _use_accumulator(ledger: Ledger, core: Follower, event: TimedEvent, address: int) -> None:
     """Unit flags order the cube and FIX through the accumulator itself. No source has a negative number."""
     core.earlier[0], core.earlier[1] = -1 - core.first_lane, address
     last = recall(ledger.heap, ledger.outcomes, core.earlier, 2)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from ptile.check.pipes import NUMBERS
 from ptile.machine.enums import Pipe
 from ptile.native.subset import Array
-from ptile.profile.structs import BARS, EDGE, PIPES, SETS, WAITS, WORKS, Event, Ledger
+from ptile.profile.structs import BARS, EDGE, PIPES, SETS, WAITS, WORKS, Ledger, TimedEvent
 from ptile.profile.timeline import event_at
 
 STUCK = "a wait never ends"
@@ -39,7 +39,7 @@ def _blame_wait(ledger: Ledger, number: int) -> None:
     assert not number, STUCK
 
 
-def _first_untimed(ledger: Ledger, event: Event) -> int:
+def _first_untimed(ledger: Ledger, event: TimedEvent) -> int:
     """The cores of a meeting share their needs, so these are gone through once for all."""
     if event_at(ledger, event.previous).done < 0:
         return event.previous
@@ -57,7 +57,7 @@ def _first_untimed(ledger: Ledger, event: Event) -> int:
     return 0
 
 
-def _time(ledger: Ledger, event: Event, number: int) -> None:
+def _time(ledger: Ledger, event: TimedEvent, number: int) -> None:
     previous, sort, on_vector = event_at(ledger, event.previous), event.sort, event.lane % PIPES == _V
     start, cause, latest = event_at(ledger, event.gate).free, event.gate, event_at(ledger, previous.latest)
     if event.previous and previous.free >= start:

@@ -9,8 +9,8 @@ from ptile.native.memos import Memo, recall
 from ptile.native.subset import NULL, invoke
 
 # Requests, each with the name of the method that serves it
-REQUESTS = "pulse", "seat", "serve", "plan", "answer", "compare", "word", "finish", "retire"
-PULSE, SEAT, SERVE_SITE, PLAN, ANSWER, COMPARE, WORD, FINISH, RETIRE = range(len(REQUESTS))
+REQUESTS = "pulse", "berth", "serve", "plan", "answer", "compare", "word", "finish", "retire"
+PULSE, BERTH, SERVE_SITE, PLAN, ANSWER, COMPARE, WORD, FINISH, RETIRE = range(len(REQUESTS))
 REQUEST_WORDS = 6
 
 # Findings, likewise

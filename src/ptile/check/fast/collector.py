@@ -29,13 +29,13 @@ def collect(judge: Judge) -> None:
     for k in range(judge.memory_count):
         _mark_memory(judge, judge.memories[k])
         pages += judge.memories[k].page_count
-    seat = judge.seats
-    while seat:
+    berth = judge.berths
+    while berth:
         for k in range(judge.buffer_count):
-            _mark_memory(judge, seat.buffers[k])
+            _mark_memory(judge, berth.buffers[k])
         for k in range(judge.core_count):
-            _mark_runner(judge, seat.runners[k])
-        seat = seat.next_seat
+            _mark_runner(judge, berth.runners[k])
+        berth = berth.next_berth
     mark(judge, judge.styles)
     mark(judge, judge.ready)
     mark(judge, judge.woken)

@@ -10,6 +10,7 @@ from ptile.check.fast.clocks import PIPES, S
 from ptile.check.fast.structs import (
     EXACT,
     LINE,
+    Berth,
     Deed,
     Judge,
     JudgedBlock,
@@ -18,7 +19,6 @@ from ptile.check.fast.structs import (
     Plan,
     RecordSite,
     Runner,
-    Seat,
     Trip,
 )
 from ptile.check.pipes import SLOTS
@@ -36,7 +36,7 @@ def read_record(judge: Judge, runner: Runner) -> None:
         _open(judge, core, source)
     if kind == structs.BEGIN:
         if not runner.core_number:
-            _begin(judge, runner.seat, values[0])
+            _begin(judge, runner.berth, values[0])
     elif kind == structs.END:
         _end(judge, core)
     elif kind == structs.SIGNAL:
@@ -102,12 +102,12 @@ def _count_item(judge: Judge, core: JudgedCore, source: RecordSite) -> None:
         last.held = core.occasion if source.is_push else NULL
 
 
-def _begin(judge: Judge, seat: Seat, number: int) -> None:
+def _begin(judge: Judge, berth: Berth, number: int) -> None:
     """A block's first core starts before the others, and finds the buffers undefined."""
     block: JudgedBlock = new(judge, structs.BLOCK)
     block.block_number, block.unfinished = number, judge.core_count
     for k in range(judge.core_count):
-        runner = seat.runners[k]
+        runner = berth.runners[k]
         core = block.cores[k] = runner.judged = new(judge, structs.CORE)
         core.block, core.runner, core.base, core.position = block, runner, number * judge.slots, k
         queues.pipe_of(judge, core, S)
@@ -117,7 +117,7 @@ def _begin(judge: Judge, seat: Seat, number: int) -> None:
         clear(runner.credits, judge.ring_count + 1)
         clear(runner.taints, judge.variable_count + 1)
     for k in range(judge.buffer_count):
-        shadow.reset(seat.buffers[k])
+        shadow.reset(berth.buffers[k])
 
 
 def _end(judge: Judge, core: JudgedCore) -> None:

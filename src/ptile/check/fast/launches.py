@@ -23,7 +23,7 @@ from ptile.check.endless import OverBudget
 from ptile.check.fast import asking, contents, queues, shadow, structs, turns
 from ptile.check.fast.recording import MODES, Doubt
 from ptile.check.fast.records import Variety
-from ptile.check.fast.runner import Judging, LoggingKernel, Pass
+from ptile.check.fast.runner import Judging, LaunchPass, LoggingKernel
 from ptile.check.fast.wording import KeyedFindings, NeedsValues, Suspect
 from ptile.check.memories import Memories, Memory, constant_arrays, global_memories, restoring, unwritten_arrays
 from ptile.check.report import Enough, Finding
@@ -136,7 +136,7 @@ class Trial:
     @contextmanager
     def _pass(self, closeness: int, prints: bool = False) -> Iterator[list[Judging]]:
         """Gives a list with one judge. Those that are added to it are closed too."""
-        shared = Pass(
+        shared = LaunchPass(
             self._kernel, self._launch, self._memories, self._blanks, closeness, self._values, self._limits.steps
         )
         shared.prints = prints

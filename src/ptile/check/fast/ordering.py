@@ -18,10 +18,10 @@ from ptile.check.fast.structs import (
     EXACT,
     STAMP,
     Chain,
-    Entry,
     Judge,
     JudgedCore,
     Link,
+    Noted,
     RecordSite,
     Runner,
     Stamp,
@@ -35,11 +35,11 @@ _JOINING = CROSS_CORE + 2 * IDS
 _GATHERING = 2 * CROSS_CORE  # added to the label of a signal, for the queue of the cores that have sent it
 
 
-def note(judge: Judge, core: JudgedCore, source: RecordSite, flag: int) -> Entry:
+def note(judge: Judge, core: JudgedCore, source: RecordSite, flag: int) -> Noted:
     """What a finding may need to cite. It is null unless findings are worded."""
     if judge.closeness != EXACT:
-        return cast(Entry, NULL)
-    entry: Entry = new(judge, ENTRY)
+        return cast(Noted, NULL)
+    entry: Noted = new(judge, ENTRY)
     entry.occasion, entry.source, entry.flag = core.occasion, source, flag
     entry.time = judge.serials = judge.serials + 1
     if source.kind != structs.GET:
@@ -183,13 +183,13 @@ def _gather(judge: Judge, core: JudgedCore, source: RecordSite, number: int, sen
 
 
 def _raise(judge: Judge, core: JudgedCore, label: int, signals: Chain) -> None:
-    channel, seat = push(judge, channel_of(judge, core, label), signals, 0), core.runner.seat
+    channel, berth = push(judge, channel_of(judge, core, label), signals, 0), core.runner.berth
     core.block.unclaimed += 1
     if channel.count == 1:
         channel.since = judge.serials = judge.serials + 1
-    if seat.is_parked:
-        seat.is_parked, judge.parked = False, judge.parked - 1
-        push(judge, judge.ready, NULL, cast(int, seat))
+    if berth.is_parked:
+        berth.is_parked, judge.parked = False, judge.parked - 1
+        push(judge, judge.ready, NULL, cast(int, berth))
 
 
 def awaited(judge: Judge, runner: Runner) -> Chain:

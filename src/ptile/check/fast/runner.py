@@ -68,7 +68,7 @@ class LoggingKernel(LoggingCode):
         return self._plans
 
 
-class Pass:
+class LaunchPass:
     """One pass over a launch, which its threads share. `blanks` has those of each memory's `Shadow`.
 
     `on_pulse` is called now and then, and may raise an exception to end the pass.
@@ -97,7 +97,7 @@ class Judging:
     After `run`, `fault` is the error at which a core stopped, if one did.
     """
 
-    def __init__(self, shared: Pass, findings: KeyedFindings) -> None:
+    def __init__(self, shared: LaunchPass, findings: KeyedFindings) -> None:
         self.shared, self.kernel, self.code, self._arena = shared, shared.kernel, compiled_judge(), Arena()
         self.fault: PtileError | None = None
         self._faulty: Call | None = None
@@ -236,13 +236,13 @@ class Judging:
     def pulse(self, *_: int) -> None:
         self.shared.on_pulse()
 
-    def seat(self, idle: int, _: int) -> int:
+    def berth(self, idle: int, _: int) -> int:
         shared, schedule = self.shared, self.kernel.schedule
         block = next(shared.numbers) if self.kernel.takes_turns else shared.launch.blocks * bool(self._cores)
         if block >= shared.launch.blocks:
             return 0
-        seat, cores = idle or self._new_seat(), schedule.cores(block)
-        runners = words_at(view(structs.Seat, seat).runners, len(cores))
+        berth, cores = idle or self._new_berth(), schedule.cores(block)
+        runners = words_at(view(structs.Berth, berth).runners, len(cores))
         for address, who, buffers in zip(runners, cores, schedule.buffers() if self.kernel.takes_turns else [None]):
             blocks = (shared.counter, shared.launch.blocks) if buffers is None else (ctypes.c_int64(block), block + 1)
             core = LoggingCore(self.kernel, shared.launch, who, blocks, buffers, self.state.log, shared.budget)
@@ -250,16 +250,16 @@ class Judging:
             runner.code = ctypes.cast(core.worker.code.function, ctypes.c_void_p).value
             runner.frame, runner.stops = core.worker.frame.address, self._stops[who.kind]
             runner.cursor, runner.steps = core.address(CURSOR), core.address(STEPS)
-        return seat
+        return berth
 
-    def _new_seat(self) -> int:
+    def _new_berth(self) -> int:
         arena, logging = self._arena, self.kernel.logging
         blank = {"size": GENERIC_BUFFER, "blanks": arena.words([0, structs.ALL_BITS]), "blank_count": 1}
         buffers = {
             name: arena.new(structs.Shadow, _NO_HINTS, starts_undefined=1, followed=1, **blank)
             for name in logging.buffers
         }
-        seat, runners = arena.new(structs.Seat, buffers=arena.words(list(buffers.values()))), []
+        berth, runners = arena.new(structs.Berth, buffers=arena.words(list(buffers.values()))), []
         for who in self.kernel.schedule.cores(0):
             own = buffers | {TileType.Vec: buffers[SECOND_VEC]} if who.subblock else buffers
             arrays = (self.shadows[self.shared.memories[param][0]] for param, _ in self.kernel.variety.groups)
@@ -268,9 +268,9 @@ class Judging:
                 name: arena.zeros(size + 1) for name, size in zip(("visits", "items", "credits", "taints"), sizes)
             }
             spaces = arena.words([*own.values(), *arrays])
-            runners.append(arena.new(structs.Runner, seat=seat, core_number=who.number, spaces=spaces, **tables))
-        view(structs.Seat, seat).runners = arena.words(runners)
-        return seat
+            runners.append(arena.new(structs.Runner, berth=berth, core_number=who.number, spaces=spaces, **tables))
+        view(structs.Berth, berth).runners = arena.words(runners)
+        return berth
 
     def serve(self, address: int, is_over_budget: int) -> int:
         """Replies 1 at a fault, or 2 if it lies in the step of the latest record."""
@@ -285,7 +285,7 @@ class Judging:
                 raise
             self.fault, self._faulty = error, getattr(site.stmt, "call", None)
             return 1 + (site.step in self.kernel.logging.templates)
-        for other in words_at(view(structs.Seat, runner.seat).runners, self.state.core_count):
+        for other in words_at(view(structs.Berth, runner.berth).runners, self.state.core_count):
             self._cores[other].worker.find_buffers()  # the step may have grown one
         return 0
 

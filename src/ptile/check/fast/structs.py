@@ -155,7 +155,7 @@ class Runner(Struct):
     is_running: int
     awaiting: RecordSite
     awaited_id: int
-    seat: Seat
+    berth: Berth
     core_number: int
     judged: JudgedCore
     spaces: Array[Shadow]
@@ -169,11 +169,11 @@ class Runner(Struct):
     bucket_room: int
 
 
-class Seat(Struct):
+class Berth(Struct):
     """The runners and the buffers of a block that is under way. They serve one block after another."""
 
-    next_seat: Seat
-    next_idle: Seat
+    next_berth: Berth
+    next_idle: Berth
     runners: Array[Runner]
     buffers: Array[Shadow]
     running: int
@@ -246,7 +246,7 @@ class Stamp(Cell):
     """`Token`, or a clock by itself. `entry` is its set, its wait or its signal, whichever came first."""
 
     far: FarClock
-    entry: Entry
+    entry: Noted
     waiters: Chain
     is_sent: int
     first_slot: int
@@ -273,12 +273,12 @@ class Occasion(Cell):
     chained_at: int
 
 
-class Entry(Cell):
+class Noted(Cell):
     """`JournalEntry`. Work has the number of its pipe as its `flag`."""
 
     occasion: Occasion
     source: RecordSite
-    partner: Entry
+    partner: Noted
     signals: Chain
     flag: int
     time: int
@@ -440,8 +440,8 @@ class Judge(Struct):
     line_in_use: CachedLine
     stranger: Deed  # stands for any access of a block that has ended
     # Taking turns
-    seats: Seat
-    idle: Seat
+    berths: Berth
+    idle: Berth
     parked: int
     signal_count: int
     holds_pipes: int
@@ -464,5 +464,5 @@ class Judge(Struct):
 CELLS: tuple[type[Cell], ...] = tuple(Cell.__subclasses__())
 LINK, CHAIN, FAR_CLOCK, STAMP, LOOP_TRIP, OCCASION, ENTRY, TAINT = range(8)
 DEED, SEGMENT, JOB, PIPE, CACHED_LINE, CORE, BLOCK = range(8, len(CELLS))
-STRUCTS: list[type[Struct]] = [Heap, RecordSite, Plan, Part, Answer, Shadow, Runner, Seat, Writers, Memo, Pool, Judge]
+STRUCTS: list[type[Struct]] = [Heap, RecordSite, Plan, Part, Answer, Shadow, Runner, Berth, Writers, Memo, Pool, Judge]
 STRUCTS += CELLS

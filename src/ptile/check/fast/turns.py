@@ -8,7 +8,7 @@ from ptile.check.fast import asking, ordering, structs
 from ptile.check.fast.cells import clone, new, pop, push
 from ptile.check.fast.collector import collect
 from ptile.check.fast.judge import read_record
-from ptile.check.fast.structs import CHAIN, Judge, Runner, Seat
+from ptile.check.fast.structs import CHAIN, Berth, Judge, Runner
 from ptile.native.subset import NULL, WORD, invoke
 from ptile.runtime.scheduler import MOST_POLLING, PATIENCE
 
@@ -21,48 +21,48 @@ def run_launch(judge: Judge) -> None:
     judge.ready, judge.woken, judge.hub = new(judge, CHAIN), new(judge, CHAIN), new(judge, structs.CORE)
     judge.stranger = clone(judge, structs.DEED, judge.stranger)
     while judge.ready.count or _start_next(judge):
-        _advance(judge, cast(Seat, pop(judge.ready).value))
+        _advance(judge, cast(Berth, pop(judge.ready).value))
     assert not judge.parked, DEADLOCK
 
 
 def _start_next(judge: Judge) -> bool:
-    """Python gives the next block an idle seat or a new one. If blocks never take turns, one seat runs them all."""
-    seat: Seat = asking.ask(judge, asking.SEAT, judge.idle, NULL)
-    if not seat:
+    """Python gives the next block an idle berth or a new one. If blocks never take turns, one berth runs them all."""
+    berth: Berth = asking.ask(judge, asking.BERTH, judge.idle, NULL)
+    if not berth:
         return False
-    if seat is judge.idle:
-        judge.idle = seat.next_idle
+    if berth is judge.idle:
+        judge.idle = berth.next_idle
     else:
-        seat.next_seat, judge.seats = judge.seats, seat
-    seat.running, seat.spins, seat.signals_seen = judge.core_count, 0, 0
+        berth.next_berth, judge.berths = judge.berths, berth
+    berth.running, berth.spins, berth.signals_seen = judge.core_count, 0, 0
     for k in range(judge.core_count):
-        seat.runners[k].is_running = True
-    push(judge, judge.ready, NULL, cast(int, seat))
+        berth.runners[k].is_running = True
+    push(judge, judge.ready, NULL, cast(int, berth))
     return True
 
 
-def _advance(judge: Judge, seat: Seat) -> None:
-    while seat.running:
+def _advance(judge: Judge, berth: Berth) -> None:
+    while berth.running:
         stuck = 0
         for k in range(judge.core_count):
-            if seat.runners[k].is_running:
-                _turn(judge, seat.runners[k])
+            if berth.runners[k].is_running:
+                _turn(judge, berth.runners[k])
         for k in range(judge.core_count):
-            if seat.runners[k].awaiting:
-                stuck += not ordering.awaited(judge, seat.runners[k]).count
-        if stuck and stuck == seat.running:
+            if berth.runners[k].awaiting:
+                stuck += not ordering.awaited(judge, berth.runners[k]).count
+        if stuck and stuck == berth.running:
             assert judge.joins_blocks, DEADLOCK
-            seat.is_parked, judge.parked = True, judge.parked + 1
+            berth.is_parked, judge.parked = True, judge.parked + 1
             return
-        if seat.running and seat.spins > PATIENCE:
+        if berth.running and berth.spins > PATIENCE:
             if judge.ready.count < MOST_POLLING:
                 _start_next(judge)
-            assert not judge.holds_pipes or seat.signals_seen != judge.signal_count, DEADLOCK
-            seat.spins, seat.signals_seen = 0, judge.signal_count
-            push(judge, judge.ready, NULL, cast(int, seat))
+            assert not judge.holds_pipes or berth.signals_seen != judge.signal_count, DEADLOCK
+            berth.spins, berth.signals_seen = 0, judge.signal_count
+            push(judge, judge.ready, NULL, cast(int, berth))
             return
     if not judge.joins_blocks:
-        seat.next_idle, judge.idle = judge.idle, seat
+        berth.next_idle, judge.idle = judge.idle, berth
 
 
 def _turn(judge: Judge, runner: Runner) -> None:
@@ -77,8 +77,8 @@ def _turn(judge: Judge, runner: Runner) -> None:
         if stop in (structs.CHECK_BUDGET, structs.MAKE_WAY) and runner.steps[0] > judge.budget:
             asking.ask(judge, asking.SERVE_SITE, runner, True)
         if stop == structs.DONE:
-            runner.is_running, runner.seat.running = False, runner.seat.running - 1
-        runner.seat.spins += stop == structs.MAKE_WAY
+            runner.is_running, runner.berth.running = False, runner.berth.running - 1
+        runner.berth.spins += stop == structs.MAKE_WAY
         if stop in (structs.DONE, structs.MAKE_WAY, structs.END_TURN):
             return
 

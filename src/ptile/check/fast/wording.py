@@ -143,7 +143,7 @@ class Wording:
 
         def entry_at(address: int) -> JournalEntry:
             if address not in entries:
-                entry = view(structs.Entry, address)
+                entry = view(structs.Noted, address)
                 source = self._source(entry.source)
                 kind = source.fields["kind"]
                 pipe = source.fields["second_pipe" if kind == structs.WAIT else "pipe"]
@@ -161,7 +161,7 @@ class Wording:
     @staticmethod
     def _entry(link: Any) -> Any:
         """That of the stamp that a link holds."""
-        return view(structs.Entry, view(structs.Stamp, link.held).entry)
+        return view(structs.Noted, view(structs.Stamp, link.held).entry)
 
     def _flags(self, core: int) -> Flags:
         """The core's flags as they stand, from a replay of the sets, waits and tokens that are pending."""
@@ -220,12 +220,12 @@ class Wording:
     # The end of a pass
 
     def _blocks(self) -> list[int]:
-        """Those that still have a seat."""
-        blocks, seat = [], self._judging.state.seats
-        while seat:
-            runner = view(structs.Runner, words_at(view(structs.Seat, seat).runners, 1)[0])
+        """Those that still have a berth."""
+        blocks, berth = [], self._judging.state.berths
+        while berth:
+            runner = view(structs.Runner, words_at(view(structs.Berth, berth).runners, 1)[0])
             blocks += [view(structs.JudgedCore, runner.judged).block] if runner.judged else []
-            seat = view(structs.Seat, seat).next_seat
+            berth = view(structs.Berth, berth).next_berth
         return sorted(blocks, key=lambda block: view(structs.JudgedBlock, block).block_number)
 
     def report_blocked(self, notes: list[str]) -> None:
@@ -351,5 +351,5 @@ class Wording:
         report_too_many_blocks(self.findings, self._visit(occasion), state.block_count, state.most_blocks)
 
     def _overflow(self, signal: int, wait: int, _: int) -> None:
-        job, sender = view(structs.Job, wait), self._visit(view(structs.Entry, signal).occasion)
+        job, sender = view(structs.Job, wait), self._visit(view(structs.Noted, signal).occasion)
         report_overflow(self.findings, sender, self._visit(job.occasion), self._awaited(job))
