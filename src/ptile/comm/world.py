@@ -161,17 +161,16 @@ class World:
         `comm.size` and `comm.remote` read. Other arguments are the same for all, and may not be written.
         """
         check_engine(engine)
-        if checks_every_launch() and len(self.local_ranks) == self.size:
-            compiled, launches = self._launches(kernel, args, kwargs, blocks, target)
+        compiled, launches = self._launches(kernel, args, kwargs, blocks, target)
+        if checks_every_launch() and len(launches) == self.size:
             kernel._checked(compiled, launches[0], True, list(launches.values())).raise_for_errors()
             return
-        fabric, (compiled, launches) = self._fabric, self._launches(kernel, args, kwargs, blocks, target)
         if len(launches) < self.size:
             _refuse_mixed_atomics(compiled, *launches.values())
         schedulers = [compiled.scheduler(launch, engine, rank) for rank, launch in launches.items()]
-        fabric.meet(f"run {compiled.program.name}")
-        run_together(schedulers, may_progress=fabric.may_progress)
-        fabric.meet(f"finish {compiled.program.name}")
+        self._fabric.meet(f"run {compiled.program.name}")
+        run_together(schedulers, may_progress=self._fabric.may_progress)
+        self._fabric.meet(f"finish {compiled.program.name}")
 
     @takes_options
     def check(

@@ -23,10 +23,8 @@ class _Touched(NamedTuple):
     writes: bool
 
     def conflicts(self, other: "_Touched") -> bool:
-        return (self.writes or other.writes) and self.buffer == other.buffer and self._meets(other.places)
-
-    def _meets(self, places: Array) -> bool:
-        return bool(np.isin(self.places, places).any())
+        may_conflict = (self.writes or other.writes) and self.buffer == other.buffer
+        return may_conflict and bool(np.isin(self.places, other.places).any())
 
 
 class HeldByData(HeldPipes):

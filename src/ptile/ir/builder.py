@@ -42,7 +42,7 @@ class Builder(Context):
         self.target, self.locate = target, locate
         self.tiles: list[TileDecl] = []
         self._open: list[list[Stmt]] = [[]]
-        self._section: CoreKind | None = None
+        self.current_section: CoreKind | None = None
         self._scope: int | None = None
         self._name_depths: dict[int, int] = {}
         self._labels: set[Label] = set()
@@ -163,22 +163,18 @@ class Builder(Context):
     def identity(self, which: Var) -> Value:
         return which
 
-    @property
-    def current_section(self) -> CoreKind | None:
-        return self._section
-
     @contextmanager
     def section(self, kind: CoreKind) -> Iterator[None]:
         location = self.locate()
-        if self._section:
-            message = f"a {kind} section cannot lie inside a {self._section} section"
+        if self.current_section:
+            message = f"a {kind} section cannot lie inside a {self.current_section} section"
             raise PtileError("syntax", message, "put the sections one after the other", location)
-        self._section = kind
+        self.current_section = kind
         try:
             with self.block() as body:
                 yield
         finally:
-            self._section = None
+            self.current_section = None
         self.emit(Section(kind, tuple(body), location=location))
 
     def finish(

@@ -20,11 +20,6 @@ class Mismatch(Exception):
     """The values differ in something that is fixed at compile time."""
 
 
-def zipped(a: Any, b: Any, join: Join) -> Any:
-    """A value like both, in which each pair of numbers is replaced with their `join`."""
-    return joined((a, b), join)
-
-
 def joined(values: Sequence[Any], join: Join, copied: Copied = lambda new, originals: None) -> Any:
     """A value like all of these, in which the numbers at each position are replaced with their `join`.
 

@@ -30,9 +30,6 @@ class Pitches(NamedTuple):
     line: Value
     band: Value
 
-    def agree(self, other: "Pitches") -> Value:
-        return agree(self, other)
-
 
 def agree(first: Iterable[Value], second: Iterable[Value]) -> Value:
     """Whether each pair of distances is equal, or has a 0."""

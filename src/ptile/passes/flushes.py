@@ -1,11 +1,10 @@
 """Adds what a kernel needs because some of its instructions reach global memory from the scalar unit."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 from ptile.ir.analysis import written_arrays
-from ptile.ir.program import Call, Program, Stmt, transform, walk
+from ptile.ir.program import Call, Program, Stmt, every, transform
 from ptile.ir.steps import ExpandedCall
 from ptile.isa.control.scalar import dcci, dsb, load_scalar, store_scalar
 from ptile.isa.control.sync import pipe_barrier
@@ -31,9 +30,9 @@ def with_flushes(program: Program, lowered: tuple[Program, ...], from_python: bo
     """
     if not program.target.is_device or not (from_python or program.sync == "auto"):
         return program
-    written = written_arrays(tuple(stmt for part in lowered for stmt in part.body))
+    written = written_arrays(*lowered)
     changes: dict[Stmt, list[Stmt]] = {}
-    for issue in (stmt for part in lowered for stmt in walk(part.body) if isinstance(stmt, ExpandedCall)):
+    for issue in every(ExpandedCall, *lowered):
         call = issue.call
         if call.op == load_scalar.name and from_python and call.arguments["src"].view.source not in written:
             changes[call] = [replace(call, arguments={**call.arguments, "cached": True})]
@@ -45,7 +44,4 @@ def with_flushes(program: Program, lowered: tuple[Program, ...], from_python: bo
             stores = from_python and any(mode == "line" for _, mode in used)
             changes[call] = [*before, call, *[_call(dcci.name, call), _call(dsb.name, call)] * stores]
 
-    def change(stmt: Stmt) -> Iterator[Stmt]:
-        yield from changes.get(stmt, (stmt,))
-
-    return replace(program, body=transform(program.body, change)) if changes else program
+    return replace(program, body=transform(program.body, lambda s: changes.get(s, (s,)))) if changes else program

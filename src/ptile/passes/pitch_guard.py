@@ -45,7 +45,7 @@ class Placed(NamedTuple):
 
     def check(self, read: "Placed", space: str, name: str) -> Require:
         """The test of a read by the instruction `name`, which follows this write."""
-        return agreement(any_of(self.base != read.base, self.pitches.agree(read.pitches)), space, name)
+        return agreement(any_of(self.base != read.base, agree(self.pitches, read.pitches)), space, name)
 
 
 def placed(*accesses: Access) -> dict[str, Placed]:
@@ -171,7 +171,7 @@ class _Guards:
 
     def _stop_if_hopeless(self, reads: list[_Use], writes: list[_Use]) -> None:
         for read in reads:
-            if all(w.pitches.agree(read.pitches) is False for w in writes if w.meets(read.loc, read.area)):
+            if all(agree(w.pitches, read.pitches) is False for w in writes if w.meets(read.loc, read.area)):
                 self.checks[read.call].append(agreement(read.access.is_empty, read.loc, read.call.call.op))
 
     def guard_fifos(self) -> None:

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn
@@ -123,11 +123,6 @@ class LiftState:
         if not isinstance(pointer.which, Expr):
             bases = [base for base in bases if self.numbers[base] == pointer.which]
         return [(len(bases) == 1 or pointer.which == self.numbers[base], base) for base in bases]
-
-    def for_each(self, pointer: Datum, act: Callable[[Base], None]) -> None:
-        for condition, base in self.alternatives(pointer):
-            with self.when(condition):
-                act(base)
 
     def tensor(
         self,

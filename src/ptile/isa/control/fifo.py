@@ -44,6 +44,13 @@ class End(NamedTuple):
         return self.op.state.core == "cube"
 
     @property
+    def pipe(self) -> Pipe:
+        """The pipe on which this end moves its items, signals and waits."""
+        if self.on_cube == self.to_vector:  # it is the producer
+            return Pipe.FIX if self.on_cube else Pipe.MTE3
+        return Pipe.MTE2 if self.fifo.gm is not None else Pipe.MTE1 if self.on_cube else Pipe.V
+
+    @property
     def by_rows(self) -> bool:
         return "UP_DOWN" in self.split
 
@@ -83,24 +90,24 @@ class End(NamedTuple):
         both = self.point_to_point and self.on_cube and self.split != NO_SPLIT
         return (flag, flag + SECOND_CORE) if both else (flag,)
 
-    def signal(self, flag: int, pipe: Pipe, when: Value = True) -> None:
+    def signal(self, flag: int, when: Value = True) -> None:
         when, credit = all_of(when, self.active), flag != self.ready
         for number in self._ids(flag):
-            self.op.steps.append(Signal("peer" if self.point_to_point else "partners", pipe, number, when, credit))
+            self.op.steps.append(Signal("peer" if self.point_to_point else "partners", self.pipe, number, when, credit))
 
-    def wait(self, flag: int, pipe: Pipe, when: Value = True) -> None:
+    def wait(self, flag: int, when: Value = True) -> None:
         for number in self._ids(flag):
-            held = pipe if self.point_to_point else Pipe.S
+            held = self.pipe if self.point_to_point else Pipe.S
             self.op.steps.append(Await(self.point_to_point, held, number, all_of(when, self.active)))
 
-    def wait_for_space(self, item: Value, pipe: Pipe) -> None:
+    def wait_for_space(self, item: Value) -> None:
         """A device waits only before every `slot_num // 2`th item, which must include the first to reuse a slot."""
         if self.op.on_device and (count := self.fifo.slot_num) > 3 and count % 2:
             EVEN_SLOTS.demand(self.op, item < count, "it has {} slots", count)
-        self.wait(self.ready + 1, pipe, all_of(item >= self.fifo.slot_num, item % self.fifo.period == 0))
+        self.wait(self.ready + 1, all_of(item >= self.fifo.slot_num, item % self.fifo.period == 0))
 
-    def give_credit(self, item: Value, pipe: Pipe) -> None:
-        self.signal(self.ready + 1, pipe, (item + 1) % self.fifo.period == 0)
+    def give_credit(self, item: Value) -> None:
+        self.signal(self.ready + 1, (item + 1) % self.fifo.period == 0)
 
     def ring_offset(self, item: Value) -> Value:
         """In bytes, from the start of the FIFO's global memory."""
@@ -153,6 +160,7 @@ def _end(op: CallContext, fifo: Fifo, split: str, producing: bool, needs_gm: boo
     if end.odd and (fifo.gm is None or (op.on_device and not end.to_vector)):
         fix = "use an even split, and pad the item"
         op.refuse("{} is only for vector cores that pop from global memory", split, fix=fix)
+    op.pipe = end.pipe
     return end
 
 
@@ -223,7 +231,6 @@ def tpush(
     or the one that `subblock` names.
     """
     end = _taking(_end(op, fifo, split, producing=True), subblock)
-    op.pipe = Pipe.FIX if end.on_cube else Pipe.MTE3
     from_vector = ("ND",) if fifo.gm is not None else ("ND", "NZ")  # straight into Mat, it is a `tinsert`
     if fifo.gm is not None and tile.spec.cols == 1 and "LEFT_RIGHT" not in split:  # one column is stored as one line
         from_vector = ("ND", "DN")
@@ -233,7 +240,7 @@ def tpush(
     if layout != LayoutMode.NZ2ND and not (end.on_cube and split == NO_SPLIT):
         op.refuse("{} is only for an Acc that is not split", layout, fix="leave `layout` out")
     item, region = end.item("push"), end.own(op.region(tile))
-    end.wait_for_space(item, op.pipe)
+    end.wait_for_space(item)
     if fifo.gm is not None:
         op.write(end.in_global(tile, item, pushed_type(tile, quant)), pushed(op, tile, region, quant, relu))
     elif end.on_cube:
@@ -244,14 +251,13 @@ def tpush(
         kept = tile.spec.layout if op.on_device and can_keep_layout(tile) else "NZ"
         slot = _local(end, item, tile.spec, rows, cols, kept)
         op.copy(slot.window(row, col, *region.shape), region)
-    end.signal(end.ready, op.pipe)
+    end.signal(end.ready)
 
 
 @tpush.form()
 def _push_view(op: CallContext, fifo: Fifo, view: GlobalTensor, *, split: TileSplitAxisName = "TILE_NO_SPLIT") -> None:
     end = _end(op, fifo, split, producing=True, needs_gm=True)
-    op.pipe = Pipe.FIX if end.on_cube else Pipe.MTE3
-    end.signal(end.ready, op.pipe)
+    end.signal(end.ready)
 
 
 def _rebased(offset: Value, fifo: Fifo, view: GlobalTensor, **_: Any) -> GlobalTensor:
@@ -278,8 +284,8 @@ def talloc(op: CallContext, fifo: Fifo, view: GlobalTensor, *, split: TileSplitA
     split by columns, after one row of them.
     """
     end = _end(op, fifo, split, producing=True, needs_gm=True)
-    op.pipe, item = Pipe.FIX if end.on_cube else Pipe.MTE3, end.item("push")
-    end.wait_for_space(item, op.pipe)
+    item = end.item("push")
+    end.wait_for_space(item)
     op.answer = _view_offset(end, view.view, item)
 
 
@@ -303,22 +309,20 @@ def tpop(
     to_cube = ("NZ", "ND") if fifo.gm is not None else ("NZ", "ZN", "ND")  # a ZN tile sees the transpose
     to_vector = ("ND",) if fifo.gm is not None or split != NO_SPLIT else ("ND", "DN", "NZ")
     _expect(op, tile, *((TileType.Mat, *to_cube) if end.on_cube else (TileType.Vec, *to_vector)))
-    op.pipe = Pipe.MTE2 if fifo.gm is not None else Pipe.MTE1 if end.on_cube else Pipe.V
     item = end.item("pop")
     end.check_room(tile.nbytes if fifo.gm is not None else tile_access(tile, 0, op.valid(tile)).end())
-    end.wait(end.ready, op.pipe)
+    end.wait(end.ready)
     packed = fifo.gm is not None and op.on_a5  # A5 spaces the copies by the size of the tile
     op.move(tile, addr := end.local_slot(item, tile.nbytes if packed else None))
     if fifo.gm is not None:
         op.write(end.own(tile_access(tile, addr, op.valid(tile))), load(end.in_global(tile, item)))
-        end.give_credit(item, op.pipe)
+        end.give_credit(item)
 
 
 @tpop.form(returns=_rebased)
 def _pop_view(op: CallContext, fifo: Fifo, view: GlobalTensor, *, split: TileSplitAxisName = "TILE_NO_SPLIT") -> None:
     end = _end(op, fifo, split, producing=False, needs_gm=True)
-    op.pipe = Pipe.MTE2
-    end.wait(end.ready, op.pipe)
+    end.wait(end.ready)
     op.answer = _view_offset(end, view.view, end.item("pop"))
 
 
@@ -333,6 +337,5 @@ def tfree(
     or never.
     """
     end = _end(op, fifo, split, producing=False, needs_gm=view is not None)
-    op.pipe = Pipe.MTE2 if fifo.gm is not None else Pipe.MTE1 if end.on_cube else Pipe.V
     if fifo.gm is None or view is not None:
-        end.give_credit(end.item("pop", advance=False) - 1 if op.on_device else end.item("free"), op.pipe)
+        end.give_credit(end.item("pop", advance=False) - 1 if op.on_device else end.item("free"))

@@ -11,17 +11,16 @@ from typing import Any
 from ptile.ir.access import Access, Axis, flat
 from ptile.ir.expr import Number, Value, all_of, any_of, ceil_div, maximum, select
 from ptile.ir.fifo import Fifo
-from ptile.ir.formulas import load
 from ptile.ir.records import Frozen
-from ptile.ir.steps import Host, Reach, Read
+from ptile.ir.steps import Host, Reach
 from ptile.ir.tensor import GlobalTensor
 from ptile.ir.tile import Tile
 from ptile.isa.control.fifo import End
+from ptile.isa.control.scalar import read_element
 from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.spelling import NO_FUNCTION
 from ptile.isa.declare.table import instruction
 from ptile.isa.declare.views import global_access
-from ptile.isa.numerics.formats import convert
 from ptile.machine import dtypes
 from ptile.machine.enums import Pipe, TileType
 from ptile.machine.option_names import TileSplitAxisName
@@ -63,9 +62,7 @@ def _element(op: CallContext, addr: Value, dtype: str) -> Access:
 @instruction(pipe=Pipe.S, role="unwritten")
 def load_buffer(op: CallContext, addr: Value, dtype: str) -> None:
     """`*pointer`, in the vector buffer."""
-    assert op.result is not None
-    element = _element(op, addr, dtype)
-    op.steps.append(Read(op.result, convert(load(element), dtypes.f64 if element.dtype.is_float else dtypes.i64)))
+    read_element(op, _element(op, addr, dtype))
 
 
 @instruction(pipe=Pipe.S, role="unwritten")
@@ -109,20 +106,14 @@ def _end(op: CallContext, fifo: Fifo, split: str, producing: bool) -> End | None
     return end if op.state.core and (fifo.c2v if end.to_vector else fifo.v2c) else None
 
 
-def _pipe(end: End, producing: bool) -> Pipe:
-    if producing:
-        return Pipe.FIX if end.on_cube else Pipe.MTE3
-    return Pipe.MTE2 if end.fifo.gm is not None else Pipe.MTE1 if end.on_cube else Pipe.V
-
-
 @instruction(pipe=Pipe.S, role="unwritten")
 def signal_fifo(op: CallContext, fifo: Fifo, action: str, split: TileSplitAxisName) -> None:
     """The producer can `allocate` a slot and `record` an item, and the consumer `wait` for one and `free` its slot."""
     producing = action in ("allocate", "record")
     if end := _end(op, fifo, split, producing):
-        op.pipe = _pipe(end, producing)
+        op.pipe = end.pipe
         act = end.wait if action in ("allocate", "wait") else end.signal
-        act(end.ready + (action in ("allocate", "free")), op.pipe)
+        act(end.ready + (action in ("allocate", "free")))
 
 
 @instruction(pipe=Pipe.S, role="implied")
@@ -131,19 +122,19 @@ def open_fifo(op: CallContext, fifo: Fifo, split: TileSplitAxisName) -> None:
     for role in ("push", "pop", "free"):
         op.state.register((fifo, role), 0)
     if op.on_a5 and (end := _end(op, fifo, split, producing=False)):
-        op.pipe = _pipe(end, producing=False)
+        op.pipe = end.pipe
         for _ in range(end.fifo.period):
-            end.signal(end.ready + 1, op.pipe)
+            end.signal(end.ready + 1)
 
 
 @instruction(pipe=Pipe.S, role="implied")
 def close_fifo(op: CallContext, fifo: Fifo, split: TileSplitAxisName) -> None:
     """A `TPipe`'s destructor. The producer takes as many credits as it started with on A5, and all others elsewhere."""
     if end := _end(op, fifo, split, producing=True):
-        op.pipe, pushed, period = _pipe(end, producing=True), end.item("push", advance=False), end.fifo.period
+        op.pipe, pushed, period = end.pipe, end.item("push", advance=False), end.fifo.period
         taken = maximum(ceil_div(pushed, period) - ceil_div(fifo.slot_num, period), 0)
         for k in range(period if op.on_a5 else ceil_div(fifo.slot_num, period)):
-            end.wait(end.ready + 1, op.pipe, op.on_a5 or k < pushed // period - taken)
+            end.wait(end.ready + 1, op.on_a5 or k < pushed // period - taken)
 
 
 def _print(format: str, *values: Any) -> None:

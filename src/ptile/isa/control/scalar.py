@@ -88,7 +88,8 @@ def get_valid(op: CallContext, tile: Tile, axis: int) -> None:
     op.answer = op.valid(tile)[axis]
 
 
-def _read(op: CallContext, element: Access) -> None:
+def read_element(op: CallContext, element: Access) -> None:
+    """Makes one element the result of the instruction."""
     assert op.result is not None
     op.steps.append(Read(op.result, convert(load(element), f64 if element.dtype.is_float else i64)))
 
@@ -102,7 +103,7 @@ def _element(op: CallContext, tile: Tile, row: Value, col: Value) -> Access:
 @instruction(pipe=Pipe.S, role="element")
 def get_value(op: CallContext, tile: Tile, row: Value, col: Value) -> None:
     """`tile[row, col]`."""
-    _read(op, _element(op, tile, row, col))
+    read_element(op, _element(op, tile, row, col))
 
 
 @NO_FUNCTION
@@ -124,7 +125,7 @@ def load_scalar(op: CallContext, src: GlobalTensor, cached: bool = False) -> Non
     element = replace(global_access(op, src.view), cached=True)
     if not (cached and op.on_device):
         op.steps.append(_flush(src.view))
-    _read(op, element)
+    read_element(op, element)
 
 
 @NO_FUNCTION

@@ -280,7 +280,7 @@ def tgemv_bias(op: CallContext, c: Tile, a: Tile, b: Tile, bias: Tile, **_: Unpa
     _multiply(op, c, a, b, bias=bias, gemv=True)
 
 
-def _scaled(op: CallContext, region: Access, operand: Tile, scale: Tile, loc: TileType) -> Formula:
+def _scaled(op: CallContext, region: Access, scale: Tile, loc: TileType) -> Formula:
     """An operand times its scales. `region` is the left one, or the transpose of the right one."""
     left = loc == TileType.ScaleLeft
     op.placed(scale, loc, "ZZ" if left else "NN", among=frozenset({f8e8m0}))
@@ -301,7 +301,7 @@ def _multiply_mx(
     op.dtype(b)
     op.dtype(c, among=frozenset({f32}))
     out, left, right = product(op, c, a, b, gemv)
-    factors = _scaled(op, left, a, a_scale, TileType.ScaleLeft), _scaled(op, right.T, b, b_scale, TileType.ScaleRight)
+    factors = _scaled(op, left, a_scale, TileType.ScaleLeft), _scaled(op, right.T, b_scale, TileType.ScaleRight)
     most = (a.spec.rows, a.spec.cols, b.spec.cols)
     op.steps.append(Matmul(out, *factors, left.cols.count, most, starting_value(op, c, out, onto, bias)))
 

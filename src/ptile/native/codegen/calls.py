@@ -19,11 +19,11 @@ from ptile.native.codegen import indexed_steps, matmul, pack_cache, products
 from ptile.native.codegen.entry import EntryFunction, StopSite
 from ptile.native.codegen.forms import Source, StepForm
 from ptile.native.codegen.ledger import LedgerWriter
-from ptile.native.codegen.maps import write_map
+from ptile.native.codegen.maps import MapWriter
 from ptile.native.codegen.matmul import TEMP
 from ptile.native.codegen.pack_cache import Shelved
 from ptile.native.codegen.prefetch import Predictors
-from ptile.native.codegen.reductions import write_reduce
+from ptile.native.codegen.reductions import ReduceWriter
 from ptile.native.codegen.routine import Ahead, Routine
 from ptile.native.codegen.row_merge import BACKLOG, COLUMNS, ROWS, RowMerger, widened
 from ptile.native.codegen.scalars import TYPES
@@ -31,10 +31,10 @@ from ptile.native.tuning.steps import Expect, Forget, Hinted, Log, Recall, Remem
 
 _FRAME = "frame"  # the space of a variable's own slot
 _WRITERS: dict[type[Step], Callable[[Routine, Any], None]] = {
-    steps.Map: write_map,
-    steps.Reduce: write_reduce,
-    products.Product: products.write_product,
-    products.ThinProduct: products.write_thin_product,
+    steps.Map: lambda code, step: MapWriter(code, step).write(),
+    steps.Reduce: lambda code, step: ReduceWriter(code, step).write(),
+    products.Product: lambda code, step: products.ProductWriter(code, step).write(),
+    products.ThinProduct: lambda code, step: products.ThinProductWriter(code, step).write(),
     **indexed_steps.WRITERS,
 }
 

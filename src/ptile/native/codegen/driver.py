@@ -179,14 +179,12 @@ def _cost(body: Body) -> int:
     for stmt in body:
         if isinstance(stmt, If):
             total += max(_cost(stmt.body), _cost(stmt.orelse))
-        for step in stmt.steps if isinstance(stmt, ExpandedCall) else ():
+        if not isinstance(stmt, ExpandedCall):
+            continue
+        for step in stmt.steps:
             step = step.step if isinstance(step, Hinted | Skipped) else step
             if isinstance(step, steps.Matmul):
                 total += step.most[0] * step.most[1] * step.most[2] // 8
-            tiles = (
-                []
-                if isinstance(stmt, ExpandedCall) and stmt.pipe == "S"
-                else [a.tile for a in step.reads + step.writes]
-            )
+            tiles = [] if stmt.pipe == "S" else [a.tile for a in step.reads + step.writes]
             total += sum(tile.spec.rows * tile.spec.cols for tile in tiles if tile is not None)
     return total

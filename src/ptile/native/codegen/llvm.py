@@ -6,6 +6,7 @@ import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import reduce
 
 from ptile.machine.dtypes import DType, f32, f64
 from ptile.native.cpu import Cpu
@@ -150,10 +151,7 @@ class LlvmFunction:
         return self.op(f"icmp {predicate} i64 {a}, {b}")
 
     def all(self, conditions: Sequence[str]) -> str:
-        result = conditions[0]
-        for condition in conditions[1:]:
-            result = self.op(f"and i1 {result}, {condition}")
-        return result
+        return reduce(lambda a, b: self.op(f"and i1 {a}, {b}"), conditions)
 
     def select(self, condition: str, a: Int, b: Int, kind: str = "i64") -> str:
         return self.op(f"select i1 {condition}, {kind} {a}, {kind} {b}")

@@ -193,7 +193,3 @@ class MapWriter:
         order = LaneOrder(self.code, width, [grid.dtype for grid in self.grids if not grid.cols.repeats])
         value = formulas.emit(self.code, self.formula, width, leaf, self.code.uniform, order)
         return order.restored(value, self.dst.dtype)
-
-
-def write_map(code: Routine, step: Map) -> None:
-    MapWriter(code, step).write()

@@ -207,10 +207,6 @@ class ProductWriter:
         )
 
 
-def write_product(code: Routine, step: Product) -> None:
-    ProductWriter(code, step).write()
-
-
 def _in_runs(axis: Axis, length: int) -> bool:
     return not axis.sizes or same((axis.sizes[0] % length, axis.start % length), (0, 0))
 
@@ -327,7 +323,3 @@ class ThinProductWriter:
             for part, total in zip(parts, k.values):
                 self.c.store(0, part, width, True, total)
         return whole, cols
-
-
-def write_thin_product(code: Routine, step: ThinProduct) -> None:
-    ThinProductWriter(code, step).write()

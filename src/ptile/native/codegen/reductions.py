@@ -24,6 +24,9 @@ class ReduceWriter:
         self.sources = {node: Grid(code, node.data) for node in self.value.nodes if node.op == "load"}
         self.length = code.integer(step.length)
 
+    def write(self) -> None:
+        (self.along_rows if self.step.axis else self.down_columns)()
+
     def _adjacent(self, grid: Grid, width: int) -> bool:
         return grid.dense and grid.cols.longest_run() >= width and not grid.cols.conditions(width, dense=True)
 
@@ -114,8 +117,3 @@ class ReduceWriter:
         code.do(f"store {kind} {row.values[0]}, ptr {total}, align 1")
         with code.when(code.compare("sge", end, self.length)):
             self._store(0, col, width, row.values[0])
-
-
-def write_reduce(code: Routine, step: Reduce) -> None:
-    writer = ReduceWriter(code, step)
-    (writer.along_rows if step.axis else writer.down_columns)()

@@ -1,6 +1,7 @@
 """Run-time scalars in LLVM. Nothing traps: each value comes with a flag that says whether Python would have raised."""
 
 from collections.abc import Callable
+from functools import reduce
 
 from ptile.ir.expr import Float, Op, Value, Var, constant, kind_of
 from ptile.ir.scalars import FLOAT_FORMATS, INT_MIN, NARROW_FLOATS, NARROW_INTS, magnitude_bits
@@ -34,10 +35,8 @@ class ScalarEmitter:
         self.code, self.read = code, read
 
     def either(self, *flags: str) -> str:
-        result = NEVER
-        for flag in dict.fromkeys(flags):
-            result = flag if result == NEVER else result if flag == NEVER else self.code.op(f"or i1 {result}, {flag}")
-        return result
+        possible = [flag for flag in dict.fromkeys(flags) if flag != NEVER]
+        return reduce(lambda a, b: self.code.op(f"or i1 {a}, {b}"), possible or [NEVER])
 
     def emit(self, value: Value) -> tuple[str, str]:
         """The value and its fault flag."""
