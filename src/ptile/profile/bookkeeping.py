@@ -31,7 +31,10 @@ _GROWTH = 32
 
 
 class CompiledTimeline:
-    """The entry points. Each returns 0, or the position of a reason."""
+    """The profiler's compiled functions, which build the events and time them.
+
+    Each returns 0, or the position of a reason.
+    """
 
     def __init__(self) -> None:
         entries = timeline.begin, timeline.follow, timeline.finish, timing.simulate, timing.trace, heap.free_all
@@ -44,7 +47,10 @@ _compiled = cache(CompiledTimeline)
 
 
 class Books:
-    """The events of a launch so far. A core is known by its place in `cores`. `edges` has its first and last."""
+    """The table of a launch's events, which grows as the cores' logs are read.
+
+    A core is known by its place in `cores`. `edges` has its first and last.
+    """
 
     def __init__(self, logging: ProfileLogging, memories: Memories, target: Target) -> None:
         self._logging, self._code, self._arena = logging, _compiled(), Arena()

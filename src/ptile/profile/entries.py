@@ -109,7 +109,10 @@ def _held_up(events: Events, path: Numbers) -> list[_Tally]:
 
 
 class WaitEntries:
-    """Makes rows for flags and barriers. `on_device` has the core of the device on which each of the launch's runs."""
+    """Makes the rows of a profile that stand for flags and barriers.
+
+    `on_device` has the core of the device on which each of the launch's runs.
+    """
 
     def __init__(self, events: Events, path: Numbers, on_device: Numbers, program: Program) -> None:
         self._events, self._on_device, self._program, self._held = events, on_device, program, _held_up(events, path)

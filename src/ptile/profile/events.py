@@ -33,7 +33,9 @@ class BufferUse:
 
 @dataclass
 class Events:
-    """`rows` has the fields of `structs.TimedEvent`, and its row 0 is no event. A `label` is a place in `labels`.
+    """The timed events of a launch: each piece of work, and each use of a flag or a barrier.
+
+    `rows` has the fields of `structs.TimedEvent`, and its row 0 is no event. A `label` is a place in `labels`.
 
     `signals` has the events that each wait for other cores needs. Of a meeting's, the last stands for the rest.
     """

@@ -32,7 +32,9 @@ _BATCH = 1 << 10  # words that the interpreter logs before they are read
 
 
 class Recording:
-    """A launch, recorded and timed. Its cores are in the order of the blocks, of which so many are `concurrent`.
+    """A launch that has been run for its events, with their times, their critical path and the buffers' uses.
+
+    Its cores are in the order of the blocks, of which so many are `concurrent`.
 
     As with a check, an observer of the interpreter begins, and a launch that outgrows it starts again in native code.
     Both write the same log. `busy` has, for each core and pipe, 1 more than the ticks for which it works, if it does.
@@ -100,7 +102,7 @@ class Recording:
 
 
 class Recorder(Observer):
-    """Logs the signals of one core, and on the interpreter all its other steps too."""
+    """The observer that logs one core's signals, and on the interpreter all its other steps too."""
 
     def __init__(self, core: CoreState, who: CoreId, recording: Recording) -> None:
         super().__init__(core)

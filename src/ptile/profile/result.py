@@ -1,4 +1,4 @@
-"""What a profile says."""
+"""The `Profile` that users get: its figures, its text, and the files that it can be saved as."""
 
 from __future__ import annotations
 

@@ -208,7 +208,10 @@ class Pool(Struct):
 
 
 class Cell(Struct):
-    """`pool` is null while the cell is free, and odd while it is marked."""
+    """The header of an object that the collector manages.
+
+    `pool` is null while the cell is free, and odd while it is marked.
+    """
 
     pool: int
 
@@ -243,7 +246,10 @@ class FarClock(Cell):
 
 
 class Stamp(Cell):
-    """`Token`, or a clock by itself. `entry` is its set, its wait or its signal, whichever came first."""
+    """The compiled form of a `Token`, or a vector clock by itself.
+
+    `entry` is its set, its wait or its signal, whichever came first.
+    """
 
     far: FarClock
     entry: Noted
@@ -262,7 +268,7 @@ class Trip(Cell):
 
 
 class Occasion(Cell):
-    """`Visit`."""
+    """The compiled form of a `Visit`: one execution of a statement."""
 
     core: JudgedCore
     source: RecordSite
@@ -274,7 +280,7 @@ class Occasion(Cell):
 
 
 class Noted(Cell):
-    """`JournalEntry`. Work has the number of its pipe as its `flag`."""
+    """The compiled form of a `JournalEntry`. Work has the number of its pipe as its `flag`."""
 
     occasion: Occasion
     source: RecordSite
@@ -285,14 +291,17 @@ class Noted(Cell):
 
 
 class Taint(Cell):
-    """`Origin`."""
+    """The compiled form of an `Origin`: the first read of some undefined bytes."""
 
     reading: Deed
     spoiler: Deed
 
 
 class Deed(Cell):
-    """`MemoryAccess`, with its `Record` and its `Content`. `owner` is the slot of its pipe among all blocks'."""
+    """The compiled form of a `MemoryAccess`, together with its `Record` and its `Content`.
+
+    `owner` is the slot of its pipe among all blocks'.
+    """
 
     occasion: Occasion
     source: RecordSite
@@ -335,7 +344,7 @@ class Job(Cell):
 
 
 class PipeState(Cell):
-    """`Queue`."""
+    """The compiled form of a `Queue`: one pipe, with its clock and its queued work."""
 
     core: JudgedCore
     clock: Stamp
@@ -364,7 +373,10 @@ class CachedLine(Cell):
 
 
 class JudgedCore(Cell):
-    """`Watcher`. `base` is its block's first slot among all blocks'."""
+    """The compiled form of a `Watcher`: all that the judge knows of one core.
+
+    `base` is its block's first slot among all blocks'.
+    """
 
     occasion: Occasion
     block: JudgedBlock
@@ -382,7 +394,10 @@ class JudgedCore(Cell):
 
 
 class JudgedBlock(Cell):
-    """`BlockChecker`. `pushes` has the last push into each ring."""
+    """The compiled form of a `BlockChecker`: all that the judge knows of one block.
+
+    `pushes` has the last push into each ring.
+    """
 
     pushes: Link
     block_number: int
