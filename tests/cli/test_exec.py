@@ -158,3 +158,13 @@ def test_googletest(execute):
     framework = f"{folder}/src/gtest-all.cc", f"{folder}/src/gtest_main.cc", "-I", folder, "-I", f"{folder}/include"
     status, out, err = execute("a.cpp", *framework, "--", "--gtest_filter=*Arrives", a_cpp=source)
     assert (status, "[  PASSED  ] 1 test." in out) == (0, True), err
+
+
+def test_the_last_line_counts_a_race_for_each_instantiation(execute):
+    folder = ROOT / "examples/host"
+    launch = "    add<256><<<blocks, nullptr, stream>>>(sum, x, y, count / 256);\n"
+    kernel = (folder / "add_kernel.cpp").read_text().replace(launch, launch.replace("256", "128") + launch)
+    kernel = kernel.replace("#ifndef PLANT_RACE", "#if 1").replace("PIPE_MTE2, PIPE_V", "PIPE_MTE2, PIPE_MTE3")
+    status, _, err = execute(folder / "main.cpp", "k.cpp", "-I", folder, k_cpp=kernel)
+    assert (status, err.count("error[race]")) == (1, 2)
+    assert "2 launches checked: 2 errors" in err

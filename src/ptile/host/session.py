@@ -6,6 +6,7 @@ import socket
 import subprocess
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from ptile.check.report import Finding, Report
@@ -47,6 +48,7 @@ class HostSession:
     def _add(self, finding: Finding, kernel: str = "") -> None:
         """Within a kernel, a fault is known by its lines. The host's are told apart by their messages as well."""
         key = finding.kind, finding.severity, kernel or finding.message, *finding.locations
+        finding = replace(finding, cause=None)  # it is shown by itself, so the report must not merge it with others
         is_new = self._findings.setdefault(key, finding) is finding
         if finding.is_accepted:  # the report counts it
             return
