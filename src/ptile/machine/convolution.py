@@ -103,14 +103,15 @@ class Convolution:
                 raise PtileError("operand", f"`{name}` cannot be {value!r:.60}", f"give a constant from 0 to {most}")
         if dtype.bits < 8:
             raise PtileError("operand", f"there is no ConvTile of {dtype}", "use a dtype of 8 bits or more")
-        if loc == TileType.Mat:
-            self._verify_blocks(dtype)
+        if loc == TileType.Mat and self.layout in FILTERS:
+            self.verify_blocks(dtype)
         if self.layout in FEATURE_MAPS:
             left, right, top, bottom = self.padding
             if self.extents["H"] + top + bottom < self.reach(0) or self.extents["W"] + left + right < self.reach(1):
                 raise PtileError("operand", "the filter is larger than the padded feature map", "add padding")
 
-    def _verify_blocks(self, dtype: DType) -> None:
+    def verify_blocks(self, dtype: DType) -> None:
+        """Refuses blocks that the cube cannot read. A feature map may have them until it is unfolded."""
         extents = self.extents
         small = [size for size in _SMALL_BLOCKS if size < dtype.per_block and self.layout in FEATURE_MAPS]
         if extents["C0"] != dtype.per_block and (extents["C0"] not in small or extents["C1"] > 1):

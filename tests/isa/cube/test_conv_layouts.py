@@ -399,7 +399,7 @@ def test_bad_changes_of_layout():
     ("shape", "options", "reason"),
     [
         ((1, 2, 4, 4), {}, "5 constant integers"),
-        ((1, 2, 4, 4, 4), {}, "with C1 = 1"),
+        ((9, 2, 16, 8), {"layout": "FRACTAL_Z"}, "C0 is 8"),
         ((9, 2, 8, 16), {"layout": "FRACTAL_Z"}, "N0 is 8"),
         ((1, 1, 4, 4, 16), {"layout": "NHWC", "loc": "Vec"}, "no NHWC ConvTile"),
         ((1, 1, 4, 4, 16), {"filter": (5, 1)}, "filter is larger"),

@@ -75,6 +75,7 @@ TWINS = [
     ),
     Twins("a5", "until that is reset", loading("weights image bias"), loading("image weights bias")),
     Twins("a5", "until that is reset", loading("image bias"), loading("bias image")),
+    Twins(BOTH, "only whole blocks are filled", *(call(pt.texpands, conv((1, n, 1, 3, 8)), 1) for n in (3, 2))),
     Twins(BOTH, "has a multiple of 16 filters", filters(24), filters(32)),
     Twins("a5", "The filters of a `ConvTile` are", filters(16, pt.f8e4m3), filters(16, pt.u8)),
 ]

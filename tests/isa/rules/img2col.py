@@ -33,7 +33,13 @@ def move_after(repeats: pt.Const):
     pt.tmov(pt.Tile(pt.f16, (16, 16), loc="Left"), pt.Tile(pt.f16, (16, 16), loc="Mat"))
 
 
+def in_short_blocks(count):
+    left, mode = tile(pt.f16, 16, 16, loc="Left"), "FMATRIX_A_AUTO"
+    return call(pt.timg2col, left, lambda: pt.ConvTile(pt.f16, (1, count, 4, 4, 8)), mode=mode)
+
+
 TWINS = [
+    Twins("a2a3 a5", "with C1 = 1", in_short_blocks(2), in_short_blocks(1)),
     Twins("a2a3 a5", "within the first image", unfold(17), unfold(16)),
     Twins("a2a3 a5", "a stride at most 63", configured(stride=(1, 64)), configured(stride=(1, 63))),
     Twins("a2a3 a5", "each padding is at most", configured(padding=(0, 0, 256, 0)), configured(padding=(0, 0, 255, 0))),

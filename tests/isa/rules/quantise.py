@@ -37,9 +37,17 @@ def repack(src, groups=2, **options):
     return call(pt.tmov, boxes, src, tile(pt.u8, 1, 128), **options)
 
 
+@pt.kernel(sync="auto")
+def repack_with_tmp_at(address: pt.Const):
+    """The device takes the 64 scales from the first 64 bytes of the source."""
+    boxes = pt.Tile(pt.u8, (32, 2), blayout="RowMajor", slayout="RowMajor", fractal=32, addr=1024)
+    pt.tmov(boxes, pt.Tile(pt.u8, (1, 512), addr=0), pt.Tile(pt.u8, (1, 128), addr=address), grp_axis=1)
+
+
 DOWN, BY_COLUMN = {"mx_alg": "OcpMxFp8E4M3", "grp_axis": 0}, {"blayout": "ColMajor", "slayout": "NoneBox"}
 WHOLE, LINE, PAIRS = "the width of `src` is a multiple of 32", tile(pt.u8, 1, 64), "an even number of groups"
 TWINS = [
+    Twins("a5", "(bytes 0 to 64), which a5 does not allow", (repack_with_tmp_at, 32), (repack_with_tmp_at, 64)),
     Twins("a5", WHOLE, to_mx((1, 40)), to_mx((1, 64))),
     Twins("a5", WHOLE, to_mx((1, 48), exp=(2, 32), source=pt.f16), to_mx((1, 48), exp=(2, 32))),
     Twins("a5", "f32 is not quantised to fp4", to_fp4("Ocp", pt.f32), to_fp4("Ocp")),

@@ -306,6 +306,7 @@ def timg2col(
       tile of the swapped shape, with `treshape`.
     """
     conv, dtype = _feature_map(op, src), op.dtype(dst, src)
+    conv.verify_blocks(dtype)
     op.placed(dst, TileType.Left, op.target.left_layout)
     width, c0 = dtype.per_block, conv.shape[-1]
     if dst.spec.layout not in ("ND", "NZ", "ZZ") or dst.spec.box[1] not in (1, width):

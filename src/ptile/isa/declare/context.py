@@ -261,13 +261,16 @@ class CallContext:
             return False
         return all_of(self.addr(a) < self.addr(b) + b.nbytes, self.addr(b) < self.addr(a) + a.nbytes)
 
-    def apart(self, first: Tile, *others: Tile | None, used: int | None = None) -> None:
-        """The instruction would go wrong if `first`, or the bytes of it that are `used`, met one of the others."""
+    def apart(self, first: Tile, *others: Tile | None, used: int | None = None, of_each: Value | None = None) -> None:
+        """The instruction would go wrong if `first`, or the bytes of it that are `used`, met one of the others.
+
+        If it touches only the first bytes of the others, `of_each` says how many.
+        """
         start, length = self.addr(first), first.nbytes if used is None else used
         for other in filter(None, others):
             self.disjoint.append((first, other))
             if other.loc == first.loc and length:
-                low, high = self.addr(other), self.addr(other) + other.nbytes
+                low, high = self.addr(other), self.addr(other) + (other.nbytes if of_each is None else of_each)
                 message = "{} (bytes {} to {}) overlaps {} (bytes {} to {}), which {} does not allow"
                 values = first, start, start + length, other, low, high, self.target
                 clear = all_of(start < high, low < start + length) ^ True
@@ -337,8 +340,8 @@ class CallContext:
     def fill(self, dst: Access, bits: int) -> None:
         self.write(dst, formulas.const(bits, dtypes.unsigned(dst.dtype.bits)).bitcast(dst.dtype))
 
-    def reserve(self, tmp: Tile, needed: Value, *operands: Tile) -> None:
-        """`tmp` must have `needed` bytes, and be clear of the operands."""
+    def reserve(self, tmp: Tile, needed: Value, *operands: Tile, of_each: Value | None = None) -> None:
+        """`tmp` must have `needed` bytes, and be `apart` from the operands."""
         self.placed(tmp, TileType.Vec)
         message, fix = (
             "the scratch tile {} has {} bytes, and {} needs {}",
@@ -348,12 +351,12 @@ class CallContext:
         room = tmp.nbytes if self.state.obeys_rules else self.target.capacity[tmp.loc] - self.addr(tmp)
         self.require(needed <= room, "operand", message, tmp, tmp.nbytes, self.target, needed, fix=fix)
         used = min(needed, tmp.nbytes) if isinstance(needed, int) else None
-        self.apart(tmp, *operands, used=0 if self.is_forced else used)
+        self.apart(tmp, *operands, used=0 if self.is_forced else used, of_each=of_each)
 
-    def scratch(self, tmp: Tile | None, needed: Value, *operands: Tile) -> None:
+    def scratch(self, tmp: Tile | None, needed: Value, *operands: Tile, of_each: Value | None = None) -> None:
         """The device overwrites the first `needed` bytes of `tmp`."""
         if tmp is not None:
-            self.reserve(tmp, needed, *operands)
+            self.reserve(tmp, needed, *operands, of_each=of_each)
             self.steps.append(Scratch(flat(tmp.loc, dtypes.u8, self.addr(tmp), needed, tmp)))
 
     def hidden_scratch(self, needed: Value) -> None:

@@ -2,11 +2,12 @@
 
 from typing import Unpack
 
-from ptile.ir.expr import Number, Value, all_of, any_of, ceil_to, lift, minimum as least, same, select
+from ptile.ir.expr import Number, Value, all_of, any_of, ceil_to, lift, minimum as least, product, same, select
 from ptile.ir.formulas import Formula, maximum, minimum, scalar as run_time, where
 from ptile.ir.tile import Tile
 from ptile.isa import costs
 from ptile.isa.costs import Cost
+from ptile.isa.cube.conv_tiles import extents
 from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.families import Rounding, binary, rows_or_columns, unary, with_scalar
 from ptile.isa.declare.footprints import scratch_like, spill_to_pair, spoil
@@ -91,6 +92,17 @@ FILLS = (
         "A `ConvTile` in `Mat` has five axes, on A5 as NC1HWC0 or FRACTAL_Z; A5 also fills NDC1HWC0 and FRACTAL_Z_3D.",
         "fill a plain Mat tile at the same address",
         _has_counted_axes,
+    ),
+    Rule(
+        DEVICES,
+        "npu/{}/TExpandS.hpp",
+        "The size of a `ConvTile` in `Mat` is a multiple of 32 bytes, as only whole blocks are filled.",
+        "round up one of its axes",
+        lambda op, dst: (
+            not dst.spec.conv
+            or dst.loc != TileType.Mat
+            or product(extents(op, dst).values()) % dst.spec.dtype.per_block == 0
+        ),
     ),
     Rule(
         A5,

@@ -200,7 +200,7 @@ def repack_scales(op: CallContext, dst: Tile, src: Tile, tmp: Tile, axis: int) -
     )
     op.copy(boxes, codes)
     if op.on_device and axis:  # it fills the last boxes from zeros, which it first puts after the rows of `src`
-        op.scratch(tmp, 2 * (32 + ceil_to(rows, 16) // 16 * (cols // 2)), dst, src)
+        op.scratch(tmp, 2 * (32 + ceil_to(rows, 16) // 16 * (cols // 2)), dst, src, of_each=ceil_to(rows, 16) * cols)
         op.fill(boxes.window(rows, 0, -rows % 16, cols), 0)
         op.steps += overrun(op, src, rows * cols, -rows % 16 * cols)
 
