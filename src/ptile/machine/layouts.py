@@ -5,7 +5,7 @@ from functools import cached_property
 
 from ptile.errors import PtileError
 from ptile.machine.convolution import Convolution
-from ptile.machine.dtypes import DType, i4
+from ptile.machine.dtypes import FP4, DType, i4
 from ptile.machine.enums import BLayout, CompactMode, PadValue, SLayout, TileType
 from ptile.machine.targets import BLOCK, Target
 
@@ -70,6 +70,11 @@ class TileSpec:
         return self.slayout != SLayout.NoneBox
 
     @property
+    def has_half_blocks(self) -> bool:
+        """Whether its rows end in half a block. C++ can declare such a tile, as it counts a byte for each fp4."""
+        return self.dtype in FP4 and (self.loc, self.layout, self.cols % (2 * BLOCK)) == (TileType.Vec, "ND", BLOCK)
+
+    @property
     def adjustable(self) -> dict[str, int]:
         """What can change at run time, beside the address and the valid size."""
         return self.conv.adjustable if self.conv else {}
@@ -100,8 +105,11 @@ class TileSpec:
     def nbytes(self) -> int:
         return -(-self.stored[0] * self.stored[1] * self.dtype.bits // 8)
 
-    def verify(self, target: Target, may_overhang: bool = False) -> None:
-        """Refuses a tile that cannot exist on the target. One that `may_overhang` can be larger than its buffer."""
+    def verify(self, target: Target, by_use: bool = False) -> None:
+        """Refuses a tile that cannot exist on the target.
+
+        One that is judged `by_use` can be larger than its buffer, and can have half blocks.
+        """
         if self.fractal not in (32, 512, 1024):
             raise PtileError("operand", f"there is no fractal of {self.fractal} bytes", "use 512, 1024 or 32")
         if self.conv:
@@ -112,12 +120,12 @@ class TileSpec:
         capacity = target.capacity[self.loc]
         if not capacity:
             raise PtileError("operand", f"{target} has no {self.loc} buffer", 'use target="a5"')
-        if self.nbytes > (_LARGEST_OVERHANG if may_overhang and target.is_device else capacity):
+        if self.nbytes > (_LARGEST_OVERHANG if by_use and target.is_device else capacity):
             message = (
                 f"a tile of {self} takes {self.nbytes} bytes, and the {self.loc} buffer of {target} has {capacity}"
             )
             raise PtileError("capacity" if target.is_device else "limit", message, "use a smaller tile and a loop")
-        if not target.is_device or self.conv:
+        if not target.is_device or self.conv or (by_use and self.has_half_blocks):
             return
         height, width = self.box
         if not self.boxed:

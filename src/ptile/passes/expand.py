@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import field, replace
 from functools import cached_property
+from itertools import groupby
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
@@ -254,15 +255,19 @@ class Expander:
                 if rule.guards:
                     rule.enforce(op, call.arguments)
             form.meaning(op, **call.arguments)
-            for _, operand in tiles_of(call):
+            operands = [operand for _, operand in tiles_of(call)]
+            for operand in operands:
                 op.stays_in_buffer(operand)
+                op.has_reachable_rows(operand, *operands)
             for rule in rules:
                 if not rule.guards and (self.program.obeys_rules or rule.kind == "flag"):  # those also add order
                     rule.enforce(op, call.arguments)
         assert op.pipe is not None
         if self.core:
             check_core(op, self.core)
-        if op.checks or op.steps:
+        if op.aside:
+            yield from _by_pipe(op, op.pipe, call)
+        elif op.checks or op.steps:
             yield ExpandedCall(
                 call, op.pipe, tuple(op.checks), tuple(op.steps), tuple(op.disjoint), location=stmt.location
             )
@@ -294,3 +299,12 @@ def expand_for(program: Program, core: CoreKind | None) -> Program:
     if core not in kept:
         kept[core] = expand(for_core(program, core) if core else program)
     return kept[core]
+
+
+def _by_pipe(op: CallContext, pipe: Pipe, call: Call) -> Iterator[ExpandedCall]:
+    """A call of which the scalar unit does a part, as one statement for each run of steps on one pipe."""
+    checks = tuple(op.checks)
+    for is_aside, steps in groupby(op.steps, op.aside.__contains__):
+        on = Pipe.S if is_aside else pipe
+        yield ExpandedCall(call, on, checks, tuple(steps), tuple(op.disjoint), location=call.location)
+        checks = ()

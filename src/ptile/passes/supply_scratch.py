@@ -37,7 +37,7 @@ class ScratchTrial(CallContext):
     def require(self, condition: Value, kind: Kind, message: str, *values: object, fix: str) -> None:
         """The call is tested later, with its real sizes and addresses."""
 
-    def reserve(self, tmp: Tile, needed: Value, *operands: Tile) -> None:
+    def reserve(self, tmp: Tile, needed: Value, *operands: Tile, of_each: Value | None = None) -> None:
         self.reserved = max(self.reserved or 0, cast(int, needed))
 
     @property

@@ -1,5 +1,7 @@
 """Loads, stores and transpositions that know the layouts of convolutions, against NumPy."""
 
+import math
+
 import numpy as np
 import pytest
 
@@ -444,3 +446,44 @@ def test_lines_that_are_not_whole_blocks_are_turned_by_the_scalar_unit(target, w
     x = random((1, 16 * width), np.float32)
     assert block_channels.check(x, pipe, target=target).ok
     assert "race" in str(block_channels.check(x, "MTE3" if pipe == "V" else "V", target=target))
+
+
+def to_filters(x, out, layout: pt.Const, shape: pt.Const, before: pt.Const, after: pt.Const):
+    """The load is ordered before the pipes in `before`, and those in `after` are ordered before the store."""
+    loaded, stored = pt.Tile(pt.f32, (1, math.prod(shape)), addr=0), pt.Tile(pt.f32, (8, 128), addr=8192)
+    pt.set_valid(stored, out.shape[0], 128)
+    kind = "FRACTAL_Z_3D" if layout == "NCDHW" else "FRACTAL_Z"
+    filters = pt.ConvTile(pt.f32, (math.prod(shape[2:5]), 1, 16, 8), layout=kind, loc="Vec", addr=8192)
+    pt.tload(loaded, x)
+    for pipe in before.split():
+        pt.set_wait_flag("MTE2", pipe)
+    source = pt.ConvTile(pt.f32, shape, layout=layout, loc="Vec", addr=0)
+    pt.ttrans(filters, source, pt.Tile(pt.f32, (64, 64), addr=16384))
+    for pipe in after.split():
+        pt.set_wait_flag(pipe, "MTE3")
+    pt.tstore(out, stored)
+
+
+@pytest.mark.parametrize(
+    ("target", "layout", "shape", "sound", "faulty"),
+    [
+        ("a2a3", "GNC1HWC0", (1, 12, 1, 2, 2, 8), ("V", "V S"), [("V", "V"), ("V", "S")]),
+        ("a5", "GNC1HWC0", (1, 12, 1, 2, 2, 8), ("V", "V S"), [("V", "V"), ("V", "S")]),
+        ("a5", "GNC1HWC0", (1, 16, 1, 2, 2, 8), ("V", "V"), [("V", "S")]),
+        ("a2a3", "NCDHW", (16, 8, 2, 2, 2), ("S", "V"), [("V", "V"), ("S", "S")]),
+        ("a2a3", "NCDHW", (12, 8, 2, 2, 2), ("S", "V"), [("V", "V")]),
+        ("a2a3", "NCDHW", (12, 8, 1, 2, 4), ("V", "V"), [("V", "S"), ("", "V")]),
+    ],
+)
+def test_a_change_of_layout_that_spans_two_pipes(target, layout, shape, sound, faulty):
+    x = random(shape, np.float32)
+    expected = fractal(np.moveaxis(blocked(x, 8), 2, 1)) if layout == "NCDHW" else fractal(x, axis=1)
+    out = np.ones((len(expected), 128), np.float32)
+    arguments = x.reshape(1, -1), out, layout, shape
+    by_hand = pt.kernel(to_filters)
+    assert by_hand.check(*arguments, *sound, target=target).ok
+    by_hand.run(*arguments, *sound, target=target)
+    assert_same(out.ravel(), expected.ravel())
+    for flags in faulty:
+        assert "error[race]" in str(by_hand.check(*arguments, *flags, target=target))
+    assert pt.kernel(to_filters, sync="auto").check(*arguments, "", "", target=target).ok

@@ -135,8 +135,8 @@ def cut_in_two(rows):
     return call(pt.textract, *[tile(f32, rows, 32, valid=(8, 32), **NZ)] * 2, tile(f32, 16, 32))
 
 
-def nibbles(op, cols):
-    tiles = tile(pt.f4e2m1x2, 1, 64, valid=(1, cols)), tile(pt.f4e2m1x2, 16, 64)
+def nibbles(op, cols, **layout):
+    tiles = tile(pt.f4e2m1x2, 16, 64, valid=(1, cols), **layout), tile(pt.f4e2m1x2, 16, 64, **layout)
     return call(op, *(tiles if op is pt.textract else tiles[::-1]))
 
 
@@ -244,7 +244,8 @@ TWINS = [
 for op, small in ((pt.textract, "dst"), (pt.tinsert, "src")):
     TWINS += [
         Twins("a5", IGNORED, drain(f32, ONE, 0, 0, op=op), drain(f16, ONE, 0, 0, op=op)),
-        Twins("a5", "would move a whole byte", nibbles(op, 1), nibbles(op, 64)),
+        Twins("a5", "would move a whole byte", nibbles(op, 1, **NZ), nibbles(op, 64, **NZ)),
+        Twins("a5", "reach twice as far", nibbles(op, 64), nibbles(op, 64, **NZ)),
         Twins(BOTH, "both are NZ", window(op, f16, **DN), window(op, f16, **NZ)),
         Twins(BOTH, f"shape of `{small}` is no larger", window(op, f16, 64, valid=(8, 32)), window(op, f16)),
         Twins("a2a3", "`Vec`, the elements have at most 32", window(op, u64), window(op, i32)),

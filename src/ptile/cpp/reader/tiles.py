@@ -101,7 +101,7 @@ def _new_tile(
     valid = cast(numbers[7].value, "int"), cast(numbers[8].value, "int")
     padding = (list(PadValue)[pad], 0) if pad < CUSTOM_PAD else (PadValue.Custom, pad % CUSTOM_PAD)
     spec = TileSpec(dtypes.BY_NAME[dtype], rows, cols, loc, blayout, slayout, fractal, *padding, compact)
-    spec.verify(scope.state.builder.target, may_overhang=not is_automatic)
+    spec.verify(scope.state.builder.target, by_use=not is_automatic)
     tile = Tile.numbered(spec, scope.state.builder.declare(spec, valid, None if is_automatic else 0))
     static = [int(size) if fixed else None for size, fixed in zip(valid, is_static)]
     return handle_of(scope, tile, scope.state.names.current(), (static[0], static[1]))

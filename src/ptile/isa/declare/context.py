@@ -1,6 +1,7 @@
 """What the meaning of an instruction is written against: its operands' state, checks on them, and steps."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, NoReturn, Protocol
 
 from ptile.errors import Kind, PtileError
@@ -87,6 +88,7 @@ class CallContext:
         self.may_overhang: Callable[[Tile], bool] = lambda tile: False  # at a run-time address; see `fits_buffer`
         self.checks: list[Require] = []
         self.steps: list[Step] = []
+        self.aside: set[Step] = set()  # the steps that the scalar unit makes, whatever `pipe` is
         self.disjoint: list[tuple[Tile, Tile]] = []
         if support is not None and not support[target.name]:
             others = " or ".join(f'"{name}"' for name in support if support[name])
@@ -308,7 +310,27 @@ class CallContext:
                 fits = any_of(access.end() <= capacity, *(count == 0 for count in access.shape))
                 self.require(fits, "out-of-bounds", message, tile, access.end(), capacity, fix=fix)
 
+    def has_reachable_rows(self, tile: Tile, *operands: Tile) -> None:
+        """Rows of fp4 that end in half a block work only where the device takes the tile as one run of bytes."""
+        spec = tile.spec
+        if not self.on_device or not spec.has_half_blocks or not any(step.accesses() for step in self.steps):
+            return
+        is_run = self.name in ("tload", "tstore", "tcvt") and all_of(
+            *(self.has_static_valid(each, 1) and self.valid(each)[1] == each.spec.cols for each in operands)
+        )
+        message = "a row of {} has {} bytes, and {} needs a multiple of 32, except to load, convert or store whole rows"
+        fix = f"give it {spec.cols + BLOCK} columns"
+        self.require(is_run, "alignment", message, tile, spec.cols // 2, self.target, fix=fix)
+
     # Effects
+
+    @contextmanager
+    def by_scalar(self, condition: bool = True) -> Iterator[None]:
+        """If the condition holds, the steps that are added meanwhile are work of pipe S."""
+        first = len(self.steps)
+        yield
+        if condition:
+            self.aside.update(self.steps[first:])
 
     def move(self, tile: Tile, addr: Value, is_view: bool = False) -> None:
         self.fits_buffer(tile, addr, is_view)

@@ -16,6 +16,11 @@ from ptile.isa.declare.rules import Rule
 from ptile.machine.enums import Pipe, TileType
 
 
+def shaken(flags: str, id: int = 0, when: Value = True, amid: bool = False) -> list[Order]:
+    """The steps for flags that are spelled as in "V->S S->V"."""
+    return [Order("handshake", (*map(Pipe, flag.split("->")),), id, when, amid) for flag in flags.split()]
+
+
 def handshakes(
     targets: tuple[str, ...],
     header: str,
@@ -33,14 +38,11 @@ def handshakes(
     kernel's own would, before or after it. `when` takes operands as `Rule.holds` does, and `case` puts it in words.
     """
 
-    def steps(flags: str, condition: Value, amid: bool = False) -> list[Order]:
-        return [Order("handshake", (*map(Pipe, flag.split("->")),), id, condition, amid) for flag in flags.split()]
-
     @wraps(when)
     def holds(op: CallContext, **operands: Any) -> Value:
         if (condition := when(op, **operands)) is not False:
-            op.steps[:0] = steps(first, condition) + steps(amid, condition, amid=True)
-            op.steps += steps(last, condition)
+            op.steps[:0] = shaken(first, id, condition) + shaken(amid, id, condition, amid=True)
+            op.steps += shaken(last, id, condition)
         return True
 
     flag, *others = dict.fromkeys(f"{first} {amid} {last}".split())

@@ -206,6 +206,14 @@ def _windows(header: str, small: str, large: str) -> tuple[Rule, ...]:
             sides(lambda op, part, whole: part.spec.dtype not in FP4 or is_one_element(op, part) ^ True),
         ),
         Rule(
+            A5,
+            header,
+            "Within `Vec`, a window of fp4 is not moved between row-major tiles. The device would count the pitches, "
+            "the offset and the width in bytes, and so reach twice as far.",
+            "view both tiles as u8, with treshape",
+            sides(lambda op, part, whole: part.spec.dtype not in FP4 or not are_rows(part, whole)),
+        ),
+        Rule(
             DEVICES,
             header,
             "Within `Vec`, a window of an NZ tile starts at a multiple of 32 bytes in its row. On A2A3 so does any "

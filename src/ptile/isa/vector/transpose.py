@@ -5,11 +5,12 @@ from dataclasses import replace
 from math import prod
 
 from ptile.ir.expr import ceil_to
+from ptile.ir.program import Call
 from ptile.ir.tile import Tile
 from ptile.isa.cube.conv_tiles import by_channel, convolution
 from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.footprints import spill_to_block
-from ptile.isa.declare.handshakes import BY_SCALAR, handshakes
+from ptile.isa.declare.handshakes import BY_SCALAR, handshakes, shaken
 from ptile.isa.declare.rules import A2A3, A5, DEVICES, Rule, has_a_last
 from ptile.isa.declare.scratch import ScratchOperand
 from ptile.isa.declare.table import instruction, obeying, on, scratching
@@ -93,11 +94,27 @@ def _by_scalar(op: CallContext, dst: TileSpec, src: TileSpec) -> bool:
     """Whether a device changes the layout on the scalar unit, because its lines are not whole blocks."""
     assert dst.conv and src.conv
     axes, block = {**dst.conv.extents, **src.conv.extents}, src.dtype.per_block
-    if not op.on_device or "D" in axes:
+    if not op.on_device:
         return False
+    if "D" in axes:
+        return axes["C0"] % block != 0
     if op.on_a2a3 and "C" in axes:
         return not _staged_elements(dst, src)
     return axes["C0"] % block != 0 or ("C" in axes and axes["H"] * axes["W"] % block != 0)
+
+
+def _scalar_parts(dst: TileSpec, src: TileSpec) -> tuple[bool, bool]:
+    """Whether the scalar unit reads `src`, and whether it zeroes filters, in a change that otherwise runs on V."""
+    if not dst.conv or not src.conv or dst.conv.layout not in FILTERS:
+        return False, False
+    old = src.conv.extents
+    reads = "D" in old and old["H"] * old["W"] % src.dtype.per_block != 0
+    return reads, ("D" in old or "G" in old) and old["N"] % dst.conv.extents.get("N0", 16) != 0
+
+
+def may_span_pipes(call: Call) -> bool:
+    """Whether a device may do one part of the call on V and another on S."""
+    return call.op == ttrans.name and any(_scalar_parts(call.arguments["dst"].spec, call.arguments["src"].spec))
 
 
 def _has_flags(op: CallContext, dst: Tile, src: Tile) -> bool:
@@ -150,8 +167,11 @@ def ttrans(op: CallContext, dst: Tile, src: Tile, tmp: Tile | None = None) -> No
     - (Not on A5.) NCDHW to FRACTAL_Z_3D, as (D * C1 * H * W, N1, N0, C0), with zeros for missing channels and filters.
 
     A device leaves a change of layout to the scalar unit if C0 is not whole blocks, and likewise H * W beside NCHW or
-    GNCHW. So does A2A3 for lines of over 255 blocks. The kernel must then order it as work of pipe S. The exceptions,
-    which stay on V, are NCDHW and, on A2A3, NC1HWC0 to FRACTAL_Z.
+    GNCHW. So does A2A3 for lines of over 255 blocks. The kernel must then order it as work of pipe S. The exception,
+    which stays on V, is NC1HWC0 to FRACTAL_Z on A2A3.
+
+    Where C0 is whole blocks, two changes run on V and leave only a part to S, so the kernel must order both pipes. From
+    GNC1HWC0 or NCDHW, S zeroes the missing filters. From NCDHW, S also reads `src` if H * W is not whole blocks.
     """
     op.pipe = Pipe.V
     dtype, (rows, cols) = op.vector(src), op.valid(src)
@@ -210,18 +230,33 @@ def _change_layout(op: CallContext, dst: Tile, src: Tile, tmp: Tile | None) -> N
         op.pipe = Pipe.S
     if op.on_device:
         op.apart(dst, src)
-    if op.on_a2a3 and (needed := layout_scratch(dst.spec, src.spec)):
-        op.scratch(tmp, needed * src.spec.dtype.bits // 8, dst, src)
-    out = by_channel(op, dst, stored, used)
+    reads, pads = _scalar_parts(dst.spec, src.spec) if op.on_device and op.pipe is Pipe.V else (False, False)
+    needed = layout_scratch(dst.spec, src.spec) * src.spec.dtype.bits // 8 if op.on_a2a3 else 0
+    out, source = by_channel(op, dst, stored, used), by_channel(op, src, old, used)
+    if reads:  # the elements wait in `dst` for V, where a device keeps one depth at a time in `tmp`
+        with op.by_scalar():
+            op.scratch(tmp, needed, dst, src)
+            op.steps += shaken("MTE3->S")
+            op.copy(out, source)
+            op.steps += shaken("S->V")
+        source = out
+    if needed:
+        op.scratch(tmp, needed, dst, src)
+    if "D" in old and pads and _staged_elements(dst.spec, src.spec):
+        op.steps += shaken("V->MTE3")
     if used.get("G", 1) > 1 and used["N"] != stored["N"] and op.is_forced:
         op.copy(out, op.past_the_tile(by_channel(op, src, old | {"N": stored["N"]}, used)))
     else:
-        op.copy(out, by_channel(op, src, old, used))
+        op.copy(out, source)
     if "C0" in stored:
         op.fill(out.window(0, channels, out.rows.count, blocks * c0 - channels), 0)
     if "G" in old or "D" in old:
         spare = used | {"N": stored["N"] - used["N"], "C": blocks * c0}
-        op.fill(by_channel(op, dst, stored, spare, used["N"]), 0)
+        is_fenced = pads and "D" in old
+        with op.by_scalar(pads):
+            op.steps += shaken("MTE3->S" * is_fenced)
+            op.fill(by_channel(op, dst, stored, spare, used["N"]), 0)
+            op.steps += shaken("S->MTE3" * is_fenced)
 
 
 def _result_axes(op: CallContext, dst: Tile, src: Tile, sizes: dict[str, int]) -> dict[str, int]:

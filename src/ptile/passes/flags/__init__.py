@@ -17,6 +17,7 @@ from ptile.ir.program import Body, Call, CoreKind, Program, Section, Stmt, bodie
 from ptile.isa.control import comm
 from ptile.isa.control.sync import pipe_barrier, set_wait_flag
 from ptile.isa.declare.table import TABLE
+from ptile.isa.vector.transpose import may_span_pipes
 from ptile.machine.enums import Pipe
 from ptile.passes.collection import without_collection
 from ptile.passes.cores import parts
@@ -25,7 +26,7 @@ from ptile.passes.flags.flow import OrderFlow
 from ptile.passes.flags.hazards import Table
 from ptile.passes.flags.ids import Ids
 from ptile.passes.flags.place_flags import Chooser
-from ptile.passes.flags.tree import BlockNode, FencedNode, FlagNode, Node
+from ptile.passes.flags.tree import BlockNode, FencedNode, FlagNode
 
 
 def _chosen_flags(survey: Survey, region: BlockNode) -> list[FlagNode]:
@@ -40,23 +41,24 @@ def _chosen_flags(survey: Survey, region: BlockNode) -> list[FlagNode]:
     return chooser.flags
 
 
+def _barrier(beside: Stmt) -> Call:
+    return Call(pipe_barrier.name, 0, {"pipe": Pipe.ALL}, location=beside.location)
+
+
 def _flags_of(program: Program, core: CoreKind | None) -> Iterator[tuple[Stmt, Body, Body]]:
     """Yields statements of the program, each with calls that this core needs before it and after it, in their order."""
     survey = Survey(program, core)
     regions = [*(fence.body for fence in survey.fences), survey.root]
     ids = Ids(survey.works, [flag for region in regions for flag in _chosen_flags(survey, region)])
 
-    def barrier(fence: Node) -> Call:
-        return Call(pipe_barrier.name, 0, {"pipe": Pipe.ALL}, location=fence.stmt.location)
-
     for fence in reversed(survey.fences):
         follows_a_fence = fence.index > 0 and isinstance(fence.block.nodes[fence.index - 1], FencedNode)
-        yield fence.stmt, (*ids.calls(fence.before, fence), *([] if follows_a_fence else [barrier(fence)])), ()
+        yield fence.stmt, (*ids.calls(fence.before, fence), *([] if follows_a_fence else [_barrier(fence.stmt)])), ()
     for node in survey.nodes:
         if node.before or node.after:
             yield node.stmt, tuple(ids.calls(node.before, node)), tuple(ids.calls(node.after, node))
     for fence in survey.fences:
-        yield fence.last, (), (barrier(fence), *ids.calls(fence.after, fence))
+        yield fence.last, (), (_barrier(fence.stmt), *ids.calls(fence.after, fence))
 
 
 def _inside_out(body: Body) -> Iterator[Stmt]:
@@ -81,6 +83,17 @@ def _completed(stmt: Stmt) -> Iterator[Stmt]:
         yield Call(set_wait_flag.name, *set_wait_flag.match((Pipe.MTE3, Pipe.S), {}), location=stmt.location)
 
 
+def _spans_pipes(stmt: Stmt) -> bool:
+    return isinstance(stmt, Call) and may_span_pipes(stmt)
+
+
+def _isolated(stmt: Stmt) -> list[Stmt]:
+    """No flag can stand between the parts of an instruction that spans pipes, so nothing else runs beside it."""
+    if not _spans_pipes(stmt):
+        return [stmt]
+    return [_barrier(stmt), stmt, _barrier(stmt)]
+
+
 @without_collection()
 def insert_flags(program: Program) -> Program:
     """Returns the program with every flag that it needs, marked `sync="manual"`. Its tiles must have their
@@ -88,6 +101,8 @@ def insert_flags(program: Program) -> Program:
     """
     if any(map(_crosses_ranks, walk(program.body))):
         program = replace(program, body=transform(program.body, _completed))
+    if program.target.is_device and any(map(_spans_pipes, walk(program.body))):
+        program = replace(program, body=transform(program.body, _isolated))
     sections = list(every(Section, program))
     in_section = {stmt for section in sections for stmt in walk(section.body)}
     added: dict[Stmt, tuple[list[Stmt], list[Stmt]]] = defaultdict(lambda: ([], []))
