@@ -26,7 +26,7 @@ _ROUNDED_ONCE = {"taxpy", "tmuladddst", "tfusedmuladd", "tfusedmuladdrelu", "trs
 _AS_ON_GENERIC = {*_TRANSFERS, *_MOVES, *_ROUNDED_ONCE, "tsort32"}
 # These kept what sets the two devices apart, such as the rounding to tf32 and the cores that a FIFO joins.
 _BY_NAME_ALONE: tuple[str, ...] = ("tmatmul", "tgemv", "timg2col", "tfillpad", "tpush", "tpop", "talloc", "tfree")
-_BY_NAME_ALONE += ("trowexpandexpdif", "tcolexpandexpdif")
+_BY_NAME_ALONE += ("trowexpandexpdif", "tcolexpandexpdif", "tconcat")
 
 
 def _bound(call: Call, target: Target, **changed: Any) -> Call:
@@ -72,7 +72,7 @@ class _Binder:
     def __call__(self, stmt: Stmt) -> Iterator[Stmt]:
         if not isinstance(stmt, Call):
             yield stmt
-        elif stmt.op.startswith(_BY_NAME_ALONE):
+        elif stmt.op.startswith(_BY_NAME_ALONE) or (stmt.op == "tquant" and "exp" in stmt.arguments):
             call = _bound(stmt, self._named)
             yield from self._with_one_slot(call) if "view" in call.arguments else _with_single_column(call)
         elif stmt.op in _AS_ON_GENERIC or self._kept_other_rows(stmt):

@@ -163,7 +163,7 @@ def _with_totals(
     for k, src in enumerate((src0, src1)):
         region = op.part(src, rows, src.spec.cols)
         start, stop = spans(src.spec.cols)[k : k + 2]
-        if op.on_a2a3:
+        if op.on_a2a3 and op.on_device:
             stop = minimum(start + _copied(stop - start, start, dst.spec.dtype), scalar(cols))
         place = start + COL.convert(i64)
         op.steps.append(

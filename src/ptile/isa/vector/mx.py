@@ -153,9 +153,11 @@ def to_mx(op: CallContext, call: MxCall) -> Access:
     op.apart(call.exp, src, call.dst)
     whole, count = size[axis] // MX_GROUP, ceil_to(size[axis], MX_GROUP) // MX_GROUP
     shape = (size[0], count) if axis else (count, size[1])
-    pitch = src.spec.cols if op.on_device and not axis else shape[1]
+    pitch = shape[1]
+    if op.on_a5 and (not axis or call.is_one_run):  # it then has a place for every group of the whole width
+        pitch = -(-src.spec.cols // MX_GROUP) if axis else src.spec.cols
     peaks, out, region = _packed(op, call.max, peak_type, *shape, pitch), _results(op, call, *size), op.part(src, *size)
-    if op.on_device and source is not f32:
+    if op.on_a5 and source is not f32:
         _zero_the_padding(op, src)
 
     def parts(region: Access, pitch: int) -> Iterator[Access]:
