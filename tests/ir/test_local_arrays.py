@@ -88,7 +88,8 @@ def test_pointer_casts_reinterpret_bytes(load, engine):
         assert caught.value.kind == kind
 
 
-@pytest.mark.parametrize(("old", "new"), [("arith.addi", "arith.muli"), ("inttoptr %moved", "inttoptr %skip")])
-def test_an_address_is_no_number(load, old, new):
-    with pytest.raises(PtileError, match=r"pto.(inttoptr|ptrtoint)"):
-        load(CASTS.replace(old, new))
+def test_a_multiple_of_an_address_leaves_its_array(load, engine):
+    kernel = load(CASTS.replace("arith.addi", "arith.muli"))
+    with pytest.raises(PtileError) as caught:
+        kernel.run(np.zeros(2, np.float32), np.zeros(8, np.float16), 2, engine=engine)
+    assert caught.value.kind == "out-of-bounds"

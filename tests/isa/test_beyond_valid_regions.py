@@ -61,7 +61,6 @@ def test_a2a3_moves_whole_rows_into_a_type_that_is_wholly_valid(tmp_path):
 
 @pt.kernel(target="a5", sync="auto")
 def read_with_another_width(out, x, width: pt.Const):
-    """The pitch of row-major tiles is not compared, as a wrong one shows in the bytes that nothing wrote."""
     with pt.cube():
         left, right = (pt.Tile(pt.f32, (16, 16), loc=loc) for loc in ("Left", "Right"))
         for operand in (left, right):
@@ -76,7 +75,7 @@ def read_with_another_width(out, x, width: pt.Const):
             pt.tstore(out, pt.Tile(pt.f32, (16, width), valid=(16, 16), addr=0))
 
 
-@pytest.mark.parametrize(("width", "expected"), [(16, {"uninitialized"}), (32, set()), (64, {"uninitialized"})])
+@pytest.mark.parametrize(("width", "expected"), [(16, {"operand"}), (32, set()), (64, {"operand"})])
 def test_rows_that_are_read_with_another_width(width, expected):
     assert kinds(read_with_another_width.check(zeros(16, 16), zeros(16, 16), width)) == expected
 

@@ -63,10 +63,10 @@ __global__ AICORE void ranks(
     comm::BuildAsyncSession(tile2, (__gm__ uint8_t*)(workspace), sessions[0]);
     const int64_t session = 0;
     const int64_t value_6 = world[2 + peer];
-    GlobalTensor<float, pto::Shape<1, 1, 1, 1, -1>, pto::Stride<1, 1, 1, -1, 1>> out_view_3(
-        out, {out_shape0}, {out_shape0});
-    GlobalTensor<float, pto::Shape<1, 1, 1, 1, -1>, pto::Stride<1, 1, 1, -1, 1>> x_view_2(
-        x + ptile::floor_div(value_6 * 8, 32), {x_shape0}, {x_shape0});
+    GlobalTensor<float, pto::Shape<1, 1, 1, 1, -1>, pto::Stride<-1, -1, -1, -1, 1>> out_view_3(
+        out, {x_shape0}, {x_shape0, x_shape0, x_shape0, x_shape0});
+    GlobalTensor<float, pto::Shape<1, 1, 1, 1, -1>, pto::Stride<-1, -1, -1, -1, 1>> x_view_2(
+        x + ptile::floor_div(value_6 * 8, 32), {x_shape0}, {x_shape0, x_shape0, x_shape0, x_shape0});
     const int64_t event = comm::TGET_ASYNC(out_view_3, x_view_2, sessions[session]).handle;
     comm::AsyncEvent(event, comm::DmaEngine::SDMA).Wait(sessions[session]);
     const int64_t value_7 = world[2 + peer];

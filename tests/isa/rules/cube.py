@@ -171,7 +171,7 @@ TWINS = [
     Twins(BOTH, "error[operand]", narrow_right(), narrow_right(compact=True), "A product takes the pitches"),
     Twins(BOTH, "error[operand]", popped_as(8), popped_as(16), "Each end lays an item out"),
     Twins(BOTH, "words of 8 bytes are read", words_in(32), words_in(64)),
-    Twins("a5", "only for an Acc that goes unsplit", laid_as_nz("TILE_UP_DOWN"), laid_as_nz("TILE_NO_SPLIT")),
+    Twins("a5", "only for an Acc that is not split", laid_as_nz("TILE_UP_DOWN"), laid_as_nz("TILE_NO_SPLIT")),
     Twins("a5", IGNORED, drain(f32, ONE), drain(f16, ONE)),
     Twins("a5", IGNORED, drain(f32, WORDS, op=pt.tmov_fp), drain(f16, WORDS, op=pt.tmov_fp)),
     Twins("a5", "gets the pitch of its valid rows", repack(8), repack(16)),

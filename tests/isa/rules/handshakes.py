@@ -101,7 +101,14 @@ def announced(notifies):
 
 
 PLAIN, ON_INTEGERS, ON_FLOATS, LONG_ROWS = "It uses flag V->S", "On integers,", "On floats,", "On rows of more"
-floats_in_a_row, counts = tile(pt.f32, 1, 64), tile(pt.i32, 8, 8, valid=(8, 1))
+
+
+def counts():
+    pt.texpands(filled := pt.Tile(pt.i32, (8, 8), valid=(8, 1)), 32)
+    return filled
+
+
+floats_in_a_row = tile(pt.f32, 1, 64)
 one_index = tile(pt.i32, 1, 8, valid=(1, 1))
 TWINS = [
     Twins("a2a3 a5", "error[race]", announced(False), announced(True), "ends with a barrier on all pipes"),

@@ -82,7 +82,7 @@ case("mscatter", MemoryOperand(table[:8], values[np.argsort(order[0])]), values,
 
 @scene("tprefetch_async")
 def only_contiguous_views_are_prefetched(engine):
-    with pt.Core("a2a3", engine), refused("operand", "not contiguous"):
+    with pt.Core("a2a3", engine), refused("operand", "whole view is contiguous"):
         pt.tprefetch_async(a[:, :32])
 
 
