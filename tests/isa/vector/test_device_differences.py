@@ -215,7 +215,7 @@ def tile(dtype, rows=8, cols=64, **options):
 TABLE = np.zeros((16, 64), np.float32)
 BLOCKS = {"valid": (8, 8)}
 REFUSED = {
-    "a2a3 one column": lambda: pt.trowexpandadd(tile("f32"), tile("f32"), tile("f32", 8, 8), tile("f32")),
+    "a2a3 source is a column": lambda: pt.trowexpandadd(tile("f32"), tile("f32"), tile("f32", 8, 8), tile("f32")),
     "a2a3,a5 one block": lambda: pt.trowexpandadd(tile("f32"), tile("f32"), tile("f32", 8, 16, **BLOCKS)),
     "a2a3,a5 i16 u16": lambda: pt.tcolargmax(tile("f16", 1), tile("i32", 1), tile("f16"), None),
     "a5 not take bytes": lambda: pt.tcolargmax(tile("i8", 1), tile("i8", 1), tile("i8"), None),

@@ -7,6 +7,7 @@ from tests.support.common import assert_same
 from tests.support.form_cases.cases import (
     A2A3,
     A5,
+    ALL,
     COLS,
     ENGINES,
     ROWS,
@@ -101,20 +102,17 @@ def gather_by_comparison(engine, mode):
 
 # Joined and split
 case("tconcat", out(np.hstack([a[:, :24], b[:, :37]])), a[:, :24], b[:, :37])
-first, second = [3, 0, 16, 24, 9], [5, 7, 0, 20, 1]
-joined = np.full((ROWS, 64), 3, f32)
-for row, (m, n) in enumerate(zip(first, second)):
-    joined[row, : m + n] = np.hstack([a[row, :m], b[row, :n]])
-in_bytes = [tile(4 * i32(each)[:, None], shape=(8, 8)) for each in (first, second)]
-case("tconcat-1", out(joined), a[:, :32], b[:, :32], *in_bytes)
-case(
-    "tconcat-2",
-    out(joined),
-    a[:, :32],
-    b[:, :32],
-    out(4 * (i32(first) + i32(second))[:, None], shape=(8, 8)),
-    *in_bytes,
-)
+for first, second, on in (  # A2A3 cannot take an empty part of a row
+    ([3, 0, 16, 24, 9], [5, 7, 0, 20, 1], A5),
+    ([3, 1, 16, 24, 9], [5, 7, 2, 20, 0], ALL),
+):
+    joined = np.full((ROWS, 64), 3, f32)
+    for row, (m, n) in enumerate(zip(first, second)):
+        joined[row, : m + n] = np.hstack([a[row, :m], b[row, :n]])
+    in_bytes = [tile(4 * i32(each)[:, None], shape=(8, 8)) for each in (first, second)]
+    totals = out(4 * (i32(first) + i32(second))[:, None], shape=(8, 8))
+    case("tconcat-1", out(joined), a[:, :32], b[:, :32], *in_bytes, on=on)
+    case("tconcat-2", out(joined), a[:, :32], b[:, :32], totals, *in_bytes, on=on)
 zipped = np.stack([a, b], 2).reshape(ROWS, -1)
 case("tinterleave", out(zipped[:, COLS:]), out(zipped[:, :COLS]), b, a, on=A5)
 case("tdeinterleave", out(b), out(a), zipped[:, COLS:], zipped[:, :COLS], on=A5)
