@@ -1,3 +1,4 @@
+import gc
 import os
 import tempfile
 
@@ -7,11 +8,19 @@ from hypothesis import HealthCheck, settings
 # Tests leave the user's own cache of compiled code alone.
 os.environ.setdefault("PTILE_CACHE_DIR", os.path.join(tempfile.gettempdir(), f"ptile-test-cache-{os.getuid()}"))
 os.environ.setdefault("PTILE_VERIFY_IR", "1")  # after every pass
+if "PYTEST_XDIST_WORKER" in os.environ:  # the workers fill the cores already
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    """Python's collector would otherwise spend a tenth of the run searching the tests and their imports."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(params=["reference", "native"])

@@ -6,6 +6,7 @@ from hypothesis import given, settings, strategies as st
 import ptile as pt
 from tests.support.common import assert_same
 from tests.support.layouts import LAYOUTS
+from tests.support.table import SEEDS
 
 SIDE = 48
 UNARY = ["tabs", "tneg", "trelu", "tmov", "trowexpand", "tcolexpand"]
@@ -43,7 +44,7 @@ def program(out, x, rows, cols, turns, declared: pt.Const, body: pt.Const, fixed
         pt.tstore(out[k], tile)
 
 
-@settings(max_examples=80)
+@settings(max_examples=40 * len(SEEDS))
 @given(
     st.sampled_from(["f32", "f16", "bf16", "i8", "u8", "i16", "i32", "u32", "i64"]),
     st.tuples(tiles, tiles, tiles),
@@ -74,7 +75,7 @@ def product(c, a, b, bias, layouts: pt.Const):
     pt.tstore(c, acc)
 
 
-@settings(max_examples=60)
+@settings(max_examples=30 * len(SEEDS))
 @given(
     st.sampled_from([("f16", "NZ ZN NZ"), ("bf16", "ZZ ZN NZ"), ("i8", "NZ ZN NZ"), ("f32", "DN ND ZN")]),
     st.tuples(st.integers(0, SIDE), st.integers(0, 64), st.integers(0, SIDE)),
