@@ -170,6 +170,8 @@ def test_engines_agree(name, seed, capsys):
     search.repair()
     rng, at_run_time = np.random.default_rng(search.rng.getrandbits(32)), search.rng.random() < 0.5
     operands = [operand for operand in search.operands.values() if isinstance(operand, Operand)]
+    if name.startswith("trowexpand") and any(each.valid[1] == 1 < each.spec.cols for each in operands):
+        at_run_time = False  # a wider tile counts as a column only if its valid width is the constant 1
     tiles = [operand.spec for operand in operands if not operand.in_memory] or [TileSpec(dtypes.u8, 1, 1)]
     edges = np.cumsum([0, *(-(-spec.nbytes // 128) * 128 + 128 for spec in tiles)]).tolist()
     scalars = [key for key, p in form.signature.parameters.items() if Expr in kinds_of(p) and at_run_time]

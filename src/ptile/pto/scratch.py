@@ -96,7 +96,7 @@ def need_of(name: str, target: Target, sources: Sequence[TileBuf], dst: TileBuf,
         "tsels": Need(dtype, src.spec.cols * dtype.bits // 8),
         "tsort32": Need(None, src.spec.nbytes),
         "txor": Need(dtype, dst.spec.nbytes, like="dst"),
-        "txors": Need(dtype, dst.spec.nbytes),
+        "txors": Need(dtype, dst.spec.nbytes, like="dst"),
     }.get(name, Need(dtype) if name in _REDUCTIONS else None)
 
 
