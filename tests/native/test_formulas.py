@@ -83,6 +83,46 @@ def test_bf16_keeps_its_places_and_its_order_of_sums():
         assert_same(*on_both_engines(scaled_and_summed, x.shape, x.dtype, x, with_nan))
 
 
+@pytest.mark.parametrize("beside", [pt.bf16, pt.f32])
+def test_rounding_to_bf16_at_every_exponent(beside):
+    """The products' low halves are at, just under and just over a tie, after both odd and even codes."""
+
+    @pt.kernel(target="generic")
+    def scaled(out, x, factors):
+        given, wide, rounded = (pt.Tile(dtype, (256, 256)) for dtype in (beside, pt.f32, pt.bf16))
+        column = pt.Tile(pt.f32, (256, 1))
+        pt.tload(given, x)
+        pt.tload(column, factors)
+        if beside == pt.bf16:
+            pt.tcvt(wide, given)
+        pt.trowexpandmul(wide, wide if beside == pt.bf16 else given, column)
+        pt.tcvt(rounded, wide, "CAST_RINT")
+        pt.tstore(out, rounded)
+
+    x = np.arange(1 << 16, dtype=np.uint16).view(pt.bf16).reshape(256, 256).astype(beside)
+    for factor in np.float32([1, 1.5, np.nextafter(np.float32(1.5), 0), np.nextafter(np.float32(1.5), 2)]):
+        with np.errstate(all="ignore"):
+            want = (x.astype(np.float32) * factor).astype(pt.bf16)
+        got, reference = on_both_engines(scaled, x.shape, pt.bf16, x, np.full((256, 1), factor))
+        assert_same(got, want)
+        assert got.tobytes() == reference.tobytes()
+
+
+def test_long_formulas_that_differ_only_in_their_numbers():
+    """The first few get their numbers as constants, and the rest share a routine."""
+
+    @pt.kernel(target="generic")
+    def powers(out, x):
+        tile = pt.Tile(pt.f32, (1, 8))
+        for row in pt.unroll(20):
+            pt.tload(tile, x)
+            for _ in pt.unroll(18):
+                pt.tmuls(tile, tile, 1 + row / 8)
+            pt.tstore(out[row : row + 1], tile)
+
+    assert_same(*on_both_engines(powers, (20, 8), np.float32, random((1, 8))))
+
+
 @pytest.mark.parametrize("limit", [0.0, -0.0, 1.5, np.inf, np.nan])
 def test_clamping_to_a_number_in_a_long_formula(limit):
     @pt.kernel(target="generic")
@@ -90,7 +130,7 @@ def test_clamping_to_a_number_in_a_long_formula(limit):
         tile, result = (pt.Tile(pt.f32, (1, 8)) for _ in range(2))
         for row, clamp in enumerate((pt.tmins, pt.tmaxs)):
             pt.tload(tile, x)
-            for _ in pt.unroll(10):
+            for _ in pt.unroll(20):
                 pt.tmuls(tile, tile, 1.0)
             clamp(result, tile, limit)
             pt.tstore(out[row : row + 1], result)

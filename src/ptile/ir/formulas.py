@@ -9,7 +9,8 @@ Primitives, by the name in `Formula.op`:
 - any: `select`, `bitcast`, and `convert`, which rounds to even, wraps integers and needs floats to fit an integer type
 
 Integers wrap. Integer `div` truncates; its divisor must not be 0, or -1 (see `isa.numerics.common_formulas.divide`).
-Narrower floats only convert: `isa.numerics.formats` widens and narrows them.
+f16 and bf16 only convert, to and from f32; a NaN that becomes bf16 must be the standard one. `isa.numerics.formats`
+widens and narrows every small format.
 """
 
 from __future__ import annotations

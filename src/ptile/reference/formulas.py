@@ -7,6 +7,7 @@ import numpy as np
 
 from ptile.ir.arrays import Array
 from ptile.ir.formulas import Formula
+from ptile.machine.dtypes import DType, bf16
 
 
 def _divide(a: Array, b: Array) -> Any:
@@ -21,6 +22,16 @@ def _power(a: Array, b: Array) -> Any:
 def _in_f64(function: np.ufunc) -> Callable[[Array], Any]:
     """NumPy's own f32 functions can be more than 2 ulp out."""
     return lambda x: function(x, dtype=np.float64).astype(x.dtype)
+
+
+def _converted(x: Array, source: DType, dtype: DType) -> Array:
+    """A bf16 is held as its bits, which are the high half of an f32's."""
+    if source is bf16:
+        return (x.astype(np.uint32) << 16).view(np.float32)
+    if dtype is bf16:
+        bits = x.view(np.uint32)
+        x = bits + 0x7FFF + (bits >> 16 & 1) >> 16
+    return x.astype(dtype.storage)
 
 
 PRIMITIVES: dict[str, Callable[..., Any]] = {
@@ -43,7 +54,7 @@ def evaluate(formula: Formula, leaf: Callable[[Formula], Array]) -> Array:
         if node.op == "const":
             values[node] = np.array([[node.data]], node.dtype.storage)
         elif node.op == "convert":
-            values[node] = args[0].astype(node.dtype.storage)
+            values[node] = _converted(args[0], node.args[0].dtype, node.dtype)
         elif node.op == "bitcast":
             values[node] = args[0].view(node.dtype.storage)
         else:

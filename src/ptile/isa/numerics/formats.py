@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ptile.ir.formulas import Formula, const, maximum, minimum, where
+from ptile.ir.formulas import Formula, maximum, minimum, where
 from ptile.isa.numerics.minifloats import HIF8_LARGEST, Minifloat, decode_e8m0, decode_hif8, encode_e8m0, encode_hif8
 from ptile.machine.dtypes import (
     DType,
@@ -23,8 +23,6 @@ from ptile.machine.dtypes import (
     i8,
     i64,
     u8,
-    u16,
-    u32,
     u64,
     unsigned,
 )
@@ -39,12 +37,6 @@ class Codec(NamedTuple):
     largest: int
 
 
-def _to_bf16(x: Formula) -> Formula:
-    bits = x.bitcast(u32)
-    rounded = where(x.ne(x), const(0x7FC00000, u32), bits + 0x7FFF + (bits >> 16 & 1))
-    return (rounded >> 16).convert(u16).bitcast(bf16)
-
-
 _MINIFLOATS = (
     Minifloat(f8e4m3, fraction=3, bias=7, largest=0x7E, nan=0x7F),
     Minifloat(f8e5m2, fraction=2, bias=15, largest=0x7B, infinity=0x7C, nan=0x7E),
@@ -53,7 +45,7 @@ _MINIFLOATS = (
 )
 CODECS = {
     f16: Codec(lambda x: x.convert(f32), lambda x: x.convert(f16), 0x7BFF),
-    bf16: Codec(lambda x: (x.bitcast(u16).convert(u32) << 16).bitcast(f32), _to_bf16, 0x7F7F),
+    bf16: Codec(lambda x: x.convert(f32), lambda x: where(x.ne(x), float("nan"), x).convert(bf16), 0x7F7F),
     hif8: Codec(decode_hif8, encode_hif8, HIF8_LARGEST),
     f8e8m0: Codec(decode_e8m0, encode_e8m0, 0xFE),
     **{form.dtype: Codec(form.decode, form.encode, form.largest) for form in _MINIFLOATS},

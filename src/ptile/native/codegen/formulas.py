@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 
 from ptile.ir.formulas import Formula
-from ptile.machine.dtypes import DType, bit, f16, f32
+from ptile.machine.dtypes import DType, bf16, bit, f16, f32
 from ptile.native.codegen.detours import Detour, is_nan_test, with_detours
 from ptile.native.codegen.lanes import LaneOrder, in_step
 from ptile.native.codegen.llvm import LlvmFunction, element_type, literal, vector_type
@@ -52,7 +52,7 @@ def emit(
     `order`, the result is in that order.
     """
     values: dict[Formula, str] = {}
-    ready = ready or {}
+    ready, lanes = ready or {}, order or LaneOrder(code, width)
     nodes = [node for node in formula.nodes if node.op != "const" and node not in ready]
     is_long = sum(node.op in ("mul", "fma") for node in nodes) > _FEW_PRODUCTS
 
@@ -63,10 +63,11 @@ def emit(
 
     def compute(node: Formula) -> None:
         if not node.args:
-            values[node] = order.arranged(leaf(node), node.dtype) if order else leaf(node)
+            values[node] = lanes.arranged(leaf(node), node.dtype)
+        elif node.op == "convert" and bf16 in (node.dtype, node.args[0].dtype):
+            values[node] = (lanes.narrowed if node.dtype is bf16 else lanes.widened)(value(node.args[0]))
         else:
-            shuffle = order.as_shuffle(node, values) if order else None
-            values[node] = shuffle or _primitive(code, node, [value(arg) for arg in node.args], width)
+            values[node] = _primitive(code, node, [value(arg) for arg in node.args], width)
             if is_long and node.op in ("mul", "fma") and node.dtype is f32:
                 values[node] = in_step(code, values[node], width)
 
@@ -78,7 +79,7 @@ def emit(
         else:
             flipped = f"xor <{width} x i1> {value(condition)}, splat (i1 true)"
             wanted = _any(code, value(condition) if detour.side == 1 else code.op(flipped), width)
-        with code.when(wanted):
+        with code.when(wanted, is_rare=True):
             for node in (*detour.work, *detour.selects):
                 compute(node)
             inside = code.block

@@ -12,6 +12,7 @@ from ptile.machine.dtypes import DType, f32, f64
 from ptile.native.cpu import Cpu
 
 Int = int | str  # an i64: a constant, or the register that holds it
+_RARELY = ', !prof !{!"branch_weights", i32 1, i32 50}'
 
 
 def element_type(dtype: DType) -> str:
@@ -119,8 +120,8 @@ class LlvmFunction:
     def jump(self, name: str) -> None:
         self.do(f"br label %{name}")
 
-    def branch(self, condition: str, yes: str, no: str) -> None:
-        self.do(f"br i1 {condition}, label %{yes}, label %{no}")
+    def branch(self, condition: str, yes: str, no: str, is_rare: bool = False) -> None:
+        self.do(f"br i1 {condition}, label %{yes}, label %{no}" + _RARELY * is_rare)
 
     # Arithmetic on addresses and counts, which have been checked before they get here
 
@@ -199,9 +200,9 @@ class LlvmFunction:
         self.available = outer
 
     @contextmanager
-    def when(self, condition: str) -> Iterator[None]:
+    def when(self, condition: str, is_rare: bool = False) -> Iterator[None]:
         then, after = self.fresh("then"), self.fresh("after")
-        self.branch(condition, then, after)
+        self.branch(condition, then, after, is_rare)
         self.label(then)
         with self.scope():
             yield

@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 
-from ptile.ir.expr import Expr
 from ptile.ir.formulas import Formula, const, where
 from ptile.machine.dtypes import bit, f16, f32, f64, i32, i64, u16, u32, u64
 from ptile.native.cpu import Cpu
@@ -15,7 +14,6 @@ _LOG = (7.0376836292e-2, -1.1514610310e-1, 1.1676998740e-1, -1.2420140846e-1, 1.
         2.0000714765e-1, -2.4999993993e-1, 3.3333331174e-1)  # fmt: skip
 _LN2_HIGH, _LN2_LOW = 0.693359375, -2.12194440e-4
 _ROUNDER = 1.5 * 2**23 + 2 * 127  # adding it leaves the nearest integer in the low bits, with two exponents' biases
-_SHORT = 24  # nodes
 
 
 def fma(a: Formula, b: Formula | float, c: Formula | float) -> Formula:
@@ -127,14 +125,9 @@ def _clamp(node: Formula) -> Formula:
 
 
 def legalised(formula: Formula, cpu: Cpu) -> Formula:
-    """A short formula keeps its numbers as parameters, so that one routine serves for all. A long one is seldom
-    repeated with other numbers, and has no registers to spare for them.
-    """
-    is_long = len(formula.nodes) > _SHORT
+    """The formula in the primitives that this processor has, with its constants worked out."""
 
     def replace(node: Formula) -> Formula:
-        if node.op == "scalar" and is_long and not isinstance(node.data, Expr):
-            return const(node.data, node.dtype)
         if node.op == "convert" and node.args[0].op == "const" and node.args[0].dtype in (f64, i64):
             return _folded(node)
         if node.op == "and" and all(arg.op == "const" for arg in node.args):  # as a shift's count is masked

@@ -14,7 +14,7 @@ from ptile.ir.verify import inspected
 from ptile.native.tuning.assumptions import Setting, Sharing
 from ptile.native.tuning.deferral import Deferrer, can_rehearse
 from ptile.native.tuning.flow import COMPUTING, INERT, DataFlow, FlowEvent
-from ptile.native.tuning.forward import Forwarder, drop_unread, is_skipped
+from ptile.native.tuning.forward import Forwarder, drop_unread, fix_numbers, is_skipped
 from ptile.native.tuning.hints import add_hints
 from ptile.native.tuning.steps import with_accesses
 from ptile.native.tuning.switches import Pass, Passes
@@ -76,6 +76,7 @@ def tune(programs: tuple[Program, ...], setting: Setting, refused: Collection[Ca
             last = not (rounds and (any(more) or (deferrals and _deferrers(cores, sharings, refused))))
         if last:
             for events, sharing in zip(cores.values(), sharings):
+                fix_numbers(events)
                 add_hints(events, sharing, setting.passes)
         programs = tuple(inspected(_rebuilt(program, events), "tune") for program, events in cores.items())
         if last:

@@ -5,14 +5,16 @@ if it sees no other write, and if the formula's sources and variables do not cha
 with its roundings, so the result keeps its bits. Only tiles that no other core can reach are considered.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
+from itertools import chain
 
 from ptile.ir import steps
 from ptile.ir.access import Access
 from ptile.ir.analysis import variables_in
-from ptile.ir.expr import same
-from ptile.ir.formulas import Formula, load
+from ptile.ir.expr import constant, same
+from ptile.ir.formulas import Formula, const, load
 from ptile.ir.tensor import ArrayParam
+from ptile.machine.dtypes import bf16
 from ptile.machine.enums import Pipe
 from ptile.native.tuning.assumptions import Sharing
 from ptile.native.tuning.flow import COMPUTING, FlowEvent, VisibleRead
@@ -26,6 +28,9 @@ _CHEAP = 3  # operations that cost less to repeat than to store and load, as wid
 _MOST_READERS = 4
 _FURTHEST = 500  # events from a write to its reader, so that the cost of the pass stays linear
 _WEIGHTS = {"exp": 20, "log": 30, "bitcast": 0}
+_TO_BF16 = 5  # the weight of rounding
+_SHORT = 8  # operations in a formula that has registers to spare for its numbers
+_MOST_FIXED = 16  # sets of numbers that a program's routines are compiled for
 
 
 def operations(formula: Formula) -> int:
@@ -34,7 +39,28 @@ def operations(formula: Formula) -> int:
     for node in formula.nodes:
         if node.op in ("load", "row", "col") or not varying.isdisjoint(node.args):
             varying.add(node)
-    return sum(_WEIGHTS.get(node.op, 1) for node in varying if node.args)
+    work = (node for node in varying if node.args)
+    return sum(_TO_BF16 if (node.op, node.dtype) == ("convert", bf16) else _WEIGHTS.get(node.op, 1) for node in work)
+
+
+def fix_numbers(events: list[FlowEvent]) -> None:
+    """Makes constants of the numbers in long formulas.
+
+    Elsewhere a number is a parameter, so that one routine serves for all its values. So it is in all but the first few
+    long formulas that differ in their numbers, of which an unrolled loop may have thousands.
+    """
+
+    def fixed(node: Formula) -> Formula:
+        number = constant(node.data) if node.op == "scalar" else None
+        return node if number is None else const(number, node.dtype)
+
+    alike: dict[tuple[str, ...], list[FlowEvent]] = defaultdict(list)
+    for event in events:
+        if isinstance(event.step, steps.Map | steps.Reduce) and operations(event.step.value) > _SHORT:
+            scalars = (node for node in event.step.value.nodes if node.op == "scalar")
+            alike[tuple(repr(constant(node.data)) for node in scalars)].append(event)
+    for event in chain(*list(alike.values())[:_MOST_FIXED]):
+        event.step = with_formulas(event.step, fixed)
 
 
 def is_skipped(use: VisibleRead) -> bool:
