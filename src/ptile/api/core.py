@@ -14,13 +14,12 @@ from ptile.errors import PtileError, at_call_site, call_site
 from ptile.ir.access import Access, stored_shape, tile_access
 from ptile.ir.arrays import HostArray
 from ptile.ir.context import Context, active
-from ptile.ir.expr import Expr, Float, Kind, Value, Var, minimum
+from ptile.ir.expr import Float, Kind, Value, Var, minimum
 from ptile.ir.fifo import Fifo
 from ptile.ir.program import (
     BLOCK_NUM,
     SUBBLOCK_NUM,
     Call,
-    CoreKind,
     Declare,
     Program,
     Stmt,
@@ -214,9 +213,6 @@ class Immediate(Context):
     def identity(self, which: Var) -> Value:
         return int(which is BLOCK_NUM or which is SUBBLOCK_NUM)
 
-    def hold(self, value: Expr, name: str = "") -> Value:
-        return value
-
     @contextmanager
     def scope(self) -> Iterator[None]:
         count = len(self.tiles)
@@ -224,7 +220,3 @@ class Immediate(Context):
             yield
         finally:
             del self.tiles[count:], self.states[count:]
-
-    @contextmanager
-    def section(self, kind: CoreKind) -> Iterator[None]:
-        yield

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from types import TracebackType
 
-from ptile.reference.ranks import LocalWindow, SymmetricWindow
+from ptile.reference.ranks import SymmetricWindow
 from ptile.runtime.buffers import Bytes, aligned_zeros
 
 
@@ -18,7 +18,7 @@ class Fabric:
 
     def allocate(self, nbytes: int) -> tuple[SymmetricWindow, dict[int, Bytes]]:
         """A zeroed window, and the copies of it that lie in this process."""
-        window = LocalWindow([aligned_zeros(nbytes) for _ in range(self.size)])
+        window = SymmetricWindow([aligned_zeros(nbytes) for _ in range(self.size)])
         return window, dict(enumerate(window.copies))
 
     def meet(self, purpose: str) -> None:

@@ -44,13 +44,13 @@ class Context(ABC):
     def identity(self, which: Var) -> Value:
         """The block or sub-block index or count."""
 
-    @abstractmethod
     def hold(self, value: Expr, name: str = "") -> Value:
-        """Computes a run-time value here and now."""
+        """Computes a run-time value here and now. Where instructions run at once, there is nothing to do."""
+        return value
 
-    @abstractmethod
     def section(self, kind: CoreKind) -> AbstractContextManager[None]:
-        """Code for one kind of core."""
+        """Code for one kind of core. A lone core runs that of both kinds."""
+        return nullcontext()
 
     def contents(self, tile: Tile) -> Any:
         """The values of a tile's valid region, where it has any yet."""

@@ -1,7 +1,6 @@
 """Element types, and the sets of them that instructions accept."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any, Literal
 
@@ -10,14 +9,19 @@ import numpy as np
 from ptile.errors import PtileError
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class DType:
-    """An element type of PTO, and the NumPy types that hold it."""
+    """An element type of PTO, and the NumPy types that hold it. There is one object for each, which never changes."""
 
-    name: str
-    bits: int
-    kind: Literal["float", "signed", "unsigned", "bool"]
-    numpy_name: str = ""  # empty where neither NumPy nor ml_dtypes has the type
+    def __init__(
+        self, name: str, bits: int, kind: Literal["float", "signed", "unsigned", "bool"], numpy: str = ""
+    ) -> None:
+        self.name, self.bits, self.kind = name, bits, kind
+        self.numpy_name = numpy  # empty where neither NumPy nor ml_dtypes has the type
+        self.is_float, self.is_integer = kind == "float", kind in ("signed", "unsigned")
+        self.lowest = -(1 << bits - 1) if kind == "signed" else 0  # of an integer type
+        self.highest = self.lowest + (1 << bits) - 1
+        self.per_block = 256 // bits  # elements in a 32-byte block: PTO's C0
+        self.per_square = max(self.per_block, 16)  # the side of the squares that a device transposes
 
     def __repr__(self) -> str:
         return self.name
@@ -25,34 +29,6 @@ class DType:
     def __reduce__(self) -> str:
         """Types are compared by identity, so one is pickled as its name in this module."""
         return "boolean" if self is boolean else self.name
-
-    @property
-    def is_float(self) -> bool:
-        return self.kind == "float"
-
-    @property
-    def is_integer(self) -> bool:
-        return self.kind in ("signed", "unsigned")
-
-    @property
-    def lowest(self) -> int:
-        """The smallest value of an integer type."""
-        return -(1 << self.bits - 1) if self.kind == "signed" else 0
-
-    @property
-    def highest(self) -> int:
-        """The largest value of an integer type."""
-        return (1 << self.bits - (self.kind == "signed")) - 1
-
-    @property
-    def per_block(self) -> int:
-        """Elements in a 32-byte block: PTO's C0."""
-        return 256 // self.bits
-
-    @property
-    def per_square(self) -> int:
-        """The side of the squares that a device transposes: 16 elements, or a block if that is more."""
-        return max(self.per_block, 16)
 
     @cached_property
     def storage(self) -> np.dtype[Any]:

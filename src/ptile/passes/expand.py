@@ -55,6 +55,7 @@ class Expander:
 
     def __init__(self, program: Program, registers: Mapping[Hashable, Value] | None = None) -> None:
         self.program, self.core = program, program.core
+        self.obeys_rules, self.is_from_cpp = program.obeys_rules, program.is_from_cpp
         self.latched: dict[Hashable, Any] = {}
         self._initial = registers or {}
         self.choices = TileChoices(program.body)
@@ -125,14 +126,6 @@ class Expander:
     def uses(self, tile: Tile, instruction: str) -> list[Call]:
         calls = (call for call in every(Call, self.program) if call.op == instruction)
         return [call for call in calls if self.choices.among([call]).intersection(self.choices(tile))]
-
-    @property
-    def obeys_rules(self) -> bool:
-        return self.program.obeys_rules
-
-    @property
-    def is_from_cpp(self) -> bool:
-        return self.program.is_from_cpp
 
     def is_only_scratch(self, tile: Tile) -> bool:
         return all(self._roles[number] == {"tmp"} for number in self.choices(tile))

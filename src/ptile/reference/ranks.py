@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import operator
 import threading
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -28,31 +27,11 @@ _PIECE = 1 << 18  # bytes: small enough to stay in the cache between its read an
 _ATOMIC = threading.RLock()
 
 
-class SymmetricWindow(ABC):
-    """Every rank's copy of a symmetric buffer. A `Place`'s `base` counts from the start of a copy."""
+class SymmetricWindow:
+    """Every rank's copy of a symmetric buffer. A `Place`'s `base` counts from the start of a copy.
 
-    size: int  # the number of ranks
-
-    @abstractmethod
-    def read(self, rank: int, place: Place) -> Array: ...
-
-    @abstractmethod
-    def write(self, rank: int, place: Place, values: Array) -> None: ...
-
-    def exclusive(self, rank: int) -> AbstractContextManager[object]:
-        """Keeps other atomic updates of that rank's copy out."""
-        return _ATOMIC
-
-    def notify(self, rank: int, place: Place, value: int, adds: bool) -> None:
-        with self.exclusive(rank):
-            self.write(rank, place, self.read(rank, place) * adds + np.int32(value))
-
-    def refresh(self) -> None:  # noqa: B027
-        """Makes what other ranks have written visible in this process."""
-
-
-class LocalWindow(SymmetricWindow):
-    """Copies that all lie in this process."""
+    In this base class, all the `copies` lie in this process.
+    """
 
     def __init__(self, copies: list[NDArray[np.uint8]]) -> None:
         self.copies, self.size = copies, len(copies)
@@ -62,6 +41,17 @@ class LocalWindow(SymmetricWindow):
 
     def write(self, rank: int, place: Place, values: Array) -> None:
         place._replace(memory=self.copies[rank]).write(values)
+
+    def exclusive(self, rank: int) -> AbstractContextManager[object]:
+        """Keeps other atomic updates of that rank's copy out."""
+        return _ATOMIC
+
+    def notify(self, rank: int, place: Place, value: int, adds: bool) -> None:
+        with self.exclusive(rank):
+            self.write(rank, place, self.read(rank, place) * adds + np.int32(value))
+
+    def refresh(self) -> None:
+        """Makes what other ranks have written visible in this process."""
 
 
 class SymmetricArray(HostArray):
@@ -88,7 +78,7 @@ def resolve(core: CoreState, far: Far) -> Remote:
         if hop:
             fix = "make it with world.symmetric(), and launch with world.run()"
             raise PtileError("out-of-bounds", f"`{param.name}` exists on no other rank", fix)
-        return Remote(LocalWindow([array.bytes]), 0, place)
+        return Remote(SymmetricWindow([array.bytes]), 0, place)
     if not 0 <= array.rank + hop < array.window.size:
         fix = f"use a rank from 0 to {array.window.size - 1}"
         raise PtileError("out-of-bounds", f"the view of `{param.name}` is on rank {array.rank + hop}", fix)

@@ -4,7 +4,7 @@ As on a device, an item is laid out, and split, by the valid sizes of the tiles 
 """
 
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 from ptile.ir.access import Access, tile_access
 from ptile.ir.expr import Value, all_of, any_of, select
@@ -30,34 +30,24 @@ NO_SPLIT = TileSplitAxis.TILE_NO_SPLIT
 _CONSUMING = "MTE2 through global memory; else V, or MTE1 on the cube core"
 
 
-class End(NamedTuple):
+class End:
     """One core's end of one ring."""
 
-    op: CallContext
-    fifo: Fifo
-    split: str
-    to_vector: bool
-    half: Value = SUBBLOCK_IDX  # of a split item, which this vector core takes
-
-    @property
-    def on_cube(self) -> bool:
-        return self.op.state.core == "cube"
-
-    @property
-    def pipe(self) -> Pipe:
-        """The pipe on which this end moves its items, signals and waits."""
-        if self.on_cube == self.to_vector:  # it is the producer
-            return Pipe.FIX if self.on_cube else Pipe.MTE3
-        return Pipe.MTE2 if self.fifo.gm is not None else Pipe.MTE1 if self.on_cube else Pipe.V
-
-    @property
-    def by_rows(self) -> bool:
-        return "UP_DOWN" in self.split
-
-    @property
-    def odd(self) -> int:
-        """1 if the first vector core has one row or column more than the second."""
-        return int(self.split.endswith("_ODD"))
+    def __init__(self, op: CallContext, fifo: Fifo, split: str, producing: bool) -> None:
+        self.op, self.fifo, self.split = op, fifo, split
+        self.on_cube = op.state.core == "cube"
+        self.to_vector = self.on_cube == producing
+        self.half: Value = SUBBLOCK_IDX  # of a split item, which this vector core takes
+        self.by_rows = "UP_DOWN" in split
+        self.odd = int(split.endswith("_ODD"))  # 1 if the first vector core has one row or column more than the second
+        self.second_ring = fifo.both_ways and not self.to_vector
+        self.ready = fifo.flag_id + 2 * self.second_ring  # the flag for data; the next one is for space
+        self.point_to_point = op.on_a5 or fifo.gm is None
+        # On A5, an unsplit FIFO joins the cube core to the first vector core alone.
+        self.active = SUBBLOCK_IDX == 0 if self.point_to_point and split == NO_SPLIT and not self.on_cube else True
+        # The pipe on which this end moves its items, signals and waits
+        consuming = Pipe.MTE2 if fifo.gm is not None else Pipe.MTE1 if self.on_cube else Pipe.V
+        self.pipe = (Pipe.FIX if self.on_cube else Pipe.MTE3) if producing else consuming
 
     @property
     def slots(self) -> Tile:
@@ -65,26 +55,15 @@ class End(NamedTuple):
         assert tile is not None
         return tile
 
-    @property
-    def second_ring(self) -> bool:
-        return self.fifo.both_ways and not self.to_vector
-
-    @property
-    def ready(self) -> int:
-        """The flag for data. The next one is for space."""
-        return self.fifo.flag_id + 2 * self.second_ring
-
-    @property
-    def point_to_point(self) -> bool:
-        return self.op.on_a5 or self.fifo.gm is None
-
-    @property
-    def active(self) -> Value:
-        """On A5, an unsplit FIFO joins the cube core to the first vector core alone."""
-        return SUBBLOCK_IDX == 0 if self.point_to_point and self.split == NO_SPLIT and not self.on_cube else True
-
     def item(self, role: str, advance: bool = True) -> Value:
         return self.op.state.count((self.fifo, role), advance)
+
+    def take_half(self, subblock: Value | None) -> None:
+        """A vector core may name the half of a split item that it takes, in place of its own."""
+        if subblock is not None and not self.on_cube and self.split != NO_SPLIT:
+            is_half = any_of(subblock == 0, subblock == 1)
+            self.op.require(is_half, "out-of-bounds", "an item has no half {}", subblock, fix="use 0 or 1")
+            self.half = subblock
 
     def _ids(self, flag: int) -> tuple[int, ...]:
         both = self.point_to_point and self.on_cube and self.split != NO_SPLIT
@@ -152,7 +131,7 @@ def _end(op: CallContext, fifo: Fifo, split: str, producing: bool, needs_gm: boo
         op.refuse(
             "a FIFO joins the cube core to the vector cores", fix="use it in `with pt.cube():` and `with pt.vector():`"
         )
-    end = End(op, fifo, split, (op.state.core == "cube") == producing)
+    end = End(op, fifo, split, producing)
     if (fifo.c2v if end.to_vector else fifo.v2c) is None:
         op.refuse("the {} core is at the other end of a {} FIFO", op.state.core, fifo.direction, fix='use "DIR_BOTH"')
     if needs_gm and fifo.gm is None:
@@ -162,14 +141,6 @@ def _end(op: CallContext, fifo: Fifo, split: str, producing: bool, needs_gm: boo
         op.refuse("{} is only for vector cores that pop from global memory", split, fix=fix)
     op.pipe = end.pipe
     return end
-
-
-def _taking(end: End, subblock: Value | None) -> End:
-    if subblock is None or end.on_cube or end.split == NO_SPLIT:
-        return end
-    is_half = any_of(subblock == 0, subblock == 1)
-    end.op.require(is_half, "out-of-bounds", "an item has no half {}", subblock, fix="use 0 or 1")
-    return end._replace(half=subblock)
 
 
 def _expect(op: CallContext, tile: Tile, loc: TileType, *layouts: str) -> None:
@@ -230,7 +201,8 @@ def tpush(
     another `layout` than ND, which the popped tile must then have. A vector core fills its own half of a split item,
     or the one that `subblock` names.
     """
-    end = _taking(_end(op, fifo, split, producing=True), subblock)
+    end = _end(op, fifo, split, producing=True)
+    end.take_half(subblock)
     from_vector = ("ND",) if fifo.gm is not None else ("ND", "NZ")  # straight into Mat, it is a `tinsert`
     if fifo.gm is not None and tile.spec.cols == 1 and "LEFT_RIGHT" not in split:  # one column is stored as one line
         from_vector = ("ND", "DN")
@@ -305,7 +277,8 @@ def tpop(
     a view of the slot, as `talloc` does. From global memory, a vector core takes its own half of a split item, or the
     one that `subblock` names.
     """
-    end = _taking(_end(op, fifo, split, producing=False), subblock)
+    end = _end(op, fifo, split, producing=False)
+    end.take_half(subblock)
     to_cube = ("NZ", "ND") if fifo.gm is not None else ("NZ", "ZN", "ND")  # a ZN tile sees the transpose
     to_vector = ("ND",) if fifo.gm is not None or split != NO_SPLIT else ("ND", "DN", "NZ")
     _expect(op, tile, *((TileType.Mat, *to_cube) if end.on_cube else (TileType.Vec, *to_vector)))

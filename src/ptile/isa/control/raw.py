@@ -102,7 +102,7 @@ def fill_bursts(op: CallContext, dst: BufferBursts, count: Value, length: Value,
 
 def _end(op: CallContext, fifo: Fifo, split: str, producing: bool) -> End | None:
     """This core's end, unless the FIFO runs the other way."""
-    end = End(op, fifo, split, (op.state.core == "cube") == producing)
+    end = End(op, fifo, split, producing)
     return end if op.state.core and (fifo.c2v if end.to_vector else fifo.v2c) else None
 
 

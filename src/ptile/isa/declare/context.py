@@ -40,9 +40,10 @@ Slot = str  # "addr", "rows", "cols", or a name in `Convolution.adjustable`
 class TileState(Protocol):
     """The addresses and valid sizes of tiles at one point of a program."""
 
-    @property
-    def core(self) -> CoreKind | None:
-        """None in a kernel without sections."""
+    core: CoreKind | None  # None in a kernel without sections
+    latched: dict[Hashable, Any]  # for each register, what the nearest instruction above this one in the text gave it
+    obeys_rules: bool  # False if the kernel is to run although it breaks a rule
+    is_from_cpp: bool
 
     def get(self, tile: Tile, slot: Slot) -> Value: ...
     def set(self, tile: Tile, slot: Slot, value: Value) -> None: ...
@@ -53,22 +54,12 @@ class TileState(Protocol):
     def count(self, key: Hashable, advance: bool = True) -> Var:
         """How often this core has advanced the counter with this key before."""
 
-    @property
-    def latched(self) -> dict[Hashable, Any]:
-        """For each register, what the nearest instruction above this one in the text gave it."""
-
     def register(self, key: Hashable, value: Value | None = None, kind: ScalarKind = "int") -> Var:
         """What a configuration register of this core holds, at first 0. A value is latched after the instruction."""
 
     def uses(self, tile: Tile, instruction: str) -> list[Call]:
         """The calls of an instruction, anywhere in the program, that may have this tile as an operand."""
 
-    @property
-    def obeys_rules(self) -> bool:
-        """False if the kernel is to run although it breaks a rule."""
-
-    @property
-    def is_from_cpp(self) -> bool: ...
     def is_only_scratch(self, tile: Tile) -> bool:
         """Whether every instruction that uses the tile takes it as `tmp`."""
 
@@ -83,6 +74,7 @@ class CallContext:
         self, name: str, target: Target, state: TileState, support: Support | None, result: Var | None = None
     ) -> None:
         self.name, self.target, self.state, self.support, self.result = name, target, state, support, result
+        self.on_device, self.on_a2a3, self.on_a5 = target.is_device, target.name == "a2a3", target.name == "a5"
         self.pipe: Pipe | None = None
         self.answer: Value | None = None  # the result, where no step is needed to find it
         self.may_overhang: Callable[[Tile], bool] = lambda tile: False  # at a run-time address; see `fits_buffer`
@@ -93,18 +85,6 @@ class CallContext:
         if support is not None and not support[target.name]:
             others = " or ".join(f'"{name}"' for name in support if support[name])
             self.refuse("{} does not have this instruction", target, fix=f"use target={others}")
-
-    @property
-    def on_device(self) -> bool:
-        return self.target.is_device
-
-    @property
-    def on_a2a3(self) -> bool:
-        return self.target.name == "a2a3"
-
-    @property
-    def on_a5(self) -> bool:
-        return self.target.name == "a5"
 
     @property
     def is_forced(self) -> bool:

@@ -12,7 +12,7 @@ exists, and its error tells that case from one in which the live tiles exceed th
 import heapq
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from ptile.errors import Location, PtileError
 from ptile.ir.program import Declare, Program, TileDecl, edited
@@ -78,29 +78,24 @@ def _conflicts(storages: list[Storage]) -> Conflicts:
     return conflicts
 
 
-@dataclass
 class Buffer:
     """Plans the addresses in one buffer. A method that finds no plan returns None, and leaves the storage that did not
     fit in `stuck`.
     """
 
-    target: Target
-    loc: TileType
-    free: list[Storage]
-    pinned: list[Storage]
-    has_unknown: bool
-    reserved: list[range]
-    stuck: Storage | None = None
-
-    @property
-    def capacity(self) -> int:
-        return self.target.capacity[self.loc]
+    def __init__(self, target: Target, loc: TileType, storages: Storages) -> None:
+        self.target, self.loc, self.capacity, self.unit = target, loc, target.capacity[loc], _alignment(target, loc)
+        self.free = [storage for storage in storages.free.values() if storage.loc == loc]
+        self.pinned = [storage for storage in storages.pinned if storage.loc == loc]
+        self.has_unknown = loc in storages.unknown
+        self.reserved = [target.hidden_scratch] if loc == TileType.Vec and target.hidden_scratch else []
+        self.stuck: Storage | None = None
 
     def find(self, storage: Storage, taken: Iterable[range], start: int = 0) -> int | None:
         """The first gap for a storage. If some tile has an unbounded run-time address, the search starts far from 0,
         where those mostly lie.
         """
-        unit, taken, end = _alignment(self.target, self.loc), [*taken, *self.reserved], self.capacity
+        unit, taken, end = self.unit, [*taken, *self.reserved], self.capacity
         if self.has_unknown and self.target.is_device:
             size = round_up(storage.size, unit)
             addr = end - size - _gap(size, (range(end - part.stop, end - part.start) for part in taken), unit)
@@ -117,7 +112,7 @@ class Buffer:
     def apart(self) -> Plan | None:
         """A plan in which no two tiles overlap, except for the scratch of different TileOps."""
         plan = self._start()
-        taken, unit = _areas(plan, plan), _alignment(self.target, self.loc)
+        taken, unit = _areas(plan, plan), self.unit
         offsets: Plan = {}
         ends: Counter[int | None] = Counter()
         for storage in self.free:  # the scratch of all TileOps lies in one area
@@ -146,7 +141,7 @@ class Buffer:
             addr = next((addr for choice in choices if (addr := self.find(storage, *choice)) is not None), None)
             if addr is None:
                 return None
-            plan[storage], cursor = addr, round_up(addr + storage.size, _alignment(self.target, self.loc))
+            plan[storage], cursor = addr, round_up(addr + storage.size, self.unit)
             used[storage.pipes] = _joined([*alike, range(addr, cursor)])
         return plan
 
@@ -228,17 +223,15 @@ def place(program: Program, may_share: bool = True) -> Program:
     """Returns the program with an address for every tile. Unless `may_share`, tiles that do not fit side by side are an
     error.
     """
-    storages, target = Storages(program), program.target
+    storages = Storages(program)
     plan: Plan = {}
     lifetimes: list[Lifetimes] = []
     for loc in dict.fromkeys(storage.loc for storage in storages.free.values()):
-        free, pinned = ([s for s in group if s.loc == loc] for group in (storages.free.values(), storages.pinned))
-        reserved = [target.hidden_scratch] if loc == TileType.Vec and target.hidden_scratch else []
-        buffer = Buffer(target, loc, free, pinned, loc in storages.unknown, reserved)
+        buffer = Buffer(program.target, loc, storages)
         if (addresses := buffer.apart()) is None:  # most kernels fit, and are spared the analysis
             lifetimes = lifetimes or [Lifetimes(part, storages) for part in split(program)]
             owner = lifetimes[-1 if loc == TileType.Vec else 0]
-            buffer.reserved = reserved if owner.uses_hidden_scratch else []
+            buffer.reserved = buffer.reserved if owner.uses_hidden_scratch else []
             addresses = buffer.shared(owner.lines, may_share)
         plan |= addresses
 

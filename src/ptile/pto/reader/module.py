@@ -27,7 +27,6 @@ from ptile.pto.syntax.tree import Argument, SyntaxOperation, SyntaxRegion
 from ptile.pto.syntax.types import Pointer, Shaped, Type
 
 MAX_CHARACTERS = 16 << 20
-_ARCHITECTURES = {"a2": "a2a3", "a3": "a2a3"}
 _INTRA_BLOCK = ("pto.set_intra_block", "pto.wait_intra_block")
 _ENTRY_MARKS = {"pto.entry", "pto.kernel", "pto.aicore", "hacc.entry"}
 _IN_GLOBAL = ("", "memref", "!pto.tensor_view", "!pto.partition_tensor_view")
@@ -116,8 +115,7 @@ class ModuleReader:
     def _own_target(root: SyntaxOperation) -> Target:
         inner = [op for region in root.regions for op in region.operations if op.name != "func.func"]
         names = (op.get("name" if op.name == "ptile.target" else "pto.target_arch", str, "") for op in (root, *inner))
-        name = next(filter(None, names), "a2a3").lower()
-        return targets.parse(_ARCHITECTURES.get(name, name))
+        return targets.parse(next(filter(None, names), "a2a3").lower())
 
     def _verify(self, root: SyntaxOperation) -> None:
         for op, rule in verifier.broken_rules(root, self.target):
