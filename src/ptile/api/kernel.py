@@ -89,8 +89,9 @@ class Kernel(ABC):
         return self._target if override is None else targets.parse(override)
 
     def _launch(
-        self, args: Sequence[Any], kwargs: Mapping[str, Any], blocks: int, target: str | None
+        self, args: Sequence[Any], kwargs: Mapping[str, Any], blocks: int, target: str | None, only_runs: bool = False
     ) -> tuple[Compiled, Launch]:
+        """For a caller that `only_runs` it, the version may lack code that this launch cannot reach."""
         check_count("blocks", blocks)
         compiled, arguments = self._version(args, kwargs, self._target_for(target))
         return compiled, compiled.launch(arguments, int(blocks))
@@ -121,8 +122,9 @@ class Kernel(ABC):
         if threads is not None:
             check_count("threads", threads)
         if not (debug or stop_on_nan):
-            compiled, launch = self._launch(args, kwargs, blocks, target)
-            if checks_every_launch():
+            is_checked = checks_every_launch()
+            compiled, launch = self._launch(args, kwargs, blocks, target, not is_checked)
+            if is_checked:
                 check_engine(engine)
                 self._checked(compiled, launch, values=True).raise_for_errors()
             else:

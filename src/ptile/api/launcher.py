@@ -120,7 +120,7 @@ class Launcher(Kernel):
             raise PtileError("operand", message, "leave out blocks")
 
     def _launch(
-        self, args: Sequence[Any], kwargs: Mapping[str, Any], blocks: int, target: str | None
+        self, args: Sequence[Any], kwargs: Mapping[str, Any], blocks: int, target: str | None, only_runs: bool = False
     ) -> tuple[Compiled, Launch]:
         """The one launch that the function makes, which is not run."""
         self._check_blocks(blocks)

@@ -55,7 +55,7 @@ def run(
     with progress("running"):
         found = kernels.find(kernel, target, sync, include, define, core, dialect)
         values = arguments.parse(found, args, ("run", kernel), blocks)
-        compiled, launch = found._launch(values, {}, blocks, None)
+        compiled, launch = found._launch(values, {}, blocks, None, only_runs=True)
         written = {launch.arguments[position].address: param.name for position, param, _ in compiled.outputs}
         given = dict(_arrays(values))
         outputs = {position: array for position, array in given.items() if array.address in written}
