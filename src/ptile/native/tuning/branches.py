@@ -1,26 +1,22 @@
 """The pass `choose`: leaves out the branches that a launch cannot take, so that they are not compiled.
 
 A kernel that picks one of many tile sizes from its arguments is mostly code that a given launch never runs. This
-follows the scalar code with the launch's numbers. Whatever depends on the block, on memory or on a loop that does work
-is unknown, and a branch on that keeps both of its arms. So the program that is left does exactly the same on every
-core.
+keeps the arms that `analysis.known_branches` cannot rule out, so the program that is left does exactly the same.
 """
 
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from ptile.errors import PtileError
+from ptile.analysis.known_branches import BranchFollower
 from ptile.ir.analysis import variables_in
-from ptile.ir.expr import Value, Var, cast, evaluated
-from ptile.ir.program import Assign, Body, For, If, Program, Stmt, bodies, walk, with_bodies
+from ptile.ir.expr import Var
+from ptile.ir.program import Assign, Body, If, Program, Stmt, bodies, walk, with_bodies
 from ptile.ir.steps import ExpandedCall
 from ptile.native.tuning.flow import INERT, assigned_in
 
 LEAST_STEPS = 40  # a shorter program compiles quickly enough as a whole
 _MOST_KEPT = 0.4  # of the steps. Each choice is compiled by itself, so one that saves less is not worth a version
-_MOST_TRIPS = 1000  # of the scalar loops that are followed
 
 Choice = frozenset[tuple[If, bool]]  # branches, each with the arm that is taken
 
@@ -30,16 +26,10 @@ class BranchChooser:
 
     def __init__(self, program: Program) -> None:
         self._program = program
-        self._steps: dict[Stmt, int] = {}
-        self._assigned: dict[Stmt, frozenset[Var]] = {}
-        self.total = self._count(program.body)
+        self._follower = BranchFollower(program.body, _steps_of)
+        self._steps = self._follower.work
+        self.total = sum(self._steps[stmt] for stmt in program.body)
         self.is_useful = self.total >= LEAST_STEPS and self._least(program.body) <= self.total * _MOST_KEPT
-
-    def _count(self, body: Body) -> int:
-        for stmt in body:
-            own = sum(not isinstance(step, INERT) for step in stmt.steps) if isinstance(stmt, ExpandedCall) else 0
-            self._steps[stmt] = own + sum(map(self._count, bodies(stmt)))
-        return sum(self._steps[stmt] for stmt in body)
 
     def _least(self, body: Body) -> int:
         """The steps that are left if every branch takes its shorter arm."""
@@ -50,8 +40,7 @@ class BranchChooser:
 
     def choice(self, known: Mapping[Var, Any]) -> Choice:
         """Given the variables that are the same on every core. It is empty if too little would be left out."""
-        taken: dict[If, bool] = {}
-        self._follow(self._program.body, dict(known), taken, iter(range(_MOST_TRIPS)))
+        taken = self._follower.taken(known)
         left_out = sum(self._steps[stmt] for branch, arm in taken.items() for stmt in bodies(branch)[arm])
         return frozenset(taken.items() if self.total - left_out <= self.total * _MOST_KEPT else ())
 
@@ -73,45 +62,6 @@ class BranchChooser:
         used = tuple(dict.fromkeys(var for stmt in walk(body) for var in variables_in(stmt) if var in unset))
         return replace(self._program, body=(Assign(used, (0,) * len(used), location=None), *body))
 
-    def _follow(self, body: Body, known: dict[Var, Any], taken: dict[If, bool], trips: Iterator[int]) -> None:
-        """`known` has the variables whose values are known, and None or nothing for the others."""
-        for stmt in body:
-            if isinstance(stmt, Assign):
-                known |= {var: _value(cast(value, var.kind), known) for var, value in zip(stmt.targets, stmt.values)}
-            elif isinstance(stmt, If) and (holds := _value(stmt.condition, known)) is not None:
-                if self._steps[stmt]:
-                    taken[stmt] = bool(holds)
-                self._follow(stmt.body if holds else stmt.orelse, known, taken, trips)
-            elif not (isinstance(stmt, For) and not self._steps[stmt] and self._count_out(stmt, known, trips)):
-                if stmt not in self._assigned:
-                    self._assigned[stmt] = frozenset(assigned_in((stmt,)))
-                unknown = dict.fromkeys(self._assigned[stmt])
-                for inner in bodies(stmt) if self._steps[stmt] else ():
-                    self._follow(inner, known | ({} if isinstance(stmt, If) else unknown), taken, trips)
-                known |= unknown
 
-    def _count_out(self, loop: For, known: dict[Var, Any], trips: Iterator[int]) -> bool:
-        """Follows each trip of a loop that does no work, and says whether it got to the end."""
-        start, stop, step = (_value(limit, known) for limit in (loop.start, loop.stop, loop.step))
-        if start is None or stop is None or not step:
-            return False
-        for known[loop.var] in range(start, stop, step):
-            self._follow(loop.body, known, {}, trips)
-            if (ends := _value(loop.until, known)) is None or next(trips, None) is None:
-                return False
-            if ends:
-                break
-        known[loop.var] = None
-        return True
-
-
-def _value(value: Value, known: Mapping[Var, Any]) -> Any:
-    """None if it is not known, or if computing it is an error."""
-
-    def get(var: Var, _: int) -> Any:
-        if known[var] is None:
-            raise KeyError(var)
-        return known[var]
-
-    with suppress(LookupError, PtileError):
-        return evaluated(get, value)
+def _steps_of(stmt: Stmt) -> int:
+    return sum(not isinstance(step, INERT) for step in stmt.steps) if isinstance(stmt, ExpandedCall) else 0
