@@ -1,5 +1,6 @@
 """An access whose values are known, as a place in a NumPy array of bytes."""
 
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
@@ -29,6 +30,13 @@ class ConcreteAxis(NamedTuple):
             total += digit * stride
         return total + position * self.strides[-1]
 
+    def digits(self) -> list[tuple[int, int]] | None:
+        """A count and a stride for each digit of a position, outermost first. None unless it covers whole fractals."""
+        whole = prod(self.sizes)
+        if not whole or self.start % whole or self.length % whole:
+            return None
+        return [*zip((*self.sizes, self.length // whole), self.strides)][::-1]
+
 
 class Place(NamedTuple):
     """An access whose address and sizes are known numbers. It starts at byte `base` of `memory`."""
@@ -51,12 +59,13 @@ class Place(NamedTuple):
         return self._replace(rows=self.rows._replace(length=1, start=self.rows.start + index))
 
     def _strided(self) -> Array | None:
-        rows, cols, size = self.rows, self.cols, self.dtype.bits // 8
-        if rows.sizes or cols.sizes or not size:
+        """A view with an axis for each digit of a row's number and of a column's, if there is one."""
+        rows, cols, size = self.rows.digits(), self.cols.digits(), self.dtype.bits // 8
+        if rows is None or cols is None or not size:
             return None
-        first = self.base + (rows.start * rows.strides[0] + cols.start * cols.strides[0]) * size
-        strides = [line.strides[0] * size if line.length > 1 else 0 for line in (rows, cols)]
-        return np.ndarray(self.shape, self.dtype.storage, self.memory, first, strides)
+        skipped = sum(line.start // prod(line.sizes) * line.strides[-1] for line in (self.rows, self.cols))
+        counts, strides = zip(*[(count, stride * size * (count > 1)) for count, stride in (*rows, *cols)])
+        return np.ndarray(counts, self.dtype.storage, self.memory, self.base + skipped * size, strides)
 
     def elements(self) -> tuple[Array, int]:
         """Its memory as an array of its dtype, and the position of its base there."""
@@ -74,7 +83,7 @@ class Place(NamedTuple):
         if 0 in self.shape:
             return np.zeros(self.shape, self.dtype.storage)
         if (view := self._strided()) is not None:
-            return view
+            return view.reshape(self.shape)
         if self.dtype.bits < 8:
             index, shift, mask = self._packed()
             return np.asarray(self.memory[index] >> shift & mask).view(self.dtype.storage)
@@ -87,7 +96,7 @@ class Place(NamedTuple):
         if np.may_share_memory(values, self.memory):
             values = values.copy()
         if not self.overlaps_itself() and (view := self._strided()) is not None:
-            view[...] = values
+            view[...] = values if view.ndim == 2 else np.broadcast_to(values, self.shape).reshape(view.shape)
         elif self.dtype.bits < 8:
             index, shift, mask = self._packed()
             np.bitwise_and.at(self.memory, index, ~(mask << shift))
