@@ -38,6 +38,9 @@ try:
     from ptile.machine.dtypes import f4e1m2x2 as f4e1m2x2, f4e2m1x2 as f4e2m1x2, hif8 as hif8, i4 as i4
     from ptile.machine.enums import *
 finally:
+    if not _gc.get_freeze_count():  # this moves them to the oldest generation, which saves two searches through them
+        _gc.freeze()
+        _gc.unfreeze()
     if _was_collecting:
         _gc.enable()
 

@@ -5,7 +5,6 @@ import re
 from collections.abc import Mapping, Sequence
 
 from ptile.api.kernel import Kernel, parse_sync
-from ptile.api.pto_kernel import LoadedKernel
 from ptile.errors import PtileError, at_call_site
 from ptile.machine import targets
 from ptile.passes.collection import without_collection
@@ -67,6 +66,7 @@ def load(
             return Launcher(source, str(entry), found, reader.target, mode, core)
         if include or define or core:
             raise PtileError("operand", "include, define and core are for C++ files", "leave them out")
+        from ptile.api.pto_kernel import LoadedKernel
         from ptile.pto.reader import ModuleReader
 
         module = ModuleReader(path, dialect=dialect, target=None if target is None else targets.parse(target))

@@ -80,7 +80,7 @@ class PythonKernel(Kernel):
         update_wrapper(self, function)
         super().__init__(function.__name__, target, sync)
         self.__wrapped_kernel__ = function
-        self._source = source_of(function.__code__)  # now, in case the file is edited before the first run
+        self._source = source_of(function)  # now, in case the file is edited before the first run
         self._signature = inspect.signature(function, follow_wrapped=False)
         parameters = self._signature.parameters.values()
         if any(p.kind == p.VAR_KEYWORD for p in parameters):

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
-from dataclasses import is_dataclass
+from types import NoneType
 from typing import Any, TypeVar
 
 from ptile.errors import Location
@@ -17,6 +17,7 @@ from ptile.ir.tile import Tile
 from ptile.machine.dtypes import DType
 
 T = TypeVar("T")
+WITHOUT_VALUES = int, str, NoneType, Stmt, ArrayParam, DType, Location  # a nested statement answers for itself
 
 
 def values_in(node: Any) -> Iterator[Expr]:
@@ -26,7 +27,7 @@ def values_in(node: Any) -> Iterator[Expr]:
         item = stack.pop()
         if isinstance(item, Expr):
             yield item
-        elif item is None or isinstance(item, int | str | Stmt | ArrayParam | DType | Location):
+        elif isinstance(item, WITHOUT_VALUES):
             continue
         elif isinstance(item, tuple):
             stack += item
@@ -36,10 +37,10 @@ def values_in(node: Any) -> Iterator[Expr]:
             stack.append(item.which)
         elif isinstance(item, GlobalTensor):
             stack.append(item.view)
+        elif fields := getattr(item, "__dataclass_fields__", None):
+            stack += [getattr(item, name) for name in fields]
         elif isinstance(item, Mapping):
             stack += item.values()
-        elif is_dataclass(item):
-            stack += [getattr(item, name) for name in item.__dataclass_fields__]
 
 
 def parts_of(node: Any) -> Iterator[Expr]:

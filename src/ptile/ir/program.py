@@ -156,8 +156,8 @@ def walk(body: Body) -> Iterator[Stmt]:
     """Every statement, nested ones included, in source order."""
     for stmt in body:
         yield stmt
-        for inner in bodies(stmt):
-            yield from walk(inner)
+        for name in _BODIES.get(type(stmt), ()):
+            yield from walk(getattr(stmt, name))
 
 
 def every(kind: type[_Kind], *parts: Program | Body) -> Iterator[_Kind]:
@@ -169,7 +169,9 @@ def transform(body: Body, function: Callable[[Stmt], Iterable[Stmt]]) -> Body:
     """Replaces each statement with those that `function` gives for it, from the inside out."""
     result: list[Stmt] = []
     for stmt in body:
-        result += function(with_bodies(stmt, [transform(inner, function) for inner in bodies(stmt)]))
+        if type(stmt) in _BODIES:
+            stmt = with_bodies(stmt, [transform(inner, function) for inner in bodies(stmt)])
+        result += function(stmt)
     return tuple(result)
 
 

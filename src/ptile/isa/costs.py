@@ -5,8 +5,7 @@ A vector instruction names its `Cost` in its declaration. Transfers and products
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
+from ptile.ir.records import Frozen
 from ptile.machine.dtypes import DType
 
 CLOCK_HZ = 1.85e9
@@ -14,8 +13,7 @@ CORES = {"cube": 24, "vector": 48}  # of an A3; no count is published for A5
 A5_START = 55
 
 
-@dataclass(frozen=True)
-class Cost:
+class Cost(Frozen):
     """The cycles of a vector instruction on A2A3, as a linear function of its repeats.
 
     `head` is paid by an idle pipe, `slope` for each repeat, and `tail` by the next flag or barrier.

@@ -1,13 +1,14 @@
 """Prepares a complete program to be written out, as `.pto` or as C++."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 from ptile.errors import PtileError
 from ptile.ir.analysis import parts_of, variables_in
 from ptile.ir.c_types import ratio
 from ptile.ir.expr import Expr, Op, Value, Var, kind_of, product, same
 from ptile.ir.program import Call, If, Program, edited, every, walk
+from ptile.ir.records import Frozen
 from ptile.ir.steps import ExpandedCall
 from ptile.ir.tensor import ArrayParam, View
 from ptile.ir.verify import inspected
@@ -18,8 +19,7 @@ from ptile.passes.substitute import substitute
 from ptile.passes.supply_scratch import spell_scratch
 
 
-@dataclass(frozen=True)
-class Export:
+class Export(Frozen):
     """A program with no checks or dead assignments, and with just the scratch operands that PTO has.
 
     `sizes` are the sizes and strides of arrays that become trailing arguments, in this order. `valid`

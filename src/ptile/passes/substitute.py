@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
+from ptile.ir.analysis import WITHOUT_VALUES
 from ptile.ir.expr import Expr, Op, Value
 from ptile.ir.fifo import Fifo
 from ptile.ir.program import Program, transform
@@ -17,6 +18,8 @@ def substitute(program: Program, value: Callable[[Expr], Value], view: Callable[
     fifos: dict[Fifo, Fifo] = {}
 
     def rebuilt(item: Any) -> Any:
+        if isinstance(item, WITHOUT_VALUES):
+            return item
         if isinstance(item, Expr):
             return value(Op(item.name, rebuilt(item.args), item.kind) if isinstance(item, Op) else item)
         if isinstance(item, tuple):

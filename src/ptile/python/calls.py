@@ -4,12 +4,10 @@ import contextlib
 import functools
 import inspect
 import itertools
-import logging
 import os
 import sys
 from collections.abc import Callable, Sequence
 from functools import partial
-from pathlib import Path
 from types import FunctionType, MethodType
 from typing import Any
 
@@ -20,7 +18,7 @@ from ptile.python.rewrite import rewrite, rewrite_library
 from ptile.python.snapshot import Snapshot, is_third_party, is_users_module
 from ptile.python.source import by_user, rewritten, source_of, twin_of, wants_rewriting
 from ptile.python.stand_ins import holds_run_time_value
-from ptile.python.state import ATOMS, is_inert
+from ptile.python.state import ATOMS, imported, is_inert
 
 # The results of these modules' functions follow from their arguments, and they change nothing but their arguments.
 _PURE = frozenset(
@@ -29,7 +27,7 @@ _PURE = frozenset(
     inspect logging warnings""".split()  # noqa: SIM905
 )
 _IMPURE = ("open", "input", "load", "loadtxt", "fromfile", "genfromtxt", "rand", "randn", "randint", "randperm")
-_PURE_FUNCTIONS = (os.getenv, os.path.basename, os.path.dirname, os.path.join, os.path.splitext, Path)
+_PURE_FUNCTIONS = (os.getenv, os.path.basename, os.path.dirname, os.path.join, os.path.splitext)
 _CALL_THEIR_ARGUMENTS: dict[Any, int | None] = {  # and the position of the function, unless it is given by keyword
     **dict.fromkeys((map, filter, functools.reduce, itertools.starmap), 0),
     **dict.fromkeys((sorted, min, max)),
@@ -43,7 +41,7 @@ def _is_pure(function: Any) -> bool:
     module = getattr(function, "__module__", None) or type(function if owner is None else owner).__module__
     package = module.lstrip("_").partition(".")[0]
     impure = "random" in module or getattr(function, "__name__", "") in _IMPURE
-    listed = any(function is other for other in _PURE_FUNCTIONS)
+    listed = any(function is other for other in (*_PURE_FUNCTIONS, *imported("pathlib.Path")))
     return listed or package == "ptile" or (package in _PURE and not impure)
 
 
@@ -73,8 +71,8 @@ class Calls:
         """None if the function's source is not at hand. It can then still run as compile-time Python."""
         if function not in self._twins:
             code, change = function.__code__, rewrite if by_user(function) else rewrite_library
-            found = rewritten(code, code.co_filename, source or source_of(code), change)
-            if not found and (source := source_of(code, afresh=True)):
+            found = rewritten(code, code.co_filename, source or source_of(function), change)
+            if not found and (source := source_of(function, afresh=True)):
                 found = rewritten(code, code.co_filename, source, change)
                 self.edited |= set() if found or inspect.iscoroutinefunction(function) else {code.co_filename}
             self._twins[function] = found and twin_of(function, found, self.runtime)
@@ -113,7 +111,8 @@ class Calls:
             self.tracer.refuse("a kernel cannot use contextlib.suppress", f"use `try`; {TRY_FIX}")
         if name == "get" and type(getattr(function, "__self__", None)) is dict:
             return partial(look_up, self.tracer, function.__self__)
-        if isinstance(function, functools._lru_cache_wrapper) or function is logging.getLogger:
+        gets_logger = any(function is other for other in imported("logging.getLogger"))
+        if isinstance(function, functools._lru_cache_wrapper) or gets_logger:
             return partial(self._cached, function)
         replacement = self._replacements.get(id(function))
         if any(function is other for other in _CALL_THEIR_ARGUMENTS):

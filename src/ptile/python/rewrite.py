@@ -282,8 +282,10 @@ class _Rewriter(ast.NodeTransformer):
                 _rewrite(member, self.library)
         return node
 
-    def visit_AsyncFunctionDef(self, node: ast.stmt) -> ast.AST:
+    def visit_AsyncFunctionDef(self, node: ast.AST) -> ast.AST:
         return node
+
+    visit_Name = visit_Constant = visit_Load = visit_AsyncFunctionDef  # only for speed, as they hold nothing
 
     def visit_Global(self, node: ast.stmt) -> list[ast.stmt]:
         return snippet("pass", node)  # `rewrite` declares it at the top of the function

@@ -16,7 +16,6 @@ import sys
 from collections.abc import Container, Iterable, Mapping
 from functools import cached_property, lru_cache, partial
 from itertools import islice
-from logging import Logger
 from operator import attrgetter, is_, methodcaller
 from types import BuiltinFunctionType, CellType, FunctionType, ModuleType
 from typing import Any
@@ -28,7 +27,18 @@ from ptile.ir.tensor import GlobalTensor
 from ptile.ir.tile import Tile
 from ptile.python.bytecode import Dependence, mentions
 from ptile.python.source import by_user
-from ptile.python.state import ATOMS, MISSING, Reader, attributes_of, contents, held_by, is_inert, layout_of, readers_of
+from ptile.python.state import (
+    ATOMS,
+    MISSING,
+    Reader,
+    attributes_of,
+    contents,
+    held_by,
+    imported,
+    is_inert,
+    layout_of,
+    readers_of,
+)
 from ptile.python.syntax import RUNTIME
 
 _BLIND_MODULES = ("builtins", "math", "cmath", "itertools", "numpy", "ml_dtypes", "torch", "ptile", "enum", "typing")
@@ -200,7 +210,7 @@ class Snapshot:
             self._follow([wrapped], name)
             if is_users_module(sys.modules.get(kind.__module__)):
                 self._visit_object(item, name)
-        elif isinstance(item, Logger):  # what it has logged does not matter
+        elif isinstance(item, imported("logging.Logger")):  # what it has logged does not matter
             self._record(lambda log: [log.getEffectiveLevel(), log.disabled], item, name)
         elif not is_inert(item):
             self._visit_object(item, name)

@@ -3,7 +3,6 @@
 import __future__
 
 import ast
-import inspect
 import linecache
 import pickle
 import re
@@ -16,7 +15,7 @@ from typing import Any
 
 from ptile.errors import is_users
 from ptile.python.bytecode import nested, operands
-from ptile.python.syntax import RUNTIME, snippet
+from ptile.python.syntax import RUNTIME, snippet, within
 
 _PARSING = threading.Lock()  # `ast.parse` is not thread-safe in every CPython
 _LEFT_ALONE = ("numpy", "torch", "ml_dtypes")
@@ -40,17 +39,16 @@ def wants_rewriting(function: FunctionType) -> bool:
     return by_user(function) or is_library(function.__globals__.get("__name__") or "")
 
 
-def source_of(code: CodeType, afresh: bool = False) -> str:
+def source_of(function: FunctionType, afresh: bool = False) -> str:
     """The whole file or notebook cell, or nothing if Python has not kept it.
 
     Python trusts its copy of a file while the size and time are the same. `afresh` reads the file all the same.
     """
-    if afresh and linecache.cache.get(code.co_filename, (None, None))[1:2] != (None,):
-        linecache.cache.pop(code.co_filename, None)
-    try:
-        return "".join(inspect.findsource(code)[0])
-    except OSError:
-        return ""
+    file = function.__code__.co_filename
+    if afresh and linecache.cache.get(file, (None, None))[1:2] != (None,):
+        linecache.cache.pop(file, None)
+    linecache.checkcache(file)
+    return "".join(linecache.getlines(file, function.__globals__))
 
 
 @lru_cache(maxsize=32)
@@ -65,7 +63,7 @@ def _functions(source: str, flags: int) -> dict[tuple[str, int], tuple[list[Func
         return found
     for code in nested(module):
         found.setdefault((code.co_name, code.co_firstlineno), ([], []))[1].append(code)
-    for node in ast.walk(tree):
+    for node in within([tree]):
         if isinstance(node, Function):
             first = node.decorator_list[0] if isinstance(node, ast.FunctionDef) and node.decorator_list else node
             found.setdefault((getattr(node, "name", "<lambda>"), first.lineno), ([], []))[0].append(node)

@@ -10,8 +10,6 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from decimal import Decimal
-from fractions import Fraction
 from types import FrameType, FunctionType, ModuleType
 from typing import Any
 
@@ -27,12 +25,11 @@ from ptile.python.comparisons import COMPARISONS, compared
 from ptile.python.messages import REPORT_FIX, reporting
 from ptile.python.numpy_scalars import METHODS
 from ptile.python.regions import Tracer
-from ptile.python.state import attributes_of, held_by, is_inert, readers_of
+from ptile.python.state import attributes_of, held_by, imported, is_inert, readers_of
 
 _tracer: ContextVar[Tracer | None] = ContextVar("ptile_tracer", default=None)
 # These only pass on what the user's code asks
 _FOR_THE_USER = ("ptile.python.builtins", "ptile.python.calls", "ptile.python.control")
-_OTHER_NUMBERS = np.ndarray, np.complexfloating, complex, Decimal, Fraction
 _LOCK = threading.Lock()
 _traces = 0  # under way, on any thread
 
@@ -80,7 +77,7 @@ def _as_numpy(method: Callable[..., Any], name: str, reflected: bool) -> Callabl
         if not (tracer := _tracer.get()):
             return method(*operands)
         numpy, other = tracer.merger.numpy, operands[-1]
-        if type(other) not in (int, Op, Var) and isinstance(other, _OTHER_NUMBERS) and _asked_by_user():
+        if type(other) not in (int, Op, Var) and _is_other_number(other) and _asked_by_user():
             message = f"`{operands[0]}` is known only at run time, and cannot be combined with a {type(other).__name__}"
             tracer.refuse(message, "use an int or a float")
         if any(map(numpy.noted, operands)) and all(map(is_number, operands)) and _asked_by_user():
@@ -90,6 +87,11 @@ def _as_numpy(method: Callable[..., Any], name: str, reflected: bool) -> Callabl
         return method(*operands)
 
     return operate
+
+
+def _is_other_number(value: object) -> bool:
+    kinds = np.ndarray, np.complexfloating, complex, *imported("decimal.Decimal", "fractions.Fraction")
+    return isinstance(value, kinds)
 
 
 def _is_int_and_float(first: Expr, second: Any) -> bool:

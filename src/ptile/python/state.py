@@ -6,7 +6,6 @@ be pickled. Of any other, such as an iterator or an open file, nothing is known.
 
 import array
 import gc
-import logging
 import pickle
 import re
 import sys
@@ -14,11 +13,9 @@ import threading
 import types
 from collections import OrderedDict, deque
 from collections.abc import Callable, Hashable, Iterator
-from decimal import Decimal
 from enum import Enum
 from functools import lru_cache, partial
 from itertools import chain
-from pathlib import PurePath
 from typing import Any
 
 import numpy as np
@@ -33,8 +30,8 @@ Reader = Callable[[Any], Any]
 
 ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, range, type(...), object})
 _INERT = (
-    *(np.number, np.bool_, np.dtype, np.ufunc, np.finfo, np.iinfo, Decimal, PurePath, re.Pattern, types.CodeType),
-    *(types.GenericAlias, types.UnionType, logging.Logger, type(threading.Lock()), type(threading.RLock())),
+    *(np.number, np.bool_, np.dtype, np.ufunc, np.finfo, np.iinfo, re.Pattern, types.CodeType),
+    *(types.GenericAlias, types.UnionType, type(threading.Lock()), type(threading.RLock())),
     *(types.MemberDescriptorType, types.GetSetDescriptorType, types.MethodDescriptorType, types.WrapperDescriptorType),
 )
 _HOLDERS: tuple[type, ...] = (  # immutable themselves, though what they hold may not be
@@ -43,6 +40,15 @@ _HOLDERS: tuple[type, ...] = (  # immutable themselves, though what they hold ma
 )
 _PLAIN = (*ATOMS, types.SimpleNamespace)
 _HEAP_TYPE = 1 << 9
+
+
+def imported(*names: str) -> tuple[Any, ...]:
+    """Those of these objects, such as `"decimal.Decimal"`, whose modules have been imported.
+
+    A kernel cannot have met the others, and importing their modules only to compare with them would slow ptile's start.
+    """
+    found = (getattr(sys.modules.get(module), name, None) for module, name in (each.split(".") for each in names))
+    return tuple(filter(None, found))
 
 
 def contents(cell: types.CellType) -> Any:
@@ -91,7 +97,8 @@ def is_inert(value: object) -> bool:
 def _is_inert(kind: type) -> bool:
     package = str(kind.__module__).partition(".")[0]
     ours = package == "ptile" and not is_library(kind.__module__) and ".demos" not in kind.__module__
-    return ours or package in ("typing", "ml_dtypes") or kind in ATOMS or issubclass(kind, _INERT)
+    inert = *_INERT, *imported("decimal.Decimal", "pathlib.PurePath", "logging.Logger")
+    return ours or package in ("typing", "ml_dtypes") or kind in ATOMS or issubclass(kind, inert)
 
 
 def held_by(value: object) -> list[Any]:

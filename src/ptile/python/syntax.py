@@ -2,46 +2,50 @@
 
 import ast
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 RUNTIME = "_ptile"
 SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
-
-
-class _Filler(ast.NodeTransformer):
-    """Puts syntax in the place of names."""
-
-    def __init__(self, holes: dict[str, ast.expr | list[ast.stmt]]) -> None:
-        self.holes = holes
-
-    def visit_Name(self, node: ast.Name) -> ast.AST:
-        hole = self.holes.get(node.id)
-        return hole if isinstance(hole, ast.expr) else node
-
-    def visit_Expr(self, node: ast.Expr) -> ast.AST | list[ast.stmt]:
-        hole = self.holes.get(node.value.id) if isinstance(node.value, ast.Name) else None
-        return (hole or [ast.copy_location(ast.Pass(), node)]) if isinstance(hole, list) else self.generic_visit(node)
+_LEAVES = (ast.Name, ast.Constant)
 
 
 def snippet(source: str, where: ast.AST, **holes: ast.expr | list[ast.stmt]) -> list[ast.stmt]:
     """Statements from source text, on the line of `where`. A name in `holes` stands for that syntax."""
-    module = ast.parse(source)
-    for node in ast.walk(module):
-        if "lineno" in node._attributes:
-            vars(node).update(
-                lineno=vars(where)["lineno"], end_lineno=vars(where)["lineno"], col_offset=0, end_col_offset=0
-            )
-    if holes:
-        _Filler(holes).visit(module)
-    return module.body
+    line = vars(where)["lineno"]
+    place: dict[str, Any] = {"lineno": line, "end_lineno": line, "col_offset": 0, "end_col_offset": 0}
+
+    def filled(node: ast.AST) -> list[Any]:
+        name = node.value if isinstance(node, ast.Expr) else node
+        if isinstance(name, ast.Name) and isinstance(hole := holes.get(name.id), ast.expr if name is node else list):
+            return (hole or [ast.Pass(**place)]) if isinstance(hole, list) else [hole]
+        fields = vars(node)
+        for field, value in fields.items():
+            if isinstance(value, ast.AST):
+                fields[field] = filled(value)[0]
+            elif isinstance(value, list) and value and isinstance(value[0], ast.AST):
+                value[:] = [part for item in value for part in filled(item)]
+        if "lineno" in fields:
+            fields.update(place)
+        return [node]
+
+    return [part for stmt in ast.parse(source).body for part in filled(stmt)]
+
+
+def within(nodes: Iterable[ast.AST], closed: tuple[type, ...] = ()) -> Iterator[ast.AST]:
+    """These nodes and those inside them, but not inside one of the `closed` kinds."""
+    stack: list[Any] = list(nodes)
+    while stack:
+        if type(node := stack.pop()) is list:
+            stack += node
+        elif isinstance(node, ast.AST):
+            yield node
+            if type(node) not in _LEAVES and not isinstance(node, closed):
+                stack += [getattr(node, field, None) for field in node._fields]
 
 
 def in_scope(nodes: list[ast.stmt]) -> Iterator[ast.AST]:
     """The nodes that belong to one function, without the insides of the functions and classes that it defines."""
-    stack: list[ast.AST] = list(nodes)
-    while stack:
-        yield (node := stack.pop())
-        if not isinstance(node, SCOPES):
-            stack += ast.iter_child_nodes(node)
+    return within(nodes, SCOPES)
 
 
 def expression(source: str, where: ast.AST, **holes: ast.expr) -> ast.expr:
@@ -70,12 +74,12 @@ def declared(nodes: Iterable[ast.AST], kind: type[ast.Global] | type[ast.Nonloca
 
 
 def mentioned(nodes: Iterable[ast.AST]) -> set[str]:
-    return {part.id for node in nodes for part in ast.walk(node) if isinstance(part, ast.Name)}
+    return {part.id for part in within(nodes) if isinstance(part, ast.Name)}
 
 
 def binds(node: ast.AST) -> bool:
     """Whether an expression holds a `:=`, which would bind the wrong variable if it were moved into a lambda."""
-    return any(isinstance(part, ast.NamedExpr) for part in ast.walk(node))
+    return any(isinstance(part, ast.NamedExpr) for part in within([node]))
 
 
 def holds(body: list[ast.stmt], *kinds: type[ast.AST]) -> bool:

@@ -2,15 +2,14 @@
 
 import re
 import sys
-import traceback
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 from types import FrameType, FunctionType
 from typing import Any
 
 from ptile.errors import Kind, Location, PtileError, is_users
 from ptile.ir.expr import Var
 from ptile.ir.program import Program, SyncMode
+from ptile.ir.records import Frozen
 from ptile.ir.tensor import ArrayParam
 from ptile.machine.targets import Target
 from ptile.python.control import Control, TentativeBuilder
@@ -22,8 +21,7 @@ from ptile.python.stand_ins import guarding
 _PARTS_OF_FUNCTIONS = ("_ptile_", "<listcomp>", "<dictcomp>", "<setcomp>", "<genexpr>")
 
 
-@dataclass(frozen=True)
-class Traced:
+class Traced(Frozen):
     """A program, and the Python state that it was compiled from. There is none if that cannot be followed."""
 
     program: Program
@@ -45,6 +43,12 @@ def _location(frames: Iterable[tuple[FrameType, int]]) -> Location | None:
             same_function = code.co_name.startswith(_PARTS_OF_FUNCTIONS)
             location = Location(code.co_filename, line, location.caller if location and same_function else location)
     return location
+
+
+def _raised_at(error: Exception) -> Location | None:
+    from traceback import walk_tb
+
+    return _location(walk_tb(error.__traceback__))
 
 
 def trace(
@@ -88,7 +92,7 @@ def trace(
             raise PtileError("syntax", f"`{function.__name__}` returns a value", "write results to an output array")
     except Exception as last:
         error = tracer.failure or last
-        place = _location(traceback.walk_tb(error.__traceback__)) or home
+        place = _raised_at(error) or home
         if not isinstance(error, PtileError):
             raise _noting_edits(_explained(error, tracer.merger.reasons).at(place), calls.edited) from error
         error.location = (error.location if error is tracer.refusal else place) or error.location or home
@@ -100,7 +104,7 @@ def trace(
 
 def _uncatchable(error: Exception) -> PtileError:
     message = f"`except` cannot catch this {type(error).__name__}, as only the run could tell whether it is raised"
-    return PtileError("syntax", message, TRY_FIX, _location(traceback.walk_tb(error.__traceback__)))
+    return PtileError("syntax", message, TRY_FIX, _raised_at(error))
 
 
 def _noting_edits(error: PtileError, files: set[str]) -> PtileError:

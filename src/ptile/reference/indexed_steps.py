@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from string import Template
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -49,6 +48,8 @@ def _verify(core: CoreState, step: Verify) -> None:
         return
     index = _everywhere(core, step.index, shape)
     if (outside := (index < 0) | (index >= limit)).any():
+        from string import Template
+
         row, col = np.unravel_index(outside.argmax(), shape)
         position = f"position {row}" if shape[1] == 1 else f"({row}, {col})"
         message = Template(step.message).safe_substitute(index=index[row, col], position=position, limit=limit)

@@ -7,10 +7,9 @@ signal from another block puts it back in the queue. On one thread the order is 
 import threading
 from collections import defaultdict, deque
 from collections.abc import Callable, Generator, Hashable
-from concurrent.futures import Executor, wait
 from dataclasses import dataclass, field
 from itertools import count
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ptile.errors import PtileError
 from ptile.ir.analysis import steps_in
@@ -21,6 +20,9 @@ from ptile.ir.tensor import ArrayParam
 from ptile.machine.enums import Pipe, TileType
 from ptile.machine.targets import SECOND_VEC
 from ptile.runtime.buffers import Buffers, aligned_zeros, allocate, buffer_sizes
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
 
 MAX_WAITING_BLOCKS = 4096  # blocks that wait for one another all hold their buffers at once
 _LISTED = 6
@@ -208,7 +210,8 @@ class Scheduler:
             self._abandon_after(-1)
             raise
         finally:
-            wait(futures)
+            for future in futures:
+                future.exception()  # waits for it
         if self._faults:
             fault = self._faults[min(self._faults)]
             if self.rank is not None and isinstance(fault, PtileError):

@@ -5,15 +5,14 @@ The size stands once, in the instruction's meaning, which reserves and spoils th
 """
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from typing import Any, Literal
 
+from ptile.ir.records import Frozen
 from ptile.ir.tile import Tile
 from ptile.machine.dtypes import DType
 
 
-@dataclass(frozen=True)
-class ScratchOperand:
+class ScratchOperand(Frozen):
     """What PTO's own spelling of an instruction asks of its scratch operand.
 
     In ptile, `tmp` may always be given or left out. `use` says whether PTO requires it, allows it, or has none.

@@ -4,8 +4,9 @@ A record is also a decorator, which stands above the instruction's declaration. 
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar, cast
+
+from ptile.ir.records import Frozen
 
 T = TypeVar("T")
 
@@ -43,8 +44,7 @@ def mask_attributes(*axes: str) -> tuple[Attribute, Attribute]:
     return pattern, Attribute("axis", "axis", '"{}"', always=True, members=axes, words=("row", "col"))
 
 
-@dataclass(frozen=True)
-class PtoSpelling:
+class PtoSpelling(Frozen):
     """An operation of PTOAS that stands for an instruction. An instruction may have several.
 
     Several records may also share a name. The first one's format then reads them all, and the first whose operands and
@@ -78,8 +78,7 @@ class PtoSpelling:
 ONLY_READ = PtoSpelling(written=False)  # for what PTOAS lacks: it is read by the rule, and written as `ptile.NAME`
 
 
-@dataclass(frozen=True)
-class CppSpelling:
+class CppSpelling(Frozen):
     """The function of PTO's C++ library that stands for an instruction.
 
     The rule: it has the instruction's name in capitals, and takes its operands in order. One that takes a pipe first is

@@ -4,7 +4,6 @@ import inspect
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from functools import cached_property, partial, update_wrapper
 from types import UnionType
 from typing import (
@@ -28,6 +27,7 @@ from ptile.ir.analysis import TileChoices
 from ptile.ir.context import current
 from ptile.ir.expr import Expr, Kind, integer, is_number, lift
 from ptile.ir.program import Call, Declare, Stmt
+from ptile.ir.records import Frozen
 from ptile.ir.tensor import GlobalTensor, as_tensor
 from ptile.ir.tile import Tile
 from ptile.isa.costs import Cost
@@ -70,8 +70,7 @@ def on(a2a3: DTypes, a5: DTypes | None = None, generic: DTypes = NUMBERS) -> Sup
     return {"a2a3": a2a3, "a5": a5, "generic": generic | a2a3 | a5}
 
 
-@dataclass(frozen=True)
-class Overload:
+class Overload(Frozen):
     """One form of an instruction: a function from its operands to checks and steps, whose annotations type them."""
 
     meaning: Callable[..., None]

@@ -1,9 +1,9 @@
 """The float formats of 8 and 4 bits, as formulas between their codes and f32."""
 
 import math
-from dataclasses import dataclass
 
 from ptile.ir.formulas import Formula, const, minimum, where
+from ptile.ir.records import Frozen
 from ptile.machine.dtypes import DType, f8e8m0, f32, hif8, i32, u8
 
 _FRACTION, _BIAS = 23, 127  # of f32
@@ -18,8 +18,7 @@ def _from_codes(codes: Formula, dtype: DType) -> Formula:
     return codes.convert(u8).bitcast(dtype)
 
 
-@dataclass(frozen=True)
-class Minifloat:
+class Minifloat(Frozen):
     """A sign, a biased exponent and `fraction` bits. A format with no code above `largest` saturates."""
 
     dtype: DType

@@ -1,10 +1,11 @@
 """What a device asks of a transfer between global memory and a tile."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from ptile.errors import Kind
 from ptile.ir.expr import Value, all_of, any_of, product
+from ptile.ir.records import Frozen
 from ptile.ir.tensor import GlobalTensor, View
 from ptile.ir.tile import Tile
 from ptile.isa.declare.context import CallContext
@@ -38,8 +39,7 @@ _SINGLE: dict[Layout, tuple[int, ...]] = {Layout.NCHW: (0, 1), Layout.NCDHW: (0,
 _SINGLE |= dict.fromkeys((Layout.NC1HWC0, Layout.NDC1HWC0, Layout.NHWC), (0,))
 
 
-@dataclass(frozen=True)
-class Transfer:
+class Transfer(Frozen):
     """A tile and the view that it meets. A device moves it in bursts: runs of elements that are adjacent in both."""
 
     op: CallContext
