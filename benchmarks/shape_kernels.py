@@ -127,16 +127,77 @@ def softmax_in_steps(out, x, count: pt.Const, unrolled: pt.Const):
         pt.tstore(out[8 * k : 8 * k + 8, :512], tile)
 
 
+FOLDS = {"sum": (0, pt.tcolsum, pt.trowsum, pt.tadd), "max": (-60000, pt.tcolmax, pt.trowmax, pt.tmax)}
+
+
 @pt.kernel(sync="auto")
-def column_sums(out, x, rows: pt.Const, cols: pt.Const):
-    tile, sums, total = pt.Tile(x.dtype, (rows, cols)), pt.Tile(x.dtype, (1, cols)), pt.Tile(x.dtype, (1, cols))
-    for c in range(pt.block_idx() * cols, x.shape[1], pt.block_num() * cols):
-        pt.texpands(total, 0)
-        for r in range(0, x.shape[0], rows):
+def down_columns(out, x, rows: pt.Const, cols: pt.Const, fold: pt.Const):
+    """Blocks take strips of columns in turn, and fold each from top to bottom. Tiles at the edges may be smaller."""
+    (first, reduce, _, combine), (height, width) = FOLDS[fold], x.shape
+    tile, part, total = pt.Tile(x.dtype, (rows, cols)), pt.Tile(x.dtype, (1, cols)), pt.Tile(x.dtype, (1, cols))
+    for c in range(pt.block_idx() * cols, width, pt.block_num() * cols):
+        w = min(cols, width - c)
+        pt.set_valid(part, 1, w)
+        pt.set_valid(total, 1, w)
+        pt.texpands(total, first)
+        for r in range(0, height, rows):
+            pt.set_valid(tile, h := min(rows, height - r), w)
+            pt.tload(tile, x[r : r + h, c : c + w])
+            reduce(part, tile)
+            combine(total, total, part)
+        pt.tstore(out[:, c : c + w], total)
+
+
+@pt.kernel(sync="auto")
+def along_rows(out, x, rows: pt.Const, cols: pt.Const, fold: pt.Const):
+    """Blocks take bands of rows in turn, and fold each from left to right."""
+    first, _, reduce, combine = FOLDS[fold]
+    tile, scratch = pt.Tile(x.dtype, (rows, cols)), pt.Tile(x.dtype, (rows, max(cols, 64)))
+    part, total = (pt.Tile(x.dtype, (rows, 32 // x.dtype.itemsize), valid=(rows, 1)) for _ in range(2))
+    for r in range(pt.block_idx() * rows, x.shape[0], pt.block_num() * rows):
+        pt.texpands(total, first)
+        for c in range(0, x.shape[1], cols):
             pt.tload(tile, x[r : r + rows, c : c + cols])
-            pt.tcolsum(sums, tile)
-            pt.tadd(total, total, sums)
-        pt.tstore(out[:, c : c + cols], total)
+            reduce(part, tile, scratch)
+            combine(total, total, part)
+        pt.tstore(out[r : r + rows, :1], total)
+
+
+@pt.kernel(sync="auto")
+def atomic_sums(out, x, rows: pt.Const, cols: pt.Const):
+    """Blocks take the tiles in turn, and add each one's column sums to `out`."""
+    tile, sums = pt.Tile(x.dtype, (rows, cols)), pt.Tile(x.dtype, (1, cols))
+    for number in range(pt.block_idx(), count_of(x, rows, cols), pt.block_num()):
+        pt.tload(tile, part(x, number, rows, cols))
+        pt.tcolsum(sums, tile)
+        pt.tstore(part(out, number % (x.shape[1] // cols), 1, cols), sums, atomic="AtomicAdd")
+
+
+@pt.kernel(sync="auto")
+def two_outputs(sums, products, x, y, rows: pt.Const, cols: pt.Const):
+    """`sums = x + y` and `products = sums * x`. Blocks take the tiles in turn."""
+    a, b = pt.Tile(x.dtype, (rows, cols)), pt.Tile(x.dtype, (rows, cols))
+    for number in range(pt.block_idx(), count_of(x, rows, cols), pt.block_num()):
+        pt.tload(a, part(x, number, rows, cols))
+        pt.tload(b, part(y, number, rows, cols))
+        pt.tadd(b, a, b)
+        pt.tstore(part(sums, number, rows, cols), b)
+        pt.tmul(a, b, a)
+        pt.tstore(part(products, number, rows, cols), a)
+
+
+@pt.kernel(sync="auto")
+def ragged(out, x, rows: pt.Const, cols: pt.Const):
+    """`plain`, for any sizes."""
+    tile, (height, width) = pt.Tile(x.dtype, (rows, cols)), x.shape
+    across = (width + cols - 1) // cols
+    for number in range(pt.block_idx(), (height + rows - 1) // rows * across, pt.block_num()):
+        r, c = number // across * rows, number % across * cols
+        pt.set_valid(tile, h := min(rows, height - r), w := min(cols, width - c))
+        pt.tload(tile, x[r : r + h, c : c + w])
+        pt.tmuls(tile, tile, 2)
+        pt.tadds(tile, tile, 1)
+        pt.tstore(out[r : r + h, c : c + w], tile)
 
 
 @pt.kernel(sync="auto")

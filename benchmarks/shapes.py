@@ -69,17 +69,30 @@ def buffered_product(ahead, source="py"):
     return Pair(launch(kernel, c, a, b, *constants), launch(kernels.product, want, a, b), lambda: (c == want).all())
 
 
-def narrow(kernel, rows, cols, blocks, size=4096):
-    """NumPy is given one pass, though the kernel does two operations."""
-    x, (out, spare) = matrix(size, size), np.zeros((2, size, size), np.float32)
-    ours = launch(kernel, out, x, rows, cols, blocks=blocks)
-    return Pair(ours, partial(np.add, x, 1, out=spare), lambda: np.array_equal(out, 2 * x + 1))
+def narrow(kernel, rows, cols, blocks, shape=(4096, 4096), dtype=np.float32):
+    """NumPy is given one pass, though the kernel does two operations. For f16 that is a pass over integers."""
+    x, (out, spare) = matrix(*shape, dtype), np.zeros((2, *shape), dtype)
+    ours, kind = launch(kernel, out, x, rows, cols, blocks=blocks), np.int16 if dtype is np.float16 else dtype
+    return Pair(ours, partial(np.add, x.view(kind), 1, out=spare.view(kind)), lambda: np.array_equal(out, 2 * x + 1))
 
 
-def column_sums(rows, cols, shape=(4096, 4096)):
-    x, (out, want) = matrix(*shape), np.zeros((2, 1, shape[1]), np.float32)
-    ours = launch(kernels.column_sums, out, x, rows, cols, blocks=8)
-    return Pair(ours, partial(np.sum, x, 0, out=want[0]), lambda: np.allclose(out, want, atol=0.01))
+def two_outputs(rows, cols):
+    x, y, (*outs, sums, products) = matrix(), matrix(seed=1), np.zeros((4, 4096, 4096), np.float32)
+    ours = launch(kernels.two_outputs, *outs, x, y, rows, cols, blocks=8)
+    return Pair(ours, lambda: np.multiply(np.add(x, y, sums), x, products), lambda: np.array_equal(outs[1], products))
+
+
+def folded(axis, rows, cols, fold="sum", shape=(4096, 4096), dtype=np.float32):
+    x, kernel = matrix(*shape, dtype), kernels.along_rows if axis else kernels.down_columns
+    peer = partial(getattr(np, fold), x, axis, keepdims=True)
+    out = np.zeros_like(peer())
+    return Pair(launch(kernel, out, x, rows, cols, fold, blocks=8), peer, lambda: np.allclose(out, peer(), atol=0.01))
+
+
+def atomic_sums(rows, cols):
+    x, out = matrix(), np.zeros((1, 4096), np.float32)
+    run = launch(kernels.atomic_sums, out, x, rows, cols, blocks=8)
+    return Pair(lambda: (out.fill(0), run()), partial(np.sum, x, 0), lambda: np.allclose(out, x.sum(0), atol=0.01))
 
 
 def small_products(side):
@@ -123,11 +136,25 @@ ROWS = {
     "narrow-16x16-in-turn": (partial(narrow, kernels.plain, 16, 16, 8), NUMPY),
     "narrow-1x256-in-turn": (partial(narrow, kernels.plain, 1, 256, 8), NUMPY),
     "narrow-strips": (partial(narrow, kernels.strips, 64, 16, 8), NUMPY),
-    "narrow-cached": (partial(narrow, kernels.plain, 64, 16, 8, 1024), NUMPY),
-    "sums-64x128": (partial(column_sums, 64, 128), NUMPY),
-    "sums-64x64": (partial(column_sums, 64, 64), NUMPY),
-    "sums-64x16": (partial(column_sums, 64, 16), NUMPY),
-    "sums-cached": (partial(column_sums, 64, 64, (1024, 1024)), NUMPY),
+    "narrow-cached": (partial(narrow, kernels.plain, 64, 16, 8, (1024, 1024)), NUMPY),
+    "narrow-stacked": (partial(narrow, kernels.plain, 16, 16, 8, (1 << 20, 16)), NUMPY),
+    "narrow-ragged": (partial(narrow, kernels.ragged, 64, 16, 8, (4001, 4099)), NUMPY),
+    "narrow-f16": (partial(narrow, kernels.plain, 64, 16, 8, dtype=np.float16), NUMPY),
+    "narrow-two-outputs": (partial(two_outputs, 64, 16), NUMPY),
+    "sums-64x128": (partial(folded, 0, 64, 128), NUMPY),
+    "sums-64x64": (partial(folded, 0, 64, 64), NUMPY),
+    "sums-64x16": (partial(folded, 0, 64, 16), NUMPY),
+    "sums-16x16": (partial(folded, 0, 16, 16), NUMPY),
+    "sums-cached": (partial(folded, 0, 64, 64, shape=(1024, 1024)), NUMPY),
+    "sums-ragged": (partial(folded, 0, 64, 16, shape=(4001, 4099)), NUMPY),
+    "sums-atomic": (partial(atomic_sums, 64, 16), NUMPY),
+    "maxima-64x16": (partial(folded, 0, 64, 16, "max"), NUMPY),
+    "maxima-f16": (partial(folded, 0, 64, 16, "max", dtype=np.float16), NUMPY),
+    "row-sums-64x16": (partial(folded, 1, 64, 16), NUMPY),
+    "row-sums-64x64": (partial(folded, 1, 64, 64), NUMPY),
+    "row-sums-64x128": (partial(folded, 1, 64, 128), NUMPY),
+    "row-maxima-64x16": (partial(folded, 1, 64, 16, "max"), NUMPY),
+    "row-maxima-64x64": (partial(folded, 1, 64, 64, "max"), NUMPY),
     "cubes-32": (partial(small_products, 32), NUMPY),
     "cubes-64": (partial(small_products, 64), NUMPY),
     "top-1000-of-50257": (partial(top, 16, 50257, 1000), TORCH),

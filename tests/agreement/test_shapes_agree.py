@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import ptile as pt
-from ptile.native.codegen import row_merge
 from ptile.native.tuning import branches, flow
 from tests.agreement.test_tuning_agrees import COLS, ROWS, act, random_body
 from tests.support.tuning import SEEDS, assert_agree, numbers, two_arrays
@@ -131,12 +130,10 @@ def test_products_whose_operands_are_loaded_ahead(seed):
     assert error is None or ahead == depth  # a tile is then resized before it is read
 
 
-@pytest.mark.parametrize("seed", range(8 * SEEDS))
-def test_narrow_tiles_in_any_order(seed, monkeypatch):
-    """Some overlap, leave gaps, differ in their scalars, fill the backlog, or run off the array."""
+@pytest.mark.parametrize("seed", range(4 * SEEDS))
+def test_narrow_tiles_in_any_order(seed):
+    """Some overlap, leave gaps, differ in their scalars, or run off the array."""
     rng = random.Random(seed)
-    monkeypatch.setattr(row_merge, "BACKLOG_OUTPUT", 0)
-    monkeypatch.setattr(row_merge, "BACKLOG_CALLS", rng.choice([7, 1000, 1000, 1000]))
     name, height, width = rng.choice(["f32", "f16", "i8"]), rng.choice([1, 4, 8]), rng.choice([16, 32])
     down, along = (rng.choice([n] * 5 + [n + 1, max(1, n - 3)]) for n in (height, width))
     by_strips, in_place, varies, faults, skews = (rng.random() < p for p in (0.5, 0.25, 0.4, 0.15, 0.2))

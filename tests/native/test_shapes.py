@@ -5,8 +5,7 @@ import pytest
 
 import ptile as pt
 from ptile.ir.analysis import steps_in
-from ptile.native import backlog, jit, versions
-from ptile.native.codegen.row_merge import CallRecord
+from ptile.native import jit, versions
 from ptile.native.tuning.steps import Hinted
 from tests.support.common import assert_same, random
 
@@ -85,45 +84,6 @@ def test_a_tile_that_one_inner_loop_fills_and_another_stores_stays(compiled):
     reversed_rows.run(out, x)
     assert_same(out, x[::-1])
     assert [step.dst.space == "Vec" for step in compiled[0]] == [True, False]
-
-
-def test_narrow_tiles_that_blocks_take_in_turn_become_whole_rows(monkeypatch):
-    @pt.kernel(target="generic")
-    def biased(out, x, bias):
-        tile, row = pt.Tile(x.dtype, (64, 16)), pt.Tile(x.dtype, (1, 16))
-        for c in range(16 * pt.block_idx(), x.shape[1], 16 * pt.block_num()):
-            pt.tload(row, bias[:, c : c + 16])
-            for r in range(0, x.shape[0], 64):
-                pt.tload(tile, x[r : r + 64, c : c + 16])
-                pt.tcolexpandadd(tile, tile, row)
-                pt.tstore(out[r : r + 64, c : c + 16], tile)
-
-    widths, make_calls = [], backlog.make_calls
-
-    def spy(drain, calls, record, threads):
-        widths.extend(calls[record.cols])
-        make_calls(drain, calls, record, threads)
-
-    monkeypatch.setattr(backlog, "make_calls", spy)
-    x, bias, out = random((2048, 1024)), random((1, 1024)), np.zeros((2048, 1024), np.float32)
-    biased.run(out, x, bias, blocks=8, threads=2)
-    assert widths == [1024] * 32
-    assert_same(out, x + bias)
-
-
-@pytest.mark.parametrize(
-    ("calls", "count"),  # each call's destination, columns and rows, in an array whose pitch is 10
-    [
-        ([(5, 5, 2), (20, 10, 1), (0, 5, 2)], 2),
-        ([(0, 5, 2), (4, 5, 2)], None),
-        ([(0, 5, 3), (5, 5, 1), (22, 2, 1)], None),
-        ([(0, 2, 2), (8, 3, 2)], None),
-        ([(0, 10, 1), (10, 10, 1)], 1),
-    ],
-)
-def test_a_backlog_keeps_its_order_if_two_calls_meet(calls, count):
-    fewer = backlog.joined(np.array([(*call, 10) for call in calls]).T, CallRecord((1, 0, 0, 0), 0, 1, 2, 3))
-    assert (None if fewer is None else fewer.shape[1]) == count
 
 
 def test_a_program_of_over_a_thousand_steps_is_tuned(compiled):

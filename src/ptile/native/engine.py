@@ -12,11 +12,10 @@ from ptile.ir.expr import Var
 from ptile.ir.program import BLOCK_IDX, BLOCK_NUM, SUBBLOCK_NUM
 from ptile.ir.steps import ExpandedCall
 from ptile.ir.tensor import ArrayParam
-from ptile.native import backlog, crew, frame, jit, pool
+from ptile.native import crew, frame, jit, pool
 from ptile.native.codegen import pack_cache
 from ptile.native.codegen.driver import Driver
 from ptile.native.codegen.entry import StopSite
-from ptile.native.codegen.row_merge import BACKLOG, BACKLOG_COUNT, BACKLOG_NEXT
 from ptile.native.cpu import host
 from ptile.native.frame import Frame
 from ptile.native.tuning import Tuned
@@ -84,24 +83,7 @@ class Worker:
             self.set(frame.SHELF, seat.shelf)
             self.set(frame.SEAT, seat.pins)
 
-    def finish_backlog(self, site: StopSite, threads: int) -> None:
-        """Sorts the calls that the code has put off, and makes them."""
-        ints, slots, record = self.frame.ints, self.frame.slots, self.code.backlog
-        assert record is not None
-        calls = self._own[BACKLOG].view("i8").reshape(len(record.advances), -1)[:, : ints[slots[BACKLOG_COUNT]]]
-        if calls.size and (fewer := backlog.joined(calls, record)) is not None:
-            calls[:, : fewer.shape[1]], calls = fewer, fewer
-        else:
-            threads = 1
-        ints[slots[BACKLOG_COUNT]], ints[slots[BACKLOG_NEXT]] = calls.shape[1], 0
-        drain = partial(self.code.function, self.frame.address, self.code.sites.index(site))
-        backlog.make_calls(drain, calls, record, threads)
-        ints[slots[BACKLOG_COUNT]] = 0
-
     def serve(self, site: StopSite, launch: Launch) -> None:
-        if site.kind == "backlog":
-            self.finish_backlog(site, 1)
-            return
         if site.stmt is None:
             self.set(frame.FUEL, FUEL)
             return
@@ -126,12 +108,7 @@ class NativeCode:
     def __init__(self, tuned: Tuned) -> None:
         driver, program = Driver(tuned, host()), tuned.program
         self.layout, self.sites, self.sizes = driver.entry.layout, driver.entry.sites, driver.sizes
-        self.limits, self.backlog, self.guesses, self.core = (
-            driver.limits,
-            driver.backlog,
-            driver.calls.guesses,
-            program.core,
-        )
+        self.limits, self.guesses, self.core = driver.limits, driver.calls.guesses, program.core
         self.packs = frame.SHELF in self.layout.slots
         self.function = jit.load(driver.text, host())
         self.address = ctypes.cast(self.function, ctypes.c_void_p).value or 0
@@ -155,7 +132,7 @@ class NativeCode:
         worker = self.take_worker() if buffers is None else Worker(self, buffers)
         worker.counter.value, number, start = 0, next(LAUNCHES), time.perf_counter()
         worker.begin(launch, worker.counter, launch.blocks, _FIRST_FUEL, number)
-        may_share = launch.blocks > 1 and threads != 1 and self.backlog is None
+        may_share = launch.blocks > 1 and threads != 1
         expected = self._timings.get(_sizes(launch), 0) if may_share and self._timings else 0
         site = None if expected else self.function(worker.frame.address, 0)
         if site != 0:
@@ -237,9 +214,6 @@ class _Team:
         while site:
             stop, block = self.code.sites[site], worker.frame[BLOCK_IDX]
             try:
-                if stop.kind == "backlog":  # its calls may be from blocks that are still wanted
-                    worker.finish_backlog(stop, self.threads)
-                    return
                 if block > self.last_wanted:
                     return
                 if refuel and stop.kind == "refuel":

@@ -9,7 +9,7 @@ from ptile.ir.expr import Var
 from ptile.ir.tensor import ArrayParam
 
 # The slots that every frame has
-FUEL = "fuel"  # work left before the code returns to Python, where Ctrl-C is noticed
+FUEL = Var("fuel")  # work left before the code returns to Python, where Ctrl-C is noticed
 NEXT_BLOCK = "next block"  # the address of the counter that threads take blocks from
 END_BLOCK = "end block"
 LOCK = "lock"  # the address of the lock around atomic steps

@@ -2,30 +2,36 @@
 
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
-from typing import Any
+from functools import cache, cached_property
+from typing import TYPE_CHECKING, Any
 
 from ptile.ir.analysis import steps_in, written_arrays
 from ptile.ir.arrays import HostArray
 from ptile.ir.program import BLOCK_NUM, SUBBLOCK_NUM, Call, Program
-from ptile.ir.steps import Read
+from ptile.ir.steps import Matmul, Read, Step
 from ptile.ir.tensor import ArrayParam
 from ptile.native.cores import NativeCores
 from ptile.native.engine import NativeCode
 from ptile.native.rehearsal import first_fault
-from ptile.native.tuning import tune
+from ptile.native.tuning import Tuned, tune
 from ptile.native.tuning.assumptions import Setting
 from ptile.native.tuning.branches import BranchChooser, Choice
+from ptile.native.tuning.steps import NARROW_ROW
 from ptile.native.tuning.switches import Pass, enabled
 from ptile.passes.collection import without_collection
 from ptile.runtime.buffers import Buffers
 from ptile.runtime.launch import Launch
 from ptile.runtime.scheduler import Scheduler, needs_scheduler
 
+if TYPE_CHECKING:
+    from ptile.native.regroup import Regrouper
+
 # Each array's axis of stride 1; and the pairs of arrays that overlap, each with whether the two are the same view
 Key = tuple[tuple[int | None, ...], tuple[tuple[int, int, bool], ...]]
 Runner = NativeCode | NativeCores
 _MOST_ATTEMPTS = 2  # with guesses
 _MOST_SIZES = 256
+REGROUPED_BYTES = 1 << 20  # of the largest array. Smaller ones stay in the cache, where narrow tiles cost little
 
 
 class Version:
@@ -34,19 +40,34 @@ class Version:
     def __init__(self, programs: tuple[Program, ...], setting: Setting) -> None:
         self._programs, self._setting = programs, setting
         self._attempts: dict[frozenset[Call] | None, Runner] = {}
-        first = self._attempt(frozenset())
-        self.certain = None if any(code.guesses for code in _codes(first)) else first
+        self._tuned = cache(self._tune)
+
+    @without_collection()
+    def _tune(self, refused: frozenset[Call] | None) -> list[Tuned]:
+        """The programs that make no guess about these instructions, or with None about any."""
+        return tune(
+            self._programs, _without_guesses(self._setting) if refused is None else self._setting, refused or ()
+        )
 
     @without_collection()
     def _attempt(self, refused: frozenset[Call] | None) -> Runner:
-        """The code that makes no guess about these instructions, or with None about any."""
         if refused not in self._attempts:
-            tuned = tune(
-                self._programs, _without_guesses(self._setting) if refused is None else self._setting, refused or ()
-            )
-            scheduled = needs_scheduler(self._programs)
+            tuned, scheduled = self._tuned(refused), needs_scheduler(self._programs)
             self._attempts[refused] = NativeCores(self._programs, tuned) if scheduled else NativeCode(tuned[0])
         return self._attempts[refused]
+
+    @cached_property
+    def certain(self) -> Runner | None:
+        """The code, if it makes no guess."""
+        first = self._attempt(frozenset())
+        return None if any(code.guesses for code in _codes(first)) else first
+
+    @cached_property
+    @without_collection()
+    def regrouper(self) -> "Regrouper | None":
+        from ptile.native.regroup import Regrouper  # only launches on large arrays pay for the import
+
+        return Regrouper.of(self._tuned(frozenset())[0])
 
     def rehearsed(self, launch: Launch) -> Runner:
         """Code whose guesses hold for this launch."""
@@ -70,6 +91,24 @@ def _without_guesses(setting: Setting) -> Setting:
     return replace(setting, passes=setting.passes - {Pass.DEFER})
 
 
+def _is_narrow(steps: list[Step]) -> bool:
+    """Whether every tile that goes to or from an array has short rows, and there is no product."""
+    operands = (step.reads + step.writes for step in steps)
+    tiles = (a.tile for each in operands if any(isinstance(a.space, ArrayParam) for a in each) for a in each)
+    is_short = all(tile.spec.cols * tile.spec.dtype.bits < 8 * NARROW_ROW for tile in tiles if tile is not None)
+    return is_short and not any(isinstance(step, Matmul) for step in steps)
+
+
+def _sizes(key: Key | None, launch: Launch) -> Hashable:
+    return key, launch.blocks, *[a.geometry if isinstance(a, HostArray) else repr(a) for a in launch.arguments]
+
+
+def _keep(answers: dict[Hashable, Any], sizes: Hashable, answer: object) -> None:
+    if len(answers) >= _MOST_SIZES:
+        answers.clear()
+    answers[sizes] = answer
+
+
 class Native:
     """The native engine for one kernel. It keeps a compiled version for each `Setting` that launches have needed."""
 
@@ -82,15 +121,20 @@ class Native:
         self._pairs = [(a, b) for a in self._written for b in self._arrays if b > a or b not in self._written]
         choosers = [BranchChooser(program) for program in programs] if Pass.CHOOSE in self._passes else []
         self._choosers = choosers if any(chooser.is_useful for chooser in choosers) else []
-        self._reads_scalars = any(isinstance(step, Read) for step in steps_in(*programs))
+        steps = list(steps_in(*programs))
+        self._reads_scalars = any(isinstance(step, Read) for step in steps)
+        self._may_regroup = Pass.REGROUP in self._passes and _is_narrow(steps) and not needs_scheduler(programs)
         self._versions: dict[tuple[Key | None, tuple[Choice, ...]], Version] = {}
         self._for_any_sizes: dict[Key | None, Runner] = {}
-        self._for_sizes: dict[Hashable, Version | Runner] = {}
+        self._for_sizes: dict[Hashable, Runner] = {}
+        self._choices: dict[Hashable, tuple[Choice, ...]] = {}
         self._scheduled: dict[Key, NativeCores] = {}
 
     def run(self, launch: Launch, threads: int | None = None, buffers: Buffers | None = None) -> None:
         """Buffers that are given outlive the launch, so every write to them is made."""
         key = self._key(launch.arguments) if buffers is None else None
+        if self._may_regroup and key and self._regrouped(key, launch, threads):
+            return
         (self._for_any_sizes.get(key) or self._runner(key, launch)).run(launch, threads, buffers)
 
     def scheduler(self, launch: Launch) -> Scheduler:
@@ -101,29 +145,39 @@ class Native:
             self._scheduled[key] = NativeCores(self._programs, tuned)
         return self._scheduled[key].scheduler(launch)
 
+    def _regrouped(self, key: Key, launch: Launch, threads: int | None) -> bool:
+        """Runs the launch by a plan of the pass `regroup`, and says whether there was one."""
+        for k in self._arrays:
+            low, high = launch.arguments[k].span
+            if high - low >= REGROUPED_BYTES:
+                regrouper = self._version(key, launch).regrouper
+                return regrouper is not None and regrouper.run(launch, threads)
+        return False
+
     def _runner(self, key: Key | None, launch: Launch) -> Runner:
         """The code for a launch, where that may depend on its numbers and sizes. The latest answers are kept."""
-        sizes = key, launch.blocks, *[a.geometry if isinstance(a, HostArray) else repr(a) for a in launch.arguments]
-        found = self._for_sizes.get(sizes) or self._version(key, launch)
-        runner = (found.certain or found.rehearsed(launch)) if isinstance(found, Version) else found
-        if len(self._for_sizes) >= _MOST_SIZES:
-            self._for_sizes.clear()
-        self._for_sizes[sizes] = found if self._reads_scalars else runner  # what it reads may change its path
+        if (runner := self._for_sizes.get(sizes := _sizes(key, launch))) is None:
+            version = self._version(key, launch)
+            runner = version.certain or version.rehearsed(launch)
+            if version.certain and not (key and self._choosers):
+                self._for_any_sizes[key] = runner
+            elif version.certain or not self._reads_scalars:  # what it reads may change its path
+                _keep(self._for_sizes, sizes, runner)
         return runner
 
     def _version(self, key: Key | None, launch: Launch) -> Version:
-        choosers = [] if key is None else list(zip(self._choosers, self._programs))
-        choices = tuple(
-            chooser.choice(launch.variables() | {BLOCK_NUM: launch.blocks, SUBBLOCK_NUM: 1 + (part.core == "vector")})
-            for chooser, part in choosers
-        )
+        choices: tuple[Choice, ...] = ()
+        if key and self._choosers and not (choices := self._choices.get(sizes := _sizes(key, launch), ())):
+            known = launch.variables() | {BLOCK_NUM: launch.blocks}
+            choices = tuple(
+                chooser.choice(known | {SUBBLOCK_NUM: 1 + (part.core == "vector")})
+                for chooser, part in zip(self._choosers, self._programs)
+            )
+            _keep(self._choices, sizes, choices)
         if (key, choices) not in self._versions:
             programs = tuple(map(BranchChooser.chosen, self._choosers, choices)) or self._programs
             self._versions[key, choices] = Version(programs, Setting() if key is None else self._setting(key))
-        version = self._versions[key, choices]
-        if version.certain and not choosers:
-            self._for_any_sizes[key] = version.certain
-        return version
+        return self._versions[key, choices]
 
     def _key(self, arguments: Sequence[Any]) -> Key:
         """Every launch pays for this, and plain loops start sooner than comprehensions."""

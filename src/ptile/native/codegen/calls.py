@@ -25,7 +25,7 @@ from ptile.native.codegen.pack_cache import Shelved
 from ptile.native.codegen.prefetch import Predictors
 from ptile.native.codegen.reductions import ReduceWriter
 from ptile.native.codegen.routine import Ahead, Routine
-from ptile.native.codegen.row_merge import BACKLOG, COLUMNS, ROWS, RowMerger, widened
+from ptile.native.codegen.row_merge import COLUMNS, ROWS, RowMerger, widened
 from ptile.native.codegen.scalars import TYPES
 from ptile.native.tuning.steps import Expect, Forget, Hinted, Log, Recall, Remember, Skipped, identical
 
@@ -138,15 +138,13 @@ class RoutineCalls:
         return self._callee(merged.step, merged)
 
     @contextmanager
-    def merging(self, model: Hinted, has_backlog: bool = False) -> Iterator[RowMerger]:
+    def merging(self, model: Hinted) -> Iterator[None]:
         """Around a stretch of maps like `model`. The one that waits runs wherever the code stops, and at the end."""
         callee = self._merged(model)
         assert isinstance(callee.step, steps.Map)
-        self.merger = RowMerger(self.entry, callee.step, callee.name, callee.parameters, has_backlog)
-        if has_backlog:
-            self.sizes[BACKLOG] = self.merger.backlog_bytes
+        self.merger = RowMerger(self.entry, callee.step, callee.name, callee.parameters)
         self.entry.before_leaving.append(self.merger.flush)
-        yield self.merger
+        yield
         self.code.do(self.entry.before_leaving.pop())
         self.merger = None
 

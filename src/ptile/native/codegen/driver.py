@@ -10,12 +10,11 @@ from ptile.ir import steps
 from ptile.ir.expr import Expr, Var, cast, select
 from ptile.ir.program import BLOCK_IDX, Assign, Body, For, If, Program, While
 from ptile.ir.steps import ExpandedCall
-from ptile.ir.tensor import ArrayParam
 from ptile.native import frame
 from ptile.native.codegen.calls import RoutineCalls
 from ptile.native.codegen.entry import EntryFunction, StopSite
 from ptile.native.codegen.llvm import LlvmModule
-from ptile.native.codegen.row_merge import BACKLOG_COUNT, CallRecord, RowMerger, Stretches
+from ptile.native.codegen.row_merge import Stretches
 from ptile.native.cpu import Cpu
 from ptile.native.tuning import Tuned
 from ptile.native.tuning.steps import Hinted, Skipped
@@ -28,8 +27,7 @@ _STATEMENT_COST = 32  # in the unit of fuel, which is about the time to move one
 class Driver:
     """Generates the LLVM module of one program. `text` is the result, and `sizes` the memory that it needs.
 
-    `limits` has the variables that it adds for the stop and the step of each `For`, in source order. `backlog` says how
-    the calls of the backlog are stored, if there is one.
+    `limits` has the variables that it adds for the stop and the step of each `For`, in source order.
     """
 
     def __init__(self, tuned: Tuned, cpu: Cpu) -> None:
@@ -40,7 +38,6 @@ class Driver:
         self._cleared = {space: n for space, n in fixed.items() if tuned.cleared is None or space in tuned.cleared}
         self.limits: list[Var] = []
         self._stretches = Stretches()
-        self.backlog: CallRecord | None = None
         self.text = self._program(tuned.program)
         self.sizes = sizes | self.calls.sizes
 
@@ -54,29 +51,11 @@ class Driver:
     def _program(self, program: Program) -> str:
         code = self.code
         code.do("")  # the switch on the site, once all are known
-        working = [model for _, model in self._stretches.split(program.body)]
-        if len(working) == 1 and working[0] and program.core is None and _between_arrays(working[0].step):
-            with self.calls.merging(working[0], has_backlog=True) as merger:
-                self._blocks(program)
-                self._finish_backlog(merger)
-        else:
-            self._blocks(program)
+        self._blocks(program)
         self.entry.leave(0)
         cases = " ".join(f"i32 {number}, label %past{number}" for number in self.entry.resumable)
         code.lines[1] = f"switch i32 %site, label %start [{cases}]"
         return self.module.text("define i32 @run(ptr %frame, i32 %site) #0 {\n" + "\n".join(code.lines) + "\n}")
-
-    def _finish_backlog(self, merger: RowMerger) -> None:
-        """Stops for Python to sort the backlog. Each thread that resumes from there helps to make its calls."""
-        code, entry, self.backlog = self.code, self.entry, merger.record
-        with code.when(code.compare("sgt", code.word("%frame", entry.layout[BACKLOG_COUNT]), 0)):
-            code.invoke(merger.retiring(), ("ptr", "%frame"))
-            flush = entry.before_leaving.pop()
-            entry.stop_if("true", StopSite("backlog"))
-            code.invoke(merger.draining(), ("ptr", "%frame"))
-            entry.leave(0)
-            entry.before_leaving.append(flush)
-            code.label(code.fresh("never"))
 
     def _blocks(self, program: Program) -> None:
         """The loop that takes one block after another."""
@@ -167,10 +146,6 @@ class Driver:
         self._refuel(stmt.head + stmt.body)
         code.jump(head)
         self.entry.enter(after)
-
-
-def _between_arrays(step: steps.Step) -> bool:
-    return all(isinstance(access.space, ArrayParam) for access in step.reads)
 
 
 def _cost(body: Body) -> int:

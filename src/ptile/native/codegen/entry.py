@@ -20,7 +20,7 @@ class StopSite(Frozen):
     fault with a `guess` is one that only a rehearsal meets: a guess about that instruction is wrong.
     """
 
-    kind: Literal["done", "refuel", "fault", "step", "backlog"]
+    kind: Literal["done", "refuel", "fault", "step"]
     stmt: Stmt | None = None
     values: tuple[Value, ...] = ()
     step: Step | None = None

@@ -50,6 +50,8 @@ class ScalarEmitter:
         if value.name in ("select", "pick"):
             fault = NEVER if set(faults[1:]) == {NEVER} else self._choose(value, args[0], faults[1:], "i1")
             return self._choose(value, args[0], args[1:], TYPES[value.kind]), self.either(faults[0], fault)
+        if value.name == "word":  # the one at an address, in a table that does not change while the code runs
+            return self.code.op(f"load i64, ptr {self.code.op(f'inttoptr i64 {args[0]} to ptr')}"), faults[0]
         if value.name == "defined":
             return args[0], self.either(*faults, self.code.op(f"xor i1 {args[1]}, true"))
         result, fault = (self._float if kind_of(value.args[0]) == "float" else self._integer)(value, *args)

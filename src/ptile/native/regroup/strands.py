@@ -1,0 +1,112 @@
+"""Sorts the calls of a launch into strands, which are the connected parts of the graph of their dependences.
+
+A *place* is an address at which operands start. If the operands at different places share no byte, a call depends only
+on calls that touch one of its places. In an array that is written, all of those are linked. In a buffer, a read is
+linked only to the latest write, which must cover it: the rest is the reuse of a tile, and strands have tiles of their
+own. So the strands may run in any order, or at once, as long as each keeps the order of its calls.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ptile.ir.tensor import ArrayParam
+from ptile.native.regroup.records import BLOCK, FORM, SHAPE, RecordLayout, varying_axes
+
+Words = NDArray[np.int64]
+
+
+class Entangled(Exception):
+    """Operands overlap in a way that places do not describe."""
+
+
+def _need(*conditions: NDArray[np.bool_]) -> None:
+    if not all(condition.all() for condition in conditions):
+        raise Entangled
+
+
+class Strands:
+    """The strands of some records, for lanes along `axis`.
+
+    Arrays have a row for each call, and most have a column for each operand. Distances are in bytes. `first` has the
+    first call of each call's strand. For a tile, `source` has the call that wrote what is read, and `slot` says where
+    it lies in scratch memory, which takes `lane_bytes` for each lane.
+    """
+
+    def __init__(self, records: Words, layout: RecordLayout, axis: int) -> None:
+        self._axis, self._blocks, self._count = axis, records[:, BLOCK], layout.operands
+        kinds = np.zeros((5, len(layout.forms) + 1, layout.operands), np.int32)
+        for number, (step, _, _) in enumerate(layout.forms, 1):
+            for k, access in layout.placed(step):
+                space, in_array = 1 + layout.spaces.index(access.space), isinstance(access.space, ArrayParam)
+                kinds[:, number, k] = space, access.dtype.bits // 8, in_array, *varying_axes(step, access, axis)
+        self.space, self.size, in_array, is_tall, is_wide = kinds.take(records[:, FORM], 1)
+        self.in_array, self.is_wide = in_array.astype(bool), is_wide.astype(bool)
+        self.base = np.ascontiguousarray(records[:, layout.bases])
+        self.pitch = records[:, layout.pitches] * (self.size * is_tall)
+        self.rows = np.where(is_tall, records[:, SHAPE, None], 1)
+        self.length = np.where(is_wide, records[:, SHAPE + 1, None], 1) * self.size
+        self.source, self.slot, self.lane_bytes = np.zeros_like(self.base), np.zeros_like(self.base), 0
+        in_place = (self.space == self.space[:, -1:]) & (self.base == self.base[:, -1:])
+        _need(*((part == part[:, -1:])[in_place] for part in (self.size, self.pitch, is_tall, is_wide)))
+        self.first = _components(len(records), np.hstack(list(self._links(layout))) // layout.operands)
+
+    def _links(self, layout: RecordLayout) -> Iterator[Words]:
+        """Pairs of operands, each counted through all the records."""
+        for number, space in enumerate(layout.spaces, 1):
+            operands = np.flatnonzero(self.space == number)
+            is_array = isinstance(space, ArrayParam)
+            if operands.size and (space in layout.written or not is_array):
+                operands = operands[self.base.take(operands).argsort(kind="stable")]
+                base = self.base.take(operands)
+                is_new = np.append(True, base[1:] != base[:-1])
+                yield (self._in_array if is_array else self._in_buffer)(operands, is_new)
+        yield np.zeros((2, 0), np.int64)
+
+    def _in_array(self, operands: Words, is_new: NDArray[np.bool_]) -> Words:
+        places, again = np.flatnonzero(is_new), np.flatnonzero(~is_new)
+        size, rows = self.size.take(operands), self.rows.take(operands)
+        pitches, start = self.pitch.take(operands)[rows > 1], self.base.take(operands[places])
+        _need(size[again] == size[again - 1], pitches == pitches[:1], pitches > 0)
+        end = start + np.maximum.reduceat(self.length.take(operands), places)
+        if pitches.size:  # each rectangle must start beside the last, or below all before it
+            row = start // pitches[0]
+            is_below = np.maximum.accumulate(row + np.maximum.reduceat(rows, places))[:-1] <= row[1:]
+            _need(is_below | ((row[:-1] == row[1:]) & (end[:-1] <= start[1:])), end <= (row + 1) * pitches[0])
+        else:
+            _need(end[:-1] <= start[1:])
+        return np.stack([operands[again - 1], operands[again]])
+
+    def _in_buffer(self, operands: Words, is_new: NDArray[np.bool_]) -> Words:
+        places, is_write = np.flatnonzero(is_new), operands % self._count == self._count - 1
+        base, size, pitch, rows, length, is_wide = (
+            part.take(operands) for part in (self.base, self.size, self.pitch, self.rows, self.length, self.is_wide)
+        )
+        ends = np.maximum.reduceat(base + (rows - 1) * pitch + length, places)
+        _need(is_write[places], ends[:-1] <= base[places[1:]], (length <= pitch) | ((pitch == 0) & (rows == 1)))
+        reads = np.flatnonzero(~is_write)
+        writes = np.maximum.accumulate(np.arange(len(operands)) * is_write)[reads]
+        block = self._blocks[operands // self._count]
+        _need(*(part[reads] == part[writes] for part in (block, size, is_wide)))
+        _need(rows[reads] <= rows[writes], length[reads] <= length[writes])
+        _need((pitch[reads] == pitch[writes]) | (pitch[reads] == 0))
+        self.source.put(operands[reads], operands[writes] // self._count)
+        room = np.maximum.reduceat(rows * size if self._axis else np.where(is_wide, pitch, size), places)
+        self.slot.put(operands, (self.lane_bytes + room.cumsum() - room)[is_new.cumsum() - 1])
+        self.lane_bytes += int(room.sum())
+        return np.stack([operands[writes], operands[reads]])
+
+
+def _components(count: int, links: Words) -> Words:
+    """For each node of a graph, the least that it is connected to.
+
+    Each round hangs every root on its least neighbouring root, and then halves the paths until all lead to a root.
+    """
+    root = np.arange(count)
+    while (links := links[:, links[0] != links[1]]).size:
+        np.minimum.at(root, links.max(0), links.min(0))
+        while not np.array_equal(above := root[root], root):
+            root = above
+        links = root[links]
+    return root
