@@ -12,7 +12,7 @@ from ptile.ir.tile import Tile
 from ptile.isa.control import comm_rules as rules
 from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.spelling import I32, Attribute, PtoSpelling
-from ptile.isa.declare.table import instruction, obeying, on, overloaded
+from ptile.isa.declare.table import also_without, instruction, obeying, on, overloaded
 from ptile.isa.declare.views import avoid_overlap, global_access
 from ptile.isa.numerics.formats import convert, widen
 from ptile.isa.transfer.load_store import check_strides
@@ -221,19 +221,9 @@ def comm_tscatter(op: CallContext, group: Group, src: GlobalTensor, stage: Tile,
 
 @_collective("treduce", ["dst", "acc"], "recv", Attribute("reduceOp", "reduce_op", "#pto<reduce_op {}>", always=True))
 @obeying(*rules.REDUCE_RULES)
+@also_without("pong")
 @overloaded(pipe=Pipe.MTE3, dtypes=on(ARITHMETIC, WIDE))
 def treduce(
-    op: CallContext, group: Group, dst: GlobalTensor, acc: Tile, recv: Tile, reduce_op: ReduceOpName = "Sum"
-) -> None:
-    """Combines the group's views into a local one, element by element. A second receiving tile may follow `recv`.
-
-    ptile combines them in the group's order, and rounds at each step. A device starts from the root's view.
-    """
-    _reduce_with_pong(op, group, dst, acc, recv, None, reduce_op)
-
-
-@treduce.form()
-def _reduce_with_pong(
     op: CallContext,
     group: Group,
     dst: GlobalTensor,
@@ -242,6 +232,10 @@ def _reduce_with_pong(
     pong: Tile | None,
     reduce_op: ReduceOpName = "Sum",
 ) -> None:
+    """Combines the group's views into a local one, element by element. A second receiving tile may follow `recv`.
+
+    ptile combines them in the group's order, and rounds at each step. A device starts from the root's view.
+    """
     for member in group.tensors:
         _alike(op, member.view, dst.view)
     combine = _combining(_FOLDS[reduce_op], dst.view.dtype)

@@ -71,9 +71,8 @@ _HAS_A_BARRIER = Rule(
 def tsync(op: CallContext, pipe: PipeName | None = None) -> None:
     """Waits for the `pt.Event`s that it is given; or, given a pipe, is a barrier on it."""
     op.pipe = Pipe(pipe or Pipe.S)
-    if pipe is None:
-        return
-    op.steps.append(Order("barrier", (op.pipe,)))
+    if pipe is not None:
+        op.steps.append(Order("barrier", (op.pipe,)))
 
 
 __all__ = ["tsync"]

@@ -62,25 +62,27 @@ def _accumulator_type(op: CallContext, c: Tile, a: Tile, b: Tile) -> DType:
     return op.dtype(c, among=frozenset(wanted[:1] if op.on_device else wanted))
 
 
-def _check_device(op: CallContext, c: Tile, a: Tile, b: Tile) -> None:
-    op.placed(c, TileType.Acc, "NZ")
-    op.placed(a, TileType.Left, op.target.left_layout)
-    op.placed(b, TileType.Right, "ZN")
-
-
-def product(op: CallContext, c: Tile, a: Tile, b: Tile, one_row: bool = False) -> tuple[Access, Access, Access]:
-    """The checked regions of the result and the two operands."""
+def _sizes(op: CallContext, a: Tile, b: Tile) -> tuple[Value, Value, Value]:
+    """M, K and N. On a device, a `tgemv` has one row. It takes K from `b`, except in a device's MX form."""
     (m, k), (depth, n) = op.valid(a), op.valid(b)
-    if one_row:
-        m, k = 1 if op.on_a2a3 or op.on_a5 else m, k if op.on_device and op.name.endswith("_mx") else depth
+    if not op.name.startswith("tgemv"):
+        return m, k, n
+    return 1 if op.on_device else m, k if op.on_device and op.name.endswith("_mx") else depth, n
+
+
+def _regions(op: CallContext, c: Tile, a: Tile, b: Tile) -> tuple[Access, Access, Access]:
+    """The checked regions of the result and the two operands."""
+    (m, k, n), depth = _sizes(op, a, b), op.valid(b)[0]
     message = "{} has {} valid columns, and {} has only {} valid rows"
     op.require(k <= depth, "operand", message, a, k, b, depth, fix="give both the same K with pt.set_valid")
     if not op.on_device:
         return op.part(c, m, n), op.part(a, m, k), op.region(b).sized(k, n)
-    _check_device(op, c, a, b)
+    op.placed(c, TileType.Acc, "NZ")
+    op.placed(a, TileType.Left, op.target.left_layout)
+    op.placed(b, TileType.Right, "ZN")
     _check_room(op, c, m, n)
     _check_room(op, a, m, k)
-    return packed(op, c, m, n), left_operand(op, a, b, m, k, one_row), packed(op, b, k, n)
+    return packed(op, c, m, n), left_operand(op, a, b, m, k, op.name.startswith("tgemv")), packed(op, b, k, n)
 
 
 def _check_room(op: CallContext, tile: Tile, rows: Value, cols: Value) -> None:
@@ -100,9 +102,7 @@ def _has_depth(op: CallContext, tiles: list[Tile], a: Tile, b: Tile) -> Value:
     """The cube skips an empty product. That is the right result, unless it was to clear `c` or fill it with a bias."""
     if op.name.endswith("_acc") or tiles[1].loc == TileType.Acc:
         return True
-    (m, k), (depth, n) = op.valid(a), op.valid(b)
-    if op.name.startswith("tgemv"):
-        m, k = 1, k if op.name.endswith("_mx") else depth
+    m, k, n = _sizes(op, a, b)
     return any_of(k >= 1, m == 0, n == 0)
 
 
@@ -197,11 +197,9 @@ def _factor(op: CallContext, region: Access, dtype: DType) -> Formula:
     return convert(x, dtype)
 
 
-def _multiply(
-    op: CallContext, c: Tile, a: Tile, b: Tile, onto: Tile | None = None, bias: Tile | None = None, gemv: bool = False
-) -> None:
+def _multiply(op: CallContext, c: Tile, a: Tile, b: Tile, onto: Tile | None = None, bias: Tile | None = None) -> None:
     dtype = _accumulator_type(op, c, a, b)
-    out, left, right = product(op, c, a, b, gemv)
+    out, left, right = _regions(op, c, a, b)
     factors = _factor(op, left, dtype), _factor(op, right, dtype)
     most = (a.spec.rows, a.spec.cols, b.spec.cols)
     op.steps.append(Matmul(out, *factors, left.cols.count, most, starting_value(op, c, out, onto, bias)))
@@ -217,9 +215,7 @@ def starting_value(op: CallContext, c: Tile, out: Access, onto: Tile | None, bia
         return None
     op.placed(onto, TileType.Acc)
     op.dtype(c, onto, among=frozenset({out.dtype}))
-    if not op.on_device:
-        return load(op.part(onto, rows, cols))
-    return load(out)
+    return load(out if op.on_device else op.part(onto, rows, cols))
 
 
 @PtoSpelling(attributes=_PHASE)
@@ -260,7 +256,7 @@ def tmatmul_bias(op: CallContext, c: Tile, a: Tile, b: Tile, bias: Tile, **_: Un
 @instruction(pipe=Pipe.M, dtypes=INPUTS)
 def tgemv(op: CallContext, c: Tile, a: Tile, b: Tile, **_: Unpack[Phased]) -> None:
     """`tmatmul` for the first row of `a` (on `generic`, for its valid rows). K is the valid rows of `b`."""
-    _multiply(op, c, a, b, gemv=True)
+    _multiply(op, c, a, b)
 
 
 @PtoSpelling(attributes=_PHASE, name="tgemv.acc")
@@ -269,7 +265,7 @@ def tgemv(op: CallContext, c: Tile, a: Tile, b: Tile, **_: Unpack[Phased]) -> No
 @instruction(pipe=Pipe.M, dtypes=INPUTS)
 def tgemv_acc(op: CallContext, c_out: Tile, c_in: Tile, a: Tile, b: Tile, **_: Unpack[Phased]) -> None:
     """`tmatmul_acc` for the first row of `a`."""
-    _multiply(op, c_out, a, b, onto=c_in, gemv=True)
+    _multiply(op, c_out, a, b, onto=c_in)
 
 
 @PtoSpelling(attributes=_PHASE, name="tgemv.bias")
@@ -277,7 +273,7 @@ def tgemv_acc(op: CallContext, c_out: Tile, c_in: Tile, a: Tile, b: Tile, **_: U
 @instruction(pipe=Pipe.M, dtypes=INPUTS)
 def tgemv_bias(op: CallContext, c: Tile, a: Tile, b: Tile, bias: Tile, **_: Unpack[Phased]) -> None:
     """`tmatmul_bias` for the first row of `a`."""
-    _multiply(op, c, a, b, bias=bias, gemv=True)
+    _multiply(op, c, a, b, bias=bias)
 
 
 def _scaled(op: CallContext, region: Access, scale: Tile, loc: TileType) -> Formula:
@@ -293,21 +289,19 @@ def _scaled(op: CallContext, region: Access, scale: Tile, loc: TileType) -> Form
     return op.read(region if left else region.T) * op.read(spread if left else spread.T)
 
 
-def _multiply_mx(
-    op: CallContext, c: Tile, operands: tuple[Tile, ...], onto: Tile | None, bias: Tile | None, gemv: bool
-) -> None:
+def _multiply_mx(op: CallContext, c: Tile, operands: tuple[Tile, ...], onto: Tile | None, bias: Tile | None) -> None:
     a, a_scale, b, b_scale = operands
     op.dtype(a)
     op.dtype(b)
     op.dtype(c, among=frozenset({f32}))
-    out, left, right = product(op, c, a, b, gemv)
+    out, left, right = _regions(op, c, a, b)
     factors = _scaled(op, left, a_scale, TileType.ScaleLeft), _scaled(op, right.T, b_scale, TileType.ScaleRight)
     most = (a.spec.rows, a.spec.cols, b.spec.cols)
     op.steps.append(Matmul(out, *factors, left.cols.count, most, starting_value(op, c, out, onto, bias)))
 
 
-def microscaled(member: Callable[[], bool]) -> OverloadedInstruction:
-    """The member says whether it has one row. Both have a form with a bias, and one that accumulates."""
+def microscaled(member: Callable[[], None]) -> OverloadedInstruction:
+    """Declares an MX product from its name and docstring. It has a form with a bias, and one that accumulates."""
 
     def plain(
         op: CallContext,
@@ -319,12 +313,12 @@ def microscaled(member: Callable[[], bool]) -> OverloadedInstruction:
         bias: Tile | None = None,
         **_: Unpack[Phased],
     ) -> None:
-        _multiply_mx(op, c, (a, a_scale, b, b_scale), None, bias, member())
+        _multiply_mx(op, c, (a, a_scale, b, b_scale), None, bias)
 
     def accumulating(
         op: CallContext, c_out: Tile, c_in: Tile, a: Tile, a_scale: Tile, b: Tile, b_scale: Tile, **_: Unpack[Phased]
     ) -> None:
-        _multiply_mx(op, c_out, (a, a_scale, b, b_scale), c_in, None, member())
+        _multiply_mx(op, c_out, (a, a_scale, b, b_scale), c_in, None)
 
     def is_plain(a: Tile, bias: Tile | None, **_: object) -> bool:
         return bias is None or a.spec.dtype.bits < 32
@@ -340,12 +334,11 @@ def microscaled(member: Callable[[], bool]) -> OverloadedInstruction:
 @CppSpelling(one_type=("c_out c_in",))
 @obeying(*_RULES, _FRACTAL_ROWS, _ONE_BIAS_ROW, *_MX_RULES)
 @microscaled
-def tmatmul_mx() -> bool:
+def tmatmul_mx() -> None:
     """`c = a @ b` in f32, where each group of 32 elements along K shares the e8m0 scale `2 ** (code - 127)`.
 
     `a_scale` is M by K/32, and `b_scale` K/32 by N. A5 ignores their addresses: see `tget_scale_addr`.
     """
-    return False
 
 
 @PtoSpelling("a a_scale b b_scale -> c", _PHASE, name="tgemv.mx")
@@ -354,9 +347,8 @@ def tmatmul_mx() -> bool:
 @CppSpelling(one_type=("c_out c_in",))
 @obeying(*_RULES, _ONE_BIAS_ROW, *_MX_RULES)
 @microscaled
-def tgemv_mx() -> bool:
+def tgemv_mx() -> None:
     """`tmatmul_mx` for the first row of `a`. On A5, K is the valid columns of `a`."""
-    return True
 
 
 @PtoSpelling()

@@ -1,12 +1,11 @@
 """The regular families. A member is a formula; its family supplies the operands, the checks and the loop.
 
-Formulas see f16 and bf16 as f32, and their result is rounded once. `rules` holds a member's own device rules: it is
-called with the `CallContext` and the tile operands, in order.
+Formulas see f16 and bf16 as f32, and their result is rounded once.
 """
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Protocol, TypeVar, Unpack
+from typing import Any, Concatenate, Generic, NamedTuple, ParamSpec, Unpack
 
 from ptile.ir.access import Access, Axis
 from ptile.ir.expr import Number, Value, any_of, ceil_to, minimum, same, select
@@ -17,75 +16,62 @@ from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.footprints import spill_to_block, spill_to_pair
 from ptile.isa.declare.options import Precise
 from ptile.isa.declare.scratch import ABSENT, OPTIONAL, ScratchOperand
-from ptile.isa.declare.table import Support, instruction, named_after, scratching
+from ptile.isa.declare.table import Instruction, Support, instruction, named_after, scratching
 from ptile.isa.numerics.formats import convert, widen
 from ptile.machine.dtypes import DType, unsigned
 from ptile.machine.enums import Pipe, TileType
 from ptile.machine.targets import BLOCK
 
-Rules = Callable[..., None]
-T = TypeVar("T")
-Family = Callable[[Callable[..., Any]], T]
-
-
+P = ParamSpec("P")
 Rounding = Callable[..., Formula]
 """`rounded(x)` rounds an intermediate result to the dtype of `dst` on a device, and `rounded(x, "a5")` on A5."""
 
 
-def _with_rounding(formula: Callable[..., Formula], op: CallContext, dst: Tile) -> Callable[..., Formula]:
-    """A formula that a device computes in two steps has a last parameter, `rounded`."""
+class Variant(NamedTuple):
+    """One instruction of a family: its formula, and the ways in which it departs from the plain case.
 
-    def rounded(x: Formula, device: str = op.target.name) -> Formula:
-        return widen(convert(x, dst.spec.dtype)) if op.on_device and device == op.target.name else x
+    `rules` holds its own device rules, and is called with the `CallContext` and the tile operands, in order. A
+    `bitwise` member sees the bits of a float. With `columns`, the tiles of a unary member may be column-major. The
+    last two are for members that take a scalar: with `taller`, A5 takes a row-major `src` that has more valid rows than
+    `dst`, and `as_passed` gives the scalar as the target's library hands it on.
+    """
 
-    return partial(formula, rounded=rounded) if "rounded" in formula.__annotations__ else formula
+    formula: Callable[..., Any]
+    rules: Callable[..., None] = lambda op, *tiles: None
+    bitwise: bool = False
+    columns: bool = False
+    taller: bool = False
+    as_passed: Callable[[CallContext, Formula], Formula] = lambda op, scalar: scalar
 
+    def write(self, op: CallContext, dst: Tile, *operands: Formula) -> None:
+        """Stores the formula of these operands. One that a device computes in two steps also takes `rounded`."""
 
-class Unary(Protocol):
-    """The signature of an elementwise instruction on one tile."""
+        def rounded(x: Formula, device: str = op.target.name) -> Formula:
+            return widen(convert(x, dst.spec.dtype)) if op.on_device and device == op.target.name else x
 
-    def __call__(self, dst: Tile, src: Tile, tmp: Tile | None = None, **options: Unpack[Precise]) -> None: ...
-
-
-class Binary(Protocol):
-    """The signature of an elementwise instruction on two tiles."""
-
-    def __call__(
-        self, dst: Tile, src0: Tile, src1: Tile, tmp: Tile | None = None, **options: Unpack[Precise]
-    ) -> None: ...
-
-
-class WithScalar(Protocol):
-    """The signature of an elementwise instruction on a tile and a scalar."""
-
-    def __call__(
-        self, dst: Tile, src: Tile, scalar: Number, tmp: Tile | None = None, **options: Unpack[Precise]
-    ) -> None: ...
+        seen = (x.bitcast(unsigned(x.dtype.bits)) if self.bitwise and x.dtype.is_float else widen(x) for x in operands)
+        value = self.formula(*seen, rounded) if "rounded" in self.formula.__annotations__ else self.formula(*seen)
+        op.write(op.region(dst), value.bitcast(dst.spec.dtype) if self.bitwise else value)
+        if self.bitwise:
+            spill_to_pair(op, op.region(dst))
 
 
-def no_rules(op: CallContext, *tiles: Tile | None) -> None:
-    """Most members have none."""
+class Family(Generic[P]):
+    """Instructions that share a meaning. That is like an instruction's, but takes the `Variant` first."""
 
+    scratch = ABSENT  # see `scratching`
 
-def family(meaning: Callable[..., None], dtypes: Support, scratch: ScratchOperand = ABSENT) -> Family[Any]:
-    """The decorator that declares a member. `meaning` is like an instruction's, but takes that member first."""
+    def __init__(self, meaning: Callable[Concatenate[Variant, CallContext, P], None]) -> None:
+        self.meaning = meaning
 
-    def declare(member: Callable[..., Any]) -> Any:
-        own = named_after(member)(partial(meaning, member))
-        return scratching(scratch)(instruction(pipe=Pipe.V, dtypes=dtypes)(own))
+    def __call__(self, dtypes: Support, *rules: Any, **traits: Any) -> Callable[[Callable[..., Any]], Instruction[P]]:
+        """The decorator that declares a member from its formula. The other arguments are those of `Variant`."""
 
-    return declare
+        def declare(formula: Callable[..., Any]) -> Any:
+            own = named_after(formula)(partial(self.meaning, Variant(formula, *rules, **traits)))
+            return scratching(self.scratch)(instruction(pipe=Pipe.V, dtypes=dtypes)(own))
 
-
-def _operand(value: Formula, bitwise: bool) -> Formula:
-    """A bitwise member sees the bits of a float."""
-    return value.bitcast(unsigned(value.dtype.bits)) if bitwise and value.dtype.is_float else widen(value)
-
-
-def _write(op: CallContext, dst: Tile, value: Formula, bitwise: bool) -> None:
-    op.write(op.region(dst), value.bitcast(dst.spec.dtype) if bitwise else value)
-    if bitwise:
-        spill_to_pair(op, op.region(dst))
+        return declare
 
 
 def rows_or_columns(op: CallContext, dst: Tile, src: Tile) -> DType:
@@ -95,28 +81,22 @@ def rows_or_columns(op: CallContext, dst: Tile, src: Tile) -> DType:
     return op.dtype(dst, src)
 
 
-def unary(dtypes: Support, rules: Rules = no_rules, *, bitwise: bool = False, columns: bool = False) -> Family[Unary]:
-    """With `columns`, the tiles may be column-major."""
-
-    def meaning(
-        member: Any, op: CallContext, dst: Tile, src: Tile, tmp: Tile | None = None, **_: Unpack[Precise]
-    ) -> None:
-        (rows_or_columns if columns else CallContext.vector)(op, dst, src)
-        rules(op, dst, src, tmp)
-        _write(op, dst, _with_rounding(member, op, dst)(op.read(op.like(src, dst))), bitwise)
-
-    return family(meaning, dtypes)
+@Family
+def unary(
+    variant: Variant, op: CallContext, dst: Tile, src: Tile, tmp: Tile | None = None, **_: Unpack[Precise]
+) -> None:
+    (rows_or_columns if variant.columns else CallContext.vector)(op, dst, src)
+    variant.rules(op, dst, src, tmp)
+    variant.write(op, dst, load(op.like(src, dst)))
 
 
-def binary(dtypes: Support, rules: Rules = no_rules, *, bitwise: bool = False) -> Family[Binary]:
-    def meaning(
-        member: Any, op: CallContext, dst: Tile, src0: Tile, src1: Tile, tmp: Tile | None = None, **_: Unpack[Precise]
-    ) -> None:
-        op.vector(dst, src0, src1)
-        rules(op, dst, src0, src1, tmp)
-        _write(op, dst, member(*(_operand(load(op.like(src, dst)), bitwise) for src in (src0, src1))), bitwise)
-
-    return family(meaning, dtypes)
+@Family
+def binary(
+    variant: Variant, op: CallContext, dst: Tile, src0: Tile, src1: Tile, tmp: Tile | None = None, **_: Unpack[Precise]
+) -> None:
+    op.vector(dst, src0, src1)
+    variant.rules(op, dst, src0, src1, tmp)
+    variant.write(op, dst, load(op.like(src0, dst)), load(op.like(src1, dst)))
 
 
 def _top_rows(op: CallContext, src: Tile, dst: Tile) -> Access:
@@ -126,55 +106,30 @@ def _top_rows(op: CallContext, src: Tile, dst: Tile) -> Access:
     return op.matching(src, rows, cols, dst, exactly=False)
 
 
+@Family
 def with_scalar(
-    dtypes: Support,
-    rules: Rules = no_rules,
-    *,
-    bitwise: bool = False,
-    taller: bool = False,
-    as_passed: Callable[[CallContext, Formula], Formula] = lambda op, scalar: scalar,
-) -> Family[WithScalar]:
-    """`as_passed` gives the scalar as the target's library hands it on.
-
-    With `taller`, A5 takes a row-major `src` that has more valid rows than `dst`.
-    """
-
-    def meaning(
-        member: Any,
-        op: CallContext,
-        dst: Tile,
-        src: Tile,
-        scalar: Number,
-        tmp: Tile | None = None,
-        **_: Unpack[Precise],
-    ) -> None:
-        dtype = (CallContext.vector if bitwise else rows_or_columns)(op, dst, src)
-        rules(op, dst, src, tmp)
-        source = _top_rows(op, src, dst) if taller and op.on_a5 and src.spec.layout == "ND" else op.like(src, dst)
-        a, s = load(source), as_passed(op, op.scalar(scalar, dtype))
-        _write(op, dst, member(_operand(a, bitwise), _operand(s, bitwise)), bitwise)
-
-    return family(meaning, dtypes)
+    variant: Variant,
+    op: CallContext,
+    dst: Tile,
+    src: Tile,
+    scalar: Number,
+    tmp: Tile | None = None,
+    **_: Unpack[Precise],
+) -> None:
+    dtype = (CallContext.vector if variant.bitwise else rows_or_columns)(op, dst, src)
+    variant.rules(op, dst, src, tmp)
+    source = _top_rows(op, src, dst) if variant.taller and op.on_a5 and src.spec.layout == "ND" else op.like(src, dst)
+    variant.write(op, dst, load(source), variant.as_passed(op, op.scalar(scalar, dtype)))
 
 
-class Accumulating(Protocol):
-    """The signature of an elementwise instruction that also reads its destination."""
-
-    def __call__(self, dst: Tile, src0: Tile, src1: Tile) -> None: ...
-
-
-def accumulating(dtypes: Support) -> Family[Accumulating]:
+@Family
+def accumulating(variant: Variant, op: CallContext, dst: Tile, src0: Tile, src1: Tile) -> None:
     """The formula takes what `dst` holds, the two sources, and the function that rounds a product as the target does.
 
     That a device rounds it is inferred: upstream's tests on boards expect it, within less than the difference in f16.
     """
-
-    def meaning(member: Any, op: CallContext, dst: Tile, src0: Tile, src1: Tile) -> None:
-        op.vector(dst, src0, src1)
-        operands = (op.read(op.like(tile, dst)) for tile in (dst, src0, src1))
-        op.write(op.region(dst), _with_rounding(member, op, dst)(*operands))
-
-    return family(meaning, dtypes)
+    op.vector(dst, src0, src1)
+    variant.write(op, dst, *(load(op.like(tile, dst)) for tile in (dst, src0, src1)))
 
 
 def per_row(op: CallContext, tile: Tile, dst: Tile) -> Access:
@@ -221,27 +176,24 @@ def spread_bytes(rows: Value) -> Value:
     return select(rows < 256, ceil_to(rows, 8), 240) * BLOCK
 
 
-def row_broadcast(dtypes: Support) -> Family[Binary]:
+@scratching(OPTIONAL)
+@Family
+def row_broadcast(
+    variant: Variant, op: CallContext, dst: Tile, src0: Tile, src1: Tile, tmp: Tile | None = None, **_: Unpack[Precise]
+) -> None:
     """Either source has the shape of `dst`. The other has one value, or one 32-byte block, for each row."""
-
-    def meaning(
-        member: Any, op: CallContext, dst: Tile, src0: Tile, src1: Tile, tmp: Tile | None = None, **_: Unpack[Precise]
-    ) -> None:
-        swapped = comes_first_by_row(op, dst, src0, src1)
-        full, spread = (src1, src0) if swapped else (src0, src1)
-        op.vector(dst, full)
-        op.dtype(dst, spread)
-        op.placed(spread, TileType.Vec, "DN", "ND")
-        column = _is_column(op, spread)
-        if op.on_a2a3 and tmp is not None:
-            op.scratch(tmp, spread_bytes(op.valid(dst)[0]), dst, full, spread)
-        elif op.on_a2a3 and column:
-            op.hidden_scratch(spread_bytes(op.valid(dst)[0]))
-        a = op.read(op.like(full, dst))
-        b = op.read((per_row if column else _block_per_row)(op, spread, dst))
-        op.write(op.region(dst), _with_rounding(member, op, dst)(*((b, a) if swapped else (a, b))))
-
-    return family(meaning, dtypes, OPTIONAL)
+    swapped = comes_first_by_row(op, dst, src0, src1)
+    full, spread = (src1, src0) if swapped else (src0, src1)
+    op.vector(dst, full)
+    op.dtype(dst, spread)
+    op.placed(spread, TileType.Vec, "DN", "ND")
+    column = _is_column(op, spread)
+    if op.on_a2a3 and tmp is not None:
+        op.scratch(tmp, spread_bytes(op.valid(dst)[0]), dst, full, spread)
+    elif op.on_a2a3 and column:
+        op.hidden_scratch(spread_bytes(op.valid(dst)[0]))
+    a, b = load(op.like(full, dst)), load((per_row if column else _block_per_row)(op, spread, dst))
+    variant.write(op, dst, *((b, a) if swapped else (a, b)))
 
 
 def _is_row(op: CallContext, tile: Tile) -> bool:
@@ -253,24 +205,16 @@ def comes_first_by_column(op: CallContext, dst: Tile, src0: Tile, src1: Tile) ->
     return _is_row(op, src0) and not _is_row(op, src1) and not _is_row(op, dst)
 
 
-def column_broadcast(dtypes: Support) -> Family[Binary]:
+@Family
+def column_broadcast(
+    variant: Variant, op: CallContext, dst: Tile, src0: Tile, src1: Tile, **_: Unpack[Precise]
+) -> None:
     """Either source has the shape of `dst`. The other, which is `src1` in case of doubt, has one row."""
-
-    def meaning(member: Any, op: CallContext, dst: Tile, src0: Tile, src1: Tile, **_: Unpack[Precise]) -> None:
-        op.vector(dst, src0, src1)
-        if comes_first_by_column(op, dst, src0, src1):
-            a, b = per_column(op, src0, dst), op.like(src1, dst)
-        else:
-            a, b = op.like(src0, dst), per_column(op, src1, dst)
-        op.write(op.region(dst), _with_rounding(member, op, dst)(op.read(a), op.read(b)))
-
-    return family(meaning, dtypes)
-
-
-class Reduction(Protocol):
-    """The signature of a reduction along rows or columns."""
-
-    def __call__(self, dst: Tile, src: Tile, tmp: Tile | None = None, is_binary: bool = False) -> None: ...
+    op.vector(dst, src0, src1)
+    if comes_first_by_column(op, dst, src0, src1):
+        variant.write(op, dst, load(per_column(op, src0, dst)), load(op.like(src1, dst)))
+    else:
+        variant.write(op, dst, load(op.like(src0, dst)), load(per_column(op, src1, dst)))
 
 
 def reduce(op: CallContext, dst: Access, fold: Fold, axis: int, src: Access) -> None:
@@ -278,33 +222,28 @@ def reduce(op: CallContext, dst: Access, fold: Fold, axis: int, src: Access) -> 
     op.steps.append(Reduce(dst, fold, axis, src.shape[axis], value, convert(Formula("total", value.dtype), dst.dtype)))
 
 
-def row_reduction(dtypes: Support, rules: Rules = no_rules) -> Family[Reduction]:
-    """The member returns its fold. The result goes to the first column of `dst`."""
-
-    def meaning(member: Any, op: CallContext, dst: Tile, src: Tile, tmp: Tile | None = None) -> None:
-        op.vector(src)
-        op.dtype(dst, src)
-        op.placed(dst, TileType.Vec, *(("DN", "ND") if dst.spec.cols == 1 else ("ND",)))
-        rows, cols = op.valid(src)
-        fix = "skip the instruction for an empty row"
-        op.require(any_of(cols > 0, rows == 0), "operand", "{} has no valid columns to reduce", src, fix=fix)
-        rules(op, dst, src, tmp)
-        reduce(op, op.matching(dst, rows, None, src), member(), 1, op.region(src))
-
-    return family(meaning, dtypes, ScratchOperand("src"))
+@scratching(ScratchOperand("src"))
+@Family
+def row_reduction(variant: Variant, op: CallContext, dst: Tile, src: Tile, tmp: Tile | None = None) -> None:
+    """The formula returns its fold. The result goes to the first column of `dst`."""
+    op.vector(src)
+    op.dtype(dst, src)
+    op.placed(dst, TileType.Vec, *(("DN", "ND") if dst.spec.cols == 1 else ("ND",)))
+    rows, cols = op.valid(src)
+    fix = "skip the instruction for an empty row"
+    op.require(any_of(cols > 0, rows == 0), "operand", "{} has no valid columns to reduce", src, fix=fix)
+    variant.rules(op, dst, src, tmp)
+    reduce(op, op.matching(dst, rows, None, src), variant.formula(), 1, op.region(src))
 
 
-def column_reduction(dtypes: Support, rules: Rules = no_rules) -> Family[Reduction]:
+@Family
+def column_reduction(
+    variant: Variant, op: CallContext, dst: Tile, src: Tile, tmp: Tile | None = None, is_binary: bool = False
+) -> None:
     """The result goes to the first row of `dst`. With no valid rows, nothing happens."""
-
-    def meaning(
-        member: Any, op: CallContext, dst: Tile, src: Tile, tmp: Tile | None = None, is_binary: bool = False
-    ) -> None:
-        op.vector(dst, src)
-        rules(op, dst, src, tmp if is_binary else None)
-        rows, cols = op.valid(src)
-        out = op.matching(dst, None, cols, src).sized(minimum(rows, 1), cols)
-        reduce(op, out, member(), 0, op.region(src))
-        spill_to_block(op, out)  # it starts with a copy of the first row, or ends with one of the tree's root
-
-    return family(meaning, dtypes)
+    op.vector(dst, src)
+    variant.rules(op, dst, src, tmp if is_binary else None)
+    rows, cols = op.valid(src)
+    out = op.matching(dst, None, cols, src).sized(minimum(rows, 1), cols)
+    reduce(op, out, variant.formula(), 0, op.region(src))
+    spill_to_block(op, out)  # it starts with a copy of the first row, or ends with one of the tree's root

@@ -4,6 +4,7 @@ import inspect
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import cached_property, partial, update_wrapper
 from types import UnionType
 from typing import (
@@ -79,11 +80,12 @@ class Overload(Frozen):
     result: Kind | None = None
     returns: Callable[..., Any] | None = None  # makes what the caller gets, from the scalar result and the operands
     when: Callable[..., bool] | None = None  # given the operands by name, where their types do not tell forms apart
+    omitted: str = ""  # an operand of the meaning that this form lacks; see `also_without`
 
     @cached_property
     def signature(self) -> inspect.Signature:
         _, *parameters = inspect.signature(self.meaning).parameters.values()
-        return inspect.Signature([each for parameter in parameters for each in spelled_out(parameter)])
+        return inspect.Signature([each for p in parameters if p.name != self.omitted for each in spelled_out(p)])
 
     @cached_property
     def types(self) -> dict[str, tuple[Any, ...]]:
@@ -249,9 +251,8 @@ def overloaded(**declaration: Any) -> Callable[[Callable[..., None]], Overloaded
     return instruction(**declaration)  # type: ignore[return-value]
 
 
-def _changing(change: Callable[[Instruction[...]], None]) -> Callable[[Declared], Declared]:
+def _changing(change: Callable[[Any], None]) -> Callable[[Declared], Declared]:
     def decorate(declared: Declared) -> Declared:
-        assert isinstance(declared, Instruction)
         change(declared)
         return declared
 
@@ -269,8 +270,18 @@ def obeying(*rules: Rule) -> Callable[[Declared], Declared]:
 
 
 def scratching(scratch: ScratchChoice) -> Callable[[Declared], Declared]:
-    """Above an instruction's declaration, says what PTO asks of its `tmp`. Without it, `tmp` is optional."""
+    """Above an instruction or a family, says what PTO asks of its `tmp`. Without it, an instruction's is optional."""
     return _changing(lambda entry: setattr(entry, "scratch", scratch))
+
+
+def also_without(operand: str) -> Callable[[Declared], Declared]:
+    """Above an instruction's declaration, puts a form before it that leaves out an operand, which is then None."""
+
+    def shortened(form: Overload) -> Overload:
+        meaning = update_wrapper(partial(form.meaning, **{operand: None}), form.meaning)
+        return replace(form, meaning=meaning, omitted=operand)
+
+    return _changing(lambda entry: entry.forms.insert(0, shortened(entry.forms[0])))
 
 
 def overrunning(

@@ -1,6 +1,6 @@
 """Arg reductions, which find the position of the largest or the smallest value."""
 
-from typing import Any
+from collections.abc import Callable
 
 from ptile.ir.access import Access
 from ptile.ir.expr import Value, any_of, ceil_to, maximum, minimum, select
@@ -8,7 +8,7 @@ from ptile.ir.formulas import COL, ROW, Formula, where
 from ptile.ir.steps import Fold, Reduce
 from ptile.ir.tile import Tile
 from ptile.isa.declare.context import CallContext
-from ptile.isa.declare.families import Family, reduce
+from ptile.isa.declare.families import reduce
 from ptile.isa.declare.footprints import scratch_rows
 from ptile.isa.declare.handshakes import PARTLY, handshakes
 from ptile.isa.declare.indexing import WORDS, index_tile
@@ -106,10 +106,10 @@ def _arg_reduce(
     op.steps.append(Reduce(out, "min", axis, length, position, Formula("total", i32).convert(out.dtype)))
 
 
-def arg_reduction(axis: int, dtypes: Support) -> Family[OverloadedInstruction]:
+def arg_reduction(axis: int, dtypes: Support) -> Callable[[Callable[[], Fold]], OverloadedInstruction]:
     """The member returns its fold. A second form also gives the winning values."""
 
-    def declare(member: Any) -> OverloadedInstruction:
+    def declare(member: Callable[[], Fold]) -> OverloadedInstruction:
         def index_only(op: CallContext, dst: Tile, src: Tile, tmp: Tile | None = None) -> None:
             _arg_reduce(op, member(), axis, None, dst, src, tmp)
 

@@ -8,7 +8,7 @@ from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.footprints import row_bytes, scratch_rows
 from ptile.isa.declare.rules import A2A3, A5, Rule, fits_field
 from ptile.isa.declare.spelling import ATTRIBUTES_INSIDE, ONLY_READ, Attribute, PtoSpelling
-from ptile.isa.declare.table import costing, instruction, obeying, on, overloaded
+from ptile.isa.declare.table import also_without, costing, instruction, obeying, on, overloaded
 from ptile.isa.numerics.formats import cast
 from ptile.isa.vector.loop_rules import MOST_REPEATS
 from ptile.machine.dtypes import (
@@ -170,11 +170,13 @@ _KNOWN_PAIRS = {
     _WHOLE_BYTES,
 )
 @costing(costs.CONVERT)
+@also_without("tmp")
 @overloaded(pipe=Pipe.V, dtypes=on(WIDE | {i4}, EVERY - {boolean}, EVERY))
 def tcvt(
     op: CallContext,
     dst: Tile,
     src: Tile,
+    tmp: Tile | None,
     mode: RoundModeName = "CAST_RINT",
     sat_mode: SaturationModeName | None = None,
     *,
@@ -198,20 +200,6 @@ def tcvt(
     An i4 tile has a byte of pitch for each column, and packs a row into the first half of it, low four bits first. Move
     it as a u8 tile of the same shape and half the valid columns, which `treshape` puts on the same bytes.
     """
-    _with_scratch(op, dst, src, None, mode, sat_mode, need_set_ctrl=need_set_ctrl)
-
-
-@tcvt.form()
-def _with_scratch(
-    op: CallContext,
-    dst: Tile,
-    src: Tile,
-    tmp: Tile | None,
-    mode: RoundModeName = "CAST_RINT",
-    sat_mode: SaturationModeName | None = None,
-    *,
-    need_set_ctrl: bool = True,
-) -> None:
     pair = source, dtype = src.spec.dtype, dst.spec.dtype
     for tile in (dst, src):
         op.placed(tile, TileType.Vec, "ND")

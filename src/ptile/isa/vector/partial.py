@@ -1,32 +1,24 @@
 """Elementwise instructions whose sources may have different valid sizes."""
 
-import operator
-from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, Protocol
 
 from ptile.ir import formulas
 from ptile.ir.expr import Value, all_of, any_of, minimum, select
 from ptile.ir.formulas import Formula, load, where
 from ptile.ir.tile import Tile
 from ptile.isa.declare.context import CallContext
-from ptile.isa.declare.families import Family, family
+from ptile.isa.declare.families import Family, Variant
 from ptile.isa.declare.footprints import spoil
 from ptile.isa.declare.rules import A2A3, A5, Rule
+from ptile.isa.declare.scratch import OPTIONAL
 from ptile.isa.declare.spelling import PtoSpelling
-from ptile.isa.declare.table import Support, instruction, obeying, on
+from ptile.isa.declare.table import obeying, on, scratching
 from ptile.isa.vector.loop_rules import long_results
 from ptile.machine.dtypes import ARITHMETIC, BYTES, INTS, LONGS, STANDARD, WIDE, F
-from ptile.machine.enums import Pipe, TileType
+from ptile.machine.enums import TileType
 
 Size = tuple[Value, Value]
 _WITH_INDICES = PtoSpelling("src0 src1 src0_idx src1_idx -> dst dst_idx", generic="%ins* %outs %outs")
-
-
-class Partial(Protocol):
-    """The signature of an elementwise instruction whose sources may differ in valid size."""
-
-    def __call__(self, dst: Tile, src0: Tile, src1: Tile) -> None: ...
 
 
 def _spares_the_narrower(op: CallContext, dst: Tile, *sources: Tile) -> Value:
@@ -115,15 +107,13 @@ def _copy_the_rest(op: CallContext, dst: Tile, sources: tuple[Tile, Tile], sizes
             spoil(op, op.region(dst).window(first, width, select(copies, height - first, 0), rest))
 
 
-def partial(dtypes: Support) -> Family[Partial]:
-    def meaning(member: Any, op: CallContext, dst: Tile, src0: Tile, src1: Tile) -> None:
-        op.vector(dst, src0, src1)
-        sizes = _sizes(op, dst, src0, src1)
-        out, a, b = (op.region(tile).sized(*_shared(sizes)) for tile in (dst, src0, src1))
-        op.write(out, member(op.read(a), op.read(b)))
-        _copy_the_rest(op, dst, (src0, src1), sizes)
-
-    return family(meaning, dtypes)
+@Family
+def partial(variant: Variant, op: CallContext, dst: Tile, src0: Tile, src1: Tile) -> None:
+    op.vector(dst, src0, src1)
+    sizes = _sizes(op, dst, src0, src1)
+    out, a, b = (op.region(tile).sized(*_shared(sizes)) for tile in (dst, src0, src1))
+    op.write(out, variant.formula(op.read(a), op.read(b)))
+    _copy_the_rest(op, dst, (src0, src1), sizes)
 
 
 @obeying(SPARES_THE_NARROWER, LONG_RESULTS)
@@ -154,12 +144,13 @@ def tpartmin(a: Formula, b: Formula) -> Formula:
     return formulas.minimum(a, b)
 
 
-def _choose(
-    op: CallContext,
-    values: tuple[Tile, Tile, Tile],
-    indices: tuple[Tile, Tile, Tile],
-    beats: Callable[[Formula, Formula], Formula],
+@scratching(OPTIONAL)
+@Family
+def with_indices(
+    variant: Variant, op: CallContext, dst: Tile, src0: Tile, src1: Tile, dst_idx: Tile, src0_idx: Tile, src1_idx: Tile
 ) -> None:
+    """The formula says whether its first operand beats its second."""
+    values, indices, beats = (dst, src0, src1), (dst_idx, src0_idx, src1_idx), variant.formula
     dtype = op.vector(*values)
     for tile in indices:
         op.placed(tile, TileType.Vec, "ND")
@@ -182,25 +173,21 @@ _COMPARABLE = on(F, F | INTS - BYTES)
 
 @_WITH_INDICES
 @obeying(*WITH_INDICES)
-@instruction(pipe=Pipe.V, dtypes=_COMPARABLE)
-def tpartargmax(
-    op: CallContext, dst: Tile, src0: Tile, src1: Tile, dst_idx: Tile, src0_idx: Tile, src1_idx: Tile
-) -> None:
+@with_indices(_COMPARABLE)
+def tpartargmax(a: Formula, b: Formula) -> Formula:
     """`tpartmax`, which also gives each winner's index to `dst_idx`. A tie goes to `src0`.
 
     On A5, integers run but cannot be emitted as C++, which takes only floats.
     """
-    _choose(op, (dst, src0, src1), (dst_idx, src0_idx, src1_idx), operator.gt)
+    return a > b
 
 
 @_WITH_INDICES
 @obeying(*WITH_INDICES)
-@instruction(pipe=Pipe.V, dtypes=_COMPARABLE)
-def tpartargmin(
-    op: CallContext, dst: Tile, src0: Tile, src1: Tile, dst_idx: Tile, src0_idx: Tile, src1_idx: Tile
-) -> None:
+@with_indices(_COMPARABLE)
+def tpartargmin(a: Formula, b: Formula) -> Formula:
     """`tpartmin`, which also gives each winner's index to `dst_idx`. A tie goes to `src0`.
 
     On A5, integers run but cannot be emitted as C++, which takes only floats.
     """
-    _choose(op, (dst, src0, src1), (dst_idx, src0_idx, src1_idx), operator.lt)
+    return a < b

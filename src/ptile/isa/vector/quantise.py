@@ -18,7 +18,7 @@ from ptile.isa.declare.indexing import one_for_each_row
 from ptile.isa.declare.rules import A2A3, DEVICES, Rule
 from ptile.isa.declare.scratch import OPTIONAL, ScratchOperand
 from ptile.isa.declare.spelling import GROUP_AXIS, Attribute, CppSpelling, PtoSpelling
-from ptile.isa.declare.table import instruction, obeying, on, overloaded, overrunning, scratching
+from ptile.isa.declare.table import also_without, instruction, obeying, on, overloaded, overrunning, scratching
 from ptile.isa.numerics.formats import convert
 from ptile.isa.transfer.move import tmov
 from ptile.isa.vector import mx
@@ -95,12 +95,14 @@ def _scratch(target: Target, **_: object) -> ScratchOperand:
 @overrunning(mx.source_reach, ("src",))
 @overrunning(mx.scaling_reach, ("scaling",))
 @scratching(_scratch)
+@also_without("tmp")
 @overloaded(pipe=Pipe.V, dtypes=on(frozenset({f32}), generic=FLOATS), when=_is_to_bytes)
 def tquant(
     op: CallContext,
     dst: Tile,
     src: Tile,
     scale: Tile,
+    tmp: Tile | None,
     offset: Tile | None = None,
     *,
     quant_type: QuantTypeName = "INT8_SYM",
@@ -127,20 +129,6 @@ def tquant(
     - `exp_zz` gets the codes in fractals of 16x2. A5's C++ lacks that form, so use `tmov` in a kernel that will be
       emitted.
     """
-    _to_bytes(op, dst, src, scale, None, offset, quant_type=quant_type)
-
-
-@tquant.form(when=_is_to_bytes)
-def _to_bytes(
-    op: CallContext,
-    dst: Tile,
-    src: Tile,
-    scale: Tile,
-    tmp: Tile | None,
-    offset: Tile | None = None,
-    *,
-    quant_type: QuantTypeName = "INT8_SYM",
-) -> None:
     op.vector(src)
     op.placed(dst, TileType.Vec, "ND", among=frozenset({i8 if quant_type == QuantType.INT8_SYM else u8}))
     if quant_type == QuantType.INT8_ASYM and offset is None:
