@@ -224,6 +224,11 @@ def _dimensions(values: object, what: str) -> tuple[Value, ...]:
     return tuple(integer(value, f"a tensor's {what}") for value in values)
 
 
+def dense_strides(shape: Sequence[Value]) -> tuple[Value, ...]:
+    """The strides of a row-major array without gaps."""
+    return tuple(product(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
 def _in_elements(view: View, dtype: DType) -> Value:
     """The view's offset, in elements of another type."""
     if view.dtype.bits >= dtype.bits or same(view.offset, 0):

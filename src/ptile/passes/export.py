@@ -6,11 +6,11 @@ from dataclasses import field, replace
 from ptile.errors import PtileError
 from ptile.ir.analysis import parts_of, variables_in
 from ptile.ir.c_types import ratio
-from ptile.ir.expr import Expr, Op, Value, Var, kind_of, product, same
+from ptile.ir.expr import Expr, Op, Value, Var, kind_of, same
 from ptile.ir.program import Call, If, Program, edited, every, walk
 from ptile.ir.records import Frozen
 from ptile.ir.steps import ExpandedCall
-from ptile.ir.tensor import ArrayParam, View
+from ptile.ir.tensor import ArrayParam, View, dense_strides
 from ptile.ir.verify import inspected
 from ptile.isa.declare.table import TABLE
 from ptile.passes.prune import prune
@@ -43,7 +43,7 @@ def export(program: Program, written: Iterable[ArrayParam], unit_axes: Mapping[A
     arrays = [param for param in program.params if isinstance(param, ArrayParam)]
     fixed: dict[Expr, Value] = {array.strides[axis]: 1 for array, axis in unit_axes.items()}
     for array in (array for array in arrays if array.passing == "contiguous"):
-        fixed |= {stride: product(array.shape[axis + 1 :]) for axis, stride in enumerate(array.strides)}
+        fixed |= zip(array.strides, dense_strides(array.shape))
     program = _with_values(spell_scratch(program), fixed)
     read = {var for stmt in walk(_without_checks(program, None).body) for var in variables_in(stmt)}
     program = inspected(_without_checks(program, read), "export")

@@ -6,7 +6,7 @@ from typing import Any
 
 import ptile as pt
 from ptile.ir.expr import Value, all_of, any_of, negate, product, same
-from ptile.ir.tensor import GlobalTensor
+from ptile.ir.tensor import GlobalTensor, dense_strides
 from ptile.ir.tile import Tile
 from ptile.ir.tile_tensor import Coord, TileTensor, subview
 from ptile.machine.dtypes import INTS, i64
@@ -93,12 +93,6 @@ def _covers(what: str, have: Value, needed: Value) -> None:
     require(have >= needed, "operand", message, needed, have, fix="give `src` and `index` matching valid shapes")
 
 
-def _is_dense(cache: GlobalTensor, axes: int) -> Value:
-    """Whether the last axes are laid out without gaps."""
-    shape, strides = cache.shape[-axes:], cache.stride[-axes:]
-    return all_of(*[any_of(n == 1, s == product(shape[k + 1 :])) for k, (n, s) in enumerate(zip(shape, strides))])
-
-
 def _into_slots(cache: GlobalTensor, src: TileTensor, index: TileTensor) -> None:
     batches, count = padded(index.valid, 2)[-2:]
     shape, valid = padded(src.shape, 4)[-4:], padded(src.valid, 4)[-4:]
@@ -110,7 +104,8 @@ def _into_slots(cache: GlobalTensor, src: TileTensor, index: TileTensor) -> None
     else:
         _covers("batches of `src`", valid[0], batches)
         _covers("tokens of `src`", valid[1], count)
-    slots, dense = cache.size // (heads * width), _is_dense(cache, 5)
+    axes = zip(cache.shape, cache.stride, dense_strides(cache.shape))
+    slots, dense = cache.size // (heads * width), all_of(*[any_of(n == 1, have == want) for n, have, want in axes])
     message, fix = "the cache has gaps, and its rows of {} are not those of `src`, {}", "pass a contiguous cache"
     require(any_of(dense, cache.shape[4] == width), "operand", message, cache.shape[4], width, fix=fix)
 

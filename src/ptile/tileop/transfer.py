@@ -7,7 +7,7 @@ from typing import Any
 
 import ptile as pt
 from ptile.ir.expr import Value, all_of, any_of, ceil_to, integer, is_number, maximum, product, same, select
-from ptile.ir.tensor import MAX_RANK
+from ptile.ir.tensor import MAX_RANK, dense_strides
 from ptile.ir.tile_tensor import Coord, TileTensor, subview, view_tile
 from ptile.isa.declare.context import spelled
 from ptile.machine.convolution import FRACTAL_ROWS
@@ -177,10 +177,6 @@ def _by_strips(acc: pt.Tile, view: pt.GlobalTensor, scale: Any, write: Callable[
         for_each([select(apart, count, 0)], strip)
 
 
-def _dense_strides(shape: Sequence[Value]) -> list[Value]:
-    return [product(shape[axis + 1 :]) for axis, _ in enumerate(shape)]
-
-
 def _reshaped(tensor: Any, shape: Sequence[Value]) -> pt.GlobalTensor:
     """The first elements of a tensor that has no gaps, in another shape."""
     whole = global_tensor(tensor)
@@ -188,7 +184,7 @@ def _reshaped(tensor: Any, shape: Sequence[Value]) -> pt.GlobalTensor:
         refuse(f"the shape is {shape!r:.80}", f"give a tuple of 1 to {MAX_RANK} integers")
     if whole.layout != "ND":
         refuse(f"`tensor` is {whole.layout}", "give an ND tensor")
-    axes = zip(whole.shape, whole.stride, _dense_strides(whole.shape))
+    axes = zip(whole.shape, whole.stride, dense_strides(whole.shape))
     dense = any_of(whole.size == 0, all_of(*[any_of(size == 1, have == want) for size, have, want in axes]))
     message = f"a tensor of {spelled(whole.shape)} with the strides {spelled(whole.shape)} is not contiguous"
     require(dense, "operand", message, *whole.shape, *whole.stride, fix="pass a contiguous array")
@@ -196,7 +192,7 @@ def _reshaped(tensor: Any, shape: Sequence[Value]) -> pt.GlobalTensor:
     fits = all_of(*[extent >= 0 for extent in extents], product(extents) <= whole.size)
     message = f"the shape {spelled(extents)} does not fit a tensor of {{}} elements"
     require(fits, "out-of-bounds", message, *extents, whole.size, fix="give a shape with at most that many")
-    view = restrided(whole, 0, extents, _dense_strides(extents)).view
+    view = restrided(whole, 0, extents, dense_strides(extents)).view
     return pt.GlobalTensor.of(replace(view, raw=True))  # the product of run-time extents may have wrapped
 
 

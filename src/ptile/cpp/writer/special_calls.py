@@ -345,20 +345,12 @@ def _with_scales(out: Operands, call: Call) -> None:
     out.call(function if call.arguments["acc_mode"] == "SingleModeVec0" else function.replace("_FP", "", 1), *arguments)
 
 
-@SPECIAL.of("set_mad_tf32_mode")
-def _set_mad_tf32_mode(out: Operands, call: Call) -> None:
-    _on_the_cube(out, _member(out, call, "SetMadTF32Mode"), f"RoundMode::{call.arguments['mode']}")
-
-
-@SPECIAL.of("reset_mad_mode")
-def _reset_mad_mode(out: Operands, call: Call) -> None:
-    _on_the_cube(out, _member(out, call, "ResetMadMode"))
-
-
-def _on_the_cube(out: Operands, function: str, *arguments: str) -> None:
-    """For members that a tile has only when the file is compiled for a cube core."""
+@SPECIAL.of("set_mad_tf32_mode", "reset_mad_mode")
+def _mad_mode(out: Operands, call: Call) -> None:
+    """A tile has these members only when the file is compiled for a cube core."""
+    modes = [f"RoundMode::{call.arguments['mode']}"] if "mode" in call.arguments else []
     out.line("#if defined(__DAV_CUBE__)")
-    out.call(function, *arguments)
+    out.call(_member(out, call, "SetMadTF32Mode" if modes else "ResetMadMode"), *modes)
     out.line("#endif")
 
 

@@ -13,7 +13,7 @@ from ptile.pto.reader.blocks import BlockReader
 from ptile.pto.reader.fifos import is_for_first_core
 from ptile.pto.reader.flags import SYNC_OPERATIONS
 from ptile.pto.reader.paths import branch, carried, next_trip, variable
-from ptile.pto.reader.state import TERMINATORS, CallFrame, FunctionReader, Reader, handles
+from ptile.pto.reader.state import TERMINATORS, CallFrame, PtoFunction, Reader, handles
 from ptile.pto.syntax.tree import Argument, SyntaxOperation, SyntaxRegion
 from ptile.pto.syntax.types import Type, agree
 
@@ -138,7 +138,7 @@ def _inline(r: Reader, op: SyntaxOperation) -> tuple[Any, ...]:
     return tuple(r.region(_regions(op, ())[0], (), lambda end: r.values_as(end, op.types), terminator))
 
 
-def invoke(r: Reader, function: FunctionReader, arguments: Sequence[Any]) -> tuple[Any, ...]:
+def invoke(r: Reader, function: PtoFunction, arguments: Sequence[Any]) -> tuple[Any, ...]:
     (body,), results = _regions(function.op, function.signature.inputs), function.signature.results
     with on_core(r, function.kind, function.op):
         r.frames.append(CallFrame(function, r.location if r.frames else None))

@@ -2,14 +2,13 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from math import prod
 from typing import Any
 
 from ptile.errors import PtileError
 from ptile.ir.expr import Value
 from ptile.ir.fifo import Fifo
 from ptile.ir.program import SUBBLOCK_IDX, CoreKind
-from ptile.ir.tensor import GlobalTensor, View
+from ptile.ir.tensor import GlobalTensor, View, dense_strides
 from ptile.ir.tile import Tile
 from ptile.isa.control import fifo as instructions
 from ptile.isa.cube import fixpipe
@@ -17,7 +16,7 @@ from ptile.isa.declare.table import TABLE
 from ptile.machine.dtypes import u8
 from ptile.machine.enums import Direction, TileSplitAxis, TileType
 from ptile.machine.layouts import TileSpec
-from ptile.pto.reader.state import FifoEnd, FifoPair, FunctionReader, Reader, Reserved, handles
+from ptile.pto.reader.state import FifoEnd, FifoPair, PtoFunction, Reader, Reserved, handles
 from ptile.pto.reader.tiles import declare, declared
 from ptile.pto.spelling import EPILOGUE, FRONTEND_ID, PUSH_OPTIONS, SLOT_STRIDES, is_scaled
 from ptile.pto.syntax.scanner import Source
@@ -59,11 +58,11 @@ def _address_roles(op: SyntaxOperation) -> list[str | None]:
     return [role if mask & bit else None for role, bit in zip(roles, (1, 2))]
 
 
-def _buffer_key(op: SyntaxOperation, function: FunctionReader) -> tuple[str, str]:
+def _buffer_key(op: SyntaxOperation, function: PtoFunction) -> tuple[str, str]:
     return function.name if op.name == "pto.reserve_buffer" else op.get("peer_func", str), op.get("name", str)
 
 
-def _ends(function: FunctionReader) -> Iterator[tuple[SyntaxOperation, tuple[Any, ...], SyntaxOperation]]:
+def _ends(function: PtoFunction) -> Iterator[tuple[SyntaxOperation, tuple[Any, ...], SyntaxOperation]]:
     """Each declaration or use of a FIFO, with what identifies the FIFO, and its declaration.
 
     That is the reserved buffers that it lies in, or its id if it has only global memory.
@@ -86,7 +85,7 @@ def _ends(function: FunctionReader) -> Iterator[tuple[SyntaxOperation, tuple[Any
             yield op, *declarations[handle]
 
 
-def pair_ends(source: Source, functions: Iterable[FunctionReader]) -> dict[SyntaxOperation, FifoPair]:
+def pair_ends(source: Source, functions: Iterable[PtoFunction]) -> dict[SyntaxOperation, FifoPair]:
     """The FIFO of each declaration. Gives flags to those that name none, and refuses ends that do not match."""
     pairs: dict[tuple[Any, ...], FifoPair] = {}
     for function in functions:
@@ -126,7 +125,7 @@ def _check_ends(source: Source, ends: list[SyntaxOperation]) -> None:
             )
 
 
-def reserve_buffers(r: Reader, functions: Mapping[str, FunctionReader], reached: Iterable[FunctionReader]) -> None:
+def reserve_buffers(r: Reader, functions: Mapping[str, PtoFunction], reached: Iterable[PtoFunction]) -> None:
     """Declares each buffer ahead of the sections, as both kinds of core need its address."""
     ops = ((op, f) for f in reached for op in f.operations if op.name.endswith(("reserve_buffer", "reserved_buffer")))
     wanted = {_buffer_key(op, function) for op, function in ops}
@@ -276,7 +275,7 @@ def _model(r: Reader, op: SyntaxOperation, end: FifoEnd, type: Type) -> GlobalTe
         fix = "give the FIFO a `gm_slot_tensor`, and the slot a view of constant shape"
         raise PtileError("operand", f"`{op.name}` cannot give {type} from {end.fifo}", fix)
     shape = tuple(size or 0 for size in type.shape)
-    strides: tuple[Value, ...] = tuple(prod(shape[axis + 1 :]) for axis in range(len(shape)))
+    strides = dense_strides(shape)
     if op.name in _BY_HANDLE:
         strides = _stated_strides(r, op.uses("tile", "pipe")[0], len(shape)) or strides
     if end.model is not None and end.model.ndim == len(shape):

@@ -18,7 +18,7 @@ from ptile.machine.targets import Target
 from ptile.pto import migration, verifier
 from ptile.pto.reader import arith, control, fifos, flags, instructions, local_arrays, views  # noqa: F401  each adds its handlers
 from ptile.pto.reader.implied_sections import add_implied_sections
-from ptile.pto.reader.state import FunctionReader, Reader
+from ptile.pto.reader.state import PtoFunction, Reader
 from ptile.pto.reader.vocabulary import refuse_lacks
 from ptile.pto.scalars import kind_of_type
 from ptile.pto.syntax.parser import parse
@@ -96,7 +96,7 @@ class ModuleReader:
             raise self.source.error(op.offset, f"the dialect {self.dialect} no longer has `{op.name}`", fix)
         elif not self.is_emitted:
             self._verify(root)
-        self.functions: dict[str, FunctionReader] = {}
+        self.functions: dict[str, PtoFunction] = {}
         for op in _members(root):
             with located_at(self.place(op)):
                 self._add(op)
@@ -129,7 +129,7 @@ class ModuleReader:
         if op.name != "func.func":
             raise PtileError("syntax", f"`{op.name}` stands outside any function", "put it in a `func.func`")
         add_implied_sections(op)
-        function = FunctionReader(op)
+        function = PtoFunction(op)
         earlier = self.functions.setdefault(function.name, function)
         if earlier.body is None:
             self.functions[function.name] = function
@@ -141,7 +141,7 @@ class ModuleReader:
     def place(self, op: SyntaxOperation) -> Location:
         return Location(self.source.file, self.source.line(op.offset))
 
-    def entry(self, name: str | None) -> list[FunctionReader]:
+    def entry(self, name: str | None) -> list[PtoFunction]:
         """The kernel: one function, or a cube and a vector function that signal each other.
 
         Those two share their arguments if those are of equal types, and else each has its own.
@@ -168,11 +168,11 @@ class ModuleReader:
         raise PtileError("syntax", f"{self.source.file} has {problem}", fix, place)
 
     @staticmethod
-    def _signals(functions: Sequence[FunctionReader]) -> bool:
+    def _signals(functions: Sequence[PtoFunction]) -> bool:
         crossing = (*fifos.INITIALIZERS, "pto.sync.set", "pto.set_intra_block")
         return any(op.name in crossing for function in functions for op in function.operations)
 
-    def read(self, entry: Sequence[FunctionReader], sync: SyncMode, takes_block: bool, target: Target) -> Reading:
+    def read(self, entry: Sequence[PtoFunction], sync: SyncMode, takes_block: bool, target: Target) -> Reading:
         """With `takes_block`, PyPTO's parameters for the block's index and the number of blocks stay parameters."""
         supplied = {name: var for name, var in _SUPPLIED.items() if not takes_block or var is SUBBLOCK_IDX}
         reached = self._reached(entry)
@@ -205,13 +205,11 @@ class ModuleReader:
         left_out = tuple(name for name, var in supplied.items() if name in names and var is not SUBBLOCK_IDX)
         return Reading(program, r.views, unplaced, r.skipped, left_out)
 
-    def _reached(self, entry: Sequence[FunctionReader]) -> list[FunctionReader]:
+    def _reached(self, entry: Sequence[PtoFunction]) -> list[PtoFunction]:
         """The functions that run. Refuses recursion, and calls that would nest or multiply past the limits."""
-        measured: dict[FunctionReader, tuple[int, int]] = {}
+        measured: dict[PtoFunction, tuple[int, int]] = {}
 
-        def measure(
-            regions: Sequence[SyntaxRegion], callers: tuple[FunctionReader, ...], depth: int
-        ) -> tuple[int, int]:
+        def measure(regions: Sequence[SyntaxRegion], callers: tuple[PtoFunction, ...], depth: int) -> tuple[int, int]:
             """How many operations there are, and how deep they nest, once calls are replaced with their functions."""
             size = deepest = 0
             for op in (op for region in regions for op in region.operations):
@@ -227,7 +225,7 @@ class ModuleReader:
                         raise PtileError("limit", f"with its calls, the kernel has more than {problem}", "use loops")
             return size, deepest
 
-        def called(op: SyntaxOperation, callers: tuple[FunctionReader, ...], depth: int) -> tuple[int, int]:
+        def called(op: SyntaxOperation, callers: tuple[PtoFunction, ...], depth: int) -> tuple[int, int]:
             name = op.get("callee", str)
             function = self.functions.get(name)
             if function is None or function.body is None:
@@ -255,7 +253,7 @@ class ModuleReader:
     def _arguments(
         self,
         r: Reader,
-        function: FunctionReader,
+        function: PtoFunction,
         supplied: Mapping[str, Var],
         params: list[ArrayParam | Var],
         lists: dict[tuple[Type, ...], list[Any]],

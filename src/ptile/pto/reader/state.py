@@ -54,7 +54,7 @@ def _stand_ins(function: SyntaxOperation, uses: Counter[str]) -> set[str]:
     return {name for name, count in updates.items() if uses[name] == count}
 
 
-class FunctionReader:
+class PtoFunction:
     """A function of the file, with the facts about its operations that are gathered before it is read."""
 
     def __init__(self, op: SyntaxOperation) -> None:
@@ -107,7 +107,7 @@ class FifoEnd:
 class CallFrame:
     """One call of a function."""
 
-    function: FunctionReader
+    function: PtoFunction
     caller: Location | None
     values: dict[str, tuple[Any, Type]] = field(default_factory=dict)
     pinned: dict[tuple[int, Type], list[tuple[str, Tile]]] = field(default_factory=dict)  # by address and type
@@ -118,7 +118,7 @@ class Reader:
     """The state of reading one kernel: the builder, the stack of calls, and the value of each `%name`."""
 
     def __init__(
-        self, source: Source, functions: Mapping[str, FunctionReader], target: Target, sectioned: bool, is_emitted: bool
+        self, source: Source, functions: Mapping[str, PtoFunction], target: Target, sectioned: bool, is_emitted: bool
     ) -> None:
         self.is_emitted = is_emitted  # by any release of ptile, which states what it means
         self.source, self.functions, self.target, self.sectioned = source, functions, target, sectioned
@@ -128,7 +128,7 @@ class Reader:
         self.core: CoreKind | None = None
         self.bounds = Bounds()
         self.arrays: list[ArrayParam | HostArray] = []  # the kernel's, in order
-        self.pointees: dict[FunctionReader, dict[str, DType]] = {}  # see `views.pointees`
+        self.pointees: dict[PtoFunction, dict[str, DType]] = {}  # see `views.pointees`
         self.views: list[View] = []  # those that say how large an argument is
         self.skipped: list[Location] = []  # instructions in branches that a constant condition rules out
         self.reserved: dict[tuple[str, str], Reserved] = {}

@@ -6,14 +6,14 @@ from typing import Any
 
 from ptile.errors import PtileError
 from ptile.ir.c_types import narrowed
-from ptile.ir.expr import Value, pick, product, same
-from ptile.ir.tensor import MAX_RANK, ArrayParam, GlobalTensor, Limit, View
+from ptile.ir.expr import Value, pick, same
+from ptile.ir.tensor import MAX_RANK, ArrayParam, GlobalTensor, Limit, View, dense_strides
 from ptile.machine import dtypes
 from ptile.machine.dtypes import DType
 from ptile.machine.enums import Layout
 from ptile.machine.layouts import TileSpec
 from ptile.pto.reader.paths import ChosenView, options_of
-from ptile.pto.reader.state import FunctionReader, Inferred, Reader, handles, result_type
+from ptile.pto.reader.state import Inferred, PtoFunction, Reader, handles, result_type
 from ptile.pto.scalars import kind_of_type
 from ptile.pto.syntax.tree import SyntaxOperation, ValueUse
 from ptile.pto.syntax.types import Pointer, Shaped, element_name, packed_axis
@@ -60,8 +60,7 @@ def argument(r: Reader, name: str, type: Pointer | Shaped) -> tuple[ArrayParam, 
         view = param.tensor().view
         sizes = tuple(given if fixed is None else fixed for fixed, given in zip(type.shape, view.shape))
         return param, GlobalTensor.of(replace(view, shape=sizes, raw=bool(shape)))
-    dense = tuple(product(shape[axis + 1 :]) for axis in range(len(shape)))
-    strides = tuple(stride or 0 for stride in type.strides) if type.strides else dense
+    strides = tuple(stride or 0 for stride in type.strides) if type.strides else dense_strides(shape)
     param = ArrayParam(name, type.dtype, None)
     return param, _declared(r, param.tensor().view, type.offset or 0, shape, strides, None)
 
@@ -138,7 +137,7 @@ def _place_of(r: Reader, op: SyntaxOperation) -> GlobalTensor:
     return GlobalTensor.of(replace(start, offset=address - r.address(GlobalTensor.of(start))))
 
 
-def pointees(r: Reader, function: FunctionReader) -> dict[str, DType]:
+def pointees(r: Reader, function: PtoFunction) -> dict[str, DType]:
     """The function's integer parameters that it takes for addresses, with the dtype that it first finds there.
 
     Of the two operands of a sum, the first is the address, unless only the second comes from a parameter.

@@ -1,4 +1,4 @@
-"""Views and FIFOs, as operands."""
+"""Pointers and views of global memory, as operands."""
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
