@@ -14,7 +14,6 @@ from ptile.runtime.buffers import HOST_CACHE_LINE
 _LONG_CHAIN = 14  # operations, as in a polynomial: it takes more vectors at once to hide their latency
 _GATHERED = 8  # the widest vector that is put together from single elements
 _STREAMED_LINES = 2  # in a shorter row there may be no whole line
-_STREAMED_ENDS = 16  # lines; a lone row of this length streams its ends too, as they are seldom prefetched
 _PIECE = 16  # bytes: the vectors at the ends of a streamed row. Arrays are usually aligned to this
 
 
@@ -117,7 +116,10 @@ class MapWriter:
                 self._span(row.index, code.select(code.compare("slt", row.index, block_rows), block_cols, 0), cols, 1)
 
     def _streamed(self, vectorised: Int, line: int) -> None:
-        """A cache line at a time, and then the ends of the row. A line must not get both kinds of store."""
+        """A cache line at a time, and then the ends of the row, whose lines have been fetched meanwhile.
+
+        A line must not get both kinds of store, and streaming only a part of one is slow.
+        """
         code, cols, dst, size = self.code, self.cols, self.dst, self.dst.dtype.bits // 8
         piece = _PIECE // size
         wanted = code.all(
@@ -130,21 +132,19 @@ class MapWriter:
             streams = code.all([wanted, code.compare("eq", odd, 0)])
             head = code.select(streams, gap, 0)
             end = code.add(head, code.round_down(code.sub(vectorised, head), line))
+            for has_end, col_at in ((code.compare("sgt", head, 0), 0), (code.compare("slt", end, cols), end)):
+                with code.when(has_end):
+                    code.prefetch(dst.address(row.index, col_at))
             done: Int = head
             for width in [self.width] * (self.width > line) + [line]:
                 start, done = done, code.add(head, code.round_down(code.sub(vectorised, head), width))
                 with code.loop(start, done, width) as col:
                     self._stream_if(streams, row.index, col.index, width)
-            even = [code.compare("eq", code.divmod(n, piece)[1], 0) for n in (head, cols)]
-            alone = code.compare("eq", self.rows, 1), code.compare("sge", cols, _STREAMED_ENDS * line)
-            ends = code.all([streams, *even, *alone])
             with code.loop(code.select(code.compare("eq", head, 0), 1, 0), 2) as side:
                 is_head = code.compare("eq", side.index, 0)
                 start, stop = code.select(is_head, 0, end), code.select(is_head, head, cols)
                 middle = code.add(start, code.round_down(code.sub(code.minimum(stop, vectorised), start), piece))
-                with code.loop(start, middle, piece) as col:
-                    self._stream_if(ends, row.index, col.index, piece)
-                self._span(row.index, middle, stop, 1)
+                self._span(row.index, self._span(row.index, start, middle, piece), stop, 1)
 
     def _stream_if(self, condition: str, row: Int, col: Int, width: int) -> None:
         code, dst = self.code, self.dst

@@ -50,7 +50,9 @@ def _streams(step: steps.Step, sharing: Sharing) -> Value:
 
 
 def _prefetching(events: list[FlowEvent]) -> dict[FlowEvent, list[Access]]:
-    """Of the steps that touch one part of an argument, the slowest prefetches, as it has time to spare."""
+    """Of the steps that touch one part of an argument, the slowest prefetches, as it has time to spare. None
+    prefetches what every trip of a loop reads.
+    """
 
     def slowness(event: FlowEvent) -> int:
         return operations(event.step.value) if isinstance(event.step, steps.Map | steps.Reduce) else 0
@@ -61,7 +63,8 @@ def _prefetching(events: list[FlowEvent]) -> dict[FlowEvent, list[Access]]:
         if isinstance(step := event.step, COMPUTING):
             for access in (*step.reads, step.dst):
                 part = access.space, _structure(access.base), event.loops, isinstance(step, steps.Matmul) and event
-                if isinstance(access.space, ArrayParam) and part not in taken:
+                is_cached = event.loops and access is not step.dst and not isinstance(access.base, Expr)
+                if isinstance(access.space, ArrayParam) and part not in taken and not is_cached:
                     taken.add(part)
                     chosen[event].append(access)
     return chosen
