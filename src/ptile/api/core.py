@@ -16,16 +16,7 @@ from ptile.ir.arrays import HostArray
 from ptile.ir.context import Context, active
 from ptile.ir.expr import Float, Kind, Value, Var, minimum
 from ptile.ir.fifo import Fifo
-from ptile.ir.program import (
-    BLOCK_NUM,
-    SUBBLOCK_NUM,
-    Call,
-    Declare,
-    Program,
-    Stmt,
-    TileDecl,
-    edited,
-)
+from ptile.ir.program import BLOCK_NUM, SUBBLOCK_NUM, Call, Declare, Program, Stmt, TileDecl, edited
 from ptile.ir.steps import Await, ExpandedCall, Read
 from ptile.ir.tensor import ArrayParam, GlobalTensor
 from ptile.ir.tile import Tile

@@ -10,18 +10,7 @@ from weakref import WeakKeyDictionary
 
 from ptile.ir.analysis import tiles_of, values_in, variables_set
 from ptile.ir.expr import Op, Var, kind_of
-from ptile.ir.program import (
-    Assign,
-    Body,
-    Call,
-    Declare,
-    For,
-    Program,
-    Section,
-    Stmt,
-    bodies,
-    walk,
-)
+from ptile.ir.program import Assign, Body, Call, Declare, For, Program, Section, Stmt, bodies, walk
 from ptile.ir.scalars import OPERATIONS
 from ptile.ir.tensor import GlobalTensor
 

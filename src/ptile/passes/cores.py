@@ -5,17 +5,7 @@ from dataclasses import replace
 
 from ptile.errors import PtileError
 from ptile.ir.analysis import tiles_of, variables_in, variables_set
-from ptile.ir.program import (
-    Call,
-    CoreKind,
-    Program,
-    Section,
-    Stmt,
-    edited,
-    every,
-    transform,
-    walk,
-)
+from ptile.ir.program import Call, CoreKind, Program, Section, Stmt, edited, every, transform, walk
 from ptile.ir.steps import Step
 from ptile.isa.declare.context import CallContext
 from ptile.machine.enums import Pipe, SyncCoreType, TileType

@@ -5,17 +5,7 @@ from itertools import count
 from weakref import WeakKeyDictionary
 
 from ptile.errors import PtileError
-from ptile.ir.program import (
-    BLOCK_IDX,
-    BLOCK_NUM,
-    Assign,
-    Body,
-    For,
-    If,
-    Program,
-    Stmt,
-    While,
-)
+from ptile.ir.program import BLOCK_IDX, BLOCK_NUM, Assign, Body, For, If, Program, Stmt, While
 from ptile.ir.ranks import Poll
 from ptile.ir.steps import Await, ExpandedCall, Signal, Step
 from ptile.machine.enums import Pipe

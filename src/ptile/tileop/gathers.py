@@ -11,16 +11,7 @@ from ptile.ir.tile_tensor import Coord, TileTensor
 from ptile.machine.dtypes import signed
 from ptile.tileop.families import Tmp
 from ptile.tileop.indexed import INDICES, await_operands, index_at, part_at, same_dtype
-from ptile.tileop.loops import (
-    bits_of,
-    for_each,
-    gather_by_mask,
-    handoff,
-    on_scalar_pipe,
-    position_of,
-    replaced,
-    row_of,
-)
+from ptile.tileop.loops import bits_of, for_each, gather_by_mask, handoff, on_scalar_pipe, position_of, replaced, row_of
 from ptile.tileop.operands import (
     as_dtype,
     axis_of,

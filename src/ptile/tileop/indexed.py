@@ -7,19 +7,8 @@ from ptile.ir.expr import Value, all_of
 from ptile.ir.tensor import GlobalTensor
 from ptile.ir.tile_tensor import TileTensor, subview
 from ptile.machine.dtypes import INTS, LONGS
-from ptile.tileop.loops import (
-    flat_index,
-    handoff,
-    position_of,
-)
-from ptile.tileop.operands import (
-    element,
-    has_valid,
-    one_dtype,
-    padded,
-    refuse,
-    require,
-)
+from ptile.tileop.loops import flat_index, handoff, position_of
+from ptile.tileop.operands import element, has_valid, one_dtype, padded, refuse, require
 
 INDICES = INTS | LONGS
 

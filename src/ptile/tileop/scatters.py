@@ -15,16 +15,7 @@ from ptile.tileop.conversions import as_i32, as_real, from_i32, narrowed
 from ptile.tileop.elements import plus, times
 from ptile.tileop.families import Tmp, dtypes_of
 from ptile.tileop.indexed import INDICES, await_operands, index_at, one_axis, part_at, same_dtype
-from ptile.tileop.loops import (
-    ScratchPool,
-    bits_of,
-    for_each,
-    handoff,
-    on_scalar_pipe,
-    position_of,
-    replaced,
-    row_of,
-)
+from ptile.tileop.loops import ScratchPool, bits_of, for_each, handoff, on_scalar_pipe, position_of, replaced, row_of
 from ptile.tileop.operands import (
     axis_of,
     coordinate,

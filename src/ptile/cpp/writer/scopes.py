@@ -5,20 +5,7 @@ from collections.abc import Hashable, Iterator
 from ptile.ir.analysis import TileChoices, tiles_of, variables_in, variables_set
 from ptile.ir.expr import Op, Var
 from ptile.ir.fifo import Fifo
-from ptile.ir.program import (
-    Assign,
-    Body,
-    Call,
-    Declare,
-    For,
-    If,
-    Program,
-    Section,
-    Stmt,
-    While,
-    bodies,
-    walk,
-)
+from ptile.ir.program import Assign, Body, Call, Declare, For, If, Program, Section, Stmt, While, bodies, walk
 from ptile.ir.tile import Tile
 
 Path = tuple[tuple[int, int], ...]  # from the outside in: which body of the enclosing statement, and where in it

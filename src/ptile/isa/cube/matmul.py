@@ -14,14 +14,7 @@ from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.options import Phased
 from ptile.isa.declare.rules import A5, DEVICES, Rule
 from ptile.isa.declare.spelling import NO_FUNCTION, Attribute, CppSpelling, PtoSpelling
-from ptile.isa.declare.table import (
-    OverloadedInstruction,
-    instruction,
-    named_after,
-    obeying,
-    on,
-    overloaded,
-)
+from ptile.isa.declare.table import OverloadedInstruction, instruction, named_after, obeying, on, overloaded
 from ptile.isa.numerics.formats import convert
 from ptile.machine.dtypes import (
     EVERY,

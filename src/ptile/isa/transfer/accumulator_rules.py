@@ -5,15 +5,7 @@ from ptile.ir.tile import Tile
 from ptile.isa.cube.fixpipe import CONVERSIONS, ONLY_FROM_ACC
 from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.rules import A2A3, A5, DEVICES, Rule
-from ptile.isa.transfer.routes import (
-    COMMON,
-    ROUTES,
-    TEXTRACT,
-    TINSERT,
-    TMOV,
-    route,
-    starts_a_block,
-)
+from ptile.isa.transfer.routes import COMMON, ROUTES, TEXTRACT, TINSERT, TMOV, route, starts_a_block
 from ptile.machine.dtypes import bf16, f8e4m3, f16, f32, i32, u8
 from ptile.machine.layouts import FRACTAL_BYTES
 

@@ -19,26 +19,8 @@ from ptile.isa.declare.table import instruction, obeying, on
 from ptile.isa.declare.views import global_access
 from ptile.isa.numerics.formats import convert, widen
 from ptile.isa.transfer.global_gather_rules import GATHERS, SCATTERS
-from ptile.machine.dtypes import (
-    EVERY,
-    FP4,
-    FP8,
-    INTS,
-    LONGS,
-    NUMBERS,
-    STANDARD,
-    i64,
-    listed,
-    u64,
-    unsigned,
-)
-from ptile.machine.enums import (
-    Coalesce,
-    GatherExec,
-    Layout,
-    Pipe,
-    TileType,
-)
+from ptile.machine.dtypes import EVERY, FP4, FP8, INTS, LONGS, NUMBERS, STANDARD, i64, listed, u64, unsigned
+from ptile.machine.enums import Coalesce, GatherExec, Layout, Pipe, TileType
 from ptile.machine.option_names import (
     CoalesceName,
     GatherExecName,

@@ -7,15 +7,7 @@ from ptile.isa.cube.img2col import REPEATS_ONCE
 from ptile.isa.declare.context import CallContext
 from ptile.isa.declare.rules import A2A3, A5, DEVICES, Rule, fits_field
 from ptile.isa.transfer import accumulator_rules, vec_move_rules
-from ptile.isa.transfer.routes import (
-    CUBE_TYPES,
-    SMALL_FLOATS,
-    TEXTRACT,
-    TMOV,
-    never,
-    route,
-    takes_filters,
-)
+from ptile.isa.transfer.routes import CUBE_TYPES, SMALL_FLOATS, TEXTRACT, TMOV, never, route, takes_filters
 from ptile.machine.dtypes import FP4, LONGS, STANDARD, bf16, f16, f32, i32
 from ptile.machine.enums import CompactMode
 from ptile.machine.layouts import FRACTAL_BYTES

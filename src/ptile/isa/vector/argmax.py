@@ -14,28 +14,8 @@ from ptile.isa.declare.handshakes import PARTLY, handshakes
 from ptile.isa.declare.indexing import WORDS, index_tile
 from ptile.isa.declare.rules import A2A3, A5, Rule
 from ptile.isa.declare.scratch import ScratchOperand
-from ptile.isa.declare.table import (
-    OverloadedInstruction,
-    Support,
-    named_after,
-    obeying,
-    on,
-    overloaded,
-    scratching,
-)
-from ptile.machine.dtypes import (
-    ARITHMETIC,
-    BY_NAME,
-    BYTES,
-    INTS,
-    DType,
-    F,
-    i32,
-    signed,
-    sized,
-    u16,
-    u32,
-)
+from ptile.isa.declare.table import OverloadedInstruction, Support, named_after, obeying, on, overloaded, scratching
+from ptile.machine.dtypes import ARITHMETIC, BY_NAME, BYTES, INTS, DType, F, i32, signed, sized, u16, u32
 from ptile.machine.enums import Pipe, TileType
 from ptile.machine.targets import REPEAT
 

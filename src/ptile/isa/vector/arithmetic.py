@@ -31,25 +31,8 @@ from ptile.isa.vector.loop_rules import (
     long_results,
     unary_loop,
 )
-from ptile.isa.vector.scratch_rules import (
-    XOR_SCRATCH,
-)
-from ptile.machine.dtypes import (
-    ARITHMETIC,
-    BYTES,
-    EVERY,
-    FP4,
-    INTS,
-    LONGS,
-    STANDARD,
-    WIDE,
-    F,
-    bf16,
-    f16,
-    f32,
-    i8,
-    i32,
-)
+from ptile.isa.vector.scratch_rules import XOR_SCRATCH
+from ptile.machine.dtypes import ARITHMETIC, BYTES, EVERY, FP4, INTS, LONGS, STANDARD, WIDE, F, bf16, f16, f32, i8, i32
 from ptile.machine.enums import Pipe, TileType
 from ptile.machine.targets import BLOCK
 

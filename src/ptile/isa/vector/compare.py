@@ -16,10 +16,7 @@ from ptile.isa.declare.scratch import ScratchOperand
 from ptile.isa.declare.spelling import ATTRIBUTES_INSIDE, Attribute, CppSpelling, PtoSpelling
 from ptile.isa.declare.table import obeying, on, overloaded, scratching
 from ptile.isa.numerics.formats import widen
-from ptile.isa.vector.loop_rules import (
-    long_results,
-    long_sources,
-)
+from ptile.isa.vector.loop_rules import long_results, long_sources
 from ptile.machine.dtypes import EVERY, FP4, INTS, LONGS, WIDE, F, bit, f16, i16, i32, sized, u8, u16
 from ptile.machine.enums import CmpMode, Pipe, TileType
 from ptile.machine.option_names import CmpModeName

@@ -16,14 +16,8 @@ from ptile.isa.declare.spelling import NO_FUNCTION, ONLY_READ
 from ptile.isa.declare.table import instruction, obeying, on, scratching
 from ptile.isa.numerics.common_formulas import relu
 from ptile.isa.numerics.formats import cast, convert, rounded, widen
-from ptile.isa.vector.loop_rules import (
-    BINARY_LOOP,
-    SCALAR_LOOP,
-    WHOLE_COLUMNS,
-)
-from ptile.isa.vector.scratch_rules import (
-    SUMS_SCRATCH,
-)
+from ptile.isa.vector.loop_rules import BINARY_LOOP, SCALAR_LOOP, WHOLE_COLUMNS
+from ptile.isa.vector.scratch_rules import SUMS_SCRATCH
 from ptile.machine.dtypes import NONE, NUMBERS, F, f16, f32, i8, i16, i32, i64, u8
 from ptile.machine.enums import Pipe, RoundMode, TileType
 from ptile.machine.targets import REPEAT

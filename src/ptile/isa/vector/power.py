@@ -15,12 +15,8 @@ from ptile.isa.declare.scratch import ScratchOperand
 from ptile.isa.declare.spelling import CppSpelling, PtoSpelling
 from ptile.isa.declare.table import instruction, obeying, on, scratching
 from ptile.isa.numerics.formats import widen
-from ptile.isa.vector.loop_rules import (
-    FLOAT_SCALAR_LOOP,
-)
-from ptile.isa.vector.scratch_rules import (
-    POWER_SCRATCH,
-)
+from ptile.isa.vector.loop_rules import FLOAT_SCALAR_LOOP
+from ptile.isa.vector.scratch_rules import POWER_SCRATCH
 from ptile.machine.dtypes import FLOATS, INTS, DType, bf16, f32, i32
 from ptile.machine.enums import Pipe, Precision
 

@@ -16,12 +16,8 @@ from ptile.isa.declare.spelling import CppSpelling
 from ptile.isa.declare.table import instruction, obeying, on, overrunning, scratching
 from ptile.isa.numerics.common_formulas import divide
 from ptile.isa.numerics.formats import cast, convert, widen
-from ptile.isa.vector.loop_rules import (
-    long_results,
-)
-from ptile.isa.vector.scratch_rules import (
-    ROW_SCRATCH,
-)
+from ptile.isa.vector.loop_rules import long_results
+from ptile.isa.vector.scratch_rules import ROW_SCRATCH
 from ptile.machine.dtypes import BYTES, INTS, LONGS, DType, F, f16, f32, i32, u8, u64
 from ptile.machine.enums import Pipe, Precision, RoundMode
 from ptile.machine.targets import A2A3, REPEAT, Target

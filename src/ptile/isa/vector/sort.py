@@ -16,28 +16,9 @@ from ptile.isa.declare.indexing import WORDS
 from ptile.isa.declare.rules import A2A3, A5, DEVICES, Rule, fits_field
 from ptile.isa.declare.scratch import ScratchOperand
 from ptile.isa.declare.spelling import ATTRIBUTES_INSIDE, I32, Attribute, CppSpelling, PtoSpelling
-from ptile.isa.declare.table import (
-    instruction,
-    obeying,
-    on,
-    overloaded,
-    overrunning,
-    scratching,
-)
+from ptile.isa.declare.table import instruction, obeying, on, overloaded, overrunning, scratching
 from ptile.isa.numerics.formats import widen
-from ptile.machine.dtypes import (
-    FLOATS,
-    NONE,
-    DType,
-    F,
-    i32,
-    i64,
-    u8,
-    u16,
-    u32,
-    u64,
-    unsigned,
-)
+from ptile.machine.dtypes import FLOATS, NONE, DType, F, i32, i64, u8, u16, u32, u64, unsigned
 from ptile.machine.enums import HistByte, Pipe, TileType
 from ptile.machine.option_names import HistByteName
 from ptile.machine.targets import Target
