@@ -131,8 +131,8 @@ class NativeCode:
     def run(self, launch: Launch, threads: int | None = None, buffers: Buffers | None = None) -> None:
         worker = self.take_worker() if buffers is None else Worker(self, buffers)
         worker.counter.value, number, start = 0, next(LAUNCHES), time.perf_counter()
-        worker.begin(launch, worker.counter, launch.blocks, _FIRST_FUEL, number)
         may_share = launch.blocks > 1 and threads != 1
+        worker.begin(launch, worker.counter, launch.blocks, _FIRST_FUEL if may_share else FUEL, number)
         expected = self._timings.get(_sizes(launch), 0) if may_share and self._timings else 0
         site = None if expected else self.function(worker.frame.address, 0)
         if site != 0:

@@ -23,7 +23,7 @@ from ptile.native.engine import NativeCode
 from ptile.native.regroup.plans import GroupPlan, best_plan
 from ptile.native.regroup.records import is_recordable
 from ptile.native.regroup.replay import replaying
-from ptile.native.regroup.survey import Survey
+from ptile.native.regroup.survey import CallSurvey
 from ptile.native.tuning import Tuned
 from ptile.native.tuning.flow import INERT
 from ptile.native.tuning.steps import Hinted, Idle
@@ -39,7 +39,7 @@ _LEAST_ROOM = 1 << 20  # or this many
 class Regrouper:
     """Makes, keeps and carries out the plans of one tuned program."""
 
-    def __init__(self, tuned: Tuned, survey: Survey, axes: list[int]) -> None:
+    def __init__(self, tuned: Tuned, survey: CallSurvey, axes: list[int]) -> None:
         self._tuned, self._survey, self._axes = tuned, survey, axes
         self._plans: dict[Hashable, GroupPlan | None] = {}
         self._seen: set[Hashable] = set()
@@ -53,7 +53,7 @@ class Regrouper:
         steps = [step.step if isinstance(step, Hinted) else None for step in working]
         if not steps or not all(isinstance(step, Map | Reduce) and is_recordable(step) for step in steps):
             return None
-        layout = (survey := Survey(tuned)).layout
+        layout = (survey := CallSurvey(tuned)).layout
         if len(layout.forms) > _MOST_FORMS or not tuned.setting.overlapping.isdisjoint(layout.spaces):
             return None
         axes = [axis for axis in (1, 0) if layout.has_lanes(axis)]

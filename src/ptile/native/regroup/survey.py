@@ -65,7 +65,7 @@ class Coefficients:
         return [evaluated(known.get, value) for value in self.values.values()]
 
 
-class Survey:
+class CallSurvey:
     """Lists the calls of a tuned program. `deciding` has the positions of the arguments that the list depends on."""
 
     def __init__(self, tuned: Tuned) -> None:

@@ -55,7 +55,7 @@ class Sharing:
     """
 
     def __init__(self, program: Program, cores: Mapping[Program, Sequence[FlowEvent]], setting: Setting) -> None:
-        self._tangled, self._core = setting.overlapping, program.core
+        self._overlapping, self._core = setting.overlapping, program.core
         events = [event for own in cores.values() for event in own]
         self._read = {region.space for event in events for region in event.reads}
         self._written = {region.space for event in events for region in event.writes}
@@ -76,26 +76,28 @@ class Sharing:
     def is_steady(self, access: Access) -> bool:
         """Whether it is an argument that stays as it is during the launch."""
         space = access.space
-        return isinstance(space, ArrayParam) and space not in self._written and space not in self._tangled
+        return isinstance(space, ArrayParam) and space not in self._written and space not in self._overlapping
 
     def sees_every_write(self, access: Access) -> bool:
         """Whether its array changes, while a block runs, only by that block's writes to this very argument."""
-        return self._alone and access.space not in self._tangled
+        return self._alone and access.space not in self._overlapping
 
     def is_write_only(self, access: Access) -> bool:
         space = access.space
-        return isinstance(space, ArrayParam) and space not in self._read and space not in self._tangled
+        return isinstance(space, ArrayParam) and space not in self._read and space not in self._overlapping
 
     def may_meet(self, a: Region, b: Region) -> bool:
         if isinstance(a.space, ArrayParam):
-            return a.space is b.space or (a.space in self._tangled and b.space in self._tangled)
+            return a.space is b.space or (a.space in self._overlapping and b.space in self._overlapping)
         return a.may_meet(b)
 
     def may_overlap_itself(self, event: FlowEvent) -> bool:
         """Whether it may write a byte twice. A view with strides of its own, which comes with an `AvoidGaps`, may."""
         assert event.issue is not None
         own_strides = any(isinstance(step, steps.AvoidGaps) for step in event.issue.steps)
-        return any(isinstance(r.space, ArrayParam) and (own_strides or r.space in self._tangled) for r in event.writes)
+        return any(
+            isinstance(r.space, ArrayParam) and (own_strides or r.space in self._overlapping) for r in event.writes
+        )
 
     def allows_in_place(self, event: FlowEvent, formula: Formula) -> bool:
         """Whether the event may compute the formula, given that this reads the very elements that the event writes."""
