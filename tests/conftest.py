@@ -23,6 +23,23 @@ def pytest_collection_finish():
     gc.set_threshold(20_000)
 
 
+@pytest.fixture(autouse=True, scope="session")
+def refusals_are_foreseen():
+    """`check` skips the C++ writer for a program that is surely writable. So no test may see the writer refuse one."""
+    from ptile import PtileError
+    from ptile.cpp import spelling
+    from ptile.cpp.writer import file as writer
+
+    def write(export, write=writer.write):
+        try:
+            return write(export)
+        except PtileError:
+            assert not spelling.is_surely_writable(export.program)
+            raise
+
+    writer.write = write
+
+
 @pytest.fixture(params=["reference", "native"])
 def engine(request):
     return request.param

@@ -10,7 +10,7 @@ from hypothesis import given, strategies as st
 
 import ptile as pt
 from ptile import comm
-from ptile.cpp.writer import write
+from ptile.cpp.writer.file import write
 from ptile.cpp.writer.names import Names
 from ptile.cpp.writer.special_calls import SPECIAL
 from ptile.demos.softmax import softmax

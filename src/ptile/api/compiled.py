@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from ptile import passes
 from ptile.analysis.intervals import MAX_BLOCKS
+from ptile.cpp.spelling import is_surely_writable
 from ptile.errors import PtileError
 from ptile.ir.analysis import written_arrays
 from ptile.ir.program import Program
@@ -28,7 +29,7 @@ EngineName = Literal["native", "reference"]
 Format = Literal["pto", "cpp", "json"]
 ENGINES = ("native", "reference")
 # Each one's module, which has `write(export)`.
-FORMATS = {"pto": "ptile.pto.writer", "cpp": "ptile.cpp.writer", "json": "ptile.cpp.writer.interface"}
+FORMATS = {"pto": "ptile.pto.writer", "cpp": "ptile.cpp.writer.file", "json": "ptile.cpp.writer.interface"}
 
 
 class Engine(Protocol):
@@ -74,7 +75,8 @@ class Compiled:
 
         A device gets its kernels as C++, so what cannot be written as C++ is refused here.
         """
-        if self.program.target.is_device and not self.program.is_from_cpp:
+        needs_writing = self.program.target.is_device and not self.program.is_from_cpp
+        if needs_writing and not is_surely_writable(self.exported.program):
             self.emit("cpp")
         return self if self._for_device is self.program else Compiled(self._for_device)
 
@@ -87,6 +89,7 @@ class Compiled:
     def unit_axes(self) -> dict[ArrayParam, int]:
         return unit_stride_axes(self.lowered)
 
+    @cached_property
     def exported(self) -> Export:
         """The program that `check` and `profile` see, ready to be written."""
         program = self.sectioned.program if self.sectioned else self._for_device
@@ -94,7 +97,7 @@ class Compiled:
 
     def emit(self, format: str) -> str:
         """As text in one of `FORMATS`."""
-        return str(importlib.import_module(FORMATS[format]).write(self.exported()))
+        return str(importlib.import_module(FORMATS[format]).write(self.exported))
 
     @cached_property
     def native(self) -> Engine:

@@ -1,5 +1,6 @@
 """How an emitted kernel is built and called, which `emit("json")` describes for a program to read."""
 
+import json
 from dataclasses import replace
 from typing import Any
 
@@ -75,7 +76,5 @@ def write(export: Export) -> str:
         {"name": name, "type": "void*" if type.endswith("*") else type} | roles.get(param, {"kind": "scalar"})
         for param, (type, name) in zip(params, interface.parameters)
     ]
-    import json  # every check loads this module, and few need that
-
     head = {"kernel": interface.name, "launcher": interface.launcher, "target": export.program.target.name}
     return json.dumps(head | {"architecture": interface.architecture, "parameters": parameters}, indent=2) + "\n"

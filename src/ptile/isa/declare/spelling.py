@@ -94,6 +94,7 @@ class CppSpelling(Frozen):
     algorithm: str = ""  # the enumeration of `precision`, less its suffix "Algorithm", if C++ has that choice
     one_type: tuple[str, ...] = ()  # groups of operands that one template parameter types, so that they must be alike
     is_function: bool = True
+    has_gaps: bool = False  # C++ lacks some calls that run, so its writer may refuse one
     by_hand: bool = False  # ptile's headers declare it, as they do all with a result, a FIFO or an asynchronous copy
 
     def __call__(self, declared: T) -> T:

@@ -11,7 +11,7 @@ from ptile.isa.declare.families import Family, Variant
 from ptile.isa.declare.footprints import spoil
 from ptile.isa.declare.rules import A2A3, A5, Rule
 from ptile.isa.declare.scratch import OPTIONAL
-from ptile.isa.declare.spelling import PtoSpelling
+from ptile.isa.declare.spelling import CppSpelling, PtoSpelling
 from ptile.isa.declare.table import obeying, on, scratching
 from ptile.isa.vector.loop_rules import long_results
 from ptile.machine.dtypes import ARITHMETIC, BYTES, INTS, LONGS, STANDARD, WIDE, F
@@ -172,6 +172,7 @@ _COMPARABLE = on(F, F | INTS - BYTES)
 
 
 @_WITH_INDICES
+@CppSpelling(has_gaps=True)
 @obeying(*WITH_INDICES)
 @with_indices(_COMPARABLE)
 def tpartargmax(a: Formula, b: Formula) -> Formula:
@@ -183,6 +184,7 @@ def tpartargmax(a: Formula, b: Formula) -> Formula:
 
 
 @_WITH_INDICES
+@CppSpelling(has_gaps=True)
 @obeying(*WITH_INDICES)
 @with_indices(_COMPARABLE)
 def tpartargmin(a: Formula, b: Formula) -> Formula:

@@ -89,6 +89,7 @@ def _scratch(target: Target, **_: object) -> ScratchOperand:
 @CppSpelling(
     "grp_axis! mx_alg! interleave? quant_type! store_mode? dst src exp max scaling scale_alg",
     one_type=("scale offset",),
+    has_gaps=True,
 )
 @obeying(_one_type("npu/{}/TQuant.hpp"), _ALONG_A_LINE, *QUANTISING)
 @overrunning(mx.result_reach, ("dst",))
