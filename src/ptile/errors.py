@@ -154,6 +154,13 @@ def _users_frames(traceback: TracebackType | None) -> TracebackType | None:
     return traceback
 
 
+def blame_call_site(error: PtileError) -> None:
+    """What `at_call_site` does to an error, for code that cannot spare the microsecond that `with` takes."""
+    error.at(call_site()).__suppress_context__ = True
+    for each in () if os.environ.get("PTILE_FULL_TRACEBACK") else filter(None, (error, error.__cause__)):
+        each.__traceback__ = _users_frames(each.__traceback__)
+
+
 class _CallSite:
     """The context manager of `at_call_site`."""
 
@@ -162,9 +169,7 @@ class _CallSite:
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if isinstance(error, PtileError):
-            error.at(call_site()).__suppress_context__ = True
-            for each in () if os.environ.get("PTILE_FULL_TRACEBACK") else filter(None, (error, error.__cause__)):
-                each.__traceback__ = _users_frames(each.__traceback__)
+            blame_call_site(error)
 
 
 def at_call_site() -> AbstractContextManager[None]:

@@ -1,7 +1,6 @@
 """Writes files whole: a reader sees the old contents or the new, and never a part."""
 
 import os
-import secrets
 import stat
 from contextlib import suppress
 from pathlib import Path
@@ -13,7 +12,7 @@ _DESCRIPTORS = ("/dev/std", "/dev/fd/", "/proc/")  # names for a file that some 
 
 def replace_file(path: Path, data: bytes, like: os.stat_result | None = None) -> None:
     """Writes a new file beside `path`, and renames it. It gets the mode and the owner of `like`."""
-    partial = path.parent / f".ptile-{secrets.token_hex(8)}.partial"
+    partial = path.parent / f".ptile-{os.urandom(8).hex()}.partial"
     try:
         with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, 0o600 if like else 0o666)) as file:
             file.write(data)

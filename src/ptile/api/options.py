@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any, TypeVar, cast
 
-from ptile.errors import PtileError, at_call_site, call_site
+from ptile.errors import PtileError, blame_call_site, call_site
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -23,9 +23,8 @@ def takes_options(method: Method) -> Method:
 
     @wraps(method)
     def guarded(*args: Any, **kwargs: Any) -> Any:
-        by_position = len(args) - len(leading)
         for name in kwargs:
-            if name in options and 0 <= by_position <= args[where]._positions.get(name, -1):
+            if name in options and 0 <= len(args) - len(leading) <= args[where]._positions.get(name, -1):
                 message = f"`{name}=` is both an option of {method.__name__}() and a parameter of `{args[where]._name}`"
                 raise PtileError("operand", message, "pass the parameter by position, or rename it", call_site())
             if name not in options and name not in args[where]._positions:
@@ -34,7 +33,10 @@ def takes_options(method: Method) -> Method:
                 for meant in get_close_matches(name, options - args[where]._positions.keys(), 1, 0.8):
                     message = f"`{name}=` is no option of {method.__name__}(), and no parameter of the kernel"
                     raise PtileError("operand", message, f"did you mean `{meant}=`?", call_site())
-        with at_call_site():
+        try:
             return method(*args, **kwargs)
+        except PtileError as error:
+            blame_call_site(error)
+            raise
 
     return cast(Method, guarded)

@@ -21,6 +21,7 @@ from ptile.ir.program import Program, SyncMode
 from ptile.ir.scalars import fit
 from ptile.ir.tensor import MAX_RANK, ArrayParam, GlobalTensor, View
 from ptile.machine import targets
+from ptile.machine.dtypes import from_numpy
 from ptile.machine.targets import Target, TargetName
 from ptile.passes.collection import without_collection
 from ptile.passes.single_precision import single_precision
@@ -53,18 +54,20 @@ def _declared(parameter: inspect.Parameter, is_const: bool) -> DeclaredParameter
 
 def _argument(value: Any) -> tuple[Hashable, Any]:
     """What selects a compiled version, and what the launch is given. None is a compile-time value."""
-    if not isinstance(value, np.ndarray):
-        if type(value) is float:
-            return "float", value
-        if value is None:
-            return None, None
-        if type(value) in _NUMBER_KINDS or is_number(value):
-            number = fit(value if type(value) in _NUMBER_KINDS else constant(lift(value)))
-            return _NUMBER_KINDS[type(number)], number
-        if isinstance(value, str | tuple | list | type | np.dtype):
-            fix = "pass an array or a number, or annotate the parameter with pt.Const"
-            raise PtileError("operand", f"{value!r:.60} is not an array or a number", fix)
-    array = host_array(value)
+    if isinstance(value, np.ndarray):
+        array = HostArray(value, from_numpy(value.dtype))
+    elif type(value) is float:
+        return "float", value
+    elif value is None:
+        return None, None
+    elif type(value) in _NUMBER_KINDS or is_number(value):
+        number = fit(value if type(value) in _NUMBER_KINDS else constant(lift(value)))
+        return _NUMBER_KINDS[type(number)], number
+    elif isinstance(value, str | tuple | list | type | np.dtype):
+        fix = "pass an array or a number, or annotate the parameter with pt.Const"
+        raise PtileError("operand", f"{value!r:.60} is not an array or a number", fix)
+    else:
+        array = host_array(value)
     if len(array.shape) > MAX_RANK:
         message = f"the array has {len(array.shape)} dimensions, and a tensor at most {MAX_RANK}"
         raise PtileError("operand", message, "reshape it")

@@ -1,8 +1,11 @@
 """The threads that help the calling one, kept from launch to launch."""
 
 import os
-from concurrent.futures import ThreadPoolExecutor
 from functools import cache
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
 
 MAX_THREADS = 1024
 
@@ -12,8 +15,10 @@ def cores() -> int:
 
 
 @cache
-def helpers() -> ThreadPoolExecutor:
+def helpers() -> "Executor":
     """The shared pool of threads. It starts a thread only when none is idle."""
+    from concurrent.futures import ThreadPoolExecutor  # slow to import, and most launches need no pool
+
     return ThreadPoolExecutor(MAX_THREADS, "ptile")
 
 

@@ -132,7 +132,7 @@ class Snapshot:
             if len(now) != len(before) or not (all(map(is_, now, before)) if type(now) is list else now == before):
                 return name
         for namespace, keys, name in self._absent:
-            if not namespace.keys().isdisjoint(keys):
+            if namespace and not namespace.keys().isdisjoint(keys):
                 return name
         return None
 
