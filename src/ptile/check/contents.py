@@ -105,9 +105,11 @@ class Contents:
             for target, origin in zip(stmt.targets, origins):
                 self._assign(target, origin)
         elif origin := self._origin(control_of(stmt)):
-            self.report_undefined(
-                origin, visit, "an address, a size or an index" if isinstance(stmt, ExpandedCall) else "a branch"
-            )
+            self.report_steering(origin, visit)
+
+    def report_steering(self, origin: Origin, visit: Visit) -> None:
+        is_call = isinstance(visit.site.stmt, ExpandedCall)
+        self.report_undefined(origin, visit, "an address, a size or an index" if is_call else "a branch")
 
     def _origin(self, variables: Iterable[Var]) -> Origin | None:
         return next((self.variables[var] for var in variables if var in self.variables), None)

@@ -7,7 +7,7 @@ from typing import Any
 from ptile.check.fast import structs
 from ptile.check.fast.structs import CHAIN, LINK, Chain, Judge, Link, Pool
 from ptile.native.heap import allocate, clear, copy
-from ptile.native.subset import NULL, Array
+from ptile.native.subset import NULL, Array, free
 
 POOLS = len(structs.CELLS)
 
@@ -67,17 +67,24 @@ def sweep(judge: Judge) -> int:
     """Frees the cells that are not marked, and returns how many words the others have."""
     kept = 0
     for kind in range(POOLS):
-        pool = judge.pools[kind]
-        slab, words = pool.slabs, pool.words
-        while slab:
-            for k in range(pool.slab_cells):
-                cell = slab[1 + (pool.slab_cells - 1 - k) * words :]
-                if cell[0] & 1:
-                    cell[0], kept = cell[0] - 1, kept + words
-                elif cell[0]:
-                    clear(cell, words)
-                    cell[1], pool.spare = pool.spare, cell
-            slab = slab[0]
+        kept += sweep_pool(judge, kind)
+    return kept
+
+
+def sweep_pool(judge: Judge, kind: int) -> int:
+    pool, kept = judge.pools[kind], 0
+    slab, words = pool.slabs, pool.words
+    while slab:
+        for k in range(pool.slab_cells):
+            cell = slab[1 + (pool.slab_cells - 1 - k) * words :]
+            if cell[0] & 1:
+                cell[0], kept = cell[0] - 1, kept + words
+            elif cell[0]:
+                if kind == structs.PICKED:
+                    free(cell[1])
+                clear(cell, words)
+                cell[1], pool.spare = pool.spare, cell
+        slab = slab[0]
     return kept
 
 

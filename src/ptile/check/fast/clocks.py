@@ -59,6 +59,17 @@ def _covers(judge: Judge, later: FarClock, earlier: FarClock) -> bool:
     return True
 
 
+def sort(judge: Judge, a: Stamp, b: Stamp) -> None:
+    """Leaves the lesser tick of each slot in the first clock, and the greater in the second."""
+    for k in range(judge.slots):
+        a.ticks[k], b.ticks[k] = min(a.ticks[k], b.ticks[k]), max(a.ticks[k], b.ticks[k])
+    if a.far and a.far is not b.far:
+        least = b.far and new_far(judge)
+        for k in range(judge.block_count * judge.slots if least else 0):
+            least.far_ticks[k] = min(a.far.far_ticks[k], b.far.far_ticks[k])
+        a.far, b.far = least, joined(judge, b.far, a.far)
+
+
 def start(pipe: PipeState, writes: bool) -> int:
     """Starts a piece of work, and returns its slot among all blocks'."""
     pipe.last_tick += 1

@@ -10,8 +10,7 @@ from __future__ import annotations
 from ptile.check.accesses import UNFLUSHED
 from ptile.check.fast import shadow
 from ptile.check.fast.cells import clone, linked, mark, sweep
-from ptile.check.fast.structs import COARSE, DEED, MODES, RECENT_PAGES, Deed, Judge, Link, Runner, Segment, Shadow
-from ptile.native.heap import clear
+from ptile.check.fast.structs import COARSE, DEED, MODES, Deed, Judge, Link, Runner, Segment, Shadow
 from ptile.native.subset import NULL
 
 _LEAST_DEBT = 1 << 16  # words that are taken between two collections, unless more than that are in use
@@ -45,7 +44,7 @@ def collect(judge: Judge) -> None:
 
 
 def _mark_memory(judge: Judge, memory: Shadow) -> None:
-    clear(memory.recent, RECENT_PAGES)
+    shadow.forget_searches(judge, memory)
     for number in range(memory.page_count):
         if memory.pages[number] and not shadow.is_folded(memory.pages[number]):
             mark(judge, memory.pages[number])

@@ -27,7 +27,7 @@ from ptile.native.subset import NULL, Array
 
 QUESTION_WORDS = 4 << 16
 QUESTION_HEAD = 5  # -1, the plan, a bit for each undefined scalar, whether operands overlap, and where the runs end
-STEERED = "undefined bytes reach a branch or an address"
+PARTLY_UNDEFINED = "a gather may pick undefined bytes"
 
 
 def scalar_taint(runner: Runner, scalars: Array[int]) -> Taint:
@@ -61,14 +61,14 @@ def follow(judge: Judge, core: JudgedCore, source: RecordSite, deeds: Deed) -> N
     taint, overlaps = taint or scalar_taint(core.runner, source.scalars), _overlaps(deeds, last)
     answer: Answer = _answer(judge, core, source, deeds, overlaps) if taint or overlaps else NULL
     if answer and answer.to_index:
-        _report_undefined(judge, core, source, taint, NULL, answer)
+        report_undefined(judge, core, source, taint, NULL, answer)
     if source.sets:
         core.runner.taints[source.sets] = taint if answer and answer.to_scalar else NULL
     deed, k = deeds, 0
     while deed:
         spoilt = answer.spoilt[k] if answer else NULL
         if spoilt and answer.to_output >> k & 1 and not _returns(judge, deeds, deed, spoilt):
-            _report_undefined(judge, core, source, taint, deed, answer)
+            report_undefined(judge, core, source, taint, deed, answer)
             spoilt = NULL
         if deed.part.mode in (WRITE, ADD):
             _write(judge, deed, taint, spoilt)
@@ -90,7 +90,7 @@ def _returns(judge: Judge, tile: Deed, store: Deed, spoilt: Array[int]) -> bool:
             byte = segment.stop
     for run in range(spoilt[0]):
         start, stop = store.first + spoilt[3 * run + 1], store.first + spoilt[3 * run + 2]
-        byte, size = start, store.part.element
+        byte, size = start, store.part.bits // 8
         while byte < stop:
             segment = shadow.cut(judge, store.memory, byte, stop)
             byte = segment.stop
@@ -112,7 +112,7 @@ def _is_as_loaded(write: Deed, store: Deed) -> bool:
     return is_same and load.source.transfer == structs.LOAD and load.occasion is write.occasion
 
 
-def _report_undefined(
+def report_undefined(
     judge: Judge, core: JudgedCore, source: RecordSite, taint: Taint, output: Deed, answer: Answer
 ) -> None:
     memo = tally(judge, asking.UNDEFINED, source.place, taint.reading.source.place, 0)
@@ -136,13 +136,13 @@ def _answer(judge: Judge, core: JudgedCore, source: RecordSite, deeds: Deed, ove
     for k in range(source.scalars[0] if source.scalars else 0):
         scalars |= (core.runner.taints[source.scalars[k + 1]] is not NULL) << k
     question[0], question[1], question[2], question[3], question[4] = -1, judge.plan_in_use, scalars, overlaps, length
-    if source.is_watched or source.picks <= judge.closeness:
-        return cast(Answer, asking.ask(judge, asking.ANSWER, core.runner, NULL))
+    if source.is_watched or source.picks <= judge.picks_up_to:
+        return cast(Answer, asking.ask(judge, asking.ANSWER, core.runner, deeds))
     for k in range(source.length - source.key_length):
         at = source.key_length + k
         question[length + k] = values[at] if at >= source.bases_end else overlaps * (values[at] - values[at - k])
     memo = recall(judge.heap, judge.memos, question, length + source.length - source.key_length)
-    memo.said = memo.said or asking.ask(judge, asking.ANSWER, core.runner, NULL)
+    memo.said = memo.said or asking.ask(judge, asking.ANSWER, core.runner, deeds)
     return cast(Answer, memo.said)
 
 
@@ -196,7 +196,7 @@ def _read(judge: Judge, deed: Deed) -> Taint:
             byte = segment.stop
     if judge.question_length == asked:
         return cast(Taint, NULL)
-    assert part.fingerprint, asking.SUSPECT
+    assert part.fingerprint, PARTLY_UNDEFINED
     return cause.taint or _new_taint(judge, deed, NULL if cause is deed else cause)
 
 

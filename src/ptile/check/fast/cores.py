@@ -40,15 +40,17 @@ class LoggingCode:
         return np.empty(self._words, np.int64)
 
 
-def at_stop(site: StopSite, prints: bool) -> int:
-    """What is to be done where a logging program stops."""
+def at_stop(site: StopSite, prints: bool, runs_ahead: bool = False) -> int:
+    """What is to be done where a logging program stops. `runs_ahead` is as for a `Scheduler`."""
     if isinstance(site.step, Pause) and site.step.trips:
         return structs.MAKE_WAY if site.step.makes_way else structs.CHECK_BUDGET
     if isinstance(site.step, Pause) and site.step.probed:
         return structs.SERVE
     if isinstance(site.step, Pause | Await) or (isinstance(site.step, Host) and not prints):
         return structs.READ_ON
-    return structs.END_TURN if isinstance(site.step, Signal) else structs.DONE if site.kind == "done" else structs.SERVE
+    if isinstance(site.step, Signal):
+        return structs.READ_ON if runs_ahead else structs.END_TURN
+    return structs.DONE if site.kind == "done" else structs.SERVE
 
 
 class LoggingCore:
@@ -73,6 +75,11 @@ class LoggingCore:
         self._deciding = code.deciding
         self._probe: tuple[list[str] | None, list[Bytes] | None] = None, None
         self.state = CoreState(worker.frame, worker.buffers, launch.arrays())
+
+    def lend(self, space: str, memory: Bytes) -> None:
+        """Gives the core one more buffer."""
+        self.worker.buffers[space] = memory
+        self.worker.set(space, memory.ctypes.data)
 
     def address(self, variable: Var) -> int:
         return self.worker.frame.address + WORD * self.worker.frame.slots[variable]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import cast
 
-from ptile.check.fast import asking, contents, line_cache, ordering, queues, shadow, structs
+from ptile.check.fast import asking, contents, line_cache, ordering, picks, queues, shadow, structs
 from ptile.check.fast.cells import linked, new
 from ptile.check.fast.clocks import PIPES, S
 from ptile.check.fast.structs import (
@@ -16,6 +16,7 @@ from ptile.check.fast.structs import (
     JudgedBlock,
     JudgedCore,
     Occasion,
+    Part,
     Plan,
     RecordSite,
     Runner,
@@ -69,7 +70,16 @@ def _judge(judge: Judge, core: JudgedCore, source: RecordSite, values: Array[int
     elif kind == structs.ASSIGN:
         contents.assign(judge, core.runner, source)
     elif kind == structs.STEER:
-        assert not contents.scalar_taint(core.runner, source.scalars), contents.STEERED
+        _steer(judge, core, source)
+
+
+def _steer(judge: Judge, core: JudgedCore, source: RecordSite) -> None:
+    """`Contents.statement`. A statement that is no instruction has a visit only for the sake of a finding."""
+    taint = contents.scalar_taint(core.runner, source.scalars)
+    if taint:
+        if not source.opens:
+            _open(judge, core, source)
+        contents.report_undefined(judge, core, source, taint, NULL, NULL)
 
 
 def _open(judge: Judge, core: JudgedCore, source: RecordSite) -> None:
@@ -117,7 +127,7 @@ def _begin(judge: Judge, berth: Berth, number: int) -> None:
         clear(runner.credits, judge.ring_count + 1)
         clear(runner.taints, judge.variable_count + 1)
     for k in range(judge.buffer_count):
-        shadow.reset(berth.buffers[k])
+        shadow.reset(judge, berth.buffers[k])
 
 
 def _end(judge: Judge, core: JudgedCore) -> None:
@@ -141,11 +151,12 @@ def _end(judge: Judge, core: JudgedCore) -> None:
 
 
 def _work(judge: Judge, core: JudgedCore, source: RecordSite, values: Array[int]) -> None:
-    if source.picks <= judge.closeness:
-        plan: Plan = asking.ask(judge, asking.PLAN, core.runner, NULL)
-    else:
-        memo = recall(judge.heap, judge.memos, judge.record, 1 + source.key_length)
-        plan = memo.said = memo.said or asking.ask(judge, asking.PLAN, core.runner, NULL)
+    memo = recall(judge.heap, judge.memos, judge.record, 1 + source.key_length)
+    plan: Plan = memo.said
+    if not plan:
+        plan = memo.said = asking.ask(judge, asking.PLAN, NULL, NULL)
+        for k in range(plan.part_count):
+            picks.measure(judge, plan.parts[k])
     deeds, judge.plan_in_use = _deeds(judge, core, source, plan, values), cast(int, plan)
     contents.follow(judge, core, source, deeds)
     if deeds and cast(int, values[source.length :]) != judge.cut_short:
@@ -178,18 +189,27 @@ def _deeds(judge: Judge, core: JudgedCore, source: RecordSite, plan: Plan, value
     deed: Deed = NULL
     judge.serials += 1
     for k in range(plan.part_count):
-        part, following = plan.parts[plan.part_count - 1 - k], deed
-        deed = new(judge, structs.DEED)
-        deed.occasion, deed.source, deed.serial, deed.following = core.occasion, source, judge.serials, following
-        deed.plan, deed.part, deed.memory = plan, part, core.runner.spaces[part.space]
-        deed.agent, deed.owner = core, core.base + core.position * SLOTS + (S if part.is_cached else source.pipe)
-        first = deed.first = judge.origins[part.space] + values[part.base_at] + part.lead
-        assert first >= 0 and first <= deed.memory.size - part.span, "an access is out of bounds"
-        if part.mode == LINE and first % CACHE_LINE:
-            deed.first -= first % CACHE_LINE
-            assert first % CACHE_LINE + following.part.span <= CACHE_LINE, "a scalar lies in two cache lines"
+        part = plan.parts[plan.part_count - 1 - k]
+        base = judge.origins[part.space] + values[part.base_at]
+        picked = picks.picked_part(judge, plan, part, base, source.picks <= judge.closeness) if part.row_axis else NULL
+        if picked or not part.row_axis:
+            deed = _deed(judge, core, source, cast(Part, picked.own_part) if picked else part, base, deed)
+            deed.plan, deed.picked = plan, picked
         if source.twin and not k and part.mode == structs.WRITE:
             deed.changes_nothing = _changes_nothing(judge, core, source)
+    return deed
+
+
+def _deed(judge: Judge, core: JudgedCore, source: RecordSite, part: Part, base: int, following: Deed) -> Deed:
+    deed: Deed = new(judge, structs.DEED)
+    deed.occasion, deed.source, deed.serial, deed.following = core.occasion, source, judge.serials, following
+    deed.part, deed.memory = part, core.runner.spaces[part.space]
+    deed.agent, deed.owner = core, core.base + core.position * SLOTS + (S if part.is_cached else source.pipe)
+    first = deed.first = base + part.lead
+    assert first >= 0 and first <= deed.memory.size - part.span, "an access is out of bounds"
+    if part.mode == LINE and first % CACHE_LINE:
+        deed.first -= first % CACHE_LINE
+        assert first % CACHE_LINE + following.part.span <= CACHE_LINE, "a scalar lies in two cache lines"
     return deed
 
 

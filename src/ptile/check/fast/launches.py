@@ -112,8 +112,11 @@ class Trial:
     def judge(self) -> Judgement:
         ends = False
         try:
+            had_partial_tables = self._kernel.has_partial_tables
             with suppress(Suspect):
                 return self._coarse()
+            if self._kernel.has_partial_tables != had_partial_tables:
+                return self.judge()
             with self._pass(structs.BLIND) as judges:
                 ends = judges[0].run() != turns.DEADLOCK
             with suppress(NeedsValues):
@@ -180,8 +183,6 @@ class Trial:
         elif reason == asking.NEEDS_VALUES:
             raise NeedsValues
         elif reason:
-            if reason == contents.STEERED:
-                wording.require_certainty()
             raise Doubt(reason)
         else:
             wording.report_blocked([])
@@ -236,7 +237,8 @@ class _Jury:
     def _sit(self, judging: Judging) -> None:
         try:
             with np.errstate(all="ignore"):
-                if judging.run():
+                if reason := judging.run():
+                    self._shared.kernel.has_partial_tables |= reason == contents.PARTLY_UNDEFINED
                     raise Suspect
             judging.wording.report_blocked([])
             judging.wording.report_left_over()

@@ -9,8 +9,9 @@ from __future__ import annotations
 from typing import cast
 
 from ptile.check.causes import REMEMBERED
+from ptile.check.cross_core import COUNTER_LIMIT
 from ptile.check.fast import asking, queues, structs
-from ptile.check.fast.cells import links_of, new, pop, push
+from ptile.check.fast.cells import linked, links_of, new, pop, push
 from ptile.check.fast.clocks import S
 from ptile.check.fast.queues import ACQUIRE, RELEASE, channel_of, issue
 from ptile.check.fast.structs import (
@@ -33,6 +34,7 @@ CROSS_CORE = 1 << 12
 IDS = 2 * SECOND_CORE  # of cross-core flags of one sort
 _JOINING = CROSS_CORE + 2 * IDS
 _GATHERING = 2 * CROSS_CORE  # added to the label of a signal, for the queue of the cores that have sent it
+_SENT = 4 * CROSS_CORE  # from here on, the labels of a core's latest signals on each flag
 
 
 def note(judge: Judge, core: JudgedCore, source: RecordSite, flag: int) -> Noted:
@@ -143,6 +145,8 @@ def signal(judge: Judge, core: JudgedCore, source: RecordSite, number: int) -> N
             asking.report(judge, asking.tally(judge, asking.CROWD, source.place, 0, 0), NULL, core.occasion, NULL, NULL)
         sent.entry, sent.first_slot = note(judge, core, source, number), core.base
         issue(judge, core, source.pipe, RELEASE, sent, 0)
+        if judge.has_overtaking:
+            _let_overtake(judge, core, source, number, sent)
     if source.audience != structs.PEER:
         _gather(judge, core, source, number, sent)
     elif core.position:
@@ -151,6 +155,17 @@ def signal(judge: Judge, core: JudgedCore, source: RecordSite, number: int) -> N
     elif judge.core_count > 1:
         label = CROSS_CORE + IDS + number % SECOND_CORE
         _raise(judge, core.block.cores[1 + number // SECOND_CORE], label, _signals_of(judge, source, sent))
+
+
+def _let_overtake(judge: Judge, core: JudgedCore, source: RecordSite, number: int, sent: Stamp) -> None:
+    """`Overtaking.sent`."""
+    latest = push(judge, channel_of(judge, core, _SENT + IDS * source.audience + number), sent, 0)
+    if latest.count > COUNTER_LIMIT:
+        pop(latest)
+    link, newest_first = latest.oldest, NULL
+    while link:
+        link, newest_first = link.next, linked(judge, link.held, 0, newest_first)
+    issue(judge, core, source.pipe, queues.SORT, newest_first, 0)
 
 
 def _signals_of(judge: Judge, source: RecordSite, sent: Stamp) -> Chain:

@@ -5,10 +5,10 @@ The observer's own code gives the answers, and each is worked out once.
 
 from __future__ import annotations
 
-import hashlib
 from collections import ChainMap, defaultdict
 from collections.abc import Container, Hashable, Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,19 +31,20 @@ from ptile.ir.access import Access
 from ptile.ir.arrays import HostArray
 from ptile.ir.expr import Expr, Var
 from ptile.ir.formulas import Formula
-from ptile.ir.indexed_steps import Indexed
+from ptile.ir.indexed_steps import Indexed, Pack
 from ptile.ir.program import Program
-from ptile.ir.steps import Map, Read
+from ptile.ir.steps import Map, Mode, Read, Step
 from ptile.ir.tensor import ArrayParam
 from ptile.machine.enums import Pipe, TileType
-from ptile.native.subset import Arena
+from ptile.native.subset import Arena, view, words_at
 from ptile.passes.tile_families import owners
 from ptile.reference.core import CoreState
-from ptile.reference.indexed_steps import picked
+from ptile.reference.memory import ConcreteAxis
 from ptile.runtime.buffers import aligned_zeros
 from ptile.runtime.scheduler import CoreId
 
 MOST_KEPT = 50_000  # plans and answers of one kernel
+_ONE_BYTE = Pattern(np.array([0]), np.array([8]))
 
 
 def runs_of(pattern: Pattern) -> Offsets:
@@ -72,7 +73,7 @@ class StepPlan(NamedTuple):
     """The bytes that a step touches when it has certain shapes.
 
     `touches` has the accesses that have any bytes, as if their bases were 0, by the address of their parts. `arena`
-    holds the judge's copy.
+    holds the judge's copy. Only a plan that is made for one answer has `picks`.
     """
 
     touches: dict[int, MemoryAccess]
@@ -80,6 +81,17 @@ class StepPlan(NamedTuple):
     picks: Picks | None
     address: int
     arena: Arena
+
+    def touch(self, address: int) -> MemoryAccess:
+        """The access of one of its parts, or of a part that the judge has made from one."""
+        part = view(structs.Part, address)
+        if not part.model:
+            return self.touches[address]
+        edges = 8 * np.array(words_at(part.runs, 2 * part.run_count))
+        return replace(self.touches[part.model], footprint=Footprint(part.lead, Pattern(edges[::2], edges[1::2])))
+
+    def arrangement(self, address: int) -> Arrangement | None:
+        return self.arrangements[view(structs.Part, address).model or address]
 
 
 class StepAnswer(NamedTuple):
@@ -113,53 +125,48 @@ class Plans:
         if self.is_full:
             raise Doubt("the launch has too many different shapes")
 
-    def plan(self, record: LoggedStep) -> StepPlan:
-        """For a gather, this takes the whole table."""
-        key = record.source.fields["number"], *record.values[: record.template.key_length]
+    def plan(self, record: LoggedStep, is_picking: bool) -> StepPlan:
+        """Unless the judge `is_picking` the elements of a gather, this takes its whole table."""
+        key = is_picking, record.source.fields["number"], *record.values[: record.template.key_length]
         if key not in self._plans:
             self._require_room()
-            self._plans.setdefault(key, self._made(record, None, 0))  # another thread may have been quicker
+            self._plans.setdefault(key, self._made(record, is_picking))  # another thread may have been quicker
         return self._plans[key]
 
-    def plan_by_data(self, record: LoggedStep, origins: Mapping[object, int]) -> StepPlan:
-        """It serves only this record."""
-        step = record.source.step
-        assert isinstance(step, Indexed) and record.live
-        base = origins.get(step.table.space, 0) + record.live.value(step.table.base)
-        return self._made(record, Picks(*picked(record.live, step)), base)
-
-    def _made(self, record: LoggedStep, picks: Picks | None, table_base: int) -> StepPlan:
-        core, arena, touches, arrangements = record.core(), Arena(), {}, {}
-        found = self._touches(record, core, picks, table_base)
+    def _made(self, record: LoggedStep, is_picking: bool) -> StepPlan:
+        core, step, arena, touches, arrangements = record.core(), record.template.step, Arena(), {}, {}
+        found = self._touches(record, core, is_picking)
         for touch in found:
             arrangement = arrangement_of(touch, core)
-            fields = self._part(record, touch, found[-1], picks, arena) | {"pitches": self._numbers(arrangement)}
+            fields = self._part(record, touch, found[-1], arena) | {"pitches": self._numbers(arrangement)}
+            if is_picking and _depends_on_picks(step, touch.access, touch.mode):
+                axes = [arena.words(_axis_words(core.line(axis))) for axis in (touch.access.rows, touch.access.cols)]
+                fields |= {"row_axis": axes[0], "col_axis": axes[1], "by_position": not fields["is_superset"]}
             touches[part := arena.new(structs.Part, **fields)], arrangements[part] = touch, arrangement
-        address = arena.new(structs.Plan, parts=arena.words(list(touches)), part_count=len(touches))
-        return StepPlan(touches, arrangements, picks, address, arena)
+        picking = _picking(record.template, core) if is_picking else {}
+        address = arena.new(structs.Plan, parts=arena.words(list(touches)), part_count=len(touches), **picking)
+        return StepPlan(touches, arrangements, None, address, arena)
 
-    def _touches(self, record: LoggedStep, core: CoreState, picks: Picks | None, table_base: int) -> list[MemoryAccess]:
+    def _touches(self, record: LoggedStep, core: CoreState, is_picking: bool) -> list[MemoryAccess]:
         assert record.source.issue
         site, step, touches = self._logging.sites[record.source.issue], record.template.step, []
         visit = Visit(site, CoreId(0, site.program.core), [])
         for (access, mode), tile in zip(record.template.operands, record.template.tiles):
-            if pattern := (operand := PreparedAccess(access, mode, step)).pattern(core, picks):
+            operand, is_model = PreparedAccess(access, mode, step), is_picking and _depends_on_picks(step, access, mode)
+            if pattern := _ONE_BYTE if is_model else operand.pattern(core, None):
                 number, footprint = None if tile is None else core.value(tile), Footprint(pattern.first, pattern)
                 if mode == "line":
-                    start, lines = lines_round(Footprint(table_base + pattern.first, pattern))
-                    footprint = Footprint(start - table_base if picks else pattern.first, lines)
+                    footprint = Footprint(pattern.first, lines_round(footprint).pattern)
                 touches.append(MemoryAccess(visit, access, mode, operand.scratch, number, None, 0, footprint))
                 touches[-1].own_pipe = Pipe.S if operand.cached else None
             elif mode != "read" and not isinstance(step, Indexed) and len(step.writes) == 1:
                 return []
         return touches
 
-    def _part(
-        self, record: LoggedStep, touch: MemoryAccess, last: MemoryAccess, picks: Picks | None, arena: Arena
-    ) -> dict[str, int]:
+    def _part(self, record: LoggedStep, touch: MemoryAccess, last: MemoryAccess, arena: Arena) -> dict[str, int]:
+        """The judge fills in the rest."""
         site, (lead, pattern), step = touch.visit.site, touch.footprint, record.template.step
         target, runs = site.program.target, runs_of(pattern)
-        is_exact = picks is not None or not (isinstance(step, Indexed) and touch.access is step.table)
         overtaking, owner = structs.NEVER, None if touch.tile is None else self._owners[touch.tile]
         streams = type(step) is Map and record.source.fields["pipe"] == NUMBERS[Pipe.V] and target.is_device
         if streams and touch is not last:
@@ -169,20 +176,17 @@ class Plans:
             "mode": MODES[touch.mode],
             "base_at": record.template.position(touch.access.base),
             "lead": lead,
-            "span": pattern.span,
             "runs": arena.words(runs),
             "run_count": len(runs) // 2,
-            "fingerprint": int.from_bytes(hashlib.sha256(runs.tobytes()).digest()[:7]) if is_exact else 0,
+            "is_superset": isinstance(step, Indexed) and touch.access is step.table,
             "is_cached": touch.own_pipe is not None,
-            "is_long": pattern.span == pattern.size >= target.long_vector,
-            "outlasts": touch.mode == "write" and not touch.scratch and pattern.size >= target.outlasting_vector,
             "tile_family": 0 if owner is None else owner + 1,
             "renews": owner is None and touch.tile is not None,
             "is_scratch": touch.scratch,
             "is_hidden": touch.is_hidden_scratch,
             "in_accumulator": touch.access.space == TileType.Acc,
             "in_ring": touch.is_global and site.fifo is not None and ring_of(site) in self._logging.pushed_rings,
-            "element": touch.access.dtype.bits // 8,
+            "bits": touch.access.dtype.bits,
             "overtaking": overtaking,
         }
 
@@ -234,6 +238,23 @@ class Plans:
             overtakes=bool(question[3]) and report_overlaps(record, _placed(plan, core), Findings()),
         )
         return StepAnswer(address, outputs, undefined.has_guessed, arena)
+
+
+def _depends_on_picks(step: Step, access: Access, mode: Mode) -> bool:
+    """Whether it is a table, or what a scatter stores."""
+    return isinstance(step, Indexed) and (access is step.table or (mode == "read" and access not in step.index_reads))
+
+
+def _axis_words(axis: ConcreteAxis) -> list[int]:
+    return [axis.length, axis.start, len(axis.sizes), *chain(*zip(axis.strides, axis.sizes)), axis.strides[-1]]
+
+
+def _picking(template: StepTemplate, core: CoreState) -> dict[str, int]:
+    step = template.step
+    assert isinstance(step, Indexed)
+    way = structs.IN_TURN if isinstance(step, Pack) else structs.BY_ELEMENT if step.indices[1:] else structs.BY_ROW
+    sizes = (max(core.value(size), 0) for size in (*template.shape, *step.table.shape))
+    return {"picking": way, **dict(zip(("pick_rows", "pick_cols", "table_rows", "table_cols"), sizes))}
 
 
 def _undefined_elements(touch: MemoryAccess, offsets: Offsets, runs: Offsets) -> Mask:

@@ -8,11 +8,11 @@ from ptile.check.cross_core import COUNTER_LIMIT
 from ptile.check.fast import asking, clocks, history, line_cache
 from ptile.check.fast.cells import clone, links_of, new, pop, push
 from ptile.check.fast.clocks import S
-from ptile.check.fast.structs import CHAIN, JOB, PIPE, STAMP, Chain, Job, Judge, JudgedCore, PipeState, Stamp
+from ptile.check.fast.structs import CHAIN, JOB, PIPE, STAMP, Chain, Job, Judge, JudgedCore, Link, PipeState, Stamp
 from ptile.check.pipes import MAX_QUEUED, SCALAR_WRITES, SLOTS
 from ptile.native.subset import NULL
 
-RUN, RELEASE, ACQUIRE, BARRIER, FENCE, FLUSH, MEET, TAKE = range(8)  # actions
+RUN, RELEASE, ACQUIRE, BARRIER, FENCE, FLUSH, MEET, TAKE, SORT = range(9)  # actions
 STALLED = "too much work has queued up behind a wait"
 
 
@@ -105,6 +105,8 @@ def _perform(judge: Judge, pipe: PipeState, job: Job) -> None:
         line_cache.flush(pipe, job.subject and pipe.core.runner.spaces[job.subject.value], job.detail)
     elif action == MEET:
         _meet(judge, pipe, job, job.subject)
+    elif action == SORT:
+        _sort(judge, job.subject)
     else:
         _count_taken(judge, pipe, job, job.subject)
 
@@ -143,6 +145,14 @@ def _joint_clock(judge: Judge, signals: Chain) -> Stamp:
     met: Stamp = new(judge, STAMP)
     met.far, far.covers = far, known and known.ordinal
     return met
+
+
+def _sort(judge: Judge, link: Link) -> None:
+    """`overtaking._sort`."""
+    while link.next:
+        later, earlier, link = link.held, link.next.held, link.next
+        if later.is_sent and earlier.is_sent:
+            clocks.sort(judge, earlier, later)
 
 
 def _count_taken(judge: Judge, pipe: PipeState, job: Job, signals: Chain) -> None:

@@ -8,7 +8,6 @@ from typing import Any
 
 from ptile.check.endless import LONGEST_CYCLE, Loop, loops_of
 from ptile.check.fast import structs
-from ptile.check.overtaking import may_overtake
 from ptile.check.pipes import NUMBERS
 from ptile.check.relevance import relevant_steps
 from ptile.check.wait_loops import wait_loops
@@ -80,8 +79,6 @@ def require_loggable(lowered: tuple[Program, ...], unwritten: frozenset[ArrayPar
             _require_known(issue, step)
     if any(any(wait_loops(program, unwritten)) for program in lowered):
         raise Doubt("the kernel polls global memory")
-    if any(map(may_overtake, lowered)):
-        raise Doubt("a core signals on one flag from several pipes")
 
 
 class Pause(Step):
@@ -99,11 +96,15 @@ class Pause(Step):
 
 @dataclass
 class LogSource:
-    """What Python knows of a `structs.RecordSite`, which has the `fields`. A record shows that `covers` have run."""
+    """What Python knows of a `structs.RecordSite`, which has the `fields`. A record shows that `covers` have run.
+
+    A record of undefined scalars has the statement that they would have `steered`.
+    """
 
     fields: dict[str, int]
     issue: ExpandedCall | None = None
     step: Step | None = None
+    steered: Stmt | None = None
     covers: list[Stmt] = field(default_factory=list)
 
 

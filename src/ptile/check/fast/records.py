@@ -17,18 +17,22 @@ from ptile.check.fifos import Ring, ring_of
 from ptile.check.relevance import relevant_steps
 from ptile.check.twin_cores import are_twins
 from ptile.check.undefined import control_of
+from ptile.ir.access import Access, Axis
 from ptile.ir.analysis import assignments, reachable, steps_in, variables_in
-from ptile.ir.expr import Expr, Var
-from ptile.ir.formulas import Formula
-from ptile.ir.indexed_steps import Gather, Indexed
+from ptile.ir.expr import Expr, Var, all_of, select
+from ptile.ir.formulas import Formula, const, where
+from ptile.ir.indexed_steps import Gather, Indexed, Lookup, Verify
 from ptile.ir.program import Assign, Body, For, Program, Stmt, While, walk
 from ptile.ir.steps import Audience, Await, ExpandedCall, Flush, Map, Order, Read, Signal, Step
 from ptile.ir.tensor import ArrayParam
+from ptile.machine.dtypes import i64
 from ptile.machine.enums import Phase, TileType
-from ptile.native.subset import Arena
+from ptile.native.subset import WORD, Arena
 from ptile.passes.tile_families import families
 
 _NEVER = structs.EXACT + 1
+INDICES = "indices"  # the buffer in which a step's indices are left for `picks`
+PICKS_UP_TO = Var("picks_up_to")
 _MOST_SCALARS = 62  # of one step that may be undefined, as each has a bit in a word
 
 
@@ -70,7 +74,8 @@ class CheckLogging(LoggingPrograms):
         self.templates: dict[Step, StepTemplate] = {}
         self.places: dict[str, int] = {}
         self.rings: dict[Hashable, int] = {}
-        self.arena = Arena()
+        self.arena, self.index_room = Arena(), 0
+        self._most_positions = max((max(t.spec.nbytes, t.spec.rows * t.spec.cols) for t in program.tiles), default=0)
         self.pushed_rings = self._rings_of_tiles()
         self.programs = self.rewritten()
 
@@ -103,7 +108,7 @@ class CheckLogging(LoggingPrograms):
     def _body(self, body: Body, owner: Stmt | None) -> Body:
         """Its first record also stands for its statements that are no instructions."""
         first, opening = len(self.sources), []
-        if isinstance(owner, For) and any(isinstance(stmt, ExpandedCall) for stmt in walk(body)):
+        if isinstance(owner, For) and (self.scalars or any(isinstance(stmt, ExpandedCall) for stmt in walk(body))):
             depth = len(self.sites[owner].loops)
             opening.append(added(self._log(LogSource({"kind": structs.TRIP, "depth": depth}), owner.var)))
         elif body and not isinstance(body[0], ExpandedCall):
@@ -111,14 +116,14 @@ class CheckLogging(LoggingPrograms):
         logged = (*opening, *super()._body(body, owner))
         if body:
             self.sources[first].covers += [stmt for stmt in body if not isinstance(stmt, ExpandedCall)]
-        is_tested = (isinstance(owner, While) and body is owner.head) or isinstance(owner, For)
-        return (*logged, *map(added, self._steering(control_of(owner)))) if owner and is_tested else logged
+        is_tested = body is owner.head if isinstance(owner, While) else getattr(owner, "until", False) is not False
+        return (*logged, *map(added, self._steering(owner))) if owner and is_tested else logged
 
     def _statement(self, stmt: Stmt) -> Iterator[Stmt]:
         if isinstance(stmt, Assign):
             yield from map(added, self._assigning(zip(stmt.targets, stmt.values)))
         else:
-            yield from map(added, self._steering(control_of(stmt)))
+            yield from map(added, self._steering(stmt))
         yield from super()._statement(stmt)
 
     def _doubtful(self, variables: Iterable[Var]) -> list[int]:
@@ -127,9 +132,14 @@ class CheckLogging(LoggingPrograms):
     def _listed(self, numbers: list[int]) -> int:
         return self.arena.words([len(numbers), *numbers]) if numbers else 0
 
-    def _steering(self, variables: Iterable[Var]) -> Iterator[Step]:
-        if numbers := self._doubtful(variables):
-            yield self._log(LogSource({"kind": structs.STEER, "scalars": self._listed(numbers)}))
+    def _place(self, stmt: Stmt) -> int:
+        return self.places.setdefault(self.sites[stmt].key, len(self.places))
+
+    def _steering(self, stmt: Stmt) -> Iterator[Step]:
+        """For an instruction, this record comes before its checks, and opens its visit."""
+        if numbers := self._doubtful(control_of(stmt)):
+            known = {"kind": structs.STEER, "scalars": self._listed(numbers), "place": self._place(stmt)}
+            yield self._log(LogSource(known | {"opens": structs.COARSE * isinstance(stmt, ExpandedCall)}, steered=stmt))
 
     def _assigning(self, pairs: Iterable[tuple[Var, object]]) -> Iterator[Step]:
         lists = [(self.scalars[to], self._doubtful(variables_in(value))) for to, value in pairs if to in self.scalars]
@@ -143,11 +153,12 @@ class CheckLogging(LoggingPrograms):
         steps = [*self._counting(site), *super()._steps(issue)]
         if len(self.sources) == first:
             steps.insert(0, self._log(LogSource({"kind": structs.PASS})))
-        own, place = self.sources[first:], self.places.setdefault(site.key, len(self.places))
+        own, place = self.sources[first:], self._place(issue)
         for source in own:
             source.issue, source.fields["place"] = issue, place
         is_needed = any(source.fields["kind"] in (structs.WORK, structs.ITEM) for source in own)
-        own[0].fields["opens"] = structs.COARSE if is_needed else structs.EXACT * bool(issue.steps)
+        if not self._doubtful(control_of(issue)):
+            own[0].fields["opens"] = structs.COARSE if is_needed else structs.EXACT * bool(issue.steps)
         own[0].covers.append(issue)
         return iter(steps)
 
@@ -180,18 +191,22 @@ class CheckLogging(LoggingPrograms):
                 yield self._log(LogSource({"kind": structs.FLUSH_ALL}))
             elif step.array not in self._constant:
                 yield self._log(LogSource({"kind": structs.FLUSH_LINE}), self.spaces[step.array], step.byte)
-        elif any(access.space not in self._constant for access, _ in step.accesses()):
+        elif self._may_go_wrong(step):
             yield from self._work(site, issue, step)
         elif isinstance(step, Read):
-            yield from self._assigning([(step.target, step.value)])
-        elif step.accesses():
-            yield from self._steering(variables_in(step))
+            yield from self._assigning([(step.target, 0)])
+
+    def _may_go_wrong(self, step: Step) -> bool:
+        if any(access.space not in self._constant for access, _ in step.accesses()):
+            return True
+        return isinstance(step, Read | Verify) and bool(self._doubtful(variables_in(step)))
 
     def _work(self, site: Site, issue: ExpandedCall, step: Step) -> Iterator[Step]:
         template = self.templates[step] = StepTemplate(step, self._constant, self._unknown)
         picks, scalars = _NEVER, self._doubtful(variables_in(step))
         if isinstance(step, Indexed) and step.table.space not in self._constant:
             picks = structs.EXACT if isinstance(step, Gather) and step.table.tile else structs.COARSE
+            yield from self._indexing(step, picks)
         if len(scalars) > _MOST_SCALARS:
             raise Doubt(f"{site.name} uses too many scalars")
         known = {
@@ -212,6 +227,15 @@ class CheckLogging(LoggingPrograms):
         yield self._log(LogSource(known | self._fifo_fields(site), issue, step), *template.values)
         if picks != _NEVER or step in self.watched:
             yield Pause(step=step)
+
+    def _indexing(self, step: Indexed, closeness: int) -> Iterator[Step]:
+        """Steps that leave the indices for `picks`, if the launch is judged so closely and they fit."""
+        self.index_room, (rows, cols) = self._most_positions, step.shape
+        is_wanted = all_of(closeness <= PICKS_UP_TO, rows > 0, cols > 0, rows * cols <= self.index_room)
+        rows, cols = select(is_wanted, rows, 0), 1 if isinstance(step, Lookup) and step.col is None else cols
+        for k, index in enumerate(step.indices):
+            dst = Access(INDICES, i64, k * rows * cols * WORD, Axis(rows, (cols,)), Axis(cols, (1,)))
+            yield Map(dst, index if isinstance(step, Lookup) else where(index, const(1, i64), 0))
 
     def undefined_scalars(self, step: Step, bits: int) -> set[Var]:
         """A step has a bit for each of its variables that may be undefined."""

@@ -10,55 +10,62 @@ from typing import Any
 
 import numpy as np
 
+from ptile.check.accesses import Picks
 from ptile.check.byte_maps import Offsets, Runs
 from ptile.check.cross_core import most_blocks
-from ptile.check.fast import asking, contents, shadow, structs, turns
+from ptile.check.fast import asking, cells, contents, shadow, structs, turns
 from ptile.check.fast.clocks import PIPES
 from ptile.check.fast.cores import LoggingCode, LoggingCore, at_stop
 from ptile.check.fast.plans import LoggedStep, Plans, StepAnswer, StepPlan
 from ptile.check.fast.recording import CURSOR, MODES, STEPS, Doubt, Pause, pipe_number
-from ptile.check.fast.records import CheckLogging, Variety
-from ptile.check.fast.wording import KeyedFindings, Wording
+from ptile.check.fast.records import INDICES, PICKS_UP_TO, CheckLogging, Variety
+from ptile.check.fast.wording import KeyedFindings, Wording, deeds_from
 from ptile.check.memories import Memories, Memory
+from ptile.check.overtaking import may_overtake
 from ptile.check.pipes import SLOTS
 from ptile.errors import PtileError
 from ptile.ir.analysis import written_arrays
+from ptile.ir.indexed_steps import Indexed
 from ptile.ir.program import Call, Program, Stmt
 from ptile.ir.steps import CONFLICTS
 from ptile.machine.enums import TileType
 from ptile.machine.targets import A2A3, CACHE_LINE, GENERIC_BUFFER, SECOND_VEC
 from ptile.native import heap, memos
-from ptile.native.subset import Arena, CompiledFunctions, view, words_at
+from ptile.native.subset import WORD, Arena, CompiledFunctions, view, words_at
+from ptile.reference.indexed_steps import picked
 from ptile.runtime.launch import Launch
 from ptile.runtime.scheduler import holds_single_pipes, needs_scheduler
 
 _NO_HINTS = [0] * structs.RECENT_PAGES
 _SLAB_WORDS = 1 << 12
-_FEW_PLANS = 256  # that depend on data, and that are kept without a look at which are still in use
 
 
 class CompiledJudge:
     """The judge's entry points. Each returns 0, or the position of a reason."""
 
     def __init__(self) -> None:
-        entries = turns.run_launch, shadow.find_runs, shadow.free_folded, heap.free_all
+        entries = turns.run_launch, shadow.find_runs, shadow.free_folded, cells.sweep_pool, heap.free_all
         unit = CompiledFunctions(entries, structs.STRUCTS)
         self.reasons = unit.reasons
-        self.run, self.find_runs, self.free_folded, self.free = (unit[function] for function in entries)
+        self.run, self.find_runs, self.free_folded, self.sweep_pool, self.free = (unit[each] for each in entries)
 
 
 compiled_judge = cache(CompiledJudge)
 
 
 class LoggingKernel(LoggingCode):
-    """A kernel's logging programs as native code, in one `Variety`. They change the arguments that are `written`."""
+    """A kernel's logging programs as native code, in one `Variety`. They change the arguments that are `written`.
+
+    Once a launch has shown that it `has_partial_tables`, a coarse pass no longer takes a gather to read its whole tile.
+    """
 
     def __init__(self, program: Program, lowered: tuple[Program, ...], variety: Variety) -> None:
         self.logging, self.variety = CheckLogging(program, lowered, variety), variety
         super().__init__(self.logging.programs, self.logging.sources)
         self.takes_turns = needs_scheduler(lowered) or self.schedule.may_poll
-        self.holds_pipes = holds_single_pipes(lowered)
+        self.holds_pipes, self.has_overtaking = holds_single_pipes(lowered), any(map(may_overtake, lowered))
         self.written = written_arrays(tuple(stmt for each in self.logging.programs for stmt in each.body))
+        self.has_partial_tables = False
         self._new_plans = partial(Plans, self.logging, program, lowered)
         self._plans = self._new_plans()
 
@@ -86,6 +93,7 @@ class LaunchPass:
     ) -> None:
         self.kernel, self.launch, self.memories, self.blanks = kernel, launch, memories, blanks
         self.closeness, self.values, self.budget = closeness, values, budget
+        self.picks_up_to = structs.EXACT if closeness and kernel.has_partial_tables else closeness
         self.plans, self.arrays, self.prints = kernel.plans(), launch.arrays(), False
         self.counter, self.numbers = ctypes.c_int64(), count()  # of the next block, for native code and for Python
         self.on_pulse: Callable[[], None] = lambda: None
@@ -104,13 +112,13 @@ class Judging:
         self._log, self._question = self.kernel.new_log(), np.empty(contents.QUESTION_WORDS + (1 << 10), np.int64)
         self._cores: dict[int, LoggingCore] = {}  # by the address of their runners
         self._stops = {
-            kind: self._arena.words([at_stop(site, shared.prints) for site in code.sites])
+            kind: self._arena.words([at_stop(site, shared.prints, self.kernel.has_overtaking) for site in code.sites])
             for kind, code in self.kernel.codes.items()
         }
         self.plans: dict[int, StepPlan] = {}  # by address
         self.answers: dict[int, StepAnswer] = {}
-        self._passing: list[int] = []  # the addresses of the plans that depend on data
-        self._review_at, self._latest_answer = _FEW_PLANS, 0
+        self._latest_answer = 0
+        self._indices = np.empty(2 * WORD * self.kernel.logging.index_room, np.uint8)
         self.needs_values = False
         self.shadows = {memory: self._shadow(memory, blanks) for memory, blanks in shared.blanks.items()}
         self.origins: dict[object, int] = {param: origin for param, (_, origin) in shared.memories.items()}
@@ -144,6 +152,7 @@ class Judging:
             sources=shared.plans.sources,
             seen=zeros(len(logging.sources)),
             closeness=shared.closeness,
+            picks_up_to=shared.picks_up_to,
             computes_all=shared.values,
             conflicts=words([*map(sum, in_order), *(bit for bits in in_order for bit in [*bits, 0, 0][: len(MODES)])]),
             origins=words([self.origins.get(space, 0) for space in logging.spaces]),
@@ -161,7 +170,13 @@ class Judging:
             slots=cores * SLOTS,
             in_order_pipes=sum(1 << pipe_number(pipe) for pipe in launch.program.target.in_order),
             counts_credits=launch.program.target is A2A3,
+            long_vector=launch.program.target.long_vector,
+            outlasting_vector=launch.program.target.outlasting_vector,
+            has_overtaking=self.kernel.has_overtaking,
             budget=shared.budget,
+            indices=self._indices.ctypes.data,
+            index_room=logging.index_room,
+            strips=zeros(2 * structs.STRIPS),
             request=zeros(asking.REQUEST_WORDS),
             memos=zeros(memos.BUCKETS),
             question=self._question.ctypes.data,
@@ -206,6 +221,7 @@ class Judging:
 
     def close(self) -> None:
         self.code.free_folded(self.address)
+        self.code.sweep_pool(self.address, structs.PICKED)
         self.code.free(self.state.heap)
 
     def executed(self) -> set[Stmt]:
@@ -246,6 +262,9 @@ class Judging:
         for address, who, buffers in zip(runners, cores, schedule.buffers() if self.kernel.takes_turns else [None]):
             blocks = (shared.counter, shared.launch.blocks) if buffers is None else (ctypes.c_int64(block), block + 1)
             core = LoggingCore(self.kernel, shared.launch, who, blocks, buffers, self.state.log, shared.budget)
+            if self._indices.size:
+                core.lend(INDICES, self._indices)
+                core.worker.set(PICKS_UP_TO, shared.picks_up_to)
             self._cores[address], runner = core, view(structs.Runner, address)
             runner.code = ctypes.cast(core.worker.code.function, ctypes.c_void_p).value
             runner.frame, runner.stops = core.worker.frame.address, self._stops[who.kind]
@@ -289,31 +308,19 @@ class Judging:
             self._cores[other].worker.find_buffers()  # the step may have grown one
         return 0
 
-    def plan(self, runner: int, _: int) -> int:
-        record = self.record(runner)
-        if record.source.fields["picks"] > self.shared.closeness:
-            plan = self.shared.plans.plan(record._replace(live=None))
-        else:
-            if len(self._passing) > self._review_at:
-                self._drop_unused_plans()
-            self._passing.append((plan := self.shared.plans.plan_by_data(record, self.origins)).address)
+    def plan(self, *_: int) -> int:
+        record = self.record()
+        plan = self.shared.plans.plan(record, record.source.fields["picks"] <= self.shared.picks_up_to)
         self.plans[plan.address] = plan
         return plan.address
 
-    def _drop_unused_plans(self) -> None:
-        pool, used = view(structs.Pool, words_at(self.state.pools, len(structs.CELLS))[structs.DEED]), set()
-        slab, size = pool.slabs, pool.slab_cells * pool.words
-        while slab:
-            words = words_at(slab, 1 + size)
-            used.update(words[1 + structs.Deed.FIELDS["plan"][0] :: pool.words])
-            slab = words[0]
-        for address in set(self._passing) - used:
-            del self.plans[address]
-        self._passing = [address for address in self._passing if address in used]
-        self._review_at = 2 * len(self._passing) + _FEW_PLANS + len(used)
-
-    def answer(self, runner: int, _: int) -> int:
+    def answer(self, runner: int, deeds: int) -> int:
         record, plan = self.record(runner), self.plans[self.state.plan_in_use]
+        if record.source.fields["picks"] <= self.shared.picks_up_to:
+            assert record.live and isinstance(record.source.step, Indexed)
+            parts = [view(structs.Deed, deed).part for deed in deeds_from(deeds)]
+            picks = Picks(*picked(record.live, record.source.step))
+            plan = plan._replace(touches={part: plan.touch(part) for part in parts}, picks=picks)
         question = self._question[: self.state.question_length]
         answer = self.shared.plans.answer(record, plan, question, self.shared.values)
         if plan.picks or record.source.fields["is_watched"]:  # it serves only once

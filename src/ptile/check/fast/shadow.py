@@ -8,12 +8,13 @@ from __future__ import annotations
 from typing import Any, cast
 
 from ptile.check.fast.cells import clone, new
-from ptile.check.fast.structs import MODES, RECENT_PAGES, SEGMENT, Deed, Judge, Segment, Shadow, Writers
+from ptile.check.fast.structs import MODES, RECENT_PAGES, SEGMENT, STRIPS, Deed, Judge, Segment, Shadow, Writers
 from ptile.native.heap import allocate, clear, copy
 from ptile.native.subset import NULL, WORD, Array, calloc, free
 
 _PAGE_BITS = 13
 PAGE, _STOP_BITS = 1 << _PAGE_BITS, _PAGE_BITS + 1
+_STRIP_BITS, _SCATTER = 7, 1021
 _SEARCHED = 16  # of the latest styles, for one that fits
 DEFINED, SPOILT = MODES, MODES + 1  # beside the modes of access, what `find_runs` can look for
 
@@ -111,8 +112,10 @@ def cut(judge: Judge, memory: Shadow, start: int, stop: int) -> Segment:
     segment: Segment = hint[0]
     if not (segment and segment.start <= start and segment.start >> _PAGE_BITS == start >> _PAGE_BITS):
         segment = _page(judge, memory, start >> _PAGE_BITS)
-    while segment.stop <= start:
+    if segment.stop <= start:
         segment = segment.next
+        if segment.stop <= start:
+            segment = _search(judge, memory, segment, start)
     if segment.start < start:
         segment = _split(judge, segment, start)
     if segment.stop > stop:
@@ -121,8 +124,24 @@ def cut(judge: Judge, memory: Shadow, start: int, stop: int) -> Segment:
     return segment
 
 
+def _search(judge: Judge, memory: Shadow, segment: Segment, byte: int) -> Segment:
+    """Goes on to the segment that holds a byte, from where the last search in the same strip ended if that is nearer.
+
+    So a tile that is written a column at a time, which cuts its pages very finely, costs no more for each element.
+    """
+    strip = judge.strips[2 * (((byte >> _STRIP_BITS) + memory.era * _SCATTER) % STRIPS) :]
+    if strip[0] == memory.era and strip[1].start > segment.start and strip[1].start <= byte:
+        segment = strip[1]
+    while segment.stop <= byte:
+        segment = segment.next
+    strip[0], strip[1] = memory.era, segment
+    return segment
+
+
 def absorb_next(memory: Shadow, segment: Segment) -> None:
-    segment.stop, segment.next = segment.next.stop, segment.next.next
+    """No search will start from the segment that is dropped, as it seems to lie before all others."""
+    dropped = segment.next
+    segment.stop, segment.next, dropped.start = dropped.stop, dropped.next, -1
     hint = _hint(memory, segment.start)
     hint[0] = segment
 
@@ -145,8 +164,14 @@ def look_alike(a: Segment, b: Segment) -> bool:
     return have_same_contents(a, b)
 
 
-def reset(memory: Shadow) -> None:
+def forget_searches(judge: Judge, memory: Shadow) -> None:
+    """Before any of its segments is freed."""
     clear(memory.recent, RECENT_PAGES)
+    memory.era = judge.eras = judge.eras + 1
+
+
+def reset(judge: Judge, memory: Shadow) -> None:
+    forget_searches(judge, memory)
     clear(memory.pages, memory.page_count)
 
 

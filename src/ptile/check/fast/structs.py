@@ -13,6 +13,7 @@ READ, WRITE, ADD, LINE = range(4)
 MODES = 4
 ALL_BITS = 0xFF
 RECENT_PAGES = 37
+STRIPS = 4093
 
 # Kinds of record
 BEGIN, END, PASS, TRIP, ITEM, CLOSE, ASSIGN, STEER, WORK, FLUSH_LINE, FLUSH_ALL = range(11)
@@ -28,6 +29,9 @@ NO_TWIN, TWIN_IF_COMPUTED, TWIN = range(3)
 ASSUMED = 2  # that such a write changes nothing, where the observer would know
 
 LOAD, STORE = 1, 2  # transfers
+
+# How an indexed step picks from its table: by a row and a column, by whole rows, or each row's elements in turn
+BY_ELEMENT, BY_ROW, IN_TURN = range(3)
 
 # How closely a launch is judged: not at all, until anything might be found, or exactly as the observer would
 BLIND, COARSE, EXACT = range(3)
@@ -57,7 +61,7 @@ class RecordSite(Struct):
     ids: int
     key_length: int  # the values that choose the plan
     bases_end: int
-    picks: int  # how closely a launch must be judged for this step's plan to depend on data, if it ever does
+    picks: int  # how closely a launch must be judged for this step's bytes to depend on data, if they ever do
     is_watched: int  # whether the program stops before the step, so that Python can see its values
     is_relevant: int  # whether the observer computes the step even without values
     twin: int
@@ -75,17 +79,25 @@ class RecordSite(Struct):
 
 
 class Plan(Struct):
-    """The accesses of a step that has certain shapes."""
+    """The accesses of a step that has certain shapes. If it picks elements, it has its own shape and its table's."""
 
     parts: Array[Part]
     part_count: int
+    picking: int
+    pick_rows: int
+    pick_cols: int
+    table_rows: int
+    table_cols: int
 
 
 class Part(Struct):
     """One access of a plan: `run_count` pairs of a start and a stop, from `lead` bytes past the record's base.
 
-    `fingerprint` stands for its shape. It is 0 for a whole table that stands for the elements that a gather picks.
+    `fingerprint` stands for its shape. It is 0 if the part `is_superset` of the elements that a gather picks.
     `tile_family` counts from 1, and `pitches` is null or the four numbers of its arrangement.
+
+    A part with axes is only the `model` of those that `picks` makes. An axis is its length, its start, how many sizes
+    it has, and then its strides with the sizes between them. It is indexed `by_position` unless it is the table's.
     """
 
     space: int
@@ -106,8 +118,13 @@ class Part(Struct):
     is_hidden: int
     in_accumulator: int
     in_ring: int
-    element: int  # bytes
+    bits: int  # of an element
     overtaking: int
+    is_superset: int
+    row_axis: Array[int]
+    col_axis: Array[int]
+    by_position: int
+    model: Part
 
 
 class Answer(Struct):
@@ -127,6 +144,7 @@ class Shadow(Struct):
     """A memory. Each page has a list of segments once it is touched.
 
     `recent` has where the last search ended, for each remainder of a page's number, as a tile's rows lie far apart.
+    The judge's `strips` shorten the searches within a page. Those of this memory count for as long as its `era` lasts.
 
     A page that nothing has touched for long may be folded instead: see `shadow.fold`.
 
@@ -140,6 +158,7 @@ class Shadow(Struct):
     blank_count: int
     starts_undefined: int
     followed: int
+    era: int
     recent: Tail[Segment]
 
 
@@ -297,6 +316,12 @@ class Taint(Cell):
     spoiler: Deed
 
 
+class PickedPart(Cell):
+    """Owns a part that serves only one step, and that is freed with it."""
+
+    own_part: Array[int]
+
+
 class Deed(Cell):
     """The compiled form of a `MemoryAccess`, together with its `Record` and its `Content`.
 
@@ -310,6 +335,7 @@ class Deed(Cell):
     following: Deed  # in its step
     plan: Plan
     part: Part
+    picked: PickedPart
     memory: Shadow
     first: int
     slot: int
@@ -415,6 +441,7 @@ class Judge(Struct):
     sources: Array[RecordSite]
     seen: Array[int]  # for each source
     closeness: int
+    picks_up_to: int  # the steps whose `picks` is at most this have their indices looked at
     computes_all: int
     # The launch
     conflicts: Array[int]  # for each mode, a bit for each mode that it must be ordered with, and then those in order
@@ -432,6 +459,9 @@ class Judge(Struct):
     slots: int  # of a block
     in_order_pipes: int  # a bit for each
     counts_credits: int
+    long_vector: int
+    outlasting_vector: int
+    has_overtaking: int
     budget: int
     # Asking Python
     callback: int
@@ -453,6 +483,12 @@ class Judge(Struct):
     step_deeds: Deed  # this and the next two serve the step that a pipe is starting
     twin_deed: Deed
     line_in_use: CachedLine
+    indices: Array[int]  # this and the next three serve `picks`
+    index_room: int  # positions
+    sorting: Array[int]
+    sorting_room: int
+    strips: Array[Any]  # pairs of an era and a segment
+    eras: int
     stranger: Deed  # stands for any access of a block that has ended
     # Taking turns
     berths: Berth
@@ -477,7 +513,7 @@ class Judge(Struct):
 
 # In the order of `Judge.pools`
 CELLS: tuple[type[Cell], ...] = tuple(Cell.__subclasses__())
-LINK, CHAIN, FAR_CLOCK, STAMP, LOOP_TRIP, OCCASION, ENTRY, TAINT = range(8)
-DEED, SEGMENT, JOB, PIPE, CACHED_LINE, CORE, BLOCK = range(8, len(CELLS))
+LINK, CHAIN, FAR_CLOCK, STAMP, LOOP_TRIP, OCCASION, ENTRY, TAINT, PICKED = range(9)
+DEED, SEGMENT, JOB, PIPE, CACHED_LINE, CORE, BLOCK = range(9, len(CELLS))
 STRUCTS: list[type[Struct]] = [Heap, RecordSite, Plan, Part, Answer, Shadow, Runner, Berth, Writers, Memo, Pool, Judge]
 STRUCTS += CELLS

@@ -10,6 +10,7 @@ from ptile.ir.access import Access, Axis
 from ptile.ir.analysis import variables_in
 from ptile.ir.expr import Expr, Value, Var, cast, kind_of, same
 from ptile.ir.formulas import Formula, load
+from ptile.ir.indexed_steps import Indexed
 from ptile.ir.steps import Mode, Step
 
 _EXTENTS = ("shape", "length", "depth")
@@ -20,7 +21,8 @@ class StepTemplate:
 
     `values` are what a record holds, and `variables` stand for them in `step`.
 
-    The first `key_length` are the shapes and tiles of the `operands`. Each operand's base follows, and then what only
+    The first `key_length` are the shapes and tiles of the `operands`, and an indexed step's own `shape`.
+    Each operand's base follows, and then what only
     decides where undefined elements go. Arguments that are `constant` are no operands, and variables that are `unknown`
     are not computed.
     """
@@ -31,6 +33,7 @@ class StepTemplate:
         operands = [(access, mode) for access, mode in step.accesses() if access.space not in constant]
         axes = {access: (self._axis(access.rows), self._axis(access.cols)) for access, _ in operands}
         self.tiles = [self._named(access.tile.which) if access.tile else None for access, _ in operands]
+        self.shape = tuple(map(self._named, step.shape)) if isinstance(step, Indexed) else ()
         self.key_length = len(self.values)
         self._accesses = {
             a: replace(a, base=self._base(a.base), rows=rows, cols=cols) for a, (rows, cols) in axes.items()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import cast
 
-from ptile.check.fast import asking, ordering, structs
+from ptile.check.fast import asking, ordering, shadow, structs
 from ptile.check.fast.cells import clone, new, pop, push
 from ptile.check.fast.collector import collect
 from ptile.check.fast.judge import read_record
@@ -20,6 +20,8 @@ _STOP = 32
 def run_launch(judge: Judge) -> None:
     judge.ready, judge.woken, judge.hub = new(judge, CHAIN), new(judge, CHAIN), new(judge, structs.CORE)
     judge.stranger = clone(judge, structs.DEED, judge.stranger)
+    for k in range(judge.memory_count):
+        shadow.forget_searches(judge, judge.memories[k])
     while judge.ready.count or _start_next(judge):
         _advance(judge, cast(Berth, pop(judge.ready).value))
     assert not judge.parked, DEADLOCK

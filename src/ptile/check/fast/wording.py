@@ -86,6 +86,13 @@ def _list(address: int, kind: type[Struct] = structs.Link) -> Iterator[Any]:
         address = cell.next
 
 
+def deeds_from(address: int) -> Iterator[int]:
+    """Those of one step."""
+    while address:
+        yield address
+        address = view(structs.Deed, address).following
+
+
 def _tail(kind: type[Struct], address: int, count: int) -> list[int]:
     return list(words_at(address + WORD * kind.WORDS, count))
 
@@ -114,12 +121,13 @@ class Wording:
     def _visit(self, address: int) -> Visit:
         occasion = view(structs.Occasion, address)
         if occasion.serial not in self._visits:
-            issue, indices, trip = self._source(occasion.source).issue, [], occasion.trip
-            assert issue
+            source, indices, trip = self._source(occasion.source), [], occasion.trip
+            stmt = source.issue or source.steered
+            assert stmt
             while trip:
                 indices.append((trip := view(structs.Trip, trip)).index)
                 trip = trip.outer
-            site = self._logging.sites[issue]
+            site = self._logging.sites[stmt]
             iteration = indices[::-1][: len(site.loops)]
             visit = Visit(site, self._who(occasion.core), iteration, occasion.earlier, occasion.item)
             self._visits[occasion.serial] = visit
@@ -127,7 +135,7 @@ class Wording:
 
     def _access(self, address: int) -> MemoryAccess:
         deed = view(structs.Deed, address)
-        touch = self._judging.plans[deed.plan].touches[deed.part]
+        touch = self._judging.plans[deed.plan].touch(deed.part)
         return replace(
             touch,
             visit=self._visit(deed.occasion),
@@ -320,7 +328,7 @@ class Wording:
 
     def _misread(self, write: int, read: int, _: int) -> None:
         deeds = view(structs.Deed, write), view(structs.Deed, read)
-        written, wanted = (self._judging.plans[deed.plan].arrangements[deed.part] for deed in deeds)
+        written, wanted = (self._judging.plans[deed.plan].arrangement(deed.part) for deed in deeds)
         assert written and wanted
         report_disagreement(self.findings, self._access(write), written, self._access(read), wanted)
 
@@ -331,15 +339,13 @@ class Wording:
         if answer:
             mask = self._judging.answers[answer].outputs[view(structs.Deed, sink).part]
             self._contents.report_output(self._access(sink), origin, mask)
+        elif self._source(self._judging.state.present).steered:
+            self._contents.report_steering(origin, self._visit(sink))
         else:
             self._contents.report_undefined(origin, self._visit(sink), "an index")
 
     def _overlap(self, deed: int, *_: int) -> None:
-        touches = []
-        while deed:
-            touches.append(self._access(deed))
-            deed = view(structs.Deed, deed).following
-        report_overlaps(self._judging.record(), touches, self.findings)
+        report_overlaps(self._judging.record(), list(map(self._access, deeds_from(deed))), self.findings)
 
     def _flag(self, core: int, source: int, number: int) -> None:
         step = self._source(source).step
