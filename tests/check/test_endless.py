@@ -13,7 +13,8 @@ from tests.support.checking import assert_clean, found, ones, zeros
 def limited(kernel, *args, blocks=1, **limits):
     compiled, launch = kernel._launch(args, {}, blocks, None)
     synced = compiled.synced
-    return Checker(synced.lowered, replace(launch, program=synced.program), True, (), Limits(**limits)).run()
+    ranks = {None: replace(launch, program=synced.program)}
+    return Checker(synced.lowered, ranks, True, Limits(**limits)).watch().report()
 
 
 def test_a_loop_that_forgets_its_counter():

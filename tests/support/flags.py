@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from ptile import passes
-from ptile.check.checker import Checker
+from ptile.check.checker import Checker, Limits
 from ptile.ir.program import Call, For, transform, walk
 
 WEIGHTS = {"set_flag": 1, "wait_flag": 1, "set_wait_flag": 2, "pipe_barrier": 1}
@@ -43,4 +43,4 @@ def synced(program, without=lambda stmt: False):
 def findings(program, kernel, *args):
     """What the checker says of a program that stands in for the kernel's."""
     launch = kernel._launch(args, {}, 1, None)[1]
-    return Checker(passes.lower(program), launch, True).run().findings
+    return Checker(passes.lower(program), {None: launch}, True, Limits()).watch().report().findings

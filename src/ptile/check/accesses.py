@@ -114,6 +114,10 @@ class MemoryAccess:
     slot: int = -1
     tick: int = 0
 
+    def see(self, slot: int, tick: int) -> None:
+        """A wait loop that ended at this slot and tick knew it to be complete."""
+        self.seen_at += ((slot, tick),)
+
     @property
     def op(self) -> str:
         return self.visit.site.name

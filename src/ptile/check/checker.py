@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import count
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from ptile.check.accesses import MemoryAccess, Picks, PreparedAccess, Site, Visit, operands_of, sites_of
 from ptile.check.byte_maps import Footprint
@@ -18,36 +15,30 @@ from ptile.check.causes import Journal
 from ptile.check.contents import Contents, named_after_roots
 from ptile.check.coverage import report_unwritten
 from ptile.check.cross_core import (
-    STALL_NOTE,
     Counters,
-    Meetings,
     SentSignal,
     awaited_flag,
-    most_blocks,
     report_deadlock,
     report_too_many_blocks,
-    report_wrong_id,
 )
-from ptile.check.endless import MAX_STEPS, Loop, LoopWatch, instructions_in, loops_of
+from ptile.check.endless import MAX_STEPS, Loop, instructions_in
 from ptile.check.fifos import FifoLedger
 from ptile.check.flags import Flags
-from ptile.check.memories import Memory, constant_arrays, global_memories
+from ptile.check.memories import Memory, global_memories
 from ptile.check.overlaps import check_overlaps
-from ptile.check.overtaking import Overtaking, may_overtake
-from ptile.check.pipes import SLOTS, Pipes, Queue, Stalled, Token, Wait
-from ptile.check.polling import Polls
+from ptile.check.overtaking import Overtaking
+from ptile.check.pipes import Pipes, Queue, Token
 from ptile.check.races import Races, StepAccesses
-from ptile.check.ranks import RankObserver, Words
+from ptile.check.ranks import far_operands, follow_far
 from ptile.check.relevance import relevant_steps
-from ptile.check.report import Enough, Finding, Findings, Report
+from ptile.check.report import Findings
 from ptile.check.scalar_cache import ScalarCache, lines_round
 from ptile.check.twin_cores import are_twins
-from ptile.check.wait_loops import wait_loops
-from ptile.errors import PtileError
+from ptile.check.watching import CoreWatcher, Ranks, WatchedLaunch
 from ptile.ir.indexed_steps import Indexed
 from ptile.ir.program import Program, Stmt
-from ptile.ir.ranks import Communication, Poll
-from ptile.ir.steps import Await, ExpandedCall, Flush, Map, Order, Reach, Signal, Step
+from ptile.ir.ranks import Communication, Far, Notify
+from ptile.ir.steps import Await, ExpandedCall, Flush, Map, Mode, Order, Reach, Signal, Step
 from ptile.ir.tensor import ArrayParam
 from ptile.machine.enums import Pipe, TileType
 from ptile.machine.targets import A2A3, CACHE_LINE, SECOND_VEC
@@ -55,9 +46,8 @@ from ptile.passes.tile_families import families, owners
 from ptile.reference.core import CoreState
 from ptile.reference.indexed_steps import picked
 from ptile.reference.interpreter import Interpreter
-from ptile.reference.observer import Observer
 from ptile.runtime.launch import Launch
-from ptile.runtime.scheduler import CoreId, Deadlock, Spin, run_together
+from ptile.runtime.scheduler import CoreId, Scheduler, Spin
 
 
 class Limits(NamedTuple):
@@ -86,92 +76,43 @@ class BlockChecker:
         return [queue for watcher in self.watchers for queue in watcher.pipes.blocked()]
 
 
-class Checker:
-    """One checked launch. `blocks` has those that are under way, or that ended with a pipe still waiting.
+class Checker(WatchedLaunch):
+    """The observer's check of one launch. `blocks` has those that are under way, or that ended with a pipe waiting.
 
-    `ranks` has the launch of each rank, if there is a world. Blocks are numbered through all of them.
     `on_work` is told how many steps each core is making, as it goes.
     """
 
-    def __init__(
-        self,
-        lowered: tuple[Program, ...],
-        launch: Launch,
-        values: bool,
-        ranks: Sequence[Launch] = (),
-        limits: Limits = DEFAULT_LIMITS,
-    ) -> None:
-        self.launch, self.interpreter, self.findings = launch, Interpreter(lowered), Findings(limits.stop_at_error)
-        self.limits, self.loops = limits, loops_of(tuple(stmt for program in lowered for stmt in program.body))
+    def __init__(self, lowered: tuple[Program, ...], ranks: Ranks, values: bool, limits: Limits) -> None:
+        memories = {rank: global_memories(each.arrays()) for rank, each in ranks.items()}
+        super().__init__(lowered, ranks, memories, Findings(limits.stop_at_error))
+        self.interpreter, self.limits, source = Interpreter(lowered), limits, self.launch.program
         self.on_work: Callable[[int], None] = lambda steps: None
-        self.cores = len(self.interpreter.plan.cores(0))
-        family, self.owners = families(launch.program), owners(launch.program, lowered)
+        family, self.owners = families(source), owners(source, lowered)
         named = [replace(program, tiles=named_after_roots(program.tiles, family)) for program in lowered]
         self.sites = {p.core: {site.stmt: site for site in sites_of(p, p.body)} for p in named}
         self.operands: dict[Step, list[PreparedAccess]] = {}
-        self.ranks: dict[int | None, Launch] = dict(enumerate(ranks)) if ranks else {None: launch}
-        self.memories = {rank: global_memories(each.arrays()) for rank, each in self.ranks.items()}
-        self.arguments, self.words = next(iter(self.memories.values())), Words()
-        self.constant = constant_arrays(lowered, self.arguments)
-        self.lowered = lowered
-        waits = [loop for program in lowered for loop in wait_loops(program, self.constant)]
-        polled = {each[param][0] for each in self.memories.values() for loop in waits for param in loop.arrays}
-        self.polls = Polls(waits, polled) if waits else None
         self.executed: set[Stmt] = set()
-        self.relevant = None if values else relevant_steps(lowered, {p: m for p, (m, _) in self.arguments.items()})
-        self.streaming = Pipe.V if launch.program.target.is_device else None  # it writes while it still reads
-        self.races = Races(launch.program.target, self.findings)
-        self.meetings = Meetings(len(self.ranks) * launch.blocks * self.cores * SLOTS, self.findings)
-        self.has_overtaking = any(map(may_overtake, lowered))
+        groups = {param: memory for param, (memory, _) in next(iter(memories.values())).items()}
+        self.relevant = None if values else relevant_steps(lowered, groups)
+        self.streaming = Pipe.V if source.target.is_device else None  # it writes while it still reads
+        self.races = Races(source.target, self.findings)
         self.woken: deque[Queue] = deque()
         self.serials = count()
         self.blocks: dict[int, BlockChecker] = {}
-
-    def run(self) -> Report:
-        with suppress(Enough):
-            self._run()
-        return self.findings.report()
-
-    def _run(self) -> None:
-        schedulers = []
-        for rank, launch in self.ranks.items():
-            schedulers.append(self.interpreter.scheduler(launch, lambda who, core: Watcher(core, who, self)))
-            schedulers[-1].rank, schedulers[-1].runs_ahead = rank, self.has_overtaking
-        try:
-            with np.errstate(all="ignore"):
-                run_together(schedulers)
-        except Deadlock as deadlock:
-            for who, request in deadlock.waits.items():
-                assert isinstance(request.step, Await)
-                self._watcher(who).wait_forever(request.step, request.id)
-            raised = {flag: counts[0][0] for each in schedulers for flag, counts in each.flags.items() if counts}
-            waits = [(self._watcher(who).visit, request) for who, request in deadlock.waits.items()]
-            if not report_wrong_id(self.findings, waits, raised):
-                self._report_blocked(deadlock.notes)
-        except Stalled:
-            self._report_blocked([STALL_NOTE])
-        except PtileError as error:
-            self.findings.add(error, partial(Finding.of, error, "the check stopped here"))
-        else:
-            self._report_blocked([])
-            for scheduler in schedulers:
-                self.meetings.left_over(scheduler.flags)
-            for rank, launch in self.ranks.items():
-                report_unwritten(self.findings, launch, self.lowered, self.memories[rank], rank)
-
-    @cached_property
-    def most_blocks(self) -> int:
-        return most_blocks(self.launch)
 
     @cached_property
     def has_twins(self) -> bool:
         return self.cores > 1 and are_twins(self.lowered)
 
-    def block_of(self, who: CoreId) -> int:
-        return (who.rank or 0) * self.launch.blocks + who.block
+    def _scheduler(self, launch: Launch) -> Scheduler:
+        return self.interpreter.scheduler(launch, lambda who, core: Watcher(core, who, self))
 
     def _watcher(self, who: CoreId) -> Watcher:
         return self.blocks[self.block_of(who)].watchers[who.number]
+
+    def _report_unwritten(self) -> None:
+        for rank, launch in self.ranks.items():
+            report_unwritten(self.findings, launch, self.lowered, self.memories[rank], rank)
 
     def _report_blocked(self, notes: list[str]) -> None:
         if queues := [queue for block in self.blocks.values() for queue in block.blocked()]:
@@ -183,7 +124,7 @@ class Checker:
         if self.launch.program.target is A2A3:
             block.fifos.report_missing_credits([watcher.who for watcher in block.watchers], self.findings)
         if queues := block.blocked():
-            if self.interpreter.plan.joins_blocks:
+            if self.plan.joins_blocks:
                 return
             report_deadlock(self.findings, queues, [])
         for watcher in block.watchers:
@@ -191,12 +132,12 @@ class Checker:
         self.blocks.pop(number).watchers.clear()
 
 
-class Watcher(Observer):
+class Watcher(CoreWatcher):
     """The observer of one core. It hands each statement, step and signal to the parts of the checker that judge it."""
 
     def __init__(self, core: CoreState, who: CoreId, checker: Checker) -> None:
-        super().__init__(core)
-        self.who, self.checker, self.sites = who, checker, checker.sites[who.kind]
+        super().__init__(core, who, checker, checker.limits.steps)
+        self.checker, self.sites = checker, checker.sites[who.kind]
         self.block = checker.blocks.setdefault(checker.block_of(who), BlockChecker())
         self.block.watchers.append(self)
         self.block.running += 1
@@ -206,11 +147,8 @@ class Watcher(Observer):
         self.cache, self.overtaking = ScalarCache(checker.races), Overtaking()
         self.contents = Contents(core, checker.owners, checker.findings)
         self.memories: dict[str | ArrayParam, tuple[Memory, int]] = dict(checker.memories[who.rank].items())
-        self.correspondence = RankObserver(self)
-        self.loops = LoopWatch(core, checker.loops, checker.limits.steps)
         checker.on_work(1 + instructions_in(checker.interpreter.programs[who.kind].body))
         self._visits: dict[str, Iterator[int]] = defaultdict(count)
-        self.visit: Visit
         self._present: Visit  # the latest, while `visit` is that of a step that runs late
 
     def statement(self, stmt: Stmt) -> None:
@@ -228,12 +166,7 @@ class Watcher(Observer):
 
     def trip(self, loop: Loop, number: int) -> Spin | None:
         self.checker.on_work(self.checker.loops[loop].cost)
-        return self.loops.trip(loop, number)
-
-    def leave(self, loop: Loop) -> None:
-        self.loops.leave(loop)
-        if self.checker.polls:
-            self.checker.polls.leave(self, loop)
+        return super().trip(loop, number)
 
     def step(self, issue: ExpandedCall, step: Step) -> None:
         if self.loops.probes:
@@ -249,10 +182,9 @@ class Watcher(Observer):
             self._flush(step)
             return
         if isinstance(step, Communication):
-            self.correspondence.step(step)
+            self.correspondence.step(issue, step)
             return
-        checker = self.checker
-        computed = checker.relevant is None or step in checker.relevant
+        checker, computed = self.checker, self.computes(step)
         picks = Picks(*picked(self.core, step)) if isinstance(step, Indexed) else None
         touches = self._touches(step, picks)
         change = checker.polls.before(self, step, touches) if checker.polls else None
@@ -270,6 +202,9 @@ class Watcher(Observer):
         if change and checker.polls:
             checker.polls.after(self, issue.pipe, change)
 
+    def computes(self, step: Step) -> bool:
+        return self.checker.relevant is None or step in self.checker.relevant
+
     def _issue(self, pipe: Pipe, touches: list[MemoryAccess]) -> None:
         """The scalar unit makes its own accesses to global memory as it issues the instruction."""
         serial = next(self.checker.serials)
@@ -281,19 +216,51 @@ class Watcher(Observer):
             self.journal.note("work", pipe, self.visit)
             self.pipes.issue(pipe, self.checker.races.run, StepAccesses(touches, serial, self.flags.free_id))
 
+    def _issue_unnoted(self, pipe: Pipe, touches: list[MemoryAccess]) -> None:
+        work = StepAccesses(touches, next(self.checker.serials), self.flags.free_id)
+        self.pipes.issue(pipe, self.checker.races.run, work)
+
+    def read_again(self, reads: list[MemoryAccess]) -> None:
+        self._issue_unnoted(Pipe.S, [replace(read, polls=False) for read in reads])
+
+    def communicate(self, issue: ExpandedCall, step: Communication) -> None:
+        touches = [touch for far, mode in far_operands(step) if (touch := self._far_touch(step, far, mode))]
+        for touch in touches:
+            if not touch.is_global:
+                self.contents.step(step, self.visit, [touch], None, False)
+            elif touch.memory.starts_undefined:
+                follow_far(touch, self.checker.findings)
+        if touches and not isinstance(step, Notify):  # a signal word does not race
+            self._issue_unnoted(step.pipe, touches)
+
+    def _far_touch(self, step: Communication, far: Far, mode: Mode) -> MemoryAccess | None:
+        access, space, rank = far.access, far.access.space, self.correspondence.rank_of(far)
+        base, tile, pattern = PreparedAccess(access, mode, step).locate(self.core, None)
+        if not pattern or space in self.checker.constant:
+            return None
+        memory, origin = self.checker.memories[rank][space] if isinstance(space, ArrayParam) else self.buffer(space)
+        footprint = Footprint(origin + base + pattern.first, pattern)
+        touch = MemoryAccess(self.visit, access, mode, memory.on_chip, tile, memory, origin, footprint)
+        touch.own_pipe, touch.on_rank = step.pipe, None if memory.on_chip else rank
+        return touch
+
+    def has_undefined(self, memory: Memory, start: int, stop: int) -> bool:
+        return bool((memory.defined[start:stop] != 0xFF).any())
+
     def _reach(self, step: Reach) -> None:
         if self.core.buffers.reach(step.space, self.core.value(step.end)):
             for space, memory in self.block.buffers.items():
                 memory.grow(len(self.core.buffers[TileType.Vec if space == SECOND_VEC else space]))
 
     def _flush(self, step: Flush) -> None:
-        if step.array in self.checker.constant:
-            return
-        line = None
-        if step.array is not None:
+        if step.array is None:
+            self.pipes.issue(Pipe.S, self.cache.flush, None)
+        elif step.array not in self.checker.constant:
             memory, origin = self.memories[step.array]
-            line = memory, (origin + self.core.value(step.byte)) // CACHE_LINE
-        self.pipes.issue(Pipe.S, self.cache.flush, line)
+            self.flush_line(memory, origin + self.core.value(step.byte))
+
+    def flush_line(self, memory: Memory, byte: int) -> None:
+        self.pipes.issue(Pipe.S, self.cache.flush, (memory, byte // CACHE_LINE))
 
     def _follow_item(self, touches: list[MemoryAccess]) -> None:
         """Notes what a push writes to a slot in global memory, and holds the pop to that."""
@@ -365,25 +332,20 @@ class Watcher(Observer):
             self.overtaking.sent(self.pipes, step, number, sent.token)
         return sent
 
-    def awaited(self, issue: ExpandedCall, step: Await, number: int, tokens: list[Any]) -> None:
-        if isinstance(step, Poll):
-            self.correspondence.polled(step)
-            return
+    def receive(self, issue: ExpandedCall, step: Await, number: int, tokens: list[Any]) -> None:
         self.journal.note("await", step.pipe, self.visit).signals = tuple(sent.visit for sent in tokens)
         self.checker.meetings.receive(self.pipes, step, number, tokens, self.visit)
         if tokens[0].step.audience in ("peer", "partners") and not tokens[0].step.credit:
             self.pipes.issue(step.pipe, self.counters.take, (tokens, self.visit, awaited_flag(step, number)))
 
     def bookmark(self) -> tuple[Visit, Token]:
-        self._present = self.visit
         self.pipes.issue(Pipe.S, Queue.stamp, stamp := Token())
         return self.visit, stamp
 
     def revisit(self, bookmark: tuple[Visit, Token] | None) -> None:
+        if not self.pipes.issued_at:
+            self._present = self.visit
         self.visit, self.pipes.issued_at = bookmark or (self._present, None)
-
-    def wait_forever(self, step: Await, number: int) -> None:
-        self.pipes.issue(step.pipe, Queue.acquire, Wait(Token(), self.visit, awaited_flag(step, number)))
 
     def finish(self) -> None:
         self.flags.finish()

@@ -18,7 +18,7 @@ Loop = For | While
 
 MAX_STEPS = 200_000_000  # of one core. A 16384^3 GEMM on a single core takes about 60 million.
 OBSERVED_STEPS = 1_000_000  # of one core, in a launch that only the observer can run, and that may not end
-_FIRST_PROBE = 16  # trips of a `while` loop before its state is first remembered
+FIRST_PROBE = 16  # trips of a `while` loop before its state is first remembered
 LONGEST_CYCLE = 64  # trips
 
 
@@ -116,7 +116,7 @@ class LoopWatch:
     """
 
     def __init__(
-        self, core: CoreState, loops: Mapping[Loop, LoopFacts], budget: int, first_probe: int = _FIRST_PROBE
+        self, core: CoreState, loops: Mapping[Loop, LoopFacts], budget: int, first_probe: int = FIRST_PROBE
     ) -> None:
         self._first_probe = first_probe
         self.core, self.loops, self.budget, self.steps = core, loops, budget, 0

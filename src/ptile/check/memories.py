@@ -1,7 +1,8 @@
 """What the checker keeps about each buffer, and about each stretch of global memory."""
 
+import io
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext, redirect_stdout
 from functools import cached_property
 from typing import Any
 
@@ -129,8 +130,17 @@ def restoring(arrays: Iterable[HostArray], only_after: type[Exception] | None = 
     try:
         yield
     except Exception as error:
-        restores = restores or type(error) is only_after
+        restores = restores or isinstance(error, only_after or ())
         raise
     finally:
         for array, original in saved if restores else ():
             array[...] = original
+
+
+@contextmanager
+def printing_on_success(prints: bool) -> Iterator[None]:
+    """Holds back what a kernel prints, if it does, and drops it after an exception, as the launch then starts again."""
+    printed = io.StringIO()
+    with redirect_stdout(printed) if prints else nullcontext():
+        yield
+    print(printed.getvalue(), end="")

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Container, Hashable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -17,8 +17,8 @@ from ptile.check.accesses import UNFLUSHED, MemoryAccess
 from ptile.check.byte_maps import Footprint, meet
 from ptile.check.cross_core import SentSignal
 from ptile.check.endless import Loop, LoopWatch
-from ptile.check.pipes import Queue, Token
-from ptile.check.races import StepAccesses, follows_access
+from ptile.check.pipes import SLOTS, Queue, Token
+from ptile.check.races import follows_access
 from ptile.check.report import Finding
 from ptile.check.wait_loops import WaitLoop
 from ptile.errors import PtileError
@@ -35,7 +35,7 @@ from ptile.runtime.buffers import Buffers
 from ptile.runtime.scheduler import Spin
 
 if TYPE_CHECKING:
-    from ptile.check.checker import Watcher
+    from ptile.check.watching import CoreWatcher
 
 _REPLAY_STEPS = 20_000
 _TO_ANY_CORE, _ON_S = Signal("all", Pipe.S, -1), Await(False, Pipe.S, -1)
@@ -87,9 +87,9 @@ def _meet(a: Footprint, b: Footprint) -> bool:
 class _Replay(Observer):
     """The observer of a wait loop that is run again. It checks nothing, and only notices whether the loop spins."""
 
-    def __init__(self, core: CoreState, watcher: Watcher) -> None:
+    def __init__(self, core: CoreState, watcher: CoreWatcher) -> None:
         super().__init__(core)
-        self.loops = LoopWatch(core, watcher.checker.loops, _REPLAY_STEPS, first_probe=2)
+        self.loops = LoopWatch(core, watcher.watched.loops, _REPLAY_STEPS, first_probe=2)
 
     def step(self, issue: ExpandedCall, step: Step) -> None:
         self.loops.note(step)
@@ -103,7 +103,7 @@ class _Replay(Observer):
 class Polling:
     """One run of a wait loop: the variables that it began with, what it read, and the writes that it `needs`."""
 
-    watcher: Watcher
+    watcher: CoreWatcher
     loop: WaitLoop
     variables: dict[Var, Any]
     reads: dict[object, MemoryAccess] = field(default_factory=dict)
@@ -142,9 +142,9 @@ class Polls:
     def __init__(self, loops: list[WaitLoop], memories: Container[object]) -> None:
         self._starts, self._memories = {loop.statements[0]: loop for loop in loops}, memories
         self.changes: list[Change] = []
-        self._running: dict[Watcher, Polling] = {}
-        self._ended: dict[tuple[Watcher, Stmt], Polling] = {}
-        self._unseen: dict[Watcher, tuple[list[Change], int]] = {}  # of so many changes, those S may not follow
+        self._running: dict[CoreWatcher, Polling] = {}
+        self._ended: dict[tuple[CoreWatcher, Stmt], Polling] = {}
+        self._unseen: dict[CoreWatcher, tuple[list[Change], int]] = {}  # of so many changes, those S may not follow
         self._replays: dict[Hashable, bool] = {}  # since the latest change
 
     def _is_stuck_without(self, polling: Polling, changes: list[Change]) -> bool:
@@ -165,11 +165,11 @@ class Polls:
             *(later for later in self.changes[change.compared :] if later.follows(change)),
         ]
 
-    def statement(self, watcher: Watcher, stmt: Stmt) -> None:
+    def statement(self, watcher: CoreWatcher, stmt: Stmt) -> None:
         if stmt in self._starts and watcher not in self._running:
             self._running[watcher] = Polling(watcher, self._starts[stmt], dict(watcher.core.variables))
 
-    def before(self, watcher: Watcher, step: Step, touches: list[MemoryAccess]) -> Change | None:
+    def before(self, watcher: CoreWatcher, step: Step, touches: list[MemoryAccess]) -> Change | None:
         """Called before a step runs. If the result is a change, `after` is to be called with it."""
         if (polling := self._running.get(watcher)) and step in polling.loop.polls:
             for touch in touches:
@@ -180,14 +180,14 @@ class Polls:
         place = watcher.core.place(last.access)
         return Change([touch for touch in touches if touch.mode != "read"], place, place.read().copy())
 
-    def after(self, watcher: Watcher, pipe: Pipe, change: Change) -> None:
+    def after(self, watcher: CoreWatcher, pipe: Pipe, change: Change) -> None:
         change.after = change.place.read().copy()
         adds, place = change.touches[-1].mode == "add", change.touches[-1]
         change.effect = (place.memory, place.footprint, (change.after - change.before).tobytes()) if adds else change
         self.changes.append(change)
         change.compared = len(self.changes)
         self._replays.clear()
-        watcher.pipes.issue(pipe, self._start, (change, pipe in watcher.checker.launch.program.target.in_order))
+        watcher.pipes.issue(pipe, self._start, (change, pipe in watcher.watched.launch.program.target.in_order))
 
     def _start(self, queue: Queue, work: tuple[Change, bool]) -> None:
         """Whoever sees a write knows that it has started. Earlier work of its pipe may yet be under way."""
@@ -214,9 +214,9 @@ class Polls:
         finding = Finding(
             "block-race", f"{write.op} {problem}", [read.label(), write.label()], fix, pipes=(read.pipe, write.pipe)
         )
-        polling.watcher.checker.findings.add(("polled", read.visit.site.key, write.visit.site.key), lambda: finding)
+        polling.watcher.watched.findings.add(("polled", read.visit.site.key, write.visit.site.key), lambda: finding)
 
-    def leave(self, watcher: Watcher, loop: Loop) -> None:
+    def leave(self, watcher: CoreWatcher, loop: Loop) -> None:
         if (polling := self._running.get(watcher)) is None or loop is not polling.loop.statements[-1]:
             return
         self._ended[watcher, loop] = self._running.pop(watcher)
@@ -230,16 +230,14 @@ class Polls:
         visible = [c for c in unordered if c in polling.needs and c.touches[-1].tick != UNFLUSHED]
         signals = [SentSignal(c.started, c.touches[-1].visit, _TO_ANY_CORE, _first_slot(c, watcher)) for c in visible]
         if signals:
-            watcher.checker.meetings.receive(watcher.pipes, _ON_S, -1, signals, watcher.visit)
+            watcher.watched.meetings.receive(watcher.pipes, _ON_S, -1, signals, watcher.visit)
         watcher.pipes.issue(Pipe.S, _end, (polling, visible))
         if polling.reads and (polling.loop.leaks or len(visible) < len(polling.needs)):  # what it read must be settled
-            reads = [replace(read, polls=False) for read in polling.reads.values()]
-            work = StepAccesses(reads, next(watcher.checker.serials), watcher.flags.free_id)
-            watcher.pipes.issue(Pipe.S, watcher.checker.races.run, work)
+            watcher.read_again(list(polling.reads.values()))
 
 
-def _first_slot(change: Change, watcher: Watcher) -> int:
-    return watcher.checker.block_of(change.touches[-1].visit.core) * len(watcher.pipes.scalar.clock.near)
+def _first_slot(change: Change, watcher: CoreWatcher) -> int:
+    return watcher.watched.block_of(change.touches[-1].visit.core) * watcher.watched.cores * SLOTS
 
 
 def _end(queue: Queue, work: tuple[Polling, list[Change]]) -> None:
@@ -247,4 +245,4 @@ def _end(queue: Queue, work: tuple[Polling, list[Change]]) -> None:
     polling.ended = queue.start(writes=False), queue.tick
     for change in seen:
         for touch in change.touches:
-            touch.seen_at += (polling.ended,)
+            touch.see(*polling.ended)

@@ -3,29 +3,26 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
 from functools import partial
 from itertools import takewhile
 from typing import TYPE_CHECKING, NamedTuple
 
-from ptile.check.accesses import MemoryAccess, PreparedAccess
-from ptile.check.byte_maps import Footprint
+from ptile.check.accesses import MemoryAccess
 from ptile.check.cross_core import SentSignal, report_too_many_blocks
 from ptile.check.memories import Memory
 from ptile.check.pipes import Queue, Token, Wait
-from ptile.check.races import StepAccesses
-from ptile.check.report import Finding
-from ptile.ir.ranks import AwaitCopies, Communication, Deliver, Far, Notify, Poll, Stage
-from ptile.ir.steps import Mode, Signal
+from ptile.check.report import Finding, Findings
+from ptile.ir.ranks import AwaitCopies, Communication, Deliver, Far, Notify, Poll
+from ptile.ir.steps import ExpandedCall, Mode, Signal
 from ptile.ir.tensor import ArrayParam
 from ptile.machine.enums import Pipe
-from ptile.machine.targets import CACHE_LINE
 from ptile.reference.ranks import COMPARISONS, resolve
 from ptile.runtime.scheduler import CoreId
 
 if TYPE_CHECKING:
-    from ptile.check.checker import Watcher
+    from ptile.check.watching import CoreWatcher
 
 _TO_ANY_CORE = Signal("all", Pipe.S, -1)
 
@@ -83,70 +80,56 @@ def _sent_after(changes: list[_Change], core: CoreId, position: int) -> int:
     return sum(each.by for each in takewhile(lambda each: each.after.get(core, 0) > position, reversed(changes)))
 
 
+def far_operands(step: Communication) -> list[tuple[Far, Mode]]:
+    """The accesses of a step that can race, or that define bytes. A tile among them is used as scratch."""
+    staged = isinstance(step, Deliver) and step.pipe != Pipe.SDMA  # its sources were read on MTE2
+    adds = step.adds if isinstance(step, Notify) else isinstance(step, Deliver) and step.atomic
+    writing: Mode = "add" if adds else "write"
+    reads: list[tuple[Far, Mode]] = [] if staged else [(far, "read") for far in step.ends(step.read_fields)]
+    return reads + [(far, writing) for far in step.ends(step.written_fields)]
+
+
+def follow_far(touch: MemoryAccess, findings: Findings) -> None:
+    """In a workspace or an output, what communication reads must be defined, and what it writes then is."""
+    unit = touch.footprint.unit
+    defined, cells = touch.memory.defined.reshape(-1, unit), touch.footprint.cells(unit)
+    if touch.mode != "write" and (defined[cells] != 0xFF).any():
+        report_undefined_far(touch, findings)
+    if touch.mode != "read":
+        defined[cells] = 0xFF
+
+
+def report_undefined_far(touch: MemoryAccess, findings: Findings) -> None:
+    message = f"{touch.op} uses bytes of {touch.subject} that were never written"
+    finding = Finding("uninitialized", message, [touch.label()], "write them first, or do not mark the array")
+    findings.add(("uninitialized", touch.visit.site.key), lambda: finding, touch.visit)
+
+
 class RankObserver:
     """One core's communication. Signal words are atomic, so accesses to them do not race."""
 
-    def __init__(self, watcher: Watcher) -> None:
-        self.watcher, self.checker, self.core = watcher, watcher.checker, watcher.core
+    def __init__(self, watcher: CoreWatcher) -> None:
+        self.watcher, self.watched, self.core = watcher, watcher.watched, watcher.core
         self._copies: dict[int, Token] = {}
 
-    def step(self, step: Communication) -> None:
+    def step(self, issue: ExpandedCall, step: Communication) -> None:
         watcher = self.watcher
         if isinstance(step, Notify):
-            self._notify(step)
+            self._notify(issue, step)
         elif isinstance(step, AwaitCopies):
             wait = Wait(self._copies[self.core.value(step.event)], watcher.visit, ("an asynchronous copy",))
             watcher.pipes.issue(Pipe.S, Queue.acquire, wait)
-        elif touches := list(self._touches(step)):
-            work = StepAccesses(touches, next(self.checker.serials), watcher.flags.free_id)
-            watcher.pipes.issue(step.pipe, self.checker.races.run, work)
+        else:
+            watcher.communicate(issue, step)
         if isinstance(step, Deliver):
-            if self.checker.relevant is None or step in self.checker.relevant:
+            if watcher.computes(step):
                 self.core.execute(step)
             if step.pipe == Pipe.SDMA:
                 watcher.pipes.issue(
                     step.pipe, Queue.release, self._copies.setdefault(self.core.value(step.event), Token())
                 )
 
-    def _touches(self, step: Communication) -> Iterator[MemoryAccess]:
-        staged = isinstance(step, Deliver) and step.pipe != Pipe.SDMA  # its sources were read on MTE2
-        adds = step.adds if isinstance(step, Notify) else isinstance(step, Deliver) and step.atomic
-        writing: Mode = "add" if adds else "write"
-        ends: list[tuple[Far, Mode]] = [] if staged else [(far, "read") for far in step.ends(step.read_fields)]
-        for far, mode in ends + [(far, writing) for far in step.ends(step.written_fields)]:
-            access, rank = far.access, self._rank(far)
-            base, tile, pattern = PreparedAccess(access, mode, step).locate(self.core, None)
-            if not pattern or access.space in self.checker.constant:
-                continue
-            on_chip = not isinstance(access.space, ArrayParam)
-            memory, origin = (
-                self.checker.memories[rank][access.space]
-                if isinstance(access.space, ArrayParam)
-                else self.watcher.buffer(access.space)
-            )
-            footprint = Footprint(origin + base + pattern.first, pattern)
-            touch = MemoryAccess(self.watcher.visit, access, mode, on_chip, tile, memory, origin, footprint)
-            touch.own_pipe, touch.on_rank = step.pipe, None if on_chip else rank
-            if on_chip and isinstance(step, Stage):
-                self.watcher.contents.step(step, self.watcher.visit, [touch], None, False)
-            elif not on_chip:
-                self._follow(touch)
-            yield touch
-
-    def _follow(self, touch: MemoryAccess) -> None:
-        """In a workspace or an output, what communication reads must be defined, and what it writes then is."""
-        if not touch.memory.starts_undefined:
-            return
-        unit = touch.footprint.unit
-        defined, cells = touch.memory.defined.reshape(-1, unit), touch.footprint.cells(unit)
-        if touch.mode != "write" and (defined[cells] != 0xFF).any():
-            message = f"{touch.op} uses bytes of {touch.subject} that were never written"
-            finding = Finding("uninitialized", message, [touch.label()], "write them first, or do not mark the array")
-            self.checker.findings.add(("uninitialized", touch.visit.site.key), lambda: finding, touch.visit)
-        if touch.mode != "read":
-            defined[cells] = 0xFF
-
-    def _rank(self, far: Far) -> int | None:
+    def rank_of(self, far: Far) -> int | None:
         own = self.watcher.who.rank
         if not isinstance(far.access.space, ArrayParam):
             return own
@@ -155,42 +138,42 @@ class RankObserver:
 
     def _word(self, far: Far, offset: int) -> tuple[Memory, int]:
         assert isinstance(far.access.space, ArrayParam)
-        memory, origin = self.checker.memories[self._rank(far)][far.access.space]
+        memory, origin = self.watched.memories[self.rank_of(far)][far.access.space]
         return memory, origin + self.core.value(far.access.base) + 4 * offset
 
     def _is_undefined(self, far: Far, offset: int) -> bool:
         memory, start = self._word(far, offset)
-        return memory.starts_undefined and bool((memory.defined[start : start + 4] != 0xFF).any())
+        return memory.starts_undefined and self.watcher.has_undefined(memory, start, start + 4)
 
     def _require_defined(self, step: Poll) -> None:
         """What a workspace held before could end the wait, even if in this run the first signal came before it."""
-        far, words, visit = Far(step.words, 0), self.checker.words, self.watcher.visit
+        far, words, visit = Far(step.words, 0), self.watched.words, self.watcher.visit
         for offset in self.core.place(step.words).offsets().ravel().tolist():
             word = self._word(far, offset)
             if self._is_undefined(far, offset) or (word in words.unset and words.is_announced(word, self.watcher.who)):
                 message = f"{step} is tested before it has been reset, so an earlier launch may have left it raised"
                 fix = "reset it and let the cores meet before any signal is sent, or pass zeros that are not marked"
                 finding = Finding("uninitialized", message, [visit.label("it is tested here")], fix)
-                self.checker.findings.add(("uninitialized", visit.site.key), partial(replace, finding), visit)
+                self.watched.findings.add(("uninitialized", visit.site.key), partial(replace, finding), visit)
 
-    def _notify(self, step: Notify) -> None:
+    def _notify(self, issue: ExpandedCall, step: Notify) -> None:
         window, rank, place = resolve(self.core, step.word)
         if self._is_undefined(step.word, 0):
-            self.checker.words.unset.add(self._word(step.word, 0))
-        list(self._touches(step))  # for what they define; a signal word does not race
+            self.watched.words.unset.add(self._word(step.word, 0))
+        self.watcher.communicate(issue, step)
         before = window.read(rank, place).item()
-        checker = self.checker
-        if step.target is not None and self.watcher.who.block >= checker.most_blocks:
-            report_too_many_blocks(checker.findings, self.watcher.visit, checker.launch.blocks, checker.most_blocks)
+        watched = self.watched
+        if step.target is not None and self.watcher.who.block >= watched.most_blocks:
+            report_too_many_blocks(watched.findings, self.watcher.visit, watched.launch.blocks, watched.most_blocks)
         self._flush(step.word, [0])
         self.core.execute(step)
-        sent = self.checker.meetings.send(self.watcher.pipes, _TO_ANY_CORE, self.watcher.visit)
-        self.checker.words.change(self._word(step.word, 0), window.read(rank, place).item() - before, sent)
+        sent = self.watched.meetings.send(self.watcher.pipes, _TO_ANY_CORE, self.watcher.visit)
+        self.watched.words.change(self._word(step.word, 0), window.read(rank, place).item() - before, sent)
 
     def _flush(self, words: Far, offsets: list[int]) -> None:
         """Every instruction on signals flushes the lines of its words."""
         for memory, start in (self._word(words, offset) for offset in offsets):
-            self.watcher.pipes.issue(Pipe.S, self.watcher.cache.flush, (memory, start // CACHE_LINE))
+            self.watcher.flush_line(memory, start)
 
     def polled(self, step: Poll) -> None:
         self._flush(Far(step.words, 0), self.core.place(step.words).offsets().ravel().tolist())
@@ -203,6 +186,6 @@ class RankObserver:
             return bool(COMPARISONS[step.comparison](value, wanted))
 
         words = zip(place.offsets().ravel().tolist(), place.read().ravel().tolist())
-        needed = partial(self.checker.words.needed, waiter=self.watcher.who, passes=passes)
+        needed = partial(self.watched.words.needed, waiter=self.watcher.who, passes=passes)
         if signals := [s for offset, value in words for s in needed(self._word(Far(step.words, 0), offset), value)]:
-            self.checker.meetings.receive(self.watcher.pipes, step, -1, signals, self.watcher.visit)
+            self.watched.meetings.receive(self.watcher.pipes, step, -1, signals, self.watcher.visit)

@@ -10,7 +10,7 @@ from ptile.check.checks import Outgrown, chosen_checker
 from ptile.check.endless import MAX_STEPS
 from ptile.check.fast import structs
 from ptile.check.fast.cores import LoggingCode, LoggingCore, at_stop
-from ptile.check.fast.recording import CURSOR, Doubt, require_loggable
+from ptile.check.fast.recording import CURSOR, Doubt, require_known, waits_in_memory
 from ptile.check.memories import global_memories, restoring, unwritten_arrays
 from ptile.ir.program import Program, walk
 from ptile.ir.steps import Await, ExpandedCall, Host, Signal, Step
@@ -53,8 +53,10 @@ class Recording:
             chosen_checker(), _EVENTS_TO_COMPILE * len(self.logging.sources)
         )
         try:
-            require_loggable(lowered, unwritten_arrays(lowered, self._memories))
+            require_known(lowered)
         except Doubt:
+            self.allowance = None
+        if waits_in_memory(lowered, unwritten_arrays(lowered, self._memories)):
             self.allowance = None
         if any(isinstance(step, Host) for step in self.logging.issues):  # it must print only once
             self.allowance = None

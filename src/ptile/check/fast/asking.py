@@ -9,13 +9,13 @@ from ptile.native.memos import Memo, recall
 from ptile.native.subset import NULL, invoke
 
 # Requests, each with the name of the method that serves it
-REQUESTS = "pulse", "berth", "serve", "plan", "answer", "compare", "word", "finish", "retire"
-PULSE, BERTH, SERVE_SITE, PLAN, ANSWER, COMPARE, WORD, FINISH, RETIRE = range(len(REQUESTS))
+REQUESTS = "pulse", "berth", "serve", "plan", "answer", "compare", "word", "finish", "retire", "call", "pins"
+PULSE, BERTH, SERVE_SITE, PLAN, ANSWER, COMPARE, WORD, FINISH, RETIRE, CALL, PINS = range(len(REQUESTS))
 REQUEST_WORDS = 6
 
 # Findings, likewise
-FINDINGS = "race", "reversal", "stale", "clobber", "misread", "undefined", "overlap", "flag", "crowd", "overflow"
-RACE, REVERSAL, STALE, CLOBBER, MISREAD, UNDEFINED, OVERLAP, FLAG, CROWD, OVERFLOW = range(len(FINDINGS))
+FINDINGS = "race", "reversal", "stale", "clobber", "misread", "undefined", "overlap", "flag", "crowd", "overflow", "far"
+RACE, REVERSAL, STALE, CLOBBER, MISREAD, UNDEFINED, OVERLAP, FLAG, CROWD, OVERFLOW, FAR = range(len(FINDINGS))
 
 RAISED = "Python has raised an exception"
 SUSPECT = "something may be found"

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from ptile.check.fast.cells import clone, new
-from ptile.check.fast.structs import FAR_CLOCK, STAMP, FarClock, Judge, PipeState, Stamp
+from ptile.check.fast.structs import FAR_CLOCK, STAMP, Deed, FarClock, Judge, PipeState, Stamp
 from ptile.check.pipes import FLUSHES, NUMBERS, SLOTS
 from ptile.machine.enums import Pipe
 from ptile.native.heap import copy
+from ptile.native.subset import NULL
 
 S = NUMBERS[Pipe.S]
-PIPES = NUMBERS[Pipe.SDMA]  # those before it are the pipes that flags reach
+SDMA, PIPES = NUMBERS[Pipe.SDMA], NUMBERS[Pipe.ALL]
 
 
 def follows(judge: Judge, pipe: PipeState, clock: Stamp, slot: int, tick: int) -> bool:
@@ -18,6 +19,16 @@ def follows(judge: Judge, pipe: PipeState, clock: Stamp, slot: int, tick: int) -
     if near >= 0 and near < judge.slots and clock.ticks[near] >= tick:
         return True
     return clock.far.far_ticks[slot] >= tick if clock.far else False
+
+
+def follows_deed(judge: Judge, pipe: PipeState, clock: Stamp, deed: Deed) -> bool:
+    """`races.follows_access`."""
+    if follows(judge, pipe, clock, deed.slot, deed.tick):
+        return True
+    seen = deed.seen_at
+    while seen and not follows(judge, pipe, clock, seen.value % judge.far_slots, seen.value // judge.far_slots):
+        seen = seen.next
+    return seen is not NULL
 
 
 def join(judge: Judge, pipe: PipeState, other: Stamp) -> None:
@@ -45,14 +56,14 @@ def joined(judge: Judge, a: FarClock, b: FarClock) -> FarClock:
     if a.covers == b.ordinal or _covers(judge, a, b):
         return a
     both = new_far(judge)
-    for k in range(judge.block_count * judge.slots):
+    for k in range(judge.far_slots):
         both.far_ticks[k] = max(a.far_ticks[k], b.far_ticks[k])
     return both
 
 
 def _covers(judge: Judge, later: FarClock, earlier: FarClock) -> bool:
     """All blocks ask this of the same two clocks, so the answer is kept."""
-    for k in range(judge.block_count * judge.slots):
+    for k in range(judge.far_slots):
         if later.far_ticks[k] < earlier.far_ticks[k]:
             return False
     later.covers = earlier.ordinal
@@ -65,7 +76,7 @@ def sort(judge: Judge, a: Stamp, b: Stamp) -> None:
         a.ticks[k], b.ticks[k] = min(a.ticks[k], b.ticks[k]), max(a.ticks[k], b.ticks[k])
     if a.far and a.far is not b.far:
         least = b.far and new_far(judge)
-        for k in range(judge.block_count * judge.slots if least else 0):
+        for k in range(judge.far_slots if least else 0):
             least.far_ticks[k] = min(a.far.far_ticks[k], b.far.far_ticks[k])
         a.far, b.far = least, joined(judge, b.far, a.far)
 

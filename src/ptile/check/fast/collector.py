@@ -8,7 +8,7 @@ all that it stands for, so no race is lost. Neighbouring segments then look alik
 from __future__ import annotations
 
 from ptile.check.accesses import UNFLUSHED
-from ptile.check.fast import shadow
+from ptile.check.fast import asking, shadow
 from ptile.check.fast.cells import clone, linked, mark, sweep
 from ptile.check.fast.structs import COARSE, DEED, MODES, Deed, Judge, Link, Runner, Segment, Shadow
 from ptile.native.subset import NULL
@@ -35,6 +35,10 @@ def collect(judge: Judge) -> None:
         for k in range(judge.core_count):
             _mark_runner(judge, berth.runners[k])
         berth = berth.next_berth
+    pins = asking.ask(judge, asking.PINS, NULL, NULL) if judge.is_guided else NULL
+    for k in range(pins[0] if pins else 0):
+        mark(judge, pins[k + 1])
+    mark(judge, judge.polled_deeds)
     mark(judge, judge.styles)
     mark(judge, judge.ready)
     mark(judge, judge.woken)

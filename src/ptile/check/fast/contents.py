@@ -77,6 +77,28 @@ def follow(judge: Judge, core: JudgedCore, source: RecordSite, deeds: Deed) -> N
         report(judge, tally(judge, asking.OVERLAP, source.place, 0, 0), core.occasion, deeds, NULL, NULL)
 
 
+def follow_far(judge: Judge, deed: Deed) -> None:
+    """`Watcher.communicate`, and `ranks.follow_far`."""
+    while deed:
+        if deed.part.is_scratch:
+            _write(judge, deed, NULL, NULL)
+        elif deed.memory.starts_undefined and _define(judge, deed) and deed.part.mode != WRITE:
+            report(judge, tally(judge, asking.FAR, deed.source.place, 0, 0), deed.occasion, deed, NULL, NULL)
+        deed = deed.following
+
+
+def _define(judge: Judge, deed: Deed) -> int:
+    """Returns the bits that were undefined in any byte of an access. Unless it only reads, they no longer are."""
+    part, undefined = deed.part, 0
+    for run in range(part.run_count):
+        byte, stop = deed.first + part.runs[2 * run], deed.first + part.runs[2 * run + 1]
+        while byte < stop:
+            segment = shadow.cut(judge, deed.memory, byte, stop)
+            byte, undefined = segment.stop, undefined | segment.undefined
+            segment.undefined *= part.mode == READ
+    return undefined
+
+
 def _returns(judge: Judge, tile: Deed, store: Deed, spoilt: Array[int]) -> bool:
     """Whether a store only puts undefined bytes back where a load found them, and they are still undefined there."""
     if store.source.transfer != structs.STORE or tile.following is not store or store.part.mode != WRITE:

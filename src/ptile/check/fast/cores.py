@@ -7,7 +7,7 @@ import numpy as np
 
 from ptile.check.endless import OverBudget, deciding_state
 from ptile.check.fast import structs
-from ptile.check.fast.recording import BUDGET, CURSOR, FIRST_PROBE, LOG_END, PROBE_PERIOD, STEPS, LogSource, Pause
+from ptile.check.fast.recording import BUDGET, CURSOR, FIRST_LOOK, LOG_END, LOOK_PERIOD, STEPS, Cue, LogSource, Pause
 from ptile.ir.analysis import steps_in, written_arrays
 from ptile.ir.expr import Var
 from ptile.ir.program import SUBBLOCK_IDX, SUBBLOCK_NUM, Program, While
@@ -48,6 +48,8 @@ def at_stop(site: StopSite, prints: bool, runs_ahead: bool = False) -> int:
         return structs.SERVE
     if isinstance(site.step, Pause | Await) or (isinstance(site.step, Host) and not prints):
         return structs.READ_ON
+    if isinstance(site.step, Cue):
+        return structs.END_TURN
     if isinstance(site.step, Signal):
         return structs.READ_ON if runs_ahead else structs.END_TURN
     return structs.DONE if site.kind == "done" else structs.SERVE
@@ -96,7 +98,7 @@ class LoggingCore:
         """Whether a loop is as it was when its probe began. Memory is compared once the variables have repeated."""
         (variables, in_memory), frame = self._deciding(loop), self.worker.frame
         values = [repr(frame.get(variable)) for variable in variables]
-        if frame[trips] % PROBE_PERIOD == FIRST_PROBE:
+        if frame[trips] % LOOK_PERIOD == FIRST_LOOK:
             self._probe = values, None
             return False
         if values != self._probe[0] or not in_memory:

@@ -6,7 +6,7 @@ from ptile.check.accesses import UNFLUSHED
 from ptile.check.fast import asking, clocks, line_cache, shadow
 from ptile.check.fast.asking import report, tally
 from ptile.check.fast.cells import linked, new
-from ptile.check.fast.clocks import follows
+from ptile.check.fast.clocks import follows, follows_deed
 from ptile.check.fast.shadow import have_same_bytes
 from ptile.check.fast.structs import ASSUMED, LINE, MODES, READ, STAMP, WRITE, Deed, Judge, Link, PipeState
 from ptile.check.pipes import NUMBERS
@@ -23,7 +23,7 @@ def run(judge: Judge, pipe: PipeState, deeds: Deed) -> None:
     """`Races.run`, and for accesses through the scalar unit's cache `ScalarCache.run`."""
     source, deed, last, before_last = deeds.source, deeds, deeds, NULL
     while deed:
-        if deed.part.is_cached and deed.part.mode != WRITE:
+        if deed.is_cached and deed.part.mode != WRITE:
             _look_up(judge, pipe, deed)
         before_last, last, deed = last, deed, deed.following
     slot, judge.step_deeds, judge.twin_deed = clocks.start(pipe, last.part.mode != READ), deeds, NULL
@@ -63,6 +63,7 @@ def _look_up(judge: Judge, pipe: PipeState, deed: Deed) -> None:
             if not line:
                 line_cache.fetch(judge, pipe, deed, number)
             for k in range(MODES if line and line.fetch is not deed else 0):
+                deed.polls = False  # it looks at the cache, and not at memory
                 _look_between(judge, pipe, deed, byte, stop, _nth_conflict(judge, deed, k), _FIND_STALE)
             byte = stop
 
@@ -111,10 +112,10 @@ def _look_between(judge: Judge, pipe: PipeState, deed: Deed, byte: int, stop: in
 
 
 def _is_ordered(judge: Judge, pipe: PipeState, old: Deed, deed: Deed) -> bool:
-    if follows(judge, pipe, pipe.clock, old.slot, old.tick) or old.occasion is deed.occasion:
+    if follows_deed(judge, pipe, pipe.clock, old) or old.occasion is deed.occasion:
         return True
-    if old.owner != deed.owner:
-        return False
+    if old.owner != pipe.core.base + pipe.own_slot:
+        return old.agent is not deed.agent and (old.polls or deed.polls) != 0
     if pipe.in_order or (old.part.is_hidden and deed.part.is_hidden):
         return True
     return _overlaps(pipe) and _excuses(pipe, old, deed, judge.step_deeds)
@@ -156,8 +157,8 @@ def _consider(judge: Judge, pipe: PipeState, old: Deed, deed: Deed, purpose: int
         if old.occasion and (_repeats_twin(old, deed) or _repeats_twin(deed, old)) and have_same_bytes(old, deed):
             judge.twin_deed = old
     elif purpose == _FIND_STALE:
-        is_done = old.owner != deed.owner and follows(judge, pipe, pipe.clock, old.slot, old.tick)
-        if is_done and not follows(judge, pipe, line.fetched, old.slot, old.tick):
+        is_done = old.owner != deed.owner and follows_deed(judge, pipe, pipe.clock, old)
+        if is_done and not follows_deed(judge, pipe, line.fetched, old):
             memo = tally(judge, asking.STALE, old.source.place, deed.source.place, 0)
             report(judge, memo, deed.occasion, line.fetch, old, deed)
     elif not _is_ordered(judge, pipe, old, deed):
@@ -212,7 +213,7 @@ def _unfollowed(judge: Judge, pipe: PipeState, deed: Deed, use: Link) -> Link:
     while use:
         old: Deed = use.held
         repeats = old.slot == deed.slot and have_same_bytes(old, deed)
-        if not (repeats or follows(judge, pipe, pipe.clock, old.slot, old.tick)):
+        if deed.polls > old.polls or not (repeats or follows(judge, pipe, pipe.clock, old.slot, old.tick)):
             break
         use = use.next
     return use

@@ -37,7 +37,7 @@ def read_record(judge: Judge, runner: Runner) -> None:
         _open(judge, core, source)
     if kind == structs.BEGIN:
         if not runner.core_number:
-            _begin(judge, runner.berth, values[0])
+            _begin(judge, runner.berth, runner.berth.first_block + values[0])
     elif kind == structs.END:
         _end(judge, core)
     elif kind == structs.SIGNAL:
@@ -63,10 +63,9 @@ def _judge(judge: Judge, core: JudgedCore, source: RecordSite, values: Array[int
     elif kind in (structs.ITEM, structs.CLOSE):
         _count_item(judge, core, source)
     elif kind == structs.FLUSH_LINE:
-        space = linked(judge, NULL, values[0], NULL)
-        queues.issue(judge, core, S, queues.FLUSH, space, judge.origins[values[0]] + values[1])
+        queues.issue_flush(judge, core, core.runner.spaces[values[0]], judge.origins[values[0]] + values[1])
     elif kind == structs.FLUSH_ALL:
-        queues.issue(judge, core, S, queues.FLUSH, NULL, 0)
+        queues.issue_flush(judge, core, NULL, 0)
     elif kind == structs.ASSIGN:
         contents.assign(judge, core.runner, source)
     elif kind == structs.STEER:
@@ -158,6 +157,11 @@ def _work(judge: Judge, core: JudgedCore, source: RecordSite, values: Array[int]
         for k in range(plan.part_count):
             picks.measure(judge, plan.parts[k])
     deeds, judge.plan_in_use = _deeds(judge, core, source, plan, values), cast(int, plan)
+    if source.communication:
+        contents.follow_far(judge, deeds)
+        if deeds and source.communication == structs.FAR:
+            queues.issue(judge, core, source.pipe, queues.RUN, deeds, 0)
+        return
     contents.follow(judge, core, source, deeds)
     if deeds and cast(int, values[source.length :]) != judge.cut_short:
         _issue(judge, core, source, deeds)
@@ -168,10 +172,12 @@ def _issue(judge: Judge, core: JudgedCore, source: RecordSite, deed: Deed) -> No
     cached = others = last_cached = last_other = NULL
     while deed:
         following, deed.following = deed.following, NULL
-        previous = last_cached if deed.part.is_cached else last_other
+        if source.is_polled:
+            judge.polled_deeds = linked(judge, deed, 0, judge.polled_deeds)
+        previous = last_cached if deed.is_cached else last_other
         if previous:
             previous.following = deed
-        if deed.part.is_cached:
+        if deed.is_cached:
             cached, last_cached = cached or deed, deed
         else:
             others, last_other = others or deed, deed
@@ -193,19 +199,22 @@ def _deeds(judge: Judge, core: JudgedCore, source: RecordSite, plan: Plan, value
         base = judge.origins[part.space] + values[part.base_at]
         picked = picks.picked_part(judge, plan, part, base, source.picks <= judge.closeness) if part.row_axis else NULL
         if picked or not part.row_axis:
-            deed = _deed(judge, core, source, cast(Part, picked.own_part) if picked else part, base, deed)
+            deed = _deed(judge, core, source, cast(Part, picked.own_part) if picked else part, values, deed)
             deed.plan, deed.picked = plan, picked
         if source.twin and not k and part.mode == structs.WRITE:
             deed.changes_nothing = _changes_nothing(judge, core, source)
     return deed
 
 
-def _deed(judge: Judge, core: JudgedCore, source: RecordSite, part: Part, base: int, following: Deed) -> Deed:
+def _deed(judge: Judge, core: JudgedCore, source: RecordSite, part: Part, values: Array[int], following: Deed) -> Deed:
     deed: Deed = new(judge, structs.DEED)
     deed.occasion, deed.source, deed.serial, deed.following = core.occasion, source, judge.serials, following
     deed.part, deed.memory = part, core.runner.spaces[part.space]
-    deed.agent, deed.owner = core, core.base + core.position * SLOTS + (S if part.is_cached else source.pipe)
-    first = deed.first = base + part.lead
+    deed.is_cached, deed.polls = part.through_cache, part.is_poll
+    if part.hop_at:
+        deed.memory = deed.memory.copies[values[part.hop_at]]
+    deed.agent, deed.owner = core, core.base + core.position * SLOTS + (S if deed.is_cached else source.pipe)
+    first = deed.first = judge.origins[part.space] + values[part.base_at] + part.lead
     assert first >= 0 and first <= deed.memory.size - part.span, "an access is out of bounds"
     if part.mode == LINE and first % CACHE_LINE:
         deed.first -= first % CACHE_LINE

@@ -2,15 +2,16 @@
 
 A coarse pass comes first, on several threads and in little memory. It ends as soon as anything might be found. Only
 then does a blind pass see whether the launch ends, and an exact one follow it in the observer's order, so as to find
-and count what that would.
+and count what that would. A launch that polls, communicates or gets stuck has a guided pass instead.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import cache, partial
 
 import numpy as np
 
@@ -20,19 +21,29 @@ from ptile.check.checker import Limits
 from ptile.check.coverage import report_unwritten
 from ptile.check.cross_core import STALL_NOTE
 from ptile.check.endless import OverBudget
-from ptile.check.fast import asking, contents, queues, shadow, structs, turns
-from ptile.check.fast.recording import MODES, Doubt
+from ptile.check.fast import contents, shadow, structs, turns
+from ptile.check.fast.recording import MODES, Doubt, waits_in_memory
 from ptile.check.fast.records import Variety
-from ptile.check.fast.runner import Judging, LaunchPass, LoggingKernel
+from ptile.check.fast.runner import Judging, LaunchPass, LoggingKernel, Stuck
 from ptile.check.fast.wording import KeyedFindings, NeedsValues, Suspect
-from ptile.check.memories import Memories, Memory, constant_arrays, global_memories, restoring, unwritten_arrays
+from ptile.check.memories import (
+    Memories,
+    Memory,
+    constant_arrays,
+    global_memories,
+    printing_on_success,
+    restoring,
+    unwritten_arrays,
+)
+from ptile.check.pipes import Stalled
 from ptile.check.report import Enough, Finding
+from ptile.check.watching import Ranks
+from ptile.errors import PtileError
 from ptile.ir.arrays import HostArray
 from ptile.ir.program import Program, Stmt
 from ptile.ir.steps import CONFLICTS
 from ptile.native import pool
 from ptile.runtime.buffers import Bytes
-from ptile.runtime.launch import Launch
 from ptile.runtime.scheduler import MAX_WAITING_BLOCKS, SchedulePlan
 
 _PAGES_AT_ONCE = 1 << 11
@@ -43,7 +54,8 @@ _NOTHING: Runs = np.zeros(0, np.int64), np.zeros(0, np.int64)
 class Judgement:
     """The compiled checker's verdict on one launch: the observer's findings, unless there is a `doubt`.
 
-    `overrun` is set if a core used up its steps, and `ends` if the launch is known not to.
+    `overrun` is set if a core used up its steps, and `ends` if the launch is known not to. If it `has_values`, the
+    outputs have been written.
     """
 
     findings: list[Finding] = field(default_factory=list)
@@ -51,6 +63,7 @@ class Judgement:
     doubt: str | None = None
     overrun: OverBudget | None = None
     ends: bool = True
+    has_values: bool = False
 
 
 class FastChecker:
@@ -58,27 +71,25 @@ class FastChecker:
 
     def __init__(self, lowered: tuple[Program, ...]) -> None:
         self.lowered = lowered
-        self._kernels: dict[Variety, LoggingKernel | str] = {}
+        self._kernels: dict[Variety, LoggingKernel] = {}
+        self._needs_guide = cache(partial(waits_in_memory, lowered))
 
-    def trial(self, launch: Launch, values: bool, limits: Limits) -> Trial | str:
-        """Or the reason why there can be none."""
-        if any(type(array) not in (HostArray, AllocatedArray) for array in launch.arrays().values()):
-            return "an argument carries more than its elements"
+    def judge(self, ranks: Ranks, values: bool, limits: Limits, prints: bool) -> Judgement:
+        """`prints` is whether the kernel does."""
+        launch = next(iter(ranks.values()))
         if launch.blocks > MAX_WAITING_BLOCKS and SchedulePlan(self.lowered).joins_blocks:
-            return "too many blocks meet"
-        memories = global_memories(launch.arrays())
-        first = {memories[param][0]: param for param in reversed(launch.arrays())}
-        groups = tuple((param, first[memories[param][0]]) for param in launch.arrays())
-        sorts = unwritten_arrays(self.lowered, memories), constant_arrays(self.lowered, memories)
-        kernel = self.kernel(launch.program, Variety(groups, *sorts))
-        return kernel if isinstance(kernel, str) else Trial(self, kernel, launch, memories, values, limits)
+            return Judgement(doubt="too many blocks meet")
+        memories = {rank: global_memories(each.arrays()) for rank, each in ranks.items()}
+        own = next(iter(memories.values()))
+        first = {own[param][0]: param for param in reversed(launch.arrays())}
+        groups = tuple((param, first[own[param][0]]) for param in launch.arrays())
+        variety = Variety(groups, unwritten_arrays(self.lowered, own), constant_arrays(self.lowered, own))
+        trial = Trial(self, variety, ranks, memories, values, limits, prints)
+        return trial.judge(is_guided=None not in ranks or self._needs_guide(variety.unwritten))
 
-    def kernel(self, program: Program, variety: Variety) -> LoggingKernel | str:
+    def kernel(self, program: Program, variety: Variety) -> LoggingKernel:
         if variety not in self._kernels:
-            try:
-                self._kernels[variety] = LoggingKernel(program, self.lowered, variety)
-            except Doubt as doubt:
-                self._kernels[variety] = str(doubt)
+            self._kernels[variety] = LoggingKernel(program, self.lowered, variety)
         return self._kernels[variety]
 
 
@@ -88,17 +99,27 @@ class Trial:
     def __init__(
         self,
         checker: FastChecker,
-        kernel: LoggingKernel,
-        launch: Launch,
-        memories: Memories,
+        variety: Variety,
+        ranks: Ranks,
+        memories: Mapping[int | None, Memories],
         values: bool,
         limits: Limits,
+        prints: bool,
     ) -> None:
-        self._checker, self._kernel, self._launch, self._memories = checker, kernel, launch, memories
-        self._values, self._limits, self._arrays = values, limits, launch.arrays()
+        self._checker, self._variety, self._ranks, self._memories = checker, variety, ranks, memories
+        self._values, self._limits, self._prints = values, limits, prints
+        self._launch = next(iter(ranks.values()))
+        self._arrays = [
+            (param, array, *memories[rank][param]) for rank in ranks for param, array in ranks[rank].arrays().items()
+        ]
         self._executed: set[Stmt] = set()  # in the latest pass
-        self._blanks = {memory: self._undefined(memory) for memory, _ in memories.values()}
-        self._lent = {memories[p][0] for p, array in self._arrays.items() if isinstance(array, AllocatedArray)}
+        self._ends = False  # whether the launch is known to
+        self._blanks = {memory: self._undefined(memory) for _, _, memory, _ in self._arrays}
+        self._lent = {memory for _, array, memory, _ in self._arrays if isinstance(array, AllocatedArray)}
+
+    @property
+    def _kernel(self) -> LoggingKernel:
+        return self._checker.kernel(self._launch.program, self._variety)
 
     def _undefined(self, memory: Memory) -> Offsets:
         """A row for each byte from which on other bits start undefined."""
@@ -109,93 +130,115 @@ class Trial:
         edges = np.append(0, np.stack([starts, stops], axis=1))
         return np.stack([edges, np.arange(len(edges)) % 2 * structs.ALL_BITS], axis=1)
 
-    def judge(self) -> Judgement:
-        ends = False
+    def judge(self, is_guided: bool) -> Judgement:
         try:
-            had_partial_tables = self._kernel.has_partial_tables
-            with suppress(Suspect):
-                return self._coarse()
-            if self._kernel.has_partial_tables != had_partial_tables:
-                return self.judge()
-            with self._pass(structs.BLIND) as judges:
-                ends = judges[0].run() != turns.DEADLOCK
-            with suppress(NeedsValues):
-                return self._exact()
-            variety = self._kernel.variety._replace(watching=True, values=self._values)
-            if isinstance(kernel := self._checker.kernel(self._launch.program, variety), str):
-                raise Doubt(kernel)
-            self._kernel = kernel
-            return self._exact()
+            with suppress(Stuck):
+                if not is_guided:
+                    return self._unguided()
+            self._variety = self._variety._replace(guided=True, values=self._values)
+            return self._with_values_if_needed(self._guided)
         except OverBudget as overrun:
             return Judgement([], self._executed, "a loop may not end", overrun)
-        except (Doubt, NeedsValues) as doubt:
-            return Judgement(doubt=str(doubt) or asking.NEEDS_VALUES, ends=ends)
+        except Doubt as doubt:
+            return Judgement(doubt=str(doubt), ends=self._ends)
 
-    def print(self) -> None:
-        """Prints what the kernel does. No other pass has."""
-        with self._pass(structs.BLIND, prints=True) as judges:
-            judges[0].run()
+    def _unguided(self) -> Judgement:
+        judgement = self._coarse()
+        if not judgement:
+            with self._pass(structs.BLIND) as judges:
+                if judges[0].run() == turns.DEADLOCK:
+                    raise Stuck
+            self._ends = True
+            judgement = self._with_values_if_needed(self._exact)
+        if self._prints and not self._values:  # no other pass has
+            with self._pass(structs.BLIND, prints=True) as judges:
+                judges[0].run()
+        return judgement
+
+    def _with_values_if_needed(self, judged: Callable[[], Judgement]) -> Judgement:
+        with suppress(NeedsValues):
+            return judged()
+        self._variety = self._variety._replace(watching=True, values=self._values)
+        return judged()
 
     @contextmanager
     def _pass(self, closeness: int, prints: bool = False) -> Iterator[list[Judging]]:
         """Gives a list with one judge. Those that are added to it are closed too."""
-        shared = LaunchPass(
-            self._kernel, self._launch, self._memories, self._blanks, closeness, self._values, self._limits.steps
-        )
-        shared.prints = prints
+        kernel, steps = self._kernel, self._limits.steps
+        shared = LaunchPass(kernel, self._ranks, self._memories, self._blanks, closeness, self._values, steps, prints)
         judges = [Judging(shared, KeyedFindings(closeness == structs.EXACT, self._limits.stop_at_error))]
+        written = (array for param, array, *_ in self._arrays if param in kernel.written)
+        keeps_values = self._variety.guided and self._values
         try:
-            with restoring(self._arrays[param] for param in self._kernel.written), np.errstate(all="ignore"):
+            with restoring(written, Doubt if keeps_values else None), np.errstate(all="ignore"):
                 yield judges
         finally:
             self._executed = {stmt for judging in judges for stmt in judging.executed()}
             for judging in judges:
                 judging.close()
 
-    def _coarse(self) -> Judgement:
-        with self._pass(structs.COARSE) as judges:
-            is_divisible = not (self._kernel.written or self._kernel.schedule.joins_blocks)
-            _Jury(judges, min(pool.cores(), self._launch.blocks) if is_divisible else 1).run()
-            written = {self._memories[param][0] for param in self._arrays.keys() - self._kernel.variety.unwritten}
-            for memory in written if len(judges) > 1 else ():
-                _require_apart(judges, memory)
-            if not self._outputs_are_written(judges):
-                raise Suspect
-            self._hand_back(judges, self._lent)
+    def _coarse(self) -> Judgement | None:
+        """None if anything might be found."""
+        kernel = self._kernel
+        had_partial_tables = kernel.has_partial_tables
+        try:
+            with self._pass(structs.COARSE) as judges:
+                is_divisible = not (kernel.written or kernel.schedule.joins_blocks)
+                _Jury(judges, min(pool.cores(), self._launch.blocks) if is_divisible else 1).run()
+                written = {memory for param, _, memory, _ in self._arrays if param not in self._variety.unwritten}
+                for memory in written if len(judges) > 1 else ():
+                    _require_apart(judges, memory)
+                if not self._outputs_are_written(judges):
+                    raise Suspect
+                self._hand_back(judges, self._lent)
+        except Suspect:
+            return None if kernel.has_partial_tables == had_partial_tables else self._coarse()
         return Judgement([], self._executed)
 
     def _exact(self) -> Judgement:
         with self._pass(structs.EXACT) as judges:
-            judging, wording = judges[0], judges[0].wording
             with suppress(Enough):
-                self._conclude(judging, judging.run())
-            wording.count_repeats()
-            self._hand_back(judges, self._lent)
-        return Judgement(list(wording.findings.by_key.values()), self._executed)
+                self._conclude(judges[0])
+            findings = self._findings(judges[0])
+        return Judgement(findings, self._executed)
 
-    def _conclude(self, judging: Judging, reason: str) -> None:
-        """`Checker._run`."""
-        wording, fault = judging.wording, judging.fault
-        if reason == turns.FAULT and fault:
-            wording.findings.add(fault, lambda: Finding.of(fault, "the check stopped here"))
-        elif reason == queues.STALLED:
+    def _guided(self) -> Judgement:
+        from ptile.check.fast.guide import GuidedLaunch  # few kernels need it
+
+        with self._pass(structs.EXACT, prints=True) as judges, printing_on_success(self._prints):
+            GuidedLaunch(self._checker.lowered, judges[0], partial(self._report_unwritten, judges[0])).watch()
+            findings = self._findings(judges[0])
+        return Judgement(findings, self._executed, has_values=True)
+
+    def _findings(self, judging: Judging) -> list[Finding]:
+        judging.wording.count_repeats()
+        self._hand_back([judging], self._lent)
+        return list(judging.wording.findings.by_key.values())
+
+    def _conclude(self, judging: Judging) -> None:
+        """`WatchedLaunch._run`."""
+        wording = judging.wording
+        try:
+            judging.do(turns.run_launch)
+        except Stalled:
             wording.report_blocked([STALL_NOTE])
-        elif reason == asking.NEEDS_VALUES:
-            raise NeedsValues
-        elif reason:
-            raise Doubt(reason)
+        except PtileError as error:
+            wording.findings.add(error, partial(Finding.of, error, "the check stopped here"))
         else:
             wording.report_blocked([])
             wording.report_left_over()
-            if not self._outputs_are_written([judging]):
-                wording.require_certainty()
-                self._hand_back([judging], {memory for memory in self._blanks if memory.marked})
-                report_unwritten(wording.findings, self._launch, self._checker.lowered, self._memories)
+            self._report_unwritten(judging)
+
+    def _report_unwritten(self, judging: Judging) -> None:
+        if not self._outputs_are_written([judging]):
+            judging.wording.require_certainty()
+            self._hand_back([judging], {memory for memory in self._blanks if memory.marked})
+            for rank, launch in self._ranks.items():
+                report_unwritten(judging.wording.findings, launch, self._checker.lowered, self._memories[rank], rank)
 
     def _outputs_are_written(self, judges: list[Judging]) -> bool:
-        for param, array in self._arrays.items():
+        for _, array, memory, origin in self._arrays:
             if array.role == "output":
-                memory, origin = self._memories[param]
                 starts, stops = _union([judging.runs(memory, shadow.DEFINED) for judging in judges])
                 if meet((np.append(-1, stops), np.append(starts, memory.size + 1)), _bytes_of(array, origin)):
                     return False

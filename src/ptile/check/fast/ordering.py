@@ -12,7 +12,7 @@ from ptile.check.causes import REMEMBERED
 from ptile.check.cross_core import COUNTER_LIMIT
 from ptile.check.fast import asking, queues, structs
 from ptile.check.fast.cells import linked, links_of, new, pop, push
-from ptile.check.fast.clocks import S
+from ptile.check.fast.clocks import SDMA, S
 from ptile.check.fast.queues import ACQUIRE, RELEASE, channel_of, issue
 from ptile.check.fast.structs import (
     ENTRY,
@@ -35,6 +35,7 @@ IDS = 2 * SECOND_CORE  # of cross-core flags of one sort
 _JOINING = CROSS_CORE + 2 * IDS
 _GATHERING = 2 * CROSS_CORE  # added to the label of a signal, for the queue of the cores that have sent it
 _SENT = 4 * CROSS_CORE  # from here on, the labels of a core's latest signals on each flag
+_RANK = 8 * CROSS_CORE  # keeps the gatherings of ranks apart
 
 
 def note(judge: Judge, core: JudgedCore, source: RecordSite, flag: int) -> Noted:
@@ -72,9 +73,10 @@ def order(judge: Judge, core: JudgedCore, source: RecordSite, number: int) -> No
 def _drain(judge: Judge, core: JudgedCore) -> None:
     link = core.used_pipes.oldest
     while link:
-        stamp = new(judge, STAMP)
-        issue(judge, core, link.held.pipe_number, RELEASE, stamp, 0)
-        issue(judge, core, S, ACQUIRE, stamp, link.held.pipe_number)
+        if link.held.pipe_number != SDMA:
+            stamp = new(judge, STAMP)
+            issue(judge, core, link.held.pipe_number, RELEASE, stamp, 0)
+            issue(judge, core, S, ACQUIRE, stamp, link.held.pipe_number)
         link = link.next
 
 
@@ -179,7 +181,8 @@ def _gather(judge: Judge, core: JudgedCore, source: RecordSite, number: int, sen
     label, size = _JOINING + IDS * (2 * audience + (is_vector and audience != structs.ALL)) + number, 1 + is_vector
     if audience >= structs.KIND:
         size = judge.block_count * (judge.core_count if audience == structs.ALL else size)
-    arrived = channel_of(judge, judge.hub if audience >= structs.KIND else core.block.cores[0], _GATHERING + label)
+    place = judge.hub if audience >= structs.KIND else core.block.cores[0]
+    arrived = channel_of(judge, place, _GATHERING + label + _RANK * core.runner.berth.first_block)
     if push(judge, channel_of(judge, core, label), sent, source.number).count == 1:
         push(judge, arrived, core, 0)
     signals: Chain = NULL

@@ -33,6 +33,7 @@ from ptile.ir.expr import Expr, Var
 from ptile.ir.formulas import Formula
 from ptile.ir.indexed_steps import Indexed, Pack
 from ptile.ir.program import Program
+from ptile.ir.ranks import Communication
 from ptile.ir.steps import Map, Mode, Read, Step
 from ptile.ir.tensor import ArrayParam
 from ptile.machine.enums import Pipe, TileType
@@ -159,14 +160,16 @@ class Plans:
                     footprint = Footprint(pattern.first, lines_round(footprint).pattern)
                 touches.append(MemoryAccess(visit, access, mode, operand.scratch, number, None, 0, footprint))
                 touches[-1].own_pipe = Pipe.S if operand.cached else None
-            elif mode != "read" and not isinstance(step, Indexed) and len(step.writes) == 1:
+                if isinstance(step, Communication):
+                    touches[-1].own_pipe, touches[-1].scratch = step.pipe, isinstance(access.space, str)
+            elif mode != "read" and not isinstance(step, Indexed | Communication) and len(step.writes) == 1:
                 return []
         return touches
 
     def _part(self, record: LoggedStep, touch: MemoryAccess, last: MemoryAccess, arena: Arena) -> dict[str, int]:
         """The judge fills in the rest."""
         site, (lead, pattern), step = touch.visit.site, touch.footprint, record.template.step
-        target, runs = site.program.target, runs_of(pattern)
+        target, runs, hops = site.program.target, runs_of(pattern), record.template.hops
         overtaking, owner = structs.NEVER, None if touch.tile is None else self._owners[touch.tile]
         streams = type(step) is Map and record.source.fields["pipe"] == NUMBERS[Pipe.V] and target.is_device
         if streams and touch is not last:
@@ -175,11 +178,13 @@ class Plans:
             "space": self._logging.spaces[touch.access.space],
             "mode": MODES[touch.mode],
             "base_at": record.template.position(touch.access.base),
+            "hop_at": record.template.position(hops[touch.access]) if touch.access in hops else 0,
             "lead": lead,
             "runs": arena.words(runs),
             "run_count": len(runs) // 2,
             "is_superset": isinstance(step, Indexed) and touch.access is step.table,
-            "is_cached": touch.own_pipe is not None,
+            "through_cache": touch.own_pipe is not None and not isinstance(step, Communication),
+            "is_poll": touch.access.space in self._logging.polled.get(record.source.step or step, ()),
             "tile_family": 0 if owner is None else owner + 1,
             "renews": owner is None and touch.tile is not None,
             "is_scratch": touch.scratch,

@@ -2,17 +2,31 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, cast
 
 from ptile.check.cross_core import COUNTER_LIMIT
 from ptile.check.fast import asking, clocks, history, line_cache
-from ptile.check.fast.cells import clone, links_of, new, pop, push
+from ptile.check.fast.cells import clone, linked, links_of, new, pop, push
 from ptile.check.fast.clocks import S
-from ptile.check.fast.structs import CHAIN, JOB, PIPE, STAMP, Chain, Job, Judge, JudgedCore, Link, PipeState, Stamp
+from ptile.check.fast.structs import (
+    CHAIN,
+    JOB,
+    PIPE,
+    STAMP,
+    Chain,
+    Job,
+    Judge,
+    JudgedCore,
+    Link,
+    PipeState,
+    Shadow,
+    Stamp,
+)
 from ptile.check.pipes import MAX_QUEUED, SCALAR_WRITES, SLOTS
+from ptile.native.heap import copy
 from ptile.native.subset import NULL
 
-RUN, RELEASE, ACQUIRE, BARRIER, FENCE, FLUSH, MEET, TAKE, SORT = range(9)  # actions
+RUN, RELEASE, ACQUIRE, BARRIER, FENCE, FLUSH, MEET, TAKE, SORT, NOTE_CLOCK, CALL = range(11)  # actions
 STALLED = "too much work has queued up behind a wait"
 
 
@@ -41,11 +55,16 @@ def channel_of(judge: Judge, core: JudgedCore, label: int) -> Chain:
 def issue(judge: Judge, core: JudgedCore, number: int, action: int, subject: Any, detail: int) -> None:
     """`Pipes.issue`. The judge's own job is only copied if it has to wait."""
     job = judge.job
-    job.occasion, job.source = core.occasion, judge.present
+    job.occasion, job.source, job.issued_by = core.occasion, judge.present, core.issued_at
     job.target, job.action, job.subject, job.detail = pipe_of(judge, core, number), action, subject, detail
     _take(judge, core.pipes[S], job)
     while judge.woken.count:
         _resume(judge, pop(judge.woken).held)
+
+
+def issue_flush(judge: Judge, core: JudgedCore, memory: Shadow, byte: int) -> None:
+    """Of one line, or without a memory of all."""
+    issue(judge, core, S, FLUSH, linked(judge, NULL, cast(int, memory), NULL), byte)
 
 
 def _kept(judge: Judge, job: Job) -> Job:
@@ -71,15 +90,21 @@ def _resume(judge: Judge, pipe: PipeState) -> None:
 def _forward(judge: Judge, scalar: PipeState, job: Job) -> None:
     """S hands work to a pipe, which so follows all that S has waited for."""
     pipe = job.target
-    if pipe.issued_after != pipe.core.scalar_changes:
+    if job.issued_by:
+        _follow(judge, pipe, job.issued_by)
+    elif pipe.issued_after != pipe.core.scalar_changes:
         pipe.issued_after = pipe.core.scalar_changes
-        if pipe.waiting:
-            joining: Job = new(judge, JOB)
-            joining.target, joining.action, joining.subject = pipe, ACQUIRE, clocks.snapshot(judge, scalar)
-            _take(judge, pipe, joining)
-        else:
-            clocks.join(judge, pipe, scalar.clock)
+        _follow(judge, pipe, clocks.snapshot(judge, scalar) if pipe.waiting else scalar.clock)
     _take(judge, pipe, job)
+
+
+def _follow(judge: Judge, pipe: PipeState, clock: Stamp) -> None:
+    if pipe.waiting:
+        joining: Job = new(judge, JOB)
+        joining.target, joining.action, joining.subject = pipe, ACQUIRE, clock
+        _take(judge, pipe, joining)
+    else:
+        clocks.join(judge, pipe, clock)
 
 
 def _perform(judge: Judge, pipe: PipeState, job: Job) -> None:
@@ -102,9 +127,15 @@ def _perform(judge: Judge, pipe: PipeState, job: Job) -> None:
         pipe.clock.ticks[clocks.flush_slot(pipe)] = pipe.last_tick
         clocks.changed(pipe)
     elif action == FLUSH:
-        line_cache.flush(pipe, job.subject and pipe.core.runner.spaces[job.subject.value], job.detail)
+        line_cache.flush(pipe, job.subject.value, job.detail)
     elif action == MEET:
         _meet(judge, pipe, job, job.subject)
+    elif action == NOTE_CLOCK:
+        copy(job.subject.ticks, pipe.clock.ticks, judge.slots)
+        job.subject.far, job.subject.is_sent = pipe.clock.far, True
+    elif action == CALL:
+        if asking.ask(judge, asking.CALL, job.detail, pipe):
+            _hold(judge, pipe, job)
     elif action == SORT:
         _sort(judge, job.subject)
     else:
@@ -114,9 +145,14 @@ def _perform(judge: Judge, pipe: PipeState, job: Job) -> None:
 def _has_come(judge: Judge, pipe: PipeState, job: Job, stamp: Stamp) -> bool:
     """If not, the pipe does the job again when it has."""
     if not stamp.is_sent:
-        pipe.waiting, stamp.waiters = _kept(judge, job), push(judge, stamp.waiters, pipe, 0)
-        pipe.core.block.blocked += 1
+        stamp.waiters = push(judge, stamp.waiters, pipe, 0)
+        _hold(judge, pipe, job)
     return stamp.is_sent != 0
+
+
+def _hold(judge: Judge, pipe: PipeState, job: Job) -> None:
+    pipe.waiting = _kept(judge, job)
+    pipe.core.block.blocked += 1
 
 
 def _meet(judge: Judge, pipe: PipeState, job: Job, signals: Chain) -> None:
@@ -140,7 +176,7 @@ def _joint_clock(judge: Judge, signals: Chain) -> Stamp:
         for k in range(judge.slots):
             far.far_ticks[sent.first_slot + k] = max(far.far_ticks[sent.first_slot + k], sent.ticks[k])
         link = link.next
-    for k in range(judge.block_count * judge.slots if known else 0):
+    for k in range(judge.far_slots if known else 0):
         far.far_ticks[k] = max(far.far_ticks[k], known.far_ticks[k])
     met: Stamp = new(judge, STAMP)
     met.far, far.covers = far, known and known.ordinal

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Collection, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field, fields, replace
-from typing import Any
+from typing import Any, Literal
 
 from ptile.check.endless import LONGEST_CYCLE, Loop, loops_of
 from ptile.check.fast import structs
 from ptile.check.pipes import NUMBERS
 from ptile.check.relevance import relevant_steps
 from ptile.check.wait_loops import wait_loops
-from ptile.ir import indexed_steps, steps
+from ptile.ir import indexed_steps, ranks, steps
 from ptile.ir.analysis import steps_in
 from ptile.ir.expr import Value, Var, all_of, any_of, cast
 from ptile.ir.indexed_steps import Indexed
-from ptile.ir.program import BLOCK_IDX, Assign, Body, Call, For, If, Program, Stmt, While, bodies, walk, with_bodies
+from ptile.ir.program import BLOCK_IDX, Assign, Body, Call, For, If, Program, Stmt, While, bodies, every, with_bodies
 from ptile.ir.steps import ExpandedCall, Flush, Mode, Order, Reach, Step
 from ptile.ir.tensor import ArrayParam
 from ptile.isa.control.sync import BUFFER_TOKENS
@@ -39,6 +39,11 @@ _KNOWN_STEPS: dict[type[Step], str] = {
     steps.Flush: "array byte",
     steps.Signal: "audience pipe id when credit",
     steps.Await: "from_peer pipe id when",
+    ranks.Stage: "pipe loaded tiles",
+    ranks.Deliver: "pipe dst parts combine atomic event",
+    ranks.AwaitCopies: "pipe event",
+    ranks.Notify: "pipe word value adds target",
+    ranks.Poll: "from_peer pipe id when words comparison value target",
     indexed_steps.Verify: "shape index limit message fix",
     indexed_steps.Gather: "table shape row col dst otherwise",
     indexed_steps.Scatter: "table shape row col value combine atomic",
@@ -46,23 +51,16 @@ _KNOWN_STEPS: dict[type[Step], str] = {
     indexed_steps.Sort: "dst key value",
     indexed_steps.Merge: "dst lists key stops_early taken",
 }
-_KNOWN_PIPES = (Pipe.S, Pipe.V, Pipe.M, Pipe.MTE1, Pipe.MTE2, Pipe.MTE3, Pipe.FIX)
 _ACTIONS = {"set": structs.SET, "wait": structs.WAIT, "handshake": structs.SHAKE, "barrier": structs.BARRIER}
 _ACTIONS |= {"get_buf": structs.GET, "rls_buf": structs.RELEASE}
 MODES: dict[Mode, int] = {"read": structs.READ, "write": structs.WRITE, "add": structs.ADD, "line": structs.LINE}
 
-FIRST_PROBE, PROBE_PERIOD = 1 << 10, 1 << 20  # trips
+FIRST_LOOK, LOOK_PERIOD = 1 << 10, 1 << 20  # trips
 CURSOR, LOG_END, STEPS, BUDGET = Var("cursor"), Var("log_end"), Var("steps"), Var("budget")
 
 
 class Doubt(Exception):
     """The compiled checker cannot judge the launch. The argument says why not."""
-
-
-def pipe_number(pipe: Pipe) -> int:
-    if pipe not in _KNOWN_PIPES:
-        raise Doubt(f"the kernel uses the pipe {pipe}")
-    return NUMBERS[pipe]
 
 
 def _require_known(issue: ExpandedCall, step: Any) -> None:
@@ -72,13 +70,26 @@ def _require_known(issue: ExpandedCall, step: Any) -> None:
         raise Doubt(f"the kernel uses {issue.call.op}")
 
 
-def require_loggable(lowered: tuple[Program, ...], unwritten: frozenset[ArrayParam]) -> None:
-    """Raises a `Doubt` if only the interpreter can follow the kernel. It writes none of the `unwritten` arguments."""
-    for issue in (stmt for program in lowered for stmt in walk(program.body) if isinstance(stmt, ExpandedCall)):
+def require_known(lowered: tuple[Program, ...]) -> None:
+    """Raises a `Doubt` if only the interpreter can follow the kernel."""
+    for issue in every(ExpandedCall, *lowered):
         for step in issue.steps:
             _require_known(issue, step)
-    if any(any(wait_loops(program, unwritten)) for program in lowered):
-        raise Doubt("the kernel polls global memory")
+
+
+def waits_in_memory(lowered: tuple[Program, ...], unwritten: frozenset[ArrayParam]) -> bool:
+    """Whether a kernel polls global memory, or communicates. It writes none of the `unwritten` arguments."""
+    communicates = any(isinstance(step, ranks.Communication | ranks.Poll) for step in steps_in(*lowered))
+    return communicates or any(any(wait_loops(program, unwritten)) for program in lowered)
+
+
+class Cue(Step):
+    """Stops for a guide: in place of a step, before or after a loop, after a trip of it, or at the program's end."""
+
+    kind: Literal["step", "enter", "leave", "trip", "end"]
+    stmt: Stmt | None = None
+    step: Step | None = None
+    trips: Var | None = None
 
 
 class Pause(Step):
@@ -140,41 +151,54 @@ class LoggingPrograms:
 
     def _program(self, program: Program) -> Program:
         begin = added(self._log(LogSource({"kind": structs.BEGIN}), BLOCK_IDX))
-        end = added(self._log(LogSource({"kind": structs.END})))
-        body = _assign(STEPS, 0), begin, *self._body(program.body, None), end, _pause_if(CURSOR > LOG_END, Pause())
-        return replace(program, body=body)
+        return replace(program, body=(_assign(STEPS, 0), begin, *self._body(program.body, None), *self._ending()))
+
+    def _ending(self) -> Body:
+        return added(self._log(LogSource({"kind": structs.END}))), stop_if(CURSOR > LOG_END, Pause())
 
     def _body(self, body: Body, owner: Stmt | None) -> Body:
         return tuple(new for stmt in body for new in self._statement(stmt))
 
     def _statement(self, stmt: Stmt) -> Iterator[Stmt]:
         if isinstance(stmt, ExpandedCall):
-            yield replace(stmt, steps=tuple(self._steps(stmt)))
+            yield from self._instruction(stmt)
         elif isinstance(stmt, For | While):
             *head, body = (self._body(each, stmt) for each in bodies(stmt))
             (nest, cost), trips = self._loops[stmt], self._trips[stmt]
             count = Assign((trips, STEPS), (trips + 1, STEPS + cost), location=None)
-            pause = Pause(tuple((loop, self._trips[loop]) for loop in nest), makes_way=may_poll(stmt))
-            stop = added(pause) if pause.makes_way else _pause_if(any_of(CURSOR > LOG_END, STEPS > BUDGET), pause)
-            is_probed = all_of(trips % PROBE_PERIOD >= FIRST_PROBE, trips % PROBE_PERIOD <= FIRST_PROBE + LONGEST_CYCLE)
-            probes = [_pause_if(is_probed, Pause(probed=(stmt, trips)))] if isinstance(stmt, While) else []
+            pause = Pause(tuple((loop, self._trips[loop]) for loop in nest))
             yield _assign(trips, 0)
-            yield with_bodies(stmt, [*head, (*body, count, *probes, stop)])
+            yield with_bodies(stmt, [*head, (*body, count, *self._after_trip(stmt, trips, pause))])
         else:
             assert isinstance(stmt, Assign | If)
             yield with_bodies(stmt, [self._body(each, stmt) for each in bodies(stmt)])
+
+    def _after_trip(self, loop: Loop, trips: Var, pause: Pause) -> Iterator[Stmt]:
+        if isinstance(loop, While):
+            is_probed = all_of(trips % LOOK_PERIOD >= FIRST_LOOK, trips % LOOK_PERIOD <= FIRST_LOOK + LONGEST_CYCLE)
+            yield stop_if(is_probed, Pause(probed=(loop, trips)))
+        yield added(replace(pause, makes_way=True)) if may_poll(loop) else self._when_due(pause)
+
+    @staticmethod
+    def _when_due(pause: Pause) -> Stmt:
+        return stop_if(any_of(CURSOR > LOG_END, STEPS > BUDGET), pause)
 
     def _log(self, source: LogSource, *values: Value) -> Log:
         source.fields.update(number=len(self.sources), length=len(values))
         self.sources.append(source)
         return Log(CURSOR, (len(self.sources) - 1, *(cast(value, "int") for value in values)))
 
+    def _instruction(self, issue: ExpandedCall) -> Iterator[Stmt]:
+        yield replace(issue, steps=tuple(self._steps(issue)))
+
     def _steps(self, issue: ExpandedCall) -> Iterator[Step]:
-        for step in issue.steps:
-            yield from self._records(issue, step)
-            is_idle = isinstance(step, Order | Flush) or (isinstance(step, Reach) and not self._uses_buffers)
-            if step in self.computed and not is_idle:
-                yield step
+        return (new for step in issue.steps for new in self._step(issue, step))
+
+    def _step(self, issue: ExpandedCall, step: Step) -> Iterator[Step]:
+        yield from self._records(issue, step)
+        is_idle = isinstance(step, Order | Flush | ranks.Stage) or (isinstance(step, Reach) and not self._uses_buffers)
+        if step in self.computed and not is_idle:
+            yield step
 
     def _records(self, issue: ExpandedCall, step: Step) -> Iterator[Step]:
         raise NotImplementedError
@@ -183,7 +207,7 @@ class LoggingPrograms:
         if step.action == "barrier" and step.pipes[0] is Pipe.ALL:
             return {"kind": structs.DRAIN}
         kind = structs.FENCE if step.flushes else structs.COLLIDE if step.amid else _ACTIONS[step.action]
-        known = {"kind": kind, "pipe": pipe_number(step.pipes[0]), "second_pipe": pipe_number(step.pipes[-1])}
+        known = {"kind": kind, "pipe": NUMBERS[step.pipes[0]], "second_pipe": NUMBERS[step.pipes[-1]]}
         if len(step.pipes) == 1:
             return known | {"ids": BUFFER_TOKENS}
         first = self.flags.setdefault(step.pipes, BUFFER_TOKENS + EVENT_IDS * len(self.flags))
@@ -198,5 +222,5 @@ def added(step: Step) -> ExpandedCall:
     return ExpandedCall(Call("", 0, {}, location=None), Pipe.S, (), (step,), location=None)
 
 
-def _pause_if(condition: Value, pause: Pause) -> If:
-    return If(condition, (added(pause),), location=None)
+def stop_if(condition: Value, stop: Pause | Cue) -> If:
+    return If(condition, (added(stop),), location=None)

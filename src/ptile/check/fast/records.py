@@ -11,9 +11,10 @@ from typing import Any, NamedTuple, get_args
 from ptile.check.accesses import Site, sites_of
 from ptile.check.contents import named_after_roots
 from ptile.check.fast import structs
-from ptile.check.fast.recording import Doubt, LoggingPrograms, LogSource, Pause, added, pipe_number, require_loggable
-from ptile.check.fast.templates import StepTemplate
+from ptile.check.fast.recording import Doubt, LoggingPrograms, LogSource, Pause, added, require_known
+from ptile.check.fast.templates import StepTemplate, operands_in
 from ptile.check.fifos import Ring, ring_of
+from ptile.check.pipes import NUMBERS
 from ptile.check.relevance import relevant_steps
 from ptile.check.twin_cores import are_twins
 from ptile.check.undefined import control_of
@@ -23,6 +24,7 @@ from ptile.ir.expr import Expr, Var, all_of, select
 from ptile.ir.formulas import Formula, const, where
 from ptile.ir.indexed_steps import Gather, Indexed, Lookup, Verify
 from ptile.ir.program import Assign, Body, For, Program, Stmt, While, walk
+from ptile.ir.ranks import Communication, Notify, Poll
 from ptile.ir.steps import Audience, Await, ExpandedCall, Flush, Map, Order, Read, Signal, Step
 from ptile.ir.tensor import ArrayParam
 from ptile.machine.dtypes import i64
@@ -40,12 +42,14 @@ class Variety(NamedTuple):
     """What a kernel's logging programs depend on.
 
     `groups` gives each argument the first of those that overlap it. If the programs are `watching`, they also compute
-    the values that the observer would look at, given whether it computes all `values`.
+    the values that the observer would look at, given whether it computes all `values`. Those that are `guided` compute
+    all values too if it does.
     """
 
     groups: tuple[tuple[ArrayParam, ArrayParam], ...]
     unwritten: frozenset[ArrayParam]
     constant: frozenset[ArrayParam]
+    guided: bool = False
     watching: bool = False
     values: bool = False
 
@@ -58,7 +62,7 @@ class CheckLogging(LoggingPrograms):
     """
 
     def __init__(self, program: Program, lowered: tuple[Program, ...], variety: Variety) -> None:
-        require_loggable(lowered, variety.unwritten)
+        require_known(lowered)
         family, groups = families(program), dict(variety.groups)
         named = [replace(each, tiles=named_after_roots(each.tiles, family)) for each in lowered]
         self.sites = {site.stmt: site for each in named for site in sites_of(each, each.body)}
@@ -77,7 +81,7 @@ class CheckLogging(LoggingPrograms):
         self.arena, self.index_room = Arena(), 0
         self._most_positions = max((max(t.spec.nbytes, t.spec.rows * t.spec.cols) for t in program.tiles), default=0)
         self.pushed_rings = self._rings_of_tiles()
-        self.programs = self.rewritten()
+        self.polled: dict[Step, frozenset[ArrayParam]] = {}  # the steps that a guide follows, and what each polls
 
     def _steps_that_need_values(self) -> Iterator[Step]:
         """Those that choose between values, and the writes that both vector cores may make."""
@@ -149,8 +153,8 @@ class CheckLogging(LoggingPrograms):
 
     def _steps(self, issue: ExpandedCall) -> Iterator[Step]:
         """Each instruction has a record, and the first opens its visit."""
-        site, first = self.sites[issue], len(self.sources)
-        steps = [*self._counting(site), *super()._steps(issue)]
+        first = len(self.sources)
+        steps = [*self._counting(issue), *super()._steps(issue)]
         if len(self.sources) == first:
             steps.insert(0, self._log(LogSource({"kind": structs.PASS})))
         own, place = self.sources[first:], self._place(issue)
@@ -168,23 +172,26 @@ class CheckLogging(LoggingPrograms):
     def _fifo_fields(self, site: Site) -> dict[str, int]:
         return {"ring": self._ring(ring_of(site)), "is_push": site.name == "tpush"} if site.fifo else {}
 
-    def _counting(self, site: Site) -> Iterator[Step]:
-        if site.fifo and site.name in ("tpush", "tpop") and _issue(site).steps:
+    def _counting(self, issue: ExpandedCall) -> Iterator[Step]:
+        site = self.sites[issue]
+        if site.fifo and site.name in ("tpush", "tpop") and issue.steps:
             yield self._log(LogSource({"kind": structs.ITEM} | self._fifo_fields(site)))
-        elif site.fifo and site.name == "close_fifo" and _issue(site).steps:
+        elif site.fifo and site.name == "close_fifo" and issue.steps:
             fifo, direction = ring_of(site)
             yield self._log(LogSource({"kind": structs.CLOSE, "ring": self._ring((fifo, not direction))}))
 
     def _records(self, issue: ExpandedCall, step: Step) -> Iterator[Step]:
         site = self.sites[issue]
+        if isinstance(step, Poll):
+            return
         if isinstance(step, Order):
             yield self._log(LogSource(self._order(step), issue, step), step.when, step.id)
         elif isinstance(step, Signal):
             known = {"kind": structs.SIGNAL, "audience": get_args(Audience).index(step.audience), "credit": step.credit}
-            known |= {"pipe": pipe_number(step.pipe)} | self._fifo_fields(site)
+            known |= {"pipe": NUMBERS[step.pipe]} | self._fifo_fields(site)
             yield self._log(LogSource(known, issue, step), step.when, step.id)
         elif isinstance(step, Await):
-            known = {"kind": structs.AWAIT, "pipe": pipe_number(step.pipe), "from_peer": step.from_peer}
+            known = {"kind": structs.AWAIT, "pipe": NUMBERS[step.pipe], "from_peer": step.from_peer}
             yield self._log(LogSource(known, issue, step), step.when, step.id)
         elif isinstance(step, Flush):
             if step.array is None:
@@ -197,7 +204,7 @@ class CheckLogging(LoggingPrograms):
             yield from self._assigning([(step.target, 0)])
 
     def _may_go_wrong(self, step: Step) -> bool:
-        if any(access.space not in self._constant for access, _ in step.accesses()):
+        if any(access.space not in self._constant for access, _ in operands_in(step)):
             return True
         return isinstance(step, Read | Verify) and bool(self._doubtful(variables_in(step)))
 
@@ -211,7 +218,11 @@ class CheckLogging(LoggingPrograms):
             raise Doubt(f"{site.name} uses too many scalars")
         known = {
             "kind": structs.WORK,
-            "pipe": pipe_number(issue.pipe),
+            "pipe": NUMBERS[step.pipe if isinstance(step, Communication) else issue.pipe],
+            "communication": structs.SIGNAL_WORD
+            if isinstance(step, Notify)
+            else structs.FAR * isinstance(step, Communication),
+            "is_polled": step in self.polled,
             "key_length": template.key_length,
             "bases_end": template.bases_end,
             "picks": picks,

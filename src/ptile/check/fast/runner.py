@@ -3,54 +3,66 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import cache, partial
 from itertools import count
-from typing import Any
+from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from ptile.check.accesses import Picks
 from ptile.check.byte_maps import Offsets, Runs
 from ptile.check.cross_core import most_blocks
-from ptile.check.fast import asking, cells, contents, shadow, structs, turns
+from ptile.check.fast import asking, cells, contents, errands, queues, shadow, structs, turns
 from ptile.check.fast.clocks import PIPES
 from ptile.check.fast.cores import LoggingCode, LoggingCore, at_stop
+from ptile.check.fast.cues import GuidedLogging
 from ptile.check.fast.plans import LoggedStep, Plans, StepAnswer, StepPlan
-from ptile.check.fast.recording import CURSOR, MODES, STEPS, Doubt, Pause, pipe_number
+from ptile.check.fast.recording import CURSOR, MODES, STEPS, Doubt, Pause
 from ptile.check.fast.records import INDICES, PICKS_UP_TO, CheckLogging, Variety
-from ptile.check.fast.wording import KeyedFindings, Wording, deeds_from
+from ptile.check.fast.wording import KeyedFindings, NeedsValues, Wording, deeds_from
 from ptile.check.memories import Memories, Memory
 from ptile.check.overtaking import may_overtake
-from ptile.check.pipes import SLOTS
+from ptile.check.pipes import NUMBERS, SLOTS, Stalled
+from ptile.check.watching import Ranks
 from ptile.errors import PtileError
-from ptile.ir.analysis import written_arrays
 from ptile.ir.indexed_steps import Indexed
 from ptile.ir.program import Call, Program, Stmt
 from ptile.ir.steps import CONFLICTS
+from ptile.ir.tensor import ArrayParam
 from ptile.machine.enums import TileType
 from ptile.machine.targets import A2A3, CACHE_LINE, GENERIC_BUFFER, SECOND_VEC
 from ptile.native import heap, memos
 from ptile.native.subset import WORD, Arena, CompiledFunctions, view, words_at
 from ptile.reference.indexed_steps import picked
+from ptile.runtime.buffers import Buffers
 from ptile.runtime.launch import Launch
-from ptile.runtime.scheduler import holds_single_pipes, needs_scheduler
+from ptile.runtime.scheduler import CoreId, SchedulePlan, holds_single_pipes, needs_scheduler
+
+if TYPE_CHECKING:
+    from ptile.check.fast.proxies import Calls
 
 _NO_HINTS = [0] * structs.RECENT_PAGES
 _SLAB_WORDS = 1 << 12
 
 
-class CompiledJudge:
-    """The judge's entry points. Each returns 0, or the position of a reason."""
-
-    def __init__(self) -> None:
-        entries = turns.run_launch, shadow.find_runs, shadow.free_folded, cells.sweep_pool, heap.free_all
-        unit = CompiledFunctions(entries, structs.STRUCTS)
-        self.reasons = unit.reasons
-        self.run, self.find_runs, self.free_folded, self.sweep_pool, self.free = (unit[each] for each in entries)
+_ENTRIES: tuple[Callable[..., object], ...] = (
+    *(turns.prepare, turns.run_launch, turns.turn, queues.issue, queues.issue_flush),
+    *(errands.read_step, errands.stamp_issue, errands.read_again, errands.find_undefined, errands.see),
+    *(errands.renew_far_clock, errands.wake, shadow.find_runs, shadow.free_folded, cells.sweep_pool, heap.free_all),
+)
 
 
-compiled_judge = cache(CompiledJudge)
+class Stuck(Doubt):
+    """The launch needs a guide: its cores wait for one another, or one of its loops repeats its state."""
+
+
+@cache
+def compiled_judge() -> tuple[dict[Callable[..., object], Callable[..., int]], list[str]]:
+    """The machine code of the judge's entry points, and the reasons whose positions they return."""
+    unit = CompiledFunctions(_ENTRIES, structs.STRUCTS)
+    return {function: unit[function] for function in _ENTRIES}, unit.reasons
 
 
 class LoggingKernel(LoggingCode):
@@ -60,11 +72,13 @@ class LoggingKernel(LoggingCode):
     """
 
     def __init__(self, program: Program, lowered: tuple[Program, ...], variety: Variety) -> None:
-        self.logging, self.variety = CheckLogging(program, lowered, variety), variety
-        super().__init__(self.logging.programs, self.logging.sources)
+        self.logging = (GuidedLogging if variety.guided else CheckLogging)(program, lowered, variety)
+        super().__init__(self.logging.rewritten(), self.logging.sources)
+        self.variety, self.schedule = variety, SchedulePlan(lowered) if variety.guided else self.schedule
         self.takes_turns = needs_scheduler(lowered) or self.schedule.may_poll
         self.holds_pipes, self.has_overtaking = holds_single_pipes(lowered), any(map(may_overtake, lowered))
-        self.written = written_arrays(tuple(stmt for each in self.logging.programs for stmt in each.body))
+        spaces = (access.space for step in self.logging.computed for access in step.writes)
+        self.written = {space for space in spaces if isinstance(space, ArrayParam)}
         self.has_partial_tables = False
         self._new_plans = partial(Plans, self.logging, program, lowered)
         self._plans = self._new_plans()
@@ -84,17 +98,19 @@ class LaunchPass:
     def __init__(
         self,
         kernel: LoggingKernel,
-        launch: Launch,
-        memories: Memories,
+        ranks: Ranks,
+        memories: Mapping[int | None, Memories],
         blanks: dict[Memory, Offsets],
         closeness: int,
         values: bool,
         budget: int,
+        prints: bool,
     ) -> None:
-        self.kernel, self.launch, self.memories, self.blanks = kernel, launch, memories, blanks
+        self.kernel, self.ranks, self.memories, self.blanks = kernel, ranks, memories, blanks
+        self.launch = next(iter(ranks.values()))
         self.closeness, self.values, self.budget = closeness, values, budget
         self.picks_up_to = structs.EXACT if closeness and kernel.has_partial_tables else closeness
-        self.plans, self.arrays, self.prints = kernel.plans(), launch.arrays(), False
+        self.plans, self.arrays, self.prints = kernel.plans(), self.launch.arrays(), prints
         self.counter, self.numbers = ctypes.c_int64(), count()  # of the next block, for native code and for Python
         self.on_pulse: Callable[[], None] = lambda: None
 
@@ -102,15 +118,17 @@ class LaunchPass:
 class Judging:
     """One thread's judge. The methods that `asking.REQUESTS` names serve it.
 
-    After `run`, `fault` is the error at which a core stopped, if one did.
+    After `run`, `fault` is the error at which a core stopped, if one did. `memories` has the memory and the rank of
+    each global `Shadow`. A guided pass has `calls`.
     """
 
     def __init__(self, shared: LaunchPass, findings: KeyedFindings) -> None:
-        self.shared, self.kernel, self.code, self._arena = shared, shared.kernel, compiled_judge(), Arena()
+        self.shared, self.kernel, self._arena = shared, shared.kernel, Arena()
+        self._code, self._reasons = compiled_judge()
         self.fault: PtileError | None = None
         self._faulty: Call | None = None
         self._log, self._question = self.kernel.new_log(), np.empty(contents.QUESTION_WORDS + (1 << 10), np.int64)
-        self._cores: dict[int, LoggingCore] = {}  # by the address of their runners
+        self.cores: dict[int, LoggingCore] = {}  # by the address of their runners
         self._stops = {
             kind: self._arena.words([at_stop(site, shared.prints, self.kernel.has_overtaking) for site in code.sites])
             for kind, code in self.kernel.codes.items()
@@ -121,11 +139,22 @@ class Judging:
         self._indices = np.empty(2 * WORD * self.kernel.logging.index_room, np.uint8)
         self.needs_values = False
         self.shadows = {memory: self._shadow(memory, blanks) for memory, blanks in shared.blanks.items()}
-        self.origins: dict[object, int] = {param: origin for param, (_, origin) in shared.memories.items()}
+        self.memories = {self.shadows[m]: (m, rank) for rank, own in shared.memories.items() for m, _ in own.values()}
+        self.origins: dict[object, int] = {}
+        for param in shared.arrays:
+            copies = [self.shadows[own[param][0]] for own in shared.memories.values()]
+            first, self.origins[param] = self._arena.words(copies), next(iter(shared.memories.values()))[param][1]
+            for position, copy in enumerate(copies):
+                view(structs.Shadow, copy).copies = first + WORD * position
         self.address = self._new_judge()
         self.state = view(structs.Judge, self.address)
         self.wording = Wording(self, findings)
+        self.calls: Calls
+        self.pinned: WeakKeyDictionary[object, tuple[int, ...]] = WeakKeyDictionary()  # the cells that each refers to
         self._raised: BaseException | None = None
+        next(serving := self._serving())
+        self._callback = ctypes.CFUNCTYPE(None)(serving.__next__)
+        self.state.callback = ctypes.cast(self._callback, ctypes.c_void_p).value
 
     def _shadow(self, memory: Memory, blanks: Offsets) -> int:
         """A push makes a memory followed. Another thread's may have done so, for all that a coarse judge knows."""
@@ -143,7 +172,8 @@ class Judging:
         shared, logging, new, words = self.shared, self.kernel.logging, self._arena.new, self._arena.words
         launch, cores, zeros = shared.launch, len(self.kernel.schedule.cores(0)), self._arena.zeros
         in_order = [[1 << MODES[other] for other in CONFLICTS[mode]] for mode in MODES]
-        tails: dict[type, int] = {structs.FarClock: launch.blocks * cores * SLOTS, structs.Stamp: cores * SLOTS}
+        far_slots = len(shared.ranks) * launch.blocks * cores * SLOTS
+        tails: dict[type, int] = {structs.FarClock: far_slots, structs.Stamp: cores * SLOTS}
         tails |= {structs.Segment: structs.MODES, structs.JudgedCore: PIPES, structs.JudgedBlock: cores}
         stranger = {"source": words_at(shared.plans.sources, 1)[0], "part": new(structs.Part), "slot": -1, "owner": -1}
         return new(
@@ -164,11 +194,13 @@ class Judging:
             variable_count=len(logging.scalars),
             core_count=cores,
             block_count=launch.blocks,
+            far_slots=far_slots,
+            is_guided=self.kernel.variety.guided,
             most_blocks=most_blocks(launch) if self.kernel.schedule.joins_blocks else launch.blocks,
             joins_blocks=self.kernel.schedule.joins_blocks,
             holds_pipes=self.kernel.holds_pipes,
             slots=cores * SLOTS,
-            in_order_pipes=sum(1 << pipe_number(pipe) for pipe in launch.program.target.in_order),
+            in_order_pipes=sum(1 << NUMBERS[pipe] for pipe in launch.program.target.in_order),
             counts_credits=launch.program.target is A2A3,
             long_vector=launch.program.target.long_vector,
             outlasting_vector=launch.program.target.outlasting_vector,
@@ -196,14 +228,22 @@ class Judging:
         return self._arena.new(structs.Pool, words=words, links=links, slab_cells=_SLAB_WORDS // words + 1)
 
     def run(self) -> str:
-        """Returns the reason why the judge stopped early, if it did. What a request raises is raised here."""
-        next(serving := self._serving())
-        callback = ctypes.CFUNCTYPE(None)(serving.__next__)
-        self.state.callback = ctypes.cast(callback, ctypes.c_void_p).value
-        reason = self.code.reasons[self.code.run(self.address)]
-        if self._raised:
+        """Runs the launch, and returns the reason why the judge stopped early, if it did."""
+        return self._enter(turns.run_launch)
+
+    def do(self, function: Callable[..., object], *words: int) -> None:
+        """Calls an entry point for a guide. Where the judge stops early, this raises what the observer would."""
+        if reason := self._enter(function, *words):
+            if reason == turns.FAULT and self.fault:
+                raise self.fault
+            raise {queues.STALLED: Stalled, asking.NEEDS_VALUES: NeedsValues}.get(reason, Doubt)(reason)
+
+    def _enter(self, function: Callable[..., object], *words: int) -> str:
+        """What a request raises is raised here."""
+        position = self._code[function](self.address, *words)
+        if position and self._raised:
             raise self._raised
-        return reason
+        return self._reasons[position]
 
     def _serving(self) -> Iterator[None]:
         """Ctrl-C strikes as soon as Python runs again. In a generator that is inside the `try`, so it is not lost."""
@@ -220,9 +260,10 @@ class Judging:
         yield
 
     def close(self) -> None:
-        self.code.free_folded(self.address)
-        self.code.sweep_pool(self.address, structs.PICKED)
-        self.code.free(self.state.heap)
+        del self._callback
+        self._enter(shadow.free_folded)
+        self._enter(cells.sweep_pool, structs.PICKED)
+        self._code[heap.free_all](self.state.heap)
 
     def executed(self) -> set[Stmt]:
         sources = self.kernel.logging.sources
@@ -233,10 +274,10 @@ class Judging:
     def runs(self, memory: Memory, wanted: int, pages: tuple[int, int] = (0, 1 << 62)) -> Runs:
         """See `shadow.find_runs`."""
         self.state.found_runs = 0
-        self.code.find_runs(self.address, self.shadows[memory], wanted, *pages)
+        self._enter(shadow.find_runs, self.shadows[memory], wanted, *pages)
         runs = np.empty((self.state.found_count, 2), np.int64)
         self.state.found_runs = runs.ctypes.data
-        self.code.find_runs(self.address, self.shadows[memory], wanted, *pages)
+        self._enter(shadow.find_runs, self.shadows[memory], wanted, *pages)
         return runs[:, 0], runs[:, 1]
 
     def record(self, runner: int | None = None) -> LoggedStep:
@@ -244,7 +285,7 @@ class Judging:
         source = self.kernel.logging.sources[words_at(self.state.record, 1)[0]]
         assert source.step
         values = words_at(self.state.record, 1 + source.fields["length"])[1:]
-        live = self._cores[runner].state if runner else None
+        live = self.cores[runner].state if runner else None
         return LoggedStep(source, self.kernel.logging.templates[source.step], values, self.shared.arrays, live)
 
     # Requests
@@ -254,35 +295,43 @@ class Judging:
 
     def berth(self, idle: int, _: int) -> int:
         shared, schedule = self.shared, self.kernel.schedule
-        block = next(shared.numbers) if self.kernel.takes_turns else shared.launch.blocks * bool(self._cores)
+        block = next(shared.numbers) if self.kernel.takes_turns else shared.launch.blocks * bool(self.cores)
         if block >= shared.launch.blocks:
             return 0
-        berth, cores = idle or self._new_berth(), schedule.cores(block)
-        runners = words_at(view(structs.Berth, berth).runners, len(cores))
-        for address, who, buffers in zip(runners, cores, schedule.buffers() if self.kernel.takes_turns else [None]):
+        berth = idle or self.new_berth(None)
+        for who, buffers in zip(schedule.cores(block), schedule.buffers() if self.kernel.takes_turns else [None]):
             blocks = (shared.counter, shared.launch.blocks) if buffers is None else (ctypes.c_int64(block), block + 1)
-            core = LoggingCore(self.kernel, shared.launch, who, blocks, buffers, self.state.log, shared.budget)
-            if self._indices.size:
-                core.lend(INDICES, self._indices)
-                core.worker.set(PICKS_UP_TO, shared.picks_up_to)
-            self._cores[address], runner = core, view(structs.Runner, address)
-            runner.code = ctypes.cast(core.worker.code.function, ctypes.c_void_p).value
-            runner.frame, runner.stops = core.worker.frame.address, self._stops[who.kind]
-            runner.cursor, runner.steps = core.address(CURSOR), core.address(STEPS)
+            self.seat(berth, shared.launch, who, blocks, buffers)
         return berth
 
-    def _new_berth(self) -> int:
+    def seat(
+        self, berth: int, launch: Launch, who: CoreId, blocks: tuple[ctypes.c_int64, int], buffers: Buffers | None
+    ) -> int:
+        """Gives a new `LoggingCore` to a runner of the berth, and returns the runner."""
+        address: int = words_at(view(structs.Berth, berth).runners, self.state.core_count)[who.number]
+        core = LoggingCore(self.kernel, launch, who, blocks, buffers, self.state.log, self.shared.budget)
+        if self._indices.size:
+            core.lend(INDICES, self._indices)
+            core.worker.set(PICKS_UP_TO, self.shared.picks_up_to)
+        self.cores[address], runner = core, view(structs.Runner, address)
+        runner.code = ctypes.cast(core.worker.code.function, ctypes.c_void_p).value
+        runner.frame, runner.stops = core.worker.frame.address, self._stops[who.kind]
+        runner.cursor, runner.steps = core.address(CURSOR), core.address(STEPS)
+        return address
+
+    def new_berth(self, rank: int | None) -> int:
         arena, logging = self._arena, self.kernel.logging
         blank = {"size": GENERIC_BUFFER, "blanks": arena.words([0, structs.ALL_BITS]), "blank_count": 1}
         buffers = {
             name: arena.new(structs.Shadow, _NO_HINTS, starts_undefined=1, followed=1, **blank)
             for name in logging.buffers
         }
-        berth, runners = arena.new(structs.Berth, buffers=arena.words(list(buffers.values()))), []
+        place = {"next_berth": self.state.berths, "first_block": (rank or 0) * self.shared.launch.blocks}
+        berth = self.state.berths = arena.new(structs.Berth, buffers=arena.words(list(buffers.values())), **place)
+        arrays = [self.shadows[self.shared.memories[rank][param][0]] for param, _ in self.kernel.variety.groups]
+        sizes, runners = (len(logging.places), len(logging.rings), len(logging.rings), len(logging.scalars)), []
         for who in self.kernel.schedule.cores(0):
             own = buffers | {TileType.Vec: buffers[SECOND_VEC]} if who.subblock else buffers
-            arrays = (self.shadows[self.shared.memories[param][0]] for param, _ in self.kernel.variety.groups)
-            sizes = len(logging.places), len(logging.rings), len(logging.rings), len(logging.scalars)
             tables = {
                 name: arena.zeros(size + 1) for name, size in zip(("visits", "items", "credits", "taints"), sizes)
             }
@@ -291,12 +340,21 @@ class Judging:
         view(structs.Berth, berth).runners = arena.words(runners)
         return berth
 
+    def call(self, number: int, pipe: int) -> bool:
+        return self.calls.make(number, pipe)
+
+    def pins(self, *_: int) -> int:
+        """The number of the cells that Python refers to, and their addresses."""
+        cells = [address for addresses in list(self.pinned.values()) for address in addresses]
+        self._pins = np.array([len(cells), *cells], np.int64)
+        return int(self._pins.ctypes.data)
+
     def serve(self, address: int, is_over_budget: int) -> int:
         """Replies 1 at a fault, or 2 if it lies in the step of the latest record."""
-        runner, core = view(structs.Runner, address), self._cores[address]
+        runner, core = view(structs.Runner, address), self.cores[address]
         site = core.worker.code.sites[runner.site]
         if isinstance(site.step, Pause) and site.step.probed and core.repeats(*site.step.probed):
-            raise Doubt("a loop repeats its state")
+            raise Stuck
         try:
             core.serve(site)
         except PtileError as error:
@@ -305,7 +363,7 @@ class Judging:
             self.fault, self._faulty = error, getattr(site.stmt, "call", None)
             return 1 + (site.step in self.kernel.logging.templates)
         for other in words_at(view(structs.Berth, runner.berth).runners, self.state.core_count):
-            self._cores[other].worker.find_buffers()  # the step may have grown one
+            self.cores[other].worker.find_buffers()  # the step may have grown one
         return 0
 
     def plan(self, *_: int) -> int:
@@ -332,7 +390,7 @@ class Judging:
 
     def compare(self, runner: int, _: int) -> bool:
         """Whether a write would leave its place as it is."""
-        core, step = self._cores[runner].state, self.record().source.step
+        core, step = self.cores[runner].state, self.record().source.step
         assert step
         slot = core.place(step.writes[-1])
         before: Any = slot.read().copy()

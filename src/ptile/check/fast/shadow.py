@@ -214,7 +214,8 @@ def find_runs(judge: Judge, memory: Shadow, wanted: int, first_page: int, end_pa
 
 
 def _note_run(judge: Judge, style: Segment, wanted: int, start: int, stop: int) -> None:
-    if style.uses[wanted] if wanted < MODES else style.write and (style.undefined != 0) == wanted - DEFINED:
+    is_known = style.write or (judge.is_guided and wanted == DEFINED)  # communication defines bytes without a write
+    if style.uses[wanted] if wanted < MODES else is_known and (style.undefined != 0) == wanted - DEFINED:
         judge.found_count += start != judge.found_end
         if judge.found_runs:
             run = judge.found_runs[2 * judge.found_count - 2 :]

@@ -29,6 +29,7 @@ NO_TWIN, TWIN_IF_COMPUTED, TWIN = range(3)
 ASSUMED = 2  # that such a write changes nothing, where the observer would know
 
 LOAD, STORE = 1, 2  # transfers
+FAR, SIGNAL_WORD = 1, 2  # steps of communication. The second only defines its bytes, and does not race.
 
 # How an indexed step picks from its table: by a row and a column, by whole rows, or each row's elements in turn
 BY_ELEMENT, BY_ROW, IN_TURN = range(3)
@@ -66,6 +67,8 @@ class RecordSite(Struct):
     is_relevant: int  # whether the observer computes the step even without values
     twin: int
     transfer: int
+    communication: int
+    is_polled: int  # whether a guide needs the step's deeds
     phased: int
     final: int
     ring: int  # of an instruction on a FIFO, counted from 1
@@ -103,12 +106,14 @@ class Part(Struct):
     space: int
     mode: int
     base_at: int
+    hop_at: int  # where the record has the distance to its rank, unless that is 0
     lead: int
     span: int
     runs: Array[int]
     run_count: int
     fingerprint: int
-    is_cached: int
+    through_cache: int
+    is_poll: int
     is_long: int
     outlasts: int
     tile_family: int
@@ -159,6 +164,7 @@ class Shadow(Struct):
     starts_undefined: int
     followed: int
     era: int
+    copies: Array[Shadow]  # those of this rank and the following ones. Earlier ranks have negative indices.
     recent: Tail[Segment]
 
 
@@ -199,6 +205,7 @@ class Berth(Struct):
     spins: int
     signals_seen: int
     is_parked: int
+    first_block: int  # of its rank, among those of all ranks
 
 
 # What the judge keeps for the whole launch
@@ -344,6 +351,9 @@ class Deed(Cell):
     published: Stamp
     taint: Taint
     changes_nothing: int
+    is_cached: int
+    polls: int
+    seen_at: Link  # each value is a tick times `far_slots`, plus a slot
 
 
 class Segment(Cell):
@@ -367,6 +377,7 @@ class Job(Cell):
     action: int
     subject: Any
     detail: int
+    issued_by: Stamp  # the core's `issued_at`
 
 
 class PipeState(Cell):
@@ -416,6 +427,8 @@ class JudgedCore(Cell):
     stand_ins: Link
     in_use: int  # flags and tokens
     scalar_changes: int
+    issued_at: Stamp  # while a step of a held pipe runs late, the clock that S had when it issued that
+    latest_occasion: Occasion  # meanwhile
     pipes: Tail[PipeState]
 
 
@@ -453,7 +466,8 @@ class Judge(Struct):
     ring_count: int
     variable_count: int
     core_count: int
-    block_count: int
+    block_count: int  # of one rank
+    far_slots: int
     most_blocks: int
     joins_blocks: int
     slots: int  # of a block
@@ -499,6 +513,10 @@ class Judge(Struct):
     ready: Chain
     woken: Chain
     hub: JudgedCore  # its channels gather the signals of all blocks
+    # Being guided
+    is_guided: int
+    result: int
+    polled_deeds: Link  # of the latest step, the last first
     # Collecting
     pools: Array[Pool]
     debt: int

@@ -6,14 +6,22 @@ from collections.abc import Container
 from dataclasses import fields, replace
 from typing import Any
 
+from ptile.check.ranks import far_operands
 from ptile.ir.access import Access, Axis
 from ptile.ir.analysis import variables_in
 from ptile.ir.expr import Expr, Value, Var, cast, kind_of, same
 from ptile.ir.formulas import Formula, load
 from ptile.ir.indexed_steps import Indexed
+from ptile.ir.ranks import Communication
 from ptile.ir.steps import Mode, Step
 
 _EXTENTS = ("shape", "length", "depth")
+
+
+def operands_in(step: Step) -> list[tuple[Access, Mode]]:
+    return (
+        [(far.access, mode) for far, mode in far_operands(step)] if isinstance(step, Communication) else step.accesses()
+    )
 
 
 class StepTemplate:
@@ -23,14 +31,15 @@ class StepTemplate:
 
     The first `key_length` are the shapes and tiles of the `operands`, and an indexed step's own `shape`.
     Each operand's base follows, and then what only
-    decides where undefined elements go. Arguments that are `constant` are no operands, and variables that are `unknown`
+    decides where undefined elements go, or the `hops` to other ranks.
+    Arguments that are `constant` are no operands, and variables that are `unknown`
     are not computed.
     """
 
     def __init__(self, step: Any, constant: Container[object], unknown: Container[Var]) -> None:
         self.values: list[Value] = []
         self.variables: list[Var] = []
-        operands = [(access, mode) for access, mode in step.accesses() if access.space not in constant]
+        operands = [(access, mode) for access, mode in operands_in(step) if access.space not in constant]
         axes = {access: (self._axis(access.rows), self._axis(access.cols)) for access, _ in operands}
         self.tiles = [self._named(access.tile.which) if access.tile else None for access, _ in operands]
         self.shape = tuple(map(self._named, step.shape)) if isinstance(step, Indexed) else ()
@@ -40,6 +49,12 @@ class StepTemplate:
         }
         self.bases_end = len(self.values)
         self.operands: list[tuple[Access, Mode]] = [(self._accesses[access], mode) for access, mode in operands]
+        fars = far_operands(step) if isinstance(step, Communication) else ()
+        self.hops = {
+            self._accesses[far.access]: self._new(far.hop)
+            for far, _ in fars
+            if far.access in axes and not same(far.hop, 0)
+        }
         self._unknown = unknown
         self.step: Step = replace(step, **{f.name: self._part(f.name, getattr(step, f.name)) for f in fields(step)})
 
@@ -67,7 +82,7 @@ class StepTemplate:
         return Axis(self._named(axis.count), strides, sizes, self._named(axis.start))
 
     def _part(self, name: str, part: Any) -> Any:
-        if isinstance(part, tuple):
+        if type(part) is tuple:
             return tuple(self._part(name, each) for each in part)
         if isinstance(part, Access):
             return self._accesses.get(part, part)

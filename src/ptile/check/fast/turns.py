@@ -17,11 +17,15 @@ _PULSE = 1 << 17  # words of the log, or their worth in stops, after which Pytho
 _STOP = 32
 
 
-def run_launch(judge: Judge) -> None:
+def prepare(judge: Judge) -> None:
     judge.ready, judge.woken, judge.hub = new(judge, CHAIN), new(judge, CHAIN), new(judge, structs.CORE)
     judge.stranger = clone(judge, structs.DEED, judge.stranger)
     for k in range(judge.memory_count):
         shadow.forget_searches(judge, judge.memories[k])
+
+
+def run_launch(judge: Judge) -> None:
+    prepare(judge)
     while judge.ready.count or _start_next(judge):
         _advance(judge, cast(Berth, pop(judge.ready).value))
     assert not judge.parked, DEADLOCK
@@ -34,8 +38,6 @@ def _start_next(judge: Judge) -> bool:
         return False
     if berth is judge.idle:
         judge.idle = berth.next_idle
-    else:
-        berth.next_berth, judge.berths = judge.berths, berth
     berth.running, berth.spins, berth.signals_seen = judge.core_count, 0, 0
     for k in range(judge.core_count):
         berth.runners[k].is_running = True
@@ -48,7 +50,7 @@ def _advance(judge: Judge, berth: Berth) -> None:
         stuck = 0
         for k in range(judge.core_count):
             if berth.runners[k].is_running:
-                _turn(judge, berth.runners[k])
+                turn(judge, berth.runners[k])
         for k in range(judge.core_count):
             if berth.runners[k].awaiting:
                 stuck += not ordering.awaited(judge, berth.runners[k]).count
@@ -67,7 +69,7 @@ def _advance(judge: Judge, berth: Berth) -> None:
         berth.next_idle, judge.idle = judge.idle, berth
 
 
-def _turn(judge: Judge, runner: Runner) -> None:
+def turn(judge: Judge, runner: Runner) -> None:
     """Runs a core until it signals, has to wait, or makes way."""
     while True:
         if runner.awaiting:
@@ -90,13 +92,18 @@ def _run(judge: Judge, runner: Runner) -> int:
     runner.site = invoke(runner.code, runner.frame, runner.site)
     stop, end = runner.stops[runner.site], runner.cursor[0]
     fault = asking.ask(judge, asking.SERVE_SITE, runner, False) if stop == structs.SERVE else 0
-    judge.record, runner.cursor[0], judge.cut_short = judge.log, cast(int, judge.log), end * (fault > 1)
+    runner.cursor[0], judge.cut_short = cast(int, judge.log), end * (fault > 1)
     judge.effort += (end - cast(int, judge.log)) // WORD + _STOP
-    while cast(int, judge.record) < end:
-        read_record(judge, runner)
-        if judge.debt > 0:
-            collect(judge)
+    read_log(judge, runner, end)
     assert not fault, FAULT
     if judge.effort > _PULSE:
         judge.effort = asking.ask(judge, asking.PULSE, NULL, NULL)
     return stop
+
+
+def read_log(judge: Judge, runner: Runner, end: int) -> None:
+    judge.record = judge.log
+    while cast(int, judge.record) < end:
+        read_record(judge, runner)
+        if judge.debt > 0:
+            collect(judge)

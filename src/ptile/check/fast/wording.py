@@ -22,12 +22,14 @@ from ptile.check.cross_core import (
 from ptile.check.fast import asking, structs
 from ptile.check.fast.ordering import CROSS_CORE, IDS
 from ptile.check.fast.plans import report_overlaps
-from ptile.check.fast.recording import LogSource
+from ptile.check.fast.queues import CALL
+from ptile.check.fast.recording import Doubt, LogSource
 from ptile.check.fifos import require_credits
 from ptile.check.flags import Flags
 from ptile.check.handover import report_disagreement
 from ptile.check.pipes import Clock, Pipes, Queue, Token, Wait
 from ptile.check.races import Races, Record, StepAccesses
+from ptile.check.ranks import report_undefined_far
 from ptile.check.report import Finding, Findings
 from ptile.check.scalar_cache import ScalarCache, within
 from ptile.ir.steps import Await, Order, Signal
@@ -50,7 +52,7 @@ class Suspect(Exception):
     """A coarse pass cannot vouch for the launch."""
 
 
-class NeedsValues(Exception):
+class NeedsValues(Doubt):
     """A finding depends on values that the logging programs do not compute."""
 
 
@@ -66,7 +68,7 @@ class KeyedFindings(Findings):
         if not self.words:
             raise Suspect
         self.latest = key
-        super().add(key, describe)
+        super().add(key, describe, occasion)
 
 
 class _Unheeded:
@@ -77,10 +79,10 @@ class _Unheeded:
 
 
 def _links(chain: int) -> Iterator[Any]:
-    return _list(chain and view(structs.Chain, chain).oldest)
+    return cells_from(chain and view(structs.Chain, chain).oldest)
 
 
-def _list(address: int, kind: type[Struct] = structs.Link) -> Iterator[Any]:
+def cells_from(address: int, kind: type[Struct] = structs.Link) -> Iterator[Any]:
     while address:
         yield (cell := view(kind, address))
         address = cell.next
@@ -116,7 +118,9 @@ class Wording:
 
     def _who(self, address: int) -> CoreId:
         core = view(structs.JudgedCore, address)
-        return self._judging.kernel.schedule.cores(core.base // self._judging.state.slots)[int(core.position)]
+        judging = self._judging
+        rank, block = divmod(core.base // judging.state.slots, judging.state.block_count)
+        return judging.kernel.schedule.cores(block, rank if rank in judging.shared.ranks else None)[int(core.position)]
 
     def _visit(self, address: int) -> Visit:
         occasion = view(structs.Occasion, address)
@@ -136,10 +140,12 @@ class Wording:
     def _access(self, address: int) -> MemoryAccess:
         deed = view(structs.Deed, address)
         touch = self._judging.plans[deed.plan].touch(deed.part)
+        memory, rank = self._judging.memories.get(deed.memory, (touch.access.space, None))
         return replace(
             touch,
             visit=self._visit(deed.occasion),
-            memory=touch.access.space,
+            memory=memory,
+            on_rank=rank if view(structs.RecordSite, deed.source).communication else None,
             origin=self._judging.origins.get(touch.access.space, 0),
             footprint=touch.footprint._replace(start=deed.first),
             changes_nothing=bool(deed.changes_nothing),
@@ -176,9 +182,9 @@ class Wording:
         flags = Flags(cast(Pipes, _Unheeded()), Journal(), Findings())
         replayed: list[tuple[int, Any]] = []
         names = {first: pipes for pipes, first in self._logging.flags.items()}
-        channels = _list(view(structs.JudgedCore, core).channels, structs.Chain)
+        channels = cells_from(view(structs.JudgedCore, core).channels, structs.Chain)
         for channel in sorted((each for each in channels if 0 <= each.label < CROSS_CORE), key=lambda each: each.since):
-            entries = [self._entry(link) for link in _list(channel.oldest) if link.held]
+            entries = [self._entry(link) for link in cells_from(channel.oldest) if link.held]
             pairs = {(a.source, b.source): (a, b) for a, b in pairwise(entries)}  # one of each that may be reported
             kept = {entry.time: entry for pair in (*pairs.values(), entries[:1], entries[-1:]) for entry in pair}
             replayed += kept.items()
@@ -191,6 +197,14 @@ class Wording:
             flags.order(step, entry.flag, self._visit(entry.occasion))
         flags.findings = self.findings
         return flags
+
+    def visit(self, occasion: int) -> Visit:
+        self._visits.clear()
+        return self._visit(occasion)
+
+    def access(self, deed: int) -> MemoryAccess:
+        self._visits.clear()
+        return self._access(deed)
 
     # Requests
 
@@ -215,7 +229,7 @@ class Wording:
         self._visits.clear()
         block, state = view(structs.JudgedBlock, address), self._judging.state
         cores = _tail(structs.JudgedBlock, address, state.core_count)
-        for last in reversed(list(_list(block.pushes))) if state.counts_credits else ():
+        for last in reversed(list(cells_from(block.pushes))) if state.counts_credits else ():
             runners = {self._who(core): view(structs.Runner, view(structs.JudgedCore, core).runner) for core in cores}
             credits = {who: words_at(runner.credits, last.value + 1)[last.value] for who, runner in runners.items()}
             if last.held:
@@ -254,7 +268,7 @@ class Wording:
     def require_certainty(self) -> None:
         """Before undefined bytes are reported."""
         if self._judging.needs_values:
-            raise NeedsValues
+            raise NeedsValues(asking.NEEDS_VALUES)
 
     def _cores(self, block: int) -> list[int]:
         return _tail(structs.JudgedBlock, block, self._judging.state.core_count)
@@ -267,13 +281,19 @@ class Wording:
             pipes = (
                 link.held for core in self._cores(block) for link in _links(view(structs.JudgedCore, core).used_pipes)
             )
-            for pipe in (view(structs.PipeState, address) for address in pipes):
-                if pipe.waiting:
-                    queues.append(Queue(_PIPES[pipe.pipe_number], 0, 0, Clock([]), deque()))
-                    job = view(structs.Job, pipe.waiting)
-                    queues[-1].waiting = Wait(Token(), self._visit(job.occasion), self._awaited(job))
+            queues += [self._queue(pipe) for pipe in pipes if view(structs.PipeState, pipe).waiting]
         if queues:
             report_deadlock(self.findings, queues, notes)
+
+    def _queue(self, address: int) -> Queue:
+        """A pipe that waits."""
+        pipe = view(structs.PipeState, address)
+        job = view(structs.Job, pipe.waiting)
+        if job.action == CALL:
+            return self._judging.calls.queue(job.detail, address)
+        queue = Queue(_PIPES[pipe.pipe_number], 0, 0, Clock([]), deque())
+        queue.waiting = Wait(Token(), self._visit(job.occasion), self._awaited(job))
+        return queue
 
     def _awaited(self, job: Any) -> tuple[Any, ...]:
         step = self._source(job.source).step
@@ -286,7 +306,7 @@ class Wording:
 
     def _note_left_over(self, block: int) -> None:
         for core in self._cores(block) if view(structs.JudgedBlock, block).unclaimed else ():
-            for channel in _list(view(structs.JudgedCore, core).channels, structs.Chain):
+            for channel in cells_from(view(structs.JudgedCore, core).channels, structs.Chain):
                 if channel.count and CROSS_CORE <= channel.label < CROSS_CORE + 2 * IDS:
                     last = view(structs.Link, view(structs.Chain, view(structs.Link, channel.newest).held).newest)
                     step = self._logging.sources[last.value].step
@@ -318,7 +338,9 @@ class Wording:
     def _stale(self, fetch: int, write: int, deed: int) -> None:
         runner = view(structs.Runner, view(structs.JudgedCore, view(structs.Deed, deed).agent).runner)
         lines = (
-            line for first in words_at(runner.lines, runner.bucket_count) for line in _list(first, structs.CachedLine)
+            line
+            for first in words_at(runner.lines, runner.bucket_count)
+            for line in cells_from(first, structs.CachedLine)
         )
         touch = within(self._access(deed), [line.line_number for line in lines if line.fetch == fetch])
         ScalarCache(self._races).report_stale(self._access(fetch), self._access(write), touch)
@@ -359,3 +381,6 @@ class Wording:
     def _overflow(self, signal: int, wait: int, _: int) -> None:
         job, sender = view(structs.Job, wait), self._visit(view(structs.Noted, signal).occasion)
         report_overflow(self.findings, sender, self._visit(job.occasion), self._awaited(job))
+
+    def _far(self, deed: int, *_: int) -> None:
+        report_undefined_far(self._access(deed), self.findings)
