@@ -142,7 +142,7 @@ def cube_script(g, script, h):
             cube_work(op, a, b, c, d, e, g, h)
 
 
-def _ordering(rng, source, destination):
+def ordering(rng, source, destination):
     way, number = rng.random(), rng.randrange(1, 3)
     if way < 0.15:
         return [(DRAIN,)]
@@ -158,7 +158,7 @@ def _script(rng, work, pipes, prologue):
     lines, last, care = [*prologue, (DRAIN,)], None, rng.choice([1, 0.95, 0.8, 0.5])
     for line, pipe in work:
         if last is not None and rng.random() < care:
-            lines += _ordering(rng, pipes.index(last), pipes.index(pipe))
+            lines += ordering(rng, pipes.index(last), pipes.index(pipe))
         lines, last = [*lines, line], pipe
     if flags := [k for k, line in enumerate(lines) if line[0] < DRAIN and rng.random() > care]:
         lines.insert(max(flags[0] + rng.randrange(-3, 4), 0), lines.pop(flags[0]))

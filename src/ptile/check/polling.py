@@ -177,7 +177,7 @@ class Polls:
                     touch.polls, polling.reads[touch.memory, touch.footprint] = True, touch
         if not touches or (last := touches[-1]).mode == "read" or last.scratch or last.memory not in self._memories:
             return None
-        place = watcher.core.place(last.access)
+        place = watcher.core.place(step.writes[-1])
         return Change([touch for touch in touches if touch.mode != "read"], place, place.read().copy())
 
     def after(self, watcher: CoreWatcher, pipe: Pipe, change: Change) -> None:

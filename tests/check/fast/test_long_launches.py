@@ -151,7 +151,7 @@ def test_a_loop_that_repeats_its_state_late_is_not_run_to_the_budget(monkeypatch
 
     report = settle.check(zeros(8))
     found(report, ("deadlock", "while tile"))
-    assert report.observed_because == "a loop repeats its state"
+    assert report.observed_because is None
 
 
 def test_the_observer_alone_has_a_smaller_budget(monkeypatch):

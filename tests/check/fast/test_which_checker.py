@@ -153,7 +153,6 @@ def test_a_step_of_a_new_kind_goes_to_the_observer(compiled):
 
 # Each function of the observer that makes a finding. A new one needs its counterpart in `check/fast`, or a `Doubt`.
 MIRRORED = {
-    "checker": "_run",
     "contents": "report_undefined report_clobber",
     "coverage": "report_unwritten",
     "cross_core": "_report_left report_too_many_blocks report_overflow report_deadlock report_wrong_id",
@@ -162,9 +161,11 @@ MIRRORED = {
     "handover": "report_disagreement",
     "overlaps": "check_overlaps",
     "races": "report report_reversal",
+    "polling": "_check_late",
+    "ranks": "report_undefined_far _require_defined",
     "scalar_cache": "report_stale",
+    "watching": "_run",
 }
-NEVER_COMPILED = ("polling", "ranks")
 
 
 def test_every_rule_of_the_observer_is_accounted_for():
@@ -172,7 +173,7 @@ def test_every_rule_of_the_observer_is_accounted_for():
     for path in (ROOT / "src" / "ptile" / "check").glob("*.py"):
         functions = (node for node in ast.walk(ast.parse(path.read_bytes())) if isinstance(node, ast.FunctionDef))
         names = {function.name for function in functions if "findings.add(" in ast.unparse(function)}
-        if names and path.stem not in NEVER_COMPILED:
+        if names:
             rules[path.stem] = names
     assert rules == {module: set(names.split()) for module, names in MIRRORED.items()}
 

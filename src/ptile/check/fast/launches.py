@@ -316,7 +316,7 @@ def _union(sets: list[Runs]) -> Runs:
 
 def _fill(bits: Bytes, runs: Runs, value: int) -> None:
     if runs[0].size:
-        edges = np.stack(runs, axis=1).ravel()
+        edges = np.minimum(np.stack(runs, axis=1).ravel(), len(bits))  # the last page may reach past the memory
         bits[edges[0] : edges[-1]][np.repeat(np.arange(len(edges) - 1) % 2 == 0, np.diff(edges))] = value
 
 
