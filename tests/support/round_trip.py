@@ -33,7 +33,7 @@ class Written:
             if isinstance(array, np.ndarray):
                 steps = [step // array.itemsize for step in array.strides]
                 sizes |= dict(zip((*param.shape, *param.strides), (*array.shape, *steps)))
-        wanted = compiled.exported.sizes
+        wanted = compiled.exported().sizes
         self.numbers = [sizes[var] for var in wanted] + [0] * ("uint64_t ffts)" in self.text)
 
     def assert_same_as(self, check):

@@ -9,7 +9,7 @@ import itertools
 import math
 from collections.abc import Hashable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import TypeAlias
 
 from ptile.analysis.intervals import Bounds, Span
@@ -17,6 +17,7 @@ from ptile.analysis.polynomials import MAX_SIZE, Algebra, Polynomial, Unknown
 from ptile.analysis.value_sets import Few, few_in_span
 from ptile.errors import PtileError
 from ptile.ir.expr import Expr, Float, Op, Value, Var, apply, kind_of, product
+from ptile.ir.records import Frozen
 from ptile.ir.scalars import OPERATIONS
 
 _SEARCH = 200  # steps of one proof; giving up only loses an optimisation
@@ -24,7 +25,6 @@ _MOST_CHOICES = 16
 _MOST_FILED, _MOST_RECENT = 16, 100  # facts under one term, and terms
 
 
-@dataclass(eq=False)
 class ScalarUnknown(Unknown):
     """An unknown of a polynomial, which stands for the value of `expr`. It equals one of its `cases`, if it has any;
     each of its `facts` is at least 0.
@@ -61,8 +61,7 @@ def value_of(total: Sum) -> Value:
     return sum((product(atom.expr for atom in atoms) * weight for atoms, weight in terms), start=0) + total.offset
 
 
-@dataclass(frozen=True)
-class Facts:
+class Facts(Frozen):
     """The sums that are at least 0 at some point of a program, each filed under its leading term.
 
     Every point has facts of its own, so only the `recent` terms are copied for each, and the `older` ones are shared.

@@ -8,13 +8,14 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property, reduce
 from itertools import count
 from typing import Any, Generic, TypeVar
 
 from ptile.analysis.intervals import HAVE_PLAIN_FORMS, TRUTH, Bounds, Span, combine, of_width, plain_name, times
 from ptile.ir.expr import Expr, Op, Value, Var
+from ptile.ir.records import Mutable
 from ptile.ir.scalars import NARROW_INTS, WRAPPING, wrapped
 
 WRAPS = NARROW_INTS | {"wadd": 64}  # the atoms that are their first operand, wrapped to so many bits
@@ -23,8 +24,7 @@ _MAX_TERMS, _MAX_DEGREE = 16, 4
 _numbers = count()
 
 
-@dataclass(eq=False)
-class Unknown:
+class Unknown(Mutable):
     """An atom of a polynomial: the operation `op` of `args`, or a value of which only the span is known."""
 
     span: Span

@@ -17,6 +17,7 @@ from ptile.passes.export import Export, export, unit_stride_axes
 from ptile.passes.flushes import with_flushes
 from ptile.passes.pitch_guard import guard_pitches
 from ptile.passes.sections import add_sections, lacks_sections
+from ptile.passes.supply_scratch import spell_scratch
 from ptile.reference.interpreter import Interpreter
 from ptile.runtime.buffers import Buffers
 from ptile.runtime.launch import Launch, check_writable
@@ -76,7 +77,7 @@ class Compiled:
         A device gets its kernels as C++, so what cannot be written as C++ is refused here.
         """
         needs_writing = self.program.target.is_device and not self.program.is_from_cpp
-        if needs_writing and not is_surely_writable(self.exported.program):
+        if needs_writing and not is_surely_writable(spell_scratch(self._shipped)):
             self.emit("cpp")
         return self if self._for_device is self.program else Compiled(self._for_device)
 
@@ -89,15 +90,17 @@ class Compiled:
     def unit_axes(self) -> dict[ArrayParam, int]:
         return unit_stride_axes(self.lowered)
 
-    @cached_property
+    @property
+    def _shipped(self) -> Program:
+        return self.sectioned.program if self.sectioned else self._for_device
+
     def exported(self) -> Export:
         """The program that `check` and `profile` see, ready to be written."""
-        program = self.sectioned.program if self.sectioned else self._for_device
-        return export(program, (param for _, param, _ in self.outputs), self.unit_axes)
+        return export(self._shipped, (param for _, param, _ in self.outputs), self.unit_axes)
 
     def emit(self, format: str) -> str:
         """As text in one of `FORMATS`."""
-        return str(importlib.import_module(FORMATS[format]).write(self.exported))
+        return str(importlib.import_module(FORMATS[format]).write(self.exported()))
 
     @cached_property
     def native(self) -> Engine:

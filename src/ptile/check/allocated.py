@@ -1,20 +1,19 @@
 """Global memory that outlasts a launch, as a host program's does, with what the checker knows of it."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from ptile.check.byte_maps import Offsets, Runs
 from ptile.ir.arrays import Geometry, HostArray
+from ptile.ir.records import Mutable
 from ptile.ir.steps import Mode
 from ptile.machine.dtypes import DType
 from ptile.runtime.buffers import Bytes
 
 
-@dataclass(eq=False)
-class AllocatedBytes:
+class AllocatedBytes(Mutable):
     """An allocation of device memory, whose defined bits last from one launch to the next.
 
     `defined` has a bit for each bit of `data`. `tensor` is the torch tensor that they belong to, if any.

@@ -24,7 +24,8 @@ def is_surely_writable(program: Program) -> bool:
         return isinstance(operand, Expr | int | float | str | None)
 
     return all(
-        not TABLE[call.op].cpp.has_gaps and all(is_plain(operand, call) for operand in call.arguments.values())
+        not (TABLE[call.op].cpp.has_gaps or TABLE[call.op].role == "unwritten")
+        and all(is_plain(operand, call) for operand in call.arguments.values())
         for call in every(Call, program)
     )
 

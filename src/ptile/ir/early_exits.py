@@ -10,11 +10,12 @@ around it. So it is enough to guard those statements with the flag, and to end t
 """
 
 from collections import deque
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 from ptile.errors import Location
 from ptile.ir.expr import Value, Var, any_of, cast, negate
 from ptile.ir.program import Assign, Body, For, If, Section, Stmt, While
+from ptile.ir.records import Mutable
 
 # Each guard lies inside the one before it, so that analyses see that what came before has run. Past this depth guards
 # follow one another instead, so that a long run of exits is not deep.
@@ -29,8 +30,7 @@ class Label:
         self.used = False
 
 
-@dataclass
-class Handover:
+class Handover(Mutable):
     """Assignments that end a path, and so hand its values to the code where paths meet."""
 
     targets: list[Var] = field(default_factory=list)

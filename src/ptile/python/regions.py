@@ -6,7 +6,7 @@ older objects that it can reach, and is refused if one of them changes.
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import partial
 from typing import Any, NamedTuple, NoReturn
 
@@ -16,6 +16,7 @@ from ptile.ir.early_exits import Handover, Label
 from ptile.ir.expr import Expr, Value, Var, kind_of, select, widest
 from ptile.ir.join_values import Mismatch
 from ptile.ir.program import If, Stmt
+from ptile.ir.records import Mutable
 from ptile.isa.control.scalar import check_that
 from ptile.python.merge import MERGE_FIX, UNSET, Cells, Merger, alike
 from ptile.python.snapshot import Snapshot
@@ -48,8 +49,7 @@ class _Path(NamedTuple):
     in_loop: bool = False  # its values are made in a loop that has ended where the paths meet
 
 
-@dataclass
-class Destination:
+class Destination(Mutable):
     """A block that jumps of some `kinds` lead to the end of. What follows an exit to it is a region, with a `watch`."""
 
     kinds: tuple[int, ...]

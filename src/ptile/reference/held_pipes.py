@@ -10,7 +10,6 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -18,14 +17,14 @@ from ptile.errors import located_at
 from ptile.ir.analysis import variables_in
 from ptile.ir.expr import Var
 from ptile.ir.ranks import Communication
+from ptile.ir.records import Mutable
 from ptile.ir.steps import Await, ExpandedCall, Order, Reach, Read, Signal, Step
 from ptile.machine.enums import Pipe
 from ptile.reference.observer import Observer
 from ptile.runtime.scheduler import Request, Running
 
 
-@dataclass(eq=False)
-class QueuedStep:
+class QueuedStep(Mutable):
     """A step, with its instruction's variables and the observer's bookmark at the time when it was issued."""
 
     issue: ExpandedCall

@@ -7,7 +7,7 @@ signal from another block puts it back in the queue. On one thread the order is 
 import threading
 from collections import defaultdict, deque
 from collections.abc import Callable, Generator, Hashable
-from dataclasses import dataclass, field
+from dataclasses import field
 from itertools import count
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -15,6 +15,7 @@ from ptile.errors import PtileError
 from ptile.ir.analysis import steps_in
 from ptile.ir.program import CoreKind, Program, Stmt, While, walk
 from ptile.ir.ranks import Communication, Poll
+from ptile.ir.records import Mutable
 from ptile.ir.steps import SECOND_CORE, Await, ExpandedCall, Signal
 from ptile.ir.tensor import ArrayParam
 from ptile.machine.enums import Pipe, TileType
@@ -156,8 +157,7 @@ def _waiting(core: CoreId, request: Request) -> str:
     return f"{core} waits in {request.issue.call.op} (pipe {request.step.pipe}) for {_awaited(core, request)}"
 
 
-@dataclass
-class _Block:
+class _Block(Mutable):
     """A block that has started: its cores' generators, and what each is waiting for."""
 
     number: int

@@ -13,7 +13,7 @@ from __future__ import annotations
 import bisect
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property
 from typing import NamedTuple
 
@@ -25,6 +25,7 @@ from ptile.ir.access import Access
 from ptile.ir.analysis import steps_in, targets_of, variables_in, variables_set
 from ptile.ir.expr import Expr, Value, Var, cast
 from ptile.ir.program import Assign, Body, For, If, Program, While, bodies, walk
+from ptile.ir.records import Mutable
 from ptile.ir.steps import ExpandedCall, Step
 from ptile.ir.tensor import ArrayParam
 from ptile.native.tuning.regions import Anywhere, Region, Window
@@ -46,8 +47,7 @@ class VisibleRead(NamedTuple):
     transposed: bool = False
 
 
-@dataclass(eq=False)
-class FlowEvent:
+class FlowEvent(Mutable):
     """A step, or else an assignment or the edge of a loop. `position` counts events in source order.
 
     `uses` has the reads that can see its write, and `sees` the writes that each of its reads can see, newest first.
@@ -80,8 +80,7 @@ class Visible(NamedTuple):
     stale: bool = False
 
 
-@dataclass(eq=False)
-class FlowLoop:
+class FlowLoop(Mutable):
     """A loop, as the events in it. It may be left after `head` as well as after `body`."""
 
     head: list[Item] = field(default_factory=list)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeAlias
 
@@ -17,7 +16,6 @@ _FEW = 4  # a value with no more cases than this may be followed whatever it com
 _MANY = 1 << 24  # one with more is never followed exactly
 
 
-@dataclass(eq=False)
 class Atom(Unknown):
     """An unknown of a polynomial: a value that stays fixed until a loop of `nest` starts another trip.
 

@@ -6,7 +6,6 @@ doubt thus lengthens a lifetime, which may cost room but never a value.
 """
 
 from collections import ChainMap
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from ptile.errors import Location
@@ -16,6 +15,7 @@ from ptile.ir.expr import Var, same
 from ptile.ir.indexed_steps import Merge, Pack, Scatter
 from ptile.ir.program import Body, Declare, For, If, Program, Stmt, While, bodies, walk
 from ptile.ir.ranks import Stage
+from ptile.ir.records import Mutable
 from ptile.ir.steps import ExpandedCall, Scratch
 from ptile.ir.tensor import ArrayParam
 from ptile.ir.tile import Tile
@@ -35,8 +35,7 @@ class TileWrite(NamedTuple):
     whole: bool
 
 
-@dataclass
-class LoopSpan:
+class LoopSpan(Mutable):
     """A loop of the program, with the tiles that it declares and the storages that are live throughout it."""
 
     start: int

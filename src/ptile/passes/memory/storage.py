@@ -1,20 +1,20 @@
 """Which bytes each tile may stand for: room of its own, an address that the kernel gives, or another tile's."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property
 
 from ptile.analysis.intervals import Bounds
 from ptile.ir.analysis import TileChoices, reachable, tiles_of
 from ptile.ir.expr import Value, Var
 from ptile.ir.program import Body, Call, Declare, If, Program, Section, TileDecl, bodies
+from ptile.ir.records import Mutable
 from ptile.ir.tile import Tile
 from ptile.isa.declare.table import TABLE
 from ptile.machine.enums import Pipe, TileType
 
 
-@dataclass(eq=False)
-class Storage:
+class Storage(Mutable):
     """Bytes of one buffer that live and die together: a tile to be placed, or a run of overlapping pinned tiles."""
 
     tile: TileDecl  # the first that lies there
