@@ -28,34 +28,26 @@ _VERBS = {"read": "reads", "write": "writes", "add": "adds atomically to", "line
 
 class Site:
     """A statement of the program, with the variables of the loops around it. Sites with equal `key`s are reported as
-    one.
+    one. Only an instruction has a `name`, a `pipe`, `arguments` and `steps`.
+
+    It `is_push` if it announces its own writes to other cores, as a push into a FIFO does. `phase` is its unit flag.
     """
 
     def __init__(self, stmt: Stmt, loops: tuple[Var, ...], program: Program) -> None:
         self.stmt, self.loops, self.program = stmt, loops, program
-        self.name = stmt.call.op if isinstance(stmt, ExpandedCall) else ""
+        issue = stmt if isinstance(stmt, ExpandedCall) else None
+        self.name, self.arguments = (issue.call.op, issue.call.arguments) if issue else ("", {})
+        self.pipe = issue.pipe if issue else None
+        self.steps = issue.steps if issue else ()
+        self.is_push = any(isinstance(step, Signal) for step in self.steps)
+        self.fifo: Fifo | None = self.arguments.get("fifo")
+        phase = Phase.Final if self.fifo and self.fifo.unit_flag else self.arguments.get("phase")
+        self.phase: str | None = None if phase == Phase.Unspecified else phase
 
     @cached_property
     def key(self) -> str:
         chain = self.stmt.location.chain() if self.stmt.location else ()
         return " ".join([self.name, *map(str, chain)])
-
-    @cached_property
-    def is_push(self) -> bool:
-        """Whether it announces its own writes to other cores, as a push into a FIFO does."""
-        return isinstance(self.stmt, ExpandedCall) and any(isinstance(step, Signal) for step in self.stmt.steps)
-
-    @cached_property
-    def fifo(self) -> Fifo | None:
-        return self.stmt.call.arguments.get("fifo") if isinstance(self.stmt, ExpandedCall) else None
-
-    @cached_property
-    def phase(self) -> str | None:
-        """Its unit flag, if it has one."""
-        arguments = self.stmt.call.arguments if isinstance(self.stmt, ExpandedCall) else {}
-        if self.fifo and self.fifo.unit_flag:
-            return Phase.Final
-        return None if arguments.get("phase") == Phase.Unspecified else arguments.get("phase")
 
 
 def sites_of(program: Program, body: Body, loops: tuple[Var, ...] = ()) -> Iterator[Site]:
@@ -124,9 +116,7 @@ class MemoryAccess:
 
     @property
     def pipe(self) -> str:
-        issue = self.visit.site.stmt
-        assert isinstance(issue, ExpandedCall)
-        return str(self.own_pipe or issue.pipe)
+        return str(self.own_pipe or self.visit.site.pipe)
 
     @property
     def is_global(self) -> bool:
@@ -135,8 +125,7 @@ class MemoryAccess:
     @property
     def spills(self) -> bool:
         """Whether it is junk that an instruction leaves in its own destination."""
-        issue = self.visit.site.stmt
-        dst = issue.call.arguments.get("dst") if isinstance(issue, ExpandedCall) else None
+        dst = self.visit.site.arguments.get("dst")
         return self.scratch and dst is not None and self.access.tile is dst
 
     @property

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from ptile.check.accesses import MemoryAccess, Site, Visit
 from ptile.check.report import Finding, Findings
 from ptile.ir.fifo import Fifo
-from ptile.ir.steps import ExpandedCall, Signal
+from ptile.ir.steps import Signal
 from ptile.runtime.scheduler import CoreId
 
 Ring = tuple[Fifo, bool]  # a FIFO, and whether this is its direction from the cube core
@@ -28,8 +28,7 @@ class FifoLedger:
 
     def count(self, visit: Visit) -> None:
         """Gives a push or a pop the number of its item."""
-        stmt, ring = visit.site.stmt, ring_of(visit.site)
-        assert isinstance(stmt, ExpandedCall)
+        ring = ring_of(visit.site)
         if visit.site.name == "close_fifo":  # a C++ kernel's `TPipe` takes its last credits itself
             self._last_push.pop((ring[0], not ring[1]), None)
         if visit.site.name not in ("tpush", "tpop"):
@@ -40,7 +39,7 @@ class FifoLedger:
             self._writes.pop((ring, visit.item - 2 * ring[0].slot_num - 1), None)
             return
         self._last_push[ring] = visit
-        if "tile" in stmt.call.arguments:
+        if "tile" in visit.site.arguments:
             self._writes.setdefault((ring, visit.item), [])
 
     def writes_of(self, visit: Visit) -> list[MemoryAccess] | None:

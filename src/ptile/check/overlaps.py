@@ -11,7 +11,7 @@ import numpy as np
 from ptile.check.accesses import MemoryAccess
 from ptile.check.byte_maps import Offsets
 from ptile.check.report import Finding, Findings
-from ptile.ir.steps import ExpandedCall, Map, Scratch
+from ptile.ir.steps import Map, Scratch
 from ptile.machine.targets import REPEAT
 from ptile.reference.core import CoreState
 
@@ -35,16 +35,13 @@ def check_overlaps(core: CoreState, step: Map, touches: list[MemoryAccess], find
 
 def _is_one_operand(read: MemoryAccess, write: MemoryAccess) -> bool:
     """A meaning may work in its own result, as a running total does. The kernel has then overlapped nothing."""
-    issue, tile = write.visit.site.stmt, write.access.tile
-    operands = issue.call.arguments.values() if isinstance(issue, ExpandedCall) else ()
+    tile, operands = write.access.tile, write.visit.site.arguments.values()
     return tile is not None and read.access.tile is tile and sum(operand is tile for operand in operands) == 1
 
 
 def _is_staged(write: MemoryAccess) -> bool:
     """Whether the device goes through scratch. Junk that it leaves beside the result is none."""
-    issue = write.visit.site.stmt
-    steps = issue.steps if isinstance(issue, ExpandedCall) else ()
-    return any(isinstance(step, Scratch) and step.area.tile is not write.access.tile for step in steps)
+    return any(isinstance(step, Scratch) and step.area.tile is not write.access.tile for step in write.visit.site.steps)
 
 
 def _describe(read: MemoryAccess, write: MemoryAccess) -> Finding:
