@@ -104,3 +104,13 @@ def results(tmp_path_factory):
 def test_value(results, k, code):
     for n, out in results.items():
         assert out[k] == pytest.approx(float(CASES[code](n)), rel=2e-7), n
+
+
+def test_a_sum_that_a_branch_repeats_is_right_after_it(tmp_path):
+    text = """__global__ void k(unsigned* out, unsigned a, unsigned b) {
+        if (a + b < 10) { unsigned sum = a + b; out[1] = sum * sum; }
+        out[0] = a + b;
+        for (unsigned n = 0; n < b; n += a) if (n + a < b) { unsigned next = n + a; out[2] += next * next; }
+    }"""
+    load_cpp(tmp_path, text).run(out := np.zeros(3, np.uint32), 7, 20, engine="reference")
+    assert out.tolist() == [27, 0, 7 * 7 + 14 * 14]

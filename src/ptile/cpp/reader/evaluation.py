@@ -107,8 +107,8 @@ class Evaluator:
             raise
         if result is not None:
             self.define(instruction.name, result)
-            if key:
-                known[key] = self.values[instruction.name]
+            if key:  # an entry from outside this branch must stay, as a name that is given here ends with it
+                known.setdefault(key, self.values[instruction.name])
 
     def define(self, name: str, value: Lifted) -> None:
         """A value that is used more than once is computed once."""
