@@ -67,6 +67,7 @@ class Expander:
         self._updates: dict[Var, Value] = {}
         self._learned: dict[Key, Value] = {}
         self._chosen_now: dict[Key, tuple[Value, Value]] = {}
+        self._changes: dict[Stmt, frozenset[Key]] = {}
 
     def run(self) -> Program:
         body = self.body(self.program.body)
@@ -178,7 +179,7 @@ class Expander:
         if isinstance(stmt, Assign):
             yield stmt
             return
-        changed = frozenset(self._changed_by(stmt))
+        changed = self._changed_by(stmt)
         if isinstance(stmt, For | While):
             self._forget(changed)
         before, after = dict(self.known), []
@@ -200,15 +201,18 @@ class Expander:
             self.known.pop(key, None)
             self._if_chosen.pop(key, None)
 
-    def _changed_by(self, stmt: Stmt) -> Iterator[Key]:
-        for inner in walk((stmt,)):
-            if isinstance(inner, Declare):
-                yield from ((inner.tile, slot) for slot in ("addr", *self._sizes(inner.tile)))
-            elif isinstance(inner, Call):
-                instruction = TABLE[inner.op]
-                yield from ((number, "addr") for number in self.choices.among([inner], instruction.moves))
-                for number in self.choices.among([inner], instruction.resizes):
-                    yield from ((number, slot) for slot in self._sizes(number))
+    def _changed_by(self, stmt: Stmt) -> frozenset[Key]:
+        """It is kept for each statement, as every loop and branch around that asks again."""
+        if stmt not in self._changes:
+            keys = [key for body in bodies(stmt) for inner in body for key in self._changed_by(inner)]
+            if isinstance(stmt, Declare):
+                keys += ((stmt.tile, slot) for slot in ("addr", *self._sizes(stmt.tile)))
+            elif isinstance(stmt, Call) and ((instruction := TABLE[stmt.op]).moves or instruction.resizes):
+                keys += ((number, "addr") for number in self.choices.among([stmt], instruction.moves))
+                for number in self.choices.among([stmt], instruction.resizes):
+                    keys += ((number, slot) for slot in self._sizes(number))
+            self._changes[stmt] = frozenset(keys)
+        return self._changes[stmt]
 
     def _sizes(self, number: int) -> tuple[Slot, ...]:
         return "rows", "cols", *self.program.tiles[number].spec.adjustable
