@@ -19,6 +19,7 @@ import ptile as pt
 from ptile.demos.workloads import best_times, random
 
 CPP = Path(__file__).with_suffix(".cpp")
+ELEVEN = CPP.with_stem("eleven_widths")
 
 
 class Pair(NamedTuple):
@@ -165,6 +166,7 @@ ROWS = {
     "steps-elementwise": (partial(unrolled, kernels.in_steps, (2560, 4096), 64, 128, 40, 32), ROLLED),
     "steps-softmax": (partial(unrolled, kernels.softmax_in_steps, (5760, 512), 720), ROLLED),
 }
+EDITS = ("edit-py", "edit-cpp", "edit-pto")
 
 
 def compare(name, repeats):
@@ -181,39 +183,52 @@ def compare(name, repeats):
     return is_right
 
 
-def edited_launch(factor):
-    """The seconds that a new process takes for the first launch of a kernel with eleven tile widths."""
-    x = matrix(256, 2048, np.float16)
-    out, start = np.empty((256, 1024), np.float16), time.process_time()
-    kernels.eleven_widths.run(out, x, 512, factor, threads=1)
-    return time.process_time() - start
+def processor_time():
+    """With that of clang's processes."""
+    return time.process_time() + os.times().children_user + os.times().children_system
 
 
-def edits():
-    """Each process is given another constant, which changes the arithmetic of every width."""
+def edited_launch(path, factor):
+    """Prints how long this new process takes to read a kernel with eleven tile widths, compile it and run it."""
+    x, out = matrix(256, 2048, np.float16), np.empty((256, 1024), np.float16)
+    gates, values = np.hsplit(x.astype(np.float32), 2)
+    sizes = {".py": (512, factor), ".cpp": out.shape, ".pto": (512, *out.shape, 1024, *x.shape, 2048)}[path.suffix]
+    start, used = time.perf_counter(), processor_time()
+    (kernels.eleven_widths if path.suffix == ".py" else pt.load(path)).run(out, x, *sizes, threads=1)
+    print(time.perf_counter() - start, processor_time() - used)
+    np.testing.assert_allclose(out, gates / (1 + np.exp(factor * gates)) * values, rtol=0.01, atol=0.001)
+
+
+def edits(language):
+    """Each process has another constant, which changes the arithmetic of every width."""
+    x, times = matrix(256, 2048, np.float16), []
+    text = kernels.eleven_widths.emit("pto", x, x, 512, -1.5) if language == "pto" else ELEVEN.read_text()
     with tempfile.TemporaryDirectory() as folder:
-        commands = ([sys.executable, __file__, "--factor", str(factor)] for factor in (-1, -2, -3))
-        cold, *later = (
-            float(subprocess.check_output(c, env=os.environ | {"PTILE_CACHE_DIR": folder})) for c in commands
-        )
-    print(
-        f"{'edit':22} {min(later):.2f} s to compile eleven widths again (under 1), and {cold:.2f} s with nothing cached"
-    )
+        for factor in ("-1.5", "-1.25", "-1.125", "-1.75", "-1.625"):
+            (path := Path(folder, f"kernel.{language}")).write_text(text.replace("-1.5", factor))
+            command = [sys.executable, __file__, "--edited", path, f"--factor={factor}"]
+            output = subprocess.check_output(command, env=os.environ | {"PTILE_CACHE_DIR": folder})
+            times.append(tuple(map(float, output.split())))
+    (seconds, used), cold = min(times[1:]), times[0][0]
+    figures = f"{seconds:.2f} s from an edit to its result (under 1), {used:.2f} s of processor time"
+    print(f"{'edit-' + language:22} {figures}; {cold:.2f} s with nothing cached")
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, epilog=f"The rows are: {', '.join(ROWS)}, edit.")
+    parser = argparse.ArgumentParser(description=__doc__, epilog=f"The rows are: {', '.join([*ROWS, *EDITS])}.")
     parser.add_argument("rows", nargs="*", default=[""], help="a row's name, or the start of several")
     parser.add_argument("--repeats", type=int, default=9)
-    parser.add_argument("--factor", type=int, help=argparse.SUPPRESS)
+    parser.add_argument("--edited", type=Path, help=argparse.SUPPRESS)
+    parser.add_argument("--factor", type=float, help=argparse.SUPPRESS)
     options = parser.parse_args()
-    if options.factor:
-        print(edited_launch(options.factor))
+    if options.edited:
+        edited_launch(options.edited, options.factor)
         return
     with threadpool_limits(1):
         results = [compare(name, options.repeats) for name in ROWS if name.startswith(tuple(options.rows))]
-    if "edit".startswith(tuple(options.rows)):
-        edits()
+    for name in EDITS:
+        if name.startswith(tuple(options.rows)):
+            edits(name.removeprefix("edit-"))
     if not all(results):
         sys.exit(1)
 

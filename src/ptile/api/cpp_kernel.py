@@ -3,28 +3,30 @@
 import pickle
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import numpy as np
 
 from ptile import passes
-from ptile.api.compiled import Compiled
+from ptile.api.compiled import Compiled, check_count
+from ptile.api.cpp_parts import KernelPart, KernelParts
 from ptile.api.file_kernels import typed_array, typed_number
 from ptile.api.kernel import DeclaredParameter, Kernel
-from ptile.cpp.reader.core_code import show_sources
+from ptile.cpp.reader.core_text import CoreTexts, show_sources
 from ptile.cpp.reader.debug_info import KernelParameter
 from ptile.cpp.reader.kernel_file import EntryReader, KernelFile
 from ptile.errors import PtileError, located_at
 from ptile.ir.arrays import host_array
 from ptile.ir.c_types import TypedVar, kind_of_type
 from ptile.ir.expr import is_number
-from ptile.ir.program import SyncMode
+from ptile.ir.program import Program, SyncMode
 from ptile.ir.tensor import ArrayParam
 from ptile.machine import dtypes, targets
 from ptile.machine.dtypes import DType
 from ptile.machine.targets import Target
 from ptile.passes.collection import without_collection
+from ptile.runtime.launch import Launch
 
 CORES = ("vector", "cube", "mixed")
 
@@ -38,18 +40,20 @@ class CppKernel(Kernel):
     """A kernel from a C++ file.
 
     It is compiled once for each target. A version is lifted for each set of null pointers and of arrays' dtypes.
+    `run` makes do with a `KernelPart` of a large kernel where it can.
     """
 
     _obeys_rules = True
 
     def __init__(self, reader: EntryReader, sync: SyncMode, core: str | None) -> None:
         check_core(core)
-        self._source, self._entry, self._core = reader.source, reader.entry, core
-        self._files = {reader.target: (file := KernelFile(reader, core))}
-        super().__init__(file.name, reader.target, sync)
+        self._source, self._entry, self._core = reader.texts.source, reader.entry, core
+        self._files = {reader.texts.target: (file := KernelFile(reader, core))}
+        super().__init__(file.name, file.target, sync)
         self._parameters, self._inputs = file.parameters, file.inputs
         self._positions = {parameter.name: k for k, parameter in enumerate(file.parameters)}
         self._versions: dict[tuple[Any, ...], Compiled] = {}
+        self._parts: dict[tuple[Any, ...], KernelParts] | None = {} if file.has_parts else None
 
     @cached_property
     def _lenient(self) -> "CppKernel":
@@ -64,11 +68,13 @@ class CppKernel(Kernel):
 
     @cached_property
     def _pickled(self) -> bytes:
-        return pickle.dumps(vars(self) | {"_versions": {}, "_target": self._target.name, "_files": self._file})
+        fresh: dict[str, Any] = {"_versions": {}, "_parts": None if self._parts is None else {}}
+        return pickle.dumps(vars(self) | fresh | {"_target": self._target.name, "_files": self._file_for(self._target)})
 
-    @property
-    def _file(self) -> KernelFile:
-        return self._files[self._target]
+    def _file_for(self, target: Target) -> KernelFile:
+        if target not in self._files:
+            self._files[target] = KernelFile(EntryReader(CoreTexts(self._source, self._entry, target)), self._core)
+        return self._files[target]
 
     def _declared(self) -> list[DeclaredParameter]:
         return declared(self._parameters)
@@ -76,13 +82,30 @@ class CppKernel(Kernel):
     def _compiled(self, arrays: Mapping[int, DType | None], target: Target) -> Compiled:
         key = (target, self._obeys_rules, *arrays.values())
         if key not in self._versions:
-            with without_collection():
-                if target not in self._files:
-                    self._files[target] = KernelFile(EntryReader(self._source, self._entry, target), self._core)
-                with located_at(self._files[target].home):
-                    program = replace(self._files[target].program(arrays, self._sync), obeys_rules=self._obeys_rules)
-                    self._versions[key] = Compiled(passes.complete(program))
+            with without_collection(), located_at((file := self._file_for(target)).home):
+                self._versions[key] = self._completed(file.program(arrays, self._sync))
         return self._versions[key]
+
+    def _completed(self, program: Program) -> Compiled:
+        return Compiled(passes.complete(replace(program, obeys_rules=self._obeys_rules)))
+
+    def _part(self, arrays: Mapping[int, DType | None], target: Target, wanted: frozenset[int]) -> KernelPart | None:
+        file = self._file_for(target)
+        found = file.has_parts and file.part(arrays, self._sync, wanted)
+        return KernelPart(self._completed(found[0]), found[1]) if found else None
+
+    def _launch(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any], blocks: int, target: str | None, only_runs: bool = False
+    ) -> tuple[Compiled, Launch]:
+        check_count("blocks", blocks)
+        device, (arrays, arguments) = self._target_for(target), self._bound(args, kwargs)
+        part = None
+        if only_runs and self._parts is not None:
+            if (key := (device, self._obeys_rules, *arrays.values())) not in self._parts:
+                self._parts[key] = KernelParts(partial(self._part, arrays, device))
+            part = self._parts[key].serving(arguments, int(blocks))
+        compiled = part or self._compiled(arrays, device)
+        return compiled, compiled.launch(arguments, int(blocks))
 
     def _example(self, args: Sequence[Any], kwargs: Mapping[str, Any], target: Target) -> Compiled:
         if args or kwargs:
@@ -90,9 +113,14 @@ class CppKernel(Kernel):
         return self._compiled({k: p.dtype or dtypes.u8 for k, p in enumerate(self._inputs) if not p.scalar}, target)
 
     def _version(self, args: Sequence[Any], kwargs: Mapping[str, Any], target: Target) -> tuple[Compiled, list[Any]]:
+        arrays, arguments = self._bound(args, kwargs)
+        return self._compiled(arrays, target), arguments
+
+    def _bound(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[dict[int, DType | None], list[Any]]:
+        """The dtype of each pointer's array by its position, and the arguments that are not null."""
         arguments = list(bound_arguments(self._name, self._parameters, args, kwargs))
         arrays = {k: arguments[k] and arguments[k].dtype for k, p in enumerate(self._inputs) if not p.scalar}
-        return self._compiled(arrays, target), [argument for argument in arguments if argument is not None]
+        return arrays, [argument for argument in arguments if argument is not None]
 
 
 @lru_cache(maxsize=64)

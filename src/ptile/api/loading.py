@@ -1,13 +1,19 @@
 """`pt.load`: opens the kernel in a C++ or a `.pto` file."""
 
+import importlib
 import os
 import re
 from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from ptile.api.kernel import Kernel, parse_sync
 from ptile.errors import PtileError, at_call_site
+from ptile.ir.program import SyncMode
 from ptile.machine import targets
 from ptile.passes.collection import without_collection
+
+if TYPE_CHECKING:
+    from ptile.cpp.reader.core_text import CoreTexts
 
 CPP_SUFFIXES = (".cpp", ".cc", ".cxx", ".cce", ".asc", ".hpp", ".h")
 
@@ -46,24 +52,15 @@ def load(
         if is_cpp(path) and dialect is not None:
             raise PtileError("operand", "dialect is for .pto files", "leave it out")
         if is_cpp(path):
-            from ptile.api.cpp_kernel import CppKernel
             from ptile.cpp.reader.clang import SourceFile
-            from ptile.cpp.reader.core_code import NotAKernel
-            from ptile.cpp.reader.kernel_file import EntryReader
+            from ptile.cpp.reader.core_text import CoreTexts
 
             if entry is not None and not (isinstance(entry, str) and re.fullmatch(r"[\w:<>,*&()+\-/.'\\ ]+", entry)):
                 raise PtileError("operand", f"{entry!r:.60} is not a C++ name", 'write it as in "add<float, 64>"')
             folders = [include] if isinstance(include, str | os.PathLike) else include
             source = SourceFile.read(os.fspath(path), [os.fspath(f) for f in folders], _macros(define or {}))
             mode = parse_sync(sync or ("auto" if "__PTO_AUTO__" in (define or {}) else "manual"))
-            reader = EntryReader(source, entry, targets.parse(target or "a2a3"))
-            try:
-                return CppKernel(reader, mode, core)
-            except NotAKernel as error:
-                found = error
-            from ptile.api.launcher import Launcher
-
-            return Launcher(source, str(entry), found, reader.target, mode, core)
+            return _cpp_kernel(CoreTexts(source, entry, targets.parse(target or "a2a3")), mode, core)
         if include or define or core:
             raise PtileError("operand", "include, define and core are for C++ files", "leave them out")
         from ptile.api.pto_kernel import LoadedKernel
@@ -71,6 +68,25 @@ def load(
 
         module = ModuleReader(path, dialect=dialect, target=None if target is None else targets.parse(target))
         return LoadedKernel(module, entry, sync)
+
+
+def _cpp_kernel(texts: "CoreTexts", sync: SyncMode, core: str | None) -> Kernel:
+    """The reader is imported while clang works, and so is what a run needs, if there is time to spare."""
+    texts.start(core)
+    from ptile.api.cpp_kernel import CppKernel
+    from ptile.cpp.reader.core_code import NotAKernel
+    from ptile.cpp.reader.kernel_file import EntryReader
+
+    for module in ("llvmlite.binding", "ptile.native.versions"):
+        if texts.is_busy:
+            importlib.import_module(module)
+    try:
+        return CppKernel(EntryReader(texts), sync, core)
+    except NotAKernel as error:
+        found = error
+    from ptile.api.launcher import Launcher
+
+    return Launcher(texts.source, str(texts.entry), found, texts.target, sync, core)
 
 
 def _macros(define: Mapping[str, object]) -> list[str]:

@@ -5,11 +5,16 @@ import importlib.util
 import os
 import re
 import subprocess
+import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from pathlib import Path
 
+from ptile import cache as disk
+from ptile.cpp.reader import precompiled
+from ptile.cpp.reader.declarations import declarations, macros
 from ptile.cpp.reader.library_headers import HEADERS, MAX_SOURCE_BYTES, remapping, unmodelled
 from ptile.errors import Location, PtileError
 from ptile.ir.program import CoreKind
@@ -38,8 +43,11 @@ _LIBCXX = """ABI_VERSION=1 ABI_NAMESPACE=__1 HAS_THREADS=1 HAS_MONOTONIC_CLOCK H
 _SYSTEM = """libcxx/include libcxxabi/include include libc/include/aarch64-linux-musl libc/include/generic-musl
     libc/include/aarch64-linux-any libc/include/any-linux-any"""
 
+_HOST_CODE = "ptile/host_code.h"
+_PRELUDE = f"#include <ptile/prelude.h>\n#include <{_HOST_CODE}>\n"
+
 _DIAGNOSTIC = re.compile(r"^(.+?):(\d+):(\d+): (fatal error|error|note): (.*)$", re.MULTILINE)
-_LINE_MARKER = re.compile(rb'^# \d+ "((?:[^"\\]|\\.)*)"', re.MULTILINE)
+_LINE_MARKER = re.compile(rb'\n# \d+ "((?:[^"\\]+|\\.)*+)".*')
 _MOST_NOTES = 6
 
 
@@ -107,9 +115,9 @@ class SourceFile:
 
     def options(self, target: Target) -> list[str]:
         """clang's options for finding headers, among which ptile's win over a copy of upstream's, and for macros."""
-        macros = [f"__PTILE_ARCH__={_version(target)}", *(macro for macro in self.define if macro[:1] == "_")]
+        early = [f"__PTILE_ARCH__={_version(target)}", *(macro for macro in self.define if macro[:1] == "_")]
         folders = [word for folder in (str(HEADERS), *self.include) for word in ("-I", folder)]
-        return [*folders, *self.remapping, *(f"-D{macro}" for macro in macros)]
+        return [*folders, *self.remapping, *(f"-D{macro}" for macro in early)]
 
     def between(self, head: str, after: str) -> bytes:
         """The text for clang's standard input. That way, what is compiled is just what was read."""
@@ -130,20 +138,19 @@ class SourceFile:
 
 @dataclass(frozen=True)
 class Compilation:
-    """One run of clang for one kind of core. `before` and `after` are ptile's own lines around the file's text."""
+    """The runs of clang for one kind of core. `after` is ptile's own line at the end of the file's text."""
 
     source: SourceFile
     target: Target
     core: CoreKind
-    before: str
     after: str
 
     def preprocess(self) -> tuple[bytes, list[str]]:
         """The text after preprocessing, and the user's headers that went into it."""
-        text = self._run("-E -dD")
-        spelled = {name.decode("unicode_escape").encode("latin-1") for name in set(_LINE_MARKER.findall(text))}
+        text = self._run(self._command("-E -dD"), self.source.between(macros() + _PRELUDE, self.after))
         folder = os.path.dirname(self.source.path)
-        paths = {os.path.join(folder, name) for name in map(os.fsdecode, spelled) if not is_own(name)}
+        names = map(_unquoted, set(_LINE_MARKER.findall(text)))
+        paths = {os.path.join(folder, name) for name in names if not is_own(name)}
         return text, sorted(path for path in paths if path != self.source.path and os.path.isfile(path))
 
     def fingerprint(self, preprocessed: bytes, headers: Sequence[bytes]) -> str:
@@ -152,31 +159,54 @@ class Compilation:
         The preprocessed text shows which header each `#include` finds today. It has lost the columns, which findings
         give, so the user's files count as well.
         """
-        version = (toolchain() / "zig").stat().st_size
-        parts = [repr((version, self._command(_TO_LLVM))).encode(), self._input(), preprocessed, *headers]
-        return hashlib.sha256(b"".join(hashlib.sha256(part).digest() for part in parts)).hexdigest()
+        return _key(self._command(_TO_LLVM), self._input(), preprocessed, *headers)
 
-    def to_llvm(self) -> str:
-        return self._run(_TO_LLVM).decode()
+    def to_llvm(self, preprocessed: bytes) -> bytes:
+        command = self._command(_TO_LLVM)
+        if self._starts_with_library(preprocessed):
+            # After a failure the plain way is tried, which gives the error if the file has one.
+            with suppress(OSError, PtileError), tempfile.TemporaryDirectory(prefix="ptile-") as folder:
+                (path := Path(folder, "library.pch")).write_bytes(self._library())
+                reading = ["-Xclang", "-include-pch", "-Xclang", str(path), "-Xclang", "-fno-validate-pch"]
+                return self._run([*command, *reading], self.source.between("", self.after))
+        return self._run(command, self._input())
+
+    def _starts_with_library(self, preprocessed: bytes) -> bool:
+        _, *parts = _LINE_MARKER.split(preprocessed)
+        names, texts = list(map(_unquoted, parts[::2])), parts[1::2]
+        if str(HEADERS / precompiled.LIBRARY) not in names:
+            return False
+        start, end = (len(names) - names[::-1].index(str(HEADERS / name)) for name in (_HOST_CODE, precompiled.LIBRARY))
+        users = (text for name, text in zip(names[start:end], texts[start:end]) if name[0] == "<" or not is_own(name))
+        return precompiled.is_harmless(users, declarations())
+
+    def _library(self) -> bytes:
+        """The precompiled headers. The key has all that they are made of, so clang need not compare their dates."""
+        early = tuple(macro for macro in self.source.define if macro[:1] == "_")
+        plain = replace(self, source=replace(self.source, text=b"", include=(), define=early))
+        command = plain._command(f"{_TO_LLVM} -Xclang -emit-pch -Xclang -fno-pch-timestamp")
+        text = f"{declarations()}{_PRELUDE}#include <{precompiled.LIBRARY}>\n".encode()
+        if (stored := disk.fetch(key := _key(command, text, *precompiled.own_headers().values()))) is None:
+            disk.store(key, stored := self._run(command, text))
+        return stored
 
     def _input(self) -> bytes:
-        head = f"{self.before}\n#include <ptile/prelude.h>\n#include <ptile/host_code.h>\n"
-        return self.source.between(head, self.after)
+        return self.source.between(declarations() + _PRELUDE, self.after)
 
     def _command(self, action: str) -> list[str]:
         words = [str(toolchain() / "zig"), "clang", *f"{LANGUAGE} {_DEVICE} {action}".split()]
         words += self.source.options(self.target)
         for folder in _SYSTEM.split():
             words += ["-isystem", str(toolchain() / "lib" / folder)]
-        macros = [*(f"_LIBCPP_{name}" for name in _LIBCXX.split()), *core_macros(self.target, self.core)]
-        return [*words, *(f"-D{macro}" for macro in macros), "-o", "-", "-"]
+        defined = [*(f"_LIBCPP_{name}" for name in _LIBCXX.split()), *core_macros(self.target, self.core)]
+        return [*words, *(f"-D{macro}" for macro in defined), "-o", "-", "-"]
 
-    def _run(self, action: str) -> bytes:
+    def _run(self, command: Sequence[str], text: bytes) -> bytes:
         home = Location(self.source.name, 1)
         try:
             done = subprocess.run(
-                self._command(action),
-                input=self._input(),
+                command,
+                input=text,
                 capture_output=True,
                 cwd=os.path.dirname(self.source.path),
                 timeout=MAX_SECONDS,
@@ -190,6 +220,18 @@ class Compilation:
         if done.returncode:
             raise compile_error(os.fsdecode(done.stderr), self.source)
         return done.stdout
+
+
+@cache
+def _unquoted(name: bytes) -> str:
+    """A file's name, as the preprocessor's line markers spell it."""
+    return os.fsdecode(name.decode("unicode_escape").encode("latin-1"))
+
+
+def _key(command: Sequence[str], *inputs: bytes) -> str:
+    version = (toolchain() / "zig").stat().st_size
+    parts = repr((version, command)).encode(), *inputs
+    return hashlib.sha256(b"".join(hashlib.sha256(part).digest() for part in parts)).hexdigest()
 
 
 def compile_error(output: str, source: SourceFile) -> PtileError:

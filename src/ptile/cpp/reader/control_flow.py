@@ -17,7 +17,7 @@ from ptile.cpp.reader.llvm_text import LlvmInstruction, Operand, ParsedFunction
 from ptile.cpp.reader.markers import is_setup
 from ptile.cpp.reader.memory import Cells, held_type
 from ptile.cpp.reader.state import LiftState, LoopLessons, plain_name
-from ptile.cpp.reader.values import Carrier, Datum, Outline, either, without_sign
+from ptile.cpp.reader.values import NUMBER, Carrier, Datum, Outline, either, without_sign
 from ptile.errors import Kind
 from ptile.ir.early_exits import Label
 from ptile.ir.expr import Value, any_of, negate
@@ -327,7 +327,8 @@ class FunctionLifter:
         known, memory = self._lessons.carried.setdefault(header, {}), self._memory
         assumed: dict[object, Outline] = {}
         for phi, carrier, datum in zip(self._blocks[header].phis, carriers, first):
-            assumed[phi.name] = outline = datum.outline.joined(known.get(phi.name, Outline()))
+            guess = Outline(frozenset(() if carrier.type == "i64" else {NUMBER}))  # if only the loop sets it
+            assumed[phi.name] = outline = datum.outline.joined(known.get(phi.name, Outline() if datum.bases else guess))
             self.evaluator.values[phi.name] = self._state.settled(carrier.read(outline))
         entry = memory.snapshot()
         for cell, outline in known.items():

@@ -1,33 +1,27 @@
-"""A C++ file as one kind of core has it: compiles it, finds the entry, and lifts that."""
+"""A kernel as one kind of core has it: finds the entry in clang's output, and lifts that."""
 
-import linecache
 import re
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+from collections.abc import Collection, Iterator, Sequence
+from copy import copy
 
-from ptile import cache
-from ptile.cpp.reader import address_spaces, simplify, tile_names
-from ptile.cpp.reader.clang import Compilation, SourceFile
+from ptile.cpp.reader.call_graph import CallGraph
+from ptile.cpp.reader.clang import Compilation
 from ptile.cpp.reader.control_flow import FunctionLifter
+from ptile.cpp.reader.core_text import CoreText, show_sources
 from ptile.cpp.reader.debug_info import DebugInfo, KernelParameter
-from ptile.cpp.reader.declarations import declarations
 from ptile.cpp.reader.llvm_text import LlvmInstruction, ParsedModule
-from ptile.cpp.reader.markers import called_names
+from ptile.cpp.reader.markers import IDLE, called_names
+from ptile.cpp.reader.simplify import simplified
 from ptile.cpp.reader.state import LiftState, LoopLessons, ProgramDraft, plain_name
 from ptile.cpp.reader.unread import drop_unread
 from ptile.cpp.reader.values import Base, Datum
 from ptile.errors import Location, PtileError
 from ptile.ir.c_types import TypedVar
-from ptile.ir.program import CoreKind
 from ptile.ir.tensor import ArrayParam
-from ptile.machine.targets import Target
 
 Argument = ArrayParam | TypedVar | None
 
-_CHOSEN = "__ptile_entry"
 _MOST_LISTED = 30
-# A template that nothing instantiates leaves no trace in clang's output. This finds it only so as to suggest it.
-_TEMPLATE = re.compile(r"\btemplate\s*<([^;{}]{1,999}?)>[^;{}<>]{0,99}\(\(global\)\)[^;{}]{0,99}?\bvoid\s+(\w+)\s*\(")
 
 
 class NoSuchKernel(PtileError):
@@ -40,68 +34,24 @@ class NotAKernel(PtileError):
     parameters: list[KernelParameter]
 
 
-class CoreText:
-    """The file after preprocessing. `files` has the user's own files, by the names that messages give them."""
-
-    every_kernel = False  # whether all the kernels are made ready to lift, if there are several
-
-    def __init__(self, source: SourceFile, entry: str | None, target: Target, core: CoreKind) -> None:
-        chosen = f"__attribute__((device, used)) auto* {_CHOSEN} = &{entry};"
-        after = f'namespace pto {{}} extern "C" {{ namespace ptile::chosen {{ using namespace pto; {chosen} }} }}'
-        self.compilation = Compilation(source, target, core, declarations(), after if entry else "")
-        self.preprocessed, self._headers = self.compilation.preprocess()
-        self._contents = self._read()
-        self.files = {source.name: source.text} | dict(zip(map(source.shown, self._headers), self._contents))
-
-    def _read(self) -> list[bytes]:
-        return [Path(path).read_bytes() for path in self._headers]
-
-    def compiled(self) -> str:
-        """The simplified LLVM text, from the cache if it is there."""
-        show_sources(self.files)
-        key = self.compilation.fingerprint(
-            self.preprocessed, [*self._contents, *_rewriters(), b"*" * self.every_kernel]
-        )
-        if (stored := cache.fetch(key)) is None:
-            text = self.compilation.to_llvm()
-            chosen = re.search(rf'^@\S*{_CHOSEN}\S* = .*? ptr @"?([^\s",]+)', text, re.MULTILINE)
-            stored = simplify.simplify(text, chosen[1] if chosen else None, self.every_kernel).encode()
-            if self._read() == self._contents:  # no header was saved while clang ran
-                cache.store(key, stored)
-        return stored.decode()
-
-    def kernel_templates(self) -> list[str]:
-        text = re.sub(r"(?m)^#.*", "", self.preprocessed.decode(errors="replace"))
-        found = [(name, re.sub(r"\s+", " ", parameters)) for parameters, name in _TEMPLATE.findall(text)]
-        return list({name: f"{name}<{parameters}>" for name, parameters in found}.values())
-
-
-def _rewriters() -> list[bytes]:
-    """The code that rewrites clang's output, on which a cached text depends too."""
-    return [Path(str(module.__file__)).read_bytes() for module in (simplify, address_spaces, tile_names)]
-
-
-def show_sources(files: dict[str, bytes]) -> None:
-    """Makes messages quote the text that was compiled, whatever its encoding and whatever is saved later."""
-    for name, text in files.items():
-        lines = [line.decode("utf-8-sig", errors="replace") + "\n" for line in text.splitlines()]
-        linecache.cache[name] = (len(text), None, lines, name)
-
-
 class CoreCode:
-    """The entry, compiled for one kind of core."""
+    """The entry, compiled for one kind of core. The functions of `graph` that are `left_out` are not read."""
+
+    graph: CallGraph
+    left_out: frozenset[str] = frozenset()
 
     def __init__(self, text: CoreText, entry: str | None) -> None:
         compilation = text.compilation
-        self.core, self.files, self._home = compilation.core, text.files, Location(compilation.source.name, 1)
+        self.core, self.files, self._source = compilation.core, text.files, compilation.source
+        self._home = Location(self._source.name, 1)
+        show_sources(self.files)
         try:
-            compiled = text.compiled()
+            self._open(CallGraph(text.llvm()))
         except PtileError as error:
             if entry is None or error.kind != "syntax" or error.location is not None:
                 raise error.at(self._home) from None
             name = self._completed(compilation, entry, error)
-            compiled = CoreText(compilation.source, name, compilation.target, self.core).compiled()
-        self._open(compiled, compilation.source)
+            self._open(CallGraph(CoreText(self._source, name, compilation.target, self.core).llvm()))
         kernels = self._kernels()
         if entry:  # every other function has been made internal
             named = (symbol for symbol in self.module.functions if "define internal" not in self.module.heading(symbol))
@@ -128,8 +78,21 @@ class CoreCode:
         names = [plain_name(str(operand.value)) or f"arg{k}" for k, operand in enumerate(self.function.parameters)]
         self.parameters: list[KernelParameter] = self.debug.parameters(self.subprogram, names)
 
-    def _open(self, compiled: str, source: SourceFile) -> None:
-        self.module, self.debug = ParsedModule(compiled), DebugInfo(compiled, source)
+    def _open(self, graph: CallGraph, wanted: Collection[int] | None = ()) -> None:
+        self.left_out = frozenset() if wanted is None else graph.left_out(wanted)
+        if self.left_out:
+            self.graph = graph
+        compiled = simplified(graph, self.left_out)
+        self.module, self.debug = ParsedModule(compiled), DebugInfo(compiled, self._source)
+
+    def reading(self, wanted: Collection[int] | None) -> "CoreCode":
+        """The same entry with these of the functions that are left out, or for None with all."""
+        if not self.left_out or wanted == frozenset():
+            return self
+        other = copy(self)
+        other._open(self.graph, wanted)
+        other._choose(self.symbol)
+        return other
 
     def _subprogram(self, symbol: str) -> str:
         if not (found := re.search(r"!dbg (!\d+)", self.module.heading(symbol))):
@@ -144,7 +107,7 @@ class CoreCode:
     def _completed(self, failed: Compilation, entry: str, error: PtileError) -> str:
         """The one kernel that an entry means which lacks its namespace or its template arguments."""
         text = CoreText(failed.source, None, failed.target, failed.core)
-        self._open(text.compiled(), failed.source)
+        self._open(CallGraph(text.llvm()))
         pattern = re.compile(rf"(.*::)?{re.escape(entry)}(<.*)?")
         matches = [name for name in self._kernels().values() if pattern.fullmatch(name)]
         if len(matches) == 1 and matches[0] != entry:
@@ -175,6 +138,11 @@ class CoreCode:
     def names(self) -> set[str]:
         """The instructions and built-ins that it calls."""
         return called_names(self._instructions(), self.module)
+
+    @property
+    def is_busy(self) -> bool:
+        """Whether it takes part in the kernel, as a function that is left out is presumed to."""
+        return bool(self.names - IDLE) or self.stores
 
     @property
     def stores(self) -> bool:

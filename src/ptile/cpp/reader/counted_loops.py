@@ -116,20 +116,21 @@ def _counting(
     condition, has_other_exits = _looked_through(loop.condition, inside), loop.has_other_exits
     if not isinstance(condition, Op) or condition.name not in ("lt", "le") or counter.kind != "int":
         return None
+    sides = [_looked_through(side, inside) for side in condition.args]
+    is_u64 = any(isinstance(side, Expr) and flipped(side) is not None for side in sides)
+    if is_u64:
+        sides = [_looked_through(side, inside) for side in map(flipped, sides) if side is not None]
+    is_widened = not is_u64 and counter.type == "i32" and same(sides[0], unsigned(counter, "i32"))
+    if len(sides) != 2 or not (is_widened or any(side is counter for side in sides)):
+        return None
     step = _invariant(difference(_unwrapped(following, counter, inside), counter), inside)
     if step is None:
         return None
     if not isinstance(step, Expr) and step >= 1 << width(counter.type) - 1:
         step -= 1 << width(counter.type)
-    sides = [_looked_through(side, inside) for side in condition.args]
-    is_u64 = any(isinstance(side, Expr) and flipped(side) is not None for side in sides)
-    if is_u64:
-        sides = [_looked_through(side, inside) for side in map(flipped, sides) if side is not None]
-    elif (
-        not isinstance(step, Expr) and step > 0 and not isinstance(start, Expr) and start >= 0 and counter.type == "i32"
-    ):
-        sides[0] = counter if same(sides[0], unsigned(counter, "i32")) else sides[0]  # it is never negative
-    if len(sides) != 2 or not any(side is counter for side in sides):
+    if is_widened and not isinstance(step, Expr) and step > 0 and not isinstance(start, Expr) and start >= 0:
+        sides[0] = counter  # it is never negative
+    if not any(side is counter for side in sides):
         return None
     direction = 1 if sides[0] is counter else -1
     bound = sides[direction == 1]

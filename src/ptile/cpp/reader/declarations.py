@@ -1,6 +1,6 @@
 """The declarations that follow from ptile's tables. They are macros, which ptile's headers expand."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cache
 
 from ptile.cpp import spelling
@@ -35,17 +35,21 @@ def _is_regular(entry: Instruction[...]) -> bool:
     return entry.cpp.is_function and not is_special and spelling.function_name(entry).isupper()
 
 
+def _regular() -> tuple[Instruction[...], ...]:
+    return tuple(filter(_is_regular, TABLE.values()))
+
+
 def declarations() -> str:
-    return _declarations(tuple(filter(_is_regular, TABLE.values())))
+    return macros() + _lists(_regular())
 
 
 @cache
-def _declarations(entries: tuple[Instruction[...], ...]) -> str:
+def _lists(entries: tuple[Instruction[...], ...]) -> str:
     local = [entry for entry in entries if entry.__module__ != comm.__name__]
     pipes = {spelling.function_name(entry): entry.forms[0].pipe for entry in local}
     ops = pipes | {name: pipe for pipe, names in _OPS.items() for name in names.split()}
     pushed = (f"PTILE_PUSHED_TYPE({mode}, {_pushed(mode)})" for mode in list(QuantMode)[1:])
-    macros = {
+    lists = {
         "PTILE_ENUMERATIONS": " ".join(_enumerations()),
         "PTILE_ELEMENTS": " ".join(f'PTILE_ELEMENT({name}, "{dtype}")' for name, dtype in sorted(ELEMENTS.items())),
         "PTILE_OPS": ", ".join(
@@ -55,12 +59,22 @@ def _declarations(entries: tuple[Instruction[...], ...]) -> str:
         "PTILE_INSTRUCTIONS": " ".join(text for entry in local for text in _overloads(entry)),
         "PTILE_COMM_INSTRUCTIONS": " ".join(text for e in entries if e not in local for text in _overloads(e)),
     }
-    for loc, name in _BUFFERS.items():
-        macros[f"PTO_{name}_SIZE_BYTES"] = f"(__PTILE_ARCH__ == 220 ? {A2A3.capacity[loc]}u : {A5.capacity[loc]}u)"
-        macros[f"PTO_{name}_ALIGN_BYTES"] = f"{BLOCK}u"
+    return _defined(lists)
+
+
+def macros() -> str:
+    """The part of `declarations` that can change what the preprocessor makes of the user's own text."""
+    local = (entry for entry in _regular() if entry.__module__ != comm.__name__ and not entry.cpp.one_type)
     # Kernels sometimes call the function that an instruction passes its operands on to.
-    macros |= {f"{entry.name.upper()}_IMPL": entry.name.upper() for entry in local if not entry.cpp.one_type}
-    return "".join(f"#define {name} {text}\n" for name, text in macros.items())
+    texts = {f"{entry.name.upper()}_IMPL": entry.name.upper() for entry in local}
+    for loc, name in _BUFFERS.items():
+        texts[f"PTO_{name}_SIZE_BYTES"] = f"(__PTILE_ARCH__ == 220 ? {A2A3.capacity[loc]}u : {A5.capacity[loc]}u)"
+        texts[f"PTO_{name}_ALIGN_BYTES"] = f"{BLOCK}u"
+    return _defined(texts)
+
+
+def _defined(texts: Mapping[str, str]) -> str:
+    return "".join(f"#define {name} {text}\n" for name, text in texts.items())
 
 
 def _pushed(mode: QuantMode) -> str:

@@ -29,7 +29,7 @@ class LlvmType:
     def is_float(self) -> bool:
         return self.name in FLOATS.values()
 
-    @property
+    @cached_property
     def is_odd(self) -> bool:
         """Whether it is an integer of a width that C++ has no type for. LLVM makes those of the parts of unions."""
         return self.name[0] == "i" and self.bits not in (1, 8, 16, 32, 64)

@@ -11,6 +11,7 @@ from functools import partial
 from typing import Any
 
 from ptile.cpp.reader import between_cores as between_cores, built_ins, conv_tiles as conv_tiles, instructions
+from ptile.cpp.reader.call_graph import LEFT_OUT
 from ptile.cpp.reader.llvm_text import LlvmInstruction, ParsedModule
 from ptile.cpp.reader.memory import LiftedMemory, held_type
 from ptile.cpp.reader.operands import HANDLERS, MAKERS, CallScope, for_each_choice
@@ -18,11 +19,13 @@ from ptile.cpp.reader.state import LiftState
 from ptile.cpp.reader.values import Datum, zero
 from ptile.cpp.spelling import function_name
 from ptile.ir.expr import cast
+from ptile.ir.program import Call
 from ptile.isa.control.raw import load_buffer, store_buffer
 from ptile.isa.declare.table import TABLE
 from ptile.machine import dtypes
 
 MARKER = "@__ptile_"
+_NOT_READ = "function number {} is reached, and has not been read"
 # The built-ins of ptile's headers that only make tiles and events, or place and size them
 _SETUP = frozenset(["new_tile", "copy_tile", "assign_tile", "tassign", "set_valid", "set_valid_side", "get_valid"])
 _SETUP |= {"new_conv_tile", "note_conv_shape", "get_address", "align_k", "next_event_id"}
@@ -32,15 +35,21 @@ IDLE |= {name for e in TABLE.values() if e.role in ("tile state", "order") for n
 
 
 def called_names(code: Iterable[LlvmInstruction], module: ParsedModule) -> set[str]:
-    """The instructions and built-ins that this code calls."""
+    """The instructions and built-ins that this code calls. A function that is left out is called `left_out`."""
     symbols, names = set(), set()
     for instruction in code:
-        if instruction.detail.startswith((f"{MARKER}load_buffer", f"{MARKER}store_buffer")):
+        if instruction.detail.startswith((f"{MARKER}load_buffer", f"{MARKER}store_buffer", LEFT_OUT)):
             names.add(instruction.detail.removeprefix(MARKER).partition(".")[0])
         elif instruction.detail.startswith(f"{MARKER}call"):
             symbol = instruction.operands[0].value
             symbols.add(symbol.operands[0].value if isinstance(symbol, LlvmInstruction) else symbol)
     return names | {module.string(str(symbol)) for symbol in symbols}
+
+
+def left_out_function(call: Call) -> int | None:
+    """The number of the function that this call stands for, if that was left out."""
+    is_marker = call.op == "check_that" and call.arguments["message"] == _NOT_READ
+    return int(call.arguments["values"][0]) if is_marker else None
 
 
 def is_setup(code: Iterable[LlvmInstruction], module: ParsedModule) -> bool:
@@ -74,6 +83,8 @@ class Markers:
         elif marker == "make":
             made = MAKERS[self._text(data[0])](scope, *self._lists.pop())
             self._lists[-1].append(made)
+        elif instruction.detail == LEFT_OUT:
+            scope.state.check(False, "limit", _NOT_READ, data[0].value, fix="report this as a fault of ptile's")
         elif marker.startswith("call"):
             name, type = self._text(data[0]), held_type(instruction.type)
             scope.site = instruction.name

@@ -12,14 +12,13 @@ from collections.abc import Callable
 
 OPENS, CLOSES = "; ptile makes ", "; ptile has made it"
 _CONTINUED = "@"
-_DEFINED = re.compile(r"^  (%[\w.]+) = ((?:alloca|getelementptr|phi ptr) .*)", re.MULTILINE)
+_DEFINED = re.compile(r"\n  (%[\w.]+) = ((?:alloca|getelementptr|phi ptr) .*)")
 _MAKES = re.compile(  # a constructor, or a function that returns a class
-    r"^  call void @(?:_ZN(?!5ptile)\w+?C[12][EIB]\w*\(ptr|\w+\(ptr [^,%]*sret\(.*?\)(?= align))"
-    r"[^,%]* (%[\w.]+)[,)].*!dbg .*$",
-    re.MULTILINE,
+    r"\n  call void @(?:_ZN(?!5ptile)\w+?C[12][EIB]\w*\(ptr|\w+\(ptr [^,%]*sret\(.*?\)(?= align))"
+    r"[^,%]* (%[\w.]+)[,)].*!dbg .*"
 )
 _TEMPORARIES = ("%ref.tmp", "%agg.tmp", "%coerce")
-_NAMED = re.compile(r'^(!\d+) = !DI(?:LocalVariable\(|DerivedType\(tag: DW_TAG_member, )name: "(\w+)"', re.MULTILINE)
+_NAMED = re.compile(r'\n(!\d+) = !DI(?:LocalVariable\(|DerivedType\(tag: DW_TAG_member, )name: "(\w+)"')
 _DECLARED = re.compile(r"#dbg_declare\(ptr (%[\w.]+), (!\d+),")
 
 
@@ -34,7 +33,6 @@ def marked(function: str, names: dict[str, str]) -> str:
     if not _MAKES.search(function):
         return function
     definitions = dict(_DEFINED.findall(function))
-
     variables = {address: names.get(node) for address, node in _DECLARED.findall(function)}
 
     def name_of(address: str) -> str:
@@ -44,10 +42,10 @@ def marked(function: str, names: dict[str, str]) -> str:
         return variables.get(address) or next((stem for stem in stems if stem in names), word)
 
     def comment(text: str) -> str:
-        return f'  call void asm sideeffect "{text}", ""()'
+        return f'\n  call void asm sideeffect "{text}", ""()'
 
     def mark(call: re.Match[str]) -> str:
-        return "\n".join([comment(OPENS + _path(call[1], definitions, name_of)), call[0], comment(CLOSES)])
+        return comment(OPENS + _path(call[1], definitions, name_of)) + call[0] + comment(CLOSES)
 
     return _MAKES.sub(mark, function)
 
