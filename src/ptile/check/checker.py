@@ -182,7 +182,7 @@ class Watcher(CoreWatcher):
             self._flush(step)
             return
         if isinstance(step, Communication):
-            self.correspondence.step(issue, step)
+            self.rank_observer.step(issue, step)
             return
         checker, computed = self.checker, self.computes(step)
         picks = Picks(*picked(self.core, step)) if isinstance(step, Indexed) else None
@@ -234,7 +234,7 @@ class Watcher(CoreWatcher):
             self._issue_unnoted(step.pipe, touches)
 
     def _far_touch(self, step: Communication, far: Far, mode: Mode) -> MemoryAccess | None:
-        access, space, rank = far.access, far.access.space, self.correspondence.rank_of(far)
+        access, space, rank = far.access, far.access.space, self.rank_observer.rank_of(far)
         base, tile, pattern = PreparedAccess(access, mode, step).locate(self.core, None)
         if not pattern or space in self.checker.constant:
             return None

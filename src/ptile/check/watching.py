@@ -114,7 +114,7 @@ class CoreWatcher(Observer, ABC):
     def __init__(self, core: CoreState, who: CoreId, watched: WatchedLaunch, budget: int) -> None:
         super().__init__(core)
         self.who, self.watched = who, watched
-        self.correspondence, self.loops = RankObserver(self), LoopWatch(core, watched.loops, budget)
+        self.rank_observer, self.loops = RankObserver(self), LoopWatch(core, watched.loops, budget)
 
     def trip(self, loop: Loop, number: int) -> Spin | None:
         return self.loops.trip(loop, number)
@@ -126,7 +126,7 @@ class CoreWatcher(Observer, ABC):
 
     def awaited(self, issue: ExpandedCall, step: Await, number: int, tokens: list[Any]) -> None:
         if isinstance(step, Poll):
-            self.correspondence.polled(step)
+            self.rank_observer.polled(step)
         else:
             self.receive(issue, step, number, tokens)
 

@@ -17,7 +17,7 @@ from ptile.check.accesses import MemoryAccess, Visit
 from ptile.check.cross_core import SentSignal
 from ptile.check.fast import errands, queues, structs, turns
 from ptile.check.fast.cues import ATTENTION, EVERY_PIPE, LOOPS, GuidedLogging
-from ptile.check.fast.proxies import Calls, JudgedAccess, JudgedPipes
+from ptile.check.fast.proxies import IssuedActions, JudgedAccess, JudgedPipes
 from ptile.check.fast.recording import STEPS, Cue
 from ptile.check.fast.runner import Judging
 from ptile.check.fast.wording import cells_from
@@ -50,7 +50,7 @@ class GuidedLaunch(WatchedLaunch):
         super().__init__(lowered, judging.shared.ranks, judging.shared.memories, judging.wording.findings)
         assert isinstance(judging.kernel.logging, GuidedLogging)
         self.judging, self.logging, self._unwritten = judging, judging.kernel.logging, report_unwritten
-        self.calls = judging.calls = Calls(judging)
+        self.calls = judging.calls = IssuedActions(judging)
         self.guides: dict[CoreId, Guide] = {}
         self.idle: dict[int | None, list[int]] = defaultdict(list)
         self.evaluators: dict[tuple[ExpandedCall, Step], ScalarEvaluator] = {}
@@ -174,7 +174,7 @@ class Guide(CoreWatcher):
         if self.loops.probes:
             self.loops.note(step)
         if isinstance(step, Communication):
-            self.correspondence.step(issue, step)
+            self.rank_observer.step(issue, step)
             return
         self._record(issue, step)
         polls, change = self.watched.polls, None
@@ -198,7 +198,7 @@ class Guide(CoreWatcher):
 
     def communicate(self, issue: ExpandedCall, step: Communication) -> None:
         for far, _ in far_operands(step):
-            self.correspondence.rank_of(far)
+            self.rank_observer.rank_of(far)
         self._record(issue, step)
 
     def read_again(self, reads: list[MemoryAccess]) -> None:

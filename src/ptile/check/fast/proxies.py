@@ -45,7 +45,7 @@ class JudgedAccess(MemoryAccess):
         self._judging.do(errands.see, self.address, slot, tick)
 
 
-class Calls:
+class IssuedActions:
     """The observer's actions that have been issued to the judge's pipes. It calls back when a pipe comes to one."""
 
     def __init__(self, judging: Judging) -> None:
@@ -80,7 +80,7 @@ class Calls:
 class JudgedQueue(Queue):
     """A `PipeState`. Only what an action of the observer's leaves to do is `pending` here."""
 
-    def __init__(self, calls: Calls, address: int) -> None:
+    def __init__(self, calls: IssuedActions, address: int) -> None:
         self._calls, self.address, self._state = calls, address, view(structs.PipeState, address)
         self._core, self._stamp = view(structs.JudgedCore, self._state.core), view(structs.Stamp, self._state.clock)
         self._ticks = words_at(self._state.clock + WORD * structs.Stamp.WORDS, calls.judging.state.slots)
@@ -129,7 +129,7 @@ class JudgedQueue(Queue):
 class JudgedPipes(Pipes):
     """The pipes of the `JudgedCore` at an address."""
 
-    def __init__(self, calls: Calls, core: int) -> None:
+    def __init__(self, calls: IssuedActions, core: int) -> None:
         self._calls, self._address = calls, core
         self._queues: dict[int, JudgedQueue] = {}
         self.scalar = self.queue_at(words_at(core + WORD * structs.JudgedCore.WORDS, len(Pipe))[NUMBERS[Pipe.S]])

@@ -41,7 +41,7 @@ from ptile.runtime.launch import Launch
 from ptile.runtime.scheduler import CoreId, SchedulePlan, holds_single_pipes, needs_scheduler
 
 if TYPE_CHECKING:
-    from ptile.check.fast.proxies import Calls
+    from ptile.check.fast.proxies import IssuedActions
 
 _NO_HINTS = [0] * structs.RECENT_PAGES
 _SLAB_WORDS = 1 << 12
@@ -149,7 +149,7 @@ class Judging:
         self.address = self._new_judge()
         self.state = view(structs.Judge, self.address)
         self.wording = Wording(self, findings)
-        self.calls: Calls
+        self.calls: IssuedActions
         self.pinned: WeakKeyDictionary[object, tuple[int, ...]] = WeakKeyDictionary()  # the cells that each refers to
         self._raised: BaseException | None = None
         next(serving := self._serving())

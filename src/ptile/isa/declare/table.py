@@ -155,6 +155,7 @@ class Instruction(Generic[P]):
     reaches: tuple[tuple[tuple[str, ...], Callable[..., int]], ...] = ()  # see `overrunning`
     rules: tuple[Rule, ...] = ()  # see `obeying`
     scratch: ScratchChoice = OPTIONAL  # see `scratching`
+    spans: Callable[..., bool] | None = None  # see `spanning_pipes`
     pto: tuple[PtoSpelling, ...] = ()
 
     def __init__(self, form: Overload, pipes: str, role: Purpose, moves: Operands, resizes: Operands) -> None:
@@ -274,6 +275,14 @@ def scratching(scratch: ScratchChoice) -> Callable[[Declared], Declared]:
     return _changing(lambda entry: setattr(entry, "scratch", scratch))
 
 
+def spanning_pipes(when: Callable[..., bool]) -> Callable[[Declared], Declared]:
+    """Above the declaration of an instruction of which a device may do different parts on different pipes.
+
+    Given the operands by name, `when` says whether it does. No flag can stand between those parts.
+    """
+    return _changing(lambda entry: setattr(entry, "spans", when))
+
+
 def also_without(operand: str) -> Callable[[Declared], Declared]:
     """Above an instruction's declaration, puts a form before it that leaves out an operand, which is then None."""
 
@@ -311,6 +320,11 @@ def scalar_dtype(operands: Mapping[str, Any]) -> DType:
     candidates = operands.get("src"), operands.get("src0"), *operands.values()
     model = next(operand for operand in candidates if isinstance(operand, Tile | GlobalTensor))
     return model.spec.dtype if isinstance(model, Tile) else model.view.dtype
+
+
+def spans_pipes(call: Call, target: Target) -> bool:
+    when = TABLE[call.op].spans
+    return when is not None and target.is_device and when(**call.arguments)
 
 
 def changed_tiles(stmt: Stmt, choices: TileChoices) -> set[int]:

@@ -5,7 +5,6 @@ from dataclasses import replace
 from math import prod
 
 from ptile.ir.expr import ceil_to
-from ptile.ir.program import Call
 from ptile.ir.tile import Tile
 from ptile.isa.cube.conv_tiles import by_channel, convolution
 from ptile.isa.declare.context import CallContext
@@ -13,7 +12,7 @@ from ptile.isa.declare.footprints import spill_to_block
 from ptile.isa.declare.handshakes import BY_SCALAR, handshakes, shaken
 from ptile.isa.declare.rules import A2A3, A5, DEVICES, Rule, has_a_last
 from ptile.isa.declare.scratch import ScratchOperand
-from ptile.isa.declare.table import instruction, obeying, on, scratching
+from ptile.isa.declare.table import instruction, obeying, on, scratching, spanning_pipes
 from ptile.machine.convolution import FILTERS
 from ptile.machine.dtypes import EVERY, FP4, sized
 from ptile.machine.enums import Pipe, TileType
@@ -112,11 +111,6 @@ def _scalar_parts(dst: TileSpec, src: TileSpec) -> tuple[bool, bool]:
     return reads, ("D" in old or "G" in old) and old["N"] % dst.conv.extents.get("N0", 16) != 0
 
 
-def may_span_pipes(call: Call) -> bool:
-    """Whether a device may do one part of the call on V and another on S."""
-    return call.op == ttrans.name and any(_scalar_parts(call.arguments["dst"].spec, call.arguments["src"].spec))
-
-
 def _has_flags(op: CallContext, dst: Tile, src: Tile) -> bool:
     """Only this one of the scalar unit's changes of layout orders itself against the vector pipe."""
     is_plain = src.spec.conv and src.spec.conv.layout == "NC1HWC0" and convolution(dst).layout in FILTERS
@@ -148,6 +142,7 @@ _HANDSHAKES = (
 )
 
 
+@spanning_pipes(lambda dst, src, **_: any(_scalar_parts(dst.spec, src.spec)))
 @scratching(ScratchOperand(any_dtype=True))
 @obeying(_SHORT_INDICES, _NOT_EMPTY, *_LAYOUT_RULES, *_HANDSHAKES)
 @instruction(pipe="V, but S for some changes of layout", dtypes=on(sized(8, 16, 32), generic=EVERY - FP4))

@@ -12,13 +12,14 @@ choice in `place_flags` can therefore cost time on a device, but cannot leave a 
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 from ptile.ir.program import Body, Call, CoreKind, Program, Section, Stmt, bodies, every, transform, walk
-from ptile.isa.control import comm
+from ptile.isa.control.comm import STAGED
 from ptile.isa.control.sync import pipe_barrier, set_wait_flag
-from ptile.isa.declare.table import TABLE
-from ptile.isa.vector.transpose import may_span_pipes
+from ptile.isa.declare.table import spans_pipes
 from ptile.machine.enums import Pipe
+from ptile.machine.targets import Target
 from ptile.passes.collection import without_collection
 from ptile.passes.cores import parts
 from ptile.passes.flags.build_tree import Survey
@@ -69,29 +70,15 @@ def _inside_out(body: Body) -> Iterator[Stmt]:
         yield stmt
 
 
-def _crosses_ranks(stmt: Stmt) -> bool:
-    instruction = TABLE[stmt.op] if isinstance(stmt, Call) else None
-    return (
-        instruction is not None and instruction.__module__ == comm.__name__ and instruction.forms[0].pipe == Pipe.MTE3
-    )
+def _enclosed(stmt: Stmt, target: Target) -> Body:
+    """A statement with the ordering that it needs whatever surrounds it.
 
-
-def _completed(stmt: Stmt) -> Iterator[Stmt]:
-    """A transfer between ranks counts as work of the scalar pipe, so that pipe waits for its last store."""
-    yield stmt
-    if _crosses_ranks(stmt):
-        yield Call(set_wait_flag.name, *set_wait_flag.match((Pipe.MTE3, Pipe.S), {}), location=stmt.location)
-
-
-def _spans_pipes(stmt: Stmt) -> bool:
-    return isinstance(stmt, Call) and may_span_pipes(stmt)
-
-
-def _isolated(stmt: Stmt) -> list[Stmt]:
-    """No flag can stand between the parts of an instruction that spans pipes, so nothing else runs beside it."""
-    if not _spans_pipes(stmt):
-        return [stmt]
-    return [_barrier(stmt), stmt, _barrier(stmt)]
+    A transfer between ranks counts as work of the scalar pipe, so that pipe waits for its last store. Nothing else runs
+    beside an instruction that spans pipes.
+    """
+    if isinstance(stmt, Call) and stmt.op in STAGED:
+        return stmt, Call(set_wait_flag.name, *set_wait_flag.match((Pipe.MTE3, Pipe.S), {}), location=stmt.location)
+    return (_barrier(stmt), stmt, _barrier(stmt)) if isinstance(stmt, Call) and spans_pipes(stmt, target) else (stmt,)
 
 
 @without_collection()
@@ -99,10 +86,9 @@ def insert_flags(program: Program) -> Program:
     """Returns the program with every flag that it needs, marked `sync="manual"`. Its tiles must have their
     addresses.
     """
-    if any(map(_crosses_ranks, walk(program.body))):
-        program = replace(program, body=transform(program.body, _completed))
-    if program.target.is_device and any(map(_spans_pipes, walk(program.body))):
-        program = replace(program, body=transform(program.body, _isolated))
+    enclosed = partial(_enclosed, target=program.target)
+    if any(len(enclosed(stmt)) > 1 for stmt in walk(program.body)):  # otherwise its expansion serves again
+        program = replace(program, body=transform(program.body, enclosed))
     sections = list(every(Section, program))
     in_section = {stmt for section in sections for stmt in walk(section.body)}
     added: dict[Stmt, tuple[list[Stmt], list[Stmt]]] = defaultdict(lambda: ([], []))

@@ -14,7 +14,7 @@ from ptile.ir.program import Assign, Body, Call, CoreKind, For, If, Program, Sec
 from ptile.ir.ranks import Communication, Notify
 from ptile.ir.steps import CONFLICTS, AvoidGaps, Await, ExpandedCall, Mode, Order, Read, Scratch, Signal
 from ptile.ir.tensor import ArrayParam
-from ptile.isa.vector.transpose import may_span_pipes
+from ptile.isa.declare.table import spans_pipes
 from ptile.machine.enums import Pipe, TileType
 from ptile.machine.targets import EVENT_IDS
 from ptile.passes.cores import for_core
@@ -207,7 +207,7 @@ class Survey:
         accesses = [step.accesses() for step in issue.steps]
         if not any(accesses) and not any(isinstance(step, (Order, Signal, Await)) for step in issue.steps):
             return
-        if self.target.is_device and may_span_pipes(issue.call):  # it stands between barriers on all pipes
+        if spans_pipes(issue.call, self.target):  # it stands between barriers on all pipes
             return
         work = self._node(WorkNode, block, issue.call)
         communicates = any(isinstance(step, Communication) for step in issue.steps)
