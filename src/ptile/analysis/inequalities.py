@@ -121,6 +121,8 @@ class Facts(Frozen):
 
         Taking a positive multiple of a fact from a sum cannot raise it, so a bound on what is left is one on the sum.
         """
+        if not total.varies:
+            return total.offset
         budget = iter(range(_SEARCH))
 
         def search(goal: Sum) -> float:
@@ -140,11 +142,14 @@ class Facts(Frozen):
         return search(total)
 
     def highest(self, total: Sum) -> float:
-        return -self.lowest(total * -1)
+        return -self.lowest(total * -1) if total.varies else total.offset
 
     def ordered(self, *sums: Sum) -> bool:
         """Whether each is certain to be at most the next."""
-        return all(self.lowest(high - low, 0) >= 0 for low, high in itertools.pairwise(sums))
+        for low, high in itertools.pairwise(sums):
+            if (self.lowest(high - low, 0) if low.varies or high.varies else high.offset - low.offset) < 0:
+                return False
+        return True
 
 
 class Symbols(Algebra[ScalarUnknown]):

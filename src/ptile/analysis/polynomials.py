@@ -9,7 +9,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from dataclasses import field
-from functools import cached_property, reduce
+from functools import cached_property, lru_cache, reduce
 from itertools import count
 from typing import Any, Generic, TypeVar
 
@@ -76,7 +76,7 @@ class Polynomial(Generic[A]):
 
     @staticmethod
     def of(value: int | A) -> Polynomial[A]:
-        return Polynomial([((value,), 1) if isinstance(value, Unknown) else ((), int(value))])
+        return Polynomial([((value,), 1)]) if isinstance(value, Unknown) else _number(int(value))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Polynomial) and self.terms == other.terms
@@ -87,15 +87,21 @@ class Polynomial(Generic[A]):
         return self._hash
 
     def __add__(self, other: Polynomial[A] | int) -> Polynomial[A]:
-        return Polynomial([((), other)] if isinstance(other, int) else other.terms.items(), self)
+        if isinstance(other, int):
+            return Polynomial([((), other)], self) if self.varies else _number(self.offset + other)
+        return Polynomial(other.terms.items(), self) if other.varies else self + other.offset
 
     def __sub__(self, other: Polynomial[A] | int) -> Polynomial[A]:
         if isinstance(other, int):
             return self + -other if other else self
+        if not other.varies:
+            return self - other.offset
         return Polynomial([(monomial, -coefficient) for monomial, coefficient in other.terms.items()], self)
 
     def __mul__(self, other: Polynomial[A] | int) -> Polynomial[A]:
         if isinstance(other, int):
+            if not self.varies:
+                return _number(self.offset * other)
             return self if other == 1 else Polynomial([(atoms, own * other) for atoms, own in self.terms.items()])
         if not (self.varies and other.varies):
             return self * other.offset if self.varies else other * self.offset
@@ -158,6 +164,12 @@ class Polynomial(Generic[A]):
     def _plain_span(self) -> Span:
         spans = [times(span_of(monomial), Span(factor, factor)) for monomial, factor in self.terms.items()]
         return Span(sum(span.low for span in spans), sum(span.high for span in spans))
+
+
+@lru_cache(maxsize=4096)
+def _number(value: int) -> Polynomial[Any]:
+    """Most polynomials are one of a few numbers, so those are shared."""
+    return Polynomial([((), value)])
 
 
 class Algebra(ABC, Generic[A]):

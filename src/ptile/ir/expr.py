@@ -19,7 +19,6 @@ from ptile.ir.context import active, require
 from ptile.ir.scalars import FLOAT_FORMATS, OPERATIONS, fit
 
 Kind = Literal["bool", "int", "float"]
-_KINDS: tuple[Kind, ...] = ("bool", "int", "float")
 _LARGEST_TREE = 400  # nodes; a larger expression is computed into a variable, so that cost stays linear
 _DEEPEST_TREE = 40
 
@@ -144,8 +143,11 @@ class Op(Expr):
 
     def __init__(self, name: str, args: tuple[Value, ...], kind: Kind) -> None:
         self.name, self.args, self.kind = name, args, kind
-        self.size = 1 + sum(arg.size for arg in args if isinstance(arg, Expr))
-        self.depth = 1 + max((arg.depth for arg in args if isinstance(arg, Expr)), default=0)
+        self.size = self.depth = 1
+        for arg in args:
+            if isinstance(arg, Expr):
+                self.size += arg.size
+                self.depth = arg.depth + 1 if arg.depth >= self.depth else self.depth
 
     def __repr__(self) -> str:
         if self.name in SYMBOLS:
@@ -160,17 +162,18 @@ _RESULTS: dict[str, Kind] = {"float32": "float", **dict.fromkeys(_COMPARISONS, "
 _RESULTS |= {f"{name}_bits": "int" for name in FLOAT_FORMATS}
 _RESULTS |= {f"{name}_from_bits": "float" for name in FLOAT_FORMATS}
 _BITWISE = ("and", "or", "xor")
+_NUMBERS = int, Expr, numbers.Real, np.bool_  # the abstract class is slow to test
 
 
 def is_number(value: object) -> bool:
-    if isinstance(value, Expr | numbers.Real | np.bool_):
+    if isinstance(value, _NUMBERS):
         return True
     return isinstance(value, np.generic) and type(value).__module__ == "ml_dtypes"
 
 
 def lift(value: Any) -> Value:
     """Any Python or NumPy number as a `Value`."""
-    if isinstance(value, Expr | bool):
+    if type(value) is int or type(value) is bool or isinstance(value, Expr):
         return value
     if isinstance(value, np.bool_):
         return bool(value)
@@ -188,7 +191,7 @@ def kind_of(value: Value) -> Kind:
 
 
 def widest(*kinds: Kind) -> Kind:
-    return max(kinds, key=_KINDS.index)
+    return "float" if "float" in kinds else "int" if "int" in kinds else "bool"
 
 
 def constant(value: Value) -> int | float | None:
@@ -203,6 +206,8 @@ def cast(value: Value, kind: Kind) -> Value:
 
 def same(a: object, b: object) -> bool:
     """Whether two values, or tuples of them, are certain to be equal."""
+    if type(a) is int and type(b) is int:
+        return a == b
     if isinstance(a, Op) and isinstance(b, Op):
         return a is b or (a.name == b.name and a.size == b.size and same(a.args, b.args))
     if isinstance(a, Float) and isinstance(b, Float):
@@ -231,14 +236,15 @@ def evaluated(get: Callable[[Var, int], Any], value: Value) -> Any:
 def apply(name: str, *operands: Number) -> Value:
     """An operation of `scalars.OPERATIONS`, with Python's promotion of bool to int to float."""
     args = tuple(map(lift, operands))
-    kind = widest(*map(kind_of, args))
+    kind = widest(*(kinds := [*map(kind_of, args)]))
     if name in ("truediv", "pow"):
         kind = "float"
     elif kind == "float" and name in (*_BITWISE, "shl", "shr"):
         raise PtileError("operand", f"`{SYMBOLS[name]}` needs integers, not a float", "convert it with int()")
     elif kind == "bool" and name not in _BITWISE:
         kind = "int"
-    args = tuple(cast(arg, kind) for arg in args)
+    if kinds.count(kind) < len(kinds):
+        args = tuple(cast(arg, kind) for arg in args)
     if kind != "float" and len(args) == 2 and (simpler := _simplify(name, *args)) is not None:
         return simpler
     return _build(name, args, _RESULTS.get(name, kind))
@@ -261,7 +267,7 @@ def _power(*operands: Number) -> Value:
 
 
 def _build(name: str, args: tuple[Value, ...], kind: Kind) -> Value:
-    known = [constant(arg) for arg in args]
+    known = [*map(constant, args)]
     if name in OPERATIONS and None not in known:
         return lift(OPERATIONS[name](*known))
     node = Op(name, tuple(map(fit, args)), kind)

@@ -61,10 +61,15 @@ class Rule(Frozen):
         """Whether the call keeps the rule, or is not subject to it."""
         if self.holds is None or op.target.name not in self.targets:
             return True
-        known = {"tiles": [value for value in operands.values() if isinstance(value, Tile)], **operands}
-        if any(is_needed and name not in known for name, is_needed in self._names.items()):
-            return True
-        return self.holds(op, **{name: known[name] for name in self._names if name in known})
+        taken = {}
+        for name, is_needed in self._names.items():
+            if name in operands:
+                taken[name] = operands[name]
+            elif name == "tiles":
+                taken[name] = [value for value in operands.values() if isinstance(value, Tile)]
+            elif is_needed:
+                return True
+        return self.holds(op, **taken)
 
     def enforce(self, op: CallContext, operands: Mapping[str, Any]) -> None:
         """Raises if the call is known to break the rule, and adds a run-time check if it may."""
