@@ -10,7 +10,7 @@ import ptile as pt
 from ptile import tileop
 from ptile.demos.add_scalar import add_scalar
 from ptile.demos.softmax import softmax
-from ptile.kernels import rowwise
+from ptile.kernels import products, rowwise
 from ptile.native import engine, jit
 from ptile.native.cpu import Cpu, host
 from ptile.native.tuning import hints
@@ -112,6 +112,7 @@ def busiest_block(code, instruction):
     )
 
 
+SPILL = r"[xyz]mm.*\(%rsp\)|\(%rsp\).*[xyz]mm|\tst[rp]\tq"
 MULTIPLIES = {  # the instruction, and how many of them a turn of the main loop has
     ("f16", AVX2): (r"vfmadd\d+ps\t.*ymm", 4 * 6 * 2),
     ("f16", AVX512): (r"vfmadd\d+ps\t.*zmm", 4 * 12 * 2),
@@ -136,7 +137,17 @@ def test_products(cpu, name, run_as):
     instruction, count = MULTIPLIES[name, cpu]
     loop = busiest_block(assembly(kernel, cpu), instruction)
     assert len(re.findall(instruction, loop)) == count
-    assert not re.search(r"[xyz]mm.*\(%rsp\)|\(%rsp\).*[xyz]mm|\tst[rp]\tq", loop), "the sums do not fit the registers"
+    assert not re.search(SPILL, loop), "the sums do not fit the registers"
+
+
+def test_the_librarys_product_keeps_its_sums_in_registers(run_as):
+    """It prefetches too, and LLVM schedules Skylake's loads earlier than others'."""
+    whole = random((2, 40, 40), np.int8)
+    c, shape = np.zeros((40, 40), np.float32), products.blocking(SKYLAKE.caches)
+    kernel = run_as(SKYLAKE, products.product.__wrapped_kernel__, c, *whole.astype("f4"), None, (False, False), shape)
+    np.testing.assert_array_equal(c, whole[0].astype(int) @ whole[1].astype(int))
+    loop = busiest_block(assembly(kernel, SKYLAKE), "vfmadd")
+    assert "prefetch" in loop and not re.search(SPILL, loop)
 
 
 def test_which_factor_of_vnni_is_unsigned():
@@ -171,6 +182,36 @@ def test_long_formulas_and_bf16_give_the_hosts_bits(cpu, run_as):
         kernel.run(want, x, *arguments, engine="reference")
         assert_same(got, want)
         assert cpu is NEON or ("zmm" in busiest_block(code, "vmulps") and "vmovnt" not in code)
+
+
+def test_exp_has_the_same_bits_with_one_instruction_for_scaling(run_as):
+    def exponential(out, x):
+        tile = pt.Tile(pt.f32, (1, 4096), valid=x.shape)
+        pt.tload(tile, x)
+        pt.texp(tile, tile)
+        pt.tstore(out, tile)
+
+    edges = [
+        0,
+        -0.0,
+        1e-40,
+        88.72283,
+        88.72284,
+        -87.33655,
+        -103.97208,
+        -104,
+        3e38,
+        -3e38,
+        -5e6,
+        np.inf,
+        -np.inf,
+        np.nan,
+    ]
+    x = np.float32([[*edges, *np.linspace(-110, 95, 4001), *edges]])
+    got, want = np.zeros((2, *x.shape), np.float32)
+    assert "vscalefps" in assembly(run_as(SKYLAKE, exponential, got, x), SKYLAKE)
+    run_as(AVX2, exponential, want, x)
+    assert_same(got, want)
 
 
 @CPUS

@@ -56,6 +56,11 @@ class Cpu:
         return self.has("avx512vnni" if self.vector_bytes == 64 else "avxvnni")
 
     @property
+    def scales_floats(self) -> bool:
+        """Whether one instruction multiplies a vector by powers of two, as C's `ldexp` does."""
+        return self.vector_bytes == 64
+
+    @property
     def converts_f16(self) -> bool:
         return not self.is_x86 or self.has("f16c")
 

@@ -124,8 +124,8 @@ def _primitive(code: LlvmFunction, node: Formula, args: list[str], width: int) -
         return args[0] if kind == result else code.op(f"bitcast {kind} {args[0]} to {result}")
     if node.op == "convert":
         return _convert(code, args[0], source, node.dtype, width)
-    name = f"llvm.{_INTRINSICS.get(node.op, node.op)}.v{width}f{source.bits}"
-    return code.call(name, result, *((kind, arg) for arg in args))
+    name = f"llvm.{_INTRINSICS.get(node.op, node.op)}.v{width}f{source.bits}" + f".v{width}i32" * (node.op == "ldexp")
+    return code.call(name, result, *zip((vector_type(arg.dtype, width) for arg in node.args), args))
 
 
 def _convert(code: LlvmFunction, value: str, source: DType, dtype: DType, width: int) -> str:

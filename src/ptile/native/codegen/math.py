@@ -27,17 +27,25 @@ def _polynomial(x: Formula, coefficients: tuple[float, ...]) -> Formula:
     return total
 
 
-def _exp(x: Formula) -> Formula:
+def _exp(x: Formula, cpu: Cpu) -> Formula:
+    """`2**whole * (1 + excess)`. Both ways of scaling round the sum and then the product, so their bits agree."""
     vanishes = x < -104  # computing these would make subnormals, which are slow
-    x = where(vanishes, 0, where(x > 89, 89, x))
+    x = where(x > 89, 89, x)
+    if cpu.scales_floats:
+        whole = fma(x, 1 / math.log(2), _ROUNDER).bitcast(i32) - int(np.float32(_ROUNDER).view(np.int32))
+        return Formula("ldexp", f32, (where(vanishes, 0, _excess(x, whole.convert(f32)) + 1), whole))
+    x = where(vanishes, 0, x)
     shifted = fma(x, 1 / math.log(2), _ROUNDER)
-    whole = shifted - _ROUNDER
-    rest = fma(whole, -_LN2_LOW, fma(whole, -_LN2_HIGH, x))
-    excess = fma(_polynomial(rest, _EXP), rest * rest, rest)
     exponents = shifted.bitcast(u32)  # scaling in two steps gets subnormal and infinite results right
     first = exponents >> 1 << 23
     scale, again = first.bitcast(f32), ((exponents << 23) - first).bitcast(f32)
-    return where(vanishes, 0, fma(excess, scale, scale) * again)
+    return where(vanishes, 0, fma(_excess(x, shifted - _ROUNDER), scale, scale) * again)
+
+
+def _excess(x: Formula, whole: Formula) -> Formula:
+    """`exp(x) / 2**whole - 1`."""
+    rest = fma(whole, -_LN2_LOW, fma(whole, -_LN2_HIGH, x))
+    return fma(_polynomial(rest, _EXP), rest * rest, rest)
 
 
 def _log(x: Formula) -> Formula:
@@ -135,7 +143,7 @@ def legalised(formula: Formula, cpu: Cpu) -> Formula:
         if node.op == "select":
             return _clamp(node)
         if node.op in ("exp", "log") and node.dtype is f32:
-            return (_exp if node.op == "exp" else _log)(node.args[0])
+            return _exp(node.args[0], cpu) if node.op == "exp" else _log(node.args[0])
         if node.op == "div" and node.dtype.is_integer and node.dtype.bits <= 32:
             return _divide_integers(*node.args)
         if node.op == "fmod" and node.dtype is f32:

@@ -14,7 +14,6 @@ from ptile.runtime.buffers import HOST_CACHE_LINE
 PANEL = 16  # columns: the width of an accumulator's fractals, so that it needs no repacking
 SHORT = 4  # the rows of the block that takes what the tall ones leave; fewer would wait on their own sums
 EXCESS = 128
-_MOST_AHEAD = 1024  # bytes of `b` that one block prefetches
 _PAGE = 4096
 _STREAMS, _CHUNK = 4, 64 << 10  # memory gives one core most where it reads a few runs at once, each of some pages
 _THIN_DEPTH = 8  # rows of `b` that a thin product reads side by side
@@ -138,7 +137,7 @@ class ProductWriter:
             self.a.address(row, 0),
             [code.offset(self.b.address(0, col), lane, element) for col, lane in parts],
         )
-        coming = self._look_ahead(row, last_panel, height, left) if height == self.tall else left
+        coming = self._look_ahead(row, last_panel, left) if height == self.tall else []
         totals, unrolled = starts, code.round_down(self.depth, self.unroll) if height == self.tall else 0
         for start, stop, count in ((0, unrolled, self.unroll), (unrolled, self.depth, 1)):
             if start != stop:
@@ -146,9 +145,11 @@ class ProductWriter:
                     k.next = k.values
                     for turn in range(count):
                         k.next = self._deeper(k.next, left, rights, k.index, turn)
-                    if count > 1 and self.a.ahead:
-                        for line in range(0, count * height * self.dtype.bits // 8, HOST_CACHE_LINE):
-                            code.prefetch(code.offset(code.offset(coming, code.mul(k.index, height), element), line))
+                        if code.cpu.vector_bytes == 64:  # or LLVM loads several rows of `b` at once, and spills sums
+                            code.do('call void asm sideeffect "", "~{memory}"()')
+                    for first, pace in coming * (count > 1):
+                        for line in range(0, count * pace, HOST_CACHE_LINE):
+                            code.prefetch(code.offset(code.offset(first, code.mul(k.index, pace)), line))
                 totals = k.values
 
         def store(masked: bool) -> None:
@@ -163,22 +164,23 @@ class ProductWriter:
             is_full = code.compare("sle", code.add(last_panel, PANEL), self.cols)
             code.either(is_full, lambda: store(False), lambda: store(True))
 
-    def _look_ahead(self, row: Int, col: Int, height: int, left: str) -> str:
-        """Prefetches this block's share of the next panels of `b`, and gives the rows of `a` to prefetch.
+    def _look_ahead(self, row: Int, col: Int, left: str) -> list[tuple[str, int]]:
+        """What a tall block prefetches: runs of memory, each with its bytes for a step along the depth.
 
-        Operands that were packed long ago have left the cache. After the last panel come those of the next product.
+        They are its rows of `a`, and its share of the next panels of `b`. Operands that were packed long ago have left
+        the cache, so beside the last panel come those of the next product. Prefetching a share all at once would hold
+        up the block's own loads.
         """
-        code, a, b, (most_rows, most_depth) = self.code, self.a, self.b, self.step.most
+        code, a, b, size = self.code, self.a, self.b, self.dtype.bits // 8
         if not (a.ahead and b.ahead):
-            return left
+            return []
         is_last = code.compare("sge", code.add(col, PANEL), self.cols)
         following = code.select(is_last, code.offset(b.pointer, b.ahead), b.address(0, code.add(col, PANEL)), "ptr")
-        nbytes = self.panels * most_depth * PANEL * self.dtype.bits // 8
-        per_row = min(-(-nbytes // most_rows), _MOST_AHEAD // height)
-        first = code.offset(following, code.mul(row, per_row))
-        for line in range(0, height * per_row, HOST_CACHE_LINE):
-            code.prefetch(code.offset(first, line))
-        return code.offset(left, code.select(is_last, a.ahead, 0))
+        most_rows, most_depth = self.step.most
+        blocks = max(most_rows // self.tall, 1)
+        pace = min(-(-self.panels * PANEL * size // blocks), HOST_CACHE_LINE // self.unroll)
+        share = code.offset(following, code.mul(code.divmod(row, self.tall)[0], pace * most_depth))
+        return [(code.offset(left, code.select(is_last, a.ahead, 0)), self.tall * size), (share, pace)]
 
     def _deeper(self, totals: list[str], left: str, rights: list[str], k: Int, turn: int) -> list[str]:
         """The sums after step `k + turn` along the depth."""
