@@ -51,6 +51,9 @@ _A5_SIZE_GIVERS = (
     | {route: ("view", "view") if route[0].endswith(route[1]) else ("tile", "tile") for route in MX_ROUTES}
 )
 
+_SIZES_DIFFER = "the view of `{}` is {}x{}, and the valid size of {} is {}x{}"
+_EQUALISE = "make them equal: slice the tensor, or call pt.set_valid"
+
 # PTOAS parses these after a load, and its output does not depend on them.
 _LOAD_CLAUSES = (
     "(? pad_mode = #pad_mode )? (? pad_value = %pad : :pad )? (? left_padding_num = %left : :left )? "
@@ -78,7 +81,7 @@ def _transfer(
     if spec.conv:
         return conv_tiles.sides(op, view, tile)
     view = _in_blocks(oriented(view, tile))
-    view = (bursts := in_bursts(op, view, tile, storing)) or view
+    view = (bursts := in_bursts(op, view, tile, storing)) or _start_of_row(op, view, tile, storing)
     by_tile = not spec.boxed and view.layout in PLAIN and spec.cols > 1
     access = global_access(op, view, Layout(spec.layout) if by_tile else view.layout)
     if bursts and op.is_forced:
@@ -88,6 +91,17 @@ def _transfer(
     if op.on_device:
         check_strides(op, view, access.is_empty)
     return access.sized(*region.shape), region
+
+
+def _start_of_row(op: CallContext, view: View, tile: Tile, storing: bool) -> View:
+    """A device moves just the valid columns of a single row, so C++ kernels keep a wider view for their last tile."""
+    is_plain = tile.loc == TileType.Vec and tile.spec.layout == view.layout == Layout.ND
+    if not (op.state.is_from_cpp and op.on_device and is_plain and same(view.padded()[0][:4], (1, 1, 1, 1))):
+        return view
+    (rows, cols), width = op.valid(tile), view.padded()[0][4]
+    fits = all_of(cols <= width, any_of(rows == 1, _size_givers(op, view, tile, storing)[0] == "view"))
+    op.require(fits, "operand", _SIZES_DIFFER, view.source.name, 1, width, tile, rows, cols, fix=_EQUALISE)
+    return replace(view, shape=(*view.shape[:-1], cols)) if view.shape else view
 
 
 def _size_givers(op: CallContext, view: View, tile: Tile, storing: bool) -> tuple[str, str]:
@@ -105,9 +119,7 @@ def _moved(op: CallContext, view: View, access: Access, tile: Tile, storing: boo
     givers, valid = _size_givers(op, view, tile, storing), op.valid(tile)
     sizes = list(zip(givers, access.shape, valid))
     agree = all_of(*(seen == own if giver == "both" else seen >= own for giver, seen, own in sizes if giver != "view"))
-    message = "the view of `{}` is {}x{}, and the valid size of {} is {}x{}"
-    fix = "make them equal: slice the tensor, or call pt.set_valid"
-    op.require(agree, "operand", message, view.source.name, *access.shape, tile, *valid, fix=fix)
+    op.require(agree, "operand", _SIZES_DIFFER, view.source.name, *access.shape, tile, *valid, fix=_EQUALISE)
     rows, cols = (seen if giver == "view" else own for giver, seen, own in sizes)
     return op.region(tile) if same((rows, cols), valid) else op.part(tile, rows, cols)
 
@@ -145,6 +157,7 @@ def tload(op: CallContext, dst: Tile, src: GlobalTensor) -> None:
     - When A5 loads an ND view, or a DN view into an NZ tile, it takes the rows from the view and the columns from the
       tile.
     - In its other loads, A5 takes the columns from the view and the rows from the tile.
+    - In a C++ kernel, a view of one row may be wider than a row-major `Vec` tile's valid size, here and in `tstore`.
 
     What is moved must lie within both the view and the tile's capacity.
 
