@@ -16,7 +16,6 @@ from ptile.native.rehearsal import first_fault
 from ptile.native.tuning import Tuned, tune
 from ptile.native.tuning.assumptions import Setting
 from ptile.native.tuning.branches import BranchChooser, Choice
-from ptile.native.tuning.steps import NARROW_ROW
 from ptile.native.tuning.switches import Pass, enabled
 from ptile.passes.collection import without_collection
 from ptile.runtime.buffers import Buffers
@@ -31,7 +30,8 @@ Key = tuple[tuple[int | None, ...], tuple[tuple[int, int, bool], ...]]
 Runner = NativeCode | NativeCores
 _MOST_ATTEMPTS = 2  # with guesses
 _MOST_SIZES = 256
-REGROUPED_BYTES = 1 << 20  # of the largest array. Smaller ones stay in the cache, where narrow tiles cost little
+REGROUPED_BYTES = 1 << 20  # of an array. A smaller one stays in the cache, where narrow tiles cost little
+_SHORT_ROW, _LARGE_TILE = 4096, 8192  # bytes
 
 
 class Version:
@@ -91,12 +91,20 @@ def _without_guesses(setting: Setting) -> Setting:
     return replace(setting, passes=setting.passes - {Pass.DEFER})
 
 
-def _is_narrow(steps: list[Step]) -> bool:
-    """Whether every tile that goes to or from an array has short rows, and there is no product."""
-    operands = (step.reads + step.writes for step in steps)
-    tiles = (a.tile for each in operands if any(isinstance(a.space, ArrayParam) for a in each) for a in each)
-    is_short = all(tile.spec.cols * tile.spec.dtype.bits < 8 * NARROW_ROW for tile in tiles if tile is not None)
-    return is_short and not any(isinstance(step, Matmul) for step in steps)
+def _narrow_loads(steps: list[Step]) -> dict[object, int]:
+    """The arrays that are loaded into tiles with short rows, unless there is a product.
+
+    Each has the columns that it must exceed, as a matrix, for that to be slow: large tiles of whole rows are not.
+    """
+    loads: dict[object, int] = {}
+    for step in steps:
+        if isinstance(step, Matmul):
+            return {}
+        for tile in (written.tile for written in step.writes if written.tile is not None):
+            if tile.spec.cols * tile.spec.dtype.bits <= 8 * _SHORT_ROW:
+                cols = tile.spec.cols if tile.nbytes >= _LARGE_TILE else 0
+                loads |= {read.space: min(cols, loads.get(read.space, cols)) for read in step.reads}
+    return loads
 
 
 def _sizes(key: Key | None, launch: Launch) -> Hashable:
@@ -123,7 +131,8 @@ class Native:
         self._choosers = choosers if any(chooser.is_useful for chooser in choosers) else []
         steps = list(steps_in(*programs))
         self._reads_scalars = any(isinstance(step, Read) for step in steps)
-        self._may_regroup = Pass.REGROUP in self._passes and _is_narrow(steps) and not needs_scheduler(programs)
+        narrow = _narrow_loads(steps) if Pass.REGROUP in self._passes and not needs_scheduler(programs) else {}
+        self._narrow = [(k, narrow[param]) for k, param in self._arrays.items() if param in narrow]
         self._versions: dict[tuple[Key | None, tuple[Choice, ...]], Version] = {}
         self._for_any_sizes: dict[Key | None, Runner] = {}
         self._for_sizes: dict[Hashable, Runner] = {}
@@ -133,7 +142,7 @@ class Native:
     def run(self, launch: Launch, threads: int | None = None, buffers: Buffers | None = None) -> None:
         """Buffers that are given outlive the launch, so every write to them is made."""
         key = self._key(launch.arguments) if buffers is None else None
-        if self._may_regroup and key and self._regrouped(key, launch, threads):
+        if self._narrow and key and self._regrouped(key, launch, threads):
             return
         (self._for_any_sizes.get(key) or self._runner(key, launch)).run(launch, threads, buffers)
 
@@ -147,9 +156,9 @@ class Native:
 
     def _regrouped(self, key: Key, launch: Launch, threads: int | None) -> bool:
         """Runs the launch by a plan of the pass `regroup`, and says whether there was one."""
-        for k in self._arrays:
-            low, high = launch.arguments[k].span
-            if high - low >= REGROUPED_BYTES:
+        for k, cols in self._narrow:
+            array = launch.arguments[k]
+            if array.span[1] - array.span[0] >= REGROUPED_BYTES and (len(array.shape) != 2 or array.shape[1] > cols):
                 regrouper = self._version(key, launch).regrouper
                 return regrouper is not None and regrouper.run(launch, threads)
         return False

@@ -7,9 +7,10 @@ from ptile.native.codegen.lanes import LaneOrder
 from ptile.native.codegen.llvm import Int, element_type, vector_type
 from ptile.native.codegen.routine import Grid, Routine
 
-_PART = 8  # the width of the vectors in the tail of a row
+_PART = 8  # the width of the vectors in the tail of a row, and the rows whose totals are folded together
 _STRIP, _BAND = 1024, 8  # the columns and rows that a reduction down columns takes at a time
 _ROWS_AHEAD = 16
+_LONG_ROW = 256  # elements, beside which folding the totals takes no time
 
 
 class ReduceWriter:
@@ -46,30 +47,89 @@ class ReduceWriter:
         self.dst.store(row, col, width, self._adjacent(self.dst, width), result)
 
     def along_rows(self) -> None:
-        code, width = self.code, REDUCE_LANES
-        kind = vector_type(self.dtype, width)
-        whole = code.round_down(self.length, width)
+        """Unless its rows are few or long, it keeps the totals of several, and folds those together."""
+        code, rows, length = self.code, self.code.integer(self.step.dst.rows.count), self.length
+        width = REDUCE_LANES
+        while isinstance(length, int) and width > _PART and length <= width // 2:
+            width //= 2  # the other totals would stay neutral
+        kind = element_type(self.dtype)
+        totals = code.once(f"alloca {vector_type(self.dtype, _PART * width)}, align 64")
+        if (isinstance(rows, int) and rows < _PART) or (isinstance(length, int) and length > _LONG_ROW):
+            with code.loop(0, rows) as row:
+                total = self._row_totals(row.index, width, totals)
+                for half in (width >> k for k in range(1, width.bit_length())):
+                    whole = vector_type(self.dtype, 2 * half)
+                    pairs = [code.shuffle(whole, total, "poison", range(k, 2 * half, 2)) for k in (0, 1)]
+                    total = self._fold(pairs[0], pairs[1], half)
+                self._store(row.index, 0, 1, total)
+            return
+        with code.loop(0, rows, _PART) as band:
+            count = code.minimum(code.sub(rows, band.index), _PART)
+            with code.loop(0, count) as row:
+                place = code.offset(totals, code.mul(row.index, width), kind)
+                total = self._row_totals(code.add(band.index, row.index), width, place)
+                code.do(f"store {vector_type(self.dtype, width)} {total}, ptr {place}, align 1")
+            code.do(f"store {vector_type(self.dtype, _PART)} {self._across(totals, width)}, ptr {totals}")
+            self._store_column(band.index, count, totals)
+
+    def _row_totals(self, row: Int, width: int, spare: str) -> str:
+        """The running totals of a row. `spare` has room for as many."""
+        code, kind, whole = self.code, vector_type(self.dtype, width), self.code.round_down(self.length, width)
         order = LaneOrder(code, width, [grid.dtype for grid in self.sources.values() if not grid.cols.repeats])
-        tail = code.once(f"alloca {kind}, align 64")
-        with code.loop(0, code.integer(self.step.dst.rows.count)) as row:
-            with code.loop(0, whole, width, [(kind, self.neutral)]) as chunk:
-                chunk.next = [self._fold(chunk.values[0], self._values(row.index, chunk.index, width, order), width)]
-            total = order.restored(chunk.values[0], self.dtype)
-            if whole != self.length:
-                code.do(f"store {kind} {self.neutral}, ptr {tail}")
-                middle = code.round_down(self.length, _PART)
-                for col, count in code.loops((whole, middle, _PART), (middle, self.length, 1)):
-                    lane = code.offset(tail, code.sub(col, whole), element_type(self.dtype))
-                    values = self._values(row.index, col, count)
-                    code.do(f"store {vector_type(self.dtype, count)} {values}, ptr {lane}, align 1")
-                total = self._fold(total, code.once(f"load {kind}, ptr {tail}"), width)
-            while width > 1:
-                pairs = [
-                    code.shuffle(vector_type(self.dtype, width), total, "poison", range(k, width, 2)) for k in (0, 1)
-                ]
-                width //= 2
-                total = self._fold(pairs[0], pairs[1], width)
-            self._store(row.index, 0, 1, total)
+        if self.length == width:
+            return order.restored(self._values(row, 0, width, order), self.dtype)
+        with code.loop(0, whole, width, [(kind, self.neutral)]) as chunk:
+            chunk.next = [self._fold(chunk.values[0], self._values(row, chunk.index, width, order), width)]
+        total = order.restored(chunk.values[0], self.dtype)
+        if whole == self.length:
+            return total
+        code.do(f"store {kind} {self.neutral}, ptr {spare}, align 1")
+        middle = code.round_down(self.length, _PART)
+        for col, count in code.loops((whole, middle, _PART), (middle, self.length, 1)):
+            lane = code.offset(spare, code.sub(col, whole), element_type(self.dtype))
+            code.do(f"store {vector_type(self.dtype, count)} {self._values(row, col, count)}, ptr {lane}, align 1")
+        return self._fold(total, code.once(f"load {kind}, ptr {spare}, align 1"), width)
+
+    def _across(self, totals: str, width: int) -> str:
+        """Folds the running totals of eight rows in pairs, into a vector with a lane for each row.
+
+        Two vectors give one, of their even lanes folded with their odd ones, so no lane is idle. The first two rounds
+        keep within halves of a vector, which is quicker.
+        """
+        code, kind = self.code, vector_type(self.dtype, _PART)
+        in_halves = [[k + lane for lane in (0, 2, 8, 10, 4, 6, 12, 14)] for k in (0, 1)]
+        of_halves = [[k + lane for lane in (0, 1, 2, 3, 8, 9, 10, 11)] for k in (0, 4)]
+        parts = []
+        for first in range(0, width, _PART):
+            places = (code.offset(totals, row * width + first, element_type(self.dtype)) for row in range(_PART))
+            vectors = [code.once(f"load {kind}, ptr {place}, align 1") for place in places]
+            for picks in (in_halves, in_halves, of_halves):
+                pairs = zip(vectors[::2], vectors[1::2])
+                sides = [[code.shuffle(kind, a, b, each) for each in picks] for a, b in pairs]
+                vectors = [self._fold(even, odd, _PART) for even, odd in sides]
+            parts += vectors
+        while len(parts) > 1:
+            parts = [self._fold(a, b, _PART) for a, b in zip(parts[::2], parts[1::2])]
+        return parts[0]
+
+    def _store_column(self, first: Int, count: Int, totals: str) -> None:
+        code, dst = self.code, self.dst
+
+        def one_by_one() -> None:
+            with code.loop(0, count) as row:
+                place = code.offset(totals, row.index, element_type(self.dtype))
+                total = code.once(f"load {vector_type(self.dtype, 1)}, ptr {place}")
+                self._store(code.add(first, row.index), 0, 1, total)
+
+        def together() -> None:
+            total = code.once(f"load {vector_type(self.dtype, _PART)}, ptr {totals}")
+            result = formulas.emit(code, self.result, _PART, lambda _: total, code.uniform)
+            code.do(f"store {vector_type(dst.dtype, _PART)} {result}, ptr {dst.address(first, 0)}, align 1")
+
+        if dst.rows.strides == [1] and not dst.packed:
+            code.either(code.compare("eq", count, _PART), together, one_by_one)
+        else:
+            one_by_one()
 
     def down_columns(self) -> None:
         """A few rows at a time, so that memory is read nearly in its own order. The totals wait on the stack."""

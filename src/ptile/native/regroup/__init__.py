@@ -12,15 +12,17 @@ kernel's own code runs as far as that fault.
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Hashable
+from contextlib import suppress
 
 from ptile.errors import PtileError
 from ptile.ir.analysis import steps_in
 from ptile.ir.arrays import HostArray, address_of
-from ptile.ir.steps import Map, Reduce
+from ptile.ir.steps import Map, Read, Reduce
 from ptile.native import pool
 from ptile.native.engine import NativeCode
-from ptile.native.regroup.plans import GroupPlan, best_plan
+from ptile.native.regroup.plans import GroupPlan, PlanStyle, best_plan
 from ptile.native.regroup.records import is_recordable
 from ptile.native.regroup.replay import replaying
 from ptile.native.regroup.survey import CallSurvey
@@ -31,33 +33,39 @@ from ptile.runtime.launch import Launch
 
 _MOST_FORMS = 64  # each is a branch in the code that replays
 _MOST_PLANS = 32
-_EAGER_PLANS = 8  # after so many, sizes are planned only when they come a second time
-_RECORDS_SHARE = 4  # the records of a launch may take a quarter of the bytes of its arrays,
-_LEAST_ROOM = 1 << 20  # or this many
+_EAGER_PLANS = 16  # a plan costs about two launches, so after this many a size gets one only
+_PATIENCE = 3  # when it comes this often
+_MOST_READ = 4096  # bytes of an array that scalars are read from
+_LEAST_ROOM, _MOST_ROOM = 1 << 20, 64 << 20  # bytes for records. Between these, they may take half those of the arrays
 
 
 class Regrouper:
-    """Makes, keeps and carries out the plans of one tuned program."""
+    """Makes, keeps and carries out the plans of one tuned program.
 
-    def __init__(self, tuned: Tuned, survey: CallSurvey, axes: list[int]) -> None:
-        self._tuned, self._survey, self._axes = tuned, survey, axes
+    Its lanes may lie along each of `axes`. `tables` are the positions of the arrays that it reads scalars from.
+    """
+
+    def __init__(self, tuned: Tuned, survey: CallSurvey, axes: list[int], tables: list[int]) -> None:
+        self._tuned, self._survey, self._axes, self._tables = tuned, survey, axes, tables
         self._plans: dict[Hashable, GroupPlan | None] = {}
-        self._seen: set[Hashable] = set()
-        self._codes: dict[int, NativeCode] = {}
-        self._count = 0
+        self._launches: Counter[Hashable] = Counter()
+        self._codes: dict[PlanStyle, NativeCode] = {}
+        self._planned = 0
 
     @staticmethod
     def of(tuned: Tuned) -> Regrouper | None:
-        """None if the program has no lanes."""
-        working = [step for step in steps_in(tuned.program) if not isinstance(step, (Idle, *INERT))]
+        """None if the program has no lanes, or its scalars depend on what it computes."""
+        working = [step for step in steps_in(tuned.program) if not isinstance(step, (Idle, Read, *INERT))]
         steps = [step.step if isinstance(step, Hinted) else None for step in working]
         if not steps or not all(isinstance(step, Map | Reduce) and is_recordable(step) for step in steps):
             return None
         layout = (survey := CallSurvey(tuned)).layout
-        if len(layout.forms) > _MOST_FORMS or not tuned.setting.overlapping.isdisjoint(layout.spaces):
+        read = {access.space for step in steps_in(tuned.program) if isinstance(step, Read) for access in step.reads}
+        if len(layout.forms) > _MOST_FORMS or not tuned.setting.overlapping.isdisjoint([*layout.spaces, *read]):
             return None
+        tables = [k for k, param in enumerate(tuned.program.params) if param in read - layout.written]
         axes = [axis for axis in (1, 0) if layout.has_lanes(axis)]
-        return Regrouper(tuned, survey, axes) if axes else None
+        return Regrouper(tuned, survey, axes, tables) if axes and len(tables) == len(read) else None
 
     def run(self, launch: Launch, threads: int | None) -> bool:
         """Whether there is a plan for the launch. If not, nothing has been written."""
@@ -69,31 +77,32 @@ class Regrouper:
             return False
         tasks, width = plan.tasks(threads or pool.cores())
         arguments = (*launch.arguments, *coefficients, address_of(plan.calls), address_of(tasks), width)
-        code = self._codes.get(plan.axis) or self._compiled(plan.axis)
+        code = self._codes.get(plan.style) or self._compiled(plan.style)
         code.run(Launch(launch.program, arguments, len(tasks)), threads)
         return True
 
     def _plan(self, launch: Launch) -> GroupPlan | None:
-        deciding = map(launch.arguments.__getitem__, self._survey.deciding)
-        sizes = launch.blocks, *[a.geometry if isinstance(a, HostArray) else repr(a) for a in deciding]
-        try:
-            return self._plans[sizes]
-        except KeyError:
-            pass
-        if len(self._seen) >= _MOST_PLANS:
-            self._seen.clear()
-            self._plans.clear()
-        self._count += 1
-        if self._count > _EAGER_PLANS and sizes not in self._seen:
-            self._seen.add(sizes)
+        tables = [launch.arguments[k].bytes for k in self._tables]
+        if any(len(table) > _MOST_READ for table in tables):
             return None
-        self._seen.add(sizes)
+        deciding = map(launch.arguments.__getitem__, self._survey.deciding)
+        sizes = [a.geometry if isinstance(a, HostArray) else repr(a) for a in deciding]
+        key = launch.blocks, *sizes, *map(bytes, tables)
+        with suppress(KeyError):
+            return self._plans[key]
+        if len(self._launches) >= _MOST_PLANS:
+            self._launches.clear()
+            self._plans.clear()
+        self._launches[key] += 1
+        if self._planned >= _EAGER_PLANS and self._launches[key] < _PATIENCE:
+            return None
+        self._planned += 1
         spans = sum(array.span[1] - array.span[0] for array in launch.arrays().values())
-        records = self._survey.records(launch, max(spans // _RECORDS_SHARE, _LEAST_ROOM))
-        self._plans[sizes] = plan = None if records is None else best_plan(records, self._survey.layout, self._axes)
+        records = self._survey.records(launch, min(max(spans // 2, _LEAST_ROOM), _MOST_ROOM))
+        self._plans[key] = plan = None if records is None else best_plan(records, self._survey.layout, self._axes)
         return plan
 
-    def _compiled(self, axis: int) -> NativeCode:
+    def _compiled(self, style: PlanStyle) -> NativeCode:
         coefficients = tuple(self._survey.coefficients.values)
-        self._codes[axis] = code = NativeCode(replaying(self._tuned, self._survey.layout, axis, coefficients))
+        self._codes[style] = code = NativeCode(replaying(self._tuned, self._survey.layout, style, coefficients))
         return code

@@ -1,79 +1,103 @@
 """Joins strands that lie side by side into groups, and cuts the groups into tasks of the width that runs best."""
 
+from typing import NamedTuple
+
 import numpy as np
 
-from ptile.native.regroup.records import BLOCK, SHAPE, WORD, RecordLayout
+from ptile.ir.expr import ceil_div
+from ptile.machine.layouts import round_up
+from ptile.native.regroup.records import BLOCK, FORM, SHAPE, RecordLayout
 from ptile.native.regroup.strands import Entangled, Strands, Words
-from ptile.native.tuning.steps import NARROW_ROW
-from ptile.runtime.processor import cache_sizes
 
-SCRATCH = cache_sizes().second // 2  # bytes that the tiles of a task may take
+SCRATCH = 2 << 20  # bytes for the tiles of a task. Whole rows of the arrays matter more than a fit in the second cache
+PADDING = 16  # columns, so that the rows of a tile do not all fall in the same sets of the cache
+SLICE = 8  # rows; those that lie far apart may each need a way of the first cache
 _MOST_COLUMNS = 1 << 16
 _LEAST_SHARED = 128  # lanes; a group is not cut narrower than this to give each thread a part
-LEAST_LANES = 8  # rows that lie far apart, and yet can be read side by side: each may need a way of the first cache
 _STACKED_BYTES = 1 << 14  # of an operand whose rows adjoin
-_LONG = 8  # calls in a strand that goes along its rows
+_SLICED_ROW = 512  # bytes; longer rows are read quickly enough a tile at a time
+_SLICED_CALLS = 512  # about, in a task that goes through several short groups
+_PAGE = 4096  # bytes; the processor itself prefetches along one row in each
 _LEAST_GAIN = 2  # calls that become one, on average
+_SAMPLE = 1024  # calls
+
+
+class PlanStyle(NamedTuple):
+    """All that the code for a plan depends on.
+
+    The calls of a plan that goes along a few rows at a time are very short, and quicker if their routines know their
+    size. So `usual_columns` has the numbers of forms that get a second routine, each with the columns for that.
+    """
+
+    axis: int
+    prefetches: bool = True
+    usual_columns: tuple[tuple[int, int], ...] = ()
 
 
 class GroupPlan:
     """The calls that a launch makes in place of its own.
 
     `calls` has the records of one strand of each group, with the lanes of the whole group, and with the slot of each
-    tile for its address. A task makes the calls of one group for at most `most_lanes` of those lanes.
+    tile for its address. `begins` has the first call of each group, and `order` says which group is to run when. A task
+    makes the calls of one group for at most `width` of its lanes.
     """
 
-    def __init__(self, records: Words, layout: RecordLayout, axis: int) -> None:
-        self.axis = axis
-        strands = Strands(records, layout, axis)
-        order, counts, beginnings = _side_by_side(strands)
-        starts, lanes = counts.cumsum() - counts, records[order, SHAPE + axis]
-        is_first = ~_adjoining(records, layout, strands, order, counts, axis)
-        is_last, firsts = np.append(is_first[1:], True), np.flatnonzero(is_first)
-        kept, before = order[is_first.repeat(counts)], lanes[starts].cumsum() - lanes[starts]
-        self.calls = records[kept]
-        self.calls[:, layout.bases] = np.where(strands.in_array[kept], strands.base[kept], strands.slot[kept])
-        joined = (before[is_last] - before[is_first]).repeat(counts[firsts]) + lanes[is_last.repeat(counts)]
-        self.calls[:, SHAPE + axis] = joined
-        ends = counts[firsts].cumsum()
-        begins = ends - counts[firsts]
-        groups = np.stack([begins, ends, np.maximum.reduceat(joined, begins)])
-        self._groups = groups[:, np.minimum.reduceat(beginnings, firsts).argsort()]
+    def __init__(self, style: PlanStyle, calls: Words, begins: Words, order: Words, width: int) -> None:
+        self.style, self.calls, self._width = style, calls, width
+        ends, lanes = np.append(begins[1:], len(calls)), np.maximum.reduceat(calls[:, SHAPE + style.axis], begins)
+        self._groups = begins[order] * calls.strides[0], ends[order] * calls.strides[0], lanes[order]
         self._tasks: dict[int, tuple[Words, int]] = {}
-        self.most_lanes, self.pays = self._width(strands, kept, len(order), int(lanes.max()))
-
-    def _width(self, strands: Strands, kept: Words, count: int, lanes: int) -> tuple[int, bool]:
-        """The most lanes for a task, and whether that is better than the kernel's own `count` calls of so many."""
-        fitting = 1 << max(SCRATCH // max(strands.lane_bytes, 1), 1).bit_length() - 1
-        joins = len(kept) * _LEAST_GAIN <= count
-        if self.axis:
-            most = min(fitting, _MOST_COLUMNS)
-            return most, joins and most >= max(_LEAST_GAIN * lanes, LEAST_LANES)
-        is_matrix = (strands.in_array & strands.is_wide)[kept]
-        pitch = int(abs(strands.pitch[kept][is_matrix]).max(initial=1))
-        if pitch >= NARROW_ROW:
-            return LEAST_LANES, min(fitting, lanes - 1) >= LEAST_LANES and len(kept) >= _LONG * self._groups.shape[1]
-        most = min(fitting, _STACKED_BYTES // pitch)
-        return most, joins and most >= max(_LEAST_GAIN * lanes, LEAST_LANES)
 
     def tasks(self, threads: int) -> tuple[Words, int]:
         """For each task, the bytes into `calls` at which it begins and ends, and its first lane; and their width."""
         if threads not in self._tasks:
             begins, ends, lanes = self._groups
-            share = -(-int(lanes.sum()) // (threads * _LEAST_SHARED)) * _LEAST_SHARED
-            width = min(self.most_lanes, share)
-            counts, size = -(-lanes // width), WORD * self.calls.shape[1]
+            width = min(self._width, round_up(ceil_div(int(lanes.sum()), threads), _LEAST_SHARED))
+            counts = ceil_div(lanes, width)
             first = (np.arange(counts.sum()) - (counts.cumsum() - counts).repeat(counts)) * width
-            self._tasks[threads] = np.stack([begins.repeat(counts) * size, ends.repeat(counts) * size, first], 1), width
+            self._tasks[threads] = np.stack([begins.repeat(counts), ends.repeat(counts), first], 1), width
         return self._tasks[threads]
 
 
 def best_plan(records: Words, layout: RecordLayout, axes: list[int]) -> GroupPlan | None:
-    """With lanes along the first of these axes for which a plan pays."""
+    """With lanes along the first of these axes for which a plan is better than the kernel's own calls."""
     try:
-        return next((plan for axis in axes if (plan := GroupPlan(records, layout, axis)).pays), None)
+        Strands(records[:_SAMPLE], layout, axes[0])  # most entangled launches show it early
+        return next(filter(None, (_plan(records, layout, axis) for axis in axes)), None)
     except Entangled:
         return None
+
+
+def _plan(records: Words, layout: RecordLayout, axis: int) -> GroupPlan | None:
+    strands = Strands(records, layout, axis)
+    order, counts, beginnings = _side_by_side(strands)
+    is_first = ~_adjoining(records, layout, strands, order, counts, axis)
+    is_last, lanes = np.append(is_first[1:], True), records[order, SHAPE + axis]
+    widths, kept, sizes = lanes[counts.cumsum() - counts], order[is_first.repeat(counts)], counts[is_first]
+    calls, before, begins = records[kept], widths.cumsum() - widths, sizes.cumsum() - sizes
+    calls[:, layout.bases] = np.where(strands.in_array[kept], strands.base[kept], strands.slot[kept])
+    calls[:, SHAPE + axis] = (before[is_last] - before[is_first]).repeat(sizes) + lanes[is_last.repeat(counts)]
+    width = min(SCRATCH // max(strands.lane_bytes, 1) - PADDING, _MOST_COLUMNS)
+    if not axis:
+        is_matrix = (strands.in_array & strands.is_wide)[kept]
+        pitches, lengths = abs(strands.pitch[kept][is_matrix]), strands.length[kept][is_matrix]
+        if (pitches >= 2 * lengths).any():
+            pays = width >= SLICE and lengths.max() <= _SLICED_ROW and calls[:, SHAPE].max() >= SLICE
+            return _sliced(calls, begins, int(pitches.max())) if pays else None
+        width = min(width, _STACKED_BYTES // int(pitches.max(initial=1)))
+    if len(kept) * _LEAST_GAIN > len(order) or width < _LEAST_GAIN * max(lanes.max(), SLICE):
+        return None
+    turns = np.minimum.reduceat(beginnings, np.flatnonzero(is_first)).argsort()
+    return GroupPlan(PlanStyle(axis), calls, begins, turns, 1 << width.bit_length() - 1)
+
+
+def _sliced(calls: Words, begins: Words, pitch: int) -> GroupPlan:
+    """For rows that go on through many tiles. Short groups that follow one another in memory count as one."""
+    begins = begins[np.unique(begins // _SLICED_CALLS, return_index=True)[1]]
+    widest = np.zeros(calls[:, FORM].max() + 1, np.int64)
+    np.maximum.at(widest, calls[:, FORM], calls[:, SHAPE + 1])
+    usual = tuple((form, cols) for form, cols in enumerate(widest.tolist()) if cols.bit_count() == 1)
+    return GroupPlan(PlanStyle(0, pitch < _PAGE, usual), calls, begins, np.arange(len(begins)), SLICE)
 
 
 def _side_by_side(strands: Strands) -> tuple[Words, Words, Words]:

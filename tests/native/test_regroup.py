@@ -1,0 +1,99 @@
+"""The plans that the pass `regroup` makes, and when it makes them."""
+
+import numpy as np
+import pytest
+
+import ptile as pt
+from ptile.native import regroup
+from ptile.native.regroup.records import SHAPE
+from tests.support.common import assert_same, random
+
+
+@pytest.fixture
+def plans(monkeypatch):
+    """Each plan that is made, or None where the calls were listed in vain."""
+    made, best_plan = [], regroup.best_plan
+    monkeypatch.setattr(regroup, "best_plan", lambda *given: made.append(best_plan(*given)) or made[-1])
+    return made
+
+
+def whole_numbers(shape):
+    """Their sums are the same in any order."""
+    return np.rint(random(shape) * 9)
+
+
+def scaled(out, x, factor: float, first_rows):
+    """Scales as many rows as the first of `first_rows` says."""
+    tile = pt.Tile(x.dtype, (64, 16))
+    for c in range(16 * pt.block_idx(), x.shape[1], 16 * pt.block_num()):
+        for r in range(0, first_rows[0], 64):
+            pt.tload(tile, x[r : r + 64, c : c + 16])
+            pt.tmuls(tile, tile, 1 / factor)
+            pt.tstore(out[r : r + 64, c : c + 16], tile)
+
+
+def test_a_plan_serves_for_other_floats_and_arrays_but_not_for_another_table(plans):
+    kernel = pt.kernel(scaled, sync="auto")
+    for factor, rows, count in ((2.0, 256, 1), (0.5, 256, 1), (0.5, 128, 2), (4.0, 256, 2)):
+        x, out = random((256, 1024)), np.zeros((256, 1024), np.float32)
+        kernel.run(out, x, factor, np.array([rows], np.int32), blocks=8, threads=2)
+        assert_same(out[:rows], x[:rows] / factor)
+        assert not out[rows:].any() and len(plans) == count
+    assert plans[0].calls[:, SHAPE : SHAPE + 2].tolist() == [[64, 1024]] * 4
+    with pytest.raises(pt.PtileError, match="by zero"):
+        kernel.run(out, x, 0.0, np.array([256], np.int32), blocks=8)
+
+
+def test_small_arrays_get_no_plan_and_later_sizes_get_one_when_they_recur(plans, monkeypatch):
+    monkeypatch.setattr(regroup, "_EAGER_PLANS", 1)
+    kernel, counts = pt.kernel(scaled, sync="auto"), []
+    for rows in (64, 256, 320, 384, 320, 320, 320):
+        x, out = random((rows, 1024)), np.zeros((rows, 1024), np.float32)
+        kernel.run(out, x, 2.0, np.array([rows], np.int32), blocks=8)
+        assert_same(out, x / 2)
+        counts.append(len(plans))
+    assert counts == [0, 1, 1, 1, 1, 2, 2]
+
+
+@pytest.mark.parametrize(("axis", "tasks", "width"), [(0, 2, 2048), (1, 63, 8)])
+def test_sums_of_narrow_tiles_go_along_the_rows_of_the_array(axis, tasks, width, plans):
+    """Column sums take whole rows, which two threads share. Row sums take eight rows at a time."""
+
+    @pt.kernel(target="generic")
+    def sums(out, x):
+        tile, part = pt.Tile(x.dtype, (64, 16)), pt.Tile(x.dtype, (64, 1) if axis else (1, 16))
+        across = (x.shape[1] + 15) // 16
+        for number in range(pt.block_idx(), (x.shape[0] + 63) // 64 * across, pt.block_num()):
+            r, c = number // across * 64, number % across * 16
+            h, w = min(64, x.shape[0] - r), min(16, x.shape[1] - c)
+            pt.set_valid(tile, h, w)
+            pt.set_valid(part, *((h, 1) if axis else (1, w)))
+            pt.tload(tile, x[r : r + h, c : c + w])
+            (pt.trowsum if axis else pt.tcolsum)(part, tile)
+            pt.tstore(out[r : r + h] if axis else out[:, c : c + w], part, atomic="AtomicAdd")
+
+    x = whole_numbers((501, 4093))
+    out = np.zeros_like(want := x.sum(axis, keepdims=True))
+    sums.run(out, x, blocks=8, threads=2)
+    assert np.array_equal(out, want)
+    assert (len(plans[0].tasks(2)[0]), plans[0].tasks(2)[1]) == (tasks, width)
+
+
+@pytest.mark.parametrize(("fold", "cols"), [("trowsum", 16), ("trowsum", None), ("trowmax", 5), ("trowprod", 72)])
+def test_short_rows_that_are_folded_together_keep_the_order_of_the_reference(fold, cols):
+    @pt.kernel(target="generic")
+    def folded(out, x):
+        (h, w), total = x.shape, pt.Tile(x.dtype, (24, 1))
+        tile = pt.Tile(x.dtype, (24, 72))
+        pt.set_valid(tile, h, cols or w)
+        pt.set_valid(total, h, 1)
+        pt.tload(tile, x[:, : cols or w])
+        getattr(pt, fold)(total, tile)
+        pt.tstore(out, total)
+
+    for rows, length in ((24, 70), (19, 32), (1, 3)):
+        x, (got, want) = random((rows, cols or length)), np.zeros((2, rows, 1), np.float32)
+        x[1:2, 2], x[2:3], x[3:4, 0], x[3:4, 1:] = np.nan, -0.0, 0.0, -0.0
+        folded.run(got, x)
+        folded.run(want, x, engine="reference")
+        assert_same(got, want)
