@@ -2,7 +2,7 @@
 
 import os
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, cached_property
 
 import llvmlite.binding as llvm
 import numpy as np
@@ -22,13 +22,13 @@ class Cpu:
     caches: CacheSizes = field(default_factory=CacheSizes)
 
     def has(self, feature: str) -> bool:
-        return f"+{feature}" in self.features.split(",")
+        return f",+{feature}," in f",{self.features},"
 
     @property
     def is_x86(self) -> bool:
         return self.triple.startswith("x86")
 
-    @property
+    @cached_property
     def vector_bytes(self) -> int:
         return 64 if self.has("avx512bw") else 32 if self.has("avx2") else 16
 

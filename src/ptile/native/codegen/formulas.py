@@ -26,6 +26,7 @@ _BINARY = {
     "ne": ("fcmp une", "icmp ne", "icmp ne"),
 }
 _FEW_PRODUCTS = 8  # in a formula with more, LLVM runs short of registers
+_TIE_EVERY = 3  # products; more ties take longer to compile, and gain nothing
 _INTRINSICS = {"abs": "fabs", "fma": "fmuladd"}  # the rest have LLVM's names
 
 
@@ -54,7 +55,8 @@ def emit(
     values: dict[Formula, str] = {}
     ready, lanes = ready or {}, order or LaneOrder(code, width)
     nodes = [node for node in formula.nodes if node.op != "const" and node not in ready]
-    is_long = sum(node.op in ("mul", "fma") for node in nodes) > _FEW_PRODUCTS
+    products = [node for node in nodes if node.op in ("mul", "fma") and node.dtype is f32]
+    tied = products[_TIE_EVERY - 1 :: _TIE_EVERY] if len(products) > _FEW_PRODUCTS else []
 
     def value(node: Formula) -> str:
         if node.op == "const":
@@ -68,7 +70,7 @@ def emit(
             values[node] = (lanes.narrowed if node.dtype is bf16 else lanes.widened)(value(node.args[0]))
         else:
             values[node] = _primitive(code, node, [value(arg) for arg in node.args], width)
-            if is_long and node.op in ("mul", "fma") and node.dtype is f32:
+            if node in tied:
                 values[node] = in_step(code, values[node], width)
 
     def branch(detour: Detour) -> None:

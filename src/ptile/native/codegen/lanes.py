@@ -22,8 +22,8 @@ class LaneOrder:
         pays = len(moved) - len(others) >= max(len(others), 1) and all(dtype.bits == 32 for dtype in others)
         self._is_split = pays and code.cpu.vector_bytes > 16 and width % pair == 0
         self._group = 4 if others else 1
-        self._elements = sorted(range(width), key=lambda k: (k // pair, k // self._group % 2))
-        self._places = sorted(range(width), key=self._elements.__getitem__)
+        self._elements = sorted(range(width * self._is_split), key=lambda k: (k // pair, k // self._group % 2))
+        self._places = sorted(range(len(self._elements)), key=self._elements.__getitem__)
 
     def arranged(self, vector: str, dtype: DType) -> str:
         """From the order of memory."""

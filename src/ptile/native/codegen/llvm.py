@@ -6,7 +6,7 @@ import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import reduce
+from functools import lru_cache, reduce
 
 from ptile.machine.dtypes import DType, f32, f64
 from ptile.native.cpu import Cpu
@@ -31,7 +31,8 @@ def literal(value: int | float, dtype: DType) -> str:
     return "0x" + struct.pack(">d", with_precision).hex().upper()
 
 
-def shuffle_mask(indices: Sequence[int]) -> str:
+@lru_cache(maxsize=512)
+def shuffle_mask(indices: tuple[int, ...]) -> str:
     return f"<{len(indices)} x i32> <{', '.join(f'i32 {i}' for i in indices)}>"
 
 
@@ -176,7 +177,7 @@ class LlvmFunction:
         return self.op(f"{conversion} {kind} {value} to i64") if conversion else value
 
     def shuffle(self, kind: str, a: str, b: str, indices: Sequence[int]) -> str:
-        return self.op(f"shufflevector {kind} {a}, {kind} {b}, {shuffle_mask(indices)}")
+        return self.op(f"shufflevector {kind} {a}, {kind} {b}, {shuffle_mask(tuple(indices))}")
 
     # Control flow
 
