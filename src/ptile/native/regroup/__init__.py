@@ -29,11 +29,12 @@ from ptile.native.regroup.survey import CallSurvey
 from ptile.native.tuning import Tuned
 from ptile.native.tuning.flow import INERT
 from ptile.native.tuning.steps import Hinted, Idle
+from ptile.passes.collection import without_collection
 from ptile.runtime.launch import Launch
 
 _MOST_FORMS = 64  # each is a branch in the code that replays
 _MOST_PLANS = 32
-_EAGER_PLANS = 16  # a plan costs about two launches, so after this many a size gets one only
+_EAGER_PLANS = 16  # a plan costs a few launches, so after this many a size gets one only
 _PATIENCE = 3  # when it comes this often
 _MOST_READ = 4096  # bytes of an array that scalars are read from
 _LEAST_ROOM, _MOST_ROOM = 1 << 20, 64 << 20  # bytes for records. Between these, they may take half those of the arrays
@@ -97,11 +98,16 @@ class Regrouper:
         if self._planned >= _EAGER_PLANS and self._launches[key] < _PATIENCE:
             return None
         self._planned += 1
-        spans = sum(array.span[1] - array.span[0] for array in launch.arrays().values())
-        records = self._survey.records(launch, min(max(spans // 2, _LEAST_ROOM), _MOST_ROOM))
-        self._plans[key] = plan = None if records is None else best_plan(records, self._survey.layout, self._axes)
+        self._plans[key] = plan = self._new_plan(launch)
         return plan
 
+    @without_collection()
+    def _new_plan(self, launch: Launch) -> GroupPlan | None:
+        spans = sum(array.span[1] - array.span[0] for array in launch.arrays().values())
+        records = self._survey.records(launch, min(max(spans // 2, _LEAST_ROOM), _MOST_ROOM))
+        return None if records is None else best_plan(records, self._survey.layout, self._axes)
+
+    @without_collection()
     def _compiled(self, style: PlanStyle) -> NativeCode:
         coefficients = tuple(self._survey.coefficients.values)
         self._codes[style] = code = NativeCode(replaying(self._tuned, self._survey.layout, style, coefficients))

@@ -92,9 +92,13 @@ class Sharing:
         return a.may_meet(b)
 
     def may_overlap_itself(self, event: FlowEvent) -> bool:
-        """Whether it may write a byte twice. A view with strides of its own, which comes with an `AvoidGaps`, may."""
+        """Whether it may write a byte twice.
+
+        A view with strides of its own may, and comes with an `AvoidGaps`. But a `tstore` refuses that unless it adds.
+        """
         assert event.issue is not None
-        own_strides = any(isinstance(step, steps.AvoidGaps) for step in event.issue.steps)
+        is_refused = event.issue.call.op == "tstore" and isinstance(event.step, steps.Map) and not event.step.atomic
+        own_strides = not is_refused and any(isinstance(step, steps.AvoidGaps) for step in event.issue.steps)
         return any(
             isinstance(r.space, ArrayParam) and (own_strides or r.space in self._overlapping) for r in event.writes
         )
