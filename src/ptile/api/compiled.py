@@ -40,11 +40,14 @@ class Engine(Protocol):
     def scheduler(self, launch: Launch) -> Scheduler: ...
 
 
-def check_count(name: str, count: object) -> None:
-    if not (type(count) is int or isinstance(count, numbers.Integral)) or int(count) < 1:
+def check_count(name: str, count: object) -> int:
+    if type(count) is int and 0 < count <= MAX_BLOCKS:
+        return count
+    if not isinstance(count, numbers.Integral) or int(count) < 1:
         raise PtileError("operand", f"{name}={count!r} is not a positive integer", f"pass {name}=1 or more")
     if int(count) > MAX_BLOCKS:
         raise PtileError("limit", f"{name}={count} is more than {MAX_BLOCKS}", "loop inside the kernel")
+    return int(count)
 
 
 def check_engine(name: object) -> None:
@@ -135,8 +138,11 @@ class Compiled:
         return launch
 
     def run(self, launch: Launch, engine: str, threads: int | None = None, buffers: Buffers | None = None) -> None:
-        check_engine(engine)
-        (self.native if engine == "native" else self.reference).run(launch, threads, buffers)
+        if engine == "native":
+            self.native.run(launch, threads, buffers)
+        else:
+            check_engine(engine)
+            self.reference.run(launch, threads, buffers)
 
     def scheduler(self, launch: Launch, engine: str, rank: int) -> Scheduler:
         """One rank's launch, ready to run."""

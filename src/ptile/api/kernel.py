@@ -92,9 +92,9 @@ class Kernel(ABC):
         self, args: Sequence[Any], kwargs: Mapping[str, Any], blocks: int, target: str | None, only_runs: bool = False
     ) -> tuple[Compiled, Launch]:
         """For a caller that `only_runs` it, the version may lack code that this launch cannot reach."""
-        check_count("blocks", blocks)
+        blocks = check_count("blocks", blocks)
         compiled, arguments = self._version(args, kwargs, self._target_for(target))
-        return compiled, compiled.launch(arguments, int(blocks))
+        return compiled, compiled.launch(arguments, blocks)
 
     @takes_options
     def run(

@@ -37,6 +37,7 @@ Const: TypeAlias = Annotated[Any, "compile-time"]
 Contiguous: TypeAlias = Annotated[Any, "contiguous"]
 """Marks a kernel's array as dense and in row-major order. A launch checks that, and emitted code takes no strides."""
 
+_Parameters = list[tuple[str, bool]]  # each one's name, and whether it is a `Const`
 _MAX_VERSIONS = 256  # of one kernel, kept in memory
 _NUMBER_KINDS: dict[type, Any] = {bool: "bool", int: "int", float: "float"}
 
@@ -113,10 +114,10 @@ class PythonKernel(Kernel):
         pairs = zip(self._signature.parameters.values(), self._parameters)
         return [_declared(parameter, const) for parameter, (_, const) in pairs]
 
-    def _bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[list[tuple[str, bool]], list[Any], int]:
-        """The name, constness and value of every argument, and how many of them are positional."""
+    def _bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[_Parameters, Sequence[Any], int]:
+        """The parameter and the value of every argument, and how many of them are positional."""
         if self._plain and not kwargs and len(args) == len(self._parameters):
-            return self._parameters, list(args), len(args)
+            return self._parameters, args, len(args)
         try:
             bound = self._signature.bind(*args, **kwargs)
         except TypeError as error:
@@ -134,7 +135,7 @@ class PythonKernel(Kernel):
             )
         return parameters, [*bound.args, *bound.kwargs.values()], len(bound.args)
 
-    def _classify(self, parameters: list[tuple[str, bool]], values: list[Any]) -> tuple[list[Any], list[Any]]:
+    def _classify(self, parameters: _Parameters, values: Sequence[Any]) -> tuple[list[Any], list[Any]]:
         """What each value contributes to the choice of a version, and the arguments of the launch."""
         forms, arguments = [], []
         for (name, const), value in zip(parameters, values):
@@ -187,7 +188,7 @@ class PythonKernel(Kernel):
 
 
 def _caller(
-    parameters: list[tuple[str, bool]], values: list[Any], forms: list[Any], positional: int, known: Sequence[Any] = ()
+    parameters: _Parameters, values: Sequence[Any], forms: list[Any], positional: int, known: Sequence[Any] = ()
 ) -> tuple[list[ArrayParam | Var], Callable[[FunctionType], Any]]:
     """The program's parameters, and how to call its function with them. With `known` arguments, none is symbolic."""
     params: list[ArrayParam | Var] = []

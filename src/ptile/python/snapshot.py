@@ -17,7 +17,7 @@ from collections.abc import Container, Iterable, Mapping
 from functools import cached_property, lru_cache, partial
 from itertools import islice
 from operator import attrgetter, is_, methodcaller
-from types import BuiltinFunctionType, CellType, FunctionType, ModuleType
+from types import BuiltinFunctionType, CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -45,10 +45,6 @@ _BLIND_MODULES = ("builtins", "math", "cmath", "itertools", "numpy", "ml_dtypes"
 _IMPORTED = (ModuleType, FunctionType, type)
 _REFLECTION = {"getattr", "setattr", "delattr", "hasattr", "vars", "dir", "__dict__", "__getattribute__", "format"}
 _REFLECTION |= {"__setattr__", "format_map"}
-
-
-def _definition(function: FunctionType) -> list[Any]:
-    return [function.__code__, function.__defaults__, function.__kwdefaults__]
 
 
 def _public_names(namespace: Mapping[str, Any]) -> list[str]:
@@ -109,6 +105,7 @@ class Snapshot:
         self._own, self._reads_only = own, reads_only
         self._bindings: list[tuple[Mapping[str, Any], str, Any, str]] = []
         self._cells: list[tuple[CellType, Any, str]] = []
+        self._functions: list[tuple[FunctionType, CodeType, Any, Any, str]] = []
         self._states: list[tuple[Reader, Any, Any, str]] = []
         self._absent: list[tuple[Mapping[str, Any], set[str], str]] = []
         self._seen: dict[int, Any] = {}
@@ -126,6 +123,10 @@ class Snapshot:
                 return name
         for cell, value, name in self._cells:
             if contents(cell) is not value:
+                return name
+        for function, code, defaults, keywords, name in self._functions:
+            is_same = function.__code__ is code and function.__defaults__ is defaults
+            if not is_same or function.__kwdefaults__ is not keywords:
                 return name
         for read, item, before, name in self._states:
             now = read(item)
@@ -176,7 +177,7 @@ class Snapshot:
             else:
                 lazy = {k for base in type(owner).__mro__ for k, v in vars(base).items() if type(v) is cached_property}
                 self._absent.append((namespace, self._names - followed - lazy - {"__slotnames__"}, name))
-        self.size += len(self._bindings) + len(self._cells) + 4 * len(self._absent)
+        self.size += len(self._bindings) + len(self._cells) + 4 * (len(self._functions) + len(self._absent))
 
     def _reachable_keys(self, owner: Any, namespace: Mapping[str, Any]) -> set[str]:
         keys = {key for key in namespace.keys() & self._names_read if not key.startswith("__")}
@@ -254,7 +255,9 @@ class Snapshot:
             return
         self.inspects |= found.inspects
         if not code.co_name.startswith("_ptile_"):  # rewriting made those, and the user cannot name them
-            self._record(_definition, function, name or code.co_name)
+            defaults = function.__defaults__, function.__kwdefaults__
+            self._functions.append((function, code, *defaults, name or code.co_name))
+            self._follow(defaults, name or code.co_name)
             self._namespaces.append((function, vars(function), set(), name))
         for key, use in found.globals.items():
             if not key.isidentifier():  # pytest's rewriting of `assert` adds such names, which lead to all of pytest
