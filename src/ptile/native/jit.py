@@ -19,6 +19,8 @@ _SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_int32)  
 _LOCK = threading.Lock()
 _NUMBERS = itertools.count()
 _LONGEST_TUNED = 5000  # lines of a driver. LLVM's quick code generator takes a sixth of the time, for slower code
+# LLVM's whole optimiser would make the checker a fifth faster, but a first check would wait three seconds for it.
+_PASSES = "sroa simplify_cfg ipsccp instruction_combine always_inliner instruction_combine jump_threading simplify_cfg"
 _TOP_LEVEL = re.compile(r"\n(?=define|declare|attributes|!)")
 _NAME = re.compile(r"@[\w.]+")
 _FLOAT_OPCODE = re.compile(r"= (f\w+)")
@@ -53,8 +55,10 @@ def object_code(text: str, cpu: Cpu, optimise: bool = False, level: int = 2) -> 
         module.triple, module.data_layout = cpu.triple, str(_machine(cpu).target_data)
         module.verify()
         if optimise:
-            passes = llvm.create_pass_builder(_machine(cpu), llvm.create_pipeline_tuning_options(speed_level=2))
-            passes.getModulePassManager().run(module, passes)
+            passes = llvm.create_new_module_pass_manager()
+            for name in _PASSES.split():
+                getattr(passes, f"add_{name}_pass")()
+            passes.run(module, llvm.create_pass_builder(_machine(cpu), llvm.create_pipeline_tuning_options()))
         code = bytes(_machine(cpu, level).emit_object(module))
         disk.store(key, code)
     return code

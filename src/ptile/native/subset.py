@@ -28,6 +28,7 @@ from ptile.native.cpu import host
 T = TypeVar("T")
 NULL: Any = 0
 WORD = 8
+_SHORT = 88  # lines of LLVM in a function that is inlined
 
 _ARITHMETIC = {ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.FloorDiv: "udiv", ast.Mod: "urem"}
 _ARITHMETIC |= {ast.BitAnd: "and", ast.BitOr: "or", ast.BitXor: "xor", ast.LShift: "shl", ast.RShift: "ashr"}
@@ -201,9 +202,8 @@ class _Translation:
         self.lines += [f"store i64 %{parameter}.given, ptr %.{parameter}" for parameter in parameters]
         self.block(self.tree.body[ast.get_docstring(self.tree) is not None :])
         self.leave("0", "0")
-        head = (
-            f"define internal {{i64, i64}} {name}({', '.join(f'i64 %{each}.given' for each in parameters)}) nounwind {{"
-        )
+        words = ", ".join(f"i64 %{each}.given" for each in parameters)
+        head = f"define internal {{i64, i64}} {name}({words}) {'alwaysinline' * (len(self.lines) < _SHORT)} nounwind {{"
         return "\n".join([head, *self.lines, "unreachable\n}"])
 
     def emit(self, instruction: str) -> str:

@@ -15,16 +15,20 @@ from ptile.native.subset import NULL
 
 _LEAST_DEBT = 1 << 16  # words that are taken between two collections, unless more than that are in use
 _RECENT = 1 << 12  # serials. A stand-in's tick is so old that later work has most likely come to follow it.
+_MOST_WARM, _MOST_HASTE = 1 << 12, 5  # segments of global memory that are not folded; see `collect`
 _NEAR = 8  # how far down a list a stand-in is looked for
 
 
 def collect(judge: Judge) -> None:
-    style, pages = judge.styles, 0
+    """While recent accesses cut memory into more segments than a processor's cache holds, it forgets them sooner."""
+    style, pages, warm = judge.styles, 0, 0
     while style:
         _forget(judge, style)
         style = style.next
     for k in range(judge.memory_count if judge.closeness == COARSE else 0):
-        _coarsen(judge, judge.memories[k])
+        warm += _coarsen(judge, judge.memories[k])
+    if judge.core_count == 1:  # the cores of a mixed kernel lag further behind one another
+        judge.haste = max(min(judge.haste + (warm > _MOST_WARM) - (4 * warm < _MOST_WARM), _MOST_HASTE), 0)
     for k in range(judge.memory_count):
         _mark_memory(judge, judge.memories[k])
         pages += judge.memories[k].page_count
@@ -62,8 +66,9 @@ def _mark_runner(judge: Judge, runner: Runner) -> None:
         mark(judge, runner.lines[k])
 
 
-def _coarsen(judge: Judge, memory: Shadow) -> None:
-    """A page with nothing but stand-ins has not been touched for long, and is folded."""
+def _coarsen(judge: Judge, memory: Shadow) -> int:
+    """A page with nothing but stand-ins has not been touched for long, and is folded. Counts the others' segments."""
+    warm = 0
     for number in range(memory.page_count):
         segment = NULL if shadow.is_folded(memory.pages[number]) else memory.pages[number]
         previous, count, is_cold = NULL, 0, True
@@ -76,6 +81,9 @@ def _coarsen(judge: Judge, memory: Shadow) -> None:
             segment = segment.next
         if count and is_cold:
             shadow.fold(judge, memory, number, count)
+        else:
+            warm += count
+    return warm
 
 
 def _forget(judge: Judge, segment: Segment) -> bool:
@@ -120,7 +128,7 @@ def _stand_in(judge: Judge, deed: Deed) -> Deed:
     core = deed.agent
     if core.block.is_retired and not judge.joins_blocks:
         return judge.stranger
-    if not deed.occasion or deed.serial > judge.serials - _RECENT or deed.tick == UNFLUSHED:
+    if not deed.occasion or deed.serial > judge.serials - (_RECENT >> judge.haste) or deed.tick == UNFLUSHED:
         return deed
     known = core.stand_ins
     while known and known.value != deed.slot:

@@ -520,6 +520,7 @@ class Judge(Struct):
     # Collecting
     pools: Array[Pool]
     debt: int
+    haste: int  # how many times the collector has halved the age at which it forgets an access
     marks: Array[Any]
     mark_count: int
     mark_room: int
