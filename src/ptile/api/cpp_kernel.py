@@ -174,17 +174,20 @@ def _arguments(parameter: KernelParameter, value: Any) -> Iterator[Any]:
         yield from _arguments(member, part)
 
 
+_number_named, _array_named = lru_cache(1024)(TypedVar), lru_cache(1024)(ArrayParam)  # every launch needs them
+
+
 def _argument(parameter: KernelParameter, value: Any) -> Any:
     name, scalar, dtype, *_ = parameter
     try:
         if scalar:
-            return typed_number(TypedVar(name, scalar), value)
+            return typed_number(_number_named(name, scalar), value)
         if value is None:
             return None
         if dtype is None or dtype is dtypes.u8:  # a pointer to bytes, to `void` or to a struct takes any array
             if is_number(value):
                 raise PtileError("operand", f"{value!r:.60} is not an array", "pass an array, or None for null")
             return host_array(value)
-        return typed_array(ArrayParam(name, dtype, None), value)
+        return typed_array(_array_named(name, dtype, None), value)
     except PtileError as error:
         raise PtileError(error.kind, f"argument `{name}`: {error.message}", error.fix) from None

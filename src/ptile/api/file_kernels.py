@@ -14,14 +14,17 @@ from ptile.machine import dtypes
 from ptile.pto.scalars import INTEGER_BITS
 
 
-def typed_array(param: ArrayParam, value: Any) -> HostArray:
+def _stands_for(given: dtypes.DType, wanted: dtypes.DType) -> bool:
     """Integers may differ in sign, which a file's types seldom fix. A format that NumPy lacks may come as its bits."""
-    if is_number(value) or isinstance(value, str | list | tuple | None):
+    is_bits = wanted.storage.kind == "u" and given is dtypes.unsigned(wanted.bits)
+    return is_bits or (wanted.is_integer and given.is_integer and given.bits == wanted.bits)
+
+
+def typed_array(param: ArrayParam, value: Any) -> HostArray:
+    if type(value) is not np.ndarray and (is_number(value) or isinstance(value, str | list | tuple | None)):
         raise PtileError("operand", f"{value!r:.60} is not an array", f"pass an array of {param.dtype}")
     array, wanted = host_array(value), param.dtype
-    bits = wanted.storage.kind == "u" and array.dtype is dtypes.unsigned(wanted.bits)
-    signless = wanted.is_integer and array.dtype.is_integer and array.dtype.bits == wanted.bits
-    if not (array.dtype is wanted or bits or signless):
+    if array.dtype is not wanted and not _stands_for(array.dtype, wanted):
         raise PtileError("operand", f"the array is {array.dtype}, and the file says {wanted}", "convert it with astype")
     if param.rank not in (None, len(array.shape)):
         message = f"the array has {len(array.shape)} dimensions, and the file says {param.rank}"
@@ -30,6 +33,8 @@ def typed_array(param: ArrayParam, value: Any) -> HostArray:
 
 
 def typed_number(param: TypedVar, value: Any) -> Any:
+    if type(value) is int and 0 < value < 1 << INTEGER_BITS.get(param.type, 1) - 1:  # the usual case, at every launch
+        return value
     if isinstance(value, np.ndarray) and not value.ndim:
         value = value[()]
     if not is_number(value) or isinstance(value, Expr):
