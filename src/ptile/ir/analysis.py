@@ -2,6 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
+from functools import cache
+from operator import attrgetter, methodcaller
 from types import NoneType
 from typing import Any, TypeVar
 
@@ -20,36 +22,47 @@ T = TypeVar("T")
 WITHOUT_VALUES = int, str, NoneType, Stmt, ArrayParam, DType, Location  # a nested statement answers for itself
 
 
-def values_in(node: Any) -> Iterator[Expr]:
+@cache
+def _opener(kind: type) -> Callable[[Any], Iterable[Any]] | None:
+    """What gives the things that an object of this class holds. None if there can be no value among them."""
+    if issubclass(kind, WITHOUT_VALUES):
+        return None
+    if issubclass(kind, tuple):
+        return iter
+    if issubclass(kind, Formula):
+        return lambda formula: [part.data for part in formula.nodes]
+    if issubclass(kind, Tile | GlobalTensor):
+        return (lambda tile: (tile.which,)) if issubclass(kind, Tile) else lambda tensor: (tensor.view,)
+    if fields := getattr(kind, "__dataclass_fields__", None):
+        return attrgetter("__doc__", *fields)  # it gives a tuple only for several names
+    return methodcaller("values") if issubclass(kind, Mapping) else None
+
+
+def values_in(node: Any) -> list[Expr]:
     """The run-time values that a statement, step or operand holds itself, leaving out nested statements."""
-    stack = [tuple(vars(node).values()) if isinstance(node, Stmt) else node]
+    stack, found = list(vars(node).values()) if isinstance(node, Stmt) else [node], []
     while stack:
         item = stack.pop()
-        if isinstance(item, Expr):
-            yield item
-        elif isinstance(item, WITHOUT_VALUES):
+        kind: type = type(item)
+        if kind is int:
             continue
-        elif isinstance(item, tuple):
+        if kind is tuple:
             stack += item
-        elif isinstance(item, Formula):
-            stack += [part.data for part in item.nodes]
-        elif isinstance(item, Tile):
-            stack.append(item.which)
-        elif isinstance(item, GlobalTensor):
-            stack.append(item.view)
-        elif fields := getattr(item, "__dataclass_fields__", None):
-            stack += [getattr(item, name) for name in fields]
-        elif isinstance(item, Mapping):
-            stack += item.values()
+        elif isinstance(item, Expr):
+            found.append(item)
+        elif opener := _opener(kind):
+            stack += opener(item)
+    return found
 
 
 def parts_of(node: Any) -> Iterator[Expr]:
     """Those values and all their operands."""
-    stack = list(values_in(node))
+    stack: list[Value] = [*values_in(node)]
     while stack:
-        yield (value := stack.pop())
-        if isinstance(value, Op):
-            stack += [arg for arg in value.args if isinstance(arg, Expr)]
+        if isinstance(value := stack.pop(), Expr):
+            yield value
+            if type(value) is Op:
+                stack += value.args
 
 
 def variables_in(node: Any) -> Iterator[Var]:

@@ -10,7 +10,7 @@ from __future__ import annotations
 import numbers
 from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
-from typing import Any, Literal, NoReturn, TypeAlias
+from typing import Any, Literal, NoReturn, TypeAlias, TypeGuard
 
 import numpy as np
 
@@ -162,6 +162,7 @@ _RESULTS: dict[str, Kind] = {"float32": "float", **dict.fromkeys(_COMPARISONS, "
 _RESULTS |= {f"{name}_bits": "int" for name in FLOAT_FORMATS}
 _RESULTS |= {f"{name}_from_bits": "float" for name in FLOAT_FORMATS}
 _BITWISE = ("and", "or", "xor")
+_OF_TWO_INTEGERS = {name: _RESULTS.get(name, "int") for name in (*SYMBOLS, "min", "max") if name != "truediv"}
 _NUMBERS = int, Expr, numbers.Real, np.bool_  # the abstract class is slow to test
 
 
@@ -233,8 +234,15 @@ def evaluated(get: Callable[[Var, int], Any], value: Value) -> Any:
     return OPERATIONS[value.name](evaluated(get, args[0]))
 
 
+def _is_integer(value: Number) -> TypeGuard[Value]:
+    return type(value) is int or (isinstance(value, Expr) and value.kind == "int")
+
+
 def apply(name: str, *operands: Number) -> Value:
     """An operation of `scalars.OPERATIONS`, with Python's promotion of bool to int to float."""
+    if name in _OF_TWO_INTEGERS and _is_integer(a := operands[0]) and _is_integer(b := operands[1]):  # most are
+        simpler = _simplify(name, a, b)
+        return _build(name, (a, b), _OF_TWO_INTEGERS[name]) if simpler is None else simpler
     args = tuple(map(lift, operands))
     kind = widest(*(kinds := [*map(kind_of, args)]))
     if name in ("truediv", "pow"):
@@ -329,11 +337,11 @@ def product(values: Iterable[Value]) -> Value:
 
 
 def all_of(*conditions: Value) -> Value:
-    return reduce(lambda a, b: apply("and", a, b), (True, *conditions))
+    return reduce(lambda a, b: apply("and", a, b), [True, *[each for each in conditions if each is not True]])
 
 
 def any_of(*conditions: Value) -> Value:
-    return reduce(lambda a, b: apply("or", a, b), (False, *conditions))
+    return reduce(lambda a, b: apply("or", a, b), [False, *[each for each in conditions if each is not False]])
 
 
 def ceil_div(value: Any, unit: Any) -> Any:
