@@ -149,8 +149,10 @@ class Evaluator:
 
     def used(self, operand: Operand) -> Datum:
         """For computing with."""
+        if (datum := self.datum(operand)).assigned is True:
+            return datum
         name = operand.value if isinstance(operand.value, str) else ""
-        return self._state.used(self.datum(operand), plain_name(name) if "." in name else "")
+        return self._state.used(datum, plain_name(name) if "." in name else "")
 
     def _global(self, symbol: str) -> Datum:
         found = self._state.module.variable(symbol)
@@ -165,7 +167,7 @@ class Evaluator:
 
     def _result(self, instruction: LlvmInstruction) -> Lifted | None:
         op, operands, state = instruction.op, instruction.operands, self._state
-        for type in (instruction.type, *(operand.type for operand in operands)):
+        for type in [instruction.type] + [operand.type for operand in operands]:
             if type.is_odd and (type.bits > 64 or op not in _OF_ODD_WIDTHS):
                 state.refuse(f"an integer of {type.bits} bits", "use integers of 8, 16, 32 or 64 bits")
         if op in BINARY or op in CASTS:

@@ -25,6 +25,7 @@ from ptile.isa.declare.table import TABLE
 from ptile.machine import dtypes
 
 MARKER = "@__ptile_"
+_CALL, _NAMED_BY_SYMBOL = f"{MARKER}call", (f"{MARKER}load_buffer", f"{MARKER}store_buffer", LEFT_OUT)
 _NOT_READ = "function number {} is reached, and has not been read"
 # The built-ins of ptile's headers that only make tiles and events, or place and size them
 _SETUP = frozenset(["new_tile", "copy_tile", "assign_tile", "tassign", "set_valid", "set_valid_side", "get_valid"])
@@ -38,9 +39,9 @@ def called_names(code: Iterable[LlvmInstruction], module: ParsedModule) -> set[s
     """The instructions and built-ins that this code calls. A function that is left out is called `left_out`."""
     symbols, names = set(), set()
     for instruction in code:
-        if instruction.detail.startswith((f"{MARKER}load_buffer", f"{MARKER}store_buffer", LEFT_OUT)):
+        if instruction.detail.startswith(_NAMED_BY_SYMBOL):
             names.add(instruction.detail.removeprefix(MARKER).partition(".")[0])
-        elif instruction.detail.startswith(f"{MARKER}call"):
+        elif instruction.detail.startswith(_CALL):
             symbol = instruction.operands[0].value
             symbols.add(symbol.operands[0].value if isinstance(symbol, LlvmInstruction) else symbol)
     return names | {module.string(str(symbol)) for symbol in symbols}

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any, NamedTuple
 
 from ptile.cpp.reader.llvm_types import LlvmType
@@ -131,11 +132,17 @@ def _words(scope: CallScope, *words: Datum) -> tuple[Value, ...]:
     return tuple(word.value for word in words)
 
 
-@MAKERS.of("enumerator")
-def _enumerator(scope: CallScope, type: str, number: Datum) -> Choice | Alternatives:
+@cache
+def _members(type: str) -> tuple[dict[int, str], dict[int, Choice]]:
+    """By its number, the name of each member of a C++ enumeration, and ptile's own member if it has one."""
     choice, numbers, *_ = ENUMERATIONS[type]
     names = {number: name.removeprefix("PIPE_") for name, number in reversed(numbers.items())}
-    members = {number: choice(name) for number, name in sorted(names.items()) if name in choice._value2member_map_}
+    return names, {number: choice(name) for number, name in sorted(names.items()) if name in choice._value2member_map_}
+
+
+@MAKERS.of("enumerator")
+def _enumerator(scope: CallScope, type: str, number: Datum) -> Choice | Alternatives:
+    names, members = _members(type)
     if isinstance(number.value, Expr):
         known = [number.value == value for value in members]
         scope.state.check(
@@ -143,9 +150,8 @@ def _enumerator(scope: CallScope, type: str, number: Datum) -> Choice | Alternat
         )
         return Alternatives([(test, lambda member=member: member) for test, member in zip(known, members.values())])  # type: ignore[misc]
     if number.value not in members:
-        scope.state.refuse(
-            f"{type.lstrip(':')}::{names.get(number.value, number.value)}", f"use one of: {', '.join(choice)}"
-        )
+        fix = f"use one of: {', '.join(ENUMERATIONS[type].choice)}"
+        scope.state.refuse(f"{type.lstrip(':')}::{names.get(number.value, number.value)}", fix)
     return members[number.value]
 
 

@@ -22,6 +22,8 @@ from ptile.machine.dtypes import DType
 from ptile.machine.enums import Layout
 from ptile.machine.targets import Target
 
+_STEM = re.compile(r"%?([A-Za-z_]\w*)")
+
 
 @dataclass
 class LoopLessons:
@@ -151,5 +153,5 @@ class LiftState:
 
 def plain_name(name: str) -> str:
     """The variable that clang named a value after. LLVM appends to that name after a dot."""
-    found = re.match(r"%?([A-Za-z_]\w*)", name)
+    found = _STEM.match(name)
     return found[1] if found else ""
