@@ -1,6 +1,6 @@
 """What changed between the dialects of April and August 2026, and how a file's age is told.
 
-`data/pto/first_release` has small files that the release 81fbaa3 wrote, none of which names ptile.
+`data/pto/first_release` has small files that the release 81fbaa3 wrote. Only `tall_gemv.pto` names ptile.
 """
 
 import ml_dtypes
@@ -106,6 +106,13 @@ def test_fp4_sizes_count_pairs(load):
     assert_same(out, np.uint8([0] * 32 + [0x42] * 64))  # the codes of 1 and 2, low four bits first
     assert "2x32x!pto.f4E2M1x2" in (text := assert_round_trip(load, kernel, np.zeros_like(out), x))
     assert "!ptile." not in text
+
+
+def test_a_released_gemv_for_a_device_takes_one_row_of_a_taller_operand():
+    a, b = np.random.default_rng(0).integers(-8, 8, (2, 64, 64), np.int8)
+    out = np.zeros(64, np.float32)
+    pt.load(RELEASED / "tall_gemv.pto").run(out, a, b, np.zeros(1, np.uint64), engine="reference")
+    assert_same(out.view(np.int32)[:48], a[0, :2].astype(np.int32) @ b[:2, :48])
 
 
 def test_fp4_sizes_counted_values_in_a_released_file():

@@ -55,17 +55,11 @@ def _accumulator_type(op: CallContext, c: Tile, a: Tile, b: Tile) -> DType:
     return op.dtype(c, among=frozenset(wanted[:1] if op.on_device else wanted))
 
 
-def _sizes(op: CallContext, a: Tile, b: Tile) -> tuple[Value, Value, Value]:
-    """M, K and N. On a device, a `tgemv` has one row. It takes K from `b`, except in a device's MX form."""
-    (m, k), (depth, n) = op.valid(a), op.valid(b)
-    if not op.name.startswith("tgemv"):
-        return m, k, n
-    return 1 if op.on_device else m, k if op.on_device and op.name.endswith("_mx") else depth, n
-
-
 def _regions(op: CallContext, c: Tile, a: Tile, b: Tile) -> tuple[Access, Access, Access]:
     """The checked regions of the result and the two operands."""
-    (m, k, n), depth = _sizes(op, a, b), op.valid(b)[0]
+    (m, k), (depth, n) = op.valid(a), op.valid(b)
+    if one_row := op.name.startswith("tgemv"):  # a released file's call has its target's name, but is not `on_device`
+        m, k = 1 if op.on_a2a3 or op.on_a5 else m, k if op.on_device and op.name.endswith("_mx") else depth
     message = "{} has {} valid columns, and {} has only {} valid rows"
     op.require(k <= depth, "operand", message, a, k, b, depth, fix="give both the same K with pt.set_valid")
     if not op.on_device:
@@ -75,7 +69,7 @@ def _regions(op: CallContext, c: Tile, a: Tile, b: Tile) -> tuple[Access, Access
     op.placed(b, TileType.Right, "ZN")
     _check_room(op, c, m, n)
     _check_room(op, a, m, k)
-    return packed(op, c, m, n), left_operand(op, a, b, m, k, op.name.startswith("tgemv")), packed(op, b, k, n)
+    return packed(op, c, m, n), left_operand(op, a, b, m, k, one_row), packed(op, b, k, n)
 
 
 def _check_room(op: CallContext, tile: Tile, rows: Value, cols: Value) -> None:
@@ -95,7 +89,9 @@ def _has_depth(op: CallContext, tiles: list[Tile], a: Tile, b: Tile) -> Value:
     """The cube skips an empty product. That is the right result, unless it was to clear `c` or fill it with a bias."""
     if op.name.endswith("_acc") or tiles[1].loc == TileType.Acc:
         return True
-    m, k, n = _sizes(op, a, b)
+    (m, k), (depth, n) = op.valid(a), op.valid(b)
+    if op.name.startswith("tgemv"):
+        m, k = 1, k if op.name.endswith("_mx") else depth
     return any_of(k >= 1, m == 0, n == 0)
 
 
