@@ -127,6 +127,8 @@ ROWS = {
     "buffered-cached": (partial(buffered, kernels.ring, 2, size=1024), PLAIN),
     "buffered-cpp": (partial(buffered, "ping_pong", source="cpp"), PLAIN),
     "buffered-pto": (partial(buffered, kernels.ring, 2, source="pto"), PLAIN),
+    "buffered-cpp-in-place": (partial(buffered, "ping_pong", source="cpp", in_place=True), PLAIN),
+    "buffered-pto-in-place": (partial(buffered, kernels.ring, 2, source="pto", in_place=True), PLAIN),
     "gemm-two": (partial(buffered_product, 1), PLAIN),
     "gemm-three": (partial(buffered_product, 2), PLAIN),
     "gemm-cpp": (partial(buffered_product, 1, "cpp"), PLAIN),

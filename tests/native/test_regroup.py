@@ -76,7 +76,7 @@ def test_sums_of_narrow_tiles_go_along_the_rows_of_the_array(axis, tasks, width,
     out = np.zeros_like(want := x.sum(axis, keepdims=True))
     sums.run(out, x, blocks=8, threads=2)
     assert np.array_equal(out, want)
-    assert (len(plans[0].tasks(2)[0]), plans[0].tasks(2)[1]) == (tasks, width)
+    assert (len(plans[0].tasks(2)[0]), plans[0].tasks(2)[1][2]) == (tasks, width)
 
 
 @pytest.mark.parametrize(("fold", "cols"), [("trowsum", 16), ("trowsum", None), ("trowmax", 5), ("trowprod", 72)])

@@ -14,11 +14,10 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Hashable
-from contextlib import suppress
 
 from ptile.errors import PtileError
 from ptile.ir.analysis import steps_in
-from ptile.ir.arrays import HostArray, address_of
+from ptile.ir.arrays import HostArray
 from ptile.ir.steps import Map, Read, Reduce
 from ptile.native import pool
 from ptile.native.engine import NativeCode
@@ -70,26 +69,27 @@ class Regrouper:
 
     def run(self, launch: Launch, threads: int | None) -> bool:
         """Whether there is a plan for the launch. If not, nothing has been written."""
-        if (plan := self._plan(launch)) is None:
+        key: list[Hashable] = [launch.blocks]
+        for k in self._survey.deciding:  # every launch pays for this, and plain loops start sooner than comprehensions
+            argument = launch.arguments[k]
+            key.append(argument.geometry if isinstance(argument, HostArray) else repr(argument))
+        for k in self._tables:
+            if len(table := launch.arguments[k].bytes) > _MOST_READ:
+                return False
+            key.append(table.tobytes())
+        if (plan := self._plans.get(tuple(key)) or self._plan(tuple(key), launch)) is None:
             return False
         try:
             coefficients = self._survey.coefficients.of(launch)
         except PtileError:
             return False
-        tasks, width = plan.tasks(threads or pool.cores())
-        arguments = (*launch.arguments, *coefficients, address_of(plan.calls), address_of(tasks), width)
+        tasks, arguments = plan.tasks(threads or pool.cores())
         code = self._codes.get(plan.style) or self._compiled(plan.style)
-        code.run(Launch(launch.program, arguments, len(tasks)), threads)
+        code.run(Launch(launch.program, (*launch.arguments, *coefficients, *arguments), len(tasks)), threads)
         return True
 
-    def _plan(self, launch: Launch) -> GroupPlan | None:
-        tables = [launch.arguments[k].bytes for k in self._tables]
-        if any(len(table) > _MOST_READ for table in tables):
-            return None
-        deciding = map(launch.arguments.__getitem__, self._survey.deciding)
-        sizes = [a.geometry if isinstance(a, HostArray) else repr(a) for a in deciding]
-        key = launch.blocks, *sizes, *map(bytes, tables)
-        with suppress(KeyError):
+    def _plan(self, key: Hashable, launch: Launch) -> GroupPlan | None:
+        if key in self._plans:
             return self._plans[key]
         if len(self._launches) >= _MOST_PLANS:
             self._launches.clear()

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ptile.ir.arrays import address_of
 from ptile.ir.expr import ceil_div
 from ptile.machine.layouts import round_up
 from ptile.native.regroup.records import BLOCK, FORM, SHAPE, RecordLayout
@@ -46,16 +47,20 @@ class GroupPlan:
         self.style, self.calls, self._width = style, calls, width
         ends, lanes = np.append(begins[1:], len(calls)), np.maximum.reduceat(calls[:, SHAPE + style.axis], begins)
         self._groups = begins[order] * calls.strides[0], ends[order] * calls.strides[0], lanes[order]
-        self._tasks: dict[int, tuple[Words, int]] = {}
+        self._tasks: dict[int, tuple[Words, tuple[int, int, int]]] = {}
 
-    def tasks(self, threads: int) -> tuple[Words, int]:
-        """For each task, the bytes into `calls` at which it begins and ends, and its first lane; and their width."""
+    def tasks(self, threads: int) -> tuple[Words, tuple[int, int, int]]:
+        """For each task, the bytes into `calls` at which it begins and ends, and its first lane.
+
+        With them come the last arguments of the replay: the addresses of the calls and the tasks, and a task's width.
+        """
         if threads not in self._tasks:
             begins, ends, lanes = self._groups
             width = min(self._width, round_up(ceil_div(int(lanes.sum()), threads), _LEAST_SHARED))
             counts = ceil_div(lanes, width)
             first = (np.arange(counts.sum()) - (counts.cumsum() - counts).repeat(counts)) * width
-            self._tasks[threads] = np.stack([begins.repeat(counts), ends.repeat(counts), first], 1), width
+            tasks = np.stack([begins.repeat(counts), ends.repeat(counts), first], 1)
+            self._tasks[threads] = tasks, (address_of(self.calls), address_of(tasks), width)
         return self._tasks[threads]
 
 

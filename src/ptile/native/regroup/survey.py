@@ -59,7 +59,9 @@ class Coefficients:
 
     def of(self, launch: Launch) -> list[Any]:
         """Their values. Raises the error that computing one is."""
-        known = launch.variables() if self._known else {}
+        if not self._known:
+            return []
+        known = launch.variables()
         for stmt in self.assigns:
             known |= {var: evaluated(known.get, cast(value, var.kind)) for var, value in zip(stmt.targets, stmt.values)}
         return [evaluated(known.get, value) for value in self.values.values()]
