@@ -37,3 +37,8 @@ def test_reading_and_writing_follow_the_digits(rows, cols, one_row):
     wanted[index] = values
     place.write(values)
     np.testing.assert_array_equal(elements, wanted)
+
+
+def test_fractals_are_read_row_major_so_that_products_round_as_they_did():
+    rows, cols = ConcreteAxis(0, (1, 4), (4,), 8), ConcreteAxis(0, (8,), (), 3)
+    assert Place(np.zeros(48, np.uint8), i16, 0, rows, cols).read().flags.c_contiguous

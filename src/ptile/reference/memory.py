@@ -83,7 +83,8 @@ class Place(NamedTuple):
         if 0 in self.shape:
             return np.zeros(self.shape, self.dtype.storage)
         if (view := self._strided()) is not None:
-            return view.reshape(self.shape)
+            # Fractals are copied row-major, because how NumPy rounds a product depends on the strides of its factors.
+            return view if view.ndim == 2 else np.ascontiguousarray(view).reshape(self.shape)
         if self.dtype.bits < 8:
             index, shift, mask = self._packed()
             return np.asarray(self.memory[index] >> shift & mask).view(self.dtype.storage)
