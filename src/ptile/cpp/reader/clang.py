@@ -1,5 +1,6 @@
 """Runs the clang that comes with the `ziglang` package."""
 
+import atexit
 import hashlib
 import importlib.util
 import os
@@ -7,7 +8,6 @@ import re
 import subprocess
 import tempfile
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from pathlib import Path
@@ -48,6 +48,7 @@ _PRELUDE = f"#include <ptile/prelude.h>\n#include <{_HOST_CODE}>\n"
 
 _DIAGNOSTIC = re.compile(r"^(.+?):(\d+):(\d+): (fatal error|error|note): (.*)$", re.MULTILINE)
 _LINE_MARKER = re.compile(rb'\n# \d+ "((?:[^"\\]+|\\.)*+)".*')
+_STOPPED = -2, -9  # the exit statuses after SIGINT and SIGKILL
 _MOST_NOTES = 6
 
 
@@ -162,13 +163,17 @@ class Compilation:
         return _key(self._command(_TO_LLVM), self._input(), preprocessed, *headers)
 
     def to_llvm(self, preprocessed: bytes) -> bytes:
+        """If the precompiled headers do not serve, a plain run follows. That gives the error, if the file has one."""
         command = self._command(_TO_LLVM)
-        if self._starts_with_library(preprocessed):
-            # After a failure the plain way is tried, which gives the error if the file has one.
-            with suppress(OSError, PtileError), tempfile.TemporaryDirectory(prefix="ptile-") as folder:
-                (path := Path(folder, "library.pch")).write_bytes(self._library())
-                reading = ["-Xclang", "-include-pch", "-Xclang", str(path), "-Xclang", "-fno-validate-pch"]
-                return self._run([*command, *reading], self.source.between("", self.after))
+        try:
+            if self._starts_with_library(preprocessed):
+                with tempfile.TemporaryDirectory(prefix="ptile-") as folder:
+                    (path := Path(folder, "library.pch")).write_bytes(self._library())
+                    reading = ["-Xclang", "-include-pch", "-Xclang", str(path), "-Xclang", "-fno-validate-pch"]
+                    return self._run([*command, *reading], self.source.between("", self.after))
+        except (OSError, PtileError) as error:
+            if isinstance(error, PtileError) and error.kind == "limit":
+                raise
         return self._run(command, self._input())
 
     def _starts_with_library(self, preprocessed: bytes) -> bool:
@@ -203,23 +208,27 @@ class Compilation:
 
     def _run(self, command: Sequence[str], text: bytes) -> bytes:
         home = Location(self.source.name, 1)
+        pipe, folder = subprocess.PIPE, os.path.dirname(self.source.path)
         try:
-            done = subprocess.run(
-                command,
-                input=text,
-                capture_output=True,
-                cwd=os.path.dirname(self.source.path),
-                timeout=MAX_SECONDS,
-            )
+            with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, cwd=folder) as process:
+                atexit.register(process.kill)  # this may be a background thread, which Ctrl-C does not reach
+                try:
+                    output, errors = process.communicate(text, MAX_SECONDS)
+                finally:
+                    atexit.unregister(process.kill)
+                    process.kill()
         except subprocess.TimeoutExpired:
             message = f"clang did not finish within {MAX_SECONDS} seconds"
             raise PtileError("limit", message, "instantiate fewer or smaller templates", home) from None
         except (OSError, ValueError) as error:
             fix = "check the file's folder and the options"
             raise PtileError("operand", f"clang could not be started: {error}", fix, home) from None
-        if done.returncode:
-            raise compile_error(os.fsdecode(done.stderr), self.source)
-        return done.stdout
+        if process.returncode in _STOPPED:
+            fix = "if it ran out of memory, instantiate fewer or smaller templates"
+            raise PtileError("limit", "clang was stopped by a signal", fix, home)
+        if process.returncode:
+            raise compile_error(os.fsdecode(errors), self.source)
+        return output
 
 
 @cache
