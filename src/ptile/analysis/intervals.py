@@ -5,9 +5,11 @@ because its overflow would be an error, while a sum that wraps has no known span
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from ptile.ir.analysis import variables_in
 from ptile.ir.c_types import INTEGER_BITS, TypedVar
 from ptile.ir.expr import Expr, Op, Value, Var, apply
 from ptile.ir.program import BLOCK_IDX, BLOCK_NUM, SUBBLOCK_IDX, SUBBLOCK_NUM, Assign, Call, For, Program, Stmt, walk
@@ -146,16 +148,29 @@ class Bounds:
             for stmt in walk(program.body)
             if isinstance(stmt, Assign | For) or getattr(getattr(stmt, "call", stmt), "result", None) is not None
         ]
-        rounds, moved = 0, True
-        while moved:
-            rounds, moved = rounds + 1, False
-            for var, span in (pair for stmt in sources for pair in self._assigned(stmt)):
-                old = self.spans.get(var)
-                new = span if old is None else hull(old, span)
-                if old is not None and rounds > _EXACT_ROUNDS:  # widening, which tries 0 before it gives up a sign
-                    low = new.low if new.low == old.low else 0 if new.low >= 0 else -math.inf
-                    new = Span(low, new.high if new.high == old.high else math.inf)
-                self.spans[var], moved = new, moved or new != old
+        readers: dict[Var, list[Stmt]] = defaultdict(list)
+        for stmt in sources:
+            limits = (stmt.start, stmt.stop, stmt.step) if isinstance(stmt, For) else ()
+            for var in variables_in(stmt.values if isinstance(stmt, Assign) else limits):
+                readers[var].append(stmt)
+        rounds, stale = 0, set(sources)  # a statement gives nothing new unless a variable that it reads has moved
+        while stale:
+            rounds += 1
+            for stmt in filter(stale.__contains__, sources):
+                stale.remove(stmt)
+                for var, span in self._assigned(stmt):
+                    if self._widen(var, span, rounds > _EXACT_ROUNDS):
+                        stale.update(readers[var])
+
+    def _widen(self, var: Var, span: Span, gives_up: bool) -> bool:
+        """Takes in a span, and says whether the variable's has grown. An end that is given up tries 0 first."""
+        old = self.spans.get(var)
+        new = span if old is None else hull(old, span)
+        if old is not None and gives_up:
+            low = new.low if new.low == old.low else 0 if new.low >= 0 else -math.inf
+            new = Span(low, new.high if new.high == old.high else math.inf)
+        self.spans[var] = new
+        return new != old
 
     def _assigned(self, stmt: Stmt) -> Iterator[tuple[Var, Span]]:
         if isinstance(stmt, Assign):
