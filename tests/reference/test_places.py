@@ -40,5 +40,5 @@ def test_reading_and_writing_follow_the_digits(rows, cols, one_row):
 
 
 def test_fractals_are_read_row_major_so_that_products_round_as_they_did():
-    rows, cols = ConcreteAxis(0, (1, 4), (4,), 8), ConcreteAxis(0, (8,), (), 3)
+    rows, cols = ConcreteAxis(8, (1, 4), (4,), 0), ConcreteAxis(3, (8,), (), 0)
     assert Place(np.zeros(48, np.uint8), i16, 0, rows, cols).read().flags.c_contiguous
