@@ -41,6 +41,7 @@ def _about(
 
 def main() -> None:
     gc.freeze()  # what the imports made lives to the end, so the collector need not search it
+    gc.set_threshold(50_000)  # and so does most of what a command makes
     try:
         app(prog_name="ptile")
     except PtileError as error:

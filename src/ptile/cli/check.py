@@ -64,6 +64,22 @@ def _named_jobs(words: Sequence[str]) -> list["CheckJob"]:
     return [CheckJob(kernel, args) for kernel, *args in groups]
 
 
+def _listed_jobs() -> list["CheckJob"]:
+    from ptile.cli.project import listed_jobs
+
+    return listed_jobs()
+
+
+def _performed(jobs: Sequence["CheckJob"], workers: int | None) -> list["CheckOutcome"]:
+    from ptile.cli.jobs import perform
+
+    if len(jobs) == 1:
+        return [perform(jobs[0])]
+    from ptile.cli.parallel import perform_all
+
+    return perform_all(jobs, workers)
+
+
 def _with_options(job: "CheckJob", include: Sequence[str], define: Sequence[str], **chosen: Any) -> "CheckJob":
     """The command's folders and macros are added to a listed kernel's, and its other options replace that one's."""
     folders = [path if job.folder == Path() else os.path.abspath(path) for path in include]
@@ -117,14 +133,13 @@ def check(
     core: options.Core = None,
 ) -> None:
     """Report what would go wrong on the device. Exits with 0 for no error, 1 for errors, and 2 for bad input."""
-    from ptile.cli.jobs import BAD_INPUT, perform, perform_all
-    from ptile.cli.project import listed_jobs
+    from ptile.cli.jobs import BAD_INPUT
 
     format = format or ("json" if as_json else "text")
     if format not in _FORMATS or (as_json and format != "json"):
         raise PtileError("syntax", f"the format cannot be `{format:.40}`", f"give one of: {', '.join(_FORMATS)}")
     try:
-        found = _named_jobs(words) if words else listed_jobs()
+        found = _named_jobs(words) if words else _listed_jobs()
     except PtileError as error:
         if format == "json" and not output:
             print(Report([Finding.of(error)]).to_json())
@@ -136,7 +151,7 @@ def check(
         arguments.protect_inputs([output] if output else [], job.kernel, job.args, job.folder)
     is_single, shown = bool(words) and len(jobs) == 1, "text" if output else format
     with redirect_stdout(sys.stdout if is_single and shown == "text" else sys.stderr):
-        outcomes = [perform(jobs[0])] if len(jobs) == 1 else perform_all(jobs, workers)
+        outcomes = _performed(jobs, workers)
     status = max(outcome.status for outcome in outcomes)
     is_complaint = is_single and status == BAD_INPUT and shown == "text"
     print(_written(outcomes, shown, is_single), file=sys.stderr if is_complaint else sys.stdout)

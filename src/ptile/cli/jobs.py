@@ -1,14 +1,9 @@
-"""The check of one kernel as a command or a project describes it, and many of those at once."""
+"""The check of one kernel as a command or a project describes it."""
 
 import io
-import multiprocessing
-import os
 import shlex
-import sys
 from collections.abc import Sequence
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor, as_completed
-from concurrent.futures.process import BrokenProcessPool
-from contextlib import chdir, redirect_stderr, redirect_stdout
+from contextlib import chdir, redirect_stderr
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -19,7 +14,7 @@ from ptile.api.loading import is_cpp
 from ptile.check import Finding, Report
 from ptile.cli import arguments, kernels, sizes
 from ptile.cli.failure import for_terminal
-from ptile.errors import PtileError, printable
+from ptile.errors import PtileError
 from ptile.progress import progress
 
 if TYPE_CHECKING:
@@ -82,7 +77,7 @@ def _search(kernel: Kernel, job: CheckJob, ranges: dict[str, Sequence[int]]) -> 
     return result
 
 
-def _refused(job: CheckJob, error: PtileError, status: int) -> CheckOutcome:
+def refused(job: CheckJob, error: PtileError, status: int) -> CheckOutcome:
     report = Report([Finding.of(error)])
     return CheckOutcome(job, status, str(error if status == BAD_INPUT else report), report.to_dict())
 
@@ -107,38 +102,8 @@ def perform(job: CheckJob) -> CheckOutcome:
             for_terminal(error)
             is_unread = not is_loaded and is_cpp(kernels.split(job.kernel)[0])  # loading C++ only compiles it
             is_bad_input = error.kind in ("syntax", "limit") or error.location is None or is_unread
-            return _refused(job, error, BAD_INPUT if is_bad_input else FAILED)
+            return refused(job, error, BAD_INPUT if is_bad_input else FAILED)
         except MemoryError:
-            return _refused(job, PtileError("limit", "the arrays do not fit in memory", "use smaller ones"), BAD_INPUT)
+            return refused(job, PtileError("limit", "the arrays do not fit in memory", "use smaller ones"), BAD_INPUT)
         passes = not report.findings if job.strict else report.ok
         return CheckOutcome(job, PASSED if passes else FAILED, str(report), report.to_dict() | {"ok": passes})
-
-
-def _perform_quietly(job: CheckJob) -> CheckOutcome:
-    with redirect_stdout(sys.stderr):
-        return perform(job)
-
-
-def _perform_apart(job: CheckJob) -> CheckOutcome:
-    """In a new process, so that neither the modules that one kernel imports nor its crash can reach another."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        try:
-            return pool.submit(_perform_quietly, job).result()
-        except BrokenProcessPool:
-            fix = "it may have run out of memory: use fewer --jobs, or check this kernel alone"
-            return _refused(job, PtileError("limit", "the process of this check ended abruptly", fix), BAD_INPUT)
-
-
-def perform_all(jobs: Sequence[CheckJob], workers: int | None) -> list[CheckOutcome]:
-    """The outcomes in the order of the jobs. Standard error tells of each as it ends."""
-    pool = ThreadPoolExecutor(workers or os.cpu_count())
-    futures = [pool.submit(_perform_apart, job) for job in jobs]
-    try:
-        with progress("checking", lambda: f"{sum(each.done() for each in futures)} of {len(jobs)} done"):
-            for number, future in enumerate(as_completed(futures), 1):
-                job, status, *_ = future.result()
-                verdict = ("passed", "failed", "was not checked")[status]
-                print(printable([f"[{number}/{len(jobs)}] {job} {verdict}"]), file=sys.stderr, flush=True)
-    finally:
-        pool.shutdown(cancel_futures=True)
-    return [future.result() for future in futures]

@@ -64,11 +64,15 @@ class OperandSlot(NamedTuple):
 
 
 @cache
+def _is_regular(entry: Instruction[...]) -> bool:
+    if entry.pipes == Pipe.S or entry.__module__ == comm.__name__:
+        return False
+    return not {Tile, GlobalTensor}.isdisjoint(next(iter(entry.forms[0].types.values()), ()))
+
+
 def spellings(entry: Instruction[...]) -> list[PtoSpelling]:
     """The operations that may stand for an instruction, each with its name filled in."""
-    on_data = {Tile, GlobalTensor} & {*next(iter(entry.forms[0].types.values()), ())}
-    regular = on_data and entry.pipes != Pipe.S and entry.__module__ != comm.__name__
-    records = entry.pto or ((PtoSpelling(),) if regular else ())
+    records = entry.pto or ((PtoSpelling(),) if _is_regular(entry) else ())
     precision = Attribute("precisionType", "precision", f"#pto<{entry.cpp.algorithm.lower()}_precision {{}}>")
     added = (precision,) * (entry.cpp.algorithm in _PRECISE)
     return [replace(each, name=each.name or entry.name, attributes=each.attributes + added) for each in records]

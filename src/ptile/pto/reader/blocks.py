@@ -7,13 +7,14 @@ endless, its body is another labelled block, and a jump backwards leaves that on
 
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any
 
 from ptile.errors import PtileError
 from ptile.ir.early_exits import Handover, Label
 from ptile.ir.flow_graph import Graph, IrreducibleLoop
 from ptile.ir.program import If, While
+from ptile.ir.records import Mutable
 from ptile.pto.reader.paths import carried, met, next_trip
 from ptile.pto.reader.state import Reader
 from ptile.pto.syntax.tree import Argument, SyntaxOperation, SyntaxRegion
@@ -23,8 +24,7 @@ _FIRST, _END = "first", ""  # the names of the function's first block, and of th
 _ROLES = {"cf.br": ("values",), "cf.cond_br": ("values", "otherwise"), "func.return": ()}
 
 
-@dataclass
-class Successor:
+class Successor(Mutable):
     """A block that has not been read yet, with the jumps to it so far. `scope` ends the labelled block before it."""
 
     label: Label

@@ -1,13 +1,14 @@
 """FIFOs between the cube core and the vector cores. Each core declares its own end, and buffer names pair them."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from ptile.errors import PtileError
 from ptile.ir.expr import Value
 from ptile.ir.fifo import Fifo
 from ptile.ir.program import SUBBLOCK_IDX, CoreKind
+from ptile.ir.records import Frozen
 from ptile.ir.tensor import GlobalTensor, View, dense_strides
 from ptile.ir.tile import Tile
 from ptile.isa.control import fifo as instructions
@@ -252,8 +253,7 @@ def _set_scale(r: Reader, op: SyntaxOperation) -> None:
         _latch(r, end)
 
 
-@dataclass(frozen=True)
-class SlotView:
+class SlotView(Frozen):
     """The result of `declare_global`, until `talloc` or `tpop` points it at a slot."""
 
 

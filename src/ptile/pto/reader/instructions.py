@@ -1,12 +1,13 @@
 """The instructions of the table, as `pto.NAME ins(...) outs(...)` and as `ptile.NAME(parameter = ...)`."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
 from ptile.errors import PtileError
 from ptile.ir.expr import same
 from ptile.ir.ranks import Group
+from ptile.ir.records import Frozen
 from ptile.ir.tensor import GlobalTensor
 from ptile.ir.tile import Tile
 from ptile.ir.tile_tensor import view_tile
@@ -290,8 +291,7 @@ def _print(r: Reader, op: SyntaxOperation) -> None:
     debug.print_scalar(r.scalar(op, "value", "int", "float", "bool"), format=op.get("format", str) or "%f")
 
 
-@dataclass(frozen=True)
-class Prefetching:
+class Prefetching(Frozen):
     """The context, session or event of a prefetch. It changes no value, so there is nothing to wait for."""
 
     workspace: GlobalTensor

@@ -1,10 +1,9 @@
 """Structs, and arrays of scalars and of event ids, which are local to a core."""
 
-from dataclasses import dataclass
-
 from ptile.errors import PtileError
 from ptile.ir.expr import Value, Var
 from ptile.ir.local_arrays import LocalArray
+from ptile.ir.records import Frozen
 from ptile.pto.reader.state import Inferred, Reader, handles, result_type
 from ptile.pto.scalars import kind_of_type
 from ptile.pto.syntax.tree import SyntaxOperation
@@ -66,8 +65,7 @@ def _set_id(r: Reader, op: SyntaxOperation) -> None:
     r.one(op, "source", LocalArray).set(r.integers(op, "index"), r.scalar(op, "value"))
 
 
-@dataclass(frozen=True)
-class LocalStruct:
+class LocalStruct(Frozen):
     """A struct that is local to a core.
 
     Each scalar member is an array of one element, under the path that leads to it.

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import zip_longest
 from typing import Any
 
@@ -11,6 +11,7 @@ from ptile.ir.builder import MAX_NESTING, MAX_STATEMENTS
 from ptile.ir.c_types import Size, TypedVar
 from ptile.ir.expr import Var
 from ptile.ir.program import IDENTITY, SUBBLOCK_IDX, Program, SyncMode
+from ptile.ir.records import Frozen
 from ptile.ir.tensor import ArrayParam, GlobalTensor, View
 from ptile.machine import targets
 from ptile.machine.dtypes import DType, u8
@@ -33,8 +34,7 @@ _IN_GLOBAL = ("", "memref", "!pto.tensor_view", "!pto.partition_tensor_view")
 _SUPPLIED = {f"__pypto_spmd_{var.name}": var for var in IDENTITY}  # the parameters that PyPTO's runtime fills in
 
 
-@dataclass(frozen=True)
-class Reading:
+class Reading(Frozen):
     """A kernel's program, with what else its file says about it."""
 
     program: Program

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import cached_property, partial
 from typing import Any, TypeVar, cast
 
@@ -13,6 +13,7 @@ from ptile.ir.builder import Builder
 from ptile.ir.expr import Expr, Op, Value, Var
 from ptile.ir.fifo import Fifo
 from ptile.ir.program import CoreKind
+from ptile.ir.records import Frozen, Mutable
 from ptile.ir.tensor import ArrayParam, GlobalTensor, View
 from ptile.ir.tile import Tile
 from ptile.isa.declare.spelling import Handlers
@@ -76,16 +77,14 @@ class PtoFunction:
         return Origins(self.operations)
 
 
-@dataclass(frozen=True)
-class Reserved:
+class Reserved(Frozen):
     """The result of `reserve_buffer`: an address, which is not known yet unless the file gives it."""
 
     tile: Tile
     base: int | None
 
 
-@dataclass(eq=False)
-class FifoPair:
+class FifoPair(Mutable):
     """What the two ends of a FIFO say of it."""
 
     ends: list[SyntaxOperation] = field(default_factory=list)
@@ -94,8 +93,7 @@ class FifoPair:
     is_signed: bool = True  # whether the bytes that are popped are
 
 
-@dataclass(frozen=True)
-class FifoEnd:
+class FifoEnd(Frozen):
     """One core's declaration of a FIFO. `model` is a view of its first slot, if the file gives one."""
 
     fifo: Fifo
@@ -103,8 +101,7 @@ class FifoEnd:
     model: GlobalTensor | None
 
 
-@dataclass
-class CallFrame:
+class CallFrame(Mutable):
     """One call of a function."""
 
     function: PtoFunction
@@ -308,8 +305,7 @@ class Reader:
         return var
 
 
-@dataclass(frozen=True)
-class Inferred:
+class Inferred(Frozen):
     """A result whose type is not written."""
 
     value: Any

@@ -1,13 +1,14 @@
 """Declarations of tiles, and views of them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from math import prod
 from typing import Any
 
 from ptile.errors import PtileError
 from ptile.ir.context import require
 from ptile.ir.expr import Expr, Value, all_of, same, select
+from ptile.ir.records import Frozen
 from ptile.ir.tile import Tile
 from ptile.isa.control import scalar
 from ptile.machine.enums import BLayout, CompactMode, TileType
@@ -96,8 +97,7 @@ def _allocate(r: Reader, op: SyntaxOperation) -> Tile:
     return tile
 
 
-@dataclass(frozen=True)
-class SlotTiles:
+class SlotTiles(Frozen):
     """The result of `alloc_multi_tile`."""
 
     tiles: Sequence[Tile]
