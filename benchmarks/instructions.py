@@ -1,6 +1,7 @@
 """The irregular instructions on tiles that stay in the vector buffer, beside NumPy doing the same to arrays."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import ml_dtypes
@@ -96,8 +97,8 @@ PHILOX = np.random.Philox(0)
 
 
 @pt.kernel(target="generic")
-def repeat(out, x, flat, table, trips, name: pt.Const):
-    instruction, operands, _ = CASES[name]
+def repeat(out, x, flat, table, trips, instruction: pt.Const, operands: pt.Const):
+    """It is not given `CASES`, as each launch would then make sure that the peers' arrays have not changed."""
     result, *rest = operands(loaded(x), loaded(flat), table)
     for trip in range(trips):
         instruction(result, *rest)
@@ -107,9 +108,9 @@ def repeat(out, x, flat, table, trips, name: pt.Const):
 def main() -> None:
     out = np.zeros(TRIPS, np.float32)
     print(f"{'':14}{'ns/element':>11}{'NumPy':>8}{'ratio':>8}{'target':>8}")
-    for name, (_, _, peer) in CASES.items():
+    for name, (instruction, operands, peer) in CASES.items():
         ours, theirs = best_times(
-            lambda name=name: repeat.run(out, X, FLAT, TABLE, TRIPS, name),
+            partial(repeat.run, out, X, FLAT, TABLE, TRIPS, instruction, operands),
             lambda peer=peer: [peer() is None for _ in range(TRIPS)],
         )
         scale = 1e9 / TRIPS / X.size
