@@ -5,17 +5,19 @@ from typing import NamedTuple
 from ptile.ir.access import Access, Axis
 from ptile.ir.expr import Expr, Value, same
 from ptile.ir.formulas import Formula
-from ptile.ir.steps import Step
+from ptile.ir.steps import Map, Step
 from ptile.machine.dtypes import DType, i32
 from ptile.native.codegen import formulas
 from ptile.native.codegen.lanes import joined
 from ptile.native.codegen.llvm import Int, LlvmFunction, LlvmModule, element_type, vector_type
 from ptile.native.codegen.math import legalised
+from ptile.native.tuning.forward import operations
 from ptile.native.tuning.steps import Hinted, is_dense
 from ptile.runtime.buffers import HOST_CACHE_LINE
 
 _LOW_HALVES = f"splat (i16 {0x0F0F})"
 _NEAR = 2048  # bytes: how far ahead to prefetch along a long row
+_NEARER = 512  # the same for a copy or one operation. Those are so quick that more would crowd out their own loads
 
 
 class Ahead(NamedTuple):
@@ -130,7 +132,8 @@ class Grid:
         rows, cols = map(code.integer, access.shape)
         length, across = (cols, access.rows) if is_dense(access.cols) else (rows, access.cols)
         lines = code.mul(code.integer(across.strides[0]), 8 * size)
-        near = code.select(code.compare("slt", length, _NEAR // size), lines, _NEAR)
+        is_light = isinstance(step := code.hints.step, Map) and operations(step.value) <= 1
+        near = code.select(code.compare("slt", length, _NEAR // size), lines, _NEARER if is_light else _NEAR)
         if code.hints.near:
             return near
         is_large = code.compare("sgt", code.mul(rows, cols), code.cpu.most_prefetched // size)
