@@ -70,7 +70,7 @@ class _Band:
 
         def visit(tile: pt.Tile, col: Any) -> None:
             if squared:
-                pt.set_valid(tiles.squares, *tile.valid)
+                pt.set_valid(tiles.squares, self.x.shape[0], tile.valid[1])
                 pt.tmul(tiles.squares, tile, tile)
             source = tiles.squares if squared else tile
             if col == 0:
