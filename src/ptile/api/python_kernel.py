@@ -159,13 +159,21 @@ class PythonKernel(Kernel):
         if version is None or not version[0].is_current():
             if len(self._versions) >= _MAX_VERSIONS:
                 self._versions.pop(next(iter(self._versions)), None)
-            params, call = _caller(parameters, values, forms, positional)
+            params, call = caller(parameters, values, forms, positional)
             constants = [value for (_, const), value in zip(parameters, values) if const]
-            with without_collection():
-                traced = trace(self.__wrapped_kernel__, self._source, target, self._sync, params, constants, call)
-                program = passes.complete(single_precision(traced.program))
-                version = self._versions[key] = traced, Compiled(program, from_python=True)
+            version = self._versions[key] = self._compiled(params, constants, call, target)
         return version[1], arguments
+
+    def _compiled(
+        self,
+        params: list[ArrayParam | Var],
+        constants: Sequence[Any],
+        call: Callable[[FunctionType], Any],
+        target: Target,
+    ) -> tuple[Traced, Compiled]:
+        with without_collection():
+            traced = trace(self.__wrapped_kernel__, self._source, target, self._sync, params, constants, call)
+            return traced, Compiled(passes.complete(single_precision(traced.program)), from_python=True)
 
     def _example(self, args: Sequence[Any], kwargs: Mapping[str, Any], target: Target) -> Compiled:
         compiled, arguments = self._version(args, kwargs, target)
@@ -182,12 +190,12 @@ class PythonKernel(Kernel):
         parameters, values, positional = self._bind(args, kwargs)
         forms, arguments = self._classify(parameters, values)
         known = [on_target(argument, target) for argument in arguments]
-        params, call = _caller(parameters, values, forms, positional, known)
+        params, call = caller(parameters, values, forms, positional, known)
         launch = Launch(Program(self._name, target, self._sync, tuple(params), (), (), None), arguments, blocks)
         step_through(self.__wrapped_kernel__, self._source, call, launch, block, observe)
 
 
-def _caller(
+def caller(
     parameters: _Parameters, values: Sequence[Any], forms: list[Any], positional: int, known: Sequence[Any] = ()
 ) -> tuple[list[ArrayParam | Var], Callable[[FunctionType], Any]]:
     """The program's parameters, and how to call its function with them. With `known` arguments, none is symbolic."""

@@ -6,6 +6,7 @@ A format that NumPy lacks is held as its bits. Importing ml_dtypes takes longer 
 import io
 import json
 from collections.abc import Callable
+from functools import lru_cache
 from math import prod
 from pathlib import Path
 from typing import Any, get_args
@@ -20,6 +21,7 @@ Shape = tuple[int, ...]
 
 MAX_BYTES = 16 << 30
 _CHUNK = 1 << 20  # elements, so that a large array needs no wider copy of itself
+_MOST_KEPT = 1 << 23  # elements
 _LARGEST_INTEGER = 100
 _E5M2 = b"'descr': '<f1'"  # in the header that numpy.save gives f8e5m2, and that numpy.load rejects
 
@@ -55,15 +57,39 @@ GENERATORS: dict[str, Callable[[int, DType], Callable[[int, int], Any]] | None] 
 }
 
 
+class _Elements:
+    """What one generator gives. A shorter array is the start of a longer one."""
+
+    def __init__(self, name: str, dtype: DType, seed: int) -> None:
+        generator = GENERATORS[name]
+        assert generator
+        self._values, self._dtype, self._made = generator(seed, dtype), dtype, np.zeros(0, dtype.storage)
+
+    def first(self, count: int) -> Array:
+        if count > (known := len(self._made)):
+            made = np.empty(count, self._dtype.storage)
+            made[:known] = self._made
+            with np.errstate(over="ignore"):
+                for start in range(known, count, _CHUNK):
+                    made[start : start + _CHUNK] = _encoded(
+                        self._values(start, min(_CHUNK, count - start)), self._dtype
+                    )
+            self._made = made
+        return self._made[:count]
+
+
+_kept_elements = lru_cache(maxsize=8)(_Elements)  # a search asks for thousands of sizes
+
+
 def generated(name: str, dtype: DType, shape: Shape, seed: int) -> HostArray:
     if prod(max(extent, 1) for extent in shape) * dtype.bits > 8 * MAX_BYTES:
         raise PtileError("limit", f"the array would take more than {MAX_BYTES >> 30} GiB", "use a smaller shape")
-    array, generator = np.zeros(shape, dtype.storage), GENERATORS[name]
-    if generator:
-        values, flat = generator(seed, dtype), array.reshape(-1)
-        with np.errstate(over="ignore"):
-            for start in range(0, flat.size, _CHUNK):
-                flat[start : start + _CHUNK] = _encoded(values(start, min(_CHUNK, flat.size - start)), dtype)
+    if GENERATORS[name] is None:
+        array = np.zeros(shape, dtype.storage)
+    elif prod(shape) <= _MOST_KEPT:
+        array = _kept_elements(name, dtype, seed).first(prod(shape)).reshape(shape).copy()
+    else:
+        array = _Elements(name, dtype, seed).first(prod(shape)).reshape(shape)
     host = HostArray(array, dtype)
     host.role = next((role for role in get_args(Role) if role == name), None)
     return host

@@ -1,22 +1,25 @@
 """Chooses the launches that the checker sees, and finds the smallest for each fault."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import partial, reduce
-from itertools import chain, zip_longest
+from itertools import chain, islice, zip_longest
 from operator import or_
 from random import Random
 
 from ptile.check.checker import Limits
 from ptile.check.report import Finding, Report
 from ptile.check.search.explore import FIRST_WINDOW, Explorer
-from ptile.check.search.probes import MOST_BYTES, Prepared, Probe, Prober, Purse, is_fault
+from ptile.check.search.probes import INSTRUCTION_PRICE, MOST_BYTES, Prepared, Probe, Prober, Purse, is_fault
 from ptile.check.search.result import SearchResult, SizedFinding
-from ptile.check.search.scout import is_assertion
+from ptile.check.search.scout import Scout, is_assertion
 from ptile.check.search.shrink import Descent
 from ptile.check.search.space import Point, SizeGrid, volume
 from ptile.errors import PtileError
 
-_CHECK_PRICE, _OBSERVED_PRICE, _COMPILED_PRICE = 2500, 100, 0.3  # of a launch, and of a step on each checker
+_CHECK_PRICE, _CALL_PRICE = 2000, 150  # of a launch, and of each call of its kernel, whose shapes may be new
+_LINK_PRICE = 100_000  # of compiling a version's checker
+_OBSERVED_PRICE, _COARSE_PRICE, _EXACT_PRICE = 100, 0.5, 2  # of a step
 _BYTES_PER_PRICE = 400
 _LONG = 1500  # steps. The check of a longer launch stops at its first error.
 _WHOLE_GRID = 400  # points
@@ -56,12 +59,19 @@ class Campaign:
         self._smallest: dict[Hashable, Point] = {}  # for each fault
         self._refused: set[Point] = set()  # by an assertion that the scout could not judge
         self._is_observed = False  # whether a long launch has needed the slow checker
+        self._spent: Counter[Scout] = Counter()  # the steps that have been checked of each version
+        self._sound: dict[Hashable, tuple[int, set[int]]] = {}  # for `_cleared`, after so many verdicts
 
     def status(self) -> str:
         faults = len(self._smallest)
         return f"{len(self._prober.probes):,} sizes followed, {len(self._verdicts):,} checked, {faults} found"
 
-    def run(self) -> SearchResult:
+    def run(self, leads: Iterable[Point] = (), smallest: Sequence[Point] = ()) -> SearchResult:
+        """`leads` are checked first. A fault that shows at one of `smallest` is known not to show below that."""
+        self._check_all(smallest)
+        shrunk = set(self._smallest)
+        with self._purse.budget(1.5):
+            self._check_all(leads)
         explorer = Explorer(self._prober, self._rng)
         explorer.run()
         probes = sorted((probe for probe in self._prober.probes.values() if not probe.is_refused), key=_by_cost)
@@ -71,10 +81,11 @@ class Campaign:
             self._check_all(self._with_old_features(probes, explorer))
         with self._purse.budget(1.0):
             self._check_all(self._largest(explorer.start))
-        shrunk: set[Hashable] = set()
+        seconds = 2.0
         while pending := [key for key in self._smallest if key not in shrunk]:
             shrunk.add(key := min(pending, key=self._smallest.__getitem__))
-            self._shrink(key, 3.0 / len(shrunk))
+            self._shrink(key, seconds)
+            seconds *= 0.5
         return self._result()
 
     # Which launches to check
@@ -109,6 +120,8 @@ class Campaign:
             if self._price(probe) > self._purse.left or probe.nbytes > MOST_BYTES:
                 return
             yield probe.point
+            for axis in self._grid.axes:  # just past a power of two
+                yield from self._grid.following(probe.point, axis, 1)
 
     # Checking
 
@@ -118,12 +131,16 @@ class Campaign:
         longest = max(whole, key=_by_cost, default=probe) if probe.is_cut_short else probe
         return max(probe.steps, longest.steps * volume(probe.point) / volume(longest.point))
 
-    def _price(self, probe: Probe, is_observed: bool | None = None) -> float:
-        """Once one launch has failed, the next is likely to, and a launch that fails needs the slow checker."""
-        if is_observed is None:
-            is_observed = self._is_observed or bool(self._smallest)
-        step = _OBSERVED_PRICE if is_observed else _COMPILED_PRICE
-        return _CHECK_PRICE + self._steps(probe) * step + probe.nbytes / _BYTES_PER_PRICE
+    def _price(self, probe: Probe, has_findings: bool | None = None) -> float:
+        """Once one launch has had a finding, the next is likely to. A version's first launches are the observer's."""
+        steps, price = self._steps(probe), _CHECK_PRICE + probe.nbytes / _BYTES_PER_PRICE
+        price += _CALL_PRICE * min(len(probe.version.calls), steps) if probe.version else 0
+        if probe.version and len(self._spent) > (probe.version in self._spent):  # the first version is free
+            price += INSTRUCTION_PRICE * len(probe.version.calls) * (probe.version not in self._spent)
+            left = max(probe.version.allowance - self._spent[probe.version], 0)
+            price += min(steps, left) * _OBSERVED_PRICE + _LINK_PRICE * (0 < left < steps)
+        is_exact = bool(self._smallest) if has_findings is None else has_findings
+        return price + steps * (_OBSERVED_PRICE if self._is_observed else _EXACT_PRICE if is_exact else _COARSE_PRICE)
 
     def _check_all(self, points: Iterable[Point]) -> None:
         for probe in map(self._prober, points):
@@ -134,10 +151,14 @@ class Campaign:
         point = probe.point
         if point not in self._verdicts and point not in self._refused:
             self._purse.require()
-            report = self._check(probe)
+            report, is_past = (
+                self._check(probe),
+                probe.version is not None and probe.steps > 3 * probe.version.allowance,
+            )
             # Which checker takes a short launch depends on earlier checks, and the search must not.
-            self._is_observed |= report.observed_because is not None and probe.steps > 6 * _LONG and report.ok
-            self._purse.left -= self._price(probe, self._is_observed or not report.ok)
+            self._is_observed |= report.observed_because is not None and is_past
+            self._purse.left -= self._price(probe, bool(report.findings))
+            self._spent.update({probe.version: probe.steps + 1} if probe.version else {})
             if any(is_assertion(finding.message) for finding in report.findings):
                 self._refused.add(point)
                 return {}
@@ -160,7 +181,7 @@ class Campaign:
     # Shrinking
 
     def _shrink(self, key: Hashable, seconds: float) -> None:
-        """A check that fails is slow, so the features lead the way, and checks without them come last."""
+        """A check is slow, so the features lead the way, and checks without them come last."""
 
         def fails(probe: Probe) -> bool:
             return key in self._faults(probe)
@@ -172,14 +193,17 @@ class Campaign:
             self._follow_suspects(key)
         with self._purse.budget(seconds / 2):
             descend(lambda probe: self._is_plausible(key, probe) and fails(probe), _SCOUTED_REACH)
-        with self._purse.budget(seconds):
+        with self._purse.budget(seconds / 2):
             descend(fails, _BLIND_REACH)
 
-    def _cleared(self, key: Hashable) -> Iterator[int]:
+    def _cleared(self, key: Hashable) -> set[int]:
         """The features of each launch that had no such fault, and no other error that might have hidden it."""
-        for point, faults in self._verdicts.items():
+        count, cleared = self._sound.get(key, (0, set()))
+        for point, faults in islice(self._verdicts.items(), count, None) if count < len(self._verdicts) else ():
             if key not in faults and not any(finding.severity == "error" for finding in faults.values()):
-                yield self._prober(point).features
+                cleared.add(self._prober(point).features)
+        self._sound[key] = len(self._verdicts), cleared
+        return cleared
 
     def _follow_suspects(self, key: Hashable) -> None:
         """Checks the least launch that has a feature which only failing launches have had, until that is the best."""

@@ -8,23 +8,23 @@ import math
 from bisect import bisect_left
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 from typing import NamedTuple
 
 from ptile.check.checker import Limits
 from ptile.check.report import Report
-from ptile.check.search.scout import Gauge, Readings, Scout, is_assertion
+from ptile.check.search.scout import Gauge, Measure, Readings, Scout, is_assertion
 from ptile.check.search.space import Point, SizeGrid, moved
 from ptile.errors import PtileError
-from ptile.ir.program import Program, every
-from ptile.ir.steps import ExpandedCall
+from ptile.ir.program import Program
 from ptile.runtime.launch import Launch
 
 MOST_BYTES = 256 << 20  # of a launch's arrays. Sizes stop growing at the first launch that has more.
 MOST_WORK = 40_000  # of the scout in one launch
 _CLASSES = {"remainder": 64, "quotient": 4, "trips": 18, "truth": 1}  # larger readings count as one feature
-_PROBE_PRICE, _GAUGE_PRICE, _WORK_PRICE, _INSTRUCTION_PRICE = 120, 2, 4, 4000
+_PROBE_PRICE, _GAUGE_PRICE, _WORK_PRICE, INSTRUCTION_PRICE = 120, 2, 4, 3000
 _BYTES_PER_PRICE = 2000
-_REPAIR_WINDOW = 8
+_REPAIR_WINDOW, _FEW = 8, 4
 _PERIODS = 6  # of the kernel's divisors, that are tried as the period of a feature
 
 
@@ -53,6 +53,7 @@ class Probe(NamedTuple):
     nbytes: int = 0
     is_refused: bool = False
     is_cut_short: bool = False
+    version: Scout | None = None
 
     @property
     def is_large(self) -> bool:
@@ -94,6 +95,7 @@ class Prober:
         self.probes: dict[Point, Probe] = {}
         self.remainders = self.equalities = 0  # the features that are a remainder, and those that are a true `==`
         self._bits: dict[Hashable, int] = {}
+        self._known = lru_cache(maxsize=1 << 16)(self._read)  # most gauges read the same few values again and again
         self._scouts: dict[tuple[Program, ...], tuple[Scout, list[int], int]] = {}
 
     def bit(self, feature: Hashable) -> int:
@@ -112,7 +114,7 @@ class Prober:
         except PtileError as error:  # a size is a compile-time value, and this version does not compile
             if not is_fault(error):
                 raise
-            self.purse.left -= _INSTRUCTION_PRICE
+            self.purse.left -= INSTRUCTION_PRICE
             return Probe(point, self.bit((error.kind, error.location)), is_refused=is_assertion(error.message))
         if prepared is None:
             return Probe(point, is_refused=True)
@@ -124,41 +126,47 @@ class Prober:
         divisors = frozenset(divisor for divisor in readings.divisors if divisor > 1)
         costs = readings.steps, readings.work, nbytes
         return Probe(
-            point, features | instructions, misses, divisors, *costs, readings.is_refused, readings.is_cut_short
+            point, features | instructions, misses, divisors, *costs, readings.is_refused, readings.is_cut_short, scout
         )
 
     def _scout(self, lowered: tuple[Program, ...]) -> tuple[Scout, list[int], int]:
         """A version's scout, a number for each of its gauges, and the features that say which instructions it has."""
         if lowered not in self._scouts:
             scout = Scout(lowered)
-            calls = list(every(ExpandedCall, *lowered))
             numbers = [self.bit(gauge.key).bit_length() for gauge in scout.gauges]
-            self.purse.left -= _INSTRUCTION_PRICE * len(calls) * bool(self._scouts)
-            self._scouts[lowered] = scout, numbers, sum({self.bit((stmt.call.op, stmt.location)) for stmt in calls})
+            self.purse.left -= INSTRUCTION_PRICE * len(scout.calls) * bool(self._scouts)
+            self._scouts[lowered] = (
+                scout,
+                numbers,
+                sum({self.bit((stmt.call.op, stmt.location)) for stmt in scout.calls}),
+            )
         return self._scouts[lowered]
 
     def _features(
         self, gauges: list[Gauge], numbers: list[int], readings: Readings
     ) -> tuple[int, dict[tuple[int, bool], int]]:
-        features, misses, bit = self.bit(readings.stopped_by), {}, self.bit
+        features, misses = self.bit(readings.stopped_by), dict[tuple[int, bool], int]()
         for (_, measure), number, values in zip(gauges, numbers, readings.values):
-            if not values:
-                continue
-            if top := _CLASSES.get(measure):
-                bits = sum(bit((number, k)) for k in {top if v > top else -1 if v < 0 else v for v in values})
+            if values:
+                bits, nearest = (self._known if len(values) <= _FEW else self._read)(measure, number, frozenset(values))
                 features |= bits
-                self.remainders |= bits if measure == "remainder" else 0
-                continue
-            ordered = sorted(values)
-            features |= (ordered[0] < 0 and bit((number, -1))) | (ordered[-1] > 0 and bit((number, 1)))
-            if 0 in values:
-                features |= bit((number, 0))
-                self.equalities |= bit((number, 0)) if measure == "equality" else 0
-            else:
-                above = bisect_left(ordered, 0)
-                for difference in ordered[max(above - 1, 0) : above + 1]:
-                    misses[number, difference > 0] = difference
+                misses.update(nearest)
         return features, misses
+
+    def _read(self, measure: Measure, number: int, values: frozenset[int]) -> tuple[int, dict[tuple[int, bool], int]]:
+        """The features and the misses of one gauge."""
+        bit = self.bit
+        if top := _CLASSES.get(measure):
+            bits = sum(bit((number, k)) for k in {top if v > top else -1 if v < 0 else v for v in values})
+            self.remainders |= bits if measure == "remainder" else 0
+            return bits, {}
+        ordered = sorted(values)
+        bits = (ordered[0] < 0 and bit((number, -1))) | (ordered[-1] > 0 and bit((number, 1)))
+        if 0 in values:
+            self.equalities |= bit((number, 0)) if measure == "equality" else 0
+            return bits | bit((number, 0)), {}
+        above = bisect_left(ordered, 0)
+        return bits, {(number, difference > 0): difference for difference in ordered[max(above - 1, 0) : above + 1]}
 
     def accepted(self, point: Point, axis: int) -> Probe:
         """The probe of this point or, if the kernel refuses it, of one nearby that it accepts, if there is one.

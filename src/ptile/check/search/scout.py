@@ -14,13 +14,14 @@ from contextlib import contextmanager, suppress
 from itertools import count
 from typing import Any, Literal, NamedTuple
 
+from ptile.check.checks import allowance
 from ptile.check.endless import instructions_in
 from ptile.check.relevance import relevant_steps
 from ptile.errors import PtileError
 from ptile.ir.analysis import parts_of, steps_in, variables_in
 from ptile.ir.expr import SYMBOLS, Op, Value, Var, constant, kind_of
 from ptile.ir.indexed_steps import Indexed
-from ptile.ir.program import IDENTITY, Assign, Body, For, If, Program, Stmt, While
+from ptile.ir.program import IDENTITY, Assign, Body, For, If, Program, Stmt, While, bodies, every
 from ptile.ir.scalars import NARROW_INTS, fit
 from ptile.ir.steps import ExpandedCall, Reach, Read, Step
 from ptile.ir.tensor import ArrayParam
@@ -38,6 +39,7 @@ _MOST_TERMS = 6  # of a condition whose terms are each read again where the othe
 _NESTING = 12  # of statements in one function, since Python takes 20 nested loops
 _WIDEST_TILE = 32_768  # a smaller bound, as in `min(64, n - i)`, counts as a divisor
 _POLLS = 64  # trips of a `while` loop that may be waiting for another core
+_OPERATIONS_PER_WORK = 24
 _STEP_WORK = 30  # a step on the reference engine takes about as long as so many trips
 
 
@@ -249,6 +251,7 @@ class _SourceWriter:
     def _loop(self, stmt: For | While) -> None:
         outer, trip, full, length = self._full, f"trip{self._depth}", f"full{self._depth}", f"length{self._depth}"
         cost = 1 + instructions_in(stmt.body) + instructions_in(getattr(stmt, "head", ()))
+        extra = sum(map(_operations, bodies(stmt))) // _OPERATIONS_PER_WORK
         self._line(f"{trip} = 0")
         if isinstance(stmt, For):
             start, stop, step = bounds = [self._source(value) for value in (stmt.start, stmt.stop, stmt.step)]
@@ -264,7 +267,7 @@ class _SourceWriter:
             first = _BLIND_TRIPS
         with self._block(head):
             self._line(f"{full} = {outer} and ({trip} < {first} or {trip} >= {length} - {_LAST_TRIPS})")
-            self._line(f"steps += {cost}; work += {cost} if {full} else 1")
+            self._line(f"steps += {cost}; work += {cost + 3 * extra} if {full} else {1 + extra}")
             self._line("if work > most: raise Stop(None)")
             self._full, self._read = full, set()
             if isinstance(stmt, While):
@@ -284,6 +287,12 @@ class _SourceWriter:
         self._line(f"if {negation} {self._source(condition)}: break")
 
 
+def _operations(body: Body) -> int:
+    """How many a body's assignments and branches have outside its loops."""
+    own = sum(isinstance(part, Op) for stmt in body if isinstance(stmt, Assign | If) for part in parts_of(stmt))
+    return own + sum(_operations(inner) for stmt in body if isinstance(stmt, If) for inner in bodies(stmt))
+
+
 def _multiplies(value: Value) -> bool:
     """Whether it could make a variable grow without bound, unless overflow is tested for."""
     products = (part for part in parts_of(value) if isinstance(part, Op) and part.name == "mul")
@@ -293,7 +302,7 @@ def _multiplies(value: Value) -> bool:
 class Scout:
     """Runs only the scalar code of an expanded kernel's launches, one core at a time, and takes readings.
 
-    It never writes to an argument.
+    It never writes to an argument. `calls` are the kernel's, and `allowance` is what the observer has for its checks.
 
     Steps are run only where a scalar depends on them. Unless `is_exact`, some scalar depends on a store to global
     memory or on another core, so the readings are a guess.
@@ -301,6 +310,7 @@ class Scout:
 
     def __init__(self, lowered: tuple[Program, ...]) -> None:
         self._plan = SchedulePlan(lowered)
+        self.calls, self.allowance = list(every(ExpandedCall, *lowered)), allowance(lowered)
         self.gauges: list[Gauge] = []
         self.constants: set[int] = set()
         self._ordinals: dict[Hashable, int] = {}

@@ -15,7 +15,8 @@ class Descent:
     The first size is lowered as far as it goes, then the second, and so on, until a whole round changes nothing. To let
     a size fall, the later ones may rise: a fault at `m * n > 65536` needs a larger `n` for a smaller `m`. A size is
     lowered by bisection, which finds a threshold; by bisection in steps of each of the kernel's divisors, which finds
-    one that also needs a remainder; and by trying the `reach` least points, and as many just below, in turn.
+    one that also needs a remainder; by each power of two, for a period that the kernel does not spell out; and by
+    trying the `reach` least points, and as many just below, in turn.
     """
 
     def __init__(self, prober: Prober, point: Point, holds: Callable[[Probe], object], reach: int) -> None:
@@ -24,7 +25,7 @@ class Descent:
 
     def run(self) -> Point:
         """The slower moves are made only when the quicker have nothing more to give."""
-        while any(self._round(move) for move in (self._bisect, self._by_periods, self._scan)):
+        while any(self._round(move) for move in (self._bisect, self._by_periods, self._by_bits, self._scan)):
             pass
         return self.point
 
@@ -63,11 +64,16 @@ class Descent:
         for period in self._prober.periods(self.point, axis):
             self._bisect(axis, period)
 
+    def _by_bits(self, axis: int) -> None:
+        for bit in reversed(range(self.point[axis].bit_length())):
+            if self.point[axis] >> bit:
+                self._take([moved(self.point, axis, self.point[axis] - (1 << bit))], axis)
+
     def _scan(self, axis: int) -> None:
         position = self.point[axis]
         upwards = chain.from_iterable(self._completions(axis, k) for k in range(position))
         downwards = chain.from_iterable(self._completions(axis, k) for k in reversed(range(position)))
-        across = chain.from_iterable(self._lines(axis, k) for k in range(position))
+        across = chain.from_iterable(self._lines(axis, k) for k in range(min(position, self._reach)))
         for candidates, share in ((upwards, 1), (across, 1), (self._lines(axis, position - 1), 1), (downwards, 4)):
             if self._take(islice(candidates, self._reach // share), axis):
                 return

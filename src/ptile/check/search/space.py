@@ -54,6 +54,9 @@ class SizeGrid:
     def sizes(self, point: Point) -> dict[str, int]:
         return {name: values[position] for name, values, position in zip(self.names, self.values, point)}
 
+    def point(self, sizes: Mapping[str, int]) -> Point:
+        return tuple(values.index(sizes[name]) for name, values in zip(self.names, self.values))
+
     def value(self, point: Point, axis: int) -> int:
         return self.values[axis][point[axis]]
 
@@ -73,6 +76,11 @@ class SizeGrid:
         """Points at which these sizes double together, from their first values to their last."""
         for shift in range(max((self.last[axis] for axis in axes), default=0).bit_length() + 1):
             yield tuple(min((1 << shift) - 1, self.last[k]) if k in axes else at for k, at in enumerate(point))
+
+    def small_points(self) -> Iterator[Point]:
+        """Some that differ from the first in one size, by a little and by up to thousands of values."""
+        positions = (*range(16), *(k << shift for shift in range(2, 11) for k in (4, 6)))
+        return (moved(self.first, axis, k) for axis in self.axes for k in positions if k <= self.last[axis])
 
     def random(self, rng: Random) -> Point:
         """A point at which each order of magnitude of a size is as likely as any other."""
