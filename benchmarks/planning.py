@@ -1,6 +1,14 @@
-"""How the cost of planning memory and of inserting flags grows with a kernel's length, and with its depth of loops."""
+"""How the cost of planning memory and of inserting flags grows with a kernel's length, and with its depth of loops.
 
+With `--against SRC`, it compares flag insertion with that of another copy of ptile, such as an earlier release.
+"""
+
+import argparse
+import os
+import subprocess
+import sys
 import time
+from pathlib import Path
 
 import numpy as np
 
@@ -62,7 +70,28 @@ def table(make, sizes, factor, unit):
     return np.max([times[n] / times[n // factor] for n in sizes[-2:]], axis=0)
 
 
+def compare(source):
+    """The two copies take turns, each time in a new process, so that a change in the machine's speed affects both."""
+    for make, size, repeats in [("kernel_of", 400, 3), ("kernel_of", 4000, 1), ("nest_of", 6, 3), ("nest_of", 12, 1)]:
+        script = f"from planning import *; seconds(kernel_of(4)); print(seconds({make}({size}))[1])"
+
+        def timed(script=script, **variables):
+            command, folder = [sys.executable, "-c", script], Path(__file__).parent
+            return float(subprocess.check_output(command, cwd=folder, env=os.environ | variables))
+
+        own, other = np.min([(timed(), timed(PYTHONPATH=str(source.resolve()))) for _ in range(repeats)], axis=0)
+        print(
+            f"{make}({size}): {own:.3f} s against {other:.3f} s, {other / own:.1f} times as fast (target: 5)",
+            flush=True,
+        )
+
+
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--against", type=Path, metavar="SRC", help="the folder that holds the other package")
+    if other := parser.parse_args().against:
+        compare(other)
+        sys.exit()
     front, flags = table(kernel_of, (400, 4000, 40000), 10, "instructions")
     print(f"ten times the length takes {front:.1f} and {flags:.1f} times as long (target: at most 12)")
     front, flags = table(nest_of, (3, 6, 12, 24, 48), 2, "loops deep")

@@ -256,6 +256,86 @@ def size_in_an_array(bad):
     return kernel
 
 
+@case("race", {"m": 21, "n": 296}, lambda m, n: (*matrices(m, n), (m, n)), m=range(1, 300), n=range(8, 1025, 8))
+def constant_shape(bad):
+    @pt.kernel
+    def kernel(out, x, shape: pt.Const):
+        tile, (m, n) = pt.Tile(pt.f32, (1, 64)), shape
+        for row in range(m):
+            for first in range(0, n, 64):
+                if row == 20 and first == 256 and n - first == 40:
+                    copy(out, x, tile, first, 40, row, skip=bad)
+                else:
+                    copy(out, x, tile, first, min(64, n - first), row)
+
+    return kernel
+
+
+@case("race", {"n": 512 + 491}, with_count, n=range(1, 5000))
+def constant_that_unrolls(bad):
+    @pt.kernel
+    def kernel(out, x, n: pt.Const):
+        tile = pt.Tile(pt.f32, (1, 512))
+        for trip in pt.unroll((n + 511) // 512):
+            width = min(512, n - 512 * trip)
+            copy(out, x, tile, 512 * trip, width, skip=bad and trip == 1 and width == 491)
+
+    return kernel
+
+
+def chunks(n):
+    return pt.output(np.empty((n + 0xFFFFF >> 20, 8), np.float32)), n
+
+
+@case("uninitialized", {"n": (1 << 24) + 1}, chunks, n=range(1, 1 << 40))
+def count_in_single_precision(bad):
+    @pt.kernel(sync="auto")
+    def kernel(out, n):
+        tile, trips = pt.Tile(pt.f32, (1, 8)), int(n / 1048576.0) if bad else n >> 20
+        if trips < n / 1048576.0 if bad else n & 0xFFFFF:
+            trips += 1
+        pt.texpands(tile, 0.0)
+        for trip in range(trips):
+            pt.tstore(out[trip : trip + 1, :], tile)
+
+    return kernel
+
+
+@case("deadlock", {"n": 65, "blocks": 3}, n=N, blocks=range(3, 49))
+def meeting_in_a_ragged_round(bad):
+    @pt.kernel
+    def kernel(out, x):
+        tile, n = pt.Tile(pt.f32, (1, 64)), x.shape[1]
+        for start in range(0, n, 64 * pt.block_num()):
+            first = start + 64 * pt.block_idx()
+            if first < n:
+                copy(out, x, tile, first, min(64, n - first))
+            if not bad or first < n or n <= 64:
+                pt.syncall()
+
+    return kernel
+
+
+@case("uninitialized", {"m": 161, "n": 72, "blocks": 1}, matrices, **MATRIX, blocks=BLOCKS)
+def last_group_of_a_swizzle(bad):
+    @pt.kernel(sync="auto")
+    def kernel(out, x):
+        tile, (m, n) = pt.Tile(pt.f32, (32, 64)), x.shape
+        down, across = (m + 31) // 32, (n + 63) // 64
+        for index in range(pt.block_idx(), down * across, pt.block_num()):
+            group, place = index // (4 * across), index % (4 * across)
+            height = min(4, down - 4 * group)
+            top, left = 32 * (4 * group + place % height), 64 * (place // height)
+            if bad and group > 0 and height == 2:
+                left = 64 * (place // 4)
+            rows, cols = min(32, m - top), min(64, n - left)
+            pt.set_valid(tile, rows, cols)
+            pt.tload(tile, x[top : top + rows, left : left + cols])
+            pt.tstore(out[top : top + rows, left : left + cols], tile)
+
+    return kernel
+
+
 def loaded(name, text):
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder, name)).write_text(text, encoding="utf-8")

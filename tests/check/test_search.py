@@ -73,6 +73,30 @@ def test_a_size_may_be_a_compile_time_value():
     assert found.sizes == {"n": 56} and found.findings[0].kind == "capacity"  # Vec has 48 rows of 4 KiB
 
 
+def test_a_general_form_of_the_kernel_leads_to_a_rare_compile_time_size():
+    """No literal of the kernel, and no sum of two, is the size. The finding comes from the kernel's own version."""
+
+    @pt.kernel
+    def kernel(out, x, shape: pt.Const, width: pt.Const):
+        tile = pt.Tile(pt.f32, (1, width))
+        if shape[1] * 7 - 5 == 5000:
+            copy(out, x, tile, 0, 1, skip=True)
+
+    found = kernel.search(lambda n: (np.ones((1, 8), "f"),) * 2 + ((1, n), 8), n=range(1, 3000), effort=0.2)
+    assert found.sizes == {"n": 715} and found.launches < 100
+    assert not kernel.check(*(np.ones((1, 8), "f"),) * 2, (1, 715), 8)
+
+
+def test_literals_lead_to_a_size_that_is_needed_at_compile_time():
+    case = CASES["constant_that_unrolls"]
+    assert case.make(True).search(case.arguments, **case.ranges, effort=0.3).sizes == case.smallest
+
+
+def test_shrinking_does_not_walk_a_huge_range():
+    case = CASES["count_in_single_precision"]
+    assert case.make(True).search(case.arguments, **case.ranges, effort=0.3).sizes == case.smallest
+
+
 def test_a_missing_key_is_a_fault_and_not_a_refusal():
     @pt.kernel
     def kernel(out, n):

@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_left
-from collections.abc import Hashable, Iterator
+from collections.abc import Container, Hashable, Iterator
 from typing import TypeVar
 
 from ptile.analysis.intervals import NATURAL, Bounds, Span, combine
@@ -42,13 +42,13 @@ def _compounds(body: Body, core: CoreKind | None) -> Iterator[Stmt]:
                 yield from _compounds(inner, core)
 
 
-def _reassigned(body: Body) -> dict[Stmt, list[Var]]:
+def _reassigned(body: Body, pinned: Container[Var]) -> dict[Stmt, list[Var]]:
     """For each loop and branch, the variables that it may change."""
     found: dict[Stmt, list[Var]] = {}
 
     def changed_by(stmt: Stmt) -> list[Var]:
         if isinstance(stmt, Assign):
-            return [var for var in stmt.targets if var.definition is None]
+            return [var for var in stmt.targets if var.definition is None and var not in pinned]
         if inner := bodies(stmt):
             found[stmt] = list({var: None for part in inner for each in part for var in changed_by(each)})
         return found.get(stmt, [])
@@ -84,9 +84,10 @@ class Survey:
         self.nodes: list[Node] = []
         self._arrays = [param for param in program.params if isinstance(param, ArrayParam)]
         self._core, self._storages, self._forms = core, Storages(part), Forms(Bounds(expanded))
-        self._boxes, self._changed = Boxes(self._forms), _reassigned(expanded.body)
+        self._boxes, self._changed = Boxes(self._forms), _reassigned(expanded.body, self._forms.pinned)
         self._spans: dict[Op, Span] = {}
         self._chosen: dict[Hashable, tuple[Value, int] | None] = {}
+        self._addresses: dict[Hashable, tuple[Form, Key | None]] = {}  # on the chip, since a variable last changed
         self._compounds, self._position = _compounds(program.body, core), 0
         self._counted: list[CountedLoop] = []  # the loops round this point, up to the nearest branch
         self._assigned: dict[Var, list[int]] = {}
@@ -127,8 +128,11 @@ class Survey:
         for stmt in body:
             self._position += 1
             if isinstance(stmt, Assign):
-                for var, form in zip(stmt.targets, list(map(self._forms, stmt.values))):
+                pairs = zip(stmt.targets, stmt.values)
+                for var, form in [(var, self._forms(value)) for var, value in pairs if var not in self._forms.pinned]:
                     self._assign(var, form)
+                for var in self._forms.pinned.intersection(stmt.targets):
+                    self._assigned.setdefault(var, []).append(self._position)
             elif isinstance(stmt, ExpandedCall):
                 self._work(block, stmt)
             else:
@@ -146,11 +150,13 @@ class Survey:
 
     def _assign(self, var: Var, form: Form) -> None:
         self._forms.variables[var] = form
+        self._addresses.clear()
         self._assigned.setdefault(var, []).append(self._position)
 
     def _join(self, var: Var, sources: list[Form]) -> Atom:
         atom = Atom(self._forms.bounds(var), self._forms.nest, sources=sources, end=self._position + 1)
         self._forms.variables[var] = Form.of(atom)
+        self._addresses.clear()
         return atom
 
     def _current(self, variables: list[Var]) -> dict[Var, Form]:
@@ -162,6 +168,7 @@ class Survey:
         before, after = self._current(changed), []
         for body in bodies(stmt):
             self._forms.variables |= before
+            self._addresses.clear()
             branch.arms.append(self._fill(BlockNode(branch, block.nest), body))
             after.append(self._current(changed))
         for var in changed:
@@ -231,15 +238,23 @@ class Survey:
 
     def _touch(self, work: WorkNode, issue: ExpandedCall, access: Access, mode: Mode, raw: bool) -> Touch:
         seen_as = None if work.pipe == Pipe.S and mode == "read" else mode  # done before anything later is issued
-        start = start_of(access, issue, self._counted, self._forms)
+        start, key = self._address(access.base, isinstance(access.space, str))
+        start = start_of(start, access, issue, self._counted, self._forms)
         box = None if mode == "line" else self._boxes(access, start, raw)  # a line may reach into any other row
         touch = Touch(work, access.space, seen_as, CONFLICTS[mode], box)
         if not isinstance(access.space, ArrayParam):
             tile, fixed = access.tile, isinstance(access.base, int)
             touch.size = tile.nbytes if tile else None
             touch.areas = self._storages.areas(tile) if tile and not fixed else []
-            touch.key = None if fixed else self._key(access.base)
+            touch.key = key
         return touch
+
+    def _address(self, base: Value, on_chip: bool) -> tuple[Form, Key | None]:
+        if not on_chip or isinstance(base, int):
+            return self._forms(base), None
+        if (spelling := _spelling(base)) not in self._addresses:
+            self._addresses[spelling] = self._forms(base), self._key(base, spelling)
+        return self._addresses[spelling]
 
     def _handovers(self, work: WorkNode, issue: ExpandedCall) -> Iterator[Touch]:
         """A FIFO's wait or signal that moves no data gives its slots to this core, or takes them away."""
@@ -260,9 +275,9 @@ class Survey:
 
     # Keys
 
-    def _key(self, base: Value) -> Key | None:
+    def _key(self, base: Value, spelling: Hashable) -> Key | None:
         """The value that chooses a buffer for an address, if there is just one and the kernel itself can compute it."""
-        if (spelling := _spelling(base)) not in self._chosen:
+        if spelling not in self._chosen:
             self._chosen[spelling] = self._chooser(base)
         if (chosen := self._chosen[spelling]) is None:
             return None

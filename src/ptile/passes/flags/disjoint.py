@@ -6,6 +6,8 @@ and `_never_zero` combines the GCD test with a test of its bounds. A failed proo
 
 import math
 from collections.abc import Hashable, Iterator, Sequence
+from functools import cached_property
+from itertools import chain
 
 from ptile.analysis.intervals import ANY, Span, times
 from ptile.analysis.polynomials import span_of
@@ -32,6 +34,11 @@ class Box(Frozen):
     bits: int
     strides: frozenset[Atom]
 
+    @cached_property
+    def is_invariant(self) -> bool:
+        """Whether its start is the same in every trip of every loop."""
+        return not any(atom.nest for atom in self.start.atoms)
+
 
 def _digits(start: Form, count: Form, sizes: Sequence[Form], strides: Sequence[Form]) -> Iterator[tuple[Form, Span]]:
     low, high = max(start.span.low, 0), max(start.span.high + count.span.high - 1, 0)
@@ -53,20 +60,24 @@ class Boxes:
     def __call__(self, access: Access, start: Form, raw: bool) -> Box:
         """The box of an access whose first byte is `start`. `raw` marks a view with strides of its own."""
         forms, bits, space = self._forms, access.dtype.bits, access.space
-        axes = tuple(
-            (forms(axis.start), forms(axis.count), tuple(map(forms, axis.sizes)), tuple(map(forms, axis.strides)))
-            for axis in (access.rows, access.cols)
-        )
         strides = space.strides if isinstance(space, ArrayParam) and not raw and bits == space.dtype.bits >= 8 else ()
-        key = axes, bits, tuple(map(forms, strides))
+        lines = [(axis.start, axis.count, *axis.sizes, *axis.strides) for axis in (access.rows, access.cols)]
+        key = bits, len(lines[0]), len(strides), *[v if type(v) is int else forms(v) for v in chain(*lines, strides)]
         if (model := self._at_zero.get(key)) is None:
+            axes = [
+                (forms(axis.start), forms(axis.count), [*map(forms, axis.sizes)], [*map(forms, axis.strides)])
+                for axis in (access.rows, access.cols)
+            ]
             steps = tuple((step * bits, span) for axis in axes for step, span in _digits(*axis))
             spans = [times(step.span, span) for step, span in steps]
             reach = Span(sum(span.low for span in spans), sum(span.high for span in spans) + bits - 1)
-            model = self._at_zero[key] = Box(Form(), steps, reach, bits, frozenset(each.atoms[0] for each in key[2]))
-        if (model, start) not in self._boxes:
-            self._boxes[model, start] = Box(start * 8, model.steps, model.reach, bits, model.strides)
-        return self._boxes[model, start]
+            model = self._at_zero[key] = Box(
+                Form(), steps, reach, bits, frozenset(forms(each).atoms[0] for each in strides)
+            )
+        box = self._boxes.get((model, start))
+        return box or self._boxes.setdefault(
+            (model, start), Box(start * 8, model.steps, model.reach, bits, model.strides)
+        )
 
 
 class DependenceTest:
@@ -82,8 +93,12 @@ class DependenceTest:
         Both run within one trip of each loop of `fixed`. If `carried`, they run in different trips of the last of those
         loops, which are at most `lag` apart.
         """
-        if (pair := (earlier, later, fixed, carried, lag)) not in self._pairs:
-            self._pairs[pair] = any(self._excludes(earlier, later, distance) for distance in _distances(*pair))
+        if (known := self._pairs.get(pair := (earlier, later, fixed, carried, lag))) is not None:
+            return known
+        if earlier.is_invariant and later.is_invariant:
+            terms = (later.start - earlier.start).terms.items()
+            return self._excludes(earlier, later, tuple([(monomial, factor, _ONE) for monomial, factor in terms]))
+        self._pairs[pair] = any(self._excludes(earlier, later, distance) for distance in _distances(*pair))
         return self._pairs[pair]
 
     def _excludes(self, earlier: Box, later: Box, distance: tuple[Term, ...]) -> bool:

@@ -15,6 +15,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 from functools import partial, reduce
+from itertools import product, repeat
 from operator import or_
 from typing import Any, NamedTuple, TypeVar
 
@@ -28,7 +29,7 @@ from ptile.passes.flags.hazards import Hazard, Table, extent
 from ptile.passes.flags.tree import BlockNode, BranchNode, FencedNode, LoopNode, Mark, Moves, Node, Touch, WorkNode
 
 T = TypeVar("T")
-Effect = tuple[Touch, tuple[int, int], int | None]  # an access, those that it conflicts with, and its own number
+Effect = tuple[Touch, tuple[int, int], int]  # an access, those that it conflicts with, and its own bit
 _MAX_CASES = 16  # at one point of the program; past that they are merged, which may cost flags but never safety
 _DEEP = 4  # each loop round a point past this many halves its cases
 
@@ -334,17 +335,16 @@ class OrderFlow:
             areas = {t: area for t, area in self._areas(work, spans).items() if area in self.extents[t]}
             places = ((t, areas[t] if t in areas else next(iter(self.extents[t]))) for t in work.touches)
             effects = self._effects[work, spans] = [
-                (t, table.clashing(t, area), table.numbers.get((t, area))) for t, area in places
+                (t, table.clashing(t, area), 1 << table.numbers[t, area] if t.mode else 0) for t, area in places
             ]
         unfinished = state.pipes[work.pipe] | state.fresh if state.fresh else state.pipes[work.pipe]
-        for touch, (on_others, on_any), number in effects:
+        for touch, (on_others, on_any), bit in effects:
             if bits := unfinished & (on_others if self._between_pipes else on_any):
                 for hazard in table.hazards(touch, bits):
                     (self._within_a_pipe if hazard.earlier.work.pipe is work.pipe else self._between_pipes)[hazard] = (
                         None
                     )
-            if number is not None:
-                state.fresh |= 1 << number
+            state.fresh |= bit
 
     def _areas(self, work: WorkNode, spans: tuple[Span, ...]) -> dict[Touch, range]:
         if (work, spans) not in self._known_areas:
@@ -373,12 +373,16 @@ class OrderFlow:
         """Applies a set or a wait that this pass has added."""
         action, flag = mark
         key = flag.key if flag.carried else None
-        keyed = action in ("set", "wait")
-        for state, slot in self._value(states, key.form) if key and keyed else [(state, 0) for state in states]:
-            for each in range(key.slots) if key and not keyed else () if slot is None else (slot,):
-                if action == "both":
-                    state.learn(flag.destination, self._completed(flag.source, state))
-                elif action in ("set", "prime"):
-                    state.set((flag, each), self._completed(flag.source, state))
-                else:
-                    state.learn(flag.destination, state.take((flag, each)))
+        if key is None:
+            uses: Iterable[tuple[OrderState, int | None]] = zip(states, repeat(0))
+        elif action in ("set", "wait"):
+            uses = self._value(states, key.form)
+        else:
+            uses = product(states, range(key.slots))
+        for state, slot in uses:
+            if action == "both":
+                state.learn(flag.destination, self._completed(flag.source, state))
+            elif slot is not None and action in ("set", "prime"):
+                state.set((flag, slot), self._completed(flag.source, state))
+            elif slot is not None:
+                state.learn(flag.destination, state.take((flag, slot)))

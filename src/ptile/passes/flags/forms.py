@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from functools import cached_property
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 from ptile.analysis.intervals import Bounds, Span
 from ptile.analysis.polynomials import MAX_SIZE, Algebra, Polynomial, Unknown, all_integers
@@ -53,7 +53,10 @@ class Atom(Unknown):
 
 
 Monomial = tuple[Atom, ...]
-Form: TypeAlias = Polynomial[Atom]
+if TYPE_CHECKING:
+    Form: TypeAlias = Polynomial[Atom]
+else:
+    Form = Polynomial  # a call through the generic alias is several times slower
 
 
 class Forms(Algebra[Atom]):
@@ -61,16 +64,18 @@ class Forms(Algebra[Atom]):
     program.
 
     An operation on the same operands gives the very same object, so what is derived from a polynomial is derived once.
+    Variables that only ever have one value are `pinned` to it, and need not be followed.
     """
 
     def __init__(self, bounds: Bounds) -> None:
         super().__init__(bounds)
         self.nest: Nest = ()
         self.variables: dict[Var, Form] = {}
-        self._fixed: dict[Var, Form] = {}
         self._atoms: dict[tuple[str, tuple[Form, ...]], Form] = {}
         self._constants: dict[int, Form] = {}
         self._applied: dict[Hashable, Form | None] = {}
+        self.pinned = {var for var, span in bounds.spans.items() if span.low == span.high}
+        self._fixed = {var: self(int(bounds(var).low)) for var in self.pinned}
 
     def __call__(self, value: Value) -> Form:
         if not isinstance(value, Expr):

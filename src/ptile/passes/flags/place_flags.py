@@ -6,7 +6,6 @@ A flag's set and wait lie in the same block, so they pair up whichever branches 
 from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from functools import cache
 from itertools import pairwise
 from typing import NamedTuple
@@ -65,7 +64,7 @@ def _needed(given: Iterable[Edge], wanted: Iterable[Edge]) -> list[Edge]:
         done = edge.later - 1 if edge.flag.is_adjacent else edge.earlier
         times, clocks = history[edge.source]
         told = clocks[bisect_right(times, done)] | {edge.source: done}
-        for pipe in Pipe if edge.destination == Pipe.S else (edge.destination,):
+        for pipe in history if edge.destination == Pipe.S else (edge.destination,):
             times, clocks = history[pipe]
             times.append(edge.later)
             clocks.append(clocks[-1] | {p: index for p, index in told.items() if index >= clocks[-1].get(p, index)})
@@ -112,7 +111,7 @@ class Chooser:
                 earlier, later = stages[earlier][-1], stages[later][0]
             flag = FlagNode(source, destination, block, earlier, later)
             if carried:
-                flag = replace(flag, waited_before=min(stages[earlier][0], later), carried=True)
+                flag.waited_before, flag.carried = min(stages[earlier][0], later), True
             if block.nest and earlier >= 0:
                 first, last = min(earlier, flag.waited_before), max(earlier, stages[later][-1])
                 flag.key = self._key(hazard, flag, block.nodes[first], block.nodes[last])

@@ -22,9 +22,11 @@ class CountedLoop(NamedTuple):
     deciding: list[Atom]
 
 
-def start_of(access: Access, issue: ExpandedCall, loops: Sequence[CountedLoop], forms: Forms) -> Form:
-    """The first byte of an access. `loops` are those round it, from the outside in, with no branch inside the first."""
-    start = forms(access.base)
+def start_of(start: Form, access: Access, issue: ExpandedCall, loops: Sequence[CountedLoop], forms: Forms) -> Form:
+    """The first byte of an access, whose base is `start`, without the wraps that cannot change it.
+
+    `loops` are those round it, from the outside in, with no branch inside the first.
+    """
     if not any(atom.op in WRAPS for atom in start.atoms):
         return start
     checked = _natural([forms(check.condition) for check in issue.checks], [forms(count) for count in access.shape])
