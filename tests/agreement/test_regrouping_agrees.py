@@ -3,12 +3,13 @@
 How a kernel walks is given at run time, so that one compilation serves for many launches.
 """
 
+import itertools
 import os
 import random
 from unittest import mock
 
 import pytest
-from hypothesis import example, given, settings, strategies as st
+from hypothesis import given, settings, strategies as st
 
 import ptile as pt
 from ptile.native import regroup, versions
@@ -16,7 +17,7 @@ from tests.support.common import assert_same
 from tests.support.tuning import SEEDS, numbers
 
 ROWS, COLS = 16, 8
-MISHAPS = ["none"] * 6 + ["overlap", "gap", "skew", "scalar", "again", "stale", "short", "fault"]
+MISHAPS = ["none", "overlap", "gap", "skew", "scalar", "again", "stale", "short", "narrow", "fault"]
 
 
 def tiles(x, down, along, by_strips, span, mishap, when, visit):
@@ -44,6 +45,7 @@ def two_outputs(out, x, factor, *walk):
         pt.tmuls(tile, tile, 1 / factor)
         pt.tadds(tile, tile, now["scalar"] * 0.5)
         pt.tstore(out[r : r + h, c : c + w], tile)
+        pt.set_valid(tile, h, w := max(w - now["narrow"], 0))
         pt.set_valid(bias, 1, w)
         pt.tcolmax(bias, tile)
         pt.tcolexpandsub(tile, tile, bias)
@@ -141,17 +143,6 @@ def planned(monkeypatch):
 def test_any_walk_over_narrow_tiles(function, name, by_strips, planned):
     plain, tuned = with_walk(function), with_walk(function)
 
-    @settings(max_examples=60 * SEEDS, deadline=None, derandomize=True, database=None)
-    @given(
-        shape=st.tuples(st.integers(1, 70), st.sampled_from([8, 5, 64, 100, 300])),
-        pitch=st.sampled_from([0, 3, 600]),
-        tile=st.tuples(st.sampled_from([ROWS, ROWS, 1, 5]), st.sampled_from([COLS, COLS, 3])),
-        strips=st.booleans() if by_strips is None else st.just(by_strips),
-        mishap=st.tuples(st.sampled_from(range(len(MISHAPS))), st.integers(0, 20)),
-        factor=st.sampled_from([3.0, -0.1, 7.5, 0.0]),
-        blocks=st.sampled_from([1, 3, 8]),
-    )
-    @example((64, 300), 600, (ROWS, COLS), by_strips or False, (0, 0), 3.0, 8)
     def agree(shape, pitch, tile, strips, mishap, factor, blocks):
         span = 1 if by_strips is None else -(-shape[not strips] // tile[not strips])
         results = []
@@ -162,8 +153,23 @@ def test_any_walk_over_narrow_tiles(function, name, by_strips, planned):
         assert results[0][1] == results[1][1]
         assert_same(results[1][0], results[0][0])
 
-    agree()
+    @settings(max_examples=30 * SEEDS, deadline=None, derandomize=True, database=None)
+    @given(
+        shape=st.tuples(st.integers(1, 70), st.sampled_from([8, 5, 64, 100, 300])),
+        pitch=st.sampled_from([0, 3, 600]),
+        tile=st.tuples(st.sampled_from([ROWS, ROWS, 1, 5]), st.sampled_from([COLS, COLS, 3])),
+        strips=st.booleans() if by_strips is None else st.just(by_strips),
+        mishap=st.just((0, 0)) | st.tuples(st.sampled_from(range(len(MISHAPS))), st.integers(0, 20)),
+        factor=st.sampled_from([3.0, -0.1, 7.5, 0.0]),
+        blocks=st.sampled_from([1, 3, 8]),
+    )
+    def agree_anywhere(**walk):
+        agree(**walk)
+
+    for rows, *mishap in itertools.product((ROWS, 1), range(len(MISHAPS)), (1, 3, 12)):
+        agree((3 * rows, 96), 600, (rows, COLS), bool(by_strips), mishap, 3.0, 3)
     assert planned[0] and not all(planned)
+    agree_anywhere()
 
 
 @pytest.mark.parametrize("seed", range(3 * SEEDS))

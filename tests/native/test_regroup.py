@@ -79,6 +79,23 @@ def test_sums_of_narrow_tiles_go_along_the_rows_of_the_array(axis, tasks, width,
     assert (len(plans[0].tasks(2)[0]), plans[0].tasks(2)[1][2]) == (tasks, width)
 
 
+def test_calls_that_each_adjoin_are_not_joined_if_their_widths_differ(plans):
+    @pt.kernel(target="generic")
+    def first_halves(out, x):
+        tile, sums = pt.Tile(x.dtype, (64, 16)), pt.Tile(x.dtype, (1, 16))
+        for c in range(0, x.shape[1], 16):
+            pt.set_valid(sums, 1, 16)
+            pt.tload(tile, x[:, c : c + 16])
+            pt.tcolsum(sums, tile)
+            pt.set_valid(sums, 1, 8)
+            pt.tstore(out[:, c // 2 : c // 2 + 8], sums)
+
+    x, out = whole_numbers((64, 4096)), np.zeros((1, 2048), np.float32)
+    first_halves.run(out, x)
+    assert np.array_equal(out.reshape(-1, 8), x.sum(0).reshape(-1, 16)[:, :8])
+    assert plans == [None]
+
+
 @pytest.mark.parametrize(("fold", "cols"), [("trowsum", 16), ("trowsum", None), ("trowmax", 5), ("trowprod", 72)])
 def test_short_rows_that_are_folded_together_keep_the_order_of_the_reference(fold, cols):
     @pt.kernel(target="generic")
