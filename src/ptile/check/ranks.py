@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import replace
 from functools import partial
 from itertools import takewhile
@@ -17,7 +18,7 @@ from ptile.check.report import Finding, Findings
 from ptile.ir.ranks import AwaitCopies, Communication, Deliver, Far, Notify, Poll
 from ptile.ir.steps import ExpandedCall, Mode, Signal
 from ptile.ir.tensor import ArrayParam
-from ptile.machine.enums import Pipe
+from ptile.machine.enums import Pipe, WaitCmp
 from ptile.reference.ranks import COMPARISONS, resolve
 from ptile.runtime.scheduler import CoreId
 
@@ -30,10 +31,12 @@ _TO_ANY_CORE = Signal("all", Pipe.S, -1)
 class _Change(NamedTuple):
     """One core's change to a signal word, with the signal that carries its clock.
 
-    `after` says how many of each core's changes to the word its sender had waited for.
+    `total` is the sum of that core's changes up to this one, and `after` says how many of each core's changes to the
+    word its sender had waited for.
     """
 
     by: int
+    total: int
     sent: SentSignal
     after: Mapping[CoreId, int]
 
@@ -44,32 +47,49 @@ class Words:
     def __init__(self) -> None:
         self.unset: set[Hashable] = set()  # those of workspaces that held nothing before their first signal
         self._changes: dict[Hashable, dict[CoreId, list[_Change]]] = defaultdict(lambda: defaultdict(list))
+        self._lowered: set[Hashable] = set()  # those that some change has made smaller
         self._awaited: dict[tuple[Hashable, CoreId], Mapping[CoreId, int]] = {}
 
     def change(self, word: Hashable, by: int, sent: SentSignal) -> None:
         core = sent.visit.core
-        self._changes[word][core].append(_Change(by, sent, self._awaited.get((word, core), {})))
+        own = self._changes[word][core]
+        own.append(_Change(by, by + (own[-1].total if own else 0), sent, self._awaited.get((word, core), {})))
+        if by < 0:
+            self._lowered.add(word)
 
     def is_announced(self, word: Hashable, core: CoreId) -> bool:
         """Whether all that ever happened to a word is one signal from another core."""
         changes = self._changes[word]
         return core not in changes and sum(map(len, changes.values())) == 1
 
-    def needed(self, word: Hashable, value: int, waiter: CoreId, passes: Callable[[int], bool]) -> list[SentSignal]:
+    def needed(self, word: Hashable, value: int, waiter: CoreId, comparison: WaitCmp, wanted: int) -> list[SentSignal]:
         """The last signal of each core that the wait could not have passed without.
 
         A wait for one count of three says nothing of any particular sender, though all three may have run by now. But
         without a signal, those that were sent only after waiting for it would be missing too, as at a second barrier.
+
+        If the word only rises and the wait is for a least value, a signal that it needs makes all earlier ones needed
+        too. Bisection then finds the last, however far the sender has run ahead.
         """
         history, counts = self._changes[word], dict[CoreId, int]()
+        only_rises = comparison in (WaitCmp.GE, WaitCmp.GT) and word not in self._lowered
+
+        def passes_without(core: CoreId, position: int) -> bool:
+            """Whether the wait would pass without a core's changes from this position on."""
+            changes, passes = history[core], COMPARISONS[comparison]
+            without = value - changes[-1].total + changes[position].total - changes[position].by
+            later = (_sent_after(other, core, position) for other in history.values() if other is not changes)
+            return bool(passes(without, wanted) and passes(without - sum(later), wanted))
+
         for core, changes in history.items():
-            without = value
-            for position in reversed(range(len(changes))):
-                without -= changes[position].by
-                later = (_sent_after(other, core, position) for other in history.values() if other is not changes)
-                if not passes(without) or not passes(without - sum(later)):
-                    counts[core] = position + 1
-                    break
+            positions = range(len(changes))
+            if not passes_without(core, positions[-1]):
+                counts[core] = len(changes)
+            elif only_rises:
+                counts[core] = bisect_left(positions, True, key=partial(passes_without, core))
+            else:
+                counts[core] = next((k + 1 for k in reversed(positions) if not passes_without(core, k)), 0)
+        counts = {core: count for core, count in counts.items() if count}
         self._awaited[word, waiter] = {**self._awaited.get((word, waiter), {}), **counts}
         # Copies, as each wait merges its own set of clocks
         return [replace(history[core][count - 1].sent) for core, count in counts.items()]
@@ -181,11 +201,7 @@ class RankObserver:
         if step.target is not None and not self.core.value(step.target):
             return
         place, wanted = self.core.place(step.words), self.core.value(step.value)
-
-        def passes(value: int) -> bool:
-            return bool(COMPARISONS[step.comparison](value, wanted))
-
         words = zip(place.offsets().ravel().tolist(), place.read().ravel().tolist())
-        needed = partial(self.watched.words.needed, waiter=self.watcher.who, passes=passes)
+        needed = partial(self.watched.words.needed, waiter=self.watcher.who, comparison=step.comparison, wanted=wanted)
         if signals := [s for offset, value in words for s in needed(self._word(Far(step.words, 0), offset), value)]:
             self.watched.meetings.receive(self.watcher.pipes, step, -1, signals, self.watcher.visit)

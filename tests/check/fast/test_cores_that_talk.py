@@ -68,3 +68,23 @@ def test_python_sees_only_the_steps_that_wait_or_signal(monkeypatch):
     report = relay.check(out := zeros(20_000, 8), ones(20_000, 8), zeros(1, dtype=np.int32), blocks=2)
     assert_clean(report)
     assert report.observed_because is None and (out == 1).all() and 0 < len(seen) < 10
+
+
+@pt.kernel(sync="auto")
+def stream(world, rows, sent, lag):
+    """The first rank sends all its rows before the second takes any. That reads each `lag` signals too soon."""
+    tile = pt.Tile(pt.f32, (1, 8))
+    for row in range(rows.shape[0]):
+        if comm.rank(world) == 0:
+            comm.tput(comm.remote(world, rows, 1)[row], rows[row], tile)
+            comm.tnotify(comm.remote(world, sent, 1), 1, "AtomicAdd")
+        else:
+            comm.twait(sent, row + 1 - lag * (row == 17), "GE")
+            pt.tload(tile, rows[row])
+
+
+@pytest.mark.parametrize("lag", [0, 1])
+def test_a_wait_follows_just_the_signals_that_it_counts(lag):
+    with comm.World(2) as world:
+        report = world.check(stream, world, world.symmetric((40, 8), np.float32), world.symmetric(1, np.int32), lag)
+    assert [(finding.kind, finding.count) for finding in report.findings] == [("block-race", 1)] * lag

@@ -139,7 +139,7 @@ class NewMap(Map):
     pass
 
 
-def test_a_step_of_a_new_kind_goes_to_the_observer(compiled):
+def test_a_step_of_a_new_kind_goes_to_the_observer_which_says_so_if_that_is_slow(compiled, monkeypatch, capsys):
     def renew(stmt):
         steps = stmt.steps if isinstance(stmt, ExpandedCall) else ()
         new = tuple(NewMap(step.dst, step.value) if type(step) is Map else step for step in steps)
@@ -149,6 +149,10 @@ def test_a_step_of_a_new_kind_goes_to_the_observer(compiled):
     lowered = tuple(replace(program, body=transform(program.body, renew)) for program in version.lowered)
     assert checks.Checks(version.lowered).check(launch, None).report.observed_because is None
     assert checks.Checks(lowered).check(launch, None).report.observed_because.startswith("the kernel uses ")
+    assert not capsys.readouterr().err
+    monkeypatch.setattr(checks, "_SILENT_STEPS", 5)
+    checks.Checks(lowered).check(launch, None)
+    assert capsys.readouterr().err.count("checking accumulate is slow. It needs the observer, as the kernel uses") == 1
 
 
 # Each function of the observer that makes a finding. A new one needs its counterpart in `check/fast`, or a `Doubt`.
