@@ -13,6 +13,7 @@ from ptile.errors import PtileError
 from ptile.ir.analysis import written_arrays
 from ptile.ir.program import Program
 from ptile.ir.tensor import ArrayParam
+from ptile.passes.collection import without_collection
 from ptile.passes.export import Export, export, unit_stride_axes
 from ptile.passes.flushes import with_flushes
 from ptile.passes.pitch_guard import guard_pitches
@@ -107,7 +108,8 @@ class Compiled:
 
     @cached_property
     def native(self) -> Engine:
-        from ptile.native.versions import Native  # LLVM is loaded only by those who use it
+        with without_collection():
+            from ptile.native.versions import Native  # LLVM is loaded only by those who use it
 
         return Native(self._guarded())
 

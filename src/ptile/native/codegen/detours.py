@@ -6,7 +6,7 @@ same either way, as the work has no effect but its result.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from ptile.ir.formulas import Formula
@@ -26,11 +26,13 @@ def is_nan_test(node: Formula) -> bool:
     return node.op == "ne" and node.args[0] is node.args[1] and node.args[0].dtype.is_float
 
 
-def with_detours(nodes: Sequence[Formula], for_nan: bool) -> Iterator[Formula | Detour]:
+def with_detours(nodes: Sequence[Formula], for_nan: bool) -> Iterable[Formula | Detour]:
     """The nodes, which have operands before their users, in such an order again, with some gathered into detours.
 
     NaN is so rare that `for_nan` makes a detour even of a select that only replaces it with a number.
     """
+    if not any(node.op == "select" for node in nodes):
+        return nodes
     users: dict[Formula, list[tuple[Formula, int]]] = defaultdict(list)
     for node in nodes:
         for position, arg in enumerate(node.args):

@@ -27,11 +27,13 @@ class StepForm:
         return next(alike, None)
 
     def _key(self, item: Any) -> Any:
-        if isinstance(item, int | float):
+        if item is None:
+            return None
+        if isinstance(item, (int, float)):
             return repr(item)
         if isinstance(item, tuple):
             return tuple(map(self._key, item))
-        if isinstance(item, Expr | Access):
+        if isinstance(item, (Expr, Access)):
             if (position := self._position(item)) is not None:
                 return position
             self.operands.append(item)

@@ -5,9 +5,9 @@ import itertools
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import lru_cache, reduce
+from functools import cache, lru_cache, reduce
 
+from ptile.ir.records import Mutable
 from ptile.machine.dtypes import DType, f32, f64
 from ptile.native.cpu import Cpu
 
@@ -15,11 +15,13 @@ Int = int | str  # an i64: a constant, or the register that holds it
 _RARELY = ', !prof !{!"branch_weights", i32 1, i32 50}'
 
 
+@cache
 def element_type(dtype: DType) -> str:
     """Floats narrower than f32 are held as their bits."""
     return {f32: "float", f64: "double"}.get(dtype) or f"i{8 if dtype.bits == 4 else dtype.bits}"
 
 
+@cache
 def vector_type(dtype: DType, width: int) -> str:
     return f"<{width} x {element_type(dtype)}>"
 
@@ -60,8 +62,7 @@ class LlvmModule:
         return "\n".join([entry, *routines, *self._declarations, ending])
 
 
-@dataclass
-class LlvmLoop:
+class LlvmLoop(Mutable):
     """A counted loop that is being written.
 
     `values` are carried: in the body they are this iteration's, and afterwards the last. The body sets `next`.
@@ -92,7 +93,7 @@ class LlvmFunction:
 
     def once(self, instruction: str) -> str:
         """An instruction whose result depends on memory."""
-        register = self.fresh("%v")
+        register = f"%v{next(self._numbers)}"
         self.lines.append(f"{register} = {instruction}")
         return register
 

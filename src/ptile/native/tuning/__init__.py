@@ -5,10 +5,11 @@ readers is known. docs/architecture.md lists the passes.
 """
 
 from collections.abc import Callable, Collection, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import chain
 
 from ptile.ir.program import Call, Program, Stmt, transform
+from ptile.ir.records import Frozen
 from ptile.ir.steps import ExpandedCall, Step
 from ptile.ir.verify import inspected
 from ptile.native.tuning.assumptions import Setting, Sharing
@@ -24,8 +25,7 @@ _ROUNDS = 4
 _MOST_DEFERRALS = 3  # rounds: a tile may pass through so many buffers, a trip at a time
 
 
-@dataclass(frozen=True)
-class Tuned:
+class Tuned(Frozen):
     """An optimised program, with the assumptions that it is valid under.
 
     `cleared` has the buffers whose bytes at the start of a block may be read. None stands for all.
