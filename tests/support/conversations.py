@@ -9,7 +9,7 @@ from ptile import comm
 from tests.support.scripted import DRAIN, MEET, VECTOR_PIPES, order, ordering
 
 LOAD, STORE, DOUBLE, STEER, SCATTER, GATHER, SEND, RECEIVE, COUNT, RESET, PUT, GET, COPY = range(MEET, MEET + 13)
-PIPE_OF = {LOAD: 2, STORE: 3, DOUBLE: 1, STEER: 0, SCATTER: 3, GATHER: 2, PUT: 3, GET: 3, COPY: 0}
+PIPE_OF = {LOAD: 2, STORE: 3, DOUBLE: 1, STEER: 0, SCATTER: 1, GATHER: 1, PUT: 3, GET: 3, COPY: 0}
 ROWS, LINES = 8, 60
 
 
@@ -27,6 +27,7 @@ def work(op, a, b, g, picks):
             pt.tload(pt.Tile(pt.i32, (1, 8), addr=2048), picks[tile[0, 1] & 1 :][:1, :8])
             pt.pipe_barrier("MTE2")
     elif op in (SCATTER, GATHER):
+        pt.pipe_barrier("ALL")
         pt.tload(indices, picks[b : b + 1, :2])
         pt.pipe_barrier("ALL")
         if op == SCATTER:
@@ -50,7 +51,7 @@ def by_polling(op, a, b, c, g, words, world):
         pt.texpands(one := pt.Tile(pt.i32, (1, 16), addr=3072), 1)
         pt.set_wait_flag("V", "MTE3", 3)
         pt.tstore(words[b : b + 1, :16], one, atomic="AtomicAdd")
-        pt.set_wait_flag("MTE3", "V", 3)
+        pt.set_wait_flag("MTE3", "S", 3)
     elif op == RECEIVE:
         while words[b, 0] < c:
             pass
