@@ -14,6 +14,7 @@ from ptile.runtime.buffers import HOST_CACHE_LINE
 PANEL = 16  # columns: the width of an accumulator's fractals, so that it needs no repacking
 SHORT = 4  # the rows of the block that takes what the tall ones leave; fewer would wait on their own sums
 EXCESS = 128
+_DEEP = 256  # a block of this depth prefetches the next block's rows of `a`. For shallow ones that proved slower
 _PAGE = 4096
 _STREAMS, _CHUNK = 4, 64 << 10  # memory gives one core most where it reads a few runs at once, each of some pages
 _THIN_DEPTH = 8  # rows of `b` that a thin product reads side by side
@@ -167,7 +168,7 @@ class ProductWriter:
     def _look_ahead(self, row: Int, col: Int, left: str) -> list[tuple[str, int]]:
         """What a tall block prefetches: runs of memory, each with its bytes for a step along the depth.
 
-        They are its rows of `a`, and its share of the next panels of `b`. Operands that were packed long ago have left
+        They are rows of `a`, and its share of the next panels of `b`. Operands that were packed long ago have left
         the cache, so beside the last panel come those of the next product. Prefetching a share all at once would hold
         up the block's own loads.
         """
@@ -180,7 +181,8 @@ class ProductWriter:
         blocks = max(most_rows // self.tall, 1)
         pace = min(-(-self.panels * PANEL * size // blocks), HOST_CACHE_LINE // self.unroll)
         share = code.offset(following, code.mul(code.divmod(row, self.tall)[0], pace * most_depth))
-        return [(code.offset(left, code.select(is_last, a.ahead, 0)), self.tall * size), (share, pace)]
+        below = code.mul(a.rows.strides[0], self.tall * size * (most_depth >= _DEEP))
+        return [(code.offset(left, code.select(is_last, a.ahead, below)), self.tall * size), (share, pace)]
 
     def _deeper(self, totals: list[str], left: str, rights: list[str], k: Int, turn: int) -> list[str]:
         """The sums after step `k + turn` along the depth."""
