@@ -46,6 +46,34 @@ def test_what_is_left_of_an_earlier_item_is_undefined(target):
     assert finding.kind == "uninitialized" and "beyond the pushed item" in finding.message
 
 
+@pt.kernel(sync="auto")
+def tiles_and_views(out, x, ring, by_view):
+    """An item that is pushed as a tile has ten rows, one that is filled through a view sixteen, and all are used."""
+    fifo = pt.Fifo(0, "DIR_C2V_GM", 1024, 1, gm=ring)
+    for k in range(4):
+        with pt.cube():
+            acc = product(x, 10)
+            if by_view >> k & 1:
+                slot = pt.talloc(fifo, pt.GlobalTensor(ring, (16, 16), (16, 1)), split="TILE_UP_DOWN")
+                pt.tstore(slot, product(x))
+                pt.tpush(fifo, slot, split="TILE_UP_DOWN")
+            else:
+                pt.tpush(fifo, acc, split="TILE_UP_DOWN")
+        with pt.vector():
+            half, top = pt.Tile(pt.f32, (8, 16)), 16 * k + 8 * pt.subblock_idx()
+            pt.tpop(fifo, half, split="TILE_UP_DOWN")
+            pt.tstore(out[top : top + 8], half)
+
+
+@pytest.mark.parametrize("checker", ["observer", "compiled"])
+def test_a_fifo_may_be_given_both_tiles_and_views(checker, monkeypatch):
+    monkeypatch.setenv("PTILE_CHECKER", checker)
+    for by_view, short in ((0b1111, []), (0b1011, [1]), (0b0101, [2]), (0, [4])):
+        report = tiles_and_views.check(zeros(64, 16), X, zeros(256), by_view)
+        assert [finding.count for finding in report.findings] == short, report
+        assert (report.observed_because is None) == (checker == "compiled")
+
+
 @pt.kernel(target="a5", sync="auto")
 def short_item_on_the_chip(out, x, pushed, kept, in_place: pt.Const):
     fifo = pt.Fifo(0, "DIR_C2V", 1024, 1)

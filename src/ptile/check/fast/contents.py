@@ -52,7 +52,7 @@ def follow(judge: Judge, core: JudgedCore, source: RecordSite, deeds: Deed) -> N
     """`Contents.step`, and `check_overlaps`."""
     judge.question_length, deed, last, taint = QUESTION_HEAD, deeds, deeds, NULL
     while deed:
-        if deed.part.in_ring and deed.part.mode == READ:
+        if deed.part.in_ring and deed.part.mode == READ and deed.occasion.came_as_tile:
             _expire(judge, deed)
         if deed.memory.followed and deed.part.mode in (READ, ADD):
             found = _read(judge, deed)

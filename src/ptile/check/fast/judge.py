@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import cast
 
 from ptile.check.fast import asking, contents, line_cache, ordering, picks, queues, shadow, structs
-from ptile.check.fast.cells import linked, new
+from ptile.check.fast.cells import linked, new, pop, push
 from ptile.check.fast.clocks import PIPES, S
 from ptile.check.fast.structs import (
     EXACT,
@@ -102,6 +102,7 @@ def _count_item(judge: Judge, core: JudgedCore, source: RecordSite) -> None:
     if source.kind == structs.ITEM:
         core.occasion.item = core.runner.items[source.ring]
         core.runner.items[source.ring] += 1
+        _note_filling(judge, core, source, core.occasion.item)
     if source.kind == structs.CLOSE or source.is_push:
         last = block.pushes
         while last and last.value != source.ring:
@@ -109,6 +110,19 @@ def _count_item(judge: Judge, core: JudgedCore, source: RecordSite) -> None:
         if not last:
             last = block.pushes = linked(judge, NULL, source.ring, block.pushes)
         last.held = core.occasion if source.is_push else NULL
+
+
+def _note_filling(judge: Judge, core: JudgedCore, source: RecordSite, item: int) -> None:
+    """No core is still at an item whose slot has been filled twice since."""
+    items = queues.channel_of(judge, core.block.cores[0], ordering.TILE_ITEMS + source.ring)
+    if source.is_push and source.has_tile:
+        push(judge, items, NULL, item)
+    while not source.is_push and items.count and items.oldest.value < item - 2 * source.slot_count:
+        pop(items)
+    link = NULL if source.is_push else items.oldest
+    while link and link.value != item:
+        link = link.next
+    core.occasion.came_as_tile = link is not NULL
 
 
 def _begin(judge: Judge, berth: Berth, number: int) -> None:

@@ -35,6 +35,7 @@ IDS = 2 * SECOND_CORE  # of cross-core flags of one sort
 _JOINING = CROSS_CORE + 2 * IDS
 _GATHERING = 2 * CROSS_CORE  # added to the label of a signal, for the queue of the cores that have sent it
 _SENT = 4 * CROSS_CORE  # from here on, the labels of a core's latest signals on each flag
+TILE_ITEMS = 5 * CROSS_CORE  # likewise, of the items under way in each FIFO that were pushed as tiles
 _RANK = 8 * CROSS_CORE  # keeps the gatherings of ranks apart
 
 

@@ -20,7 +20,6 @@ from ptile.check.fast.contents import QUESTION_HEAD
 from ptile.check.fast.recording import MODES, Doubt, LogSource
 from ptile.check.fast.records import CheckLogging
 from ptile.check.fast.templates import StepTemplate
-from ptile.check.fifos import ring_of
 from ptile.check.handover import Arrangement, arrangement_of
 from ptile.check.overlaps import check_overlaps
 from ptile.check.pipes import NUMBERS
@@ -190,7 +189,7 @@ class Plans:
             "is_scratch": touch.scratch,
             "is_hidden": touch.is_hidden_scratch,
             "in_accumulator": touch.access.space == TileType.Acc,
-            "in_ring": touch.is_global and site.fifo is not None and ring_of(site) in self._logging.pushed_rings,
+            "in_ring": touch.is_global and site.fifo is not None,
             "bits": touch.access.dtype.bits,
             "overtaking": overtaking,
         }

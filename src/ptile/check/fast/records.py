@@ -80,7 +80,6 @@ class CheckLogging(LoggingPrograms):
         self.rings: dict[Hashable, int] = {}
         self.arena, self.index_room = Arena(), 0
         self._most_positions = max((max(t.spec.nbytes, t.spec.rows * t.spec.cols) for t in program.tiles), default=0)
-        self.pushed_rings = self._rings_of_tiles()
         self.polled: dict[Step, frozenset[ArrayParam]] = {}  # the steps that a guide follows, and what each polls
 
     def _steps_that_need_values(self) -> Iterator[Step]:
@@ -100,14 +99,6 @@ class CheckLogging(LoggingPrograms):
         if site.is_push:
             return structs.TWIN * is_global
         return structs.TWIN_IF_COMPUTED * (self._has_twins and (is_global or step.dst.space == TileType.Mat))
-
-    def _rings_of_tiles(self) -> set[Ring]:
-        """The rings whose items are pushed as tiles. The kernel fills those of the others through views."""
-        pushes = [site for site in self.sites.values() if site.fifo and site.name == "tpush"]
-        kinds = {(ring_of(site), "tile" in _issue(site).call.arguments) for site in pushes}
-        if len(kinds) > len(dict(kinds)):
-            raise Doubt("both tiles and views are pushed into one FIFO")
-        return {ring for ring, has_tile in kinds if has_tile}
 
     def _body(self, body: Body, owner: Stmt | None) -> Body:
         """Its first record also stands for its statements that are no instructions."""
@@ -175,7 +166,8 @@ class CheckLogging(LoggingPrograms):
     def _counting(self, issue: ExpandedCall) -> Iterator[Step]:
         site = self.sites[issue]
         if site.fifo and site.name in ("tpush", "tpop") and issue.steps:
-            yield self._log(LogSource({"kind": structs.ITEM} | self._fifo_fields(site)))
+            known = {"kind": structs.ITEM, "has_tile": "tile" in issue.call.arguments, "slot_count": site.fifo.slot_num}
+            yield self._log(LogSource(known | self._fifo_fields(site)))
         elif site.fifo and site.name == "close_fifo" and issue.steps:
             fifo, direction = ring_of(site)
             yield self._log(LogSource({"kind": structs.CLOSE, "ring": self._ring((fifo, not direction))}))
@@ -252,11 +244,6 @@ class CheckLogging(LoggingPrograms):
         """A step has a bit for each of its variables that may be undefined."""
         doubtful = (each for each in dict.fromkeys(variables_in(step)) if each in self.scalars) if bits else ()
         return {variable for k, variable in enumerate(doubtful) if bits >> k & 1}
-
-
-def _issue(site: Site) -> ExpandedCall:
-    assert isinstance(site.stmt, ExpandedCall)
-    return site.stmt
 
 
 def _derived(lowered: tuple[Program, ...], reads: Iterable[Read]) -> set[Var]:

@@ -73,6 +73,8 @@ class RecordSite(Struct):
     final: int
     ring: int  # of an instruction on a FIFO, counted from 1
     is_push: int
+    has_tile: int
+    slot_count: int
     audience: int
     credit: int
     from_peer: int
@@ -302,6 +304,7 @@ class Occasion(Cell):
     trip: Trip
     earlier: int
     item: int
+    came_as_tile: int  # for a pop, unless the kernel filled its item through a view
     chained_at: int
 
 
