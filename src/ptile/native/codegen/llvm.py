@@ -3,7 +3,7 @@
 import hashlib
 import itertools
 import struct
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, lru_cache, reduce
 
@@ -45,6 +45,7 @@ class LlvmModule:
         self.cpu = cpu
         self._declarations: dict[str, None] = {}
         self._routines: dict[str, str] = {}
+        self._shared: dict[Hashable, str] = {}
 
     def declare(self, name: str, result: str, parameters: Sequence[str]) -> None:
         self._declarations[f"declare {result} @{name}({', '.join(parameters)})"] = None
@@ -54,6 +55,12 @@ class LlvmModule:
         if definition not in self._routines:
             self._routines[definition] = f"@routine{hashlib.sha256(definition.encode()).hexdigest()[:24]}"
         return self._routines[definition]
+
+    def shared(self, key: Hashable, write: Callable[[], str]) -> str:
+        """The name of a routine that many others call. `write` makes it, once for each key."""
+        if key not in self._shared:
+            self._shared[key] = write()
+        return self._shared[key]
 
     def text(self, entry: str) -> str:
         routines = [f"define internal fastcc void {name}{body}" for body, name in self._routines.items()]

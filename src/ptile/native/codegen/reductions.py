@@ -39,8 +39,8 @@ class ReduceWriter:
 
         return formulas.emit(self.code, self.value, width, leaf, self.code.uniform, order)
 
-    def _fold(self, a: str, b: str, width: int) -> str:
-        return formulas.emit(self.code, self.folding, width, lambda node: a if node.op == "a" else b)
+    def _fold(self, a: str, b: str, width: int, code: Routine | None = None) -> str:
+        return formulas.emit(code or self.code, self.folding, width, lambda node: a if node.op == "a" else b)
 
     def _store(self, row: Int, col: Int, width: int, total: str) -> None:
         result = formulas.emit(self.code, self.result, width, lambda _: total, self.code.uniform)
@@ -69,7 +69,8 @@ class ReduceWriter:
                 place = code.offset(totals, code.mul(row.index, width), kind)
                 total = self._row_totals(code.add(band.index, row.index), width, place)
                 code.do(f"store {vector_type(self.dtype, width)} {total}, ptr {place}, align 1")
-            code.do(f"store {vector_type(self.dtype, _PART)} {self._across(totals, width)}, ptr {totals}")
+            across = code.module.shared((self.step.fold, self.dtype, width), lambda: self._across(width))
+            code.invoke(across, ("ptr", totals))
             self._store_column(band.index, count, totals)
 
     def _row_totals(self, row: Int, width: int, spare: str) -> str:
@@ -90,27 +91,28 @@ class ReduceWriter:
             code.do(f"store {vector_type(self.dtype, count)} {self._values(row, col, count)}, ptr {lane}, align 1")
         return self._fold(total, code.once(f"load {kind}, ptr {spare}, align 1"), width)
 
-    def _across(self, totals: str, width: int) -> str:
-        """Folds the running totals of eight rows in pairs, into a vector with a lane for each row.
+    def _across(self, width: int) -> str:
+        """The routine that folds the running totals of eight rows in pairs, and leaves their eight results first.
 
         Two vectors give one, of their even lanes folded with their odd ones, so no lane is idle. The first two rounds
         keep within halves of a vector, which is quicker.
         """
-        code, kind = self.code, vector_type(self.dtype, _PART)
+        code, kind = Routine(self.code.module), vector_type(self.dtype, _PART)
+        totals, parts = code.parameter("ptr", 0), []
         in_halves = [[k + lane for lane in (0, 2, 8, 10, 4, 6, 12, 14)] for k in (0, 1)]
         of_halves = [[k + lane for lane in (0, 1, 2, 3, 8, 9, 10, 11)] for k in (0, 4)]
-        parts = []
         for first in range(0, width, _PART):
             places = (code.offset(totals, row * width + first, element_type(self.dtype)) for row in range(_PART))
             vectors = [code.once(f"load {kind}, ptr {place}, align 1") for place in places]
             for picks in (in_halves, in_halves, of_halves):
                 pairs = zip(vectors[::2], vectors[1::2])
                 sides = [[code.shuffle(kind, a, b, each) for each in picks] for a, b in pairs]
-                vectors = [self._fold(even, odd, _PART) for even, odd in sides]
+                vectors = [self._fold(even, odd, _PART, code) for even, odd in sides]
             parts += vectors
         while len(parts) > 1:
-            parts = [self._fold(a, b, _PART) for a, b in zip(parts[::2], parts[1::2])]
-        return parts[0]
+            parts = [self._fold(a, b, _PART, code) for a, b in zip(parts[::2], parts[1::2])]
+        code.do(f"store {kind} {parts[0]}, ptr {totals}")
+        return code.finish()
 
     def _store_column(self, first: Int, count: Int, totals: str) -> None:
         code, dst = self.code, self.dst
