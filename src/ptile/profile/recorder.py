@@ -1,6 +1,5 @@
 """Turns a launch into events. Only the arithmetic that an index or a branch needs is done."""
 
-import ctypes
 from array import array
 from collections.abc import Callable
 from contextlib import closing, suppress
@@ -92,8 +91,7 @@ class Recording:
         log = code.new_log()
 
         def start(who: CoreId, buffers: Buffers) -> Running:
-            blocks = ctypes.c_int64(who.block), who.block + 1
-            core = LoggingCore(code, self.launch, who, blocks, buffers, log.ctypes.data, MAX_STEPS)
+            core = LoggingCore(code, self.launch, who, buffers, log.ctypes.data, MAX_STEPS)
             return _turns(core, Recorder(core.state, who, self), log.ctypes.data)
 
         try:

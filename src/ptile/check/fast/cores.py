@@ -14,6 +14,7 @@ from ptile.ir.program import SUBBLOCK_IDX, SUBBLOCK_NUM, Program, While
 from ptile.ir.steps import Await, Host, Signal
 from ptile.native.codegen.entry import StopSite
 from ptile.native.engine import NativeCode, Worker
+from ptile.native.frame import END_BLOCK
 from ptile.native.subset import WORD
 from ptile.native.tuning import Tuned
 from ptile.native.tuning.assumptions import Setting
@@ -56,27 +57,30 @@ def at_stop(site: StopSite, prints: bool, runs_ahead: bool = False) -> int:
 
 
 class LoggingCore:
-    """A core that takes blocks from a `counter` until that reaches `end`. Cores can share a log that each empties."""
+    """A core that runs its own block, or those that it is told to `take`. Cores can share a log that each empties."""
 
     def __init__(
         self,
         code: LoggingCode,
         launch: Launch,
         who: CoreId,
-        blocks: tuple[ctypes.c_int64, int],
         buffers: Buffers | None,
         log: int,
         budget: int,
     ) -> None:
-        self._launch, self._budget, self._counter = launch, budget, blocks[0]
+        self._launch, self._budget, self._counter = launch, budget, ctypes.c_int64(who.block)
         self.worker = worker = Worker(code.codes[who.kind], buffers)
-        worker.begin(launch, *blocks, _FUEL)
+        worker.begin(launch, self._counter, who.block + 1, _FUEL)
         given = {SUBBLOCK_IDX: who.subblock, SUBBLOCK_NUM: who.subblocks, BUDGET: budget}
         for variable, value in (given | {CURSOR: log, LOG_END: log + WORD * _LOG_WORDS}).items():
             worker.set(variable, value)
         self._deciding = code.deciding
         self._probe: tuple[list[str] | None, list[Bytes] | None] = None, None
         self.state = CoreState(worker.frame, worker.buffers, launch.arrays())
+
+    def take(self, blocks: range) -> None:
+        self._counter.value = blocks.start
+        self.worker.set(END_BLOCK, blocks.stop)
 
     def lend(self, space: str, memory: Bytes) -> None:
         """Gives the core one more buffer."""

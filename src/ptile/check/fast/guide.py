@@ -65,7 +65,7 @@ class GuidedLaunch(WatchedLaunch):
         if not who.number:
             self._berth = idle.pop() if (idle := self.idle[who.rank]) else self.judging.new_berth(who.rank)
             view(structs.Berth, self._berth).running = self.cores
-        runner = self.judging.seat(self._berth, launch, who, (ctypes.c_int64(who.block), who.block + 1), buffers)
+        runner = self.judging.seat(self._berth, launch, who, buffers)
         self.guides[who] = Guide(self, who, runner)
         return self.guides[who].run()
 

@@ -260,7 +260,7 @@ class _Jury:
         self._judges, self._shared, self._uncalled = judges, judges[0].shared, min(threads, pool.MAX_THREADS) - 1
         self._futures: list[Future[None]] = []
         self._is_over = False
-        self._shared.on_pulse = self._pulse
+        self._shared.on_pulse, self._shared.threads = self._pulse, self._uncalled + 1
 
     def run(self) -> None:
         try:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import ctypes
+import threading
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache, partial
-from itertools import count
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
@@ -111,8 +111,15 @@ class LaunchPass:
         self.closeness, self.values, self.budget = closeness, values, budget
         self.picks_up_to = structs.EXACT if closeness and kernel.has_partial_tables else closeness
         self.plans, self.arrays, self.prints = kernel.plans(), self.launch.arrays(), prints
-        self.counter, self.numbers = ctypes.c_int64(), count()  # of the next block, for native code and for Python
+        self.threads, self._blocks, self._lock = 1, range(self.launch.blocks), threading.Lock()
         self.on_pulse: Callable[[], None] = lambda: None
+
+    def next_blocks(self) -> range:
+        """A thread's share of those that are left. Neighbours often touch adjacent bytes, whose segments merge."""
+        with self._lock:
+            count = 1 if self.kernel.takes_turns else -(-len(self._blocks) // self.threads)
+            blocks, self._blocks = self._blocks[:count], self._blocks[count:]
+        return blocks
 
 
 class Judging:
@@ -294,22 +301,22 @@ class Judging:
         self.shared.on_pulse()
 
     def berth(self, idle: int, _: int) -> int:
-        shared, schedule = self.shared, self.kernel.schedule
-        block = next(shared.numbers) if self.kernel.takes_turns else shared.launch.blocks * bool(self.cores)
-        if block >= shared.launch.blocks:
+        """Blocks that never take turns all run on one core."""
+        schedule, takes_turns = self.kernel.schedule, self.kernel.takes_turns
+        if not (blocks := self.shared.next_blocks()):
             return 0
         berth = idle or self.new_berth(None)
-        for who, buffers in zip(schedule.cores(block), schedule.buffers() if self.kernel.takes_turns else [None]):
-            blocks = (shared.counter, shared.launch.blocks) if buffers is None else (ctypes.c_int64(block), block + 1)
-            self.seat(berth, shared.launch, who, blocks, buffers)
+        if takes_turns or not idle:
+            for who, buffers in zip(schedule.cores(blocks.start), schedule.buffers() if takes_turns else [None]):
+                self.seat(berth, self.shared.launch, who, buffers)
+        if not takes_turns:
+            next(iter(self.cores.values())).take(blocks)
         return berth
 
-    def seat(
-        self, berth: int, launch: Launch, who: CoreId, blocks: tuple[ctypes.c_int64, int], buffers: Buffers | None
-    ) -> int:
+    def seat(self, berth: int, launch: Launch, who: CoreId, buffers: Buffers | None) -> int:
         """Gives a new `LoggingCore` to a runner of the berth, and returns the runner."""
         address: int = words_at(view(structs.Berth, berth).runners, self.state.core_count)[who.number]
-        core = LoggingCore(self.kernel, launch, who, blocks, buffers, self.state.log, self.shared.budget)
+        core = LoggingCore(self.kernel, launch, who, buffers, self.state.log, self.shared.budget)
         if self._indices.size:
             core.lend(INDICES, self._indices)
             core.worker.set(PICKS_UP_TO, self.shared.picks_up_to)

@@ -15,6 +15,7 @@ from ptile.native.subset import NULL, WORD, Array, calloc, free
 _PAGE_BITS = 13
 PAGE, _STOP_BITS = 1 << _PAGE_BITS, _PAGE_BITS + 1
 _STRIP_BITS, _SCATTER = 7, 1021
+_FEW_STEPS = 3  # along a page's list, which cost less than a look at the strips
 _SEARCHED = 16  # of the latest styles, for one that fits
 DEFINED, SPOILT = MODES, MODES + 1  # beside the modes of access, what `find_runs` can look for
 
@@ -112,10 +113,12 @@ def cut(judge: Judge, memory: Shadow, start: int, stop: int) -> Segment:
     segment: Segment = hint[0]
     if not (segment and segment.start <= start and segment.start >> _PAGE_BITS == start >> _PAGE_BITS):
         segment = _page(judge, memory, start >> _PAGE_BITS)
-    if segment.stop <= start:
+    for _ in range(_FEW_STEPS):
+        if segment.stop > start:
+            break
         segment = segment.next
-        if segment.stop <= start:
-            segment = _search(judge, memory, segment, start)
+    if segment.stop <= start:
+        segment = _search(judge, memory, segment, start)
     if segment.start < start:
         segment = _split(judge, segment, start)
     if segment.stop > stop:
