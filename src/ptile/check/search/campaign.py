@@ -18,6 +18,7 @@ from ptile.check.search.space import Point, SizeGrid, volume
 from ptile.errors import PtileError
 
 _CHECK_PRICE, _CALL_PRICE = 2000, 150  # of a launch, and of each call of its kernel, whose shapes may be new
+_SEAT_PRICE = 200  # of a core that takes turns, in one pass
 _LINK_PRICE = 100_000  # of compiling a version's checker
 _OBSERVED_PRICE, _COARSE_PRICE, _EXACT_PRICE = 100, 0.5, 2  # of a step
 _BYTES_PER_PRICE = 400
@@ -140,6 +141,7 @@ class Campaign:
             left = max(probe.version.allowance - self._spent[probe.version], 0)
             price += min(steps, left) * _OBSERVED_PRICE + _LINK_PRICE * (0 < left < steps)
         is_exact = bool(self._smallest) if has_findings is None else has_findings
+        price += probe.seats * _SEAT_PRICE * (4 if is_exact else 1)
         return price + steps * (_OBSERVED_PRICE if self._is_observed else _EXACT_PRICE if is_exact else _COARSE_PRICE)
 
     def _check_all(self, points: Iterable[Point]) -> None:

@@ -54,6 +54,7 @@ class Probe(NamedTuple):
     is_refused: bool = False
     is_cut_short: bool = False
     version: Scout | None = None
+    seats: int = 0  # cores that take turns
 
     @property
     def is_large(self) -> bool:
@@ -124,10 +125,9 @@ class Prober:
         features, misses = self._features(scout.gauges, numbers, readings)
         nbytes = sum(array.array.nbytes for array in prepared.launch.arrays().values())
         divisors = frozenset(divisor for divisor in readings.divisors if divisor > 1)
-        costs = readings.steps, readings.work, nbytes
-        return Probe(
-            point, features | instructions, misses, divisors, *costs, readings.is_refused, readings.is_cut_short, scout
-        )
+        costs, ending = (readings.steps, readings.work, nbytes), (readings.is_refused, readings.is_cut_short)
+        seats = scout.seats * prepared.launch.blocks
+        return Probe(point, features | instructions, misses, divisors, *costs, *ending, scout, seats)
 
     def _scout(self, lowered: tuple[Program, ...]) -> tuple[Scout, list[int], int]:
         """A version's scout, a number for each of its gauges, and the features that say which instructions it has."""

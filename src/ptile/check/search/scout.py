@@ -28,7 +28,7 @@ from ptile.ir.tensor import ArrayParam
 from ptile.reference.core import CoreState
 from ptile.reference.scalars import PythonSource
 from ptile.runtime.launch import Launch
-from ptile.runtime.scheduler import SchedulePlan
+from ptile.runtime.scheduler import SchedulePlan, needs_scheduler
 
 Measure = Literal["order", "equality", "remainder", "quotient", "trips", "truth"]
 _INFIX = {name: symbol for name, symbol in SYMBOLS.items() if name not in ("shl", "truediv")}
@@ -303,6 +303,7 @@ class Scout:
     """Runs only the scalar code of an expanded kernel's launches, one core at a time, and takes readings.
 
     It never writes to an argument. `calls` are the kernel's, and `allowance` is what the observer has for its checks.
+    `seats` is the number of a block's cores if they take turns, and otherwise 0.
 
     Steps are run only where a scalar depends on them. Unless `is_exact`, some scalar depends on a store to global
     memory or on another core, so the readings are a guess.
@@ -311,6 +312,7 @@ class Scout:
     def __init__(self, lowered: tuple[Program, ...]) -> None:
         self._plan = SchedulePlan(lowered)
         self.calls, self.allowance = list(every(ExpandedCall, *lowered)), allowance(lowered)
+        self.seats = len(self._plan.cores(0)) * needs_scheduler(lowered)
         self.gauges: list[Gauge] = []
         self.constants: set[int] = set()
         self._ordinals: dict[Hashable, int] = {}
