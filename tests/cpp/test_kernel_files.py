@@ -48,6 +48,12 @@ def test_a_name_that_fits_one_kernel_is_enough(tmp_path):
     assert caught.value.details == ["ops::put<int, MaskPattern::P1010>"]
 
 
+def test_an_entry_may_share_its_name_with_one_of_ptiles_own_functions(tmp_path):
+    kernel = load_cpp(tmp_path, "__global__ void call(int* out) { *out = 7; }", "call")
+    kernel.run(out := np.zeros(1, np.int32), engine="reference")
+    assert out[0] == 7
+
+
 def test_numbers_keep_their_types(tmp_path):
     text = """enum class Mode : uint8_t { A, B = 200 };
     __global__ void k(int64_t* out, uint8_t a, uint32_t b, uint64_t c, bool d, Mode e, half f, int16_t g) {

@@ -63,6 +63,8 @@ class CoreCode:
 
     def _not_a_kernel(self, entry: str, symbol: str | None) -> PtileError:
         message, fix = f"`{entry}` is not a `__global__` function", "name a kernel, or a function that launches one"
+        if self.left_out:  # the launches may lie in what was left out
+            self._open(self.graph, None)
         if symbol is None or not re.search(r"@cuda(?:ConfigureCall|LaunchDevice)\(", self.module.body(symbol)):
             return PtileError("operand", message, fix, self._home)
         self._choose(symbol)

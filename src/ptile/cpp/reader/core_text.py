@@ -50,7 +50,7 @@ class CoreText:
 
     def __init__(self, source: SourceFile, entry: str | None, target: Target, core: CoreKind) -> None:
         chosen = f"__attribute__((device, used)) auto* {CHOSEN} = &{entry};"
-        after = f'namespace pto {{}} extern "C" {{ namespace ptile::chosen {{ using namespace pto; {chosen} }} }}'
+        after = f'namespace pto {{}} extern "C" {{ namespace __ptile_chosen {{ using namespace pto; {chosen} }} }}'
         self.compilation = Compilation(source, target, core, after if entry else "")
         self._preprocessed, self._headers = self.compilation.preprocess()
         self._contents = self._read()
