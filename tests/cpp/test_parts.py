@@ -1,12 +1,17 @@
 """`run` reads only the functions of a large C++ kernel that a launch reaches, with the results of the whole."""
 
 import pickle
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import numpy as np
 import pytest
 
 import ptile as pt
-from ptile.cpp.reader import call_graph
+from ptile.cpp.reader import call_graph, kernel_file
 from tests.support.cpp import load_cpp
 
 # `arm<N>` adds N to the block's element. Each takes the same share of the kernel.
@@ -113,3 +118,32 @@ def test_a_pickled_kernel_needs_its_file_no_more(tmp_path):
     (tmp_path / "kernel.cpp").unlink()
     assert added(k := pickle.loads(data), 6) == [6]
     assert k.check(np.zeros(16, np.int32), 3).ok
+
+
+def test_a_launcher_whose_launches_lie_in_functions_that_are_left_out(tmp_path, monkeypatch):
+    monkeypatch.setattr("ptile.api.launcher.Launcher._program", lambda *_: None)  # a host's build takes seconds
+    helper = """template <int N> void go(int* out) {
+        int value = N;
+        for (int i = 0; i < N; ++i) value = value * (i >= 0) + (i < 0) * (i + 1) * (i + 2);
+        k<<<1, nullptr, nullptr>>>(out, value);
+    }
+    void start(int* out, int n) { n == 1 ? go<1>(out) : n == 2 ? go<2>(out) : n == 3 ? go<3>(out) : go<4>(out); }"""
+    launcher = load_cpp(tmp_path, f"__global__ void k(int* out, int n) {{ *out = n; }}\n{helper}", "start")
+    assert type(launcher).__name__ == "Launcher"
+
+
+def test_threads_that_read_parts_at_once_leave_the_limit_on_recursion_as_it_was(tmp_path, monkeypatch):
+    """Each gives the other time to begin its reading, and one then ends well after the other."""
+    k, limit, lifted = kernel(tmp_path, SWITCH), sys.getrecursionlimit(), kernel_file.KernelFile._lifted
+    meeting, limits = threading.Barrier(2, timeout=0.1), []
+
+    def slowly(*given):
+        with suppress(threading.BrokenBarrierError):
+            time.sleep(0.1 * meeting.wait())
+        limits.append(sys.getrecursionlimit())
+        return lifted(*given)
+
+    monkeypatch.setattr(kernel_file.KernelFile, "_lifted", slowly)
+    with ThreadPoolExecutor(2) as pool:
+        assert list(pool.map(added, [k, k], [5, 6])) == [[5], [6]]
+    assert min(limits) > limit == sys.getrecursionlimit()

@@ -8,8 +8,8 @@ from contextlib import contextmanager
 @contextmanager
 def without_collection() -> Iterator[None]:
     """Python's collector would search the growing structure again and again, so that time outgrew its size."""
-    was_enabled = gc.isenabled()
-    gc.disable()
+    if was_enabled := gc.isenabled():  # otherwise the thread that paused it may just have resumed it
+        gc.disable()
     try:
         yield
     finally:

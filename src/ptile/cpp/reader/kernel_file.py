@@ -2,6 +2,7 @@
 
 import re
 import sys
+import threading
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from copy import copy
@@ -22,6 +23,7 @@ from ptile.machine.dtypes import DType
 
 _MOST_ATTEMPTS = 100
 _MOST_FRAMES = 50_000  # of Python's stack. The lifter takes a few for each case of a `switch` or each `else if`.
+_LIMIT_LOCK = threading.RLock()
 _SIGNALS = re.compile(r"cross_core|intra_block|fifo|tpush|tpop", re.IGNORECASE)
 _UNDECLARED = re.compile(r"(?:use of undeclared identifier|unknown type name|no \w+ named) '(\w+)'")
 
@@ -207,11 +209,14 @@ def _buffers(body: Body) -> set[str]:
 
 @contextmanager
 def _deep_stack() -> Iterator[None]:
-    limit = sys.getrecursionlimit()
-    sys.setrecursionlimit(max(limit, _MOST_FRAMES))
-    try:
-        yield
-    except RecursionError:
-        raise PtileError("limit", "the kernel's branches are too many or too deep", "use a table or a loop") from None
-    finally:
-        sys.setrecursionlimit(limit)
+    """Raises Python's limit on recursion. All threads share that, so they take turns here."""
+    with _LIMIT_LOCK:
+        limit = sys.getrecursionlimit()
+        sys.setrecursionlimit(max(limit, _MOST_FRAMES))
+        try:
+            yield
+        except RecursionError:
+            fix = "use a table or a loop"
+            raise PtileError("limit", "the kernel's branches are too many or too deep", fix) from None
+        finally:
+            sys.setrecursionlimit(limit)
