@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import ptile as pt
+from ptile.cli.run import run
 from ptile.cpp.reader import call_graph, kernel_file
 from tests.support.cpp import load_cpp
 
@@ -118,6 +119,14 @@ def test_a_pickled_kernel_needs_its_file_no_more(tmp_path):
     (tmp_path / "kernel.cpp").unlink()
     assert added(k := pickle.loads(data), 6) == [6]
     assert k.check(np.zeros(16, np.int32), 3).ok
+
+
+def test_the_command_leaves_no_result_of_an_earlier_run(tmp_path):
+    """With 9 the launch reaches no function that writes `out`."""
+    kernel(tmp_path, SWITCH)
+    for n, expected in ((5, 5), (9, 0)):
+        run(str(tmp_path / "kernel.cpp"), ["zeros:i32:16", str(n)], out=tmp_path, engine="reference")
+        assert np.load(tmp_path / "arg0.npy")[0] == expected
 
 
 def test_a_launcher_whose_launches_lie_in_functions_that_are_left_out(tmp_path, monkeypatch):

@@ -1,5 +1,6 @@
 """`ptile run`."""
 
+import os
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -55,10 +56,14 @@ def run(
     with progress("running"):
         found = kernels.find(kernel, target, sync, include, define, core, dialect)
         values = arguments.parse(found, args, ("run", kernel), blocks)
-        compiled, launch = found._launch(values, {}, blocks, None, only_runs=True)
-        written = {launch.arguments[position].address: param.name for position, param, _ in compiled.outputs}
         given = dict(_arrays(values))
-        outputs = {position: array for position, array in given.items() if array.address in written}
+        earlier = {position for position in given if out and os.path.exists(out / f"arg{position}.npy")}
+        for only_runs in (True, False):  # code that the launch cannot reach may have written an earlier run's file
+            compiled, launch = found._launch(values, {}, blocks, None, only_runs)
+            written = {launch.arguments[position].address: param.name for position, param, _ in compiled.outputs}
+            outputs = {position: array for position, array in given.items() if array.address in written}
+            if earlier <= outputs.keys():
+                break
         paths = {position: out / f"arg{position}.npy" for position in outputs} if out else {}
         if out:
             arguments.protect_inputs(paths.values(), kernel, args)
