@@ -32,9 +32,7 @@ from ptile.runtime.launch import Launch
 if TYPE_CHECKING:
     from ptile.api.kernel import Kernel
 
-_SHARE_AFTER_GENERAL = (
-    0.2  # of the effort, that is spent on a kernel's own versions once its general form has led the way
-)
+_SHARE_AFTER_GENERAL = 0.2  # of the effort, for a kernel's own versions once its general form has led the way
 
 
 class Launches:
