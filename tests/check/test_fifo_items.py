@@ -47,6 +47,31 @@ def test_what_is_left_of_an_earlier_item_is_undefined(target):
 
 
 @pt.kernel(sync="auto")
+def short_item_for_the_cube(out, x, ring, short):
+    """The cube core runs first, so it issues its first pop before anything has been pushed."""
+    fifo = pt.Fifo(0, "DIR_V2C_GM", 1024, 1, gm=ring)
+    for k in range(3):
+        with pt.vector():
+            pt.tload(half := pt.Tile(pt.f32, (8, 16)), x[:8])
+            pt.set_valid(half, 5 if k == short else 8, 16)
+            pt.tpush(fifo, half, split="TILE_UP_DOWN")
+        with pt.cube():
+            pt.tpop(fifo, item := pt.Tile(pt.f32, (16, 16), loc="Mat"), split="TILE_UP_DOWN")
+            left, right = (pt.Tile(pt.f32, (16, 16), loc=loc) for loc in ("Left", "Right"))
+            pt.tmov(left, item)
+            pt.tmov(right, item)
+            pt.tmatmul(acc := pt.Tile(pt.f32, (16, 16), loc="Acc"), left, right)
+            pt.tstore(out[16 * k : 16 * k + 16], acc)
+
+
+@pytest.mark.parametrize("checker", ["observer", "compiled"])
+def test_a_pop_that_is_issued_before_its_push_is_held_to_that_item(checker, monkeypatch):
+    monkeypatch.setenv("PTILE_CHECKER", checker)
+    reports = [short_item_for_the_cube.check(zeros(48, 16), X, zeros(256), short) for short in range(4)]
+    assert [kinds(report) for report in reports] == [["uninitialized"]] * 3 + [[]]
+
+
+@pt.kernel(sync="auto")
 def tiles_and_views(out, x, ring, by_view):
     """An item that is pushed as a tile has ten rows, one that is filled through a view sixteen, and all are used."""
     fifo = pt.Fifo(0, "DIR_C2V_GM", 1024, 1, gm=ring)

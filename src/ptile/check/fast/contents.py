@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, cast
 
-from ptile.check.fast import asking, shadow, structs
+from ptile.check.fast import asking, ordering, queues, shadow, structs
 from ptile.check.fast.asking import report, tally
 from ptile.check.fast.cells import new
 from ptile.check.fast.structs import (
@@ -52,7 +52,7 @@ def follow(judge: Judge, core: JudgedCore, source: RecordSite, deeds: Deed) -> N
     """`Contents.step`, and `check_overlaps`."""
     judge.question_length, deed, last, taint = QUESTION_HEAD, deeds, deeds, NULL
     while deed:
-        if deed.part.in_ring and deed.part.mode == READ and deed.occasion.came_as_tile:
+        if deed.part.in_ring and deed.part.mode == READ and _came_as_tile(judge, deed):
             _expire(judge, deed)
         if deed.memory.followed and deed.part.mode in (READ, ADD):
             found = _read(judge, deed)
@@ -172,6 +172,14 @@ def _new_taint(judge: Judge, reading: Deed, spoiler: Deed) -> Taint:
     taint: Taint = new(judge, TAINT)
     taint.reading, taint.spoiler = reading, spoiler
     return taint
+
+
+def _came_as_tile(judge: Judge, pop: Deed) -> bool:
+    """`FifoLedger.writes_of`. A pop may be issued before its push, so this is known only once it reads."""
+    link = queues.channel_of(judge, pop.agent.block.cores[0], ordering.TILE_ITEMS + pop.source.ring).oldest
+    while link and link.value != pop.occasion.item:
+        link = link.next
+    return link is not NULL
 
 
 def _expire(judge: Judge, pop: Deed) -> None:

@@ -119,10 +119,6 @@ def _note_filling(judge: Judge, core: JudgedCore, source: RecordSite, item: int)
         push(judge, items, NULL, item)
     while not source.is_push and items.count and items.oldest.value < item - 2 * source.slot_count:
         pop(items)
-    link = NULL if source.is_push else items.oldest
-    while link and link.value != item:
-        link = link.next
-    core.occasion.came_as_tile = link is not NULL
 
 
 def _begin(judge: Judge, berth: Berth, number: int) -> None:

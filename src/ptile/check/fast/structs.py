@@ -304,7 +304,6 @@ class Occasion(Cell):
     trip: Trip
     earlier: int
     item: int
-    came_as_tile: int  # for a pop, unless the kernel filled its item through a view
     chained_at: int
 
 
