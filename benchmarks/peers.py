@@ -250,12 +250,16 @@ ROWS = [
 
 
 def best_times(jobs, threads, seconds):
-    """The shortest time of each job. They take three turns each, of one run or more, so that all meet the same load."""
-    best = [float("inf")] * len(jobs)
-    for _ in range(3):
+    """The shortest time of each job. They take three turns or more, of one run or more, so that all meet the same load.
+
+    The turns are short unless threads must settle between them, as the load of a shared host changes within a second.
+    """
+    best, turn = [float("inf")] * len(jobs), seconds / (3 if threads > 1 else 12)
+    finish, rounds = time.perf_counter() + seconds * len(jobs), 0
+    while (rounds := rounds + 1) <= 3 or time.perf_counter() < finish:
         for position, job in enumerate(jobs):
             time.sleep(SETTLING * (threads > 1))
-            end = time.perf_counter() + seconds / 3
+            end = time.perf_counter() + turn
             while (start := time.perf_counter()) < end:
                 job()
                 best[position] = min(best[position], time.perf_counter() - start)
