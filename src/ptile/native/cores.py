@@ -47,7 +47,7 @@ class NativeCores:
         def worker_for(code: NativeCode, next_block: int) -> Worker:
             worker = Worker(code, memory)
             worker.counter.value = next_block
-            worker.begin(launch, worker.counter, core.block + 1, FUEL // 16, serial)
+            worker.begin(launch, worker.counter, core.block + 1, FUEL // 50, serial)
             worker.set(SUBBLOCK_IDX, core.subblock)
             worker.set(SUBBLOCK_NUM, core.subblocks)
             return worker

@@ -19,7 +19,7 @@ SEAT = "seat"  # the address of that thread's pins there
 LAUNCH = "launch"  # a number that no other launch has
 REHEARSES = "rehearses"  # whether only the scalar code is to run
 
-FULL_TANK = 100_000_000  # of fuel: some tens of milliseconds
+FULL_TANK = 320_000_000  # of fuel: some tens of milliseconds
 
 
 def reach(space: str) -> Hashable:
