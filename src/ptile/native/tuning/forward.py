@@ -182,6 +182,8 @@ class Forwarder:
             return False  # a transposing store takes its rows in another order
         if not isinstance(step.dst.space, ArrayParam) and not (operations(formula) and operations(step.value)):
             return True
+        if same(step.dst.shape, (1, 1)):
+            return True
         if not is_dense(step.dst.cols) or same(step.dst.cols.count, 1):
             return is_dense(step.dst.rows) and all(_is_plain(access.T) for access in loads)
         return all(map(_is_plain, loads))
