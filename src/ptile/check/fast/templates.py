@@ -29,11 +29,9 @@ class StepTemplate:
 
     `values` are what a record holds, and `variables` stand for them in `step`.
 
-    The first `key_length` are the shapes and tiles of the `operands`, and an indexed step's own `shape`.
-    Each operand's base follows, and then what only
-    decides where undefined elements go, or the `hops` to other ranks.
-    Arguments that are `constant` are no operands, and variables that are `unknown`
-    are not computed.
+    The first `key_length` are the shapes and tiles of the `operands`, and an indexed step's own `shape`. Each operand's
+    base follows, and then the `hops` to other ranks and what only decides where undefined elements go. Arguments that
+    are `constant` are no operands, and variables that are `unknown` are not computed.
     """
 
     def __init__(self, step: Any, constant: Container[object], unknown: Container[Var]) -> None:
