@@ -8,8 +8,8 @@ A lock guards the header and the table, but is not held while a tile is packed o
 over a pinned tile, and a thread that finds its tile unfinished packs a copy of its own. So none waits for long.
 
 Caching a tile that never comes back only evicts others, so each call site has a credit, its *trust*. Caching a tile not
-seen before spends one, and seeing a tile again earns one. At zero, new tiles are packed at `home`, a fixed place that
-stays in the CPU's cache.
+seen before spends its size, and seeing a tile again earns that. At zero, new tiles are packed at `home`, a fixed place
+that stays in the CPU's cache.
 """
 
 import os
@@ -37,7 +37,7 @@ _ENTRY_WORDS, _TABLE_BITS = 16, 14
 _RING_START = (1 + (1 << _TABLE_BITS)) * _ENTRY_WORDS * 8
 # The words that the frame keeps for each call site.
 _TRUST, _PLACE, _MISSING, _PREVIOUS = _SITE = range(4)
-_MOST_TRUST = 64
+_MOST_TRUST = 4 << 20  # bytes
 _MIXER = 0x9E3779B97F4A7C15 - (1 << 64)
 
 
@@ -109,57 +109,121 @@ def look_up(
     site = code.offset("%frame", entry.layout.reserve(len(_SITE)), "i64")
     pin = code.offset(entry.load(frame.SEAT, "ptr"), side, "i64")
     pointers = [("ptr", pointer) for pointer in (entry.load(frame.SHELF, "ptr"), site, home, pin)]
-    code.invoke(_routine(Routine(code.module), len(key)), *pointers, *(("i64", word) for word in (size, *key)))
+    name = _LookUpWriter(Routine(code.module), len(key)).write()
+    code.invoke(name, *pointers, *(("i64", word) for word in (size, *key)))
     return Shelved(code.word(site, _PLACE, "ptr"), code.compare("ne", code.word(site, _MISSING), 0), pin)
 
 
-def _routine(code: Routine, words: int) -> str:
-    shelf, site, home, own_pin = (code.parameter("ptr", 0) for _ in range(4))
-    size, *key = (code.parameter("i64", 0) for _ in range(1 + words))
-    lock = code.offset(shelf, _LOCK, "i64")
-    code.acquire(lock)
-    launch, ring, top, clock = (code.word(shelf, field) for field in (_LAUNCH, _RING, _TOP, _CLOCK))
-    is_new = code.compare("slt", launch, key[0])  # each launch starts on the same, warm, bytes
-    top = code.select(is_new, code.mul(code.divmod(code.add(top, code.sub(ring, 1)), ring)[0], ring), top)
-    reach = code.sub(ring, 2 * _LARGEST_TILE)  # a tile that is older would soon hold the ring up
-    places = (code.offset(shelf, _PINS + k, "i64") for k in range(2 * _SEATS))
-    pins = [code.once(f"load atomic i64, ptr {place} acquire, align 8") for place in places]
+class _LookUpWriter:
+    """Writes the routine that finds a tile's place. Its key has so many `words`."""
 
-    mixed: Int = 0
-    for word in key[1:]:
-        mixed = code.mul(code.add(code.op(f"xor i64 {mixed}, {code.op(f'lshr i64 {mixed}, 29')}"), word), _MIXER)
-    index = code.mul(code.op(f"lshr i64 {mixed}, {64 - _TABLE_BITS}"), _ENTRY_WORDS)
-    table = code.offset(shelf, _ENTRY_WORDS, "i64")
-    entry = code.offset(table, index, "i64")
-    for line in range(0, _ENTRY_WORDS * 8, HOST_CACHE_LINE):  # the operands push the table out of the cache
-        code.prefetch(code.offset(code.offset(table, code.word(entry, _FOLLOWER), "i64"), line))
-    code.set_word(code.offset(table, code.word(site, _PREVIOUS), "i64"), _FOLLOWER, index)
-    code.set_word(site, _PREVIOUS, index)
-    known = code.all([code.compare("eq", code.word(entry, k), word) for k, word in enumerate(key, _KEY)])
-    stored_at = code.word(entry, _STORED_AT)
-    is_stored = code.all([known, code.compare("sle", code.sub(top, stored_at), reach)])
-    found = code.all([is_stored, *(code.compare("ne", pin, code.add(stored_at, 1)) for pin in pins)])
-    recent = code.all([known, code.compare("sle", code.sub(clock, code.word(entry, _SEEN_AT)), reach)])
+    def __init__(self, code: Routine, words: int) -> None:
+        self.code = code
+        self.shelf, self.site, self.home, self.pin = (code.parameter("ptr", 0) for _ in range(4))
+        self.size, *self.key = (code.parameter("i64", 0) for _ in range(1 + words))
+        self.lock = code.offset(self.shelf, _LOCK, "i64")
+        code.acquire(self.lock)
+        self.ring, self.top, self.clock = (code.word(self.shelf, field) for field in (_RING, _TOP, _CLOCK))
+        self.reach = code.sub(self.ring, 2 * _LARGEST_TILE)  # a tile that is older would soon hold the ring up
 
-    trust = code.word(site, _TRUST)
-    comes_back = code.op(f"or i1 {is_stored}, {recent}")
-    changed = code.select(comes_back, code.minimum(code.add(trust, 1), _MOST_TRUST), code.sub(trust, 1))
-    wanted = code.op(f"or i1 {comes_back}, {code.compare('sgt', trust, 0)}")
-    code.set_word(site, _TRUST, code.select(wanted, changed, 0))
+    def write(self) -> str:
+        """Tiles mostly come back in the order that they had before, so it first tries the last one's follower."""
+        code, site = self.code, self.site
+        previous = self._entry(code.word(site, _PREVIOUS))
+        index = code.word(previous, _FOLLOWER)
+        entry = self._entry(index)
+        stored_at = code.word(entry, _STORED_AT)
 
-    overrun = code.sub(code.add(top, size), ring)  # storing this tile would overwrite any that lies before here
-    has_room = [code.compare("uge", code.sub(pin, 1), overrun) for pin in pins]  # an unused pin is 0, and so passes
-    stores = code.all([wanted, code.op(f"xor i1 {is_stored}, true"), *has_room])
-    stored_at = code.select(is_stored, stored_at, code.select(stores, top, 0))
-    is_shelved = code.op(f"or i1 {found}, {stores}")
-    place = code.offset(code.offset(shelf, _RING_START), code.op(f"urem i64 {stored_at}, {ring}"))
-    code.set_word(site, _PLACE, code.select(is_shelved, place, home, "ptr"), "ptr")
-    code.set_word(site, _MISSING, code.select(found, 0, 1))
-    code.set_word(own_pin, 0, code.select(is_shelved, code.add(stored_at, code.select(found, 0, 1)), 0))
-    for field, value in enumerate((stored_at, clock, *key), _STORED_AT):
-        code.set_word(entry, field, value)
-    code.set_word(shelf, _LAUNCH, code.select(is_new, key[0], launch))
-    code.set_word(shelf, _TOP, code.add(top, code.select(stores, size, 0)))
-    code.set_word(shelf, _CLOCK, code.add(clock, code.select(is_stored, 0, size)))
-    code.release(lock)
-    return code.finish()
+        def follow() -> None:
+            self._visit(index)
+            code.set_word(site, _TRUST, self._more_trust())
+            self._answer(self._place(stored_at), 0, stored_at)
+
+        is_there = [self._has_key(entry), self._is_near(stored_at, self.top), self._is_packed(stored_at)]
+        code.either(code.all(is_there), follow, lambda: self._search(previous))
+        code.release(self.lock)
+        return code.finish()
+
+    def _entry(self, index: Int) -> str:
+        return self.code.offset(self.code.offset(self.shelf, _ENTRY_WORDS, "i64"), index, "i64")
+
+    def _pins(self) -> list[str]:
+        places = (self.code.offset(self.shelf, _PINS + k, "i64") for k in range(2 * _SEATS))
+        return [self.code.once(f"load atomic i64, ptr {place} acquire, align 8") for place in places]
+
+    def _has_key(self, entry: str) -> str:
+        code = self.code
+        return code.all([code.compare("eq", code.word(entry, k), word) for k, word in enumerate(self.key, _KEY)])
+
+    def _is_near(self, then: Int, now: Int) -> str:
+        return self.code.compare("sle", self.code.sub(now, then), self.reach)
+
+    def _is_packed(self, stored_at: Int) -> str:
+        return self.code.all([self.code.compare("ne", pin, self.code.add(stored_at, 1)) for pin in self._pins()])
+
+    def _place(self, stored_at: Int) -> str:
+        code = self.code
+        return code.offset(code.offset(self.shelf, _RING_START), code.op(f"urem i64 {stored_at}, {self.ring}"))
+
+    def _more_trust(self) -> Int:
+        code = self.code
+        return code.minimum(code.add(code.word(self.site, _TRUST), self.size), _MOST_TRUST)
+
+    def _visit(self, index: Int) -> None:
+        code, entry = self.code, self._entry(index)
+        for line in range(0, _ENTRY_WORDS * 8, HOST_CACHE_LINE):  # the operands push the table out of the cache
+            code.prefetch(code.offset(self._entry(code.word(entry, _FOLLOWER)), line))
+        code.set_word(self.site, _PREVIOUS, index)
+        code.set_word(entry, _SEEN_AT, self.clock)
+
+    def _answer(self, place: str, is_missing: Int, pin: Int) -> None:
+        self.code.set_word(self.site, _PLACE, place, "ptr")
+        self.code.set_word(self.site, _MISSING, is_missing)
+        self.code.set_word(self.pin, 0, pin)
+
+    def _is_recent(self, entry: str) -> str:
+        is_current = self.code.compare("eq", self.code.word(entry, _KEY), self.key[0])
+        return self.code.all([is_current, self._is_near(self.code.word(entry, _SEEN_AT), self.clock)])
+
+    def _hashed(self) -> Int:
+        """Two tiles with one entry would evict each other at every use, so the later takes the entry's neighbour."""
+        code = self.code
+        mixed: Int = 0
+        for word in self.key[1:]:
+            mixed = code.mul(code.add(code.op(f"xor i64 {mixed}, {code.op(f'lshr i64 {mixed}, 29')}"), word), _MIXER)
+        index = code.mul(code.op(f"lshr i64 {mixed}, {64 - _TABLE_BITS}"), _ENTRY_WORDS)
+        entry = self._entry(index)
+        is_taken = code.all([self._is_recent(entry), code.op(f"xor i1 {self._has_key(entry)}, true")])
+        return code.select(is_taken, code.op(f"xor i64 {index}, {_ENTRY_WORDS}"), index)
+
+    def _search(self, previous: str) -> None:
+        code, shelf, size, ring, key = self.code, self.shelf, self.size, self.ring, self.key
+        launch = code.word(shelf, _LAUNCH)
+        is_new = code.compare("slt", launch, key[0])  # each launch starts on the same, warm, bytes
+        top = code.select(is_new, code.mul(code.divmod(code.add(self.top, code.sub(ring, 1)), ring)[0], ring), self.top)
+        entry = self._entry(index := self._hashed())
+        known, stored_at = self._has_key(entry), code.word(entry, _STORED_AT)
+        is_stored = code.all([known, self._is_near(stored_at, top)])
+        found = code.all([is_stored, self._is_packed(stored_at)])
+
+        trust = code.word(self.site, _TRUST)
+        comes_back = code.op(f"or i1 {is_stored}, {code.all([known, self._is_recent(entry)])}")
+        changed = code.select(comes_back, self._more_trust(), code.sub(trust, size))
+        wanted = code.op(f"or i1 {comes_back}, {code.compare('sgt', trust, 0)}")
+        code.set_word(self.site, _TRUST, code.select(wanted, changed, 0))
+
+        overrun = code.sub(code.add(top, size), ring)  # storing this tile would overwrite any that lies before here
+        has_room = [code.compare("uge", code.sub(pin, 1), overrun) for pin in self._pins()]  # as an unused pin, 0, has
+        stores = code.all([wanted, code.op(f"xor i1 {is_stored}, true"), *has_room])
+        stored_at = code.select(is_stored, stored_at, code.select(stores, top, 0))
+        is_shelved, is_missing = code.op(f"or i1 {found}, {stores}"), code.select(found, 0, 1)
+        place = code.select(is_shelved, self._place(stored_at), self.home, "ptr")
+        self._answer(place, is_missing, code.select(is_shelved, code.add(stored_at, is_missing), 0))
+        self._visit(index)
+        code.set_word(previous, _FOLLOWER, index)
+        code.set_word(entry, _STORED_AT, stored_at)
+        for field, word in enumerate(key, _KEY):
+            code.set_word(entry, field, word)
+        code.set_word(shelf, _LAUNCH, code.select(is_new, key[0], launch))
+        code.set_word(shelf, _TOP, code.add(top, code.select(stores, size, 0)))
+        code.set_word(shelf, _CLOCK, code.add(self.clock, code.select(is_stored, 0, size)))
