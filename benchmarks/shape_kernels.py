@@ -174,6 +174,17 @@ def atomic_sums(out, x, rows: pt.Const, cols: pt.Const):
 
 
 @pt.kernel(sync="auto")
+def atomic_row_sums(out, x, rows: pt.Const, cols: pt.Const):
+    """The same with each tile's row sums."""
+    tile, scratch = pt.Tile(x.dtype, (rows, cols)), pt.Tile(x.dtype, (rows, max(cols, 64)))
+    sums = pt.Tile(x.dtype, (rows, 32 // x.dtype.itemsize), valid=(rows, 1))
+    for number in range(pt.block_idx(), count_of(x, rows, cols), pt.block_num()):
+        pt.tload(tile, part(x, number, rows, cols))
+        pt.trowsum(sums, tile, scratch)
+        pt.tstore(part(out, number // (x.shape[1] // cols), rows, 1), sums, atomic="AtomicAdd")
+
+
+@pt.kernel(sync="auto")
 def two_outputs(sums, products, x, y, rows: pt.Const, cols: pt.Const):
     """`sums = x + y` and `products = sums * x`. Blocks take the tiles in turn."""
     a, b = pt.Tile(x.dtype, (rows, cols)), pt.Tile(x.dtype, (rows, cols))

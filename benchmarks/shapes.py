@@ -70,9 +70,10 @@ def buffered_product(ahead, source="py"):
     return Pair(launch(kernel, c, a, b, *constants), launch(kernels.product, want, a, b), lambda: (c == want).all())
 
 
-def narrow(kernel, rows, cols, blocks, shape=(4096, 4096), dtype=np.float32):
+def narrow(kernel, rows, cols, blocks, shape=(4096, 4096), dtype=np.float32, order="C"):
     """NumPy is given one pass, though the kernel does two operations. For f16 that is a pass over integers."""
-    x, (out, spare) = matrix(*shape, dtype), np.zeros((2, *shape), dtype)
+    x = np.asarray(matrix(*shape, dtype), order=order)
+    out, spare = np.zeros_like(x), np.zeros_like(x)
     ours, kind = launch(kernel, out, x, rows, cols, blocks=blocks), np.int16 if dtype is np.float16 else dtype
     return Pair(ours, partial(np.add, x.view(kind), 1, out=spare.view(kind)), lambda: np.array_equal(out, 2 * x + 1))
 
@@ -90,10 +91,11 @@ def folded(axis, rows, cols, fold="sum", shape=(4096, 4096), dtype=np.float32):
     return Pair(launch(kernel, out, x, rows, cols, fold, blocks=8), peer, lambda: np.allclose(out, peer(), atol=0.01))
 
 
-def atomic_sums(rows, cols):
-    x, out = matrix(), np.zeros((1, 4096), np.float32)
-    run = launch(kernels.atomic_sums, out, x, rows, cols, blocks=8)
-    return Pair(lambda: (out.fill(0), run()), partial(np.sum, x, 0), lambda: np.allclose(out, x.sum(0), atol=0.01))
+def atomic_sums(axis, rows, cols):
+    x, kernel = matrix(), kernels.atomic_row_sums if axis else kernels.atomic_sums
+    peer = partial(np.sum, x, axis, keepdims=True)
+    run = launch(kernel, out := np.zeros_like(peer()), x, rows, cols, blocks=8)
+    return Pair(lambda: (out.fill(0), run()), peer, lambda: np.allclose(out, peer(), atol=0.01))
 
 
 def small_products(side):
@@ -129,6 +131,7 @@ ROWS = {
     "buffered-pto": (partial(buffered, kernels.ring, 2, source="pto"), PLAIN),
     "buffered-cpp-in-place": (partial(buffered, "ping_pong", source="cpp", in_place=True), PLAIN),
     "buffered-pto-in-place": (partial(buffered, kernels.ring, 2, source="pto", in_place=True), PLAIN),
+    "plain-pto-in-place": (partial(buffered, kernels.plain, source="pto", in_place=True), PLAIN),
     "gemm-two": (partial(buffered_product, 1), PLAIN),
     "gemm-three": (partial(buffered_product, 2), PLAIN),
     "gemm-cpp": (partial(buffered_product, 1, "cpp"), PLAIN),
@@ -143,19 +146,23 @@ ROWS = {
     "narrow-stacked": (partial(narrow, kernels.plain, 16, 16, 8, (1 << 20, 16)), NUMPY),
     "narrow-ragged": (partial(narrow, kernels.ragged, 64, 16, 8, (4001, 4099)), NUMPY),
     "narrow-f16": (partial(narrow, kernels.plain, 64, 16, 8, dtype=np.float16), NUMPY),
+    "narrow-column-major": (partial(narrow, kernels.plain, 64, 16, 8, order="F"), NUMPY),
     "narrow-two-outputs": (partial(two_outputs, 64, 16), NUMPY),
     "sums-64x128": (partial(folded, 0, 64, 128), NUMPY),
     "sums-64x64": (partial(folded, 0, 64, 64), NUMPY),
     "sums-64x16": (partial(folded, 0, 64, 16), NUMPY),
     "sums-16x16": (partial(folded, 0, 16, 16), NUMPY),
+    "sums-1x64": (partial(folded, 0, 1, 64), NUMPY),
     "sums-cached": (partial(folded, 0, 64, 64, shape=(1024, 1024)), NUMPY),
     "sums-ragged": (partial(folded, 0, 64, 16, shape=(4001, 4099)), NUMPY),
-    "sums-atomic": (partial(atomic_sums, 64, 16), NUMPY),
+    "sums-atomic": (partial(atomic_sums, 0, 64, 16), NUMPY),
     "maxima-64x16": (partial(folded, 0, 64, 16, "max"), NUMPY),
     "maxima-f16": (partial(folded, 0, 64, 16, "max", dtype=np.float16), NUMPY),
     "row-sums-64x16": (partial(folded, 1, 64, 16), NUMPY),
     "row-sums-64x64": (partial(folded, 1, 64, 64), NUMPY),
     "row-sums-64x128": (partial(folded, 1, 64, 128), NUMPY),
+    "row-sums-atomic": (partial(atomic_sums, 1, 64, 16), NUMPY),
+    "row-sums-short": (partial(folded, 1, 64, 16, shape=(65536, 256)), NUMPY),
     "row-maxima-64x16": (partial(folded, 1, 64, 16, "max"), NUMPY),
     "row-maxima-64x64": (partial(folded, 1, 64, 64, "max"), NUMPY),
     "cubes-32": (partial(small_products, 32), NUMPY),
