@@ -1,12 +1,14 @@
 """The native engine: it picks, or compiles, the code that suits a launch's arrays."""
 
+from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any
 
-from ptile.ir.analysis import steps_in, written_arrays
+from ptile.ir.analysis import assignments, reachable, steps_in, variables_in, written_arrays
 from ptile.ir.arrays import HostArray
+from ptile.ir.expr import Var
 from ptile.ir.program import BLOCK_NUM, SUBBLOCK_NUM, Call, Program
 from ptile.ir.steps import Matmul, Read, Step
 from ptile.ir.tensor import ArrayParam
@@ -16,6 +18,7 @@ from ptile.native.rehearsal import first_fault
 from ptile.native.tuning import Tuned, tune
 from ptile.native.tuning.assumptions import Setting
 from ptile.native.tuning.branches import BranchChooser, Choice
+from ptile.native.tuning.flow import assigned_in
 from ptile.native.tuning.switches import Pass, enabled
 from ptile.passes.collection import without_collection
 from ptile.runtime.buffers import Buffers
@@ -25,8 +28,9 @@ from ptile.runtime.scheduler import Scheduler, needs_scheduler
 if TYPE_CHECKING:
     from ptile.native.regroup import Regrouper
 
-# Each array's axis of stride 1; and the pairs of arrays that overlap, each with whether the two are the same view
-Key = tuple[tuple[int | None, ...], tuple[tuple[int, int, bool], ...]]
+# Each array's axis of stride 1; the pairs of arrays that overlap, each with whether the two are the same view; and if
+# any are, for each integer that places elements, the first that has its value
+Key = tuple[tuple[int | None, ...], tuple[tuple[int, int, bool], ...], tuple[int, ...]]
 Runner = NativeCode | NativeCores
 _MOST_ATTEMPTS = 2  # with guesses
 _MOST_SIZES = 256
@@ -190,7 +194,7 @@ class Native:
 
     def _key(self, arguments: Sequence[Any]) -> Key:
         """Every launch pays for this, and plain loops start sooner than comprehensions."""
-        units, overlaps = [], []
+        units, overlaps, firsts = [], [], []
         for k in self._strided:
             units.append(arguments[k].geometry.unit_axis)
         for k in self._written:
@@ -201,7 +205,26 @@ class Native:
             if a.span[0] - b.span[1] < b.address - a.address < a.span[1] - b.span[0]:
                 alike = (a.address, a.dtype, a.shape, a.strides) == (b.address, b.dtype, b.shape, b.strides)
                 overlaps.append((j, k, alike and self._arrays[j].rank == self._arrays[k].rank))
-        return tuple(units), tuple(overlaps)
+                if alike and self._placing:
+                    numbers = [arguments[position] for position in self._placing]
+                    firsts = [*map(numbers.index, numbers)]
+        return tuple(units), tuple(overlaps), tuple(firsts)
+
+    @cached_property
+    def _placing(self) -> dict[int, Var]:
+        """The integer parameters that addresses in arrays depend on, by position, unless every array has the same.
+
+        A kernel from a file takes each array's sizes as numbers. Only if those are equal does it work in place.
+        """
+        values, used = assignments(*self._programs), defaultdict[object, set[Var]](set)
+        for access in (access for step in steps_in(*self._programs) for access in (*step.reads, *step.writes)):
+            if isinstance(access.space, ArrayParam):
+                used[access.space].update(variables_in((access.base, access.rows.strides, access.cols.strides)))
+        needs = [reachable(own, lambda var: variables_in(tuple(values[var]))) for own in used.values()]
+        numbers = {k: p for k, p in enumerate(self._programs[0].params) if isinstance(p, Var) and p.kind == "int"}
+        changed = {var for program in self._programs for var in assigned_in(program.body)}
+        placing = {k: p for k, p in numbers.items() if p not in changed and any(p in own for own in needs)}
+        return {} if all(p in own for p in placing.values() for own in needs) else placing
 
     def _setting(self, key: Key) -> Setting:
         ones = frozenset(self._arrays[k].strides[axis] for k, axis in zip(self._strided, key[0]) if axis)
@@ -210,4 +233,7 @@ class Native:
             if alike:
                 twins.setdefault(self._arrays[k], twins.get(self._arrays[j], self._arrays[j]))
         overlapping = frozenset(self._arrays[n] for j, k, alike in key[1] if not alike for n in (j, k))
-        return Setting(self._passes, ones, overlapping | {twins.get(array, array) for array in overlapping}, twins)
+        numbers = list(self._placing.values()) if key[2] else []
+        equals = {numbers[k]: numbers[first] for k, first in enumerate(key[2]) if first != k}
+        overlapping |= {twins.get(array, array) for array in overlapping}
+        return Setting(self._passes, ones, overlapping, twins, equals)

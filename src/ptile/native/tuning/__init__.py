@@ -63,7 +63,7 @@ def tune(programs: tuple[Program, ...], setting: Setting, refused: Collection[Ca
     may_defer = {Pass.DEFER, Pass.FORWARD, Pass.DROP} <= setting.passes and not holds_single_pipes(programs)
     rounds, deferrals = _ROUNDS, _MOST_DEFERRALS * may_defer
     while True:
-        flows = {program: DataFlow(program, setting.twins) for program in programs}
+        flows = {program: DataFlow(program, setting.twins, setting.equals) for program in programs}
         cores = {program: flow.events for program, flow in flows.items()}
         sharings = [Sharing(program, cores, setting) for program in programs]
         if deferrals and (deferrers := _deferrers(cores, sharings, refused)):

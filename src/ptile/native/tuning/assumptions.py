@@ -26,12 +26,14 @@ class Setting:
 
     `unit_strides` are the strides that are 1. An `overlapping` array may share bytes with another, where one of the two
     is written, or with itself. `twins` gives, for an argument that repeats another exactly, that other one.
+    `equals` gives the same for integers that say where their elements lie.
     """
 
     passes: Passes = frozenset()
     unit_strides: frozenset[Var] = frozenset()
     overlapping: frozenset[ArrayParam] = frozenset()
     twins: Mapping[ArrayParam, ArrayParam] = field(default_factory=dict)
+    equals: Mapping[Var, Var] = field(default_factory=dict)
 
     def specialised(self, access: Access) -> Access:
         """The access, with what is known of its strides."""
@@ -43,7 +45,7 @@ class Setting:
         def axis(old: Axis) -> Axis:
             strides = tuple(1 if isinstance(s, Var) and s in self.unit_strides else s for s in old.strides)
             sparse = isinstance(strides[0], Var) and strides[0] in renamed
-            strides = tuple(renamed.get(s, s) if isinstance(s, Var) else s for s in strides)
+            strides = tuple(renamed.get(s, self.equals.get(s, s)) if isinstance(s, Var) else s for s in strides)
             return replace(old, strides=strides, usually_dense=old.usually_dense and not sparse)
 
         return replace(access, space=array, rows=axis(access.rows), cols=axis(access.cols))

@@ -15,6 +15,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import field
 from functools import cached_property
+from itertools import chain
 from typing import NamedTuple
 
 from ptile.analysis.inequalities import Sum, Symbols, value_of
@@ -137,14 +138,13 @@ class DataFlow:
     `unwritten` has the reads that may see a buffer's contents from before the block started.
     """
 
-    def __init__(self, program: Program, twins: Mapping[ArrayParam, ArrayParam]) -> None:
+    def __init__(self, program: Program, twins: Mapping[ArrayParam, ArrayParam], equals: Mapping[Var, Var]) -> None:
         self.events: list[FlowEvent] = []
         self.unwritten: list[VisibleRead] = []
         self._symbols, self._twins = _Timeline(program, self.events), twins
-        for twin, array in twins.items():
-            own, model = (*twin.shape, *twin.strides), (*array.shape, *array.strides)
-            for var, value in zip(own, [*map(self._symbols, model)]):
-                self._symbols.assign(var, value)
+        sizes = (zip((*twin.shape, *twin.strides), (*array.shape, *array.strides)) for twin, array in twins.items())
+        for var, model in chain(*sizes, equals.items()):
+            self._symbols.assign(var, self._symbols(model))
         self._loops: tuple[FlowLoop, ...] = ()
         _follow(self._items(program.body), [], self)
 
