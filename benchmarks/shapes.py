@@ -74,7 +74,9 @@ def narrow(kernel, rows, cols, blocks, shape=(4096, 4096), dtype=np.float32, ord
     """NumPy is given one pass, though the kernel does two operations. For f16 that is a pass over integers."""
     x = np.asarray(matrix(*shape, dtype), order=order)
     out, spare = np.zeros_like(x), np.zeros_like(x)
-    ours, kind = launch(kernel, out, x, rows, cols, blocks=blocks), np.int16 if dtype is np.float16 else dtype
+    target = "generic" if order == "F" else None  # a device loads no row-major tile from such an array
+    ours = launch(kernel, out, x, rows, cols, blocks=blocks, target=target)
+    kind = np.int16 if dtype is np.float16 else dtype
     return Pair(ours, partial(np.add, x.view(kind), 1, out=spare.view(kind)), lambda: np.array_equal(out, 2 * x + 1))
 
 

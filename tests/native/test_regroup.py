@@ -5,7 +5,7 @@ import pytest
 
 import ptile as pt
 from ptile.native import regroup
-from ptile.native.regroup.records import SHAPE
+from ptile.native.regroup.records import AHEAD, SHAPE
 from tests.support.common import assert_same, random
 
 
@@ -77,6 +77,10 @@ def test_sums_of_narrow_tiles_go_along_the_rows_of_the_array(axis, tasks, width,
     sums.run(out, x, blocks=8, threads=2)
     assert np.array_equal(out, want)
     assert (len(plans[0].tasks(2)[0]), plans[0].tasks(2)[1][2]) == (tasks, width)
+    if axis:  # blocks take these tiles out of order, so the first eight rows prefetch the next eight from left to right
+        calls = plans[0].calls[plans[0].calls[:, SHAPE + 1] == 16][:30]
+        assert plans[0].style.prefetches
+        assert (calls[:, SHAPE + 2] + calls[:, AHEAD]).tolist() == [8 * 4093 * 4 + 512 * k for k in range(30)]
 
 
 def test_calls_that_each_adjoin_are_not_joined_if_their_widths_differ(plans):
@@ -113,4 +117,71 @@ def test_short_rows_that_are_folded_together_keep_the_order_of_the_reference(fol
         x[1:2, 2], x[2:3], x[3:4, 0], x[3:4, 1:] = np.nan, -0.0, 0.0, -0.0
         folded.run(got, x)
         folded.run(want, x, engine="reference")
+        assert_same(got, want)
+
+
+@pytest.mark.parametrize("orders", ["FFF", "FFC", "CFF"])
+def test_column_major_arrays_are_joined_along_their_columns(orders, plans):
+    @pt.kernel(target="generic")
+    def mixed(out, x, y, bias):
+        a, b, row = pt.Tile(x.dtype, (64, 16)), pt.Tile(x.dtype, (64, 16)), pt.Tile(x.dtype, (1, 16))
+        for r in range(64 * pt.block_idx(), x.shape[0], 64 * pt.block_num()):
+            for c in range(0, x.shape[1], 16):
+                pt.tload(a, x[r : r + 64, c : c + 16])
+                pt.tload(b, y[r : r + 64, c : c + 16])
+                pt.tload(row, bias[:, c : c + 16])
+                pt.tmuls(a, a, 3)
+                pt.tsub(a, a, b)
+                pt.tcolexpandadd(a, a, row)
+                pt.tstore(out[r : r + 64, c : c + 16], a)
+
+    x, bias = random((1024, 256)), random((1, 256), seed=2)
+    out, x, y = map(np.asarray, (np.zeros_like(x), x, random(x.shape, seed=1)), [None] * 3, orders)
+    mixed.run(out, x, y, bias, blocks=8)
+    assert_same(out, x * 3 - y + bias)
+    assert [plan.calls[:, SHAPE : SHAPE + 2].tolist() for plan in plans] == [[[16, 1024]] * 16] * (orders == "FFF")
+
+
+def test_a_long_list_of_calls_is_planned_when_its_size_recurs(plans):
+    @pt.kernel(target="generic")
+    def doubled(out, x):
+        tile = pt.Tile(x.dtype, (1, 16))
+        for c in range(0, x.shape[1], 16):
+            for r in range(x.shape[0]):
+                pt.tload(tile, x[r : r + 1, c : c + 16])
+                pt.tmuls(tile, tile, 2)
+                pt.tstore(out[r : r + 1, c : c + 16], tile)
+
+    x, counts = random((256, 1024)), []
+    for _ in range(4):
+        doubled.run(out := np.zeros_like(x), x)
+        assert_same(out, x * 2)
+        counts.append(len(plans))
+    assert counts == [0, 0, 1, 1] and plans[0]
+
+
+def test_a_float_that_faults_does_not_cost_its_size_the_plan(plans):
+    kernel, x, rows = pt.kernel(scaled, sync="auto"), random((256, 1024)), np.array([256], np.int32)
+    with pytest.raises(pt.PtileError, match="by zero"):
+        kernel.run(np.zeros_like(x), x, 0.0, rows)
+    kernel.run(np.zeros_like(x), x, 2.0, rows)
+    assert len(plans) == 1 and plans[0]
+
+
+def test_numbers_that_place_one_array_twice_may_differ_from_launch_to_launch():
+    """With equal numbers the kernel works in place. With others it reads what it has just written."""
+
+    @pt.kernel(target="generic")
+    def shifted(out, x, to: int, start: int):
+        tile = pt.Tile(x.dtype, (8, 64))
+        for r in range(0, 32, 8):
+            pt.tload(tile, x[r + start : r + start + 8])
+            pt.tmuls(tile, tile, 2)
+            pt.tstore(out[r + to : r + to + 8], tile)
+
+    for to, start in ((1, 1), (2, 1), (0, 3), (4, 4), (3, 0)):
+        got, want = random((40, 64)), random((40, 64))
+        shifted.run(got, got, to, start)
+        for r in range(0, 32, 8):
+            want[r + to : r + to + 8] = want[r + start : r + start + 8] * 2
         assert_same(got, want)

@@ -27,7 +27,8 @@ from ptile.native.codegen.reductions import ReduceWriter
 from ptile.native.codegen.routine import Ahead, Routine
 from ptile.native.codegen.row_merge import COLUMNS, ROWS, RowMerger, widened
 from ptile.native.codegen.scalars import TYPES
-from ptile.native.tuning.steps import Expect, Forget, Hinted, Log, Recall, Remember, Skipped, identical
+from ptile.native.tuning.steps import Expect, Forget, Hinted, Log, Prefetch, Recall, Remember, Skipped, identical
+from ptile.runtime.buffers import HOST_CACHE_LINE
 
 _FRAME = "frame"  # the space of a variable's own slot
 _WRITERS: dict[type[Step], Callable[[Routine, Any], None]] = {
@@ -79,6 +80,10 @@ class RoutineCalls:
             self.ledgers[step.ledger].step(issue, step)
         elif isinstance(step, Expect):
             entry.stop_if(entry.values(issue, [negate(step.condition)])[0], StopSite("fault", issue, guess=step.call))
+        elif isinstance(step, Prefetch):
+            first = self.code.offset(entry.load(step.array, "ptr"), entry.values(issue, [step.base])[0])
+            for line in range(0, step.size, HOST_CACHE_LINE):
+                self.code.prefetch(self.code.offset(first, line))
         elif isinstance(step, Log):
             cursor, *values = entry.values(issue, [step.cursor, *step.values])
             for position, value in enumerate(values):

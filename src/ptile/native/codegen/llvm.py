@@ -119,6 +119,10 @@ class LlvmFunction:
         self.module.declare(name, "void", [kind for kind, _ in arguments])
         self.do(f"call void @{name}({', '.join(f'{kind} {value}' for kind, value in arguments)})")
 
+    def prefetch(self, address: str) -> None:
+        """Into the second-level cache. No address is out of bounds for it."""
+        self.effect("llvm.prefetch.p0", ("ptr", address), ("i32", 0), ("i32", 2), ("i32", 1))
+
     def invoke(self, routine: str, *arguments: tuple[str, Int]) -> None:
         self.do(f"call fastcc void {routine}({', '.join(f'{kind} {value}' for kind, value in arguments)})")
 

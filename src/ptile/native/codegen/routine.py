@@ -66,10 +66,6 @@ class Routine(LlvmFunction):
         lanes = ", ".join(f"i32 {k * counts_up}" for k in range(width))
         return self.op(f"add <{width} x i32> {formulas.splat(self, first, i32, width)}, <{lanes}>")
 
-    def prefetch(self, address: str) -> None:
-        """Into the second-level cache. No address is out of bounds for it."""
-        self.effect("llvm.prefetch.p0", ("ptr", address), ("i32", 0), ("i32", 2), ("i32", 1))
-
     def finish(self) -> str:
         parameters = ", ".join(f"{kind} %p{k}" for k, (kind, _) in enumerate(self.parameters))
         return self.module.routine(f"({parameters}) #0 {{\n" + "\n".join(self.lines) + "\nret void\n}")

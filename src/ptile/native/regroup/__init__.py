@@ -14,11 +14,15 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Hashable
+from dataclasses import replace
+from typing import cast
 
 from ptile.errors import PtileError
 from ptile.ir.analysis import steps_in
 from ptile.ir.arrays import HostArray
-from ptile.ir.steps import Map, Read, Reduce
+from ptile.ir.expr import same
+from ptile.ir.program import edited
+from ptile.ir.steps import ExpandedCall, Map, Read, Reduce, Step
 from ptile.native import pool
 from ptile.native.engine import NativeCode
 from ptile.native.regroup.plans import GroupPlan, PlanStyle, best_plan
@@ -27,7 +31,7 @@ from ptile.native.regroup.replay import replaying
 from ptile.native.regroup.survey import CallSurvey
 from ptile.native.tuning import Tuned
 from ptile.native.tuning.flow import INERT
-from ptile.native.tuning.steps import Hinted, Idle
+from ptile.native.tuning.steps import Hinted, Idle, repeats, with_accesses
 from ptile.passes.collection import without_collection
 from ptile.runtime.launch import Launch
 
@@ -36,7 +40,22 @@ _MOST_PLANS = 32
 _EAGER_PLANS = 16  # a plan costs a few launches, so after this many a size gets one only
 _PATIENCE = 3  # when it comes this often
 _MOST_READ = 4096  # bytes of an array that scalars are read from
-_LEAST_ROOM, _MOST_ROOM = 1 << 20, 64 << 20  # bytes for records. Between these, they may take half those of the arrays
+_LEAST_ROOM, _MOST_ROOM = 1 << 20, 64 << 20  # bytes for records. Between these, it goes by those of the arrays
+
+
+def _row_major(call: ExpandedCall) -> ExpandedCall:
+    """With each map of column-major operands transposed, which changes nothing that it computes."""
+
+    def turned(step: Step) -> Step:
+        work = step.step if isinstance(step, Hinted) else None
+        if type(work) is not Map or any(node.op in ("row", "col") for node in work.value.nodes):
+            return step
+        goes_down = all(same(access.rows.strides, (1,)) or repeats(access.rows) for access in (*work.reads, work.dst))
+        if not goes_down or same(work.dst.cols.strides, (1,)) or same(work.dst.cols.count, 1):
+            return step
+        return replace(cast(Hinted, step), step=with_accesses(work, lambda access: access.T), ahead=())
+
+    return replace(call, steps=tuple(map(turned, call.steps)))
 
 
 class Regrouper:
@@ -55,6 +74,7 @@ class Regrouper:
     @staticmethod
     def of(tuned: Tuned) -> Regrouper | None:
         """None if the program has no lanes, or its scalars depend on what it computes."""
+        tuned = replace(tuned, program=edited(tuned.program, ExpandedCall, _row_major))
         working = [step for step in steps_in(tuned.program) if not isinstance(step, (Idle, Read, *INERT))]
         steps = [step.step if isinstance(step, Hinted) else None for step in working]
         if not steps or not all(isinstance(step, Map | Reduce) and is_recordable(step) for step in steps):
@@ -77,11 +97,11 @@ class Regrouper:
             if len(table := launch.arguments[k].bytes) > _MOST_READ:
                 return False
             key.append(table.tobytes())
-        if (plan := self._plans.get(tuple(key)) or self._plan(tuple(key), launch)) is None:
-            return False
         try:
             coefficients = self._survey.coefficients.of(launch)
         except PtileError:
+            return False
+        if (plan := self._plans.get(tuple(key)) or self._plan(tuple(key), launch)) is None:
             return False
         tasks, arguments = plan.tasks(threads or pool.cores())
         code = self._codes.get(plan.style) or self._compiled(plan.style)
@@ -90,22 +110,27 @@ class Regrouper:
 
     def _plan(self, key: Hashable, launch: Launch) -> GroupPlan | None:
         if key in self._plans:
-            return self._plans[key]
-        if len(self._launches) >= _MOST_PLANS:
+            return self._plans.get(key)  # another thread may just have cleared them
+        kept = sum(plan.calls.nbytes for plan in list(self._plans.values()) if plan)
+        if len(self._launches) >= _MOST_PLANS or kept > _MOST_ROOM:
             self._launches.clear()
             self._plans.clear()
         self._launches[key] += 1
-        if self._planned >= _EAGER_PLANS and self._launches[key] < _PATIENCE:
+        recurs = self._launches[key] >= _PATIENCE
+        if not recurs and (self._planned >= _EAGER_PLANS or self._launches[key] > 1):
             return None
         self._planned += 1
-        self._plans[key] = plan = self._new_plan(launch)
-        return plan
+        return self._new_plan(key, launch, recurs)
 
     @without_collection()
-    def _new_plan(self, launch: Launch) -> GroupPlan | None:
+    def _new_plan(self, key: Hashable, launch: Launch, recurs: bool) -> GroupPlan | None:
+        """A list of calls that is too long for a first launch is tried again, with more room, if the size recurs."""
         spans = sum(array.span[1] - array.span[0] for array in launch.arrays().values())
-        records = self._survey.records(launch, min(max(spans // 2, _LEAST_ROOM), _MOST_ROOM))
-        return None if records is None else best_plan(records, self._survey.layout, self._axes)
+        records = self._survey.records(launch, min(max(spans if recurs else spans // 2, _LEAST_ROOM), _MOST_ROOM))
+        plan = None if records is None else best_plan(records, self._survey.layout, self._axes)
+        if recurs or records is not None:
+            self._plans[key] = plan
+        return plan
 
     @without_collection()
     def _compiled(self, style: PlanStyle) -> NativeCode:

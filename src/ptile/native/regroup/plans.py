@@ -3,11 +3,12 @@
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ptile.ir.arrays import address_of
 from ptile.ir.expr import ceil_div
 from ptile.machine.layouts import round_up
-from ptile.native.regroup.records import BLOCK, FORM, SHAPE, RecordLayout
+from ptile.native.regroup.records import AHEAD, BLOCK, FORM, SHAPE, RecordLayout
 from ptile.native.regroup.strands import Entangled, Strands, Words
 
 SCRATCH = 2 << 20  # bytes for the tiles of a task. Whole rows of the arrays matter more than a fit in the second cache
@@ -88,7 +89,10 @@ def _plan(records: Words, layout: RecordLayout, axis: int) -> GroupPlan | None:
         pitches, lengths = abs(strands.pitch[kept][is_matrix]), strands.length[kept][is_matrix]
         if (pitches >= 2 * lengths).any():
             pays = width >= SLICE and lengths.max() <= _SLICED_ROW and calls[:, SHAPE].max() >= SLICE
-            return _sliced(calls, begins, int(pitches.max())) if pays else None
+            if not pays:
+                return None
+            calls[:, AHEAD], in_order = _distances(strands, kept, np.arange(len(sizes)).repeat(sizes), is_matrix)
+            return _sliced(calls, begins, prefetches=not (in_order and pitches.max() >= _PAGE))
         width = min(width, _STACKED_BYTES // int(pitches.max(initial=1)))
     if len(kept) * _LEAST_GAIN > len(order) or width < _LEAST_GAIN * max(lanes.max(), SLICE):
         return None
@@ -96,13 +100,32 @@ def _plan(records: Words, layout: RecordLayout, axis: int) -> GroupPlan | None:
     return GroupPlan(PlanStyle(axis), calls, begins, turns, 1 << width.bit_length() - 1)
 
 
-def _sliced(calls: Words, begins: Words, pitch: int) -> GroupPlan:
+def _distances(strands: Strands, kept: Words, groups: Words, is_matrix: NDArray[np.bool_]) -> tuple[Words, bool]:
+    """How far past its first matrix each call of a sliced plan prefetches; and whether calls go from left to right.
+
+    A slice's calls take a line or two from each row, perhaps in no order, which memory serves slowly. So between them
+    they prefetch the next slice from its first byte to its last, each as many bytes as it takes itself.
+    """
+    distances, calls = np.zeros(len(kept), np.int64), np.flatnonzero(is_matrix.any(1))
+    operands = kept[calls], is_matrix[calls].argmax(1)
+    order = np.lexsort((strands.space[operands], groups[calls]))
+    parts = strands.space, strands.base, strands.pitch, strands.length
+    calls, (space, base, pitch, length) = calls[order], (part[operands][order] for part in parts)
+    is_new = np.diff([groups[calls], space], prepend=-1).any(0)
+    starts, run, before = np.flatnonzero(is_new), is_new.cumsum() - 1, length.cumsum() - length
+    low, high = np.minimum.reduceat(base, starts)[run], np.maximum.reduceat(base + length, starts)[run]
+    row, col = np.divmod(SLICE * (before - before[starts][run]), high - low)
+    distances[calls] = low + (SLICE + row % SLICE) * pitch + col - base
+    return distances, bool(((base == low) | (np.diff(base, prepend=0) >= 0)).all())
+
+
+def _sliced(calls: Words, begins: Words, prefetches: bool) -> GroupPlan:
     """For rows that go on through many tiles. Short groups that follow one another in memory count as one."""
     begins = begins[np.unique(begins // _SLICED_CALLS, return_index=True)[1]]
     widest = np.zeros(calls[:, FORM].max() + 1, np.int64)
     np.maximum.at(widest, calls[:, FORM], calls[:, SHAPE + 1])
     usual = tuple((form, cols) for form, cols in enumerate(widest.tolist()) if cols.bit_count() == 1)
-    return GroupPlan(PlanStyle(0, pitch < _PAGE, usual), calls, begins, np.arange(len(begins)), SLICE)
+    return GroupPlan(PlanStyle(0, prefetches, usual), calls, begins, np.arange(len(begins)), SLICE)
 
 
 def _side_by_side(strands: Strands) -> tuple[Words, Words, Words]:

@@ -14,6 +14,7 @@ from ptile.ir.tensor import ArrayParam
 from ptile.native.tuning.steps import repeats
 
 FORM, BLOCK, SHAPE = 0, 1, 2
+AHEAD = BLOCK  # a plan has no blocks. Its word there says how many bytes further on a call is to prefetch
 WORD = 8  # bytes
 
 

@@ -12,9 +12,9 @@ from ptile.ir.tensor import ArrayParam
 from ptile.machine.enums import TileType
 from ptile.native import frame
 from ptile.native.regroup.plans import PADDING, SCRATCH, SLICE, PlanStyle
-from ptile.native.regroup.records import FORM, SHAPE, WORD, CallForm, RecordLayout, shape_of, varying_axes
+from ptile.native.regroup.records import AHEAD, FORM, SHAPE, WORD, CallForm, RecordLayout, shape_of, varying_axes
 from ptile.native.tuning import Tuned
-from ptile.native.tuning.steps import Hinted, with_accesses, with_formulas
+from ptile.native.tuning.steps import Hinted, Prefetch, repeats, with_accesses, with_formulas
 from ptile.native.tuning.switches import Pass
 
 _CALLS, _TASKS, _WIDTH = Var("calls"), Var("tasks"), Var("width")
@@ -43,6 +43,13 @@ def replaying(tuned: Tuned, layout: RecordLayout, style: PlanStyle, coefficients
     def call(form: CallForm, lanes: Value, depth: Value) -> Body:
         step = _widened(form, layout, axis, lanes, depth)
         ahead = tuple(access for access in (*step.reads, step.dst) if isinstance(access.space, ArrayParam))
+        if isinstance(lanes, int) and isinstance(depth, int) and prefetches:
+            fetches = [
+                Prefetch(a.space, _plus(a.base, _word(_CALL, AHEAD)), lanes * depth * a.dtype.bits // 8)
+                for a in ahead
+                if isinstance(a.space, ArrayParam) and not (repeats(a.rows) or repeats(a.cols))
+            ]
+            return (replace(model, steps=(*fetches, Hinted(step, streams=form.streams))),)
         return (replace(model, steps=(Hinted(step, ahead * prefetches, near=True, streams=form.streams),)),)
 
     choice: Body = ()

@@ -184,9 +184,9 @@ class Forwarder:
             return True
         if same(step.dst.shape, (1, 1)):
             return True
-        if not is_dense(step.dst.cols) or same(step.dst.cols.count, 1):
-            return is_dense(step.dst.rows) and all(_is_plain(access.T) for access in loads)
-        return all(map(_is_plain, loads))
+        last = self._sinks.get(use.reader, use.reader).step  # the formula will end there, if it suits its direction
+        assert isinstance(last, steps.Map)
+        return _suits(step.dst, loads) or _suits(last.dst, loads)
 
     def _is_safe(self, event: FlowEvent, use: VisibleRead, formula: Formula) -> bool:
         """Whether the sources and variables of the event are at the reader as they were at the event."""
@@ -225,6 +225,13 @@ def _is_plain(access: Access) -> bool:
     """Whether vectors along its rows are simple loads."""
     cols = access.cols
     return access.dtype.bits >= 8 and (same(cols.strides[0], 1) or repeats(cols) or same(cols.count, 1))
+
+
+def _suits(dst: Access, loads: list[Access]) -> bool:
+    """Whether these are simple loads for vectors that lie as those of `dst` do."""
+    if not is_dense(dst.cols) or same(dst.cols.count, 1):
+        return is_dense(dst.rows) and all(_is_plain(access.T) for access in loads)
+    return all(map(_is_plain, loads))
 
 
 def _feeds_matmul(event: FlowEvent) -> bool:

@@ -43,6 +43,14 @@ class Hinted(Step):
     thin: bool = False
 
 
+class Prefetch(Idle):
+    """Asks the cache for `size` bytes from byte `base` of an array. They need not belong to it."""
+
+    array: ArrayParam
+    base: Value
+    size: int
+
+
 class Log(Step):
     """Stores integers at the address in `cursor`, and moves that past them. The program must see that there is room."""
 
