@@ -185,3 +185,26 @@ def test_numbers_that_place_one_array_twice_may_differ_from_launch_to_launch():
         for r in range(0, 32, 8):
             want[r + to : r + to + 8] = want[r + start : r + start + 8] * 2
         assert_same(got, want)
+
+
+@pytest.mark.parametrize(("fold", "combine"), [("tcolsum", "tadd"), ("tcolmax", "tmax"), ("tcolprod", "tmul")])
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+def test_a_fold_of_one_row_becomes_part_of_the_next_call(fold, combine, dtype, plans):
+    @pt.kernel(target="generic")
+    def folded(out, x):
+        tile, part, total = (pt.Tile(x.dtype, (1, 512)) for _ in range(3))
+        for c in range(0, x.shape[1], 512):
+            pt.texpands(total, -0.0 if fold == "tcolsum" else 1)
+            for r in range(x.shape[0]):
+                pt.set_valid(tile, h := min(1, x.shape[0] - r), 512)
+                pt.tload(tile, x[r : r + h, c : c + 512])
+                getattr(pt, fold)(part, tile)
+                getattr(pt, combine)(total, total, part)
+            pt.tstore(out[:, c : c + 512], total)
+
+    x, (got, want) = random((8, 1 << 16), dtype), np.zeros((2, 1, 1 << 16), dtype)
+    x[3, 0], x[:, 1], x[2, 2] = np.nan, -0.0, np.inf
+    folded.run(got, x)
+    folded.run(want, x, engine="reference")
+    assert_same(got, want)
+    assert len(plans[0].calls) == 1 + 8 + 1

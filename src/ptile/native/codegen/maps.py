@@ -14,6 +14,7 @@ from ptile.runtime.buffers import HOST_CACHE_LINE
 _LONG_CHAIN = 14  # operations, as in a polynomial: it takes more vectors at once to hide their latency
 _GATHERED = 8  # the widest vector that is put together from single elements
 _STREAMED_LINES = 2  # in a shorter row there may be no whole line
+_ALIGNED_LINES = 128  # in so long a row, it pays to start at a whole line even if the stores are not streamed
 _PIECE = 16  # bytes: the vectors at the ends of a streamed row. Arrays are usually aligned to this
 
 
@@ -125,12 +126,13 @@ class MapWriter:
         wanted = code.all(
             [code.parameter("i1", code.hints.streams), code.compare("sge", vectorised, _STREAMED_LINES * line)]
         )
+        aligns = code.op(f"or i1 {wanted}, {code.compare('sge', vectorised, _ALIGNED_LINES * line)}")
         with code.loop(0, self.rows) as row:
             self._start_row(row.index, streamed=True)
             first = code.as_word("ptr", dst.address(row.index, 0))
             gap, odd = code.divmod(code.divmod(code.sub(0, first), HOST_CACHE_LINE)[1], size)
             streams = code.all([wanted, code.compare("eq", odd, 0)])
-            head = code.select(streams, gap, 0)
+            head = code.select(code.all([aligns, code.compare("eq", odd, 0)]), gap, 0)
             end = code.add(head, code.round_down(code.sub(vectorised, head), line))
             for has_end, col_at in ((code.compare("sgt", head, 0), 0), (code.compare("slt", end, cols), end)):
                 with code.when(has_end):

@@ -176,6 +176,8 @@ class ReduceWriter:
             first, end, 1, [(kind, code.select(code.compare("eq", first, 0), self.neutral, earlier, kind))]
         ) as row:
             row.next = [self._fold(row.values[0], self._values(row.index, col, width), width)]
-        code.do(f"store {kind} {row.values[0]}, ptr {total}, align 1")
-        with code.when(code.compare("sge", end, self.length)):
-            self._store(0, col, width, row.values[0])
+        code.either(
+            code.compare("sge", end, self.length),
+            lambda: self._store(0, col, width, row.values[0]),
+            lambda: code.do(f"store {kind} {row.values[0]}, ptr {total}, align 1"),
+        )

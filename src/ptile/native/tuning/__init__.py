@@ -15,7 +15,7 @@ from ptile.ir.verify import inspected
 from ptile.native.tuning.assumptions import Setting, Sharing
 from ptile.native.tuning.deferral import Deferrer, can_rehearse
 from ptile.native.tuning.flow import COMPUTING, INERT, DataFlow, FlowEvent
-from ptile.native.tuning.forward import Forwarder, drop_unread, fix_numbers, is_skipped
+from ptile.native.tuning.forward import Forwarder, as_map, drop_unread, fix_numbers, is_skipped
 from ptile.native.tuning.hints import add_hints
 from ptile.native.tuning.steps import with_accesses
 from ptile.native.tuning.switches import Pass, Passes
@@ -54,6 +54,7 @@ def tune(programs: tuple[Program, ...], setting: Setting, refused: Collection[Ca
     """
 
     def specialised(step: Step) -> Iterator[Step]:
+        step = as_map(step) if Pass.FUSE in setting.passes else step
         yield with_accesses(step, setting.specialised) if isinstance(step, COMPUTING) else step
 
     programs = tuple(_with_steps(program, specialised) for program in programs)

@@ -11,7 +11,7 @@ from itertools import chain
 from ptile.ir import steps
 from ptile.ir.access import Access
 from ptile.ir.analysis import variables_in
-from ptile.ir.expr import constant, same
+from ptile.ir.expr import constant, minimum, same
 from ptile.ir.formulas import Formula, const, load
 from ptile.ir.tensor import ArrayParam
 from ptile.machine.dtypes import bf16
@@ -61,6 +61,17 @@ def fix_numbers(events: list[FlowEvent]) -> None:
             alike[tuple(repr(constant(node.data)) for node in scalars)].append(event)
     for event in chain(*list(alike.values())[:_MOST_FIXED]):
         event.step = with_formulas(event.step, fixed)
+
+
+def as_map(step: steps.Step) -> steps.Step:
+    """A fold down the columns of a tile that has one row, as a map, which can be fused. Other steps are unchanged."""
+    if type(step) is not steps.Reduce or step.axis or not same(step.dst.rows.count, minimum(step.length, 1)):
+        return step
+    if not any(a.tile and a.tile.spec.rows == 1 and not a.cols.sizes for a in step.reads):
+        return step
+    total = steps.FOLDS[step.fold](steps.neutral(step.fold, step.value.dtype), step.value)
+    result = step.result.rewritten(lambda node: total if node.op == "total" else node)
+    return steps.Map(step.dst.sized(step.length, step.dst.cols.count), result)
 
 
 def is_skipped(use: VisibleRead) -> bool:
