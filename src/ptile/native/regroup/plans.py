@@ -27,6 +27,9 @@ _SAMPLE = 1024  # calls
 class PlanStyle(NamedTuple):
     """All that the code for a plan depends on.
 
+    It `prefetches` unless it goes along a few long rows at once, which the processor follows better by itself. A map
+    over whole rows goes along just one, so that prefetches in any case.
+
     The calls of a plan that goes along a few rows at a time are very short, and quicker if their routines know their
     size. So `usual_columns` has the numbers of forms that get a second routine, each with the columns for that.
     """
@@ -97,7 +100,8 @@ def _plan(records: Words, layout: RecordLayout, axis: int) -> GroupPlan | None:
     if len(kept) * _LEAST_GAIN > len(order) or width < _LEAST_GAIN * max(lanes.max(), SLICE):
         return None
     turns = np.minimum.reduceat(beginnings, np.flatnonzero(is_first)).argsort()
-    return GroupPlan(PlanStyle(axis), calls, begins, turns, 1 << width.bit_length() - 1)
+    is_long = axis and calls[:, SHAPE + 1].max() * strands.size.max() >= _PAGE
+    return GroupPlan(PlanStyle(axis, not is_long), calls, begins, turns, 1 << width.bit_length() - 1)
 
 
 def _distances(strands: Strands, kept: Words, groups: Words, is_matrix: NDArray[np.bool_]) -> tuple[Words, bool]:

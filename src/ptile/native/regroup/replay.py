@@ -37,11 +37,12 @@ def replaying(tuned: Tuned, layout: RecordLayout, style: PlanStyle, coefficients
     the calls and of the tasks, and the width of a task.
     """
     program, axis = tuned.program, style.axis
-    prefetches = Pass.PREFETCH in tuned.setting.passes and style.prefetches
     model, depth = replace(next(every(ExpandedCall, program)), checks=()), _word(_CALL, SHAPE + 1 - axis)
 
     def call(form: CallForm, lanes: Value, depth: Value) -> Body:
         step = _widened(form, layout, axis, lanes, depth)
+        is_wanted = style.prefetches or (axis == 1 and isinstance(step, Map))
+        prefetches = is_wanted and Pass.PREFETCH in tuned.setting.passes
         ahead = tuple(access for access in (*step.reads, step.dst) if isinstance(access.space, ArrayParam))
         if isinstance(lanes, int) and isinstance(depth, int) and prefetches:
             fetches = [
