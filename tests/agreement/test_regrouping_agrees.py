@@ -80,6 +80,27 @@ def atomic_sums(out, x, factor, *walk):
     tiles(x, *walk, visit)
 
 
+def atomic_row_sums(out, x, factor, *walk):
+    """Some sums are added twice, and some are changed in place first."""
+    tile, sums, peaks = pt.Tile(x.dtype, (ROWS, COLS)), pt.Tile(x.dtype, (ROWS, 1)), pt.Tile(x.dtype, (ROWS, 1))
+
+    def visit(r, c, h, w, now, ends):
+        pt.set_valid(tile, h, w)
+        pt.set_valid(sums, h, 1)
+        pt.set_valid(peaks, h, 1)
+        pt.tload(tile, x[r : r + h, c : c + w])
+        if not now["stale"]:
+            pt.trowsum(sums, tile)
+        pt.trowmax(peaks, tile)
+        if c % 5 == 1:
+            pt.tmul(sums, sums, peaks)
+        pt.tstore(out[r : r + h, :1], sums, atomic="AtomicAdd")
+        if c % 3 == 0:
+            pt.tstore(out[r : r + h, :1], peaks, atomic="AtomicAdd")
+
+    tiles(x, *walk, visit)
+
+
 def totals(axis):
     def kernel(out, x, factor, *walk):
         """A total is carried from tile to tile, in one of two places."""
@@ -136,6 +157,7 @@ def planned(monkeypatch):
         (elementwise, "f16", None),
         (two_outputs, "f32", None),
         (atomic_sums, "f32", None),
+        (atomic_row_sums, "f32", None),
         (totals(0), "f32", True),
         (totals(1), "f32", False),
     ],

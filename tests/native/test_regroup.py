@@ -77,9 +77,9 @@ def test_sums_of_narrow_tiles_go_along_the_rows_of_the_array(axis, tasks, width,
     sums.run(out, x, blocks=8, threads=2)
     assert np.array_equal(out, want)
     assert (len(plans[0].tasks(2)[0]), plans[0].tasks(2)[1][2]) == (tasks, width)
-    if axis:  # blocks take these tiles out of order, so the first eight rows prefetch the next eight from left to right
+    if axis:  # blocks take these tiles out of order, but the plan folds them from left to right
         calls = plans[0].calls[plans[0].calls[:, SHAPE + 1] == 16][:30]
-        assert plans[0].style.prefetches
+        assert calls[:, SHAPE + 2].tolist() == [64 * k for k in range(30)]
         assert (calls[:, SHAPE + 2] + calls[:, AHEAD]).tolist() == [8 * 4093 * 4 + 512 * k for k in range(30)]
 
 

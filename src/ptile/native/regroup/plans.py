@@ -3,17 +3,16 @@
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ptile.ir.arrays import address_of
 from ptile.ir.expr import ceil_div
 from ptile.machine.layouts import round_up
-from ptile.native.regroup.records import AHEAD, BLOCK, FORM, SHAPE, RecordLayout
+from ptile.native.regroup.records import BLOCK, FORM, SHAPE, RecordLayout
+from ptile.native.regroup.slices import SLICE, aim_prefetches, hoist_folds
 from ptile.native.regroup.strands import Entangled, Strands, Words
 
 SCRATCH = 2 << 20  # bytes for the tiles of a task. Whole rows of the arrays matter more than a fit in the second cache
 PADDING = 16  # columns, so that the rows of a tile do not all fall in the same sets of the cache
-SLICE = 8  # rows; those that lie far apart may each need a way of the first cache
 _MOST_COLUMNS = 1 << 16
 _LEAST_SHARED = 128  # lanes; a group is not cut narrower than this to give each thread a part
 _STACKED_BYTES = 1 << 14  # of an operand whose rows adjoin
@@ -94,7 +93,9 @@ def _plan(records: Words, layout: RecordLayout, axis: int) -> GroupPlan | None:
             pays = width >= SLICE and lengths.max() <= _SLICED_ROW and calls[:, SHAPE].max() >= SLICE
             if not pays:
                 return None
-            calls[:, AHEAD], in_order = _distances(strands, kept, np.arange(len(sizes)).repeat(sizes), is_matrix)
+            groups = np.arange(len(sizes)).repeat(sizes)
+            hoist_folds(calls, kept, groups, strands, layout, SCRATCH // SLICE)
+            in_order = aim_prefetches(calls, kept, groups, strands)
             return _sliced(calls, begins, prefetches=not (in_order and pitches.max() >= _PAGE))
         width = min(width, _STACKED_BYTES // int(pitches.max(initial=1)))
     if len(kept) * _LEAST_GAIN > len(order) or width < _LEAST_GAIN * max(lanes.max(), SLICE):
@@ -102,25 +103,6 @@ def _plan(records: Words, layout: RecordLayout, axis: int) -> GroupPlan | None:
     turns = np.minimum.reduceat(beginnings, np.flatnonzero(is_first)).argsort()
     is_long = axis and calls[:, SHAPE + 1].max() * strands.size.max() >= _PAGE
     return GroupPlan(PlanStyle(axis, not is_long), calls, begins, turns, 1 << width.bit_length() - 1)
-
-
-def _distances(strands: Strands, kept: Words, groups: Words, is_matrix: NDArray[np.bool_]) -> tuple[Words, bool]:
-    """How far past its first matrix each call of a sliced plan prefetches; and whether calls go from left to right.
-
-    A slice's calls take a line or two from each row, perhaps in no order, which memory serves slowly. So between them
-    they prefetch the next slice from its first byte to its last, each as many bytes as it takes itself.
-    """
-    distances, calls = np.zeros(len(kept), np.int64), np.flatnonzero(is_matrix.any(1))
-    operands = kept[calls], is_matrix[calls].argmax(1)
-    order = np.lexsort((strands.space[operands], groups[calls]))
-    parts = strands.space, strands.base, strands.pitch, strands.length
-    calls, (space, base, pitch, length) = calls[order], (part[operands][order] for part in parts)
-    is_new = np.diff([groups[calls], space], prepend=-1).any(0)
-    starts, run, before = np.flatnonzero(is_new), is_new.cumsum() - 1, length.cumsum() - length
-    low, high = np.minimum.reduceat(base, starts)[run], np.maximum.reduceat(base + length, starts)[run]
-    row, col = np.divmod(SLICE * (before - before[starts][run]), high - low)
-    distances[calls] = low + (SLICE + row % SLICE) * pitch + col - base
-    return distances, bool(((base == low) | (np.diff(base, prepend=0) >= 0)).all())
 
 
 def _sliced(calls: Words, begins: Words, prefetches: bool) -> GroupPlan:

@@ -11,8 +11,9 @@ from ptile.ir.steps import ExpandedCall, Map, Reach, Reduce
 from ptile.ir.tensor import ArrayParam
 from ptile.machine.enums import TileType
 from ptile.native import frame
-from ptile.native.regroup.plans import PADDING, SCRATCH, SLICE, PlanStyle
+from ptile.native.regroup.plans import PADDING, SCRATCH, PlanStyle
 from ptile.native.regroup.records import AHEAD, FORM, SHAPE, WORD, CallForm, RecordLayout, shape_of, varying_axes
+from ptile.native.regroup.slices import SLICE
 from ptile.native.tuning import Tuned
 from ptile.native.tuning.steps import Hinted, Prefetch, repeats, with_accesses, with_formulas
 from ptile.native.tuning.switches import Pass
