@@ -10,6 +10,7 @@ from ptile.demos.softmax import softmax
 from ptile.ir.program import walk
 from ptile.ir.steps import ExpandedCall
 from ptile.native import versions
+from ptile.native.tuning import hints
 from ptile.native.tuning.steps import Hinted, Skipped
 from tests.support.common import assert_same, random, refused
 
@@ -40,6 +41,15 @@ def test_a_chain_becomes_one_map_over_whole_rows(remaining):
         ((_, store),) = remaining(add_scalar, out, x, 2.0)
         assert store.merges
         assert_same(out, want)
+
+
+def test_only_a_large_output_gets_code_that_streams(remaining, monkeypatch):
+    monkeypatch.setattr(hints, "STREAMED_BYTES", 70 * 300 * 4)
+    for rows in (69, 70):
+        x = random((rows, 300))
+        ((_, store),) = remaining(add_scalar, out := np.zeros_like(x), x, 2.0)
+        assert (store.streams is not False) == (rows == 70)
+        assert_same(out, x + 2)
 
 
 def test_arguments_that_overlap_keep_their_tile(remaining):

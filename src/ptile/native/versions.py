@@ -1,10 +1,12 @@
 """The native engine: it picks, or compiles, the code that suits a launch's arrays."""
 
+from __future__ import annotations
+
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 from functools import cache, cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from ptile.ir.analysis import assignments, reachable, steps_in, variables_in, written_arrays
 from ptile.ir.arrays import HostArray
@@ -12,10 +14,9 @@ from ptile.ir.expr import Var
 from ptile.ir.program import BLOCK_NUM, SUBBLOCK_NUM, Call, Program
 from ptile.ir.steps import Matmul, Read, Step
 from ptile.ir.tensor import ArrayParam
-from ptile.native.cores import NativeCores
 from ptile.native.engine import NativeCode
 from ptile.native.rehearsal import first_fault
-from ptile.native.tuning import Tuned, tune
+from ptile.native.tuning import Tuned, hints, tune
 from ptile.native.tuning.assumptions import Setting
 from ptile.native.tuning.branches import BranchChooser, Choice
 from ptile.native.tuning.flow import assigned_in
@@ -26,12 +27,13 @@ from ptile.runtime.launch import Launch
 from ptile.runtime.scheduler import Scheduler, needs_scheduler
 
 if TYPE_CHECKING:
+    from ptile.native.cores import NativeCores
     from ptile.native.regroup import Regrouper
 
-# Each array's axis of stride 1; the pairs of arrays that overlap, each with whether the two are the same view; and if
-# any are, for each integer that places elements, the first that has its value
-Key = tuple[tuple[int | None, ...], tuple[tuple[int, int, bool], ...], tuple[int, ...]]
-Runner = NativeCode | NativeCores
+# Each array's axis of stride 1; the pairs of arrays that overlap, each with whether the two are the same view; if
+# any are, for each integer that places elements, the first that has its value; and whether an output is large
+Key = tuple[tuple[int | None, ...], tuple[tuple[int, int, bool], ...], tuple[int, ...], bool]
+Runner: TypeAlias = "NativeCode | NativeCores"
 _MOST_ATTEMPTS = 2  # with guesses
 _MOST_SIZES = 256
 REGROUPED_BYTES = 1 << 20  # of an array. A smaller one stays in the cache, where narrow tiles cost little
@@ -57,7 +59,7 @@ class Version:
     def _attempt(self, refused: frozenset[Call] | None) -> Runner:
         if refused not in self._attempts:
             tuned, scheduled = self._tuned(refused), needs_scheduler(self._programs)
-            self._attempts[refused] = NativeCores(self._programs, tuned) if scheduled else NativeCode(tuned[0])
+            self._attempts[refused] = _cores(self._programs, tuned) if scheduled else NativeCode(tuned[0])
         return self._attempts[refused]
 
     @cached_property
@@ -68,7 +70,7 @@ class Version:
 
     @cached_property
     @without_collection()
-    def regrouper(self) -> "Regrouper | None":
+    def regrouper(self) -> Regrouper | None:
         from ptile.native.regroup import Regrouper  # only launches on large arrays pay for the import
 
         return Regrouper.of(self._tuned(frozenset())[0])
@@ -87,8 +89,14 @@ class Version:
         return self._attempt(None)
 
 
+def _cores(programs: tuple[Program, ...], tuned: list[Tuned]) -> NativeCores:
+    from ptile.native.cores import NativeCores  # most kernels have one core, which waits for no other
+
+    return NativeCores(programs, tuned)
+
+
 def _codes(runner: Runner) -> Iterable[NativeCode]:
-    return runner.codes.values() if isinstance(runner, NativeCores) else (runner,)
+    return (runner,) if isinstance(runner, NativeCode) else runner.codes.values()
 
 
 def _without_guesses(setting: Setting) -> Setting:
@@ -155,7 +163,7 @@ class Native:
         key = self._key(launch.arguments)
         if key not in self._scheduled:
             tuned = tune(self._programs, _without_guesses(self._setting(key)))
-            self._scheduled[key] = NativeCores(self._programs, tuned)
+            self._scheduled[key] = _cores(self._programs, tuned)
         return self._scheduled[key].scheduler(launch)
 
     def _regrouped(self, key: Key, launch: Launch, threads: int | None) -> bool:
@@ -194,11 +202,13 @@ class Native:
 
     def _key(self, arguments: Sequence[Any]) -> Key:
         """Every launch pays for this, and plain loops start sooner than comprehensions."""
-        units, overlaps, firsts = [], [], []
+        units, overlaps, firsts, is_large = [], [], [], False
         for k in self._strided:
             units.append(arguments[k].geometry.unit_axis)
         for k in self._written:
-            if arguments[k].geometry.crowded:
+            geometry = arguments[k].geometry
+            is_large |= geometry.span[1] - geometry.span[0] >= hints.STREAMED_BYTES
+            if geometry.crowded:
                 overlaps.append((k, k, False))
         for j, k in self._pairs:
             a, b = arguments[j], arguments[k]
@@ -208,7 +218,7 @@ class Native:
                 if alike and self._placing:
                     numbers = [arguments[position] for position in self._placing]
                     firsts = [*map(numbers.index, numbers)]
-        return tuple(units), tuple(overlaps), tuple(firsts)
+        return tuple(units), tuple(overlaps), tuple(firsts), is_large
 
     @cached_property
     def _placing(self) -> dict[int, Var]:
@@ -236,4 +246,5 @@ class Native:
         numbers = list(self._placing.values()) if key[2] else []
         equals = {numbers[k]: numbers[first] for k, first in enumerate(key[2]) if first != k}
         overlapping |= {twins.get(array, array) for array in overlapping}
-        return Setting(self._passes, ones, overlapping, twins, equals)
+        passes = self._passes if key[3] else self._passes - {Pass.STREAM}  # its code is slow to compile
+        return Setting(passes, ones, overlapping, twins, equals)
