@@ -7,7 +7,7 @@ import shutil
 
 import numpy as np
 import pytest
-from typer.testing import CliRunner
+from click.testing import CliRunner
 
 import ptile as pt
 from ptile.cli import app

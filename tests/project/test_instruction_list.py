@@ -5,7 +5,7 @@ import re
 from operator import attrgetter
 
 import pytest
-from typer.testing import CliRunner
+from click.testing import CliRunner
 
 import ptile as pt
 import ptile.comm

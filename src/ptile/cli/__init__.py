@@ -1,41 +1,37 @@
 """The command line: arguments in, text out. Each command has a file of its own."""
 
 import gc
-from typing import Annotated
+import signal
+from typing import Any
 
-import typer
+import click
 
-from ptile.cli import check, emit, execute, profile, run
-from ptile.cli.demo import demo
+from ptile.cli import check, demo, emit, execute, isa, profile, run
 from ptile.cli.failure import for_terminal
-from ptile.cli.isa import isa
-from ptile.cli.options import TAKES_NUMBERS
 from ptile.errors import PtileError
 
-_HELP = {"help_option_names": ["-h", "--help"]}
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, context_settings=_HELP)
-app.command()(demo)
-app.command(context_settings=TAKES_NUMBERS, epilog=run.EXAMPLES)(run.run)
-app.command(context_settings=TAKES_NUMBERS, epilog=check.EXAMPLES)(check.check)
-app.command(context_settings=TAKES_NUMBERS, epilog=profile.EXAMPLES)(profile.profile)
-app.command(context_settings=TAKES_NUMBERS, epilog=emit.EXAMPLES)(emit.emit)
-app.command("exec", cls=execute.PassesOnArguments, epilog=execute.EXAMPLES)(execute.execute)
-app.command()(isa)
+class Commands(click.Group):
+    """The commands, listed in their own order with whole sentences. Ctrl-C ends one with the code 130."""
 
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, each.get_short_help_str(limit=200)) for name, each in self.commands.items()])
 
-def _show_version(is_wanted: bool) -> None:
-    if is_wanted:
-        from importlib.metadata import version
-
-        typer.echo(f"ptile {version('ptile')}")
-        raise typer.Exit
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt:
+            ctx.exit(128 + signal.SIGINT)
 
 
-@app.callback()
-def _about(
-    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Prints the version.")] = False,
-) -> None:
+@click.group(
+    cls=Commands,
+    commands=[demo.demo, run.run, check.check, profile.profile, emit.emit, execute.execute, isa.isa],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
+)
+@click.version_option(package_name="ptile", message="ptile %(version)s", help="Prints the version.")
+def app() -> None:
     """Run PTO tile kernels for Ascend NPUs on this CPU."""
 
 
@@ -45,8 +41,8 @@ def main() -> None:
     try:
         app(prog_name="ptile")
     except PtileError as error:
-        typer.echo(str(for_terminal(error)), err=True)
+        click.echo(str(for_terminal(error)), err=True)
         raise SystemExit(2) from None
     except MemoryError:
-        typer.echo(str(PtileError("limit", "the arrays do not fit in memory", "use smaller ones")), err=True)
+        click.echo(str(PtileError("limit", "the arrays do not fit in memory", "use smaller ones")), err=True)
         raise SystemExit(2) from None

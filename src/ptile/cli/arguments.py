@@ -25,9 +25,9 @@ NAMED = re.compile(r"([^\W\d]\w*)=(.*)", re.DOTALL)
 _SHAPE = re.compile(r"\d{1,18}(x\d{1,18}){0,7}", re.ASCII)
 
 
-def protect_inputs(outputs: Iterable[Path], kernel: str, words: Sequence[str] | None, folder: Path = Path()) -> None:
+def protect_inputs(outputs: Iterable[Path], kernel: str, words: Sequence[str], folder: Path = Path()) -> None:
     """Refuses to write over the kernel's file or an argument's, by whatever name."""
-    values = (part for word in words or () for part in (word, word.partition("=")[2]))
+    values = (part for word in words for part in (word, word.partition("=")[2]))
     inputs = [folder / split(kernel)[0], *(folder / match[1] for match in map(_FILE.fullmatch, values) if match)]
     for path in filter(os.path.exists, outputs):
         if any(map(path.samefile, filter(os.path.exists, inputs))):
@@ -88,14 +88,14 @@ def _braced(word: str, seed: int) -> Any:
     return lists[0][0]
 
 
-def parse(kernel: Kernel, words: Sequence[str] | None, command: Sequence[str], blocks: int = 1) -> list[Any]:
+def parse(kernel: Kernel, words: Sequence[str], command: Sequence[str], blocks: int = 1) -> list[Any]:
     """The kernel's arguments. `command` is what stands before `words`, for a message to repeat.
 
     Random arrays are seeded with their position, so a command gives the same result each time.
     """
     params = kernel._reading.program.params if isinstance(kernel, LoadedKernel) else getattr(kernel, "_parameters", ())
     constants = [const for _, const in kernel._parameters] if isinstance(kernel, PythonKernel) else []
-    words, named = _separated(kernel, words or ())
+    words, named = _separated(kernel, words)
 
     def value(position: int, word: str) -> Any:
         try:

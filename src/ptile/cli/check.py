@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from contextlib import redirect_stdout
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any
 
-import typer
+import click
 
 from ptile.api.loading import is_cpp
 from ptile.check import Finding, Report
@@ -20,34 +20,8 @@ from ptile.files import write_whole
 if TYPE_CHECKING:  # only this command pays for loading them
     from ptile.cli.jobs import CheckJob, CheckOutcome
 
-EXAMPLES = options.examples(
-    "ptile check abs.cpp:vabs randn:f16:5000 output:f16:5000 5000 --blocks 8",
-    "ptile check 'add.cpp:add<float, 64>' -I include -DROWS=16 output:f32:16x64 randn:f32:16x64",
-    "ptile check k.cpp:add output:f32:N randn:f32:N N --for N=1..100000 --blocks 1..48",
-    "ptile check add.pto mul.pto --sync manual --json",
-    "ptile check gemm.py:gemm zeros:f32:256x256 randn:f16:256x256 randn:f16:256x256 --blocks 4",
-    "ptile check --strict --format sarif -o ptile.sarif",
-)
 
 _FORMATS = ("text", "json", "sarif")
-_SEARCH = "To search over sizes"
-Words = Annotated[
-    list[str] | None,
-    typer.Argument(
-        metavar="[KERNEL [ARG]...]...",
-        help=f"{options.KERNEL_HELP} Without any, those that pyproject.toml lists. ARG: {options.ARGUMENT_HELP}",
-        show_default=False,
-    ),
-]
-Ranges = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--for",
-        metavar="NAME=RANGE",
-        help="A size that ARGs use by name, such as N=1..1000, N=8..4096:8 or N=1,2,48.",
-        rich_help_panel=_SEARCH,
-    ),
-]
 
 
 def _named_jobs(words: Sequence[str]) -> list["CheckJob"]:
@@ -109,30 +83,47 @@ def _written(outcomes: Sequence["CheckOutcome"], format: str, is_single: bool) -
     return json.dumps(verdict | {"kernels": each}, indent=2)
 
 
+@options.kernel_command(
+    "ptile check abs.cpp:vabs randn:f16:5000 output:f16:5000 5000 --blocks 8",
+    "ptile check 'add.cpp:add<float, 64>' -I include -DROWS=16 output:f32:16x64 randn:f32:16x64",
+    "ptile check k.cpp:add output:f32:N randn:f32:N N --for N=1..100000 --blocks 1..48",
+    "ptile check add.pto mul.pto --sync manual --json",
+    "ptile check gemm.py:gemm zeros:f32:256x256 randn:f16:256x256 randn:f16:256x256 --blocks 4",
+    "ptile check --strict --format sarif -o ptile.sarif",
+)
+@click.argument("words", nargs=-1, metavar="[KERNEL [ARG]...]...")
+@click.option("--format", metavar="|".join(_FORMATS), help="By default, text.")
+@click.option("--json", "as_json", is_flag=True, help="--format json.")
+@click.option("--output", "-o", type=options.PATH, metavar="FILE", help="Takes that format; text is still printed.")
+@click.option("--strict/--no-strict", default=None, help="Fails on warnings too.")
+@click.option("--values/--no-values", default=None, help="Computes every value. By default, only what steers.")
+@click.option("--jobs", "-j", "workers", type=options.COUNT, help="How many kernels at once.")
+@click.option("--blocks", metavar="COUNT|RANGE", help="How many blocks; 1 by default.")
+@click.option(
+    "--for",
+    "ranges",
+    multiple=True,
+    metavar="NAME=RANGE",
+    help="Searches over a size that ARGs use by name, such as N=1..1000, N=8..4096:8 or N=1,2,48.",
+)
+@click.option("--seed", type=int, help="Of the search's random choices.")
+@click.option("--effort", type=float, help="Scales the search's work.")
+@options.for_loading
 def check(
-    words: Words = None,
-    format: Annotated[str | None, typer.Option(metavar="|".join(_FORMATS), help="By default, text.")] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="--format json.")] = False,
-    output: Annotated[
-        Path | None, typer.Option("--output", "-o", metavar="FILE", help="Takes that format; text is still printed.")
-    ] = None,
-    strict: Annotated[bool | None, typer.Option("--strict/--no-strict", help="Fails on warnings too.")] = None,
-    values: Annotated[
-        bool | None, typer.Option("--values/--no-values", help="Computes every value. By default, only what steers.")
-    ] = None,
-    workers: Annotated[int | None, typer.Option("--jobs", "-j", min=1, help="How many kernels at once.")] = None,
-    target: options.Target = None,
-    blocks: Annotated[str | None, typer.Option(metavar="COUNT|RANGE", help="How many blocks; 1 by default.")] = None,
-    ranges: Ranges = None,
-    seed: Annotated[int | None, typer.Option(help="Of the search's random choices.", rich_help_panel=_SEARCH)] = None,
-    effort: Annotated[float | None, typer.Option(help="Scales the search's work.", rich_help_panel=_SEARCH)] = None,
-    sync: options.Sync = None,
-    dialect: options.Dialect = None,
-    include: options.Include = None,
-    define: options.Define = None,
-    core: options.Core = None,
+    words: Sequence[str],
+    format: str | None,
+    as_json: bool,
+    output: Path | None,
+    workers: int | None,
+    ranges: Sequence[str],
+    include: Sequence[str],
+    define: Sequence[str],
+    **chosen: Any,
 ) -> None:
-    """Report what would go wrong on the device. Exits with 0 for no error, 1 for errors, and 2 for bad input."""
+    """Report what would go wrong on the device. Exits with 0 for no error, 1 for errors, and 2 for bad input.
+
+    Without a KERNEL, it checks those that pyproject.toml lists.
+    """
     from ptile.cli.jobs import BAD_INPUT
 
     format = format or ("json" if as_json else "text")
@@ -144,9 +135,7 @@ def check(
         if format == "json" and not output:
             print(Report([Finding.of(error)]).to_json())
         raise
-    chosen: dict[str, Any] = {"strict": strict, "values": values, "target": target, "blocks": blocks}
-    chosen |= {"sizes": ranges or None, "seed": seed, "effort": effort, "sync": sync, "dialect": dialect, "core": core}
-    jobs = [_with_options(job, include or (), define or (), **chosen) for job in found]
+    jobs = [_with_options(job, include, define, sizes=ranges or None, **chosen) for job in found]
     for job in jobs:
         arguments.protect_inputs([output] if output else [], job.kernel, job.args, job.folder)
     is_single, shown = bool(words) and len(jobs) == 1, "text" if output else format
@@ -157,4 +146,4 @@ def check(
     print(_written(outcomes, shown, is_single), file=sys.stderr if is_complaint else sys.stdout)
     if output:
         write_whole(output, f"{_written(outcomes, format, is_single)}\n".encode())
-    raise typer.Exit(status)
+    raise SystemExit(status)

@@ -1,14 +1,17 @@
 """`ptile demo`."""
 
 from functools import partial
-from typing import Annotated
 
-import typer
+import click
+
+from ptile.cli import options
 
 BLOCKS = 64
 
 
-def demo(threads: Annotated[int, typer.Option(min=1, help="Threads, for ptile and for NumPy's BLAS.")] = 1) -> None:
+@click.command()
+@click.option("--threads", type=options.COUNT, default=1, help="Threads, for ptile and for NumPy's BLAS; 1 by default.")
+def demo(threads: int) -> None:
     """Run a few tile kernels, and compare their results and speed with NumPy's."""
     from rich.console import Console
     from rich.table import Column, Table
@@ -28,4 +31,4 @@ def demo(threads: Annotated[int, typer.Option(min=1, help="Threads, for ptile an
             table.add_row(work.name, verdict, f"{ours * 1e3:.1f}", f"{theirs * 1e3:.1f}", f"{theirs / ours:.2f}x")
     console.print(table)
     if not all_correct:
-        raise typer.Exit(1)
+        raise SystemExit(1)

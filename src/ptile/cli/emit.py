@@ -1,12 +1,13 @@
 """`ptile emit`."""
 
 import sys
+from collections.abc import Sequence
 from contextlib import redirect_stdout
 from itertools import takewhile
 from pathlib import Path
-from typing import Annotated, cast
+from typing import cast
 
-import typer
+import click
 
 from ptile.api.compiled import Format
 from ptile.api.kernel import Kernel
@@ -15,12 +16,6 @@ from ptile.cli import arguments, kernels, options
 from ptile.errors import PtileError
 from ptile.files import write_whole
 
-EXAMPLES = options.examples(
-    "ptile emit add.pto --format cpp -o add.cpp",
-    "ptile emit add.pto --pto-arch=a5 --pto-level=level3 --enable-insert-sync",
-    "ptile emit scale.py:scale zeros:f16:1x1 zeros:f16:1x1 1.0 --format pto",
-)
-_PTOAS = "As in PTOAS"
 _ARCHITECTURES = {"a2": "a2a3", "a3": "a2a3", "a2a3": "a2a3", "a5": "a5"}
 
 
@@ -40,25 +35,33 @@ def _check_level(kernel: Kernel, level: str | None) -> None:
         )
 
 
+@options.kernel_command(
+    "ptile emit add.pto --format cpp -o add.cpp",
+    "ptile emit add.pto --pto-arch=a5 --pto-level=level3 --enable-insert-sync",
+    "ptile emit scale.py:scale zeros:f16:1x1 zeros:f16:1x1 1.0 --format pto",
+)
+@options.kernel_and_arguments
+@click.option("--format", metavar="cpp|pto|json", help="By default cpp, or FILE's type.")
+@click.option("--output", "-o", type=options.PATH, metavar="FILE", help="Not standard output.")
+@click.option("--blocks", type=options.COUNT, expose_value=False, help="No effect: the text is the same for any.")
+@options.for_loading
+@click.option("--pto-arch", metavar="a3|a5", help="As in PTOAS: --target.")
+@click.option("--pto-level", metavar="level2|level3", help="As in PTOAS: level3 places no tile.")
+@click.option("--enable-insert-sync", "insert_sync", is_flag=True, help="As in PTOAS: --sync auto.")
 def emit(
-    kernel: options.KernelName,
-    args: options.Arguments = None,
-    format: Annotated[str | None, typer.Option(metavar="cpp|pto|json", help="By default cpp, or FILE's type.")] = None,
-    output: Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE", help="Not standard output.")] = None,
-    target: options.Target = None,
-    blocks: Annotated[int, typer.Option(min=1, help="No effect: the text is the same for any number.")] = 1,
-    sync: options.Sync = None,
-    dialect: options.Dialect = None,
-    include: options.Include = None,
-    define: options.Define = None,
-    core: options.Core = None,
-    pto_arch: Annotated[str | None, typer.Option(metavar="a3|a5", help="--target.", rich_help_panel=_PTOAS)] = None,
-    pto_level: Annotated[
-        str | None, typer.Option(metavar="level2|level3", help="level3 places no tile.", rich_help_panel=_PTOAS)
-    ] = None,
-    insert_sync: Annotated[
-        bool, typer.Option("--enable-insert-sync", help="--sync auto.", rich_help_panel=_PTOAS)
-    ] = False,
+    kernel: str,
+    args: Sequence[str],
+    format: str | None,
+    output: Path | None,
+    target: str | None,
+    sync: str | None,
+    dialect: str | None,
+    include: Sequence[str],
+    define: Sequence[str],
+    core: str | None,
+    pto_arch: str | None,
+    pto_level: str | None,
+    insert_sync: bool,
 ) -> None:
     """Write a kernel as PTO C++ or as .pto, with its addresses and flags. A Python kernel needs example ARGs."""
     if pto_arch and pto_arch.lower() not in _ARCHITECTURES:

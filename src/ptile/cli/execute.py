@@ -4,10 +4,9 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
-from typing import Annotated, Any
+from typing import Any
 
-import typer
-from typer.core import TyperCommand
+import click
 
 from ptile.api.kernel import parse_sync
 from ptile.check import Finding
@@ -16,16 +15,10 @@ from ptile.errors import PtileError, printable
 from ptile.machine import targets
 from ptile.progress import progress
 
-EXAMPLES = options.examples(
-    "ptile exec main.cpp add_kernel.cpp",
-    "ptile exec main.cpp add_kernel.cpp -I include -D ROWS=16 --target a5 -- input.bin",
-    "ptile exec add_test.cpp add_kernel.cpp -l gtest_main -l gtest -- '--gtest_filter=Add.*'",
-)
 _BINARIES = (".o", ".a", ".so", ".dylib")
-_LINKING = "For linking"
 
 
-class PassesOnArguments(TyperCommand):
+class PassesOnArguments(click.Command):
     """A command that leaves the words after `--` unparsed, for the host program."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
@@ -34,33 +27,46 @@ class PassesOnArguments(TyperCommand):
         return super().parse_args(ctx, args[:end])
 
 
+@click.command(
+    "exec",
+    cls=PassesOnArguments,
+    epilog=options.examples(
+        "ptile exec main.cpp add_kernel.cpp",
+        "ptile exec main.cpp add_kernel.cpp -I include -D ROWS=16 --target a5 -- input.bin",
+        "ptile exec add_test.cpp add_kernel.cpp -l gtest_main -l gtest -- '--gtest_filter=Add.*'",
+    ),
+)
+@click.argument("files", nargs=-1, required=True, metavar="FILE... [-- ARG...]")
+@click.option("--check/--no-check", default=True, help="--no-check only runs the kernels, at native speed.")
+@click.option("--target", default="a2a3", metavar="a2a3|a5|generic", help="The device; a2a3 by default.")
+@options.sync
+@options.for_cpp
+@click.option("-l", "libraries", multiple=True, metavar="NAME", help="For linking: a library.")
+@click.option("-L", "folders", multiple=True, metavar="DIR", help="For linking: a folder of libraries.")
+@click.pass_context
 def execute(
-    context: typer.Context,
-    files: Annotated[
-        list[str],
-        typer.Argument(metavar="FILE... [-- ARG...]", help="Sources and object files. ARGs go to the program."),
-    ],
-    check: Annotated[bool, typer.Option(help="--no-check only runs the kernels, at native speed.")] = True,
-    target: Annotated[str, typer.Option(metavar="a2a3|a5|generic", help="The device.")] = "a2a3",
-    sync: options.Sync = None,
-    include: options.Include = None,
-    define: options.Define = None,
-    core: options.Core = None,
-    libraries: Annotated[
-        list[str] | None, typer.Option("-l", metavar="NAME", help="A library.", rich_help_panel=_LINKING)
-    ] = None,
-    folders: Annotated[
-        list[str] | None, typer.Option("-L", metavar="DIR", help="A folder of libraries.", rich_help_panel=_LINKING)
-    ] = None,
+    context: click.Context,
+    files: Sequence[str],
+    check: bool,
+    target: str,
+    sync: str | None,
+    include: Sequence[str],
+    define: Sequence[str],
+    core: str | None,
+    libraries: Sequence[str],
+    folders: Sequence[str],
 ) -> None:
-    """Build a host program and run it, checking each launch. Exits with its code, or 1 if that is 0 despite errors."""
+    """Build a host program and run it, checking each launch. Exits with its code, or 1 if that is 0 despite errors.
+
+    A FILE is a source or an object file. ARGs go to the program.
+    """
     from ptile.api.host_program import HostProgram, check_launch, run_launch
     from ptile.cpp.reader.clang import SourceFile
     from ptile.host.build import HostBuild, scratch_folder
 
     names = {os.path.abspath(name): name for name in files if not name.endswith(_BINARIES)}.values()
-    sources = [SourceFile.read(name, include or (), define or ()) for name in names]
-    is_automatic = any(macro.partition("=")[0] == "__PTO_AUTO__" for macro in define or ())
+    sources = [SourceFile.read(name, include, define) for name in names]
+    is_automatic = any(macro.partition("=")[0] == "__PTO_AUTO__" for macro in define)
     device = targets.parse(target)
     program = HostProgram(sources, device, parse_sync(sync or ("auto" if is_automatic else "manual")), core)
     session = program.session(check_launch if check else run_launch, check, _show)
@@ -68,7 +74,7 @@ def execute(
     try:
         with scratch_folder() as scratch:
             with progress("building"):
-                path = program.build(HostBuild(device, scratch, _say), _linked(files, folders or (), libraries or ()))
+                path = program.build(HostBuild(device, scratch, _say), _linked(files, folders, libraries))
             status = session.run(path, context.meta["passed"])
     except KeyboardInterrupt:
         status = -signal.SIGINT
@@ -80,7 +86,7 @@ def execute(
         count = session.launches.count
         launches = f"{count or 'no'} launch{'es' * (count != 1)}"
         _say(f"{launches} checked: {session.report._summary()}" if check else f"{launches} run, unchecked")
-    raise typer.Exit(128 - status if status < 0 else status or int(not session.report.ok))
+    raise SystemExit(128 - status if status < 0 else status or int(not session.report.ok))
 
 
 def _linked(files: Sequence[str], folders: Sequence[str], libraries: Sequence[str]) -> list[str]:
@@ -93,8 +99,8 @@ def _linked(files: Sequence[str], folders: Sequence[str], libraries: Sequence[st
 
 
 def _say(text: str) -> None:
-    typer.echo(printable([f"ptile: {text}"]), err=True)
+    click.echo(printable([f"ptile: {text}"]), err=True)
 
 
 def _show(finding: Finding) -> None:
-    typer.echo(f"{finding}\n", err=True)
+    click.echo(f"{finding}\n", err=True)

@@ -32,17 +32,15 @@ def find(
     name: str,
     target: str | None = None,
     sync: str | None = None,
-    include: Sequence[str] | None = None,
-    define: Sequence[str] | None = None,
+    include: Sequence[str] = (),
+    define: Sequence[str] = (),
     core: str | None = None,
     dialect: str | None = None,
 ) -> Kernel:
     path, entry = split(name)
     if path.suffix.lower() != ".py":
-        macros = {name: value if equals else None for name, equals, value in (d.partition("=") for d in define or ())}
-        kernel = load(
-            path, entry, target=target, sync=sync, include=include or (), define=macros, core=core, dialect=dialect
-        )
+        macros = {name: value if equals else None for name, equals, value in (d.partition("=") for d in define)}
+        kernel = load(path, entry, target=target, sync=sync, include=include, define=macros, core=core, dialect=dialect)
     elif include or define or core or dialect:
         raise PtileError("syntax", "-I, -D and --core are for C++ files, and --dialect is for .pto", "leave them out")
     else:

@@ -2,40 +2,41 @@
 
 import io
 import sys
+from collections.abc import Sequence
 from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
 from ptile.cli import arguments, kernels, options
 from ptile.progress import progress
 
-EXAMPLES = options.examples(
+
+@options.kernel_command(
     "ptile profile add.pto -o trace.html",
     "ptile profile add.pto --check -o trace.html",
     "ptile profile add.pto --json",
     "ptile profile gemm.py:gemm zeros:f32:256x256 zeros:f16:256x256 zeros:f16:256x256 --blocks 4 -o trace.json",
 )
-
-
+@options.kernel_and_arguments
+@click.option("--output", "-o", type=options.PATH, help="A page (.html) or a Perfetto trace (.json).")
+@click.option("--json", is_flag=True, help="Prints the profile as JSON.")
+@click.option("--check", is_flag=True, help="Also checks the launch, and marks the findings on the page.")
+@options.blocks
+@options.for_loading
 def profile(
-    kernel: options.KernelName,
-    args: options.Arguments = None,
-    output: Annotated[
-        Path | None, typer.Option("--output", "-o", help="A page (.html) or a Perfetto trace (.json).")
-    ] = None,
-    json: Annotated[bool, typer.Option("--json", help="Prints the profile as JSON.")] = False,
-    check: Annotated[
-        bool, typer.Option("--check", help="Also checks the launch, and marks the findings on the page.")
-    ] = False,
-    target: options.Target = None,
-    blocks: options.Blocks = 1,
-    sync: options.Sync = None,
-    dialect: options.Dialect = None,
-    include: options.Include = None,
-    define: options.Define = None,
-    core: options.Core = None,
+    kernel: str,
+    args: Sequence[str],
+    output: Path | None,
+    json: bool,
+    check: bool,
+    blocks: int,
+    target: str | None,
+    sync: str | None,
+    dialect: str | None,
+    include: Sequence[str],
+    define: Sequence[str],
+    core: str | None,
 ) -> None:
     """Estimate the cycles on the device, and show which pipes and lines they go to."""
     status = 0
@@ -51,4 +52,4 @@ def profile(
         if output:
             result.save(output)
     print(result.to_json() if json else result)
-    raise typer.Exit(status)
+    raise SystemExit(status)

@@ -2,11 +2,11 @@
 
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Annotated, Any, cast
+from typing import Any, cast
 
-import typer
+import click
 
 from ptile.api.compiled import EngineName
 from ptile.cli import arguments, arrays, kernels, options
@@ -14,12 +14,6 @@ from ptile.errors import PtileError, printable
 from ptile.files import write_whole
 from ptile.ir.arrays import HostArray
 from ptile.progress import progress
-
-EXAMPLES = options.examples(
-    "ptile run add.pto",
-    "ptile run add.pto x.npy y.npy zeros:f32:64x128 --out results",
-    "ptile run scale.py:scale zeros:f16:64x128 randn:f16:64x128 2.5 --blocks 8",
-)
 
 
 def _make(folder: Path) -> None:
@@ -38,19 +32,30 @@ def _arrays(values: list[Any], owner: str = "") -> Iterator[tuple[str, HostArray
             yield from _arrays(value, f"{owner}{k}.")
 
 
+@options.kernel_command(
+    "ptile run add.pto",
+    "ptile run add.pto x.npy y.npy zeros:f32:64x128 --out results",
+    "ptile run scale.py:scale zeros:f16:64x128 randn:f16:64x128 2.5 --blocks 8",
+)
+@options.kernel_and_arguments
+@click.option("--out", type=options.PATH, metavar="DIR", help="Saves each written array as DIR/argN.npy.")
+@options.blocks
+@click.option("--engine", default="native", metavar="native|reference", help="reference is NumPy.")
+@click.option("--threads", type=options.COUNT, help="By default, every core.")
+@options.for_loading
 def run(
-    kernel: options.KernelName,
-    args: options.Arguments = None,
-    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Saves each written array as DIR/argN.npy.")] = None,
-    target: options.Target = None,
-    blocks: options.Blocks = 1,
-    sync: options.Sync = None,
-    dialect: options.Dialect = None,
-    include: options.Include = None,
-    define: options.Define = None,
-    core: options.Core = None,
-    engine: Annotated[str, typer.Option(metavar="native|reference", help="reference is NumPy.")] = "native",
-    threads: Annotated[int | None, typer.Option(min=1, help="By default, every core.")] = None,
+    kernel: str,
+    args: Sequence[str],
+    out: Path | None,
+    blocks: int,
+    engine: str,
+    threads: int | None,
+    target: str | None,
+    sync: str | None,
+    dialect: str | None,
+    include: Sequence[str],
+    define: Sequence[str],
+    core: str | None,
 ) -> None:
     """Run a kernel, and summarise the arrays that it writes. Input files are never changed."""
     with progress("running"):
