@@ -9,9 +9,10 @@ from contextlib import suppress
 
 import numpy as np
 import pytest
+from click.testing import CliRunner
 
 import ptile as pt
-from ptile.cli.run import run
+from ptile.cli import app
 from ptile.cpp.reader import call_graph, kernel_file
 from tests.support.cpp import load_cpp
 
@@ -125,7 +126,8 @@ def test_the_command_leaves_no_result_of_an_earlier_run(tmp_path):
     """With 9 the launch reaches no function that writes `out`."""
     kernel(tmp_path, SWITCH)
     for n, expected in ((5, 5), (9, 0)):
-        run(str(tmp_path / "kernel.cpp"), ["zeros:i32:16", str(n)], out=tmp_path, engine="reference")
+        words = ["run", tmp_path / "kernel.cpp", "zeros:i32:16", n, "--out", tmp_path, "--engine", "reference"]
+        assert CliRunner().invoke(app, [*map(str, words)]).exit_code == 0
         assert np.load(tmp_path / "arg0.npy")[0] == expected
 
 

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Sequence
 from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -31,17 +32,12 @@ def profile(
     json: bool,
     check: bool,
     blocks: int,
-    target: str | None,
-    sync: str | None,
-    dialect: str | None,
-    include: Sequence[str],
-    define: Sequence[str],
-    core: str | None,
+    **loading: Any,
 ) -> None:
     """Estimate the cycles on the device, and show which pipes and lines they go to."""
     status = 0
     with redirect_stdout(sys.stderr if json else sys.stdout), progress("profiling"):
-        found = kernels.find(kernel, target, sync, include, define, core, dialect)
+        found = kernels.find(kernel, **loading)
         arguments.protect_inputs([output] if output else [], kernel, args)
         result = found.profile(*arguments.parse(found, args, ("profile", kernel), blocks), blocks=blocks)
         if check:

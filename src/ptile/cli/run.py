@@ -50,16 +50,11 @@ def run(
     blocks: int,
     engine: str,
     threads: int | None,
-    target: str | None,
-    sync: str | None,
-    dialect: str | None,
-    include: Sequence[str],
-    define: Sequence[str],
-    core: str | None,
+    **loading: Any,
 ) -> None:
     """Run a kernel, and summarise the arrays that it writes. Input files are never changed."""
     with progress("running"):
-        found = kernels.find(kernel, target, sync, include, define, core, dialect)
+        found = kernels.find(kernel, **loading)
         values = arguments.parse(found, args, ("run", kernel), blocks)
         given = dict(_arrays(values))
         earlier = {position for position in given if out and os.path.exists(out / f"arg{position}.npy")}
