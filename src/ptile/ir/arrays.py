@@ -70,7 +70,7 @@ class HostArray:
 
     def __init__(self, array: NDArray[Any], dtype: DType) -> None:
         self.array, self.dtype, self.shape = array, dtype, array.shape
-        self.address: int = _pointer_at(id(array) + _DATA_FIELD).value  # `address_of`, without the call
+        self.address: int = address_of(array)
         self.geometry = geometry = _geometry(self.shape, array.strides, array.itemsize)
         self.strides, self.span, self.dense = geometry.strides, geometry.span, geometry.dense
 
