@@ -39,7 +39,8 @@ class LedgerWriter:
             self._recall(issue, step)
             return
         extent = self._extent(issue, step.area, isinstance(step, Forget) and step.unbounded)
-        self.code.invoke(self._forgetting(), ("ptr", self._table()), *(("i64", word) for word in extent))
+        forgetting = self.code.module.shared(self._forgetting, self._forgetting)
+        self.code.invoke(forgetting, ("ptr", self._table()), *(("i64", word) for word in extent))
         if isinstance(step, Remember):
             source = self._extent(issue, step.source) if step.source else [0] * 4
             words = [step.recipe, *extent[:2], *source, *(self._word(issue, value) for value in step.values)]
@@ -77,7 +78,7 @@ class LedgerWriter:
     def _recall(self, issue: ExpandedCall, step: Recall) -> None:
         code, entry = self.code, self.entry
         byte = code.add(entry.values(issue, [step.area.base])[0], self._origin(step.area.space))
-        code.invoke(self._finding(), ("ptr", self._table()), ("i64", byte))
+        code.invoke(code.module.shared(self._finding, self._finding), ("ptr", self._table()), ("i64", byte))
         found, (recipe, offset, *targets) = code.word(self._table(), _CHOSEN, "ptr"), step.targets
         entry.write(recipe, code.word(found, _RECIPE))
         entry.write(offset, str(code.sub(byte, code.word(found, _TILE))))

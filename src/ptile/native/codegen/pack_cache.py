@@ -109,7 +109,7 @@ def look_up(
     site = code.offset("%frame", entry.layout.reserve(len(_SITE)), "i64")
     pin = code.offset(entry.load(frame.SEAT, "ptr"), side, "i64")
     pointers = [("ptr", pointer) for pointer in (entry.load(frame.SHELF, "ptr"), site, home, pin)]
-    name = _LookUpWriter(Routine(code.module), len(key)).write()
+    name = code.module.shared((_LookUpWriter, len(key)), lambda: _LookUpWriter(Routine(code.module), len(key)).write())
     code.invoke(name, *pointers, *(("i64", word) for word in (size, *key)))
     return Shelved(code.word(site, _PLACE, "ptr"), code.compare("ne", code.word(site, _MISSING), 0), pin)
 

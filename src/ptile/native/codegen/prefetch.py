@@ -6,7 +6,6 @@ and the period. A wrong guess only wastes a prefetch.
 
 from collections import defaultdict
 from collections.abc import Hashable
-from functools import cached_property
 
 from ptile.native.codegen.entry import EntryFunction
 from ptile.native.codegen.routine import Routine
@@ -25,17 +24,14 @@ class Predictors:
         self._entry = entry
         self._states: dict[Hashable, list[int]] = defaultdict(list)
 
-    @cached_property
-    def _name(self) -> str:
-        return _routine(Routine(self._entry.code.module))
-
     def distance(self, address: str, alike: Hashable) -> str:
         """How many bytes further on an access that is now at `address` will be next time."""
         code, states = self._entry.code, self._states[alike]
         if len(states) < _MOST_APART:
             states.append(self._entry.layout.reserve(len(_FIELDS)))
         state = code.offset("%frame", states[-1], "i64")
-        code.invoke(self._name, ("ptr", state), ("i64", code.as_word("ptr", address)))
+        name = code.module.shared(_routine, lambda: _routine(Routine(code.module)))
+        code.invoke(name, ("ptr", state), ("i64", code.as_word("ptr", address)))
         return code.word(state, _GUESS)
 
 
