@@ -144,10 +144,15 @@ def outcome(kernel, disabled, memory, *arguments, **options):
 @pytest.fixture
 def planned(monkeypatch):
     """For each launch that was offered to the pass, whether it ran by a plan. Every launch is offered."""
-    answers, run = [], regroup.Regrouper.run
+    answers, make = [], regroup.Regrouper.job
     monkeypatch.setattr(versions, "REGROUPED_BYTES", 0)
     monkeypatch.setattr(regroup, "_EAGER_PLANS", 1 << 30)
-    monkeypatch.setattr(regroup.Regrouper, "run", lambda *given: answers.append(run(*given)) or answers[-1])
+
+    def job(*given):
+        answers.append((made := make(*given)) is not None)
+        return made and made._replace(lasts=False)
+
+    monkeypatch.setattr(regroup.Regrouper, "job", job)
     return answers
 
 

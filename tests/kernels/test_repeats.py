@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from ptile import kernels
+from ptile.api.repeats import Repeats
 from ptile.kernels.operation import Operation
 from tests.support.common import assert_same, random, refused
 
@@ -17,7 +18,7 @@ def plans(monkeypatch):
     names, planned = [], Operation._planned
     monkeypatch.setattr(Operation, "_planned", lambda op, *rest: names.append(op.__name__) or planned(op, *rest))
     for operation in (kernels.add, kernels.embedding, kernels.update_kv_cache):
-        monkeypatch.setattr(operation, "_repeats", {})
+        monkeypatch.setattr(operation, "_repeats", Repeats())
     return names
 
 

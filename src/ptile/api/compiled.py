@@ -4,7 +4,7 @@ import importlib
 import numbers
 from collections.abc import Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, Protocol
+from typing import TYPE_CHECKING, Any, Literal
 
 from ptile import passes
 from ptile.analysis.intervals import MAX_BLOCKS
@@ -26,19 +26,14 @@ from ptile.runtime.scheduler import Scheduler, holds_single_pipes
 
 if TYPE_CHECKING:
     from ptile.check.checks import Checks
+    from ptile.native.versions import Native
+    from ptile.python import Traced
 
 EngineName = Literal["native", "reference"]
 Format = Literal["pto", "cpp", "json"]
 ENGINES = ("native", "reference")
 # Each one's module, which has `write(export)`.
 FORMATS = {"pto": "ptile.pto.writer", "cpp": "ptile.cpp.writer.file", "json": "ptile.cpp.writer.interface"}
-
-
-class Engine(Protocol):
-    """What runs a compiled program: the native engine or the reference interpreter."""
-
-    def run(self, launch: Launch, threads: int | None = None, buffers: Buffers | None = None) -> None: ...
-    def scheduler(self, launch: Launch) -> Scheduler: ...
 
 
 def check_count(name: str, count: object) -> int:
@@ -59,20 +54,23 @@ def check_engine(name: object) -> None:
 class Compiled:
     """One version of a kernel, ready to run. Its engines, checker and flags are made on first use.
 
-    `program` has every address filled in, and `lowered` is its expansion for each kind of core. A kernel that comes
-    `from_python` leaves the scalar unit's cache to ptile.
+    `program` has every address filled in, and `lowered` is its expansion for each kind of core. A kernel that was
+    `traced` from Python leaves the scalar unit's cache to ptile.
     """
 
-    def __init__(self, program: Program, lowered: tuple[Program, ...] = (), from_python: bool = False) -> None:
-        self._from_python = from_python
-        self.program, self.lowered = program, lowered or passes.lower(program)
+    def __init__(self, program: Program, lowered: tuple[Program, ...] = (), traced: "Traced | None" = None) -> None:
+        self.program, self.lowered, self.traced = program, lowered or passes.lower(program), traced
         written = written_arrays(*self.lowered)
         arrays = [(k, param) for k, param in enumerate(program.params) if isinstance(param, ArrayParam)]
         self.outputs = [(k, param, written[param]) for k, param in arrays if param in written]
 
+    def is_current(self) -> bool:
+        """Whether the Python objects that it was compiled from, if any, are as they were."""
+        return self.traced is None or self.traced.is_current()
+
     @cached_property
     def _for_device(self) -> Program:
-        return passes.synchronize(with_flushes(self.program, self.lowered, self._from_python))
+        return passes.synchronize(with_flushes(self.program, self.lowered, self.traced is not None))
 
     @cached_property
     def synced(self) -> "Compiled":
@@ -107,14 +105,14 @@ class Compiled:
         return str(importlib.import_module(FORMATS[format]).write(self.exported()))
 
     @cached_property
-    def native(self) -> Engine:
+    def native(self) -> "Native":
         with without_collection():
             from ptile.native.versions import Native  # LLVM is loaded only by those who use it
 
         return Native(self._guarded())
 
     @cached_property
-    def reference(self) -> Engine:
+    def reference(self) -> Interpreter:
         return Interpreter(self._guarded())
 
     @cached_property

@@ -60,7 +60,7 @@ class GeneralKernel(PythonKernel):
                 seen[k] = own if type(values[k]) is tuple else own[0]
             params, call = caller(parameters, seen, forms, positional)
             self._versions[key] = self._compiled([*params, *chain(*variables.values())], (), call, target)
-        return self._versions[key][1], [*arguments, *chain(*sizes.values())]
+        return self._versions[key], [*arguments, *chain(*sizes.values())]
 
 
 def generalised(kernel: PythonKernel, names: list[str], sample: Arguments, target: Target) -> GeneralKernel | None:

@@ -4,7 +4,7 @@ A part is the kernel with some functions left out. Where one is called, the part
 of those it does just what the whole kernel does, so it serves any launch that can reach none.
 """
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -13,13 +13,13 @@ from ptile.api.compiled import Compiled
 from ptile.cpp.reader.markers import left_out_function
 from ptile.errors import PtileError
 from ptile.ir.arrays import HostArray
-from ptile.ir.program import BLOCK_NUM, SUBBLOCK_NUM, Body, If, Stmt, bodies
+from ptile.ir.program import Body, If, Stmt, bodies
 from ptile.ir.steps import ExpandedCall
 from ptile.passes.collection import without_collection
 from ptile.runtime.launch import Launch
+from ptile.runtime.recent import Recent
 
 _MOST_ROUNDS = 4  # a function that is read may itself dispatch, or give a result that decides a later branch
-_MOST_LAUNCHES = 256
 
 
 class KernelPart:
@@ -31,10 +31,10 @@ class KernelPart:
 
     def missing(self, arguments: Sequence[Any], blocks: int) -> set[int]:
         """The functions that are left out, and that this launch may reach."""
-        known = Launch(self.compiled.program, arguments, blocks).variables() | {BLOCK_NUM: blocks}
+        launch = Launch(self.compiled.program, arguments, blocks)
         found: set[int] = set()
         for program, follower in zip(self.compiled.lowered, self._followers):
-            found.update(_reached(program.body, follower.taken(known | {SUBBLOCK_NUM: 1 + (program.core == "vector")})))
+            found.update(_reached(program.body, follower.taken(launch.known_on(program.core))))
         return found
 
 
@@ -56,7 +56,7 @@ class KernelParts:
     def __init__(self, make: Callable[[frozenset[int]], KernelPart | None]) -> None:
         self._make = make
         self._parts: dict[frozenset[int], KernelPart | None] = {}
-        self._latest: dict[Hashable, Compiled | None] = {}
+        self._latest = Recent[Compiled | None]()
 
     def serving(self, arguments: Sequence[Any], blocks: int) -> Compiled | None:
         """None if the launch needs the whole kernel."""
@@ -64,10 +64,7 @@ class KernelParts:
         try:
             return self._latest[numbers]
         except KeyError:
-            if len(self._latest) >= _MOST_LAUNCHES:
-                self._latest.clear()
-        self._latest[numbers] = found = self._search(arguments, blocks)
-        return found
+            return self._latest.keep(numbers, self._search(arguments, blocks))
 
     @without_collection()
     def _search(self, arguments: Sequence[Any], blocks: int) -> Compiled | None:

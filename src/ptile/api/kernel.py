@@ -8,11 +8,14 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
+import numpy as np
+
 from ptile.api.compiled import FORMATS, Compiled, EngineName, Format, check_count, check_engine
 from ptile.api.options import takes_options
+from ptile.api.repeats import Repeat, Repeats, form_of, recorded
 from ptile.check import Report
 from ptile.errors import Location, PtileError, at_call_site, printable
-from ptile.ir.arrays import example_of
+from ptile.ir.arrays import Array, HostArray, example_of
 from ptile.ir.program import Program, SyncMode
 from ptile.machine import targets
 from ptile.machine.targets import Target, TargetName
@@ -39,6 +42,14 @@ def checks_every_launch() -> bool:
     return os.environ.get("PTILE_CHECK", "0") not in ("", "0")
 
 
+def _repeat(
+    compiled: Compiled, launch: Launch, threads: int | None, values: Sequence[Any], arrays: list[Array]
+) -> Repeat | None:
+    """None if one of the arrays was read for what it holds: as a constant, a number or a struct."""
+    given, taken = sum(type(v) is np.ndarray for v in values), sum(isinstance(a, HostArray) for a in launch.arguments)
+    return recorded(compiled, launch, threads, arrays) if given == taken else None
+
+
 class DeclaredParameter(NamedTuple):
     """A kernel's parameter as its source declares it. The `kind` of a struct, or of most constants, is "other"."""
 
@@ -56,6 +67,7 @@ class Kernel(ABC):
 
     def __init__(self, name: str, target: Target, sync: SyncMode) -> None:
         self._name, self._target, self._sync = name, target, sync
+        self._repeats = Repeats[Repeat]()
 
     def __repr__(self) -> str:
         return printable([f"<kernel {self._name} for {self._target}>"])
@@ -121,18 +133,27 @@ class Kernel(ABC):
         """
         if threads is not None:
             check_count("threads", threads)
-        if not (debug or stop_on_nan):
-            is_checked = checks_every_launch()
-            compiled, launch = self._launch(args, kwargs, blocks, target, not is_checked)
-            if is_checked:
-                check_engine(engine)
-                self._checked(compiled, launch, values=True).raise_for_errors()
-            else:
-                compiled.run(launch, engine, threads)
-        elif engine == "reference":
+        if debug or stop_on_nan:
+            if engine != "reference":
+                raise PtileError("operand", "debugging needs the reference engine", 'add engine="reference"')
             self._debug(args, kwargs, blocks, target, debug_block if debug else None, stop_on_nan)
-        else:
-            raise PtileError("operand", "debugging needs the reference engine", 'add engine="reference"')
+            return
+        if checks_every_launch():
+            compiled, launch = self._launch(args, kwargs, blocks, target)
+            check_engine(engine)
+            self._checked(compiled, launch, values=True).raise_for_errors()
+            return
+        values = (*args, *kwargs.values()) if kwargs else args
+        form, arrays = form_of(values, (blocks, threads, target, engine, *kwargs))
+        if repeat := self._repeats.get(form):
+            if not repeat.compiled.is_current():
+                self._repeats.pop(form, None)
+            elif repeat.run(arrays):
+                return
+        compiled, launch = self._launch(args, kwargs, blocks, target, only_runs=True)
+        compiled.run(launch, engine, threads)
+        if form is not None and engine == "native":
+            self._repeats.remember(form, partial(_repeat, compiled, launch, threads, values, arrays))
 
     def _debug(
         self,

@@ -25,7 +25,7 @@ from ptile.machine.dtypes import from_numpy
 from ptile.machine.targets import Target, TargetName
 from ptile.passes.collection import without_collection
 from ptile.passes.single_precision import single_precision
-from ptile.python import Traced, trace
+from ptile.python import trace
 from ptile.python.source import source_of
 from ptile.python.state import constant_key
 from ptile.reference.observer import Observe
@@ -97,7 +97,7 @@ class PythonKernel(Kernel):
             for k, p in enumerate(parameters)
             if p.kind != p.VAR_POSITIONAL
         }
-        self._versions: dict[Hashable, tuple[Traced, Compiled]] = {}
+        self._versions: dict[Hashable, Compiled] = {}
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         from ptile.api.pickling import reduced
@@ -156,13 +156,13 @@ class PythonKernel(Kernel):
         forms, arguments = self._classify(parameters, values)
         key = target, *forms
         version = self._versions.get(key)
-        if version is None or not version[0].is_current():
+        if version is None or not version.is_current():
             if len(self._versions) >= _MAX_VERSIONS:
                 self._versions.pop(next(iter(self._versions)), None)
             params, call = caller(parameters, values, forms, positional)
             constants = [value for (_, const), value in zip(parameters, values) if const]
             version = self._versions[key] = self._compiled(params, constants, call, target)
-        return version[1], arguments
+        return version, arguments
 
     def _compiled(
         self,
@@ -170,10 +170,10 @@ class PythonKernel(Kernel):
         constants: Sequence[Any],
         call: Callable[[FunctionType], Any],
         target: Target,
-    ) -> tuple[Traced, Compiled]:
+    ) -> Compiled:
         with without_collection():
             traced = trace(self.__wrapped_kernel__, self._source, target, self._sync, params, constants, call)
-            return traced, Compiled(passes.complete(single_precision(traced.program)), from_python=True)
+            return Compiled(passes.complete(single_precision(traced.program)), traced=traced)
 
     def _example(self, args: Sequence[Any], kwargs: Mapping[str, Any], target: Target) -> Compiled:
         compiled, arguments = self._version(args, kwargs, target)

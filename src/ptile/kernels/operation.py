@@ -1,24 +1,23 @@
 """What the whole-array operations share: their options, their arrays, and their `check`, `profile` and `emit`."""
 
 import sys
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from functools import partial, update_wrapper
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ptile.api.compiled import EngineName, Format
 from ptile.api.kernel import Kernel, checks_every_launch
+from ptile.api.repeats import Repeat, Repeats, form_of, recorded
 from ptile.errors import PtileError, at_call_site
 from ptile.ir.arrays import UndefinedArray, host_array, is_tensor, share_memory
-from ptile.kernels.repeats import Repeat, form_of, recorded
 from ptile.machine.targets import TargetName
 from ptile.native.pool import cores
 from ptile.runtime.launch import begin_tensor_write
 
 _BYTES_PER_BLOCK = 1 << 20
-_MOST_REPEATS = 256
 _MOST_BLOCKS = 24  # the cores of the largest device
 
 
@@ -40,6 +39,40 @@ class LaunchPlan(NamedTuple):
     tests: tuple[partial[None], ...] = ()
 
 
+class _RepeatedPlan(NamedTuple):
+    """A plan, in terms of a call's distinct arrays. If the result is not one of those, it is `fresh` and counts as the
+    last. Each of the `tests` of the arrays' contents comes with the places of those among its arguments.
+    """
+
+    launch: Repeat
+    tests: list[tuple[Callable[..., None], list[Any], dict[int, int]]]
+    result: int
+    fresh: Callable[[], NDArray[Any]] | None
+
+    def run(self, arrays: list[NDArray[Any]]) -> NDArray[Any] | None:
+        """The result, or None if these arrays need a plan of their own."""
+        arrays = [*arrays, self.fresh()] if self.fresh else arrays
+        with at_call_site():
+            for test, given, places in self.tests:
+                test(*[arrays[places[k]] if k in places else value for k, value in enumerate(given)])
+            return arrays[self.result] if self.launch.run(arrays) else None
+
+
+def _repeated(
+    plan: LaunchPlan, blocks: int, threads: int | None, target: TargetName, arrays: list[NDArray[Any]]
+) -> _RepeatedPlan | None:
+    result = plan.result
+    fresh = None if any(array is result for array in arrays) else partial(np.empty, result.shape, result.dtype)
+    arrays = [*arrays, result] if fresh else arrays
+    if not (launch := recorded(*plan.kernel._launch(plan.args, {}, blocks, target), threads, arrays)):
+        return None
+    numbers, tests = {id(array): k for k, array in enumerate(arrays)}, []
+    for test in plan.tests:
+        places = {k: numbers[id(value)] for k, value in enumerate(test.args) if type(value) is np.ndarray}
+        tests.append((test.func, [None if k in places else value for k, value in enumerate(test.args)], places))
+    return _RepeatedPlan(launch, tests, numbers[id(result)], fresh)
+
+
 class Operation:
     """The type of every function in `ptile.kernels`. Calling one runs a tile kernel on whole NumPy or torch arrays.
 
@@ -49,7 +82,7 @@ class Operation:
     def __init__(self, plan: Callable[..., LaunchPlan]) -> None:
         update_wrapper(self, plan)
         self._plan = plan
-        self._repeats: dict[Hashable, Repeat | Literal["seen once"] | None] = {}
+        self._repeats = Repeats[_RepeatedPlan]()
 
     def __reduce__(self) -> str:
         return self._plan.__qualname__
@@ -72,9 +105,9 @@ class Operation:
         return plan, options.get("target", "generic")
 
     def __call__(self, *args: Any, engine: EngineName = "native", threads: int | None = None, **options: Any) -> Any:
-        form, arrays = form_of((*args, *options.values(), *options, len(args), threads))
+        form, arrays = form_of((*args, *options.values()), (threads, *options))
         form = form if engine == "native" and not checks_every_launch() else None
-        if type(repeat := self._repeats.get(form)) is Repeat and (result := repeat.run(arrays, threads)) is not None:
+        if (repeat := self._repeats.get(form)) and (result := repeat.run(arrays)) is not None:
             return result
         plan, target = self._planned(args, options)
         blocks = plan.blocks
@@ -82,18 +115,8 @@ class Operation:
             blocks = min(blocks, threads if type(threads) is int and threads > 0 else cores())
         plan.kernel.run(*plan.args, blocks=blocks, engine=engine, threads=threads, target=target)
         if plan.repeats and form is not None:
-            self._remember(form, plan._replace(blocks=blocks), target, arrays)
+            self._repeats.remember(form, partial(_repeated, plan, blocks, threads, target, arrays))
         return plan.result
-
-    def _remember(self, form: Hashable, plan: LaunchPlan, target: TargetName, arrays: list[NDArray[Any]]) -> None:
-        """A form is recorded when it is seen again, so that calls whose shapes keep changing pay nothing."""
-        if len(self._repeats) >= _MOST_REPEATS:
-            self._repeats.clear()
-        if form not in self._repeats:
-            self._repeats[form] = "seen once"
-        elif self._repeats.get(form) == "seen once":
-            compiled, launch = plan.kernel._launch(plan.args, {}, plan.blocks, target)
-            self._repeats[form] = recorded(compiled, launch, arrays, plan.result, plan.tests)
 
     def check(self, *args: Any, **options: Any) -> Any:
         """Runs the operation under the checker, and returns the `Report`."""

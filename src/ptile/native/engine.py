@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable
 from functools import partial
 
 from ptile.errors import PtileError
-from ptile.ir.arrays import Geometry, HostArray
+from ptile.ir.arrays import HostArray
 from ptile.ir.expr import Var
 from ptile.ir.program import BLOCK_IDX, BLOCK_NUM, SUBBLOCK_NUM
 from ptile.ir.steps import ExpandedCall
@@ -23,10 +23,10 @@ from ptile.reference.core import CoreState
 from ptile.reference.interpreter import located
 from ptile.runtime.buffers import Buffers, allocate
 from ptile.runtime.launch import Launch
+from ptile.runtime.recent import Recent
 
 _FIRST_FUEL = 400_000  # some tens of microseconds
 _WORTH_A_THREAD = 80e-6  # seconds of work that is left, for each helper
-_MOST_TIMINGS = 256
 FUEL = frame.FULL_TANK
 _ATOMIC_LOCK = (ctypes.c_int64 * 16)()
 LAUNCHES = itertools.count(1)
@@ -41,7 +41,6 @@ class Worker:
         self._own = allocate({s: n for s, n in code.sizes.items() if s not in (buffers or ())})
         self.buffers = self._own if buffers is None else buffers
         self._moves = -1
-        self._geometries: dict[int, Geometry] = {}  # of the arrays that the frame now describes, by slot
         self.find_buffers()
         self.set(frame.CLEARS, buffers is None)
         self.set(frame.LOCK, ctypes.addressof(_ATOMIC_LOCK))
@@ -61,17 +60,14 @@ class Worker:
 
     def begin(self, launch: Launch, counter: ctypes.c_int64, end: int, fuel: int, number: int = 0) -> None:
         """Prepares to take blocks from `counter` until it reaches `end`. Those with one `number` share operands."""
+        self.code.describe(launch, self.frame)
+        self.aim(counter, end, launch.blocks, fuel, number)
+
+    def aim(self, counter: ctypes.c_int64, end: int, blocks: int, fuel: int, number: int) -> None:
+        """`begin`, for a frame that has its arguments."""
         ints, slots = self.frame.ints, self.frame.slots
-        for position, slot, is_float in self.code.numbers:
-            (self.frame.floats if is_float else ints)[slot] = launch.arguments[position]
-        for position, slot, count in self.code.arrays:
-            array = launch.arguments[position]
-            ints[slot] = array.address
-            if self._geometries.get(slot) is not array.geometry:
-                self._geometries[slot] = array.geometry
-                ints[slot + 1 : slot + 1 + count] = array.geometry.words[:count]
         ints[slots[frame.NEXT_BLOCK]], ints[slots[frame.END_BLOCK]] = ctypes.addressof(counter), end
-        ints[slots[frame.FUEL]], ints[slots[BLOCK_NUM]] = fuel, launch.blocks
+        ints[slots[frame.FUEL]], ints[slots[BLOCK_NUM]] = fuel, blocks
         if self.code.packs:
             self.set(frame.LAUNCH, number or next(LAUNCHES))
             self.sit()
@@ -117,7 +113,16 @@ class NativeCode:
         self.numbers = [(k, slot, p.kind == "float") for k, p, slot in params if isinstance(p, Var)]
         self.arrays = [(k, slot, len(frame.described(p))) for k, p, slot in params if isinstance(p, ArrayParam)]
         self._idle: list[Worker] = []
-        self._timings: dict[Hashable, float] = {}  # the seconds of work in the latest long launch of each size
+        self._timings = Recent[float]()  # the seconds of work in the latest long launch of each size
+
+    def describe(self, launch: Launch, into: Frame) -> None:
+        """Writes the arguments, which take a frame's first slots."""
+        ints, arguments = into.ints, launch.arguments
+        for position, slot, is_float in self.numbers:
+            (into.floats if is_float else ints)[slot] = arguments[position]
+        for position, slot, count in self.arrays:
+            ints[slot] = arguments[position].address
+            ints[slot + 1 : slot + 1 + count] = arguments[position].geometry.words[:count]
 
     def take_worker(self) -> Worker:
         try:
@@ -130,19 +135,24 @@ class NativeCode:
 
     def run(self, launch: Launch, threads: int | None = None, buffers: Buffers | None = None) -> None:
         worker = self.take_worker() if buffers is None else Worker(self, buffers)
+        self.describe(launch, worker.frame)
+        self.carry_out(worker, launch, threads)
+        if buffers is None:
+            self.release(worker)
+
+    def carry_out(
+        self, worker: Worker, launch: Launch, threads: int | None, whole: Callable[[], Launch] | None = None
+    ) -> None:
+        """With a worker that has the arguments. If `launch` has only their sizes, `whole` makes the real one."""
         worker.counter.value, number, start = 0, next(LAUNCHES), time.perf_counter()
         may_share = launch.blocks > 1 and threads != 1
-        worker.begin(launch, worker.counter, launch.blocks, _FIRST_FUEL if may_share else FUEL, number)
+        worker.aim(worker.counter, launch.blocks, launch.blocks, _FIRST_FUEL if may_share else FUEL, number)
         expected = self._timings.get(_sizes(launch), 0) if may_share and self._timings else 0
         site = None if expected else self.function(worker.frame.address, 0)
         if site != 0:
-            work = _Team(self, launch, worker, number, threads).lead(site, start, expected)
+            work = _Team(self, whole() if whole else launch, worker, number, threads).lead(site, start, expected)
             if may_share:
-                if len(self._timings) >= _MOST_TIMINGS:
-                    self._timings.clear()
-                self._timings[_sizes(launch)] = work * (work >= _WORTH_A_THREAD)
-        if buffers is None:
-            self.release(worker)
+                self._timings.keep(_sizes(launch), work * (work >= _WORTH_A_THREAD))
 
 
 def _sizes(launch: Launch) -> Hashable:

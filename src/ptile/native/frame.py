@@ -43,6 +43,7 @@ class FrameLayout:
     def __init__(self, params: Iterable[ArrayParam | Var]) -> None:
         keys = (key for p in params for key in (p, *(described(p) if isinstance(p, ArrayParam) else ())))
         self.slots: dict[Hashable, int] = {key: slot for slot, key in enumerate(keys)}
+        self.argument_slots = len(self.slots)
 
     def __getitem__(self, key: Hashable) -> int:
         return self.slots.setdefault(key, len(self.slots))

@@ -6,15 +6,16 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 from functools import cache, cached_property
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ptile.ir.analysis import assignments, reachable, steps_in, variables_in, written_arrays
 from ptile.ir.arrays import HostArray
 from ptile.ir.expr import Var
-from ptile.ir.program import BLOCK_NUM, SUBBLOCK_NUM, Call, Program
+from ptile.ir.program import Call, Program
 from ptile.ir.steps import Matmul, Read, Step
 from ptile.ir.tensor import ArrayParam
 from ptile.native.engine import NativeCode
+from ptile.native.jobs import Job, MovableLaunch, Places, Runner
 from ptile.native.rehearsal import first_fault
 from ptile.native.tuning import Tuned, hints, tune
 from ptile.native.tuning.assumptions import Setting
@@ -24,20 +25,25 @@ from ptile.native.tuning.switches import Pass, enabled
 from ptile.passes.collection import without_collection
 from ptile.runtime.buffers import Buffers
 from ptile.runtime.launch import Launch
+from ptile.runtime.recent import Recent
 from ptile.runtime.scheduler import Scheduler, needs_scheduler
 
 if TYPE_CHECKING:
     from ptile.native.cores import NativeCores
     from ptile.native.regroup import Regrouper
 
-# Each array's axis of stride 1; the pairs of arrays that overlap, each with whether the two are the same view; if
-# any are, for each integer that places elements, the first that has its value; and whether an output is large
-Key = tuple[tuple[int | None, ...], tuple[tuple[int, int, bool], ...], tuple[int, ...], bool]
-Runner: TypeAlias = "NativeCode | NativeCores"
 _MOST_ATTEMPTS = 2  # with guesses
-_MOST_SIZES = 256
 REGROUPED_BYTES = 1 << 20  # of an array. A smaller one stays in the cache, where narrow tiles cost little
 _SHORT_ROW, _LARGE_TILE = 4096, 8192  # bytes
+
+
+class SettingKey(NamedTuple):
+    """What a launch's arguments say of its `Setting`, in a form that is quick to make and to look up."""
+
+    unit_axes: tuple[int | None, ...]  # each array's axis of stride 1
+    overlaps: tuple[tuple[int, int, bool], ...]  # the pairs of arrays that overlap, and whether they are the same view
+    firsts: tuple[int, ...]  # if any are: for each integer that places elements, the first that has its value
+    has_large_output: bool
 
 
 class Version:
@@ -119,14 +125,8 @@ def _narrow_loads(steps: list[Step]) -> dict[object, int]:
     return loads
 
 
-def _sizes(key: Key | None, launch: Launch) -> Hashable:
+def _sizes(key: SettingKey | None, launch: Launch) -> Hashable:
     return key, launch.blocks, *[a.geometry if isinstance(a, HostArray) else repr(a) for a in launch.arguments]
-
-
-def _keep(answers: dict[Hashable, Any], sizes: Hashable, answer: object) -> None:
-    if len(answers) >= _MOST_SIZES:
-        answers.clear()
-    answers[sizes] = answer
 
 
 class Native:
@@ -145,18 +145,30 @@ class Native:
         self._reads_scalars = any(isinstance(step, Read) for step in steps)
         narrow = _narrow_loads(steps) if Pass.REGROUP in self._passes and not needs_scheduler(programs) else {}
         self._narrow = [(k, narrow[param]) for k, param in self._arrays.items() if param in narrow]
-        self._versions: dict[tuple[Key | None, tuple[Choice, ...]], Version] = {}
-        self._for_any_sizes: dict[Key | None, Runner] = {}
-        self._for_sizes: dict[Hashable, Runner] = {}
-        self._choices: dict[Hashable, tuple[Choice, ...]] = {}
-        self._scheduled: dict[Key, NativeCores] = {}
+        self._versions: dict[tuple[SettingKey | None, tuple[Choice, ...]], Version] = {}
+        self._for_any_sizes: dict[SettingKey | None, Runner] = {}
+        self._for_sizes = Recent[Runner]()
+        self._choices = Recent[tuple[Choice, ...]]()
+        self._scheduled: dict[SettingKey, NativeCores] = {}
 
     def run(self, launch: Launch, threads: int | None = None, buffers: Buffers | None = None) -> None:
         """Buffers that are given outlive the launch, so every write to them is made."""
-        key = self._key(launch.arguments) if buffers is None else None
-        if self._narrow and key and self._regrouped(key, launch, threads):
+        if buffers is not None:
+            self._runner(None, launch)[0].run(launch, threads, buffers)
             return
-        (self._for_any_sizes.get(key) or self._runner(key, launch)).run(launch, threads, buffers)
+        job = self._job(launch, threads)
+        job.runner.run(job.launch, threads)
+
+    def movable(self, launch: Launch, places: Places, threads: int | None) -> MovableLaunch:
+        return MovableLaunch(self._job, launch, places, threads)
+
+    def _job(self, launch: Launch, threads: int | None) -> Job:
+        key = self._key(launch.arguments)
+        regrouper = self._regrouper(key, launch) if self._narrow else None
+        if regrouper and (job := regrouper.job(launch, threads)):
+            return job
+        runner, lasts = self._runner(key, launch)
+        return Job(runner, launch, lasts and not regrouper)  # a size that recurs may yet get a plan
 
     def scheduler(self, launch: Launch) -> Scheduler:
         """The launch, ready to take turns with those of other ranks."""
@@ -166,41 +178,39 @@ class Native:
             self._scheduled[key] = _cores(self._programs, tuned)
         return self._scheduled[key].scheduler(launch)
 
-    def _regrouped(self, key: Key, launch: Launch, threads: int | None) -> bool:
-        """Runs the launch by a plan of the pass `regroup`, and says whether there was one."""
+    def _regrouper(self, key: SettingKey, launch: Launch) -> Regrouper | None:
+        """None unless the pass `regroup` may have a plan for the launch."""
         for k, cols in self._narrow:
             array = launch.arguments[k]
             if array.span[1] - array.span[0] >= REGROUPED_BYTES and (len(array.shape) != 2 or array.shape[1] > cols):
-                regrouper = self._version(key, launch).regrouper
-                return regrouper is not None and regrouper.run(launch, threads)
-        return False
+                return self._version(key, launch).regrouper
+        return None
 
-    def _runner(self, key: Key | None, launch: Launch) -> Runner:
-        """The code for a launch, where that may depend on its numbers and sizes. The latest answers are kept."""
-        if (runner := self._for_sizes.get(sizes := _sizes(key, launch))) is None:
-            version = self._version(key, launch)
-            runner = version.certain or version.rehearsed(launch)
-            if version.certain and not (key and self._choosers):
-                self._for_any_sizes[key] = runner
-            elif version.certain or not self._reads_scalars:  # what it reads may change its path
-                _keep(self._for_sizes, sizes, runner)
-        return runner
+    def _runner(self, key: SettingKey | None, launch: Launch) -> tuple[Runner, bool]:
+        """The code for a launch, and whether it serves whatever the arrays hold. The latest such answers are kept."""
+        if runner := self._for_any_sizes.get(key) or self._for_sizes.get(sizes := _sizes(key, launch)):
+            return runner, True
+        version = self._version(key, launch)
+        runner = version.certain or version.rehearsed(launch)
+        if not version.certain and self._reads_scalars:  # what it reads may change its path
+            return runner, False
+        if version.certain and not (key and self._choosers):
+            self._for_any_sizes[key] = runner
+        else:
+            self._for_sizes.keep(sizes, runner)
+        return runner, True
 
-    def _version(self, key: Key | None, launch: Launch) -> Version:
+    def _version(self, key: SettingKey | None, launch: Launch) -> Version:
         choices: tuple[Choice, ...] = ()
         if key and self._choosers and not (choices := self._choices.get(sizes := _sizes(key, launch), ())):
-            known = launch.variables() | {BLOCK_NUM: launch.blocks}
-            choices = tuple(
-                chooser.choice(known | {SUBBLOCK_NUM: 1 + (part.core == "vector")})
-                for chooser, part in zip(self._choosers, self._programs)
-            )
-            _keep(self._choices, sizes, choices)
+            pairs = zip(self._choosers, self._programs)
+            choices = self._choices.keep(sizes, tuple(each.choice(launch.known_on(part.core)) for each, part in pairs))
         if (key, choices) not in self._versions:
             programs = tuple(map(BranchChooser.chosen, self._choosers, choices)) or self._programs
             self._versions[key, choices] = Version(programs, Setting() if key is None else self._setting(key))
         return self._versions[key, choices]
 
-    def _key(self, arguments: Sequence[Any]) -> Key:
+    def _key(self, arguments: Sequence[Any]) -> SettingKey:
         """Every launch pays for this, and plain loops start sooner than comprehensions."""
         units, overlaps, firsts, is_large = [], [], [], False
         for k in self._strided:
@@ -218,7 +228,7 @@ class Native:
                 if alike and self._placing:
                     numbers = [arguments[position] for position in self._placing]
                     firsts = [*map(numbers.index, numbers)]
-        return tuple(units), tuple(overlaps), tuple(firsts), is_large
+        return SettingKey(tuple(units), tuple(overlaps), tuple(firsts), is_large)
 
     @cached_property
     def _placing(self) -> dict[int, Var]:
@@ -236,15 +246,15 @@ class Native:
         placing = {k: p for k, p in numbers.items() if p not in changed and any(p in own for own in needs)}
         return {} if all(p in own for p in placing.values() for own in needs) else placing
 
-    def _setting(self, key: Key) -> Setting:
-        ones = frozenset(self._arrays[k].strides[axis] for k, axis in zip(self._strided, key[0]) if axis)
+    def _setting(self, key: SettingKey) -> Setting:
+        ones = frozenset(self._arrays[k].strides[axis] for k, axis in zip(self._strided, key.unit_axes) if axis)
         twins: dict[ArrayParam, ArrayParam] = {}
-        for j, k, alike in key[1]:
+        for j, k, alike in key.overlaps:
             if alike:
                 twins.setdefault(self._arrays[k], twins.get(self._arrays[j], self._arrays[j]))
-        overlapping = frozenset(self._arrays[n] for j, k, alike in key[1] if not alike for n in (j, k))
-        numbers = list(self._placing.values()) if key[2] else []
-        equals = {numbers[k]: numbers[first] for k, first in enumerate(key[2]) if first != k}
+        overlapping = frozenset(self._arrays[n] for j, k, alike in key.overlaps if not alike for n in (j, k))
+        numbers = list(self._placing.values()) if key.firsts else []
+        equals = {numbers[k]: numbers[first] for k, first in enumerate(key.firsts) if first != k}
         overlapping |= {twins.get(array, array) for array in overlapping}
-        passes = self._passes if key[3] else self._passes - {Pass.STREAM}  # its code is slow to compile
+        passes = self._passes if key.has_large_output else self._passes - {Pass.STREAM}  # its code is slow to compile
         return Setting(passes, ones, overlapping, twins, equals)

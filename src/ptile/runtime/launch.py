@@ -8,7 +8,7 @@ from typing import Any
 from ptile.errors import Location, PtileError
 from ptile.ir.arrays import HostArray, overlaps_itself
 from ptile.ir.expr import Var
-from ptile.ir.program import BLOCK_IDX, BLOCK_NUM, SUBBLOCK_IDX, SUBBLOCK_NUM, Program
+from ptile.ir.program import BLOCK_IDX, BLOCK_NUM, SUBBLOCK_IDX, SUBBLOCK_NUM, CoreKind, Program
 from ptile.ir.tensor import ArrayParam
 
 
@@ -51,6 +51,10 @@ class Launch:
     def identity(self, block: int, subblock: int, subblocks: int) -> dict[Var, int]:
         """What one core is told about where it runs."""
         return {BLOCK_IDX: block, BLOCK_NUM: self.blocks, SUBBLOCK_IDX: subblock, SUBBLOCK_NUM: subblocks}
+
+    def known_on(self, core: CoreKind | None) -> dict[Var, Any]:
+        """The variables that are the same on every core of one kind."""
+        return self.variables() | {BLOCK_NUM: self.blocks, SUBBLOCK_NUM: 1 + (core == "vector")}
 
     def variables(self) -> dict[Var, Any]:
         values: dict[Var, Any] = {}

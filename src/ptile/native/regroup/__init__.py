@@ -25,6 +25,7 @@ from ptile.ir.program import edited
 from ptile.ir.steps import ExpandedCall, Map, Read, Reduce, Step
 from ptile.native import pool
 from ptile.native.engine import NativeCode
+from ptile.native.jobs import Job
 from ptile.native.regroup.plans import GroupPlan, PlanStyle, best_plan
 from ptile.native.regroup.records import is_recordable
 from ptile.native.regroup.replay import replaying
@@ -87,26 +88,26 @@ class Regrouper:
         axes = [axis for axis in (1, 0) if layout.has_lanes(axis)]
         return Regrouper(tuned, survey, axes, tables) if axes and len(tables) == len(read) else None
 
-    def run(self, launch: Launch, threads: int | None) -> bool:
-        """Whether there is a plan for the launch. If not, nothing has been written."""
+    def job(self, launch: Launch, threads: int | None) -> Job | None:
+        """None if there is no plan for the launch."""
         key: list[Hashable] = [launch.blocks]
         for k in self._survey.deciding:  # every launch pays for this, and plain loops start sooner than comprehensions
             argument = launch.arguments[k]
             key.append(argument.geometry if isinstance(argument, HostArray) else repr(argument))
         for k in self._tables:
             if len(table := launch.arguments[k].bytes) > _MOST_READ:
-                return False
+                return None
             key.append(table.tobytes())
         try:
             coefficients = self._survey.coefficients.of(launch)
         except PtileError:
-            return False
+            return None
         if (plan := self._plans.get(tuple(key)) or self._plan(tuple(key), launch)) is None:
-            return False
+            return None
         tasks, arguments = plan.tasks(threads or pool.cores())
         code = self._codes.get(plan.style) or self._compiled(plan.style)
-        code.run(Launch(launch.program, (*launch.arguments, *coefficients, *arguments), len(tasks)), threads)
-        return True
+        replay = Launch(launch.program, (*launch.arguments, *coefficients, *arguments), len(tasks))
+        return Job(code, replay, lasts=not self._tables, plan=plan)
 
     def _plan(self, key: Hashable, launch: Launch) -> GroupPlan | None:
         if key in self._plans:

@@ -63,7 +63,8 @@ class GroupPlan:
             counts = ceil_div(lanes, width)
             first = (np.arange(counts.sum()) - (counts.cumsum() - counts).repeat(counts)) * width
             tasks = np.stack([begins.repeat(counts), ends.repeat(counts), first], 1)
-            self._tasks[threads] = tasks, (address_of(self.calls), address_of(tasks), width)
+            addresses = address_of(self.calls), address_of(tasks)
+            self._tasks.setdefault(threads, (tasks, (*addresses, width)))  # another thread may be using the first
         return self._tasks[threads]
 
 
