@@ -187,8 +187,10 @@ class RoutineCalls:
         entry, code = self.entry, self.code
         home = code.offset(entry.load(TEMP, "ptr"), packing.home)
         entry.store(packing.space, home, "ptr")
-        callees = [self._callee(step, Hinted(step, hints.ahead, near=True)) for step in packing.steps]
-        sources = [parameter for callee in callees for parameter in callee.parameters]
+        callees = [self._callee(step, Hinted(step, hints.ahead, hints.near)) for step in packing.steps]
+        sources = [
+            parameter for callee in callees for parameter in callee.parameters if not isinstance(parameter[1], Ahead)
+        ]
         given = [(k, s) for k, s in sources if not (isinstance(s, Access) and s.space in (TEMP, packing.space))]
         steady = all(any(identical(s, a) for a in hints.steady) for _, s in given if isinstance(s, Access))
         if not (hints.steady and steady and pack_cache.holds(packing.size, len(given))):

@@ -4,14 +4,13 @@ It is `i32 run(ptr frame, i32 site)`. Site 0 starts it, and it returns 0 when no
 site at which it has stopped for Python: to report a fault, to run a step that has no native form, or to refuel.
 """
 
-from contextlib import nullcontext
-
 from ptile.ir import steps
 from ptile.ir.expr import Expr, Var, cast, select
 from ptile.ir.program import BLOCK_IDX, Assign, Body, For, If, Program, While
 from ptile.ir.steps import ExpandedCall
 from ptile.native import frame
 from ptile.native.codegen.calls import RoutineCalls
+from ptile.native.codegen.chains import chained
 from ptile.native.codegen.entry import EntryFunction, StopSite
 from ptile.native.codegen.llvm import LlvmModule
 from ptile.native.codegen.row_merge import Stretches
@@ -82,8 +81,13 @@ class Driver:
 
     def _body(self, body: Body) -> None:
         for run, model in [(body, None)] if self.calls.merger else self._stretches.split(body):
-            with self.calls.merging(model) if model else nullcontext():
+            if model is None:
                 self._statements(run)
+            elif isinstance(model.step, steps.Matmul):
+                self._statements(chained(run))
+            else:
+                with self.calls.merging(model):
+                    self._statements(run)
 
     def _statements(self, body: Body) -> None:
         for stmt in body:
@@ -109,11 +113,15 @@ class Driver:
         code = self.code
         then, otherwise, after = code.fresh("then"), code.fresh("else"), code.fresh("after")
         code.branch(self.entry.values(stmt, [stmt.condition])[0], then, otherwise)
+        ends = []
         for label, body in ((then, stmt.body), (otherwise, stmt.orelse)):
-            self.entry.enter(label)
-            self._body(body)
+            code.label(label)
+            with code.scope():
+                self._body(body)
+                ends.append(code.available.items())
             code.jump(after)
-        self.entry.enter(after)
+        code.label(after)
+        code.available = dict(ends[0] & ends[1])
 
     def _for(self, stmt: For) -> None:
         code, stop, step = self.code, Var("stop"), Var("step") if isinstance(stmt.step, Expr) else stmt.step

@@ -7,13 +7,14 @@ Otherwise, and before the code leaves the stretch or stops, the waiting call is 
 
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, pairwise
 
 from ptile.ir.access import Access
 from ptile.ir.expr import Var, same
 from ptile.ir.program import Body, If, Stmt, bodies, walk
-from ptile.ir.steps import ExpandedCall, Map
+from ptile.ir.steps import ExpandedCall, Map, Matmul
 from ptile.ir.tensor import ArrayParam
+from ptile.native.codegen.chains import chain_key
 from ptile.native.codegen.entry import EntryFunction
 from ptile.native.codegen.forms import Source, StepForm
 from ptile.native.codegen.routine import Routine
@@ -21,6 +22,7 @@ from ptile.native.tuning.flow import INERT
 from ptile.native.tuning.steps import Hinted, Idle, with_accesses
 
 ROWS, COLUMNS = Var("rows"), Var("columns")
+_MOST_CHAINS = 16
 _LONGEST_ROW = 1 << 18  # bytes, about. A thread that joined more would take every block, and leave the others idle
 
 
@@ -44,7 +46,9 @@ class Stretches:
         if stmt not in self._work:
             work = self._work[stmt] = {}
             for step in stmt.steps if isinstance(stmt, ExpandedCall) else ():
-                if isinstance(step, Hinted) and step.merges:
+                if isinstance(step, Hinted) and step.merges and isinstance(step.step, Matmul):
+                    work[chain_key(step.step)] = step
+                elif isinstance(step, Hinted) and step.merges:
                     spaces = tuple(access.space for access in (*step.step.reads, *step.step.writes))
                     work[StepForm(widened(step)).key, spaces] = step
                 elif not isinstance(step, (Idle, *INERT)):
@@ -58,18 +62,28 @@ class Stretches:
         runs: list[tuple[list[Stmt], dict[Hashable, Hinted | None]]] = [([], {})]
         for stmt in body:
             work = self._work_of(stmt)
-            if work and len(runs[-1][1] | work) > 1:
+            if work and not _go_together(runs[-1][1] | work):
                 runs.append(([], {}))
             runs[-1][0].append(stmt)
             runs[-1][1].update(work)
         for run, work in runs:
-            model = next(iter(work.values())) if len(work) == 1 else None
+            model = next(iter(work.values())) if work and _go_together(work) else None
             yield tuple(run), model if model and self._repeats(tuple(run)) else None
 
     def _repeats(self, body: Body) -> bool:
         """Whether it may call its map more than once."""
         working = [stmt for stmt in walk(body) if self._work_of(stmt) and not isinstance(stmt, If)]
         return len(working) > 1
+
+
+def _go_together(work: dict[Hashable, Hinted | None]) -> bool:
+    """Whether it is of one form, or a few chains of products whose accumulators lie apart in one buffer."""
+    if len(work) == 1:
+        return True
+    sums = [hints.step.dst for hints in work.values() if hints and isinstance(hints.step, Matmul)]
+    spans = sorted((a.base, a.base + a.tile.nbytes) for a in sums if a.tile and isinstance(a.base, int))
+    are_apart = len({a.space for a in sums}) == 1 and all(end <= start for (_, end), (start, _) in pairwise(spans))
+    return are_apart and len(spans) == len(work) <= _MOST_CHAINS
 
 
 class RowMerger:

@@ -7,6 +7,7 @@ merged map runs late, which nothing can notice because other work ends its stret
 
 from collections import defaultdict
 from collections.abc import Hashable
+from math import prod
 
 from ptile.ir import steps
 from ptile.ir.access import Access
@@ -15,20 +16,20 @@ from ptile.ir.tensor import ArrayParam
 from ptile.native.tuning.assumptions import Sharing
 from ptile.native.tuning.flow import COMPUTING, FlowEvent
 from ptile.native.tuning.forward import operations
+from ptile.native.tuning.links import can_link
 from ptile.native.tuning.steps import Hinted, Idle, repeats
 from ptile.native.tuning.switches import Pass, Passes
 from ptile.runtime.processor import cache_sizes
 
 # A smaller output is better left in the cache, for whoever reads it next. Many cores share the largest caches.
 STREAMED_BYTES = min(cache_sizes().last // 4, 32 << 20)
+_SHORT_PRODUCT = 64**3  # multiplications
 
 
 def add_hints(events: list[FlowEvent], sharing: Sharing, passes: Passes) -> None:
     working = [event for event in events if event.step is not None and not isinstance(event.step, Idle)]
     ahead = _prefetching(working) if Pass.PREFETCH in passes else {}
-    # A product takes so long, and so much of the cache, that what was fetched for the next iteration would be gone.
-    products = [event for event in working if isinstance(event.step, steps.Matmul)]
-    slow = {event.loops[:depth] for event in products for depth in range(len(event.loops) + 1)}
+    slow = {event.loops[:depth] for event in working if _is_long(event.step) for depth in range(len(event.loops) + 1)}
     for event in working:
         if isinstance(step := event.step, COMPUTING):
             event.step = Hinted(
@@ -40,6 +41,11 @@ def add_hints(events: list[FlowEvent], sharing: Sharing, passes: Passes) -> None
                 steady=tuple(filter(sharing.is_steady, step.reads)) if Pass.PACK in passes else (),
                 thin=Pass.THIN in passes,
             )
+
+
+def _is_long(step: steps.Step | None) -> bool:
+    """Whether it is a product so large that what was fetched for the next trip would leave the cache again."""
+    return isinstance(step, steps.Matmul) and prod(step.most) > _SHORT_PRODUCT
 
 
 def _streams(step: steps.Step, sharing: Sharing) -> Value:
@@ -83,6 +89,8 @@ def _structure(value: Value) -> Hashable:
 
 def _can_merge(event: FlowEvent, sharing: Sharing) -> bool:
     step = event.step
+    if isinstance(step, steps.Matmul):
+        return can_link(event, sharing)
     if type(step) is not steps.Map or step.atomic or not isinstance(step.dst.space, ArrayParam):
         return False
     if any(node.op == "col" for node in step.value.nodes) or step.dst.rows.sizes:
