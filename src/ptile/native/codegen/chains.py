@@ -31,8 +31,13 @@ def _link(step: Matmul) -> Matmul:
 
 def chain_key(step: Matmul) -> Hashable:
     """Equal for products that can be links of one chain."""
-    spaces = tuple(access.space for access in (step.dst, *_link(step).reads))
-    return StepForm(_link(step)).key, spaces, step.dst.base if isinstance(step.dst.base, int) else None
+    link = _link(step)
+    return StepForm(link).key, tuple(access.space for access in (link.dst, *link.reads)), known_span(link.dst)
+
+
+def known_span(sums: Access) -> tuple[int, int] | None:
+    """The first byte of an accumulator's tile and the one past it, unless it is placed at run time."""
+    return (sums.base, sums.base + sums.tile.nbytes) if sums.tile and isinstance(sums.base, int) else None
 
 
 class Chain:

@@ -3,6 +3,8 @@
 It applies to a *stretch* of a program: statements whose only work is maps of one form, between the same arrays. Each
 call is put off. If the next has the same arguments but starts where that one ends, the two become one wider call.
 Otherwise, and before the code leaves the stretch or stops, the waiting call is made.
+
+A stretch may instead have only products, which `chains` joins.
 """
 
 from collections.abc import Hashable, Iterator, Sequence
@@ -14,7 +16,7 @@ from ptile.ir.expr import Var, same
 from ptile.ir.program import Body, If, Stmt, bodies, walk
 from ptile.ir.steps import ExpandedCall, Map, Matmul
 from ptile.ir.tensor import ArrayParam
-from ptile.native.codegen.chains import chain_key
+from ptile.native.codegen.chains import chain_key, known_span
 from ptile.native.codegen.entry import EntryFunction
 from ptile.native.codegen.forms import Source, StepForm
 from ptile.native.codegen.routine import Routine
@@ -22,7 +24,7 @@ from ptile.native.tuning.flow import INERT
 from ptile.native.tuning.steps import Hinted, Idle, with_accesses
 
 ROWS, COLUMNS = Var("rows"), Var("columns")
-_MOST_CHAINS = 16
+_MOST_CHAINS = 16  # in a stretch
 _LONGEST_ROW = 1 << 18  # bytes, about. A thread that joined more would take every block, and leave the others idle
 
 
@@ -42,7 +44,7 @@ class Stretches:
         self._work: dict[Stmt, dict[Hashable, Hinted | None]] = {}
 
     def _work_of(self, stmt: Stmt) -> dict[Hashable, Hinted | None]:
-        """A map of each form that merges, and None under the key None for any other work."""
+        """A step of each form that merges, and None under the key None for any other work."""
         if stmt not in self._work:
             work = self._work[stmt] = {}
             for step in stmt.steps if isinstance(stmt, ExpandedCall) else ():
@@ -58,7 +60,7 @@ class Stretches:
         return self._work[stmt]
 
     def split(self, body: Body) -> Iterator[tuple[Body, Hinted | None]]:
-        """Runs of statements, each with one of its maps if it is a stretch."""
+        """Runs of statements, each with one of its steps if it is a stretch."""
         runs: list[tuple[list[Stmt], dict[Hashable, Hinted | None]]] = [([], {})]
         for stmt in body:
             work = self._work_of(stmt)
@@ -71,7 +73,7 @@ class Stretches:
             yield tuple(run), model if model and self._repeats(tuple(run)) else None
 
     def _repeats(self, body: Body) -> bool:
-        """Whether it may call its map more than once."""
+        """Whether it may do more than one step."""
         working = [stmt for stmt in walk(body) if self._work_of(stmt) and not isinstance(stmt, If)]
         return len(working) > 1
 
@@ -81,7 +83,7 @@ def _go_together(work: dict[Hashable, Hinted | None]) -> bool:
     if len(work) == 1:
         return True
     sums = [hints.step.dst for hints in work.values() if hints and isinstance(hints.step, Matmul)]
-    spans = sorted((a.base, a.base + a.tile.nbytes) for a in sums if a.tile and isinstance(a.base, int))
+    spans = sorted(filter(None, map(known_span, sums)))
     are_apart = len({a.space for a in sums}) == 1 and all(end <= start for (_, end), (start, _) in pairwise(spans))
     return are_apart and len(spans) == len(work) <= _MOST_CHAINS
 
