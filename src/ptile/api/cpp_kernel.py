@@ -13,7 +13,7 @@ from ptile.api.compiled import Compiled, check_count
 from ptile.api.cpp_parts import KernelPart, KernelParts
 from ptile.api.file_kernels import typed_array, typed_number
 from ptile.api.kernel import DeclaredParameter, Kernel
-from ptile.api.repeats import Repeats
+from ptile.api.repeats import KernelRepeats
 from ptile.cpp.reader.core_text import CoreTexts, show_sources
 from ptile.cpp.reader.debug_info import KernelParameter
 from ptile.cpp.reader.kernel_file import EntryReader, KernelFile
@@ -60,7 +60,7 @@ class CppKernel(Kernel):
     def _lenient(self) -> "CppKernel":
         """The same kernel, without the rules of the device that it can be run in spite of."""
         twin = object.__new__(CppKernel)
-        vars(twin).update(vars(self), _obeys_rules=False, _repeats=Repeats())
+        vars(twin).update(vars(self), _obeys_rules=False, _repeats=KernelRepeats())
         return twin
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -69,7 +69,11 @@ class CppKernel(Kernel):
 
     @cached_property
     def _pickled(self) -> bytes:
-        fresh: dict[str, Any] = {"_versions": {}, "_repeats": Repeats(), "_parts": None if self._parts is None else {}}
+        fresh: dict[str, Any] = {
+            "_versions": {},
+            "_repeats": KernelRepeats(),
+            "_parts": None if self._parts is None else {},
+        }
         return pickle.dumps(vars(self) | fresh | {"_target": self._target.name, "_files": self._file_for(self._target)})
 
     def _file_for(self, target: Target) -> KernelFile:

@@ -8,14 +8,12 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-import numpy as np
-
 from ptile.api.compiled import FORMATS, Compiled, EngineName, Format, check_count, check_engine
 from ptile.api.options import takes_options
-from ptile.api.repeats import Repeat, Repeats, form_of, recorded
+from ptile.api.repeats import KernelRepeats
 from ptile.check import Report
 from ptile.errors import Location, PtileError, at_call_site, printable
-from ptile.ir.arrays import Array, HostArray, example_of
+from ptile.ir.arrays import example_of
 from ptile.ir.program import Program, SyncMode
 from ptile.machine import targets
 from ptile.machine.targets import Target, TargetName
@@ -31,6 +29,8 @@ if TYPE_CHECKING:
     from ptile.debug.writers import LastWrite
     from ptile.profile.result import Profile
 
+_CHECK_KEY = b"PTILE_CHECK" if os.supports_bytes_environ else "PTILE_CHECK"
+
 
 def parse_sync(sync: object) -> SyncMode:
     if sync not in ("manual", "auto"):
@@ -39,15 +39,9 @@ def parse_sync(sync: object) -> SyncMode:
 
 
 def checks_every_launch() -> bool:
-    return os.environ.get("PTILE_CHECK", "0") not in ("", "0")
-
-
-def _repeat(
-    compiled: Compiled, launch: Launch, threads: int | None, values: Sequence[Any], arrays: list[Array]
-) -> Repeat | None:
-    """None if one of the arrays was read for what it holds: as a constant, a number or a struct."""
-    given, taken = sum(type(v) is np.ndarray for v in values), sum(isinstance(a, HostArray) for a in launch.arguments)
-    return recorded(compiled, launch, threads, arrays) if given == taken else None
+    """`os.environ.get` raises twice for a name that is unset, and would take a tenth of a short launch."""
+    may_be_set = _CHECK_KEY in getattr(os.environ, "_data", (_CHECK_KEY,))
+    return may_be_set and os.environ.get("PTILE_CHECK", "0") not in ("", "0")
 
 
 class DeclaredParameter(NamedTuple):
@@ -67,7 +61,7 @@ class Kernel(ABC):
 
     def __init__(self, name: str, target: Target, sync: SyncMode) -> None:
         self._name, self._target, self._sync = name, target, sync
-        self._repeats = Repeats[Repeat]()
+        self._repeats = KernelRepeats()
 
     def __repr__(self) -> str:
         return printable([f"<kernel {self._name} for {self._target}>"])
@@ -137,23 +131,17 @@ class Kernel(ABC):
             if engine != "reference":
                 raise PtileError("operand", "debugging needs the reference engine", 'add engine="reference"')
             self._debug(args, kwargs, blocks, target, debug_block if debug else None, stop_on_nan)
-            return
-        if checks_every_launch():
+        elif checks_every_launch():
             compiled, launch = self._launch(args, kwargs, blocks, target)
             check_engine(engine)
             self._checked(compiled, launch, values=True).raise_for_errors()
-            return
-        values = (*args, *kwargs.values()) if kwargs else args
-        form, arrays = form_of(values, (blocks, threads, target, engine, *kwargs))
-        if repeat := self._repeats.get(form):
-            if not repeat.compiled.is_current():
-                self._repeats.pop(form, None)
-            elif repeat.run(arrays):
-                return
-        compiled, launch = self._launch(args, kwargs, blocks, target, only_runs=True)
-        compiled.run(launch, engine, threads)
-        if form is not None and engine == "native":
-            self._repeats.remember(form, partial(_repeat, compiled, launch, threads, values, arrays))
+        elif engine == "native" and self._repeats.are_worth_trying():
+            options = check_count("blocks", blocks), threads, self._target_for(target), *kwargs
+            prepare = partial(self._launch, args, kwargs, blocks, target, True)
+            self._repeats.run((*args, *kwargs.values()), options, threads, prepare)
+        else:
+            compiled, launch = self._launch(args, kwargs, blocks, target, True)
+            compiled.run(launch, engine, threads)
 
     def _debug(
         self,

@@ -6,6 +6,7 @@ the arrays that it writes lie apart from the rest, which is tested each time.
 """
 
 from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from typing import Any, Literal, TypeVar
 
 import numpy as np
@@ -17,6 +18,8 @@ from ptile.runtime.recent import Recent
 
 _PLAIN = frozenset({type(None), bool, int, str})
 Kept = TypeVar("Kept")
+_SAVED, _WASTED, _SPARED = 50, 100, 1  # tenths of a microsecond: by a repeat, by a form in vain, and for each call
+_MOST_CREDIT = 64 * _WASTED
 
 
 class Repeats(Recent[Kept | Literal[False] | None]):
@@ -30,11 +33,9 @@ class Repeats(Recent[Kept | Literal[False] | None]):
             self.keep(form, record())
 
 
-def form_of(values: Sequence[Any], options: Sequence[Any]) -> tuple[Hashable | None, list[Array]]:
+def form_of(values: Sequence[Any], options: Sequence[Hashable]) -> tuple[Hashable | None, list[Array]]:
     """The form, which is None unless the values are all NumPy arrays or plain; and the distinct arrays."""
-    if not _PLAIN.issuperset(kinds := [*map(type, options)]):
-        return None, []
-    form = [len(values), *options, *kinds]
+    form = [len(values), *options]
     arrays: list[Array] = []
     numbers: dict[int, int] = {}
     for value in values:
@@ -46,7 +47,7 @@ def form_of(values: Sequence[Any], options: Sequence[Any]) -> tuple[Hashable | N
             form += kind, value
         elif kind is float:
             form += kind, value or repr(value)  # the two zeros are equal
-        elif kind is tuple and all(type(part) is int for part in value):
+        elif kind is tuple and {int}.issuperset(map(type, value)):
             form += kind, value
         else:
             return None, []
@@ -103,3 +104,45 @@ def recorded(compiled: Compiled, launch: Launch, threads: int | None, arrays: li
 def _lies_in(part: HostArray, whole: HostArray) -> bool:
     distance = part.address - whole.address
     return whole.span[0] <= distance + part.span[0] < distance + part.span[1] <= whole.span[1]
+
+
+class KernelRepeats:
+    """The repeats of one kernel's launches.
+
+    A form that never comes back, as where a number counts up, only slows its launch. So forms are made while there is
+    `credit` for that, which repeats earn and to which other calls add a little.
+    """
+
+    def __init__(self) -> None:
+        self._table, self._credit = Repeats[Repeat](), _MOST_CREDIT
+
+    def are_worth_trying(self) -> bool:
+        self._credit += _SPARED
+        return self._credit > 0
+
+    def run(
+        self,
+        values: Sequence[Any],
+        options: Sequence[Hashable],
+        threads: int | None,
+        prepare: Callable[[], tuple[Compiled, Launch]],
+    ) -> None:
+        """Repeats a launch for a call with these arguments and options, or else makes the one from `prepare`."""
+        form, arrays = form_of(values, options)
+        if repeat := self._table.get(form):
+            if not repeat.compiled.is_current():
+                self._table.pop(form, None)
+            elif repeat.run(arrays):
+                self._credit += _SAVED
+                return
+        self._credit = min(self._credit, _MOST_CREDIT) - _WASTED
+        compiled, launch = prepare()
+        compiled.native.run(launch, threads)
+        if form is not None and _passes_on(values, launch):
+            self._table.remember(form, partial(recorded, compiled, launch, threads, arrays))
+
+
+def _passes_on(values: Sequence[Any], launch: Launch) -> bool:
+    """Whether the launch has just the call's arrays, so that none was read as a constant, a number or a struct."""
+    given = [id(value) for value in values if type(value) is np.ndarray]
+    return sorted(given) == sorted(id(each.array) for each in launch.arguments if isinstance(each, HostArray))

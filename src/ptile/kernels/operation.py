@@ -105,7 +105,7 @@ class Operation:
         return plan, options.get("target", "generic")
 
     def __call__(self, *args: Any, engine: EngineName = "native", threads: int | None = None, **options: Any) -> Any:
-        form, arrays = form_of((*args, *options.values()), (threads, *options))
+        form, arrays = form_of((*args, *options.values(), threads), [*options])
         form = form if engine == "native" and not checks_every_launch() else None
         if (repeat := self._repeats.get(form)) and (result := repeat.run(arrays)) is not None:
             return result

@@ -121,8 +121,10 @@ class NativeCode:
         for position, slot, is_float in self.numbers:
             (into.floats if is_float else ints)[slot] = arguments[position]
         for position, slot, count in self.arrays:
-            ints[slot] = arguments[position].address
-            ints[slot + 1 : slot + 1 + count] = arguments[position].geometry.words[:count]
+            ints[slot] = (array := arguments[position]).address
+            if into.geometries.get(slot) is not array.geometry:
+                into.geometries[slot] = array.geometry
+                ints[slot + 1 : slot + 1 + count] = array.geometry.words[:count]
 
     def take_worker(self) -> Worker:
         try:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ptile.ir.arrays import Geometry
 from ptile.ir.expr import Var
 from ptile.ir.tensor import ArrayParam
 
@@ -64,6 +65,7 @@ class Frame(MutableMapping[Var, Any]):
         self.address: int = self._memory.ctypes.data
         self.ints = self._memory.data.cast("B").cast("q")
         self.floats = self._memory.data.cast("B").cast("d")
+        self.geometries: dict[int, Geometry] = {}  # of arrays that it is known to describe, by slot
 
     def __getitem__(self, var: Var) -> Any:
         slot = self.slots[var]

@@ -68,7 +68,7 @@ class MovableLaunch:
         """Each of the `owners` has the memory that starts at its address."""
         if (filled := self._filled) and (_plan := filled.plan()):  # the name keeps it while the code runs
             worker = filled.code.take_worker()
-            ints = worker.frame.ints
+            ints, worker.frame.geometries = worker.frame.ints, {}
             ints[: len(filled.words)] = filled.words
             for slot, source, offset in filled.slots:
                 ints[slot] = addresses[source] + offset

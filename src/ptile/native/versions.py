@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 from functools import cache, cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from ptile.ir.analysis import assignments, reachable, steps_in, variables_in, written_arrays
 from ptile.ir.arrays import HostArray
@@ -32,18 +32,13 @@ if TYPE_CHECKING:
     from ptile.native.cores import NativeCores
     from ptile.native.regroup import Regrouper
 
+# Each array's axis of stride 1; the pairs of arrays that overlap, each with whether the two are the same view; if
+# any are, for each integer that places elements, the first that has its value; and whether an output is large.
+# Every launch makes one, and a named tuple would take half a microsecond longer.
+Key = tuple[tuple[int | None, ...], tuple[tuple[int, int, bool], ...], tuple[int, ...], bool]
 _MOST_ATTEMPTS = 2  # with guesses
 REGROUPED_BYTES = 1 << 20  # of an array. A smaller one stays in the cache, where narrow tiles cost little
 _SHORT_ROW, _LARGE_TILE = 4096, 8192  # bytes
-
-
-class SettingKey(NamedTuple):
-    """What a launch's arguments say of its `Setting`, in a form that is quick to make and to look up."""
-
-    unit_axes: tuple[int | None, ...]  # each array's axis of stride 1
-    overlaps: tuple[tuple[int, int, bool], ...]  # the pairs of arrays that overlap, and whether they are the same view
-    firsts: tuple[int, ...]  # if any are: for each integer that places elements, the first that has its value
-    has_large_output: bool
 
 
 class Version:
@@ -125,7 +120,7 @@ def _narrow_loads(steps: list[Step]) -> dict[object, int]:
     return loads
 
 
-def _sizes(key: SettingKey | None, launch: Launch) -> Hashable:
+def _sizes(key: Key | None, launch: Launch) -> Hashable:
     return key, launch.blocks, *[a.geometry if isinstance(a, HostArray) else repr(a) for a in launch.arguments]
 
 
@@ -145,26 +140,27 @@ class Native:
         self._reads_scalars = any(isinstance(step, Read) for step in steps)
         narrow = _narrow_loads(steps) if Pass.REGROUP in self._passes and not needs_scheduler(programs) else {}
         self._narrow = [(k, narrow[param]) for k, param in self._arrays.items() if param in narrow]
-        self._versions: dict[tuple[SettingKey | None, tuple[Choice, ...]], Version] = {}
-        self._for_any_sizes: dict[SettingKey | None, Runner] = {}
+        self._versions: dict[tuple[Key | None, tuple[Choice, ...]], Version] = {}
+        self._for_any_sizes: dict[Key | None, Runner] = {}
         self._for_sizes = Recent[Runner]()
         self._choices = Recent[tuple[Choice, ...]]()
-        self._scheduled: dict[SettingKey, NativeCores] = {}
+        self._scheduled: dict[Key, NativeCores] = {}
 
     def run(self, launch: Launch, threads: int | None = None, buffers: Buffers | None = None) -> None:
         """Buffers that are given outlive the launch, so every write to them is made."""
-        if buffers is not None:
-            self._runner(None, launch)[0].run(launch, threads, buffers)
-            return
-        job = self._job(launch, threads)
-        job.runner.run(job.launch, threads)
+        key = self._key(launch.arguments) if buffers is None else None
+        if key and self._narrow and (each := self._regrouper(key, launch)) and (job := each.job(launch, threads)):
+            job.runner.run(job.launch, threads)
+        else:
+            (self._for_any_sizes.get(key) or self._runner(key, launch)[0]).run(launch, threads, buffers)
 
     def movable(self, launch: Launch, places: Places, threads: int | None) -> MovableLaunch:
         return MovableLaunch(self._job, launch, places, threads)
 
     def _job(self, launch: Launch, threads: int | None) -> Job:
+        """What `run` would carry out."""
         key = self._key(launch.arguments)
-        regrouper = self._regrouper(key, launch) if self._narrow else None
+        regrouper = self._regrouper(key, launch)
         if regrouper and (job := regrouper.job(launch, threads)):
             return job
         runner, lasts = self._runner(key, launch)
@@ -178,7 +174,7 @@ class Native:
             self._scheduled[key] = _cores(self._programs, tuned)
         return self._scheduled[key].scheduler(launch)
 
-    def _regrouper(self, key: SettingKey, launch: Launch) -> Regrouper | None:
+    def _regrouper(self, key: Key, launch: Launch) -> Regrouper | None:
         """None unless the pass `regroup` may have a plan for the launch."""
         for k, cols in self._narrow:
             array = launch.arguments[k]
@@ -186,7 +182,7 @@ class Native:
                 return self._version(key, launch).regrouper
         return None
 
-    def _runner(self, key: SettingKey | None, launch: Launch) -> tuple[Runner, bool]:
+    def _runner(self, key: Key | None, launch: Launch) -> tuple[Runner, bool]:
         """The code for a launch, and whether it serves whatever the arrays hold. The latest such answers are kept."""
         if runner := self._for_any_sizes.get(key) or self._for_sizes.get(sizes := _sizes(key, launch)):
             return runner, True
@@ -200,7 +196,7 @@ class Native:
             self._for_sizes.keep(sizes, runner)
         return runner, True
 
-    def _version(self, key: SettingKey | None, launch: Launch) -> Version:
+    def _version(self, key: Key | None, launch: Launch) -> Version:
         choices: tuple[Choice, ...] = ()
         if key and self._choosers and not (choices := self._choices.get(sizes := _sizes(key, launch), ())):
             pairs = zip(self._choosers, self._programs)
@@ -210,7 +206,7 @@ class Native:
             self._versions[key, choices] = Version(programs, Setting() if key is None else self._setting(key))
         return self._versions[key, choices]
 
-    def _key(self, arguments: Sequence[Any]) -> SettingKey:
+    def _key(self, arguments: Sequence[Any]) -> Key:
         """Every launch pays for this, and plain loops start sooner than comprehensions."""
         units, overlaps, firsts, is_large = [], [], [], False
         for k in self._strided:
@@ -228,7 +224,7 @@ class Native:
                 if alike and self._placing:
                     numbers = [arguments[position] for position in self._placing]
                     firsts = [*map(numbers.index, numbers)]
-        return SettingKey(tuple(units), tuple(overlaps), tuple(firsts), is_large)
+        return tuple(units), tuple(overlaps), tuple(firsts), is_large
 
     @cached_property
     def _placing(self) -> dict[int, Var]:
@@ -246,15 +242,16 @@ class Native:
         placing = {k: p for k, p in numbers.items() if p not in changed and any(p in own for own in needs)}
         return {} if all(p in own for p in placing.values() for own in needs) else placing
 
-    def _setting(self, key: SettingKey) -> Setting:
-        ones = frozenset(self._arrays[k].strides[axis] for k, axis in zip(self._strided, key.unit_axes) if axis)
+    def _setting(self, key: Key) -> Setting:
+        units, overlaps, firsts, is_large = key
+        ones = frozenset(self._arrays[k].strides[axis] for k, axis in zip(self._strided, units) if axis)
         twins: dict[ArrayParam, ArrayParam] = {}
-        for j, k, alike in key.overlaps:
+        for j, k, alike in overlaps:
             if alike:
                 twins.setdefault(self._arrays[k], twins.get(self._arrays[j], self._arrays[j]))
-        overlapping = frozenset(self._arrays[n] for j, k, alike in key.overlaps if not alike for n in (j, k))
-        numbers = list(self._placing.values()) if key.firsts else []
-        equals = {numbers[k]: numbers[first] for k, first in enumerate(key.firsts) if first != k}
+        overlapping = frozenset(self._arrays[n] for j, k, alike in overlaps if not alike for n in (j, k))
+        numbers = list(self._placing.values()) if firsts else []
+        equals = {numbers[k]: numbers[first] for k, first in enumerate(firsts) if first != k}
         overlapping |= {twins.get(array, array) for array in overlapping}
-        passes = self._passes if key.has_large_output else self._passes - {Pass.STREAM}  # its code is slow to compile
+        passes = self._passes if is_large else self._passes - {Pass.STREAM}  # its code is slow to compile
         return Setting(passes, ones, overlapping, twins, equals)

@@ -14,10 +14,10 @@ from ptile.check.fast.structs import (
     PIPE,
     STAMP,
     Chain,
-    Job,
     Judge,
     JudgedCore,
     Link,
+    PipeJob,
     PipeState,
     Shadow,
     Stamp,
@@ -67,11 +67,11 @@ def issue_flush(judge: Judge, core: JudgedCore, memory: Shadow, byte: int) -> No
     issue(judge, core, S, FLUSH, linked(judge, NULL, cast(int, memory), NULL), byte)
 
 
-def _kept(judge: Judge, job: Job) -> Job:
+def _kept(judge: Judge, job: PipeJob) -> PipeJob:
     return clone(judge, JOB, job) if job is judge.job else job
 
 
-def _take(judge: Judge, pipe: PipeState, job: Job) -> None:
+def _take(judge: Judge, pipe: PipeState, job: PipeJob) -> None:
     if pipe.waiting:
         pipe.pending = push(judge, pipe.pending, _kept(judge, job), 0)
         assert pipe.pending.count <= MAX_QUEUED, STALLED
@@ -87,7 +87,7 @@ def _resume(judge: Judge, pipe: PipeState) -> None:
         _perform(judge, pipe, pop(pipe.pending).held)
 
 
-def _forward(judge: Judge, scalar: PipeState, job: Job) -> None:
+def _forward(judge: Judge, scalar: PipeState, job: PipeJob) -> None:
     """S hands work to a pipe, which so follows all that S has waited for."""
     pipe = job.target
     if job.issued_by:
@@ -100,14 +100,14 @@ def _forward(judge: Judge, scalar: PipeState, job: Job) -> None:
 
 def _follow(judge: Judge, pipe: PipeState, clock: Stamp) -> None:
     if pipe.waiting:
-        joining: Job = new(judge, JOB)
+        joining: PipeJob = new(judge, JOB)
         joining.target, joining.action, joining.subject = pipe, ACQUIRE, clock
         _take(judge, pipe, joining)
     else:
         clocks.join(judge, pipe, clock)
 
 
-def _perform(judge: Judge, pipe: PipeState, job: Job) -> None:
+def _perform(judge: Judge, pipe: PipeState, job: PipeJob) -> None:
     action = job.action
     if job.target is not pipe:
         _forward(judge, pipe, job)
@@ -142,7 +142,7 @@ def _perform(judge: Judge, pipe: PipeState, job: Job) -> None:
         _count_taken(judge, pipe, job, job.subject)
 
 
-def _has_come(judge: Judge, pipe: PipeState, job: Job, stamp: Stamp) -> bool:
+def _has_come(judge: Judge, pipe: PipeState, job: PipeJob, stamp: Stamp) -> bool:
     """If not, the pipe does the job again when it has."""
     if not stamp.is_sent:
         stamp.waiters = push(judge, stamp.waiters, pipe, 0)
@@ -150,12 +150,12 @@ def _has_come(judge: Judge, pipe: PipeState, job: Job, stamp: Stamp) -> bool:
     return stamp.is_sent != 0
 
 
-def _hold(judge: Judge, pipe: PipeState, job: Job) -> None:
+def _hold(judge: Judge, pipe: PipeState, job: PipeJob) -> None:
     pipe.waiting = _kept(judge, job)
     pipe.core.block.blocked += 1
 
 
-def _meet(judge: Judge, pipe: PipeState, job: Job, signals: Chain) -> None:
+def _meet(judge: Judge, pipe: PipeState, job: PipeJob, signals: Chain) -> None:
     """`Meetings._meet`."""
     link = NULL if signals.met else signals.oldest
     while link:
@@ -191,7 +191,7 @@ def _sort(judge: Judge, link: Link) -> None:
             clocks.sort(judge, earlier, later)
 
 
-def _count_taken(judge: Judge, pipe: PipeState, job: Job, signals: Chain) -> None:
+def _count_taken(judge: Judge, pipe: PipeState, job: PipeJob, signals: Chain) -> None:
     """`Counters.take`. The job's detail is the label of the flag, whose complement labels the ticks of its waits."""
     slot = clocks.start(pipe, False) - pipe.core.base
     taken = push(judge, channel_of(judge, pipe.core, -1 - job.detail), NULL, pipe.last_tick)

@@ -220,7 +220,7 @@ class Judging:
             memos=zeros(memos.BUCKETS),
             question=self._question.ctypes.data,
             log=self._log.ctypes.data,
-            job=new(structs.Job),
+            job=new(structs.PipeJob),
             no_writers=new(structs.Writers),
             stranger=new(structs.Deed, **stranger),
             pools=words([self._pool(kind, tails.get(kind, 0)) for kind in structs.CELLS]),

@@ -370,7 +370,7 @@ class Segment(Cell):
     uses: Tail[Link]
 
 
-class Job(Cell):
+class PipeJob(Cell):
     """Something for the pipe `target` to do."""
 
     occasion: Occasion
@@ -387,7 +387,7 @@ class PipeState(Cell):
 
     core: JudgedCore
     clock: Stamp
-    waiting: Job
+    waiting: PipeJob
     pending: Chain
     pipe_number: int
     own_slot: int
@@ -494,7 +494,7 @@ class Judge(Struct):
     plan_in_use: int
     cut_short: int  # the end of a record whose step has faulted
     serials: int
-    job: Job
+    job: PipeJob
     no_writers: Writers
     step_deeds: Deed  # this and the next two serve the step that a pipe is starting
     twin_deed: Deed

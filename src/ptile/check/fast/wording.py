@@ -288,7 +288,7 @@ class Wording:
     def _queue(self, address: int) -> Queue:
         """A pipe that waits."""
         pipe = view(structs.PipeState, address)
-        job = view(structs.Job, pipe.waiting)
+        job = view(structs.PipeJob, pipe.waiting)
         if job.action == CALL:
             return self._judging.calls.queue(job.detail, address)
         queue = Queue(_PIPES[pipe.pipe_number], 0, 0, Clock([]), deque())
@@ -379,7 +379,7 @@ class Wording:
         report_too_many_blocks(self.findings, self._visit(occasion), state.block_count, state.most_blocks)
 
     def _overflow(self, signal: int, wait: int, _: int) -> None:
-        job, sender = view(structs.Job, wait), self._visit(view(structs.Noted, signal).occasion)
+        job, sender = view(structs.PipeJob, wait), self._visit(view(structs.Noted, signal).occasion)
         report_overflow(self.findings, sender, self._visit(job.occasion), self._awaited(job))
 
     def _far(self, deed: int, *_: int) -> None:
