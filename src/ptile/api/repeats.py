@@ -35,7 +35,7 @@ class Repeats(Recent[Kept | Literal[False] | None]):
 
 def form_of(values: Sequence[Any], options: Sequence[Hashable]) -> tuple[Hashable | None, list[Array]]:
     """The form, which is None unless the values are all NumPy arrays or plain; and the distinct arrays."""
-    form = [len(values), *options]
+    form: list[Any] = [len(values), *options]
     arrays: list[Array] = []
     numbers: dict[int, int] = {}
     for value in values:

@@ -61,11 +61,11 @@ def trace(
     call: Callable[[FunctionType], Any],
 ) -> Traced:
     """`call` invokes the rewritten function, with arguments made of `params` and of `constants`."""
-    base = sys._getframe()
+    base = id(sys._getframe())  # the frame itself would keep its callers, and all their arrays, as long as the result
 
     def locate() -> Location | None:
         frames, frame = [], sys._getframe(1)
-        while frame is not base and frame.f_back:
+        while id(frame) != base and frame.f_back:
             frames.append((frame, frame.f_lineno))
             frame = frame.f_back
         return _location(reversed(frames))
