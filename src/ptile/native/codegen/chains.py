@@ -14,8 +14,8 @@ from math import prod
 from typing import Any
 
 from ptile.ir.access import Access, Axis
-from ptile.ir.expr import Var, all_of, any_of, apply, negate, same, select
-from ptile.ir.formulas import Formula, const, load, scalar
+from ptile.ir.expr import Expr, Value, Var, all_of, apply, same, select
+from ptile.ir.formulas import const, load, scalar
 from ptile.ir.program import Assign, Body, If, Stmt, transform
 from ptile.ir.steps import ExpandedCall, Map, Matmul
 from ptile.native.codegen.forms import StepForm
@@ -40,74 +40,80 @@ def known_span(sums: Access) -> tuple[int, int] | None:
     return (sums.base, sums.base + sums.tile.nbytes) if sums.tile and isinstance(sums.base, int) else None
 
 
-class Chain:
+class ProductChain:
     """The variables that describe the waiting product, and the statements that use them.
 
-    `first` has the addresses and run-time values of its first link. For the operands, `last` has the addresses of the
-    last link, and `jumps` the bytes from each link to the next.
+    `first` has the addresses and run-time values of its first link, and there is `room` for so many more. For each
+    load, `jumps` has the bytes from one link to the next, and `expected` the address in the next link. A chain begins
+    with the jumps of the one before it, and may learn others at its second link.
     """
 
     def __init__(self, model: Hinted, issue: ExpandedCall) -> None:
         assert isinstance(model.step, Matmul)
-        link = _link(model.step)
-        operands = StepForm(link).operands
-        self.depth, self._extends, self._first = Var("depth"), Var("extends", "bool"), [Var("first") for _ in operands]
-        sources = {k: a for k, a in enumerate(operands) if isinstance(a, Access) and a is not link.dst}
-        self._loads, self._sizes = [*sources], [access.dtype.bits // 8 for access in sources.values()]
-        self._last, self._jumps = ([Var(name) for _ in self._loads] for name in ("last", "jump"))
-        self._link_depth, self._most = link_depth(link), link_depth(link) * most_links(link)
+        self._link = link = _link(model.step)
+        self._operands = StepForm(link).operands
+        self.depth, self.room, self._first = Var("depth"), Var("room"), [Var("first") for _ in self._operands]
+        self._loads = {k: a for k, a in enumerate(self._operands) if isinstance(a, Access) and a is not link.dst}
+        self._jumps, self._expected = ({k: Var(name) for k in self._loads} for name in ("jump", "expected"))
+        step = self._deep_product()
+        whole = Hinted(
+            step, step.reads * bool(model.ahead), True, steady=step.reads * bool(model.steady), thin=model.thin
+        )
+        self.finish = If(self.depth > 0, (replace(issue, checks=(), steps=(whole,)),), location=issue.location)
+
+    def _deep_product(self) -> Matmul:
+        """The waiting product. The jump is one more level of each load's axis along K."""
 
         def held(value: Any) -> Any:
-            return next((var for var, each in zip(self._first, operands) if same(each, value)), value)
+            return next((var for var, each in zip(self._first, self._operands) if same(each, value)), value)
 
         def held_axis(axis: Axis) -> Axis:
             strides, sizes = (tuple(map(held, values)) for values in (axis.strides, axis.sizes))
             return Axis(held(axis.count), strides, sizes, held(axis.start), axis.usually_dense)
 
         def deep(access: Access, axis: Axis) -> Axis:
-            jump = next(var for k, var in zip(self._loads, self._jumps) if self._first[k] is access.base)
+            jump = next(var for k, var in self._jumps.items() if self._first[k] is access.base)
             strides = (*axis.strides, jump // (access.dtype.bits // 8))
             return replace(axis, count=self.depth, strides=strides, sizes=(*axis.sizes, axis.count // prod(axis.sizes)))
 
+        link, (rows, _, cols) = self._link, self._link.most
         step = with_accesses(link, lambda a: replace(a, base=held(a), rows=held_axis(a.rows), cols=held_axis(a.cols)))
         step = with_formulas(step, lambda node: scalar(held(node.data)) if node.op == "scalar" else node)
-        rows, _, cols = link.most
-        step = replace(with_depth_axes(step, deep), depth=self.depth, most=(rows, self._most, cols))
-        loads = step.reads
-        whole = replace(model, step=replace(step, start=load(step.dst)), merges=False, near=True)
-        whole = replace(whole, ahead=loads if model.ahead else (), steady=loads if model.steady else ())
-        self.finish = If(self.depth > 0, (replace(issue, checks=(), steps=(whole,)),), location=issue.location)
+        most = rows, link_depth(link) * most_links(link), cols
+        return replace(with_depth_axes(step, deep), depth=self.depth, most=most, start=load(step.dst))
 
-    def add(self, issue: ExpandedCall, step: Matmul) -> Iterator[Stmt]:
+    def add(self, issue: ExpandedCall, step: Matmul) -> Body:
         """The statements that take the place of a link."""
-        operands = StepForm(_link(step)).operands
-        values = [each.base if isinstance(each, Access) else each for each in operands]
-        addresses = [values[k] for k in self._loads]
-        jumps = [apply("wsub", address, last) for address, last in zip(addresses, self._last)]
-        extends = adds_in_place(step) and all_of(
-            step.depth > 0,
-            self.depth > 0,
-            self.depth < self._most,
-            self.depth % self._link_depth == 0,
-            *(value == self._first[k] for k, value in enumerate(values) if k not in self._loads),
-            *(jump % size == 0 for jump, size in zip(jumps, self._sizes)),
-            any_of(self.depth == self._link_depth, all_of(*(new == old for new, old in zip(jumps, self._jumps)))),
-        )
-        kept = [select(extends, new, old) for new, old in zip(jumps, self._jumps)]
-        yield Assign(
-            (self._extends, self.depth, *self._last, *self._jumps),
-            (extends, apply("wadd", self.depth, select(extends, step.depth, 0)), *addresses, *kept),
-            location=issue.location,
-        )
-        start: Formula = const(0, step.dst.dtype) if step.start is None else step.start
-        begin = replace(issue, checks=(), steps=() if adds_in_place(step) else (Map(step.dst, start),))
-        note = Assign((self.depth, *self._first), (step.depth, *values), location=issue.location)
-        yield If(negate(self._extends), (self.finish, begin, note), location=issue.location)
+        values = [each.base if isinstance(each, Access) else each for each in StepForm(_link(step)).operands]
+        location, all_room = issue.location, most_links(self._link) - 1
+
+        def note(depth: Value, room: Value) -> Assign:
+            expected = [apply("wadd", values[k], jump) for k, jump in self._jumps.items()]
+            room = select(step.depth == self._link.depth, room, 0)
+            return Assign(
+                (self.depth, self.room, *self._expected.values()), (depth, room, *expected), location=location
+            )
+
+        begin: Body = (Assign(tuple(self._first), tuple(values), location=location), note(step.depth, all_room))
+        if not adds_in_place(step):
+            start = const(0, step.dst.dtype) if step.start is None else step.start
+            clear = replace(issue, checks=(), steps=(Map(step.dst, start),))
+            return self.finish, clear, *begin
+        others = [k for k, value in enumerate(values) if k not in self._loads and isinstance(value, Expr)]
+        is_alike = all_of(step.depth > 0, *(values[k] == self._first[k] for k in others))
+        is_expected = all_of(self.room > 0, is_alike, *(values[k] == var for k, var in self._expected.items()))
+        jumps = {k: apply("wsub", values[k], self._first[k]) for k in self._loads}
+        are_whole = (jumps[k] % (access.dtype.bits // 8) == 0 for k, access in self._loads.items())
+        extend = note(apply("wadd", self.depth, step.depth), apply("wsub", self.room, 1))
+        learn = Assign(tuple(self._jumps.values()), tuple(jumps.values()), location=location)
+        is_second = all_of(self.room == all_room, is_alike, *are_whole)
+        otherwise = If(is_second, (learn, extend), (self.finish, *begin), location=location)
+        return (If(is_expected, (extend,), (otherwise,), location=location),)
 
 
 def chained(stretch: Body) -> Body:
     """A stretch of products, with each as a link of its chain."""
-    chains: dict[Hashable, Chain] = {}
+    chains: dict[Hashable, ProductChain] = {}
 
     def linked(stmt: Stmt) -> Iterator[Stmt]:
         if not isinstance(stmt, ExpandedCall) or not any(isinstance(step, Hinted) for step in stmt.steps):
@@ -117,12 +123,12 @@ def chained(stretch: Body) -> Body:
         for step in stmt.steps:
             if isinstance(step, Hinted) and isinstance(step.step, Matmul):
                 if (key := chain_key(step.step)) not in chains:
-                    chains[key] = Chain(step, stmt)
+                    chains[key] = ProductChain(step, stmt)
                 yield replace(stmt, checks=(), steps=(Skipped(step.step),))  # an error in its scalars is the call's
                 yield from chains[key].add(stmt, step.step)
             else:
                 yield replace(stmt, checks=(), steps=(step,))
 
     body = transform(stretch, linked)
-    depths = tuple(chain.depth for chain in chains.values())
-    return Assign(depths, (0,) * len(depths), location=stretch[0].location), *body, *(c.finish for c in chains.values())
+    counts = tuple(var for chain in chains.values() for var in (chain.depth, chain.room))
+    return Assign(counts, (0,) * len(counts), location=None), *body, *(chain.finish for chain in chains.values())

@@ -4,7 +4,7 @@ from collections.abc import Hashable, Sequence
 from typing import Literal
 
 from ptile.ir.analysis import variables_in
-from ptile.ir.expr import Value, Var
+from ptile.ir.expr import Value, Var, negate
 from ptile.ir.program import Call, Stmt
 from ptile.ir.records import Frozen
 from ptile.ir.steps import ExpandedCall, Step
@@ -94,11 +94,18 @@ class EntryFunction:
 
         A test that has passed on the way here is not made again.
         """
-        code, results = self.code, [self.scalars.emit(value) for value in (*values, *conditions)]
-        faults = [fault for _, fault in results if f"{fault} is false" not in code.available]
-        needed = [holds for holds, _ in results[len(values) :] if f"{holds} is true" not in code.available]
-        failing = [code.op(f"xor i1 {code.all(needed)}, true")] if needed else []
-        if (fault := self.scalars.either(*faults, *failing)) != NEVER:
-            self.stop_if(fault, StopSite("fault", stmt, tuple(values)))
-            code.available |= {f"{flag} is false": "" for flag in faults} | {f"{flag} is true": "" for flag in needed}
-        return [result for result, _ in results[: len(values)]]
+        code, site = self.code, StopSite("fault", stmt, tuple(values))
+
+        def guard(fault: str) -> str:
+            if fault != NEVER and f"{fault} is false" not in code.available:
+                if self.sites[-1] is site:
+                    code.branch(fault, f"stop{len(self.sites) - 1}", passed := code.fresh("passed"))
+                    code.label(passed)
+                else:
+                    self.stop_if(fault, site)
+                code.available[f"{fault} is false"] = ""
+            return NEVER
+
+        for condition in conditions:
+            guard(self.scalars.emit(negate(condition), guard)[0])
+        return [self.scalars.emit(value, guard)[0] for value in values]

@@ -4,12 +4,13 @@ from collections.abc import Callable
 from functools import reduce
 
 from ptile.ir.expr import Float, Op, Value, Var, constant, kind_of
-from ptile.ir.scalars import FLOAT_FORMATS, INT_MIN, NARROW_FLOATS, NARROW_INTS, magnitude_bits
+from ptile.ir.scalars import FLOAT_FORMATS, INT_MIN, NARROW_FLOATS, NARROW_INTS, OPERATIONS, magnitude_bits
 from ptile.machine.dtypes import f64
 from ptile.native.codegen.llvm import LlvmFunction, literal
 
 TYPES = {"bool": "i1", "int": "i64", "float": "double"}
 NEVER = "false"
+_TRUTHS = {"true": True, NEVER: False}
 _INFINITY = literal(float("inf"), f64)
 _CHECKED = {"add": "sadd", "sub": "ssub", "mul": "smul"}
 _PLAIN_INT = {
@@ -28,6 +29,15 @@ _PLAIN_FLOAT = {"add": "fadd", "sub": "fsub", "mul": "fmul", "fmod": "frem"}
 _PLAIN_FLOAT |= {"lt": "fcmp olt", "le": "fcmp ole", "eq": "fcmp oeq", "ne": "fcmp une"}
 
 
+def _decided(name: str, args: tuple[str, ...]) -> str | None:
+    """The result of a test or of logic, if constants decide it. LLVM would keep a branch on it."""
+    if name in ("and", "or") and (known := [k for k, arg in enumerate(args) if arg in _TRUTHS]):
+        return args[1 - known[0]] if _TRUTHS[args[known[0]]] == (name == "and") else args[known[0]]
+    if all(arg in _TRUTHS or arg.isdigit() for arg in args):
+        return str(bool(OPERATIONS[name](*(_TRUTHS[arg] if arg in _TRUTHS else int(arg) for arg in args)))).lower()
+    return None
+
+
 class ScalarEmitter:
     """Emits scalar expressions as LLVM instructions. `read` gives the register of a variable."""
 
@@ -38,24 +48,31 @@ class ScalarEmitter:
         possible = [flag for flag in dict.fromkeys(flags) if flag != NEVER]
         return reduce(lambda a, b: self.code.op(f"or i1 {a}, {b}"), possible or [NEVER])
 
-    def emit(self, value: Value) -> tuple[str, str]:
-        """The value and its fault flag."""
+    def emit(self, value: Value, guard: Callable[[str], str] = str) -> tuple[str, str]:
+        """The value and its fault flag.
+
+        `guard` is given the flag of each operation that is certain to be evaluated, at once, and gives what is left of
+        it. A branch there can use the processor's own flags.
+        """
         if isinstance(value, Var):
             return self.read(value), NEVER
         if isinstance(value, Float):
             return literal(value.value, f64), NEVER
         if not isinstance(value, Op):
             return (str(value).lower() if isinstance(value, bool) else str(value)), NEVER
-        args, faults = zip(*map(self.emit, value.args))
-        if value.name in ("select", "pick"):
+        chooses = value.name in ("select", "pick")
+        args, faults = zip(*(self.emit(arg, str if chooses and k else guard) for k, arg in enumerate(value.args)))
+        if chooses:
             fault = NEVER if set(faults[1:]) == {NEVER} else self._choose(value, args[0], faults[1:], "i1")
-            return self._choose(value, args[0], args[1:], TYPES[value.kind]), self.either(faults[0], fault)
+            return self._choose(value, args[0], args[1:], TYPES[value.kind]), self.either(faults[0], guard(fault))
         if value.name == "word":  # the one at an address, in a table that does not change while the code runs
             return self.code.op(f"load i64, ptr {self.code.op(f'inttoptr i64 {args[0]} to ptr')}"), faults[0]
         if value.name == "defined":
-            return args[0], self.either(*faults, self.code.op(f"xor i1 {args[1]}, true"))
+            return args[0], self.either(*faults, guard(self.code.op(f"xor i1 {args[1]}, true")))
+        if value.kind == "bool" and (decided := _decided(value.name, args)):
+            return decided, self.either(*faults)
         result, fault = (self._float if kind_of(value.args[0]) == "float" else self._integer)(value, *args)
-        return result, self.either(*faults, fault)
+        return result, self.either(*faults, guard(fault))
 
     def _choose(self, node: Op, key: str, options: tuple[str, ...], kind: str) -> str:
         code = self.code
@@ -73,6 +90,8 @@ class ScalarEmitter:
 
     def _integer(self, node: Op, a: str, b: str = "") -> tuple[str, str]:
         code, name, kind = self.code, node.name, TYPES[kind_of(node.args[0])]
+        if name == "mul" and b == "1":  # a unit stride
+            return a, NEVER
         if name in _CHECKED:
             return self._checked(name, a, b)
         if name in _PLAIN_INT:
