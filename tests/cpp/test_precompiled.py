@@ -37,6 +37,13 @@ def test_what_comes_before_the_library(tmp_path, monkeypatch, head, value, expec
     assert out[0] == expected and compiled == [is_precompiled]
 
 
+def test_the_usual_macros_for_sizes_leave_the_library_alone(tmp_path):
+    names = ["A", "B", "C", "D", "E", "H", "K", "U", "V", "W", "X", "ROWS", "COLS", "BIT", "ADDRESS"]
+    kernel = load_cpp(tmp_path, KERNEL % " + ".join(names), define=dict.fromkeys(names, 2))
+    kernel.run(out := np.zeros(1, np.int32), engine="reference")
+    assert out[0] == 30
+
+
 def test_a_name_is_unknown_before_the_library(tmp_path):
     with pytest.raises(pt.PtileError, match="no member named 'DYNAMIC'"):
         load_cpp(tmp_path, KERNEL % "early", head=f"constexpr int early = pto::DYNAMIC;\n{PTO}")

@@ -99,12 +99,12 @@ def _overloads(entry: Instruction[...]) -> Iterator[str]:
     slots = [slot.rstrip("?!") for slot in entry.cpp.template.split()] or sorted(options)
     leading = next((k for k, slot in enumerate(slots) if slot not in options), len(slots))
     types = sum(slot not in options for slot in slots) + (f"{entry.name}_fp" in TABLE)  # which shares the name
-    runs = [["auto... V"]]
+    runs = [["auto... Values"]]
     for count in range(leading + 1):
         values = [f"auto V{k}" for k in range(count)]
-        runs.append([*values, "class T", "class... U"])
+        runs.append([*values, "class T", "class... Types"])
         for last in range(types):
-            runs.append([*values, *(f"class T{k}" for k in range(last + 1)), "auto W", "auto... X"])
+            runs.append([*values, *(f"class T{k}" for k in range(last + 1)), "auto Next", "auto... Values"])
     counts = any("executed" in form.types for form in entry.forms)
     issuer = "issue_moving" if entry.moves else "issue_counting" if counts else "issue"
     for function in (name := spelling.function_name(entry), *[f"{name}_IMPL"] * bool(entry.cpp.one_type)):

@@ -74,15 +74,15 @@ private:
         if constexpr (__is_class(DType)) return __builtin_bit_cast(uint8_t, ptile_PadValue);
         else return ptile_PadValue;
     }
-    template <int K> PTILE_INLINE void set_from() {}
-    template <int K, class... Rest> PTILE_INLINE void set_from(int64_t first, Rest... rest) {
-        if constexpr (staticShape[K] != DYNAMIC) set_from<K + 1>(first, rest...);
-        else shape[K] = first, set_from<K + 1>(rest...);
+    template <int Nth> PTILE_INLINE void set_from() {}
+    template <int Nth, class... Rest> PTILE_INLINE void set_from(int64_t first, Rest... rest) {
+        if constexpr (staticShape[Nth] != DYNAMIC) set_from<Nth + 1>(first, rest...);
+        else shape[Nth] = first, set_from<Nth + 1>(rest...);
     }
     PTILE_INLINE ptile::TileHandle declare() {
         return {ptile::call("new_conv_tile", Buffer, +ptile::Element<DType>::name, (int)Layout_, Size, ptile::is_automatic,
                             +totalDimCount, shape[0], shape[1], shape[2], shape[3], shape[4], shape[5]),
-                !ptile::is_automatic * ptile::TileHandle::ADDRESS};
+                !ptile::is_automatic * ptile::TileHandle::address_bit};
     }
 };
 

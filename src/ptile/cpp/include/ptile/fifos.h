@@ -150,7 +150,7 @@ PTILE_INLINE RecordEvent TPUSH(Pipe& pipe, Item& item, int32_t subblock, Events&
 template <class Pipe, class Item, TileSplitAxis Split, class... Events>
 PTILE_INLINE RecordEvent TPOP(Pipe& pipe, Item& item, int32_t subblock, Events&... events) {
     TSYNC(events...);
-    item.ptile_handle.unset &= ~ptile::TileHandle::ADDRESS;
+    item.ptile_handle.unset &= ~ptile::TileHandle::address_bit;
     ptile::call("tpop", ptile::Option<Split>{}, pipe, item, subblock);
     return {};
 }

@@ -79,7 +79,7 @@ template <class T, class Address> PTILE_INLINE void TASSIGN(T& object, Address a
     if constexpr (is_tile_data_v<T> || is_conv_tile_v<T>) {
         static_assert(std::is_integral_v<Address>, "a tile's address is an integer");
         if constexpr (!ptile::is_automatic) ptile::call("tassign", object.ptile_handle.needing(0), address);
-        object.ptile_handle.unset &= ~ptile::TileHandle::ADDRESS;
+        object.ptile_handle.unset &= ~ptile::TileHandle::address_bit;
         if constexpr (is_tile_data_v<T> && !ptile::is_automatic) object.ptile_data = (typename T::TileDType)(uint64_t)address;
     } else {
         static_assert(__is_same(__remove_cv(__remove_pointer(Address)), typename T::DType), "a view takes a pointer to its own type");

@@ -5,7 +5,7 @@ namespace ptile {
 
 // `unset` has a bit for each thing that the kernel has yet to give the tile, as `Unset` in `reader/tiles.py` lists.
 struct TileHandle {
-    static constexpr int64_t ADDRESS = 1, ROWS = 2, COLS = 4;
+    static constexpr int64_t address_bit = 1, rows_bit = 2, cols_bit = 4;
     int64_t number, unset;
 
     PTILE_INLINE void ptile_put() const { __ptile_tile(number, unset); }
@@ -20,13 +20,13 @@ template <class T> PTILE_INLINE T unset() {
 
 // One side of a valid size, which kernels read and assign as a member of the tile.
 template <int Axis, bool IsDynamic> struct ValidSide {
-    static constexpr int64_t BIT = TileHandle::ROWS << Axis;
+    static constexpr int64_t own_bit = TileHandle::rows_bit << Axis;
     TileHandle handle;
 
-    PTILE_INLINE operator unsigned() const { return call("get_valid", handle.needing(BIT), Axis); }
+    PTILE_INLINE operator unsigned() const { return call("get_valid", handle.needing(own_bit), Axis); }
     PTILE_INLINE unsigned operator=(unsigned size) {
         if constexpr (IsDynamic) call("set_valid_side", handle.needing(0), Axis, size);
-        handle.unset &= ~BIT;
+        handle.unset &= ~own_bit;
         return size;
     }
     PTILE_INLINE unsigned operator=(const ValidSide& other) { return *this = unsigned(other); }
@@ -138,14 +138,15 @@ struct Tile {
 
 private:
     using Handle = ptile::TileHandle;
-    static constexpr int64_t dynamic_sides = (ValidRow == DYNAMIC) * Handle::ROWS + (ValidCol == DYNAMIC) * Handle::COLS;
+    static constexpr int64_t dynamic_sides =
+        (ValidRow == DYNAMIC) * Handle::rows_bit + (ValidCol == DYNAMIC) * Handle::cols_bit;
 
-    PTILE_INLINE Handle placed() const { return ptile_handle.needing(Handle::ADDRESS); }
+    PTILE_INLINE Handle placed() const { return ptile_handle.needing(Handle::address_bit); }
     PTILE_INLINE static Handle declare(unsigned rows, unsigned cols, int64_t unset) {
         return {ptile::call("new_tile", Buffer, +ptile::Element<DType>::name, Outer, Inner, Compact_, Rows_, Cols_, Fractal,
                             (int64_t)Pad, ptile::is_automatic, ValidRows != DYNAMIC, ValidCols != DYNAMIC,
                             ValidRows == DYNAMIC ? rows : +ValidRows, ValidCols == DYNAMIC ? cols : +ValidCols),
-                unset | !ptile::is_automatic * Handle::ADDRESS};
+                unset | !ptile::is_automatic * Handle::address_bit};
     }
 };
 
@@ -183,7 +184,7 @@ namespace ptile {
 
 // For a tile that an instruction is about to give an address.
 template <class T> PTILE_INLINE void note_move(T& tile) {
-    tile.ptile_handle.unset &= ~TileHandle::ADDRESS;
+    tile.ptile_handle.unset &= ~TileHandle::address_bit;
     if constexpr (pto::is_tile_data_v<T>) tile.ptile_data = unset<typename T::TileDType>();
 }
 

@@ -18,13 +18,13 @@ template <int64_t... Entries> constexpr int dynamic_among(int count) {
     return found;
 }
 
-// Entry K of five, from the type, or from the values that a constructor is given: all five, or the dynamic ones.
-template <int K, int64_t... Entries, class... Given> PTILE_INLINE constexpr int64_t entry(Given... given) {
+// Entry `Nth` of five, from the type, or from the values that a constructor is given: all five, or the dynamic ones.
+template <int Nth, int64_t... Entries, class... Given> PTILE_INLINE constexpr int64_t entry(Given... given) {
     constexpr int count = sizeof...(Given);
     static_assert(count == 0 || count == 5 || count == dynamic_among<Entries...>(5), "give one value for each DYNAMIC entry");
-    if constexpr (Entries...[K] != pto::DYNAMIC) return Entries...[K];
+    if constexpr (Entries...[Nth] != pto::DYNAMIC) return Entries...[Nth];
     else if constexpr (count == 0) return 1;
-    else return (int64_t)given...[count == 5 ? K : dynamic_among<Entries...>(K)];
+    else return (int64_t)given...[count == 5 ? Nth : dynamic_among<Entries...>(Nth)];
 }
 
 }  // namespace ptile
@@ -32,15 +32,18 @@ template <int K, int64_t... Entries, class... Given> PTILE_INLINE constexpr int6
 namespace pto {
 
 #define PTILE_FIVE_ENTRIES(Name, values, constants)                                                                     \
-    template <int64_t A = DYNAMIC, int64_t B = DYNAMIC, int64_t C = DYNAMIC, int64_t D = DYNAMIC, int64_t E = DYNAMIC>  \
+    template <int64_t At0 = DYNAMIC, int64_t At1 = DYNAMIC, int64_t At2 = DYNAMIC, int64_t At3 = DYNAMIC,               \
+              int64_t At4 = DYNAMIC>                                                                                    \
     struct Name {                                                                                                       \
-        static constexpr int64_t constants[5] = {A, B, C, D, E};                                                        \
+        static constexpr int64_t constants[5] = {At0, At1, At2, At3, At4};                                              \
         int64_t values[5];                                                                                              \
         template <class... Given, class = std::enable_if_t<(__is_constructible(int64_t, Given) && ...)>>                \
         PTILE_INLINE constexpr Name(Given... given)                                                                     \
-            : values{ptile::entry<0, A, B, C, D, E>(given...), ptile::entry<1, A, B, C, D, E>(given...),                \
-                     ptile::entry<2, A, B, C, D, E>(given...), ptile::entry<3, A, B, C, D, E>(given...),                \
-                     ptile::entry<4, A, B, C, D, E>(given...)} {}                                                       \
+            : values{ptile::entry<0, At0, At1, At2, At3, At4>(given...),                                                \
+                     ptile::entry<1, At0, At1, At2, At3, At4>(given...),                                                \
+                     ptile::entry<2, At0, At1, At2, At3, At4>(given...),                                                \
+                     ptile::entry<3, At0, At1, At2, At3, At4>(given...),                                                \
+                     ptile::entry<4, At0, At1, At2, At3, At4>(given...)} {}                                             \
     };
 PTILE_FIVE_ENTRIES(Shape, shape, staticShape)
 PTILE_FIVE_ENTRIES(Stride, stride, staticStride)
@@ -61,21 +64,21 @@ template <class Element, class Shape_, class Stride_, Layout Layout_ = Layout::N
     PTILE_INLINE DType* data() const { return data_; }
     PTILE_INLINE int64_t GetShape(int k) const { return shape_.shape[k]; }
     PTILE_INLINE int64_t GetStride(int k) const { return stride_.stride[k]; }
-    template <int K> static constexpr int64_t GetShape() {
-        static_assert(staticShape[K] != DYNAMIC, "a DYNAMIC entry is read with GetShape(k)");
-        return staticShape[K];
+    template <int Nth> static constexpr int64_t GetShape() {
+        static_assert(staticShape[Nth] != DYNAMIC, "a DYNAMIC entry is read with GetShape(k)");
+        return staticShape[Nth];
     }
-    template <int K> static constexpr int64_t GetStride() {
-        static_assert(staticStride[K] != DYNAMIC, "a DYNAMIC entry is read with GetStride(k)");
-        return staticStride[K];
+    template <int Nth> static constexpr int64_t GetStride() {
+        static_assert(staticStride[Nth] != DYNAMIC, "a DYNAMIC entry is read with GetStride(k)");
+        return staticStride[Nth];
     }
-    template <int... K> PTILE_INLINE void SetShape(decltype(int64_t(K))... sizes) {
-        static_assert(((staticShape[K] == DYNAMIC) && ...), "only a DYNAMIC entry can be set");
-        ((shape_.shape[K] = sizes), ...);
+    template <int... Nth> PTILE_INLINE void SetShape(decltype(int64_t(Nth))... sizes) {
+        static_assert(((staticShape[Nth] == DYNAMIC) && ...), "only a DYNAMIC entry can be set");
+        ((shape_.shape[Nth] = sizes), ...);
     }
-    template <int... K> PTILE_INLINE void SetStride(decltype(int64_t(K))... steps) {
-        static_assert(((staticStride[K] == DYNAMIC) && ...), "only a DYNAMIC entry can be set");
-        ((stride_.stride[K] = steps), ...);
+    template <int... Nth> PTILE_INLINE void SetStride(decltype(int64_t(Nth))... steps) {
+        static_assert(((staticStride[Nth] == DYNAMIC) && ...), "only a DYNAMIC entry can be set");
+        ((stride_.stride[Nth] = steps), ...);
     }
 
     PTILE_INLINE void ptile_put() const {
@@ -86,13 +89,13 @@ template <class Element, class Shape_, class Stride_, Layout Layout_ = Layout::N
     DType* data_;
 
 private:
-    template <int K> PTILE_INLINE int64_t size() const {
-        if constexpr (constexpr int64_t fixed = staticShape[K]; fixed != DYNAMIC) return fixed;
-        else return shape_.shape[K];
+    template <int Nth> PTILE_INLINE int64_t size() const {
+        if constexpr (constexpr int64_t fixed = staticShape[Nth]; fixed != DYNAMIC) return fixed;
+        else return shape_.shape[Nth];
     }
-    template <int K> PTILE_INLINE int64_t step() const {
-        if constexpr (constexpr int64_t fixed = staticStride[K]; fixed != DYNAMIC) return fixed;
-        else return stride_.stride[K];
+    template <int Nth> PTILE_INLINE int64_t step() const {
+        if constexpr (constexpr int64_t fixed = staticStride[Nth]; fixed != DYNAMIC) return fixed;
+        else return stride_.stride[Nth];
     }
 
     Shape shape_;
