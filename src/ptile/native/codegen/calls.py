@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 from ptile.ir import steps
 from ptile.ir.access import Access, flat
@@ -16,9 +16,11 @@ from ptile.machine.dtypes import f64, i64
 from ptile.machine.layouts import round_up
 from ptile.native import frame
 from ptile.native.codegen import indexed_steps, matmul, pack_cache, products
+from ptile.native.codegen.call_queue import CallQueue
 from ptile.native.codegen.entry import EntryFunction, StopSite
-from ptile.native.codegen.forms import Source, StepForm
+from ptile.native.codegen.forms import Callee, Source, StepForm
 from ptile.native.codegen.ledger import LedgerWriter
+from ptile.native.codegen.llvm import LlvmFunction
 from ptile.native.codegen.maps import MapWriter
 from ptile.native.codegen.matmul import TEMP
 from ptile.native.codegen.pack_cache import Shelved
@@ -40,14 +42,6 @@ _WRITERS: dict[type[Step], Callable[[Routine, Any], None]] = {
 }
 
 
-class Callee(NamedTuple):
-    """A step, with the name of the routine that carries it out, and that routine's `Routine.parameters`."""
-
-    step: Step
-    name: str
-    parameters: list[tuple[str, Source]]
-
-
 class RoutineCalls:
     """Emits the call of a routine for each step. `sizes` collects the working memory that the calls need."""
 
@@ -67,6 +61,15 @@ class RoutineCalls:
         if self.code.cpu.is_x86 and any(isinstance(step, Hinted) and step.streams is not False for step in every):
             self.code.module.declare("llvm.x86.sse.sfence", "void", [])  # streamed stores are not ordered without it
             entry.before_leaving.append("call void @llvm.x86.sse.sfence()")
+        self._queue: CallQueue | None = None
+        if any(isinstance(step, Hinted) and step.queued for step in every):
+            self._queue = CallQueue(entry, self._make)
+            entry.before_leaving.append(self._queue.flush)
+
+    def catch_up(self) -> None:
+        """Makes the calls that wait in the queue, before the driver itself touches what they may."""
+        if self._queue:
+            self.code.do(self._queue.flush)
 
     def step(self, issue: ExpandedCall, step: Step) -> None:
         entry, hints = self.entry, step if isinstance(step, Hinted) else Hinted(step)
@@ -146,8 +149,7 @@ class RoutineCalls:
     def merging(self, model: Hinted) -> Iterator[None]:
         """Around a stretch of maps like `model`. The one that waits runs wherever the code stops, and at the end."""
         callee = self._merged(model)
-        assert isinstance(callee.step, steps.Map)
-        self.merger = RowMerger(self.entry, callee.step, callee.name, callee.parameters)
+        self.merger = RowMerger(self.entry, callee, self._invoke_from)
         self.entry.before_leaving.append(self.merger.flush)
         yield
         self.code.do(self.entry.before_leaving.pop())
@@ -217,10 +219,10 @@ class RoutineCalls:
             model, callee = self._written[form.key]
             known = [(kind, form.counterpart(source, model)) for kind, source in callee.parameters]
             if len(parameters := [(kind, source) for kind, source in known if source is not None]) == len(known):
-                return Callee(step, callee.name, parameters)
+                return Callee(step, callee.name, parameters, hints)
         routine = Routine(self.code.module, hints)
         _WRITERS[type(step)](routine, step)
-        self._written[form.key] = form, (callee := Callee(step, routine.finish(), routine.parameters))
+        self._written[form.key] = form, (callee := Callee(step, routine.finish(), routine.parameters, hints))
         return callee
 
     def _call(self, issue: ExpandedCall, step: Step, hints: Hinted) -> None:
@@ -250,12 +252,19 @@ class RoutineCalls:
         return values
 
     def _invoke(self, callee: Callee, values: list[str]) -> None:
-        code, atomic = self.code, isinstance(callee.step, steps.Map | Scatter) and callee.step.atomic
-        if atomic:  # vector adds under one lock are far faster than an atomic operation on each element
-            code.acquire(self.entry.load(frame.LOCK, "ptr"))
-        code.invoke(callee.name, *((kind, value) for (kind, _), value in zip(callee.parameters, values)))
-        if atomic:
-            code.release(self.entry.load(frame.LOCK, "ptr"))
+        self._invoke_from(self.code, "%frame", callee, values)
+
+    def _invoke_from(self, code: LlvmFunction, slots: str, callee: Callee, values: list[str]) -> None:
+        """In any function that has the frame."""
+        (self._queue.add if self._queue and callee.hints.queued else self._make)(code, slots, callee, values)
+
+    def _make(self, code: LlvmFunction, slots: str, callee: Callee, values: list[str]) -> None:
+        """Vector adds under one lock are far faster than an atomic operation on each element."""
+        if lock := callee.is_atomic and code.word(slots, self.entry.layout[frame.LOCK], "ptr"):
+            code.acquire(lock)
+        code.invoke(callee.name, *zip(callee.kinds, values))
+        if lock:
+            code.release(lock)
 
     def _set_aside(self, issue: ExpandedCall, source: Access, pointer: str, clash: Value, temp: int) -> str:
         """A routine streams, so it reads a copy of a source that its own writes could reach first."""
@@ -263,6 +272,7 @@ class RoutineCalls:
         needed, size = self.entry.values(issue, [all_of(clash, negate(source.is_empty)), source.end() - source.base])
         copy = code.offset(self.entry.load(TEMP, "ptr"), temp)
         with code.when(needed):
+            self.catch_up()
             code.effect("llvm.memcpy.p0.p0.i64", ("ptr", copy), ("ptr", pointer), ("i64", size), ("i1", 0))
         return code.select(needed, copy, pointer, "ptr")
 

@@ -67,6 +67,7 @@ class Driver:
         self._refuel(program.body)
         with code.when(code.compare("ne", self.entry.load(frame.CLEARS), 0)):
             for space, fixed in self._cleared.items():  # so that results do not depend on which thread ran what before
+                self.calls.catch_up()
                 dirty = self.entry.load(frame.reach(space))
                 code.effect(
                     "llvm.memset.p0.i64", ("ptr", self.entry.load(space, "ptr")), ("i8", 0), ("i64", dirty), ("i1", 0)

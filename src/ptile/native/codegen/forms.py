@@ -1,15 +1,39 @@
 """The form of a step: all that its routine depends on. Steps of one form share a routine, which is written once."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import is_dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from ptile.ir.access import Access
 from ptile.ir.expr import Expr, Value, same
 from ptile.ir.formulas import Formula
+from ptile.ir.indexed_steps import Scatter
+from ptile.ir.steps import Map, Step
+from ptile.native.codegen.llvm import LlvmFunction
 from ptile.native.codegen.routine import Ahead
+from ptile.native.tuning.steps import Hinted
 
 Source = Value | Access | Ahead  # what a caller passes for a routine's parameter
+
+
+class Callee(NamedTuple):
+    """A step, with the name of the routine that carries it out, and that routine's `Routine.parameters` and hints."""
+
+    step: Step
+    name: str
+    parameters: list[tuple[str, Source]]
+    hints: Hinted
+
+    @property
+    def kinds(self) -> list[str]:
+        return [kind for kind, _ in self.parameters]
+
+    @property
+    def is_atomic(self) -> bool:
+        return isinstance(self.step, Map | Scatter) and self.step.atomic
+
+
+Maker = Callable[[LlvmFunction, str, Callee, list[str]], None]  # emits a call, given the frame and the arguments
 
 
 class StepForm:

@@ -100,7 +100,7 @@ class MapWriter:
             conditions += grid.rows.conditions(self.height, dense=True) + grid.cols.conditions(self.width, dense=False)
         vectorised = code.select(code.all(conditions), cols, 0) if conditions else cols
         line = HOST_CACHE_LINE * 8 // self.dst.dtype.bits
-        if self.may_stream and self.straight and not (isinstance(cols, int) and cols < line):
+        if self.may_stream and self.straight and not (isinstance(cols, int) and cols < _STREAMED_LINES * line):
             self._streamed(vectorised, line)
             return
         if not self.across:

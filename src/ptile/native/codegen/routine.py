@@ -6,24 +6,53 @@ from ptile.ir.access import Access, Axis
 from ptile.ir.expr import Expr, Value, same
 from ptile.ir.formulas import Formula
 from ptile.ir.steps import Map, Step
+from ptile.ir.tensor import ArrayParam
 from ptile.machine.dtypes import DType, i32
 from ptile.native.codegen import formulas
 from ptile.native.codegen.lanes import joined
 from ptile.native.codegen.llvm import Int, LlvmFunction, LlvmModule, element_type, vector_type
 from ptile.native.codegen.math import legalised
 from ptile.native.tuning.forward import operations
-from ptile.native.tuning.steps import Hinted, is_dense
+from ptile.native.tuning.steps import Hinted, is_dense, repeats
 from ptile.runtime.buffers import HOST_CACHE_LINE
 
 _LOW_HALVES = f"splat (i16 {0x0F0F})"
 _NEAR = 2048  # bytes: how far ahead to prefetch along a long row
 _NEARER = 512  # the same for a copy or one operation. Those are so quick that more would crowd out their own loads
+_SMALL, _SMALL_RUNS = 4096, 16  # bytes, and runs of them
 
 
 class Ahead(NamedTuple):
     """The parameter that says how many bytes further on an access will probably be in the next call."""
 
     access: Access
+
+
+class Extent(NamedTuple):
+    """About the bytes of an access: `runs` of `length` adjacent ones, which start `pitch` apart.
+
+    If it `is_small`, a call that waits in the queue has all of them prefetched.
+    """
+
+    runs: Int
+    length: Int
+    pitch: Int
+    is_small: str
+
+    @staticmethod
+    def of(code: "Routine", access: Access) -> "Extent":
+        def at_most(n: Int, limit: int) -> str:
+            return str(n <= limit).lower() if isinstance(n, int) else code.compare("ule", n, limit)
+
+        access = access.T if is_dense(access.rows) and not is_dense(access.cols) else access
+        rows, cols = (1 if repeats(axis) else code.integer(axis.count) for axis in (access.rows, access.cols))
+        length, pitch = (code.mul(n, -(-access.dtype.bits // 8)) for n in (cols, code.integer(access.rows.strides[0])))
+        size = code.mul(rows, length)
+        if rows == 1:
+            return Extent(1, size, 0, at_most(size, _SMALL))
+        adjoin = code.compare("eq", length, pitch)
+        runs, length = code.select(adjoin, 1, rows), code.select(adjoin, size, length)
+        return Extent(runs, length, pitch, code.all([at_most(runs, _SMALL_RUNS), at_most(size, _SMALL)]))
 
 
 class Routine(LlvmFunction):
@@ -118,7 +147,11 @@ class Grid:
             skips = [*self.rows.strides, self.cols.start, *self.cols.strides[1:]]
             self.cols.dense &= all(n % self.per_byte == 0 for n in skips if isinstance(n, int))
             self.cols.multiples = [(n, self.per_byte) for n in skips if isinstance(n, str)]
-        self.ahead = self._distance(access) if access in code.hints.ahead and not self.packed else None
+        is_queued = code.hints.queued and isinstance(access.space, ArrayParam)
+        is_fetched = Extent.of(code, access).is_small if is_queued else "false"
+        self.ahead = None
+        if access in code.hints.ahead and not self.packed and is_fetched != "true":
+            self.ahead = code.select(is_fetched, 0, self._distance(access)) if is_queued else self._distance(access)
 
     def _distance(self, access: Access) -> str:
         """How far ahead to prefetch: to the next call's place, or in a large access some lines further on."""

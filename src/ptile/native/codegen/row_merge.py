@@ -7,7 +7,7 @@ Otherwise, and before the code leaves the stretch or stops, the waiting call is 
 A stretch may instead have only products, which `chains` joins.
 """
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator
 from dataclasses import replace
 from itertools import chain, pairwise
 
@@ -18,7 +18,7 @@ from ptile.ir.steps import ExpandedCall, Map, Matmul
 from ptile.ir.tensor import ArrayParam
 from ptile.native.codegen.chains import chain_key, known_span
 from ptile.native.codegen.entry import EntryFunction
-from ptile.native.codegen.forms import Source, StepForm
+from ptile.native.codegen.forms import Callee, Maker, StepForm
 from ptile.native.codegen.routine import Routine
 from ptile.native.tuning.flow import INERT
 from ptile.native.tuning.steps import Hinted, Idle, with_accesses
@@ -95,12 +95,13 @@ class RowMerger:
     `add` takes the frame, the arguments of the map's routine, and the rows and the pitch of its destination.
     """
 
-    def __init__(self, entry: EntryFunction, step: Map, name: str, parameters: Sequence[tuple[str, Source]]) -> None:
-        self._module, self._name, self._dst = entry.code.module, name, step.dst
-        self.kinds, self._sources = [kind for kind, _ in parameters] + ["i64"] * 2, [source for _, source in parameters]
+    def __init__(self, entry: EntryFunction, callee: Callee, make: Maker) -> None:
+        self._module, self._callee, self._make, self._dst = entry.code.module, callee, make, callee.step.writes[0]
+        self.kinds, self._sources = [*callee.kinds, "i64", "i64"], [source for _, source in callee.parameters]
         self._cols = next(k for k, source in enumerate(self._sources) if source is COLUMNS)
         self._first = entry.layout.reserve(len(self.kinds))
-        self.flush = f"call fastcc void {self._flushing()}(ptr %frame)"
+        self._flusher = self._flushing()
+        self.flush = f"call fastcc void {self._flusher}(ptr %frame)"
         self.add = self._adding()
 
     def _begin(self) -> tuple[Routine, str, str]:
@@ -110,9 +111,10 @@ class RowMerger:
         return code, slots, code.offset(slots, self._first, "i64")
 
     def _flushing(self) -> str:
-        code, _, waiting = self._begin()
+        code, slots, waiting = self._begin()
         with code.when(code.compare("sgt", code.word(waiting, self._cols), 0)):
-            code.invoke(self._name, *[(kind, code.word(waiting, k, kind)) for k, kind in enumerate(self.kinds[:-2])])
+            values = [code.word(waiting, k, kind) for k, kind in enumerate(self._callee.kinds)]
+            self._make(code, slots, self._callee, values)
             code.set_word(waiting, self._cols, 0)
         return code.finish()
 
@@ -136,7 +138,7 @@ class RowMerger:
                 conditions.append(code.compare("eq", expected, code.as_word(kind, value)))
 
         def start() -> None:
-            code.invoke(self._flushing(), ("ptr", slots))
+            code.invoke(self._flusher, ("ptr", slots))
             for k, (kind, value) in enumerate(zip(self.kinds, values)):
                 code.set_word(waiting, k, value, kind)
 

@@ -10,7 +10,7 @@ from itertools import chain
 
 from ptile.ir.program import Call, Program, Stmt, transform
 from ptile.ir.records import Frozen
-from ptile.ir.steps import ExpandedCall, Step
+from ptile.ir.steps import ExpandedCall, Read, Step
 from ptile.ir.verify import inspected
 from ptile.native.tuning.assumptions import Setting, Sharing
 from ptile.native.tuning.deferral import Deferrer, can_rehearse
@@ -55,7 +55,7 @@ def tune(programs: tuple[Program, ...], setting: Setting, refused: Collection[Ca
 
     def specialised(step: Step) -> Iterator[Step]:
         step = as_map(step) if Pass.FUSE in setting.passes else step
-        yield with_accesses(step, setting.specialised) if isinstance(step, COMPUTING) else step
+        yield with_accesses(step, setting.specialised) if isinstance(step, (*COMPUTING, Read)) else step
 
     programs = tuple(_with_steps(program, specialised) for program in programs)
     if not setting.passes:

@@ -117,7 +117,7 @@ class Forwarder:
             step, uses = event.step, event.uses
             if type(step) is not steps.Map or not uses or step.dst.dtype.bits == 4:
                 continue
-            exact = all(use.origin and isinstance(use.reader.step, COMPUTING) for use in uses)
+            exact = all(use.origin and isinstance(use.reader.step, (*COMPUTING, steps.Read)) for use in uses)
             if not exact or not _is_removable(event, self.sharing):
                 continue
             if not self._pays(event, step.value, uses):
@@ -181,6 +181,8 @@ class Forwarder:
         assert step is not None
         if len(loads) + len(step.reads) > _MOST_LOADS or (isinstance(step, steps.Map) and step.atomic):
             return False
+        if isinstance(step, steps.Read):  # it then looks its scalar up in a table
+            return formula.op == "load" and self.sharing.is_steady(formula.data)
         if isinstance(step, steps.Matmul):
             return True
         assert isinstance(step, steps.Map | steps.Reduce)

@@ -17,7 +17,7 @@ from ptile.native.tuning.assumptions import Sharing
 from ptile.native.tuning.flow import COMPUTING, FlowEvent
 from ptile.native.tuning.forward import operations
 from ptile.native.tuning.links import can_link
-from ptile.native.tuning.steps import Hinted, Idle, repeats
+from ptile.native.tuning.steps import Hinted, Idle, Lookup, repeats
 from ptile.native.tuning.switches import Pass, Passes
 from ptile.runtime.processor import cache_sizes
 
@@ -31,6 +31,10 @@ def add_hints(events: list[FlowEvent], sharing: Sharing, passes: Passes) -> None
     ahead = _prefetching(working) if Pass.PREFETCH in passes else {}
     slow = {event.loops[:depth] for event in working if _is_long(event.step) for depth in range(len(event.loops) + 1)}
     for event in working:
+        if isinstance(step := event.step, steps.Read) and all(map(sharing.is_steady, step.reads)):
+            event.step = Lookup(step.target, step.value)
+    queued = Pass.PREFETCH in passes and _can_queue([event.step for event in working])
+    for event in working:
         if isinstance(step := event.step, COMPUTING):
             event.step = Hinted(
                 step,
@@ -40,7 +44,15 @@ def add_hints(events: list[FlowEvent], sharing: Sharing, passes: Passes) -> None
                 merges=Pass.MERGE in passes and _can_merge(event, sharing),
                 steady=tuple(filter(sharing.is_steady, step.reads)) if Pass.PACK in passes else (),
                 thin=Pass.THIN in passes,
+                queued=queued,
             )
+
+
+def _can_queue(work: list[steps.Step | None]) -> bool:
+    """Whether the scalar code goes through a table, and never needs a result of the work."""
+    entries = (read.base for step in work if isinstance(step, Lookup) for read in step.reads)
+    is_plain = all(type(step) in (steps.Map, steps.Reduce, Lookup) for step in work)
+    return is_plain and any(isinstance(entry, Expr) for entry in entries)
 
 
 def _is_long(step: steps.Step | None) -> bool:

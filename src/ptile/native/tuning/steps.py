@@ -9,7 +9,7 @@ from ptile.ir.expr import Value, Var, same
 from ptile.ir.formulas import Formula, load
 from ptile.ir.program import Call
 from ptile.ir.records import Frozen
-from ptile.ir.steps import Step
+from ptile.ir.steps import Read, Step
 from ptile.ir.tensor import ArrayParam
 
 NARROW_ROW = 2048  # bytes; the processor's own prefetching follows longer rows
@@ -31,7 +31,8 @@ class Hinted(Step):
     For each access in `ahead`, the place that it will probably have next time is prefetched, or with `near` its own
     next lines. If `streams` holds, stores bypass the cache. One that `merges` may be put off until other work comes,
     and joined to the next columns. `steady` has the loads whose bytes no one writes during the launch, and `thin`
-    allows a product of one row its own routine.
+    allows a product of one row its own routine. One that is `queued` may wait for its operands while the scalar code
+    goes on; if one step of a program is, all are.
     """
 
     step: Step
@@ -41,6 +42,11 @@ class Hinted(Step):
     merges: bool = False
     steady: tuple[Access, ...] = ()
     thin: bool = False
+    queued: bool = False
+
+
+class Lookup(Read):
+    """A read from a *table*, which is an array that no one writes during the launch. Other work may pass it."""
 
 
 class Prefetch(Idle):
@@ -117,7 +123,7 @@ def with_formulas(step: Any, function: Callable[[Formula], Formula]) -> Any:
 
 def with_accesses(step: Any, function: Callable[[Access], Access]) -> Any:
     step = with_formulas(step, lambda node: load(function(node.data)) if node.op == "load" else node)
-    return replace(step, dst=function(step.dst))
+    return step if isinstance(step, Read) else replace(step, dst=function(step.dst))
 
 
 def identical(a: Access, b: Access) -> bool:

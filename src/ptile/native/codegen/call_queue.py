@@ -1,0 +1,106 @@
+"""Prefetching for a program that looks its addresses up in tables, where no predictor can guess them.
+
+The driver runs ahead of its work. A small call is not made at once: its operands are prefetched, and it waits in a
+queue while the driver finds the next few. Calls are made in their own order, and all are made before the code stops.
+"""
+
+from collections.abc import Iterator
+
+from ptile.ir.access import Access
+from ptile.ir.tensor import ArrayParam
+from ptile.native.codegen.entry import EntryFunction
+from ptile.native.codegen.forms import Callee, Maker
+from ptile.native.codegen.llvm import Int, LlvmFunction
+from ptile.native.codegen.routine import Extent, Routine
+from ptile.runtime.buffers import HOST_CACHE_LINE
+
+_LENGTH = 16  # calls; they must take about as long as memory does to answer
+_UNROLLED = 4
+
+
+class CallQueue:
+    """Writes the routines that keep the queue, which is a ring in the frame.
+
+    It starts with the position of the oldest call. For each position there is then the address of the routine that
+    makes the call, or 0. The arguments lie in a second ring, of which each callee has its own.
+    """
+
+    def __init__(self, entry: EntryFunction, make: Maker) -> None:
+        self._module, self._layout, self._make = entry.code.module, entry.layout, make
+        self._first = entry.layout.reserve(1 + _LENGTH)
+        self._flushing = self._write_flush()
+        self.flush = f"call fastcc void {self._flushing}(ptr %frame)"
+
+    def add(self, code: LlvmFunction, frame: str, callee: Callee, values: list[str]) -> None:
+        name = self._module.shared((self, callee.name, callee.is_atomic), lambda: self._write_add(callee))
+        code.invoke(name, ("ptr", frame), *zip(callee.kinds, values, strict=True))
+
+    def _replace_oldest(self, code: Routine, frame: str, maker: str) -> str:
+        """Makes the oldest call, and gives its position to a new one."""
+        position, ring = code.word(frame, self._first), code.offset(frame, self._first + 1, "i64")
+        oldest = code.word(ring, position, "ptr")
+        with code.when(code.op(f"icmp ne ptr {oldest}, null")):
+            code.invoke(oldest, ("ptr", frame), ("i64", position))
+        code.set_word(ring, position, maker, "ptr")
+        code.set_word(frame, self._first, code.divmod(code.add(position, 1), _LENGTH)[1])
+        return position
+
+    def _write_flush(self) -> str:
+        code = Routine(self._module)
+        frame = code.parameter("ptr", 0)
+        with code.loop(0, _LENGTH):
+            self._replace_oldest(code, frame, "null")
+        return code.finish()
+
+    def _write_add(self, callee: Callee) -> str:
+        count = len(callee.kinds)
+        first = self._layout.reserve(_LENGTH * count)
+
+        def arguments(code: Routine, frame: str, position: str) -> str:
+            return code.offset(frame, code.add(code.mul(position, count), first), "i64")
+
+        maker = Routine(self._module)
+        frame, position = maker.parameter("ptr", 0), maker.parameter("i64", 0)
+        kept = arguments(maker, frame, position)
+        self._make(maker, frame, callee, [maker.word(kept, k, kind) for k, kind in enumerate(callee.kinds)])
+
+        code = Routine(self._module)
+        frame, *values = [code.parameter(*each) for each in (("ptr", 0), *callee.parameters)]
+        given = [(source, value) for (_, source), value in zip(callee.parameters, values)]
+        operands = [(a, value) for a, value in given if isinstance(a, Access) and isinstance(a.space, ArrayParam)]
+        streams = next((value for source, value in given if source is callee.hints.streams is not False), None)
+
+        def later() -> None:
+            for access, address in operands:
+                is_streamed = streams if access is callee.step.writes[0] else None
+                _prefetch(code, Extent.of(code, access), address, is_streamed)
+            kept = arguments(code, frame, self._replace_oldest(code, frame, maker.finish()))
+            for k, (kind, value) in enumerate(zip(callee.kinds, values)):
+                code.set_word(kept, k, value, kind)
+
+        def now() -> None:
+            code.invoke(self._flushing, ("ptr", frame))
+            self._make(code, frame, callee, values)
+
+        code.either(code.all(["true", *(Extent.of(code, a).is_small for a, _ in operands)]), later, now)
+        assert len(code.parameters) == 1 + count  # the callee takes the sizes of its operands too
+        return code.finish()
+
+
+def _prefetch(code: Routine, extent: Extent, address: str, is_streamed: str | None) -> None:
+    """Of a run that is streamed, only the lines at its ends pass through the cache."""
+    length = code.select(is_streamed, 1, extent.length) if is_streamed else extent.length
+    for run in _counting(code, extent.runs, 1):
+        start = code.offset(address, code.mul(run, extent.pitch))
+        for line in _counting(code, length, HOST_CACHE_LINE):
+            code.prefetch(code.offset(start, line))
+        code.prefetch(code.offset(start, code.sub(extent.length, 1)))
+
+
+def _counting(code: Routine, stop: Int, step: int) -> Iterator[Int]:
+    """A loop, which is unrolled if it is known to be short."""
+    if isinstance(stop, int) and stop <= _UNROLLED * step:
+        yield from range(0, stop, step)
+    else:
+        with code.loop(0, stop, step) as loop:
+            yield loop.index
