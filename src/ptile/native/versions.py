@@ -12,7 +12,7 @@ from ptile.ir.analysis import assignments, reachable, steps_in, variables_in, wr
 from ptile.ir.arrays import HostArray
 from ptile.ir.expr import Var
 from ptile.ir.program import Call, Program
-from ptile.ir.steps import Matmul, Read, Step
+from ptile.ir.steps import Matmul, Step
 from ptile.ir.tensor import ArrayParam
 from ptile.native.engine import NativeCode
 from ptile.native.jobs import Job, MovableLaunch, Places, Runner
@@ -20,6 +20,7 @@ from ptile.native.rehearsal import first_fault
 from ptile.native.tuning import Tuned, hints, tune
 from ptile.native.tuning.assumptions import Setting
 from ptile.native.tuning.branches import BranchChooser, Choice
+from ptile.native.tuning.deferral import guesses_follow_data
 from ptile.native.tuning.flow import assigned_in
 from ptile.native.tuning.switches import Pass, enabled
 from ptile.passes.collection import without_collection
@@ -76,18 +77,22 @@ class Version:
 
         return Regrouper.of(self._tuned(frozenset())[0])
 
-    def rehearsed(self, launch: Launch) -> Runner:
-        """Code whose guesses hold for this launch."""
+    @cached_property
+    def _follows_data(self) -> bool:
+        return any(guesses_follow_data(program, self._setting) for program in self._programs)
+
+    def rehearsed(self, launch: Launch) -> tuple[Runner, bool]:
+        """Code whose guesses hold for this launch, and whether that is the answer whatever its arrays hold."""
         refused: frozenset[Call] = frozenset()
         for _ in range(_MOST_ATTEMPTS):
             runner = self._attempt(refused)
             faults = (first_fault(code, launch) for code in _codes(runner) if code.guesses)
             if (site := next(filter(None, faults), None)) is None:
-                return runner
+                return runner, not self._follows_data
             if site.guess is None:
-                break
+                return self._attempt(None), False
             refused |= {site.guess}
-        return self._attempt(None)
+        return self._attempt(None), not self._follows_data
 
 
 def _cores(programs: tuple[Program, ...], tuned: list[Tuned]) -> NativeCores:
@@ -137,7 +142,6 @@ class Native:
         choosers = [BranchChooser(program) for program in programs] if Pass.CHOOSE in self._passes else []
         self._choosers = choosers if any(chooser.is_useful for chooser in choosers) else []
         steps = list(steps_in(*programs))
-        self._reads_scalars = any(isinstance(step, Read) for step in steps)
         narrow = _narrow_loads(steps) if Pass.REGROUP in self._passes and not needs_scheduler(programs) else {}
         self._narrow = [(k, narrow[param]) for k, param in self._arrays.items() if param in narrow]
         self._versions: dict[tuple[Key | None, tuple[Choice, ...]], Version] = {}
@@ -187,8 +191,8 @@ class Native:
         if runner := self._for_any_sizes.get(key) or self._for_sizes.get(sizes := _sizes(key, launch)):
             return runner, True
         version = self._version(key, launch)
-        runner = version.certain or version.rehearsed(launch)
-        if not version.certain and self._reads_scalars:  # what it reads may change its path
+        runner, lasts = (version.certain, True) if version.certain else version.rehearsed(launch)
+        if not lasts:
             return runner, False
         if version.certain and not (key and self._choosers):
             self._for_any_sizes[key] = runner

@@ -19,13 +19,13 @@ from typing import Any, NamedTuple
 
 from ptile.ir import steps
 from ptile.ir.access import Access, Axis
-from ptile.ir.analysis import assignments, reachable, steps_in, variables_in
+from ptile.ir.analysis import assignments, reachable, steps_in, targets_of, variables_in
 from ptile.ir.expr import Value, Var, all_of, kind_of, product, same
 from ptile.ir.formulas import Formula, load
 from ptile.ir.program import Assign, Call, Program, walk
 from ptile.ir.steps import ExpandedCall
 from ptile.ir.tensor import ArrayParam
-from ptile.native.tuning.assumptions import Sharing
+from ptile.native.tuning.assumptions import Setting, Sharing
 from ptile.native.tuning.flow import COMPUTING, FlowEvent, VisibleRead
 from ptile.native.tuning.forward import moved, operations
 from ptile.native.tuning.regions import Region
@@ -44,12 +44,28 @@ def can_rehearse(program: Program, events: Sequence[FlowEvent], sharing: Sharing
         return isinstance(event.step, steps.Read | Recall) and all(sharing.is_steady(r.access) for r in event.reads)
 
     unsteady = {var for event in events if event.step and not is_repeatable(event) for var in event.assigns}
-    if not unsteady:
-        return True
+    return not unsteady or unsteady.isdisjoint(_steering(program))
+
+
+def guesses_follow_data(program: Program, setting: Setting) -> bool:
+    """Whether a scalar that is read from memory may decide if a guess holds.
+
+    It cannot through an address in an array that is only read or only written, as the ledger never compares those.
+    """
+    every = list(steps_in(program))
+    read, written = ({a.space for step in every for a in getattr(step, side)} for side in ("reads", "writes"))
+    shared = {*setting.overlapping, *setting.twins, *setting.twins.values()}
+    one_way = {space for space in read ^ written if isinstance(space, ArrayParam)} - shared
+    return not _steering(program, one_way).isdisjoint(var for step in every for var in targets_of(step))
+
+
+def _steering(program: Program, ignored: Collection[object] = ()) -> set[Var]:
+    """The variables that branches, loops and accesses depend on, apart from the addresses in the `ignored` arrays."""
     control = [stmt for stmt in walk(program.body) if not isinstance(stmt, Assign | ExpandedCall)]
-    accesses = [access for step in steps_in(program) for access in (*step.reads, *step.writes)]
-    deciding, values = (var for node in control + accesses for var in variables_in(node)), assignments(program)
-    return unsteady.isdisjoint(reachable(deciding, lambda var: variables_in(tuple(values[var]))))
+    accesses = (access for step in steps_in(program) for access in (*step.reads, *step.writes))
+    parts = [(access.rows, access.cols) if access.space in ignored else access for access in accesses]
+    deciding, values = (var for node in (*control, *parts) for var in variables_in(node)), assignments(program)
+    return reachable(deciding, lambda var: variables_in(tuple(values[var])))
 
 
 def _geometry(axis: Axis) -> tuple[Value, ...]:
