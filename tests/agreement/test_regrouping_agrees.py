@@ -4,33 +4,15 @@ How a kernel walks is given at run time, so that one compilation serves for many
 """
 
 import itertools
-import os
 import random
-from unittest import mock
 
 import pytest
 from hypothesis import given, settings, strategies as st
 
 import ptile as pt
-from ptile.native import regroup, versions
 from tests.support.common import assert_same
+from tests.support.regrouping import COLS, MISHAPS, ROWS, offered, outcome, tiles
 from tests.support.tuning import SEEDS, numbers
-
-ROWS, COLS = 16, 8
-MISHAPS = ["none", "overlap", "gap", "skew", "scalar", "again", "stale", "short", "narrow", "fault"]
-
-
-def tiles(x, down, along, by_strips, span, mishap, when, visit):
-    """Blocks take runs of `span` tiles in turn. Tile number `when` has a mishap."""
-    (rows, cols), unusual = x.shape, {name: mishap == k for k, name in enumerate(MISHAPS)}
-    bands, across = (rows + down - 1) // down, (cols + along - 1) // along
-    for first in range(pt.block_idx() * span, bands * across, pt.block_num() * span):
-        for number in range(first, min(first + span, bands * across)):
-            i, j = (number % bands, number // bands) if by_strips else divmod(number, across)
-            now = {name: holds & (number == when) for name, holds in unusual.items()}
-            r, c = min(i * down + now["skew"], rows - 1), max(j * along - now["overlap"] - along * now["again"], 0)
-            h, w = min(down, rows - r) + rows * now["fault"], min(along, cols - c) - now["gap"]
-            visit(r, c, min(h, ROWS), w, now, (i == 0, i == bands - 1) if by_strips else (j == 0, j == across - 1))
 
 
 def two_outputs(out, x, factor, *walk):
@@ -132,30 +114,6 @@ def with_walk(function):
     return pt.kernel(kernel, target="generic")
 
 
-def outcome(kernel, disabled, memory, *arguments, **options):
-    with mock.patch.dict(os.environ, PTILE_DISABLE=disabled):
-        try:
-            kernel.run(*arguments, **options)
-        except pt.PtileError as error:
-            return memory, str(error)
-    return memory, None
-
-
-@pytest.fixture
-def planned(monkeypatch):
-    """For each launch that was offered to the pass, whether it ran by a plan. Every launch is offered."""
-    answers, make = [], regroup.Regrouper.job
-    monkeypatch.setattr(versions, "REGROUPED_BYTES", 0)
-    monkeypatch.setattr(regroup, "_EAGER_PLANS", 1 << 30)
-
-    def job(*given):
-        answers.append((made := make(*given)) is not None)
-        return made and made._replace(lasts=False)
-
-    monkeypatch.setattr(regroup.Regrouper, "job", job)
-    return answers
-
-
 @pytest.mark.parametrize(
     ("function", "name", "by_strips"),
     [
@@ -167,7 +125,8 @@ def planned(monkeypatch):
         (totals(1), "f32", False),
     ],
 )
-def test_any_walk_over_narrow_tiles(function, name, by_strips, planned):
+def test_any_walk_over_narrow_tiles(function, name, by_strips, monkeypatch):
+    planned = offered(monkeypatch)
     plain, tuned = with_walk(function), with_walk(function)
 
     def agree(shape, pitch, tile, strips, mishap, factor, blocks):
@@ -200,9 +159,9 @@ def test_any_walk_over_narrow_tiles(function, name, by_strips, planned):
 
 
 @pytest.mark.parametrize("seed", range(3 * SEEDS))
-def test_random_work_on_narrow_tiles(seed, planned):
+def test_random_work_on_narrow_tiles(seed, monkeypatch):
     """Tiles may be read before they are written, be left from an earlier trip, or lie over one another."""
-    rng = random.Random(seed)
+    rng, planned = random.Random(seed), offered(monkeypatch)
     name, axis, is_wild = rng.choice(["f32", "f16", "i32"]), rng.randrange(2), rng.random() < 0.3
     kinds = ["tadd", "tmul", "tmax", "tadds", "fold", "spread", "load", "store", "store", "atomic", "reload"]
     body = [(rng.choice(kinds), *(rng.randrange(3) for _ in range(3))) for _ in range(rng.randint(2, 7))]

@@ -97,7 +97,7 @@ def test_calls_that_each_adjoin_are_not_joined_if_their_widths_differ(plans):
     x, out = whole_numbers((64, 4096)), np.zeros((1, 2048), np.float32)
     first_halves.run(out, x)
     assert np.array_equal(out.reshape(-1, 8), x.sum(0).reshape(-1, 16)[:, :8])
-    assert plans == [None]
+    assert plans[0].style.axis is None
 
 
 @pytest.mark.parametrize(("fold", "cols"), [("trowsum", 16), ("trowsum", None), ("trowmax", 5), ("trowprod", 72)])

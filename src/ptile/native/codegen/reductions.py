@@ -1,41 +1,71 @@
 """The routine of a `Reduce`, in the order that the step defines."""
 
+from collections.abc import Mapping, Sequence
+from functools import partial
+
+from ptile.ir.access import Access
+from ptile.ir.expr import same
 from ptile.ir.formulas import Formula
 from ptile.ir.steps import FOLDS, REDUCE_LANES, Reduce, neutral
 from ptile.native.codegen import formulas
 from ptile.native.codegen.lanes import LaneOrder
 from ptile.native.codegen.llvm import Int, element_type, vector_type
 from ptile.native.codegen.routine import Grid, Routine
+from ptile.native.tuning.steps import repeats
+from ptile.runtime.buffers import HOST_CACHE_LINE
 
 _PART = 8  # the width of the vectors in the tail of a row, and the rows whose totals are folded together
 _STRIP, _BAND = 1024, 8  # the columns and rows that a reduction down columns takes at a time
 _ROWS_AHEAD = 16
+_LEVELS = REDUCE_LANES.bit_length()  # of the tree in which running totals are folded
+_PIECE = 16  # bytes of each column in a block that is transposed
 _LONG_ROW = 256  # elements, beside which folding the totals takes no time
 
 
+def are_column_major(accesses: Sequence[Access]) -> bool:
+    """Whether vectors down their columns are simple loads, and those along the rows of one are not."""
+    if any(a.dtype.bits < 8 or a.rows.sizes or a.cols.sizes for a in accesses):
+        return False
+    varying = [a for a in accesses if not repeats(a.rows)]
+    is_sparse = any(not (same(a.cols.strides, (1,)) or repeats(a.cols) or same(a.cols.count, 1)) for a in varying)
+    return is_sparse and all(same(a.rows.strides, (1,)) for a in varying)
+
+
 class ReduceWriter:
-    """Writes the routine of a `Reduce`, along rows or down columns."""
+    """Writes the routine of a `Reduce`, along rows or down columns.
+
+    Column-major sources have routines of their own, which keep the step's order. Their rows are folded as the columns
+    of `transposed` grids.
+    """
 
     def __init__(self, code: Routine, step: Reduce) -> None:
         self.code, self.step, self.dtype = code, step, step.value.dtype
         self.value, self.result = code.prepared(step.value), code.prepared(step.result)
         self.folding = FOLDS[step.fold](Formula("a", self.dtype), Formula("b", self.dtype))
         self.neutral = formulas.constant(neutral(step.fold, self.dtype).data, self.dtype)
-        self.dst = Grid(code, step.dst)
-        self.sources = {node: Grid(code, node.data) for node in self.value.nodes if node.op == "load"}
+        self.is_column_major = are_column_major(step.reads)
+        self.transposed = self.is_column_major and step.axis == 1
+        self.dst = Grid(code, step.dst, self.transposed)
+        self.sources = {node: Grid(code, node.data, self.transposed) for node in self.value.nodes if node.op == "load"}
         self.length = code.integer(step.length)
 
     def write(self) -> None:
-        (self.along_rows if self.step.axis else self.down_columns)()
+        if self.step.axis:
+            (self.down_columns if self.transposed else self.along_rows)()
+        else:
+            (self.down_dense_columns if self.is_column_major else self.down_columns)()
 
     def _adjacent(self, grid: Grid, width: int) -> bool:
         return grid.dense and grid.cols.longest_run() >= width and not grid.cols.conditions(width, dense=True)
 
-    def _values(self, row: Int, col: Int, width: int, order: LaneOrder | None = None) -> str:
+    def _values(
+        self, row: Int, col: Int, width: int, order: LaneOrder | None = None, loaded: Mapping[Grid, str] = {}
+    ) -> str:
         def leaf(node: Formula) -> str:
-            if node.op == "load":
-                return self.sources[node].load(row, col, width, self._adjacent(self.sources[node], width))
-            return self.code.position(col if node.op == "col" else row, width, node.op == "col")
+            if grid := self.sources.get(node):
+                return loaded.get(grid) or grid.load(row, col, width, self._adjacent(grid, width))
+            along = (node.op == "col") != self.transposed
+            return self.code.position(col if along else row, width, along)
 
         return formulas.emit(self.code, self.value, width, leaf, self.code.uniform, order)
 
@@ -128,25 +158,62 @@ class ReduceWriter:
             result = formulas.emit(code, self.result, _PART, lambda _: total, code.uniform)
             code.do(f"store {vector_type(dst.dtype, _PART)} {result}, ptr {dst.address(first, 0)}, align 1")
 
-        if dst.rows.strides == [1] and not dst.packed:
-            code.either(code.compare("eq", count, _PART), together, one_by_one)
+        pitch = dst.rows.strides[0]
+        if (pitch == 1 or isinstance(pitch, str)) and not (dst.rows.sizes or dst.packed):
+            is_vector = code.all([code.compare("eq", count, _PART), code.compare("eq", pitch, 1)])
+            code.either(is_vector, together, one_by_one)
         else:
             one_by_one()
+
+    def down_dense_columns(self) -> None:
+        """Each column is a lane of the vectors, so the sources are read in blocks, which are transposed."""
+        code, (rows, cols) = self.code, map(self.code.integer, self.step.dst.shape)
+        height = _PIECE * 8 // max(grid.dtype.bits for grid in self.sources.values() if not grid.rows.repeats)
+        side = max(height, _PART)
+        with code.when(code.compare("sgt", rows, 0)):
+            for col, width in code.loops((0, whole := code.round_down(cols, side), side), (whole, cols, 1)):
+                middle, total = code.round_down(self.length, height) if width > 1 else 0, self.neutral
+                for start, stop, count in ((0, middle, height), (middle, self.length, 1)):
+                    if start != stop:
+                        with code.loop(start, stop, count, [(vector_type(self.dtype, width), total)]) as row:
+                            row.next = [self._block(row.values[0], row.index, col, count, width)]
+                        total = row.values[0]
+                self._store(0, col, width, total)
+
+    def _block(self, total: str, row: Int, col: Int, height: int, width: int) -> str:
+        """Folds some rows into a total. The blocks of a cache line each prefetch a share of the columns."""
+        code, per_line = self.code, HOST_CACHE_LINE // _PIECE
+        across = [g for g in self.sources.values() if g.dtype.bits * height == _PIECE * 8 and not g.rows.repeats]
+        blocks = {grid: grid.load_across(row, col, height, width) for grid in across}
+        for grid in across:
+            first = code.add(col, code.divmod(code.divmod(row, height)[0], per_line)[1])
+            for k in range(0, width, per_line):
+                grid.prefetch(grid.address(row, code.add(first, k)), 1)
+        for k in range(height):
+            loaded = {grid: block[k] for grid, block in blocks.items()}
+            total = self._fold(total, self._values(code.add(row, k), col, width, loaded=loaded), width)
+        return total
 
     def down_columns(self) -> None:
         """A few rows at a time, so that memory is read nearly in its own order. The totals wait on the stack."""
         code, kind = self.code, element_type(self.dtype)
-        rows, cols = map(code.integer, self.step.dst.shape)
-        totals = code.once(f"alloca {vector_type(self.dtype, _STRIP)}, align 64")
+        rows, cols = map(code.integer, self.step.dst.shape[::-1] if self.transposed else self.step.dst.shape)
+        totals = code.once(f"alloca {vector_type(self.dtype, _STRIP * (_LEVELS if self.transposed else 1))}, align 64")
         widths = [w for w in (32, 8) if all(self._adjacent(grid, w) for grid in self.sources.values())]
         guesses = {grid: grid.ahead for grid in self.sources.values() if grid.ahead and not grid.rows.sizes}
         bands = code.select(code.compare("sgt", self.length, 0), self.length, 1)  # with no rows, it stores the neutral
+        last, fold_band = self.length, self._band
+        if self.transposed:
+            highest = code.sub(code.minimum(bands, REDUCE_LANES), 1)
+            zeros = code.call("llvm.ctlz.i64", "i64", ("i64", highest), ("i1", 0))
+            bands = last = code.op(f"shl i64 1, {code.sub(64, zeros)}")
+            fold_band = partial(self._band_in_pairs, last)
         with code.when(code.compare("sgt", rows, 0)), code.loop(0, cols, _STRIP) as strip:
             count = (
                 cols if isinstance(cols, int) and cols <= _STRIP else code.minimum(code.sub(cols, strip.index), _STRIP)
             )
             with code.loop(0, bands, _BAND) as band:
-                end = code.minimum(code.add(band.index, _BAND), self.length)
+                end = code.minimum(code.add(band.index, _BAND), last)
                 for grid, guess in guesses.items():
                     grid.ahead = self._rows_ahead(grid, guess, band.index, cols)
                     with code.loop(band.index, end) as row:  # a row that is not aligned has one more line
@@ -156,7 +223,7 @@ class ReduceWriter:
                     if (stop := code.round_down(count, width)) != done:
                         with code.loop(done, stop, width) as col:
                             total = code.offset(totals, col.index, kind)
-                            self._band(band.index, end, code.add(strip.index, col.index), width, total)
+                            fold_band(band.index, end, code.add(strip.index, col.index), width, total)
                     done = stop
 
     def _rows_ahead(self, grid: Grid, guess: str, row: Int, cols: Int) -> str:
@@ -168,6 +235,30 @@ class ReduceWriter:
         wrapped = code.select(is_last, code.sub(guess, code.mul(self.length, pitch)), 0)
         is_tall = code.all([code.compare("sgt", self.length, _ROWS_AHEAD), code.compare("slt", cols, _STRIP // 2)])
         return code.select(is_tall, code.add(code.mul(pitch, _ROWS_AHEAD), wrapped), guess)
+
+    def _band_in_pairs(self, count: Int, first: str, end: Int, col: Int, width: int, partials: str) -> None:
+        """Makes some of the `count` running totals, which is a power of two, and folds each pair that is complete.
+
+        `partials` is like a binary counter: its row k has the fold of the latest 2**k totals, which await as many more.
+        """
+        code, kind = self.code, vector_type(self.dtype, width)
+
+        def place(level: Int) -> str:
+            return code.offset(partials, code.mul(level, _STRIP), element_type(self.dtype))
+
+        def zeros(number: Int) -> str:
+            return code.call("llvm.cttz.i64", "i64", ("i64", number), ("i1", 0))
+
+        with code.loop(first, end) as lane:
+            with code.loop(lane.index, self.length, REDUCE_LANES, [(kind, self.neutral)]) as row:
+                row.next = [self._fold(row.values[0], self._values(row.index, col, width), width)]
+            carries = zeros(code.add(lane.index, 1))
+            with code.loop(0, carries, 1, [(kind, row.values[0])]) as level:
+                earlier = code.once(f"load {kind}, ptr {place(level.index)}, align 1")
+                level.next = [self._fold(earlier, level.values[0], width)]
+            code.do(f"store {kind} {level.values[0]}, ptr {place(carries)}, align 1")
+        with code.when(code.compare("eq", end, count)):
+            self._store(0, col, width, code.once(f"load {kind}, ptr {place(zeros(count))}, align 1"))
 
     def _band(self, first: str, end: Int, col: Int, width: int, total: str) -> None:
         code, kind = self.code, vector_type(self.dtype, width)

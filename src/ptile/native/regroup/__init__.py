@@ -6,6 +6,9 @@ depends on another, so they can be grouped anew without changing a bit. For a la
 blocks they were in. `replay` then makes the wider calls. The plan is kept, so a later launch of those sizes does
 nothing for each tile.
 
+Where that fails, as when both rows and columns are folded, `schedule` puts the calls in the order of memory, and
+`batches` joins the neighbours that each step allows.
+
 The survey makes every check of the launch, and writes no argument. If it meets a fault there is no plan, and the
 kernel's own code runs as far as that fault.
 """
@@ -15,14 +18,11 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Hashable
 from dataclasses import replace
-from typing import cast
 
 from ptile.errors import PtileError
 from ptile.ir.analysis import steps_in
 from ptile.ir.arrays import HostArray
-from ptile.ir.expr import same
-from ptile.ir.program import edited
-from ptile.ir.steps import ExpandedCall, Map, Read, Reduce, Step
+from ptile.ir.steps import Map, Read, Reduce
 from ptile.native import pool
 from ptile.native.engine import NativeCode
 from ptile.native.jobs import Job
@@ -30,9 +30,10 @@ from ptile.native.regroup.plans import GroupPlan, PlanStyle, best_plan
 from ptile.native.regroup.records import is_recordable
 from ptile.native.regroup.replay import replaying
 from ptile.native.regroup.survey import CallSurvey
+from ptile.native.regroup.transposing import row_major
 from ptile.native.tuning import Tuned
 from ptile.native.tuning.flow import INERT
-from ptile.native.tuning.steps import Hinted, Idle, repeats, with_accesses
+from ptile.native.tuning.steps import Hinted, Idle
 from ptile.passes.collection import without_collection
 from ptile.runtime.launch import Launch
 
@@ -42,21 +43,6 @@ _EAGER_PLANS = 16  # a plan costs a few launches, so after this many a size gets
 _PATIENCE = 3  # when it comes this often
 _MOST_READ = 4096  # bytes of an array that scalars are read from
 _LEAST_ROOM, _MOST_ROOM = 1 << 20, 64 << 20  # bytes for records. Between these, it goes by those of the arrays
-
-
-def _row_major(call: ExpandedCall) -> ExpandedCall:
-    """With each map of column-major operands transposed, which changes nothing that it computes."""
-
-    def turned(step: Step) -> Step:
-        work = step.step if isinstance(step, Hinted) else None
-        if type(work) is not Map or any(node.op in ("row", "col") for node in work.value.nodes):
-            return step
-        goes_down = all(same(access.rows.strides, (1,)) or repeats(access.rows) for access in (*work.reads, work.dst))
-        if not goes_down or same(work.dst.cols.strides, (1,)) or same(work.dst.cols.count, 1):
-            return step
-        return replace(cast(Hinted, step), step=with_accesses(work, lambda access: access.T), ahead=())
-
-    return replace(call, steps=tuple(map(turned, call.steps)))
 
 
 class Regrouper:
@@ -74,8 +60,8 @@ class Regrouper:
 
     @staticmethod
     def of(tuned: Tuned) -> Regrouper | None:
-        """None if the program has no lanes, or its scalars depend on what it computes."""
-        tuned = replace(tuned, program=edited(tuned.program, ExpandedCall, _row_major))
+        """None if the program does more than maps and reductions, or its scalars depend on what it computes."""
+        tuned = replace(tuned, program=row_major(tuned.program))
         working = [step for step in steps_in(tuned.program) if not isinstance(step, (Idle, Read, *INERT))]
         steps = [step.step if isinstance(step, Hinted) else None for step in working]
         if not steps or not all(isinstance(step, Map | Reduce) and is_recordable(step) for step in steps):
@@ -86,7 +72,7 @@ class Regrouper:
             return None
         tables = [k for k, param in enumerate(tuned.program.params) if param in read - layout.written]
         axes = [axis for axis in (1, 0) if layout.has_lanes(axis)]
-        return Regrouper(tuned, survey, axes, tables) if axes and len(tables) == len(read) else None
+        return Regrouper(tuned, survey, axes, tables) if len(tables) == len(read) else None
 
     def job(self, launch: Launch, threads: int | None) -> Job | None:
         """None if there is no plan for the launch."""
@@ -104,7 +90,9 @@ class Regrouper:
             return None
         if (plan := self._plans.get(tuple(key)) or self._plan(tuple(key), launch)) is None:
             return None
-        tasks, arguments = plan.tasks(threads or pool.cores())
+        if min(threads := threads or pool.cores(), launch.blocks) > plan.most_threads:
+            return None
+        tasks, arguments = plan.tasks(threads)
         code = self._codes.get(plan.style) or self._compiled(plan.style)
         replay = Launch(launch.program, (*launch.arguments, *coefficients, *arguments), len(tasks))
         return Job(code, replay, lasts=not self._tables, plan=plan)

@@ -1,5 +1,7 @@
 """Joins strands that lie side by side into groups, and cuts the groups into tasks of the width that runs best."""
 
+import math
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -7,24 +9,27 @@ import numpy as np
 from ptile.ir.arrays import address_of
 from ptile.ir.expr import ceil_div
 from ptile.machine.layouts import round_up
-from ptile.native.regroup.records import BLOCK, FORM, SHAPE, RecordLayout
+from ptile.native.regroup.batches import batched
+from ptile.native.regroup.records import BLOCK, FORM, SHAPE, RecordLayout, Words
+from ptile.native.regroup.schedule import SHORT_ROW, BandSchedule
 from ptile.native.regroup.slices import SLICE, aim_prefetches, hoist_folds
-from ptile.native.regroup.strands import Entangled, Strands, Words
+from ptile.native.regroup.strands import Entangled, Strands
 
 SCRATCH = 2 << 20  # bytes for the tiles of a task. Whole rows of the arrays matter more than a fit in the second cache
 PADDING = 16  # columns, so that the rows of a tile do not all fall in the same sets of the cache
 _MOST_COLUMNS = 1 << 16
 _LEAST_SHARED = 128  # lanes; a group is not cut narrower than this to give each thread a part
 _STACKED_BYTES = 1 << 14  # of an operand whose rows adjoin
-_SLICED_ROW = 512  # bytes; longer rows are read quickly enough a tile at a time
 _SLICED_CALLS = 512  # about, in a task that goes through several short groups
 _PAGE = 4096  # bytes; the processor itself prefetches along one row in each
 _LEAST_GAIN = 2  # calls that become one, on average
 _SAMPLE = 1024  # calls
+_MOST_SCRATCH = 32 << 20  # bytes, for a plan without lanes
+_QUICK_ROW = 256  # bytes; tiles with shorter rows are slower than a plan by about as many times as they are shorter
 
 
 class PlanStyle(NamedTuple):
-    """All that the code for a plan depends on.
+    """All that the code for a plan depends on. Its lanes lie along `axis`, or it has none.
 
     It `prefetches` unless it goes along a few long rows at once, which the processor follows better by itself. A map
     over whole rows goes along just one, so that prefetches in any case.
@@ -33,9 +38,10 @@ class PlanStyle(NamedTuple):
     size. So `usual_columns` has the numbers of forms that get a second routine, each with the columns for that.
     """
 
-    axis: int
+    axis: int | None
     prefetches: bool = True
     usual_columns: tuple[tuple[int, int], ...] = ()
+    scratch: int = SCRATCH
 
 
 class GroupPlan:
@@ -43,12 +49,18 @@ class GroupPlan:
 
     `calls` has the records of one strand of each group, with the lanes of the whole group, and with the slot of each
     tile for its address. `begins` has the first call of each group, and `order` says which group is to run when. A task
-    makes the calls of one group for at most `width` of its lanes.
+    makes the calls of one group for at most `width` of its lanes. In a plan without lanes, a group counts as one.
+
+    With more than `most_threads`, the kernel's own blocks are quicker.
     """
+
+    most_threads = math.inf
 
     def __init__(self, style: PlanStyle, calls: Words, begins: Words, order: Words, width: int) -> None:
         self.style, self.calls, self._width = style, calls, width
-        ends, lanes = np.append(begins[1:], len(calls)), np.maximum.reduceat(calls[:, SHAPE + style.axis], begins)
+        ends, lanes = np.append(begins[1:], len(calls)), np.ones_like(begins)
+        if style.axis is not None:
+            lanes = np.maximum.reduceat(calls[:, SHAPE + style.axis], begins)
         self._groups = begins[order] * calls.strides[0], ends[order] * calls.strides[0], lanes[order]
         self._tasks: dict[int, tuple[Words, tuple[int, int, int]]] = {}
 
@@ -69,12 +81,34 @@ class GroupPlan:
 
 
 def best_plan(records: Words, layout: RecordLayout, axes: list[int]) -> GroupPlan | None:
-    """With lanes along the first of these axes for which a plan is better than the kernel's own calls."""
-    try:
-        Strands(records[:_SAMPLE], layout, axes[0])  # most entangled launches show it early
-        return next(filter(None, (_plan(records, layout, axis) for axis in axes)), None)
-    except Entangled:
+    """The first that is better than the kernel's own calls: with lanes along one of these axes, or else without."""
+    for axis in (*axes, None):
+        with suppress(Entangled):
+            Strands(records[:_SAMPLE], layout, axis)  # most entangled launches show it early
+            if plan := _by_bands(records, layout) if axis is None else _plan(records, layout, axis):
+                return plan
+    return None
+
+
+def _by_bands(records: Words, layout: RecordLayout) -> GroupPlan | None:
+    schedule = BandSchedule(records, layout, strands := Strands(records, layout, None))
+    calls, origins = batched(schedule, layout)
+    sizes = calls[:, SHAPE] * calls[:, SHAPE + 1]
+    is_joined, leads = np.diff(origins, append=len(records)) != 1, schedule.leads
+    if schedule.scratch > _MOST_SCRATCH or 2 * sizes[leads[origins] & is_joined].sum() <= sizes[leads[origins]].sum():
         return None
+    usual = []
+    for form in np.unique(calls[:, FORM]).tolist():
+        cols, own = np.unique(calls[is_own := calls[:, FORM] == form, SHAPE + 1], return_inverse=True)
+        if (most := int(cols[np.bincount(own, sizes[is_own]).argmax()])).bit_count() == 1 and most <= SHORT_ROW // 2:
+            usual.append((form, most))
+    is_long = calls[:, SHAPE + 1].max() * strands.size.max() >= _PAGE
+    style = PlanStyle(None, not is_long, tuple(usual), max(1 << schedule.scratch.bit_length(), SCRATCH))
+    begins = np.searchsorted(origins, schedule.parts)
+    plan = GroupPlan(style, calls, begins, np.arange(len(begins)), 1)
+    shares = sizes.sum() / np.add.reduceat(sizes, begins).max()
+    plan.most_threads = shares * max(_QUICK_ROW / schedule.row_bytes, 1)
+    return plan
 
 
 def _plan(records: Words, layout: RecordLayout, axis: int) -> GroupPlan | None:
@@ -91,7 +125,7 @@ def _plan(records: Words, layout: RecordLayout, axis: int) -> GroupPlan | None:
         is_matrix = (strands.in_array & strands.is_wide)[kept]
         pitches, lengths = abs(strands.pitch[kept][is_matrix]), strands.length[kept][is_matrix]
         if (pitches >= 2 * lengths).any():
-            pays = width >= SLICE and lengths.max() <= _SLICED_ROW and calls[:, SHAPE].max() >= SLICE
+            pays = width >= SLICE and lengths.max() <= SHORT_ROW and calls[:, SHAPE].max() >= SLICE
             if not pays:
                 return None
             groups = np.arange(len(sizes)).repeat(sizes)

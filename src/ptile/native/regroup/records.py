@@ -7,12 +7,16 @@ operand, the distance between the rows of each, and the scalars of its formula. 
 from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from ptile.ir.access import Access
 from ptile.ir.expr import Value, Var, same
 from ptile.ir.steps import Map, Reduce
 from ptile.ir.tensor import ArrayParam
 from ptile.native.tuning.steps import repeats
 
+Words = NDArray[np.int64]
 FORM, BLOCK, SHAPE = 0, 1, 2
 AHEAD = BLOCK  # a plan has no blocks. Its word there says how many bytes further on a call is to prefetch
 WORD = 8  # bytes
@@ -48,16 +52,29 @@ class RecordLayout:
     def has_lanes(self, axis: int) -> bool:
         """Whether every step works on each position along that axis by itself, and so do the steps that follow it."""
         for step, _, _ in self.forms:
-            if isinstance(step, Reduce) and step.axis == axis:
-                return False
-            if any(node.op == ("row", "col")[axis] for node in step.value.nodes):
+            if not works_by(step, axis):
                 return False
             for _, access in self.placed(step):
-                moves = varying_axes(step, access, axis)
-                is_steady = isinstance(access.space, ArrayParam) and access.space not in self.written
-                if not (moves[axis] or is_steady) or (moves[1] and not same(access.cols.strides, (1,))):
+                moves, in_array = varying_axes(step, access, axis), isinstance(access.space, ArrayParam)
+                if not (moves[axis] or (in_array and access.space not in self.written)):
+                    return False
+                keeps_layout = in_array or not axis  # lanes along the columns get tiles of another
+                if (axis and period_of(access)) or (moves[1] and keeps_layout and not same(access.cols.strides[0], 1)):
                     return False
         return True
+
+
+def works_by(step: Map | Reduce, axis: int) -> bool:
+    """Whether a step works on each position along that axis by itself, and alike on all."""
+    is_folded = isinstance(step, Reduce) and step.axis == axis
+    return not is_folded and all(node.op != ("row", "col")[axis] for node in step.value.nodes)
+
+
+def period_of(access: Access) -> int:
+    """The columns after which an operand starts again, as the block of a row does in a broadcast. Otherwise 0."""
+    cols = access.cols
+    is_block = len(cols.sizes) == 1 and same(cols.strides, (1, 0)) and not isinstance(access.space, ArrayParam)
+    return cols.sizes[0] if is_block and isinstance(cols.sizes[0], int) else 0
 
 
 def shape_of(step: Map | Reduce) -> tuple[Value, Value]:
@@ -66,21 +83,28 @@ def shape_of(step: Map | Reduce) -> tuple[Value, Value]:
     return (rows, cols) if isinstance(step, Map) else (rows, step.length) if step.axis else (step.length, cols)
 
 
-def varying_axes(step: Map | Reduce, access: Access, lane_axis: int) -> tuple[bool, ...]:
+def varying_axes(step: Map | Reduce, access: Access, lane_axis: int | None) -> tuple[bool, ...]:
     """Whether an operand has several rows, and several columns, once its call has several lanes."""
-    is_folded = isinstance(step, Reduce) and access is step.dst
+    folded = step.axis if isinstance(step, Reduce) and access is step.dst else None
     return tuple(
-        not repeats(axis) and (k == lane_axis or not (is_folded or same(count, 1)))
+        not repeats(axis) and (k == lane_axis or not (k == folded or same(count, 1)))
         for k, (axis, count) in enumerate(zip((access.rows, access.cols), shape_of(step)))
     )
 
 
 def is_recordable(step: Map | Reduce) -> bool:
     """Whether an address and a pitch say where each operand lies, and it writes no element twice."""
-    operands, written = (*step.reads, step.dst), (step.dst.rows, step.dst.cols)
-    return (
-        all(access.dtype.bits >= 8 for access in operands)
-        and all(not axis.sizes and same(axis.start, 0) for access in operands for axis in (access.rows, access.cols))
-        and all(isinstance(a.space, ArrayParam) or isinstance(a.rows.strides[0], int) for a in operands)
-        and all(same(axis.count, 1) or not repeats(axis) for axis in written)
-    )
+
+    def is_plain(access: Access) -> bool:
+        rows, cols = access.rows, access.cols
+        if access.dtype.bits < 8 or rows.sizes or (cols.sizes and not period_of(access)):
+            return False
+        if not isinstance(access.space, ArrayParam):
+            is_known = all(isinstance(axis.strides[0], int) for axis in (rows, cols))
+        else:
+            is_known = same(cols.strides, (1,)) or not varying_axes(step, access, None)[1]
+        return is_known and same((rows.start, cols.start), (0, 0))
+
+    written = step.dst.rows, step.dst.cols
+    is_once = all(not axis.sizes and (same(axis.count, 1) or not repeats(axis)) for axis in written)
+    return is_once and all(map(is_plain, (*step.reads, step.dst)))

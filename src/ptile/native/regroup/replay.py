@@ -11,9 +11,20 @@ from ptile.ir.steps import ExpandedCall, Map, Reach, Reduce
 from ptile.ir.tensor import ArrayParam
 from ptile.machine.enums import TileType
 from ptile.native import frame
-from ptile.native.regroup.plans import PADDING, SCRATCH, PlanStyle
-from ptile.native.regroup.records import AHEAD, FORM, SHAPE, WORD, CallForm, RecordLayout, shape_of, varying_axes
+from ptile.native.regroup.plans import PADDING, PlanStyle
+from ptile.native.regroup.records import (
+    AHEAD,
+    FORM,
+    SHAPE,
+    WORD,
+    CallForm,
+    RecordLayout,
+    period_of,
+    shape_of,
+    varying_axes,
+)
 from ptile.native.regroup.slices import SLICE
+from ptile.native.regroup.transposing import TransposedReduce, transposed
 from ptile.native.tuning import Tuned
 from ptile.native.tuning.steps import Hinted, Prefetch, repeats, with_accesses, with_formulas
 from ptile.native.tuning.switches import Pass
@@ -37,12 +48,13 @@ def replaying(tuned: Tuned, layout: RecordLayout, style: PlanStyle, coefficients
     """The program for plans of one style. After the kernel's own arguments, it takes the coefficients, the addresses of
     the calls and of the tasks, and the width of a task.
     """
-    program, axis = tuned.program, style.axis
+    program, axis, has_lanes = tuned.program, style.axis or 0, style.axis is not None
     model, depth = replace(next(every(ExpandedCall, program)), checks=()), _word(_CALL, SHAPE + 1 - axis)
 
     def call(form: CallForm, lanes: Value, depth: Value) -> Body:
-        step = _widened(form, layout, axis, lanes, depth)
-        is_wanted = style.prefetches or (axis == 1 and isinstance(step, Map))
+        step = _widened(form, layout, style.axis, lanes, depth)
+        is_short = not has_lanes and isinstance(depth, int)
+        is_wanted = style.prefetches or is_short or (style.axis != 0 and isinstance(step, Map))
         prefetches = is_wanted and Pass.PREFETCH in tuned.setting.passes
         ahead = tuple(access for access in (*step.reads, step.dst) if isinstance(access.space, ArrayParam))
         if isinstance(lanes, int) and isinstance(depth, int) and prefetches:
@@ -56,19 +68,20 @@ def replaying(tuned: Tuned, layout: RecordLayout, style: PlanStyle, coefficients
 
     choice: Body = ()
     for number, form in reversed(list(enumerate(layout.forms, 1))):
-        own = known if isinstance(known := shape_of(form.step)[1 - axis], int) else depth
+        own = known if isinstance(known := shape_of(form.step)[1 - axis], int) and has_lanes else depth
         body = call(form, _LANES, own)
         if usual := dict(style.usual_columns).get(number):
-            is_usual = all_of(_LANES == SLICE, own == usual)
-            body = (If(is_usual, call(form, SLICE, usual), body, location=None),)
+            rows = SLICE if has_lanes else _LANES
+            body = (If(all_of(rows == _LANES, own == usual), call(form, rows, usual), body, location=None),)
         choice = (If(_word(_CALL, FORM) == number, body, choice, location=None),) if choice else body
-    task, lanes = _plus(_TASKS, 3 * WORD, BLOCK_IDX), minimum(_WIDTH, _plus(_word(_CALL, SHAPE + axis), -1, _FIRST))
+    task, lanes = _plus(_TASKS, 3 * WORD, BLOCK_IDX), _word(_CALL, SHAPE + axis)
+    lanes = minimum(_WIDTH, _plus(lanes, -1, _FIRST)) if has_lanes else lanes
     trip = (
         Assign((_LANES, frame.FUEL), (lanes, _plus(frame.FUEL, -1, lanes, depth)), location=None),
         If(_LANES > 0, choice, location=None),
     )
     body = (
-        replace(model, steps=(Reach(TileType.Vec, SCRATCH),)),
+        replace(model, steps=(Reach(TileType.Vec, style.scratch),)),
         Assign((_FIRST, _ROOM), (_word(task, 2), _WIDTH + PADDING * axis), location=None),
         For(_CALL, _CALLS + _word(task, 0), _CALLS + _word(task, 1), WORD * layout.words, trip, location=None),
     )
@@ -76,23 +89,29 @@ def replaying(tuned: Tuned, layout: RecordLayout, style: PlanStyle, coefficients
     return Tuned(replace(program, params=params, body=body), tuned.setting, frozenset())
 
 
-def _widened(form: CallForm, layout: RecordLayout, axis: int, lanes: Value, depth: Value) -> Map | Reduce:
-    """The step of a form for the lanes of a task, with `depth` elements in each."""
+def _widened(form: CallForm, layout: RecordLayout, axis: int | None, lanes: Value, depth: Value) -> Map | Reduce:
+    """The step of a form for the lanes of a task, with `depth` elements in each. Without lanes, those are its rows
+    and its columns, and any operand may have several rows, or several columns unless it repeats one.
+    """
     step, positions = form.step, {access: k for k, access in layout.placed(form.step)}
+    shape, folded = (depth, lanes) if axis else (lanes, depth), step.axis if isinstance(step, Reduce) else None
 
     def moved(access: Access) -> Access:
         k, (is_tall, is_wide) = positions[access], varying_axes(step, access, axis)
         base, pitch = _word(_CALL, layout.bases.start + k), access.rows.strides[0]
-        if isinstance(access.space, ArrayParam):
-            space: str | ArrayParam = access.space
+        space = access.space if isinstance(access.space, ArrayParam) else TileType.Vec
+        if axis is None:
+            pitch, is_tall = _word(_CALL, layout.pitches.start + k), True
+            is_wide = access is step.dst or not repeats(access.cols)
+        elif isinstance(space, ArrayParam):
             pitch = pitch if isinstance(pitch, int) else _word(_CALL, layout.pitches.start + k)
             base = _plus(base, access.dtype.bits // 8, int(is_wide) if axis else pitch, _FIRST)
         else:
-            space, base, pitch = TileType.Vec, apply("wmul", base, _ROOM), _ROOM if axis else pitch if is_wide else 1
-        across = 1 if isinstance(step, Reduce) and access is step.dst else depth
-        rows, cols = (across, lanes) if axis else (lanes, across)
-        down = Axis(rows, (pitch if is_tall else 0,), usually_dense=not (axis or is_wide))
-        return Access(space, access.dtype, base, down, Axis(cols, (int(is_wide),)))
+            base, pitch = apply("wmul", base, _ROOM), _ROOM if axis else pitch if is_wide else 1
+        rows, cols = (1 if access is step.dst and k == folded else count for k, count in enumerate(shape))
+        down = Axis(rows, (pitch if is_tall else 0,), usually_dense=axis == 0 and not is_wide)
+        across = replace(access.cols, count=cols) if period_of(access) else Axis(cols, (int(is_wide),))
+        return Access(space, access.dtype, base, down, across)
 
     def recalled(node: Formula) -> Formula:
         if node.op != "scalar" or node.data not in words:
@@ -102,4 +121,5 @@ def _widened(form: CallForm, layout: RecordLayout, axis: int, lanes: Value, dept
 
     words = {var: k for k, var in enumerate(form.scalars, layout.pitches.stop)}
     wide: Map | Reduce = with_formulas(with_accesses(step, moved), recalled)
-    return replace(wide, length=depth) if isinstance(wide, Reduce) else wide
+    wide = replace(wide, length=shape[wide.axis]) if isinstance(wide, Reduce) else wide
+    return transposed(wide) if isinstance(wide, TransposedReduce) else wide

@@ -3,8 +3,8 @@
 import numpy as np
 
 from ptile.ir.tensor import ArrayParam
-from ptile.native.regroup.records import AHEAD, RecordLayout
-from ptile.native.regroup.strands import Strands, Words
+from ptile.native.regroup.records import AHEAD, RecordLayout, Words
+from ptile.native.regroup.strands import Strands
 
 SLICE = 8  # rows; those that lie far apart may each need a way of the first cache
 
@@ -20,7 +20,7 @@ def hoist_folds(calls: Words, kept: Words, groups: Words, strands: Strands, layo
     is_steady = np.array([True, *(isinstance(s, ArrayParam) and s not in layout.written for s in layout.spaces)])
     is_fold = is_steady[space[:, :-1]].all(1) & in_array[:, 0] & ~in_array[:, -1] & ~strands.is_wide[kept, -1]
     reads_tile = (space > 0) & ~in_array & (np.arange(layout.operands) < layout.operands - 1)
-    in_place = reads_tile & (space == space[:, -1:]) & (base == base[:, -1:])  # two operands that may share one word
+    in_place = reads_tile & strands.in_place[kept]  # two operands that may share one word
     is_fold &= ~np.isin(kept, source[in_place])
     folds = np.flatnonzero(is_fold)
     group, size = groups[folds], int(strands.size.max())

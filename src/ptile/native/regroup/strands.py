@@ -7,14 +7,13 @@ own. So the strands may run in any order, or at once, as long as each keeps the 
 """
 
 from collections.abc import Iterator
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ptile.ir.tensor import ArrayParam
-from ptile.native.regroup.records import BLOCK, FORM, SHAPE, RecordLayout, varying_axes
-
-Words = NDArray[np.int64]
+from ptile.native.regroup.records import BLOCK, FORM, SHAPE, RecordLayout, Words, period_of, varying_axes
 
 
 class Entangled(Exception):
@@ -27,33 +26,58 @@ def _need(*conditions: NDArray[np.bool_]) -> None:
 
 
 class Strands:
-    """The strands of some records, for lanes along `axis`.
+    """The strands of some records, for lanes along `axis` if that is given.
 
-    Arrays have a row for each call, and most have a column for each operand. Distances are in bytes. `first` has the
-    first call of each call's strand. For a tile, `source` has the call that wrote what is read, and `slot` says where
-    it lies in scratch memory, which takes `lane_bytes` for each lane.
+    Arrays have a row for each call, and most have a column for each operand. Distances are in bytes. `links` has the
+    pairs of operands that must keep their order, each counted through all the records. For a tile, `source` has the
+    call that wrote what is read, and `slot` says where it lies in scratch memory, which takes `lane_bytes` for each
+    lane. An operand is `in_place` if it is the destination, or lies where that does.
     """
 
-    def __init__(self, records: Words, layout: RecordLayout, axis: int) -> None:
+    def __init__(self, records: Words, layout: RecordLayout, axis: int | None) -> None:
         self._axis, self._blocks, self._count = axis, records[:, BLOCK], layout.operands
-        kinds = np.zeros((5, len(layout.forms) + 1, layout.operands), np.int32)
+        kinds = np.zeros((7, len(layout.forms) + 1, layout.operands), np.int32)
         for number, (step, _, _) in enumerate(layout.forms, 1):
             for k, access in layout.placed(step):
                 space, in_array = 1 + layout.spaces.index(access.space), isinstance(access.space, ArrayParam)
-                kinds[:, number, k] = space, access.dtype.bits // 8, in_array, *varying_axes(step, access, axis)
-        self.space, self.size, in_array, is_tall, is_wide = kinds.take(records[:, FORM], 1)
+                across = 1 if in_array else access.cols.strides[0], period_of(access)
+                kinds[:, number, k] = (
+                    space,
+                    access.dtype.bits // 8,
+                    in_array,
+                    *varying_axes(step, access, axis),
+                    *across,
+                )
+        self.space, self.size, in_array, is_tall, is_wide, stride, period = kinds.take(records[:, FORM], 1)
+        if axis is None:
+            is_tall, is_wide = is_tall * (records[:, SHAPE, None] > 1), is_wide * (records[:, SHAPE + 1, None] > 1)
+        self._stride = stride * is_wide
         self.in_array, self.is_wide = in_array.astype(bool), is_wide.astype(bool)
         self.base = np.ascontiguousarray(records[:, layout.bases])
         self.pitch = records[:, layout.pitches] * (self.size * is_tall)
         self.rows = np.where(is_tall, records[:, SHAPE, None], 1)
-        self.length = np.where(is_wide, records[:, SHAPE + 1, None], 1) * self.size
+        cols = np.where(is_wide, records[:, SHAPE + 1, None], 1)
+        self.length = np.minimum(cols, period, out=cols, where=period > 0) * self.size
         self.source, self.slot, self.lane_bytes = np.zeros_like(self.base), np.zeros_like(self.base), 0
-        in_place = (self.space == self.space[:, -1:]) & (self.base == self.base[:, -1:])
-        _need(*((part == part[:, -1:])[in_place] for part in (self.size, self.pitch, is_tall, is_wide)))
-        self.first = _components(len(records), np.hstack(list(self._links(layout))) // layout.operands)
+        self.in_place = (self.space == self.space[:, -1:]) & (self.base == self.base[:, -1:])
+        parts = self.size, self.pitch, is_tall, is_wide, self._stride, period
+        _need(*((part == part[:, -1:])[self.in_place] for part in parts))
+        self.links = np.hstack(list(self._links(layout)))
+
+    @cached_property
+    def first(self) -> Words:
+        """The first call of each call's strand."""
+        return components(len(self.base), self.links // self._count)
+
+    def need_cover(self, reads: Words, writes: Words) -> None:
+        """Refuses reads of tiles that are not part of what those writes wrote, in the same layout.
+
+        Without lanes this is left to the caller, who may know of an earlier write that is still visible.
+        """
+        _need(*(part.take(reads) <= part.take(writes) for part in (self.rows, self.length)))
+        _need(*(((own := part.take(reads)) == part.take(writes)) | (own == 0) for part in (self.pitch, self._stride)))
 
     def _links(self, layout: RecordLayout) -> Iterator[Words]:
-        """Pairs of operands, each counted through all the records."""
         for number, space in enumerate(layout.spaces, 1):
             operands = np.flatnonzero(self.space == number)
             is_array = isinstance(space, ArrayParam)
@@ -80,17 +104,19 @@ class Strands:
 
     def _in_buffer(self, operands: Words, is_new: NDArray[np.bool_]) -> Words:
         places, is_write = np.flatnonzero(is_new), operands % self._count == self._count - 1
-        base, size, pitch, rows, length, is_wide = (
-            part.take(operands) for part in (self.base, self.size, self.pitch, self.rows, self.length, self.is_wide)
-        )
-        ends = np.maximum.reduceat(base + (rows - 1) * pitch + length, places)
-        _need(is_write[places], ends[:-1] <= base[places[1:]], (length <= pitch) | ((pitch == 0) & (rows == 1)))
+        parts = self.base, self.size, self.pitch, self.rows, self.length, self.is_wide, self._stride
+        base, size, pitch, rows, length, is_wide, stride = (part.take(operands) for part in parts)
+        height, width = (rows - 1) * pitch + size, (length - size) * stride + size
+        ends = np.maximum.reduceat(base + height + width - size, places)
+        is_apart = (width <= pitch) | (height <= np.maximum(stride, 1) * size)  # its rows, or else its columns
+        _need(is_write[places], ends[:-1] <= base[places[1:]], is_apart)
         reads = np.flatnonzero(~is_write)
         writes = np.maximum.accumulate(np.arange(len(operands)) * is_write)[reads]
         block = self._blocks[operands // self._count]
-        _need(*(part[reads] == part[writes] for part in (block, size, is_wide)))
-        _need(rows[reads] <= rows[writes], length[reads] <= length[writes])
-        _need((pitch[reads] == pitch[writes]) | (pitch[reads] == 0))
+        _need(*(part[reads] == part[writes] for part in (block, size)))
+        if self._axis is not None:  # a lane's tile has one layout
+            _need(is_wide[reads] == is_wide[writes])
+            self.need_cover(operands[reads], operands[writes])
         self.source.put(operands[reads], operands[writes] // self._count)
         room = np.maximum.reduceat(rows * size if self._axis else np.where(is_wide, pitch, size), places)
         self.slot.put(operands, (self.lane_bytes + room.cumsum() - room)[is_new.cumsum() - 1])
@@ -98,7 +124,7 @@ class Strands:
         return np.stack([operands[writes], operands[reads]])
 
 
-def _components(count: int, links: Words) -> Words:
+def components(count: int, links: Words) -> Words:
     """For each node of a graph, the least that it is connected to.
 
     Each round hangs every root on its least neighbouring root, and then halves the paths until all lead to a root.
