@@ -65,12 +65,12 @@ class MatmulPlan:
         narrow = _narrow_type(step, cpu)
         group = 32 // narrow.bits if narrow else 1
         depth, pitch = (step.depth + (group - 1)) // group, round_up(-(-most_depth // group), PANEL)
-        # Rows whose distance is a large power of two would compete for one set of the first-level cache.
-        apart = pitch + PANEL * (pitch * dtype.bits // 8 % _CROWDED == 0)
-        a = Access(_LEFT, dtype, 0, Axis(dst.rows.count, (apart,)), Axis(depth, (1,)))
+        # Rows or panels whose distance is a large power of two would compete for the same sets of the caches.
+        pitch += PANEL * (pitch * dtype.bits // 8 % _CROWDED == 0)
+        a = Access(_LEFT, dtype, 0, Axis(dst.rows.count, (pitch,)), Axis(depth, (1,)))
         b = self._panels(_RIGHT, 0, depth, pitch)
         left, right = self._grouped(a, b, narrow, cpu) if narrow else ([Map(a, step.a)], [Map(b, step.b)])
-        counts = (most_rows + SHORT) * apart, pitch * self._width  # the last block may read rows that it does not use
+        counts = (most_rows + SHORT) * pitch, pitch * self._width  # the last block may read rows that it does not use
         self.packings = [
             Packing(space, self._take(count, dtype), round_up(count * dtype.bits // 8, HOST_CACHE_LINE), steps)
             for space, count, steps in zip((_LEFT, _RIGHT), counts, (left, right))

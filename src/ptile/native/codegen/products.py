@@ -183,7 +183,7 @@ class ProductWriter:
         most_rows, most_depth = self.step.most
         blocks = max(most_rows // self.tall, 1)
         pace = min(-(-self.panels * PANEL * size // blocks), HOST_CACHE_LINE // self.unroll)
-        share = code.offset(following, code.mul(code.divmod(row, self.tall)[0], pace * most_depth))
+        share = code.offset(following, code.mul(code.divmod(row, self.tall)[0], code.mul(self.depth, pace)))
         below = code.mul(a.rows.strides[0], self.tall * size * (most_depth >= _DEEP))
         return [(code.offset(left, code.select(is_last, a.ahead, below)), self.tall * size), (share, pace)]
 
