@@ -195,14 +195,14 @@ class RoutineCalls:
         ]
         given = [(k, s) for k, s in sources if not (isinstance(s, Access) and s.space in (TEMP, packing.space))]
         steady = all(any(identical(s, a) for a in hints.steady) for _, s in given if isinstance(s, Access))
-        if not (hints.steady and steady and pack_cache.holds(packing.size, len(given))):
+        if not (hints.steady and steady and pack_cache.holds(packing.most, len(given))):
             for callee in callees:
                 self._invoke(callee, self._arguments(issue, callee))
             return None
         key = [(kind, value) for (kind, _), value in zip(given, self._evaluated(issue, [s for _, s in given]))]
         number = self._recipes.setdefault(tuple(callee.name for callee in callees), len(self._recipes))
         recipe = 2 * number + (self._core == "vector")  # the cores of a block share a shelf
-        tile = pack_cache.look_up(entry, recipe, key, packing.size, home, side)
+        tile = pack_cache.look_up(entry, recipe, key, entry.values(issue, [packing.size])[0], home, side)
         entry.store(packing.space, tile.place, "ptr")
         with code.when(tile.is_missing):
             for callee in callees:

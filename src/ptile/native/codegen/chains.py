@@ -14,11 +14,12 @@ from math import prod
 from typing import Any
 
 from ptile.ir.access import Access, Axis
-from ptile.ir.expr import Expr, Value, Var, all_of, apply, same, select
-from ptile.ir.formulas import const, load, scalar
+from ptile.ir.expr import Expr, Op, Value, Var, all_of, any_of, apply, negate, same, select
+from ptile.ir.formulas import load, scalar
 from ptile.ir.program import Assign, Body, If, Stmt, transform
 from ptile.ir.steps import ExpandedCall, Map, Matmul
 from ptile.native.codegen.forms import StepForm
+from ptile.native.codegen.matmul import JoinedMatmul
 from ptile.native.tuning.links import adds_in_place, link_depth, most_links, with_depth_axes
 from ptile.native.tuning.steps import Hinted, Skipped, with_accesses, with_formulas
 
@@ -27,6 +28,21 @@ def _link(step: Matmul) -> Matmul:
     """What the links of a chain have in common: the product at its full depth, from any start."""
     depth = link_depth(step)
     return replace(with_depth_axes(step, lambda _, axis: replace(axis, count=depth)), depth=depth, start=None)
+
+
+def _options(value: Value) -> list[Value]:
+    """What a value is chosen from."""
+    if isinstance(value, Op) and value.name in ("select", "pick"):
+        return [option for arg in value.args[1:] for option in _options(arg)]
+    return [value]
+
+
+def cases_of(step: Matmul) -> Iterator[Matmul]:
+    """The product with each accumulator that it may choose from a list. They may take turns, so each needs a chain."""
+    options = _options(step.dst.base)
+    for base in dict.fromkeys(options) if all(isinstance(each, int) for each in options) else [step.dst.base]:
+        dst = replace(step.dst, base=base)
+        yield replace(step, dst=dst, start=load(dst) if adds_in_place(step) else step.start)
 
 
 def chain_key(step: Matmul) -> Hashable:
@@ -48,18 +64,23 @@ class ProductChain:
     with the jumps of the one before it, and may learn others at its second link.
     """
 
-    def __init__(self, model: Hinted, issue: ExpandedCall) -> None:
-        assert isinstance(model.step, Matmul)
-        self._link = link = _link(model.step)
+    def __init__(self, model: Matmul, hints: Hinted, issue: ExpandedCall) -> None:
+        self._link = link = _link(model)
         self._operands = StepForm(link).operands
-        self.depth, self.room, self._first = Var("depth"), Var("room"), [Var("first") for _ in self._operands]
+        self._depth, self._room, self._first = Var("depth"), Var("room"), [Var("first") for _ in self._operands]
+        self._accumulates = Var("accumulates", "bool")
         self._loads = {k: a for k, a in enumerate(self._operands) if isinstance(a, Access) and a is not link.dst}
         self._jumps, self._expected = ({k: Var(name) for k in self._loads} for name in ("jump", "expected"))
         step = self._deep_product()
         whole = Hinted(
-            step, step.reads * bool(model.ahead), True, steady=step.reads * bool(model.steady), thin=model.thin
+            step, step.reads * bool(hints.ahead), True, steady=step.reads * bool(hints.steady), thin=hints.thin
         )
-        self.finish = If(self.depth > 0, (replace(issue, checks=(), steps=(whole,)),), location=issue.location)
+        self.clear = Assign((self._depth, self._room, self._accumulates), (0, 0, True), location=issue.location)
+        self.finish = If(
+            any_of(self._depth > 0, negate(self._accumulates)),
+            (replace(issue, checks=(), steps=(whole,)),),
+            location=issue.location,
+        )
 
     def _deep_product(self) -> Matmul:
         """The waiting product. The jump is one more level of each load's axis along K."""
@@ -74,13 +95,16 @@ class ProductChain:
         def deep(access: Access, axis: Axis) -> Axis:
             jump = next(var for k, var in self._jumps.items() if self._first[k] is access.base)
             strides = (*axis.strides, jump // (access.dtype.bits // 8))
-            return replace(axis, count=self.depth, strides=strides, sizes=(*axis.sizes, axis.count // prod(axis.sizes)))
+            return replace(
+                axis, count=self._depth, strides=strides, sizes=(*axis.sizes, axis.count // prod(axis.sizes))
+            )
 
         link, (rows, _, cols) = self._link, self._link.most
         step = with_accesses(link, lambda a: replace(a, base=held(a), rows=held_axis(a.rows), cols=held_axis(a.cols)))
         step = with_formulas(step, lambda node: scalar(held(node.data)) if node.op == "scalar" else node)
         most = rows, link_depth(link) * most_links(link), cols
-        return replace(with_depth_axes(step, deep), depth=self.depth, most=most, start=load(step.dst))
+        step = with_depth_axes(step, deep)
+        return JoinedMatmul(step.dst, step.a, step.b, self._depth, most, load(step.dst), self._accumulates)
 
     def add(self, issue: ExpandedCall, step: Matmul) -> Body:
         """The statements that take the place of a link."""
@@ -91,22 +115,24 @@ class ProductChain:
             expected = [apply("wadd", values[k], jump) for k, jump in self._jumps.items()]
             room = select(step.depth == self._link.depth, room, 0)
             return Assign(
-                (self.depth, self.room, *self._expected.values()), (depth, room, *expected), location=location
+                (self._depth, self._room, *self._expected.values()), (depth, room, *expected), location=location
             )
 
-        begin: Body = (Assign(tuple(self._first), tuple(values), location=location), note(step.depth, all_room))
+        begin: Body = (
+            Assign((self._accumulates, *self._first), (step.start is not None, *values), location=location),
+            note(step.depth, all_room),
+        )
         if not adds_in_place(step):
-            start = const(0, step.dst.dtype) if step.start is None else step.start
-            clear = replace(issue, checks=(), steps=(Map(step.dst, start),))
-            return self.finish, clear, *begin
+            fill = replace(issue, checks=(), steps=() if step.start is None else (Map(step.dst, step.start),))
+            return self.finish, fill, *begin
         others = [k for k, value in enumerate(values) if k not in self._loads and isinstance(value, Expr)]
         is_alike = all_of(step.depth > 0, *(values[k] == self._first[k] for k in others))
-        is_expected = all_of(self.room > 0, is_alike, *(values[k] == var for k, var in self._expected.items()))
+        is_expected = all_of(self._room > 0, is_alike, *(values[k] == var for k, var in self._expected.items()))
         jumps = {k: apply("wsub", values[k], self._first[k]) for k in self._loads}
         are_whole = (jumps[k] % (access.dtype.bits // 8) == 0 for k, access in self._loads.items())
-        extend = note(apply("wadd", self.depth, step.depth), apply("wsub", self.room, 1))
+        extend = note(apply("wadd", self._depth, step.depth), apply("wsub", self._room, 1))
         learn = Assign(tuple(self._jumps.values()), tuple(jumps.values()), location=location)
-        is_second = all_of(self.room == all_room, is_alike, *are_whole)
+        is_second = all_of(self._room == all_room, is_alike, *are_whole)
         otherwise = If(is_second, (learn, extend), (self.finish, *begin), location=location)
         return (If(is_expected, (extend,), (otherwise,), location=location),)
 
@@ -122,13 +148,16 @@ def chained(stretch: Body) -> Body:
         yield replace(stmt, steps=())
         for step in stmt.steps:
             if isinstance(step, Hinted) and isinstance(step.step, Matmul):
-                if (key := chain_key(step.step)) not in chains:
-                    chains[key] = ProductChain(step, stmt)
                 yield replace(stmt, checks=(), steps=(Skipped(step.step),))  # an error in its scalars is the call's
-                yield from chains[key].add(stmt, step.step)
+                choice: Body = ()
+                for case in cases_of(step.step):
+                    if (key := chain_key(case)) not in chains:
+                        chains[key] = ProductChain(case, step, stmt)
+                    link = chains[key].add(stmt, case)
+                    choice = (If(step.step.dst.base == case.dst.base, link, choice, location=None),) if choice else link
+                yield from choice
             else:
                 yield replace(stmt, checks=(), steps=(step,))
 
     body = transform(stretch, linked)
-    counts = tuple(var for chain in chains.values() for var in (chain.depth, chain.room))
-    return Assign(counts, (0,) * len(counts), location=None), *body, *(chain.finish for chain in chains.values())
+    return *(chain.clear for chain in chains.values()), *body, *(chain.finish for chain in chains.values())

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from ptile.ir.access import Access, Axis
-from ptile.ir.expr import Value, ceil_to, same
+from ptile.ir.expr import Value, ceil_div, ceil_to, same
 from ptile.ir.formulas import Formula, const, load
 from ptile.ir.steps import Map, Matmul, Step
 from ptile.machine.dtypes import DType, i8, i16, i32, u8, u32, unsigned
@@ -17,14 +17,24 @@ _CROWDED = 2048  # bytes
 _LEFT, _RIGHT = "packed left", "packed right"  # spaces whose addresses are set for each product
 
 
+class JoinedMatmul(Matmul):
+    """The product of a chain, which adds to its `start` only if it `accumulates`.
+
+    It may be far shallower than `most` says, so its operands are packed by their true depth.
+    """
+
+    accumulates: Value
+
+
 class Packing(NamedTuple):
-    """The copying of an operand into the layout that the product wants. The steps fill `size` bytes of `space`, for
-    which there is room at `home` in the working memory.
+    """The copying of an operand into the layout that the product wants. The steps fill `size` bytes of `space`. There
+    is room for the `most` that this can be at `home` in the working memory.
     """
 
     space: str
     home: int
-    size: int
+    size: Value
+    most: int
     steps: list[Map]
 
 
@@ -64,28 +74,34 @@ class MatmulPlan:
 
         narrow = _narrow_type(step, cpu)
         group = 32 // narrow.bits if narrow else 1
-        depth, pitch = (step.depth + (group - 1)) // group, round_up(-(-most_depth // group), PANEL)
+        depth, most_words = ceil_div(step.depth, group), round_up(ceil_div(most_depth, group), PANEL)
         # Rows or panels whose distance is a large power of two would compete for the same sets of the caches.
-        pitch += PANEL * (pitch * dtype.bits // 8 % _CROWDED == 0)
+        widest = most_words + PANEL * (most_words * dtype.bits // 8 % _CROWDED == 0)
+        pitch: Value = widest
+        accumulates: Value = start is not None
+        if isinstance(step, JoinedMatmul):
+            pitch, widest, accumulates = ceil_to(depth, PANEL) | PANEL, most_words | PANEL, step.accumulates
         a = Access(_LEFT, dtype, 0, Axis(dst.rows.count, (pitch,)), Axis(depth, (1,)))
         b = self._panels(_RIGHT, 0, depth, pitch)
         left, right = self._grouped(a, b, narrow, cpu) if narrow else ([Map(a, step.a)], [Map(b, step.b)])
-        counts = (most_rows + SHORT) * pitch, pitch * self._width  # the last block may read rows that it does not use
+        lines = most_rows + SHORT, self._width  # the last block may read rows that it does not use
         self.packings = [
-            Packing(space, self._take(count, dtype), round_up(count * dtype.bits // 8, HOST_CACHE_LINE), steps)
-            for space, count, steps in zip((_LEFT, _RIGHT), counts, (left, right))
+            Packing(
+                space, self._take(n * widest, dtype), pitch * (n * dtype.bits // 8), n * widest * dtype.bits // 8, steps
+            )
+            for space, n, steps in zip((_LEFT, _RIGHT), lines, (left, right))
         ]
-        self.product = Product(c, a, b, depth, start is not None, group, (most_rows, pitch))
+        self.product = Product(c, a, b, depth, accumulates, group, (most_rows, most_words))
 
         row = Access(TEMP, dtype, self._take(most_depth, dtype), Axis(dst.rows.count, (0,)), Axis(step.depth, (1,)))
-        thin = [Map(row, step.a), ThinProduct(c, row, step.b, step.depth, start is not None)]
+        thin = [Map(row, step.a), ThinProduct(c, row, step.b, step.depth, accumulates)]
         self.thin: list[Step] = thin if suits_thin_product(step.b) else []
 
     def _take(self, count: int, dtype: DType) -> int:
         start, self.size = self.size, self.size + round_up(count * dtype.bits // 8, HOST_CACHE_LINE)
         return start
 
-    def _panels(self, space: str, base: int, rows: Value, most: int) -> Access:
+    def _panels(self, space: str, base: int, rows: Value, most: Value) -> Access:
         cols = Axis(self.step.dst.cols.count, (1, most * PANEL), (PANEL,))
         return Access(space, self.step.dst.dtype, base, Axis(rows, (PANEL,)), cols)
 

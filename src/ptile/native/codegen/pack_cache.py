@@ -101,7 +101,7 @@ class Shelved(NamedTuple):
 
 
 def look_up(
-    entry: EntryFunction, recipe: int, arguments: list[tuple[str, str]], size: int, home: str, side: int
+    entry: EntryFunction, recipe: int, arguments: list[tuple[str, str]], size: Int, home: str, side: int
 ) -> Shelved:
     """Finds a place for operand number `side` of a product. `size` is a multiple of 64."""
     code = entry.code

@@ -1,7 +1,9 @@
 """The routines that multiply. Each sum runs over K in order, so all of them give the same bits."""
 
+from contextlib import nullcontext
+
 from ptile.ir.access import Access, Axis
-from ptile.ir.expr import Value, same
+from ptile.ir.expr import Expr, Value, negate, same
 from ptile.ir.formulas import Formula
 from ptile.ir.steps import Step
 from ptile.machine.dtypes import DType
@@ -32,7 +34,7 @@ class Product(Step):
     a: Access
     b: Access
     depth: Value
-    accumulates: bool
+    accumulates: Value
     group: int
     most: tuple[int, int]  # rows and depth
 
@@ -44,7 +46,7 @@ class ThinProduct(Step):
     a: Access
     b: Formula
     depth: Value
-    accumulates: bool
+    accumulates: Value
 
 
 def has_excess(cpu: Cpu, group: int) -> bool:
@@ -53,6 +55,10 @@ def has_excess(cpu: Cpu, group: int) -> bool:
     The sums then start lower by that many times their column of `b`. They wrap, so the result is exact.
     """
     return cpu.is_x86 and group == 4
+
+
+def _truth(code: Routine, value: Value) -> str:
+    return code.parameter("i1", value) if isinstance(value, Expr) else str(value).lower()
 
 
 def _multiply_add(code: Routine, dtype: DType, width: int, x: str, y: str, total: str, group: int = 1) -> str:
@@ -82,6 +88,7 @@ class ProductWriter:
         code.own_prefetch = True
         self.a, self.b, self.c = (Grid(code, access) for access in (step.a, step.b, step.c))
         (self.rows, self.cols), self.depth = map(code.integer, step.c.shape), code.integer(step.depth)
+        self.accumulates = _truth(code, step.accumulates)
         self.lanes = min(PANEL, code.cpu.vector_bytes * 8 // self.dtype.bits)
         self.kind = vector_type(self.dtype, self.lanes)
         self.panels = 2 if self.lanes == PANEL and not (isinstance(self.cols, int) and self.cols <= PANEL) else 1
@@ -132,9 +139,7 @@ class ProductWriter:
             for line in (k if whole else code.minimum(k, spare) for k in range(height))
             for col, lane in parts
         ]
-        starts = [
-            code.once(f"load {kind}, ptr {p}, align 1") if self.step.accumulates else "zeroinitializer" for p in places
-        ]
+        starts = self._starts(places)
         if excess:
             starts = [code.op(f"sub {kind} {start}, {more}") for start, more in zip(starts, excess * height)]
         left, rights = (
@@ -167,6 +172,16 @@ class ProductWriter:
         else:  # masked stores are very slow on some processors
             is_full = code.compare("sle", code.add(last_panel, PANEL), self.cols)
             code.either(is_full, lambda: store(False), lambda: store(True))
+
+    def _starts(self, places: list[str]) -> list[str]:
+        code, before = self.code, self.code.block
+        if self.accumulates == "false":
+            return ["zeroinitializer"] * len(places)
+        with nullcontext() if self.accumulates == "true" else code.when(self.accumulates):
+            sums, inside = [code.once(f"load {self.kind}, ptr {place}, align 1") for place in places], code.block
+        if inside == before:
+            return sums
+        return [code.once(f"phi {self.kind} [zeroinitializer, %{before}], [{total}, %{inside}]") for total in sums]
 
     def _look_ahead(self, row: Int, col: Int, left: str) -> list[tuple[str, int]]:
         """What a tall block prefetches: runs of memory, each with its bytes for a step along the depth.
@@ -248,7 +263,7 @@ class ThinProductWriter:
         code, cols, depth = self.code, self.cols, self.depth
         with code.when(code.compare("sgt", self.rows, 0)):
             whole = code.round_down(cols, PANEL)
-            if not self.step.accumulates:
+            with code.when(_truth(code, negate(self.step.accumulates))):
                 for at, width in code.loops((0, whole, PANEL), (whole, cols, 1)):
                     self.c.store(0, at, width, True, "zeroinitializer")
             done_depth, done_cols = self._by_rows(whole) if self.along_rows else self._by_columns(whole)

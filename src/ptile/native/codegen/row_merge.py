@@ -16,7 +16,7 @@ from ptile.ir.expr import Var, same
 from ptile.ir.program import Body, If, Stmt, bodies, walk
 from ptile.ir.steps import ExpandedCall, Map, Matmul
 from ptile.ir.tensor import ArrayParam
-from ptile.native.codegen.chains import chain_key, known_span
+from ptile.native.codegen.chains import cases_of, chain_key, known_span
 from ptile.native.codegen.entry import EntryFunction
 from ptile.native.codegen.forms import Callee, Maker, StepForm
 from ptile.native.codegen.routine import Routine
@@ -49,7 +49,7 @@ class Stretches:
             work = self._work[stmt] = {}
             for step in stmt.steps if isinstance(stmt, ExpandedCall) else ():
                 if isinstance(step, Hinted) and step.merges and isinstance(step.step, Matmul):
-                    work[chain_key(step.step)] = step
+                    work |= {chain_key(case): replace(step, step=case) for case in cases_of(step.step)}
                 elif isinstance(step, Hinted) and step.merges:
                     spaces = tuple(access.space for access in (*step.step.reads, *step.step.writes))
                     work[StepForm(widened(step)).key, spaces] = step
