@@ -14,12 +14,14 @@ from math import prod
 from typing import Any
 
 from ptile.ir.access import Access, Axis
+from ptile.ir.analysis import steps_in
 from ptile.ir.expr import Expr, Op, Value, Var, all_of, any_of, apply, negate, same, select
 from ptile.ir.formulas import load, scalar
-from ptile.ir.program import Assign, Body, If, Stmt, transform
+from ptile.ir.program import Assign, Body, For, If, Stmt, While, transform, walk
 from ptile.ir.steps import ExpandedCall, Map, Matmul
 from ptile.native.codegen.forms import StepForm
 from ptile.native.codegen.matmul import JoinedMatmul
+from ptile.native.tuning.flow import assigned_in
 from ptile.native.tuning.links import adds_in_place, link_depth, most_links, with_depth_axes
 from ptile.native.tuning.steps import Hinted, Skipped, with_accesses, with_formulas
 
@@ -137,6 +139,28 @@ class ProductChain:
         return (If(is_expected, (extend,), (otherwise,), location=location),)
 
 
+def _for_whole_tiles(loop: Stmt) -> Iterator[Stmt]:
+    """Gives an innermost loop a second body, for the trips in which the sizes of its products are those of the tiles.
+
+    That is nearly all trips of a kernel with ragged edges. Setting the variables to what they hold already lets the
+    driver leave out most of its checks, which would take half as long as the product.
+    """
+    body = loop.body if isinstance(loop, For | While) else ()
+    products = [step.step for step in steps_in(body) if isinstance(step, Hinted) and isinstance(step.step, Matmul)]
+    sizes = (zip((step.dst.rows.count, step.depth, step.dst.cols.count), step.most) for step in products)
+    whole = {size: most for pairs in sizes for size, most in pairs if isinstance(size, Var)}
+    if whole and not any(isinstance(stmt, For | While) for stmt in walk(body)):
+        start = max(
+            (k for k, stmt in enumerate(body, 1) if not whole.keys().isdisjoint(assigned_in((stmt,)))), default=0
+        )
+        is_whole, known = (
+            all_of(*(size == most for size, most in whole.items())),
+            Assign(tuple(whole), tuple(whole.values()), location=None),
+        )
+        loop = replace(loop, body=(*body[:start], If(is_whole, (known, *body[start:]), body[start:], location=None)))
+    yield loop
+
+
 def chained(stretch: Body) -> Body:
     """A stretch of products, with each as a link of its chain."""
     chains: dict[Hashable, ProductChain] = {}
@@ -159,5 +183,5 @@ def chained(stretch: Body) -> Body:
             else:
                 yield replace(stmt, checks=(), steps=(step,))
 
-    body = transform(stretch, linked)
+    body = transform(transform(stretch, _for_whole_tiles), linked)
     return *(chain.clear for chain in chains.values()), *body, *(chain.finish for chain in chains.values())

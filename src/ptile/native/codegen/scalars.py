@@ -1,8 +1,10 @@
 """Run-time scalars in LLVM. Nothing traps: each value comes with a flag that says whether Python would have raised."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import reduce
 
+from ptile.errors import PtileError
 from ptile.ir.expr import Float, Op, Value, Var, constant, kind_of
 from ptile.ir.scalars import FLOAT_FORMATS, INT_MIN, NARROW_FLOATS, NARROW_INTS, OPERATIONS, magnitude_bits
 from ptile.machine.dtypes import f64
@@ -30,11 +32,14 @@ _PLAIN_FLOAT |= {"lt": "fcmp olt", "le": "fcmp ole", "eq": "fcmp oeq", "ne": "fc
 
 
 def _decided(name: str, args: tuple[str, ...]) -> str | None:
-    """The result of a test or of logic, if constants decide it. LLVM would keep a branch on it."""
+    """The result of an operation on integers or truths, if constants decide it. LLVM would keep its branches."""
     if name in ("and", "or") and (known := [k for k, arg in enumerate(args) if arg in _TRUTHS]):
         return args[1 - known[0]] if _TRUTHS[args[known[0]]] == (name == "and") else args[known[0]]
+    if (name, args[-1]) == ("mul", "1"):  # a unit stride
+        return args[0]
     if all(arg in _TRUTHS or arg.isdigit() for arg in args):
-        return str(bool(OPERATIONS[name](*(_TRUTHS[arg] if arg in _TRUTHS else int(arg) for arg in args)))).lower()
+        with suppress(PtileError):
+            return str(OPERATIONS[name](*(_TRUTHS[arg] if arg in _TRUTHS else int(arg) for arg in args))).lower()
     return None
 
 
@@ -69,13 +74,15 @@ class ScalarEmitter:
             return self.code.op(f"load i64, ptr {self.code.op(f'inttoptr i64 {args[0]} to ptr')}"), faults[0]
         if value.name == "defined":
             return args[0], self.either(*faults, guard(self.code.op(f"xor i1 {args[1]}, true")))
-        if value.kind == "bool" and (decided := _decided(value.name, args)):
+        if value.kind != "float" and (decided := _decided(value.name, args)):
             return decided, self.either(*faults)
         result, fault = (self._float if kind_of(value.args[0]) == "float" else self._integer)(value, *args)
         return result, self.either(*faults, guard(fault))
 
     def _choose(self, node: Op, key: str, options: tuple[str, ...], kind: str) -> str:
         code = self.code
+        if node.name == "select" and key in _TRUTHS:
+            return options[not _TRUTHS[key]]
         if node.name == "select":
             return code.select(key, options[0], options[1], kind)
         result = options[0]
@@ -90,8 +97,6 @@ class ScalarEmitter:
 
     def _integer(self, node: Op, a: str, b: str = "") -> tuple[str, str]:
         code, name, kind = self.code, node.name, TYPES[kind_of(node.args[0])]
-        if name == "mul" and b == "1":  # a unit stride
-            return a, NEVER
         if name in _CHECKED:
             return self._checked(name, a, b)
         if name in _PLAIN_INT:
