@@ -117,15 +117,15 @@ class RoutineCalls:
         elif not isinstance(step, steps.Order | steps.Flush | steps.Scratch):
             self._hand_over_if("true", issue, step)
 
-    def _is_real(self) -> str:
+    def is_real(self) -> str:
         return self.code.compare("eq", self.entry.load(frame.REHEARSES), 0)
 
     def _unless_rehearsing(self) -> AbstractContextManager[None]:
-        return self.code.when(self._is_real()) if self.guesses else nullcontext()
+        return self.code.when(self.is_real()) if self.guesses else nullcontext()
 
     def _hand_over_if(self, condition: str, issue: ExpandedCall, step: Step) -> None:
         """Stops for Python to carry out the step."""
-        condition = self.code.all([condition, self._is_real()]) if self.guesses else condition
+        condition = self.code.all([condition, self.is_real()]) if self.guesses else condition
         self.entry.stop_if(condition, StopSite("step", issue, step=step))
 
     def _work(self, issue: ExpandedCall, step: Step, hints: Hinted) -> None:

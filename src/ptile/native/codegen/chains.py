@@ -139,13 +139,15 @@ class ProductChain:
         return (If(is_expected, (extend,), (otherwise,), location=location),)
 
 
-def _for_whole_tiles(loop: Stmt) -> Iterator[Stmt]:
+def _for_whole_tiles(loop: Stmt) -> Stmt:
     """Gives an innermost loop a second body, for the trips in which the sizes of its products are those of the tiles.
 
     That is nearly all trips of a kernel with ragged edges. Setting the variables to what they hold already lets the
     driver leave out most of its checks, which would take half as long as the product.
     """
-    body = loop.body if isinstance(loop, For | While) else ()
+    if not isinstance(loop, For | While):
+        return loop
+    body = loop.body
     products = [step.step for step in steps_in(body) if isinstance(step, Hinted) and isinstance(step.step, Matmul)]
     sizes = (zip((step.dst.rows.count, step.depth, step.dst.cols.count), step.most) for step in products)
     whole = {size: most for pairs in sizes for size, most in pairs if isinstance(size, Var)}
@@ -158,7 +160,18 @@ def _for_whole_tiles(loop: Stmt) -> Iterator[Stmt]:
             Assign(tuple(whole), tuple(whole.values()), location=None),
         )
         loop = replace(loop, body=(*body[:start], If(is_whole, (known, *body[start:]), body[start:], location=None)))
-    yield loop
+    return loop
+
+
+def without_work(stretch: Body) -> Body:
+    """Its scalar code alone."""
+
+    def idle(stmt: Stmt) -> Iterator[Stmt]:
+        if isinstance(stmt, ExpandedCall):
+            stmt = replace(stmt, steps=tuple(Skipped(s.step) if isinstance(s, Hinted) else s for s in stmt.steps))
+        yield stmt
+
+    return transform(stretch, idle)
 
 
 def chained(stretch: Body) -> Body:
@@ -183,5 +196,5 @@ def chained(stretch: Body) -> Body:
             else:
                 yield replace(stmt, checks=(), steps=(step,))
 
-    body = transform(transform(stretch, _for_whole_tiles), linked)
+    body = transform(transform(stretch, lambda stmt: (_for_whole_tiles(stmt),)), linked)
     return *(chain.clear for chain in chains.values()), *body, *(chain.finish for chain in chains.values())

@@ -5,18 +5,19 @@ site at which it has stopped for Python: to report a fault, to run a step that h
 """
 
 from ptile.ir import steps
+from ptile.ir.analysis import steps_in, targets_of
 from ptile.ir.expr import Expr, Var, cast, select
 from ptile.ir.program import BLOCK_IDX, Assign, Body, For, If, Program, While
 from ptile.ir.steps import ExpandedCall
 from ptile.native import frame
 from ptile.native.codegen.calls import RoutineCalls
-from ptile.native.codegen.chains import chained
+from ptile.native.codegen.chains import chained, without_work
 from ptile.native.codegen.entry import EntryFunction, StopSite
 from ptile.native.codegen.llvm import LlvmModule
 from ptile.native.codegen.row_merge import Stretches
 from ptile.native.cpu import Cpu
 from ptile.native.tuning import Tuned
-from ptile.native.tuning.steps import Hinted, Skipped
+from ptile.native.tuning.steps import Hinted, Recall, Skipped
 from ptile.runtime.buffers import buffer_sizes
 
 _MOST_REUSED = 2000  # instructions. Each branch copies the record of them, so it must not grow with a long program
@@ -37,6 +38,8 @@ class Driver:
         self._cleared = {space: n for space, n in fixed.items() if tuned.cleared is None or space in tuned.cleared}
         self.limits: list[Var] = []
         self._stretches = Stretches()
+        learns = any(targets_of(step) and not isinstance(step, Recall) for step in steps_in(tuned.program))
+        self._repeats_rehearsal = self.calls.guesses and not learns  # no scalar comes from memory
         self.text = self._program(tuned.program)
         self.sizes = sizes | self.calls.sizes
 
@@ -85,10 +88,26 @@ class Driver:
             if model is None:
                 self._statements(run)
             elif isinstance(model.step, steps.Matmul):
-                self._statements(chained(run))
+                self._products(run)
             else:
                 with self.calls.merging(model):
                     self._statements(run)
+
+    def _products(self, stretch: Body) -> None:
+        """A trip's checks take a tenth as long as a small product, so if a rehearsal makes them, the run does not."""
+
+        def write(body: Body, is_rehearsed: bool) -> None:
+            self.entry.is_rehearsed = is_rehearsed
+            self._statements(body)
+            self.entry.is_rehearsed = False
+
+        if not self._repeats_rehearsal:
+            write(chained(stretch), False)
+            return
+        self.code.either(
+            self.calls.is_real(), lambda: write(chained(stretch), True), lambda: write(without_work(stretch), False)
+        )
+        self.code.available.clear()
 
     def _statements(self, body: Body) -> None:
         for stmt in body:
@@ -167,7 +186,7 @@ def _cost(body: Body) -> int:
             continue
         for step in stmt.steps:
             step = step.step if isinstance(step, Hinted | Skipped) else step
-            if isinstance(step, steps.Matmul):
+            if type(step) is steps.Matmul:  # a joined one is paid for by its links
                 total += step.most[0] * step.most[1] * step.most[2] // 8
             tiles = [] if stmt.pipe == "S" else [a.tile for a in step.reads + step.writes]
             total += sum(tile.spec.rows * tile.spec.cols for tile in tiles if tile is not None)

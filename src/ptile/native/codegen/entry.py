@@ -31,6 +31,7 @@ class EntryFunction:
     """The LLVM function that Python calls, while it is being written.
 
     `ones` are variables that are known to be 1. `before_leaving` finishes what has been put off, last to first.
+    Code that is written while it `is_rehearsed` tests for no fault, because a rehearsal has run the same and met none.
     """
 
     def __init__(self, module: LlvmModule, layout: frame.FrameLayout, ones: frozenset[Var]) -> None:
@@ -38,6 +39,7 @@ class EntryFunction:
         self.scalars = ScalarEmitter(self.code, self.read)
         self.sites = [StopSite("done")]
         self.resumable: list[int] = []
+        self.is_rehearsed = False
         self.before_leaving: list[str] = []
 
     # The frame
@@ -76,6 +78,8 @@ class EntryFunction:
         self.code.do(f"ret i32 {site}")
 
     def stop_if(self, condition: str, site: StopSite) -> None:
+        if self.is_rehearsed and site.kind == "fault":
+            return
         code, number = self.code, len(self.sites)
         self.sites.append(site)
         code.branch(condition, f"stop{number}", f"past{number}")
@@ -106,6 +110,6 @@ class EntryFunction:
                 code.available[f"{fault} is false"] = ""
             return NEVER
 
-        for condition in conditions:
+        for condition in () if self.is_rehearsed else conditions:
             guard(self.scalars.emit(negate(condition), guard)[0])
         return [self.scalars.emit(value, guard)[0] for value in values]

@@ -13,7 +13,7 @@ from ptile.native.tuning.assumptions import Sharing
 from ptile.native.tuning.flow import FlowEvent
 from ptile.native.tuning.steps import identical
 
-_DEEPEST = 512  # of a chain
+_DEEPEST = 1024  # of a chain
 _LARGEST_OPERAND = 16 << 10  # elements
 _FEWEST_LINKS = 4
 
