@@ -1,17 +1,15 @@
 """The routine of a `Reduce`, in the order that the step defines."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import partial
 
-from ptile.ir.access import Access
-from ptile.ir.expr import same
 from ptile.ir.formulas import Formula
 from ptile.ir.steps import FOLDS, REDUCE_LANES, Reduce, neutral
 from ptile.native.codegen import formulas
 from ptile.native.codegen.lanes import LaneOrder
 from ptile.native.codegen.llvm import Int, element_type, vector_type
 from ptile.native.codegen.routine import Grid, Routine
-from ptile.native.tuning.steps import repeats
+from ptile.native.tuning.forward import are_column_major
 from ptile.runtime.buffers import HOST_CACHE_LINE
 
 _PART = 8  # the width of the vectors in the tail of a row, and the rows whose totals are folded together
@@ -20,15 +18,6 @@ _ROWS_AHEAD = 16
 _LEVELS = REDUCE_LANES.bit_length()  # of the tree in which running totals are folded
 _PIECE = 16  # bytes of each column in a block that is transposed
 _LONG_ROW = 256  # elements, beside which folding the totals takes no time
-
-
-def are_column_major(accesses: Sequence[Access]) -> bool:
-    """Whether vectors down their columns are simple loads, and those along the rows of one are not."""
-    if any(a.dtype.bits < 8 or a.rows.sizes or a.cols.sizes for a in accesses):
-        return False
-    varying = [a for a in accesses if not repeats(a.rows)]
-    is_sparse = any(not (same(a.cols.strides, (1,)) or repeats(a.cols) or same(a.cols.count, 1)) for a in varying)
-    return is_sparse and all(same(a.rows.strides, (1,)) for a in varying)
 
 
 class ReduceWriter:

@@ -6,6 +6,7 @@ with its roundings, so the result keeps its bits. Only tiles that no other core 
 """
 
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from itertools import chain
 
 from ptile.ir import steps
@@ -189,7 +190,8 @@ class Forwarder:
         if event not in self._sinks and (cost := operations(formula)) and cost + operations(step.value) > _LONGEST:
             return False
         if isinstance(step, steps.Reduce):
-            return all(_is_plain(access) and not access.cols.sizes for access in loads)
+            others = [access for access in step.reads if access is not use.region.access]
+            return all(_is_plain(a) and not a.cols.sizes for a in loads) or are_column_major(loads + others)
         old = use.region.access
         if self.sharing.may_overlap_itself(use.reader) and not _is_plain(old if is_dense(step.dst.cols) else old.T):
             return False  # a transposing store takes its rows in another order
@@ -238,6 +240,14 @@ def _is_plain(access: Access) -> bool:
     """Whether vectors along its rows are simple loads."""
     cols = access.cols
     return access.dtype.bits >= 8 and (same(cols.strides[0], 1) or repeats(cols) or same(cols.count, 1))
+
+
+def are_column_major(accesses: Sequence[Access]) -> bool:
+    """Whether vectors down their columns are simple loads, and for some of them those along the rows are not."""
+    if any(access.dtype.bits < 8 or access.rows.sizes or access.cols.sizes for access in accesses):
+        return False
+    varying = [access for access in accesses if not repeats(access.rows)]
+    return all(same(access.rows.strides, (1,)) for access in varying) and not all(map(_is_plain, varying))
 
 
 def _suits(dst: Access, loads: list[Access]) -> bool:
