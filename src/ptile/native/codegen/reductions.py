@@ -13,9 +13,10 @@ from ptile.native.tuning.forward import are_column_major
 from ptile.runtime.buffers import HOST_CACHE_LINE
 
 _PART = 8  # the width of the vectors in the tail of a row, and the rows whose totals are folded together
-_STRIP, _BAND = 1024, 8  # the columns and rows that a reduction down columns takes at a time
-_ROWS_AHEAD = 16
-_LEVELS = REDUCE_LANES.bit_length()  # of the tree in which running totals are folded
+_STRIP = 1 << 14  # bytes of the totals that a reduction down columns works on at a time
+_STREAMS = 8  # the rows of arrays that it reads at once. Memory serves fewer, or more, less well
+_ROWS_AHEAD, _SHORT_ROW = 16, 512
+_LEVELS, _LEVEL = REDUCE_LANES.bit_length(), _STRIP + 256  # of the tree of running totals, and the bytes of each
 _PIECE = 16  # bytes of each column in a block that is transposed
 _LONG_ROW = 256  # elements, beside which folding the totals takes no time
 
@@ -187,7 +188,8 @@ class ReduceWriter:
         """A few rows at a time, so that memory is read nearly in its own order. The totals wait on the stack."""
         code, kind = self.code, element_type(self.dtype)
         rows, cols = map(code.integer, self.step.dst.shape[::-1] if self.transposed else self.step.dst.shape)
-        totals = code.once(f"alloca {vector_type(self.dtype, _STRIP * (_LEVELS if self.transposed else 1))}, align 64")
+        totals = code.once(f"alloca i8, i64 {_LEVELS * _LEVEL if self.transposed else _STRIP}, align 64")
+        most, streams = _STRIP * 8 // self.dtype.bits, sum(not g.rows.repeats for g in self.sources.values()) or 1
         widths = [w for w in (32, 8) if all(self._adjacent(grid, w) for grid in self.sources.values())]
         guesses = {grid: grid.ahead for grid in self.sources.values() if grid.ahead and not grid.rows.sizes}
         bands = code.select(code.compare("sgt", self.length, 0), self.length, 1)  # with no rows, it stores the neutral
@@ -197,12 +199,12 @@ class ReduceWriter:
             zeros = code.call("llvm.ctlz.i64", "i64", ("i64", highest), ("i1", 0))
             bands = last = code.op(f"shl i64 1, {code.sub(64, zeros)}")
             fold_band = partial(self._band_in_pairs, last)
-        with code.when(code.compare("sgt", rows, 0)), code.loop(0, cols, _STRIP) as strip:
-            count = (
-                cols if isinstance(cols, int) and cols <= _STRIP else code.minimum(code.sub(cols, strip.index), _STRIP)
-            )
-            with code.loop(0, bands, _BAND) as band:
-                end = code.minimum(code.add(band.index, _BAND), last)
+            streams *= 1 if isinstance(self.length, int) and self.length <= REDUCE_LANES else 2
+        height = max(_STREAMS // streams, 2)
+        with code.when(code.compare("sgt", rows, 0)), code.loop(0, cols, most) as strip:
+            count = cols if isinstance(cols, int) and cols <= most else code.minimum(code.sub(cols, strip.index), most)
+            with code.loop(0, bands, height) as band:
+                end = code.minimum(code.add(band.index, height), last)
                 for grid, guess in guesses.items():
                     grid.ahead = self._rows_ahead(grid, guess, band.index, cols)
                     with code.loop(band.index, end) as row:  # a row that is not aligned has one more line
@@ -222,7 +224,7 @@ class ReduceWriter:
         code, pitch = self.code, self.code.mul(grid.rows.strides[0], grid.dtype.bits // 8)
         is_last = code.compare("sge", code.add(row, _ROWS_AHEAD), self.length)
         wrapped = code.select(is_last, code.sub(guess, code.mul(self.length, pitch)), 0)
-        is_tall = code.all([code.compare("sgt", self.length, _ROWS_AHEAD), code.compare("slt", cols, _STRIP // 2)])
+        is_tall = code.all([code.compare("sgt", self.length, _ROWS_AHEAD), code.compare("slt", cols, _SHORT_ROW)])
         return code.select(is_tall, code.add(code.mul(pitch, _ROWS_AHEAD), wrapped), guess)
 
     def _band_in_pairs(self, count: Int, first: str, end: Int, col: Int, width: int, partials: str) -> None:
@@ -233,7 +235,7 @@ class ReduceWriter:
         code, kind = self.code, vector_type(self.dtype, width)
 
         def place(level: Int) -> str:
-            return code.offset(partials, code.mul(level, _STRIP), element_type(self.dtype))
+            return code.offset(partials, code.mul(level, _LEVEL))
 
         def zeros(number: Int) -> str:
             return code.call("llvm.cttz.i64", "i64", ("i64", number), ("i1", 0))

@@ -160,11 +160,12 @@ class Grid:
             return code.parameter("i64", Ahead(access))
         rows, cols = map(code.integer, access.shape)
         length, across = (cols, access.rows) if is_dense(access.cols) else (rows, access.cols)
-        lines = code.mul(code.integer(across.strides[0]), 8 * size)
+        lines = code.mul(pitch := code.integer(across.strides[0]), 8 * size)
         is_light = isinstance(step := code.hints.step, Map) and operations(step.value) <= 1
         near = code.select(code.compare("slt", length, _NEAR // size), lines, _NEARER if is_light else _NEAR)
-        if code.hints.near:
-            return near
+        if code.hints.near:  # short rows that adjoin are one stream, and several streams crowd one another
+            is_stream = code.all([code.compare("slt", length, _NEAR // size), code.compare("eq", length, pitch)])
+            return code.select(is_stream, _NEAR if len(code.hints.ahead) == 1 else _NEARER, near)
         is_large = code.compare("sgt", code.mul(rows, cols), code.cpu.most_prefetched // size)
         return code.select(is_large, near, code.parameter("i64", Ahead(access)))
 
