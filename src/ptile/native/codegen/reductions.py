@@ -9,7 +9,7 @@ from ptile.native.codegen import formulas
 from ptile.native.codegen.lanes import LaneOrder
 from ptile.native.codegen.llvm import Int, element_type, vector_type
 from ptile.native.codegen.routine import Grid, Routine
-from ptile.native.tuning.forward import are_column_major
+from ptile.native.tuning.forward import are_column_major, operations
 from ptile.runtime.buffers import HOST_CACHE_LINE
 
 _PART = 8  # the width of the vectors in the tail of a row, and the rows whose totals are folded together
@@ -18,6 +18,7 @@ _STREAMS = 8  # the rows of arrays that it reads at once. Memory serves fewer, o
 _ROWS_AHEAD, _SHORT_ROW = 16, 512
 _LEVELS, _LEVEL = REDUCE_LANES.bit_length(), _STRIP + 256  # of the tree of running totals, and the bytes of each
 _PIECE = 16  # bytes of each column in a block that is transposed
+_SHORT = 4  # operations in a formula
 _LONG_ROW = 256  # elements, beside which folding the totals takes no time
 
 
@@ -67,31 +68,43 @@ class ReduceWriter:
         self.dst.store(row, col, width, self._adjacent(self.dst, width), result)
 
     def along_rows(self) -> None:
-        """Unless its rows are few or long, it keeps the totals of several, and folds those together."""
+        """Unless its rows are few or long, it keeps the totals of eight, and folds those together.
+
+        They stay in registers if a row is one vector, and its formula is short enough to be written eight times.
+        """
         code, rows, length = self.code, self.code.integer(self.step.dst.rows.count), self.length
         width = REDUCE_LANES
         while isinstance(length, int) and width > _PART and length <= width // 2:
             width //= 2  # the other totals would stay neutral
-        kind = element_type(self.dtype)
         totals = code.once(f"alloca {vector_type(self.dtype, _PART * width)}, align 64")
         if (isinstance(rows, int) and rows < _PART) or (isinstance(length, int) and length > _LONG_ROW):
-            with code.loop(0, rows) as row:
-                total = self._row_totals(row.index, width, totals)
-                for half in (width >> k for k in range(1, width.bit_length())):
-                    whole = vector_type(self.dtype, 2 * half)
-                    pairs = [code.shuffle(whole, total, "poison", range(k, 2 * half, 2)) for k in (0, 1)]
-                    total = self._fold(pairs[0], pairs[1], half)
-                self._store(row.index, 0, 1, total)
-            return
-        with code.loop(0, rows, _PART) as band:
-            count = code.minimum(code.sub(rows, band.index), _PART)
-            with code.loop(0, count) as row:
-                place = code.offset(totals, code.mul(row.index, width), kind)
-                total = self._row_totals(code.add(band.index, row.index), width, place)
-                code.do(f"store {vector_type(self.dtype, width)} {total}, ptr {place}, align 1")
-            across = code.module.shared((self.step.fold, self.dtype, width), lambda: self._across(width))
-            code.invoke(across, ("ptr", totals))
-            self._store_column(band.index, count, totals)
+            self._single_rows(0, rows, width, totals)
+        elif length == width and operations(self.step.value) <= _SHORT:
+            with code.loop(0, whole := code.round_down(rows, _PART), _PART) as band:
+                each = [self._row_totals(code.add(band.index, k), width, totals) for k in range(_PART)]
+                code.do(f"store {vector_type(self.dtype, _PART)} {self._across(code, each, width)}, ptr {totals}")
+                self._store_column(band.index, _PART, totals)
+            if whole != rows:
+                self._single_rows(whole, rows, width, totals)
+        else:
+            with code.loop(0, rows, _PART) as band:
+                count = code.minimum(code.sub(rows, band.index), _PART)
+                with code.loop(0, count) as row:
+                    place = code.offset(totals, code.mul(row.index, width), element_type(self.dtype))
+                    total = self._row_totals(code.add(band.index, row.index), width, place)
+                    code.do(f"store {vector_type(self.dtype, width)} {total}, ptr {place}, align 1")
+                across = code.module.shared((self.step.fold, self.dtype, width), lambda: self._across_in_memory(width))
+                code.invoke(across, ("ptr", totals))
+                self._store_column(band.index, count, totals)
+
+    def _single_rows(self, first: Int, end: Int, width: int, spare: str) -> None:
+        with self.code.loop(first, end) as row:
+            total = self._row_totals(row.index, width, spare)
+            for half in (width >> k for k in range(1, width.bit_length())):
+                whole = vector_type(self.dtype, 2 * half)
+                pairs = [self.code.shuffle(whole, total, "poison", range(k, 2 * half, 2)) for k in (0, 1)]
+                total = self._fold(pairs[0], pairs[1], half)
+            self._store(row.index, 0, 1, total)
 
     def _row_totals(self, row: Int, width: int, spare: str) -> str:
         """The running totals of a row. `spare` has room for as many."""
@@ -111,19 +124,17 @@ class ReduceWriter:
             code.do(f"store {vector_type(self.dtype, count)} {self._values(row, col, count)}, ptr {lane}, align 1")
         return self._fold(total, code.once(f"load {kind}, ptr {spare}, align 1"), width)
 
-    def _across(self, width: int) -> str:
-        """The routine that folds the running totals of eight rows in pairs, and leaves their eight results first.
+    def _across(self, code: Routine, rows: list[str], width: int) -> str:
+        """The results of eight rows, from their running totals, which are folded in pairs.
 
         Two vectors give one, of their even lanes folded with their odd ones, so no lane is idle. The first two rounds
         keep within halves of a vector, which is quicker.
         """
-        code, kind = Routine(self.code.module), vector_type(self.dtype, _PART)
-        totals, parts = code.parameter("ptr", 0), []
+        kind, whole, parts = vector_type(self.dtype, _PART), vector_type(self.dtype, width), []
         in_halves = [[k + lane for lane in (0, 2, 8, 10, 4, 6, 12, 14)] for k in (0, 1)]
         of_halves = [[k + lane for lane in (0, 1, 2, 3, 8, 9, 10, 11)] for k in (0, 4)]
         for first in range(0, width, _PART):
-            places = (code.offset(totals, row * width + first, element_type(self.dtype)) for row in range(_PART))
-            vectors = [code.once(f"load {kind}, ptr {place}, align 1") for place in places]
+            vectors = [code.shuffle(whole, row, "poison", range(first, first + _PART)) for row in rows]
             for picks in (in_halves, in_halves, of_halves):
                 pairs = zip(vectors[::2], vectors[1::2])
                 sides = [[code.shuffle(kind, a, b, each) for each in picks] for a, b in pairs]
@@ -131,7 +142,15 @@ class ReduceWriter:
             parts += vectors
         while len(parts) > 1:
             parts = [self._fold(a, b, _PART, code) for a, b in zip(parts[::2], parts[1::2])]
-        code.do(f"store {kind} {parts[0]}, ptr {totals}")
+        return parts[0]
+
+    def _across_in_memory(self, width: int) -> str:
+        """The routine that does that for totals in memory, and leaves the results first."""
+        code, kind = Routine(self.code.module), vector_type(self.dtype, width)
+        totals = code.parameter("ptr", 0)
+        places = (code.offset(totals, row * width, element_type(self.dtype)) for row in range(_PART))
+        results = self._across(code, [code.once(f"load {kind}, ptr {place}, align 1") for place in places], width)
+        code.do(f"store {vector_type(self.dtype, _PART)} {results}, ptr {totals}")
         return code.finish()
 
     def _store_column(self, first: Int, count: Int, totals: str) -> None:
