@@ -6,13 +6,14 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 from functools import cache, cached_property
+from itertools import compress
 from typing import TYPE_CHECKING, Any
 
 from ptile.ir.analysis import assignments, reachable, steps_in, variables_in, written_arrays
 from ptile.ir.arrays import HostArray
 from ptile.ir.expr import Var
 from ptile.ir.program import Call, Program
-from ptile.ir.steps import Matmul, Step
+from ptile.ir.steps import Map, Matmul, Step
 from ptile.ir.tensor import ArrayParam
 from ptile.native.engine import NativeCode
 from ptile.native.jobs import Job, MovableLaunch, Places, Runner
@@ -34,9 +35,9 @@ if TYPE_CHECKING:
     from ptile.native.regroup import Regrouper
 
 # Each array's axis of stride 1; the pairs of arrays that overlap, each with whether the two are the same view; if
-# any are, for each integer that places elements, the first that has its value; and whether an output is large.
-# Every launch makes one, and a named tuple would take half a microsecond longer.
-Key = tuple[tuple[int | None, ...], tuple[tuple[int, int, bool], ...], tuple[int, ...], bool]
+# any are, for each integer that places elements, the first that has its value; whether an output is large; and
+# which of `Native._fitting` hold. Every launch makes one, and a named tuple would take half a microsecond longer.
+Key = tuple[tuple[int | None, ...], tuple[tuple[int, int, bool], ...], tuple[int, ...], bool, tuple[bool, ...]]
 _MOST_ATTEMPTS = 2  # with guesses
 REGROUPED_BYTES = 1 << 20  # of an array. A smaller one stays in the cache, where narrow tiles cost little
 _SHORT_ROW, _LARGE_TILE = 4096, 8192  # bytes
@@ -125,6 +126,23 @@ def _narrow_loads(steps: list[Step]) -> dict[object, int]:
     return loads
 
 
+def _fitting(steps: list[Step]) -> dict[Var, int]:
+    """In a kernel with a product, the sizes of arrays whose matrices are loaded whole, each with that of the tile.
+
+    Only if the two are known to be equal can a product read such a matrix from its array.
+    """
+    if not any(isinstance(step, Matmul) for step in steps):
+        return {}
+    loads = ((read.space, step.dst) for step in steps if isinstance(step, Map) for read in step.reads)
+    return {
+        size: most
+        for array, dst in loads
+        if isinstance(array, ArrayParam) and len(array.shape) > 2 and dst.tile
+        for size, most in zip(dst.shape, dst.tile.shape)
+        if isinstance(size, Var) and size in set(array.shape)
+    }
+
+
 def _sizes(key: Key | None, launch: Launch) -> Hashable:
     return key, launch.blocks, *[a.geometry if isinstance(a, HostArray) else repr(a) for a in launch.arguments]
 
@@ -144,6 +162,9 @@ class Native:
         steps = list(steps_in(*programs))
         narrow = _narrow_loads(steps) if Pass.REGROUP in self._passes and not needs_scheduler(programs) else {}
         self._narrow = [(k, narrow[param]) for k, param in self._arrays.items() if param in narrow]
+        fits = _fitting(steps) if Pass.FORWARD in self._passes else {}
+        axes = ((k, axis, size) for k, param in self._arrays.items() for axis, size in enumerate(param.shape))
+        self._fitting = [(k, axis, fits[size]) for k, axis, size in axes if size in fits]
         self._versions: dict[tuple[Key | None, tuple[Choice, ...]], Version] = {}
         self._for_any_sizes: dict[Key | None, Runner] = {}
         self._for_sizes = Recent[Runner]()
@@ -213,6 +234,7 @@ class Native:
     def _key(self, arguments: Sequence[Any]) -> Key:
         """Every launch pays for this, and plain loops start sooner than comprehensions."""
         units, overlaps, firsts, is_large = [], [], [], False
+        fits: tuple[bool, ...] = ()
         for k in self._strided:
             units.append(arguments[k].geometry.unit_axis)
         for k in self._written:
@@ -228,7 +250,9 @@ class Native:
                 if alike and self._placing:
                     numbers = [arguments[position] for position in self._placing]
                     firsts = [*map(numbers.index, numbers)]
-        return tuple(units), tuple(overlaps), tuple(firsts), is_large
+        for k, axis, size in self._fitting:
+            fits += (arguments[k].shape[axis] == size,)
+        return tuple(units), tuple(overlaps), tuple(firsts), is_large, fits
 
     @cached_property
     def _placing(self) -> dict[int, Var]:
@@ -247,7 +271,7 @@ class Native:
         return {} if all(p in own for p in placing.values() for own in needs) else placing
 
     def _setting(self, key: Key) -> Setting:
-        units, overlaps, firsts, is_large = key
+        units, overlaps, firsts, is_large, fits = key
         ones = frozenset(self._arrays[k].strides[axis] for k, axis in zip(self._strided, units) if axis)
         twins: dict[ArrayParam, ArrayParam] = {}
         for j, k, alike in overlaps:
@@ -258,4 +282,5 @@ class Native:
         equals = {numbers[k]: numbers[first] for k, first in enumerate(firsts) if first != k}
         overlapping |= {twins.get(array, array) for array in overlapping}
         passes = self._passes if is_large else self._passes - {Pass.STREAM}  # its code is slow to compile
-        return Setting(passes, ones, overlapping, twins, equals)
+        sizes = {self._arrays[k].shape[axis]: size for k, axis, size in compress(self._fitting, fits)}
+        return Setting(passes, ones, overlapping, twins, equals, sizes)

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field, replace
 
 from ptile.ir import steps
 from ptile.ir.access import Access, Axis
-from ptile.ir.expr import Value, Var
+from ptile.ir.analysis import variables_in
+from ptile.ir.expr import Value, Var, evaluated
 from ptile.ir.formulas import Formula
 from ptile.ir.program import Program
 from ptile.ir.tensor import ArrayParam
@@ -21,8 +22,8 @@ _VECTOR_SPACES = (TileType.Vec, SECOND_VEC)  # a vector core calls either of the
 
 @dataclass(frozen=True)
 class Setting:
-    """The facts about a launch's arrays that code is specialised for. Each new setting is compiled once; sizes are not
-    in it.
+    """The facts about a launch's arrays that code is specialised for. Each new setting is compiled once, so it has
+    only those `sizes` with which a part of an array just fills a tile.
 
     `unit_strides` are the strides that are 1. An `overlapping` array may share bytes with another, where one of the two
     is written, or with itself. `twins` gives, for an argument that repeats another exactly, that other one.
@@ -34,9 +35,12 @@ class Setting:
     overlapping: frozenset[ArrayParam] = frozenset()
     twins: Mapping[ArrayParam, ArrayParam] = field(default_factory=dict)
     equals: Mapping[Var, Var] = field(default_factory=dict)
+    sizes: Mapping[Var, int] = field(default_factory=dict)
 
     def specialised(self, access: Access) -> Access:
-        """The access, with what is known of its strides."""
+        """The access, with what is known of its strides and sizes."""
+        if self.sizes:
+            access = replace(access, rows=self._sized(access.rows), cols=self._sized(access.cols))
         if not isinstance(access.space, ArrayParam):
             return access
         array = self.twins.get(access.space, access.space)
@@ -49,6 +53,12 @@ class Setting:
             return replace(old, strides=strides, usually_dense=old.usually_dense and not sparse)
 
         return replace(access, space=array, rows=axis(access.rows), cols=axis(access.cols))
+
+    def _sized(self, axis: Axis) -> Axis:
+        def known(value: Value) -> Value:
+            return evaluated(self.sizes.get, value) if self.sizes.keys() >= set(variables_in(value)) else value
+
+        return replace(axis, count=known(axis.count), start=known(axis.start))
 
 
 class Sharing:
