@@ -12,8 +12,13 @@ from tests.support.common import assert_same, random
 @pytest.fixture
 def plans(monkeypatch):
     """Each plan that is made, or None where the calls were listed in vain."""
-    made, best_plan = [], regroup.best_plan
-    monkeypatch.setattr(regroup, "best_plan", lambda *given: made.append(best_plan(*given)) or made[-1])
+    made = []
+
+    def noting(plan):
+        return lambda *given: made.append(plan(*given)) or made[-1]
+
+    monkeypatch.setattr(regroup, "best_plan", noting(regroup.best_plan))
+    monkeypatch.setattr(regroup.CallJoiner, "plan", noting(regroup.CallJoiner.plan))
     return made
 
 
@@ -45,7 +50,7 @@ def test_a_plan_serves_for_other_floats_and_arrays_but_not_for_another_table(pla
 
 
 def test_small_arrays_get_no_plan_and_later_sizes_get_one_when_they_recur(plans, monkeypatch):
-    monkeypatch.setattr(regroup, "_EAGER_PLANS", 1)
+    monkeypatch.setattr(regroup, "_EAGER_WITH_TABLES", 1)
     kernel, counts = pt.kernel(scaled, sync="auto"), []
     for rows in (64, 256, 320, 384, 320, 320, 320):
         x, out = random((rows, 1024)), np.zeros((rows, 1024), np.float32)
@@ -142,7 +147,12 @@ def test_column_major_arrays_are_joined_along_their_columns(orders, plans):
     assert [plan.calls[:, SHAPE : SHAPE + 2].tolist() for plan in plans] == [[[16, 1024]] * 16] * (orders == "FFF")
 
 
-def test_a_long_list_of_calls_is_planned_when_its_size_recurs(plans):
+@pytest.mark.parametrize("is_direct", [False, True])
+def test_a_long_list_of_calls_is_planned_when_its_size_recurs_unless_the_survey_joins_them(
+    is_direct, plans, monkeypatch
+):
+    monkeypatch.setattr(regroup, "is_direct", lambda layout: is_direct)
+
     @pt.kernel(target="generic")
     def doubled(out, x):
         tile = pt.Tile(x.dtype, (1, 16))
@@ -157,7 +167,7 @@ def test_a_long_list_of_calls_is_planned_when_its_size_recurs(plans):
         doubled.run(out := np.zeros_like(x), x)
         assert_same(out, x * 2)
         counts.append(len(plans))
-    assert counts == [0, 0, 1, 1] and plans[0]
+    assert counts == [is_direct, is_direct, 1, 1] and plans[0]
 
 
 def test_a_float_that_faults_does_not_cost_its_size_the_plan(plans):

@@ -37,6 +37,8 @@ def offered(monkeypatch):
     answers, make = [], regroup.Regrouper.job
     monkeypatch.setattr(versions, "REGROUPED_BYTES", 0)
     monkeypatch.setattr(regroup, "_EAGER_PLANS", 1 << 30)
+    monkeypatch.setattr(regroup, "_EAGER_WITH_TABLES", 1 << 30)
+    monkeypatch.setattr(regroup, "_FEWEST_CALLS", 0)
 
     def job(*given):
         answers.append((made := make(*given)) is not None)

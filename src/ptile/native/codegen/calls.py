@@ -15,13 +15,14 @@ from ptile.ir.steps import ExpandedCall, Step
 from ptile.machine.dtypes import f64, i64
 from ptile.machine.layouts import round_up
 from ptile.native import frame
-from ptile.native.codegen import indexed_steps, matmul, pack_cache, products
+from ptile.native.codegen import formulas, indexed_steps, matmul, pack_cache, products
 from ptile.native.codegen.call_queue import CallQueue
 from ptile.native.codegen.entry import EntryFunction, StopSite
 from ptile.native.codegen.forms import Callee, Source, StepForm
 from ptile.native.codegen.ledger import LedgerWriter
-from ptile.native.codegen.llvm import LlvmFunction
+from ptile.native.codegen.llvm import LlvmFunction, element_type, vector_type
 from ptile.native.codegen.maps import MapWriter
+from ptile.native.codegen.math import legalised
 from ptile.native.codegen.matmul import TEMP
 from ptile.native.codegen.pack_cache import Shelved
 from ptile.native.codegen.prefetch import Predictors
@@ -29,7 +30,18 @@ from ptile.native.codegen.reductions import ReduceWriter
 from ptile.native.codegen.routine import Ahead, Routine
 from ptile.native.codegen.row_merge import COLUMNS, ROWS, RowMerger, widened
 from ptile.native.codegen.scalars import TYPES
-from ptile.native.tuning.steps import Expect, Forget, Hinted, Log, Prefetch, Recall, Remember, Skipped, identical
+from ptile.native.tuning.steps import (
+    Expect,
+    Forget,
+    Hinted,
+    Log,
+    Prefetch,
+    Recall,
+    Remember,
+    Skipped,
+    TableRead,
+    identical,
+)
 from ptile.runtime.buffers import HOST_CACHE_LINE
 
 _FRAME = "frame"  # the space of a variable's own slot
@@ -91,7 +103,10 @@ class RoutineCalls:
             cursor, *values = entry.values(issue, [step.cursor, *step.values])
             for position, value in enumerate(values):
                 self.code.set_word(self.code.op(f"inttoptr i64 {cursor} to ptr"), position, value)
+            self.code.available.clear()  # they may be words that were loaded
             entry.store(step.cursor, self.code.add(cursor, 8 * len(values)))
+        elif isinstance(step, TableRead) and step.reads[0].dtype.bits >= 8:
+            self._look_up(issue, step)
         elif isinstance(step, steps.Read):
             dtype = f64 if step.target.kind == "float" else i64
             with self._unless_rehearsing() if any(isinstance(a.space, str) for a in step.reads) else nullcontext():
@@ -122,6 +137,15 @@ class RoutineCalls:
 
     def _unless_rehearsing(self) -> AbstractContextManager[None]:
         return self.code.when(self.is_real()) if self.guesses else nullcontext()
+
+    def _look_up(self, issue: ExpandedCall, step: TableRead) -> None:
+        """Without a routine, as a kernel may do this for every tile."""
+        code, (element,) = self.code, step.reads
+        address = self._evaluated(issue, [element.repeat_row(1).repeat_col(1)])[0]
+        loaded = code.once(f"load {vector_type(element.dtype, 1)}, ptr {address}, align 1")
+        value = formulas.emit(code, legalised(step.value, code.cpu), 1, lambda _: loaded)
+        value = code.op(f"extractelement {vector_type(step.value.dtype, 1)} {value}, i32 0")
+        self.entry.store(step.target, value, element_type(step.value.dtype))
 
     def _hand_over_if(self, condition: str, issue: ExpandedCall, step: Step) -> None:
         """Stops for Python to carry out the step."""

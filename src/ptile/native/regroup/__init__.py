@@ -26,8 +26,9 @@ from ptile.ir.steps import Map, Read, Reduce
 from ptile.native import pool
 from ptile.native.engine import NativeCode
 from ptile.native.jobs import Job
-from ptile.native.regroup.plans import GroupPlan, PlanStyle, best_plan
-from ptile.native.regroup.records import is_recordable
+from ptile.native.regroup.joins import CallJoiner, is_direct
+from ptile.native.regroup.plans import LEAST_GAIN, GroupPlan, PlanStyle, best_plan
+from ptile.native.regroup.records import SHAPE, is_recordable
 from ptile.native.regroup.replay import replaying
 from ptile.native.regroup.survey import CallSurvey
 from ptile.native.regroup.transposing import row_major
@@ -36,13 +37,26 @@ from ptile.native.tuning.flow import INERT
 from ptile.native.tuning.steps import Hinted, Idle
 from ptile.passes.collection import without_collection
 from ptile.runtime.launch import Launch
+from ptile.runtime.recent import Recent
 
 _MOST_FORMS = 64  # each is a branch in the code that replays
+_MOST_JOINING = 64  # steps; the code that joins each would make a longer survey slow to compile
 _MOST_PLANS = 32
 _EAGER_PLANS = 16  # a plan costs a few launches, so after this many a size gets one only
 _PATIENCE = 3  # when it comes this often
-_MOST_READ = 4096  # bytes of an array that scalars are read from
+_EAGER_WITH_TABLES = 2  # as tables often change at every launch
+_MOST_READ = 4096  # bytes of a table whose plans are kept
+_FEWEST_CALLS = 1024  # that repay a plan in one launch
+_SURVEYED_PER_ROW = 3  # calls that are surveyed in the time that a narrow tile takes for each of its rows
 _LEAST_ROOM, _MOST_ROOM = 1 << 20, 64 << 20  # bytes for records. Between these, it goes by those of the arrays
+
+
+def _spans(launch: Launch) -> list[int]:
+    return [array.span[1] - array.span[0] for array in launch.arguments if isinstance(array, HostArray)]
+
+
+def _room(size: int) -> int:
+    return min(max(size, _LEAST_ROOM), _MOST_ROOM)
 
 
 class Regrouper:
@@ -56,7 +70,9 @@ class Regrouper:
         self._plans: dict[Hashable, GroupPlan | None] = {}
         self._launches: Counter[Hashable] = Counter()
         self._codes: dict[PlanStyle, NativeCode] = {}
-        self._planned = 0
+        self._planned, self._tries = 0, Recent[int]()
+        is_short = sum(isinstance(step, Hinted) for step in steps_in(tuned.program)) <= _MOST_JOINING
+        self._joiner = CallJoiner(survey.layout) if is_short and is_direct(survey.layout) else None
 
     @staticmethod
     def of(tuned: Tuned) -> Regrouper | None:
@@ -80,24 +96,27 @@ class Regrouper:
         for k in self._survey.deciding:  # every launch pays for this, and plain loops start sooner than comprehensions
             argument = launch.arguments[k]
             key.append(argument.geometry if isinstance(argument, HostArray) else repr(argument))
+        is_kept = True
         for k in self._tables:
-            if len(table := launch.arguments[k].bytes) > _MOST_READ:
-                return None
-            key.append(table.tobytes())
+            is_kept &= len(table := launch.arguments[k].bytes) <= _MOST_READ
+            key.append(is_kept and table.tobytes())
         try:
             coefficients = self._survey.coefficients.of(launch)
         except PtileError:
             return None
-        if (plan := self._plans.get(tuple(key)) or self._plan(tuple(key), launch)) is None:
-            return None
-        if min(threads := threads or pool.cores(), launch.blocks) > plan.most_threads:
+        sharing = min(threads := threads or pool.cores(), launch.blocks)
+        if is_kept:
+            plan = self._plans.get(tuple(key)) or self._plan(tuple(key), launch, sharing)
+        else:
+            plan = self._joined(launch, sharing)
+        if plan is None or sharing > plan.most_threads:
             return None
         tasks, arguments = plan.tasks(threads)
         code = self._codes.get(plan.style) or self._compiled(plan.style)
         replay = Launch(launch.program, (*launch.arguments, *coefficients, *arguments), len(tasks))
         return Job(code, replay, lasts=not self._tables, plan=plan)
 
-    def _plan(self, key: Hashable, launch: Launch) -> GroupPlan | None:
+    def _plan(self, key: Hashable, launch: Launch, sharing: int) -> GroupPlan | None:
         if key in self._plans:
             return self._plans.get(key)  # another thread may just have cleared them
         kept = sum(plan.calls.nbytes for plan in list(self._plans.values()) if plan)
@@ -105,17 +124,40 @@ class Regrouper:
             self._launches.clear()
             self._plans.clear()
         self._launches[key] += 1
+        if plan := self._joined(launch, sharing):
+            self._plans[key] = plan
+            return plan
         recurs = self._launches[key] >= _PATIENCE
-        if not recurs and (self._planned >= _EAGER_PLANS or self._launches[key] > 1):
+        if not recurs and (
+            self._planned >= (_EAGER_WITH_TABLES if self._tables else _EAGER_PLANS) or self._launches[key] > 1
+        ):
             return None
         self._planned += 1
         return self._new_plan(key, launch, recurs)
 
+    def _joined(self, launch: Launch, sharing: int) -> GroupPlan | None:
+        """The plan of a direct program. Among launches of about the same sizes, the tries get ever rarer while they
+        are in vain. With tables, a plan must pay at once, although only one of the threads that are `sharing` makes it.
+        """
+        if self._joiner is None:
+            return None
+        spans = _spans(launch)
+        kind = sharing, *map(int.bit_length, spans)
+        if self._tries.keep(kind, self._tries.get(kind, 0) + 1).bit_count() > 1:
+            return None
+        records, count = self._survey.records(launch, _room(sum(spans)), self._joiner)
+        if records is None or not 0 < LEAST_GAIN * len(records) <= count:
+            return None
+        if self._tables and (count < _FEWEST_CALLS or sharing > _SURVEYED_PER_ROW * records[0, SHAPE]):
+            return None
+        if plan := self._joiner.plan(records, PlanStyle(1, queued=bool(self._tables))):
+            self._tries.pop(kind, None)
+        return plan
+
     @without_collection()
     def _new_plan(self, key: Hashable, launch: Launch, recurs: bool) -> GroupPlan | None:
         """A list of calls that is too long for a first launch is tried again, with more room, if the size recurs."""
-        spans = sum(array.span[1] - array.span[0] for array in launch.arrays().values())
-        records = self._survey.records(launch, min(max(spans if recurs else spans // 2, _LEAST_ROOM), _MOST_ROOM))
+        records, _ = self._survey.records(launch, _room(sum(_spans(launch)) // (1 if recurs else 2)))
         plan = None if records is None else best_plan(records, self._survey.layout, self._axes)
         if recurs or records is not None:
             self._plans[key] = plan

@@ -17,12 +17,12 @@ from ptile.native.regroup.strands import Entangled, Strands
 
 SCRATCH = 2 << 20  # bytes for the tiles of a task. Whole rows of the arrays matter more than a fit in the second cache
 PADDING = 16  # columns, so that the rows of a tile do not all fall in the same sets of the cache
-_MOST_COLUMNS = 1 << 16
+MOST_COLUMNS = 1 << 16
 _LEAST_SHARED = 128  # lanes; a group is not cut narrower than this to give each thread a part
 _STACKED_BYTES = 1 << 14  # of an operand whose rows adjoin
 _SLICED_CALLS = 512  # about, in a task that goes through several short groups
 _PAGE = 4096  # bytes; the processor itself prefetches along one row in each
-_LEAST_GAIN = 2  # calls that become one, on average
+LEAST_GAIN = 2  # calls that become one, on average
 _SAMPLE = 1024  # calls
 _MOST_SCRATCH = 32 << 20  # bytes, for a plan without lanes
 _QUICK_ROW = 256  # bytes; tiles with shorter rows are slower than a plan by about as many times as they are shorter
@@ -36,12 +36,15 @@ class PlanStyle(NamedTuple):
 
     The calls of a plan that goes along a few rows at a time are very short, and quicker if their routines know their
     size. So `usual_columns` has the numbers of forms that get a second routine, each with the columns for that.
+
+    Its calls are `queued` if their addresses come from a table.
     """
 
     axis: int | None
     prefetches: bool = True
     usual_columns: tuple[tuple[int, int], ...] = ()
     scratch: int = SCRATCH
+    queued: bool = False
 
 
 class GroupPlan:
@@ -120,7 +123,7 @@ def _plan(records: Words, layout: RecordLayout, axis: int) -> GroupPlan | None:
     calls, before, begins = records[kept], widths.cumsum() - widths, sizes.cumsum() - sizes
     calls[:, layout.bases] = np.where(strands.in_array[kept], strands.base[kept], strands.slot[kept])
     calls[:, SHAPE + axis] = (before[is_last] - before[is_first]).repeat(sizes) + lanes[is_last.repeat(counts)]
-    width = min(SCRATCH // max(strands.lane_bytes, 1) - PADDING, _MOST_COLUMNS)
+    width = min(SCRATCH // max(strands.lane_bytes, 1) - PADDING, MOST_COLUMNS)
     if not axis:
         is_matrix = (strands.in_array & strands.is_wide)[kept]
         pitches, lengths = abs(strands.pitch[kept][is_matrix]), strands.length[kept][is_matrix]
@@ -133,7 +136,7 @@ def _plan(records: Words, layout: RecordLayout, axis: int) -> GroupPlan | None:
             in_order = aim_prefetches(calls, kept, groups, strands)
             return _sliced(calls, begins, prefetches=not (in_order and pitches.max() >= _PAGE))
         width = min(width, _STACKED_BYTES // int(pitches.max(initial=1)))
-    if len(kept) * _LEAST_GAIN > len(order) or width < _LEAST_GAIN * max(lanes.max(), SLICE):
+    if len(kept) * LEAST_GAIN > len(order) or width < LEAST_GAIN * max(lanes.max(), SLICE):
         return None
     turns = np.minimum.reduceat(beginnings, np.flatnonzero(is_first)).argsort()
     is_long = axis and calls[:, SHAPE + 1].max() * strands.size.max() >= _PAGE

@@ -5,21 +5,27 @@ operand, the distance between the rows of each, and the scalars of its formula. 
 """
 
 from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial, reduce
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ptile.ir.access import Access
-from ptile.ir.expr import Value, Var, same
-from ptile.ir.steps import Map, Reduce
+from ptile.ir.expr import Op, Value, Var, apply, same
+from ptile.ir.program import Assign, Body
+from ptile.ir.steps import ExpandedCall, Map, Reduce
 from ptile.ir.tensor import ArrayParam
-from ptile.native.tuning.steps import repeats
+from ptile.native.tuning.steps import Log, repeats
 
 Words = NDArray[np.int64]
 FORM, BLOCK, SHAPE = 0, 1, 2
 AHEAD = BLOCK  # a plan has no blocks. Its word there says how many bytes further on a call is to prefetch
+NEXT = BLOCK  # nor has a survey that joins calls. Its word there is the address of another record
 WORD = 8  # bytes
+LOG, CURSOR = Var("log"), Var("cursor")  # in a survey, the addresses of its first record and of its next
+BLANKS = 2  # records that a log starts with. They are the end and the head of the list that `NEXT` makes
 
 
 class CallForm(NamedTuple):
@@ -62,6 +68,26 @@ class RecordLayout:
                 if (axis and period_of(access)) or (moves[1] and keeps_layout and not same(access.cols.strides[0], 1)):
                     return False
         return True
+
+
+def plus(start: Value, *factors: Value) -> Value:
+    """`start` and a product. The survey has tested for overflow, so this does not."""
+    if any(same(factor, 0) for factor in factors):
+        return start
+    return apply("wadd", start, reduce(partial(apply, "wmul"), factors))
+
+
+def word(address: Value, position: int) -> Value:
+    """One of the words of the record at an address."""
+    return Op("word", (plus(address, WORD * position),), "int")
+
+
+def storing(model: ExpandedCall, address: Value, position: int, *values: Value) -> Body:
+    """Statements that set words of the record at an address."""
+    at = Var("at")
+    return Assign((at,), (plus(address, WORD * position),), location=None), replace(
+        model, checks=(), steps=(Log(at, values),)
+    )
 
 
 def works_by(step: Map | Reduce, axis: int) -> bool:

@@ -1,10 +1,9 @@
 """The program that carries out plans. Each of its blocks is a task, which reads records and makes their calls."""
 
 from dataclasses import replace
-from functools import partial, reduce
 
 from ptile.ir.access import Access, Axis
-from ptile.ir.expr import Op, Value, Var, all_of, apply, minimum, same
+from ptile.ir.expr import Value, Var, all_of, apply, minimum
 from ptile.ir.formulas import Formula
 from ptile.ir.program import BLOCK_IDX, Assign, Body, For, If, every
 from ptile.ir.steps import ExpandedCall, Map, Reach, Reduce
@@ -20,8 +19,10 @@ from ptile.native.regroup.records import (
     CallForm,
     RecordLayout,
     period_of,
+    plus,
     shape_of,
     varying_axes,
+    word,
 )
 from ptile.native.regroup.slices import SLICE
 from ptile.native.regroup.transposing import TransposedReduce, transposed
@@ -33,23 +34,12 @@ _CALLS, _TASKS, _WIDTH = Var("calls"), Var("tasks"), Var("width")
 _CALL, _FIRST, _LANES, _ROOM = Var("call"), Var("first lane"), Var("lanes"), Var("room")
 
 
-def _plus(start: Value, *factors: Value) -> Value:
-    """`start` and a product. The survey has tested for overflow, so this does not."""
-    if any(same(factor, 0) for factor in factors):
-        return start
-    return apply("wadd", start, reduce(partial(apply, "wmul"), factors))
-
-
-def _word(address: Value, position: int) -> Value:
-    return Op("word", (_plus(address, WORD * position),), "int")
-
-
 def replaying(tuned: Tuned, layout: RecordLayout, style: PlanStyle, coefficients: tuple[Var, ...]) -> Tuned:
     """The program for plans of one style. After the kernel's own arguments, it takes the coefficients, the addresses of
     the calls and of the tasks, and the width of a task.
     """
     program, axis, has_lanes = tuned.program, style.axis or 0, style.axis is not None
-    model, depth = replace(next(every(ExpandedCall, program)), checks=()), _word(_CALL, SHAPE + 1 - axis)
+    model, depth = replace(next(every(ExpandedCall, program)), checks=()), word(_CALL, SHAPE + 1 - axis)
 
     def call(form: CallForm, lanes: Value, depth: Value) -> Body:
         step = _widened(form, layout, style.axis, lanes, depth)
@@ -59,12 +49,13 @@ def replaying(tuned: Tuned, layout: RecordLayout, style: PlanStyle, coefficients
         ahead = tuple(access for access in (*step.reads, step.dst) if isinstance(access.space, ArrayParam))
         if isinstance(lanes, int) and isinstance(depth, int) and prefetches:
             fetches = [
-                Prefetch(a.space, _plus(a.base, _word(_CALL, AHEAD)), lanes * depth * a.dtype.bits // 8)
+                Prefetch(a.space, plus(a.base, word(_CALL, AHEAD)), lanes * depth * a.dtype.bits // 8)
                 for a in ahead
                 if isinstance(a.space, ArrayParam) and not (repeats(a.rows) or repeats(a.cols))
             ]
             return (replace(model, steps=(*fetches, Hinted(step, streams=form.streams))),)
-        return (replace(model, steps=(Hinted(step, ahead * prefetches, near=True, streams=form.streams),)),)
+        hints = Hinted(step, ahead * prefetches, near=True, streams=form.streams, queued=style.queued and prefetches)
+        return (replace(model, steps=(hints,)),)
 
     choice: Body = ()
     for number, form in reversed(list(enumerate(layout.forms, 1))):
@@ -73,17 +64,17 @@ def replaying(tuned: Tuned, layout: RecordLayout, style: PlanStyle, coefficients
         if usual := dict(style.usual_columns).get(number):
             rows = SLICE if has_lanes else _LANES
             body = (If(all_of(rows == _LANES, own == usual), call(form, rows, usual), body, location=None),)
-        choice = (If(_word(_CALL, FORM) == number, body, choice, location=None),) if choice else body
-    task, lanes = _plus(_TASKS, 3 * WORD, BLOCK_IDX), _word(_CALL, SHAPE + axis)
-    lanes = minimum(_WIDTH, _plus(lanes, -1, _FIRST)) if has_lanes else lanes
+        choice = (If(word(_CALL, FORM) == number, body, choice, location=None),) if choice else body
+    task, lanes = plus(_TASKS, 3 * WORD, BLOCK_IDX), word(_CALL, SHAPE + axis)
+    lanes = minimum(_WIDTH, plus(lanes, -1, _FIRST)) if has_lanes else lanes
     trip = (
-        Assign((_LANES, frame.FUEL), (lanes, _plus(frame.FUEL, -1, lanes, depth)), location=None),
+        Assign((_LANES, frame.FUEL), (lanes, plus(frame.FUEL, -1, lanes, depth)), location=None),
         If(_LANES > 0, choice, location=None),
     )
     body = (
         replace(model, steps=(Reach(TileType.Vec, style.scratch),)),
-        Assign((_FIRST, _ROOM), (_word(task, 2), _WIDTH + PADDING * axis), location=None),
-        For(_CALL, _CALLS + _word(task, 0), _CALLS + _word(task, 1), WORD * layout.words, trip, location=None),
+        Assign((_FIRST, _ROOM), (word(task, 2), _WIDTH + PADDING * axis), location=None),
+        For(_CALL, _CALLS + word(task, 0), _CALLS + word(task, 1), WORD * layout.words, trip, location=None),
     )
     params = *program.params, *coefficients, _CALLS, _TASKS, _WIDTH
     return Tuned(replace(program, params=params, body=body), tuned.setting, frozenset())
@@ -98,14 +89,14 @@ def _widened(form: CallForm, layout: RecordLayout, axis: int | None, lanes: Valu
 
     def moved(access: Access) -> Access:
         k, (is_tall, is_wide) = positions[access], varying_axes(step, access, axis)
-        base, pitch = _word(_CALL, layout.bases.start + k), access.rows.strides[0]
+        base, pitch = word(_CALL, layout.bases.start + k), access.rows.strides[0]
         space = access.space if isinstance(access.space, ArrayParam) else TileType.Vec
         if axis is None:
-            pitch, is_tall = _word(_CALL, layout.pitches.start + k), True
+            pitch, is_tall = word(_CALL, layout.pitches.start + k), True
             is_wide = access is step.dst or not repeats(access.cols)
         elif isinstance(space, ArrayParam):
-            pitch = pitch if isinstance(pitch, int) else _word(_CALL, layout.pitches.start + k)
-            base = _plus(base, access.dtype.bits // 8, int(is_wide) if axis else pitch, _FIRST)
+            pitch = pitch if isinstance(pitch, int) else word(_CALL, layout.pitches.start + k)
+            base = plus(base, access.dtype.bits // 8, int(is_wide) if axis else pitch, _FIRST)
         else:
             base, pitch = apply("wmul", base, _ROOM), _ROOM if axis else pitch if is_wide else 1
         rows, cols = (1 if access is step.dst and k == folded else count for k, count in enumerate(shape))
@@ -116,8 +107,8 @@ def _widened(form: CallForm, layout: RecordLayout, axis: int | None, lanes: Valu
     def recalled(node: Formula) -> Formula:
         if node.op != "scalar" or node.data not in words:
             return node
-        word = _word(_CALL, words[node.data])
-        return replace(node, data=apply("f64_from_bits", word) if node.data.kind == "float" else word)
+        bits = word(_CALL, words[node.data])
+        return replace(node, data=apply("f64_from_bits", bits) if node.data.kind == "float" else bits)
 
     words = {var: k for k, var in enumerate(form.scalars, layout.pitches.stop)}
     wide: Map | Reduce = with_formulas(with_accesses(step, moved), recalled)

@@ -25,6 +25,21 @@ def _need(*conditions: NDArray[np.bool_]) -> None:
         raise Entangled
 
 
+def lie_apart(start: Words, length: Words, rows: Words, pitches: Words) -> bool:
+    """Whether rectangles of an array are certain to share no byte. They come in the order of their starts, and
+    `pitches` are those of the ones with several rows. Each must start beside the last, or below all before it.
+    """
+    end = start + length
+    if not pitches.size:
+        return bool((end[:-1] <= start[1:]).all())
+    if (pitch := pitches[0]) <= 0 or (pitches != pitch).any():
+        return False
+    row = start // pitch
+    is_below = np.maximum.accumulate(row + rows)[:-1] <= row[1:]
+    is_beside = (row[:-1] == row[1:]) & (end[:-1] <= start[1:])
+    return bool((is_below | is_beside).all() and (end <= (row + 1) * pitch).all())
+
+
 class Strands:
     """The strands of some records, for lanes along `axis` if that is given.
 
@@ -91,15 +106,10 @@ class Strands:
     def _in_array(self, operands: Words, is_new: NDArray[np.bool_]) -> Words:
         places, again = np.flatnonzero(is_new), np.flatnonzero(~is_new)
         size, rows = self.size.take(operands), self.rows.take(operands)
-        pitches, start = self.pitch.take(operands)[rows > 1], self.base.take(operands[places])
-        _need(size[again] == size[again - 1], pitches == pitches[:1], pitches > 0)
-        end = start + np.maximum.reduceat(self.length.take(operands), places)
-        if pitches.size:  # each rectangle must start beside the last, or below all before it
-            row = start // pitches[0]
-            is_below = np.maximum.accumulate(row + np.maximum.reduceat(rows, places))[:-1] <= row[1:]
-            _need(is_below | ((row[:-1] == row[1:]) & (end[:-1] <= start[1:])), end <= (row + 1) * pitches[0])
-        else:
-            _need(end[:-1] <= start[1:])
+        length, height = (np.maximum.reduceat(part, places) for part in (self.length.take(operands), rows))
+        _need(size[again] == size[again - 1])
+        if not lie_apart(self.base.take(operands[places]), length, height, self.pitch.take(operands)[rows > 1]):
+            raise Entangled
         return np.stack([operands[again - 1], operands[again]])
 
     def _in_buffer(self, operands: Words, is_new: NDArray[np.bool_]) -> Words:

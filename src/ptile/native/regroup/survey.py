@@ -1,14 +1,12 @@
 """The survey: a program's scalar code alone, which writes a record of each call in place of making it."""
 
-from bisect import bisect_left
 from collections import Counter
 from collections.abc import Hashable, Iterator
 from dataclasses import replace
-from functools import cached_property
+from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ptile.errors import PtileError
 from ptile.ir.analysis import assignments, reachable, steps_in, variables_in
@@ -19,13 +17,30 @@ from ptile.ir.program import BLOCK_IDX, Assign, If, Program, Stmt, every, transf
 from ptile.ir.steps import ExpandedCall, Map, Reduce, Require
 from ptile.native.codegen.forms import StepForm
 from ptile.native.engine import NativeCode
-from ptile.native.regroup.records import BLOCK, FORM, SHAPE, WORD, CallForm, RecordLayout, shape_of
+from ptile.native.regroup.joins import ENDS, ENDS_BITS, CallJoiner
+from ptile.native.regroup.records import (
+    BLANKS,
+    BLOCK,
+    CURSOR,
+    FORM,
+    LOG,
+    NEXT,
+    SHAPE,
+    WORD,
+    CallForm,
+    RecordLayout,
+    Words,
+    plus,
+    shape_of,
+    storing,
+)
 from ptile.native.tuning import Tuned
 from ptile.native.tuning.flow import assigned_in
 from ptile.native.tuning.steps import Expect, Hinted, Log, Skipped, with_formulas
+from ptile.passes.collection import without_collection
 from ptile.runtime.launch import Launch
 
-_CURSOR, _LAST = Var("cursor"), Var("last record")
+_LAST, _COUNT = Var("last record"), Var("count")
 
 
 class Coefficients:
@@ -68,16 +83,19 @@ class Coefficients:
 
 
 class CallSurvey:
-    """Lists the calls of a tuned program. `deciding` has the positions of the arguments that the list depends on."""
+    """Lists the calls of a tuned program. `deciding` has the positions of the arguments that the list depends on.
+
+    In place of its shape, the first blank record of the log is given the end of the records and the number of calls.
+    """
 
     def __init__(self, tuned: Tuned) -> None:
-        program, self._setting = tuned.program, tuned.setting
+        self._tuned, program = tuned, tuned.program
+        self._codes: dict[CallJoiner | None, NativeCode] = {}
         self.coefficients = Coefficients(program)
         self._forms: dict[Hashable, tuple[int, CallForm]] = {}
         self._calls = {step: self._classified(step) for step in steps_in(program) if isinstance(step, Hinted)}
         self.layout = RecordLayout([form for _, form in self._forms.values()])
-        body = transform(program.body, self._surveying)
-        self._program = replace(program, params=(*program.params, _CURSOR, _LAST), body=body)
+        self._body = body = transform(program.body, partial(self._surveying, None))
         apart, values = set(self.coefficients.assigns), assignments(body)
         used = (var for stmt in walk(body) if stmt not in apart for var in variables_in(stmt))
         needed = reachable(used, lambda var: variables_in(tuple(values[var])))
@@ -106,14 +124,14 @@ class CallSurvey:
         is_coefficient = node.op == "scalar" and self.coefficients.variable_for(node.data) is not None
         return const(0, node.dtype) if is_coefficient else node
 
-    def _surveying(self, stmt: Stmt) -> Iterator[Stmt]:
+    def _surveying(self, joiner: CallJoiner | None, stmt: Stmt) -> Iterator[Stmt]:
         """Every check stays, and every scalar is still computed. What would spoil a plan fails a check too."""
         if not isinstance(stmt, ExpandedCall):
             yield stmt
             return
 
-        def needing(condition: Value, *steps: Log) -> ExpandedCall:
-            return replace(stmt, checks=(Require(condition, "operand", "", (), ""),), steps=steps)
+        def needing(condition: Value) -> ExpandedCall:
+            return replace(stmt, checks=(Require(condition, "operand", "", (), ""),), steps=())
 
         yield replace(stmt, steps=())
         for step in stmt.steps:
@@ -131,8 +149,13 @@ class CallSurvey:
                 assert isinstance(work, Map | Reduce)
                 if isinstance(work, Reduce):
                     yield needing(all_of(work.dst.shape[work.axis] == 1, work.length > 0))
-                (rows, cols), log = shape_of(work), Log(_CURSOR, self._record(work, *self._calls[step]))
-                yield If(all_of(rows > 0, cols > 0), (needing(_CURSOR <= _LAST, log),), location=stmt.location)
+                (rows, cols), (form, scalars) = shape_of(work), self._calls[step]
+                room, record = needing(CURSOR <= _LAST), self._record(work, form, scalars)
+                logging = (
+                    joiner.logging(room, form, record) if joiner else (replace(room, steps=(Log(CURSOR, record),)),)
+                )
+                counting = Assign((_COUNT,), (plus(_COUNT, 1),), location=None)
+                yield If(all_of(rows > 0, cols > 0), (*logging, counting), location=stmt.location)
 
     def _record(self, step: Map | Reduce, form: int, scalars: list[Value]) -> tuple[Value, ...]:
         layout = self.layout
@@ -144,16 +167,31 @@ class CallSurvey:
             words[k] = apply("f64_bits", value) if kind_of(value) == "float" else value
         return tuple(cast(word, "int") for word in words)
 
-    @cached_property
-    def _code(self) -> NativeCode:
-        return NativeCode(Tuned(self._program, self._setting, frozenset()))
+    @without_collection()
+    def _compiled(self, joiner: CallJoiner | None) -> NativeCode:
+        program, body = self._tuned.program, self._body
+        model = next(every(ExpandedCall, program))
+        if joiner:
+            body = tuple(joiner.around(transform(program.body, partial(self._surveying, joiner)), model))
+        params = *program.params, LOG, CURSOR, _LAST, _COUNT, ENDS
+        program = replace(program, params=params, body=(*body, *storing(model, LOG, SHAPE, CURSOR, _COUNT)))
+        self._codes[joiner] = code = NativeCode(Tuned(program, self._tuned.setting, frozenset()))
+        return code
 
-    def records(self, launch: Launch, most_bytes: int) -> NDArray[np.int64] | None:
-        """A row for each call, in the order of one thread. None if the launch has a fault, or too many calls."""
-        log = np.zeros((most_bytes // (WORD * self.layout.words) + 1, self.layout.words), np.int64)
-        bounds = address_of(log), address_of(log[-1])
+    def records(self, launch: Launch, most_bytes: int, joiner: CallJoiner | None = None) -> tuple[Words | None, int]:
+        """A row for each call, in the order of one thread, unless a joiner makes fewer; and the number of calls.
+
+        There are none if the launch has a fault, or if they would take too many bytes.
+        """
+        size = WORD * self.layout.words
+        log = np.empty((BLANKS + most_bytes // size + 1, self.layout.words), np.int64)
+        start, ends = address_of(log), np.zeros(1 << ENDS_BITS if joiner else 1, np.int64)
+        log[:BLANKS], log[:BLANKS, NEXT] = -1, start
+        arguments = *launch.arguments, start, start + BLANKS * size, start + log.nbytes - size, 0, address_of(ends)
+        code = self._codes.get(joiner) or self._compiled(joiner)
         try:
-            self._code.run(Launch(self._program, (*launch.arguments, *bounds), launch.blocks), threads=1)
+            code.run(Launch(launch.program, arguments, launch.blocks), threads=1)
         except PtileError:
-            return None
-        return log[: bisect_left(log[:, FORM], True, key=lambda form: form == 0)]
+            return None, 0
+        end, count = log[0, SHAPE : SHAPE + 2].tolist()
+        return log[BLANKS : (end - start) // size], count

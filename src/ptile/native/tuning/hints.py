@@ -17,7 +17,7 @@ from ptile.native.tuning.assumptions import Sharing
 from ptile.native.tuning.flow import COMPUTING, FlowEvent
 from ptile.native.tuning.forward import operations
 from ptile.native.tuning.links import can_link
-from ptile.native.tuning.steps import Hinted, Idle, Lookup, repeats
+from ptile.native.tuning.steps import Hinted, Idle, TableRead, repeats
 from ptile.native.tuning.switches import Pass, Passes
 from ptile.runtime.processor import cache_sizes
 
@@ -32,7 +32,7 @@ def add_hints(events: list[FlowEvent], sharing: Sharing, passes: Passes) -> None
     slow = {event.loops[:depth] for event in working if _is_long(event.step) for depth in range(len(event.loops) + 1)}
     for event in working:
         if isinstance(step := event.step, steps.Read) and all(map(sharing.is_steady, step.reads)):
-            event.step = Lookup(step.target, step.value)
+            event.step = TableRead(step.target, step.value)
     queued = Pass.PREFETCH in passes and _can_queue([event.step for event in working])
     for event in working:
         if isinstance(step := event.step, COMPUTING):
@@ -50,8 +50,8 @@ def add_hints(events: list[FlowEvent], sharing: Sharing, passes: Passes) -> None
 
 def _can_queue(work: list[steps.Step | None]) -> bool:
     """Whether the scalar code goes through a table, and never needs a result of the work."""
-    entries = (read.base for step in work if isinstance(step, Lookup) for read in step.reads)
-    is_plain = all(type(step) in (steps.Map, steps.Reduce, Lookup) for step in work)
+    entries = (read.base for step in work if isinstance(step, TableRead) for read in step.reads)
+    is_plain = all(type(step) in (steps.Map, steps.Reduce, TableRead) for step in work)
     return is_plain and any(isinstance(entry, Expr) for entry in entries)
 
 

@@ -45,7 +45,7 @@ class Hinted(Step):
     queued: bool = False
 
 
-class Lookup(Read):
+class TableRead(Read):
     """A read from a *table*, which is an array that no one writes during the launch. Other work may pass it."""
 
 
