@@ -8,7 +8,7 @@ Every sum runs over K in order, so the deep product gives the same bits. Nothing
 operands are never written, a stretch has no other work, and after a fault no one reads the accumulator.
 """
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import replace
 from math import prod
 from typing import Any
@@ -24,6 +24,14 @@ from ptile.native.codegen.matmul import JoinedMatmul
 from ptile.native.tuning.flow import assigned_in
 from ptile.native.tuning.links import adds_in_place, link_depth, most_links, with_depth_axes
 from ptile.native.tuning.steps import Hinted, Skipped, with_accesses, with_formulas
+
+
+def _assigning(values: Mapping[Var, Value]) -> Assign:
+    return Assign(tuple(values), tuple(values.values()), location=None)
+
+
+def _bytes(access: Access) -> int:
+    return access.dtype.bits // 8
 
 
 def _link(step: Matmul) -> Matmul:
@@ -73,16 +81,11 @@ class ProductChain:
         self._accumulates = Var("accumulates", "bool")
         self._loads = {k: a for k, a in enumerate(self._operands) if isinstance(a, Access) and a is not link.dst}
         self._jumps, self._expected = ({k: Var(name) for k in self._loads} for name in ("jump", "expected"))
+        self.clear = _assigning({self._depth: 0, self._room: 0, self._accumulates: True})
         step = self._deep_product()
-        whole = Hinted(
-            step, step.reads * bool(hints.ahead), True, steady=step.reads * bool(hints.steady), thin=hints.thin
-        )
-        self.clear = Assign((self._depth, self._room, self._accumulates), (0, 0, True), location=issue.location)
-        self.finish = If(
-            any_of(self._depth > 0, negate(self._accumulates)),
-            (replace(issue, checks=(), steps=(whole,)),),
-            location=issue.location,
-        )
+        ahead, steady = (step.reads if wanted else () for wanted in (hints.ahead, hints.steady))
+        call = replace(issue, checks=(), steps=(Hinted(step, ahead, near=True, steady=steady, thin=hints.thin),))
+        self.finish = If(any_of(self._depth > 0, negate(self._accumulates)), (call,), location=None)
 
     def _deep_product(self) -> Matmul:
         """The waiting product. The jump is one more level of each load's axis along K."""
@@ -96,10 +99,8 @@ class ProductChain:
 
         def deep(access: Access, axis: Axis) -> Axis:
             jump = next(var for k, var in self._jumps.items() if self._first[k] is access.base)
-            strides = (*axis.strides, jump // (access.dtype.bits // 8))
-            return replace(
-                axis, count=self._depth, strides=strides, sizes=(*axis.sizes, axis.count // prod(axis.sizes))
-            )
+            strides, sizes = (*axis.strides, jump // _bytes(access)), (*axis.sizes, axis.count // prod(axis.sizes))
+            return replace(axis, count=self._depth, strides=strides, sizes=sizes)
 
         link, (rows, _, cols) = self._link, self._link.most
         step = with_accesses(link, lambda a: replace(a, base=held(a), rows=held_axis(a.rows), cols=held_axis(a.cols)))
@@ -111,32 +112,28 @@ class ProductChain:
     def add(self, issue: ExpandedCall, step: Matmul) -> Body:
         """The statements that take the place of a link."""
         values = [each.base if isinstance(each, Access) else each for each in StepForm(_link(step)).operands]
-        location, all_room = issue.location, most_links(self._link) - 1
+        all_room = most_links(self._link) - 1
 
         def note(depth: Value, room: Value) -> Assign:
-            expected = [apply("wadd", values[k], jump) for k, jump in self._jumps.items()]
-            room = select(step.depth == self._link.depth, room, 0)
-            return Assign(
-                (self._depth, self._room, *self._expected.values()), (depth, room, *expected), location=location
+            expected = {var: apply("wadd", values[k], self._jumps[k]) for k, var in self._expected.items()}
+            return _assigning(
+                {self._depth: depth, self._room: select(step.depth == self._link.depth, room, 0), **expected}
             )
 
-        begin: Body = (
-            Assign((self._accumulates, *self._first), (step.start is not None, *values), location=location),
-            note(step.depth, all_room),
-        )
+        first = _assigning({self._accumulates: step.start is not None, **dict(zip(self._first, values))})
+        begin = self.finish, first, note(step.depth, all_room)
         if not adds_in_place(step):
-            fill = replace(issue, checks=(), steps=() if step.start is None else (Map(step.dst, step.start),))
-            return self.finish, fill, *begin
+            return *begin, replace(issue, checks=(), steps=() if step.start is None else (Map(step.dst, step.start),))
         others = [k for k, value in enumerate(values) if k not in self._loads and isinstance(value, Expr)]
         is_alike = all_of(step.depth > 0, *(values[k] == self._first[k] for k in others))
         is_expected = all_of(self._room > 0, is_alike, *(values[k] == var for k, var in self._expected.items()))
         jumps = {k: apply("wsub", values[k], self._first[k]) for k in self._loads}
-        are_whole = (jumps[k] % (access.dtype.bits // 8) == 0 for k, access in self._loads.items())
+        is_second = all_of(
+            self._room == all_room, is_alike, *(jumps[k] % _bytes(a) == 0 for k, a in self._loads.items())
+        )
+        learn = _assigning({var: jumps[k] for k, var in self._jumps.items()})
         extend = note(apply("wadd", self._depth, step.depth), apply("wsub", self._room, 1))
-        learn = Assign(tuple(self._jumps.values()), tuple(jumps.values()), location=location)
-        is_second = all_of(self._room == all_room, is_alike, *are_whole)
-        otherwise = If(is_second, (learn, extend), (self.finish, *begin), location=location)
-        return (If(is_expected, (extend,), (otherwise,), location=location),)
+        return (If(is_expected, (extend,), (If(is_second, (learn, extend), begin, location=None),), location=None),)
 
 
 def _for_whole_tiles(loop: Stmt) -> Stmt:
@@ -151,16 +148,11 @@ def _for_whole_tiles(loop: Stmt) -> Stmt:
     products = [step.step for step in steps_in(body) if isinstance(step, Hinted) and isinstance(step.step, Matmul)]
     sizes = (zip((step.dst.rows.count, step.depth, step.dst.cols.count), step.most) for step in products)
     whole = {size: most for pairs in sizes for size, most in pairs if isinstance(size, Var)}
-    if whole and not any(isinstance(stmt, For | While) for stmt in walk(body)):
-        start = max(
-            (k for k, stmt in enumerate(body, 1) if not whole.keys().isdisjoint(assigned_in((stmt,)))), default=0
-        )
-        is_whole, known = (
-            all_of(*(size == most for size, most in whole.items())),
-            Assign(tuple(whole), tuple(whole.values()), location=None),
-        )
-        loop = replace(loop, body=(*body[:start], If(is_whole, (known, *body[start:]), body[start:], location=None)))
-    return loop
+    if not whole or any(isinstance(stmt, For | While) for stmt in walk(body)):
+        return loop
+    start = max((k for k, stmt in enumerate(body, 1) if whole.keys() & set(assigned_in((stmt,)))), default=0)
+    is_whole, rest = all_of(*(size == most for size, most in whole.items())), body[start:]
+    return replace(loop, body=(*body[:start], If(is_whole, (_assigning(whole), *rest), rest, location=None)))
 
 
 def without_work(stretch: Body) -> Body:

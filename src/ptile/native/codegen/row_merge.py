@@ -13,7 +13,7 @@ from itertools import chain, pairwise
 
 from ptile.ir.access import Access
 from ptile.ir.expr import Var, same
-from ptile.ir.program import Body, If, Stmt, bodies, walk
+from ptile.ir.program import Body, If, Stmt, bodies
 from ptile.ir.steps import ExpandedCall, Map, Matmul
 from ptile.ir.tensor import ArrayParam
 from ptile.native.codegen.chains import cases_of, chain_key, known_span
@@ -70,12 +70,15 @@ class Stretches:
             runs[-1][1].update(work)
         for run, work in runs:
             model = next(iter(work.values())) if work and _go_together(work) else None
-            yield tuple(run), model if model and self._repeats(tuple(run)) else None
+            yield tuple(run), model if model and self._most_steps(tuple(run)) > 1 else None
 
-    def _repeats(self, body: Body) -> bool:
-        """Whether it may do more than one step."""
-        working = [stmt for stmt in walk(body) if self._work_of(stmt) and not isinstance(stmt, If)]
-        return len(working) > 1
+    def _most_steps(self, body: Body) -> int:
+        """How many steps one pass through it may do. A loop counts as two."""
+        return sum(
+            max(map(self._most_steps, bodies(stmt))) if isinstance(stmt, If) else 2 if bodies(stmt) else 1
+            for stmt in body
+            if self._work_of(stmt)
+        )
 
 
 def _go_together(work: dict[Hashable, Hinted | None]) -> bool:
