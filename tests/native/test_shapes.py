@@ -5,6 +5,7 @@ import pytest
 
 import ptile as pt
 from ptile.ir.analysis import steps_in
+from ptile.ir.steps import Matmul
 from ptile.native import jit, versions
 from ptile.native.tuning.steps import Hinted
 from tests.support.common import assert_same, random
@@ -66,6 +67,33 @@ def test_a_guess_is_tested_again_if_the_path_depends_on_an_argument(compiled):
     table[0] = 0
     by_table.run(out, x, table)
     assert out[0, 32] == 8 and len(compiled) == 2
+
+
+@pytest.mark.parametrize("change", ["next block", "grows"])
+def test_the_ledger_trusts_no_hint_that_is_out_of_date(change, compiled):
+    """The second tile lies in the lower rows of the first. Both have hints by the time that something changes."""
+
+    @pt.kernel(target="generic")
+    def ring(out, x):
+        tile = pt.Tile(x.dtype, (16, 8), addr=0)
+
+        def place(number, rows=8):
+            pt.tassign(tile, 384 + number % 2 * 256)
+            pt.set_valid(tile, rows, 8)
+
+        for number in range(-1, 8):
+            place(number + 1, 16 if change == "grows" and number == 5 else 8)
+            if not (change == "next block" and pt.block_idx() == 1 and number == 0):
+                pt.tload(tile, x[8 * number + 8 : 8 * number + 8 + tile.valid[0], :8])
+            if number >= 0:
+                place(number)
+                pt.tstore(out[pt.block_idx(), 8 * number : 8 * number + 8, :8], tile)
+
+    x, (got, want) = random((96, 8)), np.zeros((2, 2, 64, 8), np.float32)
+    ring.run(got, x, blocks=2, threads=1)
+    ring.run(want, x, blocks=2, engine="reference")
+    assert_same(got, want)
+    assert len(compiled) == 2, "one version with the guess, which fails, and one without"
 
 
 def test_a_tile_that_one_inner_loop_fills_and_another_stores_stays(compiled):
@@ -134,3 +162,25 @@ def test_an_edit_of_the_scalar_code_compiles_only_the_driver(monkeypatch, tmp_pa
         edited.run(np.zeros_like(x), x, addend)
         counts.append(len(list(tmp_path.iterdir())))
     assert counts[1] == counts[0] + 1 > 2
+
+
+def test_the_matrices_of_a_batch_are_read_from_their_arrays_if_they_fill_their_tiles(compiled):
+    @pt.kernel(sync="auto")
+    def batched(c, a, b):
+        staged = [pt.Tile(a.dtype, (16, 16), loc="Mat") for _ in range(2)]
+        left, right = pt.Tile(a.dtype, (16, 16), loc="Left"), pt.Tile(a.dtype, (16, 16), loc="Right")
+        acc = pt.Tile(c.dtype, (16, 16), loc="Acc")
+        for number in range(a.shape[0]):
+            pt.tload(staged[0], a[number])
+            pt.tload(staged[1], b[number])
+            pt.tmov(left, staged[0])
+            pt.tmov(right, staged[1])
+            pt.tmatmul(acc, left, right)
+            pt.tstore(c[number], acc)
+
+    (a, b), c = random((2, 3, 16, 16), np.int8).astype(np.float16), np.zeros((3, 16, 16), np.float32)
+    for depth in (16, 9, 16):
+        batched.run(c, a[..., :depth], b)
+        assert_same(c, np.matmul(a[..., :depth], b[:, :depth], dtype=np.float32))
+    products = [step for steps in compiled for step in steps if isinstance(step, Matmul)]
+    assert [[access.space.name for access in step.reads] for step in products] == [["a", "b"], ["Mat", "b"]]

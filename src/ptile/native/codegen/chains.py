@@ -125,7 +125,7 @@ class ProductChain:
         if not adds_in_place(step):
             return *begin, replace(issue, checks=(), steps=() if step.start is None else (Map(step.dst, step.start),))
         others = [k for k, value in enumerate(values) if k not in self._loads and isinstance(value, Expr)]
-        is_alike = all_of(step.depth > 0, *(values[k] == self._first[k] for k in others))
+        is_alike = all_of(*(values[k] == self._first[k] for k in others))
         is_expected = all_of(self._room > 0, is_alike, *(values[k] == var for k, var in self._expected.items()))
         jumps = {k: apply("wsub", values[k], self._first[k]) for k in self._loads}
         is_second = all_of(
