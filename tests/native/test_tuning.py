@@ -52,6 +52,21 @@ def test_only_a_large_output_gets_code_that_streams(remaining, monkeypatch):
         assert_same(out, x + 2)
 
 
+def test_a_load_that_takes_its_rows_from_the_array_is_skipped_if_they_fill_the_tile(remaining):
+    def kernel(out, x):
+        tile = pt.Tile(pt.f32, (16, 64))
+        pt.texpands(tile, 7)
+        for i in range(x.shape[0]):
+            pt.tload(tile, x[i])
+            pt.tstore(out[i], tile)
+
+    for rows, left in ((16, "tstore"), (12, "texpands tload tstore")):
+        x, (out, want) = random((3, rows, 64)), np.full((2, 3, 16, 64), 7, np.float32)
+        want[:, :rows] = x
+        assert names(remaining(kernel, out, x, target="a5")) == left
+        assert_same(out, want)
+
+
 def test_arguments_that_overlap_keep_their_tile(remaining):
     memory = random((65, 128))
     want = memory[:64] + 2

@@ -127,12 +127,10 @@ def _narrow_loads(steps: list[Step]) -> dict[object, int]:
 
 
 def _fitting(steps: list[Step]) -> dict[Var, int]:
-    """In a kernel with a product, the sizes of arrays whose matrices are loaded whole, each with that of the tile.
+    """The sizes of arrays whose matrices are loaded whole, each with that of the tile.
 
-    Only if the two are known to be equal can a product read such a matrix from its array.
+    Some loads take their size from the array. Only if the two are known to be equal can the tile's readers skip it.
     """
-    if not any(isinstance(step, Matmul) for step in steps):
-        return {}
     loads = ((read.space, step.dst) for step in steps if isinstance(step, Map) for read in step.reads)
     return {
         size: most
