@@ -1,7 +1,8 @@
 """Prefetching for a program that looks its addresses up in tables, where no predictor can guess them.
 
-The driver runs ahead of its work. A small call is not made at once: its operands are prefetched, and it waits in a
-queue while the driver finds the next few. Calls are made in their own order, and all are made before the code stops.
+The driver runs ahead of its work. A call is not made at once: its operands are prefetched, and it waits in a queue
+while the driver finds the next few. Of a large operand only the start is prefetched, and its call first empties the
+queue. Calls are made in their own order, and all are made before the code stops.
 """
 
 from collections.abc import Iterator
@@ -15,6 +16,7 @@ from ptile.native.codegen.routine import Extent, Routine
 from ptile.runtime.buffers import HOST_CACHE_LINE
 
 _LENGTH = 16  # calls; they must take about as long as memory does to answer
+_START = 1024  # bytes of a large operand
 _UNROLLED = 4
 
 
@@ -27,13 +29,18 @@ class CallQueue:
 
     def __init__(self, entry: EntryFunction, make: Maker) -> None:
         self._module, self._layout, self._make = entry.code.module, entry.layout, make
-        self._first = entry.layout.reserve(1 + _LENGTH)
+        self._first, self._is_long = entry.layout.reserve(1 + _LENGTH), entry.layout.reserve(1)
         self._flushing = self._write_flush()
         self.flush = f"call fastcc void {self._flushing}(ptr %frame)"
 
     def add(self, code: LlvmFunction, frame: str, callee: Callee, values: list[str]) -> None:
         name = self._module.shared((self, callee.name, callee.is_atomic), lambda: self._write_add(callee))
         code.invoke(name, ("ptr", frame), *zip(callee.kinds, values, strict=True))
+
+    def end_block(self, code: LlvmFunction) -> None:
+        """A thread that took another block before it made a large call would keep that block from an idle one."""
+        with code.when(code.compare("ne", code.word("%frame", self._is_long), 0)):
+            code.do(self.flush)
 
     def _replace_oldest(self, code: Routine, frame: str, maker: str) -> str:
         """Makes the oldest call, and gives its position to a new one."""
@@ -50,6 +57,7 @@ class CallQueue:
         frame = code.parameter("ptr", 0)
         with code.loop(0, _LENGTH):
             self._replace_oldest(code, frame, "null")
+        code.set_word(frame, self._is_long, 0)
         return code.finish()
 
     def _write_add(self, callee: Callee) -> str:
@@ -70,31 +78,33 @@ class CallQueue:
         operands = [(a, value) for a, value in given if isinstance(a, Access) and isinstance(a.space, ArrayParam)]
         streams = next((value for source, value in given if source is callee.hints.streams is not False), None)
 
-        def later() -> None:
-            for access, address in operands:
-                is_streamed = streams if access is callee.step.writes[0] else None
-                _prefetch(code, Extent.of(code, access), address, is_streamed)
-            kept = arguments(code, frame, self._replace_oldest(code, frame, maker.finish()))
-            for k, (kind, value) in enumerate(zip(callee.kinds, values)):
-                code.set_word(kept, k, value, kind)
-
-        def now() -> None:
+        extents = [Extent.of(code, access) for access, _ in operands]
+        is_small = code.all(["true", *(extent.is_small for extent in extents)])
+        for (access, address), extent in zip(operands, extents):
+            _prefetch(code, extent, address, streams if access is callee.step.writes[0] else None)
+        with code.when(code.op(f"xor i1 {is_small}, true")):
             code.invoke(self._flushing, ("ptr", frame))
-            self._make(code, frame, callee, values)
-
-        code.either(code.all(["true", *(Extent.of(code, a).is_small for a, _ in operands)]), later, now)
+            code.set_word(frame, self._is_long, 1)
+        kept = arguments(code, frame, self._replace_oldest(code, frame, maker.finish()))
+        for k, (kind, value) in enumerate(zip(callee.kinds, values)):
+            code.set_word(kept, k, value, kind)
         assert len(code.parameters) == 1 + count  # the callee takes the sizes of its operands too
         return code.finish()
 
 
 def _prefetch(code: Routine, extent: Extent, address: str, is_streamed: str | None) -> None:
     """Of a run that is streamed, only the lines at its ends pass through the cache."""
-    length = code.select(is_streamed, 1, extent.length) if is_streamed else extent.length
-    for run in _counting(code, extent.runs, 1):
+    runs, length = extent.runs, extent.length
+    if extent.is_small != "true":
+        runs, length = (
+            code.select(extent.is_small, runs, 1),
+            code.select(extent.is_small, length, code.minimum(length, _START)),
+        )
+    for run in _counting(code, runs, 1):
         start = code.offset(address, code.mul(run, extent.pitch))
-        for line in _counting(code, length, HOST_CACHE_LINE):
+        for line in _counting(code, code.select(is_streamed, 1, length) if is_streamed else length, HOST_CACHE_LINE):
             code.prefetch(code.offset(start, line))
-        code.prefetch(code.offset(start, code.sub(extent.length, 1)))
+        code.prefetch(code.offset(start, code.sub(length, 1)))
 
 
 def _counting(code: Routine, stop: Int, step: int) -> Iterator[Int]:

@@ -73,15 +73,15 @@ class RoutineCalls:
         if self.code.cpu.is_x86 and any(isinstance(step, Hinted) and step.streams is not False for step in every):
             self.code.module.declare("llvm.x86.sse.sfence", "void", [])  # streamed stores are not ordered without it
             entry.before_leaving.append("call void @llvm.x86.sse.sfence()")
-        self._queue: CallQueue | None = None
+        self.queue: CallQueue | None = None
         if any(isinstance(step, Hinted) and step.queued for step in every):
-            self._queue = CallQueue(entry, self._make)
-            entry.before_leaving.append(self._queue.flush)
+            self.queue = CallQueue(entry, self._make)
+            entry.before_leaving.append(self.queue.flush)
 
     def catch_up(self) -> None:
         """Makes the calls that wait in the queue, before the driver itself touches what they may."""
-        if self._queue:
-            self.code.do(self._queue.flush)
+        if self.queue:
+            self.code.do(self.queue.flush)
 
     def step(self, issue: ExpandedCall, step: Step) -> None:
         entry, hints = self.entry, step if isinstance(step, Hinted) else Hinted(step)
@@ -280,7 +280,7 @@ class RoutineCalls:
 
     def _invoke_from(self, code: LlvmFunction, slots: str, callee: Callee, values: list[str]) -> None:
         """In any function that has the frame."""
-        (self._queue.add if self._queue and callee.hints.queued else self._make)(code, slots, callee, values)
+        (self.queue.add if self.queue and callee.hints.queued else self._make)(code, slots, callee, values)
 
     def _make(self, code: LlvmFunction, slots: str, callee: Callee, values: list[str]) -> None:
         """Vector adds under one lock are far faster than an atomic operation on each element."""

@@ -80,6 +80,8 @@ class Driver:
         for ledger in self.calls.ledgers.values():
             ledger.clear()
         self._body(program.body)
+        if self.calls.queue:
+            self.calls.queue.end_block(code)
         code.jump("start")
         self.entry.enter("done")
 

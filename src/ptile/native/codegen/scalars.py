@@ -126,25 +126,44 @@ class ScalarEmitter:
         return code.op(forms[name]), NEVER
 
     def _divide(self, node: Op, a: str, b: str) -> tuple[str, str]:
-        code, divisor, fault = self.code, constant(node.args[1]), NEVER
+        code, divisor = self.code, constant(node.args[1])
         floors = node.name in ("floordiv", "mod")
         if floors and isinstance(divisor, int) and divisor > 0 and divisor.bit_count() == 1:
             shift = divisor.bit_length() - 1
             return code.op(f"and i64 {a}, {divisor - 1}" if node.name == "mod" else f"ashr i64 {a}, {shift}"), NEVER
-        if divisor is None or divisor in (0, -1):  # both would raise SIGFPE
-            zero, wraps = (
-                code.compare("eq", b, 0),
-                code.all([code.compare("eq", a, INT_MIN), code.compare("eq", b, -1)]),
-            )
-            b = code.select(self.either(zero, wraps), 1, b)
-            fault = zero if node.name.endswith("mod") else self.either(zero, wraps)
+        if divisor is not None and divisor not in (0, -1):  # both would raise SIGFPE
+            return self._divided(a, b, floors)[node.name.endswith("mod")], NEVER
+        keys = [f"{part} of {a} over {b}, {floors}" for part in ("quotient", "rest", "fault")]
+        if keys[0] not in code.available:
+            results = self._divided_by_any(a, b, floors)
+            code.available |= zip(keys, results)
+        quotient, rest, fault = (code.available[key] for key in keys)
+        return (rest, code.compare("eq", b, 0)) if node.name.endswith("mod") else (quotient, fault)
+
+    def _divided(self, a: str, b: str, floors: bool) -> tuple[str, str]:
+        code = self.code
         quotient, rest = code.op(f"sdiv i64 {a}, {b}"), code.op(f"srem i64 {a}, {b}")
         if not floors:
-            return rest if node.name == "truncmod" else quotient, fault
+            return quotient, rest
         down = code.all([code.compare("ne", rest, 0), code.compare("slt", code.op(f"xor i64 {rest}, {b}"), 0)])
-        if node.name == "mod":
-            return code.select(down, code.add(rest, b), rest), fault
-        return code.select(down, code.add(quotient, -1), quotient), fault
+        return code.select(down, code.add(quotient, -1), quotient), code.select(down, code.add(rest, b), rest)
+
+    def _divided_by_any(self, a: str, b: str, floors: bool) -> list[str]:
+        """With the quotient's fault flag. The numbers of tiles are small and positive, which takes a third the time."""
+        code, arms = self.code, []
+
+        def small() -> None:
+            operands = ", ".join(code.op(f"trunc i64 {n} to i32") for n in (a, b))
+            results = (code.op(f"zext i32 {code.op(f'{name} i32 {operands}')} to i64") for name in ("udiv", "urem"))
+            arms.append([f"[{value}, %{code.block}]" for value in (*results, NEVER)])
+
+        def large() -> None:
+            wraps = code.all([code.compare("eq", a, INT_MIN), code.compare("eq", b, -1)])
+            fault = self.either(code.compare("eq", b, 0), wraps)
+            arms.append([f"[{v}, %{code.block}]" for v in (*self._divided(a, code.select(fault, 1, b), floors), fault)])
+
+        code.either(code.compare("ult", code.op(f"or i64 {a}, {code.add(b, -1)}"), 1 << 31), small, large)
+        return [code.once(f"phi {kind} {x}, {y}") for kind, x, y in zip(("i64", "i64", "i1"), *arms)]
 
     def _shift(self, name: str, a: str, b: str) -> tuple[str, str]:
         code = self.code

@@ -16,12 +16,13 @@ kernel's own code runs as far as that fault.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import replace
+from functools import partial
 
 from ptile.errors import PtileError
 from ptile.ir.analysis import steps_in
-from ptile.ir.arrays import HostArray
+from ptile.ir.arrays import Array, HostArray
 from ptile.ir.steps import Map, Read, Reduce
 from ptile.native import pool
 from ptile.native.engine import NativeCode
@@ -45,7 +46,7 @@ _MOST_PLANS = 32
 _EAGER_PLANS = 16  # a plan costs a few launches, so after this many a size gets one only
 _PATIENCE = 3  # when it comes this often
 _EAGER_WITH_TABLES = 2  # as tables often change at every launch
-_MOST_READ = 4096  # bytes of a table whose plans are kept
+_SMALL_TABLE, _LARGEST_TABLES = 4096, 1 << 20  # bytes. The contents of tables are part of a plan's key
 _FEWEST_CALLS = 1024  # that repay a plan in one launch
 _SURVEYED_PER_ROW = 3  # calls that are surveyed in the time that a narrow tile takes for each of its rows
 _LEAST_ROOM, _MOST_ROOM = 1 << 20, 64 << 20  # bytes for records. Between these, it goes by those of the arrays
@@ -71,6 +72,7 @@ class Regrouper:
         self._launches: Counter[Hashable] = Counter()
         self._codes: dict[PlanStyle, NativeCode] = {}
         self._planned, self._tries = 0, Recent[int]()
+        self._contents: list[bytes] = []
         is_short = sum(isinstance(step, Hinted) for step in steps_in(tuned.program)) <= _MOST_JOINING
         self._joiner = CallJoiner(survey.layout) if is_short and is_direct(survey.layout) else None
 
@@ -96,19 +98,19 @@ class Regrouper:
         for k in self._survey.deciding:  # every launch pays for this, and plain loops start sooner than comprehensions
             argument = launch.arguments[k]
             key.append(argument.geometry if isinstance(argument, HostArray) else repr(argument))
-        is_kept = True
+        large = []
         for k in self._tables:
-            is_kept &= len(table := launch.arguments[k].bytes) <= _MOST_READ
-            key.append(is_kept and table.tobytes())
+            if len(table := launch.arguments[k].bytes) <= _SMALL_TABLE:
+                key.append(table.tobytes())
+            else:
+                large.append(table)
         try:
             coefficients = self._survey.coefficients.of(launch)
         except PtileError:
             return None
         sharing = min(threads := threads or pool.cores(), launch.blocks)
-        if is_kept:
-            plan = self._plans.get(tuple(key)) or self._plan(tuple(key), launch, sharing)
-        else:
-            plan = self._joined(launch, sharing)
+        if (plan := self._plans.get(tuple(key), ...)) is ...:
+            plan = self._sought(tuple(key), large, launch, sharing)
         if plan is None or sharing > plan.most_threads:
             return None
         tasks, arguments = plan.tasks(threads)
@@ -116,7 +118,34 @@ class Regrouper:
         replay = Launch(launch.program, (*launch.arguments, *coefficients, *arguments), len(tasks))
         return Job(code, replay, lasts=not self._tables, plan=plan)
 
-    def _plan(self, key: Hashable, launch: Launch, sharing: int) -> GroupPlan | None:
+    def _sought(self, key: tuple[Hashable, ...], large: list[Array], launch: Launch, sharing: int) -> GroupPlan | None:
+        """For a launch whose key has no plan. The `large` tables are added to the key if they have not changed.
+
+        Comparing those, and joining calls, get ever rarer while they are in vain for launches of about these sizes.
+        """
+        kind = sharing, *map(int.bit_length, _spans(launch))
+        is_due = self._tries.keep(kind, self._tries.get(kind, 0) + 1).bit_count() == 1
+        joined = partial(self._joined, launch, sharing) if is_due else lambda: None
+        if not large:
+            plan = self._kept(key, launch, joined)
+        elif is_due and (contents := self._unchanged(large)):
+            plan = self._kept((*key, *contents), launch, joined)
+        else:
+            plan = joined()
+        if plan:
+            self._tries.pop(kind, None)
+        return plan
+
+    def _unchanged(self, tables: list[Array]) -> list[bytes]:
+        """The contents that they had last time too, or else none. Those objects know their hashes."""
+        if sum(map(len, tables)) > _LARGEST_TABLES:
+            return []
+        if (contents := [table.tobytes() for table in tables]) == (before := self._contents):
+            return before
+        self._contents = contents
+        return []
+
+    def _kept(self, key: Hashable, launch: Launch, joined: Callable[[], GroupPlan | None]) -> GroupPlan | None:
         if key in self._plans:
             return self._plans.get(key)  # another thread may just have cleared them
         kept = sum(plan.calls.nbytes for plan in list(self._plans.values()) if plan)
@@ -124,35 +153,28 @@ class Regrouper:
             self._launches.clear()
             self._plans.clear()
         self._launches[key] += 1
-        if plan := self._joined(launch, sharing):
+        if plan := joined():
             self._plans[key] = plan
             return plan
-        recurs = self._launches[key] >= _PATIENCE
-        if not recurs and (
-            self._planned >= (_EAGER_WITH_TABLES if self._tables else _EAGER_PLANS) or self._launches[key] > 1
-        ):
+        recurs, eager = self._launches[key] >= _PATIENCE, _EAGER_WITH_TABLES if self._tables else _EAGER_PLANS
+        if not recurs and (self._planned >= eager or self._launches[key] > 1):
             return None
         self._planned += 1
         return self._new_plan(key, launch, recurs)
 
     def _joined(self, launch: Launch, sharing: int) -> GroupPlan | None:
-        """The plan of a direct program. Among launches of about the same sizes, the tries get ever rarer while they
-        are in vain. With tables, a plan must pay at once, although only one of the threads that are `sharing` makes it.
+        """The plan of a direct program. With tables it must pay at once, although one thread makes it, where `sharing`
+        would have run the kernel's own code.
         """
         if self._joiner is None:
             return None
-        spans = _spans(launch)
-        kind = sharing, *map(int.bit_length, spans)
-        if self._tries.keep(kind, self._tries.get(kind, 0) + 1).bit_count() > 1:
-            return None
-        records, count = self._survey.records(launch, _room(sum(spans)), self._joiner)
+        room = _room(sum(_spans(launch)) // (8 if self._tables else 1))
+        records, count = self._survey.records(launch, room, self._joiner)
         if records is None or not 0 < LEAST_GAIN * len(records) <= count:
             return None
         if self._tables and (count < _FEWEST_CALLS or sharing > _SURVEYED_PER_ROW * records[0, SHAPE]):
             return None
-        if plan := self._joiner.plan(records, PlanStyle(1, queued=bool(self._tables))):
-            self._tries.pop(kind, None)
-        return plan
+        return self._joiner.plan(records, PlanStyle(1, queued=bool(self._tables)))
 
     @without_collection()
     def _new_plan(self, key: Hashable, launch: Launch, recurs: bool) -> GroupPlan | None:
