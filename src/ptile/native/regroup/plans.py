@@ -11,7 +11,7 @@ from ptile.ir.expr import ceil_div
 from ptile.machine.layouts import round_up
 from ptile.native.regroup.batches import batched
 from ptile.native.regroup.records import BLOCK, FORM, SHAPE, RecordLayout, Words
-from ptile.native.regroup.schedule import SHORT_ROW, BandSchedule
+from ptile.native.regroup.schedule import BAND, BandSchedule
 from ptile.native.regroup.slices import SLICE, aim_prefetches, hoist_folds
 from ptile.native.regroup.strands import Entangled, Strands
 
@@ -20,6 +20,8 @@ PADDING = 16  # columns, so that the rows of a tile do not all fall in the same 
 MOST_COLUMNS = 1 << 16
 _LEAST_SHARED = 128  # lanes; a group is not cut narrower than this to give each thread a part
 _STACKED_BYTES = 1 << 14  # of an operand whose rows adjoin
+_SLICED_ROW = 512  # bytes; longer rows are read quickly enough a tile at a time
+_MOST_USUAL = 512  # columns that a routine is compiled for
 _SLICED_CALLS = 512  # about, in a task that goes through several short groups
 _PAGE = 4096  # bytes; the processor itself prefetches along one row in each
 LEAST_GAIN = 2  # calls that become one, on average
@@ -94,24 +96,33 @@ def best_plan(records: Words, layout: RecordLayout, axes: list[int]) -> GroupPla
 
 
 def _by_bands(records: Words, layout: RecordLayout) -> GroupPlan | None:
+    """It pays if most of the chief array is read by calls that stand for several; the longer its rows, the more.
+
+    Tiles with long rows gain little, and would lose that if a whole band of them had to wait in scratch memory.
+    """
     schedule = BandSchedule(records, layout, strands := Strands(records, layout, None))
-    calls, origins = batched(schedule, layout)
-    sizes = calls[:, SHAPE] * calls[:, SHAPE + 1]
-    is_joined, leads = np.diff(origins, append=len(records)) != 1, schedule.leads
-    if schedule.scratch > _MOST_SCRATCH or 2 * sizes[leads[origins] & is_joined].sum() <= sizes[leads[origins]].sum():
+    if schedule.scratch > (_MOST_SCRATCH if schedule.row_bytes <= _SLICED_ROW else BAND):
         return None
-    usual = []
-    for form in np.unique(calls[:, FORM]).tolist():
-        cols, own = np.unique(calls[is_own := calls[:, FORM] == form, SHAPE + 1], return_inverse=True)
-        if (most := int(cols[np.bincount(own, sizes[is_own]).argmax()])).bit_count() == 1 and most <= SHORT_ROW // 2:
-            usual.append((form, most))
+    calls, origins = batched(schedule, layout)
+    sizes, counts = calls[:, SHAPE] * calls[:, SHAPE + 1], np.diff(origins, append=len(records))
+    is_joined = (counts == 0) | (counts >= LEAST_GAIN + schedule.row_bytes // _QUICK_ROW)
+    if (read := sizes * schedule.leads[origins])[is_joined].sum() <= read[~is_joined].sum():
+        return None
     is_long = calls[:, SHAPE + 1].max() * strands.size.max() >= _PAGE
-    style = PlanStyle(None, not is_long, tuple(usual), max(1 << schedule.scratch.bit_length(), SCRATCH))
+    style = PlanStyle(None, not is_long, _usual_columns(calls), max(1 << schedule.scratch.bit_length(), SCRATCH))
     begins = np.searchsorted(origins, schedule.parts)
     plan = GroupPlan(style, calls, begins, np.arange(len(begins)), 1)
     shares = sizes.sum() / np.add.reduceat(sizes, begins).max()
     plan.most_threads = shares * max(_QUICK_ROW / schedule.row_bytes, 1)
     return plan
+
+
+def _usual_columns(calls: Words) -> tuple[tuple[int, int], ...]:
+    """Each form with the columns that most of its elements come in, if those are few and a power of two."""
+    elements = np.zeros((calls[:, FORM].max() + 1, _MOST_USUAL + 2), np.int64)
+    cols = calls[:, SHAPE + 1]
+    np.add.at(elements, (calls[:, FORM], np.minimum(cols, _MOST_USUAL + 1)), calls[:, SHAPE] * cols)
+    return tuple((form, most) for form, most in enumerate(elements.argmax(1).tolist()) if most.bit_count() == 1)
 
 
 def _plan(records: Words, layout: RecordLayout, axis: int) -> GroupPlan | None:
@@ -128,7 +139,7 @@ def _plan(records: Words, layout: RecordLayout, axis: int) -> GroupPlan | None:
         is_matrix = (strands.in_array & strands.is_wide)[kept]
         pitches, lengths = abs(strands.pitch[kept][is_matrix]), strands.length[kept][is_matrix]
         if (pitches >= 2 * lengths).any():
-            pays = width >= SLICE and lengths.max() <= SHORT_ROW and calls[:, SHAPE].max() >= SLICE
+            pays = width >= SLICE and lengths.max() <= _SLICED_ROW and calls[:, SHAPE].max() >= SLICE
             if not pays:
                 return None
             groups = np.arange(len(sizes)).repeat(sizes)
@@ -146,10 +157,7 @@ def _plan(records: Words, layout: RecordLayout, axis: int) -> GroupPlan | None:
 def _sliced(calls: Words, begins: Words, prefetches: bool) -> GroupPlan:
     """For rows that go on through many tiles. Short groups that follow one another in memory count as one."""
     begins = begins[np.unique(begins // _SLICED_CALLS, return_index=True)[1]]
-    widest = np.zeros(calls[:, FORM].max() + 1, np.int64)
-    np.maximum.at(widest, calls[:, FORM], calls[:, SHAPE + 1])
-    usual = tuple((form, cols) for form, cols in enumerate(widest.tolist()) if cols.bit_count() == 1)
-    return GroupPlan(PlanStyle(0, prefetches, usual), calls, begins, np.arange(len(begins)), SLICE)
+    return GroupPlan(PlanStyle(0, prefetches, _usual_columns(calls)), calls, begins, np.arange(len(begins)), SLICE)
 
 
 def _side_by_side(strands: Strands) -> tuple[Words, Words, Words]:

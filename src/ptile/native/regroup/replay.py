@@ -10,6 +10,7 @@ from ptile.ir.steps import ExpandedCall, Map, Reach, Reduce
 from ptile.ir.tensor import ArrayParam
 from ptile.machine.enums import TileType
 from ptile.native import frame
+from ptile.native.regroup.batches import WOVEN, is_woven
 from ptile.native.regroup.plans import PADDING, PlanStyle
 from ptile.native.regroup.records import (
     AHEAD,
@@ -45,7 +46,7 @@ def replaying(tuned: Tuned, layout: RecordLayout, style: PlanStyle, coefficients
         step = _widened(form, layout, style.axis, lanes, depth)
         is_short = not has_lanes and isinstance(depth, int)
         is_wanted = style.prefetches or is_short or (style.axis != 0 and isinstance(step, Map))
-        prefetches = is_wanted and Pass.PREFETCH in tuned.setting.passes
+        prefetches = is_wanted and not step.dst.rows.sizes and Pass.PREFETCH in tuned.setting.passes
         ahead = tuple(access for access in (*step.reads, step.dst) if isinstance(access.space, ArrayParam))
         if isinstance(lanes, int) and isinstance(depth, int) and prefetches:
             fetches = [
@@ -71,10 +72,11 @@ def replaying(tuned: Tuned, layout: RecordLayout, style: PlanStyle, coefficients
         Assign((_LANES, frame.FUEL), (lanes, plus(frame.FUEL, -1, lanes, depth)), location=None),
         If(_LANES > 0, choice, location=None),
     )
+    words = layout.words + (0 if has_lanes else layout.operands)
     body = (
         replace(model, steps=(Reach(TileType.Vec, style.scratch),)),
         Assign((_FIRST, _ROOM), (word(task, 2), _WIDTH + PADDING * axis), location=None),
-        For(_CALL, _CALLS + word(task, 0), _CALLS + word(task, 1), WORD * layout.words, trip, location=None),
+        For(_CALL, _CALLS + word(task, 0), _CALLS + word(task, 1), WORD * words, trip, location=None),
     )
     params = *program.params, *coefficients, _CALLS, _TASKS, _WIDTH
     return Tuned(replace(program, params=params, body=body), tuned.setting, frozenset())
@@ -101,6 +103,8 @@ def _widened(form: CallForm, layout: RecordLayout, axis: int | None, lanes: Valu
             base, pitch = apply("wmul", base, _ROOM), _ROOM if axis else pitch if is_wide else 1
         rows, cols = (1 if access is step.dst and k == folded else count for k, count in enumerate(shape))
         down = Axis(rows, (pitch if is_tall else 0,), usually_dense=axis == 0 and not is_wide)
+        if axis is None and is_woven(step):
+            down = Axis(rows, (pitch, word(_CALL, layout.words + k)), (WOVEN,))
         across = replace(access.cols, count=cols) if period_of(access) else Axis(cols, (int(is_wide),))
         return Access(space, access.dtype, base, down, across)
 

@@ -21,7 +21,6 @@ from ptile.native.regroup.strands import Entangled, Strands, components
 from ptile.runtime.buffers import HOST_CACHE_LINE
 
 BAND = 1 << 20  # bytes
-SHORT_ROW, _SMALL_TILE = 512, 4096  # bytes; longer rows are read quickly enough a tile at a time, unless they are few
 
 
 class BandSchedule:
@@ -71,14 +70,12 @@ class BandSchedule:
             raise Entangled
         is_chief = space == np.bincount(space[is_read], sizes[is_read]).argmax()
         tiles, own = len(np.unique(base[is_chief])), np.full(len(space), -1)
-        self.row_bytes, tile_bytes = int(strands.length[:, :-1][is_chief].max()), int(sizes[is_chief].max())
-        if self.row_bytes > SHORT_ROW and tile_bytes > _SMALL_TILE:
-            raise Entangled
+        self.row_bytes = int(strands.length[:, :-1][is_chief].max())
         for array in np.unique(space[is_read]):
             starts, numbers = np.unique(base[space == array], return_inverse=True)
             if len(starts) == tiles:
                 own[np.nonzero(space == array)[0]] = numbers
-        band = max(BAND // tile_bytes, 1)
+        band = max(BAND // int(sizes[is_chief].max()), 1)
         return own, band, round_up(tiles, band)
 
     def _place_tiles(self, calls: Words, layout: RecordLayout, homes: Words, order: Words) -> int:
