@@ -39,6 +39,7 @@ def offered(monkeypatch):
     monkeypatch.setattr(regroup, "_EAGER_PLANS", 1 << 30)
     monkeypatch.setattr(regroup, "_EAGER_WITH_TABLES", 1 << 30)
     monkeypatch.setattr(regroup, "_FEWEST_CALLS", 0)
+    monkeypatch.setattr(regroup, "_is_due", lambda launches: True)
 
     def job(*given):
         answers.append((made := make(*given)) is not None)

@@ -60,6 +60,11 @@ def _room(size: int) -> int:
     return min(max(size, _LEAST_ROOM), _MOST_ROOM)
 
 
+def _is_due(launches: int) -> bool:
+    """Whether to try again, at this number of launches since the last success."""
+    return launches.bit_count() == 1
+
+
 class Regrouper:
     """Makes, keeps and carries out the plans of one tuned program.
 
@@ -124,7 +129,7 @@ class Regrouper:
         Comparing those, and joining calls, get ever rarer while they are in vain for launches of about these sizes.
         """
         kind = sharing, *map(int.bit_length, _spans(launch))
-        is_due = self._tries.keep(kind, self._tries.get(kind, 0) + 1).bit_count() == 1
+        is_due = _is_due(self._tries.keep(kind, self._tries.get(kind, 0) + 1))
         joined = partial(self._joined, launch, sharing) if is_due else lambda: None
         if not large:
             plan = self._kept(key, launch, joined)

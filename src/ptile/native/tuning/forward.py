@@ -26,6 +26,7 @@ from ptile.native.tuning.switches import Pass, Passes
 _LONGEST = 192  # operations in a fused formula; beyond this it runs out of registers and compiles slowly
 _MOST_LOADS = 10
 _CHEAP = 3  # operations that cost less to repeat than to store and load, as widening and centring a row do
+_TINY = 256  # bytes of a tile for which a call costs more than a short formula
 _MOST_READERS = 4
 _FURTHEST = 500  # events from a write to its reader, so that the cost of the pass stays linear
 _WEIGHTS = {"exp": 20, "log": 30, "bitcast": 0}
@@ -170,8 +171,9 @@ class Forwarder:
             return True
         if cost or len(loads) > 1:
             rows = [access for access in loads if not repeats(access.cols)]
-            cheap = cost <= _CHEAP and len(rows) <= 1 <= len(loads) and all(map(_is_plain, loads))
-            return cheap and len(uses) <= _MOST_READERS and not looped
+            cheap = cost <= _SHORT if event.writes[0].extent <= _TINY else cost <= _CHEAP and len(rows) <= 1
+            is_plain = bool(loads) and all(map(_is_plain, loads))
+            return cheap and is_plain and len(uses) <= _MOST_READERS and not looped
         # A copy that is used several times is worth keeping if it puts the elements in order, unless a matmul would
         # put them in its own order anyway.
         return all(_is_plain(access) for access in loads) or all(map(_feeds_matmul, readers))
