@@ -86,3 +86,27 @@ __global__ AICORE void product(__gm__ float* c, __gm__ half* a, __gm__ half* b, 
         TSTORE(result, acc);
     }
 }
+
+// Band i of out, which is Rows rows, is band table[i] of x. Blocks take the tiles in turn.
+template <int Rows, int Cols>
+AICORE inline void gather(__gm__ float* out, __gm__ float* x, __gm__ int* table, int rows, int cols) {
+    Tile<TileType::Vec, float, Rows, Cols> tile;
+    TASSIGN(tile, 0);
+    const int across = cols / Cols;
+    for (int number = get_block_idx(); number < rows / Rows * across; number += get_block_num()) {
+        View<float, Rows, Cols> source(x + table[number / across] * Rows * cols + number % across * Cols, {}, {cols});
+        auto result = part<Rows, Cols>(out, number, cols);
+        TLOAD(tile, source);
+        PtoSetWaitFlag<PIPE_MTE2, PIPE_MTE3>();
+        TSTORE(result, tile);
+        PtoSetWaitFlag<PIPE_MTE3, PIPE_MTE2>();
+    }
+}
+
+__global__ AICORE void gather_1x128(__gm__ float* out, __gm__ float* x, __gm__ int* table, int rows, int cols) {
+    gather<1, 128>(out, x, table, rows, cols);
+}
+
+__global__ AICORE void gather_16x16(__gm__ float* out, __gm__ float* x, __gm__ int* table, int rows, int cols) {
+    gather<16, 16>(out, x, table, rows, cols);
+}

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import shape_kernels as kernels
+import table_kernels as tables
 from threadpoolctl import threadpool_limits
 
 import ptile as pt
@@ -100,6 +101,65 @@ def atomic_sums(axis, rows, cols):
     return Pair(lambda: (out.fill(0), run()), peer, lambda: np.allclose(out, peer(), atol=0.01))
 
 
+def with_table(run, peer, table, out, want, changes=True):
+    """Two entries of the table change places before each of our launches, so that no plan serves twice."""
+    rng = np.random.default_rng(0)
+
+    def ours():
+        if changes:
+            i, j = rng.integers(table.size, size=2)
+            table.flat[i], table.flat[j] = table.flat[j], table.flat[i]
+        run()
+
+    def agree():
+        out[...] = want[...] = 0
+        run(), peer()
+        return np.allclose(out, want, atol=1e-3)
+
+    return Pair(ours, peer, agree)
+
+
+def by_bands(kernel, rows, cols, width, blocks=8, changes=True):
+    """For a table with an entry for each band of a matrix of that width. With no kernel, the gather in C++."""
+    x = matrix().reshape(-1, width)
+    out, want, count, constants = np.zeros_like(x), np.zeros_like(x), len(x) // rows, (rows, cols)
+    table, bands = np.random.default_rng(0).permutation(count).astype(np.int32), x.reshape(count, -1)
+    peer = partial(np.take, bands, table, 0, results := want.reshape(count, -1), "clip")
+    if kernel is tables.scatter:
+        peer = partial(results.__setitem__, table, bands)
+    elif kernel is tables.scale:
+        peer = partial(np.multiply, bands, (table := random((count,)))[:, None], results)
+    elif kernel is None:
+        kernel, constants = pt.load(CPP, f"gather_{rows}x{cols}"), x.shape
+    return with_table(launch(kernel, out, x, table, *constants, blocks=blocks), peer, table, out, want, changes)
+
+
+def paged(rows, cols):
+    """Each sum takes sixteen pages of 128 columns."""
+    x = matrix().reshape(-1, rows, 128)
+    pages, taken = np.random.default_rng(0).permutation(len(x)).astype(np.int32).reshape(-1, 16), np.empty_like(x)
+    out, want = np.zeros((2, len(pages), 128), np.float32)
+
+    def peer():
+        np.take(x, pages.ravel(), 0, taken, "clip").reshape(len(pages), -1, 128).sum(1, out=want)
+
+    run = launch(tables.paged_sums, out, x.reshape(-1, 128), pages, rows, cols, blocks=8)
+    return with_table(run, peer, pages, out, want)
+
+
+def with_lengths(rows, cols, blocks):
+    x = matrix().reshape(-1, 512, 128)
+    out, want, lengths = np.zeros_like(x), np.zeros_like(x), np.random.default_rng(0).integers(300, 513, len(x), "i4")
+
+    def peer():
+        for i, length in enumerate(lengths):
+            np.add(x[i, :length], 1, want[i, :length])
+
+    return with_table(
+        launch(tables.up_to_lengths, out, x, lengths, rows, cols, blocks=blocks), peer, lengths, out, want
+    )
+
+
 def small_products(side):
     a, b, (c, want) = matrix(1024, 1024, np.float16), matrix(1024, 1024, np.float16, 1), np.zeros((2, 1024, 1024), "f")
     peer = partial(np.matmul, a.astype(np.float32), b.astype(np.float32), out=want)
@@ -150,6 +210,35 @@ ROWS = {
     "narrow-f16": (partial(narrow, kernels.plain, 64, 16, 8, dtype=np.float16), NUMPY),
     "narrow-column-major": (partial(narrow, kernels.plain, 64, 16, 8, order="F"), NUMPY),
     "narrow-two-outputs": (partial(two_outputs, 64, 16), NUMPY),
+    "tiny-1x16": (partial(narrow, kernels.plain, 1, 16, 1), NUMPY),
+    "tiny-1x16-in-turn": (partial(narrow, kernels.plain, 1, 16, 8), NUMPY),
+    "tiny-2x8-in-turn": (partial(narrow, kernels.plain, 2, 8, 8), NUMPY),
+    "tiny-two-outputs": (partial(two_outputs, 1, 16), NUMPY),
+    "table-rows-128": (partial(by_bands, tables.gather, 1, 128, 128), NUMPY),
+    "table-rows-64": (partial(by_bands, tables.gather, 1, 64, 64), NUMPY),
+    "table-rows-16": (partial(by_bands, tables.gather, 1, 16, 16), NUMPY),
+    "table-rows-one-block": (partial(by_bands, tables.gather, 1, 128, 128, 1), NUMPY),
+    "table-rows-staged": (partial(by_bands, tables.gather_staged, 1, 128, 128), NUMPY),
+    "table-rows-buffered": (partial(by_bands, tables.gather_ahead, 1, 128, 128), NUMPY),
+    "table-rows-cpp": (partial(by_bands, None, 1, 128, 128), NUMPY),
+    "table-64x16": (partial(by_bands, tables.gather, 64, 16, 4096), NUMPY),
+    "table-16x16": (partial(by_bands, tables.gather, 16, 16, 128), NUMPY),
+    "table-16x16-one-block": (partial(by_bands, tables.gather, 16, 16, 128, 1), NUMPY),
+    "table-16x16-buffered": (partial(by_bands, tables.gather_ahead, 16, 16, 128), NUMPY),
+    "table-16x16-cpp": (partial(by_bands, None, 16, 16, 128), NUMPY),
+    "table-1x64": (partial(by_bands, tables.gather, 1, 64, 4096), NUMPY),
+    "table-1x64-unchanged": (partial(by_bands, tables.gather, 1, 64, 4096, changes=False), NUMPY),
+    "table-1x16-unchanged": (partial(by_bands, tables.gather, 1, 16, 128, changes=False), NUMPY),
+    "table-scatter-rows": (partial(by_bands, tables.scatter, 1, 128, 128), NUMPY),
+    "table-scatter-16x16": (partial(by_bands, tables.scatter, 16, 16, 128), NUMPY),
+    "table-scale-rows": (partial(by_bands, tables.scale, 1, 128, 128), NUMPY),
+    "table-scale-16x16": (partial(by_bands, tables.scale, 16, 16, 128), NUMPY),
+    "table-sums-rows": (partial(paged, 1, 128), NUMPY),
+    "table-sums-pages": (partial(paged, 16, 128), NUMPY),
+    "table-sums-16x16": (partial(paged, 16, 16), NUMPY),
+    "table-lengths-rows": (partial(with_lengths, 1, 128, 8), NUMPY),
+    "table-lengths-16x16": (partial(with_lengths, 16, 16, 8), NUMPY),
+    "table-lengths-one-block": (partial(with_lengths, 16, 16, 1), NUMPY),
     "sums-64x128": (partial(folded, 0, 64, 128), NUMPY),
     "sums-64x64": (partial(folded, 0, 64, 64), NUMPY),
     "sums-64x16": (partial(folded, 0, 64, 16), NUMPY),
@@ -190,7 +279,7 @@ def compare(name, repeats):
     own, other = best_times(pair.ours, pair.peer, repeats=repeats)
     is_right = bool(pair.agree())
     verdict = f"{other / own:5.2f}x {peer} (at least {least})" if is_right else "WRONG"
-    print(f"{name:22} {own * 1e3:7.2f} ms {verdict}; first launch {first:.2f} s", flush=True)
+    print(f"{name:23} {own * 1e3:7.2f} ms {verdict}; first launch {first:.2f} s", flush=True)
     return is_right
 
 
@@ -222,7 +311,7 @@ def edits(language):
             times.append(tuple(map(float, output.split())))
     (seconds, used), cold = min(times[1:]), times[0][0]
     figures = f"{seconds:.2f} s from an edit to its result (under 1), {used:.2f} s of processor time"
-    print(f"{'edit-' + language:22} {figures}; {cold:.2f} s with nothing cached")
+    print(f"{'edit-' + language:23} {figures}; {cold:.2f} s with nothing cached")
 
 
 def main():
