@@ -5,25 +5,29 @@ The next one extends the chain if it adds to the same sums, and its operands lie
 did from the link's before. Otherwise the chain is multiplied out, and a new one begins.
 
 Every sum runs over K in order, so the deep product gives the same bits. Nothing can notice that it runs late: its
-operands are never written, a stretch has no other work, and after a fault no one reads the accumulator.
+operands are never written, it is finished before any other work, and after a fault no one reads the accumulator.
 """
 
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import replace
+from itertools import groupby, pairwise
 from math import prod
-from typing import Any
+from typing import Any, TypeGuard
 
 from ptile.ir.access import Access, Axis
 from ptile.ir.analysis import steps_in
 from ptile.ir.expr import Expr, Op, Value, Var, all_of, any_of, apply, negate, same, select
 from ptile.ir.formulas import load, scalar
-from ptile.ir.program import Assign, Body, For, If, Stmt, While, transform, walk
-from ptile.ir.steps import ExpandedCall, Map, Matmul
+from ptile.ir.program import Assign, Body, For, If, Stmt, While, bodies, transform, walk
+from ptile.ir.steps import ExpandedCall, Map, Matmul, Step
 from ptile.native.codegen.forms import StepForm
 from ptile.native.codegen.matmul import JoinedMatmul
-from ptile.native.tuning.flow import assigned_in
+from ptile.native.codegen.row_merge import most_steps
+from ptile.native.tuning.flow import INERT, assigned_in
 from ptile.native.tuning.links import adds_in_place, link_depth, most_links, with_depth_axes
-from ptile.native.tuning.steps import Hinted, Skipped, with_accesses, with_formulas
+from ptile.native.tuning.steps import Hinted, Idle, Skipped, with_accesses, with_formulas
+
+_MOST_CHAINS, _MOST_BREAKS = 16, 6  # in a stretch. At each call with other work, the code finishes every chain
 
 
 def _assigning(values: Mapping[Var, Value]) -> Assign:
@@ -47,7 +51,7 @@ def _options(value: Value) -> list[Value]:
     return [value]
 
 
-def cases_of(step: Matmul) -> Iterator[Matmul]:
+def _cases_of(step: Matmul) -> Iterator[Matmul]:
     """The product with each accumulator that it may choose from a list. They may take turns, so each needs a chain."""
     options = _options(step.dst.base)
     for base in dict.fromkeys(options) if all(isinstance(each, int) for each in options) else [step.dst.base]:
@@ -55,13 +59,13 @@ def cases_of(step: Matmul) -> Iterator[Matmul]:
         yield replace(step, dst=dst, start=load(dst) if adds_in_place(step) else step.start)
 
 
-def chain_key(step: Matmul) -> Hashable:
+def _chain_key(step: Matmul) -> Hashable:
     """Equal for products that can be links of one chain."""
     link = _link(step)
-    return StepForm(link).key, tuple(access.space for access in (link.dst, *link.reads)), known_span(link.dst)
+    return StepForm(link).key, tuple(access.space for access in (link.dst, *link.reads)), _known_span(link.dst)
 
 
-def known_span(sums: Access) -> tuple[int, int] | None:
+def _known_span(sums: Access) -> tuple[int, int] | None:
     """The first byte of an accumulator's tile and the one past it, unless it is placed at run time."""
     return (sums.base, sums.base + sums.tile.nbytes) if sums.tile and isinstance(sums.base, int) else None
 
@@ -136,6 +140,60 @@ class ProductChain:
         return (If(is_expected, (extend,), (If(is_second, (learn, extend), begin, location=None),), location=None),)
 
 
+def _links(stmt: Stmt) -> list[Matmul]:
+    return [step.step for step in steps_in((stmt,)) if _is_link(step)]
+
+
+def _is_link(step: Step) -> TypeGuard[Any]:
+    return isinstance(step, Hinted) and step.merges and isinstance(step.step, Matmul)
+
+
+def has_links(body: Body) -> bool:
+    return any(map(_is_link, steps_in(body)))
+
+
+def _is_other_work(step: Step) -> bool:
+    return not (_is_link(step) or isinstance(step, (Idle, *INERT)))
+
+
+def _breaks(body: Body) -> int:
+    """How often other work than links is sure to come: 0 if a branch may skip it, as it would a bias or a last store,
+    1 if once, and 2 if in every trip of some loop.
+    """
+    most = 0
+    for stmt in body:
+        inner = [*map(_breaks, bodies(stmt))]
+        if isinstance(stmt, ExpandedCall):
+            most = max(most, any(map(_is_other_work, stmt.steps)))
+        elif any(inner):
+            most = max(most, min(inner) if isinstance(stmt, If) and 2 not in inner else 2)
+    return most
+
+
+def _is_stretch(run: Body) -> bool:
+    """Whether it may have several links, and the accumulators of different chains lie apart in one buffer."""
+    if most_steps(run, _links) < 2 or sum(map(_is_other_work, steps_in(run))) > _MOST_BREAKS:
+        return False
+    sums = {_chain_key(case): case.dst for stmt in run for link in _links(stmt) for case in _cases_of(link)}.values()
+    spans = sorted(filter(None, map(_known_span, sums)))
+    are_apart = len({a.space for a in sums}) == 1 and all(end <= start for (_, end), (start, _) in pairwise(spans))
+    return len(sums) == 1 or (are_apart and len(spans) == len(sums) <= _MOST_CHAINS)
+
+
+def product_stretches(body: Body) -> Iterator[tuple[Body, bool]]:
+    """Runs of statements, each with whether it is a *stretch*, whose products are worth joining."""
+    others: list[Stmt] = []
+    for breaks, group in groupby(body, lambda stmt: _breaks((stmt,)) > 0):
+        run = tuple(group)
+        for part in [run] if breaks or _is_stretch(run) else [(stmt,) for stmt in run]:
+            if breaks or not _is_stretch(part):
+                others += part
+                continue
+            yield from ((tuple(others), False), (part, True))
+            others = []
+    yield tuple(others), False
+
+
 def _for_whole_tiles(loop: Stmt) -> Stmt:
     """Gives an innermost loop a second body, for the trips in which the sizes of its products are those of the tiles.
 
@@ -145,8 +203,7 @@ def _for_whole_tiles(loop: Stmt) -> Stmt:
     if not isinstance(loop, For | While):
         return loop
     body = loop.body
-    products = [step.step for step in steps_in(body) if isinstance(step, Hinted) and isinstance(step.step, Matmul)]
-    sizes = (zip((step.dst.rows.count, step.depth, step.dst.cols.count), step.most) for step in products)
+    sizes = (zip((step.dst.rows.count, step.depth, step.dst.cols.count), step.most) for step in _links(loop))
     whole = {size: most for pairs in sizes for size, most in pairs if isinstance(size, Var)}
     if not whole or any(isinstance(stmt, For | While) for stmt in walk(body)):
         return loop
@@ -169,24 +226,28 @@ def without_work(stretch: Body) -> Body:
 def chained(stretch: Body) -> Body:
     """A stretch of products, with each as a link of its chain."""
     chains: dict[Hashable, ProductChain] = {}
+    for issue in (stmt for stmt in walk(stretch) if isinstance(stmt, ExpandedCall)):
+        for hints in filter(_is_link, issue.steps):
+            for case in _cases_of(hints.step):
+                if (key := _chain_key(case)) not in chains:
+                    chains[key] = ProductChain(case, hints, issue)
+    clears, finishes = zip(*((chain.clear, chain.finish) for chain in chains.values()))
 
     def linked(stmt: Stmt) -> Iterator[Stmt]:
-        if not isinstance(stmt, ExpandedCall) or not any(isinstance(step, Hinted) for step in stmt.steps):
+        if not isinstance(stmt, ExpandedCall):
             yield stmt
             return
         yield replace(stmt, steps=())
         for step in stmt.steps:
-            if isinstance(step, Hinted) and isinstance(step.step, Matmul):
+            if _is_link(step):
                 yield replace(stmt, checks=(), steps=(Skipped(step.step),))  # an error in its scalars is the call's
                 choice: Body = ()
-                for case in cases_of(step.step):
-                    if (key := chain_key(case)) not in chains:
-                        chains[key] = ProductChain(case, step, stmt)
-                    link = chains[key].add(stmt, case)
+                for case in _cases_of(step.step):
+                    link = chains[_chain_key(case)].add(stmt, case)
                     choice = (If(step.step.dst.base == case.dst.base, link, choice, location=None),) if choice else link
                 yield from choice
             else:
+                yield from (*finishes, *clears) if _is_other_work(step) else ()
                 yield replace(stmt, checks=(), steps=(step,))
 
-    body = transform(transform(stretch, lambda stmt: (_for_whole_tiles(stmt),)), linked)
-    return *(chain.clear for chain in chains.values()), *body, *(chain.finish for chain in chains.values())
+    return *clears, *transform(transform(stretch, lambda stmt: (_for_whole_tiles(stmt),)), linked), *finishes

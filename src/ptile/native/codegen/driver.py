@@ -4,6 +4,8 @@ It is `i32 run(ptr frame, i32 site)`. Site 0 starts it, and it returns 0 when no
 site at which it has stopped for Python: to report a fault, to run a step that has no native form, or to refuel.
 """
 
+from contextlib import nullcontext
+
 from ptile.ir import steps
 from ptile.ir.analysis import steps_in, targets_of
 from ptile.ir.expr import Expr, Var, cast, select
@@ -11,7 +13,7 @@ from ptile.ir.program import BLOCK_IDX, Assign, Body, For, If, Program, While
 from ptile.ir.steps import ExpandedCall
 from ptile.native import frame
 from ptile.native.codegen.calls import RoutineCalls
-from ptile.native.codegen.chains import chained, without_work
+from ptile.native.codegen.chains import chained, has_links, product_stretches, without_work
 from ptile.native.codegen.entry import EntryFunction, StopSite
 from ptile.native.codegen.llvm import LlvmModule
 from ptile.native.codegen.row_merge import Stretches
@@ -38,6 +40,7 @@ class Driver:
         self._cleared = {space: n for space, n in fixed.items() if tuned.cleared is None or space in tuned.cleared}
         self.limits: list[Var] = []
         self._stretches = Stretches()
+        self._joins = has_links(tuned.program.body)
         learns = any(targets_of(step) and not isinstance(step, Recall) for step in steps_in(tuned.program))
         self._repeats_rehearsal = self.calls.guesses and not learns  # no scalar comes from memory
         self.text = self._program(tuned.program)
@@ -86,14 +89,13 @@ class Driver:
         self.entry.enter("done")
 
     def _body(self, body: Body) -> None:
+        for run, is_stretch in product_stretches(body) if self._joins else [(body, False)]:
+            (self._products if is_stretch else self._maps)(run)
+
+    def _maps(self, body: Body) -> None:
         for run, model in [(body, None)] if self.calls.merger else self._stretches.split(body):
-            if model is None:
+            with self.calls.merging(model) if model else nullcontext():
                 self._statements(run)
-            elif isinstance(model.step, steps.Matmul):
-                self._products(run)
-            else:
-                with self.calls.merging(model):
-                    self._statements(run)
 
     def _products(self, stretch: Body) -> None:
         """A trip's checks take a tenth as long as a small product, so if a rehearsal makes them, the run does not."""

@@ -3,20 +3,17 @@
 It applies to a *stretch* of a program: statements whose only work is maps of one form, between the same arrays. Each
 call is put off. If the next has the same arguments but starts where that one ends, the two become one wider call.
 Otherwise, and before the code leaves the stretch or stops, the waiting call is made.
-
-A stretch may instead have only products, which `chains` joins.
 """
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import replace
-from itertools import chain, pairwise
+from itertools import chain
 
 from ptile.ir.access import Access
 from ptile.ir.expr import Var, same
 from ptile.ir.program import Body, If, Stmt, bodies
-from ptile.ir.steps import ExpandedCall, Map, Matmul
+from ptile.ir.steps import ExpandedCall, Map
 from ptile.ir.tensor import ArrayParam
-from ptile.native.codegen.chains import cases_of, chain_key, known_span
 from ptile.native.codegen.entry import EntryFunction
 from ptile.native.codegen.forms import Callee, Maker, StepForm
 from ptile.native.codegen.routine import Routine
@@ -24,7 +21,6 @@ from ptile.native.tuning.flow import INERT
 from ptile.native.tuning.steps import Hinted, Idle, with_accesses
 
 ROWS, COLUMNS = Var("rows"), Var("columns")
-_MOST_CHAINS = 16  # in a stretch
 _LONGEST_ROW = 1 << 18  # bytes, about. A thread that joined more would take every block, and leave the others idle
 
 
@@ -37,6 +33,15 @@ def widened(hints: Hinted) -> Hinted:
     return replace(hints, step=step, ahead=ahead, near=True, steady=())
 
 
+def most_steps(body: Body, counts: Callable[[Stmt], object]) -> int:
+    """How many of the calls that count one pass through a body may make. A loop with any is taken for two."""
+    return sum(
+        max(most_steps(arm, counts) for arm in bodies(stmt)) if isinstance(stmt, If) else 2 if bodies(stmt) else 1
+        for stmt in body
+        if counts(stmt)
+    )
+
+
 class Stretches:
     """Finds the stretches of a program."""
 
@@ -44,13 +49,11 @@ class Stretches:
         self._work: dict[Stmt, dict[Hashable, Hinted | None]] = {}
 
     def _work_of(self, stmt: Stmt) -> dict[Hashable, Hinted | None]:
-        """A step of each form that merges, and None under the key None for any other work."""
+        """A map of each form that merges, and None under the key None for any other work."""
         if stmt not in self._work:
             work = self._work[stmt] = {}
             for step in stmt.steps if isinstance(stmt, ExpandedCall) else ():
-                if isinstance(step, Hinted) and step.merges and isinstance(step.step, Matmul):
-                    work |= {chain_key(case): replace(step, step=case) for case in cases_of(step.step)}
-                elif isinstance(step, Hinted) and step.merges:
+                if isinstance(step, Hinted) and step.merges and isinstance(step.step, Map):
                     spaces = tuple(access.space for access in (*step.step.reads, *step.step.writes))
                     work[StepForm(widened(step)).key, spaces] = step
                 elif not isinstance(step, (Idle, *INERT)):
@@ -60,35 +63,17 @@ class Stretches:
         return self._work[stmt]
 
     def split(self, body: Body) -> Iterator[tuple[Body, Hinted | None]]:
-        """Runs of statements, each with one of its steps if it is a stretch."""
+        """Runs of statements, each with one of its maps if it is a stretch."""
         runs: list[tuple[list[Stmt], dict[Hashable, Hinted | None]]] = [([], {})]
         for stmt in body:
             work = self._work_of(stmt)
-            if work and not _go_together(runs[-1][1] | work):
+            if work and len(runs[-1][1] | work) > 1:
                 runs.append(([], {}))
             runs[-1][0].append(stmt)
             runs[-1][1].update(work)
         for run, work in runs:
-            model = next(iter(work.values())) if work and _go_together(work) else None
-            yield tuple(run), model if model and self._most_steps(tuple(run)) > 1 else None
-
-    def _most_steps(self, body: Body) -> int:
-        """How many steps one pass through it may do. A loop counts as two."""
-        return sum(
-            max(map(self._most_steps, bodies(stmt))) if isinstance(stmt, If) else 2 if bodies(stmt) else 1
-            for stmt in body
-            if self._work_of(stmt)
-        )
-
-
-def _go_together(work: dict[Hashable, Hinted | None]) -> bool:
-    """Whether it is of one form, or a few chains of products whose accumulators lie apart in one buffer."""
-    if len(work) == 1:
-        return True
-    sums = [hints.step.dst for hints in work.values() if hints and isinstance(hints.step, Matmul)]
-    spans = sorted(filter(None, map(known_span, sums)))
-    are_apart = len({a.space for a in sums}) == 1 and all(end <= start for (_, end), (start, _) in pairwise(spans))
-    return are_apart and len(spans) == len(work) <= _MOST_CHAINS
+            model = next(iter(work.values())) if len(work) == 1 else None
+            yield tuple(run), model if model and most_steps(tuple(run), self._work_of) > 1 else None
 
 
 class RowMerger:

@@ -15,6 +15,7 @@ depend on what the kernel computes.
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterator, Sequence
 from dataclasses import replace
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 from ptile.ir import steps
@@ -29,7 +30,7 @@ from ptile.native.tuning.assumptions import Setting, Sharing
 from ptile.native.tuning.flow import COMPUTING, FlowEvent, VisibleRead
 from ptile.native.tuning.forward import moved, operations
 from ptile.native.tuning.regions import Region
-from ptile.native.tuning.steps import Expect, Forget, Idle, Recall, Remember, TileLedger, repeats
+from ptile.native.tuning.steps import Expect, Forget, Idle, Recall, Remember, TileLedger, identical, repeats
 
 _MOST_LOADS = 4
 _MOST_READS = 64  # that are deferred in one round; each costs the driver a look-up
@@ -248,15 +249,15 @@ class Deferrer:
         tiles = {(region.space, region.spans): region for fill in noted for region in fill.writes}.values()
         sources = {fill: next((r for r in fill.reads if not sharing.is_steady(r.access)), None) for fill in noted}
         arrays = {region.space for region in sources.values() if region}
-        for event in self._events:
+        padding = None
+        for event, following in zip_longest(self._events, self._events[1:]):
             if event in noted:
                 (recipe, values), source = noted[event], sources[event]
-                given = tuple(values[k] for k in recipe.varying)
-                event.after.append(
-                    Remember(ledger, recipe.number, event.writes[0].access, given, source.access if source else None)
-                )
+                given, padded = tuple(values[k] for k in recipe.varying), _with_padding(event, following)
+                area, padding = (padded, following) if padded else (event.writes[0].access, None)
+                event.after.append(Remember(ledger, recipe.number, area, given, source.access if source else None))
                 continue
-            for region in event.writes:
+            for region in () if event is padding else event.writes:
                 if region.space in arrays:
                     event.after.append(Forget(ledger, region.access, not _is_rectangle(region.access)))
                 elif any(region.may_meet(tile) for tile in tiles):
@@ -300,6 +301,17 @@ class Deferrer:
                     rows = replace(step.dst.rows, strides=source.rows.strides)
                     event.step = replace(step, dst=replace(step.dst, base=source.base, rows=rows))
                 return
+
+
+def _with_padding(fill: FlowEvent, following: FlowEvent | None) -> Access | None:
+    """All that a load writes, if its next step pads the columns or the rows. That leaves the fill's elements alone."""
+    if following is None or following.issue is not fill.issue or type(following.step) is not steps.Map:
+        return None
+    area, pad = fill.writes[0].access, following.step.dst
+    (rows, cols), (below, beside) = area.shape, pad.shape
+    if identical(pad, area.window(0, cols, rows, beside)):
+        return area.sized(rows, cols + beside)
+    return area.sized(rows + below, cols) if identical(pad, area.window(rows, 0, below, cols)) else None
 
 
 def _is_working(event: FlowEvent) -> bool:
