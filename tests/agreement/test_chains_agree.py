@@ -15,8 +15,8 @@ TYPES = [("f16", "f32"), ("bf16", "f32"), ("f32", "f32"), ("i8", "i32")]
 TRIPS = 11
 # What happens in some trips. The first kind must end a chain, and the second may keep the loop from having any.
 BREAKS = ["jump left", "jump right", "shallow", "empty", "narrow", "other stride", "other array", "restart", "bias"]
-BREAKS += ["beyond", "beyond by data"]
-BARS = ["from other", "move", "overlap", "peek", "feed back", "scale"]
+BREAKS += ["peek", "beyond", "beyond by data"]
+BARS = ["from other", "move", "overlap", "feed back", "scale"]
 
 
 @pytest.mark.parametrize("seed", range(len(BREAKS + BARS) * SEEDS))

@@ -140,6 +140,32 @@ def test_products(cpu, name, run_as):
     assert not re.search(SPILL, loop), "the sums do not fit the registers"
 
 
+def small_products(c, a, b):
+    left, right = pt.Tile(a.dtype, (32, 16), loc="Left"), pt.Tile(a.dtype, (16, 32), loc="Right")
+    acc = pt.Tile(c.dtype, (32, 32), loc="Acc")
+    for p in range(0, a.shape[1], 16):
+        pt.set_valid(left, 32, depth := min(16, a.shape[1] - p))
+        pt.set_valid(right, depth, 32)
+        pt.tload(left, a[:32, p : p + depth])
+        pt.tload(right, b[p : p + depth, :32])
+        if p == 0:
+            pt.tmatmul(acc, left, right)
+        else:
+            pt.tmatmul_acc(acc, acc, left, right)
+    pt.tstore(c, acc)
+
+
+@pytest.mark.parametrize(("name", "cpu"), [("f16", AVX512), ("i8", AVX512), ("f16", NEON), ("i8", NEON)])
+def test_a_chain_of_small_products(cpu, name, run_as):
+    whole, c = random((2, 32, 555), np.int8) // 4, np.ones((32, 32), np.int32 if name == "i8" else np.float32)
+    a, b = whole.astype(getattr(pt, name))
+    kernel = run_as(cpu, small_products, c, a, b.T)
+    np.testing.assert_array_equal(c, whole[0].astype(int) @ whole[1].T.astype(int))
+    instruction, count = MULTIPLIES[name, cpu]
+    loop = busiest_block(assembly(kernel, cpu), instruction)
+    assert len(re.findall(instruction, loop)) == count and not re.search(SPILL, loop)
+
+
 def test_the_librarys_product_keeps_its_sums_in_registers(run_as):
     """It prefetches too, and LLVM schedules Skylake's loads earlier than others'."""
     whole = random((2, 40, 40), np.int8)

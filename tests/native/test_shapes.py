@@ -184,3 +184,28 @@ def test_the_matrices_of_a_batch_are_read_from_their_arrays_if_they_fill_their_t
         assert_same(c, np.matmul(a[..., :depth], b[:, :depth], dtype=np.float32))
     products = [step for steps in compiled for step in steps if isinstance(step, Matmul)]
     assert [[access.space.name for access in step.reads] for step in products] == [["a", "b"], ["Mat", "b"]]
+
+
+@pytest.mark.parametrize("flipped", [False, True])
+def test_the_padding_of_a_ragged_load_leaves_its_tile_in_the_ledger(flipped, compiled):
+    layout = {"blayout": "RowMajor", "slayout": "ColMajor"} if flipped else {}
+
+    @pt.kernel(target="generic")
+    def ahead(out, x):
+        staged, x = [pt.Tile(x.dtype, (16, 16), loc="Mat", **layout) for _ in range(2)], x.T if flipped else x
+        for number in range(-1, 4):
+            if number < 3:
+                pt.set_valid(staged[(number + 1) % 2], 11 - number, 11 - number)
+                pt.tload(staged[(number + 1) % 2], x[: 11 - number, number + 1 : 12])
+            if number >= 0:
+                pt.textract(
+                    part := pt.Tile(x.dtype, (16, 16), valid=(12 - number, 12 - number)), staged[number % 2], 0, 0
+                )
+                pt.tstore(out[number, : 12 - number, : 12 - number], part)
+
+    x, (got, want) = random((12, 12), np.float16), np.zeros((2, 4, 12, 12), np.float16)
+    ahead.run(got, x)
+    ahead.run(want, x, engine="reference")
+    assert_same(got, want)
+    (steps,) = compiled
+    assert [access.space.name for step in steps for access in step.reads] == ["x"]

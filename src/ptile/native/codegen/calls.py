@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from copy import copy
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 from ptile.ir import steps
 from ptile.ir.access import Access, flat
@@ -153,7 +154,11 @@ class RoutineCalls:
         self.entry.stop_if(condition, StopSite("step", issue, step=step))
 
     def _work(self, issue: ExpandedCall, step: Step, hints: Hinted) -> None:
-        if isinstance(step, steps.Matmul):
+        if isinstance(step, matmul.JoinedMatmul):
+            self.code.invoke(
+                self.code.module.shared(step, lambda: self._finishing(issue, step, hints)), ("ptr", "%frame")
+            )
+        elif isinstance(step, steps.Matmul):
             self._matmul(issue, step, hints)
         elif self.merger is None:
             self._call(issue, step, hints)
@@ -178,6 +183,14 @@ class RoutineCalls:
         yield
         self.code.do(self.entry.before_leaving.pop())
         self.merger = None
+
+    def _finishing(self, issue: ExpandedCall, step: steps.Matmul, hints: Hinted) -> str:
+        """The routine that multiplies a chain out, which the driver may have to do in many places."""
+        inner = copy(self)
+        inner.entry = self.entry.subroutine()
+        inner.code, inner._predictors = inner.entry.code, Predictors(inner.entry)
+        inner._matmul(issue, step, hints)
+        return cast(Routine, inner.code).finish()
 
     def _matmul(self, issue: ExpandedCall, step: steps.Matmul, hints: Hinted) -> None:
         plan, unhinted = matmul.MatmulPlan(step, self.code.cpu), Hinted(step)

@@ -1,6 +1,7 @@
 """The function that Python calls: its frame, and the sites at which it stops."""
 
 from collections.abc import Hashable, Sequence
+from copy import copy
 from typing import Literal
 
 from ptile.ir.analysis import variables_in
@@ -10,6 +11,7 @@ from ptile.ir.records import Frozen
 from ptile.ir.steps import ExpandedCall, Step
 from ptile.native import frame
 from ptile.native.codegen.llvm import LlvmFunction, LlvmModule
+from ptile.native.codegen.routine import Routine
 from ptile.native.codegen.scalars import NEVER, TYPES, ScalarEmitter
 
 
@@ -41,6 +43,14 @@ class EntryFunction:
         self.resumable: list[int] = []
         self.is_rehearsed = False
         self.before_leaving: list[str] = []
+
+    def subroutine(self) -> "EntryFunction":
+        """For a routine that takes the frame, and so knows every variable. It must neither fail nor stop."""
+        inner = copy(self)
+        inner.code, inner.is_rehearsed = (code := Routine(self.code.module)), True
+        inner.scalars = ScalarEmitter(code, inner.read)
+        code.do(f"%frame = getelementptr i8, ptr {code.parameter('ptr', 0)}, i64 0")
+        return inner
 
     # The frame
 
