@@ -208,4 +208,4 @@ def test_the_padding_of_a_ragged_load_leaves_its_tile_in_the_ledger(flipped, com
     ahead.run(want, x, engine="reference")
     assert_same(got, want)
     (steps,) = compiled
-    assert [access.space.name for step in steps for access in step.reads] == ["x"]
+    assert "Mat" not in [step.dst.space.name for step in steps]

@@ -20,7 +20,7 @@ _LEFT, _RIGHT = "packed left", "packed right"  # spaces whose addresses are set 
 class JoinedMatmul(Matmul):
     """The product of a chain, which adds to its `start` only if it `accumulates`.
 
-    It may be far shallower than `most` says, so its operands are packed by their true depth.
+    It may be far shallower than `most` says, so both operands are packed in panels, and take room by their true depth.
     """
 
     accumulates: Value
@@ -73,22 +73,24 @@ class MatmulPlan:
         self.after: list[Step] = [] if c is dst else [Map(dst, load(c))]
 
         narrow = _narrow_type(step, cpu)
-        group = 32 // narrow.bits if narrow else 1
+        group, size = 32 // narrow.bits if narrow else 1, dtype.bits // 8
         depth, most_words = ceil_div(step.depth, group), round_up(ceil_div(most_depth, group), PANEL)
+        lines = most_rows + SHORT, self._width  # the last block may read rows that it does not use
+        pitch: Value
         # Rows or panels whose distance is a large power of two would compete for the same sets of the caches.
-        widest = most_words + PANEL * (most_words * dtype.bits // 8 % _CROWDED == 0)
-        pitch: Value = widest
-        accumulates: Value = start is not None
         if isinstance(step, JoinedMatmul):
             pitch, widest, accumulates = ceil_to(depth, PANEL) | PANEL, most_words | PANEL, step.accumulates
-        a = Access(_LEFT, dtype, 0, Axis(dst.rows.count, (pitch,)), Axis(depth, (1,)))
+            a = Access(_LEFT, dtype, 0, Axis(dst.rows.count, (PANEL,)), Axis(depth, (1, most_rows * PANEL), (PANEL,)))
+        else:
+            pitch = widest = most_words + PANEL * (most_words * size % _CROWDED == 0)
+            a, accumulates = (
+                Access(_LEFT, dtype, 0, Axis(dst.rows.count, (pitch,)), Axis(depth, (1,))),
+                start is not None,
+            )
         b = self._panels(_RIGHT, 0, depth, pitch)
         left, right = self._grouped(a, b, narrow, cpu) if narrow else ([Map(a, step.a)], [Map(b, step.b)])
-        lines = most_rows + SHORT, self._width  # the last block may read rows that it does not use
         self.packings = [
-            Packing(
-                space, self._take(n * widest, dtype), pitch * (n * dtype.bits // 8), n * widest * dtype.bits // 8, steps
-            )
+            Packing(space, self._take(n * widest, dtype), pitch * (n * size), widest * n * size, steps)
             for space, n, steps in zip((_LEFT, _RIGHT), lines, (left, right))
         ]
         self.product = Product(c, a, b, depth, accumulates, group, (most_rows, most_words))
@@ -109,7 +111,8 @@ class MatmulPlan:
         """Packs neighbours along K into words. Zeros fill up the last words of `b`, so those of `a` may be anything."""
         step, group = self.step, 32 // narrow.bits
         depth, cols = step.depth, b.cols.count
-        left = Access(_LEFT, narrow, 0, Axis(a.rows.count, (a.rows.strides[0] * group,)), Axis(depth, (1,)))
+        along = Axis(depth, (1, *(n * group for n in a.cols.strides[1:])), tuple(n * group for n in a.cols.sizes))
+        left = Access(_LEFT, narrow, 0, Axis(a.rows.count, (a.rows.strides[0] * group,)), along)
         base = self._take(round_up(step.most[1], group) * self._width, narrow)
         plain = Access(TEMP, narrow, base, Axis(depth, (self._width,)), Axis(cols, (1,)))
         right = [Map(plain, step.b.args[0].convert(narrow))]

@@ -25,7 +25,7 @@ _PAIR_SUMS = {16: "llvm.x86.sse2.pmadd.wd", 32: "llvm.x86.avx2.pmadd.wd", 64: "l
 
 
 class Product(Step):
-    """A product of packed operands: `c = a @ b` or `c += a @ b`, where `a` is row-major and the others are in panels.
+    """A product of packed operands: `c = a @ b` or `c += a @ b`, where `a` may be row-major and the rest is in panels.
 
     An element of `a` or `b` is a word of `group` narrower integers, which are neighbours along K.
     """
@@ -154,7 +154,7 @@ class ProductWriter:
                     k.next = k.values
                     for turn in range(count):
                         k.next = self._deeper(k.next, left, rights, k.index, turn)
-                        if code.cpu.vector_bytes == 64:  # or LLVM loads several rows of `b` at once, and spills sums
+                        if code.cpu.registers == 32:  # or LLVM loads several rows of `b` at once, and spills sums
                             code.do('call void asm sideeffect "", "~{memory}"()')
                     for first, pace in coming * (count > 1):
                         for line in range(0, count * pace, HOST_CACHE_LINE):
@@ -197,10 +197,16 @@ class ProductWriter:
         following = code.select(is_last, code.offset(b.pointer, b.ahead), b.address(0, code.add(col, PANEL)), "ptr")
         most_rows, most_depth = self.step.most
         blocks = max(most_rows // self.tall, 1)
-        pace = min(-(-self.panels * PANEL * size // blocks), HOST_CACHE_LINE // self.unroll)
-        share = code.offset(following, code.mul(code.divmod(row, self.tall)[0], code.mul(self.depth, pace)))
+
+        def share(first: str, lines: int) -> tuple[str, int]:
+            pace = -(-lines * size // blocks)
+            return code.offset(first, code.mul(code.divmod(row, self.tall)[0], code.mul(self.depth, pace))), pace
+
+        if a.cols.sizes:  # in panels, a block's rows are not one run
+            return [share(code.offset(a.pointer, a.ahead), most_rows), share(following, self.panels * PANEL)]
         below = code.mul(a.rows.strides[0], self.tall * size * (most_depth >= _DEEP))
-        return [(code.offset(left, code.select(is_last, a.ahead, below)), self.tall * size), (share, pace)]
+        rows = code.offset(left, code.select(is_last, a.ahead, below)), self.tall * size
+        return [rows, share(following, self.panels * PANEL)]
 
     def _deeper(self, totals: list[str], left: str, rights: list[str], k: Int, turn: int) -> list[str]:
         """The sums after step `k + turn` along the depth."""
@@ -211,9 +217,10 @@ class ProductWriter:
             return code.once(f"load {vector_type(dtype, width)}, ptr {address}, align 1")
 
         ys, sums = [load(right, code.mul(k, PANEL), turn * PANEL, lanes) for right in rights], []
+        along = self.a.cols.offset(k)  # the turns from there stay in one panel
         for line in range(len(totals) // len(ys)):
             x = formulas.splat(
-                code, load(left, k, code.add(code.mul(line, self.a.rows.strides[0]), turn), 1), dtype, lanes
+                code, load(left, along, code.add(code.mul(line, self.a.rows.strides[0]), turn), 1), dtype, lanes
             )
             pairs = zip(ys, totals[line * len(ys) :])
             sums += [_multiply_add(code, dtype, lanes, x, y, total, self.step.group) for y, total in pairs]

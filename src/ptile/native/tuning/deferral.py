@@ -307,11 +307,11 @@ def _with_padding(fill: FlowEvent, following: FlowEvent | None) -> Access | None
     """All that a load writes, if its next step pads the columns or the rows. That leaves the fill's elements alone."""
     if following is None or following.issue is not fill.issue or type(following.step) is not steps.Map:
         return None
-    area, pad = fill.writes[0].access, following.step.dst
-    (rows, cols), (below, beside) = area.shape, pad.shape
-    if identical(pad, area.window(0, cols, rows, beside)):
-        return area.sized(rows, cols + beside)
-    return area.sized(rows + below, cols) if identical(pad, area.window(rows, 0, below, cols)) else None
+    filled, pad = fill.writes[0].access, following.step.dst
+    for area in (filled, filled.T):
+        if identical(pad, area.window(0, area.cols.count, area.rows.count, pad.cols.count)):
+            return area.sized(area.rows.count, area.cols.count + pad.cols.count)
+    return None
 
 
 def _is_working(event: FlowEvent) -> bool:
