@@ -241,6 +241,55 @@ def product(c, a, b, shape: pt.Const = (M, K, N), ahead: pt.Const = 0):
         pt.tstore(part(c, number, m, n), acc)
 
 
+@pt.kernel(sync="auto")
+def ragged_product(c, a, b, ahead: pt.Const, flipped: pt.Const):
+    """`product` for any sizes, in tiles of 16. The last trip stores the result. A `flipped` `b` is given transposed."""
+    b, layout = (b.T, {"blayout": "RowMajor", "slayout": "ColMajor"}) if flipped else (b, {})
+    a_l1, b_l1 = ([pt.Tile(a.dtype, (16, 16), loc="Mat", **own) for _ in range(2)] for own in ({}, layout))
+    left, right = (pt.Tile(a.dtype, (16, 16), loc=loc, compact=True) for loc in ("Left", "Right"))
+    acc, depth = pt.Tile(pt.f32, (16, 16), loc="Acc", compact=True), a.shape[1]
+
+    def fetch(i, j, p):
+        (h, w), d, side = acc.valid, min(16, depth - p), p // 16 % 2
+        pt.set_valid(a_l1[side], h, d)
+        pt.set_valid(b_l1[side], d, w)
+        pt.tload(a_l1[side], a[i : i + h, p : p + d])
+        pt.tload(b_l1[side], b[p : p + d, j : j + w])
+
+    for i in range(0, c.shape[0], 16):
+        for j in range(0, c.shape[1], 16):
+            pt.set_valid(acc, h := min(16, c.shape[0] - i), w := min(16, c.shape[1] - j))
+            if ahead:
+                fetch(i, j, 0)
+            for p in range(0, depth, 16):
+                if not ahead or p + 16 < depth:
+                    fetch(i, j, p + 16 * ahead)
+                pt.set_valid(left, h, d := min(16, depth - p))
+                pt.set_valid(right, d, w)
+                pt.textract(left, a_l1[p // 16 % 2], 0, 0)
+                pt.textract(right, b_l1[p // 16 % 2], 0, 0)
+                if p == 0:
+                    pt.tmatmul(acc, left, right)
+                else:
+                    pt.tmatmul_acc(acc, acc, left, right)
+                if p + 16 >= depth:
+                    pt.tstore(c[i : i + h, j : j + w], acc)
+
+
+@pt.kernel(sync="auto")
+def batched(c, a, b, side: pt.Const):
+    """`c[n] = a[n] @ b[n]`. Blocks take the matrices in turn."""
+    a_l1, b_l1, left, right = (pt.Tile(a.dtype, (side, side), loc=loc) for loc in ("Mat", "Mat", "Left", "Right"))
+    acc = pt.Tile(pt.f32, (side, side), loc="Acc")
+    for n in range(pt.block_idx(), a.shape[0], pt.block_num()):
+        pt.tload(a_l1, a[n])
+        pt.tload(b_l1, b[n])
+        pt.tmov(left, a_l1)
+        pt.tmov(right, b_l1)
+        pt.tmatmul(acc, left, right)
+        pt.tstore(c[n], acc)
+
+
 def gated_rows(out, x, width, factor):
     """SwiGLU of the two halves of `x`, double-buffered, in tiles of one width."""
     height, (rows, cols) = 16384 // width, out.shape

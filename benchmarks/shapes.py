@@ -160,10 +160,33 @@ def with_lengths(rows, cols, blocks):
     )
 
 
-def small_products(side):
-    a, b, (c, want) = matrix(1024, 1024, np.float16), matrix(1024, 1024, np.float16, 1), np.zeros((2, 1024, 1024), "f")
+def beside_matmul(make, a, b):
+    """`make` is given the output, and gives the job. NumPy has f32 copies of the operands."""
+    c, want = np.zeros((2, *a.shape[:-1], b.shape[-1]), np.float32)
     peer = partial(np.matmul, a.astype(np.float32), b.astype(np.float32), out=want)
-    return Pair(launch(kernels.product, c, a, b, (side,) * 3), peer, lambda: np.allclose(c, want, atol=0.01))
+    return Pair(make(c), peer, lambda: np.allclose(c, want, atol=0.01))
+
+
+def small_products(tile, ahead=0, blocks=1, dtype=np.float16, depth=1024, source="py"):
+    a, b = matrix(1024, depth, dtype), matrix(depth, 1024, dtype, 1)
+
+    def make(c):
+        kernel, constants = kernels.product, (tuple(np.broadcast_to(tile, 3).tolist()), ahead)
+        if source == "pto":
+            kernel, constants = through_pto(kernel, (c, a, b), *constants)
+        return launch(kernel, c, a, b, *constants, blocks=blocks)
+
+    return beside_matmul(make, a, b)
+
+
+def ragged_products(ahead=0, flipped=False):
+    a, b = matrix(1000, 1000, np.float16), matrix(1000, 1000, np.float16, 1)
+    return beside_matmul(lambda c: launch(kernels.ragged_product, c, a, b, ahead, flipped), a, b.T if flipped else b)
+
+
+def batch(side, dtype=np.float16):
+    a, b = (matrix(2048, 2048, dtype, seed).reshape(-1, side, side) for seed in (0, 1))
+    return beside_matmul(lambda c: launch(kernels.batched, c, a, b, side, blocks=8), a, b)
 
 
 def top(rows, cols, k):
@@ -256,8 +279,24 @@ ROWS = {
     "row-sums-short": (partial(folded, 1, 64, 16, shape=(65536, 256)), NUMPY),
     "row-maxima-64x16": (partial(folded, 1, 64, 16, "max"), NUMPY),
     "row-maxima-64x64": (partial(folded, 1, 64, 64, "max"), NUMPY),
+    "cubes-16": (partial(small_products, 16), NUMPY),
+    "cubes-16-f32": (partial(small_products, 16, dtype=np.float32), NUMPY),
+    "cubes-16-in-turn": (partial(small_products, 16, blocks=8), NUMPY),
+    "cubes-16-ahead": (partial(small_products, 16, 1), NUMPY),
+    "cubes-16-ahead-pto": (partial(small_products, 16, 1, source="pto"), NUMPY),
+    "cubes-16-ragged": (ragged_products, NUMPY),
+    "cubes-16-ragged-ahead": (partial(ragged_products, 1), NUMPY),
+    "cubes-16-transposed": (partial(ragged_products, flipped=True), NUMPY),
+    "cubes-16-shallow": (partial(small_products, 16, depth=128), NUMPY),
     "cubes-32": (partial(small_products, 32), NUMPY),
     "cubes-64": (partial(small_products, 64), NUMPY),
+    "slabs-16x64x16": (partial(small_products, (16, 64, 16)), NUMPY),
+    "slabs-32x16x32": (partial(small_products, (32, 16, 32)), NUMPY),
+    "slabs-128x16x16": (partial(small_products, (128, 16, 16)), NUMPY),
+    "batch-16": (partial(batch, 16), NUMPY),
+    "batch-16-f32": (partial(batch, 16, np.float32), NUMPY),
+    "batch-32-f32": (partial(batch, 32, np.float32), NUMPY),
+    "batch-64-f32": (partial(batch, 64, np.float32), NUMPY),
     "top-1000-of-50257": (partial(top, 16, 50257, 1000), TORCH),
     "top-1000-of-4096": (partial(top, 128, 4096, 1000), TORCH),
     "top-8-of-256": (partial(top, 4096, 256, 8), TORCH),
