@@ -27,6 +27,7 @@ def permutation(count, seed=0):
 @pytest.fixture
 def surveys(monkeypatch):
     """The records of each survey."""
+    monkeypatch.setattr(regroup, "_FEWEST_ROWS", 1 << 15)
     made, records = [], regroup.CallSurvey.records
     monkeypatch.setattr(regroup.CallSurvey, "records", lambda *given: made.append(records(*given)) or made[-1])
     return made
@@ -51,7 +52,29 @@ def test_whole_rows_are_surveyed_ever_more_rarely(surveys):
     assert len(surveys) == 5
 
 
-def test_python_threads_share_a_kernel_but_not_their_tables():
+def test_a_small_launch_that_recurs_seldom_asks_for_a_plan(monkeypatch):
+    asked, job = [], regroup.Regrouper.job
+    monkeypatch.setattr(regroup.Regrouper, "job", lambda *given: asked.append(given) or job(*given))
+    kernel, x, out = pt.kernel(gathered, target="generic"), random((4096, 64)), np.zeros((8, 64), np.float32)
+    for seed in range(200):
+        kernel.run(out, x, table := permutation(4096, seed)[:8].copy(), 1, 64, blocks=8, threads=1)
+        assert_same(out, x[table])
+    assert 10 < len(asked) < 16
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_each_of_very_many_blocks_runs_once(threads):
+    @pt.kernel(target="generic")
+    def counted(out, table):
+        pt.texpands(tile := pt.Tile(out.dtype, (1, 8)), 1)
+        r = table[pt.block_idx()]
+        pt.tstore(out[r : r + 1], tile, atomic="AtomicAdd")
+
+    counted.run(out := np.zeros((20011, 8), np.float32), permutation(20011), blocks=20011, threads=threads)
+    assert (out == 1).all()
+
+
+def test_python_threads_share_a_kernel_but_not_their_tables(surveys):
     kernel, x = pt.kernel(gathered, target="generic"), random((4096, 128))
 
     def is_right(seed):

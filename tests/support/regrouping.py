@@ -38,7 +38,7 @@ def offered(monkeypatch):
     monkeypatch.setattr(versions, "REGROUPED_BYTES", 0)
     monkeypatch.setattr(regroup, "_EAGER_PLANS", 1 << 30)
     monkeypatch.setattr(regroup, "_EAGER_WITH_TABLES", 1 << 30)
-    monkeypatch.setattr(regroup, "_FEWEST_CALLS", 0)
+    monkeypatch.setattr(regroup, "_FEWEST_ROWS", 0)
     monkeypatch.setattr(regroup, "_is_due", lambda launches: True)
 
     def job(*given):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -17,19 +18,21 @@ if TYPE_CHECKING:
 
 Runner: TypeAlias = "NativeCode | NativeCores"
 Places = Mapping[int, tuple[int, int]]  # for the position of each array: which memory it lies in, and how far into that
+_MOST_MAKESHIFTS = 10  # that count. From the fourth in a row on, each serves twice as many launches
 
 
 class Job(NamedTuple):
     """The code for a launch, and the launch as that code takes it. Its last arguments may point into `plan`.
 
     It `lasts` if it also serves every launch that differs only in where the arrays lie and in what they hold, as long
-    as the same ones overlap in the same way.
+    as the same ones overlap in the same way. A `makeshift` serves so too, but a later launch may get a quicker job.
     """
 
     runner: Runner
     launch: Launch
     lasts: bool
     plan: object = None
+    makeshift: bool = False
 
 
 def _moved(model: Launch, places: Places, addresses: Sequence[int], owners: Sequence[Any]) -> Launch:
@@ -56,17 +59,22 @@ class _FilledFrame:
 
 
 class MovableLaunch:
-    """A launch that can be made again in other memory, where its arrays must overlap just as they did."""
+    """A launch that can be made again in other memory, where its arrays must overlap just as they did.
+
+    While its jobs are makeshifts, it asks for a new one ever more rarely, as that takes longer than a small launch.
+    """
 
     def __init__(
         self, job: Callable[[Launch, int | None], Job], launch: Launch, places: Places, threads: int | None
     ) -> None:
         self._job, self._model, self._places, self._threads = job, _without_memory(launch, places), places, threads
         self._filled: _FilledFrame | None = None
+        self._makeshifts, self._uses = 0, math.inf
 
     def run(self, addresses: Sequence[int], owners: Sequence[Array]) -> None:
         """Each of the `owners` has the memory that starts at its address."""
-        if (filled := self._filled) and (_plan := filled.plan()):  # the name keeps it while the code runs
+        self._uses -= 1
+        if self._uses >= 0 and (filled := self._filled) and (_plan := filled.plan()):  # the name keeps it alive
             worker = filled.code.take_worker()
             ints, worker.frame.geometries = worker.frame.ints, {}
             ints[: len(filled.words)] = filled.words
@@ -78,5 +86,9 @@ class MovableLaunch:
             return
         job = self._job(_moved(self._model, self._places, addresses, owners), self._threads)
         job.runner.run(job.launch, self._threads)
-        if job.lasts and isinstance(job.runner, NativeCode):
-            self._filled = _FilledFrame(job.runner, job, self._places)
+        self._makeshifts = min(self._makeshifts + 1, _MOST_MAKESHIFTS) if job.makeshift else 0
+        uses = 0 if not job.lasts else (1 << self._makeshifts) // 16 if job.makeshift else math.inf
+        self._filled = (
+            _FilledFrame(job.runner, job, self._places) if uses and isinstance(job.runner, NativeCode) else None
+        )
+        self._uses = uses

@@ -187,7 +187,7 @@ class Native:
         if regrouper and (job := regrouper.job(launch, threads)):
             return job
         runner, lasts = self._runner(key, launch)
-        return Job(runner, launch, lasts and not regrouper)  # a size that recurs may yet get a plan
+        return Job(runner, launch, lasts, makeshift=regrouper is not None)  # it may yet make a plan
 
     def scheduler(self, launch: Launch) -> Scheduler:
         """The launch, ready to take turns with those of other ranks."""

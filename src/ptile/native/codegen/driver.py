@@ -9,7 +9,7 @@ from contextlib import nullcontext
 from ptile.ir import steps
 from ptile.ir.analysis import steps_in, targets_of
 from ptile.ir.expr import Expr, Var, cast, select
-from ptile.ir.program import BLOCK_IDX, Assign, Body, For, If, Program, While
+from ptile.ir.program import BLOCK_IDX, BLOCK_NUM, Assign, Body, For, If, Program, While
 from ptile.ir.steps import ExpandedCall
 from ptile.native import frame
 from ptile.native.codegen.calls import RoutineCalls
@@ -23,6 +23,8 @@ from ptile.native.tuning.steps import Hinted, Recall, Skipped
 from ptile.runtime.buffers import buffer_sizes
 
 _MOST_REUSED = 2000  # instructions. Each branch copies the record of them, so it must not grow with a long program
+_MOST_TAKINGS = 512  # of blocks, in a launch of a program with a queue
+_TAKEN = "taken"  # the slot for the end of the blocks that the thread has taken
 _STATEMENT_COST = 32  # in the unit of fuel, which is about the time to move one element
 
 
@@ -63,13 +65,20 @@ class Driver:
         return self.module.text("define i32 @run(ptr %frame, i32 %site) #0 {\n" + "\n".join(code.lines) + "\n}")
 
     def _blocks(self, program: Program) -> None:
-        """The loop that takes one block after another."""
-        code = self.code
-        self.entry.enter("start")
-        block = code.once(f"atomicrmw add ptr {self.entry.load(frame.NEXT_BLOCK, 'ptr')}, i64 1 monotonic")
-        self.entry.write(BLOCK_IDX, block)
-        code.branch(code.compare("slt", block, self.entry.load(frame.END_BLOCK)), "block", "done")
-        code.label("block")
+        """The loop that takes one block after another.
+
+        Taking one waits for memory, which would undo the work of a queue. So with that, a thread takes several at once
+        if there are very many.
+        """
+        code, entry, queue = self.code, self.entry, self.calls.queue
+        entry.enter("start")
+        count = code.add(code.divmod(entry.read(BLOCK_NUM), _MOST_TAKINGS)[0], 1) if queue else 1
+        block = code.once(f"atomicrmw add ptr {entry.load(frame.NEXT_BLOCK, 'ptr')}, i64 {count} monotonic")
+        entry.write(BLOCK_IDX, block)
+        if queue:
+            entry.store(_TAKEN, code.minimum(code.add(block, count), entry.load(frame.END_BLOCK)))
+        code.branch(code.compare("slt", block, entry.load(frame.END_BLOCK)), "block", "done")
+        entry.enter("block")
         self._refuel(program.body)
         with code.when(code.compare("ne", self.entry.load(frame.CLEARS), 0)):
             for space, fixed in self._cleared.items():  # so that results do not depend on which thread ran what before
@@ -83,9 +92,12 @@ class Driver:
         for ledger in self.calls.ledgers.values():
             ledger.clear()
         self._body(program.body)
-        if self.calls.queue:
-            self.calls.queue.end_block(code)
-        code.jump("start")
+        if queue:
+            queue.end_block(code)
+            entry.write(BLOCK_IDX, block := str(code.add(entry.read(BLOCK_IDX), 1)))
+            code.branch(code.compare("slt", block, entry.load(_TAKEN)), "block", "start")
+        else:
+            code.jump("start")
         self.entry.enter("done")
 
     def _body(self, body: Body) -> None:

@@ -47,7 +47,8 @@ _EAGER_PLANS = 16  # a plan costs a few launches, so after this many a size gets
 _PATIENCE = 3  # when it comes this often
 _EAGER_WITH_TABLES = 2  # as tables often change at every launch
 _SMALL_TABLE, _LARGEST_TABLES = 4096, 1 << 20  # bytes. The contents of tables are part of a plan's key
-_FEWEST_CALLS = 1024  # that repay a plan in one launch
+_FEWEST_ROWS = 1 << 16  # of tiles, that repay a plan in one launch
+_LONGEST_WAIT = 64  # launches between two tries
 _SURVEYED_PER_ROW = 3  # calls that are surveyed in the time that a narrow tile takes for each of its rows
 _LEAST_ROOM, _MOST_ROOM = 1 << 20, 64 << 20  # bytes for records. Between these, it goes by those of the arrays
 
@@ -62,7 +63,7 @@ def _room(size: int) -> int:
 
 def _is_due(launches: int) -> bool:
     """Whether to try again, at this number of launches since the last success."""
-    return launches.bit_count() == 1
+    return launches.bit_count() == 1 or launches % _LONGEST_WAIT == 0
 
 
 class Regrouper:
@@ -177,7 +178,8 @@ class Regrouper:
         records, count = self._survey.records(launch, room, self._joiner)
         if records is None or not 0 < LEAST_GAIN * len(records) <= count:
             return None
-        if self._tables and (count < _FEWEST_CALLS or sharing > _SURVEYED_PER_ROW * records[0, SHAPE]):
+        rows = records[0, SHAPE]
+        if self._tables and (count * rows < _FEWEST_ROWS or sharing > _SURVEYED_PER_ROW * rows):
             return None
         return self._joiner.plan(records, PlanStyle(1, queued=bool(self._tables)))
 
