@@ -15,7 +15,7 @@ from math import prod
 from typing import Any, TypeGuard
 
 from ptile.ir.access import Access, Axis
-from ptile.ir.analysis import steps_in
+from ptile.ir.analysis import assignments, steps_in
 from ptile.ir.expr import Expr, Op, Value, Var, all_of, any_of, apply, negate, same, select
 from ptile.ir.formulas import load, scalar
 from ptile.ir.program import Assign, Body, For, If, Stmt, While, bodies, transform, walk
@@ -23,7 +23,7 @@ from ptile.ir.steps import ExpandedCall, Map, Matmul, Step
 from ptile.native.codegen.forms import StepForm
 from ptile.native.codegen.matmul import JoinedMatmul
 from ptile.native.codegen.row_merge import most_steps
-from ptile.native.tuning.flow import INERT, assigned_in
+from ptile.native.tuning.flow import INERT
 from ptile.native.tuning.links import adds_in_place, link_depth, most_links, with_depth_axes
 from ptile.native.tuning.steps import Hinted, Idle, Skipped, with_accesses, with_formulas
 
@@ -194,22 +194,18 @@ def product_stretches(body: Body) -> Iterator[tuple[Body, bool]]:
     yield tuple(others), False
 
 
-def _for_whole_tiles(loop: Stmt) -> Stmt:
-    """Gives an innermost loop a second body, for the trips in which the sizes of its products are those of the tiles.
-
-    That is nearly all trips of a kernel with ragged edges. Setting the variables to what they hold already lets the
-    driver leave out most of its checks, which would take half as long as the product.
-    """
-    if not isinstance(loop, For | While):
-        return loop
-    body = loop.body
-    sizes = (zip((step.dst.rows.count, step.depth, step.dst.cols.count), step.most) for step in _links(loop))
-    whole = {size: most for pairs in sizes for size, most in pairs if isinstance(size, Var)}
-    if not whole or any(isinstance(stmt, For | While) for stmt in walk(body)):
-        return loop
-    start = max((k for k, stmt in enumerate(body, 1) if whole.keys() & set(assigned_in((stmt,)))), default=0)
-    is_whole, rest = all_of(*(size == most for size, most in whole.items())), body[start:]
-    return replace(loop, body=(*body[:start], If(is_whole, (_assigning(whole), *rest), rest, location=None)))
+def whole_sizes(trip: Body) -> list[tuple[Value, int]]:
+    """For an innermost loop with links: the run-time sizes of its tiles, each with its value for a whole tile."""
+    if any(isinstance(stmt, For | While) for stmt in walk(trip)):
+        return []
+    links = [step.step for step in steps_in(trip) if isinstance(step, Skipped) and isinstance(step.step, Matmul)]
+    pairs = [pair for link in links for pair in zip((link.dst.rows.count, link.depth, link.dst.cols.count), link.most)]
+    if not (sizes := [(size, most) for size, most in pairs if isinstance(size, Expr)]):
+        return []
+    sides = {most for _, most in sizes}
+    assigned = (value for values in assignments(trip).values() for value in values)  # as for the next trip's loads
+    least = (value for value in assigned if isinstance(value, Op) and value.name == "min")
+    return [*sizes, *((value, arg) for value in least for arg in value.args if isinstance(arg, int) and arg in sides)]
 
 
 def without_work(stretch: Body) -> Body:
@@ -250,4 +246,4 @@ def chained(stretch: Body) -> Body:
                 yield from (*finishes, *clears) if _is_other_work(step) else ()
                 yield replace(stmt, checks=(), steps=(step,))
 
-    return *clears, *transform(transform(stretch, lambda stmt: (_for_whole_tiles(stmt),)), linked), *finishes
+    return *clears, *transform(stretch, linked), *finishes

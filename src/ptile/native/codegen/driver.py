@@ -7,13 +7,13 @@ site at which it has stopped for Python: to report a fault, to run a step that h
 from contextlib import nullcontext
 
 from ptile.ir import steps
-from ptile.ir.analysis import steps_in, targets_of
+from ptile.ir.analysis import assignments, steps_in, targets_of
 from ptile.ir.expr import Expr, Var, cast, select
 from ptile.ir.program import BLOCK_IDX, BLOCK_NUM, Assign, Body, For, If, Program, While
 from ptile.ir.steps import ExpandedCall
 from ptile.native import frame
 from ptile.native.codegen.calls import RoutineCalls
-from ptile.native.codegen.chains import chained, has_links, product_stretches, without_work
+from ptile.native.codegen.chains import chained, has_links, product_stretches, whole_sizes, without_work
 from ptile.native.codegen.entry import EntryFunction, StopSite
 from ptile.native.codegen.llvm import LlvmModule
 from ptile.native.codegen.row_merge import Stretches
@@ -42,7 +42,7 @@ class Driver:
         self._cleared = {space: n for space, n in fixed.items() if tuned.cleared is None or space in tuned.cleared}
         self.limits: list[Var] = []
         self._stretches = Stretches()
-        self._joins = has_links(tuned.program.body)
+        self._has_links, self._joining = has_links(tuned.program.body), False
         learns = any(targets_of(step) and not isinstance(step, Recall) for step in steps_in(tuned.program))
         self._repeats_rehearsal = self.calls.guesses and not learns  # no scalar comes from memory
         self.text = self._program(tuned.program)
@@ -101,7 +101,7 @@ class Driver:
         self.entry.enter("done")
 
     def _body(self, body: Body) -> None:
-        for run, is_stretch in product_stretches(body) if self._joins else [(body, False)]:
+        for run, is_stretch in product_stretches(body) if self._has_links else [(body, False)]:
             (self._products if is_stretch else self._maps)(run)
 
     def _maps(self, body: Body) -> None:
@@ -112,18 +112,16 @@ class Driver:
     def _products(self, stretch: Body) -> None:
         """A trip's checks take a tenth as long as a small product, so if a rehearsal makes them, the run does not."""
 
-        def write(body: Body, is_rehearsed: bool) -> None:
-            self.entry.is_rehearsed = is_rehearsed
-            self._statements(body)
-            self.entry.is_rehearsed = False
+        def join() -> None:
+            self._joining, self.entry.is_rehearsed = True, self._repeats_rehearsal
+            self._statements(chained(stretch))
+            self._joining = self.entry.is_rehearsed = False
 
-        if not self._repeats_rehearsal:
-            write(chained(stretch), False)
-            return
-        self.code.either(
-            self.calls.is_real(), lambda: write(chained(stretch), True), lambda: write(without_work(stretch), False)
-        )
-        self.code.available.clear()
+        if self._repeats_rehearsal:
+            self.code.either(self.calls.is_real(), join, lambda: self._statements(without_work(stretch)))
+            self.code.available.clear()
+        else:
+            join()
 
     def _statements(self, body: Body) -> None:
         for stmt in body:
@@ -159,6 +157,27 @@ class Driver:
         code.label(after)
         code.available = dict(ends[0] & ends[1])
 
+    def _trip(self, body: Body) -> None:
+        """A loop of small products with ragged edges gets a second body, for the many trips whose tiles are whole.
+
+        There most checks have constant results. They would otherwise take half as long as the product.
+        """
+        code, scalars = self.code, self.entry.scalars
+        if not (sizes := whole_sizes(body) if self._joining else []):
+            self._body(body)
+            return
+        ahead = scalars.foreseen(assignments(body))
+        whole = {ahead.emit(size)[0]: most for size, most in sizes}
+
+        def for_whole_tiles() -> None:
+            for register, most in whole.items():
+                scalars.assume(register, most)
+            self._body(body)
+
+        is_whole = code.all([code.compare("eq", register, most) for register, most in whole.items()])
+        code.either(is_whole, for_whole_tiles, lambda: self._body(body))
+        code.available.clear()
+
     def _for(self, stmt: For) -> None:
         code, stop, step = self.code, Var("stop"), Var("step") if isinstance(stmt.step, Expr) else stmt.step
         head, body, after = code.fresh("head"), code.fresh("body"), code.fresh("after")
@@ -170,7 +189,7 @@ class Driver:
         self.entry.enter(head)
         code.branch(self.entry.scalars.emit(select(step > 0, stmt.var < stop, stmt.var > stop))[0], body, after)
         code.label(body)
-        self._body(stmt.body)
+        self._trip(stmt.body)
         self._refuel(stmt.body)
         until = self.entry.values(stmt, [stmt.until])[0]
         following, overflow = self.entry.scalars.emit(stmt.var + step)
@@ -186,7 +205,7 @@ class Driver:
         self._body(stmt.head)
         code.branch(self.entry.values(stmt, [stmt.condition])[0], body, after)
         code.label(body)
-        self._body(stmt.body)
+        self._trip(stmt.body)
         self._refuel(stmt.head + stmt.body)
         code.jump(head)
         self.entry.enter(after)

@@ -1,11 +1,11 @@
 """Run-time scalars in LLVM. Nothing traps: each value comes with a flag that says whether Python would have raised."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import reduce
 
 from ptile.errors import PtileError
-from ptile.ir.expr import Float, Op, Value, Var, constant, kind_of
+from ptile.ir.expr import Float, Op, Value, Var, cast, constant, kind_of
 from ptile.ir.scalars import FLOAT_FORMATS, INT_MIN, NARROW_FLOATS, NARROW_INTS, OPERATIONS, magnitude_bits
 from ptile.machine.dtypes import f64
 from ptile.native.codegen.llvm import LlvmFunction, literal
@@ -60,7 +60,7 @@ class ScalarEmitter:
         it. A branch there can use the processor's own flags.
         """
         if isinstance(value, Var):
-            return self.read(value), NEVER
+            return self._known(self.read(value)), NEVER
         if isinstance(value, Float):
             return literal(value.value, f64), NEVER
         if not isinstance(value, Op):
@@ -69,7 +69,9 @@ class ScalarEmitter:
         args, faults = zip(*(self.emit(arg, str if chooses and k else guard) for k, arg in enumerate(value.args)))
         if chooses:
             fault = NEVER if set(faults[1:]) == {NEVER} else self._choose(value, args[0], faults[1:], "i1")
-            return self._choose(value, args[0], args[1:], TYPES[value.kind]), self.either(faults[0], guard(fault))
+            return self._known(self._choose(value, args[0], args[1:], TYPES[value.kind])), self.either(
+                faults[0], guard(fault)
+            )
         if value.name == "word":  # the one at an address, in a table that does not change while the code runs
             return self.code.op(f"load i64, ptr {self.code.op(f'inttoptr i64 {args[0]} to ptr')}"), faults[0]
         if value.name == "defined":
@@ -77,7 +79,28 @@ class ScalarEmitter:
         if value.kind != "float" and (decided := _decided(value.name, args)):
             return decided, self.either(*faults)
         result, fault = (self._float if kind_of(value.args[0]) == "float" else self._integer)(value, *args)
-        return result, self.either(*faults, guard(fault))
+        return self._known(result), self.either(*faults, guard(fault))
+
+    def assume(self, register: str, number: int) -> None:
+        """For the code that the present point dominates."""
+        self.code.available[f"value of {register}"] = str(number)
+
+    def _known(self, register: str) -> str:
+        return self.code.available.get(f"value of {register}", register)
+
+    def foreseen(self, values: Mapping[Var, list[Value]]) -> "ScalarEmitter":
+        """An emitter that takes each of these variables to have the first value that it is about to be given."""
+        registers: dict[Var, str] = {}
+
+        def read(var: Var) -> str:
+            if var not in registers:
+                registers[var] = self.read(var)  # which its own value may use
+                if values.get(var):
+                    registers[var] = inner.emit(cast(values[var][0], var.kind))[0]
+            return registers[var]
+
+        inner = ScalarEmitter(self.code, read)
+        return inner
 
     def _choose(self, node: Op, key: str, options: tuple[str, ...], kind: str) -> str:
         code = self.code
