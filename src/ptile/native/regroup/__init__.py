@@ -9,6 +9,8 @@ nothing for each tile.
 Where that fails, as when both rows and columns are folded, `schedule` puts the calls in the order of memory, and
 `batches` joins the neighbours that each step allows.
 
+A program that only maps arrays to arrays needs no strands, and `joins` plans it quickly enough for every launch.
+
 The survey makes every check of the launch, and writes no argument. If it meets a fault there is no plan, and the
 kernel's own code runs as far as that fault.
 """
