@@ -209,3 +209,27 @@ def test_the_padding_of_a_ragged_load_leaves_its_tile_in_the_ledger(flipped, com
     assert_same(got, want)
     (steps,) = compiled
     assert "Mat" not in [step.dst.space.name for step in steps]
+
+
+def test_products_that_leave_their_checks_to_a_rehearsal_refuse_a_later_launch_that_is_faulty():
+    @pt.kernel(target="generic")
+    def ahead(c, a, first):
+        staged = [pt.Tile(a.dtype, (16, 16), loc="Mat") for _ in range(2)]
+        left, right = pt.Tile(a.dtype, (16, 16), loc="Left"), pt.Tile(a.dtype, (16, 16), loc="Right")
+        acc = pt.Tile(c.dtype, (16, 16), loc="Acc")
+        for trip in range(-1, 4):
+            if trip < 3:
+                pt.tload(staged[(trip + 1) % 2], a[:16, first + 16 * trip + 16 : first + 16 * trip + 32])
+            if trip >= 0:
+                pt.tmov(left, staged[trip % 2])
+                pt.tload(right, a[:16, :16])
+                pt.tmatmul_acc(acc, acc, left, right)
+        pt.tstore(c, acc)
+
+    a, c = random((16, 64), np.int8).astype(np.float32), np.zeros((16, 16), np.float32)
+    for wrong in ((a, 1), (a[:, :63], 0)):
+        for _ in range(3):
+            ahead.run(c, a, 0)
+        assert_same(c, a.reshape(16, 4, 16).sum(1) @ a[:, :16])
+        with pytest.raises(pt.PtileError, match="out-of-bounds"):
+            ahead.run(c, *wrong)
