@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import ptile as pt
+from ptile.native import regroup
 from ptile.native.regroup import schedule
 from tests.support.common import assert_same
 from tests.support.regrouping import COLS, MISHAPS, ROWS, offered, outcome, tiles
@@ -107,3 +108,92 @@ def test_random_work_on_totals(seed, monkeypatch):
     rng = random.Random(seed)
     body = [(rng.choice(KINDS), rng.choice(SHAPES)) for _ in range(rng.randint(2, 8))]
     agree_on_many_walks(body, rng.choice(["f32", "f16", "i32"]), rng.choice("CCF"), rng, monkeypatch, 16)
+
+
+def from_the_right(out, x):
+    tile, total, row = pt.Tile(x.dtype, TILE), pt.Tile(x.dtype, TILE), pt.Tile(x.dtype, ROW)
+    pt.texpands(total, 0)
+    for c in range(x.shape[1] - COLS, -1, -COLS):
+        pt.tload(tile, x[:ROWS, c : c + COLS])
+        pt.tadd(total, total, tile)
+    for c in range(0, x.shape[1], COLS):
+        for r in range(0, x.shape[0], ROWS):
+            pt.tload(tile, x[r : r + ROWS, c : c + COLS])
+            pt.tcolsum(row, tile)
+            pt.tstore(out[r + 1 : r + 2, c : c + COLS], row)
+    pt.tcolsum(row, total)
+    pt.tstore(out[:1, :COLS], row)
+
+
+def with_gaps(out, x):
+    """Rows of every tile are folded, but columns only of every other one."""
+    tile, row, column = pt.Tile(x.dtype, TILE), pt.Tile(x.dtype, ROW), pt.Tile(x.dtype, COLUMN)
+    for c in range(0, x.shape[1], COLS):
+        pt.tload(tile, x[:ROWS, c : c + COLS])
+        pt.trowsum(column, tile)
+        pt.tstore(out[:ROWS, c : c + 1], column)
+        if c % (2 * COLS) == 0:
+            pt.tcolsum(row, tile)
+            pt.tstore(out[ROWS : ROWS + 1, c : c + COLS], row)
+
+
+def part_of_a_block(out, x):
+    """Each tile of six columns starts again at the first of the block's eight."""
+    tile, block = pt.Tile(x.dtype, TILE, valid=(ROWS, 6)), pt.Tile(x.dtype, (ROWS, 8))
+    pt.tload(block, x[ROWS : 2 * ROWS, :8])
+    for c in range(0, x.shape[1], 6):
+        pt.tload(tile, x[:ROWS, c : c + 6])
+        pt.trowexpandsub(tile, tile, block)
+        pt.tstore(out[:ROWS, c : c + 6], tile)
+
+
+def read_as_columns(out, x):
+    """A tile of the other layout lies over the one that is loaded."""
+    tile, other = pt.Tile(x.dtype, (8, 8), addr=0), pt.Tile(x.dtype, (8, 8), addr=0, blayout="ColMajor")
+    row, one = pt.Tile(x.dtype, ROW, addr=256), pt.Tile(x.dtype, ONE, addr=512)
+    pt.set_valid(other, 1, 8)
+    for c in range(0, x.shape[1], 8):
+        pt.tload(tile, x[:8, c : c + 8])
+        pt.tstore(out[:1, c : c + 8], other)
+        pt.tcolsum(row, tile)
+        pt.trowsum(one, row)
+        pt.tstore(out[1:2, c : c + 1], one)
+
+
+def positions(out, x):
+    tile, column = pt.Tile(x.dtype, TILE), pt.Tile(pt.i32, COLUMN)
+    for c in range(0, x.shape[1], COLS):
+        for r in range(0, x.shape[0], ROWS):
+            pt.tload(tile, x[r : r + ROWS, c : c + COLS])
+            pt.trowargmax(column, tile)
+            pt.tstore(out[r : r + ROWS, c : c + 1], column)
+
+
+def into_a_column(out, x):
+    tile, column = pt.Tile(x.dtype, TILE), pt.Tile(x.dtype, COLUMN)
+    for r in range(0, x.shape[0], ROWS):
+        pt.tload(tile, x[r : r + ROWS, :COLS])
+        pt.trowsum(column, tile)
+        pt.tstore(out[r : r + ROWS, :1], column)
+
+
+@pytest.mark.parametrize(
+    ("function", "name", "orders", "is_planned"),
+    [
+        (from_the_right, "f32", "CC", True),
+        (with_gaps, "f32", "CC", True),
+        (part_of_a_block, "f32", "CC", True),
+        (read_as_columns, "f32", "CC", False),
+        (positions, "i32", "FF", True),
+        (into_a_column, "f32", "CF", False),
+    ],
+)
+def test_kernels_that_must_not_be_joined_in_the_usual_way(function, name, orders, is_planned, monkeypatch):
+    planned, results, best_plan = offered(monkeypatch), [], regroup.best_plan
+    monkeypatch.setattr(regroup, "best_plan", lambda records, layout, _: best_plan(records, layout, []))
+    for disabled in ("all", ""):
+        out, x = (np.asarray(numbers((160, 192), name), order=order) for order in orders)
+        results.append(outcome(pt.kernel(function, target="generic"), disabled, out, out, x))
+    assert results[0][1] is results[1][1] is None
+    assert_same(results[1][0], results[0][0])
+    assert planned == [is_planned]

@@ -7,6 +7,7 @@ import ptile as pt
 from ptile.native import regroup
 from ptile.native.regroup.records import AHEAD, SHAPE
 from tests.support.common import assert_same, random
+from tests.support.tuning import numbers
 
 
 @pytest.fixture
@@ -218,3 +219,49 @@ def test_a_fold_of_one_row_becomes_part_of_the_next_call(fold, combine, dtype, p
     folded.run(want, x, engine="reference")
     assert_same(got, want)
     assert len(plans[0].calls) == 1 + 8 + 1
+
+
+@pytest.mark.parametrize(("each", "tasks", "most_threads"), [(True, 2, 8), (False, 1, 4)])
+def test_tiles_that_are_folded_both_ways_are_read_a_band_at_a_time(each, tasks, most_threads, plans):
+    """Bands are tasks of their own unless a total goes through them."""
+
+    @pt.kernel(target="generic")
+    def sums(out, x):
+        tile, row, one = pt.Tile(x.dtype, (64, 16)), pt.Tile(x.dtype, (1, 16)), pt.Tile(x.dtype, (1, 1))
+        for number in range(pt.block_idx(), 512, pt.block_num()):
+            i, j = divmod(number, 256)
+            pt.tload(tile, x[64 * i : 64 * i + 64, 16 * j : 16 * j + 16])
+            pt.tcolsum(row, tile)
+            pt.trowsum(one, row)
+            pt.tstore(out[i : i + 1, j : j + 1] if each else out[:1, :1], one, atomic="AtomicAdd")
+
+    x = whole_numbers((128, 4096))
+    out = np.zeros_like(want := x.reshape(2, 64, 256, 16).sum((1, 3)) if each else x.sum(keepdims=True))
+    sums.run(out, x, blocks=8, threads=2)
+    assert np.array_equal(out, want)
+    assert plans[0].calls[:2, SHAPE : SHAPE + 2].tolist() == [[64, 4096], [256, 16]]
+    assert (len(plans[0].tasks(2)[0]), plans[0].most_threads) == (tasks, most_threads)
+
+
+@pytest.mark.parametrize(
+    ("fold", "name"),
+    [("trowsum", "f32"), ("tcolsum", "f32"), ("trowmin", "f16"), ("tcolmax", "f16"), ("tcolsum", "i16")],
+)
+def test_folds_of_a_column_major_array_keep_the_order_of_the_reference(fold, name):
+    @pt.kernel(target="generic")
+    def folded(out, x):
+        tile, total = pt.Tile(x.dtype, (104, 104)), pt.Tile(x.dtype, (104, 1) if "row" in fold else (1, 104))
+        pt.set_valid(tile, *x.shape)
+        pt.set_valid(total, *out.shape)
+        pt.tload(tile, x)
+        getattr(pt, fold)(total, tile)
+        pt.tstore(out, total)
+
+    for rows, cols in ((104, 104), (43, 70), (64, 32), (9, 17), (4, 3), (2, 2)):
+        x = np.asfortranarray(numbers((rows, cols), name))
+        if "f" in name:
+            x[0], x[:, 0], x[::3, 0], x[0, ::3], x[3:4, 2:3] = -0.0, -0.0, 0.0, 0.0, np.nan
+        got, want = np.zeros((2, *((rows, 1) if "row" in fold else (1, cols))), x.dtype)
+        folded.run(got, x)
+        folded.run(want, x, engine="reference")
+        assert_same(got, want)
