@@ -162,11 +162,13 @@ def read_as_columns(out, x):
 
 def positions(out, x):
     tile, column = pt.Tile(x.dtype, TILE), pt.Tile(pt.i32, COLUMN)
-    for c in range(0, x.shape[1], COLS):
+    for c in range(0, 96, COLS):
         for r in range(0, x.shape[0], ROWS):
             pt.tload(tile, x[r : r + ROWS, c : c + COLS])
             pt.trowargmax(column, tile)
             pt.tstore(out[r : r + ROWS, c : c + 1], column)
+            pt.ttri(tile, 2)
+            pt.tstore(out[r : r + ROWS, c + 96 : c + 96 + COLS], tile)
 
 
 def into_a_column(out, x):

@@ -9,7 +9,7 @@ import numpy as np
 from ptile.ir.arrays import address_of
 from ptile.ir.expr import ceil_div
 from ptile.machine.layouts import round_up
-from ptile.native.regroup.batches import batched
+from ptile.native.regroup.batches import PAGE, batched
 from ptile.native.regroup.records import BLOCK, FORM, SHAPE, RecordLayout, Words
 from ptile.native.regroup.schedule import BAND, BandSchedule
 from ptile.native.regroup.slices import SLICE, aim_prefetches, hoist_folds
@@ -23,7 +23,6 @@ _STACKED_BYTES = 1 << 14  # of an operand whose rows adjoin
 _SLICED_ROW = 512  # bytes; longer rows are read quickly enough a tile at a time
 _MOST_USUAL = 512  # columns that a routine is compiled for
 _SLICED_CALLS = 512  # about, in a task that goes through several short groups
-_PAGE = 4096  # bytes; the processor itself prefetches along one row in each
 LEAST_GAIN = 2  # calls that become one, on average
 _SAMPLE = 1024  # calls
 _MOST_SCRATCH = 32 << 20  # bytes, for a plan without lanes
@@ -33,8 +32,8 @@ _QUICK_ROW = 256  # bytes; tiles with shorter rows are slower than a plan by abo
 class PlanStyle(NamedTuple):
     """All that the code for a plan depends on. Its lanes lie along `axis`, or it has none.
 
-    It `prefetches` unless it goes along a few long rows at once, which the processor follows better by itself. A map
-    over whole rows goes along just one, so that prefetches in any case.
+    It `prefetches` unless it goes along a few long rows at once, which the processor follows better by itself. Outside
+    slices, a step that works by rows goes along just one, so that prefetches in any case.
 
     The calls of a plan that goes along a few rows at a time are very short, and quicker if their routines know their
     size. So `usual_columns` has the numbers of forms that get a second routine, each with the columns for that.
@@ -97,19 +96,20 @@ def best_plan(records: Words, layout: RecordLayout, axes: list[int]) -> GroupPla
 
 def _by_bands(records: Words, layout: RecordLayout) -> GroupPlan | None:
     """It pays if most of the chief array is read by calls that stand for several; the longer its rows, the more.
+    For very short rows, the order of memory is gain enough.
 
     Tiles with long rows gain little, and would lose that if a whole band of them had to wait in scratch memory.
     """
-    schedule = BandSchedule(records, layout, strands := Strands(records, layout, None))
+    schedule = BandSchedule(records, layout, Strands(records, layout, None))
     if schedule.scratch > (_MOST_SCRATCH if schedule.row_bytes <= _SLICED_ROW else BAND):
         return None
     calls, origins = batched(schedule, layout)
     sizes, counts = calls[:, SHAPE] * calls[:, SHAPE + 1], np.diff(origins, append=len(records))
     is_joined = (counts == 0) | (counts >= LEAST_GAIN + schedule.row_bytes // _QUICK_ROW)
-    if (read := sizes * schedule.leads[origins])[is_joined].sum() <= read[~is_joined].sum():
+    read, is_order_enough = sizes * schedule.leads[origins], schedule.is_scattered and schedule.row_bytes < _QUICK_ROW
+    if read[is_joined].sum() <= read[~is_joined].sum() and not is_order_enough:
         return None
-    is_long = calls[:, SHAPE + 1].max() * strands.size.max() >= _PAGE
-    style = PlanStyle(None, not is_long, _usual_columns(calls), max(1 << schedule.scratch.bit_length(), SCRATCH))
+    style = PlanStyle(None, False, _usual_columns(calls), max(1 << schedule.scratch.bit_length(), SCRATCH))
     begins = np.searchsorted(origins, schedule.parts)
     plan = GroupPlan(style, calls, begins, np.arange(len(begins)), 1)
     shares = sizes.sum() / np.add.reduceat(sizes, begins).max()
@@ -145,12 +145,12 @@ def _plan(records: Words, layout: RecordLayout, axis: int) -> GroupPlan | None:
             groups = np.arange(len(sizes)).repeat(sizes)
             hoist_folds(calls, kept, groups, strands, layout, SCRATCH // SLICE)
             in_order = aim_prefetches(calls, kept, groups, strands)
-            return _sliced(calls, begins, prefetches=not (in_order and pitches.max() >= _PAGE))
+            return _sliced(calls, begins, prefetches=not (in_order and pitches.max() >= PAGE))
         width = min(width, _STACKED_BYTES // int(pitches.max(initial=1)))
     if len(kept) * LEAST_GAIN > len(order) or width < LEAST_GAIN * max(lanes.max(), SLICE):
         return None
     turns = np.minimum.reduceat(beginnings, np.flatnonzero(is_first)).argsort()
-    is_long = axis and calls[:, SHAPE + 1].max() * strands.size.max() >= _PAGE
+    is_long = axis and calls[:, SHAPE + 1].max() * strands.size.max() >= PAGE
     return GroupPlan(PlanStyle(axis, not is_long), calls, begins, turns, 1 << width.bit_length() - 1)
 
 

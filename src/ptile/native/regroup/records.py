@@ -22,6 +22,7 @@ from ptile.native.tuning.steps import Log, repeats
 Words = NDArray[np.int64]
 FORM, BLOCK, SHAPE = 0, 1, 2
 AHEAD = BLOCK  # a plan has no blocks. Its word there says how many bytes further on a call is to prefetch
+HEIGHT = BLOCK  # or, in a plan without lanes, how many rows a turned call takes from each of the kernel's at a time
 NEXT = BLOCK  # nor has a survey that joins calls. Its word there is the address of another record
 WORD = 8  # bytes
 LOG, CURSOR = Var("log"), Var("cursor")  # in a survey, the addresses of its first record and of its next

@@ -10,11 +10,12 @@ from ptile.ir.steps import ExpandedCall, Map, Reach, Reduce
 from ptile.ir.tensor import ArrayParam
 from ptile.machine.enums import TileType
 from ptile.native import frame
-from ptile.native.regroup.batches import WOVEN, is_woven
+from ptile.native.regroup.batches import WOVEN, may_weave
 from ptile.native.regroup.plans import PADDING, PlanStyle
 from ptile.native.regroup.records import (
     AHEAD,
     FORM,
+    HEIGHT,
     SHAPE,
     WORD,
     CallForm,
@@ -24,6 +25,7 @@ from ptile.native.regroup.records import (
     shape_of,
     varying_axes,
     word,
+    works_by,
 )
 from ptile.native.regroup.slices import SLICE
 from ptile.native.regroup.transposing import TransposedReduce, transposed
@@ -43,10 +45,16 @@ def replaying(tuned: Tuned, layout: RecordLayout, style: PlanStyle, coefficients
     model, depth = replace(next(every(ExpandedCall, program)), checks=()), word(_CALL, SHAPE + 1 - axis)
 
     def call(form: CallForm, lanes: Value, depth: Value) -> Body:
-        step = _widened(form, layout, style.axis, lanes, depth)
-        is_short = not has_lanes and isinstance(depth, int)
-        is_wanted = style.prefetches or is_short or (style.axis != 0 and isinstance(step, Map))
-        prefetches = is_wanted and not step.dst.rows.sizes and Pass.PREFETCH in tuned.setting.passes
+        is_wanted = style.prefetches or (style.axis != 0 and works_by(form.step, 0))
+        body = hinted(form, lanes, depth, is_wanted)
+        if has_lanes or not may_weave(form.step):
+            return body
+        woven = hinted(form, lanes, depth, is_wanted=False, is_woven=True)
+        return (If(word(_CALL, HEIGHT) > 1, woven, body, location=None),)
+
+    def hinted(form: CallForm, lanes: Value, depth: Value, is_wanted: bool, is_woven: bool = False) -> Body:
+        step = _widened(form, layout, style.axis, lanes, depth, is_woven)
+        prefetches = is_wanted and Pass.PREFETCH in tuned.setting.passes
         ahead = tuple(access for access in (*step.reads, step.dst) if isinstance(access.space, ArrayParam))
         if isinstance(lanes, int) and isinstance(depth, int) and prefetches:
             fetches = [
@@ -82,7 +90,9 @@ def replaying(tuned: Tuned, layout: RecordLayout, style: PlanStyle, coefficients
     return Tuned(replace(program, params=params, body=body), tuned.setting, frozenset())
 
 
-def _widened(form: CallForm, layout: RecordLayout, axis: int | None, lanes: Value, depth: Value) -> Map | Reduce:
+def _widened(
+    form: CallForm, layout: RecordLayout, axis: int | None, lanes: Value, depth: Value, is_woven: bool
+) -> Map | Reduce:
     """The step of a form for the lanes of a task, with `depth` elements in each. Without lanes, those are its rows
     and its columns, and any operand may have several rows, or several columns unless it repeats one.
     """
@@ -103,7 +113,7 @@ def _widened(form: CallForm, layout: RecordLayout, axis: int | None, lanes: Valu
             base, pitch = apply("wmul", base, _ROOM), _ROOM if axis else pitch if is_wide else 1
         rows, cols = (1 if access is step.dst and k == folded else count for k, count in enumerate(shape))
         down = Axis(rows, (pitch if is_tall else 0,), usually_dense=axis == 0 and not is_wide)
-        if axis is None and is_woven(step):
+        if is_woven:
             down = Axis(rows, (pitch, word(_CALL, layout.words + k)), (WOVEN,))
         across = replace(access.cols, count=cols) if period_of(access) else Axis(cols, (int(is_wide),))
         return Access(space, access.dtype, base, down, across)

@@ -29,6 +29,7 @@ class BandSchedule:
     Their tiles lie in `scratch` bytes of memory. `leads` says which calls have a position of their own, and the tiles
     that they read have rows of `row_bytes`. A call `waits` if it depends on another of its run, other than by updating
     the same elements in place. No call depends on one in an earlier of the `parts`, which has the first call of each.
+    The kernel's own order `is_scattered` if it seldom goes from a tile to the next.
     """
 
     def __init__(self, records: Words, layout: RecordLayout, strands: Strands) -> None:
@@ -57,6 +58,7 @@ class BandSchedule:
         homes = components(count, np.stack([earlier, later])[:, is_update & ~strands.in_array.take(links[0])])
         self.scratch = self._place_tiles(calls, layout, homes, order)
         self.calls, self.leads, self.waits = calls[order], own[order] >= 0, waits[order]
+        self.is_scattered = 2 * (abs(np.diff(own[own >= 0])) > 1).sum() > self.leads.sum()
         reach = np.arange(count)
         np.maximum.at(reach, rank[earlier], rank[later])
         is_free = np.append(True, np.maximum.accumulate(reach)[:-1] < np.arange(1, count))
