@@ -11,6 +11,7 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import fold_kernels as folds
 import numpy as np
 import shape_kernels as kernels
 import table_kernels as tables
@@ -21,6 +22,7 @@ from ptile.demos.workloads import best_times, random
 
 CPP = Path(__file__).with_suffix(".cpp")
 ELEVEN = CPP.with_stem("eleven_widths")
+TARGETS = {"C": None, "F": "generic"}  # a device loads no row-major tile from a column-major array
 
 
 class Pair(NamedTuple):
@@ -75,23 +77,23 @@ def narrow(kernel, rows, cols, blocks, shape=(4096, 4096), dtype=np.float32, ord
     """NumPy is given one pass, though the kernel does two operations. For f16 that is a pass over integers."""
     x = np.asarray(matrix(*shape, dtype), order=order)
     out, spare = np.zeros_like(x), np.zeros_like(x)
-    target = "generic" if order == "F" else None  # a device loads no row-major tile from such an array
-    ours = launch(kernel, out, x, rows, cols, blocks=blocks, target=target)
+    ours = launch(kernel, out, x, rows, cols, blocks=blocks, target=TARGETS[order])
     kind = np.int16 if dtype is np.float16 else dtype
     return Pair(ours, partial(np.add, x.view(kind), 1, out=spare.view(kind)), lambda: np.array_equal(out, 2 * x + 1))
 
 
-def two_outputs(rows, cols):
-    x, y, (*outs, sums, products) = matrix(), matrix(seed=1), np.zeros((4, 4096, 4096), np.float32)
-    ours = launch(kernels.two_outputs, *outs, x, y, rows, cols, blocks=8)
+def two_outputs(rows, cols, order="C"):
+    x, y = (np.asarray(matrix(seed=seed), order=order) for seed in (0, 1))
+    *outs, sums, products = (np.zeros_like(x) for _ in range(4))
+    ours = launch(kernels.two_outputs, *outs, x, y, rows, cols, blocks=8, target=TARGETS[order])
     return Pair(ours, lambda: np.multiply(np.add(x, y, sums), x, products), lambda: np.array_equal(outs[1], products))
 
 
-def folded(axis, rows, cols, fold="sum", shape=(4096, 4096), dtype=np.float32):
-    x, kernel = matrix(*shape, dtype), kernels.along_rows if axis else kernels.down_columns
+def folded(axis, rows, cols, fold="sum", shape=(4096, 4096), dtype=np.float32, order="C"):
+    x, kernel = np.asarray(matrix(*shape, dtype), order=order), kernels.along_rows if axis else kernels.down_columns
     peer = partial(getattr(np, fold), x, axis, keepdims=True)
-    out = np.zeros_like(peer())
-    return Pair(launch(kernel, out, x, rows, cols, fold, blocks=8), peer, lambda: np.allclose(out, peer(), atol=0.01))
+    run = launch(kernel, out := np.zeros_like(peer()), x, rows, cols, fold, blocks=8, target=TARGETS[order])
+    return Pair(run, peer, lambda: np.allclose(out, peer(), atol=0.01))
 
 
 def atomic_sums(axis, rows, cols):
@@ -99,6 +101,49 @@ def atomic_sums(axis, rows, cols):
     peer = partial(np.sum, x, axis, keepdims=True)
     run = launch(kernel, out := np.zeros_like(peer()), x, rows, cols, blocks=8)
     return Pair(lambda: (out.fill(0), run()), peer, lambda: np.allclose(out, peer(), atol=0.01))
+
+
+def whole(fold, way, blocks=8, order="C"):
+    """The sum or the maximum of a whole array, or with "dot" the sum of the products of two."""
+    x, y, out = np.asarray(matrix(), order=order), matrix(seed=1), np.zeros((blocks, 1), np.float32)
+    peer = partial(np.vdot, x, y) if fold == "dot" else getattr(x, fold)
+    fold, multiplies = "max" if fold == "max" else "sum", fold == "dot"
+    run = launch(folds.whole, out, x, y, fold, way, multiplies, blocks=blocks, target=TARGETS[order])
+    return Pair(run, peer, lambda: np.isclose(getattr(out, fold)(), peer(), rtol=1e-4))
+
+
+def of_tiles(x, fold):
+    return fold(fold(x.reshape(64, 64, 4096), 1).reshape(64, 256, 16), 2)
+
+
+def tile_sums(peer):
+    run = launch(folds.tile_sums, out := np.zeros_like(peer(x := matrix())), x, blocks=8)
+    return Pair(lambda: (out.fill(0), run()), partial(peer, x), lambda: np.allclose(out, peer(x), 1e-4, 0.01))
+
+
+def both_sums(order):
+    x, (out, want) = np.asarray(matrix(), order=order), np.zeros((2, 2, 4096), np.float32)
+    run = launch(folds.both_sums, out[1, :, None], out[:1], x, blocks=8, target=TARGETS[order])
+
+    def peer():
+        return [x.sum(axis, out=want[axis]) for axis in (0, 1)]
+
+    return Pair(lambda: (out.fill(0), run()), peer, lambda: np.allclose(out, want, atol=0.01))
+
+
+def rewritten(kernel, peer):
+    """For a kernel that gives an array like its argument."""
+    x, (out, want) = matrix(), np.zeros((2, 4096, 4096), np.float32)
+    return Pair(launch(kernel, out, x, blocks=8), partial(peer, want, x), lambda: np.allclose(out, want, atol=1e-4))
+
+
+def scaled_tiles(out, x):
+    np.divide(x.reshape(64, 64, 4096), of_tiles(x, np.max).repeat(16, 1)[:, None], out.reshape(64, 64, 4096))
+
+
+def standardised(out, x):
+    np.subtract(x, x.mean(1, keepdims=True), out)
+    out /= np.sqrt(np.einsum("ij,ij->i", out, out) / x.shape[1])[:, None]
 
 
 def with_table(run, peer, table, out, want, changes=True):
@@ -279,6 +324,24 @@ ROWS = {
     "row-sums-short": (partial(folded, 1, 64, 16, shape=(65536, 256)), NUMPY),
     "row-maxima-64x16": (partial(folded, 1, 64, 16, "max"), NUMPY),
     "row-maxima-64x64": (partial(folded, 1, 64, 64, "max"), NUMPY),
+    **{
+        f"whole-{fold}-{way}": (partial(whole, fold, way), NUMPY)
+        for fold in ("sum", "max", "dot")
+        for way in ("columns", "rows", "tile")
+    },
+    "whole-max-tile-alone": (partial(whole, "max", "tile", 1), NUMPY),
+    "whole-max-tile-48": (partial(whole, "max", "tile", 48), NUMPY),
+    "whole-sum-atomic": (partial(tile_sums, partial(np.sum, keepdims=True)), NUMPY),
+    "tile-sums": (partial(tile_sums, partial(of_tiles, fold=np.sum)), NUMPY),
+    "tile-scales": (partial(rewritten, folds.scaled_tiles, scaled_tiles), NUMPY),
+    "both-sums": (partial(both_sums, "C"), NUMPY),
+    "three-passes": (partial(rewritten, folds.standardised, standardised), NUMPY),
+    "fortran-sums": (partial(folded, 0, 64, 16, order="F"), NUMPY),
+    "fortran-row-sums": (partial(folded, 1, 64, 16, order="F"), NUMPY),
+    "fortran-row-sums-64x64": (partial(folded, 1, 64, 64, order="F"), NUMPY),
+    "fortran-both-sums": (partial(both_sums, "F"), NUMPY),
+    "fortran-whole-sum": (partial(whole, "sum", "columns", order="F"), NUMPY),
+    "fortran-two-outputs": (partial(two_outputs, 64, 16, "F"), NUMPY),
     "cubes-16": (partial(small_products, 16), NUMPY),
     "cubes-16-f32": (partial(small_products, 16, dtype=np.float32), NUMPY),
     "cubes-16-in-turn": (partial(small_products, 16, blocks=8), NUMPY),
