@@ -68,7 +68,7 @@ class CallJoiner:
         self._space = np.zeros(1 + len(layout.forms), np.int64)
         self._in_place: list[tuple[int, int]] = []
         for number, (step, _, _) in enumerate(layout.forms, 1):
-            self._space[number] = layout.spaces.index(step.dst.space) << 56  # more than any address in it
+            self._space[number] = layout.spaces.index(step.dst.space) << 48  # more than any address in it
             for k, access in layout.placed(step):
                 is_wide = varying_axes(step, access, 1)[1]
                 self._advance[number, layout.bases.start + k] = access.dtype.bits // 8 * is_wide
