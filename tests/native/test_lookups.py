@@ -45,7 +45,7 @@ def test_narrow_tiles_become_whole_rows_at_every_launch_until_the_table_repeats(
 
 
 def test_whole_rows_are_surveyed_ever_more_rarely(surveys):
-    kernel, x = pt.kernel(gathered, target="generic"), random((4096, 64))
+    kernel, x = pt.kernel(gathered, target="generic"), random((1 << 15, 64))
     for count in range(3000, 3020):
         kernel.run(out := np.zeros_like(x), x, table := permutation(count), 1, 64, blocks=8, threads=1)
         assert_same(out[:count], x[table])

@@ -153,6 +153,7 @@ def test_a_long_list_of_calls_is_planned_when_its_size_recurs_unless_the_survey_
     is_direct, plans, monkeypatch
 ):
     monkeypatch.setattr(regroup, "is_direct", lambda layout: is_direct)
+    monkeypatch.setattr(regroup, "_FEWEST_ROWS", 1 << 14)
 
     @pt.kernel(target="generic")
     def doubled(out, x):

@@ -17,14 +17,15 @@ from ptile.runtime.buffers import HOST_CACHE_LINE
 
 _LENGTH = 16  # calls; they must take about as long as memory does to answer
 _START = 1024  # bytes of a large operand
-_UNROLLED = 4
+_UNROLLED = 4  # trips
 
 
 class CallQueue:
     """Writes the routines that keep the queue, which is a ring in the frame.
 
     It starts with the position of the oldest call. For each position there is then the address of the routine that
-    makes the call, or 0. The arguments lie in a second ring, of which each callee has its own.
+    makes the call, or 0. The arguments lie in a second ring, of which each callee has its own. One more word says
+    whether a large call is waiting.
     """
 
     def __init__(self, entry: EntryFunction, make: Maker) -> None:
@@ -61,6 +62,7 @@ class CallQueue:
         return code.finish()
 
     def _write_add(self, callee: Callee) -> str:
+        """The routine that takes the frame and a call's arguments. Its `maker` takes the frame and a position."""
         count = len(callee.kinds)
         first = self._layout.reserve(_LENGTH * count)
 
@@ -74,10 +76,9 @@ class CallQueue:
 
         code = Routine(self._module)
         frame, *values = [code.parameter(*each) for each in (("ptr", 0), *callee.parameters)]
-        given = [(source, value) for (_, source), value in zip(callee.parameters, values)]
-        operands = [(a, value) for a, value in given if isinstance(a, Access) and isinstance(a.space, ArrayParam)]
-        streams = next((value for source, value in given if source is callee.hints.streams is not False), None)
-
+        given = [(kind, source, value) for (kind, source), value in zip(callee.parameters, values)]
+        operands = [(a, value) for _, a, value in given if isinstance(a, Access) and isinstance(a.space, ArrayParam)]
+        streams = next((value for kind, flag, value in given if kind == "i1" and flag is callee.hints.streams), None)
         extents = [Extent.of(code, access) for access, _ in operands]
         is_small = code.all(["true", *(extent.is_small for extent in extents)])
         for (access, address), extent in zip(operands, extents):
@@ -96,10 +97,8 @@ def _prefetch(code: Routine, extent: Extent, address: str, is_streamed: str | No
     """Of a run that is streamed, only the lines at its ends pass through the cache."""
     runs, length = extent.runs, extent.length
     if extent.is_small != "true":
-        runs, length = (
-            code.select(extent.is_small, runs, 1),
-            code.select(extent.is_small, length, code.minimum(length, _START)),
-        )
+        runs = code.select(extent.is_small, runs, 1)
+        length = code.select(extent.is_small, length, code.minimum(length, _START))
     for run in _counting(code, runs, 1):
         start = code.offset(address, code.mul(run, extent.pitch))
         for line in _counting(code, code.select(is_streamed, 1, length) if is_streamed else length, HOST_CACHE_LINE):

@@ -37,19 +37,19 @@ from ptile.native.regroup.survey import CallSurvey
 from ptile.native.regroup.transposing import row_major
 from ptile.native.tuning import Tuned
 from ptile.native.tuning.flow import INERT
-from ptile.native.tuning.steps import Hinted, Idle
+from ptile.native.tuning.steps import Hinted, Idle, Skipped
 from ptile.passes.collection import without_collection
 from ptile.runtime.launch import Launch
 from ptile.runtime.recent import Recent
 
 _MOST_FORMS = 64  # each is a branch in the code that replays
-_MOST_JOINING = 64  # steps; the code that joins each would make a longer survey slow to compile
+_MOST_JOINING = 16  # steps; the code that joins each would make a longer survey slow to compile
 _MOST_PLANS = 32
 _EAGER_PLANS = 16  # a plan costs a few launches, so after this many a size gets one only
 _PATIENCE = 3  # when it comes this often
 _EAGER_WITH_TABLES = 2  # as tables often change at every launch
 _SMALL_TABLE, _LARGEST_TABLES = 4096, 1 << 20  # bytes. The contents of tables are part of a plan's key
-_FEWEST_ROWS = 1 << 16  # of tiles, that repay a plan in one launch
+_FEWEST_ROWS = 1 << 16  # of tiles. Fewer repay neither a plan for one launch, nor compiling a survey that joins
 _LONGEST_WAIT = 64  # launches between two tries
 _SURVEYED_PER_ROW = 3  # calls that are surveyed in the time that a narrow tile takes for each of its rows
 _LEAST_ROOM, _MOST_ROOM = 1 << 20, 64 << 20  # bytes for records. Between these, it goes by those of the arrays
@@ -81,6 +81,9 @@ class Regrouper:
         self._codes: dict[PlanStyle, NativeCode] = {}
         self._planned, self._tries = 0, Recent[int]()
         self._contents: list[bytes] = []
+        skipped = (step.step for step in steps_in(tuned.program) if isinstance(step, Skipped))
+        tiles = (access.tile.spec for step in skipped for access in step.writes if access.tile)
+        self._row_bytes = min((tile.cols * tile.dtype.bits // 8 for tile in tiles), default=1)
         is_short = sum(isinstance(step, Hinted) for step in steps_in(tuned.program)) <= _MOST_JOINING
         self._joiner = CallJoiner(survey.layout) if is_short and is_direct(survey.layout) else None
 
@@ -174,9 +177,9 @@ class Regrouper:
         """The plan of a direct program. With tables it must pay at once, although one thread makes it, where `sharing`
         would have run the kernel's own code.
         """
-        if self._joiner is None:
+        if self._joiner is None or max(spans := _spans(launch)) < _FEWEST_ROWS * self._row_bytes:
             return None
-        room = _room(sum(_spans(launch)) // (8 if self._tables else 1))
+        room = _room(sum(spans) // (8 if self._tables else 1))
         records, count = self._survey.records(launch, room, self._joiner)
         if records is None or not 0 < LEAST_GAIN * len(records) <= count:
             return None
