@@ -52,6 +52,14 @@ def test_whole_rows_are_surveyed_ever_more_rarely(surveys):
     assert len(surveys) == 5
 
 
+def test_whole_rows_by_a_large_table_get_no_other_plan_when_it_repeats(surveys):
+    kernel, x, table = pt.kernel(gathered, target="generic"), random((1 << 15, 16)), permutation(1 << 15)
+    for _ in range(9):
+        kernel.run(out := np.zeros_like(x), x, table, 1, 16, blocks=8, threads=1)
+        assert_same(out, x[table])
+    assert len(surveys) == 2
+
+
 def test_a_small_launch_that_recurs_seldom_asks_for_a_plan(monkeypatch):
     asked, job = [], regroup.Regrouper.job
     monkeypatch.setattr(regroup.Regrouper, "job", lambda *given: asked.append(given) or job(*given))

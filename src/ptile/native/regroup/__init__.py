@@ -140,7 +140,7 @@ class Regrouper:
         if not large:
             plan = self._kept(key, launch, joined)
         elif is_due and (contents := self._unchanged(large)):
-            plan = self._kept((*key, *contents), launch, joined)
+            plan = self._kept((*key, *contents), launch, joined, only_joined=self._joiner is not None)
         else:
             plan = joined()
         if plan:
@@ -156,7 +156,10 @@ class Regrouper:
         self._contents = contents
         return []
 
-    def _kept(self, key: Hashable, launch: Launch, joined: Callable[[], GroupPlan | None]) -> GroupPlan | None:
+    def _kept(
+        self, key: Hashable, launch: Launch, joined: Callable[[], GroupPlan | None], only_joined: bool = False
+    ) -> GroupPlan | None:
+        """Calls that a large table has scattered too far to be joined gain nothing from another order either."""
         if key in self._plans:
             return self._plans.get(key)  # another thread may just have cleared them
         kept = sum(plan.calls.nbytes for plan in list(self._plans.values()) if plan)
@@ -164,7 +167,7 @@ class Regrouper:
             self._launches.clear()
             self._plans.clear()
         self._launches[key] += 1
-        if plan := joined():
+        if (plan := joined()) or only_joined:
             self._plans[key] = plan
             return plan
         recurs, eager = self._launches[key] >= _PATIENCE, _EAGER_WITH_TABLES if self._tables else _EAGER_PLANS
