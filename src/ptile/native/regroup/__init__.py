@@ -50,6 +50,7 @@ _PATIENCE = 3  # when it comes this often
 _EAGER_WITH_TABLES = 2  # as tables often change at every launch
 _SMALL_TABLE, _LARGEST_TABLES = 4096, 1 << 20  # bytes. The contents of tables are part of a plan's key
 _FEWEST_ROWS = 1 << 16  # of tiles. Fewer repay neither a plan for one launch, nor compiling a survey that joins
+_QUEUED_ROW = 256  # bytes. With rows of tiles so long, prefetching for the queue is about as quick as a plan
 _LONGEST_WAIT = 64  # launches between two tries
 _SURVEYED_PER_ROW = 3  # calls that are surveyed in the time that a narrow tile takes for each of its rows
 _LEAST_ROOM, _MOST_ROOM = 1 << 20, 64 << 20  # bytes for records. Between these, it goes by those of the arrays
@@ -140,7 +141,8 @@ class Regrouper:
         if not large:
             plan = self._kept(key, launch, joined)
         elif is_due and (contents := self._unchanged(large)):
-            plan = self._kept((*key, *contents), launch, joined, only_joined=self._joiner is not None)
+            only_joined = self._joiner is not None or self._row_bytes >= _QUEUED_ROW
+            plan = self._kept((*key, *contents), launch, joined, only_joined)
         else:
             plan = joined()
         if plan:
@@ -159,7 +161,9 @@ class Regrouper:
     def _kept(
         self, key: Hashable, launch: Launch, joined: Callable[[], GroupPlan | None], only_joined: bool = False
     ) -> GroupPlan | None:
-        """Calls that a large table has scattered too far to be joined gain nothing from another order either."""
+        """With `only_joined`, no plan is made by strands. That takes long for all the calls of a large table, and gains
+        nothing if they are too scattered to be joined, or if their rows are long.
+        """
         if key in self._plans:
             return self._plans.get(key)  # another thread may just have cleared them
         kept = sum(plan.calls.nbytes for plan in list(self._plans.values()) if plan)
