@@ -54,6 +54,10 @@ class MapWriter:
             (g.dense or g.cols.repeats) and not (g.cols.sizes or g.packed) for g in self.grids
         )
         self._join_rows()
+        self._per_row = [g for g in self.sources.values() if g.cols.repeats and not self.dst.cols.repeats]
+        self._row_values: dict[Grid, str] = {}
+        if self._per_row and not (isinstance(self.cols, int) and self.cols > 0):  # an empty row must read nothing
+            self.rows = code.select(code.compare("sgt", self.cols, 0), self.rows, 0)
 
     def _join_rows(self) -> None:
         """Rows that follow one another in memory are one long row."""
@@ -157,7 +161,10 @@ class MapWriter:
 
     def _start_row(self, row: Int, streamed: bool = False) -> None:
         """A streamed destination is never read, so a prefetch there would only cost a walk of the page tables."""
-        for grid in self.grids:  # no pass would move these out of the inner loops
+        for grid in self._per_row:  # no pass would move these out of the inner loops
+            self._row_values[grid] = value = grid.load(row, 0, 1, False)
+            formulas.splat(self.code, value, grid.dtype, self.width)
+        for grid in self.grids:
             self.code.offset(grid.pointer, grid.rows.offset(row), grid.kind)
             if streamed and grid is self.dst:
                 continue
@@ -187,7 +194,8 @@ class MapWriter:
     def _value(self, row: Int, col: Int, width: int, loaded: dict[Grid, str]) -> str:
         def leaf(node: Formula) -> str:
             if node.op == "load":
-                grid = self.sources[node]
+                if (grid := self.sources[node]) in self._row_values:
+                    return formulas.splat(self.code, self._row_values[grid], grid.dtype, width)
                 return loaded.get(grid) or grid.load(row, col, width, grid.dense)
             along = (node.op == "col") != self.transposed
             return self.code.position(col if along else row, width, along)
