@@ -6,7 +6,7 @@ call, the second rows the next, and so on. A routine takes its rows in order, so
 still gets its terms in order.
 
 Such an update waits for the one before it, and one row of an array is not read as quickly as several. A turned map that
-updates a tile from one array is therefore *woven*: it takes `WOVEN` rows of the first call, then of the second.
+updates a tile from an array or two is therefore *woven*: it takes `WOVEN` rows of the first call, then of the second.
 So each new record ends with one more word for each operand, the distance from one such group of rows to the next.
 """
 
@@ -17,7 +17,8 @@ from ptile.ir.steps import Map, Reduce
 from ptile.ir.tensor import ArrayParam
 from ptile.native.regroup.records import FORM, HEIGHT, SHAPE, RecordLayout, Words, period_of, varying_axes, works_by
 from ptile.native.regroup.schedule import BandSchedule
-from ptile.native.tuning.steps import identical, repeats
+from ptile.native.tuning.steps import NARROW_ROW, identical, repeats
+from ptile.runtime.buffers import HOST_CACHE_LINE
 
 _ROWS, _COLS = SHAPE, SHAPE + 1
 _LEAST_TURNED, _LONG_ROW = 8, 256  # rows of a turned call, or else elements
@@ -26,9 +27,9 @@ PAGE = 4096  # bytes; the processor itself prefetches along one row in each
 
 
 def may_weave(step: Map | Reduce) -> bool:
-    arrays = [access for access in (*step.reads, step.dst) if isinstance(access.space, ArrayParam)]
+    arrays = sum(isinstance(access.space, ArrayParam) for access in step.reads)
     updates = isinstance(step, Map) and any(identical(access, step.dst) for access in step.reads)
-    return updates and len(arrays) == 1 and arrays[0] is not step.dst
+    return updates and arrays in (1, 2) and not isinstance(step.dst.space, ArrayParam)
 
 
 def batched(schedule: BandSchedule, layout: RecordLayout) -> tuple[Words, Words]:
@@ -110,5 +111,7 @@ class _Batcher:
         is_long = (counts >= _LEAST_TURNED) | (counts * cols >= _LONG_ROW)
         pays = np.where(is_matrix.any(1), is_long, counts > rows)
         is_far = (is_matrix & (abs(calls[:, self._pitches]) * size >= PAGE)).any(1)
-        weaves = self._may_weave[form] & (rows % WOVEN == 0) & (is_far | ~pays)
+        length = cols * size[:, -1]  # long rows would not take turns, and eight streams of single lines are too many
+        suits = (length < NARROW_ROW) & ((length > HOST_CACHE_LINE) | (is_matrix.sum(1) == 1))
+        weaves = self._may_weave[form] & (rows % WOVEN == 0) & ((is_far & suits) | ~pays)
         return np.where(weaves, WOVEN, pays) * can  # type: ignore[no-any-return]
