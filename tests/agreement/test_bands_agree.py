@@ -7,7 +7,7 @@ import pytest
 
 import ptile as pt
 from ptile.native import regroup
-from ptile.native.regroup import schedule
+from ptile.native.regroup import batches, schedule
 from tests.support.common import assert_same
 from tests.support.regrouping import COLS, MISHAPS, ROWS, offered, outcome, tiles
 from tests.support.tuning import SEEDS, numbers
@@ -79,6 +79,8 @@ def agree_on_many_walks(body, name, order, rng, monkeypatch, count):
         walk = *tile, int(rng.random() < 0.3), rng.choice([1, 1, 4, 10]), *mishap
         blocks, results = rng.choice([1, 1, 2, 3, 8]), []
         monkeypatch.setattr(schedule, "BAND", rng.choice([1 << 13, 1 << 14, 1 << 20]))
+        monkeypatch.setattr(batches, "PAGE", rng.choice([64, 64, 4096]))
+        monkeypatch.setattr(batches, "NARROW_ROW", rng.choice([32, 2048]))
         for kernel, passes in zip(kernels, disabled):
             shapes = (rows, cols), (1, cols), (rows, 1), (blocks + 1, 1), (rows, cols)
             arrays = [np.asarray(numbers(shape, name), order=order) for shape in shapes]

@@ -1,13 +1,14 @@
 """Joins the neighbouring calls of each run of a schedule into calls that go along the rows of the arrays.
 
 Calls whose operands lie side by side become one wider call, if they work on each column by itself. What is left may be
-*turned*, if it works on each row by itself: of many calls whose operands are evenly spaced, the first rows make one
-call, the second rows the next, and so on. A routine takes its rows in order, so a total that each call updates in place
-still gets its terms in order.
+*turned*, if it works on each row by itself: of a *batch* of calls whose operands are evenly spaced, the first rows make
+one call, the second rows the next, and so on. A routine takes its rows in order, so a total that each call updates in
+place still gets its terms in order.
 
 Such an update waits for the one before it, and one row of an array is not read as quickly as several. A turned map that
 updates a tile from an array or two is therefore *woven*: it takes `WOVEN` rows of the first call, then of the second.
 So each new record ends with one more word for each operand, the distance from one such group of rows to the next.
+If the totals of many blocks make long rows, every batch of the run does one row before any does the next.
 """
 
 import numpy as np
@@ -15,12 +16,23 @@ from numpy.typing import NDArray
 
 from ptile.ir.steps import Map, Reduce
 from ptile.ir.tensor import ArrayParam
-from ptile.native.regroup.records import FORM, HEIGHT, SHAPE, RecordLayout, Words, period_of, varying_axes, works_by
+from ptile.native.regroup.records import (
+    BLOCK,
+    FORM,
+    HEIGHT,
+    SHAPE,
+    RecordLayout,
+    Words,
+    period_of,
+    varying_axes,
+    works_by,
+)
 from ptile.native.regroup.schedule import BandSchedule
 from ptile.native.tuning.steps import NARROW_ROW, identical, repeats
 from ptile.runtime.buffers import HOST_CACHE_LINE
 
-_ROWS, _COLS = SHAPE, SHAPE + 1
+Truths = NDArray[np.bool_]
+_RUN, _ROWS, _COLS = BLOCK, SHAPE, SHAPE + 1
 _LEAST_TURNED, _LONG_ROW = 8, 256  # rows of a turned call, or else elements
 WOVEN = 4  # rows
 PAGE = 4096  # bytes; the processor itself prefetches along one row in each
@@ -32,18 +44,13 @@ def may_weave(step: Map | Reduce) -> bool:
     return updates and arrays in (1, 2) and not isinstance(step.dst.space, ArrayParam)
 
 
-def batched(schedule: BandSchedule, layout: RecordLayout) -> tuple[Words, Words]:
-    """The new calls, and for each the first of the schedule's that it comes from."""
-    batcher = _Batcher(layout)
-    wide, firsts = batcher.widened(schedule.calls, schedule.waits)
-    calls, origins = batcher.turned(wide, schedule.waits[firsts])
-    return calls, firsts[origins]
+class BatchedCalls:
+    """The new `calls` of a schedule. Each has parts of `counts` of the old ones, from the one that `origins` gives.
 
+    Its tables have a row for each form, and some have a column for each operand.
+    """
 
-class _Batcher:
-    """Its tables have a row for each form, and some have a column for each operand."""
-
-    def __init__(self, layout: RecordLayout) -> None:
+    def __init__(self, schedule: BandSchedule, layout: RecordLayout) -> None:
         self._bases, self._pitches, count = layout.bases, layout.pitches, len(layout.forms) + 1
         self._works_by = np.array([(False, False), *([works_by(f.step, k) for k in (0, 1)] for f in layout.forms)])
         self._may_weave = np.array([False, *(may_weave(form.step) for form in layout.forms)])
@@ -55,8 +62,12 @@ class _Batcher:
                 self._moves[number, k] = access is step.dst or not (repeats(access.cols) or period_of(access))
                 in_array = isinstance(access.space, ArrayParam)
                 self._is_matrix[number, k] = in_array and all(varying_axes(step, access, None))
+        wide, firsts = self._widened(schedule.calls, schedule.waits)
+        self.calls, begins, ends = self._turned(wide, schedule.waits[firsts])
+        self.origins = firsts[begins]
+        self.counts = np.append(firsts, len(schedule.calls))[ends] - self.origins
 
-    def widened(self, calls: Words, waits: NDArray[np.bool_]) -> tuple[Words, Words]:
+    def _widened(self, calls: Words, waits: Truths) -> tuple[Words, Words]:
         """The new calls, and the first old one of each. A call that `waits` starts a new one."""
         form, cols, expected = calls[:-1, FORM], calls[:-1, _COLS, None], calls[:-1].copy()
         expected[:, self._bases] += (self._size * self._moves)[form] * cols
@@ -67,51 +78,54 @@ class _Batcher:
         wide[:, _COLS] = np.add.reduceat(calls[:, _COLS], firsts)
         return wide, firsts
 
-    def turned(self, calls: Words, waits: NDArray[np.bool_]) -> tuple[Words, Words]:
-        firsts, steps = self._evenly_spaced(calls, waits)
+    def _turned(self, calls: Words, waits: Truths) -> tuple[Words, Words, Words]:
+        """The new calls, and where the old ones of each begin and end."""
+        firsts, steps = self._batches(calls, waits)
         counts = np.diff(firsts, append=len(calls))
-        heights = self._heights(calls[firsts], counts, steps)
+        heights, by_rows = self._heights(calls[firsts], counts, steps, waits[firsts])
         turns, heights = heights > 0, np.maximum(heights, 1)
         copies = np.repeat(~turns, counts).astype(np.int64)
         copies[firsts[turns]] = (calls[firsts, _ROWS] // heights)[turns]
         origins = np.arange(len(calls)).repeat(copies)
         made, batch = calls[origins], np.searchsorted(firsts, origins, "right") - 1
         size, row = self._size[made[:, FORM]], np.arange(len(made)) - (copies.cumsum() - copies)[origins]
-        is_turned, height, step = turns[batch, None], heights[batch, None], steps[batch] // size
-        made[:, self._bases] += row[:, None] * height * made[:, self._pitches] * size
-        made[:, _ROWS] = np.where(turns[batch], (counts * heights)[batch], made[:, _ROWS])
-        made[:, self._pitches] = np.where(is_turned & (height == 1), step, made[:, self._pitches])
-        made[:, HEIGHT] = heights[batch]
-        return np.hstack([made, step]), origins
+        order = np.lexsort((row * by_rows[batch], made[:, _RUN]))
+        height, step, members = heights[batch], steps[batch] // size, np.where(turns, counts, 1)[batch]
+        made[:, self._bases] += (row * height)[:, None] * made[:, self._pitches] * size
+        made[:, _ROWS], made[:, HEIGHT] = np.where(turns[batch], members * height, made[:, _ROWS]), height
+        made[:, self._pitches] = np.where((turns[batch] & (height == 1))[:, None], step, made[:, self._pitches])
+        return np.hstack([made, step])[order], origins[order], (origins + members)[order]
 
-    def _evenly_spaced(self, calls: Words, waits: NDArray[np.bool_]) -> tuple[Words, Words]:
+    def _batches(self, calls: Words, waits: Truths) -> tuple[Words, Words]:
         """The first of each batch of calls that differ only in their addresses, and the step of each address.
 
         In arrays they must lie beside one another. A step counts if it is the first among calls that are alike, or is
         taken twice running, so that the jump between two batches starts none.
         """
-        changes = np.diff(calls, axis=0, prepend=calls[:1] - 1)
+        form, changes = calls[:, FORM], np.diff(calls, axis=0, prepend=calls[:1] - 1)
         steps, changes[:, self._bases] = changes[:, self._bases].copy(), 0
-        form = calls[:, FORM]
         is_beside = abs(steps) < abs(calls[:, self._pitches]) * self._size[form]
         is_alike = ~(waits | changes.any(1)) & ((is_beside | ~self._is_matrix[form]).all(1) | (calls[:, _ROWS] == 1))
+        is_alike &= (steps % self._size[form] == 0).all(1)
         keeps_step = np.append(False, is_alike[1:] & is_alike[:-1] & (steps[1:] == steps[:-1]).all(1))
         is_even = keeps_step | np.roll(keeps_step, -1) | (is_alike & ~np.roll(is_alike, 1))
         firsts = np.flatnonzero(~(keeps_step | (is_even & ~np.roll(is_even, 1))))
         return firsts, np.roll(steps, -1, 0)[firsts]
 
-    def _heights(self, calls: Words, counts: Words, steps: Words) -> Words:
-        """For batches that start with these calls, the rows to take from each call at a time, or 0 not to turn it.
+    def _heights(self, calls: Words, counts: Words, steps: Words, waits: Truths) -> tuple[Words, Truths]:
+        """For batches that start with these calls: the rows to take from each call at a time, or 0 not to turn it; and
+        whether its run goes row by row.
 
         The routine of a single column takes several rows at once, so that cannot update one element again and again.
         """
         form, rows, cols = calls[:, FORM], calls[:, _ROWS], calls[:, _COLS]
         size, is_matrix = self._size[form], self._is_matrix[form] & (rows > 1)[:, None]
-        can = (counts > 1) & self._works_by[form, 0] & (steps % size == 0).all(1) & ((cols > 1) | (steps[:, -1] != 0))
-        is_long = (counts >= _LEAST_TURNED) | (counts * cols >= _LONG_ROW)
-        pays = np.where(is_matrix.any(1), is_long, counts > rows)
-        is_far = (is_matrix & (abs(calls[:, self._pitches]) * size >= PAGE)).any(1)
-        length = cols * size[:, -1]  # long rows would not take turns, and eight streams of single lines are too many
-        suits = (length < NARROW_ROW) & ((length > HOST_CACHE_LINE) | (is_matrix.sum(1) == 1))
-        weaves = self._may_weave[form] & (rows % WOVEN == 0) & ((is_far & suits) | ~pays)
-        return np.where(weaves, WOVEN, pays) * can  # type: ignore[no-any-return]
+        can = self._works_by[form, 0] & ((cols > 1) | (steps[:, -1] != 0))
+        pays = np.where(is_matrix.any(1), (counts >= _LEAST_TURNED) | (counts * cols >= _LONG_ROW), counts > rows)
+        is_far, length = (is_matrix & (abs(calls[:, self._pitches]) * size >= PAGE)).any(1), cols * size[:, -1]
+        suits = is_far & ((length > HOST_CACHE_LINE) | (is_matrix.sum(1) == 1))  # eight streams of lines are too many
+        weaves = self._may_weave[form] & (rows % WOVEN == 0) & (suits | ~pays)
+        run = calls[:, _RUN]
+        by_rows = np.bincount(run, length >= NARROW_ROW) > 0
+        by_rows = (by_rows & (np.bincount(run, waits | ~(can & is_far & self._may_weave[form])) == 0))[run]
+        return np.where(by_rows, 1, np.where(weaves, WOVEN, pays) * (can & (counts > 1))), by_rows

@@ -9,7 +9,7 @@ import numpy as np
 from ptile.ir.arrays import address_of
 from ptile.ir.expr import ceil_div
 from ptile.machine.layouts import round_up
-from ptile.native.regroup.batches import PAGE, batched
+from ptile.native.regroup.batches import PAGE, BatchedCalls
 from ptile.native.regroup.records import BLOCK, FORM, SHAPE, RecordLayout, Words
 from ptile.native.regroup.schedule import BAND, BandSchedule
 from ptile.native.regroup.slices import SLICE, aim_prefetches, hoist_folds
@@ -103,9 +103,12 @@ def _by_bands(records: Words, layout: RecordLayout) -> GroupPlan | None:
     schedule = BandSchedule(records, layout, Strands(records, layout, None))
     if schedule.scratch > (_MOST_SCRATCH if schedule.row_bytes <= _SLICED_ROW else BAND):
         return None
-    calls, origins = batched(schedule, layout)
-    sizes, counts = calls[:, SHAPE] * calls[:, SHAPE + 1], np.diff(origins, append=len(records))
-    is_joined = (counts == 0) | (counts >= LEAST_GAIN + schedule.row_bytes // _QUICK_ROW)
+    batched = BatchedCalls(schedule, layout)
+    calls, origins = batched.calls, batched.origins
+    sizes, is_joined = (
+        calls[:, SHAPE] * calls[:, SHAPE + 1],
+        batched.counts >= LEAST_GAIN + schedule.row_bytes // _QUICK_ROW,
+    )
     read, is_order_enough = sizes * schedule.leads[origins], schedule.is_scattered and schedule.row_bytes < _QUICK_ROW
     if read[is_joined].sum() <= read[~is_joined].sum() and not is_order_enough:
         return None

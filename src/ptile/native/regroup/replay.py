@@ -45,15 +45,12 @@ def replaying(tuned: Tuned, layout: RecordLayout, style: PlanStyle, coefficients
     model, depth = replace(next(every(ExpandedCall, program)), checks=()), word(_CALL, SHAPE + 1 - axis)
 
     def call(form: CallForm, lanes: Value, depth: Value) -> Body:
+        step = _widened(form, layout, style.axis, lanes, depth)
+        if not has_lanes and may_weave(form.step):  # these are quicker without prefetches
+            woven = _widened(form, layout, None, lanes, depth, is_woven=True)
+            either = ((replace(model, steps=(Hinted(each),)),) for each in (woven, step))
+            return (If(word(_CALL, HEIGHT) > 1, *either, location=None),)
         is_wanted = style.prefetches or (style.axis != 0 and works_by(form.step, 0))
-        body = hinted(form, lanes, depth, is_wanted)
-        if has_lanes or not may_weave(form.step):
-            return body
-        woven = hinted(form, lanes, depth, is_wanted=False, is_woven=True)
-        return (If(word(_CALL, HEIGHT) > 1, woven, body, location=None),)
-
-    def hinted(form: CallForm, lanes: Value, depth: Value, is_wanted: bool, is_woven: bool = False) -> Body:
-        step = _widened(form, layout, style.axis, lanes, depth, is_woven)
         prefetches = is_wanted and Pass.PREFETCH in tuned.setting.passes
         ahead = tuple(access for access in (*step.reads, step.dst) if isinstance(access.space, ArrayParam))
         if isinstance(lanes, int) and isinstance(depth, int) and prefetches:
@@ -91,7 +88,7 @@ def replaying(tuned: Tuned, layout: RecordLayout, style: PlanStyle, coefficients
 
 
 def _widened(
-    form: CallForm, layout: RecordLayout, axis: int | None, lanes: Value, depth: Value, is_woven: bool
+    form: CallForm, layout: RecordLayout, axis: int | None, lanes: Value, depth: Value, is_woven: bool = False
 ) -> Map | Reduce:
     """The step of a form for the lanes of a task, with `depth` elements in each. Without lanes, those are its rows
     and its columns, and any operand may have several rows, or several columns unless it repeats one.

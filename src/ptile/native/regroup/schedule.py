@@ -38,9 +38,8 @@ class BandSchedule:
         links = links[:, np.not_equal(*links // layout.operands)]
         earlier, later = links // layout.operands
         own, band, sweep = self._own_positions()
-        positions, levels = _propagated(
-            own, earlier, later, records[earlier, FORM] != records[later, FORM], band, sweep
-        )
+        differs = records[earlier, FORM] != records[later, FORM]
+        positions, levels = _propagated(own, earlier, later, differs, band, sweep)
         keys = np.stack([records[:, FORM], levels, positions // band])
         order = np.lexsort((positions, *keys))
         rank, changes = order.argsort(), np.diff(keys[:, order], prepend=-1) != 0
@@ -96,9 +95,7 @@ class BandSchedule:
             last_uses, lengths = np.zeros(runs.max() + 1, np.int64), strands.length[new, -1]
             np.maximum.at(last_uses, runs[home[in_tile]], runs[np.nonzero(in_tile)[0]])
             widths, before = np.add.reduceat(lengths, firsts), lengths.cumsum() - lengths
-            widths += HOST_CACHE_LINE * (
-                widths % (8 * HOST_CACHE_LINE) == 0
-            )  # or its rows would share sets of the cache
+            widths[widths % (8 * HOST_CACHE_LINE) == 0] += HOST_CACHE_LINE  # or its rows share sets of the cache
             sizes = widths * np.maximum.reduceat(strands.rows[new, -1], firsts)
             starts, end = _allocated(made, last_uses[made], sizes)
             address[new], pitch[new] = (starts - before[firsts])[matrix] + before, widths[matrix]

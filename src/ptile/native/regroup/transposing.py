@@ -35,10 +35,8 @@ def _is_line(access: Access) -> bool:
 def row_major(program: Program) -> Program:
     """Transposed, if the columns of its arrays are contiguous and their rows are not."""
     work = [step.step for step in steps_in(program) if isinstance(step, Hinted)]
-    in_arrays = (
-        access for step in work for access in (*step.reads, *step.writes) if isinstance(access.space, ArrayParam)
-    )
-    matrices = [access for access in in_arrays if not _is_line(access)]
+    accesses = (access for step in work for access in (*step.reads, *step.writes))
+    matrices = (access for access in accesses if isinstance(access.space, ArrayParam) and not _is_line(access))
     if not any(same(a.rows.strides, (1,)) and not same(a.cols.strides, (1,)) for a in matrices):
         return program
 
