@@ -127,6 +127,28 @@ def from_the_right(out, x):
     pt.tstore(out[:1, :COLS], row)
 
 
+def running_sums(out, x):
+    tile, column, total = pt.Tile(x.dtype, TILE), pt.Tile(x.dtype, COLUMN), pt.Tile(x.dtype, COLUMN)
+    pt.texpands(total, 0)
+    for c in range(0, x.shape[1], COLS):
+        pt.tload(tile, x[:ROWS, c : c + COLS])
+        pt.trowsum(column, tile)
+        pt.tadd(total, total, column)
+        pt.tstore(out[:ROWS, c : c + 1], total)
+
+
+def five_totals(out, x):
+    """Each row of tiles starts and ends with only some of the totals."""
+    tile, total = pt.Tile(x.dtype, TILE), pt.Tile(x.dtype, TILE)
+    for k in range(5):
+        pt.texpands(total, 0)
+        for number in range(k, 240, 5):
+            r, c = number // 24 * ROWS, number % 24 * COLS
+            pt.tload(tile, x[r : r + ROWS, c : c + COLS])
+            pt.tadd(total, total, tile)
+        pt.tstore(out[:ROWS, k * COLS : k * COLS + COLS], total)
+
+
 def with_gaps(out, x):
     """Rows of every tile are folded, but columns only of every other one."""
     tile, row, column = pt.Tile(x.dtype, TILE), pt.Tile(x.dtype, ROW), pt.Tile(x.dtype, COLUMN)
@@ -185,6 +207,8 @@ def into_a_column(out, x):
     ("function", "name", "orders", "is_planned"),
     [
         (from_the_right, "f32", "CC", True),
+        (running_sums, "f32", "CC", True),
+        (five_totals, "f32", "CC", True),
         (with_gaps, "f32", "CC", True),
         (part_of_a_block, "f32", "CC", True),
         (read_as_columns, "f32", "CC", False),
@@ -195,6 +219,8 @@ def into_a_column(out, x):
 def test_kernels_that_must_not_be_joined_in_the_usual_way(function, name, orders, is_planned, monkeypatch):
     planned, results, best_plan = offered(monkeypatch), [], regroup.best_plan
     monkeypatch.setattr(regroup, "best_plan", lambda records, layout, _: best_plan(records, layout, []))
+    monkeypatch.setattr(batches, "PAGE", 64)
+    monkeypatch.setattr(batches, "NARROW_ROW", 128)
     for disabled in ("all", ""):
         out, x = (np.asarray(numbers((160, 192), name), order=order) for order in orders)
         results.append(outcome(pt.kernel(function, target="generic"), disabled, out, out, x))

@@ -160,18 +160,24 @@ def test_any_walk_over_narrow_tiles(function, name, by_strips, monkeypatch):
 
 @pytest.mark.parametrize("seed", range(3 * SEEDS))
 def test_random_work_on_narrow_tiles(seed, monkeypatch):
-    """Tiles may be read before they are written, be left from an earlier trip, or lie over one another."""
+    """Tiles may be read before they are written, be left from an earlier trip, or lie over one another.
+
+    Every third has column-major arrays.
+    """
     rng, planned = random.Random(seed), offered(monkeypatch)
     name, axis, is_wild = rng.choice(["f32", "f16", "i32"]), rng.randrange(2), rng.random() < 0.3
     kinds = ["tadd", "tmul", "tmax", "tadds", "fold", "spread", "load", "store", "store", "atomic", "reload"]
     body = [(rng.choice(kinds), *(rng.randrange(3) for _ in range(3))) for _ in range(rng.randint(2, 7))]
     body = [("load", k, 0, 0) for k in range(3 - is_wild)] + [("fold", 0, 0, 0), *body, ("store", 0, 0, 0)]
+    is_column_major = seed % 3 == 2
     apart = ROWS * COLS * rng.choice([4, 4, 2] if is_wild else [4])
     shape = rng.choice([64, 70]), rng.choice([8, 5] if axis else [96, 100])
+    shape = (200, 40) if is_column_major else shape
 
     def program(out, x):
         ts = [pt.Tile(x.dtype, (ROWS, COLS), addr=k * apart) for k in range(3)]
         line = pt.Tile(x.dtype, (ROWS, 1) if axis else (1, COLS), addr=4096)
+        block = pt.Tile(x.dtype, (ROWS, 32 // x.dtype.itemsize), addr=8192)
 
         def visit(r, c, h, w, now, ends):
             for tile in ts:
@@ -185,6 +191,10 @@ def test_random_work_on_narrow_tiles(seed, monkeypatch):
                     pt.tstore(out[r : r + h, c : c + w], ts[d], atomic=mode)
                 elif what == "fold":
                     (pt.trowsum if axis else pt.tcolsum)(line, ts[a])
+                elif what == "spread" and axis and seed % 3 == 1:
+                    pt.set_valid(block, h, block.shape[1])
+                    pt.trowexpand(block, line)
+                    pt.trowexpandadd(ts[d], ts[a], block)
                 elif what == "spread":
                     (pt.trowexpandadd if axis else pt.tcolexpandadd)(ts[d], ts[a], line)
                 else:
@@ -195,7 +205,8 @@ def test_random_work_on_narrow_tiles(seed, monkeypatch):
     results, in_place = [], rng.random() < 0.3
     for disabled in ("all", rng.choice(["", "", "fuse", "forward,fuse,drop"])):
         memory, kernel = numbers((2, *shape), name), pt.kernel(program, target="generic")
+        memory = memory.swapaxes(1, 2).copy().swapaxes(1, 2) if is_column_major else memory
         results.append(outcome(kernel, disabled, memory, memory[0], memory[1 - in_place], blocks=3, threads=1))
     assert results[0][1] is results[1][1] is None
     assert_same(results[1][0], results[0][0])
-    assert planned == [True] or is_wild
+    assert planned == [True] or is_wild or is_column_major

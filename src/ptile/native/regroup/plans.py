@@ -12,7 +12,7 @@ from ptile.machine.layouts import round_up
 from ptile.native.regroup.batches import PAGE, BatchedCalls
 from ptile.native.regroup.records import BLOCK, FORM, SHAPE, RecordLayout, Words
 from ptile.native.regroup.schedule import BAND, BandSchedule
-from ptile.native.regroup.slices import SLICE, aim_prefetches, hoist_folds
+from ptile.native.regroup.slices import SLICE, aim_prefetches, hoist_folds, share_rows
 from ptile.native.regroup.strands import Entangled, Strands
 
 SCRATCH = 2 << 20  # bytes for the tiles of a task. Whole rows of the arrays matter more than a fit in the second cache
@@ -143,7 +143,7 @@ def _plan(records: Words, layout: RecordLayout, axis: int) -> GroupPlan | None:
         pitches, lengths = abs(strands.pitch[kept][is_matrix]), strands.length[kept][is_matrix]
         if (pitches >= 2 * lengths).any():
             pays = width >= SLICE and lengths.max() <= _SLICED_ROW and calls[:, SHAPE].max() >= SLICE
-            if not pays:
+            if not (pays and share_rows(kept, strands)):
                 return None
             groups = np.arange(len(sizes)).repeat(sizes)
             hoist_folds(calls, kept, groups, strands, layout, SCRATCH // SLICE)

@@ -9,6 +9,14 @@ from ptile.native.regroup.strands import Strands
 SLICE = 8  # rows; those that lie far apart may each need a way of the first cache
 
 
+def share_rows(kept: Words, strands: Strands) -> bool:
+    """Whether, in each array, most tiles lie beside the one before. If they do not, slices only add calls."""
+    is_matrix = (strands.in_array & strands.is_wide & (strands.pitch != 0))[kept]
+    space, base, pitch = (part[kept][is_matrix] for part in (strands.space, strands.base, strands.pitch))
+    is_beside = (abs(np.diff(base[space == each])) < abs(pitch[space == each][1:]) for each in np.unique(space))
+    return all(2 * each.sum() >= len(each) for each in is_beside)
+
+
 def hoist_folds(calls: Words, kept: Words, groups: Words, strands: Strands, layout: RecordLayout, room: int) -> None:
     """Moves the folds of each group to its start, from left to right, if the kernel has them in another order.
 
