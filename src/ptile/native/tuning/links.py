@@ -14,8 +14,8 @@ from ptile.native.tuning.flow import FlowEvent
 from ptile.native.tuning.steps import identical
 
 _DEEPEST = 1024  # of a chain
-_LARGEST_OPERAND = 16 << 10  # elements
-_FEWEST_LINKS = 4
+_LARGEST_OPERAND = 16 << 10  # elements. Two of them, and the next two, fit the second cache
+_FEWEST_LINKS = 4  # that a chain has room for. A larger product is quick enough by itself
 
 
 def link_depth(step: Matmul) -> int:
@@ -45,6 +45,7 @@ def with_depth_axes(step: Matmul, function: Callable[[Access, Axis], Axis]) -> M
 
 
 def can_link(event: FlowEvent, sharing: Sharing) -> bool:
+    """Whether a product may wait, and its factors can be extended along K. Floats that are equal may differ in sign."""
     step = event.step
     assert isinstance(step, Matmul)
     nodes = (*step.a.nodes, *step.b.nodes)

@@ -30,7 +30,7 @@ class Hinted(Step):
 
     For each access in `ahead`, the place that it will probably have next time is prefetched, or with `near` its own
     next lines. If `streams` holds, stores bypass the cache. One that `merges` may be put off until other work comes,
-    and joined to the next columns. `steady` has the loads whose bytes no one writes during the launch, and `thin`
+    and joined to the next one. `steady` has the loads whose bytes no one writes during the launch, and `thin`
     allows a product of one row its own routine. One that is `queued` may wait for its operands while the scalar code
     goes on; if one step of a program is, all are.
     """

@@ -14,7 +14,7 @@ class Pass(StrEnum):
     FORWARD = "forward"  # a copy's readers read its source
     FUSE = "fuse"  # a formula moves into its reader
     DEFER = "defer"  # a tile that is filled in one trip and read in a later one is filled just before it is read
-    MERGE = "merge"  # a loop's adjacent column tiles become whole rows
+    MERGE = "merge"  # a loop's adjacent column tiles become whole rows, and its shallow products a deep one
     REGROUP = "regroup"  # the narrow tiles of a whole launch become tiles that suit the processor
     PREFETCH = "prefetch"
     STREAM = "stream"  # large outputs bypass the cache
