@@ -266,3 +266,19 @@ def test_folds_of_a_column_major_array_keep_the_order_of_the_reference(fold, nam
         folded.run(got, x)
         folded.run(want, x, engine="reference")
         assert_same(got, want)
+
+
+def test_lanes_that_join_only_the_totals_of_the_blocks_give_way_to_bands(plans):
+    @pt.kernel(target="generic")
+    def sums(out, x):
+        tile, total = pt.Tile(x.dtype, (64, 16)), pt.Tile(x.dtype, (64, 16))
+        pt.texpands(total, 0)
+        for c in range(first := 16 * pt.block_idx(), x.shape[1], 16 * pt.block_num()):
+            pt.tload(tile, x[:, c : c + 16])
+            pt.tadd(total, total, tile)
+        pt.tstore(out[:, first : first + 16], total)
+
+    x, out = whole_numbers((64, 4096)), np.zeros((64, 128), np.float32)
+    sums.run(out, x, blocks=8, threads=1)
+    assert np.array_equal(out, x.reshape(64, -1, 128).sum(1))
+    assert plans[0].style.axis is None

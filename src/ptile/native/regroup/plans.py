@@ -152,8 +152,13 @@ def _plan(records: Words, layout: RecordLayout, axis: int) -> GroupPlan | None:
         width = min(width, _STACKED_BYTES // int(pitches.max(initial=1)))
     if len(kept) * LEAST_GAIN > len(order) or width < LEAST_GAIN * max(lanes.max(), SLICE):
         return None
+    longest = calls[:, SHAPE + 1].max() * strands.size.max()
+    if axis and 2 * longest <= min(PAGE, abs(strands.pitch[kept]).max()) and share_rows(kept, strands):
+        with suppress(Entangled):  # the rows are still short, as when only the blocks' totals were joined
+            if plan := _by_bands(records, layout):
+                return plan
     turns = np.minimum.reduceat(beginnings, np.flatnonzero(is_first)).argsort()
-    is_long = axis and calls[:, SHAPE + 1].max() * strands.size.max() >= PAGE
+    is_long = axis and longest >= PAGE
     return GroupPlan(PlanStyle(axis, not is_long), calls, begins, turns, 1 << width.bit_length() - 1)
 
 
