@@ -15,7 +15,7 @@ from math import prod
 from typing import Any, TypeGuard
 
 from ptile.ir.access import Access, Axis
-from ptile.ir.analysis import assignments, steps_in
+from ptile.ir.analysis import assignments, steps_in, variables_in
 from ptile.ir.expr import Expr, Op, Value, Var, all_of, any_of, apply, negate, same, select
 from ptile.ir.formulas import load, scalar
 from ptile.ir.program import Assign, Body, For, If, Stmt, While, bodies, transform, walk
@@ -23,7 +23,7 @@ from ptile.ir.steps import ExpandedCall, Map, Matmul, Step
 from ptile.native.codegen.forms import StepForm
 from ptile.native.codegen.matmul import JoinedMatmul
 from ptile.native.codegen.row_merge import most_steps
-from ptile.native.tuning.flow import INERT
+from ptile.native.tuning.flow import INERT, assigned_in
 from ptile.native.tuning.links import adds_in_place, link_depth, most_links, with_depth_axes
 from ptile.native.tuning.steps import Hinted, Idle, Skipped, with_accesses, with_formulas
 
@@ -175,6 +175,8 @@ def _is_stretch(run: Body) -> bool:
     if most_steps(run, _links) < 2 or sum(map(_is_other_work, steps_in(run))) > _MOST_BREAKS:
         return False
     sums = {_chain_key(case): case.dst for stmt in run for link in _links(stmt) for case in _cases_of(link)}.values()
+    if not set(assigned_in(run)).isdisjoint(variables_in(tuple(access.base for access in sums))):
+        return False  # an accumulator that moves may end its chain at every link, which is slower than having none
     spans = sorted(filter(None, map(_known_span, sums)))
     are_apart = len({a.space for a in sums}) == 1 and all(end <= start for (_, end), (start, _) in pairwise(spans))
     return len(sums) == 1 or (are_apart and len(spans) == len(sums) <= _MOST_CHAINS)
