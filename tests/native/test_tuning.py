@@ -209,3 +209,17 @@ def test_a_load_stays_before_the_signal_that_lets_another_core_overwrite_its_sou
     x, out = np.ones((2, 16), np.int32), np.zeros((2, 16), np.int32)
     swap.run(out, x, engine=engine)
     assert (out == 1).all() and (x[:, 0] == -1).all()
+
+
+@pytest.mark.parametrize("rows", [1, 8])
+@pytest.mark.parametrize("name", ["argmax", "argmin"])
+def test_a_fold_that_compares_each_row_with_a_tile_of_one_row_still_takes_every_row(name, rows):
+    @pt.kernel(target="generic")
+    def positions(out, x):
+        tile, found = pt.Tile(x.dtype, (rows, 8)), pt.Tile(out.dtype, (1, 8))
+        pt.tload(tile, x[:rows, :8])
+        getattr(pt, f"tcol{name}")(found, tile)
+        pt.tstore(out[:1, :8], found)
+
+    positions.run(out := np.full((1, 8), -1, np.int32), x := random((rows, 8)))
+    np.testing.assert_array_equal(out[0], getattr(x, name)(0))

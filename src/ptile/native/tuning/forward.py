@@ -69,8 +69,8 @@ def as_map(step: steps.Step) -> steps.Step:
     """A fold down the columns of a tile that has one row, as a map, which can be fused. Other steps are unchanged."""
     if type(step) is not steps.Reduce or step.axis or not same(step.dst.rows.count, minimum(step.length, 1)):
         return step
-    if not any(a.tile and a.tile.spec.rows == 1 and not a.cols.sizes for a in step.reads):
-        return step
+    if not any(a.tile and a.tile.spec.rows == 1 and not (repeats(a.rows) or a.cols.sizes) for a in step.reads):
+        return step  # a row that is repeated says nothing of how many are folded
     total = steps.FOLDS[step.fold](steps.neutral(step.fold, step.value.dtype), step.value)
     result = step.result.rewritten(lambda node: total if node.op == "total" else node)
     return steps.Map(step.dst.sized(step.length, step.dst.cols.count), result)
