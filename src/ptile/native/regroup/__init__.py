@@ -10,6 +10,7 @@ Where that fails, as when both rows and columns are folded, `schedule` puts the 
 `batches` joins the neighbours that each step allows.
 
 A program that only maps arrays to arrays needs no strands, and `joins` plans it quickly enough for every launch.
+A kernel with long tables that gets no plan may still have its trips dealt out anew, by `turns`.
 
 The survey makes every check of the launch, and writes no argument. If it meets a fault there is no plan, and the
 kernel's own code runs as far as that fault.
@@ -20,7 +21,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Hashable
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 
 from ptile.errors import PtileError
 from ptile.ir.analysis import steps_in
@@ -35,6 +36,7 @@ from ptile.native.regroup.records import SHAPE, is_recordable
 from ptile.native.regroup.replay import replaying
 from ptile.native.regroup.survey import CallSurvey
 from ptile.native.regroup.transposing import row_major
+from ptile.native.regroup.turns import RunsOfTrips
 from ptile.native.tuning import Tuned
 from ptile.native.tuning.flow import INERT
 from ptile.native.tuning.steps import Hinted, Idle, Skipped
@@ -49,6 +51,7 @@ _EAGER_PLANS = 16  # a plan costs a few launches, so after this many a size gets
 _PATIENCE = 3  # when it comes this often
 _EAGER_WITH_TABLES = 2  # as tables often change at every launch
 _SMALL_TABLE, _LARGEST_TABLES = 4096, 1 << 20  # bytes. The contents of tables are part of a plan's key
+_LONG_TABLES, _MOST_WAITING = 16 << 10, 4  # a dry run pays from so many bytes of tables, and up to so many threads
 _FEWEST_ROWS = 1 << 16  # of tiles. Fewer repay neither a plan for one launch, nor compiling a survey that joins
 _QUEUED_ROW = 256  # bytes. With rows of tiles so long, prefetching for the queue is about as quick as a plan
 _LONGEST_WAIT = 64  # launches between two tries
@@ -124,11 +127,21 @@ class Regrouper:
         if (plan := self._plans.get(tuple(key), ...)) is ...:
             plan = self._sought(tuple(key), large, launch, sharing)
         if plan is None or sharing > plan.most_threads:
-            return None
+            return self._in_runs(launch) if sharing <= _MOST_WAITING and sum(map(len, large)) >= _LONG_TABLES else None
         tasks, arguments = plan.tasks(threads)
         code = self._codes.get(plan.style) or self._compiled(plan.style)
         replay = Launch(launch.program, (*launch.arguments, *coefficients, *arguments), len(tasks))
         return Job(code, replay, lasts=not self._tables, plan=plan)
+
+    @cached_property
+    @without_collection()
+    def _runs(self) -> RunsOfTrips | None:
+        return RunsOfTrips.of(self._tuned)
+
+    def _in_runs(self, launch: Launch) -> Job | None:
+        if launch.blocks > 1 and (runs := self._runs) and runs.serves(launch):
+            return Job(runs.code, launch, lasts=False)
+        return None
 
     def _sought(self, key: tuple[Hashable, ...], large: list[Array], launch: Launch, sharing: int) -> GroupPlan | None:
         """For a launch whose key has no plan. The `large` tables are added to the key if they have not changed.

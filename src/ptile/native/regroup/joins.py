@@ -87,7 +87,7 @@ class CallJoiner:
             return plus(ENDS, WORD, apply("ushr", mixed, 64 - ENDS_BITS))
 
         def unless_found(*statements: Stmt) -> Stmt:
-            return If(negate(follows(_LEFT, dst)), statements, location=None)
+            return If(negate(all_of(follows(_LEFT, FORM), follows(_LEFT, dst))), statements, location=None)
 
         noted, end = plus(LOG, word(note_for(record[dst]), 0)), plus(record[dst], advance[dst], record[_COLS])
         look_up = Assign((_LEFT, _NOTE), (noted, note_for(end)), location=None)

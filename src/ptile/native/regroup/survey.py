@@ -34,6 +34,7 @@ from ptile.native.regroup.records import (
     shape_of,
     storing,
 )
+from ptile.native.regroup.turns import in_runs
 from ptile.native.tuning import Tuned
 from ptile.native.tuning.flow import assigned_in
 from ptile.native.tuning.steps import Expect, Hinted, Log, Skipped, with_formulas
@@ -172,6 +173,7 @@ class CallSurvey:
         program, body = self._tuned.program, self._body
         model = next(every(ExpandedCall, program))
         if joiner:
+            program = in_runs(self._tuned) or program  # in which most calls join the one before them
             body = tuple(joiner.around(transform(program.body, partial(self._surveying, joiner)), model))
         params = *program.params, LOG, CURSOR, _LAST, _COUNT, ENDS
         program = replace(program, params=params, body=(*body, *storing(model, LOG, SHAPE, CURSOR, _COUNT)))
