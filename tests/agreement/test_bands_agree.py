@@ -72,6 +72,7 @@ def both_ways(body):
 def agree_on_many_walks(body, name, order, rng, monkeypatch, count):
     kernels, disabled = [both_ways(body) for _ in range(2)], ("all", rng.choice(["", "", "", "fuse"]))
     planned = offered(monkeypatch)
+    monkeypatch.setattr(batches, "_MOST_GROWTH", 1000)
     for trial in range(count):
         rows, cols = rng.choice([(160, 80), (37, 203), (130, 21)] if trial else [(144, 96)])
         tile = rng.choice([(ROWS, COLS), (ROWS, COLS), (1, COLS), (5, 3), (ROWS, 1)]) if trial else TILE
@@ -220,6 +221,7 @@ def test_kernels_that_must_not_be_joined_in_the_usual_way(function, name, orders
     planned, results, best_plan = offered(monkeypatch), [], regroup.best_plan
     monkeypatch.setattr(regroup, "best_plan", lambda records, layout, _: best_plan(records, layout, []))
     monkeypatch.setattr(batches, "PAGE", 64)
+    monkeypatch.setattr(batches, "_MOST_GROWTH", 1000)
     monkeypatch.setattr(batches, "NARROW_ROW", 128)
     for disabled in ("all", ""):
         out, x = (np.asarray(numbers((160, 192), name), order=order) for order in orders)

@@ -282,3 +282,21 @@ def test_lanes_that_join_only_the_totals_of_the_blocks_give_way_to_bands(plans):
     sums.run(out, x, blocks=8, threads=1)
     assert np.array_equal(out, x.reshape(64, -1, 128).sum(1))
     assert plans[0].style.axis is None
+
+
+def test_tall_tiles_that_are_read_again_and_again_get_no_plan_that_is_larger_than_their_array(plans):
+    @pt.kernel(target="generic")
+    def sums(out, x):
+        tile, total, row = pt.Tile(x.dtype, (1024, 8)), pt.Tile(x.dtype, (1024, 8)), pt.Tile(x.dtype, (1, 8))
+        pt.texpands(total, 0)
+        for number in range(20 * 32):
+            r, c = number // 8 % 4 * 1024, number % 8 * 8
+            pt.tload(tile, x[r : r + 1024, c : c + 8])
+            pt.tadd(total, total, tile)
+        pt.tcolsum(row, total)
+        pt.trowsum(one := pt.Tile(x.dtype, (1, 1)), row)
+        pt.tstore(out, one)
+
+    sums.run(out := np.zeros((1, 1), np.float32), x := whole_numbers((4096, 64)))
+    assert out == 20 * x.sum()
+    assert len(plans) == 1 and (plans[0] is None or plans[0].calls.nbytes < x.nbytes)

@@ -34,6 +34,7 @@ from ptile.runtime.buffers import HOST_CACHE_LINE
 Truths = NDArray[np.bool_]
 _RUN, _ROWS, _COLS = BLOCK, SHAPE, SHAPE + 1
 _LEAST_TURNED, _LONG_ROW = 8, 256  # rows of a turned call, or else elements
+_MOST_GROWTH = 1 / 4  # the bytes of records that turning may add, for each byte of the chief array
 WOVEN = 4  # rows
 PAGE = 4096  # bytes; the processor itself prefetches along one row in each
 
@@ -63,7 +64,7 @@ class BatchedCalls:
                 in_array = isinstance(access.space, ArrayParam)
                 self._is_matrix[number, k] = in_array and all(varying_axes(step, access, None))
         wide, firsts = self._widened(schedule.calls, schedule.waits)
-        self.calls, begins, ends = self._turned(wide, schedule.waits[firsts])
+        self.calls, begins, ends = self._turned(wide, schedule.waits[firsts], schedule.array_bytes)
         self.origins = firsts[begins]
         self.counts = np.append(firsts, len(schedule.calls))[ends] - self.origins
 
@@ -78,12 +79,19 @@ class BatchedCalls:
         wide[:, _COLS] = np.add.reduceat(calls[:, _COLS], firsts)
         return wide, firsts
 
-    def _turned(self, calls: Words, waits: Truths) -> tuple[Words, Words, Words]:
-        """The new calls, and where the old ones of each begin and end."""
+    def _turned(self, calls: Words, waits: Truths, array_bytes: int) -> tuple[Words, Words, Words]:
+        """The new calls, and where the old ones of each begin and end.
+
+        A turned batch has a record for each of its rows. Nothing is turned if those would be many beside the array, as
+        when its rows are short, or when the kernel goes over it again and again.
+        """
         firsts, steps = self._batches(calls, waits)
         counts = np.diff(firsts, append=len(calls))
         heights, by_rows = self._heights(calls[firsts], counts, steps, waits[firsts])
         turns, heights = heights > 0, np.maximum(heights, 1)
+        added = (calls[firsts, _ROWS] // heights - counts)[turns].sum()
+        if added * calls.strides[0] > _MOST_GROWTH * array_bytes:
+            turns[:], heights[:] = False, 1
         copies = np.repeat(~turns, counts).astype(np.int64)
         copies[firsts[turns]] = (calls[firsts, _ROWS] // heights)[turns]
         origins = np.arange(len(calls)).repeat(copies)

@@ -1,9 +1,10 @@
 """Puts the calls of a launch in the order of memory, as far as their dependences allow.
 
-The tiles of the array that is read most are numbered in the order of their addresses, and cut into *bands* that fit the
-cache. A call has the *position* of the tile that it reads there, or else the latest position of a call that it depends
-on. If it depends on a later band than its own, it waits for another sweep over the array. A call's *level* is the most
-changes of form on any chain of dependences that leads to it.
+The *chief* array is the one that is read most. Its tiles are numbered in the order of their addresses, and cut into
+*bands* that fit the cache. A call has the *position* of the tile that it reads there, or else the latest position of a
+call that it depends on. If it depends on a later band than its own, it waits for another *sweep* over the array, whose
+positions follow those of the first. A call's *level* is the most changes of form on any chain of dependences that leads
+to it.
 
 Calls are sorted by band, level, form and position, and last by the kernel's order. No call comes before one that it
 depends on by that key, so the results stay the same. The calls of one band, level and form are a *run*.
@@ -26,10 +27,12 @@ BAND = 1 << 20  # bytes
 class BandSchedule:
     """The records of a launch in their new order, as `calls`, with the number of each one's run in place of its block.
 
-    Their tiles lie in `scratch` bytes of memory. `leads` says which calls have a position of their own, and the tiles
-    that they read have rows of `row_bytes`. A call `waits` if it depends on another of its run, other than by updating
-    the same elements in place. No call depends on one in an earlier of the `parts`, which has the first call of each.
-    The kernel's own order `is_scattered` if it seldom goes from a tile to the next.
+    The chief array has tiles of `array_bytes` in all, with rows of `row_bytes`. `leads` says which calls have a
+    position of their own. The kernel's own order `is_scattered` if it seldom goes from one position to the next.
+
+    A call `waits` if it depends on another of its run, other than by updating the same elements in place. `parts` has
+    the first call of each stretch that depends on no earlier one, and so can be a task. A task's tiles take `scratch`
+    bytes.
     """
 
     def __init__(self, records: Words, layout: RecordLayout, strands: Strands) -> None:
@@ -64,19 +67,22 @@ class BandSchedule:
         self.parts = np.flatnonzero(is_free & changes[-1])
 
     def _own_positions(self) -> tuple[Words, int, int]:
-        """Each call's, or -1; and how many a band and a sweep have. Arrays that have as many tiles go along too."""
+        """The position of the tile that each call reads, or -1; and the number of positions in a band and in a sweep.
+
+        An array with as many tiles as the chief one is probably read in step with it, so its tiles are numbered too.
+        """
         strands = self._strands
         space, base, sizes = (part[:, :-1] for part in (strands.space, strands.base, strands.rows * strands.length))
         if not (is_read := strands.in_array[:, :-1]).any():
             raise Entangled
-        is_chief = space == np.bincount(space[is_read], sizes[is_read]).argmax()
-        tiles, own = len(np.unique(base[is_chief])), np.full(len(space), -1)
-        self.row_bytes = int(strands.length[:, :-1][is_chief].max())
-        for array in np.unique(space[is_read]):
-            starts, numbers = np.unique(base[space == array], return_inverse=True)
+        traffic, own = np.bincount(space[is_read], sizes[is_read]), np.full(len(space), -1)
+        numbered = {array: np.unique(base[space == array], return_inverse=True) for array in np.flatnonzero(traffic)}
+        tiles, is_chief = len(numbered[traffic.argmax()][0]), space == traffic.argmax()
+        for array, (starts, numbers) in numbered.items():
             if len(starts) == tiles:
                 own[np.nonzero(space == array)[0]] = numbers
-        band = max(BAND // int(sizes[is_chief].max()), 1)
+        tile_bytes, self.row_bytes = (int(part[is_chief].max()) for part in (sizes, strands.length[:, :-1]))
+        self.array_bytes, band = tiles * tile_bytes, max(BAND // tile_bytes, 1)
         return own, band, round_up(tiles, band)
 
     def _place_tiles(self, calls: Words, layout: RecordLayout, homes: Words, order: Words) -> int:
