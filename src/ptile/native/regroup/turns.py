@@ -14,7 +14,7 @@ from functools import cached_property
 
 from ptile.errors import PtileError
 from ptile.ir.access import Access
-from ptile.ir.analysis import assignments, steps_in, targets_of, variables_in, variables_set
+from ptile.ir.analysis import assignments, reachable, steps_in, targets_of, variables_in, variables_set
 from ptile.ir.expr import Op, Value, Var, all_of, any_of, ceil_div, maximum, minimum, same, select
 from ptile.ir.program import BLOCK_IDX, BLOCK_NUM, Assign, Body, For, If, Program, Stmt, bodies, transform, walk
 from ptile.ir.steps import ExpandedCall, Map, Reduce, Require
@@ -22,7 +22,6 @@ from ptile.ir.tensor import ArrayParam
 from ptile.native.engine import NativeCode
 from ptile.native.regroup.records import shape_of
 from ptile.native.tuning import Tuned
-from ptile.native.tuning.deferral import steering
 from ptile.native.tuning.flow import assigned_in
 from ptile.native.tuning.steps import Expect, Hinted, Skipped, identical
 from ptile.runtime.launch import Launch
@@ -120,6 +119,12 @@ def _stores_plainly(step: Map | Reduce, written: set[object]) -> bool:
     return type(step) in (Map, Reduce) and has_rows and all(in_place)
 
 
+def _looks_up_sources(program: Program, work: list[Map | Reduce]) -> bool:
+    addresses, values = tuple(access.base for step in work for access in step.reads), assignments(program)
+    deciding = reachable(variables_in(addresses), lambda var: variables_in(tuple(values[var])))
+    return not deciding.isdisjoint(var for step in steps_in(program) for var in targets_of(step))
+
+
 class RunsOfTrips:
     """The code of a program whose blocks take runs of trips, and that of its dry run."""
 
@@ -144,8 +149,7 @@ class RunsOfTrips:
         Single rows that lie wherever a table says gain less than the dry run costs.
         """
         work = [s.step for s in steps_in(tuned.program) if isinstance(s, Hinted) and isinstance(s.step, Map | Reduce)]
-        entries = (var for step in steps_in(tuned.program) for var in targets_of(step))
-        if all(same(shape_of(step)[0], 1) for step in work) and not steering(tuned.program).isdisjoint(entries):
+        if all(same(shape_of(step)[0], 1) for step in work) and _looks_up_sources(tuned.program, work):
             return None
         written: set[object] = {step.dst.space for step in work if isinstance(step.dst.space, ArrayParam)}
         if not all(_stores_plainly(step, written) for step in work) or not (program := in_runs(tuned)):

@@ -45,7 +45,7 @@ def can_rehearse(program: Program, events: Sequence[FlowEvent], sharing: Sharing
         return isinstance(event.step, steps.Read | Recall) and all(sharing.is_steady(r.access) for r in event.reads)
 
     unsteady = {var for event in events if event.step and not is_repeatable(event) for var in event.assigns}
-    return not unsteady or unsteady.isdisjoint(steering(program))
+    return not unsteady or unsteady.isdisjoint(_steering(program))
 
 
 def guesses_follow_data(program: Program, setting: Setting) -> bool:
@@ -57,10 +57,10 @@ def guesses_follow_data(program: Program, setting: Setting) -> bool:
     read, written = ({a.space for step in every for a in getattr(step, side)} for side in ("reads", "writes"))
     shared = {*setting.overlapping, *setting.twins, *setting.twins.values()}
     one_way = {space for space in read ^ written if isinstance(space, ArrayParam)} - shared
-    return not steering(program, one_way).isdisjoint(var for step in every for var in targets_of(step))
+    return not _steering(program, one_way).isdisjoint(var for step in every for var in targets_of(step))
 
 
-def steering(program: Program, ignored: Collection[object] = ()) -> set[Var]:
+def _steering(program: Program, ignored: Collection[object] = ()) -> set[Var]:
     """The variables that branches, loops and accesses depend on, apart from the addresses in the `ignored` arrays."""
     control = [stmt for stmt in walk(program.body) if not isinstance(stmt, Assign | ExpandedCall)]
     accesses = (access for step in steps_in(program) for access in (*step.reads, *step.writes))
