@@ -300,3 +300,24 @@ def test_tall_tiles_that_are_read_again_and_again_get_no_plan_that_is_larger_tha
     sums.run(out := np.zeros((1, 1), np.float32), x := whole_numbers((4096, 64)))
     assert out == 20 * x.sum()
     assert len(plans) == 1 and (plans[0] is None or plans[0].calls.nbytes < x.nbytes)
+
+
+@pytest.mark.parametrize("is_shuffled", [False, True])
+def test_strips_are_sliced_only_if_they_lie_side_by_side(is_shuffled, plans):
+    """Each strip goes to rows of the output that adjoin, which need no neighbours."""
+
+    @pt.kernel(target="generic")
+    def stacked(out, x, step: int):
+        tile, row = pt.Tile(x.dtype, (64, 32)), pt.Tile(x.dtype, (64, 1))
+        for number in range(256):
+            i, j = divmod(number * step % 256, 64)
+            pt.tload(tile, x[64 * i : 64 * i + 64, 32 * j : 32 * j + 32])
+            pt.trowmax(row, tile)
+            pt.trowexpandsub(tile, tile, row)
+            pt.tstore(out[64 * number : 64 * number + 64], tile)
+
+    x, out, step = random((256, 2048)), np.zeros((256 * 64, 32), np.float32), 65 if is_shuffled else 1
+    stacked.run(out, x, step, threads=1)
+    tiles = x.reshape(4, 64, 64, 32).swapaxes(1, 2).reshape(256, 64, 32)[np.arange(256) * step % 256]
+    assert_same(out, (tiles - tiles.max(2, keepdims=True)).reshape(-1, 32))
+    assert (plans[0] is not None and plans[0].style.axis == 0) != is_shuffled

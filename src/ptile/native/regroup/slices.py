@@ -10,11 +10,11 @@ SLICE = 8  # rows; those that lie far apart may each need a way of the first cac
 
 
 def share_rows(kept: Words, strands: Strands) -> bool:
-    """Whether, in each array, most tiles lie beside the one before. If they do not, slices only add calls."""
-    is_matrix = (strands.in_array & strands.is_wide & (strands.pitch != 0))[kept]
+    """Whether most tiles with gaps between their rows lie beside the last of their array. Or slices only add calls."""
+    is_matrix = (strands.in_array & strands.is_wide & (abs(strands.pitch) > strands.length))[kept]
     space, base, pitch = (part[kept][is_matrix] for part in (strands.space, strands.base, strands.pitch))
-    is_beside = (abs(np.diff(base[space == each])) < abs(pitch[space == each][1:]) for each in np.unique(space))
-    return all(2 * each.sum() >= len(each) for each in is_beside)
+    moves = (abs(np.diff(base[space == each]) / pitch[space == each][1:]) for each in np.unique(space))  # in rows
+    return all(2 * (rows >= 1).sum() <= np.count_nonzero(rows) for rows in moves)
 
 
 def hoist_folds(calls: Words, kept: Words, groups: Words, strands: Strands, layout: RecordLayout, room: int) -> None:
