@@ -10,7 +10,8 @@ from hypothesis import given, settings, strategies as st
 
 import ptile as pt
 from ptile.api.kernel import Kernel
-from ptile.native import regroup, versions
+from ptile.native import versions
+from ptile.native.regroup import keeping
 from tests.support.common import assert_same, random, refused
 
 OFTEN = range(5)  # a form is recorded at its second call, and gets its frame at the third
@@ -139,7 +140,7 @@ def test_errors_are_those_of_a_first_launch(monkeypatch):
 
 def test_a_plan_that_was_dropped_is_made_again(monkeypatch):
     monkeypatch.setattr(versions, "REGROUPED_BYTES", 0)
-    monkeypatch.setattr(regroup, "_MOST_PLANS", 1)
+    monkeypatch.setattr(keeping, "_MOST_PLANS", 1)
     kernel = fresh()
     for rows in (8, 12, 8):
         for seed in OFTEN:

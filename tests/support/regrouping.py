@@ -5,6 +5,7 @@ from unittest import mock
 
 import ptile as pt
 from ptile.native import regroup, versions
+from ptile.native.regroup import keeping
 
 ROWS, COLS = 16, 8
 MISHAPS = ["none", "overlap", "gap", "skew", "scalar", "again", "stale", "short", "narrow", "fault"]
@@ -39,7 +40,7 @@ def offered(monkeypatch):
     monkeypatch.setattr(regroup, "_EAGER_PLANS", 1 << 30)
     monkeypatch.setattr(regroup, "_EAGER_WITH_TABLES", 1 << 30)
     monkeypatch.setattr(regroup, "_FEWEST_ROWS", 0)
-    monkeypatch.setattr(regroup, "_is_due", lambda launches: True)
+    monkeypatch.setattr(keeping, "_is_due", lambda launches: True)
 
     def job(*given):
         answers.append((made := make(*given)) is not None)

@@ -3,8 +3,8 @@
 It applies where every step works on each column by itself, or every step on each row. Those are the *lanes*. No lane
 depends on another, so they can be grouped anew without changing a bit. For a launch's sizes, `survey` lists the calls,
 `strands` finds which of them depend on one another, and `plans` joins the strands that lie side by side, whichever
-blocks they were in. `replay` then makes the wider calls. The plan is kept, so a later launch of those sizes does
-nothing for each tile.
+blocks they were in. `replay` then makes the wider calls. `keeping` holds on to the plan, so a later launch of those
+sizes does nothing for each tile.
 
 Where that fails, as when both rows and columns are folded, `schedule` puts the calls in the order of memory, and
 `batches` joins the neighbours that each step allows.
@@ -18,8 +18,7 @@ kernel's own code runs as far as that fault.
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from dataclasses import replace
 from functools import cached_property, partial
 
@@ -31,6 +30,7 @@ from ptile.native import pool
 from ptile.native.engine import NativeCode
 from ptile.native.jobs import Job
 from ptile.native.regroup.joins import CallJoiner, is_direct
+from ptile.native.regroup.keeping import PlanKeeper, Planners
 from ptile.native.regroup.plans import LEAST_GAIN, GroupPlan, PlanStyle, best_plan
 from ptile.native.regroup.records import SHAPE, is_recordable
 from ptile.native.regroup.replay import replaying
@@ -42,19 +42,15 @@ from ptile.native.tuning.flow import INERT
 from ptile.native.tuning.steps import Hinted, Idle, Skipped
 from ptile.passes.collection import without_collection
 from ptile.runtime.launch import Launch
-from ptile.runtime.recent import Recent
 
 _MOST_FORMS = 64  # each is a branch in the code that replays
 _MOST_JOINING = 16  # steps; the code that joins each would make a longer survey slow to compile
-_MOST_PLANS = 32
-_EAGER_PLANS = 16  # a plan costs a few launches, so after this many a size gets one only
-_PATIENCE = 3  # when it comes this often
-_EAGER_WITH_TABLES = 2  # as tables often change at every launch
-_SMALL_TABLE, _LARGEST_TABLES = 4096, 1 << 20  # bytes. The contents of tables are part of a plan's key
+_EAGER_PLANS = 16  # sizes that are planned at their first launch
+_EAGER_WITH_TABLES = 2  # the same for a program with tables, which often change at every launch
+_SMALL_TABLE = 4096  # bytes. The contents of such a table are copied into the key of every launch
 _LONG_TABLES, _MOST_WAITING = 16 << 10, 4  # a dry run pays from so many bytes of tables, and up to so many threads
 _FEWEST_ROWS = 1 << 16  # of tiles. Fewer repay neither a plan for one launch, nor compiling a survey that joins
 _QUEUED_ROW = 256  # bytes. With rows of tiles so long, prefetching for the queue is about as quick as a plan
-_LONGEST_WAIT = 64  # launches between two tries
 _SURVEYED_PER_ROW = 3  # calls that are surveyed in the time that a narrow tile takes for each of its rows
 _LEAST_ROOM, _MOST_ROOM = 1 << 20, 64 << 20  # bytes for records. Between these, it goes by those of the arrays
 
@@ -67,24 +63,16 @@ def _room(size: int) -> int:
     return min(max(size, _LEAST_ROOM), _MOST_ROOM)
 
 
-def _is_due(launches: int) -> bool:
-    """Whether to try again, at this number of launches since the last success."""
-    return launches.bit_count() == 1 or launches % _LONGEST_WAIT == 0
-
-
 class Regrouper:
-    """Makes, keeps and carries out the plans of one tuned program.
+    """Makes the plans of one tuned program, and the jobs that carry them out.
 
     Its lanes may lie along each of `axes`. `tables` are the positions of the arrays that it reads scalars from.
     """
 
     def __init__(self, tuned: Tuned, survey: CallSurvey, axes: list[int], tables: list[int]) -> None:
         self._tuned, self._survey, self._axes, self._tables = tuned, survey, axes, tables
-        self._plans: dict[Hashable, GroupPlan | None] = {}
-        self._launches: Counter[Hashable] = Counter()
+        self._keeper = PlanKeeper(_EAGER_WITH_TABLES if tables else _EAGER_PLANS)
         self._codes: dict[PlanStyle, NativeCode] = {}
-        self._planned, self._tries = 0, Recent[int]()
-        self._contents: list[bytes] = []
         skipped = (step.step for step in steps_in(tuned.program) if isinstance(step, Skipped))
         tiles = (access.tile.spec for step in skipped for access in step.writes if access.tile)
         self._row_bytes = min((tile.cols * tile.dtype.bits // 8 for tile in tiles), default=1)
@@ -108,7 +96,7 @@ class Regrouper:
         return Regrouper(tuned, survey, axes, tables) if len(tables) == len(read) else None
 
     def job(self, launch: Launch, threads: int | None) -> Job | None:
-        """None if there is no plan for the launch."""
+        """None if the launch is best left to the kernel's own code."""
         key: list[Hashable] = [launch.blocks]
         for k in self._survey.deciding:  # every launch pays for this, and plain loops start sooner than comprehensions
             argument = launch.arguments[k]
@@ -124,7 +112,7 @@ class Regrouper:
         except PtileError:
             return None
         sharing = min(threads := threads or pool.cores(), launch.blocks)
-        if (plan := self._plans.get(tuple(key), ...)) is ...:
+        if (plan := self._keeper.plans.get(tuple(key), ...)) is ...:
             plan = self._sought(tuple(key), large, launch, sharing)
         if plan is None or sharing > plan.most_threads:
             return self._in_runs(launch) if sharing <= _MOST_WAITING and sum(map(len, large)) >= _LONG_TABLES else None
@@ -144,58 +132,22 @@ class Regrouper:
         return None
 
     def _sought(self, key: tuple[Hashable, ...], large: list[Array], launch: Launch, sharing: int) -> GroupPlan | None:
-        """For a launch whose key has no plan. The `large` tables are added to the key if they have not changed.
+        """For a launch whose key has no plan yet.
 
-        Comparing those, and joining calls, get ever rarer while they are in vain for launches of about these sizes.
+        Listing all the calls of a large table takes long. That gains nothing if they are too scattered for the joiner,
+        or if their rows are long.
         """
-        kind = sharing, *map(int.bit_length, _spans(launch))
-        is_due = _is_due(self._tries.keep(kind, self._tries.get(kind, 0) + 1))
-        joined = partial(self._joined, launch, sharing) if is_due else lambda: None
-        if not large:
-            plan = self._kept(key, launch, joined)
-        elif is_due and (contents := self._unchanged(large)):
-            only_joined = self._joiner is not None or self._row_bytes >= _QUEUED_ROW
-            plan = self._kept((*key, *contents), launch, joined, only_joined)
-        else:
-            plan = joined()
-        if plan:
-            self._tries.pop(kind, None)
-        return plan
-
-    def _unchanged(self, tables: list[Array]) -> list[bytes]:
-        """The contents that they had last time too, or else none. Those objects know their hashes."""
-        if sum(map(len, tables)) > _LARGEST_TABLES:
-            return []
-        if (contents := [table.tobytes() for table in tables]) == (before := self._contents):
-            return before
-        self._contents = contents
-        return []
-
-    def _kept(
-        self, key: Hashable, launch: Launch, joined: Callable[[], GroupPlan | None], only_joined: bool = False
-    ) -> GroupPlan | None:
-        """With `only_joined`, no plan is made by strands. That takes long for all the calls of a large table, and gains
-        nothing if they are too scattered to be joined, or if their rows are long.
-        """
-        if key in self._plans:
-            return self._plans.get(key)  # another thread may just have cleared them
-        kept = sum(plan.calls.nbytes for plan in list(self._plans.values()) if plan)
-        if len(self._launches) >= _MOST_PLANS or kept > _MOST_ROOM:
-            self._launches.clear()
-            self._plans.clear()
-        self._launches[key] += 1
-        if (plan := joined()) or only_joined:
-            self._plans[key] = plan
-            return plan
-        recurs, eager = self._launches[key] >= _PATIENCE, _EAGER_WITH_TABLES if self._tables else _EAGER_PLANS
-        if not recurs and (self._planned >= eager or self._launches[key] > 1):
-            return None
-        self._planned += 1
-        return self._new_plan(key, launch, recurs)
+        is_in_vain = large and (self._joiner is not None or self._row_bytes >= _QUEUED_ROW)
+        planners = Planners(
+            partial(self._joined, launch, sharing), None if is_in_vain else partial(self._listed, launch)
+        )
+        return self._keeper.sought(key, large, (sharing, *map(int.bit_length, _spans(launch))), planners)
 
     def _joined(self, launch: Launch, sharing: int) -> GroupPlan | None:
-        """The plan of a direct program. With tables it must pay at once, although one thread makes it, where `sharing`
-        would have run the kernel's own code.
+        """The plan of a direct program.
+
+        With tables, it may serve only this launch. So the survey, which has one thread, must cost less than it saves
+        the `sharing` threads that would have run the kernel's own code.
         """
         if self._joiner is None or max(spans := _spans(launch)) < _FEWEST_ROWS * self._row_bytes:
             return None
@@ -209,13 +161,10 @@ class Regrouper:
         return self._joiner.plan(records, PlanStyle(1, queued=bool(self._tables)))
 
     @without_collection()
-    def _new_plan(self, key: Hashable, launch: Launch, recurs: bool) -> GroupPlan | None:
-        """A list of calls that is too long for a first launch is tried again, with more room, if the size recurs."""
+    def _listed(self, launch: Launch, recurs: bool) -> tuple[GroupPlan | None, bool]:
+        """The plan that is made from a list of every call, and whether there is such a list."""
         records, _ = self._survey.records(launch, _room(sum(_spans(launch)) // (1 if recurs else 2)))
-        plan = None if records is None else best_plan(records, self._survey.layout, self._axes)
-        if recurs or records is not None:
-            self._plans[key] = plan
-        return plan
+        return (None, False) if records is None else (best_plan(records, self._survey.layout, self._axes), True)
 
     @without_collection()
     def _compiled(self, style: PlanStyle) -> NativeCode:
