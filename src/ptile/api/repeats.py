@@ -18,7 +18,10 @@ from ptile.runtime.recent import Recent
 
 _PLAIN = frozenset({type(None), bool, int, str})
 Kept = TypeVar("Kept")
-_SAVED, _WASTED, _SPARED = 50, 100, 1  # tenths of a microsecond: by a repeat, by a form in vain, and for each call
+# In tenths of a microsecond:
+_SAVED = 50  # what a repeat saves
+_WASTED = 100  # what it costs to work out a form that has no repeat
+_SPARED = 1  # what any call can spare for that
 _MOST_CREDIT = 64 * _WASTED
 
 
@@ -109,8 +112,9 @@ def _lies_in(part: HostArray, whole: HostArray) -> bool:
 class KernelRepeats:
     """The repeats of one kernel's launches.
 
-    A form that never comes back, as where a number counts up, only slows its launch. So forms are made while there is
-    `credit` for that, which repeats earn and to which other calls add a little.
+    Working out a form that never comes back, as where a number counts up, only slows its launch. So the kernel has a
+    *credit* of time, and looks for repeats only while some is left. Each repeat adds what it saved, each search in vain
+    takes what it cost, and every call adds a little, so that the search is never given up for good.
     """
 
     def __init__(self) -> None:

@@ -1,4 +1,4 @@
-"""What carries out a launch, and how to carry it out again on other arrays without working that out anew."""
+"""Jobs, which pair a launch with the code that runs it, and their reuse for later launches on other arrays."""
 
 from __future__ import annotations
 
@@ -18,14 +18,14 @@ if TYPE_CHECKING:
 
 Runner: TypeAlias = "NativeCode | NativeCores"
 Places = Mapping[int, tuple[int, int]]  # for the position of each array: which memory it lies in, and how far into that
-_MOST_MAKESHIFTS = 10  # that count. From the fourth in a row on, each serves twice as many launches
+_MAKESHIFT_USES = (0, 0, 0, 1, 2, 4, 8, 16, 32, 64)  # the later launches that each makeshift in a row also serves
 
 
 class Job(NamedTuple):
     """The code for a launch, and the launch as that code takes it. Its last arguments may point into `plan`.
 
     It `lasts` if it also serves every launch that differs only in where the arrays lie and in what they hold, as long
-    as the same ones overlap in the same way. A `makeshift` serves so too, but a later launch may get a quicker job.
+    as the same ones overlap in the same way. It is a `makeshift` if a later launch may get a quicker job, by a plan.
     """
 
     runner: Runner
@@ -48,7 +48,10 @@ def _without_memory(launch: Launch, places: Places) -> Launch:
 
 
 class _FilledFrame:
-    """A job that lasts, as the words of its arguments. It keeps alive neither the arrays nor the plan."""
+    """A job that lasts, as the `words` that its arguments take in a frame.
+
+    `slots` says which of those are addresses of arrays. It keeps alive neither the arrays nor the plan.
+    """
 
     def __init__(self, code: NativeCode, job: Job, places: Places) -> None:
         self.code, self.model = code, _without_memory(job.launch, places)
@@ -61,7 +64,8 @@ class _FilledFrame:
 class MovableLaunch:
     """A launch that can be made again in other memory, where its arrays must overlap just as they did.
 
-    While its jobs are makeshifts, it asks for a new one ever more rarely, as that takes longer than a small launch.
+    It keeps its job, if that lasts. Asking for a job takes longer than a small launch, so it also keeps a makeshift
+    for some launches, and for ever more while no better job comes.
     """
 
     def __init__(
@@ -86,9 +90,10 @@ class MovableLaunch:
             return
         job = self._job(_moved(self._model, self._places, addresses, owners), self._threads)
         job.runner.run(job.launch, self._threads)
-        self._makeshifts = min(self._makeshifts + 1, _MOST_MAKESHIFTS) if job.makeshift else 0
-        uses = 0 if not job.lasts else (1 << self._makeshifts) // 16 if job.makeshift else math.inf
-        self._filled = (
-            _FilledFrame(job.runner, job, self._places) if uses and isinstance(job.runner, NativeCode) else None
-        )
+        uses = math.inf if job.lasts else 0
+        if job.makeshift:
+            uses = min(uses, _MAKESHIFT_USES[min(self._makeshifts, len(_MAKESHIFT_USES) - 1)])
+        self._makeshifts = self._makeshifts + 1 if job.makeshift else 0
+        code = job.runner
+        self._filled = _FilledFrame(code, job, self._places) if uses and isinstance(code, NativeCode) else None
         self._uses = uses

@@ -127,9 +127,9 @@ def _narrow_loads(steps: list[Step]) -> dict[object, int]:
 
 
 def _fitting(steps: list[Step]) -> dict[Var, int]:
-    """The sizes of arrays whose matrices are loaded whole, each with that of the tile.
+    """For each size of a batch of matrices that a load takes from the array, the size of the tile that it fills.
 
-    Some loads take their size from the array. Only if the two are known to be equal can the tile's readers skip it.
+    Only if the two are known to be equal does the load write the whole tile, so that its readers can read the array.
     """
     loads = ((read.space, step.dst) for step in steps if isinstance(step, Map) for read in step.reads)
     return {

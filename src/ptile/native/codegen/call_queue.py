@@ -39,7 +39,9 @@ class CallQueue:
         code.invoke(name, ("ptr", frame), *zip(callee.kinds, values, strict=True))
 
     def end_block(self, code: LlvmFunction) -> None:
-        """A thread that took another block before it made a large call would keep that block from an idle one."""
+        """Makes a large call that is still waiting. Otherwise the thread would take the next block first, although
+        another may be idle.
+        """
         with code.when(code.compare("ne", code.word("%frame", self._is_long), 0)):
             code.do(self.flush)
 

@@ -18,7 +18,7 @@ _STREAMS = 8  # the rows of arrays that it reads at once. Memory serves fewer, o
 _ROWS_AHEAD, _SHORT_ROW = 16, 512
 _LEVELS, _LEVEL = REDUCE_LANES.bit_length(), _STRIP + 256  # of the tree of running totals, and the bytes of each
 _PIECE = 16  # bytes of each column in a block that is transposed
-_SHORT = 4  # operations in a formula
+_SHORT = 4  # operations in a formula that may be written once for each of eight rows
 _LONG_ROW = 256  # elements, beside which folding the totals takes no time
 
 
@@ -68,9 +68,10 @@ class ReduceWriter:
         self.dst.store(row, col, width, self._adjacent(self.dst, width), result)
 
     def along_rows(self) -> None:
-        """Unless its rows are few or long, it keeps the totals of eight, and folds those together.
+        """Each row gives a vector of running totals, whose lanes are then folded in pairs.
 
-        They stay in registers if a row is one vector, and its formula is short enough to be written eight times.
+        That last step is done for eight rows at once, unless the rows are few or long. Their vectors stay in registers
+        if each row is just one vector, and the formula is short enough to be written eight times.
         """
         code, rows, length = self.code, self.code.integer(self.step.dst.rows.count), self.length
         width = REDUCE_LANES
@@ -175,7 +176,10 @@ class ReduceWriter:
             one_by_one()
 
     def down_dense_columns(self) -> None:
-        """Each column is a lane of the vectors, so the sources are read in blocks, which are transposed."""
+        """For column-major sources. Each column must be folded from top to bottom, so it is one lane of a vector.
+
+        The sources are therefore read in small blocks, which are transposed in registers.
+        """
         code, (rows, cols) = self.code, map(self.code.integer, self.step.dst.shape)
         height = _PIECE * 8 // max(grid.dtype.bits for grid in self.sources.values() if not grid.rows.repeats)
         side = max(height, _PART)
@@ -204,7 +208,11 @@ class ReduceWriter:
         return total
 
     def down_columns(self) -> None:
-        """A few rows at a time, so that memory is read nearly in its own order. The totals wait on the stack."""
+        """A few rows at a time, so that memory is read nearly in its own order. The totals wait on the stack.
+
+        With `transposed` grids it folds the step's rows, and so must keep the order of `along_rows`. A band is then not
+        a few rows, but a few of the `REDUCE_LANES` running totals.
+        """
         code, kind = self.code, element_type(self.dtype)
         rows, cols = map(code.integer, self.step.dst.shape[::-1] if self.transposed else self.step.dst.shape)
         totals = code.once(f"alloca i8, i64 {_LEVELS * _LEVEL if self.transposed else _STRIP}, align 64")

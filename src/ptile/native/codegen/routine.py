@@ -19,7 +19,7 @@ from ptile.runtime.buffers import HOST_CACHE_LINE
 _LOW_HALVES = f"splat (i16 {0x0F0F})"
 _NEAR = 2048  # bytes: how far ahead to prefetch along a long row
 _NEARER = 512  # the same for a copy or one operation. Those are so quick that more would crowd out their own loads
-_SMALL, _SMALL_RUNS = 4096, 16  # bytes, and runs of them
+_SMALL, _SMALL_RUNS = 4096, 16  # the most bytes of a small operand, and the most runs that they lie in
 
 
 class Ahead(NamedTuple):
@@ -29,9 +29,9 @@ class Ahead(NamedTuple):
 
 
 class Extent(NamedTuple):
-    """About the bytes of an access: `runs` of `length` adjacent ones, which start `pitch` apart.
+    """Where an access lies, nearly enough to prefetch it: in `runs` of `length` bytes, which start `pitch` apart.
 
-    If it `is_small`, a call that waits in the queue has all of them prefetched.
+    If it `is_small`, all of it is prefetched while its call waits in the queue, so its routine need not do that.
     """
 
     runs: Int

@@ -1,14 +1,17 @@
 """Joins the neighbouring calls of each run of a schedule into calls that go along the rows of the arrays.
 
-Calls whose operands lie side by side become one wider call, if they work on each column by itself. What is left may be
-*turned*, if it works on each row by itself: of a *batch* of calls whose operands are evenly spaced, the first rows make
-one call, the second rows the next, and so on. A routine takes its rows in order, so a total that each call updates in
-place still gets its terms in order.
+Calls whose operands lie side by side become one wider call, if they work on each column by itself.
+
+The rest are sorted into *batches*, which are calls that differ only in evenly spaced addresses. If they work on each
+row by itself, a batch may be *turned*: the first rows of all its calls make one new call, the second rows the next, and
+so on. A routine takes its rows in order, so a total that each call updates in place still gets its terms in order.
 
 Such an update waits for the one before it, and one row of an array is not read as quickly as several. A turned map that
 updates a tile from an array or two is therefore *woven*: it takes `WOVEN` rows of the first call, then of the second.
 So each new record ends with one more word for each operand, the distance from one such group of rows to the next.
-If the totals of many blocks make long rows, every batch of the run does one row before any does the next.
+
+When many blocks each have a total, those lie side by side, and the widened calls have long rows. These are not woven.
+The run then goes *row by row*: every batch does one row before any does the next.
 """
 
 import numpy as np
@@ -46,9 +49,10 @@ def may_weave(step: Map | Reduce) -> bool:
 
 
 class BatchedCalls:
-    """The new `calls` of a schedule. Each has parts of `counts` of the old ones, from the one that `origins` gives.
+    """The new `calls` of a schedule. Each does work of consecutive old ones: `origins` has the first of those, and
+    `counts` their number.
 
-    Its tables have a row for each form, and some have a column for each operand.
+    Its private tables have a row for each form, and some have a column for each operand.
     """
 
     def __init__(self, schedule: BandSchedule, layout: RecordLayout) -> None:

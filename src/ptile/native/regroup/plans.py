@@ -38,7 +38,7 @@ class PlanStyle(NamedTuple):
     The calls of a plan that goes along a few rows at a time are very short, and quicker if their routines know their
     size. So `usual_columns` has the numbers of forms that get a second routine, each with the columns for that.
 
-    Its calls are `queued` if their addresses come from a table.
+    A task's tiles take at most `scratch` bytes. Its calls are `queued` if their addresses come from a table.
     """
 
     axis: int | None
@@ -95,8 +95,10 @@ def best_plan(records: Words, layout: RecordLayout, axes: list[int]) -> GroupPla
 
 
 def _by_bands(records: Words, layout: RecordLayout) -> GroupPlan | None:
-    """It pays if most of the chief array is read by calls that stand for several; the longer its rows, the more.
-    For very short rows, the order of memory is gain enough.
+    """A plan without lanes.
+
+    It pays if most of the chief array is read by calls that each stand for several of the kernel's. The longer the rows
+    of its tiles, the more they must stand for. For very short rows, it is enough that they come in the order of memory.
 
     Tiles with long rows gain little, and would lose that if a whole band of them had to wait in scratch memory.
     """

@@ -2,6 +2,8 @@
 
 A record starts with the number of the call's form, its block, and its rows and columns. Then come the address of each
 operand, the distance between the rows of each, and the scalars of its formula. The destination is the last operand.
+
+Only the search for strands needs the block, so other stages put that word to uses of their own.
 """
 
 from collections.abc import Hashable, Iterator, Sequence
@@ -21,9 +23,9 @@ from ptile.native.tuning.steps import Log, repeats
 
 Words = NDArray[np.int64]
 FORM, BLOCK, SHAPE = 0, 1, 2
-AHEAD = BLOCK  # a plan has no blocks. Its word there says how many bytes further on a call is to prefetch
-HEIGHT = BLOCK  # or, in a plan without lanes, how many rows a turned call takes from each of the kernel's at a time
-NEXT = BLOCK  # nor has a survey that joins calls. Its word there is the address of another record
+AHEAD = BLOCK  # in a sliced plan, how many bytes further on the call is to prefetch
+HEIGHT = BLOCK  # in a plan without lanes, how many rows a turned call takes from each of the kernel's calls at a time
+NEXT = BLOCK  # in a survey that joins calls, the address of the record that was touched after this one
 WORD = 8  # bytes
 LOG, CURSOR = Var("log"), Var("cursor")  # in a survey, the addresses of its first record and of its next
 BLANKS = 2  # records that a log starts with. They are the end and the head of the list that `NEXT` makes
