@@ -100,10 +100,10 @@ def _by_bands(records: Words, layout: RecordLayout) -> GroupPlan | None:
     It pays if most of the chief array is read by calls that each stand for several of the kernel's. The longer the rows
     of its tiles, the more they must stand for. For very short rows, it is enough that they come in the order of memory.
 
-    Tiles with long rows gain little, and would lose that if a whole band of them had to wait in scratch memory.
+    Tiles with long rows gain only if they are folded, and would lose that if a whole band waited in scratch memory.
     """
     schedule = BandSchedule(records, layout, Strands(records, layout, None))
-    if schedule.scratch > (_MOST_SCRATCH if schedule.row_bytes <= _SLICED_ROW else BAND):
+    if schedule.scratch > _MOST_SCRATCH or not (schedule.row_bytes <= _SLICED_ROW or 0 < schedule.scratch <= BAND):
         return None
     batched = BatchedCalls(schedule, layout)
     calls, origins = batched.calls, batched.origins
