@@ -101,7 +101,8 @@ def test_failed_build(execute, source, text):
 
 
 def test_ctrl_c(execute, tmp_path):
-    (tmp_path / "a.cpp").write_text('#include <unistd.h>\nint main() { write(1, "started\\n", 8); sleep(100); }')
+    main = 'int main() { aclInit(nullptr); write(1, "started\\n", 8); sleep(100); }'  # by then ptile is serving it
+    (tmp_path / "a.cpp").write_text(f"#include <acl/acl.h>\n#include <unistd.h>\n{main}")
     command = [sys.executable, "-c", "from ptile.cli import main; main()", "exec", "a.cpp"]
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     options["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # a background job ignores it

@@ -24,6 +24,7 @@ _SLICED_ROW = 512  # bytes; longer rows are read quickly enough a tile at a time
 _MOST_USUAL = 512  # columns that a routine is compiled for
 _SLICED_CALLS = 512  # about, in a task that goes through several short groups
 LEAST_GAIN = 2  # calls that become one, on average
+_MOST_BANDED = 1 << 18  # calls. A plan without lanes for more would take a second, and hundreds of megabytes
 _SAMPLE = 1024  # calls
 _MOST_SCRATCH = 32 << 20  # bytes, for a plan without lanes
 _QUICK_ROW = 256  # bytes; tiles with shorter rows are slower than a plan by about as many times as they are shorter
@@ -86,7 +87,7 @@ class GroupPlan:
 
 def best_plan(records: Words, layout: RecordLayout, axes: list[int]) -> GroupPlan | None:
     """The first that is better than the kernel's own calls: with lanes along one of these axes, or else without."""
-    for axis in (*axes, None):
+    for axis in (*axes, None) if len(records) <= _MOST_BANDED else axes:
         with suppress(Entangled):
             Strands(records[:_SAMPLE], layout, axis)  # most entangled launches show it early
             if plan := _by_bands(records, layout) if axis is None else _plan(records, layout, axis):
