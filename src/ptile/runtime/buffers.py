@@ -14,6 +14,7 @@ from ptile.machine.targets import SECOND_VEC
 
 Bytes = NDArray[np.uint8]
 HOST_CACHE_LINE = 64  # bytes, on the processor that ptile runs on
+HOST_PAGE = 4096  # bytes. That processor itself prefetches along one row in each
 
 
 def aligned_zeros(size: int) -> Bytes:

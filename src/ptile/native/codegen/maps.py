@@ -1,5 +1,7 @@
 """The routine of a `Map`: vectors where the geometry allows, and single elements for what is left."""
 
+from collections.abc import Iterator
+
 from ptile.ir.access import Access
 from ptile.ir.expr import same
 from ptile.ir.formulas import Formula
@@ -9,12 +11,13 @@ from ptile.native.codegen.lanes import LaneOrder
 from ptile.native.codegen.llvm import Int, vector_type
 from ptile.native.codegen.routine import Grid, Routine
 from ptile.native.tuning.steps import is_dense
-from ptile.runtime.buffers import HOST_CACHE_LINE
+from ptile.runtime.buffers import HOST_CACHE_LINE, HOST_PAGE
 
 _LONG_CHAIN = 14  # operations, as in a polynomial: it takes more vectors at once to hide their latency
 _GATHERED = 8  # the widest vector that is put together from single elements
 _STREAMED_LINES = 2  # in a shorter row there may be no whole line
 _ALIGNED_LINES = 128  # in so long a row, it pays to start at a whole line even if the stores are not streamed
+_ALIASED = 256  # bytes
 _PIECE = 16  # bytes: the vectors at the ends of a streamed row. Arrays are usually aligned to this
 
 
@@ -46,6 +49,8 @@ class MapWriter:
         self.sources = {n: Grid(code, n.data, self.transposed) for n in self.formula.nodes if n.op == "load"}
         self.rows, self.cols = map(code.integer, step.dst.shape[::-1] if self.transposed else step.dst.shape)
         self.grids = [self.dst, *self.sources.values()]
+        self._varying = [node for node in self.formula.nodes if node not in code.uniform and node.op != "const"]
+        self.is_long = _longest_chain(self._varying) >= _LONG_CHAIN
         self.width = self._width()
         self.height, self.across = self._transposition()
         if any(not (g.dense or g.cols.repeats or g in self.across) for g in self.grids):
@@ -75,9 +80,8 @@ class MapWriter:
 
     def _width(self) -> int:
         """Some registers of the widest type, unless rows or fractals are shorter."""
-        varying = [node for node in self.formula.nodes if node not in self.code.uniform and node.op != "const"]
-        widest = max(node.dtype.bits for node in (self.formula, *varying))
-        registers = 4 if _longest_chain(varying) >= _LONG_CHAIN else 2
+        widest = max(node.dtype.bits for node in (self.formula, *self._varying))
+        registers = 4 if self.is_long else 2
         width = min(64, registers * self.code.cpu.vector_bytes * 8 // max(widest, 8))
         if isinstance(self.cols, int):
             width = min(width, 1 << max(self.cols, 1).bit_length() - 1)
@@ -135,7 +139,7 @@ class MapWriter:
             self._start_row(row.index, streamed=True)
             first = code.as_word("ptr", dst.address(row.index, 0))
             gap, odd = code.divmod(code.divmod(code.sub(0, first), HOST_CACHE_LINE)[1], size)
-            streams = code.all([wanted, code.compare("eq", odd, 0)])
+            streams = code.all([wanted, code.compare("eq", odd, 0), *self._clear_of_sources(row.index, first)])
             head = code.select(code.all([aligns, code.compare("eq", odd, 0)]), gap, 0)
             end = code.add(head, code.round_down(code.sub(vectorised, head), line))
             for has_end, col_at in ((code.compare("sgt", head, 0), 0), (code.compare("slt", end, cols), end)):
@@ -151,6 +155,18 @@ class MapWriter:
                 start, stop = code.select(is_head, 0, end), code.select(is_head, head, cols)
                 middle = code.add(start, code.round_down(code.sub(code.minimum(stop, vectorised), start), piece))
                 self._span(row.index, self._span(row.index, start, middle, piece), stop, 1)
+
+    def _clear_of_sources(self, row: Int, first: Int) -> Iterator[str]:
+        """Conditions for a long formula's row not to start just past a source's, counted within their pages.
+
+        There each load seems to the processor to depend on the latest streamed store, and waits for all its arithmetic.
+        Arrays that are allocated one after the other often lie so.
+        """
+        code = self.code
+        for grid in self.sources.values() if self.is_long else ():
+            if grid.dense and grid.dtype.bits == self.dst.dtype.bits:
+                distance = code.sub(first, code.add(code.as_word("ptr", grid.address(row, 0)), 1))
+                yield code.compare("uge", code.op(f"and i64 {distance}, {HOST_PAGE - 1}"), _ALIASED)
 
     def _stream_if(self, condition: str, row: Int, col: Int, width: int) -> None:
         code, dst = self.code, self.dst

@@ -11,14 +11,13 @@ from ptile.native.codegen import formulas
 from ptile.native.codegen.llvm import Int, vector_type
 from ptile.native.codegen.routine import Grid, Routine
 from ptile.native.cpu import Cpu
-from ptile.runtime.buffers import HOST_CACHE_LINE
+from ptile.runtime.buffers import HOST_CACHE_LINE, HOST_PAGE
 
 PANEL = 16  # columns: the width of an accumulator's fractals, so that it needs no repacking
 SHORT = 4  # the rows of the block that takes what the tall ones leave; fewer would wait on their own sums
 EXCESS = 128
 _DEEP = 256  # a block of this depth prefetches the next block's rows of `a`. For shallow ones that proved slower
 _SHALLOW = 32  # up to this depth, short blocks proved 5% quicker than tall ones with AVX2
-_PAGE = 4096
 _STREAMS, _CHUNK = 4, 64 << 10  # memory gives one core most where it reads a few runs at once, each of some pages
 _THIN_DEPTH = 8  # rows of `b` that a thin product reads side by side
 _PAIR_SUMS = {16: "llvm.x86.sse2.pmadd.wd", 32: "llvm.x86.avx2.pmadd.wd", 64: "llvm.x86.avx512.pmaddw.d.512"}
@@ -320,7 +319,7 @@ class ThinProductWriter:
     def _by_rows(self, cols: Int) -> tuple[Int, Int]:
         code, whole = self.code, self.code.round_down(self.depth, _THIN_DEPTH)
         # The hardware does better alone on pieces of rows that lie apart, and are longer than a page.
-        is_short = code.compare("slt", self.cols, _PAGE * 8 // self.b.dtype.bits)
+        is_short = code.compare("slt", self.cols, HOST_PAGE * 8 // self.b.dtype.bits)
         wants_help = code.op(f"or i1 {is_short}, {code.compare('eq', self.cols, self.b.rows.strides[0])}")
         for k, height in code.loops((0, whole, _THIN_DEPTH), (whole, self.depth, 1)):
             lines = [code.add(k, line) for line in range(height)]

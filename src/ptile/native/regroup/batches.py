@@ -32,14 +32,13 @@ from ptile.native.regroup.records import (
 )
 from ptile.native.regroup.schedule import BandSchedule
 from ptile.native.tuning.steps import NARROW_ROW, identical, repeats
-from ptile.runtime.buffers import HOST_CACHE_LINE
+from ptile.runtime.buffers import HOST_CACHE_LINE, HOST_PAGE
 
 Truths = NDArray[np.bool_]
 _RUN, _ROWS, _COLS = BLOCK, SHAPE, SHAPE + 1
 _LEAST_TURNED, _LONG_ROW = 8, 256  # rows of a turned call, or else elements
 _MOST_GROWTH = 1 / 4  # the bytes of records that turning may add, for each byte of the chief array
 WOVEN = 4  # rows
-PAGE = 4096  # bytes; the processor itself prefetches along one row in each
 
 
 def may_weave(step: Map | Reduce) -> bool:
@@ -134,7 +133,7 @@ class BatchedCalls:
         size, is_matrix = self._size[form], self._is_matrix[form] & (rows > 1)[:, None]
         can = self._works_by[form, 0] & ((cols > 1) | (steps[:, -1] != 0))
         pays = np.where(is_matrix.any(1), (counts >= _LEAST_TURNED) | (counts * cols >= _LONG_ROW), counts > rows)
-        is_far, length = (is_matrix & (abs(calls[:, self._pitches]) * size >= PAGE)).any(1), cols * size[:, -1]
+        is_far, length = (is_matrix & (abs(calls[:, self._pitches]) * size >= HOST_PAGE)).any(1), cols * size[:, -1]
         suits = is_far & ((length > HOST_CACHE_LINE) | (is_matrix.sum(1) == 1))  # eight streams of lines are too many
         weaves = self._may_weave[form] & (rows % WOVEN == 0) & (suits | ~pays)
         run = calls[:, _RUN]

@@ -9,11 +9,12 @@ import numpy as np
 from ptile.ir.arrays import address_of
 from ptile.ir.expr import ceil_div
 from ptile.machine.layouts import round_up
-from ptile.native.regroup.batches import PAGE, BatchedCalls
+from ptile.native.regroup.batches import BatchedCalls
 from ptile.native.regroup.records import BLOCK, FORM, SHAPE, RecordLayout, Words
 from ptile.native.regroup.schedule import BAND, BandSchedule
 from ptile.native.regroup.slices import SLICE, aim_prefetches, hoist_folds, share_rows
 from ptile.native.regroup.strands import Entangled, Strands
+from ptile.runtime.buffers import HOST_PAGE
 
 SCRATCH = 2 << 20  # bytes for the tiles of a task. Whole rows of the arrays matter more than a fit in the second cache
 PADDING = 16  # columns, so that the rows of a tile do not all fall in the same sets of the cache
@@ -151,17 +152,17 @@ def _plan(records: Words, layout: RecordLayout, axis: int) -> GroupPlan | None:
             groups = np.arange(len(sizes)).repeat(sizes)
             hoist_folds(calls, kept, groups, strands, layout, SCRATCH // SLICE)
             in_order = aim_prefetches(calls, kept, groups, strands)
-            return _sliced(calls, begins, prefetches=not (in_order and pitches.max() >= PAGE))
+            return _sliced(calls, begins, prefetches=not (in_order and pitches.max() >= HOST_PAGE))
         width = min(width, _STACKED_BYTES // int(pitches.max(initial=1)))
     if len(kept) * LEAST_GAIN > len(order) or width < LEAST_GAIN * max(lanes.max(), SLICE):
         return None
     longest = calls[:, SHAPE + 1].max() * strands.size.max()
-    if axis and 2 * longest <= min(PAGE, abs(strands.pitch[kept]).max()) and share_rows(kept, strands):
+    if axis and 2 * longest <= min(HOST_PAGE, abs(strands.pitch[kept]).max()) and share_rows(kept, strands):
         with suppress(Entangled):  # the rows are still short, as when only the blocks' totals were joined
             if plan := _by_bands(records, layout):
                 return plan
     turns = np.minimum.reduceat(beginnings, np.flatnonzero(is_first)).argsort()
-    is_long = axis and longest >= PAGE
+    is_long = axis and longest >= HOST_PAGE
     return GroupPlan(PlanStyle(axis, not is_long), calls, begins, turns, 1 << width.bit_length() - 1)
 
 
