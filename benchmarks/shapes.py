@@ -51,16 +51,21 @@ def through_pto(kernel, arrays, *constants):
 
 
 def buffered(kernel, *constants, size=4096, source="py", in_place=False):
-    x, (out, want) = matrix(size, size), np.zeros((2, size, size), np.float32)
+    """Both forms write the same array, so that neither has better memory."""
+    x, out = matrix(size, size), np.zeros((size, size), np.float32)
     if source == "cpp":
         kernel, constants = pt.load(CPP, kernel), x.shape
     elif source == "pto":
         kernel, constants = through_pto(kernel, (out, x), *constants)
-    ours, peer = (
-        launch(kernel, out, out if in_place else x, *constants),
-        launch(kernels.plain, want, want if in_place else x),
-    )
-    return Pair(ours, peer, lambda: np.array_equal(out, want))
+    arrays = out, out if in_place else x
+    ours, peer = launch(kernel, *arrays, *constants), launch(kernels.plain, *arrays)
+
+    def is_right(job):
+        out[...] = x
+        job()
+        return np.array_equal(out, 2 * x + 1)
+
+    return Pair(ours, peer, lambda: is_right(ours) and is_right(peer))
 
 
 def buffered_product(ahead, source="py"):
@@ -419,7 +424,7 @@ def edits(language):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, epilog=f"The rows are: {', '.join([*ROWS, *EDITS])}.")
     parser.add_argument("rows", nargs="*", default=[""], help="a row's name, or the start of several")
-    parser.add_argument("--repeats", type=int, default=9)
+    parser.add_argument("--repeats", type=int, default=21)
     parser.add_argument("--edited", type=Path, help=argparse.SUPPRESS)
     parser.add_argument("--factor", type=float, help=argparse.SUPPRESS)
     options = parser.parse_args()
