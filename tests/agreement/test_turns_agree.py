@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import ptile as pt
-from ptile.native import regroup
+from ptile.native import regroup, versions
 from tests.support.common import assert_same
 from tests.support.regrouping import offered, outcome
 from tests.support.tuning import SEEDS, numbers
@@ -69,3 +69,31 @@ def test_trips_are_dealt_out_anew_only_if_they_are_independent(trait, monkeypatc
         assert results[0][1] == results[1][1]
         assert_same(results[1][0], results[0][0])
     assert (any(served) and not all(served)) if trait in INDEPENDENT else not served
+
+
+@pytest.mark.parametrize("trait", ["plain", "adds up", "overlap"])
+def test_a_batch_of_products(trait, monkeypatch):
+    def batch(c, a, b, count: int, places: int):
+        left, right, acc = (pt.Tile(pt.f32, (16, 16), loc=loc) for loc in ("Left", "Right", "Acc"))
+        for n in range(pt.block_idx(), count, pt.block_num()):
+            pt.tload(left, a[n])
+            pt.tload(right, b[n])
+            if trait == "adds up":
+                pt.tmatmul_acc(acc, acc, left, right)
+            else:
+                pt.tmatmul(acc, left, right)
+            pt.tstore(c[n % places], acc)
+
+    monkeypatch.setattr(versions, "REGROUPED_BYTES", 0)
+    served, serves = [], regroup.RunsOfTrips.serves
+    monkeypatch.setattr(regroup.RunsOfTrips, "serves", lambda *given: served.append(serves(*given)) or served[-1])
+    plain, tuned = (pt.kernel(batch, target="generic") for _ in range(2))
+    for walk in [(20, 20), (20, 7), (21, 20), (0, 1)] * 2:  # sound; stores that collide; a fault; nothing
+        results = []
+        for kernel, disabled in ((plain, "all"), (tuned, "")):
+            memory = numbers((3, 21, 16, 16), "f32")
+            c, a, b = memory[0, :20], memory[0, 1:] if trait == "overlap" else memory[1, :20], memory[2, :20]
+            results.append(outcome(kernel, disabled, memory, c, a, b, *walk, blocks=3, threads=1))
+        assert results[0][1] == results[1][1]
+        assert_same(results[1][0], results[0][0])
+    assert served == ([True, False, False, True] if trait == "plain" else [])

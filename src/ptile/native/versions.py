@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cache, cached_property
 from itertools import compress
 from typing import TYPE_CHECKING, Any
 
 from ptile.ir.analysis import assignments, reachable, steps_in, variables_in, written_arrays
-from ptile.ir.arrays import HostArray
 from ptile.ir.expr import Var
-from ptile.ir.program import Call, Program
-from ptile.ir.steps import Map, Matmul, Step
+from ptile.ir.program import Call, For, Program, While, walk
+from ptile.ir.steps import Map, Matmul, Read, Step
 from ptile.ir.tensor import ArrayParam
 from ptile.native.engine import NativeCode
 from ptile.native.jobs import Job, MovableLaunch, Places, Runner
@@ -33,6 +32,7 @@ from ptile.runtime.scheduler import Scheduler, needs_scheduler
 if TYPE_CHECKING:
     from ptile.native.cores import NativeCores
     from ptile.native.regroup import Regrouper
+    from ptile.native.regroup.turns import RunsOfTrips
 
 # Each array's axis of stride 1; the pairs of arrays that overlap, each with whether the two are the same view; if
 # any are, for each integer that places elements, the first that has its value; whether an output is large; and
@@ -73,10 +73,12 @@ class Version:
 
     @cached_property
     @without_collection()
-    def regrouper(self) -> Regrouper | None:
+    def regrouper(self) -> Regrouper | RunsOfTrips | None:
         from ptile.native.regroup import Regrouper  # only launches on large arrays pay for the import
+        from ptile.native.regroup.turns import RunsOfTrips
 
-        return Regrouper.of(self._tuned(frozenset())[0])
+        has_product = any(isinstance(step, Matmul) for step in steps_in(*self._programs))
+        return (RunsOfTrips if has_product else Regrouper).of(self._tuned(frozenset())[0])
 
     @cached_property
     def _follows_data(self) -> bool:
@@ -110,20 +112,22 @@ def _without_guesses(setting: Setting) -> Setting:
     return replace(setting, passes=setting.passes - {Pass.DEFER})
 
 
-def _narrow_loads(steps: list[Step]) -> dict[object, int]:
-    """The arrays that are loaded into tiles with short rows, unless there is a product.
+def _narrow_loads(program: Program) -> dict[object, int]:
+    """The arrays that are loaded into tiles with short rows. Beside a product, only batches of small matrices count.
 
     Each has the columns that it must exceed, as a matrix, for that to be slow: large tiles of whole rows are not.
     """
-    loads: dict[object, int] = {}
+    steps, loads = list(steps_in(program)), dict[object, int]()
     for step in steps:
-        if isinstance(step, Matmul):
-            return {}
         for tile in (written.tile for written in step.writes if written.tile is not None):
             if tile.spec.cols * tile.spec.dtype.bits <= 8 * _SHORT_ROW:
                 cols = tile.spec.cols if tile.nbytes >= _LARGE_TILE else 0
                 loads |= {read.space: min(cols, loads.get(read.space, cols)) for read in step.reads}
-    return loads
+    if not any(isinstance(step, Matmul) for step in steps):
+        return loads
+    loops = sum(isinstance(stmt, For | While) for stmt in walk(program.body))
+    is_batch = loops == 1 and not any(isinstance(step, Read) for step in steps)  # so its trips are short and alike
+    return {array: 0 for array, cols in loads.items() if is_batch and not cols}
 
 
 def _fitting(steps: list[Step]) -> dict[Var, int]:
@@ -141,10 +145,6 @@ def _fitting(steps: list[Step]) -> dict[Var, int]:
     }
 
 
-def _sizes(key: Key | None, launch: Launch) -> Hashable:
-    return key, launch.blocks, *[a.geometry if isinstance(a, HostArray) else repr(a) for a in launch.arguments]
-
-
 class Native:
     """The native engine for one kernel. It keeps a compiled version for each `Setting` that launches have needed."""
 
@@ -158,7 +158,7 @@ class Native:
         choosers = [BranchChooser(program) for program in programs] if Pass.CHOOSE in self._passes else []
         self._choosers = choosers if any(chooser.is_useful for chooser in choosers) else []
         steps = list(steps_in(*programs))
-        narrow = _narrow_loads(steps) if Pass.REGROUP in self._passes and not needs_scheduler(programs) else {}
+        narrow = _narrow_loads(programs[0]) if Pass.REGROUP in self._passes and not needs_scheduler(programs) else {}
         self._narrow = [(k, narrow[param]) for k, param in self._arrays.items() if param in narrow]
         fits = _fitting(steps) if Pass.FORWARD in self._passes else {}
         axes = ((k, axis, size) for k, param in self._arrays.items() for axis, size in enumerate(param.shape))
@@ -197,7 +197,7 @@ class Native:
             self._scheduled[key] = _cores(self._programs, tuned)
         return self._scheduled[key].scheduler(launch)
 
-    def _regrouper(self, key: Key, launch: Launch) -> Regrouper | None:
+    def _regrouper(self, key: Key, launch: Launch) -> Regrouper | RunsOfTrips | None:
         """None unless the pass `regroup` may have a plan for the launch."""
         for k, cols in self._narrow:
             array = launch.arguments[k]
@@ -207,7 +207,7 @@ class Native:
 
     def _runner(self, key: Key | None, launch: Launch) -> tuple[Runner, bool]:
         """The code for a launch, and whether it serves whatever the arrays hold. The latest such answers are kept."""
-        if runner := self._for_any_sizes.get(key) or self._for_sizes.get(sizes := _sizes(key, launch)):
+        if runner := self._for_any_sizes.get(key) or self._for_sizes.get(sizes := (key, launch.sizes())):
             return runner, True
         version = self._version(key, launch)
         runner, lasts = (version.certain, True) if version.certain else version.rehearsed(launch)
@@ -221,7 +221,7 @@ class Native:
 
     def _version(self, key: Key | None, launch: Launch) -> Version:
         choices: tuple[Choice, ...] = ()
-        if key and self._choosers and not (choices := self._choices.get(sizes := _sizes(key, launch), ())):
+        if key and self._choosers and not (choices := self._choices.get(sizes := (key, launch.sizes()), ())):
             pairs = zip(self._choosers, self._programs)
             choices = self._choices.keep(sizes, tuple(each.choice(launch.known_on(part.core)) for each, part in pairs))
         if (key, choices) not in self._versions:

@@ -1,7 +1,7 @@
 """One run of a program: its arguments and its number of blocks."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -51,6 +51,10 @@ class Launch:
     def identity(self, block: int, subblock: int, subblocks: int) -> dict[Var, int]:
         """What one core is told about where it runs."""
         return {BLOCK_IDX: block, BLOCK_NUM: self.blocks, SUBBLOCK_IDX: subblock, SUBBLOCK_NUM: subblocks}
+
+    def sizes(self) -> tuple[Hashable, ...]:
+        """Equal for launches that differ only in where their arrays lie, and in what those hold."""
+        return self.blocks, *[a.geometry if isinstance(a, HostArray) else repr(a) for a in self.arguments]
 
     def known_on(self, core: CoreKind | None) -> dict[Var, Any]:
         """The variables that are the same on every core of one kind."""

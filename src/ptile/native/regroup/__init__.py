@@ -115,7 +115,8 @@ class Regrouper:
         if (plan := self._keeper.plans.get(tuple(key), ...)) is ...:
             plan = self._sought(tuple(key), large, launch, sharing)
         if plan is None or sharing > plan.most_threads:
-            return self._in_runs(launch) if sharing <= _MOST_WAITING and sum(map(len, large)) >= _LONG_TABLES else None
+            pays = sharing <= _MOST_WAITING and launch.blocks > 1 and sum(map(len, large)) >= _LONG_TABLES
+            return self._runs.job(launch, threads) if pays and self._runs else None
         tasks, arguments = plan.tasks(threads)
         code = self._codes.get(plan.style) or self._compiled(plan.style)
         replay = Launch(launch.program, (*launch.arguments, *coefficients, *arguments), len(tasks))
@@ -125,11 +126,6 @@ class Regrouper:
     @without_collection()
     def _runs(self) -> RunsOfTrips | None:
         return RunsOfTrips.of(self._tuned)
-
-    def _in_runs(self, launch: Launch) -> Job | None:
-        if launch.blocks > 1 and (runs := self._runs) and runs.serves(launch):
-            return Job(runs.code, launch, lasts=False)
-        return None
 
     def _sought(self, key: tuple[Hashable, ...], large: list[Array], launch: Launch, sharing: int) -> GroupPlan | None:
         """For a launch whose key has no plan yet.

@@ -1,10 +1,10 @@
 """Gives each block a run of the trips of a loop, where the kernel has blocks take them in turn.
 
 A block that takes every eighth tile makes a pass of its own over the arrays. In runs, a thread goes through them once.
-That needs no plan, so it suits a kernel whose tables change at every launch.
+That needs no plan, so it suits a kernel whose tables change at every launch, and a batch of small products.
 
 It changes nothing if the trips are independent. `in_runs` proves that of their scalars and tiles. For the arrays, a
-*dry run* before each launch makes the kernel's checks, and tests that every store lies past those before it.
+*dry run* before the launch makes the kernel's checks, and tests that every store lies past those before it.
 """
 
 from collections import Counter
@@ -17,14 +17,15 @@ from ptile.ir.access import Access
 from ptile.ir.analysis import assignments, reachable, steps_in, targets_of, variables_in, variables_set
 from ptile.ir.expr import Op, Value, Var, all_of, any_of, ceil_div, maximum, minimum, same, select
 from ptile.ir.program import BLOCK_IDX, BLOCK_NUM, Assign, Body, For, If, Program, Stmt, bodies, transform, walk
-from ptile.ir.steps import ExpandedCall, Map, Reduce, Require
+from ptile.ir.steps import ExpandedCall, Map, Matmul, Reduce, Require
 from ptile.ir.tensor import ArrayParam
 from ptile.native.engine import NativeCode
-from ptile.native.regroup.records import shape_of
+from ptile.native.jobs import Job
 from ptile.native.tuning import Tuned
-from ptile.native.tuning.flow import assigned_in
-from ptile.native.tuning.steps import Expect, Hinted, Skipped, identical
+from ptile.native.tuning.flow import COMPUTING, INERT, assigned_in
+from ptile.native.tuning.steps import Expect, Hinted, Idle, Skipped, TableRead, identical
 from ptile.runtime.launch import Launch
+from ptile.runtime.recent import Recent
 
 _LONGEST_STEP = 1 << 20  # times the number of blocks, it cannot overflow
 _BELOW_ALL = -1 << 62
@@ -112,14 +113,16 @@ class _StoreOrder:
         return If(all_of(rows > 0, cols > 0), (test, Assign(self.variables, values, location=None)), location=None)
 
 
-def _stores_plainly(step: Map | Reduce, written: set[object]) -> bool:
+def _stores_plainly(step: Map | Reduce | Matmul, written: set[object]) -> bool:
     """Whether it writes whole rows, and reads an array that is written only where it writes that itself."""
-    has_rows = same(step.dst.cols.strides, (1,)) or same(step.dst.cols.count, 1) or step.dst.space not in written
-    in_place = (identical(access, step.dst) for access in step.reads if access.space in written)
-    return type(step) in (Map, Reduce) and has_rows and all(in_place)
+    dst = step.dst
+    has_rows = dst.dtype.bits >= 8 and all(not axis.sizes and same(axis.start, 0) for axis in (dst.rows, dst.cols))
+    has_rows &= same(dst.cols.strides, (1,)) or same(dst.cols.count, 1)
+    in_place = (identical(access, dst) for access in step.reads if access.space in written)
+    return type(step) in COMPUTING and (has_rows or dst.space not in written) and all(in_place)
 
 
-def _looks_up_sources(program: Program, work: list[Map | Reduce]) -> bool:
+def _looks_up_sources(program: Program, work: list[Map | Reduce | Matmul]) -> bool:
     addresses, values = tuple(access.base for step in work for access in step.reads), assignments(program)
     deciding = reachable(variables_in(addresses), lambda var: variables_in(tuple(values[var])))
     return not deciding.isdisjoint(var for step in steps_in(program) for var in targets_of(step))
@@ -140,25 +143,36 @@ class RunsOfTrips:
         program, state = tuned.program, [var for order in orders.values() for var in order.variables]
         self._dry_run = replace(program, params=(*program.params, *state), body=transform(program.body, dry))
         self._dry_code, self._state = NativeCode(replace(tuned, program=self._dry_run)), (_BELOW_ALL,) * len(state)
-        self._tuned = tuned
+        self._tuned, self._verdicts = tuned, Recent[bool]()
+        self._has_tables = any(isinstance(step, TableRead) for step in steps_in(program))
 
     @staticmethod
     def of(tuned: Tuned) -> "RunsOfTrips | None":
-        """For a program whose work is maps and reductions that `is_recordable` accepts.
+        """None if the trips may depend on one another.
 
-        Single rows that lie wherever a table says gain less than the dry run costs.
+        Also None for single rows that lie wherever a table says, as those gain less than the dry run costs.
         """
-        work = [s.step for s in steps_in(tuned.program) if isinstance(s, Hinted) and isinstance(s.step, Map | Reduce)]
-        if all(same(shape_of(step)[0], 1) for step in work) and _looks_up_sources(tuned.program, work):
-            return None
+        active = [step for step in steps_in(tuned.program) if not isinstance(step, (Idle, TableRead, *INERT))]
+        work = [step.step for step in active if isinstance(step, Hinted) and isinstance(step.step, COMPUTING)]
         written: set[object] = {step.dst.space for step in work if isinstance(step.dst.space, ArrayParam)}
-        if not all(_stores_plainly(step, written) for step in work) or not (program := in_runs(tuned)):
+        if len(work) < len(active) or tuned.setting.overlapping or not all(_stores_plainly(s, written) for s in work):
+            return None
+        has_single_rows = all(same(access.rows.count, 1) for step in work for access in step.reads)
+        if (has_single_rows and _looks_up_sources(tuned.program, work)) or not (program := in_runs(tuned)):
             return None
         spaces = dict.fromkeys(step.dst.space for step in work if step.dst.space in written)
         return RunsOfTrips(replace(tuned, program=program), {space: _StoreOrder() for space in spaces})
 
+    def job(self, launch: Launch, threads: int | None) -> Job | None:
+        """None if the blocks must take their turns. Without tables, one dry run answers for all launches of a size."""
+        if launch.blocks == 1:
+            return None
+        if self._has_tables or (serves := self._verdicts.get(launch.sizes())) is None:
+            serves = self._verdicts.keep(launch.sizes(), self.serves(launch))
+        return Job(self._code, launch, lasts=not self._has_tables) if serves else None
+
     @cached_property
-    def code(self) -> NativeCode:
+    def _code(self) -> NativeCode:
         return NativeCode(self._tuned)
 
     def serves(self, launch: Launch) -> bool:
