@@ -80,7 +80,7 @@ def agree_on_many_walks(body, name, order, rng, monkeypatch, count):
         walk = *tile, int(rng.random() < 0.3), rng.choice([1, 1, 4, 10]), *mishap
         blocks, results = rng.choice([1, 1, 2, 3, 8]), []
         monkeypatch.setattr(schedule, "BAND", rng.choice([1 << 13, 1 << 14, 1 << 20]))
-        monkeypatch.setattr(batches, "PAGE", rng.choice([64, 64, 4096]))
+        monkeypatch.setattr(batches, "HOST_PAGE", rng.choice([64, 64, 4096]))
         monkeypatch.setattr(batches, "NARROW_ROW", rng.choice([32, 2048]))
         for kernel, passes in zip(kernels, disabled):
             shapes = (rows, cols), (1, cols), (rows, 1), (blocks + 1, 1), (rows, cols)
@@ -220,7 +220,7 @@ def into_a_column(out, x):
 def test_kernels_that_must_not_be_joined_in_the_usual_way(function, name, orders, is_planned, monkeypatch):
     planned, results, best_plan = offered(monkeypatch), [], regroup.best_plan
     monkeypatch.setattr(regroup, "best_plan", lambda records, layout, _: best_plan(records, layout, []))
-    monkeypatch.setattr(batches, "PAGE", 64)
+    monkeypatch.setattr(batches, "HOST_PAGE", 64)
     monkeypatch.setattr(batches, "_MOST_GROWTH", 1000)
     monkeypatch.setattr(batches, "NARROW_ROW", 128)
     for disabled in ("all", ""):
