@@ -107,6 +107,11 @@ def reachable(start: Iterable[T], successors: Callable[[T], Iterable[T]]) -> set
     return found
 
 
+def with_sources(variables: Iterable[Var], values: Mapping[Var, list[Value]]) -> set[Var]:
+    """These variables and all that they are computed from, given the program's `assignments`."""
+    return reachable(variables, lambda var: variables_in(tuple(values[var])))
+
+
 def written_arrays(*parts: Program | Body) -> dict[ArrayParam, Location | None]:
     """The arguments that an expanded program may write, each with the first line that does."""
     written: dict[ArrayParam, Location | None] = {}

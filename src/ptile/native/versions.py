@@ -9,7 +9,7 @@ from functools import cache, cached_property
 from itertools import compress
 from typing import TYPE_CHECKING, Any
 
-from ptile.ir.analysis import assignments, reachable, steps_in, variables_in, written_arrays
+from ptile.ir.analysis import assignments, steps_in, variables_in, with_sources, written_arrays
 from ptile.ir.expr import Var
 from ptile.ir.program import Call, For, Program, While, walk
 from ptile.ir.steps import Map, Matmul, Read, Step
@@ -262,7 +262,7 @@ class Native:
         for access in (access for step in steps_in(*self._programs) for access in (*step.reads, *step.writes)):
             if isinstance(access.space, ArrayParam):
                 used[access.space].update(variables_in((access.base, access.rows.strides, access.cols.strides)))
-        needs = [reachable(own, lambda var: variables_in(tuple(values[var]))) for own in used.values()]
+        needs = [with_sources(own, values) for own in used.values()]
         numbers = {k: p for k, p in enumerate(self._programs[0].params) if isinstance(p, Var) and p.kind == "int"}
         changed = {var for program in self._programs for var in assigned_in(program.body)}
         placing = {k: p for k, p in numbers.items() if p not in changed and any(p in own for own in needs)}

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from ptile.ir.analysis import assignments, parts_of, reachable, variables_in
+from ptile.ir.analysis import assignments, parts_of, variables_in, with_sources
 from ptile.ir.expr import Op, Value, constant
 from ptile.ir.program import Assign, Program, edited, walk
 
@@ -16,7 +16,7 @@ def prune(program: Program) -> Program:
     assigned = assignments(program)
     used = [var for stmt in walk(program.body) if not isinstance(stmt, Assign) for var in variables_in(stmt)]
     used += [var for var, values in assigned.items() if any(map(_may_divide_by_zero, values))]  # Python would raise
-    needed = reachable(used, lambda var: variables_in(tuple(assigned[var])))
+    needed = with_sources(used, assigned)
 
     def trimmed(stmt: Assign) -> Assign | None:
         kept = [(t, v) for t, v in zip(stmt.targets, stmt.values) if t in needed and v is not t]

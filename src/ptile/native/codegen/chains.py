@@ -210,17 +210,6 @@ def whole_sizes(trip: Body) -> list[tuple[Value, int]]:
     return [*sizes, *((value, arg) for value in least for arg in value.args if isinstance(arg, int) and arg in sides)]
 
 
-def without_work(stretch: Body) -> Body:
-    """Its scalar code alone."""
-
-    def idle(stmt: Stmt) -> Iterator[Stmt]:
-        if isinstance(stmt, ExpandedCall):
-            stmt = replace(stmt, steps=tuple(Skipped(s.step) if isinstance(s, Hinted) else s for s in stmt.steps))
-        yield stmt
-
-    return transform(stretch, idle)
-
-
 def chained(stretch: Body) -> Body:
     """A stretch of products, with each as a link of its chain."""
     chains: dict[Hashable, ProductChain] = {}

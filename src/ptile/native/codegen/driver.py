@@ -9,17 +9,17 @@ from contextlib import nullcontext
 from ptile.ir import steps
 from ptile.ir.analysis import assignments, steps_in, targets_of
 from ptile.ir.expr import Expr, Var, cast, select
-from ptile.ir.program import BLOCK_IDX, BLOCK_NUM, Assign, Body, For, If, Program, While
+from ptile.ir.program import BLOCK_IDX, BLOCK_NUM, Assign, Body, For, If, Program, While, transform
 from ptile.ir.steps import ExpandedCall
 from ptile.native import frame
 from ptile.native.codegen.calls import RoutineCalls
-from ptile.native.codegen.chains import chained, has_links, product_stretches, whole_sizes, without_work
+from ptile.native.codegen.chains import chained, has_links, product_stretches, whole_sizes
 from ptile.native.codegen.entry import EntryFunction, StopSite
 from ptile.native.codegen.llvm import LlvmModule
 from ptile.native.codegen.row_merge import Stretches
 from ptile.native.cpu import Cpu
 from ptile.native.tuning import Tuned
-from ptile.native.tuning.steps import Hinted, Recall, Skipped
+from ptile.native.tuning.steps import Hinted, Recall, Skipped, without_work
 from ptile.runtime.buffers import buffer_sizes
 
 _MOST_REUSED = 2000  # instructions. Each branch copies the record of them, so it must not grow with a long program
@@ -118,7 +118,8 @@ class Driver:
             self._joining = self.entry.is_rehearsed = False
 
         if self._repeats_rehearsal:
-            self.code.either(self.calls.is_real(), join, lambda: self._statements(without_work(stretch)))
+            idle = transform(stretch, lambda stmt: [without_work(stmt) if isinstance(stmt, ExpandedCall) else stmt])
+            self.code.either(self.calls.is_real(), join, lambda: self._statements(idle))
             self.code.available.clear()
         else:
             join()

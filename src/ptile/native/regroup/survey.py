@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from ptile.errors import PtileError
-from ptile.ir.analysis import assignments, reachable, steps_in, variables_in
+from ptile.ir.analysis import assignments, steps_in, variables_in, with_sources
 from ptile.ir.arrays import address_of
 from ptile.ir.expr import Value, Var, all_of, apply, cast, evaluated, kind_of, same
 from ptile.ir.formulas import Formula, const
 from ptile.ir.program import BLOCK_IDX, Assign, If, Program, Stmt, every, transform, walk
-from ptile.ir.steps import ExpandedCall, Map, Reduce, Require
+from ptile.ir.steps import ExpandedCall, Map, Reduce
 from ptile.native.codegen.forms import StepForm
 from ptile.native.engine import NativeCode
 from ptile.native.regroup.joins import ENDS, ENDS_BITS, CallJoiner
@@ -37,7 +37,7 @@ from ptile.native.regroup.records import (
 from ptile.native.regroup.turns import in_runs
 from ptile.native.tuning import Tuned
 from ptile.native.tuning.flow import assigned_in
-from ptile.native.tuning.steps import Expect, Hinted, Log, Skipped, with_formulas
+from ptile.native.tuning.steps import Expect, Hinted, Log, Skipped, needing, with_formulas
 from ptile.passes.collection import without_collection
 from ptile.runtime.launch import Launch
 
@@ -99,7 +99,7 @@ class CallSurvey:
         self._body = body = transform(program.body, partial(self._surveying, None))
         apart, values = set(self.coefficients.assigns), assignments(body)
         used = (var for stmt in walk(body) if stmt not in apart for var in variables_in(stmt))
-        needed = reachable(used, lambda var: variables_in(tuple(values[var])))
+        needed = with_sources(used, values)
         self.deciding = [k for k, p in enumerate(program.params) if not isinstance(p, Var) or p in needed]
 
     def _classified(self, hints: Hinted) -> tuple[int, list[Value]]:
@@ -131,13 +131,10 @@ class CallSurvey:
             yield stmt
             return
 
-        def needing(condition: Value) -> ExpandedCall:
-            return replace(stmt, checks=(Require(condition, "operand", "", (), ""),), steps=())
-
         yield replace(stmt, steps=())
         for step in stmt.steps:
             if isinstance(step, Expect):
-                yield needing(step.condition)
+                yield needing(stmt, step.condition)
                 continue
             kept = (
                 Skipped(with_formulas(step.step, self._without_coefficients))
@@ -149,9 +146,9 @@ class CallSurvey:
                 work = step.step
                 assert isinstance(work, Map | Reduce)
                 if isinstance(work, Reduce):
-                    yield needing(all_of(work.dst.shape[work.axis] == 1, work.length > 0))
+                    yield needing(stmt, all_of(work.dst.shape[work.axis] == 1, work.length > 0))
                 (rows, cols), (form, scalars) = shape_of(work), self._calls[step]
-                room, record = needing(CURSOR <= _LAST), self._record(work, form, scalars)
+                room, record = needing(stmt, CURSOR <= _LAST), self._record(work, form, scalars)
                 logging = (
                     joiner.logging(room, form, record) if joiner else (replace(room, steps=(Log(CURSOR, record),)),)
                 )

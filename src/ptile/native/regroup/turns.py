@@ -14,16 +14,16 @@ from functools import cached_property
 
 from ptile.errors import PtileError
 from ptile.ir.access import Access
-from ptile.ir.analysis import assignments, reachable, steps_in, targets_of, variables_in, variables_set
+from ptile.ir.analysis import assignments, steps_in, targets_of, variables_in, variables_set, with_sources
 from ptile.ir.expr import Op, Value, Var, all_of, any_of, ceil_div, maximum, minimum, same, select
 from ptile.ir.program import BLOCK_IDX, BLOCK_NUM, Assign, Body, For, If, Program, Stmt, bodies, transform, walk
-from ptile.ir.steps import ExpandedCall, Map, Matmul, Reduce, Require
+from ptile.ir.steps import ExpandedCall, Map, Matmul, Reduce
 from ptile.ir.tensor import ArrayParam
 from ptile.native.engine import NativeCode
 from ptile.native.jobs import Job
 from ptile.native.tuning import Tuned
 from ptile.native.tuning.flow import COMPUTING, INERT, assigned_in
-from ptile.native.tuning.steps import Expect, Hinted, Idle, Skipped, TableRead, identical
+from ptile.native.tuning.steps import Expect, Hinted, Idle, TableRead, identical, needing, without_work
 from ptile.runtime.launch import Launch
 from ptile.runtime.recent import Recent
 
@@ -109,7 +109,7 @@ class _StoreOrder:
         is_beside = all_of(own == pitch, start >= right, stop <= first + pitch)
         is_apart = all_of(any_of(rows == 1, own >= cols * size), any_of(is_below, is_beside))
         values = maximum(end, stop + (rows - 1) * own), select(is_below, start, first), own, stop
-        test = replace(issue, checks=(Require(is_apart, "operand", "", (), ""),), steps=())
+        test = needing(issue, is_apart)
         return If(all_of(rows > 0, cols > 0), (test, Assign(self.variables, values, location=None)), location=None)
 
 
@@ -124,7 +124,7 @@ def _stores_plainly(step: Map | Reduce | Matmul, written: set[object]) -> bool:
 
 def _looks_up_sources(program: Program, work: list[Map | Reduce | Matmul]) -> bool:
     addresses, values = tuple(access.base for step in work for access in step.reads), assignments(program)
-    deciding = reachable(variables_in(addresses), lambda var: variables_in(tuple(values[var])))
+    deciding = with_sources(variables_in(addresses), values)
     return not deciding.isdisjoint(var for step in steps_in(program) for var in targets_of(step))
 
 
@@ -136,7 +136,7 @@ class RunsOfTrips:
             if not isinstance(stmt, ExpandedCall):
                 yield stmt
                 return
-            yield replace(stmt, steps=tuple(Skipped(s.step) if isinstance(s, Hinted) else s for s in stmt.steps))
+            yield without_work(stmt)
             for dst in (dst for step in stmt.steps if isinstance(step, Hinted) for dst in step.step.writes):
                 yield from [orders[dst.space].noting(stmt, dst)] if dst.space in orders else ()
 

@@ -20,7 +20,7 @@ from typing import Any, NamedTuple
 
 from ptile.ir import steps
 from ptile.ir.access import Access, Axis
-from ptile.ir.analysis import assignments, reachable, steps_in, targets_of, variables_in
+from ptile.ir.analysis import assignments, steps_in, targets_of, variables_in, with_sources
 from ptile.ir.expr import Value, Var, all_of, kind_of, product, same
 from ptile.ir.formulas import Formula, load
 from ptile.ir.program import Assign, Call, Program, walk
@@ -66,7 +66,7 @@ def _steering(program: Program, ignored: Collection[object] = ()) -> set[Var]:
     accesses = (access for step in steps_in(program) for access in (*step.reads, *step.writes))
     parts = [(access.rows, access.cols) if access.space in ignored else access for access in accesses]
     deciding, values = (var for node in (*control, *parts) for var in variables_in(node)), assignments(program)
-    return reachable(deciding, lambda var: variables_in(tuple(values[var])))
+    return with_sources(deciding, values)
 
 
 def _geometry(axis: Axis) -> tuple[Value, ...]:

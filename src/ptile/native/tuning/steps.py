@@ -9,7 +9,7 @@ from ptile.ir.expr import Value, Var, same
 from ptile.ir.formulas import Formula, load
 from ptile.ir.program import Call
 from ptile.ir.records import Frozen
-from ptile.ir.steps import Read, Step
+from ptile.ir.steps import ExpandedCall, Read, Require, Step
 from ptile.ir.tensor import ArrayParam
 
 NARROW_ROW = 2048  # bytes; the processor's own prefetching follows longer rows
@@ -112,6 +112,16 @@ class Expect(Idle):
 
     condition: Value
     call: Call
+
+
+def without_work(call: ExpandedCall) -> ExpandedCall:
+    """A call of a tuned program, with its checks and its scalars alone."""
+    return replace(call, steps=tuple(Skipped(step.step) if isinstance(step, Hinted) else step for step in call.steps))
+
+
+def needing(call: ExpandedCall, condition: Value) -> ExpandedCall:
+    """A call in this one's place that only fails unless the condition holds. Its error is never shown."""
+    return replace(call, checks=(Require(condition, "operand", "", (), ""),), steps=())
 
 
 def with_formulas(step: Any, function: Callable[[Formula], Formula]) -> Any:
