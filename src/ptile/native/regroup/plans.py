@@ -88,7 +88,7 @@ class GroupPlan:
 
 def best_plan(records: Words, layout: RecordLayout, axes: list[int]) -> GroupPlan | None:
     """The first that is better than the kernel's own calls: with lanes along one of these axes, or else without."""
-    for axis in (*axes, None) if len(records) <= _MOST_BANDED else axes:
+    for axis in (*axes, None):
         with suppress(Entangled):
             Strands(records[:_SAMPLE], layout, axis)  # most entangled launches show it early
             if plan := _by_bands(records, layout) if axis is None else _plan(records, layout, axis):
@@ -104,6 +104,8 @@ def _by_bands(records: Words, layout: RecordLayout) -> GroupPlan | None:
 
     Tiles with long rows gain only if they are folded, and would lose that if a whole band waited in scratch memory.
     """
+    if len(records) > _MOST_BANDED:
+        return None
     schedule = BandSchedule(records, layout, Strands(records, layout, None))
     if schedule.scratch > _MOST_SCRATCH or not (schedule.row_bytes <= _SLICED_ROW or 0 < schedule.scratch <= BAND):
         return None
